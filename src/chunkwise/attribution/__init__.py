@@ -1,0 +1,1 @@
+"""Shapley values of any game. Nothing here knows about texts or models."""

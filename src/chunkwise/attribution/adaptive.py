@@ -1,0 +1,157 @@
+"""The default estimator: evaluate the coalitions that tell most, refit, repeat."""
+
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from chunkwise.attribution.exact import enumerate_values
+from chunkwise.attribution.game import Estimate, Floats, Scorer, empty_and_full
+from chunkwise.attribution.posterior import Posterior, Surrogate
+from chunkwise.attribution.process import Process
+from chunkwise.attribution.regression import least_budget, paired_estimates, rising_budgets
+
+# The arithmetic is cubic in the number of calls. Past this many, regression takes over.
+_MOST_CALLS = 2048
+_MOST_CALLS_FITTED = 400
+
+_LEAST_GROWTH, _MOST_GROWTH = 1.15, 1.45  # of the calls made, from one round to the next
+_CALLS_PER_PLAYER_BEFORE_STOPPING = 4
+_SURROGATE_COALITIONS = 2**16
+_ROUNDING = 1e-5  # of float32 scores, relative to their range
+# A process fitted to its own data is too sure of itself, most of all with few calls a player.
+# The one from the round before can be tested on calls it had not seen, but is out of date.
+# These weights mix the two variances; they were set so that 95% intervals cover about 95%.
+_WEIGHT_OF_FITTED, _WEIGHT_OF_TESTED = 0.55, 0.42
+_OVERFITTED_CALLS_PER_PLAYER = 5
+
+
+def adaptive_estimate(
+    score: Scorer, players: int, budget: int, tolerance: float, focus: int, rng: np.random.Generator
+) -> Estimate:
+    search = _Search(score, players, focus, rng)
+    limit = _MOST_CALLS if budget >= _MOST_CALLS + least_budget(players) else budget
+    earliest_stop = _CALLS_PER_PLAYER_BEFORE_STOPPING * players
+    calls = min(limit, 2 * players + 8)
+    while True:
+        rough = search.extend_to(calls)
+        error = rough.relative_error(focus)
+        if calls == limit or (calls >= earliest_stop and 0 < tolerance >= error):
+            if (calls == budget or tolerance) and (weights := search.additive_fit()) is not None:
+                return replace(rough, values=weights)
+            surrogate = search.surrogate()
+            smooth = _values_of(surrogate, players, focus, rng)
+            # The process's opinion of what its surrogate misses, adding up to the last digit.
+            misses = surrogate.values_of_misses()
+            misses += (search.total - (smooth.values + misses).sum(axis=0)) / players
+            missed = replace(rough, values=misses)
+            estimate = smooth + missed
+            error = estimate.relative_error(focus)
+            if calls == budget or 0 < tolerance >= error:
+                return estimate
+            if calls == limit:
+                break
+        # The error falls about as 1 / calls.
+        growth = max(1.05 * error / tolerance, earliest_stop / calls) if tolerance else np.inf
+        calls = int(np.ceil(calls * np.clip(growth, _LEAST_GROWTH, _MOST_GROWTH)))
+        if calls * _LEAST_GROWTH > limit:
+            calls = limit
+
+    # The rest of the budget buys a second opinion of what the surrogate misses.
+    budgets = rising_budgets(players, budget - calls, tolerance)
+    for sampled in paired_estimates(
+        lambda masks: score(masks) - surrogate(masks), players, budgets, focus, rng
+    ):
+        estimate = smooth + _by_precision(missed, sampled, focus)
+        if 0 < tolerance >= estimate.relative_error(focus):
+            break
+    return estimate
+
+
+class _Search:
+    """The coalitions seen so far and the process fitted to them."""
+
+    def __init__(self, score: Scorer, players: int, focus: int, rng: np.random.Generator) -> None:
+        self._score, self._focus, self._rng = score, focus, rng
+        self._seen = empty_and_full(players)
+        base, full = score(self._seen)
+        self.total = full - base
+        self._process = Process.prior(players)
+        with _one_thread():
+            self._posterior = Posterior(self._process, self._seen, rng)
+
+    def extend_to(self, calls: int) -> Estimate:
+        """Make one round of calls. The values returned are rough; their variance is not."""
+        known, focus = len(self._seen), self._focus
+        with _one_thread():
+            new, tested_covariance = self._posterior.choose(calls - known)
+        self._seen = np.concatenate([self._seen, new])
+        scores, half_range = self._scaled_scores()
+        with _one_thread():
+            surprise = self._posterior.surprise(scores[:known], new, scores[known:])
+            rows = self._rng.permutation(len(scores))[:_MOST_CALLS_FITTED]
+            self._process = self._process.refit(self._seen[rows], scores[rows, focus])
+            self._posterior = posterior = Posterior(self._process, self._seen, self._rng)
+            overfit = 1 + _OVERFITTED_CALLS_PER_PLAYER * new.shape[1] / calls
+            fitted = _WEIGHT_OF_FITTED * overfit * posterior.misfit(scores) * half_range**2
+            tested = _WEIGHT_OF_TESTED * overfit * surprise * half_range**2
+            variance = np.outer(np.diag(posterior.covariance), fitted)
+            variance += np.outer(np.diag(tested_covariance), tested)
+            return Estimate(
+                posterior.rough_values(scores) * half_range,
+                np.maximum(variance, 0),
+                posterior.covariance * fitted[focus] + tested_covariance * tested[focus],
+            )
+
+    def additive_fit(self) -> Floats | None:
+        """Each player's weight, if every score seen is a plain sum: a linear model's are."""
+        scores, half_range = self._scaled_scores()
+        calls, players = self._seen.shape
+        if calls < 2 * players + 8:
+            return None
+        gains = scores - scores[0]
+        with _one_thread():
+            weights, _, rank, _ = np.linalg.lstsq(self._seen.astype(np.float64), gains)
+        if rank < players or abs(self._seen @ weights - gains).max() > _ROUNDING:
+            return None
+        result: Floats = (weights + (gains[1] - weights.sum(axis=0)) / players) * half_range
+        return result
+
+    def surrogate(self) -> Surrogate:
+        scores, half_range = self._scaled_scores()
+        return self._posterior.surrogate(scores * half_range)
+
+    def _scaled_scores(self) -> tuple[Floats, Floats]:
+        """Each output's scores on [-1, 1], where the priors are stated, and its half range."""
+        scores = self._score(self._seen)
+        low, high = scores.min(axis=0), scores.max(axis=0)
+        half_range = np.where(high > low, (high - low) / 2, 1.0)
+        return (scores - (low + high) / 2) / half_range, half_range
+
+
+def _values_of(
+    surrogate: Surrogate, players: int, focus: int, rng: np.random.Generator
+) -> Estimate:
+    with _one_thread():
+        if 2**players <= _SURROGATE_COALITIONS:
+            return enumerate_values(surrogate, players)
+        return next(paired_estimates(surrogate, players, [_SURROGATE_COALITIONS], focus, rng))
+
+
+def _by_precision(first: Estimate, second: Estimate, focus: int) -> Estimate:
+    first_variance, second_variance = (part.variance[:, focus].sum() for part in (first, second))
+    share = second_variance / (first_variance + second_variance) if second_variance else 0.0
+    return first * share + second * (1 - share)
+
+
+def _one_thread() -> AbstractContextManager[object]:
+    """These matrices are small: BLAS threads would only fight the model's for the cores."""
+    limit: AbstractContextManager[object] = _thread_pools().limit(limits=1, user_api="blas")
+    return limit
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()

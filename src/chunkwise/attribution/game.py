@@ -1,0 +1,103 @@
+"""Games, the ledger that keeps their calls within a budget, and estimates of their values."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from chunkwise.errors import ModelError, describe
+
+Masks = NDArray[np.bool_]  # (coalitions, players); true = kept
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+Game = Callable[[Masks], ArrayLike]  # -> (coalitions,) or (coalitions, outputs)
+Scorer = Callable[[Masks], Floats]  # -> (coalitions, outputs)
+
+_COALITIONS_AT_ONCE = 4096
+
+
+@dataclass(frozen=True)
+class Estimate:
+    values: Floats  # (players, outputs)
+    variance: Floats  # (players, outputs)
+    covariance: Floats  # (players, players), of the output in focus
+
+    def __add__(self, other: "Estimate") -> "Estimate":
+        """The sum of two independent estimates."""
+        return Estimate(
+            self.values + other.values,
+            self.variance + other.variance,
+            self.covariance + other.covariance,
+        )
+
+    def __mul__(self, factor: float) -> "Estimate":
+        return Estimate(
+            factor * self.values, factor**2 * self.variance, factor**2 * self.covariance
+        )
+
+    @classmethod
+    def certain(cls, values: Floats) -> "Estimate":
+        return cls(values, np.zeros_like(values), np.zeros((len(values), len(values))))
+
+    def relative_error(self, focus: int) -> float:
+        return relative_error(self.values[:, focus], self.variance[:, focus])
+
+
+def relative_error(values: Floats, variance: Floats) -> float:
+    """The expected ‖values − truth‖ / ‖values‖."""
+    error = np.sqrt(variance.sum())
+    return float(error / max(np.linalg.norm(values), 1e-6 * error)) if error else 0.0
+
+
+class Ledger:
+    """A game that checks its answers and is never asked about a coalition twice."""
+
+    def __init__(self, game: Game) -> None:
+        self._game = game
+        self._scores: dict[bytes, Floats] = {}
+        self.output_shape: tuple[int, ...] | None = None
+
+    @property
+    def calls(self) -> int:
+        return len(self._scores)
+
+    def __call__(self, masks: Masks) -> Floats:
+        keys = coalition_keys(masks)
+        new = list({key: row for row, key in enumerate(keys) if key not in self._scores}.values())
+        for start in range(0, len(new), _COALITIONS_AT_ONCE):
+            rows = new[start : start + _COALITIONS_AT_ONCE]
+            scores = self._checked(self._game(masks[rows]), len(rows))
+            self._scores.update(zip((keys[row] for row in rows), scores, strict=True))
+        return np.array([self._scores[key] for key in keys])
+
+    def _checked(self, answer: ArrayLike, rows: int) -> Floats:
+        try:
+            scores = np.array(answer, dtype=np.float64)
+        except (TypeError, ValueError) as error:
+            raise ModelError(f"The game must return numbers ({describe(error)}).") from error
+        if self.output_shape is None:
+            self.output_shape = scores.shape[1:2]
+        if scores.shape != (rows, *self.output_shape) or not scores.size:
+            raise ModelError(
+                f"The game returned shape {scores.shape} for {rows} coalitions; it must return "
+                "one score, or one row of scores of a fixed length, for each."
+            )
+        if not np.isfinite(scores).all():
+            raise ModelError("The game returned NaN or infinity; every score must be finite.")
+        return scores.reshape(rows, -1)
+
+
+def coalition_keys(masks: Masks) -> list[bytes]:
+    packed = np.ascontiguousarray(np.packbits(masks, axis=1))
+    keys: list[bytes] = packed.view(f"V{packed.shape[1]}").ravel().tolist()
+    return keys
+
+
+def empty_and_full(players: int) -> Masks:
+    return np.repeat([[False], [True]], players, axis=1)
+
+
+def random_coalitions(sizes: Indices, players: int, rng: np.random.Generator) -> Masks:
+    """One coalition of each given size, uniformly."""
+    return rng.permuted(np.arange(players) < sizes[:, None], axis=1)

@@ -1,0 +1,172 @@
+"""Shapley values as a weighted regression on sampled coalitions, constrained to add up."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import combinations
+from math import comb
+
+import numpy as np
+
+from chunkwise.attribution.game import (
+    Estimate,
+    Floats,
+    Indices,
+    Masks,
+    Scorer,
+    coalition_keys,
+    empty_and_full,
+    random_coalitions,
+)
+
+_ROWS_AT_ONCE = 4096
+
+
+def least_budget(players: int) -> int:
+    """Fewer calls leave too few residuals to put error bars on the values."""
+    return 3 * players + 8
+
+
+def rising_budgets(players: int, budget: int, tolerance: float) -> list[int]:
+    """Where to pause and ask whether the tolerance is met."""
+    budgets = [budget]
+    while tolerance and (earlier := budgets[0] * 2 // 3) >= least_budget(players):
+        budgets.insert(0, earlier)
+    return budgets
+
+
+def kernel_shap(
+    score: Scorer, players: int, draws: int, focus: int, rng: np.random.Generator
+) -> Estimate:
+    """The paper's recipe: coalitions drawn from the Shapley kernel, with replacement."""
+    sizes = np.arange(1, players)
+    mass = _kernel_mass(sizes, players)
+    masks = random_coalitions(rng.choice(sizes, draws - 2, p=mass / mass.sum()), players, rng)
+    base, full = score(empty_and_full(players))
+    ones = np.ones(len(masks))
+    return _regress(Sample(masks, ones, ones), score(masks) - base, full - base, focus)
+
+
+def paired_estimates(
+    score: Scorer, players: int, budgets: list[int], focus: int, rng: np.random.Generator
+) -> Iterator[Estimate]:
+    """An estimate for each of a rising list of budgets, from coalitions and their complements."""
+    base, full = score(empty_and_full(players))
+    sampler = PairSampler(players, rng)
+    for budget in budgets:
+        sample = sampler.grow_to(budget // 2 - 1)
+        # Only the part of the game that is odd under complement has Shapley values.
+        gains = (score(sample.masks) - score(~sample.masks) + full - base) / 2
+        yield _regress(sample, gains, full - base, focus)
+
+
+def paired_weights(players: int, size: int, rng: np.random.Generator) -> tuple[Masks, Floats]:
+    """About ``size`` coalitions, and weights that turn their scores into Shapley values."""
+    sample = PairSampler(players, rng).grow_to(size // 2 - 1)
+    influence = _inverse_gram(sample) @ (_centred(sample.masks).T * sample.weights)
+    of_total = 1 / players + influence @ (0.5 - sample.masks.mean(axis=1))
+    masks = np.concatenate([empty_and_full(players), sample.masks, ~sample.masks])
+    return masks, np.column_stack([-of_total, of_total, influence / 2, -influence / 2])
+
+
+@dataclass(frozen=True)
+class Sample:
+    masks: Masks
+    weights: Floats
+    unseen: Floats  # the share of each row's stratum that was not drawn
+
+
+class PairSampler:
+    """Distinct complementary pairs, spread evenly over sizes, which is by leverage score.
+
+    A pair is named by its smaller half; of two equal halves, by the one with player 0.
+    """
+
+    def __init__(self, players: int, rng: np.random.Generator) -> None:
+        self._players = players
+        self._rng = rng
+        self._sizes = np.arange(1, players // 2 + 1)
+        self._share = np.where(2 * self._sizes == players, 0.5, 1.0)
+        counts = [min(comb(players, size), 2**53) for size in self._sizes.tolist()]
+        self._available = np.array(counts) * self._share
+        self._drawn = [np.empty((0, players), dtype=bool) for _ in self._sizes]
+
+    def grow_to(self, pairs: int) -> Sample:
+        counts = self._allocate(pairs)
+        for stratum, count in enumerate(counts):
+            self._draw(stratum, count)
+        mass = _kernel_mass(self._sizes, self._players) * self._share
+        return Sample(
+            np.concatenate(self._drawn),
+            np.repeat(mass / np.maximum(counts, 1), counts),
+            np.repeat(1 - counts / self._available, counts),
+        )
+
+    def _allocate(self, pairs: int) -> Indices:
+        counts: Indices = np.array([len(drawn) for drawn in self._drawn])
+        while (left := pairs - counts.sum()) > 0:
+            open_strata = np.flatnonzero(counts < self._available)[:left]
+            if not len(open_strata):
+                break
+            room = self._available[open_strata] - counts[open_strata]
+            counts[open_strata] += np.minimum(left // len(open_strata), room).astype(np.intp)
+        return counts
+
+    def _draw(self, stratum: int, count: int) -> None:
+        players, size = self._players, self._sizes[stratum]
+        drawn = self._drawn[stratum]
+        while len(drawn) < count:
+            if 2 * count >= self._available[stratum]:  # random draws would mostly repeat
+                members = self._rng.permutation(list(combinations(range(players), size)))
+                fresh = np.zeros((len(members), players), dtype=bool)
+                np.put_along_axis(fresh, members, True, axis=1)
+            else:
+                fresh = random_coalitions(np.full(count - len(drawn) + 8, size), players, self._rng)
+            if 2 * size == players:
+                fresh ^= ~fresh[:, :1]
+            drawn = np.concatenate([drawn, fresh])
+            distinct = {key: row for row, key in enumerate(coalition_keys(drawn))}
+            drawn = drawn[list(distinct.values())[:count]]
+        self._drawn[stratum] = drawn
+
+
+def _regress(sample: Sample, gains: Floats, total: Floats, focus: int) -> Estimate:
+    """Least squares for ``masks @ values ≈ gains`` with ``values.sum() == total``."""
+    players = sample.masks.shape[1]
+    # Each player starts with an equal share; the fit moves value between them.
+    targets = gains - sample.masks.mean(axis=1, keepdims=True) * total
+    inverse = _inverse_gram(sample)
+    shifts = inverse @ sum(
+        (design.T * sample.weights[rows]) @ targets[rows] for rows, design in _blocks(sample)
+    )
+    variance = np.zeros_like(shifts)
+    covariance = np.zeros((players, players))
+    for rows, design in _blocks(sample):
+        influence = design @ inverse * sample.weights[rows, None]
+        leverage = np.minimum((influence * design).sum(axis=1), 0.99)
+        # The HC2 sandwich: a row's residual is too small by the share that it fitted itself.
+        inflation = (sample.unseen[rows] / (1 - leverage))[:, None]
+        noise = (targets[rows] - design @ shifts) ** 2 * inflation
+        variance += influence.T**2 @ noise
+        covariance += (influence.T * noise[:, focus]) @ influence
+    return Estimate(shifts - shifts.mean(axis=0) + total / players, variance, covariance)
+
+
+def _inverse_gram(sample: Sample) -> Floats:
+    gram = sum((design.T * sample.weights[rows]) @ design for rows, design in _blocks(sample))
+    return np.linalg.pinv(gram, rcond=1e-11, hermitian=True).astype(np.float64)
+
+
+def _blocks(sample: Sample) -> Iterator[tuple[slice, Floats]]:
+    """The design matrix a block at a time: whole, it is eight times the size of the masks."""
+    for start in range(0, len(sample.masks), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        yield rows, _centred(sample.masks[rows])
+
+
+def _centred(masks: Masks) -> Floats:
+    return np.asarray(masks - masks.mean(axis=1, keepdims=True), dtype=np.float64)
+
+
+def _kernel_mass(sizes: Indices, players: int) -> Floats:
+    """The Shapley kernel's weight, summed over all coalitions of each size."""
+    return (players - 1) / (sizes * (players - sizes))
