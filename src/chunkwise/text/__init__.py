@@ -1,0 +1,1 @@
+"""Chunks of text as offsets. The text itself is never rewritten."""

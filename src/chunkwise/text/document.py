@@ -1,0 +1,48 @@
+"""What a model is given: one text or a pair, as spans of the text that people are shown."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from chunkwise.errors import InputError, brief
+from chunkwise.text.spans import Span, clipped, is_blank, without
+
+ModelInput = str | tuple[str, str]
+
+MOST_CHARACTERS = 1_000_000
+_BETWEEN_PAIR = "\n\n"  # for display only: the model gets the two sides apart
+
+
+@dataclass(frozen=True)
+class Document:
+    text: str
+    parts: tuple[Span, ...]  # one, or the two sides of a pair
+
+    @classmethod
+    def of(cls, given: object) -> "Document":
+        is_pair = isinstance(given, tuple) and len(given) == 2
+        sides = list(given) if is_pair and isinstance(given, tuple) else [given]
+        texts = [str(side) for side in sides if isinstance(side, str)]
+        if len(texts) < len(sides):
+            raise InputError(
+                f"The text must be a string, or a tuple of two for a pair, not {brief(given)}. "
+                "Explain several texts one at a time."
+            )
+        if (size := sum(map(len, texts))) > MOST_CHARACTERS:
+            raise InputError(
+                f"The text has {size:,} characters and the limit is {MOST_CHARACTERS:,}; "
+                "explain it in parts."
+            )
+        if any(map(is_blank, texts)):
+            what = "One side of the pair" if is_pair else "The text"
+            raise InputError(f"{what} is empty; give at least one word to explain.")
+        text = _BETWEEN_PAIR.join(texts)
+        parts = (Span(0, len(texts[0])), Span(len(text) - len(texts[-1]), len(text)))
+        return cls(text, parts[: len(texts)])
+
+    def input(self, removed: Sequence[Span] = ()) -> ModelInput:
+        """The model's input, with some spans (in order) cut out."""
+        sides = [without(self.text, part, clipped(self.text, removed, part)) for part in self.parts]
+        return sides[0] if len(sides) == 1 else (sides[0], sides[1])
+
+    def with_part(self, side: int, part: Span) -> "Document":
+        return Document(self.text, (*self.parts[:side], part, *self.parts[side + 1 :]))

@@ -1,0 +1,87 @@
+"""Half-open ranges of code points, and what can be done to a text with them."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import regex
+
+# Zero-width spaces and byte-order marks are as blank as spaces are.
+_VISIBLE = regex.compile(r"[^\s\x1c-\x1f\u200b\ufeff]")
+_LAST_VISIBLE = regex.compile(_VISIBLE.pattern, regex.REVERSE)
+_SPACES = regex.compile(r"[ \t]*")
+_SURROGATE = regex.compile(r"\p{Cs}")
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+
+    def of(self, text: str) -> str:
+        return text[self.start : self.end]
+
+
+def is_blank(text: str) -> bool:
+    return _VISIBLE.search(text) is None
+
+
+def trimmed(text: str, spans: Iterable[tuple[int, int]]) -> list[Span]:
+    """The spans without their outer whitespace; blank ones are left out."""
+    kept = []
+    for start, end in spans:
+        if start < end and (first := _VISIBLE.search(text, start, end)):
+            kept.append(Span(first.start(), _LAST_VISIBLE.search(text, start, end).end()))
+    return kept
+
+
+def between(text: str, region: Span, separator: regex.Pattern) -> list[Span]:
+    """The stretches of a region that lie between matches of a pattern."""
+    edges = [region.start]
+    for match in separator.finditer(text, region.start, region.end):
+        edges += match.span()
+    edges.append(region.end)
+    return trimmed(text, zip(edges[::2], edges[1::2], strict=True))
+
+
+def clipped(text: str, spans: Sequence[Span], region: Span) -> list[Span]:
+    """The parts of some spans (in order) that lie inside a region."""
+    first = bisect_right(spans, region.start, key=lambda span: span.end)
+    last = bisect_right(spans, region.end - 1, key=lambda span: span.start)
+    inside = []
+    for span in spans[first:last]:
+        part = Span(max(span.start, region.start), min(span.end, region.end))
+        inside += [span] if part == span else trimmed(text, [part])
+    return inside
+
+
+def owners(pieces: Iterable[Span], spans: Sequence[Span]) -> list[int]:
+    """For each piece, the index of the first span (in order) that it overlaps, or -1."""
+    ends = [span.end for span in spans]
+    found = []
+    for start, end in pieces:
+        index = bisect_right(ends, start)
+        found.append(index if index < len(spans) and spans[index].start < end else -1)
+    return found
+
+
+def without(text: str, region: Span, removed: Iterable[Span]) -> str:
+    """A region's text with some of its spans (in order) cut out, as a person would cut them."""
+    pieces = []
+    position = region.start
+    for start, end in removed:
+        if position < start:
+            pieces.append(text[position:start])
+        position = max(position, end)
+        if not pieces or pieces[-1][-1].isspace():  # leave no double space at the seam
+            position = _SPACES.match(text, position, region.end).end()
+    result = "".join(pieces) + text[position : region.end]
+    if position == region.start:
+        return result
+    if is_blank(result):
+        return ""
+    return result.rstrip(" \t") if position == region.end else result
+
+
+def encodable(text: str) -> str:
+    """Lone surrogates, which no UTF encoding can hold, as U+FFFD. Offsets stay the same."""
+    return str(_SURROGATE.sub("\ufffd", text))
