@@ -1,0 +1,65 @@
+"""One plain statement that the model itself confirms: cut these out, and the label changes.
+
+The chunks are really cut from the text whatever the removal rule, since that is what a reader
+takes "without" to mean, and can try.
+"""
+
+import numpy as np
+
+from chunkwise.attribution.game import Floats
+from chunkwise.explanation.layout import Layout
+from chunkwise.explanation.record import Flip
+from chunkwise.models.outputs import probabilities_of
+from chunkwise.text.spans import is_blank
+
+MOST_CHUNKS_CUT = 5
+
+
+def find_flip(
+    layout: Layout, supporters: list[int], scale: str, predicted: int, calls: int
+) -> Flip | None:
+    """Cut the strongest supporter, then the next as well, and so on. None if nothing was tried."""
+    wholes = [window.reading.whole() for window in layout.windows]
+    labels, exclusive = wholes[0].labels, wholes[0].exclusive
+    scores = np.concatenate([whole.on(scale) for whole in wholes])
+
+    def verdict() -> tuple[int | None, Floats | None]:
+        mean = scores.mean(axis=0)
+        probabilities = probabilities_of(mean, scale, exclusive)
+        if exclusive:
+            return (
+                int(mean.argmax()) if mean.max() > mean[predicted] else predicted
+            ), probabilities
+        applies = probabilities is not None and probabilities[predicted] >= 0.5
+        return (predicted if applies else None), probabilities
+
+    if verdict()[0] != predicted:  # a plain score, or no label applies to begin with
+        return None
+    flip = None
+    for count, newest in enumerate(supporters[:MOST_CHUNKS_CUT], start=1):
+        cut = sorted(supporters[:count])
+        spans = [layout.chunks[index] for index in cut]
+        touched = [at for at, window in enumerate(layout.windows) if newest in window.chunk_of]
+        calls -= len(touched)
+        if calls < 0 or _leaves_nothing(layout, cut):
+            break
+        for at in touched:
+            scores[at] = layout.windows[at].reading.without(spans).on(scale)[0]
+        label, probabilities = verdict()
+        shown = predicted if label is None else label
+        flip = Flip(
+            chunks=tuple(cut),
+            changed=label != predicted,
+            label=None if label is None else labels[label],
+            probability=None if probabilities is None else float(probabilities[shown]),
+        )
+        if flip.changed:
+            break
+    return flip
+
+
+def _leaves_nothing(layout: Layout, cut: list[int]) -> bool:
+    if len(cut) < len(layout.chunks):
+        return False
+    left = layout.document.input(sorted([*layout.chunks, *layout.unread]))
+    return is_blank("".join(left))

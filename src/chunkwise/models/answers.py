@@ -1,0 +1,102 @@
+"""The shapes in which functions and endpoints answer, read into one."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from chunkwise.attribution.game import Floats
+from chunkwise.errors import ModelError, brief
+from chunkwise.models.outputs import Kind, Outputs
+
+_ROUNDING = 1e-6
+
+
+def read_answer(answer: Any, texts: int, kind: Kind, labels: tuple[str, ...] | None) -> Outputs:
+    """Numbers of shape (n,), (n, 1) or (n, labels), or a set of named scores for each text."""
+    names, values = _table(answer)
+    if len(values) != texts:
+        raise ModelError(
+            f"The model returned {len(values)} rows for {texts} text{'s' * (texts != 1)}; it must "
+            "take a list of texts and return one row of scores for each."
+        )
+    if names is not None and labels is not None:
+        if set(names) != set(labels):
+            raise ModelError(
+                f"The model answered with the labels {brief(names)}, not {brief(labels)}; it must "
+                "score every label every time."
+            )
+        values = values[:, [names.index(label) for label in labels]]
+    if kind == "probabilities":
+        values = _probabilities(values)
+    if values.shape[1] == 1 and kind != "scores":
+        if names is None and (labels is None or len(labels) == 2):
+            # One number is the second class's, as in scikit-learn; the first is what is left.
+            first = 1 - values if kind == "probabilities" else np.zeros_like(values)
+            values = np.hstack([first, values])
+            kind = "probabilities" if kind == "probabilities" else "logits"
+        elif kind == "logits":
+            kind = "multi-label logits"
+    columns = values.shape[1]
+    labels = labels or names or (("score",) if columns == 1 else tuple(map(str, range(columns))))
+    if len(labels) != columns:
+        raise ModelError(
+            f"The model returned {columns} scores a text, but there are {len(labels)} labels; "
+            "name one label for each score."
+        )
+    return Outputs(labels, kind, values)
+
+
+def _table(answer: Any) -> tuple[tuple[str, ...] | None, Floats]:
+    if hasattr(answer, "columns") and hasattr(answer, "to_dict"):  # a DataFrame
+        return tuple(map(str, answer.columns)), _numbers(answer.to_numpy())
+    if isinstance(answer, list | tuple) and answer:
+        rows = [_named_scores(row) for row in answer]
+        if named := [row for row in rows if row is not None]:
+            # Sorted, since endpoints list labels by score and so in no fixed order.
+            names = tuple(sorted({name for row in named for name in row}))
+            if len(named) < len(rows) or any(len(row) < len(names) for row in named):
+                raise ModelError(
+                    f"The model left out some of the labels {brief(names)} for some texts; it "
+                    "must score every label every time (for a pipeline, top_k=None)."
+                )
+            return names, _numbers([[row[name] for name in names] for row in named])
+    return None, _numbers(answer)
+
+
+def _named_scores(row: Any) -> dict[str, Any] | None:
+    if isinstance(row, Mapping):
+        if {"label", "score"} <= row.keys():
+            return {str(row["label"]): row["score"]}
+        if {"labels", "scores"} <= row.keys():
+            return dict(zip(map(str, row["labels"]), row["scores"], strict=False))
+        return {str(name): score for name, score in row.items()}
+    if isinstance(row, list | tuple) and row and all(isinstance(item, Mapping) for item in row):
+        return {name: score for item in row for name, score in (_named_scores(item) or {}).items()}
+    return None
+
+
+def _numbers(answer: Any) -> Floats:
+    if hasattr(answer, "detach"):  # a tensor, perhaps on a GPU, in bfloat16 or with a gradient
+        answer = answer.detach().cpu().double().numpy()
+    try:
+        values = np.array(answer, dtype=np.float64)
+    except (TypeError, ValueError, RuntimeError):
+        values = np.empty(())
+    if values.ndim not in (1, 2) or (values.ndim == 2 and not values.shape[1]):
+        raise ModelError(
+            f"The model returned {brief(answer)}; it must return a number, a row of numbers or a "
+            "{label: score} dict for each text."
+        )
+    return values[:, None] if values.ndim == 1 else values
+
+
+def _probabilities(values: Floats) -> Floats:
+    outside = values[(values < -_ROUNDING) | (values > 1 + _ROUNDING)]
+    if np.isfinite(outside).any():
+        raise ModelError(
+            f"The model returned {outside[np.isfinite(outside)][0]:.4g}, which is no probability. "
+            'Say what it returns: load_model(model, outputs="logits") or outputs="scores" '
+            "(--outputs on the command line)."
+        )
+    return np.where(np.isfinite(values), np.clip(values, 0, 1), np.nan)

@@ -1,0 +1,85 @@
+"""Models known only by their answers: functions, and whatever can be wrapped as one."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import regex
+
+from chunkwise.errors import ChunkwiseError, ModelError, describe
+from chunkwise.models.answers import read_answer
+from chunkwise.models.base import ModelInfo, Reading, Tally, TextModel, check_same_labels
+from chunkwise.models.outputs import Kind, Outputs
+from chunkwise.text.document import Document, ModelInput
+from chunkwise.text.spans import Span
+
+Function = Callable[[list[ModelInput]], object]
+
+BATCH_SIZE = 32
+# The window for a long text when none is stated: about what 512 tokens hold.
+_WINDOW_WORDS = 350
+_WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]|[^\s\p{Han}\p{Hiragana}\p{Katakana}]+")
+
+
+class FunctionModel(TextModel):
+    def __init__(
+        self,
+        function: Function,
+        name: str,
+        kind: Kind,
+        labels: tuple[str, ...] | None,
+        window: int | None,
+        batch_size: int,
+    ) -> None:
+        details = (("outputs", kind), *([("window", f"{window} words")] if window else []))
+        self.info = ModelInfo(name, details=details)
+        self._function = function
+        self._kind = kind
+        self._labels = labels
+        self._window = window
+        self._batch_size = batch_size
+
+    def predict(self, inputs: Sequence[ModelInput], tally: Tally) -> Outputs:
+        answers = []
+        for start in range(0, len(inputs), self._batch_size):
+            batch = list(inputs[start : start + self._batch_size])
+            texts = len(batch)
+            answers.append(read_answer(self._call(batch), texts, self._kind, self._labels))
+            check_same_labels(answers[0], answers[-1])
+            tally(texts)
+        return replace(answers[0], values=np.concatenate([answer.values for answer in answers]))
+
+    def read(self, document: Document, tally: Tally) -> Reading:
+        seen = _first_words(document, self._window) if self._window else document
+        return Reading(self, document, seen, tally)
+
+    def fits(self, document: Document) -> bool:
+        return _first_words(document, self._window or _WINDOW_WORDS) == document
+
+    def _call(self, batch: list[ModelInput]) -> object:
+        try:
+            return self._function(batch)
+        except ChunkwiseError:
+            raise
+        except Exception as error:
+            raise ModelError(
+                f"The model failed ({describe(error)}). It is given lists of up to "
+                f"{self._batch_size} texts, some of them empty."
+            ) from error
+
+
+def _first_words(document: Document, limit: int) -> Document:
+    """The document cut to a number of words; of a pair, the longer side gives way first."""
+    ends = [
+        [word.end() for word in islice(_WORD.finditer(document.text, *part), limit + 1)]
+        for part in document.parts
+    ]
+    counts = [len(side) for side in ends]
+    while sum(counts) > limit:
+        counts[counts.index(max(counts))] -= 1
+    parts = (
+        part if count == len(side) else Span(part.start, side[count - 1])
+        for part, side, count in zip(document.parts, ends, counts, strict=True)
+    )
+    return Document(document.text, tuple(parts))

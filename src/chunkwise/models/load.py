@@ -1,0 +1,138 @@
+"""``cw.load_model``: tells the kinds of model apart. Heavy libraries load only when needed."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable
+from importlib import import_module
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+from chunkwise.errors import InputError, ModelError, brief, describe
+from chunkwise.models import scikit
+from chunkwise.models.base import TextModel
+from chunkwise.models.function import BATCH_SIZE, FunctionModel
+from chunkwise.models.options import Options, label_names
+
+_IMPORT_PATH = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
+
+
+def load_model(
+    model: object,
+    *,
+    outputs: str | None = None,
+    labels: Iterable[object] | None = None,
+    multi_label: bool | None = None,
+    window: int | None = None,
+    batch_size: int | None = None,
+    device: str | None = None,
+    revision: str | None = None,
+    candidate_labels: Iterable[str] | None = None,
+    hypothesis_template: str | None = None,
+    protocol: str | None = None,
+    timeout: float | None = None,
+    allow_pickle: bool = False,
+) -> TextModel:
+    """Load a text classifier once, to explain many texts with it.
+
+    Args:
+        model: A Hugging Face name, folder, pipeline or (model, tokenizer); a function of a list
+            of texts; a fitted scikit-learn pipeline or a ``.skops`` file; a
+            ``package.module:object`` that names any of these; or an endpoint's URL.
+        outputs: What the model returns: ``"probabilities"`` (assumed of functions and
+            endpoints), ``"logits"`` or ``"scores"``.
+        labels: Names for the model's outputs, in their order.
+        multi_label: Whether logits stand alone (a sigmoid each) rather than compete (a softmax).
+        window: The most the model reads at once: tokens for a Hugging Face model, else words.
+        batch_size: The most texts in one call of the model.
+        device: Where a Hugging Face model runs. By default a named model takes a GPU if there
+            is one, and a model that is already loaded stays where it is.
+        revision: The branch, tag or commit of a hub model.
+        candidate_labels: Classify into these, zero-shot, with an entailment model.
+        hypothesis_template: The zero-shot hypothesis, by default ``"This example is {}."``.
+        protocol: ``"tei"`` (assumed of a URL ending in ``/predict``) or ``"huggingface"``.
+        timeout: Seconds to wait for an endpoint's answer, by default 60.
+        allow_pickle: Load pickled models and weights. A pickle can run any code.
+    """
+    options = Options(
+        outputs=outputs,
+        labels=label_names("labels", labels),
+        multi_label=multi_label,
+        window=window,
+        batch_size=batch_size,
+        device=None if device is None else str(device),
+        revision=revision,
+        candidate_labels=label_names("candidate_labels", candidate_labels),
+        hypothesis_template=hypothesis_template,
+        protocol=protocol,
+        timeout=timeout,
+        allow_pickle=allow_pickle,
+    )
+    if isinstance(model, str | os.PathLike):
+        return _from_name(os.fspath(model), options)
+    return _from_object(model, None, options)
+
+
+def _from_name(name: str, options: Options) -> TextModel:
+    if name.lower().startswith(("http://", "https://")):
+        from chunkwise.models.endpoint import endpoint_model
+
+        return endpoint_model(name, options)
+    if not name.strip():
+        raise ModelError("The model's name is empty; give a Hugging Face name or a folder.")
+    path = Path(os.path.expanduser(name))
+    if path.suffix.lower() in scikit.SUFFIXES and not os.path.isdir(path):
+        return _from_object(scikit.read_file(path, options.allow_pickle), name, options)
+    if _IMPORT_PATH.fullmatch(name) and not os.path.exists(path):
+        return _from_object(_imported(name), name, options)
+
+    from chunkwise.models.pretrained import from_pretrained
+
+    return from_pretrained(name, options)
+
+
+def _from_object(model: Any, name: str | None, options: Options) -> TextModel:
+    if isinstance(model, TextModel):
+        if options != Options():
+            raise InputError("This model is already loaded; give its options where it is loaded.")
+        return model
+    if isinstance(model, tuple) or _is_from_transformers(model):
+        from chunkwise.models.pretrained import from_objects
+
+        return from_objects(model, options)
+    if scikit.is_estimator(model):
+        return scikit.estimator_model(model, name, options)
+    if callable(model):
+        options.allow("a function", "outputs", "labels", "multi_label")
+        return FunctionModel(
+            model,
+            name or getattr(model, "__name__", type(model).__name__),
+            options.kind("probabilities"),
+            options.labels or scikit.labels_of_method(model),
+            options.window,
+            options.batch_size or BATCH_SIZE,
+        )
+    raise ModelError(
+        f"{brief(model)} is not a model. Give a Hugging Face name, folder, pipeline or (model, "
+        "tokenizer), a scikit-learn pipeline, a URL, or a function of a list of texts."
+    )
+
+
+def _is_from_transformers(model: object) -> bool:
+    return any(kind.__module__.startswith("transformers.") for kind in type(model).__mro__)
+
+
+def _imported(name: str) -> object:
+    module, attribute = name.split(":")
+    here = str(Path.cwd())
+    sys.path.insert(0, here)  # as `python -m` would find it
+    try:
+        return attrgetter(attribute)(import_module(module))
+    except Exception as error:
+        raise ModelError(
+            f"Could not import {name} ({describe(error)}). Give package.module:object, with the "
+            "module installed or in this folder."
+        ) from error
+    finally:
+        sys.path.remove(here)

@@ -1,0 +1,115 @@
+"""A model's answers, and the scales on which they can be explained."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from chunkwise.attribution.game import Floats
+from chunkwise.errors import InputError, ModelError, check_choice
+
+# "logits" compete through a softmax; "multi-label logits" each go through a sigmoid.
+Kind = Literal["logits", "multi-label logits", "probabilities", "scores"]
+SCALES = ("log-odds", "probability", "logit", "score")
+# Probabilities are kept this far from 0 and 1, whose log-odds are infinite.
+PROBABILITY_FLOOR = 1e-9
+
+_SCALES_OF: dict[Kind, tuple[str, ...]] = {
+    "logits": ("log-odds", "probability", "logit"),
+    "multi-label logits": ("log-odds", "probability", "logit"),
+    "probabilities": ("log-odds", "probability"),
+    "scores": ("score",),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Outputs:
+    labels: tuple[str, ...]
+    kind: Kind
+    values: Floats  # (texts, labels)
+
+    def __post_init__(self) -> None:
+        if not np.isfinite(self.values).all():
+            raise ModelError(
+                "The model returned NaN or infinity. It must give finite scores for any part of "
+                "the text, the empty text included."
+            )
+
+    @property
+    def exclusive(self) -> bool:
+        """Whether exactly one label applies: the one with the highest score."""
+        if len(self.labels) == 1:
+            return False
+        if self.kind == "probabilities":
+            return bool(np.allclose(self.values.sum(axis=1), 1, atol=0.011))  # perhaps rounded
+        return self.kind != "multi-label logits"
+
+    @property
+    def hits_floor(self) -> bool:
+        if self.kind != "probabilities":
+            return False
+        return bool((np.minimum(self.values, self._complements()) < PROBABILITY_FLOOR).any())
+
+    def resolve_scale(self, scale: str | None) -> str:
+        offered = _SCALES_OF[self.kind]
+        if scale is None:
+            return offered[0]
+        check_choice("scale", scale, SCALES)
+        if scale not in offered:
+            raise InputError(
+                f"This model gives {self.kind}, which have no {scale} scale; use "
+                f"{' or '.join(offered)}."
+            )
+        return scale
+
+    def on(self, scale: str) -> Floats:
+        if scale in ("logit", "score") or (scale, self.kind) == ("probability", "probabilities"):
+            return self.values
+        return sigmoid(self._log_odds()) if scale == "probability" else self._log_odds()
+
+    def slopes(self, scale: str, label: int) -> Floats:
+        """The derivative of one label's score on a scale by each logit: (texts, labels)."""
+        slopes = np.zeros_like(self.values)
+        if self.kind == "logits" and scale != "logit":
+            rivals = self.values.copy()
+            rivals[:, label] = -np.inf
+            slopes = -softmax(rivals)
+        slopes[:, label] = 1
+        if scale == "probability":
+            probability = self.on(scale)[:, [label]]
+            slopes *= probability * (1 - probability)
+        return slopes
+
+    def _log_odds(self) -> Floats:
+        if self.kind == "multi-label logits":
+            return self.values
+        if self.kind == "logits":
+            # Each label against the log-sum of those before and after it, which cannot overflow.
+            padded = np.pad(self.values, ((0, 0), (1, 1)), constant_values=-np.inf)
+            before = np.logaddexp.accumulate(padded[:, :-2], axis=1)
+            after = np.logaddexp.accumulate(padded[:, :1:-1], axis=1)[:, ::-1]
+            return self.values - np.logaddexp(before, after)
+        odds_for = np.maximum(self.values, PROBABILITY_FLOOR)
+        return np.log(odds_for / np.maximum(self._complements(), PROBABILITY_FLOOR))
+
+    def _complements(self) -> Floats:
+        """1 − p. Where a row adds up to 1, the other labels' sum has more of its digits left."""
+        total = self.values.sum(axis=1, keepdims=True)
+        adds_up = (abs(total - 1) < 1e-6) & (len(self.labels) > 1)
+        return np.where(adds_up, total - self.values, 1 - self.values)
+
+
+def probabilities_of(scores: Floats, scale: str, exclusive: bool) -> Floats | None:
+    """The probabilities that one text's scores on a scale stand for; None for plain scores."""
+    if scale in ("score", "probability"):
+        return None if scale == "score" else scores
+    return softmax(scores) if scale == "logit" and exclusive else sigmoid(scores)
+
+
+def sigmoid(values: Floats) -> Floats:
+    return np.exp(-np.logaddexp(0, -values))
+
+
+def softmax(values: Floats) -> Floats:
+    result: Floats = np.exp(values - np.logaddexp.reduce(values, axis=-1, keepdims=True))
+    return result

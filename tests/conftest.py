@@ -1,0 +1,43 @@
+import csv
+import gzip
+import os
+import shutil
+
+import pytest
+from support import DEMO_MODEL, SHARED
+
+import chunkwise as cw
+
+
+def require(present, reason):
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    require((SHARED / "data").is_dir(), "the data sets in ../shared are not here")
+    return SHARED / "data"
+
+
+@pytest.fixture(scope="session")
+def reviews(shared_data):
+    with gzip.open(shared_data / "imdb.csv.gz", "rt", encoding="utf-8", newline="") as file:
+        return {row["id"]: row["text"] for row in csv.DictReader(file)}
+
+
+@pytest.fixture(scope="session")
+def demo_model():
+    return cw.load_model(DEMO_MODEL)
+
+
+@pytest.fixture(scope="session")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    names = ("chromium", "chromium-browser", "google-chrome")
+    path = next(filter(None, map(shutil.which, names)), None)
+    require(path, "Chromium is not on the PATH")
+    offline = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=offline)
