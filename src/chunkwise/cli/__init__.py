@@ -1,0 +1,47 @@
+"""The ``chunkwise`` command: one thin module for each subcommand."""
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+from typing import Annotated, NoReturn
+
+import typer
+
+from chunkwise.cli.explain import explain
+from chunkwise.cli.messages import say
+from chunkwise.errors import ChunkwiseError
+from chunkwise.version import __version__
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(explain)
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Explain a classifier's decision sentence by sentence, with error bars."""
+    if version or context.invoked_subcommand is None:
+        print(f"chunkwise {__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Exit 0 on success, 1 on bad input or a failing model, 2 on bad usage, 130 on Ctrl-C."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a legacy code page cannot hold every character
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status = app(arguments, prog_name="chunkwise", standalone_mode=False)
+        sys.stdout.flush()
+    except ChunkwiseError as error:
+        say(f"Error: {error}")
+        status = 1
+    except typer.TyperException as error:
+        say(f"Error: {error.format_message().rstrip('.')}. See --help.")
+        status = error.exit_code
+    except BrokenPipeError:  # the reader, such as head, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 1
+    sys.exit(status or 0)

@@ -1,0 +1,103 @@
+"""An explanation in the terminal. Users' text goes in as Text, which Rich never reads as markup."""
+
+from collections.abc import Iterator
+
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from chunkwise.explanation.record import Chunk, Explanation
+from chunkwise.views.printable import one_line
+from chunkwise.views.ranking import Direction, direction_of, largest_effect, rank
+from chunkwise.views.segments import Segment, segments
+from chunkwise.views.wording import Wording, percent
+
+# Blue and orange stay apart under every common colour blindness. Black on these tints reads on
+# dark and light terminals alike.
+_TINTS = {
+    "for": ("#d7e8f7", "#a5cdf0", "#62aceb"),
+    "against": ("#fbe3c8", "#f7c389", "#f29e42"),
+}
+_INKS = {"for": "#3d94d9", "against": "#d9821f", "unclear": "dim"}
+_WIDEST = 100
+_LONGEST_UNREAD = 200
+_LONGEST_QUOTE = 160
+
+
+def show(explanation: Explanation, console: Console, top: int) -> None:
+    for part in _parts(
+        explanation, top, coloured=bool(console.color_system and not console.no_color)
+    ):
+        console.print(part, width=min(console.width, _WIDEST))
+
+
+def _parts(e: Explanation, top: int, coloured: bool) -> Iterator[RenderableType]:
+    words = Wording(e)
+    opening, prediction, sure = words.verdict()
+    yield Text.assemble(f"{opening} ", (prediction, "bold"), f" ({sure})" if sure else "")
+    yield ""
+    if coloured:
+        yield Text.assemble(
+            (f" for {words.label} ", _tint("for", 1)), " ", (" against ", _tint("against", 1))
+        )
+    yield Text.assemble(*(_drawn(segment, words, coloured) for segment in segments(e)))
+    yield ""
+    if largest_effect(e):
+        yield _table(e, words, top)
+    else:
+        yield Text(f"No {words.noun} changes the model's score.")
+    yield ""
+    yield Text(
+        f"Baseline {_level(words, e.base, e.base_probability)} with every {words.noun} hidden; "
+        f"score {_level(words, e.score, e.probability)} with the whole text."
+    )
+    yield from map(Text, filter(None, [words.lean()]))
+    if statement := words.flip():
+        yield Text(statement, "bold")
+        for chunk in words.flipped_chunks():
+            yield Text(f"  “{one_line(chunk.text, _LONGEST_QUOTE)}”")
+    for note in e.notes:
+        yield Text.assemble(("Note: ", "bold yellow"), one_line(note))
+    yield Text(words.method(), "dim")
+
+
+def _drawn(segment: Segment, words: Wording, coloured: bool) -> Text:
+    if segment.role == "unread":
+        start = one_line(segment.text, _LONGEST_UNREAD)
+        return Text(f" [unread, {len(segment.text):,} characters: {start}] ", "dim italic")
+    if segment.chunk is None or segment.role == "unclear":
+        return Text(segment.text)
+    if coloured:
+        return Text(segment.text, _tint(segment.role, segment.strength))
+    return Text(f"{segment.text} [{words.number(segment.chunk.value)}]")
+
+
+def _tint(direction: str, strength: float) -> str:
+    return f"#000000 on {_TINTS[direction][(strength > 0.2) + (strength > 0.55)]}"
+
+
+def _table(e: Explanation, words: Wording, top: int) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for heading in ("Rank", "Effect", "95% interval"):
+        table.add_column(heading, justify="left" if heading == "Rank" else "right", no_wrap=True)
+    table.add_column(
+        Text(f"{words.noun.capitalize()} (+ for {words.label}, − against)"), overflow="fold"
+    )
+
+    def add(place: str, chunk: Chunk, direction: Direction, indent: str = "") -> None:
+        value = Text(words.number(chunk.value), _INKS[direction])
+        quote = Text(indent + one_line(chunk.text, _LONGEST_QUOTE))
+        table.add_row(place, value, words.interval(chunk), quote)
+
+    largest = largest_effect(e)
+    rows = [row for at, row in enumerate(rank(e.chunks, largest)) if at < top or row.chunk.children]
+    for row in rows:
+        place = "unclear" if row.direction == "unclear" else row.place + " tie" * row.tied
+        add(place, row.chunk, row.direction)
+        for child in row.chunk.children:
+            add("", child, direction_of(child, largest), "└ ")
+    return table
+
+
+def _level(words: Wording, score: float, probability: float | None) -> str:
+    return words.number(score) + ("" if probability is None else f" ({percent(probability)})")

@@ -1,0 +1,105 @@
+"""The sentences and numbers that every view shows, so that they all say the same."""
+
+from math import floor, log10
+
+from chunkwise.explanation.notes import counted
+from chunkwise.explanation.record import Chunk, Explanation
+from chunkwise.views.printable import one_line
+
+_NUMBERS = ("two", "three", "four", "five")
+_METHODS = {
+    "shap": "Shapley values",
+    "shap-indirect": "Shapley values of tokens, summed",
+    "ig": "Integrated Gradients",
+}
+_REMOVALS = {"unk": "unknown tokens", "mask": "mask tokens"}
+
+
+class Wording:
+    def __init__(self, explanation: Explanation) -> None:
+        self._e = e = explanation
+        self.label = one_line(e.label)
+        self.noun = e.settings.by
+        largest = max(abs(chunk.value) for chunk in e.chunks) or abs(e.score) or 1.0
+        self._decimals = min(max(1 - floor(log10(largest)), 2), 6)
+
+    def number(self, value: float) -> str:
+        rounded = round(value, self._decimals)
+        return f"{rounded:{'+' if rounded else 'z'},.{self._decimals}f}".replace("-", "−")
+
+    def interval(self, chunk: Chunk) -> str:
+        low, high = map(self.number, chunk.interval)
+        return "exact" if self._e.exact and not chunk.stderr else f"{low} to {high}"
+
+    def verdict(self) -> tuple[str, str, str]:
+        """An opening, the prediction, and how sure the model is."""
+        e = self._e.for_label(self._e.predicted) if self._e.predicted in self._e.labels else None
+        predicted = one_line(self._e.predicted)
+        if e is None:
+            return "The model says", predicted, ""
+        if e.probability is None:
+            if not e.exclusive:
+                return "The model gives a score of", self.number(e.score), ""
+            return "The model says", predicted, f"score {self.number(e.score)}"
+        sure = f"probability {percent(e.probability)}"
+        if not e.exclusive and e.probability < 0.5:
+            return "No label applies; the nearest is", predicted, sure
+        return "The model says", predicted, sure
+
+    def flip(self) -> str | None:
+        """None for a model whose answer is not a label."""
+        e, flip = self._e, self._e.flip
+        predicted = one_line(e.predicted)
+        if flip is None:
+            has_label = e.exclusive or any((o.probability or 0) >= 0.5 for o in e.outcomes)
+            nothing = f"No {self.noun}s were found whose removal changes the label."
+            return nothing if has_label else None
+        count = len(flip.chunks)
+        these = f"this {self.noun}" if count == 1 else f"these {_NUMBERS[count - 2]} {self.noun}s"
+        sure = "" if flip.probability is None else f" ({percent(flip.probability)})"
+        if not flip.changed:
+            strongest = f"{_NUMBERS[count - 2]} strongest {self.noun}s" if count > 1 else None
+            return (
+                f"No few {self.noun}s were found that change the label: without the "
+                f"{strongest or f'strongest {self.noun}'} for it, it is still {predicted}{sure}."
+            )
+        if flip.label is None:
+            return f"Without {these} the label {predicted} no longer applies{sure}:"
+        return f"Without {these} the label becomes {one_line(flip.label)}{sure}:"
+
+    def flipped_chunks(self) -> list[Chunk]:
+        flip = self._e.flip
+        return [self._e.chunks[index] for index in flip.chunks] if flip and flip.changed else []
+
+    def flip_check(self) -> str | None:
+        if self._e.flip is None:
+            return None
+        what = "the part that it read" if self._e.unread else "the text"
+        return f"Checked by cutting {what} and asking the model again."
+
+    def lean(self) -> str | None:
+        """Why the colours may seem to contradict the label."""
+        e = self._e
+        if e.label != e.predicted or not (e.exclusive or e.probability) or e.base <= e.score:
+            return None
+        return (
+            f"The model leans toward {self.label} even with every {self.noun} hidden, so the "
+            "text as a whole can count against that label and the label still stand."
+        )
+
+    def method(self) -> str:
+        e, settings = self._e, self._e.settings
+        filler = _REMOVALS.get(str(settings.removal))
+        hidden = f"replaced by {filler}" if filler else "deleted"
+        accuracy = "exact" if e.exact else f"estimated error {e.error:.1%}"
+        scale = "the model's own score" if e.scale == "score" else f"the {e.scale} scale"
+        return (
+            f"{_METHODS[settings.method]} on {scale}, from {counted(e.calls, 'model call')} "
+            f"({accuracy}). A hidden {self.noun} is {hidden}."
+        )
+
+
+def percent(probability: float) -> str:
+    if 0 < probability < 0.001:
+        return "under 0.1%"
+    return "over 99.9%" if 0.999 < probability < 1 else f"{probability:.1%}"
