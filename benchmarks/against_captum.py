@@ -93,7 +93,5 @@ replays = [
     for game in games
     for seed in range(REPLAYED_SEEDS)
 ]
-print(
-    f"Captum's error over {REPLAYED_SEEDS} seeds, on the stored scores: {geometric_mean(replays):.3f}"
-)
+print(f"Captum's error on stored scores, {REPLAYED_SEEDS} seeds: {geometric_mean(replays):.3f}")
 print(machine())

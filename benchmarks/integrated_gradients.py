@@ -56,8 +56,6 @@ for name in [golden["review"], *short]:
     )
 
 calls, errors, gaps, _ = np.transpose(rows)
-print(
-    f"\nmean calls, the self-check and flip included: {calls.mean():.0f} ({300 / calls.mean():.1f}× fewer)"
-)
+print(f"\nmean calls, checks included: {calls.mean():.0f} ({300 / calls.mean():.1f}× fewer)")
 print(f"largest difference from Captum: {errors.max():.2%}; largest gap: {gaps.max():.2%}")
 print(machine())

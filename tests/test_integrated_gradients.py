@@ -61,13 +61,16 @@ def test_zero_shot_gradients_are_complete():
 
 
 def test_batches_do_not_grow_with_the_steps():
-    model, _ = pair = tiny()
+    model, _ = pair = tiny(max_position_embeddings=4096, num_hidden_layers=1)
     sizes = []
     model.classifier.register_forward_hook(lambda _m, _i, output: sizes.append(len(output)))
     seen = record_ids(model)
-    e = cw.explain(pair, "Routine clause. " * 100, method="ig", steps=50)
+    e = cw.explain(
+        cw.load_model(pair, window=4096), "Routine clause. " * 1334, method="ig", steps=5
+    )
     assert max(sizes) == 1
-    assert e.calls == len(seen) <= 58
+    assert e.calls == len(seen) <= 13
+    assert len(seen[0]) > 4000
 
 
 def test_too_few_steps_are_flagged_and_not_rescaled():
@@ -95,11 +98,11 @@ def test_a_steep_step_is_found_where_the_fixed_rule_misses_it():
         steps.extend(points)
         return step_and_ramp(points)
 
-    found = adaptive_integral(counted, np.eye(2), 300, 0.01)
+    found = adaptive_integral(counted, np.arange(2), 300, 0.01)
     assert found.values == pytest.approx([2, 1], rel=0.01)
     assert len(steps) == len(set(steps)) < 60
-    assert not gauss_legendre(step_and_ramp, 60, 3.0).settled(np.eye(2), 0.01)
-    assert not adaptive_integral(step_and_ramp, np.eye(2), 18, 0.01).settled(np.eye(2), 0.01)
+    assert not gauss_legendre(step_and_ramp, 60, 3.0).settled(np.arange(2), 0.01)
+    assert not adaptive_integral(step_and_ramp, np.arange(2), 18, 0.01).settled(np.arange(2), 0.01)
 
 
 def test_values_must_settle_even_where_their_errors_cancel():
@@ -107,5 +110,5 @@ def test_values_must_settle_even_where_their_errors_cancel():
         wave = 20 * np.cos(20 * points)
         return points, np.column_stack([wave + 1, -wave])
 
-    found = adaptive_integral(cancelling, np.eye(2), 300, 0.001)
+    found = adaptive_integral(cancelling, np.arange(2), 300, 0.001)
     assert found.values == pytest.approx([np.sin(20) + 1, -np.sin(20)], abs=0.003)

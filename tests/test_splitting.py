@@ -23,6 +23,7 @@ def pieces(text, by="sentence", language="en"):
         ("No stop<BR><br/>here", ["No stop", "here"]),
         ("A hard\nwrapped\r\nline. Next.", ["A hard\nwrapped\r\nline.", "Next."]),
         ("Dr. Wu gave 2.5 mg.\r\n\r\nNo rash.", ["Dr. Wu gave 2.5 mg.", "No rash."]),
+        ("Dr.\xa0Wu\xa0left.\xa0Why?", ["Dr.\xa0Wu\xa0left.", "Why?"]),
         ("A title\r \rThe body.", ["A title", "The body."]),
         ("It failed.Again. Why?", ["It failed.", "Again.", "Why?"]),
         ("No pain. Fell today. No pain.", ["No pain.", "Fell today.", "No pain."]),
@@ -106,6 +107,14 @@ def test_chunks_are_in_order_and_leave_only_blanks(text, by):
 )
 def test_cutting_leaves_no_double_space(removed, left):
     assert without(" A. B. C. ", Span(0, 10), [Span(*span) for span in removed]) == left
+
+
+@pytest.mark.parametrize(
+    ("text", "removed", "left"),
+    [("and/or", (3, 4), "and or"), ("cast, but", (4, 6), "cast but"), ("退，款", (1, 2), "退款")],
+)
+def test_cutting_joins_no_words(text, removed, left):
+    assert without(text, Span(0, len(text)), [Span(*removed)]) == left
 
 
 def test_windows_hold_whole_sentences_and_end_in_no_scrap():

@@ -25,7 +25,7 @@ def test_it_tells_the_whole_story():
         "The model says fine (probability 81.8%)",
         "The cast is superb. [+3.00] The plot is dull. [−0.50] It is long. The end",
         "1 +3.00 exact The cast is superb. 2 −2.00 exact The end is awful.",
-        "Baseline 0.00 (50.0%) with every sentence hidden; score +1.50 (81.8%)",
+        "fine: baseline 0.00 (50.0%) with every sentence hidden; score +1.50 (81.8%)",
         "Without this sentence the label becomes bad (81.8%): “The cast is superb.”",
     ):
         assert part in output
@@ -48,8 +48,15 @@ def test_markup_and_escapes_stay_literal_and_harmless():
 def test_an_extreme_baseline_is_explained():
     model = cw.load_model(lambda texts: 6.2 + keyword_logits(texts), outputs="logits")
     output = flat(cw.explain(model, "It is awful. It is dull."))
-    assert "Baseline +6.20 (99.8%)" in output
+    assert "baseline +6.20 (99.8%)" in output
     assert "leans toward 1 even with every sentence hidden" in output
+
+
+def test_every_label_that_applies_is_named():
+    model = cw.load_model(lambda texts: [[0.9, 0.8, 0.1]] * len(texts), labels=["a", "b", "c"])
+    assert flat(cw.explain(model, REVIEW)).startswith(
+        "The model says a (probability 90.0%; also b)"
+    )
 
 
 def test_a_constant_model_has_no_ranking():

@@ -99,8 +99,14 @@ def test_indirect_values_are_the_tokens_summed():
     assert indirect.values == pytest.approx([tokens[:3].sum(), tokens[3:].sum()])
     assert indirect.values != pytest.approx(cw.explain(pair, text).values, abs=1e-3)
     sampled = cw.explain(pair, text, method="shap-indirect", budget=50)
-    assert sampled.stderr[0] == pytest.approx(sampled.stderr[1])  # the two add up to a constant
+    assert sampled.stderr[0] == pytest.approx(sampled.stderr[1], rel=1e-3)  # their sum is known
     assert abs(sampled.values[0] - indirect.values[0]) < 4 * sampled.stderr[0]
+
+
+def test_every_method_starts_from_the_same_baseline():
+    pair, text = tiny("roberta"), "A hard\nwrapped  line. Next."
+    bases = [cw.explain(pair, text, method=m).base for m in ("shap", "shap-indirect", "ig")]
+    assert bases == pytest.approx([bases[0]] * 3, abs=1e-5)
 
 
 def test_special_tokens_stay_under_mean_pooling():

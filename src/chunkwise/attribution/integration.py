@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chunkwise.attribution.game import Floats
+from chunkwise.attribution.game import Floats, Indices
 
 # Points (k,) -> the score at each (k,), and its slope along each player (k, players).
 Slopes = Callable[[Floats], tuple[Floats, Floats]]
@@ -26,12 +26,13 @@ class Integral:
     errors: Floats  # (intervals, players): what each interval may have got wrong
     gap: float  # |values.sum() − (score − base)|, relative to |score − base|
 
-    def values_settled(self, groups: Floats, tolerance: float) -> bool:
-        """Whether the sums ``values @ groups`` are within a relative error."""
-        error = np.linalg.norm(self.errors @ groups)
-        return bool(error <= tolerance * np.linalg.norm(self.values @ groups) + 1e-6)
+    def values_settled(self, groups: Indices, tolerance: float) -> bool:
+        """Whether the sums of groups, each given by its start, are within a relative error."""
+        error = np.linalg.norm(np.add.reduceat(self.errors, groups, axis=1))
+        size = np.linalg.norm(np.add.reduceat(self.values, groups))
+        return bool(error <= tolerance * size + 1e-6)
 
-    def settled(self, groups: Floats, tolerance: float) -> bool:
+    def settled(self, groups: Indices, tolerance: float) -> bool:
         return self.gap <= tolerance and self.values_settled(groups, tolerance)
 
 
@@ -47,15 +48,15 @@ def gauss_legendre(slopes: Slopes, steps: int, total: float) -> Integral:
     return Integral(values, errors, _gap(values, total))
 
 
-def adaptive_integral(slopes: Slopes, groups: Floats, budget: int, tolerance: float) -> Integral:
-    """Refine until the gap, and the error of ``values @ groups``, are within the tolerance."""
+def adaptive_integral(slopes: Slopes, groups: Indices, budget: int, tolerance: float) -> Integral:
+    """Refine until the gap, and the error of the groups' sums, are within the tolerance."""
     points = np.linspace(0, 1, _FIRST_STEPS if budget >= _FIRST_STEPS else FEWEST_STEPS)
     scores, gradients = slopes(points)
     while True:
         pieces, errors = _pieces(points, scores, gradients)
         values, total = pieces.sum(axis=0), scores[-1] - scores[0]
         integral = Integral(values, errors, _gap(values, total))
-        misses = np.linalg.norm(errors @ groups, axis=1)
+        misses = np.linalg.norm(np.add.reduceat(errors, groups, axis=1), axis=1)
         if integral.values_settled(groups, tolerance):  # only the sum is left to get right
             misses = abs(pieces.sum(axis=1) - np.diff(scores))
         misses[np.diff(points) < _NARROWEST] = 0

@@ -5,14 +5,14 @@ the chunks, or for methods that sum over tokens the chunks' tokens, as far as th
 """
 
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, groupby
 
 from chunkwise.errors import InputError
 from chunkwise.explanation.settings import Settings
 from chunkwise.models.base import Reading, Tally, TextModel
 from chunkwise.text.document import Document
 from chunkwise.text.languages import language_code
-from chunkwise.text.spans import Span, clipped, owners, trimmed
+from chunkwise.text.spans import Span, clipped, owners, tiling, trimmed
 from chunkwise.text.splitting import joined_by_tokens, split
 from chunkwise.text.windows import windows
 
@@ -64,7 +64,7 @@ def lay_out(
     for span, reading in zip(spans, readings, strict=True):
         players = reading.players(chunks)
         if settings.method != "shap":
-            players = reading.tokens(players)
+            players = _tokens_of(players, reading)
         laid.append(Window(span, reading, players, owners(players, chunks)))
     if not any(window.players for window in laid):
         raise InputError(
@@ -83,6 +83,15 @@ def pieces_of(region: Span, by: str, readings: list[Reading], language: str) -> 
     if by == "token":
         return clipped(text, tokens, region)
     return joined_by_tokens(split(text, region, by, language), tokens)
+
+
+def _tokens_of(chunks: list[Span], reading: Reading) -> list[Span]:
+    """With the whitespace between them, so that every method has the same baseline."""
+    tokens = reading.tokens(chunks)
+    owned = groupby(zip(owners(tokens, chunks), tokens, strict=True), key=lambda pair: pair[0])
+    return [
+        tile for at, pairs in owned for tile in tiling([token for _, token in pairs], chunks[at])
+    ]
 
 
 def _free_sides(document: Document, settings: Settings) -> list[int]:

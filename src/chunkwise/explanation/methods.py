@@ -34,7 +34,8 @@ class Shares:
 
     values: Floats  # (players, labels)
     stderr: Floats
-    correlation: Floats | None  # (players, players), where players will be summed
+    # Where players will be summed: unit rows whose products are their errors' correlations.
+    loadings: Floats | None
     base: Floats
     exact: bool
     # Integrated Gradients only: the completeness gap, and whether the integral converged.
@@ -43,19 +44,22 @@ class Shares:
 
     def summed(self, group_of: Sequence[int], groups: int) -> tuple[Floats, Floats]:
         """The values and variances of groups of players; a player of group -1 is left out."""
-        values, variance = np.zeros((2, groups + 1, self.values.shape[1]))
         group = np.array(group_of, dtype=np.intp)
-        np.add.at(values, group, self.values)
-        shared = self.stderr
-        if self.correlation is not None:
-            shared = (self.correlation * (group[:, None] == group)) @ self.stderr
-        np.add.at(variance, group, self.stderr * shared)
-        return values[:-1], np.maximum(variance[:-1], 0)
+
+        def total(rows: Floats) -> Floats:
+            sums = np.zeros((groups + 1, rows.shape[1]))
+            np.add.at(sums, group, rows)
+            return sums[:-1]
+
+        if self.loadings is None:
+            return total(self.values), total(self.stderr**2)
+        errors = (total(stderr[:, None] * self.loadings) for stderr in self.stderr.T)
+        return total(self.values), np.column_stack([(each**2).sum(axis=1) for each in errors])
 
 
 def need_of(window: Window, settings: Settings) -> Need:
     players = len(window.players)
-    if players > MOST_PLAYERS:
+    if players > MOST_PLAYERS and settings.method != "ig":
         raise InputError(
             f"The model reads {players:,} chunks at once and the limit is {MOST_PLAYERS:,}; use "
             "larger chunks, or explain in windows of a smaller size."
@@ -91,8 +95,11 @@ def attribute(window: Window, target: Target, settings: Settings, calls: int, se
         estimator=settings.estimator,
         focus=target.focus,
     )
-    correlation = None if settings.method == "shap" else _correlation(result.covariance)
-    return Shares(result.values, result.stderr, correlation, result.base, result.exact)
+    loadings = None
+    if settings.method == "shap-indirect" and not result.exact:
+        variances, directions = np.linalg.eigh(result.covariance)
+        loadings = _unit_rows(directions * np.sqrt(np.maximum(variances, 0)))
+    return Shares(result.values, result.stderr, loadings, result.base, result.exact)
 
 
 def _integrated_gradients(window: Window, target: Target, settings: Settings, calls: int) -> Shares:
@@ -105,7 +112,7 @@ def _integrated_gradients(window: Window, target: Target, settings: Settings, ca
         bases.extend(scores[points == 0])
         return scores[:, target.focus], gradients
 
-    groups = np.equal.outer(window.chunk_of, np.unique(window.chunk_of)).astype(np.float64)
+    groups = np.unique(window.chunk_of, return_index=True)[1]
     tolerance = min(settings.tolerance, IG_TOLERANCE)
     if settings.steps:
         [base], _ = slopes(np.zeros(1))
@@ -113,13 +120,12 @@ def _integrated_gradients(window: Window, target: Target, settings: Settings, ca
         integral = integration.gauss_legendre(slopes, settings.steps, total)
     else:
         integral = integration.adaptive_integral(slopes, groups, calls - 1, tolerance)
-    covariance = integral.errors.T @ integral.errors
     # The other of two exclusive labels is this one's mirror image.
     signs = np.where(np.equal(target.explained, target.focus), 1, -1)
     return Shares(
         np.outer(integral.values, signs),
-        np.outer(np.sqrt(np.diag(covariance)), abs(signs)),
-        _correlation(covariance),
+        np.outer(np.linalg.norm(integral.errors, axis=0), abs(signs)),
+        _unit_rows(integral.errors.T),
         bases[0],
         exact=False,
         gap=integral.gap,
@@ -127,8 +133,6 @@ def _integrated_gradients(window: Window, target: Target, settings: Settings, ca
     )
 
 
-def _correlation(covariance: Floats) -> Floats:
-    deviation = np.sqrt(np.maximum(np.diag(covariance), 1e-300))
-    result: Floats = np.clip(covariance / deviation / deviation[:, None], -1, 1)
-    np.fill_diagonal(result, 1)
+def _unit_rows(matrix: Floats) -> Floats:
+    result: Floats = matrix / np.maximum(np.linalg.norm(matrix, axis=1, keepdims=True), 1e-150)
     return result

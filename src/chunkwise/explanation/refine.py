@@ -1,7 +1,6 @@
 """Drill-down: the top chunks as finer ones, whose values add up to their parent's."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from chunkwise.explanation.layout import Layout, Window, pieces_of
 from chunkwise.explanation.methods import Shares, Target
 from chunkwise.explanation.settings import Settings
 from chunkwise.text.languages import language_code
-from chunkwise.text.spans import Span, owners
+from chunkwise.text.spans import Span, owners, tiling
 
 _USUAL_ORDERS = 16
 _ENUMERATED_IF_EXACT = 2**14
@@ -77,7 +76,7 @@ class Refiner:
             return shares.summed(np.where(inside, child_of, -1).tolist(), len(spans))
 
         parent = window.chunk_of.index(chunk)
-        pieces = window.reading.players(_tiling(spans, window.players[parent]))
+        pieces = window.reading.players(tiling(spans, window.players[parent]))
         before, after = window.players[:parent], window.players[parent + 1 :]
         others = len(before) + len(after)
         game = window.reading.game([*before, *pieces, *after], target.removal)
@@ -116,7 +115,7 @@ class Refiner:
         for at in self._windows_of[chunk] if len(spans) > 1 else []:
             window = self._layout.windows[at]
             parent = window.players[window.chunk_of.index(chunk)]
-            needs.append(self._need_in(window, len(window.reading.players(_tiling(spans, parent)))))
+            needs.append(self._need_in(window, len(window.reading.players(tiling(spans, parent)))))
         return Need(sum(need.least for need in needs), sum(need.usual for need in needs))
 
     def _need_in(self, window: Window, pieces: int) -> Need:
@@ -129,14 +128,7 @@ class Refiner:
         return Need(least, usual)
 
 
-def _tiling(spans: list[Span], parent: Span) -> list[Span]:
-    """The spans in a parent, stretched to cover it, so that removing them all removes it."""
-    starts = [span.start for span in spans if span.end > parent.start and span.start < parent.end]
-    cuts = [parent.start, *starts[1:], parent.end]
-    return [Span(start, end) for start, end in pairwise(cuts)]
-
-
 def _nearest(pieces: list[Span], spans: list[Span]) -> list[int]:
     """The span that each piece is in; one between spans goes with the span before."""
     everything = Span(0, max(spans[-1].end, pieces[-1].end))
-    return owners(pieces, _tiling(spans, everything))
+    return owners(pieces, tiling(spans, everything))

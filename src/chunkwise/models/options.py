@@ -50,10 +50,14 @@ class Options:
 
     def kind(self, default: Kind) -> Kind:
         """What the model returns: what the user said, or else what is usual for it."""
-        if self.outputs == "probabilities" or (self.outputs, default) == (None, "probabilities"):
-            return "probabilities"
-        if self.outputs == "scores" or (self.outputs, default) == (None, "scores"):
-            return "scores"
+        stated = self.outputs or default
+        if stated in ("probabilities", "scores"):
+            if self.multi_label:
+                raise InputError(
+                    f"multi_label says how to read logits, and {stated} are taken as they come; "
+                    "leave it out, or set outputs to logits."
+                )
+            return "scores" if stated == "scores" else "probabilities"
         apart = default == "multi-label logits" if self.multi_label is None else self.multi_label
         return "multi-label logits" if apart else "logits"
 

@@ -17,7 +17,7 @@ BREAK_TAG = r"(?i:<br\s{0,3}/?>)"
 PARAGRAPH_BREAK = rf"{LINE_END}[^\S\r\n\x85\u2028]*+{LINE_END}|[\f\u2029]|(?i:</?p>)"
 _BLOCK_BREAK = regex.compile(f"{PARAGRAPH_BREAK}|{BREAK_TAG}")
 
-_PLAIN_LINE_ENDS = str.maketrans("\r\x85\u2028", "\n\n\n")
+_PLAIN_WHITESPACE = str.maketrans("\r\x85\u2028\xa0\u2009\u202f", "\n\n\n   ")
 _PAIRED_MARK = regex.compile(r"""[\p{Ps}\p{Pe}\p{Pi}\p{Pf}"'`<>]""")
 _WORD_CHARACTER = regex.compile(r"[\p{L}\p{N}\p{So}]")
 _TRAILING_MARKS = regex.compile(r"""[\p{Pe}\p{Pf}"']*""")
@@ -41,7 +41,7 @@ def sentences(text: str, region: Span, language: str) -> list[Span]:
     found = []
     for block in between(text, region, _BLOCK_BREAK):
         # The same length as the block, so that offsets carry over.
-        plain = encodable(block.of(text)).replace("\r\n", " \n").translate(_PLAIN_LINE_ENDS)
+        plain = encodable(block.of(text)).replace("\r\n", " \n").translate(_PLAIN_WHITESPACE)
         pieces = [
             piece
             for sentence in _segment(plain, language)

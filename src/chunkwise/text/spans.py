@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import regex
@@ -9,7 +10,9 @@ import regex
 # Zero-width spaces and byte-order marks are as blank as spaces are.
 _VISIBLE = regex.compile(r"[^\s\x1c-\x1f\u200b\ufeff]")
 _LAST_VISIBLE = regex.compile(_VISIBLE.pattern, regex.REVERSE)
-_SPACES = regex.compile(r"[ \t]*")
+_TWO_LETTERS = regex.compile(  # of scripts that put spaces between words
+    r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}]]{2}", regex.VERSION1
+)
 _SURROGATE = regex.compile(r"\p{Cs}")
 
 
@@ -64,22 +67,34 @@ def owners(pieces: Iterable[Span], spans: Sequence[Span]) -> list[int]:
     return found
 
 
+def tiling(spans: Sequence[Span], whole: Span) -> list[Span]:
+    """The spans inside a whole, stretched to cover it: removing them all removes it."""
+    starts = [span.start for span in spans if span.end > whole.start and span.start < whole.end]
+    return [Span(*edges) for edges in pairwise([whole.start, *starts[1:], whole.end])]
+
+
 def without(text: str, region: Span, removed: Iterable[Span]) -> str:
     """A region's text with some of its spans (in order) cut out, as a person would cut them."""
-    pieces = []
-    position = region.start
-    for start, end in removed:
-        if position < start:
-            pieces.append(text[position:start])
-        position = max(position, end)
-        if not pieces or pieces[-1][-1].isspace():  # leave no double space at the seam
-            position = _SPACES.match(text, position, region.end).end()
-    result = "".join(pieces) + text[position : region.end]
-    if position == region.start:
-        return result
+    edges = [region.start, *(edge for span in removed for edge in span), region.end]
+    if len(edges) == 2:
+        return region.of(text)
+    pieces: list[str] = []
+    kept_to = region.start
+    for start, end in zip(edges[::2], edges[1::2], strict=True):
+        piece = text[start:end]
+        if start > region.start and (not pieces or pieces[-1][-1].isspace()):
+            piece = piece.lstrip(" \t")  # no double space at the seam
+        if not piece:
+            continue
+        seam = pieces[-1][-1] + piece[0] if pieces else ""
+        if _TWO_LETTERS.fullmatch(seam) and not text[kept_to:start].isalnum():
+            pieces.append(" ")  # "and/or" without its slash is still two words
+        pieces.append(piece)
+        kept_to = end
+    result = "".join(pieces)
     if is_blank(result):
         return ""
-    return result.rstrip(" \t") if position == region.end else result
+    return result if kept_to == region.end else result.rstrip(" \t")
 
 
 def encodable(text: str) -> str:

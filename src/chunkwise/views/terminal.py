@@ -48,8 +48,8 @@ def _parts(e: Explanation, top: int, coloured: bool) -> Iterator[RenderableType]
         yield Text(f"No {words.noun} changes the model's score.")
     yield ""
     yield Text(
-        f"Baseline {_level(words, e.base, e.base_probability)} with every {words.noun} hidden; "
-        f"score {_level(words, e.score, e.probability)} with the whole text."
+        f"{words.label}: baseline {_level(words, e.base, e.base_probability)} with every "
+        f"{words.noun} hidden; score {_level(words, e.score, e.probability)} with the whole text."
     )
     yield from map(Text, filter(None, [words.lean()]))
     if statement := words.flip():

@@ -44,6 +44,9 @@ class Wording:
         sure = f"probability {percent(e.probability)}"
         if not e.exclusive and e.probability < 0.5:
             return "No label applies; the nearest is", predicted, sure
+        also = [o for o in e.outcomes if o.label != e.label and (o.probability or 0) >= 0.5]
+        if also and not e.exclusive:
+            sure += "; also " + ", ".join(one_line(outcome.label) for outcome in also)
         return "The model says", predicted, sure
 
     def flip(self) -> str | None:
@@ -80,7 +83,8 @@ class Wording:
     def lean(self) -> str | None:
         """Why the colours may seem to contradict the label."""
         e = self._e
-        if e.label != e.predicted or not (e.exclusive or e.probability) or e.base <= e.score:
+        stands = e.label == e.predicted if e.exclusive else (e.probability or 0) >= 0.5
+        if not stands or e.base <= e.score:
             return None
         return (
             f"The model leans toward {self.label} even with every {self.noun} hidden, so the "
