@@ -15,6 +15,7 @@ from huggingface_hub import (
     hf_hub_url,
     try_to_load_from_cache,
 )
+from huggingface_hub.utils import are_progress_bars_disabled, enable_progress_bars
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
 from transformers.utils import logging as transformers_logging
 
@@ -122,12 +123,13 @@ def _quiet() -> Iterator[None]:
     """Without load reports and retry logs, whose substance we report ourselves."""
     loggers = [logging.getLogger(name) for name in ("transformers", "huggingface_hub")]
     levels = [logger.level for logger in loggers]
-    # A person at a terminal should still see a download's progress.
-    hide_bars = transformers_logging.is_progress_bar_enabled() and not sys.stderr.isatty()
+    hide_bars = transformers_logging.is_progress_bar_enabled() and not are_progress_bars_disabled()
     for logger in loggers:
         logger.setLevel(logging.CRITICAL)
     if hide_bars:
-        transformers_logging.disable_progress_bar()
+        transformers_logging.disable_progress_bar()  # and with it the hub's
+        if sys.stderr.isatty():  # a person should still see a download's progress
+            enable_progress_bars()
     try:
         yield
     finally:

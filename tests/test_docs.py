@@ -1,0 +1,39 @@
+"""The manual's examples run, and its links and options are real."""
+
+import re
+
+import pytest
+import typer.main
+from support import ROOT
+
+from chunkwise.cli import app
+
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+TEXTS = {name: path.read_text(encoding="utf-8") for name, path in PAGES.items()}
+
+
+@pytest.mark.parametrize("name", [name for name, text in TEXTS.items() if "```python" in text])
+def test_examples_run(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    examples = re.findall(r"```python\n(.*?)```", TEXTS[name], re.DOTALL)
+    assert examples
+    exec(compile("\n".join(examples), name, "exec"), {})
+
+
+def test_links_lead_somewhere():
+    links = [
+        PAGES[name].parent / target
+        for name, text in TEXTS.items()
+        for target in re.findall(r"\]\((?!http)([^)#]+)", text)
+    ]
+    assert links
+    assert [link for link in links if not link.exists()] == []
+
+
+def test_every_flag_in_the_manual_exists():
+    commands = typer.main.get_command(app).commands.values()
+    flags = {flag for command in commands for each in command.params for flag in each.opts}
+    assert set(re.findall(r"(?<=[ `])--[a-z][a-z-]+", "".join(TEXTS.values()))) <= {
+        *flags,
+        "--help",
+    }
