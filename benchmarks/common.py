@@ -1,8 +1,10 @@
 """What the benchmarks share: the model, the data, and the measure of error."""
 
 import json
+import multiprocessing
 import os
 import platform
+import resource
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +45,21 @@ def error(estimate, truth):
 
 def geometric_mean(values):
     return float(np.exp(np.mean(np.log(values))))
+
+
+def peak_megabytes():
+    # On Linux, ru_maxrss starts from the parent's size; this figure starts afresh.
+    if (status := Path("/proc/self/status")).exists():
+        return int(status.read_text().split("VmHWM:")[1].split()[0]) / 2**10
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+def in_a_fresh_process(function, *arguments):
+    process = multiprocessing.get_context("spawn").Process(target=function, args=arguments)
+    process.start()
+    process.join()
+    if process.exitcode:
+        raise SystemExit(process.exitcode)
 
 
 def machine():

@@ -4,14 +4,12 @@ By default the model is a one-layer random BERT, so that the run takes minutes a
 own costs are not hidden behind the network's. Give a model's name to use that instead.
 """
 
-import multiprocessing
-import resource
 import sys
 import time
 
 import pandas as pd
 import regex
-from common import MODEL, data_file, machine
+from common import MODEL, data_file, in_a_fresh_process, machine, peak_megabytes
 
 import chunkwise as cw
 
@@ -26,12 +24,6 @@ def small_model():
     shape = {"num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
     config = hf.BertConfig(hidden_size=32, initializer_range=0.2, **shape)
     return hf.BertForSequenceClassification(config), hf.AutoTokenizer.from_pretrained(MODEL)
-
-
-def peak_megabytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        2**20 if sys.platform == "darwin" else 2**10
-    )
 
 
 def measure(text, name):
@@ -57,11 +49,5 @@ if __name__ == "__main__":
         " words  windows  chunks  calls  error  seconds  ms a word  peak MB  MB added", flush=True
     )
     for size in map(int, sizes or SIZES):
-        process = multiprocessing.get_context("spawn").Process(
-            target=measure, args=(articles[: ends[size - 1]], name)
-        )
-        process.start()
-        process.join()
-        if process.exitcode:
-            raise SystemExit(process.exitcode)
+        in_a_fresh_process(measure, articles[: ends[size - 1]], name)
     print(machine())

@@ -1,17 +1,33 @@
 import csv
 import gzip
+import io
 import os
 import shutil
+import sys
 
 import pytest
 from support import DEMO_MODEL, SHARED
 
 import chunkwise as cw
+from chunkwise.cli import main
 
 
 def require(present, reason):
     if not present:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture
+def command(capsys, monkeypatch):
+    """Runs the command line here, and gives its exit status, output and messages."""
+
+    def ran(*arguments, stdin=b""):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        with pytest.raises(SystemExit) as ended:
+            main(list(map(str, arguments)))
+        return ended.value.code, *capsys.readouterr()
+
+    return ran
 
 
 @pytest.fixture(scope="session")

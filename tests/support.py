@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 from functools import cache
 from itertools import combinations
 from math import factorial
@@ -78,6 +80,25 @@ def dividend_game(n, seed):
 
 def table_game(scores):
     return lambda masks: np.array(scores)[masks @ (1 << np.arange(masks.shape[1]))]
+
+
+def in_a_process(*arguments, **environment):
+    return subprocess.run(
+        [sys.executable, *arguments],
+        capture_output=True,
+        text=True,
+        env=os.environ | environment,
+        cwd=ROOT / "tests",
+    )
+
+
+def shape_of(value, path=""):
+    """Every field of some JSON, with its type."""
+    if isinstance(value, dict):
+        return {each for key in value for each in shape_of(value[key], f"{path}.{key}")}
+    if isinstance(value, list):
+        return {each for item in value for each in shape_of(item, f"{path}[]")}
+    return set() if value is None else {(path, type(value))}
 
 
 class Spy:

@@ -1,40 +1,19 @@
 import gzip
-import io
 import json
-import os
-import subprocess
-import sys
 import threading
+from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from support import DEMO_MODEL, REVIEW, REVIEW_VALUES, ROOT
-
-from chunkwise.cli import main
+from support import DEMO_MODEL, REVIEW, REVIEW_VALUES, ROOT, in_a_process
 
 KEYWORDS = ("--model", "support:keywords")
 SAVED = "The café’s cast is superb.\n\nThe plot\nis dull."
 
 
 @pytest.fixture
-def run(capsys, monkeypatch):
-    def ran(*arguments, stdin=b""):
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
-        with pytest.raises(SystemExit) as ended:
-            main(["explain", *map(str, arguments)])
-        return ended.value.code, *capsys.readouterr()
-
-    return ran
-
-
-def in_a_process(*arguments, **environment):
-    return subprocess.run(
-        [sys.executable, *arguments],
-        capture_output=True,
-        text=True,
-        env=os.environ | environment,
-        cwd=ROOT / "tests",
-    )
+def run(command):
+    return partial(command, "explain")
 
 
 def test_the_demo_model_is_the_default_and_says_so(run, tmp_path):

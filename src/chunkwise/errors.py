@@ -1,8 +1,9 @@
 """Errors and warnings that users can cause, and the checks that raise them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from numbers import Integral
+from unicodedata import normalize
 
 
 class ChunkwiseError(Exception):
@@ -27,8 +28,37 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     by_lower_case = {choice.lower(): choice for choice in choices}
     near = get_close_matches(str(value).lower(), by_lower_case, n=1)
     hint = f" Did you mean {by_lower_case[near[0]]!r}?" if near else ""
-    listed = ", ".join(list(choices)[:12]) + (", …" if len(choices) > 12 else "")
-    raise InputError(f"Unknown {name} {brief(value)}; choose from {listed}.{hint}")
+    offered = ", ".join(_clip(choice, 40) for choice in list(choices)[:12])
+    offered += ", …" if len(choices) > 12 else ""
+    raise InputError(f"Unknown {name} {brief(value)}; choose from {offered}.{hint}")
+
+
+def find_name(kind: str, wanted: object, names: Collection[str]) -> str:
+    """The name as it is spelt among ``names``; case, spacing and Unicode form may differ."""
+    if str(wanted) in names:
+        return str(wanted)
+    alike = [name for name in names if folded(name) == folded(str(wanted))]
+    if len(alike) > 1:
+        raise InputError(f"The {kind} {brief(wanted)} could be {listed(alike)}; spell it exactly.")
+    if not alike:
+        check_choice(kind, str(wanted), names)
+    return alike[0]
+
+
+def folded(name: str) -> str:
+    return "_".join(normalize("NFKC", name).casefold().split())
+
+
+def listed(names: Iterable[object], most: int = 8) -> str:
+    """Names as they may be quoted in a one-line message."""
+    quoted = [brief(name, 40) for name in names]
+    if len(quoted) > most:
+        quoted[most - 1 :] = [f"{len(quoted) - most + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(quoted[:-1]), *quoted[-1:]]))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def check_whole(name: str, value: object, least: int, most: int | None = None) -> int:

@@ -2,13 +2,13 @@
 
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from chunkwise.attribution.exact import enumerate_values
-from chunkwise.attribution.game import Estimate, Floats, Scorer, empty_and_full
+from chunkwise.attribution.game import Estimate, Floats, Masks, Scorer, empty_and_full
 from chunkwise.attribution.posterior import Posterior, Surrogate
 from chunkwise.attribution.process import Process
 from chunkwise.attribution.regression import least_budget, paired_estimates, rising_budgets
@@ -30,7 +30,8 @@ _OVERFITTED_CALLS_PER_PLAYER = 5
 
 def adaptive_estimate(
     score: Scorer, players: int, budget: int, tolerance: float, focus: int, rng: np.random.Generator
-) -> Estimate:
+) -> tuple[Estimate, Scorer]:
+    """The values, and a stand-in for the game that costs no calls."""
     search = _Search(score, players, focus, rng)
     limit = _MOST_CALLS if budget >= _MOST_CALLS + least_budget(players) else budget
     earliest_stop = _CALLS_PER_PLAYER_BEFORE_STOPPING * players
@@ -40,7 +41,7 @@ def adaptive_estimate(
         error = rough.relative_error(focus)
         if calls == limit or (calls >= earliest_stop and 0 < tolerance >= error):
             if (calls == budget or tolerance) and (weights := search.additive_fit()) is not None:
-                return replace(rough, values=weights)
+                return replace(rough, values=weights), partial(_plain_sum, weights)
             surrogate = search.surrogate()
             smooth = _values_of(surrogate, players, focus, rng)
             # The process's opinion of what its surrogate misses, adding up to the last digit.
@@ -50,7 +51,7 @@ def adaptive_estimate(
             estimate = smooth + missed
             error = estimate.relative_error(focus)
             if calls == budget or 0 < tolerance >= error:
-                return estimate
+                return estimate, surrogate
             if calls == limit:
                 break
         # The error falls about as 1 / calls.
@@ -67,7 +68,7 @@ def adaptive_estimate(
         estimate = smooth + _by_precision(missed, sampled, focus)
         if 0 < tolerance >= estimate.relative_error(focus):
             break
-    return estimate
+    return estimate, surrogate
 
 
 class _Search:
@@ -138,6 +139,10 @@ def _values_of(
         if 2**players <= _SURROGATE_COALITIONS:
             return enumerate_values(surrogate, players)
         return next(paired_estimates(surrogate, players, [_SURROGATE_COALITIONS], focus, rng))
+
+
+def _plain_sum(weights: Floats, masks: Masks) -> Floats:
+    return masks @ weights
 
 
 def _by_precision(first: Estimate, second: Estimate, focus: int) -> Estimate:

@@ -6,7 +6,7 @@ from numbers import Real
 import numpy as np
 
 from chunkwise.attribution import exact
-from chunkwise.attribution.game import Estimate, Floats, Game, Ledger, empty_and_full
+from chunkwise.attribution.game import Estimate, Floats, Game, Ledger, Scorer, empty_and_full
 from chunkwise.attribution.regression import (
     kernel_shap,
     least_budget,
@@ -65,6 +65,13 @@ def shapley(
             as cheap; ``"exact"`` enumerates; ``"kernel"`` is sampled KernelSHAP.
         focus: Which of several outputs steers the search and is held to the tolerance.
     """
+    return solve(game, n, budget, tolerance, seed, estimator, focus)[0]
+
+
+def solve(
+    game: Game, n: int, budget: int | None, tolerance: float, seed: int, estimator: str, focus: int
+) -> tuple[ShapleyValues, Scorer | None]:
+    """With the values, the game up to a constant at no further calls: remembered, or fitted."""
     if not callable(game):
         raise InputError(f"The game must be a function of a boolean matrix, not {brief(game)}.")
     n = check_whole("The number of players", n, 1, MOST_PLAYERS)
@@ -75,12 +82,12 @@ def shapley(
     ledger = Ledger(game)
     base, score = ledger(empty_and_full(n))
     focus = check_whole("focus", focus, 0, len(base) - 1)
-    estimate = _estimate(ledger, n, plan, tolerance, focus, rng)
+    estimate, stand_in = _estimate(ledger, n, plan, tolerance, focus, rng)
 
     error = estimate.relative_error(focus)
     short = 0 < tolerance < error
     shape = (n, *(ledger.output_shape or ()))
-    return ShapleyValues(
+    result = ShapleyValues(
         values=estimate.values.reshape(shape),
         stderr=np.sqrt(estimate.variance).reshape(shape),
         base=base.reshape(shape[1:])[()],
@@ -92,6 +99,7 @@ def shapley(
         advice=budget_advice(plan.calls, error, tolerance) if short else None,
         covariance=estimate.covariance,
     )
+    return result, ledger if ledger.calls == 2**n else stand_in
 
 
 @dataclass(frozen=True)
@@ -128,6 +136,11 @@ def plan_calls(players: int, budget: int | None, tolerance: float, estimator: st
     return Plan(method, min(budget, 2**players))
 
 
+def leaves_a_stand_in(players: int, estimator: str) -> bool:
+    """Whether the result will come with a stand-in for the game, whatever the budget."""
+    return players == 1 or (estimator != "kernel" and players <= _MOST_PLAYERS_ADAPTIVE)
+
+
 def fewest_calls(players: int, estimator: str) -> int:
     if estimator == "exact" or players == 1:
         return int(2**players)
@@ -157,20 +170,20 @@ def budget_advice(budget: int, error: float, tolerance: float) -> str:
 
 def _estimate(
     ledger: Ledger, players: int, plan: Plan, tolerance: float, focus: int, rng: np.random.Generator
-) -> Estimate:
+) -> tuple[Estimate, Scorer | None]:
     if plan.method == "exact":
-        return exact.enumerate_values(ledger, players)
+        return exact.enumerate_values(ledger, players), None
     if plan.method == "adaptive":
         # SciPy takes a third of a second to import, and the other methods do without it.
         from chunkwise.attribution.adaptive import adaptive_estimate
 
-        estimate = adaptive_estimate(ledger, players, plan.calls, tolerance, focus, rng)
+        estimate, fitted = adaptive_estimate(ledger, players, plan.calls, tolerance, focus, rng)
         saw_all = ledger.calls == 2**players
-        return exact.enumerate_values(ledger, players) if saw_all else estimate
+        return exact.enumerate_values(ledger, players) if saw_all else estimate, fitted
     if plan.method == "kernel":
-        return kernel_shap(ledger, players, plan.calls, focus, rng)
+        return kernel_shap(ledger, players, plan.calls, focus, rng), None
     budgets = rising_budgets(players, plan.calls, tolerance)
     for estimate in paired_estimates(ledger, players, budgets, focus, rng):
         if estimate.relative_error(focus) <= tolerance:
             break
-    return estimate
+    return estimate, None

@@ -10,11 +10,13 @@ import typer
 
 from chunkwise.cli.explain import explain
 from chunkwise.cli.messages import say
+from chunkwise.cli.score import score
 from chunkwise.errors import ChunkwiseError
 from chunkwise.version import __version__
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(explain)
+app.command()(score)
 
 
 @app.callback(invoke_without_command=True)
@@ -22,7 +24,7 @@ def _root(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
-    """Explain a classifier's decision sentence by sentence, with error bars."""
+    """Explain a classifier's decisions in sentences or groups of columns, with error bars."""
     if version or context.invoked_subcommand is None:
         print(f"chunkwise {__version__}" if version else context.get_help())
         raise typer.Exit

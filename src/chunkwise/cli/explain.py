@@ -2,15 +2,13 @@
 
 import os
 import sys
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
 from chunkwise.cli import options
-from chunkwise.cli.messages import say
-from chunkwise.errors import ChunkwiseWarning, InputError, check_choice, check_whole
+from chunkwise.cli.messages import results_only, say
+from chunkwise.cli.options import names
+from chunkwise.errors import InputError, check_choice, check_whole
 from chunkwise.explanation.settings import Settings
 from chunkwise.explanation.text import explain as explain_text
 from chunkwise.files.text import check_writable, read_file, read_stream, write_file
@@ -84,21 +82,19 @@ def explain(
     given = first if pair is None else (first, pair)
     Document.of(given)
     if html is not None:
-        check_writable(html)
-        if file is not None and html.exists() and html.samefile(file):
-            raise InputError(f"--html would overwrite the text in {file}; choose another name.")
+        check_writable(html, file)
 
-    with _results_only():
+    with results_only():
         loaded = load_model(
             DEMO_MODEL if model is None else model,
             outputs=outputs,
-            labels=_names(labels),
+            labels=names(labels),
             multi_label=multi_label or None,
             window=window,
             batch_size=batch_size,
             device=device,
             revision=revision,
-            candidate_labels=_names(candidate_labels),
+            candidate_labels=names(candidate_labels),
             hypothesis_template=hypothesis_template,
             protocol=protocol,
             timeout=timeout,
@@ -139,15 +135,3 @@ def _text(text: str | None, file: Path | None, encoding: str | None) -> str:
     if notice:
         say(notice)
     return text
-
-
-def _names(listed: str | None) -> list[str] | None:
-    return None if listed is None else [name.strip() for name in listed.split(",") if name.strip()]
-
-
-@contextmanager
-def _results_only() -> Iterator[None]:
-    """What a user's model prints goes to standard error, and our warnings are shown as notes."""
-    with redirect_stdout(sys.stderr), warnings.catch_warnings():
-        warnings.simplefilter("ignore", ChunkwiseWarning)
-        yield

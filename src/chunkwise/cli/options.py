@@ -6,77 +6,78 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 
-def _option(help_text: str, metavar: str | None = None) -> Any:
+def option(help_text: str, metavar: str | None = None) -> Any:
     return Option(help=help_text, metavar=metavar)
 
 
-def _flag(name: str, help_text: str) -> Any:
+def flag(name: str, help_text: str) -> Any:
     return Option(name, help=help_text)
+
+
+def names(listed: str | None) -> list[str] | None:
+    return None if listed is None else [name.strip() for name in listed.split(",") if name.strip()]
 
 
 # What to read and what to write.
 Text = Annotated[str | None, Argument(help="The text, or - for standard input.", metavar="TEXT")]
-File = Annotated[Path | None, _option("Read the text from a file.", "FILE")]
-Encoding = Annotated[str | None, _option("The file's encoding, if it is not recognised.", "NAME")]
-Pair = Annotated[str | None, _option("The second text, for a model of pairs.", "TEXT")]
+File = Annotated[Path | None, option("Read the text from a file.", "FILE")]
+Encoding = Annotated[str | None, option("The file's encoding, if it is not recognised.", "NAME")]
+Sheet = Annotated[str | None, option("The workbook's sheet; by default the largest.", "NAME")]
+Pair = Annotated[str | None, option("The second text, for a model of pairs.", "TEXT")]
 Model = Annotated[
     str | None,
-    _option(
+    option(
         "A Hugging Face name or folder, a .skops file, package.module:object or a URL. "
         "By default, a demo model of English sentiment.",
         "NAME",
     ),
 ]
-Json = Annotated[bool, _flag("--json", "Print only JSON.")]
-Html = Annotated[Path | None, _option("Also write a self-contained page.", "FILE")]
-Top = Annotated[int, _option("How many chunks to list.", "N")]
-Quiet = Annotated[bool, _flag("--quiet", "Show no progress or cost estimate.")]
+Json = Annotated[bool, flag("--json", "Print only JSON.")]
+Html = Annotated[Path | None, option("Also write a self-contained page.", "FILE")]
+Top = Annotated[int, option("How many chunks to list.", "N")]
+Quiet = Annotated[bool, flag("--quiet", "Show no progress or cost estimate.")]
 
 # The arguments of cw.explain.
-By = Annotated[str, _option("paragraph, sentence, phrase, word or token.", "CHUNK")]
-Language = Annotated[str, _option("The ISO 639-1 code for finding sentences.", "CODE")]
-Label = Annotated[
-    str | None, _option("The label to explain; by default the predicted one.", "NAME")
-]
-Method = Annotated[str, _option("shap, shap-indirect or ig.", "NAME")]
-Estimator = Annotated[str, _option("auto, exact or kernel.", "NAME")]
+By = Annotated[str, option("paragraph, sentence, phrase, word or token.", "CHUNK")]
+Language = Annotated[str, option("The ISO 639-1 code for finding sentences.", "CODE")]
+Label = Annotated[str | None, option("The label to explain; by default the predicted one.", "NAME")]
+Method = Annotated[str, option("shap, shap-indirect or ig.", "NAME")]
+Estimator = Annotated[str, option("auto, exact or kernel.", "NAME")]
 Removal = Annotated[
-    str | None, _option("unk (the default where there is such a token), mask or delete.", "RULE")
+    str | None, option("unk (the default where there is such a token), mask or delete.", "RULE")
 ]
-Scale = Annotated[str | None, _option("log-odds (the default), probability or logit.", "NAME")]
-Tolerance = Annotated[
-    float, _option("Stop at this relative error; 0 spends the whole budget.", "X")
-]
-Budget = Annotated[int | None, _option("The most model calls; by default about 16 a chunk.", "N")]
-Steps = Annotated[int | None, _option("For ig: a fixed number of steps.", "N")]
-Long = Annotated[str, _option("Past the model's window: truncate or windows.", "RULE")]
-Fixed = Annotated[str | None, _option("Hold the first or second text of a pair still.", "SIDE")]
-Refine = Annotated[int, _option("Open this many top chunks into finer ones.", "N")]
-RefineBy = Annotated[str | None, _option("Their granularity; by default the next finer.", "CHUNK")]
-Seed = Annotated[int, _option("The same seed gives the same result.", "N")]
+Scale = Annotated[str | None, option("log-odds (the default), probability or logit.", "NAME")]
+Tolerance = Annotated[float, option("Stop at this relative error; 0 spends the whole budget.", "X")]
+Budget = Annotated[int | None, option("The most model calls; by default about 16 a chunk.", "N")]
+Steps = Annotated[int | None, option("For ig: a fixed number of steps.", "N")]
+Long = Annotated[str, option("Past the model's window: truncate or windows.", "RULE")]
+Fixed = Annotated[str | None, option("Hold the first or second text of a pair still.", "SIDE")]
+Refine = Annotated[int, option("Open this many top chunks into finer ones.", "N")]
+RefineBy = Annotated[str | None, option("Their granularity; by default the next finer.", "CHUNK")]
+Seed = Annotated[int, option("The same seed gives the same result.", "N")]
 
 # The arguments of cw.load_model.
 Outputs = Annotated[
-    str | None, _option("What the model returns: probabilities, logits or scores.", "KIND")
+    str | None, option("What the model returns: probabilities, logits or scores.", "KIND")
 ]
-Labels = Annotated[str | None, _option("Names for the model's outputs, in order.", "A,B")]
-MultiLabel = Annotated[bool, _flag("--multi-label", "Labels stand alone rather than compete.")]
+Labels = Annotated[str | None, option("Names for the model's outputs, in order.", "A,B")]
+MultiLabel = Annotated[bool, flag("--multi-label", "Labels stand alone rather than compete.")]
 CandidateLabels = Annotated[
-    str | None, _option("Classify zero-shot into these, with an entailment model.", "A,B")
+    str | None, option("Classify zero-shot into these, with an entailment model.", "A,B")
 ]
 HypothesisTemplate = Annotated[
-    str | None, _option("The zero-shot hypothesis, with {} for the label.", "TEXT")
+    str | None, option("The zero-shot hypothesis, with {} for the label.", "TEXT")
 ]
 Window = Annotated[
-    int | None, _option("The most tokens (words, without a tokenizer) read at once.", "N")
+    int | None, option("The most tokens (words, without a tokenizer) read at once.", "N")
 ]
-BatchSize = Annotated[int | None, _option("The most texts in one call of the model.", "N")]
+BatchSize = Annotated[int | None, option("The most texts in one call of the model.", "N")]
 Device = Annotated[
-    str | None, _option("cpu, cuda, cuda:1 or mps; by default a GPU if there is one.", "NAME")
+    str | None, option("cpu, cuda, cuda:1 or mps; by default a GPU if there is one.", "NAME")
 ]
-Revision = Annotated[str | None, _option("The branch, tag or commit of a hub model.", "NAME")]
-Protocol = Annotated[str | None, _option("An endpoint's protocol: huggingface or tei.", "NAME")]
-Timeout = Annotated[float | None, _option("How long to wait for an endpoint.", "SECONDS")]
+Revision = Annotated[str | None, option("The branch, tag or commit of a hub model.", "NAME")]
+Protocol = Annotated[str | None, option("An endpoint's protocol: huggingface or tei.", "NAME")]
+Timeout = Annotated[float | None, option("How long to wait for an endpoint.", "SECONDS")]
 AllowPickle = Annotated[
-    bool, _flag("--allow-pickle", "Load a pickled model, which can run any code.")
+    bool, flag("--allow-pickle", "Load a pickled model, which can run any code.")
 ]

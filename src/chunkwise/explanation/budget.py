@@ -15,7 +15,9 @@ class Need:
     usual: int  # what the step gets when the user sets no budget
 
 
-def share_budget(needs: Sequence[Need], budget: int | None) -> tuple[list[int], int]:
+def share_budget(
+    needs: Sequence[Need], budget: int | None, noun: str = "text"
+) -> tuple[list[int], int]:
     """The calls for each step, and the total once the self-check and the flip have theirs."""
     if budget is None:
         usual = [need.usual for need in needs]
@@ -23,7 +25,7 @@ def share_budget(needs: Sequence[Need], budget: int | None) -> tuple[list[int], 
     least = sum(need.least for need in needs) + _SELF_CHECK
     if budget < least:
         raise InputError(
-            f"A budget of {budget:,} calls is too small for this text and these settings; give "
+            f"A budget of {budget:,} calls is too small for this {noun} and these settings; give "
             f"at least {least:,}, or use larger chunks."
         )
     spare = budget - least

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from chunkwise.attribution import integration
-from chunkwise.attribution.game import Floats, Masks
-from chunkwise.attribution.shapley import MOST_PLAYERS, fewest_calls, plan_calls, shapley
+from chunkwise.attribution.game import Floats, Masks, Scorer
+from chunkwise.attribution.shapley import MOST_PLAYERS, fewest_calls, plan_calls, solve
 from chunkwise.errors import InputError
 from chunkwise.explanation.budget import Need
 from chunkwise.explanation.layout import Window
@@ -41,6 +41,7 @@ class Shares:
     # Integrated Gradients only: the completeness gap, and whether the integral converged.
     gap: float = 0.0
     settled: bool = True
+    stand_in: Scorer | None = None  # Shapley values only: the players' game, at no cost
 
     def summed(self, group_of: Sequence[int], groups: int) -> tuple[Floats, Floats]:
         """The values and variances of groups of players; a player of group -1 is left out."""
@@ -81,25 +82,31 @@ def attribute(window: Window, target: Target, settings: Settings, calls: int, se
         return Shares(nothing, nothing, None, window.reading.whole().on(target.scale)[0], True)
     if settings.method == "ig":
         return _integrated_gradients(window, target, settings, calls)
-    game = window.reading.game(window.players, target.removal)
-
-    def score(masks: Masks) -> Floats:
-        return game(masks).on(target.scale)
-
-    result = shapley(
-        score,
+    result, stand_in = solve(
+        game_of(window, target),
         len(window.players),
         calls,
         settings.tolerance,
         seed,
-        estimator=settings.estimator,
-        focus=target.focus,
+        settings.estimator,
+        target.focus,
     )
     loadings = None
     if settings.method == "shap-indirect" and not result.exact:
         variances, directions = np.linalg.eigh(result.covariance)
         loadings = _unit_rows(directions * np.sqrt(np.maximum(variances, 0)))
-    return Shares(result.values, result.stderr, loadings, result.base, result.exact)
+    return Shares(
+        result.values, result.stderr, loadings, result.base, result.exact, stand_in=stand_in
+    )
+
+
+def game_of(window: Window, target: Target) -> Scorer:
+    game = window.reading.game(window.players, target.removal)
+
+    def score(masks: Masks) -> Floats:
+        return game(masks).on(target.scale)
+
+    return score
 
 
 def _integrated_gradients(window: Window, target: Target, settings: Settings, calls: int) -> Shares:

@@ -1,16 +1,19 @@
 """What an explanation has to say about itself, in words for the person who asked."""
 
 from chunkwise.attribution.shapley import budget_advice
+from chunkwise.errors import counted
 from chunkwise.explanation.layout import Layout
 from chunkwise.explanation.methods import IG_TOLERANCE, Shares
 from chunkwise.explanation.record import Outcome
 from chunkwise.explanation.settings import Settings
+from chunkwise.metrics.score import MOST_CHUNKS_IN_MIND, SHARE_TO_HOLD
 from chunkwise.models.outputs import PROBABILITY_FLOOR
 from chunkwise.text.spans import encodable
 
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+HIT_FLOOR = (
+    f"The model gave probabilities of 0 or 1, whose log-odds are infinite; they count as "
+    f"{PROBABILITY_FLOOR:g} from 0 or 1. The probability scale suits such a model better."
+)
 
 
 def job(layout: Layout, settings: Settings) -> str:
@@ -42,6 +45,16 @@ def shortfall(
     )
 
 
+def too_many_chunks(outcome: Outcome, noun: str) -> str | None:
+    score = outcome.explainability
+    if score is None or score.outputs <= MOST_CHUNKS_IN_MIND:
+        return None
+    return (
+        f"It takes {score.outputs:,} {noun}s to hold {SHARE_TO_HOLD:.0%} of the effect, more than "
+        "the 7 ± 2 that a person can keep in mind. Larger chunks would be easier to follow."
+    )
+
+
 def unread(layout: Layout, settings: Settings) -> str | None:
     if not layout.unread:
         return None
@@ -64,10 +77,7 @@ def remarks(layout: Layout, settings: Settings) -> list[str]:
             f"model's {settings.scale} over {len(readings):,} windows, each read alone."
         )
     if settings.scale == "log-odds" and any(reading.hit_floor for reading in readings):
-        found.append(
-            f"The model gave probabilities of 0 or 1, whose log-odds are infinite; they count as "
-            f"{PROBABILITY_FLOOR:g} from 0 or 1. The probability scale suits such a model better."
-        )
+        found.append(HIT_FLOOR)
     if not readings[0].has_own_route and (settings.by == "token" or settings.method != "shap"):
         found.append("This model's tokenizer is not known, so words stand for its tokens.")
     if readings[0].has_own_route and encodable(text) != text:

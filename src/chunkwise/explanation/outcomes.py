@@ -36,7 +36,7 @@ def summarise(
             base_probability=None if before is None else float(before[label]),
             probability=None if after is None else float(after[label]),
             error=relative_error(values[:, column], variance[:, column]),
-            chunks=_chunks(text, layout.chunks, values[:, column], np.sqrt(variance[:, column])),
+            chunks=chunks_of(text, layout.chunks, values[:, column], np.sqrt(variance[:, column])),
         )
         for column, label in enumerate(target.explained)
     }
@@ -49,12 +49,12 @@ def with_children(
     for column, (label, outcome) in enumerate(outcomes.items()):
         chunks = list(outcome.chunks)
         for index, found in children.items():
-            finer = _chunks(text, found.spans, found.values[:, column], found.stderr[:, column])
+            finer = chunks_of(text, found.spans, found.values[:, column], found.stderr[:, column])
             chunks[index] = replace(chunks[index], children=finer)
         refined[label] = replace(outcome, chunks=tuple(chunks))
     return refined
 
 
-def _chunks(text: str, spans: list[Span], values: Floats, stderr: Floats) -> tuple[Chunk, ...]:
+def chunks_of(text: str, spans: list[Span], values: Floats, stderr: Floats) -> tuple[Chunk, ...]:
     rows = zip(spans, (values + 0.0).tolist(), stderr.tolist(), strict=True)  # + 0.0: no −0
     return tuple(Chunk(*span, span.of(text), value, error) for span, value, error in rows)

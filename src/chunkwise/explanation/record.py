@@ -1,15 +1,16 @@
 """The Explanation: a frozen record, which views, files and other tools read."""
 
 import json
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from chunkwise.attribution.game import Floats
-from chunkwise.errors import ChunkwiseError, InputError, check_choice, check_whole, describe
-from chunkwise.explanation.settings import Settings
+from chunkwise.errors import ChunkwiseError, InputError, check_choice, check_whole
+from chunkwise.explanation.settings import RowSettings, Settings
+from chunkwise.metrics.score import Explainability
 from chunkwise.models.base import ModelInfo
 from chunkwise.text.spans import Span
 from chunkwise.version import __version__
@@ -17,7 +18,6 @@ from chunkwise.version import __version__
 if TYPE_CHECKING:
     import pandas
 
-FORMAT_VERSION = 1
 Z_95 = 1.959964
 _ROUNDING = 1e-9  # of the scores' own size
 
@@ -50,6 +50,7 @@ class Outcome:
     probability: float | None
     error: float  # the expected ‖values − truth‖ / ‖values‖
     chunks: tuple[Chunk, ...]
+    explainability: Explainability | None = None  # of Shapley values
 
     def ranking(self) -> list[int]:
         """The chunks that have any effect, by index, the largest effect first."""
@@ -70,11 +71,22 @@ class Flip:
     probability: float | None  # of that label, or of the one that no longer applies
 
 
+@dataclass(frozen=True)
+class Reason:
+    """A group of columns that counts for a label, and the column that adds most to it."""
+
+    group: str
+    value: float
+    column: str
+    cell: str  # what the row holds in that column
+    column_value: float
+
+
 @dataclass(frozen=True, repr=False)
 class Explanation:
-    """Why a model gave a text its label. Made by ``cw.explain``."""
+    """Why a model gave a text or a row its label. Made by ``cw.explain`` or ``explain_row``."""
 
-    text: str
+    text: str  # of a row: its groups, columns and cells, written out
     label: str  # the one that chunks, values, base and score are about
     predicted: str  # the one with the highest score
     outcomes: tuple[Outcome, ...]  # one for each label explained
@@ -88,7 +100,8 @@ class Explanation:
     windows: tuple[Span, ...]  # if the score is a mean over several
     notes: tuple[str, ...]  # what a reader should know before trusting the numbers
     model: ModelInfo
-    settings: Settings
+    settings: Settings | RowSettings
+    row: tuple[tuple[str, str], ...] = ()  # (column, cell as it is shown); a text has none
     version: str = field(default=__version__)
 
     @property
@@ -131,6 +144,11 @@ class Explanation:
         return self._outcome.error
 
     @property
+    def explainability(self) -> Explainability | None:
+        """Local E with its three terms; None for Integrated Gradients."""
+        return self._outcome.explainability
+
+    @property
     def scale(self) -> str:
         return str(self.settings.scale)
 
@@ -147,50 +165,31 @@ class Explanation:
         """The chunks of largest effect, for or against. One of no effect is never among them."""
         return [self.chunks[at] for at in self._outcome.ranking()[: check_whole("count", count, 0)]]
 
+    def reasons(self, count: int = 4) -> list[Reason]:
+        """Of a table row: the groups that count most for the label, each with its main column.
+
+        For the reasons behind an adverse outcome, explain that label: ``for_label("bad")``.
+        """
+        if not self.row:
+            raise InputError("Reasons name a table's columns; for a text, use top().")
+        found = []
+        for group in self.top(len(self.chunks)):
+            if group.interval[0] > 0:
+                column = max(group.children, key=lambda child: child.value)
+                cell = dict(self.row)[column.text]
+                found.append(Reason(group.text, group.value, column.text, cell, column.value))
+        return found[: check_whole("count", count, 0)]
+
     def to_json(self, indent: int | None = None) -> str:
-        others = [asdict(each) for each in self.outcomes if each is not self._outcome]
-        record = {
-            "format_version": FORMAT_VERSION,
-            "text": self.text,
-            **asdict(self._outcome),
-            "scale": self.scale,
-            "predicted": self.predicted,
-            "labels": self.labels,
-            "exclusive": self.exclusive,
-            "calls": self.calls,
-            "exact": self.exact,
-            "converged": self.converged,
-            "flip": self.flip and asdict(self.flip),
-            "parts": self.parts,
-            "unread": self.unread,
-            "windows": self.windows,
-            "notes": self.notes,
-            "model": self.model.name,
-            "revision": self.model.revision,
-            "model_details": dict(self.model.details),
-            "settings": asdict(self.settings),
-            "version": self.version,
-            "other_labels": others,
-        }
-        return json.dumps(record, indent=indent, allow_nan=False)
+        from chunkwise.explanation.storage import to_dict
+
+        return json.dumps(to_dict(self), indent=indent, allow_nan=False)
 
     @classmethod
     def from_json(cls, source: str | bytes) -> "Explanation":
-        try:
-            record = json.loads(source.lstrip("\ufeff") if isinstance(source, str) else source)
-            if (version := record["format_version"]) != FORMAT_VERSION:
-                raise InputError(
-                    f"This explanation has format version {version!r}, and chunkwise "
-                    f"{__version__} reads version {FORMAT_VERSION}; upgrade chunkwise."
-                )
-            return _explanation(record)
-        except ChunkwiseError:
-            raise
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-            raise InputError(
-                f"This is not an explanation ({describe(error)}); give what to_json() or --json "
-                "wrote."
-            ) from error
+        from chunkwise.explanation.storage import from_json
+
+        return from_json(source)
 
     def to_html(self) -> str:
         """One self-contained page, which needs no network and no scripts."""
@@ -214,10 +213,11 @@ class Explanation:
             raise ChunkwiseError("to_shap() needs shap; install it: pip install shap") from error
         # shap's text plot joins the pieces, so each takes the text up to the next with it.
         cuts = [0, *(chunk.start for chunk in self.chunks[1:]), self.chunks[-1].end]
+        pieces = [self.text[start:end] for start, end in pairwise(cuts)]
         return shap.Explanation(
             values=self.values,
             base_values=self.base,
-            data=np.array([self.text[a:b] for a, b in pairwise(cuts)], object),
+            data=None if self.row else np.array(pieces, object),
             feature_names=[chunk.text for chunk in self.chunks],
             error_std=self.stderr,
         )
@@ -232,54 +232,3 @@ class Explanation:
             f"<Explanation of {self.label!r}: {len(self.chunks)} chunks take the {self.scale} "
             f"from {self.base:.3g} to {self.score:.3g}; {self.calls} calls>"
         )
-
-
-def _explanation(record: dict[str, Any]) -> Explanation:
-    text, flip = record["text"], record["flip"]
-    outcomes = {each["label"]: _outcome(each, text) for each in (record, *record["other_labels"])}
-    spans = {
-        name: tuple(Span(int(start), int(end)) for start, end in record[name])
-        for name in ("parts", "unread", "windows")
-    }
-    return Explanation(
-        text=text,
-        label=record["label"],
-        predicted=record["predicted"],
-        outcomes=tuple(outcomes[label] for label in record["labels"]),
-        exclusive=bool(record["exclusive"]),
-        calls=int(record["calls"]),
-        exact=bool(record["exact"]),
-        converged=bool(record["converged"]),
-        flip=flip and Flip(**{**flip, "chunks": tuple(flip["chunks"])}),
-        notes=tuple(record["notes"]),
-        model=ModelInfo(
-            record["model"], record["revision"], tuple(record["model_details"].items())
-        ),
-        settings=Settings(**record["settings"]),
-        version=record["version"],
-        **spans,
-    )
-
-
-def _outcome(record: dict[str, Any], text: str) -> Outcome:
-    numbers = ("base", "score", "base_probability", "probability", "error")
-    base, score, base_probability, probability, error = (record[name] for name in numbers)
-    return Outcome(
-        record["label"],
-        float(base),
-        float(score),
-        None if base_probability is None else float(base_probability),
-        None if probability is None else float(probability),
-        float(error),
-        tuple(_chunk(each, text) for each in record["chunks"]),
-    )
-
-
-def _chunk(record: dict[str, Any], text: str) -> Chunk:
-    start, end = record["start"], record["end"]
-    if text[start:end] != record["text"]:
-        raise ValueError(f"the chunk at {start} is not in its text")
-    children = tuple(_chunk(child, text) for child in record["children"])
-    return Chunk(
-        start, end, record["text"], float(record["value"]), float(record["stderr"]), children
-    )

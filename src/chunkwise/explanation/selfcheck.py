@@ -14,26 +14,30 @@ def self_check(reading: Reading, may_call_again: bool) -> str | None:
     """Compare the score with nothing removed to a plain call. Returns a warning, if one is due."""
     precision = reading.model.precision
     plain = reading.plain()
-    difference = _difference(reading.whole(), plain)
+    difference = difference_between(reading.whole(), plain)
     if difference <= precision:
         return None
     if (
         reading.has_own_route
         and may_call_again
-        and _difference(plain, reading.plain()) <= precision
+        and difference_between(plain, reading.plain()) <= precision
     ):
         raise ModelError(
             f"A plain call of the model differs by {difference:.3g} from the score about to be "
             "explained, so it does more than tokenize and classify. Wrap it in a function of a "
             "list of texts."
         )
+    return noise_warning(difference, "text")
+
+
+def noise_warning(difference: float, noun: str) -> str:
     return (
-        f"The model is not deterministic: two calls on the same text differed by "
+        f"The model is not deterministic: two calls on the same {noun} differed by "
         f"{difference:.3g}. The values carry that noise, and their intervals may be too narrow."
     )
 
 
-def _difference(first: Outputs, second: Outputs) -> float:
+def difference_between(first: Outputs, second: Outputs) -> float:
     check_same_labels(first, second)
     if first.kind == "scores":  # of unknown size, so relative
         size = max(abs(first.values).max(), abs(second.values).max(), 1e-3)

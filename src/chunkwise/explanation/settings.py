@@ -1,6 +1,7 @@
 """The choices behind an explanation: checked before any model loads, and kept with the result."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from chunkwise.attribution.shapley import ESTIMATORS, MOST_CALLS, check_tolerance
 from chunkwise.errors import InputError, check_choice, check_whole
@@ -72,3 +73,17 @@ class Settings:
         if self.refine_by is not None:
             coarser = 0 if self.by == OWN_SPANS else GRANULARITIES.index(self.by) + 1
             check_choice("refine_by", self.refine_by, GRANULARITIES[coarser:])
+
+
+@dataclass(frozen=True)
+class RowSettings:
+    """The arguments of ``cw.explain_row``, as they took effect."""
+
+    method: ClassVar[str] = "shap"
+    by: str  # "group", or "column" where every column is its own
+    estimator: str
+    scale: str
+    tolerance: float
+    budget: int | None
+    background: int  # rows used
+    seed: int

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from chunkwise.errors import ChunkwiseWarning, InputError, check_choice, check_whole
-from chunkwise.explanation import notes
+from chunkwise.errors import ChunkwiseWarning, InputError, check_choice
+from chunkwise.explanation import local_score, notes
 from chunkwise.explanation.budget import share_budget
 from chunkwise.explanation.flip import find_flip
 from chunkwise.explanation.layout import Layout, lay_out
@@ -20,7 +20,7 @@ from chunkwise.explanation.selfcheck import self_check
 from chunkwise.explanation.settings import OWN_SPANS, Settings
 from chunkwise.models.base import TextModel, check_same_labels
 from chunkwise.models.load import load_model
-from chunkwise.models.outputs import Outputs
+from chunkwise.models.outputs import Outputs, index_of_label
 from chunkwise.text.document import Document
 from chunkwise.text.splitting import GRANULARITIES, Splitter, checked_spans
 
@@ -116,15 +116,16 @@ def _explain(
     is_ig = settings.method == "ig"  # which removes nothing, and only starts from this token
     removal = (settings.removal or "unk") if is_ig else model.resolve_removal(settings.removal)
     refiner = Refiner(layout, settings)
-    needs = [*(need_of(window, settings) for window in layout.windows), refiner.need()]
-    (*for_windows, for_refining), budget = share_budget(needs, settings.budget)
+    needs = [need_of(window, settings) for window in layout.windows]
+    needs += [refiner.need(), local_score.need(layout, settings)]
+    (*for_windows, for_refining, for_score), budget = share_budget(needs, settings.budget)
     meter.expect(notes.job(layout, settings), budget)
 
     first = layout.windows[0].reading.whole()
     scale = first.resolve_scale(settings.scale)
-    asked = None if label is None else _index_of(label, first.labels)
+    asked = None if label is None else index_of_label(label, first.labels)
     # A second plain call comes out of the flip's share.
-    spare = budget - sum(for_windows) - for_refining - 1
+    spare = budget - sum(for_windows) - for_refining - for_score - 1
     noise = self_check(layout.windows[0].reading, may_call_again=spare > 0)
     wholes = [window.reading.whole() for window in layout.windows]
     for whole in wholes:
@@ -140,6 +141,8 @@ def _explain(
         for at, (window, calls) in enumerate(zip(layout.windows, for_windows, strict=True))
     ]
     outcomes = summarise(layout, shares, target, first, scores)
+    if not is_ig:
+        outcomes = local_score.with_scores(outcomes, layout, shares, target, settings, for_score)
     if settings.refine:
         strongest = outcomes[focus].ranking()[: settings.refine]
         children = refiner.refine(strongest, shares, target, for_refining)
@@ -151,6 +154,7 @@ def _explain(
         flip = find_flip(layout, supporters, scale, predicted, budget - meter.calls)
 
     shortfall = notes.shortfall(outcomes[focus], shares, settings, budget)
+    too_many = notes.too_many_chunks(outcomes[focus], settings.by)
     cautions = [note for note in (noise, notes.unread(layout, settings)) if note]
     explanation = Explanation(
         text=layout.document.text,
@@ -165,20 +169,11 @@ def _explain(
         parts=layout.document.parts,
         unread=tuple(layout.unread),
         windows=tuple(window.span for window in layout.windows) if len(shares) > 1 else (),
-        notes=(*cautions, *filter(None, [shortfall]), *notes.remarks(layout, settings)),
+        notes=(*cautions, *filter(None, [shortfall, too_many]), *notes.remarks(layout, settings)),
         model=model.info,
         settings=settings,
     )
     return explanation, cautions
-
-
-def _index_of(label: object, labels: tuple[str, ...]) -> int:
-    """A label's name wins over its index, so 1 is the class called 1 wherever there is one."""
-    if str(label) in labels:
-        return labels.index(str(label))
-    if isinstance(label, str):
-        check_choice("label", label, labels)
-    return check_whole("A label's index", label, 0, len(labels) - 1)
 
 
 def _labels_served(outputs: Outputs, settings: Settings, focus: int) -> list[int]:

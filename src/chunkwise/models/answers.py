@@ -6,19 +6,21 @@ from typing import Any
 import numpy as np
 
 from chunkwise.attribution.game import Floats
-from chunkwise.errors import ModelError, brief
+from chunkwise.errors import ModelError, brief, counted
 from chunkwise.models.outputs import Kind, Outputs
 
 _ROUNDING = 1e-6
 
 
-def read_answer(answer: Any, texts: int, kind: Kind, labels: tuple[str, ...] | None) -> Outputs:
+def read_answer(
+    answer: Any, count: int, kind: Kind, labels: tuple[str, ...] | None, noun: str = "text"
+) -> Outputs:
     """Numbers of shape (n,), (n, 1) or (n, labels), or a set of named scores for each text."""
     names, values = _table(answer)
-    if len(values) != texts:
+    if len(values) != count:
         raise ModelError(
-            f"The model returned {len(values)} rows for {texts} text{'s' * (texts != 1)}; it must "
-            "take a list of texts and return one row of scores for each."
+            f"The model returned {len(values)} rows for {counted(count, noun)}; it must "
+            f"take several {noun}s at once and return one row of scores for each."
         )
     if names is not None and labels is not None:
         if set(names) != set(labels):
@@ -41,7 +43,7 @@ def read_answer(answer: Any, texts: int, kind: Kind, labels: tuple[str, ...] | N
     labels = labels or names or (("score",) if columns == 1 else tuple(map(str, range(columns))))
     if len(labels) != columns:
         raise ModelError(
-            f"The model returned {columns} scores a text, but there are {len(labels)} labels; "
+            f"The model returned {columns} scores a {noun}, but there are {len(labels)} labels; "
             "name one label for each score."
         )
     return Outputs(labels, kind, values)
@@ -57,7 +59,7 @@ def _table(answer: Any) -> tuple[tuple[str, ...] | None, Floats]:
             names = tuple(sorted({name for row in named for name in row}))
             if len(named) < len(rows) or any(len(row) < len(names) for row in named):
                 raise ModelError(
-                    f"The model left out some of the labels {brief(names)} for some texts; it "
+                    f"The model left out some of the labels {brief(names)} for some inputs; it "
                     "must score every label every time (for a pipeline, top_k=None)."
                 )
             return names, _numbers([[row[name] for name in names] for row in named])
@@ -86,7 +88,7 @@ def _numbers(answer: Any) -> Floats:
     if values.ndim not in (1, 2) or (values.ndim == 2 and not values.shape[1]):
         raise ModelError(
             f"The model returned {brief(answer)}; it must return a number, a row of numbers or a "
-            "{label: score} dict for each text."
+            "{label: score} dict for each input."
         )
     return values[:, None] if values.ndim == 1 else values
 

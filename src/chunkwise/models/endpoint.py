@@ -13,7 +13,7 @@ from typing import Any
 import httpx
 
 from chunkwise.errors import ModelError, brief
-from chunkwise.models.function import BATCH_SIZE, FunctionModel
+from chunkwise.models.function import BATCH_SIZE, Function, FunctionModel
 from chunkwise.models.options import Options
 from chunkwise.text.document import ModelInput
 
@@ -31,12 +31,9 @@ _EVERY_LABEL = 10_000  # Hugging Face's top_k, which is 1 unless given
 def endpoint_model(url: str, options: Options) -> FunctionModel:
     options.allow("an endpoint", "outputs", "labels", "multi_label", "protocol", "timeout")
     endpoint = _Endpoint(url, options)
+    kind = options.kind("probabilities")
     return FunctionModel(
-        endpoint,
-        endpoint.name,
-        options.kind("probabilities"),
-        options.labels,
-        options.window,
+        Function(endpoint, endpoint.name, kind, options.labels, options),
         (options.batch_size or BATCH_SIZE) * _REQUESTS_AT_ONCE,
     )
 

@@ -1,51 +1,53 @@
 """Models known only by their answers: functions, and whatever can be wrapped as one."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice
+from typing import Any
 
 import numpy as np
-import regex
 
 from chunkwise.errors import ChunkwiseError, ModelError, describe
 from chunkwise.models.answers import read_answer
 from chunkwise.models.base import ModelInfo, Reading, Tally, TextModel, check_same_labels
+from chunkwise.models.options import Options
 from chunkwise.models.outputs import Kind, Outputs
 from chunkwise.text.document import Document, ModelInput
 from chunkwise.text.spans import Span
-
-Function = Callable[[list[ModelInput]], object]
+from chunkwise.text.splitting import COUNTED_WORD
 
 BATCH_SIZE = 32
 # The window for a long text when none is stated: about what 512 tokens hold.
 _WINDOW_WORDS = 350
-_WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]|[^\s\p{Han}\p{Hiragana}\p{Katakana}]+")
+
+
+@dataclass(frozen=True)
+class Function:
+    """A user's function or estimator, before it is known whether it takes texts or rows."""
+
+    call: Callable[[Any], object]
+    name: str
+    kind: Kind
+    labels: tuple[str, ...] | None
+    options: Options
+    estimator: object = None  # if it is a scikit-learn model's method
 
 
 class FunctionModel(TextModel):
-    def __init__(
-        self,
-        function: Function,
-        name: str,
-        kind: Kind,
-        labels: tuple[str, ...] | None,
-        window: int | None,
-        batch_size: int,
-    ) -> None:
-        details = (("outputs", kind), *([("window", f"{window} words")] if window else []))
-        self.info = ModelInfo(name, details=details)
-        self._function = function
-        self._kind = kind
-        self._labels = labels
-        self._window = window
+    def __init__(self, function: Function, batch_size: int) -> None:
+        self.function = function
+        self._window = window = function.options.window
         self._batch_size = batch_size
+        details = (("outputs", function.kind), *([("window", f"{window} words")] if window else []))
+        self.info = ModelInfo(function.name, details=details)
 
     def predict(self, inputs: Sequence[ModelInput], tally: Tally) -> Outputs:
         answers = []
         for start in range(0, len(inputs), self._batch_size):
             batch = list(inputs[start : start + self._batch_size])
             texts = len(batch)
-            answers.append(read_answer(self._call(batch), texts, self._kind, self._labels))
+            answer = self._call(batch)
+            answers.append(read_answer(answer, texts, self.function.kind, self.function.labels))
             check_same_labels(answers[0], answers[-1])
             tally(texts)
         return replace(answers[0], values=np.concatenate([answer.values for answer in answers]))
@@ -59,7 +61,7 @@ class FunctionModel(TextModel):
 
     def _call(self, batch: list[ModelInput]) -> object:
         try:
-            return self._function(batch)
+            return self.function.call(batch)
         except ChunkwiseError:
             raise
         except Exception as error:
@@ -72,7 +74,7 @@ class FunctionModel(TextModel):
 def _first_words(document: Document, limit: int) -> Document:
     """The document cut to a number of words; of a pair, the longer side gives way first."""
     ends = [
-        [word.end() for word in islice(_WORD.finditer(document.text, *part), limit + 1)]
+        [word.end() for word in islice(COUNTED_WORD.finditer(document.text, *part), limit + 1)]
         for part in document.parts
     ]
     counts = [len(side) for side in ends]

@@ -12,7 +12,7 @@ from typing import Any
 from chunkwise.errors import InputError, ModelError, brief, describe
 from chunkwise.models import scikit
 from chunkwise.models.base import TextModel
-from chunkwise.models.function import BATCH_SIZE, FunctionModel
+from chunkwise.models.function import BATCH_SIZE, Function, FunctionModel
 from chunkwise.models.options import Options, label_names
 
 _IMPORT_PATH = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
@@ -34,18 +34,18 @@ def load_model(
     timeout: float | None = None,
     allow_pickle: bool = False,
 ) -> TextModel:
-    """Load a text classifier once, to explain many texts with it.
+    """Load a classifier once, to explain many texts or rows with it.
 
     Args:
         model: A Hugging Face name, folder, pipeline or (model, tokenizer); a function of a list
-            of texts; a fitted scikit-learn pipeline or a ``.skops`` file; a
+            of texts or of a DataFrame; a fitted scikit-learn model or a ``.skops`` file; a
             ``package.module:object`` that names any of these; or an endpoint's URL.
         outputs: What the model returns: ``"probabilities"`` (assumed of functions and
             endpoints), ``"logits"`` or ``"scores"``.
         labels: Names for the model's outputs, in their order.
         multi_label: Whether logits stand alone (a sigmoid each) rather than compete (a softmax).
         window: The most the model reads at once: tokens for a Hugging Face model, else words.
-        batch_size: The most texts in one call of the model.
+        batch_size: The most texts or rows in one call of the model.
         device: Where a Hugging Face model runs. By default a named model takes a GPU if there
             is one, and a model that is already loaded stays where it is.
         revision: The branch, tag or commit of a hub model.
@@ -74,17 +74,29 @@ def load_model(
     return _from_object(model, None, options)
 
 
+def names_an_object(name: str) -> bool:
+    """Whether a name is that of a saved estimator or an importable object."""
+    path = Path(os.path.expanduser(name))
+    if path.suffix.lower() in scikit.SUFFIXES:
+        return not _is_url(name) and not os.path.isdir(path)
+    return bool(_IMPORT_PATH.fullmatch(name)) and not os.path.exists(path)
+
+
+def _is_url(name: str) -> bool:
+    return name.lower().startswith(("http://", "https://"))
+
+
 def _from_name(name: str, options: Options) -> TextModel:
-    if name.lower().startswith(("http://", "https://")):
+    if _is_url(name):
         from chunkwise.models.endpoint import endpoint_model
 
         return endpoint_model(name, options)
     if not name.strip():
         raise ModelError("The model's name is empty; give a Hugging Face name or a folder.")
-    path = Path(os.path.expanduser(name))
-    if path.suffix.lower() in scikit.SUFFIXES and not os.path.isdir(path):
-        return _from_object(scikit.read_file(path, options.allow_pickle), name, options)
-    if _IMPORT_PATH.fullmatch(name) and not os.path.exists(path):
+    if names_an_object(name):
+        path = Path(os.path.expanduser(name))
+        if path.suffix.lower() in scikit.SUFFIXES:
+            return _from_object(scikit.read_file(path, options.allow_pickle), name, options)
         return _from_object(_imported(name), name, options)
 
     from chunkwise.models.pretrained import from_pretrained
@@ -105,14 +117,15 @@ def _from_object(model: Any, name: str | None, options: Options) -> TextModel:
         return scikit.estimator_model(model, name, options)
     if callable(model):
         options.allow("a function", "outputs", "labels", "multi_label")
-        return FunctionModel(
+        function = Function(
             model,
             name or getattr(model, "__name__", type(model).__name__),
             options.kind("probabilities"),
             options.labels or scikit.labels_of_method(model),
-            options.window,
-            options.batch_size or BATCH_SIZE,
+            options,
+            getattr(model, "__self__", None),
         )
+        return FunctionModel(function, options.batch_size or BATCH_SIZE)
     raise ModelError(
         f"{brief(model)} is not a model. Give a Hugging Face name, folder, pipeline or (model, "
         "tokenizer), a scikit-learn pipeline, a URL, or a function of a list of texts."

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from chunkwise.attribution.game import Floats
-from chunkwise.errors import InputError, ModelError, check_choice
+from chunkwise.errors import InputError, ModelError, check_choice, check_whole
 
 # "logits" compete through a softmax; "multi-label logits" each go through a sigmoid.
 Kind = Literal["logits", "multi-label logits", "probabilities", "scores"]
@@ -32,7 +32,7 @@ class Outputs:
         if not np.isfinite(self.values).all():
             raise ModelError(
                 "The model returned NaN or infinity. It must give finite scores for any part of "
-                "the text, the empty text included."
+                "a text, the empty text included, and for any mixture of a table's rows."
             )
 
     @property
@@ -97,6 +97,15 @@ class Outputs:
         total = self.values.sum(axis=1, keepdims=True)
         adds_up = (abs(total - 1) < 1e-6) & (len(self.labels) > 1)
         return np.where(adds_up, total - self.values, 1 - self.values)
+
+
+def index_of_label(label: object, labels: tuple[str, ...]) -> int:
+    """A label's name wins over its index, so 1 is the class called 1 wherever there is one."""
+    if str(label) in labels:
+        return labels.index(str(label))
+    if isinstance(label, str):
+        check_choice("label", label, labels)
+    return check_whole("A label's index", label, 0, len(labels) - 1)
 
 
 def probabilities_of(scores: Floats, scale: str, exclusive: bool) -> Floats | None:

@@ -1,4 +1,4 @@
-"""scikit-learn pipelines that take raw text, and the files they are saved in."""
+"""scikit-learn estimators and pipelines, and the files they are saved in."""
 
 from pathlib import Path
 from typing import Any
@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from chunkwise.errors import ChunkwiseError, ModelError, describe
-from chunkwise.models.function import FunctionModel
+from chunkwise.models.function import Function, FunctionModel
 from chunkwise.models.options import Options
 from chunkwise.models.outputs import Kind
-from chunkwise.text.document import ModelInput
 
 _PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib")
 SUFFIXES = (".skops", *_PICKLE_SUFFIXES)
@@ -47,8 +46,8 @@ def estimator_model(estimator: Any, name: str | None, options: Options) -> Funct
         )
     kind = options.kind(_METHODS[method])
 
-    def score(texts: list[ModelInput]) -> object:
-        answer = getattr(estimator, method)(texts)
+    def score(inputs: object) -> object:
+        answer = getattr(estimator, method)(inputs)
         if isinstance(answer, list) and answer and np.ndim(answer[0]) == 2:
             return np.column_stack([output[:, -1] for output in answer])  # one array a label
         if method == "decision_function" and kind == "scores" and np.ndim(answer) == 1:
@@ -56,12 +55,9 @@ def estimator_model(estimator: Any, name: str | None, options: Options) -> Funct
         return answer
 
     steps = [type(step).__name__ for _, step in getattr(estimator, "steps", [("", estimator)])]
+    labels = options.labels or classes
     return FunctionModel(
-        score,
-        name or " → ".join(steps),
-        kind,
-        options.labels or classes,
-        options.window,
+        Function(score, name or " → ".join(steps), kind, labels, options, estimator),
         options.batch_size or _BATCH_SIZE,
     )
 

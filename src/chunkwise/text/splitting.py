@@ -29,6 +29,10 @@ _WORD = regex.compile(
     r"|(?:(?![\w\s])\X)+",
     regex.VERSION1,
 )
+# What a reader would count as words: whatever stands between spaces, where there are spaces.
+COUNTED_WORD = regex.compile(
+    r"[\p{Han}\p{Hiragana}\p{Katakana}]|[^\s\p{Han}\p{Hiragana}\p{Katakana}]+"
+)
 
 
 def split(text: str, region: Span, by: str, language: str) -> list[Span]:

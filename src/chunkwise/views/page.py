@@ -1,15 +1,13 @@
 """An explanation as HTML: a page of its own, or a fragment for a notebook. It has no scripts."""
 
-from dataclasses import asdict, dataclass
-from functools import cache
-
-import jinja2
+from dataclasses import asdict
 
 from chunkwise.explanation.record import Chunk, Explanation
-from chunkwise.views.printable import one_line, printable
 from chunkwise.views.ranking import direction_of, largest_effect, rank
 from chunkwise.views.segments import segments
-from chunkwise.views.wording import Wording, percent
+from chunkwise.views.templating import Axis, templates
+from chunkwise.views.waterfall import Waterfall
+from chunkwise.views.wording import Wording
 
 # Every label repeats the text, so a page holds only so many labels, and so many copies.
 _MOST_LABELS = 30
@@ -24,7 +22,7 @@ def render(explanation: Explanation, whole_page: bool) -> str:
     shown = sorted(by_score[:room], key=lambda outcome: -outcome.score)
     settings = {name: value for name, value in asdict(e.settings).items() if value is not None}
     return (
-        _templates()
+        templates()
         .get_template("page.html" if whole_page else "explanation.html")
         .render(
             e=e,
@@ -36,49 +34,18 @@ def render(explanation: Explanation, whole_page: bool) -> str:
     )
 
 
-@dataclass(frozen=True)
-class _Bar:
-    """Left edges and widths, in per cent of the chart."""
-
-    left: float
-    width: float
-    interval_left: float
-    interval_width: float
-
-
 class _Panel:
     """What the page shows for one label."""
 
     def __init__(self, explanation: Explanation) -> None:
         self.e = explanation
         self.words = Wording(explanation)
-        self.segments = segments(explanation)
+        self.segments = [] if explanation.row else segments(explanation)
         self.largest = largest_effect(explanation)
         self.rows = rank(explanation.chunks, self.largest)
         drawn = [each for chunk in explanation.chunks for each in (chunk, *chunk.children)]
-        ends = [0.0, *(end for chunk in drawn for end in chunk.interval)]
-        self._low, self._range = min(ends), (max(ends) - min(ends)) or 1.0
-        self.zero = self._at(0)
+        self.axis = Axis([0.0, *(end for chunk in drawn for end in chunk.interval)])
+        self.waterfall = Waterfall(explanation, self.rows) if explanation.row else None
 
     def direction(self, chunk: Chunk) -> str:
         return direction_of(chunk, self.largest)
-
-    def bar(self, chunk: Chunk) -> _Bar:
-        tip, (low, high) = self._at(chunk.value), map(self._at, chunk.interval)
-        return _Bar(min(tip, self.zero), abs(tip - self.zero), low, high - low)
-
-    def _at(self, value: float) -> float:
-        return 100 * (value - self._low) / self._range
-
-
-@cache
-def _templates() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("chunkwise.views"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(one_line=one_line, printable=printable, percent=percent)
-    return environment

@@ -58,7 +58,7 @@ def _parts(e: Explanation, top: int, coloured: bool) -> Iterator[RenderableType]
             yield Text(f"  “{one_line(chunk.text, _LONGEST_QUOTE)}”")
     for note in e.notes:
         yield Text.assemble(("Note: ", "bold yellow"), one_line(note))
-    yield Text(words.method(), "dim")
+    yield Text(" ".join(filter(None, [words.method(), words.explainability()])), "dim")
 
 
 def _drawn(segment: Segment, words: Wording, coloured: bool) -> Text:

@@ -2,8 +2,10 @@
 
 from math import floor, log10
 
-from chunkwise.explanation.notes import counted
+from chunkwise.errors import counted
 from chunkwise.explanation.record import Chunk, Explanation
+from chunkwise.explanation.settings import RowSettings
+from chunkwise.metrics.score import SHARE_TO_HOLD
 from chunkwise.views.printable import one_line
 
 _NUMBERS = ("two", "three", "four", "five")
@@ -20,6 +22,7 @@ class Wording:
         self._e = e = explanation
         self.label = one_line(e.label)
         self.noun = e.settings.by
+        self.whole = "row" if e.row else "text"
         largest = max(abs(chunk.value) for chunk in e.chunks) or abs(e.score) or 1.0
         self._decimals = min(max(1 - floor(log10(largest)), 2), 6)
 
@@ -53,6 +56,8 @@ class Wording:
         """None for a model whose answer is not a label."""
         e, flip = self._e, self._e.flip
         predicted = one_line(e.predicted)
+        if e.row:
+            return None
         if flip is None:
             has_label = e.exclusive or any((o.probability or 0) >= 0.5 for o in e.outcomes)
             nothing = f"No {self.noun}s were found whose removal changes the label."
@@ -88,13 +93,28 @@ class Wording:
             return None
         return (
             f"The model leans toward {self.label} even with every {self.noun} hidden, so the "
-            "text as a whole can count against that label and the label still stand."
+            f"{self.whole} as a whole can count against that label and the label still stand."
+        )
+
+    def explainability(self) -> str | None:
+        if (score := self._e.explainability) is None:
+            return None
+        inputs, outputs, interaction = (f"{term:.3f}" for term in score.terms)
+        return (
+            f"Explainability E = {score.value:.3f} of 1: {inputs} for "
+            f"{counted(score.inputs, 'column' if self._e.row else 'word')} read, {outputs} for "
+            f"the {counted(score.outputs, self.noun)} with {SHARE_TO_HOLD:.0%} of the effect, "
+            f"{interaction} for an interaction of {'about ' * (not self._e.exact)}"
+            f"{score.interaction:.2f}."
         )
 
     def method(self) -> str:
         e, settings = self._e, self._e.settings
-        filler = _REMOVALS.get(str(settings.removal))
-        hidden = f"replaced by {filler}" if filler else "deleted"
+        if isinstance(settings, RowSettings):
+            hidden = f"averaged over {counted(settings.background, 'background row')}"
+        else:
+            filler = _REMOVALS.get(str(settings.removal))
+            hidden = f"replaced by {filler}" if filler else "deleted"
         accuracy = "exact" if e.exact else f"estimated error {e.error:.1%}"
         scale = "the model's own score" if e.scale == "score" else f"the {e.scale} scale"
         return (

@@ -1,0 +1,82 @@
+"""Friedman's H on a game, each player kept or removed with equal chance.
+
+Let g_j be what player j gains in a given company. What the main effects of j and of the rest
+leave unexplained is ±(g_j − E g_j) / 2, so H_j² = Var(g_j) / (4 Var F), which is at most 1.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from chunkwise.attribution.exact import all_coalitions
+from chunkwise.attribution.game import Floats, Indices, Scorer
+
+# Where the game is paid for, only the strongest players are tried, since those interact most.
+FEWEST_CALLS, USUAL_CALLS = 16, 192
+_STRONGEST = 3
+_FEWEST_COMPANIES = 8
+# A stand-in costs only arithmetic.
+_FREE_CALLS = 4096
+_FREE_STRONGEST = 7
+_ROUNDING = 1e-12  # of the scores' own size
+
+
+@dataclass(frozen=True)
+class Interplay:
+    """The parts of a game's variance. Those of players who were not tried are 0."""
+
+    main: Floats  # E g_j / 2: (players, outputs)
+    interacting: Floats  # Var(g_j) / 4: (players, outputs)
+    total: Floats  # Var F: (outputs,)
+
+    def strength(self) -> Floats:
+        """The largest H, for each output. A constant game has none."""
+        largest = self.interacting.max(axis=0)
+        squares: Floats = largest / np.where(self.total > 0, self.total, np.inf)
+        return np.sqrt(squares.clip(max=1))
+
+
+def enumerated_interplay(score: Scorer, players: int) -> Interplay:
+    masks = all_coalitions(players)
+    scores = score(masks)
+    halves = ((scores[kept] - scores[~kept]) / 2 for kept in masks.T)
+    main, interacting = zip(*((h.mean(axis=0), h.var(axis=0)) for h in halves), strict=True)
+    return Interplay(np.array(main), np.array(interacting), _variance(scores, ddof=0))
+
+
+def sampled_interplay(
+    score: Scorer, values: Floats, calls: int | None, rng: np.random.Generator
+) -> Interplay:
+    """Within ``calls``, or None where they cost nothing. ``values`` rank the players."""
+    players = len(values)
+    most = _FREE_STRONGEST if calls is None else min(_STRONGEST, calls // _FEWEST_COMPANIES - 1)
+    calls = calls or _FREE_CALLS
+    if 2**players <= calls:
+        return enumerated_interplay(score, players)
+    tried = np.argsort(-abs(values), kind="stable")[:most]
+    companies = rng.random((calls // (len(tried) + 1), players)) < 0.5
+    toggled = [companies ^ (np.arange(players) == player) for player in tried]
+    scores = score(np.concatenate([companies, *toggled]))
+    scores = scores.reshape(len(tried) + 1, len(companies), -1)
+    halves = np.where(companies.T[tried, :, None], 0.5, -0.5) * (scores[0] - scores[1:])
+    main, interacting = np.zeros((2, players, scores.shape[2]))
+    main[tried], interacting[tried] = halves.mean(axis=1), halves.var(axis=1, ddof=1)
+    return Interplay(main, interacting, np.mean([_variance(each, 1) for each in scores], axis=0))
+
+
+def summed_interplay(parts: Sequence[tuple[Indices, Interplay]], players: int) -> Interplay:
+    """Of a sum of games, each on the players listed, where no two share more than one."""
+    main, interacting = np.zeros((2, players, len(parts[0][1].total)))
+    total = np.zeros_like(parts[0][1].total)
+    for members, part in parts:
+        main[members] += part.main
+        interacting[members] += part.interacting
+        total += part.total - (part.main**2).sum(axis=0)
+    # A shared player's main effects add up before they are squared.
+    return Interplay(main, interacting, total + (main**2).sum(axis=0))
+
+
+def _variance(scores: Floats, ddof: int) -> Floats:
+    variance = scores.var(axis=0, ddof=ddof)
+    return np.where(variance > (_ROUNDING * abs(scores).max(axis=0)) ** 2, variance, 0.0)

@@ -1,0 +1,126 @@
+"""An Explanation as JSON, and back. docs/format.md describes the fields."""
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+from chunkwise.errors import ChunkwiseError, InputError, describe
+from chunkwise.explanation.record import Chunk, Explanation, Flip, Outcome
+from chunkwise.explanation.settings import RowSettings, Settings
+from chunkwise.metrics.score import Explainability
+from chunkwise.models.base import ModelInfo
+from chunkwise.text.spans import Span
+from chunkwise.version import __version__
+
+FORMAT_VERSION = 1
+
+
+def to_dict(e: Explanation) -> dict[str, Any]:
+    outcomes = {outcome.label: _outcome_as_dict(outcome) for outcome in e.outcomes}
+    return {
+        "format_version": FORMAT_VERSION,
+        "text": e.text,
+        **outcomes.pop(e.label),
+        "scale": e.scale,
+        "predicted": e.predicted,
+        "labels": e.labels,
+        "exclusive": e.exclusive,
+        "calls": e.calls,
+        "exact": e.exact,
+        "converged": e.converged,
+        "flip": e.flip and asdict(e.flip),
+        "parts": e.parts,
+        "unread": e.unread,
+        "windows": e.windows,
+        "row": dict(e.row) or None,
+        "notes": e.notes,
+        "model": e.model.name,
+        "revision": e.model.revision,
+        "model_details": dict(e.model.details),
+        "settings": dict(vars(e.settings)),
+        "version": e.version,
+        "other_labels": list(outcomes.values()),
+    }
+
+
+def from_json(source: str | bytes) -> Explanation:
+    try:
+        record = json.loads(source.lstrip("\ufeff") if isinstance(source, str) else source)
+        if (version := record["format_version"]) != FORMAT_VERSION:
+            raise InputError(
+                f"This explanation has format version {version!r}, and chunkwise "
+                f"{__version__} reads version {FORMAT_VERSION}; upgrade chunkwise."
+            )
+        return _explanation(record)
+    except ChunkwiseError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise InputError(
+            f"This is not an explanation ({describe(error)}); give what to_json() or --json wrote."
+        ) from error
+
+
+def _outcome_as_dict(outcome: Outcome) -> dict[str, Any]:
+    return {
+        **vars(outcome),
+        "chunks": list(map(_chunk_as_dict, outcome.chunks)),
+        "explainability": outcome.explainability and outcome.explainability.to_dict(),
+    }
+
+
+def _chunk_as_dict(chunk: Chunk) -> dict[str, Any]:
+    return {**vars(chunk), "children": list(map(_chunk_as_dict, chunk.children))}
+
+
+def _explanation(record: dict[str, Any]) -> Explanation:
+    text, flip, row = record["text"], record["flip"], record["row"]
+    outcomes = {each["label"]: _outcome(each, text) for each in (record, *record["other_labels"])}
+    spans = {
+        name: tuple(Span(int(start), int(end)) for start, end in record[name])
+        for name in ("parts", "unread", "windows")
+    }
+    return Explanation(
+        text=text,
+        label=record["label"],
+        predicted=record["predicted"],
+        outcomes=tuple(outcomes[label] for label in record["labels"]),
+        exclusive=bool(record["exclusive"]),
+        calls=int(record["calls"]),
+        exact=bool(record["exact"]),
+        converged=bool(record["converged"]),
+        flip=flip and Flip(**{**flip, "chunks": tuple(flip["chunks"])}),
+        notes=tuple(record["notes"]),
+        model=ModelInfo(
+            record["model"], record["revision"], tuple(record["model_details"].items())
+        ),
+        settings=(RowSettings if row else Settings)(**record["settings"]),
+        row=tuple(row.items()) if row else (),
+        version=record["version"],
+        **spans,
+    )
+
+
+def _outcome(record: dict[str, Any], text: str) -> Outcome:
+    numbers = ("base", "score", "base_probability", "probability", "error")
+    base, score, base_probability, probability, error = (record[name] for name in numbers)
+    local = record["explainability"]
+    return Outcome(
+        record["label"],
+        float(base),
+        float(score),
+        None if base_probability is None else float(base_probability),
+        None if probability is None else float(probability),
+        float(error),
+        tuple(_chunk(each, text) for each in record["chunks"]),
+        local and Explainability(local["inputs"], local["outputs"], local["interaction"]),
+    )
+
+
+def _chunk(record: dict[str, Any], text: str) -> Chunk:
+    start, end = record["start"], record["end"]
+    if text[start:end] != record["text"]:
+        raise ValueError(f"the chunk at {start} is not in its text")
+    children = tuple(_chunk(child, text) for child in record["children"])
+    return Chunk(
+        start, end, record["text"], float(record["value"]), float(record["stderr"]), children
+    )

@@ -1,0 +1,90 @@
+"""CSV, TSV and their kin, with the separator and the quoting found from the file itself."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+from chunkwise.errors import folded
+from chunkwise.files.grid import table_in
+from chunkwise.files.rows import Row, Table
+from chunkwise.files.source import LONGEST_LINE, Source
+
+_DELIMITERS = "\t;,|"  # a tie goes to the earlier
+_NONE = "\x1f"  # for a file of one column
+_STATED = re.compile(r'(?i)"?sep=(.)"?\s*')  # a first line that Excel reads
+_LINES_LOOKED_AT = 2000
+
+
+@dataclass(frozen=True)
+class _Dialect:
+    delimiter: str
+    skipinitialspace: bool = False
+    quotechar: str | None = '"'
+    escapechar: str | None = None
+
+    def parse(self, lines: Iterable[str], strict: bool = True) -> Iterator[Row]:
+        quoting: Any = csv.QUOTE_MINIMAL if self.quotechar else csv.QUOTE_NONE
+        reader = csv.reader(lines, strict=strict, quoting=quoting, **vars(self))
+        while True:
+            number = reader.line_num + 1
+            try:
+                yield Row(number, next(reader))
+            except StopIteration:
+                return
+            except csv.Error:
+                span = f", up to line {reader.line_num:,}," * (reader.line_num > number)
+                problem = f'its quotes{span} do not pair up; write a quote inside a cell as ""'
+                yield Row(number, [], problem)
+
+
+def delimited_table(source: Source, expected: Collection[str]) -> Table:
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
+    sample = list(islice(source.lines(), _LINES_LOOKED_AT))
+    stated = _STATED.fullmatch(sample[0]) if sample else None
+
+    def lines() -> Iterator[str]:
+        return ("\n" if stated and not at else line for at, line in enumerate(source.lines()))
+
+    dialect = _spaced(stated[1], sample[1:]) if stated else _sniffed(sample, expected)
+    others = [replace(dialect, escapechar="\\")]
+    if dialect.delimiter in ("\t", _NONE):  # as many research data sets are
+        others.append(replace(dialect, quotechar=None))
+    # Read wrongly, one stray quote swallows the rows after it, so the whole file has a say.
+    sound = (d for d in (dialect, *others) if not any(row.problem for row in d.parse(lines())))
+    chosen = next(sound, dialect)
+    table = table_in(lambda: chosen.parse(lines()), source.name, "line", expected)
+    if chosen != dialect:
+        how = "are escaped with a backslash" if chosen.escapechar else "are part of the text"
+        table.notes["quotes"] = f"The quotes in {source.name} {how}, and were read so."
+    table.delimiter = chosen.delimiter
+    return table
+
+
+def _sniffed(sample: list[str], expected: Collection[str]) -> _Dialect:
+    """The separator that gives most rows the same number of cells."""
+    shapes = {}
+    for delimiter in _DELIMITERS:
+        dialect = _spaced(delimiter, sample)
+        rows = [row.cells for row in dialect.parse(sample, strict=False) if any(row.cells)]
+        widths = Counter(map(len, rows))
+        width, count = max(widths.items(), key=lambda pair: pair[::-1], default=(0, 0))
+        names = {folded(cell) for row in rows[:40] if len(row) > 1 for cell in row}
+        is_named = not names.isdisjoint(map(folded, expected))
+        if is_named or (width > 1 and 2 * count >= len(rows)):
+            shapes[dialect] = is_named, width > 1, count / len(rows)
+    first = next((line.strip().strip('"') for line in sample if line.strip()), "")
+    is_one_column = folded(first) in map(folded, expected)
+    if not shapes or (is_one_column and not max(shapes.values())[0]):
+        return _Dialect(_NONE)
+    return max(shapes, key=shapes.__getitem__)
+
+
+def _spaced(delimiter: str, sample: list[str]) -> _Dialect:
+    """Spaces after separators are padding if the header has them too, and otherwise text."""
+    rows = _Dialect(delimiter).parse(sample, strict=False)
+    first = next((row.cells for row in rows if len(row.cells) > 1), [])
+    return _Dialect(delimiter, any(cell.startswith(" ") for cell in first[1:]))

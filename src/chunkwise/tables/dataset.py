@@ -1,0 +1,131 @@
+"""A file made ready to learn from: its features, its target, and what was left out."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from chunkwise.errors import InputError, brief, counted, find_name, listed
+from chunkwise.files.frame import read_frame
+from chunkwise.files.rows import as_text
+from chunkwise.files.table import open_table
+from chunkwise.tables.groups import GivenGroups, Groups, groups_among, read_groups, restricted
+
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uuid|guid|key|index|no|nr|ref|ssn|iban)[\W_\d]*$|^id[\W_]|^unnamed|^__index)"
+    r"|[a-z](Id|ID)$|(?i:^(row|customer|client|account|loan|user|case)[\W_]?(id|number|num)$)"
+)
+_FEWEST_TO_JUDGE = 20  # rows
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read a file, where that cannot be told from the file."""
+
+    encoding: str | None = None
+    sheet: str | None = None
+    decimal: str | None = None  # the mark
+    categorical: Sequence[str] = ()
+    drop: Sequence[str] = ()
+    keep: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    features: pd.DataFrame
+    target_name: str | None
+    target: pd.Series | None  # as text
+    groups: Groups
+    notes: tuple[str, ...]
+
+
+def read_dataset(
+    path: Path, target: str | None, groups: GivenGroups, reading: Reading, for_learning: bool
+) -> Dataset:
+    """Not ``for_learning``, every column stays, since the user's model picks its own."""
+    stated = read_groups(groups)
+    expected = [str(column) for members in stated.values() for column in members]
+    table = open_table(path, [*filter(None, [target]), *expected], reading.encoding, reading.sheet)
+    target = None if target is None else find_name("column", target, table.columns)
+    categorical, drop, keep = (
+        [find_name("column", name, table.columns) for name in names]
+        for names in (reading.categorical, reading.drop, reading.keep)
+    )
+    found = groups_among(stated, table.columns)
+    grouped = [str(column) for members in found.values() for column in members]
+    if target in grouped or target in drop:
+        where = "be dropped" if target in drop else "be in a group"
+        raise InputError(f"{brief(target)} is the target, so it cannot {where}; take it out.")
+    columns = [name for name in table.columns if name not in drop]
+    frame = read_frame(table, columns, categorical, reading.decimal)
+    features, notes, classes = frame.data, list(frame.notes), None
+
+    if target is not None:
+        known = features[target].notna()
+        if not known.any():
+            raise InputError(f"The target {brief(target)} is empty in every row; choose another.")
+        if not known.all():
+            first = table.place(features.index[~known][0])
+            rows = counted(int((~known).sum()), "row")
+            notes.append(f"Left out for having no {brief(target)}: {rows}, the first on {first}.")
+        features = features[known]
+        classes = features.pop(target).astype(object).map(as_text)
+    for name, column in features.select_dtypes("number").items():
+        if np.isinf(column).any():
+            place = table.place(column.index[np.isinf(column)][0])
+            raise InputError(f"Column {brief(name)} is infinite on {place}; correct or empty it.")
+
+    for name in list(features):
+        kind = "dates" if name in frame.dates else _not_a_feature(name, features[name])
+        if kind is None or name in keep or (name in categorical and kind == "dates"):
+            continue
+        if name in grouped or not for_learning:
+            reason = "is used because a group names it" if for_learning else "goes to the model"
+            notes.append(f"{brief(name)} seems to hold {kind}, and {reason} (see --drop).")
+        else:
+            notes.append(f"{brief(name)} seems to hold {kind}, and is left out (see --keep).")
+            features = features.drop(columns=name)
+    if features.empty:
+        raise InputError(f"{table.name} has no columns to use as features; see --keep and --drop.")
+    return Dataset(table.name, features, target, classes, restricted(found, features), tuple(notes))
+
+
+def positive_class(dataset: Dataset, stated: str | None) -> str:
+    """The class that precision and recall are about: as stated, or the rarer of two."""
+    assert dataset.target is not None
+    counts = dataset.target.value_counts().sort_index(ascending=False)
+    if len(counts) == 1:
+        raise InputError(
+            f"The target {brief(dataset.target_name)} is {brief(counts.index[0])} in every row; "
+            "it needs two classes."
+        )
+    if stated is not None:
+        return find_name("class", stated, list(counts.index))
+    if len(counts) > 2:
+        raise InputError(
+            f"The target {brief(dataset.target_name)} has {len(counts):,} different values "
+            f"({listed(counts.index[::-1], 5)}); name one with --positive, to face the rest."
+        )
+    return str(counts.idxmin())
+
+
+def _not_a_feature(name: str, column: pd.Series) -> str | None:
+    known = column.dropna()
+    if len(known) < _FEWEST_TO_JUDGE:
+        return None
+    share = known.nunique() / len(known)
+    if not pd.api.types.is_numeric_dtype(known):
+        many = share > (0.2 if _ID_NAME.search(name) else 0.5) and known.nunique() > 10
+        return "identifiers or free text" if many else None
+    if pd.api.types.is_bool_dtype(known) or (known % 1).any():
+        return None
+    # Amounts are seldom all different, and hardly ever close together or in order as well.
+    counts_up = known.is_monotonic_increasing or known.max() - known.min() < 2 * len(known)
+    same_length = known.min() >= 1e5 and len(str(int(known.min()))) == len(str(int(known.max())))
+    is_named = bool(_ID_NAME.search(name)) and share > 0.2
+    is_serial = share == 1 and (counts_up or (same_length and known.min() >= 1e7))
+    return "identifiers" if is_named or is_serial else None

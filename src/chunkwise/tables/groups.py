@@ -1,0 +1,92 @@
+"""Named groups of columns: from a dict, a TOML file, or one of the shipped mappings."""
+
+import os
+import tomllib
+from collections.abc import Hashable, Iterable, Mapping
+from pathlib import Path
+
+from chunkwise.errors import InputError, brief, find_name, listed
+from chunkwise.files.text import read_file, without_code_fence
+
+Groups = dict[str, list[Hashable]]
+GivenGroups = Mapping[str, Iterable[Hashable]] | str | os.PathLike[str] | None
+
+_SHIPPED = {path.stem: path for path in sorted((Path(__file__).parent / "mappings").glob("*.toml"))}
+_EXAMPLE = 'capacity = ["income", "debt"]'
+
+
+def read_groups(given: GivenGroups) -> Groups:
+    """The groups as the user spelt them."""
+    if given is None:
+        return {}
+    stated = _from_file(os.fspath(given)) if isinstance(given, str | os.PathLike) else given
+    if not isinstance(stated, Mapping):
+        raise InputError(
+            f"groups must map names to lists of columns, or name a TOML file, not {brief(given)}."
+        )
+    groups = {}
+    for name, columns in stated.items():
+        is_list = isinstance(columns, Iterable) and not isinstance(columns, str | Mapping)
+        members: list[Hashable] = list(columns) if is_list else [columns]
+        if not members or not all(isinstance(member, Hashable) for member in members):
+            raise InputError(f"The group {brief(name)} must list its columns, as in {_EXAMPLE}.")
+        groups[str(name)] = members
+    return groups
+
+
+def groups_among(given: GivenGroups, columns: Iterable[Hashable]) -> Groups:
+    """The groups, with their columns spelt as the table spells them."""
+    by_name = {str(column): column for column in columns}
+    owner: dict[str, str] = {}
+    groups: Groups = {}
+    for group, members in read_groups(given).items():
+        groups[group] = []
+        for name in (find_name("column", member, by_name) for member in members):
+            if name in owner:
+                where = f"in both {listed([owner[name], group])}"
+                where = f"twice in {brief(group)}" if owner[name] == group else where
+                raise InputError(f"Column {brief(name)} is {where}; give each column one group.")
+            owner[name] = group
+            groups[group].append(by_name[name])
+    return groups
+
+
+def restricted(groups: Groups, columns: Iterable[Hashable]) -> Groups:
+    """Without other columns, or the groups that this empties."""
+    kept = set(columns)
+    cut = {name: [each for each in members if each in kept] for name, members in groups.items()}
+    return {name: members for name, members in cut.items() if members}
+
+
+def covering(groups: Groups, columns: Iterable[Hashable]) -> Groups:
+    """The groups, and then each other column as a chunk of its own."""
+    grouped = {column for members in groups.values() for column in members}
+    alone: Groups = {str(column): [column] for column in columns if column not in grouped}
+    if clashes := [name for name in alone if name in groups]:
+        raise InputError(
+            f"{brief(clashes[0])} names both a group and a column outside it; put the column in "
+            "a group, or rename the group."
+        )
+    return groups | alone
+
+
+def _from_file(name: str) -> Mapping[str, Iterable[Hashable]]:
+    path = Path(os.path.expanduser(name))
+    if not path.exists() and name in _SHIPPED:
+        path = _SHIPPED[name]
+    if not path.exists():
+        raise InputError(
+            f"There is no file {name}; give a TOML file of groups, or one of the shipped "
+            f"mappings: {', '.join(_SHIPPED)}."
+        )
+    try:
+        table = tomllib.loads(without_code_fence(read_file(path, None)[0]))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(
+            f"{name} is not valid TOML ({error}); write a line for each group, as in {_EXAMPLE}."
+        ) from None
+    if list(table) == ["groups"] and isinstance(table["groups"], dict):
+        table = table["groups"]
+    if not table:
+        raise InputError(f"{name} has no groups; write a line for each, as in {_EXAMPLE}.")
+    return table
