@@ -1,38 +1,33 @@
-"""Explain 50 IMDB reviews, from the shortest to the longest, with the default settings."""
+"""Explain 200 IMDB reviews, spread evenly from the shortest to the longest, as a corpus run.
 
-import time
-import warnings
+Give a folder for the results. It takes about 45 minutes on two cores, and resumes.
+"""
+
+import sys
 
 import numpy as np
-from common import MODEL, machine, reviews
+import pandas as pd
+from common import MODEL, data_file
 
 import chunkwise as cw
 
-warnings.simplefilter("ignore", cw.ChunkwiseWarning)
-texts = reviews()
-texts = texts.iloc[np.argsort(texts.str.len().to_numpy(), kind="stable")]
-chosen = texts.iloc[np.linspace(0, len(texts) - 1, 50).round().astype(int)]
+if len(sys.argv) != 2:
+    raise SystemExit(__doc__)
+reviews = pd.read_csv(data_file("imdb.csv.gz"))
+by_length = np.argsort(reviews.text.str.len().to_numpy(), kind="stable")
+chosen = reviews.iloc[np.sort(by_length[np.linspace(0, len(reviews) - 1, 200).round().astype(int)])]
 
-model = cw.load_model(MODEL)
-done = []
-for name, text in chosen.items():
-    started = time.perf_counter()
-    e = cw.explain(model, text, progress=False)
-    seconds = time.perf_counter() - started
-    assert abs(e.base + e.values.sum() - e.score) < 1e-6
-    assert np.isfinite(e.stderr).all()
-    assert cw.Explanation.from_json(e.to_json()) == e
-    assert e.to_html()
-    done.append(e)
-    print(
-        f"{name:20} {len(text.split()):5} words {len(e.chunks):3} chunks {e.calls:4} calls "
-        f"error {e.error:.3f} {seconds:6.1f} s{' (part unread)' * bool(e.unread)}",
-        flush=True,
-    )
+run = cw.explain_corpus(MODEL, chosen, sys.argv[1])
+done = [result.explanation for result in run if result.explanation]
+assert all(abs(e.base + e.values.sum() - e.score) < 1e-6 for e in done)
+assert all(np.isfinite(e.stderr).all() for e in done)
+run.export(run.folder / "report.html")
 
+words = [len(e.text.split()) for e in done]
 estimated = [e.calls / len(e.chunks) for e in done if not e.exact]
-print(f"\n{len(done)} explained on {machine()}")
+print(run.counts, f"of {min(words)} to {max(words)} words, {np.mean(words):.0f} on average")
+print(f"calls a review: {run.calls / len(done):.0f}; a chunk, where estimated: {np.median(estimated):.1f}")
 print(f"exact: {sum(e.exact for e in done)}; converged: {sum(e.converged for e in done)}")
-print(f"median calls a chunk, where estimated: {np.median(estimated):.1f}")
 print(f"partly unread: {sum(bool(e.unread) for e in done)}")
 print(f"label changed by cutting chunks: {sum(bool(e.flip and e.flip.changed) for e in done)}")
+print(f"stored: {(run.folder / 'run.sqlite').stat().st_size / len(done) / 1000:.1f} kB a review")

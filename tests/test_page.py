@@ -11,28 +11,6 @@ MODEL = cw.load_model(keywords, labels=["bad", "fine"])
 NASTY = "BP <90 & falling <!-- see <b>note</style><script>alert(1)</script>\"' {{7*7}}"
 
 
-@pytest.fixture
-def open_page(browser, tmp_path):
-    """Opens HTML from a file; at the end, nothing else may have been asked for or gone wrong."""
-    contexts, trouble = [], []
-
-    def opened(html, **options):
-        path = tmp_path / "page.html"
-        path.write_text(html, encoding="utf-8")
-        contexts.append(browser.new_context(offline=True, **options))
-        page = contexts[-1].new_page()
-        page.on("request", lambda request: request.url == path.as_uri() or trouble.append(request))
-        page.on("console", trouble.append)
-        page.on("dialog", trouble.append)
-        page.goto(path.as_uri())
-        return page
-
-    yield opened
-    for context in contexts:
-        context.close()
-    assert not trouble
-
-
 def visible(page, selector):
     return page.locator(f"{selector}:visible")
 

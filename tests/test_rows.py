@@ -141,12 +141,11 @@ def test_bad_input_is_named(options, message):
         cw.explain_row(**{"model": logistic, "row": ROW, "background": DATA, **options})
 
 
-def test_the_waterfall_leads_from_baseline_to_score(browser):
+def test_the_waterfall_leads_from_baseline_to_score(open_page):
     hostile = "<b>$1 & $2</b>"
     table = DATA.assign(**{hostile: "<img src=x>"})
     e = cw.explain_row(tangled, table.iloc[3], table, {hostile: ["x1", "x2", hostile]})
-    page = browser.new_page()
-    page.set_content(e.to_html())
+    page = open_page(e.to_html())
     panel = page.locator(".cw-panel:visible")
     boxes = [bar.bounding_box() for bar in panel.locator(".cw-bar").all()]
     start, end = (dot.bounding_box() for dot in panel.locator(".cw-level").all())

@@ -86,9 +86,8 @@ def test_format_version_1_keeps_its_fields(experiment):
     assert shape_of(sample | {"groups": {}}) <= shape_of(experiment[0])
 
 
-def test_the_report_in_a_browser(experiment, browser):
-    page = browser.new_page(viewport={"width": 390, "height": 800})
-    page.goto(experiment[2].as_uri())
+def test_the_report_in_a_browser(experiment, open_page):
+    page = open_page(experiment[2].read_text("utf-8"), viewport={"width": 390, "height": 800})
     assert page.locator(".cw-figure .cw-bar").count() == 2 * 6 * 5
     assert "<b>history</b>" in page.inner_text("main")
     assert f"{experiment[0]['summary'][2]['explainability']['value']:.4f}" in page.inner_text(

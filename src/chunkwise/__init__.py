@@ -13,6 +13,8 @@ from chunkwise.models.load import load_model
 from chunkwise.version import __version__
 
 if TYPE_CHECKING:
+    from chunkwise.corpus.results import Run
+    from chunkwise.corpus.run import explain_corpus
     from chunkwise.tables.features import ConstructedFeatures, DomainSelector
     from chunkwise.tables.interaction import interaction_strength
     from chunkwise.tables.row import explain_row
@@ -24,8 +26,10 @@ __all__ = [
     "ConstructedFeatures",
     "DomainSelector",
     "Explanation",
+    "Run",
     "__version__",
     "explain",
+    "explain_corpus",
     "explain_row",
     "explainability",
     "interaction_strength",
@@ -34,10 +38,12 @@ __all__ = [
     "shapley",
 ]
 
-# These need pandas or scikit-learn, which take a second to import.
+# These need libraries that explaining one text does not, some of which take a second to import.
 _LOADED_ON_USE = {
     "ConstructedFeatures": "tables.features",
     "DomainSelector": "tables.features",
+    "Run": "corpus.results",
+    "explain_corpus": "corpus.run",
     "explain_row": "tables.row",
     "interaction_strength": "tables.interaction",
 }

@@ -9,14 +9,16 @@ from typing import Annotated, NoReturn
 import typer
 
 from chunkwise.cli.explain import explain
+from chunkwise.cli.export import export
 from chunkwise.cli.messages import say
+from chunkwise.cli.run import run
 from chunkwise.cli.score import score
 from chunkwise.errors import ChunkwiseError
 from chunkwise.version import __version__
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command()(explain)
-app.command()(score)
+for command in (explain, run, export, score):
+    app.command()(command)
 
 
 @app.callback(invoke_without_command=True)

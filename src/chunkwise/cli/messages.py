@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 
 from chunkwise.errors import ChunkwiseWarning
-from chunkwise.views.printable import one_line
+from chunkwise.text.printable import one_line
 
 
 def say(message: str) -> None:

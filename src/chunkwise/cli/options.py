@@ -1,5 +1,9 @@
 """The command line's options, each described once for every command that takes it."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from inspect import signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -24,14 +28,11 @@ File = Annotated[Path | None, option("Read the text from a file.", "FILE")]
 Encoding = Annotated[str | None, option("The file's encoding, if it is not recognised.", "NAME")]
 Sheet = Annotated[str | None, option("The workbook's sheet; by default the largest.", "NAME")]
 Pair = Annotated[str | None, option("The second text, for a model of pairs.", "TEXT")]
+MODEL_HELP = "A Hugging Face name or folder, a .skops file, package.module:object or a URL."
 Model = Annotated[
-    str | None,
-    option(
-        "A Hugging Face name or folder, a .skops file, package.module:object or a URL. "
-        "By default, a demo model of English sentiment.",
-        "NAME",
-    ),
+    str | None, option(f"{MODEL_HELP} By default, a demo model of English sentiment.", "NAME")
 ]
+Limit = Annotated[int | None, option("Take only the first so many documents.", "N")]
 Json = Annotated[bool, flag("--json", "Print only JSON.")]
 Html = Annotated[Path | None, option("Also write a self-contained page.", "FILE")]
 Top = Annotated[int, option("How many chunks to list.", "N")]
@@ -81,3 +82,60 @@ Timeout = Annotated[float | None, option("How long to wait for an endpoint.", "S
 AllowPickle = Annotated[
     bool, flag("--allow-pickle", "Load a pickled model, which can run any code.")
 ]
+
+
+@dataclass(frozen=True)
+class Explaining:
+    by: By = "sentence"
+    language: Language = "en"
+    method: Method = "shap"
+    estimator: Estimator = "auto"
+    removal: Removal = None
+    scale: Scale = None
+    tolerance: Tolerance = 0.1
+    budget: Budget = None
+    steps: Steps = None
+    long: Long = "truncate"
+    fixed: Fixed = None
+    refine: Refine = 0
+    refine_by: RefineBy = None
+    seed: Seed = 0
+
+
+@dataclass(frozen=True)
+class Loading:
+    outputs: Outputs = None
+    labels: Labels = None
+    multi_label: MultiLabel = False
+    candidate_labels: CandidateLabels = None
+    hypothesis_template: HypothesisTemplate = None
+    window: Window = None
+    batch_size: BatchSize = None
+    device: Device = None
+    revision: Revision = None
+    protocol: Protocol = None
+    timeout: Timeout = None
+    allow_pickle: AllowPickle = False
+
+    def arguments(self) -> dict[str, Any]:
+        lists = {name: names(getattr(self, name)) for name in ("labels", "candidate_labels")}
+        return {**vars(self), **lists, "multi_label": self.multi_label or None}
+
+
+def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows Typer a flag for each field of a keyword-only argument's class, and gathers them."""
+    parameters = signature(command).parameters.values()
+    groups = {each.name: each.annotation for each in parameters if each.kind is each.KEYWORD_ONLY}
+    members = {name: signature(group).parameters for name, group in groups.items()}
+
+    @wraps(command)
+    def gathered(**flags: Any) -> None:
+        for name, group in groups.items():
+            flags[name] = group(**{member: flags.pop(member) for member in members[name]})
+        command(**flags)
+
+    flat = [each for each in parameters if each.name not in groups]
+    flat += [member for group in members.values() for member in group.values()]
+    gathered.__signature__ = signature(command).replace(parameters=flat)  # type: ignore[attr-defined]
+    gathered.__annotations__ = {each.name: each.annotation for each in flat}
+    return gathered

@@ -9,7 +9,7 @@ from chunkwise.cli import options
 from chunkwise.cli.messages import progress_bar, results_only, say
 from chunkwise.cli.options import names, option
 from chunkwise.errors import InputError, brief, check_choice
-from chunkwise.files.text import check_writable, write_file
+from chunkwise.files.output import check_writable, write_file
 from chunkwise.metrics.score import THIRDS, Weights, checked_weights
 from chunkwise.models.load import load_model, names_an_object
 

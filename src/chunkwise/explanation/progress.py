@@ -52,7 +52,7 @@ class Meter:
         self._announced = True
         print(
             f"Explaining {self._job}: at most {self._most_calls:,} model calls, up to about "
-            f"{_duration(seconds)}.",
+            f"{duration(seconds)}.",
             file=sys.stderr,
         )
         self._start_bar()
@@ -76,7 +76,7 @@ class Meter:
         self._bar.start()
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     if seconds < 90:
-        return f"{5 * round(seconds / 5)} seconds"
+        return f"{max(5 * round(seconds / 5), 5)} seconds"
     return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:.0f} hours"

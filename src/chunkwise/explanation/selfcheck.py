@@ -7,7 +7,8 @@ from chunkwise.models.base import Reading, check_same_labels
 from chunkwise.models.outputs import Outputs
 
 # Past this a float32 probability has too few digits left to compare.
-_SUREST_LOG_ODDS = 8.0
+SUREST_LOG_ODDS = 8.0
+NOT_DETERMINISTIC = "The model is not deterministic"
 
 
 def self_check(reading: Reading, may_call_again: bool) -> str | None:
@@ -32,7 +33,7 @@ def self_check(reading: Reading, may_call_again: bool) -> str | None:
 
 def noise_warning(difference: float, noun: str) -> str:
     return (
-        f"The model is not deterministic: two calls on the same {noun} differed by "
+        f"{NOT_DETERMINISTIC}: two calls on the same {noun} differed by "
         f"{difference:.3g}. The values carry that noise, and their intervals may be too narrow."
     )
 
@@ -42,7 +43,5 @@ def difference_between(first: Outputs, second: Outputs) -> float:
     if first.kind == "scores":  # of unknown size, so relative
         size = max(abs(first.values).max(), abs(second.values).max(), 1e-3)
         return float(abs(first.values - second.values).max() / size)
-    both = np.clip(
-        [first.on("log-odds"), second.on("log-odds")], -_SUREST_LOG_ODDS, _SUREST_LOG_ODDS
-    )
+    both = np.clip([first.on("log-odds"), second.on("log-odds")], -SUREST_LOG_ODDS, SUREST_LOG_ODDS)
     return float(abs(both[0] - both[1]).max())

@@ -22,6 +22,7 @@ from chunkwise.models.base import TextModel, check_same_labels
 from chunkwise.models.load import load_model
 from chunkwise.models.outputs import Outputs, index_of_label
 from chunkwise.text.document import Document
+from chunkwise.text.spans import Span
 from chunkwise.text.splitting import GRANULARITIES, Splitter, checked_spans
 
 
@@ -96,23 +97,41 @@ def explain(
     if not isinstance(by, str):
         own = checked_spans(document.text, by(document.text) if callable(by) else by)
     loaded = load_model(model)
-    if method == "ig" and not loaded.has_gradients:
-        raise InputError(
-            "Integrated Gradients needs the gradients of a Hugging Face encoder or decoder, and "
-            'this model has none to give; use SHAP (method "shap"), which works with any model.'
-        )
-    with loaded.borrowed(), Meter(progress) as meter:
-        layout = lay_out(loaded, document, own, settings, meter.tally)
-        explanation, cautions = _explain(loaded, layout, settings, label, meter)
+    check_method(loaded, settings)
+    with Meter(progress) as meter:
+        explanation, cautions = explain_document(loaded, document, own, settings, label, meter)
     for caution in cautions:
         warnings.warn(caution, ChunkwiseWarning, stacklevel=2)
     return explanation
 
 
+def check_method(model: TextModel, settings: Settings) -> None:
+    if settings.method != "ig":
+        model.resolve_removal(settings.removal)
+    elif not model.has_gradients:
+        raise InputError(
+            "Integrated Gradients needs the gradients of a Hugging Face encoder or decoder, and "
+            'this model has none to give; use SHAP (method "shap"), which works with any model.'
+        )
+
+
+def explain_document(
+    model: TextModel,
+    document: Document,
+    own: list[Span] | None,
+    settings: Settings,
+    label: str | int | None,
+    meter: Meter,
+) -> tuple[Explanation, list[str]]:
+    """The explanation, and those of its notes that deserve a warning too."""
+    with model.borrowed():
+        layout = lay_out(model, document, own, settings, meter.tally)
+        return _explain(model, layout, settings, label, meter)
+
+
 def _explain(
     model: TextModel, layout: Layout, settings: Settings, label: str | int | None, meter: Meter
 ) -> tuple[Explanation, list[str]]:
-    """The explanation, and those of its notes that deserve a warning too."""
     is_ig = settings.method == "ig"  # which removes nothing, and only starts from this token
     removal = (settings.removal or "unk") if is_ig else model.resolve_removal(settings.removal)
     refiner = Refiner(layout, settings)

@@ -18,7 +18,7 @@ _LARGEST_OBJECT = 2**28  # characters; unlike a list or lines, it has to be held
 _BLOCK = 2**16
 _BEFORE = re.compile(r"(?:\s|(?:```|//).*\n)*+")
 _BETWEEN = re.compile(r"[\s,]*")
-_STARTS_AS_JSON = re.compile(r'\{\s*["}]|\[\s*(?:[{\[\]]|"[^\n]*"\s*[,\]])')
+_STARTS_AS_JSON = re.compile(r'\{\s*["}]|\[\s*["{\[\]]')
 _DECODER = json.JSONDecoder(strict=False)
 
 
@@ -167,6 +167,8 @@ def _holds_only(value: object, kind: type) -> bool:
 
 
 def _record(item: Any) -> dict[str, Any] | str:
+    if isinstance(item, str):  # a plain list of texts
+        return {"text": item}
     if not isinstance(item, dict):
         return f"it is {brief(item, 30)}, not an object with named fields"
     flat = {}

@@ -82,6 +82,13 @@ def names_an_object(name: str) -> bool:
     return bool(_IMPORT_PATH.fullmatch(name)) and not os.path.exists(path)
 
 
+def is_hub_name(model: object) -> bool:
+    """Whether this can only be a Hugging Face name or folder."""
+    if not isinstance(model, str | os.PathLike):
+        return False
+    return not (_is_url(os.fspath(model)) or names_an_object(os.fspath(model)))
+
+
 def _is_url(name: str) -> bool:
     return name.lower().startswith(("http://", "https://"))
 

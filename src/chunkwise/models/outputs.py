@@ -6,7 +6,8 @@ from typing import Literal
 import numpy as np
 
 from chunkwise.attribution.game import Floats
-from chunkwise.errors import InputError, ModelError, check_choice, check_whole
+from chunkwise.errors import InputError, ModelError, check_choice, check_whole, folded
+from chunkwise.files.numbers import read_number
 
 # "logits" compete through a softmax; "multi-label logits" each go through a sigmoid.
 Kind = Literal["logits", "multi-label logits", "probabilities", "scores"]
@@ -106,6 +107,16 @@ def index_of_label(label: object, labels: tuple[str, ...]) -> int:
     if isinstance(label, str):
         check_choice("label", label, labels)
     return check_whole("A label's index", label, 0, len(labels) - 1)
+
+
+def matching_label(name: str, labels: tuple[str, ...]) -> str | None:
+    """The model's spelling of a file's label: its POSITIVE for positive, its 1.0 for 1 or true."""
+
+    def key(label: str) -> object:
+        plain = {"true": "1", "false": "0"}.get(folded(label), label)
+        return read_number(plain) or folded(label)
+
+    return name if name in labels else next((it for it in labels if key(it) == key(name)), None)
 
 
 def probabilities_of(scores: Floats, scale: str, exclusive: bool) -> Floats | None:

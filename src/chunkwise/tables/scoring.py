@@ -9,12 +9,10 @@ from chunkwise.errors import (
     brief,
     check_choice,
     check_whole,
-    folded,
     listed,
 )
-from chunkwise.files.numbers import read_number
 from chunkwise.metrics.score import THIRDS, Explainability, Weights, checked_weights
-from chunkwise.models.outputs import Outputs
+from chunkwise.models.outputs import Outputs, matching_label
 from chunkwise.tables.dataset import Dataset, positive_class
 from chunkwise.tables.interaction import SUMMARIES, interaction_strength
 from chunkwise.tables.mixing import Modelled, predict_rows
@@ -110,16 +108,9 @@ def scorecard(
 
 
 def _output_for(positive: str, outputs: Outputs) -> int:
-    """The model's 1.0 or True is the file's 1 or true."""
-
-    def key(label: str) -> object:
-        plain = {"true": "1", "false": "0"}.get(folded(label), label)
-        return read_number(plain) or folded(label)
-
-    keys = list(map(key, outputs.labels))
-    if key(positive) not in keys:
+    if (label := matching_label(positive, outputs.labels)) is None:
         raise ModelError(
             f"The model's classes are {listed(outputs.labels)}, and the target's {brief(positive)} "
             "is not among them; name them with --labels, in the model's order."
         )
-    return keys.index(key(positive))
+    return outputs.labels.index(label)

@@ -16,16 +16,25 @@ _ROWS_SHOWN_OPEN = 12
 
 
 def render(explanation: Explanation, whole_page: bool) -> str:
-    e = explanation
+    return _render(explanation, "page.html" if whole_page else "explanation.html", styled=True)
+
+
+def render_bare(explanation: Explanation) -> str:
+    """For a page that already has the style sheets."""
+    return _render(explanation, "explanation.html", styled=False)
+
+
+def _render(e: Explanation, template: str, styled: bool) -> str:
     room = min(_MOST_LABELS, max(2, _MOST_CHARACTERS // len(e.text)))
     by_score = sorted(e.outcomes, key=lambda outcome: (outcome.label != e.label, -outcome.score))
     shown = sorted(by_score[:room], key=lambda outcome: -outcome.score)
     settings = {name: value for name, value in asdict(e.settings).items() if value is not None}
     return (
         templates()
-        .get_template("page.html" if whole_page else "explanation.html")
+        .get_template(template)
         .render(
             e=e,
+            styled=styled,
             words=Wording(e),
             panels=[_Panel(e.for_label(outcome.label)) for outcome in shown],
             settings={**dict(e.model.details), **settings},

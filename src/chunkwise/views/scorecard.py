@@ -9,7 +9,7 @@ from rich.text import Text
 from chunkwise.errors import counted
 from chunkwise.metrics.score import MOST_CHUNKS_IN_MIND
 from chunkwise.tables.scorecard import MEAN, MEASURES, Difference, Entry, Scorecard
-from chunkwise.views.printable import one_line
+from chunkwise.text.printable import one_line
 from chunkwise.views.templating import Axis, templates
 
 _WIDEST = 100

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from chunkwise.explanation.record import Chunk, Explanation
-from chunkwise.views.printable import printable
+from chunkwise.text.printable import printable
 from chunkwise.views.ranking import direction_of, largest_effect
 
 Role = Literal["for", "against", "unclear", "fixed", "unread"]

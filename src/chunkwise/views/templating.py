@@ -5,7 +5,7 @@ from functools import cache
 
 import jinja2
 
-from chunkwise.views.printable import one_line, printable
+from chunkwise.text.printable import one_line, printable
 from chunkwise.views.wording import percent
 
 

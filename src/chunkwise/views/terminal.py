@@ -7,7 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from chunkwise.explanation.record import Chunk, Explanation
-from chunkwise.views.printable import one_line
+from chunkwise.text.printable import one_line
 from chunkwise.views.ranking import Direction, direction_of, largest_effect, rank
 from chunkwise.views.segments import Segment, segments
 from chunkwise.views.wording import Wording, percent

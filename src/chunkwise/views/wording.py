@@ -6,7 +6,7 @@ from chunkwise.errors import counted
 from chunkwise.explanation.record import Chunk, Explanation
 from chunkwise.explanation.settings import RowSettings
 from chunkwise.metrics.score import SHARE_TO_HOLD
-from chunkwise.views.printable import one_line
+from chunkwise.text.printable import one_line
 
 _NUMBERS = ("two", "three", "four", "five")
 _METHODS = {

@@ -1,0 +1,83 @@
+"""Which of a corpus's columns hold the text, the id and the true label."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from chunkwise.errors import InputError, brief, find_name, folded, listed
+from chunkwise.files.rows import Row, Table
+
+# The first of each wins over the rest; of the rest, only one may be there.
+TEXT_NAMES = (
+    *("text", "review", "review_text", "content", "body", "document", "sentence", "comment"),
+    *("comment_text", "message", "abstract", "article", "narrative", "tweet"),
+)
+_LABEL_NAMES = ("label", "labels", "class", "target", "truth", "gold", "sentiment", "category")
+USUAL_NAMES = (*TEXT_NAMES, *_LABEL_NAMES, "id")
+_ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uid|uuid|guid)|idx|key)|.*[a-z](Id|ID)")
+_PROSE = 25  # characters in a cell, on average
+
+
+@dataclass(frozen=True)
+class Columns:
+    text: str | None = None
+    id: str | None = None
+    label: str | None = None
+    pair: str | None = None
+
+    def described(self) -> str:
+        ids = f"ids from {brief(self.id)}" if self.id else "documents numbered from 1"
+        labels = f", true labels from {brief(self.label)}" if self.label else ""
+        return f"Text from {listed(filter(None, [self.text, self.pair]))}, {ids}{labels}."
+
+
+def find_columns(table: Table, sample: Sequence[Row], stated: Columns) -> Columns:
+    """Whatever is left in doubt becomes one of the table's notes."""
+    text, identifier, label, pair = (
+        None if name is None else find_name("column", name, table.columns)
+        for name in vars(stated).values()
+    )
+    free = [name for name in table.columns if name not in (text, identifier, label, pair)]
+    text = text or _text_column(table, free, sample)
+    free = [name for name in free if name != text]
+
+    def only(kind: str, names: list[str]) -> str | None:
+        if len(names) > 1:
+            table.notes[kind] = (
+                f"{listed(names)} could each be the {kind}, so none is used; choose with "
+                f"--{kind}-column."
+            )
+        return names[0] if len(names) == 1 else None
+
+    ids = _named(free, ["id"]) or list(filter(_ID_NAME.fullmatch, free)) or _named(free, ["index"])
+    identifier = identifier or only("id", ids)
+    return Columns(text, identifier, label or only("label", _named(free, _LABEL_NAMES)), pair)
+
+
+def _named(columns: list[str], names: Sequence[str]) -> list[str]:
+    first = [column for column in columns if folded(column) == names[0]]
+    return first or [column for column in columns if folded(column) in names]
+
+
+def _text_column(table: Table, free: list[str], sample: Sequence[Row]) -> str:
+    def holds_prose(name: str) -> bool:
+        at = table.columns.index(name)
+        texts = [cell for row in sample if isinstance(cell := row.cells[at], str) and cell]
+        spaced = sum(" " in text.strip() or not text.isascii() for text in texts)
+        return 2 * spaced > len(texts) and sum(map(len, texts)) >= _PROSE * len(texts)
+
+    named, prose = _named(free, TEXT_NAMES), list(filter(holds_prose, free))
+    if len(named) == 1 and (folded(named[0]) == "text" or set(prose) <= set(named)):
+        return named[0]
+    candidates = list(dict.fromkeys([*named, *prose])) or free
+    if len(candidates) != 1:
+        raise InputError(
+            f"It is not clear which column of {table.name} holds the text; choose from "
+            f"{listed(candidates or table.columns)} with --text-column."
+        )
+    if len(candidates[0].split()) > 3 or len(candidates[0]) > 30 or candidates[0][-1] in ".!?。":
+        raise InputError(
+            f"{table.name} seems to have no header, since it starts with {brief(candidates[0])}. "
+            "Add a line that names the columns, or if that is a name, give it as --text-column."
+        )
+    return candidates[0]

@@ -1,0 +1,77 @@
+"""``cw.Run``: what a corpus run has stored so far."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from chunkwise.corpus.store import STATUSES, Stored, reading
+from chunkwise.explanation.record import Explanation
+from chunkwise.text.document import ModelInput
+
+
+@dataclass(frozen=True)
+class Result:
+    id: str
+    truth: str | None  # the corpus's own label
+    status: str  # "explained", "failed", "skipped" or "waiting"
+    reason: str | None  # why it failed or was skipped
+    text: ModelInput | None
+    explanation: Explanation | None
+
+    @classmethod
+    def of(cls, stored: Stored) -> "Result":
+        explanation = None if stored.json is None else Explanation.from_json(stored.json)
+        return cls(stored.id, stored.truth, stored.status, stored.reason, stored.text, explanation)
+
+
+class Run:
+    """The folder of a run, finished or not. Iterating streams its documents in order."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = Path(os.path.expanduser(folder))
+        with reading(self.folder):
+            pass
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """How many documents are explained, failed, skipped and waiting."""
+        with reading(self.folder) as store:
+            return store.counts()
+
+    @property
+    def calls(self) -> int:
+        with reading(self.folder) as store:
+            return store.calls()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What was inferred or passed over when the corpus was read."""
+        with reading(self.folder) as store:
+            return tuple(store.fact("notes") or ())
+
+    def __iter__(self) -> Iterator[Result]:
+        return self._results(*STATUSES)
+
+    def problems(self) -> Iterator[Result]:
+        """The documents that failed or were skipped."""
+        return self._results("failed", "skipped")
+
+    def export(
+        self, to: str | os.PathLike[str], format: str | None = None, *, limit: int | None = None
+    ) -> tuple[str, ...]:
+        """Write jsonl, csv, parquet, xlsx or html, by default as the name's ending says.
+
+        ``limit`` takes only the first documents. Returns notes on anything left out.
+        """
+        from chunkwise.views.export import export
+
+        return export(self.folder, Path(os.path.expanduser(to)), format, limit)
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{count:,} {status}" for status, count in self.counts.items() if count)
+        return f"<Run in {str(self.folder)!r}: {counts}>"
+
+    def _results(self, *statuses: str) -> Iterator[Result]:
+        with reading(self.folder) as store:
+            yield from map(Result.of, store.documents(statuses))

@@ -1,0 +1,121 @@
+"""Every kind of corpus as a table: files, folders of texts, DataFrames and iterables."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from chunkwise.corpus.columns import TEXT_NAMES, USUAL_NAMES, Columns
+from chunkwise.errors import InputError, brief, counted, folded
+from chunkwise.files.rows import Row, Table
+from chunkwise.files.source import Source
+from chunkwise.files.table import open_table
+from chunkwise.files.text import read_file
+
+_RECORDS_LOOKED_AT = 200
+
+
+def corpus_table(corpus: Any, stated: Columns, encoding: str | None, sheet: str | None) -> Table:
+    """The rows of an iterable's table can be read only once."""
+    if isinstance(corpus, str | os.PathLike):
+        path = Path(os.path.expanduser(corpus))
+        if os.path.isdir(path):
+            return _folder(path, encoding)
+        expected = [*filter(None, vars(stated).values()), *USUAL_NAMES]
+        if path.suffix.lower() == ".txt" and not stated.text:
+            return _table_or_lines(path, expected, encoding)
+        return open_table(path, expected, encoding, sheet)
+    if hasattr(corpus, "itertuples"):
+        return _data_frame(corpus)
+    if hasattr(corpus, "items"):  # a dict or a Series, of texts by id
+        return _records({"id": key, "text": text} for key, text in corpus.items())
+    if not isinstance(corpus, Iterable) or isinstance(corpus, bytes):
+        raise InputError(
+            "The corpus must be a file, a folder, a DataFrame, or an iterable of texts or dicts, "
+            f"not {brief(corpus)}."
+        )
+    return _records(corpus)
+
+
+def _table_or_lines(path: Path, expected: list[str], encoding: str | None) -> Table:
+    """A .txt file is a table if its header names a column of text."""
+    try:
+        table = open_table(path, expected, encoding)
+        if not set(TEXT_NAMES).isdisjoint(map(folded, table.columns)):
+            return table
+    except InputError:
+        pass  # what is wrong with the file itself comes up again below
+    source = Source(path)
+    notes = {"lines": f"{path} has no header, so each line is a document."}
+    if notice := source.choose_encoding(encoding):
+        notes["encoding"] = notice
+
+    def rows() -> Iterator[Row]:
+        lines = enumerate(source.lines(), 1)
+        return (Row(at, [at, line.rstrip("\n")]) for at, line in lines if line.strip())
+
+    return Table(str(path), ["id", "text"], rows, "line", notes)
+
+
+def _folder(folder: Path, encoding: str | None) -> Table:
+    notes: dict[str, str] = {}
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"Could not list {error.filename}: {error.strerror}. Check the folder.")
+
+    def rows() -> Iterator[Row]:
+        texts = others = 0
+        for parent, folders, names in os.walk(folder, onerror=refuse):
+            folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+            for path in (Path(parent, name) for name in sorted(names) if name[0] != "."):
+                if path.suffix.lower() != ".txt" or (path.exists() and not path.is_file()):
+                    others += 1
+                    notes["others"] = (
+                        f"Passed over in {folder}: {counted(others, 'file')} not .txt."
+                    )
+                    continue
+                texts += 1
+                where = path.relative_to(folder)
+                text, problem = None, None
+                try:
+                    text, notice = read_file(path, encoding)
+                    notes.update({"encoding": notice} if notice else {})
+                except InputError as error:
+                    problem = str(error).removesuffix(".")
+                yield Row(texts, [where.as_posix(), text, where.parent.name], problem)
+        if not texts:
+            raise InputError(
+                f"There are no .txt files in {folder}; give a folder of them, or a table."
+            )
+
+    return Table(str(folder), ["id", "text", "folder"], rows, "file", notes)
+
+
+def _data_frame(frame: Any) -> Table:
+    columns = list(map(str, frame.columns))
+    index = "index" if frame.index.name is None else str(frame.index.name)
+    has_index = index not in columns
+
+    def rows() -> Iterator[Row]:
+        cells = frame.astype(object).where(frame.notna(), None).itertuples(has_index, None)
+        return (Row(number, row) for number, row in enumerate(cells, 1))
+
+    return Table("the DataFrame", [index] * has_index + columns, rows, "row")
+
+
+def _records(items: Iterable[Any]) -> Table:
+    records = (item if isinstance(item, Mapping) else {"text": item} for item in items)
+    first = list(islice(records, _RECORDS_LOOKED_AT))
+    if first and isinstance(first[0].get("text"), tuple | list):
+        raise InputError(
+            f"The corpus starts with {brief(first[0]['text'])}; give texts, or dicts such as "
+            '{"id": 7, "text": "…"}.'
+        )
+    keys = list({key: None for record in first for key in record}) or ["text"]
+
+    def rows() -> Iterator[Row]:
+        numbered = enumerate(chain(first, records), 1)
+        return (Row(number, list(map(record.get, keys))) for number, record in numbered)
+
+    return Table("the corpus", list(map(str, keys)), rows, "item")

@@ -1,0 +1,136 @@
+"""A run written out: JSON Lines with everything, tables of chunks, or a report."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO, Any
+
+from chunkwise.corpus.results import Result
+from chunkwise.corpus.store import FILE_NAME, Stored, reading
+from chunkwise.errors import InputError, check_choice, check_whole, counted
+from chunkwise.explanation.storage import FORMAT_VERSION
+from chunkwise.files.output import check_writable, replacing
+from chunkwise.text.spans import encodable
+
+FORMATS = ("jsonl", "csv", "parquet", "xlsx", "html")
+COLUMNS: dict[str, type] = {
+    **{"id": str, "document": int, "status": str, "truth": str, "predicted": str, "label": str},
+    **{"probability": float, "base": float, "score": float, "converged": bool, "chunk": int},
+    **{"start": int, "end": int, "text": str, "value": float, "stderr": float, "notes": str},
+}
+_FINISHED = ("explained", "failed", "skipped")
+_ROWS_AT_ONCE = 20_000
+_ROWS_A_SHEET, _LONGEST_CELL = 1_048_575, 32_767  # Excel's limits
+_LIKE_A_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠](?!\d+(\.\d+)?\Z)|=")
+
+
+def export(
+    folder: Path, to: Path | IO[bytes], format: str | None, limit: int | None
+) -> tuple[str, ...]:
+    """Returns notes on anything left out."""
+    format = format_of(to if isinstance(to, Path) else None, format)
+    limit = None if limit is None else check_whole("limit", limit, 1, 2**62)
+    if isinstance(to, Path):
+        check_writable(to, *folder.glob(f"{FILE_NAME}*"))
+        with replacing(to) as stream:
+            return export(folder, stream, format, limit)
+    with reading(folder) as store:
+        waiting = store.counts()["waiting"]
+        notes = [f"Not yet explained, and left out: {counted(waiting, 'document')}."] * bool(
+            waiting
+        )
+        documents = store.documents(_FINISHED)
+        if format == "html":
+            from chunkwise.views.report import write_report
+
+            return (*notes, *write_report(store, documents, limit, notes, to))
+        documents = islice(documents, limit)
+        if format == "jsonl":
+            to.writelines(map(_json_line, documents))
+        elif format == "csv":
+            _write_csv(_rows(documents), to)
+        elif format == "parquet":
+            _write_parquet(_rows(documents), to)
+        else:
+            notes += _write_workbook(_rows(documents), to)
+    return tuple(notes)
+
+
+def format_of(to: Path | None, stated: str | None) -> str:
+    if stated is None:
+        stated = "jsonl" if to is None else to.suffix.lower().removeprefix(".")
+        if stated not in FORMATS:
+            raise InputError(f"{to} does not say its format; give one of {', '.join(FORMATS)}.")
+    check_choice("format", stated, FORMATS)
+    return stated
+
+
+def _json_line(stored: Stored) -> bytes:
+    record = {"id": stored.id, "truth": stored.truth, "status": stored.status}
+    if stored.json is not None:  # spliced in as it was stored
+        return f"{json.dumps(record)[:-1]}, {stored.json[1:]}\n".encode()
+    rest = {"format_version": FORMAT_VERSION, "text": stored.text, "reason": stored.reason}
+    return f"{json.dumps(record | rest)}\n".encode()
+
+
+def _rows(documents: Iterable[Stored]) -> Iterator[list[Any]]:
+    """One for each chunk, and one for each document that has none."""
+    for number, result in enumerate(map(Result.of, documents), 1):
+        shared: dict[str, Any] = {**vars(result), "document": number, "text": None}
+        own: list[dict[str, Any]] = [{"notes": result.reason}]
+        if (e := result.explanation) is not None:
+            names = ("predicted", "label", "probability", "base", "score", "converged")
+            shared |= {name: getattr(e, name) for name in names}
+            own = [{**vars(chunk), "chunk": at} for at, chunk in enumerate(e.chunks, 1)]
+            own[0]["notes"] = " ".join(e.notes) or None
+        for cells in (map((shared | each).get, COLUMNS) for each in own):
+            yield [encodable(cell) if isinstance(cell, str) else cell for cell in cells]
+
+
+def _write_csv(rows: Iterable[list[Any]], stream: IO[bytes]) -> None:
+    """A spreadsheet would run some text as a formula, unless an apostrophe comes first."""
+    text = io.TextIOWrapper(stream, "utf-8", newline="")  # type: ignore[type-var]
+    csv.writer(text).writerows(
+        [f"'{c}" if isinstance(c, str) and _LIKE_A_FORMULA.match(c) else c for c in row]
+        for row in chain([list(COLUMNS)], rows)
+    )
+    text.detach()
+
+
+def _write_parquet(rows: Iterator[list[Any]], stream: IO[bytes]) -> None:
+    import pyarrow as arrow
+    import pyarrow.parquet
+
+    types = {str: arrow.string(), int: arrow.int64(), float: arrow.float64(), bool: arrow.bool_()}
+    schema = arrow.schema([(name, types[kind]) for name, kind in COLUMNS.items()])
+    with pyarrow.parquet.ParquetWriter(stream, schema) as writer:
+        while batch := list(islice(rows, _ROWS_AT_ONCE)):
+            writer.write_batch(arrow.record_batch(list(zip(*batch, strict=True)), schema=schema))
+
+
+def _write_workbook(rows: Iterable[list[Any]], stream: IO[bytes]) -> list[str]:
+    import xlsxwriter
+
+    cut = 0
+    with xlsxwriter.Workbook(stream, {"constant_memory": True, "use_zip64": True}) as book:
+        bold = book.add_format({"bold": True})
+        for at, row in enumerate(rows):
+            if not at % _ROWS_A_SHEET:
+                sheet = book.add_worksheet(f"Chunks {at // _ROWS_A_SHEET + 1}" if at else "Chunks")
+                sheet.write_row(0, 0, list(COLUMNS), bold)
+                sheet.freeze_panes(1, 1)
+                sheet.set_column(*[list(COLUMNS).index("text")] * 2, 80)
+            for column, cell in enumerate(row):
+                if isinstance(cell, str):
+                    cut += len(cell) > _LONGEST_CELL
+                    # XlsxWriter takes a string between <r> and </r> for its own markup.
+                    plain = f"{cell} " if cell.startswith("<r>") and cell.endswith("</r>") else cell
+                    sheet.write_string(at % _ROWS_A_SHEET + 1, column, plain[:_LONGEST_CELL])
+                elif cell is not None:
+                    sheet.write(at % _ROWS_A_SHEET + 1, column, cell)
+    note = f"Cut to Excel's {_LONGEST_CELL:,} characters: {counted(cut, 'cell')}, whole in parquet."
+    return [note] * bool(cut)
