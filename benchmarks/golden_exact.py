@@ -1,4 +1,9 @@
-"""Does the real model, enumerated, reproduce the golden games? About 20 minutes on two cores."""
+"""Does the real model, enumerated, reproduce the golden games? About 20 minutes on two cores.
+
+Give the names of games to check only those.
+"""
+
+import sys
 
 from common import MODEL, golden_games, reviews
 
@@ -6,7 +11,8 @@ import chunkwise as cw
 
 model, texts = cw.load_model(MODEL), reviews()
 worst = 0.0
-for name, game in golden_games().items():
+for name in sys.argv[1:] or golden_games():
+    game = golden_games()[name]
     e = cw.explain(
         model,
         texts[game["review"]],

@@ -1,13 +1,14 @@
-"""Explain 200 IMDB reviews, spread evenly from the shortest to the longest, as a corpus run.
+"""Explain 200 IMDB reviews as a corpus run: 50 that span every length, then 150 short ones.
 
-Give a folder for the results. It takes about 45 minutes on two cores, and resumes.
+Give a folder for the results. It takes about 20 minutes on two cores, and resumes.
 """
 
 import sys
+import time
 
 import numpy as np
 import pandas as pd
-from common import MODEL, data_file
+from common import MODEL, data_file, machine
 
 import chunkwise as cw
 
@@ -15,19 +16,28 @@ if len(sys.argv) != 2:
     raise SystemExit(__doc__)
 reviews = pd.read_csv(data_file("imdb.csv.gz"))
 by_length = np.argsort(reviews.text.str.len().to_numpy(), kind="stable")
-chosen = reviews.iloc[np.sort(by_length[np.linspace(0, len(reviews) - 1, 200).round().astype(int)])]
+spanning = reviews.iloc[
+    np.sort(by_length[np.linspace(0, len(reviews) - 1, 50).round().astype(int)])
+]
+short = reviews.drop(spanning.index).query("text.str.len() <= 400")[:150]
 
-run = cw.explain_corpus(MODEL, chosen, sys.argv[1])
-done = [result.explanation for result in run if result.explanation]
-assert all(abs(e.base + e.values.sum() - e.score) < 1e-6 for e in done)
-assert all(np.isfinite(e.stderr).all() for e in done)
+model = cw.load_model(MODEL)
+for corpus in (spanning, pd.concat([spanning, short])):
+    started = time.process_time()
+    run = cw.explain_corpus(model, corpus, sys.argv[1])
+    seconds = time.process_time() - started
+    done = [result.explanation for result in run if result.explanation]
+    assert all(abs(e.base + e.values.sum() - e.score) < 1e-6 for e in done)
+    assert all(np.isfinite(e.stderr).all() for e in done)
+
+    words = [len(e.text.split()) for e in done]
+    each = np.median([e.calls / len(e.chunks) for e in done if not e.exact])
+    print(run.counts, f"of {min(words)} to {max(words)} words, {np.mean(words):.0f} on average")
+    print(f"processor time of this step: {seconds:.0f} s")
+    print(f"calls a review: {run.calls / len(done):.0f}; a chunk, where estimated: {each:.1f}")
+    print(f"exact: {sum(e.exact for e in done)}; converged: {sum(e.converged for e in done)}")
+    print(f"partly unread: {sum(bool(e.unread) for e in done)}")
+    print(f"label changed by cutting: {sum(bool(e.flip and e.flip.changed) for e in done)}")
+    print(f"stored: {(run.folder / 'run.sqlite').stat().st_size / len(done) / 1000:.1f} kB each")
 run.export(run.folder / "report.html")
-
-words = [len(e.text.split()) for e in done]
-estimated = [e.calls / len(e.chunks) for e in done if not e.exact]
-print(run.counts, f"of {min(words)} to {max(words)} words, {np.mean(words):.0f} on average")
-print(f"calls a review: {run.calls / len(done):.0f}; a chunk, where estimated: {np.median(estimated):.1f}")
-print(f"exact: {sum(e.exact for e in done)}; converged: {sum(e.converged for e in done)}")
-print(f"partly unread: {sum(bool(e.unread) for e in done)}")
-print(f"label changed by cutting chunks: {sum(bool(e.flip and e.flip.changed) for e in done)}")
-print(f"stored: {(run.folder / 'run.sqlite').stat().st_size / len(done) / 1000:.1f} kB a review")
+print(machine())

@@ -89,7 +89,9 @@ def test_ray_survives_a_killed_worker_and_a_deadly_document(arguments, tmp_path,
     records = [*RECORDS[:18], {"id": "deadly", "text": "It is poison."}, *RECORDS[18:]]
     pd.DataFrame(records).to_csv(tmp_path / "corpus.csv", index=False)
     (tmp_path / "cue-009").write_text("SIGKILL")
-    ran = in_a_process("-m", "chunkwise", *arguments, "--executor", "ray", "--workers", "2", "--json")
+    ran = in_a_process(
+        "-m", "chunkwise", *arguments, "--executor", "ray", "--workers", "2", "--json"
+    )
     assert ran.returncode == 3, ran.stderr
     assert json.loads(ran.stdout)["failed"] == 1
     run = cw.Run(tmp_path / "out")
@@ -121,7 +123,9 @@ def test_limits_bound_a_run_and_it_goes_on_from_there(tmp_path, capsys):
     run = explain(model, TEXTS, tmp_path, max_calls=42)
     assert 32 < run.calls - before <= 42
     assert run.counts["waiting"] > 0
-    assert [result.text for result in explain(model, TEXTS, tmp_path) if result.explanation] == TEXTS
+    assert [
+        result.text for result in explain(model, TEXTS, tmp_path) if result.explanation
+    ] == TEXTS
 
 
 def test_copies_are_explained_once_and_earlier_documents_stay(tmp_path):
@@ -177,7 +181,9 @@ def test_bad_documents_are_recorded_and_failures_retried(tmp_path):
     run = explain(model, texts, tmp_path)
     assert run.counts == {"explained": 2, "failed": 25, "skipped": 3, "waiting": 0}
     reasons = [result.reason for result in run.problems()]
-    assert all(word in it for word, it in zip(["empty", "item 3", "limit", "NaN"], reasons, strict=False))
+    assert all(
+        word in it for word, it in zip(["empty", "item 3", "limit", "NaN"], reasons, strict=False)
+    )
     broken.clear()
     assert explain(model, texts, tmp_path).counts["failed"] == 25
     assert explain(model, texts, tmp_path, retry_failed=True).counts["explained"] == 27

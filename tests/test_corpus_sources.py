@@ -28,7 +28,9 @@ WRITERS = {
 @pytest.fixture
 def read(tmp_path):
     def run(corpus, **options):
-        return cw.explain_corpus(keywords, corpus, tmp_path / "out", max_calls=0, progress=False, **options)
+        return cw.explain_corpus(
+            keywords, corpus, tmp_path / "out", max_calls=0, progress=False, **options
+        )
 
     return run
 
@@ -104,7 +106,10 @@ def test_files_as_they_come(content, name, texts, read, saved):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("a,b\nThe first of two long texts here.,And the second of two long texts.\n", "'a' and 'b'"),
+        (
+            "a,b\nThe first of two long texts here.,And the second of two long texts.\n",
+            "'a' and 'b'",
+        ),
         ("The cast is superb and more.\nThe plot is dull and much too long.\n", "no header"),
         ("id,text\n", "no documents"),
     ],
@@ -120,4 +125,6 @@ def test_columns_can_be_named_and_are_not_guessed_among(read, saved):
     run = read(path, text_column="Q", pair_column="a")
     assert documents(run) == [("1", ("Is it good?", "It is dull."), None)]
     assert "--id-column" in run.notes[0]
-    assert documents(read(path, text_column="q", id_column="shop_id")) == [("2", "Is it good?", None)]
+    assert documents(read(path, text_column="q", id_column="shop_id")) == [
+        ("2", "Is it good?", None)
+    ]

@@ -62,7 +62,10 @@ def test_an_unfinished_run_says_so_and_the_store_is_never_overwritten(tmp_path, 
     cw.explain_corpus(keywords, ["Good.", REVIEW], tmp_path, max_calls=10)
     _, out, err = command("export", tmp_path)
     assert (out.count("\n"), "left out: 1 document" in err) == (1, True)
-    assert "overwrite" in command("export", tmp_path, "--format", "csv", "--to", tmp_path / "run.sqlite")[2]
+    assert (
+        "overwrite"
+        in command("export", tmp_path, "--format", "csv", "--to", tmp_path / "run.sqlite")[2]
+    )
     assert "does not say its format" in command("export", tmp_path, "--to", tmp_path / "a.doc")[2]
     assert "no run in" in command("export", tmp_path / "elsewhere")[2]
 
@@ -117,7 +120,10 @@ def test_in_the_report_text_stays_text_and_label_switches_stay_apart(run, report
         page.locator(".cw-entry").nth(at).click()
         page.locator("#documents > li").nth(at).locator("form").wait_for()
     page.locator("form").first.get_by_label("bad").check()
-    assert page.locator(".cw-text:visible").all_inner_texts() == [REVIEW, NASTY.replace("\ud83d", "�")]
+    assert page.locator(".cw-text:visible").all_inner_texts() == [
+        REVIEW,
+        NASTY.replace("\ud83d", "�"),
+    ]
     assert page.locator("img, b, i").count() == 0
 
 

@@ -34,7 +34,7 @@ class Interplay:
         """The largest H, for each output. A constant game has none."""
         largest = self.interacting.max(axis=0)
         squares: Floats = largest / np.where(self.total > 0, self.total, np.inf)
-        return np.sqrt(squares.clip(max=1))
+        return np.sqrt(np.minimum(squares, 1))
 
 
 def enumerated_interplay(score: Scorer, players: int) -> Interplay:

@@ -72,7 +72,8 @@ class Dispatcher:
             return
         try:
             worked = self._store.first_explanations(1)
-            if worked and self._executor.ask(Worker.agrees_with, worked):
+            still_works = self._executor.ask(Worker.agrees_with, worked)
+            if worked and still_works:
                 self._failures = 0
                 return
         except ChunkwiseError:

@@ -11,7 +11,15 @@ from chunkwise.corpus.executors import Found
 from chunkwise.corpus.ray_session import connected
 from chunkwise.corpus.store import Answer
 from chunkwise.corpus.worker import Batch, Job, Worker
-from chunkwise.errors import ChunkwiseError, InputError, ModelError, brief, check_whole, counted, describe
+from chunkwise.errors import (
+    ChunkwiseError,
+    InputError,
+    ModelError,
+    brief,
+    check_whole,
+    counted,
+    describe,
+)
 from chunkwise.models.load import is_hub_name
 
 _RETRIES = 2

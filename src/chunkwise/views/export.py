@@ -93,7 +93,7 @@ def _rows(documents: Iterable[Stored]) -> Iterator[list[Any]]:
 
 def _write_csv(rows: Iterable[list[Any]], stream: IO[bytes]) -> None:
     """A spreadsheet would run some text as a formula, unless an apostrophe comes first."""
-    text = io.TextIOWrapper(stream, "utf-8", newline="")  # type: ignore[type-var]
+    text = io.TextIOWrapper(stream, "utf-8", newline="")
     csv.writer(text).writerows(
         [f"'{c}" if isinstance(c, str) and _LIKE_A_FORMULA.match(c) else c for c in row]
         for row in chain([list(COLUMNS)], rows)
