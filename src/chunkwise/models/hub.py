@@ -16,15 +16,18 @@ from huggingface_hub import (
     try_to_load_from_cache,
 )
 from huggingface_hub.utils import are_progress_bars_disabled, enable_progress_bars
-from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification, AutoTokenizer
 from transformers.utils import logging as transformers_logging
 
 from chunkwise.errors import ModelError, brief, describe
+from chunkwise.models.pooled import PooledClassifier, is_pooled
 
 _SECONDS_TO_ANSWER = 10
 
 
-def fetch(name: str, revision: str | None, allow_pickle: bool) -> tuple[Any, Any, str | None]:
+def fetch(
+    name: str, revision: str | None, allow_pickle: bool, encoder_only: bool = False
+) -> tuple[Any, Any, str | None]:
     """The model, its tokenizer and its commit on the hub. Code from the repository never runs."""
     source = _checked_source(name)
     try:
@@ -32,21 +35,27 @@ def fetch(name: str, revision: str | None, allow_pickle: bool) -> tuple[Any, Any
             offline = Path(source).is_dir() or not _hub_answers(source, revision)
             common = {"revision": revision, "trust_remote_code": False, "local_files_only": offline}
             config = AutoConfig.from_pretrained(source, **common)
-            if any("TokenClassification" in each for each in config.architectures or ()):
+            is_bare = encoder_only or is_pooled(config)
+            if not is_bare and "TokenClassification" in str(config.architectures):
                 raise untrained_head(name)
-            module, loading = AutoModelForSequenceClassification.from_pretrained(
+            kind = AutoModel if is_bare else AutoModelForSequenceClassification
+            module, loading = kind.from_pretrained(
                 source,
                 use_safetensors=None if allow_pickle else True,
                 output_loading_info=True,
                 **common,
             )
+            if is_bare and not encoder_only:
+                module = PooledClassifier.load(module, source, revision, offline)
             tokenizer = AutoTokenizer.from_pretrained(source, **common)
     except ModelError:
         raise
     except Exception as error:
         raise _failure(name, error) from error
-    if loading["missing_keys"]:  # transformers has filled them with random numbers
-        raise untrained_head(name)
+    # transformers has filled these with random numbers. Mean pooling has no use for a pooler.
+    if missing := [key for key in loading["missing_keys"] if not (is_bare and "pooler" in key)]:
+        lacking = ModelError(f"{name} lacks weights such as {min(missing)}; use another encoder.")
+        raise lacking if is_bare else untrained_head(name)
     if len(tokenizer) <= len(tokenizer.all_special_ids):  # and has made up a tokenizer
         raise ModelError(f"{name} has no tokenizer files; save the tokenizer beside the model.")
     if Path(source).is_dir():
@@ -66,7 +75,9 @@ def _checked_source(name: str) -> str:
     source = os.path.expanduser(name)
     path = Path(source)
     if path.is_dir() and not (path / "config.json").is_file():
-        raise ModelError(f"The folder {name} has no config.json; give what save_pretrained wrote.")
+        inside = sorted(config.parent for config in path.glob("*/config.json"))
+        remedy = f"a model in it, such as {inside[0]}" if inside else "what save_pretrained wrote"
+        raise ModelError(f"The folder {name} has no config.json; give {remedy}.")
     if path.is_file():
         raise ModelError(f"{name} is a file; give the model's folder, or a .skops file.")
     if not path.is_dir() and (name.startswith((".", "/", "~")) or name.count("/") > 1):

@@ -1,7 +1,7 @@
 """Running a Hugging Face network on token ids: batches, devices, gradients."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from inspect import signature
 from typing import Any
@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from chunkwise.attribution.game import Floats
 from chunkwise.errors import ModelError, describe
 from chunkwise.models.base import Tally
+from chunkwise.models.last_layer import LastLayer
+from chunkwise.models.pooled import PooledClassifier
 
 Ids = NDArray[np.int64]
 
@@ -41,11 +43,13 @@ class Network:
         # Decoders without a padding token refuse batches altogether.
         self._most_rows = 1 if self._pad_id is None else batch_size or 1024
         is_stock = type(module).__module__.startswith("transformers.")
-        self._paddable = is_stock and module.config.model_type in _PADDABLE
+        is_known = is_stock or isinstance(module, PooledClassifier)
+        self._paddable = is_known and module.config.model_type in _PADDABLE
         self._keywords = {"return_dict": True} if is_stock else {}
         if "use_cache" in signature(module.forward).parameters:
             self._keywords["use_cache"] = False
         self._shrink = 1  # how many times smaller than usual batches must be to fit in memory
+        self._last_layer: LastLayer | None = None
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
@@ -58,8 +62,10 @@ class Network:
             module.eval().requires_grad_(False)
             if self._device is not None:
                 module.to(self._device)
+            self._last_layer = LastLayer.of(module)
             yield
         finally:
+            self._last_layer = None
             if module.device != home:
                 module.to(home)
             for weight in trainable:
@@ -77,7 +83,7 @@ class Network:
             rows = [row for row in rows if len(sequences[row].ids) >= shortest]
             try:
                 with torch.no_grad():
-                    logits = self.forward(self.collate([sequences[row] for row in rows]))
+                    logits = self.quickly(self.collate([sequences[row] for row in rows]))
             except ModelError as error:
                 if len(rows) == 1 or not isinstance(error.__cause__, torch.OutOfMemoryError):
                     raise
@@ -108,6 +114,11 @@ class Network:
         if types := [tokens.types for tokens in batch if tokens.types is not None]:
             inputs["token_type_ids"] = padded(types, 0)
         return inputs
+
+    def quickly(self, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
+        short = self._last_layer
+        with short.in_place(inputs["attention_mask"]) if short else nullcontext():
+            return self.forward(inputs)
 
     def forward(self, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
         try:
@@ -140,7 +151,7 @@ class Network:
             return (start + shares[..., None] * (end - start)).to(end.dtype)  # type: ignore[no-any-return]
 
         with embeddings.register_forward_hook(blend):
-            return self.forward(self.collate([tokens] * len(shares)))
+            return self.quickly(self.collate([tokens] * len(shares)))
 
 
 def as_floats(tensor: torch.Tensor) -> Floats:

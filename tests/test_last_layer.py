@@ -1,0 +1,38 @@
+"""The shortened last layer gives the plain model's answers, or is not used."""
+
+import pytest
+import torch
+from support import REVIEW
+from tiny import tiny
+
+import chunkwise as cw
+from chunkwise.models.last_layer import LastLayer
+
+
+@pytest.mark.parametrize("architecture", ["bert", "distilbert", "roberta", "xlm-roberta", "electra"])
+def test_padded_batches_score_as_in_the_plain_model(architecture):
+    model, tokenizer = tiny(architecture)
+    for name, weight in model.named_parameters():
+        if name.endswith("bias"):
+            torch.nn.init.normal_(weight, std=0.3)
+    inputs = tokenizer([REVIEW, "So good."], padding=True, return_tensors="pt")
+    with torch.no_grad():
+        plain = model(**inputs).logits
+        with LastLayer.of(model).in_place(inputs["attention_mask"]):
+            assert model.base_model(**inputs)[0].shape[1] == 1
+            assert model(**inputs).logits.numpy() == pytest.approx(plain.numpy(), abs=1e-5)
+        assert torch.equal(model(**inputs).logits, plain)
+
+
+def test_a_layer_that_works_otherwise_is_run_as_it_is():
+    model, tokenizer = tiny()
+    model.bert.encoder.layer[-1].attention.self.scaling *= 3
+    assert LastLayer.of(model) is None
+    assert cw.explain((model, tokenizer), REVIEW).exact
+
+
+def test_other_architectures_and_hooked_models_are_run_as_they_are():
+    assert LastLayer.of(tiny("modernbert")[0]) is None
+    model, _ = tiny()
+    model.bert.register_forward_hook(lambda *_: None)
+    assert LastLayer.of(model) is None
