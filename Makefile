@@ -8,7 +8,7 @@ demo: $(INSTALLED)
 	$(BIN)/chunkwise explain --file examples/review.txt --html demo.html
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

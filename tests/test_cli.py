@@ -41,7 +41,7 @@ def test_flags_reach_the_explanation(run):
         "by": "word",
         "estimator": "kernel",
         "scale": "probability",
-        "budget": 90,
+        "budget": 120,
         "seed": 4,
     }
     flags = [each for name, value in settings.items() for each in (f"--{name}", value)]

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import GOLDEN, error
+from support import GOLDEN, brute_force, error
 
 import chunkwise as cw
 from chunkwise.text.document import Document
@@ -25,9 +25,12 @@ def test_coalitions_score_as_in_the_golden_games(demo_model, reviews, name):
 def test_exact_values_match(demo_model, reviews):
     golden = GOLDEN["3225_3-delete"]
     text = reviews[golden["review"]]
-    e = cw.explain(demo_model, text, by=golden["spans"], estimator="exact", removal="delete")
+    # Of the first six sentences, with the others held; benchmarks/golden_exact.py does them all.
+    e = cw.explain(demo_model, text, by=golden["spans"][:6], estimator="exact", removal="delete")
+    scores = golden["scores"][-(2**6) :]
     assert e.label == golden["label"]
-    assert e.values == pytest.approx(golden["shapley"], abs=1e-3)
+    truth = brute_force(lambda kept: scores[sum(1 << at for at in kept)], 6)
+    assert e.values == pytest.approx(truth, abs=1e-3)
 
 
 def test_the_defaults_come_close_at_a_fraction_of_the_calls(demo_model, reviews):

@@ -9,7 +9,9 @@ import chunkwise as cw
 from chunkwise.models.last_layer import LastLayer
 
 
-@pytest.mark.parametrize("architecture", ["bert", "distilbert", "roberta", "xlm-roberta", "electra"])
+@pytest.mark.parametrize(
+    "architecture", ["bert", "distilbert", "roberta", "xlm-roberta", "electra"]
+)
 def test_padded_batches_score_as_in_the_plain_model(architecture):
     model, tokenizer = tiny(architecture)
     for name, weight in model.named_parameters():

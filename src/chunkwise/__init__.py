@@ -13,8 +13,9 @@ from chunkwise.models.load import load_model
 from chunkwise.version import __version__
 
 if TYPE_CHECKING:
+    from chunkwise.auditing.run import audit
+    from chunkwise.corpus.explaining import explain_corpus
     from chunkwise.corpus.results import Run
-    from chunkwise.corpus.run import explain_corpus
     from chunkwise.tables.features import ConstructedFeatures, DomainSelector
     from chunkwise.tables.interaction import interaction_strength
     from chunkwise.tables.row import explain_row
@@ -28,6 +29,7 @@ __all__ = [
     "Explanation",
     "Run",
     "__version__",
+    "audit",
     "explain",
     "explain_corpus",
     "explain_row",
@@ -43,7 +45,8 @@ _LOADED_ON_USE = {
     "ConstructedFeatures": "tables.features",
     "DomainSelector": "tables.features",
     "Run": "corpus.results",
-    "explain_corpus": "corpus.run",
+    "audit": "auditing.run",
+    "explain_corpus": "corpus.explaining",
     "explain_row": "tables.row",
     "interaction_strength": "tables.interaction",
 }

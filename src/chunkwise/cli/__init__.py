@@ -8,16 +8,18 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from chunkwise.cli.audit import audit
 from chunkwise.cli.explain import explain
 from chunkwise.cli.export import export
 from chunkwise.cli.messages import say
 from chunkwise.cli.run import run
 from chunkwise.cli.score import score
+from chunkwise.cli.train import train
 from chunkwise.errors import ChunkwiseError
 from chunkwise.version import __version__
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (explain, run, export, score):
+for command in (explain, run, export, train, audit, score):
     app.command()(command)
 
 

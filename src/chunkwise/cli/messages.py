@@ -8,6 +8,8 @@ from contextlib import contextmanager, redirect_stdout
 from chunkwise.errors import ChunkwiseWarning
 from chunkwise.text.printable import one_line
 
+SOME_NOT_DONE = 3  # the exit status when some documents failed or were skipped
+
 
 def say(message: str) -> None:
     print(one_line(message), file=sys.stderr)
@@ -19,6 +21,15 @@ def results_only() -> Iterator[None]:
     with redirect_stdout(sys.stderr), warnings.catch_warnings():
         warnings.simplefilter("ignore", ChunkwiseWarning)
         yield
+
+
+@contextmanager
+def resumable(out: object) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        say(f"Interrupted. What was finished is in {out}, and the same command will resume.")
+        raise
 
 
 @contextmanager

@@ -5,9 +5,16 @@ from dataclasses import dataclass
 from functools import wraps
 from inspect import signature
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Argument, Option
+
+from chunkwise.errors import InputError, brief
+
+if TYPE_CHECKING:
+    from chunkwise.corpus import documents
+
+_Number = TypeVar("_Number", int, float)
 
 
 def option(help_text: str, metavar: str | None = None) -> Any:
@@ -20,6 +27,14 @@ def flag(name: str, help_text: str) -> Any:
 
 def names(listed: str | None) -> list[str] | None:
     return None if listed is None else [name.strip() for name in listed.split(",") if name.strip()]
+
+
+def numbers(name: str, listed: str, kind: type[_Number]) -> tuple[_Number, ...]:
+    try:
+        return tuple(map(kind, listed.split(",")))
+    except ValueError:
+        what = "whole numbers" if kind is int else "numbers"
+        raise InputError(f"{name} takes {what} with commas between, not {brief(listed)}.") from None
 
 
 # What to read and what to write.
@@ -37,6 +52,23 @@ Json = Annotated[bool, flag("--json", "Print only JSON.")]
 Html = Annotated[Path | None, option("Also write a self-contained page.", "FILE")]
 Top = Annotated[int, option("How many chunks to list.", "N")]
 Quiet = Annotated[bool, flag("--quiet", "Show no progress or cost estimate.")]
+
+# A corpus, and how a job runs through it.
+CORPUS_HELP = "A table file, or a folder of .txt files."
+Corpus = Annotated[Path, Argument(help=CORPUS_HELP, metavar="CORPUS")]
+Out = Annotated[Path, option("The folder for the results; the same one again resumes.", "DIR")]
+TextColumn = Annotated[str | None, option("The column of texts, if it is not clear.", "NAME")]
+IdColumn = Annotated[str | None, option("The column of ids.", "NAME")]
+LabelColumn = Annotated[str | None, option("The column of true labels.", "NAME")]
+MaxCalls = Annotated[
+    int | None, option("Stop within this many model calls; 0 only estimates.", "N")
+]
+Retry = Annotated[bool, flag("--retry-failed", "Try the documents that failed again.")]
+Executor = Annotated[str, option("local or ray.", "NAME")]
+Address = Annotated[str | None, option("A Ray cluster to join; by default a local one.", "HOST")]
+Workers = Annotated[int | None, option("Ray workers; by default as many as fit.", "N")]
+Cpus = Annotated[float | None, option("CPUs for each Ray worker; by default 1.", "N")]
+Gpus = Annotated[float | None, option("GPUs for each Ray worker; may be a fraction.", "N")]
 
 # The arguments of cw.explain.
 By = Annotated[str, option("paragraph, sentence, phrase, word or token.", "CHUNK")]
@@ -82,6 +114,39 @@ Timeout = Annotated[float | None, option("How long to wait for an endpoint.", "S
 AllowPickle = Annotated[
     bool, flag("--allow-pickle", "Load a pickled model, which can run any code.")
 ]
+
+
+@dataclass(frozen=True)
+class Reading:
+    text_column: TextColumn = None
+    id_column: IdColumn = None
+    label_column: LabelColumn = None
+    encoding: Encoding = None
+    sheet: Sheet = None
+    limit: Limit = None
+
+    def labelled(self, corpus: Path) -> "documents.Corpus":
+        from chunkwise.corpus import columns, documents
+
+        stated = columns.Columns(self.text_column, self.id_column, self.label_column)
+        opened = documents.Corpus.open(corpus, stated, self.encoding, self.sheet)
+        if opened.columns.label is None:
+            raise InputError(
+                f"It is not clear which column of {corpus} holds the true labels; name it with "
+                "--label-column (for subfolders of texts, folder)."
+            )
+        return opened
+
+
+@dataclass(frozen=True)
+class Running:
+    max_calls: MaxCalls = None
+    retry_failed: Retry = False
+    executor: Executor = "local"
+    address: Address = None
+    workers: Workers = None
+    cpus_per_worker: Cpus = None
+    gpus_per_worker: Gpus = None
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from typer import Argument
 
 from chunkwise.cli import options
 from chunkwise.cli.messages import progress_bar, results_only, say
-from chunkwise.cli.options import names, option
-from chunkwise.errors import InputError, brief, check_choice
+from chunkwise.cli.options import names, numbers, option
+from chunkwise.errors import InputError, check_choice
 from chunkwise.files.output import check_writable, write_file
-from chunkwise.metrics.score import THIRDS, Weights, checked_weights
+from chunkwise.metrics.score import THIRDS, checked_weights
 from chunkwise.models.load import load_model, names_an_object
 
 _DECIMAL_MARKS = {"point": ".", "comma": ","}
@@ -80,7 +80,8 @@ def score(
     from chunkwise.tables.scoring import Choices, score_model
     from chunkwise.views import scorecard
 
-    choices = Choices(positive, _weights(weights), summary, sample, folds, most_rows, seed, jobs)
+    shares = THIRDS if weights is None else checked_weights(numbers("--weights", weights, float))
+    choices = Choices(positive, shares, summary, sample, folds, most_rows, seed, jobs)
     listed = (names(each) or () for each in (categorical, drop, keep))
     reading = Reading(encoding, sheet, _DECIMAL_MARKS.get(decimal or ""), *listed)
     with results_only():
@@ -103,15 +104,3 @@ def score(
     if html is not None:
         write_file(html, scorecard.page(card))
         say(f"Wrote {html}")
-
-
-def _weights(listed: str | None) -> Weights:
-    if listed is None:
-        return THIRDS
-    try:
-        numbers = [float(weight) for weight in listed.split(",")]
-    except ValueError:
-        raise InputError(
-            f"--weights takes three numbers, as 0.2,0.4,0.4, not {brief(listed)}."
-        ) from None
-    return checked_weights(numbers)

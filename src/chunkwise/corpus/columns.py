@@ -24,6 +24,7 @@ class Columns:
     id: str | None = None
     label: str | None = None
     pair: str | None = None
+    rationales: str | None = None
 
     def described(self) -> str:
         ids = f"ids from {brief(self.id)}" if self.id else "documents numbered from 1"
@@ -33,11 +34,13 @@ class Columns:
 
 def find_columns(table: Table, sample: Sequence[Row], stated: Columns) -> Columns:
     """Whatever is left in doubt becomes one of the table's notes."""
-    text, identifier, label, pair = (
+    text, identifier, label, pair, rationales = (
         None if name is None else find_name("column", name, table.columns)
         for name in vars(stated).values()
     )
-    free = [name for name in table.columns if name not in (text, identifier, label, pair)]
+    rationales = rationales or next(iter(_named(table.columns, ["rationales"])), None)
+    taken = (text, identifier, label, pair, rationales)
+    free = [name for name in table.columns if name not in taken]
     text = text or _text_column(table, free, sample)
     free = [name for name in free if name != text]
 
@@ -51,7 +54,8 @@ def find_columns(table: Table, sample: Sequence[Row], stated: Columns) -> Column
 
     ids = _named(free, ["id"]) or list(filter(_ID_NAME.fullmatch, free)) or _named(free, ["index"])
     identifier = identifier or only("id", ids)
-    return Columns(text, identifier, label or only("label", _named(free, _LABEL_NAMES)), pair)
+    label = label or only("label", _named(free, _LABEL_NAMES))
+    return Columns(text, identifier, label, pair, rationales)
 
 
 def _named(columns: list[str], names: Sequence[str]) -> list[str]:

@@ -71,7 +71,7 @@ class Dispatcher:
         if self._failures < _FAILURES_IN_A_ROW:
             return
         try:
-            worked = self._store.first_explanations(1)
+            worked = self._store.first_results(1)
             still_works = self._executor.ask(Worker.agrees_with, worked)
             if worked and still_works:
                 self._failures = 0

@@ -20,6 +20,7 @@ class Item(NamedTuple):
     truth: str | None
     text: ModelInput | None  # None if there is a problem
     problem: str | None
+    rationales: object = None  # the cell as it is; only an audit reads it
 
 
 @dataclass(frozen=True)
@@ -40,22 +41,23 @@ class Corpus:
         return cls(table, find_columns(table, sample, stated), chain(sample, rows))
 
     def __iter__(self) -> Iterator[Item]:
-        text_at, id_at, label_at, pair_at = (
+        text_at, id_at, label_at, pair_at, rationales_at = (
             None if name is None else self.table.columns.index(name)
             for name in vars(self.columns).values()
         )
         for number, row in enumerate(self.rows, 1):
-            identifier = str(number) if id_at is None else _as_name(row.cells[id_at])
-            truth = None if label_at is None else _as_name(row.cells[label_at]) or None
+            identifier = str(number) if id_at is None else as_name(row.cells[id_at])
+            truth = None if label_at is None else as_name(row.cells[label_at]) or None
             try:
                 text = _text_of(row, [at for at in (text_at, pair_at) if at is not None])
-                yield Item(identifier, truth, text, None)
+                marked = None if rationales_at is None else row.cells[rationales_at]
+                yield Item(identifier, truth, text, None, None if _is_nan(marked) else marked)
             except InputError as error:
                 place = self.table.place(row.number)
                 yield Item(identifier, truth, None, encodable(f"{place}: {error}"))
 
 
-def _as_name(cell: object) -> str:
+def as_name(cell: object) -> str:
     return encodable(as_text(None if _is_nan(cell) else cell).strip())
 
 

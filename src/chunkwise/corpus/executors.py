@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
 from chunkwise.corpus.store import Answer
-from chunkwise.corpus.worker import Batch, Job, Worker
+from chunkwise.corpus.worker import Batch, Job
 
 EXECUTORS = ("local", "ray")
 Found = TypeVar("Found")
@@ -33,7 +33,7 @@ class Local:
     batch_size = 1
 
     def __init__(self, job: Job) -> None:
-        self._worker = Worker(job)
+        self._worker = job.worker()
         self._batches: list[Batch] = []
 
     @property
@@ -41,11 +41,12 @@ class Local:
         return 1 - len(self._batches)
 
     def ask(self, method: Callable[..., Found], *arguments: Any) -> Found:
-        return method(self._worker, *arguments)
+        found: Found = getattr(self._worker, method.__name__)(*arguments)
+        return found
 
     def submit(self, batch: Batch) -> None:
         self._batches.append(batch)
 
     def wait(self) -> list[tuple[Batch, list[Answer]]]:
         batch = self._batches.pop()
-        return [(batch, self._worker.explain(batch))]
+        return [(batch, self._worker.answer(batch))]

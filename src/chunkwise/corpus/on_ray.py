@@ -10,7 +10,7 @@ from typing import Any
 from chunkwise.corpus.executors import Found
 from chunkwise.corpus.ray_session import connected
 from chunkwise.corpus.store import Answer
-from chunkwise.corpus.worker import Batch, Job, Worker
+from chunkwise.corpus.worker import Batch, Job
 from chunkwise.errors import (
     ChunkwiseError,
     InputError,
@@ -52,7 +52,7 @@ class _Actor:
 
         with suppress(OSError):  # where that folder is on this node too, relative names hold
             os.chdir(folder)
-        self._worker = Worker(ray.get(shipped[0]))
+        self._worker = ray.get(shipped[0]).worker()
 
     def call(self, method: str, *arguments: Any) -> Any:
         return getattr(self._worker, method)(*arguments)
@@ -92,7 +92,7 @@ class OnRay:
 
     def submit(self, batch: Batch) -> None:
         actor = self._idle.pop()
-        self._busy[actor.call.remote("explain", batch)] = actor, _Flight(batch)
+        self._busy[actor.call.remote("answer", batch)] = actor, _Flight(batch)
 
     def wait(self) -> list[tuple[Batch, list[Answer]]]:
         if not self._finished:
@@ -108,7 +108,7 @@ class OnRay:
         if flight is None:
             self._welcome(self._get(ready[0]))
         elif (rest := self._landed(flight, ready[0])) is not None:
-            self._busy[actor.call.remote("explain", rest)] = actor, flight
+            self._busy[actor.call.remote("answer", rest)] = actor, flight
             return
         self._idle.append(actor)
 

@@ -1,127 +1,77 @@
-"""``cw.explain_corpus``: a model and many documents in, a folder of explanations out."""
+"""Carrying a job through a corpus: checked against what the folder holds, then resumed."""
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Iterable
 from contextlib import nullcontext
-from dataclasses import fields
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from chunkwise.corpus.columns import Columns
 from chunkwise.corpus.dispatch import Dispatcher
-from chunkwise.corpus.documents import Corpus
+from chunkwise.corpus.documents import Corpus, Item
 from chunkwise.corpus.executors import EXECUTORS, Executor, Local
 from chunkwise.corpus.on_ray import Cluster, on_ray
 from chunkwise.corpus.progress import progress_of
-from chunkwise.corpus.results import Run
 from chunkwise.corpus.store import Store, writing
 from chunkwise.corpus.worker import Job, Worker
 from chunkwise.errors import InputError, brief, check_choice, check_whole, counted
-from chunkwise.explanation.settings import Settings
-from chunkwise.models.options import Options
 from chunkwise.text.printable import one_line
-from chunkwise.text.splitting import GRANULARITIES
 
-_SETTINGS, _LOAD_OPTIONS = ([field.name for field in fields(kind)] for kind in (Settings, Options))
 _DOCUMENTS_ASKED_AGAIN = 3
 _DOCUMENTS_FOR_ESTIMATE = 100
 
 
-def explain_corpus(
-    model: object,
-    corpus: object,
-    out: str | os.PathLike[str],
-    *,
-    text_column: str | None = None,
-    id_column: str | None = None,
-    label_column: str | None = None,
-    pair_column: str | None = None,
-    encoding: str | None = None,
-    sheet: str | None = None,
-    limit: int | None = None,
-    max_calls: int | None = None,
-    retry_failed: bool = False,
-    executor: str = "local",
-    address: str | None = None,
-    workers: int | None = None,
-    cpus_per_worker: float | None = None,
-    gpus_per_worker: float | None = None,
-    progress: bool = True,
-    label: str | int | None = None,
-    **options: Any,
-) -> Run:
-    """Explain every document, saving each as it is finished. The same call again resumes.
+@dataclass(frozen=True)
+class Running:
+    """How far and where a job runs. None of it changes any document's result."""
 
-    Args:
-        model: Anything that ``cw.load_model`` takes or returns.
-        corpus: A table file, a folder of ``.txt`` files, a DataFrame, a dict or Series of texts
-            by id, or an iterable of texts or of dicts.
-        out: The folder for the results.
-        text_column: Like ``id_column`` and ``label_column`` (of true labels), found by itself
-            where that is unambiguous.
-        pair_column: The second text, for a model of pairs.
-        encoding: The files' encoding, if it is not recognised.
-        sheet: A workbook's sheet; by default the largest.
-        limit: Take only the corpus's first documents.
-        max_calls: Stop before a document that might take this call past so many model calls.
-        retry_failed: Try the documents that failed before again.
-        executor: ``"local"``, or ``"ray"``, which takes the next four.
-        address: A Ray cluster to join; by default a private local one is started.
-        workers: By default, as many as there is room for.
-        cpus_per_worker: By default 1.
-        gpus_per_worker: By default 1 for a named Hugging Face model if Ray has GPUs, else 0.
-        progress: Whether to report on standard error.
-        label: The label to explain; by default each document's predicted one.
-        options: Those of ``cw.explain``, with ``by`` as a name, and of ``cw.load_model``.
-    """
-    job = _job(model, label, options)
-    check_choice("executor", executor, EXECUTORS)
-    cluster = Cluster(address, workers, cpus_per_worker, gpus_per_worker)
-    if executor == "local" and cluster != Cluster():
-        raise InputError("An address, workers and their resources are for the ray executor.")
-    limit = None if limit is None else check_whole("limit", limit, 1, sys.maxsize)
-    max_calls = None if max_calls is None else check_whole("max_calls", max_calls, 0)
-    stated = Columns(text_column, id_column, label_column, pair_column)
-    documents = Corpus.open(corpus, stated, encoding, sheet)
-    folder = Path(os.path.expanduser(out))
+    limit: int | None
+    max_calls: int | None
+    retry_failed: bool
+    executor: str
+    cluster: Cluster
+    progress: bool
 
-    def say(message: str) -> None:
-        if progress:
+    def __post_init__(self) -> None:
+        check_choice("executor", self.executor, EXECUTORS)
+        if self.executor == "local" and self.cluster != Cluster():
+            raise InputError("An address, workers and their resources are for the ray executor.")
+        if self.limit is not None:
+            check_whole("limit", self.limit, 1, sys.maxsize)
+        if self.max_calls is not None:
+            check_whole("max_calls", self.max_calls, 0)
+
+    def say(self, message: str) -> None:
+        if self.progress:
             print(one_line(message), file=sys.stderr)
 
-    with writing(folder) as store:
-        settings = {**vars(job.settings), "label": None if label is None else str(label)}
-        earlier = store.first_explanations(_DOCUMENTS_ASKED_AGAIN)
+
+def carry_out(
+    job: Job, corpus: Corpus, items: Iterable[Item], out: str | os.PathLike[str], how: Running
+) -> Path:
+    """``items`` are the corpus's documents, as the job's workers take them."""
+    folder, is_local = Path(os.path.expanduser(out)), how.executor == "local"
+    with writing(folder, job.verb) as store:
+        settings, earlier = job.recorded(), store.first_results(_DOCUMENTS_ASKED_AGAIN)
         if earlier:
             _check_same(folder, store.fact("settings"), settings, "other settings")
-        with nullcontext(Local(job)) if executor == "local" else on_ray(job, cluster, say) as pool:
+        with nullcontext(Local(job)) if is_local else on_ray(job, how.cluster, how.say) as pool:
             identity = pool.ask(Worker.identity)
             if earlier:
                 _check_same(folder, store.fact("model"), identity, "another model")
                 _check_same_answers(folder, pool, earlier)
-            if retry_failed or (store.fact("settings"), store.fact("model")) != (
-                settings,
-                identity,
-            ):
+            is_as_before = store.fact("settings") == settings and store.fact("model") == identity
+            if how.retry_failed or not is_as_before:
                 store.forget_failures()
-            store.set_facts(settings=settings, model=identity)
-            say(documents.columns.described())
-            _take_in(store, documents, limit)
+            store.set_facts(job=job.verb, settings=settings, model=identity)
+            how.say(corpus.columns.described())
+            _take_in(store, corpus, items, how.limit)
             for note in store.fact("notes"):
-                say(f"Note: {note}")
-            _work(store, pool, max_calls, say if progress else None)
-    return Run(folder)
-
-
-def _job(model: object, label: str | int | None, options: dict[str, Any]) -> Job:
-    for name in options:
-        check_choice("option", name, [*_SETTINGS, *_LOAD_OPTIONS])
-    check_choice("granularity", options.get("by", "sentence"), GRANULARITIES)
-    settings = Settings(**{name: value for name, value in options.items() if name in _SETTINGS})
-    load_options = {name: value for name, value in options.items() if name in _LOAD_OPTIONS}
-    return Job(model, load_options, settings, label)
+                how.say(f"Note: {note}")
+            _work(store, pool, job.verb, how)
+    return folder
 
 
 def _check_same(folder: Path, then: dict[str, Any], now: dict[str, Any], what: str) -> None:
@@ -142,32 +92,30 @@ def _check_same_answers(folder: Path, pool: Executor, earlier: list[str]) -> Non
         )
 
 
-def _take_in(store: Store, documents: Corpus, limit: int | None) -> None:
-    kept = store.take_in(islice(documents, limit), has_ids=documents.columns.id is not None)
-    notes = list(documents.table.notes.values())
+def _take_in(store: Store, corpus: Corpus, items: Iterable[Item], limit: int | None) -> None:
+    kept = store.take_in(islice(items, limit), has_ids=corpus.columns.id is not None)
+    notes = list(corpus.table.notes.values())
     if kept and limit is None:
         notes.append(
-            f"Explained earlier but not in this corpus: {counted(kept, 'document')}, kept at the "
+            f"Finished earlier but not in this corpus: {counted(kept, 'document')}, kept at the "
             "end of the run."
         )
     if repeats := store.repeated_ids():
         notes.append(f"Some ids repeat ({counted(repeats, 'time')}); every document is kept.")
-    store.set_facts(corpus=documents.table.name, notes=notes)
+    store.set_facts(corpus=corpus.table.name, notes=notes, kept=kept)
 
 
-def _work(
-    store: Store, pool: Executor, max_calls: int | None, say: Callable[[str], None] | None
-) -> None:
+def _work(store: Store, pool: Executor, verb: str, how: Running) -> None:
     texts, size = store.work_left()
-    if say and texts:
+    if how.progress and texts:
         spread = store.waiting(every=-(-texts // _DOCUMENTS_FOR_ESTIMATE))
         sample = list(islice(spread, _DOCUMENTS_FOR_ESTIMATE))
         most = pool.ask(Worker.most_calls, sample)
         calls = float(f"{sum(most) / max(len(sample), 1) * texts:.2g}")
         done = store.counts()["explained"]
-        say(
+        how.say(
             f"{f'Resuming after {done:,}. ' if done else ''}{counted(texts, 'document')} to "
-            f"explain, at up to about {calls:,.0f} model calls."
+            f"{verb}, at up to about {calls:,.0f} model calls."
         )
-    with progress_of(texts, size, show=bool(say and texts)) as advance:
-        Dispatcher(store, pool, max_calls).run(advance)
+    with progress_of(texts, size, show=bool(how.progress and texts)) as advance:
+        Dispatcher(store, pool, how.max_calls).run(advance)

@@ -50,7 +50,7 @@ class Task(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """What came of a task: an explanation as JSON, or the reason for a failure."""
+    """What came of a task: its result as JSON, or the reason for a failure."""
 
     number: int
     calls: int
@@ -132,7 +132,7 @@ class Store:
         with self._db:
             self._db.executemany("REPLACE INTO results VALUES (?, ?, ?, ?)", rows)
 
-    def first_explanations(self, count: int) -> list[str]:
+    def first_results(self, count: int) -> list[str]:
         query = "SELECT json FROM results WHERE reason IS NULL ORDER BY text LIMIT ?"
         return [zlib.decompress(blob).decode() for [blob] in self._db.execute(query, [count])]
 
@@ -172,7 +172,7 @@ class Store:
 
 
 @contextmanager
-def writing(folder: Path) -> Iterator[Store]:
+def writing(folder: Path, job: str) -> Iterator[Store]:
     """The operating system frees the lock however the process ends."""
     with _as_messages(folder, is_writing=True), ExitStack() as stack:
         try:
@@ -189,7 +189,7 @@ def writing(folder: Path) -> Iterator[Store]:
         db = stack.enter_context(closing(sqlite3.connect(folder / FILE_NAME, timeout=600)))
         if not db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
             db.executescript(_SCHEMA)
-        _check_format(db, folder)
+        _check_format(db, folder, job)
         # With a log, a commit survives a killed process without waiting for the disk, and an
         # export can read meanwhile. At rest the store is one file again, which can be copied.
         db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
@@ -202,18 +202,18 @@ def writing(folder: Path) -> Iterator[Store]:
 
 
 @contextmanager
-def reading(folder: Path) -> Iterator[Store]:
+def reading(folder: Path, job: str = "explain") -> Iterator[Store]:
     """The store as it stood at one moment."""
     path = folder / FILE_NAME
     if not path.is_file():
         raise InputError(f"There is no run in {folder}; give the folder that chunkwise run wrote.")
     with _as_messages(folder, is_writing=False), closing(sqlite3.connect(path, timeout=60)) as db:
         db.executescript("PRAGMA query_only = ON; BEGIN")
-        _check_format(db, folder)
+        _check_format(db, folder, job)
         yield Store(db)
 
 
-def _check_format(db: sqlite3.Connection, folder: Path) -> None:
+def _check_format(db: sqlite3.Connection, folder: Path, job: str) -> None:
     if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
         raise InputError(f"{folder / FILE_NAME} is not a chunkwise run; choose another folder.")
     if (version := db.execute("PRAGMA user_version").fetchone()[0]) != FORMAT_VERSION:
@@ -221,6 +221,9 @@ def _check_format(db: sqlite3.Connection, folder: Path) -> None:
             f"The run in {folder} has format version {version}, and chunkwise {__version__} reads "
             f"version {FORMAT_VERSION}; upgrade chunkwise."
         )
+    if Store(db).fact("job") not in (None, job):
+        held = "an audit, not explanations" if job == "explain" else "explanations, not an audit"
+        raise InputError(f"{folder} holds {held}; choose another folder.")
 
 
 @contextmanager

@@ -1,34 +1,37 @@
-"""What holds the model and explains documents, in this process or in one of Ray's."""
+"""What holds the model and answers for documents, in this process or in one of Ray's."""
 
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 from hashlib import blake2b
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any, ClassVar, NamedTuple
 
 from chunkwise.corpus.store import Answer, Task
 from chunkwise.errors import ChunkwiseError, describe
 from chunkwise.explanation.progress import Meter
-from chunkwise.explanation.record import Explanation
-from chunkwise.explanation.selfcheck import NOT_DETERMINISTIC, SUREST_LOG_ODDS
 from chunkwise.explanation.settings import Settings
-from chunkwise.explanation.text import check_method, explain_document
 from chunkwise.models.base import TextModel
-from chunkwise.models.load import load_model
-from chunkwise.text.document import Document, ModelInput
+from chunkwise.text.document import ModelInput
 from chunkwise.text.spans import encodable
 
 
 @dataclass(frozen=True)
-class Job:
+class Job(ABC):
+    """What is to be done to every document. It travels to workers, so it holds no loaded model
+    unless the user gave one."""
+
+    verb: ClassVar[str]  # the command that does it
     model: object
     load_options: dict[str, Any]
-    settings: Settings
-    label: str | int | None
+
+    @abstractmethod
+    def recorded(self) -> dict[str, Any]:
+        """The settings that must not change when the run is resumed, as JSON reads them back."""
+
+    @abstractmethod
+    def worker(self) -> "Worker": ...
 
 
 class Batch(NamedTuple):
@@ -36,76 +39,56 @@ class Batch(NamedTuple):
     allowance: int | None  # the most calls that it may make
 
 
-class Worker:
-    def __init__(self, job: Job) -> None:
-        self._job = job
-
-    @cached_property
-    def _model(self) -> TextModel:
-        model = load_model(self._job.model, **self._job.load_options)
-        check_method(model, self._job.settings)
-        return model
-
+class Worker(ABC):
+    @abstractmethod
     def identity(self) -> dict[str, object]:
-        """Of a file or folder only the name counts, so that a run can move to another machine."""
-        info = self._model.info
-        is_path = isinstance(self._job.model, str | Path) and Path(info.name).exists()
-        name = Path(info.name).resolve().name if is_path else info.name
-        return {"model": name, "revision": info.revision, **dict(info.details)}
+        """Of the model, which this loads."""
 
+    @abstractmethod
     def agrees_with(self, stored: Sequence[str]) -> bool:
-        """Whether the model still gives the scores that some earlier explanations record."""
-        with self._model.borrowed():
-            return all(self._agrees(Explanation.from_json(each)) for each in stored)
+        """Whether the model still gives the scores that some earlier answers record."""
+
+    @abstractmethod
+    def _result(self, text: ModelInput, meter: Meter) -> str:
+        """As JSON. The meter is told the most calls before any is made."""
 
     def most_calls(self, tasks: Sequence[Task]) -> list[int]:
-        """For each that could be explained. The model is not called."""
+        """For each that could be answered. The model is not called."""
         found = []
         for task in tasks:
             try:
-                self._explain(task, 0)
+                self._answer(task, 0)
             except _OverAllowance as refusal:
                 found.append(refusal.most_calls)
         return found
 
-    def explain(self, batch: Batch) -> list[Answer]:
+    def answer(self, batch: Batch) -> list[Answer]:
         """Answers to the tasks in order, up to the first that might overdraw the allowance."""
         answers, left = [], batch.allowance
         for task in batch.tasks:
             try:
-                answers.append(self._explain(task, left))
+                answers.append(self._answer(task, left))
             except _OverAllowance:
                 break
             left = None if left is None else left - answers[-1].calls
         return answers
 
-    def _explain(self, task: Task, allowance: int | None) -> Answer:
-        model, meter = self._model, _Allowed(allowance)
-        settings = replace(self._job.settings, seed=seed_for(task.text, self._job.settings))
+    def _answer(self, task: Task, allowance: int | None) -> Answer:
+        meter = _Allowed(allowance)
         try:
-            document = Document.of(task.text)
-            found, _ = explain_document(model, document, None, settings, self._job.label, meter)
-            return Answer(task.number, meter.calls, found.to_json())
+            result = self._result(task.text, meter)
+            return Answer(task.number, meter.calls, result)
         except Exception as error:  # whatever one document provokes, the others go on
             reason = str(error) if isinstance(error, ChunkwiseError) else f"{describe(error)}."
             return Answer(task.number, meter.calls, reason=encodable(reason))
 
-    def _agrees(self, e: Explanation) -> bool:
-        if any(note.startswith(NOT_DETERMINISTIC) for note in e.notes):
-            return True
-        document, side = Document(e.text, e.parts), int(self._job.settings.fixed == "first")
-        wholes = [
-            self._model.read(document.with_part(side, span), lambda calls: None).whole()
-            for span in e.windows or [e.parts[side]]
-        ]
-        if not set(e.labels) <= set(wholes[0].labels):
-            return False
-        scores = np.mean([whole.on(whole.resolve_scale(e.scale))[0] for whole in wholes], axis=0)
-        now = scores[[wholes[0].labels.index(label) for label in e.labels]]
-        then = np.array([outcome.score for outcome in e.outcomes])
-        if e.scale == "log-odds":
-            now, then = np.clip([now, then], -SUREST_LOG_ODDS, SUREST_LOG_ODDS)
-        return bool(np.allclose(now, then, rtol=self._model.precision, atol=self._model.precision))
+
+def identity_of(model: TextModel, given: object) -> dict[str, object]:
+    """Of a file or folder only the name counts, so that a run can move to another machine."""
+    info = model.info
+    is_path = isinstance(given, str | Path) and Path(info.name).exists()
+    name = Path(info.name).resolve().name if is_path else info.name
+    return {"model": name, "revision": info.revision, "window": None, **dict(info.details)}
 
 
 def seed_for(text: ModelInput, settings: Settings) -> int:

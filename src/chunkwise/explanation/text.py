@@ -122,22 +122,36 @@ def explain_document(
     settings: Settings,
     label: str | int | None,
     meter: Meter,
+    values_only: bool = False,
 ) -> tuple[Explanation, list[str]]:
-    """The explanation, and those of its notes that deserve a warning too."""
+    """The explanation, and those of its notes that deserve a warning too.
+
+    ``values_only`` gives the same values, and spends no calls on local E or the flip.
+    """
     with model.borrowed():
         layout = lay_out(model, document, own, settings, meter.tally)
-        return _explain(model, layout, settings, label, meter)
+        return _explain(model, layout, settings, label, meter, values_only)
+
+
+def plan_budget(layout: Layout, settings: Settings, refiner: Refiner) -> tuple[list[int], int]:
+    """The calls for each window, for refining and for local E; and the most in all."""
+    needs = [need_of(window, settings) for window in layout.windows]
+    needs += [refiner.need(), local_score.need(layout, settings)]
+    return share_budget(needs, settings.budget)
 
 
 def _explain(
-    model: TextModel, layout: Layout, settings: Settings, label: str | int | None, meter: Meter
+    model: TextModel,
+    layout: Layout,
+    settings: Settings,
+    label: str | int | None,
+    meter: Meter,
+    values_only: bool,
 ) -> tuple[Explanation, list[str]]:
     is_ig = settings.method == "ig"  # which removes nothing, and only starts from this token
     removal = (settings.removal or "unk") if is_ig else model.resolve_removal(settings.removal)
     refiner = Refiner(layout, settings)
-    needs = [need_of(window, settings) for window in layout.windows]
-    needs += [refiner.need(), local_score.need(layout, settings)]
-    (*for_windows, for_refining, for_score), budget = share_budget(needs, settings.budget)
+    (*for_windows, for_refining, for_score), budget = plan_budget(layout, settings, refiner)
     meter.expect(notes.job(layout, settings), budget)
 
     first = layout.windows[0].reading.whole()
@@ -160,14 +174,14 @@ def _explain(
         for at, (window, calls) in enumerate(zip(layout.windows, for_windows, strict=True))
     ]
     outcomes = summarise(layout, shares, target, first, scores)
-    if not is_ig:
+    if not (is_ig or values_only):
         outcomes = local_score.with_scores(outcomes, layout, shares, target, settings, for_score)
     if settings.refine:
         strongest = outcomes[focus].ranking()[: settings.refine]
         children = refiner.refine(strongest, shares, target, for_refining)
         outcomes = with_children(outcomes, children, layout.document.text)
     flip = None
-    if predicted in outcomes:
+    if predicted in outcomes and not values_only:
         chunks = outcomes[predicted].chunks
         supporters = [at for at in outcomes[predicted].ranking() if chunks[at].value > 0]
         flip = find_flip(layout, supporters, scale, predicted, budget - meter.calls)

@@ -1,5 +1,6 @@
 """``cw.metrics``: measures of explanations, as pure functions."""
 
+from chunkwise.metrics.agreement import chance_jaccard, jaccard, overlap
 from chunkwise.metrics.score import (
     explainability,
     explainability_of_chunks,
@@ -8,8 +9,11 @@ from chunkwise.metrics.score import (
 )
 
 __all__ = [
+    "chance_jaccard",
     "explainability",
     "explainability_of_chunks",
     "explainability_unweighted",
     "explainability_with_interaction",
+    "jaccard",
+    "overlap",
 ]

@@ -31,7 +31,7 @@ def fetch(
     """The model, its tokenizer and its commit on the hub. Code from the repository never runs."""
     source = _checked_source(name)
     try:
-        with _quiet():
+        with quietly():
             offline = Path(source).is_dir() or not _hub_answers(source, revision)
             common = {"revision": revision, "trust_remote_code": False, "local_files_only": offline}
             config = AutoConfig.from_pretrained(source, **common)
@@ -130,7 +130,7 @@ def _failure(name: str, error: BaseException) -> ModelError:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """Without load reports and retry logs, whose substance we report ourselves."""
     loggers = [logging.getLogger(name) for name in ("transformers", "huggingface_hub")]
     levels = [logger.level for logger in loggers]

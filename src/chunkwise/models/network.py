@@ -34,6 +34,9 @@ class Tokens:
     ids: Ids
     types: Ids | None  # which side of a pair, where the tokenizer says so
 
+    def as_bytes(self) -> bytes:
+        return self.ids.tobytes() + (b"" if self.types is None else self.types.tobytes())
+
 
 class Network:
     def __init__(self, module: Any, device: torch.device | None, batch_size: int | None) -> None:
@@ -50,6 +53,9 @@ class Network:
             self._keywords["use_cache"] = False
         self._shrink = 1  # how many times smaller than usual batches must be to fit in memory
         self._last_layer: LastLayer | None = None
+
+    def for_module(self, module: Any) -> "Network":
+        return Network(module, self._device, self._most_rows)
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:

@@ -114,7 +114,9 @@ def matching_label(name: str, labels: tuple[str, ...]) -> str | None:
 
     def key(label: str) -> object:
         plain = {"true": "1", "false": "0"}.get(folded(label), label)
-        return read_number(plain) or folded(label)
+        number = read_number(plain)
+        is_plain = number and number.with_point is not None and not number.unit
+        return number.with_point if number and is_plain else folded(label)
 
     return name if name in labels else next((it for it in labels if key(it) == key(name)), None)
 

@@ -85,7 +85,7 @@ def _assemble(module: Any, tokenizer: Any, options: Options) -> TransformerModel
     name = str(config.name_or_path or type(module).__name__)
     if _head_is_fresh(module):
         raise untrained_head(name)
-    window = _window(module, tokenizer, options.window)
+    window = window_of(module, tokenizer, options.window)
     head = _zero_shot_head(config, options) if options.candidate_labels else _head(config, options)
     details = [("outputs", str(head.kind)), ("dtype", str(module.dtype).removeprefix("torch."))]
     if window:
@@ -140,7 +140,7 @@ def _zero_shot_head(config: Any, options: Options) -> Head:
     return Head(labels, "multi-label logits" if apart else "logits", hypotheses, entailment)
 
 
-def _window(module: Any, tokenizer: Any, asked: int | None) -> int | None:
+def window_of(module: Any, tokenizer: Any, asked: int | None) -> int | None:
     positions = getattr(module.config, "max_position_embeddings", None)
     if positions is not None and positions > 0:
         embeddings = getattr(module.base_model, "embeddings", None)

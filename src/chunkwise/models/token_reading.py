@@ -130,7 +130,4 @@ class TokenReading(Reading):
 
 
 def _as_bytes(sequences: list[Tokens]) -> bytes:
-    return b"".join(
-        tokens.ids.tobytes() + (b"" if tokens.types is None else tokens.types.tobytes())
-        for tokens in sequences
-    )
+    return b"".join(tokens.as_bytes() for tokens in sequences)

@@ -1,18 +1,14 @@
 """A scorecard in the terminal and as a page."""
 
-from collections.abc import Sequence
-
-from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from chunkwise.errors import counted
 from chunkwise.metrics.score import MOST_CHUNKS_IN_MIND
 from chunkwise.tables.scorecard import MEAN, MEASURES, Difference, Entry, Scorecard
 from chunkwise.text.printable import one_line
+from chunkwise.views.tables import console, plain_table, print_notes
 from chunkwise.views.templating import Axis, templates
 
-_WIDEST = 100
 _MEANINGS = {
     "original": "every column",
     "domain": "only the columns in a group",
@@ -24,24 +20,24 @@ _SUMMARIES = {"max": "the largest H", "mean": "the mean H", "total": "the total 
 
 
 def show(card: Scorecard) -> None:
-    console = Console()
-    console.width = min(console.width, _WIDEST)
-    console.print(Text(_subject(card)), "", sep="\n")
-    overview = _table(["", *(entry.setting for entry in card.summary)], texts=1)
+    to = console()
+    to.print(Text(_subject(card)), "", sep="\n")
+    overview = plain_table(["", *(entry.setting for entry in card.summary)], texts=1)
     for name, cells in _overview(card):
         overview.add_row(name, *cells, style="bold" if name.startswith("Explain") else None)
-    console.print(overview)
+    to.print(overview)
     if card.model is None:
-        learners = _table(["Setting", "Learner", "I", "E", "Acc.", "Prec.", "Rec.", "F1", "AUC"], 2)
+        learners = plain_table(
+            ["Setting", "Learner", "I", "E", "Acc.", "Prec.", "Rec.", "F1", "AUC"], 2
+        )
         for entry in card.entries:
             learners.add_row(entry.setting, entry.learner, *_figures(entry))
-        console.print("", learners)
-    console.print()
+        to.print("", learners)
+    to.print()
     for finding in _findings(card):
-        console.print(Text(finding))
-    for note in card.notes:
-        console.print(Text.assemble(("Note: ", "bold yellow"), one_line(note)))
-    console.print(Text(_method(card), "dim"))
+        to.print(Text(finding))
+    print_notes(card.notes, to)
+    to.print(Text(_method(card), "dim"))
 
 
 def page(card: Scorecard) -> str:
@@ -137,10 +133,3 @@ def _method(card: Scorecard) -> str:
 
 def _signed(value: float, decimals: int = 3) -> str:
     return f"{value:+z.{decimals}f}".replace("-", "−")
-
-
-def _table(headings: Sequence[str], texts: int) -> Table:
-    table = Table(box=None, pad_edge=False, header_style="dim")
-    for at, heading in enumerate(headings):
-        table.add_column(heading, justify="left" if at < texts else "right", overflow="fold")
-    return table

@@ -1,0 +1,1 @@
+"""The classifier of Zafar et al., its twin and its untrained copy."""
