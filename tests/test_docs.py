@@ -31,7 +31,8 @@ def test_links_lead_somewhere():
 
 
 def test_every_flag_in_the_manual_exists():
-    commands = typer.main.get_command(app).commands.values()
+    top = typer.main.get_command(app).commands
+    commands = [*top.values(), *top["study"].commands.values()]
     flags = {flag for command in commands for each in command.params for flag in each.opts}
     assert set(re.findall(r"(?<=[ `])--[a-z][a-z-]+", "".join(TEXTS.values()))) <= {
         *flags,

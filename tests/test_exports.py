@@ -1,5 +1,6 @@
 import csv
 import json
+from functools import partial
 
 import openpyxl
 import pandas as pd
@@ -37,7 +38,7 @@ def test_json_lines_are_whole_explanations_with_ids(run, command):
 @pytest.mark.parametrize("suffix", ["csv", "parquet", "xlsx"])
 def test_tables_have_a_row_for_each_chunk(suffix, run, tmp_path):
     run.export(path := tmp_path / f"out.{suffix}")
-    readers = {"csv": pd.read_csv, "xlsx": pd.read_excel}
+    readers = {"csv": pd.read_csv, "xlsx": partial(pd.read_excel, engine="openpyxl")}
     table = readers[suffix](path, dtype={"id": str}) if suffix in readers else pd.read_parquet(path)
     own = table[table.id == "007"]
     assert " ".join(own.text) == REVIEW

@@ -14,6 +14,7 @@ from chunkwise.cli.export import export
 from chunkwise.cli.messages import say
 from chunkwise.cli.run import run
 from chunkwise.cli.score import score
+from chunkwise.cli.study import study
 from chunkwise.cli.train import train
 from chunkwise.errors import ChunkwiseError
 from chunkwise.version import __version__
@@ -21,6 +22,7 @@ from chunkwise.version import __version__
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (explain, run, export, train, audit, score):
     app.command()(command)
+app.add_typer(study, name="study")
 
 
 @app.callback(invoke_without_command=True)

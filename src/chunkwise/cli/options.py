@@ -1,15 +1,16 @@
 """The command line's options, each described once for every command that takes it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import wraps
 from inspect import signature
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Argument, Option
 
-from chunkwise.errors import InputError, brief
+from chunkwise.errors import InputError, brief, check_whole
 
 if TYPE_CHECKING:
     from chunkwise.corpus import documents
@@ -136,6 +137,10 @@ class Reading:
                 "--label-column (for subfolders of texts, folder)."
             )
         return opened
+
+    def first_of(self, corpus: "documents.Corpus") -> Iterator["documents.Item"]:
+        limit = None if self.limit is None else check_whole("limit", self.limit, 1, 2**62)
+        return islice(corpus, limit)
 
 
 @dataclass(frozen=True)

@@ -109,16 +109,18 @@ def index_of_label(label: object, labels: tuple[str, ...]) -> int:
     return check_whole("A label's index", label, 0, len(labels) - 1)
 
 
+def label_key(label: str) -> str | float:
+    """The same for two spellings of a label: POSITIVE and positive; 1.0, 1 and true."""
+    number = read_number({"true": "1", "false": "0"}.get(folded(label), label))
+    if number is None or number.with_point is None or number.unit:
+        return folded(label)
+    return number.with_point
+
+
 def matching_label(name: str, labels: tuple[str, ...]) -> str | None:
-    """The model's spelling of a file's label: its POSITIVE for positive, its 1.0 for 1 or true."""
-
-    def key(label: str) -> object:
-        plain = {"true": "1", "false": "0"}.get(folded(label), label)
-        number = read_number(plain)
-        is_plain = number and number.with_point is not None and not number.unit
-        return number.with_point if number and is_plain else folded(label)
-
-    return name if name in labels else next((it for it in labels if key(it) == key(name)), None)
+    """The model's spelling of a file's label."""
+    alike = (label for label in labels if label_key(label) == label_key(name))
+    return name if name in labels else next(alike, None)
 
 
 def probabilities_of(scores: Floats, scale: str, exclusive: bool) -> Floats | None:

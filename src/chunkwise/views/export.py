@@ -52,7 +52,7 @@ def export(
         if format == "jsonl":
             to.writelines(map(_json_line, documents))
         elif format == "csv":
-            _write_csv(_rows(documents), to)
+            _write_csv(chain([list(COLUMNS)], _rows(documents)), to)
         elif format == "parquet":
             _write_parquet(_rows(documents), to)
         else:
@@ -91,12 +91,16 @@ def _rows(documents: Iterable[Stored]) -> Iterator[list[Any]]:
             yield [encodable(cell) if isinstance(cell, str) else cell for cell in cells]
 
 
+def write_csv(records: list[dict[str, Any]], stream: IO[bytes]) -> None:
+    _write_csv(chain(map(list, records[:1]), (list(each.values()) for each in records)), stream)
+
+
 def _write_csv(rows: Iterable[list[Any]], stream: IO[bytes]) -> None:
     """A spreadsheet would run some text as a formula, unless an apostrophe comes first."""
     text = io.TextIOWrapper(stream, "utf-8", newline="")
     csv.writer(text).writerows(
         [f"'{c}" if isinstance(c, str) and _LIKE_A_FORMULA.match(c) else c for c in row]
-        for row in chain([list(COLUMNS)], rows)
+        for row in rows
     )
     text.detach()
 

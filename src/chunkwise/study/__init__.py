@@ -1,0 +1,1 @@
+"""The human study of Zafar et al.: its design, its store and its analysis."""

@@ -1,0 +1,120 @@
+"""Answers by person, from a study's store or from a table gathered elsewhere."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from chunkwise.errors import InputError, brief, counted, find_name, folded, listed
+from chunkwise.models.outputs import label_key
+from chunkwise.study.store import opened
+
+_NEEDED = ("participant", "condition", "truth", "answer", "seconds")
+_OPTIONAL = ("prediction", "attention_check", "finished")
+_MOST_CONDITIONS = 20
+_YES_OR_NO: dict[object, bool] = {1: True, "yes": True, 0: False, "no": False, "": False}
+
+
+class Answer(NamedTuple):
+    truth: object  # as label_key gives it
+    answer: object
+    prediction: object | None
+    seconds: float
+
+
+@dataclass
+class Person:
+    name: str
+    condition: str
+    answers: list[Answer] = field(default_factory=list)
+    attentive: bool = True
+    finished: bool = True
+
+
+@dataclass(frozen=True)
+class Answers:
+    source: str
+    people: list[Person]
+    planned: int | None  # participants in each condition
+    notes: list[str]
+
+
+def from_study(folder: Path) -> Answers:
+    with opened(folder) as study:
+        people = _by_person(study.answers())
+        return Answers(str(folder), people, study.facts["size"]["participants"], [])
+
+
+def from_table(
+    path: Path, questions: int | None, encoding: str | None = None, sheet: str | None = None
+) -> Answers:
+    """Without a column that says so, whoever has fewer than ``questions`` has not finished."""
+    from chunkwise.files.frame import read_frame
+    from chunkwise.files.table import open_table
+
+    table = open_table(path, _NEEDED, encoding, sheet)
+    present = [name for name in _OPTIONAL if name in map(folded, table.columns)]
+    columns = {find_name("column", name, table.columns): name for name in (*_NEEDED, *present)}
+    texts = [column for column, name in columns.items() if name != "seconds"]
+    frame = read_frame(table, list(columns), texts, None)
+    data = frame.data.rename(columns=columns).astype(object)
+    rows = data.where(data.notna(), None).to_dict("records")
+    for number, row in zip(data.index, rows, strict=True):
+        if problem := _problem(row):
+            raise InputError(f"On {table.place(number)}, {problem}; correct or delete it.")
+    people, notes = _by_person(rows), list(frame.notes)
+
+    if len({person.condition for person in people}) > _MOST_CONDITIONS:
+        raise InputError(f"{path} has over {_MOST_CONDITIONS} conditions; check that column.")
+    if twice := [name for name, n in Counter(person.name for person in people).items() if n > 1]:
+        notes.append(f"Taken as a different person in each condition: {listed(twice, 4)}.")
+    truths = {each.truth for person in people for each in person.answers}
+    given = {str(row["answer"]) for row in rows if row["answer"] and not row.get("attention_check")}
+    if strange := sorted(answer for answer in given if label_key(answer) not in truths):
+        if len(strange) == len(given):
+            raise InputError(f"No answer ({listed(strange, 4)}) is a true label; spell them alike.")
+        notes.append(f"Answers that are never the true label, and so wrong: {listed(strange)}.")
+    if questions or "finished" not in present:
+        sizes = Counter(len(person.answers) for person in people)
+        usual = questions or max(sizes, key=lambda size: (sizes[size], size))
+        for person in people:
+            person.finished = len(person.answers) >= max(usual, 1)
+        if not questions and min(sizes) < usual:
+            notes.append(
+                f"Most people gave {counted(usual, 'answer')}, so fewer counts as unfinished; see "
+                "--questions."
+            )
+    return Answers(str(path), people, None, notes)
+
+
+def _problem(row: dict[str, Any]) -> str | None:
+    needed = _NEEDED if row["answer"] is not None else _NEEDED[:2]
+    if missing := [name for name in needed if row[name] is None]:
+        return f"{missing[0]} is empty"
+    seconds = row["seconds"]
+    if isinstance(seconds, str) or not 0 <= (seconds or 0) < math.inf:
+        return f"seconds is {brief(seconds)}, and the column must hold numbers from 0 up"
+    for name in set(_OPTIONAL[1:]) & set(row):
+        if (meaning := _YES_OR_NO.get(label_key(row[name] or ""))) is None:
+            return f"{name} is {brief(row[name])}, not true or false"
+        row[name] = meaning
+    return None
+
+
+def _by_person(rows: Iterable[dict[str, Any]]) -> list[Person]:
+    people: dict[tuple[str, str], Person] = {}
+    for row in rows:
+        key = row["participant"], folded(row["condition"])
+        person = people.setdefault(key, Person(*key))
+        person.finished &= bool(row.get("finished", True))
+        if row["answer"] is None:
+            continue
+        truth, answer = label_key(row["truth"]), label_key(row["answer"])
+        if row.get("attention_check"):
+            person.attentive &= answer == truth
+        else:
+            prediction = None if row.get("prediction") is None else label_key(row["prediction"])
+            person.answers.append(Answer(truth, answer, prediction, float(row["seconds"])))
+    return list(people.values())

@@ -1,0 +1,97 @@
+"""study.toml: everything that participants read, for the study's owner to edit."""
+
+import json
+import tomllib
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+from chunkwise.errors import InputError, check_choice, find_name
+from chunkwise.files.text import read_file, without_code_fence
+
+FILE_NAME = "study.toml"
+_MOST_CHECKS = 20
+_DRAFT = '''\
+# What participants read. It is plain text, and a blank line starts a paragraph.
+title = "Label short texts"
+question = "Which label fits this text best?"
+
+instructions = """
+You will read texts one at a time, and choose the label that fits each best.
+
+Parts of a text may be highlighted. A computer model found those parts important. It can be \\
+wrong, so use your own judgement.
+
+Answer as quickly as you can while still being accurate. An answer cannot be changed. You may \\
+pause, and go on later in the same browser.
+"""
+
+# Have this approved by whoever oversees research on people where you work, and add a contact.
+consent = """
+Taking part is voluntary, and you may stop at any time. We record your answers, how long they \\
+take, and any participant id in your link. A cookie keeps your place.
+"""
+
+thanks = "Thank you. Your answers are saved."
+
+# One code for everyone, as some crowd platforms want. Left empty, each person gets their own.
+completion_code = ""
+
+# Mixed in among the questions; whoever misses one is left out of the analysis. They cannot
+# change once someone has started.
+'''
+
+
+@dataclass(frozen=True)
+class Wording:
+    title: str
+    question: str
+    instructions: str
+    consent: str
+    thanks: str
+    completion_code: str
+    attention_checks: list[dict[str, str]]  # each has a text, and the answer that it asks for
+
+
+def draft(labels: list[str]) -> str:
+    def quoted(text: str) -> str:
+        return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+    checks = (
+        f"[[attention_checks]]\ntext = {quoted(f'To show that you are reading, choose “{it}”.')}\n"
+        f"answer = {quoted(it)}\n"
+        for it in (labels[0], labels[-1])
+    )
+    return _DRAFT + "\n".join(checks)
+
+
+def read_wording(folder: Path, labels: list[str]) -> Wording:
+    path, names = folder / FILE_NAME, [field.name for field in fields(Wording)]
+    try:
+        table = tomllib.loads(without_code_fence(read_file(path, None)[0]))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML ({error}); correct it.") from None
+    for name in table:
+        check_choice(f"setting in {path}:", name, names)
+    checks = table.pop("attention_checks", [])
+    table.setdefault("completion_code", "")
+    if wrong := [name for name in names[:-1] if not isinstance(table.get(name), str)]:
+        raise InputError(f'{path} needs a line such as {wrong[0]} = "…", with the quotes.')
+    if (
+        not isinstance(checks, list)
+        or len(checks) > _MOST_CHECKS
+        or not all(map(_is_check, checks))
+    ):
+        raise InputError(
+            f"{path} may have up to {_MOST_CHECKS} [[attention_checks]], each with a text and an "
+            "answer and nothing else; correct them."
+        )
+    checks = [
+        {"text": each["text"], "answer": find_name("answer to a check", each["answer"], labels)}
+        for each in checks
+    ]
+    return Wording(**table, attention_checks=checks)
+
+
+def _is_check(given: object) -> bool:
+    is_table = isinstance(given, dict) and set(given) == {"text", "answer"}
+    return is_table and isinstance(given, dict) and isinstance(given["text"], str)

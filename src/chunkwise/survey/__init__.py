@@ -1,0 +1,1 @@
+"""The web app through which people take a study."""

@@ -1,0 +1,42 @@
+"""The pages that participants see. A template is handed only what may reach a browser."""
+
+import base64
+import hashlib
+import re
+from importlib.resources import files
+from itertools import pairwise
+
+from fastapi.responses import HTMLResponse
+
+from chunkwise.study.wording import Wording
+from chunkwise.text.spans import Span
+from chunkwise.views.templating import templates
+
+_SCRIPT = (files("chunkwise.views") / "templates" / "survey.js").read_text(encoding="utf-8")
+_SCRIPT_HASH = base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()
+HEADERS = {
+    "Content-Security-Policy": (
+        f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{_SCRIPT_HASH}'; "
+        "img-src data:; connect-src 'self'; form-action 'self'; base-uri 'none'; "
+        "frame-ancestors 'none'"
+    ),
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def page(kind: str, wording: Wording, status: int = 200, **shown: object) -> HTMLResponse:
+    template = templates().get_template("survey.html")
+    html = template.render(kind=kind, title=wording.title, script=_SCRIPT, **shown)
+    return HTMLResponse(html, status, HEADERS)
+
+
+def paragraphs(text: str) -> list[str]:
+    return re.split(r"\n\s*\n", text.strip())
+
+
+def pieces(text: str, marked: list[Span]) -> list[str]:
+    """The text cut so that every second piece is a highlight."""
+    edges = [0, *(edge for span in marked for edge in span), len(text)]
+    return [text[start:end] for start, end in pairwise(edges)]
