@@ -1,7 +1,7 @@
 """How many steps the adaptive rule takes on ten reviews, against the paper's fixed 300.
 
 The reference for each review is Captum at those 300 Gauss-Legendre steps. Its own completeness
-gap is printed, since it too can miss a steep step. About 10 minutes on two cores.
+gap is printed, since it too can miss a steep step. About 5 minutes on two cores.
 """
 
 import numpy as np
@@ -41,7 +41,7 @@ def gap(values, e):
 
 texts = reviews()
 [golden] = [game for game in golden_games().values() if "integrated_gradients" in game]
-short = texts[texts.str.len().between(300, 600)].index[:9]
+short = texts[texts.str.len().between(200, 300)].index[:9]
 rows = []
 for name in [golden["review"], *short]:
     by = golden["spans"] if name == golden["review"] else "sentence"

@@ -47,7 +47,7 @@ SMALL = {
     "imdb": Experiment(
         "imdb", ENCODERS["distilbert"], FROZEN, f"{TWICE} --limit 20", "characters < 600", True
     ),
-    "medical": Experiment("medical", TINY, FROZEN, f"{TWICE} --limit 12 --budget 1600"),
+    "medical": Experiment("medical", TINY, FROZEN, f"{TWICE} --limit 10 --budget 1600"),
     "hyperpartisan": Experiment("hyperpartisan", TINY, FROZEN, f"{TWICE} --limit 10 --budget 1600"),
 }
 # Too small to find anything: these show that each encoder goes through every step.

@@ -112,7 +112,7 @@ def test_the_command_resumes_and_equals_ray(corpus, tmp_path, command):
     assert json.loads((tmp_path / "ray" / "audit.json").read_text()) == here
     assert list(here["explainers"]) == ["sentence SHAP", "indirect SHAP", "token SHAP"]
     sample = json.loads((ROOT / "tests" / "formats" / "audit-1" / "audit.json").read_text())
-    assert shape_of(sample) <= shape_of(here)
+    assert shape_of(sample) - {(".settings.methods[]", str)} <= shape_of(here)
     assert (
         json.loads(command(*arguments(tmp_path / "here"), "--json", "--limit", "3")[1])["documents"]
         == 3

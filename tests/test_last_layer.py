@@ -1,9 +1,11 @@
 """The shortened last layer gives the plain model's answers, or is not used."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 from support import REVIEW
-from tiny import tiny
+from tiny import plain_logits, tiny
 
 import chunkwise as cw
 from chunkwise.models.last_layer import LastLayer
@@ -38,3 +40,17 @@ def test_other_architectures_and_hooked_models_are_run_as_they_are():
     model, _ = tiny()
     model.bert.register_forward_hook(lambda *_: None)
     assert LastLayer.of(model) is None
+
+
+def test_threads_may_share_a_model_with_each_other_and_its_owner():
+    pair = tiny()
+    model, texts = cw.load_model(pair), [REVIEW, "So good. A bit dull.", "Dull. Long. Awful."] * 2
+
+    def explained(text):
+        return cw.explain(model, text, removal="delete").values.tolist()
+
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(explained, texts)) == list(map(explained, texts))
+        with LastLayer.of(pair[0]).in_place(torch.ones(7, 7)):
+            meanwhile = pool.submit(plain_logits, pair, REVIEW).result()
+    assert meanwhile.tolist() == plain_logits(pair, REVIEW).tolist()

@@ -64,7 +64,7 @@ def test_the_papers_chi_squares(table, analyze):
     sample = json.loads((ROOT / "tests" / "formats" / "study-1" / "analysis.json").read_text())
     assert shape_of(sample | {"planned": None}) <= shape_of(found | {"notes": ["."]})
     out = analyze(table)[1]
-    assert "43 simulated participants" in out
+    assert "43 simulated participants" in " ".join(out.split())
     assert "4.65" in next(
         line for line in out.splitlines() if "sentence − token" in line and "not sig" in line
     )

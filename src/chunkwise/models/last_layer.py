@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from operator import attrgetter
+from threading import get_ident
 from typing import Any
 
 import torch
@@ -88,9 +89,14 @@ class LastLayer:
 
 @contextmanager
 def answering(part: torch.nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
-    """Inside the block, a part of a network runs another function instead of its own."""
-    own = vars(part).get("forward")
-    vars(part)["forward"] = forward
+    """Inside the block, a part of a network runs another function instead of its own.
+
+    Only on this thread: on another, its owner may be using the same model in production.
+    """
+    own, plain, thread = vars(part).get("forward"), part.forward, get_ident()
+    vars(part)["forward"] = lambda *given, **named: (forward if get_ident() == thread else plain)(
+        *given, **named
+    )
     try:
         yield
     finally:

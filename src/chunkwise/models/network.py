@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from inspect import signature
+from threading import RLock
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -13,7 +15,7 @@ from numpy.typing import NDArray
 from chunkwise.attribution.game import Floats
 from chunkwise.errors import ModelError, describe
 from chunkwise.models.base import Tally
-from chunkwise.models.last_layer import LastLayer
+from chunkwise.models.last_layer import LastLayer, answering
 from chunkwise.models.pooled import PooledClassifier
 
 Ids = NDArray[np.int64]
@@ -27,6 +29,9 @@ _MOST_PADDING = 1.1  # longest over shortest in one batch
 _PADDABLE = frozenset(
     {"albert", "bert", "distilbert", "electra", "modernbert", "roberta", "xlm-roberta"}
 )
+
+# One thread at a time borrows an encoder, since borrowing changes it.
+_LOCKS: WeakKeyDictionary[torch.nn.Module, RLock] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +65,12 @@ class Network:
     @contextmanager
     def borrowed(self) -> Iterator[None]:
         """In evaluation mode, on its device and frozen; afterwards as it came."""
+        encoder = getattr(self.module, "base_model", self.module)
+        with _LOCKS.setdefault(encoder, RLock()), self._made_ready():
+            yield
+
+    @contextmanager
+    def _made_ready(self) -> Iterator[None]:
         module = self.module
         modes = [(part, part.training) for part in module.modules()]
         trainable = [weight for weight in module.parameters() if weight.requires_grad]
@@ -147,16 +158,17 @@ class Network:
     def forward_between(self, tokens: Tokens, baseline: Ids, shares: torch.Tensor) -> torch.Tensor:
         """Logits with each word embedding a share (rows, tokens) of the way from a baseline's.
 
-        The ids go in as usual and a hook swaps their embeddings, so that positions, pooling
+        The ids go in as usual and their embeddings are swapped, so that positions, pooling
         and everything else that a model reads from ids stay as they are.
         """
         embeddings = self.module.get_input_embeddings()
-        start = embeddings(torch.from_numpy(baseline).to(self.module.device))
+        embed = embeddings.forward
+        start = embed(torch.from_numpy(baseline).to(self.module.device))
 
-        def blend(_module: object, _inputs: object, end: torch.Tensor) -> torch.Tensor:
-            return (start + shares[..., None] * (end - start)).to(end.dtype)  # type: ignore[no-any-return]
+        def blend(*given: Any, **named: Any) -> Any:
+            return (start + shares[..., None] * (embed(*given, **named) - start)).to(start.dtype)
 
-        with embeddings.register_forward_hook(blend):
+        with answering(embeddings, blend):
             return self.quickly(self.collate([tokens] * len(shares)))
 
 

@@ -113,7 +113,7 @@ def label_key(label: str) -> str | float:
     """The same for two spellings of a label: POSITIVE and positive; 1.0, 1 and true."""
     number = read_number({"true": "1", "false": "0"}.get(folded(label), label))
     if number is None or number.with_point is None or number.unit:
-        return folded(label)
+        return folded(label).rstrip(".") or label
     return number.with_point
 
 

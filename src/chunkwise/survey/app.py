@@ -56,7 +56,8 @@ def survey(
         return key if _KEY.fullmatch(key := request.cookies.get(cookie, "")) else ""
 
     async def admit(request: Request) -> None:
-        if hosts and request.url.hostname not in hosts:
+        host = re.sub(r":\d*$", "", request.headers.get("Host", "")).strip("[]").lower()
+        if hosts and host not in hosts:
             raise Refusal(421, "This study is not served under that name; see --public-name.")
         if who := study.participant(key_of(request)):
             of_participants.spend(who.number)

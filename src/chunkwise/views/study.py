@@ -27,8 +27,10 @@ _METHOD = (
 def show(analysis: Analysis) -> None:
     to = console()
     to.print(Text(_subject(analysis), "bold"), *map(Text, _findings(analysis)), sep="\n")
-    for grid in _grids(analysis):
-        draw(grid, to)
+    results, *tests = _grids(analysis)
+    draw(results, to)
+    for grid in tests:
+        draw(grid, to, asides=False)  # only the page has room for those
     to.print()
     print_notes(analysis.notes, to)
     to.print(Text(f"Ranges are 95% intervals, clustered by participant. {_METHOD}", "dim"))
