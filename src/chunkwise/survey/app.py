@@ -29,7 +29,7 @@ from chunkwise.views import study as report
 from chunkwise.views.export import write_csv
 
 # What crowd platforms call a participant's id in a link, in lower case.
-_ID_NAMES = ("participant", "pid", "prolific_pid", "workerid", "participantid")
+_ID_NAMES = ("participant", "pid", "prolific_pid", "workerid", "participantid", "participant_id")
 _ID = re.compile(r"[\w.@:+-]{1,128}")
 _KEY = re.compile(r"[\w-]{43}", re.ASCII)
 _COOKIE_DAYS = 90
