@@ -47,8 +47,12 @@ SMALL = {
     "imdb": Experiment(
         "imdb", ENCODERS["distilbert"], FROZEN, f"{TWICE} --limit 20", "characters < 600", True
     ),
-    "medical": Experiment("medical", TINY, FROZEN, f"{TWICE} --limit 10 --budget 1600"),
-    "hyperpartisan": Experiment("hyperpartisan", TINY, FROZEN, f"{TWICE} --limit 10 --budget 1600"),
+    **{
+        corpus: Experiment(
+            corpus, TINY, f"{FROZEN} --window 256", f"{TWICE} --limit 10 --budget 900"
+        )
+        for corpus in ("medical", "hyperpartisan")
+    },
 }
 # Too small to find anything: these show that each encoder goes through every step.
 SMALL |= {

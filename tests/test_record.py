@@ -75,3 +75,10 @@ def test_shap_can_draw_it(e):
     assert converted.values == pytest.approx(REVIEW_VALUES)
     assert "".join(converted.data) == REVIEW
     assert "The cast is superb." in shap.plots.text(converted, display=False)
+
+
+def test_a_rows_format_version_1_opens_whole():
+    sample = (ROOT / "tests" / "formats" / "row-1.json").read_text()
+    row = cw.Explanation.from_json(sample)
+    assert json.loads(row.to_json()) == json.loads(sample)
+    assert (row.reasons(1)[0].group, row.reasons(1)[0].column) == ("A", "x1")
