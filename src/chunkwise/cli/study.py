@@ -84,7 +84,7 @@ def create(
     correlation = usual if correlation is None else correlation
     size = power.size_for(accuracies, correlation, questions, alpha, beta)
 
-    runs = [Run(folder) for folder in run or ()]
+    runs, labels = [Run(folder) for folder in run or ()], tuple[str, ...]()
     if corpus is not None:
         documents = reading.labelled(corpus)
         chosen = design.sampled(reading.first_of(documents), questions, seed)
@@ -92,8 +92,9 @@ def create(
             say(f"Note: {note}")
         settings = {"language": language, "method": method, "long": long, "seed": seed}
         with resumable(out), results_only():
-            runs = _explained(chosen, str(model), loading, out, settings, quiet)
-    for note in design.create_study(out, design.explained_twice(runs, questions, seed), top, size):
+            runs, labels = _explained(chosen, str(model), loading, out, settings, quiet)
+    pairs = design.explained_twice(runs, questions, seed)
+    for note in design.create_study(out, pairs, labels, top, size):
         say(f"Note: {note}")
     lines = [
         f"A study of {counted(questions, 'question')} is in {out}.",
@@ -187,8 +188,8 @@ def _explained(
     out: Path,
     settings: dict[str, Any],
     quiet: bool,
-) -> list["Run"]:
-    """Whether the labels fit is found out before the long part."""
+) -> tuple[list["Run"], tuple[str, ...]]:
+    """With the model's labels, whose fit to the true ones is checked before the long part."""
     from chunkwise.corpus.explaining import explain_corpus
     from chunkwise.models.load import load_model
     from chunkwise.study.design import label_names
@@ -207,4 +208,4 @@ def _explained(
         )
         if problem := next(runs[-1].problems(), None):
             raise ModelError(f"Could not explain {brief(problem.id)}: {problem.reason}")
-    return runs
+    return runs, labels

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from chunkwise.errors import InputError, brief, counted, find_name, folded, listed
+from chunkwise.errors import InputError, brief, find_name, folded, listed
 from chunkwise.models.outputs import label_key
 from chunkwise.study.store import opened
 
@@ -77,16 +77,21 @@ def from_table(
             raise InputError(f"No answer ({listed(strange, 4)}) is a true label; spell them alike.")
         notes.append(f"Answers that are never the true label, and so wrong: {listed(strange)}.")
     if questions or "finished" not in present:
-        sizes = Counter(len(person.answers) for person in people)
-        usual = questions or max(sizes, key=lambda size: (sizes[size], size))
-        for person in people:
-            person.finished = len(person.answers) >= max(usual, 1)
-        if not questions and min(sizes) < usual:
-            notes.append(
-                f"Most people gave {counted(usual, 'answer')}, so fewer counts as unfinished; see "
-                "--questions."
-            )
+        notes += _mark_unfinished(people, questions)
     return Answers(str(path), people, None, notes)
+
+
+def _mark_unfinished(people: list[Person], questions: int | None) -> list[str]:
+    """Returns a note, if the number of questions had to be inferred and it mattered."""
+    sizes: dict[str, Counter[int]] = {}
+    for person in people:
+        sizes.setdefault(person.condition, Counter())[len(person.answers)] += 1
+    usual = {name: max(each, key=lambda n: (each[n], n)) for name, each in sizes.items()}
+    for person in people:
+        person.finished = len(person.answers) >= (questions or usual[person.condition] or 1)
+    if questions or all(person.finished for person in people):
+        return []
+    return ["Fewer answers than most in a condition gave count as unfinished; see --questions."]
 
 
 def _problem(row: dict[str, Any]) -> str | None:

@@ -94,11 +94,15 @@ def check_unused(folder: Path) -> None:
 
 
 def create_study(
-    folder: Path, pairs: Sequence[tuple[Result, Result]], share: float, size: Size
+    folder: Path,
+    pairs: Sequence[tuple[Result, Result]],
+    labels: tuple[str, ...],
+    share: float,
+    size: Size,
 ) -> list[str]:
-    """Returns notes."""
+    """``labels`` are the model's, if it is at hand. Returns notes."""
     explained = [(_as_predicted(tokens), _as_predicted(sentences)) for tokens, sentences in pairs]
-    labels = tuple(dict.fromkeys(label for _, e in explained for label in e.labels))
+    labels = labels or tuple(dict.fromkeys(label for _, e in explained for label in e.labels))
     names = label_names([str(result.truth) for _, result in pairs], labels)
     questions = []
     for (_, result), (tokens, sentences) in zip(pairs, explained, strict=True):
