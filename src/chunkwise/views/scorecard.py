@@ -106,7 +106,7 @@ def _findings(card: Scorecard) -> list[str]:
     for entry in card.summary:
         if (gain := card.gain(entry)) is None:
             continue
-        change = f"{abs(gain):.0%} {'higher' if gain >= 0 else 'lower'}"
+        change = f"{abs(gain):.1%} {'higher' if gain >= 0 else 'lower'}"
         finding = f"{_MEANINGS[entry.setting]}, E is {change}"
         if loss := changes.get(entry.setting):
             interval = f"95% interval {_signed(-loss.high)} to {_signed(-loss.low)}"
