@@ -36,7 +36,7 @@ def run(
     explaining: options.Explaining,
     loading: options.Loading,
 ) -> None:
-    """Explain every document of a corpus, saving each as it is finished."""
+    """Explain every document of a corpus, resumably."""
     from chunkwise.corpus.explaining import explain_corpus
 
     chosen = vars(reading) | vars(running) | vars(explaining) | loading.arguments()

@@ -63,7 +63,7 @@ def score(
     labels: options.Labels = None,
     allow_pickle: options.AllowPickle = False,
 ) -> None:
-    """Score how explainable a table's models are, beside how well they predict."""
+    """Score a table's models for explainability and performance."""
     if model is None and target is None:
         raise InputError("Give --target, the column to predict; or --model, to score your own.")
     if model is None and (outputs or labels):
