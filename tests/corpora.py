@@ -25,6 +25,8 @@ def logged(texts):
             if (cue := folder / f"cue-{record['id']}").exists():
                 name = cue.read_text()
                 cue.unlink()
+                if name == "SIGINT":  # which a shell's background jobs start out ignoring
+                    signal.signal(signal.SIGINT, signal.default_int_handler)
                 os.kill(os.getpid(), signal.Signals[name])
     if any("poison" in text for text in texts):
         os.kill(os.getpid(), signal.SIGKILL)
