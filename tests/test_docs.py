@@ -34,6 +34,7 @@ def test_every_flag_in_the_manual_exists():
     top = typer.main.get_command(app).commands
     commands = [*top.values(), *top["study"].commands.values()]
     flags = {flag for command in commands for each in command.params for flag in each.opts}
+    flags |= set(re.findall(r'add_argument\("(--\w+)', (ROOT / "benchmarks/paper.py").read_text()))
     assert set(re.findall(r"(?<=[ `])--[a-z][a-z-]+", "".join(TEXTS.values()))) <= {
         *flags,
         "--help",
