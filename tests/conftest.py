@@ -12,6 +12,11 @@ import chunkwise as cw
 from chunkwise.cli import main
 
 
+def pytest_make_parametrize_id(val, argname):
+    # Archives hold the time they were made, and parallel workers must agree on tests' names.
+    return argname if isinstance(val, bytes) else None
+
+
 def require(present, reason):
     if not present:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)

@@ -98,7 +98,7 @@ def test_an_encoding_that_cannot_be_told_must_be_named(run):
         (["Fine.", "--budget", "many"], b"", "--budget"),
         (["Fine.", "--colour"], b"", "No such option"),
     ],
-    ids=lambda value: str(value)[-20:],
+    ids=lambda value: None if isinstance(value, bytes) else str(value)[-20:],
 )
 def test_bad_input_is_one_line_and_a_failure(run, arguments, stdin, message):
     status, out, err = run(*arguments, *KEYWORDS, stdin=stdin)

@@ -158,7 +158,7 @@ MANY = "n,risk\n" + "".join(f"{number},good\n" for number in range(30))
         ("[" * 100_000, "nested too deeply"),
         (b"%PDF-1.7", "a PDF"),
     ],
-    ids=lambda value: str(value)[:20],
+    ids=lambda value: None if isinstance(value, bytes) else str(value)[:20],
 )
 def test_what_is_unclear_is_named(content, message, read):
     with pytest.raises(cw.ChunkwiseError, match=message):
