@@ -8,7 +8,7 @@ from common import error, geometric_mean, golden_games, machine, table_game
 import chunkwise as cw
 
 SEEDS = 8
-RUNS = {f"{calls} calls": {"budget": calls} for calls in (64, 128, 256)}
+RUNS = {f"{calls} calls": {"budget": calls} for calls in (32, 64, 128, 256)}
 RUNS["tolerance 0.1"] = {"tolerance": 0.1}
 
 print(f"{'':14} {'calls':>6} {'error':>7} {'worst':>7} {'covered':>8} {'arithmetic':>11}")

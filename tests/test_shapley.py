@@ -29,7 +29,7 @@ def test_enumeration_matches_the_golden_values(name):
     assert result.values == pytest.approx(game["shapley"], abs=1e-5)
 
 
-@pytest.mark.parametrize(("budget", "bound"), [(64, 0.11), (128, 0.055), (256, 0.022)])
+@pytest.mark.parametrize(("budget", "bound"), [(64, 0.08), (128, 0.04), (256, 0.016)])
 def test_error_and_coverage_on_real_games(budget, bound):
     errors, covered = [], []
     for game in GOLDEN.values():

@@ -2,40 +2,52 @@
 
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from chunkwise.attribution.exact import enumerate_values
+from chunkwise.attribution.exact import all_coalitions, enumerate_values, looked_up
 from chunkwise.attribution.game import Estimate, Floats, Masks, Scorer, empty_and_full
-from chunkwise.attribution.posterior import Posterior, Surrogate
+from chunkwise.attribution.posterior import Belief, Posterior, Surrogate
 from chunkwise.attribution.process import Process
+from chunkwise.attribution.reference import reference_for
 from chunkwise.attribution.regression import least_budget, paired_estimates, rising_budgets
 
 # The arithmetic is cubic in the number of calls. Past this many, regression takes over.
 _MOST_CALLS = 2048
 _MOST_CALLS_FITTED = 400
 
-_LEAST_GROWTH, _MOST_GROWTH = 1.15, 1.45  # of the calls made, from one round to the next
+# The least and the most that the calls made grow by, from one round to the next.
+_GROWTH, _GROWTH_IN_FEW_ROUNDS = (1.15, 1.45), (1.5, 2.5)
 _CALLS_PER_PLAYER_BEFORE_STOPPING = 4
 _SURROGATE_COALITIONS = 2**16
 _ROUNDING = 1e-5  # of float32 scores, relative to their range
-# A process fitted to its own data is too sure of itself, most of all with few calls a player.
+# A process fitted to its own data is too sure of itself, most of all with few calls.
 # The one from the round before can be tested on calls it had not seen, but is out of date.
 # These weights mix the two variances; they were set so that 95% intervals cover about 95%.
-_WEIGHT_OF_FITTED, _WEIGHT_OF_TESTED = 0.55, 0.42
-_OVERFITTED_CALLS_PER_PLAYER = 5
+_WEIGHT_OF_FITTED, _WEIGHT_OF_TESTED = 0.9, 0.1
+_OVERFITTED_CALLS = 50
 
 
 def adaptive_estimate(
-    score: Scorer, players: int, budget: int, tolerance: float, focus: int, rng: np.random.Generator
+    score: Scorer,
+    players: int,
+    budget: int,
+    tolerance: float,
+    focus: int,
+    rng: np.random.Generator,
+    few_rounds: bool,
 ) -> tuple[Estimate, Scorer]:
-    """The values, and a stand-in for the game that costs no calls."""
+    """The values, and a stand-in for the game that costs no calls.
+
+    ``few_rounds`` is for a game whose calls cost less than the arithmetic of choosing them.
+    """
     search = _Search(score, players, focus, rng)
     limit = _MOST_CALLS if budget >= _MOST_CALLS + least_budget(players) else budget
     earliest_stop = _CALLS_PER_PLAYER_BEFORE_STOPPING * players
-    calls = min(limit, 2 * players + 8)
+    calls = min(limit, earliest_stop if few_rounds else 2 * players + 8)
+    least_growth, most_growth = _GROWTH_IN_FEW_ROUNDS if few_rounds else _GROWTH
     while True:
         rough = search.extend_to(calls)
         error = rough.relative_error(focus)
@@ -43,7 +55,7 @@ def adaptive_estimate(
             if (calls == budget or tolerance) and (weights := search.additive_fit()) is not None:
                 return replace(rough, values=weights), partial(_plain_sum, weights)
             surrogate = search.surrogate()
-            smooth = _values_of(surrogate, players, focus, rng)
+            smooth, stand_in = _solved(surrogate, players, focus, rng)
             # The process's opinion of what its surrogate misses, adding up to the last digit.
             misses = surrogate.values_of_misses()
             misses += (search.total - (smooth.values + misses).sum(axis=0)) / players
@@ -51,24 +63,25 @@ def adaptive_estimate(
             estimate = smooth + missed
             error = estimate.relative_error(focus)
             if calls == budget or 0 < tolerance >= error:
-                return estimate, surrogate
+                return estimate, stand_in
             if calls == limit:
                 break
         # The error falls about as 1 / calls.
         growth = max(1.05 * error / tolerance, earliest_stop / calls) if tolerance else np.inf
-        calls = int(np.ceil(calls * np.clip(growth, _LEAST_GROWTH, _MOST_GROWTH)))
-        if calls * _LEAST_GROWTH > limit:
+        wanted = int(np.ceil(calls * np.clip(growth, least_growth, most_growth)))
+        calls = earliest_stop if tolerance and calls < earliest_stop < wanted else wanted
+        if calls * least_growth > limit:
             calls = limit
 
     # The rest of the budget buys a second opinion of what the surrogate misses.
     budgets = rising_budgets(players, budget - calls, tolerance)
     for sampled in paired_estimates(
-        lambda masks: score(masks) - surrogate(masks), players, budgets, focus, rng
+        lambda masks: score(masks) - stand_in(masks), players, budgets, focus, rng
     ):
         estimate = smooth + _by_precision(missed, sampled, focus)
         if 0 < tolerance >= estimate.relative_error(focus):
             break
-    return estimate, surrogate
+    return estimate, stand_in
 
 
 class _Search:
@@ -79,31 +92,33 @@ class _Search:
         self._seen = empty_and_full(players)
         base, full = score(self._seen)
         self.total = full - base
-        self._process = Process.prior(players)
-        with _one_thread():
-            self._posterior = Posterior(self._process, self._seen, rng)
+        self._posterior = Posterior(Process.prior(players), self._seen)
+        self._belief: Belief | None = None
 
     def extend_to(self, calls: int) -> Estimate:
         """Make one round of calls. The values returned are rough; their variance is not."""
         known, focus = len(self._seen), self._focus
         with _one_thread():
-            new, tested_covariance = self._posterior.choose(calls - known)
+            new, tested_covariance = self._choose(calls - known)
         self._seen = np.concatenate([self._seen, new])
         scores, half_range = self._scaled_scores()
         with _one_thread():
             surprise = self._posterior.surprise(scores[:known], new, scores[known:])
+            if not self._belief and calls >= _CALLS_PER_PLAYER_BEFORE_STOPPING * new.shape[1]:
+                surprise *= 0  # the bare prior's says little of a fit to so many calls
             rows = self._rng.permutation(len(scores))[:_MOST_CALLS_FITTED]
-            self._process = self._process.refit(self._seen[rows], scores[rows, focus])
-            self._posterior = posterior = Posterior(self._process, self._seen, self._rng)
-            overfit = 1 + _OVERFITTED_CALLS_PER_PLAYER * new.shape[1] / calls
+            process = self._posterior.process.refit(self._seen[rows], scores[rows, focus])
+            self._posterior = posterior = Posterior(process, self._seen)
+            self._belief = belief = Belief(posterior, reference_for(new.shape[1], calls, self._rng))
+            overfit = 1 + _OVERFITTED_CALLS / calls
             fitted = _WEIGHT_OF_FITTED * overfit * posterior.misfit(scores) * half_range**2
             tested = _WEIGHT_OF_TESTED * overfit * surprise * half_range**2
-            variance = np.outer(np.diag(posterior.covariance), fitted)
+            variance = np.outer(np.diag(belief.covariance), fitted)
             variance += np.outer(np.diag(tested_covariance), tested)
             return Estimate(
-                posterior.rough_values(scores) * half_range,
+                belief.rough_values(scores) * half_range,
                 np.maximum(variance, 0),
-                posterior.covariance * fitted[focus] + tested_covariance * tested[focus],
+                belief.covariance * fitted[focus] + tested_covariance * tested[focus],
             )
 
     def additive_fit(self) -> Floats | None:
@@ -124,6 +139,14 @@ class _Search:
         scores, half_range = self._scaled_scores()
         return self._posterior.surrogate(scores * half_range)
 
+    def _choose(self, count: int) -> tuple[Masks, Floats]:
+        if self._belief:
+            return self._belief.choose(count, self._rng)
+        # The prior treats players alike, so one opening serves every game of this size.
+        masks, covariance = _opening(self._seen.shape[1], count)
+        order = self._rng.permutation(masks.shape[1])
+        return masks[:, order], covariance[np.ix_(order, order)]
+
     def _scaled_scores(self) -> tuple[Floats, Floats]:
         """Each output's scores on [-1, 1], where the priors are stated, and its half range."""
         scores = self._score(self._seen)
@@ -132,13 +155,23 @@ class _Search:
         return (scores - (low + high) / 2) / half_range, half_range
 
 
-def _values_of(
+@lru_cache(maxsize=128)
+def _opening(players: int, count: int) -> tuple[Masks, Floats]:
+    rng = np.random.default_rng(0)
+    prior = Posterior(Process.prior(players), empty_and_full(players))
+    return Belief(prior, reference_for(players, count, rng)).choose(count, rng)
+
+
+def _solved(
     surrogate: Surrogate, players: int, focus: int, rng: np.random.Generator
-) -> Estimate:
+) -> tuple[Estimate, Scorer]:
+    """The surrogate's values, and the quickest way to ask it again."""
     with _one_thread():
         if 2**players <= _SURROGATE_COALITIONS:
-            return enumerate_values(surrogate, players)
-        return next(paired_estimates(surrogate, players, [_SURROGATE_COALITIONS], focus, rng))
+            table = partial(looked_up, surrogate(all_coalitions(players)))
+            return enumerate_values(table, players), table
+        budgets = [_SURROGATE_COALITIONS]
+        return next(paired_estimates(surrogate, players, budgets, focus, rng)), surrogate
 
 
 def _plain_sum(weights: Floats, masks: Masks) -> Floats:

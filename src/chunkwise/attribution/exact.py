@@ -11,8 +11,20 @@ MOST_PLAYERS = 20
 
 def all_coalitions(players: int) -> Masks:
     """Row k keeps player i when bit i of k is set."""
-    rows = np.arange(2**players)
-    return np.stack([rows & (1 << player) > 0 for player in range(players)], axis=1)
+    octets = np.arange(2**players, dtype="<u4")[:, None].view(np.uint8)
+    return np.unpackbits(octets, axis=1, count=players, bitorder="little").view(bool)
+
+
+def looked_up(scores: Floats, masks: Masks) -> Floats:
+    """From the scores of all coalitions, those of some."""
+    result: Floats = scores[masks @ (1 << np.arange(masks.shape[1]))]
+    return result
+
+
+def without_and_with(table: Floats, player: int) -> Floats:
+    """A table (..., all coalitions) as (2, ..., half of them), by whether a player is kept."""
+    halves = np.moveaxis(table.reshape(*table.shape[:-1], -1, 2, 2**player), -2, 0)
+    return halves.reshape(2, *table.shape[:-1], -1)
 
 
 def shapley_weights(masks: Masks) -> Floats:
@@ -25,12 +37,14 @@ def shapley_weights(masks: Masks) -> Floats:
 
 def enumerate_values(score: Scorer, players: int) -> Estimate:
     masks = all_coalitions(players)
-    scores = score(masks)
-    weights = _joining_weights(players)[masks.sum(axis=1)]
-    values = np.empty((players, scores.shape[1]))
-    for player, kept in enumerate(masks.T):
+    scores = np.ascontiguousarray(score(masks).T)
+    # Whoever joins, the others' coalitions come in this same order.
+    weights = _joining_weights(players)[np.bitwise_count(np.arange(len(masks) // 2))]
+    values = np.empty((players, len(scores)))
+    for player in range(players):
         # Differences first, so that a player who never matters gets exactly zero.
-        values[player] = weights[~kept] @ (scores[kept] - scores[~kept])
+        removed, kept = without_and_with(scores, player)
+        values[player] = (kept - removed) @ weights
     return Estimate.certain(values)
 
 

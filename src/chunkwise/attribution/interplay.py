@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chunkwise.attribution.exact import all_coalitions
+from chunkwise.attribution.exact import all_coalitions, without_and_with
 from chunkwise.attribution.game import Floats, Indices, Scorer
 
 # Where the game is paid for, only the strongest players are tried, since those interact most.
@@ -38,11 +38,11 @@ class Interplay:
 
 
 def enumerated_interplay(score: Scorer, players: int) -> Interplay:
-    masks = all_coalitions(players)
-    scores = score(masks)
-    halves = ((scores[kept] - scores[~kept]) / 2 for kept in masks.T)
-    main, interacting = zip(*((h.mean(axis=0), h.var(axis=0)) for h in halves), strict=True)
-    return Interplay(np.array(main), np.array(interacting), _variance(scores, ddof=0))
+    scores = np.ascontiguousarray(score(all_coalitions(players)).T)
+    sides = (without_and_with(scores, player) for player in range(players))
+    halves = ((kept - removed) / 2 for removed, kept in sides)
+    main, interacting = zip(*((h.mean(axis=1), h.var(axis=1)) for h in halves), strict=True)
+    return Interplay(np.array(main), np.array(interacting), _variance(scores.T, ddof=0))
 
 
 def sampled_interplay(

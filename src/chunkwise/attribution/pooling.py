@@ -8,9 +8,11 @@ At c = 0 votes add up, as in a bag of words; at c = 1 they are averaged, as atte
 """
 
 from dataclasses import dataclass
+from functools import cache
+from math import tanh
 
 import numpy as np
-from scipy.optimize import least_squares
+from scipy.linalg.lapack import dposv
 
 from chunkwise.attribution.game import Floats
 
@@ -21,6 +23,8 @@ _SHARED_MEAN = (0.0, 1.1, 0.0, 0.0)  # bias, height, offset, logit of c
 _SHARED_SD = (2.0, 0.5, 0.5, 2.0)
 _MISFIT_SD = 0.2
 _STEPS = 25
+_FIRST_DAMPING = 3.0
+_SETTLED = 1e-3  # the share of the cost that a step must save
 
 
 @dataclass(frozen=True)
@@ -35,49 +39,54 @@ class Pooling:
         """The most probable parameters, searched for from the present ones."""
         mean, sd = self.prior(kept.shape[1]).parameters, _prior_sd(kept.shape[1])
 
-        def residuals(standardised: Floats) -> Floats:
-            fitted = Pooling(mean + sd * standardised).evaluate(kept)[0]
-            return np.concatenate([(fitted - scores) / _MISFIT_SD, standardised])
+        def at(standardised: Floats) -> tuple[float, Floats, Floats]:
+            fitted, _, tangents = Pooling(mean + sd * standardised).evaluate(kept)
+            residuals = (fitted - scores) / _MISFIT_SD
+            cost = float(residuals @ residuals + standardised @ standardised)
+            return cost, residuals, tangents / _MISFIT_SD
 
-        def jacobian(standardised: Floats) -> Floats:
-            tangents = Pooling(mean + sd * standardised).evaluate(kept)[2]
-            return np.concatenate([tangents / _MISFIT_SD, np.eye(len(sd))])
-
-        start = (self.parameters - mean) / sd
-        fit = least_squares(
-            residuals, start, jacobian, method="lm", x_scale=1.0, ftol=1e-4, max_nfev=_STEPS
-        )
-        return Pooling(mean + sd * fit.x)
+        # Levenberg-Marquardt on the normal equations, which the prior keeps well conditioned.
+        # SciPy's takes several times as long at these sizes.
+        point, damping = (self.parameters - mean) / sd, _FIRST_DAMPING
+        cost, residuals, jacobian = at(point)
+        for _ in range(_STEPS):
+            curvature = jacobian.T @ jacobian + (1 + damping) * np.eye(len(point))
+            trial = point - dposv(curvature, residuals @ jacobian + point)[1]
+            found = at(trial)
+            if not found[0] <= cost:
+                damping = 5 * damping + 1
+                continue
+            settled = cost - found[0] <= _SETTLED * cost
+            point, damping, (cost, residuals, jacobian) = trial, damping / 3, found
+            if settled:
+                break
+        return Pooling(mean + sd * point)
 
     def evaluate(self, kept: Floats) -> tuple[Floats, Floats, Floats]:
         """Scores, the slope of the tanh, and the scores' derivatives by prior deviation."""
         players = kept.shape[1]
-        votes = self.parameters[:players] * np.sqrt(players) / 2
-        weights = np.exp(np.clip(self.parameters[players:-4], -20, 20)) * 2 / players
-        bias, height, offset, averaging_logit = self.parameters[-4:]
-        averaging = (1 + np.tanh(np.clip(averaging_logit, -20, 20) / 2)) / 2
+        vote_unit = players**0.5 / 2
+        votes = self.parameters[:players] * vote_unit
+        weights = np.exp(self.parameters[players:-4].clip(-20, 20)) * (2 / players)
+        bias, height, offset, averaging_logit = self.parameters[-4:].tolist()
+        averaging = (1 + tanh(min(max(averaging_logit, -20), 20) / 2)) / 2
 
-        attention = kept * weights
-        total = attention.sum(axis=1)
+        total = kept @ weights
         divisor = 1 - averaging + averaging * total
-        pooled = (bias + attention @ votes) / divisor
+        pooled = (bias + kept @ (weights * votes)) / divisor
         squashed = np.tanh(pooled)
         slope = 1 - squashed**2
 
         by_bias = height * slope / divisor
-        by_vote = attention * by_bias[:, None]
-        derivatives = np.column_stack(
-            [
-                by_vote * np.sqrt(players) / 2,
-                by_vote * (votes - averaging * pooled[:, None]),
-                by_bias,
-                squashed,
-                np.ones(len(kept)),
-                by_bias * pooled * (1 - total) * averaging * (1 - averaging),
-            ]
-        )
-        return height * squashed + offset, slope, derivatives * _prior_sd(players)
+        by_vote = kept.T * weights[:, None] * by_bias
+        derivatives = np.empty((len(self.parameters), len(kept)))
+        derivatives[:players] = by_vote * vote_unit
+        derivatives[players:-4] = by_vote * (votes[:, None] - averaging * pooled)
+        derivatives[-4], derivatives[-3], derivatives[-2] = by_bias, squashed, 1
+        derivatives[-1] = by_bias * pooled * (1 - total) * (averaging * (1 - averaging))
+        return height * squashed + offset, slope, derivatives.T * _prior_sd(players)
 
 
+@cache
 def _prior_sd(players: int) -> Floats:
     return np.concatenate([np.repeat([_VOTE_SD, _LOG_WEIGHT_SD], players), _SHARED_SD])

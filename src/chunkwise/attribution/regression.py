@@ -60,12 +60,13 @@ def paired_estimates(
 
 
 def paired_weights(players: int, size: int, rng: np.random.Generator) -> tuple[Masks, Floats]:
-    """About ``size`` coalitions, and weights that turn their scores into Shapley values."""
+    """Coalitions, then their complements; and weights that turn scores into Shapley values."""
     sample = PairSampler(players, rng).grow_to(size // 2 - 1)
     influence = _inverse_gram(sample) @ (_centred(sample.masks).T * sample.weights)
     of_total = 1 / players + influence @ (0.5 - sample.masks.mean(axis=1))
-    masks = np.concatenate([empty_and_full(players), sample.masks, ~sample.masks])
-    return masks, np.column_stack([-of_total, of_total, influence / 2, -influence / 2])
+    half = np.concatenate([np.ones((1, players), dtype=bool), sample.masks])
+    weights = np.column_stack([of_total, influence / 2])
+    return np.concatenate([half, ~half]), np.hstack([weights, -weights])
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """``cw.shapley``: checks the request, picks the estimator and reports how it went."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Real
 
 import numpy as np
@@ -69,7 +69,14 @@ def shapley(
 
 
 def solve(
-    game: Game, n: int, budget: int | None, tolerance: float, seed: int, estimator: str, focus: int
+    game: Game,
+    n: int,
+    budget: int | None,
+    tolerance: float,
+    seed: int,
+    estimator: str,
+    focus: int,
+    is_cheap: bool = False,
 ) -> tuple[ShapleyValues, Scorer | None]:
     """With the values, the game up to a constant at no further calls: remembered, or fitted."""
     if not callable(game):
@@ -77,7 +84,7 @@ def solve(
     n = check_whole("The number of players", n, 1, MOST_PLAYERS)
     rng = np.random.default_rng(check_whole("seed", seed, 0))
     check_tolerance(tolerance)
-    plan = plan_calls(n, budget, tolerance, estimator)
+    plan = replace(plan_calls(n, budget, tolerance, estimator), few_rounds=is_cheap)
 
     ledger = Ledger(game)
     base, score = ledger(empty_and_full(n))
@@ -106,6 +113,7 @@ def solve(
 class Plan:
     method: str  # "exact", "kernel", "adaptive" or "paired"
     calls: int  # at most
+    few_rounds: bool = False
 
 
 def plan_calls(players: int, budget: int | None, tolerance: float, estimator: str) -> Plan:
@@ -177,7 +185,9 @@ def _estimate(
         # SciPy takes a third of a second to import, and the other methods do without it.
         from chunkwise.attribution.adaptive import adaptive_estimate
 
-        estimate, fitted = adaptive_estimate(ledger, players, plan.calls, tolerance, focus, rng)
+        estimate, fitted = adaptive_estimate(
+            ledger, players, plan.calls, tolerance, focus, rng, plan.few_rounds
+        )
         saw_all = ledger.calls == 2**players
         return exact.enumerate_values(ledger, players) if saw_all else estimate, fitted
     if plan.method == "kernel":

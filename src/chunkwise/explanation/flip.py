@@ -35,9 +35,12 @@ def find_flip(
 
     if verdict()[0] != predicted:  # a plain score, or no label applies to begin with
         return None
+    cuts = [sorted(supporters[: at + 1]) for at in range(min(MOST_CHUNKS_CUT, len(supporters)))]
+    first = layout.windows[0].reading
+    if first.model.is_cheap and len(wholes) == 1 and len(cuts) <= calls:
+        first.without(*([layout.chunks[at] for at in cut] for cut in cuts))  # it remembers them
     flip = None
-    for count, newest in enumerate(supporters[:MOST_CHUNKS_CUT], start=1):
-        cut = sorted(supporters[:count])
+    for cut, newest in zip(cuts, supporters, strict=False):
         spans = [layout.chunks[index] for index in cut]
         touched = [at for at, window in enumerate(layout.windows) if newest in window.chunk_of]
         calls -= len(touched)

@@ -90,6 +90,7 @@ def attribute(window: Window, target: Target, settings: Settings, calls: int, se
         seed,
         settings.estimator,
         target.focus,
+        window.reading.model.is_cheap,
     )
     loadings = None
     if settings.method == "shap-indirect" and not result.exact:

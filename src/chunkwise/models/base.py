@@ -42,6 +42,7 @@ class TextModel(ABC):
     info: ModelInfo
     removals: tuple[str, ...] = ("delete",)  # the default first
     has_gradients = False
+    is_cheap = False  # so cheap that more texts in fewer batches save time
     precision = 1e-3  # how far two honest calls on the same text may differ, in log-odds
 
     def __repr__(self) -> str:

@@ -54,12 +54,17 @@ def estimator_model(estimator: Any, name: str | None, options: Options) -> Funct
             return np.column_stack([-answer, answer])  # the margin is the second class's
         return answer
 
-    steps = [type(step).__name__ for _, step in getattr(estimator, "steps", [("", estimator)])]
-    labels = options.labels or classes
-    return FunctionModel(
-        Function(score, name or " → ".join(steps), kind, labels, options, estimator),
-        options.batch_size or _BATCH_SIZE,
-    )
+    steps = [step for _, step in getattr(estimator, "steps", [("", estimator)])]
+    name = name or " → ".join(type(step).__name__ for step in steps)
+    function = Function(score, name, kind, options.labels or classes, options, estimator)
+    model = FunctionModel(function, options.batch_size or _BATCH_SIZE)
+    model.is_cheap = _is_linear_in_words(steps)
+    return model
+
+
+def _is_linear_in_words(steps: list[object]) -> bool:
+    counts_words = type(steps[0]).__module__ == "sklearn.feature_extraction.text"
+    return counts_words and any(hasattr(steps[-1], it) for it in ("coef_", "feature_log_prob_"))
 
 
 def read_file(path: Path, allow_pickle: bool) -> object:
