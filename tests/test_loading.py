@@ -35,6 +35,17 @@ def test_a_folder_gives_what_the_objects_give(tmp_path):
     assert e.model.name == str(tmp_path)
 
 
+def test_a_named_model_may_run_in_lower_precision(tmp_path):
+    folder = saved(tmp_path, *tiny())
+    full, half = (cw.explain(cw.load_model(folder, dtype=it), REVIEW) for it in (None, "bfloat16"))
+    assert [dict(e.model.details)["dtype"] for e in (full, half)] == ["float32", "bfloat16"]
+    assert half.values == pytest.approx(full.values, abs=0.1)
+    with pytest.raises(cw.ChunkwiseError, match="dtype does not apply to a loaded"):
+        cw.load_model(tiny(), dtype=torch.bfloat16)
+    with pytest.raises(cw.ChunkwiseError, match="Did you mean 'bfloat16'"):
+        cw.load_model(folder, dtype="bfloat")
+
+
 def test_a_hub_model_records_its_commit(demo_model):
     assert len(demo_model.info.revision) == 40
 

@@ -109,6 +109,10 @@ BatchSize = Annotated[int | None, option("The most texts in one call of the mode
 Device = Annotated[
     str | None, option("cpu, cuda, cuda:1 or mps; by default a GPU if there is one.", "NAME")
 ]
+Dtype = Annotated[
+    str | None,
+    option("float32, bfloat16 or float16: the last two are less exact, and may be faster.", "NAME"),
+]
 Revision = Annotated[str | None, option("The branch, tag or commit of a hub model.", "NAME")]
 Protocol = Annotated[str | None, option("An endpoint's protocol: huggingface or tei.", "NAME")]
 Timeout = Annotated[float | None, option("How long to wait for an endpoint.", "SECONDS")]
@@ -182,6 +186,7 @@ class Loading:
     window: Window = None
     batch_size: BatchSize = None
     device: Device = None
+    dtype: Dtype = None
     revision: Revision = None
     protocol: Protocol = None
     timeout: Timeout = None

@@ -20,16 +20,15 @@ from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassificati
 from transformers.utils import logging as transformers_logging
 
 from chunkwise.errors import ModelError, brief, describe
+from chunkwise.models.options import Options
 from chunkwise.models.pooled import PooledClassifier, is_pooled
 
 _SECONDS_TO_ANSWER = 10
 
 
-def fetch(
-    name: str, revision: str | None, allow_pickle: bool, encoder_only: bool = False
-) -> tuple[Any, Any, str | None]:
+def fetch(name: str, options: Options, encoder_only: bool = False) -> tuple[Any, Any, str | None]:
     """The model, its tokenizer and its commit on the hub. Code from the repository never runs."""
-    source = _checked_source(name)
+    source, revision = _checked_source(name), options.revision
     try:
         with quietly():
             offline = Path(source).is_dir() or not _hub_answers(source, revision)
@@ -41,7 +40,8 @@ def fetch(
             kind = AutoModel if is_bare else AutoModelForSequenceClassification
             module, loading = kind.from_pretrained(
                 source,
-                use_safetensors=None if allow_pickle else True,
+                use_safetensors=None if options.allow_pickle else True,
+                dtype=options.dtype or "auto",
                 output_loading_info=True,
                 **common,
             )

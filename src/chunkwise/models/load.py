@@ -27,6 +27,7 @@ def load_model(
     window: int | None = None,
     batch_size: int | None = None,
     device: str | None = None,
+    dtype: str | None = None,
     revision: str | None = None,
     candidate_labels: Iterable[str] | None = None,
     hypothesis_template: str | None = None,
@@ -48,6 +49,8 @@ def load_model(
         batch_size: The most texts or rows in one call of the model.
         device: Where a Hugging Face model runs. By default a named model takes a GPU if there
             is one, and a model that is already loaded stays where it is.
+        dtype: Run a named Hugging Face model in ``"float32"``, ``"bfloat16"`` or ``"float16"``,
+            and not as it was saved. The last two are less exact, and faster on some hardware.
         revision: The branch, tag or commit of a hub model.
         candidate_labels: Classify into these, zero-shot, with an entailment model.
         hypothesis_template: The zero-shot hypothesis, by default ``"This example is {}."``.
@@ -62,6 +65,7 @@ def load_model(
         window=window,
         batch_size=batch_size,
         device=None if device is None else str(device),
+        dtype=None if dtype is None else str(dtype).removeprefix("torch."),
         revision=revision,
         candidate_labels=label_names("candidate_labels", candidate_labels),
         hypothesis_template=hypothesis_template,

@@ -7,6 +7,7 @@ from chunkwise.errors import InputError, brief, check_choice, check_whole
 from chunkwise.models.outputs import Kind
 
 OUTPUTS = ("probabilities", "logits", "scores")
+DTYPES = ("float32", "bfloat16", "float16")
 PROTOCOLS = ("huggingface", "tei")
 _SMALLEST_WINDOW = 8
 _FOR_EVERY_MODEL = ("window", "batch_size", "allow_pickle")
@@ -20,6 +21,7 @@ class Options:
     window: int | None = None
     batch_size: int | None = None
     device: str | None = None
+    dtype: str | None = None
     revision: str | None = None
     candidate_labels: tuple[str, ...] | None = None
     hypothesis_template: str | None = None
@@ -30,6 +32,8 @@ class Options:
     def __post_init__(self) -> None:
         if self.outputs is not None:
             check_choice("outputs", self.outputs, OUTPUTS)
+        if self.dtype is not None:
+            check_choice("dtype", self.dtype, DTYPES)
         if self.protocol is not None:
             check_choice("protocol", self.protocol, PROTOCOLS)
         if self.window is not None:

@@ -21,10 +21,11 @@ _NO_LIMIT = 10**6  # tokenizers without a limit state a huge one
 
 
 def from_pretrained(name: str, options: Options) -> TransformerModel:
-    options.allow("a Hugging Face model", *_OPTIONS, "device", "revision")
+    options.allow("a Hugging Face model", *_OPTIONS, "device", "dtype", "revision")
     device = choose_device(options.device)
-    module, tokenizer, commit = fetch(name, options.revision, options.allow_pickle)
-    return _assemble(module.to(device), tokenizer, replace(options, device=None, revision=commit))
+    module, tokenizer, commit = fetch(name, options)
+    options = replace(options, device=None, dtype=None, revision=commit)
+    return _assemble(module.to(device), tokenizer, options)
 
 
 def from_objects(given: Any, options: Options) -> TransformerModel:
