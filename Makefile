@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+SHAPIQ := .bench/shapiq
+BENCHMARKS := estimator cheap_model forward integrated_gradients against_peers against_captum
 
 .PHONY: demo test lint bench
 
@@ -16,9 +18,17 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(INSTALLED)
-	$(BIN)/python benchmarks/estimator.py
-	$(BIN)/python benchmarks/against_captum.py
+bench: $(INSTALLED) $(SHAPIQ)/.installed
+	set -e; for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py; done
+
+$(SHAPIQ)/.installed: benchmarks/peers/requirements.txt
+	@if [ -x $(SHAPIQ)/bin/python ]; then true; \
+	elif python3.12 -c '' 2>/dev/null; then python3.12 -m venv $(SHAPIQ); \
+	elif command -v micromamba >/dev/null; then \
+		micromamba create --quiet --yes --prefix ./$(SHAPIQ) --channel conda-forge python=3.12 pip; \
+	else echo "shapiq needs Python 3.12: install python3.12 or micromamba." >&2; false; fi
+	$(SHAPIQ)/bin/python -m pip install --quiet --requirement $<
+	touch $@
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "chunkwise needs Python 3.11 or newer: make PYTHON=python3.11")'

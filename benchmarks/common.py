@@ -13,6 +13,7 @@ import pandas as pd
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = Path(os.environ.get("CHUNKWISE_SHARED", ROOT.parent / "shared"))
+WORK = ROOT / ".bench"  # trained models, stored scores and results
 
 
 def data_file(name):
@@ -25,6 +26,25 @@ def data_file(name):
 def reviews():
     """IMDB texts by id."""
     return pd.read_csv(data_file("imdb.csv.gz")).set_index("id").text
+
+
+def tfidf_pipeline():
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+
+    rows = pd.read_csv(data_file("imdb.csv.gz"), nrows=2500)
+    return make_pipeline(TfidfVectorizer(), LogisticRegression(C=10)).fit(rows.text, rows.label)
+
+
+def chunkwise(*arguments):
+    from chunkwise.cli import main
+
+    try:
+        main(list(map(str, arguments)))
+    except SystemExit as ended:
+        if ended.code:
+            raise
 
 
 def golden_games():

@@ -1,13 +1,15 @@
-"""How many steps the adaptive rule takes on ten reviews, against the paper's fixed 300.
+"""The adaptive rule's time on ten reviews, against Captum at the paper's 300 steps.
 
-The reference for each review is Captum at those 300 Gauss-Legendre steps. Its own completeness
-gap is printed, since it too can miss a steep step. About 5 minutes on two cores.
+Captum's completeness gap is printed, since it too can miss a steep step. About 7 minutes on two
+cores.
 """
+
+import time
 
 import numpy as np
 import torch
 from captum.attr import LayerIntegratedGradients
-from common import MODEL, error, golden_games, machine, reviews
+from common import MODEL, error, machine, reviews
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import chunkwise as cw
@@ -30,7 +32,7 @@ def with_captum(e):
         ids,
         torch.where(inside.any(dim=0), tokenizer.unk_token_id, ids),
         n_steps=300,
-        internal_batch_size=5,
+        internal_batch_size=1024 // ids.shape[1],
     )
     return (inside.double() @ tokens.sum(dim=-1)[0].double()).detach().numpy()
 
@@ -39,23 +41,24 @@ def gap(values, e):
     return abs(values.sum() / (e.score - e.base) - 1)
 
 
-texts = reviews()
-[golden] = [game for game in golden_games().values() if "integrated_gradients" in game]
-short = texts[texts.str.len().between(200, 300)].index[:9]
-rows = []
-for name in [golden["review"], *short]:
-    by = golden["spans"] if name == golden["review"] else "sentence"
-    e = cw.explain((network, tokenizer), texts[name], by=by, method="ig", progress=False)
-    reference = np.array(golden["integrated_gradients"]) if by != "sentence" else with_captum(e)
-    rows.append((e.calls, error(e.values, reference), gap(e.values, e), gap(reference, e)))
-    print(
-        "{:18} {:3} calls, {:.2%} from Captum, gap {:.2%} (Captum's {:.2%})".format(
-            name, *rows[-1]
-        ),
-        flush=True,
-    )
+def timed(function, *arguments, **options):
+    started = time.perf_counter()
+    return function(*arguments, **options), time.perf_counter() - started
 
-calls, errors, gaps, _ = np.transpose(rows)
-print(f"\nmean calls, checks included: {calls.mean():.0f} ({300 / calls.mean():.1f}× fewer)")
+
+texts = reviews()
+model = cw.load_model((network, tokenizer))
+cw.explain(model, "A warm-up.", method="ig")
+rows = []
+for name in ["train/neg/1705_1", *texts[texts.str.len().between(200, 300)].index[:9]]:
+    e, ours = timed(cw.explain, model, texts[name], method="ig", progress=False)
+    found, theirs = timed(with_captum, e)
+    rows.append((ours, theirs, e.calls, error(e.values, found), gap(e.values, e), gap(found, e)))
+    line = "{:18} {:.1f} s against {:.1f}, {} calls, {:.2%} from Captum, gap {:.2%} against {:.2%}"
+    print(line.format(name, *rows[-1]), flush=True)
+
+ours, theirs, calls, errors, gaps, _ = np.transpose(rows)
+print(f"\n{ours.mean():.1f} s against {theirs.mean():.1f}: {theirs.sum() / ours.sum():.1f}× less")
+print(f"mean calls, checks included: {calls.mean():.0f}")
 print(f"largest difference from Captum: {errors.max():.2%}; largest gap: {gaps.max():.2%}")
 print(machine())

@@ -10,9 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
-from common import data_file
+from common import chunkwise, data_file
 
-from chunkwise.cli import main
 from chunkwise.text.spans import Span
 from chunkwise.text.splitting import split
 
@@ -66,14 +65,6 @@ SMALL |= {
     )
     for name, encoder in ENCODERS.items()
 }
-
-
-def chunkwise(*arguments):
-    try:
-        main(list(map(str, arguments)))
-    except SystemExit as ended:
-        if ended.code:
-            raise
 
 
 def carry_out(experiment, folder):

@@ -1,0 +1,91 @@
+"""Coalitions a second against a plain PyTorch loop, and against what the cores can multiply.
+
+The rivals take turns, and each figure is the median of its turns. About 3 minutes on two cores.
+"""
+
+import multiprocessing
+import time
+
+import numpy as np
+import torch
+from common import error, machine
+from peers.cases import CASES, model_named, texts_of
+from peers.games import Game
+from peers.plain import PlainLoop
+from torch.utils.flop_counter import FlopCounterMode
+
+import chunkwise as cw
+
+TURNS, COALITIONS = 12, 24
+
+
+def a_game():
+    case = CASES["distilbert-10"]
+    return Game(case, model_named(case.model), list(texts_of(case).values())[1])
+
+
+def ours(game, masks, model=None):
+    [window], model = game.windows, model or game.model
+    reading = model.read(window.reading.document, lambda _: None)  # which remembers nothing
+    with model.borrowed():
+        reading.game(window.players, "unk")(masks)
+
+
+def on_one_core(pipe):
+    torch.set_num_threads(1)
+    game = a_game()
+    while True:
+        pipe.send(None)
+        ours(game, pipe.recv())
+
+
+def in_processes(pipes, masks):
+    for pipe, part in zip(pipes, np.array_split(masks, len(pipes)), strict=True):
+        pipe.send(part)
+    for pipe in pipes:
+        pipe.recv()
+
+
+def timed(function):
+    started = time.perf_counter()
+    function()
+    return time.perf_counter() - started
+
+
+def main():
+    game, context = a_game(), multiprocessing.get_context("spawn")
+    pipes, their_ends = zip(*(context.Pipe() for _ in range(torch.get_num_threads())), strict=True)
+    for pipe, end in zip(pipes, their_ends, strict=True):
+        context.Process(target=on_one_core, args=[end], daemon=True).start()
+        pipe.recv()
+    loop, square = PlainLoop(game), torch.randn(3072, 3072)
+    masks = np.unique(loop.some_coalitions(9 * COALITIONS), axis=0)
+    masks = masks[: -(-COALITIONS // loop.rows) * loop.rows]
+    halved = cw.load_model(game.model.info.name, device="cpu", dtype="bfloat16")
+    rivals = {
+        "plain loop": lambda: list(map(loop, np.split(masks, len(masks) // loop.rows))),
+        "chunkwise": lambda: ours(game, masks),
+        "chunkwise, a process a core": lambda: in_processes(pipes, masks),
+        "chunkwise, bfloat16": lambda: ours(game, masks, halved),
+        "square": lambda: square @ square,
+    }
+    turns = np.array([[timed(rival) for rival in rivals.values()] for _ in range(TURNS)])
+    *seconds, of_square = np.median(turns, axis=0)
+    ratios = np.median(turns[:, :1] / turns, axis=0)
+    for name, taken, ratio in zip(rivals, seconds, ratios, strict=False):
+        print(f"{name:28} {len(masks) / taken:5.1f} coalitions a second  {ratio:.2f}×")
+
+    # The layers' own products only: the counter cannot see into fused attention.
+    with FlopCounterMode(display=False) as counter:
+        loop(masks[:1])
+    layers = game.model.network.module.config.num_hidden_layers
+    speed = counter.get_total_flops() * (layers - 1) / layers * len(masks) / seconds[1] / 1e9
+    peak = 2 * len(square) ** 3 / of_square / 1e9
+    print(f"chunkwise: {speed:.0f} GFLOP/s, {speed / peak:.0%} of a large product's {peak:.0f}")
+    rounded = cw.explain(halved, game.text, estimator="exact", progress=False).values
+    print(f"bfloat16 moves the exact values by {error(rounded, game.truth):.3f}")
+    print(machine())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,87 @@
+"""One document's game as the peers see it, with its true values.
+
+Scores are kept on disk, so a coalition is computed once however many methods, seeds and runs ask
+for it. A peer is charged for each one it asks for, at the speed of a well-batched plain loop.
+"""
+
+import sqlite3
+from hashlib import sha256
+
+import numpy as np
+from common import WORK
+
+from chunkwise.attribution.exact import enumerate_values
+from chunkwise.attribution.game import coalition_keys
+from chunkwise.attribution.regression import paired_estimates
+from chunkwise.attribution.shapley import solve
+from chunkwise.explanation.layout import lay_out
+from chunkwise.explanation.settings import Settings
+from chunkwise.text.document import Document
+
+_MOST_ENUMERATED = 12
+_TRUTH_SEED = 1_000_000  # no method uses it
+
+
+class Game:
+    def __init__(self, case, model, text):
+        self.model, self.text = model, text
+        self.options = {"by": case.by, "long": "windows" if case.window else "truncate"}
+        layout = lay_out(model, Document.of(text), None, Settings(**self.options), lambda _: None)
+        assert not layout.unread
+        self.players, self.windows = len(layout.chunks), layout.windows
+        wholes = np.array([window.reading.whole().on("log-odds")[0] for window in self.windows])
+        self.label = int(wholes.mean(axis=0).argmax())
+        WORK.mkdir(exist_ok=True)
+        # A model that was trained again gives other scores, and so another file.
+        name = sha256(repr((text, case.by, case.window, wholes.round(2))).encode()).hexdigest()
+        self._store = sqlite3.connect(WORK / f"{name[:16]}.db")
+        self._store.execute("CREATE TABLE IF NOT EXISTS scores (window, coalition, score)")
+        rows = self._store.execute("SELECT * FROM scores")
+        self._known = {(window, key): score for window, key, score in rows}
+        self.truth, self.truth_error = self._truth(case.truth_calls, WORK / f"{name[:16]}.npy")
+
+    def __call__(self, masks):
+        masks = np.asarray(masks, dtype=bool)
+        parts = (self._in_window(at, masks[:, w.chunk_of]) for at, w in enumerate(self.windows))
+        return sum(parts)[:, 0]
+
+    def _in_window(self, at, masks):
+        """The window's share of the score: (coalitions, 1)."""
+        keys = [(at, key) for key in coalition_keys(masks)]
+        if new := {key: row for row, key in enumerate(keys) if key not in self._known}:
+            window = self.windows[at]
+            game = window.reading.game(window.players, self.model.resolve_removal(None))
+            with self.model.borrowed():
+                scores = game(masks[list(new.values())]).on("log-odds")[:, self.label].tolist()
+            self._known.update(zip(new, scores, strict=True))
+            with self._store:
+                rows = [(*key, self._known[key]) for key in new]
+                self._store.executemany("INSERT INTO scores VALUES (?, ?, ?)", rows)
+        return np.array([[self._known[key]] for key in keys]) / len(self.windows)
+
+    def _truth(self, calls, path):
+        if not path.exists():
+            found = np.zeros((2, self.players))
+            for at, window in enumerate(self.windows):
+                part = _solved(lambda m, at=at: self._in_window(at, m), len(window.players), calls)
+                found[:, window.chunk_of] += [part.values[:, 0], part.variance[:, 0]]
+            np.save(path, found)
+        values, variance = np.load(path)
+        return values, float(np.sqrt(variance.sum()) / np.linalg.norm(values))
+
+
+def _solved(score, players, calls):
+    """By enumeration, or by regression on fresh random coalitions.
+
+    A surrogate is subtracted first only to lower the regression's variance: whether it is good
+    or bad, the result tends to the true values, and its standard errors come from the sample.
+    """
+    if players <= _MOST_ENUMERATED:
+        return enumerate_values(score, players)
+    rng, spent = np.random.default_rng(_TRUTH_SEED), min(calls // 4, 1024)
+    _, surrogate = solve(score, players, spent, 0, _TRUTH_SEED, "auto", 0)
+    if surrogate is None:
+        return next(paired_estimates(score, players, [calls - spent], 0, rng))
+    smooth = paired_estimates(surrogate, players, [2**18], 0, rng)
+    rest = paired_estimates(lambda m: score(m) - surrogate(m), players, [calls - spent], 0, rng)
+    return next(smooth) + next(rest)

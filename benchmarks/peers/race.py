@@ -1,0 +1,112 @@
+"""Each method on each document at rising budgets, until it is accurate enough."""
+
+import time
+import warnings
+from dataclasses import asdict, dataclass
+from functools import cache, partial
+
+import numpy as np
+from common import error, geometric_mean
+
+import chunkwise as cw
+from peers.cases import model_named, texts_of
+from peers.games import Game
+from peers.methods import PEERS, TooSlowError
+from peers.plain import PlainLoop
+
+OURS, OUR_DEFAULTS = "chunkwise", "chunkwise, defaults"
+ENOUGH = 0.1
+# One seed is all that is needed of the first, and all that the second leaves time for.
+_ONE_SEED = ("shap Partition", "shapiq ShaplEIG")
+_OUR_FEWEST_SEEDS = 3
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    calls: int
+    error: float
+    covered: float | None = None  # the share of true values inside our 95% intervals
+
+
+def race(case, methods):
+    """Ours must come first: the plain loop is timed between its runs, to price a peer's call."""
+    model = model_named(case.model, case.window)
+    games = [Game(case, model, text) for text in texts_of(case).values()]
+    loops = {game: PlainLoop(game) for game in games}
+    players = max(game.players for game in games)
+    curves = {}
+    for method in methods:
+        if method in PEERS:
+            once = partial(_peer, PEERS[method], loops)
+            budgets = [budget for budget in case.budgets if budget > players + 2]
+            seeds = 1 if method in _ONE_SEED else case.seeds
+        else:
+            once, seeds = partial(_ours, loops), max(case.seeds, _OUR_FEWEST_SEEDS)
+            budgets = case.our_budgets if method == OURS else [None]
+        curves[method] = list(_curve(method, once, games, budgets, seeds))
+    return {
+        "title": case.title,
+        "players": [game.players for game in games],
+        "truth_error": max(game.truth_error for game in games),
+        "seconds_a_call": [loop.seconds_a_call for loop in loops.values()],
+        "curves": curves,
+    }
+
+
+def _curve(method, once, games, budgets, seeds):
+    last = None
+    for budget in budgets:
+        try:
+            runs = [once(game, budget, seed) for game in games for seed in range(seeds)]
+        except TooSlowError:
+            print(f"{method:28} budget {budget}: too slow", flush=True)
+            return
+        point = Run(
+            float(np.mean([run.seconds for run in runs])),
+            round(np.mean([run.calls for run in runs])),
+            geometric_mean([max(run.error, 1e-6) for run in runs]),
+            None if method in PEERS else float(np.mean([run.covered for run in runs])),
+        )
+        if last and point.calls == last.calls:  # it has no use for more
+            return
+        print(f"{method:28} {(last := point)}", flush=True)
+        yield asdict(point)
+        if point.error <= ENOUGH:
+            return
+
+
+def _ours(loops, game, budget, seed):
+    """A whole call of cw.explain on the real model, with its checks: nothing comes from disk."""
+    options = {"budget": budget, "tolerance": 0} if budget else {}
+    started = time.perf_counter()
+    found = cw.explain(game.model, game.text, seed=seed, progress=False, **game.options, **options)
+    seconds = time.perf_counter() - started
+    loops[game].run_for(seconds / 5)
+    inside = abs(found.values - game.truth) <= 1.96 * found.stderr + 1e-4
+    return Run(seconds, found.calls, error(found.values, game.truth), inside.mean())
+
+
+def _peer(method, loops, game, budget, seed):
+    calls, waited = 0, 0.0
+
+    def counted(masks):
+        nonlocal calls, waited
+        asked = time.perf_counter()
+        scores = game(masks)
+        calls, waited = calls + len(scores), waited + time.perf_counter() - asked
+        return scores
+
+    with warnings.catch_warnings(action="ignore"):
+        _warm_up(method)
+        started = time.perf_counter()
+        values = method(counted, game.players, budget, seed)
+    own = time.perf_counter() - started - waited
+    seconds = own + calls * loops[game].seconds_a_call
+    return Run(seconds, calls, error(np.asarray(values), game.truth))
+
+
+@cache
+def _warm_up(method):
+    """Imports and compiling are not charged."""
+    method(lambda masks: np.sum(masks, axis=1) ** 0.5, 6, 12, 0)

@@ -1,0 +1,98 @@
+"""The results as Markdown tables and a plot."""
+
+from itertools import pairwise
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.ticker import NullFormatter
+
+from peers.race import ENOUGH, OUR_DEFAULTS, OURS
+
+_COLOURS = ["#0072b2", "#56b4e9", "#009e73", "#8fbc5a", "#d55e00", "#e69f00", "#cc79a7", "#7a4fb0"]
+_MARKERS = "sDv^PX<>"
+
+
+def reached(curve, wanted, cost="seconds"):
+    """The cost at which the error falls to a level, between budgets on log scales, or None."""
+    for before, after in pairwise(curve):
+        if before["error"] > wanted >= after["error"]:
+            share = np.log(before["error"] / wanted) / np.log(before["error"] / after["error"])
+            return before[cost] ** (1 - share) * after[cost] ** share
+    return curve[0][cost] if curve and curve[0]["error"] <= wanted else None
+
+
+def tables(results):
+    methods = [method for method in results[0]["curves"] if method != OUR_DEFAULTS]
+    times = [["Seconds (calls) to an error of 0.1", *(result["title"] for result in results)]]
+    times += [[name, *(_cell(result["curves"][name]) for result in results)] for name in methods]
+    times += [["Best peer's time over ours", *map(_lead, results)]]
+    header = "Case|Players|Truth's error|Plain loop, ms a call|Seconds|Calls|Error|Intervals cover"
+    defaults = [header.split("|")]
+    for result in results:
+        [found] = result["curves"][OUR_DEFAULTS]
+        defaults.append(
+            [
+                result["title"],
+                " to ".join(map(str, sorted({min(result["players"]), max(result["players"])}))),
+                f"{result['truth_error']:.3f}",
+                f"{1000 * np.mean(result['seconds_a_call']):.1f}",
+                f"{found['seconds']:.1f}",
+                str(found["calls"]),
+                f"{found['error']:.3f}",
+                f"{found['covered']:.1%}",
+            ]
+        )
+    return f"\n{_markdown(times)}\n\nchunkwise at its defaults:\n\n{_markdown(defaults)}\n"
+
+
+def _cell(curve):
+    if not curve:
+        return "too slow"
+    if (seconds := reached(curve, ENOUGH)) is None:
+        return f"*{curve[-1]['error']:.2f} after {_short(curve[-1]['seconds'])}*"
+    bound = "under " if len(curve) == 1 else ""
+    return f"{bound}{_short(seconds)} ({reached(curve, ENOUGH, 'calls'):,.0f})"
+
+
+def _lead(result):
+    ours = reached(result["curves"][OURS], ENOUGH)
+    peers = [curve for name, curve in result["curves"].items() if curve and OURS not in name]
+    times = [seconds for curve in peers if (seconds := reached(curve, ENOUGH))]
+    return f"{min(times) / ours:.1f}×" if times and ours else "n/a"
+
+
+def _short(seconds):
+    return f"{seconds:.0f}" if seconds >= 10 else f"{seconds:.1f}"
+
+
+def _markdown(rows):
+    return "\n".join(
+        f"| {' | '.join(row)} |" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]]
+    )
+
+
+def plot(results, path):
+    rows = len(results) // 2 + 1
+    figure, axes = plt.subplots(rows, 2, figsize=(9, 2.9 * rows), layout="constrained")
+    for axis, result in zip(axes.flat, results, strict=False):
+        curves = dict(result["curves"])
+        _line(axis, curves.pop(OURS), OURS, color="black", marker="o", linewidth=2.5, zorder=3)
+        _line(axis, curves.pop(OUR_DEFAULTS), OUR_DEFAULTS, color="black", marker="*", ms=11, ls="")
+        for name, colour, marker in zip(curves, _COLOURS, _MARKERS, strict=True):
+            _line(axis, curves[name], name, color=colour, marker=marker, linewidth=1.2)
+        axis.axhline(ENOUGH, color="grey", linestyle=":", linewidth=1)
+        axis.set(title=result["title"], xscale="log", yscale="log", xlabel="seconds")
+        axis.set(ylabel="relative error", ylim=(0.025, 1.5), yticks=[0.03, 0.1, 0.3, 1])
+        axis.spines[["top", "right"]].set_visible(False)
+        for side in (axis.xaxis, axis.yaxis):
+            side.set_major_formatter("{x:g}")
+            side.set_minor_formatter(NullFormatter())
+    for spare in axes.flat[len(results) :]:
+        spare.axis("off")
+    axes.flat[-1].legend(*axes.flat[0].get_legend_handles_labels(), loc="center", frameon=False)
+    figure.savefig(path, dpi=90)
+
+
+def _line(axis, curve, name, ms=4, **style):
+    points = [(point["seconds"], point["error"]) for point in curve]
+    axis.plot(*np.reshape(points, (-1, 2)).T, label=name, markersize=ms, **style)
