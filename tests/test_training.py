@@ -48,6 +48,7 @@ def test_three_models_load_and_score_as_reported(tuned, train, tmp_path):
     assert (status, record["documents"]) == (0, {"train": 72, "validation": 8, "test": 20})
     assert (record["chosen"]["learning_rate"], record["candidates"][0]["best_epoch"]) == (0.01, 1)
     assert record["accuracy"]["init-1"] >= 0.9
+    assert not record["notes"]
     assert shape_of(json.loads((SAMPLE / "training.json").read_text())) <= shape_of(record)
     test, said = pd.read_json(folder / "test.jsonl", lines=True), {}
     for name, accuracy in record["accuracy"].items():
@@ -69,6 +70,13 @@ def test_three_models_load_and_score_as_reported(tuned, train, tmp_path):
     found = cw.audit(folder, None, tmp_path / "audit", **options)
     assert (set(found.agreement), found.documents) == ({"twin", "untrained"}, 1)
     assert "already holds init-1" in train()[2]
+
+
+def test_a_model_that_learnt_nothing_is_called_so(train):
+    rows = [{"text": f"Case {at}.", "label": "no" if at % 5 else "yes"} for at in range(50)]
+    status, _, said = train("--tuned-layers", "0", "--learning-rates", "1e-3", rows=rows)
+    assert status == 0
+    assert "does no better" in said
 
 
 @pytest.mark.parametrize("architecture", ["bert", "distilbert", "roberta", "distilroberta"])

@@ -88,6 +88,8 @@ def create(
     if corpus is not None:
         documents = reading.labelled(corpus)
         chosen = design.sampled(reading.first_of(documents), questions, seed)
+        if not quiet:
+            say(documents.columns.described())
         for note in documents.table.notes.values():
             say(f"Note: {note}")
         settings = {"language": language, "method": method, "long": long, "seed": seed}

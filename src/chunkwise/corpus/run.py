@@ -66,7 +66,8 @@ def carry_out(
             if how.retry_failed or not is_as_before:
                 store.forget_failures()
             store.set_facts(job=job.verb, settings=settings, model=identity)
-            how.say(corpus.columns.described())
+            if corpus.columns != Columns("text", "id", "label"):  # which leaves nothing to tell
+                how.say(corpus.columns.described())
             _take_in(store, corpus, items, how.limit)
             for note in store.fact("notes"):
                 how.say(f"Note: {note}")
