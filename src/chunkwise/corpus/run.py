@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from chunkwise.corpus.columns import Columns
 from chunkwise.corpus.dispatch import Dispatcher
 from chunkwise.corpus.documents import Corpus, Item
 from chunkwise.corpus.executors import EXECUTORS, Executor, Local
