@@ -56,9 +56,9 @@ class Outcome:
         """The chunks that have any effect, by index, the largest effect first."""
         sizes = [abs(chunk.value) for chunk in self.chunks]
         floor = _ROUNDING * max(abs(self.base), abs(self.score), *sizes)
-        return sorted(
-            (at for at, size in enumerate(sizes) if size > floor), key=lambda at: -sizes[at]
-        )
+        counted = (at for at, size in enumerate(sizes) if size > floor)
+        # Equal effects keep the text's order, however this machine happens to round them.
+        return sorted(counted, key=lambda at: -round(sizes[at] / floor))
 
 
 @dataclass(frozen=True)
