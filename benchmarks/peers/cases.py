@@ -82,9 +82,9 @@ CASES = {
         "tfidf",
         ("train-0000549",),
         _MANY[1:],
-        (384, 512, 768, 1024, 2048),
+        (384, *_MANY[3:]),
         seeds=2,
-        truth_calls=20_000,
+        truth_calls=200_000,
         corpus="hyperpartisan",
     ),
     "tokens": Case(
