@@ -203,6 +203,8 @@ def _explained(
     records = [{"id": item.id, "text": item.text, "label": item.truth} for item in chosen]
     for by in ("sentence", "token"):
         folder = out / f"by-{by}"
+        if not quiet:
+            say(f"Highlights by {by}:")
         runs.append(
             explain_corpus(
                 model, records, folder, by=by, retry_failed=True, progress=not quiet, **settings
