@@ -106,6 +106,7 @@ def test_on_the_callers_ray_models_load_once_and_the_cap_holds(tmp_path):
     found = json.loads(ran.stdout.splitlines()[-1])
     assert 40 < found["capped calls"] <= 50
     assert found["equals local"]
+    assert "max_restarts" not in ran.stderr + ran.stdout
     assert found["loads"] == found["processes"] <= 2
     assert found["gpus held"] == [0.5]
     assert found["addresses"] == ["127.0.0.1"]

@@ -25,6 +25,7 @@ from chunkwise.models.load import is_hub_name
 _RETRIES = 2
 _SECONDS_A_BATCH, _LARGEST_BATCH = 0.25, 64  # cheap documents share the cost of a round trip
 _PATIENCE = 30.0  # seconds, before saying that no worker has started
+_EVERY_NODE = "Every node needs chunkwise and the model's code; then the same command will resume."
 
 
 @dataclass(frozen=True)
@@ -47,14 +48,21 @@ class Cluster:
 
 
 class _Actor:
-    def __init__(self, shipped: list[Any], folder: str) -> None:
-        import ray
-
+    def __init__(self, folder: str) -> None:
         with suppress(OSError):  # where that folder is on this node too, relative names hold
             os.chdir(folder)
-        self._worker = ray.get(shipped[0]).worker()
+        self._worker: Any = None
 
-    def call(self, method: str, *arguments: Any) -> Any:
+    def call(self, shipped: list[Any], method: str, *arguments: Any) -> Any:
+        """Every call names the job, for an actor that has restarted.
+
+        It comes in a list so that Ray fetches it only when asked. Given to the constructor, it
+        would make Ray print an error about restarts.
+        """
+        if self._worker is None:
+            import ray
+
+            self._worker = ray.get(shipped[0]).worker()
         return getattr(self._worker, method)(*arguments)
 
 
@@ -69,12 +77,12 @@ class _Flight:
 class OnRay:
     """Each actor has at most one batch in flight."""
 
-    def __init__(self, ray: Any, actors: list[Any], say: Callable[[str], None]) -> None:
-        self._ray, self._say = ray, say
+    def __init__(self, ray: Any, actors: list[Any], job: Any, say: Callable[[str], None]) -> None:
+        self._ray, self._job, self._say = ray, job, say
         self._idle: list[Any] = []
         # An actor gets work only once it has loaded the model, so one never placed holds up none.
         self._busy: dict[Any, tuple[Any, _Flight | None]] = {
-            actor.call.remote("identity"): (actor, None) for actor in actors
+            self._call(actor, "identity"): (actor, None) for actor in actors
         }
         self._identity: object = None
         self._finished: list[tuple[Batch, list[Answer]]] = []
@@ -87,18 +95,21 @@ class OnRay:
     def ask(self, method: Callable[..., Found], *arguments: Any) -> Found:
         while not self._idle:
             self._step()
-        found: Found = self._get(self._idle[-1].call.remote(method.__name__, *arguments))
+        found: Found = self._get(self._call(self._idle[-1], method.__name__, *arguments))
         return found
 
     def submit(self, batch: Batch) -> None:
         actor = self._idle.pop()
-        self._busy[actor.call.remote("answer", batch)] = actor, _Flight(batch)
+        self._busy[self._call(actor, "answer", batch)] = actor, _Flight(batch)
 
     def wait(self) -> list[tuple[Batch, list[Answer]]]:
         if not self._finished:
             self._step()
         finished, self._finished = self._finished, []
         return finished
+
+    def _call(self, actor: Any, method: str, *arguments: Any) -> Any:
+        return actor.call.remote([self._job], method, *arguments)
 
     def _step(self) -> None:
         while not (ready := self._ray.wait(list(self._busy), timeout=_PATIENCE)[0]):
@@ -108,7 +119,7 @@ class OnRay:
         if flight is None:
             self._welcome(self._get(ready[0]))
         elif (rest := self._landed(flight, ready[0])) is not None:
-            self._busy[actor.call.remote("answer", rest)] = actor, flight
+            self._busy[self._call(actor, "answer", rest)] = actor, flight
             return
         self._idle.append(actor)
 
@@ -148,15 +159,17 @@ class OnRay:
         except errors.RayTaskError as error:
             if isinstance(error.cause, ChunkwiseError):
                 raise error.cause from None
-            raise ModelError(f"A Ray worker failed ({describe(error.cause)}).") from error
+            raise ModelError(
+                f"A Ray worker failed ({describe(error.cause)}). {_EVERY_NODE}"
+            ) from error
         except (errors.ActorUnavailableError, errors.OutOfMemoryError) as error:
             raise _WorkerDied(
                 f"The worker died {_RETRIES + 1} times on this, perhaps for lack of memory."
             ) from error
         except errors.RayError as error:
             raise ChunkwiseError(
-                f"Ray could not run a worker ({str(error).strip().splitlines()[-1][:200]}). Every "
-                "node needs chunkwise and the model's code; then the same command will resume."
+                f"Ray could not run a worker ({str(error).strip().splitlines()[-1][:200]}). "
+                + _EVERY_NODE
             ) from error
 
 
@@ -186,18 +199,17 @@ def on_ray(job: Job, cluster: Cluster, say: Callable[[str], None]) -> Iterator[O
         workers = cluster.workers or room
         workers = min(workers, room) if is_fixed else workers
         try:
-            # Kept here for restarts. In a list, or Ray warns that it might not be.
-            shipped = [ray.put(job)]
+            shipped = ray.put(job)
         except Exception as error:
             raise ModelError(
                 f"The model cannot be sent to Ray's workers ({describe(error)}); give it by name, "
                 "path or URL, so that each loads its own."
             ) from error
         actor = ray.remote(num_cpus=cpus, num_gpus=gpus, max_restarts=-1, max_task_retries=_RETRIES)
-        actors = [actor(_Actor).remote(shipped, os.getcwd()) for _ in range(workers)]
+        actors = [actor(_Actor).remote(os.getcwd()) for _ in range(workers)]
         say(f"On Ray: {counted(workers, 'worker')}, each with {cpus:g} CPU and {gpus:g} GPU.")
         try:
-            yield OnRay(ray, actors, say)
+            yield OnRay(ray, actors, shipped, say)
         finally:
             for each in actors if is_callers else ():  # otherwise they end with the connection
                 ray.kill(each)
