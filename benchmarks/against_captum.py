@@ -19,7 +19,7 @@ from peers.plain import PlainLoop
 import chunkwise as cw
 
 CAPTUM = "Captum KernelShap"
-OURS = {"defaults": {}, "budget 56": {"budget": 56, "tolerance": 0}}
+OURS = {"defaults": {}} | {f"budget {n}": {"budget": n, "tolerance": 0} for n in (48, 64)}
 OUR_SEEDS, REPLAYED_SEEDS = 4, 16
 
 
@@ -30,8 +30,8 @@ def with_captum(game, loop):
     )[0]
 
 
-def with_chunkwise(game, model, **options):
-    return cw.explain(model, game.text, progress=False, **options).values
+def with_chunkwise(game, **options):
+    return cw.explain(game.model, game.text, progress=False, **options).values
 
 
 def samples(game):
@@ -47,7 +47,6 @@ def measure(method, function, game, **options):
 
 
 case = CASES["distilbert-10"]
-halved = cw.load_model(case.model, device="cpu", dtype="bfloat16")
 seconds, errors, replays = defaultdict(list), defaultdict(list), []
 for text in texts_of(case).values():
     game = Game(case, model_named(case.model), text)
@@ -56,8 +55,7 @@ for text in texts_of(case).values():
         if seed == OUR_SEEDS // 2:  # in the middle, should the machine's speed drift
             measure(CAPTUM, with_captum, game, loop=loop)
         for method, options in OURS.items():
-            measure(method, with_chunkwise, game, model=game.model, seed=seed, **options)
-        measure("defaults, bfloat16", with_chunkwise, game, model=halved, seed=seed)
+            measure(method, with_chunkwise, game, seed=seed, **options)
     for seed in range(REPLAYED_SEEDS):
         values = PEERS[CAPTUM](game, game.players, samples(game), seed)
         replays.append(error(values.numpy(), game.truth))

@@ -82,8 +82,11 @@ def main():
     speed = counter.get_total_flops() * (layers - 1) / layers * len(masks) / seconds[1] / 1e9
     peak = 2 * len(square) ** 3 / of_square / 1e9
     print(f"chunkwise: {speed:.0f} GFLOP/s, {speed / peak:.0%} of a large product's {peak:.0f}")
-    rounded = cw.explain(halved, game.text, estimator="exact", progress=False).values
-    print(f"bfloat16 moves the exact values by {error(rounded, game.truth):.3f}")
+    same_coalitions = {"estimator": "kernel", "budget": 128, "progress": False}
+    rounded, full = (
+        cw.explain(model, game.text, **same_coalitions).values for model in (halved, game.model)
+    )
+    print(f"bfloat16 moves the values by {error(rounded, full):.3f}")
     print(machine())
 
 
