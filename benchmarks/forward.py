@@ -1,10 +1,11 @@
 """Coalitions a second against a plain PyTorch loop, and against what the cores can multiply.
 
-The rivals take turns, and each figure is the median of its turns. About 3 minutes on two cores.
+The rivals take turns, and each figure is the median of its turns. About 5 minutes on two cores.
 """
 
 import multiprocessing
 import time
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -34,9 +35,10 @@ def ours(game, masks, model=None):
 def on_one_core(pipe):
     torch.set_num_threads(1)
     game = a_game()
-    while True:
-        pipe.send(None)
-        ours(game, pipe.recv())
+    with suppress(EOFError):  # the benchmark is over
+        while True:
+            pipe.send(None)
+            ours(game, pipe.recv())
 
 
 def in_processes(pipes, masks):

@@ -52,7 +52,7 @@ CASES = {
         "24 sentences, DistilBERT",
         MODEL,
         ("test/pos/974_10",),
-        (256, 512, 1024),
+        (256, 640),
         (64, 96, 144, 216, 324),
         seeds=1,
         truth_calls=3000,
