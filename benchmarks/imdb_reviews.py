@@ -1,6 +1,6 @@
 """Explain 200 IMDB reviews as a corpus run: 50 that span every length, then 150 short ones.
 
-Give a folder for the results. It takes about 25 minutes on two cores, and resumes.
+Give a folder for the results. It takes about 30 minutes on one core, and resumes.
 """
 
 import sys
