@@ -3,14 +3,27 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 SHAPIQ := .bench/shapiq
 BENCHMARKS := estimator cheap_model forward integrated_gradients against_peers against_captum
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+NO_TORCH := --ignore tests/models/huggingface --ignore tests/training
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-quick test-wheels wheels lint bench
 
 demo: $(INSTALLED)
 	$(BIN)/chunkwise explain --file examples/review.txt --html demo.html
 
 test: $(INSTALLED)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(PYTEST)
+
+test-quick: $(INSTALLED)
+	$(PYTEST) $(NO_TORCH) -m 'not (torch or network or browser or shared or slow)'
+
+wheels: $(INSTALLED)
+	rm -rf dist
+	$(BIN)/python -m build --outdir dist . >/dev/null
+	$(BIN)/python -m build --outdir dist slim >/dev/null
+
+test-wheels: wheels
+	PYTHON=$(PYTHON) .ci/wheels
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -22,16 +22,20 @@ def measure(documents, folder):
     with (folder / "corpus.csv").open("w") as corpus:
         corpus.write("id,text\n")
         corpus.writelines(f"{at},Order {at} came. It is broken.\n" for at in range(documents))
-    plain, inside = explaining.explain_document, 0.0
+    plain, inside = explaining._Explainer.plan, 0.0
 
-    def timed(*arguments):
+    def timed(function, *arguments):
         nonlocal inside
         started = time.process_time()
-        found = plain(*arguments)
+        found = function(*arguments)
         inside += time.process_time() - started
         return found
 
-    explaining.explain_document = timed
+    def plan(*arguments):
+        work = timed(plain, *arguments)
+        return work._replace(result=lambda: timed(work.result))
+
+    explaining._Explainer.plan = plan
     started = time.process_time()
     run = cw.explain_corpus(cheap, folder / "corpus.csv", folder / "run", progress=False)
     seconds = time.process_time() - started

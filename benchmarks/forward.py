@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from common import error, machine
 from peers.cases import CASES, model_named, texts_of
-from peers.games import Game
+from peers.games import Game, scored
 from peers.plain import PlainLoop
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -27,9 +27,8 @@ def a_game():
 
 def ours(game, masks, model=None):
     [window], model = game.windows, model or game.model
-    reading = model.read(window.reading.document, lambda _: None)  # which remembers nothing
     with model.borrowed():
-        reading.game(window.players, "unk")(masks)
+        scored(model.read(window.masker.document).hide(window.players, "unk", masks))
 
 
 def on_one_core(pipe):

@@ -4,12 +4,32 @@ import io
 import os
 import shutil
 import sys
+from importlib.util import find_spec
 
 import pytest
-from support import DEMO_MODEL, SHARED
+from support import DEMO_MODEL, ROOT, SHARED
 
 import chunkwise as cw
 from chunkwise.cli import main
+
+# Every module in these imports torch, so an install without it must not even collect them.
+OF_TORCH = [ROOT / "tests" / "models" / "huggingface", ROOT / "tests" / "training"]
+collect_ignore = [] if find_spec("torch") else OF_TORCH
+MARKS_OF_FIXTURES = {
+    "browser": ["browser"],
+    "demo_model": ["torch", "network"],
+    "experiment": ["slow"],
+    "shared_data": ["shared"],
+}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        marks = ["torch", "network"] if item.path.parent in OF_TORCH else []
+        marks += [mark for name in item.fixturenames for mark in MARKS_OF_FIXTURES.get(name, ())]
+        for mark in marks:
+            item.add_marker(mark)
 
 
 def pytest_make_parametrize_id(val, argname):

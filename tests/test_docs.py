@@ -10,14 +10,24 @@ from chunkwise.cli import app
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 TEXTS = {name: path.read_text(encoding="utf-8") for name, path in PAGES.items()}
+EXAMPLES = {
+    name: "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
+    for name, text in TEXTS.items()
+    if "```python" in text
+}
+OF_THE_HUB = [pytest.mark.torch, pytest.mark.network]
 
 
-@pytest.mark.parametrize("name", [name for name, text in TEXTS.items() if "```python" in text])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=OF_THE_HUB if "distilbert/" in code or "MiniLM" in code else [])
+        for name, code in EXAMPLES.items()
+    ],
+)
 def test_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    examples = re.findall(r"```python\n(.*?)```", TEXTS[name], re.DOTALL)
-    assert examples
-    exec(compile("\n".join(examples), name, "exec"), {})
+    exec(compile(EXAMPLES[name], name, "exec"), {})
 
 
 def test_links_lead_somewhere():

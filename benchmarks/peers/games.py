@@ -10,26 +10,35 @@ from hashlib import sha256
 import numpy as np
 from common import WORK
 
+from chunkwise.attribution.estimators import estimates
 from chunkwise.attribution.exact import enumerate_values
-from chunkwise.attribution.game import coalition_keys
+from chunkwise.attribution.game import CachedGame, coalition_keys
 from chunkwise.attribution.regression import paired_estimates
-from chunkwise.attribution.shapley import solve
-from chunkwise.explanation.layout import lay_out
+from chunkwise.explanation.cache import Scores
+from chunkwise.explanation.progress import Meter
 from chunkwise.explanation.settings import Settings
+from chunkwise.subjects.layout import lay_out
 from chunkwise.text.document import Document
 
 _MOST_ENUMERATED = 12
 _TRUTH_SEED = 1_000_000  # no method uses it
 
 
+def scored(masked):
+    """With nothing remembered from before."""
+    return Scores(Meter(), None).of(masked)
+
+
 class Game:
     def __init__(self, case, model, text):
         self.model, self.text = model, text
         self.options = {"by": case.by, "long": "windows" if case.window else "truncate"}
-        layout = lay_out(model, Document.of(text), None, Settings(**self.options), lambda _: None)
+        layout = lay_out(model, Document.of(text), None, Settings(**self.options))
         assert not layout.unread
         self.players, self.windows = len(layout.chunks), layout.windows
-        wholes = np.array([window.reading.whole().on("log-odds")[0] for window in self.windows])
+        wholes = np.array(
+            [scored(window.masker.whole()).on("log-odds")[0] for window in self.windows]
+        )
         self.label = int(wholes.mean(axis=0).argmax())
         WORK.mkdir(exist_ok=True)
         # A model that was trained again gives other scores, and so another file.
@@ -50,9 +59,10 @@ class Game:
         keys = [(at, key) for key in coalition_keys(masks)]
         if new := {key: row for row, key in enumerate(keys) if key not in self._known}:
             window = self.windows[at]
-            game = window.reading.game(window.players, self.model.resolve_removal(None))
+            removal, wanted = self.model.resolve_removal(None), masks[list(new.values())]
             with self.model.borrowed():
-                scores = game(masks[list(new.values())]).on("log-odds")[:, self.label].tolist()
+                outputs = scored(window.masker.hide(window.players, removal, wanted))
+            scores = outputs.on("log-odds")[:, self.label].tolist()
             self._known.update(zip(new, scores, strict=True))
             with self._store:
                 rows = [(*key, self._known[key]) for key in new]
@@ -79,8 +89,8 @@ def _solved(score, players, calls):
     if players <= _MOST_ENUMERATED:
         return enumerate_values(score, players)
     rng, spent = np.random.default_rng(_TRUTH_SEED), min(calls // 4, 1024)
-    _, surrogate = solve(score, players, spent, 0, _TRUTH_SEED, "auto", 0)
-    if surrogate is None:
+    *_, first = estimates(CachedGame(score, players), "auto", spent, 0, _TRUTH_SEED, 0)
+    if (surrogate := first.surrogate) is None:
         return next(paired_estimates(score, players, [calls - spent], 0, rng))
     smooth = paired_estimates(surrogate, players, [2**18], 0, rng)
     rest = paired_estimates(lambda m: score(m) - surrogate(m), players, [calls - spent], 0, rng)

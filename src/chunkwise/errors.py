@@ -1,6 +1,7 @@
 """Errors and warnings that users can cause, and the checks that raise them."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from numbers import Integral
 from unicodedata import normalize
@@ -18,8 +19,24 @@ class ModelError(ChunkwiseError):
     """A model that cannot be loaded, fails, or answers with something other than scores."""
 
 
+class Stopped(ChunkwiseError):
+    """A progress callback stopped the work before there was any estimate to return."""
+
+
 class ChunkwiseWarning(UserWarning):
     """The explanation was made, but may mislead."""
+
+
+@contextmanager
+def needing(purpose: str, *packages: str) -> Iterator[None]:
+    """Guard the import of optional packages, so that one line says what to install."""
+    try:
+        yield
+    except ImportError as error:
+        raise ChunkwiseError(
+            f"{purpose} needs {' and '.join(packages)} ({describe(error)}); run: pip install "
+            + " ".join(packages)
+        ) from error
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:

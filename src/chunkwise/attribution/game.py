@@ -1,5 +1,6 @@
-"""Games, the ledger that keeps their calls within a budget, and estimates of their values."""
+"""Games, and estimates of their players' values."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -11,10 +12,36 @@ from chunkwise.errors import ModelError, describe
 Masks = NDArray[np.bool_]  # (coalitions, players); true = kept
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
-Game = Callable[[Masks], ArrayLike]  # -> (coalitions,) or (coalitions, outputs)
+GameFunction = Callable[[Masks], ArrayLike]  # -> (coalitions,) or (coalitions, outputs)
 Scorer = Callable[[Masks], Floats]  # -> (coalitions, outputs)
 
 _COALITIONS_AT_ONCE = 4096
+
+
+class Game(ABC):
+    """A game scores coalitions of its players. Estimators know nothing else of a model."""
+
+    players: int
+    is_cheap = False  # a call costs less than the arithmetic of choosing it
+    affordable = 0  # up to so many coalitions cost so little that all are scored by default
+
+    @abstractmethod
+    def __call__(self, masks: Masks) -> Floats:
+        """Return a row of scores for each coalition."""
+
+    def ends(self) -> Floats:
+        """Return the scores of the empty and the full coalition."""
+        return self(empty_and_full(self.players))
+
+
+@dataclass(frozen=True)
+class Goal:
+    """An estimator stops at this budget, or once the output in focus is within the tolerance."""
+
+    budget: int
+    tolerance: float
+    focus: int
+    rng: np.random.Generator
 
 
 @dataclass(frozen=True)
@@ -22,9 +49,11 @@ class Estimate:
     values: Floats  # (players, outputs)
     variance: Floats  # (players, outputs)
     covariance: Floats  # (players, players), of the output in focus
+    exact: bool = False
+    surrogate: Scorer | None = None  # the game up to a constant, at no cost: fitted or remembered
 
     def __add__(self, other: "Estimate") -> "Estimate":
-        """The sum of two independent estimates."""
+        """Add two independent estimates."""
         return Estimate(
             self.values + other.values,
             self.variance + other.variance,
@@ -38,29 +67,35 @@ class Estimate:
 
     @classmethod
     def certain(cls, values: Floats) -> "Estimate":
-        return cls(values, np.zeros_like(values), np.zeros((len(values), len(values))))
+        return cls(values, np.zeros_like(values), np.zeros((len(values), len(values))), exact=True)
 
     def relative_error(self, focus: int) -> float:
         return relative_error(self.values[:, focus], self.variance[:, focus])
 
 
 def relative_error(values: Floats, variance: Floats) -> float:
-    """The expected ‖values − truth‖ / ‖values‖."""
+    """Return the expected ‖values − truth‖ / ‖values‖."""
     error = np.sqrt(variance.sum())
     return float(error / max(np.linalg.norm(values), 1e-6 * error)) if error else 0.0
 
 
-class Ledger:
-    """A game that checks its answers and is never asked about a coalition twice."""
+class CachedGame(Game):
+    """This wraps a function as a game: its answers are checked, and it is asked nothing twice."""
 
-    def __init__(self, game: Game) -> None:
-        self._game = game
+    def __init__(self, game: GameFunction, players: int) -> None:
+        self._game, self.players = game, players
+        if isinstance(game, Game):
+            self.is_cheap, self.affordable = game.is_cheap, game.affordable
         self._scores: dict[bytes, Floats] = {}
         self.output_shape: tuple[int, ...] | None = None
 
     @property
     def calls(self) -> int:
         return len(self._scores)
+
+    @property
+    def is_complete(self) -> bool:
+        return self.calls == 1 << self.players
 
     def __call__(self, masks: Masks) -> Floats:
         keys = coalition_keys(masks)
@@ -99,5 +134,5 @@ def empty_and_full(players: int) -> Masks:
 
 
 def random_coalitions(sizes: Indices, players: int, rng: np.random.Generator) -> Masks:
-    """One coalition of each given size, uniformly."""
+    """Draw one coalition of each given size, uniformly."""
     return rng.permuted(np.arange(players) < sizes[:, None], axis=1)

@@ -1,9 +1,12 @@
-"""The ``chunkwise`` command: one thin module for each subcommand."""
+"""The ``chunkwise`` command: a module for each subcommand, with its flags and what it prints."""
 
 import io
 import os
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Annotated, NoReturn
 
 import typer
@@ -11,12 +14,12 @@ import typer
 from chunkwise.cli.audit import audit
 from chunkwise.cli.explain import explain
 from chunkwise.cli.export import export
-from chunkwise.cli.messages import say
 from chunkwise.cli.run import run
 from chunkwise.cli.score import score
 from chunkwise.cli.study import study
 from chunkwise.cli.train import train
 from chunkwise.errors import ChunkwiseError
+from chunkwise.progress import say
 from chunkwise.version import __version__
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -41,7 +44,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a legacy code page cannot hold every character
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        status = app(arguments, prog_name="chunkwise", standalone_mode=False)
+        with _terminating_as_for_ctrl_c():
+            status = app(arguments, prog_name="chunkwise", standalone_mode=False)
         sys.stdout.flush()
     except ChunkwiseError as error:
         say(f"Error: {error}")
@@ -49,7 +53,32 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     except typer.TyperException as error:
         say(f"Error: {error.format_message().rstrip('.')}. See --help.")
         status = error.exit_code
-    except BrokenPipeError:  # the reader, such as head, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError):  # then the reader, such as head, has seen enough
+            where = error.filename or "the output"
+            say(f"Error: Could not write {where}: {error.strerror}. Make room, or write elsewhere.")
+        with suppress(OSError):  # or Python would try what is still buffered again as it exits
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 1
     sys.exit(status or 0)
+
+
+@contextmanager
+def _terminating_as_for_ctrl_c() -> Iterator[None]:
+    """SIGTERM ends workers and removes drafts as Ctrl-C does, and keeps its own exit status."""
+    if threading.current_thread() is not threading.main_thread():  # which alone gets signals
+        yield
+        return
+    received = []
+
+    def interrupt(number: int, frame: object) -> None:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    before = signal.signal(signal.SIGTERM, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+        if received:
+            sys.exit(128 + signal.SIGTERM)

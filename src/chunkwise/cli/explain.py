@@ -3,54 +3,66 @@
 import os
 import sys
 from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
 
 from chunkwise.cli import options
-from chunkwise.cli.messages import results_only, say
-from chunkwise.errors import InputError, check_choice, check_whole
-from chunkwise.explanation.settings import Settings
-from chunkwise.explanation.text import explain as explain_text
+from chunkwise.cli.messages import results_only
+from chunkwise.cli.options import Chosen, Flags, option
+from chunkwise.corpus.options import CorpusOptions
+from chunkwise.errors import InputError, check_whole
+from chunkwise.explanation.settings import named_settings
 from chunkwise.files.output import check_writable, write_file
 from chunkwise.files.text import read_file, read_stream
-from chunkwise.models.load import load_model
+from chunkwise.models.load import files_of, load_model
+from chunkwise.progress import say
+from chunkwise.subjects.text import explain as explain_text
 from chunkwise.text.document import Document
-from chunkwise.text.splitting import GRANULARITIES
 
 DEMO_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
+_Text = Annotated[str | None, Argument(help="The text, or - for standard input.", metavar="TEXT")]
+_File = Annotated[Path | None, option("Read the text from a file.", "FILE")]
+_Pair = Annotated[str | None, option("The second text, for a model of pairs.", "TEXT")]
+_Model = Annotated[
+    str | None,
+    option(f"{options.MODEL_HELP} By default, a demo model of English sentiment.", "NAME"),
+]
+_Top = Annotated[int, option("How many chunks to list.", "N")]
 
-@options.with_option_groups
+
+@options.command
 def explain(
-    text: options.Text = None,
-    file: options.File = None,
-    encoding: options.Encoding = None,
-    pair: options.Pair = None,
-    model: options.Model = None,
+    text: _Text = None,
+    file: _File = None,
+    pair: _Pair = None,
+    model: _Model = None,
     as_json: options.Json = False,
     html: options.Html = None,
-    top: options.Top = 5,
+    top: _Top = 5,
     quiet: options.Quiet = False,
     label: options.Label = None,
     *,
+    of_file: Annotated[Chosen, Flags(CorpusOptions, ["encoding"])],
     explaining: options.Explaining,
     loading: options.Loading,
 ) -> None:
     """Show which parts of a text made a model give its label."""
-    choices = vars(explaining)
     # Whatever can be refused is refused before a model takes seconds to load.
-    check_choice("granularity", explaining.by, GRANULARITIES)
-    Settings(**choices)
+    named_settings(explaining)
     check_whole("top", top, 1)
-    first = _text(text, file, encoding)
+    first = _text(text, file, **of_file)
     given = first if pair is None else (first, pair)
     Document.of(given)
     if html is not None:
-        check_writable(html, file)
+        check_writable(html, file, Path("/dev/stdin"), *files_of(model))
 
     with results_only():
-        loaded = load_model(DEMO_MODEL if model is None else model, **loading.arguments())
+        loaded = load_model(DEMO_MODEL if model is None else model, **loading)
         if model is None:
             say(f"No --model given, so this is the demo model, {DEMO_MODEL}.")
-        explanation = explain_text(loaded, given, label=label, progress=not quiet, **choices)
+        explanation = explain_text(loaded, given, label=label, progress=not quiet, **explaining)
 
     if as_json:
         print(explanation.to_json(indent=2))

@@ -7,8 +7,8 @@ from typing import Annotated
 from typer import Argument
 
 from chunkwise.cli import options
-from chunkwise.cli.messages import say
 from chunkwise.cli.options import option
+from chunkwise.progress import say
 
 _Folder = Annotated[Path, Argument(help="The folder that chunkwise run wrote.", metavar="DIR")]
 _Format = Annotated[
@@ -18,12 +18,12 @@ _To = Annotated[
     Path | None,
     option("The file to write; by default standard output, or for the last three, in DIR.", "FILE"),
 ]
+_Limit = Annotated[int | None, option("Take only so many documents, the first.", "N")]
 _NAMES = {"parquet": "chunks.parquet", "xlsx": "chunks.xlsx", "html": "report.html"}
 
 
-def export(
-    folder: _Folder, format: _Format = None, to: _To = None, limit: options.Limit = None
-) -> None:
+@options.command
+def export(folder: _Folder, format: _Format = None, to: _To = None, limit: _Limit = None) -> None:
     """Write a run's explanations as data, or as an offline report."""
     from chunkwise.corpus.results import Run
     from chunkwise.views import export as exports

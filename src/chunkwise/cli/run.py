@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from chunkwise.cli import options
-from chunkwise.cli.messages import SOME_NOT_DONE, results_only, resumable, say
+from chunkwise.cli.messages import SOME_NOT_DONE, results_only, resumable
 from chunkwise.cli.options import option
 from chunkwise.errors import counted
+from chunkwise.progress import say
 from chunkwise.text.printable import one_line
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ _Model = Annotated[str, option(options.MODEL_HELP, "NAME")]
 _PairColumn = Annotated[str | None, option("The second text, for a model of pairs.", "NAME")]
 
 
-@options.with_option_groups
+@options.command
 def run(
     corpus: options.Corpus,
     model: _Model,
@@ -31,7 +32,7 @@ def run(
     pair_column: _PairColumn = None,
     label: options.Label = None,
     *,
-    reading: options.Reading,
+    of_corpus: options.OfCorpus,
     running: options.Running,
     explaining: options.Explaining,
     loading: options.Loading,
@@ -39,7 +40,7 @@ def run(
     """Explain every document of a corpus, resumably."""
     from chunkwise.corpus.explaining import explain_corpus
 
-    chosen = vars(reading) | vars(running) | vars(explaining) | loading.arguments()
+    chosen = of_corpus | running | explaining | loading
     with resumable(out), results_only():
         done = explain_corpus(
             model, corpus, out, pair_column=pair_column, progress=not quiet, label=label, **chosen

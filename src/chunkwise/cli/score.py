@@ -6,12 +6,14 @@ from typing import Annotated
 from typer import Argument
 
 from chunkwise.cli import options
-from chunkwise.cli.messages import progress_bar, results_only, say
-from chunkwise.cli.options import names, numbers, option
+from chunkwise.cli.messages import results_only
+from chunkwise.cli.options import Chosen, Flags, names, numbers, option
 from chunkwise.errors import InputError, check_choice
 from chunkwise.files.output import check_writable, write_file
 from chunkwise.metrics.score import THIRDS, checked_weights
-from chunkwise.models.load import load_model, names_an_object
+from chunkwise.models.load import files_of, load_model, names_an_object
+from chunkwise.models.options import ModelOptions
+from chunkwise.progress import progress_bar, say
 
 _DECIMAL_MARKS = {"point": ".", "comma": ","}
 
@@ -37,6 +39,7 @@ _Categorical = Annotated[str | None, option("Columns whose cells are categories,
 _Decimal = Annotated[str | None, option("point or comma, if the file leaves it open.", "MARK")]
 
 
+@options.command
 def score(
     data: _Data,
     target: _Target = None,
@@ -57,25 +60,23 @@ def score(
     keep: _Keep = None,
     categorical: _Categorical = None,
     decimal: _Decimal = None,
-    encoding: options.Encoding = None,
-    sheet: options.Sheet = None,
-    outputs: options.Outputs = None,
-    labels: options.Labels = None,
-    allow_pickle: options.AllowPickle = False,
+    *,
+    of_table: options.OfTable,
+    loading: Annotated[Chosen, Flags(ModelOptions, ["outputs", "labels", "allow_pickle"])],
 ) -> None:
     """Score a table's models for explainability and performance."""
     if model is None and target is None:
         raise InputError("Give --target, the column to predict; or --model, to score your own.")
-    if model is None and (outputs or labels):
+    if model is None and (loading["outputs"] or loading["labels"]):
         raise InputError("--outputs and --labels describe your own model; give --model too.")
     if model is not None and not names_an_object(model):
         raise InputError(f"--model takes a .skops file or package.module:object, not {model}.")
     if decimal is not None:
         check_choice("decimal mark", decimal, _DECIMAL_MARKS)
     if html is not None:
-        check_writable(html, data, *(Path(name) for name in (groups, model) if name))
+        check_writable(html, data, *files_of(groups, model))
 
-    from chunkwise.tables.dataset import Reading, read_dataset
+    from chunkwise.tables.dataset import TableOptions, read_dataset
     from chunkwise.tables.experiment import run_experiment
     from chunkwise.tables.scoring import Choices, score_model
     from chunkwise.views import scorecard
@@ -83,17 +84,16 @@ def score(
     shares = THIRDS if weights is None else checked_weights(numbers("--weights", weights, float))
     choices = Choices(positive, shares, summary, sample, folds, most_rows, seed, jobs)
     listed = (names(each) or () for each in (categorical, drop, keep))
-    reading = Reading(encoding, sheet, _DECIMAL_MARKS.get(decimal or ""), *listed)
+    reading = TableOptions(
+        of_table["encoding"], of_table["sheet"], _DECIMAL_MARKS.get(decimal or ""), *listed
+    )
     with results_only():
         dataset = read_dataset(data, target, groups, reading, for_learning=model is None)
         if model is None:
-            with progress_bar("Training five learners", quiet) as progress:
+            with progress_bar("Training five learners", not quiet) as progress:
                 card = run_experiment(dataset, choices, progress)
         else:
-            own = load_model(
-                model, outputs=outputs, labels=names(labels), allow_pickle=allow_pickle
-            )
-            card = score_model(own, dataset, choices)
+            card = score_model(load_model(model, **loading), dataset, choices)
 
     if as_json:
         print(card.to_json(indent=2))

@@ -6,10 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from chunkwise.cli import options
-from chunkwise.cli.messages import results_only, resumable, say
-from chunkwise.cli.options import flag, numbers, option
+from chunkwise.cli.messages import results_only, resumable
+from chunkwise.cli.options import Chosen, Flags, flag, numbers, option
+from chunkwise.corpus.options import CorpusOptions
 from chunkwise.errors import InputError, ModelError, brief, check_whole, counted
-from chunkwise.files.output import check_writable, replacing, write_file
+from chunkwise.explanation.settings import Settings
+from chunkwise.files.output import check_apart, check_writable, replacing, write_file
+from chunkwise.progress import say
 from chunkwise.text.printable import one_line
 
 if TYPE_CHECKING:
@@ -48,7 +51,7 @@ _Csv = Annotated[Path | None, option("Also write a study's answers and codes.", 
 
 
 @study.command()
-@options.with_option_groups
+@options.command
 def create(
     out: _Out,
     corpus: _Corpus = None,
@@ -62,15 +65,13 @@ def create(
     alpha: _Alpha = 0.05,
     beta: _Beta = 0.2,
     quiet: options.Quiet = False,
-    language: options.Language = "en",
-    method: options.Method = "shap",
-    long: options.Long = "truncate",
-    seed: options.Seed = 0,
     *,
-    reading: options.Reading,
+    explaining: Annotated[Chosen, Flags(Settings, ["language", "method", "long", "seed"])],
+    of_corpus: options.OfCorpus,
     loading: options.Loading,
 ) -> None:
     """Build a study from labelled documents and a model, or from finished runs."""
+    from chunkwise.corpus.documents import Corpus
     from chunkwise.corpus.results import Run
     from chunkwise.study import design, power, wording
 
@@ -85,16 +86,16 @@ def create(
     size = power.size_for(accuracies, correlation, questions, alpha, beta)
 
     runs, labels = [Run(folder) for folder in run or ()], tuple[str, ...]()
+    seed = explaining["seed"]
     if corpus is not None:
-        documents = reading.labelled(corpus)
-        chosen = design.sampled(reading.first_of(documents), questions, seed)
+        documents = Corpus.open(corpus, CorpusOptions(**of_corpus))
+        chosen = design.sampled(documents.labelled(), questions, seed)
         if not quiet:
             say(documents.columns.described())
         for note in documents.table.notes.values():
             say(f"Note: {note}")
-        settings = {"language": language, "method": method, "long": long, "seed": seed}
         with resumable(out), results_only():
-            runs, labels = _explained(chosen, str(model), loading, out, settings, quiet)
+            runs, labels = _explained(chosen, str(model), loading, out, explaining, quiet)
     pairs = design.explained_twice(runs, questions, seed)
     for note in design.create_study(out, pairs, labels, top, size):
         say(f"Note: {note}")
@@ -111,6 +112,7 @@ def create(
 
 
 @study.command()
+@options.command
 def serve(
     folder: _Folder,
     host: _Host = "127.0.0.1",
@@ -125,6 +127,7 @@ def serve(
 
 
 @study.command()
+@options.command
 def analyze(
     source: _Source,
     as_json: options.Json = False,
@@ -132,8 +135,8 @@ def analyze(
     csv: _Csv = None,
     alpha: _Alpha = 0.05,
     questions: _Expected = None,
-    encoding: options.Encoding = None,
-    sheet: options.Sheet = None,
+    *,
+    of_table: options.OfTable,
 ) -> None:
     """Compare accuracy, time and information rate among the conditions."""
     from chunkwise.study.analysis import analyse
@@ -143,10 +146,11 @@ def analyze(
 
     if csv and not source.is_dir():
         raise InputError("--csv writes a study's answers, and this is no study; leave it out.")
+    check_apart(html, csv)
     for path in filter(None, (html, csv)):
-        check_writable(path, source, *source.glob("study.*"), *source.glob("*.secret"))
+        check_writable(path, source)
     questions = None if questions is None else check_whole("questions", questions, 1)
-    analysis = analyse(_answers(source, questions, encoding, sheet), alpha)
+    analysis = analyse(_answers(source, questions, *of_table.values()), alpha)
     if as_json:
         print(analysis.to_json(indent=2))
     else:
@@ -169,7 +173,7 @@ def _answers(source: Path, *of_a_table: Any) -> "Answers":
 
 
 def _expected(effect: str | None, pilot: Path | None) -> tuple[tuple[float, ...], float]:
-    """Two accuracies, and the correlation between one person's answers."""
+    """Return two accuracies, and the correlation between one person's answers."""
     from chunkwise.study.analysis import analyse
 
     if pilot is None:
@@ -186,17 +190,17 @@ def _expected(effect: str | None, pilot: Path | None) -> tuple[tuple[float, ...]
 def _explained(
     chosen: list["Item"],
     name: str,
-    loading: options.Loading,
+    loading: Chosen,
     out: Path,
     settings: dict[str, Any],
     quiet: bool,
 ) -> tuple[list["Run"], tuple[str, ...]]:
-    """With the model's labels, whose fit to the true ones is checked before the long part."""
+    """Return both runs and the model's labels, which are matched to the true ones first."""
     from chunkwise.corpus.explaining import explain_corpus
     from chunkwise.models.load import load_model
     from chunkwise.study.design import label_names
 
-    model, runs = load_model(name, **loading.arguments()), []
+    model, runs = load_model(name, **loading), []
     with model.borrowed():
         labels = model.predict([str(chosen[0].text)], lambda _: None).labels
     label_names([str(item.truth) for item in chosen], labels)

@@ -1,1 +1,1 @@
-"""Explaining many documents: resumably, here or on Ray."""
+"""Reading a corpus of texts, explaining it as a job, and what the run has found."""

@@ -1,14 +1,19 @@
 """A corpus as a stream of documents."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
+from pathlib import Path
 from typing import NamedTuple
 
 from chunkwise.corpus.columns import Columns, find_columns
+from chunkwise.corpus.options import CorpusOptions
 from chunkwise.corpus.sources import corpus_table
 from chunkwise.errors import InputError, brief
 from chunkwise.files.rows import Row, Table, as_text
+from chunkwise.jobs.runner import Intake
+from chunkwise.jobs.store import Entry
 from chunkwise.text.document import Document, ModelInput
 from chunkwise.text.spans import encodable
 
@@ -28,17 +33,49 @@ class Corpus:
     table: Table
     columns: Columns
     rows: Iterator[Row]
+    limit: int | None
+    files: list[Path]
 
     @classmethod
     def open(
-        cls, given: object, stated: Columns, encoding: str | None, sheet: str | None
+        cls,
+        given: object,
+        options: CorpusOptions,
+        pair_column: str | None = None,
+        rationales_column: str | None = None,
     ) -> "Corpus":
-        table = corpus_table(given, stated, encoding, sheet)
+        named = options.text_column, options.id_column, options.label_column
+        stated = Columns(*named, pair_column, rationales_column)
+        table = corpus_table(given, stated, options.encoding, options.sheet)
         rows = table.rows()
         sample = list(islice(rows, _ROWS_LOOKED_AT))
         if not sample:
             raise InputError(f"There are no documents in {table.name}.")
-        return cls(table, find_columns(table, sample, stated), chain(sample, rows))
+        files = [Path(given).expanduser()] if isinstance(given, str | os.PathLike) else []
+        columns = find_columns(table, sample, stated)
+        return cls(table, columns, chain(sample, rows), options.limit, files)
+
+    def labelled(self) -> Iterator[Item]:
+        """Return the documents up to the limit, for work that needs their true labels."""
+        if self.columns.label is None:
+            raise InputError(
+                f"It is not clear which column of {self.table.name} holds the true labels; name it "
+                "with --label-column (for subfolders of texts, folder)."
+            )
+        return islice(self, self.limit)
+
+    def intake(self, items: Iterable[Item], other_files: list[Path]) -> Intake:
+        """``items`` are this corpus's documents, as a job's workers take them."""
+        is_plain = self.columns == Columns("text", "id", "label")  # which leaves nothing to tell
+        return Intake(
+            name=self.table.name,
+            entries=(Entry(item.id, item.truth, item.text, item.problem) for item in items),
+            has_ids=self.columns.id is not None,
+            limit=self.limit,
+            description=None if is_plain else self.columns.described(),
+            notes=self.table.notes.values,
+            files=[*self.files, *other_files],
+        )
 
     def __iter__(self) -> Iterator[Item]:
         text_at, id_at, label_at, pair_at, rationales_at = (

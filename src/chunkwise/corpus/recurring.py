@@ -27,7 +27,7 @@ def key_of(text: str) -> int:
     return int.from_bytes(blake2b(plain.encode(), digest_size=6).digest())  # fits a JS number
 
 
-class Tally:
+class RecurringChunks:
     """Kept in a temporary database, since a corpus has more sentences than memory holds."""
 
     def __init__(self) -> None:

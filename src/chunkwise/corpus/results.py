@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from chunkwise.corpus.store import STATUSES, Stored, reading
 from chunkwise.explanation.record import Explanation
-from chunkwise.text.document import ModelInput
+from chunkwise.jobs.store import STATUSES, Stored, reading
+from chunkwise.text.document import ModelInput, from_stored
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,8 @@ class Result:
     @classmethod
     def of(cls, stored: Stored) -> "Result":
         explanation = None if stored.json is None else Explanation.from_json(stored.json)
-        return cls(stored.id, stored.truth, stored.status, stored.reason, stored.text, explanation)
+        text = stored.payload and from_stored(stored.payload)
+        return cls(stored.id, stored.truth, stored.status, stored.reason, text, explanation)
 
 
 class Run:
@@ -74,4 +75,4 @@ class Run:
 
     def _results(self, *statuses: str) -> Iterator[Result]:
         with reading(self.folder) as store:
-            yield from map(Result.of, store.documents(statuses))
+            yield from map(Result.of, store.entries(statuses))

@@ -1,1 +1,1 @@
-"""A model and a text in, an Explanation out."""
+"""The one way from a subject, through a plan and a run, to an Explanation."""

@@ -1,24 +1,21 @@
 """Sharing one budget of model calls among the steps of an explanation."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from chunkwise.errors import InputError
-from chunkwise.explanation.flip import MOST_CHUNKS_CUT
 
+MOST_CHUNKS_CUT = 5  # by the flip, at a call each
 _SELF_CHECK = 1
 
 
-@dataclass(frozen=True)
-class Need:
+class Need(NamedTuple):
     least: int
     usual: int  # what the step gets when the user sets no budget
 
 
-def share_budget(
-    needs: Sequence[Need], budget: int | None, noun: str = "text"
-) -> tuple[list[int], int]:
-    """The calls for each step, and the total once the self-check and the flip have theirs."""
+def share_budget(needs: Sequence[Need], budget: int | None, noun: str) -> tuple[list[int], int]:
+    """Return the calls for each step, and the total with the self-check's and the flip's."""
     if budget is None:
         usual = [need.usual for need in needs]
         return usual, sum(usual) + _SELF_CHECK + MOST_CHUNKS_CUT

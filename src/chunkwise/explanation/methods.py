@@ -1,50 +1,64 @@
-"""The attribution methods, each on the players of one window."""
+"""The table of attribution methods. Each shares one game's score among its players."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import ClassVar, Protocol
 
 import numpy as np
 
-from chunkwise.attribution import integration
-from chunkwise.attribution.game import Floats, Masks, Scorer
-from chunkwise.attribution.shapley import MOST_PLAYERS, fewest_calls, plan_calls, solve
+from chunkwise.attribution import integrated_gradients
+from chunkwise.attribution.estimators import budget_advice, choose, estimates, estimator_for
+from chunkwise.attribution.game import CachedGame, Floats, Scorer
 from chunkwise.errors import InputError
 from chunkwise.explanation.budget import Need
-from chunkwise.explanation.layout import Window
-from chunkwise.explanation.settings import Settings
+from chunkwise.explanation.game import ModelGame
+from chunkwise.models.base import TextModel
+from chunkwise.models.outputs import Outputs
 
 # Quadrature converges so fast that Integrated Gradients is always held to at least this.
-IG_TOLERANCE = 0.01
+_IG_TOLERANCE = 0.01
 _MOST_IG_STEPS = 300
+
+
+class Asked(Protocol):
+    """These are the settings that methods read."""
+
+    @property
+    def estimator(self) -> str: ...
+    @property
+    def removal(self) -> str | None: ...
+    @property
+    def steps(self) -> int | None: ...
+    @property
+    def tolerance(self) -> float: ...
 
 
 @dataclass(frozen=True)
 class Target:
-    """The score being explained."""
+    """This is the score being explained."""
 
     scale: str
-    removal: str
     focus: int  # the label asked about
     explained: list[int]  # the labels that the method's calls serve
 
 
 @dataclass(frozen=True)
 class Shares:
-    """One window's result. Columns are the labels explained, but base covers every label."""
+    """This is one game's result. Columns are the labels explained, but base covers every label."""
 
     values: Floats  # (players, labels)
     stderr: Floats
-    # Where players will be summed: unit rows whose products are their errors' correlations.
-    loadings: Floats | None
     base: Floats
-    exact: bool
-    # Integrated Gradients only: the completeness gap, and whether the integral converged.
-    gap: float = 0.0
+    exact: bool = False
+    # Where players will be summed: unit rows whose products are their errors' correlations.
+    loadings: Floats | None = None
+    surrogate: Scorer | None = None  # of Shapley values: the players' game, at no cost
+    gap: float = 0.0  # of an integral: how far it is from adding up, and whether it converged
     settled: bool = True
-    stand_in: Scorer | None = None  # Shapley values only: the players' game, at no cost
 
     def summed(self, group_of: Sequence[int], groups: int) -> tuple[Floats, Floats]:
-        """The values and variances of groups of players; a player of group -1 is left out."""
+        """Return the values and variances of groups of players. The group -1 is left out."""
         group = np.array(group_of, dtype=np.intp)
 
         def total(rows: Floats) -> Floats:
@@ -58,87 +72,148 @@ class Shares:
         return total(self.values), np.column_stack([(each**2).sum(axis=1) for each in errors])
 
 
-def need_of(window: Window, settings: Settings) -> Need:
-    players = len(window.players)
-    if players > MOST_PLAYERS and settings.method != "ig":
-        raise InputError(
-            f"The model reads {players:,} chunks at once and the limit is {MOST_PLAYERS:,}; use "
-            "larger chunks, or explain in windows of a smaller size."
+@dataclass(frozen=True)
+class Method(ABC):
+    title: str
+    on_tokens: bool  # its players are tokens, whose values are summed by chunk
+    # Such a method scores no coalitions, so it has no random draws, no cache and no local E.
+    uses_gradients: ClassVar[bool] = False
+
+    @abstractmethod
+    def check(self, asked: Asked) -> None:
+        """Refuse settings that make no sense for this method."""
+
+    @abstractmethod
+    def removal(self, model: TextModel, asked: Asked) -> str:
+        """Return how a chunk will be hidden, or refuse a model that the method cannot serve."""
+
+    @abstractmethod
+    def need(self, game: ModelGame, asked: Asked) -> Need: ...
+
+    def labels_served(self, outputs: Outputs, scale: str, focus: int) -> list[int]:
+        return list(range(len(outputs.labels)))
+
+    @abstractmethod
+    def rounds(
+        self, game: ModelGame, target: Target, asked: Asked, calls: int, seed: int
+    ) -> Iterator[Shares]:
+        """Yield ever better shares. The last is the result."""
+
+    @abstractmethod
+    def verdict(
+        self, error: float, shares: Sequence[Shares], asked: Asked, budget: int
+    ) -> tuple[bool, str | None]:
+        """Say whether the values converged, and how to go further if that is called for."""
+
+
+class Shapley(Method):
+    def check(self, asked: Asked) -> None:
+        if asked.steps is not None:
+            raise InputError("steps is for the ig method; for SHAP, set the budget.")
+
+    def removal(self, model: TextModel, asked: Asked) -> str:
+        return model.resolve_removal(asked.removal)
+
+    def need(self, game: ModelGame, asked: Asked) -> Need:
+        least = estimator_for(asked.estimator, game.players).least_calls(game.players)
+        return Need(least, choose(game, asked.estimator, None, asked.tolerance)[1])
+
+    def rounds(
+        self, game: ModelGame, target: Target, asked: Asked, calls: int, seed: int
+    ) -> Iterator[Shares]:
+        cached = CachedGame(game, game.players)
+        for found in estimates(cached, asked.estimator, calls, asked.tolerance, seed, target.focus):
+            loadings = None
+            if self.on_tokens and not found.exact:
+                variances, directions = np.linalg.eigh(found.covariance)
+                loadings = _unit_rows(directions * np.sqrt(np.maximum(variances, 0)))
+            stderr, base = np.sqrt(found.variance), cached.ends()[0]
+            yield Shares(found.values, stderr, base, found.exact, loadings, found.surrogate)
+
+    def verdict(
+        self, error: float, shares: Sequence[Shares], asked: Asked, budget: int
+    ) -> tuple[bool, str | None]:
+        return error <= asked.tolerance, budget_advice(budget, error, asked.tolerance)
+
+
+class IntegratedGradients(Method):
+    uses_gradients = True
+
+    def check(self, asked: Asked) -> None:
+        if asked.estimator != "auto":
+            raise InputError("estimator is for SHAP; for the ig method's fixed rule, set steps.")
+        if asked.removal == "delete":
+            raise InputError(
+                "Integrated Gradients needs a token to start from; use removal unk or mask."
+            )
+
+    def removal(self, model: TextModel, asked: Asked) -> str:
+        if not model.has_gradients:
+            raise InputError(
+                "Integrated Gradients needs the gradients of a Hugging Face encoder or decoder, "
+                'and this model has none to give; use SHAP (method "shap"), which works with any '
+                "model."
+            )
+        return asked.removal or "unk"  # nothing is removed: the path starts from this token
+
+    def need(self, game: ModelGame, asked: Asked) -> Need:
+        # One call is for the whole text, and for the fixed rule one is for the baseline.
+        if asked.steps:
+            return Need(asked.steps + 2, asked.steps + 2)
+        return Need(integrated_gradients.FEWEST_STEPS + 1, _MOST_IG_STEPS + 1)
+
+    def labels_served(self, outputs: Outputs, scale: str, focus: int) -> list[int]:
+        """A gradient serves one label, or both of two rivals, which mirror each other."""
+        is_mirrored = outputs.kind == "logits" and len(outputs.labels) == 2 and scale != "logit"
+        return [0, 1] if is_mirrored else [focus]
+
+    def rounds(
+        self, game: ModelGame, target: Target, asked: Asked, calls: int, seed: int
+    ) -> Iterator[Shares]:
+        path, bases = game.path(target.focus), []
+
+        def slopes(points: Floats) -> tuple[Floats, Floats]:
+            outputs, gradients = path(points)
+            scores = outputs.on(target.scale)
+            bases.extend(scores[points == 0])
+            return scores[:, target.focus], gradients
+
+        groups = np.unique(game.chunk_of, return_index=True)[1]
+        tolerance = min(asked.tolerance, _IG_TOLERANCE)
+        integrals = integrated_gradients.adaptive_integrals(slopes, groups, calls - 1, tolerance)
+        if asked.steps:
+            [base], _ = slopes(np.zeros(1))
+            total = game.whole().on(target.scale)[0, target.focus] - base
+            integrals = iter([integrated_gradients.gauss_legendre(slopes, asked.steps, total)])
+        signs = np.where(np.equal(target.explained, target.focus), 1, -1)
+        for integral in integrals:
+            yield Shares(
+                np.outer(integral.values, signs),
+                np.outer(np.linalg.norm(integral.errors, axis=0), abs(signs)),
+                bases[0],
+                loadings=_unit_rows(integral.errors.T),
+                gap=integral.gap,
+                settled=integral.settled(groups, tolerance),
+            )
+
+    def verdict(
+        self, error: float, shares: Sequence[Shares], asked: Asked, budget: int
+    ) -> tuple[bool, str | None]:
+        converged, gap = all(it.settled for it in shares), max(it.gap for it in shares)
+        if converged or (gap <= _IG_TOLERANCE and not asked.tolerance):
+            return converged, None
+        remedy = "raise steps or leave it out" if asked.steps else "raise the budget"
+        return False, (
+            f"Integrated Gradients did not converge: the values miss score − base by {gap:.1%} and "
+            f"their estimated error is {error:.1%}. To go further, {remedy}, or use SHAP."
         )
-    if not players:
-        return Need(1, 1)
-    if settings.method != "ig":
-        usual = plan_calls(players, None, settings.tolerance, settings.estimator).calls
-        return Need(fewest_calls(players, settings.estimator), usual)
-    # One call for the whole text, and for the fixed rule one for the baseline.
-    if settings.steps:
-        return Need(settings.steps + 2, settings.steps + 2)
-    return Need(integration.FEWEST_STEPS + 1, _MOST_IG_STEPS + 1)
 
 
-def attribute(window: Window, target: Target, settings: Settings, calls: int, seed: int) -> Shares:
-    if not window.players:
-        nothing = np.zeros((0, len(target.explained)))
-        return Shares(nothing, nothing, None, window.reading.whole().on(target.scale)[0], True)
-    if settings.method == "ig":
-        return _integrated_gradients(window, target, settings, calls)
-    result, stand_in = solve(
-        game_of(window, target),
-        len(window.players),
-        calls,
-        settings.tolerance,
-        seed,
-        settings.estimator,
-        target.focus,
-        window.reading.model.is_cheap,
-    )
-    loadings = None
-    if settings.method == "shap-indirect" and not result.exact:
-        variances, directions = np.linalg.eigh(result.covariance)
-        loadings = _unit_rows(directions * np.sqrt(np.maximum(variances, 0)))
-    return Shares(
-        result.values, result.stderr, loadings, result.base, result.exact, stand_in=stand_in
-    )
-
-
-def game_of(window: Window, target: Target) -> Scorer:
-    game = window.reading.game(window.players, target.removal)
-
-    def score(masks: Masks) -> Floats:
-        return game(masks).on(target.scale)
-
-    return score
-
-
-def _integrated_gradients(window: Window, target: Target, settings: Settings, calls: int) -> Shares:
-    path = window.reading.path(window.players, target.removal, target.scale, target.focus)
-    bases = []
-
-    def slopes(points: Floats) -> tuple[Floats, Floats]:
-        outputs, gradients = path(points)
-        scores = outputs.on(target.scale)
-        bases.extend(scores[points == 0])
-        return scores[:, target.focus], gradients
-
-    groups = np.unique(window.chunk_of, return_index=True)[1]
-    tolerance = min(settings.tolerance, IG_TOLERANCE)
-    if settings.steps:
-        [base], _ = slopes(np.zeros(1))
-        total = window.reading.whole().on(target.scale)[0, target.focus] - base
-        integral = integration.gauss_legendre(slopes, settings.steps, total)
-    else:
-        integral = integration.adaptive_integral(slopes, groups, calls - 1, tolerance)
-    # The other of two exclusive labels is this one's mirror image.
-    signs = np.where(np.equal(target.explained, target.focus), 1, -1)
-    return Shares(
-        np.outer(integral.values, signs),
-        np.outer(np.linalg.norm(integral.errors, axis=0), abs(signs)),
-        _unit_rows(integral.errors.T),
-        bases[0],
-        exact=False,
-        gap=integral.gap,
-        settled=integral.settled(groups, tolerance),
-    )
+METHODS: dict[str, Method] = {
+    "shap": Shapley("Shapley values", on_tokens=False),
+    "shap-indirect": Shapley("Shapley values of tokens, summed", on_tokens=True),
+    "ig": IntegratedGradients("Integrated Gradients", on_tokens=True),
+}
 
 
 def _unit_rows(matrix: Floats) -> Floats:

@@ -1,45 +1,47 @@
-"""From each window's shares to each label's chunks."""
+"""From each game's shares to each label's chunks."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from chunkwise.attribution.game import Floats, relative_error
-from chunkwise.explanation.layout import Layout
+from chunkwise.explanation.children import Children
 from chunkwise.explanation.methods import Shares, Target
-from chunkwise.explanation.record import Chunk, Outcome
-from chunkwise.explanation.refine import Children
+from chunkwise.explanation.parts import Chunk, Outcome
+from chunkwise.explanation.subject import Subject
 from chunkwise.models.outputs import Outputs, probabilities_of
 from chunkwise.text.spans import Span
 
 
 def summarise(
-    layout: Layout, shares: list[Shares], target: Target, outputs: Outputs, scores: Floats
-) -> dict[int, Outcome]:
-    """By label index. Values are linear in the game, so those of a mean are the mean's."""
-    values, variance = np.zeros((2, len(layout.chunks), len(target.explained)))
-    for window, share in zip(layout.windows, shares, strict=True):
-        chunks, group_of = np.unique(np.array(window.chunk_of, np.intp), return_inverse=True)
+    subject: Subject, shares: Sequence[Shares], target: Target, whole: Outputs, scores: Floats
+) -> tuple[dict[int, Outcome], float]:
+    """Return outcomes by label index, and the error that the method alone leaves in the focus."""
+    # Values are linear in the game, so the values of a mean are the mean of the values.
+    values, variance = np.zeros((2, len(subject.chunks), shares[0].values.shape[1]))
+    for game, share in zip(subject.games, shares, strict=True):
+        chunks, group_of = np.unique(np.array(game.chunk_of, np.intp), return_inverse=True)
         more, more_variance = share.summed(group_of.tolist(), len(chunks))
         values[chunks] += more / len(shares)
         variance[chunks] += more_variance / len(shares) ** 2
-    bases = np.mean([share.base for share in shares], axis=0)
-    before, after = (
-        probabilities_of(each, target.scale, outputs.exclusive) for each in (bases, scores)
-    )
-    text = layout.document.text
+    focus = target.explained.index(target.focus)
+    error = relative_error(values[:, focus], variance[:, focus])
+    values, variance = subject.by_label(values, variance)
+    bases = np.mean([share.base[: len(scores)] for share in shares], axis=0)
+    before, after = (probabilities_of(it, target.scale, whole.exclusive) for it in (bases, scores))
     return {
         label: Outcome(
-            label=outputs.labels[label],
+            label=whole.labels[label],
             base=float(bases[label]),
             score=float(scores[label]),
             base_probability=None if before is None else float(before[label]),
             probability=None if after is None else float(after[label]),
             error=relative_error(values[:, column], variance[:, column]),
-            chunks=chunks_of(text, layout.chunks, values[:, column], np.sqrt(variance[:, column])),
+            chunks=_chunks(subject.text, subject.chunks, values[:, column], variance[:, column]),
         )
         for column, label in enumerate(target.explained)
-    }
+    }, error
 
 
 def with_children(
@@ -49,12 +51,13 @@ def with_children(
     for column, (label, outcome) in enumerate(outcomes.items()):
         chunks = list(outcome.chunks)
         for index, found in children.items():
-            finer = chunks_of(text, found.spans, found.values[:, column], found.stderr[:, column])
+            finer = _chunks(text, found.spans, found.values[:, column], found.variance[:, column])
             chunks[index] = replace(chunks[index], children=finer)
         refined[label] = replace(outcome, chunks=tuple(chunks))
     return refined
 
 
-def chunks_of(text: str, spans: list[Span], values: Floats, stderr: Floats) -> tuple[Chunk, ...]:
-    rows = zip(spans, (values + 0.0).tolist(), stderr.tolist(), strict=True)  # + 0.0: no −0
+def _chunks(text: str, spans: list[Span], values: Floats, variance: Floats) -> tuple[Chunk, ...]:
+    # Adding 0.0 turns −0 into 0.
+    rows = zip(spans, (values + 0.0).tolist(), np.sqrt(variance).tolist(), strict=True)
     return tuple(Chunk(*span, span.of(text), value, error) for span, value, error in rows)

@@ -1,82 +1,85 @@
-"""Counting model calls, and telling a waiting person about them on standard error."""
+"""Counting model calls, telling a callback or a waiting person about them, and stopping."""
 
-import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from time import monotonic
-from types import TracebackType
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from rich.progress import Progress
+from chunkwise.errors import Stopped, counted
+from chunkwise.explanation.record import Explanation
+from chunkwise.progress import Advance, duration, progress_bar, say
 
 _LONG_JOB = 10.0  # seconds
 _ENOUGH_TO_JUDGE = 0.1
 
 
+@dataclass(frozen=True)
+class Progress:
+    """A callback gets one before any model call, after each batch, and with each new estimate."""
+
+    calls: int  # made so far
+    most_calls: int
+    # Make no further call, and return the latest estimate. Any thread may ask.
+    stop: Callable[[], None] = field(repr=False)
+    _estimate: Callable[[], Explanation | None] = field(repr=False)
+
+    @property
+    def estimate(self) -> Explanation | None:
+        """This is the best explanation so far, and the same object until there is a better."""
+        return self._estimate()
+
+
+Listener = Callable[[Progress], object]
+
+
 class Meter:
-    """``show``: True for a bar on a terminal, None for one on long jobs only, False for silence."""
-
-    def __init__(self, show: bool | None) -> None:
+    def __init__(self) -> None:
         self.calls = 0
-        self._show = show
-        self._job = ""
-        self._most_calls = 0
-        self._first_call: tuple[float, int] | None = None
-        self._announced = False
-        self._bar: Progress | None = None
-
-    def expect(self, job: str, most_calls: int) -> None:
-        self._job, self._most_calls = job, most_calls
-        if self._show:
-            self._start_bar()
+        self.recalled = 0  # calls that the caller's cache has spared
+        self.is_stopped = False
+        self.report: Callable[[], object] | None = None
 
     def tally(self, calls: int) -> None:
-        self.calls += calls
+        if calls:
+            self.calls += calls
+            if self.report:
+                self.report()
+        elif self.is_stopped:
+            raise Stopped(f"Stopped after {counted(self.calls, 'model call')}, with no estimate.")
+
+    def stop(self) -> None:
+        self.is_stopped = True
+
+
+@contextmanager
+def listening(progress: bool | Listener | None, job: str) -> Iterator[Listener]:
+    """True draws a bar on a terminal, None draws one for a long job only, and False is silent."""
+    if callable(progress) or progress is False:
+        yield progress if callable(progress) else lambda _: None
+        return
+    with ExitStack() as stack:
+        yield _Announcer(job, stack, at_once=bool(progress))
+
+
+class _Announcer:
+    def __init__(self, job: str, stack: ExitStack, at_once: bool) -> None:
+        self._job, self._stack, self._wants_bar = job, stack, at_once
+        self._first_call: tuple[float, int] | None = None
+        self._announced = False
+        self._advance: Advance | None = None
+
+    def __call__(self, progress: Progress) -> None:
+        calls, most = progress.calls, progress.most_calls
         if self._first_call is None:  # it pays for warming up, so the clock starts after it
-            self._first_call = monotonic(), self.calls
-        elif self._show is not False and not self._announced:
+            self._first_call = (monotonic(), calls) if calls else None
+        elif not self._announced and calls > self._first_call[1]:
             elapsed = monotonic() - self._first_call[0]
-            seconds = elapsed / (self.calls - self._first_call[1]) * self._most_calls
+            seconds = elapsed / (calls - self._first_call[1]) * most
             if elapsed >= _ENOUGH_TO_JUDGE and seconds >= _LONG_JOB:
-                self._announce(seconds)
-        if self._bar is not None:
-            self._bar.update(self._bar.task_ids[0], completed=self.calls)
-
-    def __enter__(self) -> "Meter":
-        return self
-
-    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
-        if self._bar is not None:
-            self._bar.stop()
-
-    def _announce(self, seconds: float) -> None:
-        self._announced = True
-        print(
-            f"Explaining {self._job}: at most {self._most_calls:,} model calls, up to about "
-            f"{duration(seconds)}.",
-            file=sys.stderr,
-        )
-        self._start_bar()
-
-    def _start_bar(self) -> None:
-        if self._bar is not None or not sys.stderr.isatty():
-            return
-        from rich.console import Console
-        from rich.progress import BarColumn, Progress, TimeElapsedColumn
-
-        self._bar = Progress(
-            "Asking the model",
-            BarColumn(),
-            "{task.completed:,} of at most {task.total:,} calls",
-            TimeElapsedColumn(),
-            console=Console(stderr=True),
-            transient=True,
-            redirect_stdout=False,
-        )
-        self._bar.add_task("", total=self._most_calls, completed=self.calls)
-        self._bar.start()
-
-
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{max(5 * round(seconds / 5), 5)} seconds"
-    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:.0f} hours"
+                self._announced = self._wants_bar = True
+                cost = f"at most {most:,} model calls, up to about {duration(seconds)}"
+                say(f"Explaining {self._job}: {cost}.")
+        if self._wants_bar and self._advance is None:
+            self._advance = self._stack.enter_context(progress_bar("Asking the model", show=True))
+        if self._advance:
+            self._advance(calls, most, f"{calls:,} of at most {most:,} calls")

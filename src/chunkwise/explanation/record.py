@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from chunkwise.attribution.game import Floats
-from chunkwise.errors import ChunkwiseError, InputError, check_choice, check_whole
+from chunkwise.errors import InputError, check_choice, check_whole, needing
+from chunkwise.explanation import storage
+from chunkwise.explanation.parts import Chunk, Flip, Outcome, Reason
 from chunkwise.explanation.settings import RowSettings, Settings
 from chunkwise.metrics.score import Explainability
 from chunkwise.models.base import ModelInfo
@@ -17,69 +19,6 @@ from chunkwise.version import __version__
 
 if TYPE_CHECKING:
     import pandas
-
-Z_95 = 1.959964
-_ROUNDING = 1e-9  # of the scores' own size
-
-
-@dataclass(frozen=True)
-class Chunk:
-    """``text[start:end]``, and how far it moves the score toward the label."""
-
-    start: int
-    end: int
-    text: str
-    value: float
-    stderr: float
-    children: tuple["Chunk", ...] = ()  # finer chunks whose values add up to this one's
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        """The 95% interval of the value."""
-        return self.value - Z_95 * self.stderr, self.value + Z_95 * self.stderr
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """One label's score, and the chunks' shares of it."""
-
-    label: str
-    base: float
-    score: float
-    base_probability: float | None
-    probability: float | None
-    error: float  # the expected ‖values − truth‖ / ‖values‖
-    chunks: tuple[Chunk, ...]
-    explainability: Explainability | None = None  # of Shapley values
-
-    def ranking(self) -> list[int]:
-        """The chunks that have any effect, by index, the largest effect first."""
-        sizes = [abs(chunk.value) for chunk in self.chunks]
-        floor = _ROUNDING * max(abs(self.base), abs(self.score), *sizes)
-        counted = (at for at, size in enumerate(sizes) if size > floor)
-        # Equal effects keep the text's order, however this machine happens to round them.
-        return sorted(counted, key=lambda at: -round(sizes[at] / floor))
-
-
-@dataclass(frozen=True)
-class Flip:
-    """What the model said once the strongest chunks for its prediction were cut from the text."""
-
-    chunks: tuple[int, ...]  # indices of those cut out; the most tried, if nothing changed
-    changed: bool
-    label: str | None  # the label then; None where a label that stands alone no longer applies
-    probability: float | None  # of that label, or of the one that no longer applies
-
-
-@dataclass(frozen=True)
-class Reason:
-    """A group of columns that counts for a label, and the column that adds most to it."""
-
-    group: str
-    value: float
-    column: str
-    cell: str  # what the row holds in that column
-    column_value: float
 
 
 @dataclass(frozen=True, repr=False)
@@ -172,6 +111,8 @@ class Explanation:
         """
         if not self.row:
             raise InputError("Reasons name a table's columns; for a text, use top().")
+        if not self.chunks[0].children:
+            raise InputError("This explanation stopped before its groups were opened; use top().")
         found = []
         for group in self.top(len(self.chunks)):
             if group.interval[0] > 0:
@@ -181,15 +122,11 @@ class Explanation:
         return found[: check_whole("count", count, 0)]
 
     def to_json(self, indent: int | None = None) -> str:
-        from chunkwise.explanation.storage import to_dict
-
-        return json.dumps(to_dict(self), indent=indent, allow_nan=False)
+        return json.dumps(storage.to_dict(self), indent=indent, allow_nan=False)
 
     @classmethod
     def from_json(cls, source: str | bytes) -> "Explanation":
-        from chunkwise.explanation.storage import from_json
-
-        return from_json(source)
+        return cls(**storage.fields_in(source))
 
     def to_html(self) -> str:
         """One self-contained page, which needs no network and no scripts."""
@@ -207,10 +144,8 @@ class Explanation:
 
     def to_shap(self) -> Any:
         """A ``shap.Explanation`` for shap's own plots."""
-        try:
+        with needing("to_shap()", "shap"):
             import shap
-        except ImportError as error:
-            raise ChunkwiseError("to_shap() needs shap; install it: pip install shap") from error
         # shap's text plot joins the pieces, so each takes the text up to the next with it.
         cuts = [0, *(chunk.start for chunk in self.chunks[1:]), self.chunks[-1].end]
         pieces = [self.text[start:end] for start, end in pairwise(cuts)]

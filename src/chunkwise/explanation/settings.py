@@ -1,71 +1,80 @@
 """The choices behind an explanation: checked before any model loads, and kept with the result."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from chunkwise.attribution.shapley import ESTIMATORS, MOST_CALLS, check_tolerance
-from chunkwise.errors import InputError, check_choice, check_whole
+from chunkwise.attribution.estimators import ESTIMATORS, MOST_CALLS
+from chunkwise.attribution.shapley import check_tolerance
+from chunkwise.errors import InputError, check_choice
+from chunkwise.explanation.methods import METHODS
 from chunkwise.models.base import REMOVALS
 from chunkwise.models.outputs import SCALES
+from chunkwise.options import check_each, gathered, one_of, option, whole
 from chunkwise.text.languages import language_code
 from chunkwise.text.splitting import GRANULARITIES
 
-METHODS = ("shap", "shap-indirect", "ig")
-LONG = ("truncate", "windows")
-SIDES = ("first", "second")
 OWN_SPANS = "chunk"  # what ``by`` becomes when the user brings spans or a splitter
-_MOST_STEPS = 10_000
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The arguments of ``cw.explain``. In a result, ``removal`` and ``scale`` are filled in."""
+    """These are ``cw.explain``'s options. In a result, ``removal`` and ``scale`` are filled in.
 
-    by: str = "sentence"
-    language: str = "en"
-    method: str = "shap"
-    estimator: str = "auto"
-    removal: str | None = None
-    scale: str | None = None
-    tolerance: float = 0.1
-    budget: int | None = None
-    steps: int | None = None
-    long: str = "truncate"
-    fixed: str | None = None
-    refine: int = 0
-    refine_by: str | None = None
-    seed: int = 0
+    An option's default must give the results of the releases before it, since that is what stored
+    work without the option is taken to mean.
+    """
+
+    by: str = option("sentence", "paragraph, sentence, phrase, word or token.", metavar="CHUNK")
+    language: str = option("en", "The ISO 639-1 code for finding sentences.", metavar="CODE")
+    method: str = option(
+        "shap",
+        "shap plays the chunks themselves; shap-indirect and ig (Integrated Gradients) find the "
+        "tokens' values and add them up.",
+        one_of(METHODS),
+    )
+    estimator: str = option("auto", "auto, exact, or kernel for KernelSHAP.", one_of(ESTIMATORS))
+    removal: str | None = option(
+        None,
+        "A hidden chunk's tokens become unk (the default where there is such a token) or mask, or "
+        "are cut out with delete.",
+        one_of(REMOVALS),
+    )
+    scale: str | None = option(
+        None,
+        "log-odds (the default), probability or logit; score for plain scores.",
+        one_of(SCALES),
+    )
+    tolerance: float = option(
+        0.1, "Stop at this relative error; 0 spends the whole budget.", check_tolerance, "X"
+    )
+    budget: int | None = option(
+        None, "The most model calls in all; by default about 16 a chunk.", whole(1, MOST_CALLS)
+    )
+    steps: int | None = option(
+        None, "For ig, this many Gauss-Legendre steps, not the adaptive rule.", whole(1, 10_000)
+    )
+    long: str = option(
+        "truncate",
+        "truncate reports text past the model's window as unread; windows explains the mean "
+        "score over windows of whole sentences.",
+        one_of(("truncate", "windows")),
+    )
+    fixed: str | None = option(
+        None, "first or second holds that side of a pair still.", one_of(("first", "second"))
+    )
+    refine: int = option(0, "How many of the top chunks to open into finer ones.", whole(0))
+    refine_by: str | None = option(
+        None, "Their granularity; by default the next finer one.", metavar="CHUNK"
+    )
+    seed: int = option(0, "The same seed gives the same result.", whole(0))
 
     def __post_init__(self) -> None:
         if self.by != OWN_SPANS:
             check_choice("granularity", self.by, GRANULARITIES)
-        check_choice("method", self.method, METHODS)
-        check_choice("estimator", self.estimator, ESTIMATORS)
-        check_choice("long", self.long, LONG)
-        optional = {"removal": REMOVALS, "scale": SCALES, "fixed": SIDES}
-        for name, choices in optional.items():
-            if getattr(self, name) is not None:
-                check_choice(name, getattr(self, name), choices)
         language_code(self.language)
-        check_tolerance(self.tolerance)
-        # NumPy's numbers become Python's, which JSON can hold.
-        object.__setattr__(self, "tolerance", float(self.tolerance))
-        ranges = {"seed": (0, None), "refine": (0, None)}
-        limits = {"budget": (1, MOST_CALLS), "steps": (1, _MOST_STEPS)}
-        for name, (least, most) in (ranges | limits).items():
-            if name in ranges or getattr(self, name) is not None:
-                object.__setattr__(self, name, check_whole(name, getattr(self, name), least, most))
-        self._check_combinations()
-
-    def _check_combinations(self) -> None:
-        if self.method != "ig" and self.steps is not None:
-            raise InputError("steps is for the ig method; for SHAP, set the budget.")
-        if self.method == "ig" and self.estimator != "auto":
-            raise InputError("estimator is for SHAP; for the ig method's fixed rule, set steps.")
-        if self.method == "ig" and self.removal == "delete":
-            raise InputError(
-                "Integrated Gradients needs a token to start from; use removal unk or mask."
-            )
+        check_each(self)
+        METHODS[self.method].check(self)
         if self.refine_by is not None and not self.refine:
             raise InputError("refine_by needs refine, the number of top chunks to open.")
         if self.refine and self.by == "token":
@@ -75,9 +84,15 @@ class Settings:
             check_choice("refine_by", self.refine_by, GRANULARITIES[coarser:])
 
 
+def named_settings(arguments: Mapping[str, Any]) -> Settings:
+    """Gather settings from a caller who brings no spans, and so must name a granularity."""
+    check_choice("granularity", arguments.get("by", Settings.by), GRANULARITIES)
+    return gathered(Settings, arguments)
+
+
 @dataclass(frozen=True)
 class RowSettings:
-    """The arguments of ``cw.explain_row``, as they took effect."""
+    """These are the options of ``cw.explain_row``, as they took effect."""
 
     method: ClassVar[str] = "shap"
     by: str  # "group", or "column" where every column is its own

@@ -1,11 +1,11 @@
 """An Explanation as JSON, and back. docs/format.md describes the fields."""
 
 import json
-from dataclasses import asdict
+from dataclasses import MISSING, asdict, fields
 from typing import Any
 
 from chunkwise.errors import ChunkwiseError, InputError, describe
-from chunkwise.explanation.record import Chunk, Explanation, Flip, Outcome
+from chunkwise.explanation.parts import Chunk, Flip, Outcome
 from chunkwise.explanation.settings import RowSettings, Settings
 from chunkwise.metrics.score import Explainability
 from chunkwise.models.base import ModelInfo
@@ -15,7 +15,8 @@ from chunkwise.version import __version__
 FORMAT_VERSION = 1
 
 
-def to_dict(e: Explanation) -> dict[str, Any]:
+def to_dict(e: Any) -> dict[str, Any]:
+    """Turn an Explanation, whose module imports this one, into what JSON can hold."""
     outcomes = {outcome.label: _outcome_as_dict(outcome) for outcome in e.outcomes}
     return {
         "format_version": FORMAT_VERSION,
@@ -43,7 +44,8 @@ def to_dict(e: Explanation) -> dict[str, Any]:
     }
 
 
-def from_json(source: str | bytes) -> Explanation:
+def fields_in(source: str | bytes) -> dict[str, Any]:
+    """Read an Explanation's fields. Any that a later release has added are passed over."""
     try:
         record = json.loads(source.lstrip("\ufeff") if isinstance(source, str) else source)
         if (version := record["format_version"]) != FORMAT_VERSION:
@@ -51,7 +53,7 @@ def from_json(source: str | bytes) -> Explanation:
                 f"This explanation has format version {version!r}, and chunkwise "
                 f"{__version__} reads version {FORMAT_VERSION}; upgrade chunkwise."
             )
-        return _explanation(record)
+        return _fields(record)
     except ChunkwiseError:
         raise
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
@@ -72,14 +74,14 @@ def _chunk_as_dict(chunk: Chunk) -> dict[str, Any]:
     return {**vars(chunk), "children": list(map(_chunk_as_dict, chunk.children))}
 
 
-def _explanation(record: dict[str, Any]) -> Explanation:
+def _fields(record: dict[str, Any]) -> dict[str, Any]:
     text, flip, row = record["text"], record["flip"], record["row"]
     outcomes = {each["label"]: _outcome(each, text) for each in (record, *record["other_labels"])}
     spans = {
         name: tuple(Span(int(start), int(end)) for start, end in record[name])
         for name in ("parts", "unread", "windows")
     }
-    return Explanation(
+    return dict(
         text=text,
         label=record["label"],
         predicted=record["predicted"],
@@ -88,16 +90,30 @@ def _explanation(record: dict[str, Any]) -> Explanation:
         calls=int(record["calls"]),
         exact=bool(record["exact"]),
         converged=bool(record["converged"]),
-        flip=flip and Flip(**{**flip, "chunks": tuple(flip["chunks"])}),
+        flip=flip
+        and Flip(tuple(flip["chunks"]), flip["changed"], flip["label"], flip["probability"]),
         notes=tuple(record["notes"]),
         model=ModelInfo(
             record["model"], record["revision"], tuple(record["model_details"].items())
         ),
-        settings=(RowSettings if row else Settings)(**record["settings"]),
+        settings=_settings(RowSettings if row else Settings, record["settings"]),
         row=tuple(row.items()) if row else (),
         version=record["version"],
         **spans,
     )
+
+
+def _settings(kind: type[Settings | RowSettings], stored: dict[str, Any]) -> Any:
+    """Restore settings unchecked, so that a later release's options and choices are kept.
+
+    An option that is missing is younger than the record, which was made as its default is.
+    """
+    settings = object.__new__(kind)
+    for each in fields(kind):
+        is_young = each.name not in stored and each.default is not MISSING
+        vars(settings)[each.name] = each.default if is_young else stored[each.name]
+    vars(settings).update(stored)
+    return settings
 
 
 def _outcome(record: dict[str, Any], text: str) -> Outcome:

@@ -27,12 +27,12 @@ def parquet_table(source: Source) -> Table:
     import pyarrow as arrow
     import pyarrow.parquet
 
-    with _reading(source, "Parquet"), source.binary() as stream:
+    with source.binary() as stream, _reading(source, "Parquet"):
         schema = pyarrow.parquet.ParquetFile(stream).schema_arrow
 
     def rows() -> Iterator[Row]:
         number = 0
-        with _reading(source, "Parquet"), source.binary() as stream:
+        with source.binary() as stream, _reading(source, "Parquet"):
             file = pyarrow.parquet.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
             for batch in file.iter_batches(_ROWS_AT_ONCE):
                 for cells in zip(*(column.to_pylist() for column in batch.columns), strict=True):
@@ -45,7 +45,7 @@ def parquet_table(source: Source) -> Table:
 def workbook_table(source: Source, sheet: str | None, expected: Collection[str]) -> Table:
     from python_calamine import CalamineWorkbook
 
-    with _reading(source, "Excel"), source.binary() as stream:
+    with source.binary() as stream, _reading(source, "Excel"):
         data = io.BytesIO(stream.read(_LARGEST_WORKBOOK))
         parts = zipfile.ZipFile(data).infolist() if zipfile.is_zipfile(data) else []
         if sum(part.file_size for part in parts) > _LARGEST_WORKBOOK:

@@ -1,24 +1,23 @@
 """A file that can be read as often as need be, decompressed and decoded on the way."""
 
-import bz2
-import gzip
 import io
-import lzma
+import re
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
-from chunkwise.errors import InputError, describe, listed
+from xopen import xopen
+
+from chunkwise.errors import ChunkwiseError, InputError, describe, listed
 from chunkwise.files.encoding import choose_encoding, not_valid
 
 LONGEST_LINE = 2**26  # characters
 _BLOCK = 2**20
 _ZIP = b"PK\x03\x04"
-_OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}
+_CUT_CHARACTER = re.compile(rb"[\x80-\xff]\Z|[\xd8-\xdb]")  # of UTF-8, or half a UTF-16 pair
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 
 
@@ -33,26 +32,29 @@ class Source:
             self.start = stream.read(4096)
 
     def choose_encoding(self, stated: str | None) -> str | None:
-        """Returns a notice, if one is due."""
+        """Settle the encoding, and return a notice if one is due."""
         with self.binary() as stream:
-            blocks = iter(partial(stream.read, _BLOCK), b"")
-            self.encoding, notice = choose_encoding(blocks, self.name, stated)
+            # A file may be far larger than memory, and plain ASCII says nothing of its encoding.
+            blocks = iter(partial(stream.read, 0 if stated else _BLOCK), b"")
+            sample = bytearray(next((it for it in blocks if not it.isascii() or 0 in it), b""))
+            while _CUT_CHARACTER.search(sample[-2:]) and (more := stream.read(4)):
+                sample += more
+        self.encoding, notice = choose_encoding(bytes(sample), self.name, stated)
         return notice
 
     @contextmanager
     def binary(self) -> Iterator[IO[bytes]]:
         try:
             with ExitStack() as stack:
-                stream: IO[bytes] = stack.enter_context(self.path.open("rb"))
-                start = stream.read(8)
-                stream.seek(0)
-                for magic, opener in _OPENERS.items():
-                    if start.startswith(magic):
-                        stream = stack.enter_context(opener(stream))
-                if start.startswith(_ZIP):
-                    stream = stack.enter_context(self._unzipped(stream))
-                yield stream
-        except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+                # Given a descriptor and no name, xopen tells the compression from the content.
+                file = stack.enter_context(self.path.open("rb"))
+                nameless = stack.enter_context(open(file.fileno(), "rb", closefd=False))
+                is_zip = nameless.peek(len(_ZIP)).startswith(_ZIP)
+                opened = self._unzipped(nameless) if is_zip else xopen(nameless, "rb", threads=0)
+                yield stack.enter_context(opened)
+        except ChunkwiseError:
+            raise
+        except Exception as error:  # each format has many of its own
             if reason := getattr(error, "strerror", None):
                 raise InputError(
                     f"Could not read {self.name}: {reason}. Check the path."

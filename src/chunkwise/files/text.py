@@ -37,7 +37,7 @@ def read_stream(stream: BinaryIO, name: str, encoding: str | None) -> tuple[str,
     for start, what in _NOT_PLAIN_TEXT.items():
         if data.startswith(start):
             raise InputError(f"{name} is {what}; save it as plain text first.")
-    encoding, notice = choose_encoding([data], name, encoding)
+    encoding, notice = choose_encoding(data, name, encoding)
     try:
         text = data.decode(encoding)
     except UnicodeError as error:

@@ -9,9 +9,10 @@ import numpy as np
 
 from chunkwise.errors import ChunkwiseError, ModelError, describe
 from chunkwise.models.answers import read_answer
-from chunkwise.models.base import ModelInfo, Reading, Tally, TextModel, check_same_labels
-from chunkwise.models.options import Options
-from chunkwise.models.outputs import Kind, Outputs
+from chunkwise.models.base import ModelInfo, TextModel
+from chunkwise.models.masker import Masker
+from chunkwise.models.options import ModelOptions
+from chunkwise.models.outputs import Kind, Outputs, Tally, check_same_labels
 from chunkwise.text.document import Document, ModelInput
 from chunkwise.text.spans import Span
 from chunkwise.text.splitting import COUNTED_WORD
@@ -29,7 +30,7 @@ class Function:
     name: str
     kind: Kind
     labels: tuple[str, ...] | None
-    options: Options
+    options: ModelOptions
     estimator: object = None  # if it is a scikit-learn model's method
 
 
@@ -52,9 +53,9 @@ class FunctionModel(TextModel):
             tally(texts)
         return replace(answers[0], values=np.concatenate([answer.values for answer in answers]))
 
-    def read(self, document: Document, tally: Tally) -> Reading:
+    def read(self, document: Document) -> Masker:
         seen = _first_words(document, self._window) if self._window else document
-        return Reading(self, document, seen, tally)
+        return Masker(document, seen, self.predict, self._batch_size)
 
     def fits(self, document: Document) -> bool:
         return _first_words(document, self._window or _WINDOW_WORDS) == document

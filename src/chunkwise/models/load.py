@@ -9,15 +9,17 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from chunkwise.errors import InputError, ModelError, brief, describe
-from chunkwise.models import scikit
+from chunkwise.errors import InputError, ModelError, brief, describe, needing
+from chunkwise.models import sklearn
 from chunkwise.models.base import TextModel
 from chunkwise.models.function import BATCH_SIZE, Function, FunctionModel
-from chunkwise.models.options import Options, label_names
+from chunkwise.models.options import ModelOptions
+from chunkwise.options import documenting, gathered
 
 _IMPORT_PATH = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
 
 
+@documenting(ModelOptions)
 def load_model(
     model: object,
     *,
@@ -41,38 +43,11 @@ def load_model(
         model: A Hugging Face name, folder, pipeline or (model, tokenizer); a function of a list
             of texts or of a DataFrame; a fitted scikit-learn model or a ``.skops`` file; a
             ``package.module:object`` that names any of these; or an endpoint's URL.
-        outputs: What the model returns: ``"probabilities"`` (assumed of functions and
-            endpoints), ``"logits"`` or ``"scores"``.
-        labels: Names for the model's outputs, in their order.
-        multi_label: Whether logits stand alone (a sigmoid each) rather than compete (a softmax).
-        window: The most the model reads at once: tokens for a Hugging Face model, else words.
-        batch_size: The most texts or rows in one call of the model.
-        device: Where a Hugging Face model runs. By default a named model takes a GPU if there
-            is one, and a model that is already loaded stays where it is.
-        dtype: Run a named Hugging Face model in ``"float32"``, ``"bfloat16"`` or ``"float16"``,
-            and not as it was saved. The last two are less exact, and faster on some hardware.
-        revision: The branch, tag or commit of a hub model.
-        candidate_labels: Classify into these, zero-shot, with an entailment model.
-        hypothesis_template: The zero-shot hypothesis, by default ``"This example is {}."``.
-        protocol: ``"tei"`` (assumed of a URL ending in ``/predict``) or ``"huggingface"``.
-        timeout: Seconds to wait for an endpoint's answer, by default 60.
-        allow_pickle: Load pickled models and weights. A pickle can run any code.
     """
-    options = Options(
-        outputs=outputs,
-        labels=label_names("labels", labels),
-        multi_label=multi_label,
-        window=window,
-        batch_size=batch_size,
-        device=None if device is None else str(device),
-        dtype=None if dtype is None else str(dtype).removeprefix("torch."),
-        revision=revision,
-        candidate_labels=label_names("candidate_labels", candidate_labels),
-        hypothesis_template=hypothesis_template,
-        protocol=protocol,
-        timeout=timeout,
-        allow_pickle=allow_pickle,
-    )
+    return load(model, gathered(ModelOptions, locals()))
+
+
+def load(model: object, options: ModelOptions) -> TextModel:
     if isinstance(model, str | os.PathLike):
         return _from_name(os.fspath(model), options)
     return _from_object(model, None, options)
@@ -81,7 +56,7 @@ def load_model(
 def names_an_object(name: str) -> bool:
     """Whether a name is that of a saved estimator or an importable object."""
     path = Path(os.path.expanduser(name))
-    if path.suffix.lower() in scikit.SUFFIXES:
+    if path.suffix.lower() in sklearn.SUFFIXES:
         return not _is_url(name) and not os.path.isdir(path)
     return bool(_IMPORT_PATH.fullmatch(name)) and not os.path.exists(path)
 
@@ -93,46 +68,56 @@ def is_hub_name(model: object) -> bool:
     return not (_is_url(os.fspath(model)) or names_an_object(os.fspath(model)))
 
 
+def files_of(*models: object) -> list[Path]:
+    """Return the files and folders that models are loaded from, so that none is written over."""
+    names = [os.path.expanduser(it) for it in models if isinstance(it, str | os.PathLike)]
+    modules = [name.split(":")[0] for name in names if _IMPORT_PATH.fullmatch(name)]
+    paths = [*names, *(module.replace(".", "/") + ".py" for module in modules)]
+    return [Path(path) for path in paths if os.path.exists(path)]
+
+
 def _is_url(name: str) -> bool:
     return name.lower().startswith(("http://", "https://"))
 
 
-def _from_name(name: str, options: Options) -> TextModel:
+def _from_name(name: str, options: ModelOptions) -> TextModel:
     if _is_url(name):
-        from chunkwise.models.endpoint import endpoint_model
+        from chunkwise.models.http.endpoint import endpoint_model
 
         return endpoint_model(name, options)
     if not name.strip():
         raise ModelError("The model's name is empty; give a Hugging Face name or a folder.")
     if names_an_object(name):
         path = Path(os.path.expanduser(name))
-        if path.suffix.lower() in scikit.SUFFIXES:
-            return _from_object(scikit.read_file(path, options.allow_pickle), name, options)
+        if path.suffix.lower() in sklearn.SUFFIXES:
+            return _from_object(sklearn.read_file(path, options.allow_pickle), name, options)
         return _from_object(_imported(name), name, options)
 
-    from chunkwise.models.pretrained import from_pretrained
+    with needing(f"{brief(name)}, taken for a Hugging Face model,", "torch", "transformers"):
+        from chunkwise.models.huggingface.pretrained import from_pretrained
 
     return from_pretrained(name, options)
 
 
-def _from_object(model: Any, name: str | None, options: Options) -> TextModel:
+def _from_object(model: Any, name: str | None, options: ModelOptions) -> TextModel:
     if isinstance(model, TextModel):
-        if options != Options():
+        if options != ModelOptions():
             raise InputError("This model is already loaded; give its options where it is loaded.")
         return model
     if isinstance(model, tuple) or _is_from_transformers(model):
-        from chunkwise.models.pretrained import from_objects
+        with needing("A Hugging Face model", "torch", "transformers"):
+            from chunkwise.models.huggingface.pretrained import from_objects
 
         return from_objects(model, options)
-    if scikit.is_estimator(model):
-        return scikit.estimator_model(model, name, options)
+    if sklearn.is_estimator(model):
+        return sklearn.estimator_model(model, name, options)
     if callable(model):
         options.allow("a function", "outputs", "labels", "multi_label")
         function = Function(
             model,
             name or getattr(model, "__name__", type(model).__name__),
             options.kind("probabilities"),
-            options.labels or scikit.labels_of_method(model),
+            options.labels or sklearn.labels_of_method(model),
             options,
             getattr(model, "__self__", None),
         )

@@ -3,47 +3,74 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 
-from chunkwise.errors import InputError, brief, check_choice, check_whole
+from chunkwise.errors import InputError, brief
 from chunkwise.models.outputs import Kind
+from chunkwise.options import check_each, one_of, option, whole
 
-OUTPUTS = ("probabilities", "logits", "scores")
-DTYPES = ("float32", "bfloat16", "float16")
-PROTOCOLS = ("huggingface", "tei")
-_SMALLEST_WINDOW = 8
 _FOR_EVERY_MODEL = ("window", "batch_size", "allow_pickle")
 
 
+def label_names(name: str, given: object) -> tuple[str, ...]:
+    names = tuple(map(str, given)) if isinstance(given, Iterable) else ()
+    if isinstance(given, str) or not names or len(set(names)) < len(names):
+        raise InputError(f"{name} must be a list of different names, not {brief(given)}.")
+    return names
+
+
+def _dtype(name: str, given: object) -> object:
+    return one_of(("float32", "bfloat16", "float16"))(name, str(given).removeprefix("torch."))
+
+
+def _seconds(name: str, given: object) -> float:
+    if not (isinstance(given, int | float) and 0 < given <= 3600):
+        raise InputError(f"{name} must be up to 3,600 seconds, not {brief(given)}.")
+    return given
+
+
 @dataclass(frozen=True)
-class Options:
-    outputs: str | None = None
-    labels: tuple[str, ...] | None = None
-    multi_label: bool | None = None
-    window: int | None = None
-    batch_size: int | None = None
-    device: str | None = None
-    dtype: str | None = None
-    revision: str | None = None
-    candidate_labels: tuple[str, ...] | None = None
-    hypothesis_template: str | None = None
-    protocol: str | None = None
-    timeout: float | None = None
-    allow_pickle: bool = False
+class ModelOptions:
+    outputs: str | None = option(
+        None,
+        "What the model returns: probabilities (assumed of functions and endpoints), logits or "
+        "scores.",
+        one_of(("probabilities", "logits", "scores")),
+    )
+    labels: tuple[str, ...] | None = option(
+        None, "Names for the model's outputs, in their order.", label_names
+    )
+    multi_label: bool | None = option(
+        None, "Logits stand alone (a sigmoid each) rather than compete (a softmax)."
+    )
+    window: int | None = option(
+        None, "The most read at once: tokens for a Hugging Face model, else words.", whole(8)
+    )
+    batch_size: int | None = option(None, "The most texts or rows in one call.", whole(1))
+    device: str | None = option(
+        None,
+        "cpu, cuda, cuda:1 or mps. By default a named model takes a GPU if there is one, and a "
+        "loaded one stays where it is.",
+        lambda name, given: str(given),
+    )
+    dtype: str | None = option(
+        None, "float32, or bfloat16 or float16, which are less exact and may be faster.", _dtype
+    )
+    revision: str | None = option(None, "The branch, tag or commit of a hub model.")
+    candidate_labels: tuple[str, ...] | None = option(
+        None, "Classify into these, zero-shot, with an entailment model.", label_names
+    )
+    hypothesis_template: str | None = option(
+        None, "The zero-shot hypothesis, by default: This example is {}.", metavar="TEXT"
+    )
+    protocol: str | None = option(
+        None, "tei (assumed of a URL that ends in /predict) or huggingface."
+    )
+    timeout: float | None = option(
+        None, "Seconds to wait for an endpoint's answer; by default 60.", _seconds, "SECONDS"
+    )
+    allow_pickle: bool = option(False, "Load pickled models and weights, which can run any code.")
 
     def __post_init__(self) -> None:
-        if self.outputs is not None:
-            check_choice("outputs", self.outputs, OUTPUTS)
-        if self.dtype is not None:
-            check_choice("dtype", self.dtype, DTYPES)
-        if self.protocol is not None:
-            check_choice("protocol", self.protocol, PROTOCOLS)
-        if self.window is not None:
-            check_whole("window", self.window, _SMALLEST_WINDOW)
-        if self.batch_size is not None:
-            check_whole("batch_size", self.batch_size, 1)
-        if self.timeout is not None and not (
-            isinstance(self.timeout, int | float) and 0 < self.timeout <= 3600
-        ):
-            raise InputError(f"timeout must be up to 3,600 seconds, not {brief(self.timeout)}.")
+        check_each(self)
 
     def allow(self, kind_of_model: str, *names: str) -> None:
         """Refuse options that would do nothing for a kind of model."""
@@ -64,12 +91,3 @@ class Options:
             return "scores" if stated == "scores" else "probabilities"
         apart = default == "multi-label logits" if self.multi_label is None else self.multi_label
         return "multi-label logits" if apart else "logits"
-
-
-def label_names(option: str, given: Iterable[object] | None) -> tuple[str, ...] | None:
-    if given is None:
-        return None
-    names = tuple(map(str, given)) if isinstance(given, Iterable) else ()
-    if isinstance(given, str) or not names or len(set(names)) < len(names):
-        raise InputError(f"{option} must be a list of different names, not {brief(given)}.")
-    return names

@@ -1,12 +1,13 @@
 """A model's answers, and the scales on which they can be explained."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from chunkwise.attribution.game import Floats
-from chunkwise.errors import InputError, ModelError, check_choice, check_whole, folded
+from chunkwise.attribution.game import Floats, Masks
+from chunkwise.errors import InputError, ModelError, brief, check_choice, check_whole, folded
 from chunkwise.files.numbers import read_number
 
 # "logits" compete through a softmax; "multi-label logits" each go through a sigmoid.
@@ -14,6 +15,9 @@ Kind = Literal["logits", "multi-label logits", "probabilities", "scores"]
 SCALES = ("log-odds", "probability", "logit", "score")
 # Probabilities are kept this far from 0 and 1, whose log-odds are infinite.
 PROBABILITY_FLOOR = 1e-9
+# It is told the size of each batch that a model has scored. It may be told 0 just before a batch,
+# and only then raises, to stop the work.
+Tally = Callable[[int], None]
 
 _SCALES_OF: dict[Kind, tuple[str, ...]] = {
     "logits": ("log-odds", "probability", "logit"),
@@ -46,10 +50,12 @@ class Outputs:
         return self.kind != "multi-label logits"
 
     @property
-    def hits_floor(self) -> bool:
+    def at_floor(self) -> Masks:
+        """This marks the inputs that have a probability too near 0 or 1 for the log-odds."""
         if self.kind != "probabilities":
-            return False
-        return bool((np.minimum(self.values, self._complements()) < PROBABILITY_FLOOR).any())
+            return np.zeros(len(self.values), dtype=bool)
+        nearest: Floats = np.minimum(self.values, self._complements()).min(axis=1)
+        return nearest < PROBABILITY_FLOOR
 
     def resolve_scale(self, scale: str | None) -> str:
         offered = _SCALES_OF[self.kind]
@@ -98,6 +104,14 @@ class Outputs:
         total = self.values.sum(axis=1, keepdims=True)
         adds_up = (abs(total - 1) < 1e-6) & (len(self.labels) > 1)
         return np.where(adds_up, total - self.values, 1 - self.values)
+
+
+def check_same_labels(first: Outputs, other: Outputs) -> None:
+    if first.labels != other.labels:
+        raise ModelError(
+            f"The model answered with the labels {brief(first.labels)} and then with "
+            f"{brief(other.labels)}; it must score every label every time."
+        )
 
 
 def index_of_label(label: object, labels: tuple[str, ...]) -> int:

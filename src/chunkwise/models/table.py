@@ -22,7 +22,6 @@ class TableModel:
         self._function = function = _loaded(model).function
         self.info = ModelInfo(function.name, details=(("outputs", function.kind),))
         self.rows_predicted = 0
-        self.hit_floor = False
         own_names = getattr(function.estimator, "feature_names_in_", None)
         self._own_names = None if own_names is None else list(own_names)
         by_name = {str(column): column for column in columns}
@@ -61,7 +60,6 @@ class TableModel:
             ) from error
         outputs = read_answer(answer, count, function.kind, function.labels, "row")
         self.rows_predicted += count
-        self.hit_floor |= outputs.hits_floor
         return outputs
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from chunkwise.errors import InputError, brief
 from chunkwise.metrics.information import information_transfer_rate
-from chunkwise.metrics.intervals import Figure
+from chunkwise.metrics.intervals import Interval
 from chunkwise.study.answers import Answer, Answers, Person
 from chunkwise.study.inference import Tallies, Test, clustered, compare, within_person_correlation
 from chunkwise.study.store import CONDITIONS
@@ -28,7 +28,7 @@ class Condition:
     correct: int
     # accuracy, seconds (for the whole survey), itr; with predictions, also simulatability and
     # followed_wrong
-    figures: dict[str, Figure]
+    figures: dict[str, Interval]
     deviations: dict[str, float]  # the paper's ±: over answers for accuracy, else over people
     each: dict[str, list[float]]  # every participant's accuracy, seconds and itr
 

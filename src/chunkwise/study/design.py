@@ -9,6 +9,7 @@ from dataclasses import asdict
 from hashlib import blake2b
 from itertools import zip_longest
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 from chunkwise.corpus.documents import Item
@@ -114,16 +115,15 @@ def create_study(
     choices = sorted(set(names.values()))
     facts = {"name": secrets.token_hex(4), "labels": choices, "share": share, "size": asdict(size)}
     facts |= {"model": explained[0][1].model.name, "questions": len(pairs), "version": __version__}
-    draft = folder / f".{store.FILE_NAME}.draft"
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        draft.unlink(missing_ok=True)
-        draft.touch(mode=0o600)
-        store.create(draft, questions, facts)
-        (folder / store.SECRET_FILE).touch(mode=0o600)
-        (folder / store.SECRET_FILE).write_text(secrets.token_urlsafe(24) + "\n")
-        write_file(folder / wording.FILE_NAME, wording.draft(choices))
-        draft.rename(folder / store.FILE_NAME)
+        with TemporaryDirectory(prefix=".chunkwise-", dir=folder) as scratch:
+            (draft := Path(scratch, store.FILE_NAME)).touch(mode=0o600)
+            store.create(draft, questions, facts)
+            (folder / store.SECRET_FILE).touch(mode=0o600)
+            (folder / store.SECRET_FILE).write_text(secrets.token_urlsafe(24) + "\n")
+            write_file(folder / wording.FILE_NAME, wording.draft(choices))
+            draft.rename(folder / store.FILE_NAME)
     except (OSError, sqlite3.Error) as error:
         raise InputError(
             f"Could not write in {folder} ({describe(error)}); choose another."

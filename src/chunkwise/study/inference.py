@@ -7,7 +7,7 @@ import numpy as np
 from scipy import stats
 
 from chunkwise.attribution.game import Floats
-from chunkwise.metrics.intervals import Figure
+from chunkwise.metrics.intervals import Interval
 
 # One condition's (people, 2): each person's total, and what it is out of.
 Tallies = Floats
@@ -25,18 +25,18 @@ class Test:
     p_by_participant: float | None  # None with under two people in a condition
     alpha: float
     significant: bool  # by both
-    difference: Figure | None  # of a pair: the second's accuracy less the first's
+    difference: Interval | None  # of a pair: the second's accuracy less the first's
 
 
-def clustered(tallies: Tallies, low: float = 0, high: float = np.inf) -> Figure | None:
+def clustered(tallies: Tallies, low: float = 0, high: float = np.inf) -> Interval | None:
     """A ratio of totals, with its cluster-robust 95% interval kept within bounds."""
     if not (people := int(np.count_nonzero(tallies[:, 1]))):
         return None
     value, variance = _ratio(tallies)
     if people < 2:
-        return Figure(value, None, None, people)
+        return Interval(value, None, None, people)
     margin = float(stats.t.ppf(0.975, people - 1) * np.sqrt(variance))
-    return Figure(value, max(value - margin, low), min(value + margin, high), people)
+    return Interval(value, max(value - margin, low), min(value + margin, high), people)
 
 
 def compare(conditions: dict[str, Tallies], alpha: float) -> Test:
@@ -79,14 +79,14 @@ def _ratio(tallies: Tallies) -> tuple[float, float]:
     return float(value), float(spread / out_of.sum() ** 2)
 
 
-def _welch(first: Tallies, second: Tallies) -> tuple[float, Figure]:
+def _welch(first: Tallies, second: Tallies) -> tuple[float, Interval]:
     (one, of_one), (other, of_other) = _ratio(first), _ratio(second)
     gap, variance, people = other - one, of_one + of_other, len(first) + len(second)
     if variance < 1e-20:
-        return float(abs(gap) < 1e-12), Figure(gap, gap, gap, people)
+        return float(abs(gap) < 1e-12), Interval(gap, gap, gap, people)
     t = stats.t(variance**2 / (of_one**2 / (len(first) - 1) + of_other**2 / (len(second) - 1)))
     margin = float(t.ppf(0.975) * np.sqrt(variance))
-    return float(2 * t.sf(abs(gap) / np.sqrt(variance))), Figure(
+    return float(2 * t.sf(abs(gap) / np.sqrt(variance))), Interval(
         gap, gap - margin, gap + margin, people
     )
 

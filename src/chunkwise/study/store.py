@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from chunkwise.errors import InputError
-from chunkwise.study.wording import Wording
+from chunkwise.study.wording import StudyTexts
 from chunkwise.text.spans import Span
 from chunkwise.version import __version__
 
@@ -81,7 +81,7 @@ class Study:
         spans = {key: [Span(*span) for span in each] for key, each in json.loads(marks).items()}
         return Question(name, text, truth, prediction, spans)
 
-    def open_with(self, wording: Wording) -> None:
+    def open_with(self, wording: StudyTexts) -> None:
         """Each person's record points to the words that they consented to."""
         checks = [(each["text"], each["answer"]) for each in wording.attention_checks]
         with self._transaction() as db:

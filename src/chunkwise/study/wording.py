@@ -42,7 +42,7 @@ completion_code = ""
 
 
 @dataclass(frozen=True)
-class Wording:
+class StudyTexts:
     title: str
     question: str
     instructions: str
@@ -64,8 +64,8 @@ def draft(labels: list[str]) -> str:
     return _DRAFT + "\n".join(checks)
 
 
-def read_wording(folder: Path, labels: list[str]) -> Wording:
-    path, names = folder / FILE_NAME, [field.name for field in fields(Wording)]
+def read_wording(folder: Path, labels: list[str]) -> StudyTexts:
+    path, names = folder / FILE_NAME, [field.name for field in fields(StudyTexts)]
     try:
         table = tomllib.loads(without_code_fence(read_file(path, None)[0]))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -89,7 +89,7 @@ def read_wording(folder: Path, labels: list[str]) -> Wording:
         {"text": each["text"], "answer": find_name("answer to a check", each["answer"], labels)}
         for each in checks
     ]
-    return Wording(**table, attention_checks=checks)
+    return StudyTexts(**table, attention_checks=checks)
 
 
 def _is_check(given: object) -> bool:

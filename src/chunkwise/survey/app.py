@@ -4,8 +4,6 @@ A browser gets its secret key with the landing page, before it enrols. So every 
 sent again after a lost reply, and changes nothing the second time.
 """
 
-import base64
-import binascii
 import hashlib
 import hmac
 import io
@@ -13,16 +11,16 @@ import re
 import secrets
 import sqlite3
 from collections.abc import Collection
-from contextlib import suppress
 from pathlib import Path
 
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
+from werkzeug.datastructures import Authorization
 
 from chunkwise.study.analysis import analyse
 from chunkwise.study.answers import from_study
 from chunkwise.study.store import Participant, Study, opened
-from chunkwise.study.wording import Wording
+from chunkwise.study.wording import StudyTexts
 from chunkwise.survey.limits import Rate, Refusal, read_form
 from chunkwise.survey.pages import HEADERS, page, paragraphs, pieces
 from chunkwise.views import study as report
@@ -42,7 +40,7 @@ _REFUSALS = {
 def survey(
     folder: Path,
     study: Study,
-    wording: Wording,
+    wording: StudyTexts,
     secret: str,
     require_id: bool,
     hosts: Collection[str] | None,
@@ -185,9 +183,9 @@ def _whole(form: dict[str, str], name: str) -> int | None:
     return int(form[name]) if re.fullmatch(r"[0-9]{1,12}", form.get(name, "")) else None
 
 
-def _password(authorization: str) -> bytes:
-    scheme, _, credentials = authorization.encode().partition(b" ")
-    with suppress(binascii.Error):
-        if scheme.lower() == b"basic":
-            return base64.b64decode(credentials).partition(b":")[2]
-    return credentials
+def _password(header: str) -> bytes:
+    # FastAPI's own HTTPBasic refuses a user name or password that is not ASCII.
+    given = Authorization.from_header(header)
+    if given is not None and given.type == "basic":
+        return (given.password or "").encode()
+    return header.partition(" ")[2].encode()  # a bearer token

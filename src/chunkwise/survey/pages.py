@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from fastapi.responses import HTMLResponse
 
-from chunkwise.study.wording import Wording
+from chunkwise.study.wording import StudyTexts
 from chunkwise.text.spans import Span
 from chunkwise.views.templating import templates
 
@@ -22,11 +22,11 @@ HEADERS = {
     ),
     "Cache-Control": "no-store",
     "Referrer-Policy": "no-referrer",
-    "X-Content-Type-Options": "nosniff",
+    "X-Content-Type-ModelOptions": "nosniff",
 }
 
 
-def page(kind: str, wording: Wording, status: int = 200, **shown: object) -> HTMLResponse:
+def page(kind: str, wording: StudyTexts, status: int = 200, **shown: object) -> HTMLResponse:
     template = templates().get_template("survey.html")
     html = template.render(kind=kind, title=wording.title, script=_SCRIPT, **shown)
     return HTMLResponse(html, status, HEADERS)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from ipaddress import ip_address
 from pathlib import Path
 
-from chunkwise.errors import ChunkwiseError, InputError, check_whole
+from chunkwise.errors import InputError, check_whole, needing
 from chunkwise.files.text import read_file
 from chunkwise.study.store import SECRET_FILE, opened
 from chunkwise.study.wording import read_wording
@@ -22,15 +22,11 @@ def serve(
     require_id: bool,
     say: Callable[[str], None],
 ) -> None:
-    """Until Ctrl-C."""
-    try:
+    """Serve until Ctrl-C."""
+    with needing("Serving a study", "fastapi", "uvicorn", "werkzeug"):
         import uvicorn
 
         from chunkwise.survey.app import survey
-    except ImportError as error:
-        raise ChunkwiseError(
-            "Serving needs FastAPI and Uvicorn; install the study extra: pip install '.[study]'"
-        ) from error
     with opened(folder, to_serve=True) as study:
         wording = read_wording(folder, study.facts["labels"])
         secret = read_file(folder / SECRET_FILE, None)[0].strip()

@@ -22,7 +22,7 @@ _FEWEST_TO_JUDGE = 20  # rows
 
 
 @dataclass(frozen=True)
-class Reading:
+class TableOptions:
     """How to read a file, where that cannot be told from the file."""
 
     encoding: str | None = None
@@ -44,16 +44,16 @@ class Dataset:
 
 
 def read_dataset(
-    path: Path, target: str | None, groups: GivenGroups, reading: Reading, for_learning: bool
+    path: Path, target: str | None, groups: GivenGroups, options: TableOptions, for_learning: bool
 ) -> Dataset:
     """Not ``for_learning``, every column stays, since the user's model picks its own."""
     stated = read_groups(groups)
     expected = [str(column) for members in stated.values() for column in members]
-    table = open_table(path, [*filter(None, [target]), *expected], reading.encoding, reading.sheet)
+    table = open_table(path, [*filter(None, [target]), *expected], options.encoding, options.sheet)
     target = None if target is None else find_name("column", target, table.columns)
     categorical, drop, keep = (
         [find_name("column", name, table.columns) for name in names]
-        for names in (reading.categorical, reading.drop, reading.keep)
+        for names in (options.categorical, options.drop, options.keep)
     )
     found = groups_among(stated, table.columns)
     grouped = [str(column) for members in found.values() for column in members]
@@ -61,7 +61,7 @@ def read_dataset(
         where = "be dropped" if target in drop else "be in a group"
         raise InputError(f"{brief(target)} is the target, so it cannot {where}; take it out.")
     columns = [name for name in table.columns if name not in drop]
-    frame = read_frame(table, columns, categorical, reading.decimal)
+    frame = read_frame(table, columns, categorical, options.decimal)
     features, notes, classes = frame.data, list(frame.notes), None
 
     if target is not None:

@@ -21,7 +21,7 @@ from chunkwise.attribution.game import Floats, Indices
 from chunkwise.errors import InputError, brief, check_choice, check_whole, find_name
 from chunkwise.models.outputs import Outputs, index_of_label
 from chunkwise.tables.groups import GivenGroups
-from chunkwise.tables.mixing import Modelled, predict_mixed, predict_rows
+from chunkwise.tables.imputation import Modelled, predict_mixed, predict_rows
 
 SUMMARIES = ("max", "mean", "total")
 _MOST_ROWS_FOR_EXACT = 5_000_000  # predicted
@@ -223,11 +223,11 @@ def _dependence(
     examples, kind_of_row = _distinct(table, columns)
     counts, rows = np.bincount(kind_of_row), len(table)
 
-    def recipe(cells: Indices) -> dict[Hashable, Indices]:
+    def sources_of(cells: Indices) -> dict[Hashable, Indices]:
         return dict.fromkeys(table, cells % rows) | dict.fromkeys(columns, examples[cells // rows])
 
     own, rest = np.zeros((len(examples), outputs)), np.zeros((rows, outputs))
-    for cells, answer in predict_mixed(modelled.model, table, len(examples) * rows, recipe):
+    for cells, answer in predict_mixed(modelled.model, table, len(examples) * rows, sources_of):
         kind, row = np.divmod(cells, rows)
         for output, scores in enumerate(read(answer).T):
             own[:, output] += np.bincount(kind, scores, len(examples))

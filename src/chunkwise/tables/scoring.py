@@ -14,8 +14,8 @@ from chunkwise.errors import (
 from chunkwise.metrics.score import THIRDS, Explainability, Weights, checked_weights
 from chunkwise.models.outputs import Outputs, matching_label
 from chunkwise.tables.dataset import Dataset, positive_class
+from chunkwise.tables.imputation import Modelled, predict_rows
 from chunkwise.tables.interaction import SUMMARIES, interaction_strength
-from chunkwise.tables.mixing import Modelled, predict_rows
 from chunkwise.tables.performance import performance
 from chunkwise.tables.scorecard import Difference, Entry, Scorecard
 

@@ -12,6 +12,11 @@ MOST_CHARACTERS = 1_000_000
 _BETWEEN_PAIR = "\n\n"  # for display only: the model gets the two sides apart
 
 
+def from_stored(text: str | list[str]) -> ModelInput:
+    """JSON gives a pair back as a list."""
+    return text if isinstance(text, str) else (text[0], text[1])
+
+
 @dataclass(frozen=True)
 class Document:
     text: str

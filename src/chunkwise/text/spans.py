@@ -73,6 +73,11 @@ def tiling(spans: Sequence[Span], whole: Span) -> list[Span]:
     return [Span(*edges) for edges in pairwise([whole.start, *starts[1:], whole.end])]
 
 
+def nearest(pieces: Sequence[Span], spans: Sequence[Span]) -> list[int]:
+    """Return the span that each piece is in. One between spans goes with the span before."""
+    return owners(pieces, tiling(spans, Span(0, max(spans[-1].end, pieces[-1].end))))
+
+
 def without(text: str, region: Span, removed: Iterable[Span]) -> str:
     """A region's text with some of its spans (in order) cut out, as a person would cut them."""
     edges = [region.start, *(edge for span in removed for edge in span), region.end]

@@ -5,15 +5,17 @@ import io
 import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import IO, Any
 
 from chunkwise.corpus.results import Result
-from chunkwise.corpus.store import FILE_NAME, Stored, reading
 from chunkwise.errors import InputError, check_choice, check_whole, counted
 from chunkwise.explanation.storage import FORMAT_VERSION
 from chunkwise.files.output import check_writable, replacing
+from chunkwise.jobs.store import FILE_NAME, Store, Stored, reading
 from chunkwise.text.spans import encodable
 
 FORMATS = ("jsonl", "csv", "parquet", "xlsx", "html")
@@ -31,32 +33,36 @@ _LIKE_A_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠](?!\d+(\.\d+)?\Z)|="
 def export(
     folder: Path, to: Path | IO[bytes], format: str | None, limit: int | None
 ) -> tuple[str, ...]:
-    """Returns notes on anything left out."""
+    """Write a run out, and return notes on anything left out."""
     format = format_of(to if isinstance(to, Path) else None, format)
     limit = None if limit is None else check_whole("limit", limit, 1, 2**62)
-    if isinstance(to, Path):
-        check_writable(to, *folder.glob(f"{FILE_NAME}*"))
-        with replacing(to) as stream:
-            return export(folder, stream, format, limit)
     with reading(folder) as store:
-        waiting = store.counts()["waiting"]
-        notes = [f"Not yet explained, and left out: {counted(waiting, 'document')}."] * bool(
-            waiting
-        )
-        documents = store.documents(_FINISHED)
-        if format == "html":
-            from chunkwise.views.report import write_report
+        if not isinstance(to, Path):
+            return _write(store, to, format, limit)
+        # A run of the first release knows only its corpus, and that as it was typed.
+        typed = [base / (store.fact("corpus") or FILE_NAME) for base in (Path(), folder.parent)]
+        check_writable(to, *map(Path, store.fact("files") or typed))
+        with replacing(to) as stream:
+            return _write(store, stream, format, limit)
 
-            return (*notes, *write_report(store, documents, limit, notes, to))
-        documents = islice(documents, limit)
-        if format == "jsonl":
-            to.writelines(map(_json_line, documents))
-        elif format == "csv":
-            _write_csv(chain([list(COLUMNS)], _rows(documents)), to)
-        elif format == "parquet":
-            _write_parquet(_rows(documents), to)
-        else:
-            notes += _write_workbook(_rows(documents), to)
+
+def _write(store: Store, to: IO[bytes], format: str, limit: int | None) -> tuple[str, ...]:
+    counts, documents, notes = store.counts(), store.entries(_FINISHED), []
+    if counts["waiting"]:
+        notes.append(f"Not yet explained, and left out: {counted(counts['waiting'], 'document')}.")
+    if format == "html":
+        from chunkwise.views.report import write_report
+
+        return (*notes, *write_report(store, counts, documents, limit, notes, to))
+    documents = islice(documents, limit)
+    if format == "jsonl":
+        to.writelines(map(_json_line, documents))
+    elif format == "csv":
+        _write_csv(chain([list(COLUMNS)], _rows(documents)), to)
+    elif format == "parquet":
+        _write_parquet(_rows(documents), to)
+    else:
+        notes += _write_workbook(_rows(documents), to)
     return tuple(notes)
 
 
@@ -73,7 +79,7 @@ def _json_line(stored: Stored) -> bytes:
     record = {"id": stored.id, "truth": stored.truth, "status": stored.status}
     if stored.json is not None:  # spliced in as it was stored
         return f"{json.dumps(record)[:-1]}, {stored.json[1:]}\n".encode()
-    rest = {"format_version": FORMAT_VERSION, "text": stored.text, "reason": stored.reason}
+    rest = {"format_version": FORMAT_VERSION, "text": stored.payload, "reason": stored.reason}
     return f"{json.dumps(record | rest)}\n".encode()
 
 
@@ -116,11 +122,29 @@ def _write_parquet(rows: Iterator[list[Any]], stream: IO[bytes]) -> None:
             writer.write_batch(arrow.record_batch(list(zip(*batch, strict=True)), schema=schema))
 
 
+class _Detachable:
+    """After a failure XlsxWriter abandons its archive, which writes again when it is collected."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def close(self) -> None:
+        self._stream = io.BytesIO()
+
+
 def _write_workbook(rows: Iterable[list[Any]], stream: IO[bytes]) -> list[str]:
     import xlsxwriter
 
     cut = 0
-    with xlsxwriter.Workbook(stream, {"constant_memory": True, "use_zip64": True}) as book:
+    with (
+        TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
+        closing(_Detachable(stream)) as to,
+    ):
+        options = {"constant_memory": True, "use_zip64": True, "tmpdir": scratch}
+        book = xlsxwriter.Workbook(to, options)
         bold = book.add_format({"bold": True})
         for at, row in enumerate(rows):
             if not at % _ROWS_A_SHEET:
@@ -136,5 +160,9 @@ def _write_workbook(rows: Iterable[list[Any]], stream: IO[bytes]) -> list[str]:
                     sheet.write_string(at % _ROWS_A_SHEET + 1, column, plain[:_LONGEST_CELL])
                 elif cell is not None:
                     sheet.write(at % _ROWS_A_SHEET + 1, column, cell)
+        try:
+            book.close()
+        except xlsxwriter.exceptions.FileCreateError as error:
+            raise error.args[0] from None  # the OSError, as from any other format
     note = f"Cut to Excel's {_LONGEST_CELL:,} characters: {counted(cut, 'cell')}, whole in parquet."
-    return [note] * bool(cut)
+    return [note] if cut else []

@@ -1,8 +1,7 @@
 """An explanation as HTML: a page of its own, or a fragment for a notebook. It has no scripts."""
 
-from dataclasses import asdict
-
-from chunkwise.explanation.record import Chunk, Explanation
+from chunkwise.explanation.parts import Chunk
+from chunkwise.explanation.record import Explanation
 from chunkwise.views.ranking import direction_of, largest_effect, rank
 from chunkwise.views.segments import segments
 from chunkwise.views.templating import Axis, templates
@@ -28,7 +27,7 @@ def _render(e: Explanation, template: str, styled: bool) -> str:
     room = min(_MOST_LABELS, max(2, _MOST_CHARACTERS // len(e.text)))
     by_score = sorted(e.outcomes, key=lambda outcome: (outcome.label != e.label, -outcome.score))
     shown = sorted(by_score[:room], key=lambda outcome: -outcome.score)
-    settings = {name: value for name, value in asdict(e.settings).items() if value is not None}
+    settings = {name: value for name, value in vars(e.settings).items() if value is not None}
     return (
         templates()
         .get_template(template)
@@ -36,14 +35,14 @@ def _render(e: Explanation, template: str, styled: bool) -> str:
             e=e,
             styled=styled,
             words=Wording(e),
-            panels=[_Panel(e.for_label(outcome.label)) for outcome in shown],
+            panels=[_LabelView(e.for_label(outcome.label)) for outcome in shown],
             settings={**dict(e.model.details), **settings},
             rows_shown_open=_ROWS_SHOWN_OPEN,
         )
     )
 
 
-class _Panel:
+class _LabelView:
     """What the page shows for one label."""
 
     def __init__(self, explanation: Explanation) -> None:

@@ -6,7 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from chunkwise.explanation.record import Z_95, Chunk, Explanation
+from chunkwise.explanation.parts import Z_95, Chunk
+from chunkwise.explanation.record import Explanation
 
 Direction = Literal["for", "against", "unclear"]
 

@@ -14,11 +14,11 @@ from contextlib import closing
 from importlib.resources import files
 from typing import IO, Any
 
-from chunkwise.corpus.recurring import Recurring, Tally, key_of
+from chunkwise.corpus.recurring import Recurring, RecurringChunks, key_of
 from chunkwise.corpus.results import Result
-from chunkwise.corpus.store import Store, Stored
 from chunkwise.errors import InputError, listed
 from chunkwise.explanation.record import Explanation
+from chunkwise.jobs.store import Store, Stored
 from chunkwise.models.outputs import matching_label
 from chunkwise.text.printable import one_line, printable
 from chunkwise.version import __version__
@@ -34,25 +34,30 @@ _MOST_TRUTHS = 10_000
 
 
 def write_report(
-    store: Store, documents: Iterable[Stored], limit: int | None, notes: list[str], to: IO[bytes]
+    store: Store,
+    counts: dict[str, int],
+    documents: Iterable[Stored],
+    limit: int | None,
+    notes: list[str],
+    to: IO[bytes],
 ) -> list[str]:
     """Counts and recurring chunks cover every document; ``limit`` is how many are listed."""
     if (limit := limit or _USUAL_LIMIT) > _MOST_LISTED:
         raise InputError(f"A report lists at most {_MOST_LISTED:,} documents; lower the limit.")
     contents = _Contents(store.truths(_MOST_TRUTHS), limit)
-    with closing(Tally()) as tally:
+    with closing(RecurringChunks()) as counter:
         for stored in documents:
             contents.add(result := Result.of(stored))
             if result.explanation is not None and stored.number is not None:
-                tally.add(stored.number, result.explanation)
-        recurring = tally.strongest(_MOST_RECURRING)
+                counter.add(stored.number, result.explanation)
+        recurring = counter.strongest(_MOST_RECURRING)
     own_notes = contents.notes()
     script = (files("chunkwise.views") / "templates" / "report.js").read_text(encoding="utf-8")
     page = templates().get_template("report.html").generate(
         corpus=store.fact("corpus") or "",
         model=store.fact("model") or {},
         settings={k: v for k, v in (store.fact("settings") or {}).items() if v is not None},
-        counts=store.counts(),
+        counts=counts,
         contents=contents,
         notes=[*notes, *own_notes, *(store.fact("notes") or [])],
         recurring=recurring,

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from chunkwise.explanation.record import Chunk, Explanation
+from chunkwise.explanation.parts import Chunk
+from chunkwise.explanation.record import Explanation
 from chunkwise.text.printable import printable
 from chunkwise.views.ranking import direction_of, largest_effect
 

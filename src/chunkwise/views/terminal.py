@@ -6,7 +6,8 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from chunkwise.explanation.record import Chunk, Explanation
+from chunkwise.explanation.parts import Chunk
+from chunkwise.explanation.record import Explanation
 from chunkwise.text.printable import one_line
 from chunkwise.views.ranking import Direction, direction_of, largest_effect, rank
 from chunkwise.views.segments import Segment, segments

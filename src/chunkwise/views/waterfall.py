@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from chunkwise.explanation.record import Chunk, Explanation
+from chunkwise.explanation.parts import Chunk
+from chunkwise.explanation.record import Explanation
 from chunkwise.views.ranking import Ranked
 from chunkwise.views.templating import Axis
 

@@ -3,17 +3,14 @@
 from math import floor, log10
 
 from chunkwise.errors import counted
-from chunkwise.explanation.record import Chunk, Explanation
+from chunkwise.explanation.methods import METHODS
+from chunkwise.explanation.parts import Chunk
+from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import RowSettings
 from chunkwise.metrics.score import SHARE_TO_HOLD
 from chunkwise.text.printable import one_line
 
 _NUMBERS = ("two", "three", "four", "five")
-_METHODS = {
-    "shap": "Shapley values",
-    "shap-indirect": "Shapley values of tokens, summed",
-    "ig": "Integrated Gradients",
-}
 _REMOVALS = {"unk": "unknown tokens", "mask": "mask tokens"}
 
 
@@ -21,7 +18,7 @@ class Wording:
     def __init__(self, explanation: Explanation) -> None:
         self._e = e = explanation
         self.label = one_line(e.label)
-        self.noun = e.settings.by
+        self.noun = one_line(e.settings.by)
         self.whole = "row" if e.row else "text"
         largest = max(abs(chunk.value) for chunk in e.chunks) or abs(e.score) or 1.0
         self._decimals = min(max(1 - floor(log10(largest)), 2), 6)
@@ -60,8 +57,8 @@ class Wording:
             return None
         if flip is None:
             has_label = e.exclusive or any((o.probability or 0) >= 0.5 for o in e.outcomes)
-            nothing = f"No {self.noun}s were found whose removal changes the label."
-            return nothing if has_label else None
+            untested = f"Not tested: whether the label changes without some {self.noun}s."
+            return untested if has_label else None
         count = len(flip.chunks)
         these = f"this {self.noun}" if count == 1 else f"these {_NUMBERS[count - 2]} {self.noun}s"
         sure = "" if flip.probability is None else f" ({percent(flip.probability)})"
@@ -117,8 +114,10 @@ class Wording:
             hidden = f"replaced by {filler}" if filler else "deleted"
         accuracy = "exact" if e.exact else f"estimated error {e.error:.1%}"
         scale = "the model's own score" if e.scale == "score" else f"the {e.scale} scale"
+        known = METHODS.get(settings.method)  # a later release may have made this
+        title = known.title if known else one_line(settings.method)
         return (
-            f"{_METHODS[settings.method]} on {scale}, from {counted(e.calls, 'model call')} "
+            f"{title} on {scale}, from {counted(e.calls, 'model call')} "
             f"({accuracy}). A hidden {self.noun} is {hidden}."
         )
 

@@ -1,0 +1,197 @@
+"""A Gaussian process over coalitions, and the fitting of its kernel to a game's scores.
+
+The kernel is a sum of five parts, each with a fitted variance:
+
+    pooling   the pooling model, linearised at its fit, so its uncertainty carries through
+    additive  a plain sum over players, so that additive games come out exactly
+    smooth    Π_j ρ_j^[z_j ≠ x_j], with a fitted ρ_j for each player
+    steep     the same, times a spread: less where the pooling model saturates and scores hardly
+              move, and by a fitted tilt more in small coalitions, where one player counts for much
+    nugget    what nothing else explains, times the same spread
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf, dtrtri
+from scipy.optimize import minimize
+
+from chunkwise.attribution.game import Floats, Indices, Masks
+from chunkwise.attribution.gp.pooling import Pooling
+
+# Priors, for scores scaled to [-1, 1]. Variances are in the order of the list above.
+_VARIANCES = (3e-2, 1e-3, 1e-3, 5e-2, 1e-3)
+_LOG_VARIANCE_SD = (0.5, 2.0, 2.0, 1.5, 2.0)
+_TOTAL_RATE = 2.5  # Σ_j −ln ρ_j
+_SHARED_LOG_RATE_SD = 0.4
+_OWN_LOG_RATE_SD = 0.5
+_TILT, _TILT_SD = 0.3, 0.4
+_SATURATED_SPREAD = 0.1  # against 1 where the tanh is steepest
+_JITTER = 1e-9
+_STEPS = 20
+_SETTLED = 1e-5  # the share of the cost that a step must save
+_INNER_PRODUCTS = 2  # the first parts of the kernel
+
+
+@dataclass(frozen=True)
+class Points:
+    """Coalitions with what the kernel needs to know of each."""
+
+    position: Floats  # (points, players): ±√(rate / 2), by whether a player is kept
+    spread: Floats  # (points,)
+    features: Floats  # (points, features): the parts of the kernel that are inner products
+
+    def __getitem__(self, rows: slice | Indices | Masks) -> "Points":
+        return Points(self.position[rows], self.spread[rows], self.features[rows])
+
+
+@dataclass(frozen=True)
+class _Basis:
+    """What the pooling model makes of some coalitions, before the kernel's parameters apply."""
+
+    trend: Floats  # (points, 2)
+    parts: tuple[Floats, ...]  # the features of each part that is an inner product
+    steepness: Floats  # (points,)
+    smallness: Floats  # (points,): 0 with half the players kept, and more with fewer
+
+    @classmethod
+    def of(cls, pooling: Pooling, kept: Floats) -> "_Basis":
+        players = kept.shape[1]
+        fitted, slope, tangents = pooling.evaluate(kept)
+        share = kept @ np.full(players, 1 / players)
+        smallness = np.log((0.5 + 1 / players) / (share + 1 / players))
+        return cls(
+            np.array([fitted, np.ones(len(kept))]).T,
+            (tangents, (kept - 0.5) * (2 / players**0.5)),
+            _SATURATED_SPREAD + (1 - _SATURATED_SPREAD) * np.sqrt(slope),
+            smallness,
+        )
+
+    def spread(self, tilt: float) -> Floats:
+        return self.steepness * np.exp(tilt * self.smallness)
+
+
+@dataclass(frozen=True)
+class GaussianProcess:
+    pooling: Pooling
+    rates: Floats  # −ln ρ for each player
+    variances: Floats
+    tilt: float
+
+    @classmethod
+    def prior(cls, players: int) -> "GaussianProcess":
+        rates = np.full(players, _TOTAL_RATE / players)
+        return cls(Pooling.prior(players), rates, np.array(_VARIANCES), _TILT)
+
+    def points(self, masks: Masks) -> Points:
+        kept = masks.astype(np.float64, order="F")  # sums over a few players are slow by rows
+        basis = _Basis.of(self.pooling, kept)
+        parts = (sd * part for sd, part in zip(self.variances**0.5, basis.parts, strict=False))
+        position = (kept - 0.5) * np.sqrt(2 * self.rates)
+        return Points(position, basis.spread(self.tilt), np.hstack([basis.trend, *parts]))
+
+    def covariance(self, left: Points, right: Points) -> Floats:
+        """Without the nugget."""
+        smooth, steep, _ = self.variances[_INNER_PRODUCTS:]
+        result: Floats = steep * left.spread[:, None] * right.spread
+        result += smooth
+        result *= _similarity(left, right)
+        result += left.features @ right.features.T
+        return result
+
+    def covariance_times(
+        self,
+        left: Points,
+        right: Points,
+        matrix: Floats,
+        similarity_times: Callable[[Floats, Floats], Floats] | None = None,
+    ) -> Floats:
+        """``covariance(left, right) @ matrix`` in far less time."""
+        smooth, steep, _ = self.variances[_INNER_PRODUCTS:]
+        both = np.hstack([smooth * matrix, steep * right.spread[:, None] * matrix])
+        if similarity_times:
+            products = similarity_times(self.rates, both)
+        else:
+            products = _similarity(left, right) @ both
+        result: Floats = left.features @ (right.features.T @ matrix)
+        result += products[:, : matrix.shape[1]]
+        result += left.spread[:, None] * products[:, matrix.shape[1] :]
+        return result
+
+    def variance(self, points: Points) -> Floats:
+        """Without the nugget."""
+        smooth, steep, _ = self.variances[_INNER_PRODUCTS:]
+        result: Floats = smooth + steep * points.spread**2 + (points.features**2).sum(axis=1)
+        return result
+
+    def nugget(self, points: Points) -> Floats:
+        result: Floats = self.variances[-1] * points.spread**2 + _JITTER
+        return result
+
+    def refit(self, masks: Masks, scores: Floats) -> "GaussianProcess":
+        """Fit the pooling model, then the kernel by marginal likelihood under its priors."""
+        calls, players = masks.shape
+        kept = masks.astype(np.float64)
+        pooling = self.pooling.refit(kept, scores)
+        basis = _Basis.of(pooling, kept)
+        fixed = basis.trend @ basis.trend.T + _JITTER * np.eye(calls)
+        shapes = np.zeros((len(_VARIANCES), calls, calls))
+        shapes[:_INNER_PRODUCTS] = [part @ part.T for part in basis.parts]
+        smooth, steep, nugget = shapes[_INNER_PRODUCTS:]
+        flat_shapes = shapes.reshape(len(shapes), -1)
+        prior_mean, precision = GaussianProcess.prior(players)._vector(), _prior_precision(players)
+        removed, halves = 1 - kept, kept - 0.5
+
+        def cost(vector: Floats) -> tuple[float, Floats]:
+            rates, variances = np.exp(vector[:players]), np.exp(vector[players:-1])
+            spread = basis.spread(vector[-1])
+            np.exp(halves * (2 * rates) @ halves.T - rates.sum() / 2, out=smooth)
+            np.multiply(smooth, spread[:, None] * spread, out=steep)
+            nugget.flat[:: calls + 1] = spread**2
+            factor, failed = dpotrf(fixed + (variances @ flat_shapes).reshape(fixed.shape), lower=1)
+            if failed:
+                return np.inf, np.zeros_like(vector)
+            whitener = dtrtri(factor, lower=1)[0]
+            inverse = whitener.T @ whitener
+            weights = inverse @ scores
+            misfit = scores @ weights / 2 + np.log(factor.diagonal()).sum()
+
+            by_kernel = (inverse - weights[:, None] * weights) / 2
+            of_steep = by_kernel * steep * variances[-2]
+            local = by_kernel * smooth * variances[-3] + of_steep
+            by_rate = -2 * rates * ((local @ removed) * kept).sum(axis=0)
+            by_variance = variances * (flat_shapes @ by_kernel.ravel())
+            by_spread = of_steep.sum(axis=1) + variances[-1] * spread**2 * by_kernel.diagonal()
+            pull = precision @ (vector - prior_mean)
+            gradient = np.concatenate([by_rate, by_variance, [2 * by_spread @ basis.smallness]])
+            return misfit + pull @ (vector - prior_mean) / 2, gradient + pull
+
+        bounds = [(-12, 2)] * players + [(-22, 3)] * len(_VARIANCES) + [(-2, 3)]
+        options = {"maxiter": _STEPS, "ftol": _SETTLED}
+        best = minimize(
+            cost, self._vector(), jac=True, method="L-BFGS-B", bounds=bounds, options=options
+        ).x
+        return GaussianProcess(pooling, np.exp(best[:players]), np.exp(best[players:-1]), best[-1])
+
+    def _vector(self) -> Floats:
+        return np.concatenate([np.log(self.rates), np.log(self.variances), [self.tilt]])
+
+
+def _similarity(left: Points, right: Points) -> Floats:
+    """exp(−Σ_j rate_j [left_j ≠ right_j]) for every pair of points."""
+    # Points all lie at one distance from the origin, so that inner products tell distances.
+    closeness = left.position @ right.position.T
+    closeness -= left.position[0] @ left.position[0]
+    result: Floats = np.exp(closeness, out=closeness)
+    return result
+
+
+def _prior_precision(players: int) -> Floats:
+    """Of the log rates, which shrink toward their common value, the log variances and the tilt."""
+    shared = np.full((players, players), 1 / players)
+    of_rates = (np.eye(players) - shared) / _OWN_LOG_RATE_SD**2
+    of_rates += shared / (players * _SHARED_LOG_RATE_SD**2)
+    precision = np.diag(np.power([*np.ones(players), *_LOG_VARIANCE_SD, _TILT_SD], -2.0))
+    precision[:players, :players] = of_rates
+    return precision

@@ -1,0 +1,57 @@
+"""What the jobs that put a model through a corpus share."""
+
+import json
+from dataclasses import dataclass
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from chunkwise.errors import check_choice
+from chunkwise.explanation.selfcheck import SUREST_LOG_ODDS
+from chunkwise.explanation.settings import Settings
+from chunkwise.jobs.worker import Job
+from chunkwise.models.base import TextModel
+from chunkwise.models.load import is_hub_name
+from chunkwise.models.options import ModelOptions
+from chunkwise.options import declared
+from chunkwise.text.document import ModelInput
+
+
+@dataclass(frozen=True)
+class ModelJob(Job):
+    """It holds no loaded model unless the user gave one, so each worker loads its own."""
+
+    noun = "document"
+    model: object
+    loading: ModelOptions
+
+    def wants_gpu(self) -> bool:
+        return is_hub_name(self.model) and self.loading.device != "cpu"
+
+
+def check_option_names(options: dict[str, Any], settings: list[str]) -> None:
+    for name in options:
+        check_choice("option", name, [*settings, *declared(ModelOptions)])
+
+
+def identity_of(model: TextModel, given: object) -> dict[str, object]:
+    """Of a file or folder only the name counts, so that a run can move to another machine."""
+    info = model.info
+    is_path = isinstance(given, str | Path) and Path(info.name).exists()
+    name = Path(info.name).resolve().name if is_path else info.name
+    return {"model": name, "revision": info.revision, "window": None, **dict(info.details)}
+
+
+def seed_for(text: ModelInput, settings: Settings) -> int:
+    """A seed comes from the text and the settings alone, so order and sharding change nothing."""
+    # Named one by one, so that a setting added in a later release leaves these seeds alone.
+    chosen = [settings.seed, settings.by, settings.method, settings.estimator, settings.removal]
+    return int.from_bytes(blake2b(json.dumps([text, chosen]).encode(), digest_size=4).digest())
+
+
+def same_scores(now: Any, then: Any, scale: str, model: TextModel) -> bool:
+    if scale == "log-odds":
+        now, then = np.clip([now, then], -SUREST_LOG_ODDS, SUREST_LOG_ODDS)
+    return bool(np.allclose(now, then, rtol=model.precision, atol=model.precision))

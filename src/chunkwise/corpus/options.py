@@ -1,0 +1,21 @@
+"""How a corpus is read, where that cannot be told from the corpus itself."""
+
+import sys
+from dataclasses import dataclass
+
+from chunkwise.options import check_each, option, whole
+
+
+@dataclass(frozen=True)
+class CorpusOptions:
+    text_column: str | None = option(None, "The column of texts, if it is not clear.")
+    id_column: str | None = option(None, "The column of ids, if it is not clear.")
+    label_column: str | None = option(None, "The column of true labels, if it is not clear.")
+    encoding: str | None = option(None, "The file's encoding, if it is not recognised.")
+    sheet: str | None = option(None, "The workbook's sheet; by default the largest.")
+    limit: int | None = option(
+        None, "Take only so many documents, the first.", whole(1, sys.maxsize)
+    )
+
+    def __post_init__(self) -> None:
+        check_each(self)

@@ -1,0 +1,27 @@
+"""A game whose scores are a model's, and what the pipeline may ask of it besides scores."""
+
+from abc import abstractmethod
+
+from chunkwise.attribution.game import Game, Scorer
+from chunkwise.models.masker import Path
+from chunkwise.models.outputs import Outputs
+from chunkwise.text.spans import Span
+
+
+class ModelGame(Game):
+    """Its outputs are the labels' scores, on the scale that was asked for."""
+
+    spans: list[Span]  # where each player stands in the subject's text
+    chunk_of: list[int]  # the chunk that each player is, or is part of
+
+    @abstractmethod
+    def whole(self) -> Outputs:
+        """Return the model's outputs with nothing hidden, by the same route as any score."""
+
+    @abstractmethod
+    def opened(self, player: int, children: list[Span]) -> tuple[Scorer, list[int]]:
+        """Return the game of the other players and then one's pieces, and each piece's child."""
+
+    def path(self, label: int) -> Path:
+        """Fade the players in from a baseline. Only a model with gradients offers this."""
+        raise NotImplementedError

@@ -1,0 +1,99 @@
+"""A subject is one input before one model: all that planning and running know of either."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from chunkwise.attribution.game import Floats
+from chunkwise.explanation.budget import Need
+from chunkwise.explanation.game import ModelGame
+from chunkwise.explanation.parts import Flip
+from chunkwise.explanation.progress import Meter
+from chunkwise.explanation.settings import Settings
+from chunkwise.models.base import ModelInfo, TextModel
+from chunkwise.models.outputs import Outputs, check_same_labels
+from chunkwise.text.spans import Span
+
+
+class Subject(ABC):
+    """Making a subject calls no model. It serves for one run."""
+
+    kind: ClassVar[str]  # what messages call it
+    if_too_many_chunks: ClassVar[str]  # the remedy
+    opens_every_chunk: ClassVar[bool] = False  # and not only the top ``refine``
+    most_calls_for_h: ClassVar[int | None] = None  # for one game, however large the budget
+
+    settings: Settings
+    meter: Meter
+    model: ModelInfo
+    text: str  # as people are shown it
+    chunks: list[Span]
+    noun: str  # what a chunk is called
+    games: Sequence[ModelGame]  # the score explained is the mean of theirs
+    precision = TextModel.precision
+    has_own_route = False  # whether the games reach the model otherwise than ``plain`` does
+    is_sampled = False  # whether the games themselves are estimates
+
+    @cached_property
+    def games_of(self) -> dict[int, list[int]]:
+        """This maps each chunk that plays at all to the games that it plays in."""
+        found: dict[int, list[int]] = {}
+        for at, game in enumerate(self.games):
+            for chunk in dict.fromkeys(game.chunk_of):
+                found.setdefault(chunk, []).append(at)
+        return found
+
+    def scores(self) -> tuple[Outputs, str, Floats]:
+        """Return the first game's whole outputs, the scale, and each label's mean score."""
+        wholes = [game.whole() for game in self.games]
+        for whole in wholes:
+            check_same_labels(wholes[0], whole)
+        scale = wholes[0].resolve_scale(self.settings.scale)
+        return wholes[0], scale, np.mean([whole.on(scale)[0] for whole in wholes], axis=0)
+
+    @abstractmethod
+    def plain(self) -> Outputs:
+        """Call the model afresh as its owner would, on the first game's whole input."""
+
+    @abstractmethod
+    def forget(self) -> None:
+        """Drop the scores that an earlier run left in the caller's cache."""
+
+    @abstractmethod
+    def inputs(self) -> int:
+        """Count the words or columns that the model reads, which is local E's N_i."""
+
+    @abstractmethod
+    def children(self, chunk: int) -> list[Span]:
+        """Return the finer chunks that one opens into, if any."""
+
+    @abstractmethod
+    def need_to_open(self, game: ModelGame, pieces: int) -> Need:
+        """Return the calls that it takes to share one player's value among so many pieces."""
+
+    def generator(self, *step: int) -> np.random.Generator:
+        """Return the random numbers for one step after the values."""
+        return np.random.default_rng([self.settings.seed, *step])
+
+    def by_label(self, values: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        """Fold any outputs that the games have beyond the labels' into the labels' variance."""
+        return values, variance
+
+    def flip(self, supporters: list[int], scale: str, predicted: int, calls: int) -> Flip | None:
+        """Ask the model whether the label survives without the chunks that count most for it."""
+        return None
+
+    def cautions(self) -> list[str]:
+        """Return the notes that deserve a warning too."""
+        return []
+
+    @abstractmethod
+    def notes(self, scale: str, shortfall: str | None, crowding: str | None) -> list[str | None]:
+        """Return the other notes in order, with the two that are about the values."""
+
+    @abstractmethod
+    def recorded(self, scale: str) -> dict[str, Any]:
+        """Return an Explanation's ``settings``, ``parts``, ``unread``, ``windows`` and ``row``."""

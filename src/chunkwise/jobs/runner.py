@@ -1,0 +1,125 @@
+"""Carrying a job through its entries: checked against what the folder holds, then resumed."""
+
+import os
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+from chunkwise.errors import InputError, brief, counted
+from chunkwise.jobs.dispatch import Dispatcher
+from chunkwise.jobs.executor import Executor, Local
+from chunkwise.jobs.options import JobOptions
+from chunkwise.jobs.ray import on_ray
+from chunkwise.jobs.store import Entry, Store, writing
+from chunkwise.jobs.worker import Job, Worker
+from chunkwise.progress import duration, progress_bar, say, shows_bars
+
+_RESULTS_ASKED_AGAIN = 3
+_TASKS_FOR_ESTIMATE = 100
+_FIRST_LINE, _BETWEEN_LINES = 10.0, 60.0  # seconds, where there is no terminal for a bar
+
+
+@dataclass(frozen=True)
+class Intake:
+    """These are the entries of a job, and what is known of where they come from."""
+
+    name: str
+    entries: Iterable[Entry]
+    has_ids: bool  # of their own, and not merely numbers
+    limit: int | None
+    description: str | None  # of how they were read
+    notes: Callable[[], Iterable[str]]  # complete only once they have been read
+    files: list[Path]  # that the job reads, and that no output may replace
+
+
+def carry_out(
+    job: Job, intake: Intake, out: str | os.PathLike[str], options: JobOptions, progress: bool
+) -> Path:
+    folder, tell = Path(os.path.expanduser(out)), say if progress else lambda message: None
+    with writing(folder, job.verb) as store:
+        settings, earlier = job.recorded(), store.first_results(_RESULTS_ASKED_AGAIN)
+        changes = _changes(job.defaults() | (store.fact("settings") or {}), settings)
+        if earlier and changes:
+            raise _refusal(folder, "other settings", changes)
+        is_local = options.executor == "local"
+        with nullcontext(Local(job)) if is_local else on_ray(job, options, tell) as pool:
+            identity = pool.ask(Worker.identity)
+            of_model = _changes(store.fact("model") or {}, identity)
+            if earlier and of_model:
+                raise _refusal(folder, "another model", of_model)
+            if earlier and not pool.ask(Worker.agrees_with, earlier):
+                raise InputError(
+                    f"{folder} holds a run with another model: this one has the same name, but "
+                    f"scores the run's first {job.noun}s differently. Restore the model, or choose "
+                    "another folder."
+                )
+            if options.retry_failed or changes or of_model:
+                store.forget_failures()
+            store.set_facts(job=job.verb, settings=settings, model=identity)
+            if intake.description:
+                tell(intake.description)
+            for note in _take_in(store, intake, job.noun):
+                tell(f"Note: {note}")
+            _work(store, pool, job, options.max_calls, progress)
+    return folder
+
+
+def _changes(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """A name that one side lacks counts as None there."""
+    changed = (name for name in then | now if then.get(name) != now.get(name))
+    return [f"{name} was {brief(then.get(name))}, not {brief(now.get(name))}" for name in changed]
+
+
+def _refusal(folder: Path, what: str, changes: list[str]) -> InputError:
+    return InputError(
+        f"{folder} holds a run with {what} ({'; '.join(changes)}). Resume it as it was, or choose "
+        "another folder."
+    )
+
+
+def _take_in(store: Store, intake: Intake, noun: str) -> list[str]:
+    """Store the entries, and return the notes on them."""
+    files = [*(store.fact("files") or []), *(str(path.resolve()) for path in intake.files)]
+    store.set_facts(files=list(dict.fromkeys(files)))
+    kept = store.take_in(islice(intake.entries, intake.limit), intake.has_ids)
+    notes = list(intake.notes())
+    if kept and intake.limit is None:
+        notes.append(
+            f"Finished earlier but not in this corpus: {counted(kept, noun)}, kept at the end of "
+            "the run."
+        )
+    if repeats := store.repeated_ids():
+        notes.append(f"Some ids repeat ({counted(repeats, 'time')}); every {noun} is kept.")
+    store.set_facts(corpus=intake.name, notes=notes, kept=kept)
+    return notes
+
+
+def _work(store: Store, pool: Executor, job: Job, max_calls: int | None, progress: bool) -> None:
+    tasks, size = store.work_left()
+    if progress := bool(progress and tasks):
+        spread = store.waiting(every=-(-tasks // _TASKS_FOR_ESTIMATE))
+        sample = list(islice(spread, _TASKS_FOR_ESTIMATE))
+        most = pool.ask(Worker.most_calls, sample)
+        calls = float(f"{sum(most) / max(len(sample), 1) * tasks:.2g}")
+        earlier = store.counts()["explained"]
+        say(
+            f"{f'Resuming after {earlier:,}. ' if earlier else ''}{counted(tasks, job.noun)} to "
+            f"{job.verb}, at up to about {calls:,.0f} model calls."
+        )
+    started, done, size_done = monotonic(), 0, 0
+    next_line, in_lines = started + _FIRST_LINE, progress and not shows_bars()
+    with progress_bar("", progress) as advance:
+        for finished in Dispatcher(store, pool, job.noun, max_calls).run():
+            done, now = done + len(finished), monotonic()
+            size_done += sum(task.size for task in finished)  # time goes by size
+            left = duration((now - started) * (size - size_done) / max(size_done, 1))
+            advance(
+                size_done, size, line := f"{done:,} of {tasks:,} {job.noun}s; about {left} left"
+            )
+            if in_lines and now >= next_line and done < tasks:
+                say(f"{line}.")
+                next_line = now + _BETWEEN_LINES

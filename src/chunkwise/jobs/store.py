@@ -1,0 +1,281 @@
+"""A job's folder: one SQLite file, whose results are keyed by payload and not by place.
+
+The format calls an entry a document, and a payload a text.
+"""
+
+import json
+import sqlite3
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from hashlib import blake2b
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from filelock import FileLock, Timeout
+
+from chunkwise.errors import InputError
+from chunkwise.version import __version__
+
+FORMAT_VERSION = 1
+FILE_NAME = "run.sqlite"
+STATUSES = ("explained", "failed", "skipped", "waiting")
+_APPLICATION_ID = 0x43484B57  # "CHKW"
+_ROWS_AT_ONCE = 256
+_DOCUMENTS = """(
+    position INTEGER PRIMARY KEY, id TEXT NOT NULL, truth TEXT, text INTEGER, problem TEXT)"""
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+CREATE TABLE texts (
+    number INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, size INTEGER NOT NULL,
+    text BLOB NOT NULL);
+CREATE TABLE results (text INTEGER PRIMARY KEY, calls INTEGER NOT NULL, reason TEXT, json BLOB);
+CREATE TABLE documents {_DOCUMENTS};
+PRAGMA application_id = {_APPLICATION_ID};
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+_STATUS = """CASE WHEN problem IS NOT NULL THEN 'skipped' WHEN results.text IS NULL THEN 'waiting'
+    WHEN reason IS NOT NULL THEN 'failed' ELSE 'explained' END"""
+_WITH_RESULTS = "documents LEFT JOIN results USING (text)"
+_WAITING = "NOT EXISTS (SELECT 1 FROM results WHERE results.text = texts.number)"
+
+
+_HOLDS = {"explain": "explanations", "audit": "an audit"}
+_PATIENCE = 60  # seconds to wait for another program's lock
+
+
+class Entry(NamedTuple):
+    id: str
+    truth: str | None
+    payload: Any  # None if there is a problem
+    problem: str | None
+
+
+class Task(NamedTuple):
+    number: int  # of the payload in the store
+    size: int
+    payload: Any
+
+
+class Answer(NamedTuple):
+    """A task ends with its result as JSON, or the reason for a failure."""
+
+    number: int
+    calls: int
+    json: str | None = None
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Stored:
+    id: str
+    truth: str | None
+    status: str
+    reason: str | None
+    number: int | None
+    payload: Any
+    json: str | None
+
+
+class Store:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._db = connection
+
+    def fact(self, name: str) -> Any:
+        found = self._db.execute("SELECT value FROM facts WHERE name = ?", [name]).fetchone()
+        return None if found is None else json.loads(found[0])
+
+    def set_facts(self, **facts: object) -> None:
+        with self._db:
+            rows = [(name, json.dumps(value)) for name, value in facts.items()]
+            self._db.executemany("REPLACE INTO facts VALUES (?, ?)", rows)
+
+    def take_in(self, entries: Iterable[Entry], has_ids: bool) -> int:
+        """Make these the job's entries, and return how many earlier, explained ones stay too."""
+        db, entries = self._db, iter(entries)
+        db.executescript(f"DROP TABLE IF EXISTS incoming; CREATE TABLE incoming {_DOCUMENTS}")
+        while batch := [self._incoming(each) for each in islice(entries, _ROWS_AT_ONCE)]:
+            with db:
+                db.executemany("INSERT INTO incoming VALUES (NULL, ?, ?, ?, ?)", batch)
+        # Without ids of its own, a document that has merely moved is still the same document.
+        same = "(text, id)" if has_ids else "(text)"
+        with db:
+            kept = db.execute(
+                f"""INSERT INTO incoming SELECT NULL, id, truth, text, NULL FROM {_WITH_RESULTS}
+                WHERE {_STATUS} = 'explained' AND position NOT IN (
+                    SELECT documents.position FROM documents JOIN incoming USING {same})
+                ORDER BY position"""
+            ).rowcount
+            db.execute("DROP TABLE documents")
+            db.execute("ALTER TABLE incoming RENAME TO documents")
+            in_use = "SELECT text FROM documents WHERE text IS NOT NULL"
+            db.execute(f"DELETE FROM results WHERE text NOT IN ({in_use})")
+            db.execute(f"DELETE FROM texts WHERE number NOT IN ({in_use})")
+        return kept
+
+    def forget_failures(self) -> None:
+        with self._db:
+            self._db.execute("DELETE FROM results WHERE reason IS NOT NULL")
+
+    def waiting(self, every: int = 1) -> Iterator[Task]:
+        """Fetch a few at a time, since an open cursor would keep the log from being folded in."""
+        query = f"""SELECT number, size, text FROM texts
+            WHERE number > ? AND number % ? = 0 AND {_WAITING} ORDER BY number LIMIT 64"""
+        last = 0
+        while rows := self._db.execute(query, [last, every]).fetchall():
+            yield from (Task(number, size, _decoded(text)) for number, size, text in rows)
+            last = rows[-1][0]
+
+    def work_left(self) -> tuple[int, int]:
+        """Return the number of tasks that wait, and their size in all."""
+        query = f"SELECT count(*), total(size) FROM texts WHERE {_WAITING}"
+        texts, size = self._db.execute(query).fetchone()
+        return texts, int(size)
+
+    def save(self, answers: Sequence[Answer]) -> None:
+        rows = [
+            (number, calls, reason, text and zlib.compress(text.encode(), 1))
+            for number, calls, text, reason in answers
+        ]
+        with self._db:
+            self._db.executemany("REPLACE INTO results VALUES (?, ?, ?, ?)", rows)
+
+    def first_results(self, count: int) -> list[str]:
+        query = "SELECT json FROM results WHERE reason IS NULL ORDER BY text LIMIT ?"
+        return [zlib.decompress(blob).decode() for [blob] in self._db.execute(query, [count])]
+
+    def counts(self) -> dict[str, int]:
+        query = f"SELECT {_STATUS} AS status, count(*) FROM {_WITH_RESULTS} GROUP BY status"
+        return dict.fromkeys(STATUSES, 0) | dict(self._db.execute(query).fetchall())
+
+    def calls(self) -> int:
+        return int(self._db.execute("SELECT total(calls) FROM results").fetchone()[0])
+
+    def repeated_ids(self) -> int:
+        query = "SELECT count(*) - count(DISTINCT id) FROM documents"
+        return int(self._db.execute(query).fetchone()[0])
+
+    def truths(self, most: int) -> list[str]:
+        query = "SELECT DISTINCT truth FROM documents WHERE truth IS NOT NULL LIMIT ?"
+        return [truth for [truth] in self._db.execute(query, [most])]
+
+    def entries(self, statuses: Sequence[str]) -> Iterator[Stored]:
+        """Stream the entries as they stand now, holding no lock while the caller has one of them.
+
+        A reader that held one could keep a job from resuming for as long as it liked. So the list
+        is copied to a temporary table, and what it points to is fetched a few at a time.
+        """
+        self._db.execute("DROP TABLE IF EXISTS temp.listed")
+        self._db.execute(
+            f"""CREATE TEMP TABLE listed AS SELECT id, truth, {_STATUS} AS status,
+                coalesce(problem, reason) AS why, number AS known_as, digest
+            FROM {_WITH_RESULTS} LEFT JOIN texts ON number = documents.text
+            WHERE status IN ({", ".join("?" * len(statuses))}) ORDER BY position""",
+            statuses,
+        )
+        return self._listed()
+
+    def _listed(self) -> Iterator[Stored]:
+        query = """SELECT listed.rowid, id, truth, status, why, known_as, texts.text, json
+            FROM listed LEFT JOIN texts USING (digest)
+                LEFT JOIN results ON results.text = number AND status = 'explained'
+            WHERE listed.rowid > ? ORDER BY listed.rowid LIMIT 16"""
+        last = 0
+        while rows := self._db.execute(query, [last]).fetchall():
+            for _, name, truth, status, reason, number, data, blob in rows:
+                result = blob and zlib.decompress(blob).decode()
+                yield Stored(name, truth, status, reason, number, data and _decoded(data), result)
+            last = rows[-1][0]
+
+    def _incoming(self, entry: Entry) -> tuple[object, ...]:
+        if entry.payload is None:
+            return entry.id, entry.truth, None, entry.problem
+        data = json.dumps(entry.payload, ensure_ascii=False).encode("utf-8", "surrogatepass")
+        digest = blake2b(data, digest_size=16).digest()
+        known = self._db.execute("SELECT number FROM texts WHERE digest = ?", [digest]).fetchone()
+        if known is None:
+            query = "INSERT INTO texts VALUES (NULL, ?, ?, ?)"
+            known = [self._db.execute(query, [digest, len(data), data]).lastrowid]
+        return entry.id, entry.truth, known[0], None
+
+
+@contextmanager
+def writing(folder: Path, job: str) -> Iterator[Store]:
+    """The operating system frees the lock however the process ends."""
+    with _as_messages(folder, is_writing=True), ExitStack() as stack:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(folder / "run.lock", timeout=0))
+        except Timeout:
+            raise InputError(
+                f"Another run is writing to {folder}; wait for it to end, or choose another folder."
+            ) from None
+        except OSError as error:
+            raise InputError(
+                f"Could not write in {folder}: {error.strerror}. Choose another folder."
+            ) from error
+        db = stack.enter_context(closing(sqlite3.connect(folder / FILE_NAME, timeout=_PATIENCE)))
+        if not db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
+            db.executescript(_SCHEMA)
+        _check_format(db, folder, job)
+        # With a log, a commit survives a killed process without waiting for the disk, and an
+        # export can read meanwhile. At rest the store is one file again, which can be copied.
+        db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
+        try:
+            yield Store(db)
+        finally:
+            with suppress(sqlite3.Error):
+                db.rollback()
+                db.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE")
+
+
+@contextmanager
+def reading(folder: Path, job: str = "explain") -> Iterator[Store]:
+    path = folder / FILE_NAME
+    if not path.is_file():
+        raise InputError(f"There is no run in {folder}; give the folder that chunkwise run wrote.")
+    with _as_messages(folder, is_writing=False), ExitStack() as stack:
+        db = stack.enter_context(closing(sqlite3.connect(path, timeout=_PATIENCE)))
+        _check_format(db, folder, job)
+        yield Store(db)
+
+
+def _check_format(db: sqlite3.Connection, folder: Path, job: str) -> None:
+    if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+        raise InputError(f"{folder / FILE_NAME} is not a chunkwise run; choose another folder.")
+    if (version := db.execute("PRAGMA user_version").fetchone()[0]) != FORMAT_VERSION:
+        raise InputError(
+            f"The run in {folder} has format version {version}, and chunkwise {__version__} reads "
+            f"version {FORMAT_VERSION}; upgrade chunkwise."
+        )
+    if (held := Store(db).fact("job")) not in (None, job):
+        what = f"{_HOLDS.get(held, 'other work')}, not {_HOLDS.get(job, 'this job')}"
+        raise InputError(f"{folder} holds {what}; choose another folder.")
+
+
+@contextmanager
+def _as_messages(folder: Path, is_writing: bool) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, zlib.error) as error:
+        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+            raise InputError(
+                f"Another program has {folder / FILE_NAME} locked; close it, and try again."
+            ) from error
+        if is_writing and isinstance(error, sqlite3.OperationalError):
+            raise InputError(
+                f"Could not write to {folder} ({error}). What was finished is safe; if the disk is "
+                "full, make room, and the same command will resume."
+            ) from error
+        raise InputError(
+            f"Could not read {folder / FILE_NAME} ({error}); restore it from a copy, or start "
+            "again in another folder."
+        ) from error
+
+
+def _decoded(data: bytes) -> Any:
+    return json.loads(data.decode("utf-8", "surrogatepass"))

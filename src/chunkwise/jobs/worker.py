@@ -1,0 +1,83 @@
+"""A job, and the worker that answers its tasks in this process or in one of Ray's."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, ClassVar, NamedTuple
+
+from chunkwise.errors import ChunkwiseError, describe
+from chunkwise.jobs.store import Answer, Task
+from chunkwise.text.spans import encodable
+
+
+class Job(ABC):
+    """A job says what is to be done to every payload. It travels to the workers."""
+
+    verb: ClassVar[str]  # the command that does it
+    noun: ClassVar[str]  # what messages call an entry
+
+    @abstractmethod
+    def recorded(self) -> dict[str, Any]:
+        """Return the settings that must not change on resuming, as JSON reads them back."""
+
+    @abstractmethod
+    def defaults(self) -> dict[str, Any]:
+        """Return what each setting was in a run that is older than the setting."""
+
+    @abstractmethod
+    def worker(self) -> "Worker": ...
+
+    def wants_gpu(self) -> bool:
+        return False
+
+
+class Work(NamedTuple):
+    """This is one payload's work, planned and not yet begun."""
+
+    most_calls: int
+    result: Callable[[], str]  # does it, and gives JSON
+    calls_made: Callable[[], int]
+
+
+class Batch(NamedTuple):
+    tasks: list[Task]
+    allowance: int | None  # the most calls that it may make
+
+
+class Worker(ABC):
+    @abstractmethod
+    def identity(self) -> dict[str, object]:
+        """Load the model, and return what it is known by."""
+
+    @abstractmethod
+    def agrees_with(self, stored: Sequence[str]) -> bool:
+        """Say whether the model still gives the scores that some earlier results record."""
+
+    @abstractmethod
+    def plan(self, payload: Any) -> Work:
+        """Prepare a payload's work without calling the model."""
+
+    def most_calls(self, tasks: Sequence[Task]) -> list[int]:
+        """Return the cost of each task that can be planned."""
+        found = []
+        for task in tasks:
+            with suppress(Exception):  # it is recorded as a failure when its turn comes
+                found.append(self.plan(task.payload).most_calls)
+        return found
+
+    def answer(self, batch: Batch) -> list[Answer]:
+        """Answer the tasks in order, up to the first that might overdraw the allowance."""
+        answers, left = [], batch.allowance
+        for task in batch.tasks:
+            work = result = reason = None
+            try:
+                work = self.plan(task.payload)
+                if left is not None and work.most_calls > left:
+                    break
+                result = work.result()
+            except Exception as error:  # whatever one payload provokes, the others go on
+                is_ours = isinstance(error, ChunkwiseError)
+                reason = encodable(str(error) if is_ours else f"{describe(error)}.")
+            answers.append(Answer(task.number, work.calls_made() if work else 0, result, reason))
+            left = None if left is None else left - answers[-1].calls
+        return answers

@@ -1,0 +1,47 @@
+"""The table of protocols: what each kind of server is sent, and where its scores are."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from chunkwise.text.document import ModelInput
+
+_EVERY_LABEL = 10_000  # Hugging Face's top_k, which is 1 unless given
+
+
+@dataclass(frozen=True)
+class Protocol:
+    request: Callable[[list[ModelInput], bool], Any]  # from inputs, and whether logits are wanted
+    rows: Callable[[Any, int], Any]  # from a reply and the number of inputs, to a row for each
+
+
+def _hugging_face_request(batch: list[ModelInput], raw: bool) -> Any:
+    items = [
+        item if isinstance(item, str) else {"text": item[0], "text_pair": item[1]} for item in batch
+    ]
+    parameters = {"top_k": _EVERY_LABEL, **({"function_to_apply": "none"} if raw else {})}
+    return {"inputs": items if len(items) > 1 else items[0], "parameters": parameters}
+
+
+def _tei_request(batch: list[ModelInput], raw: bool) -> Any:
+    # Each input in its own list, or two texts would be read as one pair. TEI refuses the empty
+    # string, and a space has no more tokens.
+    sides = [[item] if isinstance(item, str) else item for item in batch]
+    inputs = [[side or " " for side in item] for item in sides]
+    return {"inputs": inputs, "raw_scores": raw, "truncate": False}
+
+
+def _labelled_scores(reply: Any, inputs: int) -> Any:
+    """A lone input's list of {label, score} may come bare."""
+    is_bare = isinstance(reply, list) and all(isinstance(each, dict) for each in reply)
+    return [reply] if inputs == 1 and is_bare else reply
+
+
+PROTOCOLS = {
+    "huggingface": Protocol(_hugging_face_request, _labelled_scores),
+    "tei": Protocol(_tei_request, _labelled_scores),
+}
+
+
+def protocol_at(path: str) -> str:
+    return "tei" if path.rstrip("/").endswith("/predict") else "huggingface"

@@ -1,0 +1,51 @@
+"""A score's slopes as word embeddings move from a baseline token's to the text's."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from chunkwise.attribution.game import Floats, Indices
+from chunkwise.models.huggingface.network import Network, Tokens, as_floats
+from chunkwise.models.huggingface.readout import Readout
+from chunkwise.models.masker import Path
+from chunkwise.models.outputs import Outputs, Tally
+
+
+def embedding_path(
+    network: Network,
+    readout: Readout,
+    sequences: Sequence[tuple[Tokens, Indices]],
+    spans: int,
+    baseline_id: int,
+    score: tuple[str, int],
+    tally: Tally,
+) -> Path:
+    """Each sequence comes with every token's span, or -1. ``score`` is a scale and a label."""
+    baselines = [np.where(owner < 0, tokens.ids, baseline_id) for tokens, owner in sequences]
+    # The backward pass keeps every layer's activations, hence half the usual batch.
+    rows = max(1, network.rows_at_once(2 * sum(map(len, baselines))))
+
+    @torch.inference_mode(False)
+    @torch.enable_grad()
+    def step(points: Floats) -> tuple[Floats, Floats]:
+        tally(0)
+        # A share for each span and one for the fixed tokens: its gradient is the span's slope.
+        shares = torch.tensor(points, dtype=torch.float32, device=network.module.device)
+        shares = shares[:, None].repeat(1, spans + 1).requires_grad_()
+        by_sequence = [
+            network.forward_between(tokens, baseline, shares[:, owner])
+            for (tokens, owner), baseline in zip(sequences, baselines, strict=True)
+        ]
+        logits = torch.stack(by_sequence, dim=1)
+        pull = readout.pulled_back(readout.outputs(as_floats(logits)).slopes(*score))
+        [slopes] = torch.autograd.grad(logits, shares, torch.from_numpy(pull).to(logits))
+        tally(len(points))
+        return as_floats(logits), as_floats(slopes)[:, :-1]
+
+    def along(points: Floats) -> tuple[Outputs, Floats]:
+        steps = [step(points[start : start + rows]) for start in range(0, len(points), rows)]
+        logits, slopes = (np.concatenate(each) for each in zip(*steps, strict=True))
+        return readout.outputs(logits), slopes
+
+    return along

@@ -1,0 +1,117 @@
+"""This masker tokenizes a document once, and hides chunks as token ids."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from chunkwise.attribution.game import Indices, Masks
+from chunkwise.errors import InputError
+from chunkwise.models.huggingface.gradients import embedding_path
+from chunkwise.models.huggingface.network import Network, Tokens
+from chunkwise.models.huggingface.readout import Readout
+from chunkwise.models.huggingface.template import Template
+from chunkwise.models.huggingface.tokenization import Tokenizer
+from chunkwise.models.masker import MOST_INPUTS_AT_ONCE, Masked, Masker, Path
+from chunkwise.models.outputs import Outputs, Tally
+from chunkwise.text.document import Document, ModelInput
+from chunkwise.text.spans import Span, owners, trimmed
+
+
+@dataclass(frozen=True)
+class Stages:
+    """A text passes through these, in this order."""
+
+    template: Template
+    tokenizer: Tokenizer
+    network: Network
+    readout: Readout
+
+    def predict(self, inputs: Sequence[ModelInput], tally: Tally) -> Outputs:
+        logits = []
+        for item in inputs:
+            sequences = list(map(self.tokenizer.plain, self.template.fill(item)))
+            logits.append(self.network.logits(sequences, lambda _: None))
+            tally(1)
+        return self.readout.outputs(np.array(logits))
+
+    def score(self, inputs: list[list[Tokens]], tally: Tally) -> Outputs:
+        # An input is one call however many sequences it has, so only the last one counts it.
+        *others, last = zip(*inputs, strict=True)
+        logits = [self.network.logits(sequences, lambda _: tally(0)) for sequences in others]
+        logits.append(self.network.logits(last, tally))
+        return self.readout.outputs(np.stack(logits, axis=1))
+
+
+class TokenMasker(Masker):
+    knows_tokens = True
+
+    def __init__(
+        self, document: Document, stages: Stages, check_call: Callable[[ModelInput, Tally], Outputs]
+    ) -> None:
+        self._stages, self._check_call = stages, check_call
+        sequences = stages.template.fill(document.input())
+        self._encodings = [stages.tokenizer.encode(document, each) for each in sequences]
+        widest = max(self._encodings, key=lambda each: each.seen[0].end - each.seen[0].start)
+        seen = Document(document.text, widest.seen)
+        super().__init__(document, seen, stages.predict, MOST_INPUTS_AT_ONCE)
+        self._placed = [span for span in widest.spans if span.end > span.start]
+
+    def tokens(self, spans: Sequence[Span]) -> list[Span]:
+        merged: list[Span] = []
+        for token in trimmed(self.seen.text, self._placed):
+            if merged and token.start < merged[-1].end:  # the bytes of one character
+                merged[-1] = Span(merged[-1].start, max(merged[-1].end, token.end))
+            else:
+                merged.append(token)
+        return [
+            token for token, owner in zip(merged, owners(merged, spans), strict=True) if owner >= 0
+        ]
+
+    def players(self, spans: Sequence[Span]) -> list[Span]:
+        inside = super().players(spans)
+        holding = set(owners(self._placed, inside))
+        return [span for index, span in enumerate(inside) if index in holding]
+
+    def whole(self) -> Masked:
+        return self.hide([], "delete", np.empty((1, 0), dtype=bool))
+
+    def hide(self, spans: Sequence[Span], removal: str, masks: Masks) -> Masked:
+        tokenizer, owned = self._stages.tokenizer, self._owned(spans)
+
+        def hidden(tokens: Tokens, stays: Masks) -> Tokens:
+            ids, types = tokens.ids, tokens.types
+            if removal != "delete":
+                return Tokens(np.where(stays, ids, tokenizer.fillers[removal]), types)
+            return tokenizer.not_empty(Tokens(ids[stays], None if types is None else types[stays]))
+
+        # The owner -1 is nobody, and such a token always stays.
+        inputs = (
+            [hidden(tokens, np.append(kept, True)[owner]) for tokens, owner in owned]
+            for kept in masks
+        )
+        return Masked(inputs, _as_bytes, self._stages.score)
+
+    def plain(self, tally: Tally) -> Outputs:
+        return self._check_call(self.document.input(), tally)
+
+    def path(
+        self, spans: Sequence[Span], removal: str, scale: str, label: int, tally: Tally
+    ) -> Path:
+        stages = self._stages
+        if (baseline := stages.tokenizer.baselines.get(removal)) is None:
+            raise InputError(
+                f"Integrated Gradients starts from the {removal} token, and this tokenizer has "
+                "none; use the shap method."
+            )
+        owned, score = self._owned(spans), (scale, label)
+        return embedding_path(
+            stages.network, stages.readout, owned, len(spans), baseline, score, tally
+        )
+
+    def _owned(self, spans: Sequence[Span]) -> list[tuple[Tokens, Indices]]:
+        return [(it.tokens, np.array(owners(it.spans, spans), np.intp)) for it in self._encodings]
+
+
+def _as_bytes(sequences: list[Tokens]) -> bytes:
+    return b"".join(tokens.as_bytes() for tokens in sequences)

@@ -1,0 +1,114 @@
+"""A Hugging Face tokenizer, and where in the user's text each of its tokens came from."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from chunkwise.errors import ModelError, describe
+from chunkwise.models.huggingface.network import Tokens
+from chunkwise.models.huggingface.template import Filled
+from chunkwise.text.document import Document
+from chunkwise.text.spans import Span, encodable, trimmed
+
+_NO_PLACE = Span(0, 0)  # overlaps nothing, so the token belongs to no chunk
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    tokens: Tokens
+    spans: list[Span]  # in the document's text, one for each token
+    seen: tuple[Span, ...]  # of each part of the document, what fits in the window
+
+
+class Tokenizer:
+    def __init__(self, tokenizer: Any, window: int | None, pad_id: int | None) -> None:
+        if not getattr(tokenizer, "is_fast", False):
+            raise ModelError(
+                f"{type(tokenizer).__name__} cannot say where its tokens are in the text. Use a "
+                "fast tokenizer, or wrap the model in a function of a list of texts."
+            )
+        self._tokenizer = tokenizer
+        self.window = window
+        # GPT-2's unknown token also ends and pads a text, so a model reads it as neither
+        # unknown nor neutral.
+        other_roles = (None, pad_id, tokenizer.pad_token_id, tokenizer.eos_token_id)
+        self.baselines = {"unk": tokenizer.unk_token_id, "mask": tokenizer.mask_token_id}
+        self.fillers: dict[str, int] = {
+            name: token for name, token in self.baselines.items() if token not in other_roles
+        }
+
+    def call(self, filled: Filled, **keywords: Any) -> Any:
+        """Return the tokenizer's own output, cut to the window."""
+        if self.window is not None:
+            keywords = {"truncation": filled.truncation, "max_length": self.window, **keywords}
+        try:
+            # In lists, or an empty second side would make a pair a single text.
+            return self._tokenizer(*([encodable(side)] for side in filled.sides), **keywords)
+        except Exception as error:
+            raise ModelError(
+                f"The tokenizer failed ({describe(error)}). If the window is too small for the "
+                "hypothesis or the text, raise it."
+            ) from error
+
+    def plain(self, filled: Filled) -> Tokens:
+        return self.not_empty(_tokens(self.call(filled)))
+
+    def fits(self, filled: Filled) -> bool:
+        return self.window is None or len(self._uncut(filled)) <= self.window
+
+    def encode(self, document: Document, filled: Filled) -> Encoding:
+        encoded = self.call(filled, return_offsets_mapping=True)
+        sides = encoded.sequence_ids(0)
+        spans = [
+            _NO_PLACE
+            if side is None or side >= len(document.parts)
+            else _placed(document.text, document.parts[side], start, end)
+            for side, (start, end) in zip(sides, encoded["offset_mapping"][0], strict=True)
+        ]
+        seen = list(document.parts)
+        if len(sides) == self.window:
+            uncut = self._uncut(filled)
+            for side, part in enumerate(document.parts):
+                read = [span for span, owner in zip(spans, sides, strict=True) if owner == side]
+                if not read:
+                    seen[side] = Span(part.start, part.start)
+                elif len(read) < uncut.count(side):
+                    from_left = self._tokenizer.truncation_side == "left"
+                    start, end = (
+                        (read[0].start, part.end) if from_left else (part.start, read[-1].end)
+                    )
+                    seen[side] = Span(start, end)
+        return Encoding(_tokens(encoded), spans, tuple(seen))
+
+    def not_empty(self, tokens: Tokens) -> Tokens:
+        """A decoder adds no special tokens, and cannot run on none: its empty text is one mark."""
+        if len(tokens.ids):
+            return tokens
+        tokenizer = self._tokenizer
+        marks = (tokenizer.bos_token_id, tokenizer.eos_token_id, tokenizer.unk_token_id)
+        mark = next((each for each in marks if each is not None), None)
+        if mark is None:
+            raise ModelError(
+                "The tokenizer has no token to stand for the empty text; wrap the model in a "
+                "function that scores it."
+            )
+        return Tokens(np.array([mark]), None if tokens.types is None else np.zeros(1, np.int64))
+
+    def _uncut(self, filled: Filled) -> list[int | None]:
+        encoded = self.call(filled, truncation=False, max_length=None, verbose=False)
+        return list(encoded.sequence_ids(0))
+
+
+def _tokens(encoded: Any) -> Tokens:
+    types = encoded.get("token_type_ids")
+    return Tokens(
+        np.array(encoded["input_ids"][0], dtype=np.int64),
+        None if types is None else np.array(types[0], dtype=np.int64),
+    )
+
+
+def _placed(text: str, part: Span, start: int, end: int) -> Span:
+    """A token's span without its leading space. One of no width goes with the next character."""
+    span = Span(part.start + start, min(part.start + max(end, start + 1), part.end))
+    return (trimmed(text, [span]) or [span])[0]

@@ -1,0 +1,78 @@
+"""A Hugging Face classifier is an input template, a tokenizer, a network and a read-out."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import torch
+
+from chunkwise.errors import ModelError, describe
+from chunkwise.models.answers import read_answer
+from chunkwise.models.base import ModelInfo, TextModel
+from chunkwise.models.huggingface.masker import Stages, TokenMasker
+from chunkwise.models.huggingface.network import as_floats
+from chunkwise.models.huggingface.template import ZeroShot
+from chunkwise.models.masker import Masker
+from chunkwise.models.outputs import Outputs, Tally
+from chunkwise.text.document import Document, ModelInput
+from chunkwise.text.spans import encodable
+
+
+class TransformerModel(TextModel):
+    def __init__(self, stages: Stages, info: ModelInfo) -> None:
+        self.stages, self.info = stages, info
+        self.network, self.tokenizer, self.head = stages.network, stages.tokenizer, stages.readout
+        module, offered = self.network.module, (*self.tokenizer.fillers, "delete")
+        self.removals = tuple(rule for rule in ("unk", "delete", "mask") if rule in offered)
+        # An encoder-decoder embeds the text twice, so it has no one path to integrate along.
+        self.has_gradients = not getattr(module.config, "is_encoder_decoder", False)
+        if module.dtype in (torch.float16, torch.bfloat16):
+            self.precision = 0.1
+
+    def borrowed(self) -> AbstractContextManager[object]:
+        return self.network.borrowed()
+
+    def predict(self, inputs: Sequence[ModelInput], tally: Tally) -> Outputs:
+        return self.stages.predict(inputs, tally)
+
+    def read(self, document: Document) -> Masker:
+        return TokenMasker(document, self.stages, self.check_call)
+
+    def fits(self, document: Document) -> bool:
+        return all(map(self.tokenizer.fits, self.stages.template.fill(document.input())))
+
+    def check_call(self, item: ModelInput, tally: Tally) -> Outputs:
+        """Make a call that shares no code with the game, to check it against."""
+        logits = []
+        for filled in self.stages.template.fill(item):
+            encoded = self.tokenizer.call(filled, return_tensors="pt")
+            with torch.no_grad():
+                found = self.network.forward(dict(encoded.to(self.network.module.device)))
+            logits.append(as_floats(found)[0])
+        tally(1)
+        return self.head.outputs(np.array([logits]))
+
+
+class PipelineModel(TransformerModel):
+    """This is checked against the pipeline itself, which may do more than tokenize and classify."""
+
+    def __init__(self, model: TransformerModel, pipeline: Any, keywords: dict[str, Any]) -> None:
+        super().__init__(model.stages, model.info)
+        self._pipeline = pipeline
+        self._keywords = keywords
+
+    def check_call(self, item: ModelInput, tally: Tally) -> Outputs:
+        sides = [encodable(side) for side in ([item] if isinstance(item, str) else item)]
+        given = sides[0] if len(sides) == 1 else {"text": sides[0], "text_pair": sides[1]}
+        try:
+            answer = self._pipeline([given], **self._keywords)
+        except Exception as error:
+            raise ModelError(
+                f"The pipeline failed ({describe(error)}); check that it runs on its own."
+            ) from error
+        tally(1)
+        if isinstance(self.stages.template, ZeroShot):
+            return read_answer(answer, 1, "probabilities", self.head.labels)
+        names = tuple(name for _, name in sorted(self.network.module.config.id2label.items()))
+        return self.head.outputs(read_answer(answer, 1, "scores", names).values[:, None])

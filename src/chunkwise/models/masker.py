@@ -1,0 +1,71 @@
+"""A masker says what a model is given when some chunks of a document are hidden."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any
+
+from chunkwise.attribution.game import Floats, Masks
+from chunkwise.models.outputs import Outputs, Tally
+from chunkwise.text.document import Document, ModelInput
+from chunkwise.text.spans import Span, clipped
+from chunkwise.text.splitting import words
+
+MOST_INPUTS_AT_ONCE = 256
+Predict = Callable[[Sequence[ModelInput], Tally], Outputs]
+# Points between baseline (0) and text (1) -> outputs, and one score's slope along each span.
+Path = Callable[[Floats], tuple[Outputs, Floats]]
+
+
+@dataclass(frozen=True)
+class Masked:
+    """These are inputs for a model, made only as they are needed, and the way to score them."""
+
+    inputs: Iterable[Any]
+    as_bytes: Callable[[Any], bytes]  # equal for inputs that the model cannot tell apart
+    score: Callable[[list[Any], Tally], Outputs]
+    at_once: int = MOST_INPUTS_AT_ONCE
+
+
+class Masker:
+    """This masker suits every model: it hides a chunk by cutting it from the text."""
+
+    knows_tokens = False  # if it does, it reaches the model otherwise than a plain call does
+
+    def __init__(
+        self, document: Document, seen: Document, predict: Predict, batch_size: int
+    ) -> None:
+        self.document = document
+        self.seen = seen  # the part of the document that is inside the model's window
+        self._predict, self._at_once = predict, min(batch_size, MOST_INPUTS_AT_ONCE)
+
+    def tokens(self, spans: Sequence[Span]) -> list[Span]:
+        """Return the smallest pieces of some spans that can be hidden."""
+        return [word for span in spans for word in words(self.seen.text, span)]
+
+    def players(self, spans: Sequence[Span]) -> list[Span]:
+        """Return the parts of some spans that reach the model."""
+        return [piece for part in self.seen.parts for piece in clipped(self.seen.text, spans, part)]
+
+    def whole(self) -> Masked:
+        """Hide nothing, by the same route as ``hide``."""
+        return self.cut([[]])
+
+    def hide(self, spans: Sequence[Span], removal: str, masks: Masks) -> Masked:
+        """Hide, for each coalition, the spans that it does not keep."""
+        return self.cut(list(compress(spans, ~kept)) for kept in masks)
+
+    def cut(self, cuts: Iterable[Sequence[Span]]) -> Masked:
+        """Cut each list of spans in turn from what the model read, whatever the removal rule."""
+        texts = map(self.seen.input, cuts)
+        return Masked(texts, lambda text: ascii(text).encode(), self._predict, self._at_once)
+
+    def plain(self, tally: Tally) -> Outputs:
+        """Make an ordinary call with nothing hidden, to check the game against."""
+        return self._predict([self.seen.input()], tally)
+
+    def path(
+        self, spans: Sequence[Span], removal: str, scale: str, label: int, tally: Tally
+    ) -> Path:
+        """Fade the spans in from a baseline. Only a model that ``has_gradients`` offers this."""
+        raise NotImplementedError

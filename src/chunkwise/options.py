@@ -1,0 +1,65 @@
+"""Options declared once, as the fields of a frozen dataclass.
+
+A declaration gives an option its default, its check, its flag and its line in a docstring.
+"""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import Field, field, fields
+from inspect import signature
+from typing import Any, TypeVar
+
+from chunkwise.errors import check_choice, check_whole
+
+# From an option's name and what was given, to the value that is kept; or an InputError.
+Check = Callable[[str, Any], Any]
+_Group = TypeVar("_Group")
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def option(default: Any, meaning: str, check: Check | None = None, metavar: str = "") -> Any:
+    return field(default=default, metadata={"meaning": meaning, "check": check, "metavar": metavar})
+
+
+def one_of(choices: Collection[str]) -> Check:
+    def check(name: str, value: object) -> object:
+        check_choice(name, value, choices)
+        return value
+
+    return check
+
+
+def whole(least: int, most: int | None = None) -> Check:
+    return lambda name, value: check_whole(name, value, least, most)
+
+
+def declared(group: Any) -> dict[str, Field[Any]]:
+    return {each.name: each for each in fields(group)}
+
+
+def check_each(options: Any) -> None:
+    """Run every option's check, and keep what it returns. A default of None needs none."""
+    for name, declaration in declared(options).items():
+        value, check = getattr(options, name), declaration.metadata["check"]
+        if check and not (value is None and declaration.default is None):
+            object.__setattr__(options, name, check(name, value))
+
+
+def gathered(group: type[_Group], arguments: Mapping[str, Any]) -> _Group:
+    """Build a group from those of a function's arguments that it declares."""
+    return group(**{name: arguments[name] for name in declared(group) if name in arguments})
+
+
+def documenting(*groups: type) -> Callable[[_Function], _Function]:
+    """Complete a docstring, which ends with its arguments, from their declarations."""
+
+    def complete(function: _Function) -> _Function:
+        known = {name: it for group in groups for name, it in declared(group).items()}
+        text = (function.__doc__ or "").rstrip()
+        indent = text[text.rfind("\n", 0, text.find("Args:")) : text.find("Args:")] + "    "
+        for name in signature(function).parameters:
+            if name in known and f"{indent}{name}:" not in text:
+                text += f"{indent}{name}: {known[name].metadata['meaning']}"
+        function.__doc__ = text
+        return function
+
+    return complete

@@ -1,0 +1,44 @@
+"""Telling a waiting person how far a job is, on standard error."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+from chunkwise.text.printable import one_line
+
+
+class Advance(Protocol):
+    def __call__(self, done: int, total: int, detail: str = "") -> None: ...
+
+
+def say(message: str) -> None:
+    print(one_line(message), file=sys.stderr)
+
+
+def shows_bars() -> bool:
+    return sys.stderr.isatty()
+
+
+@contextmanager
+def progress_bar(title: str, show: bool) -> Iterator[Advance]:
+    """Draw a bar if standard error is a terminal, and leave no trace of it afterwards."""
+    if not (show and shows_bars()):
+        yield lambda done, total, detail="": None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TimeElapsedColumn
+
+    columns = title, BarColumn(), "{task.description}", TimeElapsedColumn()
+    console = Console(stderr=True)
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda done, total, detail="": bar.update(
+            task, completed=done, total=total, description=detail or f"{done / total:.0%}"
+        )
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(5 * round(seconds / 5), 5)} seconds"
+    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:.0f} hours"

@@ -1,0 +1,179 @@
+"""``cw.explain``, and a text as a subject."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from chunkwise.attribution import h_statistic
+from chunkwise.attribution.owen import FEWEST_ORDERS
+from chunkwise.explanation.budget import Need
+from chunkwise.explanation.cache import Cache, Known, kept_in
+from chunkwise.explanation.game import ModelGame
+from chunkwise.explanation.methods import METHODS
+from chunkwise.explanation.notes import HIT_FLOOR
+from chunkwise.explanation.parts import Flip
+from chunkwise.explanation.plan import Plan
+from chunkwise.explanation.progress import Listener, Meter
+from chunkwise.explanation.record import Explanation
+from chunkwise.explanation.run import run
+from chunkwise.explanation.settings import OWN_SPANS, Settings, named_settings
+from chunkwise.explanation.subject import Subject
+from chunkwise.models.base import TextModel
+from chunkwise.models.load import load_model
+from chunkwise.models.outputs import Outputs
+from chunkwise.options import documenting, gathered
+from chunkwise.subjects.flip import find_flip
+from chunkwise.subjects.layout import lay_out, pieces_of
+from chunkwise.subjects.text_game import TextGame
+from chunkwise.text.document import Document
+from chunkwise.text.languages import language_code
+from chunkwise.text.spans import Span, encodable
+from chunkwise.text.splitting import COUNTED_WORD, Splitter, checked_spans
+
+_ORDERS = 16  # in which a chunk's pieces join, when it is opened
+_ENUMERATED_IF_EXACT = 2**14
+# The first of these that cuts a chunk in two or more is its default refinement.
+_FINER = {"word": ("token",), "phrase": ("word",)}
+_FINER_OTHERWISE = ("sentence", "phrase", "word")
+
+
+@documenting(Settings)
+def explain(
+    model: object,
+    text: str | tuple[str, str],
+    *,
+    by: str | Iterable[tuple[int, int]] | Splitter = "sentence",
+    method: str = "shap",
+    estimator: str = "auto",
+    removal: str | None = None,
+    scale: str | None = None,
+    label: str | int | None = None,
+    tolerance: float = 0.1,
+    budget: int | None = None,
+    long: str = "truncate",
+    seed: int = 0,
+    language: str = "en",
+    steps: int | None = None,
+    fixed: str | None = None,
+    refine: int = 0,
+    refine_by: str | None = None,
+    progress: bool | Listener | None = None,
+    cache: Cache | None = None,
+) -> Explanation:
+    """Share a model's score for a text among the text's chunks.
+
+    Args:
+        model: Anything that ``cw.load_model`` takes or returns.
+        text: A string, or a tuple of two for a model of pairs.
+        by: paragraph, sentence, phrase, word, token, a list of (start, end), or a function from
+            the text to one. Text outside the chunks stays.
+        label: The label to explain, by name or index; by default the predicted one.
+        progress: Whether to report on standard error, by default only for a long job; or a
+            function to call with each ``cw.Progress``.
+        cache: A ``cw.Cache`` that keeps the model's scores for another question.
+    """
+    arguments = dict(locals())
+    if isinstance(by, str):
+        settings, document, own = named_settings(arguments), Document.of(text), None
+    else:
+        settings, document = gathered(Settings, arguments | {"by": OWN_SPANS}), Document.of(text)
+        own = checked_spans(document.text, by(document.text) if callable(by) else by)
+    # The self-check is of the first window, so what decides the windows is part of the input.
+    given = document, settings.long, settings.fixed, settings.language
+    kept = None if cache is None else kept_in(cache, model, given)
+    loaded = load_model(model)
+    with loaded.borrowed():
+        subject = TextSubject(loaded, document, settings, own, kept)
+        return run(Plan.of(subject), label, progress, warn=True)
+
+
+class TextSubject(Subject):
+    """A text has a game for each of its windows. ``own`` are chunks that the caller brings."""
+
+    kind = "text"
+    if_too_many_chunks = "use larger chunks, or explain in windows of a smaller size"
+    most_calls_for_h = h_statistic.USUAL_CALLS
+    games: list[TextGame]
+
+    def __init__(
+        self,
+        model: TextModel,
+        document: Document,
+        settings: Settings,
+        own: list[Span] | None = None,
+        kept: Known | None = None,
+    ) -> None:
+        removal = METHODS[settings.method].removal(model, settings)
+        self.settings = settings = replace(settings, removal=removal)
+        self.meter, self.model, self.precision = Meter(), model.info, model.precision
+        self.layout = layout = lay_out(model, document, own, settings)
+        self.text, self.chunks, self.noun = document.text, layout.chunks, settings.by
+        self.games = [
+            TextGame(window, settings, model.is_cheap, self.meter, kept)
+            for window in layout.windows
+        ]
+        self.has_own_route = self.games[0].masker.knows_tokens
+
+    def plain(self) -> Outputs:
+        return self.games[0].masker.plain(self.meter.tally)
+
+    def forget(self) -> None:
+        self.games[0].scores.forget()
+
+    def inputs(self) -> int:
+        read = {part for game in self.games for part in game.masker.seen.parts}
+        return max(sum(len(COUNTED_WORD.findall(part.of(self.text))) for part in read), 1)
+
+    def children(self, chunk: int) -> list[Span]:
+        settings, region = self.settings, self.chunks[chunk]
+        maskers = [self.games[at].masker for at in self.games_of[chunk]]
+        finer = _FINER.get(settings.by, _FINER_OTHERWISE)
+        for by in [settings.refine_by] if settings.refine_by else finer:
+            if len(spans := pieces_of(region, by, maskers, language_code(settings.language))) > 1:
+                return spans
+        return []
+
+    def need_to_open(self, game: ModelGame, pieces: int) -> Need:
+        every = 2 ** (game.players - 1 + pieces)
+        if self.settings.estimator == "exact" and every <= _ENUMERATED_IF_EXACT:
+            return Need(every, every)
+        return Need(*(min(every, orders * (pieces + 1)) for orders in (FEWEST_ORDERS, _ORDERS)))
+
+    def flip(self, supporters: list[int], scale: str, predicted: int, calls: int) -> Flip | None:
+        return find_flip(self.layout, self.games, supporters, scale, predicted, calls)
+
+    def cautions(self) -> list[str]:
+        if not (missed := sum(span.end - span.start for span in self.layout.unread)):
+            return []
+        remedy = ' To explain it all, use windows (--long windows, or long="windows").'
+        return [
+            f"The model did not read {missed:,} of the text's {len(self.text):,} characters, which "
+            f"are past its window.{remedy if self.settings.long == 'truncate' else ''}"
+        ]
+
+    def notes(self, scale: str, shortfall: str | None, crowding: str | None) -> list[str | None]:
+        settings, found = self.settings, [shortfall, crowding]
+        if len(self.games) > 1:
+            found.append(
+                f"The text is too long to be read at once. What is explained is the mean of the "
+                f"model's {scale} over {len(self.games):,} windows, each read alone."
+            )
+        if scale == "log-odds" and any(game.scores.hit_floor for game in self.games):
+            found.append(HIT_FLOOR)
+        plays_tokens = settings.by == "token" or METHODS[settings.method].on_tokens
+        if plays_tokens and not self.has_own_route:
+            found.append("This model's tokenizer is not known, so words stand for its tokens.")
+        if self.has_own_route and encodable(self.text) != self.text:
+            found.append(
+                "The text has broken characters (lone surrogates); the model read them as �."
+            )
+        return found
+
+    def recorded(self, scale: str) -> dict[str, Any]:
+        windows = tuple(window.span for window in self.layout.windows)
+        return {
+            "settings": replace(self.settings, scale=scale),
+            "parts": self.layout.document.parts,
+            "unread": tuple(self.layout.unread),
+            "windows": windows if len(windows) > 1 else (),
+        }

@@ -1,0 +1,53 @@
+"""One window of a text as a game."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from chunkwise.attribution.game import Floats, Masks, Scorer
+from chunkwise.explanation.cache import Known, Scores
+from chunkwise.explanation.game import ModelGame
+from chunkwise.explanation.progress import Meter
+from chunkwise.explanation.settings import Settings
+from chunkwise.models.masker import Path
+from chunkwise.models.outputs import Outputs
+from chunkwise.subjects.layout import Window
+from chunkwise.text.spans import Span, nearest, tiling
+
+
+class TextGame(ModelGame):
+    def __init__(
+        self, window: Window, settings: Settings, is_cheap: bool, meter: Meter, kept: Known | None
+    ) -> None:
+        self.masker, self.scores = window.masker, Scores(meter, kept)
+        self.spans, self.chunk_of = window.players, window.chunk_of
+        self.players, self.is_cheap = len(self.spans), is_cheap
+        self._removal, self._scale, self._meter = str(settings.removal), settings.scale, meter
+
+    def __call__(self, masks: Masks) -> Floats:
+        return self._score(self.spans, masks)
+
+    def whole(self) -> Outputs:
+        return self.scores.of(self.masker.whole())
+
+    def without(self, *cuts: Sequence[Span]) -> Outputs:
+        """Really cut each list of spans from the text, whatever the removal rule."""
+        return self.scores.of(self.masker.cut(cuts))
+
+    def opened(self, player: int, children: list[Span]) -> tuple[Scorer, list[int]]:
+        pieces = self.masker.players(tiling(children, self.spans[player]))
+        spans, others = [*self.spans[:player], *pieces, *self.spans[player + 1 :]], self.players - 1
+
+        def score(masks: Masks) -> Floats:
+            in_order = [masks[:, :player], masks[:, others:], masks[:, player:others]]
+            return self._score(spans, np.hstack(in_order))
+
+        return score, nearest(pieces, children) if pieces else []
+
+    def path(self, label: int) -> Path:
+        scale = self.whole().resolve_scale(self._scale)
+        return self.masker.path(self.spans, self._removal, scale, label, self._meter.tally)
+
+    def _score(self, spans: list[Span], masks: Masks) -> Floats:
+        outputs = self.scores.of(self.masker.hide(spans, self._removal, masks))
+        return outputs.on(outputs.resolve_scale(self._scale))

@@ -1,0 +1,76 @@
+"""A model and a table together, and predictions on rows mixed from that table's own cells."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from chunkwise.attribution.game import Indices
+from chunkwise.errors import InputError, brief, listed
+from chunkwise.models.outputs import Outputs, check_same_labels
+from chunkwise.models.table import TableModel
+from chunkwise.tables.groups import GivenGroups, Groups, covering, groups_among, restricted
+
+# For the mixed rows with these numbers, the table's row that each column's cell comes from.
+Sources = Callable[[Indices], Mapping[Hashable, Indices]]
+
+
+@dataclass(frozen=True)
+class Modelled:
+    model: TableModel
+    table: pd.DataFrame  # the columns that the model reads, in its order
+    chunks: Groups  # every one of those columns, once
+    notes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, model: object, table: object, groups: GivenGroups, name: str) -> "Modelled":
+        frame = as_frame(table, name)
+        stated = groups_among(groups, frame.columns)
+        bound = TableModel(model, frame.columns, takes_arrays=isinstance(table, np.ndarray))
+        read = set(bound.columns)
+        unread = [column for column in frame.columns if column not in read]
+        notes = (f"Left out, since the model does not read them: {listed(unread)}.",)
+        chunks = covering(restricted(stated, read), bound.columns)
+        return cls(bound, frame[bound.columns], chunks, notes if unread else ())
+
+
+def as_frame(table: object, name: str) -> pd.DataFrame:
+    if isinstance(table, np.ndarray) and table.ndim == 2:
+        table = pd.DataFrame(table, columns=[f"x{at}" for at in range(table.shape[1])])
+    if not isinstance(table, pd.DataFrame):
+        raise InputError(
+            f"{name} must be a pandas DataFrame or a two-dimensional array, not {brief(table)}."
+        )
+    if table.empty:
+        raise InputError(f"{name} is empty; give a table with rows and columns.")
+    names = pd.Index(map(str, table.columns))
+    if names.has_duplicates:
+        twice = listed(names[names.duplicated()].unique())
+        raise InputError(f"{name} has more than one column called {twice}; rename them.")
+    return table.reset_index(drop=True)
+
+
+def predict_mixed(
+    model: TableModel, table: pd.DataFrame, count: int, sources_of: Sources
+) -> Iterator[tuple[Indices, Outputs]]:
+    """Predictions for ``count`` mixed rows, a batch at a time, with the rows' numbers."""
+    first = None
+    for start in range(0, count, model.batch_size):
+        numbers = np.arange(start, min(start + model.batch_size, count))
+        sources = sources_of(numbers)
+        # Taken as Series, so that no dtype is inferred anew.
+        columns = {
+            name: column.take(sources[name]).reset_index(drop=True)
+            for name, column in table.items()
+        }
+        outputs = model.predict(pd.DataFrame(columns, copy=False))
+        check_same_labels(first := first or outputs, outputs)
+        yield numbers, outputs
+
+
+def predict_rows(model: TableModel, table: pd.DataFrame) -> Outputs:
+    """Predictions for the table's own rows."""
+    batches = predict_mixed(model, table, len(table), lambda rows: dict.fromkeys(table, rows))
+    parts = [outputs for _, outputs in batches]
+    return Outputs(parts[0].labels, parts[0].kind, np.concatenate([each.values for each in parts]))

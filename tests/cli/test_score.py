@@ -1,0 +1,157 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import skops.io
+from sklearn.ensemble import GradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import recall_score, roc_auc_score
+from sklearn.model_selection import StratifiedKFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from support import ROOT, in_a_process, shape_of
+from tabular import LOAN_GROUPS, LOANS
+
+import chunkwise as cw
+from chunkwise.tables.dataset import TableOptions, read_dataset
+from chunkwise.tables.performance import fold_interval
+
+TABLE = pd.read_csv(LOANS)
+GROUPS = {"<b>history</b>": ["late_payments", "years_of_credit"], "debt": ["debt_ratio", "same"]}
+NUMBERS = ["late_payments", "years_of_credit", "debt_ratio"]
+
+
+@pytest.fixture(scope="module")
+def experiment(tmp_path_factory):
+    """One run in a process of its own, which also tells what it imported."""
+    folder = tmp_path_factory.mktemp("score")
+    table = TABLE[["loan_id", *NUMBERS, "branch", "savings", "outcome"]].assign(same=1)[:300]
+    table.rename(columns=str.upper).to_csv(folder / "data.csv", sep=";", decimal=",", index=False)
+    lines = (f"{json.dumps(name)} = {json.dumps(columns)}" for name, columns in GROUPS.items())
+    (folder / "groups.toml").write_text("\n".join(lines))
+    arguments = ["--target", "outcome", "--groups", folder / "groups.toml", "--folds", "2"]
+    arguments += ["--sample", "30", "--jobs", "1", "--json", "--html", folder / "report.html"]
+    ran = in_a_process(
+        "-X", "importtime", "-m", "chunkwise", "score", folder / "data.csv", *arguments
+    )
+    assert ran.returncode == 0, ran.stderr[-2000:]
+    return json.loads(ran.stdout), ran.stderr, folder / "report.html"
+
+
+def test_table_1_counts_what_the_models_really_read(experiment):
+    card, _, _ = experiment
+    scores = {entry["setting"]: entry["explainability"] for entry in card["summary"]}
+    chunks = {name: (score["inputs"], score["outputs"]) for name, score in scores.items()}
+    assert chunks == {"original": (5, 5), "domain": (3, 3), "constructed": (3, 2)}
+    for score in scores.values():
+        formula = (1 / score["inputs"] + 1 / score["outputs"] + 1 - score["interaction"]) / 3
+        assert score["value"] == pytest.approx(formula)
+    assert len(card["entries"]) == 15
+    assert card["positive"] == "default"
+    assert "'LOAN_ID' seems to hold identifiers" in card["notes"][0]
+    assert "zero importance in every fold: 'SAME'" in card["notes"][1]
+
+
+def test_performance_equals_scikit_learns_own_cross_validation(experiment):
+    groups = {"history": NUMBERS[:2], "debt": NUMBERS[2:]}
+    learner = GradientBoostingClassifier(random_state=0)
+    model = make_pipeline(cw.ConstructedFeatures(groups), StandardScaler(), learner)
+    folds, rows = StratifiedKFold(2, shuffle=True, random_state=0), TABLE[:300]
+    truth = cross_val_score(model, rows, rows.outcome == "default", cv=folds, scoring="roc_auc")
+    entries = {(each["setting"], each["learner"]): each for each in experiment[0]["entries"]}
+    found = entries["constructed", "gradient boosting"]["by_fold"]["ROC-AUC"]
+    assert found == pytest.approx(truth)
+    [difference] = [
+        each["value"]
+        for each in experiment[0]["differences"]
+        if list(each.values())[:3] == ["constructed", "gradient boosting", "ROC-AUC"]
+    ]
+    original = entries["original", "gradient boosting"]["performance"]["ROC-AUC"]
+    assert difference == pytest.approx(original - truth.mean())
+
+
+def test_the_interval_over_folds_by_hand():
+    # Variance 2.5, times 1/5 + 1/4; Student's t at 4 degrees of freedom is 2.7764.
+    assert fold_interval(np.arange(5.0)) == pytest.approx((2, 2 - 2.9449, 2 + 2.9449), abs=1e-3)
+
+
+def test_no_table_command_imports_torch(experiment):
+    assert " sklearn" in experiment[1]
+    assert " torch" not in experiment[1].replace("array_api_compat.torch", "")
+
+
+def test_format_version_1_keeps_its_fields(experiment):
+    sample = json.loads((ROOT / "tests" / "formats" / "scorecard-1.json").read_text())
+    assert shape_of(sample | {"groups": {}}) <= shape_of(experiment[0])
+
+
+def test_the_report_in_a_browser(experiment, open_page):
+    page = open_page(experiment[2].read_text("utf-8"), viewport={"width": 390, "height": 800})
+    assert page.locator(".cw-figure .cw-bar").count() == 2 * 6 * 5
+    assert "<b>history</b>" in page.inner_text("main")
+    assert f"{experiment[0]['summary'][2]['explainability']['value']:.4f}" in page.inner_text(
+        "main"
+    )
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_a_fitted_model_is_scored_as_it_is(command, tmp_path):
+    model = LogisticRegression().fit(TABLE[NUMBERS], TABLE.outcome)
+    skops.io.dump(model, path := tmp_path / "model.skops")
+    arguments = ("score", LOANS, "--model", path, "--groups", LOAN_GROUPS, "--target", "outcome")
+    status, out, _ = command(*arguments, "--json", "--weights", "0,0.5,0.5")
+    by_column, by_group = json.loads(out)["summary"]
+    strength = cw.interaction_strength(model, TABLE, LOAN_GROUPS).value
+    assert status == 0
+    assert (by_column["explainability"]["outputs"], by_group["explainability"]["inputs"]) == (3, 3)
+    assert by_group["explainability"]["value"] == pytest.approx(0.5 / 2 + 0.5 * (1 - strength))
+    truth, rows = TABLE.outcome == "default", TABLE[NUMBERS]
+    recall = recall_score(truth, model.predict(rows) == "default")
+    area = roc_auc_score(truth, model.predict_proba(rows)[:, 0])
+    assert [by_group["performance"][m] for m in ("recall", "ROC-AUC")] == pytest.approx(
+        [recall, area]
+    )
+    assert f"{area:.3f}" in command(*arguments)[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "is_feature"),
+    [
+        ("", range(600), False),
+        ("account", np.random.default_rng(0).permutation(600) + 5000, False),
+        ("customerID", np.arange(600) // 2 * 37, False),
+        ("email", [f"person{at}@example.org" for at in range(600)], False),
+        ("opened", ["01/02/2024", "03/04/2024"] * 300, False),
+        ("region_id", np.arange(600) % 7, True),
+        ("paid", np.random.default_rng(0).permutation(600) ** 2, True),
+    ],
+    ids=str,
+)
+def test_identifiers_are_left_out_unless_asked_for(name, cells, is_feature, tmp_path):
+    TABLE[["income", "outcome"]].assign(**{name: cells}).to_csv(path := tmp_path / "t", index=False)
+    name = name or "column 3"
+    dataset = read_dataset(path, "outcome", None, TableOptions(), for_learning=True)
+    assert (name in dataset.features, not dataset.notes) == (is_feature, is_feature)
+    assert name in read_dataset(path, "outcome", None, TableOptions(keep=[name]), True).features
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((), "Give --target"),
+        (("--target", "outcom"), "Did you mean 'outcome'"),
+        (("--target", "branch"), "name one with --positive"),
+        (("--target", "outcome", "--positive", "defalt"), "Did you mean 'default'"),
+        (("--target", "income", "--groups", LOAN_GROUPS), "is the target"),
+        (("--target", "outcome", "--groups", LOANS), "not valid TOML"),
+        (("--target", "outcome", "--weights", "1,1,1"), "add up to 1"),
+        (("--target", "page_views", "--positive", "13"), "at least 10 of each class"),
+        (("--target", "outcome", "--html", LOANS), "would overwrite"),
+        (("--model", "distilbert/distilgpt2"), "takes a .skops file"),
+    ],
+)
+def test_bad_input_is_one_line(arguments, message, command):
+    status, out, err = command("score", LOANS, *arguments)
+    assert (status, out, err.count("\n")) == (1, "", 1)
+    assert message in err

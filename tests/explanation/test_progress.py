@@ -1,0 +1,132 @@
+"""The cost before any call, estimates round by round, and stopping: for texts and rows alike."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import GOLDEN, REVIEW, Spy, error, saturating
+
+import chunkwise as cw
+from chunkwise.explanation.plan import Plan
+from chunkwise.subjects.text import TextSubject
+from chunkwise.text.document import Document
+
+TEXT = f"{REVIEW} {REVIEW.replace('is', 'was')} So good. So dull."
+TABLE = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 16))).add_prefix("c")
+
+
+def of_rows(rows):
+    return 1 / (1 + np.exp(-3 * np.tanh(rows.to_numpy() @ np.linspace(-1, 2, 16) / 4)))
+
+
+def text(model=saturating, **options):
+    return cw.explain(model, TEXT, tolerance=0.02, refine=1, refine_by="word", **options)
+
+
+def windows(model=saturating, **options):
+    short_sighted = cw.load_model(model, window=50)
+    return cw.explain(short_sighted, f"{TEXT} {TEXT}", long="windows", tolerance=0.02, **options)
+
+
+def row(model=of_rows, **options):
+    groups = {"first": ["c0", "c1"]}
+    return cw.explain_row(model, TABLE.iloc[0], TABLE, groups, tolerance=0.02, **options)
+
+
+EACH = pytest.mark.parametrize("explain", [text, windows, row])
+
+
+@EACH
+def test_the_cost_is_known_before_any_call(explain):
+    def never(inputs):
+        raise AssertionError
+
+    seen = []
+    with pytest.raises(cw.Stopped, match="after 0 model calls"):
+        explain(never, progress=lambda progress: (seen.append(progress), progress.stop()))
+    [first] = seen
+    assert (first.calls, first.estimate) == (0, None)
+    assert explain().calls <= first.most_calls
+
+
+def test_a_plan_spends_the_whole_budget_and_calls_nothing():
+    spy = Spy(saturating)
+    settings = cw.Settings(budget=90, refine=2, refine_by="word")
+    plan = Plan.of(TextSubject(cw.load_model(spy), Document.of(TEXT), settings))
+    assert (plan.calls, spy.seen) == (90, [])
+    assert min(*plan.for_games, *plan.for_children, plan.spare) > 0
+
+
+@EACH
+def test_estimates_come_round_by_round_and_watching_changes_nothing(explain):
+    seen = []
+    final = explain(progress=seen.append)
+    assert final == explain()
+    assert [each.calls for each in seen] == sorted(each.calls for each in seen)
+    *drafts, last = {id(it.estimate): it.estimate for it in seen if it.estimate}.values()
+    assert last is final
+    assert len(drafts) > 2
+    assert drafts[0].calls < 0.75 * final.calls
+    assert drafts[0].error > final.error
+    assert not drafts[0].converged
+    for draft in drafts:
+        assert "unfinished" in draft.notes[0]
+        assert draft.base + draft.values.sum() == pytest.approx(draft.score)
+
+
+@EACH
+def test_stopping_returns_the_latest_estimate_and_makes_no_further_call(explain):
+    seen = []
+
+    def at_the_first_estimate(progress):
+        seen.append(progress)
+        if progress.estimate:
+            progress.stop()
+
+    e = explain(progress=at_the_first_estimate)
+    assert e == seen[-1].estimate
+    assert e.calls == seen[-1].calls < explain().calls
+    assert (e.converged, e.flip) == (False, None)
+    assert cw.Explanation.from_json(e.to_json()) == e
+    assert "unfinished" in e.to_html()
+    assert "were found" not in e.to_html()
+
+
+@pytest.mark.parametrize("calls", [40, 60, 90])
+def test_a_stop_in_the_middle_of_a_round_ends_with_that_batch(calls):
+    spy = Spy(saturating)
+    model = cw.load_model(spy, batch_size=2)
+    e = text(model, progress=lambda progress: progress.calls >= calls and progress.stop())
+    assert calls <= e.calls == len(spy.seen) < calls + 2
+
+
+def test_early_estimates_of_real_games_are_near_the_truth_and_say_how_near():
+    covered, errors = [], []
+    for golden in GOLDEN.values():
+        names = [f"S{at}." for at in range(len(golden["spans"]))]
+
+        def model(texts, names=names, scores=golden["scores"]):
+            return [scores[sum(1 << at for at, n in enumerate(names) if n in t)] for t in texts]
+
+        e = cw.explain(
+            cw.load_model(model, outputs="scores"),
+            "\n\n".join(names),
+            progress=lambda progress: progress.estimate and progress.stop(),
+        )
+        assert e.calls <= 2 * len(names) + 9
+        errors.append(error(e.values, golden["shapley"]))
+        covered += list(abs(e.values - golden["shapley"]) <= 1.96 * e.stderr)
+    assert np.mean(errors) < 0.25
+    assert np.mean(covered) > 0.85
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("options", [{"method": "ig", "tolerance": 1e-6}, {"by": "word"}])
+def test_a_network_stops_too_and_comes_back_as_it_was(options):
+    from release.cases import NETWORK
+
+    model = cw.load_model(NETWORK)
+    given = "So good, so dull. So dull. So good."
+    whole = cw.explain(model, given, **options)
+    e = cw.explain(model, given, progress=lambda it: it.estimate and it.stop(), **options)
+    assert e.calls < whole.calls
+    assert all(weight.requires_grad for weight in model.network.module.parameters())

@@ -1,0 +1,63 @@
+"""Runs corpora on a Ray of its own with a pretended GPU, and prints what it saw as JSON."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import ray
+from corpora import by_id
+from support import keywords
+
+import chunkwise as cw
+from chunkwise.jobs.ray_session import kept_to_this_machine
+
+folder = Path(sys.argv[1])
+texts = [f"Review {at} is good. It is dull." for at in range(150)]
+
+
+class Model:
+    """Writes down each time that it arrives in a process, and the GPU share that it has there."""
+
+    def __reduce__(self):
+        return arrived, ()
+
+    def __call__(self, batch):
+        return keywords(batch)
+
+
+def arrived():
+    def model(batch):
+        share = ray.get_runtime_context().get_assigned_resources()["GPU"]
+        (folder / f"gpu-{share}").touch()
+        return keywords(batch)
+
+    with (folder / "loads").open("a") as log:
+        log.write(f"{os.getpid()}\n")
+    model.__name__ = "Model"
+    return model
+
+
+def on_ray(model, name, **options):
+    return cw.explain_corpus(model, texts, folder / name, executor="ray", **options)
+
+
+os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+with kept_to_this_machine():
+    ray.init("local", num_cpus=4, num_gpus=1, include_dashboard=False)
+    whole = by_id(on_ray(Model(), "whole", gpus_per_worker=0.5))
+    loads = (folder / "loads").read_text().split()
+    found = {
+        "equals local": whole == by_id(cw.explain_corpus(Model(), texts, folder / "local")),
+        "loads": len(loads),
+        "processes": len(set(loads)),
+        "gpus held": [float(path.name[4:]) for path in folder.glob("gpu-*")],
+        "addresses": [node["NodeManagerAddress"] for node in ray.nodes()],
+        "capped calls": on_ray(keywords, "capped", workers=2, max_calls=50).calls,
+    }
+    try:
+        on_ray("nowhere:model", "missing", workers=1)
+    except cw.ChunkwiseError as error:
+        found["error"] = str(error)
+    ray.shutdown()
+print(json.dumps(found))
