@@ -3,9 +3,7 @@
 The rivals take turns, and each figure is the median of its turns. About 5 minutes on two cores.
 """
 
-import multiprocessing
 import time
-from contextlib import suppress
 
 import numpy as np
 import torch
@@ -28,23 +26,7 @@ def a_game():
 def ours(game, masks, model=None):
     [window], model = game.windows, model or game.model
     with model.borrowed():
-        scored(model.read(window.masker.document).hide(window.players, "unk", masks))
-
-
-def on_one_core(pipe):
-    torch.set_num_threads(1)
-    game = a_game()
-    with suppress(EOFError):  # the benchmark is over
-        while True:
-            pipe.send(None)
-            ours(game, pipe.recv())
-
-
-def in_processes(pipes, masks):
-    for pipe, part in zip(pipes, np.array_split(masks, len(pipes)), strict=True):
-        pipe.send(part)
-    for pipe in pipes:
-        pipe.recv()
+        scored(model.read(window.masker.document).hide(window.spans, "unk", masks))
 
 
 def timed(function):
@@ -54,11 +36,7 @@ def timed(function):
 
 
 def main():
-    game, context = a_game(), multiprocessing.get_context("spawn")
-    pipes, their_ends = zip(*(context.Pipe() for _ in range(torch.get_num_threads())), strict=True)
-    for pipe, end in zip(pipes, their_ends, strict=True):
-        context.Process(target=on_one_core, args=[end], daemon=True).start()
-        pipe.recv()
+    game = a_game()
     loop, square = PlainLoop(game), torch.randn(3072, 3072)
     masks = np.unique(loop.some_coalitions(9 * COALITIONS), axis=0)
     masks = masks[: -(-COALITIONS // loop.rows) * loop.rows]
@@ -66,7 +44,6 @@ def main():
     rivals = {
         "plain loop": lambda: list(map(loop, np.split(masks, len(masks) // loop.rows))),
         "chunkwise": lambda: ours(game, masks),
-        "chunkwise, a process a core": lambda: in_processes(pipes, masks),
         "chunkwise, bfloat16": lambda: ours(game, masks, halved),
         "square": lambda: square @ square,
     }

@@ -17,7 +17,7 @@ from chunkwise.attribution.regression import paired_estimates
 from chunkwise.explanation.cache import Scores
 from chunkwise.explanation.progress import Meter
 from chunkwise.explanation.settings import Settings
-from chunkwise.subjects.layout import lay_out
+from chunkwise.subjects.text import TextSubject
 from chunkwise.text.document import Document
 
 _MOST_ENUMERATED = 12
@@ -26,19 +26,17 @@ _TRUTH_SEED = 1_000_000  # no method uses it
 
 def scored(masked):
     """With nothing remembered from before."""
-    return Scores(Meter(), None).of(masked)
+    return Scores(Meter()).of(masked)
 
 
 class Game:
     def __init__(self, case, model, text):
         self.model, self.text = model, text
         self.options = {"by": case.by, "long": "windows" if case.window else "truncate"}
-        layout = lay_out(model, Document.of(text), None, Settings(**self.options))
-        assert not layout.unread
-        self.players, self.windows = len(layout.chunks), layout.windows
-        wholes = np.array(
-            [scored(window.masker.whole()).on("log-odds")[0] for window in self.windows]
-        )
+        subject = TextSubject(model, Document.of(text), Settings(**self.options))
+        assert not subject.layout.unread
+        self.players, self.windows = len(subject.chunks), subject.games
+        wholes = np.array([scored(it.masker.whole()).on("log-odds")[0] for it in self.windows])
         self.label = int(wholes.mean(axis=0).argmax())
         WORK.mkdir(exist_ok=True)
         # A model that was trained again gives other scores, and so another file.
@@ -61,7 +59,7 @@ class Game:
             window = self.windows[at]
             removal, wanted = self.model.resolve_removal(None), masks[list(new.values())]
             with self.model.borrowed():
-                outputs = scored(window.masker.hide(window.players, removal, wanted))
+                outputs = scored(window.masker.hide(window.spans, removal, wanted))
             scores = outputs.on("log-odds")[:, self.label].tolist()
             self._known.update(zip(new, scores, strict=True))
             with self._store:
@@ -73,7 +71,7 @@ class Game:
         if not path.exists():
             found = np.zeros((2, self.players))
             for at, window in enumerate(self.windows):
-                part = _solved(lambda m, at=at: self._in_window(at, m), len(window.players), calls)
+                part = _solved(lambda m, at=at: self._in_window(at, m), window.players, calls)
                 found[:, window.chunk_of] += [part.values[:, 0], part.variance[:, 0]]
             np.save(path, found)
         values, variance = np.load(path)

@@ -54,11 +54,13 @@ class PlainLoop:
         return time.perf_counter() - started
 
     def _encode(self, window):
-        text = window.span.of(self._game.text)
+        text = window.masker.document.parts[0].of(self._game.text)
         encoded = self._game.model.tokenizer._tokenizer(text, return_offsets_mapping=True)
-        starts = np.array(encoded["offset_mapping"])[1:-1, 0] + window.span.start
+        starts = (
+            np.array(encoded["offset_mapping"])[1:-1, 0] + window.masker.document.parts[0].start
+        )
         holds = np.zeros((self._game.players, len(starts) + 2), dtype=bool)  # chunk by token
-        for chunk, span in zip(window.chunk_of, window.players, strict=True):
+        for chunk, span in zip(window.chunk_of, window.spans, strict=True):
             holds[chunk, 1:-1] = (span.start <= starts) & (starts < span.end)
         return torch.tensor(encoded["input_ids"]), holds
 
@@ -77,6 +79,6 @@ class PlainLoop:
 
     def _of_texts(self, masks):
         game = self._game
-        sentences = np.array([span.of(game.text) for span in game.windows[0].players], object)
+        sentences = np.array([span.of(game.text) for span in game.windows[0].spans], object)
         texts = [" ".join(sentences[kept]) for kept in masks]
         return (2 * game.label - 1) * game.model.function.estimator.decision_function(texts)

@@ -29,67 +29,33 @@ if TYPE_CHECKING:
     from chunkwise.tables.features import ConstructedFeatures, DomainSelector
     from chunkwise.tables.interaction import InteractionStrength, interaction_strength
 
-__all__ = [
-    "Audit",
-    "Cache",
-    "Chunk",
-    "ChunkwiseError",
-    "ChunkwiseWarning",
-    "ConstructedFeatures",
-    "DomainSelector",
-    "Explainability",
-    "Explanation",
-    "Findings",
-    "Flip",
-    "InputError",
-    "InteractionStrength",
-    "Interval",
-    "ModelError",
-    "ModelInfo",
-    "Outcome",
-    "Progress",
-    "Reason",
-    "Result",
-    "RowSettings",
-    "Run",
-    "Settings",
-    "ShapleyValues",
-    "Span",
-    "Stopped",
-    "TextModel",
-    "__version__",
-    "audit",
-    "explain",
-    "explain_corpus",
-    "explain_row",
-    "explainability",
-    "interaction_strength",
-    "load_model",
-    "metrics",
-    "shapley",
-]
+__all__ = [  # noqa: RUF022 (in the order of docs/api.md)
+    "explain", "explain_row", "explain_corpus", "audit", "load_model", "shapley",
+    "interaction_strength", "explainability", "metrics", "DomainSelector", "ConstructedFeatures",
+    "Cache", "Progress", "TextModel", "ModelInfo", "Settings", "RowSettings",
+    "Explanation", "Chunk", "Outcome", "Flip", "Reason", "Span", "Explainability",
+    "ShapleyValues", "InteractionStrength", "Run", "Result", "Audit", "Findings", "Interval",
+    "ChunkwiseError", "InputError", "ModelError", "Stopped", "ChunkwiseWarning", "__version__",
+]  # fmt: skip
 
 # These need libraries that explaining one text does not, some of which take a second to import.
 _LOADED_ON_USE = {
-    "Audit": "auditing.record",
-    "ConstructedFeatures": "tables.features",
-    "DomainSelector": "tables.features",
-    "Findings": "auditing.record",
-    "InteractionStrength": "tables.interaction",
-    "Result": "corpus.results",
-    "Run": "corpus.results",
-    "audit": "auditing.run",
-    "explain_corpus": "corpus.explaining",
-    "explain_row": "subjects.row",
-    "interaction_strength": "tables.interaction",
+    "auditing.record": ("Audit", "Findings"),
+    "auditing.run": ("audit",),
+    "corpus.explaining": ("explain_corpus",),
+    "corpus.results": ("Run", "Result"),
+    "subjects.row": ("explain_row",),
+    "tables.features": ("DomainSelector", "ConstructedFeatures"),
+    "tables.interaction": ("interaction_strength", "InteractionStrength"),
 }
 
 if not TYPE_CHECKING:
 
     def __getattr__(name):
-        if name not in _LOADED_ON_USE:
-            raise AttributeError(f"module 'chunkwise' has no attribute {name!r}")
-        return getattr(import_module(f"chunkwise.{_LOADED_ON_USE[name]}"), name)
+        for module, names in _LOADED_ON_USE.items():
+            if name in names:
+                return getattr(import_module(f"chunkwise.{module}"), name)
+        raise AttributeError(f"module 'chunkwise' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

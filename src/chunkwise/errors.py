@@ -6,17 +6,19 @@ from difflib import get_close_matches
 from numbers import Integral
 from unicodedata import normalize
 
+from chunkwise.version import __version__
+
 
 class ChunkwiseError(Exception):
-    """Something the user can put right. The message names the cause and the remedy."""
+    """The user can put this right. The message names the cause and the remedy."""
 
 
 class InputError(ChunkwiseError, ValueError):
-    """A text, file or option that cannot be used."""
+    """A text, file or option cannot be used."""
 
 
 class ModelError(ChunkwiseError):
-    """A model that cannot be loaded, fails, or answers with something other than scores."""
+    """A model cannot be loaded, fails, or answers with something other than scores."""
 
 
 class Stopped(ChunkwiseError):
@@ -50,8 +52,18 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     raise InputError(f"Unknown {name} {brief(value)}; choose from {offered}.{hint}")
 
 
+def check_format(
+    what: object, found: object, known: int, refusal: type[ChunkwiseError] = InputError
+) -> None:
+    if found != known:
+        raise refusal(
+            f"{what} has format version {found!r}, and chunkwise {__version__} reads version "
+            f"{known}; upgrade chunkwise."
+        )
+
+
 def find_name(kind: str, wanted: object, names: Collection[str]) -> str:
-    """The name as it is spelt among ``names``; case, spacing and Unicode form may differ."""
+    """Return the name as it is spelt among ``names``; case, spacing and Unicode form may differ."""
     if str(wanted) in names:
         return str(wanted)
     alike = [name for name in names if folded(name) == folded(str(wanted))]
@@ -67,7 +79,7 @@ def folded(name: str) -> str:
 
 
 def listed(names: Iterable[object], most: int = 8) -> str:
-    """Names as they may be quoted in a one-line message."""
+    """Return names as they may be quoted in a one-line message."""
     quoted = [brief(name, 40) for name in names]
     if len(quoted) > most:
         quoted[most - 1 :] = [f"{len(quoted) - most + 1:,} more"]
@@ -88,12 +100,12 @@ def check_whole(name: str, value: object, least: int, most: int | None = None) -
 
 
 def brief(value: object, limit: int = 80) -> str:
-    """A value as it may be quoted in a one-line message."""
+    """Return a value as it may be quoted in a one-line message."""
     return _clip(repr(value), limit)
 
 
 def describe(error: BaseException) -> str:
-    """Another library's exception as it may be quoted in a one-line message."""
+    """Return another library's exception as it may be quoted in a one-line message."""
     return _clip(f"{type(error).__name__}: {error}", 240).rstrip(".: ")
 
 

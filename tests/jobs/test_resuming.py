@@ -11,19 +11,16 @@ from support import keywords
 
 import chunkwise as cw
 from chunkwise.jobs import store
+from chunkwise.jobs.job import Job, Work
 from chunkwise.jobs.options import JobOptions
 from chunkwise.jobs.runner import Intake, carry_out
-from chunkwise.jobs.worker import Job, Work, Worker
 
 TEXTS = [f"Review {at} is good. It is dull." for at in range(60)]
 
 
-class Summing(Job, Worker):
+class Summing(Job):
     verb, noun = "sum", "row"
     recorded = defaults = identity = staticmethod(dict)
-
-    def worker(self):
-        return self
 
     def agrees_with(self, stored):
         return True

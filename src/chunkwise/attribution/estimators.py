@@ -5,14 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from chunkwise.attribution import exact
+from chunkwise.attribution import exact, regression
 from chunkwise.attribution.game import CachedGame, Estimate, Game, Goal
-from chunkwise.attribution.regression import (
-    kernel_shap,
-    least_budget,
-    paired_estimates,
-    rising_budgets,
-)
 from chunkwise.errors import InputError, check_choice, check_whole
 
 MOST_PLAYERS = 2048
@@ -46,38 +40,26 @@ def _adaptive(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
 
 
 def _paired(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
-    budgets = rising_budgets(game.players, goal.budget, goal.tolerance)
-    for estimate in paired_estimates(game, game.players, budgets, goal.focus, goal.rng):
+    budgets = regression.rising_budgets(game.players, goal.budget, goal.tolerance)
+    for estimate in regression.paired_estimates(game, game.players, budgets, goal.focus, goal.rng):
         yield estimate
         if estimate.relative_error(goal.focus) <= goal.tolerance:
             return
 
 
-def _kernel(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
-    yield kernel_shap(game, game.players, goal.budget, goal.focus, goal.rng)
-
-
-def _every_coalition(players: int) -> int:
-    return 1 << players
-
-
-def _sixteen_each(players: int) -> int:
-    return max(16 * players, 64)
-
-
-_EXACT = Estimator(
-    _enumerated, _every_coalition, _every_coalition, exact.MOST_PLAYERS, leaves_surrogate=True
-)
+_EXACT = Estimator(_enumerated, lambda n: 2**n, lambda n: 2**n, exact.MOST_PLAYERS, True)
+_PAIRED = Estimator(_paired, regression.least_budget, lambda n: max(16 * n, 64))
 _ADAPTIVE = Estimator(
     _adaptive,
-    lambda players: players + 2,
-    _sixteen_each,
+    lambda n: n + 2,
+    _PAIRED.usual_calls,
     most_players=100,  # its arithmetic is cubic in the calls, and so in the players
     leaves_surrogate=True,
     gives_way_to_exact=True,
 )
-_PAIRED = Estimator(_paired, least_budget, _sixteen_each)
-_KERNEL = Estimator(_kernel, least_budget, lambda players: 2 * players + 2048, has_fixed_draws=True)
+_KERNEL = Estimator(
+    regression.kernel_shap, regression.least_budget, lambda n: 2 * n + 2048, has_fixed_draws=True
+)
 # A name stands for the first of its estimators that takes so many players.
 ESTIMATORS = {"auto": (_ADAPTIVE, _PAIRED), "exact": (_EXACT,), "kernel": (_KERNEL,)}
 
@@ -95,7 +77,7 @@ def estimator_for(name: str, players: int) -> Estimator:
 
 def choose(game: Game, name: str, budget: int | None, tolerance: float) -> tuple[Estimator, int]:
     """Return the estimator that will run and the most calls that it may make, with no call."""
-    players, every = game.players, _every_coalition(game.players)
+    players, every = game.players, 1 << game.players
     estimator = estimator_for(name, players)
     least = estimator.least_calls(players)
     usual = max(estimator.usual_calls(players), least)

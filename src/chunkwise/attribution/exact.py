@@ -16,19 +16,19 @@ def all_coalitions(players: int) -> Masks:
 
 
 def looked_up(scores: Floats, masks: Masks) -> Floats:
-    """From the scores of all coalitions, those of some."""
+    """Pick some coalitions' scores from those of all."""
     result: Floats = scores[masks @ (1 << np.arange(masks.shape[1]))]
     return result
 
 
 def without_and_with(table: Floats, player: int) -> Floats:
-    """A table (..., all coalitions) as (2, ..., half of them), by whether a player is kept."""
+    """Split a table (..., coalitions) into (2, ..., half) by whether a player is kept."""
     halves = np.moveaxis(table.reshape(*table.shape[:-1], -1, 2, 2**player), -2, 0)
     return halves.reshape(2, *table.shape[:-1], -1)
 
 
 def shapley_weights(masks: Masks) -> Floats:
-    """What each coalition's score adds to each player's value: (players, coalitions)."""
+    """Return what each coalition's score adds to each player's value: (players, coalitions)."""
     joining = _joining_weights(masks.shape[1])
     sizes = masks.sum(axis=1)
     weights: Floats = np.where(masks.T, joining[sizes - 1], -joining[sizes])
@@ -49,5 +49,5 @@ def enumerate_values(score: Scorer, players: int) -> Estimate:
 
 
 def _joining_weights(players: int) -> Floats:
-    """The weight of joining a given coalition, by its size. Nobody can join the full one."""
+    """Weigh joining a coalition by its size. Nobody can join the full one."""
     return np.array([1 / (players * comb(players - 1, size)) for size in range(players)] + [0.0])

@@ -27,7 +27,7 @@ class Integral:
     gap: float  # |values.sum() − (score − base)|, relative to |score − base|
 
     def values_settled(self, groups: Indices, tolerance: float) -> bool:
-        """Whether the sums of groups, each given by its start, are within a relative error."""
+        """Say whether the sums of groups, each given by its start, are within a relative error."""
         error = np.linalg.norm(np.add.reduceat(self.errors, groups, axis=1))
         size = np.linalg.norm(np.add.reduceat(self.values, groups))
         return bool(error <= tolerance * size + 1e-6)
@@ -37,7 +37,7 @@ class Integral:
 
 
 def gauss_legendre(slopes: Slopes, steps: int, total: float) -> Integral:
-    """The paper's fixed rule. ``total`` is the score at 1 less the score at 0."""
+    """Follow the paper's fixed rule. ``total`` is the score at 1 less the score at 0."""
     from scipy.special import roots_legendre
 
     nodes, weights = roots_legendre(steps)
@@ -75,7 +75,7 @@ def adaptive_integrals(
 
 
 def _pieces(points: Floats, scores: Floats, gradients: Floats) -> tuple[Floats, Floats]:
-    """Each interval's integral by the cubic through its four nearest points, and its error."""
+    """Integrate each interval by the cubic through its four nearest points, with its error."""
     widths = np.diff(points)[:, None]
     trapezoid = widths * (gradients[1:] + gradients[:-1]) / 2
     spans = (points[2:] - points[:-2])[:, None]

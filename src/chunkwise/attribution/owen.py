@@ -20,7 +20,7 @@ def owen_values(
     budget: int,
     rng: np.random.Generator,
 ) -> tuple[Floats, Floats]:
-    """Values and standard errors (pieces, outputs) that add up to the parent's value.
+    """Return values and standard errors (pieces, outputs) that add up to the parent's value.
 
     ``score`` takes masks of the other players followed by the pieces. ``parent`` is the whole
     player's value and standard error for each output.
@@ -62,7 +62,7 @@ def _enumerated(score: Scorer, others: int, pieces: int) -> Floats:
 def _sampled_gains(
     score: Scorer, others: int, pieces: int, orders: int, rng: np.random.Generator
 ) -> Floats:
-    """Each piece's gain as they join some company in random order: (orders, pieces, outputs)."""
+    """Let the pieces join random company in random order: (orders, pieces, outputs)."""
     sizes = ((np.arange(orders) + rng.random(orders)) / orders * (others + 1)).astype(np.intp)
     company = np.repeat(random_coalitions(sizes, others, rng), pieces + 1, axis=0)
     turn = rng.permuted(np.tile(np.arange(pieces), (orders, 1)), axis=1)

@@ -10,6 +10,8 @@ import numpy as np
 from chunkwise.attribution.game import (
     Estimate,
     Floats,
+    Game,
+    Goal,
     Indices,
     Masks,
     Scorer,
@@ -27,29 +29,27 @@ def least_budget(players: int) -> int:
 
 
 def rising_budgets(players: int, budget: int, tolerance: float) -> list[int]:
-    """Where to pause and ask whether the tolerance is met."""
+    """Return where to pause and ask whether the tolerance is met."""
     budgets = [budget]
     while tolerance and (earlier := budgets[0] * 2 // 3) >= least_budget(players):
         budgets.insert(0, earlier)
     return budgets
 
 
-def kernel_shap(
-    score: Scorer, players: int, draws: int, focus: int, rng: np.random.Generator
-) -> Estimate:
-    """The paper's recipe: coalitions drawn from the Shapley kernel, with replacement."""
+def kernel_shap(game: Game, goal: Goal) -> Iterator[Estimate]:
+    """Follow the paper's recipe: draw coalitions from the Shapley kernel, with replacement."""
+    players, rng = game.players, goal.rng
     sizes = np.arange(1, players)
     mass = _kernel_mass(sizes, players)
-    masks = random_coalitions(rng.choice(sizes, draws - 2, p=mass / mass.sum()), players, rng)
-    base, full = score(empty_and_full(players))
-    ones = np.ones(len(masks))
-    return _regress(Sample(masks, ones, ones), score(masks) - base, full - base, focus)
+    masks = random_coalitions(rng.choice(sizes, goal.budget - 2, p=mass / mass.sum()), players, rng)
+    (base, full), ones = game.ends(), np.ones(len(masks))
+    yield _regress(Sample(masks, ones, ones), game(masks) - base, full - base, goal.focus)
 
 
 def paired_estimates(
     score: Scorer, players: int, budgets: list[int], focus: int, rng: np.random.Generator
 ) -> Iterator[Estimate]:
-    """An estimate for each of a rising list of budgets, from coalitions and their complements."""
+    """Yield an estimate for each rising budget, from coalitions and their complements."""
     base, full = score(empty_and_full(players))
     sampler = PairSampler(players, rng)
     for budget in budgets:
@@ -60,7 +60,7 @@ def paired_estimates(
 
 
 def paired_weights(players: int, size: int, rng: np.random.Generator) -> tuple[Masks, Floats]:
-    """Coalitions, then their complements; and weights that turn scores into Shapley values."""
+    """Return coalitions, then their complements; and weights that turn scores into values."""
     sample = PairSampler(players, rng).grow_to(size // 2 - 1)
     influence = _inverse_gram(sample) @ (_centred(sample.masks).T * sample.weights)
     of_total = 1 / players + influence @ (0.5 - sample.masks.mean(axis=1))
@@ -77,7 +77,7 @@ class Sample:
 
 
 class PairSampler:
-    """Distinct complementary pairs, spread evenly over sizes, which is by leverage score.
+    """This draws distinct complementary pairs, evenly over sizes: by leverage score.
 
     A pair is named by its smaller half; of two equal halves, by the one with player 0.
     """
@@ -131,7 +131,7 @@ class PairSampler:
 
 
 def _regress(sample: Sample, gains: Floats, total: Floats, focus: int) -> Estimate:
-    """Least squares for ``masks @ values ≈ gains`` with ``values.sum() == total``."""
+    """Solve ``masks @ values ≈ gains`` by least squares, with ``values.sum() == total``."""
     players = sample.masks.shape[1]
     # Each player starts with an equal share; the fit moves value between them.
     targets = gains - sample.masks.mean(axis=1, keepdims=True) * total
@@ -158,7 +158,7 @@ def _inverse_gram(sample: Sample) -> Floats:
 
 
 def _blocks(sample: Sample) -> Iterator[tuple[slice, Floats]]:
-    """The design matrix a block at a time: whole, it is eight times the size of the masks."""
+    """Yield the design matrix in blocks: whole, it is eight times the size of the masks."""
     for start in range(0, len(sample.masks), _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
         yield rows, _centred(sample.masks[rows])
@@ -169,5 +169,5 @@ def _centred(masks: Masks) -> Floats:
 
 
 def _kernel_mass(sizes: Indices, players: int) -> Floats:
-    """The Shapley kernel's weight, summed over all coalitions of each size."""
+    """Return the Shapley kernel's weight, summed over all coalitions of each size."""
     return (players - 1) / (sizes * (players - sizes))

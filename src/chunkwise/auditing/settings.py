@@ -12,11 +12,8 @@ from chunkwise.options import declared
 TRAINED, TWIN, UNTRAINED = ROLES = ("trained", "twin", "untrained")
 UNITS = ("token", "sentence")
 # An audit takes every option of ``cw.explain`` but these, which it sets itself.
-SETTINGS = [
-    name
-    for name in declared(Settings)
-    if name not in ("by", "method", "fixed", "refine", "refine_by")
-]
+_ITS_OWN = ("by", "method", "fixed", "refine", "refine_by")
+SETTINGS = [name for name in declared(Settings) if name not in _ITS_OWN]
 _MOST_RUNS = 100
 
 
@@ -24,6 +21,11 @@ class Explainer(NamedTuple):
     method: str
     unit: str
     of_tokens: str  # the explainer of tokens that it is compared with, or whose values it sums
+
+    @property
+    def source(self) -> "Explainer":
+        """This is the explainer whose values this one's are, or are sums of."""
+        return EXPLAINERS[self.of_tokens] if METHODS[self.method].on_tokens else self
 
 
 EXPLAINERS = {
@@ -33,12 +35,7 @@ EXPLAINERS = {
     "sentence IG": Explainer("ig", "sentence", "token IG"),
     "token IG": Explainer("ig", "token", "token IG"),
 }
-DIRECT = EXPLAINERS["sentence SHAP"]
-
-
-def source_of(explainer: Explainer) -> Explainer:
-    """Return the explainer whose values this one's are, or are sums of."""
-    return EXPLAINERS[explainer.of_tokens] if METHODS[explainer.method].on_tokens else explainer
+DIRECT, INDIRECT = EXPLAINERS["sentence SHAP"], EXPLAINERS["indirect SHAP"]
 
 
 @dataclass(frozen=True)

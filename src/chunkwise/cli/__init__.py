@@ -4,9 +4,8 @@ import io
 import os
 import signal
 import sys
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, NoReturn
 
 import typer
@@ -14,17 +13,21 @@ import typer
 from chunkwise.cli.audit import audit
 from chunkwise.cli.explain import explain
 from chunkwise.cli.export import export
+from chunkwise.cli.options import command
 from chunkwise.cli.run import run
 from chunkwise.cli.score import score
-from chunkwise.cli.study import study
+from chunkwise.cli.study import analyze, create, serve
 from chunkwise.cli.train import train
 from chunkwise.errors import ChunkwiseError
 from chunkwise.progress import say
 from chunkwise.version import __version__
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (explain, run, export, train, audit, score):
-    app.command()(command)
+study = typer.Typer(help="Test on people whether highlights help them.", rich_markup_mode=None)
+for each in (explain, run, export, train, audit, score):
+    app.command()(command(each))
+for step in (create, serve, analyze):
+    study.command()(command(step))
 app.add_typer(study, name="study")
 
 
@@ -43,9 +46,11 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Exit 0 on success, 1 on bad input or a failing model, 2 on bad usage, 130 on Ctrl-C."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a legacy code page cannot hold every character
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Unwinding, as Ctrl-C does, ends workers and removes drafts.
+    with suppress(ValueError):  # only the main thread gets signals
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        with _terminating_as_for_ctrl_c():
-            status = app(arguments, prog_name="chunkwise", standalone_mode=False)
+        status = app(arguments, prog_name="chunkwise", standalone_mode=False)
         sys.stdout.flush()
     except ChunkwiseError as error:
         say(f"Error: {error}")
@@ -61,24 +66,3 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 1
     sys.exit(status or 0)
-
-
-@contextmanager
-def _terminating_as_for_ctrl_c() -> Iterator[None]:
-    """SIGTERM ends workers and removes drafts as Ctrl-C does, and keeps its own exit status."""
-    if threading.current_thread() is not threading.main_thread():  # which alone gets signals
-        yield
-        return
-    received = []
-
-    def interrupt(number: int, frame: object) -> None:
-        received.append(number)
-        raise KeyboardInterrupt
-
-    before = signal.signal(signal.SIGTERM, interrupt)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
-        if received:
-            sys.exit(128 + signal.SIGTERM)

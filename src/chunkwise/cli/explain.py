@@ -2,18 +2,17 @@
 
 import os
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
-
 from chunkwise.cli import options
-from chunkwise.cli.messages import results_only
-from chunkwise.cli.options import Chosen, Flags, option
+from chunkwise.cli.messages import deliver, results_only
+from chunkwise.cli.options import Chosen, Flags, argument, option
 from chunkwise.corpus.options import CorpusOptions
 from chunkwise.errors import InputError, check_whole
 from chunkwise.explanation.settings import named_settings
-from chunkwise.files.output import check_writable, write_file
+from chunkwise.files.output import check_writable
 from chunkwise.files.text import read_file, read_stream
 from chunkwise.models.load import files_of, load_model
 from chunkwise.progress import say
@@ -22,27 +21,19 @@ from chunkwise.text.document import Document
 
 DEMO_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
-_Text = Annotated[str | None, Argument(help="The text, or - for standard input.", metavar="TEXT")]
-_File = Annotated[Path | None, option("Read the text from a file.", "FILE")]
-_Pair = Annotated[str | None, option("The second text, for a model of pairs.", "TEXT")]
-_Model = Annotated[
-    str | None,
-    option(f"{options.MODEL_HELP} By default, a demo model of English sentiment.", "NAME"),
-]
-_Top = Annotated[int, option("How many chunks to list.", "N")]
 
-
-@options.command
 def explain(
-    text: _Text = None,
-    file: _File = None,
-    pair: _Pair = None,
-    model: _Model = None,
-    as_json: options.Json = False,
-    html: options.Html = None,
-    top: _Top = 5,
-    quiet: options.Quiet = False,
-    label: options.Label = None,
+    text: str | None = argument(None, "The text, or - for standard input.", "TEXT"),
+    file: Path | None = option(None, "Read the text from a file.", "FILE"),
+    pair: str | None = option(None, "The second text, for a model of pairs.", "TEXT"),
+    model: str | None = option(
+        None, f"{options.MODEL_HELP} By default, a demo model of English sentiment.", "NAME"
+    ),
+    as_json: bool = options.JSON,
+    html: Path | None = options.HTML,
+    top: int = option(5, "How many chunks to list.", "N"),
+    quiet: bool = options.QUIET,
+    label: str | None = options.LABEL,
     *,
     of_file: Annotated[Chosen, Flags(CorpusOptions, ["encoding"])],
     explaining: options.Explaining,
@@ -64,19 +55,10 @@ def explain(
             say(f"No --model given, so this is the demo model, {DEMO_MODEL}.")
         explanation = explain_text(loaded, given, label=label, progress=not quiet, **explaining)
 
-    if as_json:
-        print(explanation.to_json(indent=2))
-        for note in explanation.notes:
-            say(f"Note: {note}")
-    else:
-        from rich.console import Console
+    from chunkwise.views import tables, terminal
 
-        from chunkwise.views.terminal import show
-
-        show(explanation, Console(), top)
-    if html is not None:
-        write_file(html, explanation.to_html())
-        say(f"Wrote {html}")
+    show = partial(terminal.show, console=tables.console(), top=top)
+    deliver(explanation, as_json, show, html, type(explanation).to_html)
 
 
 def _text(text: str | None, file: Path | None, encoding: str | None) -> str:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import Field, dataclass
-from functools import wraps
+from functools import partial, wraps
 from inspect import Parameter, signature
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
@@ -21,12 +21,16 @@ _Number = TypeVar("_Number", int, float)
 Chosen = dict[str, Any]  # some declared options, as keyword arguments
 
 
-def option(help_text: str, metavar: str | None = None) -> Any:
-    return Option(help=help_text, metavar=metavar)
+def argument(default: Any, help_text: str, metavar: str) -> Any:
+    return Argument(default, help=help_text, metavar=metavar)
 
 
-def flag(name: str, help_text: str) -> Any:
-    return Option(name, help=help_text)
+def option(default: Any, help_text: str, metavar: str) -> Any:
+    return Option(default, help=help_text, metavar=metavar)
+
+
+def flag(name: str, help_text: str, default: bool = False) -> Any:
+    return Option(default, name, help=help_text)
 
 
 def names(listed: str | None) -> list[str] | None:
@@ -51,13 +55,13 @@ class Flags:
 
 MODEL_HELP = "A Hugging Face name or folder, a .skops file, package.module:object or a URL."
 CORPUS_HELP = "A table file, or a folder of .txt files."
-Corpus = Annotated[Path, Argument(help=CORPUS_HELP, metavar="CORPUS")]
-Out = Annotated[Path, option("The folder for the results; the same one again resumes.", "DIR")]
-Label = Annotated[str | None, option("The label to explain; by default the predicted one.", "NAME")]
-Seed = Annotated[int, option("The same seed gives the same result.", "N")]
-Json = Annotated[bool, flag("--json", "Print only JSON.")]
-Html = Annotated[Path | None, option("Also write a self-contained page.", "FILE")]
-Quiet = Annotated[bool, flag("--quiet", "Show no progress or cost estimate.")]
+CORPUS = argument(..., CORPUS_HELP, "CORPUS")
+OUT = option(..., "The folder for the results; the same one again resumes.", "DIR")
+LABEL = option(None, "The label to explain; by default the predicted one.", "NAME")
+SEED = option(0, "The same seed gives the same result.", "N")
+JSON = flag("--json", "Print only JSON.")
+HTML = option(None, "Also write a self-contained page.", "FILE")
+QUIET = flag("--quiet", "Show no progress or cost estimate.")
 Explaining = Annotated[Chosen, Flags(Settings)]
 Loading = Annotated[Chosen, Flags(ModelOptions)]
 OfCorpus = Annotated[Chosen, Flags(CorpusOptions)]
@@ -96,19 +100,17 @@ def _as_flag(declaration: Field[Any]) -> tuple[Parameter, Callable[[Any], Any]]:
     """Return an option's flag, and the function from what Typer parses to the option's value."""
     name, default, meaning = declaration.name, declaration.default, declaration.metadata["meaning"]
     kinds = get_args(declaration.type) or [declaration.type]
-
-    def parameter(kind: Any, info: Any, default: Any) -> Parameter:
-        annotation = Annotated[kind, info]
-        return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
-
+    parameter = partial(Parameter, name, Parameter.KEYWORD_ONLY)
     if bool in kinds:
-        on_or_off = f"--{name}/--no-{name}" if default else f"--{name}"
-        info = flag(on_or_off.replace("_", "-"), meaning)
-        return parameter(bool, info, bool(default)), lambda on: on or (default and False)
+        spelt = (f"--{name}/--no-{name}" if default else f"--{name}").replace("_", "-")
+        switch = parameter(default=flag(spelt, meaning, bool(default)), annotation=bool)
+        return switch, lambda on: on or (None if default is None else False)
     if tuple[str, ...] in kinds:
-        return parameter(str | None, option(meaning, "A,B"), None), names
+        return parameter(default=option(None, meaning, "A,B"), annotation=str | None), names
     metavar = declaration.metadata["metavar"] or ("NAME" if str in kinds else "N")
-    return parameter(declaration.type, option(meaning, metavar), default), lambda value: value
+    return parameter(
+        default=option(default, meaning, metavar), annotation=declaration.type
+    ), _at_home
 
 
 def _at_home(value: Any) -> Any:

@@ -2,15 +2,15 @@
 
 import json
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import typer
 
 from chunkwise.cli import options
-from chunkwise.cli.messages import SOME_NOT_DONE, results_only, resumable
+from chunkwise.cli.messages import SOME_NOT_DONE, results_only, resumable, say_notes
 from chunkwise.cli.options import option
 from chunkwise.errors import counted
-from chunkwise.progress import say
 from chunkwise.text.printable import one_line
 
 if TYPE_CHECKING:
@@ -18,19 +18,15 @@ if TYPE_CHECKING:
 
 _PROBLEMS_SHOWN = 5
 
-_Model = Annotated[str, option(options.MODEL_HELP, "NAME")]
-_PairColumn = Annotated[str | None, option("The second text, for a model of pairs.", "NAME")]
 
-
-@options.command
 def run(
-    corpus: options.Corpus,
-    model: _Model,
-    out: options.Out,
-    as_json: options.Json = False,
-    quiet: options.Quiet = False,
-    pair_column: _PairColumn = None,
-    label: options.Label = None,
+    corpus: Path = options.CORPUS,
+    model: str = option(..., options.MODEL_HELP, "NAME"),
+    out: Path = options.OUT,
+    as_json: bool = options.JSON,
+    quiet: bool = options.QUIET,
+    pair_column: str | None = option(None, "The second text, for a model of pairs.", "NAME"),
+    label: str | None = options.LABEL,
     *,
     of_corpus: options.OfCorpus,
     running: options.Running,
@@ -46,8 +42,7 @@ def run(
             model, corpus, out, pair_column=pair_column, progress=not quiet, label=label, **chosen
         )
     counts = done.counts
-    for note in done.notes if quiet else ():
-        say(f"Note: {note}")
+    say_notes(done.notes if quiet else ())
     if as_json:
         print(json.dumps({**counts, "calls": done.calls}))
     else:

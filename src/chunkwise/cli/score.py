@@ -3,63 +3,43 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
-
 from chunkwise.cli import options
-from chunkwise.cli.messages import results_only
-from chunkwise.cli.options import Chosen, Flags, names, numbers, option
+from chunkwise.cli.messages import deliver, results_only
+from chunkwise.cli.options import Chosen, Flags, argument, names, numbers, option
 from chunkwise.errors import InputError, check_choice
-from chunkwise.files.output import check_writable, write_file
+from chunkwise.files.output import check_writable
 from chunkwise.metrics.score import THIRDS, checked_weights
 from chunkwise.models.load import files_of, load_model, names_an_object
 from chunkwise.models.options import ModelOptions
-from chunkwise.progress import progress_bar, say
+from chunkwise.progress import progress_bar
 
 _DECIMAL_MARKS = {"point": ".", "comma": ","}
 
-_Data = Annotated[Path, Argument(help="A CSV, TSV, JSON, Parquet or Excel file.", metavar="DATA")]
-_Target = Annotated[str | None, option("The column to predict.", "COLUMN")]
-_Groups = Annotated[
-    str | None,
-    option("A TOML file of groups, or south-german-credit, hmeq or taiwan-credit.", "FILE"),
-]
-_Model = Annotated[
-    str | None, option("Score your fitted model: a .skops file or package.module:object.", "NAME")
-]
-_Positive = Annotated[str | None, option("The class to detect; by default the rarer.", "VALUE")]
-_Weights = Annotated[str | None, option("Of the score's three terms; by default thirds.", "A,B,C")]
-_Summary = Annotated[str, option("What I is: the max or mean H, or the total H².", "NAME")]
-_Sample = Annotated[int | None, option("Rows to measure H on; by default 100 a fold.", "N")]
-_Folds = Annotated[int, option("Folds of cross-validation.", "N")]
-_MostRows = Annotated[int, option("Learn from a sample of at most this many rows.", "N")]
-_Jobs = Annotated[int | None, option("Processes to use; by default one a core, up to 8.", "N")]
-_Drop = Annotated[str | None, option("Columns to leave out.", "A,B")]
-_Keep = Annotated[str | None, option("Columns to use though they look like identifiers.", "A,B")]
-_Categorical = Annotated[str | None, option("Columns whose cells are categories, as typed.", "A,B")]
-_Decimal = Annotated[str | None, option("point or comma, if the file leaves it open.", "MARK")]
 
-
-@options.command
 def score(
-    data: _Data,
-    target: _Target = None,
-    groups: _Groups = None,
-    model: _Model = None,
-    as_json: options.Json = False,
-    html: options.Html = None,
-    quiet: options.Quiet = False,
-    positive: _Positive = None,
-    weights: _Weights = None,
-    summary: _Summary = "max",
-    sample: _Sample = None,
-    folds: _Folds = 5,
-    most_rows: _MostRows = 50_000,
-    seed: options.Seed = 0,
-    jobs: _Jobs = None,
-    drop: _Drop = None,
-    keep: _Keep = None,
-    categorical: _Categorical = None,
-    decimal: _Decimal = None,
+    data: Path = argument(..., "A CSV, TSV, JSON, Parquet or Excel file.", "DATA"),
+    target: str | None = option(None, "The column to predict.", "COLUMN"),
+    groups: str | None = option(
+        None, "A TOML file of groups, or south-german-credit, hmeq or taiwan-credit.", "FILE"
+    ),
+    model: str | None = option(
+        None, "Score your fitted model: a .skops file or package.module:object.", "NAME"
+    ),
+    as_json: bool = options.JSON,
+    html: Path | None = options.HTML,
+    quiet: bool = options.QUIET,
+    positive: str | None = option(None, "The class to detect; by default the rarer.", "VALUE"),
+    weights: str | None = option(None, "Of the score's three terms; by default thirds.", "A,B,C"),
+    summary: str = option("max", "What I is: the max or mean H, or the total H².", "NAME"),
+    sample: int | None = option(None, "Rows to measure H on; by default 100 a fold.", "N"),
+    folds: int = option(5, "Folds of cross-validation.", "N"),
+    most_rows: int = option(50_000, "Learn from a sample of at most this many rows.", "N"),
+    seed: int = options.SEED,
+    jobs: int | None = option(None, "Processes to use; by default one a core, up to 8.", "N"),
+    drop: str | None = option(None, "Columns to leave out.", "A,B"),
+    keep: str | None = option(None, "Columns to use though they look like identifiers.", "A,B"),
+    categorical: str | None = option(None, "Columns whose cells are categories, as typed.", "A,B"),
+    decimal: str | None = option(None, "point or comma, if the file leaves it open.", "MARK"),
     *,
     of_table: options.OfTable,
     loading: Annotated[Chosen, Flags(ModelOptions, ["outputs", "labels", "allow_pickle"])],
@@ -94,13 +74,4 @@ def score(
                 card = run_experiment(dataset, choices, progress)
         else:
             card = score_model(load_model(model, **loading), dataset, choices)
-
-    if as_json:
-        print(card.to_json(indent=2))
-        for note in card.notes:
-            say(f"Note: {note}")
-    else:
-        scorecard.show(card)
-    if html is not None:
-        write_file(html, scorecard.page(card))
-        say(f"Wrote {html}")
+    deliver(card, as_json, scorecard.show, html, scorecard.page)

@@ -3,15 +3,13 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 from chunkwise.cli import options
-from chunkwise.cli.messages import results_only, resumable
-from chunkwise.cli.options import Chosen, Flags, flag, numbers, option
+from chunkwise.cli.messages import deliver, results_only, resumable, say_notes
+from chunkwise.cli.options import Chosen, Flags, argument, flag, numbers, option
 from chunkwise.corpus.options import CorpusOptions
 from chunkwise.errors import InputError, ModelError, brief, check_whole, counted
 from chunkwise.explanation.settings import Settings
-from chunkwise.files.output import check_apart, check_writable, replacing, write_file
+from chunkwise.files.output import check_apart, check_unused, check_writable, replacing
 from chunkwise.progress import say
 from chunkwise.text.printable import one_line
 
@@ -20,51 +18,26 @@ if TYPE_CHECKING:
     from chunkwise.corpus.results import Run
     from chunkwise.study.answers import Answers
 
-study = typer.Typer(help="Test on people whether highlights help them.", rich_markup_mode=None)
-
 _USUAL_EFFECT, _USUAL_CORRELATION = "0.80,0.85", 0.03
 
-_Corpus = Annotated[Path | None, typer.Argument(help=options.CORPUS_HELP, metavar="CORPUS")]
-_Folder = Annotated[Path, typer.Argument(help="The study's folder.", metavar="DIR")]
-_Source = Annotated[Path, typer.Argument(help="A study, or a table of answers.", metavar="SOURCE")]
-_Out = Annotated[Path, option("The folder for the study.", "DIR")]
-_Model = Annotated[str | None, option(options.MODEL_HELP, "NAME")]
-_Runs = Annotated[
-    list[Path] | None, option("Instead of a model: a run by token, and one by sentence.", "DIR")
-]
-_Questions = Annotated[int, option("How many texts each person labels.", "N")]
-_Top = Annotated[float, option("The share of a text's words to highlight.", "X")]
-_Effect = Annotated[str | None, option(f"Two accuracies to tell apart: {_USUAL_EFFECT}.", "A,B")]
-_Pilot = Annotated[Path | None, option("Take the effect from this study or table.", "SOURCE")]
-_Correlation = Annotated[
-    float | None,
-    option(f"Between one person's answers: {_USUAL_CORRELATION}, or the pilot's.", "X"),
-]
-_Alpha = Annotated[float, option("The chance of a false alarm.", "X")]
-_Beta = Annotated[float, option("The chance of missing the effect.", "X")]
-_Host = Annotated[str, option("The address to listen on.", "ADDRESS")]
-_Port = Annotated[int, option("The port; 0 takes a free one.", "N")]
-_PublicName = Annotated[str | None, option("The host name in links, behind a proxy.", "NAME")]
-_RequireId = Annotated[bool, flag("--require-id", "Refuse links without a participant id.")]
-_Expected = Annotated[int | None, option("In a table: the answers that count as finishing.", "N")]
-_Csv = Annotated[Path | None, option("Also write a study's answers and codes.", "FILE")]
 
-
-@study.command()
-@options.command
 def create(
-    out: _Out,
-    corpus: _Corpus = None,
-    model: _Model = None,
-    run: _Runs = None,
-    questions: _Questions = 50,
-    top: _Top = 0.1,
-    effect: _Effect = None,
-    pilot: _Pilot = None,
-    correlation: _Correlation = None,
-    alpha: _Alpha = 0.05,
-    beta: _Beta = 0.2,
-    quiet: options.Quiet = False,
+    out: Path = option(..., "The folder for the study.", "DIR"),
+    corpus: Path | None = argument(None, options.CORPUS_HELP, "CORPUS"),
+    model: str | None = option(None, options.MODEL_HELP, "NAME"),
+    run: list[Path] | None = option(
+        None, "Instead of a model: a run by token, and one by sentence.", "DIR"
+    ),
+    questions: int = option(50, "How many texts each person labels.", "N"),
+    top: float = option(0.1, "The share of a text's words to highlight.", "X"),
+    effect: str | None = option(None, f"Two accuracies to tell apart: {_USUAL_EFFECT}.", "A,B"),
+    pilot: Path | None = option(None, "Take the effect from this study or table.", "SOURCE"),
+    correlation: float | None = option(
+        None, f"Between one person's answers: {_USUAL_CORRELATION}, or the pilot's.", "X"
+    ),
+    alpha: float = option(0.05, "The chance of a false alarm.", "X"),
+    beta: float = option(0.2, "The chance of missing the effect.", "X"),
+    quiet: bool = options.QUIET,
     *,
     explaining: Annotated[Chosen, Flags(Settings, ["language", "method", "long", "seed"])],
     of_corpus: options.OfCorpus,
@@ -73,14 +46,14 @@ def create(
     """Build a study from labelled documents and a model, or from finished runs."""
     from chunkwise.corpus.documents import Corpus
     from chunkwise.corpus.results import Run
-    from chunkwise.study import design, power, wording
+    from chunkwise.study import design, power, store, wording
 
     if (bool(run), corpus is None, model is None) not in ((True,) * 3, (False,) * 3):
         raise InputError("Give a corpus and --model; or instead of both, --run twice.")
     check_whole("questions", questions, 2, design.MOST_QUESTIONS)
     if not 0 < top < 1:
         raise InputError(f"top is a share between 0 and 1 (0.1 is 10%), not {brief(top)}.")
-    design.check_unused(out)
+    check_unused(out, store.FILE_NAME, wording.FILE_NAME)
     accuracies, usual = _expected(effect, pilot)
     correlation = usual if correlation is None else correlation
     size = power.size_for(accuracies, correlation, questions, alpha, beta)
@@ -92,13 +65,11 @@ def create(
         chosen = design.sampled(documents.labelled(), questions, seed)
         if not quiet:
             say(documents.columns.described())
-        for note in documents.table.notes.values():
-            say(f"Note: {note}")
+        say_notes(documents.table.notes.values())
         with resumable(out), results_only():
             runs, labels = _explained(chosen, str(model), loading, out, explaining, quiet)
     pairs = design.explained_twice(runs, questions, seed)
-    for note in design.create_study(out, pairs, labels, top, size):
-        say(f"Note: {note}")
+    say_notes(design.create_study(out, pairs, labels, top, size))
     lines = [
         f"A study of {counted(questions, 'question')} is in {out}.",
         f"Recruit {size.participants:,} people for each of its three conditions, "
@@ -111,14 +82,12 @@ def create(
     print(*map(one_line, lines), sep="\n")
 
 
-@study.command()
-@options.command
 def serve(
-    folder: _Folder,
-    host: _Host = "127.0.0.1",
-    port: _Port = 8000,
-    public_name: _PublicName = None,
-    require_id: _RequireId = False,
+    folder: Path = argument(..., "The study's folder.", "DIR"),
+    host: str = option("127.0.0.1", "The address to listen on.", "ADDRESS"),
+    port: int = option(8000, "The port; 0 takes a free one.", "N"),
+    public_name: str | None = option(None, "The host name in links, behind a proxy.", "NAME"),
+    require_id: bool = flag("--require-id", "Refuse links without a participant id."),
 ) -> None:
     """Serve a study to its participants."""
     from chunkwise.survey import server
@@ -126,15 +95,13 @@ def serve(
     server.serve(folder, host, port, public_name, require_id, say)
 
 
-@study.command()
-@options.command
 def analyze(
-    source: _Source,
-    as_json: options.Json = False,
-    html: options.Html = None,
-    csv: _Csv = None,
-    alpha: _Alpha = 0.05,
-    questions: _Expected = None,
+    source: Path = argument(..., "A study, or a table of answers.", "SOURCE"),
+    as_json: bool = options.JSON,
+    html: Path | None = options.HTML,
+    csv: Path | None = option(None, "Also write a study's answers and codes.", "FILE"),
+    alpha: float = option(0.05, "The chance of a false alarm.", "X"),
+    questions: int | None = option(None, "In a table: the answers that count as finishing.", "N"),
     *,
     of_table: options.OfTable,
 ) -> None:
@@ -151,13 +118,7 @@ def analyze(
         check_writable(path, source)
     questions = None if questions is None else check_whole("questions", questions, 1)
     analysis = analyse(_answers(source, questions, *of_table.values()), alpha)
-    if as_json:
-        print(analysis.to_json(indent=2))
-    else:
-        report.show(analysis)
-    if html is not None:
-        write_file(html, report.page(analysis))
-        say(f"Wrote {html}")
+    deliver(analysis, as_json, report.show, html, report.page)
     if csv is not None:
         with opened(source) as own, replacing(csv) as stream:
             write_csv(own.answers(), stream)
@@ -188,12 +149,7 @@ def _expected(effect: str | None, pilot: Path | None) -> tuple[tuple[float, ...]
 
 
 def _explained(
-    chosen: list["Item"],
-    name: str,
-    loading: Chosen,
-    out: Path,
-    settings: dict[str, Any],
-    quiet: bool,
+    chosen: list["Item"], name: str, loading: Chosen, out: Path, settings: Chosen, quiet: bool
 ) -> tuple[list["Run"], tuple[str, ...]]:
     """Return both runs and the model's labels, which are matched to the true ones first."""
     from chunkwise.corpus.explaining import explain_corpus

@@ -20,9 +20,9 @@ from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.run import run
 from chunkwise.explanation.selfcheck import NOT_DETERMINISTIC
 from chunkwise.explanation.settings import Settings, named_settings
+from chunkwise.jobs.job import Work
 from chunkwise.jobs.options import JobOptions
 from chunkwise.jobs.runner import carry_out
-from chunkwise.jobs.worker import Work, Worker
 from chunkwise.models.base import TextModel
 from chunkwise.models.load import files_of, load
 from chunkwise.models.options import ModelOptions
@@ -88,44 +88,36 @@ class _Explaining(ModelJob):
     def defaults(self) -> dict[str, Any]:
         return vars(Settings())
 
-    def worker(self) -> Worker:
-        return _Explainer(self)
-
-
-class _Explainer(Worker):
-    def __init__(self, job: _Explaining) -> None:
-        self._job = job
-
     @cached_property
     def _model(self) -> TextModel:
-        model, settings = load(self._job.model, self._job.loading), self._job.settings
+        model, settings = load(self.model, self.loading), self.settings
         METHODS[settings.method].removal(model, settings)  # refused once, and not by each document
         return model
 
     def identity(self) -> dict[str, object]:
-        return identity_of(self._model, self._job.model)
+        return identity_of(self._model, self.model)
 
     def agrees_with(self, stored: Sequence[str]) -> bool:
         with self._model.borrowed():
             return all(self._agrees(Explanation.from_json(each)) for each in stored)
 
     def plan(self, payload: Any) -> Work:
-        job, text = self._job, from_stored(payload)
-        settings = replace(job.settings, seed=seed_for(text, job.settings))
+        text = from_stored(payload)
+        settings = replace(self.settings, seed=seed_for(text, self.settings))
         plan = Plan.of(TextSubject(self._model, Document.of(text), settings))
 
         def result() -> str:
             with self._model.borrowed():
-                return run(plan, job.label).to_json()
+                return run(plan, self.label).to_json()
 
         return Work(plan.calls, result, lambda: plan.subject.meter.calls)
 
     def _agrees(self, e: Explanation) -> bool:
         if any(note.startswith(NOT_DETERMINISTIC) for note in e.notes):
             return True
-        document, side = Document(e.text, e.parts), int(self._job.settings.fixed == "first")
+        document, side = Document(e.text, e.parts), int(self.settings.fixed == "first")
         windows = (document.with_part(side, span) for span in e.windows or [e.parts[side]])
-        wholes = [Scores(Meter(), None).of(self._model.read(each).whole()) for each in windows]
+        wholes = [Scores(Meter()).of(self._model.read(each).whole()) for each in windows]
         if not set(e.labels) <= set(wholes[0].labels):
             return False
         scores = np.mean([whole.on(whole.resolve_scale(e.scale))[0] for whole in wholes], axis=0)

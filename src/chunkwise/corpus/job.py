@@ -11,7 +11,7 @@ import numpy as np
 from chunkwise.errors import check_choice
 from chunkwise.explanation.selfcheck import SUREST_LOG_ODDS
 from chunkwise.explanation.settings import Settings
-from chunkwise.jobs.worker import Job
+from chunkwise.jobs.job import Job
 from chunkwise.models.base import TextModel
 from chunkwise.models.load import is_hub_name
 from chunkwise.models.options import ModelOptions

@@ -22,13 +22,13 @@ class Recurring:
 
 
 def key_of(text: str) -> int:
-    """Case, spacing and long numbers aside, so that "Ticket 4711" is "Ticket 4712"."""
+    """Ignore case, spacing and long numbers, so that "Ticket 4711" is "Ticket 4712"."""
     plain = _NUMBER.sub("00", folded(encodable(text)))
     return int.from_bytes(blake2b(plain.encode(), digest_size=6).digest())  # fits a JS number
 
 
 class RecurringChunks:
-    """Kept in a temporary database, since a corpus has more sentences than memory holds."""
+    """They are kept in a database, since a corpus has more sentences than memory holds."""
 
     def __init__(self) -> None:
         self._db = sqlite3.connect("")
@@ -51,7 +51,7 @@ class RecurringChunks:
             self._db.executemany("INSERT INTO effects VALUES (?, ?, ?, ?)", rows)
 
     def strongest(self, count: int) -> list[Recurring]:
-        """By their total effect. In SQLite, max() brings the rest of its own row along."""
+        """Rank by total effect. In SQLite, max() brings the rest of its own row along."""
         query = """SELECT key, text, label, documents, mean, max(mean * documents) AS total FROM (
                 SELECT key, text, min(rowid), label, count(*) AS documents, avg(value) AS mean
                 FROM effects GROUP BY key, label HAVING documents > 1)

@@ -27,7 +27,7 @@ class Result:
 
 
 class Run:
-    """The folder of a run, finished or not. Iterating streams its documents in order."""
+    """A run is a folder, finished or not. Iterating streams its documents in order."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(os.path.expanduser(folder))
@@ -36,7 +36,7 @@ class Run:
 
     @property
     def counts(self) -> dict[str, int]:
-        """How many documents are explained, failed, skipped and waiting."""
+        """Return how many documents are explained, failed, skipped and waiting."""
         with reading(self.folder) as store:
             return store.counts()
 
@@ -47,7 +47,7 @@ class Run:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """What was inferred or passed over when the corpus was read."""
+        """Return what was inferred or passed over when the corpus was read."""
         with reading(self.folder) as store:
             return tuple(store.fact("notes") or ())
 
@@ -55,7 +55,7 @@ class Run:
         return self._results(*STATUSES)
 
     def problems(self) -> Iterator[Result]:
-        """The documents that failed or were skipped."""
+        """Return the documents that failed or were skipped."""
         return self._results("failed", "skipped")
 
     def export(

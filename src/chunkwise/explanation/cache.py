@@ -41,9 +41,9 @@ def kept_in(cache: Cache, model: object, given: Hashable) -> Known:
 class Scores:
     """This scores masked inputs, each distinct one once, holding few of them at a time."""
 
-    def __init__(self, meter: Meter, kept: Known | None) -> None:
+    def __init__(self, meter: Meter, kept: Known | None = None) -> None:
         self.hit_floor = False
-        self._meter, self._kept = meter, kept
+        self.meter, self._kept = meter, kept
         self._known: Known = {}
 
     def of(self, masked: Masked) -> Outputs:
@@ -55,7 +55,7 @@ class Scores:
                 continue
             if self._kept and key in self._kept:
                 self._remember({key: self._kept[key]})
-                self._meter.recalled += 1
+                self.meter.recalled += 1
                 continue
             waiting[key] = each
             if len(waiting) == masked.at_once:
@@ -68,14 +68,18 @@ class Scores:
         self.hit_floor |= bool(outputs.at_floor.any())
         return outputs
 
+    def anew(self) -> "Scores":
+        """Return scores for another game, with the same meter and the same cache."""
+        return Scores(self.meter, self._kept)
+
     def forget(self) -> None:
-        self.hit_floor, self._known, self._meter.recalled = False, {}, 0
+        self.hit_floor, self._known, self.meter.recalled = False, {}, 0
         if self._kept:
             self._kept.clear()
 
     def _ask(self, masked: Masked, waiting: dict[bytes, Any]) -> None:
-        self._meter.tally(0)
-        outputs = masked.score(list(waiting.values()), self._meter.tally)
+        self.meter.tally(0)
+        outputs = masked.score(list(waiting.values()), self.meter.tally)
         self._remember(new := {key: (outputs, at) for at, key in enumerate(waiting)})
         if self._kept is not None:
             self._kept.update(new)

@@ -7,7 +7,7 @@ import numpy as np
 
 from chunkwise.attribution.game import CachedGame, Floats
 from chunkwise.attribution.owen import owen_values
-from chunkwise.explanation.budget import Need
+from chunkwise.explanation.game import Need
 from chunkwise.explanation.methods import Method, Shares
 from chunkwise.explanation.subject import Subject
 from chunkwise.text.spans import Span, nearest

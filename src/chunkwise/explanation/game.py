@@ -1,11 +1,19 @@
 """A game whose scores are a model's, and what the pipeline may ask of it besides scores."""
 
 from abc import abstractmethod
+from typing import NamedTuple
 
 from chunkwise.attribution.game import Game, Scorer
 from chunkwise.models.masker import Path
 from chunkwise.models.outputs import Outputs
 from chunkwise.text.spans import Span
+
+
+class Need(NamedTuple):
+    """These are the calls that a step of an explanation takes."""
+
+    least: int
+    usual: int  # what the step gets when the user sets no budget
 
 
 class ModelGame(Game):

@@ -8,12 +8,16 @@ import numpy as np
 from chunkwise.attribution import h_statistic
 from chunkwise.attribution.estimators import estimator_for
 from chunkwise.attribution.game import Floats, Indices, Masks
-from chunkwise.explanation.budget import Need
-from chunkwise.explanation.game import ModelGame
+from chunkwise.explanation.game import ModelGame, Need
 from chunkwise.explanation.methods import Method, Shares
 from chunkwise.explanation.parts import Outcome
 from chunkwise.explanation.subject import Subject
-from chunkwise.metrics.score import Explainability, chunks_needed
+from chunkwise.metrics.score import (
+    MOST_CHUNKS_IN_MIND,
+    SHARE_TO_HOLD,
+    Explainability,
+    chunks_needed,
+)
 
 
 def need(subject: Subject, method: Method) -> Need:
@@ -32,8 +36,17 @@ def with_scores(
         if game.players
     ]
     strengths = h_statistic.summed_parts(parts, len(subject.chunks)).strength().tolist()
-    inputs = subject.inputs()
-    return {label: _scored(each, inputs, strengths[label]) for label, each in outcomes.items()}
+    return {at: _scored(each, subject.inputs, strengths[at]) for at, each in outcomes.items()}
+
+
+def too_many_chunks(outcome: Outcome, noun: str) -> str | None:
+    score = outcome.explainability
+    if score is None or score.outputs <= MOST_CHUNKS_IN_MIND:
+        return None
+    return (
+        f"It takes {score.outputs:,} {noun}s to hold {SHARE_TO_HOLD:.0%} of the effect, more than "
+        "the 7 ± 2 that a person can keep in mind. Larger chunks would be easier to follow."
+    )
 
 
 def _scored(outcome: Outcome, inputs: int, interaction: float) -> Outcome:

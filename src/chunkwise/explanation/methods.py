@@ -11,8 +11,7 @@ from chunkwise.attribution import integrated_gradients
 from chunkwise.attribution.estimators import budget_advice, choose, estimates, estimator_for
 from chunkwise.attribution.game import CachedGame, Floats, Scorer
 from chunkwise.errors import InputError
-from chunkwise.explanation.budget import Need
-from chunkwise.explanation.game import ModelGame
+from chunkwise.explanation.game import ModelGame, Need
 from chunkwise.models.base import TextModel
 from chunkwise.models.outputs import Outputs
 

@@ -10,7 +10,7 @@ _ROUNDING = 1e-9  # of the scores' own size
 
 @dataclass(frozen=True)
 class Chunk:
-    """``text[start:end]``, and how far it moves the score toward the label."""
+    """A chunk is ``text[start:end]``, and its value moves the score toward the label."""
 
     start: int
     end: int
@@ -21,13 +21,13 @@ class Chunk:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """The 95% interval of the value."""
+        """Return the 95% interval of the value."""
         return self.value - Z_95 * self.stderr, self.value + Z_95 * self.stderr
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """One label's score, and the chunks' shares of it."""
+    """An outcome is one label's score, and the chunks' shares of it."""
 
     label: str
     base: float
@@ -39,7 +39,7 @@ class Outcome:
     explainability: Explainability | None = None  # of Shapley values
 
     def ranking(self) -> list[int]:
-        """The chunks that have any effect, by index, the largest effect first."""
+        """Return the chunks that have any effect, by index, the largest effect first."""
         sizes = [abs(chunk.value) for chunk in self.chunks]
         floor = _ROUNDING * max(abs(self.base), abs(self.score), *sizes)
         counted = (at for at, size in enumerate(sizes) if size > floor)
@@ -49,7 +49,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Flip:
-    """What the model said once the strongest chunks for its prediction were cut from the text."""
+    """This is what the model said once its prediction's strongest chunks were cut out."""
 
     chunks: tuple[int, ...]  # indices of those cut out; the most tried, if nothing changed
     changed: bool
@@ -59,7 +59,7 @@ class Flip:
 
 @dataclass(frozen=True)
 class Reason:
-    """A group of columns that counts for a label, and the column that adds most to it."""
+    """A reason is a group that counts for a label, and the column that adds most to it."""
 
     group: str
     value: float

@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from chunkwise.attribution.estimators import MOST_PLAYERS
 from chunkwise.errors import InputError, counted
 from chunkwise.explanation import local_score
-from chunkwise.explanation.budget import Need, share_budget
 from chunkwise.explanation.children import Opener
+from chunkwise.explanation.game import Need
 from chunkwise.explanation.methods import METHODS, Method
 from chunkwise.explanation.subject import Subject
+
+MOST_CHUNKS_CUT = 5  # by the flip, at a call each
+_SELF_CHECK = 1
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Plan:
         opener = Opener(subject, method)
         needs = [method.need(game, settings) if game.players else Need(1, 1) for game in games]
         needs += [local_score.need(subject, method), *opener.needs]
-        shares, calls = share_budget(needs, settings.budget, subject.kind)
+        shares, calls = _share_budget(needs, settings.budget, subject.kind)
         for_local_score, *for_children = shares[len(games) :]
         return cls(
             subject, method, opener, calls, shares[: len(games)], for_local_score, for_children
@@ -47,3 +50,22 @@ class Plan:
     def described(self) -> str:
         chunks, games = counted(len(self.subject.chunks), self.subject.noun), len(self.for_games)
         return chunks if games == 1 else f"{chunks} in {games:,} windows"
+
+
+def _share_budget(needs: list[Need], budget: int | None, noun: str) -> tuple[list[int], int]:
+    """Return the calls for each step, and the total with the self-check's and the flip's."""
+    if budget is None:
+        usual = [need.usual for need in needs]
+        return usual, sum(usual) + _SELF_CHECK + MOST_CHUNKS_CUT
+    least = sum(need.least for need in needs) + _SELF_CHECK
+    if budget < least:
+        raise InputError(
+            f"A budget of {budget:,} calls is too small for this {noun} and these settings; give "
+            f"at least {least:,}, or use larger chunks."
+        )
+    spare = budget - least
+    spare -= min(MOST_CHUNKS_CUT, spare // 4)
+    weights = [need.usual * (need.usual > need.least) for need in needs]
+    total = max(sum(weights), 1)
+    shares = [need.least + spare * w // total for need, w in zip(needs, weights, strict=True)]
+    return shares, budget

@@ -1,7 +1,7 @@
 """Counting model calls, telling a callback or a waiting person about them, and stopping."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from time import monotonic
 
@@ -51,21 +51,13 @@ class Meter:
         self.is_stopped = True
 
 
-@contextmanager
-def listening(progress: bool | Listener | None, job: str) -> Iterator[Listener]:
-    """True draws a bar on a terminal, None draws one for a long job only, and False is silent."""
-    if callable(progress) or progress is False:
-        yield progress if callable(progress) else lambda _: None
-        return
-    with ExitStack() as stack:
-        yield _Announcer(job, stack, at_once=bool(progress))
+class Announcer:
+    """This listener draws a bar: at once if ``show`` is True, and if it is None for a long job."""
 
-
-class _Announcer:
-    def __init__(self, job: str, stack: ExitStack, at_once: bool) -> None:
-        self._job, self._stack, self._wants_bar = job, stack, at_once
+    def __init__(self, job: str, show: bool | None, stack: ExitStack) -> None:
+        self._job, self._stack, self._wants_bar = job, stack, show
         self._first_call: tuple[float, int] | None = None
-        self._announced = False
+        self._announced = show is False
         self._advance: Advance | None = None
 
     def __call__(self, progress: Progress) -> None:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Explanation:
-    """Why a model gave a text or a row its label. Made by ``cw.explain`` or ``explain_row``."""
+    """This says why a model gave a text or a row its label."""
 
     text: str  # of a row: its groups, columns and cells, written out
     label: str  # the one that chunks, values, base and score are about
@@ -49,7 +49,7 @@ class Explanation:
 
     @property
     def chunks(self) -> tuple[Chunk, ...]:
-        """The chunks that the model read, in the text's order."""
+        """Return the chunks that the model read, in the text's order."""
         return self._outcome.chunks
 
     @property
@@ -62,7 +62,7 @@ class Explanation:
 
     @property
     def base(self) -> float:
-        """The score with every chunk removed."""
+        """Return the score with every chunk removed."""
         return self._outcome.base
 
     @property
@@ -79,12 +79,12 @@ class Explanation:
 
     @property
     def error(self) -> float:
-        """The estimated relative error of the values."""
+        """Return the estimated relative error of the values."""
         return self._outcome.error
 
     @property
     def explainability(self) -> Explainability | None:
-        """Local E with its three terms; None for Integrated Gradients."""
+        """Return local E with its three terms; None for Integrated Gradients."""
         return self._outcome.explainability
 
     @property
@@ -96,16 +96,16 @@ class Explanation:
         return self.outcomes[self.labels.index(self.label)]
 
     def for_label(self, label: str) -> "Explanation":
-        """The same explanation about another label, with no further model calls."""
+        """Return the same explanation about another label, with no further model calls."""
         check_choice("label", label, self.labels)
         return replace(self, label=label)
 
     def top(self, count: int = 3) -> list[Chunk]:
-        """The chunks of largest effect, for or against. One of no effect is never among them."""
+        """Return the chunks of largest effect, for or against, and none that has no effect."""
         return [self.chunks[at] for at in self._outcome.ranking()[: check_whole("count", count, 0)]]
 
     def reasons(self, count: int = 4) -> list[Reason]:
-        """Of a table row: the groups that count most for the label, each with its main column.
+        """List a row's groups that count most for the label, each with its main column.
 
         For the reasons behind an adverse outcome, explain that label: ``for_label("bad")``.
         """
@@ -129,13 +129,13 @@ class Explanation:
         return cls(**storage.fields_in(source))
 
     def to_html(self) -> str:
-        """One self-contained page, which needs no network and no scripts."""
+        """Return one self-contained page, which needs no network and no scripts."""
         from chunkwise.views.page import render
 
         return render(self, whole_page=True)
 
     def to_frame(self) -> "pandas.DataFrame":
-        """A row for each chunk, with its 95% interval as ``low`` and ``high``."""
+        """Return a row for each chunk, with its 95% interval as ``low`` and ``high``."""
         import pandas
 
         rows = [(c.start, c.end, c.text, c.value, c.stderr, *c.interval) for c in self.chunks]
@@ -143,7 +143,7 @@ class Explanation:
         return pandas.DataFrame(rows, columns=columns)
 
     def to_shap(self) -> Any:
-        """A ``shap.Explanation`` for shap's own plots."""
+        """Return a ``shap.Explanation`` for shap's own plots."""
         with needing("to_shap()", "shap"):
             import shap
         # shap's text plot joins the pieces, so each takes the text up to the next with it.

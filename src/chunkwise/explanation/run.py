@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,15 +10,23 @@ import numpy as np
 
 from chunkwise.attribution.game import Floats
 from chunkwise.errors import ChunkwiseWarning, Stopped
-from chunkwise.explanation import local_score, notes
+from chunkwise.explanation import local_score
 from chunkwise.explanation.methods import Shares, Target
 from chunkwise.explanation.outcomes import summarise, with_children
 from chunkwise.explanation.parts import Flip, Outcome
 from chunkwise.explanation.plan import Plan
-from chunkwise.explanation.progress import Listener, Progress, listening
+from chunkwise.explanation.progress import Announcer, Listener, Progress
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.selfcheck import self_check
 from chunkwise.models.outputs import Outputs, index_of_label
+
+_VALUES_UNFINISHED = (
+    "This explanation is unfinished: its values may still move, and an early estimate's intervals "
+    "can be too narrow."
+)
+_REST_UNFINISHED = (
+    "This explanation is unfinished: its values are final, but no chunk has been opened or cut."
+)
 
 
 def run(
@@ -31,7 +40,8 @@ def run(
     """Carry a plan out. ``values_only`` gives the same values, with no local E and no flip."""
     meter = plan.subject.meter
     latest: _Draft | None = None
-    with listening(progress, plan.described()) as listener:
+    with ExitStack() as stack:
+        listener = progress if callable(progress) else Announcer(plan.described(), progress, stack)
 
         def report() -> None:
             draft = latest  # as it is now, however long the callback keeps its argument
@@ -71,7 +81,7 @@ class _Draft:
     # Once the values are final: the outcomes by label index, and the method's error.
     summary: tuple[dict[int, Outcome], float] | None = None
     flip: Flip | None = None
-    unfinished: str | None = notes.VALUES_UNFINISHED
+    unfinished: str | None = _VALUES_UNFINISHED
 
     def summarised(self) -> tuple[dict[int, Outcome], float]:
         subject = self.plan.subject
@@ -86,7 +96,7 @@ class _Draft:
             converged, shortfall = plan.method.verdict(
                 error, self.shares, subject.settings, plan.calls
             )
-        crowding = notes.too_many_chunks(outcomes[target.focus], subject.noun)
+        crowding = local_score.too_many_chunks(outcomes[target.focus], subject.noun)
         remarks = subject.notes(target.scale, shortfall, crowding)
         return Explanation(
             text=subject.text,
@@ -119,7 +129,7 @@ def _drafts(
         yield (draft := replace(draft, shares=shares, calls=meter.calls))
 
     outcomes, error = draft.summarised()
-    yield (draft := replace(draft, summary=(outcomes, error), unfinished=notes.REST_UNFINISHED))
+    yield (draft := replace(draft, summary=(outcomes, error), unfinished=_REST_UNFINISHED))
 
     if not (plan.method.uses_gradients or values_only):
         outcomes = local_score.with_scores(outcomes, subject, shares, focus, plan.for_local_score)

@@ -18,7 +18,7 @@ def self_check(subject: Subject, may_call_again: bool) -> str | None:
     if subject.meter.recalled and (
         whole.labels != plain.labels or _difference(whole, plain) > precision
     ):
-        subject.forget()  # the model has changed since the cache's scores were made
+        subject.of_whole.forget()  # the model has changed since the cache's scores were made
         whole = game.whole()
     if (difference := _difference(whole, plain)) <= precision:
         return None

@@ -15,6 +15,7 @@ from chunkwise.text.languages import language_code
 from chunkwise.text.splitting import GRANULARITIES
 
 OWN_SPANS = "chunk"  # what ``by`` becomes when the user brings spans or a splitter
+_LONG, _SIDES = ("truncate", "windows"), ("first", "second")
 
 
 @dataclass(frozen=True)
@@ -27,46 +28,21 @@ class Settings:
 
     by: str = option("sentence", "paragraph, sentence, phrase, word or token.", metavar="CHUNK")
     language: str = option("en", "The ISO 639-1 code for finding sentences.", metavar="CODE")
-    method: str = option(
-        "shap",
-        "shap plays the chunks themselves; shap-indirect and ig (Integrated Gradients) find the "
-        "tokens' values and add them up.",
-        one_of(METHODS),
-    )
+    method: str = option("shap", "shap, or shap-indirect or ig, which sum tokens.", one_of(METHODS))
     estimator: str = option("auto", "auto, exact, or kernel for KernelSHAP.", one_of(ESTIMATORS))
-    removal: str | None = option(
-        None,
-        "A hidden chunk's tokens become unk (the default where there is such a token) or mask, or "
-        "are cut out with delete.",
-        one_of(REMOVALS),
-    )
-    scale: str | None = option(
-        None,
-        "log-odds (the default), probability or logit; score for plain scores.",
-        one_of(SCALES),
-    )
+    removal: str | None = option(None, "unk (if there is one), mask or delete.", one_of(REMOVALS))
+    scale: str | None = option(None, "log-odds (the usual), probability or logit.", one_of(SCALES))
     tolerance: float = option(
         0.1, "Stop at this relative error; 0 spends the whole budget.", check_tolerance, "X"
     )
     budget: int | None = option(
         None, "The most model calls in all; by default about 16 a chunk.", whole(1, MOST_CALLS)
     )
-    steps: int | None = option(
-        None, "For ig, this many Gauss-Legendre steps, not the adaptive rule.", whole(1, 10_000)
-    )
-    long: str = option(
-        "truncate",
-        "truncate reports text past the model's window as unread; windows explains the mean "
-        "score over windows of whole sentences.",
-        one_of(("truncate", "windows")),
-    )
-    fixed: str | None = option(
-        None, "first or second holds that side of a pair still.", one_of(("first", "second"))
-    )
+    steps: int | None = option(None, "For ig: a fixed number of steps.", whole(1, 10_000))
+    long: str = option("truncate", "Past the model's window: truncate or windows.", one_of(_LONG))
+    fixed: str | None = option(None, "Hold a pair's first or second text still.", one_of(_SIDES))
     refine: int = option(0, "How many of the top chunks to open into finer ones.", whole(0))
-    refine_by: str | None = option(
-        None, "Their granularity; by default the next finer one.", metavar="CHUNK"
-    )
+    refine_by: str | None = option(None, "Their granularity; by default the next finer one.")
     seed: int = option(0, "The same seed gives the same result.", whole(0))
 
     def __post_init__(self) -> None:

@@ -4,13 +4,12 @@ import json
 from dataclasses import MISSING, asdict, fields
 from typing import Any
 
-from chunkwise.errors import ChunkwiseError, InputError, describe
+from chunkwise.errors import ChunkwiseError, InputError, check_format, describe
 from chunkwise.explanation.parts import Chunk, Flip, Outcome
 from chunkwise.explanation.settings import RowSettings, Settings
 from chunkwise.metrics.score import Explainability
 from chunkwise.models.base import ModelInfo
 from chunkwise.text.spans import Span
-from chunkwise.version import __version__
 
 FORMAT_VERSION = 1
 
@@ -48,11 +47,7 @@ def fields_in(source: str | bytes) -> dict[str, Any]:
     """Read an Explanation's fields. Any that a later release has added are passed over."""
     try:
         record = json.loads(source.lstrip("\ufeff") if isinstance(source, str) else source)
-        if (version := record["format_version"]) != FORMAT_VERSION:
-            raise InputError(
-                f"This explanation has format version {version!r}, and chunkwise "
-                f"{__version__} reads version {FORMAT_VERSION}; upgrade chunkwise."
-            )
+        check_format("This explanation", record["format_version"], FORMAT_VERSION)
         return _fields(record)
     except ChunkwiseError:
         raise
@@ -83,13 +78,10 @@ def _fields(record: dict[str, Any]) -> dict[str, Any]:
     }
     return dict(
         text=text,
-        label=record["label"],
-        predicted=record["predicted"],
+        **{name: record[name] for name in ("label", "predicted", "version")},
+        **{name: bool(record[name]) for name in ("exclusive", "exact", "converged")},
         outcomes=tuple(outcomes[label] for label in record["labels"]),
-        exclusive=bool(record["exclusive"]),
         calls=int(record["calls"]),
-        exact=bool(record["exact"]),
-        converged=bool(record["converged"]),
         flip=flip
         and Flip(tuple(flip["chunks"]), flip["changed"], flip["label"], flip["probability"]),
         notes=tuple(record["notes"]),
@@ -98,7 +90,6 @@ def _fields(record: dict[str, Any]) -> dict[str, Any]:
         ),
         settings=_settings(RowSettings if row else Settings, record["settings"]),
         row=tuple(row.items()) if row else (),
-        version=record["version"],
         **spans,
     )
 

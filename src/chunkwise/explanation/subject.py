@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from chunkwise.attribution.game import Floats
-from chunkwise.explanation.budget import Need
-from chunkwise.explanation.game import ModelGame
+from chunkwise.explanation.cache import Scores
+from chunkwise.explanation.game import ModelGame, Need
 from chunkwise.explanation.parts import Flip
 from chunkwise.explanation.progress import Meter
 from chunkwise.explanation.settings import Settings
@@ -33,6 +33,8 @@ class Subject(ABC):
     chunks: list[Span]
     noun: str  # what a chunk is called
     games: Sequence[ModelGame]  # the score explained is the mean of theirs
+    of_whole: Scores  # that hold the first game's whole
+    inputs: int  # the words or columns that the model reads, which is local E's N_i
     precision = TextModel.precision
     has_own_route = False  # whether the games reach the model otherwise than ``plain`` does
     is_sampled = False  # whether the games themselves are estimates
@@ -57,14 +59,6 @@ class Subject(ABC):
     @abstractmethod
     def plain(self) -> Outputs:
         """Call the model afresh as its owner would, on the first game's whole input."""
-
-    @abstractmethod
-    def forget(self) -> None:
-        """Drop the scores that an earlier run left in the caller's cache."""
-
-    @abstractmethod
-    def inputs(self) -> int:
-        """Count the words or columns that the model reads, which is local E's N_i."""
 
     @abstractmethod
     def children(self, chunk: int) -> list[Span]:

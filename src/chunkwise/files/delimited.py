@@ -65,7 +65,7 @@ def delimited_table(source: Source, expected: Collection[str]) -> Table:
 
 
 def _sniffed(sample: list[str], expected: Collection[str]) -> _Dialect:
-    """The separator that gives most rows the same number of cells."""
+    """Return the separator that gives most rows the same number of cells."""
     shapes = {}
     for delimiter in _DELIMITERS:
         dialect = _spaced(delimiter, sample)

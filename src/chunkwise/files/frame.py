@@ -127,12 +127,12 @@ class _Column:
         return dates > (len(self._words) + len(self._numbers)) / 2
 
     def own_decimal_mark(self) -> str | None:
-        """The one mark under which every cell is a number, if there is just one."""
+        """Return the one mark under which every cell is a number, if there is just one."""
         marks = self._possible_marks()
         return marks[0] if len(marks) == 1 and not self._words else None
 
     def typed(self, stated: str | None, usual: str | None, notes: list[str]) -> Any:
-        """A value for each distinct cell."""
+        """Return a value for each distinct cell."""
         unit_counts = Counter(number.unit for number in self._numbers.values())
         units = unit_counts.keys() - {""}
         few = len(self._numbers) <= _MOST_CODES

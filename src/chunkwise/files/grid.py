@@ -146,7 +146,7 @@ def _is_data(row: Row) -> bool:
 
 
 def _holds_units(row: Row, below: Sequence[Row]) -> bool:
-    """Short words over columns of numbers, and nothing over the others."""
+    """Units are short words over columns of numbers, with nothing over the others."""
     over_numbers = 0
     for at in _filled(row):
         cells = [each.cells[at] for each in below if at < len(each.cells)]

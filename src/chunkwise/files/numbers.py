@@ -24,7 +24,7 @@ _LONGEST = 60
 
 
 class Number(NamedTuple):
-    """What a cell is worth if the decimal mark is a point, and if it is a comma."""
+    """A cell has one worth if the decimal mark is a point, and one if it is a comma."""
 
     with_point: float | None
     with_comma: float | None

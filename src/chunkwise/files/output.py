@@ -39,6 +39,11 @@ def check_apart(first: Path | None, second: Path | None) -> None:
         raise InputError(f"Two results would be written to {first}; give each its own name.")
 
 
+def check_unused(folder: Path, *names: str) -> None:
+    if held := [name for name in names if os.path.lexists(folder / name)]:
+        raise InputError(f"{folder} already holds {held[0]}; choose another folder.")
+
+
 def write_file(path: Path, text: str) -> None:
     with replacing(path) as stream:
         stream.write(text.encode())

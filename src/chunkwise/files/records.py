@@ -67,7 +67,7 @@ def _opening(source: Source) -> str:
 
 
 def _is_lines(source: Source) -> bool:
-    """Two lines that each start an object, or one object that is no table in itself."""
+    """JSON Lines has two lines that each start an object."""
     with source.text() as stream:
         lines = (line.strip() for line in iter(lambda: stream.readline(_LARGEST_OBJECT), ""))
         first, *rest = islice((line for line in lines if line.startswith(("{", '"', "}"))), 2)
@@ -85,7 +85,7 @@ def _lines(source: Source) -> Iterator[tuple[int, dict[str, Any] | str]]:
 
 
 def _items(source: Source) -> Iterator[Any]:
-    """The items of one list, holding no more of the file than an item or two."""
+    """Yield the items of one list, holding no more of the file than an item or two."""
     with source.text() as stream:
         text = stream.read(_BLOCK)
         at, number = _skip(_BEFORE, text, 0) + 1, 1
@@ -137,7 +137,7 @@ def _whole(source: Source) -> Any:
 
 
 def _unwrapped(whole: Any, name: str) -> list[Any]:
-    """The records in an API's answer, or in any of the layouts that pandas writes."""
+    """Find the records in an API's answer, or in any of the layouts that pandas writes."""
     if isinstance(whole, list):
         return whole
     values = list(whole.values())

@@ -65,7 +65,7 @@ class Source:
 
     @contextmanager
     def text(self) -> Iterator[IO[str]]:
-        """With every kind of line end as a line feed, and without a byte-order mark."""
+        """Every kind of line end becomes a line feed, and a byte-order mark is dropped."""
         with self.binary() as stream:
             try:
                 text = io.TextIOWrapper(stream, self.encoding)
@@ -92,7 +92,7 @@ class Source:
                 yield "\n" if is_fence or line == "\x1a" else line
 
     def _unzipped(self, stream: IO[bytes]) -> IO[bytes]:
-        """An archive's one file. A workbook is a zip too, and stays as it is."""
+        """Open an archive's one file. A workbook is a zip too, and stays as it is."""
         archive = zipfile.ZipFile(stream)
         if _WORKBOOK_PARTS & set(archive.namelist()):
             stream.seek(0)

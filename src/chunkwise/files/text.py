@@ -1,7 +1,8 @@
 """Plain text as people really save it."""
 
+import tomllib
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from chunkwise.errors import InputError
 from chunkwise.files.encoding import choose_encoding, not_valid
@@ -26,7 +27,7 @@ def read_file(path: Path, encoding: str | None) -> tuple[str, str | None]:
 
 
 def read_stream(stream: BinaryIO, name: str, encoding: str | None) -> tuple[str, str | None]:
-    """The text, and a notice if its encoding had to be inferred.
+    """Return the text, and a notice if its encoding had to be inferred.
 
     As in Python's own text files, every kind of line end becomes a line feed: how a file was
     saved is no part of what it says.
@@ -46,6 +47,13 @@ def read_stream(stream: BinaryIO, name: str, encoding: str | None) -> tuple[str,
         raise InputError(f"{name} is not plain text; save it as UTF-8, or give --encoding.")
     text = text.removeprefix("\ufeff").removesuffix("\x1a")  # the marks of old Windows and DOS
     return text.replace("\r\n", "\n").replace("\r", "\n").rstrip(), notice
+
+
+def read_toml(path: Path, remedy: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(without_code_fence(read_file(path, None)[0]))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML ({error}); {remedy}.") from None
 
 
 def without_code_fence(text: str) -> str:

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from itertools import islice
 
 from chunkwise.errors import ChunkwiseError, ModelError
-from chunkwise.jobs.executor import Executor
+from chunkwise.jobs.job import Batch
+from chunkwise.jobs.local import Local
+from chunkwise.jobs.ray import OnRay
 from chunkwise.jobs.store import Answer, Store, Task
-from chunkwise.jobs.worker import Batch, Worker
 
+Executor = Local | OnRay
 _FAILURES_IN_A_ROW = 10
 
 
@@ -72,7 +74,7 @@ class Dispatcher:
             return
         try:
             worked = self._store.first_results(1)
-            still_works = self._executor.ask(Worker.agrees_with, worked)
+            still_works = self._executor.ask("agrees_with", worked)
             if worked and still_works:
                 self._failures = 0
                 return

@@ -3,36 +3,25 @@
 from dataclasses import dataclass
 
 from chunkwise.errors import InputError, brief
-from chunkwise.options import Check, check_each, one_of, option, whole
+from chunkwise.options import check_each, one_of, option, whole
 
 
-def _resource(least: int) -> Check:
-    def check(name: str, amount: object) -> object:
-        is_share = isinstance(amount, int | float) and 0 < amount < 1
-        if not (is_share or amount in range(least, 1025)):
-            raise InputError(
-                f"{name} must be a whole number, or a share of one, not {brief(amount)}."
-            )
-        return amount
-
-    return check
+def _resource(name: str, amount: object) -> object:
+    is_share = isinstance(amount, int | float) and 0 < amount < 1
+    if not (is_share or amount in range(name.startswith("cpu"), 1025)):
+        raise InputError(f"{name} must be a whole number, or a share of one, not {brief(amount)}.")
+    return amount
 
 
 @dataclass(frozen=True)
 class JobOptions:
-    max_calls: int | None = option(
-        None, "Stop before what might pass so many model calls; 0 only estimates.", whole(0)
-    )
+    max_calls: int | None = option(None, "Stop within so many calls; 0 only estimates.", whole(0))
     retry_failed: bool = option(False, "Try again what failed before.")
     executor: str = option("local", "local or ray.", one_of(("local", "ray")))
-    address: str | None = option(
-        None, "A Ray cluster to join; by default a private local one is started.", metavar="HOST"
-    )
+    address: str | None = option(None, "A Ray cluster to join; by default a private local one.")
     workers: int | None = option(None, "Ray workers; by default as many as fit.", whole(1, 10_000))
-    cpus_per_worker: float | None = option(None, "By default 1.", _resource(1))
-    gpus_per_worker: float | None = option(
-        None, "May be a share; by default 1 for a Hugging Face model if Ray has any.", _resource(0)
-    )
+    cpus_per_worker: float | None = option(None, "CPUs for each; by default 1.", _resource)
+    gpus_per_worker: float | None = option(None, "GPUs for each; may be a share.", _resource)
 
     def __post_init__(self) -> None:
         check_each(self)

@@ -7,19 +7,11 @@ from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any
 
-from chunkwise.errors import (
-    ChunkwiseError,
-    InputError,
-    ModelError,
-    brief,
-    counted,
-    describe,
-)
-from chunkwise.jobs.executor import Found
+from chunkwise.errors import ChunkwiseError, InputError, ModelError, brief, counted, describe
+from chunkwise.jobs.job import Batch, Job
 from chunkwise.jobs.options import JobOptions
 from chunkwise.jobs.ray_session import connected
 from chunkwise.jobs.store import Answer
-from chunkwise.jobs.worker import Batch, Job
 
 _RETRIES = 2
 _SECONDS_A_BATCH, _LARGEST_BATCH = 0.25, 64  # cheap tasks share the cost of a round trip
@@ -31,7 +23,7 @@ class _Actor:
     def __init__(self, folder: str) -> None:
         with suppress(OSError):  # where that folder is on this node too, relative names hold
             os.chdir(folder)
-        self._worker: Any = None
+        self._job: Any = None
 
     def call(self, shipped: list[Any], method: str, *arguments: Any) -> Any:
         """Every call names the job, for an actor that has restarted.
@@ -39,11 +31,11 @@ class _Actor:
         It comes in a list so that Ray fetches it only when asked. Given to the constructor, it
         would make Ray print an error about restarts.
         """
-        if self._worker is None:
+        if self._job is None:
             import ray
 
-            self._worker = ray.get(shipped[0]).worker()
-        return getattr(self._worker, method)(*arguments)
+            self._job = ray.get(shipped[0])
+        return getattr(self._job, method)(*arguments)
 
 
 @dataclass
@@ -72,11 +64,10 @@ class OnRay:
     def idle(self) -> int:
         return len(self._idle)
 
-    def ask(self, method: Callable[..., Found], *arguments: Any) -> Found:
+    def ask(self, method: str, *arguments: Any) -> Any:
         while not self._idle:
             self._step()
-        found: Found = self._get(self._call(self._idle[-1], method.__name__, *arguments))
-        return found
+        return self._get(self._call(self._idle[-1], method, *arguments))
 
     def submit(self, batch: Batch) -> None:
         actor = self._idle.pop()

@@ -10,12 +10,12 @@ from time import monotonic
 from typing import Any
 
 from chunkwise.errors import InputError, brief, counted
-from chunkwise.jobs.dispatch import Dispatcher
-from chunkwise.jobs.executor import Executor, Local
+from chunkwise.jobs.dispatch import Dispatcher, Executor
+from chunkwise.jobs.job import Job
+from chunkwise.jobs.local import Local
 from chunkwise.jobs.options import JobOptions
 from chunkwise.jobs.ray import on_ray
 from chunkwise.jobs.store import Entry, Store, writing
-from chunkwise.jobs.worker import Job, Worker
 from chunkwise.progress import duration, progress_bar, say, shows_bars
 
 _RESULTS_ASKED_AGAIN = 3
@@ -47,11 +47,11 @@ def carry_out(
             raise _refusal(folder, "other settings", changes)
         is_local = options.executor == "local"
         with nullcontext(Local(job)) if is_local else on_ray(job, options, tell) as pool:
-            identity = pool.ask(Worker.identity)
+            identity = pool.ask("identity")
             of_model = _changes(store.fact("model") or {}, identity)
             if earlier and of_model:
                 raise _refusal(folder, "another model", of_model)
-            if earlier and not pool.ask(Worker.agrees_with, earlier):
+            if earlier and not pool.ask("agrees_with", earlier):
                 raise InputError(
                     f"{folder} holds a run with another model: this one has the same name, but "
                     f"scores the run's first {job.noun}s differently. Restore the model, or choose "
@@ -103,7 +103,7 @@ def _work(store: Store, pool: Executor, job: Job, max_calls: int | None, progres
     if progress := bool(progress and tasks):
         spread = store.waiting(every=-(-tasks // _TASKS_FOR_ESTIMATE))
         sample = list(islice(spread, _TASKS_FOR_ESTIMATE))
-        most = pool.ask(Worker.most_calls, sample)
+        most = pool.ask("most_calls", sample)
         calls = float(f"{sum(most) / max(len(sample), 1) * tasks:.2g}")
         earlier = store.counts()["explained"]
         say(

@@ -16,8 +16,7 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
-from chunkwise.errors import InputError
-from chunkwise.version import __version__
+from chunkwise.errors import InputError, check_format
 
 FORMAT_VERSION = 1
 FILE_NAME = "run.sqlite"
@@ -221,7 +220,7 @@ def writing(folder: Path, job: str) -> Iterator[Store]:
         db = stack.enter_context(closing(sqlite3.connect(folder / FILE_NAME, timeout=_PATIENCE)))
         if not db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
             db.executescript(_SCHEMA)
-        _check_format(db, folder, job)
+        _check_store(db, folder, job)
         # With a log, a commit survives a killed process without waiting for the disk, and an
         # export can read meanwhile. At rest the store is one file again, which can be copied.
         db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
@@ -238,20 +237,16 @@ def reading(folder: Path, job: str = "explain") -> Iterator[Store]:
     path = folder / FILE_NAME
     if not path.is_file():
         raise InputError(f"There is no run in {folder}; give the folder that chunkwise run wrote.")
-    with _as_messages(folder, is_writing=False), ExitStack() as stack:
-        db = stack.enter_context(closing(sqlite3.connect(path, timeout=_PATIENCE)))
-        _check_format(db, folder, job)
+    with _as_messages(folder, is_writing=False), closing(sqlite3.connect(path, _PATIENCE)) as db:
+        _check_store(db, folder, job)
         yield Store(db)
 
 
-def _check_format(db: sqlite3.Connection, folder: Path, job: str) -> None:
+def _check_store(db: sqlite3.Connection, folder: Path, job: str) -> None:
     if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
         raise InputError(f"{folder / FILE_NAME} is not a chunkwise run; choose another folder.")
-    if (version := db.execute("PRAGMA user_version").fetchone()[0]) != FORMAT_VERSION:
-        raise InputError(
-            f"The run in {folder} has format version {version}, and chunkwise {__version__} reads "
-            f"version {FORMAT_VERSION}; upgrade chunkwise."
-        )
+    version = db.execute("PRAGMA user_version").fetchone()[0]
+    check_format(f"The run in {folder}", version, FORMAT_VERSION)
     if (held := Store(db).fact("job")) not in (None, job):
         what = f"{_HOLDS.get(held, 'other work')}, not {_HOLDS.get(job, 'this job')}"
         raise InputError(f"{folder} holds {what}; choose another folder.")

@@ -15,7 +15,7 @@ _ROUNDING_DIGITS = 12  # values that differ only beyond this, relative to the la
 
 
 def jaccard(a: ArrayLike, b: ArrayLike, top: float = 0.25) -> float:
-    """Jaccard@K%: the chunks in both tops, as a share of those in either.
+    """Jaccard@K% is the chunks in both tops, as a share of those in either.
 
     Args:
         a: A value for each chunk, or an Explanation.
@@ -34,7 +34,7 @@ def jaccard(a: ArrayLike, b: ArrayLike, top: float = 0.25) -> float:
 
 
 def overlap(runs: Iterable[ArrayLike], top: float = 0.25) -> float:
-    """Equation 3: the median Jaccard@K% over all pairs of runs."""
+    """Equation 3 is the median Jaccard@K% over all pairs of runs."""
     every = list(runs) if isinstance(runs, Iterable) else []
     if len(every) < 2:
         raise InputError(f"overlap needs the values of at least two runs, not {brief(runs)}.")
@@ -42,7 +42,7 @@ def overlap(runs: Iterable[ArrayLike], top: float = 0.25) -> float:
 
 
 def chance_jaccard(chunks: int, top: float = 0.25) -> float:
-    """The expected Jaccard@K% of two random rankings of so many chunks."""
+    """Return the expected Jaccard@K% of two random rankings of so many chunks."""
     n = check_whole("chunks", chunks, 1)
     k = top_count(n, top)
     ways = comb(n, k)  # the number that both tops hold is hypergeometric
@@ -50,7 +50,7 @@ def chance_jaccard(chunks: int, top: float = 0.25) -> float:
 
 
 def ranked(values: Floats) -> Indices:
-    """From the strongest chunk for the label to the strongest against it."""
+    """Order chunks from the strongest for the label to the strongest against it."""
     scaled = np.round(values / (abs(values).max() or 1), _ROUNDING_DIGITS)
     return np.argsort(-scaled, kind="stable")
 

@@ -22,7 +22,7 @@ class Faithfulness:
 
 
 def faithfulness(judge: Judge, order: Indices, shares: Floats, top: int) -> Faithfulness:
-    """Appendix F of Zafar et al., and the two measures of DeYoung et al.'s ERASER.
+    """Follow appendix F of Zafar et al., and the two measures of DeYoung et al.'s ERASER.
 
     ``order`` ranks the chunks, ``shares`` is each one's share of the text's tokens, and ``top``
     is how many count as the top.

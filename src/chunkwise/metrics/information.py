@@ -13,7 +13,7 @@ from chunkwise.errors import InputError, brief
 def information_transfer_rate(
     truth: Iterable[Hashable], answers: Iterable[Hashable], seconds: ArrayLike
 ) -> float:
-    """The mutual information of answers and truth in bits, over the mean time for an answer.
+    """Divide the mutual information of answers and truth, in bits, by an answer's mean time.
 
     Args:
         truth: The true class of each question, of any number of classes.

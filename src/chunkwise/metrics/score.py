@@ -19,24 +19,24 @@ _WEIGHTS_MAY_MISS = 0.005  # the paper's own table has 0.333 three times
 
 
 def explainability_of_chunks(chunks: float) -> float:
-    """Formula 1: ``1 / N_c``, from 0 to 1."""
+    """Return formula 1: ``1 / N_c``, from 0 to 1."""
     return 1 / _count("chunks", chunks)
 
 
 def explainability_with_interaction(chunks: float, interaction: float) -> float:
-    """Formula 2: ``1 / N_c + (1 − I)``, from 0 to 2."""
+    """Return formula 2: ``1 / N_c + (1 − I)``, from 0 to 2."""
     return explainability_of_chunks(chunks) + 1 - _strength(interaction)
 
 
 def explainability_unweighted(inputs: float, outputs: float, interaction: float) -> float:
-    """Formula 4: ``1 / N_i + 1 / N_o + (1 − I)``, from 0 to 3."""
+    """Return formula 4: ``1 / N_i + 1 / N_o + (1 − I)``, from 0 to 3."""
     return sum(_terms(inputs, outputs, interaction))
 
 
 def explainability(
     inputs: float, outputs: float, interaction: float, weights: Iterable[float] = THIRDS
 ) -> float:
-    """Formula 5: ``w₁ / N_i + w₂ / N_o + w₃ (1 − I)``, from 0 to 1.
+    """Return formula 5: ``w₁ / N_i + w₂ / N_o + w₃ (1 − I)``, from 0 to 1.
 
     Args:
         inputs: N_i, the chunks that go into the model.
@@ -49,7 +49,7 @@ def explainability(
 
 @dataclass(frozen=True)
 class Explainability:
-    """The score E with what it is made of, since the first two terms tend to decide it."""
+    """The score E comes with its parts, since the first two terms tend to decide it."""
 
     inputs: int
     outputs: int
@@ -58,7 +58,7 @@ class Explainability:
 
     @property
     def terms(self) -> tuple[float, ...]:
-        """``w₁ / N_i``, ``w₂ / N_o`` and ``w₃ (1 − I)``."""
+        """Return ``w₁ / N_i``, ``w₂ / N_o`` and ``w₃ (1 − I)``."""
         return _weighted(_terms(self.inputs, self.outputs, self.interaction), self.weights)
 
     @property
@@ -70,7 +70,7 @@ class Explainability:
 
 
 def chunks_needed(values: Floats) -> int:
-    """The fewest chunks that hold 90% of the absolute attribution; 1 if there is none."""
+    """Return the fewest chunks that hold 90% of the absolute attribution; 1 if there is none."""
     held = np.cumsum(np.sort(abs(values))[::-1])
     return int(np.searchsorted(held, SHARE_TO_HOLD * held[-1] * (1 - 1e-9))) + 1
 

@@ -15,7 +15,7 @@ _ROUNDING = 1e-6
 def read_answer(
     answer: Any, count: int, kind: Kind, labels: tuple[str, ...] | None, noun: str = "text"
 ) -> Outputs:
-    """Numbers of shape (n,), (n, 1) or (n, labels), or a set of named scores for each text."""
+    """Read numbers of shape (n,), (n, 1) or (n, labels), or each input's named scores."""
     names, values = _table(answer)
     if len(values) != count:
         raise ModelError(

@@ -22,7 +22,7 @@ class ModelInfo:
 
 
 class TextModel(ABC):
-    """A text classifier, ready to be explained. Made by ``cw.load_model``."""
+    """``cw.load_model`` makes one of these from any classifier."""
 
     info: ModelInfo
     removals: tuple[str, ...] = ("delete",)  # the default first
@@ -43,10 +43,10 @@ class TextModel(ABC):
 
     @abstractmethod
     def fits(self, document: Document) -> bool:
-        """Whether a document will do as one window of a long text."""
+        """Say whether a document will do as one window of a long text."""
 
     def borrowed(self) -> AbstractContextManager[object]:
-        """Ready to be called inside the block, and as it was before once the block ends."""
+        """The model is ready to be called inside the block, and as it was afterwards."""
         return nullcontext()
 
     def resolve_removal(self, removal: str | None) -> str:

@@ -24,7 +24,7 @@ _WINDOW_WORDS = 350
 
 @dataclass(frozen=True)
 class Function:
-    """A user's function or estimator, before it is known whether it takes texts or rows."""
+    """This is a user's function or estimator, which may take texts or rows."""
 
     call: Callable[[Any], object]
     name: str
@@ -32,6 +32,19 @@ class Function:
     labels: tuple[str, ...] | None
     options: ModelOptions
     estimator: object = None  # if it is a scikit-learn model's method
+
+    def answer(self, inputs: Any, noun: str, given: str) -> Outputs:
+        """Call it on a batch of texts or rows. ``given`` describes such batches, should it fail."""
+        count = len(inputs)
+        try:
+            answer = self.call(inputs)
+        except ChunkwiseError:
+            raise
+        except Exception as error:
+            raise ModelError(
+                f"The model failed ({describe(error)}). It is given {given}."
+            ) from error
+        return read_answer(answer, count, self.kind, self.labels, noun)
 
 
 class FunctionModel(TextModel):
@@ -43,14 +56,12 @@ class FunctionModel(TextModel):
         self.info = ModelInfo(function.name, details=details)
 
     def predict(self, inputs: Sequence[ModelInput], tally: Tally) -> Outputs:
-        answers = []
-        for start in range(0, len(inputs), self._batch_size):
-            batch = list(inputs[start : start + self._batch_size])
-            texts = len(batch)
-            answer = self._call(batch)
-            answers.append(read_answer(answer, texts, self.function.kind, self.function.labels))
+        answers, size = [], self._batch_size
+        given = f"lists of up to {size} texts, some of them empty"
+        for start in range(0, len(inputs), size):
+            answers.append(self.function.answer(list(inputs[start : start + size]), "text", given))
             check_same_labels(answers[0], answers[-1])
-            tally(texts)
+            tally(len(answers[-1].values))
         return replace(answers[0], values=np.concatenate([answer.values for answer in answers]))
 
     def read(self, document: Document) -> Masker:
@@ -60,20 +71,9 @@ class FunctionModel(TextModel):
     def fits(self, document: Document) -> bool:
         return _first_words(document, self._window or _WINDOW_WORDS) == document
 
-    def _call(self, batch: list[ModelInput]) -> object:
-        try:
-            return self.function.call(batch)
-        except ChunkwiseError:
-            raise
-        except Exception as error:
-            raise ModelError(
-                f"The model failed ({describe(error)}). It is given lists of up to "
-                f"{self._batch_size} texts, some of them empty."
-            ) from error
-
 
 def _first_words(document: Document, limit: int) -> Document:
-    """The document cut to a number of words; of a pair, the longer side gives way first."""
+    """Cut a document to so many words. Of a pair, the longer side gives way first."""
     ends = [
         [word.end() for word in islice(COUNTED_WORD.finditer(document.text, *part), limit + 1)]
         for part in document.parts

@@ -54,7 +54,7 @@ def load(model: object, options: ModelOptions) -> TextModel:
 
 
 def names_an_object(name: str) -> bool:
-    """Whether a name is that of a saved estimator or an importable object."""
+    """Say whether a name is that of a saved estimator or an importable object."""
     path = Path(os.path.expanduser(name))
     if path.suffix.lower() in sklearn.SUFFIXES:
         return not _is_url(name) and not os.path.isdir(path)
@@ -62,7 +62,7 @@ def names_an_object(name: str) -> bool:
 
 
 def is_hub_name(model: object) -> bool:
-    """Whether this can only be a Hugging Face name or folder."""
+    """Say whether this can only be a Hugging Face name or folder."""
     if not isinstance(model, str | os.PathLike):
         return False
     return not (_is_url(os.fspath(model)) or names_an_object(os.fspath(model)))

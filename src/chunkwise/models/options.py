@@ -7,6 +7,7 @@ from chunkwise.errors import InputError, brief
 from chunkwise.models.outputs import Kind
 from chunkwise.options import check_each, one_of, option, whole
 
+_OUTPUTS = ("probabilities", "logits", "scores")
 _FOR_EVERY_MODEL = ("window", "batch_size", "allow_pickle")
 
 
@@ -30,42 +31,22 @@ def _seconds(name: str, given: object) -> float:
 @dataclass(frozen=True)
 class ModelOptions:
     outputs: str | None = option(
-        None,
-        "What the model returns: probabilities (assumed of functions and endpoints), logits or "
-        "scores.",
-        one_of(("probabilities", "logits", "scores")),
+        None, "What the model returns: probabilities, logits or scores.", one_of(_OUTPUTS)
     )
-    labels: tuple[str, ...] | None = option(
-        None, "Names for the model's outputs, in their order.", label_names
-    )
-    multi_label: bool | None = option(
-        None, "Logits stand alone (a sigmoid each) rather than compete (a softmax)."
-    )
-    window: int | None = option(
-        None, "The most read at once: tokens for a Hugging Face model, else words.", whole(8)
-    )
+    labels: tuple[str, ...] | None = option(None, "Names for the outputs, in order.", label_names)
+    multi_label: bool | None = option(None, "Logits stand alone rather than compete.")
+    window: int | None = option(None, "The most tokens (or else words) read at once.", whole(8))
     batch_size: int | None = option(None, "The most texts or rows in one call.", whole(1))
-    device: str | None = option(
-        None,
-        "cpu, cuda, cuda:1 or mps. By default a named model takes a GPU if there is one, and a "
-        "loaded one stays where it is.",
-        lambda name, given: str(given),
-    )
-    dtype: str | None = option(
-        None, "float32, or bfloat16 or float16, which are less exact and may be faster.", _dtype
-    )
+    device: str | None = option(None, "cpu, cuda, cuda:1 or mps.", lambda _, given: str(given))
+    dtype: str | None = option(None, "float32, or the less exact bfloat16 or float16.", _dtype)
     revision: str | None = option(None, "The branch, tag or commit of a hub model.")
     candidate_labels: tuple[str, ...] | None = option(
         None, "Classify into these, zero-shot, with an entailment model.", label_names
     )
-    hypothesis_template: str | None = option(
-        None, "The zero-shot hypothesis, by default: This example is {}.", metavar="TEXT"
-    )
-    protocol: str | None = option(
-        None, "tei (assumed of a URL that ends in /predict) or huggingface."
-    )
+    hypothesis_template: str | None = option(None, "The zero-shot hypothesis, with {} for a label.")
+    protocol: str | None = option(None, "An endpoint's protocol: huggingface or tei.")
     timeout: float | None = option(
-        None, "Seconds to wait for an endpoint's answer; by default 60.", _seconds, "SECONDS"
+        None, "Seconds to wait for an endpoint; by default 60.", _seconds
     )
     allow_pickle: bool = option(False, "Load pickled models and weights, which can run any code.")
 
@@ -80,7 +61,7 @@ class ModelOptions:
                 raise InputError(f"{field.name} does not apply to {kind_of_model}; leave it out.")
 
     def kind(self, default: Kind) -> Kind:
-        """What the model returns: what the user said, or else what is usual for it."""
+        """Return what the model returns: what the user said, or else what is usual for it."""
         stated = self.outputs or default
         if stated in ("probabilities", "scores"):
             if self.multi_label:

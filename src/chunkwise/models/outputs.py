@@ -15,6 +15,10 @@ Kind = Literal["logits", "multi-label logits", "probabilities", "scores"]
 SCALES = ("log-odds", "probability", "logit", "score")
 # Probabilities are kept this far from 0 and 1, whose log-odds are infinite.
 PROBABILITY_FLOOR = 1e-9
+HIT_FLOOR = (
+    f"The model gave probabilities of 0 or 1, whose log-odds are infinite; they count as "
+    f"{PROBABILITY_FLOOR:g} from 0 or 1. The probability scale suits such a model better."
+)
 # It is told the size of each batch that a model has scored. It may be told 0 just before a batch,
 # and only then raises, to stop the work.
 Tally = Callable[[int], None]
@@ -42,7 +46,7 @@ class Outputs:
 
     @property
     def exclusive(self) -> bool:
-        """Whether exactly one label applies: the one with the highest score."""
+        """Say whether exactly one label applies: the one with the highest score."""
         if len(self.labels) == 1:
             return False
         if self.kind == "probabilities":
@@ -75,7 +79,7 @@ class Outputs:
         return sigmoid(self._log_odds()) if scale == "probability" else self._log_odds()
 
     def slopes(self, scale: str, label: int) -> Floats:
-        """The derivative of one label's score on a scale by each logit: (texts, labels)."""
+        """Return the derivative of one label's score on a scale by each logit: (texts, labels)."""
         slopes = np.zeros_like(self.values)
         if self.kind == "logits" and scale != "logit":
             rivals = self.values.copy()
@@ -100,7 +104,7 @@ class Outputs:
         return np.log(odds_for / np.maximum(self._complements(), PROBABILITY_FLOOR))
 
     def _complements(self) -> Floats:
-        """1 − p. Where a row adds up to 1, the other labels' sum has more of its digits left."""
+        """Return 1 − p. Where a row adds up to 1, the other labels' sum keeps more digits."""
         total = self.values.sum(axis=1, keepdims=True)
         adds_up = (abs(total - 1) < 1e-6) & (len(self.labels) > 1)
         return np.where(adds_up, total - self.values, 1 - self.values)
@@ -124,7 +128,7 @@ def index_of_label(label: object, labels: tuple[str, ...]) -> int:
 
 
 def label_key(label: str) -> str | float:
-    """The same for two spellings of a label: POSITIVE and positive; 1.0, 1 and true."""
+    """Two spellings of a label share a key: POSITIVE and positive; 1.0, 1 and true."""
     number = read_number({"true": "1", "false": "0"}.get(folded(label), label))
     if number is None or number.with_point is None or number.unit:
         return folded(label).rstrip(".") or label
@@ -132,13 +136,13 @@ def label_key(label: str) -> str | float:
 
 
 def matching_label(name: str, labels: tuple[str, ...]) -> str | None:
-    """The model's spelling of a file's label."""
+    """Return the model's spelling of a file's label."""
     alike = (label for label in labels if label_key(label) == label_key(name))
     return name if name in labels else next(alike, None)
 
 
 def probabilities_of(scores: Floats, scale: str, exclusive: bool) -> Floats | None:
-    """The probabilities that one text's scores on a scale stand for; None for plain scores."""
+    """Turn one text's scores on a scale into probabilities. Plain scores have none."""
     if scale in ("score", "probability"):
         return None if scale == "score" else scores
     return softmax(scores) if scale == "logit" and exclusive else sigmoid(scores)

@@ -28,7 +28,7 @@ def is_estimator(model: object) -> bool:
 
 
 def labels_of_method(function: object) -> tuple[str, ...] | None:
-    """The class names behind a bare ``pipeline.predict_proba``."""
+    """Return the class names behind a bare ``pipeline.predict_proba``."""
     if getattr(function, "__name__", None) != "predict_proba":
         return None
     return _classes(getattr(function, "__self__", None))

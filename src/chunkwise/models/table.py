@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from chunkwise.errors import ChunkwiseError, ModelError, brief, describe, find_name
-from chunkwise.models.answers import read_answer
+from chunkwise.errors import ChunkwiseError, ModelError, brief, find_name
 from chunkwise.models.base import ModelInfo
 from chunkwise.models.function import FunctionModel
 from chunkwise.models.load import load_model, names_an_object
@@ -16,7 +15,7 @@ _MOST_ROWS, _MOST_CELLS = 50_000, 1_000_000  # in one call, unless the user stat
 
 
 class TableModel:
-    """A model bound to one table's columns. It counts the rows that it predicts."""
+    """This binds a model to one table's columns, and counts the rows that it predicts."""
 
     def __init__(self, model: object, columns: pd.Index, takes_arrays: bool = False) -> None:
         self._function = function = _loaded(model).function
@@ -43,24 +42,15 @@ class TableModel:
         self.info = replace(self.info, details=(("outputs", "scores"),))
 
     def predict(self, rows: pd.DataFrame) -> Outputs:
-        """One call, on at most ``batch_size`` rows of ``columns``."""
-        function, count = self._function, len(rows)
+        """Make one call, on at most ``batch_size`` rows of ``columns``."""
         if self._own_names is not None:
             rows = rows.set_axis(self._own_names, axis=1)
-        try:
-            answer = function.call(rows.to_numpy() if self._takes_arrays else rows)
-        except ChunkwiseError:
-            raise
-        except Exception as error:
-            given = "arrays" if self._takes_arrays else "DataFrames"
-            raise ModelError(
-                f"The model failed ({describe(error)}). It is given {given} of up to "
-                f"{self.batch_size:,} rows with the table's columns, so it must include any "
-                "preprocessing."
-            ) from error
-        outputs = read_answer(answer, count, function.kind, function.labels, "row")
-        self.rows_predicted += count
-        return outputs
+        given = (
+            f"{'arrays' if self._takes_arrays else 'DataFrames'} of up to {self.batch_size:,} rows "
+            "with the table's columns, so it must include any preprocessing"
+        )
+        self.rows_predicted += len(rows)
+        return self._function.answer(rows.to_numpy() if self._takes_arrays else rows, "row", given)
 
 
 def _loaded(model: object) -> FunctionModel:

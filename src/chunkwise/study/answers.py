@@ -82,7 +82,7 @@ def from_table(
 
 
 def _mark_unfinished(people: list[Person], questions: int | None) -> list[str]:
-    """Returns a note, if the number of questions had to be inferred and it mattered."""
+    """Return a note, if the number of questions had to be inferred and it mattered."""
     sizes: dict[str, Counter[int]] = {}
     for person in people:
         sizes.setdefault(person.condition, Counter())[len(person.answers)] += 1

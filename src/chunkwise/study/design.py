@@ -31,7 +31,7 @@ _Document = TypeVar("_Document", Item, Result)
 
 
 def sampled(documents: Iterable[_Document], count: int, seed: int) -> list[_Document]:
-    """Different labelled texts at random, as evenly over the labels as they allow."""
+    """Return different labelled texts at random, as evenly over the labels as they allow."""
     kept: dict[object, list[tuple[bytes, _Document]]] = defaultdict(list)
     for each in documents:
         if each.truth and isinstance(each.text, str):
@@ -58,7 +58,7 @@ def sampled(documents: Iterable[_Document], count: int, seed: int) -> list[_Docu
 
 
 def explained_twice(runs: Sequence[Run], count: int, seed: int) -> list[tuple[Result, Result]]:
-    """Documents' results by token and by sentence, from one run of each."""
+    """Return documents' results by token and by sentence, from one run of each."""
     firsts = [next((it.explanation for it in run if it.explanation), None) for run in runs]
     units = [e.settings.by.replace("word", "token") if e else "nothing" for e in firsts]
     if sorted(units) != ["sentence", "token"]:
@@ -75,7 +75,7 @@ def explained_twice(runs: Sequence[Run], count: int, seed: int) -> list[tuple[Re
 
 
 def label_names(truths: Sequence[str], labels: tuple[str, ...]) -> dict[str, str]:
-    """What participants choose from, by both the corpus's and the model's name for it."""
+    """Return what participants choose from, by both the corpus's and the model's name for it."""
     spelt = {label_key(truth): truth for truth in reversed(truths)}
     if all(matching_label(truth, labels) for truth in truths):
         return {name: spelt.get(label_key(name), name) for name in (*labels, *truths)}
@@ -88,12 +88,6 @@ def label_names(truths: Sequence[str], labels: tuple[str, ...]) -> dict[str, str
     )
 
 
-def check_unused(folder: Path) -> None:
-    for name in (store.FILE_NAME, wording.FILE_NAME):
-        if (folder / name).exists():
-            raise InputError(f"{folder} already holds {name}; choose another folder.")
-
-
 def create_study(
     folder: Path,
     pairs: Sequence[tuple[Result, Result]],
@@ -101,7 +95,7 @@ def create_study(
     share: float,
     size: Size,
 ) -> list[str]:
-    """``labels`` are the model's, if it is at hand. Returns notes."""
+    """Write the study, and return notes. ``labels`` are the model's, if it is at hand."""
     explained = [(_as_predicted(tokens), _as_predicted(sentences)) for tokens, sentences in pairs]
     labels = labels or tuple(dict.fromkeys(label for _, e in explained for label in e.labels))
     names = label_names([str(result.truth) for _, result in pairs], labels)

@@ -12,7 +12,7 @@ from chunkwise.text.splitting import words
 
 
 def highlights(tokens: Explanation, sentences: Explanation, share: float) -> dict[str, list[Span]]:
-    """By condition. Both explanations are of one text and one label."""
+    """Return each condition's spans. Both explanations are of one text and one label."""
     text = sentences.text
     whole = [Span(chunk.start, chunk.end) for chunk in sentences.chunks]
     read = [w for span in whole for w in words(text, span) if any(map(str.isalnum, w.of(text)))]

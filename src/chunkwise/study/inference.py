@@ -15,7 +15,7 @@ Tallies = Floats
 
 @dataclass(frozen=True)
 class Test:
-    """Of whether accuracy differs among some conditions."""
+    """This tests whether accuracy differs among some conditions."""
 
     conditions: tuple[str, ...]
     answers: int
@@ -29,7 +29,7 @@ class Test:
 
 
 def clustered(tallies: Tallies, low: float = 0, high: float = np.inf) -> Interval | None:
-    """A ratio of totals, with its cluster-robust 95% interval kept within bounds."""
+    """Return a ratio of totals, with its cluster-robust 95% interval kept within bounds."""
     if not (people := int(np.count_nonzero(tallies[:, 1]))):
         return None
     value, variance = _ratio(tallies)
@@ -61,7 +61,7 @@ def compare(conditions: dict[str, Tallies], alpha: float) -> Test:
 
 
 def within_person_correlation(groups: Sequence[Tallies]) -> float:
-    """How much of the variance of a right answer lies between people, by moments."""
+    """Return how much of the variance of a right answer lies between people, by moments."""
     seen = by_luck = if_alike = 0.0
     for tallies in groups:
         (right, asked), share = tallies.T, _ratio(tallies)[0]
@@ -72,7 +72,7 @@ def within_person_correlation(groups: Sequence[Tallies]) -> float:
 
 
 def _ratio(tallies: Tallies) -> tuple[float, float]:
-    """And its variance."""
+    """Return the ratio of the totals, and its variance."""
     totals, out_of = tallies[tallies[:, 1] > 0].T
     value, people = totals.sum() / out_of.sum(), len(totals)
     spread = ((totals - value * out_of) ** 2).sum() * people / max(people - 1, 1)

@@ -19,7 +19,7 @@ class Size:
 
 
 def independent_answers(first: float, second: float, alpha: float, beta: float) -> float:
-    """In each of two groups, for a two-sided test of proportions, by Cohen's effect size h."""
+    """Count the answers a group needs in a two-sided test of proportions, by Cohen's h."""
     h, z = 2 * asin(sqrt(first)) - 2 * asin(sqrt(second)), NormalDist().inv_cdf
     return 2 * ((z(1 - alpha / 2) + z(1 - beta)) / h) ** 2
 

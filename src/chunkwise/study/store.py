@@ -11,10 +11,9 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from chunkwise.errors import InputError
+from chunkwise.errors import InputError, check_format
 from chunkwise.study.wording import StudyTexts
 from chunkwise.text.spans import Span
-from chunkwise.version import __version__
 
 FORMAT_VERSION = 1
 FILE_NAME, SECRET_FILE = "study.sqlite", "owner.secret"
@@ -118,7 +117,7 @@ class Study:
         )
 
     def enrol(self, key: str, platform_id: str | None) -> str | None:
-        """Into one of the smallest conditions, at random. Returns "taken" or "full" if refused."""
+        """Join one of the smallest conditions at random, or return "taken" or "full"."""
         with self._transaction() as db:
             if self.participant(key):
                 return None
@@ -140,7 +139,7 @@ class Study:
         return None
 
     def record(self, who: Participant, answer: str, seconds: float | None) -> None:
-        """Their answer to the next question; on the disk when this returns. The first one stands.
+        """Put their next answer on the disk. The first one to a question stands.
 
         ``seconds`` is the browser's own measure, and counts for no more than has really passed.
         """
@@ -152,7 +151,7 @@ class Study:
             db.execute(query, [*row, round(min(seconds or passed, passed), 3), now])
 
     def answers(self) -> list[dict[str, Any]]:
-        """A row for each answer, and an empty one for anyone who has given none."""
+        """Return a row for each answer, and an empty one for anyone who has given none."""
         found = self._db.execute(
             """SELECT coalesce(platform_id, 'anonymous ' || participants.number) AS participant,
                 condition, id AS question, truth, prediction, answer, seconds,
@@ -191,11 +190,8 @@ def opened(folder: Path, to_serve: bool = False) -> Iterator[Study]:
         with closing(sqlite3.connect(path, timeout=10)) as db:
             if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
                 raise InputError(f"{path} is not a chunkwise study; choose another folder.")
-            if (version := db.execute("PRAGMA user_version").fetchone()[0]) != FORMAT_VERSION:
-                raise InputError(
-                    f"The study in {folder} has format version {version}, and chunkwise "
-                    f"{__version__} reads version {FORMAT_VERSION}; upgrade chunkwise."
-                )
+            version = db.execute("PRAGMA user_version").fetchone()[0]
+            check_format(f"The study in {folder}", version, FORMAT_VERSION)
             if to_serve:  # FULL waits for the disk, so an answer outlives a power cut too
                 db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
             yield Study(db)

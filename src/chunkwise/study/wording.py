@@ -1,12 +1,11 @@
 """study.toml: everything that participants read, for the study's owner to edit."""
 
 import json
-import tomllib
 from dataclasses import dataclass, fields
 from pathlib import Path
 
 from chunkwise.errors import InputError, check_choice, find_name
-from chunkwise.files.text import read_file, without_code_fence
+from chunkwise.files.text import read_toml
 
 FILE_NAME = "study.toml"
 _MOST_CHECKS = 20
@@ -66,10 +65,7 @@ def draft(labels: list[str]) -> str:
 
 def read_wording(folder: Path, labels: list[str]) -> StudyTexts:
     path, names = folder / FILE_NAME, [field.name for field in fields(StudyTexts)]
-    try:
-        table = tomllib.loads(without_code_fence(read_file(path, None)[0]))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML ({error}); correct it.") from None
+    table = read_toml(path, "correct it")
     for name in table:
         check_choice(f"setting in {path}:", name, names)
     checks = table.pop("attention_checks", [])

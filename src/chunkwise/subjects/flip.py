@@ -7,23 +7,18 @@ takes "without" to mean, and can try.
 import numpy as np
 
 from chunkwise.attribution.game import Floats
-from chunkwise.explanation.budget import MOST_CHUNKS_CUT
 from chunkwise.explanation.parts import Flip
+from chunkwise.explanation.plan import MOST_CHUNKS_CUT
 from chunkwise.models.outputs import probabilities_of
 from chunkwise.subjects.layout import Layout
-from chunkwise.subjects.text_game import TextGame
 from chunkwise.text.spans import is_blank
 
 
 def find_flip(
-    layout: Layout,
-    games: list[TextGame],
-    supporters: list[int],
-    scale: str,
-    predicted: int,
-    calls: int,
+    layout: Layout, supporters: list[int], scale: str, predicted: int, calls: int
 ) -> Flip | None:
     """Cut the strongest supporter, then the next as well, and so on. None means nothing was cut."""
+    games = layout.games
     wholes = [game.whole() for game in games]
     labels, exclusive = wholes[0].labels, wholes[0].exclusive
     scores = np.concatenate([whole.on(scale) for whole in wholes])

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from itertools import compress, groupby
 
 from chunkwise.errors import InputError
+from chunkwise.explanation.cache import Scores
 from chunkwise.explanation.methods import METHODS
 from chunkwise.explanation.settings import Settings
 from chunkwise.models.base import TextModel
 from chunkwise.models.masker import Masker
+from chunkwise.subjects.text_game import TextGame
 from chunkwise.text.document import Document
 from chunkwise.text.languages import language_code
 from chunkwise.text.spans import Span, clipped, owners, tiling, trimmed
@@ -20,23 +22,16 @@ from chunkwise.text.windows import windows
 
 
 @dataclass(frozen=True)
-class Window:
-    span: Span  # of the part that is windowed
-    masker: Masker
-    players: list[Span]
-    chunk_of: list[int]  # for each player
-
-
-@dataclass(frozen=True)
 class Layout:
     document: Document
-    windows: list[Window]
+    windows: list[Span]  # of the part that is windowed
+    games: list[TextGame]  # one for each window
     chunks: list[Span]
     unread: list[Span]
 
 
 def lay_out(
-    model: TextModel, document: Document, own: list[Span] | None, settings: Settings
+    model: TextModel, document: Document, own: list[Span] | None, settings: Settings, scores: Scores
 ) -> Layout:
     text, language = document.text, language_code(settings.language)
     free = _free_sides(document, settings)
@@ -63,17 +58,18 @@ def lay_out(
         chunks = list(compress(chunks, _reaches_a_window(chunks, maskers)))
 
     laid = []
-    for span, masker in zip(spans, maskers, strict=True):
+    for masker in maskers:
         players = masker.players(chunks)
         if METHODS[settings.method].on_tokens:
             players = _tokens_of(players, masker)
-        laid.append(Window(span, masker, players, owners(players, chunks)))
-    if not any(window.players for window in laid):
+        laid.append(TextGame(masker, players, owners(players, chunks), settings, scores.anew()))
+        laid[-1].is_cheap = model.is_cheap
+    if not any(game.players for game in laid):
         raise InputError(
             "The model reads none of the chunks: they are fixed, past its window or empty to its "
             "tokenizer. Give text that it can read, or explain a long one in windows."
         )
-    return Layout(document, laid, chunks, unread)
+    return Layout(document, spans, laid, chunks, unread)
 
 
 def pieces_of(region: Span, by: str, maskers: list[Masker], language: str) -> list[Span]:

@@ -9,17 +9,15 @@ import numpy as np
 from chunkwise.attribution.game import Floats
 from chunkwise.attribution.owen import FEWEST_ORDERS
 from chunkwise.errors import check_whole
-from chunkwise.explanation.budget import Need
-from chunkwise.explanation.cache import Cache, kept_in
-from chunkwise.explanation.game import ModelGame
-from chunkwise.explanation.notes import HIT_FLOOR
+from chunkwise.explanation.cache import Cache, Scores, kept_in
+from chunkwise.explanation.game import ModelGame, Need
 from chunkwise.explanation.plan import Plan
 from chunkwise.explanation.progress import Listener, Meter
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.run import run
 from chunkwise.explanation.settings import RowSettings, Settings
 from chunkwise.explanation.subject import Subject
-from chunkwise.models.outputs import Outputs
+from chunkwise.models.outputs import HIT_FLOOR, Outputs
 from chunkwise.options import documenting, gathered
 from chunkwise.subjects.row_game import PARTS_OF_SAMPLE, RowGame
 from chunkwise.tables.cells import shown, with_row, written_out
@@ -96,9 +94,8 @@ class RowSubject(Subject):
         if settings.scale == "score":
             modelled.model.take_as_scores()
         rows, available = modelled.table, len(modelled.table)
-        self.is_sampled = available > check_whole(
-            "sample", sample, min(available, 2 * PARTS_OF_SAMPLE)
-        )
+        sample = check_whole("sample", sample, min(available, 2 * PARTS_OF_SAMPLE))
+        self.is_sampled = available > sample
         if self.is_sampled:
             rows = rows.take(self._rng.choice(available, sample, replace=False))
         self._used, self._available, self.model = len(rows), available, modelled.model.info
@@ -113,18 +110,11 @@ class RowSubject(Subject):
         if cache is not None:
             given = blake2b(pickle.dumps(table)).digest(), parts, self.model
             kept = kept_in(cache, model, given)
-        self.games = [
-            RowGame(modelled.model, table, players, settings.scale, parts, self.meter, kept)
-        ]
+        self.of_whole, self.inputs = Scores(self.meter, kept), len(self._cells)
+        self.games = [RowGame(modelled.model, table, players, settings.scale, parts, self.of_whole)]
 
     def plain(self) -> Outputs:
         return self.games[0].plain(self.meter.tally)
-
-    def forget(self) -> None:
-        self.games[0].of_row.forget()
-
-    def inputs(self) -> int:
-        return len(self._cells)
 
     def children(self, chunk: int) -> list[Span]:
         return self._columns[chunk]

@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 
 from chunkwise.attribution.game import Floats, Indices, Masks, Scorer
-from chunkwise.explanation.cache import Known, Scores
+from chunkwise.explanation.cache import Scores
 from chunkwise.explanation.game import ModelGame
-from chunkwise.explanation.progress import Meter
 from chunkwise.models.masker import Masked
 from chunkwise.models.outputs import Outputs, Tally
 from chunkwise.models.table import TableModel
@@ -35,8 +34,7 @@ class RowGame(ModelGame):
         groups: list[tuple[Span, list[Hashable]]],
         scale: str | None,
         parts: int,
-        meter: Meter,
-        kept: Known | None,
+        scores: Scores,
     ) -> None:
         self.spans, self._groups = [name for name, _ in groups], [members for _, members in groups]
         self.players, self.chunk_of = len(groups), list(range(len(groups)))
@@ -44,7 +42,7 @@ class RowGame(ModelGame):
         self._scale, self._parts = scale, parts
         affordable = max(_ALWAYS_AFFORDABLE, _AFFORDABLE_ROWS // self._rows)
         self.affordable = min(affordable, _MOST_AFFORDABLE)
-        self.of_row, self._of_mixtures = Scores(meter, kept), Scores(meter, kept)
+        self.of_row, self._of_mixtures = scores, scores.anew()
         self.hit_floor = False
 
     def __call__(self, masks: Masks) -> Floats:

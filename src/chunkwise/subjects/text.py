@@ -6,11 +6,9 @@ from typing import Any
 
 from chunkwise.attribution import h_statistic
 from chunkwise.attribution.owen import FEWEST_ORDERS
-from chunkwise.explanation.budget import Need
-from chunkwise.explanation.cache import Cache, Known, kept_in
-from chunkwise.explanation.game import ModelGame
+from chunkwise.explanation.cache import Cache, Known, Scores, kept_in
+from chunkwise.explanation.game import ModelGame, Need
 from chunkwise.explanation.methods import METHODS
-from chunkwise.explanation.notes import HIT_FLOOR
 from chunkwise.explanation.parts import Flip
 from chunkwise.explanation.plan import Plan
 from chunkwise.explanation.progress import Listener, Meter
@@ -20,7 +18,7 @@ from chunkwise.explanation.settings import OWN_SPANS, Settings, named_settings
 from chunkwise.explanation.subject import Subject
 from chunkwise.models.base import TextModel
 from chunkwise.models.load import load_model
-from chunkwise.models.outputs import Outputs
+from chunkwise.models.outputs import HIT_FLOOR, Outputs
 from chunkwise.options import documenting, gathered
 from chunkwise.subjects.flip import find_flip
 from chunkwise.subjects.layout import lay_out, pieces_of
@@ -35,6 +33,7 @@ _ENUMERATED_IF_EXACT = 2**14
 # The first of these that cuts a chunk in two or more is its default refinement.
 _FINER = {"word": ("token",), "phrase": ("word",)}
 _FINER_OTHERWISE = ("sentence", "phrase", "word")
+_BROKEN_CHARACTERS = "The text has broken characters (lone surrogates); the model read them as �."
 
 
 @documenting(Settings)
@@ -106,23 +105,15 @@ class TextSubject(Subject):
         removal = METHODS[settings.method].removal(model, settings)
         self.settings = settings = replace(settings, removal=removal)
         self.meter, self.model, self.precision = Meter(), model.info, model.precision
-        self.layout = layout = lay_out(model, document, own, settings)
+        self.layout = layout = lay_out(model, document, own, settings, Scores(self.meter, kept))
         self.text, self.chunks, self.noun = document.text, layout.chunks, settings.by
-        self.games = [
-            TextGame(window, settings, model.is_cheap, self.meter, kept)
-            for window in layout.windows
-        ]
+        self.games, self.of_whole = layout.games, layout.games[0].scores
         self.has_own_route = self.games[0].masker.knows_tokens
+        read = {part for game in self.games for part in game.masker.seen.parts}
+        self.inputs = max(sum(len(COUNTED_WORD.findall(part.of(self.text))) for part in read), 1)
 
     def plain(self) -> Outputs:
         return self.games[0].masker.plain(self.meter.tally)
-
-    def forget(self) -> None:
-        self.games[0].scores.forget()
-
-    def inputs(self) -> int:
-        read = {part for game in self.games for part in game.masker.seen.parts}
-        return max(sum(len(COUNTED_WORD.findall(part.of(self.text))) for part in read), 1)
 
     def children(self, chunk: int) -> list[Span]:
         settings, region = self.settings, self.chunks[chunk]
@@ -140,7 +131,7 @@ class TextSubject(Subject):
         return Need(*(min(every, orders * (pieces + 1)) for orders in (FEWEST_ORDERS, _ORDERS)))
 
     def flip(self, supporters: list[int], scale: str, predicted: int, calls: int) -> Flip | None:
-        return find_flip(self.layout, self.games, supporters, scale, predicted, calls)
+        return find_flip(self.layout, supporters, scale, predicted, calls)
 
     def cautions(self) -> list[str]:
         if not (missed := sum(span.end - span.start for span in self.layout.unread)):
@@ -164,16 +155,13 @@ class TextSubject(Subject):
         if plays_tokens and not self.has_own_route:
             found.append("This model's tokenizer is not known, so words stand for its tokens.")
         if self.has_own_route and encodable(self.text) != self.text:
-            found.append(
-                "The text has broken characters (lone surrogates); the model read them as �."
-            )
+            found.append(_BROKEN_CHARACTERS)
         return found
 
     def recorded(self, scale: str) -> dict[str, Any]:
-        windows = tuple(window.span for window in self.layout.windows)
         return {
             "settings": replace(self.settings, scale=scale),
             "parts": self.layout.document.parts,
             "unread": tuple(self.layout.unread),
-            "windows": windows if len(windows) > 1 else (),
+            "windows": tuple(self.layout.windows) if len(self.games) > 1 else (),
         }

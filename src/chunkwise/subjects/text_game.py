@@ -5,24 +5,26 @@ from collections.abc import Sequence
 import numpy as np
 
 from chunkwise.attribution.game import Floats, Masks, Scorer
-from chunkwise.explanation.cache import Known, Scores
+from chunkwise.explanation.cache import Scores
 from chunkwise.explanation.game import ModelGame
-from chunkwise.explanation.progress import Meter
 from chunkwise.explanation.settings import Settings
-from chunkwise.models.masker import Path
+from chunkwise.models.masker import Masker, Path
 from chunkwise.models.outputs import Outputs
-from chunkwise.subjects.layout import Window
 from chunkwise.text.spans import Span, nearest, tiling
 
 
 class TextGame(ModelGame):
     def __init__(
-        self, window: Window, settings: Settings, is_cheap: bool, meter: Meter, kept: Known | None
+        self,
+        masker: Masker,
+        spans: list[Span],
+        chunk_of: list[int],
+        asked: Settings,
+        scores: Scores,
     ) -> None:
-        self.masker, self.scores = window.masker, Scores(meter, kept)
-        self.spans, self.chunk_of = window.players, window.chunk_of
-        self.players, self.is_cheap = len(self.spans), is_cheap
-        self._removal, self._scale, self._meter = str(settings.removal), settings.scale, meter
+        self.masker, self.scores = masker, scores
+        self.spans, self.chunk_of, self.players = spans, chunk_of, len(spans)
+        self._removal, self._scale = str(asked.removal), asked.scale
 
     def __call__(self, masks: Masks) -> Floats:
         return self._score(self.spans, masks)
@@ -46,7 +48,7 @@ class TextGame(ModelGame):
 
     def path(self, label: int) -> Path:
         scale = self.whole().resolve_scale(self._scale)
-        return self.masker.path(self.spans, self._removal, scale, label, self._meter.tally)
+        return self.masker.path(self.spans, self._removal, scale, label, self.scores.meter.tally)
 
     def _score(self, spans: list[Span], masks: Masks) -> Floats:
         outputs = self.scores.of(self.masker.hide(spans, self._removal, masks))

@@ -171,7 +171,7 @@ def survey(
 
 
 def _proof(key: str) -> str:
-    """That a form came from our own page: another site can send the cookie, but not read this."""
+    """Prove that a form is our own: another site can send the cookie, but not read this."""
     return hashlib.sha256(f"form {key}".encode()).hexdigest()[:32]
 
 

@@ -19,14 +19,14 @@ class Refusal(Exception):
 
 
 class Rate:
-    """A token bucket for each sender."""
+    """Each sender has a token bucket."""
 
     def __init__(self, burst: int, each_second: float) -> None:
         self._burst, self._each_second = burst, each_second
         self._buckets: OrderedDict[object, tuple[float, float]] = OrderedDict()
 
     def spend(self, sender: object, cost: int = 1) -> None:
-        """Refuses once the bucket is empty, even what costs nothing."""
+        """An empty bucket refuses even what costs nothing."""
         now = monotonic()
         left, then = self._buckets.pop(sender, (self._burst, now))
         left = min(left + (now - then) * self._each_second, self._burst)

@@ -1,19 +1,15 @@
 """The pages that participants see. A template is handed only what may reach a browser."""
 
-import base64
-import hashlib
 import re
-from importlib.resources import files
 from itertools import pairwise
 
 from fastapi.responses import HTMLResponse
 
 from chunkwise.study.wording import StudyTexts
 from chunkwise.text.spans import Span
-from chunkwise.views.templating import templates
+from chunkwise.views.templating import script_named, templates
 
-_SCRIPT = (files("chunkwise.views") / "templates" / "survey.js").read_text(encoding="utf-8")
-_SCRIPT_HASH = base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()
+_SCRIPT, _SCRIPT_HASH = script_named("survey.js")
 HEADERS = {
     "Content-Security-Policy": (
         f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{_SCRIPT_HASH}'; "
@@ -37,6 +33,6 @@ def paragraphs(text: str) -> list[str]:
 
 
 def pieces(text: str, marked: list[Span]) -> list[str]:
-    """The text cut so that every second piece is a highlight."""
+    """Return the text cut so that every second piece is a highlight."""
     edges = [0, *(edge for span in marked for edge in span), len(text)]
     return [text[start:end] for start, end in pairwise(edges)]

@@ -16,7 +16,7 @@ _LONGEST_CELL = 200
 
 
 def with_row(background: pd.DataFrame, row: object, every_column: pd.Index) -> pd.DataFrame:
-    """The background with the row beneath it. A bare list of cells has ``every_column``."""
+    """Put the row beneath the background. A bare list of cells has ``every_column``."""
     cells = _cells(row, every_column)
     try:
         own = {column: cells[find_name("column", column, cells)] for column in background}
@@ -37,7 +37,7 @@ def shown(cell: Any) -> str:
 def written_out(
     chunks: Groups, cells: Mapping[str, str]
 ) -> tuple[str, list[Span], list[list[Span]]]:
-    """A line for each chunk; where each chunk's name stands, and where its columns' names do."""
+    """Write a line for each chunk, and say where its name and its columns' names stand."""
     text, names, columns = "", [], []
     for name, members in chunks.items():
         names.append(Span(len(text), len(text) + len(name)))

@@ -23,7 +23,7 @@ _FEWEST_TO_JUDGE = 20  # rows
 
 @dataclass(frozen=True)
 class TableOptions:
-    """How to read a file, where that cannot be told from the file."""
+    """These say how to read a file, where that cannot be told from the file."""
 
     encoding: str | None = None
     sheet: str | None = None
@@ -46,7 +46,7 @@ class Dataset:
 def read_dataset(
     path: Path, target: str | None, groups: GivenGroups, options: TableOptions, for_learning: bool
 ) -> Dataset:
-    """Not ``for_learning``, every column stays, since the user's model picks its own."""
+    """Unless it is ``for_learning``, every column stays, since the model picks its own."""
     stated = read_groups(groups)
     expected = [str(column) for members in stated.values() for column in members]
     table = open_table(path, [*filter(None, [target]), *expected], options.encoding, options.sheet)
@@ -95,7 +95,7 @@ def read_dataset(
 
 
 def positive_class(dataset: Dataset, stated: str | None) -> str:
-    """The class that precision and recall are about: as stated, or the rarer of two."""
+    """Return the class that precision and recall are about: as stated, or the rarer of two."""
     assert dataset.target is not None
     counts = dataset.target.value_counts().sort_index(ascending=False)
     if len(counts) == 1:

@@ -138,7 +138,7 @@ def _trials(
     groups: Groups,
     choices: Choices,
 ) -> dict[str, _Trial]:
-    """Every learner in one setting on one fold. All that is fitted sees only its training rows."""
+    """Try every learner in one setting on one fold, fitting on its training rows alone."""
     train, test = (features.iloc[rows][fold.columns] for rows in (fold.train, fold.test))
     groups = restricted(groups, fold.columns)
     if setting != ORIGINAL:

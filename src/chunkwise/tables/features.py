@@ -34,7 +34,7 @@ class _OnGroups(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return table
 
     def _table(self, X: Any, reset: bool = False) -> pd.DataFrame:
-        """With its dtypes as they are. An array's columns are called x0, x1 and so on."""
+        """Keep the dtypes as they are. An array's columns are called x0, x1 and so on."""
         if not reset:
             check_is_fitted(self)
         if not isinstance(X, pd.DataFrame) or X.empty:
@@ -56,7 +56,7 @@ class _OnGroups(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
 
 class DomainSelector(_OnGroups):
-    """Keeps the columns that belong to a group, in the table's order and as they are.
+    """Keep the columns that belong to a group, in the table's order and as they are.
 
     Args:
         groups: ``{name: [columns]}``, a TOML file of the same, or a shipped mapping's name.
@@ -78,7 +78,7 @@ class DomainSelector(_OnGroups):
 
 
 class ConstructedFeatures(_OnGroups):
-    """Makes one feature of each group: ``Σ r · minmax(x)`` over its columns.
+    """Make one feature of each group: ``Σ r · minmax(x)`` over its columns.
 
     ``r`` is the Pearson correlation with the target on the training rows. Each category counts
     as a 0/1 column, and one that training never saw adds nothing. A missing number counts as the
@@ -183,7 +183,7 @@ def _correlation(values: Floats, target: Floats) -> float:
 
 
 def _as_numbers(y: Any, rows: int) -> Floats:
-    """A numeric target as it is; of two classes, the later in sorted order counts as 1."""
+    """A numeric target stays; of two classes, the later in sorted order counts as 1."""
     if y is None:
         raise InputError("ConstructedFeatures requires y to be passed, but the target y is None.")
     target = pd.Series(column_or_1d(y, warn=True))

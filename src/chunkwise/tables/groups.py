@@ -1,12 +1,11 @@
 """Named groups of columns: from a dict, a TOML file, or one of the shipped mappings."""
 
 import os
-import tomllib
 from collections.abc import Hashable, Iterable, Mapping
 from pathlib import Path
 
 from chunkwise.errors import InputError, brief, find_name, listed
-from chunkwise.files.text import read_file, without_code_fence
+from chunkwise.files.text import read_toml
 
 Groups = dict[str, list[Hashable]]
 GivenGroups = Mapping[str, Iterable[Hashable]] | str | os.PathLike[str] | None
@@ -16,7 +15,7 @@ _EXAMPLE = 'capacity = ["income", "debt"]'
 
 
 def read_groups(given: GivenGroups) -> Groups:
-    """The groups as the user spelt them."""
+    """Return the groups as the user spelt them."""
     if given is None:
         return {}
     stated = _from_file(os.fspath(given)) if isinstance(given, str | os.PathLike) else given
@@ -35,7 +34,7 @@ def read_groups(given: GivenGroups) -> Groups:
 
 
 def groups_among(given: GivenGroups, columns: Iterable[Hashable]) -> Groups:
-    """The groups, with their columns spelt as the table spells them."""
+    """Return the groups, with their columns spelt as the table spells them."""
     by_name = {str(column): column for column in columns}
     owner: dict[str, str] = {}
     groups: Groups = {}
@@ -52,14 +51,14 @@ def groups_among(given: GivenGroups, columns: Iterable[Hashable]) -> Groups:
 
 
 def restricted(groups: Groups, columns: Iterable[Hashable]) -> Groups:
-    """Without other columns, or the groups that this empties."""
+    """Leave out other columns, and the groups that this empties."""
     kept = set(columns)
     cut = {name: [each for each in members if each in kept] for name, members in groups.items()}
     return {name: members for name, members in cut.items() if members}
 
 
 def covering(groups: Groups, columns: Iterable[Hashable]) -> Groups:
-    """The groups, and then each other column as a chunk of its own."""
+    """Return the groups, and then each other column as a chunk of its own."""
     grouped = {column for members in groups.values() for column in members}
     alone: Groups = {str(column): [column] for column in columns if column not in grouped}
     if clashes := [name for name in alone if name in groups]:
@@ -79,12 +78,7 @@ def _from_file(name: str) -> Mapping[str, Iterable[Hashable]]:
             f"There is no file {name}; give a TOML file of groups, or one of the shipped "
             f"mappings: {', '.join(_SHIPPED)}."
         )
-    try:
-        table = tomllib.loads(without_code_fence(read_file(path, None)[0]))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(
-            f"{name} is not valid TOML ({error}); write a line for each group, as in {_EXAMPLE}."
-        ) from None
+    table = read_toml(path, f"write a line for each group, as in {_EXAMPLE}")
     if list(table) == ["groups"] and isinstance(table["groups"], dict):
         table = table["groups"]
     if not table:

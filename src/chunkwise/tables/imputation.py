@@ -54,7 +54,7 @@ def as_frame(table: object, name: str) -> pd.DataFrame:
 def predict_mixed(
     model: TableModel, table: pd.DataFrame, count: int, sources_of: Sources
 ) -> Iterator[tuple[Indices, Outputs]]:
-    """Predictions for ``count`` mixed rows, a batch at a time, with the rows' numbers."""
+    """Predict ``count`` mixed rows a batch at a time, and yield each with its rows' numbers."""
     first = None
     for start in range(0, count, model.batch_size):
         numbers = np.arange(start, min(start + model.batch_size, count))
@@ -70,7 +70,7 @@ def predict_mixed(
 
 
 def predict_rows(model: TableModel, table: pd.DataFrame) -> Outputs:
-    """Predictions for the table's own rows."""
+    """Return predictions for the table's own rows."""
     batches = predict_mixed(model, table, len(table), lambda rows: dict.fromkeys(table, rows))
     parts = [outputs for _, outputs in batches]
     return Outputs(parts[0].labels, parts[0].kind, np.concatenate([each.values for each in parts]))

@@ -66,7 +66,7 @@ def interaction_strength(
     sample: int | None = None,
     seed: int = 0,
 ) -> InteractionStrength:
-    """How much of a model's behaviour on a table lies in its chunks acting together.
+    """Measure how much of a model's behaviour on a table lies in chunks acting together.
 
     Args:
         model: A fitted scikit-learn model, a function of a DataFrame, or what ``cw.load_model``
@@ -101,7 +101,7 @@ def interaction_strength(
     sums = np.array([_sums_of_squares(modelled, rows, sets, places, read) for rows in blocks])
 
     def statistics(of: Floats) -> Floats:
-        """The chunks' H, the pairs' H, the total H² and the summary. 0/0 is 0."""
+        """Return the chunks' H, the pairs' H, the total H² and the summary. 0/0 is 0."""
         squares = of[0] / np.where(of[1] > 0, of[1], np.inf)
         strengths, total = np.sqrt(squares[:-1]), squares[-1]
         of_chunks = strengths[: len(names)]
@@ -120,8 +120,11 @@ def interaction_strength(
     rows, notes = sum(map(len, blocks)), list(modelled.notes)
     if len(blocks) > 1:
         notes.append(f"Estimated from {rows:,} of the table's {len(modelled.table):,} rows.")
-    if max(*found[: len(names)], raw) > 1:
-        notes.append(above_one(max(*found[: len(names)], raw)))
+    if (highest := max(*found[: len(names)], raw)) > 1:
+        notes.append(
+            f"H reaches {highest:.2f}. It can pass 1 where columns are correlated, since averaging "
+            "then makes rows that never occur; in the score E it counts as 1."
+        )
     return InteractionStrength(
         value=min(raw, 1.0),
         total=total,
@@ -135,13 +138,6 @@ def interaction_strength(
         total_stderr=total_error,
         per_chunk_stderr=dict(zip(names, errors, strict=False)),
         pairwise_stderr=by_pair(errors),
-    )
-
-
-def above_one(strength: float) -> str:
-    return (
-        f"H reaches {strength:.2f}. It can pass 1 where columns are correlated, since averaging "
-        "then makes rows that never occur; in the score E it counts as 1."
     )
 
 
@@ -163,7 +159,7 @@ def _pairs(given: bool | Iterable[Pair], names: list[str]) -> list[Pair]:
 def _blocks(
     table: pd.DataFrame, sets: list[list[Hashable]], sample: int | None, rng: np.random.Generator
 ) -> list[pd.DataFrame]:
-    """The whole table, or disjoint random parts of it."""
+    """Return the whole table, or disjoint random parts of it."""
     rows = len(table)
     if sample is not None:
         sample = check_whole("sample", sample, min(_SMALLEST_SAMPLE, rows))
@@ -192,7 +188,7 @@ def _sums_of_squares(
     pairs: list[tuple[int, int]],
     read: Callable[[Outputs], Floats],
 ) -> Floats:
-    """Numerators and denominators, for each chunk, each pair and the total: (2, statistics)."""
+    """Return numerators and denominators for chunks, pairs and the total: (2, statistics)."""
     predictions = read(predict_rows(modelled.model, table))
     whole = _centred(predictions)
     noise = whole.size * (_ROUNDING * abs(predictions).max()) ** 2
@@ -219,7 +215,7 @@ def _dependence(
     read: Callable[[Outputs], Floats],
     outputs: int,
 ) -> tuple[Floats, Floats]:
-    """The centred partial dependence on some columns, and on all others, at each row."""
+    """Return the centred partial dependence on some columns, and on all others, at each row."""
     examples, kind_of_row = _distinct(table, columns)
     counts, rows = np.bincount(kind_of_row), len(table)
 
@@ -236,7 +232,7 @@ def _dependence(
 
 
 def _distinct(table: pd.DataFrame, columns: Sequence[Hashable]) -> tuple[Indices, Indices]:
-    """A row for each distinct value of some columns, and which of them each row equals."""
+    """Return a row for each distinct value of some columns, and which of them each row equals."""
     kinds = np.zeros(len(table), np.intp)
     for column in columns:
         try:

@@ -35,7 +35,7 @@ def learners(seed: int) -> dict[str, Any]:
 
 
 def coded(features: pd.DataFrame) -> pd.DataFrame:
-    """Floats, and categories as numbered categories, which encode many times faster than text."""
+    """Make floats, and number the categories, which then encode many times faster."""
     return pd.DataFrame(
         {
             name: column.astype(np.float64)
@@ -47,7 +47,7 @@ def coded(features: pd.DataFrame) -> pd.DataFrame:
 
 
 def encoder() -> Any:
-    """For coded columns. As in the constructed features, being missing is evidence too."""
+    """Encode coded columns. As in the constructed features, being missing is evidence."""
     numbers = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
     categories = OneHotEncoder(
         handle_unknown="infrequent_if_exist", max_categories=_MOST_CATEGORIES, sparse_output=False
@@ -59,7 +59,7 @@ def encoder() -> Any:
 
 
 def columns_that_matter(features: pd.DataFrame, target: Masks, seed: int) -> list[Hashable]:
-    """Those to which a random forest gives any importance at all."""
+    """Return the columns to which a random forest gives any importance at all."""
     ranks = features.astype(np.float64).rank(method="dense")  # which float32 can hold
     forest = RandomForestClassifier(random_state=seed).fit(ranks, target)
     return list(features.columns[forest.feature_importances_ > 0])

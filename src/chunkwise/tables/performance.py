@@ -24,7 +24,7 @@ def performance(truth: Masks, predicted: Masks, scores: Floats) -> dict[str, flo
 
 
 def fold_interval(differences: Floats) -> tuple[float, float, float]:
-    """The mean and its 95% interval.
+    """Return the mean and its 95% interval.
 
     Folds share most of their training rows, so the plain standard error is too small; this has
     Nadeau and Bengio's correction, 1/k + test rows / training rows.

@@ -16,7 +16,7 @@ MEAN = "mean of learners"
 
 @dataclass(frozen=True)
 class Entry:
-    """One learner in one setting."""
+    """An entry is one learner in one setting."""
 
     setting: str
     learner: str
@@ -31,7 +31,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Difference:
-    """The original setting's performance less another's, with its 95% interval."""
+    """This is the original setting's performance less another's, with its 95% interval."""
 
     setting: str
     learner: str
@@ -59,7 +59,7 @@ class Scorecard:
     version: str = field(default=__version__)
 
     def gain(self, entry: Entry) -> float | None:
-        """In E over the first setting, as a share of it."""
+        """Return the gain in E over the first setting, as a share of it."""
         first = self.summary[0]
         if entry is first or not first.score.value:
             return None

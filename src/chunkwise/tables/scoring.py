@@ -3,14 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from chunkwise.errors import (
-    InputError,
-    ModelError,
-    brief,
-    check_choice,
-    check_whole,
-    listed,
-)
+from chunkwise.errors import InputError, ModelError, brief, check_choice, check_whole, listed
 from chunkwise.metrics.score import THIRDS, Explainability, Weights, checked_weights
 from chunkwise.models.outputs import Outputs, matching_label
 from chunkwise.tables.dataset import Dataset, positive_class
@@ -44,7 +37,7 @@ class Choices:
 
 
 def score_model(model: object, dataset: Dataset, choices: Choices) -> Scorecard:
-    """Explained column by column, and if there are groups, group by group."""
+    """Score a model column by column, and if there are groups, group by group."""
     modelled = Modelled.of(model, dataset.features, dataset.groups, "The table")
     notes, positive, measured = list(modelled.notes), None, {}
     if dataset.target is not None:

@@ -45,7 +45,7 @@ class Document:
         return cls(text, parts[: len(texts)])
 
     def input(self, removed: Sequence[Span] = ()) -> ModelInput:
-        """The model's input, with some spans (in order) cut out."""
+        """Return the model's input, with some spans (in order) cut out."""
         sides = [without(self.text, part, clipped(self.text, removed, part)) for part in self.parts]
         return sides[0] if len(sides) == 1 else (sides[0], sides[1])
 

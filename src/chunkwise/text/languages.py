@@ -14,7 +14,7 @@ _CODES = frozenset(_ISO_639_1.split())
 
 
 def language_code(language: object) -> str:
-    """The two-letter code of a tag such as ``de``, ``pt-BR`` or ``zh_Hant``."""
+    """Return the two-letter code of a tag such as ``de``, ``pt-BR`` or ``zh_Hant``."""
     code = str(language).lower().replace("_", "-").partition("-")[0]
     if code not in _CODES:
         raise InputError(

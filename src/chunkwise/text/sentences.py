@@ -37,7 +37,7 @@ _WEAKER_BOUNDARIES = [
 
 
 def sentences(text: str, region: Span, language: str) -> list[Span]:
-    """The sentences of a region, in order, without the whitespace and markup between them."""
+    """Find a region's sentences, without the whitespace and markup between them."""
     found = []
     for block in between(text, region, _BLOCK_BREAK):
         # The same length as the block, so that offsets carry over.

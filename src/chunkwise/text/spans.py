@@ -29,7 +29,7 @@ def is_blank(text: str) -> bool:
 
 
 def trimmed(text: str, spans: Iterable[tuple[int, int]]) -> list[Span]:
-    """The spans without their outer whitespace; blank ones are left out."""
+    """Return the spans without their outer whitespace; blank ones are left out."""
     kept = []
     for start, end in spans:
         if start < end and (first := _VISIBLE.search(text, start, end)):
@@ -38,7 +38,7 @@ def trimmed(text: str, spans: Iterable[tuple[int, int]]) -> list[Span]:
 
 
 def between(text: str, region: Span, separator: regex.Pattern) -> list[Span]:
-    """The stretches of a region that lie between matches of a pattern."""
+    """Return the stretches of a region that lie between matches of a pattern."""
     edges = [region.start]
     for match in separator.finditer(text, region.start, region.end):
         edges += match.span()
@@ -47,7 +47,7 @@ def between(text: str, region: Span, separator: regex.Pattern) -> list[Span]:
 
 
 def clipped(text: str, spans: Sequence[Span], region: Span) -> list[Span]:
-    """The parts of some spans (in order) that lie inside a region."""
+    """Return the parts of some spans (in order) that lie inside a region."""
     first = bisect_right(spans, region.start, key=lambda span: span.end)
     last = bisect_right(spans, region.end - 1, key=lambda span: span.start)
     inside = []
@@ -58,7 +58,7 @@ def clipped(text: str, spans: Sequence[Span], region: Span) -> list[Span]:
 
 
 def owners(pieces: Iterable[Span], spans: Sequence[Span]) -> list[int]:
-    """For each piece, the index of the first span (in order) that it overlaps, or -1."""
+    """Give each piece the index of the first span (in order) that it overlaps, or -1."""
     ends = [span.end for span in spans]
     found = []
     for start, end in pieces:
@@ -68,7 +68,7 @@ def owners(pieces: Iterable[Span], spans: Sequence[Span]) -> list[int]:
 
 
 def tiling(spans: Sequence[Span], whole: Span) -> list[Span]:
-    """The spans inside a whole, stretched to cover it: removing them all removes it."""
+    """Stretch the spans inside a whole to cover it, so that removing them all removes it."""
     starts = [span.start for span in spans if span.end > whole.start and span.start < whole.end]
     return [Span(*edges) for edges in pairwise([whole.start, *starts[1:], whole.end])]
 
@@ -79,7 +79,7 @@ def nearest(pieces: Sequence[Span], spans: Sequence[Span]) -> list[int]:
 
 
 def without(text: str, region: Span, removed: Iterable[Span]) -> str:
-    """A region's text with some of its spans (in order) cut out, as a person would cut them."""
+    """Cut some spans (in order) out of a region's text, as a person would."""
     edges = [region.start, *(edge for span in removed for edge in span), region.end]
     if len(edges) == 2:
         return region.of(text)
@@ -103,5 +103,5 @@ def without(text: str, region: Span, removed: Iterable[Span]) -> str:
 
 
 def encodable(text: str) -> str:
-    """Lone surrogates, which no UTF encoding can hold, as U+FFFD. Offsets stay the same."""
+    """Replace lone surrogates, which no UTF encoding can hold, with U+FFFD in place."""
     return str(_SURROGATE.sub("\ufffd", text))

@@ -36,7 +36,7 @@ COUNTED_WORD = regex.compile(
 
 
 def split(text: str, region: Span, by: str, language: str) -> list[Span]:
-    """A region's paragraphs, sentences, phrases or words. Tokens are the model's to give."""
+    """Return a region's paragraphs, sentences, phrases or words. Tokens are the model's to give."""
     if by == "paragraph":
         return between(text, region, _PARAGRAPH_BREAK)
     found = sentences(text, region, language)
@@ -48,7 +48,7 @@ def split(text: str, region: Span, by: str, language: str) -> list[Span]:
 
 
 def words(text: str, region: Span) -> list[Span]:
-    """Words and runs of punctuation."""
+    """Return words and runs of punctuation."""
     return trimmed(text, (match.span() for match in _WORD.finditer(text, *region)))
 
 
@@ -65,7 +65,7 @@ def joined_by_tokens(spans: Sequence[Span], tokens: Sequence[Span]) -> list[Span
 
 
 def checked_spans(text: str, given: object) -> list[Span]:
-    """The user's own spans, which must be in order and apart."""
+    """Return the user's own spans, which must be in order and apart."""
     wanted = "Chunks must be a list of (start, end) character offsets"
     try:
         spans = [Span(index(start), index(end)) for start, end in given]  # type: ignore[attr-defined]

@@ -12,7 +12,7 @@ Fits = Callable[[Span], bool]
 
 
 def windows(text: str, region: Span, language: str, fits: Fits) -> list[Span]:
-    """As few runs of whole sentences as fit. A sentence too long for one is cut between words."""
+    """Pack whole sentences into few windows. One that is too long is cut between words."""
     if fits(region):
         return [region]
     units = [

@@ -19,7 +19,7 @@ _BATCHES_SORTED_TOGETHER = 16
 
 @dataclass(frozen=True)
 class Fit:
-    """The weights of the epoch with the best validation accuracy."""
+    """A fit holds the weights of the epoch with the best validation accuracy."""
 
     candidate: Candidate
     head: torch.nn.Module
@@ -73,7 +73,7 @@ class Fitter:
 
     @torch.no_grad()
     def _predict(self, head: torch.nn.Module, tuned: int, rows: Indices) -> Indices:
-        """-1 where training has diverged."""
+        """The prediction is -1 where training has diverged."""
         order = np.argsort(self._frozen.lengths[rows], kind="stable")
         predicted = np.empty(len(rows), np.intp)
         for batch in self._cut(order):
@@ -82,7 +82,7 @@ class Fitter:
         return predicted
 
     def _batches(self, rng: np.random.Generator) -> list[Indices]:
-        """Of texts about equally long, so that little of the work is padding."""
+        """Batch texts that are about equally long, so that little of the work is padding."""
         rows, batches = rng.permutation(self._examples.train), []
         for pool in self._cut(rows, _BATCHES_SORTED_TOGETHER):
             batches += self._cut(pool[np.argsort(self._frozen.lengths[pool], kind="stable")])

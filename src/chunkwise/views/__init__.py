@@ -1,1 +1,1 @@
-"""An Explanation as people see it. Views compute nothing new and call no model."""
+"""Results as people see them. Views rank, count and word them, and never call a model."""

@@ -53,7 +53,7 @@ def _write(store: Store, to: IO[bytes], format: str, limit: int | None) -> tuple
     if format == "html":
         from chunkwise.views.report import write_report
 
-        return (*notes, *write_report(store, counts, documents, limit, notes, to))
+        return (*notes, *write_report(store, documents, limit, notes, to))
     documents = islice(documents, limit)
     if format == "jsonl":
         to.writelines(map(_json_line, documents))
@@ -84,7 +84,7 @@ def _json_line(stored: Stored) -> bytes:
 
 
 def _rows(documents: Iterable[Stored]) -> Iterator[list[Any]]:
-    """One for each chunk, and one for each document that has none."""
+    """Yield a row for each chunk, and one for each document that has none."""
     for number, result in enumerate(map(Result.of, documents), 1):
         shared: dict[str, Any] = {**vars(result), "document": number, "text": None}
         own: list[dict[str, Any]] = [{"notes": result.reason}]

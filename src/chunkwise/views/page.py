@@ -19,7 +19,7 @@ def render(explanation: Explanation, whole_page: bool) -> str:
 
 
 def render_bare(explanation: Explanation) -> str:
-    """For a page that already has the style sheets."""
+    """Render for a page that already has the style sheets."""
     return _render(explanation, "explanation.html", styled=False)
 
 
@@ -43,7 +43,7 @@ def _render(e: Explanation, template: str, styled: bool) -> str:
 
 
 class _LabelView:
-    """What the page shows for one label."""
+    """This is what the page shows for one label."""
 
     def __init__(self, explanation: Explanation) -> None:
         self.e = explanation

@@ -34,19 +34,19 @@ class Ranked:
 
 
 def largest_effect(explanation: Explanation) -> float:
-    """0 if no chunk has any."""
+    """It is 0 if no chunk has any effect."""
     return max((abs(chunk.value) for chunk in explanation.top(1)), default=0.0)
 
 
 def direction_of(chunk: Chunk, largest: float) -> Direction:
-    """Unclear where the interval includes zero, or the effect is too small to see."""
+    """It is unclear where the interval includes zero, or the effect is too small to see."""
     if not largest or abs(chunk.value) <= max(Z_95 * chunk.stderr, largest / 1000):
         return "unclear"
     return "for" if chunk.value > 0 else "against"
 
 
 def rank(chunks: Sequence[Chunk], largest: float) -> list[Ranked]:
-    """Strongest first, and those of unclear effect last."""
+    """Put the strongest first, and those of unclear effect last."""
     ordered = sorted(chunks, key=lambda chunk: -abs(chunk.value))
     clear = [chunk for chunk in ordered if direction_of(chunk, largest) != "unclear"]
     sizes = np.array([abs(chunk.value) for chunk in clear])

@@ -6,12 +6,10 @@ page unpacks on demand. That keeps ten thousand of them small, and out of the DO
 
 import base64
 import gzip
-import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import closing
-from importlib.resources import files
 from typing import IO, Any
 
 from chunkwise.corpus.recurring import Recurring, RecurringChunks, key_of
@@ -23,7 +21,7 @@ from chunkwise.models.outputs import matching_label
 from chunkwise.text.printable import one_line, printable
 from chunkwise.version import __version__
 from chunkwise.views.page import render_bare
-from chunkwise.views.templating import Axis, templates
+from chunkwise.views.templating import Axis, script_named, templates
 from chunkwise.views.wording import percent
 
 _USUAL_LIMIT, _MOST_LISTED = 20_000, 100_000
@@ -34,17 +32,12 @@ _MOST_TRUTHS = 10_000
 
 
 def write_report(
-    store: Store,
-    counts: dict[str, int],
-    documents: Iterable[Stored],
-    limit: int | None,
-    notes: list[str],
-    to: IO[bytes],
+    store: Store, documents: Iterable[Stored], limit: int | None, notes: list[str], to: IO[bytes]
 ) -> list[str]:
     """Counts and recurring chunks cover every document; ``limit`` is how many are listed."""
     if (limit := limit or _USUAL_LIMIT) > _MOST_LISTED:
         raise InputError(f"A report lists at most {_MOST_LISTED:,} documents; lower the limit.")
-    contents = _Contents(store.truths(_MOST_TRUTHS), limit)
+    contents, counts = _Contents(store.truths(_MOST_TRUTHS), limit), store.counts()
     with closing(RecurringChunks()) as counter:
         for stored in documents:
             contents.add(result := Result.of(stored))
@@ -52,7 +45,7 @@ def write_report(
                 counter.add(stored.number, result.explanation)
         recurring = counter.strongest(_MOST_RECURRING)
     own_notes = contents.notes()
-    script = (files("chunkwise.views") / "templates" / "report.js").read_text(encoding="utf-8")
+    script, script_hash = script_named("report.js")
     page = templates().get_template("report.html").generate(
         corpus=store.fact("corpus") or "",
         model=store.fact("model") or {},
@@ -66,7 +59,7 @@ def write_report(
         blocks=contents.blocks(),
         block_size=_DOCUMENTS_A_BLOCK,
         script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        script_hash=script_hash,
         version=__version__,
     )  # fmt: skip
     to.writelines(part.encode() for part in page)
@@ -125,7 +118,7 @@ class _Contents:
         return found
 
     def _truth_of(self, result: Result, e: Explanation) -> str | None:
-        """In the model's own spelling."""
+        """Return the true label in the model's own spelling."""
         if not e.exclusive:
             return None
         # Integrated Gradients records only the label explained, so labels are learnt as they come.

@@ -72,7 +72,7 @@ def _subject(card: Scorecard) -> str:
 
 
 def _overview(card: Scorecard) -> list[tuple[str, list[str]]]:
-    """The paper's Table 1, with the terms of E and the performance."""
+    """Return the paper's Table 1, with the terms of E and the performance."""
 
     def cells(entry: Entry) -> dict[str, str]:
         score, gain = entry.score, card.gain(entry)

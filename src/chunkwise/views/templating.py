@@ -1,7 +1,10 @@
 """What every page shares: templates that escape all they are given, and an axis for bars."""
 
+from base64 import b64encode
 from collections.abc import Iterable
 from functools import cache
+from hashlib import sha256
+from importlib.resources import files
 
 import jinja2
 
@@ -22,8 +25,14 @@ def templates() -> jinja2.Environment:
     return environment
 
 
+def script_named(name: str) -> tuple[str, str]:
+    """Return a script, and the digest by which a page's security policy allows it."""
+    script = (files("chunkwise.views") / "templates" / name).read_text(encoding="utf-8")
+    return script, b64encode(sha256(script.encode()).digest()).decode()
+
+
 class Axis:
-    """Places in per cent of a chart that just holds some values."""
+    """An axis gives places in per cent of a chart that just holds some values."""
 
     def __init__(self, values: Iterable[float]) -> None:
         ends = list(values)
@@ -33,6 +42,6 @@ class Axis:
         return round(100 * (value - self._low) / self._range, 2)
 
     def between(self, first: float, second: float) -> str:
-        """As CSS."""
+        """Return the stretch between two values as CSS."""
         left, right = sorted([self.at(first), self.at(second)])
         return f"left: {left}%; width: {right - left:.2f}%"

@@ -20,16 +20,14 @@ _TINTS = {
     "against": ("#fbe3c8", "#f7c389", "#f29e42"),
 }
 _INKS = {"for": "#3d94d9", "against": "#d9821f", "unclear": "dim"}
-_WIDEST = 100
 _LONGEST_UNREAD = 200
 _LONGEST_QUOTE = 160
 
 
 def show(explanation: Explanation, console: Console, top: int) -> None:
-    for part in _parts(
-        explanation, top, coloured=bool(console.color_system and not console.no_color)
-    ):
-        console.print(part, width=min(console.width, _WIDEST))
+    coloured = bool(console.color_system and not console.no_color)
+    for part in _parts(explanation, top, coloured):
+        console.print(part)
 
 
 def _parts(e: Explanation, top: int, coloured: bool) -> Iterator[RenderableType]:

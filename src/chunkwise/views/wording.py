@@ -32,7 +32,7 @@ class Wording:
         return "exact" if self._e.exact and not chunk.stderr else f"{low} to {high}"
 
     def verdict(self) -> tuple[str, str, str]:
-        """An opening, the prediction, and how sure the model is."""
+        """Return an opening, the prediction, and how sure the model is."""
         e = self._e.for_label(self._e.predicted) if self._e.predicted in self._e.labels else None
         predicted = one_line(self._e.predicted)
         if e is None:
@@ -50,7 +50,7 @@ class Wording:
         return "The model says", predicted, sure
 
     def flip(self) -> str | None:
-        """None for a model whose answer is not a label."""
+        """Put the flip in words. A model whose answer is not a label has none."""
         e, flip = self._e, self._e.flip
         predicted = one_line(e.predicted)
         if e.row:
@@ -83,7 +83,7 @@ class Wording:
         return f"Checked by cutting {what} and asking the model again."
 
     def lean(self) -> str | None:
-        """Why the colours may seem to contradict the label."""
+        """Return why the colours may seem to contradict the label."""
         e = self._e
         stands = e.label == e.predicted if e.exclusive else (e.probability or 0) >= 0.5
         if not stands or e.base <= e.score:

@@ -85,7 +85,7 @@ def adaptive_estimates(game: Game, goal: Goal) -> Iterator[Estimate]:
 
 
 class _Search:
-    """The coalitions seen so far and the process fitted to them."""
+    """A search holds the coalitions seen so far and the process fitted to them."""
 
     def __init__(self, score: Scorer, players: int, focus: int, rng: np.random.Generator) -> None:
         self._score, self._focus, self._rng = score, focus, rng
@@ -124,7 +124,7 @@ class _Search:
             )
 
     def additive_fit(self) -> Floats | None:
-        """Each player's weight, if every score seen is a plain sum: a linear model's are."""
+        """Return each player's weight, if every score seen is a plain sum: a linear model's are."""
         scores, half_range = self._scaled_scores()
         calls, players = self._seen.shape
         if calls < 2 * players + 8:
@@ -150,7 +150,7 @@ class _Search:
         return masks[:, order], covariance[np.ix_(order, order)]
 
     def _scaled_scores(self) -> tuple[Floats, Floats]:
-        """Each output's scores on [-1, 1], where the priors are stated, and its half range."""
+        """Return each output's scores on [-1, 1], as priors assume, and its half range."""
         scores = self._score(self._seen)
         low, high = scores.min(axis=0), scores.max(axis=0)
         half_range = np.where(high > low, (high - low) / 2, 1.0)
@@ -167,7 +167,7 @@ def _opening(players: int, count: int) -> tuple[Masks, Floats]:
 def _solved(
     surrogate: Surrogate, players: int, focus: int, rng: np.random.Generator
 ) -> tuple[Estimate, Scorer]:
-    """The surrogate's values, and the quickest way to ask it again."""
+    """Return the surrogate's values, and the quickest way to ask it again."""
     with _one_thread():
         if 2**players <= _SURROGATE_COALITIONS:
             table = partial(looked_up, surrogate(all_coalitions(players)))

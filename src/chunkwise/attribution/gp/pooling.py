@@ -36,7 +36,7 @@ class Pooling:
         return cls(np.concatenate([np.zeros(2 * players), _SHARED_MEAN]))
 
     def refit(self, kept: Floats, scores: Floats) -> "Pooling":
-        """The most probable parameters, searched for from the present ones."""
+        """Return the most probable parameters, searched for from the present ones."""
         mean, sd = self.prior(kept.shape[1]).parameters, _prior_sd(kept.shape[1])
 
         def at(standardised: Floats) -> tuple[float, Floats, Floats]:
@@ -63,7 +63,7 @@ class Pooling:
         return Pooling(mean + sd * point)
 
     def evaluate(self, kept: Floats) -> tuple[Floats, Floats, Floats]:
-        """Scores, the slope of the tanh, and the scores' derivatives by prior deviation."""
+        """Return scores, the slope of the tanh, and the scores' derivatives by prior deviation."""
         players = kept.shape[1]
         vote_unit = players**0.5 / 2
         votes = self.parameters[:players] * vote_unit

@@ -16,7 +16,7 @@ _ROWS_AT_ONCE = 1024
 
 
 class Posterior:
-    """The process, given the coalitions seen. Their scores are passed to what needs them."""
+    """This is the process given the coalitions seen, whose scores are passed as needed."""
 
     def __init__(self, process: GaussianProcess, seen: Masks) -> None:
         self.process, self.seen = process, seen
@@ -26,14 +26,14 @@ class Posterior:
         self._factor = cholesky(kernel, lower=True, check_finite=False)
 
     def misfit(self, scores: Floats) -> Floats:
-        """For each output, squared errors over predicted variances, leaving one score out."""
+        """Average each output's squared errors over predicted variances, leaving one out."""
         whitener = self.whiten(np.eye(len(scores)))
         weights = whitener.T @ (whitener @ scores)
         result: Floats = (weights**2 / (whitener**2).sum(axis=0)[:, None]).mean(axis=0)
         return result
 
     def surprise(self, scores: Floats, new: Masks, new_scores: Floats) -> Floats:
-        """The same for coalitions that the process was not fitted to."""
+        """Measure the misfit on coalitions that the process was not fitted to."""
         points = self.process.points(new)
         explained = self.whiten(self.process.covariance(self.points, points))
         kernel = self.process.covariance(points, points) + np.diag(self.process.nugget(points))
@@ -73,11 +73,11 @@ class ValuePosterior:
         return self._reference.weights @ self._prior - self._loadings.T @ self._loadings
 
     def rough_values(self, scores: Floats) -> Floats:
-        """The values' posterior mean, as exact as the reference is complete."""
+        """Return the values' posterior mean, as exact as the reference is complete."""
         return self._loadings.T @ self.posterior.whiten(scores)
 
     def choose(self, count: int, rng: np.random.Generator) -> tuple[Masks, Floats]:
-        """Greedily, the unseen coalitions that most lower the values' total variance.
+        """Pick greedily the unseen coalitions that most lower the values' total variance.
 
         With them comes the values' covariance as it will be once they have been seen.
         """
@@ -109,7 +109,7 @@ class ValuePosterior:
         return self._reference.masks[rows[chosen]], self.covariance - np.transpose(learnt) @ learnt
 
     def _candidates(self, count: int, rng: np.random.Generator) -> Indices:
-        """Unseen rows of the reference, drawn in proportion to their weight in the values."""
+        """Draw unseen rows of the reference in proportion to their weight in the values."""
         waits = rng.exponential(size=len(self._prior)) / self._reference.importance
         waits[self._seen_rows[self._seen_rows >= 0]] = np.inf
         rows = waits.argsort()[: max(_FEWEST_CANDIDATES, _CANDIDATES_PER_CHOICE * count)]
@@ -117,7 +117,7 @@ class ValuePosterior:
 
 
 class Surrogate:
-    """The posterior mean as a game of its own, which costs no model calls."""
+    """The posterior mean is a game of its own, which costs no model calls."""
 
     def __init__(self, posterior: Posterior, weights: Floats) -> None:
         self._posterior, self._weights = posterior, weights
@@ -130,6 +130,6 @@ class Surrogate:
         )
 
     def values_of_misses(self) -> Floats:
-        """The Shapley values of what the surrogate misses at the coalitions seen."""
+        """Return the Shapley values of what the surrogate misses at the coalitions seen."""
         misses = self._posterior.nugget[:, None] * self._weights
         return shapley_weights(self._posterior.seen) @ misses

@@ -36,7 +36,7 @@ _INNER_PRODUCTS = 2  # the first parts of the kernel
 
 @dataclass(frozen=True)
 class Points:
-    """Coalitions with what the kernel needs to know of each."""
+    """These are coalitions, with what the kernel needs to know of each."""
 
     position: Floats  # (points, players): ±√(rate / 2), by whether a player is kept
     spread: Floats  # (points,)
@@ -48,7 +48,7 @@ class Points:
 
 @dataclass(frozen=True)
 class _Basis:
-    """What the pooling model makes of some coalitions, before the kernel's parameters apply."""
+    """This is the pooling model on some coalitions, before the kernel's parameters apply."""
 
     trend: Floats  # (points, 2)
     parts: tuple[Floats, ...]  # the features of each part that is an inner product
@@ -92,7 +92,7 @@ class GaussianProcess:
         return Points(position, basis.spread(self.tilt), np.hstack([basis.trend, *parts]))
 
     def covariance(self, left: Points, right: Points) -> Floats:
-        """Without the nugget."""
+        """The nugget is left out."""
         smooth, steep, _ = self.variances[_INNER_PRODUCTS:]
         result: Floats = steep * left.spread[:, None] * right.spread
         result += smooth
@@ -107,7 +107,7 @@ class GaussianProcess:
         matrix: Floats,
         similarity_times: Callable[[Floats, Floats], Floats] | None = None,
     ) -> Floats:
-        """``covariance(left, right) @ matrix`` in far less time."""
+        """Compute ``covariance(left, right) @ matrix`` in far less time."""
         smooth, steep, _ = self.variances[_INNER_PRODUCTS:]
         both = np.hstack([smooth * matrix, steep * right.spread[:, None] * matrix])
         if similarity_times:
@@ -120,7 +120,7 @@ class GaussianProcess:
         return result
 
     def variance(self, points: Points) -> Floats:
-        """Without the nugget."""
+        """The nugget is left out."""
         smooth, steep, _ = self.variances[_INNER_PRODUCTS:]
         result: Floats = smooth + steep * points.spread**2 + (points.features**2).sum(axis=1)
         return result
@@ -179,7 +179,7 @@ class GaussianProcess:
 
 
 def _similarity(left: Points, right: Points) -> Floats:
-    """exp(−Σ_j rate_j [left_j ≠ right_j]) for every pair of points."""
+    """Return exp(−Σ_j rate_j [left_j ≠ right_j]) for every pair of points."""
     # Points all lie at one distance from the origin, so that inner products tell distances.
     closeness = left.position @ right.position.T
     closeness -= left.position[0] @ left.position[0]
@@ -188,7 +188,7 @@ def _similarity(left: Points, right: Points) -> Floats:
 
 
 def _prior_precision(players: int) -> Floats:
-    """Of the log rates, which shrink toward their common value, the log variances and the tilt."""
+    """It covers the log rates, which shrink to a common value, log variances and the tilt."""
     shared = np.full((players, players), 1 / players)
     of_rates = (np.eye(players) - shared) / _OWN_LOG_RATE_SD**2
     of_rates += shared / (players * _SHARED_LOG_RATE_SD**2)

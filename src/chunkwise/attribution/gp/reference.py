@@ -27,7 +27,7 @@ class Reference:
     similarity_times: Callable[[Floats, Floats], Floats]
 
     def rows_of(self, masks: Masks) -> Indices:
-        """Where each of some coalitions is in the reference, or -1."""
+        """Return where each of some coalitions is in the reference, or -1."""
         return np.array([self._row_of.get(key, -1) for key in coalition_keys(masks)])
 
     @cached_property

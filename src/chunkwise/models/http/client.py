@@ -20,23 +20,16 @@ _TIMEOUT = 60.0
 _ATTEMPTS, _ATTEMPTS_WITHOUT_ANSWER = 6, 3
 _FIRST_WAIT, _LONGEST_WAIT = 0.5, 60.0  # seconds
 _LARGEST_ANSWER = 64 * 2**20  # bytes
+# Too large is 413, or 422 from some versions of TEI; and Hugging Face's schema has one text a
+# request, so a strict server answers any list with 400 or 422.
+PERHAPS_TOO_LARGE = (400, 413, 422)
+_BUSY = (429, *range(500, 600))
 
 
 class Refusal(ModelError):
     """The server answered with a status other than 200."""
 
-    status = 0
-    wait = 0.0  # the seconds that it asked for
-
-    @property
-    def is_passing(self) -> bool:
-        return self.status == 429 or self.status >= 500
-
-    @property
-    def may_be_of_size(self) -> bool:
-        # Too large is 413, or 422 from some versions of TEI; and Hugging Face's schema has one
-        # text a request, so a strict server answers any list with 400 or 422.
-        return self.status in (400, 413, 422)
+    status, wait = 0, 0.0  # and the seconds that it asked for
 
 
 class Client:
@@ -100,15 +93,15 @@ class Client:
 def _remedy(status: int) -> str:
     if status in (401, 403):
         return f"Put a valid token in the environment variable {TOKEN_VARIABLE}."
-    if status in (400, 413, 422):
+    if status in PERHAPS_TOO_LARGE:
         return "If the text is too long for it, state its window; else check the protocol."
-    if status == 429 or status >= 500:
+    if status in _BUSY:
         return f"It was tried {_ATTEMPTS} times; try again later."
     return "Check the URL; redirects are not followed."
 
 
 def _may_pass(error: BaseException) -> bool:
-    return error.is_passing if isinstance(error, Refusal) else isinstance(error, httpx.RequestError)
+    return isinstance(error, httpx.RequestError) or getattr(error, "status", 0) in _BUSY
 
 
 def _failure(state: RetryCallState) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 from chunkwise.errors import ModelError, check_choice, counted
 from chunkwise.models.function import BATCH_SIZE, Function, FunctionModel
-from chunkwise.models.http.client import Client, Refusal
+from chunkwise.models.http.client import PERHAPS_TOO_LARGE, Client, Refusal
 from chunkwise.models.http.protocols import PROTOCOLS, protocol_at
 from chunkwise.models.options import ModelOptions
 from chunkwise.text.document import ModelInput
@@ -47,7 +47,7 @@ class _Endpoint:
             try:
                 return self._rows(batch)
             except Refusal as refusal:
-                if not refusal.may_be_of_size or len(batch) == 1:
+                if refusal.status not in PERHAPS_TOO_LARGE or len(batch) == 1:
                     raise
             self._batch_size = min(self._batch_size, len(batch) // 2)
         return [row for smaller in self._batches(batch) for row in self._score(smaller)]

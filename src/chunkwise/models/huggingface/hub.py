@@ -29,7 +29,7 @@ _SECONDS_TO_ANSWER = 10
 def fetch(
     name: str, options: ModelOptions, encoder_only: bool = False
 ) -> tuple[Any, Any, str | None]:
-    """The model, its tokenizer and its commit on the hub. Code from the repository never runs."""
+    """Return the model, its tokenizer and its commit. The repository's code never runs."""
     source, revision = _checked_source(name), options.revision
     try:
         with quietly():
@@ -88,7 +88,7 @@ def _checked_source(name: str) -> str:
 
 
 def _hub_answers(name: str, revision: str | None) -> bool:
-    """Asked once. Left to itself, the hub's client retries for half a minute before giving up."""
+    """Ask once. Left to itself, the hub's client retries for half a minute."""
     url = hf_hub_url(name, "config.json", revision=revision)
     try:
         get_hf_file_metadata(url, timeout=_SECONDS_TO_ANSWER)
@@ -133,7 +133,7 @@ def _failure(name: str, error: BaseException) -> ModelError:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Without load reports and retry logs, whose substance we report ourselves."""
+    """Silence load reports and retry logs, whose substance we report ourselves."""
     loggers = [logging.getLogger(name) for name in ("transformers", "huggingface_hub")]
     levels = [logger.level for logger in loggers]
     hide_bars = transformers_logging.is_progress_bar_enabled() and not are_progress_bars_disabled()

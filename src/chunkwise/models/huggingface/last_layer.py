@@ -47,7 +47,7 @@ class LastLayer:
 
     @classmethod
     def of(cls, module: Any) -> "LastLayer | None":
-        """None unless this is a stock model whose own last layer gives the same result."""
+        """Return None unless this is a stock model whose own last layer agrees."""
         parts = list(module.modules())
         is_stock = type(module).__module__.startswith("transformers.")
         is_altered = any("forward" in vars(part) or part._forward_hooks for part in parts[1:])
@@ -65,7 +65,7 @@ class LastLayer:
             yield
 
     def _first(self, hidden: torch.Tensor, attention_mask: torch.Tensor) -> Any:
-        """From (rows, tokens, width) to (rows, 1, width)."""
+        """Take (rows, tokens, width) to (rows, 1, width)."""
         query, key, value = self._projections
         rows, _, width = hidden.shape
         by_head = (self._heads, width // self._heads, width)

@@ -20,9 +20,8 @@ from chunkwise.models.outputs import Tally
 
 Ids = NDArray[np.int64]
 
-# A CPU's forward pass runs near its peak as it is: int8 weights are no faster and move the logits,
-# and oneDNN's linear layers need a private operator whose memory keeps growing.
-# On a CPU, larger batches fall out of the cache and run slower.
+# On a CPU, larger batches fall out of the cache and run slower. These run near the cores' peak, so
+# int8 weights (which move the logits) and a process for each core gain nothing.
 _TOKENS_PER_BATCH = {"cpu": 1024}
 _TOKENS_PER_BATCH_ON_GPU = 16384
 _MOST_PADDING = 1.1  # longest over shortest in one batch
@@ -66,7 +65,7 @@ class Network:
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
-        """In evaluation mode, on its device and frozen; afterwards as it came."""
+        """Put the network on its device, frozen and in evaluation mode, and then back."""
         encoder = getattr(self.module, "base_model", self.module)
         with _LOCKS.setdefault(encoder, RLock()), self._made_ready():
             yield
@@ -159,7 +158,7 @@ class Network:
         return logits
 
     def forward_between(self, tokens: Tokens, baseline: Ids, shares: torch.Tensor) -> torch.Tensor:
-        """Logits with each word embedding a share (rows, tokens) of the way from a baseline's.
+        """Run with each word embedding a share (rows, tokens) of the way from a baseline's.
 
         The ids go in as usual and their embeddings are swapped, so that positions, pooling
         and everything else that a model reads from ids stay as they are.

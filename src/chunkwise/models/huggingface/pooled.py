@@ -10,8 +10,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers.utils import cached_file
 
-from chunkwise.errors import ModelError
-from chunkwise.version import __version__
+from chunkwise.errors import ModelError, check_format
 
 FORMAT_VERSION = 1
 _VERSION_KEY = "chunkwise_format_version"  # in config.json
@@ -48,11 +47,7 @@ class PooledClassifier(torch.nn.Module):
         cls, encoder: Any, source: str, revision: str | None, offline: bool
     ) -> "PooledClassifier":
         config = encoder.config
-        if (version := getattr(config, _VERSION_KEY)) != FORMAT_VERSION:
-            raise ModelError(
-                f"{source} has format version {version!r}, and chunkwise {__version__} reads "
-                f"version {FORMAT_VERSION}; upgrade chunkwise."
-            )
+        check_format(source, getattr(config, _VERSION_KEY), FORMAT_VERSION, ModelError)
         head = new_head(config.hidden_size, len(config.id2label), seed=0)
         path = cached_file(source, _HEAD_FILE, revision=revision, local_files_only=offline)
         head.load_state_dict(load_file(path))
@@ -71,7 +66,7 @@ def new_head(width: int, classes: int, seed: int) -> torch.nn.Module:
 
 
 def mean_pooled(encoder: Any, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
-    """Over the tokens that are not padding: (texts, width)."""
+    """Average over the tokens that are not padding: (texts, width)."""
     hidden: torch.Tensor = encoder(**inputs)[0]
     weights = inputs["attention_mask"][..., None].to(hidden.dtype)
     return (hidden * (weights / weights.sum(dim=1, keepdim=True))).sum(dim=1)

@@ -160,7 +160,7 @@ def _stated_limit(tokenizer: Any) -> int | None:
 
 
 def _head_is_fresh(module: Any) -> bool:
-    """Loaded from a checkpoint for another task, and not trained since: biases start at zero."""
+    """A head added to another task's checkpoint has biases of zero until it is trained."""
     saved_as = getattr(module.config, "architectures", None)
     if not saved_as or any("SequenceClassification" in name for name in saved_as):
         return False

@@ -109,6 +109,6 @@ def _tokens(encoded: Any) -> Tokens:
 
 
 def _placed(text: str, part: Span, start: int, end: int) -> Span:
-    """A token's span without its leading space. One of no width goes with the next character."""
+    """Place a token without its leading space. One of no width goes with the next character."""
     span = Span(part.start + start, min(part.start + max(end, start + 1), part.end))
     return (trimmed(text, [span]) or [span])[0]

@@ -1,4 +1,4 @@
-"""A job, and the worker that answers its tasks in this process or in one of Ray's."""
+"""A job, which answers its tasks in this process or in one of Ray's."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -8,27 +8,6 @@ from typing import Any, ClassVar, NamedTuple
 from chunkwise.errors import ChunkwiseError, describe
 from chunkwise.jobs.store import Answer, Task
 from chunkwise.text.spans import encodable
-
-
-class Job(ABC):
-    """A job says what is to be done to every payload. It travels to the workers."""
-
-    verb: ClassVar[str]  # the command that does it
-    noun: ClassVar[str]  # what messages call an entry
-
-    @abstractmethod
-    def recorded(self) -> dict[str, Any]:
-        """Return the settings that must not change on resuming, as JSON reads them back."""
-
-    @abstractmethod
-    def defaults(self) -> dict[str, Any]:
-        """Return what each setting was in a run that is older than the setting."""
-
-    @abstractmethod
-    def worker(self) -> "Worker": ...
-
-    def wants_gpu(self) -> bool:
-        return False
 
 
 class Work(NamedTuple):
@@ -44,7 +23,26 @@ class Batch(NamedTuple):
     allowance: int | None  # the most calls that it may make
 
 
-class Worker(ABC):
+class Job(ABC):
+    """A job says what is to be done to every payload.
+
+    Each of Ray's workers gets a copy, so it loads its model only when first asked.
+    """
+
+    verb: ClassVar[str]  # the command that does it
+    noun: ClassVar[str]  # what messages call an entry
+
+    @abstractmethod
+    def recorded(self) -> dict[str, Any]:
+        """Return the settings that must not change on resuming, as JSON reads them back."""
+
+    @abstractmethod
+    def defaults(self) -> dict[str, Any]:
+        """Return what each setting was in a run that is older than the setting."""
+
+    def wants_gpu(self) -> bool:
+        return False
+
     @abstractmethod
     def identity(self) -> dict[str, object]:
         """Load the model, and return what it is known by."""
