@@ -3,6 +3,7 @@ from dataclasses import FrozenInstanceError
 
 import numpy as np
 import pytest
+from release.cases import assert_holds
 from support import REVIEW, REVIEW_VALUES, ROOT, keywords, saturating
 
 import chunkwise as cw
@@ -32,7 +33,7 @@ def test_json_holds_what_is_needed_to_repeat_it():
 
 def test_format_version_1_still_opens():
     e = cw.Explanation.from_json(SAMPLE)
-    assert json.loads(e.to_json()) == json.loads(SAMPLE)
+    assert_holds(json.loads(e.to_json()), json.loads(SAMPLE), rounding=0)
     assert e.values == pytest.approx(REVIEW_VALUES[:4])
     assert e.chunks[0].children
     assert e.unread
@@ -80,7 +81,7 @@ def test_shap_can_draw_it(e):
 def test_a_rows_format_version_1_opens_whole():
     sample = (ROOT / "tests" / "formats" / "row-1.json").read_text()
     row = cw.Explanation.from_json(sample)
-    assert json.loads(row.to_json()) == json.loads(sample)
+    assert_holds(json.loads(row.to_json()), json.loads(sample), rounding=0)
     assert (row.reasons(1)[0].group, row.reasons(1)[0].column) == ("A", "x1")
 
 
@@ -90,7 +91,7 @@ def test_a_later_releases_options_and_choices_open_and_are_kept(name):
     record["settings"] |= {"hold": ["<b>signature"], "by": "turn", "method": "later"}
     more = {"later": 1, "flip": record["flip"] and record["flip"] | {"later": 1}}
     e = cw.Explanation.from_json(json.dumps(record | more))
-    assert json.loads(e.to_json()) == record
+    assert_holds(json.loads(e.to_json()), record, rounding=0)
     assert "&lt;b&gt;signature" in e.to_html()
 
 

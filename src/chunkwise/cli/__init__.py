@@ -46,7 +46,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Exit 0 on success, 1 on bad input or a failing model, 2 on bad usage, 130 on Ctrl-C."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a legacy code page cannot hold every character
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Unwinding, as Ctrl-C does, ends workers and removes drafts.
+    # SIGTERM unwinds as Ctrl-C does, which ends workers and removes drafts.
     with suppress(ValueError):  # only the main thread gets signals
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

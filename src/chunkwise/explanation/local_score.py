@@ -56,8 +56,8 @@ def _scored(outcome: Outcome, inputs: int, interaction: float) -> Outcome:
 
 
 def _games_paid_for(subject: Subject) -> int:
-    name, sizes = subject.settings.estimator, (game.players for game in subject.games)
-    return sum(not estimator_for(name, players).leaves_surrogate for players in sizes if players)
+    name, games = subject.settings.estimator, [game for game in subject.games if game.players]
+    return sum(not estimator_for(name, game.players).leaves_surrogate for game in games)
 
 
 def _in_game(

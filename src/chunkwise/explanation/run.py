@@ -91,11 +91,9 @@ class _Draft:
     def explanation(self) -> Explanation:
         plan, subject, target = self.plan, self.plan.subject, self.target
         outcomes, error = self.summarised()
-        converged, shortfall = False, None
-        if self.summary:
-            converged, shortfall = plan.method.verdict(
-                error, self.shares, subject.settings, plan.calls
-            )
+        converged, shortfall = plan.method.verdict(error, self.shares, subject.settings, plan.calls)
+        if self.summary is None:  # the estimator has not had its last word
+            converged, shortfall = False, None
         crowding = local_score.too_many_chunks(outcomes[target.focus], subject.noun)
         remarks = subject.notes(target.scale, shortfall, crowding)
         return Explanation(

@@ -18,8 +18,7 @@ def find_flip(
     layout: Layout, supporters: list[int], scale: str, predicted: int, calls: int
 ) -> Flip | None:
     """Cut the strongest supporter, then the next as well, and so on. None means nothing was cut."""
-    games = layout.games
-    wholes = [game.whole() for game in games]
+    games, wholes = layout.games, [game.whole() for game in layout.games]
     labels, exclusive = wholes[0].labels, wholes[0].exclusive
     scores = np.concatenate([whole.on(scale) for whole in wholes])
 
