@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import chunkwise as cw
-from chunkwise.text.languages import language_code
+from chunkwise.text.languages import language_code, language_note
 from chunkwise.text.spans import Span, is_blank, without
 from chunkwise.text.splitting import split
 from chunkwise.text.windows import windows
@@ -44,7 +44,20 @@ def test_the_language_decides_what_is_an_abbreviation():
     assert len(pieces(text)) > 2
     assert language_code("pt-BR") == "pt"
     with pytest.raises(cw.ChunkwiseError, match="ISO 639-1"):
-        language_code("english")
+        language_code("elvish")
+
+
+def test_a_language_may_be_named():
+    names = ["english", "German", "SLOVENE", "Scottish Gaelic", "Luba-Katanga"]
+    assert list(map(language_code, names)) == ["en", "de", "sl", "gd", "lu"]
+    text = "Er kam am 3. Mai bzw. Dienstag an. Gut."
+    assert len(cw.explain(lambda texts: [0.5] * len(texts), text, language="german").chunks) == 2
+
+
+def test_a_language_without_rules_of_its_own_gets_a_note():
+    assert [language_note(each) for each in ("en", "german", "pt-BR", "uk")] == [None] * 4
+    for typed, name in {"hu": "Hungarian", "sv-SE": "Swedish", "turkish": "Turkish"}.items():
+        assert f"no rules for {name}" in language_note(typed)
 
 
 def test_a_long_quotation_is_split_into_its_sentences():
