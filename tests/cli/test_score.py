@@ -4,12 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import skops.io
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import GradientBoostingClassifier
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import recall_score, roc_auc_score
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from support import ROOT, in_a_process, shape_of
 from tabular import LOAN_GROUPS, LOANS
 
@@ -115,11 +117,97 @@ def test_a_fitted_model_is_scored_as_it_is(command, tmp_path):
     assert f"{area:.3f}" in command(*arguments)[1]
 
 
+def marked_by(rare, usual):
+    """The column ``code`` alone tells the outcome."""
+    codes = np.where(TABLE.outcome == "default", rare, usual)
+    return TABLE[["debt_ratio", "outcome"]].assign(code=codes)
+
+
+@pytest.fixture
+def scored(command, tmp_path, monkeypatch):
+    """Fit a model that passes over unknown categories, and score it on the file ``data``."""
+
+    def card_of(fitted_on):
+        encoder = make_pipeline(
+            SimpleImputer(strategy="constant"), OneHotEncoder(handle_unknown="ignore")
+        )
+        columns = make_column_transformer((encoder, ["code"]), remainder="passthrough")
+        model = make_pipeline(columns, LogisticRegression())
+        model.fit(fitted_on[["debt_ratio", "code"]], fitted_on.outcome)
+        monkeypatch.setattr("tabular.fitted", model, raising=False)
+        arguments = "--model", "tabular:fitted", "--target", "outcome"
+        status, out, err = command("score", tmp_path / "data", *arguments, "--json")
+        assert status == 0, err
+        card = json.loads(out)
+        return card["summary"][0]["performance"]["recall"], " ".join(card["notes"])
+
+    return card_of
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+@pytest.mark.parametrize(
+    "cells",
+    [("Debt  consolidation ", "Car"), ("00123", "123"), ("CAR", "car"), ("NA", "EU"), ("5%", "9%")],
+    ids=str,
+)
+def test_a_fitted_model_gets_cells_as_it_was_fitted_on_them(cells, kind, scored, tmp_path):
+    table = marked_by(*cells)
+    getattr(table, f"to_{kind}")(tmp_path / "data", index=False)
+    recall, notes = scored(table)
+    assert recall == 1
+    assert "'code'" not in notes
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        marked_by("00123", "00456").to_csv(index=False),
+        marked_by("None", "Car").to_csv(index=False),
+        marked_by("Home", "Car").to_csv(index=False).replace(",", ", "),
+    ],
+    ids=["zeros", "missing", "padded"],
+)
+def test_a_model_fitted_on_what_pandas_read(content, scored, tmp_path):
+    (path := tmp_path / "data").write_text(content)
+    assert scored(pd.read_csv(path).rename(columns=str.strip))[0] == 1
+
+
+def test_a_category_that_the_model_never_saw_is_named(scored, tmp_path):
+    marked_by("home ", "Car").to_csv(tmp_path / "data", index=False)
+    assert "was not fitted on 'home '" in scored(marked_by("Home", "Car"))[1]
+
+
+def test_cells_are_untouched_for_a_model_that_tells_nothing_of_itself(tmp_path):
+    table = pd.DataFrame({"job": ["A  b ", "a b"], "n": [1.0, 2.0], "zip": ["00123", "7"]})
+    table.to_csv(path := tmp_path / "data", index=False)
+    dataset = read_dataset(path, None, None, TableOptions(), for_learning=False)
+    pd.testing.assert_frame_equal(dataset.features.reset_index(drop=True), pd.read_csv(path))
+    assert "'00123' on line 2 goes to the model without its zeros" in dataset.notes[1]
+    table = table.astype({"n": "float32", "job": pd.CategoricalDtype(["a b", "z", "A  b "])})
+    table.to_parquet(path)
+    dataset = read_dataset(path, None, None, TableOptions(), for_learning=False)
+    pd.testing.assert_frame_equal(dataset.features.reset_index(drop=True), table)
+
+
+def test_a_fitted_model_is_given_no_percentage_on_a_guessed_scale(command, tmp_path):
+    skops.io.dump(LogisticRegression().fit(TABLE[NUMBERS], TABLE.outcome), tmp_path / "m.skops")
+    arguments = "score", tmp_path / "data", "--model", tmp_path / "m.skops"
+    percentages = TABLE.debt_ratio.map("{:.0%}".format)
+    TABLE.assign(debt_ratio=percentages).to_csv(tmp_path / "data", index=False)
+    status, _, err = command(*arguments)
+    assert status == 1
+    assert "'28%' on line 2, and the model may have been fitted on fractions" in err
+    TABLE.assign(unread=percentages).to_csv(tmp_path / "data", index=False)
+    status, _, err = command(*arguments)
+    assert status == 0, err
+
+
 @pytest.mark.parametrize(
     ("name", "cells", "is_feature"),
     [
         ("", range(600), False),
         ("account", np.random.default_rng(0).permutation(600) + 5000, False),
+        ("account", [f"{at**2:08}" for at in np.random.default_rng(0).permutation(600)], False),
         ("customerID", np.arange(600) // 2 * 37, False),
         ("email", [f"person{at}@example.org" for at in range(600)], False),
         ("opened", ["01/02/2024", "03/04/2024"] * 300, False),

@@ -3,6 +3,7 @@
 import gzip
 
 import pandas as pd
+import polars as pl
 import pytest
 from support import keywords
 
@@ -21,6 +22,8 @@ WRITERS = {
     "a.jsonl.gz": lambda path: FRAME.to_json(path, orient="records", lines=True),
     "a.json": lambda path: FRAME.to_json(path, orient="records", indent=1),
     "a.parquet": FRAME.to_parquet,
+    "a.feather": FRAME.to_feather,
+    "parts": lambda path: FRAME.assign(part=[1, 1, 2]).to_parquet(path, partition_cols=["part"]),
     "a.xlsx": lambda path: SHORT.to_excel(path, index=False, startrow=2),
 }
 
@@ -62,22 +65,30 @@ def test_every_format(name, read, tmp_path):
     ("corpus", "ids"),
     [
         (FRAME, IDS),
+        (pl.from_pandas(FRAME), IDS),
+        (pl.Series(TEXTS), "123"),
         (FRAME.to_dict("records"), IDS),
         (FRAME[["Review"]].set_axis([5, 3, 8]), "538"),
         (FRAME.Review, "012"),
         (dict(zip("abc", TEXTS, strict=True)), "abc"),
         (iter(TEXTS), "123"),
     ],
-    ids=["frame", "dicts", "index", "series", "dict", "iterator"],
+    ids=["frame", "polars", "polars series", "dicts", "index", "series", "dict", "iterator"],
 )
 def test_from_python(corpus, ids, read):
     assert [each[:2] for each in documents(read(corpus))] == list(zip(ids, TEXTS, strict=True))
 
 
+def test_no_printed_form_is_taken_for_a_text(read):
+    assert [result.text for result in read([pl.Series(TEXTS), "Good."])] == [None, "Good."]
+    with pytest.raises(cw.ChunkwiseError, match="collect"):
+        read(pl.from_pandas(FRAME).lazy())
+
+
 def test_a_folder(read, saved, tmp_path):
     saved("Très bien.\r\n".encode("utf-16"), "texts/pos/007.TXT")
     saved(gzip.compress(b"x"), "texts/neg/1.txt")
-    for name in ("texts/README.md", "texts/pos/._007.txt", "texts/.git/a.txt"):
+    for name in ("texts/results.parquet", "texts/pos/._007.txt", "texts/.git/a.txt"):
         saved("Not a document.", name)
     run = read(tmp_path / "texts", label_column="folder")
     assert documents(run) == [("neg/1.txt", None, "neg"), ("pos/007.TXT", "Très bien.", "pos")]

@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -12,9 +13,11 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import in_a_process
 
 import chunkwise as cw
 from chunkwise.files.frame import read_frame
+from chunkwise.files.output import check_writable
 from chunkwise.files.table import open_table
 
 CLEAN = pd.DataFrame(
@@ -51,6 +54,12 @@ def workbook():
     return buffer.getvalue()
 
 
+def written(write, **options):
+    write(buffer := io.BytesIO(), **options)
+    return buffer.getvalue()
+
+
+STATA = CLEAN.astype({"owns": str})
 SAVED = {
     "clean": CSV,
     "tabs": CLEAN.to_csv(index=False, sep="\t"),
@@ -97,6 +106,9 @@ SAVED = {
     "Parquet": CLEAN.to_parquet(),
     "Parquet of text": CLEAN.astype(str).to_parquet(),
     "Excel": workbook(),
+    "Feather": written(CLEAN.to_feather),
+    "Stata": written(STATA.to_stata, write_index=False),
+    "newer Stata": written(STATA.to_stata, write_index=False, version=118),
 }
 
 
@@ -203,3 +215,92 @@ def test_a_json_list_larger_than_any_block_is_streamed_whole(tmp_path):
     table = open_table(path)
     assert table.columns == ["text", "meta.id"]
     assert [row.cells for row in table.rows()] == [[r["text"], r["meta"]["id"]] for r in records]
+
+
+def test_digits_led_by_a_zero_are_categories(read):
+    frame = read("zip,month,rate,n,risk\n02134,01,0.5,0,bad\n2134,12,00.25,10,good\n")
+    assert frame.data.iloc[:, :4].to_numpy().tolist() == [
+        ["02134", "01", 0.5, 0],
+        ["2134", "12", 0.25, 10],
+    ]
+    assert "'zip' is read as categories, since '02134' on line 2" in frame.notes[0]
+
+
+def test_a_percentage_beside_a_bare_number_is_refused(read):
+    with pytest.raises(cw.ChunkwiseError, match=r"'12.5%' on line 2 and '0.07' on line 3"):
+        read("rate,risk\n12.5%,bad\n0.07,good\n")
+    assert read("rate,risk\n12.5%,bad\n0,good\n").data.rate.tolist() == [12.5, 0]
+
+
+@pytest.mark.parametrize("orient", ["index", "columns"])
+@pytest.mark.parametrize(
+    ("frame", "is_noted"),
+    [
+        (CLEAN.set_axis(list("wxyz")), False),  # told by the target's name
+        (CLEAN.set_axis(list("wxyz")).drop(columns="risk"), False),  # by the cells' types
+        (pd.DataFrame({"a": [1, 2], "b": [3, 4], "c": [5, 6]}), False),  # by the numbered rows
+        (pd.DataFrame({"a": [1, 2, 3], "b": [4, 5, 6]}, list("xyz")), True),
+    ],
+    ids=["names", "types", "numbers", "nothing"],
+)
+def test_json_keyed_by_row_or_by_column(frame, is_noted, orient, read):
+    found = read(frame.to_json(orient=orient))
+    data = found.data.drop(columns=["index"] * (orient == "index"))
+    pd.testing.assert_frame_equal(data.set_axis(frame.index), frame)
+    assert any("which keys are its columns" in note for note in found.notes) == is_noted
+
+
+def test_a_stray_cell_far_away_costs_no_memory(tmp_path):
+    pytest.importorskip("resource")
+    book = openpyxl.Workbook()
+    for row in (["n", "risk"], [1, "bad"], [2, "good"]):
+        book.active.append(row)
+    book.active["XFD5000"].number_format = "0.00"  # a style alone takes no room
+    for name in ("Notes", "Old"):
+        sheet = book.create_sheet(name)
+        sheet["A1"] = sheet["XFD5000"] = "x"
+    book.save(path := tmp_path / "stray.xlsx")
+    # In a process of its own, since running out of memory aborts it. One sheet would take 2.6 GB.
+    script = (
+        "import resource, sys; from chunkwise.files.table import open_table;"
+        "resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31));"
+        "print([row.cells for row in open_table(sys.argv[1]).rows()]);"
+        "open_table(sys.argv[1], sheet='Old')"
+    )
+    ran = in_a_process("-c", script, path, OMP_NUM_THREADS="1")
+    assert ran.stdout == "[[1.0, 'bad'], [2.0, 'good']]\n"
+    assert "reaches as far as XFD5000" in ran.stderr
+
+
+def test_a_folder_of_parquet_parts(tmp_path):
+    CLEAN.to_parquet(tmp_path, partition_cols=["risk"])
+    (tmp_path / "_SUCCESS").touch()
+    (tmp_path / "_temporary").mkdir()
+    CLEAN.to_parquet(tmp_path / "_temporary" / "draft.parquet")
+    table = open_table(tmp_path)
+    frame = read_frame(table, table.columns, (), None)
+    pd.testing.assert_frame_equal(frame.data.set_axis([1, 3, 0, 2]).sort_index(), CLEAN)
+    assert "Read 2 files" in frame.notes[0]
+    with pytest.raises(cw.ChunkwiseError, match="overwrite the input"):
+        check_writable(next(tmp_path.glob("risk=bad/*")), tmp_path)
+    (tmp_path / "_delta_log").mkdir()
+    with pytest.raises(cw.ChunkwiseError, match="Delta table"):
+        open_table(tmp_path)
+
+
+def test_parts_keep_every_column_or_say_that_they_differ(tmp_path):
+    with pytest.raises(cw.ChunkwiseError, match=r"no \.parquet files"):
+        open_table(tmp_path)
+    pd.DataFrame({"n": [1]}).to_parquet(tmp_path / "a.parquet")
+    pd.DataFrame({"n": [2.5], "job": ["clerk"]}).to_parquet(tmp_path / "b.parquet")
+    assert [row.cells for row in open_table(tmp_path).rows()] == [(1, None), (2.5, "clerk")]
+    pd.DataFrame({"n": ["three"]}).to_parquet(tmp_path / "c.parquet")
+    with pytest.raises(cw.ChunkwiseError, match="parts of one table"):
+        open_table(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["table.xpt", "table.sas7bdat"])
+def test_sas(name, read):
+    """ReadStat wrote these files from CLEAN, with ``owns`` as 1 and 0."""
+    data = read(Path(__file__).with_name(name).read_bytes()).data.reset_index(drop=True)
+    pd.testing.assert_frame_equal(data, CLEAN.astype({"owns": int}))

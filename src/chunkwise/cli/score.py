@@ -17,7 +17,7 @@ _DECIMAL_MARKS = {"point": ".", "comma": ","}
 
 
 def score(
-    data: Path = argument(..., "A CSV, TSV, JSON, Parquet or Excel file.", "DATA"),
+    data: Path = argument(..., "A table: CSV, JSON, Parquet, Excel and others.", "DATA"),
     target: str | None = option(None, "The column to predict.", "COLUMN"),
     groups: str | None = option(
         None, "A TOML file of groups, or south-german-credit, hmeq or taiwan-credit.", "FILE"
@@ -68,10 +68,11 @@ def score(
         of_table["encoding"], of_table["sheet"], _DECIMAL_MARKS.get(decimal or ""), *listed
     )
     with results_only():
-        dataset = read_dataset(data, target, groups, reading, for_learning=model is None)
-        if model is None:
+        fitted = None if model is None else load_model(model, **loading)
+        dataset = read_dataset(data, target, groups, reading, fitted is None, fitted)
+        if fitted is None:
             with progress_bar("Training five learners", not quiet) as progress:
                 card = run_experiment(dataset, choices, progress)
         else:
-            card = score_model(load_model(model, **loading), dataset, choices)
+            card = score_model(fitted, dataset, choices)
     deliver(card, as_json, scorecard.show, html, scorecard.page)

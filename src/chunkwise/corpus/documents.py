@@ -107,7 +107,7 @@ def _text_of(row: Row, places: list[int]) -> ModelInput:
         raise InputError(f"{row.problem}.")
     sides = []
     for cell in (row.cells[at] for at in places):
-        if isinstance(cell, list | tuple | dict | bytes):
+        if isinstance(cell, Iterable) and not isinstance(cell, str):
             raise InputError(f"The text must be a string, not {brief(cell, 40)}.")
         sides.append("" if _is_nan(cell) else as_text(cell))
     text = sides[0] if len(sides) == 1 else (sides[0], sides[1])

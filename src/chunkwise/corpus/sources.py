@@ -8,7 +8,8 @@ from typing import Any
 
 from chunkwise.corpus.columns import TEXT_NAMES, USUAL_NAMES, Columns
 from chunkwise.errors import InputError, brief, counted, folded
-from chunkwise.files.rows import Row, Table
+from chunkwise.files.binary import holds_parts
+from chunkwise.files.rows import Row, Table, frame_table
 from chunkwise.files.source import Source
 from chunkwise.files.table import open_table
 from chunkwise.files.text import read_file
@@ -20,7 +21,7 @@ def corpus_table(corpus: Any, stated: Columns, encoding: str | None, sheet: str 
     """The rows of an iterable's table can be read only once."""
     if isinstance(corpus, str | os.PathLike):
         path = Path(os.path.expanduser(corpus))
-        if os.path.isdir(path):
+        if os.path.isdir(path) and not holds_parts(path):
             return _folder(path, encoding)
         expected = [*filter(None, vars(stated).values()), *USUAL_NAMES]
         if path.suffix.lower() == ".txt" and not stated.text:
@@ -28,6 +29,10 @@ def corpus_table(corpus: Any, stated: Columns, encoding: str | None, sheet: str 
         return open_table(path, expected, encoding, sheet)
     if hasattr(corpus, "itertuples"):
         return _data_frame(corpus)
+    if hasattr(corpus, "to_pandas") and hasattr(corpus, "columns"):  # of polars or Arrow
+        return _data_frame(corpus.to_pandas())
+    if hasattr(corpus, "collect_schema"):
+        raise InputError("The corpus is a lazy frame; give what its collect() returns.")
     if hasattr(corpus, "items"):  # a dict or a Series, of texts by id
         return _records({"id": key, "text": text} for key, text in corpus.items())
     if not isinstance(corpus, Iterable) or isinstance(corpus, bytes):
@@ -93,15 +98,11 @@ def _folder(folder: Path, encoding: str | None) -> Table:
 
 
 def _data_frame(frame: Any) -> Table:
-    columns = list(map(str, frame.columns))
     index = "index" if frame.index.name is None else str(frame.index.name)
-    has_index = index not in columns
-
-    def rows() -> Iterator[Row]:
-        cells = frame.astype(object).where(frame.notna(), None).itertuples(has_index, None)
-        return (Row(number, row) for number, row in enumerate(cells, 1))
-
-    return Table("the DataFrame", [index] * has_index + columns, rows, "row")
+    if index not in map(str, frame.columns):
+        frame = frame.copy(deep=False)
+        frame.insert(0, index, frame.index.to_flat_index())
+    return frame_table(frame, "the DataFrame")
 
 
 def _records(items: Iterable[Any]) -> Table:

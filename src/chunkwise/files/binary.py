@@ -1,83 +1,141 @@
-"""Parquet files and workbooks as tables."""
+"""Formats that store their columns' types, as tables: Parquet, Feather, Stata and SAS."""
 
-import io
-import zipfile
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
-from chunkwise.errors import ChunkwiseError, InputError, brief, describe, find_name, listed
-from chunkwise.files.grid import table_in
-from chunkwise.files.rows import Row, Table
+from chunkwise.errors import ChunkwiseError, InputError, counted, describe, listed
+from chunkwise.files.rows import Row, Table, frame_table
 from chunkwise.files.source import Source
 
 _ROWS_AT_ONCE = 1024
-_LARGEST_WORKBOOK = 2**31  # bytes once unpacked, since a sheet is held whole
+_STARTS = {
+    "Parquet": rb"PAR1\x15",
+    "Feather": rb"ARROW1\0\0",
+    "Stata": rb"<stata_dta>|[\x6e-\x73][\x01\x02]\x01\0",
+    "SAS": rb"\0{12}\xc2\xea\x81\x60",
+    "SAS transport": rb"HEADER RECORD\*{7}LIB",
+}
+_TRANSPORT_ZERO = 2.0**-260  # what pandas makes of a 0 in a SAS transport file
 
 
-def is_parquet(source: Source) -> bool:
-    return source.start.startswith(b"PAR1\x15")
+def binary_format(source: Source) -> str | None:
+    return next((kind for kind, start in _STARTS.items() if re.match(start, source.start)), None)
 
 
-def is_workbook(source: Source) -> bool:
-    return source.start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
+def binary_table(source: Source, kind: str, encoding: str | None) -> Table:
+    if kind in ("Parquet", "Feather"):
+        return _arrow_file(source, kind)
+    import pandas as pd
+
+    with source.binary() as stream, reading(source.name, kind):
+        if kind == "Stata":
+            frame = pd.read_stata(stream)
+        elif kind == "SAS":
+            frame = pd.read_sas(stream, format="sas7bdat", encoding=encoding or "infer")
+        else:
+            frame = pd.read_sas(stream, format="xport", encoding=encoding or "utf-8")
+            frame = frame.replace(_TRANSPORT_ZERO, 0.0)
+    return frame_table(frame, source.name)
 
 
-def parquet_table(source: Source) -> Table:
+def holds_parts(folder: Path) -> bool:
+    """A folder of texts stays one, whatever is exported into it."""
+    return not any(folder.rglob("*.[tT][xX][tT]")) and any(_parts(folder))
+
+
+def parts_table(folder: Path) -> Table:
+    """Read a folder of Parquet files. A subfolder such as ``year=2024`` gives a column."""
     import pyarrow as arrow
-    import pyarrow.parquet
+    import pyarrow.dataset
 
-    with source.binary() as stream, _reading(source, "Parquet"):
-        schema = pyarrow.parquet.ParquetFile(stream).schema_arrow
-
-    def rows() -> Iterator[Row]:
-        number = 0
-        with source.binary() as stream, _reading(source, "Parquet"):
-            file = pyarrow.parquet.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
-            for batch in file.iter_batches(_ROWS_AT_ONCE):
-                for cells in zip(*(column.to_pylist() for column in batch.columns), strict=True):
-                    yield Row(number := number + 1, cells)
-
-    categorical = frozenset(each.name for each in schema if arrow.types.is_dictionary(each.type))
-    return Table(source.name, list(schema.names), rows, "row", categorical=categorical)
-
-
-def workbook_table(source: Source, sheet: str | None, expected: Collection[str]) -> Table:
-    from python_calamine import CalamineWorkbook
-
-    with source.binary() as stream, _reading(source, "Excel"):
-        data = io.BytesIO(stream.read(_LARGEST_WORKBOOK))
-        parts = zipfile.ZipFile(data).infolist() if zipfile.is_zipfile(data) else []
-        if sum(part.file_size for part in parts) > _LARGEST_WORKBOOK:
-            raise InputError(f"{source.name} unpacks to over 2 GB; save it as CSV or Parquet.")
-        data.seek(0)
-        book = CalamineWorkbook.from_filelike(data)
-        names = book.sheet_names if sheet is None else [find_name("sheet", sheet, book.sheet_names)]
-        sheets = {name: book.get_sheet_by_name(name) for name in names}
-    name = max(sheets, key=lambda name: sheets[name].height * sheets[name].width)
-    chosen: Any = sheets[name]
-
-    def grid() -> Iterator[Row]:
-        cells = chosen.iter_rows() if chosen.height else []
-        return (Row(number, row) for number, row in enumerate(cells, 1))
-
-    table = table_in(grid, source.name, "row", expected)
-    if others := [each for each in sheets if each != name and sheets[each].height]:
-        table.notes["sheet"] = (
-            f"Read the largest sheet of {source.name}, {brief(name)}; for {listed(others)}, give "
-            "--sheet."
+    parts = sorted(_parts(folder))
+    if not parts:
+        raise InputError(f"{folder} is a folder with no .parquet files; give a saved table.")
+    if (folder / "_delta_log").exists():
+        raise InputError(
+            f"{folder} is a Delta table, whose parts include deleted rows; save it as Parquet."
         )
+    paths, layout = list(map(str, parts)), {"partition_base_dir": str(folder)}
+    with reading(str(folder), "Parquet parts of one table"):
+        found = pyarrow.dataset.dataset(paths, partitioning="hive", **layout)
+        # Left alone, pyarrow drops any column that the first part lacks.
+        schemas = [found.schema, *(part.physical_schema for part in found.get_fragments())]
+        schema = arrow.unify_schemas(schemas, promote_options="permissive")
+        whole = pyarrow.dataset.dataset(paths, schema, partitioning="hive", **layout)
+
+    def batches() -> Iterator[Any]:
+        with reading(str(folder), "Parquet parts of one table"):
+            yield from whole.to_batches(batch_size=_ROWS_AT_ONCE, fragment_readahead=1)
+
+    table = _arrow_table(str(folder), schema, batches)
+    names = listed((part.relative_to(folder).as_posix() for part in parts), 3)
+    table.notes["parts"] = f"Read {counted(len(parts), 'file')} in {folder} as one table: {names}."
     return table
 
 
+def _parts(folder: Path) -> Iterator[Path]:
+    """Spark and others keep what is not data under names that start with . or _."""
+    for path in folder.rglob("*.parquet"):
+        if path.is_file() and all(name[0] not in "._" for name in path.relative_to(folder).parts):
+            yield path
+
+
+def _arrow_file(source: Source, kind: str) -> Table:
+    import pyarrow.ipc
+    import pyarrow.parquet
+
+    @contextmanager
+    def opened() -> Iterator[tuple[Any, Iterator[Any]]]:
+        with source.binary() as stream, reading(source.name, kind):
+            if kind == "Parquet":
+                file = pyarrow.parquet.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
+                yield file.schema_arrow, file.iter_batches(_ROWS_AT_ONCE)
+            else:
+                file = pyarrow.ipc.open_file(stream)
+                yield file.schema, map(file.get_batch, range(file.num_record_batches))
+
+    def batches() -> Iterator[Any]:
+        with opened() as (_, each):
+            yield from each
+
+    with opened() as (schema, _):
+        return _arrow_table(source.name, schema, batches)
+
+
+def _arrow_table(name: str, schema: Any, batches: Callable[[], Iterator[Any]]) -> Table:
+    import pyarrow as arrow
+
+    def rows() -> Iterator[Row]:
+        number = 0
+        with reading(name, "a table"):
+            for batch in batches():
+                for cells in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+                    yield Row(number := number + 1, cells)
+
+    def as_saved() -> Any:
+        with reading(name, "a table"):
+            return arrow.Table.from_batches(batches(), schema).to_pandas()
+
+    categorical = frozenset(each.name for each in schema if arrow.types.is_dictionary(each.type))
+    return Table(name, list(schema.names), rows, "row", categorical=categorical, as_saved=as_saved)
+
+
 @contextmanager
-def _reading(source: Source, kind: str) -> Iterator[None]:
+def reading(name: str, kind: str) -> Iterator[None]:
     try:
         yield
     except ChunkwiseError:
         raise
+    except UnicodeError as error:
+        raise InputError(
+            f"Could not read the text in {name} ({describe(error)}); for SAS, give --encoding, "
+            "and otherwise save it again as UTF-8."
+        ) from error
     except Exception as error:  # each library has many of its own
         raise InputError(
-            f"Could not read {source.name} as {kind} ({describe(error)}); save it again, without "
+            f"Could not read {name} as {kind} ({describe(error)}); save it again, without "
             "a password."
         ) from error

@@ -60,7 +60,7 @@ def delimited_table(source: Source, expected: Collection[str]) -> Table:
     if chosen != dialect:
         how = "are escaped with a backslash" if chosen.escapechar else "are part of the text"
         table.notes["quotes"] = f"The quotes in {source.name} {how}, and were read so."
-    table.delimiter = chosen.delimiter
+    table.delimiter, table.is_padded = chosen.delimiter, chosen.skipinitialspace
     return table
 
 

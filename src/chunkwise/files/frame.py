@@ -5,7 +5,7 @@ import json
 import re
 from array import array
 from collections import Counter
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -27,6 +27,8 @@ _DATE = re.compile(
     r"(?i)(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d)|\d\d?[- ]?[a-z]{3,9}\.?[- ]?"
     r"\d{2,4}|[a-z]{3,9}\.? \d\d?, \d{4})([T ,]+\d\d?:\d\d.{0,20})?"
 )
+_MISSING_TO_PANDAS = re.compile(r"|N/?A|n/a|-?NaN|-?nan|NULL|null|None|<NA>|#N/?A")
+_ZERO_LED = re.compile(r"\s*0[0-9]+\s*")
 _BOOLEANS = {"true": True, "false": False}
 _MOST_CODES = 10  # so few different numbers may be categories, as "1" is beside "2-3"
 
@@ -37,13 +39,24 @@ class Frame:
 
     data: pd.DataFrame
     dates: list[str]  # columns kept as they were typed, since 01/02/2024 could be either day
+    percentages: dict[str, str]  # columns read without their %, each with a cell to quote
     notes: list[str]
 
 
 def read_frame(
-    table: Table, columns: Sequence[str], categorical: Collection[str], decimal: str | None
+    table: Table,
+    columns: Sequence[str],
+    categorical: Collection[str],
+    decimal: str | None,
+    fitted: Mapping[str, Collection[object]] | None = None,
 ) -> Frame:
-    """``categorical`` columns stay text, whatever they look like."""
+    """``categorical`` columns stay text, whatever they look like.
+
+    The columns in ``fitted`` go to a fitted model, so they are not tidied. Each comes with the
+    categories that the model was fitted on, or with none if those are not known.
+    """
+    fitted = fitted or {}
+    saved = table.as_saved() if fitted and table.as_saved else {}
     numbers, read = _read_columns(table, columns)
     inferred = [column for column in read if column.name not in categorical]
     shown = {mark for column in inferred if (mark := column.own_decimal_mark())}
@@ -51,16 +64,24 @@ def read_frame(
     notes: list[str] = []
     data = {}
     for column in read:
-        if column.name in categorical:
+        known, is_stated = fitted.get(column.name), column.name in categorical
+        if known is not None and column.name in saved and not is_stated:
+            data[column.name] = saved[column.name].set_axis(numbers)
+            continue
+        if known is not None and (is_stated or any(isinstance(each, str) for each in known)):
+            values = column.untouched(known, is_stated, notes)
+        elif is_stated:
             values = np.array([column.text_of(cell) for cell in column.cells], dtype=object)
         else:
-            values = column.typed(decimal, usual, notes)
+            values = column.typed(decimal, usual, known is not None, notes)
         series = pd.Series(values[np.frombuffer(column.codes, np.intc)], numbers).infer_objects()
         data[column.name] = (
             series.astype("category") if column.name in table.categorical else series
         )
     dates = [column.name for column in inferred if column.holds_dates()]
-    return Frame(pd.DataFrame(data, copy=False), dates, [*table.notes.values(), *notes])
+    percentages = {column.name: column.percentage for column in read if column.percentage}
+    notes = [*table.notes.values(), *notes]
+    return Frame(pd.DataFrame(data, copy=False), dates, percentages, notes)
 
 
 def _read_columns(table: Table, names: Sequence[str]) -> tuple[pd.Index, list["_Column"]]:
@@ -89,6 +110,7 @@ class _Column:
     def __init__(self, name: str, table: Table, row_numbers: Sequence[int]) -> None:
         self.name, self._table, self._row_numbers = name, table, row_numbers
         self.codes = array("i")
+        self.percentage: str | None = None
         self._code_of: dict[Hashable, int] = {}
 
     def extend(self, cells: Sequence[Any]) -> None:
@@ -131,17 +153,34 @@ class _Column:
         marks = self._possible_marks()
         return marks[0] if len(marks) == 1 and not self._words else None
 
-    def typed(self, stated: str | None, usual: str | None, notes: list[str]) -> Any:
+    def typed(
+        self, stated: str | None, usual: str | None, is_fitted: bool, notes: list[str]
+    ) -> Any:
         """Return a value for each distinct cell."""
         unit_counts = Counter(number.unit for number in self._numbers.values())
         units = unit_counts.keys() - {""}
         few = len(self._numbers) <= _MOST_CODES
         has_labels = len(units) > 1 or (few and any(map(str.isalpha, units)))  # as "36 months"
+        if zero_led := self._zero_led():
+            if not is_fitted:
+                notes.append(
+                    f"{brief(self.name)} is read as categories, since {zero_led} starts with a "
+                    "zero; if it holds amounts, save them without."
+                )
+                return self._as_categories(notes)
+            notes.append(
+                f"In {brief(self.name)}, {zero_led} goes to the model without its zeros, as pandas "
+                "reads it; if the model was fitted on text, name the column in --categorical."
+            )
         if self._numbers and not self._words and not has_labels:
+            if "%" in units:
+                self._check_percentages()
             if units:
                 notes.append(f"{brief(self.name)} is read as numbers, without its {listed(units)}.")
             self._note_missing(self._marked, notes)
-            return self._as_numbers(self._decimal_mark(stated, usual))
+            values = self._as_numbers(self._decimal_mark(stated, usual))
+            has_points = any(isinstance(cell, str) and "." in cell for cell in self.cells)
+            return values.astype(np.float64) if is_fitted and has_points else values
         if self._numbers:
             rarest = min(self._numbers, key=lambda code: unit_counts[self._numbers[code].unit])
             odd = self._quoted(self._words[0] if self._words else rarest)
@@ -151,7 +190,61 @@ class _Column:
                     "that cell, or name the column in --categorical or --drop."
                 )
             notes.append(f"{brief(self.name)} is read as categories, since it has {odd}.")
+        if is_fitted and not self._holds_booleans():
+            return self.untouched((), False, notes)
         return self._as_categories(notes)
+
+    def untouched(self, known: Collection[object], is_stated: bool, notes: list[str]) -> Any:
+        """Return each distinct cell as it was typed. What pandas takes for missing is missing."""
+        texts = [as_text(cell) if cell == cell else "" for cell in self.cells]
+        if self._table.is_padded:  # pandas keeps that padding, unless it is told otherwise
+            padded = {each.lstrip(" "): each for each in known if isinstance(each, str)}
+            texts = [padded.get(text, text) for text in texts]
+        missing = [
+            code
+            for code, text in enumerate(texts)
+            if self.cells[code] is None
+            or (
+                text not in known
+                and (not text if is_stated else _MISSING_TO_PANDAS.fullmatch(text))
+            )
+        ]
+        self._note_missing([code for code in missing if texts[code]], notes)
+        untidy = (code for code, text in enumerate(texts) if text and text != self.text_of(text))
+        if not known and (code := next(untidy, None)) is not None:
+            notes.append(
+                f"{brief(self.name)} goes to the model as it is typed, even {self._quoted(code)}."
+            )
+        if not known and self._table.is_padded:
+            self._table.notes["padded"] = (
+                f"The model gets the cells of {self._table.name} without the spaces before them."
+            )
+        values = np.array(texts, dtype=object)
+        values[missing] = np.nan
+        return values
+
+    def _holds_booleans(self) -> bool:
+        words = {str(self.cells[code]).strip().lower() for code in self._words}
+        return bool(words) and not self._numbers and words <= _BOOLEANS.keys()
+
+    def _zero_led(self) -> str | None:
+        """Quote a cell such as 02134, if the column holds nothing but digits."""
+        codes = (code for code in self._numbers if _ZERO_LED.fullmatch(str(self.cells[code])))
+        if self._words or (code := next(codes, None)) is None:
+            return None
+        are_digits = all(as_text(self.cells[each]).strip().isdigit() for each in self._numbers)
+        return self._quoted(code) if are_digits else None
+
+    def _check_percentages(self) -> None:
+        """Beside 12.5%, a bare 0.07 could be 7% or 0.07%. Only a zero is the same either way."""
+        numbers = self._numbers.items()
+        self.percentage = self._quoted(next(code for code, number in numbers if number.unit))
+        for code, number in numbers:
+            if not number.unit and (number.with_point or number.with_comma):
+                raise InputError(
+                    f"Column {brief(self.name)} has {self.percentage} and {self._quoted(code)}; "
+                    "write all of its numbers with a % sign, or all without."
+                )
 
     def _count(self, codes: list[int]) -> int:
         return int(self._counts[codes].sum())

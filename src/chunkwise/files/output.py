@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import IO
 
 from chunkwise.errors import InputError
+from chunkwise.files.binary import holds_parts
 
 # The files of any run, audit, study or training, which need not exist yet.
 _STORED = re.compile(
@@ -82,7 +83,8 @@ def _is_read_from(target: Path, source: Path) -> bool:
         return False
     if not source.is_dir():
         return target.samefile(source)
-    # Results may be kept in a folder that is read, but not in place of its texts or its model.
+    # Results may be kept in a folder that is read, but not in place of its data or its model.
     is_of_a_model = target.with_name("config.json").exists() and target.suffix != ".html"
-    is_read = is_of_a_model or target.suffix.lower() == ".txt"
+    is_a_part = target.suffix == ".parquet" and holds_parts(source)
+    is_read = is_of_a_model or is_a_part or target.suffix.lower() == ".txt"
     return is_read and target.is_relative_to(source.resolve())

@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import islice
 from typing import IO, Any
 
-from chunkwise.errors import InputError, brief, listed
+from chunkwise.errors import InputError, brief, folded, listed
 from chunkwise.files.rows import MOST_COLUMNS, Row, Table
 from chunkwise.files.source import LONGEST_LINE, Source
 from chunkwise.files.text import without_code_fence
@@ -26,14 +26,15 @@ def is_json(source: Source) -> bool:
     return bool(_STARTS_AS_JSON.match(_opening(source)))
 
 
-def json_table(source: Source) -> Table:
+def json_table(source: Source, expected: Collection[str]) -> Table:
     records: _Records
+    notes: dict[str, str] = {}
     if _opening(source).startswith("["):
         records, unit = lambda: enumerate(map(_record, _items(source)), 1), "record"
     elif _is_lines(source):
         records, unit = lambda: _lines(source), "line"
     else:
-        held = _unwrapped(_whole(source), source.name)
+        held = _unwrapped(_whole(source), source.name, expected, notes)
         records, unit = lambda: enumerate(map(_record, held), 1), "record"
     columns: dict[str, Any] = {}
     problem = None
@@ -57,7 +58,7 @@ def json_table(source: Source) -> Table:
             else:
                 yield Row(number, list(map(record.get, columns)))
 
-    return Table(source.name, list(columns), rows, unit)
+    return Table(source.name, list(columns), rows, unit, notes)
 
 
 def _opening(source: Source) -> str:
@@ -136,7 +137,9 @@ def _whole(source: Source) -> Any:
     return values[0] if len(values) == 1 else values
 
 
-def _unwrapped(whole: Any, name: str) -> list[Any]:
+def _unwrapped(
+    whole: Any, name: str, expected: Collection[str], notes: dict[str, str]
+) -> list[Any]:
     """Find the records in an API's answer, or in any of the layouts that pandas writes."""
     if isinstance(whole, list):
         return whole
@@ -156,10 +159,36 @@ def _unwrapped(whole: Any, name: str) -> list[Any]:
         return [dict(zip(whole, row, strict=True)) for row in zip(*values, strict=True)]
     if values and _holds_only(values, dict):
         index = list({key: None for column in values for key in column})
-        if all(key.isdigit() for key in whole) or len(index) < len(whole) > 2 * len(index):
+        by_row = _is_by_row(whole, index, expected)
+        if by_row is None:
+            by_row = len(whole) > len(index)
+            notes["layout"] = (
+                f"{name} does not show which keys are its columns, so they are taken to be "
+                f"{listed(index if by_row else whole, 3)}; if wrongly, save a list of objects."
+            )
+        if by_row:
             return [{"index": key, **record} for key, record in whole.items()]
         return [{column: cells.get(key) for column, cells in whole.items()} for key in index]
     return [whole]
+
+
+def _is_by_row(whole: dict[str, Any], inner: list[str], expected: Collection[str]) -> bool | None:
+    """Tell pandas' "index" layout from its "columns" layout, by the first sign that differs."""
+
+    def is_named(keys: Iterable[str]) -> bool:
+        return not set(map(folded, expected)).isdisjoint(map(folded, keys))
+
+    def are_uniform(columns: Iterable[Iterable[object]]) -> bool:
+        kinds = ({float if type(c) is int else type(c) for c in cells} for cells in columns)
+        return all(len(each - {type(None)}) < 2 for each in kinds)
+
+    across = ((cells.get(key) for cells in whole.values()) for key in inner)
+    signs = [
+        (is_named(inner), is_named(whole)),
+        (all(map(str.isdigit, whole)), all(map(str.isdigit, inner))),
+        (are_uniform(across), are_uniform(cells.values() for cells in whole.values())),
+    ]
+    return next((by_row for by_row, by_column in signs if by_row != by_column), None)
 
 
 def _holds_only(value: object, kind: type) -> bool:

@@ -23,9 +23,24 @@ class Table:
     notes: dict[str, str] = field(default_factory=dict)
     delimiter: str | None = None
     categorical: frozenset[str] = frozenset()  # by the file's own schema
+    is_padded: bool = False  # spaces after separators were passed over
+    # The DataFrame that pandas makes of it, if the format stores each column's type.
+    as_saved: Callable[[], Any] | None = None
 
     def place(self, number: int) -> str:
         return f"{self.unit} {number:,} of {self.name}"
+
+
+def frame_table(frame: Any, name: str) -> Table:
+    """Return a pandas DataFrame's columns, with None for every kind of missing cell."""
+
+    def rows() -> Iterator[Row]:
+        cells = frame.astype(object).where(frame.notna(), None).itertuples(False, None)
+        return (Row(number, row) for number, row in enumerate(cells, 1))
+
+    categorical = frozenset(str(key) for key, kind in frame.dtypes.items() if kind == "category")
+    columns = list(map(str, frame.columns))
+    return Table(name, columns, rows, "row", categorical=categorical, as_saved=lambda: frame)
 
 
 def is_empty(cell: object) -> bool:

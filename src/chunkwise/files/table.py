@@ -5,11 +5,12 @@ from collections.abc import Collection
 from pathlib import Path
 
 from chunkwise.errors import InputError
-from chunkwise.files.binary import is_parquet, is_workbook, parquet_table, workbook_table
+from chunkwise.files.binary import binary_format, binary_table, parts_table
 from chunkwise.files.delimited import delimited_table
 from chunkwise.files.records import is_json, json_table
 from chunkwise.files.rows import MOST_COLUMNS, Table
 from chunkwise.files.source import Source
+from chunkwise.files.workbook import is_workbook, workbook_table
 
 _NOT_TABLES = {
     "%PDF-": "a PDF",
@@ -30,19 +31,22 @@ def open_table(
     sheet: str | None = None,
 ) -> Table:
     """``expected`` are names that columns may have, which help to find the header."""
-    source = Source(Path(path).expanduser())
-    if is_workbook(source):
+    path = Path(path).expanduser()
+    source = None if path.is_dir() else Source(path)
+    if source and is_workbook(source):
         table = workbook_table(source, sheet, expected)
     elif sheet is not None:
-        raise InputError(f"{source.name} is not a workbook, and has no sheets; leave that out.")
-    elif is_parquet(source):
-        table = parquet_table(source)
+        raise InputError(f"{path} is not a workbook, and has no sheets; leave that out.")
+    elif source is None:
+        table = parts_table(path)
+    elif kind := binary_format(source):
+        table = binary_table(source, kind, encoding)
     else:
         table = _text_table(source, expected, encoding)
     if len(table.columns) > MOST_COLUMNS:
-        raise InputError(f"{source.name} has over {MOST_COLUMNS:,} columns, which is the limit.")
+        raise InputError(f"{path} has over {MOST_COLUMNS:,} columns, which is the limit.")
     if len(set(table.columns)) < len(table.columns):
-        raise InputError(f"{source.name} has two columns of the same name; rename one.")
+        raise InputError(f"{path} has two columns of the same name; rename one.")
     return table
 
 
@@ -55,7 +59,7 @@ def _text_table(source: Source, expected: Collection[str], encoding: str | None)
             f"{source.name} is {kinds[0] if kinds else 'in no format that chunkwise knows'}; save "
             "the table as CSV, JSON, Parquet or Excel."
         )
-    table = json_table(source) if is_json(source) else delimited_table(source, expected)
+    table = (json_table if is_json(source) else delimited_table)(source, expected)
     if notice:
         table.notes["encoding"] = notice
     return table

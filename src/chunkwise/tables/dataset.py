@@ -4,14 +4,18 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from chunkwise.errors import InputError, brief, counted, find_name, listed
+from chunkwise.errors import InputError, brief, counted, find_name, folded, listed
 from chunkwise.files.frame import read_frame
 from chunkwise.files.rows import as_text
 from chunkwise.files.table import open_table
+from chunkwise.models.function import FunctionModel
+from chunkwise.models.outputs import matching_label
+from chunkwise.models.table import TableModel
 from chunkwise.tables.groups import GivenGroups, Groups, groups_among, read_groups, restricted
 
 _ID_NAME = re.compile(
@@ -44,9 +48,14 @@ class Dataset:
 
 
 def read_dataset(
-    path: Path, target: str | None, groups: GivenGroups, options: TableOptions, for_learning: bool
+    path: Path,
+    target: str | None,
+    groups: GivenGroups,
+    options: TableOptions,
+    for_learning: bool,
+    model: object = None,
 ) -> Dataset:
-    """Unless it is ``for_learning``, every column stays, since the model picks its own."""
+    """Unless it is ``for_learning``, every column stays untidied, since ``model`` picks its own."""
     stated = read_groups(groups)
     expected = [str(column) for members in stated.values() for column in members]
     table = open_table(path, [*filter(None, [target]), *expected], options.encoding, options.sheet)
@@ -61,7 +70,10 @@ def read_dataset(
         where = "be dropped" if target in drop else "be in a group"
         raise InputError(f"{brief(target)} is the target, so it cannot {where}; take it out.")
     columns = [name for name in table.columns if name not in drop]
-    frame = read_frame(table, columns, categorical, options.decimal)
+    estimator = model.function.estimator if isinstance(model, FunctionModel) else None
+    learnt = _fitted_categories(estimator)
+    fitted = {name: learnt.get(folded(name), set()) for name in columns if name != target}
+    frame = read_frame(table, columns, categorical, options.decimal, {} if for_learning else fitted)
     features, notes, classes = frame.data, list(frame.notes), None
 
     if target is not None:
@@ -74,6 +86,9 @@ def read_dataset(
             notes.append(f"Left out for having no {brief(target)}: {rows}, the first on {first}.")
         features = features[known]
         classes = features.pop(target).astype(object).map(as_text)
+    if model is not None:
+        _check_no_percentages(model, features.columns, frame.percentages)
+        notes += filter(None, (_unseen(features[name], fitted[name]) for name in features))
     for name, column in features.select_dtypes("number").items():
         if np.isinf(column).any():
             place = table.place(column.index[np.isinf(column)][0])
@@ -104,7 +119,8 @@ def positive_class(dataset: Dataset, stated: str | None) -> str:
             "it needs two classes."
         )
     if stated is not None:
-        return find_name("class", stated, list(counts.index))
+        names = tuple(counts.index)
+        return matching_label(stated, names) or find_name("class", stated, names)
     if len(counts) > 2:
         raise InputError(
             f"The target {brief(dataset.target_name)} has {len(counts):,} different values "
@@ -113,10 +129,48 @@ def positive_class(dataset: Dataset, stated: str | None) -> str:
     return str(counts.idxmin())
 
 
+def _fitted_categories(step: Any, names: Any = None) -> dict[str, set[object]]:
+    """Return, by folded name, the categories of the columns that go straight to an encoder."""
+    names = getattr(step, "feature_names_in_", names)
+    if hasattr(step, "steps"):
+        for _, inner in step.steps:
+            if not (hasattr(inner, "statistics_") and names is not None):
+                return _fitted_categories(inner, names)
+            names = inner.get_feature_names_out(names)  # an imputer leaves known cells alone
+    if hasattr(step, "transformers_"):
+        found = (_fitted_categories(inner) for _, inner, _ in step.transformers_)
+        return {name: known for each in found for name, known in each.items()}
+    if hasattr(step, "categories_") and names is not None:
+        return {folded(n): set(known) for n, known in zip(names, step.categories_, strict=True)}
+    return _fitted_categories(step.best_estimator_) if hasattr(step, "best_estimator_") else {}
+
+
+def _unseen(column: pd.Series, known: set[object]) -> str | None:
+    """An encoder may pass over a category that it does not know, and say nothing."""
+    cells = [cell for cell in column.dropna() if cell not in known] if known else []
+    if not cells:
+        return None
+    return (
+        f"In {brief(column.name)}, the model was not fitted on {listed(dict.fromkeys(cells), 4)} "
+        f"({counted(len(cells), 'cell')}); it knows {listed(sorted(known, key=str), 4)}."
+    )
+
+
+def _check_no_percentages(model: object, columns: pd.Index, percentages: dict[str, str]) -> None:
+    for name in TableModel(model, columns).columns if percentages else ():
+        if name in percentages:
+            raise InputError(
+                f"Column {brief(name)} has {percentages[name]}, and the model may have been fitted "
+                "on fractions or on percentages. Save the column as the plain numbers that it was "
+                "fitted on, or if it takes the text, name the column in --categorical."
+            )
+
+
 def _not_a_feature(name: str, column: pd.Series) -> str | None:
     known = column.dropna()
     if len(known) < _FEWEST_TO_JUDGE:
         return None
+    known = known.astype(str) if known.dtype == object else known  # lists cannot be counted
     share = known.nunique() / len(known)
     if not pd.api.types.is_numeric_dtype(known):
         many = share > (0.2 if _ID_NAME.search(name) else 0.5) and known.nunique() > 10
