@@ -174,7 +174,11 @@ def test_a_model_fitted_on_what_pandas_read(content, scored, tmp_path):
 
 def test_a_category_that_the_model_never_saw_is_named(scored, tmp_path):
     marked_by("home ", "Car").to_csv(tmp_path / "data", index=False)
-    assert "was not fitted on 'home '" in scored(marked_by("Home", "Car"))[1]
+    assert "was not fitted on 'home '" in scored(marked_by("House", "Car"))[1]
+    assert "was not fitted on 'Car' and 'home '" in scored(marked_by("Home", "HOME"))[1]
+    recall, notes = scored(marked_by("Home", "Car"))
+    assert recall == 1
+    assert "such as 'Home' for 'home '" in notes
 
 
 def test_cells_are_untouched_for_a_model_that_tells_nothing_of_itself(tmp_path):

@@ -69,7 +69,7 @@ def read_frame(
             data[column.name] = saved[column.name].set_axis(numbers)
             continue
         if known is not None and (is_stated or any(isinstance(each, str) for each in known)):
-            values = column.untouched(known, is_stated, notes)
+            values = column.for_a_model(known, is_stated, notes)
         elif is_stated:
             values = np.array([column.text_of(cell) for cell in column.cells], dtype=object)
         else:
@@ -191,15 +191,14 @@ class _Column:
                 )
             notes.append(f"{brief(self.name)} is read as categories, since it has {odd}.")
         if is_fitted and not self._holds_booleans():
-            return self.untouched((), False, notes)
+            return self.for_a_model((), False, notes)
         return self._as_categories(notes)
 
-    def untouched(self, known: Collection[object], is_stated: bool, notes: list[str]) -> Any:
-        """Return each distinct cell as it was typed. What pandas takes for missing is missing."""
+    def for_a_model(self, known: Collection[object], is_stated: bool, notes: list[str]) -> Any:
+        """Return each distinct cell as text, untidied. What pandas takes for missing is missing."""
         texts = [as_text(cell) if cell == cell else "" for cell in self.cells]
-        if self._table.is_padded:  # pandas keeps that padding, unless it is told otherwise
-            padded = {each.lstrip(" "): each for each in known if isinstance(each, str)}
-            texts = [padded.get(text, text) for text in texts]
+        if not is_stated:
+            texts = self._respelt(texts, known, notes)
         missing = [
             code
             for code, text in enumerate(texts)
@@ -222,6 +221,22 @@ class _Column:
         values = np.array(texts, dtype=object)
         values[missing] = np.nan
         return values
+
+    def _respelt(self, texts: list[str], known: Collection[object], notes: list[str]) -> list[str]:
+        """A spelling that the model never saw becomes the one that it did, if there is just one."""
+        alike: dict[str, list[str]] = {}
+        for each in known:
+            if isinstance(each, str):
+                alike.setdefault(_key(str(self.text_of(each))), []).append(each)
+        found = ((text, alike.get(_key(str(self.text_of(text))), [])) for text in texts if text)
+        own = {text: same[0] for text, same in found if len(same) == 1 and text != same[0]}
+        if own:
+            typed, fitted = next(iter(own.items()))
+            notes.append(
+                f"In {brief(self.name)}, cells are spelt as the model was fitted on them, such as "
+                f"{brief(fitted)} for {brief(typed)}; to keep them as typed, give --categorical."
+            )
+        return [own.get(text, text) for text in texts]
 
     def _holds_booleans(self) -> bool:
         words = {str(self.cells[code]).strip().lower() for code in self._words}
