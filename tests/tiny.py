@@ -33,6 +33,15 @@ _RECIPES = {
     "electra": ("electra", _BERT_WORDS, {**_BERT, "embedding_size": 8}),
 }
 ARCHITECTURES = list(_RECIPES)
+# These are built only by the tests of their own peculiarities.
+_T5 = {"d_model": 16, "d_kv": 8, "d_ff": 32, "num_layers": 1, "num_heads": 2}
+_RECIPES |= {
+    "t5": ("t5", "google-t5/t5-small", {**_T5, "decoder_start_token_id": 0}),
+    "llama": ("llama", _BERT_WORDS, _BERT),
+    "deberta": ("deberta-v2", _BERT_WORDS, {**_BERT, "pooler_hidden_size": 16}),
+    "longformer": ("longformer", _ROBERTA_WORDS, {**_ROBERTA, "attention_window": 8}),
+    "xlnet": ("xlnet", _BERT_WORDS, {"d_model": 16, "n_layer": 2, "n_head": 2, "d_inner": 32}),
+}
 
 
 @cache

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from captum.attr import LayerIntegratedGradients
+from captum.attr import IntegratedGradients, LayerIntegratedGradients
 from support import error
 from tiny import ARCHITECTURES, record_ids, tiny
 
@@ -83,6 +83,42 @@ def test_too_few_steps_are_flagged_and_not_rescaled():
 def test_an_encoder_decoder_is_sent_to_shap():
     with pytest.raises(cw.ChunkwiseError, match="use SHAP"):
         cw.explain(tiny("bart"), TEXT, method="ig")
+
+
+@pytest.mark.parametrize("architecture", ["longformer", "xlnet"])
+def test_a_network_that_pads_or_transposes_its_tokens(architecture):
+    model, tokenizer = pair = tiny(architecture)
+    encoded = tokenizer(TEXT, return_offsets_mapping=True, return_tensors="pt")
+    ends = encoded.pop("offset_mapping")[0, :, 1]
+    ids, embed = encoded.pop("input_ids"), model.get_input_embeddings()
+    baseline = torch.where(ends > 0, tokenizer.unk_token_id, ids)
+    if architecture == "longformer":  # which it works out from the ids, where it has them
+        encoded["global_attention_mask"] = (torch.arange(len(ends)) == 0).long()[None]
+
+    def score(vectors):
+        others = {name: row.expand(len(vectors), -1) for name, row in encoded.items()}
+        logits = model(inputs_embeds=vectors, **others).logits
+        return logits[:, 1] - logits[:, 0]
+
+    # As many steps as tokens, so that a batch's shape cannot say which way round it is.
+    steps = len(ends)
+    tokens = IntegratedGradients(score).attribute(embed(ids), embed(baseline), n_steps=steps)
+    tokens = tokens.sum(dim=-1)[0].detach()
+    truth = [float(tokens[ends <= 19].sum()), float(tokens[ends > 19].sum())]
+    assert error(cw.explain(pair, TEXT, method="ig", steps=steps, label=1).values, truth) < 1e-3
+
+
+@pytest.mark.parametrize("obstacle", ["detached", "reversed"])
+def test_gradients_that_cannot_be_followed_are_sent_to_shap(obstacle):
+    model, _ = pair = tiny()
+    embeddings = model.get_input_embeddings()
+    if obstacle == "detached":
+        embeddings.register_forward_hook(lambda _m, _i, output: output.detach())
+    else:
+        embeddings.register_forward_pre_hook(lambda _m, given: given[0].flip(1))
+    with pytest.raises(cw.ChunkwiseError, match="use SHAP") as refusal:
+        cw.explain(pair, TEXT, method="ig")
+    assert "tokenizer" not in str(refusal.value)
 
 
 def step_and_ramp(points):

@@ -1,11 +1,13 @@
 """A score's slopes as word embeddings move from a baseline token's to the text's."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
 
 from chunkwise.attribution.game import Floats, Indices
+from chunkwise.errors import ModelError, describe
 from chunkwise.models.huggingface.network import Network, Tokens, as_floats
 from chunkwise.models.huggingface.readout import Readout
 from chunkwise.models.masker import Path
@@ -33,13 +35,15 @@ def embedding_path(
         # A share for each span and one for the fixed tokens: its gradient is the span's slope.
         shares = torch.tensor(points, dtype=torch.float32, device=network.module.device)
         shares = shares[:, None].repeat(1, spans + 1).requires_grad_()
-        by_sequence = [
-            network.forward_between(tokens, baseline, shares[:, owner])
-            for (tokens, owner), baseline in zip(sequences, baselines, strict=True)
-        ]
+        with _or_use_shap():
+            by_sequence = [
+                network.forward_between(tokens, baseline, shares[:, owner])
+                for (tokens, owner), baseline in zip(sequences, baselines, strict=True)
+            ]
         logits = torch.stack(by_sequence, dim=1)
         pull = readout.pulled_back(readout.outputs(as_floats(logits)).slopes(*score))
-        [slopes] = torch.autograd.grad(logits, shares, torch.from_numpy(pull).to(logits))
+        with _or_use_shap():
+            [slopes] = torch.autograd.grad(logits, shares, torch.from_numpy(pull).to(logits))
         tally(len(points))
         return as_floats(logits), as_floats(slopes)[:, :-1]
 
@@ -49,3 +53,15 @@ def embedding_path(
         return readout.outputs(logits), slopes
 
     return along
+
+
+@contextmanager
+def _or_use_shap() -> Iterator[None]:
+    """The network has already scored this text, so what fails now is our way to its gradients."""
+    try:
+        yield
+    except (ModelError, RuntimeError) as error:
+        raise ModelError(
+            "Integrated Gradients cannot follow this model's gradients "
+            f'({describe(error.__cause__ or error)}); use SHAP (method "shap"), which needs none.'
+        ) from error

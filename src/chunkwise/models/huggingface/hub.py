@@ -66,10 +66,10 @@ def fetch(
     return module, tokenizer, Path(cached).parent.name if isinstance(cached, str) else revision
 
 
-def untrained_head(name: str) -> ModelError:
+def untrained_head(name: str, otherwise: str = "") -> ModelError:
     return ModelError(
         f"{name} has no trained head for classifying a text, so its answers would be random. "
-        "Use a model fine-tuned for sequence classification."
+        f"Use a model fine-tuned for sequence classification.{otherwise}"
     )
 
 

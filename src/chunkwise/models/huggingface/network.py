@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from chunkwise.attribution.game import Floats
 from chunkwise.errors import ModelError, describe
+from chunkwise.models.huggingface.anatomy import encoder_of, is_autocast, is_quantized
 from chunkwise.models.huggingface.last_layer import LastLayer, answering
 from chunkwise.models.huggingface.pooled import PooledClassifier
 from chunkwise.models.outputs import Tally
@@ -49,8 +50,11 @@ class Network:
         self.module = module
         self._device = device  # None: wherever the module is
         self._pad_id = getattr(module.config, "pad_token_id", None)
-        # Decoders without a padding token refuse batches altogether.
-        self._most_rows = 1 if self._pad_id is None else batch_size or 1024
+        self._end_id = getattr(module.config, "eos_token_id", None)
+        self.is_quantized = is_quantized(module)
+        # Decoders without a padding token refuse batches altogether. Dynamic quantization takes
+        # its scales from the whole batch, so that each text would move the others' scores.
+        self._most_rows = 1 if self._pad_id is None or self.is_quantized else batch_size or 1024
         is_stock = type(module).__module__.startswith("transformers.")
         is_known = is_stock or isinstance(module, PooledClassifier)
         self._paddable = is_known and module.config.model_type in _PADDABLE
@@ -66,8 +70,7 @@ class Network:
     @contextmanager
     def borrowed(self) -> Iterator[None]:
         """Put the network on its device, frozen and in evaluation mode, and then back."""
-        encoder = getattr(self.module, "base_model", self.module)
-        with _LOCKS.setdefault(encoder, RLock()), self._made_ready():
+        with _LOCKS.setdefault(encoder_of(self.module), RLock()), self._made_ready():
             yield
 
     @contextmanager
@@ -80,7 +83,8 @@ class Network:
             module.eval().requires_grad_(False)
             if self._device is not None:
                 module.to(self._device)
-            self._last_layer = LastLayer.of(module)
+            if not (self.is_quantized or is_autocast(module)):  # it would round otherwise
+                self._last_layer = LastLayer.of(module)
             yield
         finally:
             self._last_layer = None
@@ -92,13 +96,16 @@ class Network:
                 part.training = training
 
     def logits(self, sequences: Sequence[Tokens], tally: Tally) -> Floats:
-        waiting = sorted(range(len(sequences)), key=lambda row: -len(sequences[row].ids))
+        # BART and T5 refuse a batch whose rows differ in their number of end tokens.
+        ends = [self._ends(tokens) for tokens in sequences]
+        waiting = sorted(range(len(ends)), key=lambda row: (ends[row], -len(sequences[row].ids)))
         found: dict[int, Floats] = {}
         while waiting:
             tally(0)
             longest = len(sequences[waiting[0]].ids)
             shortest = longest / _MOST_PADDING if self._paddable else longest
             rows = waiting[: self.rows_at_once(longest)]
+            rows = [row for row in rows if ends[row] == ends[rows[0]]]
             rows = [row for row in rows if len(sequences[row].ids) >= shortest]
             try:
                 with torch.no_grad():
@@ -112,6 +119,9 @@ class Network:
             del waiting[: len(rows)]
             tally(len(rows))
         return np.array([found[row] for row in range(len(sequences))])
+
+    def _ends(self, tokens: Tokens) -> int:
+        return int((tokens.ids == self._end_id).sum()) if isinstance(self._end_id, int) else 0
 
     def rows_at_once(self, length: int) -> int:
         tokens = _TOKENS_PER_BATCH.get(self.module.device.type, _TOKENS_PER_BATCH_ON_GPU)
@@ -166,12 +176,21 @@ class Network:
         embeddings = self.module.get_input_embeddings()
         embed = embeddings.forward
         start = embed(torch.from_numpy(baseline).to(self.module.device))
+        inputs = self.collate([tokens] * len(shares))
 
-        def blend(*given: Any, **named: Any) -> Any:
-            return (start + shares[..., None] * (embed(*given, **named) - start)).to(start.dtype)
+        def between(found: torch.Tensor) -> Any:
+            return (start + shares[..., None] * (found - start)).to(start.dtype)
+
+        def blend(ids: torch.Tensor) -> Any:
+            found, width = embed(ids), len(tokens.ids)
+            if torch.equal(ids[:, :width], inputs["input_ids"]):  # Longformer adds its own padding
+                return torch.cat([between(found[:, :width]), found[:, width:]], dim=1)
+            if torch.equal(ids.T, inputs["input_ids"]):  # XLNet puts the tokens before the rows
+                return between(found.transpose(0, 1)).transpose(0, 1)
+            raise ValueError("it rearranges the tokens before it embeds them")
 
         with answering(embeddings, blend):
-            return self.quickly(self.collate([tokens] * len(shares)))
+            return self.quickly(inputs)
 
 
 def as_floats(tensor: torch.Tensor) -> Floats:

@@ -1,18 +1,23 @@
 """From a Hugging Face name, pipeline or (model, tokenizer) to a model ready to explain."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from chunkwise.errors import InputError, ModelError, brief
 from chunkwise.models.base import ModelInfo
+from chunkwise.models.huggingface.anatomy import (
+    head_is_fresh,
+    positions_of,
+    reads_past_its_positions,
+)
 from chunkwise.models.huggingface.hub import fetch, untrained_head
 from chunkwise.models.huggingface.masker import Stages
 from chunkwise.models.huggingface.network import Network, choose_device
 from chunkwise.models.huggingface.readout import Readout
-from chunkwise.models.huggingface.template import Template, ZeroShot
+from chunkwise.models.huggingface.template import CutOnOneSide, Template, ZeroShot
 from chunkwise.models.huggingface.tokenization import Tokenizer
 from chunkwise.models.huggingface.transformer import PipelineModel, TransformerModel
 from chunkwise.models.options import ModelOptions, label_names
@@ -21,6 +26,13 @@ from chunkwise.models.outputs import Kind
 _OPTIONS = ("outputs", "labels", "multi_label", "candidate_labels", "hypothesis_template")
 _HYPOTHESIS = "This example is {}."  # the zero-shot pipeline's own
 _NO_LIMIT = 10**6  # tokenizers without a limit state a huge one
+
+
+class _Cutting(NamedTuple):
+    """A pipeline reads this many tokens, or any number, and may say which side of a pair is cut."""
+
+    reach: int | None
+    side: str | None
 
 
 def from_pretrained(name: str, options: ModelOptions) -> TransformerModel:
@@ -48,8 +60,9 @@ def from_objects(given: Any, options: ModelOptions) -> TransformerModel:
 def _from_pipeline(pipeline: Any, options: ModelOptions) -> TransformerModel:
     options.allow("a pipeline, which has its own device", *_OPTIONS)
     before, after = pipeline._preprocess_params, pipeline._postprocess_params
+    module, tokenizer = pipeline.model, pipeline.tokenizer
     keywords: dict[str, Any]
-    if hasattr(pipeline, "entailment_id"):
+    if is_zero_shot := hasattr(pipeline, "entailment_id"):
         candidates = options.candidate_labels or before.get("candidate_labels")
         if not candidates:
             raise InputError(
@@ -63,41 +76,64 @@ def _from_pipeline(pipeline: Any, options: ModelOptions) -> TransformerModel:
             if options.multi_label is None
             else options.multi_label,
         }
-        model = _assemble(pipeline.model, pipeline.tokenizer, replace(options, **keywords))
-        # This pipeline cuts a text at its tokenizer's limit, and cannot be told another.
-        if model.tokenizer.window != _stated_limit(pipeline.tokenizer):
-            return model
-        return PipelineModel(model, pipeline, keywords)
+        options = replace(options, **keywords)
+        side, cut = None, _stated_limit(tokenizer)  # it always cuts there
+    else:
+        keywords = {"top_k": None}
+        applied = _name_of(after.get("function_to_apply"))
+        if options.outputs is not None or options.multi_label is not None:
+            keywords["function_to_apply"] = "none"  # the caller reads the logits another way
+        elif applied:
+            outputs = "scores" if applied == "none" else "logits"
+            options = replace(options, outputs=outputs, multi_label=applied == "sigmoid")
+        side, cut = _truncation(before, tokenizer)
 
-    applied = after.get("function_to_apply")
-    applied = str(getattr(applied, "value", applied)).lower() if applied else None
-    if applied and options.outputs is None and options.multi_label is None:
-        outputs = "scores" if applied == "none" else "logits"
-        options = replace(options, outputs=outputs, multi_label=applied == "sigmoid")
-    options = replace(options, window=options.window or before.get("max_length"))
-    model = _assemble(pipeline.model, pipeline.tokenizer, options)
-    if options.candidate_labels:
-        return model
-    keywords = {"top_k": None, "function_to_apply": "none"}
-    if model.tokenizer.window:
-        keywords |= {"truncation": True, "max_length": model.tokenizer.window}
-    return PipelineModel(model, pipeline, keywords)
+    end = None if reads_past_its_positions(module) else positions_of(module)
+    reach = min(filter(None, (cut, end)), default=None)
+    model = _assemble(module, tokenizer, options, _Cutting(reach, side))
+    is_widened = bool(cut and options.window and options.window > cut)
+    if options.candidate_labels and (is_widened or not is_zero_shot):
+        return model  # the pipeline has no call that does what was asked
+    if is_widened:
+        keywords["max_length"] = options.window
+    limit = options.window or (None if reach == cut else end)
+    return PipelineModel(model, pipeline, keywords, limit)
 
 
-def _assemble(module: Any, tokenizer: Any, options: ModelOptions) -> TransformerModel:
+def _truncation(settings: dict[str, Any], tokenizer: Any) -> tuple[str | None, int | None]:
+    """Return how and where a tokenizer cuts with these settings. Unless asked, it does not."""
+    how, length = settings.get("truncation"), settings.get("max_length")
+    if how is None:
+        how = length is not None and not settings.get("padding")
+    if (side := _name_of(how)) in (None, "do_not_truncate"):
+        return None, None
+    return side, length or _stated_limit(tokenizer)
+
+
+def _name_of(setting: object) -> str | None:
+    return str(getattr(setting, "value", setting)).lower() if setting else None
+
+
+def _assemble(
+    module: Any, tokenizer: Any, options: ModelOptions, cutting: _Cutting | None = None
+) -> TransformerModel:
     config = module.config
     name = str(config.name_or_path or type(module).__name__)
-    if _head_is_fresh(module):
-        raise untrained_head(name)
-    window = window_of(module, tokenizer, options.window)
+    if head_is_fresh(module):
+        raise untrained_head(name, " If you have trained it, call its save_pretrained first.")
+    window, cuts = window_of(module, tokenizer, options.window), True
+    if cutting and not options.window:
+        window, cuts = cutting.reach or window, cutting.reach is not None
     template, readout = (_zero_shot if options.candidate_labels else _plain)(config, options)
+    if cutting and cutting.side in ("only_first", "only_second") and not options.candidate_labels:
+        template = CutOnOneSide(cutting.side)
     details = [("outputs", str(readout.kind)), ("dtype", str(module.dtype).removeprefix("torch."))]
     if window:
         details.append(("window", f"{window} tokens"))
     if options.candidate_labels:
         details.append(("hypothesis", options.hypothesis_template or _HYPOTHESIS))
     device = None if options.device is None else choose_device(options.device)
-    cutter = Tokenizer(tokenizer, window, getattr(config, "pad_token_id", None))
+    cutter = Tokenizer(tokenizer, window, getattr(config, "pad_token_id", None), cuts)
     stages = Stages(template, cutter, Network(module, device, options.batch_size), readout)
     return TransformerModel(stages, ModelInfo(name, options.revision, tuple(details)))
 
@@ -143,13 +179,7 @@ def _zero_shot(config: Any, options: ModelOptions) -> tuple[Template, Readout]:
 
 
 def window_of(module: Any, tokenizer: Any, asked: int | None) -> int | None:
-    positions = getattr(module.config, "max_position_embeddings", None)
-    if positions is not None and positions > 0:
-        embeddings = getattr(module.base_model, "embeddings", None)
-        reserved = getattr(getattr(embeddings, "position_embeddings", None), "padding_idx", None)
-        positions -= 0 if reserved is None else reserved + 1  # RoBERTa counts from past padding
-    else:
-        positions = None
+    positions = positions_of(module)
     if asked and positions and asked > positions:
         raise InputError(f"This model reads at most {positions} tokens; lower the window to that.")
     return asked or min(filter(None, (positions, _stated_limit(tokenizer))), default=None)
@@ -157,16 +187,3 @@ def window_of(module: Any, tokenizer: Any, asked: int | None) -> int | None:
 
 def _stated_limit(tokenizer: Any) -> int | None:
     return int(tokenizer.model_max_length) if tokenizer.model_max_length < _NO_LIMIT else None
-
-
-def _head_is_fresh(module: Any) -> bool:
-    """A head added to another task's checkpoint has biases of zero until it is trained."""
-    saved_as = getattr(module.config, "architectures", None)
-    if not saved_as or any("SequenceClassification" in name for name in saved_as):
-        return False
-    biases = [
-        weight
-        for name, weight in module.named_parameters()
-        if name.startswith(("classifier", "classification_head")) and name.endswith("bias")
-    ]
-    return bool(biases) and not any(bias.any() for bias in biases)

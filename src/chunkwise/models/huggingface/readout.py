@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from chunkwise.attribution.game import Floats
 from chunkwise.errors import ModelError
 from chunkwise.models.outputs import Kind, Outputs
@@ -25,6 +27,14 @@ class Readout:
                 "labels; name one label for each."
             )
         return Outputs(self.labels, self.kind, values)
+
+    def undone(self, scores: Floats) -> Floats:
+        """Return logits that this read-out would turn into a pipeline's float32 scores."""
+        if self.kind == "scores":
+            return scores
+        single = np.finfo(np.float32)
+        chances = np.clip(scores, single.tiny, 1 - single.epsneg)
+        return np.log(chances if self.kind == "logits" else chances / (1 - chances))
 
     def pulled_back(self, slopes: Floats) -> Floats:
         """Turn slopes by output (texts, labels) into slopes by logit (texts, sequences, logits)."""

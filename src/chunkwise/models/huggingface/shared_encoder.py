@@ -11,6 +11,7 @@ import torch
 
 from chunkwise.attribution.game import Floats
 from chunkwise.errors import ModelError
+from chunkwise.models.huggingface.anatomy import encoder_of, unwrapped
 from chunkwise.models.huggingface.last_layer import answering
 from chunkwise.models.huggingface.network import Network, Tokens
 from chunkwise.models.huggingface.transformer import TransformerModel
@@ -20,7 +21,7 @@ from chunkwise.models.outputs import Tally
 def untrained_copy(model: TransformerModel, seed: int) -> TransformerModel:
     """Put the same encoder, not copied, under layers that are initialised afresh."""
     module = model.network.module
-    encoder = module.base_model
+    encoder = encoder_of(module)
     fresh = deepcopy(module, {id(part): part for part in (*encoder.modules(), module.config)})
     in_encoder = set(encoder.modules())
     parts = [part for part in fresh.modules() if part not in in_encoder]
@@ -106,6 +107,9 @@ def sharing_encoders(
 def _same_encoder(first: Network, second: Network) -> bool:
     one, other = first.module, second.module
     if type(one) is not type(other) or one.base_model is one or one.device != other.device:
+        return False
+    # An adapter's base model includes the head, and quantized weights are packed out of sight.
+    if unwrapped(one) is not one or first.is_quantized or second.is_quantized:
         return False
     weights, others = one.base_model.state_dict(), other.base_model.state_dict()
     return weights.keys() == others.keys() and all(

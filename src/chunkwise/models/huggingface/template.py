@@ -22,6 +22,16 @@ class Template:
 
 
 @dataclass(frozen=True)
+class CutOnOneSide(Template):
+    """A pipeline may name the side of a pair that gives way."""
+
+    truncation: str
+
+    def fill(self, item: ModelInput) -> list[Filled]:
+        return [each._replace(truncation=self.truncation) for each in super().fill(item)]
+
+
+@dataclass(frozen=True)
 class ZeroShot(Template):
     """A text is paired with each label's hypothesis, which is never cut or hidden."""
 

@@ -22,14 +22,18 @@ class Encoding:
 
 
 class Tokenizer:
-    def __init__(self, tokenizer: Any, window: int | None, pad_id: int | None) -> None:
+    """Unless it ``cuts``, any text is read whole, and the window only sizes a long text's parts."""
+
+    def __init__(
+        self, tokenizer: Any, window: int | None, pad_id: int | None, cuts: bool = True
+    ) -> None:
         if not getattr(tokenizer, "is_fast", False):
             raise ModelError(
                 f"{type(tokenizer).__name__} cannot say where its tokens are in the text. Use a "
                 "fast tokenizer, or wrap the model in a function of a list of texts."
             )
         self._tokenizer = tokenizer
-        self.window = window
+        self.window, self.cuts = window, cuts
         # GPT-2's unknown token also ends and pads a text, so a model reads it as neither
         # unknown nor neutral.
         other_roles = (None, pad_id, tokenizer.pad_token_id, tokenizer.eos_token_id)
@@ -40,7 +44,7 @@ class Tokenizer:
 
     def call(self, filled: Filled, **keywords: Any) -> Any:
         """Return the tokenizer's own output, cut to the window."""
-        if self.window is not None:
+        if self.window is not None and self.cuts:
             keywords = {"truncation": filled.truncation, "max_length": self.window, **keywords}
         try:
             # In lists, or an empty second side would make a pair a single text.

@@ -10,6 +10,7 @@ import torch
 from chunkwise.errors import ModelError, describe
 from chunkwise.models.answers import read_answer
 from chunkwise.models.base import ModelInfo, TextModel
+from chunkwise.models.huggingface.anatomy import is_autocast
 from chunkwise.models.huggingface.masker import Stages, TokenMasker
 from chunkwise.models.huggingface.network import as_floats
 from chunkwise.models.huggingface.template import ZeroShot
@@ -26,8 +27,9 @@ class TransformerModel(TextModel):
         module, offered = self.network.module, (*self.tokenizer.fillers, "delete")
         self.removals = tuple(rule for rule in ("unk", "delete", "mask") if rule in offered)
         # An encoder-decoder embeds the text twice, so it has no one path to integrate along.
-        self.has_gradients = not getattr(module.config, "is_encoder_decoder", False)
-        if module.dtype in (torch.float16, torch.bfloat16):
+        embeds_twice = getattr(module.config, "is_encoder_decoder", False)
+        self.has_gradients = not (embeds_twice or self.network.is_quantized)
+        if module.dtype in (torch.float16, torch.bfloat16) or is_autocast(module):
             self.precision = 0.1
 
     def borrowed(self) -> AbstractContextManager[object]:
@@ -55,24 +57,36 @@ class TransformerModel(TextModel):
 
 
 class PipelineModel(TransformerModel):
-    """This is checked against the pipeline itself, which may do more than tokenize and classify."""
+    """This is checked against the pipeline itself, which may do more than tokenize and classify.
 
-    def __init__(self, model: TransformerModel, pipeline: Any, keywords: dict[str, Any]) -> None:
+    ``limit`` is a length past which the pipeline, left to itself, would fail or would read more
+    than the caller asked for. Only a text that is longer is cut for it.
+    """
+
+    def __init__(
+        self, model: TransformerModel, pipeline: Any, keywords: dict[str, Any], limit: int | None
+    ) -> None:
         super().__init__(model.stages, model.info)
-        self._pipeline = pipeline
-        self._keywords = keywords
+        self._pipeline, self._keywords, self._limit = pipeline, keywords, limit
 
     def check_call(self, item: ModelInput, tally: Tally) -> Outputs:
+        keywords, template = self._keywords, self.stages.template
+        if self._limit and not all(map(self.tokenizer.fits, filled := template.fill(item))):
+            if isinstance(template, ZeroShot):  # this pipeline cannot be told where to cut
+                return super().check_call(item, tally)
+            keywords = keywords | {"truncation": filled[0].truncation, "max_length": self._limit}
         sides = [encodable(side) for side in ([item] if isinstance(item, str) else item)]
         given = sides[0] if len(sides) == 1 else {"text": sides[0], "text_pair": sides[1]}
         try:
-            answer = self._pipeline([given], **self._keywords)
+            answer = self._pipeline([given], **keywords)
         except Exception as error:
             raise ModelError(
                 f"The pipeline failed ({describe(error)}); check that it runs on its own."
             ) from error
         tally(1)
-        if isinstance(self.stages.template, ZeroShot):
+        if isinstance(template, ZeroShot):
             return read_answer(answer, 1, "probabilities", self.head.labels)
         names = tuple(name for _, name in sorted(self.network.module.config.id2label.items()))
-        return self.head.outputs(read_answer(answer, 1, "scores", names).values[:, None])
+        scores = read_answer(answer, 1, "scores", names).values
+        logits = scores if "function_to_apply" in keywords else self.head.undone(scores)
+        return self.head.outputs(logits[:, None])
