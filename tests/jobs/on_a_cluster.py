@@ -38,11 +38,25 @@ def arrived():
     return model
 
 
+def looks_around(batch):
+    names = "CUDA_VISIBLE_DEVICES", "CHUNKWISE_API_TOKEN"
+    (folder / "environment").write_text(json.dumps({name: os.getenv(name) for name in names}))
+    return keywords(batch)
+
+
+def changes(batch):
+    if texts[10] in batch:
+        (folder / "changed").touch()
+    return keywords(batch) / (2 if (folder / "changed").exists() else 1)
+
+
 def on_ray(model, name, **options):
     return cw.explain_corpus(model, texts, folder / name, executor="ray", **options)
 
 
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+os.environ["CUDA_VISIBLE_DEVICES"] = "0"
+os.environ["CHUNKWISE_API_TOKEN"] = "of node"  # set before Ray starts, as the manual says
 with kept_to_this_machine():
     ray.init("local", num_cpus=4, num_gpus=1, include_dashboard=False)
     whole = by_id(on_ray(Model(), "whole", gpus_per_worker=0.5))
@@ -59,5 +73,12 @@ with kept_to_this_machine():
         on_ray("nowhere:model", "missing", workers=1)
     except cw.ChunkwiseError as error:
         found["error"] = str(error)
+    on_ray(looks_around, "no gpu", workers=1, gpus_per_worker=0, limit=1)
+    found["without a gpu"] = json.loads((folder / "environment").read_text())
+    try:
+        on_ray(changes, "changing", workers=1, limit=20)
+    except cw.ModelError as error:
+        found["change"] = str(error)
+    found["kept after the change"] = cw.Run(folder / "changing").counts["explained"]
     ray.shutdown()
 print(json.dumps(found))

@@ -33,7 +33,7 @@ def test_a_job_needs_no_text_and_no_model(tmp_path, capsys):
     rows = [{"a": 1, "b": 2}, {"a": "x"}, {"a": 5}, {"a": 6}]
     entries = [store.Entry(str(at), None, row, None) for at, row in enumerate(rows)]
     intake = Intake("rows", entries, True, None, None, list, [])
-    carry_out(Summing(), intake, tmp_path, JobOptions(max_calls=7), progress=True)
+    carry_out(Summing(), intake, tmp_path, JobOptions(max_calls=10), progress=True)
     assert "4 rows to sum, at up to about 8 model calls" in capsys.readouterr().err
     with store.reading(tmp_path, "sum") as done:
         found = [(it.payload, it.status, it.json) for it in done.entries(store.STATUSES)]

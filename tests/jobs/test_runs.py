@@ -16,6 +16,10 @@ from corpora import RECORDS, by_id, seen
 from support import REVIEW, REVIEW_VALUES, ROOT, Spy, in_a_process, keywords, saturating
 
 import chunkwise as cw
+from chunkwise.explanation.plan import Plan
+from chunkwise.explanation.settings import Settings
+from chunkwise.subjects.text import TextSubject
+from chunkwise.text.document import Document
 
 MODEL = "corpora:logged"
 TEXTS = [f"Review {at} is good. It is dull." for at in range(30)]
@@ -56,8 +60,8 @@ def test_a_killed_run_resumes(signal, status, arguments, tmp_path, command, unin
     (tmp_path / "seen").unlink()
     assert command(*arguments)[0] == 0
     assert by_id(cw.Run(tmp_path / "out")) == uninterrupted
-    # The first three are scored again, to see that the model is the same.
-    assert {name for _, name in seen(tmp_path)} == {r["id"] for r in RECORDS[:3] + RECORDS[9:]}
+    # The first three and the last are scored again, to see that the model is the same.
+    assert {name for _, name in seen(tmp_path)} == {r["id"] for r in RECORDS[:3] + RECORDS[8:]}
 
 
 def test_a_full_disk_loses_nothing(arguments, tmp_path, command, uninterrupted):
@@ -106,13 +110,24 @@ def test_on_the_callers_ray_models_load_once_and_the_cap_holds(tmp_path):
     ran = in_a_process("-m", "jobs.on_a_cluster", tmp_path)
     assert ran.returncode == 0, ran.stderr
     found = json.loads(ran.stdout.splitlines()[-1])
-    assert 40 < found["capped calls"] <= 50
+    assert 20 < found["capped calls"] <= 47
     assert found["equals local"]
     assert "max_restarts" not in ran.stderr + ran.stdout
     assert found["loads"] == found["processes"] <= 2
     assert found["gpus held"] == [0.5]
+    assert found["without a gpu"] == {"CUDA_VISIBLE_DEVICES": "", "CHUNKWISE_API_TOKEN": "of node"}
+    assert "changed during the run" in found["change"]
+    assert found["kept after the change"] == 0
     assert found["addresses"] == ["127.0.0.1"]
     assert "Could not import nowhere:model" in found["error"]
+
+
+def test_a_client_address_names_the_package_that_it_needs(tmp_path, monkeypatch):
+    pytest.importorskip("ray")
+    monkeypatch.setitem(sys.modules, "grpc", None)
+    monkeypatch.setattr("ray.init", lambda *_, **__: pytest.fail("It tried to connect."))
+    with pytest.raises(cw.ChunkwiseError, match=r"pip install 'ray\[client\]'"):
+        explain(keywords, TEXTS, tmp_path, executor="ray", address="ray://cluster.invalid:10001")
 
 
 def test_limits_bound_a_run_and_it_goes_on_from_there(tmp_path, capsys):
@@ -120,11 +135,15 @@ def test_limits_bound_a_run_and_it_goes_on_from_there(tmp_path, capsys):
     assert explain(model, iter(TEXTS), tmp_path, limit=4).counts["explained"] == 4
     model.seen.clear()
     cw.explain_corpus(model, TEXTS, tmp_path, max_calls=0)
-    assert "26 documents to explain, at up to about 260 model calls" in capsys.readouterr().err
+    most = Plan.of(TextSubject(cw.load_model(keywords), Document.of(TEXTS[4]), Settings())).calls
+    estimate = f"26 documents to explain, at up to about {round(26 * most, -1)} model calls"
+    assert estimate in capsys.readouterr().err
     assert len(model.seen) == 3
     before = cw.Run(tmp_path).calls
-    run = explain(model, TEXTS, tmp_path, max_calls=42)
-    assert 32 < run.calls - before <= 42
+    model.seen.clear()
+    run = explain(model, TEXTS, tmp_path, max_calls=45)
+    assert 42 - most < run.calls - before <= 42
+    assert len(model.seen) == 3 + run.calls - before + 3  # checks, on resuming and at the end
     assert run.counts["waiting"] > 0
     assert [
         result.text for result in explain(model, TEXTS, tmp_path) if result.explanation
@@ -135,7 +154,8 @@ def test_copies_are_explained_once_and_earlier_documents_stay(tmp_path):
     model = Spy(keywords)
     run = explain(model, [REVIEW] * 3, tmp_path)
     assert [list(each.explanation.values.round(6)) for each in run] == [REVIEW_VALUES] * 3
-    assert len(model.seen) == run.calls == next(iter(run)).explanation.calls
+    assert run.calls == next(iter(run)).explanation.calls
+    assert len(model.seen) == run.calls + 1  # the check at the end
     run = explain(model, TEXTS[:1], tmp_path)
     assert [result.text for result in run] == [TEXTS[0], *[REVIEW] * 3]
     assert "not in this corpus: 3 documents" in run.notes[0]

@@ -1,17 +1,20 @@
-"""Handing waiting tasks to workers, and committing each answer as it comes."""
+"""Handing waiting tasks to workers, committing each answer, and rechecking the model."""
 
 from collections import deque
 from collections.abc import Iterator
 from itertools import islice
+from time import monotonic
 
-from chunkwise.errors import ChunkwiseError, ModelError
+from chunkwise.errors import ChunkwiseError, ModelError, counted
 from chunkwise.jobs.job import Batch
 from chunkwise.jobs.local import Local
 from chunkwise.jobs.ray import OnRay
 from chunkwise.jobs.store import Answer, Store, Task
 
 Executor = Local | OnRay
+RESULTS_ASKED_AGAIN = 3
 _FAILURES_IN_A_ROW = 10
+_ANSWERS_BETWEEN_CHECKS, _SECONDS_BETWEEN_CHECKS = 100, 60.0
 
 
 class Dispatcher:
@@ -21,8 +24,15 @@ class Dispatcher:
         self._put_back: deque[Task] = deque()
         self._in_flight = 0
         self._failures = 0
-        # Calls neither made nor set aside for a batch in flight.
-        self._unreserved = max_calls
+        # The model is held to the earliest results, which later ones must never displace.
+        self._earliest = store.first_results(RESULTS_ASKED_AGAIN)
+        self._answered = self._unchecked = 0
+        self._checked_at, self._calls_a_check = monotonic(), 0
+        if max_calls:
+            first = store.first_tasks(RESULTS_ASKED_AGAIN)
+            self._calls_a_check = executor.ask("calls_to_agree", first)
+        # Calls neither made nor set aside, for a batch in flight or for the last check.
+        self._unreserved = max_calls and max(max_calls - self._calls_a_check, 0)
         self._near_the_cap = self._at_the_cap = False
 
     def run(self) -> Iterator[list[Task]]:
@@ -33,6 +43,11 @@ class Dispatcher:
                 self._settle(batch, answers)
                 yield batch.tasks[: len(answers)]
                 self._watch(answers)
+        if self._unchecked and self._earliest and (obstacle := self._check()):
+            raise ModelError(
+                f"Could not check at the end that the model is still the same: {obstacle} Put "
+                "that right, and the same command will resume."
+            )
 
     def _hand_out(self) -> bool:
         """Give every idle worker a batch, and return whether more may be handed out later."""
@@ -67,20 +82,45 @@ class Dispatcher:
             self._unreserved -= calls
 
     def _watch(self, answers: list[Answer]) -> None:
-        """After many failures in a row, a task that once worked tells who is at fault."""
+        """Check the model now and then, and after many failures, to tell who is at fault."""
         for answer in answers:
             self._failures = self._failures + 1 if answer.reason else 0
-        if self._failures < _FAILURES_IN_A_ROW:
-            return
-        try:
-            worked = self._store.first_results(1)
-            still_works = self._executor.ask("agrees_with", worked)
-            if worked and still_works:
+            if answer.json and len(self._earliest) < RESULTS_ASKED_AGAIN:
+                self._earliest.append(answer.json)
+        self._answered += len(answers)
+        self._unchecked += len(answers)
+        is_failing = bool(answers) and self._failures >= _FAILURES_IN_A_ROW
+        # Checks thin out as a job grows, since the handing out of work stands still for each.
+        is_due = (
+            self._unchecked >= max(_ANSWERS_BETWEEN_CHECKS, self._answered // 10)
+            or monotonic() - self._checked_at >= _SECONDS_BETWEEN_CHECKS
+        )
+        if self._earliest and answers and (is_failing or is_due):
+            if self._unreserved is not None and self._unreserved < self._calls_a_check:
+                return  # the last check is near, and paid for
+            self._spend(self._calls_a_check)
+            if self._check() is None:
                 self._failures = 0
                 return
-        except ChunkwiseError:
-            pass
-        raise ModelError(
-            f"Stopped, since {self._failures} {self._noun}s in a row failed. The last: "
-            f"{answers[-1].reason} Put that right, and resume with --retry-failed."
-        )
+        if is_failing:
+            raise ModelError(
+                f"Stopped, since {self._failures} {self._noun}s in a row failed. The last: "
+                f"{answers[-1].reason} Put that right, and resume with --retry-failed."
+            )
+
+    def _check(self) -> ChunkwiseError | None:
+        """Stop the job if the model has changed. Return the error, if it could not be asked."""
+        try:
+            agrees = self._executor.ask("agrees_with", self._earliest)
+        except ChunkwiseError as error:
+            return error
+        if not agrees:
+            forgotten = counted(self._store.forget_unchecked(), self._noun)
+            raise ModelError(
+                f"The model changed during the run: it now gives the first {self._noun}s other "
+                f"scores or labels. The work on {forgotten} since the last good check is "
+                "discarded. Restore the model and resume, or choose another folder."
+            )
+        self._store.keep_unchecked()
+        self._unchecked, self._checked_at = 0, monotonic()
+        return None

@@ -16,6 +16,7 @@ class Work(NamedTuple):
     most_calls: int
     result: Callable[[], str]  # does it, and gives JSON
     calls_made: Callable[[], int]
+    calls_to_agree: int = 1  # that ``agrees_with`` will make for its result
 
 
 class Batch(NamedTuple):
@@ -62,6 +63,14 @@ class Job(ABC):
             with suppress(Exception):  # it is recorded as a failure when its turn comes
                 found.append(self.plan(task.payload).most_calls)
         return found
+
+    def calls_to_agree(self, tasks: Sequence[Task]) -> int:
+        """Return what it costs to check the model against these tasks' results."""
+        calls = len(tasks)
+        for task in tasks:
+            with suppress(Exception):  # it will fail, and another's result will take its place
+                calls += self.plan(task.payload).calls_to_agree - 1
+        return calls
 
     def answer(self, batch: Batch) -> list[Answer]:
         """Answer the tasks in order, up to the first that might overdraw the allowance."""

@@ -20,7 +20,9 @@ _EVERY_NODE = "Every node needs chunkwise and the model's code; then the same co
 
 
 class _Actor:
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, has_gpu: bool) -> None:
+        if not has_gpu:  # Ray shows such a worker every GPU, and all would load on the first
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
         with suppress(OSError):  # where that folder is on this node too, relative names hold
             os.chdir(folder)
         self._job: Any = None
@@ -176,7 +178,7 @@ def on_ray(job: Job, cluster: JobOptions, say: Callable[[str], None]) -> Iterato
                 "path or URL, so that each loads its own."
             ) from error
         actor = ray.remote(num_cpus=cpus, num_gpus=gpus, max_restarts=-1, max_task_retries=_RETRIES)
-        actors = [actor(_Actor).remote(os.getcwd()) for _ in range(workers)]
+        actors = [actor(_Actor).remote(os.getcwd(), gpus > 0) for _ in range(workers)]
         say(f"On Ray: {counted(workers, 'worker')}, each with {cpus:g} CPU and {gpus:g} GPU.")
         try:
             yield OnRay(ray, actors, shipped, say)

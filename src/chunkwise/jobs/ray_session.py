@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from typing import Any
 from unittest.mock import patch
 
@@ -17,6 +18,9 @@ def connected(address: str | None) -> Iterator[tuple[Any, bool]]:
     if ray.is_initialized():
         yield ray, True
         return
+    if address and address.startswith("ray://"):
+        with needing("A ray:// address", "'ray[client]'"):
+            import_module("grpc")
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"))
         stack.callback(ray.shutdown)

@@ -10,7 +10,7 @@ from time import monotonic
 from typing import Any
 
 from chunkwise.errors import InputError, brief, counted
-from chunkwise.jobs.dispatch import Dispatcher, Executor
+from chunkwise.jobs.dispatch import RESULTS_ASKED_AGAIN, Dispatcher, Executor
 from chunkwise.jobs.job import Job
 from chunkwise.jobs.local import Local
 from chunkwise.jobs.options import JobOptions
@@ -18,7 +18,6 @@ from chunkwise.jobs.ray import on_ray
 from chunkwise.jobs.store import Entry, Store, writing
 from chunkwise.progress import duration, progress_bar, say, shows_bars
 
-_RESULTS_ASKED_AGAIN = 3
 _TASKS_FOR_ESTIMATE = 100
 _FIRST_LINE, _BETWEEN_LINES = 10.0, 60.0  # seconds, where there is no terminal for a bar
 
@@ -41,7 +40,7 @@ def carry_out(
 ) -> Path:
     folder, tell = Path(os.path.expanduser(out)), say if progress else lambda message: None
     with writing(folder, job.verb) as store:
-        settings, earlier = job.recorded(), store.first_results(_RESULTS_ASKED_AGAIN)
+        settings, earlier = job.recorded(), store.first_results(RESULTS_ASKED_AGAIN)
         changes = _changes(job.defaults() | (store.fact("settings") or {}), settings)
         if earlier and changes:
             raise _refusal(folder, "other settings", changes)
@@ -57,6 +56,12 @@ def carry_out(
                     f"scores the run's first {job.noun}s differently. Restore the model, or choose "
                     "another folder."
                 )
+            # A run that was cut off may have ended on another model, since put back.
+            last = store.last_unchecked()
+            if last and last not in earlier and not pool.ask("agrees_with", [last]):
+                redone = counted(store.forget_unchecked(), job.noun)
+                tell(f"Note: The model changed before the run was cut off; redoing {redone}.")
+            store.keep_unchecked()
             if options.retry_failed or changes or of_model:
                 store.forget_failures()
             store.set_facts(job=job.verb, settings=settings, model=identity)

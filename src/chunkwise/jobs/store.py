@@ -37,6 +37,8 @@ PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
+# The results made since the model was last checked, in order. An older store lacks the table.
+_UNCHECKED = "CREATE TABLE IF NOT EXISTS unchecked (text INTEGER NOT NULL)"
 _STATUS = """CASE WHEN problem IS NOT NULL THEN 'skipped' WHEN results.text IS NULL THEN 'waiting'
     WHEN reason IS NOT NULL THEN 'failed' ELSE 'explained' END"""
 _WITH_RESULTS = "documents LEFT JOIN results USING (text)"
@@ -142,6 +144,33 @@ class Store:
         ]
         with self._db:
             self._db.executemany("REPLACE INTO results VALUES (?, ?, ?, ?)", rows)
+            self._db.executemany("INSERT INTO unchecked VALUES (?)", [row[:1] for row in rows])
+
+    def last_unchecked(self) -> str | None:
+        query = """SELECT json FROM unchecked JOIN results USING (text) WHERE reason IS NULL
+            ORDER BY unchecked.rowid DESC LIMIT 1"""
+        found = self._db.execute(query).fetchone()
+        return None if found is None else zlib.decompress(found[0]).decode()
+
+    def keep_unchecked(self) -> None:
+        with self._db:
+            self._db.execute("DELETE FROM unchecked")
+
+    def forget_unchecked(self) -> int:
+        """Make those tasks wait again, and return how many they are."""
+        with self._db:
+            query = "DELETE FROM results WHERE text IN (SELECT text FROM unchecked)"
+            forgotten = self._db.execute(query).rowcount
+            self._db.execute("DELETE FROM unchecked")
+        return forgotten
+
+    def first_tasks(self, count: int) -> list[Task]:
+        """Return the tasks that have the first results, and then those that will."""
+        query = """SELECT number, size, texts.text FROM results JOIN texts ON number = results.text
+            WHERE reason IS NULL ORDER BY results.text LIMIT ?"""
+        rows = self._db.execute(query, [count]).fetchall()
+        done = [Task(number, size, _decoded(text)) for number, size, text in rows]
+        return [*done, *islice(self.waiting(), count - len(done))]
 
     def first_results(self, count: int) -> list[str]:
         query = "SELECT json FROM results WHERE reason IS NULL ORDER BY text LIMIT ?"
@@ -221,6 +250,7 @@ def writing(folder: Path, job: str) -> Iterator[Store]:
         if not db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
             db.executescript(_SCHEMA)
         _check_store(db, folder, job)
+        db.execute(_UNCHECKED)
         # With a log, a commit survives a killed process without waiting for the disk, and an
         # export can read meanwhile. At rest the store is one file again, which can be copied.
         db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
