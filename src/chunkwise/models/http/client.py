@@ -1,29 +1,51 @@
-"""Posting JSON to one URL: with retries, within limits, and with no secret in any message."""
+"""Asking one server for JSON: with retries, within limits, and with no secret in any message."""
 
 import json
-import os
-import time
 import weakref
 from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from math import ceil, inf
+from threading import Event
+from time import monotonic
 from typing import Any
 
 import httpx
-from tenacity import RetryCallState, Retrying, retry_if_exception
+from tenacity import RetryCallState, Retrying, retry_if_exception, stop_when_event_set
 
-from chunkwise.errors import ModelError, brief
-
-TOKEN_VARIABLE = "CHUNKWISE_API_TOKEN"
+from chunkwise.errors import ModelError
+from chunkwise.models.http.secrets import TOKEN_VARIABLE, quoted, token
+from chunkwise.progress import duration, say
 
 _TIMEOUT = 60.0
 _ATTEMPTS, _ATTEMPTS_WITHOUT_ANSWER = 6, 3
-_FIRST_WAIT, _LONGEST_WAIT = 0.5, 60.0  # seconds
+_FIRST_WAIT, _LAST_WAIT, _LONGEST_WAIT_ASKED = 0.5, 8.0, 60.0  # seconds
+_COLD_START = 600.0  # seconds
 _LARGEST_ANSWER = 64 * 2**20  # bytes
 # Too large is 413, or 422 from some versions of TEI; and Hugging Face's schema has one text a
 # request, so a strict server answers any list with 400 or 422.
 PERHAPS_TOO_LARGE = (400, 413, 422)
-_BUSY = (429, *range(500, 600))
+STARTING = (502, 503)  # what a proxy says until there is a server behind it
+_BUSY = (408, 429, 500, *range(502, 600))
+_NO_TOKEN = (
+    f"Put a valid token in the environment variable {TOKEN_VARIABLE} (on a Ray cluster, on every "
+    "node)."
+)
+_REMEDIES = {
+    **dict.fromkeys(_BUSY, f"It was tried {_ATTEMPTS} times; try again later."),
+    **dict.fromkeys(
+        STARTING, f"It has not started in {duration(_COLD_START)}; see its status and its log."
+    ),
+    **dict.fromkeys(
+        PERHAPS_TOO_LARGE,
+        "If the text is too long for it, state its window; else check the protocol.",
+    ),
+    401: _NO_TOKEN,
+    402: "It wants payment; check the account's credit and billing.",
+    403: _NO_TOKEN,
+    408: f"The request timed out there {_ATTEMPTS} times; lower the batch size, or try later.",
+    424: "The model behind it failed, or is no classifier; see the server's log.",
+}
 
 
 class Refusal(ModelError):
@@ -43,13 +65,28 @@ class Client:
         self._timeout = timeout or _TIMEOUT
         self._client = httpx.Client(timeout=self._timeout)
         weakref.finalize(self, self._client.close)
+        # Requests share one wait for a start, or every document of a run would wait in its turn.
+        self._down_since = self._last_down = self._announced = -inf
 
-    def post(self, request: object) -> str:
-        """Return the body of the reply."""
-        retry = retry_if_exception(_may_pass)
-        retrying = Retrying(retry=retry, wait=_seconds_to_wait, stop=_gives_up, reraise=True)
+    def get(self, path: str) -> str:
+        """Return the body of another page of the same server."""
+        return self._ask(self.url.copy_with(path=path), None, Event())
+
+    def post(self, request: object, abandoned: Event) -> str:
+        """Return the body of the reply. Once ``abandoned`` is set, it is not tried again."""
+        return self._ask(self.url, json.dumps(request).encode(), abandoned)
+
+    def _ask(self, url: httpx.URL, content: bytes | None, abandoned: Event) -> str:
+        is_abandoned = stop_when_event_set(abandoned)
+        retrying = Retrying(
+            retry=retry_if_exception(_may_pass),
+            wait=_seconds_to_wait,
+            stop=lambda state: is_abandoned(state) or self._gives_up(state),
+            before_sleep=self._announce,
+            reraise=True,
+        )
         try:
-            return retrying(self._send, json.dumps(request).encode())
+            return retrying(self._send, url, content)
         except httpx.TimeoutException:
             raise ModelError(
                 f"{self.name} did not answer within {self._timeout:g} seconds; raise the timeout "
@@ -57,47 +94,62 @@ class Client:
             ) from None
         except httpx.RequestError as error:
             raise ModelError(
-                f"Could not reach {self.name} ({self.quoted(str(error))}); check the URL and that "
+                f"Could not reach {self.name} ({quoted(str(error), url)}); check the URL and that "
                 "the server is running."
             ) from None
 
-    def quoted(self, text: str) -> str:
-        secrets = [_token(), self.url.password, self.url.query.decode()]
-        secrets += [value for value in self.url.params.values() if len(value) >= 8]
-        for secret in filter(None, secrets):
-            text = text.replace(secret, "***")
-        return brief(text, 160)
-
-    def _send(self, content: bytes) -> str:
-        headers = {"content-type": "application/json"}
-        if token := _token():
-            headers["authorization"] = f"Bearer {token}"
-        deadline = time.monotonic() + self._timeout
-        body = bytearray()
-        with self._client.stream("POST", self.url, content=content, headers=headers) as response:
+    def _send(self, url: httpx.URL, content: bytes | None) -> str:
+        # Hugging Face's proxy holds a request so long for a replica; the rest is for the model.
+        headers = {"x-scale-up-timeout": str(ceil(self._timeout / 2))}
+        headers |= {"content-type": "application/json"} if content else {}
+        headers |= {"authorization": f"Bearer {token()}"} if token() else {}
+        deadline = monotonic() + self._timeout
+        method, body = "POST" if content else "GET", bytearray()
+        with self._client.stream(method, url, content=content, headers=headers) as response:
             for piece in response.iter_bytes():
                 body += piece
-                if time.monotonic() > deadline:
+                if monotonic() > deadline:
                     raise httpx.ReadTimeout("")
                 if len(body) > _LARGEST_ANSWER:
                     raise ModelError(f"{self.name} sent over 64 MB, so not scores; check the URL.")
         text, status = body.decode(errors="replace"), response.status_code
         if status == httpx.codes.OK:
+            self._last_down = -inf
             return text
-        refusal = Refusal(f"{self.name} answered {status}: {self.quoted(text)}. {_remedy(status)}")
-        refusal.status = status
-        refusal.wait = _seconds_asked(response.headers.get("retry-after", ""))
-        raise refusal
+        raise self._refusal(status, text, _seconds_asked(response.headers.get("retry-after", "")))
 
+    def _refusal(self, status: int, text: str, wait: float) -> Refusal:
+        remedy = _REMEDIES.get(status, "Check the URL; redirects are not followed.")
+        if status in _BUSY and wait > _LONGEST_WAIT_ASKED:
+            remedy = f"It asks for a wait of {duration(wait)}; try again after that."
+        refusal = Refusal(f"{self.name} answered {status}: {quoted(text, self.url)}. {remedy}")
+        refusal.status, refusal.wait = status, wait
+        return refusal
 
-def _remedy(status: int) -> str:
-    if status in (401, 403):
-        return f"Put a valid token in the environment variable {TOKEN_VARIABLE}."
-    if status in PERHAPS_TOO_LARGE:
-        return "If the text is too long for it, state its window; else check the protocol."
-    if status in _BUSY:
-        return f"It was tried {_ATTEMPTS} times; try again later."
-    return "Check the URL; redirects are not followed."
+    def _gives_up(self, state: RetryCallState) -> bool:
+        failure, now = _failure(state), monotonic()
+        if not isinstance(failure, Refusal):
+            return state.attempt_number >= _ATTEMPTS_WITHOUT_ANSWER
+        if failure.wait > _LONGEST_WAIT_ASKED:
+            return True
+        if failure.status not in STARTING:
+            return state.attempt_number >= _ATTEMPTS
+        if now - self._last_down > _LONGEST_WAIT_ASKED + 2 * self._timeout:  # so a new outage
+            self._down_since = now
+        self._last_down = now
+        return now - self._down_since >= _COLD_START
+
+    def _announce(self, state: RetryCallState) -> None:
+        """Explain any wait that a person would notice, but not more than once a minute."""
+        status = getattr(_failure(state), "status", 0)
+        if state.upcoming_sleep < _LAST_WAIT / 2 or monotonic() - self._announced < 60:
+            return
+        self._announced = monotonic()
+        if status in STARTING:
+            left = duration(self._down_since + _COLD_START - monotonic())
+            say(f"{self.name} answered {status}, and may be starting; waiting up to {left}.")
+        else:
+            say(f"{self.name} is busy; trying again in {state.upcoming_sleep:.0f} seconds.")
 
 
 def _may_pass(error: BaseException) -> bool:
@@ -108,21 +160,9 @@ def _failure(state: RetryCallState) -> Any:
     return state.outcome and state.outcome.exception()
 
 
-def _gives_up(state: RetryCallState) -> bool:
-    answered = isinstance(_failure(state), Refusal)
-    return state.attempt_number >= (_ATTEMPTS if answered else _ATTEMPTS_WITHOUT_ANSWER)
-
-
 def _seconds_to_wait(state: RetryCallState) -> float:
-    doubled = _FIRST_WAIT * 2.0 ** (state.attempt_number - 1)
-    return min(max(doubled, getattr(_failure(state), "wait", 0.0)), _LONGEST_WAIT)
-
-
-def _token() -> str:
-    token = os.environ.get(TOKEN_VARIABLE, "").strip()
-    if not (token.isascii() and token.isprintable()):
-        raise ModelError(f"{TOKEN_VARIABLE} has characters that no header can hold; set it again.")
-    return token
+    doubled = min(_FIRST_WAIT * 2.0 ** (state.attempt_number - 1), _LAST_WAIT)
+    return max(doubled, getattr(_failure(state), "wait", 0.0))
 
 
 def _seconds_asked(retry_after: str) -> float:

@@ -7,6 +7,7 @@ from typing import Any
 from chunkwise.text.document import ModelInput
 
 _EVERY_LABEL = 10_000  # Hugging Face's top_k, which is 1 unless given
+REFUSED_BY_TEI = "expected a string, a pair of strings"  # when sent a plain list of texts
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,9 @@ def _hugging_face_request(batch: list[ModelInput], raw: bool) -> Any:
         item if isinstance(item, str) else {"text": item[0], "text_pair": item[1]} for item in batch
     ]
     parameters = {"top_k": _EVERY_LABEL, **({"function_to_apply": "none"} if raw else {})}
-    return {"inputs": items if len(items) > 1 else items[0], "parameters": parameters}
+    # A strict server takes only a bare text. The toolkit would spread a bare pair as arguments.
+    is_lone_text = len(items) == 1 and isinstance(items[0], str)
+    return {"inputs": items[0] if is_lone_text else items, "parameters": parameters}
 
 
 def _tei_request(batch: list[ModelInput], raw: bool) -> Any:
@@ -41,7 +44,3 @@ PROTOCOLS = {
     "huggingface": Protocol(_hugging_face_request, _labelled_scores),
     "tei": Protocol(_tei_request, _labelled_scores),
 }
-
-
-def protocol_at(path: str) -> str:
-    return "tei" if path.rstrip("/").endswith("/predict") else "huggingface"
