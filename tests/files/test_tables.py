@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import openpyxl
 import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -270,6 +271,34 @@ def test_a_stray_cell_far_away_costs_no_memory(tmp_path):
     ran = in_a_process("-c", script, path, OMP_NUM_THREADS="1")
     assert ran.stdout == "[[1.0, 'bad'], [2.0, 'good']]\n"
     assert "reaches as far as XFD5000" in ran.stderr
+
+
+def test_a_stray_cell_in_an_open_document(read):
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+    gap = '<table:table-cell table:number-columns-repeated="999"/>'
+    row = '<table:table-row table:number-rows-repeated="{}">{}</table:table-row>'
+
+    def saved(last):
+        rows = [(1, cell.format("risk")), (1, cell.format("bad")), (4997, gap), (1, last)]
+        sheet = "".join(row.format(*each) for each in rows)
+        with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+            archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+            archive.writestr("META-INF/manifest.xml", "<manifest/>")
+            archive.writestr("content.xml", f'<table:table table:name="a">{sheet}</table:table>')
+        return buffer.getvalue()
+
+    assert read(saved(gap)).data.risk.tolist() == ["bad"]
+    with pytest.raises(cw.ChunkwiseError, match="as far as ALL5000"):
+        read(saved(gap + cell.format("x")))
+
+
+def test_a_subfolder_gives_its_column_once_and_as_it_is_named(tmp_path):
+    frame = pd.DataFrame({"n": [1, 2], "zip": ["02134", "10001"]})
+    frame.to_parquet(tmp_path / "pandas", partition_cols=["zip"])
+    pl.from_pandas(frame).write_parquet(tmp_path / "polars", partition_by="n")
+    for writer in ("pandas", "polars"):
+        rows = open_table(tmp_path / writer).rows()
+        assert [row.cells for row in rows] == [(1, "02134"), (2, "10001")]
 
 
 def test_a_folder_of_parquet_parts(tmp_path):

@@ -1,7 +1,7 @@
 """Formats that store their columns' types, as tables: Parquet, Feather, Stata and SAS."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -50,6 +50,7 @@ def parts_table(folder: Path) -> Table:
     """Read a folder of Parquet files. A subfolder such as ``year=2024`` gives a column."""
     import pyarrow as arrow
     import pyarrow.dataset
+    import pyarrow.parquet
 
     parts = sorted(_parts(folder))
     if not parts:
@@ -58,19 +59,27 @@ def parts_table(folder: Path) -> Table:
         raise InputError(
             f"{folder} is a Delta table, whose parts include deleted rows; save it as Parquet."
         )
-    paths, layout = list(map(str, parts)), {"partition_base_dir": str(folder)}
+    paths = list(map(str, parts))
     with reading(str(folder), "Parquet parts of one table"):
-        found = pyarrow.dataset.dataset(paths, partitioning="hive", **layout)
         # Left alone, pyarrow drops any column that the first part lacks.
-        schemas = [found.schema, *(part.physical_schema for part in found.get_fragments())]
-        schema = arrow.unify_schemas(schemas, promote_options="permissive")
-        whole = pyarrow.dataset.dataset(paths, schema, partitioning="hive", **layout)
+        stored = arrow.unify_schemas(
+            list(map(pyarrow.parquet.read_schema, paths)), promote_options="permissive"
+        )
+        # A subfolder's name has no type, so it is read as text is: 02134 keeps its zero.
+        levels = (name for part in parts for name in part.relative_to(folder).parent.parts)
+        named = dict.fromkeys(level.partition("=")[0] for level in levels if "=" in level)
+        keys = arrow.schema([(key, arrow.string()) for key in named if key not in stored.names])
+        schema = arrow.unify_schemas([stored, keys])
+        layout = pyarrow.dataset.partitioning(keys, flavor="hive")
+        whole = pyarrow.dataset.dataset(
+            paths, schema, partitioning=layout, partition_base_dir=str(folder)
+        )
 
     def batches() -> Iterator[Any]:
         with reading(str(folder), "Parquet parts of one table"):
             yield from whole.to_batches(batch_size=_ROWS_AT_ONCE, fragment_readahead=1)
 
-    table = _arrow_table(str(folder), schema, batches)
+    table = _arrow_table(str(folder), schema, batches, keys.names)
     names = listed((part.relative_to(folder).as_posix() for part in parts), 3)
     table.notes["parts"] = f"Read {counted(len(parts), 'file')} in {folder} as one table: {names}."
     return table
@@ -105,7 +114,9 @@ def _arrow_file(source: Source, kind: str) -> Table:
         return _arrow_table(source.name, schema, batches)
 
 
-def _arrow_table(name: str, schema: Any, batches: Callable[[], Iterator[Any]]) -> Table:
+def _arrow_table(
+    name: str, schema: Any, batches: Callable[[], Iterator[Any]], untyped: Sequence[str] = ()
+) -> Table:
     import pyarrow as arrow
 
     def rows() -> Iterator[Row]:
@@ -117,7 +128,7 @@ def _arrow_table(name: str, schema: Any, batches: Callable[[], Iterator[Any]]) -
 
     def as_saved() -> Any:
         with reading(name, "a table"):
-            return arrow.Table.from_batches(batches(), schema).to_pandas()
+            return arrow.Table.from_batches(batches(), schema).drop_columns(untyped).to_pandas()
 
     categorical = frozenset(each.name for each in schema if arrow.types.is_dictionary(each.type))
     return Table(name, list(schema.names), rows, "row", categorical=categorical, as_saved=as_saved)

@@ -3,8 +3,10 @@
 import io
 import posixpath
 from collections.abc import Collection, Iterator
+from functools import cache
 from itertools import islice
-from typing import IO, Any
+from math import prod
+from typing import Any
 from xml.etree import ElementTree
 from xml.parsers import expat
 from zipfile import ZipFile, is_zipfile
@@ -34,19 +36,19 @@ def workbook_table(source: Source, sheet: str | None, expected: Collection[str])
         archive = ZipFile(io.BytesIO(data)) if is_zipfile(io.BytesIO(data)) else None
         if archive and sum(part.file_size for part in archive.infolist()) > _LARGEST_WORKBOOK:
             raise InputError(f"{source.name} unpacks to over 2 GB; save it as CSV or Parquet.")
+        if archive and "content.xml" in archive.namelist():  # whose sheets all load at once
+            for name, extent in _open_document_extents(archive).items():
+                extent.check(name, source.name)
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         names = book.sheet_names if sheet is None else [find_name("sheet", sheet, book.sheet_names)]
-        extents = _extents(archive, names) if archive else {}
+        extents = _excel_extents(archive, names) if archive else {}
         sizes = {
             name: extents[name].values if name in extents else _size(book.get_sheet_by_name(name))
             for name in names
         }
         name = max(sizes, key=sizes.__getitem__)
-        if name in extents and (stray := extents[name].stray_cell()):
-            raise InputError(
-                f"Sheet {brief(name)} of {source.name} is nearly empty, yet reaches as far as "
-                f"{stray}; delete what lies outside its table, or choose another with --sheet."
-            )
+        if name in extents:
+            extents[name].check(name, source.name)
         chosen = book.get_sheet_by_name(name)
 
     def grid() -> Iterator[Row]:
@@ -69,8 +71,32 @@ def _size(sheet: Any) -> int:
     return sum(len(row) - row.count("") for row in _rows(sheet))
 
 
-def _extents(archive: ZipFile, names: Collection[str]) -> dict[str, "_Extent"]:
-    """Measure an .xlsx file's sheets unloaded, since calamine aborts if memory runs out."""
+class _Extent:
+    """This is where a sheet's values lie. Calamine aborts the process if they span too much."""
+
+    def __init__(self) -> None:
+        self.values = 0
+        self._rows: set[int] = set()
+        self._columns: set[int] = set()
+
+    def add(self, row: int, column: int, height: int = 1, width: int = 1) -> None:
+        self.values += height * width
+        self._rows.update((row, row + height - 1))
+        self._columns.update((column, column + width - 1))
+
+    def check(self, sheet: str, name: str) -> None:
+        span = prod(max(at) - min(at) + 1 for at in (self._rows, self._columns) if at)
+        if span > max(_SMALL_SPAN, _SPAN_PER_VALUE * self.values):
+            from xlsxwriter.utility import xl_rowcol_to_cell
+
+            corner = xl_rowcol_to_cell(max(self._rows) - 1, max(self._columns) - 1)
+            raise InputError(
+                f"Sheet {brief(sheet)} of {name} is nearly empty, yet reaches as far as {corner}; "
+                "delete the stray cells, or save the table as CSV."
+            )
+
+
+def _excel_extents(archive: ZipFile, names: Collection[str]) -> dict[str, _Extent]:
     if "xl/workbook.xml" not in archive.namelist():
         return {}
     links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
@@ -81,42 +107,54 @@ def _extents(archive: ZipFile, names: Collection[str]) -> dict[str, "_Extent"]:
         link = next((value for key, value in sheet.items() if key.endswith("}id")), None)
         part = parts.get(targets.get(link, "").lower())
         if part and (name := sheet.get("name", "")) in names:
-            with archive.open(part) as stream:
-                extents[name] = _Extent(stream)
+            extents[name] = _excel_extent(archive, part)
     return extents
 
 
-class _Extent:
-    """This finds where a sheet's values lie. The size that the sheet states counts styles too."""
-
-    def __init__(self, xml: IO[bytes]) -> None:
-        self.values, self._cell = 0, ""
-        self._rows: set[int] = set()
-        self._columns: set[str] = set()
-        parser = expat.ParserCreate()
-        parser.StartElementHandler = self._enter
-        parser.ParseFile(xml)
-
-    def stray_cell(self) -> str | None:
-        """Return the far corner, if it makes the sheet too large for what it holds."""
-        if not self._rows:
-            return None
-        first, last = (end(self._columns, key=_column_number) for end in (min, max))
-        width = _column_number(last) - _column_number(first) + 1
-        span = width * (max(self._rows) - min(self._rows) + 1)
-        is_too_large = span > max(_SMALL_SPAN, _SPAN_PER_VALUE * self.values)
-        return f"{last}{max(self._rows)}" if is_too_large else None
-
-    def _enter(self, tag: str, attributes: dict[str, str]) -> None:
-        tag = tag.rpartition(":")[2]
-        if tag == "c":
-            self._cell = attributes.get("r", "")  # without one, it follows the cell before it
+def _excel_extent(archive: ZipFile, part: str) -> _Extent:
+    """The size that a sheet states will not do, since it counts cells that have only a style."""
+    extent, row, column = _Extent(), 0, 0
+    for tag, attributes in _tags(archive, part):
+        if tag == "row":
+            row, column = int(attributes.get("r", row + 1)), 0
+        elif tag == "c":
+            letters = attributes.get("r", "").rstrip("0123456789")
+            column = _column_number(letters) if letters else column + 1
         elif tag in ("v", "is"):
-            self.values += 1
-            if column := self._cell.rstrip("0123456789"):
-                self._columns.add(column)
-                self._rows.add(int(self._cell[len(column) :]))
+            extent.add(row, column)
+    return extent
 
 
+def _open_document_extents(archive: ZipFile) -> dict[str, _Extent]:
+    extents: dict[str, _Extent] = {}
+    extent, row, height, column = _Extent(), 1, 0, 1
+    for tag, attributes in _tags(archive, "content.xml"):
+        if tag == "table":
+            extent = extents[attributes.get("table:name", "")] = _Extent()
+            row, height = 1, 0
+        elif tag == "table-row":
+            row, column = row + height, 1
+            height = int(attributes.get("table:number-rows-repeated", 1))
+        elif tag in ("table-cell", "covered-table-cell"):
+            width = int(attributes.get("table:number-columns-repeated", 1))
+            if "office:value-type" in attributes:
+                extent.add(row, column, height, width)
+            column += width
+    return extents
+
+
+def _tags(archive: ZipFile, part: str) -> Iterator[tuple[str, dict[str, str]]]:
+    """Yield each element's name and attributes, holding only a block of the XML at a time."""
+    found: list[tuple[str, dict[str, str]]] = []
+    parser = expat.ParserCreate()
+    parser.StartElementHandler = lambda tag, given: found.append((tag.rpartition(":")[2], given))
+    with archive.open(part) as stream:
+        while block := stream.read(2**14):
+            parser.Parse(block)
+            yield from found
+            found.clear()
+
+
+@cache
 def _column_number(letters: str) -> int:
     return sum((ord(letter) - 64) * 26**at for at, letter in enumerate(letters.upper()[::-1]))
