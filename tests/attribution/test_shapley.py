@@ -98,11 +98,10 @@ def test_an_additive_game_stops_early_and_is_right(n):
 
 
 @pytest.mark.parametrize("n", [4, 12, 150])
-def test_a_constant_game_gives_zeros(n):
+def test_a_constant_game_gives_zeros_that_are_sure_only_if_all_was_seen(n):
     result = cw.shapley(lambda masks: np.full(len(masks), 3.0), n, tolerance=0.1)
     assert not result.values.any()
-    assert not result.stderr.any()
-    assert result.converged
+    assert result.converged == result.exact == (not result.stderr.any())
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1e9])
@@ -131,7 +130,7 @@ def test_running_out_of_budget_says_how_to_go_further():
 
 
 def test_calls_past_what_the_process_can_hold_still_help(monkeypatch):
-    monkeypatch.setattr(adaptive, "_MOST_CALLS", 60)
+    monkeypatch.setattr(adaptive, "MOST_CALLS", 60)
     game, truth = dividend_game(14, 3)
     spy = Spy(game)
     few, many = cw.shapley(game, 14, 60), cw.shapley(spy, 14, 3000)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from support import GOLDEN, REVIEW, Spy, error, saturating
+from support import GOLDEN, REVIEW, Spy, error, keyword_logits
 
 import chunkwise as cw
 from chunkwise.explanation.plan import Plan
@@ -12,6 +12,12 @@ from chunkwise.text.document import Document
 
 TEXT = f"{REVIEW} {REVIEW.replace('is', 'was')} So good. So dull."
 TABLE = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 16))).add_prefix("c")
+
+
+def saturating(texts):
+    """No two sets of sentences have one score, so the estimator takes this for smooth."""
+    lengths = np.array([sum(map(ord, text)) for text in texts]) / 9000
+    return 1 / (1 + np.exp(-4 * np.tanh(keyword_logits(texts) / 4 + lengths)))
 
 
 def of_rows(rows):

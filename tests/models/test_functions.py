@@ -127,7 +127,7 @@ def test_repeated_sentences_are_told_apart_by_position():
 def test_a_constant_model_has_no_top_chunk(text):
     e = cw.explain(lambda texts: [0.7] * len(texts), text)
     assert not e.values.any()
-    assert not e.stderr.any()
+    assert e.stderr.any() != e.exact
     assert e.top(3) == []
 
 

@@ -101,12 +101,24 @@ def records_of(run):
     return {result.id: json.loads(result.explanation.to_json()) for result in run}
 
 
+def assert_same_quantity(now, then):
+    """A better estimate is of the same chunks and scores, and lies within the two's errors."""
+    unchanged = then.keys() - {"chunks", "other_labels", "explainability", "error", "converged"}
+    assert_holds(now, {key: then[key] for key in unchanged - {"calls", "notes", "flip"}})
+    for new, old in zip(now["chunks"], then["chunks"], strict=True):
+        assert_holds(new, {key: old[key] for key in ("start", "end", "text")})
+        assert len(new["children"]) == len(old["children"]) or new["value"] != old["value"]
+        assert abs(new["value"] - old["value"]) <= 4 * np.hypot(new["stderr"], old["stderr"]) + 1e-4
+
+
 def assert_holds(now, then, where="", rounding=1e-4):
     """Whatever the release gave is still there. Another processor may round differently."""
     if isinstance(then, dict):
         for key in then.keys() - {"version"}:
             assert key in now, f"{where}.{key} is gone"
             assert_holds(now[key], then[key], f"{where}.{key}", rounding)
+    elif where.endswith(".notes"):  # there may be more to say
+        assert [note for note in then if note not in now] == [], where
     elif isinstance(then, list):
         assert len(now) == len(then), where
         for at, pair in enumerate(zip(now, then, strict=True)):

@@ -3,9 +3,13 @@
 import json
 
 import pytest
-from release.cases import CASES, HERE, TORCH_CASES, assert_holds, game_values
+from release.cases import CASES, HERE, TORCH_CASES, assert_holds, assert_same_quantity, game_values
 
 THEN = json.loads((HERE / "results.json").read_text())
+# The release's errors were too small for games that move in steps and for a sampled background,
+# it checked a flip in windows on another text, and it made no calls to test its own assumptions.
+BETTER = {"additive", "adaptive", "tight budget", "kernel", "indirect", "over 100 chunks"}
+BETTER |= {"row against a sample", "windows", "unread"}
 
 
 @pytest.mark.filterwarnings("ignore:The model did not read")
@@ -13,7 +17,8 @@ THEN = json.loads((HERE / "results.json").read_text())
     "name", [*CASES, *(pytest.param(name, marks=pytest.mark.torch) for name in TORCH_CASES)]
 )
 def test_explanations(name):
-    assert_holds(json.loads((CASES | TORCH_CASES)[name]().to_json()), THEN[name])
+    check = assert_same_quantity if name in BETTER else assert_holds
+    check(json.loads((CASES | TORCH_CASES)[name]().to_json()), THEN[name])
 
 
 def test_a_bare_game():

@@ -37,7 +37,9 @@ def test_a_half_done_run_resumes(stored):
     assert 0 < len(before) < len(FINISHED["run"])
     run = cases.run_in(stored / "run")
     assert list(run)[: len(before)] == before
-    assert_holds(cases.records_of(run), FINISHED["run"])
+    for name, record in cases.records_of(run).items():
+        cases.assert_same_quantity(record, FINISHED["run"][name])
+    assert run.counts["explained"] == len(FINISHED["run"])
 
 
 @pytest.mark.parametrize("format", ["jsonl", "csv", "parquet", "xlsx", "html"])

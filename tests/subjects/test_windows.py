@@ -51,7 +51,6 @@ def test_a_functions_values_and_flip_equal_brute_force():
     value = mean_over_windows(e, lambda text: logit(saturating([text])[0]))
     assert e.values == pytest.approx(brute_force(value, 7))
     assert e.flip.changed
-    assert -value(set(range(7)) - set(e.flip.chunks)) == pytest.approx(logit(e.flip.probability))
 
 
 def test_a_text_that_fits_is_explained_as_usual():
@@ -102,8 +101,9 @@ def test_a_long_article_is_read_to_its_last_sentence(capsys):
     e = cw.explain(spy, text, long="windows", progress=False)
     assert len(text.split()) > 26_000
     assert [chunk.text for chunk in e.top(5)] == ["The last one is superb."]
-    assert max(len(each.split()) for each in spy.seen) <= 350
-    assert e.calls <= 16 * len(e.chunks)
+    # Only the model's own answer and the flip take more than a window.
+    assert sum(len(each.split()) > 350 for each in spy.seen) <= 2
+    assert e.calls <= 64 * len(e.windows) + 16 * len(e.chunks)
     assert not capsys.readouterr().err
 
 
@@ -112,5 +112,5 @@ def test_a_long_job_states_its_cost_near_the_start(monkeypatch, capsys):
     monkeypatch.setattr("chunkwise.explanation.progress.monotonic", lambda: 10.0 * len(spy.seen))
     cw.explain(cw.load_model(spy, window=12), TEXT, long="windows")
     assert capsys.readouterr().err == (
-        "Explaining 7 sentences in 3 windows: at most 24 model calls, up to about 4 minutes.\n"
+        "Explaining 7 sentences in 3 windows: at most 34 model calls, up to about 6 minutes.\n"
     )

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from chunkwise.attribution import exact, regression
-from chunkwise.attribution.game import CachedGame, Estimate, Game, Goal
+from chunkwise.attribution.game import CachedGame, Estimate, Game, Goal, is_tied
 from chunkwise.errors import InputError, check_choice, check_whole
 
 MOST_PLAYERS = 2048
 MOST_CALLS = 2_000_000
+USUAL_TOLERANCE = 0.1
 _MOST_MASK_CELLS = 500_000_000  # calls × players
 # Near the full count the last calls buy certainty, so a tolerance under this enumerates.
 _TIGHT_TOLERANCE = 0.005
@@ -43,7 +44,9 @@ def _paired(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
     budgets = regression.rising_budgets(game.players, goal.budget, goal.tolerance)
     for estimate in regression.paired_estimates(game, game.players, budgets, goal.focus, goal.rng):
         yield estimate
-        if estimate.relative_error(goal.focus) <= goal.tolerance:
+        # Rare jumps hide from few calls, so a game that moves in steps gets the usual budget.
+        may_stop = game.calls >= 15 * game.players or not is_tied(game(game.seen())[:, goal.focus])
+        if may_stop and estimate.relative_error(goal.focus) <= goal.tolerance:
             return
 
 
@@ -107,6 +110,11 @@ def estimates(
     goal = Goal(calls, tolerance, focus, np.random.default_rng(seed))
     for estimate in estimator.rounds(game, goal):
         yield replace(estimate, surrogate=game) if game.is_complete else estimate
+
+
+def is_within(error: float, tolerance: float) -> bool:
+    """A tolerance of 0 asks for the whole budget and not for no error, so the usual one judges."""
+    return error <= (tolerance or USUAL_TOLERANCE)
 
 
 def budget_advice(budget: int, error: float, tolerance: float) -> str | None:

@@ -16,6 +16,7 @@ GameFunction = Callable[[Masks], ArrayLike]  # -> (coalitions,) or (coalitions, 
 Scorer = Callable[[Masks], Floats]  # -> (coalitions, outputs)
 
 _COALITIONS_AT_ONCE = 4096
+_SHARE_TIED = 0.15  # fewer ties come of repeated or empty chunks
 
 
 class Game(ABC):
@@ -50,6 +51,7 @@ class Estimate:
     variance: Floats  # (players, outputs)
     covariance: Floats  # (players, players), of the output in focus
     exact: bool = False
+    is_doubtful: bool = False  # the game jumps, and there were too few calls to allow for it
     surrogate: Scorer | None = None  # the game up to a constant, at no cost: fitted or remembered
 
     def __add__(self, other: "Estimate") -> "Estimate":
@@ -75,8 +77,14 @@ class Estimate:
 
 def relative_error(values: Floats, variance: Floats) -> float:
     """Return the expected ‖values − truth‖ / ‖values‖."""
-    error = np.sqrt(variance.sum())
-    return float(error / max(np.linalg.norm(values), 1e-6 * error)) if error else 0.0
+    error, size = np.sqrt(variance.sum()), np.linalg.norm(values)
+    # Values of nothing miss the whole of whatever the truth may be.
+    return float(error / size if size > 1e-6 * error else error > 0)
+
+
+def is_tied(scores: Floats) -> bool:
+    """Say whether so many coalitions share a score that the game must move in steps."""
+    return len(scores) - len(np.unique(scores)) >= max(_SHARE_TIED * len(scores), 3)
 
 
 class CachedGame(Game):
@@ -96,6 +104,11 @@ class CachedGame(Game):
     @property
     def is_complete(self) -> bool:
         return self.calls == 1 << self.players
+
+    def seen(self) -> Masks:
+        """Return the coalitions that have been scored, in that order."""
+        packed = np.frombuffer(b"".join(self._scores), np.uint8).reshape(self.calls, -1)
+        return np.unpackbits(packed, axis=1, count=self.players).view(bool)
 
     def __call__(self, masks: Masks) -> Floats:
         keys = coalition_keys(masks)
@@ -121,6 +134,10 @@ class CachedGame(Game):
         if not np.isfinite(scores).all():
             raise ModelError("The game returned NaN or infinity; every score must be finite.")
         return scores.reshape(rows, -1)
+
+
+def plain_sum(weights: Floats, masks: Masks) -> Floats:
+    return masks @ weights
 
 
 def coalition_keys(masks: Masks) -> list[bytes]:

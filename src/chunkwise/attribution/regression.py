@@ -8,15 +8,16 @@ from math import comb
 import numpy as np
 
 from chunkwise.attribution.game import (
+    CachedGame,
     Estimate,
     Floats,
-    Game,
     Goal,
     Indices,
     Masks,
     Scorer,
     coalition_keys,
     empty_and_full,
+    is_tied,
     random_coalitions,
 )
 
@@ -36,27 +37,49 @@ def rising_budgets(players: int, budget: int, tolerance: float) -> list[int]:
     return budgets
 
 
-def kernel_shap(game: Game, goal: Goal) -> Iterator[Estimate]:
+def kernel_shap(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
     """Follow the paper's recipe: draw coalitions from the Shapley kernel, with replacement."""
     players, rng = game.players, goal.rng
     sizes = np.arange(1, players)
     mass = _kernel_mass(sizes, players)
     masks = random_coalitions(rng.choice(sizes, goal.budget - 2, p=mass / mass.sum()), players, rng)
     (base, full), ones = game.ends(), np.ones(len(masks))
-    yield _regress(Sample(masks, ones, ones), game(masks) - base, full - base, goal.focus)
+    scores = game(masks)
+    jump = unseen_jump(scores) if is_tied(game(game.seen())[:, goal.focus]) else None
+    yield _regress(Sample(masks, ones, ones), scores - base, full - base, goal.focus, jump)
 
 
 def paired_estimates(
     score: Scorer, players: int, budgets: list[int], focus: int, rng: np.random.Generator
 ) -> Iterator[Estimate]:
     """Yield an estimate for each rising budget, from coalitions and their complements."""
-    base, full = score(empty_and_full(players))
     sampler = PairSampler(players, rng)
     for budget in budgets:
         sample = sampler.grow_to(budget // 2 - 1)
-        # Only the part of the game that is odd under complement has Shapley values.
-        gains = (score(sample.masks) - score(~sample.masks) + full - base) / 2
-        yield _regress(sample, gains, full - base, focus)
+        parts = empty_and_full(players), sample.masks, ~sample.masks
+        scores = np.concatenate(list(map(score, parts)))
+        jump = unseen_jump(scores) if is_tied(scores[:, focus]) else None
+        yield regress_pairs(sample, scores, focus, jump)
+
+
+def regress_pairs(
+    sample: "Sample", scores: Floats, focus: int, jump: Floats | None, dependence: float = 1
+) -> Estimate:
+    """``scores`` are of the empty and the full coalition, the sample, and its complements."""
+    total, (own, of_complements) = scores[1] - scores[0], np.split(scores[2:], 2)
+    # Only the part of the game that is odd under complement has Shapley values.
+    return _regress(sample, (own - of_complements + total) / 2, total, focus, jump, dependence)
+
+
+def unseen_jump(scores: Floats) -> Floats:
+    """Guess the size of a jump that no call has met, for each output: large if values are few.
+
+    Where nothing was seen to change, it is one unit of the scale.
+    """
+    distinct = 1 + (np.diff(np.sort(scores, axis=0), axis=0) > 0).sum(axis=0)
+    return np.where(
+        distinct > 1, np.ptp(scores, axis=0) / np.sqrt(np.maximum(distinct - 1, 1)), 1.0
+    )
 
 
 def paired_weights(players: int, size: int, rng: np.random.Generator) -> tuple[Masks, Floats]:
@@ -130,8 +153,19 @@ class PairSampler:
         self._drawn[stratum] = drawn
 
 
-def _regress(sample: Sample, gains: Floats, total: Floats, focus: int) -> Estimate:
-    """Solve ``masks @ values ≈ gains`` by least squares, with ``values.sum() == total``."""
+def _regress(
+    sample: Sample,
+    gains: Floats,
+    total: Floats,
+    focus: int,
+    jump: Floats | None,
+    dependence: float = 1,
+) -> Estimate:
+    """Solve ``masks @ values ≈ gains`` by least squares, with ``values.sum() == total``.
+
+    A game that moves in steps can fit every call and still hold a jump that none has met. Given a
+    least ``jump``, the errors allow for one more row that is as surprising as the worst so far.
+    """
     players = sample.masks.shape[1]
     # Each player starts with an equal share; the fit moves value between them.
     targets = gains - sample.masks.mean(axis=1, keepdims=True) * total
@@ -139,17 +173,21 @@ def _regress(sample: Sample, gains: Floats, total: Floats, focus: int) -> Estima
     shifts = inverse @ sum(
         (design.T * sample.weights[rows]) @ targets[rows] for rows, design in _blocks(sample)
     )
+    values, unmet = shifts - shifts.mean(axis=0) + total / players, np.zeros(len(total))
+    if jump is not None:
+        misses = [abs(targets[rows] - it @ shifts).max(axis=0) for rows, it in _blocks(sample)]
+        unmet = np.max([jump, abs(values).max(axis=0), *misses], axis=0) ** 2 / len(targets)
     variance = np.zeros_like(shifts)
     covariance = np.zeros((players, players))
     for rows, design in _blocks(sample):
         influence = design @ inverse * sample.weights[rows, None]
         leverage = np.minimum((influence * design).sum(axis=1), 0.99)
         # The HC2 sandwich: a row's residual is too small by the share that it fitted itself.
-        inflation = (sample.unseen[rows] / (1 - leverage))[:, None]
-        noise = (targets[rows] - design @ shifts) ** 2 * inflation
+        noise = (targets[rows] - design @ shifts) ** 2 / (1 - leverage[:, None]) + unmet
+        noise *= dependence * sample.unseen[rows, None]
         variance += influence.T**2 @ noise
         covariance += (influence.T * noise[:, focus]) @ influence
-    return Estimate(shifts - shifts.mean(axis=0) + total / players, variance, covariance)
+    return Estimate(values, variance, covariance)
 
 
 def _inverse_gram(sample: Sample) -> Floats:

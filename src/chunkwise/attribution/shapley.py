@@ -6,7 +6,13 @@ from numbers import Real
 
 import numpy as np
 
-from chunkwise.attribution.estimators import MOST_PLAYERS, budget_advice, choose, estimates
+from chunkwise.attribution.estimators import (
+    MOST_PLAYERS,
+    budget_advice,
+    choose,
+    estimates,
+    is_within,
+)
 from chunkwise.attribution.game import CachedGame, Floats, GameFunction
 from chunkwise.errors import InputError, brief, check_whole
 
@@ -22,7 +28,7 @@ class ShapleyValues:
     calls: int
     exact: bool
     error: float  # the expected ‖values − truth‖ / ‖values‖ of the output in focus
-    converged: bool  # error <= tolerance
+    converged: bool  # the error is within the tolerance (or within 0.1, if that is 0)
     advice: str | None  # how to go further, if the budget ran out first
     covariance: Floats = field(repr=False)  # (players, players), of the output in focus
 
@@ -66,7 +72,7 @@ def shapley(
         calls=cached.calls,
         exact=estimate.exact,
         error=error,
-        converged=error <= tolerance,
+        converged=is_within(error, tolerance) and not estimate.is_doubtful,
         advice=budget_advice(choose(cached, estimator, budget, tolerance)[1], error, tolerance),
         covariance=estimate.covariance,
     )

@@ -110,7 +110,7 @@ class _Explaining(ModelJob):
             with self._model.borrowed():
                 return run(plan, self.label).to_json()
 
-        return Work(plan.calls, result, lambda: plan.subject.meter.calls)
+        return Work(plan.calls, result, lambda: plan.subject.meter.calls, len(plan.subject.games))
 
     def _agrees(self, e: Explanation) -> bool:
         if any(note.startswith(NOT_DETERMINISTIC) for note in e.notes):

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from typing import NamedTuple
 
-from chunkwise.attribution.game import Game, Scorer
+from chunkwise.attribution.game import Floats, Game, Masks, Scorer
 from chunkwise.models.masker import Path
 from chunkwise.models.outputs import Outputs
 from chunkwise.text.spans import Span
@@ -25,6 +25,10 @@ class ModelGame(Game):
     @abstractmethod
     def whole(self) -> Outputs:
         """Return the model's outputs with nothing hidden, by the same route as any score."""
+
+    @abstractmethod
+    def afresh(self, kept: Masks) -> Floats:
+        """Score one coalition again, alone and whatever is remembered, for each label."""
 
     @abstractmethod
     def opened(self, player: int, children: list[Span]) -> tuple[Scorer, list[int]]:

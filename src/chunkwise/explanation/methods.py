@@ -1,15 +1,21 @@
 """The table of attribution methods. Each shares one game's score among its players."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
 import numpy as np
 
 from chunkwise.attribution import integrated_gradients
-from chunkwise.attribution.estimators import budget_advice, choose, estimates, estimator_for
-from chunkwise.attribution.game import CachedGame, Floats, Scorer
+from chunkwise.attribution.estimators import (
+    budget_advice,
+    choose,
+    estimates,
+    estimator_for,
+    is_within,
+)
+from chunkwise.attribution.game import CachedGame, Floats, Masks, Scorer
 from chunkwise.errors import InputError
 from chunkwise.explanation.game import ModelGame, Need
 from chunkwise.models.base import TextModel
@@ -53,6 +59,8 @@ class Shares:
     # Where players will be summed: unit rows whose products are their errors' correlations.
     loadings: Floats | None = None
     surrogate: Scorer | None = None  # of Shapley values: the players' game, at no cost
+    seen: Callable[[], Masks] | None = None  # the coalitions that were scored
+    is_doubtful: bool = False  # the game jumps, and there were too few calls to allow for it
     gap: float = 0.0  # of an integral: how far it is from adding up, and whether it converged
     settled: bool = True
 
@@ -127,12 +135,23 @@ class Shapley(Method):
                 variances, directions = np.linalg.eigh(found.covariance)
                 loadings = _unit_rows(directions * np.sqrt(np.maximum(variances, 0)))
             stderr, base = np.sqrt(found.variance), cached.ends()[0]
-            yield Shares(found.values, stderr, base, found.exact, loadings, found.surrogate)
+            about = found.surrogate, cached.seen, found.is_doubtful
+            yield Shares(found.values, stderr, base, found.exact, loadings, *about)
 
     def verdict(
         self, error: float, shares: Sequence[Shares], asked: Asked, budget: int
     ) -> tuple[bool, str | None]:
-        return error <= asked.tolerance, budget_advice(budget, error, asked.tolerance)
+        if not all(each.exact for each in shares) and not any(it.values.any() for it in shares):
+            return False, (
+                "The model gave one score to everything that was tried, which was not every "
+                "combination. A rare one may still change it, so no value is known to be zero."
+            )
+        if any(each.is_doubtful for each in shares):
+            return False, (
+                f"The budget of {budget:,} calls ran out too soon for a model whose score moves in "
+                "jumps. The intervals are widened by a rule of thumb; raise the budget."
+            )
+        return is_within(error, asked.tolerance), budget_advice(budget, error, asked.tolerance)
 
 
 class IntegratedGradients(Method):

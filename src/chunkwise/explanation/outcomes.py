@@ -9,13 +9,19 @@ from chunkwise.attribution.game import Floats, relative_error
 from chunkwise.explanation.children import Children
 from chunkwise.explanation.methods import Shares, Target
 from chunkwise.explanation.parts import Chunk, Outcome
+from chunkwise.explanation.selfcheck import Noise
 from chunkwise.explanation.subject import Subject
 from chunkwise.models.outputs import Outputs, probabilities_of
 from chunkwise.text.spans import Span
 
 
 def summarise(
-    subject: Subject, shares: Sequence[Shares], target: Target, whole: Outputs, scores: Floats
+    subject: Subject,
+    shares: Sequence[Shares],
+    target: Target,
+    whole: Outputs,
+    scores: Floats,
+    noise: Noise | None,
 ) -> tuple[dict[int, Outcome], float]:
     """Return outcomes by label index, and the error that the method alone leaves in the focus."""
     # Values are linear in the game, so the values of a mean are the mean of the values.
@@ -28,6 +34,10 @@ def summarise(
     focus = target.explained.index(target.focus)
     error = relative_error(values[:, focus], variance[:, focus])
     values, variance = subject.by_label(values, variance)
+    for game in subject.games:
+        if noise and game.players:
+            added = noise.in_values(game.players)[target.explained] / len(shares) ** 2
+            np.add.at(variance, game.chunk_of, added)
     bases = np.mean([share.base[: len(scores)] for share in shares], axis=0)
     before, after = (probabilities_of(it, target.scale, whole.exclusive) for it in (bases, scores))
     return {
@@ -45,13 +55,16 @@ def summarise(
 
 
 def with_children(
-    outcomes: dict[int, Outcome], children: dict[int, Children], text: str
+    outcomes: dict[int, Outcome], children: dict[int, Children], text: str, noise: Noise | None
 ) -> dict[int, Outcome]:
     refined = {}
     for column, (label, outcome) in enumerate(outcomes.items()):
         chunks = list(outcome.chunks)
         for index, found in children.items():
-            finer = _chunks(text, found.spans, found.values[:, column], found.variance[:, column])
+            # Roughly: a child's value is a mean over the other chunks' coalitions.
+            added = noise.in_values(len(found.spans))[label] if noise else 0.0
+            variance = found.variance[:, column] + added / len(chunks)
+            finer = _chunks(text, found.spans, found.values[:, column], variance)
             chunks[index] = replace(chunks[index], children=finer)
         refined[label] = replace(outcome, chunks=tuple(chunks))
     return refined

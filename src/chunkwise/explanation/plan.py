@@ -36,7 +36,7 @@ class Plan:
         opener = Opener(subject, method)
         needs = [method.need(game, settings) if game.players else Need(1, 1) for game in games]
         needs += [local_score.need(subject, method), *opener.needs]
-        shares, calls = _share_budget(needs, settings.budget, subject.kind)
+        shares, calls = _share_budget(needs, subject)
         for_local_score, *for_children = shares[len(games) :]
         return cls(
             subject, method, opener, calls, shares[: len(games)], for_local_score, for_children
@@ -52,19 +52,21 @@ class Plan:
         return chunks if games == 1 else f"{chunks} in {games:,} windows"
 
 
-def _share_budget(needs: list[Need], budget: int | None, noun: str) -> tuple[list[int], int]:
-    """Return the calls for each step, and the total with the self-check's and the flip's."""
+def _share_budget(needs: list[Need], subject: Subject) -> tuple[list[int], int]:
+    """Return the calls for each step, and the total with those of the checks and the flip."""
+    budget, checks = subject.settings.budget, _SELF_CHECK + subject.calls_for_decision
+    for_flip = MOST_CHUNKS_CUT * len(subject.games)  # a cut can move every window after it
     if budget is None:
         usual = [need.usual for need in needs]
-        return usual, sum(usual) + _SELF_CHECK + MOST_CHUNKS_CUT
-    least = sum(need.least for need in needs) + _SELF_CHECK
+        return usual, sum(usual) + checks + for_flip
+    least = sum(need.least for need in needs) + checks
     if budget < least:
         raise InputError(
-            f"A budget of {budget:,} calls is too small for this {noun} and these settings; give "
-            f"at least {least:,}, or use larger chunks."
+            f"A budget of {budget:,} calls is too small for this {subject.kind} and these "
+            f"settings; give at least {least:,}, or use larger chunks."
         )
     spare = budget - least
-    spare -= min(MOST_CHUNKS_CUT, spare // 4)
+    spare -= min(for_flip, spare // 4)
     weights = [need.usual * (need.usual > need.least) for need in needs]
     total = max(sum(weights), 1)
     shares = [need.least + spare * w // total for need, w in zip(needs, weights, strict=True)]

@@ -27,7 +27,7 @@ class Explanation:
 
     text: str  # of a row: its groups, columns and cells, written out
     label: str  # the one that chunks, values, base and score are about
-    predicted: str  # the one with the highest score
+    predicted: str  # the model's own decision, which is usually the highest score
     outcomes: tuple[Outcome, ...]  # one for each label explained
     exclusive: bool  # exactly one label applies
     calls: int
@@ -42,6 +42,7 @@ class Explanation:
     settings: Settings | RowSettings
     row: tuple[tuple[str, str], ...] = ()  # (column, cell as it is shown); a text has none
     version: str = field(default=__version__)
+    noise: float = 0.0  # how far two calls on one input were seen to differ, on the scale
 
     @property
     def labels(self) -> tuple[str, ...]:

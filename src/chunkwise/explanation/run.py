@@ -1,15 +1,16 @@
 """Running a plan: ever better drafts of an Explanation, until it is finished or stopped."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from chunkwise.attribution.game import Floats
-from chunkwise.errors import ChunkwiseWarning, Stopped
+from chunkwise.attribution.estimators import is_within
+from chunkwise.attribution.game import Floats, Masks, plain_sum
+from chunkwise.errors import ChunkwiseWarning, InputError, Stopped
 from chunkwise.explanation import local_score
 from chunkwise.explanation.methods import Shares, Target
 from chunkwise.explanation.outcomes import summarise, with_children
@@ -17,9 +18,10 @@ from chunkwise.explanation.parts import Flip, Outcome
 from chunkwise.explanation.plan import Plan
 from chunkwise.explanation.progress import Announcer, Listener, Progress
 from chunkwise.explanation.record import Explanation
-from chunkwise.explanation.selfcheck import self_check
+from chunkwise.explanation.selfcheck import Noise, self_check
 from chunkwise.models.outputs import Outputs, index_of_label
 
+_MOST_SCORES = 200_000_000
 _VALUES_UNFINISHED = (
     "This explanation is unfinished: its values may still move, and an early estimate's intervals "
     "can be too narrow."
@@ -75,7 +77,9 @@ class _Draft:
     target: Target
     whole: Outputs
     scores: Floats
+    predicted: int
     cautions: list[str]
+    noise: Noise | None = None
     calls: int = 0
     shares: tuple[Shares, ...] = ()
     # Once the values are final: the outcomes by label index, and the method's error.
@@ -85,7 +89,9 @@ class _Draft:
 
     def summarised(self) -> tuple[dict[int, Outcome], float]:
         subject = self.plan.subject
-        return self.summary or summarise(subject, self.shares, self.target, self.whole, self.scores)
+        return self.summary or summarise(
+            subject, self.shares, self.target, self.whole, self.scores, self.noise
+        )
 
     @cached_property
     def explanation(self) -> Explanation:
@@ -94,20 +100,30 @@ class _Draft:
         converged, shortfall = plan.method.verdict(error, self.shares, subject.settings, plan.calls)
         if self.summary is None:  # the estimator has not had its last word
             converged, shortfall = False, None
+        elif converged and (self.noise or subject.is_sampled):
+            total = outcomes[target.focus].error
+            if not (converged := is_within(total, subject.settings.tolerance)):
+                cause = "the model's noise" if self.noise else "the sample of the background"
+                shortfall = (
+                    f"The estimated error is {total:.0%}. It comes of {cause}, so more calls would "
+                    "not lower it."
+                )
         crowding = local_score.too_many_chunks(outcomes[target.focus], subject.noun)
         remarks = subject.notes(target.scale, shortfall, crowding)
         return Explanation(
             text=subject.text,
             label=self.whole.labels[target.focus],
-            predicted=self.whole.labels[self.scores.argmax()],
+            predicted=self.whole.labels[self.predicted],
             outcomes=tuple(outcomes.values()),
-            exclusive=self.whole.exclusive,
+            exclusive=subject.is_exclusive,
             calls=self.calls,
-            exact=all(each.exact for each in self.shares) and not subject.is_sampled,
+            exact=all(each.exact for each in self.shares)
+            and not (subject.is_sampled or self.noise),
             converged=converged,
             flip=self.flip,
             notes=tuple(filter(None, [self.unfinished, *self.cautions, *remarks])),
             model=subject.model,
+            noise=self.noise.size(target.focus) if self.noise else 0.0,
             **subject.recorded(target.scale),
         )
 
@@ -116,30 +132,66 @@ def _drafts(
     plan: Plan, label: str | int | None, values_only: bool, is_watched: bool
 ) -> Iterator[_Draft]:
     subject, meter = plan.subject, plan.subject.meter
-    noise = self_check(subject, may_call_again=plan.spare > 1)
+    differing = self_check(subject, may_call_again=plan.spare > 1)
     whole, scale, scores = subject.scores()
-    predicted = int(scores.argmax())
+    if plan.calls * len(scores) > _MOST_SCORES:
+        raise InputError(
+            f"{plan.calls:,} calls of {len(scores):,} labels would be over {_MOST_SCORES:,} "
+            "scores; lower the budget."
+        )
+    predicted = subject.decision(scores)
     focus = predicted if label is None else index_of_label(label, whole.labels)
     target = Target(scale, focus, plan.method.labels_served(whole, scale, focus))
-    draft = _Draft(plan, target, whole, scores, [*filter(None, [noise]), *subject.cautions()])
+    draft = _Draft(plan, target, whole, scores, predicted, subject.cautions())
 
+    def with_noise(seen: Masks | None, calls: int) -> _Draft:
+        if differing is None:
+            return draft
+        noise = Noise.measured(subject, scale, differing, seen, calls)
+        cautions = [noise.note(focus, subject, scale), *subject.cautions()]
+        return replace(draft, noise=noise, cautions=cautions, calls=meter.calls)
+
+    def calls_left() -> int:
+        # Scores from the cache count as spent, so that it changes nothing but the cost.
+        return plan.calls - meter.calls - meter.recalled
+
+    draft = with_noise(None, 0)
     for shares in _rounds(plan, target, is_watched):
         yield (draft := replace(draft, shares=shares, calls=meter.calls))
 
+    if differing and shares[0].seen:
+        spare = calls_left() - plan.for_local_score - sum(plan.for_children)
+        draft = with_noise(shares[0].seen(), spare)
     outcomes, error = draft.summarised()
     yield (draft := replace(draft, summary=(outcomes, error), unfinished=_REST_UNFINISHED))
 
     if not (plan.method.uses_gradients or values_only):
         outcomes = local_score.with_scores(outcomes, subject, shares, focus, plan.for_local_score)
     if children := plan.opener.open(outcomes[focus].ranking(), shares, plan.for_children):
-        outcomes = with_children(outcomes, children, subject.text)
+        outcomes = with_children(outcomes, children, subject.text, draft.noise)
     flip = None
     if predicted in outcomes and not values_only:
-        chunks = outcomes[predicted].chunks
-        supporters = [at for at in outcomes[predicted].ranking() if chunks[at].value > 0]
-        # Scores from the cache count as spent, so that it changes nothing but the cost.
-        flip = subject.flip(supporters, scale, predicted, plan.calls - meter.calls - meter.recalled)
+        values = np.array([chunk.value for chunk in outcomes[predicted].chunks])
+        margin = partial(_margin, plan, shares, target, scores, predicted)
+        flip = subject.flip(values, margin, predicted, calls_left())
+        if flip and draft.noise and draft.noise.could_undo(flip, predicted, scale):
+            flip = None
     yield replace(draft, summary=(outcomes, error), flip=flip, calls=meter.calls, unfinished=None)
+
+
+def _margin(
+    plan: Plan, shares: Sequence[Shares], target: Target, scores: Floats, label: int, kept: Masks
+) -> Floats:
+    """Guess a label's lead from the games' surrogates, or failing those from the values."""
+    left = np.tile(scores[target.explained], (len(kept), 1))
+    for game, share in zip(plan.subject.games, shares, strict=True):
+        if not (masks := kept[:, game.chunk_of]).all():
+            guess = share.surrogate or partial(plain_sum, share.values)
+            left += (guess(masks) - guess(np.ones_like(masks[:1]))) / len(shares)
+    own = target.explained.index(label)
+    has_rivals = plan.subject.is_exclusive and left.shape[1] > 1
+    lead: Floats = left[:, own] - (np.delete(left, own, axis=1).max(axis=1) if has_rivals else 0)
+    return lead
 
 
 def _rounds(plan: Plan, target: Target, is_watched: bool) -> Iterator[tuple[Shares, ...]]:

@@ -28,6 +28,7 @@ def to_dict(e: Any) -> dict[str, Any]:
         "calls": e.calls,
         "exact": e.exact,
         "converged": e.converged,
+        "noise": e.noise,
         "flip": e.flip and asdict(e.flip),
         "parts": e.parts,
         "unread": e.unread,
@@ -82,6 +83,7 @@ def _fields(record: dict[str, Any]) -> dict[str, Any]:
         **{name: bool(record[name]) for name in ("exclusive", "exact", "converged")},
         outcomes=tuple(outcomes[label] for label in record["labels"]),
         calls=int(record["calls"]),
+        noise=float(record.get("noise", 0)),
         flip=flip
         and Flip(tuple(flip["chunks"]), flip["changed"], flip["label"], flip["probability"]),
         notes=tuple(record["notes"]),

@@ -1,13 +1,13 @@
 """A subject is one input before one model: all that planning and running know of either."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from chunkwise.attribution.game import Floats
+from chunkwise.attribution.game import Floats, Masks
 from chunkwise.explanation.cache import Scores
 from chunkwise.explanation.game import ModelGame, Need
 from chunkwise.explanation.parts import Flip
@@ -16,6 +16,18 @@ from chunkwise.explanation.settings import Settings
 from chunkwise.models.base import ModelInfo, TextModel
 from chunkwise.models.outputs import Outputs, check_same_labels
 from chunkwise.text.spans import Span
+
+OWN_RULE = (
+    "The model decides by a rule of its own, such as a threshold, so its label is not the one with "
+    "the highest score."
+)
+
+
+class Answer(NamedTuple):
+    """This is what the model says of a whole input, as its owner would read it."""
+
+    label: int | None  # None where labels stand alone and the one in question does not apply
+    probabilities: Floats | None
 
 
 class Subject(ABC):
@@ -36,7 +48,8 @@ class Subject(ABC):
     of_whole: Scores  # that hold the first game's whole
     inputs: int  # the words or columns that the model reads, which is local E's N_i
     precision = TextModel.precision
-    has_own_route = False  # whether the games reach the model otherwise than ``plain`` does
+    has_own_route = False  # whether the games reach the model otherwise than ``again`` does
+    calls_for_decision = 0  # beyond the games' own
     is_sampled = False  # whether the games themselves are estimates
 
     @cached_property
@@ -57,8 +70,17 @@ class Subject(ABC):
         return wholes[0], scale, np.mean([whole.on(scale)[0] for whole in wholes], axis=0)
 
     @abstractmethod
-    def plain(self) -> Outputs:
-        """Call the model afresh as its owner would, on the first game's whole input."""
+    def again(self) -> Outputs:
+        """Score the first game's whole input afresh, otherwise than the game did."""
+
+    @abstractmethod
+    def decision(self, scores: Floats) -> int:
+        """Return the model's own label, which need not be the one of the highest score."""
+
+    @property
+    @abstractmethod
+    def is_exclusive(self) -> bool:
+        """Exactly one label applied in every answer that the model has given."""
 
     @abstractmethod
     def children(self, chunk: int) -> list[Span]:
@@ -76,8 +98,13 @@ class Subject(ABC):
         """Fold any outputs that the games have beyond the labels' into the labels' variance."""
         return values, variance
 
-    def flip(self, supporters: list[int], scale: str, predicted: int, calls: int) -> Flip | None:
-        """Ask the model whether the label survives without the chunks that count most for it."""
+    def flip(
+        self, values: Floats, margin: Callable[[Masks], Floats], predicted: int, calls: int
+    ) -> Flip | None:
+        """Ask the model whether its label survives without a few chunks.
+
+        ``margin`` guesses at no cost how far that label leads when only some chunks are kept.
+        """
         return None
 
     def cautions(self) -> list[str]:

@@ -9,7 +9,7 @@ from chunkwise.attribution.game import Floats
 from chunkwise.errors import ModelError, brief, counted
 from chunkwise.models.outputs import Kind, Outputs
 
-_ROUNDING = 1e-6
+_ROUNDING = 1e-4  # fastText adds 1e-5 to every probability
 
 
 def read_answer(
@@ -29,14 +29,15 @@ def read_answer(
                 "score every label every time."
             )
         values = values[:, [names.index(label) for label in labels]]
-    if kind == "probabilities":
+    if kind.endswith("probabilities"):
         values = _probabilities(values)
+    was_one_number = values.shape[1] == 1 and names is None
     if values.shape[1] == 1 and kind != "scores":
         if names is None and (labels is None or len(labels) == 2):
             # One number is the second class's, as in scikit-learn; the first is what is left.
-            first = 1 - values if kind == "probabilities" else np.zeros_like(values)
+            first = 1 - values if kind.endswith("probabilities") else np.zeros_like(values)
             values = np.hstack([first, values])
-            kind = "probabilities" if kind == "probabilities" else "logits"
+            kind = "probabilities" if kind.endswith("probabilities") else "logits"
         elif kind == "logits":
             kind = "multi-label logits"
     columns = values.shape[1]
@@ -46,7 +47,7 @@ def read_answer(
             f"The model returned {columns} scores a {noun}, but there are {len(labels)} labels; "
             "name one label for each score."
         )
-    return Outputs(labels, kind, values)
+    return Outputs(labels, kind, values, was_one_number)
 
 
 def _table(answer: Any) -> tuple[tuple[str, ...] | None, Floats]:
@@ -97,7 +98,7 @@ def _probabilities(values: Floats) -> Floats:
     outside = values[(values < -_ROUNDING) | (values > 1 + _ROUNDING)]
     if np.isfinite(outside).any():
         raise ModelError(
-            f"The model returned {outside[np.isfinite(outside)][0]:.4g}, which is no probability. "
+            f"The model returned {outside[np.isfinite(outside)][0]:.6g}, which is no probability. "
             'Say what it returns: load_model(model, outputs="logits") or outputs="scores" '
             "(--outputs on the command line)."
         )

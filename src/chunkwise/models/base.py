@@ -27,6 +27,7 @@ class TextModel(ABC):
     info: ModelInfo
     removals: tuple[str, ...] = ("delete",)  # the default first
     has_gradients = False
+    has_known_window = True  # or it is given texts of any length
     is_cheap = False  # so cheap that more texts in fewer batches save time
     precision = 1e-3  # how far two honest calls on the same text may differ, in log-odds
 
@@ -44,6 +45,10 @@ class TextModel(ABC):
     @abstractmethod
     def fits(self, document: Document) -> bool:
         """Say whether a document will do as one window of a long text."""
+
+    def decide(self, inputs: Sequence[ModelInput]) -> list[int] | None:
+        """Return each input's label by the model's own rule, if that may not be the top score."""
+        return None
 
     def borrowed(self) -> AbstractContextManager[object]:
         """The model is ready to be called inside the block, and as it was afterwards."""

@@ -32,10 +32,20 @@ class Function:
     labels: tuple[str, ...] | None
     options: ModelOptions
     estimator: object = None  # if it is a scikit-learn model's method
+    rule: Callable[[Any], list[int]] | None = None  # from inputs to the labels that it decides on
+
+    def decide(self, inputs: Any) -> list[int] | None:
+        try:
+            return self.rule(inputs) if self.rule else None
+        except Exception as error:
+            raise ModelError(
+                f"The model gives scores, but its predict failed ({describe(error)}); pass its "
+                "predict_proba instead."
+            ) from error
 
     def answer(self, inputs: Any, noun: str, given: str) -> Outputs:
         """Call it on a batch of texts or rows. ``given`` describes such batches, should it fail."""
-        count = len(inputs)
+        count = inputs.shape[0] if hasattr(inputs, "shape") else len(inputs)
         try:
             answer = self.call(inputs)
         except ChunkwiseError:
@@ -51,7 +61,7 @@ class FunctionModel(TextModel):
     def __init__(self, function: Function, batch_size: int) -> None:
         self.function = function
         self._window = window = function.options.window
-        self._batch_size = batch_size
+        self._batch_size, self.has_known_window = batch_size, window is not None
         details = (("outputs", function.kind), *([("window", f"{window} words")] if window else []))
         self.info = ModelInfo(function.name, details=details)
 
@@ -63,6 +73,9 @@ class FunctionModel(TextModel):
             check_same_labels(answers[0], answers[-1])
             tally(len(answers[-1].values))
         return replace(answers[0], values=np.concatenate([answer.values for answer in answers]))
+
+    def decide(self, inputs: Sequence[ModelInput]) -> list[int] | None:
+        return self.function.decide(list(inputs))
 
     def read(self, document: Document) -> Masker:
         seen = _first_words(document, self._window) if self._window else document

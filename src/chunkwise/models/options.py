@@ -34,7 +34,7 @@ class ModelOptions:
         None, "What the model returns: probabilities, logits or scores.", one_of(_OUTPUTS)
     )
     labels: tuple[str, ...] | None = option(None, "Names for the outputs, in order.", label_names)
-    multi_label: bool | None = option(None, "Logits stand alone rather than compete.")
+    multi_label: bool | None = option(None, "Labels stand alone rather than compete.")
     window: int | None = option(None, "The most tokens (or else words) read at once.", whole(8))
     batch_size: int | None = option(None, "The most texts or rows in one call.", whole(1))
     device: str | None = option(None, "cpu, cuda, cuda:1 or mps.", lambda _, given: str(given))
@@ -63,12 +63,14 @@ class ModelOptions:
     def kind(self, default: Kind) -> Kind:
         """Return what the model returns: what the user said, or else what is usual for it."""
         stated = self.outputs or default
-        if stated in ("probabilities", "scores"):
+        if stated == "probabilities":
+            return "multi-label probabilities" if self.multi_label else "probabilities"
+        if stated == "scores":
             if self.multi_label:
                 raise InputError(
-                    f"multi_label says how to read logits, and {stated} are taken as they come; "
-                    "leave it out, or set outputs to logits."
+                    "multi_label says how to read logits or probabilities, and scores are taken as "
+                    "they come; leave it out, or set outputs."
                 )
-            return "scores" if stated == "scores" else "probabilities"
+            return "scores"
         apart = default == "multi-label logits" if self.multi_label is None else self.multi_label
         return "multi-label logits" if apart else "logits"

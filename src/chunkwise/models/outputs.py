@@ -11,10 +11,13 @@ from chunkwise.errors import InputError, ModelError, brief, check_choice, check_
 from chunkwise.files.numbers import read_number
 
 # "logits" compete through a softmax; "multi-label logits" each go through a sigmoid.
-Kind = Literal["logits", "multi-label logits", "probabilities", "scores"]
+Kind = Literal[
+    "logits", "multi-label logits", "probabilities", "multi-label probabilities", "scores"
+]
 SCALES = ("log-odds", "probability", "logit", "score")
 # Probabilities are kept this far from 0 and 1, whose log-odds are infinite.
 PROBABILITY_FLOOR = 1e-9
+MOST_LABELS = 10_000
 HIT_FLOOR = (
     f"The model gave probabilities of 0 or 1, whose log-odds are infinite; they count as "
     f"{PROBABILITY_FLOOR:g} from 0 or 1. The probability scale suits such a model better."
@@ -27,6 +30,7 @@ _SCALES_OF: dict[Kind, tuple[str, ...]] = {
     "logits": ("log-odds", "probability", "logit"),
     "multi-label logits": ("log-odds", "probability", "logit"),
     "probabilities": ("log-odds", "probability"),
+    "multi-label probabilities": ("log-odds", "probability"),
     "scores": ("score",),
 }
 
@@ -36,8 +40,14 @@ class Outputs:
     labels: tuple[str, ...]
     kind: Kind
     values: Floats  # (texts, labels)
+    was_one_number: bool = False  # for each input, and taken for the second of two classes
 
     def __post_init__(self) -> None:
+        if len(self.labels) > MOST_LABELS:
+            raise ModelError(
+                f"The model has {len(self.labels):,} labels and the limit is {MOST_LABELS:,}; wrap "
+                "it in a function that returns those of interest."
+            )
         if not np.isfinite(self.values).all():
             raise ModelError(
                 "The model returned NaN or infinity. It must give finite scores for any part of "
@@ -51,12 +61,12 @@ class Outputs:
             return False
         if self.kind == "probabilities":
             return bool(np.allclose(self.values.sum(axis=1), 1, atol=0.011))  # perhaps rounded
-        return self.kind != "multi-label logits"
+        return not self.kind.startswith("multi-label")
 
     @property
     def at_floor(self) -> Masks:
         """This marks the inputs that have a probability too near 0 or 1 for the log-odds."""
-        if self.kind != "probabilities":
+        if not self.kind.endswith("probabilities"):
             return np.zeros(len(self.values), dtype=bool)
         nearest: Floats = np.minimum(self.values, self._complements()).min(axis=1)
         return nearest < PROBABILITY_FLOOR
@@ -74,7 +84,8 @@ class Outputs:
         return scale
 
     def on(self, scale: str) -> Floats:
-        if scale in ("logit", "score") or (scale, self.kind) == ("probability", "probabilities"):
+        is_as_given = scale == "probability" and self.kind.endswith("probabilities")
+        if is_as_given or scale in ("logit", "score"):
             return self.values
         return sigmoid(self._log_odds()) if scale == "probability" else self._log_odds()
 

@@ -1,5 +1,6 @@
 """scikit-learn estimators and pipelines, and the files they are saved in."""
 
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -44,22 +45,59 @@ def estimator_model(estimator: Any, name: str | None, options: ModelOptions) -> 
             "This classifier gives only labels. Explaining needs scores: use one with "
             "predict_proba or decision_function."
         )
+    if options.outputs == "logits" and method == "predict_proba":
+        raise ModelError(
+            "This model gives probabilities and has no decision_function, so it has no logits to "
+            "explain; leave outputs out, and the log-odds of its probabilities are explained."
+        )
     kind = options.kind(_METHODS[method])
+    steps = [step for _, step in getattr(estimator, "steps", [("", estimator)])]
+    if method == "decision_function" and len(classes or ()) > 2 and _compares_pairs(estimator):
+        estimator = _against_the_rest(estimator)
 
     def score(inputs: object) -> object:
         answer = getattr(estimator, method)(inputs)
         if isinstance(answer, list) and answer and np.ndim(answer[0]) == 2:
+            if any(output.shape[1] > 2 for output in answer):
+                raise ModelError(
+                    "This model predicts several targets, and not all are yes or no. Explain one "
+                    "at a time, such as: lambda inputs: model.predict_proba(inputs)[0]."
+                )
             return np.column_stack([output[:, -1] for output in answer])  # one array a label
         if method == "decision_function" and kind == "scores" and np.ndim(answer) == 1:
             return np.column_stack([-answer, answer])  # the margin is the second class's
         return answer
 
-    steps = [step for _, step in getattr(estimator, "steps", [("", estimator)])]
+    def rule(inputs: object) -> list[int]:
+        places = {label: at for at, label in enumerate(np.ravel(estimator.classes_).tolist())}
+        places |= {str(label): at for label, at in places.items()}  # CatBoost may answer in text
+        return [places[label] for label in np.ravel(estimator.predict(inputs)).tolist()]
+
+    is_multi_label = options.multi_label or getattr(steps[-1], "multilabel_", False)
+    decides = classes and hasattr(estimator, "predict") and not is_multi_label
     name = name or " → ".join(type(step).__name__ for step in steps)
-    function = Function(score, name, kind, options.labels or classes, options, estimator)
+    labels = options.labels or classes
+    function = Function(score, name, kind, labels, options, estimator, rule if decides else None)
     model = FunctionModel(function, options.batch_size or _BATCH_SIZE)
     model.is_cheap = _is_linear_in_words(steps)
     return model
+
+
+def _compares_pairs(estimator: Any) -> list[str]:
+    """Return the parameters that make a support vector machine score pairs of classes."""
+    fitted = getattr(estimator, "best_estimator_", estimator)
+    parameters = fitted.get_params() if hasattr(fitted, "get_params") else {}
+    return [
+        name
+        for name, value in parameters.items()
+        if name.endswith("decision_function_shape") and value == "ovo"
+    ]
+
+
+def _against_the_rest(estimator: Any) -> Any:
+    """Copy a model so that it scores each class. Its predictions stay as they are."""
+    copied = deepcopy(getattr(estimator, "best_estimator_", estimator))
+    return copied.set_params(**dict.fromkeys(_compares_pairs(copied), "ovr"))
 
 
 def _is_linear_in_words(steps: list[object]) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 
@@ -17,19 +18,25 @@ _MOST_ROWS, _MOST_CELLS = 50_000, 1_000_000  # in one call, unless the user stat
 class TableModel:
     """This binds a model to one table's columns, and counts the rows that it predicts."""
 
-    def __init__(self, model: object, columns: pd.Index, takes_arrays: bool = False) -> None:
+    def __init__(self, model: object, columns: pd.Index, form: str = "DataFrames") -> None:
+        """``form`` is what the user's table was: DataFrames, arrays or sparse matrices."""
         self._function = function = _loaded(model).function
         self.info = ModelInfo(function.name, details=(("outputs", function.kind),))
         self.rows_predicted = 0
-        own_names = getattr(function.estimator, "feature_names_in_", None)
-        self._own_names = None if own_names is None else list(own_names)
+        self._own_names, width = _fitted_on(function.estimator)
         by_name = {str(column): column for column in columns}
         self.columns = list(columns)  # those that the model reads, in its own order
         if self._own_names is not None:
             self.columns = [by_name[_column_for(name, by_name)] for name in self._own_names]
-        elif hasattr(function.estimator, "n_features_in_"):  # fitted on an array
-            takes_arrays = True
-        self._takes_arrays = takes_arrays and self._own_names is None
+            form = "DataFrames"
+        elif width is not None:  # fitted on an array
+            if width != len(columns):
+                raise ModelError(
+                    f"The model was fitted on {width:,} columns without names, and the table has "
+                    f"{len(columns):,}; give exactly those, in the same order."
+                )
+            form = "arrays" if form == "DataFrames" else form
+        self._form = form
         self.batch_size = function.options.batch_size or max(
             min(_MOST_ROWS, _MOST_CELLS // len(self.columns)), 1
         )
@@ -43,14 +50,44 @@ class TableModel:
 
     def predict(self, rows: pd.DataFrame) -> Outputs:
         """Make one call, on at most ``batch_size`` rows of ``columns``."""
-        if self._own_names is not None:
-            rows = rows.set_axis(self._own_names, axis=1)
         given = (
-            f"{'arrays' if self._takes_arrays else 'DataFrames'} of up to {self.batch_size:,} rows "
-            "with the table's columns, so it must include any preprocessing"
+            f"{self._form} of up to {self.batch_size:,} rows with the table's columns, so it must "
+            "include any preprocessing"
         )
         self.rows_predicted += len(rows)
-        return self._function.answer(rows.to_numpy() if self._takes_arrays else rows, "row", given)
+        return self._function.answer(self._as_given(rows), "row", given)
+
+    def decide(self, rows: pd.DataFrame) -> list[int] | None:
+        """Return each row's label by the model's own rule, if that may not be the top score."""
+        return self._function.decide(self._as_given(rows))
+
+    @property
+    def is_read_unasked(self) -> bool:
+        """Nothing says what the answers mean: not the user, and not a classifier's classes."""
+        function = self._function
+        return function.kind == "probabilities" and not (
+            function.options.outputs or function.labels
+        )
+
+    def _as_given(self, rows: pd.DataFrame) -> Any:
+        if self._form == "sparse matrices":  # in which XGBoost takes what is absent for missing
+            from scipy.sparse import csr_matrix
+
+            return csr_matrix(rows.to_numpy())
+        if self._form == "arrays":
+            return rows.to_numpy()
+        return rows if self._own_names is None else rows.set_axis(self._own_names, axis=1)
+
+
+def _fitted_on(estimator: object) -> tuple[list[str] | None, int | None]:
+    """Return the names of the columns that a model was fitted on, if they had any, and how many."""
+    names = getattr(estimator, "feature_names_in_", None)
+    names = getattr(estimator, "feature_names_", None) if names is None else names  # CatBoost
+    if names is None:
+        return None, getattr(estimator, "n_features_in_", None)
+    # CatBoost and LightGBM make up names for an array's columns.
+    made_up = ([f"{start}{at}" for at in range(len(names))] for start in ("", "Column_"))
+    return None if list(names) in made_up else list(names), len(names)
 
 
 def _loaded(model: object) -> FunctionModel:

@@ -1,65 +1,69 @@
 """One plain statement that the model itself confirms: cut these out, and the label changes.
 
-The chunks are really cut from the text whatever the removal rule, since that is what a reader
-takes "without" to mean, and can try.
+The chunks are really cut from the whole text, whatever the removal rule, and the model is asked
+about what is left as if it were new. That is what a reader takes "without" to mean, and can try.
 """
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import combinations
 
 import numpy as np
 
-from chunkwise.attribution.game import Floats
+from chunkwise.attribution.game import Floats, Masks
 from chunkwise.explanation.parts import Flip
 from chunkwise.explanation.plan import MOST_CHUNKS_CUT
-from chunkwise.models.outputs import probabilities_of
-from chunkwise.subjects.layout import Layout
-from chunkwise.text.spans import is_blank
+from chunkwise.explanation.subject import Answer
+
+_MOST_CANDIDATES = 12  # chunks, among which sets are sought
 
 
 def find_flip(
-    layout: Layout, supporters: list[int], scale: str, predicted: int, calls: int
+    values: Floats,
+    margin: Callable[[Masks], Floats],
+    ask: Callable[[Sequence[int]], Answer | None],
+    now: Answer,
+    labels: tuple[str, ...],
 ) -> Flip | None:
-    """Cut the strongest supporter, then the next as well, and so on. None means nothing was cut."""
-    games, wholes = layout.games, [game.whole() for game in layout.games]
-    labels, exclusive = wholes[0].labels, wholes[0].exclusive
-    scores = np.concatenate([whole.on(scale) for whole in wholes])
+    """Try the likeliest set of each size, the smallest first. None means that none was tried.
 
-    def verdict() -> tuple[int | None, Floats | None]:
-        mean = scores.mean(axis=0)
-        probabilities = probabilities_of(mean, scale, exclusive)
-        if exclusive:
-            label = int(mean.argmax()) if mean.max() > mean[predicted] else predicted
-            return label, probabilities
-        applies = probabilities is not None and probabilities[predicted] >= 0.5
-        return (predicted if applies else None), probabilities
+    ``margin`` guesses at no cost how far the label leads with only some chunks kept. ``ask`` cuts
+    some and calls the model, or gives None once it may not.
+    """
+    order = np.argsort(-np.round(values / (abs(values).max() or 1), 9), kind="stable")
+    supporters = int((values > 1e-9 * abs(values).max()).sum())
 
-    if verdict()[0] != predicted:  # a plain score, or no label applies to begin with
-        return None
-    cuts = [sorted(supporters[: at + 1]) for at in range(min(MOST_CHUNKS_CUT, len(supporters)))]
-    if games[0].is_cheap and len(games) == 1 and 0 < len(cuts) <= calls:  # one batch for them all
-        games[0].without(*([layout.chunks[at] for at in cut] for cut in cuts))
-    flip = None
-    for cut, newest in zip(cuts, supporters, strict=False):
-        spans = [layout.chunks[index] for index in cut]
-        touched = [at for at, game in enumerate(games) if newest in game.chunk_of]
-        calls -= len(touched)
-        if calls < 0 or _leaves_nothing(layout, cut):
-            break
-        for at in touched:
-            scores[at] = games[at].without(spans).on(scale)[0]
-        label, probabilities = verdict()
-        shown = predicted if label is None else label
-        flip = Flip(
-            chunks=tuple(cut),
-            changed=label != predicted,
-            label=None if label is None else labels[label],
-            probability=None if probabilities is None else float(probabilities[shown]),
+    def likeliest(size: int) -> Iterator[tuple[int, ...]]:
+        cuts = list(combinations(order[:_MOST_CANDIDATES].tolist(), size))
+        kept = np.ones((len(cuts), len(values)), dtype=bool)
+        np.put_along_axis(kept, np.array(cuts), False, axis=1)
+        left = margin(kept)
+        ranks = np.argsort(np.round(left / (abs(left).max() or 1), 9), kind="stable")
+        return (tuple(sorted(cuts[at])) for at in ranks)
+
+    def tried(cut: tuple[int, ...]) -> Flip | None:
+        if (then := ask(cut)) is None:
+            return None
+        shown = now.label if then.label is None else then.label
+        return Flip(
+            chunks=cut,
+            changed=then.label != now.label,
+            label=None if then.label is None else labels[then.label],
+            probability=None if then.probabilities is None else float(then.probabilities[shown]),
         )
-        if flip.changed:
+
+    # A text of one chunk has nothing left without it.
+    largest = min(MOST_CHUNKS_CUT, supporters, max(len(values) - 1, 2 * (len(values) > 1), 0))
+    flip, runners_up = None, []
+    for size in range(1, largest + 1):
+        runners_up.append(likeliest(size))
+        if (found := tried(next(runners_up[-1]))) is None:
             break
+        if (flip := found).changed:
+            break
+    # The guess can be wrong, so the calls that are left go to the next likeliest smaller sets.
+    for _ in range(MOST_CHUNKS_CUT - len(runners_up)):
+        if not (flip and flip.changed and len(flip.chunks) > 1):
+            break
+        if (cut := next(runners_up[len(flip.chunks) - 2], None)) and (found := tried(cut)):
+            flip = found if found.changed else flip
     return flip
-
-
-def _leaves_nothing(layout: Layout, cut: list[int]) -> bool:
-    if len(cut) < len(layout.chunks):
-        return False
-    left = layout.document.input(sorted([*layout.chunks, *layout.unread]))
-    return is_blank("".join(left))

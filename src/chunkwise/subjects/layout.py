@@ -35,11 +35,8 @@ def lay_out(
 ) -> Layout:
     text, language = document.text, language_code(settings.language)
     free = _free_sides(document, settings)
-    side = free[0]
-    spans = [document.parts[side]]
-    if settings.long == "windows":
-        spans = _window_spans(model, document, free, language)
-    maskers = [model.read(document.with_part(side, span)) for span in spans]
+    windowed = in_windows(model, document, settings)
+    spans, maskers = [each.parts[free[0]] for each in windowed], list(map(model.read, windowed))
     unread = sorted({span for masker in maskers for span in _unread(masker)})
 
     regions = [document.parts[each] for each in free]
@@ -70,6 +67,14 @@ def lay_out(
             "tokenizer. Give text that it can read, or explain a long one in windows."
         )
     return Layout(document, spans, laid, chunks, unread)
+
+
+def in_windows(model: TextModel, document: Document, settings: Settings) -> list[Document]:
+    if settings.long != "windows":
+        return [document]
+    free = _free_sides(document, settings)
+    spans = _window_spans(model, document, free, language_code(settings.language))
+    return [document.with_part(free[0], span) for span in spans]
 
 
 def pieces_of(region: Span, by: str, maskers: list[Masker], language: str) -> list[Span]:

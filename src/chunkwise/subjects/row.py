@@ -16,16 +16,21 @@ from chunkwise.explanation.progress import Listener, Meter
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.run import run
 from chunkwise.explanation.settings import RowSettings, Settings
-from chunkwise.explanation.subject import Subject
+from chunkwise.explanation.subject import OWN_RULE, Subject
 from chunkwise.models.outputs import HIT_FLOOR, Outputs
 from chunkwise.options import documenting, gathered
 from chunkwise.subjects.row_game import PARTS_OF_SAMPLE, RowGame
 from chunkwise.tables.cells import shown, with_row, written_out
 from chunkwise.tables.groups import GivenGroups
-from chunkwise.tables.imputation import Modelled, as_frame
+from chunkwise.tables.imputation import Modelled, as_frame, in_pandas_or_numpy
 from chunkwise.text.spans import Span
 
 _ORDERS = 32  # in which a group's columns join
+_STUDENT = (2.093 / 1.96) ** 2  # since the sample's variance is itself estimated from 20 parts
+_READ_AS_A_PROBABILITY = (
+    "The model's one number a row was read as the probability of the label 1, and the label 0 has "
+    'the opposite signs. If it is an amount or a share, such as a loss, give scale="score".'
+)
 
 
 @documenting(Settings)
@@ -91,6 +96,7 @@ class RowSubject(Subject):
         self.settings, self.meter = settings, Meter()
         self._rng = np.random.default_rng(settings.seed)
         self._modelled = modelled = Modelled.of(model, background, groups, "background")
+        self._remarks = list(modelled.notes)
         if settings.scale == "score":
             modelled.model.take_as_scores()
         rows, available = modelled.table, len(modelled.table)
@@ -99,7 +105,9 @@ class RowSubject(Subject):
         if self.is_sampled:
             rows = rows.take(self._rng.choice(available, sample, replace=False))
         self._used, self._available, self.model = len(rows), available, modelled.model.info
-        table = with_row(rows, row, as_frame(background, "background").columns)
+        table = with_row(
+            rows, in_pandas_or_numpy(row, "The row"), as_frame(background, "background").columns
+        )
 
         self._cells = {str(name): shown(column.iloc[-1]) for name, column in table.items()}
         self.text, self.chunks, self._columns = written_out(modelled.chunks, self._cells)
@@ -113,8 +121,18 @@ class RowSubject(Subject):
         self.of_whole, self.inputs = Scores(self.meter, kept), len(self._cells)
         self.games = [RowGame(modelled.model, table, players, settings.scale, parts, self.of_whole)]
 
-    def plain(self) -> Outputs:
-        return self.games[0].plain(self.meter.tally)
+    def again(self) -> Outputs:
+        return self.games[0].again()
+
+    @property
+    def is_exclusive(self) -> bool:
+        return self.of_whole.are_exclusive and self.games[0].are_exclusive
+
+    def decision(self, scores: Floats) -> int:
+        [decided] = self.games[0].decision() or [int(scores.argmax())]
+        if decided != scores.argmax():
+            self._remarks.append(OWN_RULE)
+        return decided
 
     def children(self, chunk: int) -> list[Span]:
         return self._columns[chunk]
@@ -133,11 +151,13 @@ class RowSubject(Subject):
             return values, variance
         by_part = values.reshape(len(values), 1 + PARTS_OF_SAMPLE, -1)
         spread = by_part[:, 1:].var(axis=1, ddof=1)
-        of_sample = spread / PARTS_OF_SAMPLE * (1 - self._used / self._available)
+        of_sample = _STUDENT * spread / PARTS_OF_SAMPLE * (1 - self._used / self._available)
         return by_part[:, 0], variance[:, : by_part.shape[2]] + of_sample
 
     def notes(self, scale: str, shortfall: str | None, crowding: str | None) -> list[str | None]:
-        found, [game] = [*self._modelled.notes, crowding, shortfall], self.games
+        found, [game] = [*self._remarks, crowding, shortfall], self.games
+        if self._modelled.model.is_read_unasked and game.whole().was_one_number:
+            found.append(_READ_AS_A_PROBABILITY)
         if self.is_sampled:
             found.append(
                 f"The background is {self._used:,} of the {self._available:,} rows given, drawn at "

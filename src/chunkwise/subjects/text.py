@@ -1,10 +1,11 @@
 """``cw.explain``, and a text as a subject."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from chunkwise.attribution import h_statistic
+from chunkwise.attribution.game import Floats, Masks
 from chunkwise.attribution.owen import FEWEST_ORDERS
 from chunkwise.explanation.cache import Cache, Known, Scores, kept_in
 from chunkwise.explanation.game import ModelGame, Need
@@ -15,16 +16,17 @@ from chunkwise.explanation.progress import Listener, Meter
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.run import run
 from chunkwise.explanation.settings import OWN_SPANS, Settings, named_settings
-from chunkwise.explanation.subject import Subject
+from chunkwise.explanation.subject import Answer, Subject
 from chunkwise.models.base import TextModel
 from chunkwise.models.load import load_model
 from chunkwise.models.outputs import HIT_FLOOR, Outputs
 from chunkwise.options import documenting, gathered
+from chunkwise.subjects.asking import CUT_BRINGS_MORE, Asker
 from chunkwise.subjects.flip import find_flip
 from chunkwise.subjects.layout import lay_out, pieces_of
 from chunkwise.subjects.text_game import TextGame
 from chunkwise.text.document import Document
-from chunkwise.text.languages import language_code
+from chunkwise.text.languages import language_code, language_note
 from chunkwise.text.spans import Span, encodable
 from chunkwise.text.splitting import COUNTED_WORD, Splitter, checked_spans
 
@@ -109,11 +111,20 @@ class TextSubject(Subject):
         self.text, self.chunks, self.noun = document.text, layout.chunks, settings.by
         self.games, self.of_whole = layout.games, layout.games[0].scores
         self.has_own_route = self.games[0].masker.knows_tokens
+        self._asker = Asker(model, layout, settings)
+        self.calls_for_decision = int(self._asker.reads_it_all)
         read = {part for game in self.games for part in game.masker.seen.parts}
         self.inputs = max(sum(len(COUNTED_WORD.findall(part.of(self.text))) for part in read), 1)
 
-    def plain(self) -> Outputs:
-        return self.games[0].masker.plain(self.meter.tally)
+    def again(self) -> Outputs:
+        return self.games[0].again()
+
+    @property
+    def is_exclusive(self) -> bool:
+        return all(game.scores.are_exclusive for game in self.games)
+
+    def decision(self, scores: Floats) -> int:
+        return self._asker.decision(scores)
 
     def children(self, chunk: int) -> list[Span]:
         settings, region = self.settings, self.chunks[chunk]
@@ -130,12 +141,24 @@ class TextSubject(Subject):
             return Need(every, every)
         return Need(*(min(every, orders * (pieces + 1)) for orders in (FEWEST_ORDERS, _ORDERS)))
 
-    def flip(self, supporters: list[int], scale: str, predicted: int, calls: int) -> Flip | None:
-        return find_flip(self.layout, supporters, scale, predicted, calls)
+    def flip(
+        self, values: Floats, margin: Callable[[Masks], Floats], predicted: int, calls: int
+    ) -> Flip | None:
+        meter, exclusive = self.meter, self.is_exclusive
+        limit = meter.calls + meter.recalled + calls
+
+        def ask(cut: Sequence[int]) -> Answer | None:
+            spans, left = [self.chunks[at] for at in cut], limit - meter.calls - meter.recalled
+            return self._asker.answer(spans, predicted, exclusive, left)
+
+        now = self._asker.now(predicted, exclusive)
+        if now.label != predicted:  # a plain score, or no label applies to begin with
+            return None
+        return find_flip(values, margin, ask, now, self.games[0].whole().labels)
 
     def cautions(self) -> list[str]:
         if not (missed := sum(span.end - span.start for span in self.layout.unread)):
-            return []
+            return self._asker.cautions
         remedy = ' To explain it all, use windows (--long windows, or long="windows").'
         return [
             f"The model did not read {missed:,} of the text's {len(self.text):,} characters, which "
@@ -143,12 +166,18 @@ class TextSubject(Subject):
         ]
 
     def notes(self, scale: str, shortfall: str | None, crowding: str | None) -> list[str | None]:
-        settings, found = self.settings, [shortfall, crowding]
+        settings, found = self.settings, [*self._asker.remarks, shortfall, crowding]
         if len(self.games) > 1:
+            cause = "is too long to be read at once"
+            cause = "was cut up, as asked" if self._asker.reads_it_all else cause
             found.append(
-                f"The text is too long to be read at once. What is explained is the mean of the "
-                f"model's {scale} over {len(self.games):,} windows, each read alone."
+                f"The text {cause}. What is explained is the mean of the model's {scale} over "
+                f"{len(self.games):,} windows, each read alone."
             )
+        if settings.by in ("sentence", "phrase"):
+            found.append(language_note(settings.language))
+        if self.layout.unread and self._asker.has_cut:
+            found.append(CUT_BRINGS_MORE)
         if scale == "log-odds" and any(game.scores.hit_floor for game in self.games):
             found.append(HIT_FLOOR)
         plays_tokens = settings.by == "token" or METHODS[settings.method].on_tokens

@@ -1,7 +1,5 @@
 """One window of a text as a game."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from chunkwise.attribution.game import Floats, Masks, Scorer
@@ -32,9 +30,18 @@ class TextGame(ModelGame):
     def whole(self) -> Outputs:
         return self.scores.of(self.masker.whole())
 
-    def without(self, *cuts: Sequence[Span]) -> Outputs:
-        """Really cut each list of spans from the text, whatever the removal rule."""
-        return self.scores.of(self.masker.cut(cuts))
+    def again(self) -> Outputs:
+        """Make the owner's call. Where the game's route is that too, make it in a mixed batch."""
+        if self.masker.knows_tokens or not self.players:
+            return self.masker.plain(self.scores.meter.tally)
+        empty = self.masker.hide(self.spans, self._removal, np.zeros((1, self.players), bool))
+        return self.scores.beside(self.masker.whole(), empty)
+
+    def afresh(self, kept: Masks) -> Floats:
+        masked = self.masker.hide(self.spans, self._removal, kept[None])
+        outputs = masked.score(list(masked.inputs), self.scores.meter.tally)
+        [scores] = outputs.on(outputs.resolve_scale(self._scale))
+        return np.asarray(scores)
 
     def opened(self, player: int, children: list[Span]) -> tuple[Scorer, list[int]]:
         pieces = self.masker.players(tiling(children, self.spans[player]))

@@ -1,7 +1,8 @@
 """A model and a table together, and predictions on rows mixed from that table's own cells."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from chunkwise.models.outputs import Outputs, check_same_labels
 from chunkwise.models.table import TableModel
 from chunkwise.tables.groups import GivenGroups, Groups, covering, groups_among, restricted
 
+_MOST_SPARSE_CELLS = 200_000_000
 # For the mixed rows with these numbers, the table's row that each column's cell comes from.
 Sources = Callable[[Indices], Mapping[Hashable, Indices]]
 
@@ -27,7 +29,8 @@ class Modelled:
     def of(cls, model: object, table: object, groups: GivenGroups, name: str) -> "Modelled":
         frame = as_frame(table, name)
         stated = groups_among(groups, frame.columns)
-        bound = TableModel(model, frame.columns, takes_arrays=isinstance(table, np.ndarray))
+        form = "arrays" if isinstance(table, np.ndarray) else "DataFrames"
+        bound = TableModel(model, frame.columns, "sparse matrices" if is_sparse(table) else form)
         read = set(bound.columns)
         unread = [column for column in frame.columns if column not in read]
         notes = (f"Left out, since the model does not read them: {listed(unread)}.",)
@@ -35,7 +38,26 @@ class Modelled:
         return cls(bound, frame[bound.columns], chunks, notes if unread else ())
 
 
+def is_sparse(table: object) -> bool:
+    return type(table).__module__.startswith("scipy.sparse")
+
+
+def in_pandas_or_numpy(table: Any, name: str) -> Any:
+    """Convert a polars or Arrow table, or a sparse matrix, and leave anything else as it is."""
+    if not is_sparse(table):
+        return table.to_pandas() if hasattr(table, "to_pandas") else table
+    if np.prod(table.shape) > _MOST_SPARSE_CELLS:
+        raise InputError(f"{name} has over {_MOST_SPARSE_CELLS:,} cells; give fewer of its rows.")
+    if table.count_nonzero() < table.nnz:
+        raise InputError(
+            f"{name} stores some zeros, which a model may tell from absent cells and chunkwise "
+            "cannot; use eliminate_zeros(), or give an array with NaN for what is absent."
+        )
+    return table.toarray()
+
+
 def as_frame(table: object, name: str) -> pd.DataFrame:
+    table = in_pandas_or_numpy(table, name)
     if isinstance(table, np.ndarray) and table.ndim == 2:
         table = pd.DataFrame(table, columns=[f"x{at}" for at in range(table.shape[1])])
     if not isinstance(table, pd.DataFrame):
@@ -73,4 +95,4 @@ def predict_rows(model: TableModel, table: pd.DataFrame) -> Outputs:
     """Return predictions for the table's own rows."""
     batches = predict_mixed(model, table, len(table), lambda rows: dict.fromkeys(table, rows))
     parts = [outputs for _, outputs in batches]
-    return Outputs(parts[0].labels, parts[0].kind, np.concatenate([each.values for each in parts]))
+    return replace(parts[0], values=np.concatenate([each.values for each in parts]))

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from chunkwise.errors import InputError, ModelError, brief, check_choice, check_whole, listed
 from chunkwise.metrics.score import THIRDS, Explainability, Weights, checked_weights
 from chunkwise.models.outputs import Outputs, matching_label
@@ -46,7 +48,8 @@ def score_model(model: object, dataset: Dataset, choices: Choices) -> Scorecard:
         at = _output_for(positive, outputs)
         truth = (dataset.target == positive).to_numpy(bool)
         scores = outputs.on(outputs.resolve_scale(None))
-        measured = performance(truth, scores.argmax(axis=1) == at, scores[:, at])
+        decided = modelled.model.decide(modelled.table) or scores.argmax(axis=1)
+        measured = performance(truth, np.equal(decided, at), scores[:, at])
         notes.append("Performance is on the rows given, and flatters a model trained on them.")
     elif choices.positive is not None:
         raise InputError("--positive names a class of the target; give --target too.")

@@ -40,6 +40,10 @@ class Document:
         if any(map(is_blank, texts)):
             what = "One side of the pair" if is_pair else "The text"
             raise InputError(f"{what} is empty; give at least one word to explain.")
+        return cls._joined(texts)
+
+    @classmethod
+    def _joined(cls, texts: list[str]) -> "Document":
         text = _BETWEEN_PAIR.join(texts)
         parts = (Span(0, len(texts[0])), Span(len(text) - len(texts[-1]), len(text)))
         return cls(text, parts[: len(texts)])
@@ -48,6 +52,11 @@ class Document:
         """Return the model's input, with some spans (in order) cut out."""
         sides = [without(self.text, part, clipped(self.text, removed, part)) for part in self.parts]
         return sides[0] if len(sides) == 1 else (sides[0], sides[1])
+
+    def without(self, removed: Sequence[Span]) -> "Document":
+        """Return the document that a reader would have after cutting some spans (in order)."""
+        left = self.input(removed)
+        return Document._joined([left] if isinstance(left, str) else list(left))
 
     def with_part(self, side: int, part: Span) -> "Document":
         return Document(self.text, (*self.parts[:side], part, *self.parts[side + 1 :]))

@@ -44,7 +44,7 @@ def _parts(e: Explanation, top: int, coloured: bool) -> Iterator[RenderableType]
     if largest_effect(e):
         yield _table(e, words, top)
     else:
-        yield Text(f"No {words.noun} changes the model's score.")
+        yield Text(words.no_effect())
     yield ""
     yield Text(
         f"{words.label}: baseline {_level(words, e.base, e.base_probability)} with every "

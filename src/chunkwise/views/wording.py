@@ -8,6 +8,7 @@ from chunkwise.explanation.parts import Chunk
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import RowSettings
 from chunkwise.metrics.score import SHARE_TO_HOLD
+from chunkwise.subjects.asking import CUT_BRINGS_MORE
 from chunkwise.text.printable import one_line
 
 _NUMBERS = ("two", "three", "four", "five")
@@ -42,6 +43,7 @@ class Wording:
                 return "The model gives a score of", self.number(e.score), ""
             return "The model says", predicted, f"score {self.number(e.score)}"
         sure = f"probability {percent(e.probability)}"
+        sure += " as a mean over windows" if e.windows else ""
         if not e.exclusive and e.probability < 0.5:
             return "No label applies; the nearest is", predicted, sure
         also = [o for o in e.outcomes if o.label != e.label and (o.probability or 0) >= 0.5]
@@ -76,10 +78,16 @@ class Wording:
         flip = self._e.flip
         return [self._e.chunks[index] for index in flip.chunks] if flip and flip.changed else []
 
+    def no_effect(self) -> str:
+        seen = "changes" if self._e.exact else "was seen to change"
+        return f"No {self.noun} {seen} the model's score."
+
     def flip_check(self) -> str | None:
         if self._e.flip is None:
             return None
-        what = "the part that it read" if self._e.unread else "the text"
+        # Stored flips that predate this note were checked on the part that was read.
+        is_partial = self._e.unread and CUT_BRINGS_MORE not in self._e.notes
+        what = "the part that it read" if is_partial else "the text"
         return f"Checked by cutting {what} and asking the model again."
 
     def lean(self) -> str | None:

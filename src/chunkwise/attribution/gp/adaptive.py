@@ -1,37 +1,65 @@
 """The default estimator: evaluate the coalitions that tell most, refit, repeat."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
-from chunkwise.attribution.exact import all_coalitions, enumerate_values, looked_up
-from chunkwise.attribution.game import Estimate, Floats, Game, Goal, Masks, Scorer, empty_and_full
+from chunkwise.attribution.game import (
+    CachedGame,
+    Estimate,
+    Floats,
+    Goal,
+    Masks,
+    Scorer,
+    coalition_keys,
+    empty_and_full,
+    is_tied,
+    plain_sum,
+    random_coalitions,
+)
+from chunkwise.attribution.gp.cross_fit import cross_fitted_estimates
+from chunkwise.attribution.gp.fitting import (
+    MOST_CALLS,
+    ROUNDING,
+    fitted,
+    one_thread,
+    scaled,
+    solved,
+)
 from chunkwise.attribution.gp.posterior import Posterior, Surrogate, ValuePosterior
 from chunkwise.attribution.gp.process import GaussianProcess
 from chunkwise.attribution.gp.reference import reference_for
 from chunkwise.attribution.regression import least_budget, paired_estimates, rising_budgets
 
-# The arithmetic is cubic in the number of calls. Past this many, regression takes over.
-_MOST_CALLS = 2048
-_MOST_CALLS_FITTED = 400
-
 # The least and the most that the calls made grow by, from one round to the next.
 _GROWTH, _GROWTH_IN_FEW_ROUNDS = (1.15, 1.45), (1.5, 2.5)
 _CALLS_PER_PLAYER_BEFORE_STOPPING = 4
-_SURROGATE_COALITIONS = 2**16
-_ROUNDING = 1e-5  # of float32 scores, relative to their range
 # A process fitted to its own data is too sure of itself, most of all with few calls.
 # The one from the round before can be tested on calls it had not seen, but is out of date.
 # These weights mix the two variances; they were set so that 95% intervals cover about 95%.
 _WEIGHT_OF_FITTED, _WEIGHT_OF_TESTED = 0.9, 0.1
 _OVERFITTED_CALLS = 50
+# Before stopping early, so many more calls are drawn at random to test the process.
+_SHARE_CHECKED = 0.06
+_DOUBT = 3.0  # about how many times too narrow the process's intervals are where a game jumps
 
 
-def adaptive_estimates(game: Game, goal: Goal) -> Iterator[Estimate]:
+def adaptive_estimates(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
+    """Trust the process for as long as the game looks smooth, and no longer."""
+    for estimate in _while_smooth(game, goal):
+        if not estimate.is_doubtful:
+            yield estimate
+            continue
+        variance, covariance = _DOUBT**2 * estimate.variance, _DOUBT**2 * estimate.covariance
+        yield replace(estimate, variance=variance, covariance=covariance)
+        if goal.budget - game.calls >= least_budget(game.players):
+            yield from cross_fitted_estimates(game, goal)
+            return
+
+
+def _while_smooth(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
     """Yield an estimate after each round of calls. The last comes with a surrogate.
 
     The priors and weights are set on the games in tests/golden and on other reviews and abstracts.
@@ -40,27 +68,34 @@ def adaptive_estimates(game: Game, goal: Goal) -> Iterator[Estimate]:
     budget, tolerance, focus, rng = goal.budget, goal.tolerance, goal.focus, goal.rng
     players, few_rounds = game.players, game.is_cheap
     search = _Search(game, players, focus, rng)
-    limit = _MOST_CALLS if budget >= _MOST_CALLS + least_budget(players) else budget
+    limit = MOST_CALLS if budget >= MOST_CALLS + least_budget(players) else budget
     earliest_stop = _CALLS_PER_PLAYER_BEFORE_STOPPING * players
     calls = min(limit, earliest_stop if few_rounds else 2 * players + 8)
     least_growth, most_growth = _GROWTH_IN_FEW_ROUNDS if few_rounds else _GROWTH
+    is_doubtful = False
     while True:
         rough = search.extend_to(calls)
-        error = rough.relative_error(focus)
-        if calls == limit or (calls >= earliest_stop and 0 < tolerance >= error):
+        is_doubtful = is_doubtful or is_tied(game(game.seen())[:, focus])
+        rough, error = replace(rough, is_doubtful=is_doubtful), rough.relative_error(focus)
+        if calls == limit or (
+            calls >= earliest_stop and 0 < tolerance >= error and not is_doubtful
+        ):
             if (calls == budget or tolerance) and (weights := search.additive_fit()) is not None:
-                yield replace(rough, values=weights, surrogate=partial(_plain_sum, weights))
+                found = replace(rough, values=weights, surrogate=partial(plain_sum, weights))
+                yield replace(found, is_doubtful=is_doubtful or search.is_surprised(budget))
                 return
-            fitted = search.surrogate()
-            smooth, surrogate = _solved(fitted, players, focus, rng)
+            mean = search.surrogate()
+            smooth, surrogate = solved(mean, goal)
             # The process's opinion of what its surrogate misses, adding up to the last digit.
-            misses = fitted.values_of_misses()
+            misses = mean.values_of_misses()
             misses += (search.total - (smooth.values + misses).sum(axis=0)) / players
             missed = replace(rough, values=misses)
             estimate = smooth + missed
             error = estimate.relative_error(focus)
-            yield replace(estimate, surrogate=surrogate)
-            if calls == budget or 0 < tolerance >= error:
+            is_done = calls == budget or 0 < tolerance >= error
+            is_doubtful = is_doubtful or (is_done and search.is_surprised(budget))
+            yield replace(estimate, surrogate=surrogate, is_doubtful=is_doubtful)
+            if is_done:
                 return
             if calls == limit:
                 break
@@ -98,47 +133,64 @@ class _Search:
     def extend_to(self, calls: int) -> Estimate:
         """Make one round of calls. The values returned are rough; their variance is not."""
         known, focus = len(self._seen), self._focus
-        with _one_thread():
+        with one_thread():
             new, tested_covariance = self._choose(calls - known)
         self._seen = np.concatenate([self._seen, new])
-        scores, half_range = self._scaled_scores()
-        with _one_thread():
+        scores, half_range = scaled(self._score(self._seen))
+        with one_thread():
             surprise = self._posterior.surprise(scores[:known], new, scores[known:])
             if not self._values and calls >= _CALLS_PER_PLAYER_BEFORE_STOPPING * new.shape[1]:
                 surprise *= 0  # the bare prior's says little of a fit to so many calls
-            rows = self._rng.permutation(len(scores))[:_MOST_CALLS_FITTED]
-            process = self._posterior.process.refit(self._seen[rows], scores[rows, focus])
+            process = fitted(self._posterior.process, self._seen, scores[:, focus], self._rng)
             self._posterior = posterior = Posterior(process, self._seen)
             self._values = of_values = ValuePosterior(
                 posterior, reference_for(new.shape[1], calls, self._rng)
             )
             overfit = 1 + _OVERFITTED_CALLS / calls
-            fitted = _WEIGHT_OF_FITTED * overfit * posterior.misfit(scores) * half_range**2
+            own = _WEIGHT_OF_FITTED * overfit * posterior.misfit(scores) * half_range**2
             tested = _WEIGHT_OF_TESTED * overfit * surprise * half_range**2
-            variance = np.outer(np.diag(of_values.covariance), fitted)
+            variance = np.outer(np.diag(of_values.covariance), own)
             variance += np.outer(np.diag(tested_covariance), tested)
             return Estimate(
                 of_values.rough_values(scores) * half_range,
                 np.maximum(variance, 0),
-                of_values.covariance * fitted[focus] + tested_covariance * tested[focus],
+                of_values.covariance * own[focus] + tested_covariance * tested[focus],
             )
+
+    def is_surprised(self, budget: int) -> bool:
+        """Test the process on coalitions that it did not choose, as far as the budget allows."""
+        calls, players = self._seen.shape
+        sizes = self._rng.integers(1, players, 8 * calls)
+        drawn, seen = random_coalitions(sizes, players, self._rng), set(coalition_keys(self._seen))
+        rows = {key: at for at, key in enumerate(coalition_keys(drawn)) if key not in seen}
+        new = drawn[list(rows.values())[: min(round(_SHARE_CHECKED * calls), budget - calls)]]
+        if not len(new):
+            return False
+        raw = self._score(self._seen)[:, [self._focus]]
+        scores, half_range = scaled(raw)
+        new_scores = (self._score(new)[:, [self._focus]] - raw[0]) / half_range + scores[0]
+        with one_thread():
+            expected = self._posterior.misfit(scores) * (1 + _OVERFITTED_CALLS / calls)
+            surprise = self._posterior.surprise(scores, new, new_scores)
+        # A false alarm quadruples the calls, and the mean of a few squares has a long tail.
+        return bool(surprise[0] > (4 + 30 / len(new)) * expected[0] + ROUNDING)
 
     def additive_fit(self) -> Floats | None:
         """Return each player's weight, if every score seen is a plain sum: a linear model's are."""
-        scores, half_range = self._scaled_scores()
+        scores, half_range = scaled(self._score(self._seen))
         calls, players = self._seen.shape
         if calls < 2 * players + 8:
             return None
         gains = scores - scores[0]
-        with _one_thread():
+        with one_thread():
             weights, _, rank, _ = np.linalg.lstsq(self._seen.astype(np.float64), gains)
-        if rank < players or abs(self._seen @ weights - gains).max() > _ROUNDING:
+        if rank < players or abs(self._seen @ weights - gains).max() > ROUNDING:
             return None
         result: Floats = (weights + (gains[1] - weights.sum(axis=0)) / players) * half_range
         return result
 
     def surrogate(self) -> Surrogate:
-        scores, half_range = self._scaled_scores()
+        scores, half_range = scaled(self._score(self._seen))
         return self._posterior.surrogate(scores * half_range)
 
     def _choose(self, count: int) -> tuple[Masks, Floats]:
@@ -149,13 +201,6 @@ class _Search:
         order = self._rng.permutation(masks.shape[1])
         return masks[:, order], covariance[np.ix_(order, order)]
 
-    def _scaled_scores(self) -> tuple[Floats, Floats]:
-        """Return each output's scores on [-1, 1], as priors assume, and its half range."""
-        scores = self._score(self._seen)
-        low, high = scores.min(axis=0), scores.max(axis=0)
-        half_range = np.where(high > low, (high - low) / 2, 1.0)
-        return (scores - (low + high) / 2) / half_range, half_range
-
 
 @lru_cache(maxsize=128)
 def _opening(players: int, count: int) -> tuple[Masks, Floats]:
@@ -164,34 +209,7 @@ def _opening(players: int, count: int) -> tuple[Masks, Floats]:
     return ValuePosterior(prior, reference_for(players, count, rng)).choose(count, rng)
 
 
-def _solved(
-    surrogate: Surrogate, players: int, focus: int, rng: np.random.Generator
-) -> tuple[Estimate, Scorer]:
-    """Return the surrogate's values, and the quickest way to ask it again."""
-    with _one_thread():
-        if 2**players <= _SURROGATE_COALITIONS:
-            table = partial(looked_up, surrogate(all_coalitions(players)))
-            return enumerate_values(table, players), table
-        budgets = [_SURROGATE_COALITIONS]
-        return next(paired_estimates(surrogate, players, budgets, focus, rng)), surrogate
-
-
-def _plain_sum(weights: Floats, masks: Masks) -> Floats:
-    return masks @ weights
-
-
 def _by_precision(first: Estimate, second: Estimate, focus: int) -> Estimate:
     first_variance, second_variance = (part.variance[:, focus].sum() for part in (first, second))
     share = second_variance / (first_variance + second_variance) if second_variance else 0.0
     return first * share + second * (1 - share)
-
-
-def _one_thread() -> AbstractContextManager[object]:
-    """These matrices are small: BLAS threads would only fight the model's for the cores."""
-    limit: AbstractContextManager[object] = _thread_pools().limit(limits=1, user_api="blas")
-    return limit
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()

@@ -42,6 +42,16 @@ class Posterior:
         result: Floats = (solve_triangular(factor, errors, lower=True) ** 2).mean(axis=0)
         return result
 
+    def misses_of_pairs(self, scores: Floats, first: Indices, second: Indices) -> Floats:
+        """Return the errors at some seen rows, and then at their partners, with both left out."""
+        inverse = cho_solve((self._factor, True), np.eye(len(scores)), check_finite=False)
+        weights = inverse @ scores
+        a, b, c = (inverse[at][:, None] for at in [(first,) * 2, (first, second), (second,) * 2])
+        one, other = weights[first], weights[second]
+        determinant = a * c - b**2
+        misses = (c * one - b * other) / determinant, (a * other - b * one) / determinant
+        return np.concatenate(misses, dtype=np.float64)
+
     def surrogate(self, scores: Floats) -> "Surrogate":
         return Surrogate(self, cho_solve((self._factor, True), scores, check_finite=False))
 
@@ -121,6 +131,10 @@ class Surrogate:
 
     def __init__(self, posterior: Posterior, weights: Floats) -> None:
         self._posterior, self._weights = posterior, weights
+        self.players, self.outputs = posterior.seen.shape[1], weights.shape[1]
+
+    def __getitem__(self, outputs: slice) -> "Surrogate":
+        return Surrogate(self._posterior, self._weights[:, outputs])
 
     def __call__(self, masks: Masks) -> Floats:
         process, seen = self._posterior.process, self._posterior.points

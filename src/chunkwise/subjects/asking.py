@@ -1,0 +1,95 @@
+"""What a model says of a whole text, as its owner would ask and read it: before and after a cut."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from chunkwise.attribution.game import Floats
+from chunkwise.errors import ModelError, brief
+from chunkwise.explanation.settings import Settings
+from chunkwise.explanation.subject import OWN_RULE, Answer
+from chunkwise.models.base import TextModel
+from chunkwise.models.outputs import Outputs, probabilities_of
+from chunkwise.subjects.layout import Layout, in_windows
+from chunkwise.text.document import Document
+from chunkwise.text.spans import Span, is_blank
+
+CUT_BRINGS_MORE = "Cutting sentences lets the model read more of the text, as it did in the check."
+
+
+class Asker:
+    def __init__(self, model: TextModel, layout: Layout, settings: Settings) -> None:
+        self._model, self._layout, self._settings = model, layout, settings
+        self._scores = layout.games[0].scores
+        # A model with no window has an answer of its own, whatever the mean over windows is.
+        self.reads_it_all = len(layout.games) > 1 and not model.has_known_window
+        self.has_cut = False
+        self.remarks: list[str] = []
+        self.cautions: list[str] = []
+
+    def decision(self, scores: Floats) -> int:
+        """Return the model's label for the text, where ``scores`` are those being explained."""
+        highest, games = int(scores.argmax()), self._layout.games
+        self._read = [game.masker.seen for game in games]
+        self._wholes = [game.whole() for game in games]
+        if self.reads_it_all:
+            self.reads_it_all = False
+            with suppress(ModelError):  # a server may refuse so long a text after all
+                self._wholes = [self._whole_of(self._layout.document)]
+                self._read, self.reads_it_all = [self._layout.document], True
+        decided = self._label(self._read, own := self._mean(self._wholes), highest)
+        if decided != own.argmax() and own[decided] < own.max():
+            self.remarks.append(OWN_RULE)
+        if self.reads_it_all and own[highest] < own.max():
+            labels = self._wholes[0].labels
+            self.cautions.append(
+                f"Given the whole text the model says {brief(labels[decided])}, but the mean over "
+                f"windows, which the values explain, favours {brief(labels[highest])}. To explain "
+                "the model's own answer, leave the windows out."
+            )
+        return decided
+
+    def now(self, predicted: int, exclusive: bool) -> Answer:
+        return self._answer(self._read, self._wholes, predicted, exclusive)
+
+    def answer(
+        self, cut: Sequence[Span], predicted: int, exclusive: bool, calls: int
+    ) -> Answer | None:
+        """Ask about the text without some spans, unless that might take more than ``calls``."""
+        left = self._layout.document.without(cut)
+        is_one = self.reads_it_all or is_blank(left.text)
+        windows = [left] if is_one else in_windows(self._model, left, self._settings)
+        maskers = list(map(self._model.read, windows))
+        # Windows that the cut has not moved are scored already.
+        known = {game.masker.document.input(): game.whole for game in self._layout.games}
+        if sum(each.input() not in known for each in windows) > calls:
+            return None
+        wholes = [
+            known[item]() if (item := it.document.input()) in known else self._whole_of(it.document)
+            for it in maskers
+        ]
+        self.has_cut = True
+        return self._answer([each.seen for each in maskers], wholes, predicted, exclusive)
+
+    def _whole_of(self, document: Document) -> Outputs:
+        return self._scores.of(self._model.read(document).cut([[]]))
+
+    def _mean(self, wholes: list[Outputs]) -> Floats:
+        scale = wholes[0].resolve_scale(self._settings.scale)
+        return np.asarray(np.mean([whole.on(scale)[0] for whole in wholes], axis=0))
+
+    def _label(self, read: list[Document], scores: Floats, if_tied: int) -> int:
+        if len(read) == 1 and (decided := self._model.decide([read[0].input()])):
+            return decided[0]
+        return int(scores.argmax()) if scores.max() > scores[if_tied] else if_tied
+
+    def _answer(
+        self, read: list[Document], wholes: list[Outputs], predicted: int, exclusive: bool
+    ) -> Answer:
+        scale, scores = wholes[0].resolve_scale(self._settings.scale), self._mean(wholes)
+        probabilities = probabilities_of(scores, scale, exclusive)
+        if exclusive:
+            return Answer(self._label(read, scores, predicted), probabilities)
+        applies = probabilities is not None and probabilities[predicted] >= 0.5
+        return Answer(predicted if applies else None, probabilities)

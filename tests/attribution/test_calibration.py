@@ -1,0 +1,85 @@
+"""Intervals hold on games that are not smooth. benchmarks/calibration.py has the whole table."""
+
+import numpy as np
+import pytest
+from families import FAMILIES, covered, explained, true_values
+from support import GOLDEN, Spy, brute_force, error, table_game
+
+import chunkwise as cw
+
+
+def assert_honest(results):
+    assert np.mean([covered(e, truth).mean() for e, truth in results]) >= 0.9
+    assert not any(e.converged and error(e.values, truth) > 0.2 for e, truth in results)
+    # And not by being wide: they claim a few times the real error, or at most twice the
+    # tolerance where a jump might have been missed and none was.
+    claimed = np.median([e.error for e, _ in results])
+    assert claimed < max(6 * np.median([error(e.values, truth) for e, truth in results]), 0.2)
+
+
+@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
+def test_every_family(family):
+    results = []
+    for case, n in enumerate([8, 8, 8, 8, 8, 10, 10, 12, 12, 12]):
+        game = family(n, np.random.default_rng([500, case]))
+        results.append((explained(game, n, seed=case), true_values(game, n)))
+    assert_honest(results)
+
+
+@pytest.mark.parametrize(
+    "game",
+    [
+        lambda z: 1.0 * (z @ [5, 3, 2, 1, 1, -1, -2, -2] > 3.5),
+        lambda z: 1.0 * (z.sum(axis=1) >= 6),
+        lambda z: np.round(1 / (1 + np.exp(z @ np.linspace(1, -3, 8))), 2),
+        lambda z: np.where(z[:, :3].all(axis=1) & ~z[:, 3:6].any(axis=1), 0.9, 0.1),
+    ],
+    ids=["a label", "six of eight", "rounded", "a rule with exceptions"],
+)
+def test_games_that_fooled_the_release(game):
+    truth = brute_force(lambda kept: game(np.isin(np.arange(8), list(kept))[None])[0], 8)
+    results = [(explained(game, 8, seed=seed), truth) for seed in range(30)]
+    assert_honest(results)
+    assert all(e.stderr.all() for e, _ in results)
+
+
+@pytest.mark.parametrize("n", [12, 120])
+def test_nothing_seen_to_change_is_a_stated_doubt(n):
+    e = explained(lambda z: np.zeros(len(z)), n)
+    assert (e.converged, e.stderr.all(), e.values.any()) == (False, True, False)
+    assert "no value is known to be zero" in e.notes[0]
+    assert "was seen to change" in e.to_html()
+
+
+def test_a_budget_too_small_for_a_game_that_jumps_is_a_stated_doubt():
+    e = explained(FAMILIES[0](12, np.random.default_rng(0)), 12, budget=50)
+    assert not e.converged
+    assert "moves in jumps" in e.notes[0]
+
+
+def test_a_game_that_is_smooth_only_where_the_process_looked_is_found_out():
+    weights = np.random.default_rng(0).normal(size=20)
+    first = Spy(lambda z: z @ weights)
+    cw.shapley(first, 20, tolerance=0.1)
+    chosen = set(first.seen[:80])
+
+    def treacherous(masks):
+        return masks @ weights + [3.0 * (each.tobytes() not in chosen) for each in masks]
+
+    assert 80 < len(first.seen) <= 88
+    assert cw.shapley(treacherous, 20, tolerance=0.1).calls > 300
+
+
+def test_smooth_games_pay_under_a_tenth_more_than_the_releases_48_calls():
+    calls = [
+        cw.shapley(table_game(it["scores"]), len(it["spans"]), tolerance=0.1, seed=seed).calls
+        for it in GOLDEN.values()
+        for seed in range(2)
+    ]
+    assert np.mean(calls) < 1.1 * 48
+
+
+def test_a_tolerance_of_zero_is_no_failure():
+    weights = np.random.default_rng(0).normal(size=12)
+    assert cw.shapley(lambda z: z @ weights, 12, tolerance=0).converged
+    assert explained(lambda z: z @ weights, 12, tolerance=0).converged
