@@ -16,7 +16,7 @@ from support import ROOT, in_a_process, shape_of
 from tabular import LOAN_GROUPS, LOANS
 
 import chunkwise as cw
-from chunkwise.tables.dataset import TableOptions, read_dataset
+from chunkwise.tables.dataset import TableOptions, positive_class, read_dataset
 from chunkwise.tables.performance import fold_interval
 
 TABLE = pd.read_csv(LOANS)
@@ -115,6 +115,11 @@ def test_a_fitted_model_is_scored_as_it_is(command, tmp_path):
         [recall, area]
     )
     assert f"{area:.3f}" in command(*arguments)[1]
+
+
+def test_a_class_may_be_named_without_its_zero(tmp_path):
+    (path := tmp_path / "data").write_text("n,grade\n5,01\n6,02\n")
+    assert positive_class(read_dataset(path, "grade", None, TableOptions(), True), "2") == "02"
 
 
 def marked_by(rare, usual):

@@ -14,7 +14,7 @@ from chunkwise.files.frame import read_frame
 from chunkwise.files.rows import as_text
 from chunkwise.files.table import open_table
 from chunkwise.models.function import FunctionModel
-from chunkwise.models.outputs import matching_label
+from chunkwise.models.outputs import label_key
 from chunkwise.models.table import TableModel
 from chunkwise.tables.groups import GivenGroups, Groups, groups_among, read_groups, restricted
 
@@ -119,8 +119,8 @@ def positive_class(dataset: Dataset, stated: str | None) -> str:
             "it needs two classes."
         )
     if stated is not None:
-        names = tuple(counts.index)
-        return matching_label(stated, names) or find_name("class", stated, names)
+        alike = [name for name in counts.index if label_key(name) == label_key(stated)]
+        return str(alike[0]) if len(alike) == 1 else find_name("class", stated, list(counts.index))
     if len(counts) > 2:
         raise InputError(
             f"The target {brief(dataset.target_name)} has {len(counts):,} different values "
