@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 SHAPIQ := .bench/shapiq
-BENCHMARKS := estimator cheap_model forward integrated_gradients against_peers against_captum
+BENCHMARKS := estimator calibration cheap_model forward integrated_gradients against_peers against_captum
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 NO_TORCH := --ignore tests/models/huggingface --ignore tests/training
 

@@ -175,6 +175,18 @@ def test_an_untrained_copy_shares_the_encoder_which_runs_once(tmp_path):
     assert all(weight.equal(before[name]) for name, weight in network.state_dict().items())
 
 
+def test_a_model_whose_labels_have_changed_places_is_another_model(tmp_path):
+    swapped = []
+
+    def model(texts):
+        return 1 - planted.trained(texts) if swapped else planted.trained(texts)
+
+    audit(model, REPORTS[:2], tmp_path, by="sentence", methods="shap")
+    swapped.append(True)
+    with pytest.raises(cw.ChunkwiseError, match="differently"):
+        audit(model, REPORTS[:3], tmp_path, by="sentence", methods="shap")
+
+
 @pytest.mark.parametrize("estimator", ["auto", "kernel"])
 def test_the_cap_on_calls_holds(estimator, tmp_path):
     model = Spy(planted.trained)

@@ -82,6 +82,13 @@ def test_figures_against_pandas_and_scikit_learn(table, analyze):
     assert {name: figure["value"] for name, figure in figures.items()} == pytest.approx(expected)
 
 
+def test_seconds_may_be_led_by_a_zero(table, analyze):
+    whole = table.assign(seconds=table.seconds.astype(int) - 15)
+    padded = whole.assign(seconds=whole.seconds.map("{:02}".format))
+    first, second = (json.loads(analyze(each, "--json")[1]) for each in (whole, padded))
+    assert first == second
+
+
 @pytest.mark.parametrize("classes", [2, 5])
 def test_itr_is_mutual_information_in_bits_a_second(classes):
     rng = np.random.default_rng(classes)

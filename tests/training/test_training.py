@@ -105,7 +105,8 @@ def test_cached_layers_are_not_run_again_and_give_the_same(architecture, tmp_pat
 def test_copies_stay_on_one_side_and_classes_keep_their_shares():
     items = [Item(str(at), "aab"[at % 3], f"Text {at}", None) for at in range(300)]
     items += [
-        item._replace(text=f"{item.text.upper()} ", truth=item.truth.upper()) for item in items[:90]
+        item._replace(text=f"{item.text.upper()} ", truth=f"{item.truth.upper()}.")
+        for item in items[:90]
     ]
     found = split_examples([*items, Item("x", None, "No label", None)], seed=1)
     parts = [{items[at].id for at in part} for part in (found.train, found.validation, found.test)]

@@ -27,7 +27,9 @@ class Settings:
     """
 
     by: str = option("sentence", "paragraph, sentence, phrase, word or token.", metavar="CHUNK")
-    language: str = option("en", "The ISO 639-1 code for finding sentences.", metavar="CODE")
+    language: str = option(
+        "en", "Its name or ISO 639-1 code, for finding sentences.", metavar="CODE"
+    )
     method: str = option("shap", "shap, or shap-indirect or ig, which sum tokens.", one_of(METHODS))
     estimator: str = option("auto", "auto, exact, or kernel for KernelSHAP.", one_of(ESTIMATORS))
     removal: str | None = option(None, "unk (if there is one), mask or delete.", one_of(REMOVALS))

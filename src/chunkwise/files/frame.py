@@ -49,8 +49,9 @@ def read_frame(
     categorical: Collection[str],
     decimal: str | None,
     fitted: Mapping[str, Collection[object]] | None = None,
+    has_codes: bool = True,
 ) -> Frame:
-    """``categorical`` columns stay text, whatever they look like.
+    """``categorical`` columns stay text, and if the others may hold codes, so does 02134.
 
     The columns in ``fitted`` go to a fitted model, so they are not tidied. Each comes with the
     categories that the model was fitted on, or with none if those are not known.
@@ -73,7 +74,7 @@ def read_frame(
         elif is_stated:
             values = np.array([column.text_of(cell) for cell in column.cells], dtype=object)
         else:
-            values = column.typed(decimal, usual, known is not None, notes)
+            values = column.typed(decimal, usual, known is not None, has_codes, notes)
         series = pd.Series(values[np.frombuffer(column.codes, np.intc)], numbers).infer_objects()
         data[column.name] = (
             series.astype("category") if column.name in table.categorical else series
@@ -154,14 +155,19 @@ class _Column:
         return marks[0] if len(marks) == 1 and not self._words else None
 
     def typed(
-        self, stated: str | None, usual: str | None, is_fitted: bool, notes: list[str]
+        self,
+        stated: str | None,
+        usual: str | None,
+        is_fitted: bool,
+        has_codes: bool,
+        notes: list[str],
     ) -> Any:
         """Return a value for each distinct cell."""
         unit_counts = Counter(number.unit for number in self._numbers.values())
         units = unit_counts.keys() - {""}
         few = len(self._numbers) <= _MOST_CODES
         has_labels = len(units) > 1 or (few and any(map(str.isalpha, units)))  # as "36 months"
-        if zero_led := self._zero_led():
+        if has_codes and (zero_led := self._zero_led()):
             if not is_fitted:
                 notes.append(
                     f"{brief(self.name)} is read as categories, since {zero_led} starts with a "

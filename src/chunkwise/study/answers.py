@@ -58,7 +58,7 @@ def from_table(
     present = [name for name in _OPTIONAL if name in map(folded, table.columns)]
     columns = {find_name("column", name, table.columns): name for name in (*_NEEDED, *present)}
     texts = [column for column, name in columns.items() if name != "seconds"]
-    frame = read_frame(table, list(columns), texts, None)
+    frame = read_frame(table, list(columns), texts, None, has_codes=False)
     data = frame.data.rename(columns=columns).astype(object)
     rows = data.where(data.notna(), None).to_dict("records")
     for number, row in zip(data.index, rows, strict=True):
