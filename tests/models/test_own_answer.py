@@ -103,6 +103,17 @@ def test_a_texts_flip_follows_the_models_threshold():
     assert e.flip.changed
 
 
+def test_a_row_is_checked_with_its_own_dtypes(recwarn):
+    def model(rows):
+        return np.where(rows.rate.to_numpy(np.float64) > 0.1, 0.9, 0.2)
+
+    background = pd.DataFrame({"rate": [0.05, 0.2]}, dtype=np.float32)  # where 0.1 is over 0.1
+    cw.explain_row(model, pd.DataFrame({"rate": [0.3]}), background)
+    assert not recwarn
+    with pytest.warns(cw.ChunkwiseWarning, match="as you gave it.*'rate'"):
+        cw.explain_row(model, pd.DataFrame({"rate": [0.1]}), background)
+
+
 def test_pairs_of_classes_are_not_read_as_classes():
     model = SVC(decision_function_shape="ovo").fit(X, THREE)
     rest = SVC().fit(X, THREE).decision_function(X[:6])

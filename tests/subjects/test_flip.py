@@ -47,6 +47,22 @@ def test_the_smallest_set_is_found_though_it_is_not_the_strongest():
     assert (e.flip.chunks, e.flip.changed) == ((2,), True)
 
 
+def test_a_sentence_that_counts_against_the_label_may_still_hold_it_up():
+    def model(texts):
+        return [{0: 0.999, 1: 0.9, 2: 0.4, 3: 0.6}[text.count(".")] for text in texts]
+
+    e = cw.explain(model, "One it is. Two it is. Three it is.")
+    assert (e.values.max() < 0, len(e.flip.chunks), e.flip.changed) == (True, 1, True)
+
+
+def test_a_cut_that_changed_nothing_is_named_so_that_it_can_be_tried():
+    model = cw.load_model(lambda texts: keyword_logits(texts) + 9, outputs="logits")
+    assert (
+        "without sentences 1 and 5, the likeliest to, it is still"
+        in cw.explain(model, REVIEW).to_html()
+    )
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_the_set_is_as_small_as_brute_force_finds(seed):
     def model(texts):

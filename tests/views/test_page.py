@@ -74,7 +74,7 @@ def test_unread_text_is_drawn_as_unread(open_page):
         page = open_page(cw.explain(cw.load_model(keywords, window=15), REVIEW).to_html())
     assert visible(page, ".cw-text .cw-unread").inner_text() == "The music is good."
     assert visible(page, ".cw-line").count() == 4
-    assert "did not read 18" in page.locator(".cw-note").inner_text()
+    assert "did not read 18" in page.locator(".cw-note").first.inner_text()
 
 
 def test_it_fits_a_phone(open_page):

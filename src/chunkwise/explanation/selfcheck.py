@@ -26,16 +26,16 @@ def self_check(subject: Subject, may_call_again: bool) -> Outputs | None:
     precision, game = subject.precision, subject.games[0]
     whole, again = game.whole(), subject.again()
     if subject.meter.recalled and (
-        whole.labels != again.labels or _difference(whole, again) > precision
+        whole.labels != again.labels or difference_between(whole, again) > precision
     ):
         subject.of_whole.forget()  # the model has changed since the cache's scores were made
         whole = game.whole()
-    if (difference := _difference(whole, again)) <= precision:
+    if (difference := difference_between(whole, again)) <= precision:
         return None
     if (
         subject.has_own_route
         and may_call_again
-        and _difference(again, subject.again()) <= precision
+        and difference_between(again, subject.again()) <= precision
     ):
         raise ModelError(
             f"A plain call of the model differs by {difference:.3g} from the score about to be "
@@ -102,7 +102,7 @@ class Noise:
         )
 
 
-def _difference(first: Outputs, second: Outputs) -> float:
+def difference_between(first: Outputs, second: Outputs) -> float:
     check_same_labels(first, second)
     if first.kind == "scores":  # of unknown size, so relative
         size = max(abs(first.values).max(), abs(second.values).max(), 1e-3)

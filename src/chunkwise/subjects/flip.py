@@ -30,10 +30,13 @@ def find_flip(
     some and calls the model, or gives None once it may not.
     """
     order = np.argsort(-np.round(values / (abs(values).max() or 1), 9), kind="stable")
-    supporters = int((values > 1e-9 * abs(values).max()).sum())
+    candidates, least = order[:_MOST_CANDIDATES], 1e-9 * abs(values).max()
+    # A chunk that counts against the label on average may still hold it up in the whole text.
+    whole, *without_each = margin(np.arange(len(values)) != np.r_[-1, candidates][:, None])
+    supporters = int(((values[candidates] > least) | (whole - without_each > least)).sum())
 
     def likeliest(size: int) -> Iterator[tuple[int, ...]]:
-        cuts = list(combinations(order[:_MOST_CANDIDATES].tolist(), size))
+        cuts = list(combinations(candidates.tolist(), size))
         kept = np.ones((len(cuts), len(values)), dtype=bool)
         np.put_along_axis(kept, np.array(cuts), False, axis=1)
         left = margin(kept)

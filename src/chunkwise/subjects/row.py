@@ -1,20 +1,23 @@
 """``cw.explain_row``, and a table's row as a subject."""
 
 import pickle
+from contextlib import suppress
 from hashlib import blake2b
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from chunkwise.attribution.game import Floats
 from chunkwise.attribution.owen import FEWEST_ORDERS
-from chunkwise.errors import check_whole
+from chunkwise.errors import ModelError, check_whole, listed
 from chunkwise.explanation.cache import Cache, Scores, kept_in
 from chunkwise.explanation.game import ModelGame, Need
 from chunkwise.explanation.plan import Plan
 from chunkwise.explanation.progress import Listener, Meter
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.run import run
+from chunkwise.explanation.selfcheck import difference_between
 from chunkwise.explanation.settings import RowSettings, Settings
 from chunkwise.explanation.subject import OWN_RULE, Subject
 from chunkwise.models.outputs import HIT_FLOOR, Outputs
@@ -22,7 +25,7 @@ from chunkwise.options import documenting, gathered
 from chunkwise.subjects.row_game import PARTS_OF_SAMPLE, RowGame
 from chunkwise.tables.cells import shown, with_row, written_out
 from chunkwise.tables.groups import GivenGroups
-from chunkwise.tables.imputation import Modelled, as_frame, in_pandas_or_numpy
+from chunkwise.tables.imputation import Modelled, as_frame, in_pandas_or_numpy, predict_rows
 from chunkwise.text.spans import Span
 
 _ORDERS = 32  # in which a group's columns join
@@ -105,9 +108,14 @@ class RowSubject(Subject):
         if self.is_sampled:
             rows = rows.take(self._rng.choice(available, sample, replace=False))
         self._used, self._available, self.model = len(rows), available, modelled.model.info
-        table = with_row(
-            rows, in_pandas_or_numpy(row, "The row"), as_frame(background, "background").columns
-        )
+        row = in_pandas_or_numpy(row, "The row")
+        table = with_row(rows, row, as_frame(background, "background").columns)
+        self._cautions: list[str] = []
+        self._retyped: list[object] = []  # columns whose dtype the row gave up for the table's
+        if isinstance(row, pd.DataFrame) and row.columns.is_unique and set(table) <= set(row):
+            self._as_given = row[table.columns]
+            self._retyped = [name for name in table if row[name].dtype != table[name].dtype]
+        self.calls_for_decision = int(bool(self._retyped))
 
         self._cells = {str(name): shown(column.iloc[-1]) for name, column in table.items()}
         self.text, self.chunks, self._columns = written_out(modelled.chunks, self._cells)
@@ -132,7 +140,23 @@ class RowSubject(Subject):
         [decided] = self.games[0].decision() or [int(scores.argmax())]
         if decided != scores.argmax():
             self._remarks.append(OWN_RULE)
+        if self._retyped:
+            self._check_as_given()
         return decided
+
+    def _check_as_given(self) -> None:
+        self.meter.tally(1)
+        with suppress(ModelError):  # a row that the model refuses has no answer to differ from
+            own = predict_rows(self._modelled.model, self._as_given)
+            if difference_between(own, self.games[0].whole()) > self.precision:
+                self._cautions.append(
+                    "The model answers otherwise for the row as you gave it than with the "
+                    "background's dtypes, which is what is explained. Give both the dtypes that "
+                    f"the model gets in use, in {listed(self._retyped, 4)}."
+                )
+
+    def cautions(self) -> list[str]:
+        return self._cautions
 
     def children(self, chunk: int) -> list[Span]:
         return self._columns[chunk]

@@ -65,10 +65,11 @@ class Wording:
         these = f"this {self.noun}" if count == 1 else f"these {_NUMBERS[count - 2]} {self.noun}s"
         sure = "" if flip.probability is None else f" ({percent(flip.probability)})"
         if not flip.changed:
-            strongest = f"{_NUMBERS[count - 2]} strongest {self.noun}s" if count > 1 else None
+            *earlier, last = (str(at + 1) for at in sorted(flip.chunks))
+            which = f"s {', '.join(earlier)} and {last}" if earlier else f" {last}"
             return (
-                f"No few {self.noun}s were found that change the label: without the "
-                f"{strongest or f'strongest {self.noun}'} for it, it is still {predicted}{sure}."
+                f"No few {self.noun}s were found that change the label: without "
+                f"{self.noun}{which}, the likeliest to, it is still {predicted}{sure}."
             )
         if flip.label is None:
             return f"Without {these} the label {predicted} no longer applies{sure}:"
