@@ -153,6 +153,7 @@ def of_a_row(name, n, case, seeds):
             row,
             terms,
             scale="score",
+            progress=False,
             seed=case * 10 + seed,
         )
         yield e, (row - terms.mean()).to_numpy()
