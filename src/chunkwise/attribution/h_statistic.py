@@ -18,6 +18,7 @@ _STRONGEST = 3
 _FEWEST_COMPANIES = 8
 # A surrogate costs only arithmetic.
 _FREE_CALLS = 4096
+_MOST_FREE_SCORES = 2**21  # calls × outputs, so that many labels cost no more memory
 _FREE_STRONGEST = 7
 _ROUNDING = 1e-12  # of the scores' own size
 
@@ -46,12 +47,12 @@ def enumerated_parts(score: Scorer, players: int) -> VarianceParts:
 
 
 def sampled_parts(
-    score: Scorer, values: Floats, calls: int | None, rng: np.random.Generator
+    score: Scorer, values: Floats, calls: int | None, rng: np.random.Generator, outputs: int = 1
 ) -> VarianceParts:
     """Try the players of largest ``values``, within ``calls`` unless they are free (None)."""
     players = len(values)
     most = _FREE_STRONGEST if calls is None else min(_STRONGEST, calls // _FEWEST_COMPANIES - 1)
-    calls = calls or _FREE_CALLS
+    calls = calls or min(_FREE_CALLS, max(_MOST_FREE_SCORES // outputs, USUAL_CALLS))
     if 2**players <= calls:
         return enumerated_parts(score, players)
     tried = np.argsort(-abs(values), kind="stable")[:most]

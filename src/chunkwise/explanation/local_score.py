@@ -74,4 +74,4 @@ def _in_game(
         return chunks, h_statistic.enumerated_parts(score, len(chunks))
     values = np.bincount(group_of, shares.values[:, focus]).astype(np.float64)
     paid = None if shares.surrogate else calls
-    return chunks, h_statistic.sampled_parts(score, values, paid, rng)
+    return chunks, h_statistic.sampled_parts(score, values, paid, rng, shares.values.shape[1])
