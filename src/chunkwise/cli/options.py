@@ -99,7 +99,9 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
 def _as_flag(declaration: Field[Any]) -> tuple[Parameter, Callable[[Any], Any]]:
     """Return an option's flag, and the function from what Typer parses to the option's value."""
     name, default, meaning = declaration.name, declaration.default, declaration.metadata["meaning"]
-    kinds = get_args(declaration.type) or [declaration.type]
+    # What may be any object in Python is a string on the command line.
+    kind = str | None if declaration.type is Any else declaration.type
+    kinds = get_args(kind) or [kind]
     parameter = partial(Parameter, name, Parameter.KEYWORD_ONLY)
     if bool in kinds:
         spelt = (f"--{name}/--no-{name}" if default else f"--{name}").replace("_", "-")
@@ -108,9 +110,7 @@ def _as_flag(declaration: Field[Any]) -> tuple[Parameter, Callable[[Any], Any]]:
     if tuple[str, ...] in kinds:
         return parameter(default=option(None, meaning, "A,B"), annotation=str | None), names
     metavar = declaration.metadata["metavar"] or ("NAME" if str in kinds else "N")
-    return parameter(
-        default=option(default, meaning, metavar), annotation=declaration.type
-    ), _at_home
+    return parameter(default=option(default, meaning, metavar), annotation=kind), _at_home
 
 
 def _at_home(value: Any) -> Any:

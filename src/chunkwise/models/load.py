@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable
+from dataclasses import replace
 from importlib import import_module
 from operator import attrgetter
 from pathlib import Path
@@ -33,7 +34,17 @@ def load_model(
     revision: str | None = None,
     candidate_labels: Iterable[str] | None = None,
     hypothesis_template: str | None = None,
+    prompt: str | os.PathLike[str] | None = None,
     protocol: str | None = None,
+    served_model: str | None = None,
+    request: object = None,
+    response: object = None,
+    headers: object = None,
+    concurrency: int | None = None,
+    max_tokens: int | None = None,
+    cache: str | os.PathLike[str] | None = None,
+    name: str | None = None,
+    tokenizer: object = None,
     timeout: float | None = None,
     allow_pickle: bool = False,
 ) -> TextModel:
@@ -49,8 +60,12 @@ def load_model(
 
 def load(model: object, options: ModelOptions) -> TextModel:
     if isinstance(model, str | os.PathLike):
-        return _from_name(os.fspath(model), options)
-    return _from_object(model, None, options)
+        loaded = _from_name(os.fspath(model), options)
+    else:
+        loaded = _from_object(model, None, options)
+    if options.name is not None:
+        loaded.info = replace(loaded.info, name=options.name)
+    return loaded
 
 
 def names_an_object(name: str) -> bool:
@@ -92,6 +107,8 @@ def _from_name(name: str, options: ModelOptions) -> TextModel:
         if path.suffix.lower() in sklearn.SUFFIXES:
             return _from_object(sklearn.read_file(path, options.allow_pickle), name, options)
         return _from_object(_imported(name), name, options)
+    if options.prompt is not None:
+        return _prompted(name, options)
 
     with needing(f"{brief(name)}, taken for a Hugging Face model,", "torch", "transformers"):
         from chunkwise.models.huggingface.pretrained import from_pretrained
@@ -105,6 +122,8 @@ def _from_object(model: Any, name: str | None, options: ModelOptions) -> TextMod
             raise InputError("This model is already loaded; give its options where it is loaded.")
         return model
     if isinstance(model, tuple) or _is_from_transformers(model):
+        if options.prompt is not None:
+            return _prompted(model, options)
         with needing("A Hugging Face model", "torch", "transformers"):
             from chunkwise.models.huggingface.pretrained import from_objects
 
@@ -126,6 +145,13 @@ def _from_object(model: Any, name: str | None, options: ModelOptions) -> TextMod
         f"{brief(model)} is not a model. Give a Hugging Face name, folder, pipeline or (model, "
         "tokenizer), a scikit-learn pipeline, a URL, or a function of a list of texts."
     )
+
+
+def _prompted(model: Any, options: ModelOptions) -> TextModel:
+    with needing("A local language model", "torch", "transformers"):
+        from chunkwise.models.huggingface.prompted import prompted_model
+
+    return prompted_model(model, options)
 
 
 def _is_from_transformers(model: object) -> bool:

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
+from typing import Any
 
 from chunkwise.errors import InputError, brief
 from chunkwise.models.outputs import Kind
 from chunkwise.options import check_each, one_of, option, whole
 
 _OUTPUTS = ("probabilities", "logits", "scores")
-_FOR_EVERY_MODEL = ("window", "batch_size", "allow_pickle")
+_FOR_EVERY_MODEL = ("window", "batch_size", "allow_pickle", "name", "cache")
 
 
 def label_names(name: str, given: object) -> tuple[str, ...]:
@@ -44,7 +45,21 @@ class ModelOptions:
         None, "Classify into these, zero-shot, with an entailment model.", label_names
     )
     hypothesis_template: str | None = option(None, "The zero-shot hypothesis, with {} for a label.")
-    protocol: str | None = option(None, "An endpoint's protocol: huggingface or tei.")
+    prompt: str | None = option(
+        None, "Ask a language model this, with {text} for the text; or a file that holds it."
+    )
+    protocol: str | None = option(
+        None, "An endpoint's protocol: huggingface, tei, openai, vllm, mlflow or kserve."
+    )
+    served_model: str | None = option(None, "The model's name on its server.")
+    request: Any = option(None, "The JSON to send to an endpoint of your own.", metavar="JSON")
+    response: Any = option(None, "Where the answers are in its reply.", metavar="PATH")
+    headers: Any = option(None, "Headers to send to an endpoint.", metavar="JSON")
+    concurrency: int | None = option(None, "The most requests in flight at once.", whole(1, 256))
+    max_tokens: int | None = option(None, "Stop before spending more tokens than this.", whole(1))
+    cache: Any = option(None, "Keep the model's answers on disk here.", metavar="PATH")
+    name: str | None = option(None, "What results call the model.")
+    tokenizer: Any = option(None, "A function's tokenizer, which shows what it leaves unread.")
     timeout: float | None = option(
         None, "Seconds to wait for an endpoint; by default 60.", _seconds
     )
