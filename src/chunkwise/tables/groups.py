@@ -3,6 +3,7 @@
 import os
 from collections.abc import Hashable, Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from chunkwise.errors import InputError, brief, find_name, listed
 from chunkwise.files.text import read_toml
@@ -12,25 +13,24 @@ GivenGroups = Mapping[str, Iterable[Hashable]] | str | os.PathLike[str] | None
 
 _SHIPPED = {path.stem: path for path in sorted((Path(__file__).parent / "mappings").glob("*.toml"))}
 _EXAMPLE = 'capacity = ["income", "debt"]'
+_WORDED = 'capacity = {columns = ["income", "debt"], wording = "Too much debt"}'
 
 
 def read_groups(given: GivenGroups) -> Groups:
     """Return the groups as the user spelt them."""
-    if given is None:
-        return {}
-    stated = _from_file(os.fspath(given)) if isinstance(given, str | os.PathLike) else given
-    if not isinstance(stated, Mapping):
-        raise InputError(
-            f"groups must map names to lists of columns, or name a TOML file, not {brief(given)}."
-        )
     groups = {}
-    for name, columns in stated.items():
+    for name, (columns, _) in _entries(given).items():
         is_list = isinstance(columns, Iterable) and not isinstance(columns, str | Mapping)
         members: list[Hashable] = list(columns) if is_list else [columns]
         if not members or not all(isinstance(member, Hashable) for member in members):
             raise InputError(f"The group {brief(name)} must list its columns, as in {_EXAMPLE}.")
-        groups[str(name)] = members
+        groups[name] = members
     return groups
+
+
+def read_wording(given: GivenGroups) -> dict[str, str]:
+    """Return what the user calls each group when it is a reason, for those that have wording."""
+    return {name: wording for name, (_, wording) in _entries(given).items() if wording}
 
 
 def groups_among(given: GivenGroups, columns: Iterable[Hashable]) -> Groups:
@@ -67,6 +67,28 @@ def covering(groups: Groups, columns: Iterable[Hashable]) -> Groups:
             "a group, or rename the group."
         )
     return groups | alone
+
+
+def _entries(given: GivenGroups) -> dict[str, tuple[Any, str | None]]:
+    """Return each group's columns and wording. A group is a list, or a table of the two."""
+    if given is None:
+        return {}
+    stated = _from_file(os.fspath(given)) if isinstance(given, str | os.PathLike) else given
+    if not isinstance(stated, Mapping):
+        raise InputError(
+            f"groups must map names to lists of columns, or name a TOML file, not {brief(given)}."
+        )
+    entries = {}
+    for name, entry in stated.items():
+        parts = entry if isinstance(entry, Mapping) else {"columns": entry}
+        wording = parts.get("wording")
+        if set(parts) - {"wording"} != {"columns"} or not isinstance(wording, str | None):
+            raise InputError(
+                f"The group {brief(name)} must list its columns, and may have a text as its "
+                f"wording, as in {_WORDED}; it has {brief(entry)}."
+            )
+        entries[str(name)] = parts["columns"], wording and wording.strip()
+    return entries
 
 
 def _from_file(name: str) -> Mapping[str, Iterable[Hashable]]:
