@@ -41,6 +41,10 @@ class Job(ABC):
     def defaults(self) -> dict[str, Any]:
         """Return what each setting was in a run that is older than the setting."""
 
+    def continuing(self, then: dict[str, Any]) -> tuple["Job", str | None]:
+        """Return the job as it must be to go on from earlier settings, and a note if it differs."""
+        return self, None
+
     def wants_gpu(self) -> bool:
         return False
 

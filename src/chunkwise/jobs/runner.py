@@ -40,8 +40,10 @@ def carry_out(
 ) -> Path:
     folder, tell = Path(os.path.expanduser(out)), say if progress else lambda message: None
     with writing(folder, job.verb) as store:
-        settings, earlier = job.recorded(), store.first_results(RESULTS_ASKED_AGAIN)
-        changes = _changes(job.defaults() | (store.fact("settings") or {}), settings)
+        earlier = store.first_results(RESULTS_ASKED_AGAIN)
+        then = job.defaults() | (store.fact("settings") or {})
+        job, remark = job.continuing(then) if earlier else (job, None)
+        changes = _changes(then, settings := job.recorded())
         if earlier and changes:
             raise _refusal(folder, "other settings", changes)
         is_local = options.executor == "local"
@@ -67,7 +69,7 @@ def carry_out(
             store.set_facts(job=job.verb, settings=settings, model=identity)
             if intake.description:
                 tell(intake.description)
-            for note in _take_in(store, intake, job.noun):
+            for note in _take_in(store, intake, job.noun, remark):
                 tell(f"Note: {note}")
             _work(store, pool, job, options.max_calls, progress)
     return folder
@@ -86,12 +88,12 @@ def _refusal(folder: Path, what: str, changes: list[str]) -> InputError:
     )
 
 
-def _take_in(store: Store, intake: Intake, noun: str) -> list[str]:
+def _take_in(store: Store, intake: Intake, noun: str, remark: str | None) -> list[str]:
     """Store the entries, and return the notes on them."""
     files = [*(store.fact("files") or []), *(str(path.resolve()) for path in intake.files)]
     store.set_facts(files=list(dict.fromkeys(files)))
     kept = store.take_in(islice(intake.entries, intake.limit), intake.has_ids)
-    notes = list(intake.notes())
+    notes = [*intake.notes(), *filter(None, [remark])]
     if kept and intake.limit is None:
         notes.append(
             f"Finished earlier but not in this corpus: {counted(kept, noun)}, kept at the end of "
