@@ -1,14 +1,9 @@
 """A run written out: JSON Lines with everything, tables of chunks, or a report."""
 
-import csv
-import io
 import json
-import re
 from collections.abc import Iterable, Iterator
-from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import IO, Any
 
 from chunkwise.corpus.results import Result
@@ -17,6 +12,7 @@ from chunkwise.explanation.storage import FORMAT_VERSION
 from chunkwise.files.output import check_writable, replacing
 from chunkwise.jobs.store import FILE_NAME, Store, Stored, reading
 from chunkwise.text.spans import encodable
+from chunkwise.views.sheets import Sheet, write_csv_rows, write_sheets
 
 FORMATS = ("jsonl", "csv", "parquet", "xlsx", "html")
 COLUMNS: dict[str, type] = {
@@ -25,9 +21,6 @@ COLUMNS: dict[str, type] = {
     **{"start": int, "end": int, "text": str, "value": float, "stderr": float, "notes": str},
 }
 _FINISHED = ("explained", "failed", "skipped")
-_ROWS_AT_ONCE = 20_000
-_ROWS_A_SHEET, _LONGEST_CELL = 1_048_575, 32_767  # Excel's limits
-_LIKE_A_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠](?!\d+(\.\d+)?\Z)|=")
 
 
 def export(
@@ -57,12 +50,9 @@ def _write(store: Store, to: IO[bytes], format: str, limit: int | None) -> tuple
     documents = islice(documents, limit)
     if format == "jsonl":
         to.writelines(map(_json_line, documents))
-    elif format == "csv":
-        _write_csv(chain([list(COLUMNS)], _rows(documents)), to)
-    elif format == "parquet":
-        _write_parquet(_rows(documents), to)
     else:
-        notes += _write_workbook(_rows(documents), to)
+        chunks = Sheet("Chunks", COLUMNS, _rows(documents), {"text": 80})
+        notes += write_sheets([chunks], to, format)
     return tuple(notes)
 
 
@@ -98,71 +88,4 @@ def _rows(documents: Iterable[Stored]) -> Iterator[list[Any]]:
 
 
 def write_csv(records: list[dict[str, Any]], stream: IO[bytes]) -> None:
-    _write_csv(chain(map(list, records[:1]), (list(each.values()) for each in records)), stream)
-
-
-def _write_csv(rows: Iterable[list[Any]], stream: IO[bytes]) -> None:
-    """A spreadsheet would run some text as a formula, unless an apostrophe comes first."""
-    text = io.TextIOWrapper(stream, "utf-8", newline="")
-    csv.writer(text).writerows(
-        [f"'{c}" if isinstance(c, str) and _LIKE_A_FORMULA.match(c) else c for c in row]
-        for row in rows
-    )
-    text.detach()
-
-
-def _write_parquet(rows: Iterator[list[Any]], stream: IO[bytes]) -> None:
-    import pyarrow as arrow
-    import pyarrow.parquet
-
-    types = {str: arrow.string(), int: arrow.int64(), float: arrow.float64(), bool: arrow.bool_()}
-    schema = arrow.schema([(name, types[kind]) for name, kind in COLUMNS.items()])
-    with pyarrow.parquet.ParquetWriter(stream, schema) as writer:
-        while batch := list(islice(rows, _ROWS_AT_ONCE)):
-            writer.write_batch(arrow.record_batch(list(zip(*batch, strict=True)), schema=schema))
-
-
-class _Detachable:
-    """After a failure XlsxWriter abandons its archive, which writes again when it is collected."""
-
-    def __init__(self, stream: IO[bytes]) -> None:
-        self._stream = stream
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
-
-    def close(self) -> None:
-        self._stream = io.BytesIO()
-
-
-def _write_workbook(rows: Iterable[list[Any]], stream: IO[bytes]) -> list[str]:
-    import xlsxwriter
-
-    cut = 0
-    with (
-        TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
-        closing(_Detachable(stream)) as to,
-    ):
-        options = {"constant_memory": True, "use_zip64": True, "tmpdir": scratch}
-        book = xlsxwriter.Workbook(to, options)
-        bold = book.add_format({"bold": True})
-        for at, row in enumerate(rows):
-            if not at % _ROWS_A_SHEET:
-                sheet = book.add_worksheet(f"Chunks {at // _ROWS_A_SHEET + 1}" if at else "Chunks")
-                sheet.write_row(0, 0, list(COLUMNS), bold)
-                sheet.freeze_panes(1, 1)
-                sheet.set_column(*[list(COLUMNS).index("text")] * 2, 80)
-            for column, cell in enumerate(row):
-                if isinstance(cell, str):
-                    cut += len(cell) > _LONGEST_CELL
-                    # XlsxWriter takes a string between <r> and </r> for its own markup.
-                    plain = f"{cell} " if cell.startswith("<r>") and cell.endswith("</r>") else cell
-                    sheet.write_string(at % _ROWS_A_SHEET + 1, column, plain[:_LONGEST_CELL])
-                elif cell is not None:
-                    sheet.write(at % _ROWS_A_SHEET + 1, column, cell)
-        try:
-            book.close()
-        except xlsxwriter.exceptions.FileCreateError as error:
-            raise error.args[0] from None  # the OSError, as from any other format
-    note = f"Cut to Excel's {_LONGEST_CELL:,} characters: {counted(cut, 'cell')}, whole in parquet."
-    return [note] if cut else []
+    write_csv_rows(chain(map(list, records[:1]), (list(each.values()) for each in records)), stream)

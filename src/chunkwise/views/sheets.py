@@ -1,0 +1,116 @@
+"""Rows streamed into CSV, Parquet or a workbook. Users' text stays text in each."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
+from itertools import chain, islice
+from tempfile import TemporaryDirectory
+from typing import IO, Any, NamedTuple
+
+from chunkwise.errors import counted
+
+_ROWS_AT_ONCE = 20_000
+_ROWS_A_SHEET, _LONGEST_CELL = 1_048_575, 32_767  # Excel's limits
+_LIKE_A_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠](?!\d+(\.\d+)?\Z)|=")
+
+
+class Sheet(NamedTuple):
+    name: str
+    columns: Mapping[str, type]  # str, int, float or bool
+    rows: Iterable[Sequence[Any]]  # None for an empty cell
+    widths: Mapping[str, int] = {}  # in characters, of those columns that need more than usual
+
+
+def write_sheets(sheets: Sequence[Sheet], stream: IO[bytes], format: str) -> list[str]:
+    """Return notes on anything cut. Only xlsx holds the sheets after the first."""
+    if format == "xlsx":
+        return _write_workbook(sheets, stream)
+    if format == "csv":
+        write_csv_rows(chain([list(sheets[0].columns)], sheets[0].rows), stream)
+    else:
+        _write_parquet(sheets[0], stream)
+    return []
+
+
+def write_csv_rows(rows: Iterable[Sequence[Any]], stream: IO[bytes]) -> None:
+    """A spreadsheet would run some text as a formula, unless an apostrophe comes first."""
+    text = io.TextIOWrapper(stream, "utf-8", newline="")
+    csv.writer(text).writerows(
+        [f"'{c}" if isinstance(c, str) and _LIKE_A_FORMULA.match(c) else c for c in row]
+        for row in rows
+    )
+    text.detach()
+
+
+def _write_parquet(sheet: Sheet, stream: IO[bytes]) -> None:
+    import pyarrow as arrow
+    import pyarrow.parquet
+
+    types = {str: arrow.string(), int: arrow.int64(), float: arrow.float64(), bool: arrow.bool_()}
+    schema = arrow.schema([(name, types[kind]) for name, kind in sheet.columns.items()])
+    rows = iter(sheet.rows)
+    with pyarrow.parquet.ParquetWriter(stream, schema) as writer:
+        while batch := list(islice(rows, _ROWS_AT_ONCE)):
+            writer.write_batch(arrow.record_batch(list(zip(*batch, strict=True)), schema=schema))
+            del batch  # or two would be held while the next is gathered
+
+
+class _Detachable:
+    """After a failure XlsxWriter abandons its archive, which writes again when it is collected."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def close(self) -> None:
+        self._stream = io.BytesIO()
+
+
+def _write_workbook(sheets: Sequence[Sheet], stream: IO[bytes]) -> list[str]:
+    import xlsxwriter
+
+    with (
+        TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
+        closing(_Detachable(stream)) as to,
+    ):
+        options = {"constant_memory": True, "use_zip64": True, "tmpdir": scratch}
+        book = xlsxwriter.Workbook(to, options)
+        cut = sum(_fill(book, sheet) for sheet in sheets)
+        try:
+            book.close()
+        except xlsxwriter.exceptions.FileCreateError as error:
+            raise error.args[0] from None  # the OSError, as from any other format
+    note = f"Cut to Excel's {_LONGEST_CELL:,} characters: {counted(cut, 'cell')}, whole in parquet."
+    return [note] if cut else []
+
+
+def _fill(book: Any, sheet: Sheet) -> int:
+    """Write as many worksheets as the rows need, and return how many cells were cut."""
+    cut, bold = 0, book.add_format({"bold": True})
+
+    def write(at: int, row: Iterable[Any], style: object = None) -> None:
+        nonlocal cut
+        for column, cell in enumerate(row):
+            if isinstance(cell, str):
+                cut += len(cell) > _LONGEST_CELL
+                # XlsxWriter takes a string between <r> and </r> for its own markup.
+                plain = f"{cell} " if cell.startswith("<r>") and cell.endswith("</r>") else cell
+                page.write_string(at, column, plain[:_LONGEST_CELL], style)
+            elif cell is not None:
+                page.write(at, column, cell)
+
+    for at, row in enumerate(sheet.rows):
+        if not at % _ROWS_A_SHEET:
+            number = at // _ROWS_A_SHEET + 1
+            page = book.add_worksheet(f"{sheet.name} {number}" if at else sheet.name)
+            write(0, sheet.columns, bold)
+            page.freeze_panes(1, 1)
+            for column, name in enumerate(sheet.columns):
+                if name in sheet.widths:
+                    page.set_column(column, column, sheet.widths[name])
+        write(at % _ROWS_A_SHEET + 1, row)
+    return cut
