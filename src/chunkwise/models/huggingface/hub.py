@@ -16,7 +16,14 @@ from huggingface_hub import (
     try_to_load_from_cache,
 )
 from huggingface_hub.utils import are_progress_bars_disabled, enable_progress_bars
-from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification, AutoTokenizer
+from transformers import (
+    AutoConfig,
+    AutoModel,
+    AutoModelForCausalLM,
+    AutoModelForSeq2SeqLM,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+)
 from transformers.utils import logging as transformers_logging
 
 from chunkwise.errors import ModelError, brief, describe
@@ -27,7 +34,7 @@ _SECONDS_TO_ANSWER = 10
 
 
 def fetch(
-    name: str, options: ModelOptions, encoder_only: bool = False
+    name: str, options: ModelOptions, encoder_only: bool = False, generative: bool = False
 ) -> tuple[Any, Any, str | None]:
     """Return the model, its tokenizer and its commit. The repository's code never runs."""
     source, revision = _checked_source(name), options.revision
@@ -36,10 +43,13 @@ def fetch(
             offline = Path(source).is_dir() or not _hub_answers(source, revision)
             common = {"revision": revision, "trust_remote_code": False, "local_files_only": offline}
             config = AutoConfig.from_pretrained(source, **common)
-            is_bare = encoder_only or is_pooled(config)
-            if not is_bare and "TokenClassification" in str(config.architectures):
+            is_bare = not generative and (encoder_only or is_pooled(config))
+            if generative:
+                kind = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
+            elif not is_bare and "TokenClassification" in str(config.architectures):
                 raise untrained_head(name)
-            kind = AutoModel if is_bare else AutoModelForSequenceClassification
+            else:
+                kind = AutoModel if is_bare else AutoModelForSequenceClassification
             module, loading = kind.from_pretrained(
                 source,
                 use_safetensors=None if options.allow_pickle else True,
@@ -53,10 +63,14 @@ def fetch(
     except ModelError:
         raise
     except Exception as error:
+        if generative and "Unrecognized configuration class" in str(error):
+            raise _cannot_answer(name) from error
         raise _failure(name, error) from error
     # transformers has filled these with random numbers. Mean pooling has no use for a pooler.
     if missing := [key for key in loading["missing_keys"] if not (is_bare and "pooler" in key)]:
         lacking = ModelError(f"{name} lacks weights such as {min(missing)}; use another encoder.")
+        if generative:
+            raise _cannot_answer(name)
         raise lacking if is_bare else untrained_head(name)
     if len(tokenizer) <= len(tokenizer.all_special_ids):  # and has made up a tokenizer
         raise ModelError(f"{name} has no tokenizer files; save the tokenizer beside the model.")
@@ -70,6 +84,13 @@ def untrained_head(name: str, otherwise: str = "") -> ModelError:
     return ModelError(
         f"{name} has no trained head for classifying a text, so its answers would be random. "
         f"Use a model fine-tuned for sequence classification.{otherwise}"
+    )
+
+
+def _cannot_answer(name: str) -> ModelError:
+    return ModelError(
+        f"{name} is not a language model with a trained head, so it cannot answer a prompt; leave "
+        "the prompt out, or use an instruction-tuned model."
     )
 
 
