@@ -1,7 +1,7 @@
 """A model's answers, and the scales on which they can be explained."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -11,8 +11,14 @@ from chunkwise.errors import InputError, ModelError, brief, check_choice, check_
 from chunkwise.files.numbers import read_number
 
 # "logits" compete through a softmax; "multi-label logits" each go through a sigmoid.
+# "one-hot probabilities" stand for hard labels: the model says which, and not how surely.
 Kind = Literal[
-    "logits", "multi-label logits", "probabilities", "multi-label probabilities", "scores"
+    "logits",
+    "multi-label logits",
+    "probabilities",
+    "multi-label probabilities",
+    "one-hot probabilities",
+    "scores",
 ]
 SCALES = ("log-odds", "probability", "logit", "score")
 # Probabilities are kept this far from 0 and 1, whose log-odds are infinite.
@@ -21,6 +27,10 @@ MOST_LABELS = 10_000
 HIT_FLOOR = (
     f"The model gave probabilities of 0 or 1, whose log-odds are infinite; they count as "
     f"{PROBABILITY_FLOOR:g} from 0 or 1. The probability scale suits such a model better."
+)
+ONLY_LABELS = (
+    "The model gives only a label, and not how sure it is. A chunk's value says how often it tips "
+    "the answer, so one that only makes the model surer gets none."
 )
 # It is told the size of each batch that a model has scored. It may be told 0 just before a batch,
 # and only then raises, to stop the work.
@@ -31,8 +41,22 @@ _SCALES_OF: dict[Kind, tuple[str, ...]] = {
     "multi-label logits": ("log-odds", "probability", "logit"),
     "probabilities": ("log-odds", "probability"),
     "multi-label probabilities": ("log-odds", "probability"),
+    "one-hot probabilities": ("probability", "log-odds"),
     "scores": ("score",),
 }
+
+
+@dataclass(frozen=True)
+class Aside:
+    """This is what is known of one answer besides its scores."""
+
+    tokens: int | None = None  # that it cost
+    # Where the scores are only bounded: the least and the most that each label's log-odds can be.
+    low: tuple[float, ...] = ()
+    high: tuple[float, ...] = ()
+    remarks: tuple[str, ...] = ()  # each completes "In 3 of 90 answers"
+    refusal: str | None = None  # why it cannot be explained, should it be the whole text's
+    source: str | None = None  # the model that the server says it came from
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +65,7 @@ class Outputs:
     kind: Kind
     values: Floats  # (texts, labels)
     was_one_number: bool = False  # for each input, and taken for the second of two classes
+    asides: tuple[Aside, ...] = ()  # one for each input, or none
 
     def __post_init__(self) -> None:
         if len(self.labels) > MOST_LABELS:
@@ -53,6 +78,9 @@ class Outputs:
                 "The model returned NaN or infinity. It must give finite scores for any part of "
                 "a text, the empty text included, and for any mixture of a table's rows."
             )
+
+    def row(self, at: int) -> "Outputs":
+        return replace(self, values=self.values[at : at + 1], asides=self.asides[at : at + 1])
 
     @property
     def exclusive(self) -> bool:
@@ -89,6 +117,16 @@ class Outputs:
             return self.values
         return sigmoid(self._log_odds()) if scale == "probability" else self._log_odds()
 
+    def leeway(self, scale: str) -> Floats:
+        """Return how far each true score may lie below and above ours: (texts, 2, labels)."""
+        found = np.zeros((len(self.values), 2, len(self.labels)))
+        if bounded := [at for at, aside in enumerate(self.asides) if aside.low]:
+            ends = np.array([(self.asides[at].low, self.asides[at].high) for at in bounded])
+            if scale != "log-odds":  # such a model's logits are its log-probabilities
+                ends = sigmoid(ends) if scale == "probability" else -np.logaddexp(0, -ends)
+            found[bounded] = (ends - self.on(scale)[bounded, None]) * [[-1], [1]]
+        return np.maximum(found, 0)
+
     def slopes(self, scale: str, label: int) -> Floats:
         """Return the derivative of one label's score on a scale by each logit: (texts, labels)."""
         slopes = np.zeros_like(self.values)
@@ -121,11 +159,30 @@ class Outputs:
         return np.where(adds_up, total - self.values, 1 - self.values)
 
 
+def hard_labels(chosen: Sequence[int], labels: tuple[str, ...]) -> Outputs:
+    """Return the outputs of a model that only chooses a label for each input."""
+    values = np.equal.outer(np.asarray(chosen), np.arange(len(labels))).astype(np.float64)
+    return Outputs(labels, "one-hot probabilities", values)
+
+
+def joined(rows: Sequence[tuple[Outputs, int]]) -> Outputs:
+    """Gather rows, each given by its batch and its place there."""
+    values, asides = np.array([batch.values[at] for batch, at in rows]), tuple[Aside, ...]()
+    if any(batch.asides for batch, _ in rows):
+        asides = tuple(batch.asides[at] if batch.asides else Aside() for batch, at in rows)
+    return replace(rows[0][0], values=values, asides=asides)
+
+
 def check_same_labels(first: Outputs, other: Outputs) -> None:
     if first.labels != other.labels:
         raise ModelError(
             f"The model answered with the labels {brief(first.labels)} and then with "
             f"{brief(other.labels)}; it must score every label every time."
+        )
+    if first.kind != other.kind and "one-hot probabilities" in (first.kind, other.kind):
+        raise ModelError(
+            "The model gave only a label for some inputs and scores for others; it must answer in "
+            "one way. If it has changed since its cache was made, use another cache."
         )
 
 
