@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar, NamedTuple
 
-from chunkwise.errors import ChunkwiseError, describe
+from chunkwise.errors import ChunkwiseError, counted, describe
 from chunkwise.jobs.store import Answer, Task
 from chunkwise.text.spans import encodable
 
@@ -32,6 +32,8 @@ class Job(ABC):
 
     verb: ClassVar[str]  # the command that does it
     noun: ClassVar[str]  # what messages call an entry
+    to_start_again: ClassVar[str] = "choose another folder"  # when a run cannot be resumed
+    tasks_for_estimate: ClassVar[int] = 100  # held in memory together
 
     @abstractmethod
     def recorded(self) -> dict[str, Any]:
@@ -44,6 +46,9 @@ class Job(ABC):
     def continuing(self, then: dict[str, Any]) -> tuple["Job", str | None]:
         """Return the job as it must be to go on from earlier settings, and a note if it differs."""
         return self, None
+
+    def to_do(self, tasks: int) -> str:
+        return f"{counted(tasks, self.noun)} to {self.verb}"
 
     def wants_gpu(self) -> bool:
         return False

@@ -18,7 +18,6 @@ from chunkwise.jobs.ray import on_ray
 from chunkwise.jobs.store import Entry, Store, writing
 from chunkwise.progress import duration, progress_bar, say, shows_bars
 
-_TASKS_FOR_ESTIMATE = 100
 _FIRST_LINE, _BETWEEN_LINES = 10.0, 60.0  # seconds, where there is no terminal for a bar
 
 
@@ -45,18 +44,18 @@ def carry_out(
         job, remark = job.continuing(then) if earlier else (job, None)
         changes = _changes(then, settings := job.recorded())
         if earlier and changes:
-            raise _refusal(folder, "other settings", changes)
+            raise _refusal(job, folder, "other settings", changes)
         is_local = options.executor == "local"
         with nullcontext(Local(job)) if is_local else on_ray(job, options, tell) as pool:
             identity = pool.ask("identity")
             of_model = _changes(store.fact("model") or {}, identity)
             if earlier and of_model:
-                raise _refusal(folder, "another model", of_model)
+                raise _refusal(job, folder, "another model", of_model)
             if earlier and not pool.ask("agrees_with", earlier):
                 raise InputError(
                     f"{folder} holds a run with another model: this one has the same name, but "
-                    f"scores the run's first {job.noun}s differently. Restore the model, or choose "
-                    "another folder."
+                    f"scores the run's first {job.noun}s differently. Restore the model, or "
+                    f"{job.to_start_again}."
                 )
             # A run that was cut off may have ended on another model, since put back.
             last = store.last_unchecked()
@@ -81,10 +80,10 @@ def _changes(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
     return [f"{name} was {brief(then.get(name))}, not {brief(now.get(name))}" for name in changed]
 
 
-def _refusal(folder: Path, what: str, changes: list[str]) -> InputError:
+def _refusal(job: Job, folder: Path, what: str, changes: list[str]) -> InputError:
     return InputError(
-        f"{folder} holds a run with {what} ({'; '.join(changes)}). Resume it as it was, or choose "
-        "another folder."
+        f"{folder} holds a run with {what} ({'; '.join(changes)}). Resume it as it was, or "
+        f"{job.to_start_again}."
     )
 
 
@@ -108,14 +107,14 @@ def _take_in(store: Store, intake: Intake, noun: str, remark: str | None) -> lis
 def _work(store: Store, pool: Executor, job: Job, max_calls: int | None, progress: bool) -> None:
     tasks, size = store.work_left()
     if progress := bool(progress and tasks):
-        spread = store.waiting(every=-(-tasks // _TASKS_FOR_ESTIMATE))
-        sample = list(islice(spread, _TASKS_FOR_ESTIMATE))
+        spread = store.waiting(every=-(-tasks // job.tasks_for_estimate))
+        sample = list(islice(spread, job.tasks_for_estimate))
         most = pool.ask("most_calls", sample)
         calls = float(f"{sum(most) / max(len(sample), 1) * tasks:.2g}")
         earlier = store.counts()["explained"]
         say(
-            f"{f'Resuming after {earlier:,}. ' if earlier else ''}{counted(tasks, job.noun)} to "
-            f"{job.verb}, at up to about {calls:,.0f} model calls."
+            f"{f'Resuming after {earlier:,}. ' if earlier else ''}{job.to_do(tasks)}, at up "
+            f"to about {calls:,.0f} model calls."
         )
     started, done, size_done = monotonic(), 0, 0
     next_line, in_lines = started + _FIRST_LINE, progress and not shows_bars()

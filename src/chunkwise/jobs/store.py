@@ -45,7 +45,7 @@ _WITH_RESULTS = "documents LEFT JOIN results USING (text)"
 _WAITING = "NOT EXISTS (SELECT 1 FROM results WHERE results.text = texts.number)"
 
 
-_HOLDS = {"explain": "explanations", "audit": "an audit"}
+_HOLDS = {"explain": "explanations", "audit": "an audit", "reasons": "a table's reasons"}
 _PATIENCE = 60  # seconds to wait for another program's lock
 
 
@@ -124,11 +124,13 @@ class Store:
 
     def waiting(self, every: int = 1) -> Iterator[Task]:
         """Fetch a few at a time, since an open cursor would keep the log from being folded in."""
-        query = f"""SELECT number, size, text FROM texts
+        query = f"""SELECT number, size FROM texts
             WHERE number > ? AND number % ? = 0 AND {_WAITING} ORDER BY number LIMIT 64"""
         last = 0
         while rows := self._db.execute(query, [last, every]).fetchall():
-            yield from (Task(number, size, _decoded(text)) for number, size, text in rows)
+            for number, size in rows:  # a payload may be large, so one is held at a time
+                found = self._db.execute("SELECT text FROM texts WHERE number = ?", [number])
+                yield Task(number, size, _decoded(found.fetchall()[0][0]))
             last = rows[-1][0]
 
     def work_left(self) -> tuple[int, int]:
@@ -211,7 +213,7 @@ class Store:
         query = """SELECT listed.rowid, id, truth, status, why, known_as, texts.text, json
             FROM listed LEFT JOIN texts USING (digest)
                 LEFT JOIN results ON results.text = number AND status = 'explained'
-            WHERE listed.rowid > ? ORDER BY listed.rowid LIMIT 16"""
+            WHERE listed.rowid > ? ORDER BY listed.rowid LIMIT 4"""
         last = 0
         while rows := self._db.execute(query, [last]).fetchall():
             for _, name, truth, status, reason, number, data, blob in rows:
