@@ -1,0 +1,1 @@
+"""Exact values for sums of trees, against a whole background."""

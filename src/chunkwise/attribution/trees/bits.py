@@ -1,0 +1,52 @@
+"""Sets of rows as bits, 64 rows to a word, with the words along the last axis."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from chunkwise.attribution.game import Indices, Masks
+
+Bits = NDArray[np.uint64]
+Flags = NDArray[np.uint8]  # 0 or 1
+
+_AT_ONCE = 2**17  # numbers in a working array, which then stays in the processor's cache
+
+
+def batches(count: int, each: int, most: int = _AT_ONCE) -> Iterator[slice]:
+    """Split ``count`` things, of ``each`` numbers apiece, into runs of ``most`` numbers."""
+    step = max(most // max(each, 1), 1)
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def words_for(rows: int) -> int:
+    return -(-rows // 64)
+
+
+def packed(flags: Masks) -> Bits:
+    octets = np.zeros((*flags.shape[:-1], 8 * words_for(flags.shape[-1])), np.uint8)
+    octets[..., : -(-flags.shape[-1] // 8)] = np.packbits(flags, axis=-1, bitorder="little")
+    return octets.view(np.uint64)
+
+
+def unpacked(bits: Bits, rows: int) -> Flags:
+    octets = np.ascontiguousarray(bits).view(np.uint8)
+    return np.unpackbits(octets, axis=-1, count=rows, bitorder="little")
+
+
+def everyone(rows: int) -> Bits:
+    return packed(np.ones(rows, bool))
+
+
+def sizes(bits: Bits) -> Indices:
+    counts: Indices = np.bitwise_count(bits).sum(axis=-1, dtype=np.uint32).astype(np.intp)
+    return counts
+
+
+def patterns(bits: Bits, rows: int) -> NDArray[np.unsignedinteger]:
+    """Give each row a number, whose bit i says whether it is in ``bits[i]``."""
+    found = np.zeros((*bits.shape[1:-1], rows), np.min_scalar_type(2 ** len(bits) - 1))
+    for each in bits[::-1]:
+        found += found
+        found += unpacked(each, rows)
+    return found

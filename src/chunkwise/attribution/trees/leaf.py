@@ -1,0 +1,126 @@
+"""The game of a leaf worth 1, and its players' values.
+
+A coalition S scores [the row meets S's conditions] × the share of the background that meets all
+the other conditions. So the values depend on the row only by its *pattern*: which conditions it
+meets. They can be tabulated for all 2^slots patterns, or counted for the patterns at hand.
+
+The first ``others`` slots come and go whole, around one group whose pieces fill the rest: these
+are Owen values, and with no others they are Shapley values.
+"""
+
+from functools import cache
+from math import comb
+
+import numpy as np
+
+from chunkwise.attribution.exact import all_coalitions, shapley_weights
+from chunkwise.attribution.game import Floats, Indices, Masks
+from chunkwise.attribution.trees.bits import Bits, batches, everyone, patterns, sizes
+
+_MOST_SLOTS_BY_BITS = 7  # beyond, 2^slots passes over words cost more than one over rows
+
+
+def hidden_shares(meeting: Bits, conditions: Indices, rows: int) -> Floats:
+    """For each coalition, the share of rows that meet the conditions outside it.
+
+    ``conditions`` is (slots, leaves), and the result (2^slots, leaves).
+    """
+    slots, leaves = conditions.shape
+    counts, words = np.empty((2**slots, leaves)), meeting.shape[1]
+    if slots <= _MOST_SLOTS_BY_BITS:
+        for batch in batches(leaves, 2**slots * words):
+            sets = np.empty((2**slots, batch.stop - batch.start, words), np.uint64)
+            sets[0] = everyone(rows)
+            for slot, met in enumerate(meeting[conditions[:, batch]]):
+                np.bitwise_and(sets[: 2**slot], met, out=sets[2**slot : 2 ** (slot + 1)])
+            counts[::-1, batch] = sizes(sets)
+        return counts / rows
+    for batch in batches(leaves, max(rows, 2**slots)):
+        failed = patterns(~meeting[conditions[:, batch]], rows)
+        cells = failed + (np.arange(len(failed)) << slots)[:, None]
+        found = np.bincount(cells.ravel(), minlength=len(failed) << slots)
+        counts[:, batch] = found.reshape(len(failed), -1).T
+    return _summed_over_subsets(counts) / rows
+
+
+def tabulated(shares: Floats, others: int) -> Floats:
+    """Return the values for every pattern: (pieces, leaves, 2^slots)."""
+    weights = _weights(others, len(shares).bit_length() - 1 - others)
+    values = _summed_over_subsets(weights[:, None, :] * shares[:, :, None])
+    return np.ascontiguousarray(values.T)
+
+
+def counted(meeting: Bits, conditions: Indices, met: Masks, others: int, rows: int) -> Floats:
+    """Return the values (pieces, cases) for cases of a leaf and a pattern, each (slots, cases).
+
+    Against one background row, the leaf is reached only if that row meets all that the pattern
+    fails. The players that it fails in turn must then come first, and those that the pattern
+    fails last; so what matters is how many it fails.
+    """
+    slots = len(met)
+    values = np.zeros(met.shape)
+    kinds = met[:others].sum(axis=0) * (slots + 1) + met[others:].sum(axis=0)
+    for kind in np.unique(kinds).tolist():
+        outer, inner = divmod(kind, slots + 1)  # how many others, and pieces, the pattern meets
+        alike, failed = np.flatnonzero(kinds == kind), slots - outer - inner
+        order = np.argsort(met[:, alike], axis=0, kind="stable")  # failed, others, pieces
+        around = _chances(outer + 1, others - outer)
+        gain = np.outer(around, _chances(inner, slots - others - inner)).ravel()
+        loss = np.outer(around, _chances(inner + 1, slots - others - inner - 1)).ravel()
+        for batch in batches(len(alike), meeting.shape[1] * (outer + inner + 1)):
+            at, cases = order[:, batch], alike[batch]
+            asked = conditions[at, cases]
+            reaching = np.tile(everyone(rows), (len(cases), 1))
+            for each in asked[:failed]:
+                reaching &= meeting[each]
+            # Few rows meet all that a pattern fails, so only the words with any are followed.
+            case, word = np.nonzero(reaching)
+            failing = ~meeting.take(asked[failed:, case] * meeting.shape[1] + word)
+            by_others = _by_count(failing[:outer], reaching[case, word])
+            classes = by_others[:, None] & _by_count(failing[outer:], reaching[case, word])
+            for slot, bits in zip(at[failed + outer :], failing[outer:], strict=True):
+                gained = _weighed(gain, classes[:, 1:] & bits)
+                values[slot, cases] = np.bincount(case, gained, len(cases))
+            values[at[:failed], cases] = -np.bincount(case, _weighed(loss, classes), len(cases))
+    return values[others:] / rows
+
+
+def _by_count(sets: Bits, among: Bits) -> Bits:
+    """Split rows by how many of the sets hold them: (sets + 1, words)."""
+    classes = np.zeros((len(sets) + 1, len(among)), np.uint64)
+    classes[0] = among
+    for done, members in enumerate(sets, 1):
+        moving = classes[:done] & members
+        classes[:done] ^= moving
+        classes[1 : done + 1] |= moving
+    return classes
+
+
+def _weighed(weights: Floats, classes: Bits) -> Floats:
+    counts = np.bitwise_count(classes).reshape(len(weights), classes.shape[-1])
+    weighed: Floats = weights @ counts.astype(np.float64)
+    return weighed
+
+
+@cache
+def _chances(most: int, after: int) -> Floats:
+    """The chance that a player comes after 0, 1, … given others, and before ``after`` more."""
+    if after < 0:
+        return np.zeros(most)
+    return np.array([1 / ((n + after + 1) * comb(n + after, after)) for n in range(most)])
+
+
+@cache
+def _weights(others: int, pieces: int) -> Floats:
+    """Return what each coalition's score adds to each piece's value: (2^slots, pieces)."""
+    around = shapley_weights(all_coalitions(others + 1)[2**others :])[-1]
+    within = shapley_weights(all_coalitions(pieces)).T
+    return (within[:, None, :] * around[:, None]).reshape(-1, pieces)
+
+
+def _summed_over_subsets(table: Floats) -> Floats:
+    """Add to each coalition's entry those of all its subsets, in place, along the first axis."""
+    for slot in range(len(table).bit_length() - 1):
+        halves = table.reshape(len(table) >> (slot + 1), 2, -1)
+        halves[:, 1] += halves[:, 0]
+    return table

@@ -1,0 +1,1 @@
+"""Fitted models, read as sums of trees or of linear terms."""

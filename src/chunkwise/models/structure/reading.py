@@ -1,0 +1,55 @@
+"""From any fitted object, through its wrappers and pipelines, to the reader for its library."""
+
+from dataclasses import replace
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from chunkwise.models.structure.base import NoStructure, Structure
+
+_LIBRARIES = ("catboost", "lightgbm", "sklearn", "xgboost")
+# These only pass rows on, to the estimator in the attribute named.
+_WRAPPERS = {
+    "FixedThresholdClassifier": "estimator_",
+    "FrozenEstimator": "estimator",
+    "GridSearchCV": "best_estimator_",
+    "HalvingGridSearchCV": "best_estimator_",
+    "HalvingRandomSearchCV": "best_estimator_",
+    "RandomizedSearchCV": "best_estimator_",
+    "TunedThresholdClassifierCV": "estimator_",
+}
+_ANSWERING = ("predict", "predict_proba", "decision_function")
+
+
+def structure_of(estimator: Any, width: int) -> Structure:
+    """Read a model of ``width`` inputs. Users' subclasses, which may answer otherwise, have none."""
+    kind = type(estimator)
+    library = kind.__module__.partition(".")[0]
+    if library not in _LIBRARIES or any(name in vars(estimator) for name in _ANSWERING):
+        raise NoStructure
+    if library == "sklearn" and kind.__name__ in _WRAPPERS:
+        return structure_of(getattr(estimator, _WRAPPERS[kind.__name__]), width)
+    if library == "sklearn" and kind.__name__ == "Pipeline":
+        return _of_pipeline([step for _, step in estimator.steps], width)
+    found: Structure = import_module(f"{__package__}.{library}").read(estimator)
+    return found
+
+
+def _of_pipeline(steps: list[Any], width: int) -> Structure:
+    from chunkwise.models.structure.steps import Sources, is_skipped, through
+
+    *before, last = (step for step in steps if not is_skipped(step))
+    sources: Sources = np.arange(width)
+    for step in before:
+        sources = through(step, sources)
+    inner = structure_of(last, last.n_features_in_ if isinstance(sources, int) else len(sources))
+
+    def features(given: Any) -> Any:
+        for step in before:
+            given = step.transform(given)
+        return inner.features(given)
+
+    own = sources if isinstance(sources, int) else sources[np.maximum(inner.sources, 0)]
+    own = np.where(inner.sources < 0, inner.sources, own)
+    return replace(inner, features=features, sources=own)

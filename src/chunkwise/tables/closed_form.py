@@ -1,0 +1,96 @@
+"""Exact values against a whole background, for trees and linear models."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from chunkwise.attribution.game import Floats, Masks
+from chunkwise.attribution.linear import LinearGame
+from chunkwise.attribution.trees.game import TreeGame
+from chunkwise.models.outputs import Outputs
+from chunkwise.models.structure.base import Linear
+from chunkwise.models.table import TableModel
+from chunkwise.tables.decomposition import Decomposition, Link, decomposed
+
+
+class ClosedForm:
+    """A model's game for any row, on a scale where the model is a sum of terms.
+
+    Rows are DataFrames with the model's columns and the background's dtypes. Groups come in the
+    order given, and columns in the order of ``TableModel.columns``.
+    """
+
+    def __init__(self, parts: Decomposition, group_of: list[int], scale: str, link: Link) -> None:
+        self.scale, self.labels = scale, parts.answers.labels
+        self._parts, self._link = parts, link
+        played = parts.table_features, parts.column_of, np.array(group_of)
+        self._game = (
+            LinearGame(parts.terms.coefficients, parts.terms.intercept, *played)
+            if isinstance(parts.terms, Linear)
+            else TreeGame(parts.terms, *played)
+        )
+
+    @property
+    def base(self) -> Floats:
+        """This is the background's mean score for each label."""
+        return self._link.before(self._game.base)
+
+    def scores(self, rows: pd.DataFrame) -> Floats:
+        """Return (rows, labels)."""
+        return self._link.before(self._game.scores(self._parts.features(rows)))
+
+    def values(self, rows: pd.DataFrame) -> Floats:
+        """Return Shapley values, which add up to the score less the base: (rows, groups, labels)."""
+        return self._game.values(self._parts.features(rows)) @ self._link.mix
+
+    def column_values(self, rows: pd.DataFrame) -> Floats:
+        """Return Owen values, which add up to their group's value: (rows, columns, labels)."""
+        return self._game.column_values(self._parts.features(rows)) @ self._link.mix
+
+    def coalitions(self, rows: pd.DataFrame, masks: Masks) -> Floats:
+        """Score masks (masks, groups) of the groups that are kept: (rows, masks, labels)."""
+        return self._link.before(self._game.coalitions(self._parts.features(rows), masks))
+
+    def agrees(self, rows: pd.DataFrame, outputs: Outputs) -> Masks:
+        """Say for each row whether the form may stand in for the model, which gave ``outputs``."""
+        return self._parts.agrees(rows, outputs)
+
+
+def closed_form(
+    model: TableModel,
+    background: pd.DataFrame,
+    groups: Mapping[str, Sequence[Hashable]],
+    scale: str | None,
+) -> ClosedForm | None:
+    """Return the model's closed form on a scale, or by default on the one where it has any.
+
+    ``groups`` holds each of the model's columns once.
+    """
+    if (parts := decomposed(model, background)) is None:
+        return None
+    offered = additive_scales(parts)
+    if (scale := scale or next(iter(offered), "")) not in offered:
+        return None
+    group_of = {column: at for at, members in enumerate(groups.values()) for column in members}
+    return ClosedForm(parts, [group_of[column] for column in model.columns], scale, offered[scale])
+
+
+def additive_scales(parts: Decomposition) -> dict[str, Link]:
+    """Return the scales on which the model is a sum, the usual one first, and how to reach each."""
+    link, kind = parts.link, parts.answers.kind
+    if kind.endswith("probabilities"):
+        scale = {"identity": "probability", "sigmoid": "log-odds", "softmax": "logit"}
+        return {scale[link.name]: link} if link.name in scale else {}
+    if link.name != "identity":
+        return {}
+    if kind == "scores":
+        return {"score": link}
+    if kind == "multi-label logits":
+        return {"log-odds": link, "logit": link}
+    if len(parts.answers.labels) == 2:
+        apart = np.array([[1.0, -1.0], [-1.0, 1.0]])
+        offset = (link.offset + np.zeros(2)) @ apart
+        return {"log-odds": replace(link, mix=link.mix @ apart, offset=offset), "logit": link}
+    return {"logit": link}
