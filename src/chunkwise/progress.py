@@ -3,9 +3,12 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Protocol
 
 from chunkwise.text.printable import one_line
+
+_is_quiet = ContextVar("is_quiet", default=False)
 
 
 class Advance(Protocol):
@@ -14,6 +17,21 @@ class Advance(Protocol):
 
 def say(message: str) -> None:
     print(one_line(message), file=sys.stderr)
+
+
+def mention(message: str) -> None:
+    """Say something from far down in a job, unless its caller has asked for quiet."""
+    if not _is_quiet.get():
+        say(message)
+
+
+@contextmanager
+def quiet_if(is_quiet: bool) -> Iterator[None]:
+    earlier = _is_quiet.set(is_quiet or _is_quiet.get())
+    try:
+        yield
+    finally:
+        _is_quiet.reset(earlier)
 
 
 def shows_bars() -> bool:
@@ -36,6 +54,10 @@ def progress_bar(title: str, show: bool) -> Iterator[Advance]:
         yield lambda done, total, detail="": bar.update(
             task, completed=done, total=total, description=detail or f"{done / total:.0%}"
         )
+
+
+def roughly(count: float) -> str:
+    return f"{float(f'{count:.2g}'):,.0f}"
 
 
 def duration(seconds: float) -> str:

@@ -7,10 +7,11 @@ from time import monotonic
 
 from chunkwise.errors import Stopped, counted
 from chunkwise.explanation.record import Explanation
-from chunkwise.progress import Advance, duration, progress_bar, say
+from chunkwise.progress import Advance, duration, progress_bar, roughly, say
 
 _LONG_JOB = 10.0  # seconds
 _ENOUGH_TO_JUDGE = 0.1
+_MANY_TOKENS = 10_000
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,9 @@ class Progress:
     # Make no further call, and return the latest estimate. Any thread may ask.
     stop: Callable[[], None] = field(repr=False)
     _estimate: Callable[[], Explanation | None] = field(repr=False)
+    # Where the server counts tokens: those spent so far, and about the most that will be.
+    tokens: int | None = None
+    most_tokens: int | None = None
 
     @property
     def estimate(self) -> Explanation | None:
@@ -36,6 +40,7 @@ class Meter:
     def __init__(self) -> None:
         self.calls = 0
         self.recalled = 0  # calls that the caller's cache has spared
+        self.tokens: int | None = None  # that the calls cost, if the server says
         self.is_stopped = False
         self.report: Callable[[], object] | None = None
 
@@ -62,6 +67,11 @@ class Announcer:
 
     def __call__(self, progress: Progress) -> None:
         calls, most = progress.calls, progress.most_calls
+        tokens = progress.most_tokens
+        if tokens and not self._announced and (self._wants_bar or tokens >= _MANY_TOKENS):
+            self._announced = self._wants_bar = True  # before anything is paid for
+            cost = f"at most {most:,} model calls, of up to about {roughly(tokens)} tokens"
+            say(f"Explaining {self._job}: {cost}.")
         if self._first_call is None:  # it pays for warming up, so the clock starts after it
             self._first_call = (monotonic(), calls) if calls else None
         elif not self._announced and calls > self._first_call[1]:
@@ -74,4 +84,5 @@ class Announcer:
         if self._wants_bar and self._advance is None:
             self._advance = self._stack.enter_context(progress_bar("Asking the model", show=True))
         if self._advance:
-            self._advance(calls, most, f"{calls:,} of at most {most:,} calls")
+            spent = f"; {progress.tokens:,} tokens" if progress.tokens else ""
+            self._advance(calls, most, f"{calls:,} of at most {most:,} calls{spent}")

@@ -24,8 +24,11 @@ def self_check(subject: Subject, may_call_again: bool) -> Outputs | None:
     Of the two, one is alone and one in a mixed batch, or one is by the owner's own route.
     """
     precision, game = subject.precision, subject.games[0]
-    whole, again = game.whole(), subject.again()
-    if subject.meter.recalled and (
+    whole = game.whole()
+    if whole.asides and (refusal := whole.asides[0].refusal):
+        raise ModelError(refusal)
+    again = subject.again()
+    if subject.of_whole.may_be_stale and (
         whole.labels != again.labels or difference_between(whole, again) > precision
     ):
         subject.of_whole.forget()  # the model has changed since the cache's scores were made

@@ -1,16 +1,20 @@
 """What every kind of text model offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 
 from chunkwise.errors import InputError, check_choice
+from chunkwise.models.identity import digest
 from chunkwise.models.masker import Masker
 from chunkwise.models.outputs import Outputs, Tally
 from chunkwise.text.document import Document, ModelInput
 
 REMOVALS = ("unk", "mask", "delete")
+# It is given some consecutive inputs' outputs, and the place of the first among those asked about.
+Receive = Callable[[int, Outputs], None]
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,11 @@ class TextModel(ABC):
     has_known_window = True  # or it is given texts of any length
     is_cheap = False  # so cheap that more texts in fewer batches save time
     precision = 1e-3  # how far two honest calls on the same text may differ, in log-odds
+    drift = 0.0  # how far they may differ between the checks of a run, if that is further
+    is_remote = False  # so every call is a request, which may be paid for
+    cache: Path | None = None  # the file that keeps its answers
+    loaded_at = 0.0
+    origin: tuple[object, ...] = ()  # what decides its answers besides ``info``
 
     def __repr__(self) -> str:
         return f"<chunkwise model {self.info.name!r}>"
@@ -45,6 +54,22 @@ class TextModel(ABC):
     @abstractmethod
     def fits(self, document: Document) -> bool:
         """Say whether a document will do as one window of a long text."""
+
+    def identity(self) -> bytes:
+        """Return what a cache knows this model by."""
+        return digest(self.info, self.origin)
+
+    def send(self, inputs: Sequence[ModelInput], tally: Tally, receive: Receive) -> None:
+        """Call the model, and hand over the answers as they arrive."""
+        receive(0, self.predict(inputs, tally))
+
+    def billed_tokens(self, item: ModelInput) -> int | None:
+        """Guess what one call costs, if the model is one that is paid for by the token."""
+        return None
+
+    def check_cap(self, tokens: int) -> None:
+        """Raise ``Stopped`` if so many more tokens might pass the user's cap."""
+        return
 
     def decide(self, inputs: Sequence[ModelInput]) -> list[int] | None:
         """Return each input's label by the model's own rule, if that may not be the top score."""

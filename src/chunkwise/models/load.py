@@ -4,20 +4,28 @@ import os
 import re
 import sys
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import replace
 from importlib import import_module
 from operator import attrgetter
 from pathlib import Path
+from time import time
 from typing import Any
+from urllib.parse import urlsplit
 
 from chunkwise.errors import InputError, ModelError, brief, describe, needing
-from chunkwise.models import sklearn
+from chunkwise.models import saved, sklearn
 from chunkwise.models.base import TextModel
+from chunkwise.models.cache_file import CacheFile
 from chunkwise.models.function import BATCH_SIZE, Function, FunctionModel
+from chunkwise.models.identity import code_of, state_of
+from chunkwise.models.native import is_native
+from chunkwise.models.native.predictor import native_model
 from chunkwise.models.options import ModelOptions
 from chunkwise.options import documenting, gathered
 
 _IMPORT_PATH = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
+_DECIDING = ("outputs", "labels", "multi_label", "candidate_labels")  # and not in a model's info
 
 
 @documenting(ModelOptions)
@@ -52,26 +60,52 @@ def load_model(
 
     Args:
         model: A Hugging Face name, folder, pipeline or (model, tokenizer); a function of a list
-            of texts or of a DataFrame; a fitted scikit-learn model or a ``.skops`` file; a
-            ``package.module:object`` that names any of these; or an endpoint's URL.
+            of texts or of a DataFrame; a fitted scikit-learn, LightGBM, XGBoost, CatBoost or
+            statsmodels model, or its file; a ``package.module:object`` that names any of these;
+            or an endpoint's URL.
     """
     return load(model, gathered(ModelOptions, locals()))
 
 
 def load(model: object, options: ModelOptions) -> TextModel:
+    if options.cache is not None:
+        CacheFile(options.cache)  # refused now, and not by each document
+    if isinstance(model, TextModel):
+        return _with_cache(model, options)
     if isinstance(model, str | os.PathLike):
         loaded = _from_name(os.fspath(model), options)
     else:
         loaded = _from_object(model, None, options)
+    if not loaded.is_remote:
+        code = code_of(loaded.function.call) if isinstance(loaded, FunctionModel) else None
+        chosen = [getattr(options, each) for each in _DECIDING]
+        loaded.origin = (loaded.info, chosen, code, state_of(files_of(model)))
     if options.name is not None:
         loaded.info = replace(loaded.info, name=options.name)
+    loaded.cache, loaded.loaded_at = options.cache or loaded.cache, time()
     return loaded
+
+
+def options_for_another(other: object, first: object, options: ModelOptions) -> ModelOptions:
+    """Return the options that a second model shares with the one that they were given for."""
+    servers = {urlsplit(it)[:2] if isinstance(it, str) else None for it in (first, other)}
+    headers = options.headers if len(servers) == 1 else None  # a key is for one server
+    return replace(options, revision=None, name=None, headers=headers)
+
+
+def _with_cache(model: TextModel, options: ModelOptions) -> TextModel:
+    if replace(options, cache=None) != ModelOptions():
+        raise InputError("This model is already loaded; give its options where it is loaded.")
+    if options.cache is not None:
+        model = copy(model)  # the caller's own stays as it was
+        model.cache = options.cache
+    return model
 
 
 def names_an_object(name: str) -> bool:
     """Say whether a name is that of a saved estimator or an importable object."""
     path = Path(os.path.expanduser(name))
-    if path.suffix.lower() in sklearn.SUFFIXES:
+    if saved.is_model_file(path):
         return not _is_url(name) and not os.path.isdir(path)
     return bool(_IMPORT_PATH.fullmatch(name)) and not os.path.exists(path)
 
@@ -104,8 +138,8 @@ def _from_name(name: str, options: ModelOptions) -> TextModel:
         raise ModelError("The model's name is empty; give a Hugging Face name or a folder.")
     if names_an_object(name):
         path = Path(os.path.expanduser(name))
-        if path.suffix.lower() in sklearn.SUFFIXES:
-            return _from_object(sklearn.read_file(path, options.allow_pickle), name, options)
+        if saved.is_model_file(path):
+            return _from_object(saved.read_file(path, options.allow_pickle), name, options)
         return _from_object(_imported(name), name, options)
     if options.prompt is not None:
         return _prompted(name, options)
@@ -118,9 +152,7 @@ def _from_name(name: str, options: ModelOptions) -> TextModel:
 
 def _from_object(model: Any, name: str | None, options: ModelOptions) -> TextModel:
     if isinstance(model, TextModel):
-        if options != ModelOptions():
-            raise InputError("This model is already loaded; give its options where it is loaded.")
-        return model
+        return copy(_with_cache(model, options))
     if isinstance(model, tuple) or _is_from_transformers(model):
         if options.prompt is not None:
             return _prompted(model, options)
@@ -128,6 +160,8 @@ def _from_object(model: Any, name: str | None, options: ModelOptions) -> TextMod
             from chunkwise.models.huggingface.pretrained import from_objects
 
         return from_objects(model, options)
+    if is_native(model):
+        return native_model(model, name, options)
     if sklearn.is_estimator(model):
         return sklearn.estimator_model(model, name, options)
     if callable(model):

@@ -5,7 +5,9 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from chunkwise.errors import InputError, brief
+from chunkwise.models.cache_file import cache_path
 from chunkwise.models.outputs import Kind
+from chunkwise.models.prompt import prompt_text
 from chunkwise.options import check_each, one_of, option, whole
 
 _OUTPUTS = ("probabilities", "logits", "scores")
@@ -29,7 +31,13 @@ def _seconds(name: str, given: object) -> float:
     return given
 
 
-@dataclass(frozen=True)
+def _words(name: str, given: object) -> str:
+    if not (isinstance(given, str) and given.strip()):
+        raise InputError(f"{name} must be a string that is not blank, not {brief(given)}.")
+    return given
+
+
+@dataclass(frozen=True, repr=False)  # headers hold keys
 class ModelOptions:
     outputs: str | None = option(
         None, "What the model returns: probabilities, logits or scores.", one_of(_OUTPUTS)
@@ -40,25 +48,34 @@ class ModelOptions:
     batch_size: int | None = option(None, "The most texts or rows in one call.", whole(1))
     device: str | None = option(None, "cpu, cuda, cuda:1 or mps.", lambda _, given: str(given))
     dtype: str | None = option(None, "float32, or the less exact bfloat16 or float16.", _dtype)
-    revision: str | None = option(None, "The branch, tag or commit of a hub model.")
+    revision: str | None = option(None, "A hub model's commit or tag; an endpoint's version.")
     candidate_labels: tuple[str, ...] | None = option(
         None, "Classify into these, zero-shot, with an entailment model.", label_names
     )
     hypothesis_template: str | None = option(None, "The zero-shot hypothesis, with {} for a label.")
     prompt: str | None = option(
-        None, "Ask a language model this, with {text} for the text; or a file that holds it."
+        None,
+        "Ask a language model this, with {text} for the text; or a file that holds it.",
+        prompt_text,
+        "TEXT",
     )
     protocol: str | None = option(
         None, "An endpoint's protocol: huggingface, tei, openai, vllm, mlflow or kserve."
     )
-    served_model: str | None = option(None, "The model's name on its server.")
-    request: Any = option(None, "The JSON to send to an endpoint of your own.", metavar="JSON")
-    response: Any = option(None, "Where the answers are in its reply.", metavar="PATH")
-    headers: Any = option(None, "Headers to send to an endpoint.", metavar="JSON")
-    concurrency: int | None = option(None, "The most requests in flight at once.", whole(1, 256))
-    max_tokens: int | None = option(None, "Stop before spending more tokens than this.", whole(1))
-    cache: Any = option(None, "Keep the model's answers on disk here.", metavar="PATH")
-    name: str | None = option(None, "What results call the model.")
+    served_model: str | None = option(None, "The model's name on its server.", _words)
+    request: Any = option(
+        None, 'The JSON to send to an endpoint, with "{texts}" or "{text}" in it.', metavar="JSON"
+    )
+    response: Any = option(None, "Where its reply has the scores: data[].probs.", metavar="PATH")
+    headers: Any = option(None, "Headers to send; ${NAME} is from the environment.", metavar="JSON")
+    concurrency: int | None = option(
+        None, "The most requests in flight at once; by default 4.", whole(1, 256)
+    )
+    max_tokens: int | None = option(
+        None, "Stop before a served model's calls cost more tokens in all.", whole(1)
+    )
+    cache: Any = option(None, "Keep the model's answers on disk here.", cache_path, "PATH")
+    name: str | None = option(None, "What results call the model.", _words)
     tokenizer: Any = option(None, "A function's tokenizer, which shows what it leaves unread.")
     timeout: float | None = option(
         None, "Seconds to wait for an endpoint; by default 60.", _seconds

@@ -1,10 +1,9 @@
 """Asking one server for JSON: with retries, within limits, and with no secret in any message."""
 
 import json
+import time
 import weakref
-from contextlib import suppress
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
+from collections.abc import Mapping, Sequence
 from math import ceil, inf
 from threading import Event
 from time import monotonic
@@ -14,8 +13,9 @@ import httpx
 from tenacity import RetryCallState, Retrying, retry_if_exception, stop_when_event_set
 
 from chunkwise.errors import ModelError
-from chunkwise.models.http.secrets import TOKEN_VARIABLE, quoted, token
-from chunkwise.progress import duration, say
+from chunkwise.models.http.rate_limits import seconds_asked, seconds_until_room
+from chunkwise.models.http.secrets import TOKEN_VARIABLE, Secrets, token_for
+from chunkwise.progress import duration, mention
 
 _TIMEOUT = 60.0
 _ATTEMPTS, _ATTEMPTS_WITHOUT_ANSWER = 6, 3
@@ -43,6 +43,7 @@ _REMEDIES = {
     401: _NO_TOKEN,
     402: "It wants payment; check the account's credit and billing.",
     403: _NO_TOKEN,
+    404: "Check the URL, and served_model if there is one.",
     408: f"The request timed out there {_ATTEMPTS} times; lower the batch size, or try later.",
     424: "The model behind it failed, or is no classifier; see the server's log.",
 }
@@ -52,25 +53,38 @@ class Refusal(ModelError):
     """The server answered with a status other than 200."""
 
     status, wait = 0, 0.0  # and the seconds that it asked for
+    text = ""  # its own words, which may hold a secret
+    is_final = False  # whatever the status, waiting will not help
+
+
+def parsed_url(url: str) -> httpx.URL:
+    try:
+        return httpx.URL(url)
+    except httpx.InvalidURL:
+        raise ModelError("The model's URL is not valid; write http(s)://host/path.") from None
 
 
 class Client:
-    def __init__(self, url: str, timeout: float | None) -> None:
-        try:
-            self.url = httpx.URL(url)
-        except httpx.InvalidURL:
-            raise ModelError("The model's URL is not valid; write http(s)://host/path.") from None
+    """``keys`` are any secrets that requests hold, besides those of the URL and the headers."""
+
+    def __init__(
+        self, url: httpx.URL, timeout: float | None, headers: Mapping[str, str], keys: Sequence[str]
+    ) -> None:
+        self.url, self._headers, self.secrets = url, headers, Secrets(url, headers, keys)
         # Passwords and keys travel in these parts of a URL, so no result or message has them.
         self.name = str(self.url.copy_with(userinfo=b"", query=None, fragment=None))
         self._timeout = timeout or _TIMEOUT
-        self._client = httpx.Client(timeout=self._timeout)
+        self._client = httpx.Client(timeout=self._timeout, limits=httpx.Limits())  # none
         weakref.finalize(self, self._client.close)
         # Requests share one wait for a start, or every document of a run would wait in its turn.
         self._down_since = self._last_down = self._announced = -inf
+        # A rate limit is the account's, so one request's wait is every request's.
+        self._not_before = self._last_answer = -inf
+        self._in_flight: set[object] = set()
 
-    def get(self, path: str) -> str:
+    def get(self, path: str, abandoned: Event) -> str:
         """Return the body of another page of the same server."""
-        return self._ask(self.url.copy_with(path=path), None, Event())
+        return self._ask(self.url.copy_with(path=path), None, abandoned)
 
     def post(self, request: object, abandoned: Event) -> str:
         """Return the body of the reply. Once ``abandoned`` is set, it is not tried again."""
@@ -78,10 +92,11 @@ class Client:
 
     def _ask(self, url: httpx.URL, content: bytes | None, abandoned: Event) -> str:
         is_abandoned = stop_when_event_set(abandoned)
+        failed_at = [monotonic()]
         retrying = Retrying(
             retry=retry_if_exception(_may_pass),
             wait=_seconds_to_wait,
-            stop=lambda state: is_abandoned(state) or self._gives_up(state),
+            stop=lambda state: is_abandoned(state) or self._gives_up(state, failed_at),
             before_sleep=self._announce,
             reraise=True,
         )
@@ -94,7 +109,7 @@ class Client:
             ) from None
         except httpx.RequestError as error:
             raise ModelError(
-                f"Could not reach {self.name} ({quoted(str(error), url)}); check the URL and that "
+                f"Could not reach {self.name} ({self.secrets.quoted(str(error))}); check the URL and that "
                 "the server is running."
             ) from None
 
@@ -102,7 +117,30 @@ class Client:
         # Hugging Face's proxy holds a request so long for a replica; the rest is for the model.
         headers = {"x-scale-up-timeout": str(ceil(self._timeout / 2))}
         headers |= {"content-type": "application/json"} if content else {}
-        headers |= {"authorization": f"Bearer {token()}"} if token() else {}
+        headers |= {"authorization": f"Bearer {token}"} if (token := token_for(url)) else {}
+        while (left := self._not_before - monotonic()) > 1e-3:
+            self._announce_wait(left)
+            time.sleep(left)
+        self._in_flight.add(this := object())
+        try:
+            response, text = self._exchange(url, content, {**headers, **self._headers})
+        finally:
+            self._in_flight.remove(this)
+        status, wait = response.status_code, seconds_asked(response.headers)
+        if status in (httpx.codes.OK, httpx.codes.TOO_MANY_REQUESTS):
+            pause = wait or seconds_until_room(
+                response.headers, len(self._in_flight) + 1, len(content or b"")
+            )
+            if pause <= _LONGEST_WAIT_ASKED:
+                self._not_before = max(self._not_before, monotonic() + pause)
+        if status == httpx.codes.OK:
+            self._last_down, self._last_answer = -inf, monotonic()
+            return text
+        raise self._refusal(response, text, wait)
+
+    def _exchange(
+        self, url: httpx.URL, content: bytes | None, headers: dict[str, str]
+    ) -> tuple[httpx.Response, str]:
         deadline = monotonic() + self._timeout
         method, body = "POST" if content else "GET", bytearray()
         with self._client.stream(method, url, content=content, headers=headers) as response:
@@ -112,26 +150,31 @@ class Client:
                     raise httpx.ReadTimeout("")
                 if len(body) > _LARGEST_ANSWER:
                     raise ModelError(f"{self.name} sent over 64 MB, so not scores; check the URL.")
-        text, status = body.decode(errors="replace"), response.status_code
-        if status == httpx.codes.OK:
-            self._last_down = -inf
-            return text
-        raise self._refusal(status, text, _seconds_asked(response.headers.get("retry-after", "")))
+        return response, body.decode(errors="replace")
 
-    def _refusal(self, status: int, text: str, wait: float) -> Refusal:
+    def _refusal(self, response: httpx.Response, text: str, wait: float) -> Refusal:
+        status, is_final = response.status_code, response.headers.get("x-should-retry") == "false"
         remedy = _REMEDIES.get(status, "Check the URL; redirects are not followed.")
-        if status in _BUSY and wait > _LONGEST_WAIT_ASKED:
+        if status == httpx.codes.TOO_MANY_REQUESTS and "insufficient_quota" in text:
+            remedy, is_final = _REMEDIES[402], True
+        elif status in _BUSY and is_final:
+            remedy = "It says that trying again will not help."
+        elif status in _BUSY and wait > _LONGEST_WAIT_ASKED:
             remedy = f"It asks for a wait of {duration(wait)}; try again after that."
-        refusal = Refusal(f"{self.name} answered {status}: {quoted(text, self.url)}. {remedy}")
-        refusal.status, refusal.wait = status, wait
+        refusal = Refusal(f"{self.name} answered {status}: {self.secrets.quoted(text)}. {remedy}")
+        refusal.status, refusal.wait, refusal.text, refusal.is_final = status, wait, text, is_final
         return refusal
 
-    def _gives_up(self, state: RetryCallState) -> bool:
+    def _gives_up(self, state: RetryCallState, failed_at: list[float]) -> bool:
         failure, now = _failure(state), monotonic()
+        failed_at.append(now)
         if not isinstance(failure, Refusal):
             return state.attempt_number >= _ATTEMPTS_WITHOUT_ANSWER
-        if failure.wait > _LONGEST_WAIT_ASKED:
+        if failure.is_final or failure.wait > _LONGEST_WAIT_ASKED:
             return True
+        if failure.status == httpx.codes.TOO_MANY_REQUESTS:
+            # While other requests get through, this one has only lost its turn.
+            return len(failed_at) > _ATTEMPTS and self._last_answer <= failed_at[-_ATTEMPTS]
         if failure.status not in STARTING:
             return state.attempt_number >= _ATTEMPTS
         if now - self._last_down > _LONGEST_WAIT_ASKED + 2 * self._timeout:  # so a new outage
@@ -140,16 +183,18 @@ class Client:
         return now - self._down_since >= _COLD_START
 
     def _announce(self, state: RetryCallState) -> None:
+        self._announce_wait(state.upcoming_sleep, getattr(_failure(state), "status", 0))
+
+    def _announce_wait(self, seconds: float, status: int = 0) -> None:
         """Explain any wait that a person would notice, but not more than once a minute."""
-        status = getattr(_failure(state), "status", 0)
-        if state.upcoming_sleep < _LAST_WAIT / 2 or monotonic() - self._announced < 60:
+        if seconds < _LAST_WAIT / 2 or monotonic() - self._announced < 60:
             return
         self._announced = monotonic()
         if status in STARTING:
             left = duration(self._down_since + _COLD_START - monotonic())
-            say(f"{self.name} answered {status}, and may be starting; waiting up to {left}.")
+            mention(f"{self.name} answered {status}, and may be starting; waiting up to {left}.")
         else:
-            say(f"{self.name} is busy; trying again in {state.upcoming_sleep:.0f} seconds.")
+            mention(f"{self.name} is busy; trying again in {seconds:.0f} seconds.")
 
 
 def _may_pass(error: BaseException) -> bool:
@@ -161,14 +206,5 @@ def _failure(state: RetryCallState) -> Any:
 
 
 def _seconds_to_wait(state: RetryCallState) -> float:
-    doubled = min(_FIRST_WAIT * 2.0 ** (state.attempt_number - 1), _LAST_WAIT)
+    doubled = min(_FIRST_WAIT * 2.0 ** min(state.attempt_number - 1, 32), _LAST_WAIT)
     return max(doubled, getattr(_failure(state), "wait", 0.0))
-
-
-def _seconds_asked(retry_after: str) -> float:
-    """A Retry-After header holds seconds or a date."""
-    with suppress(ValueError):
-        return float(retry_after)
-    with suppress(ValueError, TypeError):
-        return (parsedate_to_datetime(retry_after) - datetime.now(UTC)).total_seconds()
-    return 0.0

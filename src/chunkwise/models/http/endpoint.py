@@ -1,150 +1,137 @@
-"""An endpoint as a function of texts: a client and a protocol, asked in batches."""
+"""A model behind a URL: a client, the service that answers there, and a sender of batches."""
 
 import json
-import re
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from itertools import repeat
-from threading import Event
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
 
-from chunkwise.errors import ModelError, check_choice, counted, listed
-from chunkwise.models.answers import read_answer
+import httpx
+
+from chunkwise.errors import InputError, ModelError, check_choice
+from chunkwise.models.base import Receive
 from chunkwise.models.function import BATCH_SIZE, Function, FunctionModel
-from chunkwise.models.http.client import PERHAPS_TOO_LARGE, STARTING, Client, Refusal
-from chunkwise.models.http.protocols import PROTOCOLS, REFUSED_BY_TEI
-from chunkwise.models.http.secrets import holds_secret, quoted
+from chunkwise.models.http import shapes
+from chunkwise.models.http.chat import Chat
+from chunkwise.models.http.classifier import Classifier
+from chunkwise.models.http.client import Client, parsed_url
+from chunkwise.models.http.protocols import PROTOCOLS
+from chunkwise.models.http.secrets import is_credential, read_headers
+from chunkwise.models.http.sending import Sender, Service
+from chunkwise.models.identity import code_of, digest
 from chunkwise.models.options import ModelOptions
-from chunkwise.models.outputs import Outputs
+from chunkwise.models.outputs import Outputs, Tally, check_same_labels, joined
 from chunkwise.text.document import ModelInput
 
-_REQUESTS_AT_ONCE = 4
-_REQUESTS_BEFORE_GROWING = 16
+_CONCURRENCY = 4
+_CHAT = "openai"
+_OF_ANY = ("labels", "protocol", "timeout", "request", "headers", "concurrency", "revision")
+_OF_A_CHAT = ("prompt", "served_model", "max_tokens")
+_OF_A_CLASSIFIER = ("outputs", "multi_label", "response", "tokenizer")
 
 
-def endpoint_model(url: str, options: ModelOptions) -> FunctionModel:
-    options.allow("an endpoint", "outputs", "labels", "multi_label", "protocol", "timeout")
-    client, kind = Client(url, options.timeout), options.kind("probabilities")
-    return FunctionModel(
-        Function(_Endpoint(client, options), client.name, kind, options.labels, options),
-        (options.batch_size or BATCH_SIZE) * _REQUESTS_AT_ONCE,
+def endpoint_model(url: str, options: ModelOptions) -> "EndpointModel":
+    protocol = options.protocol or (_CHAT if options.prompt is not None else None)
+    if options.protocol is not None:
+        check_choice("protocol", protocol, [*PROTOCOLS, _CHAT])
+    if protocol == _CHAT:
+        options.allow("a served language model", *_OF_ANY, *_OF_A_CHAT)
+        if options.prompt is None:
+            raise InputError(
+                'The openai protocol needs a prompt and labels: prompt="Is this a complaint? '
+                'Answer Yes or No. {text}", labels=["No", "Yes"] (--prompt, --labels).'
+            )
+    else:
+        named = ["served_model"] * (protocol in ("vllm", "kserve"))
+        kind = f"the {protocol} protocol" if protocol else "an endpoint with no protocol given"
+        options.allow(kind, *_OF_ANY, *_OF_A_CLASSIFIER, *named)
+    request = options.request
+    if not (request is None or callable(request)):
+        request = shapes.read_template(request)
+    keys = [value for name, value in shapes.strings_in(request) if is_credential(name)]
+    headers = {} if options.headers is None else read_headers(options.headers)
+    routed = _routed(parsed_url(url), protocol, options.served_model)
+    client = Client(routed, options.timeout, headers, keys)
+    if protocol == _CHAT:
+        model: EndpointModel = ChatModel(client, Chat(client, options, request), options)
+    else:
+        model = EndpointModel(client, Classifier(client, options, request), options)
+    # Only a digest is recorded, since a key may be anywhere in a request.
+    shape = [code_of(it) if callable(it) else it for it in (request, options.response)]
+    if any(each is not None for each in shape):
+        shown = digest(json.dumps(shapes.without_keys(shape), default=repr)).hex()
+        model.info = replace(model.info, details=(*model.info.details, ("request", shown)))
+    # A header or a query may choose the model, but a new key must not empty the cache.
+    choosing = [
+        it for it in (*routed.params.multi_items(), *headers.items()) if not is_credential(it[0])
+    ]
+    model.origin = (model.info, protocol, options.labels, sorted(choosing))
+    return model
+
+
+def _routed(url: httpx.URL, protocol: str | None, served_model: str | None) -> httpx.URL:
+    """Complete a server's bare address with the protocol's own path."""
+    path = url.path.rstrip("/")
+    if protocol == _CHAT:
+        root = path.removesuffix("/completions").removesuffix("/chat") if path else "/v1"
+        return url.copy_with(path=f"{root}/chat/completions")
+    if protocol == "kserve" and path.startswith("/v1/models/") and ":" not in path:
+        return url.copy_with(path=f"{path}:predict")
+    if protocol is None or not (route := PROTOCOLS[protocol].route) or path not in ("", "/v1"):
+        return url
+    if "{}" in route and served_model is None:
+        raise InputError(f"Give served_model, or the whole URL: it ends in {route.format('NAME')}.")
+    return url.copy_with(path=route.format(served_model))
+
+
+class EndpointModel(FunctionModel):
+    is_remote = True
+
+    def __init__(self, client: Client, service: Service, options: ModelOptions) -> None:
+        concurrency, batch_size = (
+            options.concurrency or _CONCURRENCY,
+            options.batch_size or BATCH_SIZE,
+        )
+        kind = options.kind("probabilities")
+        function = Function(_refuse_rows, client.name, kind, options.labels, options)
+        super().__init__(function, batch_size * concurrency)
+        self._sender = Sender(service, concurrency, batch_size)
+        served = [("served_model", options.served_model)] if options.served_model else []
+        details = (*self.info.details, *served)
+        self.info = replace(self.info, revision=options.revision, details=details)
+
+    def identity(self) -> bytes:
+        return digest(self.origin)  # whatever results call it
+
+    def predict(self, inputs: Sequence[ModelInput], tally: Tally) -> Outputs:
+        batches: dict[int, Outputs] = {}
+        self.send(inputs, tally, batches.__setitem__)
+        for batch in batches.values():
+            check_same_labels(batches[0], batch)
+        in_order = (batch for _, batch in sorted(batches.items()))
+        return joined([(batch, at) for batch in in_order for at in range(len(batch.values))])
+
+    def send(self, inputs: Sequence[ModelInput], tally: Tally, receive: Receive) -> None:
+        self._sender.send(inputs, tally, receive)
+
+
+class ChatModel(EndpointModel):
+    drift = 0.25  # its scores move with whatever else the server has in its batch
+
+    def __init__(self, client: Client, chat: Chat, options: ModelOptions) -> None:
+        super().__init__(client, chat, options)
+        self._chat = chat
+        window = [each for each in self.info.details if each[0] == "window"]
+        details = (("endpoint", client.name), *chat.prompt.details, *window)
+        self.info = replace(self.info, name=str(options.served_model), details=details)
+
+    def billed_tokens(self, item: ModelInput) -> int:
+        return self._chat.billed_tokens(item)
+
+    def check_cap(self, tokens: int) -> None:
+        self._chat.spending.check(tokens)
+
+
+def _refuse_rows(rows: Any) -> NoReturn:
+    raise ModelError(
+        "An endpoint is given texts; for a table, wrap it in a function of a DataFrame."
     )
-
-
-class _Endpoint:
-    def __init__(self, client: Client, options: ModelOptions) -> None:
-        if options.protocol is not None:
-            check_choice("protocol", options.protocol, PROTOCOLS)
-        self._client, self._protocol, self._labels = client, options.protocol, options.labels
-        self._raw = options.outputs in ("logits", "scores")
-        self._multi_label = options.multi_label
-        self._batch_size = self._largest_batch = options.batch_size or BATCH_SIZE
-        self._taken = 0  # requests, since the size last changed
-
-    def __call__(self, inputs: list[ModelInput]) -> list[Any]:
-        rows = [] if self._protocol else self._first_contact(inputs[:1])
-        size, batches = self._batch_size, self._batches(inputs[len(rows) :])
-        abandoned = Event()
-        try:
-            with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-                try:
-                    for answer in pool.map(self._score, batches, repeat(abandoned)):
-                        rows += answer
-                finally:
-                    abandoned.set()  # or Ctrl-C would have to sit out the others' retries
-        except ModelError:
-            self._batch_size = size  # smaller batches did not help, so size was not the trouble
-            raise
-        self._taken = self._taken + len(batches) if self._batch_size == size else 0
-        if self._taken >= _REQUESTS_BEFORE_GROWING:
-            self._taken, self._batch_size = 0, min(2 * size, self._largest_batch)
-        return rows
-
-    def _first_contact(self, batch: list[ModelInput]) -> list[Any]:
-        """Find the protocol. It is settled only once the server has scored an input by it."""
-        protocol = "tei" if self._says_it_is_tei() else "huggingface"
-        rows = None
-        if protocol != "tei" and self._client.url.path.rstrip("/").endswith("/predict"):
-            # Both serve this path, and a gateway may hide /info. The toolkit refuses TEI's request.
-            try:
-                rows, protocol = self._rows("tei", batch, Event()), "tei"
-            except Refusal as refusal:
-                if refusal.status not in (400, 422):
-                    raise
-        rows = rows or self._rows(protocol, batch, Event())
-        self._protocol = protocol
-        return rows
-
-    def _says_it_is_tei(self) -> bool:
-        root = re.sub(r"(/predict|/invocations)?/*$", "", self._client.url.path, count=1)
-        try:
-            info = json.loads(self._client.get(f"{root}/info"))
-        except Refusal as refusal:
-            if refusal.status in (429, *STARTING):
-                raise
-            return False
-        except (ValueError, RecursionError):
-            return False
-        match info:
-            case {"model_type": {"embedding": _}}:
-                raise ModelError(
-                    f"{self._client.name} serves embeddings, not labels; give a classifier's URL."
-                )
-            case {"model_type": {"classifier": _} | {"reranker": _}}:
-                if isinstance(most := info.get("max_client_batch_size"), int) and most > 0:
-                    self._batch_size = self._largest_batch = min(self._largest_batch, most)
-                return True
-        return False
-
-    def _batches(self, inputs: list[ModelInput]) -> list[list[ModelInput]]:
-        size = self._batch_size
-        return [inputs[start : start + size] for start in range(0, len(inputs), size)]
-
-    def _score(self, batch: list[ModelInput], abandoned: Event) -> list[Any]:
-        assert self._protocol
-        if len(batch) <= self._batch_size:
-            try:
-                return self._rows(self._protocol, batch, abandoned)
-            except Refusal as refusal:
-                if self._protocol != "tei" and REFUSED_BY_TEI in str(refusal):
-                    # Smaller batches would pass, with their parameters ignored.
-                    raise ModelError(
-                        f"{self._client.name} is Text Embeddings Inference; set protocol to tei."
-                    ) from None
-                if refusal.status not in PERHAPS_TOO_LARGE or len(batch) == 1:
-                    raise
-            self._batch_size = min(self._batch_size, len(batch) // 2)
-        return [row for smaller in self._batches(batch) for row in self._score(smaller, abandoned)]
-
-    def _rows(self, name: str, batch: list[ModelInput], abandoned: Event) -> list[Any]:
-        client, protocol, scores = self._client, PROTOCOLS[name], None
-        body = client.post(protocol.request(batch, self._raw), abandoned)
-        # It is read here first, since a message from further on would quote it with its secrets.
-        with suppress(ValueError, RecursionError, TypeError, ModelError):
-            if isinstance(rows := protocol.rows(json.loads(body), len(batch)), list):
-                scores = read_answer(rows, len(batch), "scores", None)
-        if scores is None or holds_secret("\n".join(scores.labels), client.url):
-            raise ModelError(
-                f"{client.name} answered {quoted(body, client.url)} for "
-                f"{counted(len(batch), 'text')}; expected a list of every label's {{label, score}} "
-                "for each. Check the URL and the protocol."
-            )
-        if name == "tei" and self._multi_label and not self._raw and len(scores.labels) > 1:
-            raise ModelError(
-                f"{client.name} is Text Embeddings Inference, whose probabilities always compete; "
-                "for a multi-label model, set outputs to logits."
-            )
-        return self._renamed(scores) or list(rows)
-
-    def _renamed(self, scores: Outputs) -> list[Any] | None:
-        """A model that was saved without names says LABEL_0 and so on, which tells their order."""
-        labels, unnamed = self._labels, [f"LABEL_{at}" for at in range(len(scores.labels))]
-        if labels is None or set(scores.labels) != set(unnamed) or set(labels) == set(unnamed):
-            return None
-        if len(labels) != len(unnamed):
-            raise ModelError(
-                f"{self._client.name} answered with {listed(unnamed)}, but labels has "
-                f"{counted(len(labels), 'name')}; give one for each, in that order."
-            )
-        ordered = scores.values[:, [scores.labels.index(each) for each in unnamed]]
-        return [dict(zip(labels, row, strict=True)) for row in ordered]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from chunkwise.errors import InputError
 from chunkwise.text.document import ModelInput
 
 _EVERY_LABEL = 10_000  # Hugging Face's top_k, which is 1 unless given
@@ -14,6 +15,8 @@ REFUSED_BY_TEI = "expected a string, a pair of strings"  # when sent a plain lis
 class Protocol:
     request: Callable[[list[ModelInput], bool], Any]  # from inputs, and whether logits are wanted
     rows: Callable[[Any, int], Any]  # from a reply and the number of inputs, to a row for each
+    route: str = ""  # the path, where a URL has none; {} is the served model
+    names_every_label: bool = False  # so a lone score is that of a model with one label
 
 
 def _hugging_face_request(batch: list[ModelInput], raw: bool) -> Any:
@@ -40,7 +43,29 @@ def _labelled_scores(reply: Any, inputs: int) -> Any:
     return [reply] if inputs == 1 and is_bare else reply
 
 
+def _vllm_request(batch: list[ModelInput], raw: bool) -> Any:
+    if not all(isinstance(item, str) for item in batch):
+        raise InputError("vLLM's /classify takes single texts, and no pairs; give one text.")
+    # A decoder's tokenizer makes no token of the empty string, and vLLM refuses that.
+    return {"input": [text or " " for text in batch], **({"use_activation": False} if raw else {})}
+
+
+def _vllm_rows(reply: Any, inputs: int) -> Any:
+    """``label`` names only the winner, and ``probs`` has every label's score, unnamed."""
+    return [each["probs"] for each in sorted(reply["data"], key=lambda each: each["index"])]
+
+
+def _predictions(reply: Any, inputs: int) -> Any:
+    return reply["predictions"]
+
+
 PROTOCOLS = {
-    "huggingface": Protocol(_hugging_face_request, _labelled_scores),
-    "tei": Protocol(_tei_request, _labelled_scores),
+    "huggingface": Protocol(_hugging_face_request, _labelled_scores, names_every_label=True),
+    "tei": Protocol(_tei_request, _labelled_scores, names_every_label=True),
+    # MLflow takes "instances" too, but reshapes them.
+    "mlflow": Protocol(lambda batch, raw: {"inputs": batch}, _predictions, "/invocations"),
+    "kserve": Protocol(
+        lambda batch, raw: {"instances": batch}, _predictions, "/v1/models/{}:predict"
+    ),
+    "vllm": Protocol(_vllm_request, _vllm_rows, "/classify"),
 }

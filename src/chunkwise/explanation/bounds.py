@@ -1,0 +1,83 @@
+"""Scores that are only bounded, and how far that may move the values.
+
+A Shapley value is the mean score with a player less the mean score without, each over coalitions
+of every size alike. So it is too high by at most the mean that the first can fall plus the mean
+that the second can rise, and too low likewise. No number of calls lessens that.
+"""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from chunkwise.attribution.game import Floats, Masks, coalition_keys
+from chunkwise.explanation.parts import Z_95
+from chunkwise.models.outputs import Outputs
+
+
+class Leeway:
+    """This keeps how far each score of one game may lie below and above the one that was used."""
+
+    def __init__(self) -> None:
+        self._seen: dict[bytes, tuple[Masks, Floats]] = {}
+        self._widest: Floats = np.zeros(1)
+
+    def __bool__(self) -> bool:
+        return bool(self._widest.any())
+
+    def record(self, masks: Masks | None, outputs: Outputs, scale: str) -> None:
+        """``masks`` is None for scores of a game in which a chunk is opened."""
+        if not outputs.asides:
+            return
+        found = outputs.leeway(scale)
+        self._widest = np.maximum(self._widest, found.sum(axis=1).max(axis=0))
+        if masks is not None:
+            self._seen.update(
+                zip(coalition_keys(masks), zip(masks, found, strict=True), strict=True)
+            )
+
+    def of_values(self) -> Floats:
+        """Return the most that each player's value may be off: (players, labels)."""
+        masks, found = (np.array(each) for each in zip(*self._seen.values(), strict=True))
+        players, sizes = masks.shape[1], masks.sum(axis=1)
+        off = np.empty((players, found.shape[2]))
+        for player, is_kept in enumerate(masks.T):
+            kept = _mean_over_sizes(found[is_kept], sizes[is_kept] - 1, players)
+            hidden = _mean_over_sizes(found[~is_kept], sizes[~is_kept], players)
+            off[player] = (kept + hidden[::-1]).max(axis=0)
+        return off
+
+    def of_any(self) -> Floats:
+        """Return the most that any difference of two scores may be off, for each label."""
+        return self._widest
+
+
+class _Bounded(Protocol):
+    chunk_of: list[int]
+    leeway: Leeway | None
+
+
+def chunks_widened(variance: Floats, games: Sequence[_Bounded]) -> Floats:
+    """Widen the variances (chunks, labels) until their intervals hold whatever the bounds allow."""
+    off = np.zeros_like(variance)
+    for game in games:
+        if game.leeway:
+            np.add.at(off, game.chunk_of, game.leeway.of_values() / len(games))
+    return _widened(variance, off)
+
+
+def children_widened(variance: Floats, games: Sequence[_Bounded]) -> Floats:
+    off = sum((game.leeway.of_any() for game in games if game.leeway), np.zeros(1))
+    return _widened(variance, off / len(games))
+
+
+def _widened(variance: Floats, off: Floats) -> Floats:
+    # An error that is not random adds to an interval's width in full, and not in quadrature.
+    return (np.sqrt(variance) + off / Z_95) ** 2 if off.any() else variance
+
+
+def _mean_over_sizes(found: Floats, sizes: Floats, count: int) -> Floats:
+    """Weigh every size alike. One that was not tried takes after its neighbours."""
+    tried, place, each = np.unique(sizes, return_inverse=True, return_counts=True)
+    weights = np.array([np.interp(range(count), tried, it).mean() for it in np.eye(len(tried))])
+    return np.tensordot((weights / each)[place], found, axes=1)

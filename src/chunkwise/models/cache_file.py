@@ -1,0 +1,107 @@
+"""A model's answers on disk: one SQLite file, which docs/format.md describes.
+
+It holds digests and scores, and never a text, a prompt or a key. Each write is a transaction, so
+threads and processes can share the file, and a kill loses only what had not yet arrived.
+"""
+
+import json
+import os
+import sqlite3
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from time import time
+
+import numpy as np
+
+from chunkwise.errors import InputError, brief, check_format, describe
+from chunkwise.models.outputs import Aside, Outputs
+
+FORMAT_VERSION = 1
+FILE_NAME = "answers.sqlite"  # where the user gives a folder
+_APPLICATION_ID = 0x43484B43  # "CHKC"
+_PATIENCE = 60  # seconds to wait for another program's lock
+_TABLE = """CREATE TABLE answers (
+    model BLOB NOT NULL, input BLOB NOT NULL, stored REAL NOT NULL, json TEXT NOT NULL,
+    PRIMARY KEY (model, input)) WITHOUT ROWID"""
+
+
+def cache_path(name: str, given: object) -> Path:
+    if not isinstance(given, str | os.PathLike) or not os.fspath(given):
+        raise InputError(f"{name} must be the path of a file or a folder, not {brief(given)}.")
+    path = Path(os.path.expanduser(given)).absolute()
+    is_folder = os.path.isdir(path) or os.fspath(given).endswith(("/", os.sep))
+    return path / FILE_NAME if is_folder else path
+
+
+class CacheFile:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with self._explained():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            # Only one thread uses it, but the collector may close it from another.
+            self._db = db = sqlite3.connect(path, timeout=_PATIENCE, check_same_thread=False)
+            weakref.finalize(self, db.close)
+            if not self._stated("schema_version"):
+                self._create()
+            if self._stated("application_id") != _APPLICATION_ID:
+                raise InputError(f"{path} is not a cache of answers; give another path.")
+            check_format(f"The cache {path}", self._stated("user_version"), FORMAT_VERSION)
+
+    def get(self, model: bytes, key: bytes) -> tuple[Outputs, float] | None:
+        """Return one answer, and the time at which it was stored."""
+        query = "SELECT json, stored FROM answers WHERE model = ? AND input = ?"
+        with self._explained():
+            rows = self._db.execute(query, [model, key]).fetchall()
+            return (_decoded(rows[0][0]), rows[0][1]) if rows else None
+
+    def put(self, model: bytes, answers: Mapping[bytes, Outputs]) -> None:
+        """The first answer stays, so that whoever has read it is not contradicted."""
+        rows = [(model, key, time(), _encoded(answer)) for key, answer in answers.items()]
+        with self._explained(), self._db:
+            self._db.executemany("INSERT OR IGNORE INTO answers VALUES (?, ?, ?, ?)", rows)
+
+    def drop(self, model: bytes) -> None:
+        with self._explained(), self._db:
+            self._db.execute("DELETE FROM answers WHERE model = ?", [model])
+
+    def _stated(self, pragma: str) -> int:
+        return int(self._db.execute(f"PRAGMA {pragma}").fetchall()[0][0])
+
+    def _create(self) -> None:
+        with self._db as db:
+            db.execute("BEGIN IMMEDIATE")
+            if not self._stated("schema_version"):  # or another process came first
+                db.execute(_TABLE)
+                db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+                db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError, json.JSONDecodeError) as error:
+            raise InputError(
+                f"Could not use {self._path} as a cache ({describe(error)}); give a new path, or "
+                "a cache that chunkwise made, on a disk with room."
+            ) from error
+
+
+def _encoded(answer: Outputs) -> str:
+    fields = {"labels": answer.labels, "kind": answer.kind, "values": answer.values[0].tolist()}
+    aside = asdict(answer.asides[0]) if answer.asides else None
+    return json.dumps({**fields, "was_one_number": answer.was_one_number, "aside": aside})
+
+
+def _decoded(text: str) -> Outputs:
+    record = json.loads(text)
+    asides = tuple(
+        Aside(**{name: tuple(it) if isinstance(it, list) else it for name, it in aside.items()})
+        for aside in filter(None, [record["aside"]])
+    )
+    values = np.array([record["values"]], dtype=np.float64)
+    return Outputs(
+        tuple(record["labels"]), record["kind"], values, record["was_one_number"], asides
+    )
