@@ -87,7 +87,8 @@ def listed(names: Iterable[object], most: int = 8) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    plural = noun.removesuffix("ly") + "lies" if noun.endswith("ly") else f"{noun}s"
+    return f"{count:,} {noun if count == 1 else plural}"
 
 
 def check_whole(name: str, value: object, least: int, most: int | None = None) -> int:

@@ -3,14 +3,16 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from chunkwise.corpus.job import recorded_splitting
 from chunkwise.errors import InputError, check_choice, check_whole
 from chunkwise.explanation.methods import METHODS
 from chunkwise.explanation.settings import OWN_SPANS, Settings
 from chunkwise.metrics.agreement import top_count
 from chunkwise.options import declared
+from chunkwise.text.own import OwnSplitter
 
 TRAINED, TWIN, UNTRAINED = ROLES = ("trained", "twin", "untrained")
-UNITS = ("token", "sentence")
+UNITS = ("token", "sentence")  # other chunks than sentences take the place of those
 # An audit takes every option of ``cw.explain`` but these, which it sets itself.
 _ITS_OWN = ("by", "method", "fixed", "refine", "refine_by")
 SETTINGS = [name for name in declared(Settings) if name not in _ITS_OWN]
@@ -46,6 +48,7 @@ class AuditSettings:
     top: float = 0.25
     shap: Settings = field(default_factory=Settings)
     steps: int | None = None
+    splitter: OwnSplitter | None = None
 
     def __post_init__(self) -> None:
         for method in self.methods or ():
@@ -67,6 +70,8 @@ class AuditSettings:
             "runs": int(self.runs),
             "top": float(self.top),
             **{name: getattr(self.shap, name) for name in SETTINGS},
+            **recorded_splitting(self.shap, self.splitter),
+            "chunks": self.shap.by,
             "steps": self.steps,
         }
 

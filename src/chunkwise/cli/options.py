@@ -54,7 +54,7 @@ class Flags:
 
 
 MODEL_HELP = "A Hugging Face name or folder, a .skops file, package.module:object or a URL."
-CORPUS_HELP = "A table file, or a folder of .txt files."
+CORPUS_HELP = "A table file, or a folder of .txt, .eml, .docx, .pdf, .md and .html files."
 CORPUS = argument(..., CORPUS_HELP, "CORPUS")
 OUT = option(..., "The folder for the results; the same one again resumes.", "DIR")
 LABEL = option(None, "The label to explain; by default the predicted one.", "NAME")
@@ -107,6 +107,9 @@ def _as_flag(declaration: Field[Any]) -> tuple[Parameter, Callable[[Any], Any]]:
         spelt = (f"--{name}/--no-{name}" if default else f"--{name}").replace("_", "-")
         switch = parameter(default=flag(spelt, meaning, bool(default)), annotation=bool)
         return switch, lambda on: on or (None if default is None else False)
+    if declaration.metadata.get("repeats"):
+        several = parameter(default=option(None, meaning, "A,B"), annotation=list[str] | None)
+        return several, lambda given: names(",".join(given)) if given else None
     if tuple[str, ...] in kinds:
         return parameter(default=option(None, meaning, "A,B"), annotation=str | None), names
     metavar = declaration.metadata["metavar"] or ("NAME" if str in kinds else "N")

@@ -8,8 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from chunkwise.corpus.documents import Corpus
-from chunkwise.corpus.job import ModelJob, check_option_names, identity_of, same_scores, seed_for
+from chunkwise.corpus.documents import Corpus, text_and_notes, with_notes
+from chunkwise.corpus.job import (
+    BY_EARLIER_RULES,
+    ModelJob,
+    as_begun,
+    changed_splitter,
+    check_option_names,
+    identity_of,
+    recorded_splitting,
+    same_scores,
+    seed_for,
+)
 from chunkwise.corpus.options import CorpusOptions
 from chunkwise.corpus.results import Run
 from chunkwise.explanation.cache import Scores
@@ -20,7 +30,7 @@ from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.run import run
 from chunkwise.explanation.selfcheck import NOT_DETERMINISTIC
 from chunkwise.explanation.settings import Settings, named_settings
-from chunkwise.jobs.job import Work
+from chunkwise.jobs.job import Job, Work
 from chunkwise.jobs.options import JobOptions
 from chunkwise.jobs.runner import carry_out
 from chunkwise.models.base import TextModel
@@ -28,7 +38,9 @@ from chunkwise.models.load import files_of, load
 from chunkwise.models.options import ModelOptions
 from chunkwise.options import declared, documenting, gathered
 from chunkwise.subjects.text import TextSubject
-from chunkwise.text.document import Document, from_stored
+from chunkwise.text.document import Document
+from chunkwise.text.own import OwnSplitter
+from chunkwise.text.spans import Span
 
 
 @documenting(CorpusOptions, JobOptions)
@@ -59,20 +71,22 @@ def explain_corpus(
 
     Args:
         model: Anything that ``cw.load_model`` takes or returns.
-        corpus: A table file, a folder of ``.txt`` files, a DataFrame, a dict or Series of texts
-            by id, or an iterable of texts or of dicts.
+        corpus: A table file, a folder of documents, a DataFrame, a dict or Series of texts by
+            id, or an iterable of texts or of dicts.
         out: The folder for the results.
         pair_column: The second text, for a model of pairs.
         progress: Whether to report on standard error.
         label: The label to explain; by default each document's predicted one.
-        options: Those of ``cw.explain``, with ``by`` as a name, and of ``cw.load_model``.
+        options: Those of ``cw.explain`` (``by`` cannot be spans), and of ``cw.load_model``.
     """
     arguments = dict(locals())
     check_option_names(options, list(declared(Settings)))
-    job = _Explaining(model, gathered(ModelOptions, options), named_settings(options), label)
+    settings, splitter = named_settings(options), OwnSplitter.of(options.get("by"))
+    job = _Explaining(model, gathered(ModelOptions, options), settings, label, splitter)
     running = gathered(JobOptions, arguments)
-    documents = Corpus.open(corpus, gathered(CorpusOptions, arguments), pair_column)
-    intake = documents.intake(documents, files_of(model))
+    of_corpus = gathered(CorpusOptions, arguments)
+    documents = Corpus.open(corpus, of_corpus, pair_column, resuming=(out, job.verb))
+    intake = documents.intake(with_notes(documents), files_of(model))
     return Run(carry_out(job, intake, out, running, progress))
 
 
@@ -81,12 +95,20 @@ class _Explaining(ModelJob):
     verb = "explain"
     settings: Settings
     label: str | int | None
+    splitter: OwnSplitter | None
 
     def recorded(self) -> dict[str, Any]:
-        return {**vars(self.settings), "label": None if self.label is None else str(self.label)}
+        label = None if self.label is None else str(self.label)
+        splitting = recorded_splitting(self.settings, self.splitter)
+        return {**vars(self.settings), **splitting, "label": label}
 
     def defaults(self) -> dict[str, Any]:
-        return vars(Settings())
+        return vars(Settings(split_version=1))
+
+    def continuing(self, then: dict[str, Any]) -> tuple[Job, str | None]:
+        if (settings := as_begun(self.settings, then)) is None:
+            return self, None
+        return replace(self, settings=settings), BY_EARLIER_RULES
 
     @cached_property
     def _model(self) -> TextModel:
@@ -102,17 +124,26 @@ class _Explaining(ModelJob):
             return all(self._agrees(Explanation.from_json(each)) for each in stored)
 
     def plan(self, payload: Any) -> Work:
-        text = from_stored(payload)
+        text, taken = text_and_notes(payload)
         settings = replace(self.settings, seed=seed_for(text, self.settings))
-        plan = Plan.of(TextSubject(self._model, Document.of(text), settings))
+        plan = Plan.of(self._subject(Document.of(text), settings))
 
         def result() -> str:
             with self._model.borrowed():
-                return run(plan, self.label).to_json()
+                e = run(plan, self.label)
+            return replace(e, notes=(*e.notes, *taken)).to_json()
 
         return Work(plan.calls, result, lambda: plan.subject.meter.calls, len(plan.subject.games))
 
+    def _subject(self, document: Document, settings: Settings) -> TextSubject:
+        own = self.splitter(document.text) if self.splitter else None
+        return TextSubject(self._model, document, settings, own)
+
     def _agrees(self, e: Explanation) -> bool:
+        if self.splitter:
+            chunks = self._subject(Document(e.text, e.parts), self.settings).chunks
+            if chunks != [Span(chunk.start, chunk.end) for chunk in e.chunks]:
+                raise changed_splitter(self.splitter.name)
         if any(note.startswith(NOT_DETERMINISTIC) for note in e.notes):
             return True
         document, side = Document(e.text, e.parts), int(self.settings.fixed == "first")

@@ -1,14 +1,14 @@
 """What the jobs that put a model through a corpus share."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from chunkwise.errors import check_choice
+from chunkwise.errors import InputError, check_choice
 from chunkwise.explanation.selfcheck import SUREST_LOG_ODDS
 from chunkwise.explanation.settings import Settings
 from chunkwise.jobs.job import Job
@@ -17,6 +17,12 @@ from chunkwise.models.load import is_hub_name
 from chunkwise.models.options import ModelOptions
 from chunkwise.options import declared
 from chunkwise.text.document import ModelInput
+from chunkwise.text.own import OwnSplitter
+
+BY_EARLIER_RULES = (
+    "This folder was begun with an earlier release's rules for finding chunks, which know only "
+    "prose, and it keeps to them. For chunks that follow e-mails, chats and lists, start a new one."
+)
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,25 @@ class ModelJob(Job):
 def check_option_names(options: dict[str, Any], settings: list[str]) -> None:
     for name in options:
         check_choice("option", name, [*settings, *declared(ModelOptions)])
+
+
+def recorded_splitting(settings: Settings, splitter: OwnSplitter | None) -> dict[str, Any]:
+    hold, name = settings.hold and list(settings.hold), splitter and splitter.name
+    return {"hold": hold, "splitter": name, "split_version": settings.split_version}
+
+
+def as_begun(settings: Settings, then: dict[str, Any]) -> Settings | None:
+    """Return the settings under the earlier rules that a folder was begun with, if it was."""
+    if then["split_version"] >= settings.split_version or settings.hold or settings.by == "turn":
+        return None
+    return replace(settings, split_version=then["split_version"])
+
+
+def changed_splitter(name: str) -> InputError:
+    return InputError(
+        f"The splitter {name} now gives other chunks than it did for this folder's first "
+        "documents. Restore it, or choose another folder."
+    )
 
 
 def identity_of(model: TextModel, given: object) -> dict[str, object]:

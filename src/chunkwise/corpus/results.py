@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from chunkwise.corpus.documents import text_and_notes
 from chunkwise.explanation.record import Explanation
 from chunkwise.jobs.store import STATUSES, Stored, reading
-from chunkwise.text.document import ModelInput, from_stored
+from chunkwise.text.document import ModelInput
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Result:
     @classmethod
     def of(cls, stored: Stored) -> "Result":
         explanation = None if stored.json is None else Explanation.from_json(stored.json)
-        text = stored.payload and from_stored(stored.payload)
+        text = stored.payload and text_and_notes(stored.payload)[0]
         return cls(stored.id, stored.truth, stored.status, stored.reason, text, explanation)
 
 

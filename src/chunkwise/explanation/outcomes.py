@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -38,6 +39,7 @@ def summarise(
         if noise and game.players:
             added = noise.in_values(game.players)[target.explained] / len(shares) ** 2
             np.add.at(variance, game.chunk_of, added)
+    places = list(map(subject.place_of, subject.chunks))
     bases = np.mean([share.base[: len(scores)] for share in shares], axis=0)
     before, after = (probabilities_of(it, target.scale, whole.exclusive) for it in (bases, scores))
     return {
@@ -48,14 +50,17 @@ def summarise(
             base_probability=None if before is None else float(before[label]),
             probability=None if after is None else float(after[label]),
             error=relative_error(values[:, column], variance[:, column]),
-            chunks=_chunks(subject.text, subject.chunks, values[:, column], variance[:, column]),
+            chunks=_chunks(subject, subject.chunks, places, values[:, column], variance[:, column]),
         )
         for column, label in enumerate(target.explained)
     }, error
 
 
 def with_children(
-    outcomes: dict[int, Outcome], children: dict[int, Children], text: str, noise: Noise | None
+    outcomes: dict[int, Outcome],
+    children: dict[int, Children],
+    subject: Subject,
+    noise: Noise | None,
 ) -> dict[int, Outcome]:
     refined = {}
     for column, (label, outcome) in enumerate(outcomes.items()):
@@ -64,13 +69,23 @@ def with_children(
             # Roughly: a child's value is a mean over the other chunks' coalitions.
             added = noise.in_values(len(found.spans))[label] if noise else 0.0
             variance = found.variance[:, column] + added / len(chunks)
-            finer = _chunks(text, found.spans, found.values[:, column], variance)
+            places = [subject.place_of(span, subject.chunks[index]) for span in found.spans]
+            finer = _chunks(subject, found.spans, places, found.values[:, column], variance)
             chunks[index] = replace(chunks[index], children=finer)
         refined[label] = replace(outcome, chunks=tuple(chunks))
     return refined
 
 
-def _chunks(text: str, spans: list[Span], values: Floats, variance: Floats) -> tuple[Chunk, ...]:
+def _chunks(
+    subject: Subject,
+    spans: list[Span],
+    places: list[dict[str, Any]],
+    values: Floats,
+    variance: Floats,
+) -> tuple[Chunk, ...]:
     # Adding 0.0 turns −0 into 0.
-    rows = zip(spans, (values + 0.0).tolist(), np.sqrt(variance).tolist(), strict=True)
-    return tuple(Chunk(*span, span.of(text), value, error) for span, value, error in rows)
+    rows = zip(spans, (values + 0.0).tolist(), np.sqrt(variance).tolist(), places, strict=True)
+    return tuple(
+        Chunk(*span, span.of(subject.text), value, error, **place)
+        for span, value, error, place in rows
+    )

@@ -18,6 +18,10 @@ class Chunk:
     value: float
     stderr: float
     children: tuple["Chunk", ...] = ()  # finer chunks whose values add up to this one's
+    # The part of the document that it is, or is in, such as "quoted"; in prose, its granularity.
+    kind: str | None = None
+    speaker: str | None = None  # in a conversation
+    turn: int | None = None  # which of that speaker's turns, from 1
 
     @property
     def interval(self) -> tuple[float, float]:

@@ -1,6 +1,6 @@
 """The choices behind an explanation: checked before any model loads, and kept with the result."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -12,21 +12,35 @@ from chunkwise.models.base import REMOVALS
 from chunkwise.models.outputs import SCALES
 from chunkwise.options import check_each, gathered, one_of, option, whole
 from chunkwise.text.languages import language_code
+from chunkwise.text.outline import RULES
+from chunkwise.text.own import OwnSplitter
 from chunkwise.text.splitting import GRANULARITIES
+from chunkwise.text.structure import KINDS
 
 OWN_SPANS = "chunk"  # what ``by`` becomes when the user brings spans or a splitter
 _LONG, _SIDES = ("truncate", "windows"), ("first", "second")
+
+
+def _kinds(name: str, given: object) -> tuple[str, ...] | None:
+    kinds = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    for kind in kinds:
+        check_choice(f"part to {name}", kind, KINDS)
+    return tuple(kind for kind in KINDS if kind in kinds) or None
 
 
 @dataclass(frozen=True)
 class Settings:
     """These are ``cw.explain``'s options. In a result, ``removal`` and ``scale`` are filled in.
 
-    An option's default must give the results of the releases before it, since that is what stored
-    work without the option is taken to mean.
+    Stored work without an option is taken to mean its default, which must therefore give the
+    results of the releases before it, unless the option declares what it was ``before``.
     """
 
-    by: str = option("sentence", "paragraph, sentence, phrase, word or token.", metavar="CHUNK")
+    by: str = option(
+        "sentence",
+        "turn, paragraph, line, sentence, phrase, word, token, or package.module:function.",
+        metavar="CHUNK",
+    )
     language: str = option(
         "en", "Its name or ISO 639-1 code, for finding sentences.", metavar="CODE"
     )
@@ -46,6 +60,12 @@ class Settings:
     refine: int = option(0, "How many of the top chunks to open into finer ones.", whole(0))
     refine_by: str | None = option(None, "Their granularity; by default the next finer one.")
     seed: int = option(0, "The same seed gives the same result.", whole(0))
+    hold: tuple[str, ...] | None = option(
+        None, "Parts to keep in place, unexplained: quoted, signature, …", _kinds, repeats=True
+    )
+    split_version: int = option(
+        RULES, "The rules for finding chunks; 1 knows only prose.", whole(1, RULES), before=1
+    )
 
     def __post_init__(self) -> None:
         if self.by != OWN_SPANS:
@@ -53,6 +73,10 @@ class Settings:
         language_code(self.language)
         check_each(self)
         METHODS[self.method].check(self)
+        if self.split_version == 1 and (self.hold or self.by == "turn"):
+            raise InputError(
+                "Version 1 of the rules finds no turns or parts; leave split_version out."
+            )
         if self.refine_by is not None and not self.refine:
             raise InputError("refine_by needs refine, the number of top chunks to open.")
         if self.refine and self.by == "token":
@@ -63,9 +87,15 @@ class Settings:
 
 
 def named_settings(arguments: Mapping[str, Any]) -> Settings:
-    """Gather settings from a caller who brings no spans, and so must name a granularity."""
-    check_choice("granularity", arguments.get("by", Settings.by), GRANULARITIES)
+    """Gather settings from a caller who brings no spans, but a granularity or a splitter."""
+    if OwnSplitter.of(by := arguments.get("by", Settings.by)):
+        return own_settings(arguments)
+    check_choice("granularity", by, GRANULARITIES)
     return gathered(Settings, arguments)
+
+
+def own_settings(arguments: Mapping[str, Any]) -> Settings:
+    return gathered(Settings, {**arguments, "by": OWN_SPANS})
 
 
 @dataclass(frozen=True)

@@ -104,8 +104,11 @@ def _settings(kind: type[Settings | RowSettings], stored: dict[str, Any]) -> Any
     settings = object.__new__(kind)
     for each in fields(kind):
         is_young = each.name not in stored and each.default is not MISSING
-        vars(settings)[each.name] = each.default if is_young else stored[each.name]
-    vars(settings).update(stored)
+        before = each.metadata.get("before", each.default)
+        vars(settings)[each.name] = before if is_young else stored[each.name]
+    vars(settings).update(
+        {n: tuple(it) if isinstance(it, list) else it for n, it in stored.items()}
+    )
     return settings
 
 
@@ -130,6 +133,6 @@ def _chunk(record: dict[str, Any], text: str) -> Chunk:
     if text[start:end] != record["text"]:
         raise ValueError(f"the chunk at {start} is not in its text")
     children = tuple(_chunk(child, text) for child in record["children"])
-    return Chunk(
-        start, end, record["text"], float(record["value"]), float(record["stderr"]), children
-    )
+    value, stderr = float(record["value"]), float(record["stderr"])
+    place = map(record.get, ("kind", "speaker", "turn"))
+    return Chunk(start, end, record["text"], value, stderr, children, *place)

@@ -90,6 +90,10 @@ class Subject(ABC):
     def need_to_open(self, game: ModelGame, pieces: int) -> Need:
         """Return the calls that it takes to share one player's value among so many pieces."""
 
+    def place_of(self, span: Span, parent: Span | None = None) -> dict[str, Any]:
+        """Return a chunk's ``kind``, ``speaker`` and ``turn``, as far as it has them."""
+        return {}
+
     def generator(self, *step: int) -> np.random.Generator:
         """Return the random numbers for one step after the values."""
         return np.random.default_rng([self.settings.seed, *step])

@@ -16,8 +16,10 @@ from chunkwise.models.masker import Masker
 from chunkwise.subjects.text_game import TextGame
 from chunkwise.text.document import Document
 from chunkwise.text.languages import language_code
-from chunkwise.text.spans import Span, clipped, owners, tiling, trimmed
-from chunkwise.text.splitting import joined_by_tokens, split
+from chunkwise.text.outline import Outline
+from chunkwise.text.spans import Span, clipped, outside, owners, tiling, trimmed
+from chunkwise.text.splitting import joined_by_tokens
+from chunkwise.text.structure import Block
 from chunkwise.text.windows import windows
 
 
@@ -28,14 +30,21 @@ class Layout:
     games: list[TextGame]  # one for each window
     chunks: list[Span]
     unread: list[Span]
+    outline: Outline
+    held: list[Block]
 
 
 def lay_out(
-    model: TextModel, document: Document, own: list[Span] | None, settings: Settings, scores: Scores
+    model: TextModel,
+    document: Document,
+    own: list[Span] | None,
+    is_jointed: bool,
+    settings: Settings,
+    scores: Scores,
 ) -> Layout:
-    text, language = document.text, language_code(settings.language)
+    text, outline = document.text, _outline(document, settings)
     free = _free_sides(document, settings)
-    windowed = in_windows(model, document, settings)
+    windowed = in_windows(model, document, settings, outline)
     spans, maskers = [each.parts[free[0]] for each in windowed], list(map(model.read, windowed))
     unread = sorted({span for masker in maskers for span in _unread(masker)})
 
@@ -46,46 +55,59 @@ def lay_out(
         chunks = [
             chunk
             for region in regions
-            for chunk in pieces_of(region, settings.by, maskers, language)
+            for chunk in pieces_of(region, settings.by, maskers, outline)
         ]
+    if held := outline.held(settings.hold) if settings.hold else []:
+        chunks = outside(text, chunks, [block.span for block in held])
+        if not chunks:
+            raise InputError(
+                "Every part of the text is held, so none is left to explain; hold less."
+            )
     if len(maskers) == 1:
         seen = maskers[0].seen.parts
         chunks = [piece for region in seen for piece in clipped(text, chunks, region)]
     else:
         chunks = list(compress(chunks, _reaches_a_window(chunks, maskers)))
 
-    laid = []
+    laid, jointed = [], outline if is_jointed else None
     for masker in maskers:
         players = masker.players(chunks)
         if METHODS[settings.method].on_tokens:
             players = _tokens_of(players, masker)
-        laid.append(TextGame(masker, players, owners(players, chunks), settings, scores.anew()))
+        chunk_of = owners(players, chunks)
+        laid.append(TextGame(masker, players, chunk_of, settings, scores.anew(), jointed))
         laid[-1].is_cheap = model.is_cheap
     if not any(game.players for game in laid):
         raise InputError(
             "The model reads none of the chunks: they are fixed, past its window or empty to its "
             "tokenizer. Give text that it can read, or explain a long one in windows."
         )
-    return Layout(document, spans, laid, chunks, unread)
+    return Layout(document, spans, laid, chunks, unread, outline, held)
 
 
-def in_windows(model: TextModel, document: Document, settings: Settings) -> list[Document]:
+def in_windows(
+    model: TextModel, document: Document, settings: Settings, outline: Outline | None = None
+) -> list[Document]:
     if settings.long != "windows":
         return [document]
     free = _free_sides(document, settings)
-    spans = _window_spans(model, document, free, language_code(settings.language))
+    spans = _window_spans(model, document, free, outline or _outline(document, settings))
     return [document.with_part(free[0], span) for span in spans]
 
 
-def pieces_of(region: Span, by: str, maskers: list[Masker], language: str) -> list[Span]:
+def _outline(document: Document, settings: Settings) -> Outline:
+    language = language_code(settings.language)
+    return Outline(document.text, document.parts, language, settings.split_version)
+
+
+def pieces_of(region: Span, by: str, maskers: list[Masker], outline: Outline) -> list[Span]:
     """Split a region. Words and tokens depend on what the model can tell apart."""
-    text = maskers[0].document.text
     if by not in ("word", "token"):
-        return split(text, region, by, language)
+        return outline.split(region, by)
     tokens = [token for masker in maskers for token in masker.tokens(masker.players([region]))]
     if by == "token":
-        return clipped(text, tokens, region)
-    return joined_by_tokens(split(text, region, by, language), tokens)
+        return clipped(outline.text, tokens, region)
+    return joined_by_tokens(outline.split(region, by), tokens)
 
 
 def _tokens_of(chunks: list[Span], masker: Masker) -> list[Span]:
@@ -106,7 +128,7 @@ def _free_sides(document: Document, settings: Settings) -> list[int]:
 
 
 def _window_spans(
-    model: TextModel, document: Document, free: list[int], language: str
+    model: TextModel, document: Document, free: list[int], outline: Outline
 ) -> list[Span]:
     part = document.parts[free[0]]
     if model.fits(document):
@@ -121,7 +143,7 @@ def _window_spans(
 
     if len(document.parts) > 1 and not fits(Span(part.start, part.start + 1)):
         raise InputError("The fixed side alone fills the model's window; shorten it.")
-    return windows(document.text, part, language, fits)
+    return windows(outline, part, fits)
 
 
 def _unread(masker: Masker) -> list[Span]:

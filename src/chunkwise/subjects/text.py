@@ -1,5 +1,6 @@
 """``cw.explain``, and a text as a subject."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from chunkwise.attribution import h_statistic
 from chunkwise.attribution.game import Floats, Masks
 from chunkwise.attribution.owen import FEWEST_ORDERS
+from chunkwise.errors import counted
 from chunkwise.explanation.cache import Cache, Known, Scores, kept_in
 from chunkwise.explanation.game import ModelGame, Need
 from chunkwise.explanation.methods import METHODS
@@ -15,26 +17,33 @@ from chunkwise.explanation.plan import Plan
 from chunkwise.explanation.progress import Listener, Meter
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.run import run
-from chunkwise.explanation.settings import OWN_SPANS, Settings, named_settings
+from chunkwise.explanation.settings import Settings, named_settings, own_settings
 from chunkwise.explanation.subject import Answer, Subject
 from chunkwise.models.base import TextModel
 from chunkwise.models.load import load_model
 from chunkwise.models.outputs import HIT_FLOOR, Outputs
-from chunkwise.options import documenting, gathered
+from chunkwise.options import documenting
 from chunkwise.subjects.asking import CUT_BRINGS_MORE, Asker
 from chunkwise.subjects.flip import find_flip
 from chunkwise.subjects.layout import lay_out, pieces_of
 from chunkwise.subjects.text_game import TextGame
 from chunkwise.text.document import Document
-from chunkwise.text.languages import language_code, language_note
+from chunkwise.text.languages import language_note
+from chunkwise.text.outline import RULES
+from chunkwise.text.own import OwnSplitter, Splitter, checked_spans
 from chunkwise.text.spans import Span, encodable
-from chunkwise.text.splitting import COUNTED_WORD, Splitter, checked_spans
+from chunkwise.text.splitting import COUNTED_WORD
+from chunkwise.text.structure import NOUNS, Block
 
 _ORDERS = 16  # in which a chunk's pieces join, when it is opened
 _ENUMERATED_IF_EXACT = 2**14
 # The first of these that cuts a chunk in two or more is its default refinement.
 _FINER = {"word": ("token",), "phrase": ("word",)}
 _FINER_OTHERWISE = ("sentence", "phrase", "word")
+_NO_TURNS = (
+    'No turns were found, such as lines that begin "Customer:" and "Agent:", so the chunks are the '
+    "text's paragraphs and other blocks."
+)
 _BROKEN_CHARACTERS = "The text has broken characters (lone surrogates); the model read them as �."
 
 
@@ -58,6 +67,8 @@ def explain(
     fixed: str | None = None,
     refine: int = 0,
     refine_by: str | None = None,
+    hold: Iterable[str] | None = None,
+    split_version: int = RULES,
     progress: bool | Listener | None = None,
     cache: Cache | None = None,
 ) -> Explanation:
@@ -66,21 +77,23 @@ def explain(
     Args:
         model: Anything that ``cw.load_model`` takes or returns.
         text: A string, or a tuple of two for a model of pairs.
-        by: paragraph, sentence, phrase, word, token, a list of (start, end), or a function from
-            the text to one. Text outside the chunks stays.
+        by: turn, paragraph, line, sentence, phrase, word or token; a list of (start, end); or a
+            function from the text to one, or its name as ``package.module:function``. Text outside
+            the chunks stays.
         label: The label to explain, by name or index; by default the predicted one.
         progress: Whether to report on standard error, by default only for a long job; or a
             function to call with each ``cw.Progress``.
         cache: A ``cw.Cache`` that keeps the model's scores for another question.
     """
     arguments = dict(locals())
-    if isinstance(by, str):
-        settings, document, own = named_settings(arguments), Document.of(text), None
+    if isinstance(by, str) or callable(by):
+        settings, document = named_settings(arguments), Document.of(text)
+        own = splitter(document.text) if (splitter := OwnSplitter.of(by)) else None
     else:
-        settings, document = gathered(Settings, arguments | {"by": OWN_SPANS}), Document.of(text)
-        own = checked_spans(document.text, by(document.text) if callable(by) else by)
+        settings, document = own_settings(arguments), Document.of(text)
+        own = checked_spans(document.text, by)
     # The self-check is of the first window, so what decides the windows is part of the input.
-    given = document, settings.long, settings.fixed, settings.language
+    given = document, settings.long, settings.fixed, settings.language, settings.split_version
     kept = None if cache is None else kept_in(cache, model, given)
     loaded = load_model(model)
     with loaded.borrowed():
@@ -89,7 +102,11 @@ def explain(
 
 
 class TextSubject(Subject):
-    """A text has a game for each of its windows. ``own`` are chunks that the caller brings."""
+    """A text has a game for each of its windows. ``own`` are chunks that the caller brings.
+
+    Those go to the character, unless ``is_jointed`` asks that they leave a well-formed text as
+    our own do.
+    """
 
     kind = "text"
     if_too_many_chunks = "use larger chunks, or explain in windows of a smaller size"
@@ -103,11 +120,15 @@ class TextSubject(Subject):
         settings: Settings,
         own: list[Span] | None = None,
         kept: Known | None = None,
+        is_jointed: bool = False,
     ) -> None:
         removal = METHODS[settings.method].removal(model, settings)
         self.settings = settings = replace(settings, removal=removal)
         self.meter, self.model, self.precision = Meter(), model.info, model.precision
-        self.layout = layout = lay_out(model, document, own, settings, Scores(self.meter, kept))
+        self._is_jointed = is_jointed = is_jointed or own is None
+        self.layout = layout = lay_out(
+            model, document, own, is_jointed, settings, Scores(self.meter, kept)
+        )
         self.text, self.chunks, self.noun = document.text, layout.chunks, settings.by
         self.games, self.of_whole = layout.games, layout.games[0].scores
         self.has_own_route = self.games[0].masker.knows_tokens
@@ -127,13 +148,28 @@ class TextSubject(Subject):
         return self._asker.decision(scores)
 
     def children(self, chunk: int) -> list[Span]:
-        settings, region = self.settings, self.chunks[chunk]
+        settings, region, outline = self.settings, self.chunks[chunk], self.layout.outline
         maskers = [self.games[at].masker for at in self.games_of[chunk]]
         finer = _FINER.get(settings.by, _FINER_OTHERWISE)
         for by in [settings.refine_by] if settings.refine_by else finer:
-            if len(spans := pieces_of(region, by, maskers, language_code(settings.language))) > 1:
+            if len(spans := self._marked(pieces_of(region, by, maskers, outline), region)) > 1:
                 return spans
         return []
+
+    def _marked(self, spans: list[Span], parent: Span) -> list[Span]:
+        """A bullet or a speaker's name goes with the first child, and is none of its own."""
+        block = self.layout.outline.block_of(parent) if self._is_jointed else None
+        if block and block.marker and (rest := [it for it in spans if it.end > block.marker.end]):
+            return [Span(spans[0].start, rest[0].end), *rest[1:]]
+        return spans
+
+    def place_of(self, span: Span, parent: Span | None = None) -> dict[str, Any]:
+        block = self.layout.outline.block_of(span)
+        if block is None or block.kind is None:
+            own = "paragraph" if self.settings.by == "turn" else self.settings.by
+            return {"kind": None if parent else own}
+        speaker = block.speaker if block.turn else None
+        return {"kind": block.kind, "speaker": speaker, "turn": block.turn}
 
     def need_to_open(self, game: ModelGame, pieces: int) -> Need:
         every = 2 ** (game.players - 1 + pieces)
@@ -148,7 +184,7 @@ class TextSubject(Subject):
         limit = meter.calls + meter.recalled + calls
 
         def ask(cut: Sequence[int]) -> Answer | None:
-            spans, left = [self.chunks[at] for at in cut], limit - meter.calls - meter.recalled
+            spans, left = self.games[0].cut(self.chunks, cut), limit - meter.calls - meter.recalled
             return self._asker.answer(spans, predicted, exclusive, left)
 
         now = self._asker.now(predicted, exclusive)
@@ -174,6 +210,10 @@ class TextSubject(Subject):
                 f"The text {cause}. What is explained is the mean of the model's {scale} over "
                 f"{len(self.games):,} windows, each read alone."
             )
+        if settings.hold:
+            found.append(_note_on_held(settings.hold, self.layout.held))
+        if settings.by == "turn" and not any(block.turn for block in self.layout.outline.blocks):
+            found.append(_NO_TURNS)
         if settings.by in ("sentence", "phrase"):
             found.append(language_note(settings.language))
         if self.layout.unread and self._asker.has_cut:
@@ -194,3 +234,14 @@ class TextSubject(Subject):
             "unread": tuple(self.layout.unread),
             "windows": tuple(self.layout.windows) if len(self.games) > 1 else (),
         }
+
+
+def _note_on_held(kinds: Sequence[str], held: Sequence[Block]) -> str:
+    counts = Counter(block.kind for block in held)
+    if not counts:
+        return f"Nothing is held: no {' or '.join(NOUNS[kind] for kind in kinds)} was found."
+    parts = ", ".join(counted(counts[kind], NOUNS[kind]) for kind in kinds if counts[kind])
+    return (
+        f"Held in place, and so not explained: {parts}. The model reads what is held every time, "
+        "so its effect is part of the baseline."
+    )

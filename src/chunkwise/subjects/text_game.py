@@ -1,13 +1,18 @@
 """One window of a text as a game."""
 
+from collections.abc import Sequence
+from functools import cache, cached_property
+
 import numpy as np
 
 from chunkwise.attribution.game import Floats, Masks, Scorer
 from chunkwise.explanation.cache import Scores
 from chunkwise.explanation.game import ModelGame
 from chunkwise.explanation.settings import Settings
-from chunkwise.models.masker import Masker, Path
+from chunkwise.models.masker import Masked, Masker, Path
 from chunkwise.models.outputs import Outputs
+from chunkwise.text.joints import Joints
+from chunkwise.text.outline import Outline
 from chunkwise.text.spans import Span, nearest, tiling
 
 
@@ -19,13 +24,15 @@ class TextGame(ModelGame):
         chunk_of: list[int],
         asked: Settings,
         scores: Scores,
+        outline: Outline | None,
     ) -> None:
         self.masker, self.scores = masker, scores
         self.spans, self.chunk_of, self.players = spans, chunk_of, len(spans)
         self._removal, self._scale = str(asked.removal), asked.scale
+        self._outline = outline  # that says where the joints are
 
     def __call__(self, masks: Masks) -> Floats:
-        return self._score(self.spans, masks)
+        return self._score(self._joints, masks)
 
     def whole(self) -> Outputs:
         return self.scores.of(self.masker.whole())
@@ -34,11 +41,11 @@ class TextGame(ModelGame):
         """Make the owner's call. Where the game's route is that too, make it in a mixed batch."""
         if self.masker.knows_tokens or not self.players:
             return self.masker.plain(self.scores.meter.tally)
-        empty = self.masker.hide(self.spans, self._removal, np.zeros((1, self.players), bool))
+        empty = self._hidden(self._joints, np.zeros((1, self.players), bool))
         return self.scores.beside(self.masker.whole(), empty)
 
     def afresh(self, kept: Masks) -> Floats:
-        masked = self.masker.hide(self.spans, self._removal, kept[None])
+        masked = self._hidden(self._joints, kept[None])
         outputs = masked.score(list(masked.inputs), self.scores.meter.tally)
         [scores] = outputs.on(outputs.resolve_scale(self._scale))
         return np.asarray(scores)
@@ -46,10 +53,11 @@ class TextGame(ModelGame):
     def opened(self, player: int, children: list[Span]) -> tuple[Scorer, list[int]]:
         pieces = self.masker.players(tiling(children, self.spans[player]))
         spans, others = [*self.spans[:player], *pieces, *self.spans[player + 1 :]], self.players - 1
+        joints = cache(lambda: self._joints_of(spans))  # a plan opens all, and scores none
 
         def score(masks: Masks) -> Floats:
             in_order = [masks[:, :player], masks[:, others:], masks[:, player:others]]
-            return self._score(spans, np.hstack(in_order))
+            return self._score(joints(), np.hstack(in_order))
 
         return score, nearest(pieces, children) if pieces else []
 
@@ -57,6 +65,21 @@ class TextGame(ModelGame):
         scale = self.whole().resolve_scale(self._scale)
         return self.masker.path(self.spans, self._removal, scale, label, self.scores.meter.tally)
 
-    def _score(self, spans: list[Span], masks: Masks) -> Floats:
-        outputs = self.scores.of(self.masker.hide(spans, self._removal, masks))
+    def cut(self, chunks: list[Span], chosen: Sequence[int]) -> list[Span]:
+        """Return what goes from the text itself when some of these chunks are cut out."""
+        return Joints(self._outline, chunks, line_ends=True).cut(chosen, len(chunks))
+
+    @cached_property
+    def _joints(self) -> Joints:
+        return self._joints_of(self.spans)
+
+    def _joints_of(self, spans: list[Span]) -> Joints:
+        # A token may begin with the line end before it, which would then give it the wrong owner.
+        return Joints(self._outline, spans, line_ends=not self.masker.knows_tokens)
+
+    def _hidden(self, joints: Joints, masks: Masks) -> Masked:
+        return self.masker.hide(joints.pieces, self._removal, joints.kept(masks))
+
+    def _score(self, joints: Joints, masks: Masks) -> Floats:
+        outputs = self.scores.of(self._hidden(joints, masks))
         return outputs.on(outputs.resolve_scale(self._scale))

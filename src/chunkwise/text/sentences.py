@@ -1,27 +1,29 @@
-"""Sentences: sentencex, with markup, line ends, quotations and endless sentences handled."""
+"""The sentences of a stretch of running text: sentencex's, corrected by a few rules."""
+
+from bisect import bisect_left, bisect_right
+from itertools import pairwise
 
 import regex
 import sentencex
 
-from chunkwise.text.spans import Span, between, encodable, trimmed
+from chunkwise.text.endings import ENDING, ends_a_sentence
+from chunkwise.text.markup import blanked
+from chunkwise.text.pairs import LONGEST_PAIR, MARK, pairs
+from chunkwise.text.spans import Span, encodable, trimmed
 
-# Lengths in characters: about 70 words are still readable; a longer sentence is cut.
+# In characters: about 70 words are still readable; a longer sentence is cut.
 _LONGEST_SENTENCE = 400
-# A quotation or aside stays with its sentence unless the two together are longer than this.
-_LONGEST_WITH_QUOTATION = 200
 # sentencex's time grows faster than its input, so it gets a long block a stretch at a time.
 _STRETCH = 5_000
 
-LINE_END = r"(?>\r\n|[\n\r\x85\u2028])"
-BREAK_TAG = r"(?i:<br\s{0,3}/?>)"
-PARAGRAPH_BREAK = rf"{LINE_END}[^\S\r\n\x85\u2028]*+{LINE_END}|[\f\u2029]|(?i:</?p>)"
-_BLOCK_BREAK = regex.compile(f"{PARAGRAPH_BREAK}|{BREAK_TAG}")
-
-_PLAIN_WHITESPACE = str.maketrans("\r\x85\u2028\xa0\u2009\u202f", "\n\n\n   ")
-_PAIRED_MARK = regex.compile(r"""[\p{Ps}\p{Pe}\p{Pi}\p{Pf}"'`<>]""")
+_WHITESPACE = regex.compile(r"[^\S ]")
 _WORD_CHARACTER = regex.compile(r"[\p{L}\p{N}\p{So}]")
-_TRAILING_MARKS = regex.compile(r"""[\p{Pe}\p{Pf}"']*""")
-_OPENING_MARKS = regex.compile(r"""[\p{Ps}\p{Pi}"']*""", regex.REVERSE)
+_NEXT_WORD = regex.compile(r"[^\p{L}\p{N}\p{So}]{0,99}+")
+_ONLY_A_NUMBER = regex.compile(r"\(?\d{1,2}(?:\.\d{1,2}){0,4}[.)]")
+_CAPITAL_AFTER_A_STOP = regex.compile(r"^\W{0,9}\p{Lu}|[.!?] \p{Lu}")
+_SMALL_AFTER_A_WORD = regex.compile(r"(?:^\W{0,9}|\w{7}[.!?] |[!?] )\p{Ll}")
+# Inline tags are spaces by now. An opening one belongs to the next sentence, and so on.
+_CLOSING_TAGS = regex.compile(r"(?:</\w{1,9}>)*+")
 
 # Where to cut an endless sentence, best first. A match ends where the cut falls.
 _WEAKER_BOUNDARIES = [
@@ -36,27 +38,26 @@ _WEAKER_BOUNDARIES = [
 ]
 
 
-def sentences(text: str, region: Span, language: str) -> list[Span]:
-    """Find a region's sentences, without the whitespace and markup between them."""
-    found = []
-    for block in between(text, region, _BLOCK_BREAK):
-        # The same length as the block, so that offsets carry over.
-        plain = encodable(block.of(text)).replace("\r\n", " \n").translate(_PLAIN_WHITESPACE)
-        pieces = [
-            piece
-            for sentence in _segment(plain, language)
-            for piece in _split_quotations(plain, sentence, language)
-        ]
-        found += [
-            Span(block.start + start, block.start + end)
-            for sentence in _attach_stray_marks(plain, pieces)
-            for start, end in cut_to_length(plain, sentence, _LONGEST_SENTENCE)
-        ]
-    return found
+def sentences(text: str, region: Span, language: str, is_one_line: bool = False) -> list[Span]:
+    """Find a region's sentences. A line end in it counts as a space.
+
+    ``is_one_line`` says that it is a line of a text with a sentence on each, where a mark that
+    stands apart from its word, as in "mr . hopper", ends nothing.
+    """
+    own = region.of(text)
+    plain = _WHITESPACE.sub(" ", blanked(encodable(own)))  # of the same length, for the offsets
+    cuts = [_CLOSING_TAGS.match(own, end).end() for end in _ends(plain, language, is_one_line)]
+    pieces = _numbers_joined(own, trimmed(own, pairwise([0, *cuts, len(own)])))
+    return [
+        Span(region.start + start, region.start + end)
+        for sentence in joined_to_words(plain, pieces)
+        for start, end in _readable(own, plain, sentence)
+    ]
 
 
-def _segment(text: str, language: str) -> list[Span]:
-    starts = [0]
+def library_starts(text: str, language: str) -> list[int]:
+    """Return where sentencex says that sentences begin, but for the first."""
+    starts: list[int] = []
     position = 0
     while position < len(text):
         stretch = text[position : position + _STRETCH]
@@ -66,24 +67,53 @@ def _segment(text: str, language: str) -> list[Span]:
         # The stretch's last sentence may be cut short, so the next one begins with it.
         at_end = position + _STRETCH >= len(text)
         position = found[-1] if found and not at_end else position + _STRETCH
-    return trimmed(text, zip(starts, [*starts[1:], len(text)], strict=True))
+    return starts
 
 
-def _split_quotations(text: str, sentence: Span, language: str) -> list[Span]:
-    """sentencex never splits between paired marks, so ask it again without them."""
-    if sentence.end - sentence.start <= _LONGEST_WITH_QUOTATION:
-        return [sentence]
-    starts = [sentence.start]
-    for piece in _segment(_PAIRED_MARK.sub(" ", sentence.of(text)), language)[1:]:
-        first_letter = sentence.start + piece.start
-        start = _OPENING_MARKS.match(text, starts[-1], first_letter).start()
-        if start and not text[start - 1].isspace():  # the marks close what came before
-            start = _TRAILING_MARKS.match(text, start, first_letter).end()
-        starts.append(start)
-    return trimmed(text, zip(starts, [*starts[1:], sentence.end], strict=True))
+def _ends(text: str, language: str, is_one_line: bool) -> list[int]:
+    # sentencex takes any two marks for a pair and splits nothing between, so it is shown none.
+    advised = library_starts(MARK.sub(" ", text), language)
+    shielded, is_cased = pairs(text), _is_cased(text)
+
+    def is_shielded(at: int) -> bool:
+        last = bisect_left(shielded, at, key=lambda pair: pair.start) - 1
+        return last >= 0 and at < shielded[last].end
+
+    ends, judged = [], set[int]()
+    for ending in ENDING.finditer(text):
+        following = _NEXT_WORD.match(text, ending.end()).end()
+        advice = advised[bisect_right(advised, ending.start()) : bisect_right(advised, following)]
+        judged.update(advice)
+        if is_one_line and text[ending.start() - 1] == " " and not text[following:][:1].isupper():
+            continue
+        verdict = ends_a_sentence(text, ending, language, is_cased)
+        if advice if verdict is None else verdict:
+            ends.append(ending.end())
+    if language == "el":  # whose question mark is ";"
+        ends = sorted({*ends, *(at for at in advised if at not in judged)})
+    outer = [0, *(end for end in ends if not is_shielded(end)), len(text)]
+
+    def is_in_long_sentence(at: int) -> bool:
+        following = bisect_left(outer, at)
+        return outer[following] - outer[following - 1] > LONGEST_PAIR
+
+    return [end for end in ends if not is_shielded(end) or is_in_long_sentence(end)]
 
 
-def _attach_stray_marks(text: str, pieces: list[Span]) -> list[Span]:
+def _is_cased(text: str) -> bool:
+    return bool(_CAPITAL_AFTER_A_STOP.search(text)) and not _SMALL_AFTER_A_WORD.search(text)
+
+
+def _numbers_joined(text: str, pieces: list[Span]) -> list[Span]:
+    """A number that stands alone, such as "7.", belongs to what follows it."""
+    joined: list[Span] = []
+    for piece in pieces:
+        is_numbered = joined and _ONLY_A_NUMBER.fullmatch(text, *joined[-1])
+        joined.append(Span(joined.pop().start, piece.end) if is_numbered else piece)
+    return joined
+
+
+def joined_to_words(text: str, pieces: list[Span]) -> list[Span]:
     """A piece with no word in it, such as a lone bracket, joins its neighbour."""
     joined: list[Span] = []
     last_has_word = False
@@ -96,6 +126,14 @@ def _attach_stray_marks(text: str, pieces: list[Span]) -> list[Span]:
             joined.append(piece)
             last_has_word = has_word
     return joined
+
+
+def _readable(own: str, plain: str, sentence: Span) -> list[Span]:
+    """Cut an endless sentence between its words, and never inside a tag."""
+    if sentence.end - sentence.start <= _LONGEST_SENTENCE:
+        return [sentence]
+    cuts = [piece.end for piece in cut_to_length(plain, sentence, _LONGEST_SENTENCE)[:-1]]
+    return trimmed(own, pairwise([sentence.start, *cuts, sentence.end]))
 
 
 def cut_to_length(text: str, sentence: Span, longest: int) -> list[Span]:

@@ -57,6 +57,13 @@ def clipped(text: str, spans: Sequence[Span], region: Span) -> list[Span]:
     return inside
 
 
+def outside(text: str, spans: Sequence[Span], others: Sequence[Span]) -> list[Span]:
+    """Return what is left of some spans when others are taken out. Both are in order."""
+    edges = [0, *(edge for span in others for edge in span), len(text)]
+    gaps = map(Span, edges[::2], edges[1::2])
+    return [piece for gap in gaps if gap.start < gap.end for piece in clipped(text, spans, gap)]
+
+
 def owners(pieces: Iterable[Span], spans: Sequence[Span]) -> list[int]:
     """Give each piece the index of the first span (in order) that it overlaps, or -1."""
     ends = [span.end for span in spans]
@@ -87,7 +94,8 @@ def without(text: str, region: Span, removed: Iterable[Span]) -> str:
     kept_to = region.start
     for start, end in zip(edges[::2], edges[1::2], strict=True):
         piece = text[start:end]
-        if start > region.start and (not pieces or pieces[-1][-1].isspace()):
+        is_seam = start > region.start and text[start - 1] != "\n"  # or it is a line's indent
+        if is_seam and (not pieces or pieces[-1][-1].isspace()):
             piece = piece.lstrip(" \t")  # no double space at the seam
         if not piece:
             continue

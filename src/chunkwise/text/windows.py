@@ -4,22 +4,29 @@ from bisect import bisect_left
 from collections.abc import Callable
 from itertools import pairwise
 
-from chunkwise.text.sentences import sentences
+from chunkwise.text.outline import Outline
 from chunkwise.text.spans import Span
 from chunkwise.text.splitting import words
 
 Fits = Callable[[Span], bool]
 
 
-def windows(text: str, region: Span, language: str, fits: Fits) -> list[Span]:
-    """Pack whole sentences into few windows. One that is too long is cut between words."""
+def windows(outline: Outline, region: Span, fits: Fits) -> list[Span]:
+    """Pack whole chunks into few windows. One that is too long is opened, at last into words."""
     if fits(region):
         return [region]
-    units = [
-        unit
-        for sentence in sentences(text, region, language)
-        for unit in ([sentence] if fits(sentence) else words(text, sentence))
-    ] or [region]
+
+    def pieces(span: Span) -> list[Span]:
+        found = []
+        for piece in outline.split(span, "sentence"):
+            if fits(piece):
+                found.append(piece)
+            else:
+                can_open = piece != span and outline.rules > 1
+                found += pieces(piece) if can_open else words(outline.text, piece)
+        return found
+
+    units = pieces(region) or [region]
 
     def run(first: int, stop: int) -> Span:
         return Span(units[first].start, units[stop - 1].end)

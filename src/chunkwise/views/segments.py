@@ -3,12 +3,16 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import regex
+
 from chunkwise.explanation.parts import Chunk
 from chunkwise.explanation.record import Explanation
 from chunkwise.text.printable import printable
+from chunkwise.views.naming import Names
 from chunkwise.views.ranking import direction_of, largest_effect
 
 Role = Literal["for", "against", "unclear", "fixed", "unread"]
+_BLANK_LINES = regex.compile(r"\n\s*\n")
 
 
 @dataclass(frozen=True)
@@ -18,23 +22,35 @@ class Segment:
     chunk: Chunk | None = None
     strength: float = 0.0  # as a share of the largest effect
 
+    @property
+    def look(self) -> str | None:
+        """Return the kind of its chunk, if that is set in another type."""
+        kind = self.chunk.kind if self.chunk else None
+        return kind if kind in ("heading", "code", "quoted") else None
+
 
 def segments(explanation: Explanation) -> list[Segment]:
     text, largest = explanation.text, largest_effect(explanation)
     marked: list[tuple[int, int, Chunk | None]] = [(c.start, c.end, c) for c in explanation.chunks]
     marked += [(start, end, None) for start, end in explanation.unread]
-    found = []
-    position = 0
+    found: list[Segment] = []
+    position, names = 0, Names(explanation)
+
+    def between(start: int, end: int) -> str:
+        shown = names.shown(own := text[start:end])
+        return printable(own if shown == own else _BLANK_LINES.sub("\n\n", shown))
+
     for start, end, chunk in sorted(marked, key=lambda each: each[0]):
-        if position < start:
-            found.append(Segment(printable(text[position:start]), "fixed"))
-        shown = printable(text[max(start, position) : end])
+        if (gap := between(position, start)) and (found or not gap.isspace()):
+            found.append(Segment(gap, "fixed"))
+        kind = chunk.kind if chunk else None
+        shown = printable(names.shown(text[max(start, position) : end], kind))
         if chunk is None:
             found.append(Segment(shown, "unread"))
         else:
             strength = abs(chunk.value) / largest if largest else 0.0
             found.append(Segment(shown, direction_of(chunk, largest), chunk, strength))
         position = max(position, end)
-    if rest := text[position:].rstrip():
-        found.append(Segment(printable(rest), "fixed"))
+    if rest := between(position, len(text)).rstrip():
+        found.append(Segment(rest, "fixed"))
     return found

@@ -54,7 +54,7 @@ def _parts(e: Explanation, top: int, coloured: bool) -> Iterator[RenderableType]
     if statement := words.flip():
         yield Text(statement, "bold")
         for chunk in words.flipped_chunks():
-            yield Text(f"  “{one_line(chunk.text, _LONGEST_QUOTE)}”")
+            yield Text(f"  “{words.names.quote(chunk, _LONGEST_QUOTE)}”")
     for note in e.notes:
         yield Text.assemble(("Note: ", "bold yellow"), one_line(note))
     yield Text(" ".join(filter(None, [words.method(), words.explainability()])), "dim")
@@ -85,7 +85,9 @@ def _table(e: Explanation, words: Wording, top: int) -> Table:
 
     def add(place: str, chunk: Chunk, direction: Direction, indent: str = "") -> None:
         value = Text(words.number(chunk.value), _INKS[direction])
-        quote = Text(indent + one_line(chunk.text, _LONGEST_QUOTE))
+        quote = Text(indent + words.names.quote(chunk, _LONGEST_QUOTE))
+        if not indent and (tag := words.names.tag(chunk)):
+            quote.append(f" ({tag})", "dim")
         table.add_row(place, value, words.interval(chunk), quote)
 
     largest = largest_effect(e)

@@ -10,8 +10,8 @@ from chunkwise.explanation.settings import RowSettings
 from chunkwise.metrics.score import SHARE_TO_HOLD
 from chunkwise.subjects.asking import CUT_BRINGS_MORE
 from chunkwise.text.printable import one_line
+from chunkwise.views.naming import Names
 
-_NUMBERS = ("two", "three", "four", "five")
 _REMOVALS = {"unk": "unknown tokens", "mask": "mask tokens"}
 
 
@@ -19,7 +19,7 @@ class Wording:
     def __init__(self, explanation: Explanation) -> None:
         self._e = e = explanation
         self.label = one_line(e.label)
-        self.noun = one_line(e.settings.by)
+        self.noun, self.names = one_line(e.settings.by), Names(e)
         self.whole = "row" if e.row else "text"
         largest = max(abs(chunk.value) for chunk in e.chunks) or abs(e.score) or 1.0
         self._decimals = min(max(1 - floor(log10(largest)), 2), 6)
@@ -61,8 +61,7 @@ class Wording:
             has_label = e.exclusive or any((o.probability or 0) >= 0.5 for o in e.outcomes)
             untested = f"Not tested: whether the label changes without some {self.noun}s."
             return untested if has_label else None
-        count = len(flip.chunks)
-        these = f"this {self.noun}" if count == 1 else f"these {_NUMBERS[count - 2]} {self.noun}s"
+        these = self.names.these([e.chunks[at] for at in flip.chunks])
         sure = "" if flip.probability is None else f" ({percent(flip.probability)})"
         if not flip.changed:
             *earlier, last = (str(at + 1) for at in sorted(flip.chunks))

@@ -1,0 +1,238 @@
+"""A text's blocks: turns, items, headings, quoted replies and the rest. Sentences lie in these."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import median
+
+import regex
+
+from chunkwise.text import mail
+from chunkwise.text.lines import Line, lines
+from chunkwise.text.markers import Marker, markers
+from chunkwise.text.markup import blanked
+from chunkwise.text.spans import Span
+from chunkwise.text.vocabulary import JOINERS, LEADING, OPENERS
+
+# Each kind of block, and what a reader calls one.
+NOUNS = {
+    "quoted": "quoted reply",
+    "signature": "signature",
+    "turn": "turn",
+    "heading": "heading",
+    "item": "list item",
+    "clause": "clause",
+    "field": "form line",
+    "row": "table row",
+    "code": "code block",
+}
+KINDS = tuple(NOUNS)
+UNDIVIDED = ("quoted", "signature", "heading", "row", "code")  # one chunk, however long
+
+_STOP = r"""[\p{Sentence_Terminal}…][\s\p{Pe}\p{Pf}"'*_]{0,6}"""
+_ENDS_IN_STOP = regex.compile(_STOP, regex.REVERSE)
+_HAS_STOP = regex.compile(rf"{_STOP}(?!\S)|[。！？]")
+_LAST_WORD = regex.compile(r"[\w&]{0,20}", regex.REVERSE)
+_TITLE_AT_END = regex.compile(r"\b(\p{Lu}\p{Ll}{1,4})\.", regex.REVERSE)
+_FIRST_WORD = regex.compile(r"""[\s\p{Ps}\p{Pi}"'*_]{0,9}+(\w{0,20})""")
+_RULE = regex.compile(r"[-=_*|:+ ]{3,}")
+_UNDERLINE = regex.compile(r"={3,}|-{3,}")
+_GREETING = regex.compile(
+    r"(?i:hi|hello|hey|dear|good \w+|morning|greetings|hallo|liebe|sehr geehrte|guten|bonjour|hola)"
+    r"[^,]{0,40},"
+)
+_LONGEST_HEADING = 10  # words
+_USUAL_WIDTH = 48  # from which two lines alone are taken for wrapped
+_MOSTLY, _NEARLY, _ENOUGH_TO_TELL = 0.7, 0.8, 3
+
+
+@dataclass(frozen=True)
+class Block:
+    span: Span
+    kind: str | None = None  # None is prose
+    marker: Span | None = None  # its bullet, number or label; for the rest of a turn, the turn's
+    speaker: str | None = None
+    turn: int | None = None  # which of that speaker's turns it is, from 1
+    opens_paragraph: bool = True
+    is_one_line: bool = False  # of a text that has a sentence on each
+
+
+def blocks(text: str, region: Span) -> list[Block]:
+    every = lines(text, region)
+    is_chat = any(each and each.kind == "turn" and each.has_time for each in markers(every))
+    own, position = [], 0
+    for rows, kind in mail.parts(every, is_chat):
+        span = Span(every[rows.start].span.start, every[rows.stop - 1].span.end)
+        own += [*every[position : rows.start], Line(span, "", every[rows.start].gap, kind)]
+        position = rows.stop
+    own += every[position:]
+    return _in_turns(_Reader(own).blocks())
+
+
+class _Reader:
+    """This decides at each line whether a block begins there."""
+
+    def __init__(self, own: list[Line]) -> None:
+        self._lines, self._markers = own, markers(own)
+        self._texts = texts = [blanked(line.text).strip() for line in own]
+        self._stops = [bool(_ENDS_IN_STOP.match(text)) for text in texts]
+        self._first_words = [_FIRST_WORD.match(text)[1] for text in texts]
+        inner = [at - 1 for at, line in enumerate(own) if line.gap == "line end"]
+        stopped = sum(self._stops[at] for at in inner)
+        self._by_line = stopped >= max(2, _MOSTLY * len(inner))
+        # By paragraph: whether a full line surely runs on, and whether any sentence ends.
+        self._paragraph_of, count = [], 0
+        for line in own:
+            self._paragraph_of.append(count := count + (line.gap == "paragraph"))
+        sure = [
+            at
+            for at in inner
+            if own[at].is_full and self._first_words[at + 1][:1].islower() and not self._stops[at]
+            if not self._markers[at + 1] and not self._by_line
+        ]
+        self._wrapped = {self._paragraph_of[at] for at in sure}
+        if len(sure) >= _ENOUGH_TO_TELL:  # then so is any paragraph that is as wide
+            usual = _NEARLY * median(own[at].width for at in sure)
+            self._wrapped |= {self._paragraph_of[at] for at in inner if own[at].width >= usual}
+        self._punctuated = {
+            self._paragraph_of[at] for at, it in enumerate(texts) if _HAS_STOP.search(it)
+        }
+
+    def blocks(self) -> list[Block]:
+        found: list[Block] = []
+        listed: Marker | None = None  # the paragraph's latest
+        first = 0  # the line that the latest block began on
+        for at, line in enumerate(self._lines):
+            listed = None if line.gap == "paragraph" else listed
+            marker = self._marker_at(at, listed)
+            if found and self._joins(at, marker, found[-1], first):
+                last = found.pop()
+                is_heading = first == at - 1 and _UNDERLINE.fullmatch(line.text) and not last.kind
+                kind = "heading" if is_heading and not self._stops[first] else last.kind
+                found.append(replace(last, span=Span(last.span.start, line.span.end), kind=kind))
+            else:
+                found.append(self._begun_at(at, marker))
+                listed, first = marker or listed, at
+        return found
+
+    def _begun_at(self, at: int, marker: Marker | None) -> Block:
+        line = self._lines[at]
+        kind = line.kind or (marker.kind if marker else None)
+        rest = self._texts[at][marker.length if marker else 0 :].strip()
+        has_more = at + 1 < len(self._lines) and not self._runs_on(at + 1)
+        if not line.kind and has_more and _is_heading(rest, marker):
+            kind = "heading"
+        start = line.span.start
+        return Block(
+            line.span,
+            kind,
+            Span(start, start + marker.length) if marker and marker.length else None,
+            marker.label if marker and kind in ("turn", "field") else None,
+            opens_paragraph=line.gap == "paragraph",
+            is_one_line=self._by_line,
+        )
+
+    def _marker_at(self, at: int, listed: Marker | None) -> Marker | None:
+        """A wrapped line may begin with "-" or "10." by chance, so there a marker needs company."""
+        marker, line = self._markers[at], self._lines[at]
+        if not marker or marker.has_time or marker.kind == "turn" or line.gap != "line end":
+            return marker
+        if listed and listed.family == marker.family and marker.kind != "field":
+            return marker
+        before = self._lines[at - 1]
+        if not before.is_full or self._texts[at - 1].endswith(":"):
+            return marker
+        if self._paragraph_of[at] not in self._wrapped:
+            return marker if listed or not self._ends_mid_phrase(at - 1) else None
+        following = [each for each in self._markers[at + 1 : at + 4] if each]
+        has_company = listed or any(each.family == marker.family for each in following)
+        is_open = self._ends_mid_phrase(at - 1) or not (listed or self._stops[at - 1])
+        return marker if has_company and not is_open else None
+
+    def _joins(self, at: int, marker: Marker | None, last: Block, first: int) -> bool:
+        line, before = self._lines[at], self._lines[at - 1]
+        if line.gap == "line end" and line.kind == before.kind in ("row", "item", "heading"):
+            return True  # inside an HTML element, a line end is a space
+        if line.gap != "line end" or line.kind or before.kind:
+            return False
+        if _RULE.fullmatch(line.text):
+            return True
+        if marker or last.kind in UNDIVIDED or _RULE.fullmatch(before.text):
+            return False
+        if last.marker and first == at - 1:
+            if last.marker.end == before.span.end:  # a number or a name on a line of its own
+                return True
+            if not (before.is_full or self._ends_mid_phrase(first) or self._is_indented(at)):
+                return False
+        return self._runs_on(at)
+
+    def _runs_on(self, at: int) -> bool:
+        """Say whether the line end above an unmarked line may be only wrapping."""
+        before, text, word = self._lines[at - 1], self._texts[at - 1], self._first_words[at]
+        paragraph = self._paragraph_of[at]
+        if self._lines[at].gap != "line end" or _GREETING.fullmatch(text):
+            return False
+        if self._stops[at - 1]:
+            title = _TITLE_AT_END.match(text)
+            is_wrapped = paragraph in self._wrapped or before.width >= _USUAL_WIDTH
+            is_title = bool(title) and title[1].lower() in LEADING
+            return is_title or (before.is_full and is_wrapped and not self._by_line)
+        if self._by_line:
+            return word[:1].islower() and _LAST_WORD.match(text)[0] in JOINERS
+        if before.is_full and paragraph in self._wrapped:
+            return True
+        if word[:1].islower():
+            is_short = len(text) < before.width / 2 and not (at > 1 and self._lines[at - 2].is_full)
+            is_list = paragraph not in self._punctuated and not (
+                before.is_full and before.width >= _USUAL_WIDTH
+            )
+            is_cut = text.endswith(":") or is_list or (is_short and before.width >= _USUAL_WIDTH)
+            return self._ends_mid_phrase(at - 1) or not is_cut
+        if not before.is_full:
+            return _LAST_WORD.match(text)[0] in JOINERS
+        opens = word.lower() in OPENERS["en"] and word != "I"
+        may_be_wrapped = before.width >= _USUAL_WIDTH and paragraph in self._punctuated
+        return self._ends_mid_phrase(at - 1) or (may_be_wrapped and not opens)
+
+    def _ends_mid_phrase(self, at: int) -> bool:
+        text = self._texts[at]
+        return text.endswith(",") or _LAST_WORD.match(text)[0] in JOINERS
+
+    def _is_indented(self, at: int) -> bool:
+        return self._lines[at].indent > self._lines[at - 1].indent
+
+
+def _is_heading(rest: str, marker: Marker | None) -> bool:
+    """``rest`` is a line without its marker, and the next line does not continue it."""
+    words = rest.split()
+    if marker and marker.kind == "field":
+        return not words
+    if marker and (marker.family not in ("1", "a") or not words):
+        return False
+    if len(words) > _LONGEST_HEADING or _HAS_STOP.search(rest[:-1]) or rest.endswith((",", ";")):
+        return False
+    if rest.isupper() and sum(map(str.isalpha, rest)) > 3:
+        return bool(marker) or all(word.strip(":&").isalpha() for word in words if word != "&")
+    is_titled = all(word[0].isupper() or len(word) <= 3 for word in words)
+    return bool(marker and marker.kind == "clause" and is_titled and rest[0].isupper())
+
+
+def _in_turns(found: Sequence[Block]) -> list[Block]:
+    """Number the turns. What follows one belongs to it, up to the next or, last, a blank line."""
+    last = max((at for at, block in enumerate(found) if block.kind == "turn"), default=-1)
+    turns, current, numbered = Counter[str | None](), None, []
+    for at, block in enumerate(found):
+        if block.kind == "turn":
+            turns[block.speaker] += 1
+            block = current = replace(block, turn=turns[block.speaker])
+        elif (
+            current
+            and block.kind not in ("quoted", "signature", "heading")
+            and (at < last or not block.opens_paragraph)
+        ):
+            own = {"marker": current.marker, "speaker": current.speaker, "turn": current.turn}
+            block = replace(block, kind=block.kind or "turn", **own)  # type: ignore[arg-type]
+        else:
+            current = None
+        numbered.append(block)
+    return numbered
