@@ -22,7 +22,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import chunkwise as cw
 from chunkwise.text.spans import Span
-from chunkwise.text.splitting import split
+from chunkwise.text.outline import split
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from families import FAMILIES, covered, explained, true_values

@@ -7,7 +7,7 @@ from common import error, geometric_mean, machine, reviews, tfidf_pipeline
 
 import chunkwise as cw
 from chunkwise.text.spans import Span
-from chunkwise.text.splitting import split
+from chunkwise.text.outline import split
 
 pipeline = tfidf_pipeline()
 in_the_model, predict = [], pipeline.predict_proba

@@ -13,7 +13,7 @@ import pandas as pd
 from common import chunkwise, data_file
 
 from chunkwise.text.spans import Span
-from chunkwise.text.splitting import split
+from chunkwise.text.outline import split
 
 ENCODERS = {
     "bert": "google-bert/bert-base-uncased",

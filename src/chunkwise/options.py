@@ -16,8 +16,12 @@ _Group = TypeVar("_Group")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def option(default: Any, meaning: str, check: Check | None = None, metavar: str = "") -> Any:
-    return field(default=default, metadata={"meaning": meaning, "check": check, "metavar": metavar})
+def option(
+    default: Any, meaning: str, check: Check | None = None, metavar: str = "", **more: Any
+) -> Any:
+    """``more`` may say that its flag ``repeats``, or what it was ``before`` it existed."""
+    known = {"meaning": meaning, "check": check, "metavar": metavar}
+    return field(default=default, metadata=known | more)
 
 
 def one_of(choices: Collection[str]) -> Check:

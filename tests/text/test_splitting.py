@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import chunkwise as cw
 from chunkwise.text.languages import language_code, language_note
 from chunkwise.text.spans import Span, is_blank, without
-from chunkwise.text.splitting import split
+from chunkwise.text.outline import Outline, split
 from chunkwise.text.windows import windows
 
 
@@ -132,7 +132,7 @@ def test_cutting_joins_no_words(text, removed, left):
 
 def test_windows_hold_whole_sentences_and_end_in_no_scrap():
     text = " ".join(["One two three."] * 9)
-    found = windows(text, Span(0, len(text)), "en", lambda span: len(span.of(text).split()) <= 12)
+    found = windows(Outline(text, [whole := Span(0, len(text))], "en"), whole, lambda span: len(span.of(text).split()) <= 12)
     assert [span.of(text).count(".") for span in found] == [4, 3, 2]
     assert " ".join(span.of(text) for span in found) == text
 

@@ -168,7 +168,7 @@ def _drafts(
     if not (plan.method.uses_gradients or values_only):
         outcomes = local_score.with_scores(outcomes, subject, shares, focus, plan.for_local_score)
     if children := plan.opener.open(outcomes[focus].ranking(), shares, plan.for_children):
-        outcomes = with_children(outcomes, children, subject.text, draft.noise)
+        outcomes = with_children(outcomes, children, subject, draft.noise)
     flip = None
     if predicted in outcomes and not values_only:
         values = np.array([chunk.value for chunk in outcomes[predicted].chunks])

@@ -6,6 +6,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
+from chunkwise.corpus.documents import text_and_notes
 from chunkwise.corpus.results import Result
 from chunkwise.errors import InputError, check_choice, check_whole, counted
 from chunkwise.explanation.storage import FORMAT_VERSION
@@ -69,7 +70,8 @@ def _json_line(stored: Stored) -> bytes:
     record = {"id": stored.id, "truth": stored.truth, "status": stored.status}
     if stored.json is not None:  # spliced in as it was stored
         return f"{json.dumps(record)[:-1]}, {stored.json[1:]}\n".encode()
-    rest = {"format_version": FORMAT_VERSION, "text": stored.payload, "reason": stored.reason}
+    text = stored.payload and text_and_notes(stored.payload)[0]
+    rest = {"format_version": FORMAT_VERSION, "text": text, "reason": stored.reason}
     return f"{json.dumps(record | rest)}\n".encode()
 
 
