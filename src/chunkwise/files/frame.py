@@ -27,7 +27,7 @@ _DATE = re.compile(
     r"(?i)(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d)|\d\d?[- ]?[a-z]{3,9}\.?[- ]?"
     r"\d{2,4}|[a-z]{3,9}\.? \d\d?, \d{4})([T ,]+\d\d?:\d\d.{0,20})?"
 )
-_MISSING_TO_PANDAS = re.compile(r"|N/?A|n/a|-?NaN|-?nan|NULL|null|None|<NA>|#N/?A")
+MISSING_TO_PANDAS = re.compile(r"|N/?A|n/a|-?NaN|-?nan|NULL|null|None|<NA>|#N/?A")
 _ZERO_LED = re.compile(r"\s*0[0-9]+\s*")
 _BOOLEANS = {"true": True, "false": False}
 _MOST_CODES = 10  # so few different numbers may be categories, as "1" is beside "2-3"
@@ -134,7 +134,7 @@ class _Column:
                 continue
             if number := read_number(cell):
                 self._numbers[code] = number
-            elif _MISSING.fullmatch(text := str(cell).strip()) or _MISSING_NUMBER.fullmatch(text):
+            elif is_missing_number(str(cell)):
                 self._marked.append(code)
             else:
                 self._words.append(code)
@@ -142,7 +142,7 @@ class _Column:
     def text_of(self, cell: object) -> str | float:
         if is_empty(cell) or cell != cell:
             return np.nan
-        return " ".join(normalize("NFC", as_text(cell)).replace("\0", "").split())
+        return _tidied(as_text(cell))
 
     def holds_dates(self) -> bool:
         cells = (self.cells[code] for code in self._words)
@@ -211,7 +211,7 @@ class _Column:
             if self.cells[code] is None
             or (
                 text not in known
-                and (not text if is_stated else _MISSING_TO_PANDAS.fullmatch(text))
+                and (not text if is_stated else MISSING_TO_PANDAS.fullmatch(text))
             )
         ]
         self._note_missing([code for code in missing if texts[code]], notes)
@@ -233,8 +233,8 @@ class _Column:
         alike: dict[str, list[str]] = {}
         for each in known:
             if isinstance(each, str):
-                alike.setdefault(_key(str(self.text_of(each))), []).append(each)
-        found = ((text, alike.get(_key(str(self.text_of(text))), [])) for text in texts if text)
+                alike.setdefault(spelling_key(each), []).append(each)
+        found = ((text, alike.get(spelling_key(text), [])) for text in texts if text)
         own = {text: same[0] for text, same in found if len(same) == 1 and text != same[0]}
         if own:
             typed, fitted = next(iter(own.items()))
@@ -333,6 +333,19 @@ class _Column:
     def _quoted(self, code: int) -> str:
         number = self._row_numbers[self.codes.index(code)]
         return f"{brief(self.cells[code], 40)} on {self._table.unit} {number:,}"
+
+
+def is_missing_number(text: str) -> bool:
+    return bool(_MISSING.fullmatch(text := text.strip()) or _MISSING_NUMBER.fullmatch(text))
+
+
+def spelling_key(text: str) -> str:
+    """Two spellings of one category share a key."""
+    return _key(_tidied(text))
+
+
+def _tidied(text: str) -> str:
+    return " ".join(normalize("NFC", text).replace("\0", "").split())
 
 
 def _key(text: str) -> str:
