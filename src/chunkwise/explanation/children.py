@@ -26,12 +26,11 @@ class Opener:
         self.needs = self._needs()
 
     def open(
-        self, ranking: list[int], shares: Sequence[Shares], calls: list[int]
+        self, chunks: list[int], shares: Sequence[Shares], calls: list[int]
     ) -> dict[int, Children]:
-        """Open every chunk, or the top ones. ``calls`` are what each of ``needs`` was given."""
+        """Open these chunks. ``calls`` are what each of ``needs`` was given."""
         subject, opened = self._subject, {}
-        every = subject.opens_every_chunk
-        for chunk in subject.games_of if every else ranking[: subject.settings.refine]:
+        for chunk in chunks:
             if not (spans := subject.children(chunk)):
                 continue
             parts = [
@@ -57,7 +56,8 @@ class Opener:
         subject, least, usual = self._subject, 0, 0
         spans = subject.children(chunk)
         for at in subject.games_of[chunk] if len(spans) > 1 else []:
-            game = subject.games[at]
+            if (game := subject.games[at]).is_solved:
+                continue
             _, child_of = game.opened(game.chunk_of.index(chunk), spans)
             need = subject.need_to_open(game, len(child_of))
             least, usual = least + need.least, usual + need.usual
@@ -72,6 +72,9 @@ class Opener:
             return shares.summed(child_of.tolist(), len(spans))
 
         parent = game.chunk_of.index(chunk)
+        if game.is_solved:
+            values = game.solution_within(parent)
+            return values, np.zeros_like(values)
         score, pieces = game.opened(parent, spans)
         if subject.opens_every_chunk:
             budget = calls[chunk]

@@ -21,6 +21,7 @@ class ModelGame(Game):
 
     spans: list[Span]  # where each player stands in the subject's text
     chunk_of: list[int]  # the chunk that each player is, or is part of
+    is_solved = False  # its values are known in closed form, and its coalitions cost no call
 
     @abstractmethod
     def whole(self) -> Outputs:
@@ -33,6 +34,14 @@ class ModelGame(Game):
     @abstractmethod
     def opened(self, player: int, children: list[Span]) -> tuple[Scorer, list[int]]:
         """Return the game of the other players and then one's pieces, and each piece's child."""
+
+    def solution(self) -> tuple[Floats, Floats]:
+        """Return a solved game's Shapley values (players, labels), and its base."""
+        raise NotImplementedError
+
+    def solution_within(self, player: int) -> Floats:
+        """Return the Owen values of the pieces of a solved game's player: (pieces, labels)."""
+        raise NotImplementedError
 
     def path(self, label: int) -> Path:
         """Fade the players in from a baseline. Only a model with gradients offers this."""

@@ -19,6 +19,9 @@ from chunkwise.metrics.score import (
     chunks_needed,
 )
 
+# A closed form's coalitions cost no call, but each takes a pass over every leaf.
+MOST_SOLVED_PLAYERS = 9
+
 
 def need(subject: Subject, method: Method) -> Need:
     """H costs calls only where the estimator leaves no surrogate of the game."""
@@ -57,7 +60,8 @@ def _scored(outcome: Outcome, inputs: int, interaction: float) -> Outcome:
 
 def _games_paid_for(subject: Subject) -> int:
     name, games = subject.settings.estimator, [game for game in subject.games if game.players]
-    return sum(not estimator_for(name, game.players).leaves_surrogate for game in games)
+    unsolved = (game for game in games if not game.is_solved)
+    return sum(not estimator_for(name, game.players).leaves_surrogate for game in unsolved)
 
 
 def _in_game(
@@ -70,8 +74,8 @@ def _in_game(
     def score(masks: Masks) -> Floats:
         return of_players(masks[:, group_of])
 
-    if shares.exact:
+    if shares.exact and (not game.is_solved or len(chunks) <= MOST_SOLVED_PLAYERS):
         return chunks, h_statistic.enumerated_parts(score, len(chunks))
     values = np.bincount(group_of, shares.values[:, focus]).astype(np.float64)
-    paid = None if shares.surrogate else calls
+    paid = 2**MOST_SOLVED_PLAYERS if game.is_solved else None if shares.surrogate else calls
     return chunks, h_statistic.sampled_parts(score, values, paid, rng, shares.values.shape[1])

@@ -122,12 +122,18 @@ class Shapley(Method):
         return model.resolve_removal(asked.removal)
 
     def need(self, game: ModelGame, asked: Asked) -> Need:
+        if game.is_solved:
+            return Need(1, 1)  # for the whole, which the closed form is checked against
         least = estimator_for(asked.estimator, game.players).least_calls(game.players)
         return Need(least, choose(game, asked.estimator, None, asked.tolerance)[1])
 
     def rounds(
         self, game: ModelGame, target: Target, asked: Asked, calls: int, seed: int
     ) -> Iterator[Shares]:
+        if game.is_solved:
+            values, base = game.solution()
+            yield Shares(values, np.zeros_like(values), base, exact=True, surrogate=game)
+            return
         cached = CachedGame(game, game.players)
         for found in estimates(cached, asked.estimator, calls, asked.tolerance, seed, target.focus):
             loadings = None

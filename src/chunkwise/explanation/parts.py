@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-from chunkwise.metrics.score import Explainability
+import numpy as np
 
-Z_95 = 1.959964
-_ROUNDING = 1e-9  # of the scores' own size
+from chunkwise.explanation.reasons import ROUNDING, ranked_reasons
+from chunkwise.explanation.reasons import Z_95 as Z_95
+from chunkwise.metrics.score import Explainability
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,18 @@ class Outcome:
     def ranking(self) -> list[int]:
         """Return the chunks that have any effect, by index, the largest effect first."""
         sizes = [abs(chunk.value) for chunk in self.chunks]
-        floor = _ROUNDING * max(abs(self.base), abs(self.score), *sizes)
+        floor = ROUNDING * max(abs(self.base), abs(self.score), *sizes)
         counted = (at for at, size in enumerate(sizes) if size > floor)
         # Equal effects keep the text's order, however this machine happens to round them.
         return sorted(counted, key=lambda at: -round(sizes[at] / floor))
+
+    def reasons(self, sign: int = 1) -> dict[int, bool]:
+        """Map the chunks of this sign, the strongest first, to whether each is uncertain."""
+        values, stderr = np.array([[(it.value, it.stderr) for it in self.chunks]]).transpose(
+            2, 0, 1
+        )
+        [order], [unsure] = ranked_reasons(values, stderr, self.base, np.array([self.score]), sign)
+        return dict(zip(order[order >= 0].tolist(), unsure.tolist(), strict=False))
 
 
 @dataclass(frozen=True)
@@ -62,11 +71,46 @@ class Flip:
 
 
 @dataclass(frozen=True)
+class RowFlip(Flip):
+    """This is what the model said of a row once some groups were typical, or sentences cut.
+
+    ``changed`` is about the decision, and ``label`` is the one whose level decides. If nothing
+    changed, ``chunks`` are those that came nearest.
+    """
+
+    level: float  # to compare with the cut-off: the probability or score that the mean stands for
+    share: float  # of the background's rows whose values, each by itself, change the decision
+    is_certain: (
+        bool  # that no fewer chunks would change it; or, if nothing changed, that none would
+    )
+
+
+@dataclass(frozen=True)
+class Decision:
+    """This is what ``cutoff`` and ``adverse`` make of a row."""
+
+    adverse: str  # a label, or "low" or "high"
+    cutoff: float | None
+    label: str  # whose level is judged, and whose values are the reasons
+    sign: int  # of a value that is adverse
+    level: float  # the row's probability of that label, or its score
+    is_probability: bool
+    declined: bool | None  # None for a score with no cut-off
+
+
+@dataclass(frozen=True)
 class Reason:
-    """A reason is a group that counts for a label, and the column that adds most to it."""
+    """A reason is a group that counts for a label, and the column that adds most to it.
+
+    For a sentence, the group and the column are the one that holds it, and the cell is the
+    sentence. A group that was not opened has no column.
+    """
 
     group: str
     value: float
-    column: str
-    cell: str  # what the row holds in that column
-    column_value: float
+    column: str | None
+    cell: str | None  # what the row holds in that column
+    column_value: float | None
+    stderr: float = 0.0
+    uncertain: bool = False  # its 95% interval includes zero
+    wording: str | None = None  # the user's own, from the groups

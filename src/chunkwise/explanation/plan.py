@@ -28,7 +28,8 @@ class Plan:
     def of(cls, subject: Subject) -> "Plan":
         settings, games = subject.settings, subject.games
         method = METHODS[settings.method]
-        if (most := max(it.players for it in games)) > MOST_PLAYERS and not method.uses_gradients:
+        most = max(0 if game.is_solved else game.players for game in games)
+        if most > MOST_PLAYERS and not method.uses_gradients:
             raise InputError(
                 f"The model reads {most:,} chunks at once and the limit is {MOST_PLAYERS:,}; "
                 f"{subject.if_too_many_chunks}."

@@ -3,9 +3,9 @@
 import numpy as np
 
 from chunkwise.attribution.game import Floats, Indices, Masks
-from chunkwise.explanation.parts import Z_95
 
-_ROUNDING = 1e-9  # of the scores' own size
+Z_95 = 1.959964
+ROUNDING = 1e-9  # of the scores' own size
 
 
 def ranked_reasons(
@@ -17,7 +17,7 @@ def ranked_reasons(
     past the last reason; and whether that chunk is uncertain, since its interval includes zero.
     """
     size = np.maximum(np.maximum(abs(base), abs(scores)), abs(values).max(axis=1))
-    floor = _ROUNDING * np.where(size > 0, size, 1)[:, None]
+    floor = ROUNDING * np.where(size > 0, size, 1)[:, None]
     strength = sign * values
     # Equal effects keep the chunks' order, however this machine happens to round them.
     order = np.argsort(-np.round(strength / floor), axis=1, kind="stable")

@@ -10,7 +10,7 @@ import numpy as np
 from chunkwise.attribution.game import Floats
 from chunkwise.errors import InputError, check_choice, check_whole, needing
 from chunkwise.explanation import storage
-from chunkwise.explanation.parts import Chunk, Flip, Outcome, Reason
+from chunkwise.explanation.parts import Chunk, Decision, Flip, Outcome, Reason
 from chunkwise.explanation.settings import RowSettings, Settings
 from chunkwise.metrics.score import Explainability
 from chunkwise.models.base import ModelInfo
@@ -43,6 +43,10 @@ class Explanation:
     row: tuple[tuple[str, str], ...] = ()  # (column, cell as it is shown); a text has none
     version: str = field(default=__version__)
     noise: float = 0.0  # how far two calls on one input were seen to differ, on the scale
+    # Only a row has these.
+    decision: Decision | None = None  # if it was explained with ``adverse``
+    wording: tuple[tuple[str, str], ...] = ()  # (group, what the user calls it as a reason)
+    passages: tuple[tuple[str, Span], ...] = ()  # (text column, where its cell is in ``text``)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -108,19 +112,36 @@ class Explanation:
     def reasons(self, count: int = 4) -> list[Reason]:
         """List a row's groups that count most for the label, each with its main column.
 
-        For the reasons behind an adverse outcome, explain that label: ``for_label("bad")``.
+        If the row was explained with ``adverse``, they are the adverse ones, whatever the label.
+        One whose interval includes zero keeps its place, and is marked ``uncertain``.
         """
         if not self.row:
             raise InputError("Reasons name a table's columns; for a text, use top().")
-        if not self.chunks[0].children:
+        first = self.chunks[0]
+        if self.settings.refine is None and not first.children and self.column_of(first) is None:
             raise InputError("This explanation stopped before its groups were opened; use top().")
-        found = []
-        for group in self.top(len(self.chunks)):
-            if group.interval[0] > 0:
-                column = max(group.children, key=lambda child: child.value)
-                cell = dict(self.row)[column.text]
-                found.append(Reason(group.text, group.value, column.text, cell, column.value))
-        return found[: check_whole("count", count, 0)]
+        label, sign = (
+            (self.decision.label, self.decision.sign) if self.decision else (self.label, 1)
+        )
+        outcome = self.for_label(label)._outcome
+        found = list(outcome.reasons(sign).items())[: check_whole("count", count, 0)]
+        return [self._reason(outcome.chunks[at], sign, uncertain) for at, uncertain in found]
+
+    def column_of(self, chunk: Chunk) -> str | None:
+        """Return the text column that holds a row's sentence, or None for any other chunk."""
+        holding = (name for name, span in self.passages if span.start <= chunk.start < span.end)
+        return next(holding, None)
+
+    def _reason(self, chunk: Chunk, sign: int, uncertain: bool) -> Reason:
+        group = chunk.text
+        cause: tuple[str | None, str | None, float | None] = None, None, None
+        if (column := self.column_of(chunk)) is not None:
+            group, cause = column, (column, chunk.text, chunk.value)
+        elif chunk.children:
+            main = max(chunk.children, key=lambda child: sign * child.value)
+            cause = main.text, dict(self.row)[main.text], main.value
+        wording = dict(self.wording).get(group)
+        return Reason(group, chunk.value, *cause, chunk.stderr, uncertain, wording)
 
     def to_json(self, indent: int | None = None) -> str:
         return json.dumps(storage.to_dict(self), indent=indent, allow_nan=False)

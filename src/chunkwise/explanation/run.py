@@ -9,7 +9,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from chunkwise.attribution.estimators import is_within
-from chunkwise.attribution.game import Floats, Masks, plain_sum
+from chunkwise.attribution.game import Floats, Masks, Scorer, plain_sum
 from chunkwise.errors import ChunkwiseWarning, InputError, Stopped
 from chunkwise.explanation import local_score
 from chunkwise.explanation.methods import Shares, Target
@@ -19,6 +19,7 @@ from chunkwise.explanation.plan import Plan
 from chunkwise.explanation.progress import Announcer, Listener, Progress
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.selfcheck import Noise, self_check
+from chunkwise.explanation.subject import Subject
 from chunkwise.models.outputs import Outputs, index_of_label
 
 _MOST_SCORES = 200_000_000
@@ -39,7 +40,7 @@ def run(
     warn: bool = False,
     values_only: bool = False,
 ) -> Explanation:
-    """Carry a plan out. ``values_only`` gives the same values, with no local E and no flip."""
+    """Carry a plan out. ``values_only`` gives the same values, with no step after them."""
     meter = plan.subject.meter
     latest: _Draft | None = None
     with ExitStack() as stack:
@@ -65,7 +66,7 @@ def run(
             meter.report = None  # or a cycle would hold the scores until the collector came
     assert latest is not None
     for caution in latest.cautions if warn else ():
-        warnings.warn(caution, ChunkwiseWarning, stacklevel=3)
+        warnings.warn(caution, ChunkwiseWarning, stacklevel=plan.subject.frames_to_caller)
     return latest.explanation
 
 
@@ -140,7 +141,8 @@ def _drafts(
             "scores; lower the budget."
         )
     predicted = subject.decision(scores)
-    focus = predicted if label is None else index_of_label(label, whole.labels)
+    usual = subject.usual_focus(predicted)
+    focus = usual if label is None else index_of_label(label, whole.labels)
     target = Target(scale, focus, plan.method.labels_served(whole, scale, focus))
     draft = _Draft(plan, target, whole, scores, predicted, subject.cautions())
 
@@ -167,29 +169,37 @@ def _drafts(
 
     if not (plan.method.uses_gradients or values_only):
         outcomes = local_score.with_scores(outcomes, subject, shares, focus, plan.for_local_score)
-    if children := plan.opener.open(outcomes[focus].ranking(), shares, plan.for_children):
+    opened = [] if values_only else subject.to_open(outcomes, focus)
+    if children := plan.opener.open(opened, shares, plan.for_children):
         outcomes = with_children(outcomes, children, subject, draft.noise)
     flip = None
     if predicted in outcomes and not values_only:
         values = np.array([chunk.value for chunk in outcomes[predicted].chunks])
-        margin = partial(_margin, plan, shares, target, scores, predicted)
+        guess = partial(_guess, plan, shares, scores[target.explained])
+        margin = partial(_margin, subject, guess, target.explained.index(predicted))
         flip = subject.flip(values, margin, predicted, calls_left())
         if flip and draft.noise and draft.noise.could_undo(flip, predicted, scale):
             flip = None
+        elif flip is None and not draft.noise:
+            flip = subject.row_flip(guess, scale, calls_left())
     yield replace(draft, summary=(outcomes, error), flip=flip, calls=meter.calls, unfinished=None)
 
 
-def _margin(
-    plan: Plan, shares: Sequence[Shares], target: Target, scores: Floats, label: int, kept: Masks
-) -> Floats:
-    """Guess a label's lead from the games' surrogates, or failing those from the values."""
-    left = np.tile(scores[target.explained], (len(kept), 1))
+def _guess(plan: Plan, shares: Sequence[Shares], scores: Floats, kept: Masks) -> Floats:
+    """Guess the labels' scores from the games' surrogates, or failing those from the values."""
+    left = np.tile(scores, (len(kept), 1))
     for game, share in zip(plan.subject.games, shares, strict=True):
         if not (masks := kept[:, game.chunk_of]).all():
             guess = share.surrogate or partial(plain_sum, share.values)
-            left += (guess(masks) - guess(np.ones_like(masks[:1]))) / len(shares)
-    own = target.explained.index(label)
-    has_rivals = plan.subject.is_exclusive and left.shape[1] > 1
+            moved = guess(masks) - guess(np.ones_like(masks[:1]))
+            left += moved[:, : len(scores)] / len(shares)  # a game may have further outputs
+    return left
+
+
+def _margin(subject: Subject, guess: Scorer, own: int, kept: Masks) -> Floats:
+    """Guess how far one label leads."""
+    left = guess(kept)
+    has_rivals = subject.is_exclusive and left.shape[1] > 1
     lead: Floats = left[:, own] - (np.delete(left, own, axis=1).max(axis=1) if has_rivals else 0)
     return lead
 

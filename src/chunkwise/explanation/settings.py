@@ -103,10 +103,15 @@ class RowSettings:
     """These are the options of ``cw.explain_row``, as they took effect."""
 
     method: ClassVar[str] = "shap"
-    by: str  # "group", or "column" where every column is its own
+    by: str  # "group", or "column" where every column is its own; "chunk" with sentences
     estimator: str
     scale: str
     tolerance: float
     budget: int | None
     background: int  # rows used
     seed: int
+    route: str = "model"  # or "closed form", where the values needed no call of it
+    cutoff: float | None = None
+    adverse: str | None = None
+    refine: int | None = None  # None opens every group
+    language: str | None = None  # of any text columns

@@ -5,10 +5,11 @@ from dataclasses import MISSING, asdict, fields
 from typing import Any
 
 from chunkwise.errors import ChunkwiseError, InputError, check_format, describe
-from chunkwise.explanation.parts import Chunk, Flip, Outcome
+from chunkwise.explanation.parts import Chunk, Decision, Flip, Outcome, RowFlip
 from chunkwise.explanation.settings import RowSettings, Settings
 from chunkwise.metrics.score import Explainability
 from chunkwise.models.base import ModelInfo
+from chunkwise.options import gathered
 from chunkwise.text.spans import Span
 
 FORMAT_VERSION = 1
@@ -34,6 +35,7 @@ def to_dict(e: Any) -> dict[str, Any]:
         "unread": e.unread,
         "windows": e.windows,
         "row": dict(e.row) or None,
+        **(_of_row(e) if e.row else {}),
         "notes": e.notes,
         "model": e.model.name,
         "revision": e.model.revision,
@@ -56,6 +58,14 @@ def fields_in(source: str | bytes) -> dict[str, Any]:
         raise InputError(
             f"This is not an explanation ({describe(error)}); give what to_json() or --json wrote."
         ) from error
+
+
+def _of_row(e: Any) -> dict[str, Any]:
+    return {
+        "decision": e.decision and asdict(e.decision),
+        "wording": dict(e.wording),
+        "passages": dict(e.passages),
+    }
 
 
 def _outcome_as_dict(outcome: Outcome) -> dict[str, Any]:
@@ -84,14 +94,16 @@ def _fields(record: dict[str, Any]) -> dict[str, Any]:
         outcomes=tuple(outcomes[label] for label in record["labels"]),
         calls=int(record["calls"]),
         noise=float(record.get("noise", 0)),
-        flip=flip
-        and Flip(tuple(flip["chunks"]), flip["changed"], flip["label"], flip["probability"]),
+        flip=flip and gathered(RowFlip if row else Flip, flip | {"chunks": tuple(flip["chunks"])}),
         notes=tuple(record["notes"]),
         model=ModelInfo(
             record["model"], record["revision"], tuple(record["model_details"].items())
         ),
         settings=_settings(RowSettings if row else Settings, record["settings"]),
         row=tuple(row.items()) if row else (),
+        decision=record.get("decision") and gathered(Decision, record["decision"]),
+        wording=tuple(record.get("wording", {}).items()),
+        passages=tuple((name, Span(*span)) for name, span in record.get("passages", {}).items()),
         **spans,
     )
 

@@ -10,7 +10,7 @@ import numpy as np
 from chunkwise.attribution.game import Floats, Masks
 from chunkwise.explanation.cache import Scores
 from chunkwise.explanation.game import ModelGame, Need
-from chunkwise.explanation.parts import Flip
+from chunkwise.explanation.parts import Flip, Outcome
 from chunkwise.explanation.progress import Meter
 from chunkwise.explanation.settings import Settings
 from chunkwise.models.base import ModelInfo, TextModel
@@ -35,8 +35,9 @@ class Subject(ABC):
 
     kind: ClassVar[str]  # what messages call it
     if_too_many_chunks: ClassVar[str]  # the remedy
-    opens_every_chunk: ClassVar[bool] = False  # and not only the top ``refine``
+    opens_every_chunk = False  # and not only the top ``refine``
     most_calls_for_h: ClassVar[int | None] = None  # for one game, however large the budget
+    frames_to_caller: ClassVar[int] = 3  # from ``run``, so that a warning names the user's line
 
     settings: Settings
     meter: Meter
@@ -77,6 +78,10 @@ class Subject(ABC):
     def decision(self, scores: Floats) -> int:
         """Return the model's own label, which need not be the one of the highest score."""
 
+    def usual_focus(self, predicted: int) -> int:
+        """Return the label to explain if the caller names none."""
+        return predicted
+
     @property
     @abstractmethod
     def is_exclusive(self) -> bool:
@@ -85,6 +90,10 @@ class Subject(ABC):
     @abstractmethod
     def children(self, chunk: int) -> list[Span]:
         """Return the finer chunks that one opens into, if any."""
+
+    def to_open(self, outcomes: dict[int, Outcome], focus: int) -> list[int]:
+        """Return the chunks to open, given the outcomes by label index."""
+        return outcomes[focus].ranking()[: self.settings.refine]
 
     @abstractmethod
     def need_to_open(self, game: ModelGame, pieces: int) -> Need:
@@ -111,6 +120,10 @@ class Subject(ABC):
         """
         return None
 
+    def row_flip(self, guess: Callable[[Masks], Floats], scale: str, calls: int) -> Flip | None:
+        """Ask the same of a decision that a rule makes from the scores, which ``guess`` guesses."""
+        return None
+
     def cautions(self) -> list[str]:
         """Return the notes that deserve a warning too."""
         return []
@@ -121,4 +134,4 @@ class Subject(ABC):
 
     @abstractmethod
     def recorded(self, scale: str) -> dict[str, Any]:
-        """Return an Explanation's ``settings``, ``parts``, ``unread``, ``windows`` and ``row``."""
+        """Return an Explanation's ``settings``, ``parts``, ``unread``, ``windows`` and the like."""

@@ -1,38 +1,22 @@
-"""``cw.explain_row``, and a table's row as a subject."""
+"""``cw.explain_row``: by the model's closed form if it has one, or else by asking it."""
 
-import pickle
-from contextlib import suppress
-from hashlib import blake2b
-from typing import Any
+from collections.abc import Hashable, Iterable
 
-import numpy as np
-import pandas as pd
-
-from chunkwise.attribution.game import Floats
-from chunkwise.attribution.owen import FEWEST_ORDERS
-from chunkwise.errors import ModelError, check_whole, listed
-from chunkwise.explanation.cache import Cache, Scores, kept_in
-from chunkwise.explanation.game import ModelGame, Need
+from chunkwise.explanation.cache import Cache
 from chunkwise.explanation.plan import Plan
-from chunkwise.explanation.progress import Listener, Meter
+from chunkwise.explanation.progress import Listener
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.run import run
-from chunkwise.explanation.selfcheck import difference_between
-from chunkwise.explanation.settings import RowSettings, Settings
-from chunkwise.explanation.subject import OWN_RULE, Subject
-from chunkwise.models.outputs import HIT_FLOOR, Outputs
+from chunkwise.explanation.settings import Settings
 from chunkwise.options import documenting, gathered
-from chunkwise.subjects.row_game import PARTS_OF_SAMPLE, RowGame
-from chunkwise.tables.cells import shown, with_row, written_out
+from chunkwise.subjects.row_closed import ClosedRowSubject, Disagreement
+from chunkwise.subjects.row_explainer import USUAL_SAMPLE, RowExplainer
+from chunkwise.subjects.row_subject import RowSubject
 from chunkwise.tables.groups import GivenGroups
-from chunkwise.tables.imputation import Modelled, as_frame, in_pandas_or_numpy, predict_rows
-from chunkwise.text.spans import Span
 
-_ORDERS = 32  # in which a group's columns join
-_STUDENT = (2.093 / 1.96) ** 2  # since the sample's variance is itself estimated from 20 parts
-_READ_AS_A_PROBABILITY = (
-    "The model's one number a row was read as the probability of the label 1, and the label 0 has "
-    'the opposite signs. If it is an amount or a share, such as a loss, give scale="score".'
+FELL_BACK = (
+    "The model's closed form did not give the model's own answer for this row, so the values come "
+    "from asking the model."
 )
 
 
@@ -43,12 +27,17 @@ def explain_row(
     background: object,
     groups: GivenGroups = None,
     *,
+    cutoff: float | None = None,
+    adverse: str | int | None = None,
+    text: Iterable[Hashable] | str | None = None,
+    language: str = "en",
+    refine: int | None = None,
     scale: str | None = None,
     label: str | int | None = None,
     estimator: str = "auto",
     tolerance: float = 0.1,
     budget: int | None = None,
-    sample: int = 1000,
+    sample: int = USUAL_SAMPLE,
     seed: int = 0,
     progress: bool | Listener | None = None,
     cache: Cache | None = None,
@@ -62,141 +51,64 @@ def explain_row(
         background: The rows to compare with. A hidden group takes each one's values in turn,
             and the scores are averaged.
         groups: ``{name: [columns]}``, a TOML file of the same, or a shipped mapping's name. A
-            group is one player, and any other column is a player of its own.
+            group is one player, and any other column is a player of its own. A group may also be
+            ``{"columns": [...], "wording": "what to call it as a reason"}``.
+        cutoff: The probability of the adverse label, or the score, from which a row is declined.
+            Where low is adverse, a row is declined below it.
+        adverse: The label of the bad outcome, or "low" or "high" for a score. Reasons are then the
+            adverse ones, and ``flip`` has the fewest groups that would change the decision.
+        text: Columns that hold text, whose sentences play beside the groups.
+        refine: How many of the strongest reasons to open into their columns, which is most of
+            the model calls. By default every group is opened.
         scale: log-odds (the default), probability or logit; or score, which takes the model's
             output as it comes.
-        label: The label to explain, by name or index; by default the predicted one.
+        label: The label to explain, by name or index; by default the adverse one, or else the
+            predicted one.
         estimator: auto, exact or kernel. auto enumerates up to 8 groups, and up to 14 where that
             takes at most 500,000 predictions.
         budget: The most calls in all, each of which scores the whole background.
-        sample: The most background rows to use. Sampling widens the standard errors.
+        sample: The most background rows to use. Sampling widens the standard errors. Unless this
+            is given, a model with a closed form uses them all.
         progress: As for ``cw.explain``.
         cache: As for ``cw.explain``.
     """
-    settings = gathered(Settings, locals())
-    subject = RowSubject(model, row, background, groups, settings, sample, cache)
-    return run(Plan.of(subject), label, progress, warn=True)
+    settings = gathered(Settings, locals() | {"refine": 0})
+    explainer = RowExplainer(
+        model,
+        background,
+        groups,
+        settings,
+        sample=sample,
+        cutoff=cutoff,
+        adverse=adverse,
+        text=text,
+        refine=refine,
+    )
+    return explained(explainer, row, label, progress, cache, warn=True)
 
 
-class RowSubject(Subject):
-    """A row has one game, whose players are its groups. Each opens into its columns."""
-
-    kind = "row"
-    if_too_many_chunks = "group the columns"
-    opens_every_chunk = True
-    games: list[RowGame]
-
-    def __init__(
-        self,
-        model: object,
-        row: object,
-        background: object,
-        groups: GivenGroups,
-        settings: Settings,
-        sample: int,
-        cache: Cache | None,
-    ) -> None:
-        self.settings, self.meter = settings, Meter()
-        self._rng = np.random.default_rng(settings.seed)
-        self._modelled = modelled = Modelled.of(model, background, groups, "background")
-        self._remarks = list(modelled.notes)
-        if settings.scale == "score":
-            modelled.model.take_as_scores()
-        rows, available = modelled.table, len(modelled.table)
-        sample = check_whole("sample", sample, min(available, 2 * PARTS_OF_SAMPLE))
-        self.is_sampled = available > sample
-        if self.is_sampled:
-            rows = rows.take(self._rng.choice(available, sample, replace=False))
-        self._used, self._available, self.model = len(rows), available, modelled.model.info
-        row = in_pandas_or_numpy(row, "The row")
-        table = with_row(rows, row, as_frame(background, "background").columns)
-        self._cautions: list[str] = []
-        self._retyped: list[object] = []  # columns whose dtype the row gave up for the table's
-        if isinstance(row, pd.DataFrame) and row.columns.is_unique and set(table) <= set(row):
-            self._as_given = row[table.columns]
-            self._retyped = [name for name in table if row[name].dtype != table[name].dtype]
-        self.calls_for_decision = int(bool(self._retyped))
-
-        self._cells = {str(name): shown(column.iloc[-1]) for name, column in table.items()}
-        self.text, self.chunks, self._columns = written_out(modelled.chunks, self._cells)
-        are_columns = all(list(map(str, it)) == [name] for name, it in modelled.chunks.items())
-        self.noun = "column" if are_columns else "group"
-        players = list(zip(self.chunks, modelled.chunks.values(), strict=True))
-        parts, kept = PARTS_OF_SAMPLE if self.is_sampled else 1, None
-        if cache is not None:
-            given = blake2b(pickle.dumps(table)).digest(), parts, self.model
-            kept = kept_in(cache, model, given)
-        self.of_whole, self.inputs = Scores(self.meter, kept), len(self._cells)
-        self.games = [RowGame(modelled.model, table, players, settings.scale, parts, self.of_whole)]
-
-    def again(self) -> Outputs:
-        return self.games[0].again()
-
-    @property
-    def is_exclusive(self) -> bool:
-        return self.of_whole.are_exclusive and self.games[0].are_exclusive
-
-    def decision(self, scores: Floats) -> int:
-        [decided] = self.games[0].decision() or [int(scores.argmax())]
-        if decided != scores.argmax():
-            self._remarks.append(OWN_RULE)
-        if self._retyped:
-            self._check_as_given()
-        return decided
-
-    def _check_as_given(self) -> None:
-        self.meter.tally(1)
-        with suppress(ModelError):  # a row that the model refuses has no answer to differ from
-            own = predict_rows(self._modelled.model, self._as_given)
-            if difference_between(own, self.games[0].whole()) > self.precision:
-                self._cautions.append(
-                    "The model answers otherwise for the row as you gave it than with the "
-                    "background's dtypes, which is what is explained. Give both the dtypes that "
-                    f"the model gets in use, in {listed(self._retyped, 4)}."
-                )
-
-    def cautions(self) -> list[str]:
-        return self._cautions
-
-    def children(self, chunk: int) -> list[Span]:
-        return self._columns[chunk]
-
-    def need_to_open(self, game: ModelGame, pieces: int) -> Need:
-        every = 2 ** (game.players - 1 + pieces)
-        least, usual = (min(every, orders * (pieces + 1)) for orders in (FEWEST_ORDERS, _ORDERS))
-        return Need(least, every if every <= game.affordable else usual)
-
-    def generator(self, *step: int) -> np.random.Generator:
-        """The sample and every later step draw from one stream, in turn."""
-        return self._rng
-
-    def by_label(self, values: Floats, variance: Floats) -> tuple[Floats, Floats]:
-        if not self.is_sampled:
-            return values, variance
-        by_part = values.reshape(len(values), 1 + PARTS_OF_SAMPLE, -1)
-        spread = by_part[:, 1:].var(axis=1, ddof=1)
-        of_sample = _STUDENT * spread / PARTS_OF_SAMPLE * (1 - self._used / self._available)
-        return by_part[:, 0], variance[:, : by_part.shape[2]] + of_sample
-
-    def notes(self, scale: str, shortfall: str | None, crowding: str | None) -> list[str | None]:
-        found, [game] = [*self._remarks, crowding, shortfall], self.games
-        if self._modelled.model.is_read_unasked and game.whole().was_one_number:
-            found.append(_READ_AS_A_PROBABILITY)
-        if self.is_sampled:
-            found.append(
-                f"The background is {self._used:,} of the {self._available:,} rows given, drawn at "
-                "random. The intervals allow for that; raise sample to narrow them."
-            )
-        if scale == "log-odds" and (game.hit_floor or game.of_row.hit_floor):
-            found.append(HIT_FLOOR)
-        return found
-
-    def recorded(self, scale: str) -> dict[str, Any]:
-        own = {"by": self.noun, "scale": scale, "background": self._used}
-        return {
-            "settings": gathered(RowSettings, vars(self.settings) | own),
-            "parts": (Span(0, len(self.text)),),
-            "unread": (),
-            "windows": (),
-            "row": tuple(self._cells.items()),
-        }
+def explained(
+    explainer: RowExplainer,
+    row: object,
+    label: str | int | None = None,
+    progress: bool | Listener | None = False,
+    cache: Cache | None = None,
+    *,
+    values_only: bool = False,
+    warn: bool = False,
+) -> Explanation:
+    """Explain one of many rows. ``values_only`` leaves out columns, local E and the flip."""
+    spent, options = 0, {"warn": warn, "values_only": values_only}
+    if explainer.closed:
+        closed = ClosedRowSubject(explainer, explainer.closed, row, cache)
+        try:
+            # Its time is not in its few calls, so they would foretell a wrong wait.
+            return run(Plan.of(closed), label, False if progress is None else progress, **options)
+        except Disagreement:
+            spent = closed.meter.calls
+    subject = RowSubject(explainer, row, cache)
+    if explainer.closed:
+        subject.remarks.append(FELL_BACK)
+        subject.meter.calls = spent
+        subject.calls_for_decision += spent
+    return run(Plan.of(subject), label, progress, **options)

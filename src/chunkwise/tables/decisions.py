@@ -99,8 +99,11 @@ def against(level: float, cutoff: float | None, is_probability: bool) -> str:
     shown = written(level, cutoff, is_probability)
     if cutoff is None:
         return shown
-    mark = f"{100 * cutoff:.12g}%" if is_probability else f"{cutoff:,.12g}".replace("-", "−")
-    return f"{shown} against a cut-off of {mark}"
+    return f"{shown} against a cut-off of {written_cutoff(cutoff, is_probability)}"
+
+
+def written_cutoff(cutoff: float, is_probability: bool) -> str:
+    return f"{100 * cutoff:.12g}%" if is_probability else f"{cutoff:,.12g}".replace("-", "−")
 
 
 def written(level: float, cutoff: float | None, is_probability: bool) -> str:

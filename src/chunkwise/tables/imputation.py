@@ -33,9 +33,11 @@ class Modelled:
         bound = TableModel(model, frame.columns, "sparse matrices" if is_sparse(table) else form)
         read = set(bound.columns)
         unread = [column for column in frame.columns if column not in read]
-        notes = (f"Left out, since the model does not read them: {listed(unread)}.",)
+        notes = [*bound.notes, *bound.unseen(frame[bound.columns])]
+        if unread:
+            notes.append(f"Left out, since the model does not read them: {listed(unread)}.")
         chunks = covering(restricted(stated, read), bound.columns)
-        return cls(bound, frame[bound.columns], chunks, notes if unread else ())
+        return cls(bound, frame[bound.columns], chunks, tuple(notes))
 
 
 def is_sparse(table: object) -> bool:
@@ -73,20 +75,28 @@ def as_frame(table: object, name: str) -> pd.DataFrame:
     return table.reset_index(drop=True)
 
 
-def predict_mixed(
-    model: TableModel, table: pd.DataFrame, count: int, sources_of: Sources
-) -> Iterator[tuple[Indices, Outputs]]:
-    """Predict ``count`` mixed rows a batch at a time, and yield each with its rows' numbers."""
-    first = None
-    for start in range(0, count, model.batch_size):
-        numbers = np.arange(start, min(start + model.batch_size, count))
+def mixed_rows(
+    table: pd.DataFrame, count: int, sources_of: Sources, batch_size: int
+) -> Iterator[tuple[Indices, pd.DataFrame]]:
+    """Yield ``count`` mixed rows a batch at a time, each with its rows' numbers."""
+    for start in range(0, count, batch_size):
+        numbers = np.arange(start, min(start + batch_size, count))
         sources = sources_of(numbers)
         # Taken as Series, so that no dtype is inferred anew.
         columns = {
             name: column.take(sources[name]).reset_index(drop=True)
             for name, column in table.items()
         }
-        outputs = model.predict(pd.DataFrame(columns, copy=False))
+        yield numbers, pd.DataFrame(columns, copy=False)
+
+
+def predict_mixed(
+    model: TableModel, table: pd.DataFrame, count: int, sources_of: Sources
+) -> Iterator[tuple[Indices, Outputs]]:
+    """Predict ``count`` mixed rows a batch at a time, and yield each with its rows' numbers."""
+    first = None
+    for numbers, rows in mixed_rows(table, count, sources_of, model.batch_size):
+        outputs = model.predict(rows)
         check_same_labels(first := first or outputs, outputs)
         yield numbers, outputs
 

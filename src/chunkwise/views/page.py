@@ -1,12 +1,15 @@
 """An explanation as HTML: a page of its own, or a fragment for a notebook. It has no scripts."""
 
+from contextlib import suppress
+
+from chunkwise.errors import InputError
 from chunkwise.explanation.parts import Chunk
 from chunkwise.explanation.record import Explanation
 from chunkwise.views.ranking import direction_of, largest_effect, rank
+from chunkwise.views.row_wording import wording_of
 from chunkwise.views.segments import segments
 from chunkwise.views.templating import Axis, templates
-from chunkwise.views.waterfall import Waterfall
-from chunkwise.views.wording import Wording
+from chunkwise.views.waterfall import Waterfall, passages
 
 # Every label repeats the text, so a page holds only so many labels, and so many copies.
 _MOST_LABELS = 30
@@ -34,7 +37,7 @@ def _render(e: Explanation, template: str, styled: bool) -> str:
         .render(
             e=e,
             styled=styled,
-            words=Wording(e),
+            words=wording_of(e),
             panels=[_LabelView(e.for_label(outcome.label)) for outcome in shown],
             settings={**dict(e.model.details), **settings},
             rows_shown_open=_ROWS_SHOWN_OPEN,
@@ -47,13 +50,17 @@ class _LabelView:
 
     def __init__(self, explanation: Explanation) -> None:
         self.e = explanation
-        self.words = Wording(explanation)
+        self.words = wording_of(explanation)
         self.segments = [] if explanation.row else segments(explanation)
         self.largest = largest_effect(explanation)
         self.rows = rank(explanation.chunks, self.largest)
         drawn = [each for chunk in explanation.chunks for each in (chunk, *chunk.children)]
         self.axis = Axis([0.0, *(end for chunk in drawn for end in chunk.interval)])
         self.waterfall = Waterfall(explanation, self.rows) if explanation.row else None
+        self.passages = passages(explanation)
+        self.reasons = None  # a text has none, nor has a row that was stopped early
+        with suppress(InputError):
+            self.reasons = explanation.reasons(len(explanation.chunks))
 
     def direction(self, chunk: Chunk) -> str:
         return direction_of(chunk, self.largest)

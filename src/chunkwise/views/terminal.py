@@ -10,6 +10,7 @@ from chunkwise.explanation.parts import Chunk
 from chunkwise.explanation.record import Explanation
 from chunkwise.text.printable import one_line
 from chunkwise.views.ranking import Direction, direction_of, largest_effect, rank
+from chunkwise.views.row_wording import wording_of
 from chunkwise.views.segments import Segment, segments
 from chunkwise.views.wording import Wording, percent
 
@@ -31,7 +32,7 @@ def show(explanation: Explanation, console: Console, top: int) -> None:
 
 
 def _parts(e: Explanation, top: int, coloured: bool) -> Iterator[RenderableType]:
-    words = Wording(e)
+    words = wording_of(e)
     opening, prediction, sure = words.verdict()
     yield Text.assemble(f"{opening} ", (prediction, "bold"), f" ({sure})" if sure else "")
     yield ""

@@ -6,7 +6,6 @@ from chunkwise.errors import counted
 from chunkwise.explanation.methods import METHODS
 from chunkwise.explanation.parts import Chunk
 from chunkwise.explanation.record import Explanation
-from chunkwise.explanation.settings import RowSettings
 from chunkwise.metrics.score import SHARE_TO_HOLD
 from chunkwise.subjects.asking import CUT_BRINGS_MORE
 from chunkwise.text.printable import one_line
@@ -55,8 +54,6 @@ class Wording:
         """Put the flip in words. A model whose answer is not a label has none."""
         e, flip = self._e, self._e.flip
         predicted = one_line(e.predicted)
-        if e.row:
-            return None
         if flip is None:
             has_label = e.exclusive or any((o.probability or 0) >= 0.5 for o in e.outcomes)
             untested = f"Not tested: whether the label changes without some {self.noun}s."
@@ -109,25 +106,29 @@ class Wording:
             f"Explainability E = {score.value:.3f} of 1: {inputs} for "
             f"{counted(score.inputs, 'column' if self._e.row else 'word')} read, {outputs} for "
             f"the {counted(score.outputs, self.noun)} with {SHARE_TO_HOLD:.0%} of the effect, "
-            f"{interaction} for an interaction of {'about ' * (not self._e.exact)}"
+            f"{interaction} for an interaction of {'about ' * self._is_interaction_sampled()}"
             f"{score.interaction:.2f}."
         )
 
+    def _is_interaction_sampled(self) -> bool:
+        return not self._e.exact
+
     def method(self) -> str:
-        e, settings = self._e, self._e.settings
-        if isinstance(settings, RowSettings):
-            hidden = f"averaged over {counted(settings.background, 'background row')}"
-        else:
-            filler = _REMOVALS.get(str(settings.removal))
-            hidden = f"replaced by {filler}" if filler else "deleted"
+        filler = _REMOVALS.get(str(getattr(self._e.settings, "removal", None)))
+        hidden = f"replaced by {filler}" if filler else "deleted"
+        source = f"from {counted(self._e.calls, 'model call')}"
+        return f"{self._values(source)} A hidden {self.noun} is {hidden}."
+
+    def quoted(self, chunk: Chunk) -> str:
+        return self.names.quote(chunk)
+
+    def _values(self, source: str) -> str:
+        e = self._e
         accuracy = "exact" if e.exact else f"estimated error {e.error:.1%}"
         scale = "the model's own score" if e.scale == "score" else f"the {e.scale} scale"
-        known = METHODS.get(settings.method)  # a later release may have made this
-        title = known.title if known else one_line(settings.method)
-        return (
-            f"{title} on {scale}, from {counted(e.calls, 'model call')} "
-            f"({accuracy}). A hidden {self.noun} is {hidden}."
-        )
+        known = METHODS.get(e.settings.method)  # a later release may have made this
+        title = known.title if known else one_line(e.settings.method)
+        return f"{title} on {scale}, {source} ({accuracy})."
 
 
 def percent(probability: float) -> str:

@@ -1,0 +1,77 @@
+"""A row whose values come from the model's closed form, once that is checked against the model."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from chunkwise.attribution.game import Floats, Masks
+from chunkwise.explanation.cache import Cache
+from chunkwise.models.outputs import Outputs
+from chunkwise.subjects.row_explainer import RowExplainer
+from chunkwise.subjects.row_game import RowGame
+from chunkwise.subjects.row_subject import RowSubject
+from chunkwise.tables.closed_form import ClosedForm
+
+
+class Disagreement(Exception):
+    """The closed form does not give the model's own answer for this row."""
+
+
+class ClosedGame(RowGame):
+    """Coalitions cost no model call. The row itself and any check still go to the model."""
+
+    is_solved = True
+
+    def __init__(self, closed: ClosedForm, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._closed, self.row = closed, self.table.tail(1).reset_index(drop=True)
+
+    def __call__(self, masks: Masks) -> Floats:
+        return self._closed.coalitions(self.row, masks)[0]
+
+    @property
+    def is_known(self) -> bool:
+        return True
+
+    def solution(self) -> tuple[Floats, Floats]:
+        return self._closed.values(self.row)[0], self._closed.base
+
+    def solution_within(self, player: int) -> Floats:
+        return self._by_piece[self._player_of == player]
+
+    @cached_property
+    def _by_piece(self) -> Floats:
+        places = {column: at for at, column in enumerate(self.table)}
+        return self._closed.column_values(self.row)[0, [places[it] for it in self._columns]]
+
+
+class ClosedRowSubject(RowSubject):
+    route = "closed form"
+
+    def __init__(
+        self, explainer: RowExplainer, closed: ClosedForm, row: object, cache: Cache | None
+    ) -> None:
+        self._closed = closed
+        super().__init__(explainer, row, cache)
+
+    def _background(self) -> pd.DataFrame:
+        return self._explainer.modelled.table
+
+    def _game(self, *arguments: Any) -> RowGame:
+        self._own = ClosedGame(self._closed, *arguments)
+        return self._own
+
+    def again(self) -> Outputs:
+        """The self-check's second answer is held to the closed form too, so noise falls back."""
+        return self._agreeing(super().again())
+
+    def scores(self) -> tuple[Outputs, str, Floats]:
+        whole = self._agreeing(self._own.whole())
+        return whole, self._closed.scale, self._closed.scores(self._own.row)[0]
+
+    def _agreeing(self, outputs: Outputs) -> Outputs:
+        if not np.all(self._closed.agrees(self._own.row, outputs)):
+            raise Disagreement
+        return outputs

@@ -1,0 +1,128 @@
+"""What is said of a row and not of a text: its decision, its reasons and its checked statement."""
+
+from chunkwise.errors import counted
+from chunkwise.explanation.local_score import MOST_SOLVED_PLAYERS
+from chunkwise.explanation.parts import Chunk, RowFlip
+from chunkwise.explanation.record import Explanation
+from chunkwise.explanation.settings import RowSettings
+from chunkwise.tables.decisions import against, outcome_word, written
+from chunkwise.text.printable import one_line
+from chunkwise.views.wording import Wording
+
+_MEANS = {
+    "log-odds": "log-odds",
+    "logit": "logits",
+    "probability": "probabilities",
+    "score": "scores",
+}
+
+
+class RowWording(Wording):
+    def __init__(self, explanation: Explanation) -> None:
+        super().__init__(explanation)
+        assert isinstance(explanation.settings, RowSettings)
+        self._settings, self._decision = explanation.settings, explanation.decision
+        self._background = counted(self._settings.background, "background row")
+        self._group = "group" if self.noun == "chunk" else self.noun
+        self._has_groups = explanation.column_of(explanation.chunks[0]) is None
+        self.is_one_score = explanation.scale == "score" and len(explanation.labels) == 1
+
+    def verdict(self) -> tuple[str, str, str]:
+        if (it := self._decision) is None or it.cutoff is None:
+            return super().verdict()
+        what = f"probability of the label {one_line(it.label)}" if it.is_probability else "score"
+        side = "below" if it.sign < 0 else "at or above"
+        line = (
+            f"{outcome_word(bool(it.declined))}: {against(it.level, it.cutoff, it.is_probability)}"
+        )
+        return "", line, f"The model's {what}. The adverse side is {side} the cut-off."
+
+    def reasons_heading(self) -> str:
+        if (it := self._decision) is not None and it.cutoff is not None:
+            return "The reasons for declining" if it.declined else "What counts most against it"
+        if it is not None and it.adverse != it.label:
+            return f"What {'lowers' if it.sign < 0 else 'raises'} the score most"
+        if self.is_one_score:
+            return "What raises the score most"
+        return f"The strongest reasons for {one_line(it.label) if it else self.label}"
+
+    def no_reasons(self) -> str:
+        if self._decision and self._decision.cutoff is not None:
+            return f"No {self.noun} counts against this row, compared with the background."
+        return f"No {self.noun} counts that way."
+
+    def baseline(self) -> str:
+        """Say what the baseline is, so that nobody takes it for the rate of the outcome."""
+        e = self._e
+        if e.passages:
+            return "with no text" + f", and every {self._group} typical" * self._has_groups
+        if e.scale in ("log-odds", "logit"):
+            return f"the background's mean {e.scale}, which is not its mean probability"
+        return f"the background's mean {'predicted ' * (e.scale == 'probability')}{e.scale}"
+
+    def flip(self) -> str | None:
+        flip, it = self._e.flip, self._decision
+        if it is None or it.declined is None:
+            return None
+        if not isinstance(flip, RowFlip):
+            return f"Not tested: which {self.noun}s would change the decision."
+        level = against(flip.level, it.cutoff, it.is_probability)
+        if not flip.changed:
+            found = "would change" if flip.is_certain else "was found that changes"
+            typical = "made typical or cut" if self._e.passages else "were they typical"
+            nearest = f"The nearest gives {level}."
+            return f"No set of {self.noun}s, {typical}, {found} the decision. {nearest}"
+        if it.cutoff is None:
+            then = f"the label would {'no longer be' if it.declined else 'be'} {one_line(it.label)}"
+            return f"{self._were()}, {then} ({level} {one_line(it.label)}):"
+        return f"{self._were()}, it would be {outcome_word(not it.declined).lower()}, at {level}:"
+
+    def flip_check(self) -> str | None:
+        if not isinstance(flip := self._e.flip, RowFlip):
+            return None
+        said = []
+        if flip.changed and len(flip.chunks) > 1:
+            said.append("No fewer would do." if flip.is_certain else "Fewer might do.")
+        if any(self._e.column_of(self._e.chunks[at]) is None for at in flip.chunks):
+            said.append(
+                f"Checked with the model: a typical {self._group} takes the values of each of "
+                f"{self._background} in turn, and the {_MEANS.get(self._e.scale, 'scores')} are "
+                f"averaged. Taken one at a time, {written(flip.share, None, True)} of those rows "
+                "change the decision."
+            )
+        else:
+            said.append("Checked by cutting the text and asking the model again.")
+        return " ".join(said)
+
+    def quoted(self, chunk: Chunk) -> str:
+        column = self._e.column_of(chunk)
+        return one_line(chunk.text if column is None else f"{column}: “{chunk.text}”")
+
+    def lean(self) -> str | None:
+        return None if self._settings.cutoff is not None or self.is_one_score else super().lean()
+
+    def method(self) -> str:
+        e = self._e
+        hidden = [f"A hidden {self._group} is averaged over {self._background}."] * self._has_groups
+        hidden += ["A hidden sentence is cut."] * bool(e.passages)
+        if self._settings.route == "closed form":
+            return " ".join([self._values("in closed form, checked against the model"), *hidden])
+        return " ".join([self._values(f"from {counted(e.calls, 'model call')}"), *hidden])
+
+    def _is_interaction_sampled(self) -> bool:
+        is_solved = self._settings.route == "closed form"
+        return not self._e.exact or (is_solved and len(self._e.chunks) > MOST_SOLVED_PLAYERS)
+
+    def _were(self) -> str:
+        def these(count: int, noun: str) -> str:
+            return f"this {noun}" if count == 1 else f"these {counted(count, noun)}"
+
+        chunks = self.flipped_chunks()
+        cut = sum(self._e.column_of(chunk) is not None for chunk in chunks)
+        changes = [f"{these(len(chunks) - cut, self._group)} typical"] * (cut < len(chunks))
+        changes += [f"{these(cut, 'sentence')} cut"] * bool(cut)
+        return "Were " + " and ".join(changes)
+
+
+def wording_of(explanation: Explanation) -> Wording:
+    return RowWording(explanation) if explanation.row else Wording(explanation)
