@@ -1,18 +1,14 @@
-"""scikit-learn estimators and pipelines, and the files they are saved in."""
+"""scikit-learn estimators and pipelines."""
 
 from copy import deepcopy
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from chunkwise.errors import ChunkwiseError, ModelError, describe
+from chunkwise.errors import ModelError
 from chunkwise.models.function import Function, FunctionModel
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import Kind
-
-_PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib")
-SUFFIXES = (".skops", *_PICKLE_SUFFIXES)
 
 _BATCH_SIZE = 256  # a call's overhead is worth dozens of texts
 _METHODS: dict[str, Kind] = {
@@ -40,7 +36,7 @@ def estimator_model(estimator: Any, name: str | None, options: ModelOptions) -> 
     wants_raw = options.outputs in ("logits", "scores") and hasattr(estimator, "decision_function")
     method = next(name for name in list(_METHODS)[wants_raw:] if hasattr(estimator, name))
     classes = _classes(estimator)
-    if method == "predict" and hasattr(estimator, "classes_"):
+    if method == "predict" and len(getattr(estimator, "classes_", ())):
         raise ModelError(
             "This classifier gives only labels. Explaining needs scores: use one with "
             "predict_proba or decision_function."
@@ -105,44 +101,10 @@ def _is_linear_in_words(steps: list[object]) -> bool:
     return counts_words and any(hasattr(steps[-1], it) for it in ("coef_", "feature_log_prob_"))
 
 
-def read_file(path: Path, allow_pickle: bool) -> object:
-    if not path.is_file():
-        raise ModelError(f"There is no model file {path}; check the path.")
-    is_pickle = path.suffix.lower() in _PICKLE_SUFFIXES
-    if is_pickle and not allow_pickle:
-        raise ModelError(
-            f"{path} is a pickle, which can run any code. If you trust it, pass --allow-pickle "
-            "(allow_pickle=True); or save the model with skops."
-        )
-    try:
-        if is_pickle:
-            import joblib
-
-            return joblib.load(path)
-        return _read_skops(path, allow_pickle)
-    except ChunkwiseError:
-        raise
-    except Exception as error:
-        raise ModelError(
-            f"Could not read {path} ({describe(error)}). Save the model again with the "
-            "scikit-learn version installed here."
-        ) from error
-
-
-def _read_skops(path: Path, trusted: bool) -> object:
-    import skops.io
-
-    foreign = skops.io.get_untrusted_types(file=path)
-    if foreign and not trusted:
-        raise ModelError(
-            f"{path} refers to code that skops does not vouch for ({', '.join(foreign)}). If you "
-            "trust it, pass --allow-pickle (allow_pickle=True)."
-        )
-    return skops.io.load(path, trusted=foreign)
-
-
 def _classes(estimator: object) -> tuple[str, ...] | None:
     classes = getattr(estimator, "classes_", None)
-    if classes is None or any(np.ndim(name) for name in classes):  # one list for each output
+    if (
+        classes is None or not len(classes) or any(np.ndim(name) for name in classes)
+    ):  # one list for each output
         return None
     return tuple(map(str, classes))

@@ -1,16 +1,19 @@
-"""Models of table rows: scikit-learn estimators, and functions of a DataFrame."""
+"""Models of table rows: fitted models of several libraries, and functions of a DataFrame."""
 
 import os
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from chunkwise.errors import ChunkwiseError, ModelError, brief, find_name
+from chunkwise.errors import ChunkwiseError, InputError, ModelError, brief, find_name
 from chunkwise.models.base import ModelInfo
+from chunkwise.models.columns import Categories, Ones, Schema, Takes, refusal, unseen_note
 from chunkwise.models.function import FunctionModel
 from chunkwise.models.load import load_model, names_an_object
 from chunkwise.models.outputs import Outputs
+from chunkwise.models.schema import schema_of
 
 _MOST_ROWS, _MOST_CELLS = 50_000, 1_000_000  # in one call, unless the user states a batch size
 
@@ -20,22 +23,20 @@ class TableModel:
 
     def __init__(self, model: object, columns: pd.Index, form: str = "DataFrames") -> None:
         """``form`` is what the user's table was: DataFrames, arrays or sparse matrices."""
-        self._function = function = _loaded(model).function
-        self.info = ModelInfo(function.name, details=(("outputs", function.kind),))
+        loaded = _loaded(model)
+        self._function = function = loaded.function
+        self.info = ModelInfo(loaded.info.name, details=(("outputs", function.kind),))
         self.rows_predicted = 0
-        self._own_names, width = _fitted_on(function.estimator)
-        by_name = {str(column): column for column in columns}
+        self.estimator: Any = function.estimator  # the fitted object, if there is one
+        self._schema = schema = _for_table(schema_of(self.estimator), columns)
+        self.notes = schema.notes
         self.columns = list(columns)  # those that the model reads, in its own order
-        if self._own_names is not None:
-            self.columns = [by_name[_column_for(name, by_name)] for name in self._own_names]
+        if schema.is_named:
+            self.columns = _columns_for(schema.names or [], columns)
+        if schema.is_named or (schema.needs_frame and form != "sparse matrices"):
             form = "DataFrames"
-        elif width is not None:  # fitted on an array
-            if width != len(columns):
-                raise ModelError(
-                    f"The model was fitted on {width:,} columns without names, and the table has "
-                    f"{len(columns):,}; give exactly those, in the same order."
-                )
-            form = "arrays" if form == "DataFrames" else form
+        elif schema.width is not None and form == "DataFrames":
+            form = "arrays"
         self._form = form
         self.batch_size = function.options.batch_size or max(
             min(_MOST_ROWS, _MOST_CELLS // len(self.columns)), 1
@@ -55,11 +56,11 @@ class TableModel:
             "include any preprocessing"
         )
         self.rows_predicted += len(rows)
-        return self._function.answer(self._as_given(rows), "row", given)
+        return self._function.answer(self.as_given(rows), "row", given)
 
     def decide(self, rows: pd.DataFrame) -> list[int] | None:
         """Return each row's label by the model's own rule, if that may not be the top score."""
-        return self._function.decide(self._as_given(rows))
+        return self._function.decide(self.as_given(rows))
 
     @property
     def is_read_unasked(self) -> bool:
@@ -69,25 +70,66 @@ class TableModel:
             function.options.outputs or function.labels
         )
 
-    def _as_given(self, rows: pd.DataFrame) -> Any:
+    def as_given(self, rows: pd.DataFrame) -> Any:
+        """Return rows of ``columns`` as the model's own predict takes them."""
+        schema, given = self._schema, rows.copy(deep=False)
+        for at, takes in self._to_convert(rows):
+            column, refused = takes.convert(rows.iloc[:, at])
+            if refused.any():
+                raise InputError(refusal(takes, rows.iloc[:, at], int(refused.argmax())))
+            given.isetitem(at, column)
+        if self._form == "DataFrames" and schema.names is not None:
+            given.columns = schema.names
+        if schema.constant_at is not None:
+            given.insert(schema.constant_at, "const", 1.0, allow_duplicates=True)
         if self._form == "sparse matrices":  # in which XGBoost takes what is absent for missing
             from scipy.sparse import csr_matrix
 
-            return csr_matrix(rows.to_numpy())
-        if self._form == "arrays":
-            return rows.to_numpy()
-        return rows if self._own_names is None else rows.set_axis(self._own_names, axis=1)
+            return csr_matrix(given.to_numpy())
+        if self._form == "DataFrames":
+            return given
+        return given.to_numpy(np.float64, na_value=np.nan) if schema.takes else given.to_numpy()
+
+    def problems(self, rows: pd.DataFrame) -> dict[int, str]:
+        """Say, by position, which rows hold a cell that the model is known to refuse."""
+        found: dict[int, str] = {}
+        for at, takes in self._to_convert(rows):
+            column = rows.iloc[:, at]
+            for row in np.flatnonzero(takes.convert(column)[1]).tolist():
+                found.setdefault(row, refusal(takes, column, row))
+        return found
+
+    def unseen(self, rows: pd.DataFrame) -> list[str]:
+        """Return a note on each column with categories that the model takes for missing."""
+        notes = []
+        for at, takes in self._to_convert(rows):
+            if isinstance(takes, Categories) and takes.unseen_is_missing:
+                column = rows.iloc[:, at]
+                cells = column[takes.codes(column) < 0].dropna().tolist()
+                notes += [unseen_note(column.name, cells, takes.known)] if cells else []
+        return notes
+
+    def _to_convert(self, rows: pd.DataFrame) -> list[tuple[int, Takes]]:
+        schema, dtypes = self._schema, list(rows.dtypes)
+        takes = schema.takes_for(rows) if schema.takes_for else schema.takes
+        return [(at, each) for at, each in takes.items() if not each.takes_all(dtypes[at])]
 
 
-def _fitted_on(estimator: object) -> tuple[list[str] | None, int | None]:
-    """Return the names of the columns that a model was fitted on, if they had any, and how many."""
-    names = getattr(estimator, "feature_names_in_", None)
-    names = getattr(estimator, "feature_names_", None) if names is None else names  # CatBoost
-    if names is None:
-        return None, getattr(estimator, "n_features_in_", None)
-    # CatBoost and LightGBM make up names for an array's columns.
-    made_up = ([f"{start}{at}" for at in range(len(names))] for start in ("", "Column_"))
-    return None if list(names) in made_up else list(names), len(names)
+def _for_table(schema: Schema, columns: pd.Index) -> Schema:
+    """Check that a model whose columns have no names of the user's can go by position."""
+    if schema.is_named or schema.width is None:
+        return schema
+    if schema.names and set(schema.names) <= set(map(str, columns)):
+        return replace(schema, is_named=True)
+    if schema.constant_at is not None and len(columns) == schema.width + 1:
+        takes: dict[int, Takes] = dict.fromkeys(range(len(columns)), schema.takes[0])
+        return replace(schema, takes=takes | {schema.constant_at: Ones()}, constant_at=None)
+    if schema.width != len(columns):
+        raise ModelError(
+            f"The model was fitted on {schema.width:,} columns without names, and the table has "
+            f"{len(columns):,}; give exactly those, in the same order."
+        )
+    return schema
 
 
 def _loaded(model: object) -> FunctionModel:
@@ -96,14 +138,17 @@ def _loaded(model: object) -> FunctionModel:
     loaded = None if is_hub_name else load_model(model)
     if not isinstance(loaded, FunctionModel):
         raise ModelError(
-            f"{brief(model)} is not a model of tables. Give a fitted scikit-learn model, a .skops "
-            "file, a function of a DataFrame, or package.module:object."
+            f"{brief(model)} is not a model of tables. Give a fitted model, its file (.skops, "
+            ".txt, .json, .ubj or .cbm), a function of a DataFrame, or package.module:object."
         )
     return loaded
 
 
-def _column_for(name: str, columns: dict[str, object]) -> str:
+def _columns_for(names: list[str], columns: pd.Index) -> list[Any]:
+    by_name = {str(column): column for column in columns}
+    respelt = {name.replace(" ", "_"): name for name in by_name}  # as LightGBM keeps them
     try:
-        return find_name("column", name, columns)
+        own = (name if name in by_name else respelt.get(name, name) for name in names)
+        return [by_name[find_name("column", name, by_name)] for name in own]
     except ChunkwiseError as error:
         raise ModelError(f"The table lacks a column that the model reads. {error}") from None
