@@ -109,6 +109,26 @@ def test_the_statement_has_the_fewest_groups_that_brute_force_finds(scale):
     assert sizes >= {0, 1, 2}
 
 
+@pytest.mark.parametrize("cutoff", [0.1, 0.2, 0.3, 0.7])
+@pytest.mark.parametrize("scale", ["log-odds", "probability"])
+def test_rounding_does_not_move_a_row_that_is_on_the_cut_off(cutoff, scale):
+    def model(d):
+        return np.where(d.b == ROW["b"], cutoff, 0.9)
+
+    e = cw.explain_row(model, ROW, TABLE, GROUPS, cutoff=cutoff, adverse=1, scale=scale, refine=0)
+    assert (e.decision.declined, e.flip.changed, e.flip.is_certain) == (True, False, True)
+    assert "No set of groups, were they typical, would change the decision" in visible(e)
+
+
+def test_a_mean_that_few_rows_carry_is_called_so():
+    def model(d):
+        return 1.0 - 1000 * (d.a > 1.5)
+
+    e = cw.explain_row(model, ROW, TABLE, GROUPS, cutoff=0, adverse="high")
+    assert (e.flip.changed, e.flip.share) == (True, (TABLE.a > 1.5).mean())
+    assert "on average it would be approved" in visible(e)
+
+
 def test_a_statement_from_an_estimate_is_true_and_claims_no_more():
     table = pd.DataFrame(np.random.default_rng(2).normal(size=(20, 16))).add_prefix("c")
     row, players = dict.fromkeys(table, 1.0), [[column] for column in table]

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from typing import NamedTuple
 
 from chunkwise.attribution.game import Floats, Game, Masks, Scorer
+from chunkwise.explanation.bounds import Leeway
 from chunkwise.models.masker import Path
 from chunkwise.models.outputs import Outputs
 from chunkwise.text.spans import Span
@@ -21,6 +22,7 @@ class ModelGame(Game):
 
     spans: list[Span]  # where each player stands in the subject's text
     chunk_of: list[int]  # the chunk that each player is, or is part of
+    leeway: Leeway | None = None  # if a model's scores may be only bounded
     is_solved = False  # its values are known in closed form, and its coalitions cost no call
 
     @abstractmethod

@@ -19,8 +19,8 @@ from chunkwise.metrics.score import (
     chunks_needed,
 )
 
-# A closed form's coalitions cost no call, but each takes a pass over every leaf.
-MOST_SOLVED_PLAYERS = 9
+# A closed form's coalitions cost no call, but past this there are too many to score them all.
+MOST_SOLVED_PLAYERS = 12
 
 
 def need(subject: Subject, method: Method) -> Need:
@@ -77,5 +77,5 @@ def _in_game(
     if shares.exact and (not game.is_solved or len(chunks) <= MOST_SOLVED_PLAYERS):
         return chunks, h_statistic.enumerated_parts(score, len(chunks))
     values = np.bincount(group_of, shares.values[:, focus]).astype(np.float64)
-    paid = 2**MOST_SOLVED_PLAYERS if game.is_solved else None if shares.surrogate else calls
+    paid = None if shares.surrogate else calls
     return chunks, h_statistic.sampled_parts(score, values, paid, rng, shares.values.shape[1])

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from chunkwise.attribution.game import Floats, relative_error
+from chunkwise.explanation.bounds import children_widened, chunks_widened
 from chunkwise.explanation.children import Children
 from chunkwise.explanation.methods import Shares, Target
 from chunkwise.explanation.parts import Chunk, Outcome
@@ -39,6 +40,7 @@ def summarise(
         if noise and game.players:
             added = noise.in_values(game.players)[target.explained] / len(shares) ** 2
             np.add.at(variance, game.chunk_of, added)
+    variance = chunks_widened(variance, subject.games)
     places = list(map(subject.place_of, subject.chunks))
     bases = np.mean([share.base[: len(scores)] for share in shares], axis=0)
     before, after = (probabilities_of(it, target.scale, whole.exclusive) for it in (bases, scores))
@@ -68,7 +70,8 @@ def with_children(
         for index, found in children.items():
             # Roughly: a child's value is a mean over the other chunks' coalitions.
             added = noise.in_values(len(found.spans))[label] if noise else 0.0
-            variance = found.variance[:, column] + added / len(chunks)
+            variance = children_widened(found.variance, subject.games)[:, column]
+            variance = variance + added / len(chunks)
             places = [subject.place_of(span, subject.chunks[index]) for span in found.spans]
             finer = _chunks(subject, found.spans, places, found.values[:, column], variance)
             chunks[index] = replace(chunks[index], children=finer)

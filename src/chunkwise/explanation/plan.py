@@ -48,6 +48,11 @@ class Plan:
         """These calls are set aside for no step, and so are the self-check's and the flip's."""
         return self.calls - sum(self.for_games) - self.for_local_score - sum(self.for_children)
 
+    @property
+    def tokens(self) -> int | None:
+        """This is about the most that the calls will cost, where they are paid for by the token."""
+        return self.subject.tokens_a_call and self.subject.tokens_a_call * self.calls
+
     def described(self) -> str:
         chunks, games = counted(len(self.subject.chunks), self.subject.noun), len(self.for_games)
         return chunks if games == 1 else f"{chunks} in {games:,} windows"

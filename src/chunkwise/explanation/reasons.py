@@ -16,7 +16,7 @@ def ranked_reasons(
     Values and errors are (rows, chunks), and so are both results: the chunk in each place, or -1
     past the last reason; and whether that chunk is uncertain, since its interval includes zero.
     """
-    size = np.maximum(np.maximum(abs(base), abs(scores)), abs(values).max(axis=1))
+    size = np.maximum(np.maximum(np.abs(base), abs(scores)), abs(values).max(axis=1))
     floor = ROUNDING * np.where(size > 0, size, 1)[:, None]
     strength = sign * values
     # Equal effects keep the chunks' order, however this machine happens to round them.

@@ -49,7 +49,8 @@ def run(
         def report() -> None:
             draft = latest  # as it is now, however long the callback keeps its argument
             state = meter.calls, plan.calls, meter.stop
-            listener(Progress(*state, lambda: draft.explanation if draft else None))
+            tokens = meter.tokens, plan.tokens
+            listener(Progress(*state, lambda: draft.explanation if draft else None, *tokens))
 
         meter.report = report
         try:
@@ -58,10 +59,12 @@ def run(
                 report()
                 if latest.unfinished:
                     meter.tally(0)
-        except Stopped:
-            if latest is None:
+        except Stopped as stop:
+            # Unless the listener asked, it is the model's cap, and a job must store no draft.
+            if latest is None or not (meter.is_stopped or warn):
                 raise
-            latest = replace(latest, calls=meter.calls)
+            cautions = latest.cautions if meter.is_stopped else [str(stop), *latest.cautions]
+            latest = replace(latest, calls=meter.calls, cautions=cautions)
         finally:
             meter.report = None  # or a cycle would hold the scores until the collector came
     assert latest is not None
@@ -99,12 +102,14 @@ class _Draft:
         plan, subject, target = self.plan, self.plan.subject, self.target
         outcomes, error = self.summarised()
         converged, shortfall = plan.method.verdict(error, self.shares, subject.settings, plan.calls)
+        is_bounded = any(game.leeway for game in subject.games)
         if self.summary is None:  # the estimator has not had its last word
             converged, shortfall = False, None
-        elif converged and (self.noise or subject.is_sampled):
+        elif converged and (self.noise or subject.is_sampled or is_bounded):
             total = outcomes[target.focus].error
             if not (converged := is_within(total, subject.settings.tolerance)):
                 cause = "the model's noise" if self.noise else "the sample of the background"
+                cause = "scores that are only bounded" if is_bounded else cause
                 shortfall = (
                     f"The estimated error is {total:.0%}. It comes of {cause}, so more calls would "
                     "not lower it."
@@ -118,8 +123,9 @@ class _Draft:
             outcomes=tuple(outcomes.values()),
             exclusive=subject.is_exclusive,
             calls=self.calls,
+            tokens=subject.meter.tokens,
             exact=all(each.exact for each in self.shares)
-            and not (subject.is_sampled or self.noise),
+            and not (subject.is_sampled or self.noise or is_bounded),
             converged=converged,
             flip=self.flip,
             notes=tuple(filter(None, [self.unfinished, *self.cautions, *remarks])),

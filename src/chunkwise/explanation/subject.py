@@ -49,6 +49,7 @@ class Subject(ABC):
     of_whole: Scores  # that hold the first game's whole
     inputs: int  # the words or columns that the model reads, which is local E's N_i
     precision = TextModel.precision
+    tokens_a_call: int | None = None  # at most, roughly, where they are paid for
     has_own_route = False  # whether the games reach the model otherwise than ``again`` does
     calls_for_decision = 0  # beyond the games' own
     is_sampled = False  # whether the games themselves are estimates

@@ -29,7 +29,7 @@ class ClosedGame(RowGame):
         self._closed, self.row = closed, self.table.tail(1).reset_index(drop=True)
 
     def __call__(self, masks: Masks) -> Floats:
-        return self._closed.coalitions(self.row, masks)[0]
+        return np.asarray(self._closed.coalitions(self.row, masks)[0])
 
     @property
     def is_known(self) -> bool:
@@ -39,12 +39,13 @@ class ClosedGame(RowGame):
         return self._closed.values(self.row)[0], self._closed.base
 
     def solution_within(self, player: int) -> Floats:
-        return self._by_piece[self._player_of == player]
+        return np.asarray(self._by_piece[self._player_of == player])
 
     @cached_property
     def _by_piece(self) -> Floats:
         places = {column: at for at, column in enumerate(self.table)}
-        return self._closed.column_values(self.row)[0, [places[it] for it in self._columns]]
+        [by_column] = self._closed.column_values(self.row)
+        return np.asarray(by_column[[places[column] for column in self._columns]])
 
 
 class ClosedRowSubject(RowSubject):

@@ -21,6 +21,7 @@ from chunkwise.tables.decisions import Rule
 
 _MOST_SETS = 2**12  # of one size that are all compared, which is every set of 14 players
 _MOST_CANDIDATES, _BEAM = 40, 8  # past that, the best few sets grow by one of these players
+_ROUNDING = 1e-10
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,16 @@ class Judge:
     rule: Rule
     scale: str
     exclusive: bool
-    declined: bool  # is the row as it stands
+    level: float  # of the row as it stands
+    declined: bool
 
     def levels(self, scores: Floats) -> Floats:
         probabilities = probabilities_of(scores, self.scale, self.exclusive)
-        return (scores if probabilities is None else probabilities)[:, self.rule.index]
+        levels = (scores if probabilities is None else probabilities)[:, self.rule.index]
+        # Votes and points often land on the cut-off itself, and a mean's rounding must not decide.
+        for mark in (self.rule.cutoff or 0.0, self.level):
+            levels = np.where(abs(levels - mark) <= _ROUNDING * abs(mark), mark, levels)
+        return levels
 
     def leads(self, scores: Floats) -> Floats:
         """Say how far each row of scores is on the present decision's side."""
@@ -49,10 +55,12 @@ class Judge:
 
     def changes(self, scores: Floats) -> Masks:
         if self.rule.cutoff is not None:
-            return self.rule.is_past(self.levels(scores)) != self.declined
-        if self.exclusive:
-            return np.asarray((scores.argmax(axis=1) == self.rule.index) != self.declined)
-        return (self.levels(scores) >= 0.5) != self.declined
+            declined = self.rule.is_past(self.levels(scores))
+        elif self.exclusive:
+            declined = scores.argmax(axis=1) == self.rule.index
+        else:
+            declined = self.levels(scores) >= 0.5
+        return np.not_equal(declined, self.declined)
 
 
 @dataclass(frozen=True)
@@ -131,7 +139,7 @@ def _checked(
         outputs = game.model.predict(rows)
         decided = game.model.decide(rows) if rule.cutoff is None else None
         declined = rule.declined(outputs)
-        if decided is not None and not np.array_equal(rule.declined(outputs, decided), declined):
+        if np.any(rule.declined(outputs, decided) != declined):
             meter.tally(1)
             return None
         scores.append(_on(outputs, judge.scale))

@@ -63,7 +63,7 @@ class RowGame(ModelGame):
     @property
     def is_known(self) -> bool:
         """Any coalition's score can now be had without a model call."""
-        return len(self._asked) == 2**self.players
+        return len(self._asked) == 1 << self.players
 
     def whole(self) -> Outputs:
         return self.of_row.of(Masked([b"row"], bytes, lambda _, tally: self._last_of(1)))

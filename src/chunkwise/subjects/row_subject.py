@@ -147,7 +147,7 @@ class RowSubject(Subject):
             return None
         if rule.cutoff is None and self._has_own_rule:  # which cannot be applied to a mean
             return None
-        judge = Judge(rule, scale, self.is_exclusive, ruling.declined)
+        judge = Judge(rule, scale, self.is_exclusive, ruling.level, ruling.declined)
         return find_row_flip(self.games[0], guess, judge, calls)
 
     def cautions(self) -> list[str]:

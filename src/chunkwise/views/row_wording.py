@@ -73,9 +73,13 @@ class RowWording(Wording):
             nearest = f"The nearest gives {level}."
             return f"No set of {self.noun}s, {typical}, {found} the decision. {nearest}"
         if it.cutoff is None:
-            then = f"the label would {'no longer be' if it.declined else 'be'} {one_line(it.label)}"
-            return f"{self._were()}, {then} ({level} {one_line(it.label)}):"
-        return f"{self._were()}, it would be {outcome_word(not it.declined).lower()}, at {level}:"
+            label = one_line(it.label)
+            then = f"the label would {'no longer be' if it.declined else 'be'} {label} ({level})"
+        else:
+            then = f"it would be {outcome_word(not it.declined).lower()}, at {level}"
+        if flip.share < 0.5:  # a few extreme scores carry the mean
+            then = f"on average {then}, though not with most background rows' values"
+        return f"{self._were()}, {then}:"
 
     def flip_check(self) -> str | None:
         if not isinstance(flip := self._e.flip, RowFlip):

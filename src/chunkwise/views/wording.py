@@ -117,6 +117,7 @@ class Wording:
         filler = _REMOVALS.get(str(getattr(self._e.settings, "removal", None)))
         hidden = f"replaced by {filler}" if filler else "deleted"
         source = f"from {counted(self._e.calls, 'model call')}"
+        source += f" of {counted(self._e.tokens, 'token')} in all" if self._e.tokens else ""
         return f"{self._values(source)} A hidden {self.noun} is {hidden}."
 
     def quoted(self, chunk: Chunk) -> str:
