@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar, NamedTuple
 
-from chunkwise.errors import ChunkwiseError, counted, describe
+from chunkwise.errors import ChunkwiseError, Stopped, counted, describe
 from chunkwise.jobs.store import Answer, Task
 from chunkwise.text.spans import encodable
 
@@ -17,6 +17,7 @@ class Work(NamedTuple):
     result: Callable[[], str]  # does it, and gives JSON
     calls_made: Callable[[], int]
     calls_to_agree: int = 1  # that ``agrees_with`` will make for its result
+    most_tokens: int = 0  # roughly, where calls are paid for by the token
 
 
 class Batch(NamedTuple):
@@ -73,6 +74,16 @@ class Job(ABC):
                 found.append(self.plan(task.payload).most_calls)
         return found
 
+    def most_tokens(self, tasks: Sequence[Task]) -> list[int]:
+        """Return the same in tokens, if calls are paid for by the token."""
+        found = []
+        for task in tasks:
+            with suppress(Exception):
+                if not (tokens := self.plan(task.payload).most_tokens):
+                    break
+                found.append(tokens)
+        return found
+
     def calls_to_agree(self, tasks: Sequence[Task]) -> int:
         """Return what it costs to check the model against these tasks' results."""
         calls = len(tasks)
@@ -91,6 +102,8 @@ class Job(ABC):
                 if left is not None and work.most_calls > left:
                     break
                 result = work.result()
+            except Stopped:  # at the model's own cap, so the task waits
+                break
             except Exception as error:  # whatever one payload provokes, the others go on
                 is_ours = isinstance(error, ChunkwiseError)
                 reason = encodable(str(error) if is_ours else f"{describe(error)}.")

@@ -16,7 +16,7 @@ from chunkwise.jobs.local import Local
 from chunkwise.jobs.options import JobOptions
 from chunkwise.jobs.ray import on_ray
 from chunkwise.jobs.store import Entry, Store, writing
-from chunkwise.progress import duration, progress_bar, say, shows_bars
+from chunkwise.progress import duration, progress_bar, quiet_if, roughly, say, shows_bars
 
 _FIRST_LINE, _BETWEEN_LINES = 10.0, 60.0  # seconds, where there is no terminal for a bar
 
@@ -38,7 +38,7 @@ def carry_out(
     job: Job, intake: Intake, out: str | os.PathLike[str], options: JobOptions, progress: bool
 ) -> Path:
     folder, tell = Path(os.path.expanduser(out)), say if progress else lambda message: None
-    with writing(folder, job.verb) as store:
+    with quiet_if(not progress), writing(folder, job.verb) as store:
         earlier = store.first_results(RESULTS_ASKED_AGAIN)
         then = job.defaults() | (store.fact("settings") or {})
         job, remark = job.continuing(then) if earlier else (job, None)
@@ -109,12 +109,15 @@ def _work(store: Store, pool: Executor, job: Job, max_calls: int | None, progres
     if progress := bool(progress and tasks):
         spread = store.waiting(every=-(-tasks // job.tasks_for_estimate))
         sample = list(islice(spread, job.tasks_for_estimate))
-        most = pool.ask("most_calls", sample)
-        calls = float(f"{sum(most) / max(len(sample), 1) * tasks:.2g}")
+        calls, tokens = (
+            sum(pool.ask(cost, sample)) / max(len(sample), 1) * tasks
+            for cost in ("most_calls", "most_tokens")
+        )
+        billed = f" and {roughly(tokens)} tokens" if tokens else ""
         earlier = store.counts()["explained"]
         say(
             f"{f'Resuming after {earlier:,}. ' if earlier else ''}{job.to_do(tasks)}, at up "
-            f"to about {calls:,.0f} model calls."
+            f"to about {roughly(calls)} model calls{billed}."
         )
     started, done, size_done = monotonic(), 0, 0
     next_line, in_lines = started + _FIRST_LINE, progress and not shows_bars()
