@@ -2,6 +2,7 @@
 
 import os
 import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -12,8 +13,9 @@ from chunkwise.cli.options import Chosen, Flags, argument, option
 from chunkwise.corpus.options import CorpusOptions
 from chunkwise.errors import InputError, check_whole
 from chunkwise.explanation.settings import named_settings
+from chunkwise.files.documents.reading import read_document, take
+from chunkwise.files.documents.taken import Taken
 from chunkwise.files.output import check_writable
-from chunkwise.files.text import read_file, read_stream
 from chunkwise.models.load import files_of, load_model
 from chunkwise.progress import say
 from chunkwise.subjects.text import explain as explain_text
@@ -24,7 +26,9 @@ DEMO_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
 def explain(
     text: str | None = argument(None, "The text, or - for standard input.", "TEXT"),
-    file: Path | None = option(None, "Read the text from a file.", "FILE"),
+    file: Path | None = option(
+        None, "Read the text from a file: plain text, .eml, .docx, .pdf, .md or .html.", "FILE"
+    ),
     pair: str | None = option(None, "The second text, for a model of pairs.", "TEXT"),
     model: str | None = option(
         None, f"{options.MODEL_HELP} By default, a demo model of English sentiment.", "NAME"
@@ -43,8 +47,8 @@ def explain(
     # Whatever can be refused is refused before a model takes seconds to load.
     named_settings(explaining)
     check_whole("top", top, 1)
-    first = _text(text, file, **of_file)
-    given = first if pair is None else (first, pair)
+    taken = _text(text, file, **of_file)
+    given = taken.text if pair is None else (taken.text, pair)
     Document.of(given)
     if html is not None:
         check_writable(html, file, Path("/dev/stdin"), *files_of(model))
@@ -54,6 +58,7 @@ def explain(
         if model is None:
             say(f"No --model given, so this is the demo model, {DEMO_MODEL}.")
         explanation = explain_text(loaded, given, label=label, progress=not quiet, **explaining)
+    explanation = replace(explanation, notes=(*explanation.notes, *taken.notes))
 
     from chunkwise.views import tables, terminal
 
@@ -61,19 +66,19 @@ def explain(
     deliver(explanation, as_json, show, html, type(explanation).to_html)
 
 
-def _text(text: str | None, file: Path | None, encoding: str | None) -> str:
+def _text(text: str | None, file: Path | None, encoding: str | None) -> Taken:
     if text is not None and file is not None:
         raise InputError("Give the text or --file, not both.")
     if file is not None and str(file) != "-":
-        text, notice = read_file(file, encoding)
+        taken, notice = read_document(file, encoding)
     elif text == "-" or file is not None or (text is None and not sys.stdin.isatty()):
-        text, notice = read_stream(sys.stdin.buffer, "Standard input", encoding)
+        taken, notice = take(sys.stdin.buffer, "Standard input", encoding)
     elif text is None:
         raise InputError('Give a text: chunkwise explain "Some text", or --file FILE.')
     else:
-        notice = None
+        taken, notice = Taken(text), None
         if Path(text[-10:]).suffix and os.path.isfile(text):
             raise InputError(f"{text} is a file; to explain what is in it, use --file {text}.")
     if notice:
         say(notice)
-    return text
+    return taken

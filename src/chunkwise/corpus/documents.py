@@ -2,19 +2,21 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from chunkwise.corpus.columns import Columns, find_columns
 from chunkwise.corpus.options import CorpusOptions
 from chunkwise.corpus.sources import corpus_table
 from chunkwise.errors import InputError, brief
+from chunkwise.files.documents.taken import Taken
 from chunkwise.files.rows import Row, Table, as_text
 from chunkwise.jobs.runner import Intake
-from chunkwise.jobs.store import Entry
-from chunkwise.text.document import Document, ModelInput
+from chunkwise.jobs.store import Entry, reading
+from chunkwise.text.document import Document, ModelInput, from_stored
 from chunkwise.text.spans import encodable
 
 _ROWS_LOOKED_AT = 200
@@ -26,6 +28,7 @@ class Item(NamedTuple):
     text: ModelInput | None  # None if there is a problem
     problem: str | None
     rationales: object = None  # the cell as it is; only an audit reads it
+    notes: tuple[str, ...] = ()  # on what was taken from its file
 
 
 @dataclass(frozen=True)
@@ -43,12 +46,15 @@ class Corpus:
         options: CorpusOptions,
         pair_column: str | None = None,
         rationales_column: str | None = None,
+        resuming: tuple[str | os.PathLike[str], str] | None = None,
     ) -> "Corpus":
+        """``resuming`` is a job's folder, which may be new, and its verb."""
         named = options.text_column, options.id_column, options.label_column
         stated = Columns(*named, pair_column, rationales_column)
-        table = corpus_table(given, stated, options.encoding, options.sheet)
+        earlier = _earlier_notes(*resuming) if resuming else []
+        table = corpus_table(given, stated, options.encoding, options.sheet, earlier)
         rows = table.rows()
-        sample = list(islice(rows, _ROWS_LOOKED_AT))
+        sample = list(islice(rows, 1 if table.unit == "file" else _ROWS_LOOKED_AT))
         if not sample:
             raise InputError(f"There are no documents in {table.name}.")
         files = [Path(given).expanduser()] if isinstance(given, str | os.PathLike) else []
@@ -88,10 +94,33 @@ class Corpus:
             try:
                 text = _text_of(row, [at for at in (text_at, pair_at) if at is not None])
                 marked = None if rationales_at is None else row.cells[rationales_at]
-                yield Item(identifier, truth, text, None, None if _is_nan(marked) else marked)
+                marked = None if _is_nan(marked) else marked
+                notes = cell.notes if isinstance(cell := row.cells[text_at or 0], Taken) else ()
+                yield Item(identifier, truth, text, None, marked, notes)
             except InputError as error:
                 place = self.table.place(row.number)
                 yield Item(identifier, truth, None, encodable(f"{place}: {error}"))
+
+
+def with_notes(items: Iterable[Item]) -> Iterator[Item]:
+    """Pack each text with its notes. One that has none is stored bare, as it always was."""
+    for item in items:
+        packed: Any = {"text": item.text, "notes": item.notes} if item.notes else item.text
+        yield item._replace(text=packed)
+
+
+def text_and_notes(payload: Any) -> tuple[ModelInput, tuple[str, ...]]:
+    """Undo ``with_notes``, once JSON has been through it."""
+    if isinstance(payload, dict):
+        return from_stored(payload["text"]), tuple(payload["notes"])
+    return from_stored(payload), ()
+
+
+def _earlier_notes(out: str | os.PathLike[str], verb: str) -> list[str]:
+    """What is wrong with the folder comes up again when the job opens it."""
+    with suppress(InputError, OSError), reading(Path(os.path.expanduser(out)), verb) as store:
+        return list(store.fact("notes") or []) if store.counts()["explained"] else []
+    return []
 
 
 def as_name(cell: object) -> str:
@@ -107,6 +136,7 @@ def _text_of(row: Row, places: list[int]) -> ModelInput:
         raise InputError(f"{row.problem}.")
     sides = []
     for cell in (row.cells[at] for at in places):
+        cell = cell.text if isinstance(cell, Taken) else cell
         if isinstance(cell, Iterable) and not isinstance(cell, str):
             raise InputError(f"The text must be a string, not {brief(cell, 40)}.")
         sides.append("" if _is_nan(cell) else as_text(cell))

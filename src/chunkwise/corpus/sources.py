@@ -1,4 +1,4 @@
-"""Every kind of corpus as a table: files, folders of texts, DataFrames and iterables."""
+"""Every kind of corpus as a table: files, folders of documents, DataFrames and iterables."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -7,26 +7,39 @@ from pathlib import Path
 from typing import Any
 
 from chunkwise.corpus.columns import TEXT_NAMES, USUAL_NAMES, Columns
-from chunkwise.errors import InputError, brief, counted, folded
+from chunkwise.corpus.folders import folder_table, note_documents_beside
+from chunkwise.errors import InputError, brief, folded
 from chunkwise.files.binary import holds_parts
 from chunkwise.files.rows import Row, Table, frame_table
 from chunkwise.files.source import Source
 from chunkwise.files.table import open_table
-from chunkwise.files.text import read_file
 
 _RECORDS_LOOKED_AT = 200
 
 
-def corpus_table(corpus: Any, stated: Columns, encoding: str | None, sheet: str | None) -> Table:
+def corpus_table(
+    corpus: Any,
+    stated: Columns,
+    encoding: str | None,
+    sheet: str | None,
+    earlier_notes: Iterable[str] = (),
+) -> Table:
     """The rows of an iterable's table can be read only once."""
     if isinstance(corpus, str | os.PathLike):
         path = Path(os.path.expanduser(corpus))
         if os.path.isdir(path) and not holds_parts(path):
-            return _folder(path, encoding)
+            return folder_table(path, encoding, earlier_notes)
         expected = [*filter(None, vars(stated).values()), *USUAL_NAMES]
         if path.suffix.lower() == ".txt" and not stated.text:
             return _table_or_lines(path, expected, encoding)
-        return open_table(path, expected, encoding, sheet)
+        if path.suffix.lower() in (".eml", ".docx", ".pdf") and os.path.isfile(path):
+            raise InputError(
+                f"{path} is one document; give its folder, or use chunkwise explain --file."
+            )
+        table = open_table(path, expected, encoding, sheet)
+        if os.path.isdir(path):
+            note_documents_beside(table, path)
+        return table
     if hasattr(corpus, "itertuples"):
         return _data_frame(corpus)
     if hasattr(corpus, "to_pandas") and hasattr(corpus, "columns"):  # of polars or Arrow
@@ -61,40 +74,6 @@ def _table_or_lines(path: Path, expected: list[str], encoding: str | None) -> Ta
         return (Row(at, [at, line.rstrip("\n")]) for at, line in lines if line.strip())
 
     return Table(str(path), ["id", "text"], rows, "line", notes)
-
-
-def _folder(folder: Path, encoding: str | None) -> Table:
-    notes: dict[str, str] = {}
-
-    def refuse(error: OSError) -> None:
-        raise InputError(f"Could not list {error.filename}: {error.strerror}. Check the folder.")
-
-    def rows() -> Iterator[Row]:
-        texts = others = 0
-        for parent, folders, names in os.walk(folder, onerror=refuse):
-            folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-            for path in (Path(parent, name) for name in sorted(names) if name[0] != "."):
-                if path.suffix.lower() != ".txt" or (path.exists() and not path.is_file()):
-                    others += 1
-                    notes["others"] = (
-                        f"Passed over in {folder}: {counted(others, 'file')} not .txt."
-                    )
-                    continue
-                texts += 1
-                where = path.relative_to(folder)
-                text, problem = None, None
-                try:
-                    text, notice = read_file(path, encoding)
-                    notes.update({"encoding": notice} if notice else {})
-                except InputError as error:
-                    problem = str(error).removesuffix(".")
-                yield Row(texts, [where.as_posix(), text, where.parent.name], problem)
-        if not texts:
-            raise InputError(
-                f"There are no .txt files in {folder}; give a folder of them, or a table."
-            )
-
-    return Table(str(folder), ["id", "text", "folder"], rows, "file", notes)
 
 
 def _data_frame(frame: Any) -> Table:

@@ -1,0 +1,199 @@
+"""An e-mail's subject and body."""
+
+import codecs
+import re
+from collections import Counter
+from email import errors, message_from_bytes
+from email.policy import EmailPolicy
+from typing import Any
+
+from chunkwise.errors import counted, listed
+from chunkwise.files.documents.html import shown_text
+from chunkwise.files.documents.taken import (
+    Taken,
+    Unreadable,
+    damaged,
+    in_words,
+    over_the_limit,
+    tallied,
+)
+from chunkwise.files.text import decode
+
+_MOST_PARTS, _MOST_DEPTH, _LONGEST_HEADER = 1_000, 20, 10_000
+_MOST_LINES = 2_000_000
+_USUAL_HEADERS = ("from", "to", "subject", "date", "message-id", "received", "content-type")
+_ENCRYPTED = ("multipart/encrypted", "application/pkcs7-mime", "application/x-pkcs7-mime")
+_BODIES = {"text/plain": "plain-text", "text/html": "HTML"}
+_LOSING_TEXT = (
+    errors.StartBoundaryNotFoundDefect,
+    errors.NoBoundaryInMultipartDefect,
+    errors.InvalidBase64LengthDefect,
+)
+_STUB = 4  # a plain version with under a quarter of the HTML one's words only points to it
+_AS_TEXT = "save it as plain text"
+_UTF_16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+
+
+class _Bounded(EmailPolicy):  # type: ignore[type-arg,unused-ignore]
+    """The time to parse a header grows faster than its length."""
+
+    def header_fetch_parse(self, name: str, value: str) -> Any:
+        if len(value) > _LONGEST_HEADER:
+            raise over_the_limit(f"{_LONGEST_HEADER:,} characters in its header {name}", _AS_TEXT)
+        return super().header_fetch_parse(name, value)
+
+
+def read_mail(data: bytes, encoding: str | None) -> tuple[Taken, str | None]:
+    if data.startswith(_UTF_16):  # as Windows saves what was pasted
+        data, encoding = decode(data, "The e-mail", None)[0].encode(), None
+    message = _parsed(data.removeprefix(codecs.BOM_UTF8).lstrip())
+    body = _Body(encoding)
+    body.take(message, 0)
+    subject = " ".join(str(message["subject"] or "").split())
+    text = "\n\n".join(filter(None, [subject and f"Subject: {subject}", *body.passages]))
+    names = [
+        f"{counted(len(body.attached), 'attachment')} ({listed(dict.fromkeys(body.attached), 5)})"
+    ]
+    attached = names if body.attached else []
+    if not body.passages and not subject:
+        only = f", only {attached[0]}; save that and explain it" if attached else "; check the file"
+        raise Unreadable(f"has no subject and no text{only}.")
+    parts = ["subject"] if subject else []
+    parts += [f"{in_words(dict.fromkeys(body.kinds))} body"] if body.passages else []
+    left_out = [
+        *attached,
+        *tallied(body.counts),
+        *dict.fromkeys(body.left_out),
+        "the other headers, such as sender and date",
+    ]
+    source = f"the e-mail's {in_words(parts)}"
+    if not body.passages:
+        body.warnings.append("The e-mail has no body, so only its subject is explained.")
+    warnings = tuple(dict.fromkeys(body.warnings))
+    return Taken(text, "e-mail", source, tuple(left_out), warnings), body.notice
+
+
+def _parsed(data: bytes) -> Any:
+    if data.lower().count(b"\ncontent-type:") > _MOST_PARTS:
+        raise over_the_limit(f"{_MOST_PARTS:,} parts", _AS_TEXT)
+    if data.count(b"\n") > _MOST_LINES:
+        raise over_the_limit(f"{_MOST_LINES:,} lines", _AS_TEXT)
+    try:
+        message = message_from_bytes(data, policy=_Bounded())
+    except RecursionError:
+        raise _too_deep() from None
+    if not any(name in message for name in _USUAL_HEADERS):
+        raise Unreadable(
+            "does not begin with an e-mail's headers; if it is plain text, name it .txt."
+        )
+    return message
+
+
+def _too_deep() -> Unreadable:
+    return over_the_limit(f"{_MOST_DEPTH} levels of parts inside parts", _AS_TEXT)
+
+
+class _Body:
+    """A body may come in several passages, as when a picture is set between two."""
+
+    def __init__(self, encoding: str | None) -> None:
+        self._encoding = encoding
+        self.passages: list[str] = []
+        self.kinds: list[str] = []
+        self.attached: list[str] = []
+        self.counts: Counter[str] = Counter()
+        self.left_out: list[str] = []
+        self.warnings: list[str] = []
+        self.notice: str | None = None
+
+    def take(self, part: Any, depth: int) -> None:
+        kind = part.get_content_type()
+        if depth > _MOST_DEPTH:
+            raise _too_deep()
+        if kind in _ENCRYPTED and not self.passages:
+            raise _encrypted()
+        _check_whole(part)
+        if any(isinstance(it, errors.CloseBoundaryNotFoundDefect) for it in part.defects):
+            self.warnings.append("The e-mail lacks its last line, so it may have been cut short.")
+        if kind == "multipart/alternative":
+            self._choose(list(part.iter_parts()), depth + 1)
+        elif kind.startswith("multipart/"):
+            for each in part.iter_parts():
+                self.take(each, depth + 1)
+        elif kind in _BODIES and not (depth and _is_attached(part)):
+            self._read(part)
+        elif kind.startswith("image/") and not part.is_attachment():
+            self.counts["embedded picture"] += 1
+        else:
+            unnamed = "another e-mail" if kind == "message/rfc822" else kind
+            self.attached.append(part.get_filename() or unnamed)
+
+    def _choose(self, parts: list[Any], depth: int) -> None:
+        """The plainest version comes first, and is taken unless it is a stub."""
+        versions = [_Body(self._encoding) for _ in parts]
+        for version, part in zip(versions, parts, strict=True):
+            version.take(part, depth)
+        words = [sum(len(text.split()) for text in each.passages) for each in versions]
+        full = (at for at, count in enumerate(words) if _STUB * count >= max(words))
+        chosen = next(full, None)
+        for at, version in enumerate(versions):
+            self.attached += version.attached
+            self.counts += version.counts
+            if at == chosen:
+                self.passages += version.passages
+                self.kinds += version.kinds
+                self.left_out += version.left_out
+                self.warnings += version.warnings
+                self.notice = version.notice or self.notice
+            elif version.kinds:
+                shorter = "much shorter " if _STUB * words[at] < max(words) else ""
+                self.left_out.append(f"the body's {shorter}{version.kinds[0]} version")
+
+    def _read(self, part: Any) -> None:
+        data = part.get_payload(decode=True)
+        _check_whole(part)  # base64's faults are found in decoding it
+        text, notice = decode(data, "The body", self._encoding, part.get_content_charset())
+        self.notice = notice or self.notice
+        if part.get_content_type() == "text/html":
+            text, left_out = shown_text(text)
+            self.left_out += left_out
+        elif str(part.get_param("format")).lower() == "flowed":
+            text = _unflowed(text, str(part.get_param("delsp")).lower() == "yes")
+        if text.lstrip().startswith("-----BEGIN PGP MESSAGE-----"):
+            raise _encrypted()
+        if text.strip():
+            self.passages.append(text.strip("\n").rstrip())
+            self.kinds.append(_BODIES[part.get_content_type()])
+
+
+def _is_attached(part: Any) -> bool:
+    return bool(part.is_attachment() or (part.get_filename() and not part["content-disposition"]))
+
+
+def _check_whole(part: Any) -> None:
+    for defect in part.defects:
+        if isinstance(defect, _LOSING_TEXT):
+            raise damaged("an e-mail", "a part of it is damaged or cut short")
+
+
+def _encrypted() -> Unreadable:
+    return Unreadable(
+        "is encrypted, or sealed with S/MIME; open it in a mail program, and save it decrypted."
+    )
+
+
+def _unflowed(text: str, drops_space: bool) -> str:
+    """Join the lines that end in a space to the next at the same depth of quoting (RFC 3676)."""
+    paragraphs: list[tuple[int, list[str]]] = []
+    goes_on = False
+    for line in text.split("\n"):
+        depth = len(line) - len(line.lstrip(">"))
+        words = re.sub("^ ", "", line[depth:])
+        if not (goes_on and depth == paragraphs[-1][0]) or words == "-- ":
+            paragraphs.append((depth, []))
+        goes_on = words.endswith(" ") and words != "-- "
+        paragraphs[-1][1].append(words[:-1] if goes_on and drops_space else words)
+    return "\n".join(
+        f"{'>' * depth} {''.join(lines)}".rstrip() if depth else "".join(lines)
+        for depth, lines in paragraphs
+    )

@@ -1,0 +1,154 @@
+"""A PDF's text, page after page."""
+
+import re
+import zlib
+from collections import Counter
+from contextlib import closing, suppress
+from itertools import groupby, pairwise
+from threading import Lock
+from typing import Any
+
+import pypdfium2 as pdfium
+from pypdfium2 import raw
+
+from chunkwise.errors import counted
+from chunkwise.files.documents.pdf_page import RIGHT_TO_LEFT, UNMAPPED, page_text
+from chunkwise.files.documents.taken import (
+    MOST_UNPACKED,
+    Taken,
+    Unreadable,
+    check_length,
+    damaged,
+    in_words,
+    over_the_limit,
+    tallied,
+)
+
+MOST_PAGES = 1_000
+_MOST_STREAMS = 200_000
+_LONGEST_STREAM = 30_000_000  # bytes, unpacked
+_ONE_AT_A_TIME = Lock()  # PDFium is not thread-safe
+_STREAM = re.compile(rb"(?<!end)stream\r?\n")
+_SPLIT_WORD = re.compile(r"(?<!\w)(\w*)\x02(\w*)")  # PDFium's mark for a hyphen that ends a line
+_MOSTLY = 0.5
+_ANNOTATIONS = {
+    raw.FPDF_ANNOT_WIDGET: "form field",
+    raw.FPDF_ANNOT_TEXT: "comment",
+    raw.FPDF_ANNOT_FREETEXT: "comment",
+    raw.FPDF_ANNOT_FILEATTACHMENT: "attachment",
+}
+_OCR = "run OCR on it first, as with ocrmypdf"
+
+
+def read_pdf(data: bytes, encoding: str | None) -> tuple[Taken, None]:
+    _check_unpacked(data)
+    with _ONE_AT_A_TIME, closing(_opened(data)) as document:
+        if len(document) > MOST_PAGES:
+            raise over_the_limit(f"{MOST_PAGES:,} pages, with {len(document):,}")
+        pages, pictured, length = [], [], 0
+        counts = Counter(attachment=document.count_attachments())
+        for number in range(len(document)):
+            with closing(document[number]) as page, closing(page.get_textpage()) as characters:
+                check_length(length + characters.count_chars() // 2)  # some are PDFium's own
+                pages.append(page_text(characters))
+                check_length(length := length + len(pages[-1]))
+                pictured.append(_is_a_picture(page, counts))
+    return _taken(pages, pictured, counts), None
+
+
+def _taken(pages: list[str], pictured: list[bool], counts: Counter[str]) -> Taken:
+    text = _whole_words(_joined([page for page in pages if page]))
+    if not text:
+        raise Unreadable(f"has no text, so it is probably scanned; {_OCR}.")
+    unmapped = text.count(UNMAPPED)
+    if unmapped > _MOSTLY * len("".join(text.split())):
+        raise Unreadable(f"has fonts that do not say which letters they draw; {_OCR}.")
+    empty = [at for at, page in enumerate(pages, 1) if not page]
+    scans = [at for at, page in enumerate(pages, 1) if page and pictured[at - 1]]
+    left_out = [f"{_numbered(empty)}, with no text (blank or scanned)"] if empty else []
+    warnings = []
+    if scans:
+        warnings.append(
+            f"A picture fills most of {_numbered(scans)}. If that is a scan, the text taken there "
+            "is only what OCR or a stamp has laid over it."
+        )
+    if unmapped:
+        warnings.append(f"The PDF has no letter for {counted(unmapped, 'character')}, shown as �.")
+    if RIGHT_TO_LEFT.search(text):
+        warnings.append(
+            "A PDF does not keep the order of right-to-left text, so it was worked out from where "
+            "the letters stand. Check it, or give the file that the PDF was made from."
+        )
+    read = len(pages) - len(empty)
+    extent = counted(read, "page") if not empty else f"{read:,} of {len(pages):,} pages"
+    source = f"the PDF's text ({extent}), with any headers, footers and page numbers"
+    return Taken(text, "PDF", source, (*left_out, *tallied(counts)), tuple(warnings))
+
+
+def _check_unpacked(data: bytes) -> None:
+    """PDFium would unpack a gigabyte. It leaves pictures packed, so they do not count."""
+    total, starts = 0, [found.end() for found in _STREAM.finditer(data)]
+    if len(starts) > _MOST_STREAMS:
+        raise over_the_limit(f"{_MOST_STREAMS:,} streams of content")
+    for start, end in pairwise([*starts, len(data)]):
+        if b"/Image" not in data[max(start - 1000, 0) : start].rpartition(b" obj")[2]:
+            with suppress(zlib.error):  # packed in another way, or not at all
+                size = len(zlib.decompressobj().decompress(data[start:end], _LONGEST_STREAM + 1))
+                if size > _LONGEST_STREAM or (total := total + size) > MOST_UNPACKED:
+                    raise over_the_limit(
+                        f"{MOST_UNPACKED // 10**6} MB unpacked, or {_LONGEST_STREAM // 10**6} MB "
+                        "for one page or font"
+                    )
+
+
+def _opened(data: bytes) -> Any:
+    try:
+        return pdfium.PdfDocument(data)
+    except pdfium.PdfiumError as error:
+        if error.err_code in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY):
+            raise Unreadable("is encrypted; save a copy without its password.") from error
+        raise damaged("a PDF", "it is damaged or cut short") from error
+
+
+def _joined(pages: list[str]) -> str:
+    """A sentence may go on from one page to the next."""
+    pieces = pages[:1]
+    for before, page in pairwise(pages):
+        goes_on = page[0].islower() and (before[-1].isalpha() or before[-1] == ",")
+        pieces += ["\n" if goes_on else "\n\n", page]
+    return "".join(pieces)
+
+
+def _whole_words(text: str) -> str:
+    """A hyphen at a line's end may be the word's own. The text's other words tell, or its habit."""
+    if not (splits := _SPLIT_WORD.findall(text.lower())):
+        return text
+    words = {*re.findall(r"\w+", text.lower()), *re.findall(r"\b(?=(\w+-\w+))", text.lower())}
+    known = {
+        halves: hyphen for halves in splits for hyphen in ("", "-") if hyphen.join(halves) in words
+    }
+    habit = Counter(["-", *known.values(), *known.values()]).most_common(1)[0][0]
+    return _SPLIT_WORD.sub(
+        lambda it: known.get((it[1].lower(), it[2].lower()), habit).join(it.groups()), text
+    ).replace("\x02", "-")
+
+
+def _is_a_picture(page: Any, counts: Counter[str]) -> bool:
+    """Count what a page has besides text, and say whether one picture covers most of it."""
+    for at in range(raw.FPDFPage_GetAnnotCount(page)):
+        annotation = raw.FPDFPage_GetAnnot(page, at)
+        if noun := _ANNOTATIONS.get(raw.FPDFAnnot_GetSubtype(annotation)):
+            counts[noun] += 1
+        raw.FPDFPage_CloseAnnot(annotation)
+    boxes = [picture.get_bounds() for picture in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE])]
+    counts["picture"] += len(boxes)
+    areas = ((right - left) * (top - bottom) for left, bottom, right, top in boxes)
+    return bool(max(areas, default=0) > _MOSTLY * page.get_width() * page.get_height())
+
+
+def _numbered(pages: list[int]) -> str:
+    """Return "pages 2 to 4 and 9"."""
+    runs = [[it for _, it in run] for _, run in groupby(enumerate(pages), lambda x: x[1] - x[0])]
+    names = [f"{run[0]} to {run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
+    names[8:] = [f"{sum(map(len, runs[8:])):,} more"] if runs[8:] else []
+    return f"page{'s' if len(pages) > 1 else ''} {in_words(names)}"

@@ -1,0 +1,93 @@
+"""Telling the kinds of document apart. Each one's library loads only when it is needed."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
+from io import BytesIO
+from pathlib import Path
+from typing import BinaryIO
+
+from chunkwise.errors import ChunkwiseError, InputError, describe
+from chunkwise.files.documents.taken import Taken, Unreadable, check_length, damaged, over_the_limit
+from chunkwise.files.encoding import choose_encoding
+from chunkwise.files.text import opened, read_stream
+
+MOST_BYTES = 100_000_000
+# By a name's ending: the module that reads such a file, and what messages call one.
+_READERS = {
+    ".eml": ("mail", "an e-mail"),
+    ".docx": ("word", "a Word file"),
+    ".pdf": ("pdf", "a PDF"),
+    **dict.fromkeys([".html", ".htm"], ("html", "a web page")),
+}
+_MARKDOWN = (".md", ".markdown")
+_SUFFIXES = (".txt", *_MARKDOWN, *_READERS)
+_OUR_TITLE = " · chunkwise</title>".encode()
+_BY_CONTENT = {b"%PDF-": ".pdf", b"PK\x03\x04": ".docx"}
+_OFFICE_CONTAINER = b"\xd0\xcf\x11\xe0"
+_IN_A_CONTAINER = {
+    "EncryptedPackage": "is encrypted; save a copy without its password.",
+    "__substg1.0_": "is an Outlook message; save it as .eml.",
+    "": "is an old Word or Excel file; save it as .docx or as plain text.",
+}
+
+
+def is_document(path: Path) -> bool:
+    """Say whether a folder's file is one to read, and not a page of results or Word's lock."""
+    if path.suffix.lower() not in _SUFFIXES or (path.exists() and not path.is_file()):
+        return False
+    if path.suffix.lower() == ".html":
+        with suppress(OSError), path.open("rb") as page:
+            return _OUR_TITLE not in page.read(4096)
+    return not (path.name.startswith("~$") and path.suffix.lower() == ".docx")
+
+
+def read_document(path: Path, encoding: str | None) -> tuple[Taken, str | None]:
+    """Return what was taken, and a notice if an encoding had to be inferred."""
+    with opened(path) as stream:
+        return take(stream, str(path), encoding, path.suffix.lower())
+
+
+def take(
+    stream: BinaryIO, name: str, encoding: str | None, suffix: str = ""
+) -> tuple[Taken, str | None]:
+    """A PDF or a Word file is known by its content, and the other kinds by ``suffix``."""
+    if encoding is not None:
+        choose_encoding(b"", name, encoding)
+    data = stream.read(MOST_BYTES + 1)
+    suffix = next((it for start, it in _BY_CONTENT.items() if data.startswith(start)), suffix)
+    try:
+        if data.startswith(_OFFICE_CONTAINER):
+            holds = (it for it in _IN_A_CONTAINER if it.encode("utf-16-le") in data)
+            raise Unreadable(_IN_A_CONTAINER[next(holds)])
+        if suffix in _READERS:
+            taken, notice = _extracted(data, suffix, encoding)
+            return taken, notice and f"{name}: {notice}"
+    except Unreadable as error:
+        raise InputError(f"{name} {error}") from error
+    text, notice = read_stream(BytesIO(data), name, encoding)
+    if suffix in _MARKDOWN:
+        return Taken(text, "Markdown file", "the whole Markdown file, marks included"), notice
+    return Taken(text), notice
+
+
+def _extracted(data: bytes, suffix: str, encoding: str | None) -> tuple[Taken, str | None]:
+    if len(data) > MOST_BYTES:
+        raise over_the_limit(f"{MOST_BYTES // 10**6} MB")
+    module, kind = _READERS[suffix]
+    read: Callable[[bytes, str | None], tuple[Taken, str | None]] = getattr(
+        import_module(f"{__package__}.{module}"), f"read_{module}"
+    )
+    try:
+        taken, notice = read(data, encoding)
+    except Unreadable:
+        raise
+    except ChunkwiseError as error:
+        raise Unreadable(f"cannot be decoded. {error}") from error
+    except Exception as error:  # each format has many of its own
+        raise damaged(kind, describe(error)) from error
+    check_length(len(taken.text))
+    if not taken.text.strip():
+        only = f", only {'; '.join(taken.left_out)}" if taken.left_out else ""
+        raise Unreadable(f"shows no text{only}. If it is a scan, run OCR on it first.")
+    return taken, notice
