@@ -8,7 +8,7 @@ from typing import Any
 from chunkwise.attribution.game import Floats, Masks
 from chunkwise.models.outputs import Outputs, Tally
 from chunkwise.text.document import Document, ModelInput
-from chunkwise.text.spans import Span, clipped
+from chunkwise.text.spans import Span, clipped, owners, trimmed
 from chunkwise.text.splitting import words
 
 MOST_INPUTS_AT_ONCE = 256
@@ -31,6 +31,7 @@ class Masker:
     """This masker suits every model: it hides a chunk by cutting it from the text."""
 
     knows_tokens = False  # if it does, it reaches the model otherwise than a plain call does
+    has_tokenizer = False  # a function's, whose tokens it can show
 
     def __init__(
         self, document: Document, seen: Document, predict: Predict, batch_size: int
@@ -69,3 +70,14 @@ class Masker:
     ) -> Path:
         """Fade the spans in from a baseline. Only a model that ``has_gradients`` offers this."""
         raise NotImplementedError
+
+
+def whole_tokens(text: str, placed: Iterable[Span], spans: Sequence[Span]) -> list[Span]:
+    """Return those of a tokenizer's tokens that lie in some spans, with no character split."""
+    merged: list[Span] = []
+    for token in trimmed(text, placed):
+        if merged and token.start < merged[-1].end:  # the bytes of one character
+            merged[-1] = Span(merged[-1].start, max(merged[-1].end, token.end))
+        else:
+            merged.append(token)
+    return [token for token, owner in zip(merged, owners(merged, spans), strict=True) if owner >= 0]

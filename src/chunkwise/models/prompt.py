@@ -12,7 +12,12 @@ from chunkwise.text.spans import encodable
 
 PLACE = "{text}"
 # Where the labels hold less of the probability than this, the model is not answering the question.
-LEAST_MASS = 0.5
+LEAST_MASS = 0.1
+# A small model that does answer often spends half its probability on "The" or "I".
+AMPLE_MASS = 0.5
+LITTLE_MASS = (
+    "the labels held under half of the probability, so the model may well have said something else"
+)
 _AROUND_AN_ANSWER = " .!,;:*_`\"'“”‘’。"
 
 

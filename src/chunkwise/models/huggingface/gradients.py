@@ -8,8 +8,9 @@ import torch
 
 from chunkwise.attribution.game import Floats, Indices
 from chunkwise.errors import ModelError, describe
-from chunkwise.models.huggingface.network import Network, Tokens, as_floats
+from chunkwise.models.huggingface.network import Network, as_floats
 from chunkwise.models.huggingface.readout import Readout
+from chunkwise.models.huggingface.tokenization import Tokens
 from chunkwise.models.masker import Path
 from chunkwise.models.outputs import Outputs, Tally
 

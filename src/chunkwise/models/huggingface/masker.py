@@ -2,20 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from chunkwise.attribution.game import Indices, Masks
 from chunkwise.errors import InputError
-from chunkwise.models.huggingface.gradients import embedding_path
-from chunkwise.models.huggingface.network import Network, Tokens
 from chunkwise.models.huggingface.readout import Readout
 from chunkwise.models.huggingface.template import Template
-from chunkwise.models.huggingface.tokenization import Tokenizer
-from chunkwise.models.masker import MOST_INPUTS_AT_ONCE, Masked, Masker, Path
+from chunkwise.models.huggingface.tokenization import Tokenizer, Tokens
+from chunkwise.models.masker import MOST_INPUTS_AT_ONCE, Masked, Masker, Path, whole_tokens
 from chunkwise.models.outputs import Outputs, Tally
 from chunkwise.text.document import Document, ModelInput
-from chunkwise.text.spans import Span, owners, trimmed
+from chunkwise.text.spans import Span, owners
+
+if TYPE_CHECKING:  # ONNX models use this module, and need no torch
+    from chunkwise.models.huggingface.network import Network
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Stages:
 
     template: Template
     tokenizer: Tokenizer
-    network: Network
+    network: "Network"
     readout: Readout
 
     def predict(self, inputs: Sequence[ModelInput], tally: Tally) -> Outputs:
@@ -58,15 +60,7 @@ class TokenMasker(Masker):
         self._placed = [span for span in widest.spans if span.end > span.start]
 
     def tokens(self, spans: Sequence[Span]) -> list[Span]:
-        merged: list[Span] = []
-        for token in trimmed(self.seen.text, self._placed):
-            if merged and token.start < merged[-1].end:  # the bytes of one character
-                merged[-1] = Span(merged[-1].start, max(merged[-1].end, token.end))
-            else:
-                merged.append(token)
-        return [
-            token for token, owner in zip(merged, owners(merged, spans), strict=True) if owner >= 0
-        ]
+        return whole_tokens(self.seen.text, self._placed, spans)
 
     def players(self, spans: Sequence[Span]) -> list[Span]:
         inside = super().players(spans)
@@ -98,6 +92,8 @@ class TokenMasker(Masker):
     def path(
         self, spans: Sequence[Span], removal: str, scale: str, label: int, tally: Tally
     ) -> Path:
+        from chunkwise.models.huggingface.gradients import embedding_path
+
         stages = self._stages
         if (baseline := stages.tokenizer.baselines.get(removal)) is None:
             raise InputError(

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
 from inspect import signature
 from threading import RLock
 from typing import Any
@@ -10,16 +9,14 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from chunkwise.attribution.game import Floats
 from chunkwise.errors import ModelError, describe
 from chunkwise.models.huggingface.anatomy import encoder_of, is_autocast, is_quantized
 from chunkwise.models.huggingface.last_layer import LastLayer, answering
 from chunkwise.models.huggingface.pooled import PooledClassifier
+from chunkwise.models.huggingface.tokenization import Ids, Tokens
 from chunkwise.models.outputs import Tally
-
-Ids = NDArray[np.int64]
 
 # On a CPU, larger batches fall out of the cache and run slower. These run near the cores' peak, so
 # int8 weights (which move the logits) and a process for each core gain nothing.
@@ -34,15 +31,6 @@ _PADDABLE = frozenset(
 
 # One thread at a time borrows an encoder, since borrowing changes it.
 _LOCKS: WeakKeyDictionary[torch.nn.Module, RLock] = WeakKeyDictionary()
-
-
-@dataclass(frozen=True, eq=False)
-class Tokens:
-    ids: Ids
-    types: Ids | None  # which side of a pair, where the tokenizer says so
-
-    def as_bytes(self) -> bytes:
-        return self.ids.tobytes() + (b"" if self.types is None else self.types.tobytes())
 
 
 class Network:
@@ -123,9 +111,12 @@ class Network:
     def _ends(self, tokens: Tokens) -> int:
         return int((tokens.ids == self._end_id).sum()) if isinstance(self._end_id, int) else 0
 
+    @property
+    def tokens_at_once(self) -> int:
+        return _TOKENS_PER_BATCH.get(self.module.device.type, _TOKENS_PER_BATCH_ON_GPU)
+
     def rows_at_once(self, length: int) -> int:
-        tokens = _TOKENS_PER_BATCH.get(self.module.device.type, _TOKENS_PER_BATCH_ON_GPU)
-        return max(1, min(tokens // length, self._most_rows) // self._shrink)
+        return max(1, min(self.tokens_at_once // length, self._most_rows) // self._shrink)
 
     def collate(self, batch: Sequence[Tokens]) -> dict[str, torch.Tensor]:
         width = max(len(tokens.ids) for tokens in batch)

@@ -13,7 +13,8 @@ from chunkwise.attribution.game import Floats
 from chunkwise.errors import ModelError
 from chunkwise.models.huggingface.anatomy import encoder_of, unwrapped
 from chunkwise.models.huggingface.last_layer import answering
-from chunkwise.models.huggingface.network import Network, Tokens
+from chunkwise.models.huggingface.network import Network
+from chunkwise.models.huggingface.tokenization import Tokens
 from chunkwise.models.huggingface.transformer import TransformerModel
 from chunkwise.models.outputs import Tally
 

@@ -4,14 +4,24 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from chunkwise.errors import ModelError, describe
-from chunkwise.models.huggingface.network import Tokens
 from chunkwise.models.huggingface.template import Filled
 from chunkwise.text.document import Document
 from chunkwise.text.spans import Span, encodable, trimmed
 
+Ids = NDArray[np.int64]
 _NO_PLACE = Span(0, 0)  # overlaps nothing, so the token belongs to no chunk
+
+
+@dataclass(frozen=True, eq=False)
+class Tokens:
+    ids: Ids
+    types: Ids | None  # which side of a pair, where the tokenizer says so
+
+    def as_bytes(self) -> bytes:
+        return self.ids.tobytes() + (b"" if self.types is None else self.types.tobytes())
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,158 @@
+"""A causal or encoder-decoder language model and a prompt, as a classifier."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from chunkwise.errors import ModelError
+from chunkwise.models.base import ModelInfo, TextModel
+from chunkwise.models.huggingface.anatomy import is_autocast, unwrapped
+from chunkwise.models.huggingface.chat import Chat
+from chunkwise.models.huggingface.hub import fetch
+from chunkwise.models.huggingface.label_tokens import LabelTokens
+from chunkwise.models.huggingface.network import Network, choose_device
+from chunkwise.models.huggingface.plain_pass import PlainPass
+from chunkwise.models.huggingface.pretrained import window_of
+from chunkwise.models.huggingface.shared_pass import SharedPass
+from chunkwise.models.masker import MOST_INPUTS_AT_ONCE, Masked, Masker, whole_tokens
+from chunkwise.models.options import ModelOptions
+from chunkwise.models.outputs import Aside, Outputs, Tally
+from chunkwise.models.prompt import AMPLE_MASS, LEAST_MASS, LITTLE_MASS, Prompt
+from chunkwise.text.document import Document, ModelInput
+from chunkwise.text.spans import Span
+
+_OPTIONS = ("prompt", "labels", "device")
+# A language model's logits reach 30 or so, where bfloat16 moves in steps of an eighth.
+_PRECISION = {torch.bfloat16: 0.5, torch.float16: 0.1}
+
+
+def prompted_model(model: Any, options: ModelOptions) -> TextModel:
+    prompt = Prompt.of(options.prompt, options.labels)
+    if isinstance(model, str):
+        options.allow("a prompted model", *_OPTIONS, "dtype", "revision")
+        device = choose_device(options.device)
+        # Most are saved in bfloat16, whose rounding is as large as a sentence's effect.
+        loading = replace(options, dtype=options.dtype or "float32")
+        module, tokenizer, commit = fetch(model, loading, generative=True)
+        options = replace(options, device=None, revision=commit)
+        return PromptedModel(module.to(device), tokenizer, prompt, options)
+    options.allow("a loaded language model", *_OPTIONS)
+    is_pipeline = hasattr(model, "_postprocess_params")
+    given = (model.model, model.tokenizer) if is_pipeline else model
+    if isinstance(given, tuple) and len(given) == 2:
+        for module, tokenizer in (given, given[::-1]):
+            if isinstance(module, torch.nn.Module) and hasattr(tokenizer, "unk_token_id"):
+                return PromptedModel(module, tokenizer, prompt, options)
+    raise ModelError(
+        "A language model needs its tokenizer: pass (model, tokenizer), a pipeline or a name."
+    )
+
+
+class PromptedModel(TextModel):
+    """Its logits are the labels' log-probabilities, so a softmax renormalises them."""
+
+    def __init__(self, module: Any, tokenizer: Any, prompt: Prompt, options: ModelOptions) -> None:
+        _check_kinds(module, tokenizer)
+        self._tokenizer, self._prompt = tokenizer, prompt
+        device = None if options.device is None else choose_device(options.device)
+        self._network = Network(module, device, options.batch_size)
+        self._labels = labels = LabelTokens(tokenizer, prompt.labels)
+        self._plain = plain = PlainPass(self._network, labels, options.batch_size)
+        window = window_of(module, tokenizer, options.window)
+        for_answer = max(map(len, labels.stems)) if plain.is_causal else 0
+        self.chat = Chat(tokenizer, prompt, window and window - for_answer)
+        dtype = torch.bfloat16 if is_autocast(module) else module.dtype
+        self.precision = _PRECISION.get(dtype, self.precision)
+        self._shared = SharedPass(plain, labels, self.chat.instructions(), self.precision)
+        # More prompts at once share more, but a cache on disk is written only between batches.
+        self.at_once = MOST_INPUTS_AT_ONCE if options.cache is None else 32
+        details = [*prompt.details, ("dtype", str(module.dtype).removeprefix("torch."))]
+        if window:
+            details.append(("window", f"{window} tokens"))
+        name = str(module.config.name_or_path or type(module).__name__)
+        self.info = ModelInfo(name, options.revision, tuple(details))
+
+    @contextmanager
+    def borrowed(self) -> Iterator[None]:
+        with self._network.borrowed():
+            try:
+                yield
+            finally:
+                self._shared.next_document()
+
+    def predict(self, inputs: Sequence[ModelInput], tally: Tally) -> Outputs:
+        """Refuse where the model would say something else about a whole text."""
+        outputs = self.score(inputs, tally)
+        for item, mass in zip(inputs, np.exp(outputs.values).sum(axis=1), strict=True):
+            if mass < LEAST_MASS:
+                [logits] = self._plain.next_logits([self.chat.tokens(item)])
+                instead = [self._tokenizer.decode([it]) for it in logits.topk(3).indices.tolist()]
+                raise self._prompt.unanswered(mass, instead)
+        return outputs
+
+    def score(self, inputs: Sequence[ModelInput], tally: Tally) -> Outputs:
+        """Read the labels' probabilities, however small: a scrap of a text may puzzle a model."""
+        prompts = list(map(self.chat.tokens, inputs))
+        values = np.empty((len(inputs), len(self._prompt.labels)))
+        left = len(inputs)
+        tally(0)
+        for found in self._shared.tables(prompts):
+            values[list(found)] = list(map(self._labels.log_probabilities, found.values()))
+            tally(len(found))
+            if (left := left - len(found)) > 0:
+                tally(0)
+        asides = (
+            Aside(tokens=len(prompt), remarks=(LITTLE_MASS,) if mass < AMPLE_MASS else ())
+            for prompt, mass in zip(prompts, np.exp(values).sum(axis=1), strict=True)
+        )
+        return Outputs(self._prompt.labels, "logits", values, asides=tuple(asides))
+
+    def read(self, document: Document) -> Masker:
+        self._prompt.fill(document.input())  # which refuses a pair
+        [part] = document.parts
+        end = part.start + self.chat.reach(part.of(document.text))
+        return _PromptMasker(document, document.with_part(0, Span(part.start, end)), self)
+
+    def fits(self, document: Document) -> bool:
+        return self.chat.fits(document.input())
+
+
+class _PromptMasker(Masker):
+    """Chunks are cut from the text, which is then put in the prompt as any other would be."""
+
+    knows_tokens = True
+
+    def __init__(self, document: Document, seen: Document, model: PromptedModel) -> None:
+        super().__init__(document, seen, model.score, model.at_once)
+        self._model = model
+
+    def tokens(self, spans: Sequence[Span]) -> list[Span]:
+        return whole_tokens(self.seen.text, self._placed, spans)
+
+    @cached_property
+    def _placed(self) -> list[Span]:
+        [part] = self.seen.parts
+        spans = self._model.chat.token_spans(part.of(self.seen.text))
+        return [Span(part.start + start, part.start + end) for start, end in spans]
+
+    def whole(self) -> Masked:
+        return replace(super().whole(), score=self._model.predict)
+
+
+def _check_kinds(module: Any, tokenizer: Any) -> None:
+    inner = unwrapped(module)
+    if not (hasattr(inner, "can_generate") and inner.can_generate()):
+        raise ModelError(
+            f"{type(inner).__name__} cannot answer a prompt. Load a language model with "
+            "AutoModelForCausalLM or AutoModelForSeq2SeqLM; for a classifier, leave the prompt out."
+        )
+    if not getattr(tokenizer, "is_fast", False):
+        raise ModelError(
+            f"{type(tokenizer).__name__} cannot say where its tokens are in the text; use a fast "
+            "tokenizer."
+        )
