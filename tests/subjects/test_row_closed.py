@@ -70,13 +70,16 @@ def test_a_form_that_is_wrong_for_this_row_is_not_used():
     assert e.values == pytest.approx(cw.explain_row(model, ROW, SMALL, GROUPS).values)
 
 
-def test_many_columns_are_exact_and_their_statement_is_the_smallest():
-    table = pd.DataFrame(np.random.default_rng(1).normal(size=(200, 30))).add_prefix("c")
-    model = LinearRegression().fit(table, table @ np.linspace(1, 2, 30))
-    row = table.mean() + 1
-    e = cw.explain_row(model, row, table, cutoff=model.predict(table).mean() + 35, adverse="high")
-    assert e.values == pytest.approx(model.coef_)
-    assert (e.flip.chunks, e.flip.changed) == (tuple(range(24, 30)), True)
+@pytest.mark.parametrize("fewest", [2, 6, 45])
+def test_many_columns_are_exact_and_their_statement_is_the_smallest(fewest):
+    table = pd.DataFrame(np.random.default_rng(1).normal(size=(100, 50))).add_prefix("c")
+    weights = np.linspace(1, 2, 50)
+    model = LinearRegression().fit(table, table @ weights)
+    cutoff = model.predict(table).mean() + weights[:-fewest].sum() + 0.5
+    e = cw.explain_row(model, table.mean() + 1, table, cutoff=cutoff, adverse="high")
+    assert e.values == pytest.approx(weights)
+    assert (e.flip.chunks, e.flip.changed) == (tuple(range(50 - fewest, 50)), True)
+    assert e.flip.is_certain == (fewest == 2)
 
 
 def test_several_boosted_classes_on_their_logits():

@@ -20,7 +20,8 @@ from chunkwise.subjects.row_game import RowGame
 from chunkwise.tables.decisions import Rule
 
 _MOST_SETS = 2**12  # of one size that are all compared, which is every set of 14 players
-_MOST_CANDIDATES, _BEAM = 40, 8  # past that, the best few sets grow by one of these players
+# Past that, the best few sets grow by one of the strongest players, and then by the others in turn.
+_BEAM, _MOST_CANDIDATES = 8, 40
 _ROUNDING = 1e-10
 
 
@@ -107,15 +108,14 @@ def find_row_flip(
 def _best_of_each_size(
     players: int, guess: Callable[[Masks], Floats], judge: Judge, is_true: bool
 ) -> Iterator[_Best]:
-    is_complete, candidates, beam = True, list(range(players)), [frozenset[int]()]
+    is_complete, singles, beam = True, list(range(players)), [frozenset[int]()]
     for size in range(1, players + 1):
         if is_complete := is_complete and comb(players, size) <= _MOST_SETS:
             sets = list(map(frozenset, combinations(range(players), size)))
         else:
+            candidates = singles[:_MOST_CANDIDATES]
             grown = (each | {more} for each in beam for more in candidates if more not in each)
-            sets = list(dict.fromkeys(grown))
-        if not sets:
-            return
+            sets = list(dict.fromkeys(grown)) or [frozenset(singles[:size])]
         kept = np.ones((len(sets), players), dtype=bool)
         np.put_along_axis(kept, np.array(list(map(list, sets))), False, axis=1)
         scores = guess(kept)
@@ -123,7 +123,7 @@ def _best_of_each_size(
         # Equal leads keep the players' order, however this machine happens to round them.
         order = np.lexsort([np.round(leads / (abs(leads).max() or 1), 9), ~changes])
         if size == 1:
-            candidates = order[:_MOST_CANDIDATES].tolist()
+            singles = order.tolist()
         beam, best = [sets[at] for at in order[:_BEAM]], order[0]
         yield _Best(kept[best], float(leads[best]), bool(changes[best]), is_complete and is_true)
 
