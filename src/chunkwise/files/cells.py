@@ -138,10 +138,10 @@ class DecimalMarks:
             if not has_mark or (number := read_number(cell)) is None:
                 continue
             self._leads[name] += (number.with_comma is None) - (number.with_point is None)
-            if None not in number[:2] and number.with_point != number.with_comma:
-                # Where the separator is a semicolon, 1.234 is as likely a thousand as not.
-                if "," in cell or self._table.delimiter == ";":
-                    self._unclear.setdefault(name, (cell, row))
+            is_either = None not in number[:2] and number.with_point != number.with_comma
+            # Where the separator is a semicolon, 1.234 is as likely a thousand as not.
+            if is_either and ("," in cell or self._table.delimiter == ";"):
+                self._unclear.setdefault(name, (cell, row))
 
     def of(self, name: str) -> str:
         if lead := self._leads.get(name):

@@ -1,0 +1,161 @@
+"""``chunkwise reasons``."""
+
+import json
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from chunkwise.cli import options
+from chunkwise.cli.messages import SOME_NOT_DONE, deliver, results_only, resumable, say_notes
+from chunkwise.cli.options import Chosen, Flags, argument, flag, names, option
+from chunkwise.errors import InputError, check_choice, check_whole
+from chunkwise.explanation.settings import Settings
+from chunkwise.files.output import check_apart, check_writable, replacing
+from chunkwise.jobs.options import JobOptions
+from chunkwise.models.load import files_of, load, names_an_object
+from chunkwise.models.options import ModelOptions
+from chunkwise.progress import say
+
+if TYPE_CHECKING:
+    from chunkwise.portfolio.job import ReasonsJob
+    from chunkwise.portfolio.run import ReasonsRun
+    from chunkwise.portfolio.source import RowFile
+
+_FORMATS = ("xlsx", "csv", "parquet", "html")
+_DECIMAL_MARKS = {"point": ".", "comma": ","}
+_MOST_REASONS = 100
+
+
+def reasons(
+    file: Path = argument(..., "The rows to explain: CSV, Parquet, Excel and others.", "FILE"),
+    model: str = option(..., "A fitted model's file, or package.module:object.", "NAME"),
+    background: Path = option(..., "The rows to compare with, such as the training rows.", "FILE"),
+    groups: str | None = option(None, "A TOML file of groups, or a shipped mapping.", "FILE"),
+    id_column: str | None = option(None, "The column of ids; by default rows are counted.", "NAME"),
+    top: int = option(4, "The most reasons for a row.", "N"),
+    out: Path | None = option(None, "A line for each row: .xlsx, .csv or .parquet.", "FILE"),
+    html: Path | None = option(None, "A report, with importance and each row's waterfall.", "FILE"),
+    cutoff: float | None = option(None, "Decline from this probability or score.", "X"),
+    adverse: str | None = option(None, "The bad outcome's label, or low or high.", "LABEL"),
+    id: str | None = option(None, "Explain just the row with this id, in full.", "ID"),
+    by: str | None = option(None, "Also give importance by this column's segments.", "NAME"),
+    columns: bool = flag("--columns", "With no closed form, still find each reason's main column."),
+    text: str | None = option(None, "Columns of text, whose sentences may be reasons.", "A,B"),
+    label: str | None = option(None, "The label to explain; by default the adverse one.", "NAME"),
+    scale: str | None = option(None, "By default that of a closed form, or log-odds.", "NAME"),
+    sample: int | None = option(None, "The most background rows; by default all, or 1,000.", "N"),
+    categorical: str | None = option(None, "Columns whose cells are categories, as typed.", "A,B"),
+    drop: str | None = option(None, "Columns that the model must not be given.", "A,B"),
+    decimal: str | None = option(None, "point or comma, if a file leaves it open.", "MARK"),
+    work: Path | None = option(None, "Keep the run in this folder, even once finished.", "DIR"),
+    as_json: bool = options.JSON,
+    quiet: bool = options.QUIET,
+    *,
+    of_table: options.OfTable,
+    explaining: Annotated[
+        Chosen, Flags(Settings, ["estimator", "tolerance", "budget", "seed", "language"])
+    ],
+    running: options.Running,
+    loading: Annotated[
+        Chosen, Flags(ModelOptions, ["outputs", "labels", "batch_size", "allow_pickle"])
+    ],
+) -> None:
+    """Give the reasons for each row of a table, resumably."""
+    if not names_an_object(model):
+        raise InputError(f"--model takes a model's file or package.module:object, not {model}.")
+    if decimal is not None:
+        check_choice("decimal mark", decimal, _DECIMAL_MARKS)
+    inputs = [file, background, *files_of(groups, model)]
+    outputs = _outputs(out, html, id, inputs)
+    settings, how_far = Settings(scale=scale, **explaining), JobOptions(**running)
+
+    from chunkwise.portfolio.job import Choices, ReasonsJob
+    from chunkwise.portfolio.run import ReasonsRun, remove_run, run_job
+    from chunkwise.portfolio.source import Background, RowFile
+    from chunkwise.tables.dataset import TableOptions
+    from chunkwise.tables.decisions import check_rule
+
+    check_rule(cutoff, adverse)
+    top, texts = check_whole("top", top, 1, _MOST_REASONS), names(text)
+    choices = Choices(settings, label, top, columns, cutoff, adverse, texts, sample)
+    reading = TableOptions(
+        **of_table,
+        decimal=_DECIMAL_MARKS.get(decimal or ""),
+        categorical=[*(names(categorical) or ()), *(texts or ())],
+        drop=names(drop) or (),
+    )
+    with results_only():
+        fitted = load(model, of_model := ModelOptions(**loading))
+        usual = Background.read(background, fitted, groups, reading, id_column)
+        rows = RowFile(file, usual.table, reading, id_column, by)
+        job = ReasonsJob(model, of_model, usual, choices, rows.readers(fitted), rows.digest)
+    if id is not None:
+        return _one(job, fitted, rows, id, as_json, html)
+
+    first = next(iter(outputs))
+    folder = work or first.with_name(f"{first.name}.run")
+    with resumable(folder):
+        with results_only():
+            job.prepared(fitted)
+            blocks = run_job(job, rows, inputs, folder, how_far, progress=not quiet)
+        if blocks["waiting"]:
+            return say("Stopped at --max-calls, so nothing is written. To go on, run again.")
+        _deliver(run := ReasonsRun(folder, job, rows), outputs, as_json)
+    if blocks["failed"]:
+        say("The model failed on whole blocks of rows. To try those again, add --retry-failed.")
+    elif work is None:
+        remove_run(folder)
+    if run.tally.failed:
+        raise typer.Exit(SOME_NOT_DONE)
+
+
+def _outputs(
+    out: Path | None, html: Path | None, id: str | None, inputs: list[Path]
+) -> dict[Path, str]:
+    """Return the format of each file to write."""
+    if id is not None and out is not None:
+        raise InputError("--id shows one row, here or with --html or --json; leave --out out.")
+    if id is None and not (out or html):
+        raise InputError("Give --out reasons.xlsx or --html report.html; or --id, for one row.")
+    check_apart(out, html)
+    found = {out: out.suffix.lower().removeprefix(".")} if out else {}
+    if out and found[out] not in _FORMATS:
+        raise InputError(f"{out} does not say its format; end it in .xlsx, .csv or .parquet.")
+    found |= {html: "html"} if html else {}
+    for path in found:
+        check_writable(path, *inputs)
+    return found
+
+
+def _deliver(run: "ReasonsRun", outputs: dict[Path, str], as_json: bool) -> None:
+    from chunkwise.views.portfolio import write_report
+    from chunkwise.views.reasons import show, summary, write_table
+
+    left_out = []
+    for path, format in outputs.items():
+        with replacing(path) as to:
+            left_out += write_report(run, to) if format == "html" else write_table(run, to, format)
+    if as_json:
+        print(json.dumps(summary(run), indent=2))
+    else:
+        show(run)
+    say_notes(left_out)
+    say(f"Wrote {' and '.join(map(str, outputs))}")
+
+
+def _one(
+    job: "ReasonsJob", model: object, rows: "RowFile", id: str, as_json: bool, html: Path | None
+) -> None:
+    from chunkwise.portfolio.source import typed
+    from chunkwise.views import tables, terminal
+
+    row, problems, notes = typed(rows.only(id.strip()), job.readers)
+    if problems:
+        raise InputError(f"The row {id} cannot be explained. {problems[0]}")
+    with results_only():
+        explanation = job.prepared(model, refine=False).one(row)
+    say_notes([*rows.notes(), *notes.values(), *job.background.notes])
+    show = partial(terminal.show, console=tables.console(), top=len(explanation.chunks))
+    deliver(explanation, as_json, show, html, type(explanation).to_html)

@@ -1,0 +1,262 @@
+"""Explaining a block of rows by the quickest route that gives each row its own values."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from chunkwise.attribution.estimators import ESTIMATORS, choose
+from chunkwise.errors import ChunkwiseError, InputError, ModelError, brief, folded, listed
+from chunkwise.explanation.cache import Cache
+from chunkwise.explanation.plan import Plan
+from chunkwise.explanation.record import Explanation
+from chunkwise.explanation.selfcheck import NOT_DETERMINISTIC, difference_between
+from chunkwise.explanation.subject import OWN_RULE, Subject
+from chunkwise.files.rows import as_text
+from chunkwise.models.load import load_model
+from chunkwise.models.outputs import HIT_FLOOR, Outputs, index_of_label, label_key
+from chunkwise.models.schema import fitted_categories
+from chunkwise.portfolio.block import About, Block
+from chunkwise.portfolio.dtypes import like
+from chunkwise.portfolio.enumeration import enumerated
+from chunkwise.subjects.row import FELL_BACK, explained
+from chunkwise.subjects.row_explainer import RowExplainer
+from chunkwise.subjects.row_subject import RowSubject
+from chunkwise.tables.decisions import outcome_word
+from chunkwise.tables.imputation import predict_rows
+
+_Found = TypeVar("_Found")
+_MOST_ROWS, _MOST_CELLS = 2500, 100_000  # in a block
+_MOST_MIXTURES = 2_000_000  # in a block; a row that needs more is explained alone
+_ROWS_ASKED_AGAIN = 4
+NOISY = (
+    f"{NOT_DETERMINISTIC}, or its answer depends on the rest of the batch. So each row is "
+    "explained alone, and its standard errors allow for that."
+)
+
+
+class BlockExplainer:
+    """Making one asks the model about the background, so what no row could get past fails here."""
+
+    def __init__(
+        self, explainer: RowExplainer, label: str | int | None, cache: Cache | None = None
+    ) -> None:
+        self.explainer, self.cache, self.model = explainer, cache, explainer.modelled.model
+        self._usual = usual = predict_rows(self.model, explainer.rows)
+        self._closed, self._rule = closed, rule = explainer.closed, explainer.rule(usual)
+        self._label, choice = self._chosen(label)
+        self.is_noisy = self._differs_when_asked_again()
+        self._enumerates, self.calls_a_row = False, 0
+        if not (closed or explainer.text_columns):
+            plan = Plan.of(RowSubject(explainer, explainer.rows.head(1)))
+            asked, [game] = explainer.settings, plan.subject.games
+            estimator, calls = choose(game, asked.estimator, plan.for_games[0], asked.tolerance)
+            is_exact = estimator in ESTIMATORS["exact"] and not self.is_noisy
+            self._enumerates, self.calls_a_row = is_exact, calls + 2
+
+        mixtures = (self.calls_a_row or _MOST_MIXTURES) * len(explainer.rows)
+        self._is_batched = self._enumerates and mixtures <= _MOST_MIXTURES and cache is None
+        self.most_rows = most = max(min(_MOST_ROWS, _MOST_CELLS // len(self.model.columns)), 1)
+        self.size = most if closed else max(min(most, _MOST_MIXTURES // mixtures), 1)
+        fitted = fitted_categories(load_model(explainer.given))
+        known = {name: fitted.get(folded(str(name))) for name in self.model.columns}
+        self.categories = {name: each for name, each in known.items() if each}
+        groups = explainer.groups | {str(it): [it] for it in explainer.text_columns}
+        self.about = About(
+            model=self.model.info.name,
+            label=usual.labels[self._label],
+            scale=closed.scale if closed else usual.resolve_scale(explainer.settings.scale),
+            groups={name: list(map(str, members)) for name, members in groups.items()},
+            wording={name: words for name, words in explainer.wording.items() if name in groups},
+            rule=rule,
+            has_text=bool(explainer.text_columns),
+            background=explainer.available if closed else len(explainer.rows),
+            is_closed=closed is not None,
+            is_exact=not self.is_noisy
+            and (closed is not None or (self._enumerates and not explainer.is_sampled)),
+            tolerance=explainer.settings.tolerance,
+            notes=tuple(filter(None, [choice, *self._notes()])),
+        )
+
+    def explain(self, rows: pd.DataFrame, problems: dict[int, str] | None = None) -> Block:
+        """``rows`` has the model's columns, by position. Those in ``problems`` are passed over."""
+        problems = dict(problems or {})
+        frames, refused = like(self.explainer.modelled.table, rows.drop(index=list(problems)))
+        problems |= refused
+        blocks = []
+        for frame in frames:
+            problems |= {frame.index[at]: why for at, why in self.model.problems(frame).items()}
+            frame = frame[~frame.index.isin(problems)]
+            # Rows that the model refuses are found first, by the cheapest call.
+            answers = list(self._by_halves(self._answer, frame, problems))
+            if answers:
+                outputs = replace(answers[0], values=np.concatenate([a.values for a in answers]))
+                blocks += self._solved(frame[~frame.index.isin(problems)], outputs, problems)
+        return Block.joined([*blocks, Block.failed(problems, self.about.groups)])
+
+    def one(self, row: pd.DataFrame, **options: Any) -> Explanation:
+        return explained(self.explainer, row, self.about.label, cache=self.cache, **options)
+
+    def dtype_caution(self, rows: pd.DataFrame) -> str | None:
+        """Say if the model answers otherwise for rows as they were given."""
+        table = self.explainer.modelled.table
+        retyped = [name for name in table if rows[name].dtype != table[name].dtype]
+        for frame in like(table, rows)[0] if retyped and not self.is_noisy else ():
+            with suppress(ChunkwiseError):  # rows that it refuses have no answer to differ from
+                both = self._answer(frame), self._answer(rows.loc[frame.index])
+                if difference_between(*both) > Subject.precision:
+                    return (
+                        "The model answers otherwise for the rows as you gave them than with the "
+                        "background's dtypes, which is what is explained. Give both the dtypes "
+                        f"that the model gets in use, in {listed(retyped, 4)}."
+                    )
+        return None
+
+    def _chosen(self, label: str | int | None) -> tuple[int, str | None]:
+        """Return the one label that all values are about, and a note if that was left open."""
+        labels, rule = self._usual.labels, self._rule
+        stated = None if label is None else index_of_label(label, labels)
+        if rule and stated not in (None, rule.index):
+            raise InputError(
+                f"The reasons are about {brief(rule.label)}, so the values cannot be about "
+                f"{brief(label)}; leave label out."
+            )
+        if rule or stated is not None or len(labels) == 1:
+            return rule.index if rule else stated or 0, None
+        if (keys := list(map(label_key, labels))) in ([0, 1], [-1, 1]):
+            at, why = keys.index(1), ""
+        else:
+            at, why = int(self._usual.values.mean(axis=0).argmin()), ", the least likely one"
+        return at, (
+            f"Values and reasons are about the label {brief(labels[at])}{why}; for another, give "
+            "label or adverse."
+        )
+
+    def _notes(self) -> Iterator[str]:
+        explainer, closed = self.explainer, self._closed
+        yield from explainer.notes
+        if self.is_noisy:
+            yield NOISY
+        if closed and closed.scale not in ("log-odds", "score"):
+            yield f"Values are on the {closed.scale} scale, where this model has a closed form."
+        if self.model.is_read_unasked and self._usual.was_one_number:
+            yield (
+                "The model's one number a row was read as the probability of the label 1. If it "
+                "is an amount or a share, give the scale score."
+            )
+        if explainer.is_sampled and not closed:
+            yield (
+                f"The background is a random {len(explainer.rows):,} of its "
+                f"{explainer.available:,} rows. Standard errors allow for that; raise sample to "
+                "narrow them."
+            )
+
+    def _differs_when_asked_again(self) -> bool:
+        rows, usual = self.explainer.rows, self._usual
+        for at in range(min(len(rows), _ROWS_ASKED_AGAIN)):
+            before = replace(usual, values=usual.values[[at]])
+            if difference_between(before, self._answer(rows.iloc[[at]])) > Subject.precision:
+                return True
+        return False
+
+    def _answer(self, rows: pd.DataFrame) -> Outputs:
+        return predict_rows(self.model, rows)
+
+    def _by_halves(
+        self, work: Callable[[pd.DataFrame], _Found], rows: pd.DataFrame, problems: dict[int, str]
+    ) -> Iterator[_Found]:
+        """Do some work on rows together, and narrow a failure down to the rows that cause it."""
+        try:
+            if len(rows):
+                yield work(rows)
+        except ChunkwiseError as error:
+            if isinstance(error, ModelError):  # if it fails here too, no row is to blame
+                self._answer(self.explainer.rows.head(1))
+            if len(rows) == 1:
+                problems[rows.index[0]] = str(error)
+                return
+            for half in (rows[: len(rows) // 2], rows[len(rows) // 2 :]):
+                yield from self._by_halves(work, half, problems)
+
+    def _solved(
+        self, rows: pd.DataFrame, outputs: Outputs, problems: dict[int, str]
+    ) -> Iterator[Block]:
+        is_together = np.full(len(rows), self._is_batched)
+        if self._closed and not self.is_noisy:
+            is_together = self._closed.agrees(rows, outputs)
+
+        def together(some: pd.DataFrame) -> Block:
+            own = replace(outputs, values=outputs.values[rows.index.get_indexer(some.index)])
+            return self._together(some, own)
+
+        yield from self._by_halves(together, rows[is_together], problems)
+        for row in rows.index[~is_together]:
+            yield from self._by_halves(self._alone, rows.loc[[row]], problems)
+
+    def _together(self, rows: pd.DataFrame, outputs: Outputs) -> Block:
+        label, scale, notes = self._label, self.about.scale, []
+        if closed := self._closed:
+            values, stderr = closed.values(rows)[..., label] + 0.0, np.zeros(())
+            score, base = closed.scores(rows)[:, label], np.full(len(rows), closed.base[label])
+        else:
+            score = outputs.on(scale)[:, label]
+            values, stderr, base, hit_floor = enumerated(self.explainer, rows, score, scale, label)
+            notes += [HIT_FLOOR] * bool(
+                scale == "log-odds" and (hit_floor or any(outputs.at_floor))
+            )
+        highest = outputs.values.argmax(axis=1).tolist()
+        decided = self.model.decide(rows.reset_index(drop=True)) or highest
+        notes += [OWN_RULE] * (decided != highest)
+        declined = self._rule.declined(outputs, decided) if self._rule else None
+        block = Block.of(
+            rows.index,
+            self.about.groups,
+            values,
+            np.broadcast_to(stderr, values.shape).copy(),
+            predicted=[outputs.labels[at] for at in decided],
+            decision=None if declined is None else list(map(outcome_word, declined)),
+            probability=None if scale == "score" else outputs.on("probability")[:, label],
+            score=score,
+            base=base,
+            is_closed=closed is not None,
+            notes=self._unseen(rows),
+        )
+        return replace(block, notes=tuple(notes))
+
+    def _alone(self, row: pd.DataFrame) -> Block:
+        e, names = self.one(row, values_only=True), list(self.about.groups)
+        # Sentences' errors may well go together, so they are added and not their squares.
+        places = [names.index(e.column_of(chunk) or chunk.text) for chunk in e.chunks]
+        values, stderr = (np.bincount(places, it, len(names))[None] for it in (e.values, e.stderr))
+        declined = e.decision.declined if e.decision else None
+        own = filter(None, [*self._unseen(row), FELL_BACK if FELL_BACK in e.notes else None])
+        block = Block.of(
+            row.index,
+            names,
+            values,
+            stderr,
+            predicted=e.predicted,
+            decision=None if declined is None else outcome_word(declined),
+            probability=e.probability,
+            score=e.score,
+            base=e.base,
+            is_closed=False,
+            notes=" ".join(own) or None,
+        )
+        reasons = {row.index[0]: e.reasons(len(e.chunks))} if self.about.has_text else {}
+        notes = tuple(note for note in (HIT_FLOOR, OWN_RULE) if note in e.notes)
+        return replace(block, notes=notes, reasons=reasons)
+
+    def _unseen(self, rows: pd.DataFrame) -> list[str | None]:
+        """Note each row that has a category which the model passes over in silence."""
+        found: list[str | None] = [None] * len(rows)
+        for name, known in self.categories.items():
+            column = rows[name]
+            for at in np.flatnonzero(column.notna() & ~column.isin(known)).tolist():
+                if as_text(cell := column.iloc[at]) not in known:
+                    note = f"In {brief(name)}, the model was not fitted on {brief(cell, 40)}."
+                    found[at] = f"{found[at]} {note}" if found[at] else note
+        return found

@@ -1,0 +1,70 @@
+"""The reasons of a block of rows, each with its main column where that is known or asked for."""
+
+from collections.abc import Hashable
+
+import numpy as np
+import pandas as pd
+
+from chunkwise.explanation.parts import Reason
+from chunkwise.explanation.reasons import ranked_reasons
+from chunkwise.portfolio.block import Block
+from chunkwise.portfolio.dtypes import like
+from chunkwise.portfolio.explainer import BlockExplainer
+from chunkwise.tables.cells import shown
+
+_MainColumn = tuple[str | None, str | None, float | None]  # its name, its cell and its value
+
+
+def reasons_of(
+    blocks: BlockExplainer, rows: pd.DataFrame, block: Block, count: int, columns: bool
+) -> dict[int, list[Reason]]:
+    """Return the strongest reasons of each explained row of ``rows``, by position.
+
+    A closed form gives columns at little cost. Other models are asked only for ``columns``.
+    """
+    about, facts = blocks.about, block.facts.loc[rows.index]
+    facts = facts[facts["problem"].isna()]
+    found = {row: block.reasons[row][:count] for row in facts.index if row in block.reasons}
+    if columns and any(len(members) > 1 for members in about.groups.values()):
+        asked = facts.index[~facts["is_closed"].astype(bool)]
+        found |= {row: blocks.one(rows.loc[[row]]).reasons(count) for row in asked}
+    rest = rows.loc[facts.index.difference(list(found))]
+    for frame in like(blocks.explainer.modelled.table, rest)[0]:
+        for is_closed, some in frame.groupby(facts["is_closed"]):
+            found |= _from_values(blocks, some, block, count, is_closed)
+    return dict(sorted(found.items()))
+
+
+def _from_values(
+    blocks: BlockExplainer, rows: pd.DataFrame, block: Block, count: int, is_closed: bool
+) -> dict[int, list[Reason]]:
+    about, groups, closed = blocks.about, blocks.explainer.groups, blocks.explainer.closed
+    values, stderr = (each.loc[rows.index].to_numpy() for each in (block.values, block.stderr))
+    base, scores = block.facts.loc[rows.index, ["base", "score"]].to_numpy().T
+    order, is_uncertain = ranked_reasons(values, stderr, base, scores, about.sign)
+    names, places = list(groups), {column: at for at, column in enumerate(rows)}
+    cells = {name: column.array for name, column in rows.items()}
+    by_column = None
+    if closed and is_closed and len(groups) < len(places):
+        by_column = closed.column_values(rows)[..., closed.labels.index(about.label)]
+
+    def main_column(row: int, members: list[Hashable], value: float) -> _MainColumn:
+        column = members[0]
+        if len(members) > 1:
+            if by_column is None:
+                return None, None, None
+            own = by_column[row, [places[each] for each in members]]
+            at = int(np.argmax(about.sign * own))
+            column, value = members[at], float(own[at])
+        return str(column), shown(cells[column][row]), value
+
+    def reason(row: int, place: int, at: int) -> Reason:
+        name, value = names[at], float(values[row, at])
+        cause = main_column(row, groups[name], value)
+        doubt = float(stderr[row, at]), bool(is_uncertain[row, place])
+        return Reason(name, value, *cause, *doubt, about.wording.get(name))
+
+    return {
+        position: [reason(row, place, at) for place, at in enumerate(own) if at >= 0]
+        for row, (position, own) in enumerate(zip(rows.index, order[:, :count], strict=True))
+    }

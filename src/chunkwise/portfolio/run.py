@@ -1,0 +1,108 @@
+"""A file's reasons, run to the end and summed up: what the views of it read."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from chunkwise.explanation.parts import Reason
+from chunkwise.jobs.options import JobOptions
+from chunkwise.jobs.runner import Intake, carry_out
+from chunkwise.jobs.store import FILE_NAME, Entry, reading
+from chunkwise.portfolio.block import FACTS
+from chunkwise.portfolio.importance import Importance
+from chunkwise.portfolio.job import ReasonsJob, finished
+from chunkwise.portfolio.source import RowFile
+from chunkwise.portfolio.tally import Tally
+
+_PROBLEMS_KEPT = 5
+
+
+class Line(NamedTuple):
+    """This is one row with all that was found for it. What it lacks is None."""
+
+    id: str
+    number: int  # where it is in the file
+    segment: str | None
+    cells: tuple[Any, ...]  # of the model's columns, as the file has them
+    values: list[float]
+    stderr: list[float]
+    reasons: list[Reason]
+    predicted: str | None
+    decision: str | None
+    probability: float | None
+    score: float | None
+    base: float | None
+    is_closed: bool | None
+    problem: str | None
+    notes: str | None
+
+
+def run_job(
+    job: ReasonsJob,
+    file: RowFile,
+    inputs: list[Path],
+    folder: Path,
+    options: JobOptions,
+    progress: bool,
+) -> dict[str, int]:
+    """Start or resume, and return how many blocks are explained, failed and waiting."""
+    payloads = enumerate(file.payloads(job.blocks.size), 1)
+    entries = (Entry(str(number), None, payload, None) for number, payload in payloads)
+    intake = Intake(file.name, entries, True, None, None, list, inputs)
+    with reading(carry_out(job, intake, folder, options, progress), job.verb) as store:
+        return store.counts()
+
+
+def remove_run(folder: Path) -> None:
+    """Remove a run's own files, and its folder if they were all that it held."""
+    for name in (FILE_NAME, "run.lock"):
+        (folder / name).unlink(missing_ok=True)
+    with suppress(OSError):
+        folder.rmdir()
+
+
+class ReasonsRun:
+    """Counts and importance cover every row. The rows themselves are streamed from the store."""
+
+    def __init__(self, folder: Path, job: ReasonsJob, file: RowFile) -> None:
+        self._folder, self.file, self.about = folder, file, job.blocks.about
+        self.columns, self.top = [reader.name for reader in job.readers], job.choices.top
+        self.tally, importance, of_reading = Tally(self.about), Importance(), dict[str, str]()
+        self.has_columns = False  # whether any reason names its main column
+        for payload, block, reasons, notes in finished(folder, self.about):
+            self.has_columns |= any(reason.column for own in reasons for reason in own)
+            self.tally.add(block)
+            importance.add(block.values, block.stderr, payload["segments"] or 0)
+            of_reading |= {kind: note for kind, note in notes.items() if kind not in of_reading}
+        self.explained = self.tally.rows - self.tally.failed
+        self.importance: pd.DataFrame = importance.overall()
+        self.by_segment = importance.by_segment() if file.by and self.explained else None
+        self.notes = [
+            *self.tally.notes(),
+            *file.notes(),
+            *of_reading.values(),
+            *job.background.notes,
+        ]
+
+    def lines(self) -> Iterator[Line]:
+        for payload, block, reasons, _ in finished(self._folder, self.about):
+            facts = block.facts.astype(object).where(block.facts.notna(), None)
+            yield from map(
+                Line,
+                payload["ids"],
+                payload["numbers"],
+                payload["segments"] or [None] * len(facts),
+                zip(*payload["cells"], strict=True),
+                block.values.to_numpy().tolist(),
+                block.stderr.to_numpy().tolist(),
+                reasons,
+                *(facts[name].tolist() for name in FACTS),
+            )
+
+    def first_problems(self) -> list[Line]:
+        failed = (line for line in self.lines() if line.problem)
+        return list(islice(failed, min(self.tally.failed, _PROBLEMS_KEPT)))

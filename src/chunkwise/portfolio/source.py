@@ -1,0 +1,195 @@
+"""A file of rows and its background, read as a fitted model needs them."""
+
+import json
+from array import array
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from hashlib import blake2b
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from chunkwise.errors import InputError, brief, counted, find_name, folded, listed
+from chunkwise.files.cells import CellReader, DecimalMarks, kind_of
+from chunkwise.files.rows import Row, as_text
+from chunkwise.files.table import open_table
+from chunkwise.models.schema import fitted_categories, schema_of, text_columns
+from chunkwise.models.table import TableModel
+from chunkwise.portfolio.importance import MISSING
+from chunkwise.tables.dataset import TableOptions, read_dataset
+from chunkwise.tables.groups import read_groups, read_wording
+from chunkwise.text.spans import encodable
+
+MOST_SEGMENTS = 200
+_ROWS_AT_ONCE = 2048
+# Some rows as JSON: their "ids", "segments", "numbers" in the file, and "problems", each a list;
+# and "cells", a list for each of the model's columns.
+Payload = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Background:
+    table: pd.DataFrame  # of the model's columns
+    groups: dict[str, Any]  # with their wording
+    notes: tuple[str, ...]
+
+    @classmethod
+    def read(
+        cls, path: Path, model: object, groups: str | None, options: TableOptions, ids: str | None
+    ) -> "Background":
+        """The column of ids goes to no model that does not ask for it by name."""
+        stated = read_groups(groups)
+        grouped = [str(column) for members in stated.values() for column in members]
+        table = open_table(path, grouped, options.encoding, options.sheet)
+        dropped, named = set(map(folded, options.drop)), set(map(folded, grouped))
+        names = [name for name in table.columns if folded(name) not in dropped]
+        estimator = getattr(getattr(model, "function", None), "estimator", None)
+        if ids and folded(ids) not in named and not schema_of(estimator).is_named:
+            names = [name for name in names if folded(name) != folded(ids)]
+        read = TableModel(model, pd.Index(names)).columns
+        others = [name for name in table.columns if name not in read]
+        dataset = read_dataset(path, None, stated, replace(options, drop=others), False, model)
+        wording = read_wording(groups)
+        worded = {
+            name: {"columns": members, "wording": wording[name]} if name in wording else members
+            for name, members in dataset.groups.items()
+        }
+        notes = [f"The background: {note}" for note in dataset.notes]
+        if unread := [name for name in others if folded(name) in named - dropped]:
+            notes.append(f"In a group, but not read by the model: {listed(unread)}.")
+        return cls(dataset.features, worded, tuple(notes))
+
+    def digest(self) -> str:
+        hashes = pd.util.hash_pandas_object(self.table.astype(str), index=False).to_numpy()
+        names = json.dumps(list(self.table)).encode()
+        return blake2b(names + hashes.tobytes(), digest_size=8).hexdigest()
+
+
+class RowFile:
+    """It is read once to learn its decimal marks and what it holds, and again for its rows."""
+
+    def __init__(
+        self,
+        path: Path,
+        background: pd.DataFrame,
+        options: TableOptions,
+        id_column: str | None,
+        by: str | None,
+    ) -> None:
+        expected = [*background, *filter(None, [id_column])]
+        self._table = table = open_table(path, expected, options.encoding, options.sheet)
+        self.name, self.unit, self._background, self._options = (
+            path.name, table.unit, background, options,
+        )  # fmt: skip
+        self.id_column, self.by = (
+            name and find_name("column", name, table.columns) for name in (id_column, by)
+        )
+        try:
+            names = [find_name("column", name, table.columns) for name in background]
+        except InputError as error:
+            raise InputError(
+                f"{table.name} lacks one of the background's columns; if the model does not read "
+                f"it, give --drop. {error}"
+            ) from None
+        self._places = list(map(table.columns.index, names))
+        numeric = (name for name, column in background.items() if kind_of(column) == "number")
+        self._marks = DecimalMarks(table, numeric)
+        self.rows, self.digest, self._repeats = self._survey()
+
+    def payloads(self, size: int) -> Iterator[Payload]:
+        rows, done = self._table.rows(), 0
+        while batch := list(islice(rows, size)):
+            places = [str(done + at) for at in range(1, len(batch) + 1)]
+            done += len(batch)
+            yield {
+                "ids": self._texts(batch, self.id_column) or places,
+                "segments": [it.strip() or MISSING for it in self._texts(batch, self.by)],
+                "numbers": [row.number for row in batch],
+                "problems": [row.problem and f"Could not be read: {row.problem}." for row in batch],
+                "cells": [list(map(_as_json, _cells(batch, at))) for at in self._places],
+            }
+
+    def only(self, wanted: str) -> Payload:
+        """Return the one row that has an id."""
+        found: list[Payload] = []
+        for payload in self.payloads(_ROWS_AT_ONCE):
+            for at in (at for at, own in enumerate(payload["ids"]) if own.strip() == wanted):
+                cells = [column[at : at + 1] for column in payload["cells"]]
+                found.append({name: each[at : at + 1] for name, each in payload.items()})
+                found[-1]["cells"] = cells
+            if len(found) > 1:
+                first, second = (each["numbers"][0] for each in found[:2])
+                raise InputError(
+                    f"The id {brief(wanted)} is on {self.unit}s {first:,} and {second:,} of "
+                    f"{self.name}; leave --id-column out, and give --id the row's place, from 1."
+                )
+        if not found:
+            where = f"in {brief(self.id_column)}" if self.id_column else "(see --id-column)"
+            raise InputError(f"No row of {self.name} has the id {brief(wanted)} {where}.")
+        return found[0]
+
+    def readers(self, model: object) -> list[CellReader]:
+        """Return a reader for each of the background's columns."""
+        fitted, options, found = fitted_categories(model), self._options, []
+        as_typed = {*map(folded, options.categorical), *text_columns(model)}
+        for name, column in self._background.items():
+            if (kind := kind_of(column)) != "text":
+                mark = options.decimal or self._marks.of(name)
+                found.append(CellReader(name, kind, mark=mark))
+            elif folded(name) in as_typed:
+                found.append(CellReader(name, kind, as_typed=True))
+            else:
+                known = fitted.get(folded(name)) or set(map(as_text, column.dropna()))
+                found.append(CellReader(name, kind, known))
+        return found
+
+    def notes(self) -> list[str]:
+        repeated = f"Some ids repeat ({counted(self._repeats, 'time')}); every row is kept."
+        return [*self._table.notes.values(), *[repeated] * bool(self._repeats)]
+
+    def _survey(self) -> tuple[int, str, int]:
+        """Return the number of rows, a digest of what is read of them, and how many ids repeat."""
+        digest, ids, segments = blake2b(digest_size=8), array("q"), set[str]()
+        for payload in self.payloads(_ROWS_AT_ONCE):
+            digest.update(json.dumps(payload).encode())
+            ids.extend(map(hash, payload["ids"]))
+            for name, cells in zip(self._background, payload["cells"], strict=True):
+                self._marks.see(name, cells, payload["numbers"])
+            if len(segments := segments | set(payload["segments"])) > MOST_SEGMENTS:
+                raise InputError(
+                    f"Column {brief(self.by)} has over {MOST_SEGMENTS} different values, too many "
+                    "for segments; give --by a column of bands."
+                )
+        if not ids:
+            raise InputError(f"{self._table.name} has a header but no rows.")
+        repeats = int((np.diff(np.sort(np.frombuffer(ids, np.int64))) == 0).sum())
+        return len(ids), digest.hexdigest(), repeats
+
+    def _texts(self, rows: list[Row], name: str | None) -> list[str]:
+        cells = _cells(rows, self._table.columns.index(name)) if name else []
+        return [encodable(as_text(cell)) if cell == cell else "" for cell in cells]
+
+
+def typed(
+    payload: Payload, readers: Sequence[CellReader]
+) -> tuple[pd.DataFrame, dict[int, str], dict[str, str]]:
+    """Return a payload's rows, the problems by position, and notes by kind."""
+    problems = {at: problem for at, problem in enumerate(payload["problems"]) if problem}
+    notes: dict[str, str] = {}
+    pairs = zip(readers, payload["cells"], strict=True)
+    columns = {reader.name: reader.read(cells, problems, notes) for reader, cells in pairs}
+    return pd.DataFrame(columns), problems, notes
+
+
+def _cells(rows: list[Row], at: int) -> list[Any]:
+    return [row.cells[at] if at < len(row.cells) else None for row in rows]
+
+
+def _as_json(cell: object) -> object:
+    if cell is None or isinstance(cell, str | int | float):
+        return cell
+    return float(cell) if isinstance(cell, Decimal) else str(cell)
