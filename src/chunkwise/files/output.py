@@ -10,6 +10,7 @@ from typing import IO
 
 from chunkwise.errors import InputError
 from chunkwise.files.binary import holds_parts
+from chunkwise.files.documents.reading import is_document
 
 # The files of any run, audit, study or training, which need not exist yet.
 _STORED = re.compile(
@@ -86,5 +87,5 @@ def _is_read_from(target: Path, source: Path) -> bool:
     # Results may be kept in a folder that is read, but not in place of its data or its model.
     is_of_a_model = target.with_name("config.json").exists() and target.suffix != ".html"
     is_a_part = target.suffix == ".parquet" and holds_parts(source)
-    is_read = is_of_a_model or is_a_part or target.suffix.lower() == ".txt"
+    is_read = is_of_a_model or is_a_part or is_document(target)
     return is_read and target.is_relative_to(source.resolve())
