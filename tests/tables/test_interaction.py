@@ -1,7 +1,10 @@
+import additive_models
 import numpy as np
 import pandas as pd
 import pytest
+from additive_models import fitted
 from sklearn.linear_model import LogisticRegression
+from sklearn.tree import DecisionTreeRegressor
 from tabular import (
     AWKWARD,
     DATA,
@@ -153,3 +156,63 @@ def test_an_ungrouped_column_is_its_own_chunk(tmp_path):
 def test_bad_input_is_named(options, message):
     with pytest.raises(cw.ChunkwiseError, match=message):
         cw.interaction_strength(**{"model": product, "X": DATA, **options})
+
+
+def summary_of(found):
+    return [found.total, *found.per_chunk.values(), *found.pairwise.values()]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("lightgbm", {"scale": "log-odds"}),
+        ("lightgbm", {}),
+        ("lightgbm", {"groups": None, "label": 1}),
+        ("lightgbm classes", {}),
+        ("lightgbm classes", {"scale": "log-odds", "label": 2}),
+        ("catboost amount", {}),
+        ("forest", {"groups": None, "label": 1}),
+        ("extra trees", {}),
+        ("extra trees", {"scale": "log-odds"}),
+        ("logistic", {}),
+        ("logistic classes", {}),
+        ("lasso", {}),
+    ],
+)
+def test_the_terms_of_a_model_give_what_calling_it_gives(name, options):
+    model, table, _ = fitted(name)
+    table, options = table.head(70), {"groups": additive_models.GROUPS, "pairs": True} | options
+    found = cw.interaction_strength(model, table, **options)
+    called = cw.interaction_strength(opaque(model), table, **options)
+    assert summary_of(found) == close(summary_of(called))
+    assert found.predicted_rows < 700 < called.predicted_rows
+
+
+def opaque(model):
+    if not hasattr(model, "predict_proba"):
+        return lambda rows: model.predict(rows)
+    return cw.load_model(lambda rows: model.predict_proba(rows), labels=[*map(str, model.classes_)])
+
+
+def test_trees_are_exact_on_a_table_too_large_to_call_them_on():
+    table = pd.DataFrame(np.random.default_rng(0).choice([-1.0, 1.0], (40_000, 2)))
+    table = pd.concat([table, -table, table * [1, -1], table * [-1, 1]]).add_prefix("x")
+    tree = DecisionTreeRegressor().fit(table, table.x0 + table.x1 + table.x0 * table.x1)
+    found = cw.interaction_strength(tree, table + np.random.default_rng(1).random(table.shape) / 2)
+    assert (found.exact, found.rows, found.value) == (True, 160_000, close(3**-0.5))
+
+
+def test_a_sample_of_a_tree_model_is_the_same_sample():
+    model, table, _ = fitted("lightgbm")
+    found, called = (
+        cw.interaction_strength(it, table, sample=200) for it in (model, opaque(model))
+    )
+    assert (found.exact, found.rows) == (False, 200)
+    assert [found.value, found.stderr] == close([called.value, called.stderr])
+
+
+def test_the_margins_of_several_boosted_classes_can_be_measured():
+    model, table, _ = fitted("lightgbm classes")
+    found = cw.interaction_strength(model, table.head(70), scale="logit")
+    called = cw.interaction_strength(lambda d: model.predict(d, raw_score=True), table.head(70))
+    assert summary_of(found) == close(summary_of(called))

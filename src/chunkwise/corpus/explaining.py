@@ -16,6 +16,7 @@ from chunkwise.corpus.job import (
     changed_splitter,
     check_option_names,
     identity_of,
+    job_options,
     recorded_splitting,
     same_scores,
     seed_for,
@@ -83,7 +84,7 @@ def explain_corpus(
     check_option_names(options, list(declared(Settings)))
     settings, splitter = named_settings(options), OwnSplitter.of(options.get("by"))
     job = _Explaining(model, gathered(ModelOptions, options), settings, label, splitter)
-    running = gathered(JobOptions, arguments)
+    running = job_options(arguments, job.loading)
     of_corpus = gathered(CorpusOptions, arguments)
     documents = Corpus.open(corpus, of_corpus, pair_column, resuming=(out, job.verb))
     intake = documents.intake(with_notes(documents), files_of(model))
@@ -129,11 +130,13 @@ class _Explaining(ModelJob):
         plan = Plan.of(self._subject(Document.of(text), settings))
 
         def result() -> str:
+            self._model.check_cap(plan.tokens or 0)
             with self._model.borrowed():
                 e = run(plan, self.label)
             return replace(e, notes=(*e.notes, *taken)).to_json()
 
-        return Work(plan.calls, result, lambda: plan.subject.meter.calls, len(plan.subject.games))
+        meter, windows = plan.subject.meter, len(plan.subject.games)
+        return Work(plan.calls, result, lambda: meter.calls, windows, plan.tokens or 0)
 
     def _subject(self, document: Document, settings: Settings) -> TextSubject:
         own = self.splitter(document.text) if self.splitter else None
@@ -148,7 +151,8 @@ class _Explaining(ModelJob):
             return True
         document, side = Document(e.text, e.parts), int(self.settings.fixed == "first")
         windows = (document.with_part(side, span) for span in e.windows or [e.parts[side]])
-        wholes = [Scores(Meter()).of(self._model.read(each).whole()) for each in windows]
+        model = self._model
+        wholes = [Scores(Meter(), model=model).of(model.read(each).whole()) for each in windows]
         if not set(e.labels) <= set(wholes[0].labels):
             return False
         scores = np.mean([whole.on(whole.resolve_scale(e.scale))[0] for whole in wholes], axis=0)

@@ -12,10 +12,11 @@ from chunkwise.errors import InputError, check_choice
 from chunkwise.explanation.selfcheck import SUREST_LOG_ODDS
 from chunkwise.explanation.settings import Settings
 from chunkwise.jobs.job import Job
+from chunkwise.jobs.options import JobOptions
 from chunkwise.models.base import TextModel
 from chunkwise.models.load import is_hub_name
 from chunkwise.models.options import ModelOptions
-from chunkwise.options import declared
+from chunkwise.options import declared, gathered
 from chunkwise.text.document import ModelInput
 from chunkwise.text.own import OwnSplitter
 
@@ -35,6 +36,13 @@ class ModelJob(Job):
 
     def wants_gpu(self) -> bool:
         return is_hub_name(self.model) and self.loading.device != "cpu"
+
+
+def job_options(arguments: dict[str, Any], loading: ModelOptions) -> JobOptions:
+    running = gathered(JobOptions, arguments)
+    if loading.max_tokens and running.executor != "local":
+        raise InputError("max_tokens is counted in one process; on Ray, cap with max_calls.")
+    return running
 
 
 def check_option_names(options: dict[str, Any], settings: list[str]) -> None:
@@ -79,4 +87,5 @@ def seed_for(text: ModelInput, settings: Settings) -> int:
 def same_scores(now: Any, then: Any, scale: str, model: TextModel) -> bool:
     if scale == "log-odds":
         now, then = np.clip([now, then], -SUREST_LOG_ODDS, SUREST_LOG_ODDS)
-    return bool(np.allclose(now, then, rtol=model.precision, atol=model.precision))
+    slack = max(model.precision, model.drift)
+    return bool(np.allclose(now, then, rtol=slack, atol=slack))

@@ -47,6 +47,16 @@ class Run:
             return store.calls()
 
     @property
+    def tokens(self) -> int | None:
+        """Return the tokens that a language model read and wrote for the explanations."""
+        total = None
+        for e in filter(None, (each.explanation for each in self._results("explained"))):
+            if "prompt" not in dict(e.model.details):
+                break
+            total = total if e.tokens is None else (total or 0) + e.tokens
+        return total
+
+    @property
     def notes(self) -> tuple[str, ...]:
         """Return what was inferred or passed over when the corpus was read."""
         with reading(self.folder) as store:

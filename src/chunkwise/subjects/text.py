@@ -1,5 +1,6 @@
 """``cw.explain``, and a text as a subject."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -16,6 +17,7 @@ from chunkwise.explanation.parts import Flip
 from chunkwise.explanation.plan import Plan
 from chunkwise.explanation.progress import Listener, Meter
 from chunkwise.explanation.record import Explanation
+from chunkwise.explanation.remarks import notes_on_answers
 from chunkwise.explanation.run import run
 from chunkwise.explanation.settings import Settings, named_settings, own_settings
 from chunkwise.explanation.subject import Answer, Subject
@@ -23,6 +25,7 @@ from chunkwise.models.base import TextModel
 from chunkwise.models.load import load_model
 from chunkwise.models.outputs import HIT_FLOOR, Outputs
 from chunkwise.options import documenting
+from chunkwise.progress import quiet_if
 from chunkwise.subjects.asking import CUT_BRINGS_MORE, Asker
 from chunkwise.subjects.flip import find_flip
 from chunkwise.subjects.layout import lay_out, pieces_of
@@ -70,7 +73,7 @@ def explain(
     hold: Iterable[str] | None = None,
     split_version: int = RULES,
     progress: bool | Listener | None = None,
-    cache: Cache | None = None,
+    cache: Cache | str | os.PathLike[str] | None = None,
 ) -> Explanation:
     """Share a model's score for a text among the text's chunks.
 
@@ -83,7 +86,8 @@ def explain(
         label: The label to explain, by name or index; by default the predicted one.
         progress: Whether to report on standard error, by default only for a long job; or a
             function to call with each ``cw.Progress``.
-        cache: A ``cw.Cache`` that keeps the model's scores for another question.
+        cache: A ``cw.Cache`` that keeps the model's scores for another question, or the path of
+            a file that keeps them on disk.
     """
     arguments = dict(locals())
     if isinstance(by, str) or callable(by):
@@ -94,9 +98,10 @@ def explain(
         own = checked_spans(document.text, by)
     # The self-check is of the first window, so what decides the windows is part of the input.
     given = document, settings.long, settings.fixed, settings.language, settings.split_version
-    kept = None if cache is None else kept_in(cache, model, given)
-    loaded = load_model(model)
-    with loaded.borrowed():
+    path = cache if isinstance(cache, str | os.PathLike) else None
+    kept = None if cache is path else kept_in(cache, model, given)
+    loaded = load_model(model, cache=path)
+    with quiet_if(progress is False), loaded.borrowed():
         subject = TextSubject(loaded, document, settings, own, kept)
         return run(Plan.of(subject), label, progress, warn=True)
 
@@ -126,12 +131,13 @@ class TextSubject(Subject):
         self.settings = settings = replace(settings, removal=removal)
         self.meter, self.model, self.precision = Meter(), model.info, model.precision
         self._is_jointed = is_jointed = is_jointed or own is None
-        self.layout = layout = lay_out(
-            model, document, own, is_jointed, settings, Scores(self.meter, kept)
-        )
+        self._model, scores = model, Scores(self.meter, kept, model)
+        self.layout = layout = lay_out(model, document, own, is_jointed, settings, scores)
         self.text, self.chunks, self.noun = document.text, layout.chunks, settings.by
         self.games, self.of_whole = layout.games, layout.games[0].scores
         self.has_own_route = self.games[0].masker.knows_tokens
+        billed = [model.billed_tokens(game.masker.seen) or 0 for game in self.games]
+        self.tokens_a_call = sum(billed) // len(billed) or None
         self._asker = Asker(model, layout, settings)
         self.calls_for_decision = int(self._asker.reads_it_all)
         read = {part for game in self.games for part in game.masker.seen.parts}
@@ -203,6 +209,7 @@ class TextSubject(Subject):
 
     def notes(self, scale: str, shortfall: str | None, crowding: str | None) -> list[str | None]:
         settings, found = self.settings, [*self._asker.remarks, shortfall, crowding]
+        found += notes_on_answers(self._model, [game.scores for game in self.games])
         if len(self.games) > 1:
             cause = "is too long to be read at once"
             cause = "was cut up, as asked" if self._asker.reads_it_all else cause

@@ -6,6 +6,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from chunkwise.attribution.game import Floats, Masks, Scorer
+from chunkwise.explanation.bounds import Leeway
 from chunkwise.explanation.cache import Scores
 from chunkwise.explanation.game import ModelGame
 from chunkwise.explanation.settings import Settings
@@ -17,6 +18,8 @@ from chunkwise.text.spans import Span, nearest, tiling
 
 
 class TextGame(ModelGame):
+    leeway: Leeway
+
     def __init__(
         self,
         masker: Masker,
@@ -26,7 +29,7 @@ class TextGame(ModelGame):
         scores: Scores,
         outline: Outline | None,
     ) -> None:
-        self.masker, self.scores = masker, scores
+        self.masker, self.scores, self.leeway = masker, scores, Leeway()
         self.spans, self.chunk_of, self.players = spans, chunk_of, len(spans)
         self._removal, self._scale = str(asked.removal), asked.scale
         self._outline = outline  # that says where the joints are
@@ -45,8 +48,7 @@ class TextGame(ModelGame):
         return self.scores.beside(self.masker.whole(), empty)
 
     def afresh(self, kept: Masks) -> Floats:
-        masked = self._hidden(self._joints, kept[None])
-        outputs = masked.score(list(masked.inputs), self.scores.meter.tally)
+        outputs = self.scores.again(self._hidden(self._joints, kept[None]))
         [scores] = outputs.on(outputs.resolve_scale(self._scale))
         return np.asarray(scores)
 
@@ -82,4 +84,6 @@ class TextGame(ModelGame):
 
     def _score(self, joints: Joints, masks: Masks) -> Floats:
         outputs = self.scores.of(self._hidden(joints, masks))
-        return outputs.on(outputs.resolve_scale(self._scale))
+        scale = outputs.resolve_scale(self._scale)
+        self.leeway.record(masks if joints is self._joints else None, outputs, scale)
+        return outputs.on(scale)

@@ -5,27 +5,28 @@ With F the centred prediction and F_S the centred partial dependence on the colu
     chunk j     H² = Σ (F − F_j − F_rest)² / Σ F²
     pair j, k   H² = Σ (F_jk − F_j − F_k)² / Σ F_jk²
     total       H² = Σ (F − Σ_j F_j)² / Σ F²
-
-The matrix M[u, k] = f(the u-th distinct value in S, row k elsewhere) has F_S as its row means
-and F_rest as its weighted column means. It is summed as it is predicted, and never held.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
 
-from chunkwise.attribution.game import Floats, Indices
+from chunkwise.attribution.game import Floats
 from chunkwise.errors import InputError, brief, check_choice, check_whole, find_name
 from chunkwise.models.outputs import Outputs, index_of_label
+from chunkwise.tables.closed_dependence import FromTerms
+from chunkwise.tables.decomposition import decomposed
+from chunkwise.tables.dependence import ByCalling, Dependences
 from chunkwise.tables.groups import GivenGroups
-from chunkwise.tables.imputation import Modelled, predict_mixed, predict_rows
+from chunkwise.tables.imputation import Modelled, predict_rows
 
 SUMMARIES = ("max", "mean", "total")
-_MOST_ROWS_FOR_EXACT = 5_000_000  # predicted
-_MOST_ROWS_PREDICTED = 2_000_000_000
+# What the exact statistic may cost: in rows predicted, or in estimated nanoseconds from the terms.
+_MOST_UNASKED, _MOST_EVER = (5_000_000, 6e10), (2_000_000_000, 4e12)
+_A_MOMENT = 1e9
 _USUAL_SAMPLE = 2000
 _SMALLEST_SAMPLE = 200
 # Many small blocks see more rows for the same cost; the bias, of order 1 / rows, stays small.
@@ -77,10 +78,12 @@ def interaction_strength(
         pairs: True for the H of every pair of chunks, or a list of the pairs wanted.
         summary: What ``value`` is: the ``"max"`` or ``"mean"`` H, or the ``"total"`` H².
         scale: ``"probability"``, ``"log-odds"`` or ``"logit"``. By default, the model's output
-            as it comes, which for a classifier is ``predict_proba``.
+            as it comes, which for a classifier is ``predict_proba``. Trees and linear models are
+            quickest on the scale where they are sums.
         label: One output to measure. By default the sums of squares of all are pooled.
         sample: The most rows to use; ``len(X)`` is exact at any cost. By default all of them if
-            that takes at most 5 million predictions, and otherwise 2,000.
+            that takes at most 5 million predictions or, for trees and linear models, about a
+            minute; and otherwise 2,000.
         seed: Which rows are sampled.
     """
     check_choice("summary", summary, SUMMARIES)
@@ -94,11 +97,12 @@ def interaction_strength(
         return scores if label is None else scores[:, [index_of_label(label, outputs.labels)]]
 
     names, wanted = list(modelled.chunks), _pairs(pairs, list(modelled.chunks))
-    sets = list(modelled.chunks.values())
-    sets += [modelled.chunks[first] + modelled.chunks[second] for first, second in wanted]
-    blocks = _blocks(modelled.table, sets, sample, rng)
+    paired = [modelled.chunks[first] + modelled.chunks[second] for first, second in wanted]
+    calling = ByCalling(modelled.model, list(modelled.chunks.values()), paired, read)
+    closed = _from_terms(modelled, calling, scale, label)
+    blocks, route = _plan(modelled.table, calling, closed, sample, rng)
     places = [(names.index(first), names.index(second)) for first, second in wanted]
-    sums = np.array([_sums_of_squares(modelled, rows, sets, places, read) for rows in blocks])
+    sums = np.array([_sums_of_squares(route(rows), places) for rows in blocks])
 
     def statistics(of: Floats) -> Floats:
         """Return the chunks' H, the pairs' H, the total H² and the summary. 0/0 is 0."""
@@ -156,91 +160,68 @@ def _pairs(given: bool | Iterable[Pair], names: list[str]) -> list[Pair]:
     return list(found)
 
 
-def _blocks(
-    table: pd.DataFrame, sets: list[list[Hashable]], sample: int | None, rng: np.random.Generator
-) -> list[pd.DataFrame]:
-    """Return the whole table, or disjoint random parts of it."""
+def _from_terms(
+    modelled: Modelled, calling: ByCalling, scale: str | None, label: str | int | None
+) -> FromTerms | None:
+    if (parts := decomposed(modelled.model, modelled.table)) is None:
+        return None
+    agrees = parts.agrees(modelled.table, predict_rows(modelled.model, modelled.table))
+    return FromTerms(parts, calling, scale, label) if agrees.all() else None
+
+
+def _plan(
+    table: pd.DataFrame,
+    calling: ByCalling,
+    closed: FromTerms | None,
+    sample: int | None,
+    rng: np.random.Generator,
+) -> tuple[list[pd.DataFrame], ByCalling | FromTerms]:
+    """Return the whole table or disjoint random parts of it, and the cheaper route through them."""
     rows = len(table)
+
+    def route_for(part: pd.DataFrame, most: float, longest: float) -> ByCalling | FromTerms | None:
+        calls = calling.predictions_for(part, most)
+        if closed and (cost := closed.cost(part)) <= longest:
+            is_slower = calls <= most and cost > _A_MOMENT + calls * closed.cost_of_a_prediction
+            # Only the terms give the margins of classes whose probabilities the model gives.
+            if closed.is_a_sum or not is_slower:
+                return closed
+        return calling if calls <= most else None
+
     if sample is not None:
         sample = check_whole("sample", sample, min(_SMALLEST_SAMPLE, rows))
-    if sample is None or sample >= rows:
-        most = _MOST_ROWS_FOR_EXACT if sample is None else _MOST_ROWS_PREDICTED
-        cost = 0
-        for columns in sets:
-            if (cost := cost + rows * len(_distinct(table, columns)[0])) > most:
-                break
-        if cost <= most or rows <= _SMALLEST_SAMPLE:
-            return [table]
+    if rows > _SMALLEST_SAMPLE and (sample is None or sample >= rows):
+        if route := route_for(table, *(_MOST_UNASKED if sample is None else _MOST_EVER)):
+            return [table], route
         if sample is not None:
             raise InputError(
-                f"The exact statistic would take over {most:,} predictions; give a sample of "
-                f"fewer than the table's {rows:,} rows."
+                f"The exact statistic would take over {_MOST_EVER[0]:,} predictions; give a "
+                f"sample of fewer than the table's {rows:,} rows."
             )
-    chosen = rng.choice(rows, min(sample or _USUAL_SAMPLE, rows), replace=False)
-    parts = np.array_split(chosen, max(len(chosen) // _ROWS_A_BLOCK, _FEWEST_BLOCKS))
-    return [table.take(part) for part in parts]
+    blocks = [table]
+    if rows > _SMALLEST_SAMPLE:
+        chosen = rng.choice(rows, min(sample or _USUAL_SAMPLE, rows), replace=False)
+        parts = np.array_split(chosen, max(len(chosen) // _ROWS_A_BLOCK, _FEWEST_BLOCKS))
+        blocks = [table.take(part) for part in parts]
+    return blocks, route_for(blocks[0], np.inf, np.inf) or calling
 
 
-def _sums_of_squares(
-    modelled: Modelled,
-    table: pd.DataFrame,
-    sets: list[list[Hashable]],
-    pairs: list[tuple[int, int]],
-    read: Callable[[Outputs], Floats],
-) -> Floats:
+def _sums_of_squares(dependences: Dependences, pairs: list[tuple[int, int]]) -> Floats:
     """Return numerators and denominators for chunks, pairs and the total: (2, statistics)."""
-    predictions = read(predict_rows(modelled.model, table))
-    whole = _centred(predictions)
-    noise = whole.size * (_ROUNDING * abs(predictions).max()) ** 2
+    whole = _centred(dependences.predictions)
+    noise = whole.size * (_ROUNDING * abs(dependences.predictions).max()) ** 2
 
     def sums(residual: Floats, of: Floats) -> tuple[float, float]:
         unexplained, variance = float((residual**2).sum()), float((of**2).sum())
         return (unexplained * (unexplained > noise), variance) if variance > noise else (0, 0)
 
     found, mains = [], []
-    for columns in sets[: len(modelled.chunks)]:
-        own, rest = _dependence(modelled, table, columns, read, whole.shape[1])
-        found.append(sums(whole - own - rest, whole))
-        mains.append(own)
-    for columns, (first, second) in zip(sets[len(mains) :], pairs, strict=True):
-        both, _ = _dependence(modelled, table, columns, read, whole.shape[1])
+    for own, rest in dependences.of_chunks:
+        mains.append(_centred(own))
+        found.append(sums(whole - mains[-1] - _centred(rest), whole))
+    for both, (first, second) in zip(map(_centred, dependences.of_pairs), pairs, strict=True):
         found.append(sums(both - (mains[first] + mains[second]), both))
     return np.transpose([*found, sums(whole - sum(mains), whole)]).astype(np.float64)
-
-
-def _dependence(
-    modelled: Modelled,
-    table: pd.DataFrame,
-    columns: Sequence[Hashable],
-    read: Callable[[Outputs], Floats],
-    outputs: int,
-) -> tuple[Floats, Floats]:
-    """Return the centred partial dependence on some columns, and on all others, at each row."""
-    examples, kind_of_row = _distinct(table, columns)
-    counts, rows = np.bincount(kind_of_row), len(table)
-
-    def sources_of(cells: Indices) -> dict[Hashable, Indices]:
-        return dict.fromkeys(table, cells % rows) | dict.fromkeys(columns, examples[cells // rows])
-
-    own, rest = np.zeros((len(examples), outputs)), np.zeros((rows, outputs))
-    for cells, answer in predict_mixed(modelled.model, table, len(examples) * rows, sources_of):
-        kind, row = np.divmod(cells, rows)
-        for output, scores in enumerate(read(answer).T):
-            own[:, output] += np.bincount(kind, scores, len(examples))
-            rest[:, output] += np.bincount(row, scores * counts[kind], rows)
-    return _centred(own[kind_of_row] / rows), _centred(rest / rows)
-
-
-def _distinct(table: pd.DataFrame, columns: Sequence[Hashable]) -> tuple[Indices, Indices]:
-    """Return a row for each distinct value of some columns, and which of them each row equals."""
-    kinds = np.zeros(len(table), np.intp)
-    for column in columns:
-        try:
-            codes = pd.factorize(table[column], use_na_sentinel=False)[0]
-        except (TypeError, NotImplementedError):  # cells such as lists, which cannot be compared
-            codes = np.arange(len(table))
-        kinds = pd.factorize(kinds * len(table) + codes)[0]
-    return np.unique(kinds, return_index=True)[1], kinds
 
 
 def _centred(values: Floats) -> Floats:

@@ -29,6 +29,9 @@ _LETTERS_ALONE = regex.compile(r"(?:[\p{Arabic}\p{Hebrew}]\.)*[\p{Arabic}\p{Hebr
 _NO_VOWEL = regex.compile(r"(?i:[bcdfghj-np-tv-xz]+)")
 _LONGEST_ABBREVIATION = 6
 _SUBJECTS = ("i", "we", "you", "he", "she", "it", "they", "thanks", "please", "also")
+_LAST_NUMBER = regex.compile(
+    r"\s+\d[\w.]{0,8}?(?:[(),;:]|\.?$| (?:of|and|above|below)\b)"
+)  # "Sched. 2"
 _IN_CAPITALS = regex.compile(r"(?<=\.)(?![AI]\s)\p{Lu}(?!\p{Ll}|['’])")  # "Node.JS", "II.B"
 _DASH = regex.compile(r"\s?(?:--|[–—]|-\s)")
 _AFTER_A_DASH = regex.compile(r"(?:--|[–—]|\s-\s)[^.!?]{1,80}", regex.REVERSE)
@@ -67,7 +70,8 @@ def ends_a_sentence(text: str, ending: regex.Match, language: str, is_cased: boo
     if is_lower:
         return False if after["word"] not in _SUBJECTS and _is_shortened(word, is_cased) else None
     if not is_upper:
-        return None
+        is_numbered = word.istitle() and len(word) <= _LONGEST_ABBREVIATION
+        return False if is_numbered and _LAST_NUMBER.match(text, end) else None
     following = after["word"]
     is_initial = len(following) == 1 and after["dot"]
     if following.lower() in OPENERS.get(language, ()) and not is_initial and not word.isdigit():

@@ -7,7 +7,7 @@ from typing import Literal
 
 import regex
 
-from chunkwise.text.markup import BLOCK_TAG, INLINE_TAG, tag
+from chunkwise.text.markup import BLOCK_TAG, blanked, tag
 from chunkwise.text.spans import Span, is_blank, trimmed
 
 LINE_END = regex.compile(r"\r\n|[\n\r\u2028]")  # not U+0085, which is mostly a misread "…"
@@ -49,7 +49,7 @@ def _lines(text: str, region: Span, widths: dict[int, tuple[bool, int]]) -> Iter
     position, ends, breaks, is_new, element = region.start, 0, 0, True, None
     for match in [*BREAK.finditer(text, *region), None]:
         for span in trimmed(text, [(position, match.start() if match else region.end)]):
-            if not is_blank(INLINE_TAG.sub("", own := span.of(text))):
+            if not is_blank(blanked(own := span.of(text))):
                 gap: Literal["line end", "break", "paragraph"] = "break" if breaks else "line end"
                 gap = "paragraph" if is_new or breaks > 1 or ends > 1 else gap
                 is_full, width = widths.get(span.end, (False, 0))

@@ -24,7 +24,8 @@ def tag(names: str) -> str:
 BLOCK_TAG = regex.compile(rf"{tag(_BLOCKS)}|(?i:<!doctype\s[^<>]*+>)")
 INLINE_TAG = regex.compile(tag(_INLINE))
 _CELLS = regex.compile(rf"(?i:</t[dh]>\s*+<t[dh]{_ATTRIBUTES}>)")
-_LINE_TAG = regex.compile(tag("br|hr"))
+_BLOCK_TAGS = regex.compile(rf"(?:(?:{BLOCK_TAG.pattern})\s*+)++")
+_PARTING = frozenset(["p", "ul", "ol", "table", "hr", "pre", "blockquote"])
 _ENTITY = regex.compile(r"&#?\w{1,10};")
 
 
@@ -34,7 +35,7 @@ def is_html(text: str) -> bool:
 
 def blanked(text: str) -> str:
     """Put spaces in the place of inline tags, so that offsets carry over."""
-    return str(INLINE_TAG.sub(lambda match: " " * len(match[0]), text))
+    return str(INLINE_TAG.sub(lambda match: " " * len(match[0]), text)) if "<" in text else text
 
 
 def unpaired_tags(text: str, span: Span) -> list[Span]:
@@ -54,6 +55,12 @@ def unpaired_tags(text: str, span: Span) -> list[Span]:
 
 def rendered(text: str) -> str:
     """Return a stretch of HTML as the plain text that a browser would make of it, roughly."""
-    text = _LINE_TAG.sub("\n", _CELLS.sub(" | ", text))
-    text = BLOCK_TAG.sub(lambda match: "\n" if match["closes"] else "", text)
+    if "<" not in text and "&" not in text:
+        return text
+    text = _BLOCK_TAGS.sub(_line_ends, _CELLS.sub(" | ", text))
     return str(_ENTITY.sub(lambda match: unescape(match[0]), INLINE_TAG.sub("", text)))
+
+
+def _line_ends(tags: regex.Match) -> str:
+    names = [name.lower() for name in tags.captures("name")]
+    return "\n\n" if names.count("br") > 1 or not _PARTING.isdisjoint(names) else "\n"

@@ -16,6 +16,7 @@ _LONGEST_SENTENCE = 400
 # sentencex's time grows faster than its input, so it gets a long block a stretch at a time.
 _STRETCH = 5_000
 
+_MAY_END = regex.compile(r"[\p{Sentence_Terminal}…;\u037e](?!\Z)")
 _WHITESPACE = regex.compile(r"[^\S ]")
 _WORD_CHARACTER = regex.compile(r"[\p{L}\p{N}\p{So}]")
 _NEXT_WORD = regex.compile(r"[^\p{L}\p{N}\p{So}]{0,99}+")
@@ -45,6 +46,8 @@ def sentences(text: str, region: Span, language: str, is_one_line: bool = False)
     stands apart from its word, as in "mr . hopper", ends nothing.
     """
     own = region.of(text)
+    if len(own) <= _LONGEST_SENTENCE and not _MAY_END.search(own):  # as with most lines of a list
+        return trimmed(text, [region])
     plain = _WHITESPACE.sub(" ", blanked(encodable(own)))  # of the same length, for the offsets
     cuts = [_CLOSING_TAGS.match(own, end).end() for end in _ends(plain, language, is_one_line)]
     pieces = _numbers_joined(own, trimmed(own, pairwise([0, *cuts, len(own)])))
@@ -84,7 +87,11 @@ def _ends(text: str, language: str, is_one_line: bool) -> list[int]:
         following = _NEXT_WORD.match(text, ending.end()).end()
         advice = advised[bisect_right(advised, ending.start()) : bisect_right(advised, following)]
         judged.update(advice)
-        if is_one_line and text[ending.start() - 1] == " " and not text[following:][:1].isupper():
+        if (
+            is_one_line
+            and text[ending.start() - 1] == " "
+            and not text[following : following + 1].isupper()
+        ):
             continue
         verdict = ends_a_sentence(text, ending, language, is_cased)
         if advice if verdict is None else verdict:

@@ -59,7 +59,8 @@ class Block:
 
 def blocks(text: str, region: Span) -> list[Block]:
     every = lines(text, region)
-    is_chat = any(each and each.kind == "turn" and each.has_time for each in markers(every))
+    with_colons = markers([line for line in every if ":" in line.text])
+    is_chat = any(each and each.kind == "turn" and each.has_time for each in with_colons)
     own, position = [], 0
     for rows, kind in mail.parts(every, is_chat):
         span = Span(every[rows.start].span.start, every[rows.stop - 1].span.end)
@@ -122,6 +123,8 @@ class _Reader:
         has_more = at + 1 < len(self._lines) and not self._runs_on(at + 1)
         if not line.kind and has_more and _is_heading(rest, marker):
             kind = "heading"
+        if marker and marker.kind == "field" and not line.kind and _leads_in(str(marker.label)):
+            kind, marker = None, None
         start = line.span.start
         return Block(
             line.span,
@@ -142,11 +145,13 @@ class _Reader:
         before = self._lines[at - 1]
         if not before.is_full or self._texts[at - 1].endswith(":"):
             return marker
-        if self._paragraph_of[at] not in self._wrapped:
+        is_unsure = marker.kind == "item" and before.width >= _USUAL_WIDTH and not listed
+        if self._paragraph_of[at] not in self._wrapped and not is_unsure:
             return marker if listed or not self._ends_mid_phrase(at - 1) else None
         following = [each for each in self._markers[at + 1 : at + 4] if each]
         has_company = listed or any(each.family == marker.family for each in following)
-        is_open = self._ends_mid_phrase(at - 1) or not (listed or self._stops[at - 1])
+        is_sure = listed or self._stops[at - 1] or self._paragraph_of[at] not in self._wrapped
+        is_open = self._ends_mid_phrase(at - 1) or not is_sure
         return marker if has_company and not is_open else None
 
     def _joins(self, at: int, marker: Marker | None, last: Block, first: int) -> bool:
@@ -200,6 +205,12 @@ class _Reader:
 
     def _is_indented(self, at: int) -> bool:
         return self._lines[at].indent > self._lines[at - 1].indent
+
+
+def _leads_in(label: str) -> bool:
+    """Say whether the words before a colon are a sentence's own, as "I want two things" are."""
+    words = label.split()
+    return len(words) > 2 and words[0].lower() in OPENERS["en"]
 
 
 def _is_heading(rest: str, marker: Marker | None) -> bool:

@@ -42,6 +42,7 @@ class Names:
                 rendered(text).strip("\n") if text.startswith("<") else str(_FENCES.sub("", text))
             )
         text = rendered(text) if self._is_html else text
+        text = text.strip() if kind else text
         marks = {"quoted": _QUOTE_MARKS, "heading": _HEADING_MARKS, "row": _TABLE_RULE}
         text = marks[kind].sub("", text) if kind in marks else text
         return str(_EMPHASIS.sub(r"\1", text))
@@ -59,7 +60,7 @@ class Names:
         """Name some chunks in a statement that goes on to quote them."""
         names = [self._name(chunk) for chunk in chunks]
         rest = [chunk for chunk, name in zip(chunks, names, strict=True) if name is None]
-        listed = [*dict.fromkeys(filter(None, names)), *([self._counted(rest)] if rest else [])]
+        listed = list(dict.fromkeys(name or self._counted(rest) for name in names))
         return " and ".join(filter(None, [", ".join(listed[:-1]), listed[-1]]))
 
     def _name(self, chunk: Chunk) -> str | None:

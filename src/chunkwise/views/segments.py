@@ -41,9 +41,12 @@ def segments(explanation: Explanation) -> list[Segment]:
         return printable(own if shown == own else _BLANK_LINES.sub("\n\n", shown))
 
     for start, end, chunk in sorted(marked, key=lambda each: each[0]):
-        if (gap := between(position, start)) and (found or not gap.isspace()):
+        gap, kind = between(position, start), chunk.kind if chunk else None
+        # An element that is a chunk, tags and all, stands on lines of its own.
+        if found and not gap and {kind, found[-1].look} & {"code", "quoted"} and text[start] == "<":
+            gap = "\n"
+        if gap and (found or not gap.isspace()):
             found.append(Segment(gap, "fixed"))
-        kind = chunk.kind if chunk else None
         shown = printable(names.shown(text[max(start, position) : end], kind))
         if chunk is None:
             found.append(Segment(shown, "unread"))
