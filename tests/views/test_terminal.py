@@ -1,5 +1,7 @@
 import io
 
+import numpy as np
+import pandas as pd
 import pytest
 from rich.console import Console
 from support import REVIEW, keyword_logits, keywords
@@ -88,3 +90,19 @@ def test_a_plain_score_has_no_label_to_flip():
 def test_overlapping_intervals_are_ties(estimates, places):
     chunks = [cw.Chunk(0, 1, "x", value, stderr) for value, stderr in estimates]
     assert [row.place for row in rank(chunks, 3)] == places
+
+
+def test_a_row_has_its_decision_its_reasons_and_every_group():
+    table = pd.DataFrame(0.0, index=range(2), columns=list("abcdefgh"))
+    groups = {"debt": {"columns": ["a", "b"], "wording": "[red]Too much debt"}}
+    row = dict.fromkeys(table, 0.1) | {"b": 2.0}
+
+    def risk(rows):
+        return 1 / (1 + np.exp(2 - rows.sum(axis=1)))
+
+    output = flat(cw.explain_row(risk, row, table, groups, cutoff=0.3, adverse=1))
+    assert output.startswith("Declined: 67% against a cut-off of 30%")
+    assert "declining 1. [red]Too much debt (debt, +2.10): b = 2 2. c (+0.10): c = 0.1" in output
+    assert "baseline −2.00 (the background's mean log-odds, which is not its" in output
+    assert ("exact h" in output, "└ b" in output, "└ c" in output) == (True, True, False)
+    assert "Were this group typical, it would be approved, at 20% against" in output

@@ -10,7 +10,7 @@ from chunkwise.explanation.parts import Chunk
 from chunkwise.explanation.record import Explanation
 from chunkwise.text.printable import one_line
 from chunkwise.views.ranking import Direction, direction_of, largest_effect, rank
-from chunkwise.views.row_wording import wording_of
+from chunkwise.views.row_wording import RowWording, wording_of
 from chunkwise.views.segments import Segment, segments
 from chunkwise.views.wording import Wording, percent
 
@@ -34,8 +34,14 @@ def show(explanation: Explanation, console: Console, top: int) -> None:
 def _parts(e: Explanation, top: int, coloured: bool) -> Iterator[RenderableType]:
     words = wording_of(e)
     opening, prediction, sure = words.verdict()
-    yield Text.assemble(f"{opening} ", (prediction, "bold"), f" ({sure})" if sure else "")
+    if opening:
+        yield Text.assemble(f"{opening} ", (prediction, "bold"), f" ({sure})" if sure else "")
+    else:  # a decision, which is a line by itself
+        yield Text.assemble((prediction, "bold"), "\n", (sure, "dim"))
     yield ""
+    if isinstance(words, RowWording):
+        yield from _reasons(e, words, top)
+        top = len(e.chunks)
     if coloured:
         yield Text.assemble(
             (f" for {words.label} ", _tint("for", 1)), " ", (" against ", _tint("against", 1))
@@ -47,18 +53,42 @@ def _parts(e: Explanation, top: int, coloured: bool) -> Iterator[RenderableType]
     else:
         yield Text(words.no_effect())
     yield ""
-    yield Text(
-        f"{words.label}: baseline {_level(words, e.base, e.base_probability)} with every "
-        f"{words.noun} hidden; score {_level(words, e.score, e.probability)} with the whole text."
-    )
+    yield Text(_balance(e, words))
     yield from map(Text, filter(None, [words.lean()]))
     if statement := words.flip():
         yield Text(statement, "bold")
         for chunk in words.flipped_chunks():
-            yield Text(f"  “{words.names.quote(chunk, _LONGEST_QUOTE)}”")
+            quote = words.names.quote(chunk, _LONGEST_QUOTE)
+            yield Text(f"  {words.quoted(chunk)}" if e.row else f"  “{quote}”")
+        if e.row and (check := words.flip_check()):
+            yield Text(check, "dim")
     for note in e.notes:
         yield Text.assemble(("Note: ", "bold yellow"), one_line(note))
     yield Text(" ".join(filter(None, [words.method(), words.explainability()])), "dim")
+
+
+def _reasons(e: Explanation, words: RowWording, top: int) -> Iterator[RenderableType]:
+    yield Text(words.reasons_heading(), "bold")
+    for place, reason in enumerate(reasons := e.reasons(top), 1):
+        about = f"{one_line(reason.group)}, " if reason.wording else ""
+        about += words.number(reason.value) + ", uncertain" * reason.uncertain
+        cell = f": {reason.column} = {reason.cell}" if reason.column is not None else ""
+        name = one_line(reason.wording or reason.group)
+        yield Text(f"  {place}. {name} ({about}){one_line(cell, _LONGEST_QUOTE)}")
+    if not reasons:
+        yield Text(words.no_reasons())
+    yield ""
+
+
+def _balance(e: Explanation, words: Wording) -> str:
+    score = _level(words, e.score, e.probability)
+    if isinstance(words, RowWording):
+        base = f"{words.number(e.base)} ({words.baseline()})"
+        return f"{words.label}: baseline {base}; this row {score}."
+    return (
+        f"{words.label}: baseline {_level(words, e.base, e.base_probability)} with every "
+        f"{words.noun} hidden; score {score} with the whole text."
+    )
 
 
 def _drawn(segment: Segment, words: Wording, coloured: bool) -> Text:
@@ -80,9 +110,9 @@ def _table(e: Explanation, words: Wording, top: int) -> Table:
     table = Table(box=None, pad_edge=False, header_style="dim")
     for heading in ("Rank", "Effect", "95% interval"):
         table.add_column(heading, justify="left" if heading == "Rank" else "right", no_wrap=True)
-    table.add_column(
-        Text(f"{words.noun.capitalize()} (+ for {words.label}, − against)"), overflow="fold"
-    )
+    is_one_score = isinstance(words, RowWording) and words.is_one_score
+    signs = "+ raises the score" if is_one_score else f"+ for {words.label}, − against"
+    table.add_column(Text(f"{words.noun.capitalize()} ({signs})"), overflow="fold")
 
     def add(place: str, chunk: Chunk, direction: Direction, indent: str = "") -> None:
         value = Text(words.number(chunk.value), _INKS[direction])
@@ -96,7 +126,8 @@ def _table(e: Explanation, words: Wording, top: int) -> Table:
     for row in rows:
         place = "unclear" if row.direction == "unclear" else row.place + " tie" * row.tied
         add(place, row.chunk, row.direction)
-        for child in row.chunk.children:
+        is_one_column = e.row and len(row.chunk.children) == 1
+        for child in () if is_one_column else row.chunk.children:
             add("", child, direction_of(child, largest), "└ ")
     return table
 
