@@ -1,34 +1,105 @@
-"""Sentence boundaries against the Universal Dependencies treebanks: ours and bare sentencex's."""
+"""Chunks against treebanks, against a corpus with a sentence on each line, wrapped, and at size.
+
+The rules were written with the first 200 texts of each corpus and the even documents of each
+treebank in view, so those are left out of "unseen".
+"""
 
 import json
+import textwrap
+from time import process_time
 
-import sentencex
+import pandas as pd
 from common import data_file
 
-from chunkwise.text.sentences import sentences
-from chunkwise.text.spans import Span, trimmed
+from chunkwise.text.document import MOST_CHARACTERS
+from chunkwise.text.joints import Joints
+from chunkwise.text.outline import Outline
+from chunkwise.text.spans import Span
+
+SEEN = 200
+ODD_SHAPES = {
+    "prose": "The cast is superb, Dr. Wu says. ",
+    "one word": "a",
+    "full stops": ". ",
+    "initials": "A. ",
+    "marks": "(\"'[“",
+    "spaces": " " * 999 + "x",
+    "line ends": "\n",
+    "short lines": "a\n",
+    "bullets": "- a\n",
+    "chat": "[09:14] Agent: Hello. Yes.\n",
+    "quote marks": ">",
+    "quoted lines": "On 3 May, A wrote:\n> > a\nb\n",
+    "comparisons": "> 5\n",
+    "sign-offs": "Thanks,\n",
+    "fences": "```a\n",
+    "tags": "<p><b>a. B",
+    "open tags": "<a b=c ",
+    "quotes in quotes": "<blockquote>a",
+    "Chinese": "我被多扣款了。「",
+}
 
 
-def ours(text, language):
-    return sentences(text, Span(0, len(text)), language)
+def split(text, language="en", rules=2):
+    whole = Span(0, len(text))
+    return Outline(text, [whole], language, rules).split(whole, "sentence")
 
 
-def bare(text, language):
-    bounds = sentencex.get_sentence_boundaries(language, text)
-    return trimmed(text, [(bound["start_index"], bound["end_index"]) for bound in bounds])
+def pieces(text, rules=2):
+    return [" ".join(span.of(text).split()) for span in split(text, rules=rules)]
 
 
-def f1(split, documents, language):
+def f1(documents, language, rules):
     """Over the ends of sentences. A document's last is free, so it does not count."""
     found, true = set(), set()
     for at, document in enumerate(documents):
-        found |= {(at, end) for _, end in split(document["text"], language)[:-1]}
+        found |= {(at, end) for _, end in split(document["text"], language, rules)[:-1]}
         true |= {(at, end) for _, end in document["sentences"][:-1]}
     return 2 * len(found & true) / (len(found) + len(true))
 
 
-print("treebank  chunkwise  sentencex")
+def share_found(pairs):
+    """Of each pair's first list, the share that is in its second."""
+    hits = [each in found for wanted, got in pairs for found in [set(got)] for each in wanted]
+    return sum(hits) / len(hits)
+
+
+def wrapped(text, width):
+    options = {"break_long_words": False, "break_on_hyphens": False}
+    return "\n\n".join(textwrap.fill(each, width, **options) for each in text.split("\n\n"))
+
+
+def seconds(text):
+    started, whole = process_time(), Span(0, len(text))
+    outline = Outline(text, [whole], "en")
+    Joints(outline, outline.split(whole, "sentence"), line_ends=True)
+    return process_time() - started
+
+
+print("Boundary F1    all  unseen  version 1")
 for name in ("en_ewt", "de_gsd", "zh_gsd", "ja_gsd"):
     with data_file(f"ud_{name}.jsonl").open(encoding="utf-8") as lines:
-        documents = list(map(json.loads, lines))
-    print(f"{name:8} {f1(ours, documents, name[:2]):10.3f} {f1(bare, documents, name[:2]):10.3f}")
+        every = list(map(json.loads, lines))
+    cases = (every, 2), (every[1::2], 2), (every, 1)
+    print(f"{name:10}", *(f"{f1(documents, name[:2], rules):7.3f}" for documents, rules in cases))
+
+reviews = pd.read_csv(data_file("review_polarity.csv.gz")).text[SEEN:]
+by_line = [
+    [" ".join(line.split()) for line in text.splitlines() if line.strip()] for text in reviews
+]
+for rules in (2, 1):
+    share = share_found(zip(by_line, (pieces(text, rules) for text in reviews), strict=True))
+    print(f"Lines that are one chunk, version {rules}: {share:.1%}")
+
+for name in ("imdb", "medical", "hyperpartisan"):
+    texts = pd.read_csv(data_file(f"{name}.csv.gz")).text[SEEN : SEEN + 500]
+    plain = list(map(pieces, texts))
+    for width in (60, 72, 80):
+        pairs = list(zip(plain, (pieces(wrapped(text, width)) for text in texts), strict=True))
+        same = sum(before == after for before, after in pairs) / len(pairs)
+        print(f"{name} at {width}: {share_found(pairs):.2%} of sentences, {same:.1%} of texts")
+
+print("Seconds at a tenth of the size limit, and at the limit")
+for name, unit in ODD_SHAPES.items():
+    sizes = MOST_CHARACTERS // 10, MOST_CHARACTERS
+    print(f"{name:17}", *(f"{seconds(unit * (size // len(unit))):6.2f}" for size in sizes))

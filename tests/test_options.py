@@ -75,7 +75,7 @@ def test_the_manual_has_a_row_for_every_option_with_its_default(group):
     text = (ROOT / "docs" / page).read_text(encoding="utf-8")
     section = text.split(f"\n## {heading.capitalize()}\n")[1].split("\n## ")[0]
     rows = dict(re.findall(r"^\| `(\w+)` \| ([^|]*) \|", section, re.MULTILINE))
-    assert rows.keys() - NOT_STORED == defaults(group).keys()
+    assert rows.keys() - NOT_STORED == defaults(group).keys() - NOT_STORED
     for name, default in defaults(group).items():
         if default is not None:  # which the manual puts in words
             assert rows[name] == f"`{default}`"

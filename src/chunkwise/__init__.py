@@ -7,7 +7,7 @@ from chunkwise import metrics
 from chunkwise.attribution.shapley import ShapleyValues, shapley
 from chunkwise.errors import ChunkwiseError, ChunkwiseWarning, InputError, ModelError, Stopped
 from chunkwise.explanation.cache import Cache
-from chunkwise.explanation.parts import Chunk, Flip, Outcome, Reason
+from chunkwise.explanation.parts import Chunk, Decision, Flip, Outcome, Reason, RowFlip
 from chunkwise.explanation.progress import Progress
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import RowSettings, Settings
@@ -25,16 +25,19 @@ if TYPE_CHECKING:
     from chunkwise.auditing.run import audit
     from chunkwise.corpus.explaining import explain_corpus
     from chunkwise.corpus.results import Result, Run
+    from chunkwise.portfolio.explaining import explain_rows
+    from chunkwise.portfolio.result import Portfolio
     from chunkwise.subjects.row import explain_row
     from chunkwise.tables.features import ConstructedFeatures, DomainSelector
     from chunkwise.tables.interaction import InteractionStrength, interaction_strength
 
 __all__ = [  # noqa: RUF022 (in the order of docs/api.md)
-    "explain", "explain_row", "explain_corpus", "audit", "load_model", "shapley",
+    "explain", "explain_row", "explain_rows", "explain_corpus", "audit", "load_model", "shapley",
     "interaction_strength", "explainability", "metrics", "DomainSelector", "ConstructedFeatures",
     "Cache", "Progress", "TextModel", "ModelInfo", "Settings", "RowSettings",
-    "Explanation", "Chunk", "Outcome", "Flip", "Reason", "Span", "Explainability",
-    "ShapleyValues", "InteractionStrength", "Run", "Result", "Audit", "Findings", "Interval",
+    "Explanation", "Chunk", "Outcome", "Flip", "Decision", "RowFlip", "Reason", "Span",
+    "Explainability", "ShapleyValues", "InteractionStrength", "Portfolio",
+    "Run", "Result", "Audit", "Findings", "Interval",
     "ChunkwiseError", "InputError", "ModelError", "Stopped", "ChunkwiseWarning", "__version__",
 ]  # fmt: skip
 
@@ -44,6 +47,8 @@ _LOADED_ON_USE = {
     "auditing.run": ("audit",),
     "corpus.explaining": ("explain_corpus",),
     "corpus.results": ("Run", "Result"),
+    "portfolio.explaining": ("explain_rows",),
+    "portfolio.result": ("Portfolio",),
     "subjects.row": ("explain_row",),
     "tables.features": ("DomainSelector", "ConstructedFeatures"),
     "tables.interaction": ("interaction_strength", "InteractionStrength"),

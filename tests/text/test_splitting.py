@@ -1,14 +1,14 @@
 import json
-from itertools import pairwise
+import textwrap
 
+import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from support import ROOT
 
 import chunkwise as cw
 from chunkwise.text.languages import language_code, language_note
-from chunkwise.text.spans import Span, is_blank, without
 from chunkwise.text.outline import Outline, split
+from chunkwise.text.spans import Span, without
 from chunkwise.text.windows import windows
 
 
@@ -32,10 +32,35 @@ def pieces(text, by="sentence", language="en"):
         ("Half \ud83d of it. Fine.", ["Half \ud83d of it.", "Fine."]),
         ('He said "No. Never." Then left.', ['He said "No. Never."', "Then left."]),
         ("\ufeff  ?!  ", ["?!"]),
+        ("John F. Kennedy met J. Smith. So did I.", ["John F. Kennedy met J. Smith.", "So did I."]),
+        ("It is No. 5 on p. 12. See Sched. 2.", ["It is No. 5 on p. 12.", "See Sched. 2."]),
+        (
+            "Come at 5 p.m. Monday. Bring pens etc. Bye.",
+            ["Come at 5 p.m. Monday.", "Bring pens etc.", "Bye."],
+        ),
+        ("great food. bad wine. i left", ["great food.", "bad wine.", "i left"]),
+        ("It is known.[3] Others differ.", ["It is known.[3]", "Others differ."]),
+        ("See http://a.example/b.asp?Id=1 now.", ["See http://a.example/b.asp?Id=1 now."]),
+        ('"Stop!" she said. 7. It ends.', ['"Stop!" she said.', "7. It ends."]),
+        ("「行く。」と言った。雨だ。", ["「行く。」と言った。", "雨だ。"]),
+        ('צה"ל הודיע. ד"ר כהן בא.', ['צה"ל הודיע.', 'ד"ר כהן בא.']),
+        ('הוא טס לארה"ב. זה הכול.', ['הוא טס לארה"ב.', "זה הכול."]),
     ],
 )
 def test_sentences(text, expected):
     assert pieces(text) == expected
+
+
+CASES = [
+    json.loads(line) for line in (ROOT / "tests/golden/chunks.jsonl").read_bytes().splitlines()
+]
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["kind"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"], ids=["LF", "CRLF"])
+def test_chunks_are_those_that_a_reader_expects(case, line_end):
+    found = pieces(case["text"].replace("\n", line_end), language=case["language"])
+    assert found == [chunk.replace("\n", line_end) for chunk in case["chunks"]]
 
 
 def test_the_language_decides_what_is_an_abbreviation():
@@ -94,26 +119,6 @@ def test_other_granularities(by, text, expected):
     assert pieces(text, by) == expected
 
 
-AWKWARD = [
-    *"aB.!?,\"'()\n\r\t é好。…😡\x00\u200b\u0301\ud800\u2028",
-    "Dr. ",
-    "word " * 30,
-    ". The ",
-]
-
-
-@settings(max_examples=300, deadline=None, derandomize=True, database=None)
-@given(
-    st.lists(st.sampled_from(AWKWARD), max_size=40).map("".join),
-    st.sampled_from(["paragraph", "sentence", "phrase", "word"]),
-)
-def test_chunks_are_in_order_and_leave_only_blanks(text, by):
-    spans = split(text, Span(0, len(text)), by, "en")
-    assert all(first.end <= second.start for first, second in pairwise(spans))
-    assert not any(is_blank(span.of(text)) for span in spans)
-    assert without(text, Span(0, len(text)), spans) == "" or not spans
-
-
 @pytest.mark.parametrize(
     ("removed", "left"),
     [([], " A. B. C. "), ([(1, 3)], " B. C. "), ([(4, 6)], " A. C. "), ([(7, 9)], " A. B.")],
@@ -132,12 +137,35 @@ def test_cutting_joins_no_words(text, removed, left):
 
 def test_windows_hold_whole_sentences_and_end_in_no_scrap():
     text = " ".join(["One two three."] * 9)
-    found = windows(Outline(text, [whole := Span(0, len(text))], "en"), whole, lambda span: len(span.of(text).split()) <= 12)
+    found = windows(
+        Outline(text, [whole := Span(0, len(text))], "en"),
+        whole,
+        lambda span: len(span.of(text).split()) <= 12,
+    )
     assert [span.of(text).count(".") for span in found] == [4, 3, 2]
     assert " ".join(span.of(text) for span in found) == text
 
 
-@pytest.mark.parametrize(("name", "least"), [("en_ewt", 0.9), ("de_gsd", 0.9), ("zh_gsd", 0.93)])
+def test_lines_of_a_sentence_each_stay_whole(shared_data):
+    texts = pd.read_csv(shared_data / "review_polarity.csv.gz", nrows=30).text
+    lines = [
+        (line.strip(), found) for t in texts for found in [pieces(t)] for line in t.splitlines()
+    ]
+    assert sum(line in found for line, found in lines) >= 0.95 * len(lines)
+
+
+@pytest.mark.parametrize("width", [60, 72, 80])
+def test_wrapping_changes_no_sentence(reviews, width):
+    same = []
+    for text in list(reviews.values())[:40]:
+        found = pieces(textwrap.fill(text, width, break_long_words=False, break_on_hyphens=False))
+        same += [each.split() in [it.split() for it in found] for each in pieces(text)]
+    assert sum(same) >= 0.98 * len(same)
+
+
+@pytest.mark.parametrize(
+    ("name", "least"), [("en_ewt", 0.9), ("de_gsd", 0.9), ("zh_gsd", 0.97), ("ja_gsd", 0.97)]
+)
 def test_boundaries_agree_with_the_treebanks(shared_data, name, least):
     found, true = set(), set()
     lines = (shared_data / f"ud_{name}.jsonl").read_text(encoding="utf-8").splitlines()

@@ -14,6 +14,7 @@ from chunkwise.cli.audit import audit
 from chunkwise.cli.explain import explain
 from chunkwise.cli.export import export
 from chunkwise.cli.options import command
+from chunkwise.cli.reasons import reasons
 from chunkwise.cli.run import run
 from chunkwise.cli.score import score
 from chunkwise.cli.study import analyze, create, serve
@@ -24,7 +25,7 @@ from chunkwise.version import __version__
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 study = typer.Typer(help="Test on people whether highlights help them.", rich_markup_mode=None)
-for each in (explain, run, export, train, audit, score):
+for each in (explain, run, export, reasons, train, audit, score):
     app.command()(command(each))
 for step in (create, serve, analyze):
     study.command()(command(step))

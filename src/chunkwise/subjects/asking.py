@@ -69,6 +69,8 @@ class Asker:
             known[item]() if (item := it.document.input()) in known else self._whole_of(it.document)
             for it in maskers
         ]
+        if any(aside.refusal for whole in wholes for aside in whole.asides):
+            return None  # the model gave none of the labels
         self.has_cut = True
         return self._answer([each.seen for each in maskers], wholes, predicted, exclusive)
 

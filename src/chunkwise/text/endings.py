@@ -26,6 +26,7 @@ _UNSPACED = regex.compile(r"[。！？｡]")
 _QUOTATIVE = regex.compile(r"\s*(?:と|って|の|を|が|は|に|的|之)")
 _IDEOGRAPH = regex.compile(r"\s*[\p{Han}\p{Hiragana}\p{Katakana}]")
 _LETTERS_ALONE = regex.compile(r"(?:[\p{Arabic}\p{Hebrew}]\.)*[\p{Arabic}\p{Hebrew}]")
+_GERSHAYIM = regex.compile(r'\w["״”]', regex.REVERSE)
 _NO_VOWEL = regex.compile(r"(?i:[bcdfghj-np-tv-xz]+)")
 _LONGEST_ABBREVIATION = 6
 _SUBJECTS = ("i", "we", "you", "he", "she", "it", "they", "thanks", "please", "also")
@@ -65,8 +66,8 @@ def ends_a_sentence(text: str, ending: regex.Match, language: str, is_cased: boo
     word = before["word"]
     if word.lower() in LEADING and not word.isupper():
         return False
-    if _LETTERS_ALONE.fullmatch(word):
-        return False
+    if _LETTERS_ALONE.fullmatch(word):  # a title or an initial, unless it ends an acronym
+        return bool(_GERSHAYIM.match(text, 0, before.start()))
     if is_lower:
         return False if after["word"] not in _SUBJECTS and _is_shortened(word, is_cased) else None
     if not is_upper:
