@@ -5,7 +5,7 @@ from itertools import permutations, product
 import numpy as np
 import pandas as pd
 import pytest
-from additive_models import CASES, GROUPS, TABLE, fitted
+from additive_models import CASES, GROUPS, fitted
 
 from chunkwise.attribution.exact import all_coalitions
 from chunkwise.tables.closed_form import closed_form

@@ -15,7 +15,8 @@ from chunkwise.attribution.game import Floats, Indices, Masks
 from chunkwise.attribution.linear import Features, LinearGame
 from chunkwise.attribution.trees.background import Background
 from chunkwise.attribution.trees.bits import batches
-from chunkwise.attribution.trees.dependence import Crossing, kinds_of, on_each_and_the_rest
+from chunkwise.attribution.trees.crossing import Crossing, kinds_of
+from chunkwise.attribution.trees.dependence import on_each_and_the_rest
 from chunkwise.attribution.trees.ensemble import Ensemble
 from chunkwise.attribution.trees.game import TreeGame
 from chunkwise.models.outputs import index_of_label
@@ -53,7 +54,7 @@ class FromTerms:
         rows, terms, outputs = len(table), self._terms, len(self._terms.intercept)
         leaves = 0 if isinstance(terms, Linear) else len(terms.leaves)
         if self._mix is not None:
-            return leaves * (5e3 + rows * outputs * (2 + 0.6 * len(self._calling.pairs)))
+            return leaves * (1e4 + rows * outputs * (2 + 0.6 * len(self._calling.pairs)))
         a_cell = 3 if self._is_logistic else 50 * len(self._parts.answers.labels)
         if isinstance(terms, Linear):
             return a_cell * self._calling.predictions_for(table, np.inf)
@@ -64,8 +65,8 @@ class FromTerms:
             kinds = kinds_of(bins[is_taken[terms.viewed]].T).max() + 1
             if leaves * kinds > _MOST_CROSSED_CELLS:
                 return np.inf
-            a_product = 0.03 * outputs * forks[is_taken].sum()
-            cost += leaves * (2e3 + rows * outputs) + rows * kinds * (a_cell + a_product)
+            a_product = 0.04 * outputs * min(forks[is_taken].sum(), kinds)
+            cost += leaves * (2e3 + rows * outputs / 2) + rows * kinds * (a_cell + a_product)
         return cost
 
     @property
@@ -130,7 +131,7 @@ class FromTerms:
         terms, is_taken = self._terms, is_in[self._parts.column_of]
         if isinstance(terms, Ensemble):
             crossing = Crossing(terms, terms.bins(features), is_taken)
-            return crossing.taken(), crossing.kept, crossing.kind_of_row
+            return crossing.taken, crossing.kept, crossing.kind_of_row
         examples, kind_of_row = distinct(table, table.columns[is_in])
         taken = features[examples] @ (terms.coefficients * is_taken[:, None])
         each = np.eye(len(terms.intercept))[..., None]

@@ -1,7 +1,6 @@
 """Exact values against a whole background, for trees and linear models."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -42,7 +41,7 @@ class ClosedForm:
         return self._link.before(self._game.scores(self._parts.features(rows)))
 
     def values(self, rows: pd.DataFrame) -> Floats:
-        """Return Shapley values, which add up to the score less the base: (rows, groups, labels)."""
+        """Return Shapley values, which add up to score − base: (rows, groups, labels)."""
         return self._game.values(self._parts.features(rows)) @ self._link.mix
 
     def column_values(self, rows: pd.DataFrame) -> Floats:
@@ -70,27 +69,8 @@ def closed_form(
     """
     if (parts := decomposed(model, background)) is None:
         return None
-    offered = additive_scales(parts)
+    offered = parts.additive_scales
     if (scale := scale or next(iter(offered), "")) not in offered:
         return None
     group_of = {column: at for at, members in enumerate(groups.values()) for column in members}
     return ClosedForm(parts, [group_of[column] for column in model.columns], scale, offered[scale])
-
-
-def additive_scales(parts: Decomposition) -> dict[str, Link]:
-    """Return the scales on which the model is a sum, the usual one first, and how to reach each."""
-    link, kind = parts.link, parts.answers.kind
-    if kind.endswith("probabilities"):
-        scale = {"identity": "probability", "sigmoid": "log-odds", "softmax": "logit"}
-        return {scale[link.name]: link} if link.name in scale else {}
-    if link.name != "identity":
-        return {}
-    if kind == "scores":
-        return {"score": link}
-    if kind == "multi-label logits":
-        return {"log-odds": link, "logit": link}
-    if len(parts.answers.labels) == 2:
-        apart = np.array([[1.0, -1.0], [-1.0, 1.0]])
-        offset = (link.offset + np.zeros(2)) @ apart
-        return {"log-odds": replace(link, mix=link.mix @ apart, offset=offset), "logit": link}
-    return {"logit": link}

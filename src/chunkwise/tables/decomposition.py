@@ -44,7 +44,7 @@ class Link:
 
 
 class Decomposition:
-    """Making one calls the model on about a thousand rows, and raises ``NoStructure`` if it must."""
+    """Making one calls the model on about a thousand rows, and may raise ``NoStructure``."""
 
     def __init__(self, model: TableModel, table: pd.DataFrame) -> None:
         self._model, self._table = model, table[model.columns].reset_index(drop=True)
@@ -59,12 +59,31 @@ class Decomposition:
         real = self._telling_rows()
         rows = pd.concat([self._table.take(real), self._mixtures(real)], ignore_index=True)
         self.answers = answers = predict_rows(model, rows)
-        outputs = self._outputs(self.features(rows))
+        outputs = self.outputs(self.features(rows))
         links = _links(outputs.shape[1], len(answers.labels))
         fitting = (link for link in links if self._matches(link, outputs, answers).all())
         if (link := next(fitting, None)) is None:
             raise NoStructure
         self.link: Link = link
+
+    @property
+    def additive_scales(self) -> dict[str, Link]:
+        """These are where the model is a sum, the usual one first, and how to reach each."""
+        link, kind = self.link, self.answers.kind
+        if kind.endswith("probabilities"):
+            scale = {"identity": "probability", "sigmoid": "log-odds", "softmax": "logit"}
+            return {scale[link.name]: link} if link.name in scale else {}
+        if link.name != "identity":
+            return {}
+        if kind == "scores":
+            return {"score": link}
+        if kind == "multi-label logits":
+            return {"log-odds": link, "logit": link}
+        if len(self.answers.labels) == 2:
+            apart = np.array([[1.0, -1.0], [-1.0, 1.0]])
+            offset = (link.offset + np.zeros(2)) @ apart
+            return {"log-odds": replace(link, mix=link.mix @ apart, offset=offset), "logit": link}
+        return {"logit": link}
 
     def features(self, rows: pd.DataFrame) -> Features:
         return self._structure.features(self._model.as_given(rows[self._model.columns]))
@@ -73,10 +92,10 @@ class Decomposition:
         return replace(self.answers, values=self.link(outputs))
 
     def agrees(self, rows: pd.DataFrame, answers: Outputs) -> Masks:
-        found = self._matches(self.link, self._outputs(self.features(rows)), answers)
+        found = self._matches(self.link, self.outputs(self.features(rows)), answers)
         return found & self._stays_apart(rows) if self._probed.any() else found
 
-    def _outputs(self, features: Features) -> Floats:
+    def outputs(self, features: Features) -> Floats:
         if isinstance(self.terms, Linear):
             return np.asarray(features @ self.terms.coefficients + self.terms.intercept)
         return self.terms.outputs(self.terms.bins(features))
@@ -102,7 +121,7 @@ class Decomposition:
         return float(largest + abs(self.terms.intercept).max() + 1e-12)
 
     def _telling_rows(self) -> Indices:
-        """Pick rows at random, and those with each category and each feature's extremes and gaps."""
+        """Pick rows at random, one of each category, and each feature's extremes and gaps."""
         count, features = len(self._table), self.table_features
         chosen = [self._rng.choice(count, min(count, _CHECKED_ROWS), replace=False)]
         for _, column in self._table.select_dtypes(exclude="number").items():
@@ -140,7 +159,7 @@ class Decomposition:
             raise NoStructure
 
     def _stays_apart(self, rows: pd.DataFrame) -> Masks:
-        """Say if each row's mixtures with the table have its features and the table's, as traced."""
+        """Say for each row whether its mixtures with the table have the features as traced."""
         rng, source = np.random.default_rng(0), self._sources[self._probed]
         own = self._of_unknown_steps(self.features(rows))
         found = _alike(own, self._of_table[:1])[:, source == CONSTANT].all(axis=1)

@@ -9,6 +9,7 @@ from chunkwise.attribution.game import Indices, Masks
 
 Bits = NDArray[np.uint64]
 Flags = NDArray[np.uint8]  # 0 or 1
+Patterns = NDArray[np.unsignedinteger]  # as narrow as will do; past 64 bits, Python's own integers
 
 _AT_ONCE = 2**17  # numbers in a working array, which then stays in the processor's cache
 
@@ -43,10 +44,14 @@ def sizes(bits: Bits) -> Indices:
     return counts
 
 
-def patterns(bits: Bits, rows: int) -> NDArray[np.unsignedinteger]:
+def patterns(bits: Bits, rows: int) -> Patterns:
     """Give each row a number, whose bit i says whether it is in ``bits[i]``."""
-    found = np.zeros((*bits.shape[1:-1], rows), np.min_scalar_type(2 ** len(bits) - 1))
-    for each in bits[::-1]:
+    return numbered(unpacked(bits, rows))
+
+
+def numbered(flags: Flags) -> Patterns:
+    found = np.zeros(flags.shape[1:], np.min_scalar_type(2 ** len(flags) - 1))
+    for each in flags[::-1]:
         found += found
-        found += unpacked(each, rows)
+        found += each
     return found

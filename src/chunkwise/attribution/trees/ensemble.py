@@ -57,6 +57,7 @@ class Ensemble:
         is_root = np.arange(len(left)) == shift  # what was pruned away has no parent either
         self.intercept: Floats = intercept + is_root @ self.value  # and trees that are one leaf
         self._roots = np.flatnonzero(is_root & (left >= 0))
+        self.trees = len(self._roots)
         self.leaves = np.flatnonzero((self.parent >= 0) & (np.diff(self.value.indptr) > 0))
 
         categories = {
@@ -136,7 +137,7 @@ class Ensemble:
 
     def outputs(self, bins: Bins) -> Floats:
         """Send each row down each tree: (rows, outputs)."""
-        rows, trees = bins.shape[1], len(self._roots)
+        rows, trees = bins.shape[1], self.trees
         found = np.tile(self.intercept, (rows, 1))
         view, cut, children = self._view_by_node, self._cut_by_node, self._children.ravel()
         for batch in batches(rows, trees * 4):

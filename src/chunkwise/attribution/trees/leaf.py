@@ -15,9 +15,34 @@ import numpy as np
 
 from chunkwise.attribution.exact import all_coalitions, shapley_weights
 from chunkwise.attribution.game import Floats, Indices, Masks
-from chunkwise.attribution.trees.bits import Bits, batches, everyone, patterns, sizes
+from chunkwise.attribution.trees.bits import Bits, batches, everyone, patterns, sizes, words_for
 
 _MOST_SLOTS_BY_BITS = 7  # beyond, 2^slots passes over words cost more than one over rows
+_MOST_SLOTS_TABULATED = 18  # where one leaf's table takes 38 MB
+
+
+# The costs below are measured nanoseconds for one leaf. They only choose between exact routes.
+def pays_to_tabulate(slots: int, pieces: int, leaves: int, rows: int, background: int) -> bool:
+    if slots > _MOST_SLOTS_TABULATED:
+        return False
+    table = _cost_of_shares(slots, background) + pieces * 2**slots * (3 + slots / 3)
+    distinct = 1 / (1 / rows + 1 / 2**slots)
+    count = distinct * (20 + words_for(background) * (0.5 + pieces / 12)) * slots + 30 * rows
+    return bool(table < count + 1e5 * min(slots, rows * leaves) / leaves)
+
+
+def pays_to_share(slots: int, masks: int, rows: int, background: int) -> bool:
+    if slots > _MOST_SLOTS_TABULATED:
+        return False
+    reached = min(rows * 0.75**slots, 1)
+    counting = masks * reached * (10 + words_for(background) * 0.6) * slots
+    return bool(_cost_of_shares(slots, background) < counting)
+
+
+def _cost_of_shares(slots: int, rows: int) -> float:
+    if slots <= _MOST_SLOTS_BY_BITS:
+        return 2.0**slots * (10 + words_for(rows))
+    return 3 * rows + 2.0**slots * (3 + slots / 3)
 
 
 def hidden_shares(meeting: Bits, conditions: Indices, rows: int) -> Floats:

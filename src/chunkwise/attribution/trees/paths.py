@@ -42,7 +42,7 @@ class Block:
         leaf, branch = _paths(ensemble, ensemble.leaves[run])
         player = player_of[ensemble.feature[ensemble.parent[branch]]]
         counted = np.isin(leaf, leaf[player >= first], kind="table")
-        key = (leaf * (player_of.max() + 1) + player)[counted]
+        key = (leaf * (player.max() + 1) + player)[counted]
         order = np.argsort(key, kind="stable")
         leaf, branch, player = (each[counted][order] for each in (leaf, branch, player))
         opens = np.diff(key[order], prepend=-1) > 0
@@ -53,8 +53,8 @@ class Block:
         nodes = len(ensemble.parent)
         ranked, seen, condition = np.unique(rank * nodes + branch, True, True)
         self._levels = np.flatnonzero(np.diff(ranked // nodes, prepend=0, append=nodes))
-        self._narrowed = condition[seen - 1]
-        self._is_right = ~ensemble.is_left[branch[seen]]
+        self.narrowed: Indices = np.where(rank[seen] > 0, condition[seen - 1], -1)
+        self.is_right = ~ensemble.is_left[branch[seen]]
         tests = ensemble.test[ensemble.parent[branch[seen]]]
         self._tests, self._test = np.unique(tests, return_inverse=True)
         self.player: Indices = player[seen]  # by condition
@@ -70,9 +70,9 @@ class Block:
     def meeting(self, bins: Bins) -> Bits:
         """Return the rows that meet each condition: (conditions, words)."""
         found = self._ensemble.going_left(self._tests, bins)[self._test]
-        np.bitwise_xor(found, everyone(bins.shape[1]), out=found, where=self._is_right[:, None])
+        np.bitwise_xor(found, everyone(bins.shape[1]), out=found, where=self.is_right[:, None])
         for start, end in pairwise(self._levels):
-            found[start:end] &= found[self._narrowed[start:end]]
+            found[start:end] &= found[self.narrowed[start:end]]
         return found
 
 

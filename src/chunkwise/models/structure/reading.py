@@ -23,7 +23,7 @@ _ANSWERING = ("predict", "predict_proba", "decision_function")
 
 
 def structure_of(estimator: Any, width: int) -> Structure:
-    """Read a model of ``width`` inputs. Users' subclasses, which may answer otherwise, have none."""
+    """Read a model of ``width`` inputs. A user's subclass may answer otherwise, so has none."""
     kind = type(estimator)
     library = kind.__module__.partition(".")[0]
     if library not in _LIBRARIES or any(name in vars(estimator) for name in _ANSWERING):
