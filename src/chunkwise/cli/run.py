@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from chunkwise.corpus.results import Run
 
 _PROBLEMS_SHOWN = 5
+_CAPS = ("max_calls", "max_tokens")
 
 
 def run(
@@ -41,20 +42,22 @@ def run(
         done = explain_corpus(
             model, corpus, out, pair_column=pair_column, progress=not quiet, label=label, **chosen
         )
-    counts = done.counts
+    counts, tokens = done.counts, done.tokens
+    caps = [f"--{name.replace('_', '-')}" for name in _CAPS if chosen[name] is not None]
     say_notes(done.notes if quiet else ())
     if as_json:
-        print(json.dumps({**counts, "calls": done.calls}))
+        print(json.dumps({**counts, "calls": done.calls} | ({"tokens": tokens} if tokens else {})))
     else:
-        print(*map(one_line, _summary(done, counts)), sep="\n")
+        print(*map(one_line, _summary(done, counts, tokens, caps)), sep="\n")
     if counts["failed"] or counts["skipped"]:
         raise typer.Exit(SOME_NOT_DONE)
 
 
-def _summary(done: "Run", counts: dict[str, int]) -> list[str]:
+def _summary(done: "Run", counts: dict[str, int], tokens: int | None, caps: list[str]) -> list[str]:
     told = ", ".join(f"{count:,} {status}" for status, count in counts.items() if count)
     total, calls = counted(sum(counts.values()), "document"), counted(done.calls, "model call")
-    lines = [f"{total}: {told}. {calls}."]
+    billed = f" of {counted(tokens, 'token')} in all" if tokens else ""
+    lines = [f"{total}: {told}. {calls}{billed}."]
     problems = islice(done.problems(), _PROBLEMS_SHOWN)
     lines += [
         f"{each.status.capitalize()}: {one_line(each.id, 40)} ({each.reason})" for each in problems
@@ -64,7 +67,7 @@ def _summary(done: "Run", counts: dict[str, int]) -> list[str]:
     if counts["failed"]:
         lines.append("To try the failed ones again, add --retry-failed.")
     if counts["waiting"]:
-        lines.append("Stopped at --max-calls. To go on, run again.")
+        lines.append(f"Stopped at {' or '.join(caps)}. To go on, run again.")
     if counts["explained"]:
         lines.append(f"For a report: chunkwise export {done.folder} --format html")
     return lines

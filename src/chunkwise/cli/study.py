@@ -7,10 +7,10 @@ from chunkwise.cli import options
 from chunkwise.cli.messages import deliver, results_only, resumable, say_notes
 from chunkwise.cli.options import Chosen, Flags, argument, flag, numbers, option
 from chunkwise.corpus.options import CorpusOptions
-from chunkwise.errors import InputError, ModelError, brief, check_whole, counted
+from chunkwise.errors import InputError, ModelError, Stopped, brief, check_whole, counted
 from chunkwise.explanation.settings import Settings
 from chunkwise.files.output import check_apart, check_unused, check_writable, replacing
-from chunkwise.progress import say
+from chunkwise.progress import quiet_if, say
 from chunkwise.text.printable import one_line
 
 if TYPE_CHECKING:
@@ -153,12 +153,16 @@ def _explained(
 ) -> tuple[list["Run"], tuple[str, ...]]:
     """Return both runs and the model's labels, which are matched to the true ones first."""
     from chunkwise.corpus.explaining import explain_corpus
+    from chunkwise.explanation.cache import Scores
+    from chunkwise.explanation.progress import Meter
     from chunkwise.models.load import load_model
     from chunkwise.study.design import label_names
+    from chunkwise.text.document import Document
 
     model, runs = load_model(name, **loading), []
-    with model.borrowed():
-        labels = model.predict([str(chosen[0].text)], lambda _: None).labels
+    with quiet_if(quiet), model.borrowed():
+        first = model.read(Document.of(str(chosen[0].text))).whole()
+        labels = Scores(Meter(), model=model).of(first).labels
     label_names([str(item.truth) for item in chosen], labels)
     records = [{"id": item.id, "text": item.text, "label": item.truth} for item in chosen]
     for by in ("sentence", "token"):
@@ -172,4 +176,6 @@ def _explained(
         )
         if problem := next(runs[-1].problems(), None):
             raise ModelError(f"Could not explain {brief(problem.id)}: {problem.reason}")
+        if runs[-1].counts["waiting"]:
+            raise Stopped(f"Stopped at --max-tokens. What was finished is in {out}; run again.")
     return runs, labels

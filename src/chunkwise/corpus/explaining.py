@@ -35,7 +35,7 @@ from chunkwise.jobs.job import Job, Work
 from chunkwise.jobs.options import JobOptions
 from chunkwise.jobs.runner import carry_out
 from chunkwise.models.base import TextModel
-from chunkwise.models.load import files_of, load
+from chunkwise.models.load import inputs_of, load
 from chunkwise.models.options import ModelOptions
 from chunkwise.options import declared, documenting, gathered
 from chunkwise.subjects.text import TextSubject
@@ -87,7 +87,7 @@ def explain_corpus(
     running = job_options(arguments, job.loading)
     of_corpus = gathered(CorpusOptions, arguments)
     documents = Corpus.open(corpus, of_corpus, pair_column, resuming=(out, job.verb))
-    intake = documents.intake(with_notes(documents), files_of(model))
+    intake = documents.intake(with_notes(documents), inputs_of(model, options))
     return Run(carry_out(job, intake, out, running, progress))
 
 

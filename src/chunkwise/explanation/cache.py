@@ -31,10 +31,10 @@ class Cache:
         return f"<Cache of {sum(len(known) for _, known in self._inputs.values()):,} scores>"
 
 
-def kept_in(cache: Cache, model: object, given: Hashable) -> Known:
+def kept_in(cache: object, model: object, given: Hashable) -> Known:
     """Return the scores that a cache holds for an input before a model, as the user passed it."""
     if not isinstance(cache, Cache):
-        raise InputError(f"cache must be a cw.Cache(), not {brief(cache)}.")
+        raise InputError(f"cache must be a cw.Cache(), or for a text a path; not {brief(cache)}.")
     # Holding the model keeps its id from passing to another.
     key = model if isinstance(model, Hashable) else id(model), given
     if key not in cache._inputs or _NOISY in cache._inputs[key][1]:
@@ -127,6 +127,8 @@ class Scores:
             self.may_be_stale = True
         elif self.shelf and (found := self.shelf.get(key)):
             self._remember({key: (found, 0)})
+            if found.asides and found.asides[0].tokens:
+                self.meter.tokens = self.meter.tokens or 0
         else:
             return False
         self.meter.recalled += 1

@@ -42,8 +42,9 @@ def self_check(subject: Subject, may_call_again: bool) -> Outputs | None:
     ):
         raise ModelError(
             f"A plain call of the model differs by {difference:.3g} from the score about to be "
-            "explained, so it does more than tokenize and classify. Wrap it in a function of a "
-            "list of texts."
+            "explained, so it does more than tokenize and classify, or reads past its window. "
+            "Wrap it in a function of a list of texts; if it is one, correct or leave out its "
+            "window and tokenizer."
         )
     subject.of_whole.distrust()
     return again

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from chunkwise.errors import InputError, check_choice
-from chunkwise.models.identity import digest
+from chunkwise.models.identity import code_of, digest
 from chunkwise.models.masker import Masker
 from chunkwise.models.outputs import Outputs, Tally
 from chunkwise.text.document import Document, ModelInput
@@ -39,6 +39,7 @@ class TextModel(ABC):
     cache: Path | None = None  # the file that keeps its answers
     loaded_at = 0.0
     origin: tuple[object, ...] = ()  # what decides its answers besides ``info``
+    code: object = None  # the user's function, if it is one
 
     def __repr__(self) -> str:
         return f"<chunkwise model {self.info.name!r}>"
@@ -57,18 +58,18 @@ class TextModel(ABC):
 
     def identity(self) -> bytes:
         """Return what a cache knows this model by."""
-        return digest(self.info, self.origin)
+        return digest(self.info, self.origin, code_of(self.code))
 
     def send(self, inputs: Sequence[ModelInput], tally: Tally, receive: Receive) -> None:
         """Call the model, and hand over the answers as they arrive."""
         receive(0, self.predict(inputs, tally))
 
-    def billed_tokens(self, item: ModelInput) -> int | None:
+    def billed_tokens(self, document: Document) -> int | None:
         """Guess what one call costs, if the model is one that is paid for by the token."""
         return None
 
     def check_cap(self, tokens: int) -> None:
-        """Raise ``Stopped`` if so many more tokens might pass the user's cap."""
+        """Raise ``Stopped`` if a cap might cut off work of so many tokens, and lose it."""
         return
 
     def decide(self, inputs: Sequence[ModelInput]) -> list[int] | None:

@@ -4,6 +4,7 @@ import dis
 import inspect
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from hashlib import blake2b
 from pathlib import Path
@@ -62,14 +63,17 @@ def _used_by(function: FunctionType) -> tuple[object, ...]:
     steps = list(_steps(function.__code__))
     assigned = {it.argval for it in steps if it.opname in ("STORE_GLOBAL", "STORE_DEREF")}
     read = [it.argval for it in steps if it.opname in ("LOAD_GLOBAL", "LOAD_DEREF")]
-    outer = function.__globals__ | dict(inspect.getclosurevars(function).nonlocals)
-    values = (outer.get(name) for name in dict.fromkeys(read) if name not in assigned)
-    # A library's functions would lead on to all of the library.
-    return tuple(
-        it
-        for it in values
-        if not callable(it) or getattr(it, "__module__", None) == function.__module__
-    )
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    found = []
+    for name in dict.fromkeys(it for it in read if it not in assigned):
+        value = function.__globals__.get(name)
+        if name in cells:
+            with suppress(ValueError):  # it is not yet set
+                found.append(cells[name].cell_contents)
+        # A library's functions would lead on to all of the library.
+        elif not callable(value) or getattr(value, "__module__", None) == function.__module__:
+            found.append(value)
+    return tuple(found)
 
 
 def _steps(code: CodeType) -> Iterator[dis.Instruction]:

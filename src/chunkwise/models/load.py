@@ -1,30 +1,26 @@
 """``cw.load_model``: tells the kinds of model apart. Heavy libraries load only when needed."""
 
 import os
-import re
-import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from copy import copy
 from dataclasses import replace
-from importlib import import_module
-from operator import attrgetter
 from pathlib import Path
 from time import time
 from typing import Any
 from urllib.parse import urlsplit
 
-from chunkwise.errors import InputError, ModelError, brief, describe, needing
-from chunkwise.models import saved, sklearn
+from chunkwise.errors import InputError, ModelError, brief, needing
+from chunkwise.importing import IMPORT_PATH, imported
+from chunkwise.models import kinds, saved, sklearn
 from chunkwise.models.base import TextModel
-from chunkwise.models.cache_file import CacheFile
+from chunkwise.models.cache_file import CacheFile, cache_path
 from chunkwise.models.function import BATCH_SIZE, Function, FunctionModel
-from chunkwise.models.identity import code_of, state_of
+from chunkwise.models.identity import state_of
 from chunkwise.models.native import is_native
 from chunkwise.models.native.predictor import native_model
 from chunkwise.models.options import ModelOptions
 from chunkwise.options import documenting, gathered
 
-_IMPORT_PATH = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
 _DECIDING = ("outputs", "labels", "multi_label", "candidate_labels")  # and not in a model's info
 
 
@@ -59,7 +55,8 @@ def load_model(
     """Load a classifier once, to explain many texts or rows with it.
 
     Args:
-        model: A Hugging Face name, folder, pipeline or (model, tokenizer); a function of a list
+        model: A Hugging Face name, folder (an adapter's, SetFit's or ONNX too), pipeline or
+            (model, tokenizer); (sentence encoder, classifier); a function, async or not, of a list
             of texts or of a DataFrame; a fitted scikit-learn, LightGBM, XGBoost, CatBoost or
             statsmodels model, or its file; a ``package.module:object`` that names any of these;
             or an endpoint's URL.
@@ -71,35 +68,38 @@ def load(model: object, options: ModelOptions) -> TextModel:
     if options.cache is not None:
         CacheFile(options.cache)  # refused now, and not by each document
     if isinstance(model, TextModel):
-        return _with_cache(model, options)
+        return model if options == ModelOptions() else _adopting(_copied(model, options), options)
     if isinstance(model, str | os.PathLike):
         loaded = _from_name(os.fspath(model), options)
     else:
         loaded = _from_object(model, None, options)
     if not loaded.is_remote:
-        code = code_of(loaded.function.call) if isinstance(loaded, FunctionModel) else None
+        loaded.code = loaded.function.call if isinstance(loaded, FunctionModel) else None
         chosen = [getattr(options, each) for each in _DECIDING]
-        loaded.origin = (loaded.info, chosen, code, state_of(files_of(model)))
-    if options.name is not None:
-        loaded.info = replace(loaded.info, name=options.name)
-    loaded.cache, loaded.loaded_at = options.cache or loaded.cache, time()
-    return loaded
+        loaded.origin += (loaded.info, chosen, state_of(files_of(model)))
+    loaded.loaded_at = time()
+    return _adopting(loaded, options)
 
 
 def options_for_another(other: object, first: object, options: ModelOptions) -> ModelOptions:
     """Return the options that a second model shares with the one that they were given for."""
     servers = {urlsplit(it)[:2] if isinstance(it, str) else None for it in (first, other)}
     headers = options.headers if len(servers) == 1 else None  # a key is for one server
-    return replace(options, revision=None, name=None, headers=headers)
+    tokenizer = None if is_hub_name(other) or isinstance(other, tuple) else options.tokenizer
+    return replace(options, revision=None, name=None, headers=headers, tokenizer=tokenizer)
 
 
-def _with_cache(model: TextModel, options: ModelOptions) -> TextModel:
-    if replace(options, cache=None) != ModelOptions():
-        raise InputError("This model is already loaded; give its options where it is loaded.")
-    if options.cache is not None:
-        model = copy(model)  # the caller's own stays as it was
-        model.cache = options.cache
+def _adopting(model: TextModel, options: ModelOptions) -> TextModel:
+    model.info = replace(model.info, name=options.name or model.info.name)
+    model.cache = options.cache or model.cache
     return model
+
+
+def _copied(model: TextModel, options: ModelOptions) -> TextModel:
+    """A loaded model can still be given a name or a cache. The caller's own stays as it was."""
+    if replace(options, cache=None, name=None) != ModelOptions():
+        raise InputError("This model is already loaded; give its options where it is loaded.")
+    return copy(model)
 
 
 def names_an_object(name: str) -> bool:
@@ -107,7 +107,7 @@ def names_an_object(name: str) -> bool:
     path = Path(os.path.expanduser(name))
     if saved.is_model_file(path):
         return not _is_url(name) and not os.path.isdir(path)
-    return bool(_IMPORT_PATH.fullmatch(name)) and not os.path.exists(path)
+    return bool(IMPORT_PATH.fullmatch(name)) and not os.path.exists(path)
 
 
 def is_hub_name(model: object) -> bool:
@@ -120,9 +120,15 @@ def is_hub_name(model: object) -> bool:
 def files_of(*models: object) -> list[Path]:
     """Return the files and folders that models are loaded from, so that none is written over."""
     names = [os.path.expanduser(it) for it in models if isinstance(it, str | os.PathLike)]
-    modules = [name.split(":")[0] for name in names if _IMPORT_PATH.fullmatch(name)]
+    modules = [name.split(":")[0] for name in names if IMPORT_PATH.fullmatch(name)]
     paths = [*names, *(module.replace(".", "/") + ".py" for module in modules)]
     return [Path(path) for path in paths if os.path.exists(path)]
+
+
+def inputs_of(model: object, options: Mapping[str, Any]) -> list[Path]:
+    """Return the same with the prompt's file and the cache, from the options as they were given."""
+    cache = options.get("cache") and cache_path("cache", options["cache"])
+    return files_of(model, options.get("prompt"), cache)
 
 
 def _is_url(name: str) -> bool:
@@ -140,7 +146,9 @@ def _from_name(name: str, options: ModelOptions) -> TextModel:
         path = Path(os.path.expanduser(name))
         if saved.is_model_file(path):
             return _from_object(saved.read_file(path, options.allow_pickle), name, options)
-        return _from_object(_imported(name), name, options)
+        return _from_object(imported(name, ModelError), name, options)
+    if (found := kinds.from_path(name, options)) is not None:  # ONNX, SetFit, or advice
+        return found
     if options.prompt is not None:
         return _prompted(name, options)
 
@@ -152,7 +160,9 @@ def _from_name(name: str, options: ModelOptions) -> TextModel:
 
 def _from_object(model: Any, name: str | None, options: ModelOptions) -> TextModel:
     if isinstance(model, TextModel):
-        return copy(_with_cache(model, options))
+        return _copied(model, options)
+    if (found := kinds.from_object(model, name, options)) is not None:
+        return found
     if isinstance(model, tuple) or _is_from_transformers(model):
         if options.prompt is not None:
             return _prompted(model, options)
@@ -165,7 +175,7 @@ def _from_object(model: Any, name: str | None, options: ModelOptions) -> TextMod
     if sklearn.is_estimator(model):
         return sklearn.estimator_model(model, name, options)
     if callable(model):
-        options.allow("a function", "outputs", "labels", "multi_label")
+        options.allow("a function", "outputs", "labels", "multi_label", "tokenizer")
         function = Function(
             model,
             name or getattr(model, "__name__", type(model).__name__),
@@ -190,18 +200,3 @@ def _prompted(model: Any, options: ModelOptions) -> TextModel:
 
 def _is_from_transformers(model: object) -> bool:
     return any(kind.__module__.startswith("transformers.") for kind in type(model).__mro__)
-
-
-def _imported(name: str) -> object:
-    module, attribute = name.split(":")
-    here = str(Path.cwd())
-    sys.path.insert(0, here)  # as `python -m` would find it
-    try:
-        return attrgetter(attribute)(import_module(module))
-    except Exception as error:
-        raise ModelError(
-            f"Could not import {name} ({describe(error)}). Give package.module:object, with the "
-            "module installed or in this folder."
-        ) from error
-    finally:
-        sys.path.remove(here)

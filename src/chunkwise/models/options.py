@@ -76,7 +76,9 @@ class ModelOptions:
     )
     cache: Any = option(None, "Keep the model's answers on disk here.", cache_path, "PATH")
     name: str | None = option(None, "What results call the model.", _words)
-    tokenizer: Any = option(None, "A function's tokenizer, which shows what it leaves unread.")
+    tokenizer: Any = option(
+        None, "A function's tokenizer, which shows what it leaves unread.", metavar="NAME"
+    )
     timeout: float | None = option(
         None, "Seconds to wait for an endpoint; by default 60.", _seconds
     )

@@ -123,3 +123,50 @@ class Tei(Server):
         # The softmax is applied whatever kind of problem the model was trained for.
         rows = [self.ranked(it, np.array if request.get("raw_scores") else softmax) for it in batch]
         return 200, rows[0] if is_single else rows
+
+
+class Mlflow(Server):
+    """Follows ``mlflow/pyfunc/scoring_server``. ``predict`` stands for the logged model."""
+
+    def predict(self, texts):
+        return [softmax(np.array(self.logits(text))).tolist() for text in texts]
+
+    def respond(self, route, request):
+        if route != ("POST", "/invocations"):
+            return 404, {"detail": "Not Found"}
+        if len(request.keys() & {"inputs", "instances", "dataframe_split"}) != 1:
+            return 400, {"error_code": "BAD_REQUEST", "message": "exactly one of the input fields"}
+        self.inputs += request["inputs"]
+        return 200, {"predictions": self.predict(request["inputs"])}
+
+
+class Kserve(Mlflow):
+    """Follows ``kserve/protocol/rest/v1_endpoints.py``."""
+
+    def respond(self, route, request):
+        if route != ("POST", "/v1/models/toy:predict"):
+            return 404, {"error": "Model with name does not exist."}
+        self.inputs += request["instances"]
+        return 200, {"predictions": self.predict(request["instances"])}
+
+
+class Classify(Server):
+    """Follows ``vllm/entrypoints/pooling/classify``, serving a decoder."""
+
+    knows_use_activation = True
+
+    def respond(self, route, request):
+        if route != ("POST", "/classify") or request.get("model", "toy") != "toy":
+            return 404, {"error": {"message": "The model does not exist.", "code": 404}}
+        if not all(request["input"]):
+            return 400, {"error": {"message": "The decoder prompt cannot be empty", "code": 400}}
+        self.inputs += request["input"]
+        is_raw = self.knows_use_activation and request.get("use_activation") is False
+        rows = [
+            (np.array if is_raw else softmax)(np.array(self.logits(it))) for it in request["input"]
+        ]
+        data = [
+            {"index": at, "label": self.labels[row.argmax()], "probs": row.tolist()}
+            for at, row in enumerate(rows)
+        ]
+        return 200, {"object": "list", "model": "toy", "data": data}

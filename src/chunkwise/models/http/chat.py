@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from math import log
@@ -24,8 +25,8 @@ from chunkwise.text.document import ModelInput
 
 _BYTES_A_TOKEN = 4  # in English
 _TEMPLATE = 40  # about as many tokens as a chat template adds
-_SMALLEST_CONTEXT = 100  # tokens
-_PADDING = "\n" + " and so on" * 4
+_SMALLEST_CONTEXT = 120  # tokens
+_PADDING = "Please read what follows with care, and then answer it.\n"
 _NO_LABEL = "the model gave none of the labels. The intervals allow for any"
 
 
@@ -54,7 +55,7 @@ class Chat(Service):
         self.spending = Spending(options.max_tokens)
         self._has_logprobs = False
         self._template = _TEMPLATE
-        self._longest_read = 0  # characters, of a message that is known not to have been cut
+        self._uncut_bytes = self._uncut_tokens = 0  # the most that it is known to read whole
 
     def billed_tokens(self, item: ModelInput) -> int:
         return self._guess(self.prompt.fill(item))
@@ -66,14 +67,7 @@ class Chat(Service):
         if isinstance(item, str):
             item, remarks = self._special.escaped(item, lambda it: ask(self.prompt.fill(it)).read)
         reply = ask(message := self.prompt.fill(item))
-        if self._may_be_cut(message, reply):
-            if (ask(message + _PADDING).read or 0) <= (reply.read or 0):
-                raise ModelError(
-                    f"{self._client.name} read only {reply.read:,} tokens of the prompt, and "
-                    "dropped the rest unseen. Raise its context (OLLAMA_CONTEXT_LENGTH for "
-                    "Ollama), or give a window in words."
-                )
-            self._longest_read = max(self._longest_read, len(message))
+        self._check_read_whole(message, reply, ask)
         outputs = self._outputs(reply)
         [aside] = outputs.asides or [Aside()]
         spent = [each.read + each.written for each in replies if each.read is not None]
@@ -134,11 +128,21 @@ class Chat(Service):
                 "chat completion. Check the URL and the protocol."
             ) from None
 
-    def _may_be_cut(self, message: str, reply: _Reply) -> bool:
-        """Ollama cuts a long prompt, and says so only in its log. A longer one then shows it."""
-        if (reply.read or 0) < _SMALLEST_CONTEXT or len(message) <= self._longest_read:
-            return False
-        return reply.is_from_ollama or (reply.read or 0) < 0.9 * len(message.split())
+    def _check_read_whole(self, message: str, reply: _Reply, ask: Callable[[str], _Reply]) -> None:
+        """Ollama cuts a long prompt and says so only in its log, but a longer one reads no more."""
+        size, read = len(message.encode()), reply.read or 0
+        is_suspect = reply.is_from_ollama or read < 0.9 * len(message.split())
+        is_known = size <= self._uncut_bytes and read <= self._uncut_tokens
+        if read < _SMALLEST_CONTEXT or is_known or not is_suspect:
+            return
+        if (ask(_PADDING + message).read or 0) <= read > (ask(_PADDING).read or 0):
+            raise ModelError(
+                f"{self._client.name} read only {read:,} tokens of the prompt, and dropped the "
+                "rest unseen. Raise its context (OLLAMA_CONTEXT_LENGTH for Ollama), or give a "
+                "window in words."
+            )
+        self._uncut_bytes = max(self._uncut_bytes, size)
+        self._uncut_tokens = max(self._uncut_tokens, read)
 
     def _outputs(self, reply: _Reply) -> Outputs:
         if not self.is_settled:

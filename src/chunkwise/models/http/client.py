@@ -4,7 +4,9 @@ import json
 import time
 import weakref
 from collections.abc import Mapping, Sequence
+from functools import cache
 from math import ceil, inf
+from ssl import SSLContext
 from threading import Event
 from time import monotonic
 from typing import Any
@@ -57,6 +59,11 @@ class Refusal(ModelError):
     is_final = False  # whatever the status, waiting will not help
 
 
+@cache
+def _tls() -> SSLContext:
+    return httpx.create_ssl_context()  # reading the certificates is slow
+
+
 def parsed_url(url: str) -> httpx.URL:
     try:
         return httpx.URL(url)
@@ -74,7 +81,7 @@ class Client:
         # Passwords and keys travel in these parts of a URL, so no result or message has them.
         self.name = str(self.url.copy_with(userinfo=b"", query=None, fragment=None))
         self._timeout = timeout or _TIMEOUT
-        self._client = httpx.Client(timeout=self._timeout, limits=httpx.Limits())  # none
+        self._client = httpx.Client(timeout=self._timeout, limits=httpx.Limits(), verify=_tls())
         weakref.finalize(self, self._client.close)
         # Requests share one wait for a start, or every document of a run would wait in its turn.
         self._down_since = self._last_down = self._announced = -inf
@@ -101,7 +108,7 @@ class Client:
             reraise=True,
         )
         try:
-            return retrying(self._send, url, content)
+            return retrying(self._send, url, content, abandoned)
         except httpx.TimeoutException:
             raise ModelError(
                 f"{self.name} did not answer within {self._timeout:g} seconds; raise the timeout "
@@ -109,11 +116,11 @@ class Client:
             ) from None
         except httpx.RequestError as error:
             raise ModelError(
-                f"Could not reach {self.name} ({self.secrets.quoted(str(error))}); check the URL and that "
-                "the server is running."
+                f"Could not reach {self.name} ({self.secrets.quoted(str(error))}); check the "
+                "URL and that the server is running."
             ) from None
 
-    def _send(self, url: httpx.URL, content: bytes | None) -> str:
+    def _send(self, url: httpx.URL, content: bytes | None, abandoned: Event) -> str:
         # Hugging Face's proxy holds a request so long for a replica; the rest is for the model.
         headers = {"x-scale-up-timeout": str(ceil(self._timeout / 2))}
         headers |= {"content-type": "application/json"} if content else {}
@@ -121,6 +128,8 @@ class Client:
         while (left := self._not_before - monotonic()) > 1e-3:
             self._announce_wait(left)
             time.sleep(left)
+        if abandoned.is_set():
+            raise ModelError("This request was not sent, since another has failed.")
         self._in_flight.add(this := object())
         try:
             response, text = self._exchange(url, content, {**headers, **self._headers})

@@ -20,7 +20,7 @@ from chunkwise.models.http.sending import Sender, Service
 from chunkwise.models.identity import code_of, digest
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import Outputs, Tally, check_same_labels, joined
-from chunkwise.text.document import ModelInput
+from chunkwise.text.document import Document, ModelInput
 
 _CONCURRENCY = 4
 _CHAT = "openai"
@@ -124,11 +124,12 @@ class ChatModel(EndpointModel):
         details = (("endpoint", client.name), *chat.prompt.details, *window)
         self.info = replace(self.info, name=str(options.served_model), details=details)
 
-    def billed_tokens(self, item: ModelInput) -> int:
-        return self._chat.billed_tokens(item)
+    def billed_tokens(self, document: Document) -> int:
+        return self._chat.billed_tokens(document.input())
 
     def check_cap(self, tokens: int) -> None:
-        self._chat.spending.check(tokens)
+        if not self.cache:
+            self._chat.spending.check(tokens)
 
 
 def _refuse_rows(rows: Any) -> NoReturn:

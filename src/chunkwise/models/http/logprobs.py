@@ -15,7 +15,14 @@ import numpy as np
 from chunkwise.attribution.game import Floats
 from chunkwise.errors import ModelError, listed
 from chunkwise.models.outputs import PROBABILITY_FLOOR, Aside, Outputs
-from chunkwise.models.prompt import LEAST_MASS, Prompt, answer_key, spellings
+from chunkwise.models.prompt import (
+    AMPLE_MASS,
+    LEAST_MASS,
+    LITTLE_MASS,
+    Prompt,
+    answer_key,
+    spellings,
+)
 
 _MARKS = " *_`\"'“‘"  # that may come before a label
 _LEAST_LOGPROB = -600.0  # below it are only markers: -9999, or the least float
@@ -32,7 +39,6 @@ _SHARED = (
     "would narrow them"
 )
 _BY_ITS_START = "a label was known only by its start, and any answer that begins so counted for it"
-_LITTLE = "the labels held less than half of the model's probability, and were scaled to add to 1"
 
 
 @dataclass(frozen=True)
@@ -83,7 +89,7 @@ def read_steps(
         _MISSING: is_bounded and masses.missing().any(),
         _SHARED: is_bounded and masses.shared,
         _BY_ITS_START: (masses.by_start > masses.known / 2).any(),
-        _LITTLE: held < LEAST_MASS,
+        LITTLE_MASS: held < AMPLE_MASS,
     }
     refusal = None
     if held < LEAST_MASS:

@@ -1,5 +1,6 @@
 """An endpoint's rows as outputs. A winner or a class number is never taken for a probability."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -52,8 +53,7 @@ class Predictions:
         """A column of an array comes as lists of one, and one of a data frame as records of one."""
         if isinstance(row, Mapping) and len(row) == 1:
             [(name, value)] = row.items()
-            is_score = isinstance(value, float) and not value.is_integer()
-            return row if is_score or name in (self._options.labels or ()) else value
+            return row if _is_fraction(value) or name in (self._options.labels or ()) else value
         return row[0] if isinstance(row, list) and len(row) == 1 else row
 
     def _winner(self, row: Any, names_every_label: bool) -> str | float | None:
@@ -62,8 +62,15 @@ class Predictions:
             is_the_only_label = names_every_label or len(self._options.labels or ()) == 1
             if is_the_only_label or self._kind == "scores":
                 return None
-            return str(row["label"] if len(row) > 1 else next(iter(row)))
-        if isinstance(row, str | int):
+            labels = self._options.labels
+            if len(row) == 1 or (labels and 0 <= row["score"] < 1 / len(labels) - 0.01):
+                raise ModelError(
+                    f"{self._name} answered {brief(row)} for a text: one label's score, which may "
+                    "be only the winner's. Have it return every label's; or, if it is always the "
+                    "same label's, give that one name as labels."
+                )
+            return str(row["label"])
+        if isinstance(row, str | int) and not _is_fraction(row):
             return row
         if self._options.outputs or self._options.multi_label:
             return None
@@ -94,7 +101,7 @@ class Predictions:
         return ModelError(
             f"{self._name} answers with only the winning label or its number, which is no "
             f"probability. For scores, {remedy}. To explain its bare decisions, give every label "
-            "in labels and leave outputs out; if the numbers are scores, set outputs to scores."
+            "in labels and leave outputs out; if the numbers are no classes, set outputs."
         )
 
     def _scores(self, rows: list[Any], names_every_label: bool) -> Outputs:
@@ -131,6 +138,12 @@ class Predictions:
                 ordered = scores.values[:, [scores.labels.index(each) for each in unnamed]]
                 return [dict(zip(labels, row, strict=True)) for row in ordered]
         return None
+
+
+def _is_fraction(value: object) -> bool:
+    return isinstance(value, float | str) and bool(
+        re.fullmatch(r"-?\d+\.0*[1-9].*|.*\de-\d+", str(value))
+    )
 
 
 def _with_rounding(outputs: Outputs) -> Outputs:

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
+from functools import partial
 from threading import Event
 
 from chunkwise.errors import ModelError
@@ -53,8 +54,8 @@ class Sender:
                         tally(0)
                         places = self._next(waiting)
                         batch = [inputs[at] for at in places]
-                        asking = copy_context().run, self._service.answer, batch, abandoned
-                        in_flight[pool.submit(*asking)] = places
+                        asking = partial(self._service.answer, batch, abandoned)
+                        in_flight[pool.submit(copy_context().run, asking)] = places
                     for future in wait(in_flight, return_when=FIRST_COMPLETED).done:
                         deliver(future)
             except ModelError:
