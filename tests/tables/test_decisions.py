@@ -38,6 +38,7 @@ def test_a_score_with_no_cut_off_has_a_direction_and_no_decision():
         (float("nan"), "low", POINTS, "must be a number"),
         (0.2, 1, RISK, "'bad' and 'good'"),
         (0.2, "high", RISK, "'bad' and 'good'"),
+        (0.2, "bad", Outputs(RISK.labels, "one-hot probabilities", np.eye(2)), "only labels"),
         (600, "bad", POINTS, '"low" or "high"'),
     ],
 )

@@ -44,6 +44,8 @@ def summarise(
     places = list(map(subject.place_of, subject.chunks))
     bases = np.mean([share.base[: len(scores)] for share in shares], axis=0)
     before, after = (probabilities_of(it, target.scale, whole.exclusive) for it in (bases, scores))
+    if whole.kind == "one-hot probabilities":  # a hard label does not say how sure the model is
+        before = after = None
     return {
         label: Outcome(
             label=whole.labels[label],

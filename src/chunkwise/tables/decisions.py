@@ -55,6 +55,10 @@ class Rule:
             is_score = len(labels) == 1 and not is_probability
             wanted = '"low" or "high"' if is_score else f"one of its labels, {listed(labels)}"
             raise InputError(f"For this model adverse must be {wanted}, not {brief(adverse)}.")
+        if cutoff is not None and outputs.kind == "one-hot probabilities":
+            raise InputError(
+                "This model gives only labels, so it has no cut-off; leave cutoff out."
+            )
         if cutoff is not None and is_probability and not 0 < cutoff < 1:
             raise InputError(
                 f"cutoff is a probability of {brief(label)}, so it must be between 0 and 1, not "

@@ -40,7 +40,8 @@ class Wording:
         if e.probability is None:
             if not e.exclusive:
                 return "The model gives a score of", self.number(e.score), ""
-            return "The model says", predicted, f"score {self.number(e.score)}"
+            sure = f"score {self.number(e.score)}" if e.scale == "score" else ""
+            return "The model says", predicted, sure
         sure = f"probability {percent(e.probability)}"
         sure += " as a mean over windows" if e.windows else ""
         if not e.exclusive and e.probability < 0.5:
