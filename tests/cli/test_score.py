@@ -16,8 +16,10 @@ from support import ROOT, in_a_process, shape_of
 from tabular import LOAN_GROUPS, LOANS
 
 import chunkwise as cw
-from chunkwise.tables.dataset import TableOptions, positive_class, read_dataset
+from chunkwise.tables.dataset import TableOptions, read_dataset
+from chunkwise.tables.learners import learners
 from chunkwise.tables.performance import fold_interval
+from chunkwise.tables.target import Target, positive_class
 
 TABLE = pd.read_csv(LOANS)
 GROUPS = {"<b>history</b>": ["late_payments", "years_of_credit"], "debt": ["debt_ratio", "same"]}
@@ -73,6 +75,30 @@ def test_performance_equals_scikit_learns_own_cross_validation(experiment):
     assert difference == pytest.approx(original - truth.mean())
 
 
+def test_the_breakdown_is_of_a_learner_that_never_saw_the_row(experiment):
+    found, rows = experiment[0]["breakdown"], TABLE[:300]
+    at, truth = found["row"] - 1, (rows.outcome == "default").astype(int)
+    [train] = [
+        train
+        for train, test in StratifiedKFold(2, shuffle=True, random_state=0).split(rows, truth)
+        if at in test
+    ]
+    groups = {"<b>history</b>": NUMBERS[:2], "debt": NUMBERS[2:]}
+    learner = learners(Target("", truth, ("repaid", "default")), 0)[found["learner"]]
+    model = make_pipeline(cw.ConstructedFeatures(groups), StandardScaler(), learner)
+    model.fit(seen := rows[NUMBERS].iloc[train], truth[train])
+
+    def mean(*kept):
+        return model.predict_proba(seen.assign(**{it: rows[it][at] for it in kept}))[:, 1].mean()
+
+    debt = (mean("debt_ratio") - mean() + mean(*NUMBERS) - mean(*NUMBERS[:2])) / 2
+    shares = {each["chunk"]: each for each in found["contributions"]}
+    assert (found["label"], found["truth"]) == ("default", rows.outcome[at])
+    assert (found["base"], found["score"]) == pytest.approx((mean(), mean(*NUMBERS)))
+    assert shares["debt"]["value"] == pytest.approx(debt)
+    assert shares["debt"]["cells"] == {"DEBT_RATIO": f"{rows.debt_ratio[at]:g}"}
+
+
 def test_the_interval_over_folds_by_hand():
     # Variance 2.5, times 1/5 + 1/4; Student's t at 4 degrees of freedom is 2.7764.
     assert fold_interval(np.arange(5.0)) == pytest.approx((2, 2 - 2.9449, 2 + 2.9449), abs=1e-3)
@@ -90,7 +116,18 @@ def test_format_version_1_keeps_its_fields(experiment):
 
 def test_the_report_in_a_browser(experiment, open_page):
     page = open_page(experiment[2].read_text("utf-8"), viewport={"width": 390, "height": 800})
-    assert page.locator(".cw-figure .cw-bar").count() == 2 * 6 * 5
+    assert page.locator(".cw-changes .cw-bar").count() == 2 * 6 * 6
+    assert page.locator(".cw-breakdown li").count() == 2 + 2
+    [loss] = [
+        each
+        for each in experiment[0]["differences"]
+        if list(each.values())[:3] == ["constructed", "mean of learners", "ROC-AUC"]
+    ]
+    change, low, high = (f"{-loss[it]:+z.3f}".replace("-", "−") for it in ("value", "high", "low"))
+    assert f"changes by {change} (95% interval {low} to {high}" in page.inner_text(".cw-lead")
+    assert f"{change}\n{low} to {high}" in page.inner_text(".cw-multiples >> nth=1")
+    scrolling = "all => all.filter(it => it.scrollWidth > it.clientWidth).length"
+    assert page.locator(".cw-scroll").evaluate_all(scrolling) == 0
     assert "<b>history</b>" in page.inner_text("main")
     assert f"{experiment[0]['summary'][2]['explainability']['value']:.4f}" in page.inner_text(
         "main"
@@ -177,6 +214,17 @@ def test_a_model_fitted_on_what_pandas_read(content, scored, tmp_path):
     assert scored(pd.read_csv(path).rename(columns=str.strip))[0] == 1
 
 
+def test_a_text_column_that_is_empty_in_every_row(scored, command, tmp_path):
+    (table := marked_by("Home", "Car")).assign(code=None).to_csv(tmp_path / "data", index=False)
+    assert "reads 'code', empty in every row" in scored(table)[1]
+    columns = make_column_transformer((OneHotEncoder(), ["code"]))
+    model = make_pipeline(columns, LogisticRegression()).fit(table[["code"]], table.outcome)
+    skops.io.dump(model, tmp_path / "model.skops")
+    status, _, err = command("score", tmp_path / "data", "--model", tmp_path / "model.skops")
+    assert status == 1
+    assert "is empty in 'code', and the model fails on that" in err
+
+
 def test_a_category_that_the_model_never_saw_is_named(scored, tmp_path):
     marked_by("home ", "Car").to_csv(tmp_path / "data", index=False)
     assert "was not fitted on 'home '" in scored(marked_by("House", "Car"))[1]
@@ -238,7 +286,14 @@ def test_identifiers_are_left_out_unless_asked_for(name, cells, is_feature, tmp_
     [
         ((), "Give --target"),
         (("--target", "outcom"), "Did you mean 'outcome'"),
-        (("--target", "branch"), "name one with --positive"),
+        (("--target", "loan_id"), "name one class with --positive"),
+        (("--target", "branch", "--task", "regression"), "needs finite numbers"),
+        (("--target", "outcome", "--cutoff", "20"), "for 20%, give 0.2"),
+        (("--target", "outcome", "--adverse", "high"), "adverse must be one of its labels"),
+        (("--target", "outcome", "--adverse", "repaid", "--positive", "default"), "just --adverse"),
+        (("--target", "income", "--cutoff", "9"), "cutoff needs adverse"),
+        (("--target", "income", "--scale", "log-odds"), "no log-odds scale"),
+        (("--target", "outcome", "--row", "601"), "from 1 to 600"),
         (("--target", "outcome", "--positive", "defalt"), "Did you mean 'default'"),
         (("--target", "income", "--groups", LOAN_GROUPS), "is the target"),
         (("--target", "outcome", "--groups", LOANS), "not valid TOML"),

@@ -208,12 +208,12 @@ def test_categories_that_are_not_recorded_are_never_guessed():
     accented = X.assign(job=X.job.cat.rename_categories({"Self": "Indépendant"}))
     for booster, table in ((xgb(BAD)[:3], X), (xgb(BAD, accented), accented)):
         assert_answers(booster, booster.predict(matrix(table)), "scores", table)
-        with pytest.raises(cw.InputError, match=r"'job'.*XGBoost.*as a pandas category"):
+        with pytest.raises(cw.ModelError, match=r"'job'.*XGBoost.*as a pandas category"):
             answers(booster, table.astype({"job": str}))
     coded = X.assign(job=X.job.cat.codes, branch=X.branch.cat.codes)
-    with pytest.raises(cw.InputError, match="numbered categories and does not record"):
+    with pytest.raises(cw.ModelError, match="numbered categories and does not record"):
         answers(lgb(BAD, coded, ["job"]))
-    with pytest.raises(cw.InputError, match="CatBoost takes no missing category"):
+    with pytest.raises(cw.ModelError, match="CatBoost takes no missing category"):
         answers(cat(BAD, "Logloss"), PLAIN.assign(job=PLAIN.job[1:]))
 
 
@@ -302,7 +302,7 @@ def test_the_constant_is_supplied(prepend):
     e = cw.explain_row(named, NUMBERS.iloc[0], NUMBERS, label=1)
     centred = NUMBERS.iloc[0] - NUMBERS.mean()
     assert e.values == pytest.approx(named.params[NUMBERS.columns] * centred)
-    with pytest.raises(cw.InputError, match="has its constant there"):
+    with pytest.raises(cw.ModelError, match="has its constant there"):
         answers(bare, NUMBERS.assign(id=range(300)))
 
 
@@ -322,7 +322,7 @@ def test_what_statsmodels_cannot_answer_is_refused():
         (PLAIN.assign(job="Pilot"), "'job' has 'Pilot', but the model knows only"),
         (PLAIN.assign(**{"debt ratio": np.nan}), "takes no missing cells"),
     ]:
-        with pytest.raises(cw.InputError, match=message):
+        with pytest.raises(cw.ModelError, match=message):
             answers(results, table)
     for model, message in [
         (sm.Logit(BAD, NUMBERS), "not fitted"),

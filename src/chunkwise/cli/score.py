@@ -23,12 +23,21 @@ def score(
         None, "A TOML file of groups, or south-german-credit, hmeq or taiwan-credit.", "FILE"
     ),
     model: str | None = option(
-        None, "Score your fitted model: a .skops file or package.module:object.", "NAME"
+        None, "Score your fitted model: its file, or package.module:object.", "NAME"
     ),
     as_json: bool = options.JSON,
     html: Path | None = options.HTML,
     quiet: bool = options.QUIET,
     positive: str | None = option(None, "The class to detect; by default the rarer.", "VALUE"),
+    task: str | None = option(None, "classification or regression, if it is unclear.", "NAME"),
+    cutoff: float | None = option(None, "Decline at this probability or score.", "X"),
+    adverse: str | None = option(
+        None, "What is declined: a class, by default the positive; or low or high.", "LABEL"
+    ),
+    scale: str | None = option(
+        None, "Of I and the breakdown: probability (the default), log-odds, logit or score.", "NAME"
+    ),
+    row: int | None = option(None, "The row to break down, from 1; by default at random.", "N"),
     weights: str | None = option(None, "Of the score's three terms; by default thirds.", "A,B,C"),
     summary: str = option("max", "What I is: the max or mean H, or the total H².", "NAME"),
     sample: int | None = option(None, "Rows to measure H on; by default 100 a fold.", "N"),
@@ -50,19 +59,37 @@ def score(
     if model is None and (loading["outputs"] or loading["labels"]):
         raise InputError("--outputs and --labels describe your own model; give --model too.")
     if model is not None and not names_an_object(model):
-        raise InputError(f"--model takes a .skops file or package.module:object, not {model}.")
+        raise InputError(
+            "--model takes a .skops file, a booster's .txt, .json, .ubj or .cbm file, or "
+            f"package.module:object, not {model}."
+        )
     if decimal is not None:
         check_choice("decimal mark", decimal, _DECIMAL_MARKS)
     if html is not None:
         check_writable(html, data, *files_of(groups, model))
 
+    from chunkwise.subjects.breakdown import with_breakdown
     from chunkwise.tables.dataset import TableOptions, read_dataset
     from chunkwise.tables.experiment import run_experiment
     from chunkwise.tables.scoring import Choices, score_model
     from chunkwise.views import scorecard
 
     shares = THIRDS if weights is None else checked_weights(numbers("--weights", weights, float))
-    choices = Choices(positive, shares, summary, sample, folds, most_rows, seed, jobs)
+    choices = Choices(
+        positive,
+        shares,
+        summary,
+        sample,
+        folds,
+        most_rows,
+        seed,
+        jobs,
+        scale,
+        cutoff,
+        adverse,
+        task,
+        row,
+    )
     listed = (names(each) or () for each in (categorical, drop, keep))
     reading = TableOptions(
         of_table["encoding"], of_table["sheet"], _DECIMAL_MARKS.get(decimal or ""), *listed
@@ -72,7 +99,8 @@ def score(
         dataset = read_dataset(data, target, groups, reading, fitted is None, fitted)
         if fitted is None:
             with progress_bar("Training five learners", not quiet) as progress:
-                card = run_experiment(dataset, choices, progress)
+                card, example = run_experiment(dataset, choices, progress)
         else:
-            card = score_model(fitted, dataset, choices)
+            card, example = score_model(fitted, dataset, choices)
+        card = with_breakdown(card, example, dataset, choices)
     deliver(card, as_json, scorecard.show, html, scorecard.page)

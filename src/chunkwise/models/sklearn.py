@@ -32,14 +32,15 @@ def labels_of_method(function: object) -> tuple[str, ...] | None:
 
 
 def estimator_model(estimator: Any, name: str | None, options: ModelOptions) -> FunctionModel:
-    options.allow("a scikit-learn model", "outputs", "labels", "multi_label")
+    options.allow("a scikit-learn model", "outputs", "labels", "multi_label", "tokenizer")
     wants_raw = options.outputs in ("logits", "scores") and hasattr(estimator, "decision_function")
     method = next(name for name in list(_METHODS)[wants_raw:] if hasattr(estimator, name))
     classes = _classes(estimator)
     if method == "predict" and len(getattr(estimator, "classes_", ())):
         raise ModelError(
             "This classifier gives only labels. Explaining needs scores: use one with "
-            "predict_proba or decision_function."
+            "predict_proba or decision_function. Or explain the labels themselves: "
+            "load_model(lambda texts: list(map(str, model.predict(texts))))."
         )
     if options.outputs == "logits" and method == "predict_proba":
         raise ModelError(
@@ -103,8 +104,7 @@ def _is_linear_in_words(steps: list[object]) -> bool:
 
 def _classes(estimator: object) -> tuple[str, ...] | None:
     classes = getattr(estimator, "classes_", None)
-    if (
-        classes is None or not len(classes) or any(np.ndim(name) for name in classes)
-    ):  # one list for each output
+    # CatBoost's regressors have an empty array, and several outputs have a list for each.
+    if classes is None or not len(classes) or any(np.ndim(name) for name in classes):
         return None
     return tuple(map(str, classes))

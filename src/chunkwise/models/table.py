@@ -76,7 +76,7 @@ class TableModel:
         for at, takes in self._to_convert(rows):
             column, refused = takes.convert(rows.iloc[:, at])
             if refused.any():
-                raise InputError(refusal(takes, rows.iloc[:, at], int(refused.argmax())))
+                raise ModelError(refusal(takes, rows.iloc[:, at], int(refused.argmax())))
             given.isetitem(at, column)
         if self._form == "DataFrames" and schema.names is not None:
             given.columns = schema.names
@@ -140,6 +140,11 @@ def _loaded(model: object) -> FunctionModel:
         raise ModelError(
             f"{brief(model)} is not a model of tables. Give a fitted model, its file (.skops, "
             ".txt, .json, .ubj or .cbm), a function of a DataFrame, or package.module:object."
+        )
+    if loaded.cache is not None:
+        raise InputError(
+            "A cache file keeps answers about texts. For a table, load the model without cache, "
+            "and pass cache=cw.Cache() to explain_row."
         )
     return loaded
 

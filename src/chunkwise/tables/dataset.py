@@ -1,20 +1,19 @@
 """A file made ready to learn from: its features, its target, and what was left out."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from chunkwise.errors import InputError, brief, counted, find_name, folded, listed
+from chunkwise.errors import InputError, brief, counted, find_name, folded
 from chunkwise.files.frame import read_frame
 from chunkwise.files.rows import as_text
 from chunkwise.files.table import open_table
-from chunkwise.models.function import FunctionModel
-from chunkwise.models.outputs import label_key
+from chunkwise.models.columns import unseen_note
+from chunkwise.models.schema import fitted_categories, text_columns
 from chunkwise.models.table import TableModel
 from chunkwise.tables.groups import GivenGroups, Groups, groups_among, read_groups, restricted
 
@@ -22,6 +21,7 @@ _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid|key|index|no|nr|ref|ssn|iban)[\W_\d]*$|^id[\W_]|^unnamed|^__index)"
     r"|[a-z](Id|ID)$|(?i:^(row|customer|client|account|loan|user|case)[\W_]?(id|number|num)$)"
 )
+_ZERO_LED, _LIKE_MISSING = re.compile(r"0\d+"), re.compile(r"(?i)n/?a|nan|null|none")
 _FEWEST_TO_JUDGE = 20  # rows
 
 
@@ -45,6 +45,8 @@ class Dataset:
     target: pd.Series | None  # as text
     groups: Groups
     notes: tuple[str, ...]
+    unit: str  # what the index of the features counts in the file, such as lines
+    numbers: pd.Index  # of every row of the file, even one that has no target
 
 
 def read_dataset(
@@ -70,10 +72,10 @@ def read_dataset(
         where = "be dropped" if target in drop else "be in a group"
         raise InputError(f"{brief(target)} is the target, so it cannot {where}; take it out.")
     columns = [name for name in table.columns if name not in drop]
-    estimator = model.function.estimator if isinstance(model, FunctionModel) else None
-    learnt = _fitted_categories(estimator)
+    learnt, hashed = fitted_categories(model), text_columns(model)
     fitted = {name: learnt.get(folded(name), set()) for name in columns if name != target}
-    frame = read_frame(table, columns, categorical, options.decimal, {} if for_learning else fitted)
+    as_typed = [*categorical, *(name for name in fitted if folded(name) in hashed)]
+    frame = read_frame(table, columns, as_typed, options.decimal, {} if for_learning else fitted)
     features, notes, classes = frame.data, list(frame.notes), None
 
     if target is not None:
@@ -88,7 +90,10 @@ def read_dataset(
         classes = features.pop(target).astype(object).map(as_text)
     if model is not None:
         _check_no_percentages(model, features.columns, frame.percentages)
-        notes += filter(None, (_unseen(features[name], fitted[name]) for name in features))
+        for name, column in features.items():
+            notes += _cautions(column, fitted[name], name in as_typed and name not in categorical)
+            if column.isna().all() and any(isinstance(each, str) for each in fitted[name]):
+                features[name] = column.astype(object)  # an encoder of text refuses floats
     for name, column in features.select_dtypes("number").items():
         if np.isinf(column).any():
             place = table.place(column.index[np.isinf(column)][0])
@@ -106,54 +111,24 @@ def read_dataset(
             features = features.drop(columns=name)
     if features.empty:
         raise InputError(f"{table.name} has no columns to use as features; see --keep and --drop.")
-    return Dataset(table.name, features, target, classes, restricted(found, features), tuple(notes))
+    kept, numbers = restricted(found, features), frame.data.index
+    return Dataset(table.name, features, target, classes, kept, tuple(notes), table.unit, numbers)
 
 
-def positive_class(dataset: Dataset, stated: str | None) -> str:
-    """Return the class that precision and recall are about: as stated, or the rarer of two."""
-    assert dataset.target is not None
-    counts = dataset.target.value_counts().sort_index(ascending=False)
-    if len(counts) == 1:
-        raise InputError(
-            f"The target {brief(dataset.target_name)} is {brief(counts.index[0])} in every row; "
-            "it needs two classes."
-        )
-    if stated is not None:
-        alike = [name for name in counts.index if label_key(name) == label_key(stated)]
-        return str(alike[0]) if len(alike) == 1 else find_name("class", stated, list(counts.index))
-    if len(counts) > 2:
-        raise InputError(
-            f"The target {brief(dataset.target_name)} has {len(counts):,} different values "
-            f"({listed(counts.index[::-1], 5)}); name one with --positive, to face the rest."
-        )
-    return str(counts.idxmin())
-
-
-def _fitted_categories(step: Any, names: Any = None) -> dict[str, set[object]]:
-    """Return, by folded name, the categories of the columns that go straight to an encoder."""
-    names = getattr(step, "feature_names_in_", names)
-    if hasattr(step, "steps"):
-        for _, inner in step.steps:
-            if not (hasattr(inner, "statistics_") and names is not None):
-                return _fitted_categories(inner, names)
-            names = inner.get_feature_names_out(names)  # an imputer leaves known cells alone
-    if hasattr(step, "transformers_"):
-        found = (_fitted_categories(inner) for _, inner, _ in step.transformers_)
-        return {name: known for each in found for name, known in each.items()}
-    if hasattr(step, "categories_") and names is not None:
-        return {folded(n): set(known) for n, known in zip(names, step.categories_, strict=True)}
-    return _fitted_categories(step.best_estimator_) if hasattr(step, "best_estimator_") else {}
-
-
-def _unseen(column: pd.Series, known: set[object]) -> str | None:
-    """An encoder may pass over a category that it does not know, and say nothing."""
-    cells = [cell for cell in column.dropna() if cell not in known] if known else []
-    if not cells:
-        return None
-    return (
-        f"In {brief(column.name)}, the model was not fitted on {listed(dict.fromkeys(cells), 4)} "
-        f"({counted(len(cells), 'cell')}); it knows {listed(sorted(known, key=str), 4)}."
-    )
+def _cautions(column: pd.Series, known: set[object], is_hashed: bool) -> Iterator[str]:
+    """A model may pass over a category that it does not know, and say nothing."""
+    if known and (cells := column[~column.isin(known)].dropna().tolist()):
+        yield unseen_note(column.name, cells, known)
+    if is_hashed:
+        texts = [str(cell) for cell in column.dropna().unique()]
+        are_digits = all(text.isdigit() for text in texts)
+        pattern = _ZERO_LED if are_digits else _LIKE_MISSING
+        if odd := [text for text in texts if pattern.fullmatch(text)]:
+            yield (
+                f"In {brief(column.name)}, {brief(odd[0])} goes to the model as it is typed, "
+                "though pandas would read it otherwise. CatBoost does not record its categories, "
+                "so check that it was fitted on that spelling."
+            )
 
 
 def _check_no_percentages(model: object, columns: pd.Index, percentages: dict[str, str]) -> None:

@@ -2,35 +2,43 @@
 
 import warnings
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from itertools import product
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from joblib import Parallel, cpu_count, delayed
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import StratifiedKFold, train_test_split
+from sklearn.model_selection import KFold, StratifiedKFold, train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
-from chunkwise.attribution.game import Indices, Masks
-from chunkwise.errors import InputError, brief, listed
+from chunkwise.attribution.game import Indices
+from chunkwise.errors import InputError, brief, counted, listed
 from chunkwise.metrics.score import Explainability
-from chunkwise.tables.dataset import Dataset, positive_class
-from chunkwise.tables.features import ConstructedFeatures, DomainSelector
+from chunkwise.models.load import load_model
+from chunkwise.models.outputs import HIT_FLOOR, Outputs
+from chunkwise.tables import scoring
+from chunkwise.tables.dataset import Dataset
+from chunkwise.tables.decisions import Rule
 from chunkwise.tables.groups import Groups, restricted
 from chunkwise.tables.interaction import interaction_strength
-from chunkwise.tables.learners import coded, columns_that_matter, encoder, learners
+from chunkwise.tables.learners import coded, columns_that_matter, constructor, encoder, learners
 from chunkwise.tables.performance import fold_interval, performance
-from chunkwise.tables.scorecard import MEAN, MEASURES, ORIGINAL, Difference, Entry, Scorecard
-from chunkwise.tables.scoring import Choices, scorecard
+from chunkwise.tables.scorecard import MEAN, ORIGINAL, Difference, Entry, Scorecard, headline
+from chunkwise.tables.scoring import Choices, Example
+from chunkwise.tables.target import Target, read_target
 
 Progress = Callable[[int, int], None]  # steps done, and in all
 
+_DOMAIN, _CONSTRUCTED = "domain", "constructed"
 _HELD_OUT_ROWS_FOR_H = 100  # in each fold
 _MOST_JOBS = 8
 _FEWEST_OF_A_CLASS = 10  # the SVM's calibration splits each training fold again
+_FEWEST_IN_A_FOLD = 5  # rows of a regression
 
 
 @dataclass(frozen=True)
@@ -43,22 +51,52 @@ class _Fold:
 @dataclass(frozen=True)
 class _Trial:
     interaction: float
-    clipped: bool
+    per_chunk: dict[str, float]
+    hit_floor: bool
     performance: dict[str, float]
 
 
-def run_experiment(dataset: Dataset, choices: Choices, progress: Progress) -> Scorecard:
-    positive = positive_class(dataset, choices.positive)
-    features, truth, notes = _rows_to_use(dataset, positive, choices)
+@dataclass(frozen=True, eq=False)
+class _Design:
+    """This is what every fit shares."""
+
+    features: pd.DataFrame
+    target: Target
+    groups: Groups
+    choices: Choices
+    rule: Rule | None
+
+    def columns(self, setting: str, fold: _Fold) -> list[Hashable]:
+        grouped = {column for members in self.groups.values() for column in members}
+        return [name for name in fold.columns if setting == ORIGINAL or name in grouped]
+
+    def chunks(self, setting: str, fold: _Fold) -> Groups:
+        return restricted(self.groups, fold.columns) if setting == _CONSTRUCTED else {}
+
+    def fitted(self, setting: str, fold: _Fold, learner: Any) -> Any:
+        """Fit a learner, and all that prepares its input, on a fold's training rows alone."""
+        groups = self.chunks(setting, fold)
+        steps = [constructor(self.target, groups), StandardScaler()] if groups else [encoder()]
+        rows = self.features.iloc[fold.train][self.columns(setting, fold)]
+        return make_pipeline(*steps, learner).fit(rows, self.target.values[fold.train])
+
+
+def run_experiment(
+    dataset: Dataset, choices: Choices, progress: Progress
+) -> tuple[Scorecard, Example]:
+    target = read_target(dataset, choices.task, choices.positive, choices.adverse)
+    position, notes = scoring.chosen_row(dataset, choices), list[str]()
+    answers = _outputs(target, np.zeros((0, len(target.classes) or 1)))
+    scale, rule = scoring.scale_for(answers, choices), scoring.rule_for(answers, target, choices)
+    design = _Design(coded(dataset.features), target, dataset.groups, choices, rule)
+    splits = _splits(target, choices, notes)
     parallel = Parallel(choices.jobs or min(cpu_count(), _MOST_JOBS), return_as="generator")
-    settings = [ORIGINAL, "domain", "constructed"] if dataset.groups else [ORIGINAL]
+    settings = [ORIGINAL, _DOMAIN, _CONSTRUCTED] if dataset.groups else [ORIGINAL]
     steps = choices.folds * (1 + len(settings))
     progress(0, steps)
 
-    splitter = StratifiedKFold(choices.folds, shuffle=True, random_state=choices.seed)
-    splits = list(splitter.split(features, truth))
     important = parallel(
-        delayed(columns_that_matter)(features.iloc[train], truth[train], choices.seed)
+        delayed(columns_that_matter)(design.features.iloc[train], target.take(train), choices.seed)
         for train, _ in splits
     )
     folds = []
@@ -69,108 +107,146 @@ def run_experiment(dataset: Dataset, choices: Choices, progress: Progress) -> Sc
         folds.append(_Fold(train, test, columns))
         progress(len(folds), steps)
 
-    tasks = list(product(settings, folds))
-    found = parallel(
-        delayed(_trials)(setting, fold, features, truth, dataset.groups, choices)
-        for setting, fold in tasks
-    )
-    trials: dict[tuple[str, str], list[_Trial]] = {}
+    is_same = all(design.columns(_DOMAIN, fold) == fold.columns for fold in folds)
+    tasks = list(product([it for it in settings if it != _DOMAIN or not is_same], folds))
+    found = parallel(delayed(_trials)(design, setting, fold) for setting, fold in tasks)
+    trials: dict[str, dict[str, list[_Trial]]] = {setting: {} for setting in settings}
     for done, ((setting, _), of_learners) in enumerate(zip(tasks, found, strict=True), 1):
         for learner, trial in of_learners.items():
-            trials.setdefault((setting, learner), []).append(trial)
-        progress(len(folds) + done, steps)
-
-    kept = {column for fold in folds for column in fold.columns}
-    if dropped := [column for column in features if column not in kept]:
-        notes.append(f"Dropped for having zero importance in every fold: {listed(dropped)}.")
-    if any(trial.clipped for each in trials.values() for trial in each):
-        notes.append("In some folds H passed 1, as correlated columns can make it; it counts as 1.")
-    groups = restricted(dataset.groups, kept)
-    in_groups = sum(map(len, groups.values()))
-    chunks = {
-        ORIGINAL: (len(kept), len(kept)),
-        "domain": (in_groups, in_groups),
-        "constructed": (in_groups, len(groups)),
-    }
-    entries = [
-        _entry(setting, learner, chunks[setting], [each], choices)
-        for (setting, learner), each in trials.items()
-    ]
-    summary = [
-        _entry(
-            name, MEAN, chunks[name], [t for key, t in trials.items() if key[0] == name], choices
+            trials[setting].setdefault(learner, []).append(trial)
+        progress(steps - len(tasks) + done, steps)
+    if is_same:
+        trials[_DOMAIN] = trials[ORIGINAL]
+        notes.append(
+            "Every column is in a group, so the domain setting is the same as the original."
         )
-        for name in settings
-    ]
-    differences = tuple(_differences(entries + summary))
-    return scorecard(dataset, choices, positive, None, summary, entries, differences, notes)
+
+    card = _card(dataset, design, folds, trials, notes)
+    card = replace(
+        card, scale=scale, cutoff=scoring.cutoff_in_words(rule), domain_is_original=is_same
+    )
+    return card, _example(card, design, folds, position)
 
 
-def _rows_to_use(
-    dataset: Dataset, positive: str, choices: Choices
-) -> tuple[pd.DataFrame, Masks, list[str]]:
-    assert dataset.target is not None
-    features, truth = coded(dataset.features), (dataset.target == positive).to_numpy(bool)
-    rows, notes = np.arange(len(truth)), []
-    least = max(_FEWEST_OF_A_CLASS, choices.folds)
-    if len(truth) > choices.most_rows + 1 and min(truth.sum(), (~truth).sum()) >= least:
-        rows, _ = train_test_split(
-            rows, train_size=choices.most_rows, stratify=truth, random_state=choices.seed
+def _splits(target: Target, choices: Choices, notes: list[str]) -> list[tuple[Indices, Indices]]:
+    """Return each fold's training and held-out rows."""
+    rows, strata = np.arange(len(target.values)), target.values if target.classes else None
+    _check_enough(target, choices)
+    if len(rows) >= choices.most_rows + max(len(target.classes), 2):
+        sample, _ = train_test_split(
+            rows, train_size=choices.most_rows, stratify=strata, random_state=choices.seed
         )
         notes.append(
-            f"The learners use a stratified sample of {len(rows):,} of the {len(truth):,} rows; "
-            "see --most-rows."
+            f"The learners use a {'stratified' if target.classes else 'random'} sample of "
+            f"{len(sample):,} of the {len(rows):,} rows; see --most-rows."
         )
-    positives = int(truth[rows].sum())
-    if min(positives, len(rows) - positives) < least:
+        _check_enough(target.take(rows := sample), choices)
+    kind = StratifiedKFold if target.classes else KFold
+    splitter = kind(choices.folds, shuffle=True, random_state=choices.seed)
+    return [(rows[train], rows[test]) for train, test in splitter.split(rows, target.values[rows])]
+
+
+def _check_enough(target: Target, choices: Choices) -> None:
+    rows = len(target.values)
+    if not target.classes:
+        if rows < (least := _FEWEST_IN_A_FOLD * choices.folds):
+            raise InputError(f"There are only {counted(rows, 'row')}; give at least {least}.")
+        return
+    counts = np.bincount(target.values, minlength=len(target.classes))
+    if counts.min() < (least := max(_FEWEST_OF_A_CLASS, choices.folds)):
+        other = ", or name one class with --positive, to face the rest" * (len(counts) > 2)
         raise InputError(
-            f"Of {len(rows):,} rows, {positives:,} are {brief(positive)}; cross-validation needs "
-            f"at least {least} of each class. Give more rows."
+            f"Of {rows:,} rows, {counts.min():,} are {brief(target.classes[counts.argmin()])}; "
+            f"cross-validation needs at least {least} of each class. Give more rows{other}."
         )
-    return features.iloc[rows], truth[rows], notes
 
 
-def _trials(
-    setting: str,
-    fold: _Fold,
-    features: pd.DataFrame,
-    truth: Masks,
-    groups: Groups,
-    choices: Choices,
-) -> dict[str, _Trial]:
-    """Try every learner in one setting on one fold, fitting on its training rows alone."""
-    train, test = (features.iloc[rows][fold.columns] for rows in (fold.train, fold.test))
-    groups = restricted(groups, fold.columns)
-    if setting != ORIGINAL:
-        selector = DomainSelector(groups).fit(train)
-        train, test = selector.transform(train), selector.transform(test)
-    is_constructed = setting == "constructed"
-    prepare = [ConstructedFeatures(groups), StandardScaler()] if is_constructed else [encoder()]
+def _outputs(target: Target, values: Any) -> Outputs:
+    if target.classes:
+        return Outputs(target.classes, "probabilities", values)
+    return Outputs(("score",), "scores", values.reshape(-1, 1))
+
+
+@contextmanager
+def _repeatably() -> Iterator[None]:
+    """Use one thread, so that the result does not depend on the machine's cores."""
+    with threadpool_limits(1), warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # 200 epochs are the network's budget
+        yield
+
+
+def _trials(design: _Design, setting: str, fold: _Fold) -> dict[str, _Trial]:
+    """Try every learner in one setting on one fold."""
+    choices, target = design.choices, design.target.take(fold.test)
+    test = design.features.iloc[fold.test][design.columns(setting, fold)]
     sample = test.sample(
         min(choices.sample or _HELD_OUT_ROWS_FOR_H, len(test)), random_state=choices.seed
     )
     trials = {}
-    # One thread, so that the result does not depend on the machine's cores.
-    with threadpool_limits(1), warnings.catch_warnings():
-        warnings.simplefilter(
-            "ignore", ConvergenceWarning
-        )  # the network's 200 epochs are its budget
-        for name, learner in learners(choices.seed).items():
-            model = make_pipeline(*prepare, learner).fit(train, truth[fold.train])
-            probability = model.predict_proba(test)[:, 1]
+    with _repeatably():
+        for name, learner in learners(target, choices.seed).items():
+            model = design.fitted(setting, fold, learner)
+            predict = model.predict_proba if target.classes else model.predict
+            outputs = _outputs(target, predict(test))
             strength = interaction_strength(
                 model,
                 sample,
-                groups if is_constructed else None,
+                design.chunks(setting, fold),
                 summary=choices.summary,
+                scale=choices.scale,
                 sample=len(sample),
             )
-            trials[name] = _Trial(
-                strength.value,
-                strength.value == 1,
-                performance(truth[fold.test], probability > 0.5, probability),
-            )
+            hit_floor = choices.scale == "log-odds" and bool(outputs.at_floor.any())
+            measured = performance(target, outputs, None, design.rule)
+            trials[name] = _Trial(strength.value, strength.per_chunk, hit_floor, measured)
     return trials
+
+
+def _card(
+    dataset: Dataset,
+    design: _Design,
+    folds: list[_Fold],
+    trials: dict[str, dict[str, list[_Trial]]],
+    notes: list[str],
+) -> Scorecard:
+    kept = {column for fold in folds for column in fold.columns}
+    if dropped := [column for column in design.features if column not in kept]:
+        notes.append(f"Dropped for having zero importance in every fold: {listed(dropped)}.")
+    every = [(name, it) for each in trials.values() for name in each for it in each[name]]
+    if any(trial.interaction == 1 for _, trial in every):
+        notes.append("In some folds H passed 1, as correlated columns can make it; it counts as 1.")
+    if floored := dict.fromkeys(name for name, trial in every if trial.hit_floor):
+        notes.append(f"For {listed(floored)}: {HIT_FLOOR}")
+    groups, choices = restricted(dataset.groups, kept), design.choices
+    in_groups = sum(map(len, groups.values()))
+    chunks = {
+        ORIGINAL: (len(kept), len(kept)),
+        _DOMAIN: (in_groups, in_groups),
+        _CONSTRUCTED: (in_groups, len(groups)),
+    }
+    entries, summary = [], []
+    for setting, of_learners in trials.items():
+        for learner, each in of_learners.items():
+            entries.append(_entry(setting, learner, chunks[setting], [each], choices))
+        summary.append(_entry(setting, MEAN, chunks[setting], [*of_learners.values()], choices))
+    changes = tuple(_differences(entries + summary))
+    return scoring.scorecard(
+        dataset, choices, design.target, None, summary, entries, changes, notes
+    )
+
+
+def _example(card: Scorecard, design: _Design, folds: list[_Fold], position: int) -> Example:
+    """Fit the last setting's best learner again, on a fold that did not train on the row."""
+    setting, target = card.summary[-1].setting, design.target
+    rivals = (entry for entry in card.entries if entry.setting == setting)
+    best = max(rivals, key=lambda entry: entry.performance[headline(entry.by_fold)]).learner
+    fold = next((fold for fold in folds if position in fold.test), folds[0])
+    with _repeatably():
+        fitted = design.fitted(setting, fold, learners(target, design.choices.seed)[best])
+    table = design.features[design.columns(setting, fold)]
+    model, groups = load_model(fitted, labels=target.classes or None), design.chunks(setting, fold)
+    background, row = table.iloc[fold.train], table.iloc[[position]]
+    return Example(model, background, row, position, groups, setting, best, design.rule)
 
 
 def _entry(
@@ -180,17 +256,18 @@ def _entry(
     strengths = np.mean([[trial.interaction for trial in folds] for folds in trials], axis=0)
     by_fold = {
         measure: np.mean([[t.performance[measure] for t in folds] for folds in trials], 0).tolist()
-        for measure in MEASURES
+        for measure in trials[0][0].performance
     }
     score = Explainability(*chunks, float(strengths.mean()), choices.weights)
-    return Entry(
-        setting, name, score, float(strengths.std(ddof=1) / len(strengths) ** 0.5), by_fold
-    )
+    stderr = float(strengths.std(ddof=1) / len(strengths) ** 0.5)
+    fits = [trial.per_chunk for folds in trials for trial in folds]
+    per_chunk = pd.DataFrame(fits).fillna(0).mean().to_dict()  # a fold may drop a column
+    return Entry(setting, name, score, stderr, by_fold, per_chunk, scoring.strongest(fits))
 
 
 def _differences(entries: list[Entry]) -> Iterator[Difference]:
     original = {entry.learner: entry for entry in entries if entry.setting == ORIGINAL}
-    for entry, measure in product(entries, MEASURES):
+    for entry, measure in product(entries, entries[0].by_fold):
         if entry.setting != ORIGINAL:
             losses = np.subtract(original[entry.learner].by_fold[measure], entry.by_fold[measure])
             yield Difference(entry.setting, entry.learner, measure, *fold_interval(losses))

@@ -1,7 +1,8 @@
 """What ``chunkwise score`` finds: a frozen record, which views only read."""
 
 import json
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from chunkwise.metrics.score import Explainability
 from chunkwise.version import __version__
 
 FORMAT_VERSION = 1
-MEASURES = ("accuracy", "precision", "recall", "F1", "ROC-AUC")
+DECLINED, APPROVED_BAD = "share declined", "bad rate of the approved"  # measures at a cut-off
 ORIGINAL = "original"
 MEAN = "mean of learners"
 
@@ -23,6 +24,8 @@ class Entry:
     score: Explainability
     interaction_stderr: float
     by_fold: dict[str, list[float]]  # for each measure; empty without a target
+    per_chunk: dict[str, float]  # H, as a mean over the fits
+    strongest: dict[str, int]  # in how many fits a chunk had the largest H, the commonest first
 
     @property
     def performance(self) -> dict[str, float]:
@@ -42,6 +45,37 @@ class Difference:
 
 
 @dataclass(frozen=True)
+class Contribution:
+    """This is one chunk's Shapley value, with its 95% interval."""
+
+    chunk: str
+    value: float
+    low: float
+    high: float
+    cells: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """The paper's Figure 1: one row's prediction, as a baseline and each chunk's contribution."""
+
+    row: int  # counted from 1
+    place: str  # where it is in the file
+    truth: str | None
+    setting: str
+    learner: str
+    label: str
+    scale: str
+    background: int  # rows, over which the base is the mean
+    base: float
+    score: float
+    decision: str | None  # at the cut-off
+    sign: int  # of a contribution towards what is adverse, or else towards the label
+    contributions: tuple[Contribution, ...]  # the strongest first
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Scorecard:
     data: str
     rows: int
@@ -56,6 +90,12 @@ class Scorecard:
     differences: tuple[Difference, ...]
     notes: tuple[str, ...]
     settings: dict[str, object]
+    task: str | None = None
+    classes: tuple[str, ...] = ()
+    scale: str = "probability"  # on which I is measured
+    cutoff: str | None = None  # in words
+    domain_is_original: bool = False
+    breakdown: Breakdown | None = None
     version: str = field(default=__version__)
 
     def gain(self, entry: Entry) -> float | None:
@@ -72,8 +112,14 @@ class Scorecard:
             "summary": [_as_dict(each) | {"gain": self.gain(each)} for each in self.summary],
             "entries": list(map(_as_dict, self.entries)),
             "differences": list(map(vars, self.differences)),
+            "breakdown": self.breakdown and asdict(self.breakdown),
         }
         return json.dumps(record, indent=indent, allow_nan=False)
+
+
+def headline(measures: Iterable[str]) -> str:
+    """Return the one measure by which settings and learners are compared."""
+    return next(measure for measure in measures if measure.endswith(("ROC-AUC", "R²")))
 
 
 def _as_dict(entry: Entry) -> dict[str, object]:
@@ -82,6 +128,8 @@ def _as_dict(entry: Entry) -> dict[str, object]:
         "learner": entry.learner,
         "explainability": entry.score.to_dict(),
         "interaction_stderr": entry.interaction_stderr,
+        "per_chunk": entry.per_chunk,
+        "strongest": entry.strongest,
         "performance": entry.performance,
         "by_fold": entry.by_fold,
     }

@@ -37,6 +37,8 @@ def read(path: Path) -> object:
 
 
 def predictor(booster: Any) -> Predictor:
+    if type(booster).__name__ == "CVBooster":
+        raise ModelError("A CVBooster holds a model for each fold; give one of its boosters.")
     text = booster.model_to_string(num_iteration=1)
     objective = (_entry(text, "objective=") or "custom").split()[0]
     slope = re.search(r"sigmoid:(\S+)", _entry(text, "objective="))

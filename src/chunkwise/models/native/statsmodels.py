@@ -26,7 +26,7 @@ class _Factor:
 
 
 def is_native(model: object) -> bool:
-    return hasattr(model, "predict")
+    return hasattr(model, "predict") and not hasattr(model, "predict_proba")
 
 
 def predictor(results: Any) -> Predictor:
