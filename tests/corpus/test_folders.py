@@ -59,9 +59,7 @@ def test_each_document_has_its_own_notes_and_a_locked_one_is_skipped(folder):
 
 
 def test_a_report_among_the_documents_is_not_one_and_replaces_none(folder):
-    run = explained(folder, max_calls=0)
-    run.export(lines := folder / "waiting.jsonl")
-    assert json.loads(lines.read_text().splitlines()[0])["text"] == MAIL_TEXT
+    run = explained(folder)
     for _ in range(2):
         run.export(folder / "report.html")
     assert sum(explained(folder).counts.values()) == 6

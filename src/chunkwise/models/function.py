@@ -3,19 +3,24 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from chunkwise.errors import ChunkwiseError, ModelError, describe
+from chunkwise.errors import ChunkwiseError, ModelError, brief, counted, describe, needing
 from chunkwise.models.answers import read_answer
+from chunkwise.models.awaiting import awaited
 from chunkwise.models.base import ModelInfo, TextModel
 from chunkwise.models.masker import Masker
+from chunkwise.models.naming import names_in, read_names
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import Kind, Outputs, Tally, check_same_labels
 from chunkwise.text.document import Document, ModelInput
 from chunkwise.text.spans import Span
 from chunkwise.text.splitting import COUNTED_WORD
+
+if TYPE_CHECKING:
+    from chunkwise.models.huggingface.window import TokenWindow
 
 BATCH_SIZE = 32
 # The window for a long text when none is stated: about what 512 tokens hold.
@@ -47,23 +52,33 @@ class Function:
         """Call it on a batch of texts or rows. ``given`` describes such batches, should it fail."""
         count = inputs.shape[0] if hasattr(inputs, "shape") else len(inputs)
         try:
-            answer = self.call(inputs)
+            answer = awaited(self.call(inputs))
         except ChunkwiseError:
             raise
         except Exception as error:
             raise ModelError(
                 f"The model failed ({describe(error)}). It is given {given}."
             ) from error
+        if self.kind == "probabilities" and (names := names_in(answer, self.labels)):
+            if len(names) != count or isinstance(answer, str):
+                raise ModelError(
+                    f"The model returned {brief(answer)} for {counted(count, noun)}; it must take "
+                    f"several {noun}s at once, and return a list with a label for each."
+                )
+            return read_names(names, self.labels, inputs)
         return read_answer(answer, count, self.kind, self.labels, noun)
 
 
 class FunctionModel(TextModel):
+    reads_past_window = False  # so it is the user who wants the rest left out
+
     def __init__(self, function: Function, batch_size: int) -> None:
         self.function = function
-        self._window = window = function.options.window
+        self._tokens = tokens = _token_window(function.options)
+        self._window = window = tokens.size if tokens else function.options.window
         self._batch_size, self.has_known_window = batch_size, window is not None
-        details = (("outputs", function.kind), *([("window", f"{window} words")] if window else []))
-        self.info = ModelInfo(function.name, details=details)
+        details = [("window", f"{window} {'tokens' if tokens else 'words'}")] if window else []
+        self.info = ModelInfo(function.name, details=(("outputs", function.kind), *details))
 
     def predict(self, inputs: Sequence[ModelInput], tally: Tally) -> Outputs:
         answers, size = [], self._batch_size
@@ -78,11 +93,25 @@ class FunctionModel(TextModel):
         return self.function.decide(list(inputs))
 
     def read(self, document: Document) -> Masker:
+        if self._tokens:
+            is_checked = not self.reads_past_window
+            return self._tokens.read(document, self.predict, self._batch_size, is_checked)
         seen = _first_words(document, self._window) if self._window else document
         return Masker(document, seen, self.predict, self._batch_size)
 
     def fits(self, document: Document) -> bool:
+        if self._tokens and self._window:
+            return self._tokens.fits(document)
         return _first_words(document, self._window or _WINDOW_WORDS) == document
+
+
+def _token_window(options: ModelOptions) -> "TokenWindow | None":
+    if options.tokenizer is None:
+        return None
+    with needing("tokenizer", "transformers"):
+        from chunkwise.models.huggingface.window import TokenWindow
+
+    return TokenWindow(options.tokenizer, options.window)
 
 
 def _first_words(document: Document, limit: int) -> Document:

@@ -3,29 +3,32 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
-from chunkwise.errors import InputError, ModelError, brief
+from chunkwise.errors import InputError, ModelError
 from chunkwise.models.base import ModelInfo
 from chunkwise.models.huggingface.anatomy import (
     head_is_fresh,
     positions_of,
     reads_past_its_positions,
+    unwrapped,
 )
-from chunkwise.models.huggingface.hub import fetch, untrained_head
+from chunkwise.models.huggingface.heads import (
+    HYPOTHESIS,
+    OPTIONS,
+    details_of,
+    head_of,
+    stated_limit,
+    window_within,
+)
+from chunkwise.models.huggingface.hub import fetch
 from chunkwise.models.huggingface.masker import Stages
 from chunkwise.models.huggingface.network import Network, choose_device
-from chunkwise.models.huggingface.readout import Readout
-from chunkwise.models.huggingface.template import CutOnOneSide, Template, ZeroShot
+from chunkwise.models.huggingface.source import ASK_IT, is_language_model, untrained_head
+from chunkwise.models.huggingface.template import CutOnOneSide
 from chunkwise.models.huggingface.tokenization import Tokenizer
 from chunkwise.models.huggingface.transformer import PipelineModel, TransformerModel
 from chunkwise.models.options import ModelOptions, label_names
-from chunkwise.models.outputs import Kind
-
-_OPTIONS = ("outputs", "labels", "multi_label", "candidate_labels", "hypothesis_template")
-_HYPOTHESIS = "This example is {}."  # the zero-shot pipeline's own
-_NO_LIMIT = 10**6  # tokenizers without a limit state a huge one
 
 
 class _Cutting(NamedTuple):
@@ -36,17 +39,21 @@ class _Cutting(NamedTuple):
 
 
 def from_pretrained(name: str, options: ModelOptions) -> TransformerModel:
-    options.allow("a Hugging Face model", *_OPTIONS, "device", "dtype", "revision")
+    options.allow("a Hugging Face model", *OPTIONS, "device", "dtype", "revision")
     device = choose_device(options.device)
     module, tokenizer, commit = fetch(name, options)
     options = replace(options, device=None, dtype=None, revision=commit)
-    return _assemble(module.to(device), tokenizer, options)
+    model = _assemble(module.to(device), tokenizer, options)
+    if adapter := getattr(module, "active_peft_config", None):
+        base = ("adapter of", str(adapter.base_model_name_or_path))
+        model.info = replace(model.info, details=(*model.info.details, base))
+    return model
 
 
 def from_objects(given: Any, options: ModelOptions) -> TransformerModel:
     if hasattr(given, "_postprocess_params"):
         return _from_pipeline(given, options)
-    options.allow("a loaded Hugging Face model", *_OPTIONS, "device")
+    options.allow("a loaded Hugging Face model", *OPTIONS, "device")
     if isinstance(given, tuple) and len(given) == 2:
         for module, tokenizer in (given, given[::-1]):
             is_model = isinstance(module, torch.nn.Module) and hasattr(module, "config")
@@ -58,7 +65,7 @@ def from_objects(given: Any, options: ModelOptions) -> TransformerModel:
 
 
 def _from_pipeline(pipeline: Any, options: ModelOptions) -> TransformerModel:
-    options.allow("a pipeline, which has its own device", *_OPTIONS)
+    options.allow("a pipeline, which has its own device", *OPTIONS)
     before, after = pipeline._preprocess_params, pipeline._postprocess_params
     module, tokenizer = pipeline.model, pipeline.tokenizer
     keywords: dict[str, Any]
@@ -71,13 +78,13 @@ def _from_pipeline(pipeline: Any, options: ModelOptions) -> TransformerModel:
         keywords = {
             "candidate_labels": label_names("candidate_labels", candidates),
             "hypothesis_template": options.hypothesis_template
-            or before.get("hypothesis_template", _HYPOTHESIS),
+            or before.get("hypothesis_template", HYPOTHESIS),
             "multi_label": after.get("multi_label", False)
             if options.multi_label is None
             else options.multi_label,
         }
         options = replace(options, **keywords)
-        side, cut = None, _stated_limit(tokenizer)  # it always cuts there
+        side, cut = None, stated_limit(tokenizer)  # it always cuts there
     else:
         keywords = {"top_k": None}
         applied = _name_of(after.get("function_to_apply"))
@@ -107,7 +114,7 @@ def _truncation(settings: dict[str, Any], tokenizer: Any) -> tuple[str | None, i
         how = length is not None and not settings.get("padding")
     if (side := _name_of(how)) in (None, "do_not_truncate"):
         return None, None
-    return side, length or _stated_limit(tokenizer)
+    return side, length or stated_limit(tokenizer)
 
 
 def _name_of(setting: object) -> str | None:
@@ -119,71 +126,23 @@ def _assemble(
 ) -> TransformerModel:
     config = module.config
     name = str(config.name_or_path or type(module).__name__)
+    if is_language_model(type(unwrapped(module)).__name__):
+        raise untrained_head(name, ASK_IT)
     if head_is_fresh(module):
         raise untrained_head(name, " If you have trained it, call its save_pretrained first.")
     window, cuts = window_of(module, tokenizer, options.window), True
     if cutting and not options.window:
         window, cuts = cutting.reach or window, cutting.reach is not None
-    template, readout = (_zero_shot if options.candidate_labels else _plain)(config, options)
+    template, readout = head_of(config, options)
     if cutting and cutting.side in ("only_first", "only_second") and not options.candidate_labels:
         template = CutOnOneSide(cutting.side)
     details = [("outputs", str(readout.kind)), ("dtype", str(module.dtype).removeprefix("torch."))]
-    if window:
-        details.append(("window", f"{window} tokens"))
-    if options.candidate_labels:
-        details.append(("hypothesis", options.hypothesis_template or _HYPOTHESIS))
+    details += details_of(window, options)
     device = None if options.device is None else choose_device(options.device)
     cutter = Tokenizer(tokenizer, window, getattr(config, "pad_token_id", None), cuts)
     stages = Stages(template, cutter, Network(module, device, options.batch_size), readout)
     return TransformerModel(stages, ModelInfo(name, options.revision, tuple(details)))
 
 
-def _plain(config: Any, options: ModelOptions) -> tuple[Template, Readout]:
-    """Read the logits as the text-classification pipeline would."""
-    if options.hypothesis_template:
-        raise InputError("hypothesis_template is for zero-shot models; give candidate_labels too.")
-    if options.outputs == "probabilities":
-        raise InputError("A Hugging Face model returns logits or scores; leave outputs out.")
-    names = [str(name) for _, name in sorted(config.id2label.items())]
-    if len(set(names)) < len(names):
-        names = [f"{name} ({index})" for index, name in enumerate(names)]
-    problem = getattr(config, "problem_type", None)
-    usual: Kind = "multi-label logits" if problem == "multi_label_classification" else "logits"
-    kind = options.kind("scores" if problem == "regression" else usual)
-    if len(names) == 1 and kind == "logits":
-        kind = "multi-label logits"
-    return Template(), Readout(options.labels or tuple(names), kind)
-
-
-def _zero_shot(config: Any, options: ModelOptions) -> tuple[Template, Readout]:
-    """Read the logits as the zero-shot pipeline would."""
-    options.allow("a zero-shot model", *_OPTIONS[2:], "device", "revision")
-    labels = options.candidate_labels or ()
-    template = options.hypothesis_template or _HYPOTHESIS
-    if template.count("{}") != 1:
-        raise InputError(f"hypothesis_template needs one {{}} for the label: {brief(template)}.")
-    entails = [at for at, name in config.id2label.items() if name.lower().startswith("entail")]
-    if not entails:
-        raise ModelError(
-            f"This model has no entailment label, only {brief(list(config.id2label.values()))}; "
-            "zero-shot needs one trained on entailment, such as facebook/bart-large-mnli."
-        )
-    entailment = np.zeros(len(config.id2label))
-    entailment[entails[0]] = 1
-    apart = bool(options.multi_label) or len(labels) == 1
-    if apart:  # entailment against contradiction, which is at the other end
-        entailment[0 if entails[0] else -1] = -1
-    hypotheses = tuple(template.replace("{}", label) for label in labels)
-    kind: Kind = "multi-label logits" if apart else "logits"
-    return ZeroShot(hypotheses), Readout(labels, kind, entailment)
-
-
 def window_of(module: Any, tokenizer: Any, asked: int | None) -> int | None:
-    positions = positions_of(module)
-    if asked and positions and asked > positions:
-        raise InputError(f"This model reads at most {positions} tokens; lower the window to that.")
-    return asked or min(filter(None, (positions, _stated_limit(tokenizer))), default=None)
-
-
-def _stated_limit(tokenizer: Any) -> int | None:
-    return int(tokenizer.model_max_length) if tokenizer.model_max_length < _NO_LIMIT else None
+    return window_within(positions_of(module), tokenizer, asked)

@@ -1,0 +1,157 @@
+"""A sentence-transformers encoder under a head: as a pair, in a pipeline, or as SetFit keeps it."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+from chunkwise.errors import InputError, ModelError, describe, needing
+from chunkwise.models import sklearn
+from chunkwise.models.function import BATCH_SIZE, Function, FunctionModel
+from chunkwise.models.huggingface.network import choose_device
+from chunkwise.models.huggingface.source import loading
+from chunkwise.models.options import ModelOptions
+
+_OPTIONS = ("outputs", "labels", "multi_label")
+
+
+def from_pair(encoder: Any, head: Any, name: str | None, options: ModelOptions) -> FunctionModel:
+    options.allow("a sentence encoder and its head", *_OPTIONS)
+    name = name or f"{_name_of(encoder)} → {type(head).__name__}"
+    return _headed(encoder, partial(encoder.encode, show_progress_bar=False), head, name, options)
+
+
+def from_pipeline(
+    encoder: Any, pipeline: Any, name: str | None, options: ModelOptions
+) -> FunctionModel:
+    name = name or f"{_name_of(encoder)} → {type(pipeline.steps[-1][1]).__name__}"
+    function = sklearn.estimator_model(pipeline, name, replace(options, tokenizer=None)).function
+    return _EncodedModel(encoder, replace(function, options=options))
+
+
+def from_setfit(model: Any, name: str | None, options: ModelOptions) -> FunctionModel:
+    options.allow("a loaded SetFit model", *_OPTIONS)
+    embed = partial(model.encode, show_progress_bar=False)
+    name = name or f"SetFit on {_name_of(model.model_body)}"
+    return _headed(model.model_body, embed, model.model_head, name, options, model.labels)
+
+
+def from_setfit_folder(name: str, head_file: Path, options: ModelOptions) -> FunctionModel:
+    """SetFit itself is needed only for a head of its own class."""
+    options.allow("a SetFit model", *_OPTIONS, "device")
+    with needing("A SetFit model", "sentence-transformers"):
+        from sentence_transformers import SentenceTransformer
+    import joblib
+
+    with loading(name):
+        device, saved = choose_device(options.device), head_file.with_name("config_setfit.json")
+        settings = json.loads(saved.read_bytes()) if saved.is_file() else {}
+        with needing("This model's head", "setfit"):
+            head = joblib.load(head_file)
+        encoder = SentenceTransformer(
+            str(head_file.parent), device=str(device), local_files_only=True
+        )
+    embed = partial(
+        encoder.encode,
+        normalize_embeddings=bool(settings.get("normalize_embeddings")),
+        show_progress_bar=False,
+    )
+    options = replace(options, device=None)
+    return _headed(encoder, embed, head, name, options, settings.get("labels"))
+
+
+def _headed(
+    encoder: Any,
+    embed: Callable[[Any], Any],
+    head: Any,
+    name: str,
+    options: ModelOptions,
+    names: list[str] | None = None,
+) -> FunctionModel:
+    """``names`` are SetFit's, for classes that are numbers."""
+    if hasattr(head, "multitarget"):  # SetFit's own, a layer of torch
+        if options.outputs not in (None, "probabilities"):
+            raise InputError("SetFit's own head gives probabilities; leave outputs out.")
+
+        def score(texts: list[str]) -> Any:
+            with torch.no_grad():
+                return head.predict_proba(torch.as_tensor(embed(texts)).to(head.device))
+
+        is_apart = head.multitarget if options.multi_label is None else options.multi_label
+        kind = replace(options, multi_label=is_apart).kind("probabilities")
+        labels = options.labels or (tuple(map(str, names)) if names else None)
+        return _EncodedModel(encoder, Function(score, name, kind, labels, options))
+
+    _check_fitted(head, name)
+    classes = getattr(head, "classes_", [])
+    has_targets = getattr(head, "multilabel_", False) or any(np.ndim(each) for each in classes)
+    if has_targets and options.multi_label is None and hasattr(head, "predict_proba"):
+        options = replace(options, multi_label=options.outputs != "scores" or None)
+    if names and not options.labels and not any(isinstance(each, str) for each in classes):
+        places = range(len(classes)) if has_targets else map(int, classes)
+        try:
+            options = replace(options, labels=tuple(names[at] for at in places))
+        except IndexError:
+            raise ModelError(
+                f"{name} has classes that its labels do not name; give labels."
+            ) from None
+    pipeline = Pipeline([("encoder", FunctionTransformer(embed)), ("head", head)])
+    return _EncodedModel(encoder, sklearn.estimator_model(pipeline, name, options).function)
+
+
+class _EncodedModel(FunctionModel):
+    """The encoder's own limit is often below its tokenizer's: 256 tokens, not 512, for MiniLM."""
+
+    def __init__(self, encoder: Any, function: Function) -> None:
+        options, self._encoder = function.options, encoder
+        tokenizer, limit = getattr(encoder, "tokenizer", None), encoder.max_seq_length
+        is_narrowed = False
+        if options.tokenizer is None and getattr(tokenizer, "is_fast", False):
+            prompt = encoder.prompts.get(encoder.default_prompt_name) or ""
+            limit -= len(tokenizer.tokenize(prompt.rstrip()))  # type: ignore[union-attr]
+            if (options.window or 0) > limit:
+                raise InputError(f"This model reads at most {limit} tokens; lower the window.")
+            is_narrowed = (options.window or limit) < limit
+            options = replace(options, tokenizer=tokenizer, window=options.window or limit)
+        super().__init__(replace(function, options=options), options.batch_size or BATCH_SIZE)
+        self.reads_past_window = is_narrowed
+        if any(it.dtype in (torch.float16, torch.bfloat16) for it in encoder.parameters()):
+            self.precision = 0.1
+
+    @contextmanager
+    def borrowed(self) -> Iterator[None]:
+        """``encode`` leaves the encoder in evaluation mode."""
+        modes = [(part, part.training) for part in self._encoder.modules()]
+        try:
+            yield
+        finally:
+            for part, training in modes:
+                part.training = training
+
+
+def _check_fitted(head: Any, name: str) -> None:
+    from sklearn.exceptions import NotFittedError
+    from sklearn.utils.validation import check_is_fitted
+
+    try:
+        check_is_fitted(head)
+    except NotFittedError as error:
+        raise ModelError(f"The head of {name} has not been trained; fit it first.") from error
+    except (TypeError, AttributeError) as error:
+        raise ModelError(
+            f"The head of {name} is not one of scikit-learn's ({describe(error)}); wrap both in a "
+            "function of a list of texts, and give tokenizer."
+        ) from error
+
+
+def _name_of(encoder: Any) -> str:
+    found = getattr(getattr(encoder, "tokenizer", None), "name_or_path", None)
+    return str(found or type(encoder).__name__)

@@ -1,0 +1,95 @@
+"""What a function reads of a text, as its tokenizer shows."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from transformers import PreTrainedTokenizerFast
+
+from chunkwise.errors import InputError, brief
+from chunkwise.models.huggingface.heads import stated_limit
+from chunkwise.models.huggingface.source import Source, loading
+from chunkwise.models.huggingface.template import Template
+from chunkwise.models.huggingface.tokenization import Tokenizer
+from chunkwise.models.masker import Masker, Predict, whole_tokens
+from chunkwise.models.outputs import Outputs, Tally
+from chunkwise.text.document import Document
+from chunkwise.text.spans import Span
+
+_REST_OF_A_WORD = re.compile(r"\S{0,40}")
+
+
+class TokenWindow:
+    """``size`` is None where neither the user nor the tokenizer states one."""
+
+    def __init__(self, tokenizer: object, size: int | None) -> None:
+        loaded = _loaded(tokenizer)
+        self.size = size or stated_limit(loaded)
+        self._tokenizer = Tokenizer(loaded, self.size, None)
+
+    def fits(self, document: Document) -> bool:
+        return all(map(self._tokenizer.fits, Template().fill(document.input())))
+
+    def read(
+        self, document: Document, predict: Predict, batch_size: int, is_checked: bool
+    ) -> Masker:
+        """If it ``is_checked``, the self-check gives the function the rest too, to no effect."""
+        encoding = self._encoded(document)
+        seen = Document(document.text, encoding.seen)
+        if seen != document and self._encoded(seen).tokens.as_bytes() != encoding.tokens.as_bytes():
+            # The last word's start has other tokens without its end, so the function gets both.
+            seen = Document(document.text, tuple(_widened(document, seen)))
+        masker = _WindowMasker(document, seen, predict, batch_size, encoding.spans)
+        masker.knows_tokens = is_checked and seen != document
+        return masker
+
+    def _encoded(self, document: Document) -> Any:
+        return self._tokenizer.encode(document, *Template().fill(document.input()))
+
+
+class _WindowMasker(Masker):
+    has_tokenizer = True
+
+    def __init__(
+        self, document: Document, seen: Document, predict: Predict, size: int, placed: list[Span]
+    ) -> None:
+        super().__init__(document, seen, predict, size)
+        self._placed = placed
+
+    def tokens(self, spans: Sequence[Span]) -> list[Span]:
+        return whole_tokens(self.seen.text, self._placed, spans)
+
+    def plain(self, tally: Tally) -> Outputs:
+        return self._predict([self.document.input()], tally)
+
+
+def _widened(document: Document, seen: Document) -> list[Span]:
+    def rest(text: str) -> int:
+        return _REST_OF_A_WORD.match(text).end()  # type: ignore[union-attr]
+
+    text = document.text
+    return [
+        Span(start - rest(text[whole.start : start][::-1]), end + rest(text[end : whole.end]))
+        for whole, (start, end) in zip(document.parts, seen.parts, strict=True)
+    ]
+
+
+def _loaded(given: Any) -> Any:
+    if isinstance(given, str | os.PathLike):
+        name = os.fspath(given)
+        with loading(name):
+            if os.path.isfile(name):
+                return PreTrainedTokenizerFast(tokenizer_file=name)
+            return Source.of(name, None).tokenizer()
+    if getattr(given, "is_fast", False):
+        return given
+    if type(given).__module__.startswith("tokenizers"):
+        # transformers copies it, and takes over where and how it truncates.
+        return PreTrainedTokenizerFast(
+            tokenizer_object=given, model_max_length=(given.truncation or {}).get("max_length")
+        )
+    raise InputError(
+        f"tokenizer must be a fast Hugging Face tokenizer, or its name or folder, not "
+        f"{brief(given, 40)}. For any other, state the window in words."
+    )

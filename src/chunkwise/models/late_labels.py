@@ -1,0 +1,101 @@
+"""Explaining a function whose labels are known only from its answers.
+
+Every game needs all the labels from the start. So when a new one turns up the work begins again,
+and what the function has said is played back to it, at no new call.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from copy import copy
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from chunkwise.errors import InputError, ModelError, brief, listed
+from chunkwise.models.awaiting import awaited
+from chunkwise.models.base import TextModel
+from chunkwise.models.function import FunctionModel
+from chunkwise.models.naming import UnknownLabel, names_in
+from chunkwise.models.outputs import matching_label
+from chunkwise.text.document import ModelInput
+
+T = TypeVar("T")
+MOST_LABELS = 20
+
+
+def finding_labels(
+    model: TextModel,
+    work: Callable[[TextModel], T],
+    wanted: object = None,
+    known: Iterable[str] = (),
+) -> T:
+    """Do some work with a model. ``wanted`` is a label that the function must be seen to give."""
+    try:
+        return work(model)
+    except UnknownLabel as first:
+        if not isinstance(model, FunctionModel) or model.function.labels or not len(first.inputs):
+            raise
+        record = _Record(model.function.call)
+        record.keep(first.inputs, first.names)
+    expected = [*known, *([] if wanted is None else [str(wanted)])]
+    while True:
+        labels = _distinct([*expected, *record.names])
+        labelled = copy(model)
+        labelled.function = replace(model.function, call=record.from_the_start(), labels=labels)
+        labelled.origin = (*model.origin, labels)
+        try:
+            result = work(labelled)
+        except UnknownLabel:
+            continue
+        if wanted is not None and matching_label(str(wanted), tuple(record.names)) is None:
+            raise InputError(
+                f"The model never answered {brief(wanted)}, only {listed(record.names)}. If that "
+                "is one of its labels, name them all: load_model(model, labels=[...]), or --labels."
+            )
+        return result
+
+
+def _distinct(names: list[str]) -> tuple[str, ...]:
+    labels: tuple[str, ...] = ()
+    for name in names:
+        labels += (name,) if matching_label(name, labels) is None else ()
+        if len(labels) > MOST_LABELS:
+            raise ModelError(
+                f"The model gave over {MOST_LABELS} answers, such as {listed(labels, 3)}. "
+                "It must return labels and not free text; if it has so many, name them with labels."
+            )
+    return tuple(sorted(labels))
+
+
+class _Record:
+    """A text that is asked about twice, to see whether the model is noisy, has two answers."""
+
+    def __init__(self, call: Callable[[Any], object]) -> None:
+        self._call = call
+        self._said: defaultdict[ModelInput, list[str]] = defaultdict(list)
+        self.names: dict[str, None] = {}  # in the order first given
+
+    def keep(self, texts: Sequence[ModelInput], names: Sequence[str]) -> None:
+        for text, name in zip(texts, names, strict=True):
+            self._said[text].append(name)
+        self.names |= dict.fromkeys(names)
+
+    def from_the_start(self) -> Callable[[list[ModelInput]], list[str]]:
+        asked = Counter[ModelInput]()
+
+        def answer(texts: list[ModelInput]) -> list[str]:
+            turns = []
+            for text in texts:
+                turns.append((text, asked[text]))
+                asked[text] += 1
+            if new := [text for text, turn in turns if turn >= len(self._said[text])]:
+                given = awaited(self._call(list(new)))
+                names = names_in(given, None)
+                if names is None or len(names) != len(new):
+                    raise ModelError(
+                        f"The model returned {brief(given)} for {len(new):,} texts; it must take "
+                        "a list of texts, and return one label for each."
+                    )
+                self.keep(new, names)
+            return [self._said[text][turn] for text, turn in turns]
+
+        return answer

@@ -1,0 +1,133 @@
+"""Sentence encoders under a head, and functions that bring their tokenizer."""
+
+import json
+
+import joblib
+import numpy as np
+import pytest
+import transformers as hf
+from sentence_transformers import SentenceTransformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.multioutput import MultiOutputClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from small import SENTENCES, TEXT, network, saved, words
+from support import Spy, keywords
+
+import chunkwise as cw
+
+pytestmark = pytest.mark.filterwarnings("ignore:The model did not read")
+
+
+@pytest.fixture
+def encoder(tmp_path):
+    folder = saved(tmp_path / "body", network(auto=hf.AutoModel), words(model_max_length=64))
+    encoder = SentenceTransformer(str(folder), device="cpu", local_files_only=True)
+    encoder.max_seq_length = 12  # two sentences
+    return encoder
+
+
+def fitted(encoder, classes=("b", "a", "c", "a"), head=None, **how):
+    return (head or LogisticRegression()).fit(encoder.encode(SENTENCES, **how), classes)
+
+
+def probabilities(e):
+    return [outcome.probability for outcome in e.outcomes]
+
+
+def unread(e):
+    return [span.of(e.text) for span in e.unread]
+
+
+@pytest.mark.parametrize(
+    "joined",
+    [
+        lambda encoder, head: (encoder, head),
+        lambda encoder, head: make_pipeline(FunctionTransformer(encoder.encode), head),
+        lambda encoder, head: make_pipeline(FunctionTransformer(lambda x: encoder.encode(x)), head),
+    ],
+    ids=["pair", "method", "closure"],
+)
+def test_an_encoder_and_its_head(joined, encoder):
+    head = fitted(encoder)
+    [own] = head.predict_proba(encoder.encode([TEXT]))
+    e = cw.explain(joined(encoder.train(), head), TEXT)
+    assert (e.labels, probabilities(e)) == (("a", "b", "c"), pytest.approx(own, abs=1e-5))
+    assert (unread(e), encoder.training) == (["It ends. Why not?"], True)
+    assert "body → LogisticRegression" in e.model.name
+
+
+def test_a_prompt_takes_up_some_of_the_window_and_the_user_may_narrow_it(encoder):
+    encoder.prompts["query"], encoder.default_prompt_name = "query: ", "query"
+    pair = encoder, fitted(encoder)
+    assert unread(cw.explain(pair, TEXT)) == ["dull. It ends. Why not?"]
+    assert unread(cw.explain(cw.load_model(pair, window=8), TEXT))[0].startswith("plot")
+
+
+def setfit_folder(folder, encoder, head, labels):
+    """The files that SetFit 1.2's save_pretrained writes."""
+    encoder.save(str(folder), create_model_card=False)
+    joblib.dump(head, folder / "model_head.pkl")
+    settings = {"normalize_embeddings": True, "labels": labels}
+    (folder / "config_setfit.json").write_text(json.dumps(settings))
+    return cw.load_model(folder, allow_pickle=True)
+
+
+@pytest.mark.parametrize(
+    ("classes", "labels"),
+    [([2, 0, 2, 0], ("zero", "two")), (["two", "one", "two", "one"], ("one", "two"))],
+)
+def test_a_setfit_folder(classes, labels, encoder, tmp_path):
+    head = fitted(encoder, classes, normalize_embeddings=True)
+    e = cw.explain(setfit_folder(tmp_path / "fit", encoder, head, ["zero", "one", "two"]), TEXT)
+    [own] = head.predict_proba(encoder.encode([TEXT], normalize_embeddings=True))
+    assert (e.labels, probabilities(e)) == (labels, pytest.approx(own, abs=1e-5))
+    assert (unread(e), e.model.name) == (["It ends. Why not?"], str(tmp_path / "fit"))
+
+
+def test_setfit_with_several_targets(encoder, tmp_path):
+    targets, how = np.array([[1, 0], [1, 1], [0, 1], [0, 0]]), {"normalize_embeddings": True}
+    head = fitted(encoder, targets, MultiOutputClassifier(LogisticRegression()), **how)
+    e = cw.explain(setfit_folder(tmp_path / "fit", encoder, head, ["fee", "late"]), TEXT)
+    own = [each[0, 1] for each in head.predict_proba(encoder.encode([TEXT], **how))]
+    assert (e.labels, e.exclusive) == (("fee", "late"), False)
+    assert probabilities(e) == pytest.approx(own, abs=1e-5)
+
+
+def test_an_encoder_without_a_trained_head(encoder, tmp_path):
+    encoder.save(str(tmp_path / "bare"), create_model_card=False)
+    for given in (encoder, tmp_path / "bare"):
+        with pytest.raises(cw.ChunkwiseError, match=r"pass \(encoder, classifier\)"):
+            cw.load_model(given)
+    with pytest.raises(cw.ChunkwiseError, match="has not been trained"):
+        cw.load_model((encoder, LogisticRegression()))
+
+
+def reading(tokenizer, **cut):
+    return Spy(lambda texts: keywords(tokenizer.decode(tokenizer(texts, **cut)["input_ids"])))
+
+
+def test_a_tokenizer_shows_what_a_function_leaves_unread(tmp_path):
+    tokenizer = words(model_max_length=14)
+    model = reading(tokenizer, truncation=True)
+    backend = words().backend_tokenizer
+    backend.enable_truncation(14)
+    for given in (tokenizer, str(saved(tmp_path, tokenizer)), backend):
+        e = cw.explain(cw.load_model(model, tokenizer=given), TEXT, by="token")
+        assert (unread(e), e.chunks[-1].text) == (["s. Why not?"], "end")
+        assert not any("tokenizer is not known" in note for note in e.notes)
+    e = cw.explain(cw.load_model(model, tokenizer=tokenizer), TEXT, long="windows")
+    assert (len(e.windows), e.unread) == (2, ())
+
+
+def test_a_function_may_cut_on_the_left():
+    tokenizer = words(truncation_side="left")
+    model = reading(tokenizer, truncation=True, max_length=14)
+    e = cw.explain(cw.load_model(model, tokenizer=tokenizer, window=14), TEXT, label=1)
+    assert (unread(e), e.values) == (["The cast is superb."], pytest.approx([-0.5, 0, 0]))
+
+
+def test_a_window_that_the_function_reads_past_is_found_out():
+    model = cw.load_model(keywords, tokenizer=words(), window=8)
+    with pytest.raises(cw.ChunkwiseError, match="reads past its window"):
+        cw.explain(model, TEXT)
