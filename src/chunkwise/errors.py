@@ -1,8 +1,10 @@
 """Errors and warnings that users can cause, and the checks that raise them."""
 
+import warnings
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from inspect import currentframe
 from numbers import Integral
 from unicodedata import normalize
 
@@ -27,6 +29,14 @@ class Stopped(ChunkwiseError):
 
 class ChunkwiseWarning(UserWarning):
     """The explanation was made, but may mislead."""
+
+
+def warn_user(message: str) -> None:
+    """Raise a ChunkwiseWarning at the user's own line, however deep in the package this is."""
+    frame, level = currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("chunkwise."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, ChunkwiseWarning, stacklevel=level)
 
 
 @contextmanager

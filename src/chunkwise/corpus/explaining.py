@@ -35,8 +35,10 @@ from chunkwise.jobs.job import Job, Work
 from chunkwise.jobs.options import JobOptions
 from chunkwise.jobs.runner import carry_out
 from chunkwise.models.base import TextModel
+from chunkwise.models.late_labels import finding_labels
 from chunkwise.models.load import inputs_of, load
 from chunkwise.models.options import ModelOptions
+from chunkwise.models.outputs import Outputs
 from chunkwise.options import declared, documenting, gathered
 from chunkwise.subjects.text import TextSubject
 from chunkwise.text.document import Document
@@ -127,32 +129,44 @@ class _Explaining(ModelJob):
     def plan(self, payload: Any) -> Work:
         text, taken = text_and_notes(payload)
         settings = replace(self.settings, seed=seed_for(text, self.settings))
-        plan = Plan.of(self._subject(Document.of(text), settings))
+        document, loaded = Document.of(text), self._model
+        plans = [first := Plan.of(self._subject(document, settings, loaded))]
+
+        def explained_by(model: TextModel) -> Explanation:
+            if model is not loaded:  # it has begun again, with more labels
+                plans.append(Plan.of(self._subject(document, settings, model)))
+            return run(plans[-1], self.label)
 
         def result() -> str:
-            self._model.check_cap(plan.tokens or 0)
-            with self._model.borrowed():
-                e = run(plan, self.label)
+            loaded.check_cap(first.tokens or 0)
+            with loaded.borrowed():
+                known = [] if self.label is None else [str(self.label)]
+                e = finding_labels(loaded, explained_by, known=known)
             return replace(e, notes=(*e.notes, *taken)).to_json()
 
-        meter, windows = plan.subject.meter, len(plan.subject.games)
-        return Work(plan.calls, result, lambda: meter.calls, windows, plan.tokens or 0)
+        def calls_made() -> int:
+            return plans[-1].subject.meter.calls
 
-    def _subject(self, document: Document, settings: Settings) -> TextSubject:
+        return Work(first.calls, result, calls_made, len(first.subject.games), first.tokens or 0)
+
+    def _subject(self, document: Document, settings: Settings, model: TextModel) -> TextSubject:
         own = self.splitter(document.text) if self.splitter else None
-        return TextSubject(self._model, document, settings, own)
+        return TextSubject(model, document, settings, own)
 
     def _agrees(self, e: Explanation) -> bool:
         if self.splitter:
-            chunks = self._subject(Document(e.text, e.parts), self.settings).chunks
+            chunks = self._subject(Document(e.text, e.parts), self.settings, self._model).chunks
             if chunks != [Span(chunk.start, chunk.end) for chunk in e.chunks]:
                 raise changed_splitter(self.splitter.name)
         if any(note.startswith(NOT_DETERMINISTIC) for note in e.notes):
             return True
         document, side = Document(e.text, e.parts), int(self.settings.fixed == "first")
-        windows = (document.with_part(side, span) for span in e.windows or [e.parts[side]])
-        model = self._model
-        wholes = [Scores(Meter(), model=model).of(model.read(each).whole()) for each in windows]
+        windows = [document.with_part(side, span) for span in e.windows or [e.parts[side]]]
+
+        def wholes_by(model: TextModel) -> list[Outputs]:
+            return [Scores(Meter(), model=model).of(model.read(each).whole()) for each in windows]
+
+        wholes = finding_labels(self._model, wholes_by, known=e.labels)
         if not set(e.labels) <= set(wholes[0].labels):
             return False
         scores = np.mean([whole.on(whole.resolve_scale(e.scale))[0] for whole in wholes], axis=0)

@@ -1,6 +1,5 @@
 """Running a plan: ever better drafts of an Explanation, until it is finished or stopped."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -10,7 +9,7 @@ import numpy as np
 
 from chunkwise.attribution.estimators import is_within
 from chunkwise.attribution.game import Floats, Masks, Scorer, plain_sum
-from chunkwise.errors import ChunkwiseWarning, InputError, Stopped
+from chunkwise.errors import InputError, Stopped, warn_user
 from chunkwise.explanation import local_score
 from chunkwise.explanation.methods import Shares, Target
 from chunkwise.explanation.outcomes import summarise, with_children

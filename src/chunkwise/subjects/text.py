@@ -22,6 +22,7 @@ from chunkwise.explanation.run import run
 from chunkwise.explanation.settings import Settings, named_settings, own_settings
 from chunkwise.explanation.subject import Answer, Subject
 from chunkwise.models.base import TextModel
+from chunkwise.models.late_labels import finding_labels
 from chunkwise.models.load import load_model
 from chunkwise.models.outputs import HIT_FLOOR, Outputs
 from chunkwise.options import documenting
@@ -101,9 +102,13 @@ def explain(
     path = cache if isinstance(cache, str | os.PathLike) else None
     kept = None if cache is path else kept_in(cache, model, given)
     loaded = load_model(model, cache=path)
-    with quiet_if(progress is False), loaded.borrowed():
-        subject = TextSubject(loaded, document, settings, own, kept)
+
+    def explained_by(asked: TextModel) -> Explanation:
+        subject = TextSubject(asked, document, settings, own, kept)
         return run(Plan.of(subject), label, progress, warn=True)
+
+    with quiet_if(progress is False), loaded.borrowed():
+        return finding_labels(loaded, explained_by, label)
 
 
 class TextSubject(Subject):
@@ -228,7 +233,7 @@ class TextSubject(Subject):
         if scale == "log-odds" and any(game.scores.hit_floor for game in self.games):
             found.append(HIT_FLOOR)
         plays_tokens = settings.by == "token" or METHODS[settings.method].on_tokens
-        if plays_tokens and not self.has_own_route:
+        if plays_tokens and not (self.has_own_route or self.games[0].masker.has_tokenizer):
             found.append("This model's tokenizer is not known, so words stand for its tokens.")
         if self.has_own_route and encodable(self.text) != self.text:
             found.append(_BROKEN_CHARACTERS)

@@ -37,7 +37,8 @@ class Line:
 
 def lines(text: str, region: Span) -> list[Line]:
     """Return the lines that hold more than markup. Code or a blockquote counts as one."""
-    widths, found, position = _wrapping(text, region), [], region.start
+    found: list[Line] = []
+    widths, position = _wrapping(text, region), region.start
     for span, kind in _enclosures(text, region):
         found += _lines(text, Span(position, span.start), widths)
         found.append(Line(span, span.of(text), "paragraph", kind))

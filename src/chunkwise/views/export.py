@@ -20,6 +20,7 @@ COLUMNS: dict[str, type] = {
     **{"id": str, "document": int, "status": str, "truth": str, "predicted": str, "label": str},
     **{"probability": float, "base": float, "score": float, "converged": bool, "chunk": int},
     **{"start": int, "end": int, "text": str, "value": float, "stderr": float, "notes": str},
+    **{"kind": str, "speaker": str},
 }
 _FINISHED = ("explained", "failed", "skipped")
 
