@@ -68,7 +68,7 @@ def run(
             meter.report = None  # or a cycle would hold the scores until the collector came
     assert latest is not None
     for caution in latest.cautions if warn else ():
-        warnings.warn(caution, ChunkwiseWarning, stacklevel=plan.subject.frames_to_caller)
+        warn_user(caution)
     return latest.explanation
 
 
