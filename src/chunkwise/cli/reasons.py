@@ -157,5 +157,5 @@ def _one(
     with results_only():
         explanation = job.prepared(model, refine=False).one(row)
     say_notes([*rows.notes(), *notes.values(), *job.background.notes])
-    show = partial(terminal.show, console=tables.console(), top=len(explanation.chunks))
+    show = partial(terminal.show, console=tables.console(), top=job.choices.top)
     deliver(explanation, as_json, show, html, type(explanation).to_html)

@@ -143,9 +143,12 @@ class DecimalMarks:
             if is_either and ("," in cell or self._table.delimiter == ";"):
                 self._unclear.setdefault(name, (cell, row))
 
-    def of(self, name: str) -> str:
+    def of(self, name: str, stated: str | None) -> str:
+        """A mark that is stated serves where the column's own cells leave it open."""
         if lead := self._leads.get(name):
             return "." if lead > 0 else ","
+        if stated:
+            return stated
         if len(shown := {lead > 0 for lead in self._leads.values() if lead}) == 1:
             return "." if shown.pop() else ","
         if name not in self._unclear:

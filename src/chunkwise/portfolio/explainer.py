@@ -11,6 +11,7 @@ import pandas as pd
 from chunkwise.attribution.estimators import ESTIMATORS, choose
 from chunkwise.errors import ChunkwiseError, InputError, ModelError, brief, folded, listed
 from chunkwise.explanation.cache import Cache
+from chunkwise.explanation.parts import Reason
 from chunkwise.explanation.plan import Plan
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.selfcheck import NOT_DETERMINISTIC, difference_between
@@ -49,15 +50,15 @@ class BlockExplainer:
         self._closed, self._rule = closed, rule = explainer.closed, explainer.rule(usual)
         self._label, choice = self._chosen(label)
         self.is_noisy = self._differs_when_asked_again()
-        self._enumerates, self.calls_a_row = False, 0
+        self._enumerates, self._calls_a_row = False, 0
         if not (closed or explainer.text_columns):
             plan = Plan.of(RowSubject(explainer, explainer.rows.head(1)))
             asked, [game] = explainer.settings, plan.subject.games
             estimator, calls = choose(game, asked.estimator, plan.for_games[0], asked.tolerance)
             is_exact = estimator in ESTIMATORS["exact"] and not self.is_noisy
-            self._enumerates, self.calls_a_row = is_exact, calls + 2
+            self._enumerates, self._calls_a_row = is_exact, calls + 2
 
-        mixtures = (self.calls_a_row or _MOST_MIXTURES) * len(explainer.rows)
+        mixtures = (self._calls_a_row or _MOST_MIXTURES) * len(explainer.rows)
         self._is_batched = self._enumerates and mixtures <= _MOST_MIXTURES and cache is None
         self.most_rows = most = max(min(_MOST_ROWS, _MOST_CELLS // len(self.model.columns)), 1)
         self.size = most if closed else max(min(most, _MOST_MIXTURES // mixtures), 1)
@@ -86,7 +87,7 @@ class BlockExplainer:
         problems = dict(problems or {})
         frames, refused = like(self.explainer.modelled.table, rows.drop(index=list(problems)))
         problems |= refused
-        blocks = []
+        blocks: list[Block] = []
         for frame in frames:
             problems |= {frame.index[at]: why for at, why in self.model.problems(frame).items()}
             frame = frame[~frame.index.isin(problems)]
@@ -96,6 +97,16 @@ class BlockExplainer:
                 outputs = replace(answers[0], values=np.concatenate([a.values for a in answers]))
                 blocks += self._solved(frame[~frame.index.isin(problems)], outputs, problems)
         return Block.joined([*blocks, Block.failed(problems, self.about.groups)])
+
+    def most_calls(self, rows: pd.DataFrame, columns: bool) -> int:
+        """Return the most calls that some rows take, each of which scores the whole background."""
+        if self._closed:
+            return 2  # for their scores and their labels
+        calls = self._calls_a_row * len(rows)
+        for at in range(len(rows)) if columns or self.about.has_text else ():
+            with suppress(InputError):  # the row will be recorded as a problem, at no cost
+                calls += Plan.of(RowSubject(self.explainer, rows.iloc[[at]])).calls
+        return calls
 
     def one(self, row: pd.DataFrame, **options: Any) -> Explanation:
         return explained(self.explainer, row, self.about.label, cache=self.cache, **options)
@@ -246,9 +257,21 @@ class BlockExplainer:
             is_closed=False,
             notes=" ".join(own) or None,
         )
-        reasons = {row.index[0]: e.reasons(len(e.chunks))} if self.about.has_text else {}
+        reasons = {row.index[0]: self._unopened_reasons(e)} if self.about.has_text else {}
         notes = tuple(note for note in (HIT_FLOOR, OWN_RULE) if note in e.notes)
         return replace(block, notes=notes, reasons=reasons)
+
+    def _unopened_reasons(self, e: Explanation) -> list[Reason]:
+        """No group has been opened, but one of a single column is its own main column."""
+        found, cells = [], dict(e.row)
+        for reason in replace(e, settings=replace(e.settings, refine=0)).reasons(len(e.chunks)):
+            column, *others = self.about.groups[reason.group]
+            if reason.column is None and not others:
+                reason = replace(
+                    reason, column=column, cell=cells[column], column_value=reason.value
+                )
+            found.append(reason)
+        return found
 
     def _unseen(self, rows: pd.DataFrame) -> list[str | None]:
         """Note each row that has a category which the model passes over in silence."""

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Hashable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -60,9 +61,9 @@ def explain_rows(
             done after each block of them, and may stop the work.
     """
     settings = gathered(Settings, locals() | {"refine": 0})
-    options = {"sample": sample, "cutoff": cutoff, "adverse": adverse, "text": text}
+    own: dict[str, Any] = {"sample": sample, "cutoff": cutoff, "adverse": adverse, "text": text}
     explainer = RowExplainer(
-        model, background, groups, settings, refine=refine, additive=True, **options
+        model, background, groups, settings, refine=refine, additive=True, **own
     )
     table, rows = _given_and_read(X, explainer)
     blocks = BlockExplainer(explainer, label, cache)

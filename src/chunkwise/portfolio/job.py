@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from chunkwise.errors import counted
 from chunkwise.explanation.parts import Reason
@@ -28,7 +29,6 @@ from chunkwise.tables.imputation import predict_rows
 
 FORMAT_VERSION = 1
 _WITNESSES = 16  # rows of each block, on which the model is later asked again
-_CALLS_TO_OPEN = 128  # for a group, roughly
 
 
 @dataclass(frozen=True)
@@ -121,18 +121,21 @@ class ReasonsJob(Job):
         return True
 
     def plan(self, payload: Payload) -> Work:
-        blocks, chosen = self.blocks, self.choices
+        blocks, (rows, problems, of_reading) = self.blocks, typed(payload, self.readers)
         before, background = blocks.model.rows_predicted, blocks.about.background
-        a_row = blocks.calls_a_row + _CALLS_TO_OPEN * chosen.top * chosen.columns
-        most = 1 if blocks.about.is_closed else a_row * len(payload["ids"])
+        most = blocks.most_calls(rows, self.choices.columns)
+
+        def result() -> str:
+            return json.dumps(self._result(payload, rows, problems) | {"reading": of_reading})
 
         def calls_made() -> int:  # as for one row, a call is the whole background's worth of rows
             return min(-(-(blocks.model.rows_predicted - before) // background), most)
 
-        return Work(most, lambda: json.dumps(self._result(payload)), calls_made)
+        return Work(most, result, calls_made)
 
-    def _result(self, payload: Payload) -> dict[str, Any]:
-        rows, problems, of_reading = typed(payload, self.readers)
+    def _result(
+        self, payload: Payload, rows: pd.DataFrame, problems: dict[int, str]
+    ) -> dict[str, Any]:
         block = self.blocks.explain(rows, problems)
         found = reasons_of(self.blocks, rows, block, self.choices.top, self.choices.columns)
         chosen = list(found)[:_WITNESSES]
@@ -145,7 +148,6 @@ class ReasonsJob(Job):
             "stderr": block.stderr.to_numpy().tolist(),
             "reasons": [[[*vars(it).values()] for it in found.get(row, [])] for row in rows.index],
             "notes": block.notes,
-            "reading": of_reading,
             "witness": {"rows": witness, "answers": self._answers(witness)},
         }
 

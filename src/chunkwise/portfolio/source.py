@@ -52,7 +52,14 @@ class Background:
             names = [name for name in names if folded(name) != folded(ids)]
         read = TableModel(model, pd.Index(names)).columns
         others = [name for name in table.columns if name not in read]
-        dataset = read_dataset(path, None, stated, replace(options, drop=others), False, model)
+        options = replace(options, drop=others)
+        try:
+            dataset = read_dataset(path, None, stated, options, False, model)
+        except InputError:
+            if options.decimal is None:
+                raise
+            # The mark may be meant for the other file.
+            dataset = read_dataset(path, None, stated, replace(options, decimal=None), False, model)
         wording = read_wording(groups)
         worded = {
             name: {"columns": members, "wording": wording[name]} if name in wording else members
@@ -138,7 +145,7 @@ class RowFile:
         as_typed = {*map(folded, options.categorical), *text_columns(model)}
         for name, column in self._background.items():
             if (kind := kind_of(column)) != "text":
-                mark = options.decimal or self._marks.of(name)
+                mark = self._marks.of(name, options.decimal)
                 found.append(CellReader(name, kind, mark=mark))
             elif folded(name) in as_typed:
                 found.append(CellReader(name, kind, as_typed=True))

@@ -84,7 +84,7 @@ def decimals_for(largest: float) -> int:
 
 def show(run: ReasonsRun) -> None:
     console, table = tables.console(), run.importance
-    console.print(headline(run), method(run.about), sep="\n", markup=False, highlight=False)
+    print(headline(run), method(run.about), sep="\n")
     if run.explained:
         form, rows = f",.{decimals_for(table['importance'].max())}f", []
         for name, (value, low, high, _, count) in table.head(_GROUPS_SHOWN).iterrows():
@@ -151,7 +151,7 @@ class _Layout:
         return widths | {f"reason_{at + 1}": min(max(longest, 11), 50) for at in range(self._top)}
 
     def cells(self, line: Line) -> list[Any]:
-        about, cells = self._about, [line.id, *[line.segment] * self._has_segment]
+        about, cells = self._about, list[Any]([line.id, *[line.segment] * self._has_segment])
         if line.problem:
             empty = [None] * (len(self.columns) - len(cells) - 2)
             return [*cells, "failed", *empty, encodable(line.problem)]
