@@ -6,6 +6,7 @@ import catboost as cb
 import lightgbm as lgb
 import numpy as np
 import pandas as pd
+import statsmodels.api as sm
 import xgboost as xgb
 from sklearn import ensemble as en
 from sklearn import linear_model as lm
@@ -24,7 +25,7 @@ def _table(rows=400):
     table = pd.DataFrame(
         {
             "income": rng.normal(size=rows).round(1),  # tenths, which single precision rounds
-            "job": pd.Categorical(rng.choice([*"abcdé"], rows), categories=[*"dbéac"]),
+            "job": pd.Categorical(rng.choice([*"abcde"], rows), categories=[*"dbeac"]),
             "debt": np.where(rng.random(rows) < 0.2, np.nan, rng.normal(size=rows)),
             "late": rng.integers(-1, 3, rows),
             "age": np.where(rng.random(rows) < 0.3, 0, rng.normal(size=rows)),
@@ -65,6 +66,15 @@ def encoded(model, sparse=False):
 
 def case(model, table, target, scale, **fitting):
     return lambda: (model.fit(table, target, **fitting), table, scale)
+
+
+def formula(kind, target, scale, **options):
+    table = WORDS.fillna(0.0)
+    terms = "y ~ job + C(late) + np.tanh(debt) + income + I(income**2) + center(age)"
+    return lambda: (
+        kind.from_formula(terms, table.assign(y=target), **options).fit(disp=0),
+        *(table, scale),
+    )
 
 
 CASES = {
@@ -112,6 +122,15 @@ CASES = {
     "xgboost on a sparse matrix": case(
         encoded(xgb.XGBClassifier(**XGB), sparse=1.0), WORDS, YES, "log-odds"
     ),
+    "xgboost linear": case(
+        xgb.XGBClassifier(booster="gblinear", n_estimators=5, n_jobs=1), CODED, GRADE, "logit"
+    ),
+    "xgboost booster": lambda: (
+        fitted("xgboost stopped early")[0].get_booster(),
+        TABLE,
+        "log-odds",
+    ),
+    "lightgbm booster": lambda: (fitted("lightgbm classes")[0].booster_, TABLE, "logit"),
     "catboost": case(cb.CatBoostClassifier(**CAT), CODED, YES, "log-odds"),
     "catboost counters": case(
         cb.CatBoostClassifier(**CAT), WORDS, YES, "log-odds", cat_features=["job", "late"]
@@ -145,6 +164,16 @@ CASES = {
     "binned amount": case(en.HistGradientBoostingRegressor(**BINNED), TABLE, AMOUNT, "score"),
     "logistic": case(encoded(lm.LogisticRegression()), WORDS, YES, "log-odds"),
     "logistic classes": case(encoded(lm.LogisticRegression(), 1.0), WORDS, GRADE, "logit"),
+    "statsmodels logit": lambda: (
+        sm.Logit(YES, sm.add_constant(FULL)).fit(disp=0),
+        *(FULL, "log-odds"),
+    ),
+    "statsmodels arrays": lambda: (
+        sm.OLS(AMOUNT, sm.add_constant(FULL.to_numpy(), prepend=False)).fit(),
+        *(FULL, "score"),
+    ),
+    "statsmodels formula": formula(sm.GLM, YES, "log-odds", family=sm.families.Binomial()),
+    "statsmodels classes": formula(sm.MNLogit, GRADE, "logit"),
     "lasso": case(lm.Lasso(0.02), FULL, AMOUNT, "score"),
     "margin": case(LinearSVC(), FULL, YES, "score"),
     "encoded forest": case(

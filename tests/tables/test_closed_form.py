@@ -18,7 +18,7 @@ def formed(model, background, groups=GROUPS, scale=None):
 
 
 def brute_force(modelled, row, scale):
-    """Score every coalition of columns; then average gains over the orders that keep groups whole."""
+    """Score every coalition of columns, and average gains over the orders that keep groups whole."""
     table, columns = modelled.table, list(modelled.table)
     masks = all_coalitions(len(columns))
     both = pd.concat([table, row[columns]], ignore_index=True)

@@ -13,6 +13,8 @@ from chunkwise.models.structure.base import Linear
 from chunkwise.models.table import TableModel
 from chunkwise.tables.decomposition import Decomposition, Link, decomposed
 
+_MOST_CELLS = 5 * 10**10  # leaves × background rows, about a minute's work
+
 
 class ClosedForm:
     """A model's game for any row, on a scale where the model is a sum of terms.
@@ -68,6 +70,9 @@ def closed_form(
     ``groups`` holds each of the model's columns once.
     """
     if (parts := decomposed(model, background)) is None:
+        return None
+    leaves = 0 if isinstance(parts.terms, Linear) else len(parts.terms.leaves)
+    if leaves * len(background) > _MOST_CELLS:
         return None
     offered = parts.additive_scales
     if (scale := scale or next(iter(offered), "")) not in offered:

@@ -57,9 +57,12 @@ class Decomposition:
         self.column_of: Indices = np.maximum(self._sources, 0)  # by feature
 
         real = self._telling_rows()
-        rows = pd.concat([self._table.take(real), self._mixtures(real)], ignore_index=True)
+        mixtures = self._mixtures(real)
+        rows = pd.concat([self._table.take(real), mixtures], ignore_index=True)
         self.answers = answers = predict_rows(model, rows)
-        outputs = self.outputs(self.features(rows))
+        # The features come from other batches than the answers, in case a step looks across rows.
+        features = self.table_features[real], self.features(mixtures)
+        outputs = np.concatenate([self.outputs(each) for each in features])
         links = _links(outputs.shape[1], len(answers.labels))
         fitting = (link for link in links if self._matches(link, outputs, answers).all())
         if (link := next(fitting, None)) is None:
@@ -195,6 +198,7 @@ def _links(outputs: int, labels: int) -> Iterator[Link]:
     if (outputs, labels) == (1, 2):
         against = np.array([[-1.0, 1.0]])
         yield Link("sigmoid", against)
+        yield Link("sigmoid", -against)  # a statsmodels formula models the first class
         yield Link("identity", against, np.array([1.0, 0.0]))  # a forest's share of votes
         yield Link("identity", against)
         yield Link("identity", np.array([[0.0, 1.0]]))

@@ -44,6 +44,17 @@ def sizes(bits: Bits) -> Indices:
     return counts
 
 
+def members(sets: Bits) -> Iterator[tuple[Indices, Indices]]:
+    """Yield the places of sets beside rows that they hold, the lowest left in each word in turn."""
+    cells = np.flatnonzero(sets != 0)
+    words, (place, word) = sets.take(cells), np.divmod(cells, sets.shape[1])
+    while len(words):
+        less = words - np.uint64(1)
+        yield place, 64 * word + np.bitwise_count(less & ~words)
+        going = np.flatnonzero((words := words & less) != 0)
+        words, place, word = words.take(going), place.take(going), word.take(going)
+
+
 def patterns(bits: Bits, rows: int) -> Patterns:
     """Give each row a number, whose bit i says whether it is in ``bits[i]``."""
     return numbered(unpacked(bits, rows))

@@ -9,7 +9,7 @@ import numpy as np
 
 from chunkwise.attribution.game import Floats, Indices
 from chunkwise.attribution.trees.background import Against, Background
-from chunkwise.attribution.trees.bits import Bits, batches, everyone, sizes, unpacked
+from chunkwise.attribution.trees.bits import Bits, batches, everyone, members, sizes, unpacked
 
 _SPARSE = 1 / 40  # with a smaller share of bits set, it is quicker to visit each
 
@@ -27,23 +27,23 @@ def on_each_and_the_rest(background: Background, player_of: Indices, players: in
 
 def _add_block(own: Floats, rest: Floats, against: Against) -> None:
     block, meeting, rows = against.block, against.meeting, against.rows
-    shares = sizes(meeting) / rows
+    counts = sizes(meeting)
     weights = np.zeros((len(meeting), len(own)))  # by condition, which leaves share
     for bundle in block.bundles:
         values = bundle.value.toarray()
         for run in batches(bundle.leaves, bundle.slots * meeting.shape[1]):
-            conditions, players, value = (
-                bundle.conditions[:, run],
-                bundle.players[:, run],
-                values[run],
-            )
+            conditions, players = bundle.conditions[:, run], bundle.players[:, run]
             met = meeting[conditions]
-            others = _all_but_each(met, rows)
-            np.add.at(weights, conditions, sizes(others)[..., None] / rows * value)
-            _add(rest, others, players, shares[conditions][..., None] * value)
-            _add(rest, others & met, players, np.broadcast_to(-value, (*players.shape, len(own))))
-    used = np.flatnonzero(weights.any(axis=1))
-    _add(own, meeting[used], block.player[used], weights[used])
+            nearly = _all_but_each(met, rows)
+            inside = nearly[0] & met[0]
+            nearly ^= inside  # the rows that fail one condition alone
+            near, within = sizes(nearly), sizes(inside)
+            np.add.at(weights, conditions, (near + within)[..., None] / rows * values[run])
+            averaged = counts[conditions, None] / rows * values[run]
+            _add(rest, inside, within, players, averaged - values[run])
+            flat = nearly.reshape(near.size, -1), near.ravel(), players.reshape(1, -1)
+            _add(rest, *flat, averaged.reshape(1, near.size, -1))
+    _add(own, meeting, counts, block.player[None], weights[None])
 
 
 def _all_but_each(sets: Bits, rows: int) -> Bits:
@@ -57,24 +57,22 @@ def _all_but_each(sets: Bits, rows: int) -> Bits:
     return found
 
 
-def _add(found: Floats, sets: Bits, players: Indices, weights: Floats) -> None:
-    """Add each set's weights to its player and rows in ``found`` (outputs, players, rows)."""
+def _add(found: Floats, sets: Bits, counts: Indices, players: Indices, weights: Floats) -> None:
+    """Add to ``found`` (outputs, players, rows), at each set's rows.
+
+    Each set may add for several ``players`` (places, sets), with ``weights`` (…, outputs).
+    """
     outputs, _, rows = found.shape
-    sets, players = sets.reshape(players.size, -1), players.ravel()
-    weights = weights.reshape(-1, outputs)
-    is_dense = sizes(sets) > _SPARSE * rows
-    for player in np.unique(players[is_dense]):
-        own = np.flatnonzero(is_dense & (players == player))
+    is_dense = counts > _SPARSE * rows
+    for player in np.unique(players[:, is_dense]):
+        place, own = np.nonzero(is_dense & (players == player))
         for batch in batches(len(own), rows // 2):
             flags = unpacked(sets[own[batch]], rows).astype(np.float64)
-            found[:, player] += weights[own[batch]].T @ flags
-    cells = np.flatnonzero((sets != 0) & ~is_dense[:, None])
-    words, (item, word) = sets.take(cells), np.divmod(cells, sets.shape[1])
-    starts = players[item] * rows + 64 * word
-    while len(words):
-        less = words - np.uint64(1)
-        places = starts + np.bitwise_count(less & ~words)  # the lowest bit's
-        for flat, each in zip(found.reshape(outputs, -1), weights.T, strict=True):
-            np.add.at(flat, places, each.take(item))
-        going = np.flatnonzero((words := words & less) != 0)
-        words, item, starts = words.take(going), item.take(going), starts.take(going)
+            found[:, player] += weights[place[batch], own[batch]].T @ flags
+    sparse = np.flatnonzero(~is_dense & (counts > 0))
+    for batch in batches(len(sparse), sets.shape[1]):
+        for item, row in members(sets[sparse[batch]]):
+            item = sparse[batch].take(item)
+            cells = (players.take(item, axis=1) * rows + row).ravel()
+            for output, flat in enumerate(found.reshape(outputs, -1)):
+                np.add.at(flat, cells, weights[..., output].take(item, axis=1).ravel())

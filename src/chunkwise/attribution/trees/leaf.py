@@ -27,8 +27,8 @@ def pays_to_tabulate(slots: int, pieces: int, leaves: int, rows: int, background
         return False
     table = _cost_of_shares(slots, background) + pieces * 2**slots * (3 + slots / 3)
     distinct = 1 / (1 / rows + 1 / 2**slots)
-    count = distinct * (20 + words_for(background) * (0.5 + pieces / 12)) * slots + 30 * rows
-    return bool(table < count + 1e5 * min(slots, rows * leaves) / leaves)
+    count = distinct * (40 + words_for(background) * (0.7 + pieces / 8)) * slots + 30 * rows
+    return bool(table < count + 1.5e5 * min(slots, rows * leaves) / leaves)
 
 
 def pays_to_share(slots: int, masks: int, rows: int, background: int) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from chunkwise.models.structure.base import NoStructure, Structure
 
-_LIBRARIES = ("catboost", "lightgbm", "sklearn", "xgboost")
+_LIBRARIES = ("catboost", "lightgbm", "sklearn", "statsmodels", "xgboost")
 # These only pass rows on, to the estimator in the attribute named.
 _WRAPPERS = {
     "FixedThresholdClassifier": "estimator_",
@@ -32,7 +32,8 @@ def structure_of(estimator: Any, width: int) -> Structure:
         return structure_of(getattr(estimator, _WRAPPERS[kind.__name__]), width)
     if library == "sklearn" and kind.__name__ == "Pipeline":
         return _of_pipeline([step for _, step in estimator.steps], width)
-    found: Structure = import_module(f"{__package__}.{library}").read(estimator)
+    read = import_module(f"{__package__}.{library}").read
+    found: Structure = read(estimator, width) if library == "statsmodels" else read(estimator)
     return found
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from chunkwise.attribution.game import Floats
 from chunkwise.attribution.trees.ensemble import Ensemble, Tree
 from chunkwise.models.structure.base import (
-    NoStructure,
+    Linear,
     Structure,
     as_pandas,
     categorical_places,
@@ -29,21 +29,20 @@ def read(model: Any) -> Structure:
         booster = booster[: booster.best_iteration + 1]
     learner = json.loads(booster.save_raw("json"))["learner"]
     boosted, sizes = learner["gradient_booster"], learner["learner_model_param"]
-    if boosted["name"] == "gblinear":
-        raise NoStructure
-    forest = boosted.get("gbtree", boosted)["model"]
-    weights = boosted.get("weight_drop") or forest.get("weight_drop") or [1] * len(forest["trees"])
-    trees = list(map(_tree, forest["trees"], weights, forest["tree_info"]))
-
     outputs = max(int(sizes["num_class"]), int(sizes.get("num_target", 1)))
     intercept = _singles(json.loads(sizes["base_score"])) + np.zeros(outputs)
     if learner["objective"]["name"] in _LOGISTIC:
         intercept = np.log(intercept / (1 - intercept))
     elif learner["objective"]["name"] in _LOGARITHMIC:
         intercept = np.log(intercept)
-    ensemble = Ensemble(trees, intercept)
-    inputs, is_code = np.divmod(ensemble.used, 2)
     missing = _singles(model.missing if is_wrapper else np.nan)
+    if boosted["name"] == "gblinear":
+        return _linear(_singles(boosted["model"]["weights"]), intercept, missing)
+
+    forest = boosted.get("gbtree", boosted)["model"]
+    weights = boosted.get("weight_drop") or forest.get("weight_drop") or [1] * len(forest["trees"])
+    ensemble = Ensemble(list(map(_tree, forest["trees"], weights, forest["tree_info"])), intercept)
+    inputs, is_code = np.divmod(ensemble.used, 2)
     fitted = list(map(_categories, forest.get("cats", {}).get("enc", [])))
 
     def features(given: Any) -> Floats:
@@ -55,6 +54,19 @@ def read(model: Any) -> Structure:
         return np.where(is_code, np.floor(cells), cells)
 
     return Structure(ensemble, features, inputs, is_single=True)
+
+
+def _linear(weights: Floats, intercept: Floats, missing: Floats) -> Structure:
+    weights = weights.reshape(-1, len(intercept))  # a row for each input, and then the biases
+    inputs = np.arange(len(weights) - 1)
+
+    def features(given: Any) -> Floats:
+        cells = numbers(given, inputs, np.float32)
+        return np.where(np.isnan(cells) | (cells == missing), 0, cells)
+
+    # Its predictions add the first class's intercept to every class.
+    terms = Linear(weights[:-1], intercept[0] + weights[-1])
+    return Structure(terms, features, inputs, is_single=True)
 
 
 def _tree(tree: dict[str, Any], weight: float, output: int) -> Tree:
