@@ -244,6 +244,11 @@ def test_an_unknown_objective_is_refused_until_the_user_says_what_it_gives():
     assert stated.on("log-odds")[:, stated.labels.index("bad")] == pytest.approx(booster.predict(X))
 
 
+def test_a_booster_is_given_no_text():
+    with pytest.raises(cw.ModelError, match=r"use cw\.explain_row"):
+        cw.explain(lgb(BAD), "A text.")
+
+
 def test_files_that_are_no_model_say_what_they_are(tmp_path):
     booster, path = lgb(BAD), tmp_path / "model.json"
     text = booster.model_to_string()

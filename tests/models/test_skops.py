@@ -16,6 +16,7 @@ from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
+from support import in_a_process
 from tabular import LOANS
 from xgboost import XGBClassifier
 
@@ -53,6 +54,13 @@ def prepared(learner):
 def test_an_ordinary_model_needs_no_flag(model, tmp_path):
     skops.io.dump(model.fit(X, Y), path := tmp_path / "model.skops")
     assert TableModel(path, X.columns).predict(X).values == pytest.approx(model.predict_proba(X))
+
+
+def test_reading_a_file_imports_no_torch(tmp_path):
+    skops.io.dump(prepared(LogisticRegression()).fit(X, Y), path := tmp_path / "model.skops")
+    code = "import sys, chunkwise; chunkwise.load_model(sys.argv[1]); print('torch' in sys.modules)"
+    ran = in_a_process("-c", code, path)
+    assert ran.stdout == "False\n", ran.stderr
 
 
 def test_only_what_is_refused_is_named(tmp_path):

@@ -5,13 +5,14 @@ These are added here, each for a reason. Any other type still needs the user's w
 """
 
 import gc
+import sys
 from collections.abc import Iterator
+from importlib import import_module
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
-import skops.io
 from sklearn import feature_selection, metrics, model_selection
 from sklearn.ensemble._hist_gradient_boosting.predictor import TreePredictor
 from sklearn.tree._tree import TREE_LEAF, Tree
@@ -67,22 +68,34 @@ _OF_FITTING = {
     for each in (getattr(module, name) for name in module.__all__ if name.endswith(endings))
 }
 _TRUSTED = _PLAIN | _TREES | _BOOSTERS | _OF_FITTING
+_TORCH_SUPPORT = "sklearn.externals.array_api_compat.torch"  # which imports torch
 
 
 def read(path: Path, trusts_all: bool) -> object:
-    found = skops.io.get_untrusted_types(file=path)
+    io = _imported_without_torch()
+    found = io.get_untrusted_types(file=path)
     if (refused := [name for name in found if name not in _TRUSTED]) and not trusts_all:
         raise ModelError(
             f"{path} refers to code that chunkwise does not vouch for ({', '.join(refused)}). If "
             "you trust the file, pass --allow-pickle (allow_pickle=True)."
         )
-    model = skops.io.load(path, trusted=found)
+    model = io.load(path, trusted=found)
     if not all(_is_sound(part, owner) for part, owner in _parts(model)):
         raise ModelError(
             f"{path} is damaged: one of its trees points outside its nodes or its columns. Save "
             "the model again."
         )
     return model
+
+
+def _imported_without_torch() -> Any:
+    """On import, skops opens every package of scikit-learn's, and passes over any that fails."""
+    is_hidden = sys.modules.setdefault(_TORCH_SUPPORT, None) is None  # type: ignore[arg-type]
+    try:
+        return import_module("skops.io")
+    finally:
+        if is_hidden:
+            sys.modules.pop(_TORCH_SUPPORT, None)
 
 
 def _parts(model: object) -> Iterator[tuple[Any, Any]]:

@@ -55,6 +55,11 @@ def native_model(model: object, name: str | None, options: ModelOptions) -> Func
     gives_probability = call is own.predict and own.kind == "probabilities"
 
     def score(rows: object) -> object:
+        if isinstance(rows, list):
+            raise ModelError(
+                f"This {own.name} reads a table's rows, not texts; use cw.explain_row, or "
+                "chunkwise reasons."
+            )
         answer = np.asarray(call(rows), np.float64)
         if answer.ndim == 1 and gives_probability and len(labels or ()) == 2:
             return np.column_stack([1 - answer, answer])
