@@ -19,7 +19,6 @@ RUNS = [  # rows, and what is written
     (5_000, ["reasons.xlsx"]),
     (5_000, ["reasons.xlsx", "report.html"]),
     (30_000, ["reasons.csv", "report.html"]),
-    (100_000, ["reasons.csv", "report.html"]),
     (300_000, ["reasons.csv", "report.html"]),
 ]
 MEASURED = f"""

@@ -1,6 +1,9 @@
 """``chunkwise reasons``."""
 
+import gc
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -96,7 +99,7 @@ def reasons(
 
     first = next(iter(outputs))
     folder = work or first.with_name(f"{first.name}.run")
-    with resumable(folder):
+    with resumable(folder), _imports_left_alone():
         with results_only():
             job.prepared(fitted)
             blocks = run_job(job, rows, inputs, folder, how_far, progress=not quiet)
@@ -109,6 +112,16 @@ def reasons(
         remove_run(folder)
     if run.tally.failed:
         raise typer.Exit(SOME_NOT_DONE)
+
+
+@contextmanager
+def _imports_left_alone() -> Iterator[None]:
+    """Otherwise the collector goes through every library's objects again for each block."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 def _outputs(

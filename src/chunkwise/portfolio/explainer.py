@@ -211,7 +211,8 @@ class BlockExplainer:
         label, scale, notes = self._label, self.about.scale, []
         if closed := self._closed:
             values, stderr = closed.values(rows)[..., label] + 0.0, np.zeros(())
-            score, base = closed.scores(rows)[:, label], np.full(len(rows), closed.base[label])
+            base = np.full(len(rows), closed.base[label])
+            score = base + values.sum(axis=1)
         else:
             score = outputs.on(scale)[:, label]
             values, stderr, base, hit_floor = enumerated(self.explainer, rows, score, scale, label)

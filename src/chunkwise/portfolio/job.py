@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 
 from chunkwise.errors import counted
-from chunkwise.explanation.parts import Reason
 from chunkwise.explanation.settings import Settings
 from chunkwise.files.cells import CellReader
 from chunkwise.jobs.job import Job, Work
@@ -110,7 +109,8 @@ class ReasonsJob(Job):
         about = self.blocks.about
         saved = b"".join(path.read_bytes() for path in files_of(self.model) if path.is_file())
         digest = blake2b(saved, digest_size=8).hexdigest() if saved else None
-        return {"its name": Path(about.model).name, "its file": digest, "its scale": about.scale}
+        found = {"its name": Path(about.model).name, "its file": digest, "its scale": about.scale}
+        return {**found, "the rows in a block": self.blocks.size}
 
     def agrees_with(self, stored: Sequence[str]) -> bool:
         for witness in (json.loads(each)["witness"] for each in stored):
@@ -163,7 +163,7 @@ class Finished(NamedTuple):
 
     payload: Payload
     block: Block
-    reasons: list[list[Reason]]
+    reasons: list[list[list[Any]]]  # for each row, the fields of each Reason
     of_reading: dict[str, str]  # notes, by kind
 
 
@@ -178,6 +178,5 @@ def finished(folder: Path, about: About) -> Iterator[Finished]:
                 continue
             found = json.loads(stored.json)
             block = Block.of(rows, about.groups, found["values"], found["stderr"], **found["facts"])
-            reasons = [[Reason(*each) for each in own] for own in found["reasons"]]
             block = replace(block, notes=tuple(found["notes"]))
-            yield Finished(stored.payload, block, reasons, found["reading"])
+            yield Finished(stored.payload, block, found["reasons"], found["reading"])

@@ -1,10 +1,12 @@
 """The reasons of a block of rows, each with its main column where that is known or asked for."""
 
 from collections.abc import Hashable
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 
+from chunkwise.errors import ModelError
 from chunkwise.explanation.parts import Reason
 from chunkwise.explanation.reasons import ranked_reasons
 from chunkwise.portfolio.block import Block
@@ -26,8 +28,9 @@ def reasons_of(
     facts = facts[facts["problem"].isna()]
     found = {row: block.reasons[row][:count] for row in facts.index if row in block.reasons}
     if columns and any(len(members) > 1 for members in about.groups.values()):
-        asked = facts.index[~facts["is_closed"].astype(bool)]
-        found |= {row: blocks.one(rows.loc[[row]]).reasons(count) for row in asked}
+        for row in facts.index[~facts["is_closed"].astype(bool)]:
+            with suppress(ModelError):  # on some mixture of columns: the groups' reasons stand
+                found[row] = blocks.one(rows.loc[[row]]).reasons(count)
     rest = rows.loc[facts.index.difference(list(found))]
     for frame in like(blocks.explainer.modelled.table, rest)[0]:
         for is_closed, some in frame.groupby(facts["is_closed"]):

@@ -19,6 +19,10 @@ from chunkwise.portfolio.source import RowFile
 from chunkwise.portfolio.tally import Tally
 
 _PROBLEMS_KEPT = 5
+_NO_COLUMNS = (
+    "With no closed form, each reason's main column takes many more model calls, and is left "
+    "out. To have them, add --columns."
+)
 
 
 class Line(NamedTuple):
@@ -74,15 +78,19 @@ class ReasonsRun:
         self.tally, importance, of_reading = Tally(self.about), Importance(), dict[str, str]()
         self.has_columns = False  # whether any reason names its main column
         for payload, block, reasons, notes in finished(folder, self.about):
-            self.has_columns |= any(reason.column for own in reasons for reason in own)
+            self.has_columns = self.has_columns or any(
+                Reason(*each).column for own in reasons for each in own
+            )
             self.tally.add(block)
             importance.add(block.values, block.stderr, payload["segments"] or 0)
             of_reading |= {kind: note for kind, note in notes.items() if kind not in of_reading}
         self.explained = self.tally.rows - self.tally.failed
         self.importance: pd.DataFrame = importance.overall()
         self.by_segment = importance.by_segment() if file.by and self.explained else None
+        is_grouped = len(self.about.groups) < len(self.columns)
         self.notes = [
             *self.tally.notes(),
+            *[_NO_COLUMNS] * (is_grouped and not (self.about.is_closed or job.choices.columns)),
             *file.notes(),
             *of_reading.values(),
             *job.background.notes,
@@ -99,7 +107,7 @@ class ReasonsRun:
                 zip(*payload["cells"], strict=True),
                 block.values.to_numpy().tolist(),
                 block.stderr.to_numpy().tolist(),
-                reasons,
+                ([Reason(*each) for each in own] for own in reasons),
                 *(facts[name].tolist() for name in FACTS),
             )
 

@@ -45,7 +45,8 @@ class Background:
         stated = read_groups(groups)
         grouped = [str(column) for members in stated.values() for column in members]
         table = open_table(path, grouped, options.encoding, options.sheet)
-        dropped, named = set(map(folded, options.drop)), set(map(folded, grouped))
+        dropped = {folded(find_name("column", name, table.columns)) for name in options.drop}
+        named = set(map(folded, grouped))
         names = [name for name in table.columns if folded(name) not in dropped]
         estimator = getattr(getattr(model, "function", None), "estimator", None)
         if ids and folded(ids) not in named and not schema_of(estimator).is_named:
@@ -71,9 +72,11 @@ class Background:
         return cls(dataset.features, worded, tuple(notes))
 
     def digest(self) -> str:
-        hashes = pd.util.hash_pandas_object(self.table.astype(str), index=False).to_numpy()
-        names = json.dumps(list(self.table)).encode()
-        return blake2b(names + hashes.tobytes(), digest_size=8).hexdigest()
+        digest = blake2b(digest_size=8)
+        for name, column in self.table.items():
+            cells = column.astype(object).where(column.notna(), None).tolist()
+            digest.update(json.dumps([name, cells], default=str).encode())
+        return digest.hexdigest()
 
 
 class RowFile:

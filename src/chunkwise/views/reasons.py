@@ -59,22 +59,22 @@ def rule_in_words(about: About) -> str:
     if (rule := about.rule) is None or rule.cutoff is None:
         return ""
     mark = against(rule.cutoff, rule.cutoff, rule.is_probability).rpartition(" ")[2]
-    level = f"probability of {one_line(rule.label)}" if rule.is_probability else "score"
+    level = f"probability of “{one_line(rule.label)}”" if rule.is_probability else "score"
     side = f"{mark} or more" if rule.sign > 0 else f"under {mark}"
     return f"A row is declined if its {level} is {side}."
 
 
 def quantity(about: About) -> str:
     is_the_score = about.scale == "score" and about.label == "score"
-    return "the score" if is_the_score else f"the {about.scale} of {one_line(about.label)}"
+    return "the score" if is_the_score else f"the {about.scale} of “{one_line(about.label)}”"
 
 
 def method(about: About) -> str:
     how = "Exact Shapley values" if about.is_exact else "Estimated Shapley values"
     return (
         f"{how} of {quantity(about)}, against {counted(about.background, 'background row')}"
-        f"{', in closed form' * about.is_closed}. Reasons are what "
-        f"{'raises' if about.sign > 0 else 'lowers'} it most."
+        f"{', in closed form' * about.is_closed}. A row's reasons are the groups that "
+        f"{'raise' if about.sign > 0 else 'lower'} it most."
     )
 
 

@@ -66,6 +66,7 @@ function opened(row) {
   const verdict = row.verdict ?? `${row.state}: ${row.level}`;
   const panel = filled("#opened", { "verdict-line": verdict, note: row.note });
   panel.querySelector("[data-note]").hidden = !row.note;
+  panel.querySelector("[data-lead]").hidden = !row.reasons.length;
   for (const reason of row.reasons) {
     const [name, value, , column, cell] = reason;
     const item = add(panel.querySelector("ol"), "li");
