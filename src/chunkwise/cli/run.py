@@ -68,6 +68,8 @@ def _summary(done: "Run", counts: dict[str, int], tokens: int | None, caps: list
         lines.append("To try the failed ones again, add --retry-failed.")
     if counts["waiting"]:
         lines.append(f"Stopped at {' or '.join(caps)}. To go on, run again.")
+        if not counts["explained"] and "--max-tokens" in caps:
+            lines.append("The cap may be too low for one document: raise it, or add --cache.")
     if counts["explained"]:
         lines.append(f"For a report: chunkwise export {done.folder} --format html")
     return lines

@@ -79,5 +79,7 @@ def _widened(variance: Floats, off: Floats) -> Floats:
 def _mean_over_sizes(found: Floats, sizes: Floats, count: int) -> Floats:
     """Weigh every size alike. One that was not tried takes after its neighbours."""
     tried, place, each = np.unique(sizes, return_inverse=True, return_counts=True)
-    weights = np.array([np.interp(range(count), tried, it).mean() for it in np.eye(len(tried))])
+    past, below = np.modf(np.interp(range(count), tried, range(len(tried))))
+    neighbours = np.r_[below, below + 1].astype(np.intp)
+    weights = np.bincount(neighbours, np.r_[1 - past, past])[: len(tried)] / count
     return np.tensordot((weights / each)[place], found, axes=1)

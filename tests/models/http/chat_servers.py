@@ -130,6 +130,8 @@ class Reasoning(OpenAi):
     can_stop_thinking = False
 
     def refusal(self, request, read):
+        if self.can_stop_thinking and "logprobs" in request and "reasoning_effort" not in request:
+            return error(400, "Unsupported parameter: 'logprobs' is not supported with this model.")
         if "max_tokens" in request:
             return error(
                 400,

@@ -128,6 +128,7 @@ def test_without_log_probabilities_the_answer_is_a_hard_label(serve, kind):
     assert (e.label, e.scale) == ("Yes", "probability")
     assert e.values == pytest.approx(shapley(lambda text: float(keyword_logits([text])[0] > 0)))
     assert noted(e, "only a label")
+    assert e.probability is None
 
 
 @pytest.mark.parametrize("gives_logprobs", [True, False])
@@ -144,14 +145,14 @@ def test_an_answer_that_is_no_label_is_never_guessed(serve, gives_logprobs):
 
 
 @pytest.mark.parametrize(
-    ("kind", "quirks"),
-    [(Thinking, {}), (Reasoning, {"can_stop_thinking": True}), (Vllm, {"most_listed": 5})],
+    ("kind", "quirks", "more"),
+    [(Thinking, {}, 1), (Reasoning, {"can_stop_thinking": True}, 2), (Vllm, {"most_listed": 5}, 1)],
 )
-def test_a_server_that_objects_is_asked_otherwise_once(serve, kind, quirks):
+def test_a_server_that_objects_is_asked_otherwise_once(serve, kind, quirks, more):
     server = serve(kind, **quirks)
     e = cw.explain(load(server), SHORT)
     assert e.values == pytest.approx([3, -2])
-    assert (len(server.requests), e.tokens) == (e.calls + 1, server.tokens_billed)
+    assert (len(server.requests), e.tokens) == (e.calls + more, server.tokens_billed)
 
 
 def test_the_users_own_fields_and_messages_are_sent(serve):

@@ -7,7 +7,7 @@ from chunkwise.errors import InputError
 from chunkwise.models.http.client import Refusal
 
 _TOP, _TOP_AT_LEAST = 20, 5  # OpenAI's, vLLM's and Ollama's limit; TGI's
-_LONGEST_ANSWER, _TO_THINK = 64, 4096  # tokens
+_SHORTEST_ANSWER, _LONGEST_ANSWER, _TO_THINK = 5, 64, 4096  # tokens
 _OBJECTIONS = (400, 403, 422)
 
 
@@ -27,10 +27,12 @@ class Fields:
             )
         # Enough for any label, with Markdown around it. At temperature 0 the answer is the
         # likeliest, and the log-probabilities are not scaled. A penalty would change them.
-        written = min(max(len(label.encode()) for label in labels) + 2, _LONGEST_ANSWER)
-        self._fields: dict[str, Any] = {"max_tokens": written, "temperature": 0}
+        longest = max(len(label.encode()) for label in labels)
+        written = min(max(longest + 2, _SHORTEST_ANSWER), _LONGEST_ANSWER)
+        self._first: dict[str, Any] = {"max_tokens": written, "temperature": 0}
         if self._own.get("logprobs", True):
-            self._fields |= {"logprobs": True, "top_logprobs": _TOP}
+            self._first |= {"logprobs": True, "top_logprobs": _TOP}
+        self._fields = dict(self._first)
         self._length = "max_tokens"
         self._has_asked_not_to_think = False
         if "max_completion_tokens" in self._own:
@@ -54,7 +56,9 @@ class Fields:
         if refusal.status not in _OBJECTIONS:
             return False
         if self._length == "max_tokens" and re.search(r"use \W*max_completion_tokens", text):
-            self._rename_length()  # it is a reasoning model of OpenAI's
+            # It is a reasoning model of OpenAI's, which may take more once it does not think.
+            self._fields = dict(self._first)
+            self._rename_length()
             self._ask_not_to_think(reasoning_effort="none")
         elif "output limit was reached" in text:
             return self.get_past_thinking()

@@ -64,7 +64,15 @@ def endpoint_model(url: str, options: ModelOptions) -> "EndpointModel":
     choosing = [
         it for it in (*routed.params.multi_items(), *headers.items()) if not is_credential(it[0])
     ]
-    model.origin = (model.info, protocol, options.labels, sorted(choosing))
+    info = model.info
+    model.origin = (
+        info.name,
+        info.revision,
+        info.details,
+        protocol,
+        options.labels,
+        sorted(choosing),
+    )
     return model
 
 
