@@ -123,7 +123,10 @@ class Scores:
 
     def _recall(self, key: bytes) -> bool:
         if self._kept and key in self._kept:
-            self._remember({key: self._kept[key]})
+            batch, at = self._kept[key]
+            if self._model:
+                batch, at = self._model.recalled(batch.row(at)), 0
+            self._remember({key: (batch, at)})
             self.may_be_stale = True
         elif self.shelf and (found := self.shelf.get(key)):
             self._remember({key: (found, 0)})

@@ -32,7 +32,7 @@ class Shelf:
         if self._scope is None or (found := self._file.get(self._scope, key)) is None:
             return None
         self.oldest = min(self.oldest, found[1])
-        return found[0]
+        return self._model.recalled(found[0])
 
     def put(self, answers: dict[bytes, Outputs]) -> None:
         if self._scope is None:

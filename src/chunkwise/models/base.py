@@ -60,6 +60,10 @@ class TextModel(ABC):
         """Return what a cache knows this model by."""
         return digest(self.info, self.origin, code_of(self.code))
 
+    def recalled(self, outputs: Outputs) -> Outputs:
+        """Return a cached answer as the model would give it now, when it may know more labels."""
+        return outputs
+
     def send(self, inputs: Sequence[ModelInput], tally: Tally, receive: Receive) -> None:
         """Call the model, and hand over the answers as they arrive."""
         receive(0, self.predict(inputs, tally))
