@@ -183,6 +183,17 @@ def test_the_page_says_how_a_bare_number_was_read():
     assert (e.notes, e.values[0]) == ((), pytest.approx(0.02 * (X.debt[0] - X.debt.mean())))
 
 
+def test_stated_labels_name_the_output_whose_interaction_is_measured():
+    def two(rows):
+        return np.column_stack([rows.debt > 0, (rows.debt > 0) & (rows.age > 0)])
+
+    model = cw.load_model(two, labels=["alone", "joint"])
+    assert cw.interaction_strength(model, X[:30], label="alone").value == 0
+    assert cw.interaction_strength(model, X[:30], label="joint").value > 0.1
+    one = cw.load_model(lambda rows: two(rows)[:, 1], labels=["no", "yes"])
+    assert cw.interaction_strength(one, X[:30]).value > 0.1
+
+
 def test_many_labels_are_solved_in_blocks_up_to_a_stated_limit():
     def of(labels):
         def model(texts):

@@ -57,7 +57,7 @@ def test_an_ordinary_model_needs_no_flag(model, tmp_path):
 
 
 def test_reading_a_file_imports_no_torch(tmp_path):
-    skops.io.dump(prepared(LogisticRegression()).fit(X, Y), path := tmp_path / "model.skops")
+    skops.io.dump(prepared(DecisionTreeClassifier()).fit(X, Y), path := tmp_path / "model.skops")
     code = "import sys, chunkwise; chunkwise.load_model(sys.argv[1]); print('torch' in sys.modules)"
     ran = in_a_process("-c", code, path)
     assert ran.stdout == "False\n", ran.stderr

@@ -76,6 +76,7 @@ def estimator_model(estimator: Any, name: str | None, options: ModelOptions) -> 
     labels = options.labels or classes
     function = Function(score, name, kind, labels, options, estimator, rule if decides else None)
     model = FunctionModel(function, options.batch_size or _BATCH_SIZE)
+    model.steps = steps
     model.is_cheap = _is_linear_in_words(steps)
     return model
 

@@ -56,7 +56,13 @@ class TableModel:
             "include any preprocessing"
         )
         self.rows_predicted += len(rows)
-        return self._function.answer(self.as_given(rows), "row", given)
+        function = self._function
+        outputs = function.answer(self.as_given(rows), "row", given)
+        # Taken as scores, a function's answer may be one number or a number for each stated label.
+        stated = function.options.labels or ()
+        if not function.labels and outputs.labels == tuple(map(str, range(len(stated)))):
+            return replace(outputs, labels=stated)
+        return outputs
 
     def decide(self, rows: pd.DataFrame) -> list[int] | None:
         """Return each row's label by the model's own rule, if that may not be the top score."""
