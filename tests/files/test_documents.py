@@ -1,6 +1,7 @@
 """Documents give the text that a reader sees, and say what was taken and what was not."""
 
 import io
+import re
 import zipfile
 import zlib
 from email.message import EmailMessage
@@ -247,6 +248,22 @@ def test_pdfs_of_other_writers():
     )
 
 
+@pytest.mark.parametrize("name", ["lease.pdf", "discharge.pdf"])
+def test_damage_to_a_page_never_loses_text_in_silence(name):
+    data = sample(name)
+    whole, outcomes = taken(data, ".pdf"), set()
+    for stream in re.finditer(rb"\sstream\n", data):
+        at = stream.end() + 60
+        for harmed in (data[:at], data[:at] + bytes(20) + data[at + 20 :]):
+            try:
+                found = taken(harmed, ".pdf")
+            except InputError as error:
+                outcomes.add("damaged" in str(error) or "OCR" in str(error))
+            else:
+                outcomes.add(found.text == whole.text or "damaged" in found.notes[1])
+    assert outcomes == {True}
+
+
 def scan(figure):
     figure.add_axes((0, 0, 1, 1), xticks=[], yticks=[]).imshow([[0, 1], [1, 0]], aspect="auto")
 
@@ -285,7 +302,10 @@ REFUSED = {
     "prose.eml": (lambda: "Dear Ann, hello.", "does not begin with an e-mail's headers"),
     "sheet.docx": (lambda: zipped(**{"xl/workbook.xml": ""}), "is a workbook"),
     "pages.pdf": (lambda: blank_pdf(1001), "limit of 1,000 pages"),
-    "swollen.pdf": (lambda: b"%PDF-1.4 stream\n" + zlib.compress(bytes(31 * 10**6), 1), "unpacked"),
+    "swollen.pdf": (
+        lambda: b"%PDF-1.4 <</Filter/FlateDecode>>stream\n" + zlib.compress(bytes(31 * 10**6), 1),
+        "unpacked",
+    ),
     "swollen.docx": (lambda: zipped(**{"word/document.xml": bytes(31 * 10**6)}), "unpacked"),
     "long.html": (lambda: "<p>" + "word " * 200_001, "1,000,000 characters"),
     "quotes.html": (lambda: "<blockquote>" * 150 + "a<br>" * 9000, "1,000,000 characters"),

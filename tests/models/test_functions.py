@@ -188,7 +188,7 @@ def test_a_noisy_model_gets_a_warning():
         (lambda texts: [0.5 if text else np.nan for text in texts], "NaN"),
         (lambda texts: [0.5], "1 rows for"),
         (lambda texts: 0.5, "for each input"),
-        (lambda texts: ["positive"] * len(texts), "for each input"),
+        (lambda texts: [["positive"]] * len(texts), "for each input"),
         (lambda texts: [by_score(row)[0] for row in both(texts)], "every label every time"),
         (lambda texts: [1 / len(text) for text in texts], "ZeroDivisionError.*some of them empty"),
         (cw.load_model(both, labels=["a", "b", "c"]), "3 labels"),

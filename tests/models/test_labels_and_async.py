@@ -85,7 +85,7 @@ Verdict = Enum("Verdict", LABELS)
 )
 def test_stated_labels(model):
     e = cw.explain(cw.load_model(model, labels=LABELS), REVIEW, estimator="exact")
-    assert (e.label, e.scale, e.probability) == ("fine", "probability", 1)
+    assert (e.label, e.scale, e.score) == ("fine", "probability", 1)
     for label in LABELS:
         assert e.for_label(label).values == pytest.approx(truth(label))
 
@@ -120,6 +120,21 @@ def test_a_corpus_resumes_and_each_document_has_its_own_labels(tmp_path):
     first, second = cw.explain_corpus(verdicts, texts, tmp_path, progress=False)
     assert first.explanation.label == "fine"
     assert second.explanation.labels == ("bad", "fine", "none")
+
+
+def test_a_function_that_always_says_the_same():
+    e = cw.explain(lambda texts: ["fine"] * len(texts), REVIEW)
+    assert (e.predicted, e.exclusive, e.values.any()) == ("fine", True, False)
+
+
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_a_cache_serves_labels_that_were_not_stated(on_disk, tmp_path):
+    cache, model = tmp_path / "cache" if on_disk else cw.Cache(), Spy(verdicts)
+    first = cw.explain(model, REVIEW, cache=cache)
+    assert first.calls == len(model.seen)
+    model.seen.clear()
+    assert cw.explain(model, REVIEW, cache=cache).outcomes == first.outcomes
+    assert len(model.seen) <= 3  # the self-check
 
 
 def test_digits_name_labels_and_decimals_are_numbers():

@@ -16,7 +16,7 @@ from chunkwise.explanation.settings import named_settings
 from chunkwise.files.documents.reading import read_document, take
 from chunkwise.files.documents.taken import Taken
 from chunkwise.files.output import check_writable
-from chunkwise.models.load import files_of, load_model
+from chunkwise.models.load import inputs_of, load_model
 from chunkwise.progress import say
 from chunkwise.subjects.text import explain as explain_text
 from chunkwise.text.document import Document
@@ -51,7 +51,7 @@ def explain(
     given = taken.text if pair is None else (taken.text, pair)
     Document.of(given)
     if html is not None:
-        check_writable(html, file, Path("/dev/stdin"), *files_of(model))
+        check_writable(html, file, Path("/dev/stdin"), *inputs_of(model, loading))
 
     with results_only():
         loaded = load_model(DEMO_MODEL if model is None else model, **loading)

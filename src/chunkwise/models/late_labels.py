@@ -6,20 +6,20 @@ and what the function has said is played back to it, at no new call.
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from copy import copy
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from chunkwise.errors import InputError, ModelError, brief, listed
 from chunkwise.models.awaiting import awaited
 from chunkwise.models.base import TextModel
 from chunkwise.models.function import FunctionModel
-from chunkwise.models.naming import UnknownLabel, names_in
-from chunkwise.models.outputs import matching_label
+from chunkwise.models.naming import UnknownLabel, names_in, read_names
+from chunkwise.models.outputs import Outputs, matching_label
 from chunkwise.text.document import ModelInput
 
 T = TypeVar("T")
 MOST_LABELS = 20
+_ANY_OTHER = "(any other)"  # beside a lone label, which would be taken for a plain score
 
 
 def finding_labels(
@@ -39,11 +39,8 @@ def finding_labels(
     expected = [*known, *([] if wanted is None else [str(wanted)])]
     while True:
         labels = _distinct([*expected, *record.names])
-        labelled = copy(model)
-        labelled.function = replace(model.function, call=record.from_the_start(), labels=labels)
-        labelled.origin = (*model.origin, labels)
         try:
-            result = work(labelled)
+            result = work(_Labelled(model, record, labels))
         except UnknownLabel:
             continue
         if wanted is not None and matching_label(str(wanted), tuple(record.names)) is None:
@@ -51,7 +48,10 @@ def finding_labels(
                 f"The model never answered {brief(wanted)}, only {listed(record.names)}. If that "
                 "is one of its labels, name them all: load_model(model, labels=[...]), or --labels."
             )
-        return result
+        # What an earlier try put in a cache has passed for free in the last.
+        return (
+            replace(cast(Any, result), calls=record.calls) if hasattr(result, "calls") else result
+        )
 
 
 def _distinct(names: list[str]) -> tuple[str, ...]:
@@ -63,7 +63,7 @@ def _distinct(names: list[str]) -> tuple[str, ...]:
                 f"The model gave over {MOST_LABELS} answers, such as {listed(labels, 3)}. "
                 "It must return labels and not free text; if it has so many, name them with labels."
             )
-    return tuple(sorted(labels))
+    return tuple(sorted(labels)) if len(labels) > 1 else (*labels, _ANY_OTHER)
 
 
 class _Record:
@@ -72,12 +72,14 @@ class _Record:
     def __init__(self, call: Callable[[Any], object]) -> None:
         self._call = call
         self._said: defaultdict[ModelInput, list[str]] = defaultdict(list)
+        self.calls = 0
         self.names: dict[str, None] = {}  # in the order first given
 
     def keep(self, texts: Sequence[ModelInput], names: Sequence[str]) -> None:
         for text, name in zip(texts, names, strict=True):
             self._said[text].append(name)
         self.names |= dict.fromkeys(names)
+        self.calls += len(texts)
 
     def from_the_start(self) -> Callable[[list[ModelInput]], list[str]]:
         asked = Counter[ModelInput]()
@@ -99,3 +101,17 @@ class _Record:
             return [self._said[text][turn] for text, turn in turns]
 
         return answer
+
+
+class _Labelled(FunctionModel):
+    """This is the same model, with the labels that are known so far."""
+
+    def __init__(self, model: FunctionModel, record: _Record, labels: tuple[str, ...]) -> None:
+        vars(self).update(vars(model))
+        self.function = replace(model.function, call=record.from_the_start(), labels=labels)
+        self._record = record
+
+    def recalled(self, outputs: Outputs) -> Outputs:
+        names = [outputs.labels[at] for at in outputs.values.argmax(axis=1)]
+        self._record.names |= dict.fromkeys(names)
+        return read_names(names, self.function.labels, ())

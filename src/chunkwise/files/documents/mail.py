@@ -29,6 +29,7 @@ _LOSING_TEXT = (
     errors.NoBoundaryInMultipartDefect,
     errors.InvalidBase64LengthDefect,
 )
+_ENDING_EARLY = (errors.CloseBoundaryNotFoundDefect, errors.InvalidBase64PaddingDefect)
 _STUB = 4  # a plain version with under a quarter of the HTML one's words only points to it
 _AS_TEXT = "save it as plain text"
 _UTF_16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
@@ -112,9 +113,7 @@ class _Body:
             raise _too_deep()
         if kind in _ENCRYPTED and not self.passages:
             raise _encrypted()
-        _check_whole(part)
-        if any(isinstance(it, errors.CloseBoundaryNotFoundDefect) for it in part.defects):
-            self.warnings.append("The e-mail lacks its last line, so it may have been cut short.")
+        self._check_whole(part)
         if kind == "multipart/alternative":
             self._choose(list(part.iter_parts()), depth + 1)
         elif kind.startswith("multipart/"):
@@ -149,9 +148,15 @@ class _Body:
                 shorter = "much shorter " if _STUB * words[at] < max(words) else ""
                 self.left_out.append(f"the body's {shorter}{version.kinds[0]} version")
 
+    def _check_whole(self, part: Any) -> None:
+        if any(isinstance(defect, _LOSING_TEXT) for defect in part.defects):
+            raise damaged("an e-mail", "a part of it is damaged or cut short")
+        if any(isinstance(defect, _ENDING_EARLY) for defect in part.defects):
+            self.warnings.append("The e-mail ends abruptly, so it may have been cut short.")
+
     def _read(self, part: Any) -> None:
         data = part.get_payload(decode=True)
-        _check_whole(part)  # base64's faults are found in decoding it
+        self._check_whole(part)  # base64's faults are found in decoding it
         text, notice = decode(data, "The body", self._encoding, part.get_content_charset())
         self.notice = notice or self.notice
         if part.get_content_type() == "text/html":
@@ -168,12 +173,6 @@ class _Body:
 
 def _is_attached(part: Any) -> bool:
     return bool(part.is_attachment() or (part.get_filename() and not part["content-disposition"]))
-
-
-def _check_whole(part: Any) -> None:
-    for defect in part.defects:
-        if isinstance(defect, _LOSING_TEXT):
-            raise damaged("an e-mail", "a part of it is damaged or cut short")
 
 
 def _encrypted() -> Unreadable:

@@ -3,7 +3,7 @@
 import re
 import zlib
 from collections import Counter
-from contextlib import closing, suppress
+from contextlib import closing
 from itertools import groupby, pairwise
 from threading import Lock
 from typing import Any
@@ -29,6 +29,7 @@ _MOST_STREAMS = 200_000
 _LONGEST_STREAM = 30_000_000  # bytes, unpacked
 _ONE_AT_A_TIME = Lock()  # PDFium is not thread-safe
 _STREAM = re.compile(rb"(?<!end)stream\r?\n")
+_DEFLATED = re.compile(rb"/Filter[\s\[]*/FlateDecode")
 _SPLIT_WORD = re.compile(r"(?<!\w)(\w*)\x02(\w*)")  # PDFium's mark for a hyphen that ends a line
 _MOSTLY = 0.5
 _ANNOTATIONS = {
@@ -41,7 +42,7 @@ _OCR = "run OCR on it first, as with ocrmypdf"
 
 
 def read_pdf(data: bytes, encoding: str | None) -> tuple[Taken, None]:
-    _check_unpacked(data)
+    is_whole = _unpacks_whole(data) and b"%%EOF" in data[-4096:]
     with _ONE_AT_A_TIME, closing(_opened(data)) as document:
         if len(document) > MOST_PAGES:
             raise over_the_limit(f"{MOST_PAGES:,} pages, with {len(document):,}")
@@ -53,11 +54,13 @@ def read_pdf(data: bytes, encoding: str | None) -> tuple[Taken, None]:
                 pages.append(page_text(characters))
                 check_length(length := length + len(pages[-1]))
                 pictured.append(_is_a_picture(page, counts))
-    return _taken(pages, pictured, counts), None
+    return _taken(pages, pictured, counts, is_whole), None
 
 
-def _taken(pages: list[str], pictured: list[bool], counts: Counter[str]) -> Taken:
+def _taken(pages: list[str], pictured: list[bool], counts: Counter[str], is_whole: bool) -> Taken:
     text = _whole_words(_joined([page for page in pages if page]))
+    if not (text or is_whole):
+        raise damaged("a PDF", "it is damaged or cut short")
     if not text:
         raise Unreadable(f"has no text, so it is probably scanned; {_OCR}.")
     unmapped = text.count(UNMAPPED)
@@ -66,7 +69,7 @@ def _taken(pages: list[str], pictured: list[bool], counts: Counter[str]) -> Take
     empty = [at for at, page in enumerate(pages, 1) if not page]
     scans = [at for at, page in enumerate(pages, 1) if page and pictured[at - 1]]
     left_out = [f"{_numbered(empty)}, with no text (blank or scanned)"] if empty else []
-    warnings = []
+    warnings = [] if is_whole else ["The PDF is damaged or cut short, so some text may be missing."]
     if scans:
         warnings.append(
             f"A picture fills most of {_numbered(scans)}. If that is a scan, the text taken there "
@@ -85,20 +88,29 @@ def _taken(pages: list[str], pictured: list[bool], counts: Counter[str]) -> Take
     return Taken(text, "PDF", source, (*left_out, *tallied(counts)), tuple(warnings))
 
 
-def _check_unpacked(data: bytes) -> None:
-    """PDFium would unpack a gigabyte. It leaves pictures packed, so they do not count."""
-    total, starts = 0, [found.end() for found in _STREAM.finditer(data)]
+def _unpacks_whole(data: bytes) -> bool:
+    """PDFium would unpack a gigabyte, and takes a damaged page for a shorter one.
+
+    It leaves pictures packed, so they do not count. Encrypted streams cannot be looked into.
+    """
+    total, is_whole, starts = 0, True, [found.end() for found in _STREAM.finditer(data)]
     if len(starts) > _MOST_STREAMS:
         raise over_the_limit(f"{_MOST_STREAMS:,} streams of content")
     for start, end in pairwise([*starts, len(data)]):
-        if b"/Image" not in data[max(start - 1000, 0) : start].rpartition(b" obj")[2]:
-            with suppress(zlib.error):  # packed in another way, or not at all
-                size = len(zlib.decompressobj().decompress(data[start:end], _LONGEST_STREAM + 1))
-                if size > _LONGEST_STREAM or (total := total + size) > MOST_UNPACKED:
-                    raise over_the_limit(
-                        f"{MOST_UNPACKED // 10**6} MB unpacked, or {_LONGEST_STREAM // 10**6} MB "
-                        "for one page or font"
-                    )
+        about = data[max(start - 1000, 0) : start].rpartition(b" obj")[2]
+        if b"/Image" in about or not _DEFLATED.search(about):
+            continue
+        try:
+            size = len(zlib.decompressobj().decompress(data[start:end], _LONGEST_STREAM + 1))
+        except zlib.error:
+            is_whole &= b"endstream" in data[start : start + 12]  # it is merely empty
+            continue
+        if size > _LONGEST_STREAM or (total := total + size) > MOST_UNPACKED:
+            raise over_the_limit(
+                f"{MOST_UNPACKED // 10**6} MB unpacked, or {_LONGEST_STREAM // 10**6} MB for one "
+                "page or font"
+            )
+    return is_whole or b"/Encrypt" in data
 
 
 def _opened(data: bytes) -> Any:

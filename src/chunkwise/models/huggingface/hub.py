@@ -24,7 +24,6 @@ from chunkwise.models.huggingface.source import (
     loading,
     untrained_head,
 )
-from chunkwise.models.huggingface.source import quietly as quietly
 from chunkwise.models.options import ModelOptions
 
 
@@ -84,8 +83,8 @@ def _network(
     except (OSError, ValueError) as error:
         if generative and "Unrecognized configuration class" in str(error):
             raise _cannot_answer(source.name) from error
-        if "model.safetensors" in str(error) and (advice := _other_form(source)):
-            raise ModelError(f"{source.name} has no safetensors weights.{advice}") from error
+        if _is_only_onnx(source):
+            raise ModelError(f"{source.name} is in ONNX, so {_download(source)}") from error
         raise
     missing = [*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])]
     # Mean pooling has no use for a pooler.
@@ -98,12 +97,10 @@ def _advice(source: Source) -> str:
     return GIVE_IT_A_HEAD if source.file("modules.json") else ""
 
 
-def _other_form(source: Source) -> str:
+def _is_only_onnx(source: Source) -> bool:
     """Only the hub is asked: a folder's ONNX file would have been taken in the first place."""
-    files = [] if source.is_offline else ["onnx/model.onnx", "model.onnx"]
-    if any(map(source.lists, files)):
-        return f" It has an ONNX file, so {_download(source)}"
-    return ""
+    has_graph = not source.is_offline and any(map(source.lists, ["onnx/model.onnx", "model.onnx"]))
+    return has_graph and not source.lists("model.safetensors")
 
 
 def _download(source: Source) -> str:

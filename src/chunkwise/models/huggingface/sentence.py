@@ -21,6 +21,7 @@ from chunkwise.models.huggingface.source import loading
 from chunkwise.models.options import ModelOptions
 
 _OPTIONS = ("outputs", "labels", "multi_label")
+_FIRST_BIAS = 1e-2  # of SetFit's own head
 
 
 def from_pair(encoder: Any, head: Any, name: str | None, options: ModelOptions) -> FunctionModel:
@@ -80,6 +81,8 @@ def _headed(
     if hasattr(head, "multitarget"):  # SetFit's own, a layer of torch
         if options.outputs not in (None, "probabilities"):
             raise InputError("SetFit's own head gives probabilities; leave outputs out.")
+        if head.linear.bias is not None and (head.linear.bias == _FIRST_BIAS).all():
+            raise _untrained(name)
 
         def score(texts: list[str]) -> Any:
             with torch.no_grad():
@@ -144,12 +147,16 @@ def _check_fitted(head: Any, name: str) -> None:
     try:
         check_is_fitted(head)
     except NotFittedError as error:
-        raise ModelError(f"The head of {name} has not been trained; fit it first.") from error
+        raise _untrained(name) from error
     except (TypeError, AttributeError) as error:
         raise ModelError(
             f"The head of {name} is not one of scikit-learn's ({describe(error)}); wrap both in a "
             "function of a list of texts, and give tokenizer."
         ) from error
+
+
+def _untrained(name: str) -> ModelError:
+    return ModelError(f"The head of {name} has not been trained; fit it first.")
 
 
 def _name_of(encoder: Any) -> str:

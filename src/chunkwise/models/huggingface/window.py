@@ -17,7 +17,8 @@ from chunkwise.models.outputs import Outputs, Tally
 from chunkwise.text.document import Document
 from chunkwise.text.spans import Span
 
-_REST_OF_A_WORD = re.compile(r"\S{0,40}")
+# The second is read backwards, since a word's first token may hold the space before it.
+_REST_OF_A_WORD, _START_OF_A_WORD = re.compile(r"\S{0,40}"), re.compile(r"\S{0,40}\s?")
 
 
 class TokenWindow:
@@ -65,12 +66,15 @@ class _WindowMasker(Masker):
 
 
 def _widened(document: Document, seen: Document) -> list[Span]:
-    def rest(text: str) -> int:
-        return _REST_OF_A_WORD.match(text).end()  # type: ignore[union-attr]
+    def reach(pattern: re.Pattern[str], text: str) -> int:
+        return found.end() if (found := pattern.match(text)) else 0
 
     text = document.text
     return [
-        Span(start - rest(text[whole.start : start][::-1]), end + rest(text[end : whole.end]))
+        Span(
+            start - reach(_START_OF_A_WORD, text[whole.start : start][::-1]),
+            end + reach(_REST_OF_A_WORD, text[end : whole.end]),
+        )
         for whole, (start, end) in zip(document.parts, seen.parts, strict=True)
     ]
 
