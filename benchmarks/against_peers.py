@@ -1,5 +1,6 @@
 """Error against time for chunkwise, Captum, shap and shapiq, on the same games.
 
+Scores are kept in .bench, so only the first run pays for the truth and the peers' calls.
 Name some cases to run only those. The table and the plot cover every case run so far.
 """
 
@@ -16,7 +17,7 @@ if unknown := set(sys.argv[1:]) - set(CASES):
     raise SystemExit(f"There is no case {', '.join(unknown)}; choose from {', '.join(CASES)}.")
 for name in sys.argv[1:] or CASES:
     print(f"\n== {name}", flush=True)
-    result = race(CASES[name], [OURS, OUR_DEFAULTS, *PEERS])
+    result = race(CASES[name], [OURS, OUR_DEFAULTS, *(CASES[name].peers or PEERS)])
     (WORK / f"{name}.json").write_text(json.dumps(result, indent=1))
 
 paths = [WORK / f"{name}.json" for name in CASES]

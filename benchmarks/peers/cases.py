@@ -1,4 +1,8 @@
-"""The models and documents of the comparison. The estimator was tuned on none of the documents."""
+"""The models and documents of the comparison. Nothing was tuned on any of the documents.
+
+Each case has the first five documents of its length in a part of the corpus that no model was
+trained on. Those for DistilBERT are short for their sentences, which keeps their truth affordable.
+"""
 
 from dataclasses import dataclass
 from functools import cache
@@ -26,78 +30,99 @@ class Case:
     by: str = "sentence"
     window: int | None = None
     corpus: str = "imdb"
+    peers: tuple[str, ...] = ()  # if not all
+    recorded_in: str | None = None  # the precision of the peers' scores and the truth, if lower
 
 
 _TEN = (24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 1024, 2068)
 _MANY = (64, 128, 256, 512, 1024, 2048, 4096)
+_ARTICLES = ("train-0000364", "test-0000950", "train-0000258", "train-0000412", "test-0001020")
+PROMPT = "Review: {text}\n\nDid the reviewer like the film? Answer Yes or No."
 CASES = {
     "distilbert-10": Case(
         "10 sentences, DistilBERT",
         MODEL,
-        ("test/pos/503_9", "train/neg/1705_1", "test/neg/11633_2", "train/pos/8138_10"),
+        ("test/pos/503_9", "test/neg/11633_2", "test/pos/1849_10", "test/pos/10989_8",
+         "test/neg/9191_1"),
         _TEN,
         _TEN,
-        seeds=4,
+        seeds=2,
     ),
     "topics-10": Case(
         "10 sentences, five classes, MiniLM",
         "topics",
-        ("test-0807", "test-0810", "test-0821"),
+        ("test-0810", "test-0821", "test-0865", "test-0917", "test-0924"),
         _TEN,
         _TEN,
-        seeds=4,
+        seeds=2,
         corpus="medical",
     ),
     "distilbert-25": Case(
-        "24 sentences, DistilBERT",
+        "23 to 26 sentences, DistilBERT",
         MODEL,
-        ("test/pos/974_10",),
-        (256, 640),
-        (64, 96, 144, 216, 324),
+        ("train/neg/5535_2", "test/neg/11852_2", "train/pos/7953_9", "train/neg/10667_3",
+         "test/neg/8266_2"),
+        (192, 448),
+        (72, 120, 200, 330),
         seeds=1,
-        truth_calls=3000,
+        truth_calls=1600,
+        peers=("shapiq OddSHAP", "shapiq RegressionMSR"),
+        recorded_in="bfloat16",
     ),
     "tiny-25": Case(
-        "24 sentences, two-layer BERT",
+        "23 to 27 sentences, two-layer BERT",
         "tiny",
-        ("test/neg/3620_4", "test/neg/2229_4"),
+        ("train/neg/1841_4", "test/neg/1739_3", "train/pos/4322_10", "test/neg/1226_1",
+         "test/neg/4928_1"),
         _MANY,
         (48, 64, 96, 144, 216, 324),
         seeds=2,
-        truth_calls=4000,
+        truth_calls=3000,
     ),
     "windows-100": Case(
         "100+ sentences in windows, two-layer BERT",
         "tiny",
-        ("train-0000549",),
-        _MANY[1:],
+        _ARTICLES,
+        _MANY[1:5],
         (256, 384, 512, 768, 1024),
-        seeds=2,
-        truth_calls=3000,  # a window
+        seeds=1,
+        truth_calls=1000,  # a window
         window=256,
         corpus="hyperpartisan",
+        peers=("Captum ShapleyValueSampling", "shapiq LeverageSHAP", "shapiq OddSHAP"),
     ),
     "tfidf-100": Case(
         "100+ sentences, TF-IDF",
         "tfidf",
-        ("train-0000549",),
-        _MANY[1:],
-        (384, *_MANY[3:]),
-        seeds=2,
-        truth_calls=200_000,
+        _ARTICLES,
+        (*_MANY[4:], 8192, 16384),
+        (384, *_MANY[4:], 8192, 16384),
+        seeds=1,
+        truth_calls=100_000,
         corpus="hyperpartisan",
+        peers=("shap Kernel", "shapiq LeverageSHAP", "shapiq OddSHAP"),
     ),
     "tokens": Case(
         "tokens, two-layer BERT",
         "tiny",
-        ("train/neg/5464_2", "train/pos/5622_10"),
+        ("test/pos/3328_8", "train/neg/3396_3", "train/pos/1058_10", "train/neg/9577_1",
+         "test/pos/6838_9"),
         _MANY,
         (96, 144, 216, 324, 486, 729),
         seeds=2,
         truth_calls=20_000,
         by="token",
     ),
-}
+    "prompted-8": Case(
+        "8 sentences, a prompt to SmolLM2-135M",
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        ("train/pos/7031_10", "test/pos/2752_10", "test/pos/3507_10", "train/neg/367_2",
+         "train/pos/9777_8"),
+        _TEN[:8],
+        (20, *_TEN[:8]),
+        seeds=2,
+    ),
+}  # fmt: skip
 
 
 def texts_of(case):
@@ -106,7 +131,9 @@ def texts_of(case):
 
 
 @cache
-def model_named(name, window=None):
+def model_named(name, window=None, dtype=None):
+    if "Instruct" in name:
+        return cw.load_model(name, prompt=PROMPT, labels=["No", "Yes"], device="cpu")
     if name == "tfidf":
         return cw.load_model(tfidf_pipeline())
     if name in TRAINED:
@@ -115,4 +142,4 @@ def model_named(name, window=None):
             flags += ["--learning-rates", "1e-3", "--encoder", encoder, "--out", WORK / name]
             chunkwise("train", data_file(f"{corpus}.csv.gz"), *flags)
         name = str(WORK / name / "init-1")
-    return cw.load_model(name, window=window, device="cpu")
+    return cw.load_model(name, window=window, dtype=dtype, device="cpu")

@@ -19,6 +19,7 @@ from chunkwise.explanation.progress import Meter
 from chunkwise.explanation.settings import Settings
 from chunkwise.subjects.text import TextSubject
 from chunkwise.text.document import Document
+from peers.cases import model_named
 
 _MOST_ENUMERATED = 12
 _TRUTH_SEED = 1_000_000  # no method uses it
@@ -31,16 +32,21 @@ def scored(masked):
 
 class Game:
     def __init__(self, case, model, text):
-        self.model, self.text = model, text
+        self.model, self.text, self.is_rounded = model, text, bool(case.recorded_in)
         self.options = {"by": case.by, "long": "windows" if case.window else "truncate"}
         subject = TextSubject(model, Document.of(text), Settings(**self.options))
         assert not subject.layout.unread
         self.players, self.windows = len(subject.chunks), subject.games
         wholes = np.array([scored(it.masker.whole()).on("log-odds")[0] for it in self.windows])
         self.label = int(wholes.mean(axis=0).argmax())
+        self._recorder, self._recorded = model, self.windows
+        if case.recorded_in:
+            self._recorder = model_named(case.model, case.window, case.recorded_in)
+            self._recorded = TextSubject(self._recorder, Document.of(text), subject.settings).games
         WORK.mkdir(exist_ok=True)
         # A model that was trained again gives other scores, and so another file.
-        name = sha256(repr((text, case.by, case.window, wholes.round(2))).encode()).hexdigest()
+        known_by = text, subject.chunks, case.window, case.recorded_in, wholes.round(2)
+        name = sha256(repr(known_by).encode()).hexdigest()
         self._store = sqlite3.connect(WORK / f"{name[:16]}.db")
         self._store.execute("CREATE TABLE IF NOT EXISTS scores (window, coalition, score)")
         rows = self._store.execute("SELECT * FROM scores")
@@ -56,9 +62,9 @@ class Game:
         """The window's share of the score: (coalitions, 1)."""
         keys = [(at, key) for key in coalition_keys(masks)]
         if new := {key: row for row, key in enumerate(keys) if key not in self._known}:
-            window = self.windows[at]
+            window = self._recorded[at]
             removal, wanted = self.model.resolve_removal(None), masks[list(new.values())]
-            with self.model.borrowed():
+            with self._recorder.borrowed():
                 outputs = scored(window.masker.hide(window.spans, removal, wanted))
             scores = outputs.on("log-odds")[:, self.label].tolist()
             self._known.update(zip(new, scores, strict=True))

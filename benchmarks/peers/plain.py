@@ -1,15 +1,19 @@
 """What a peer's user would write: a well-batched loop over the unchanged model, and its speed."""
 
 import time
+from functools import cache
 
 import numpy as np
 import torch
 from common import error
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from chunkwise.attribution.game import random_coalitions
+from peers.cases import PROMPT
 
 _TOKENS_PER_BATCH = (512, 1024, 2048, 4096)
-_TEXTS_PER_BATCH = 256
+_TEXTS_PER_BATCH, _PROMPTS_PER_BATCH = 256, 16
+_PROMPT_TOKENS_PER_BATCH = 1024
 _TRIALS = 3
 
 
@@ -18,14 +22,17 @@ class PlainLoop:
 
     def __init__(self, game):
         self._game, self._rng = game, np.random.default_rng(0)
-        if hasattr(game.model, "network"):
+        if "prompt" in dict(game.model.info.details):
+            self._score, sizes = self._of_prompts, [_PROMPTS_PER_BATCH]
+        elif hasattr(game.model, "network"):
             self._score, self._encoded = self._of_tokens, list(map(self._encode, game.windows))
             longest = max(len(ids) for ids, _ in self._encoded)
             sizes = [max(1, tokens // longest) for tokens in _TOKENS_PER_BATCH]
         else:
             self._score, sizes = self._of_texts, [_TEXTS_PER_BATCH]
         masks = self.some_coalitions(4)
-        assert error(self(masks), game(masks)) < 1e-3, "the loop plays another game"
+        allowed = 0.05 if game.is_rounded or self._score == self._of_prompts else 1e-3
+        assert error(self(masks), game(masks)) < allowed, "the loop plays another game"
         trials = [[self._timed(rows) / rows for rows in sizes] for _ in range(_TRIALS)]
         self.rows = sizes[np.median(trials, axis=0).argmin()]
         self._seconds = self._calls = 0
@@ -77,8 +84,41 @@ class PlainLoop:
             scores.append((logits[:, label] - others.logsumexp(dim=1)).numpy())
         return np.mean(scores, axis=0)
 
+    def _of_prompts(self, masks):
+        """It reads only "Yes" and "No", and so differs a little from the sum over spellings."""
+        game = self._game
+        window = game.windows[0]
+        texts = [
+            window.masker.seen.input(window.cut(window.spans, np.flatnonzero(~it))) for it in masks
+        ]
+        return (2 * game.label - 1) * plainly(*_language_model(game.model.info.name), PROMPT, texts)
+
     def _of_texts(self, masks):
         game = self._game
         sentences = np.array([span.of(game.text) for span in game.windows[0].spans], object)
         texts = [" ".join(sentences[kept]) for kept in masks]
         return (2 * game.label - 1) * game.model.function.estimator.decision_function(texts)
+
+
+@cache
+def _language_model(name):
+    network = AutoModelForCausalLM.from_pretrained(name, dtype="float32")
+    return network, AutoTokenizer.from_pretrained(name)
+
+
+def plainly(network, tokenizer, prompt, texts):
+    """Score texts as a careful user would: batched by length, with the last logits alone."""
+    chats = [[{"role": "user", "content": prompt.replace("{text}", text)}] for text in texts]
+    rows = tokenizer.apply_chat_template(chats, add_generation_prompt=True)["input_ids"]
+    waiting, found = sorted(range(len(rows)), key=lambda at: -len(rows[at])), np.empty(len(rows))
+    no, yes = tokenizer.convert_tokens_to_ids(["No", "Yes"])
+    while waiting:
+        batch = waiting[: max(1, _PROMPT_TOKENS_PER_BATCH // len(rows[waiting[0]]))]
+        batch = [at for at in batch if 1.1 * len(rows[at]) >= len(rows[batch[0]])]
+        ids = {"input_ids": [rows[at] for at in batch]}
+        inputs = tokenizer.pad(ids, padding_side="left", return_tensors="pt")
+        with torch.no_grad():
+            logits = network(**inputs, logits_to_keep=1, use_cache=False).logits[:, -1]
+        found[batch] = logits[:, yes] - logits[:, no]
+        del waiting[: len(batch)]
+    return found

@@ -18,7 +18,6 @@ OURS, OUR_DEFAULTS = "chunkwise", "chunkwise, defaults"
 ENOUGH = 0.1
 # One seed is all that is needed of the first, and all that the second leaves time for.
 _ONE_SEED = ("shap Partition", "shapiq ShaplEIG")
-_OUR_FEWEST_SEEDS = 3
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ def race(case, methods):
             budgets = [budget for budget in case.budgets if budget > players + 2]
             seeds = 1 if method in _ONE_SEED else case.seeds
         else:
-            once, seeds = partial(_ours, loops), max(case.seeds, _OUR_FEWEST_SEEDS)
+            once, seeds = partial(_ours, loops), case.seeds
             budgets = case.our_budgets if method == OURS else [None]
         curves[method] = list(_curve(method, once, games, budgets, seeds))
     return {
@@ -54,24 +53,30 @@ def race(case, methods):
     }
 
 
+def pooled(runs):
+    covered = [run.covered for run in runs if run.covered is not None]
+    return Run(
+        float(np.mean([run.seconds for run in runs])),
+        float(np.mean([run.calls for run in runs])),
+        geometric_mean([max(run.error, 1e-6) for run in runs]),
+        float(np.mean(covered)) if covered else None,
+    )
+
+
 def _curve(method, once, games, budgets, seeds):
+    """Yield a point for each budget, with each document's own under ``documents``."""
     last = None
     for budget in budgets:
         try:
-            runs = [once(game, budget, seed) for game in games for seed in range(seeds)]
+            each = [pooled([once(game, budget, seed) for seed in range(seeds)]) for game in games]
         except TooSlowError:
             print(f"{method:28} budget {budget}: too slow", flush=True)
             return
-        point = Run(
-            float(np.mean([run.seconds for run in runs])),
-            round(np.mean([run.calls for run in runs])),
-            geometric_mean([max(run.error, 1e-6) for run in runs]),
-            None if method in PEERS else float(np.mean([run.covered for run in runs])),
-        )
+        point = pooled(each)
         if last and point.calls == last.calls:  # it has no use for more
             return
         print(f"{method:28} {(last := point)}", flush=True)
-        yield asdict(point)
+        yield asdict(point) | {"documents": list(map(asdict, each))}
         if point.error <= ENOUGH:
             return
 
@@ -82,7 +87,7 @@ def _ours(loops, game, budget, seed):
     started = time.perf_counter()
     found = cw.explain(game.model, game.text, seed=seed, progress=False, **game.options, **options)
     seconds = time.perf_counter() - started
-    loops[game].run_for(seconds / 5)
+    loops[game].run_for(seconds / 8)
     inside = abs(found.values - game.truth) <= 1.96 * found.stderr + 1e-4
     return Run(seconds, found.calls, error(found.values, game.truth), inside.mean())
 

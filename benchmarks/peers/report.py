@@ -6,10 +6,12 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.ticker import NullFormatter
 
-from peers.race import ENOUGH, OUR_DEFAULTS, OURS
+from peers.methods import PEERS
+from peers.race import ENOUGH, OUR_DEFAULTS, OURS, Run, pooled
 
 _COLOURS = ["#0072b2", "#56b4e9", "#009e73", "#8fbc5a", "#d55e00", "#e69f00", "#cc79a7", "#7a4fb0"]
 _MARKERS = "sDv^PX<>"
+_RESAMPLES = 2000
 
 
 def reached(curve, wanted, cost="seconds"):
@@ -22,10 +24,9 @@ def reached(curve, wanted, cost="seconds"):
 
 
 def tables(results):
-    methods = [method for method in results[0]["curves"] if method != OUR_DEFAULTS]
     times = [["Seconds (calls) to an error of 0.1", *(result["title"] for result in results)]]
-    times += [[name, *(_cell(result["curves"][name]) for result in results)] for name in methods]
-    times += [["Best peer's time over ours", *map(_lead, results)]]
+    times += [[name, *(_cell(it["curves"].get(name)) for it in results)] for name in [OURS, *PEERS]]
+    times += [["Best peer's time over ours (95% interval)", *map(_lead, results)]]
     header = "Case|Players|Truth's error|Plain loop, ms a call|Seconds|Calls|Error|Intervals cover"
     defaults = [header.split("|")]
     for result in results:
@@ -37,7 +38,7 @@ def tables(results):
                 f"{result['truth_error']:.3f}",
                 f"{1000 * np.mean(result['seconds_a_call']):.1f}",
                 f"{found['seconds']:.1f}",
-                str(found["calls"]),
+                f"{found['calls']:,.0f}",
                 f"{found['error']:.3f}",
                 f"{found['covered']:.1%}",
             ]
@@ -47,7 +48,7 @@ def tables(results):
 
 def _cell(curve):
     if not curve:
-        return "too slow"
+        return "not run" if curve is None else "too slow"
     if (seconds := reached(curve, ENOUGH)) is None:
         return f"*{curve[-1]['error']:.2f} after {_short(curve[-1]['seconds'])}*"
     bound = "under " if len(curve) == 1 else ""
@@ -55,14 +56,38 @@ def _cell(curve):
 
 
 def _lead(result):
-    ours = reached(result["curves"][OURS], ENOUGH)
-    peers = [curve for name, curve in result["curves"].items() if curve and OURS not in name]
-    times = [seconds for curve in peers if (seconds := reached(curve, ENOUGH))]
-    return f"{min(times) / ours:.1f}×" if times and ours else "n/a"
+    """The interval comes from resampling the documents, with the best peer chosen anew."""
+    curves = {name: it for name, it in result["curves"].items() if it and name != OUR_DEFAULTS}
+    # A peer that never got there counts only if none did, and then its curve is carried on.
+    arrived = [name for name in curves if name != OURS and reached(curves[name], ENOUGH)]
+    peers = arrived or [name for name in curves if name != OURS]
+
+    def ratio(documents):
+        times = [_time_on(curves[name], documents) for name in [OURS, *peers]]
+        return min(times[1:]) / times[0]
+
+    count, rng = len(result["players"]), np.random.default_rng(0)
+    ratios = [ratio(rng.integers(count, size=count)) for _ in range(_RESAMPLES)]
+    low, high = np.quantile(ratios, [0.025, 0.975], method="nearest")
+    return f"{'' if arrived else 'about '}{ratio(range(count)):.1f}× ({low:.1f} to {high:.1f})"
+
+
+def _time_on(curve, documents):
+    """Past a curve's end, the error is taken to go on falling as it did between its last points."""
+    points = [vars(pooled([Run(**it["documents"][at]) for at in documents])) for it in curve]
+    if (seconds := reached(points, ENOUGH)) is not None:
+        return seconds
+    before, last = points[max(len(points) - 2, 0)], points[-1]
+    fall, rise = (
+        np.log(before["error"] / last["error"]),
+        np.log(last["seconds"] / before["seconds"]),
+    )
+    slope = max(fall / rise, 0.5) if rise > 0 else 0.5  # no slower than plain sampling
+    return last["seconds"] * (last["error"] / ENOUGH) ** (1 / slope)
 
 
 def _short(seconds):
-    return f"{seconds:.0f}" if seconds >= 10 else f"{seconds:.1f}"
+    return f"{seconds:.0f}" if seconds >= 10 else f"{seconds:.2g}"
 
 
 def _markdown(rows):
@@ -78,8 +103,8 @@ def plot(results, path):
         curves = dict(result["curves"])
         _line(axis, curves.pop(OURS), OURS, color="black", marker="o", linewidth=2.5, zorder=3)
         _line(axis, curves.pop(OUR_DEFAULTS), OUR_DEFAULTS, color="black", marker="*", ms=11, ls="")
-        for name, colour, marker in zip(curves, _COLOURS, _MARKERS, strict=True):
-            _line(axis, curves[name], name, color=colour, marker=marker, linewidth=1.2)
+        for name, colour, marker in zip(PEERS, _COLOURS, _MARKERS, strict=True):
+            _line(axis, curves.get(name, []), name, color=colour, marker=marker, linewidth=1.2)
         axis.axhline(ENOUGH, color="grey", linestyle=":", linewidth=1)
         axis.set(title=result["title"], xscale="log", yscale="log", xlabel="seconds")
         axis.set(ylabel="relative error", ylim=(0.025, 1.5), yticks=[0.03, 0.1, 0.3, 1])
