@@ -21,7 +21,7 @@ OF_THE_HUB = [pytest.mark.torch, pytest.mark.network]
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=OF_THE_HUB if "distilbert/" in code or "MiniLM" in code else [])
+        pytest.param(name, marks=OF_THE_HUB if re.search("distilbert/|MiniLM|t5", code) else [])
         for name, code in EXAMPLES.items()
     ],
 )
@@ -43,7 +43,8 @@ def test_links_lead_somewhere():
 def test_every_flag_in_the_manual_exists():
     top = typer.main.get_command(app).commands
     commands = [*top.values(), *top["study"].commands.values()]
-    flags = {flag for command in commands for each in command.params for flag in each.opts}
+    options = [each for command in commands for each in command.params]
+    flags = {flag for each in options for flag in (*each.opts, *each.secondary_opts)}
     flags |= set(re.findall(r'add_argument\("(--\w+)', (ROOT / "benchmarks/paper.py").read_text()))
     assert set(re.findall(r"(?<=[ `])--[a-z][a-z-]+", "".join(TEXTS.values()))) <= {
         *flags,

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from typing import NamedTuple
 
 from chunkwise.attribution.game import Floats, Game, Masks, Scorer
+from chunkwise.attribution.replica import Replica
 from chunkwise.explanation.bounds import Leeway
 from chunkwise.models.masker import Path
 from chunkwise.models.outputs import Outputs
@@ -36,6 +37,10 @@ class ModelGame(Game):
     @abstractmethod
     def opened(self, player: int, children: list[Span]) -> tuple[Scorer, list[int]]:
         """Return the game of the other players and then one's pieces, and each piece's child."""
+
+    def replica(self) -> Replica | None:
+        """Return what may be the same game as arithmetic. It has yet to be checked."""
+        return None
 
     def solution(self) -> tuple[Floats, Floats]:
         """Return a solved game's Shapley values (players, labels), and its base."""

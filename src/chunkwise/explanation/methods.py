@@ -16,8 +16,10 @@ from chunkwise.attribution.estimators import (
     is_within,
 )
 from chunkwise.attribution.game import CachedGame, Floats, Masks, Scorer
+from chunkwise.attribution.replica import replica_values
 from chunkwise.errors import InputError
 from chunkwise.explanation.game import ModelGame, Need
+from chunkwise.explanation.replicas import FROM_WORD_COUNTS, confirmed_replica
 from chunkwise.models.base import TextModel
 from chunkwise.models.outputs import Outputs
 
@@ -31,6 +33,8 @@ class Asked(Protocol):
 
     @property
     def estimator(self) -> str: ...
+    @property
+    def draft(self) -> bool: ...
     @property
     def removal(self) -> str | None: ...
     @property
@@ -63,6 +67,7 @@ class Shares:
     is_doubtful: bool = False  # the game jumps, and there were too few calls to allow for it
     gap: float = 0.0  # of an integral: how far it is from adding up, and whether it converged
     settled: bool = True
+    draft: str | None = None  # what stood in for the model in most coalitions
 
     def summed(self, group_of: Sequence[int], groups: int) -> tuple[Floats, Floats]:
         """Return the values and variances of groups of players. The group -1 is left out."""
@@ -135,14 +140,24 @@ class Shapley(Method):
             yield Shares(values, np.zeros_like(values), base, exact=True, surrogate=game)
             return
         cached = CachedGame(game, game.players)
-        for found in estimates(cached, asked.estimator, calls, asked.tolerance, seed, target.focus):
+        replica, rng = None, np.random.default_rng([seed, 1])
+        if asked.draft and asked.estimator == "auto" and calls < 1 << game.players:
+            spare = calls - self.need(game, asked).least
+            replica = confirmed_replica(game, cached, spare, rng)
+            calls -= max(cached.calls - 2, 0)
+        if replica:
+            rounds = iter([replica_values(replica, asked.tolerance, target.focus, rng)])
+        else:
+            rounds = estimates(cached, asked.estimator, calls, asked.tolerance, seed, target.focus)
+        for found in rounds:
             loadings = None
             if self.on_tokens and not found.exact:
                 variances, directions = np.linalg.eigh(found.covariance)
                 loadings = _unit_rows(directions * np.sqrt(np.maximum(variances, 0)))
             stderr, base = np.sqrt(found.variance), cached.ends()[0]
             about = found.surrogate, cached.seen, found.is_doubtful
-            yield Shares(found.values, stderr, base, found.exact, loadings, *about)
+            draft = FROM_WORD_COUNTS if replica else None
+            yield Shares(found.values, stderr, base, found.exact, loadings, *about, draft=draft)
 
     def verdict(
         self, error: float, shares: Sequence[Shares], asked: Asked, budget: int

@@ -123,6 +123,7 @@ class _Draft:
             exclusive=subject.is_exclusive,
             calls=self.calls,
             tokens=subject.meter.tokens,
+            draft=next(filter(None, (each.draft for each in self.shares)), None),
             exact=all(each.exact for each in self.shares)
             and not (subject.is_sampled or self.noise or is_bounded),
             converged=converged,

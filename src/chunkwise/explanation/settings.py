@@ -66,6 +66,7 @@ class Settings:
     split_version: int = option(
         RULES, "The rules for finding chunks; 1 knows only prose.", whole(1, RULES), before=1
     )
+    draft: bool = option(True, "Let a quicker copy of the model stand in, once checked against it.")
 
     def __post_init__(self) -> None:
         if self.by != OWN_SPANS:

@@ -37,7 +37,6 @@ class Subject(ABC):
     if_too_many_chunks: ClassVar[str]  # the remedy
     opens_every_chunk = False  # and not only the top ``refine``
     most_calls_for_h: ClassVar[int | None] = None  # for one game, however large the budget
-    frames_to_caller: ClassVar[int] = 3  # from ``run``, so that a warning names the user's line
 
     settings: Settings
     meter: Meter

@@ -32,6 +32,7 @@ class TextModel(ABC):
     removals: tuple[str, ...] = ("delete",)  # the default first
     has_gradients = False
     has_known_window = True  # or it is given texts of any length
+    steps: Sequence[object] = ()  # of a scikit-learn pipeline
     is_cheap = False  # so cheap that more texts in fewer batches save time
     precision = 1e-3  # how far two honest calls on the same text may differ, in log-odds
     drift = 0.0  # how far they may differ between the checks of a run, if that is further

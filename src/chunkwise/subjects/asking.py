@@ -92,6 +92,7 @@ class Asker:
         scale, scores = wholes[0].resolve_scale(self._settings.scale), self._mean(wholes)
         probabilities = probabilities_of(scores, scale, exclusive)
         if exclusive:
-            return Answer(self._label(read, scores, predicted), probabilities)
+            is_hard = wholes[0].kind == "one-hot probabilities"  # and so not sure to any degree
+            return Answer(self._label(read, scores, predicted), None if is_hard else probabilities)
         applies = probabilities is not None and probabilities[predicted] >= 0.5
         return Answer(predicted if applies else None, probabilities)

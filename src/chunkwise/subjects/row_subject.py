@@ -43,7 +43,6 @@ class RowSubject(Subject):
 
     kind = "row"
     if_too_many_chunks = "group the columns, or shorten the text"
-    frames_to_caller = 4
     route = "model"
     games: list[RowGame]
 

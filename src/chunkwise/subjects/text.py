@@ -73,6 +73,7 @@ def explain(
     refine_by: str | None = None,
     hold: Iterable[str] | None = None,
     split_version: int = RULES,
+    draft: bool = True,
     progress: bool | Listener | None = None,
     cache: Cache | str | os.PathLike[str] | None = None,
 ) -> Explanation:
@@ -140,6 +141,8 @@ class TextSubject(Subject):
         self.layout = layout = lay_out(model, document, own, is_jointed, settings, scores)
         self.text, self.chunks, self.noun = document.text, layout.chunks, settings.by
         self.games, self.of_whole = layout.games, layout.games[0].scores
+        for game in self.games:
+            game.steps = model.steps
         self.has_own_route = self.games[0].masker.knows_tokens
         billed = [model.billed_tokens(game.masker.seen) or 0 for game in self.games]
         self.tokens_a_call = sum(billed) // len(billed) or None

@@ -6,6 +6,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from chunkwise.attribution.game import Floats, Masks, Scorer
+from chunkwise.attribution.replica import Replica
 from chunkwise.explanation.bounds import Leeway
 from chunkwise.explanation.cache import Scores
 from chunkwise.explanation.game import ModelGame
@@ -19,6 +20,7 @@ from chunkwise.text.spans import Span, nearest, tiling
 
 class TextGame(ModelGame):
     leeway: Leeway
+    steps: Sequence[object] = ()  # of the model, if it is a pipeline
 
     def __init__(
         self,
@@ -62,6 +64,19 @@ class TextGame(ModelGame):
             return self._score(joints(), np.hstack(in_order))
 
         return score, nearest(pieces, children) if pieces else []
+
+    def replica(self) -> Replica | None:
+        if not self.steps or len(self.masker.seen.parts) > 1:
+            return None
+        # SciPy is slow to import, and a model that is no pipeline does without it.
+        from chunkwise.models.word_counts import WordCounts
+        from chunkwise.subjects.counted_game import CountedGame
+
+        if (model := WordCounts.of(self.steps)) is None:
+            return None
+        seen, whole = self.masker.seen, self.whole()
+        scale = whole.resolve_scale(self._scale)
+        return CountedGame(model, seen.text, seen.parts[0], self._joints, whole, scale)
 
     def path(self, label: int) -> Path:
         scale = self.whole().resolve_scale(self._scale)

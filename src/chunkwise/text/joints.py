@@ -35,7 +35,9 @@ class Joints:
             found += _line_ends(outline.text, chunks) if line_ends else []
             found.sort(key=lambda piece: piece[0])
         self.pieces = [span for span, _ in found]
-        self._firsts = np.array([keepers.start for _, keepers in found], np.intp)
+        self.chunks = len(chunks)
+        # Each piece's owner is the first chunk that keeps it.
+        self.owners = np.array([keepers.start for _, keepers in found], np.intp)
         self._stops = np.array([keepers.stop for _, keepers in found], np.intp)
 
     def kept(self, masks: NDArray[np.bool_]) -> NDArray[np.bool_]:
@@ -43,7 +45,7 @@ class Joints:
         if len(self.pieces) == masks.shape[1]:
             return masks
         so_far = np.pad(masks.cumsum(axis=1, dtype=np.int32), ((0, 0), (1, 0)))
-        return np.asarray(so_far[:, self._stops] > so_far[:, self._firsts])
+        return np.asarray(so_far[:, self._stops] > so_far[:, self.owners])
 
     def cut(self, chunks: Sequence[int], count: int) -> list[Span]:
         """Return the spans that go when some of ``count`` chunks are cut out."""

@@ -119,7 +119,11 @@ class Wording:
         hidden = f"replaced by {filler}" if filler else "deleted"
         source = f"from {counted(self._e.calls, 'model call')}"
         source += f" of {counted(self._e.tokens, 'token')} in all" if self._e.tokens else ""
-        return f"{self._values(source)} A hidden {self.noun} is {hidden}."
+        drafted = self._e.draft and (
+            f" Most combinations were scored from {one_line(self._e.draft)}, checked against the "
+            "model itself."
+        )
+        return f"{self._values(source)}{drafted or ''} A hidden {self.noun} is {hidden}."
 
     def quoted(self, chunk: Chunk) -> str:
         return self.names.quote(chunk)
