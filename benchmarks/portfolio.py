@@ -1,6 +1,6 @@
 """``chunkwise reasons`` on HMEQ from file to result, each run in a fresh process.
 
-The model is LightGBM with 300 trees, on two categorical columns and ten with gaps. The background
+The model is LightGBM on two categorical columns and ten numeric ones, with gaps. The background
 is all 5,960 rows. Processor time includes starting Python and every import. Larger files are HMEQ's
 rows drawn again, with their amounts shaken so that no two are alike.
 """
@@ -15,11 +15,11 @@ import pandas as pd
 from common import ROOT, data_file, machine
 from lightgbm import LGBMClassifier
 
-RUNS = [  # rows, and what is written
-    (5_000, ["reasons.xlsx"]),
-    (5_000, ["reasons.xlsx", "report.html"]),
-    (30_000, ["reasons.csv", "report.html"]),
-    (300_000, ["reasons.csv", "report.html"]),
+RUNS = [  # rows, trees, and what is written
+    (5_000, 300, ["reasons.xlsx"]),
+    (5_000, 300, ["reasons.xlsx", "report.html"]),
+    (30_000, 100, ["reasons.csv", "report.html"]),
+    (300_000, 100, ["reasons.csv", "report.html"]),
 ]
 MEASURED = f"""
 import sys, time
@@ -57,13 +57,13 @@ if __name__ == "__main__":
     loans = pd.read_csv(data_file("hmeq.csv")).astype({"REASON": "category", "JOB": "category"})
     X = loans.drop(columns="BAD")
     model = LGBMClassifier(n_estimators=300, random_state=0, verbose=-1).fit(X, loans["BAD"])
-    print(f"{'rows':>8} {'processor s':>12} {'ms a row':>9} {'peak MB':>8}  written", flush=True)
+    print("    rows trees  processor s  ms a row  peak MB  written", flush=True)
     with tempfile.TemporaryDirectory() as where:
-        model.booster_.save_model(Path(where, "model.txt"))
         X.to_csv(Path(where, "background.csv"), index=False)
-        for rows, outputs in RUNS:
+        for rows, trees, outputs in RUNS:
+            model.booster_.save_model(Path(where, "model.txt"), num_iteration=trees)
             applicants(X, rows).to_csv(Path(where, "rows.csv"), index=False)
             seconds, megabytes = measure(where, rows, outputs)
-            figures = f"{rows:8,} {seconds:12.1f} {1000 * seconds / rows:9.2f} {megabytes:8.0f}"
-            print(f"{figures}  {', '.join(outputs)}", flush=True)
+            figures = f"{rows:8,} {trees:5} {seconds:12.1f} {1000 * seconds / rows:9.2f}"
+            print(f"{figures} {megabytes:8.0f}  {', '.join(outputs)}", flush=True)
     print(machine())

@@ -173,6 +173,8 @@ def test_importance_is_the_mean_size_with_students_interval():
         assert table.loc["ab", "importance":"high"].tolist() == pytest.approx([sizes.mean(), *ends])
     assert found.importance(rows.band[::-1]).equals(by_band)
     assert found.importance(list(rows.band)).equals(by_band)
+    by_number = found.importance(rows.n.where(rows.n > 1))
+    assert list(by_number.index.unique("segment")) == [2, 3, "(missing)"]
     with pytest.raises(cw.InputError, match="each of the 90 rows"):
         found.importance(["up"])
 
@@ -194,3 +196,16 @@ def test_a_callback_may_stop_after_a_block(monkeypatch):
     found = cw.explain_rows(BOOSTED, X, BACKGROUND, progress=lambda at: at.calls and at.stop())
     assert list(found.problems.index) == ["y", "z"]
     assert found.values[:4].notna().all(axis=None)
+
+
+def test_a_row_on_which_the_closed_form_is_wrong_is_explained_by_asking_the_model():
+    model = LinearRegression().fit(TABLE, risk(TABLE))
+    plain = model.predict
+    model._decision_function = lambda rows: (
+        np.asarray(rows) @ model.coef_ + model.intercept_ + 5 * (np.asarray(rows)[:, 0] == 77)
+    )
+    rows = X[:2].assign(a=[77.0, 1.0])
+    found = cw.explain_rows(model, rows, BACKGROUND, GROUPS)
+    truth = [by_definition(plain, row) for _, row in rows.iterrows()]
+    np.testing.assert_allclose(found.values, truth, atol=1e-9)
+    assert list(found.scores.notes.notna()) == [True, False]

@@ -16,16 +16,16 @@ import chunkwise as cw
 WORDED = ROOT / "examples" / "reasons.toml"
 ALL = pd.read_csv(LOANS).head(150)
 X = ALL.loc[:, "late_payments":"months"].astype({"employment": "category", "security": "category"})
-MODEL = LGBMClassifier(n_estimators=8, min_child_samples=5, min_data_per_group=1, verbose=-1)
+MODEL = LGBMClassifier(n_estimators=4, min_child_samples=5, min_data_per_group=1, verbose=-1)
 MODEL.fit(X, ALL.outcome == "default")
 RULE = ["--adverse", "1", "--cutoff", "0.25"]
 
 
 @pytest.fixture
 def reasons(command, tmp_path, monkeypatch):
-    """Runs on rows.csv, which holds 30 loans in blocks of 8 unless a test rewrites it."""
+    """Runs on rows.csv, which holds 30 loans in blocks of 16 unless a test rewrites it."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("chunkwise.portfolio.explainer._MOST_ROWS", 8)
+    monkeypatch.setattr("chunkwise.portfolio.explainer._MOST_ROWS", 16)
     MODEL.booster_.save_model("model.txt")
     ALL.to_csv("usual.csv", index=False)
     ALL.head(30).to_csv("rows.csv", index=False)
@@ -93,15 +93,21 @@ def test_bad_rows_say_why_and_the_rest_go_on(reasons):
     assert lines.score[13:30].equals(written("clean.csv").score[13:])
 
 
+def test_a_file_of_only_bad_rows_still_says_why(reasons):
+    ALL.head(2).assign(income="lots").to_csv("rows.csv", index=False)
+    assert reasons(*RULE, "--by", "branch", "--out", "out.csv", "--html", "out.html")[0] == 3
+    assert written().notes.str.contains("'income' has 'lots'").all()
+
+
 def test_a_stopped_run_resumes_and_refuses_any_change(reasons, tmp_path):
     reasons("--out", "whole.csv")
-    assert "Stopped" in reasons("--out", "out.csv", "--max-calls", 6)[2]
+    assert "Stopped" in reasons("--out", "out.csv", "--max-calls", 4)[2]
     assert not (tmp_path / "out.csv").exists()
     assert "top was 4, not 3" in reasons("--out", "out.csv", "--top", 3)[2]
     changes = {
         "rows.csv": (lambda: ALL.head(31).to_csv("rows.csv", index=False), "the file was"),
         "usual.csv": (lambda: ALL[1:].to_csv("usual.csv", index=False), "the background was"),
-        "model.txt": (lambda: MODEL.booster_.save_model("model.txt", 7), "another model"),
+        "model.txt": (lambda: MODEL.booster_.save_model("model.txt", 3), "another model"),
     }
     for name, (change, said) in changes.items():
         shutil.copy(name, "kept")
@@ -119,7 +125,7 @@ def test_a_model_that_changes_behind_its_name_is_refused(reasons, monkeypatch):
 
     flags = "--out", "out.csv", "--drop", "outcome,branch,page_views,applied_online"
     monkeypatch.setattr(joblib, "lent", model(1), raising=False)
-    assert "Stopped" in reasons(*flags, "--max-calls", 600, model="joblib:lent")[2]
+    assert "Stopped" in reasons(*flags, "--max-calls", 700, model="joblib:lent")[2]
     monkeypatch.setattr(joblib, "lent", model(2))
     assert "scores the run's first blocks differently" in reasons(*flags, model="joblib:lent")[2]
 
@@ -201,3 +207,12 @@ def test_ray_gives_the_same_lines_and_no_table_command_imports_torch(reasons, tm
     done = in_a_process("-c", script, json.dumps([list(map(str, each)) for each in commands]))
     assert done.returncode == 0, done.stderr
     pd.testing.assert_frame_equal(written(), written("here.csv"))
+
+
+def test_a_stored_half_done_run_of_format_1_resumes(reasons, command, tmp_path):
+    shutil.copytree(ROOT / "tests" / "formats" / "reasons-1", tmp_path, dirs_exist_ok=True)
+    given = ["rows.csv", "--model", "model.txt", "--background", "rows.csv"]
+    given += ["--id-column", "loan_id"]
+    assert "Resuming after" in command("reasons", *given, "--out", "out.csv", "--work", ".")[2]
+    command("reasons", *given, "--out", "anew.csv")
+    pd.testing.assert_frame_equal(written(), written("anew.csv"))

@@ -16,6 +16,8 @@ def like(background: pd.DataFrame, rows: pd.DataFrame) -> tuple[list[pd.DataFram
     own, so that the model sees no row differently for the company that it is in.
     """
     problems: dict[int, str] = {}
+    if rows.empty:
+        return [], problems
     columns = {name: _converted(own, rows[name], problems) for name, own in background.items()}
     sound = pd.DataFrame(columns, index=rows.index).drop(index=list(problems))
     widened = [name for name in background if sound[name].dtype != background[name].dtype]

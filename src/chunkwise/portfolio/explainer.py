@@ -9,20 +9,18 @@ import numpy as np
 import pandas as pd
 
 from chunkwise.attribution.estimators import ESTIMATORS, choose
-from chunkwise.errors import ChunkwiseError, InputError, ModelError, brief, folded, listed
+from chunkwise.errors import ChunkwiseError, InputError, ModelError, brief, listed
 from chunkwise.explanation.cache import Cache
 from chunkwise.explanation.parts import Reason
 from chunkwise.explanation.plan import Plan
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.selfcheck import NOT_DETERMINISTIC, difference_between
 from chunkwise.explanation.subject import OWN_RULE, Subject
-from chunkwise.files.rows import as_text
-from chunkwise.models.load import load_model
 from chunkwise.models.outputs import HIT_FLOOR, Outputs, index_of_label, label_key
-from chunkwise.models.schema import fitted_categories
 from chunkwise.portfolio.block import About, Block
 from chunkwise.portfolio.dtypes import like
 from chunkwise.portfolio.enumeration import enumerated
+from chunkwise.portfolio.strangers import Strangers
 from chunkwise.subjects.row import FELL_BACK, explained
 from chunkwise.subjects.row_explainer import RowExplainer
 from chunkwise.subjects.row_subject import RowSubject
@@ -62,9 +60,7 @@ class BlockExplainer:
         self._is_batched = self._enumerates and mixtures <= _MOST_MIXTURES and cache is None
         self.most_rows = most = max(min(_MOST_ROWS, _MOST_CELLS // len(self.model.columns)), 1)
         self.size = most if closed else max(min(most, _MOST_MIXTURES // mixtures), 1)
-        fitted = fitted_categories(load_model(explainer.given))
-        known = {name: fitted.get(folded(str(name))) for name in self.model.columns}
-        self.categories = {name: each for name, each in known.items() if each}
+        self._strangers = Strangers(explainer)
         groups = explainer.groups | {str(it): [it] for it in explainer.text_columns}
         self.about = About(
             model=self.model.info.name,
@@ -234,7 +230,7 @@ class BlockExplainer:
             score=score,
             base=base,
             is_closed=closed is not None,
-            notes=self._unseen(rows),
+            notes=self._strangers.notes(rows),
         )
         return replace(block, notes=tuple(notes))
 
@@ -244,7 +240,7 @@ class BlockExplainer:
         places = [names.index(e.column_of(chunk) or chunk.text) for chunk in e.chunks]
         values, stderr = (np.bincount(places, it, len(names))[None] for it in (e.values, e.stderr))
         declined = e.decision.declined if e.decision else None
-        own = filter(None, [*self._unseen(row), FELL_BACK if FELL_BACK in e.notes else None])
+        own = [*filter(None, self._strangers.notes(row)), *{FELL_BACK} & set(e.notes)]
         block = Block.of(
             row.index,
             names,
@@ -272,15 +268,4 @@ class BlockExplainer:
                     reason, column=column, cell=cells[column], column_value=reason.value
                 )
             found.append(reason)
-        return found
-
-    def _unseen(self, rows: pd.DataFrame) -> list[str | None]:
-        """Note each row that has a category which the model passes over in silence."""
-        found: list[str | None] = [None] * len(rows)
-        for name, known in self.categories.items():
-            column = rows[name]
-            for at in np.flatnonzero(column.notna() & ~column.isin(known)).tolist():
-                if as_text(cell := column.iloc[at]) not in known:
-                    note = f"In {brief(name)}, the model was not fitted on {brief(cell, 40)}."
-                    found[at] = f"{found[at]} {note}" if found[at] else note
         return found

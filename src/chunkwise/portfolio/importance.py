@@ -19,7 +19,7 @@ class Importance:
         terms = {"rows": values.notna(), "size": values.abs(), "square": values**2}
         table = pd.concat(terms | {"value": values, "stderr": stderr}, axis=1)
         keys = pd.Series(segments, index=values.index)
-        sums = table.groupby(keys, observed=True, sort=False).sum()
+        sums = table.groupby(keys, observed=True).sum()
         self._sums = sums if self._sums is None else self._sums.add(sums, fill_value=0)
 
     def overall(self) -> pd.DataFrame:
@@ -28,7 +28,7 @@ class Importance:
 
     def by_segment(self) -> pd.DataFrame:
         assert self._sums is not None
-        sums = self._sums[self._sums["rows"].iloc[:, 0] > 0].sort_index()
+        sums = self._sums[self._sums["rows"].iloc[:, 0] > 0]
         found = {segment: _estimated(own) for segment, own in sums.iterrows()}
         return pd.concat(found, names=["segment"])
 
