@@ -12,6 +12,9 @@ from chunkwise.views.naming import Names
 from chunkwise.views.ranking import direction_of, largest_effect
 
 Role = Literal["for", "against", "unclear", "fixed", "unread"]
+# These are chunks with their tags, and stand on lines of their own.
+_ELEMENT = regex.compile(r"(?i:<(?:pre|blockquote)\b)")
+_ELEMENT_END = regex.compile(r"(?i:</(?:pre|blockquote)>)", regex.REVERSE)
 _BLANK_LINES = regex.compile(r"\n\s*\n")
 
 
@@ -42,8 +45,11 @@ def segments(explanation: Explanation) -> list[Segment]:
 
     for start, end, chunk in sorted(marked, key=lambda each: each[0]):
         gap, kind = between(position, start), chunk.kind if chunk else None
-        # An element that is a chunk, tags and all, stands on lines of its own.
-        if found and not gap and {kind, found[-1].look} & {"code", "quoted"} and text[start] == "<":
+        if (
+            found
+            and not gap
+            and (_ELEMENT.match(text, start) or _ELEMENT_END.match(text, 0, start))
+        ):
             gap = "\n"
         if gap and (found or not gap.isspace()):
             found.append(Segment(gap, "fixed"))
