@@ -47,7 +47,7 @@ def from_path(name: str, options: ModelOptions) -> TextModel | None:
                 "trust it, pass --allow-pickle (allow_pickle=True)."
             )
         with needing("A SetFit model", "sentence-transformers"):
-            from chunkwise.models.huggingface.sentence import from_setfit_folder
+            from chunkwise.models.encoders import from_setfit_folder
 
         return from_setfit_folder(name, head, options)
     is_pickled = any(it.match("*_model*.bin") and "openvino" not in it.name for it in files)
@@ -71,11 +71,11 @@ def from_object(model: Any, name: str | None, options: ModelOptions) -> TextMode
         for part in parts:
             _refuse_lookalikes(part)
         return None
-    from chunkwise.models.huggingface import sentence
+    from chunkwise.models import encoders
 
     if is_setfit:
-        return sentence.from_setfit(model, name, options)
-    load = sentence.from_pair if len(parts) == 2 else sentence.from_pipeline
+        return encoders.from_setfit(model, name, options)
+    load = encoders.from_pair if len(parts) == 2 else encoders.from_pipeline
     return load(encoder, heads[0], name, options)
 
 

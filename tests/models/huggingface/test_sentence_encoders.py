@@ -1,10 +1,13 @@
 """Sentence encoders under a head, and functions that bring their tokenizer."""
 
 import json
+from functools import partial
+from types import SimpleNamespace
 
 import joblib
 import numpy as np
 import pytest
+import torch
 import transformers as hf
 from sentence_transformers import SentenceTransformer
 from sklearn.linear_model import LogisticRegression
@@ -92,6 +95,28 @@ def test_setfit_with_several_targets(encoder, tmp_path):
     own = [each[0, 1] for each in head.predict_proba(encoder.encode([TEXT], **how))]
     assert (e.labels, e.exclusive) == (("fee", "late"), False)
     assert probabilities(e) == pytest.approx(own, abs=1e-5)
+
+
+class Differentiable(torch.nn.Module):
+    """What we use of SetFit 1.2's SetFitHead."""
+
+    def __init__(self):
+        super().__init__()
+        self.linear, self.multitarget = torch.nn.Linear(16, 2), False
+
+    def predict_proba(self, embeddings):
+        return self.linear(embeddings).softmax(-1)
+
+
+def test_a_loaded_setfit_model_with_a_head_of_torch(encoder):
+    head, embed = Differentiable(), partial(encoder.encode, convert_to_tensor=True)
+    model = SimpleNamespace(model_body=encoder, model_head=head, labels=["no", "yes"], encode=embed)
+    e = cw.explain(model, TEXT)
+    [own] = head.predict_proba(embed([TEXT]).clone()).tolist()
+    assert (e.labels, probabilities(e)) == (("no", "yes"), pytest.approx(own, abs=1e-5))
+    torch.nn.init.constant_(head.linear.bias, 0.01)  # as SetFit makes it
+    with pytest.raises(cw.ChunkwiseError, match="has not been trained"):
+        cw.load_model(model)
 
 
 def test_an_encoder_without_a_trained_head(encoder, tmp_path):

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
@@ -85,8 +84,7 @@ def _headed(
             raise _untrained(name)
 
         def score(texts: list[str]) -> Any:
-            with torch.no_grad():
-                return head.predict_proba(torch.as_tensor(embed(texts)).to(head.device))
+            return head.predict_proba(head.linear.weight.new_tensor(embed(texts).tolist()))
 
         is_apart = head.multitarget if options.multi_label is None else options.multi_label
         kind = replace(options, multi_label=is_apart).kind("probabilities")
@@ -126,7 +124,7 @@ class _EncodedModel(FunctionModel):
             options = replace(options, tokenizer=tokenizer, window=options.window or limit)
         super().__init__(replace(function, options=options), options.batch_size or BATCH_SIZE)
         self.reads_past_window = is_narrowed
-        if any(it.dtype in (torch.float16, torch.bfloat16) for it in encoder.parameters()):
+        if any(str(it.dtype).endswith("float16") for it in encoder.parameters()):
             self.precision = 0.1
 
     @contextmanager
