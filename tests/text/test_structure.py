@@ -131,6 +131,7 @@ CHAT = "Customer: It broke. Refund it.\nAgent: Sorry.\nCustomer: Thanks"
         ("1. Open it. Wait.\n   - a\n   - b\n2. Save", [0, 2], "1. Wait.\n   - b\n2. Save"),
         ("- a\r\n- b\r\n- c", [1], "- a\r\n- c"),
         ("<p>It is <b>slow. It hangs</b> a lot.</p>", [0], "<p><b> It hangs</b> a lot.</p>"),
+        ("A stray <b> here. Fine.", [0], "Fine."),
         ("One.\n\nTwo.\n\nThree.", [1], "One.\n\n\n\nThree."),
     ],
 )

@@ -13,7 +13,6 @@ import regex
 from numpy.typing import NDArray
 
 from chunkwise.text.lines import LINE_END
-from chunkwise.text.markup import unpaired_tags
 from chunkwise.text.outline import Outline
 from chunkwise.text.spans import Span, is_blank
 
@@ -64,7 +63,7 @@ def _cut_at_joints(outline: Outline, chunks: Sequence[Span]) -> Iterator[_Piece]
                 joints += [(Span(span.start, marker.end), keepers)] if len(keepers) > 1 else []
             keepers = range(*(bisect_left(starts, edge) for edge in block.span))
             after = joints[0][0].end if joints else span.start
-            tags = [tag for tag in unpaired_tags(text, span) if tag.start >= after and tag != span]
+            tags = [tag for tag in outline.half_tags(span) if tag.start >= after and tag != span]
             joints += [(tag, keepers) for tag in tags if at in keepers]
         yield from joints
         edges = [span.start, *(edge for joint, _ in joints for edge in joint), span.end]

@@ -12,7 +12,7 @@ _BLOCKS = (
     "h[1-6]|head|header|hr|html|li|link|main|meta|nav|ol|p|pre|section|table|tbody|tfoot|thead|"
     "title|tr|ul"
 )
-_INLINE = "a|abbr|b|cite|code|del|em|font|i|img|ins|kbd|mark|s|small|span|strong|sub|sup|td|th|u"
+_INLINE = "a|abbr|b|cite|code|del|em|font|i|img|ins|kbd|mark|small|span|strong|sub|sup|td|th|u"
 _ATTRIBUTES = r"""(?:\s++[\w:-]++=(?:"[^"<>]*+"|'[^'<>]*+'|[^\s"'<>]++))*+\s*+/?"""
 
 

@@ -44,6 +44,14 @@ class Outline:
         in_one_turn = len({(each.speaker, each.turn) for each in met}) == 1
         return met[0] if is_alike or (in_one_turn and met[0].turn) else None
 
+    def half_tags(self, span: Span) -> list[Span]:
+        """Return the inline tags in a span whose other halves lie elsewhere in the text."""
+        return [tag for tag in unpaired_tags(self.text, span) if tag not in self._stray_tags]
+
+    @cached_property
+    def _stray_tags(self) -> set[Span]:
+        return set(unpaired_tags(self.text, Span(0, len(self.text))))
+
     def held(self, kinds: Collection[str]) -> list[Block]:
         return [block for block in self.blocks if block.kind in kinds]
 
@@ -115,7 +123,7 @@ class Outline:
                 tidied.append(span)
             elif not is_blank(INLINE_TAG.sub("", own)):
                 start, end = span
-                for tag in (unpaired := unpaired_tags(text, span)):
+                for tag in (unpaired := self.half_tags(span)):
                     start = tag.end if is_blank(text[start : tag.start]) else start
                 for tag in reversed(unpaired):
                     end = tag.start if is_blank(text[tag.end : end]) else end
