@@ -17,6 +17,7 @@ from chunkwise.corpus.job import (
     check_option_names,
     identity_of,
     job_options,
+    loaded_for,
     recorded_splitting,
     same_scores,
     seed_for,
@@ -36,7 +37,7 @@ from chunkwise.jobs.options import JobOptions
 from chunkwise.jobs.runner import carry_out
 from chunkwise.models.base import TextModel
 from chunkwise.models.late_labels import finding_labels
-from chunkwise.models.load import inputs_of, load
+from chunkwise.models.load import inputs_of
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import Outputs
 from chunkwise.options import declared, documenting, gathered
@@ -115,7 +116,7 @@ class _Explaining(ModelJob):
 
     @cached_property
     def _model(self) -> TextModel:
-        model, settings = load(self.model, self.loading), self.settings
+        model, settings = loaded_for(self.settings, self.model, self.loading), self.settings
         METHODS[settings.method].removal(model, settings)  # refused once, and not by each document
         return model
 

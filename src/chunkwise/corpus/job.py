@@ -14,7 +14,7 @@ from chunkwise.explanation.settings import Settings
 from chunkwise.jobs.job import Job
 from chunkwise.jobs.options import JobOptions
 from chunkwise.models.base import TextModel
-from chunkwise.models.load import is_hub_name
+from chunkwise.models.load import is_hub_name, load
 from chunkwise.models.options import ModelOptions
 from chunkwise.options import declared, gathered
 from chunkwise.text.document import ModelInput
@@ -60,6 +60,12 @@ def as_begun(settings: Settings, then: dict[str, Any]) -> Settings | None:
     if then["split_version"] >= settings.split_version or settings.hold or settings.by == "turn":
         return None
     return replace(settings, split_version=then["split_version"])
+
+
+def loaded_for(settings: Settings, model: object, options: ModelOptions) -> TextModel:
+    """Work that goes on by the first rules also reads its model as it did then."""
+    loaded = load(model, options)
+    return loaded.as_first_read() if settings.split_version == 1 else loaded
 
 
 def changed_splitter(name: str) -> InputError:

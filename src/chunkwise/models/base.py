@@ -81,6 +81,10 @@ class TextModel(ABC):
         """Return each input's label by the model's own rule, if that may not be the top score."""
         return None
 
+    def as_first_read(self) -> "TextModel":
+        """Return the model as it was read by the release whose rules for chunks were version 1."""
+        return self
+
     def borrowed(self) -> AbstractContextManager[object]:
         """The model is ready to be called inside the block, and as it was afterwards."""
         return nullcontext()

@@ -32,9 +32,11 @@ def from_pair(encoder: Any, head: Any, name: str | None, options: ModelOptions) 
 def from_pipeline(
     encoder: Any, pipeline: Any, name: str | None, options: ModelOptions
 ) -> FunctionModel:
+    plain = sklearn.estimator_model(pipeline, name, replace(options, tokenizer=None))
     name = name or f"{_name_of(encoder)} → {type(pipeline.steps[-1][1]).__name__}"
-    function = sklearn.estimator_model(pipeline, name, replace(options, tokenizer=None)).function
-    return _EncodedModel(encoder, replace(function, options=options))
+    model = _EncodedModel(encoder, replace(plain.function, name=name, options=options))
+    model.unwindowed = plain
+    return model
 
 
 def from_setfit(model: Any, name: str | None, options: ModelOptions) -> FunctionModel:
@@ -111,6 +113,8 @@ def _headed(
 class _EncodedModel(FunctionModel):
     """The encoder's own limit is often below its tokenizer's: 256 tokens, not 512, for MiniLM."""
 
+    unwindowed: FunctionModel | None = None  # a pipeline, taken for any other
+
     def __init__(self, encoder: Any, function: Function) -> None:
         options, self._encoder = function.options, encoder
         tokenizer, limit = getattr(encoder, "tokenizer", None), encoder.max_seq_length
@@ -126,6 +130,9 @@ class _EncodedModel(FunctionModel):
         self.reads_past_window = is_narrowed
         if any(str(it.dtype).endswith("float16") for it in encoder.parameters()):
             self.precision = 0.1
+
+    def as_first_read(self) -> FunctionModel:
+        return self.unwindowed or self
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:

@@ -3,6 +3,7 @@
 import json
 from functools import partial
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import joblib
 import numpy as np
@@ -18,6 +19,7 @@ from small import SENTENCES, TEXT, network, saved, words
 from support import Spy, keywords
 
 import chunkwise as cw
+from chunkwise.models import kinds
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model did not read")
 
@@ -58,6 +60,14 @@ def test_an_encoder_and_its_head(joined, encoder):
     assert (e.labels, probabilities(e)) == (("a", "b", "c"), pytest.approx(own, abs=1e-5))
     assert (unread(e), encoder.training) == (["It ends. Why not?"], True)
     assert "body → LogisticRegression" in e.model.name
+
+
+def test_a_run_that_the_release_began_on_such_a_pipeline_goes_on(encoder, tmp_path):
+    pipeline = make_pipeline(FunctionTransformer(encoder.encode), fitted(encoder))
+    texts, options = ["It is. So.", TEXT], {"out": tmp_path, "progress": False}
+    with patch.object(kinds, "from_object", return_value=None):  # as the release had none
+        cw.explain_corpus(pipeline, texts, limit=1, split_version=1, **options)
+    assert cw.explain_corpus(pipeline, texts, **options).counts["explained"] == 2
 
 
 def test_a_prompt_takes_up_some_of_the_window_and_the_user_may_narrow_it(encoder):
