@@ -10,7 +10,7 @@ import subprocess
 import sys
 
 import numpy as np
-from common import MODEL, ROOT, WORK, error, geometric_mean, machine
+from common import MODEL, ROOT, WORK, geometric_mean, machine
 from peers.cases import CASES, model_named, texts_of
 from peers.games import Game
 
@@ -50,7 +50,7 @@ runs = {name: [] for name in workers}
 for game in games:
     for name, process in workers.items():
         seconds, calls, values = asked(process, game.text, game.windows[0].spans)
-        runs[name].append((seconds, calls, error(values, game.truth)))
+        runs[name].append((seconds, calls, game.error_of(values)))
         print(
             f"{name:8} {seconds:5.1f} s {calls:4} calls, error {runs[name][-1][2]:.3f}", flush=True
         )

@@ -8,7 +8,7 @@ import sqlite3
 from hashlib import sha256
 
 import numpy as np
-from common import WORK
+from common import WORK, error
 
 from chunkwise.attribution.estimators import estimates
 from chunkwise.attribution.exact import enumerate_values
@@ -21,7 +21,7 @@ from chunkwise.subjects.text import TextSubject
 from chunkwise.text.document import Document
 from peers.cases import model_named
 
-_MOST_ENUMERATED = 12
+_MOST_ENUMERATED = 10
 _TRUTH_SEED = 1_000_000  # no method uses it
 
 
@@ -43,6 +43,7 @@ class Game:
         if case.recorded_in:
             self._recorder = model_named(case.model, case.window, case.recorded_in)
             self._recorded = TextSubject(self._recorder, Document.of(text), subject.settings).games
+        self._replica = self.windows[0].replica()
         WORK.mkdir(exist_ok=True)
         # A model that was trained again gives other scores, and so another file.
         known_by = text, subject.chunks, case.window, case.recorded_in, wholes.round(2)
@@ -51,7 +52,18 @@ class Game:
         self._store.execute("CREATE TABLE IF NOT EXISTS scores (window, coalition, score)")
         rows = self._store.execute("SELECT * FROM scores")
         self._known = {(window, key): score for window, key, score in rows}
-        self.truth, self.truth_error = self._truth(case.truth_calls, WORK / f"{name[:16]}.npy")
+        self.truth, self._variance = self._truth(case.truth_calls, WORK / f"{name[:16]}.npy")
+        self.truth_error = float(np.sqrt(self._variance.sum()) / np.linalg.norm(self.truth))
+
+    def error_of(self, values):
+        """The truth's own error is independent of any method's, so its square is taken off."""
+        seen = error(np.asarray(values), self.truth)
+        return float(np.sqrt(max(seen**2 - self.truth_error**2, seen**2 / 4)))
+
+    def share_covered(self, values, stderr):
+        return (
+            abs(values - self.truth) <= 1.96 * np.sqrt(stderr**2 + self._variance) + 1e-4
+        ).mean()
 
     def __call__(self, masks):
         masks = np.asarray(masks, dtype=bool)
@@ -60,6 +72,8 @@ class Game:
 
     def _in_window(self, at, masks):
         """The window's share of the score: (coalitions, 1)."""
+        if self._replica:  # which the plain loop checks against the pipeline
+            return self._replica(masks)[:, [self.label]]
         keys = [(at, key) for key in coalition_keys(masks)]
         if new := {key: row for row, key in enumerate(keys) if key not in self._known}:
             window = self._recorded[at]
@@ -80,8 +94,7 @@ class Game:
                 part = _solved(lambda m, at=at: self._in_window(at, m), window.players, calls)
                 found[:, window.chunk_of] += [part.values[:, 0], part.variance[:, 0]]
             np.save(path, found)
-        values, variance = np.load(path)
-        return values, float(np.sqrt(variance.sum()) / np.linalg.norm(values))
+        return np.load(path)
 
 
 def _solved(score, players, calls):

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from functools import cache, partial
 
 import numpy as np
-from common import error, geometric_mean
+from common import geometric_mean
 
 import chunkwise as cw
 from peers.cases import model_named, texts_of
@@ -88,8 +88,8 @@ def _ours(loops, game, budget, seed):
     found = cw.explain(game.model, game.text, seed=seed, progress=False, **game.options, **options)
     seconds = time.perf_counter() - started
     loops[game].run_for(seconds / 8)
-    inside = abs(found.values - game.truth) <= 1.96 * found.stderr + 1e-4
-    return Run(seconds, found.calls, error(found.values, game.truth), inside.mean())
+    covered = game.share_covered(found.values, found.stderr)
+    return Run(seconds, found.calls, game.error_of(found.values), covered)
 
 
 def _peer(method, loops, game, budget, seed):
@@ -108,7 +108,7 @@ def _peer(method, loops, game, budget, seed):
         values = method(counted, game.players, budget, seed)
     own = time.perf_counter() - started - waited
     seconds = own + calls * loops[game].seconds_a_call
-    return Run(seconds, calls, error(np.asarray(values), game.truth))
+    return Run(seconds, calls, game.error_of(values))
 
 
 @cache
