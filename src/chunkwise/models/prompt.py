@@ -65,15 +65,11 @@ class Prompt:
     @property
     def details(self) -> tuple[tuple[str, str], ...]:
         """This goes into a ``ModelInfo``, so that results name it and a resumed job checks it."""
-        return (("prompt", self.text),)
+        return ("prompt", self.text), ("labels", ", ".join(self.labels))
 
     def fill(self, item: ModelInput) -> str:
         """Put a text in its place. Other braces, in the prompt or the text, stay as they are."""
-        if not isinstance(item, str):
-            raise InputError(
-                "A prompted model takes one text, not a pair; write the other into the prompt."
-            )
-        return self.text.replace(PLACE, encodable(item))
+        return self.text.replace(PLACE, encodable(single_text(item)))
 
     def label_of(self, answer: str) -> int | None:
         """Return the label that a whole answer is, such as " yes" or "**Yes.**", if it is one."""
@@ -97,6 +93,14 @@ class Prompt:
             f"{rather}. End the prompt by asking for one of the labels and nothing else, name "
             "the labels as the model says them, or use a model tuned to follow instructions."
         )
+
+
+def single_text(item: ModelInput) -> str:
+    if not isinstance(item, str):
+        raise InputError(
+            "A prompted model takes one text, not a pair; write the other into the prompt."
+        )
+    return item
 
 
 def answer_key(answer: str) -> str:

@@ -71,6 +71,12 @@ def test_labels_that_hold_little_are_refused_or_remarked_on():
     assert "under half" in " ".join(cw.explain(prompted((model, tokenizer)), TEXT).notes)
 
 
+def test_a_model_in_bfloat16_is_explained_with_a_note():
+    model, tokenizer = language_model()
+    e = cw.explain(prompted((model.bfloat16(), tokenizer)), "Bad. Good.")
+    assert "bfloat16" in " ".join(e.notes)
+
+
 def test_a_long_text_is_cut_before_the_question_and_shown_as_unread():
     pair = language_model("gpt2", GPT2, n_positions=30)
     model, text = prompted(pair, batch_size=1), f"{TEXT} {TEXT}"

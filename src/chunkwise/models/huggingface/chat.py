@@ -6,12 +6,13 @@ from typing import Any
 
 from chunkwise.errors import InputError, ModelError, describe
 from chunkwise.models.huggingface.label_tokens import TokenIds
-from chunkwise.models.prompt import PLACE, Prompt
+from chunkwise.models.prompt import PLACE, Prompt, single_text
 from chunkwise.text.document import ModelInput
 from chunkwise.text.spans import Span, encodable, owners
 
 _MARK = "\ue000message\ue000"  # stands for the message while the template is filled
 _LEAST_ROOM = 4  # tokens of text
+_CHARACTERS_PER_TOKEN = 10  # generously
 
 
 class Chat:
@@ -29,7 +30,7 @@ class Chat:
             for at, token in tokenizer.added_tokens_decoder.items()
             if token.special or (token.content.strip() and token.content in template)
         }
-        if room is not None and (alone := len(self.uncut(""))) + _LEAST_ROOM > room:
+        if room is not None and (alone := len(self._uncut(""))) + _LEAST_ROOM > room:
             raise InputError(
                 f"The prompt alone takes {alone:,} tokens and the window has room for {room:,}, "
                 "which leaves none for the text; shorten the prompt, or raise the window."
@@ -37,19 +38,19 @@ class Chat:
 
     def instructions(self) -> TokenIds:
         """Return the tokens that come before any text."""
-        one, other = self.uncut("A"), self.uncut("1")
+        one, other = self._uncut("A"), self._uncut("1")
         return one[: next((at for at, it in enumerate(one) if other[at : at + 1] != (it,)), 0)]
 
     def tokens(self, item: ModelInput) -> TokenIds:
-        found = self.uncut(item)
-        return found if self._has_room(found) else self.uncut(str(item)[: self.reach(str(item))])
+        found = self._uncut(text := self._head(item))
+        return found if self._has_room(found) else self._uncut(text[: self.reach(text)])
 
     def fits(self, item: ModelInput) -> bool:
-        return self._has_room(self.uncut(item))
+        return self._has_room(self._uncut(self._head(item)))
 
-    def reach(self, text: str) -> int:
+    def reach(self, item: ModelInput) -> int:
         """Return how many of a text's characters fit in the prompt."""
-        if self.fits(text):
+        if self.fits(text := self._head(item)):
             return len(text)
         ends = [0, *(span.end for span in self.token_spans(text)[: self._room])]
         return ends[bisect_left(ends, True, key=lambda end: not self.fits(text[:end])) - 1]
@@ -57,8 +58,16 @@ class Chat:
     def token_spans(self, text: str) -> list[Span]:
         return self._encode(encodable(text), split_special_tokens=True)[1]
 
-    def uncut(self, item: ModelInput) -> TokenIds:
-        whole, texts = self._written(item)
+    def _head(self, item: ModelInput) -> str:
+        """Drop what is far past the window, so that a book costs no more than its first pages."""
+        text, room = single_text(item), self._room
+        end = _CHARACTERS_PER_TOKEN * room if room else len(text)
+        while room and end < len(text) and len(self.token_spans(text[:end])) < 2 * room:
+            end *= 2
+        return text[:end]
+
+    def _uncut(self, text: str) -> TokenIds:
+        whole, texts = self._written(text)
         ids, spans = self._encode(whole, add_special_tokens=not self.has_template)
         controls = [at for at, token in enumerate(ids) if self._steers(token, spans[at].of(whole))]
         inside = owners([_without_spaces(whole, spans[at]) for at in controls], texts)
@@ -78,15 +87,15 @@ class Chat:
     def _has_room(self, tokens: TokenIds) -> bool:
         return self._room is None or len(tokens) <= self._room
 
-    def _written(self, item: ModelInput) -> tuple[str, list[Span]]:
+    def _written(self, text: str) -> tuple[str, list[Span]]:
         """Return the string that the model reads, and where the user's text is in it."""
-        message = self._prompt.fill(item)
+        message = self._prompt.fill(text)
         kept = message.strip() if self._trims else message
         start = len(self._opening)
         end, at, texts = start + len(kept), start - message.index(kept), []
         for piece in self._prompt.text.split(PLACE)[:-1]:
-            at += len(piece) + len(item)
-            texts.append(Span(max(at - len(item), start), min(at, end)))
+            at += len(piece) + len(text)
+            texts.append(Span(max(at - len(text), start), min(at, end)))
         return self._opening + kept + self._closing, [it for it in texts if it.start < it.end]
 
     def _steers(self, token: int, source: str) -> bool:

@@ -29,6 +29,10 @@ from chunkwise.text.spans import Span
 _OPTIONS = ("prompt", "labels", "device")
 # A language model's logits reach 30 or so, where bfloat16 moves in steps of an eighth.
 _PRECISION = {torch.bfloat16: 0.5, torch.float16: 0.1}
+_ROUNDED = (
+    "the model computed in bfloat16, whose rounding can move a value by 0.05 in log-odds and is "
+    "not in the intervals; float32 avoids that"
+)
 
 
 def prompted_model(model: Any, options: ModelOptions) -> TextModel:
@@ -68,6 +72,7 @@ class PromptedModel(TextModel):
         self.chat = Chat(tokenizer, prompt, window and window - for_answer)
         dtype = torch.bfloat16 if is_autocast(module) else module.dtype
         self.precision = _PRECISION.get(dtype, self.precision)
+        self._remarks = (_ROUNDED,) if dtype == torch.bfloat16 else ()
         self._shared = SharedPass(plain, labels, self.chat.instructions(), self.precision)
         # More prompts at once share more, but a cache on disk is written only between batches.
         self.at_once = MOST_INPUTS_AT_ONCE if options.cache is None else 32
@@ -106,17 +111,17 @@ class PromptedModel(TextModel):
             tally(len(found))
             if (left := left - len(found)) > 0:
                 tally(0)
+        usual, doubtful = self._remarks, (*self._remarks, LITTLE_MASS)
         asides = (
-            Aside(tokens=len(prompt), remarks=(LITTLE_MASS,) if mass < AMPLE_MASS else ())
+            Aside(tokens=len(prompt), remarks=doubtful if mass < AMPLE_MASS else usual)
             for prompt, mass in zip(prompts, np.exp(values).sum(axis=1), strict=True)
         )
         return Outputs(self._prompt.labels, "logits", values, asides=tuple(asides))
 
     def read(self, document: Document) -> Masker:
-        self._prompt.fill(document.input())  # which refuses a pair
-        [part] = document.parts
-        end = part.start + self.chat.reach(part.of(document.text))
-        return _PromptMasker(document, document.with_part(0, Span(part.start, end)), self)
+        start = document.parts[0].start
+        seen = document.with_part(0, Span(start, start + self.chat.reach(document.input())))
+        return _PromptMasker(document, seen, self)
 
     def fits(self, document: Document) -> bool:
         return self.chat.fits(document.input())
