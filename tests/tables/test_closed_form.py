@@ -18,7 +18,7 @@ def formed(model, background, groups=GROUPS, scale=None):
 
 
 def brute_force(modelled, row, scale):
-    """Score every coalition of columns, and average gains over the orders that keep groups whole."""
+    """Score every coalition of columns, and average gains over orders that keep groups whole."""
     table, columns = modelled.table, list(modelled.table)
     masks = all_coalitions(len(columns))
     both = pd.concat([table, row[columns]], ignore_index=True)
@@ -64,6 +64,8 @@ def check(model, table, scale, groups=GROUPS, asked=None):
         expected = brute_force(modelled, rows.iloc[[at]], scale)
         for ours, truth in zip(found, expected, strict=True):
             np.testing.assert_allclose(shift(ours[at]), truth, rtol=0, atol=1e-6)
+    first = np.isin(modelled.model.columns, next(iter(modelled.chunks.values())))
+    np.testing.assert_allclose(form.opened(rows, 0), found[1][:, first], atol=1e-12)
     np.testing.assert_allclose(form.base + found[0].sum(axis=1), form.scores(rows), atol=1e-12)
 
 

@@ -50,6 +50,10 @@ class ClosedForm:
         """Return Owen values, which add up to their group's value: (rows, columns, labels)."""
         return self._game.column_values(self._parts.features(rows)) @ self._link.mix
 
+    def opened(self, rows: pd.DataFrame, group: int) -> Floats:
+        """Return ``column_values`` for one group alone: (rows, its columns, labels)."""
+        return self._game.opened(self._parts.features(rows), group) @ self._link.mix
+
     def coalitions(self, rows: pd.DataFrame, masks: Masks) -> Floats:
         """Score masks (masks, groups) of the groups that are kept: (rows, masks, labels)."""
         return self._link.before(self._game.coalitions(self._parts.features(rows), masks))

@@ -45,9 +45,12 @@ class TreeGame:
         if (is_alone := widths[self._group_of] == 1).any():
             found[:, is_alone] = self.values(features)[:, self._group_of[is_alone]]
         for group in np.flatnonzero(widths > 1).tolist():
-            opened = self._in_batches(partial(self._values, group), features)
-            found[:, self._group_of == group] = opened
+            found[:, self._group_of == group] = self.opened(features, group)
         return found
+
+    def opened(self, features: Floats, group: int) -> Floats:
+        """Return the Owen values of one group's columns: (rows, its columns, outputs)."""
+        return self._in_batches(partial(self._values, group), features)
 
     def coalitions(self, features: Floats, masks: Masks) -> Floats:
         """Return the mean output with some groups set to each row's: (rows, masks, outputs)."""
