@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 from release.cases import CASES, HERE, TORCH_CASES, assert_holds, assert_same_quantity, game_values
 
@@ -9,7 +10,7 @@ THEN = json.loads((HERE / "results.json").read_text())
 # The release's errors were too small for games that move in steps and for a sampled background,
 # it checked a flip in windows on another text, and it made no calls to test its own assumptions.
 BETTER = {"additive", "adaptive", "tight budget", "kernel", "indirect", "over 100 chunks"}
-BETTER |= {"row against a sample", "windows", "unread"}
+BETTER |= {"row against a sample", "windows", "unread", "wide row"}
 
 
 @pytest.mark.filterwarnings("ignore:The model did not read")
@@ -22,4 +23,7 @@ def test_explanations(name):
 
 
 def test_a_bare_game():
-    assert_holds(game_values(), THEN["game"])
+    now, then = game_values(), THEN["game"]
+    assert_holds(now, {key: then[key] for key in ("base", "score", "calls", "exact")})
+    moved = abs(np.subtract(now["values"], then["values"]))
+    assert (moved <= 4 * np.hypot(now["stderr"], then["stderr"])).all()

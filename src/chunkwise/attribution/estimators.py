@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from chunkwise.attribution import exact, regression
-from chunkwise.attribution.game import CachedGame, Estimate, Game, Goal, is_tied
+from chunkwise.attribution.game import CachedGame, Estimate, Game, Goal
+from chunkwise.attribution.settling import Leaders
 from chunkwise.errors import InputError, check_choice, check_whole
 
 MOST_PLAYERS = 2048
@@ -33,7 +34,7 @@ def _enumerated(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
 
 
 def _adaptive(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
-    # SciPy takes a third of a second to import, and the other estimators do without it.
+    # SciPy takes a third of a second to import, and enumeration does without it.
     from chunkwise.attribution.gp.adaptive import adaptive_estimates
 
     for estimate in adaptive_estimates(game, goal):
@@ -41,13 +42,9 @@ def _adaptive(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
 
 
 def _paired(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
-    budgets = regression.rising_budgets(game.players, goal.budget, goal.tolerance)
-    for estimate in regression.paired_estimates(game, game.players, budgets, goal.focus, goal.rng):
-        yield estimate
-        # Rare jumps hide from few calls, so a game that moves in steps gets the usual budget.
-        may_stop = game.calls >= 15 * game.players or not is_tied(game(game.seen())[:, goal.focus])
-        if may_stop and estimate.relative_error(goal.focus) <= goal.tolerance:
-            return
+    from chunkwise.attribution.gp.control_variate import controlled_estimates
+
+    return controlled_estimates(game, goal)
 
 
 _EXACT = Estimator(_enumerated, lambda n: 2**n, lambda n: 2**n, exact.MOST_PLAYERS, True)
@@ -101,13 +98,19 @@ def choose(game: Game, name: str, budget: int | None, tolerance: float) -> tuple
 
 
 def estimates(
-    game: CachedGame, name: str, budget: int | None, tolerance: float, seed: int, focus: int
+    game: CachedGame,
+    name: str,
+    budget: int | None,
+    tolerance: float,
+    seed: int,
+    focus: int,
+    leaders: Leaders | None = None,
 ) -> Iterator[Estimate]:
     """Yield ever better estimates of a game's Shapley values. The last is the result."""
     estimator, calls = choose(game, name, budget, tolerance)
     base, _ = game.ends()
     focus = check_whole("focus", focus, 0, len(base) - 1)
-    goal = Goal(calls, tolerance, focus, np.random.default_rng(seed))
+    goal = Goal(calls, tolerance, focus, np.random.default_rng(seed), leaders)
     for estimate in estimator.rounds(game, goal):
         yield replace(estimate, surrogate=game) if game.is_complete else estimate
 

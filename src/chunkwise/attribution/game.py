@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from chunkwise.attribution.settling import Leaders
 from chunkwise.errors import ModelError, describe
 
 Masks = NDArray[np.bool_]  # (coalitions, players); true = kept
@@ -23,12 +24,17 @@ class Game(ABC):
     """A game scores coalitions of its players. Estimators know nothing else of a model."""
 
     players: int
-    is_cheap = False  # a call costs less than the arithmetic of choosing it
+    # What a call is reckoned to take, if that is known. It is never timed: a seed gives one result.
+    seconds: float | None = None
     affordable = 0  # up to so many coalitions cost so little that all are scored by default
 
     @abstractmethod
     def __call__(self, masks: Masks) -> Floats:
         """Return a row of scores for each coalition."""
+
+    def costs(self, masks: Masks) -> Floats | None:
+        """Return what each coalition would cost to score, in any one unit, if they differ."""
+        return None
 
     def ends(self) -> Floats:
         """Return the scores of the empty and the full coalition."""
@@ -43,6 +49,11 @@ class Goal:
     tolerance: float
     focus: int
     rng: np.random.Generator
+    leaders: Leaders | None = None  # or it stops as soon as these are known
+
+    def is_settled_by(self, estimate: "Estimate") -> bool:
+        values, covariance = estimate.values[:, self.focus], estimate.covariance
+        return self.leaders is not None and self.leaders.are_known(values, covariance)
 
 
 @dataclass(frozen=True)
@@ -53,6 +64,7 @@ class Estimate:
     exact: bool = False
     is_doubtful: bool = False  # the game jumps, and there were too few calls to allow for it
     surrogate: Scorer | None = None  # the game up to a constant, at no cost: fitted or remembered
+    is_settled: bool = False  # the estimator stopped because the leaders were known
 
     def __add__(self, other: "Estimate") -> "Estimate":
         """Add two independent estimates."""
@@ -70,6 +82,10 @@ class Estimate:
     @classmethod
     def certain(cls, values: Floats) -> "Estimate":
         return cls(values, np.zeros_like(values), np.zeros((len(values), len(values))), exact=True)
+
+    def error(self, focus: int) -> float:
+        """Return the expected ‖values − truth‖."""
+        return float(np.sqrt(self.variance[:, focus].sum()))
 
     def relative_error(self, focus: int) -> float:
         return relative_error(self.values[:, focus], self.variance[:, focus])
@@ -93,7 +109,7 @@ class CachedGame(Game):
     def __init__(self, game: GameFunction, players: int) -> None:
         self._game, self.players = game, players
         if isinstance(game, Game):
-            self.is_cheap, self.affordable = game.is_cheap, game.affordable
+            self.seconds, self.affordable = game.seconds, game.affordable
         self._scores: dict[bytes, Floats] = {}
         self.output_shape: tuple[int, ...] | None = None
 
@@ -104,6 +120,9 @@ class CachedGame(Game):
     @property
     def is_complete(self) -> bool:
         return self.calls == 1 << self.players
+
+    def costs(self, masks: Masks) -> Floats | None:
+        return self._game.costs(masks) if isinstance(self._game, Game) else None
 
     def seen(self) -> Masks:
         """Return the coalitions that have been scored, in that order."""

@@ -1,5 +1,6 @@
 """Shapley values as a weighted regression on sampled coalitions, constrained to add up."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations
@@ -22,6 +23,7 @@ from chunkwise.attribution.game import (
 )
 
 _ROWS_AT_ONCE = 4096
+_EVEN_DRAWS = 0.5
 
 
 def least_budget(players: int) -> int:
@@ -113,6 +115,14 @@ class PairSampler:
         counts = [min(comb(players, size), 2**53) for size in self._sizes.tolist()]
         self._available = np.array(counts) * self._share
         self._drawn = [np.empty((0, players), dtype=bool) for _ in self._sizes]
+        self._favoured: Floats | None = None
+
+    def favour(self, misfit: Floats) -> None:
+        """Draw more from now on where residuals are large, given their spread by coalition size."""
+        sizes, others = self._sizes, self._players - self._sizes
+        neyman = np.hypot(misfit[sizes], misfit[others]) / np.sqrt(sizes * others)
+        # Part of the draws stay even, or a few rows of great weight would steer the regression.
+        self._favoured = neyman / neyman.mean() + _EVEN_DRAWS
 
     def grow_to(self, pairs: int) -> Sample:
         counts = self._allocate(pairs)
@@ -127,6 +137,14 @@ class PairSampler:
 
     def _allocate(self, pairs: int) -> Indices:
         counts: Indices = np.array([len(drawn) for drawn in self._drawn])
+        if (favoured := self._favoured) is not None:
+
+            def at_level(level: int) -> Indices:
+                wanted = np.clip(level * favoured / favoured.sum(), counts, self._available)
+                return wanted.astype(np.intp)
+
+            levels = range(2 * pairs)
+            counts = at_level(bisect_right(levels, pairs, key=lambda it: at_level(it).sum()) - 1)
         while (left := pairs - counts.sum()) > 0:
             open_strata = np.flatnonzero(counts < self._available)[:left]
             if not len(open_strata):

@@ -17,7 +17,8 @@ from chunkwise.attribution.estimators import (
 )
 from chunkwise.attribution.game import CachedGame, Floats, Masks, Scorer
 from chunkwise.attribution.replica import replica_values
-from chunkwise.errors import InputError
+from chunkwise.attribution.settling import TIE, Leaders
+from chunkwise.errors import InputError, counted
 from chunkwise.explanation.game import ModelGame, Need
 from chunkwise.explanation.replicas import FROM_WORD_COUNTS, confirmed_replica
 from chunkwise.models.base import TextModel
@@ -38,6 +39,8 @@ class Asked(Protocol):
     @property
     def removal(self) -> str | None: ...
     @property
+    def settle(self) -> int | None: ...
+    @property
     def steps(self) -> int | None: ...
     @property
     def tolerance(self) -> float: ...
@@ -50,6 +53,7 @@ class Target:
     scale: str
     focus: int  # the label asked about
     explained: list[int]  # the labels that the method's calls serve
+    settle: int | None = None  # the game may stop once so many of its top chunks are known
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,7 @@ class Shares:
     gap: float = 0.0  # of an integral: how far it is from adding up, and whether it converged
     settled: bool = True
     draft: str | None = None  # what stood in for the model in most coalitions
+    knows_top: bool = False  # the estimator stopped because the top chunks were known
 
     def summed(self, group_of: Sequence[int], groups: int) -> tuple[Floats, Floats]:
         """Return the values and variances of groups of players. The group -1 is left out."""
@@ -122,6 +127,10 @@ class Shapley(Method):
     def check(self, asked: Asked) -> None:
         if asked.steps is not None:
             raise InputError("steps is for the ig method; for SHAP, set the budget.")
+        if asked.settle and asked.estimator != "auto":
+            raise InputError(
+                f"The {asked.estimator} estimator never stops early; leave settle or estimator out."
+            )
 
     def removal(self, model: TextModel, asked: Asked) -> str:
         return model.resolve_removal(asked.removal)
@@ -148,7 +157,9 @@ class Shapley(Method):
         if replica:
             rounds = iter([replica_values(replica, asked.tolerance, target.focus, rng)])
         else:
-            rounds = estimates(cached, asked.estimator, calls, asked.tolerance, seed, target.focus)
+            leaders = Leaders(target.settle, tuple(game.chunk_of)) if target.settle else None
+            goal = calls, asked.tolerance, seed, target.focus, leaders
+            rounds = estimates(cached, asked.estimator, *goal)
         for found in rounds:
             loadings = None
             if self.on_tokens and not found.exact:
@@ -157,7 +168,16 @@ class Shapley(Method):
             stderr, base = np.sqrt(found.variance), cached.ends()[0]
             about = found.surrogate, cached.seen, found.is_doubtful
             draft = FROM_WORD_COUNTS if replica else None
-            yield Shares(found.values, stderr, base, found.exact, loadings, *about, draft=draft)
+            yield Shares(
+                found.values,
+                stderr,
+                base,
+                found.exact,
+                loadings,
+                *about,
+                draft=draft,
+                knows_top=found.is_settled,
+            )
 
     def verdict(
         self, error: float, shares: Sequence[Shares], asked: Asked, budget: int
@@ -172,6 +192,12 @@ class Shapley(Method):
                 f"The budget of {budget:,} calls ran out too soon for a model whose score moves in "
                 "jumps. The intervals are widened by a rule of thumb; raise the budget."
             )
+        if asked.settle and any(each.knows_top for each in shares):
+            return is_within(error, asked.tolerance), (
+                f"It stopped early, as asked, once the top {counted(asked.settle, 'chunk')} had "
+                f"settled: very likely no other beats one there by more than {TIE:.0%} of the "
+                f"largest effect. The estimated error of the values is {error:.0%}."
+            )
         return is_within(error, asked.tolerance), budget_advice(budget, error, asked.tolerance)
 
 
@@ -181,6 +207,8 @@ class IntegratedGradients(Method):
     def check(self, asked: Asked) -> None:
         if asked.estimator != "auto":
             raise InputError("estimator is for SHAP; for the ig method's fixed rule, set steps.")
+        if asked.settle:
+            raise InputError("settle is for SHAP, which can stop early; leave it out with ig.")
         if asked.removal == "delete":
             raise InputError(
                 "Integrated Gradients needs a token to start from; use removal unk or mask."

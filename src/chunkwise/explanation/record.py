@@ -45,6 +45,7 @@ class Explanation:
     noise: float = 0.0  # how far two calls on one input were seen to differ, on the scale
     tokens: int | None = None  # that a language model read and wrote in those calls
     draft: str | None = None  # what stood in for the model in most coalitions, checked against it
+    settled: bool = False  # it stopped early, once the top ``settle`` chunks were known
     # Only a row has these.
     decision: Decision | None = None  # if it was explained with ``adverse``
     wording: tuple[tuple[str, str], ...] = ()  # (group, what the user calls it as a reason)

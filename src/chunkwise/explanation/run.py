@@ -26,6 +26,10 @@ _VALUES_UNFINISHED = (
     "This explanation is unfinished: its values may still move, and an early estimate's intervals "
     "can be too narrow."
 )
+_NOT_SETTLED = (
+    "settle stops early only where a text is read in one window by a deterministic model, so this "
+    "went on to the tolerance."
+)
 _REST_UNFINISHED = (
     "This explanation is unfinished: its values are final, but no chunk has been opened or cut."
 )
@@ -115,6 +119,8 @@ class _Draft:
                 )
         crowding = local_score.too_many_chunks(outcomes[target.focus], subject.noun)
         remarks = subject.notes(target.scale, shortfall, crowding)
+        if subject.settings.settle and not target.settle:
+            remarks = [*remarks, _NOT_SETTLED]
         return Explanation(
             text=subject.text,
             label=self.whole.labels[target.focus],
@@ -127,6 +133,7 @@ class _Draft:
             exact=all(each.exact for each in self.shares)
             and not (subject.is_sampled or self.noise or is_bounded),
             converged=converged,
+            settled=any(each.knows_top for each in self.shares),
             flip=self.flip,
             notes=tuple(filter(None, [self.unfinished, *self.cautions, *remarks])),
             model=subject.model,
@@ -149,7 +156,10 @@ def _drafts(
     predicted = subject.decision(scores)
     usual = subject.usual_focus(predicted)
     focus = usual if label is None else index_of_label(label, whole.labels)
-    target = Target(scale, focus, plan.method.labels_served(whole, scale, focus))
+    # A window's top chunks are not the text's, and other errors than the estimator's move them.
+    may_settle = len(subject.games) == 1 and differing is None
+    settle = subject.settings.settle if may_settle else None
+    target = Target(scale, focus, plan.method.labels_served(whole, scale, focus), settle)
     draft = _Draft(plan, target, whole, scores, predicted, subject.cautions())
 
     def with_noise(seen: Masks | None, calls: int) -> _Draft:

@@ -51,6 +51,7 @@ class Settings:
     tolerance: float = option(
         0.1, "Stop at this relative error; 0 spends the whole budget.", check_tolerance, "X"
     )
+    settle: int | None = option(None, "Stop once the top N chunks are known, or tied.", whole(1))
     budget: int | None = option(
         None, "The most model calls in all; by default about 16 a chunk.", whole(1, MOST_CALLS)
     )
@@ -104,6 +105,7 @@ class RowSettings:
     """These are the options of ``cw.explain_row``, as they took effect."""
 
     method: ClassVar[str] = "shap"
+    settle: ClassVar[int | None] = None
     by: str  # "group", or "column" where every column is its own; "chunk" with sentences
     estimator: str
     scale: str

@@ -33,7 +33,7 @@ class TextModel(ABC):
     has_gradients = False
     has_known_window = True  # or it is given texts of any length
     steps: Sequence[object] = ()  # of a scikit-learn pipeline
-    is_cheap = False  # so cheap that more texts in fewer batches save time
+    seconds_a_character: float | None = None  # where that is all that a call's time depends on
     precision = 1e-3  # how far two honest calls on the same text may differ, in log-odds
     drift = 0.0  # how far they may differ between the checks of a run, if that is further
     is_remote = False  # so every call is a request, which may be paid for
@@ -68,6 +68,11 @@ class TextModel(ABC):
     def send(self, inputs: Sequence[ModelInput], tally: Tally, receive: Receive) -> None:
         """Call the model, and hand over the answers as they arrive."""
         receive(0, self.predict(inputs, tally))
+
+    def seconds(self, document: Document) -> float | None:
+        """Reckon what one call takes, if that can be told without timing it."""
+        rate = self.seconds_a_character
+        return rate and rate * sum(part.end - part.start for part in document.parts)
 
     def billed_tokens(self, document: Document) -> int | None:
         """Guess what one call costs, if the model is one that is paid for by the token."""

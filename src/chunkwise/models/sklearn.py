@@ -10,6 +10,7 @@ from chunkwise.models.function import Function, FunctionModel
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import Kind
 
+_SECONDS_A_CHARACTER = 5e-8  # to count the words of a text that is half hidden
 _BATCH_SIZE = 256  # a call's overhead is worth dozens of texts
 _METHODS: dict[str, Kind] = {
     "predict_proba": "probabilities",
@@ -77,7 +78,7 @@ def estimator_model(estimator: Any, name: str | None, options: ModelOptions) -> 
     function = Function(score, name, kind, labels, options, estimator, rule if decides else None)
     model = FunctionModel(function, options.batch_size or _BATCH_SIZE)
     model.steps = steps
-    model.is_cheap = _is_linear_in_words(steps)
+    model.seconds_a_character = _SECONDS_A_CHARACTER if _is_linear_in_words(steps) else None
     return model
 
 

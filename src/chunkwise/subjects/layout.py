@@ -76,7 +76,7 @@ def lay_out(
             players = _tokens_of(players, masker)
         chunk_of = owners(players, chunks)
         laid.append(TextGame(masker, players, chunk_of, settings, scores.anew(), jointed))
-        laid[-1].is_cheap = model.is_cheap
+        laid[-1].seconds = model.seconds(masker.seen)
     if not any(game.players for game in laid):
         raise InputError(
             "The model reads none of the chunks: they are fixed, past its window or empty to its "

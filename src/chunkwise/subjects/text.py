@@ -74,6 +74,7 @@ def explain(
     hold: Iterable[str] | None = None,
     split_version: int = RULES,
     draft: bool = True,
+    settle: int | None = None,
     progress: bool | Listener | None = None,
     cache: Cache | str | os.PathLike[str] | None = None,
 ) -> Explanation:

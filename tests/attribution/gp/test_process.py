@@ -85,7 +85,7 @@ def test_a_cheap_game_is_asked_in_fewer_rounds_to_the_same_tolerance():
                 return table_game(golden["scores"])(masks)
 
             cached = CachedGame(game, len(golden["spans"]))
-            cached.is_cheap = is_cheap
+            cached.seconds = 1e-4 if is_cheap else 0.1
             *_, found = estimates(cached, "auto", None, 0.1, 0, 0)
             errors += [error(found.values[:, 0], golden["shapley"])] * is_cheap
     assert rounds[True] < 0.8 * rounds[False]

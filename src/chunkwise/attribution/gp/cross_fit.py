@@ -20,13 +20,13 @@ from chunkwise.attribution.game import (
     empty_and_full,
     plain_sum,
 )
+from chunkwise.attribution.gp.effort import effort_for
 from chunkwise.attribution.gp.fitting import (
     MOST_CALLS,
     ROUNDING,
     fitted,
     one_thread,
     scaled,
-    solved,
 )
 from chunkwise.attribution.gp.posterior import Posterior
 from chunkwise.attribution.gp.process import GaussianProcess
@@ -56,8 +56,10 @@ def cross_fitted_estimates(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
         if abs(misses).max() <= ROUNDING * np.ptp(scores, axis=0).max():
             surrogate = partial(plain_sum, estimate.values)
         elif surrogate is None or game.calls <= MOST_CALLS:
-            better, surrogate = _with_process(game, sample, masks, goal)
-            if better and _variance(better, goal) < _variance(estimate, goal):
+            better, surrogate = _with_process(
+                game, sample, masks, goal, estimate.error(goal.focus) / 2
+            )
+            if better and better.error(goal.focus) < estimate.error(goal.focus):
                 estimate = better
         yield replace(estimate, surrogate=surrogate)
         if calls == goal.budget or estimate.relative_error(goal.focus) <= goal.tolerance:
@@ -66,17 +68,23 @@ def cross_fitted_estimates(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
 
 
 def _with_process(
-    game: CachedGame, sample: Sample, masks: Masks, goal: Goal
+    game: CachedGame, sample: Sample, masks: Masks, goal: Goal, error: float
 ) -> tuple[Estimate | None, Scorer]:
-    """Return the cross-fitted estimate, if the process can hold the sample, and a surrogate."""
+    """Return the cross-fitted estimate, if the process can hold the sample, and a surrogate.
+
+    ``error`` is about what the estimate's will be, which says how well to solve the surrogate.
+    """
     drawn, chosen = set(coalition_keys(masks)), game.seen()
     chosen = chosen[[key not in drawn for key in coalition_keys(chosen)]]
     seen = np.concatenate([masks, chosen])[:MOST_CALLS]
     scores, half_range = scaled(game(seen))
     with one_thread():
-        process = fitted(GaussianProcess.prior(game.players), seen, scores[:, goal.focus], goal.rng)
+        prior, effort = GaussianProcess.prior(game.players), effort_for(game.seconds, game.players)
+        process = fitted(prior, seen, scores[:, goal.focus], effort, goal.rng)
         posterior = Posterior(process, seen)
-    smooth, surrogate = solved(posterior.surrogate(scores * half_range), goal)
+        smooth, surrogate = posterior.surrogate(scores * half_range).solved(
+            goal.focus, error, goal.rng
+        )
     if len(masks) > len(seen):
         return None, surrogate
     first, misses = 2 + np.arange(len(sample.masks)), np.zeros((len(masks), scores.shape[1]))
@@ -87,7 +95,3 @@ def _with_process(
     jump = np.maximum(unseen_jump(game(masks)), abs(smooth.values).max(axis=0))
     missed = regress_pairs(sample, misses, goal.focus, jump, _DEPENDENCE)
     return smooth + missed, surrogate
-
-
-def _variance(estimate: Estimate, goal: Goal) -> float:
-    return float(estimate.variance[:, goal.focus].sum())

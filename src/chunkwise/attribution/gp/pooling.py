@@ -2,14 +2,17 @@
 
 Each kept chunk casts a vote with some attention weight, and the score saturates:
 
-    score(z) = height · tanh( (bias + Σ z_j w_j vote_j) / (1 − c + c Σ z_j w_j) ) + offset
+    pooled(z) = (bias + Σ z_j w_j vote_j) / (1 − c + c Σ z_j w_j)^power
+    score(z)  = height · tanh(pooled(z) / height) + offset
 
-At c = 0 votes add up, as in a bag of words; at c = 1 they are averaged, as attention does.
+At c = 0 votes add up, as in a bag of words. At c = 1 they are averaged, as attention does, or with
+a power of ½ divided by their length, as TF-IDF does. A great height leaves the tanh straight.
 """
 
 from dataclasses import dataclass
-from functools import cache
-from math import tanh
+from functools import cache, cached_property
+from math import exp, tanh
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dposv
@@ -19,72 +22,119 @@ from chunkwise.attribution.game import Floats
 # Priors, for scores scaled to [-1, 1].
 _VOTE_SD = 3.0
 _LOG_WEIGHT_SD = 0.7
-_SHARED_MEAN = (0.0, 1.1, 0.0, 0.0)  # bias, height, offset, logit of c
-_SHARED_SD = (2.0, 0.5, 0.5, 2.0)
+_SHARED_MEAN = (0.0, 0.15, 0.0, 0.0, 0.95)  # bias, log height, offset, logit of c, power
+_SHARED_SD = (2.0, 0.5, 0.5, 2.0, 0.2)
 _MISFIT_SD = 0.2
 _STEPS = 25
 _FIRST_DAMPING = 3.0
 _SETTLED = 1e-3  # the share of the cost that a step must save
+SHARED = len(_SHARED_MEAN)
+
+
+class Response(NamedTuple):
+    """This is the model at some values of its two sums: of weighted votes, and of weights."""
+
+    score: Floats
+    slope: Floats  # of the tanh
+    by_sums: tuple[Floats, Floats]  # the score's derivatives
+    by_shared: tuple[Floats, ...]
 
 
 @dataclass(frozen=True)
 class Pooling:
-    parameters: Floats  # votes (n), log weights (n), then the four shared ones
+    parameters: Floats  # votes (n), log weights (n), then the shared ones
 
     @classmethod
     def prior(cls, players: int) -> "Pooling":
         return cls(np.concatenate([np.zeros(2 * players), _SHARED_MEAN]))
 
-    def refit(self, kept: Floats, scores: Floats) -> "Pooling":
-        """Return the most probable parameters, searched for from the present ones."""
-        mean, sd = self.prior(kept.shape[1]).parameters, _prior_sd(kept.shape[1])
+    @cached_property
+    def terms(self) -> Floats:
+        """Return what each player adds to the two sums: (2, players)."""
+        votes, log_weights = self.parameters[:-SHARED].reshape(2, -1)
+        weights = np.exp(log_weights.clip(-20, 20)) * (2 / len(votes))
+        return np.array([weights * votes * (len(votes) ** 0.5 / 2), weights])
 
-        def at(standardised: Floats) -> tuple[float, Floats, Floats]:
-            fitted, _, tangents = Pooling(mean + sd * standardised).evaluate(kept)
-            residuals = (fitted - scores) / _MISFIT_SD
-            cost = float(residuals @ residuals + standardised @ standardised)
-            return cost, residuals, tangents / _MISFIT_SD
+    def response(self, votes: Floats, total: Floats) -> Response:
+        """The sums may have any shape and precision, which the results keep."""
+        bias, log_height, offset, logit, power = self.parameters[-SHARED:].tolist()
+        averaging = (1 + tanh(min(max(logit, -12), 12) / 2)) / 2
+        height, power = exp(min(max(log_height, -5), 5)), min(max(power, -2), 2)
+        base = (1 - averaging) + averaging * np.maximum(total, 0)
+        log_base = np.log(base)
+        factor = np.exp(-power * log_base) / height
+        pooled = (bias + votes) * factor
+        squashed = np.tanh(pooled)
+        slope = 1 - squashed * squashed
+        by_votes, by_scale = height * slope * factor, height * slope * pooled
+        by_total = by_scale / base * (-power * averaging)
+        by_shared = (
+            by_votes,
+            height * squashed - by_scale,
+            np.ones_like(slope),
+            by_total * (total - 1) * (1 - averaging),
+            -by_scale * log_base,
+        )
+        return Response(height * squashed + offset, slope, (by_votes, by_total), by_shared)
+
+    def evaluate(self, kept: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return scores, the slope of the tanh, and the scores' derivatives by prior deviation."""
+        players, found = kept.shape[1], self.response(*self.terms @ kept.T)
+        (by_votes, by_total), (votes, weights) = found.by_sums, self.terms[:, :, None]
+        derivatives = np.empty((len(self.parameters), len(kept)))
+        of_votes, of_weights = derivatives[:players], derivatives[players:-SHARED]
+        np.multiply(weights * (players**0.5 / 2), by_votes, out=of_votes)
+        np.matmul(self.terms.T, np.array(found.by_sums), out=of_weights)
+        of_votes *= kept.T
+        of_weights *= kept.T
+        derivatives[-SHARED:] = found.by_shared
+        derivatives *= _prior_sd(players)[:, None]
+        return found.score, found.slope, derivatives.T
+
+    def collapsed(self, coefficients: Floats) -> tuple[Floats, Floats, Floats]:
+        """Restate ``derivatives @ coefficients`` in terms of a response, for far less arithmetic.
+
+        It is ``by_votes · (kept @ first) + by_total · (kept @ second) + by_shared @ third``.
+        """
+        votes, weights = self.terms[:, :, None]
+        moves = coefficients * _prior_sd(len(votes))[:, None]
+        of_votes, of_weights = np.split(moves[:-SHARED], 2)
+        first = weights * (len(votes) ** 0.5 / 2) * of_votes + votes * of_weights
+        return first, weights * of_weights, moves[-SHARED:]
+
+    def refit(
+        self, kept: Floats, scores: Floats, misfit: Floats | None = None, steps: int = _STEPS
+    ) -> "Pooling":
+        """Return the most probable parameters, searched for from the present ones.
+
+        ``misfit`` is how far the model is expected to miss each score.
+        """
+        mean, sd = self.prior(kept.shape[1]).parameters, _prior_sd(kept.shape[1])
+        spread = np.full(len(kept), _MISFIT_SD) if misfit is None else misfit
+
+        def at(standardised: Floats) -> tuple[float, Floats, Pooling]:
+            model = Pooling(mean + sd * standardised)
+            residuals = (model.response(*model.terms @ kept.T).score - scores) / spread
+            return float(residuals @ residuals + standardised @ standardised), residuals, model
 
         # Levenberg-Marquardt on the normal equations, which the prior keeps well conditioned.
         # SciPy's takes several times as long at these sizes.
         point, damping = (self.parameters - mean) / sd, _FIRST_DAMPING
-        cost, residuals, jacobian = at(point)
-        for _ in range(_STEPS):
-            curvature = jacobian.T @ jacobian + (1 + damping) * np.eye(len(point))
-            trial = point - dposv(curvature, residuals @ jacobian + point)[1]
+        (cost, residuals, model), is_new = at(point), True
+        for _ in range(steps):
+            if is_new:
+                jacobian = model.evaluate(kept)[2] / spread[:, None]
+                curvature, gradient = jacobian.T @ jacobian, residuals @ jacobian + point
+            trial = point - dposv(curvature + (1 + damping) * np.eye(len(point)), gradient)[1]
             found = at(trial)
-            if not found[0] <= cost:
+            if not (is_new := found[0] <= cost):
                 damping = 5 * damping + 1
                 continue
             settled = cost - found[0] <= _SETTLED * cost
-            point, damping, (cost, residuals, jacobian) = trial, damping / 3, found
+            point, damping, (cost, residuals, model) = trial, damping / 3, found
             if settled:
                 break
-        return Pooling(mean + sd * point)
-
-    def evaluate(self, kept: Floats) -> tuple[Floats, Floats, Floats]:
-        """Return scores, the slope of the tanh, and the scores' derivatives by prior deviation."""
-        players = kept.shape[1]
-        vote_unit = players**0.5 / 2
-        votes = self.parameters[:players] * vote_unit
-        weights = np.exp(self.parameters[players:-4].clip(-20, 20)) * (2 / players)
-        bias, height, offset, averaging_logit = self.parameters[-4:].tolist()
-        averaging = (1 + tanh(min(max(averaging_logit, -20), 20) / 2)) / 2
-
-        total = kept @ weights
-        divisor = 1 - averaging + averaging * total
-        pooled = (bias + kept @ (weights * votes)) / divisor
-        squashed = np.tanh(pooled)
-        slope = 1 - squashed**2
-
-        by_bias = height * slope / divisor
-        by_vote = kept.T * weights[:, None] * by_bias
-        derivatives = np.empty((len(self.parameters), len(kept)))
-        derivatives[:players] = by_vote * vote_unit
-        derivatives[players:-4] = by_vote * (votes[:, None] - averaging * pooled)
-        derivatives[-4], derivatives[-3], derivatives[-2] = by_bias, squashed, 1
-        derivatives[-1] = by_bias * pooled * (1 - total) * (averaging * (1 - averaging))
-        return height * squashed + offset, slope, derivatives.T * _prior_sd(players)
+        return model
 
 
 @cache

@@ -1,18 +1,22 @@
 """What the process believes once it has seen some coalitions, and which it should see next."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import cho_solve, cholesky, solve_triangular
+from scipy.linalg import cholesky
+from scipy.linalg.blas import dtrmm
+from scipy.linalg.lapack import dtrtri
 
 from chunkwise.attribution.exact import shapley_weights
 from chunkwise.attribution.game import Floats, Indices, Masks
 from chunkwise.attribution.gp.process import GaussianProcess
 from chunkwise.attribution.gp.reference import Reference
+from chunkwise.attribution.gp.surrogate import Bumps, Surrogate
 
 _FEWEST_CANDIDATES = 768
-_CANDIDATES_PER_CHOICE = 8
-_ROWS_AT_ONCE = 1024
+_CANDIDATES_PER_CHOICE = 4
+_PLAYERS_PER_CHOICE = 8
 
 
 class Posterior:
@@ -22,14 +26,14 @@ class Posterior:
         self.process, self.seen = process, seen
         self.points = process.points(seen)
         self.nugget = process.nugget(self.points)
-        kernel = process.covariance(self.points, self.points) + np.diag(self.nugget)
-        self._factor = cholesky(kernel, lower=True, check_finite=False)
+        kernel = process.covariance(self.points, self.points)
+        kernel.flat[:: len(seen) + 1] += self.nugget
+        self._whitener = whitener_of(kernel)
 
     def misfit(self, scores: Floats) -> Floats:
         """Average each output's squared errors over predicted variances, leaving one out."""
-        whitener = self.whiten(np.eye(len(scores)))
-        weights = whitener.T @ (whitener @ scores)
-        result: Floats = (weights**2 / (whitener**2).sum(axis=0)[:, None]).mean(axis=0)
+        precisions = _squares(self._whitener)[:, None]
+        result: Floats = (self._weights(scores) ** 2 / precisions).mean(axis=0)
         return result
 
     def surprise(self, scores: Floats, new: Masks, new_scores: Floats) -> Floats:
@@ -37,26 +41,37 @@ class Posterior:
         points = self.process.points(new)
         explained = self.whiten(self.process.covariance(self.points, points))
         kernel = self.process.covariance(points, points) + np.diag(self.process.nugget(points))
-        factor = cholesky(kernel - explained.T @ explained, lower=True, check_finite=False)
         errors = new_scores - explained.T @ self.whiten(scores)
-        result: Floats = (solve_triangular(factor, errors, lower=True) ** 2).mean(axis=0)
+        result: Floats = ((whitener_of(kernel - explained.T @ explained) @ errors) ** 2).mean(
+            axis=0
+        )
         return result
 
     def misses_of_pairs(self, scores: Floats, first: Indices, second: Indices) -> Floats:
         """Return the errors at some seen rows, and then at their partners, with both left out."""
-        inverse = cho_solve((self._factor, True), np.eye(len(scores)), check_finite=False)
-        weights = inverse @ scores
-        a, b, c = (inverse[at][:, None] for at in [(first,) * 2, (first, second), (second,) * 2])
-        one, other = weights[first], weights[second]
-        determinant = a * c - b**2
-        misses = (c * one - b * other) / determinant, (a * other - b * one) / determinant
-        return np.concatenate(misses, dtype=np.float64)
+        weights, left, right = self._weights(scores), *self._whitener.T[[first, second]]
+        pairs = (left, left), (left, right), (right, right)
+        a, b, c = (np.einsum("ij,ij->i", *pair)[:, None] for pair in pairs)
+        return left_out(a, b, c, weights[first], weights[second])
 
-    def surrogate(self, scores: Floats) -> "Surrogate":
-        return Surrogate(self, cho_solve((self._factor, True), scores, check_finite=False))
+    def surrogate(self, scores: Floats) -> Surrogate:
+        """Return the posterior mean."""
+        weights, (smooth, steep, _) = self._weights(scores), self.process.variances[-3:]
+        bumps = Bumps(self.points, smooth * weights, steep * self.points.spread[:, None] * weights)
+        return Surrogate(self.process, self.points.features.T @ weights, bumps)
+
+    def values_of_misses(self, scores: Floats) -> Floats:
+        """Return the Shapley values of what the surrogate misses at the coalitions seen."""
+        return shapley_weights(self.seen) @ (self.nugget[:, None] * self._weights(scores))
 
     def whiten(self, matrix: Floats) -> Floats:
-        result: Floats = solve_triangular(self._factor, matrix, lower=True, check_finite=False)
+        # Given transposed, arrays in NumPy's order are in BLAS's, and are not rearranged.
+        rows = matrix.reshape(len(matrix), -1).T
+        result: Floats = dtrmm(1.0, self._whitener, rows, side=1, lower=1, trans_a=1).T
+        return result.reshape(matrix.shape)
+
+    def _weights(self, scores: Floats) -> Floats:
+        result: Floats = self._whitener.T @ self.whiten(scores)
         return result
 
 
@@ -86,37 +101,51 @@ class ValuePosterior:
         """Return the values' posterior mean, as exact as the reference is complete."""
         return self._loadings.T @ self.posterior.whiten(scores)
 
-    def choose(self, count: int, rng: np.random.Generator) -> tuple[Masks, Floats]:
-        """Pick greedily the unseen coalitions that most lower the values' total variance.
+    def choose(
+        self,
+        count: int,
+        rng: np.random.Generator,
+        costs: Callable[[Masks], Floats | None] = lambda masks: None,
+        emphasis: Floats | None = None,
+    ) -> tuple[Masks, Floats]:
+        """Pick greedily the unseen coalitions that most lower the values' variance, for their cost.
 
-        With them comes the values' covariance as it will be once they have been seen.
+        ``emphasis`` weighs the players' variances. With the coalitions comes the values' covariance
+        as it will be once they have been seen.
         """
         posterior, process = self.posterior, self.posterior.process
-        rows = self._candidates(count, rng)
+        rows, known = self._candidates(count, rng), len(posterior.seen)
         candidates, count = self._points[rows], min(count, len(rows))
-        explained = posterior.whiten(process.covariance(posterior.points, candidates))
-        cross = self._prior[rows].T - self._loadings.T @ explained  # (players, candidates)
+        explained = np.empty((known + count, len(rows)))
+        explained[:known] = posterior.whiten(process.covariance(posterior.points, candidates))
+        cross = self._prior[rows].T - self._loadings.T @ explained[:known]  # (players, candidates)
         nugget = process.nugget(candidates)
-        variance = process.variance(candidates) + nugget - (explained**2).sum(axis=0)
-        explained = np.concatenate([explained, np.zeros((count, len(rows)))])
+        variance = process.variance(candidates) + nugget - _squares(explained[:known])
         # Symmetric candidates tie; the seed decides between them, not rounding.
         appeal = 1 + 0.02 * rng.random(len(rows))
+        if (cost := costs(self._reference.masks[rows])) is not None:
+            appeal /= cost
         chosen: list[int] = []
-        learnt: list[Floats] = []
-        for known in range(len(posterior.seen), len(explained)):
-            variance = np.maximum(variance, nugget)
-            gain = np.einsum("ij,ij->j", cross, cross) / variance * appeal
+        covariance = self.covariance.copy()
+        # Among many players the best few candidates seldom tell the same thing.
+        at_once = max(len(cross) // _PLAYERS_PER_CHOICE, 1)
+        while (left := count - len(chosen)) > 0:
+            told = _squares(cross) if emphasis is None else emphasis @ cross**2
+            gain = told / np.maximum(variance, nugget) * appeal
             gain[chosen] = -1
-            best = int(gain.argmax())
-            column = process.covariance(candidates[best : best + 1], candidates)[0]
-            column -= explained[:known, best] @ explained[:known]
-            deviation = np.sqrt(variance[best])
-            explained[known] = column / deviation
-            chosen.append(best)
-            learnt.append(cross[:, best] / deviation)
-            cross -= learnt[-1][:, None] * explained[known]
-            variance -= explained[known] ** 2
-        return self._reference.masks[rows[chosen]], self.covariance - np.transpose(learnt) @ learnt
+            best = np.argsort(-gain, kind="stable")[: min(at_once, left)]
+            columns = process.covariance(candidates[best], candidates)
+            columns -= explained[:known, best].T @ explained[:known]
+            among = columns[:, best]
+            np.fill_diagonal(among, np.maximum(among.diagonal(), 0) + nugget[best])
+            whitener = whitener_of(among)
+            new, learnt = whitener @ columns, cross[:, best] @ whitener.T
+            explained[known : known + len(best)], known = new, known + len(best)
+            chosen += best.tolist()
+            covariance -= learnt @ learnt.T
+            cross -= learnt @ new
+            variance -= _squares(new)
+        return self._reference.masks[rows[chosen]], covariance
 
     def _candidates(self, count: int, rng: np.random.Generator) -> Indices:
         """Draw unseen rows of the reference in proportion to their weight in the values."""
@@ -126,24 +155,20 @@ class ValuePosterior:
         return rows[np.isfinite(waits[rows])]
 
 
-class Surrogate:
-    """The posterior mean is a game of its own, which costs no model calls."""
+def left_out(a: Floats, b: Floats, c: Floats, one: Floats, other: Floats) -> Floats:
+    """Solve [[a, b], [b, c]] x = [one, other] for each pair, and stack the two halves of x."""
+    determinant = a * c - b**2
+    misses = (c * one - b * other) / determinant, (a * other - b * one) / determinant
+    return np.concatenate(misses, dtype=np.float64)
 
-    def __init__(self, posterior: Posterior, weights: Floats) -> None:
-        self._posterior, self._weights = posterior, weights
-        self.players, self.outputs = posterior.seen.shape[1], weights.shape[1]
 
-    def __getitem__(self, outputs: slice) -> "Surrogate":
-        return Surrogate(self._posterior, self._weights[:, outputs])
+def whitener_of(covariance: Floats) -> Floats:
+    """Return the inverse of the lower Cholesky factor."""
+    factor = cholesky(covariance.T, lower=True, check_finite=False)
+    result: Floats = dtrtri(factor, lower=1, overwrite_c=1)[0]
+    return result
 
-    def __call__(self, masks: Masks) -> Floats:
-        process, seen = self._posterior.process, self._posterior.points
-        blocks = (masks[at : at + _ROWS_AT_ONCE] for at in range(0, len(masks), _ROWS_AT_ONCE))
-        return np.concatenate(
-            [process.covariance_times(process.points(it), seen, self._weights) for it in blocks]
-        )
 
-    def values_of_misses(self) -> Floats:
-        """Return the Shapley values of what the surrogate misses at the coalitions seen."""
-        misses = self._posterior.nugget[:, None] * self._weights
-        return shapley_weights(self._posterior.seen) @ misses
+def _squares(matrix: Floats) -> Floats:
+    result: Floats = np.einsum("ij,ij->j", matrix, matrix)
+    return result

@@ -18,6 +18,7 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 from scipy.optimize import minimize
 
 from chunkwise.attribution.game import Floats, Indices, Masks
+from chunkwise.attribution.gp.effort import THOROUGH, Effort
 from chunkwise.attribution.gp.pooling import Pooling
 
 # Priors, for scores scaled to [-1, 1]. Variances are in the order of the list above.
@@ -29,7 +30,6 @@ _OWN_LOG_RATE_SD = 0.5
 _TILT, _TILT_SD = 0.3, 0.4
 _SATURATED_SPREAD = 0.1  # against 1 where the tanh is steepest
 _JITTER = 1e-9
-_STEPS = 20
 _SETTLED = 1e-5  # the share of the cost that a step must save
 _INNER_PRODUCTS = 2  # the first parts of the kernel
 
@@ -52,24 +52,14 @@ class _Basis:
 
     trend: Floats  # (points, 2)
     parts: tuple[Floats, ...]  # the features of each part that is an inner product
-    steepness: Floats  # (points,)
-    smallness: Floats  # (points,): 0 with half the players kept, and more with fewer
+    slope: Floats  # (points,)
+    sizes: Floats
 
     @classmethod
     def of(cls, pooling: Pooling, kept: Floats) -> "_Basis":
-        players = kept.shape[1]
         fitted, slope, tangents = pooling.evaluate(kept)
-        share = kept @ np.full(players, 1 / players)
-        smallness = np.log((0.5 + 1 / players) / (share + 1 / players))
-        return cls(
-            np.array([fitted, np.ones(len(kept))]).T,
-            (tangents, (kept - 0.5) * (2 / players**0.5)),
-            _SATURATED_SPREAD + (1 - _SATURATED_SPREAD) * np.sqrt(slope),
-            smallness,
-        )
-
-    def spread(self, tilt: float) -> Floats:
-        return self.steepness * np.exp(tilt * self.smallness)
+        parts = tangents, (kept - 0.5) * (2 / kept.shape[1] ** 0.5)
+        return cls(np.array([fitted, np.ones(len(kept))]).T, parts, slope, kept.sum(axis=1))
 
 
 @dataclass(frozen=True)
@@ -88,15 +78,24 @@ class GaussianProcess:
         kept = masks.astype(np.float64, order="F")  # sums over a few players are slow by rows
         basis = _Basis.of(self.pooling, kept)
         parts = (sd * part for sd, part in zip(self.variances**0.5, basis.parts, strict=False))
-        position = (kept - 0.5) * np.sqrt(2 * self.rates)
-        return Points(position, basis.spread(self.tilt), np.hstack([basis.trend, *parts]))
+        spread = spread_of(basis.slope, basis.sizes, len(self.rates), self.tilt)
+        return Points(self.position(kept), spread, np.hstack([basis.trend, *parts]))
+
+    def position(self, kept: Floats) -> Floats:
+        return (kept - 0.5) * np.sqrt(2 * self.rates)
+
+    def parts_of(self, coefficients: Floats) -> tuple[Floats, Floats, Floats]:
+        """Split features' coefficients: of the trend, the pooling's derivatives, and players."""
+        players, (pooling, additive) = len(self.rates), self.variances[:_INNER_PRODUCTS] ** 0.5
+        trend, tangents, linear = np.split(coefficients, [2, len(coefficients) - players])
+        return trend, pooling * tangents, additive * 2 / players**0.5 * linear
 
     def covariance(self, left: Points, right: Points) -> Floats:
         """The nugget is left out."""
         smooth, steep, _ = self.variances[_INNER_PRODUCTS:]
         result: Floats = steep * left.spread[:, None] * right.spread
         result += smooth
-        result *= _similarity(left, right)
+        result *= similarity(left.position, right.position)
         result += left.features @ right.features.T
         return result
 
@@ -113,7 +112,7 @@ class GaussianProcess:
         if similarity_times:
             products = similarity_times(self.rates, both)
         else:
-            products = _similarity(left, right) @ both
+            products = similarity(left.position, right.position) @ both
         result: Floats = left.features @ (right.features.T @ matrix)
         result += products[:, : matrix.shape[1]]
         result += left.spread[:, None] * products[:, matrix.shape[1] :]
@@ -129,11 +128,15 @@ class GaussianProcess:
         result: Floats = self.variances[-1] * points.spread**2 + _JITTER
         return result
 
-    def refit(self, masks: Masks, scores: Floats) -> "GaussianProcess":
-        """Fit the pooling model, then the kernel by marginal likelihood under its priors."""
-        calls, players = masks.shape
+    def refit(self, masks: Masks, scores: Floats, effort: Effort = THOROUGH) -> "GaussianProcess":
+        """Fit the pooling model, then the kernel by marginal likelihood under its priors.
+
+        The second step is cubic in the calls, so it takes only the first few.
+        """
         kept = masks.astype(np.float64)
         pooling = self.pooling.refit(kept, scores)
+        kept, scores = kept[: effort.calls_fitted], scores[: effort.calls_fitted]
+        calls, players = kept.shape
         basis = _Basis.of(pooling, kept)
         fixed = basis.trend @ basis.trend.T + _JITTER * np.eye(calls)
         shapes = np.zeros((len(_VARIANCES), calls, calls))
@@ -141,11 +144,11 @@ class GaussianProcess:
         smooth, steep, nugget = shapes[_INNER_PRODUCTS:]
         flat_shapes = shapes.reshape(len(shapes), -1)
         prior_mean, precision = GaussianProcess.prior(players)._vector(), _prior_precision(players)
-        removed, halves = 1 - kept, kept - 0.5
+        removed, halves, smallness = 1 - kept, kept - 0.5, _smallness(basis.sizes, players)
 
         def cost(vector: Floats) -> tuple[float, Floats]:
             rates, variances = np.exp(vector[:players]), np.exp(vector[players:-1])
-            spread = basis.spread(vector[-1])
+            spread = spread_of(basis.slope, basis.sizes, players, vector[-1])
             np.exp(halves * (2 * rates) @ halves.T - rates.sum() / 2, out=smooth)
             np.multiply(smooth, spread[:, None] * spread, out=steep)
             nugget.flat[:: calls + 1] = spread**2
@@ -164,11 +167,11 @@ class GaussianProcess:
             by_variance = variances * (flat_shapes @ by_kernel.ravel())
             by_spread = of_steep.sum(axis=1) + variances[-1] * spread**2 * by_kernel.diagonal()
             pull = precision @ (vector - prior_mean)
-            gradient = np.concatenate([by_rate, by_variance, [2 * by_spread @ basis.smallness]])
+            gradient = np.concatenate([by_rate, by_variance, [2 * by_spread @ smallness]])
             return misfit + pull @ (vector - prior_mean) / 2, gradient + pull
 
         bounds = [(-12, 2)] * players + [(-22, 3)] * len(_VARIANCES) + [(-2, 3)]
-        options = {"maxiter": _STEPS, "ftol": _SETTLED}
+        options = {"maxiter": effort.steps, "ftol": _SETTLED}
         best = minimize(
             cost, self._vector(), jac=True, method="L-BFGS-B", bounds=bounds, options=options
         ).x
@@ -178,13 +181,24 @@ class GaussianProcess:
         return np.concatenate([np.log(self.rates), np.log(self.variances), [self.tilt]])
 
 
-def _similarity(left: Points, right: Points) -> Floats:
-    """Return exp(−Σ_j rate_j [left_j ≠ right_j]) for every pair of points."""
+def similarity(left: Floats, right: Floats) -> Floats:
+    """Return exp(−Σ_j rate_j [left_j ≠ right_j]) for every pair of positions."""
     # Points all lie at one distance from the origin, so that inner products tell distances.
-    closeness = left.position @ right.position.T
-    closeness -= left.position[0] @ left.position[0]
+    closeness = left @ right.T
+    closeness -= left[0] @ left[0]
     result: Floats = np.exp(closeness, out=closeness)
     return result
+
+
+def spread_of(slope: Floats, sizes: Floats, players: int, tilt: float) -> Floats:
+    steepness = _SATURATED_SPREAD + (1 - _SATURATED_SPREAD) * np.sqrt(slope)
+    result: Floats = steepness * np.exp(float(tilt) * _smallness(sizes, players))
+    return result
+
+
+def _smallness(sizes: Floats, players: int) -> Floats:
+    """It is 0 with half the players kept, and more with fewer."""
+    return np.log((players / 2 + 1) / (sizes + 1))
 
 
 def _prior_precision(players: int) -> Floats:
