@@ -11,6 +11,7 @@ from chunkwise.errors import ModelError, describe
 from chunkwise.models.answers import read_answer
 from chunkwise.models.base import ModelInfo, TextModel
 from chunkwise.models.huggingface.anatomy import is_autocast
+from chunkwise.models.huggingface.cost import seconds_a_pass
 from chunkwise.models.huggingface.masker import Stages, TokenMasker
 from chunkwise.models.huggingface.network import as_floats
 from chunkwise.models.huggingface.template import ZeroShot
@@ -37,6 +38,9 @@ class TransformerModel(TextModel):
 
     def predict(self, inputs: Sequence[ModelInput], tally: Tally) -> Outputs:
         return self.stages.predict(inputs, tally)
+
+    def seconds(self, document: Document) -> float | None:
+        return None if self.network.is_quantized else seconds_a_pass(self.network.module, document)
 
     def read(self, document: Document) -> Masker:
         return TokenMasker(document, self.stages, self.check_call)
