@@ -29,8 +29,21 @@ if TYPE_CHECKING:
 _FORMATS = ("xlsx", "csv", "parquet", "html")
 _DECIMAL_MARKS = {"point": ".", "comma": ","}
 _MOST_REASONS = 100
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """Imports and blocks of rows make many objects and few cycles, and each search takes long."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+@_collecting_seldom()
 def reasons(
     file: Path = argument(..., "The rows to explain: CSV, Parquet, Excel and others.", "FILE"),
     model: str = option(..., "A fitted model's file, or package.module:object.", "NAME"),
@@ -99,7 +112,7 @@ def reasons(
 
     first = next(iter(outputs))
     folder = work or first.with_name(f"{first.name}.run")
-    with resumable(folder), _imports_left_alone():
+    with resumable(folder):
         with results_only():
             job.prepared(fitted)
             blocks = run_job(job, rows, inputs, folder, how_far, progress=not quiet)
@@ -112,16 +125,6 @@ def reasons(
         remove_run(folder)
     if run.tally.failed:
         raise typer.Exit(SOME_NOT_DONE)
-
-
-@contextmanager
-def _imports_left_alone() -> Iterator[None]:
-    """Otherwise the collector goes through every library's objects again for each block."""
-    gc.freeze()
-    try:
-        yield
-    finally:
-        gc.unfreeze()
 
 
 def _outputs(
