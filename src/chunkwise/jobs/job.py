@@ -1,12 +1,14 @@
 """A job, which answers its tasks in this process or in one of Ray's."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from itertools import takewhile
 from typing import Any, ClassVar, NamedTuple
 
 from chunkwise.errors import ChunkwiseError, Stopped, counted, describe
 from chunkwise.jobs.store import Answer, Task
+from chunkwise.lanes import side_by_side
 from chunkwise.text.spans import encodable
 
 
@@ -54,6 +56,14 @@ class Job(ABC):
     def wants_gpu(self) -> bool:
         return False
 
+    def lanes(self) -> int:
+        """So many tasks are best worked on at once, in turns, on one worker."""
+        return 1
+
+    def held(self) -> AbstractContextManager[object]:
+        """Keep the model ready inside the block, if making it so for each task would be slow."""
+        return nullcontext()
+
     @abstractmethod
     def identity(self) -> dict[str, object]:
         """Load the model, and return what it is known by."""
@@ -94,6 +104,18 @@ class Job(ABC):
 
     def answer(self, batch: Batch) -> list[Answer]:
         """Answer the tasks in order, up to the first that might overdraw the allowance."""
+        tasks = batch.tasks
+        if batch.allowance is not None or len(tasks) == 1 or (width := self.lanes()) == 1:
+            return self._in_order(batch)
+
+        def of_task(at: int) -> Iterator[Answer]:
+            yield from self._in_order(Batch([tasks[at]], None))
+
+        with self.held():
+            found = dict(side_by_side(of_task, len(tasks), width, of_one_text=False))
+        return [found[at] for at in takewhile(found.__contains__, range(len(tasks)))]
+
+    def _in_order(self, batch: Batch) -> list[Answer]:
         answers, left = [], batch.allowance
         for task in batch.tasks:
             work = result = reason = None

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import torch
 
 from chunkwise.attribution.game import Floats, Indices
 from chunkwise.errors import ModelError, describe
+from chunkwise.lanes import pause
+from chunkwise.models.huggingface.device import is_out_of_memory
 from chunkwise.models.huggingface.network import Network, as_floats
 from chunkwise.models.huggingface.readout import Readout
 from chunkwise.models.huggingface.tokenization import Tokens
@@ -27,12 +30,11 @@ def embedding_path(
     """Each sequence comes with every token's span, or -1. ``score`` is a scale and a label."""
     baselines = [np.where(owner < 0, tokens.ids, baseline_id) for tokens, owner in sequences]
     # The backward pass keeps every layer's activations, hence half the usual batch.
-    rows = max(1, network.rows_at_once(2 * sum(map(len, baselines))))
+    length = 2 * sum(map(len, baselines))
 
     @torch.inference_mode(False)
     @torch.enable_grad()
     def step(points: Floats) -> tuple[Floats, Floats]:
-        tally(0)
         # A share for each span and one for the fixed tokens: its gradient is the span's slope.
         shares = torch.tensor(points, dtype=torch.float32, device=network.module.device)
         shares = shares[:, None].repeat(1, spans + 1).requires_grad_()
@@ -45,11 +47,18 @@ def embedding_path(
         pull = readout.pulled_back(readout.outputs(as_floats(logits)).slopes(*score))
         with _or_use_shap():
             [slopes] = torch.autograd.grad(logits, shares, torch.from_numpy(pull).to(logits))
-        tally(len(points))
         return as_floats(logits), as_floats(slopes)[:, :-1]
 
     def along(points: Floats) -> tuple[Outputs, Floats]:
-        steps = [step(points[start : start + rows]) for start in range(0, len(points), rows)]
+        steps = []
+        while len(points):
+            pause()
+            tally(0)
+            batch = points[: network.rows_at_once(length)]
+            if found := network.within_memory(partial(step, batch), len(batch), length):
+                steps.append(found)
+                points = points[len(batch) :]
+                tally(len(batch))
         logits, slopes = (np.concatenate(each) for each in zip(*steps, strict=True))
         return readout.outputs(logits), slopes
 
@@ -62,6 +71,8 @@ def _or_use_shap() -> Iterator[None]:
     try:
         yield
     except (ModelError, RuntimeError) as error:
+        if is_out_of_memory(error):
+            raise
         raise ModelError(
             "Integrated Gradients cannot follow this model's gradients "
             f'({describe(error.__cause__ or error)}); use SHAP (method "shap"), which needs none.'

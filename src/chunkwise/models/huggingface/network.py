@@ -1,36 +1,39 @@
 """Running a Hugging Face network on token ids: batches, devices, gradients."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache, partial
 from inspect import signature
 from threading import RLock
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 
+from chunkwise import lanes
 from chunkwise.attribution.game import Floats
 from chunkwise.errors import ModelError, describe
+from chunkwise.models.huggingface import device as devices
 from chunkwise.models.huggingface.anatomy import encoder_of, is_autocast, is_quantized
+from chunkwise.models.huggingface.batches import Request, logits_of
+from chunkwise.models.huggingface.device import choose_device as choose_device
 from chunkwise.models.huggingface.last_layer import LastLayer, answering
 from chunkwise.models.huggingface.pooled import PooledClassifier
+from chunkwise.models.huggingface.tiles import Tiles
 from chunkwise.models.huggingface.tokenization import Ids, Tokens
 from chunkwise.models.outputs import Tally
 
-# On a CPU, larger batches fall out of the cache and run slower. These run near the cores' peak, so
-# int8 weights (which move the logits) and a process for each core gain nothing.
-_TOKENS_PER_BATCH = {"cpu": 1024}
-_TOKENS_PER_BATCH_ON_GPU = 16384
-_MOST_PADDING = 1.1  # longest over shortest in one batch
-# Architectures whose logits do not change under masked padding on the right. Others are
-# batched only with sequences of their own length.
+T = TypeVar("T")
+
+# Architectures whose logits are known not to change under masked padding on the right.
 _PADDABLE = frozenset(
     {"albert", "bert", "distilbert", "electra", "modernbert", "roberta", "xlm-roberta"}
 )
 
 # One thread at a time borrows an encoder, since borrowing changes it.
 _LOCKS: WeakKeyDictionary[torch.nn.Module, RLock] = WeakKeyDictionary()
+_BORROWERS: dict["Network", int] = {}  # the thread that has each network in hand
 
 
 class Network:
@@ -38,28 +41,54 @@ class Network:
         self.module = module
         self._device = device  # None: wherever the module is
         self._pad_id = getattr(module.config, "pad_token_id", None)
-        self._end_id = getattr(module.config, "eos_token_id", None)
         self.is_quantized = is_quantized(module)
         # Decoders without a padding token refuse batches altogether. Dynamic quantization takes
         # its scales from the whole batch, so that each text would move the others' scores.
         self._most_rows = 1 if self._pad_id is None or self.is_quantized else batch_size or 1024
         is_stock = type(module).__module__.startswith("transformers.")
         is_known = is_stock or isinstance(module, PooledClassifier)
-        self._paddable = is_known and module.config.model_type in _PADDABLE
+        self.ignores_padding = is_known and module.config.model_type in _PADDABLE
         self._keywords = {"return_dict": True} if is_stock else {}
         if "use_cache" in signature(module.forward).parameters:
             self._keywords["use_cache"] = False
-        self._shrink = 1  # how many times smaller than usual batches must be to fit in memory
+        self._tokens_that_fit: int | None = None  # once memory has run out
+        self._in_flight: Callable[[], object] = lambda: None
+        self._tiles: Tiles | None = None
         self._last_layer: LastLayer | None = None
 
     def for_module(self, module: Any) -> "Network":
         return Network(module, self._device, self._most_rows)
 
+    @property
+    def policy(self) -> devices.Policy:
+        return devices.policy_for(self._device or self.module.device)
+
+    @property
+    def rounding(self) -> float:
+        """Two passes of different shapes may differ by this share of the largest logit."""
+        is_full = torch.finfo(self.module.dtype).bits >= 32 and not is_autocast(self.module)
+        return 1e-4 if is_full else 2e-2
+
+    def held(self) -> AbstractContextManager[object]:
+        """Borrow it for a whole job, unless that gains nothing and only keeps others waiting."""
+        is_away = self._device not in (None, self.module.device)
+        return self.borrowed() if is_away or self.policy.lanes > 1 else nullcontext()
+
     @contextmanager
     def borrowed(self) -> Iterator[None]:
-        """Put the network on its device, frozen and in evaluation mode, and then back."""
-        with _LOCKS.setdefault(encoder_of(self.module), RLock()), self._made_ready():
+        """Put the network on its device, frozen and in evaluation mode, and then back.
+
+        Inside one such block another does nothing, on the same thread or in one of its lanes.
+        """
+        if _BORROWERS.get(self) == lanes.leader():
             yield
+            return
+        with _LOCKS.setdefault(encoder_of(self.module), RLock()), self._made_ready():
+            try:
+                _BORROWERS[self] = lanes.leader()
+                yield
+            finally:
+                _BORROWERS.pop(self, None)
 
     @contextmanager
     def _made_ready(self) -> Iterator[None]:
@@ -70,12 +99,12 @@ class Network:
         try:
             module.eval().requires_grad_(False)
             if self._device is not None:
-                module.to(self._device)
+                devices.moved(module, self._device)
             if not (self.is_quantized or is_autocast(module)):  # it would round otherwise
                 self._last_layer = LastLayer.of(module)
             yield
         finally:
-            self._last_layer = None
+            self._last_layer, self._in_flight = None, lambda: None
             if module.device != home:
                 module.to(home)
             for weight in trainable:
@@ -84,42 +113,56 @@ class Network:
                 part.training = training
 
     def logits(self, sequences: Sequence[Tokens], tally: Tally) -> Floats:
-        # BART and T5 refuse a batch whose rows differ in their number of end tokens.
-        ends = [self._ends(tokens) for tokens in sequences]
-        waiting = sorted(range(len(ends)), key=lambda row: (ends[row], -len(sequences[row].ids)))
-        found: dict[int, Floats] = {}
-        while waiting:
+        if lanes.is_among_its_own():
+            return lanes.together(self._serve, (sequences, tally))
+        if self.policy.tile and self.ignores_padding and lanes.is_linear() and self._most_rows > 1:
             tally(0)
-            longest = len(sequences[waiting[0]].ids)
-            shortest = longest / _MOST_PADDING if self._paddable else longest
-            rows = waiting[: self.rows_at_once(longest)]
-            rows = [row for row in rows if ends[row] == ends[rows[0]]]
-            rows = [row for row in rows if len(sequences[row].ids) >= shortest]
-            try:
-                with torch.no_grad():
-                    logits = self.quickly(self.collate([sequences[row] for row in rows]))
-            except ModelError as error:
-                if len(rows) == 1 or not isinstance(error.__cause__, torch.OutOfMemoryError):
-                    raise
-                self._shrink *= 2
-                continue
-            found.update(zip(rows, as_floats(logits), strict=True))
-            del waiting[: len(rows)]
-            tally(len(rows))
-        return np.array([found[row] for row in range(len(sequences))])
+            self._tiles = self._tiles or Tiles(self)
+            if (found := self._tiles.logits(sequences)) is not None:
+                tally(len(found))
+                return found
+        return self._serve([(sequences, tally)])[0]
 
-    def _ends(self, tokens: Tokens) -> int:
-        return int((tokens.ids == self._end_id).sum()) if isinstance(self._end_id, int) else 0
+    def _serve(self, requests: list[Request]) -> list[Floats]:
+        return logits_of(self, requests)
+
+    def launch(self, batch: Sequence[Tokens], width: int = 0) -> Callable[[], Floats]:
+        """Start a pass, and return a function that waits for its logits.
+
+        The pass before is fetched first. A device works in order, so fetching it later would mean
+        waiting for this one too.
+        """
+        earlier, self._in_flight = self._in_flight, lambda: None
+        earlier()
+        with torch.no_grad():
+            logits = self.quickly(self.collate(batch, width))
+        self._in_flight = landed = cache(partial(as_floats, logits))
+        return landed
+
+    def within_memory(self, work: Callable[[], T], rows: int, length: int) -> T | None:
+        """Do a pass. If memory runs out, return None, and allow half its size from now on."""
+        try:
+            return work()
+        except (ModelError, RuntimeError) as error:
+            if not devices.is_out_of_memory(error):
+                raise
+            if rows == 1:
+                raise ModelError(
+                    f"The memory of {self.module.device} ran out on a single text. Free some, "
+                    "lower the window, load the model in bfloat16, or set device to cpu."
+                ) from error.__cause__ or error
+        self._tokens_that_fit = min(self.tokens_at_once, rows * length // 2)
+        return None
 
     @property
     def tokens_at_once(self) -> int:
-        return _TOKENS_PER_BATCH.get(self.module.device.type, _TOKENS_PER_BATCH_ON_GPU)
+        return self._tokens_that_fit or self.policy.tokens
 
     def rows_at_once(self, length: int) -> int:
-        return max(1, min(self.tokens_at_once // length, self._most_rows) // self._shrink)
+        return max(1, min(self.tokens_at_once // length, self._most_rows))
 
-    def collate(self, batch: Sequence[Tokens]) -> dict[str, torch.Tensor]:
-        width = max(len(tokens.ids) for tokens in batch)
+    def collate(self, batch: Sequence[Tokens], width: int = 0) -> dict[str, torch.Tensor]:
+        width = max(width, *(len(tokens.ids) for tokens in batch))
 
         def padded(rows: list[Ids], filler: int) -> torch.Tensor:
             table = np.full((len(rows), width), filler)
@@ -186,16 +229,3 @@ class Network:
 
 def as_floats(tensor: torch.Tensor) -> Floats:
     return tensor.detach().cpu().double().numpy()
-
-
-def choose_device(name: str | None) -> torch.device:
-    if name is None:
-        gpu = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else None
-        return torch.device(gpu or "cpu")
-    try:
-        return torch.empty(0, device=name).device
-    except Exception as error:
-        raise ModelError(
-            f"The device {name!r} is not available here; use cpu, or leave it out to take a GPU "
-            "if there is one."
-        ) from error
