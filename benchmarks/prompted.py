@@ -1,14 +1,16 @@
-"""Prompted language models. About 3 minutes on two cores for the first two parts.
+"""Prompted language models. On two cores the first part takes 1 minute, the others about 4 each.
 
 calls   Calls to an error of 0.1, beside Captum and llmSHAP, on the games in tests/golden/prompted.
         It installs llmSHAP under .bench.
-time    An explanation at the defaults, beside the same calls made plainly.
-golden  Does the real model, enumerated, reproduce those games? Only if asked for; 3 minutes more.
+time    An explanation at the defaults, beside the same calls made plainly: in the rounds in which
+        the estimator asks for them, and all batched together as if they were known ahead.
+golden  Does the real model, enumerated, reproduce those games? Only if asked for.
 """
 
 import argparse
 import json
 import time
+from collections import Counter
 from unittest.mock import patch
 
 import numpy as np
@@ -70,31 +72,42 @@ def timing(name, clock):
     tokenizer = AutoTokenizer.from_pretrained(name)
     plainly(network, tokenizer, PROMPT, ["This warms the network up."] * 4)
     examples = with_examples(tokenizer, texts.drop([game["review"] for game in GAMES]))
-    print(f"\n{name}\nprompt  texts  calls  plainly  chunkwise  speed-up  largest difference")
-    for prompt, games in ((PROMPT, GAMES), (examples, GAMES[1:2])):
-        ours, theirs, count, worst = 0, 0, 0, 0
+    print(f"\n{name}")
+    # Plain calls of the long prompt are slow. With fewer, our fixed costs weigh more, not less.
+    for prompt, games, budget in ((PROMPT, GAMES, None), (examples, GAMES[1:2], 32)):
         model = cw.load_model((network, tokenizer), prompt=prompt, labels=LABELS)
-        for game in games:
-            asked = {}
+        seconds, count, worst = Counter(), 0, 0
 
-            def score(inputs, tally, asked=asked, own=model.score):
-                outputs = own(inputs, tally)
-                asked.update(zip(inputs, outputs.on("log-odds")[:, 1], strict=True))
+        def timed(what, function, *arguments, seconds=seconds, **keywords):
+            started = clock()
+            result = function(*arguments, **keywords)
+            seconds[what] += clock() - started
+            return result
+
+        for game in games:
+            batches = []
+
+            def score(inputs, tally, batches=batches, own=model.score):
+                batches.append((inputs, outputs := own(inputs, tally)))
                 return outputs
 
             # Our time includes the estimator, the checks and the first pass of the instructions.
             with patch.object(model, "score", score):
-                started = clock()
-                cw.explain(model, texts[game["review"]], by=game["spans"], progress=False)
-            between = clock()
-            plain = plainly(network, tokenizer, prompt, list(asked))
-            ours, theirs = ours + between - started, theirs + clock() - between
-            count, worst = count + len(asked), max(worst, abs(plain - list(asked.values())).max())
+                settings = {"by": game["spans"], "budget": budget, "progress": False}
+                timed("chunkwise", cw.explain, model, texts[game["review"]], **settings)
+            for inputs, outputs in batches:
+                plain = timed("plainly, as asked", plainly, network, tokenizer, prompt, inputs)
+                count += len(inputs)
+                worst = max(worst, abs(plain - outputs.on("log-odds")[:, 1]).max())
+            if prompt == PROMPT:  # no two of the long prompts fit in a batch anyway
+                every = list({text for inputs, _ in batches for text in inputs})
+                timed("plainly, all known ahead", plainly, network, tokenizer, prompt, every)
         print(
-            f"{len(tokenizer.encode(prompt)):6} {len(games):6} {count:6} {theirs:6.1f} s "
-            f"{ours:8.1f} s {theirs / ours:8.1f}× {worst:12.1e} (other spellings)",
-            flush=True,
+            f"A prompt of {len(tokenizer.encode(prompt))} tokens, {count} calls. The other "
+            f"spellings, which the plain calls leave out, move a score by at most {worst:.2g}."
         )
+        for what, spent in seconds.items():
+            print(f"  {what:26} {spent:6.1f} s {spent / seconds['chunkwise']:6.2f}×", flush=True)
 
 
 def golden():

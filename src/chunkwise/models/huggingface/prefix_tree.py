@@ -1,11 +1,13 @@
 """Prompts as a tree of tokens, so that a causal model computes each shared beginning once.
 
 A node is one token after one particular beginning, and keeps that token's keys and values. New
-nodes of many prompts go through the network as one row: each has its depth as its position, and a
-mask lets it attend to its own ancestors alone.
+nodes of many prompts go through the network together: each has its depth as its position, and a
+mask lets it attend to its own ancestors alone. Attention costs as much masked as not, so a pass is
+laid out in short rows, and each row is shown only its own nodes' ancestors, from any row.
 """
 
 from collections.abc import Sequence
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -18,9 +20,9 @@ from chunkwise.models.huggingface.plain_pass import PlainPass, Tables
 
 _ROOT = -1
 # A pass takes prompts until it has this many new nodes, and is cut in two at twice as many.
-# Attention costs the square of that, masked or not, so a larger pass is slower.
-_NODES_PER_PASS = {"cpu": 192}
-_NODES_PER_PASS_ON_GPU = 1024
+_NODES_PER_PASS = {"cpu": 768}
+_NODES_PER_PASS_ON_GPU = 2048
+_NODES_PER_ROW = 64  # or a quarter of the depth, since each row has its own copy of the ancestors
 MOST_BYTES = 512 * 2**20  # of keys and values; past it, all but the prompt in hand are dropped
 
 
@@ -29,24 +31,26 @@ class _Store(DynamicCache):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__()
-        self.states: dict[int, list[torch.Tensor]] = {}  # by layer; (1, heads, nodes, size)
-        self.shown = torch.empty(0, dtype=torch.long)
+        self.states: dict[int, list[torch.Tensor]] = {}  # by layer; (nodes, heads, size)
+        self.shown = torch.empty(0, 0, dtype=torch.long)  # (rows, older + new) nodes
+        self.older = self.new = 0  # how many: the first in each row, the second in all
 
     def get_seq_length(self, *_: Any, **__: Any) -> int:
-        return len(self.shown)
+        return self.older
 
     def update(
         self, keys: torch.Tensor, values: torch.Tensor, layer: int, *_: Any, **__: Any
     ) -> tuple[torch.Tensor, ...]:
-        old = self.states.get(layer) or [keys[:, :, :0], values[:, :, :0]]
-        pairs = list(zip(old, (keys, values), strict=True))
-        self.states[layer] = [torch.cat(pair, dim=2) for pair in pairs]
-        shown = self.shown.to(keys.device)
-        return tuple(torch.cat([past.index_select(2, shown), new], dim=2) for past, new in pairs)
+        """Take and return (rows, heads, nodes, size)."""
+        states = [each.transpose(1, 2).flatten(0, 1)[: self.new] for each in (keys, values)]
+        if layer in self.states:
+            states = [torch.cat(pair) for pair in zip(self.states[layer], states, strict=True)]
+        self.states[layer] = states
+        return tuple(each[self.shown].transpose(1, 2) for each in states)
 
     def keep(self, nodes: list[int]) -> None:
         for states in self.states.values():
-            states[:] = [each[:, :, nodes] for each in states]
+            states[:] = [each[nodes] for each in states]
 
     @property
     def nbytes(self) -> int:
@@ -56,13 +60,20 @@ class _Store(DynamicCache):  # type: ignore[misc]
 class PrefixTree:
     """``instructions`` begin every prompt, and are kept from one document to the next.
 
-    ``gap`` puts so many masked nodes between a pass's old and new ones. That must change nothing.
+    ``row`` and ``gap`` must change nothing: the second is how many masked nodes to put between a
+    row's older and new ones.
     """
 
     def __init__(
-        self, plain: PlainPass, labels: LabelTokens, instructions: TokenIds, gap: int = 0
+        self,
+        plain: PlainPass,
+        labels: LabelTokens,
+        instructions: TokenIds,
+        row: int = _NODES_PER_ROW,
+        gap: int = 0,
     ) -> None:
-        self._plain, self._labels, self._instructions, self._gap = plain, labels, instructions, gap
+        self._plain, self._labels, self._instructions = plain, labels, instructions
+        self._row, self._gap = row, gap
         self._size = _NODES_PER_PASS.get(plain.module.device.type, _NODES_PER_PASS_ON_GPU)
         self._store = _Store()
         self._nodes: list[tuple[int, int, int]] = []  # parent, token and depth; parents first
@@ -133,24 +144,41 @@ class PrefixTree:
         return np.concatenate(rows)
 
     def _logits(self, new: range, wanted: list[int]) -> torch.Tensor:
-        module, parameters = self._plain.module, self._plain.parameters
-        old, sees = self._ancestry(new)
-        if old and self._gap:
-            sees = np.insert(sees, [len(old)] * self._gap, False, axis=1)
-            old += old[:1] * self._gap
-        _, tokens, depths = torch.tensor([self._nodes[at] for at in (*old, *new)]).T
-        self._store.shown = torch.tensor(old, dtype=torch.long)
+        module, store = self._plain.module, self._store
+        shown, sees = self._laid_out(new)
+        width = sees.shape[1]
+        _, tokens, depths = torch.tensor(self._nodes)[shown].to(module.device).unbind(-1)
+        store.shown, store.new = shown.to(module.device), len(new)
+        store.older = shown.shape[1] - width
         inputs = {
-            "input_ids": tokens[None, len(old) :].to(module.device),
-            "position_ids": depths[None, len(old) :].to(module.device),
-            "attention_mask": _masks(module, torch.from_numpy(sees), depths),
-            "cache" if "cache" in parameters else "past_key_values": self._store,
+            "input_ids": tokens[:, -width:].contiguous(),
+            "position_ids": depths[:, -width:].contiguous(),
+            "attention_mask": _masks(module, sees.to(module.device), depths),
+            "cache" if "cache" in self._plain.parameters else "past_key_values": store,
         }
-        if is_chosen := "logits_to_keep" in parameters:
-            inputs["logits_to_keep"] = torch.tensor(wanted, device=module.device)
-        with torch.no_grad():
+        # logits_to_keep would take the same places in every row.
+        only_wanted = module.get_output_embeddings().register_forward_pre_hook(
+            lambda _, given: given[0].flatten(0, 1)[None, wanted]
+        )
+        with only_wanted, torch.no_grad():
             logits: torch.Tensor = module(**inputs, use_cache=True, return_dict=True).logits[0]
-        return logits if is_chosen else logits[wanted]
+        return logits
+
+    def _laid_out(self, new: range) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return each row's nodes (rows, older + new), and the mask (rows, new, older + new)."""
+        rows = ceil(len(new) / max(self._row, self._nodes[new[-1]][2] // 4))
+        width = ceil(len(new) / rows)
+        parts = [new[start : start + width] for start in range(0, len(new), width)]
+        found = list(map(self._ancestry, parts))
+        older = max(len(old) for old, _ in found) + self._gap
+        shown = np.zeros((len(parts), older + width), dtype=np.int64)  # padded with any node
+        sees = np.zeros((len(parts), width, older + width), dtype=bool)
+        for row, (part, (old, seen)) in enumerate(zip(parts, found, strict=True)):
+            columns = [*range(len(old)), *range(older, older + len(part))]
+            shown[row, columns] = [*old, *part]
+            sees[row][: len(part), columns] = seen
+            sees[row, len(part) :, -1] = True  # padding that saw nothing would give NaN
+        return torch.from_numpy(shown), torch.from_numpy(sees)
 
     def _ancestry(self, new: range) -> tuple[list[int], Masks]:
         """Return the new nodes' older ancestors, and what each sees: (new, older + new)."""
@@ -175,14 +203,12 @@ def _masks(module: Any, sees: torch.Tensor, depths: torch.Tensor) -> Any:
     """A network takes a full mask as it comes, so its sliding window is for us to apply."""
 
     def added(allowed: torch.Tensor) -> torch.Tensor:
-        mask = torch.zeros(allowed.shape, dtype=module.dtype)
-        return mask.masked_fill_(~allowed, torch.finfo(mask.dtype).min)[None, None].to(
-            module.device
-        )
+        mask = torch.zeros_like(allowed, dtype=module.dtype)
+        return mask.masked_fill_(~allowed, torch.finfo(mask.dtype).min)[:, None]
 
     config = module.config.get_text_config()
     kinds = set(getattr(config, "layer_types", None) or ["sliding_attention"])
     if not (window := getattr(config, "sliding_window", None)) or "sliding_attention" not in kinds:
         return added(sees)
-    near = added(sees & (depths[-len(sees) :, None] - depths < window))
+    near = added(sees & (depths[:, -sees.shape[1] :, None] - depths[:, None] < window))
     return near if len(kinds) == 1 else {"full_attention": added(sees), "sliding_attention": near}

@@ -12,7 +12,8 @@ from chunkwise.models.huggingface.prefix_tree import PrefixTree
 
 # In the trial, so many masked nodes lie between a prompt's beginning and its end. That shows up a
 # network which takes distances from the order of its keys, as ALiBi and local attention do.
-_GAP = 4096
+_GAP = 512
+_SHORT_ROW = 8
 
 
 class SharedPass:
@@ -27,14 +28,14 @@ class SharedPass:
 
     @cached_property
     def suits_the_network(self) -> bool:
-        """Try a small tree of arbitrary tokens, with forks inside a pass and between passes."""
+        """Try a small tree of arbitrary tokens, with forks in a row, across rows and passes."""
         if not self._plain.is_causal or self._plain.is_quantized:
             return False
         vocabulary = self._plain.module.get_input_embeddings().weight.shape[0]
         a, b, c, d = map(tuple, np.random.default_rng(0).integers(vocabulary, size=(4, 3)).tolist())
         prompts = [a + b + c, a + b + d, a + c + d, a + c + b]
         try:
-            tree = PrefixTree(self._plain, self._labels, a, _GAP)
+            tree = PrefixTree(self._plain, self._labels, a, _SHORT_ROW, _GAP)
             batches = [_in_order(tree.tables(each)) for each in (prompts[:3], prompts[3:])]
         except Exception:  # of any kind: it has no place for a mask, positions or our cache
             return False
