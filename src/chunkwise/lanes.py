@@ -176,7 +176,7 @@ def side_by_side(
 
     def drain(at: int) -> None:
         for item in items_of(at):
-            found.append((at, item))  # noqa: PERF401 (it is read between turns)
+            found.append((at, item))
 
     waiting = list(reversed(range(count)))
     with Lanes[None](of_one_text) as lanes:

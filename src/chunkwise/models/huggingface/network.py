@@ -127,6 +127,9 @@ class Network:
         return logits_of(self, requests)
 
     def launch(self, batch: Sequence[Tokens], width: int = 0) -> Callable[[], Floats]:
+        return self.start(lambda: self.quickly(self.collate(batch, width)))
+
+    def start(self, logits: Callable[[], torch.Tensor]) -> Callable[[], Floats]:
         """Start a pass, and return a function that waits for its logits.
 
         The pass before is fetched first. A device works in order, so fetching it later would mean
@@ -135,8 +138,7 @@ class Network:
         earlier, self._in_flight = self._in_flight, lambda: None
         earlier()
         with torch.no_grad():
-            logits = self.quickly(self.collate(batch, width))
-        self._in_flight = landed = cache(partial(as_floats, logits))
+            self._in_flight = landed = cache(partial(as_floats, logits()))
         return landed
 
     def within_memory(self, work: Callable[[], T], rows: int, length: int) -> T | None:

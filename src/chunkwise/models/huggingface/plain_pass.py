@@ -1,6 +1,7 @@
 """Asking a language model in the ordinary way, which suits every architecture."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from inspect import signature
 from typing import Any
 
@@ -15,7 +16,6 @@ from chunkwise.models.huggingface.network import Network
 
 # Batches of tables (stems, tokens), by the index of their prompts.
 Tables = Iterator[dict[int, Floats]]
-_MOST_PADDING = 16  # tokens; each one costs a row of logits as long as the vocabulary
 _MOST_ROWS = 32
 
 
@@ -33,20 +33,26 @@ class PlainPass:
         self.most_rows = 1 if is_alone else min(batch_size or _MOST_ROWS, _MOST_ROWS)
 
     def tables(self, prompts: Sequence[TokenIds]) -> Tables:
-        labels = self._labels
+        network = self._network
         waiting = sorted(range(len(prompts)), key=lambda at: -len(prompts[at]))
         while waiting:
             longest = len(prompts[waiting[0]])
-            rows = waiting[: max(1, min(self._network.tokens_at_once // longest, self.most_rows))]
-            rows = [at for at in rows if len(prompts[at]) >= longest - _MOST_PADDING]
-            found = np.empty((len(rows), len(labels.stems), len(labels.tokens)))
-            batch, encoded = [prompts[at] for at in rows], dict[str, Any]()
-            for stem in labels.longest_stems:
-                logits, encoded = self._logits(batch, stem, encoded)
-                begun = [labels.row_of[stem[:end]] for end in range(len(stem) + 1)]
-                found[:, begun] = labels.rows(logits.flatten(0, 1)).reshape(*logits.shape[:2], -1)
-            del waiting[: len(rows)]
-            yield dict(zip(rows, found, strict=True))
+            rows = waiting[: max(1, min(network.tokens_at_once // longest, self.most_rows))]
+            shortest = longest - network.policy.prompt_padding
+            rows = [at for at in rows if len(prompts[at]) >= shortest]
+            work = partial(self._tables, [prompts[at] for at in rows])
+            if (found := network.within_memory(work, len(rows), longest)) is not None:
+                del waiting[: len(rows)]
+                yield dict(zip(rows, found, strict=True))
+
+    def _tables(self, batch: list[TokenIds]) -> Floats:
+        labels, encoded = self._labels, dict[str, Any]()
+        found = np.empty((len(batch), len(labels.stems), len(labels.tokens)))
+        for stem in labels.longest_stems:
+            logits, encoded = self._logits(batch, stem, encoded)
+            begun = [labels.row_of[stem[:end]] for end in range(len(stem) + 1)]
+            found[:, begun] = labels.rows(logits.flatten(0, 1)).reshape(*logits.shape[:2], -1)
+        return found
 
     def next_logits(self, prompts: list[TokenIds]) -> torch.Tensor:
         """Return the logits (prompts, vocabulary) of each answer's first token."""

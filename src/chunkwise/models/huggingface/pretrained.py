@@ -13,6 +13,7 @@ from chunkwise.models.huggingface.anatomy import (
     reads_past_its_positions,
     unwrapped,
 )
+from chunkwise.models.huggingface.device import choose_device, moved
 from chunkwise.models.huggingface.heads import (
     HYPOTHESIS,
     OPTIONS,
@@ -23,7 +24,7 @@ from chunkwise.models.huggingface.heads import (
 )
 from chunkwise.models.huggingface.hub import fetch
 from chunkwise.models.huggingface.masker import Stages
-from chunkwise.models.huggingface.network import Network, choose_device
+from chunkwise.models.huggingface.network import Network
 from chunkwise.models.huggingface.source import ASK_IT, is_language_model, untrained_head
 from chunkwise.models.huggingface.template import CutOnOneSide
 from chunkwise.models.huggingface.tokenization import Tokenizer
@@ -42,8 +43,9 @@ def from_pretrained(name: str, options: ModelOptions) -> TransformerModel:
     options.allow("a Hugging Face model", *OPTIONS, "device", "dtype", "revision")
     device = choose_device(options.device)
     module, tokenizer, commit = fetch(name, options)
-    options = replace(options, device=None, dtype=None, revision=commit)
-    model = _assemble(module.to(device), tokenizer, options)
+    loaded = replace(options, device=None, dtype=None, revision=commit)
+    model = _assemble(moved(module, device), tokenizer, loaded)
+    model.stages = replace(model.stages, may_round=options.dtype is None)
     if adapter := getattr(module, "active_peft_config", None):
         base = ("adapter of", str(adapter.base_model_name_or_path))
         model.info = replace(model.info, details=(*model.info.details, base))

@@ -1,7 +1,7 @@
 """A causal or encoder-decoder language model and a prompt, as a classifier."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -13,9 +13,10 @@ from chunkwise.errors import ModelError
 from chunkwise.models.base import ModelInfo, TextModel
 from chunkwise.models.huggingface.anatomy import is_autocast, unwrapped
 from chunkwise.models.huggingface.chat import Chat
+from chunkwise.models.huggingface.device import choose_device, moved
 from chunkwise.models.huggingface.hub import fetch
 from chunkwise.models.huggingface.label_tokens import LabelTokens
-from chunkwise.models.huggingface.network import Network, choose_device
+from chunkwise.models.huggingface.network import Network
 from chunkwise.models.huggingface.plain_pass import PlainPass
 from chunkwise.models.huggingface.pretrained import window_of
 from chunkwise.models.huggingface.shared_pass import SharedPass
@@ -44,7 +45,7 @@ def prompted_model(model: Any, options: ModelOptions) -> TextModel:
         loading = replace(options, dtype=options.dtype or "float32")
         module, tokenizer, commit = fetch(model, loading, generative=True)
         options = replace(options, device=None, revision=commit)
-        return PromptedModel(module.to(device), tokenizer, prompt, options)
+        return PromptedModel(moved(module, device), tokenizer, prompt, options)
     options.allow("a loaded language model", *_OPTIONS)
     is_pipeline = hasattr(model, "_postprocess_params")
     given = (model.model, model.tokenizer) if is_pipeline else model
@@ -89,6 +90,9 @@ class PromptedModel(TextModel):
                 yield
             finally:
                 self._shared.next_document()
+
+    def held(self) -> AbstractContextManager[object]:
+        return self._network.held()
 
     def predict(self, inputs: Sequence[ModelInput], tally: Tally) -> Outputs:
         """Refuse where the model would say something else about a whole text."""
