@@ -80,6 +80,9 @@ def formula(kind, target, scale, **options):
 CASES = {
     "lightgbm": case(lgb.LGBMClassifier(**LGB), TABLE, YES, "log-odds"),
     "lightgbm classes": case(lgb.LGBMClassifier(**LGB), TABLE, GRADE, "logit"),
+    "lightgbm classes apart": case(
+        lgb.LGBMClassifier(**LGB, objective="multiclassova"), TABLE, GRADE, "log-odds"
+    ),
     "lightgbm amount": case(lgb.LGBMRegressor(**LGB), TABLE, AMOUNT, "score"),
     "lightgbm zero as missing": case(
         lgb.LGBMClassifier(**LGB, zero_as_missing=True, sigmoid=0.7), TABLE, YES, "log-odds"

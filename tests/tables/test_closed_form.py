@@ -1,13 +1,27 @@
 """Closed forms against brute force, which asks the real model about every mixture."""
 
+from dataclasses import replace
 from itertools import permutations, product
 
 import numpy as np
 import pandas as pd
 import pytest
-from additive_models import CASES, GROUPS, fitted
+import statsmodels.api as sm
+from additive_models import AMOUNT, CASES, CAT, CODED, FULL, GRADE, GROUPS, LGB, WORDS, YES, fitted
+from catboost import CatBoostClassifier
+from lightgbm import LGBMRegressor
+from sklearn.base import clone
+from sklearn.decomposition import PCA
+from sklearn.impute import KNNImputer
+from sklearn.linear_model import LogisticRegression, SGDClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, Normalizer, PolynomialFeatures
+from sklearn.tree import DecisionTreeRegressor
 
+import chunkwise as cw
 from chunkwise.attribution.exact import all_coalitions
+from chunkwise.models.structure.reading import structure_of
+from chunkwise.tables import decomposition
 from chunkwise.tables.closed_form import closed_form
 from chunkwise.tables.imputation import Modelled, predict_rows
 
@@ -73,3 +87,119 @@ def check(model, table, scale, groups=GROUPS, asked=None):
 def test_it_equals_brute_force(name):
     model, table, scale = fitted(name)
     check(model, table, scale)
+
+
+@pytest.mark.parametrize(
+    ("name", "outputs", "scale"),
+    [
+        ("logistic", "logits", "log-odds"),
+        ("logistic", "logits", "logit"),
+        ("boosting", "logits", "logit"),
+        ("boosting exponential", "scores", None),  # half the log-odds
+    ],
+)
+def test_it_follows_the_outputs_that_were_asked_for(name, outputs, scale):
+    model, table, _ = fitted(name)
+    loaded = cw.load_model(model, outputs=outputs)
+    if scale:
+        check(loaded, table, scale, asked=scale)
+    else:
+        assert formed(loaded, table)[0] is None
+
+
+@pytest.mark.parametrize("name", ["lightgbm amount", "xgboost pruned", "boosting amount"])
+def test_columns_get_shaps_interventional_values(name):
+    shap = pytest.importorskip("shap")
+    model = clone(fitted(name)[0])
+    table = FULL.astype(np.float32).astype(np.float64) if "boosting" in name else CODED.round(0)
+    model.fit(table, YES)
+    explainer = shap.TreeExplainer(model, table.head(90), feature_perturbation="interventional")
+    ours = formed(model, table.head(90), None)[0].values(table.tail(20))[..., -1]
+    np.testing.assert_allclose(ours, explainer.shap_values(table.tail(20)), rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["lightgbm", "xgboost", "catboost", "forest", "binned"])
+def test_cells_beside_a_threshold_and_unseen_gaps_go_where_the_model_sends_them(name):
+    model, table, _ = fitted(name)
+    form, modelled = formed(model, table)
+    rng, rows = np.random.default_rng(0), table.copy()
+    nudges = rng.choice([0, 0.05], 400) + rng.choice([0, 1e-9, -1e-9, 1e-7, -1e-7], 400)
+    rows["income"] = (rows.income + nudges).mask(rng.random(400) < 0.1)
+    rows["age"] = rng.choice([1e-36, -1e-36, 1e-30, -0.0, 1e30, np.nan], 400)
+    assert form.agrees(rows, predict_rows(modelled.model, rows)).all()
+
+
+class WithPolicy(LogisticRegression):
+    def predict_proba(self, X):
+        return np.where(X[["income"]] > 99, 0.5, super().predict_proba(X))
+
+
+def piped(step):
+    return lambda: make_pipeline(step, LogisticRegression()).fit(FULL, YES)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        piped(PCA()),
+        piped(Normalizer()),
+        piped(PolynomialFeatures()),
+        piped(FunctionTransformer(lambda d: d.assign(ratio=d.debt * d.income))),
+        piped(FunctionTransformer(lambda d: d - d.mean())),  # looks across rows
+        lambda: WithPolicy().fit(FULL, YES),
+        lambda: LGBMRegressor(**LGB, linear_tree=True).fit(FULL, AMOUNT),
+        lambda: LGBMRegressor(**LGB, objective="poisson").fit(FULL, GRADE),
+        lambda: SGDClassifier(loss="modified_huber", random_state=0).fit(FULL, YES),
+        lambda: sm.OLS.from_formula("y ~ income * debt", FULL.assign(y=AMOUNT)).fit(),
+        lambda: sm.OLS.from_formula("y ~ I(debt - debt.mean())", FULL.assign(y=AMOUNT)).fit(),
+        lambda: sm.Probit(YES, FULL).fit(disp=0),
+        lambda: lambda rows: rows.income > 0,
+    ],
+)
+def test_what_is_no_sum_of_single_columns_has_none(make):
+    assert formed(make(), FULL)[0] is None
+
+
+def test_there_is_none_on_another_scale():
+    assert formed(*fitted("lightgbm")[:2], scale="probability")[0] is None
+    assert formed(*fitted("lightgbm classes")[:2], scale="log-odds")[0] is None
+    assert formed(*fitted("forest")[:2], scale="log-odds")[0] is None
+
+
+def test_catboosts_counters_of_several_columns_have_none():
+    model = CatBoostClassifier(**CAT | {"iterations": 40}, max_ctr_complexity=3)
+    assert formed(model.fit(WORDS, YES, cat_features=["job", "late"]), WORDS)[0] is None
+
+
+def test_a_misreading_that_only_mixtures_show_is_noticed(monkeypatch):
+    table = pd.DataFrame({"a": np.arange(50.0), "b": np.arange(50.0)})
+    model = DecisionTreeRegressor().fit(table.assign(b=0), table.a)
+    other = DecisionTreeRegressor().fit(table.assign(a=0), table.a)  # the same on every real row
+    assert formed(model, table, None)[0] is not None
+    monkeypatch.setattr(decomposition, "structure_of", lambda _, width: structure_of(other, width))
+    assert formed(model, table, None)[0] is None
+
+
+def test_a_step_that_mixes_columns_only_for_one_row_is_noticed_at_that_row():
+    form, modelled = formed(piped(KNNImputer())(), FULL)
+    rows = FULL.head(3).assign(debt=[0.5, np.nan, 1])
+    assert form.agrees(rows, predict_rows(modelled.model, rows)).tolist() == [True, False, True]
+
+
+def test_a_wrong_answer_is_not_agreed_with():
+    model, table, _ = fitted("xgboost")
+    form, modelled = formed(model, table)
+    outputs = predict_rows(modelled.model, table.head(2))
+    nudged = replace(outputs, values=outputs.values + np.array([[0, 0], [1e-4, -1e-4]]))
+    assert form.agrees(table.head(2), nudged).tolist() == [True, False]
+
+
+def test_a_category_that_the_background_lacks_belongs_to_its_column():
+    model, table, scale = fitted("logistic")
+    check(model, pd.concat([table[table.job == "a"].head(30), table[table.job == "b"]]), scale)
+
+
+def test_a_model_without_a_split_gives_zeros():
+    form, _ = formed(DecisionTreeRegressor().fit(FULL, np.full(400, 2.0)), FULL)
+    assert form.base.tolist() == form.scores(FULL.head(1))[0].tolist() == [2]
+    assert not form.column_values(FULL.head(2)).any()

@@ -25,6 +25,8 @@ from chunkwise.tables.decomposition import Decomposition
 from chunkwise.tables.dependence import ByCalling, Dependences, distinct
 
 _MOST_CROSSED_CELLS = 2**29  # leaves × distinct values, which are held as bits
+# A larger product is taken in single precision, which halves its time and moves H by under 1e-6.
+_MOST_DOUBLE_PRODUCTS = 10**11
 _TILE_ROWS, _TILE_CELLS, _MOST_CELLS = 1024, 2**18, 2**23
 
 
@@ -65,7 +67,7 @@ class FromTerms:
             kinds = kinds_of(bins[is_taken[terms.viewed]].T).max() + 1
             if leaves * kinds > _MOST_CROSSED_CELLS:
                 return np.inf
-            a_product = 0.04 * outputs * min(forks[is_taken].sum(), kinds)
+            a_product = 0.025 * outputs * min(forks[is_taken].sum(), kinds)
             cost += leaves * (2e3 + rows * outputs / 2) + rows * kinds * (a_cell + a_product)
         return cost
 
@@ -113,12 +115,14 @@ class FromTerms:
         (terms, kinds), (rows, width) = taken.shape, outputs.shape
         counts, measures = np.bincount(kind_of_row), len(self._measured(outputs[:1].T.copy()))
         own, rest = np.zeros((measures, kinds)), np.zeros((measures, rows))
+        dtype = np.float32 if terms * kinds * rows > _MOST_DOUBLE_PRODUCTS else np.float64
         for run in batches(rows, max(width * terms, _MOST_CELLS // _TILE_ROWS), _MOST_CELLS):
             right = kept(run)
             others = outputs[run].T - (right * taken[:, kind_of_row[run]]).sum(axis=1)
+            right = right.astype(dtype, copy=False)
             for some in batches(kinds, others.size, _TILE_CELLS):
-                cells = taken[:, some].T.astype(np.float64) @ right  # (outputs, kinds, rows)
-                cells += others[:, None]
+                product = taken[:, some].astype(dtype).T @ right  # (outputs, kinds, rows)
+                cells = product + others[:, None]
                 scores = self._measured(cells.reshape(width, -1)).reshape(-1, *cells.shape[1:])
                 own[:, some] += scores.sum(axis=2)
                 rest[:, run] += counts[some] @ scores
