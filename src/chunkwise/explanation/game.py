@@ -18,6 +18,13 @@ class Need(NamedTuple):
     usual: int  # what the step gets when the user sets no budget
 
 
+class DraftGame(Game):
+    """This is nearly a model's game, and quicker. Its two ends are the model's own."""
+
+    name: str
+    usual_error: float  # that it adds to the values, relative to their size
+
+
 class ModelGame(Game):
     """Its outputs are the labels' scores, on the scale that was asked for."""
 
@@ -41,6 +48,10 @@ class ModelGame(Game):
     def replica(self) -> Replica | None:
         """Return what may be the same game as arithmetic. It has yet to be checked."""
         return None
+
+    def drafts(self) -> list[DraftGame]:
+        """Return the drafts that may be worth their checks, the quickest first."""
+        return []
 
     def solution(self) -> tuple[Floats, Floats]:
         """Return a solved game's Shapley values (players, labels), and its base."""

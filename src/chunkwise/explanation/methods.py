@@ -15,10 +15,11 @@ from chunkwise.attribution.estimators import (
     estimator_for,
     is_within,
 )
-from chunkwise.attribution.game import CachedGame, Floats, Masks, Scorer
+from chunkwise.attribution.game import CachedGame, Estimate, Floats, Masks, Scorer
 from chunkwise.attribution.replica import replica_values
 from chunkwise.attribution.settling import TIE, Leaders
 from chunkwise.errors import InputError, counted
+from chunkwise.explanation.drafts import Round, drafted_rounds
 from chunkwise.explanation.game import ModelGame, Need
 from chunkwise.explanation.replicas import FROM_WORD_COUNTS, confirmed_replica
 from chunkwise.models.base import TextModel
@@ -150,24 +151,30 @@ class Shapley(Method):
             return
         cached = CachedGame(game, game.players)
         replica, rng = None, np.random.default_rng([seed, 1])
-        if asked.draft and asked.estimator == "auto" and calls < 1 << game.players:
+        if may_draft := asked.draft and asked.estimator == "auto" and calls < 1 << game.players:
             spare = calls - self.need(game, asked).least
             replica = confirmed_replica(game, cached, spare, rng)
             calls -= max(cached.calls - 2, 0)
+
+        def solve(
+            of: CachedGame, budget: int, tolerance: float, leaders: Leaders | None
+        ) -> Iterator[Estimate]:
+            return estimates(of, asked.estimator, budget, tolerance, seed, target.focus, leaders)
+
         if replica:
-            rounds = iter([replica_values(replica, asked.tolerance, target.focus, rng)])
+            solved = replica_values(replica, asked.tolerance, target.focus, rng)
+            rounds = iter([Round(solved, cached, FROM_WORD_COUNTS)])
         else:
             leaders = Leaders(target.settle, tuple(game.chunk_of)) if target.settle else None
-            goal = calls, asked.tolerance, seed, target.focus, leaders
-            rounds = estimates(cached, asked.estimator, *goal)
-        for found in rounds:
+            drafts, goal = game.drafts() if may_draft else [], (calls, asked.tolerance, leaders)
+            rounds = drafted_rounds(cached, drafts, solve, goal, target.focus, rng)
+        for found, scored, draft in rounds:
             loadings = None
             if self.on_tokens and not found.exact:
                 variances, directions = np.linalg.eigh(found.covariance)
                 loadings = _unit_rows(directions * np.sqrt(np.maximum(variances, 0)))
             stderr, base = np.sqrt(found.variance), cached.ends()[0]
-            about = found.surrogate, cached.seen, found.is_doubtful
-            draft = FROM_WORD_COUNTS if replica else None
+            about = found.surrogate, scored.seen, found.is_doubtful
             yield Shares(
                 found.values,
                 stderr,

@@ -27,6 +27,16 @@ class Masked:
     at_once: int = MOST_INPUTS_AT_ONCE
 
 
+@dataclass(frozen=True)
+class Draft:
+    """This is a quicker way to score coalitions of some spans, which is only nearly right."""
+
+    name: str
+    usual_error: float  # that it adds to the values, relative to their size
+    hide: Callable[[Masks], Masked]
+    costs: Callable[[Masks], Floats | None]
+
+
 class Masker:
     """This masker suits every model: it hides a chunk by cutting it from the text."""
 
@@ -55,6 +65,10 @@ class Masker:
     def hide(self, spans: Sequence[Span], removal: str, masks: Masks) -> Masked:
         """Hide, for each coalition, the spans that it does not keep."""
         return self.cut(list(compress(spans, ~kept)) for kept in masks)
+
+    def drafts(self, spans: Sequence[Span], removal: str) -> list[Draft]:
+        """Return what may stand in for ``hide``, the quickest first."""
+        return []
 
     def cut(self, cuts: Iterable[Sequence[Span]]) -> Masked:
         """Cut each list of spans in turn from what the model read, whatever the removal rule."""

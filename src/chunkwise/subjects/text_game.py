@@ -9,13 +9,16 @@ from chunkwise.attribution.game import Floats, Masks, Scorer
 from chunkwise.attribution.replica import Replica
 from chunkwise.explanation.bounds import Leeway
 from chunkwise.explanation.cache import Scores
-from chunkwise.explanation.game import ModelGame
+from chunkwise.explanation.game import DraftGame, ModelGame
 from chunkwise.explanation.settings import Settings
 from chunkwise.models.masker import Masked, Masker, Path
 from chunkwise.models.outputs import Outputs
+from chunkwise.subjects.text_draft import TextDraft
 from chunkwise.text.joints import Joints
 from chunkwise.text.outline import Outline
 from chunkwise.text.spans import Span, nearest, tiling
+
+_SECONDS_WORTH_DRAFTS = 0.01  # a quicker call is mostly overhead, which a draft has too
 
 
 class TextGame(ModelGame):
@@ -78,6 +81,12 @@ class TextGame(ModelGame):
         scale = whole.resolve_scale(self._scale)
         return CountedGame(model, seen.text, seen.parts[0], self._joints, whole, scale)
 
+    def drafts(self) -> list[DraftGame]:
+        if (self.seconds or 0) < _SECONDS_WORTH_DRAFTS:
+            return []
+        found = self.masker.drafts(self._joints.pieces, self._removal)
+        return [TextDraft(self, it, self._joints, self._of_drafts, self._scale) for it in found]
+
     def path(self, label: int) -> Path:
         scale = self.whole().resolve_scale(self._scale)
         return self.masker.path(self.spans, self._removal, scale, label, self.scores.meter.tally)
@@ -85,6 +94,10 @@ class TextGame(ModelGame):
     def cut(self, chunks: list[Span], chosen: Sequence[int]) -> list[Span]:
         """Return what goes from the text itself when some of these chunks are cut out."""
         return Joints(self._outline, chunks, line_ends=True).cut(chosen, len(chunks))
+
+    @cached_property
+    def _of_drafts(self) -> Scores:
+        return self.scores.anew()
 
     @cached_property
     def _joints(self) -> Joints:

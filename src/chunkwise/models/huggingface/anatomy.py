@@ -46,6 +46,14 @@ def is_autocast(module: Any) -> bool:
     return any("_original_forward" in vars(part) for part in (module, unwrapped(module)))
 
 
+def is_altered(module: Any) -> bool:
+    """Say whether any part has a hook, or a ``forward`` other than its class's."""
+    return any(
+        "forward" in vars(part) or part._forward_hooks or part._forward_pre_hooks
+        for part in module.modules()
+    )
+
+
 def head_is_fresh(module: Any) -> bool:
     """Say whether a head was added to another task's checkpoint, and shows no sign of training."""
     saved_as = getattr(module.config, "architectures", None)

@@ -61,18 +61,18 @@ class LastLayer:
 
     @contextmanager
     def in_place(self, attention_mask: torch.Tensor) -> Iterator[None]:
-        with answering(self._layer, lambda hidden, *_, **__: self._first(hidden, attention_mask)):
+        with answering(self._layer, lambda hidden, *_, **__: self.first(hidden, attention_mask)):
             yield
 
-    def _first(self, hidden: torch.Tensor, attention_mask: torch.Tensor) -> Any:
-        """Take (rows, tokens, width) to (rows, 1, width)."""
+    def first(self, hidden: torch.Tensor, counts: torch.Tensor) -> Any:
+        """Take (rows, tokens, width) to (rows, 1, width). A token counts so many times, or none."""
         query, key, value = self._projections
         rows, _, width = hidden.shape
         by_head = (self._heads, width // self._heads, width)
         asked = query(hidden[:, 0]).view(rows, *by_head[:2]) * by_head[1] ** -0.5
         # The keys' bias adds the same to every score, which the softmax ignores.
         scores = torch.einsum("rhd,hdw->rhw", asked, key.weight.view(by_head)) @ hidden.mT
-        weights = scores.masked_fill(attention_mask[:, None] == 0, -torch.inf).softmax(dim=-1)
+        weights = (scores + counts[:, None].to(scores.dtype).log()).softmax(dim=-1)
         attended = torch.einsum("rhw,hdw->rhd", weights @ hidden, value.weight.view(by_head))
         return self._rest((attended.flatten(1) + value.bias)[:, None], hidden[:, :1])
 
@@ -82,7 +82,7 @@ class LastLayer:
             return False
         shape, noise = (1, 5, module.config.hidden_size), torch.Generator().manual_seed(0)
         hidden = torch.randn(shape, generator=noise).to(module.device, module.dtype)
-        plain, short = self._layer(hidden)[:, :1], self._first(hidden, hidden.new_ones(1, 5))
+        plain, short = self._layer(hidden)[:, :1], self.first(hidden, hidden.new_ones(1, 5))
         rounding = 1e-4 if torch.finfo(module.dtype).bits >= 32 else 3e-2
         return bool((plain - short).norm() <= rounding * plain.norm())
 

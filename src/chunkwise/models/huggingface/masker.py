@@ -1,7 +1,9 @@
 """This masker tokenizes a document once, and hides chunks as token ids."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,13 +12,15 @@ from chunkwise.attribution.game import Indices, Masks
 from chunkwise.errors import InputError
 from chunkwise.models.huggingface.readout import Readout
 from chunkwise.models.huggingface.template import Template
+from chunkwise.models.huggingface.token_drafts import token_drafts
 from chunkwise.models.huggingface.tokenization import Tokenizer, Tokens
-from chunkwise.models.masker import MOST_INPUTS_AT_ONCE, Masked, Masker, Path, whole_tokens
+from chunkwise.models.masker import MOST_INPUTS_AT_ONCE, Draft, Masked, Masker, Path, whole_tokens
 from chunkwise.models.outputs import Outputs, Tally
 from chunkwise.text.document import Document, ModelInput
 from chunkwise.text.spans import Span, owners
 
 if TYPE_CHECKING:  # ONNX models use this module, and need no torch
+    from chunkwise.models.huggingface.drafter import Drafter
     from chunkwise.models.huggingface.network import Network
 
 
@@ -28,6 +32,8 @@ class Stages:
     tokenizer: Tokenizer
     network: "Network"
     readout: Readout
+    may_round: bool = True  # its drafts, to a lower precision than the network's
+    products: Callable[[], AbstractContextManager[object]] = nullcontext  # that scores are made in
 
     def predict(self, inputs: Sequence[ModelInput], tally: Tally) -> Outputs:
         logits = []
@@ -40,8 +46,9 @@ class Stages:
     def score(self, inputs: list[list[Tokens]], tally: Tally) -> Outputs:
         # An input is one call however many sequences it has, so only the last one counts it.
         *others, last = zip(*inputs, strict=True)
-        logits = [self.network.logits(sequences, lambda _: tally(0)) for sequences in others]
-        logits.append(self.network.logits(last, tally))
+        with self.products():
+            logits = [self.network.logits(sequences, lambda _: tally(0)) for sequences in others]
+            logits.append(self.network.logits(last, tally))
         return self.readout.outputs(np.stack(logits, axis=1))
 
 
@@ -49,9 +56,13 @@ class TokenMasker(Masker):
     knows_tokens = True
 
     def __init__(
-        self, document: Document, stages: Stages, check_call: Callable[[ModelInput, Tally], Outputs]
+        self,
+        document: Document,
+        stages: Stages,
+        check_call: Callable[[ModelInput, Tally], Outputs],
+        drafter: Callable[[], "Drafter | None"] = lambda: None,
     ) -> None:
-        self._stages, self._check_call = stages, check_call
+        self._stages, self._check_call, self._drafter = stages, check_call, drafter
         sequences = stages.template.fill(document.input())
         self._encodings = [stages.tokenizer.encode(document, each) for each in sequences]
         widest = max(self._encodings, key=lambda each: each.seen[0].end - each.seen[0].start)
@@ -71,20 +82,20 @@ class TokenMasker(Masker):
         return self.hide([], "delete", np.empty((1, 0), dtype=bool))
 
     def hide(self, spans: Sequence[Span], removal: str, masks: Masks) -> Masked:
-        tokenizer, owned = self._stages.tokenizer, self._owned(spans)
-
-        def hidden(tokens: Tokens, stays: Masks) -> Tokens:
-            ids, types = tokens.ids, tokens.types
-            if removal != "delete":
-                return Tokens(np.where(stays, ids, tokenizer.fillers[removal]), types)
-            return tokenizer.not_empty(Tokens(ids[stays], None if types is None else types[stays]))
-
+        owned, hidden = self._owned(spans), partial(self._hidden, removal)
         # The owner -1 is nobody, and such a token always stays.
         inputs = (
             [hidden(tokens, np.append(kept, True)[owner]) for tokens, owner in owned]
             for kept in masks
         )
         return Masked(inputs, _as_bytes, self._stages.score)
+
+    def drafts(self, spans: Sequence[Span], removal: str) -> list[Draft]:
+        if (drafter := self._drafter()) is None or not drafter.is_possible:
+            return []
+        owned, hidden = self._owned(spans), partial(self._hidden, removal)
+        readout = self._stages.readout
+        return token_drafts(drafter, readout, owned, hidden, len(spans), removal != "delete")
 
     def plain(self, tally: Tally) -> Outputs:
         return self._check_call(self.document.input(), tally)
@@ -104,6 +115,12 @@ class TokenMasker(Masker):
         return embedding_path(
             stages.network, stages.readout, owned, len(spans), baseline, score, tally
         )
+
+    def _hidden(self, removal: str, tokens: Tokens, stays: Masks) -> Tokens:
+        tokenizer, ids, types = self._stages.tokenizer, tokens.ids, tokens.types
+        if removal != "delete":
+            return Tokens(np.where(stays, ids, tokenizer.fillers[removal]), types)
+        return tokenizer.not_empty(Tokens(ids[stays], None if types is None else types[stays]))
 
     def _owned(self, spans: Sequence[Span]) -> list[tuple[Tokens, Indices]]:
         return [(it.tokens, np.array(owners(it.spans, spans), np.intp)) for it in self._encodings]

@@ -1,7 +1,8 @@
 """A Hugging Face classifier is an input template, a tokenizer, a network and a read-out."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,10 @@ from chunkwise.models.answers import read_answer
 from chunkwise.models.base import ModelInfo, TextModel
 from chunkwise.models.huggingface.anatomy import is_autocast
 from chunkwise.models.huggingface.cost import seconds_a_pass
+from chunkwise.models.huggingface.drafter import Drafter
 from chunkwise.models.huggingface.masker import Stages, TokenMasker
 from chunkwise.models.huggingface.network import as_floats
+from chunkwise.models.huggingface.products import products_for
 from chunkwise.models.huggingface.template import ZeroShot
 from chunkwise.models.masker import Masker
 from chunkwise.models.outputs import Outputs, Tally
@@ -23,7 +26,9 @@ from chunkwise.text.spans import encodable
 
 class TransformerModel(TextModel):
     def __init__(self, stages: Stages, info: ModelInfo) -> None:
-        self.stages, self.info = stages, info
+        self.stages = replace(stages, products=products_for(stages.network.module))
+        self.info = info
+        self._drafters: list[Drafter] = []  # while it is borrowed; its copies share the list
         self.network, self.tokenizer, self.head = stages.network, stages.tokenizer, stages.readout
         module, offered = self.network.module, (*self.tokenizer.fillers, "delete")
         self.removals = tuple(rule for rule in ("unk", "delete", "mask") if rule in offered)
@@ -33,8 +38,21 @@ class TransformerModel(TextModel):
         if module.dtype in (torch.float16, torch.bfloat16) or is_autocast(module):
             self.precision = 0.1
 
-    def borrowed(self) -> AbstractContextManager[object]:
-        return self.network.borrowed()
+    @contextmanager
+    def borrowed(self) -> Iterator[None]:
+        with self.network.borrowed():
+            self._drafters.append(Drafter(self.network, self.stages.may_round))
+            try:
+                yield
+            finally:
+                self._drafters.pop()
+
+    @property
+    def lanes(self) -> int:
+        return self.network.policy.lanes
+
+    def held(self) -> AbstractContextManager[object]:
+        return self.network.held()
 
     def predict(self, inputs: Sequence[ModelInput], tally: Tally) -> Outputs:
         return self.stages.predict(inputs, tally)
@@ -43,7 +61,10 @@ class TransformerModel(TextModel):
         return None if self.network.is_quantized else seconds_a_pass(self.network.module, document)
 
     def read(self, document: Document) -> Masker:
-        return TokenMasker(document, self.stages, self.check_call)
+        drafters = self._drafters
+        return TokenMasker(
+            document, self.stages, self.check_call, lambda: next(iter(drafters), None)
+        )
 
     def fits(self, document: Document) -> bool:
         return all(map(self.tokenizer.fits, self.stages.template.fill(document.input())))
