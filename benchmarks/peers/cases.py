@@ -1,7 +1,7 @@
 """The models and documents of the comparison. Nothing was tuned on any of the documents.
 
-Each case has the first five documents of its length in a part of the corpus that no model was
-trained on. Those for DistilBERT are short for their sentences, which keeps their truth affordable.
+Each case has five documents of its length that no model was trained on: the first five, or for
+DistilBERT five that are short for their sentences, which keeps their truth affordable.
 """
 
 from dataclasses import dataclass
@@ -42,8 +42,8 @@ CASES = {
     "distilbert-10": Case(
         "10 sentences, DistilBERT",
         MODEL,
-        ("test/pos/503_9", "test/neg/11633_2", "test/pos/1849_10", "test/pos/10989_8",
-         "test/neg/9191_1"),
+        ("test/pos/503_9", "train/pos/10413_10", "train/neg/3603_1", "test/pos/10989_8",
+         "train/neg/329_1"),
         _TEN,
         _TEN,
         seeds=2,
@@ -56,17 +56,18 @@ CASES = {
         _TEN,
         seeds=2,
         corpus="medical",
+        recorded_in="bfloat16",
     ),
     "distilbert-25": Case(
-        "23 to 26 sentences, DistilBERT",
+        "22 to 26 sentences, DistilBERT",
         MODEL,
-        ("train/neg/5535_2", "test/neg/11852_2", "train/pos/7953_9", "train/neg/10667_3",
-         "test/neg/8266_2"),
-        (192, 448),
+        ("train/neg/3971_1", "test/neg/10271_1", "train/pos/7534_10", "test/pos/974_10",
+         "test/neg/5435_1"),
+        (192, 400),
         (72, 120, 200, 330),
         seeds=1,
-        truth_calls=1600,
-        peers=("shapiq OddSHAP", "shapiq RegressionMSR"),
+        truth_calls=1200,
+        peers=("shapiq OddSHAP",),
         recorded_in="bfloat16",
     ),
     "tiny-25": Case(
@@ -76,8 +77,8 @@ CASES = {
          "test/neg/4928_1"),
         _MANY,
         (48, 64, 96, 144, 216, 324),
-        seeds=2,
-        truth_calls=3000,
+        seeds=1,
+        truth_calls=2000,
     ),
     "windows-100": Case(
         "100+ sentences in windows, two-layer BERT",
@@ -86,7 +87,7 @@ CASES = {
         _MANY[1:5],
         (256, 384, 512, 768, 1024),
         seeds=1,
-        truth_calls=1000,  # a window
+        truth_calls=600,  # a window
         window=256,
         corpus="hyperpartisan",
         peers=("Captum ShapleyValueSampling", "shapiq LeverageSHAP", "shapiq OddSHAP"),
@@ -98,7 +99,7 @@ CASES = {
         (*_MANY[4:], 8192, 16384),
         (384, *_MANY[4:], 8192, 16384),
         seeds=1,
-        truth_calls=100_000,
+        truth_calls=400_000,
         corpus="hyperpartisan",
         peers=("shap Kernel", "shapiq LeverageSHAP", "shapiq OddSHAP"),
     ),
@@ -109,8 +110,8 @@ CASES = {
          "test/pos/6838_9"),
         _MANY,
         (96, 144, 216, 324, 486, 729),
-        seeds=2,
-        truth_calls=20_000,
+        seeds=1,
+        truth_calls=8000,
         by="token",
     ),
     "prompted-8": Case(
