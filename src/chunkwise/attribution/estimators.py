@@ -97,6 +97,10 @@ def choose(game: Game, name: str, budget: int | None, tolerance: float) -> tuple
     return estimator, budget if estimator.has_fixed_draws else min(budget, every)
 
 
+def enumerates(game: Game, name: str, budget: int, tolerance: float) -> bool:
+    return choose(game, name, budget, tolerance)[0] is _EXACT
+
+
 def estimates(
     game: CachedGame,
     name: str,

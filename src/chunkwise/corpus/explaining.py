@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -35,6 +36,7 @@ from chunkwise.explanation.settings import Settings, named_settings
 from chunkwise.jobs.job import Job, Work
 from chunkwise.jobs.options import JobOptions
 from chunkwise.jobs.runner import carry_out
+from chunkwise.lanes import linear_if
 from chunkwise.models.base import TextModel
 from chunkwise.models.late_labels import finding_labels
 from chunkwise.models.load import inputs_of
@@ -120,6 +122,12 @@ class _Explaining(ModelJob):
         METHODS[settings.method].removal(model, settings)  # refused once, and not by each document
         return model
 
+    def lanes(self) -> int:
+        return self._model.lanes
+
+    def held(self) -> AbstractContextManager[object]:
+        return self._model.held()
+
     def identity(self) -> dict[str, object]:
         return identity_of(self._model, self.model)
 
@@ -140,7 +148,7 @@ class _Explaining(ModelJob):
 
         def result() -> str:
             loaded.check_cap(first.tokens or 0)
-            with loaded.borrowed():
+            with loaded.borrowed(), linear_if(loaded.lanes > 1 and first.is_enumerated):
                 known = [] if self.label is None else [str(self.label)]
                 e = finding_labels(loaded, explained_by, known=known)
             return replace(e, notes=(*e.notes, *taken)).to_json()

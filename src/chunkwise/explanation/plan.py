@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from chunkwise.attribution.estimators import MOST_PLAYERS
+from chunkwise.attribution.estimators import MOST_PLAYERS, enumerates
 from chunkwise.errors import InputError, counted
 from chunkwise.explanation import local_score
 from chunkwise.explanation.children import Opener
@@ -52,6 +52,17 @@ class Plan:
     def tokens(self) -> int | None:
         """This is about the most that the calls will cost, where they are paid for by the token."""
         return self.subject.tokens_a_call and self.subject.tokens_a_call * self.calls
+
+    @property
+    def is_enumerated(self) -> bool:
+        """Every coalition of every game will be scored."""
+        asked, games = self.subject.settings, self.subject.games
+        return not self.method.uses_gradients and all(
+            calls >= 1 << game.players
+            and enumerates(game, asked.estimator, 1 << game.players, asked.tolerance)
+            for game, calls in zip(games, self.for_games, strict=True)
+            if game.players
+        )
 
     def described(self) -> str:
         chunks, games = counted(len(self.subject.chunks), self.subject.noun), len(self.for_games)

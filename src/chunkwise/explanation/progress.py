@@ -7,6 +7,7 @@ from time import monotonic
 
 from chunkwise.errors import Stopped, counted
 from chunkwise.explanation.record import Explanation
+from chunkwise.lanes import is_among_its_own
 from chunkwise.progress import Advance, duration, progress_bar, roughly, say
 
 _LONG_JOB = 10.0  # seconds
@@ -47,7 +48,8 @@ class Meter:
     def tally(self, calls: int) -> None:
         if calls:
             self.calls += calls
-            if self.report:
+            # A window's lane is another thread than the caller's, which reports between turns.
+            if self.report and not is_among_its_own():
                 self.report()
         elif self.is_stopped:
             raise Stopped(f"Stopped after {counted(self.calls, 'model call')}, with no estimate.")

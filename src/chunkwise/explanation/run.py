@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import islice
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from chunkwise.explanation.progress import Announcer, Listener, Progress
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.selfcheck import Noise, self_check
 from chunkwise.explanation.subject import Subject
+from chunkwise.lanes import side_by_side
 from chunkwise.models.outputs import Outputs, index_of_label
 
 _MOST_SCORES = 200_000_000
@@ -221,7 +223,7 @@ def _margin(subject: Subject, guess: Scorer, own: int, kept: Masks) -> Floats:
 
 
 def _rounds(plan: Plan, target: Target, is_watched: bool) -> Iterator[tuple[Shares, ...]]:
-    """Solve one game after another, and yield the latest shares whenever every game has some."""
+    """Solve the games, and yield the latest shares whenever every game has some."""
     subject, settings = plan.subject, plan.subject.settings
 
     def of_game(at: int) -> Iterator[Shares]:
@@ -232,13 +234,16 @@ def _rounds(plan: Plan, target: Target, is_watched: bool) -> Iterator[tuple[Shar
         nothing = np.zeros((0, len(target.explained)))
         return iter([Shares(nothing, nothing, game.whole().on(target.scale)[0], exact=True)])
 
-    latest: list[Shares] = []
+    count, uses_gradients = len(subject.games), plan.method.uses_gradients
+    width = 1 if uses_gradients else min(subject.lanes, count)
+    in_turn = partial(side_by_side, count=count, width=width, of_one_text=True)
+    latest: dict[int, Shares] = {}
     # A first look at every game gives an early estimate. Starting each again repeats no call, and
-    # takes far less memory than keeping hundreds of estimators going in turns.
-    if is_watched and len(subject.games) > 1 and not plan.method.uses_gradients:
-        latest = [next(of_game(at)) for at in range(len(subject.games))]
-    for at in range(len(subject.games)):
-        for shares in of_game(at):
-            latest[at : at + 1] = [shares]
-            if len(latest) == len(subject.games):
-                yield tuple(latest)
+    # takes far less memory than keeping hundreds of estimators going in turns. It changes which
+    # games share a pass, and so their rounding, so where they do it is taken watched or not.
+    if (is_watched or width > 1) and count > width and not uses_gradients:
+        latest = dict(in_turn(lambda at: islice(of_game(at), 1)))
+    for at, shares in in_turn(of_game):
+        latest[at] = shares
+        if len(latest) == count:
+            yield tuple(latest[each] for each in range(count))

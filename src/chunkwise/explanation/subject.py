@@ -51,6 +51,7 @@ class Subject(ABC):
     tokens_a_call: int | None = None  # at most, roughly, where they are paid for
     has_own_route = False  # whether the games reach the model otherwise than ``again`` does
     calls_for_decision = 0  # beyond the games' own
+    lanes = 1  # so many games are best solved at once
     is_sampled = False  # whether the games themselves are estimates
 
     @cached_property

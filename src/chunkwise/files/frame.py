@@ -210,8 +210,7 @@ class _Column:
             for code, text in enumerate(texts)
             if self.cells[code] is None
             or (
-                text not in known
-                and (not text if is_stated else MISSING_TO_PANDAS.fullmatch(text))
+                text not in known and (not text if is_stated else MISSING_TO_PANDAS.fullmatch(text))
             )
         ]
         self._note_missing([code for code in missing if texts[code]], notes)

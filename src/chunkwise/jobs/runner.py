@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Any
 from chunkwise.errors import InputError, brief, counted
 from chunkwise.jobs.dispatch import RESULTS_ASKED_AGAIN, Dispatcher, Executor
 from chunkwise.jobs.job import Job
-from chunkwise.jobs.local import Local
+from chunkwise.jobs.local import locally
 from chunkwise.jobs.options import JobOptions
 from chunkwise.jobs.ray import on_ray
 from chunkwise.jobs.store import Entry, Store, writing
@@ -46,7 +45,7 @@ def carry_out(
         if earlier and changes:
             raise _refusal(job, folder, "other settings", changes)
         is_local = options.executor == "local"
-        with nullcontext(Local(job)) if is_local else on_ray(job, options, tell) as pool:
+        with locally(job) if is_local else on_ray(job, options, tell) as pool:
             identity = pool.ask("identity")
             of_model = _changes(store.fact("model") or {}, identity)
             if earlier and of_model:

@@ -45,6 +45,11 @@ class TextModel(ABC):
     def __repr__(self) -> str:
         return f"<chunkwise model {self.info.name!r}>"
 
+    @property
+    def lanes(self) -> int:
+        """So many texts, or windows of one, are best worked on at once."""
+        return 1
+
     @abstractmethod
     def predict(self, inputs: Sequence[ModelInput], tally: Tally) -> Outputs:
         """Call the model as its owner would."""
@@ -92,6 +97,10 @@ class TextModel(ABC):
 
     def borrowed(self) -> AbstractContextManager[object]:
         """The model is ready to be called inside the block, and as it was afterwards."""
+        return nullcontext()
+
+    def held(self) -> AbstractContextManager[object]:
+        """It is kept ready inside the block, if making it so for each text would be slow."""
         return nullcontext()
 
     def resolve_removal(self, removal: str | None) -> str:

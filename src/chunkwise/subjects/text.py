@@ -137,6 +137,7 @@ class TextSubject(Subject):
         removal = METHODS[settings.method].removal(model, settings)
         self.settings = settings = replace(settings, removal=removal)
         self.meter, self.model, self.precision = Meter(), model.info, model.precision
+        self.lanes = model.lanes
         self._is_jointed = is_jointed = is_jointed or own is None
         self._model, scores = model, Scores(self.meter, kept, model)
         self.layout = layout = lay_out(model, document, own, is_jointed, settings, scores)

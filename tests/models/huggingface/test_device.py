@@ -1,0 +1,275 @@
+"""The GPU's policy, applied on the CPU and held against the plain path."""
+
+import gc
+import threading
+import weakref
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import transformers as hf
+from tiny import tiny
+from tiny_prompted import TEXT as FOR_A_PROMPT
+from tiny_prompted import language_model, prompted
+
+import chunkwise as cw
+from chunkwise.corpus.explaining import _Explaining
+from chunkwise.explanation.settings import Settings
+from chunkwise.jobs.job import Batch
+from chunkwise.jobs.store import Task
+from chunkwise.models.huggingface import device
+from chunkwise.models.options import ModelOptions
+
+SENTENCES = ["The cast is superb.", "The plot drags on for far too long.", "I left.", "Why not?"]
+TEXT = " ".join(SENTENCES)
+SHORT = {f"s{at}": f"Take {at} is fine. {SENTENCES[at % 4]}" for at in range(10)}
+LONG = {f"l{at}": " ".join(f"Part {at * n} is {'very ' * (n % 3)}bad." for n in range(10))
+        for at in (1, 2)}  # fmt: skip
+# As torch words them, in c10/cuda, ATen/cuda/Exceptions.h and ATen/mps/MPSAllocator.mm.
+SHORTAGES = [
+    (torch.OutOfMemoryError, "CUDA out of memory. Tried to allocate 20.00 MiB."),
+    (torch.AcceleratorError, "CUDA error: out of memory"),
+    (RuntimeError, "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+    (RuntimeError, "MPS backend out of memory (MPS allocated: 9.01 GB, other allocations: 1 MB"),
+    (RuntimeError, "Invalid buffer size: 19.45 GB"),
+]
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    policy = replace(device.ON_GPU, tile=512)  # which is quicker here
+    return lambda **other: monkeypatch.setattr(device, "ON_CPU", replace(policy, **other))
+
+
+def watch(model, then=lambda ids: None):
+    """A list that fills with each pass's ids."""
+    passes = []
+
+    def record(_model, _arguments, inputs):
+        passes.append(inputs["input_ids"])
+        then(inputs["input_ids"])
+
+    model.register_forward_pre_hook(record, with_kwargs=True)
+    return passes
+
+
+def deberta():
+    _, tokenizer = tiny()
+    shape = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    relative = {"relative_attention": True, "pos_att_type": ["p2c", "c2p"], "position_buckets": 8}
+    sizes = {"vocab_size": len(tokenizer), "intermediate_size": 16, "pooler_hidden_size": 16}
+    config = hf.DebertaV2Config(**shape, **relative, **sizes, initializer_range=0.3)
+    torch.manual_seed(0)
+    return hf.DebertaV2ForSequenceClassification(config).eval(), tokenizer
+
+
+def results(pair, documents, folder, **options):
+    run = cw.explain_corpus(pair, documents, folder, progress=False, budget=40, **options)
+    return {it.id: it.explanation and it.explanation.to_json() for it in run}
+
+
+@pytest.mark.parametrize("make", [tiny, deberta, lambda: tiny("gpt2", pad_token_id=50256)])
+def test_padding_saves_passes_and_changes_no_value(make, as_on_a_gpu):
+    passes = watch((pair := make())[0])
+    plain, before = cw.explain(pair, TEXT, removal="delete"), len(passes)
+    as_on_a_gpu()
+    padded = cw.explain(pair, TEXT, removal="delete")
+    assert abs(plain.values).max() > 0.01
+    assert padded.values == pytest.approx(plain.values, abs=1e-4)
+    assert padded.calls == plain.calls
+    assert len(passes) - before <= before / 2
+
+
+def test_a_model_that_reads_its_padding_is_not_padded(as_on_a_gpu):
+    config = hf.FNetConfig(hidden_size=16, num_hidden_layers=1, intermediate_size=16)
+    torch.manual_seed(0)
+    config.update({"initializer_range": 0.3, "pad_token_id": 0})
+    pair = hf.FNetForSequenceClassification(config).eval(), tiny()[1]  # it takes no mask
+    plain = cw.explain(pair, TEXT, removal="delete")
+    as_on_a_gpu()
+    passes = watch(pair[0])
+    assert cw.explain(pair, TEXT, removal="delete").values == pytest.approx(plain.values, abs=1e-5)
+    assert any((ids == 0).any() for ids in passes)  # it was tried
+
+
+def test_windows_share_passes_within_the_same_calls(as_on_a_gpu):
+    passes = watch((pair := tiny())[0])
+    model, text = cw.load_model(pair, window=24), " ".join(LONG.values())
+    as_on_a_gpu(lanes=1)
+    plain, before = cw.explain(model, text, long="windows"), len(passes)
+    as_on_a_gpu(lanes=4)
+    shared, after = cw.explain(model, text, long="windows"), len(passes)
+    assert len(plain.windows) > 4
+    assert shared.values == pytest.approx(plain.values, abs=1e-5)
+    assert shared.calls == plain.calls
+    assert after - before < 0.75 * before  # each whole window still has a pass of its own
+
+    threads = set()
+    watched = cw.explain(
+        model, text, long="windows", progress=lambda _: threads.add(threading.get_ident())
+    )
+    assert watched == shared
+    assert threads == {threading.get_ident()}
+    with pytest.raises(cw.ChunkwiseError, match="Stopped"):
+        cw.explain(model, text, long="windows", progress=lambda it: it.calls > 8 and it.stop())
+
+
+def test_a_run_is_the_same_to_the_bit_in_any_company(as_on_a_gpu, tmp_path):
+    passes = watch((pair := tiny())[0])
+    documents = SHORT | LONG
+    plain = results(pair, documents, tmp_path / "plain")
+    as_on_a_gpu()
+    first = results(pair, documents, tmp_path / "first")
+    assert results(pair, dict(reversed(documents.items())), tmp_path / "reversed") == first
+
+    capped = results(pair, documents, tmp_path / "capped", max_calls=60)
+    done = [cw.Explanation.from_json(it) for it in capped.values() if it]
+    assert 0 < len(done) < len(documents)
+    assert sum(e.calls for e in done) <= 60
+    assert results(pair, documents, tmp_path / "capped") == first
+
+    # A Ray worker is given several documents in one batch.
+    job = _Explaining(pair, ModelOptions(), Settings(budget=40), None, None)
+    tasks = [Task(at, len(text), text) for at, text in enumerate(documents.values())]
+    assert [it.json for it in job.answer(Batch(tasks, None))] == list(first.values())
+
+    for name in SHORT:
+        now, then = (cw.Explanation.from_json(it[name]) for it in (first, plain))
+        assert now.values == pytest.approx(then.values, abs=1e-5)
+    numbers = torch.tensor([pair[1].vocab[str(at)] for at in range(10)])  # of "Take 0" and so on
+    assert max(torch.isin(numbers, ids[:, 2:3]).sum() for ids in passes) > 4
+    long = cw.Explanation.from_json(first["l1"])
+    assert not long.exact
+    assert np.array_equal(cw.explain(pair, long.text, **vars(long.settings)).values, long.values)
+
+
+def test_documents_share_no_pass_if_company_moves_their_scores(as_on_a_gpu, tmp_path):
+    model, _ = pair = tiny()
+    model.classifier.register_forward_hook(lambda _, __, out: out + 1e-5 * out.mean())
+    as_on_a_gpu()
+    first = results(pair, SHORT, tmp_path / "first")
+    assert results(pair, dict(reversed(SHORT.items())), tmp_path / "reversed") == first
+
+
+def test_one_documents_failure_leaves_the_others_as_they_were(as_on_a_gpu, tmp_path):
+    model, tokenizer = pair = tiny()
+    as_on_a_gpu()
+    sound = results(pair, SHORT, tmp_path / "sound")
+    watch(model, lambda ids: 1 / int(not (ids == tokenizer.vocab["poison"]).any()))
+    found = results(pair, {"bad": "It is poison. Truly."} | SHORT, tmp_path / "run")
+    assert found == sound | {"bad": None}
+
+
+def test_ctrl_c_keeps_what_is_finished_and_gives_the_model_back(as_on_a_gpu, tmp_path):
+    model, _ = pair = tiny()
+    as_on_a_gpu()
+    whole = results(pair, SHORT, tmp_path / "whole")
+
+    def interrupt(ids):
+        if is_armed and (ids == pair[1].vocab["9"]).any():
+            raise KeyboardInterrupt
+
+    is_armed = True
+    watch(model.train(), interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        results(pair, SHORT, tmp_path / "run")
+    assert model.training
+    assert cw.Run(tmp_path / "run").counts["explained"] > 0
+    is_armed = False
+    assert results(pair, SHORT, tmp_path / "run") == whole
+
+
+def test_a_model_is_moved_once_for_a_run_or_a_block(tmp_path):
+    class Elsewhere(hf.BertForSequenceClassification):
+        device = home = torch.device("cpu", 1)
+
+        def to(self, device):
+            moves.append(device)
+            self.device = device
+            return self
+
+    model, tokenizer = tiny()
+    model.__class__, moves = Elsewhere, []
+    results((model.train(), tokenizer), SHORT, tmp_path, device="cpu")
+    assert moves == [torch.device("cpu"), Elsewhere.home]
+    loaded = cw.load_model((model, tokenizer), device="cpu")
+    with loaded.borrowed():
+        assert cw.explain(loaded, TEXT) == cw.explain(loaded, TEXT)
+    assert moves == [torch.device("cpu"), Elsewhere.home] * 2
+    assert model.training
+    assert all(weight.requires_grad for weight in model.parameters())
+
+
+def short_of_memory(model, limit, kind=SHORTAGES[3][0], message=SHORTAGES[3][1]):
+    """Fail on passes of more tokens than the limit. Return what the failed passes held."""
+    held = []
+
+    def allocate(ids):
+        assert not any(each() for each in held), "a failed pass still holds memory"
+        if ids.numel() > limit:
+            activations = type("Activations", (), {})()
+            held.append(weakref.ref(activations))
+            raise kind(message)
+
+    watch(model, allocate)
+    return held
+
+
+@pytest.mark.parametrize(("kind", "message"), SHORTAGES)
+@pytest.mark.parametrize("asked", [{}, {"method": "ig", "steps": 12}], ids=["shap", "ig"])
+def test_passes_shrink_until_they_fit(kind, message, asked, as_on_a_gpu):
+    pair = tiny()
+    as_on_a_gpu()
+    roomy = cw.explain(pair, TEXT, **asked)
+    failed = short_of_memory(pair[0], 100, kind, message)
+    gc.disable()
+    try:
+        tight = cw.explain(pair, TEXT, **asked)
+    finally:
+        gc.enable()
+    assert tight.values == pytest.approx(roomy.values, abs=1e-5)
+    assert tight.calls == roomy.calls
+    assert 0 < len(failed) <= 3
+
+
+def test_memory_may_run_out_in_the_backward_pass():
+    model, _ = pair = tiny()
+    roomy, failed = cw.explain(pair, TEXT, method="ig", steps=12), []
+
+    def backward(gradient):
+        if len(gradient) > 2:
+            failed.append(len(gradient))
+            raise torch.OutOfMemoryError
+
+    def forward(_layer, _given, output):
+        if output.requires_grad:
+            output.register_hook(backward)
+
+    model.classifier.register_forward_hook(forward)
+    tight = cw.explain(pair, TEXT, method="ig", steps=12)
+    assert failed
+    assert tight.values == pytest.approx(roomy.values, abs=1e-5)
+
+
+def test_a_prompted_model_survives_too(as_on_a_gpu):
+    pair = language_model()
+    passes = watch(pair[0])
+    roomy = cw.explain(prompted(pair), FOR_A_PROMPT, label="Yes")
+    longest = len(prompted(pair).chat.tokens(FOR_A_PROMPT))
+    assert max(ids.numel() for ids in passes) > longest + 8
+    as_on_a_gpu()
+    failed = short_of_memory(pair[0], longest + 8)
+    tight = cw.explain(prompted(pair), FOR_A_PROMPT, label="Yes")
+    assert len(failed) > 1
+    assert tight.values == pytest.approx(roomy.values, abs=1e-3)
+
+
+def test_no_room_for_one_text_and_other_faults_are_told_apart():
+    short_of_memory((pair := tiny())[0], 5)
+    with pytest.raises(cw.ChunkwiseError, match="ran out on a single text"):
+        cw.explain(pair, TEXT)
+    failed = short_of_memory((pair := tiny())[0], 100, message="CUDA error: device-side assert")
+    with pytest.raises(cw.ChunkwiseError, match="device-side assert"):
+        cw.explain(pair, TEXT)
+    assert len(failed) == 1
