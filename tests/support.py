@@ -19,6 +19,9 @@ GOLDEN = {
     for path in sorted((ROOT / "tests" / "golden").glob("*.json"))
 }
 
+# In a browser, how many of some elements must be swiped to be seen whole.
+SCROLLING = "all => all.filter(it => it.scrollWidth > it.clientWidth).length"
+
 WEIGHTS = {"superb": 3.0, "good": 1.0, "dull": -0.5, "awful": -2.0}
 REVIEW = "The cast is superb. The plot is dull. It is long. The end is awful. The music is good."
 REVIEW_VALUES = [3.0, -0.5, 0.0, -2.0, 1.0]

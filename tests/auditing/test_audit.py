@@ -2,13 +2,15 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import planted
 import pytest
-from support import ROOT, Spy, in_a_process, shape_of
+from support import ROOT, SCROLLING, Spy, in_a_process, shape_of
 
 import chunkwise as cw
+from chunkwise.auditing.gate import objections
 from chunkwise.jobs.store import reading
 
 REPORTS = [planted.report(number) for number in range(60)]
@@ -91,9 +93,47 @@ def test_the_report_in_a_browser(found, open_page):
     page = open_page(found.to_html(), viewport={"width": 390, "height": 800})
     lead = page.inner_text(".cw-lead")
     assert "Sentence SHAP passed every check made." in lead
-    assert f"{HOSTILE} failed. Did not hold:" in lead
+    assert f"{HOSTILE} failed. It fails “" in lead
+    assert "It fails “Depend on training”: its highlights owe little to what the model" in lead
+    headings = page.locator("h2").all_inner_texts()
+    names = page.locator("[data-verdict]").evaluate_all("all => all.map(it => it.dataset.heading)")
+    assert set(names) <= set(headings)  # a check and its figures go by one name
+    assert page.inner_text(".cw-histograms [role] small >> nth=0") == "100%"
+    assert page.locator(".cw-scroll").evaluate_all(SCROLLING) == 0
     assert page.locator(".cw-histograms figure").count() == 6
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+@pytest.mark.parametrize(
+    ("flags", "statuses", "why"),
+    [
+        (MODELS, (0, 0), ""),
+        ([*MODELS[:2], *MODELS[4:]], (0, 4), "not tested for 'sentence SHAP': “Same for a twin”"),
+        ([*MODELS[:5], "planted:twin"], (4, 4), "failed for 'sentence SHAP': “Depend on training”"),
+        ([*MODELS, "--limit", "3"], (0, 4), "unclear for 'sentence SHAP': “Matter to the model”"),
+        ([*MODELS, "--max-calls", "0"], (4, 4), "no document was audited"),
+    ],
+)
+def test_the_gate(flags, statuses, why, tmp_path, command):
+    (corpus := tmp_path / "reports.jsonl").write_text("\n".join(map(json.dumps, REPORTS[:12])))
+    arguments = ["audit", corpus, *flags, "--out", tmp_path / "out", "--by", "sentence"]
+    arguments += ["--methods", "shap", "--estimator", "exact"]
+    failed, unclear = (command(*arguments, "--fail-on", it) for it in ("failed", "unclear"))
+    assert (failed[0], unclear[0]) == statuses
+    assert why in unclear[2]
+    assert command(*arguments)[0] == 0
+    status, _, message = command(*arguments, "--fail-on", "fail")
+    assert (status, "Did you mean 'failed'?" in message) == (1, True)
+
+
+def test_the_gate_stops_what_is_unfinished_or_untested(found):
+    exact = found.explainers["sentence SHAP"]
+    unfinished = replace(found, explainers={"x": exact}, counts=found.counts | {"waiting": 2})
+    assert list(objections(unfinished, "unclear")) == ["2 documents not yet audited"]
+    assert not list(objections(unfinished, "failed"))
+    checks = dict.fromkeys(exact.checks, "not tested") | {"stability": "by construction"}
+    untested = replace(found, explainers={"x": replace(exact, checks=checks)})
+    assert list(objections(untested, "failed")) == ["no check could be made of 'x'"]
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from sklearn.metrics import recall_score, roc_auc_score
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
-from support import ROOT, in_a_process, shape_of
+from support import ROOT, SCROLLING, in_a_process, shape_of
 from tabular import LOAN_GROUPS, LOANS
 
 import chunkwise as cw
@@ -126,8 +126,7 @@ def test_the_report_in_a_browser(experiment, open_page):
     change, low, high = (f"{-loss[it]:+z.3f}".replace("-", "−") for it in ("value", "high", "low"))
     assert f"changes by {change} (95% interval {low} to {high}" in page.inner_text(".cw-lead")
     assert f"{change}\n{low} to {high}" in page.inner_text(".cw-multiples >> nth=1")
-    scrolling = "all => all.filter(it => it.scrollWidth > it.clientWidth).length"
-    assert page.locator(".cw-scroll").evaluate_all(scrolling) == 0
+    assert page.locator(".cw-scroll").evaluate_all(SCROLLING) == 0
     assert "<b>history</b>" in page.inner_text("main")
     assert f"{experiment[0]['summary'][2]['explainability']['value']:.4f}" in page.inner_text(
         "main"

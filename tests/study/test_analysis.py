@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 from sklearn.metrics import mutual_info_score
-from support import ROOT, shape_of
+from support import ROOT, SCROLLING, shape_of
 
 import chunkwise as cw
 from chunkwise.study.inference import clustered, compare, within_person_correlation
@@ -157,6 +157,7 @@ def test_the_report_in_a_browser(table, analyze, tmp_path, open_page):
     )
     assert page.locator(".cw-strip i").count() == 3 * 43
     assert all(it in page.inner_text("main") for it in ("<b>[bold]x", "A simulation", "14.15"))
+    assert page.locator(".cw-scroll").evaluate_all(SCROLLING) == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 

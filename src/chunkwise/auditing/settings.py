@@ -14,7 +14,7 @@ from chunkwise.text.own import OwnSplitter
 TRAINED, TWIN, UNTRAINED = ROLES = ("trained", "twin", "untrained")
 UNITS = ("token", "sentence")  # other chunks than sentences take the place of those
 # An audit takes every option of ``cw.explain`` but these, which it sets itself.
-_ITS_OWN = ("by", "method", "fixed", "refine", "refine_by")
+_ITS_OWN = ("by", "method", "fixed", "refine", "refine_by", "versus")
 SETTINGS = [name for name in declared(Settings) if name not in _ITS_OWN]
 _MOST_RUNS = 100
 
