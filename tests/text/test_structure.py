@@ -153,7 +153,8 @@ class Nesting(HTMLParser):
 
 
 def test_every_cut_of_a_page_leaves_its_tags_in_pairs():
-    text = "<ul><li>Oh <i>no! Go <b>on!</b> Be</i> it!</li><li><a id=x>Go! Do!</a></li></ul><pre>I</pre>"
+    text = "<ul><li>Oh <i>no! Go <b>on!</b> Be</i> it!</li>"
+    text += "<li><a id=x>Go! Do!</a></li></ul><pre>I</pre>"
     count = len(outlined(text)[1])
     assert count == 6
     for gone in product([False, True], repeat=count):

@@ -141,7 +141,7 @@ class PairSampler:
 
             def at_level(level: int) -> Indices:
                 wanted = np.clip(level * favoured / favoured.sum(), counts, self._available)
-                return wanted.astype(np.intp)
+                return np.asarray(wanted, np.intp)
 
             levels = range(2 * pairs)
             counts = at_level(bisect_right(levels, pairs, key=lambda it: at_level(it).sum()) - 1)

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from time import time
+from typing import Any
 
 import numpy as np
 
@@ -97,10 +98,11 @@ def _encoded(answer: Outputs) -> str:
 
 def _decoded(text: str) -> Outputs:
     record = json.loads(text)
-    asides = tuple(
-        Aside(**{name: tuple(it) if isinstance(it, list) else it for name, it in aside.items()})
-        for aside in filter(None, [record["aside"]])
-    )
+    fields: dict[str, Any] = {
+        name: tuple(it) if isinstance(it, list) else it
+        for name, it in (record["aside"] or {}).items()
+    }
+    asides = (Aside(**fields),) if fields else ()
     values = np.array([record["values"]], dtype=np.float64)
     return Outputs(
         tuple(record["labels"]), record["kind"], values, record["was_one_number"], asides

@@ -31,7 +31,9 @@ class WordCounts:
     @classmethod
     def of(cls, steps: Sequence[Any]) -> "WordCounts | None":
         """Read a pipeline's steps. Only a check against its answers shows that this was right."""
-        vectorizer, *between, last = steps if len(steps) > 1 else [None, None]
+        if len(steps) < 2:
+            return None
+        vectorizer, *between, last = steps
         names = [type(step).__name__ for step in (vectorizer, *between)]
         if names[0] not in _VECTORIZERS or names[1:] not in ([], ["TfidfTransformer"]):
             return None
@@ -174,9 +176,8 @@ class _Seams:
 
     def __init__(self, vectorizer: Any, pieces: Sequence[str]) -> None:
         self._vocabulary = vectorizer.vocabulary_
-        self._shortest, self.longest = (
-            vectorizer.ngram_range if vectorizer.analyzer == "word" else (1, 1)
-        )
+        grams: tuple[int, int] = vectorizer.ngram_range if vectorizer.analyzer == "word" else (1, 1)
+        self._shortest, self.longest = grams
         prepared, tokenized = vectorizer.build_preprocessor(), vectorizer.build_tokenizer()
         dropped, reach, edges = vectorizer.get_stop_words() or (), self.longest - 1, []
         for at, piece in enumerate(pieces if reach else ()):

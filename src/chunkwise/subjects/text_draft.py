@@ -13,7 +13,7 @@ class TextDraft(DraftGame):
     """``scores`` are its own, apart from the real game's."""
 
     def __init__(
-        self, real: ModelGame, draft: Draft, joints: Joints, scores: Scores, scale: str
+        self, real: ModelGame, draft: Draft, joints: Joints, scores: Scores, scale: str | None
     ) -> None:
         self._real, self._draft, self._joints = real, draft, joints
         self._scores, self._scale = scores, scale

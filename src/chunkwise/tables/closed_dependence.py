@@ -7,6 +7,7 @@ still needed, but the cells come from a matrix product.
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -115,7 +116,7 @@ class FromTerms:
         (terms, kinds), (rows, width) = taken.shape, outputs.shape
         counts, measures = np.bincount(kind_of_row), len(self._measured(outputs[:1].T.copy()))
         own, rest = np.zeros((measures, kinds)), np.zeros((measures, rows))
-        dtype = np.float32 if terms * kinds * rows > _MOST_DOUBLE_PRODUCTS else np.float64
+        dtype: Any = np.float32 if terms * kinds * rows > _MOST_DOUBLE_PRODUCTS else np.float64
         for run in batches(rows, max(width * terms, _MOST_CELLS // _TILE_ROWS), _MOST_CELLS):
             right = kept(run)
             others = outputs[run].T - (right * taken[:, kind_of_row[run]]).sum(axis=1)

@@ -4,7 +4,7 @@ Nothing read from a model is trusted. The terms must give the model's own answer
 and on mixtures of rows, before they stand in for it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,7 +24,12 @@ from chunkwise.tables.imputation import predict_rows
 _CHECKED_ROWS = 512  # real ones, and as many mixtures
 _MIXTURES, _FEWEST_MIXTURES_A_ROW = 4096, 16  # tried on steps that are not known by their type
 _MOST_PROBED_CELLS = 50_000_000
-_LINKS = {"identity": np.asarray, "sigmoid": sigmoid, "softmax": softmax, "exp": np.exp}
+_LINKS: dict[str, Callable[[Floats], Floats]] = {
+    "identity": np.asarray,
+    "sigmoid": sigmoid,
+    "softmax": softmax,
+    "exp": np.exp,
+}
 
 
 @dataclass(frozen=True)
@@ -165,7 +170,7 @@ class Decomposition:
         """Say for each row whether its mixtures with the table have the features as traced."""
         rng, source = np.random.default_rng(0), self._sources[self._probed]
         own = self._of_unknown_steps(self.features(rows))
-        found = _alike(own, self._of_table[:1])[:, source == CONSTANT].all(axis=1)
+        found = np.asarray(_alike(own, self._of_table[:1])[:, source == CONSTANT].all(axis=1))
         each = max(_MIXTURES // len(rows), _FEWEST_MIXTURES_A_ROW)
         for run in batches(len(rows), each * max(len(source), rows.shape[1]), 2**21):
             row = np.repeat(np.arange(run.start, run.stop), each)
@@ -176,7 +181,7 @@ class Decomposition:
             mixed = self.features(_gathered(pd.concat(both, ignore_index=True), sources))
             expected = np.where(kept[np.maximum(source, 0)].T, own[row], self._of_table[partner])
             found[row[~_alike(self._of_unknown_steps(mixed), expected).all(axis=1)]] = False
-        return np.asarray(found)
+        return found
 
     def _of_unknown_steps(self, features: Features) -> Floats:
         picked = features[:, self._probed]

@@ -80,7 +80,7 @@ class Pooling:
     def evaluate(self, kept: Floats) -> tuple[Floats, Floats, Floats]:
         """Return scores, the slope of the tanh, and the scores' derivatives by prior deviation."""
         players, found = kept.shape[1], self.response(*self.terms @ kept.T)
-        (by_votes, by_total), (votes, weights) = found.by_sums, self.terms[:, :, None]
+        by_votes, weights = found.by_sums[0], self.terms[1, :, None]
         derivatives = np.empty((len(self.parameters), len(kept)))
         of_votes, of_weights = derivatives[:players], derivatives[players:-SHARED]
         np.multiply(weights * (players**0.5 / 2), by_votes, out=of_votes)

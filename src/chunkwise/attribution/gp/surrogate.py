@@ -40,7 +40,7 @@ class Surrogate:
         self, process: GaussianProcess, coefficients: Floats, bumps: Bumps | None = None
     ) -> None:
         self._process, self._bumps = process, bumps
-        self.players = players = len(process.rates)
+        self.players = len(process.rates)
         (self._of_score, self._constant), of_tangents, self._linear = process.parts_of(coefficients)
         *self._of_sums, of_shared = process.pooling.collapsed(of_tangents)
         self._of_curves = np.vstack([self._of_score, of_shared])
@@ -121,7 +121,8 @@ class Surrogate:
         after = spread_of(there.slope, sizes + joins, self.players, process.tilt)
         steep = (signed * (after * cosh - before)).T @ near + lean * ((weights * after).T @ near)
         smooth = (signed * (cosh - 1)).T @ near + lean * (weights.T @ near)
-        return values + steep @ single(bumps.steep) + smooth @ single(bumps.smooth)
+        values += steep @ single(bumps.steep) + smooth @ single(bumps.smooth)
+        return values
 
 
 def _draws(players: int, rng: np.random.Generator) -> tuple[Masks, Floats]:

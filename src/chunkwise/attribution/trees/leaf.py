@@ -140,7 +140,7 @@ def _weights(others: int, pieces: int) -> Floats:
     """Return what each coalition's score adds to each piece's value: (2^slots, pieces)."""
     around = shapley_weights(all_coalitions(others + 1)[2**others :])[-1]
     within = shapley_weights(all_coalitions(pieces)).T
-    return (within[:, None, :] * around[:, None]).reshape(-1, pieces)
+    return np.reshape(within[:, None, :] * around[:, None], (-1, pieces))
 
 
 def _summed_over_subsets(table: Floats) -> Floats:

@@ -122,9 +122,11 @@ class PackedPass:
         if self._last is None:
             shares = (weights / weights.sum(dim=1, keepdim=True)).to(hidden.dtype)
             logits = module.head((shares[:, None] @ hidden[in_rows])[:, 0])
-            return logits
-        head = _HEADS.get(module.config.model_type, lambda _, first: module.classifier(first))
-        return head(module, self._last.first(hidden[in_rows], weights))
+        else:
+            head = _HEADS.get(module.config.model_type)
+            summary = self._last.first(hidden[in_rows], weights)
+            logits = head(module, summary) if head else module.classifier(summary)
+        return logits
 
     def _embedded(self, batch: Sequence[Thinned]) -> tuple[torch.Tensor, torch.Tensor]:
         """Return the distinct tokens' embeddings, and which of them each token of the batch is."""
@@ -150,7 +152,8 @@ class PackedPass:
 
     def _attend(self, projected: list[torch.Tensor], bias: torch.Tensor) -> torch.Tensor:
         """Take queries, keys and values of (rows, tokens, width) to that shape."""
-        query, key, value = (it.unflatten(2, (self._heads, -1)).transpose(1, 2) for it in projected)
+        by_head = (*projected[0].shape[:2], self._heads, -1)
+        query, key, value = (it.reshape(by_head).transpose(1, 2) for it in projected)
         mask = bias[:, None, None].to(query.dtype)
         found = functional.scaled_dot_product_attention(query, key, value, mask)
         return found.transpose(1, 2).flatten(2)

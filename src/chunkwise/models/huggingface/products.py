@@ -72,11 +72,11 @@ class QuickProducts(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         if func is functional.linear and not kwargs and _suits_onednn(*args):
-            rows, weight, bias = (*args, None)[:3]
+            rows, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
             flat = rows.flatten(0, -2)
             count, spare = len(flat), -len(flat) % ROWS_A_STEP
             flat = functional.pad(flat, (0, 0, 0, spare)) if spare else flat
-            return _by_onednn(flat, weight, bias)[:count].unflatten(0, rows.shape[:-1])
+            return _by_onednn(flat, weight, bias)[:count].reshape(*rows.shape[:-1], -1)
         return func(*args, **(kwargs or {}))
 
 
@@ -96,6 +96,6 @@ def _suits_onednn(rows: torch.Tensor, weight: torch.Tensor, _bias: object = None
 def _by_onednn(
     rows: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, then_gelu: bool = False
 ) -> torch.Tensor:
-    then = ("gelu", [], "none") if then_gelu else ("none", [], "")
+    then: tuple[str, list[float], str] = ("gelu", [], "none") if then_gelu else ("none", [], "")
     found: torch.Tensor = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, *then)
     return found

@@ -37,7 +37,8 @@ def token_drafts(
 
     def costs(masks: Masks) -> Floats:
         count = tokens_left if keeps_places else partial(np.sum, axis=1)
-        return np.sum([count(stays(masks, it)) + _FIXED_COST for _, it in owned], 0, np.float64)
+        each = [count(stays(masks, owner)) + _FIXED_COST for _, owner in owned]
+        return np.asarray(np.sum(each, axis=0), np.float64)
 
     def score(inputs: list[list[Thinned]], tally: Tally) -> Outputs:
         *others, last = zip(*inputs, strict=True)
