@@ -1,6 +1,7 @@
 """Error against time for chunkwise, Captum, shap and shapiq, on the same games.
 
-Scores are kept in .bench, so only the first run pays for the truth and the peers' calls.
+Only the first run pays for the truth and the peers' calls: the scores of public models are kept
+in benchmarks/recorded, and those of the models that are trained here in .bench.
 Name some cases to run only those. The table and the plot cover every case run so far.
 """
 

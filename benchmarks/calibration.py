@@ -21,8 +21,8 @@ from sklearn.preprocessing import normalize
 from sklearn.tree import DecisionTreeClassifier
 
 import chunkwise as cw
-from chunkwise.text.spans import Span
 from chunkwise.text.outline import split
+from chunkwise.text.spans import Span
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from families import FAMILIES, covered, explained, true_values

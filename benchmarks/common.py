@@ -67,6 +67,13 @@ def geometric_mean(values):
     return float(np.exp(np.mean(np.log(values))))
 
 
+def ratio_of_sums(theirs, ours):
+    """Word the ratio of two arrays of times, with a 95% interval from resampling the documents."""
+    drawn = np.random.default_rng(0).integers(len(ours), size=(2000, len(ours)))
+    low, high = np.quantile(theirs[drawn].sum(axis=1) / ours[drawn].sum(axis=1), [0.025, 0.975])
+    return f"{theirs.sum() / ours.sum():.2f}× ({low:.2f} to {high:.2f})"
+
+
 def peak_megabytes():
     # On Linux, ru_maxrss starts from the parent's size; this figure starts afresh.
     if (status := Path("/proc/self/status")).exists():

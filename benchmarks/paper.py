@@ -12,8 +12,8 @@ from pathlib import Path
 import pandas as pd
 from common import chunkwise, data_file
 
-from chunkwise.text.spans import Span
 from chunkwise.text.outline import split
+from chunkwise.text.spans import Span
 
 ENCODERS = {
     "bert": "google-bert/bert-base-uncased",

@@ -31,7 +31,6 @@ class Case:
     window: int | None = None
     corpus: str = "imdb"
     peers: tuple[str, ...] = ()  # if not all
-    recorded_in: str | None = None  # the precision of the peers' scores and the truth, if lower
 
 
 _TEN = (24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 1024, 2068)
@@ -56,7 +55,6 @@ CASES = {
         _TEN,
         seeds=2,
         corpus="medical",
-        recorded_in="bfloat16",
     ),
     "distilbert-25": Case(
         "22 to 26 sentences, DistilBERT",
@@ -68,7 +66,6 @@ CASES = {
         seeds=1,
         truth_calls=1200,
         peers=("shapiq OddSHAP",),
-        recorded_in="bfloat16",
     ),
     "tiny-25": Case(
         "23 to 27 sentences, two-layer BERT",
@@ -132,7 +129,7 @@ def texts_of(case):
 
 
 @cache
-def model_named(name, window=None, dtype=None):
+def model_named(name, window=None):
     if "Instruct" in name:
         return cw.load_model(name, prompt=PROMPT, labels=["No", "Yes"], device="cpu")
     if name == "tfidf":
@@ -143,4 +140,4 @@ def model_named(name, window=None, dtype=None):
             flags += ["--learning-rates", "1e-3", "--encoder", encoder, "--out", WORK / name]
             chunkwise("train", data_file(f"{corpus}.csv.gz"), *flags)
         name = str(WORK / name / "init-1")
-    return cw.load_model(name, window=window, dtype=dtype, device="cpu")
+    return cw.load_model(name, window=window, device="cpu")

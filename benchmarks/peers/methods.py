@@ -73,15 +73,17 @@ def _shapiq_worker():
     return worker
 
 
+# Those that most often lead come first, so that the others can be stopped once they have lost.
 PEERS = {
-    "Captum KernelShap": partial(captum, KernelShap, lambda budget, _: budget),
+    **{
+        f"shapiq {method}": partial(shapiq, method)
+        for method in ("OddSHAP", "LeverageSHAP", "RegressionMSR")
+    },
+    "shap Kernel": shap_kernel,
+    "shap Partition": shap_partition,
     "Captum ShapleyValueSampling": partial(
         captum, ShapleyValueSampling, lambda budget, players: max(1, budget // players)
     ),
-    "shap Kernel": shap_kernel,
-    "shap Partition": shap_partition,
-    **{
-        f"shapiq {method}": partial(shapiq, method)
-        for method in ("LeverageSHAP", "RegressionMSR", "OddSHAP", "ShaplEIG")
-    },
+    "Captum KernelShap": partial(captum, KernelShap, lambda budget, _: budget),
+    "shapiq ShaplEIG": partial(shapiq, "ShaplEIG"),
 }

@@ -31,7 +31,7 @@ class PlainLoop:
         else:
             self._score, sizes = self._of_texts, [_TEXTS_PER_BATCH]
         masks = self.some_coalitions(4)
-        allowed = 0.05 if game.is_rounded or self._score == self._of_prompts else 1e-3
+        allowed = 0.05 if self._score == self._of_prompts else 1e-3
         assert error(self(masks), game(masks)) < allowed, "the loop plays another game"
         trials = [[self._timed(rows) / rows for rows in sizes] for _ in range(_TRIALS)]
         self.rows = sizes[np.median(trials, axis=0).argmin()]

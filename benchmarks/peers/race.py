@@ -4,6 +4,7 @@ import time
 import warnings
 from dataclasses import asdict, dataclass
 from functools import cache, partial
+from itertools import pairwise
 
 import numpy as np
 from common import geometric_mean
@@ -16,6 +17,7 @@ from peers.plain import PlainLoop
 
 OURS, OUR_DEFAULTS = "chunkwise", "chunkwise, defaults"
 ENOUGH = 0.1
+_OVERTAKEN = 3  # a peer stops once it has taken so many times as long as the best before it
 # One seed is all that is needed of the first, and all that the second leaves time for.
 _ONE_SEED = ("shap Partition", "shapiq ShaplEIG")
 
@@ -28,22 +30,30 @@ class Run:
     covered: float | None = None  # the share of true values inside our 95% intervals
 
 
+def games_of(case):
+    model = model_named(case.model, case.window)
+    return [Game(case, model, text) for text in texts_of(case).values()]
+
+
 def race(case, methods):
     """Ours must come first: the plain loop is timed between its runs, to price a peer's call."""
-    model = model_named(case.model, case.window)
-    games = [Game(case, model, text) for text in texts_of(case).values()]
+    games = games_of(case)
     loops = {game: PlainLoop(game) for game in games}
     players = max(game.players for game in games)
-    curves = {}
+    curves, most_seconds = {}, np.inf
     for method in methods:
         if method in PEERS:
-            once = partial(_peer, PEERS[method], loops)
+            once = partial(of_peer, PEERS[method], loops)
             budgets = [budget for budget in case.budgets if budget > players + 2]
             seeds = 1 if method in _ONE_SEED else case.seeds
         else:
-            once, seeds = partial(_ours, loops), case.seeds
+            once, seeds = partial(of_ours, loops), case.seeds
             budgets = case.our_budgets if method == OURS else [None]
-        curves[method] = list(_curve(method, once, games, budgets, seeds))
+        curves[method] = curve = list(_curve(method, once, games, budgets, seeds, most_seconds))
+        if method in PEERS and (seconds := reached(curve, ENOUGH)):
+            most_seconds = min(most_seconds, _OVERTAKEN * seconds)
+    for game in games:
+        game.recording.save()
     return {
         "title": case.title,
         "players": [game.players for game in games],
@@ -63,12 +73,25 @@ def pooled(runs):
     )
 
 
-def _curve(method, once, games, budgets, seeds):
+def reached(curve, wanted, cost="seconds"):
+    """The cost at which the error falls to a level, between budgets on log scales, or None."""
+    for before, after in pairwise(curve):
+        if before["error"] > wanted >= after["error"]:
+            share = np.log(before["error"] / wanted) / np.log(before["error"] / after["error"])
+            return before[cost] ** (1 - share) * after[cost] ** share
+    return curve[0][cost] if curve and curve[0]["error"] <= wanted else None
+
+
+def _curve(method, once, games, budgets, seeds, most_seconds):
     """Yield a point for each budget, with each document's own under ``documents``."""
     last = None
     for budget in budgets:
+        each = []
         try:
-            each = [pooled([once(game, budget, seed) for seed in range(seeds)]) for game in games]
+            for game in games:
+                if sum(run.seconds for run in each) > most_seconds * len(games):
+                    raise TooSlowError
+                each.append(pooled([once(game, budget, seed) for seed in range(seeds)]))
         except TooSlowError:
             print(f"{method:28} budget {budget}: too slow", flush=True)
             return
@@ -77,11 +100,11 @@ def _curve(method, once, games, budgets, seeds):
             return
         print(f"{method:28} {(last := point)}", flush=True)
         yield asdict(point) | {"documents": list(map(asdict, each))}
-        if point.error <= ENOUGH:
+        if point.error <= ENOUGH or point.seconds > most_seconds:
             return
 
 
-def _ours(loops, game, budget, seed):
+def of_ours(loops, game, budget, seed):
     """A whole call of cw.explain on the real model, with its checks: nothing comes from disk."""
     options = {"budget": budget, "tolerance": 0} if budget else {}
     started = time.perf_counter()
@@ -92,7 +115,7 @@ def _ours(loops, game, budget, seed):
     return Run(seconds, found.calls, game.error_of(found.values), covered)
 
 
-def _peer(method, loops, game, budget, seed):
+def of_peer(method, loops, game, budget, seed):
     calls, waited = 0, 0.0
 
     def counted(masks):

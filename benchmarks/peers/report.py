@@ -1,26 +1,15 @@
 """The results as Markdown tables and a plot."""
 
-from itertools import pairwise
-
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.ticker import NullFormatter
 
 from peers.methods import PEERS
-from peers.race import ENOUGH, OUR_DEFAULTS, OURS, Run, pooled
+from peers.race import ENOUGH, OUR_DEFAULTS, OURS, Run, pooled, reached
 
 _COLOURS = ["#0072b2", "#56b4e9", "#009e73", "#8fbc5a", "#d55e00", "#e69f00", "#cc79a7", "#7a4fb0"]
 _MARKERS = "sDv^PX<>"
 _RESAMPLES = 2000
-
-
-def reached(curve, wanted, cost="seconds"):
-    """The cost at which the error falls to a level, between budgets on log scales, or None."""
-    for before, after in pairwise(curve):
-        if before["error"] > wanted >= after["error"]:
-            share = np.log(before["error"] / wanted) / np.log(before["error"] / after["error"])
-            return before[cost] ** (1 - share) * after[cost] ** share
-    return curve[0][cost] if curve and curve[0]["error"] <= wanted else None
 
 
 def tables(results):
