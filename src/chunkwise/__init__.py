@@ -23,6 +23,8 @@ from chunkwise.version import __version__
 if TYPE_CHECKING:
     from chunkwise.auditing.record import Audit, Findings
     from chunkwise.auditing.run import audit
+    from chunkwise.comparing.record import Change, Comparison, Shift, Trend
+    from chunkwise.comparing.run import compare
     from chunkwise.corpus.explaining import explain_corpus
     from chunkwise.corpus.results import Result, Run
     from chunkwise.portfolio.explaining import explain_rows
@@ -38,6 +40,7 @@ __all__ = [  # noqa: RUF022 (in the order of docs/api.md)
     "Explanation", "Chunk", "Outcome", "Flip", "Decision", "RowFlip", "Reason", "Span",
     "Explainability", "ShapleyValues", "InteractionStrength", "Portfolio",
     "Run", "Result", "Audit", "Findings", "Interval",
+    "compare", "Comparison", "Change", "Shift", "Trend",
     "ChunkwiseError", "InputError", "ModelError", "Stopped", "ChunkwiseWarning", "__version__",
 ]  # fmt: skip
 
@@ -45,6 +48,8 @@ __all__ = [  # noqa: RUF022 (in the order of docs/api.md)
 _LOADED_ON_USE = {
     "auditing.record": ("Audit", "Findings"),
     "auditing.run": ("audit",),
+    "comparing.record": ("Comparison", "Change", "Shift", "Trend"),
+    "comparing.run": ("compare",),
     "corpus.explaining": ("explain_corpus",),
     "corpus.results": ("Run", "Result"),
     "portfolio.explaining": ("explain_rows",),

@@ -11,6 +11,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from chunkwise.cli.audit import audit
+from chunkwise.cli.compare import compare
 from chunkwise.cli.explain import explain
 from chunkwise.cli.export import export
 from chunkwise.cli.options import command
@@ -25,7 +26,7 @@ from chunkwise.version import __version__
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 study = typer.Typer(help="Test on people whether highlights help them.", rich_markup_mode=None)
-for each in (explain, run, export, reasons, train, audit, score):
+for each in (explain, run, export, reasons, compare, train, audit, score):
     app.command()(command(each))
 for step in (create, serve, analyze):
     study.command()(command(step))

@@ -12,6 +12,7 @@ from chunkwise.portfolio.block import Block
 from chunkwise.portfolio.explainer import BlockExplainer
 from chunkwise.portfolio.importance import MISSING, Importance
 from chunkwise.portfolio.reasons import reasons_of
+from chunkwise.portfolio.solved import Solved
 
 _OF_A_REASON = {
     **{"group": object, "wording": object, "value": float, "stderr": float, "uncertain": bool},
@@ -100,6 +101,10 @@ class Portfolio:
         failed = f"; {len(self.problems):,} not explained" if len(self.problems) else ""
         shape = f"{counted(len(self), 'row')} by {counted(self.values.shape[1], 'group')}"
         return f"<Portfolio of {shape}, about {self.label!r} on the {self.scale} scale{failed}>"
+
+    def _solved(self) -> Solved:
+        about, background = self._blocks.about, self._blocks.explainer.modelled.table
+        return Solved.of(about, self._table.index, self._rows, background, self._found)
 
     def _segments(self, by: Any) -> pd.Series:
         table = self._table

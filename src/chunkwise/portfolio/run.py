@@ -15,6 +15,7 @@ from chunkwise.jobs.store import FILE_NAME, Entry, reading
 from chunkwise.portfolio.block import FACTS
 from chunkwise.portfolio.importance import Importance
 from chunkwise.portfolio.job import ReasonsJob, finished
+from chunkwise.portfolio.solved import describe
 from chunkwise.portfolio.source import RowFile
 from chunkwise.portfolio.tally import Tally
 
@@ -57,7 +58,8 @@ def run_job(
     payloads = enumerate(file.payloads(job.blocks.size), 1)
     entries = (Entry(str(number), None, payload, None) for number, payload in payloads)
     intake = Intake(file.name, entries, True, None, None, list, inputs)
-    with reading(carry_out(job, intake, folder, options, progress), job.verb) as store:
+    describe(folder := carry_out(job, intake, folder, options, progress), job)
+    with reading(folder, job.verb) as store:
         return store.counts()
 
 

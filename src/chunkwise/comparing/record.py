@@ -1,0 +1,145 @@
+"""What a comparison finds: frozen records, which views only read."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING
+
+from chunkwise.version import __version__
+
+if TYPE_CHECKING:
+    import pandas
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Shift:
+    """A chunk's or a group's value went from ``before`` to ``after``, beyond its error bars."""
+
+    text: str  # of a chunk; a group's name
+    before: float
+    after: float
+    low: float  # the interval of ``value``, which allows for how many were compared
+    high: float
+    start: int | None = None  # of a chunk, in its document
+    end: int | None = None
+
+    @property
+    def value(self) -> float:
+        return self.after - self.before
+
+
+@dataclass(frozen=True)
+class Change:
+    """This is a document or a row whose decision, score or values differ between two runs.
+
+    Each pair is (before, after). The score's change is that of the base, plus ``shifts``, plus
+    ``rest``.
+    """
+
+    id: str
+    decisions: tuple[str, str] | None  # None for a model that gives only a score
+    flipped: bool  # the decision changed
+    truth: str | None  # the corpus's own label, spelt as the decisions are
+    label: str | None  # that the numbers are about; None if the runs explain none in common
+    scores: tuple[float, float] | None
+    bases: tuple[float, float] | None
+    probabilities: tuple[float, float] | None
+    shifts: tuple[Shift, ...]  # those that go the score's way come first, the largest leading
+
+    @property
+    def rest(self) -> float | None:
+        """Return what the other chunks add, of which none changed beyond its error bars."""
+        if self.scores is None or self.bases is None:
+            return None
+        moved = self.scores[1] - self.scores[0] - (self.bases[1] - self.bases[0])
+        return moved - sum(shift.value for shift in self.shifts)
+
+
+@dataclass(frozen=True)
+class Trend:
+    """A theme's mean value, or a group's mean absolute value, in each of two runs."""
+
+    name: str
+    label: str
+    before: float
+    after: float
+    low: float | None  # the interval of ``value``, which allows for how many were compared
+    high: float | None  # None for a sample of one
+    verdict: str  # "gained", "lost", "reversed" or "unclear"
+    count: int  # the different documents that hold the theme, or the rows
+    examples: tuple[str, ...] = ()  # of a theme: the chunks that moved most
+
+    @property
+    def value(self) -> float:
+        return self.after - self.before
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """A comparison, made by ``cw.compare``, says what changed from one run to another."""
+
+    unit: str  # "document" or "row"
+    by: str  # what a chunk is: "sentence", "group" and so on
+    scale: str
+    models: tuple[str, str]
+    compared: int
+    decisions: dict[tuple[str, str], int]  # how many went from one decision to another, or stayed
+    changes: Sequence[Change]  # changed decisions first; then by how far their values moved
+    themes: tuple[Trend, ...]  # clear ones first, by their change over all documents
+    groups: tuple[Trend, ...]
+    corrected: int | None  # changed decisions that are now the true label; None without truths
+    broken: int | None  # and those that no longer are
+    notes: tuple[str, ...]
+    version: str = field(default=__version__)
+
+    @property
+    def flipped(self) -> int:
+        """Return how many decisions changed. They are the first so many of ``changes``."""
+        return sum(count for (old, new), count in self.decisions.items() if old != new)
+
+    def to_json(self, indent: int | None = None) -> str:
+        decisions = self.decisions.items()
+        record = {
+            "format_version": FORMAT_VERSION,
+            **vars(self),
+            "flipped": self.flipped,
+            "decisions": [{"before": a, "after": b, "count": n} for (a, b), n in decisions],
+            "changes": [_as_dict(each) for each in self.changes],
+            "themes": list(map(asdict, self.themes)),
+            "groups": list(map(asdict, self.groups)),
+        }
+        return json.dumps(record, indent=indent, allow_nan=False)
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """Return a line for each shift, and one for each change that has none."""
+        import pandas
+
+        of_shift = ["text", "before", "after", "value", "low", "high"]
+        lines = [
+            [
+                *(each.id, each.flipped, *(each.decisions or (None, None)), each.label),
+                *(getattr(shift, name, None) for name in of_shift),
+            ]
+            for each in self.changes
+            for shift in each.shifts or [None]
+        ]
+        columns = ["id", "flipped", "decision_before", "decision_after", "label", *of_shift]
+        return pandas.DataFrame(lines, columns=columns)
+
+    def to_html(self) -> str:
+        """Return one self-contained page, which needs no network and no scripts."""
+        from chunkwise.views.comparison import page
+
+        return page(self)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Comparison of {self.compared:,} {self.unit}s: {len(self.changes):,} changed, "
+            f"{self.flipped:,} of them in their decision>"
+        )
+
+
+def _as_dict(change: Change) -> dict[str, object]:
+    return {**vars(change), "shifts": list(map(vars, change.shifts)), "rest": change.rest}
