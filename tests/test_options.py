@@ -64,7 +64,7 @@ def test_commands_have_a_flag_for_every_option(group):
 
 
 def test_an_audit_takes_every_option_that_it_does_not_set_itself():
-    own = {"by", "method", "fixed", "refine", "refine_by"}
+    own = {"by", "method", "fixed", "refine", "refine_by", "versus"}
     assert set(SETTINGS) == declared(cw.Settings).keys() - own
     assert flags("audit").items() >= {(name, defaults(cw.Settings)[name]) for name in SETTINGS}
 

@@ -7,7 +7,16 @@ from chunkwise import metrics
 from chunkwise.attribution.shapley import ShapleyValues, shapley
 from chunkwise.errors import ChunkwiseError, ChunkwiseWarning, InputError, ModelError, Stopped
 from chunkwise.explanation.cache import Cache
-from chunkwise.explanation.parts import Chunk, Decision, Flip, Outcome, Reason, RowFlip
+from chunkwise.explanation.parts import (
+    Chunk,
+    Decision,
+    Flip,
+    Outcome,
+    Pair,
+    Reason,
+    RowFlip,
+    Sufficient,
+)
 from chunkwise.explanation.progress import Progress
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import RowSettings, Settings
@@ -38,6 +47,7 @@ __all__ = [  # noqa: RUF022 (in the order of docs/api.md)
     "interaction_strength", "explainability", "metrics", "DomainSelector", "ConstructedFeatures",
     "Cache", "Progress", "TextModel", "ModelInfo", "Settings", "RowSettings",
     "Explanation", "Chunk", "Outcome", "Flip", "Decision", "RowFlip", "Reason", "Span",
+    "Pair", "Sufficient",
     "Explainability", "ShapleyValues", "InteractionStrength", "Portfolio",
     "Run", "Result", "Audit", "Findings", "Interval",
     "compare", "Comparison", "Change", "Shift", "Trend",

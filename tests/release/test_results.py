@@ -19,7 +19,11 @@ BETTER |= {"row against a sample", "windows", "unread", "wide row"}
 )
 def test_explanations(name):
     check = assert_same_quantity if name in BETTER else assert_holds
-    check(json.loads((CASES | TORCH_CASES)[name]().to_json()), THEN[name])
+    now, then = json.loads((CASES | TORCH_CASES)[name]().to_json()), THEN[name]
+    if name in TORCH_CASES:  # whose cuts are no coalitions, so that ``sufficient`` takes calls
+        assert 0 <= now["calls"] - then["calls"] <= 3
+        now["calls"] = then["calls"]
+    check(now, then)
 
 
 def test_a_bare_game():

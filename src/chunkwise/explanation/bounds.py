@@ -11,6 +11,7 @@ from typing import Protocol
 import numpy as np
 
 from chunkwise.attribution.game import Floats, Masks, coalition_keys
+from chunkwise.explanation.contrast import Contrast
 from chunkwise.explanation.parts import Z_95
 from chunkwise.models.outputs import Outputs
 
@@ -25,11 +26,15 @@ class Leeway:
     def __bool__(self) -> bool:
         return bool(self._widest.any())
 
-    def record(self, masks: Masks | None, outputs: Outputs, scale: str) -> None:
+    def record(
+        self, masks: Masks | None, outputs: Outputs, scale: str, contrast: Contrast | None = None
+    ) -> None:
         """``masks`` is None for scores of a game in which a chunk is opened."""
         if not outputs.asides:
             return
         found = outputs.leeway(scale)
+        if contrast:
+            found = np.dstack([found, contrast.leeway(outputs)])
         self._widest = np.maximum(self._widest, found.sum(axis=1).max(axis=0))
         if masks is not None:
             self._seen.update(

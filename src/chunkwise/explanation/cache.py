@@ -77,6 +77,10 @@ class Scores:
         self.are_exclusive &= outputs.exclusive
         return outputs
 
+    def has(self, masked: Masked) -> bool:
+        """Say whether this run has scored these inputs already."""
+        return all(_digest(masked, each) in self._known for each in masked.inputs)
+
     def again(self, masked: Masked) -> Outputs:
         """Score one input afresh, to see how far two calls differ."""
         return self.beside(masked, replace(masked, inputs=[]))

@@ -3,9 +3,12 @@
 from abc import abstractmethod
 from typing import NamedTuple
 
+import numpy as np
+
 from chunkwise.attribution.game import Floats, Game, Masks, Scorer
 from chunkwise.attribution.replica import Replica
 from chunkwise.explanation.bounds import Leeway
+from chunkwise.explanation.contrast import Contrast
 from chunkwise.models.masker import Path
 from chunkwise.models.outputs import Outputs
 from chunkwise.text.spans import Span
@@ -26,12 +29,18 @@ class DraftGame(Game):
 
 
 class ModelGame(Game):
-    """Its outputs are the labels' scores, on the scale that was asked for."""
+    """Its outputs are the labels' scores, on the scale that was asked for, and any contrast."""
 
     spans: list[Span]  # where each player stands in the subject's text
     chunk_of: list[int]  # the chunk that each player is, or is part of
     leeway: Leeway | None = None  # if a model's scores may be only bounded
     is_solved = False  # its values are known in closed form, and its coalitions cost no call
+    contrast: Contrast | None = None  # which a run sets, once it knows the labels
+
+    def scored(self, outputs: Outputs, scale: str) -> Floats:
+        """Turn the model's answers into this game's outputs."""
+        scores = outputs.on(scale)
+        return np.column_stack([scores, self.contrast.of(outputs)]) if self.contrast else scores
 
     @abstractmethod
     def whole(self) -> Outputs:

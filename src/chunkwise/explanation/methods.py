@@ -45,6 +45,8 @@ class Asked(Protocol):
     def steps(self) -> int | None: ...
     @property
     def tolerance(self) -> float: ...
+    @property
+    def versus(self) -> object: ...
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Target:
     """This is the score being explained."""
 
     scale: str
-    focus: int  # the label asked about
+    focus: int  # the label asked about; or past the labels, a contrast
     explained: list[int]  # the labels that the method's calls serve
     settle: int | None = None  # the game may stop once so many of its top chunks are known
 
@@ -74,6 +76,7 @@ class Shares:
     settled: bool = True
     draft: str | None = None  # what stood in for the model in most coalitions
     knows_top: bool = False  # the estimator stopped because the top chunks were known
+    scored: Scorer | None = None  # gives the scores of those seen, if the values rest on them
 
     def summed(self, group_of: Sequence[int], groups: int) -> tuple[Floats, Floats]:
         """Return the values and variances of groups of players. The group -1 is left out."""
@@ -184,6 +187,7 @@ class Shapley(Method):
                 *about,
                 draft=draft,
                 knows_top=found.is_settled,
+                scored=None if replica else scored,
             )
 
     def verdict(
@@ -216,6 +220,8 @@ class IntegratedGradients(Method):
             raise InputError("estimator is for SHAP; for the ig method's fixed rule, set steps.")
         if asked.settle:
             raise InputError("settle is for SHAP, which can stop early; leave it out with ig.")
+        if asked.versus is not None:
+            raise InputError("versus is for SHAP, whose calls serve every label; leave ig out.")
         if asked.removal == "delete":
             raise InputError(
                 "Integrated Gradients needs a token to start from; use removal unk or mask."

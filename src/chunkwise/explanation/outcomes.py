@@ -25,7 +25,7 @@ def summarise(
     scores: Floats,
     noise: Noise | None,
 ) -> tuple[dict[int, Outcome], float]:
-    """Return outcomes by label index, and the error that the method alone leaves in the focus."""
+    """Return outcomes by output, and the error that the method alone leaves in the focus."""
     # Values are linear in the game, so the values of a mean are the mean of the values.
     values, variance = np.zeros((2, len(subject.chunks), shares[0].values.shape[1]))
     for game, share in zip(subject.games, shares, strict=True):
@@ -43,21 +43,28 @@ def summarise(
     variance = chunks_widened(variance, subject.games)
     places = list(map(subject.place_of, subject.chunks))
     bases = np.mean([share.base[: len(scores)] for share in shares], axis=0)
-    before, after = (probabilities_of(it, target.scale, whole.exclusive) for it in (bases, scores))
+    labels, contrast = len(whole.labels), subject.games[0].contrast
+    before, after = (
+        probabilities_of(it[:labels], target.scale, whole.exclusive) for it in (bases, scores)
+    )
     if whole.kind == "one-hot probabilities":  # a hard label does not say how sure the model is
         before = after = None
-    return {
-        label: Outcome(
+    outcomes = {}
+    for column, at in enumerate(target.explained):
+        label, rival = at, None
+        if contrast and at == labels:
+            label, rival = contrast.label, whole.labels[contrast.rival]
+        outcomes[at] = Outcome(
             label=whole.labels[label],
-            base=float(bases[label]),
-            score=float(scores[label]),
+            base=float(bases[at]),
+            score=float(scores[at]),
             base_probability=None if before is None else float(before[label]),
             probability=None if after is None else float(after[label]),
             error=relative_error(values[:, column], variance[:, column]),
             chunks=_chunks(subject, subject.chunks, places, values[:, column], variance[:, column]),
+            rival=rival,
         )
-        for column, label in enumerate(target.explained)
-    }, error
+    return outcomes, error
 
 
 def with_children(

@@ -31,6 +31,20 @@ class Chunk:
 
 
 @dataclass(frozen=True)
+class Pair:
+    """The value is what two chunks add to the score together, beyond what each adds alone."""
+
+    chunks: tuple[int, int]  # indices, in the text's order
+    value: float
+    stderr: float
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Return the 95% interval of the value."""
+        return self.value - Z_95 * self.stderr, self.value + Z_95 * self.stderr
+
+
+@dataclass(frozen=True)
 class Outcome:
     """An outcome is one label's score, and the chunks' shares of it."""
 
@@ -42,6 +56,7 @@ class Outcome:
     error: float  # the expected ‖values − truth‖ / ‖values‖
     chunks: tuple[Chunk, ...]
     explainability: Explainability | None = None  # of Shapley values
+    rival: str | None = None  # if base, score and values are of the label's log-ratio to another
 
     def ranking(self) -> list[int]:
         """Return the chunks that have any effect, by index, the largest effect first."""
@@ -68,6 +83,14 @@ class Flip:
     changed: bool
     label: str | None  # the label then; None where a label that stands alone no longer applies
     probability: float | None  # of that label, or of the one that no longer applies
+
+
+@dataclass(frozen=True)
+class Sufficient:
+    """The model gave its label again once every chunk but these was cut out."""
+
+    chunks: tuple[int, ...]  # indices; all of them, if no fewer were found to do
+    probability: float | None  # of the label then
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from chunkwise.explanation.methods import METHODS, Method
 from chunkwise.explanation.subject import Subject
 
 MOST_CHUNKS_CUT = 5  # by the flip, at a call each
+MOST_SETS_KEPT = 3  # in search of the least text that keeps the label
 _SELF_CHECK = 1
 
 
@@ -75,7 +76,9 @@ def _share_budget(needs: list[Need], subject: Subject) -> tuple[list[int], int]:
     for_flip = MOST_CHUNKS_CUT * len(subject.games)  # a cut can move every window after it
     if budget is None:
         usual = [need.usual for need in needs]
-        return usual, sum(usual) + checks + for_flip
+        of_games = zip(usual, subject.games, strict=False)
+        is_enumerated = all(calls == 1 << game.players for calls, game in of_games)
+        return usual, sum(usual) + checks + for_flip + subject.calls_for_sufficient(is_enumerated)
     least = sum(need.least for need in needs) + checks
     if budget < least:
         raise InputError(

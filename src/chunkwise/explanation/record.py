@@ -7,18 +7,25 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from chunkwise.attribution.estimators import is_within
 from chunkwise.attribution.game import Floats
 from chunkwise.errors import InputError, check_choice, check_whole, needing
 from chunkwise.explanation import storage
-from chunkwise.explanation.parts import Chunk, Decision, Flip, Outcome, Reason
+from chunkwise.explanation.contrast import DO_NOT_COMPETE, NO_DEGREES, check_rivals
+from chunkwise.explanation.kept import MOST_NUMBERS, MOST_PLAYERS, Kept
+from chunkwise.explanation.parts import Chunk, Decision, Flip, Outcome, Pair, Reason, Sufficient
+from chunkwise.explanation.questions import Question
 from chunkwise.explanation.settings import RowSettings, Settings
 from chunkwise.metrics.score import Explainability
 from chunkwise.models.base import ModelInfo
+from chunkwise.models.outputs import index_of_label
 from chunkwise.text.spans import Span
 from chunkwise.version import __version__
 
 if TYPE_CHECKING:
     import pandas
+
+_SIGNS = {"for": 1, "against": -1}
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,6 +57,9 @@ class Explanation:
     decision: Decision | None = None  # if it was explained with ``adverse``
     wording: tuple[tuple[str, str], ...] = ()  # (group, what the user calls it as a reason)
     passages: tuple[tuple[str, Span], ...] = ()  # (text column, where its cell is in ``text``)
+    sufficient: Sufficient | None = None  # only a text has this
+    contrast: Outcome | None = None  # that stands in for the label's own outcome
+    kept: Kept | None = field(default=None, compare=False)  # for ``versus`` and ``pairs``
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -97,20 +107,85 @@ class Explanation:
 
     @property
     def scale(self) -> str:
-        return str(self.settings.scale)
+        scale = str(self.settings.scale)
+        return "log-ratio" if self.contrast and scale != "score" else scale
+
+    @property
+    def rival(self) -> str | None:
+        """Return the label that this one is explained against, or None if against all the rest."""
+        return self._outcome.rival
 
     @property
     def _outcome(self) -> Outcome:
-        return self.outcomes[self.labels.index(self.label)]
+        return self.contrast or self.outcomes[self.labels.index(self.label)]
 
     def for_label(self, label: str) -> "Explanation":
         """Return the same explanation about another label, with no further model calls."""
         check_choice("label", label, self.labels)
-        return replace(self, label=label)
+        return replace(self, label=label, contrast=None)
 
-    def top(self, count: int = 3) -> list[Chunk]:
-        """Return the chunks of largest effect, for or against, and none that has no effect."""
-        return [self.chunks[at] for at in self._outcome.ranking()[: check_whole("count", count, 0)]]
+    def versus(self, label: str | int) -> "Explanation":
+        """Return the explanation of this label against another, with no further model calls.
+
+        Its score is the logarithm of the ratio of their probabilities, or for a model of plain
+        scores their difference.
+        """
+        if not self.exclusive:
+            raise InputError(DO_NOT_COMPETE)
+        if self.probability is None and self.scale != "score":
+            raise InputError(NO_DEGREES)
+        rival = self.labels[index_of_label(label, self.labels)] if self.labels[1:] else str(label)
+        check_rivals(self.label, rival)
+        if rival == self.rival:
+            return self
+        plain = self.for_label(self.label)._outcome
+        if (len(self.labels), self.settings.scale) == (2, "log-odds"):
+            return replace(self, contrast=replace(plain, rival=rival))
+        found = self._question(rival, "Contrasts").outcome(plain, rival)
+        converged = self.converged and is_within(found.error, self.settings.tolerance)
+        return replace(self, contrast=found, converged=converged)
+
+    def top(self, count: int = 3, side: str | None = None) -> list[Chunk]:
+        """Return the chunks of largest effect, and none that has no effect.
+
+        ``side`` is "for" or "against" the label; by default they may be either.
+        """
+        ranked = [self.chunks[at] for at in self._outcome.ranking()]
+        if side is not None:
+            check_choice("side", side, _SIGNS)
+            ranked = [chunk for chunk in ranked if _SIGNS[side] * chunk.value > 0]
+        return ranked[: check_whole("count", count, 0)]
+
+    def pairs(self, count: int = 3) -> list[Pair]:
+        """Return the pairs of largest Shapley interaction index, with no further model calls.
+
+        Of two chunks for the label, a positive value means that they need each other, and a
+        negative one that either stands in for the other. A pair that just adds up is left out.
+        """
+        return self._question(self.rival, "Pairs").pairs(check_whole("count", count, 0))
+
+    def _question(self, rival: str | None, about: str) -> Question:
+        if self.kept is None:
+            raise InputError(f"{about} {self._why_nothing_is_kept(about == 'Contrasts')}.")
+        own = self.labels.index(self.label)
+        other = None if rival is None else self.labels.index(rival)
+        scale, labels = str(self.settings.scale), len(self.labels)
+        return Question(self.kept, scale, labels, bool(self.row), own, other)
+
+    def _why_nothing_is_kept(self, may_ask_again: bool) -> str:
+        otherwise = ", or explain it again with versus= (--versus)" * may_ask_again
+        if self.settings.method != "shap":
+            return f'come from the scores of whole chunks; use the method "shap"{otherwise}'
+        numbers = len(self.labels) * len(self.chunks) ** 2
+        if len(self.chunks) > MOST_PLAYERS or 16 * numbers > MOST_NUMBERS:
+            return (
+                f"come from scores that are kept only for up to {MOST_PLAYERS} chunks in a window "
+                f"and {MOST_NUMBERS:,} numbers in all; use larger chunks{otherwise}"
+            )
+        return (
+            "come from the model's scores, and this explanation holds none: an earlier chunkwise "
+            "stored it, or it is unfinished. Explain the input again"
+        )
 
     def reasons(self, count: int = 4) -> list[Reason]:
         """List a row's groups that count most for the label, each with its main column.
@@ -123,10 +198,9 @@ class Explanation:
         first = self.chunks[0]
         if self.settings.refine is None and not first.children and self.column_of(first) is None:
             raise InputError("This explanation stopped before its groups were opened; use top().")
-        label, sign = (
-            (self.decision.label, self.decision.sign) if self.decision else (self.label, 1)
-        )
-        outcome = self.for_label(label)._outcome
+        outcome, sign = self._outcome, 1
+        if self.decision:
+            outcome, sign = self.for_label(self.decision.label)._outcome, self.decision.sign
         found = list(outcome.reasons(sign).items())[: check_whole("count", count, 0)]
         return [self._reason(outcome.chunks[at], sign, uncertain) for at, uncertain in found]
 
@@ -188,7 +262,8 @@ class Explanation:
         return render(self, whole_page=False)
 
     def __repr__(self) -> str:
+        about = repr(self.label) + ("" if self.rival is None else f" against {self.rival!r}")
         return (
-            f"<Explanation of {self.label!r}: {len(self.chunks)} chunks take the {self.scale} "
+            f"<Explanation of {about}: {len(self.chunks)} chunks take the {self.scale} "
             f"from {self.base:.3g} to {self.score:.3g}; {self.calls} calls>"
         )

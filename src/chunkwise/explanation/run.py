@@ -12,9 +12,12 @@ from chunkwise.attribution.estimators import is_within
 from chunkwise.attribution.game import Floats, Masks, Scorer, plain_sum
 from chunkwise.errors import InputError, Stopped, warn_user
 from chunkwise.explanation import local_score
+from chunkwise.explanation.contrast import Contrast
+from chunkwise.explanation.keeping import keep, tabled
+from chunkwise.explanation.kept import Kept
 from chunkwise.explanation.methods import Shares, Target
 from chunkwise.explanation.outcomes import summarise, with_children
-from chunkwise.explanation.parts import Flip, Outcome
+from chunkwise.explanation.parts import Flip, Outcome, Sufficient
 from chunkwise.explanation.plan import Plan
 from chunkwise.explanation.progress import Announcer, Listener, Progress
 from chunkwise.explanation.record import Explanation
@@ -70,6 +73,7 @@ def run(
                 raise
             cautions = latest.cautions if meter.is_stopped else [str(stop), *latest.cautions]
             latest = replace(latest, calls=meter.calls, cautions=cautions)
+            latest = latest if values_only else latest.with_kept()
         finally:
             meter.report = None  # or a cycle would hold the scores until the collector came
     assert latest is not None
@@ -94,7 +98,14 @@ class _Draft:
     # Once the values are final: the outcomes by label index, and the method's error.
     summary: tuple[dict[int, Outcome], float] | None = None
     flip: Flip | None = None
+    sufficient: Sufficient | None = None
+    kept: Kept | None = None
     unfinished: str | None = _VALUES_UNFINISHED
+
+    def with_kept(self) -> "_Draft":
+        if self.kept or self.plan.method.on_tokens:  # a game of tokens says nothing of pairs
+            return self
+        return replace(self, kept=keep(self.plan.subject, self.shares, self.target, self.noise))
 
     def summarised(self) -> tuple[dict[int, Outcome], float]:
         subject = self.plan.subject
@@ -125,9 +136,10 @@ class _Draft:
             remarks = [*remarks, _NOT_SETTLED]
         return Explanation(
             text=subject.text,
-            label=self.whole.labels[target.focus],
+            label=outcomes[target.focus].label,
             predicted=self.whole.labels[self.predicted],
-            outcomes=tuple(outcomes.values()),
+            outcomes=tuple(each for each in outcomes.values() if each.rival is None),
+            contrast=next((each for each in outcomes.values() if each.rival is not None), None),
             exclusive=subject.is_exclusive,
             calls=self.calls,
             tokens=subject.meter.tokens,
@@ -137,6 +149,8 @@ class _Draft:
             converged=converged,
             settled=any(each.knows_top for each in self.shares),
             flip=self.flip,
+            sufficient=self.sufficient,
+            kept=self.kept,
             notes=tuple(filter(None, [self.unfinished, *self.cautions, *remarks])),
             model=subject.model,
             noise=self.noise.size(target.focus) if self.noise else 0.0,
@@ -156,12 +170,20 @@ def _drafts(
             "scores; lower the budget."
         )
     predicted = subject.decision(scores)
-    usual = subject.usual_focus(predicted)
+    usual, labels = subject.usual_focus(predicted), len(scores)
     focus = usual if label is None else index_of_label(label, whole.labels)
+    explained = plan.method.labels_served(whole, scale, focus)
+    own_scores = scores[explained]
+    if (versus := subject.settings.versus) is not None:
+        contrast = Contrast.asked(whole, scores, label, versus, usual)
+        for game in subject.games:
+            game.contrast = contrast
+        scores = np.r_[scores, np.mean([contrast.of(game.whole()) for game in subject.games])]
+        focus, explained = labels, [*explained, labels]
     # A window's top chunks are not the text's, and other errors than the estimator's move them.
     may_settle = len(subject.games) == 1 and differing is None
     settle = subject.settings.settle if may_settle else None
-    target = Target(scale, focus, plan.method.labels_served(whole, scale, focus), settle)
+    target = Target(scale, focus, explained, settle)
     draft = _Draft(plan, target, whole, scores, predicted, subject.cautions())
 
     def with_noise(seen: Masks | None, calls: int) -> _Draft:
@@ -186,21 +208,28 @@ def _drafts(
     yield (draft := replace(draft, summary=(outcomes, error), unfinished=_REST_UNFINISHED))
 
     if not (plan.method.uses_gradients or values_only):
+        shares = tuple(map(tabled, subject.games, shares))
+        draft = replace(draft, shares=shares).with_kept()
         outcomes = local_score.with_scores(outcomes, subject, shares, focus, plan.for_local_score)
     opened = [] if values_only else subject.to_open(outcomes, focus)
     if children := plan.opener.open(opened, shares, plan.for_children):
         outcomes = with_children(outcomes, children, subject, draft.noise)
-    flip = None
+    flip = sufficient = None
     if predicted in outcomes and not values_only:
         values = np.array([chunk.value for chunk in outcomes[predicted].chunks])
-        guess = partial(_guess, plan, shares, scores[target.explained])
-        margin = partial(_margin, subject, guess, target.explained.index(predicted))
+        guess = partial(_guess, plan, shares, own_scores)
+        margin = partial(_margin, subject, guess, target.explained.index(predicted), scale)
         flip = subject.flip(values, margin, predicted, calls_left())
         if flip and draft.noise and draft.noise.could_undo(flip, predicted, scale):
             flip = None
         elif flip is None and not draft.noise:
             flip = subject.row_flip(guess, scale, calls_left())
-    yield replace(draft, summary=(outcomes, error), flip=flip, calls=meter.calls, unfinished=None)
+        is_exact = all(each.exact for each in shares)
+        sufficient = subject.sufficient(values, margin, predicted, calls_left(), is_exact)
+        if sufficient and draft.noise and draft.noise.could_undo(sufficient, predicted, scale):
+            sufficient = None
+    draft = replace(draft, summary=(outcomes, error), flip=flip, sufficient=sufficient)
+    yield replace(draft, calls=meter.calls, unfinished=None)
 
 
 def _guess(plan: Plan, shares: Sequence[Shares], scores: Floats, kept: Masks) -> Floats:
@@ -214,11 +243,11 @@ def _guess(plan: Plan, shares: Sequence[Shares], scores: Floats, kept: Masks) ->
     return left
 
 
-def _margin(subject: Subject, guess: Scorer, own: int, kept: Masks) -> Floats:
-    """Guess how far one label leads."""
-    left = guess(kept)
+def _margin(subject: Subject, guess: Scorer, own: int, scale: str, kept: Masks) -> Floats:
+    """Guess how far one label leads its rivals, or else an even chance."""
+    left, even = guess(kept), 0.5 * (scale == "probability")
     has_rivals = subject.is_exclusive and left.shape[1] > 1
-    lead: Floats = left[:, own] - (np.delete(left, own, axis=1).max(axis=1) if has_rivals else 0)
+    lead: Floats = left[:, own] - (np.delete(left, own, axis=1).max(axis=1) if has_rivals else even)
     return lead
 
 
@@ -232,7 +261,8 @@ def _rounds(plan: Plan, target: Target, is_watched: bool) -> Iterator[tuple[Shar
                 game, target, settings, plan.for_games[at], settings.seed + at
             )
         nothing = np.zeros((0, len(target.explained)))
-        return iter([Shares(nothing, nothing, game.whole().on(target.scale)[0], exact=True)])
+        [base] = game.scored(game.whole(), target.scale)
+        return iter([Shares(nothing, nothing, base, exact=True)])
 
     count, uses_gradients = len(subject.games), plan.method.uses_gradients
     width = 1 if uses_gradients else min(subject.lanes, count)

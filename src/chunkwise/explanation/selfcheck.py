@@ -7,7 +7,7 @@ import numpy as np
 
 from chunkwise.attribution.game import Floats, Masks
 from chunkwise.errors import ModelError
-from chunkwise.explanation.parts import Flip
+from chunkwise.explanation.parts import Flip, Sufficient
 from chunkwise.explanation.subject import Subject
 from chunkwise.models.outputs import PROBABILITY_FLOOR, Outputs, check_same_labels
 
@@ -67,8 +67,8 @@ class Noise:
     ) -> "Noise":
         """Ask again, one at a time, about those coalitions that weigh most in the values."""
         game = subject.games[0]
-        [own] = game.whole().on(scale)
-        wholes, others = [again.on(scale)[0] - own], []
+        [own] = game.scored(game.whole(), scale)
+        wholes, others = [game.scored(again, scale)[0] - own], []
         if seen is not None:
             calls, sizes = min(calls, _MOST_CALLS), seen.sum(axis=1)
             repeats = min(_WHOLES_ASKED_AGAIN, max(calls, 0) // 3)
@@ -90,11 +90,11 @@ class Noise:
             np.maximum(self.of_whole, self.of_others) + (weight - 1) * self.of_others
         ) / players**2
 
-    def could_undo(self, flip: Flip, label: int, scale: str) -> bool:
-        """Say whether a reader who asks again might get another label than the flip's."""
-        if flip.probability is None:
+    def could_undo(self, check: Flip | Sufficient, label: int, scale: str) -> bool:
+        """Say whether a reader who asks again might get another label than a check found."""
+        if check.probability is None:
             return True
-        p = min(max(flip.probability, PROBABILITY_FLOOR), 1 - PROBABILITY_FLOOR)
+        p = min(max(check.probability, PROBABILITY_FLOOR), 1 - PROBABILITY_FLOOR)
         lead = abs(p - 0.5) if scale == "probability" else abs(log(p / (1 - p)))
         return lead < 3 * self.size(label)
 

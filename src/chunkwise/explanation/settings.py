@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, ClassVar
 
 from chunkwise.attribution.estimators import ESTIMATORS, MOST_CALLS
@@ -26,6 +27,10 @@ def _kinds(name: str, given: object) -> tuple[str, ...] | None:
     for kind in kinds:
         check_choice(f"part to {name}", kind, KINDS)
     return tuple(kind for kind in KINDS if kind in kinds) or None
+
+
+def _label(name: str, given: object) -> str | int:
+    return int(given) if isinstance(given, Integral) and not isinstance(given, bool) else str(given)
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,7 @@ class Settings:
         RULES, "The rules for finding chunks; 1 knows only prose.", whole(1, RULES), before=1
     )
     draft: bool = option(True, "Let a quicker copy of the model stand in, once checked against it.")
+    versus: Any = option(None, "Explain the label against this one, as their log-ratio.", _label)
 
     def __post_init__(self) -> None:
         if self.by != OWN_SPANS:
@@ -118,3 +124,4 @@ class RowSettings:
     adverse: str | None = None
     refine: int | None = None  # None opens every group
     language: str | None = None  # of any text columns
+    versus: str | int | None = None

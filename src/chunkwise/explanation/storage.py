@@ -5,7 +5,8 @@ from dataclasses import MISSING, asdict, fields
 from typing import Any
 
 from chunkwise.errors import ChunkwiseError, InputError, check_format, describe
-from chunkwise.explanation.parts import Chunk, Decision, Flip, Outcome, RowFlip
+from chunkwise.explanation.kept import Kept
+from chunkwise.explanation.parts import Chunk, Decision, Flip, Outcome, RowFlip, Sufficient
 from chunkwise.explanation.settings import RowSettings, Settings
 from chunkwise.metrics.score import Explainability
 from chunkwise.models.base import ModelInfo
@@ -21,7 +22,8 @@ def to_dict(e: Any) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         "text": e.text,
-        **outcomes.pop(e.label),
+        # Beside a contrast, the label's own outcome is among the others.
+        **(_outcome_as_dict(e.contrast) if e.contrast else outcomes.pop(e.label)),
         "scale": e.scale,
         "predicted": e.predicted,
         "labels": e.labels,
@@ -34,6 +36,7 @@ def to_dict(e: Any) -> dict[str, Any]:
         "settled": e.settled,
         "noise": e.noise,
         "flip": e.flip and asdict(e.flip),
+        "sufficient": e.sufficient and asdict(e.sufficient),
         "parts": e.parts,
         "unread": e.unread,
         "windows": e.windows,
@@ -46,6 +49,7 @@ def to_dict(e: Any) -> dict[str, Any]:
         "settings": dict(vars(e.settings)),
         "version": e.version,
         "other_labels": list(outcomes.values()),
+        "kept": e.kept and e.kept.to_dict(),
     }
 
 
@@ -85,7 +89,9 @@ def _chunk_as_dict(chunk: Chunk) -> dict[str, Any]:
 
 def _fields(record: dict[str, Any]) -> dict[str, Any]:
     text, flip, row = record["text"], record["flip"], record["row"]
-    outcomes = {each["label"]: _outcome(each, text) for each in (record, *record["other_labels"])}
+    first, *others = (_outcome(each, text) for each in (record, *record["other_labels"]))
+    outcomes = {each.label: each for each in (first, *others) if each.rival is None}
+    enough = record.get("sufficient")
     spans = {
         name: tuple(Span(int(start), int(end)) for start, end in record[name])
         for name in ("parts", "unread", "windows")
@@ -101,6 +107,9 @@ def _fields(record: dict[str, Any]) -> dict[str, Any]:
         settled=bool(record.get("settled")),
         noise=float(record.get("noise", 0)),
         flip=flip and gathered(RowFlip if row else Flip, flip | {"chunks": tuple(flip["chunks"])}),
+        sufficient=enough and gathered(Sufficient, enough | {"chunks": tuple(enough["chunks"])}),
+        contrast=None if first.rival is None else first,
+        kept=Kept.from_dict(record.get("kept"), len(first.chunks), len(outcomes)),
         notes=tuple(record["notes"]),
         model=ModelInfo(
             record["model"], record["revision"], tuple(record["model_details"].items())
@@ -143,6 +152,7 @@ def _outcome(record: dict[str, Any], text: str) -> Outcome:
         float(error),
         tuple(_chunk(each, text) for each in record["chunks"]),
         local and Explainability(local["inputs"], local["outputs"], local["interaction"]),
+        record.get("rival"),
     )
 
 

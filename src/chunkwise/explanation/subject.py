@@ -10,7 +10,7 @@ import numpy as np
 from chunkwise.attribution.game import Floats, Masks
 from chunkwise.explanation.cache import Scores
 from chunkwise.explanation.game import ModelGame, Need
-from chunkwise.explanation.parts import Flip, Outcome
+from chunkwise.explanation.parts import Flip, Outcome, Sufficient
 from chunkwise.explanation.progress import Meter
 from chunkwise.explanation.settings import Settings
 from chunkwise.models.base import ModelInfo, TextModel
@@ -28,6 +28,7 @@ class Answer(NamedTuple):
 
     label: int | None  # None where labels stand alone and the one in question does not apply
     probabilities: Floats | None
+    is_tied: bool = False  # another label scores just as high
 
 
 class Subject(ABC):
@@ -62,6 +63,10 @@ class Subject(ABC):
             for chunk in dict.fromkeys(game.chunk_of):
                 found.setdefault(chunk, []).append(at)
         return found
+
+    def calls_for_sufficient(self, is_enumerated: bool) -> int:
+        """Return the calls to plan for ``sufficient``, beyond any that the flip leaves."""
+        return 0
 
     def scores(self) -> tuple[Outputs, str, Floats]:
         """Return the first game's whole outputs, the scale, and each label's mean score."""
@@ -119,6 +124,17 @@ class Subject(ABC):
 
         ``margin`` guesses at no cost how far that label leads when only some chunks are kept.
         """
+        return None
+
+    def sufficient(
+        self,
+        values: Floats,
+        margin: Callable[[Masks], Floats],
+        predicted: int,
+        calls: int,
+        is_exact: bool,
+    ) -> Sufficient | None:
+        """Ask the model whether its label survives on a few chunks alone."""
         return None
 
     def row_flip(self, guess: Callable[[Masks], Floats], scale: str, calls: int) -> Flip | None:

@@ -57,7 +57,19 @@ class Asker:
         self, cut: Sequence[Span], predicted: int, exclusive: bool, calls: int
     ) -> Answer | None:
         """Ask about the text without some spans, unless that might take more than ``calls``."""
-        left = self._layout.document.without(cut)
+        found = self.of(self._layout.document.without(cut), predicted, exclusive, calls)
+        self.has_cut |= found is not None
+        return found
+
+    def alone(
+        self, cut: Sequence[Span], predicted: int, exclusive: bool, calls: int
+    ) -> Answer | None:
+        """Ask the same, with any unread text cut too. An answer that is known needs no call."""
+        left = self._layout.document.without(_merged([*cut, *self._layout.unread]))
+        is_known = not calls and self._scores.has(self._model.read(left).cut([[]]))
+        return self.of(left, predicted, exclusive, calls + is_known)
+
+    def of(self, left: Document, predicted: int, exclusive: bool, calls: int) -> Answer | None:
         is_one = self.reads_it_all or is_blank(left.text)
         windows = [left] if is_one else in_windows(self._model, left, self._settings)
         maskers = list(map(self._model.read, windows))
@@ -71,7 +83,6 @@ class Asker:
         ]
         if any(aside.refusal for whole in wholes for aside in whole.asides):
             return None  # the model gave none of the labels
-        self.has_cut = True
         return self._answer([each.seen for each in maskers], wholes, predicted, exclusive)
 
     def _whole_of(self, document: Document) -> Outputs:
@@ -93,6 +104,19 @@ class Asker:
         probabilities = probabilities_of(scores, scale, exclusive)
         if exclusive:
             is_hard = wholes[0].kind == "one-hot probabilities"  # and so not sure to any degree
-            return Answer(self._label(read, scores, predicted), None if is_hard else probabilities)
+            label = self._label(read, scores, predicted)
+            is_tied = int(np.isclose(scores, scores[label], rtol=1e-12, atol=1e-12).sum()) > 1
+            return Answer(label, None if is_hard else probabilities, is_tied)
         applies = probabilities is not None and probabilities[predicted] >= 0.5
-        return Answer(predicted if applies else None, probabilities)
+        is_even = probabilities is not None and bool(probabilities[predicted] == 0.5)
+        return Answer(predicted if applies else None, probabilities, is_even)
+
+
+def _merged(spans: Sequence[Span]) -> list[Span]:
+    merged: list[Span] = []
+    for span in sorted(spans):
+        if merged and span.start <= merged[-1].end:
+            merged[-1] = Span(merged[-1].start, max(merged[-1].end, span.end))
+        else:
+            merged.append(span)
+    return merged

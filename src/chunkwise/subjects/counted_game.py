@@ -1,5 +1,6 @@
 """A text's game before a vectorizer and a linear model, worked out from the counts of its words."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
 
@@ -17,9 +18,15 @@ class CountedGame(Replica):
     """``whole`` is an answer of the model's, which shows how it turns decisions into outputs."""
 
     def __init__(
-        self, model: WordCounts, text: str, part: Span, joints: Joints, whole: Outputs, scale: str
+        self,
+        model: WordCounts,
+        text: str,
+        part: Span,
+        joints: Joints,
+        whole: Outputs,
+        scores_of: Callable[[Outputs], Floats],
     ) -> None:
-        self._joints, self._whole, self._scale = joints, whole, scale
+        self._joints, self._whole, self._scores_of = joints, whole, scores_of
         # The pieces that can be hidden alternate with the text between them, which always stays.
         edges = [part.start, *(edge for piece in joints.pieces for edge in piece), part.end]
         self._counted = Counted(model, [text[start:end] for start, end in pairwise(edges)])
@@ -51,7 +58,7 @@ class CountedGame(Replica):
             values = sigmoid(decisions * [-1, 1]) if is_margin else softmax(decisions)
         else:
             values = decisions * [-1, 1] if is_margin else decisions
-        return replace(self._whole, values=values, asides=()).on(self._scale)
+        return self._scores_of(replace(self._whole, values=values, asides=()))
 
 
 def _with_gaps(kept: Masks) -> Masks:

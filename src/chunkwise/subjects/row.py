@@ -34,6 +34,7 @@ def explain_row(
     refine: int | None = None,
     scale: str | None = None,
     label: str | int | None = None,
+    versus: str | int | None = None,
     estimator: str = "auto",
     tolerance: float = 0.1,
     budget: int | None = None,

@@ -75,6 +75,7 @@ class RowExplainer:
 
         wants_sample = self.is_sampled and not isinstance(sample, _Unstated)
         is_open = not (wants_sample or self.text_columns or settings.estimator == "kernel")
+        is_open = is_open and settings.versus is None
         self.closed = self._closed_form(additive) if is_open else None
 
     def rule(self, outputs: Outputs) -> Rule | None:

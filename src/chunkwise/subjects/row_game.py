@@ -74,7 +74,7 @@ class RowGame(ModelGame):
 
     def afresh(self, kept: Masks) -> Floats:
         whole = self._last_of(1) if kept.all() else self.whole()
-        [own] = whole.on(scale := whole.resolve_scale(self._scale))
+        [own] = self.scored(whole, scale := whole.resolve_scale(self._scale))
         if kept.all():
             return np.asarray(own)
         self.of_row.meter.tally(1)
@@ -104,7 +104,7 @@ class RowGame(ModelGame):
         """Score masks of pieces. With all of them kept, every mixture is the row itself."""
         whole = self.whole()
         scale = whole.resolve_scale(self._scale)
-        own, mixed = whole.on(scale)[0], ~kept.all(axis=1)
+        own, mixed = self.scored(whole, scale)[0], ~kept.all(axis=1)
         scores = np.tile(own, (len(kept), 1 if self._parts == 1 else 1 + self._parts))
 
         def average(masks: list[Masks], tally: Tally) -> Outputs:
@@ -114,7 +114,8 @@ class RowGame(ModelGame):
 
         if mixed.any():
             at_once = max(self.model.batch_size // self._rows, 1)
-            masked = Masked(kept[mixed], lambda it: scale.encode() + bytes(it), average, at_once)
+            asked = f"{scale} {self.contrast}".encode()
+            masked = Masked(kept[mixed], lambda it: asked + bytes(it), average, at_once)
             means = self._of_mixtures.of(masked).values
             scores[mixed] += means[:, :-2]
             self.hit_floor |= bool(means[:, -2].any())
@@ -145,7 +146,7 @@ class RowGame(ModelGame):
         # Differences are summed, and not scores, so that a column that never matters gets 0.
         sums, flags = np.zeros((len(kept), parts, len(own))), np.zeros((len(kept), 2))
         for at, outputs in predict_mixed(self.model, *self._mixing(kept)):
-            np.add.at(sums, (at // rows, at % rows % parts), outputs.on(scale) - own)
+            np.add.at(sums, (at // rows, at % rows % parts), self.scored(outputs, scale) - own)
             flags[at[outputs.at_floor] // rows, 0] = 1
             flags[at // rows, 1] += not outputs.exclusive
         means = sums.sum(axis=1, keepdims=True) / rows

@@ -13,8 +13,8 @@ from chunkwise.errors import counted
 from chunkwise.explanation.cache import Cache, Known, Scores, kept_in
 from chunkwise.explanation.game import ModelGame, Need
 from chunkwise.explanation.methods import METHODS
-from chunkwise.explanation.parts import Flip
-from chunkwise.explanation.plan import Plan
+from chunkwise.explanation.parts import Flip, Sufficient
+from chunkwise.explanation.plan import MOST_SETS_KEPT, Plan
 from chunkwise.explanation.progress import Listener, Meter
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.remarks import notes_on_answers
@@ -30,6 +30,7 @@ from chunkwise.progress import quiet_if
 from chunkwise.subjects.asking import CUT_BRINGS_MORE, Asker
 from chunkwise.subjects.flip import find_flip
 from chunkwise.subjects.layout import lay_out, pieces_of
+from chunkwise.subjects.sufficient import find_sufficient
 from chunkwise.subjects.text_game import TextGame
 from chunkwise.text.document import Document
 from chunkwise.text.languages import language_note
@@ -62,6 +63,7 @@ def explain(
     removal: str | None = None,
     scale: str | None = None,
     label: str | int | None = None,
+    versus: str | int | None = None,
     tolerance: float = 0.1,
     budget: int | None = None,
     long: str = "truncate",
@@ -133,7 +135,9 @@ class TextSubject(Subject):
         own: list[Span] | None = None,
         kept: Known | None = None,
         is_jointed: bool = False,
+        seeks_sufficient: bool = True,
     ) -> None:
+        self._seeks_sufficient = seeks_sufficient
         removal = METHODS[settings.method].removal(model, settings)
         self.settings = settings = replace(settings, removal=removal)
         self.meter, self.model, self.precision = Meter(), model.info, model.precision
@@ -207,6 +211,36 @@ class TextSubject(Subject):
         if now.label != predicted:  # a plain score, or no label applies to begin with
             return None
         return find_flip(values, margin, ask, now, self.games[0].whole().labels)
+
+    def calls_for_sufficient(self, is_enumerated: bool) -> int:
+        is_free = is_enumerated and self._cuts_are_coalitions
+        return 0 if is_free or not self._seeks_sufficient else MOST_SETS_KEPT
+
+    @property
+    def _cuts_are_coalitions(self) -> bool:
+        return self.settings.removal == "delete"
+
+    def sufficient(
+        self,
+        values: Floats,
+        margin: Callable[[Masks], Floats],
+        predicted: int,
+        calls: int,
+        is_exact: bool,
+    ) -> Sufficient | None:
+        meter, exclusive = self.meter, self.is_exclusive
+        limit = meter.calls + meter.recalled + calls
+
+        def ask(kept: Sequence[int]) -> Answer | None:
+            cut = sorted(set(range(len(self.chunks))).difference(kept))
+            spans, left = self.games[0].cut(self.chunks, cut), limit - meter.calls - meter.recalled
+            return self._asker.alone(spans, predicted, exclusive, left)
+
+        now = self._asker.now(predicted, exclusive)
+        if now.label != predicted or not self._seeks_sufficient:
+            return None
+        is_true = is_exact and self._cuts_are_coalitions and len(self.games) == 1
+        return find_sufficient(values, margin, ask, now, is_true)
 
     def cautions(self) -> list[str]:
         if not (missed := sum(span.end - span.start for span in self.layout.unread)):

@@ -22,12 +22,12 @@ class TextDraft(DraftGame):
 
     def __call__(self, masks: Masks) -> Floats:
         is_end = masks.all(axis=1) | ~masks.any(axis=1)
-        found = np.empty((len(masks), len(self._real.whole().labels)))
+        found = np.empty((len(masks), len(self._real.whole().labels) + bool(self._real.contrast)))
         if is_end.any():
             found[is_end] = self._real(masks[is_end])
         if not is_end.all():
             outputs = self._scores.of(self._draft.hide(self._joints.kept(masks[~is_end])))
-            found[~is_end] = outputs.on(outputs.resolve_scale(self._scale))
+            found[~is_end] = self._real.scored(outputs, outputs.resolve_scale(self._scale))
         return found
 
     def costs(self, masks: Masks) -> Floats | None:

@@ -1,7 +1,7 @@
 """One window of a text as a game."""
 
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -54,7 +54,7 @@ class TextGame(ModelGame):
 
     def afresh(self, kept: Masks) -> Floats:
         outputs = self.scores.again(self._hidden(self._joints, kept[None]))
-        [scores] = outputs.on(outputs.resolve_scale(self._scale))
+        [scores] = self.scored(outputs, outputs.resolve_scale(self._scale))
         return np.asarray(scores)
 
     def opened(self, player: int, children: list[Span]) -> tuple[Scorer, list[int]]:
@@ -78,8 +78,8 @@ class TextGame(ModelGame):
         if (model := WordCounts.of(self.steps)) is None:
             return None
         seen, whole = self.masker.seen, self.whole()
-        scale = whole.resolve_scale(self._scale)
-        return CountedGame(model, seen.text, seen.parts[0], self._joints, whole, scale)
+        scores_of = partial(self.scored, scale=whole.resolve_scale(self._scale))
+        return CountedGame(model, seen.text, seen.parts[0], self._joints, whole, scores_of)
 
     def drafts(self) -> list[DraftGame]:
         if (self.seconds or 0) < _SECONDS_WORTH_DRAFTS:
@@ -113,5 +113,5 @@ class TextGame(ModelGame):
     def _score(self, joints: Joints, masks: Masks) -> Floats:
         outputs = self.scores.of(self._hidden(joints, masks))
         scale = outputs.resolve_scale(self._scale)
-        self.leeway.record(masks if joints is self._joints else None, outputs, scale)
-        return outputs.on(scale)
+        self.leeway.record(masks if joints is self._joints else None, outputs, scale, self.contrast)
+        return self.scored(outputs, scale)

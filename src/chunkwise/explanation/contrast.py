@@ -1,0 +1,71 @@
+"""One label against another, as log(p_label / p_rival).
+
+Two labels' log-odds cannot be subtracted for this, since each is against all the rest.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from chunkwise.attribution.game import Floats
+from chunkwise.errors import InputError, brief
+from chunkwise.models.outputs import PROBABILITY_FLOOR, Outputs, index_of_label
+
+LINEAR_SCALES = ("logit", "score")  # on which a contrast is the difference of two scores
+DO_NOT_COMPETE = (
+    "This model's labels do not compete, so none is chosen instead of another; explain each by "
+    "itself."
+)
+NO_DEGREES = (
+    "This model gives only a label, and not how sure it is, so two labels have no log-ratio; "
+    "explain each by itself."
+)
+
+
+def levels_of(scores: Floats, scale: str) -> Floats:
+    """Turn labels' scores into numbers whose differences are the contrasts."""
+    if scale == "probability":
+        return np.log(np.where(scores > 0, scores, PROBABILITY_FLOOR))
+    return scores if scale in LINEAR_SCALES else -np.logaddexp(0, -scores)
+
+
+def check_rivals(label: str, rival: str) -> None:
+    if label == rival:
+        raise InputError(f"{brief(label)} cannot be explained against itself; name another label.")
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """A game that is given one has an output for it, after those of the labels."""
+
+    label: int
+    rival: int
+
+    @classmethod
+    def asked(
+        cls, whole: Outputs, scores: Floats, label: object, versus: object, usual: int
+    ) -> "Contrast":
+        """With no label named, it is the usual one; or if that is the rival, the next highest."""
+        if not whole.exclusive:
+            raise InputError(DO_NOT_COMPETE)
+        if whole.kind == "one-hot probabilities":
+            raise InputError(NO_DEGREES)
+        rival = index_of_label(versus, whole.labels)
+        if label is not None:
+            usual = index_of_label(label, whole.labels)
+            check_rivals(whole.labels[usual], whole.labels[rival])
+        elif usual == rival:
+            usual = int(np.where(np.arange(len(scores)) == rival, -np.inf, scores).argmax())
+        return cls(usual, rival)
+
+    def between(self, levels: Floats) -> Floats:
+        return levels[..., self.label] - levels[..., self.rival]
+
+    def of(self, outputs: Outputs) -> Floats:
+        scale = outputs.resolve_scale(None)
+        return self.between(levels_of(outputs.on(scale), scale))
+
+    def leeway(self, outputs: Outputs) -> Floats:
+        """Return how far the true contrast may lie below and above ours: (inputs, 2)."""
+        found = outputs.leeway("logit")  # a bounded model's logits are its log-probabilities
+        return found[:, :, self.label] + found[:, ::-1, self.rival]

@@ -1,0 +1,136 @@
+"""Questions that an Explanation answers from what it has kept: contrasts, and pairs."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from math import isqrt, sqrt
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from chunkwise.attribution.game import Floats, relative_error
+from chunkwise.attribution.pairs import every_pair, largest
+from chunkwise.errors import InputError
+from chunkwise.explanation.contrast import LINEAR_SCALES, Contrast, levels_of
+from chunkwise.explanation.kept import Kept, KeptGame
+from chunkwise.explanation.parts import Outcome, Pair
+
+if TYPE_CHECKING:
+    from chunkwise.attribution.gp.refit import Refit
+
+_ROUNDING = 1e-6  # of the scores' range; an interaction under it is the model's own rounding
+_FEWEST_SEARCHED = 16  # players of an estimated game, among whom pairs are sought
+_ASK_AGAIN = "explain it again with versus= (--versus)"
+
+
+@dataclass(frozen=True)
+class _Column:
+    """This is one score of one kept game, with the rows that ``KeptGame`` describes."""
+
+    game: KeptGame
+    scores: Floats
+    doubt: Floats
+
+    def refit(self) -> "Refit":
+        # SciPy is slow to import, and a solved game does without it.
+        from chunkwise.attribution.gp.refit import Refit
+
+        assert self.game.seen is not None
+        return Refit(self.game.seen, self.scores)
+
+
+@dataclass(frozen=True)
+class Question:
+    """A question is about one label's score, or about its contrast with a rival's."""
+
+    kept: Kept
+    scale: str
+    labels: int
+    is_of_row: bool
+    label: int
+    rival: int | None
+
+    def outcome(self, plain: Outcome, rival: str) -> Outcome:
+        """Restate the label's own outcome as the contrast."""
+        values, variance = np.zeros((2, len(plain.chunks)))
+        ends, games = np.zeros(2), len(self.kept.games)
+        for column in self._columns():
+            chunks = list(column.game.chunks)
+            if column.game.seen is None:
+                more, unknown = column.scores[2 : 2 + len(chunks)], np.zeros(len(chunks))
+            else:
+                more, unknown = column.refit().values()
+            values[chunks] += more / games
+            variance[chunks] += (unknown + column.doubt[: len(chunks)]) / games**2
+            ends += column.scores[:2] / games
+        rows = zip(plain.chunks, (values + 0.0).tolist(), np.sqrt(variance).tolist(), strict=True)
+        return replace(
+            plain,
+            rival=rival,
+            base=float(ends[0]),
+            score=float(ends[1]),
+            error=relative_error(values, variance),
+            chunks=tuple(replace(it, value=v, stderr=s, children=()) for it, v, s in rows),
+            explainability=None,
+        )
+
+    def pairs(self, count: int) -> list[Pair]:
+        """Chunks that share no window do not interact."""
+        found: defaultdict[tuple[int, int], Floats] = defaultdict(lambda: np.zeros(2))
+        games, floor = len(self.kept.games), 0.0
+        for column in self._columns():
+            floor = max(floor, _ROUNDING * float(np.ptp(column.scores)) / games)
+            for (first, second), value, variance in _strongest(column, count):
+                chunks = column.game.chunks[first], column.game.chunks[second]
+                found[chunks] += value / games, variance / games**2
+        every = [Pair(it, float(value), sqrt(variance)) for it, (value, variance) in found.items()]
+        counted = [pair for pair in every if abs(pair.value) > floor]
+        # Equal effects keep the text's order, however this machine happens to round them.
+        return sorted(counted, key=lambda it: (-round(abs(it.value) / floor), it.chunks))[:count]
+
+    def _columns(self) -> Iterator[_Column]:
+        for game in self.kept.games:
+            rows = len(game.chunks) if game.seen is not None else len(game.scores) - 2
+            doubt = np.zeros((rows, game.scores.shape[1])) if game.doubt is None else game.doubt
+            contrast = None if self.rival is None else Contrast(self.label, self.rival)
+            if contrast is None or (self.labels, self.scale) == (2, "log-odds"):
+                yield _Column(game, game.scores[:, self.label], doubt[:, self.label])
+            elif contrast == self.kept.contrast:
+                yield _Column(game, game.scores[:, -1], doubt[:, -1])
+            else:
+                # A log-probability moves no more than its log-odds, so this is an upper bound.
+                both = np.sqrt(doubt[:, [contrast.label, contrast.rival]]).sum(axis=1) ** 2
+                yield _Column(game, contrast.between(self._levels(game)), both)
+
+    def _levels(self, game: KeptGame) -> Floats:
+        if self.scale in LINEAR_SCALES:
+            return game.scores
+        if self.is_of_row:
+            raise InputError(
+                f"A row's scores are means of the {self.scale} over its background, from which no "
+                "log-ratio follows; explain it again with versus=."
+            )
+        if self.scale == "probability" and game.doubt is not None:
+            raise InputError(
+                "These probabilities are not exact, and their errors do not carry over to a "
+                f"log-ratio; {_ASK_AGAIN}."
+            )
+        return levels_of(game.scores, self.scale) if game.levels is None else game.levels
+
+
+def _strongest(column: _Column, count: int) -> Iterator[tuple[list[int], float, float]]:
+    """Yield one game's strongest pairs of players, with each one's index and its variance."""
+    players = len(column.game.chunks)
+    if column.game.seen is None:
+        top = largest(values := column.scores[2 + players :], count)
+        pairs, values, variances = (
+            every_pair(players)[top],
+            values[top],
+            column.doubt[players:][top],
+        )
+    else:
+        refit = column.refit()
+        searched = refit.interacting(max(_FEWEST_SEARCHED, isqrt(2 * count) + 2))
+        pairs, values, variances = refit.strongest(searched[every_pair(len(searched))], count)
+        variances += 2 * column.doubt[pairs].sum(axis=1)
+    return zip(pairs.tolist(), values.tolist(), variances.tolist(), strict=True)
