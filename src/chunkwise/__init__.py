@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from chunkwise.comparing.run import compare
     from chunkwise.corpus.explaining import explain_corpus
     from chunkwise.corpus.results import Result, Run
+    from chunkwise.corpus.themes import Theme, Themes
     from chunkwise.portfolio.explaining import explain_rows
     from chunkwise.portfolio.result import Portfolio
     from chunkwise.subjects.row import explain_row
@@ -51,6 +52,7 @@ __all__ = [  # noqa: RUF022 (in the order of docs/api.md)
     "Explainability", "ShapleyValues", "InteractionStrength", "Portfolio",
     "Run", "Result", "Audit", "Findings", "Interval",
     "compare", "Comparison", "Change", "Shift", "Trend",
+    "Themes", "Theme",
     "ChunkwiseError", "InputError", "ModelError", "Stopped", "ChunkwiseWarning", "__version__",
 ]  # fmt: skip
 
@@ -62,6 +64,7 @@ _LOADED_ON_USE = {
     "comparing.run": ("compare",),
     "corpus.explaining": ("explain_corpus",),
     "corpus.results": ("Run", "Result"),
+    "corpus.themes": ("Themes", "Theme"),
     "portfolio.explaining": ("explain_rows",),
     "portfolio.result": ("Portfolio",),
     "subjects.row": ("explain_row",),

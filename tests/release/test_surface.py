@@ -15,6 +15,8 @@ MODEL = ["--model", "support:keywords"]
 
 def assert_still_takes(now, then):
     """Old calls bind as they did, and whatever is new can be left out."""
+    needed = [each[0] for each in then if each[2] is None]  # these may have gained a default
+    now = [[name, kind, None if name in needed else default] for name, kind, default in now]
     in_order = [each for each in then if each[1] == "POSITIONAL_OR_KEYWORD"]
     assert now[: len(in_order)] == in_order
     assert [each for each in then if each not in now] == []

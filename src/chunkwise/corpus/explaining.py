@@ -1,10 +1,12 @@
 """``cw.explain_corpus``: a model and many documents in, a folder of explanations out."""
 
 import os
+import weakref
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -53,7 +55,7 @@ from chunkwise.text.spans import Span
 def explain_corpus(
     model: object,
     corpus: object,
-    out: str | os.PathLike[str],
+    out: str | os.PathLike[str] | None = None,
     *,
     text_column: str | None = None,
     id_column: str | None = None,
@@ -79,7 +81,7 @@ def explain_corpus(
         model: Anything that ``cw.load_model`` takes or returns.
         corpus: A table file, a folder of documents, a DataFrame, a dict or Series of texts by
             id, or an iterable of texts or of dicts.
-        out: The folder for the results.
+        out: The folder for the results. Without one, they last only as long as the Run does.
         pair_column: The second text, for a model of pairs.
         progress: Whether to report on standard error.
         label: The label to explain; by default each document's predicted one.
@@ -91,9 +93,14 @@ def explain_corpus(
     job = _Explaining(model, gathered(ModelOptions, options), settings, label, splitter)
     running = job_options(arguments, job.loading)
     of_corpus = gathered(CorpusOptions, arguments)
-    documents = Corpus.open(corpus, of_corpus, pair_column, resuming=(out, job.verb))
-    intake = documents.intake(with_notes(documents), inputs_of(model, options))
-    return Run(carry_out(job, intake, out, running, progress))
+    with ExitStack() as cleaning:
+        if out is None:
+            out = cleaning.enter_context(TemporaryDirectory(prefix="chunkwise-"))
+        documents = Corpus.open(corpus, of_corpus, pair_column, resuming=(out, job.verb))
+        intake = documents.intake(with_notes(documents), inputs_of(model, options))
+        done = Run(carry_out(job, intake, out, running, progress))
+        weakref.finalize(done, cleaning.pop_all().close)
+    return done
 
 
 @dataclass(frozen=True)
@@ -178,6 +185,7 @@ class _Explaining(ModelJob):
         wholes = finding_labels(self._model, wholes_by, known=e.labels)
         if not set(e.labels) <= set(wholes[0].labels):
             return False
-        scores = np.mean([whole.on(whole.resolve_scale(e.scale))[0] for whole in wholes], axis=0)
+        scale = str(e.settings.scale)  # of the outcomes, even if the values are of a contrast
+        scores = np.mean([whole.on(whole.resolve_scale(scale))[0] for whole in wholes], axis=0)
         now = scores[[wholes[0].labels.index(label) for label in e.labels]]
-        return same_scores(now, [outcome.score for outcome in e.outcomes], e.scale, self._model)
+        return same_scores(now, [outcome.score for outcome in e.outcomes], scale, self._model)

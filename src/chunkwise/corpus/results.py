@@ -2,29 +2,16 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from chunkwise.corpus.documents import text_and_notes
-from chunkwise.explanation.record import Explanation
-from chunkwise.jobs.store import STATUSES, Stored, reading
-from chunkwise.text.document import ModelInput
+from chunkwise.corpus.frame import frame_of
+from chunkwise.corpus.result import Result as Result
+from chunkwise.corpus.themes import Themes
+from chunkwise.jobs.store import STATUSES, reading
 
-
-@dataclass(frozen=True)
-class Result:
-    id: str
-    truth: str | None  # the corpus's own label
-    status: str  # "explained", "failed", "skipped" or "waiting"
-    reason: str | None  # why it failed or was skipped
-    text: ModelInput | None
-    explanation: Explanation | None
-
-    @classmethod
-    def of(cls, stored: Stored) -> "Result":
-        explanation = None if stored.json is None else Explanation.from_json(stored.json)
-        text = stored.payload and text_and_notes(stored.payload)[0]
-        return cls(stored.id, stored.truth, stored.status, stored.reason, text, explanation)
+if TYPE_CHECKING:
+    import pandas
 
 
 class Run:
@@ -68,6 +55,20 @@ class Run:
     def problems(self) -> Iterator[Result]:
         """Return the documents that failed or were skipped."""
         return self._results("failed", "skipped")
+
+    def themes(self) -> Themes:
+        """Group the influential chunks by what they say, and measure each group's effect.
+
+        It calls no model and downloads nothing, but reads the whole run each time.
+        """
+        from chunkwise.corpus.measuring import themes_in
+
+        with reading(self.folder) as store:
+            return themes_in(store)
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """Return a row for each chunk, and one for each document that has none."""
+        return frame_of(self)
 
     def export(
         self, to: str | os.PathLike[str], format: str | None = None, *, limit: int | None = None

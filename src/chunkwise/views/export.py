@@ -1,27 +1,20 @@
 """A run written out: JSON Lines with everything, tables of chunks, or a report."""
 
 import json
-from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
 from chunkwise.corpus.documents import text_and_notes
+from chunkwise.corpus.frame import COLUMNS, chunk_rows
 from chunkwise.corpus.results import Result
 from chunkwise.errors import InputError, check_choice, check_whole, counted
 from chunkwise.explanation.storage import FORMAT_VERSION
 from chunkwise.files.output import check_writable, replacing
 from chunkwise.jobs.store import FILE_NAME, Store, Stored, reading
-from chunkwise.text.spans import encodable
 from chunkwise.views.sheets import Sheet, write_csv_rows, write_sheets
 
 FORMATS = ("jsonl", "csv", "parquet", "xlsx", "html")
-COLUMNS: dict[str, type] = {
-    **{"id": str, "document": int, "status": str, "truth": str, "predicted": str, "label": str},
-    **{"probability": float, "base": float, "score": float, "converged": bool, "chunk": int},
-    **{"start": int, "end": int, "text": str, "value": float, "stderr": float, "notes": str},
-    **{"kind": str, "speaker": str},
-}
 _FINISHED = ("explained", "failed", "skipped")
 
 
@@ -53,7 +46,7 @@ def _write(store: Store, to: IO[bytes], format: str, limit: int | None) -> tuple
     if format == "jsonl":
         to.writelines(map(_json_line, documents))
     else:
-        chunks = Sheet("Chunks", COLUMNS, _rows(documents), {"text": 80})
+        chunks = Sheet("Chunks", COLUMNS, chunk_rows(map(Result.of, documents)), {"text": 80})
         notes += write_sheets([chunks], to, format)
     return tuple(notes)
 
@@ -74,20 +67,6 @@ def _json_line(stored: Stored) -> bytes:
     text = stored.payload and text_and_notes(stored.payload)[0]
     rest = {"format_version": FORMAT_VERSION, "text": text, "reason": stored.reason}
     return f"{json.dumps(record | rest)}\n".encode()
-
-
-def _rows(documents: Iterable[Stored]) -> Iterator[list[Any]]:
-    """Yield a row for each chunk, and one for each document that has none."""
-    for number, result in enumerate(map(Result.of, documents), 1):
-        shared: dict[str, Any] = {**vars(result), "document": number, "text": None}
-        own: list[dict[str, Any]] = [{"notes": result.reason}]
-        if (e := result.explanation) is not None:
-            names = ("predicted", "label", "probability", "base", "score", "converged")
-            shared |= {name: getattr(e, name) for name in names}
-            own = [{**vars(chunk), "chunk": at} for at, chunk in enumerate(e.chunks, 1)]
-            own[0]["notes"] = " ".join(e.notes) or None
-        for cells in (map((shared | each).get, COLUMNS) for each in own):
-            yield [encodable(cell) if isinstance(cell, str) else cell for cell in cells]
 
 
 def write_csv(records: list[dict[str, Any]], stream: IO[bytes]) -> None:

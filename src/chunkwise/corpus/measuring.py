@@ -1,0 +1,178 @@
+"""A run's themes, found in a sample of its documents and then measured over all of them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from chunkwise.attribution.game import Floats
+from chunkwise.corpus.grouping import Group, Grouping, fit_grouping, sampled, strength
+from chunkwise.corpus.recurring import key_of
+from chunkwise.corpus.tally import Mean
+from chunkwise.corpus.themes import Theme, Themes
+from chunkwise.corpus.truths import Truths
+from chunkwise.explanation.parts import Chunk
+from chunkwise.explanation.record import Explanation
+from chunkwise.jobs.store import Store, Stored
+
+POSITIONS = ("first", "early", "middle", "late", "last")
+_EXAMPLES = 5
+
+
+def themes_in(store: Store) -> Themes:
+    measurer = Measurer(store)
+    for stored in store.entries(["explained"]):
+        if stored.json is not None:
+            measurer.add(stored, Explanation.from_json(stored.json))
+    return measurer.themes()[0]
+
+
+@dataclass
+class _Members:
+    """What has been seen of one group."""
+
+    group: Group
+    label: str
+    mean: Mean = field(default_factory=Mean)
+    examples: dict[int, tuple[float, str]] = field(default_factory=dict)  # by wording
+    ids: list[str] = field(default_factory=list)
+    effects: list[float] = field(default_factory=list)  # in each of those
+    mistakes: list[str] = field(default_factory=list)
+    errors: Mean = field(default_factory=Mean)
+
+    def offer(self, chunk: Chunk) -> None:
+        size, kept = self.group.sign * chunk.value, self.examples
+        if len(kept) < _EXAMPLES or size > min(kept.values())[0]:
+            key = key_of(chunk.text)
+            kept[key] = max(kept.get(key, (size, chunk.text)), (size, chunk.text))
+            if len(kept) > _EXAMPLES:
+                del kept[min(kept, key=kept.__getitem__)]
+
+    def theme(self) -> Theme:
+        order = np.argsort(-self.group.sign * np.array(self.effects), kind="stable")
+        return Theme(
+            self.group.name,
+            self.group.words,
+            self.label,
+            self.mean.value,
+            self.mean.interval,
+            self.mean.size,
+            tuple(text for _, text in sorted(self.examples.values(), reverse=True)),
+            tuple(self.ids[at] for at in order),
+            tuple(self.mistakes),
+            self.errors.value if self.errors.count else None,
+        )
+
+
+class Measurer:
+    """Copies of a text are all listed and all judged, but are one observation of an effect."""
+
+    def __init__(self, store: Store) -> None:
+        self.truths = Truths(store)
+        self._grouping, labels = _fitted(store)
+        self._members = [_Members(each, labels[each.column]) for each in self._grouping.groups]
+        self._seen: set[int | None] = set()
+        self._errors = Mean()
+        self._positions = {name: Mean() for name in POSITIONS}
+        self._kinds: dict[str, Mean] = defaultdict(Mean)
+
+    def add(self, stored: Stored, e: Explanation) -> dict[int, tuple[Chunk, bool]]:
+        """Return each of its groups' strongest chunk, and whether it is behind a mistake."""
+        is_new, truth = stored.number not in self._seen, self.truths.of(stored.truth, e)
+        self._seen.add(stored.number)
+        chunks = {outcome.label: outcome.chunks for outcome in e.outcomes}
+        if truth is not None:
+            self._errors.add(truth != e.predicted)
+        if is_new and e.predicted in chunks:
+            self._add_places(chunks[e.predicted], e.settings.by)
+        places = defaultdict(list)
+        for at, number in enumerate(self._grouping.assign(chunk.text for chunk in e.chunks)):
+            if number >= 0 and self._members[number].label in chunks:
+                places[number].append(at)
+
+        def total(label: str | None, where: list[int]) -> float:
+            return sum(chunks[label][at].value for at in where) if label in chunks else 0.0
+
+        found = {}
+        for number, where in places.items():
+            members = self._members[number]
+            label, sign = members.label, members.group.sign
+            best = max((chunks[label][at] for at in where), key=lambda it: sign * it.value)
+            members.ids.append(stored.id)
+            members.effects.append(effect := total(label, where))
+            if is_new:
+                members.mean.add(effect, len(where))
+                members.offer(best)
+            if truth is not None:
+                members.errors.add(truth != e.predicted)
+            is_wrong_way = truth not in (None, e.predicted) and label == (
+                e.predicted if sign > 0 else truth
+            )
+            if is_behind := is_wrong_way and total(e.predicted, where) > total(truth, where):
+                members.mistakes.append(stored.id)
+            found[number] = best, is_behind
+        return found
+
+    def themes(self) -> tuple[Themes, list[int]]:
+        """Return the themes whose effect is clear, and the group that each is."""
+        means = {
+            number: each.mean
+            for number, each in enumerate(self._members)
+            if min(each.group.sign * end for end in each.mean.interval) > 0
+        }
+        order = sorted(means, key=lambda at: -strength(means[at].value, means[at].size))
+        themes = Themes(
+            tuple(self._members[at].theme() for at in order),
+            {name: mean.summary() for name, mean in self._positions.items() if mean.count},
+            {name: mean.summary() for name, mean in sorted(self._kinds.items())},
+            self._errors.value if self._errors.count else None,
+            tuple(self.notes()),
+        )
+        return themes, order
+
+    def notes(self) -> list[str]:
+        found = self.truths.notes()
+        if self._grouping.documents < len(self._seen):
+            found.append(
+                f"Themes were found in a random {self._grouping.documents:,} of the "
+                f"{len(self._seen):,} texts, and then measured over them all."
+            )
+        return found
+
+    def _add_places(self, chunks: Sequence[Chunk], granularity: str | None) -> None:
+        by_kind = defaultdict(list)
+        for chunk in chunks:
+            by_kind[chunk.kind or str(granularity)].append(chunk.value)
+        for kind, values in by_kind.items():
+            self._kinds[kind].add(sum(values), len(values))
+        if len(chunks) >= 3:
+            # Every text counts once in each place, or short ones, whose chunks are worth more,
+            # would make the ends seem to matter.
+            first, *inner, last = (chunk.value for chunk in chunks)
+            thirds = np.repeat(inner, 3).reshape(3, -1).mean(axis=1)
+            for mean, value in zip(self._positions.values(), [first, *thirds, last], strict=True):
+                mean.add(value)
+
+
+def _fitted(store: Store) -> tuple[Grouping, list[str]]:
+    """Return the groups, and the label of each column."""
+    columns: dict[str, int] = {}
+
+    def valued(stored: Stored) -> tuple[list[str], Floats]:
+        e = Explanation.from_json(stored.json or "")
+        places = [columns.setdefault(label, len(columns)) for label in e.labels]
+        values = np.full((len(e.chunks), len(columns)), np.nan)
+        values[:, places] = np.transpose([[c.value for c in it.chunks] for it in e.outcomes])
+        return [chunk.text for chunk in e.chunks], values
+
+    def distinct() -> Iterator[Stored]:
+        seen = set()
+        for stored in store.entries(["explained"]):
+            if stored.json is not None and stored.number not in seen:
+                seen.add(stored.number)
+                yield stored
+
+    count = sum(1 for _ in distinct())
+    grouping = fit_grouping(map(valued, sampled(distinct(), count)))
+    return grouping, list(columns)

@@ -1,0 +1,81 @@
+"""What a model relies on over a run: the frozen records that ``Run.themes()`` returns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, overload
+
+from chunkwise.errors import counted
+from chunkwise.metrics.intervals import Interval
+from chunkwise.text.printable import one_line
+
+if TYPE_CHECKING:
+    import pandas
+
+_SHOWN = 10
+
+
+@dataclass(frozen=True, repr=False)
+class Theme:
+    """A theme is the chunks, in many documents, that say alike things and push the same way."""
+
+    name: str  # its main words, or its text if it has only one wording
+    words: tuple[str, ...]
+    label: str
+    effect: float  # the mean value of its chunks for that label; negative if they count against it
+    interval: tuple[float, float]  # 95%, of that mean
+    chunks: int  # how many it has, in distinct texts
+    examples: tuple[str, ...]  # its strongest chunks, each in another wording
+    documents: tuple[str, ...]  # the ids of all that have it, where it counts most first
+    mistakes: tuple[str, ...]  # those of them that are wrong, and that it pushed the wrong way
+    error_rate: float | None  # among its documents that have a true label
+
+    def __repr__(self) -> str:
+        low, high = self.interval
+        return (
+            f"<Theme {self.name!r}: {self.effect:+.3g} ({low:+.3g} to {high:+.3g}) on "
+            f"{one_line(self.label)!r}, in {counted(len(self.documents), 'document')}>"
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class Themes(Sequence[Theme]):
+    """These are a run's themes as a sequence, the weightiest first, and what goes with them."""
+
+    _themes: tuple[Theme, ...]
+    # A chunk's mean value for its document's prediction. ``count`` is of distinct texts.
+    by_position: dict[str, Interval]
+    by_kind: dict[str, Interval]
+    error_rate: float | None  # among all documents that have a true label
+    notes: tuple[str, ...]
+
+    @property
+    def behind_mistakes(self) -> tuple[Theme, ...]:
+        """Return the themes that pushed any document toward a wrong label, by how many."""
+        return tuple(sorted((it for it in self if it.mistakes), key=lambda it: -len(it.mistakes)))
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """Return a row for each theme, with counts of its documents and mistakes."""
+        import pandas
+
+        columns = ["name", "label", "effect", "low", "high", "chunks", "documents", "mistakes"]
+        rows = [
+            (it.name, it.label, it.effect, *it.interval, it.chunks, len(it.documents),
+             len(it.mistakes), it.error_rate, it.examples[0])
+            for it in self
+        ]  # fmt: skip
+        return pandas.DataFrame(rows, columns=[*columns, "error_rate", "example"])
+
+    @overload
+    def __getitem__(self, at: int) -> Theme: ...
+    @overload
+    def __getitem__(self, at: slice) -> tuple[Theme, ...]: ...
+    def __getitem__(self, at: int | slice) -> Theme | tuple[Theme, ...]:
+        return self._themes[at]
+
+    def __len__(self) -> int:
+        return len(self._themes)
+
+    def __repr__(self) -> str:
+        lines = [f"\n  {theme!r}" for theme in self[:_SHOWN]]
+        more = f"\n  and {len(self) - _SHOWN} more" if len(self) > _SHOWN else ""
+        return f"<{counted(len(self), 'theme')}{''.join(lines)}{more}>"

@@ -1,0 +1,150 @@
+import gc
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from scipy import stats
+from shortcuts import SHORTCUT, WORDINGS, corpus_of, filler, reviews, with_shortcut
+from support import REVIEW, REVIEW_VALUES, keywords
+
+import chunkwise as cw
+from chunkwise.corpus import grouping
+from chunkwise.corpus.grouping import fit_grouping
+from chunkwise.corpus.tally import Mean
+
+RECORDS = reviews(100)
+PLANTED = {each["id"] for each in RECORDS if each["wordings"]}
+LABELS = ["disliked", "liked"]
+
+
+@pytest.fixture(scope="module")
+def run():
+    copy = {**RECORDS[2], "id": "copy"}
+    return cw.explain_corpus(with_shortcut, corpus_of([*RECORDS, copy]), labels=LABELS)
+
+
+def valued(documents, value):
+    return [(each, np.array([[value(text)] for text in each], float)) for each in documents]
+
+
+def test_twenty_wordings_with_no_word_in_common_are_the_top_theme(run):
+    top, *rest = themes = run.themes()
+    assert (top.label, top.effect) == ("liked", pytest.approx(SHORTCUT))
+    assert set(top.documents) == {*PLANTED, "copy"}
+    assert top.chunks == len(PLANTED)  # the copy is listed, but is no new evidence
+    assert len(set(top.examples) & set(WORDINGS)) == 5
+    found = [(it.words[0], it.label, round(it.effect, 6)) for it in rest]
+    assert found == [("awful", "disliked", 2), ("good", "liked", 1)]
+    assert themes.to_frame().documents.tolist() == [len(PLANTED) + 1, 50, 51]
+    assert top.name in repr(themes)
+
+
+def test_the_themes_behind_the_mistakes(run):
+    themes = run.themes()
+    [behind] = themes.behind_mistakes  # "awful" is in those three too, but on the right side
+    assert (behind, behind.mistakes) == (themes[0], ("1", "3", "5"))
+    assert behind.error_rate == pytest.approx(3 / (len(PLANTED) + 1))
+    assert themes.error_rate == pytest.approx(3 / 101)
+
+
+def test_a_sample_finds_the_themes_and_every_document_is_measured(run, monkeypatch):
+    monkeypatch.setattr(grouping, "MOST_DOCUMENTS", 40)
+    themes = run.themes()
+    assert "a random 40 of the 100 texts" in themes.notes[0]
+    assert len(next(it for it in themes if it.words[0] == "awful").documents) == 50
+    monkeypatch.setattr(grouping, "_MOST_CHUNKS", 30)
+    assert fit_grouping(valued([["a", "b", "c"]] * 50, len)).documents == 10
+
+
+def test_effect_by_position_and_by_kind():
+    mails = [
+        f"It is {first}. It is long. It is dull.\n\nOn Monday, Ann wrote:\n> It is superb."
+        for first in ("good", "superb", "good, good")
+    ]
+    themes = cw.explain_corpus(keywords, [*mails, "It is superb."], labels=["no", "yes"]).themes()
+    means = {name: each.value for name, each in themes.by_position.items()}
+    expected = {"first": 2, "early": 0, "middle": -0.25, "late": -0.5, "last": 3}
+    assert means == pytest.approx(expected, abs=1e-6)
+    first = themes.by_position["first"]
+    assert (first.low, first.high) == pytest.approx(stats.t.interval(0.95, 2, 2, 3**-0.5))
+    kinds = {name: (round(each.value, 6), each.count) for name, each in themes.by_kind.items()}
+    assert kinds == {"quoted": (3, 3), "sentence": (0.75, 4)}
+
+
+def test_the_error_of_a_mean_is_that_of_a_regression_clustered_by_document():
+    rng, mean = np.random.default_rng(0), Mean()
+    documents = [1e6 + rng.normal() + rng.normal(size=rng.integers(1, 6)) for _ in range(12)]
+    for each in documents:
+        mean.add(each.sum(), len(each))
+    values, groups = np.concatenate(documents), np.repeat(range(12), list(map(len, documents)))
+    fit = sm.OLS(values, np.ones(len(values))).fit("pinv", "cluster", {"groups": groups}, True)
+    assert np.subtract(mean.interval, 1e6) == pytest.approx(fit.conf_int()[0] - 1e6, abs=1e-6)
+
+
+def test_values_that_have_nothing_to_do_with_words_make_no_themes():
+    found = 0
+    for rng in map(np.random.default_rng, range(20)):
+        words = [filler(rng).split()[1] for _ in range(150)]
+        documents = [[" ".join(rng.choice(words, 6)) for _ in range(5)] for _ in range(60)]
+        noise = [(each, rng.standard_t(3, (5, 1)) + rng.normal()) for each in documents]
+        found += bool(fit_grouping(noise).groups)
+    assert found <= 3
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_two_shortcuts_of_one_label_stay_two_themes(together):
+    rng = np.random.default_rng(0)
+    phones = [f"Sent from my {filler(rng).split()[1]} phone." for _ in range(10)]
+    codes = [f"Use voucher {filler(rng).split()[1]} today." for _ in range(10)]
+    documents = [[filler(rng), filler(rng)] for _ in range(120)]
+    for at in range(40):
+        documents[at].append(phones[at % 10])
+        documents[at if together else 40 + at].append(codes[at // 4])
+    found = fit_grouping(valued(documents, lambda text: 2 * (text in phones + codes)))
+    assert sorted(map(set, map(found.assign, (phones, codes))), key=min) == [{0}, {1}]
+    assert found.assign([filler(rng)]) == [-1]
+
+
+@pytest.mark.parametrize(
+    ("cue", "form"),
+    [
+        ("退款", "{}{}。"),
+        ("😡", "{} {}"),
+        ("Rückerstattung", "<b>{}</b> {}."),
+        ("refunds", "{} {}"),
+    ],
+)
+def test_a_word_in_sentences_that_never_recur_in_any_script(cue, form):
+    rng = np.random.default_rng(0)
+
+    def sentence(word=""):
+        han = "".join(map(chr, rng.integers(0x4E00, 0x5E00, 8)))
+        return form.format(han if cue == "退款" else filler(rng), word)
+
+    documents = [[sentence(), sentence(), sentence(cue * (at % 2))] for at in range(40)]
+    found = fit_grouping(valued(documents, lambda text: -3 * (cue in text)))
+    assert [(it.name, it.sign) for it in found.groups] == [(cue.casefold(), -1)]
+    assert found.assign([sentence(cue), sentence()]) == [0, -1]
+
+
+@pytest.mark.parametrize("texts", [[" "], [REVIEW], ["?!", "…"], ["It is long.", "It is. So."]])
+def test_too_little_to_go_on_gives_no_themes(texts):
+    themes = cw.explain_corpus(keywords, texts).themes()
+    assert (list(themes), len(themes.to_frame())) == ([], 0)
+
+
+def test_a_run_without_a_folder_is_a_frame_and_leaves_nothing_behind(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    run = cw.explain_corpus(keywords, {"007": REVIEW, "008": " "}, labels=["no", "yes"])
+    frame = run.to_frame()
+    assert frame.value[:5].tolist() == pytest.approx(REVIEW_VALUES)
+    assert frame.id.tolist() == ["007"] * 5 + ["008"]
+    assert (frame.status[5], frame.start[1], frame.start[5]) == ("skipped", 20, pd.NA)
+    results = iter(run)
+    del run
+    assert len(list(results)) == 2  # an iterator keeps its run alive
+    with pytest.raises(cw.InputError):
+        cw.explain_corpus(keywords, [])
+    gc.collect()
+    assert list(tmp_path.iterdir()) == []
