@@ -52,6 +52,7 @@ def test_changes_are_what_was_planted(run):
     [shift] = flips.shifts
     assert shift.text == DOCUMENTS[0]["text"][shift.start : shift.end] == HOSTILE
     assert (shift.before, shift.after, *flips.scores) == pytest.approx((0.5, 4, -2.5, 1))
+    assert (shift.low, shift.high) == pytest.approx((3.5, 3.5))
     assert flips.rest == pytest.approx(0, abs=1e-9)
     assert list(c.to_frame().value) == pytest.approx([3.5, 3.5])
 
@@ -189,10 +190,10 @@ def test_the_page_in_a_browser(run, open_page):
     c = cw.compare(run(adding(OLD)), run(adding(NEW)))
     page = open_page(c.to_html(), viewport={"width": 360, "height": 800})
     flips, stands = page.locator(".cw-change").all()
-    assert "yes → no, now right; probability of no 7.6% → 73.1%" in flips.inner_text()
+    assert "yes → no, now right; probability of “no” 7.6% → 73.1%" in flips.inner_text()
     assert "It is <b>[bold]dull[/]" in flips.inner_text()
     assert "In all" not in stands.inner_text()
     stands.locator("summary").click()
-    assert "In all +3.50: +3.50 from this, 0.00 from the other sentences" in stands.inner_text()
+    assert "In all +3.50: +3.50 from this." in stands.inner_text()
     assert page.locator("table, li").evaluate_all(SCROLLING) == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= 360

@@ -26,29 +26,35 @@ def least_change(values: Floats, ends: Floats) -> Floats:
     return floor
 
 
-def margins(stderr: Floats, floor: Floats, comparisons: int) -> Floats:
-    """Return half the width of each difference's interval: (cases, chunks).
+def margins(stderr: Floats, comparisons: int) -> Floats:
+    """Return half the width of each difference's interval, given both runs' errors: (runs, ...).
 
     All of a document's intervals hold at once (Bonferroni), and none is so narrow that two values
     whose own error bars overlap could differ.
     """
     together = stdtrit(_FREEDOM, 1 - _RISK / 2 / max(comparisons, 1)) * np.hypot(*stderr)
-    found: Floats = np.maximum(np.maximum(together, Z_95 * stderr.sum(axis=0)), floor[:, None])
+    found: Floats = np.maximum(together, Z_95 * stderr.sum(axis=0))
     return found
 
 
+def beyond(values: Floats, margin: Floats, floor: Floats) -> Floats:
+    """Return the size of each difference that is a change, and 0 for others: (cases, chunks)."""
+    gaps: Floats = abs(values[1] - values[0])
+    return gaps * (gaps > np.maximum(margin, floor[:, None]))
+
+
 def shifts_of(
-    chunks: Iterable[tuple[Any, ...]], values: Floats, margin: Floats, moved: float
+    chunks: Iterable[tuple[Any, ...]], values: Floats, margin: Floats, clear: Floats, way: float
 ) -> tuple[Shift, ...]:
-    """``chunks`` gives each one's text and any offsets, and ``moved`` is the score's change."""
+    """``chunks`` gives each one's text and any offsets. Shifts with the sign of ``way`` lead."""
     found = [
         Shift(text, old, new, new - old - reach, new - old + reach, *span)
-        for (text, *span), old, new, reach in zip(
-            chunks, *values.tolist(), margin.tolist(), strict=True
+        for (text, *span), old, new, reach, size in zip(
+            chunks, *values.tolist(), margin.tolist(), clear, strict=True
         )
-        if abs(new - old) > reach
+        if size
     ]
-    return tuple(sorted(found, key=lambda shift: (shift.value * moved < 0, -abs(shift.value))))
+    return tuple(sorted(found, key=lambda shift: (shift.value * way < 0, -abs(shift.value))))
 
 
 def trend_of(name: str, label: str, values: Floats, stderr: Floats, comparisons: int) -> Trend:
@@ -63,10 +69,10 @@ def trend_of(name: str, label: str, values: Floats, stderr: Floats, comparisons:
     spread = float(np.std(values[1] - values[0], ddof=1) / np.sqrt(count))
     of_cases = stdtrit(count - 1, 1 - _RISK / 2 / comparisons) * spread
     floor = _INVISIBLE * abs(values).mean(axis=1).max() + _PRECISION * _LEAST_SIZE
-    [[of_estimates]] = margins(stderr.mean(axis=1)[:, None, None], np.array([floor]), comparisons)
+    of_estimates = margins(stderr.mean(axis=1), comparisons)
     reach, value = float(np.hypot(of_cases, of_estimates)), after - before
     smaller, larger = sorted([abs(before), abs(after)])
-    if abs(value) <= reach:
+    if abs(value) <= max(reach, floor):
         verdict = "unclear"
     elif before * after < 0 and smaller > _REVERSED * larger:
         verdict = "reversed"

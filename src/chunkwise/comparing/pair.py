@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from chunkwise.attribution.game import Floats, Masks
-from chunkwise.comparing.margins import least_change, margins, shifts_of
+from chunkwise.comparing.margins import beyond, least_change, margins, shifts_of
 from chunkwise.comparing.record import Change
 from chunkwise.explanation.parts import Z_95
 from chunkwise.explanation.record import Explanation
@@ -104,18 +104,18 @@ class Pair:
             return found if flipped else None
         floor = least_change(self.values, np.r_[self.scores, self.bases])
         labels = 1 if self.old.is_mirrored and self.new.is_mirrored else len(self.labels)
-        margin = margins(self.stderr, floor, labels * len(self.spans))
-        gaps = abs(self.values[1] - self.values[0])
-        clear = (gaps * (gaps > margin)).sum(axis=1)
-        has_changed = (clear > 0) | (self._moved > np.maximum(floor, self._noise))
+        margin = margins(self.stderr, labels * len(self.spans))
+        clear = beyond(self.values, margin, floor)
+        has_changed = clear.any(axis=1) | (self._moved > np.maximum(floor, self._noise))
         if not (flipped or has_changed.any()):
             return None
-        at = self._telling(has_changed, clear)
+        at = self._telling(has_changed, clear.sum(axis=1))
         scores, bases, chances = (
             tuple(it[:, at].tolist()) for it in (self.scores, self.bases, self.probabilities)
         )
         chunks = ((text, *span) for text, span in zip(self.texts, self.spans, strict=True))
-        shifts = shifts_of(chunks, self.values[:, at], margin[at], scores[1] - scores[0])
+        way = scores[1] - scores[0] if flipped else 0
+        shifts = shifts_of(chunks, self.values[:, at], margin[at], clear[at], way)
         known = None if np.isnan(chances).any() else chances
         return Change(
             name, self.decisions, flipped, truth, self.labels[at], scores, bases, known, shifts

@@ -46,7 +46,7 @@ class Change:
     scores: tuple[float, float] | None
     bases: tuple[float, float] | None
     probabilities: tuple[float, float] | None
-    shifts: tuple[Shift, ...]  # those that go the score's way come first, the largest leading
+    shifts: tuple[Shift, ...]  # the largest first; if flipped, those that go the score's way
 
     @property
     def rest(self) -> float | None:

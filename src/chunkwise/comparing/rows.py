@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from chunkwise.attribution.game import Floats, Indices, Masks
-from chunkwise.comparing.margins import least_change, margins, ranked, shifts_of, trend_of
+from chunkwise.comparing.margins import beyond, least_change, margins, ranked, shifts_of, trend_of
 from chunkwise.comparing.record import Change, Comparison
 from chunkwise.comparing.refusals import check_alike, refusal
 from chunkwise.errors import brief, counted, listed
@@ -40,7 +40,7 @@ def compare_rows(first: Solved, second: Solved) -> Comparison:
 
     values, stderr, scores, bases = both("values"), both("stderr"), fact("score"), fact("base")
     floor = least_change(values, np.r_[scores, bases])
-    margin = margins(stderr, floor, len(groups))
+    margin = margins(stderr, len(groups))
     # A noisy model's errors are all that is kept of its noise.
     noise = Z_95 * stderr[[NOISY in run.about.notes for run in runs]].sum(axis=(0, 2))
     moved = abs(scores[1] - scores[0])
@@ -52,12 +52,11 @@ def compare_rows(first: Solved, second: Solved) -> Comparison:
             f"not counted: {counted(by_chance.sum(), 'row')}."
         )
     flipped &= ~by_chance
-    gaps = abs(values[1] - values[0])
-    clear = (gaps * (gaps > margin)).sum(axis=1)
-    order = np.lexsort((-moved, -clear, ~flipped))
-    order = order[(flipped | (clear > 0) | (moved > np.maximum(noise, floor)))[order]]
+    clear = beyond(values, margin, floor)
+    order = np.lexsort((-moved, -clear.sum(axis=1), ~flipped))
+    order = order[(flipped | clear.any(axis=1) | (moved > np.maximum(noise, floor)))[order]]
     ids = [first.ids[at] for at in places[0]]
-    found = (scores, bases, fact("probability"), values, margin)
+    found = (scores, bases, fact("probability"), values, margin, clear)
     return Comparison(
         unit="row",
         by="group",
@@ -91,7 +90,8 @@ class _Changes(Sequence[Change]):
     bases: Floats
     probabilities: Floats
     values: Floats  # (runs, rows, groups)
-    margin: Floats
+    margin: Floats  # (rows, groups)
+    clear: Floats
 
     def __len__(self) -> int:
         return len(self.order)
@@ -112,7 +112,8 @@ class _Changes(Sequence[Change]):
         scores, bases, chances = (
             tuple(it[:, row].tolist()) for it in (self.scores, self.bases, self.probabilities)
         )
-        chunks, moved = zip(self.groups), scores[1] - scores[0]
+        way = scores[1] - scores[0] if self.flipped[row] else 0
+        found = self.values[:, row], self.margin[row], self.clear[row]
         return Change(
             id=self.ids[row],
             decisions=None if self.decisions is None else tuple(self.decisions[:, row]),
@@ -122,7 +123,7 @@ class _Changes(Sequence[Change]):
             scores=scores,
             bases=bases,
             probabilities=None if np.isnan(chances).any() else chances,
-            shifts=shifts_of(chunks, self.values[:, row], self.margin[row], moved),
+            shifts=shifts_of(zip(self.groups), *found, way),
         )
 
 

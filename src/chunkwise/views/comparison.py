@@ -113,10 +113,9 @@ class _View:
             )
         if others:
             kept = "The decision stands, but the" if c.decisions else "The"
-            found.append(
-                f"{kept} score or a {self.by}'s value changed, in {others:,} of "
-                f"{counted(c.compared - flipped, 'other ' * bool(flipped) + c.unit)}."
-            )
+            among = counted(c.compared - flipped, f"other {c.unit}" if flipped else c.unit)
+            where = f"all {among}" if 1 < others == c.compared - flipped else f"{others:,} of {among}"
+            found.append(f"{kept} score or a {self.by}'s value changed, in {where}.")
         for verdict, words in (("gained", "gained most"), ("lost", "lost most")):
             if best := next((it for it in self._clear if it.verdict == verdict), None):
                 found.append(f"The {self.trend_noun} that {words} is {self._trend(best)}.")
@@ -156,7 +155,7 @@ class _View:
             said[0] += ", now right" if now else ", now wrong" if was else ", wrong both times"
         if change.probabilities:
             before, after = map(percent, change.probabilities)
-            said.append(f"probability of {one_line(change.label or '')} {before} → {after}")
+            said.append(f"probability of “{one_line(change.label or '')}” {before} → {after}")
         elif change.scores:
             said.append("score {} → {}".format(*map(self.number, change.scores)))
         return "; ".join(said)
@@ -166,20 +165,18 @@ class _View:
         if change.scores is None or change.bases is None:
             return "The runs explain different labels here."
         shown = change.shifts[: self.room.shifts]
-        total, base, these = (
-            round(it, self._decimals)
-            for it in (
-                change.scores[1] - change.scores[0],
-                change.bases[1] - change.bases[0],
-                sum(round(shift.value, self._decimals) for shift in shown),
-            )
-        )
-        parts = [f"{self.number(these)} from {'these' if shown[1:] else 'this'}"] if shown else []
+        moved, of_base = change.scores[1] - change.scores[0], change.bases[1] - change.bases[0]
+        these = sum(round(shift.value, self._decimals) for shift in shown)
+        total, base = (round(it, self._decimals) for it in (moved, of_base))
+        # What is left is found from the rounded figures, so that the sentence adds up.
         rest = f"the other {self.by}s" if shown else f"all {self.by}s together"
-        parts += [f"{self.number(total - base - these)} from {rest}"]
-        parts += [f"{self.number(base)} from the baseline"]
+        if not round(moved - of_base - sum(shift.value for shift in shown), self._decimals):
+            rest = "rounding"
+        terms = {"these" if shown[1:] else "this": these, rest: total - base - these}
+        terms["the baseline"] = base
+        parts = [f"{self.number(it)} from {n}" for n, it in terms.items() if round(it, self._decimals)]
         alone = "" if shown else f"No one {self.by} changed beyond its error bars. "
-        return f"{alone}In all {self.number(total)}: {', '.join(parts)}."
+        return f"{alone}In all {self.number(total)}{': ' if parts else ''}{', '.join(parts)}."
 
     def method(self) -> str:
         c = self._c
@@ -206,6 +203,8 @@ class _View:
     def interval(self, moved: Shift | Trend) -> str:
         if moved.low is None or moved.high is None:
             return "none for one"
+        if moved.low == moved.high:
+            return "exact"
         return f"{self.number(moved.low)} to {self.number(moved.high)}"
 
     def _trend(self, trend: Trend) -> str:
