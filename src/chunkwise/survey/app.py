@@ -12,25 +12,27 @@ import secrets
 import sqlite3
 from collections.abc import Collection
 from pathlib import Path
+from urllib.parse import parse_qsl
 
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
-from werkzeug.datastructures import Authorization
 
 from chunkwise.study.analysis import analyse
 from chunkwise.study.answers import from_study
 from chunkwise.study.store import Participant, Study, opened
 from chunkwise.study.wording import StudyTexts
-from chunkwise.survey.limits import Rate, Refusal, read_form
 from chunkwise.survey.pages import HEADERS, page, paragraphs, pieces
 from chunkwise.views import study as report
 from chunkwise.views.export import write_csv
+from chunkwise.web.access import Secret, address_of, is_for
+from chunkwise.web.limits import Rate, Refusal, read_body
 
 # What crowd platforms call a participant's id in a link, in lower case.
 _ID_NAMES = ("participant", "pid", "prolific_pid", "workerid", "participantid", "participant_id")
 _ID = re.compile(r"[\w.@:+-]{1,128}")
 _KEY = re.compile(r"[\w-]{43}", re.ASCII)
 _COOKIE_DAYS = 90
+_LARGEST_BODY = 4096  # bytes
 _REFUSALS = {
     "taken": "This participant id has already started. Go on in the browser where it did.",
     "full": "This study is full.",
@@ -48,29 +50,25 @@ def survey(
     """``hosts`` are the only names that it answers to, if any are given."""
     cookie, labels = f"chunkwise-{study.facts['name']}", study.facts["labels"]
     # A whole office may share one address.
-    of_strangers, of_participants, of_guesses = Rate(1000, 20), Rate(200, 20), Rate(10, 0.2)
+    of_strangers, of_participants, owners = Rate(1000, 20), Rate(200, 20), Secret(secret)
 
     def key_of(request: Request) -> str:
         return key if _KEY.fullmatch(key := request.cookies.get(cookie, "")) else ""
 
     async def admit(request: Request) -> None:
-        host = re.sub(r":\d*$", "", request.headers.get("Host", "")).strip("[]").lower()
-        if hosts and host not in hosts:
+        if not is_for(hosts, request):
             raise Refusal(421, "This study is not served under that name; see --public-name.")
         if who := study.participant(key_of(request)):
             of_participants.spend(who.number)
         else:
-            of_strangers.spend(_address(request))
+            of_strangers.spend(address_of(request))
 
     app = FastAPI(openapi_url=None, dependencies=[Depends(admit)])
 
     @app.exception_handler(Refusal)
     async def refused(request: Request, refusal: Refusal) -> Response:
         response = page("message", wording, refusal.status, message=refusal.message)
-        if refusal.status == 401:
-            response.headers["WWW-Authenticate"] = 'Basic realm="results"'
-        if refusal.status in (429, 503):
-            response.headers["Retry-After"] = "2"
+        response.headers.update(refusal.headers("results"))
         return response
 
     @app.exception_handler(sqlite3.Error)
@@ -78,7 +76,7 @@ def survey(
         return await refused(request, Refusal(503, "That could not be saved. Reload to try again."))
 
     async def own_form(request: Request) -> tuple[str, dict[str, str]]:
-        form, key = await read_form(request), key_of(request)
+        form, key = await _read_form(request), key_of(request)
         if not key or not hmac.compare_digest(form.get("proof", "").encode(), _proof(key).encode()):
             raise Refusal(403, "This study needs cookies. Allow them, and open your link again.")
         return key, form
@@ -151,10 +149,7 @@ def survey(
         return RedirectResponse("./", 303, HEADERS)
 
     async def owner(request: Request) -> None:
-        offered = _password(request.headers.get("Authorization", ""))
-        is_right = hmac.compare_digest(offered, secret.encode())
-        of_guesses.spend(_address(request), cost=bool(offered) and not is_right)
-        if not is_right:
+        if not owners.is_known_to(request):
             raise Refusal(401, "Results need the owner's secret, as the password.")
 
     @app.get("/results", dependencies=[Depends(owner)])
@@ -175,17 +170,11 @@ def _proof(key: str) -> str:
     return hashlib.sha256(f"form {key}".encode()).hexdigest()[:32]
 
 
-def _address(request: Request) -> str:
-    return request.client.host if request.client else ""
+async def _read_form(request: Request) -> dict[str, str]:
+    remedies = "Go back, and use the page's form.", "Reload this page."
+    body = await read_body(request, _LARGEST_BODY, *remedies)
+    return dict(parse_qsl(body.decode(errors="replace")))
 
 
 def _whole(form: dict[str, str], name: str) -> int | None:
     return int(form[name]) if re.fullmatch(r"[0-9]{1,12}", form.get(name, "")) else None
-
-
-def _password(header: str) -> bytes:
-    # FastAPI's own HTTPBasic refuses a user name or password that is not ASCII.
-    given = Authorization.from_header(header)
-    if given is not None and given.type == "basic":
-        return (given.password or "").encode()
-    return header.partition(" ")[2].encode()  # a bearer token

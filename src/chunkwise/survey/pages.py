@@ -8,18 +8,10 @@ from fastapi.responses import HTMLResponse
 from chunkwise.study.wording import StudyTexts
 from chunkwise.text.spans import Span
 from chunkwise.views.templating import script_named, templates
+from chunkwise.web.access import headers_for
 
 _SCRIPT, _SCRIPT_HASH = script_named("survey.js")
-HEADERS = {
-    "Content-Security-Policy": (
-        f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{_SCRIPT_HASH}'; "
-        "img-src data:; connect-src 'self'; form-action 'self'; base-uri 'none'; "
-        "frame-ancestors 'none'"
-    ),
-    "Cache-Control": "no-store",
-    "Referrer-Policy": "no-referrer",
-    "X-Content-Type-ModelOptions": "nosniff",
-}
+HEADERS = headers_for(_SCRIPT_HASH)
 
 
 def page(kind: str, wording: StudyTexts, status: int = 200, **shown: object) -> HTMLResponse:

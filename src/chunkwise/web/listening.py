@@ -1,0 +1,56 @@
+"""Listening on an address, and serving an app there with Uvicorn."""
+
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from ipaddress import ip_address
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from chunkwise.errors import InputError, check_whole
+
+_BACKLOG = 1000
+
+
+class Place:
+    def __init__(self, host: str, listener: socket.socket) -> None:
+        self._host, self._listener = host, listener
+        self._address, port = listener.getsockname()[:2]
+        self.is_private = ip_address(self._address).is_loopback
+        self.url = f"http://{f'[{host}]' if ':' in host else host}:{port}/"
+
+    def names(self, public_name: str | None) -> set[str] | None:
+        """Return the only names to answer to, if they are known.
+
+        Or a web page could point its own name at this machine, and read the answers.
+        """
+        names = {"localhost", self._address, self._host, (public_name or self._host).lower()}
+        return names if self.is_private or public_name else None
+
+    def serve(self, app: ASGIApp, most_connections: int) -> None:
+        """Serve until Ctrl-C."""
+        config = uvicorn.Config(
+            app,
+            log_level="error",
+            access_log=False,  # links may hold participants' ids
+            server_header=False,
+            limit_concurrency=most_connections,
+            timeout_graceful_shutdown=5,
+        )
+        uvicorn.Server(config).run([self._listener])
+
+
+@contextmanager
+def listening(host: str, port: int) -> Iterator[Place]:
+    check_whole("port", port, 0, 65535)
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except (OSError, TypeError) as error:
+        raise InputError(
+            f"Could not listen on {host}, port {port} ({error}); choose another --host or --port."
+        ) from error
+    with listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        yield Place(host, listener)
