@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 SHAPIQ := .bench/shapiq
-BENCHMARKS := estimator calibration cheap_model forward integrated_gradients against_peers against_captum
+BENCHMARKS := estimator calibration forward integrated_gradients against_peers against_captum workbench against_release settle
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 NO_TORCH := --ignore tests/models/huggingface --ignore tests/training
 
@@ -10,6 +10,7 @@ NO_TORCH := --ignore tests/models/huggingface --ignore tests/training
 
 demo: $(INSTALLED)
 	$(BIN)/chunkwise explain --file examples/review.txt --html demo.html
+	@echo "To explore it live, run $(BIN)/chunkwise serve and open http://127.0.0.1:8000/ for the workbench."
 
 test: $(INSTALLED)
 	$(PYTEST)

@@ -18,6 +18,7 @@ from chunkwise.cli.options import command
 from chunkwise.cli.reasons import reasons
 from chunkwise.cli.run import run
 from chunkwise.cli.score import score
+from chunkwise.cli.serve import serve as serve_model
 from chunkwise.cli.study import analyze, create, serve
 from chunkwise.cli.train import train
 from chunkwise.errors import ChunkwiseError
@@ -28,6 +29,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_mar
 study = typer.Typer(help="Test on people whether highlights help them.", rich_markup_mode=None)
 for each in (explain, run, export, reasons, compare, train, audit, score):
     app.command()(command(each))
+app.command()(command(serve_model))
 for step in (create, serve, analyze):
     study.command()(command(step))
 app.add_typer(study, name="study")

@@ -1,0 +1,1 @@
+"""``chunkwise serve``: one model's explanations, live in a browser and as an API."""

@@ -1,0 +1,33 @@
+"""The app: the API and the workbench, behind one guard."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from fastapi import FastAPI
+
+from chunkwise.version import __version__
+from chunkwise.workbench.api import api
+from chunkwise.workbench.bench import Bench
+from chunkwise.workbench.guard import Guard
+from chunkwise.workbench.service import Service
+from chunkwise.workbench.turns import Turns
+
+
+def workbench(
+    service: Service,
+    turns: Turns,
+    run: Path | None,
+    hosts: Collection[str] | None,
+    public_name: str | None,
+    token: str | None,
+) -> FastAPI:
+    # FastAPI's pages of documentation would load their scripts from another site.
+    app = FastAPI(title="chunkwise", version=__version__, docs_url=None, redoc_url=None)
+    app.add_middleware(Guard, hosts, public_name, token)
+    app.include_router(api(service, turns))
+    app.include_router(Bench(service, turns, run).router())
+    if token:
+        schemes = {"token": {"type": "http", "scheme": "bearer"}}
+        described = app.openapi()  # which FastAPI keeps, and serves
+        described.update(components={"securitySchemes": schemes}, security=[{"token": []}])
+    return app

@@ -1,0 +1,48 @@
+"""Finding documents in a run, which is read afresh each time since it may still be growing."""
+
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from chunkwise.corpus.documents import text_and_notes
+from chunkwise.corpus.results import Result
+from chunkwise.errors import InputError
+from chunkwise.jobs.store import STATUSES, Stored, reading
+from chunkwise.text.document import ModelInput
+
+AT_ONCE = 20
+
+
+@dataclass(frozen=True)
+class Found:
+    documents: list[tuple[int, Result]]  # each with its place in the run
+    next: int | None  # the place to go on from, if there are more
+
+
+def search(folder: Path, words: str, start: int) -> Found:
+    """Find the documents whose id or text holds every word, in any order and case."""
+    wanted = _folded(words).split()
+
+    def matches(stored: Stored) -> bool:
+        given = text_and_notes(stored.payload)[0] if stored.payload else ""
+        held = _folded("\n".join([stored.id, *([given] if isinstance(given, str) else given)]))
+        return all(word in held for word in wanted)
+
+    with reading(folder) as store:
+        later = islice(enumerate(store.entries(STATUSES)), start, None)
+        found = list(islice(((at, it) for at, it in later if matches(it)), AT_ONCE + 1))
+    shown = [(at, Result.of(stored)) for at, stored in found[:AT_ONCE]]
+    return Found(shown, found[AT_ONCE][0] if len(found) > AT_ONCE else None)
+
+
+def document_at(folder: Path, place: int) -> tuple[Result, ModelInput, tuple[str, ...]]:
+    """Return a document, its text, and the notes on how that was read."""
+    with reading(folder) as store:
+        stored = next(islice(store.entries(STATUSES), place, None), None)
+    if stored is None or stored.payload is None:
+        raise InputError("The run has no text there; search it again.")
+    return Result.of(stored), *text_and_notes(stored.payload)
+
+
+def _folded(text: str) -> str:
+    return text.casefold().replace("’", "'")

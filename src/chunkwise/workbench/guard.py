@@ -1,0 +1,72 @@
+"""What every request passes before any route."""
+
+import json
+from collections.abc import Collection
+
+from fastapi import Request, Response
+from starlette.datastructures import MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from chunkwise.web.access import Secret, address_of, is_for
+from chunkwise.web.limits import Rate, Refusal
+from chunkwise.workbench.failures import as_refusal
+from chunkwise.workbench.pages import HEADERS
+
+_BURST, _EACH_SECOND = 300, 30
+
+
+class Guard:
+    """``hosts`` are the only names that it answers to, if any are given."""
+
+    def __init__(
+        self, app: ASGIApp, hosts: Collection[str] | None, public: str | None, token: str | None
+    ) -> None:
+        self._app, self._hosts, self._public = app, hosts, public and public.lower()
+        self._token = Secret(token) if token else None
+        self._rate = Rate(_BURST, _EACH_SECOND, "try again")
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+
+        async def with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(HEADERS)
+            await send(message)
+
+        try:
+            self._admit(Request(scope))
+            await self._app(scope, receive, with_headers)
+        except Exception as error:
+            refusal = as_refusal(error)
+            response = as_json({"detail": refusal.message}, refusal.status)
+            response.headers.update(refusal.headers("chunkwise"))
+            await response(scope, receive, with_headers)
+
+    def _admit(self, request: Request) -> None:
+        if not is_for(self._hosts, request):
+            raise Refusal(421, "This server does not answer to that name; see --public-name.")
+        # Before the rate, so that another site cannot use up its owner's allowance.
+        if self._is_from_another_site(request):
+            raise Refusal(403, "Pages of other sites may not use this server. Open its own page.")
+        if request.scope["path"] == "/health":
+            return
+        self._rate.spend(address_of(request))
+        if self._token and not self._token.is_known_to(request):
+            raise Refusal(401, "This server needs its token, as a bearer token or as the password.")
+
+    def _is_from_another_site(self, request: Request) -> bool:
+        headers = request.headers
+        if (origin := headers.get("Origin", "").lower()) and origin not in (
+            *(f"{scheme}://{headers.get('Host', '').lower()}" for scheme in ("http", "https")),
+            self._public and f"https://{self._public}",  # a proxy may have rewritten Host
+        ):
+            return True
+        # A link may lead to the first page, which asks the model nothing.
+        is_link = request.scope["path"] == "/" and headers.get("Sec-Fetch-Dest") == "document"
+        return headers.get("Sec-Fetch-Site", "none") not in ("same-origin", "none") and not is_link
+
+
+def as_json(value: object, status: int = 200) -> Response:
+    """Starlette's own JSON response fails on a lone surrogate, which a text may hold."""
+    return Response(json.dumps(value), status, media_type="application/json")

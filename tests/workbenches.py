@@ -1,0 +1,106 @@
+"""A real workbench on loopback, in this process, before models that a test can watch and hold."""
+
+import json
+import socket
+import threading
+import time
+from collections import Counter
+from contextlib import contextmanager
+
+import httpx
+import numpy as np
+import uvicorn
+
+import chunkwise as cw
+from chunkwise.options import declared
+from chunkwise.workbench.app import workbench
+from chunkwise.workbench.service import Service
+from chunkwise.workbench.turns import Turns
+
+LABELS = ["billing", "delivery", "<i>other</i>"]
+CUES = {"charged": (3, 0, 0), "refund": (1.5, 0, 0), "late": (0, 2.5, 0), "thanks": (0, 0, 1)}
+TICKET = (
+    "Good morning. I was charged twice, and the parcel came late. The box was <b>red</b>. "
+    "I want a refund. My neighbour had none. It rained all week. The van was blue. Many thanks."
+)
+
+
+def tickets(texts):
+    """Three labels. Every word counts a little, so that no two coalitions tie."""
+    cues = np.array([[text.count(cue) for cue in CUES] for text in texts])
+    wobble = np.array([[sum(text.encode("utf-8", "replace")) / 9000, 0, 0] for text in texts])
+    odds = np.exp(4 * np.tanh((cues @ np.array(list(CUES.values())) + wobble) / 4))
+    return odds / odds.sum(axis=1, keepdims=True)
+
+
+def long_text(sentences, mark=""):
+    return " ".join(f"Parcel {mark}{at**2} was {[*CUES][at % 4]}." for at in range(sentences))
+
+
+class Watched:
+    """Counts the texts that it is given. Past ``limit`` calls it waits until that is raised."""
+
+    __name__ = "tickets"
+
+    def __init__(self):
+        self.seen, self.calls, self.limit, self.is_waiting = Counter(), 0, np.inf, False
+
+    def __call__(self, texts):
+        while self.calls >= self.limit:
+            self.is_waiting = True
+            time.sleep(0.002)
+        self.is_waiting = False
+        if any("explode" in text for text in texts):
+            raise RuntimeError("no fuse")
+        if any("quit" in text for text in texts):
+            raise SystemExit(1)
+        self.seen.update(texts)
+        self.calls += len(texts)
+        return tickets(texts)
+
+    def hold_after(self, calls):
+        self.limit = self.calls + calls
+
+    def release(self):
+        self.limit = np.inf
+
+
+def loaded(function=tickets, **options):
+    return cw.load_model(function, labels=LABELS, **options)
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+@contextmanager
+def serving(model, run=None, token=None, most_jobs=32, most_calls=2000, **defaults):
+    """Yield a client of a new server, with its queue as ``turns``."""
+    defaults = {name: it.default for name, it in declared(cw.Settings).items()} | defaults
+    turns, service = Turns(model, most_jobs), Service(model, defaults, 5000, most_calls)
+    app = workbench(service, turns, run, {"127.0.0.1", "localhost"}, None, token)
+    server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=1))
+    with socket.create_server(("127.0.0.1", 0), backlog=200) as listener, turns.taken():
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        (thread := threading.Thread(target=server.run, args=([listener],), daemon=True)).start()
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
+        with httpx.Client(base_url=url, trust_env=False, timeout=60, verify=False) as client:
+            client.turns = turns
+            try:
+                yield client
+            finally:
+                server.should_exit = True
+                client.close()
+                thread.join()
+
+
+def begun(client, text):
+    """Send a request to /explain, and return the connection without waiting for an answer."""
+    body = json.dumps({"text": text}).encode()
+    connection = socket.create_connection((client.base_url.host, client.base_url.port))
+    head = "POST /explain HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+    connection.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
+    return connection
