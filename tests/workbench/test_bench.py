@@ -252,11 +252,13 @@ def test_from_start_to_finish_by_keyboard_alone(visit):
         keys.press("Tab")
         keys.press("ArrowDown")
         shows(page, ".cw-legend", "for billing")
-        assert values() == sorted(numbers_of(e.for_label("delivery").versus("billing")))
+        contrast = e.for_label("delivery").versus("billing")
+        assert values() == sorted(numbers_of(contrast))
         tab_to(page, "save")
         with page.expect_download() as download:
             keys.press("Enter")
-        assert set(values()) <= set(numbers_in(download.value.path().read_text("utf-8")))
+        saved = numbers_in(download.value.path().read_text("utf-8"))
+        assert set(numbers_in(contrast.to_html())) < set(saved)  # which has the phrases too
         assert model.calls == calls
 
         tab_to(page, "adopt")
