@@ -68,6 +68,7 @@ class Pair:
         columns = [{span: at for at, span in enumerate(it.spans)} for it in (old, new)]
         self.labels = [label for label in old.labels if label in rows[1]]
         self.spans = [span for span in old.spans if self.is_split_alike and span in columns[1]]
+        self.is_mirrored = old.is_mirrored and new.is_mirrored
         ends, values, stderr = [], [], []
         for account, row, column in zip((old, new), rows, columns, strict=True):
             labels = np.array([row[label] for label in self.labels], np.intp)
@@ -78,7 +79,7 @@ class Pair:
         self.scores, self.bases, self.probabilities = np.array(ends).swapaxes(0, 1)
         self.values, self.stderr = np.array(values), np.array(stderr)
 
-    @cached_property
+    @property
     def texts(self) -> list[str]:
         return [self.old.text[start:end] for start, end in self.spans]
 
@@ -103,7 +104,7 @@ class Pair:
             found = Change(name, self.decisions, flipped, truth, None, None, None, None, ())
             return found if flipped else None
         floor = least_change(self.values, np.r_[self.scores, self.bases])
-        labels = 1 if self.old.is_mirrored and self.new.is_mirrored else len(self.labels)
+        labels = 1 if self.is_mirrored else len(self.labels)
         margin = margins(self.stderr, labels * len(self.spans))
         clear = beyond(self.values, margin, floor)
         has_changed = clear.any(axis=1) | (self._moved > np.maximum(floor, self._noise))
@@ -138,7 +139,7 @@ class Pair:
         def interest(at: int) -> tuple[object, ...]:
             label = self.labels[at]
             if label in old ^ new:  # of two rivals, which move alike, the winner
-                return 2, label in new and self.new.is_mirrored, moved[at]
+                return 2, label in new and self.is_mirrored, moved[at]
             return int(has_changed[at]), label in new, clear[at], moved[at]
 
         return max(range(len(self.labels)), key=interest)

@@ -7,9 +7,12 @@ from dataclasses import dataclass, field
 from chunkwise.comparing.pair import Account, Pair
 from chunkwise.comparing.record import Change, Comparison
 from chunkwise.comparing.refusals import check_alike, refusal
+from chunkwise.comparing.themes import changed_themes
 from chunkwise.corpus.results import Run
+from chunkwise.corpus.truths import Truths
 from chunkwise.errors import counted, listed
 from chunkwise.explanation.record import Explanation
+from chunkwise.jobs.store import reading
 from chunkwise.models.outputs import matching_label
 
 # Options that say what a value means. The others say only how well it is known.
@@ -41,6 +44,8 @@ class _Side:
     def accounts(
         self, spelling: dict[object, str]
     ) -> Iterator[tuple[str, str | None, Explanation, Account]]:
+        with reading(self.run.folder) as store:
+            truths = Truths(store)
         for result in self.run:
             self.documents += 1
             if (e := result.explanation) is not None:
@@ -48,7 +53,7 @@ class _Side:
                 self.question = {name: getattr(e.settings, name) for name in _QUESTION}
                 account = Account.of(e, spelling)
                 self.labels |= dict.fromkeys([*account.labels, *(account.applying or ())])
-                yield result.id, result.truth, e, account
+                yield result.id, truths.of(result.truth, e), e, account
         if not self.question:
             raise refusal(f"{self.run.folder} has no explained document. Resume that run first.")
 
@@ -71,8 +76,7 @@ def compare_texts(first: Run, second: Run) -> Comparison:
         met.update(["compared", *_remarks(pair), *["rough"] * (not (converged and e.converged))])
         if pair.decisions and not pair.is_chance:
             decisions[pair.decisions] += 1
-        labels = tuple(old.labels | new.labels)
-        truth = matching_label(truth or later_truth or "", labels) if e.exclusive else None
+        truth = matching_label(truth or later_truth or "", (*old.labels, *account.labels))
         met["judged"] += truth is not None
         changes += filter(None, [pair.change(name, truth)])
     _check_shared(old, new, met)
@@ -87,7 +91,7 @@ def compare_texts(first: Run, second: Run) -> Comparison:
         compared=met["compared"],
         decisions=dict(decisions.most_common()),
         changes=tuple(changes),
-        themes=(),
+        themes=changed_themes(list(distinct.values())) if changes else (),
         groups=(),
         corrected=sum(truth == now for truth, _, now in flips) if met["judged"] else None,
         broken=sum(truth == was for truth, was, _ in flips) if met["judged"] else None,

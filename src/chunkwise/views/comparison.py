@@ -7,6 +7,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from chunkwise.comparing.record import Change, Comparison, Shift, Trend
+from chunkwise.corpus.recurring import key_of
 from chunkwise.errors import counted
 from chunkwise.text.printable import one_line
 from chunkwise.views.tables import console, plain_table, print_notes
@@ -20,14 +21,15 @@ class _Room:
 
     moves: int
     trends: int
+    movers: int
     flipped: int
     others: int
     shifts: int
     characters: int  # of a chunk
 
 
-_TERMINAL = _Room(moves=6, trends=6, flipped=5, others=3, shifts=2, characters=110)
-_PAGE = _Room(moves=30, trends=60, flipped=1000, others=100, shifts=5, characters=600)
+_TERMINAL = _Room(moves=6, trends=5, movers=4, flipped=4, others=2, shifts=2, characters=110)
+_PAGE = _Room(moves=30, trends=60, movers=12, flipped=1000, others=100, shifts=5, characters=600)
 _OPEN_AT_FIRST = 5
 
 
@@ -49,6 +51,14 @@ def show(comparison: Comparison) -> None:
             numbers = *view.ends(it), view.interval(it)
             trends.add_row(Text.assemble(one_line(it.name), (about, "dim")), it.verdict, *numbers)
         to.print("", trends, *view.more_trends(), sep="\n")
+    if movers := view.movers():
+        lines = plain_table(["Change", view.by.capitalize()], texts=2)
+        lines.columns[0].no_wrap = True
+        for shift, change in movers:
+            where = f" (toward {one_line(change.label or '')}, in {one_line(change.id, 60)})"
+            quoted = Text.assemble(view.quote(shift.text), (where, "dim"))
+            lines.add_row(view.number(shift.value), quoted)
+        to.print("", lines, sep="\n")
     for title, changes, more in view.sections():
         to.print("", Text(title, "bold"), sep="\n")
         for change in changes:
@@ -114,7 +124,9 @@ class _View:
         if others:
             kept = "The decision stands, but the" if c.decisions else "The"
             among = counted(c.compared - flipped, f"other {c.unit}" if flipped else c.unit)
-            where = f"all {among}" if 1 < others == c.compared - flipped else f"{others:,} of {among}"
+            where = (
+                f"all {among}" if 1 < others == c.compared - flipped else f"{others:,} of {among}"
+            )
             found.append(f"{kept} score or a {self.by}'s value changed, in {where}.")
         for verdict, words in (("gained", "gained most"), ("lost", "lost most")):
             if best := next((it for it in self._clear if it.verdict == verdict), None):
@@ -124,6 +136,17 @@ class _View:
         if not self._clear:
             found.append(f"No {self.trend_noun} was found to have clearly gained or lost.")
         return found
+
+    def movers(self) -> list[tuple[Shift, Change]]:
+        """Return the chunks that changed most, each wording once: a rare one is in no theme."""
+        found: dict[int, tuple[Shift, Change]] = {}
+        changes = () if self._c.groups or len(self._c.changes) < 2 else self._c.changes
+        every = [(shift, change) for change in changes for shift in change.shifts]
+        for shift, change in sorted(every, key=lambda each: -abs(each[0].value)):
+            found.setdefault(key_of(shift.text), (shift, change))
+            if len(found) == self.room.movers:
+                break
+        return list(found.values())
 
     def sections(self) -> list[tuple[str, list[Change], str]]:
         """Return each list's title, its changes, and a sentence on any that have no room."""
@@ -174,7 +197,9 @@ class _View:
             rest = "rounding"
         terms = {"these" if shown[1:] else "this": these, rest: total - base - these}
         terms["the baseline"] = base
-        parts = [f"{self.number(it)} from {n}" for n, it in terms.items() if round(it, self._decimals)]
+        parts = [
+            f"{self.number(it)} from {n}" for n, it in terms.items() if round(it, self._decimals)
+        ]
         alone = "" if shown else f"No one {self.by} changed beyond its error bars. "
         return f"{alone}In all {self.number(total)}{': ' if parts else ''}{', '.join(parts)}."
 
