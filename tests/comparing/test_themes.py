@@ -11,7 +11,13 @@ from chunkwise.comparing.margins import trend_of
 WORDINGS = [
     frame.format(word)
     for frame, word in product(
-        ["I sent it from my {}.", "Typed on a {}.", "My {} wrote this.", "Excuse this {}.", "By {}!"],
+        [
+            "I sent it from my {}.",
+            "Typed on a {}.",
+            "My {} wrote this.",
+            "Excuse this {}.",
+            "By {}!",
+        ],
         ["phone", "mobile phone", "tablet", "mobile tablet"],
     )
 ]
