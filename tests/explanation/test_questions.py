@@ -288,3 +288,23 @@ def test_the_stored_sample_answers_and_a_damaged_one_is_refused():
     record["kept"]["games"][0]["scores"] = record["kept"]["games"][0]["scores"][:-12]
     with pytest.raises(cw.InputError, match="not an explanation"):
         cw.Explanation.from_json(json.dumps(record))
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 9])
+@pytest.mark.parametrize("options", [{"estimator": "kernel"}, {"budget": 14}, {"settle": 1}])
+def test_any_estimators_calls_serve(count, options):
+    of_masks, model = four_labels(count, 5)
+    found = reloaded(cw.explain(model, text_of(count), label="a", **options)).versus("d")
+    truth = brute_force(log_ratio(of_masks, count, 0, 3), count)
+    assert (abs(found.values - truth) <= 4 * found.stderr + 1e-9).all()
+    assert len(found.pairs(2)) == min(comb(count, 2), 2)
+
+
+def test_a_run_of_contrasts_resumes(tmp_path):
+    of_masks, model = four_labels(4, 0)
+    texts, options = [text_of(4), text_of(3)], {"label": "a", "versus": "b", "progress": False}
+    assert cw.explain_corpus(model, texts, tmp_path, max_calls=25, **options).counts["waiting"]
+    first, _ = cw.explain_corpus(model, texts, tmp_path, **options)
+    assert first.explanation.values == pytest.approx(brute_force(log_ratio(of_masks, 4, 0, 1), 4))
+    with pytest.raises(cw.InputError, match="versus"):
+        cw.explain_corpus(model, texts, tmp_path, **options | {"versus": "c"})

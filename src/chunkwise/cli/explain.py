@@ -4,6 +4,7 @@ import os
 import sys
 from dataclasses import replace
 from functools import partial
+from itertools import combinations
 from pathlib import Path
 from typing import Annotated
 
@@ -12,10 +13,11 @@ from chunkwise.cli.messages import deliver, results_only
 from chunkwise.cli.options import Chosen, Flags, argument, option
 from chunkwise.corpus.options import CorpusOptions
 from chunkwise.errors import InputError, check_whole
+from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import named_settings
 from chunkwise.files.documents.reading import read_document, take
 from chunkwise.files.documents.taken import Taken
-from chunkwise.files.output import check_writable
+from chunkwise.files.output import check_apart, check_writable, replacing
 from chunkwise.models.load import inputs_of, load_model
 from chunkwise.progress import say
 from chunkwise.subjects.text import explain as explain_text
@@ -35,7 +37,9 @@ def explain(
     ),
     as_json: bool = options.JSON,
     html: Path | None = options.HTML,
-    top: int = option(5, "How many chunks to list.", "N"),
+    png: Path | None = option(None, "Also draw the top chunks, for a slide.", "FILE"),
+    svg: Path | None = option(None, "The same, as a drawing that scales.", "FILE"),
+    top: int = option(5, "How many chunks to list or draw.", "N"),
     quiet: bool = options.QUIET,
     label: str | None = options.LABEL,
     *,
@@ -50,8 +54,14 @@ def explain(
     taken = _text(text, file, **of_file)
     given = taken.text if pair is None else (taken.text, pair)
     Document.of(given)
-    if html is not None:
-        check_writable(html, file, Path("/dev/stdin"), *inputs_of(model, loading))
+    for path in filter(None, [html, png, svg]):
+        check_writable(path, file, Path("/dev/stdin"), *inputs_of(model, loading))
+    for first, second in combinations([html, png, svg], 2):
+        check_apart(first, second)
+    if pictures := {kind: path for kind, path in (("png", png), ("svg", svg)) if path}:
+        from chunkwise.views.plot import MOST_BARS
+
+        check_whole("top, for a picture,", top, 1, MOST_BARS)
 
     with results_only():
         loaded = load_model(DEMO_MODEL if model is None else model, **loading)
@@ -64,6 +74,19 @@ def explain(
 
     show = partial(terminal.show, console=tables.console(), top=top)
     deliver(explanation, as_json, show, html, type(explanation).to_html)
+    for kind, path in pictures.items():
+        _draw(explanation, top, kind, path)
+
+
+def _draw(explanation: Explanation, top: int, kind: str, path: Path) -> None:
+    from chunkwise.views.plot import picture
+
+    drawn, lacks_characters = picture(explanation.plot(top), kind)
+    with replacing(path) as stream:
+        stream.write(drawn)
+    say(f"Wrote {path}")
+    if lacks_characters:
+        say("Note: Its font lacks some of the characters, which are drawn as boxes; use --svg.")
 
 
 def _text(text: str | None, file: Path | None, encoding: str | None) -> Taken:

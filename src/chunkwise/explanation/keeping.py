@@ -54,11 +54,12 @@ def _kept(
     doubt = _doubt(game, shares, noise, columns)
     if not _is_complete(game, shares):
         seen, scores = _sample(game, shares)
-        doubt += subject.by_label(shares.values, np.zeros_like(shares.values))[1]
-        return KeptGame(chunks, seen, scores[:, :columns], None, doubt if doubt.any() else None)
+        if len(seen) < 1 << players:  # KernelSHAP may have drawn them all
+            doubt += subject.by_label(shares.values, np.zeros_like(shares.values))[1]
+            return KeptGame(chunks, seen, scores[:, :columns], None, doubt if doubt.any() else None)
 
     table = shares.surrogate(all_coalitions(players)) if shares.surrogate else shares.base[None]
-    solved = _solved(table, players, shares.values)
+    solved = _solved(table, players, shares.values if shares.exact else None)
     # A pair's index is a difference of two values, as it were, each of which has this doubt.
     doubt = np.vstack([doubt, 2 * doubt[every_pair(players)].sum(axis=1)])
     if subject.is_sampled:

@@ -19,13 +19,16 @@ from chunkwise.explanation.settings import RowSettings, Settings
 from chunkwise.metrics.score import Explainability
 from chunkwise.models.base import ModelInfo
 from chunkwise.models.outputs import index_of_label
+from chunkwise.text.printable import one_line
 from chunkwise.text.spans import Span
 from chunkwise.version import __version__
 
 if TYPE_CHECKING:
     import pandas
+    from matplotlib.figure import Figure
 
 _SIGNS = {"for": 1, "against": -1}
+_LONGEST_TICK = 80  # characters
 
 
 @dataclass(frozen=True, repr=False)
@@ -233,6 +236,12 @@ class Explanation:
 
         return render(self, whole_page=True)
 
+    def plot(self, count: int = 8) -> "Figure":
+        """Return a matplotlib figure of the strongest chunks, with their intervals."""
+        from chunkwise.views.plot import plot
+
+        return plot(self, count)
+
     def to_frame(self) -> "pandas.DataFrame":
         """Return a row for each chunk, with its 95% interval as ``low`` and ``high``."""
         import pandas
@@ -248,13 +257,27 @@ class Explanation:
         # shap's text plot joins the pieces, so each takes the text up to the next with it.
         cuts = [0, *(chunk.start for chunk in self.chunks[1:]), self.chunks[-1].end]
         pieces = [self.text[start:end] for start, end in pairwise(cuts)]
+        # Its other plots write "display_data = feature name".
+        names = [chunk.text for chunk in self.chunks]
+        shown = [f"{self.settings.by} {at + 1}" for at in range(len(names))]
+        if self.row:
+            names = [self.column_of(chunk) or chunk.text for chunk in self.chunks]
+            shown = pieces = [self._held_by(chunk) for chunk in self.chunks]
         return shap.Explanation(
             values=self.values,
             base_values=self.base,
-            data=None if self.row else np.array(pieces, object),
-            feature_names=[chunk.text for chunk in self.chunks],
+            data=np.array(pieces, object),
+            display_data=np.array(list(map(_for_matplotlib, shown)), object),
+            feature_names=names if self.row else list(map(_for_matplotlib, names)),
             error_std=self.stderr,
         )
+
+    def _held_by(self, chunk: Chunk) -> str:
+        """Return a sentence itself, a column's cell, or the cells of a group."""
+        if not self.row or self.column_of(chunk) is not None:
+            return chunk.text
+        later = (each.start for each in self.chunks if chunk.start < each.start < self.parts[0].end)
+        return self.text[chunk.end + 2 : next(later, self.parts[0].end)].strip()
 
     def _repr_html_(self) -> str:
         from chunkwise.views.page import render
@@ -267,3 +290,8 @@ class Explanation:
             f"<Explanation of {about}: {len(self.chunks)} chunks take the {self.scale} "
             f"from {self.base:.3g} to {self.score:.3g}; {self.calls} calls>"
         )
+
+
+def _for_matplotlib(text: str) -> str:
+    """Two dollar signs would otherwise make a formula."""
+    return one_line(text, _LONGEST_TICK).replace("$", r"\$")

@@ -35,6 +35,8 @@ class Names:
 
     def shown(self, text: str, kind: str | None = None) -> str:
         """Return some of the text without its markup."""
+        if self._e.passages and is_html(text):
+            return rendered(text)
         if not self._is_tidied or _SCRIPT.match(text):
             return text
         if kind == "code":
@@ -49,6 +51,10 @@ class Names:
 
     def quote(self, chunk: Chunk, limit: int | None = None) -> str:
         return one_line(self.shown(chunk.text, chunk.kind), limit) or one_line(chunk.text, limit)
+
+    def with_cell(self, name: str, cell: str | None, limit: int) -> str:
+        """Name a row's column with what it holds. A group has no one cell."""
+        return name if cell is None else one_line(f"{name} = {cell}", limit)
 
     def tag(self, chunk: Chunk) -> str | None:
         """Say in a word or two what part of the document a chunk is in. Prose needs none."""

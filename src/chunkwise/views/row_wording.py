@@ -18,8 +18,10 @@ _MEANS = {
 
 
 class RowWording(Wording):
-    def __init__(self, explanation: Explanation) -> None:
-        super().__init__(explanation)
+    def __init__(
+        self, explanation: Explanation, longest_name: int | None = None, isolating: bool = True
+    ) -> None:
+        super().__init__(explanation, longest_name, isolating)
         assert isinstance(explanation.settings, RowSettings)
         self._settings, self._decision = explanation.settings, explanation.decision
         self._background = counted(self._settings.background, "background row")
@@ -30,7 +32,7 @@ class RowWording(Wording):
     def verdict(self) -> tuple[str, str, str]:
         if (it := self._decision) is None or it.cutoff is None:
             return super().verdict()
-        what = f"probability of the label {one_line(it.label)}" if it.is_probability else "score"
+        what = f"probability of the label {self.name(it.label)}" if it.is_probability else "score"
         side = "below" if it.sign < 0 else "at or above"
         line = (
             f"{outcome_word(bool(it.declined))}: {against(it.level, it.cutoff, it.is_probability)}"
@@ -44,7 +46,7 @@ class RowWording(Wording):
             return f"What {'lowers' if it.sign < 0 else 'raises'} the score most"
         if self.is_one_score:
             return "What raises the score most"
-        return f"The strongest reasons for {one_line(it.label) if it else self.label}"
+        return f"The strongest reasons for {self.name(it.label) if it else self.about()}"
 
     def no_reasons(self) -> str:
         if self._decision and self._decision.cutoff is not None:
@@ -60,6 +62,17 @@ class RowWording(Wording):
             return f"the background's mean {e.scale}, which is not its mean probability"
         return f"the background's mean {'predicted ' * (e.scale == 'probability')}{e.scale}"
 
+    def signs(self) -> str:
+        return "+ raises the score" if self.is_one_score else super().signs()
+
+    def balance(self) -> str:
+        e = self._e
+        base, score = self.number(e.base), self._level(e.score, e.probability)
+        return f"{self.about()}: baseline {base} ({self.baseline()}); this row {score}."
+
+    def flipped_chunks(self) -> list[Chunk]:
+        return super().flipped_chunks() if self._e.flip and self._e.flip.changed else []
+
     def flip(self) -> str | None:
         flip, it = self._e.flip, self._decision
         if it is None or it.declined is None:
@@ -73,7 +86,7 @@ class RowWording(Wording):
             nearest = f"The nearest gives {level}."
             return f"No set of {self.noun}s, {typical}, {found} the decision. {nearest}"
         if it.cutoff is None:
-            label = one_line(it.label)
+            label = self.name(it.label)
             then = f"the label would {'no longer be' if it.declined else 'be'} {label} ({level})"
         else:
             then = f"it would be {outcome_word(not it.declined).lower()}, at {level}"
@@ -88,9 +101,10 @@ class RowWording(Wording):
         if flip.changed and len(flip.chunks) > 1:
             said.append("No fewer would do." if flip.is_certain else "Fewer might do.")
         if any(self._e.column_of(self._e.chunks[at]) is None for at in flip.chunks):
+            means = _MEANS.get(self._settings.scale, "scores")
             said.append(
                 f"Checked with the model: a typical {self._group} takes the values of each of "
-                f"{self._background} in turn, and the {_MEANS.get(self._e.scale, 'scores')} are "
+                f"{self._background} in turn, and the {means} are "
                 f"averaged. Taken one at a time, {written(flip.share, None, True)} of those rows "
                 "change the decision."
             )
@@ -128,5 +142,6 @@ class RowWording(Wording):
         return "Were " + " and ".join(changes)
 
 
-def wording_of(explanation: Explanation) -> Wording:
-    return RowWording(explanation) if explanation.row else Wording(explanation)
+def wording_of(e: Explanation, longest_name: int | None = None, isolating: bool = True) -> Wording:
+    """Without ``isolating``, labels come bare, for what cannot draw the marks of direction."""
+    return (RowWording if e.row else Wording)(e, longest_name, isolating)

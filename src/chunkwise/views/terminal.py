@@ -9,6 +9,7 @@ from rich.text import Text
 from chunkwise.explanation.parts import Chunk
 from chunkwise.explanation.record import Explanation
 from chunkwise.text.printable import one_line
+from chunkwise.views.pairs import MEANINGS
 from chunkwise.views.ranking import Direction, direction_of, largest_effect, rank
 from chunkwise.views.row_wording import RowWording, wording_of
 from chunkwise.views.segments import Segment, segments
@@ -23,6 +24,8 @@ _TINTS = {
 _INKS = {"for": "#3d94d9", "against": "#d9821f", "unclear": "dim"}
 _LONGEST_UNREAD = 200
 _LONGEST_QUOTE = 160
+_LONGEST_REMINDER = 72
+_MOST_LABELS = 12
 
 
 def show(explanation: Explanation, console: Console, top: int) -> None:
@@ -38,13 +41,15 @@ def _parts(e: Explanation, top: int, coloured: bool) -> Iterator[RenderableType]
         yield Text.assemble(f"{opening} ", (prediction, "bold"), f" ({sure})" if sure else "")
     else:  # a decision, which is a line by itself
         yield Text.assemble((prediction, "bold"), "\n", (sure, "dim"))
+    yield from _other_labels(e, words)
     yield ""
     if isinstance(words, RowWording):
         yield from _reasons(e, words, top)
         top = len(e.chunks)
     if coloured:
+        other = f" for {words.rival} " if words.rival else " against "
         yield Text.assemble(
-            (f" for {words.label} ", _tint("for", 1)), " ", (" against ", _tint("against", 1))
+            (f" for {words.label} ", _tint("for", 1)), " ", (other, _tint("against", 1))
         )
     yield Text.assemble(*(_drawn(segment, words, coloured) for segment in segments(e)))
     yield ""
@@ -53,15 +58,17 @@ def _parts(e: Explanation, top: int, coloured: bool) -> Iterator[RenderableType]
     else:
         yield Text(words.no_effect())
     yield ""
-    yield Text(_balance(e, words))
+    yield from _pairs(e, words)
+    yield Text(words.balance())
     yield from map(Text, filter(None, [words.lean()]))
     if statement := words.flip():
         yield Text(statement, "bold")
-        for chunk in words.flipped_chunks():
-            quote = words.names.quote(chunk, _LONGEST_QUOTE)
-            yield Text(f"  {words.quoted(chunk)}" if e.row else f"  “{quote}”")
+        yield from _quotes(e, words, words.flipped_chunks())
         if e.row and (check := words.flip_check()):
             yield Text(check, "dim")
+    if statement := words.sufficient():
+        yield Text(statement, "bold")
+        yield from _quotes(e, words, words.sufficient_chunks())
     for note in e.notes:
         yield Text.assemble(("Note: ", "bold yellow"), one_line(note))
     yield Text(" ".join(filter(None, [words.method(), words.explainability()])), "dim")
@@ -80,15 +87,34 @@ def _reasons(e: Explanation, words: RowWording, top: int) -> Iterator[Renderable
     yield ""
 
 
-def _balance(e: Explanation, words: Wording) -> str:
-    score = _level(words, e.score, e.probability)
-    if isinstance(words, RowWording):
-        base = f"{words.number(e.base)} ({words.baseline()})"
-        return f"{words.label}: baseline {base}; this row {score}."
-    return (
-        f"{words.label}: baseline {_level(words, e.base, e.base_probability)} with every "
-        f"{words.noun} hidden; score {score} with the whole text."
-    )
+def _other_labels(e: Explanation, words: Wording) -> Iterator[RenderableType]:
+    others = sorted((it for it in e.outcomes if it.label != e.predicted), key=lambda it: -it.score)
+    named = [
+        f"{words.name(it.label)} {percent(it.probability)}"
+        for it in others
+        if it.probability is not None
+    ]
+    if len(named) > _MOST_LABELS:
+        named[_MOST_LABELS - 1 :] = [f"and {len(named) - _MOST_LABELS + 1:,} lower"]
+    if len(named) > 1:
+        yield Text(f"Other labels: {', '.join(named)}", "dim")
+
+
+def _quotes(
+    e: Explanation, words: Wording, chunks: list[Chunk], limit: int = _LONGEST_QUOTE
+) -> Iterator[RenderableType]:
+    for chunk in chunks:
+        quote = words.names.quote(chunk, limit)
+        yield Text(f"  {words.quoted(chunk)}" if e.row else f"  “{quote}”")
+
+
+def _pairs(e: Explanation, words: Wording) -> Iterator[RenderableType]:
+    for pair, name in (found := words.pairs()):
+        figures = f"{words.number(pair.value)}, {words.interval(pair)}"
+        yield Text.assemble((name, "bold"), f" ({figures}): {MEANINGS[name]}")
+        yield from _quotes(e, words, [e.chunks[at] for at in pair.chunks], _LONGEST_REMINDER)
+    if found:
+        yield ""
 
 
 def _drawn(segment: Segment, words: Wording, coloured: bool) -> Text:
@@ -110,9 +136,7 @@ def _table(e: Explanation, words: Wording, top: int) -> Table:
     table = Table(box=None, pad_edge=False, header_style="dim")
     for heading in ("Rank", "Effect", "95% interval"):
         table.add_column(heading, justify="left" if heading == "Rank" else "right", no_wrap=True)
-    is_one_score = isinstance(words, RowWording) and words.is_one_score
-    signs = "+ raises the score" if is_one_score else f"+ for {words.label}, − against"
-    table.add_column(Text(f"{words.noun.capitalize()} ({signs})"), overflow="fold")
+    table.add_column(Text(f"{words.noun.capitalize()} ({words.signs()})"), overflow="fold")
 
     def add(place: str, chunk: Chunk, direction: Direction, indent: str = "") -> None:
         value = Text(words.number(chunk.value), _INKS[direction])
@@ -130,7 +154,3 @@ def _table(e: Explanation, words: Wording, top: int) -> Table:
         for child in () if is_one_column else row.chunk.children:
             add("", child, direction_of(child, largest), "└ ")
     return table
-
-
-def _level(words: Wording, score: float, probability: float | None) -> str:
-    return words.number(score) + ("" if probability is None else f" ({percent(probability)})")

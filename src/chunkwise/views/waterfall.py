@@ -8,6 +8,7 @@ from chunkwise.explanation.parts import Chunk
 from chunkwise.explanation.record import Explanation
 from chunkwise.tables.decisions import written_cutoff
 from chunkwise.text.printable import printable
+from chunkwise.views.naming import Names
 from chunkwise.views.ranking import Ranked
 from chunkwise.views.templating import Axis
 
@@ -41,14 +42,15 @@ class Waterfall:
 
 def passages(e: Explanation) -> list[tuple[str, list[tuple[str, Chunk | None]]]]:
     """Return each text column's name, and its cell as sentences and what lies between them."""
-    found = []
+    found, names = [], Names(e)
     for column, (position, end) in e.passages:
         pieces: list[tuple[str, Chunk | None]] = []
         for chunk in (chunk for chunk in e.chunks if e.column_of(chunk) == column):
             pieces += [(e.text[position : chunk.start], None), (chunk.text, chunk)]
             position = chunk.end
         pieces.append((e.text[position:end].rstrip(), None))
-        found.append((column, [(printable(text), chunk) for text, chunk in pieces if text]))
+        shown = [(printable(names.shown(text)), chunk) for text, chunk in pieces if text]
+        found.append((column, shown))
     return found
 
 
@@ -63,9 +65,9 @@ def _about(e: Explanation) -> dict[int, str]:
 
 
 def _cutoff(e: Explanation) -> tuple[float, str] | None:
-    """One label's logit has no place that matches a probability."""
+    """One label's logit, or a contrast, has no place that matches a probability."""
     it = e.decision
-    if it is None or it.cutoff is None or it.label != e.label or e.scale == "logit":
+    if it is None or it.cutoff is None or it.label != e.label or e.scale == "logit" or e.contrast:
         return None
     place = log(it.cutoff / (1 - it.cutoff)) if e.scale == "log-odds" else it.cutoff
     return place, written_cutoff(it.cutoff, it.is_probability)

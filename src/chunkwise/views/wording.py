@@ -2,39 +2,114 @@
 
 from math import floor, log10
 
+import regex
+
 from chunkwise.errors import counted
 from chunkwise.explanation.methods import METHODS
-from chunkwise.explanation.parts import Chunk
+from chunkwise.explanation.parts import Chunk, Pair
 from chunkwise.explanation.record import Explanation
 from chunkwise.metrics.score import SHARE_TO_HOLD
 from chunkwise.subjects.asking import CUT_BRINGS_MORE
 from chunkwise.text.printable import one_line
 from chunkwise.views.naming import Names
+from chunkwise.views.pairs import MOST_CALLS_REFITTED, NamedPair, named_pairs
 
 _REMOVALS = {"unk": "unknown tokens", "mask": "mask tokens"}
+_RIGHT_TO_LEFT = regex.compile(r"[\p{Bidi_Class=R}\p{Bidi_Class=AL}]")
+_MOST_QUOTED = 5
 
 
 class Wording:
-    def __init__(self, explanation: Explanation) -> None:
+    def __init__(
+        self, explanation: Explanation, longest_name: int | None = None, isolating: bool = True
+    ) -> None:
         self._e = e = explanation
-        self.label = one_line(e.label)
+        self._longest_name, self._isolating = longest_name, isolating
+        self.label = self.name(e.label)
+        self.rival = None if e.rival is None else self.name(e.rival)
         self.noun, self.names = one_line(e.settings.by), Names(e)
         self.whole = "row" if e.row else "text"
         largest = max(abs(chunk.value) for chunk in e.chunks) or abs(e.score) or 1.0
         self._decimals = min(max(1 - floor(log10(largest)), 2), 6)
 
+    def name(self, label: str) -> str:
+        """A label written from right to left is isolated, or it would reorder what follows it."""
+        line = one_line(label, self._longest_name)
+        return f"\u2068{line}\u2069" if self._isolating and _RIGHT_TO_LEFT.search(line) else line
+
     def number(self, value: float) -> str:
         rounded = round(value, self._decimals)
         return f"{rounded:{'+' if rounded else 'z'},.{self._decimals}f}".replace("-", "−")
 
-    def interval(self, chunk: Chunk) -> str:
+    def interval(self, chunk: Chunk | Pair) -> str:
         low, high = map(self.number, chunk.interval)
         return "exact" if self._e.exact and not chunk.stderr else f"{low} to {high}"
+
+    def gain(self) -> str:
+        """Return the score less the baseline as they are shown, so that the three add up."""
+        return self.number(self._rounded(self._e.score) - self._rounded(self._e.base))
+
+    def rounding(self) -> str | None:
+        """Own up where the values as shown miss their sum."""
+        shown = self.number(sum(self._rounded(chunk.value) for chunk in self._e.chunks))
+        return None if shown == self.gain() else "The bars add up exactly before they are rounded."
+
+    def _rounded(self, value: float) -> float:
+        return round(value, self._decimals)
+
+    def signs(self) -> str:
+        return f"+ for {self.label}, − {f'for {self.rival}' if self.rival else 'against'}"
+
+    def chances(self, of_base: bool) -> str | None:
+        """Return the label's probability, and any rival's, at the baseline or at the score."""
+        found = []
+        for label in (self._e.label, self._e.rival):
+            if it := next((each for each in self._e.outcomes if each.label == label), None):
+                if (probability := it.base_probability if of_base else it.probability) is None:
+                    return None
+                found.append(f"{percent(probability)} {self.name(it.label)}")
+        return ", ".join(found)
+
+    def read(self) -> str:
+        """Say what the score is of."""
+        if self._e.unread:
+            return "with the part that the model read"
+        return "as a mean over windows" if self._e.windows else "with the whole text"
+
+    def balance(self) -> str:
+        e = self._e
+        return (
+            f"{self.about()}: baseline {self._level(e.base, e.base_probability)} with every "
+            f"{self.noun} hidden; score {self._level(e.score, e.probability)} {self.read()}."
+        )
+
+    def about(self) -> str:
+        return f"{self.label} against {self.rival}" if self.rival else self.label
+
+    def _level(self, score: float, probability: float | None) -> str:
+        is_plain = probability is None or self.rival
+        return self.number(score) + ("" if is_plain else f" ({percent(probability or 0)})")
+
+    def scale(self) -> str | None:
+        if self._e.scale == "log-ratio":
+            return (
+                "The numbers are log-ratios: 0 means that the two labels are equally likely, +0.7 "
+                f"that {self.label} is twice as likely, and −0.7 that {self.rival} is."
+            )
+        if self._e.scale == "log-odds":
+            return "The numbers are log-odds: 0 is an even chance, +2 about 88% and −2 about 12%."
+        return None
+
+    def caveats(self) -> list[str]:
+        """Return what must travel with the values where there is no room for the notes."""
+        e = self._e
+        unsure = f"The values did not converge: their estimated error is {e.error:.0%}."
+        return [unsure] * (not e.converged) + ["The model is noisy."] * bool(e.noise)
 
     def verdict(self) -> tuple[str, str, str]:
         """Return an opening, the prediction, and how sure the model is."""
         e = self._e.for_label(self._e.predicted) if self._e.predicted in self._e.labels else None
-        predicted = one_line(self._e.predicted)
+        predicted = self.name(self._e.predicted)
         if e is None:
             return "The model says", predicted, ""
         if e.probability is None:
@@ -48,13 +123,13 @@ class Wording:
             return "No label applies; the nearest is", predicted, sure
         also = [o for o in e.outcomes if o.label != e.label and (o.probability or 0) >= 0.5]
         if also and not e.exclusive:
-            sure += "; also " + ", ".join(one_line(outcome.label) for outcome in also)
+            sure += "; also " + ", ".join(self.name(outcome.label) for outcome in also)
         return "The model says", predicted, sure
 
     def flip(self) -> str | None:
         """Put the flip in words. A model whose answer is not a label has none."""
         e, flip = self._e, self._e.flip
-        predicted = one_line(e.predicted)
+        predicted = self.name(e.predicted)
         if flip is None:
             has_label = e.exclusive or any((o.probability or 0) >= 0.5 for o in e.outcomes)
             untested = f"Not tested: whether the label changes without some {self.noun}s."
@@ -62,19 +137,33 @@ class Wording:
         these = self.names.these([e.chunks[at] for at in flip.chunks])
         sure = "" if flip.probability is None else f" ({percent(flip.probability)})"
         if not flip.changed:
-            *earlier, last = (str(at + 1) for at in sorted(flip.chunks))
-            which = f"s {', '.join(earlier)} and {last}" if earlier else f" {last}"
-            return (
-                f"No few {self.noun}s were found that change the label: without "
-                f"{self.noun}{which}, the likeliest to, it is still {predicted}{sure}."
-            )
+            then = f"the label is still {predicted}{sure}"
+            return f"Even without its strongest evidence, {these}, {then}:"
         if flip.label is None:
             return f"Without {these} the label {predicted} no longer applies{sure}:"
-        return f"Without {these} the label becomes {one_line(flip.label)}{sure}:"
+        return f"Without {these} the label becomes {self.name(flip.label)}{sure}:"
 
     def flipped_chunks(self) -> list[Chunk]:
-        flip = self._e.flip
-        return [self._e.chunks[index] for index in flip.chunks] if flip and flip.changed else []
+        """Return the chunks that the flip's statement goes on to quote."""
+        return [self._e.chunks[at] for at in self._e.flip.chunks] if self._e.flip else []
+
+    def sufficient(self) -> str | None:
+        """Say which chunks keep the label by themselves, unless it took them all."""
+        e, found = self._e, self._e.sufficient
+        if found is None or len(found.chunks) == len(e.chunks):
+            return None
+        sure = "" if found.probability is None else f" ({percent(found.probability)})"
+        then = f"the label is still {self.name(e.predicted)}{sure}"
+        if chunks := self.sufficient_chunks():
+            return f"With only {self.names.these(chunks)} {then}:"
+        return f"With only {len(found.chunks):,} of the {counted(len(e.chunks), self.noun)} {then}."
+
+    def sufficient_chunks(self) -> list[Chunk]:
+        kept = self._e.sufficient.chunks if self._e.sufficient else ()
+        return [self._e.chunks[at] for at in kept] if len(kept) <= _MOST_QUOTED else []
+
+    def pairs(self, most_calls: int = MOST_CALLS_REFITTED) -> list[NamedPair]:
+        return named_pairs(self._e, most_calls)
 
     def no_effect(self) -> str:
         seen = "changes" if self._e.exact else "was seen to change"
@@ -86,13 +175,14 @@ class Wording:
         # Stored flips that predate this note were checked on the part that was read.
         is_partial = self._e.unread and CUT_BRINGS_MORE not in self._e.notes
         what = "the part that it read" if is_partial else "the text"
-        return f"Checked by cutting {what} and asking the model again."
+        other = "" if self._e.flip.changed else " Some other cut might change the label."
+        return f"Checked by cutting {what} and asking the model again.{other}"
 
     def lean(self) -> str | None:
         """Return why the colours may seem to contradict the label."""
         e = self._e
         stands = e.label == e.predicted if e.exclusive else (e.probability or 0) >= 0.5
-        if not stands or e.base <= e.score:
+        if not stands or e.contrast or e.base <= e.score:
             return None
         return (
             f"The model leans toward {self.label} even with every {self.noun} hidden, so the "
