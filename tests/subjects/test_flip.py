@@ -57,10 +57,9 @@ def test_a_sentence_that_counts_against_the_label_may_still_hold_it_up():
 
 def test_a_cut_that_changed_nothing_is_named_so_that_it_can_be_tried():
     model = cw.load_model(lambda texts: keyword_logits(texts) + 9, outputs="logits")
-    assert (
-        "without sentences 1 and 5, the likeliest to, it is still"
-        in cw.explain(model, REVIEW).to_html()
-    )
+    box = cw.explain(model, REVIEW).to_html().split('class="cw-flip"')[1].split("</div>")[0]
+    assert "Even without its strongest evidence, these two sentences, the label is still" in box
+    assert (box.count("<blockquote"), "superb" in box, "is good" in box) == (2, True, True)
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -140,7 +140,7 @@ def test_shaps_plots_name_each_chunk_once():
     import shap
 
     table = pd.DataFrame({"x": [0.0, 1.0], "y": [2.0, 3.0], "z": [5.0, 7.0]})
-    row = cw.explain_row(lambda it: it.sum(axis=1), table.iloc[1], table, {"g": ["x", "y"]})
+    row = cw.explain_row(lambda it: it.sum(axis=1) / 20, table.iloc[1], table, {"g": ["x", "y"]})
     assert list(row.to_shap().data) == ["x = 1; y = 3", "7"]
     shap.plots.bar(cw.explain(keywords, REVIEW).to_shap(), show=False)
     assert plt.gca().get_yticklabels()[0].get_text() == "sentence 1 = The cast is superb."

@@ -91,7 +91,7 @@ def test_dark_mode_is_dark_and_prints_light(open_page):
     assert luminance(style(root, "backgroundColor")) < 0.05 < 0.7 < luminance(style(root, "color"))
     page.emulate_media(media="print")
     assert luminance(style(root, "color")) < 0.05
-    assert not page.locator(".cw-switch").is_visible()
+    assert visible(page, ".cw-switch input").count() == 0
     assert visible(page, ".cw-panel").count() == 1
 
 
