@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
-from support import REVIEW, ROOT, keywords
-from workbenches import TICKET, Watched, begun, loaded, long_text, serving, until
+from support import REVIEW, ROOT
+from workbenches import TICKET, Watched, begun, loaded, long_text, serving, tickets, until
 
 import chunkwise as cw
 from chunkwise.options import declared
@@ -230,7 +230,7 @@ def test_it_does_not_start_unless_it_can_serve_safely(command, monkeypatch, flag
 
 def test_the_command_serves_until_ctrl_c_and_logs_no_text_or_token():
     server = subprocess.Popen(
-        [sys.executable, "-m", "chunkwise", "serve", "--model", "support:keywords", "--port", "0"],
+        [sys.executable, "-m", "chunkwise", "serve", "--model", "workbenches:tickets", "--port", "0"],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -242,11 +242,15 @@ def test_the_command_serves_until_ctrl_c_and_logs_no_text_or_token():
         with httpx.Client(base_url=url, trust_env=False, timeout=60, auth=("", TOKEN)) as client:
             answer = client.post("explain", json={"text": REVIEW}).json()
             assert client.post("explain", json={"text": REVIEW, "label": "dull"}).is_client_error
+            long = begun(client, long_text(60), TOKEN, draft=False, tolerance=0, budget=9000)
+            until(lambda: client.get("health").json()["jobs"])
         server.send_signal(signal.SIGINT)
+        with long:
+            assert long.recv(12) == b"HTTP/1.1 503"
         server.wait(60)
         with server.stdout:
             [logged] = server.stdout.readlines()
     finally:
         server.kill()
-    assert answer["chunks"] == json.loads(cw.explain(keywords, REVIEW).to_json())["chunks"]
+    assert answer["chunks"] == json.loads(cw.explain(tickets, REVIEW).to_json())["chunks"]
     assert (server.returncode, "password" in logged, TOKEN in logged) == (130, True, False)

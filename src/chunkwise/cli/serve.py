@@ -71,4 +71,4 @@ def serve(
         if not place.is_private:
             say("The token and the texts are not encrypted; put a proxy with HTTPS in front.")
         with turns.taken():
-            place.serve(app, max_jobs + _SPARE_CONNECTIONS)
+            place.serve(app, max_jobs + _SPARE_CONNECTIONS, turns.close)

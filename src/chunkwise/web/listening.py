@@ -1,7 +1,7 @@
 """Listening on an address, and serving an app there with Uvicorn."""
 
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ipaddress import ip_address
 
@@ -28,8 +28,16 @@ class Place:
         names = {"localhost", self._address, self._host, (public_name or self._host).lower()}
         return names if self.is_private or public_name else None
 
-    def serve(self, app: ASGIApp, most_connections: int) -> None:
-        """Serve until Ctrl-C."""
+    def serve(
+        self, app: ASGIApp, most_connections: int, wind_up: Callable[[], None] = lambda: None
+    ) -> None:
+        """Serve until Ctrl-C. Then ``wind_up`` may end the requests that would be waited for."""
+
+        class Server(uvicorn.Server):
+            async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+                wind_up()
+                await super().shutdown(sockets)
+
         config = uvicorn.Config(
             app,
             log_level="error",
@@ -38,7 +46,7 @@ class Place:
             limit_concurrency=most_connections,
             timeout_graceful_shutdown=5,
         )
-        uvicorn.Server(config).run([self._listener])
+        Server(config).run([self._listener])
 
 
 @contextmanager

@@ -22,6 +22,7 @@ from chunkwise.workbench.failures import as_refusal
 
 News = dict[str, Any]
 _SECONDS_TO_END = 5
+_CLOSED = "The server is shutting down. Try again once it is back."
 
 
 class Job:
@@ -82,6 +83,8 @@ class Turns:
 
     def add(self, work: Callable[[Job], object]) -> Job:
         with self._changed:
+            if self._is_closed:
+                raise Refusal(503, _CLOSED)
             if len(self._jobs) >= self._most_jobs:
                 raise Refusal(
                     503, f"The model is busy with {self._most_jobs:,} requests. Try again soon."
@@ -97,10 +100,16 @@ class Turns:
         try:
             yield
         finally:
-            with self._changed:
-                self._is_closed = True
-                self._changed.notify()
+            self.close()
             thread.join(_SECONDS_TO_END)
+
+    def close(self) -> None:
+        """Refuse the jobs in hand, and any that come."""
+        with self._changed:
+            self._is_closed = True
+            for job in self._jobs:
+                job.tell(refusal=Refusal(503, _CLOSED))
+            self._changed.notify()
 
     def _run(self) -> None:
         running: dict[Job, _Running] = {}

@@ -80,7 +80,7 @@ async function follow(path, fields) {
     $("view").replaceChildren();
   }
   showState("working", path === "open" ? "Opening it" : "Asking the model");
-  let last = {};
+  let [last, isUnseen] = [{}, isNew];
   try {
     for await (last of linesOf(reply)) {
       if (mine !== questions) return;
@@ -90,8 +90,10 @@ async function follow(path, fields) {
         [$("progress").value, $("progress").max] = last.calls;
         $("calls").textContent = `${last.calls[0]} of at most ${last.calls[1]} calls`;
       }
-      if (last.fresh) await draw();
-      if (last.fresh && isNew && !$("chunks")) bringIntoView();
+      if (!last.fresh) continue;
+      await draw();
+      if (isUnseen) bringIntoView();
+      isUnseen = false;
     }
     if (!last.done) throw new Error("The answer broke off. Check that the server is still running.");
   } catch (error) {
