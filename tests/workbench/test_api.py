@@ -230,7 +230,16 @@ def test_it_does_not_start_unless_it_can_serve_safely(command, monkeypatch, flag
 
 def test_the_command_serves_until_ctrl_c_and_logs_no_text_or_token():
     server = subprocess.Popen(
-        [sys.executable, "-m", "chunkwise", "serve", "--model", "workbenches:tickets", "--port", "0"],
+        [
+            sys.executable,
+            "-m",
+            "chunkwise",
+            "serve",
+            "--model",
+            "workbenches:tickets",
+            "--port",
+            "0",
+        ],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

@@ -115,6 +115,15 @@ def test_every_kind_of_answer_is_worded(model, said):
     assert "With your change the model" in words
 
 
+def test_sentences_that_need_each_other_are_named():
+    def both(texts):
+        return [0.9 if "late" in it and "again" in it else 0.2 for it in texts]
+
+    with serving(cw.load_model(both)) as client:
+        followed(client, "explain", text="It is late. It rains. Not again.")
+        assert "Both needed" in ask(client, "view").text
+
+
 def test_what_cannot_be_asked_is_refused_and_old_sessions_make_room():
     with serving(loaded()) as client:
         followed(client, "explain", text="Late. Thanks.")
@@ -136,7 +145,7 @@ def test_what_cannot_be_asked_is_refused_and_old_sessions_make_room():
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     records = [{"id": f"t{at}", "text": f"Ticket {at} is late. Don’t wait."} for at in range(25)]
-    records += [{"id": "<b>x", "text": TICKET, "label": "delivery"}, {"id": "none", "text": " "}]
+    records += [{"id": "<b>x", "text": TICKET, "label": "1"}, {"id": "none", "text": " "}]
     return cw.explain_corpus(loaded(), records, tmp_path_factory.mktemp("run"), progress=False)
 
 
@@ -202,7 +211,12 @@ def test_from_start_to_finish_by_keyboard_alone(visit):
     model, e = Watched(), cw.explain(loaded(), TICKET)
     with serving(loaded(model)) as client:
         page = visit(client)
-        keys, values = page.keyboard, lambda: sorted(numbers_in(page.inner_html("#view")))
+        keys, values = (
+            page.keyboard,
+            lambda: sorted(
+                numbers_in(page.inner_html("#chunks") if page.locator("#chunks").count() else "")
+            ),
+        )
         model.hold_after(1)
         keys.insert_text(TICKET)
         keys.press("Control+Enter")
@@ -223,6 +237,7 @@ def test_from_start_to_finish_by_keyboard_alone(visit):
         assert values() == sorted(numbers_of(e))
         final = page.locator(".cw-whisker").evaluate_all("all => all.map(it => it.offsetWidth)")
         assert sum(final) < sum(rough) / 2
+        assert Wording(e).sufficient() in page.inner_text("#view")
         assert "The box was <b>red</b>." in page.inner_text(".cw-text")
 
         tab_to(page, "open-1")
@@ -257,8 +272,10 @@ def test_from_start_to_finish_by_keyboard_alone(visit):
         tab_to(page, "save")
         with page.expect_download() as download:
             keys.press("Enter")
-        saved = numbers_in(download.value.path().read_text("utf-8"))
-        assert set(numbers_in(contrast.to_html())) < set(saved)  # which has the phrases too
+        saved = download.value.path().read_text("utf-8").split(' cw-first"')[1]
+        assert sorted(numbers_in(saved.split("</section>")[0])) == sorted(
+            numbers_in(page.content())
+        )
         assert model.calls == calls
 
         tab_to(page, "adopt")

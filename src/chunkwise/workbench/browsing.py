@@ -1,11 +1,12 @@
 """Finding documents in a run, which is read afresh each time since it may still be growing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
 from chunkwise.corpus.documents import text_and_notes
 from chunkwise.corpus.results import Result
+from chunkwise.corpus.truths import Truths
 from chunkwise.errors import InputError
 from chunkwise.jobs.store import STATUSES, Stored, reading
 from chunkwise.text.document import ModelInput
@@ -31,7 +32,13 @@ def search(folder: Path, words: str, start: int) -> Found:
     with reading(folder) as store:
         later = islice(enumerate(store.entries(STATUSES)), start, None)
         found = list(islice(((at, it) for at, it in later if matches(it)), AT_ONCE + 1))
-    shown = [(at, Result.of(stored)) for at, stored in found[:AT_ONCE]]
+        truths = Truths(store)
+
+    def named(result: Result) -> Result:
+        label = truths.of(result.truth, result.explanation) if result.explanation else None
+        return replace(result, truth=label or result.truth)
+
+    shown = [(at, named(Result.of(stored))) for at, stored in found[:AT_ONCE]]
     return Found(shown, found[AT_ONCE][0] if len(found) > AT_ONCE else None)
 
 

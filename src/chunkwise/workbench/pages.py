@@ -9,6 +9,7 @@ from chunkwise.explanation.parts import Chunk
 from chunkwise.explanation.record import Explanation
 from chunkwise.text.printable import one_line
 from chunkwise.text.splitting import GRANULARITIES
+from chunkwise.views.pairs import MEANINGS
 from chunkwise.views.ranking import direction_of, largest_effect, rank
 from chunkwise.views.segments import segments
 from chunkwise.views.templating import Axis, script_named, templates
@@ -55,6 +56,7 @@ def view(answers: Answers, label: int | None = None, versus: int | None = None) 
         after=answers.trial and _Verdict(answers.trial.prediction),
         wanted=versus,
         problem=problem,
+        meanings=MEANINGS,
     )
 
 
@@ -82,9 +84,12 @@ class _Verdict:
         self.cautions, self.name = p.cautions, one_line(p.labels[p.predicted])
         self.opening, self.sure = "says", ""
         self.chances: list[tuple[str, float]] = []
+        self.has_degrees = p.probabilities is not None or p.scale == "score"
         if p.probabilities is not None:
-            order = np.argsort(-p.probabilities, kind="stable")[:_LABELS_SHOWN]
-            self.chances = [(p.labels[at], float(p.probabilities[at])) for at in order]
+            # Of two rivals, one's probability tells the other's.
+            if len(p.labels) > (2 if p.exclusive else 1):
+                order = np.argsort(-p.probabilities, kind="stable")[:_LABELS_SHOWN]
+                self.chances = [(p.labels[at], float(p.probabilities[at])) for at in order]
             self.sure = f"probability {percent(p.probabilities[p.predicted])}"
             self.sure += f" as a mean over {p.windows:,} windows" if p.windows > 1 else ""
             if not p.exclusive and p.probabilities[p.predicted] < 0.5:
@@ -103,7 +108,7 @@ class _Values:
     def __init__(self, e: Explanation, trial: Trial | None) -> None:
         self.e, self.words, self.segments = e, Wording(e), segments(e)
         self.changes, self._largest = trial.changes if trial else {}, largest_effect(e)
-        self.rows = rank(e.chunks, self._largest)
+        self.rows, self.pairs = rank(e.chunks, self._largest), self.words.pairs()
         self._places = {chunk.start: at for at, chunk in enumerate(e.chunks)}
         drawn = [each for chunk in e.chunks for each in (chunk, *chunk.children)]
         self.axis = Axis([0.0, *(end for chunk in drawn for end in chunk.interval)])
