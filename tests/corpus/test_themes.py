@@ -6,6 +6,7 @@ import pytest
 import statsmodels.api as sm
 from scipy import stats
 from shortcuts import SHORTCUT, WORDINGS, corpus_of, filler, reviews, with_shortcut
+from statsmodels.stats.proportion import proportion_confint
 from support import REVIEW, REVIEW_VALUES, keywords
 
 import chunkwise as cw
@@ -44,8 +45,9 @@ def test_the_themes_behind_the_mistakes(run):
     themes = run.themes()
     [behind] = themes.behind_mistakes  # "awful" is in those three too, but on the right side
     assert (behind, behind.mistakes) == (themes[0], ("1", "3", "5"))
-    assert behind.error_rate == pytest.approx(3 / (len(PLANTED) + 1))
-    assert themes.error_rate == pytest.approx(3 / 101)
+    assert behind.error_rate.value == pytest.approx(3 / (len(PLANTED) + 1))
+    overall = themes.error_rate
+    assert (overall.low, overall.high) == pytest.approx(proportion_confint(3, 101, method="wilson"))
 
 
 def test_a_sample_finds_the_themes_and_every_document_is_measured(run, monkeypatch):

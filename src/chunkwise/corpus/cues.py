@@ -82,14 +82,14 @@ class _Search:
         self._kinship = np.clip(products / max(sizes @ (sizes - 1), 1), 0, 1)
 
     def beyond_chance(self, words: Indices) -> tuple[Indices, float]:
-        """Return the words that Benjamini and Hochberg's rule keeps, and the least z among them."""
+        """Return the words that Benjamini and Hochberg's rule keeps, and the z that it asks."""
         has = self._has[:, words]
         counts = by_document(self._document) @ has
         z = np.abs(self._z(has.T @ self._scores, has.sum(axis=0), (counts * counts).sum(axis=0)))
-        if z.size:
-            is_kept = false_discovery_control(2 * ndtr(-z), axis=None).reshape(z.shape) <= _FALSE
-            return words[is_kept.any(axis=1)], float(z[is_kept].min(initial=np.inf)) - 1e-6
-        return words, np.inf
+        if not z.size:
+            return words, np.inf
+        is_kept = false_discovery_control(2 * ndtr(-z), axis=None).reshape(z.shape) <= _FALSE
+        return words[is_kept.any(axis=1)], -float(ndtri(_FALSE * is_kept.mean() / 2))
 
     def best_first(self, candidates: Indices, least_z: float) -> Iterator[Cue]:
         """A gain is worked out again only when its cue comes to the top."""

@@ -1,10 +1,12 @@
 """A run's themes, found in a sample of its documents and then measured over all of them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
+from scipy.stats import binomtest
 
 from chunkwise.attribution.game import Floats
 from chunkwise.corpus.grouping import Group, Grouping, fit_grouping, sampled, strength
@@ -15,9 +17,12 @@ from chunkwise.corpus.truths import Truths
 from chunkwise.explanation.parts import Chunk
 from chunkwise.explanation.record import Explanation
 from chunkwise.jobs.store import Store, Stored
+from chunkwise.metrics.intervals import Interval
 
-POSITIONS = ("first", "early", "middle", "late", "last")
+_POSITIONS = ("first", "early", "middle", "late", "last")
 _EXAMPLES = 5
+# Set by how far themes' effects fell in documents that they were not found in.
+_LUCK = 3.0
 
 
 def themes_in(store: Store) -> Themes:
@@ -26,6 +31,24 @@ def themes_in(store: Store) -> Themes:
         if stored.json is not None:
             measurer.add(stored, Explanation.from_json(stored.json))
     return measurer.themes()[0]
+
+
+def interval_of(mean: Mean) -> tuple[float, float]:
+    """A theme was found because it looked strong, so its interval reaches further toward zero.
+
+    That luck is about ``_LUCK / √documents`` standard errors.
+    """
+    (low, high), luck = mean.interval, _LUCK * mean.stderr / max(mean.count, 1) ** 0.5
+    return (low - luck, high) if mean.value > 0 else (low, high + luck)
+
+
+class Presence(NamedTuple):
+    """This is what one group does in one document."""
+
+    group: int
+    strongest: Chunk
+    push: float  # the sum of its chunks' values, in its own direction
+    is_behind_mistake: bool
 
 
 @dataclass
@@ -39,7 +62,7 @@ class _Members:
     ids: list[str] = field(default_factory=list)
     effects: list[float] = field(default_factory=list)  # in each of those
     mistakes: list[str] = field(default_factory=list)
-    errors: Mean = field(default_factory=Mean)
+    is_wrong: Counter[bool] = field(default_factory=Counter)  # of its labelled documents
 
     def offer(self, chunk: Chunk) -> None:
         size, kept = self.group.sign * chunk.value, self.examples
@@ -56,12 +79,12 @@ class _Members:
             self.group.words,
             self.label,
             self.mean.value,
-            self.mean.interval,
+            interval_of(self.mean),
             self.mean.size,
             tuple(text for _, text in sorted(self.examples.values(), reverse=True)),
             tuple(self.ids[at] for at in order),
             tuple(self.mistakes),
-            self.errors.value if self.errors.count else None,
+            _error_rate(self.is_wrong),
         )
 
 
@@ -73,17 +96,16 @@ class Measurer:
         self._grouping, labels = _fitted(store)
         self._members = [_Members(each, labels[each.column]) for each in self._grouping.groups]
         self._seen: set[int | None] = set()
-        self._errors = Mean()
-        self._positions = {name: Mean() for name in POSITIONS}
+        self._is_wrong: Counter[bool] = Counter()
+        self._positions = {name: Mean() for name in _POSITIONS}
         self._kinds: dict[str, Mean] = defaultdict(Mean)
 
-    def add(self, stored: Stored, e: Explanation) -> dict[int, tuple[Chunk, bool]]:
-        """Return each of its groups' strongest chunk, and whether it is behind a mistake."""
+    def add(self, stored: Stored, e: Explanation) -> list[Presence]:
         is_new, truth = stored.number not in self._seen, self.truths.of(stored.truth, e)
         self._seen.add(stored.number)
         chunks = {outcome.label: outcome.chunks for outcome in e.outcomes}
         if truth is not None:
-            self._errors.add(truth != e.predicted)
+            self._is_wrong[truth != e.predicted] += 1
         if is_new and e.predicted in chunks:
             self._add_places(chunks[e.predicted], e.settings.by)
         places = defaultdict(list)
@@ -94,7 +116,7 @@ class Measurer:
         def total(label: str | None, where: list[int]) -> float:
             return sum(chunks[label][at].value for at in where) if label in chunks else 0.0
 
-        found = {}
+        found = []
         for number, where in places.items():
             members = self._members[number]
             label, sign = members.label, members.group.sign
@@ -105,13 +127,13 @@ class Measurer:
                 members.mean.add(effect, len(where))
                 members.offer(best)
             if truth is not None:
-                members.errors.add(truth != e.predicted)
+                members.is_wrong[truth != e.predicted] += 1
             is_wrong_way = truth not in (None, e.predicted) and label == (
                 e.predicted if sign > 0 else truth
             )
             if is_behind := is_wrong_way and total(e.predicted, where) > total(truth, where):
                 members.mistakes.append(stored.id)
-            found[number] = best, is_behind
+            found.append(Presence(number, best, sign * effect, is_behind))
         return found
 
     def themes(self) -> tuple[Themes, list[int]]:
@@ -119,19 +141,19 @@ class Measurer:
         means = {
             number: each.mean
             for number, each in enumerate(self._members)
-            if min(each.group.sign * end for end in each.mean.interval) > 0
+            if min(each.group.sign * end for end in interval_of(each.mean)) > 0
         }
         order = sorted(means, key=lambda at: -strength(means[at].value, means[at].size))
         themes = Themes(
             tuple(self._members[at].theme() for at in order),
             {name: mean.summary() for name, mean in self._positions.items() if mean.count},
             {name: mean.summary() for name, mean in sorted(self._kinds.items())},
-            self._errors.value if self._errors.count else None,
-            tuple(self.notes()),
+            _error_rate(self._is_wrong),
+            tuple(self._notes()),
         )
         return themes, order
 
-    def notes(self) -> list[str]:
+    def _notes(self) -> list[str]:
         found = self.truths.notes()
         if self._grouping.documents < len(self._seen):
             found.append(
@@ -153,6 +175,13 @@ class Measurer:
             thirds = np.repeat(inner, 3).reshape(3, -1).mean(axis=1)
             for mean, value in zip(self._positions.values(), [first, *thirds, last], strict=True):
                 mean.add(value)
+
+
+def _error_rate(is_wrong: Counter[bool]) -> Interval | None:
+    if not (count := is_wrong.total()):
+        return None
+    low, high = binomtest(is_wrong[True], count).proportion_ci(method="wilson")
+    return Interval(is_wrong[True] / count, float(low), float(high), count)
 
 
 def _fitted(store: Store) -> tuple[Grouping, list[str]]:

@@ -19,6 +19,7 @@ _STOCK = 0.4  # the mean cosine between a cue's chunks, from which it is a stock
 _ALIKE_STOCK, _ALIKE, _SAME_SUBJECT, _SAME_WORDS = 0.15, 0.25, 0.3, 0.5
 _FEWEST_IN_FAMILY = 4
 _AS_STRONG = 3.0  # the greatest ratio between the effects of a family and of a member
+_NEARLY = 2 / 3  # of a family's effect, which a lone chunk needs if it has no word in common
 _MOST_STRAYS = 2_000
 
 
@@ -50,7 +51,8 @@ class Direction:
         weights = (self.values @ sample.has) / (sample.has.sum(axis=0) + 1)
         self.vectors = _unit(sample.has * np.maximum(weights, 0))
         totals = sign * sample.totals
-        self._leaning = totals[:, column] >= (totals.max(axis=1) if totals.shape[1] > 1 else 0)
+        leaning = totals[:, column] >= (totals.max(axis=1) if totals.shape[1] > 1 else 0)
+        self._theirs = set(np.flatnonzero(leaning).tolist())  # the documents that lean this way
 
     def merged(self, cues: Cues, unclaimed: Indices) -> list[Cues]:
         """Group the cues. A stock phrase may also take in chunks that no cue has claimed."""
@@ -58,6 +60,10 @@ class Direction:
         words = [cue for cue in cues if [cue] not in stock]
         families, alone = self._families(self._by_words(stock, _ALIKE_STOCK))
         families, left = self._with_relatives(families, [*words, *self._strays(unclaimed)])
+        strays = [cue for cue in left if len(cue.chunks) == 1]
+        for family in families:
+            family += self._stand_ins(family, strays)
+            strays = [cue for cue in strays if cue not in family]
         loose = self._by_subject([[cue] for cue in words if cue in left])
         return self._by_words([*families, *self._by_words([*alone, *loose], _ALIKE)], _SAME_WORDS)
 
@@ -89,14 +95,14 @@ class Direction:
 
     def _by_subject(self, groups: list[Cues]) -> list[Cues]:
         """Synonyms seldom share a sentence, but their documents stand out from the rest alike."""
-        if len(groups) < 2 or not self._leaning.any():
+        if len(groups) < 2 or not self._theirs:
             return groups
         subjects = self._sample.subjects
         documents = [np.array(sorted(self._sample.documents(each))) for each in groups]
         sizes = np.array(list(map(len, documents)))
         means = sparse.csr_array(summing(documents, subjects.shape[0]) / sizes[:, None]) @ subjects
         # Less what all of a label's documents share, which would make one theme of all its cues.
-        usual = subjects[self._leaning].mean(axis=0)
+        usual = subjects[sorted(self._theirs)].mean(axis=0)
         along = means @ usual
         products = (means @ means.T).toarray() - np.add.outer(along, along) + usual @ usual
         lengths = np.sqrt(np.maximum(np.diag(products), 1e-9))
@@ -111,12 +117,13 @@ class Direction:
         """
         left = [(each, self._sample.documents(each), self._mean(each)) for each in groups]
         left.sort(key=lambda each: -len(each[1]) * each[2])
-        theirs, families, alone = set(np.flatnonzero(self._leaning).tolist()), [], []
+        families: list[Cues] = []
+        alone: list[Cues] = []
         while left:
             (first, covered, _), *others = left
             family, covered, expected, apart = list(first), set(covered), 0.0, []
             for group, documents, mean in others:
-                by_chance = len(documents) * len(covered) / len(theirs | covered | documents)
+                by_chance = len(documents) * len(covered) / len(self._theirs | covered | documents)
                 is_like = 1 / _AS_STRONG <= mean / self._mean(family) <= _AS_STRONG
                 if is_like and len(documents & covered) <= by_chance / 4:
                     family, expected = family + group, expected + by_chance
@@ -151,6 +158,14 @@ class Direction:
                     grown[-1].append(others[at])
                     is_free[at], room = False, room - size
         return grown, [cue for cue, it in zip(others, is_free, strict=True) if it]
+
+    def _stand_ins(self, family: Cues, strays: Cues) -> Cues:
+        """Return the lone chunks as strong as a family's, if they keep out of its documents."""
+        least, covered = self._mean(family) * _NEARLY, self._sample.documents(family)
+        strong = [cue for cue in strays if self._mean([cue]) >= least]
+        apart = [cue for cue in strong if not self._sample.documents([cue]) & covered]
+        by_chance = len(strong) * len(covered) / len(self._theirs | covered)
+        return apart if by_chance >= 2 and len(strong) - len(apart) <= by_chance / 4 else []
 
 
 def _clustered(groups: list[Cues], cosines: Floats, least: float) -> list[Cues]:

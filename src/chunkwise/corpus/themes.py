@@ -16,7 +16,7 @@ _SHOWN = 10
 
 @dataclass(frozen=True, repr=False)
 class Theme:
-    """A theme is the chunks, in many documents, that say alike things and push the same way."""
+    """A theme is the chunks, in many documents, that say similar things and push the same way."""
 
     name: str  # its main words, or its text if it has only one wording
     words: tuple[str, ...]
@@ -27,7 +27,7 @@ class Theme:
     examples: tuple[str, ...]  # its strongest chunks, each in another wording
     documents: tuple[str, ...]  # the ids of all that have it, where it counts most first
     mistakes: tuple[str, ...]  # those of them that are wrong, and that it pushed the wrong way
-    error_rate: float | None  # among its documents that have a true label
+    error_rate: Interval | None  # among its documents that have a true label
 
     def __repr__(self) -> str:
         low, high = self.interval
@@ -45,7 +45,7 @@ class Themes(Sequence[Theme]):
     # A chunk's mean value for its document's prediction. ``count`` is of distinct texts.
     by_position: dict[str, Interval]
     by_kind: dict[str, Interval]
-    error_rate: float | None  # among all documents that have a true label
+    error_rate: Interval | None  # among all documents that have a true label
     notes: tuple[str, ...]
 
     @property
@@ -60,7 +60,7 @@ class Themes(Sequence[Theme]):
         columns = ["name", "label", "effect", "low", "high", "chunks", "documents", "mistakes"]
         rows = [
             (it.name, it.label, it.effect, *it.interval, it.chunks, len(it.documents),
-             len(it.mistakes), it.error_rate, it.examples[0])
+             len(it.mistakes), it.error_rate and it.error_rate.value, it.examples[0])
             for it in self
         ]  # fmt: skip
         return pandas.DataFrame(rows, columns=[*columns, "error_rate", "example"])

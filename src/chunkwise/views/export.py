@@ -35,14 +35,14 @@ def export(
 
 
 def _write(store: Store, to: IO[bytes], format: str, limit: int | None) -> tuple[str, ...]:
-    counts, documents, notes = store.counts(), store.entries(_FINISHED), []
+    counts, notes = store.counts(), []
     if counts["waiting"]:
         notes.append(f"Not yet explained, and left out: {counted(counts['waiting'], 'document')}.")
     if format == "html":
         from chunkwise.views.report import write_report
 
-        return (*notes, *write_report(store, documents, limit, notes, to))
-    documents = islice(documents, limit)
+        return (*notes, *write_report(store, _FINISHED, limit, notes, to))
+    documents = islice(store.entries(_FINISHED), limit)
     if format == "jsonl":
         to.writelines(map(_json_line, documents))
     else:

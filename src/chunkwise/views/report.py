@@ -10,16 +10,20 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import closing
+from math import floor, log10
 from typing import IO, Any
 
-from chunkwise.corpus.recurring import Recurring, RecurringChunks, key_of
-from chunkwise.corpus.results import Result
-from chunkwise.errors import InputError, listed
-from chunkwise.explanation.record import Explanation
-from chunkwise.jobs.store import Store, Stored
-from chunkwise.models.outputs import matching_label
+from chunkwise.corpus.measuring import Measurer, Presence
+from chunkwise.corpus.recurring import RecurringChunks
+from chunkwise.corpus.result import Result
+from chunkwise.corpus.truths import Truths
+from chunkwise.errors import InputError
+from chunkwise.jobs.store import Store
+from chunkwise.text.markup import is_html, rendered
 from chunkwise.text.printable import one_line, printable
+from chunkwise.text.structure import NOUNS
 from chunkwise.version import __version__
+from chunkwise.views.naming import Names
 from chunkwise.views.page import render_bare
 from chunkwise.views.templating import Axis, script_named, templates
 from chunkwise.views.wording import percent
@@ -28,23 +32,27 @@ _USUAL_LIMIT, _MOST_LISTED = 20_000, 100_000
 _MOST_CHARACTERS = 100_000_000  # of listed text; a browser's strings end at about five times that
 _DOCUMENTS_A_BLOCK = 50
 _MOST_RECURRING = 50
-_MOST_TRUTHS = 10_000
+_LONGEST_QUOTE = 200
 
 
 def write_report(
-    store: Store, documents: Iterable[Stored], limit: int | None, notes: list[str], to: IO[bytes]
+    store: Store, statuses: Sequence[str], limit: int | None, notes: list[str], to: IO[bytes]
 ) -> list[str]:
-    """Counts and recurring chunks cover every document; ``limit`` is how many are listed."""
+    """Counts, themes and recurring chunks cover every document; ``limit`` are listed."""
     if (limit := limit or _USUAL_LIMIT) > _MOST_LISTED:
         raise InputError(f"A report lists at most {_MOST_LISTED:,} documents; lower the limit.")
-    contents, counts = _Contents(store.truths(_MOST_TRUTHS), limit), store.counts()
+    measurer, counts = Measurer(store), store.counts()
+    contents = _Contents(measurer.truths, limit)
     with closing(RecurringChunks()) as counter:
-        for stored in documents:
-            contents.add(result := Result.of(stored))
+        for stored in store.entries(statuses):
+            result, present = Result.of(stored), []
             if result.explanation is not None and stored.number is not None:
                 counter.add(stored.number, result.explanation)
-        recurring = counter.strongest(_MOST_RECURRING)
-    own_notes = contents.notes()
+                present = measurer.add(stored, result.explanation)
+            contents.add(result, stored.number, present)
+        recurring, keys_of = counter.strongest(_MOST_RECURRING)
+    themes, groups = measurer.themes()
+    own_notes = [*contents.notes(), *themes.notes]
     script, script_hash = script_named("report.js")
     page = templates().get_template("report.html").generate(
         corpus=store.fact("corpus") or "",
@@ -53,9 +61,13 @@ def write_report(
         counts=counts,
         contents=contents,
         notes=[*notes, *own_notes, *(store.fact("notes") or [])],
+        themes=themes,
+        group_of=dict(zip(themes, groups, strict=True)),
         recurring=recurring,
-        axis=Axis([0.0, *(abs(each.mean) for each in recurring)]),
-        index=contents.index(recurring),
+        kinds={NOUNS.get(kind, kind): mean for kind, mean in themes.by_kind.items()},
+        chart=_Chart,
+        plain=_plain,
+        index=contents.index(keys_of),
         blocks=contents.blocks(),
         block_size=_DOCUMENTS_A_BLOCK,
         script=script,
@@ -66,104 +78,103 @@ def write_report(
     return own_notes
 
 
+class _Chart(Axis):
+    """Some bars share an axis, and a number of decimals."""
+
+    def __init__(self, values: Iterable[float | None]) -> None:
+        super().__init__(ends := [0.0, *filter(None, values)])
+        self._decimals = min(max(1 - floor(log10(max(map(abs, ends)) or 1)), 2), 6)
+
+    def number(self, value: float) -> str:
+        return f"{value:z,.{self._decimals}f}".replace("-", "−")
+
+
 class _Contents:
-    def __init__(self, truths: list[str], limit: int) -> None:
+    def __init__(self, truths: Truths, limit: int) -> None:
         self._truths, self._limit = truths, limit
-        self._label_of: dict[str, str] = {}
-        self._labels: tuple[str, ...] = ()
-        self._by_index = False
-        self._entries: list[dict[str, Any]] = []
+        self._entries: list[tuple[int | None, dict[str, Any]]] = []
         self._blocks: list[str] = []
         self._unpacked: list[str] = []
         self._characters = self.documents = 0
         self.predicted: Counter[str] = Counter()
         self.judged = self.mistakes = self.unconverged = 0
         self.scale = ""
+        self._behind: Counter[frozenset[int]] = Counter()  # mistakes, by the groups behind them
 
-    def add(self, result: Result) -> None:
+    def add(self, result: Result, number: int | None, present: Sequence[Presence]) -> None:
         e, is_mistake = result.explanation, False
         self.documents += 1
+        self._behind[frozenset(each.group for each in present if each.is_behind_mistake)] += 1
         if e is not None:
-            self.scale = e.scale
+            self.scale = str(e.settings.scale)
             self.predicted[one_line(e.predicted)] += 1
             self.unconverged += not e.converged
-            if (truth := self._truth_of(result, e)) is not None:
+            if (truth := self._truths.of(result.truth, e)) is not None:
                 self.judged += 1
                 self.mistakes += (is_mistake := truth != e.predicted)
         if len(self._entries) < self._limit and self._characters < _MOST_CHARACTERS:
-            self._list(result, is_mistake)
+            self._entries.append((number, self._entry(result, is_mistake, present)))
+            self._unpacked.append("" if e is None else render_bare(e))
+            if len(self._unpacked) == _DOCUMENTS_A_BLOCK:
+                self._blocks.append(_packed(self._unpacked))
+                self._unpacked = []
 
-    def index(self, recurring: Sequence[Recurring]) -> str:
-        wanted = {each.key for each in recurring}
-        return _packed([{**each, "keys": list(each["keys"] & wanted)} for each in self._entries])
+    def pushed_by(self, groups: Iterable[int]) -> int:
+        """Count the mistakes that any of some groups is behind."""
+        chosen = set(groups)
+        return sum(count for behind, count in self._behind.items() if behind & chosen)
+
+    def index(self, keys_of: dict[int, set[int]]) -> str:
+        for number, entry in self._entries:
+            keys = () if number is None else sorted(keys_of.get(number, ()))
+            entry["has"] |= {f"recurring-{key}": ["", 0] for key in keys}
+            entry["truth"] = one_line(self._truths.named(entry["truth"]))
+        return _packed([entry for _, entry in self._entries])
 
     def blocks(self) -> list[str]:
         return [*self._blocks, _packed(self._unpacked)]
 
     def notes(self) -> list[str]:
-        found = []
-        if len(self._entries) < self.documents:
-            found.append(
-                f"The list has the first {len(self._entries):,} of {self.documents:,} documents "
-                "(see --limit). The counts and the recurring chunks cover them all."
-            )
-        if self._by_index:
-            order = listed(self._labels)
-            found.append(f"True labels are taken as places, from 0, in the model's {order}.")
-        if self._labels and (unknown := [t for t in self._truths if t not in self._label_of]):
-            found.append(
-                f"True labels that the model does not have, which count neither as right nor as "
-                f"wrong: {listed(unknown)}. The model's are {listed(self._labels)}; see --labels."
-            )
-        return found
+        note = (
+            f"The list has the first {len(self._entries):,} of {self.documents:,} documents "
+            "(see --limit). The counts, themes and recurring chunks cover them all."
+        )
+        return [note] if len(self._entries) < self.documents else []
 
-    def _truth_of(self, result: Result, e: Explanation) -> str | None:
-        """Return the true label in the model's own spelling."""
-        if not e.exclusive:
-            return None
-        # Integrated Gradients records only the label explained, so labels are learnt as they come.
-        if not {*e.labels, e.predicted} <= set(self._labels):
-            self._labels = labels = tuple(dict.fromkeys([*self._labels, *e.labels, e.predicted]))
-            self._label_of = self._matched(labels)
-            places = self._matched(tuple(map(str, range(len(e.labels)))))
-            are_places = len(e.labels) > 1 and 0 < len(places) == len(self._truths)
-            self._by_index = are_places and not self._label_of
-            if self._by_index:
-                self._label_of = {truth: e.labels[int(at)] for truth, at in places.items()}
-        return self._label_of.get(result.truth or "")
-
-    def _matched(self, labels: tuple[str, ...]) -> dict[str, str]:
-        return {truth: it for truth in self._truths if (it := matching_label(truth, labels))}
-
-    def _list(self, result: Result, is_mistake: bool) -> None:
+    def _entry(self, result: Result, is_mistake: bool, present: Sequence[Presence]) -> Any:
+        """``has`` maps what a reader may choose to a quotation of it, and its push here."""
         e = result.explanation
         text = result.text if isinstance(result.text, str) else "\n\n".join(result.text or ())
-        entry = {"id": one_line(result.id), "text": printable(text), "keys": set[int]()}
-        entry["truth"] = one_line(result.truth or "")
-        if e is None:
-            entry |= {"flags": [result.status], "quote": one_line(result.reason or "")}
-        else:
-            own = e.for_label(e.predicted) if e.predicted in e.labels else e
-            best = max(own.top(len(own.chunks)), key=lambda chunk: chunk.value, default=None)
-            flags = {
-                "mistake": is_mistake,
-                "not converged": not e.converged,
-                "part unread": e.unread,
-            }
-            is_sure = own.label == e.predicted and own.probability is not None
-            entry |= {
-                "flags": [flag for flag, applies in flags.items() if applies],
-                "quote": one_line(best.text if best and best.value > 0 else text, 200),
-                "label": one_line(e.predicted),
-                "sure": percent(own.probability or 0) if is_sure else "",
-                "keys": {key_of(chunk.text) for chunk in e.chunks},
-            }
-        self._entries.append(entry)
         self._characters += len(text)
-        self._unpacked.append("" if e is None else render_bare(e))
-        if len(self._unpacked) == _DOCUMENTS_A_BLOCK:
-            self._blocks.append(_packed(self._unpacked))
-            self._unpacked = []
+        text, has = _plain(text), dict[str, tuple[str, float]]()
+        entry = {"id": one_line(result.id), "text": printable(text), "truth": result.truth or ""}
+        if e is None:
+            return entry | {
+                "flags": [result.status],
+                "quote": one_line(result.reason or ""),
+                "has": has,
+            }
+        own, names = e.for_label(e.predicted) if e.predicted in e.labels else e, Names(e)
+        best = max(own.top(len(own.chunks)), key=lambda chunk: chunk.value, default=None)
+        for group, chunk, push, is_behind in present:
+            has[f"theme-{group}"] = names.quote(chunk, _LONGEST_QUOTE), float(f"{push:.3g}")
+            if is_behind:
+                has[f"mistakes-{group}"] = has[f"theme-{group}"]
+        flags = {"mistake": is_mistake, "not converged": not e.converged, "part unread": e.unread}
+        is_sure = own.label == e.predicted and own.probability is not None
+        return entry | {
+            "flags": [flag for flag, applies in flags.items() if applies],
+            "quote": one_line(
+                names.quote(best) if best and best.value > 0 else text, _LONGEST_QUOTE
+            ),
+            "label": one_line(e.predicted),
+            "sure": percent(own.probability or 0) if is_sure else "",
+            "has": has,
+        }
+
+
+def _plain(text: str) -> str:
+    return rendered(text) if is_html(text) else text
 
 
 def _packed(value: object) -> str:
