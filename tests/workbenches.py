@@ -100,7 +100,7 @@ def serving(model, run=None, token=None, most_jobs=32, most_calls=2000, **defaul
 def begun(client, text, token="", **options):
     """Send a request to /explain, and return the connection without waiting for an answer."""
     body = json.dumps({"text": text, **options}).encode()
-    connection = socket.create_connection((client.base_url.host, client.base_url.port))
+    connection = socket.create_connection((client.base_url.host, client.base_url.port), 60)
     head = "POST /explain HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
     head += f"Authorization: Bearer {token}\r\n"
     connection.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)

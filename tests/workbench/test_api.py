@@ -7,6 +7,8 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPResponse
+from select import select
 
 import httpx
 import pytest
@@ -189,18 +191,23 @@ def test_fifty_clients_get_the_same_answers_as_alone_or_a_refusal(client, model)
     model.hold_after(5)
     leaving = [begun(client, text) for text in texts[:4]]
     until(lambda: len(client.turns) == 4)
-    with ThreadPoolExecutor(46) as pool:
-        asked = [pool.submit(client.post, "explain", json={"text": it}) for it in texts[4:]]
-        until(lambda: sum(it.done() for it in asked) == 38)  # refused while the model is held
-        for connection in leaving:
-            connection.close()
-        model.release()
-    replies = dict(zip(texts[4:], (it.result() for it in asked), strict=True))
-    refused = [it for it in replies.values() if it.status_code == 503]
-    assert len(refused) == 38
-    assert all("busy" in it.json()["detail"] and it.headers["Retry-After"] for it in refused)
-    for text, reply in replies.items():
-        assert reply in refused or reply.text == cw.explain(loaded(batch_size=8), text).to_json()
+    staying = {text: begun(client, text) for text in texts[4:]}
+    # Those past the queue's twelve are refused while the model is still held.
+    until(lambda: len(select(staying.values(), [], [], 0)[0]) == 38)
+    for connection in leaving:
+        connection.close()
+    model.release()
+    statuses = []
+    for text, connection in staying.items():
+        with connection, HTTPResponse(connection) as reply:
+            reply.begin()
+            body = reply.read().decode()
+        statuses.append(reply.status)
+        if reply.status == 200:
+            assert body == cw.explain(loaded(batch_size=8), text).to_json()
+        else:
+            assert ("busy" in body, reply.headers["Retry-After"]) == (True, "2")
+    assert sorted(statuses) == [200] * 8 + [503] * 38
     until(lambda: not client.turns)
 
 

@@ -40,7 +40,7 @@ def numbers_of(e):
     return [Wording(e).number(chunk.value) for chunk in e.chunks]
 
 
-@pytest.mark.parametrize("sentences", [5, 8, 21])
+@pytest.mark.parametrize("sentences", [5, 8, 14])
 def test_the_first_look_costs_no_call_and_changes_no_value(sentences):
     model, alone, text = Watched(), Watched(), long_text(sentences)
     e = cw.explain(loaded(alone), text)
@@ -248,6 +248,7 @@ def test_from_start_to_finish_by_keyboard_alone(visit):
         keys.press("Enter")
         shows(page, "#trial", answer_to(hidden := TICKET.replace(f"{CHARGED} ", "")))
         shows(page, "#trial", f"{Wording(e).number(logit(tickets([hidden])[0, 0]))} now")
+        assert page.locator(".cw-enough").count() == 1
         keys.press("Tab")
         tab_to(page, "edit-3", "ArrowUp")
         keys.press("Enter")

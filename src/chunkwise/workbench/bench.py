@@ -127,7 +127,7 @@ class Bench:
 
     async def view(self, request: Request) -> Response:
         name, shown = await self._read(request, {}, **_SHOWN)
-        answers = Answers(**vars(self._sessions.answers(name)))  # as they are now
+        answers = self._sessions.answers(name)
         with self._drawing:
             return HTMLResponse(await run_in_threadpool(pages.view, answers, **shown))
 

@@ -1,6 +1,8 @@
 """The workbench's page, and the parts of it that are drawn again as answers come."""
 
+from dataclasses import replace
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -16,13 +18,15 @@ from chunkwise.views.templating import Axis, script_named, templates
 from chunkwise.views.wording import Wording, percent
 from chunkwise.web.access import headers_for
 from chunkwise.workbench.browsing import Found
-from chunkwise.workbench.questions import Prediction, Trial
+from chunkwise.workbench.questions import Prediction
 from chunkwise.workbench.service import Service
 from chunkwise.workbench.sessions import Answers
 
 _SCRIPT, _SCRIPT_HASH = script_named("workbench.js")
 HEADERS = headers_for(_SCRIPT_HASH)
 _LABELS_SHOWN = 6
+# Contrasts and pairs take up to a second to fit, and hiding a sentence should not wait for that.
+_DRAWN: "WeakKeyDictionary[Answers, _Values]" = WeakKeyDictionary()
 
 
 def home(service: Service, run: Path | None) -> str:
@@ -41,21 +45,18 @@ def documents(found: Found) -> str:
 
 
 def view(answers: Answers, label: int | None = None, versus: int | None = None) -> str:
-    e, problem = None, None
-    if answers.explanation:
-        try:
-            e = as_chosen(answers.explanation, label, versus)
-        except InputError as error:
-            e = as_chosen(answers.explanation, label)
-            problem = str(error) if answers.is_finished else "That needs more calls to be made."
+    now = replace(answers)  # which the event loop may add to meanwhile
+    e, trial = now.explanation, now.trial
+    values = _DRAWN.get(answers)
+    if e and not (values and values.is_of(e, label, versus)):
+        values = _DRAWN[answers] = _Values(e, label, versus)
     return _render(
         "workbench_view.html",
-        answers=answers,
-        verdict=answers.prediction and _Verdict(answers.prediction),
-        values=e and _Values(e, answers.trial),
-        after=answers.trial and _Verdict(answers.trial.prediction),
-        wanted=versus,
-        problem=problem,
+        answers=now,
+        verdict=now.prediction and _Verdict(now.prediction),
+        values=values,
+        changes=trial.changes if trial else {},
+        after=trial and _Verdict(trial.prediction),
         meanings=MEANINGS,
     )
 
@@ -105,13 +106,23 @@ class _Verdict:
 
 
 class _Values:
-    def __init__(self, e: Explanation, trial: Trial | None) -> None:
-        self.e, self.words, self.segments = e, Wording(e), segments(e)
-        self.changes, self._largest = trial.changes if trial else {}, largest_effect(e)
+    """This is what is shown of an explanation, for the label and the rival that are wanted."""
+
+    def __init__(self, whole: Explanation, label: int | None, versus: int | None) -> None:
+        self.whole, self._label, self.versus, self.problem = whole, label, versus, None
+        try:
+            self.e = e = as_chosen(whole, label, versus)
+        except InputError as error:
+            self.e = e = as_chosen(whole, label)
+            self.problem = str(error)
+        self.words, self.segments, self._largest = Wording(e), segments(e), largest_effect(e)
         self.rows, self.pairs = rank(e.chunks, self._largest), self.words.pairs()
         self._places = {chunk.start: at for at, chunk in enumerate(e.chunks)}
         drawn = [each for chunk in e.chunks for each in (chunk, *chunk.children)]
         self.axis = Axis([0.0, *(end for chunk in drawn for end in chunk.interval)])
+
+    def is_of(self, whole: Explanation, label: int | None, versus: int | None) -> bool:
+        return whole is self.whole and (label, versus) == (self._label, self.versus)
 
     def index(self, chunk: Chunk) -> int:
         return self._places[chunk.start]

@@ -16,7 +16,7 @@ _NAME_LENGTHS = range(32, 65)  # long enough that nobody can guess another's
 _PUT_AWAY = "The server no longer holds this text. Press Explain to go on."
 
 
-@dataclass
+@dataclass(eq=False)
 class Answers:
     """These are all about one question."""
 
