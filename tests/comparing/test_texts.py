@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from itertools import count
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from support import ROOT, SCROLLING, dividend_game, shape_of
 
 import chunkwise as cw
+from chunkwise.comparing.pair import Account, Pair
 
 HOSTILE = "It is <b>[bold]dull[/] \x1b[2J."
 OLD = {"superb": 3.0, "dull": -0.5, "awful": -2.0}
@@ -120,6 +122,18 @@ def test_a_change_in_any_label_is_seen(run):
         ("praise", "blame, praise"),
         ("no label", "blame"),
     }
+
+
+def test_runs_that_explain_only_their_own_prediction():
+    """Integrated Gradients does, so a changed decision has no values in common."""
+    accounts = []
+    for weights in (OLD, NEW):
+        e = cw.explain(adding(weights), DOCUMENTS[0]["text"])
+        own = tuple(it for it in e.outcomes if it.label == e.label)
+        accounts.append(Account.of(replace(e, outcomes=own), {}))
+    change = Pair(*accounts).change("flips", None)
+    assert (change.decisions, change.flipped) == (("1", "0"), True)
+    assert (change.label, change.shifts, change.rest) == (None, (), None)
 
 
 def test_what_is_left_out_is_counted(run):

@@ -26,6 +26,8 @@ _REMARKS = {
     "compared, and the others count among the rest.",
     "label": "Explained for another label in each run, so that only their decisions are compared: "
     "{}. To compare their chunks, give both runs the same label.",
+    "one of many": "Integrated Gradients stores one label of the several that may apply, so only "
+    "that one counts as the decision: {}.",
     "rough": "Estimates ended short of their tolerance in {}, whose wide error bars may hide a "
     "change; a larger budget narrows them.",
 }
@@ -77,6 +79,7 @@ def compare_texts(first: Run, second: Run) -> Comparison:
         if pair.decisions and not pair.is_chance:
             decisions[pair.decisions] += 1
         truth = matching_label(truth or later_truth or "", (*old.labels, *account.labels))
+        met["one of many"] += e.settings.method == "ig" and bool(pair.decisions) and not e.exclusive
         met["judged"] += truth is not None
         changes += filter(None, [pair.change(name, truth)])
     _check_shared(old, new, met)
