@@ -3,6 +3,7 @@
 Both start ``chunkwise serve`` on loopback. The first needs Chromium, and the second Linux's /proc.
 """
 
+import argparse
 import asyncio
 import os
 import re
@@ -23,7 +24,7 @@ from playwright.sync_api import sync_playwright
 import chunkwise as cw
 
 VISITS = 3
-CLIENTS, WAVES, TEXTS = 50, 12, 12
+CLIENTS, TEXTS = 50, 12
 WORDS = {"superb": 3.0, "good": 1.0, "dull": -0.5, "awful": -2.0}
 # It notes when each thing first appears, in seconds from the press of Explain.
 WATCH = """() => {
@@ -83,7 +84,7 @@ def review(sentences, seed):
     return " ".join(f"Part {seed}-{'x' * at} is {word}." for at, word in enumerate(words))
 
 
-async def load(url, pid):
+async def load(url, pid, waves):
     """In each wave every client asks once. Every fifth asks a long question, and leaves."""
     texts = [review(3 + at % 6, at) for at in range(TEXTS)]
     model = cw.load_model(mood, name="workbench:mood")
@@ -105,7 +106,7 @@ async def load(url, pid):
     print("| Wave | Outcomes | Seconds | Server's memory |\n" + "| --- " * 4 + "|")
     limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
     async with httpx.AsyncClient(base_url=url, trust_env=False, timeout=60, limits=limits) as http:
-        for wave in range(WAVES):
+        for wave in range(waves):
             start = time.perf_counter()
             found = Counter(
                 await asyncio.gather(*(client(http, it, wave) for it in range(CLIENTS)))
@@ -121,9 +122,13 @@ async def load(url, pid):
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", nargs="?", choices=["first", "load"], help="by default, both")
+    parser.add_argument("waves", nargs="?", type=int, default=10)
+    asked = parser.parse_args()
     print(machine())
-    if "load" not in sys.argv:
+    if asked.part != "load":
         first_values()
-    if "first" not in sys.argv:
+    if asked.part != "first":
         with served("--model", "workbench:mood") as server:
-            asyncio.run(load(*server))
+            asyncio.run(load(*server, asked.waves))
