@@ -3,6 +3,7 @@ import gzip
 import io
 import os
 import shutil
+import signal
 import sys
 from importlib.util import find_spec
 
@@ -21,6 +22,11 @@ MARKS_OF_FIXTURES = {
     "experiment": ["slow"],
     "shared_data": ["shared"],
 }
+
+
+def pytest_configure():
+    # A shell's background jobs start out ignoring Ctrl-C, and pass that on to their children.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(tryfirst=True)
