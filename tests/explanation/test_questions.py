@@ -10,9 +10,11 @@ import pytest
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from support import GOLDEN, REVIEW, ROOT, Spy, brute_force, keywords
+from support import GOLDEN, REVIEW, ROOT, Spy, brute_force, keywords, logit
 
 import chunkwise as cw
+from chunkwise.explanation.contrast import Contrast
+from chunkwise.models.outputs import Aside, Outputs
 
 LABELS = ["a", "b", "c", "d"]
 
@@ -308,3 +310,11 @@ def test_a_run_of_contrasts_resumes(tmp_path):
     assert first.explanation.values == pytest.approx(brute_force(log_ratio(of_masks, 4, 0, 1), 4))
     with pytest.raises(cw.InputError, match="versus"):
         cw.explain_corpus(model, texts, tmp_path, **options | {"versus": "c"})
+
+
+def test_bounds_on_two_probabilities_bound_their_ratio():
+    chances, low, high = np.array([[0.6, 0.3, 0.1], [0.5, 0.3, 0.01], [0.66, 0.3, 0.2]])
+    aside = Aside(low=tuple(logit(low)), high=tuple(logit(high)))
+    outputs = Outputs(("a", "b", "c"), "probabilities", chances[None], asides=(aside,))
+    ends = np.log(6) + Contrast(0, 2).leeway(outputs)[0] * [-1, 1]
+    assert ends == pytest.approx(np.log([0.5 / 0.2, 0.66 / 0.01]))

@@ -50,13 +50,15 @@ def largest(indices: Floats, count: int) -> Indices:
 
 def pair_weights(masks: Masks, pairs: Indices) -> Floats:
     """Return what each coalition's score adds to some pairs' indices: (pairs, coalitions)."""
-    return _weights_by_size(masks.shape[1])[masks[:, pairs].sum(axis=2).T, masks.sum(axis=1)]
+    held = masks[:, pairs].sum(axis=2).T
+    weights: Floats = _weights_by_size(masks.shape[1])[held, masks.sum(axis=1)]
+    return weights
 
 
 def _weights_by_size(players: int) -> Floats:
     """The rows are for coalitions that hold neither of a pair, one and both."""
     company = [1 / ((players - 1) * comb(players - 2, size)) for size in range(players - 1)]
-    return np.array([[*company, 0, 0], [0, *company, 0], [0, 0, *company]]) * [[1], [-1], [1]]
+    return np.array([[*company, 0, 0], [0, *np.negative(company), 0], [0, 0, *company]])
 
 
 def companies(others: int, count: int, rng: np.random.Generator) -> tuple[Masks, Floats, Masks]:

@@ -67,5 +67,7 @@ class Contrast:
 
     def leeway(self, outputs: Outputs) -> Floats:
         """Return how far the true contrast may lie below and above ours: (inputs, 2)."""
-        found = outputs.leeway("logit")  # a bounded model's logits are its log-probabilities
+        scores, sides = outputs.on("log-odds")[:, None], [[-1], [1]]
+        ends = levels_of(scores + outputs.leeway("log-odds") * sides, "log-odds")
+        found = abs(ends - levels_of(scores, "log-odds"))
         return found[:, :, self.label] + found[:, ::-1, self.rival]

@@ -25,6 +25,7 @@ class Asker:
         # A model with no window has an answer of its own, whatever the mean over windows is.
         self.reads_it_all = len(layout.games) > 1 and not model.has_known_window
         self.has_cut = False
+        self._now: Answer | None = None
         self.remarks: list[str] = []
         self.cautions: list[str] = []
 
@@ -51,7 +52,9 @@ class Asker:
         return decided
 
     def now(self, predicted: int, exclusive: bool) -> Answer:
-        return self._answer(self._read, self._wholes, predicted, exclusive)
+        if self._now is None:  # it may take a call of the model's own rule
+            self._now = self._answer(self._read, self._wholes, predicted, exclusive)
+        return self._now
 
     def answer(
         self, cut: Sequence[Span], predicted: int, exclusive: bool, calls: int

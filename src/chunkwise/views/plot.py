@@ -3,6 +3,7 @@
 import warnings
 from io import BytesIO
 from textwrap import fill
+from typing import Any
 
 from chunkwise.errors import check_whole, counted, needing
 from chunkwise.explanation.parts import Z_95
@@ -19,7 +20,7 @@ MOST_BARS = 40
 _COLOURS = {"for": "#1a7cd4", "against": "#e27a0a", "unclear": "#969da6"}
 _INK, _SOFT = "#1b1f24", "#59616b"
 _LINE, _LONGEST_QUOTE, _LONGEST_NAME = 56, 96, 40  # characters
-_AS_WRITTEN = {"text.parse_math": False, "text.usetex": False}
+_AS_WRITTEN: dict[Any, Any] = {"text.parse_math": False, "text.usetex": False}
 
 
 class _Figure(Figure):

@@ -21,6 +21,7 @@ from chunkwise.attribution.terms import Terms, exact_terms
 # out from the rest, which it shrinks. These were set so that 95% intervals cover about 95%.
 _OF_VALUES, _OF_PAIRS, _STANDING_OUT = 1.9, 2.3, 0.1
 _JUMPS_IN_PAIRS, _UNMET_STEPS_PER_PLAYER = 3.0, 2.5
+_FEW_PLAYERS, _MOST_FOR_MANY = 16, 3  # among more, the strongest pairs owe more to chance
 _PAIRED_IN_TERMS = 24
 _FITS = 2
 _COMPANIES_FOR_MEAN, _COMPANIES_FOR_VARIANCE, _COMPANIES_TO_SCREEN = 96, 40, 48
@@ -74,6 +75,7 @@ class Refit:
             unknown = np.array(list(self._unknown_of(pairs[top])))
         standing = values[top] ** 2 / (np.mean(values**2) or 1)
         variance = (_OF_PAIRS + _STANDING_OUT * standing) * self._unit * unknown
+        variance *= np.clip((self.players / _FEW_PLAYERS) ** 1.5, 1, _MOST_FOR_MANY)
         return (
             pairs[top],
             values[top],
