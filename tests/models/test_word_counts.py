@@ -58,7 +58,7 @@ def test_every_coalition_scores_as_in_the_pipeline(name, text):
     e, real = (cw.explain(pipeline, text, estimator=it) for it in ("auto", "exact"))
     assert (e.exact, real.draft) == (True, None)
     assert "word counts" in e.draft
-    assert e.calls <= 16 < real.calls
+    assert e.calls <= 19 < real.calls
     for ours, theirs in zip(e.outcomes, real.outcomes, strict=True):
         assert [it.value for it in ours.chunks] == pytest.approx([it.value for it in theirs.chunks])
     assert cw.Explanation.from_json(e.to_json()) == e

@@ -12,7 +12,7 @@ _LEAST_SHARE = 0.1  # of the largest effect
 _ERRORS_CLEARED = 3
 _LITTLE = 0.25  # of the pair's index
 # Answering from a sample fits a model to it, which past so many calls would hold a page up.
-MOST_CALLS_REFITTED = 800
+MOST_CALLS_REFITTED = 500
 
 BOTH, STRONGER = "Both needed", "Stronger together"
 EITHER, OVERLAP, OTHER = "Either suffices", "They overlap", "They interact"
