@@ -39,6 +39,8 @@ def test_what_is_imported_is_declared_and_nothing_else():
             if isinstance(node, ast.Import | ast.ImportFrom):
                 names = [node.module] if hasattr(node, "module") else [a.name for a in node.names]
                 modules |= {name.partition(".")[0] for name in names}
+    modules.add("skops")  # which is imported by name
+    modules -= {"catboost", "lightgbm", "xgboost"}  # whoever has such a model has its library
     installed = packages_distributions()
     imported = {plain(installed[it][0]) for it in modules - {*sys.stdlib_module_names, "chunkwise"}}
     extras = [

@@ -1,6 +1,7 @@
 """The manual's examples run, and its links and options are real."""
 
 import re
+import shutil
 
 import pytest
 import typer.main
@@ -26,6 +27,7 @@ OF_THE_HUB = [pytest.mark.torch, pytest.mark.network]
     ],
 )
 def test_examples_run(name, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     exec(compile(EXAMPLES[name], name, "exec"), {})
 

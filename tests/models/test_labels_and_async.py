@@ -1,6 +1,7 @@
 """Functions that are async, or answer with the names of labels."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from enum import Enum
 
 import numpy as np
@@ -47,7 +48,10 @@ def test_an_async_function_inside_a_running_loop_and_outside(model):
     async def cell():
         return cw.explain(model, REVIEW)
 
-    for e in (cw.explain(model, REVIEW), asyncio.run(cell())):
+    with ThreadPoolExecutor() as pool:  # the browser's tests leave a loop running on this thread
+        outside = pool.submit(cw.explain, model, REVIEW).result()
+        inside = pool.submit(asyncio.run, cell()).result()
+    for e in (outside, inside):
         assert e.values == pytest.approx(REVIEW_VALUES)
 
 
