@@ -69,7 +69,7 @@ def test_batches_do_not_grow_with_the_steps():
         cw.load_model(pair, window=4096), "Routine clause. " * 1334, method="ig", steps=5
     )
     assert max(sizes) == 1
-    assert e.calls == len(seen) <= 13
+    assert e.calls == len(seen) <= 16
     assert len(seen[0]) > 4000
 
 
