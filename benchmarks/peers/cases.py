@@ -87,7 +87,7 @@ CASES = {
         truth_calls=600,  # a window
         window=256,
         corpus="hyperpartisan",
-        peers=("Captum ShapleyValueSampling", "shapiq LeverageSHAP", "shapiq OddSHAP"),
+        peers=("Captum ShapleyValueSampling", "shapiq LeverageSHAP"),
     ),
     "tfidf-100": Case(
         "100+ sentences, TF-IDF",
