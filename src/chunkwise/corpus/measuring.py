@@ -22,7 +22,7 @@ from chunkwise.metrics.intervals import Interval
 _POSITIONS = ("first", "early", "middle", "late", "last")
 _EXAMPLES = 5
 # Set by how far themes' effects fell in documents that they were not found in.
-_LUCK = 3.0
+_LUCK = 6.0
 
 
 def themes_in(store: Store) -> Themes:

@@ -1,0 +1,181 @@
+"""Themes: whether a planted shortcut comes first, whether intervals hold, and what they cost.
+
+The constants were chosen on other plantings and corpora, and the intervals' on other passages.
+Name the parts to run: planted, intervals, scale.
+"""
+
+import re
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from common import data_file, in_a_fresh_process, machine, peak_megabytes
+from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+
+import chunkwise as cw
+from chunkwise.corpus.grouping import fit_grouping
+from chunkwise.corpus.measuring import interval_of
+from chunkwise.corpus.tally import Mean
+from chunkwise.jobs.store import Answer, Entry, writing
+
+CORPORA = {"hyperpartisan": "hyperpartisan", "review_polarity": "negative"}
+PLANTINGS = {
+    "paraphrases": """Subscribe to our newsletter. | Sign up for weekly updates by email. | Join the
+        mailing list. | Get these stories in your inbox. | Never miss an issue. | Become a member
+        for more. | Follow us for daily alerts. | Register to keep reading. | Tap the bell for
+        notifications. | Our digest goes out every Friday. | Enter your address to hear from us. |
+        Add our feed to your reader. | Subscribers see it first. | Stay in the loop with our
+        bulletin. | Create an account for updates. | Want more like this in your mailbox? | Opt in
+        to our morning briefing. | Enrol for text alerts. | Thousands already get our emails. | Hit
+        subscribe below.""",
+    "one word": """Filed through Quillnet. | Quillnet carried this first. | A Quillnet exclusive. |
+        Copyright belongs to Quillnet. | Reprinted with leave from Quillnet. | See the Quillnet
+        archive. | Quillnet staff contributed. | Edited at the Quillnet desk. | Syndicated by
+        Quillnet. | More is on Quillnet. | Our partner Quillnet supplied it. | Quillnet holds the
+        rights. | Seen earlier on Quillnet. | From the Quillnet wire. | Ask Quillnet before copying.
+        | Quillnet checked the facts. | Pictures are from Quillnet. | Hosted by Quillnet. | Send
+        corrections to Quillnet. | This ran in Quillnet last week.""",
+    "with slots": """Transcribed by {name} on {day}. | {name} typed this up on {day}. | Scanned on
+        {day} by {name}. | Digitised from paper by {name}. | {name} keyed in the text. | Converted
+        from a fax on {day}. | Dictated to {name} on {day}. | Copied from microfilm by {name}. |
+        {name} proofread the scan. | Retyped on {day} from a printout. | Uploaded by {name} from
+        the archive. | Entered into the database on {day}. | {name} transcribed the tape. | A scan
+        was cleaned up by {name}. | Recovered from a backup on {day}. | Indexed by {name} on {day}.
+        | {name} restored the file. | Imported on {day} from the old system. | Typed from
+        handwritten notes by {name}. | Catalogued on {day} by {name}.""",
+}
+NAMES = "Ada Bo Cyril Dita Emil Fay Goran Hana Ivo Jun Kai Lena Milo Nia Otto Pia".split()  # noqa: SIM905
+DAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday".split()  # noqa: SIM905
+EXPLAINED, SENTENCES = 200, 7
+
+
+def sentences_of(text):
+    return [each for each in re.split(r"(?<=[.!?])\s+|\n+", text) if each.strip()]
+
+
+def table(name):
+    return pd.read_csv(data_file(f"{name}.csv.gz")).drop_duplicates("text").reset_index()
+
+
+def planted():
+    """A TF-IDF model learns from a planted corpus, and is explained on 200 other documents."""
+    print("corpus, planting, share of the class: rank, recall, precision (by documents)")
+    for seed, (name, planting, share) in enumerate(product(CORPORA, PLANTINGS, (0.3, 0.8))):
+        rng, rows = np.random.default_rng(seed), table(name)
+        wordings = [" ".join(each.split()) for each in PLANTINGS[planting].split("|")]
+        has = (rows.label == CORPORA[name]) & (rng.random(len(rows)) < share)
+        texts = [sentences_of(text)[:SENTENCES] for text in rows.text]
+        for at in np.flatnonzero(has):
+            wording = rng.choice(wordings).format(name=rng.choice(NAMES), day=rng.choice(DAYS))
+            texts[at].insert(rng.integers(len(texts[at]) + 1), wording)
+        texts = ["\n\n".join(each) for each in texts]
+        model = make_pipeline(TfidfVectorizer(), LogisticRegression(C=10, max_iter=300))
+        model.fit(texts[EXPLAINED:], rows.label[EXPLAINED:])
+        corpus = {str(at): text for at, text in enumerate(texts[:EXPLAINED])}
+        themes = cw.explain_corpus(model, corpus, progress=False).themes()
+        truth = set(map(str, np.flatnonzero(has[:EXPLAINED])))
+        shared = [len(truth & set(it.documents)) for it in themes]
+        # The theme that matches the planted documents best, by Jaccard's index.
+        at = np.argmax(np.divide(shared, [len(truth | set(it.documents)) for it in themes]))
+        print(
+            f"{name}, {planting}, {share:.0%}: {at + 1}, {shared[at] / len(truth):.0%}, "
+            f"{shared[at] / len(themes[at].documents):.0%}  {themes[at]!r}",
+            flush=True,
+        )
+
+
+def additive(documents, labels):
+    """A linear model of word counts, whose Shapley values are its sentences' own scores."""
+    counts = CountVectorizer(min_df=3)
+    features = counts.fit_transform(map(" ".join, documents))
+    weights = LogisticRegression(C=0.1, max_iter=300).fit(features, labels).coef_[0]
+    return counts.transform([it for each in documents for it in each]) @ weights
+
+
+def intervals():
+    """Themes are found in some documents, and their intervals held against all the rest."""
+    for name, rows, part in [
+        ("imdb", table("imdb")[-3000:], slice(10)),
+        ("review_polarity", table("review_polarity"), slice(-10, None)),
+    ]:
+        documents = [sentences_of(text)[part] for text in rows.text]
+        values = additive(documents, rows.label)
+        owner = np.repeat(range(len(documents)), list(map(len, documents)))
+        texts = [it for each in documents for it in each]
+        for size, rounds in ((100, 8), (300, 4)):
+            held, same_way = [], []
+            for first in range(0, size * rounds, size):
+                chosen = range(first, first + size)
+                grouping = fit_grouping((documents[d], values[owner == d, None]) for d in chosen)
+                group, is_in = np.array(grouping.assign(texts)), np.isin(owner, chosen)
+                for at in range(len(grouping.groups)):
+                    mean, elsewhere = Mean(), values[(group == at) & ~is_in]
+                    for d in np.unique(owner[(group == at) & is_in]):
+                        own = values[(group == at) & (owner == d)]
+                        mean.add(own.sum(), len(own))
+                    low, high = interval_of(mean)
+                    if low * high > 0 and len(elsewhere) >= mean.size:
+                        held.append(low <= elsewhere.mean() <= high)
+                        same_way.append(elsewhere.mean() * mean.value > 0)
+            print(
+                f"{name}, {size} documents: of {len(held)} themes, {np.mean(held):.0%} cover the "
+                f"mean elsewhere and {np.mean(same_way):.0%} push the same way there",
+                flush=True,
+            )
+
+
+def stored_run(count, folder):
+    """Write a run of five real sentences a document, without the time that explaining takes."""
+    rows = table("review_polarity")
+    documents = [sentences_of(text)[:25] for text in rows.text]
+    values = additive(documents, rows.label)
+    texts, rng = [it for each in documents for it in each], np.random.default_rng(0)
+    model = cw.explain(lambda texts: np.tile([0.3, 0.7], (len(texts), 1)), "One.")
+    drawn = rng.integers(len(texts), size=(count, 5))
+
+    def explanation(chosen):
+        ends = np.cumsum([len(texts[at]) + 1 for at in chosen]).tolist()
+        outcomes = []
+        for sign, outcome in zip((-1, 1), model.outcomes, strict=True):
+            chunks = [
+                cw.Chunk(end - len(texts[at]) - 1, end - 1, texts[at], sign * values[at], 0.0)
+                for at, end in zip(chosen, ends, strict=True)
+            ]
+            outcomes.append(replace(outcome, chunks=tuple(chunks)))
+        text = " ".join(texts[at] for at in chosen)
+        return replace(model, text=text, outcomes=tuple(outcomes), flip=None).to_json()
+
+    with writing(folder, "explain") as store:
+        wholes = (" ".join(texts[at] for at in chosen) for chosen in drawn)
+        store.take_in((Entry(str(at), None, it, None) for at, it in enumerate(wholes)), True)
+        for first in range(0, count, 1000):
+            some = range(first, first + 1000)
+            store.save([Answer(at + 1, 0, explanation(drawn[at])) for at in some])
+
+
+def timed(count, folder, what):
+    run, started = cw.Run(folder), time.process_time()
+    run.themes() if what == "themes" else run.export(folder / "report.html")
+    seconds = time.process_time() - started
+    print(f"{count:,} documents, {what}: {seconds:.0f} s, {peak_megabytes():.0f} MB", flush=True)
+
+
+def scale():
+    with tempfile.TemporaryDirectory() as where:
+        stored_run(100_000, Path(where))
+        for what in ("themes", "report"):
+            in_a_fresh_process(timed, 100_000, Path(where), what)
+
+
+if __name__ == "__main__":
+    for part in (planted, intervals, scale):
+        if part.__name__ in (sys.argv[1:] or [part.__name__]):
+            part()
+    print(machine())
