@@ -7,7 +7,7 @@ import statsmodels.api as sm
 from scipy import stats
 from shortcuts import SHORTCUT, WORDINGS, corpus_of, filler, reviews, with_shortcut
 from statsmodels.stats.proportion import proportion_confint
-from support import REVIEW, REVIEW_VALUES, keywords
+from support import REVIEW, REVIEW_VALUES, keyword_logits, keywords
 
 import chunkwise as cw
 from chunkwise.corpus import grouping
@@ -128,6 +128,45 @@ def test_a_word_in_sentences_that_never_recur_in_any_script(cue, form):
     found = fit_grouping(valued(documents, lambda text: -3 * (cue in text)))
     assert [(it.name, it.sign) for it in found.groups] == [(cue.casefold(), -1)]
     assert found.assign([sentence(cue), sentence()]) == [0, -1]
+
+
+def several_labels(texts):
+    return np.transpose([keywords(texts), np.full(len(texts), 0.9)])
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "effect"),
+    [
+        (keyword_logits, {"outputs": "scores"}, -2),
+        (several_labels, {"labels": ["praise", "film"], "multi_label": True}, -2),
+        (keywords, {"labels": LABELS, "by": "word"}, 2),
+        (keywords, {"labels": LABELS, "versus": "liked", "label": "disliked"}, 2),
+    ],
+)
+def test_other_kinds_of_run(model, options, effect, tmp_path):
+    rng = np.random.default_rng(0)
+    texts = [f"So {filler(rng)[5:9]} {word} here. Bye." for word in ["awful", "long"] * 12]
+    run = cw.explain_corpus(model, texts, **options)
+    [theme] = run.themes()
+    assert (theme.words[0], theme.effect) == ("awful", pytest.approx(effect))
+    assert set(run.to_frame().rival.fillna("")) == {options.get("versus", "")}
+    run.export(tmp_path / "report.html")
+    assert f"<bdi>{theme.name}</bdi></button>" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_labels_that_only_some_documents_measured():
+    """Integrated Gradients records only the label explained."""
+    rng = np.random.default_rng(0)
+    documents = [
+        ([filler(rng), filler(rng), filler(rng, word)], np.array(values, float))
+        for word, values in [
+            ("good", [[0], [0], [1]]),
+            ("awful", [[np.nan, 0]] * 2 + [[np.nan, 2]]),
+        ]
+        for _ in range(20)
+    ]
+    found = [(it.name, it.column, it.sign) for it in fit_grouping(documents).groups]
+    assert found == [("awful", 1, 1), ("good", 0, 1)]
 
 
 @pytest.mark.parametrize("texts", [[" "], [REVIEW], ["?!", "…"], ["It is long.", "It is. So."]])

@@ -15,7 +15,7 @@ COLUMNS: dict[str, type] = {
     **{"id": str, "document": int, "status": str, "truth": str, "predicted": str, "label": str},
     **{"probability": float, "base": float, "score": float, "converged": bool, "chunk": int},
     **{"start": int, "end": int, "text": str, "value": float, "stderr": float, "notes": str},
-    **{"kind": str, "speaker": str},
+    **{"kind": str, "speaker": str, "rival": str},
 }
 _DTYPES = {int: "Int64", float: "float64", bool: "boolean", str: "string"}
 _ROWS_AT_ONCE = 20_000
@@ -27,7 +27,7 @@ def chunk_rows(results: Iterable[Result]) -> Iterator[list[Any]]:
         shared: dict[str, Any] = {**vars(result), "document": number, "text": None}
         own: list[dict[str, Any]] = [{"notes": result.reason}]
         if (e := result.explanation) is not None:
-            names = ("predicted", "label", "probability", "base", "score", "converged")
+            names = ("predicted", "label", "probability", "base", "score", "converged", "rival")
             shared |= {name: getattr(e, name) for name in names}
             own = [{**vars(chunk), "chunk": at} for at, chunk in enumerate(e.chunks, 1)]
             own[0]["notes"] = " ".join(e.notes) or None

@@ -171,7 +171,7 @@ class Direction:
 def _clustered(groups: list[Cues], cosines: Floats, least: float) -> list[Cues]:
     """Average linkage, under which one shared word does not chain all groups together."""
     tree = linkage(np.maximum(1 - cosines[np.triu_indices(len(groups), 1)], 0), "average")
-    found = defaultdict(list)
+    found: dict[int, Cues] = defaultdict(list)
     for each, number in zip(groups, fcluster(tree, 1 - least, "distance"), strict=True):
         found[number] += each
     return list(found.values())
