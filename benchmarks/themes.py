@@ -121,7 +121,7 @@ def intervals():
                         own = values[(group == at) & (owner == d)]
                         mean.add(own.sum(), len(own))
                     low, high = interval_of(mean)
-                    if low * high > 0 and len(elsewhere) >= mean.size:
+                    if np.prod(mean.interval) > 0 and len(elsewhere) >= mean.size:
                         held.append(low <= elsewhere.mean() <= high)
                         same_way.append(elsewhere.mean() * mean.value > 0)
             print(

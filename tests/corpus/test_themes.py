@@ -12,6 +12,7 @@ from support import REVIEW, REVIEW_VALUES, keyword_logits, keywords
 import chunkwise as cw
 from chunkwise.corpus import grouping
 from chunkwise.corpus.grouping import fit_grouping
+from chunkwise.corpus.measuring import interval_of
 from chunkwise.corpus.tally import Mean
 
 RECORDS = reviews(100)
@@ -82,6 +83,19 @@ def test_the_error_of_a_mean_is_that_of_a_regression_clustered_by_document():
     values, groups = np.concatenate(documents), np.repeat(range(12), list(map(len, documents)))
     fit = sm.OLS(values, np.ones(len(values))).fit("pinv", "cluster", {"groups": groups}, True)
     assert np.subtract(mean.interval, 1e6) == pytest.approx(fit.conf_int()[0] - 1e6, abs=1e-6)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_themes_interval_allows_for_luck_on_the_side_of_zero_only(sign):
+    steady, few = Mean(), Mean()
+    for value in [9, 11] * 18:
+        steady.add(sign * value)
+    for value in (2, 3, 4):
+        few.add(sign * value)
+    margin, stderr = stats.t.ppf(0.975, 35) / 35**0.5, 35**-0.5
+    ends = sorted(sign * end for end in interval_of(steady))
+    assert ends == pytest.approx([10 - margin - stderr, 10 + margin])
+    assert min(sign * end for end in interval_of(few)) == 0
 
 
 def test_values_that_have_nothing_to_do_with_words_make_no_themes():

@@ -36,10 +36,11 @@ def themes_in(store: Store) -> Themes:
 def interval_of(mean: Mean) -> tuple[float, float]:
     """A theme was found because it looked strong, so its interval reaches further toward zero.
 
-    That luck is about ``_LUCK / √documents`` standard errors.
+    That luck is about ``_LUCK / √documents`` standard errors. It does not explain the direction,
+    which holds in new documents, so the interval stops at zero.
     """
     (low, high), luck = mean.interval, _LUCK * mean.stderr / max(mean.count, 1) ** 0.5
-    return (low - luck, high) if mean.value > 0 else (low, high + luck)
+    return (max(low - luck, 0.0), high) if mean.value > 0 else (low, min(high + luck, 0.0))
 
 
 class Presence(NamedTuple):
@@ -141,7 +142,7 @@ class Measurer:
         means = {
             number: each.mean
             for number, each in enumerate(self._members)
-            if min(each.group.sign * end for end in interval_of(each.mean)) > 0
+            if min(each.group.sign * end for end in each.mean.interval) > 0
         }
         order = sorted(means, key=lambda at: -strength(means[at].value, means[at].size))
         themes = Themes(
