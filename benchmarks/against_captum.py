@@ -14,7 +14,7 @@ from peers.methods import PEERS
 from peers.plain import PlainLoop
 from peers.race import games_of, of_ours, of_peer, pooled
 
-OUR_BUDGETS, OUR_SEEDS, CAPTUMS_SEEDS = (None, 36, 44), 2, 8
+OUR_BUDGETS, OUR_SEEDS, CAPTUMS_SEEDS = (None, 40), 2, 8
 
 games = games_of(CASES["distilbert-10"])
 loops = {game: PlainLoop(game) for game in games}

@@ -64,7 +64,7 @@ CASES = {
         (192, 400),
         (72, 120, 200, 330),
         seeds=1,
-        truth_calls=1200,
+        truth_calls=900,
         peers=("shapiq OddSHAP",),
     ),
     "tiny-25": Case(
@@ -118,7 +118,7 @@ CASES = {
          "train/pos/9777_8"),
         _TEN[:8],
         (20, *_TEN[:8]),
-        seeds=2,
+        seeds=1,
     ),
 }  # fmt: skip
 

@@ -11,10 +11,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from chunkwise.attribution.game import random_coalitions
 from peers.cases import PROMPT
 
-_TOKENS_PER_BATCH = (512, 1024, 2048, 4096)
+_TOKENS_PER_BATCH = (512, 1024, 2048)
 _TEXTS_PER_BATCH, _PROMPTS_PER_BATCH = 256, 16
 _PROMPT_TOKENS_PER_BATCH = 1024
-_TRIALS = 3
+_TRIALS = 2
 
 
 class PlainLoop:

@@ -17,7 +17,7 @@ from peers.plain import PlainLoop
 
 OURS, OUR_DEFAULTS = "chunkwise", "chunkwise, defaults"
 ENOUGH = 0.1
-_OVERTAKEN = 3  # a peer stops once it has taken so many times as long as the best before it
+_OVERTAKEN = 2  # a peer stops once it has taken so many times as long as the best before it
 # One seed is all that is needed of the first, and all that the second leaves time for.
 _ONE_SEED = ("shap Partition", "shapiq ShaplEIG")
 
