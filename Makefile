@@ -6,6 +6,9 @@ BENCHMARKS := estimator calibration forward integrated_gradients against_peers a
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 NO_TORCH := --ignore tests/models/huggingface --ignore tests/training
 
+# Many tests start a process, and without cached bytecode each would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-quick test-wheels wheels lint bench
 
 demo: $(INSTALLED)
@@ -47,5 +50,5 @@ $(SHAPIQ)/.installed: benchmarks/peers/requirements.txt
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "chunkwise needs Python 3.11 or newer: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@

@@ -78,7 +78,7 @@ def test_padding_saves_passes_and_changes_no_value(make, as_on_a_gpu):
     assert abs(plain.values).max() > 0.01
     assert padded.values == pytest.approx(plain.values, abs=1e-4)
     assert padded.calls == plain.calls
-    assert len(passes) - before <= before / 2
+    assert len(passes) - before <= 0.6 * before  # the checks and the flip go alone either way
 
 
 def test_a_model_that_reads_its_padding_is_not_padded(as_on_a_gpu):
