@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from families import FAMILIES, covered, explained, true_values
+from families import FAMILIES, covered, explained, label_only, true_values
 from support import GOLDEN, Spy, brute_force, error, table_game
 
 import chunkwise as cw
@@ -26,6 +26,12 @@ def test_every_family(family):
     # Over 90 games this small, one jump in a smooth game is covered 92% of the time, and a mean of
     # ten has a standard error of 3.5 points.
     assert_honest(results, 0.85 if family.__name__ == "smooth_with_a_jump" else 0.9)
+
+
+@pytest.mark.parametrize("n", [60, 110])
+def test_a_sharp_step_among_many_chunks_is_not_fitted_away(n):
+    game = label_only(n, np.random.default_rng([501, n]))
+    assert covered(explained(game, n), true_values(game, n, 2**15)).mean() >= 0.88
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,8 @@ from chunkwise.attribution.game import (
     empty_and_full,
     is_tied,
 )
-from chunkwise.attribution.gp.fitting import ROUNDING, one_thread, scaled
+from chunkwise.attribution.gp.fitting import ROUNDING, fitted_of_steps, one_thread, scaled
+from chunkwise.attribution.gp.pooling import Pooling
 from chunkwise.attribution.gp.posterior import left_out, whitener_of
 from chunkwise.attribution.gp.process import GaussianProcess
 from chunkwise.attribution.gp.surrogate import Surrogate
@@ -86,7 +87,11 @@ class _Control:
         (scores, half_range), sizes, focus = scaled(raw), masks.sum(axis=1), goal.focus
         misfit = self.misfit[sizes]
         kept = masks.astype(np.float64)
-        pooling = self._process.pooling.refit(kept, scores[:, focus], misfit, _STEPS)
+        if jump is None:
+            pooling = self._process.pooling.refit(kept, scores[:, focus], misfit, _STEPS)
+        else:  # afresh, since the last round's fit has seen other calls
+            rows = fitted_of_steps(len(masks), goal.rng)
+            pooling = Pooling.prior(masks.shape[1]).refit(kept[rows], scores[rows, focus])
         self._process = process = replace(self._process, pooling=pooling)
 
         # A ridge regression on the model's derivatives serves every output, and leaves pairs out.

@@ -24,7 +24,7 @@ from chunkwise.attribution.gp.effort import effort_for
 from chunkwise.attribution.gp.fitting import (
     MOST_CALLS,
     ROUNDING,
-    fitted,
+    fitted_of_steps,
     one_thread,
     scaled,
 )
@@ -80,7 +80,8 @@ def _with_process(
     scores, half_range = scaled(game(seen))
     with one_thread():
         prior, effort = GaussianProcess.prior(game.players), effort_for(game.seconds, game.players)
-        process = fitted(prior, seen, scores[:, goal.focus], effort, goal.rng)
+        rows = fitted_of_steps(len(seen), goal.rng)
+        process = prior.refit(seen[rows], scores[rows, goal.focus], effort)
         posterior = Posterior(process, seen)
         smooth, surrogate = posterior.surrogate(scores * half_range).solved(
             goal.focus, error, goal.rng

@@ -6,13 +6,14 @@ from functools import cache
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from chunkwise.attribution.game import Floats, Masks
+from chunkwise.attribution.game import Floats, Indices, Masks
 from chunkwise.attribution.gp.effort import Effort
 from chunkwise.attribution.gp.process import GaussianProcess
 
 # The arithmetic is cubic in the number of calls. Past this many, regression takes over.
 MOST_CALLS = 2048
 ROUNDING = 1e-5  # of float32 scores, relative to their range
+_FEWEST_FITTED, _SHARE_FITTED = 200, 0.3
 
 
 def scaled(scores: Floats) -> tuple[Floats, Floats]:
@@ -27,6 +28,15 @@ def fitted(
 ) -> GaussianProcess:
     rows = rng.permutation(len(scores))
     return start.refit(seen[rows], scores[rows], effort)
+
+
+def fitted_of_steps(calls: int, rng: np.random.Generator) -> Indices:
+    """Choose the calls that the pooling model is fitted to, in a game that moves in steps.
+
+    Fitted to them all, it puts a sharp step right between them. It is flat at every call, so
+    leaving one out, which is done on its derivatives, would show no miss where a new call does.
+    """
+    return rng.permutation(calls)[: max(_FEWEST_FITTED, int(_SHARE_FITTED * calls))]
 
 
 def one_thread() -> AbstractContextManager[object]:
