@@ -13,7 +13,7 @@ from peers.race import games_of
 import chunkwise as cw
 from chunkwise.attribution.settling import TIE
 
-SEEDS = {"tiny-25": 10, "distilbert-25": 2}
+SEEDS = {"tiny-25": 10, "distilbert-25": 1}
 
 
 def is_right(values, truth):

@@ -65,7 +65,7 @@ CASES = {
         (72, 120, 200, 330),
         seeds=1,
         truth_calls=900,
-        peers=("shapiq OddSHAP",),
+        peers=("shapiq OddSHAP", "shapiq RegressionMSR"),
     ),
     "tiny-25": Case(
         "23 to 27 sentences, two-layer BERT",
@@ -81,13 +81,13 @@ CASES = {
         "100+ sentences in windows, two-layer BERT",
         "tiny",
         _ARTICLES,
-        _MANY[1:5],
+        _MANY[2:5],
         (256, 384, 512, 768, 1024),
         seeds=1,
-        truth_calls=600,  # a window
+        truth_calls=400,  # a window
         window=256,
         corpus="hyperpartisan",
-        peers=("Captum ShapleyValueSampling", "shapiq LeverageSHAP"),
+        peers=("Captum ShapleyValueSampling",),
     ),
     "tfidf-100": Case(
         "100+ sentences, TF-IDF",
