@@ -39,9 +39,13 @@ if TYPE_CHECKING:
     from chunkwise.corpus.themes import Theme, Themes
     from chunkwise.portfolio.explaining import explain_rows
     from chunkwise.portfolio.result import Portfolio
+    from chunkwise.scoring import score
     from chunkwise.subjects.row import explain_row
     from chunkwise.tables.features import ConstructedFeatures, DomainSelector
     from chunkwise.tables.interaction import InteractionStrength, interaction_strength
+    from chunkwise.tables.scorecard import Scorecard
+    from chunkwise.training.recipe import Training
+    from chunkwise.training.run import train
 
 __all__ = [  # noqa: RUF022 (in the order of docs/api.md)
     "explain", "explain_row", "explain_rows", "explain_corpus", "audit", "load_model", "shapley",
@@ -52,7 +56,7 @@ __all__ = [  # noqa: RUF022 (in the order of docs/api.md)
     "Explainability", "ShapleyValues", "InteractionStrength", "Portfolio",
     "Run", "Result", "Audit", "Findings", "Interval",
     "compare", "Comparison", "Change", "Shift", "Trend",
-    "Themes", "Theme",
+    "Themes", "Theme", "train", "Training", "score", "Scorecard",
     "ChunkwiseError", "InputError", "ModelError", "Stopped", "ChunkwiseWarning", "__version__",
 ]  # fmt: skip
 
@@ -67,9 +71,13 @@ _LOADED_ON_USE = {
     "corpus.themes": ("Themes", "Theme"),
     "portfolio.explaining": ("explain_rows",),
     "portfolio.result": ("Portfolio",),
+    "scoring": ("score",),
     "subjects.row": ("explain_row",),
     "tables.features": ("DomainSelector", "ConstructedFeatures"),
     "tables.interaction": ("interaction_strength", "InteractionStrength"),
+    "tables.scorecard": ("Scorecard",),
+    "training.recipe": ("Training",),
+    "training.run": ("train",),
 }
 
 if not TYPE_CHECKING:

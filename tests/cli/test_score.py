@@ -306,3 +306,24 @@ def test_bad_input_is_one_line(arguments, message, command):
     status, out, err = command("score", LOANS, *arguments)
     assert (status, out, err.count("\n")) == (1, "", 1)
     assert message in err
+
+
+def test_the_function_gives_the_commands_result_from_a_data_frame(tmp_path, command):
+    table = TABLE[[*NUMBERS, "outcome"]].dropna()[:200]
+    table = table.assign(outcome=(table.outcome == "default").astype(int))
+    model = LogisticRegression().fit(table[NUMBERS], table.outcome)
+    table.to_csv(data := tmp_path / "data.csv", index=False)
+    skops.io.dump(model, saved := tmp_path / "model.skops")
+    flags = ["--target", "outcome", "--model", saved, "--positive", "1", "--row", "3", "--json"]
+    printed = json.loads(command("score", data, *flags)[1])
+    card = cw.score(table, "outcome", model=model, positive=1, row=3)
+    found = json.loads(card.to_json())
+    assert found["summary"][0]["explainability"] == printed["summary"][0]["explainability"]
+    assert found["breakdown"]["contributions"] == printed["breakdown"]["contributions"]
+    truth = roc_auc_score(table.outcome, model.predict_proba(table[NUMBERS])[:, 1])
+    assert card.summary[0].performance["ROC-AUC"] == pytest.approx(truth)
+    assert "ROC-AUC" in card.to_html()
+    with pytest.raises(cw.InputError, match="DataFrame or a file"):
+        cw.score([1, 2], "outcome")
+    with pytest.raises(cw.InputError, match="Give target"):
+        cw.score(table)

@@ -222,9 +222,9 @@ def test_sigterm_ends_the_workers_of_score(tmp_path):
 
 @pytest.mark.torch
 @pytest.mark.slow
-def test_sigterm_removes_trainings_scratch_files(tmp_path):
+def test_sigterm_leaves_only_the_work_that_training_resumes_from(tmp_path):
     encoder = ROOT / "tests" / "formats" / "models-1" / "init-1"
     arguments = ["train", ROOT / "examples" / "reviews.csv", "--encoder", encoder, "--out", "out"]
     arguments += ["--tuned-layers", "0", "--epochs", "9999", "--patience", "9999"]
-    terminated(arguments, tmp_path, lambda process: list(tmp_path.glob("out/.training-*")))
-    assert not list((tmp_path / "out").iterdir())
+    terminated(arguments, tmp_path, lambda process: list(tmp_path.glob("out/*/*.safetensors")))
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["unfinished"]

@@ -17,6 +17,7 @@ from chunkwise.models.huggingface.network import Network
 from chunkwise.models.huggingface.pooled import PooledClassifier, mean_pooled
 from chunkwise.models.huggingface.template import Filled
 from chunkwise.models.huggingface.tokenization import Tokenizer
+from chunkwise.training.checkpoints import Checkpoints
 from chunkwise.training.examples import split_examples
 from chunkwise.training.frozen import Frozen
 
@@ -89,7 +90,8 @@ def test_cached_layers_are_not_run_again_and_give_the_same(architecture, tmp_pat
     frozen = Frozen(
         Network(PooledClassifier(encoder, torch.nn.Identity()), None, None), tokens, [2]
     )
-    assert frozen.encode(tmp_path, lambda *_: None) == []
+    (kept := Checkpoints(tmp_path)).folder.mkdir()
+    assert frozen.encode(kept, lambda *_: None) == []
     with torch.no_grad():
         plain = torch.cat(
             [mean_pooled(encoder, tokenizer(it, return_tensors="pt")) for it in texts]

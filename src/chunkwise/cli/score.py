@@ -6,14 +6,10 @@ from typing import Annotated
 from chunkwise.cli import options
 from chunkwise.cli.messages import deliver, results_only
 from chunkwise.cli.options import Chosen, Flags, argument, names, numbers, option
-from chunkwise.errors import InputError, check_choice
+from chunkwise.errors import InputError
 from chunkwise.files.output import check_writable
-from chunkwise.metrics.score import THIRDS, checked_weights
 from chunkwise.models.load import files_of, load_model, names_an_object
 from chunkwise.models.options import ModelOptions
-from chunkwise.progress import progress_bar
-
-_DECIMAL_MARKS = {"point": ".", "comma": ","}
 
 
 def score(
@@ -63,44 +59,20 @@ def score(
             "--model takes a .skops file, a booster's .txt, .json, .ubj or .cbm file, or "
             f"package.module:object, not {model}."
         )
-    if decimal is not None:
-        check_choice("decimal mark", decimal, _DECIMAL_MARKS)
     if html is not None:
         check_writable(html, data, *files_of(groups, model))
 
-    from chunkwise.subjects.breakdown import with_breakdown
-    from chunkwise.tables.dataset import TableOptions, read_dataset
-    from chunkwise.tables.experiment import run_experiment
-    from chunkwise.tables.scoring import Choices, score_model
+    from chunkwise.scoring import score as run
     from chunkwise.views import scorecard
 
-    shares = THIRDS if weights is None else checked_weights(numbers("--weights", weights, float))
-    choices = Choices(
-        positive,
-        shares,
-        summary,
-        sample,
-        folds,
-        most_rows,
-        seed,
-        jobs,
-        scale,
-        cutoff,
-        adverse,
-        task,
-        row,
-    )
-    listed = (names(each) or () for each in (categorical, drop, keep))
-    reading = TableOptions(
-        of_table["encoding"], of_table["sheet"], _DECIMAL_MARKS.get(decimal or ""), *listed
-    )
+    chosen: Chosen = of_table | {"decimal": decimal, "progress": not quiet, "jobs": jobs}
+    chosen |= {"positive": positive, "task": task, "cutoff": cutoff, "adverse": adverse}
+    chosen |= {"scale": scale, "row": row, "summary": summary, "sample": sample, "seed": seed}
+    chosen |= {"folds": folds, "most_rows": most_rows}
+    chosen["weights"] = None if weights is None else numbers("--weights", weights, float)
+    for name, columns in {"drop": drop, "keep": keep, "categorical": categorical}.items():
+        chosen[name] = names(columns) or ()
     with results_only():
         fitted = None if model is None else load_model(model, **loading)
-        dataset = read_dataset(data, target, groups, reading, fitted is None, fitted)
-        if fitted is None:
-            with progress_bar("Training five learners", not quiet) as progress:
-                card, example = run_experiment(dataset, choices, progress)
-        else:
-            card, example = score_model(fitted, dataset, choices)
-        card = with_breakdown(card, example, dataset, choices)
+        card = run(data, target, groups, model=fitted, **chosen)
     deliver(card, as_json, scorecard.show, html, scorecard.page)

@@ -23,7 +23,7 @@ class TableModel:
 
     def __init__(self, model: object, columns: pd.Index, form: str = "DataFrames") -> None:
         """``form`` is what the user's table was: DataFrames, arrays or sparse matrices."""
-        loaded = _loaded(model)
+        loaded = loaded_for_tables(model)
         self._function = function = loaded.function
         self.info = ModelInfo(loaded.info.name, details=(("outputs", function.kind),))
         self.rows_predicted = 0
@@ -138,7 +138,7 @@ def _for_table(schema: Schema, columns: pd.Index) -> Schema:
     return schema
 
 
-def _loaded(model: object) -> FunctionModel:
+def loaded_for_tables(model: object) -> FunctionModel:
     # A hub name is refused unseen, since trying it would load torch.
     is_hub_name = isinstance(model, str | os.PathLike) and not names_an_object(os.fspath(model))
     loaded = None if is_hub_name else load_model(model)

@@ -1,16 +1,17 @@
-"""A file made ready to learn from: its features, its target, and what was left out."""
+"""A table made ready to learn from: its features, its target, and what was left out."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from chunkwise.errors import InputError, brief, counted, find_name, folded
 from chunkwise.files.frame import read_frame
-from chunkwise.files.rows import as_text
+from chunkwise.files.rows import Table, as_text, frame_table
 from chunkwise.files.table import open_table
 from chunkwise.models.columns import unseen_note
 from chunkwise.models.schema import fitted_categories, text_columns
@@ -50,7 +51,7 @@ class Dataset:
 
 
 def read_dataset(
-    path: Path,
+    data: object,
     target: str | None,
     groups: GivenGroups,
     options: TableOptions,
@@ -60,7 +61,7 @@ def read_dataset(
     """Unless it is ``for_learning``, every column stays untidied, since ``model`` picks its own."""
     stated = read_groups(groups)
     expected = [str(column) for members in stated.values() for column in members]
-    table = open_table(path, [*filter(None, [target]), *expected], options.encoding, options.sheet)
+    table = _opened(data, [*filter(None, [target]), *expected], options)
     target = None if target is None else find_name("column", target, table.columns)
     categorical, drop, keep = (
         [find_name("column", name, table.columns) for name in names]
@@ -113,6 +114,17 @@ def read_dataset(
         raise InputError(f"{table.name} has no columns to use as features; see --keep and --drop.")
     kept, numbers = restricted(found, features), frame.data.index
     return Dataset(table.name, features, target, classes, kept, tuple(notes), table.unit, numbers)
+
+
+def _opened(data: Any, expected: list[str], options: TableOptions) -> Table:
+    if isinstance(data, str | os.PathLike):
+        return open_table(data, expected, options.encoding, options.sheet)
+    frame = data.to_pandas() if hasattr(data, "to_pandas") else data  # of polars or Arrow
+    if not isinstance(frame, pd.DataFrame):
+        raise InputError(f"The table must be a DataFrame or a file's name, not {brief(data)}.")
+    if (named := frame.rename(columns=str)).columns.has_duplicates:
+        raise InputError("The DataFrame has two columns of the same name; rename one.")
+    return frame_table(named, "the DataFrame")
 
 
 def _cautions(column: pd.Series, known: set[object], is_hashed: bool) -> Iterator[str]:

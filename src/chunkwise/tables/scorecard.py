@@ -1,4 +1,4 @@
-"""What ``chunkwise score`` finds: a frozen record, which views only read."""
+"""What ``cw.score`` finds: a frozen record, which views only read."""
 
 import json
 from collections.abc import Iterable
@@ -75,8 +75,10 @@ class Breakdown:
     notes: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Scorecard:
+    """A scorecard, made by ``cw.score``, sets explainability beside performance."""
+
     data: str
     rows: int
     target: str | None
@@ -115,6 +117,16 @@ class Scorecard:
             "breakdown": self.breakdown and asdict(self.breakdown),
         }
         return json.dumps(record, indent=indent, allow_nan=False)
+
+    def to_html(self) -> str:
+        """Return one self-contained page, which needs no network and no scripts."""
+        from chunkwise.views.scorecard import page
+
+        return page(self)
+
+    def __repr__(self) -> str:
+        scores = ", ".join(f"{each.setting} {each.score.value:.3f}" for each in self.summary)
+        return f"<Scorecard of {self.rows:,} rows, E by setting: {scores}>"
 
 
 def headline(measures: Iterable[str]) -> str:
