@@ -74,6 +74,23 @@ def ratio_of_sums(theirs, ours):
     return f"{theirs.sum() / ours.sum():.2f}× ({low:.2f} to {high:.2f})"
 
 
+def per_cent(sample, statistic=np.mean, sign=""):
+    """Word a statistic of shares, with its 95% bootstrap interval."""
+    from chunkwise.metrics.intervals import bootstrapped
+
+    if len(sample) < 2:
+        return ""
+    found = bootstrapped(sample, statistic)
+    low, high = (round(100 * end) for end in (found.low, found.high))
+    return f"{round(100 * found.value):{sign}} ({low} to {high})".replace("-", "−")
+
+
+def markdown(rows):
+    return "\n".join(
+        f"| {' | '.join(row)} |" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]]
+    )
+
+
 def peak_megabytes():
     # On Linux, ru_maxrss starts from the parent's size; this figure starts afresh.
     if (status := Path("/proc/self/status")).exists():

@@ -61,7 +61,7 @@ CASES = {
         MODEL,
         ("train/neg/3971_1", "test/neg/10271_1", "train/pos/7534_10", "test/pos/974_10",
          "test/neg/5435_1"),
-        (192, 400),
+        (192, 400, 720),
         (72, 120, 200, 330),
         seeds=1,
         truth_calls=900,

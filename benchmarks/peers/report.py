@@ -2,6 +2,7 @@
 
 import matplotlib.pyplot as plt
 import numpy as np
+from common import markdown
 from matplotlib.ticker import NullFormatter
 
 from peers.methods import PEERS
@@ -32,7 +33,7 @@ def tables(results):
                 f"{found['covered']:.1%}",
             ]
         )
-    return f"\n{_markdown(times)}\n\nchunkwise at its defaults:\n\n{_markdown(defaults)}\n"
+    return f"\n{markdown(times)}\n\nchunkwise at its defaults:\n\n{markdown(defaults)}\n"
 
 
 def _cell(curve):
@@ -77,12 +78,6 @@ def _time_on(curve, documents):
 
 def _short(seconds):
     return f"{seconds:.0f}" if seconds >= 10 else f"{seconds:.2g}"
-
-
-def _markdown(rows):
-    return "\n".join(
-        f"| {' | '.join(row)} |" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]]
-    )
 
 
 def plot(results, path):
