@@ -1,13 +1,18 @@
 """A small study, a real server for it on loopback, and simulated participants."""
 
 import re
+import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 import httpx
+from anyio.from_thread import start_blocking_portal
 from support import ROOT
+
+from chunkwise.study.store import opened
+from chunkwise.study.wording import read_wording
 
 # The model is wrong about the last two. No id may reach a browser.
 DOCUMENTS = [
@@ -21,6 +26,7 @@ DOCUMENTS = [
     )
 ]
 MODEL = ["--model", "support:keywords", "--labels", "hated,liked"]
+SECRET = "the owner's own secret"
 STEPS = len(DOCUMENTS) + 2  # with the attention checks
 
 
@@ -53,6 +59,34 @@ def serving(folder, *flags):
         server.kill()
 
 
+@contextmanager
+def in_process(folder, hosts=None):
+    """Yield a client of the app itself, which starts far sooner than a server."""
+    from fastapi.testclient import TestClient
+
+    from chunkwise.survey.app import survey
+
+    def app():
+        study = stack.enter_context(opened(folder, to_serve=True))
+        study.open_with(wording := read_wording(folder, study.facts["labels"]))
+        return survey(folder, study, wording, SECRET, False, hosts)
+
+    # The store's connection belongs to the thread of the event loop.
+    with start_blocking_portal() as portal:
+        stack = ExitStack()
+        try:
+            client = TestClient(portal.call(app), "http://localhost", follow_redirects=False)
+            client.portal = portal
+            yield client
+        finally:
+            portal.call(stack.close)
+
+
+def rows(folder, query):
+    with closing(sqlite3.connect(folder / "study.sqlite")) as db, db:
+        return db.execute(query).fetchall()
+
+
 def field(name, html):
     found = re.search(rf'name="{name}" value="([^"]*)"', html)
     return found and found[1]
@@ -79,10 +113,24 @@ class Simulated:
             time.sleep(0.5)
         raise TimeoutError
 
-    def start(self):
-        self.proof = field("proof", self.send("GET", params={"participant": self.name}).text)
-        form = {"proof": self.proof, "participant": self.name, "consent": "yes"}
+    def arrive(self):
+        reply = self.send("GET", params={"participant": self.name})
+        self.proof = field("proof", reply.text)
+        return reply
+
+    def agree(self, **more):
+        form = {"proof": self.proof, "participant": self.name, "consent": "yes", **more}
         return self.send("POST", "start", data=form)
+
+    def start(self):
+        self.arrive()
+        return self.agree()
+
+    def finish(self):
+        """Give the first label to every text that is left, and return the last page."""
+        while position := field("position", page := self.send("GET").text):
+            assert self.answer(position, 0).status_code == 303
+        return page
 
     def answer(self, position, choice, **more):
         form = {"proof": self.proof, "position": position, "choice": choice, **more}

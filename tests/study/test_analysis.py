@@ -137,7 +137,7 @@ def test_a_planted_effect_is_found_as_often_as_the_power_calculation_says():
     studies = [
         {str(it): simulated(rng, it, people, 0.03) for it in (0.8, 0.85)} for _ in range(500)
     ]
-    assert 0.75 <= np.mean([compare(each, 0.05 / 3).significant for each in studies]) <= 0.87
+    assert 0.75 <= np.mean([compare(each, 0.05 / 6).significant for each in studies]) <= 0.87
     found = [within_person_correlation(list(each.values())) for each in studies]
     assert np.mean(found) == pytest.approx(0.03, abs=0.003)
 

@@ -3,16 +3,14 @@
 import json
 import random
 import shutil
-import sqlite3
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import httpx
 import pandas as pd
 import pytest
-from studies import DOCUMENTS, MODEL, STEPS, Simulated, field, serving
+from studies import DOCUMENTS, MODEL, STEPS, Simulated, field, rows, serving
 from support import ROOT, in_a_process
 
 import chunkwise as cw
@@ -41,11 +39,6 @@ def folder(created, tmp_path):
 def client():
     with httpx.Client(trust_env=False, timeout=30, limits=httpx.Limits(max_connections=None)) as it:
         yield it
-
-
-def rows(folder, query):
-    with closing(sqlite3.connect(folder / "study.sqlite")) as db:
-        return db.execute(query).fetchall()
 
 
 def test_highlights_by_hand():
@@ -92,6 +85,7 @@ def test_each_condition_in_a_browser_with_a_reload_and_a_restart(folder, browser
         for number in range(3):
             context = browser.new_context(viewport={"width": 360, "height": 700})
             page, name = context.new_page(), f"simulated-{number}"
+            page.clock.install()
             page.on("request", lambda request: asked.append(request.url))
             page.goto(f"{server.url}?PROLIFIC_PID={name}")
             page.get_by_label("I have read this").check()
@@ -110,6 +104,7 @@ def test_each_condition_in_a_browser_with_a_reload_and_a_restart(folder, browser
                 marks[name] |= set(page.locator("mark").all_inner_texts())
                 if is_down := (number, step) == (0, 6):
                     server.kill()
+                page.clock.fast_forward(500)  # past the guard against double taps
                 page.keyboard.press(
                     "2" if any(w in text for w in ("liked", "superb", "good")) else "1"
                 )
@@ -142,7 +137,9 @@ def test_nobody_answers_twice_or_for_another_or_reads_the_results(folder, client
     secret = (folder / "owner.secret").read_text().strip()
     with serving(folder, "--require-id") as server:
         ann, other, thief = (Simulated(server.url, it, client) for it in ("ann", "-other", "ann"))
-        assert [who.start().status_code for who in (ann, other, thief, ann)] == [303, 303, 409, 303]
+        thief.arrive()  # before the id is taken
+        assert [ann.start().status_code, other.start().status_code] == [303, 303]
+        assert [thief.agree().status_code, ann.start().status_code] == [409, 303]
         assert thief.answer(0, 0).status_code == 403
         assert ann.answer(0, 0, proof=other.proof).status_code == 403
         assert [ann.answer(*it).status_code for it in [(1, 0), (0, 2), (0, "²"), (-1, 0)]] == [

@@ -1,7 +1,7 @@
 """``chunkwise study create``, ``serve`` and ``analyze``."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from chunkwise.cli import options
 from chunkwise.cli.messages import deliver, results_only, resumable, say_notes
@@ -9,14 +9,13 @@ from chunkwise.cli.options import Chosen, Flags, argument, flag, numbers, option
 from chunkwise.corpus.options import CorpusOptions
 from chunkwise.errors import InputError, ModelError, Stopped, brief, check_whole, counted
 from chunkwise.explanation.settings import Settings
-from chunkwise.files.output import check_apart, check_unused, check_writable, replacing
+from chunkwise.files.output import check_apart, check_unused, check_writable
 from chunkwise.progress import quiet_if, say
 from chunkwise.text.printable import one_line
 
 if TYPE_CHECKING:
     from chunkwise.corpus.documents import Item
     from chunkwise.corpus.results import Run
-    from chunkwise.study.answers import Answers
 
 _USUAL_EFFECT, _USUAL_CORRELATION = "0.80,0.85", 0.03
 
@@ -75,8 +74,8 @@ def create(
         f"Recruit {size.participants:,} people for each of its three conditions, "
         f"{3 * size.participants:,} in all, and some more for those who drop out.",
         f"That has a chance of {1 - beta:.0%} to tell an accuracy of {accuracies[0]:.1%} from "
-        f"{accuracies[1]:.1%}, at α {alpha:g} shared by three pairs, if one person's answers "
-        f"correlate by {correlation:.3f}.",
+        f"{accuracies[1]:.1%}, at α {alpha:g} shared by the verdict's six tests, if one person's "
+        f"answers correlate by {correlation:.3f}.",
         f"Edit {out / wording.FILE_NAME}, then: chunkwise study serve {out}",
     ]
     print(*map(one_line, lines), sep="\n")
@@ -86,7 +85,7 @@ def serve(
     folder: Path = argument(..., "The study's folder.", "DIR"),
     host: str = option("127.0.0.1", "The address to listen on.", "ADDRESS"),
     port: int = option(8000, "The port; 0 takes a free one.", "N"),
-    public_name: str | None = option(None, "The host name in links, behind a proxy.", "NAME"),
+    public_name: str | None = option(None, "The host or address in links, behind a proxy.", "NAME"),
     require_id: bool = flag("--require-id", "Refuse links without a participant id."),
 ) -> None:
     """Serve a study to its participants."""
@@ -102,46 +101,35 @@ def analyze(
     csv: Path | None = option(None, "Also write a study's answers and codes.", "FILE"),
     alpha: float = option(0.05, "The chance of a false alarm.", "X"),
     questions: int | None = option(None, "In a table: the answers that count as finishing.", "N"),
+    control: str | None = option(None, "In a table: the condition without highlights.", "NAME"),
     *,
     of_table: options.OfTable,
 ) -> None:
-    """Compare accuracy, time and information rate among the conditions."""
-    from chunkwise.study.analysis import analyse
-    from chunkwise.study.store import opened
+    """Say whether highlights help, on accuracy, time and information rate."""
+    from chunkwise.survey.results import analyze_study, write_answers
     from chunkwise.views import study as report
-    from chunkwise.views.export import write_csv
 
-    if csv and not source.is_dir():
+    if csv and source.is_file():
         raise InputError("--csv writes a study's answers, and this is no study; leave it out.")
     check_apart(html, csv)
     for path in filter(None, (html, csv)):
         check_writable(path, source)
-    questions = None if questions is None else check_whole("questions", questions, 1)
-    analysis = analyse(_answers(source, questions, *of_table.values()), alpha)
+    analysis = analyze_study(source, alpha=alpha, control=control, questions=questions, **of_table)
     deliver(analysis, as_json, report.show, html, report.page)
     if csv is not None:
-        with opened(source) as own, replacing(csv) as stream:
-            write_csv(own.answers(), stream)
+        write_answers(analysis, csv)
         say(f"Wrote {csv}")
-
-
-def _answers(source: Path, *of_a_table: Any) -> "Answers":
-    from chunkwise.study.answers import from_study, from_table
-
-    if source.is_dir() and any(of_a_table):
-        raise InputError("--questions, --encoding and --sheet are for a table; leave them out.")
-    return from_study(source) if source.is_dir() else from_table(source, *of_a_table)
 
 
 def _expected(effect: str | None, pilot: Path | None) -> tuple[tuple[float, ...], float]:
     """Return two accuracies, and the correlation between one person's answers."""
-    from chunkwise.study.analysis import analyse
+    from chunkwise.survey.results import analyze_study
 
     if pilot is None:
         return numbers("--effect", effect or _USUAL_EFFECT, float), _USUAL_CORRELATION
     if effect is not None:
         raise InputError("Give --effect or --pilot, not both.")
-    found = analyse(_answers(pilot, None))
+    found = analyze_study(pilot)
     compared = [found.conditions.get(name) for name in ("token", "sentence")]
     if not all(each and each.participants > 1 for each in compared):
         raise InputError("A pilot needs two people in each of token and sentence; or use --effect.")

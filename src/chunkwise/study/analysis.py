@@ -1,22 +1,29 @@
-"""Table 3 and the tests of Zafar et al., as a frozen record that views only read."""
+"""The verdict, then Table 3 and the tests of Zafar et al., as a record that views only read."""
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from itertools import combinations
+from math import exp
+from numbers import Real
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from chunkwise.errors import InputError, brief
+from chunkwise.errors import InputError, brief, find_name
 from chunkwise.metrics.information import information_transfer_rate
 from chunkwise.metrics.intervals import Interval
 from chunkwise.study.answers import Answer, Answers, Person
 from chunkwise.study.inference import Tallies, Test, clustered, compare, within_person_correlation
+from chunkwise.study.measures import MEASURES, measures_of
 from chunkwise.study.store import CONDITIONS
+from chunkwise.study.verdict import Group, Verdict, judge
 from chunkwise.version import __version__
 
 FORMAT_VERSION = 1
 _SIMULATED = "simulated"  # how the id of a scripted participant starts
+_CONTROLS = ("control", "none", "no_highlights")
+_UNEVEN = 0.2  # a gap between two conditions' shares of people left out that is worth a note
 
 
 @dataclass(frozen=True)
@@ -31,10 +38,14 @@ class Condition:
     figures: dict[str, Interval]
     deviations: dict[str, float]  # the paper's ±: over answers for accuracy, else over people
     each: dict[str, list[float]]  # every participant's accuracy, seconds and itr
+    medians: dict[str, float]  # of those
+    measures: dict[str, Interval]  # that the verdict compares: accuracy, time, rate
+    by_person: dict[str, list[float]]  # every participant's value of those
 
 
 @dataclass(frozen=True)
 class Analysis:
+    verdict: Verdict
     source: str
     simulated: bool
     planned: int | None  # participants in each condition
@@ -46,12 +57,13 @@ class Analysis:
     version: str = field(default=__version__)
 
     def to_json(self, indent: int | None = None) -> str:
-        record = {"format_version": FORMAT_VERSION, **asdict(self)}
-        return json.dumps(record, indent=indent, allow_nan=False)
+        record = {each.name: getattr(self, each.name) for each in fields(Analysis)}
+        record = {"format_version": FORMAT_VERSION, **record}
+        return json.dumps(record, indent=indent, allow_nan=False, default=asdict)
 
 
-def analyse(answers: Answers, alpha: float = 0.05) -> Analysis:
-    if not 0 < alpha < 1:
+def analyse(answers: Answers, alpha: float = 0.05, control: str | None = None) -> Analysis:
+    if not (isinstance(alpha, Real) and 1e-12 < alpha < 1):
         raise InputError(f"alpha must be between 0 and 1, not {brief(alpha)}.")
     met = {person.condition for person in answers.people}
     names = [name for name in CONDITIONS if name in met] + sorted(met - set(CONDITIONS))
@@ -62,22 +74,49 @@ def analyse(answers: Answers, alpha: float = 0.05) -> Analysis:
         if (kept := list(filter(_counts, people)))
     }
     pairs = list(combinations(right, 2))
-    notes = list(answers.notes)
+    conditions = {name: _condition(people) for name, people in enrolled.items()}
+    if control is None:
+        control = next((name for name in _CONTROLS if name in met or answers.planned), None)
+    else:
+        control = find_name("control condition", control, CONDITIONS if answers.planned else names)
+    # A study has all its conditions before anyone has joined them.
+    groups = dict.fromkeys(CONDITIONS if answers.planned else (), Group({"time": []}, 0))
+    groups |= {name: Group(each.by_person, each.answers) for name, each in conditions.items()}
+    verdict = judge(groups, control, alpha)
+    notes = [*answers.notes, *_on_leaving_out(verdict, conditions)]
     if answers.planned and min(len(right.get(name, ())) for name in CONDITIONS) < answers.planned:
         notes.append(
             f"The plan is {answers.planned:,} people in each condition. Until then the tests may "
             "miss an effect, and stopping at the first significant result inflates false alarms."
         )
     return Analysis(
+        verdict=verdict,
         source=answers.source,
         simulated=any(person.name.lower().startswith(_SIMULATED) for person in answers.people),
         planned=answers.planned,
-        conditions={name: _condition(people) for name, people in enrolled.items()},
+        conditions=conditions,
         overall=compare(right, alpha) if pairs else None,
         pairwise=[compare({it: right[it] for it in pair}, alpha / len(pairs)) for pair in pairs],
         correlation=within_person_correlation(list(right.values())),
         notes=notes,
     )
+
+
+def _on_leaving_out(verdict: Verdict, conditions: dict[str, Condition]) -> list[str]:
+    """If the slow give up in one condition, those who stay look faster."""
+
+    def left_out(name: str) -> float:
+        gone = conditions[name].unfinished + conditions[name].inattentive
+        return gone / (gone + conditions[name].participants)
+
+    control = str(verdict.control)
+    return [
+        f"{left_out(name):.0%} of those in {name} are left out, and {left_out(control):.0%} in "
+        f"{control}. A difference may come from who stayed, and not from the highlights."
+        for name, effect in verdict.effects.items()
+        if effect.outcome not in ("unclear", "too few")
+        and abs(left_out(name) - left_out(control)) >= _UNEVEN
+    ]
 
 
 def _counts(person: Person) -> bool:
@@ -119,6 +158,8 @@ def _condition(enrolled: list[Person]) -> Condition:
     for name in ("seconds", "itr"):
         figures[name] = clustered(np.column_stack([each[name], np.ones(len(people))]))
         deviations |= {name: float(np.std(each[name], ddof=1))} if len(people) > 1 else {}
+    measured = [measures_of(person.answers) for person in people]
+    by_person = {name: [each[name] for each in measured] for name in MEASURES}
     inattentive = sum(person.finished and not person.attentive for person in enrolled)
     return Condition(
         participants=len(people),
@@ -129,7 +170,27 @@ def _condition(enrolled: list[Person]) -> Condition:
         figures={name: figure for name, figure in figures.items() if figure},
         deviations=deviations,
         each=each,
+        medians={name: float(np.median(values)) for name, values in each.items() if values},
+        measures=_means(by_person) if people else {},
+        by_person=by_person,
     )
+
+
+def _means(by_person: dict[str, list[float]]) -> dict[str, Interval]:
+    """Times are skewed, so theirs is the geometric mean."""
+
+    def mean(values: ArrayLike, low: float = -np.inf, high: float = np.inf) -> Interval:
+        found = clustered(np.column_stack([values, np.ones_like(values)]), low, high)
+        assert found is not None
+        return found
+
+    logs = mean(np.log(by_person["time"]))
+    low, high = (None if end is None else exp(end) for end in (logs.low, logs.high))
+    return {
+        "accuracy": mean(by_person["accuracy"], 0, 1),
+        "time": Interval(exp(logs.value), low, high, logs.count),
+        "rate": mean(by_person["rate"]),
+    }
 
 
 def _rate(person: Person) -> float:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from chunkwise.errors import InputError, brief, find_name, folded, listed
+from chunkwise.errors import InputError, brief, counted, find_name, folded, listed
 from chunkwise.models.outputs import label_key
 from chunkwise.study.store import opened
 
@@ -39,12 +39,15 @@ class Answers:
     people: list[Person]
     planned: int | None  # participants in each condition
     notes: list[str]
+    rows: list[dict[str, Any]] | None = None  # a study's own table of answers
 
 
 def from_study(folder: Path) -> Answers:
     with opened(folder) as study:
-        people = _by_person(study.answers())
-        return Answers(str(folder), people, study.facts["size"]["participants"], [])
+        rows, planned = study.answers(), study.facts["size"]["participants"]
+        withdrawn = sum(each["status"] == "withdrawn" for each in study.people())
+    notes = [f"Withdrawn, and left out: {counted(withdrawn, 'participant')}."] if withdrawn else []
+    return Answers(str(folder), _by_person(rows), planned, notes, rows)
 
 
 def from_table(

@@ -60,6 +60,25 @@ def compare(conditions: dict[str, Tallies], alpha: float) -> Test:
     )
 
 
+def difference_of_means(
+    groups: Sequence[Floats], alpha: float, least_variance: float = 0, within: float = np.inf
+) -> Interval:
+    """Return the second group's mean less the first's, with the wider of two t intervals.
+
+    Welch's allows for unequal spreads, but is too narrow when a small group of skewed values
+    happens to look alike. Student's, which pools the spreads, is wide enough just then.
+    """
+    sizes = np.array([len(each) for each in groups])
+    variances = np.array([each.var(ddof=1) for each in groups]) + 1e-24  # above rounding errors
+    own, freedom = variances / sizes, sizes - 1
+    pooled = variances @ freedom / freedom.sum() * (1 / sizes).sum()
+    freedoms = [own.sum() ** 2 / (own**2 / freedom).sum(), freedom.sum()]
+    errors = np.sqrt(np.maximum([own.sum(), pooled], least_variance))
+    margin = float((stats.t.isf(alpha / 2, freedoms) * errors).max())
+    gap = float(groups[1].mean() - groups[0].mean())
+    return Interval(gap, max(gap - margin, -within), min(gap + margin, within), int(sizes.sum()))
+
+
 def within_person_correlation(groups: Sequence[Tallies]) -> float:
     """Return how much of the variance of a right answer lies between people, by moments."""
     seen = by_luck = if_alike = 0.0

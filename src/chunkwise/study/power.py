@@ -6,7 +6,7 @@ from statistics import NormalDist
 
 from chunkwise.errors import InputError, brief
 
-_PAIRS = 3  # of conditions, among which the analysis shares alpha
+_TESTS = 6  # among which the verdict shares alpha: two kinds of highlight, on three measures
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ def size_for(
         )
     if not (1e-9 < alpha < 0.5 and 1e-9 < beta < 0.5 and 0 <= correlation <= 1):
         raise InputError("alpha and beta must be between 0 and 0.5, and correlation from 0 to 1.")
-    answers = independent_answers(accuracies[0], accuracies[1], alpha / _PAIRS, beta)
+    answers = independent_answers(accuracies[0], accuracies[1], alpha / _TESTS, beta)
     people = answers * (1 + (questions - 1) * correlation) / questions
     # Guenther's correction: the spread between people has to be estimated from these few.
-    people += NormalDist().inv_cdf(1 - alpha / _PAIRS / 2) ** 2 / 4
+    people += NormalDist().inv_cdf(1 - alpha / _TESTS / 2) ** 2 / 4
     return Size(accuracies, correlation, alpha, beta, max(ceil(people), 2))

@@ -5,20 +5,28 @@ import secrets
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from chunkwise.errors import InputError, check_format
+from chunkwise.errors import InputError, brief, check_format
 from chunkwise.study.wording import StudyTexts
 from chunkwise.text.spans import Span
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME, SECRET_FILE = "study.sqlite", "owner.secret"
 CONDITIONS = ("control", "token", "sentence")
 MOST_PARTICIPANTS = 100_000
+ANSWER_COLUMNS = (
+    *("participant", "condition", "question", "truth", "prediction", "answer", "seconds"),
+    *("attention_check", "finished", "code"),
+)
+PEOPLE_COLUMNS = (
+    *("participant", "condition", "status", "answered", "missed_checks", "seconds"),
+    *("started", "last_seen", "code", "released", "consent"),
+)
 _APPLICATION_ID = 0x43484B53  # "CHKS"
 _SCHEMA = f"""
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -29,7 +37,8 @@ CREATE TABLE wordings (number INTEGER PRIMARY KEY, json TEXT NOT NULL UNIQUE);
 CREATE TABLE participants (
     number INTEGER PRIMARY KEY, key BLOB NOT NULL UNIQUE, platform_id TEXT UNIQUE,
     condition TEXT NOT NULL, questions TEXT NOT NULL, code TEXT NOT NULL,
-    wording INTEGER NOT NULL, started REAL NOT NULL);
+    wording INTEGER NOT NULL, started REAL NOT NULL,
+    code_shown TEXT, withdrawn REAL, released REAL);
 CREATE INDEX by_condition ON participants (condition);
 CREATE TABLE answers (
     participant INTEGER NOT NULL, position INTEGER NOT NULL, question INTEGER NOT NULL,
@@ -38,6 +47,25 @@ CREATE TABLE answers (
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
 """
+# Version 1 did not keep the code that it showed. That came from the wording then being served,
+# of which the last trace is the wording of whoever had started most recently.
+_FROM_VERSION_1 = (
+    "ALTER TABLE participants ADD COLUMN code_shown TEXT",
+    "ALTER TABLE participants ADD COLUMN withdrawn REAL",
+    "ALTER TABLE participants ADD COLUMN released REAL",
+    "CREATE INDEX by_start ON participants (started)",
+    """UPDATE participants AS own SET code_shown = coalesce(nullif((
+        SELECT json_extract(json, '$.completion_code')
+        FROM participants AS latest JOIN wordings ON wordings.number = latest.wording
+        WHERE latest.started <= (
+            SELECT max(max(received), own.started) FROM answers WHERE participant = own.number)
+        ORDER BY latest.started DESC LIMIT 1), ''), code)
+    WHERE json_array_length(questions) = (
+        SELECT count(*) FROM answers WHERE participant = own.number)""",
+    "DROP INDEX by_start",
+    "PRAGMA user_version = 2",
+)
+_NAME = "coalesce(platform_id, 'anonymous ' || participants.number)"
 _CODE_LETTERS = "ABCDEFGHJKMNPQRSTUVWXYZ"  # none that looks like another, and never a number
 _chance = secrets.SystemRandom()
 
@@ -57,9 +85,10 @@ class Participant:
     platform_id: str | None
     condition: str
     questions: list[int]  # in the order that this person gets them
-    code: str
+    code: str | None  # that they are shown, once they have finished
     answered: int
     last_seen: float  # when the last answer came, or consent
+    withdrawn: bool
 
     @property
     def finished(self) -> bool:
@@ -72,7 +101,8 @@ class Study:
         self.facts: dict[str, Any] = {
             name: json.loads(value) for name, value in connection.execute("SELECT * FROM facts")
         }
-        self._wording = 0
+        self.wording = 0  # the number of the one being served
+        self._common_code = ""
 
     def question(self, number: int) -> Question:
         query = "SELECT id, text, truth, prediction, highlights FROM questions WHERE number = ?"
@@ -80,62 +110,88 @@ class Study:
         spans = {key: [Span(*span) for span in each] for key, each in json.loads(marks).items()}
         return Question(name, text, truth, prediction, spans)
 
+    def question_numbers(self) -> list[int]:
+        return [number for [number] in self._db.execute("SELECT number FROM questions")]
+
     def open_with(self, wording: StudyTexts) -> None:
         """Each person's record points to the words that they consented to."""
         checks = [(each["text"], each["answer"]) for each in wording.attention_checks]
         with self._transaction() as db:
             query = "SELECT text, truth FROM questions WHERE prediction IS NULL ORDER BY number"
             if db.execute(query).fetchall() != checks:
-                if db.execute("SELECT 1 FROM participants").fetchone():
+                if db.execute("SELECT 1 FROM participants WHERE withdrawn IS NULL").fetchone():
                     raise InputError(
                         "The attention checks have changed since people started; put them back, "
-                        "or create a new study."
+                        "withdraw everyone who has started, or create a new study."
                     )
                 db.execute("DELETE FROM questions WHERE prediction IS NULL")
                 numbered = enumerate(checks, 1)
                 _add(db, [Question(f"check {at}", *check, None, {}) for at, check in numbered])
             text = [json.dumps(asdict(wording))]
             db.execute("INSERT OR IGNORE INTO wordings VALUES (NULL, ?)", text)
-            [self._wording] = db.execute(
-                "SELECT number FROM wordings WHERE json = ?", text
-            ).fetchone()
+            query = "SELECT number FROM wordings WHERE json = ?"
+            [self.wording] = db.execute(query, text).fetchone()
+            self._common_code = wording.completion_code
 
     def participant(self, key: str) -> Participant | None:
         """``key`` is the secret in their cookie, of which only a digest is kept."""
         found = self._db.execute(
-            """SELECT number, platform_id, condition, questions, code, count(position),
-                coalesce(max(received), started)
+            """SELECT number, platform_id, condition, questions, code_shown, count(position),
+                coalesce(max(received), started), withdrawn IS NOT NULL
             FROM participants LEFT JOIN answers ON participant = number WHERE key = ?
             GROUP BY number""",
             [sha256(key.encode()).digest()],
         ).fetchone()
         if found is None:
             return None
-        number, platform_id, condition, questions, code, answered, last = found
+        number, platform_id, condition, questions, code, answered, last, withdrawn = found
         return Participant(
-            number, platform_id, condition, json.loads(questions), code, answered, last
+            number,
+            platform_id,
+            condition,
+            json.loads(questions),
+            code,
+            answered,
+            last,
+            bool(withdrawn),
         )
 
-    def enrol(self, key: str, platform_id: str | None) -> str | None:
-        """Join one of the smallest conditions at random, or return "taken" or "full"."""
+    def bar_to(self, platform_id: str | None) -> str | None:
+        """Return why a new browser may not use this id: "withdrawn", "finished" or "taken"."""
+        query = "SELECT withdrawn, released, code_shown FROM participants WHERE platform_id = ?"
+        if (found := self._db.execute(query, [platform_id]).fetchone()) is None:
+            return None
+        withdrawn, released, code = found
+        if withdrawn is not None:
+            return "withdrawn"
+        return None if released is not None else "finished" if code else "taken"
+
+    def enrol(self, key: str, platform_id: str | None, wording: int | None = None) -> str | None:
+        """Join one of the smallest conditions at random, or return why not.
+
+        ``wording`` is the one on the page that they agreed to, which a restart may have replaced.
+        """
+        digest, wording = sha256(key.encode()).digest(), wording or self.wording
         with self._transaction() as db:
-            if self.participant(key):
+            if who := self.participant(key):
+                return None if platform_id in (None, who.platform_id) else "busy"
+            if bar := self.bar_to(platform_id):
+                return bar
+            if not db.execute("SELECT 1 FROM wordings WHERE number = ?", [wording]).fetchone():
+                return "stale"
+            query = "UPDATE participants SET key = ?, released = NULL WHERE platform_id = ?"
+            if db.execute(query, [digest, platform_id]).rowcount:
                 return None
-            if db.execute(
-                "SELECT 1 FROM participants WHERE platform_id = ?", [platform_id]
-            ).fetchone():
-                return "taken"
-            query = "SELECT condition, count(*) FROM participants GROUP BY condition"
+            query = "SELECT condition, sum(withdrawn IS NULL) FROM participants GROUP BY condition"
             sizes = dict.fromkeys(CONDITIONS, 0) | dict(db.execute(query).fetchall())
             if sum(sizes.values()) >= MOST_PARTICIPANTS:
                 return "full"
             condition = _chance.choice([it for it in sizes if sizes[it] == min(sizes.values())])
-            order = [number for [number] in db.execute("SELECT number FROM questions")]
-            _chance.shuffle(order)
+            _chance.shuffle(order := self.question_numbers())
             code = "".join(_chance.choices(_CODE_LETTERS, k=10))
-            row = sha256(key.encode()).digest(), platform_id, condition, json.dumps(order), code
-            query = "INSERT INTO participants VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)"
-            db.execute(query, [*row, self._wording, time.time()])
+            row = digest, platform_id, condition, json.dumps(order), code, wording, time.time()
+            query = "INSERT INTO participants VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, NULL)"
+            db.execute(query, row)
         return None
 
     def record(self, who: Participant, answer: str, seconds: float | None) -> None:
@@ -147,24 +203,73 @@ class Study:
         passed = max(now - who.last_seen, 0.001)
         row = who.number, who.answered, who.questions[who.answered], answer
         with self._transaction() as db:
-            query = "INSERT OR IGNORE INTO answers VALUES (?, ?, ?, ?, ?, ?)"
-            db.execute(query, [*row, round(min(seconds or passed, passed), 3), now])
+            query = """INSERT OR IGNORE INTO answers SELECT ?, ?, ?, ?, ?, ? FROM participants
+                WHERE number = ? AND withdrawn IS NULL"""  # which the owner may have just done
+            db.execute(query, [*row, round(min(seconds or passed, passed), 3), now, who.number])
+            if who.answered + 1 == len(who.questions):
+                query = "UPDATE participants SET code_shown = coalesce(code_shown, ?, code)"
+                db.execute(f"{query} WHERE number = ?", [self._common_code or None, who.number])
 
     def answers(self) -> list[dict[str, Any]]:
         """Return a row for each answer, and an empty one for anyone who has given none."""
         found = self._db.execute(
-            """SELECT coalesce(platform_id, 'anonymous ' || participants.number) AS participant,
-                condition, id AS question, truth, prediction, answer, seconds,
-                answer IS NOT NULL AND prediction IS NULL AS attention_check,
+            f"""SELECT {_NAME}, condition, id, truth, prediction, answer, seconds,
+                answer IS NOT NULL AND prediction IS NULL,
                 count(position) OVER (PARTITION BY participants.number)
-                    = json_array_length(participants.questions) AS finished,
-                code
+                    = json_array_length(participants.questions),
+                code_shown
             FROM participants LEFT JOIN answers ON answers.participant = participants.number
                 LEFT JOIN questions ON questions.number = answers.question
-            ORDER BY participants.number, position"""
+            WHERE withdrawn IS NULL ORDER BY participants.number, position"""
         )
-        names = [column[0] for column in found.description]
-        return [dict(zip(names, row, strict=True)) for row in found]
+        return [dict(zip(ANSWER_COLUMNS, row, strict=True)) for row in found]
+
+    def people(self) -> list[dict[str, Any]]:
+        """Return a row for everyone who has started, in that order."""
+        found = self._db.execute(
+            f"""SELECT {_NAME}, condition,
+                CASE WHEN withdrawn IS NOT NULL THEN 'withdrawn'
+                    WHEN count(position) < json_array_length(participants.questions)
+                        THEN 'unfinished'
+                    WHEN total(prediction IS NULL AND answer != truth) THEN 'inattentive'
+                    ELSE 'finished' END,
+                count(position), count(CASE WHEN prediction IS NULL AND answer != truth THEN 1 END),
+                round(total(seconds), 3), strftime(:utc, started, 'unixepoch'),
+                strftime(:utc, coalesce(max(received), started), 'unixepoch'),
+                code_shown, released IS NOT NULL, json_extract(json, '$.consent')
+            FROM participants LEFT JOIN answers ON answers.participant = participants.number
+                LEFT JOIN questions ON questions.number = answers.question
+                LEFT JOIN wordings ON wordings.number = wording
+            GROUP BY participants.number ORDER BY participants.number""",
+            {"utc": "%Y-%m-%dT%H:%M:%SZ"},
+        )
+        return [dict(zip(PEOPLE_COLUMNS, row, strict=True)) for row in found]
+
+    def withdraw(self, name: str) -> None:
+        """Erase someone's answers. Their id stays, so that they cannot start again."""
+        self._db.execute("PRAGMA secure_delete = ON")
+        with self._transaction() as db:
+            number = self._named(name)[0]
+            db.execute("DELETE FROM answers WHERE participant = ?", [number])
+            query = "UPDATE participants SET withdrawn = ?, released = NULL WHERE number = ?"
+            db.execute(query, [time.time(), number])
+
+    def release(self, name: str) -> None:
+        """Let the next browser that opens this id's link go on from where they stopped."""
+        with self._transaction() as db:
+            number, platform_id, withdrawn = self._named(name)
+            if withdrawn is not None:
+                raise InputError(f"{brief(name)} has been withdrawn, and cannot go on.")
+            if platform_id is None:
+                raise InputError(f"{brief(name)} has no id in their link, to go on with elsewhere.")
+            query = "UPDATE participants SET released = ? WHERE number = ?"
+            db.execute(query, [time.time(), number])
+
+    def _named(self, name: str) -> tuple[int, str | None, float | None]:
+        query = f"SELECT number, platform_id, withdrawn FROM participants WHERE {_NAME} = ?"
+        if (found := self._db.execute(query, [name]).fetchone()) is None:
+            raise InputError(f"No participant is called {brief(name)}; copy the id from the list.")
+        return found[0], found[1], found[2]
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
@@ -184,21 +289,38 @@ def create(path: Path, questions: Sequence[Question], facts: dict[str, Any]) -> 
 
 @contextmanager
 def opened(folder: Path, to_serve: bool = False) -> Iterator[Study]:
+    """Only serving upgrades an older study on the disk; a reader upgrades a copy in memory."""
     if not (path := folder / FILE_NAME).is_file():
         raise InputError(f"There is no study in {folder}; make one with chunkwise study create.")
     try:
-        with closing(sqlite3.connect(path, timeout=10)) as db:
+        with ExitStack() as stack:
+            db = stack.enter_context(closing(sqlite3.connect(path, timeout=10)))
             if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
                 raise InputError(f"{path} is not a chunkwise study; choose another folder.")
             version = db.execute("PRAGMA user_version").fetchone()[0]
-            check_format(f"The study in {folder}", version, FORMAT_VERSION)
+            if version != 1:
+                check_format(f"The study in {folder}", version, FORMAT_VERSION)
             if to_serve:  # FULL waits for the disk, so an answer outlives a power cut too
                 db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
+            elif version == 1:
+                db.backup(copy := stack.enter_context(closing(sqlite3.connect(":memory:"))))
+                db = copy
+            if version == 1:
+                _upgrade(db)
             yield Study(db)
     except sqlite3.Error as error:
         raise InputError(
             f"Could not use {path} ({error}); check the disk, or restore it from a copy."
         ) from error
+
+
+def _upgrade(db: sqlite3.Connection) -> None:
+    """It happens whole or not at all, and once if two servers start together."""
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        if db.execute("PRAGMA user_version").fetchone()[0] == 1:
+            for statement in _FROM_VERSION_1:
+                db.execute(statement)
 
 
 def _add(db: sqlite3.Connection, questions: Sequence[Question]) -> None:

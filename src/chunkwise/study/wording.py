@@ -1,6 +1,7 @@
 """study.toml: everything that participants read, for the study's owner to edit."""
 
 import json
+import re
 from dataclasses import dataclass, fields
 from pathlib import Path
 
@@ -24,7 +25,7 @@ Answer as quickly as you can while still being accurate. An answer cannot be cha
 pause, and go on later in the same browser.
 """
 
-# Have this approved by whoever oversees research on people where you work, and add a contact.
+# Have this approved by whoever oversees research on people where you work.
 consent = """
 Taking part is voluntary, and you may stop at any time. We record your answers, how long they \\
 take, and any participant id in your link. A cookie keeps your place.
@@ -32,11 +33,17 @@ take, and any participant id in your link. A cookie keeps your place.
 
 thanks = "Thank you. Your answers are saved."
 
+# Whom to write to, such as an e-mail address. It is shown with the consent and with any refusal.
+contact = ""
+
 # One code for everyone, as some crowd platforms want. Left empty, each person gets their own.
 completion_code = ""
 
+# A link back to the platform, shown at the end. {code} in it stands for the person's code.
+completion_url = ""
+
 # Mixed in among the questions; whoever misses one is left out of the analysis. They cannot
-# change once someone has started.
+# change once someone has started; the preview does not count.
 '''
 
 
@@ -48,6 +55,8 @@ class StudyTexts:
     consent: str
     thanks: str
     completion_code: str
+    completion_url: str
+    contact: str
     attention_checks: list[dict[str, str]]  # each has a text, and the answer that it asks for
 
 
@@ -69,9 +78,13 @@ def read_wording(folder: Path, labels: list[str]) -> StudyTexts:
     for name in table:
         check_choice(f"setting in {path}:", name, names)
     checks = table.pop("attention_checks", [])
-    table.setdefault("completion_code", "")
+    table = dict.fromkeys(("completion_code", "completion_url", "contact"), "") | table
     if wrong := [name for name in names[:-1] if not isinstance(table.get(name), str)]:
         raise InputError(f'{path} needs a line such as {wrong[0]} = "…", with the quotes.')
+    if (url := table["completion_url"]) and not re.fullmatch(r"https?://[^\s/]+\S*", url):
+        raise InputError(
+            f"completion_url in {path} is no web address; give a whole one, from https:// on."
+        )
     if (
         not isinstance(checks, list)
         or len(checks) > _MOST_CHECKS

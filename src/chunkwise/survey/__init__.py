@@ -1,1 +1,1 @@
-"""The web app through which people take a study."""
+"""A study as people meet it: the web app, and the results for its owner."""

@@ -2,9 +2,11 @@
 
 import re
 from itertools import pairwise
+from urllib.parse import quote
 
 from fastapi.responses import HTMLResponse
 
+from chunkwise.study.store import CONDITIONS, Study
 from chunkwise.study.wording import StudyTexts
 from chunkwise.text.spans import Span
 from chunkwise.views.templating import script_named, templates
@@ -14,10 +16,49 @@ _SCRIPT, _SCRIPT_HASH = script_named("survey.js")
 HEADERS = headers_for(_SCRIPT_HASH)
 
 
-def page(kind: str, wording: StudyTexts, status: int = 200, **shown: object) -> HTMLResponse:
-    template = templates().get_template("survey.html")
-    html = template.render(kind=kind, title=wording.title, script=_SCRIPT, **shown)
-    return HTMLResponse(html, status, HEADERS)
+class Pages:
+    """``preview`` is the condition that the owner is trying; then no form stores anything."""
+
+    def __init__(self, study: Study, wording: StudyTexts, preview: str | None = None) -> None:
+        self._study, self._wording, self._preview = study, wording, preview
+
+    def landing(self, platform_id: str = "", proof: str = "") -> HTMLResponse:
+        return self._page(
+            "landing",
+            instructions=paragraphs(self._wording.instructions),
+            consent=paragraphs(self._wording.consent),
+            total=self._study.facts["questions"] + len(self._wording.attention_checks),
+            wording=self._study.wording,
+            platform_id=platform_id,
+            proof=proof,
+        )
+
+    def question(
+        self, numbers: list[int], position: int, condition: str, proof: str = ""
+    ) -> HTMLResponse:
+        question = self._study.question(numbers[position])
+        return self._page(
+            "question",
+            question=self._wording.question,
+            pieces=pieces(question.text, question.highlights.get(condition, [])),
+            labels=self._study.facts["labels"],
+            position=position,
+            total=len(numbers),
+            proof=proof,
+        )
+
+    def thanks(self, code: str) -> HTMLResponse:
+        link = self._wording.completion_url.replace("{code}", quote(code, safe=""))
+        return self._page("thanks", thanks=paragraphs(self._wording.thanks), code=code, link=link)
+
+    def message(self, status: int, message: str) -> HTMLResponse:
+        return self._page("message", status, message=message)
+
+    def _page(self, kind: str, status: int = 200, **shown: object) -> HTMLResponse:
+        shown |= {"title": self._wording.title, "contact": self._wording.contact}
+        shown |= {"preview": self._preview, "conditions": CONDITIONS if self._preview else ()}
+        html = templates().get_template("survey.html").render(kind=kind, script=_SCRIPT, **shown)
+        return HTMLResponse(html, status, HEADERS)
 
 
 def paragraphs(text: str) -> list[str]:

@@ -1,6 +1,7 @@
 """A run written out: JSON Lines with everything, tables of chunks, or a report."""
 
 import json
+from collections.abc import Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
@@ -69,5 +70,5 @@ def _json_line(stored: Stored) -> bytes:
     return f"{json.dumps(record | rest)}\n".encode()
 
 
-def write_csv(records: list[dict[str, Any]], stream: IO[bytes]) -> None:
-    write_csv_rows(chain(map(list, records[:1]), (list(each.values()) for each in records)), stream)
+def write_csv(columns: Sequence[str], records: list[dict[str, Any]], stream: IO[bytes]) -> None:
+    write_csv_rows(chain([columns], ([each[it] for it in columns] for each in records)), stream)

@@ -1,16 +1,38 @@
 """Listening on an address, and serving an app there with Uvicorn."""
 
+import re
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ipaddress import ip_address
+from urllib.parse import SplitResult, urlsplit
 
 import uvicorn
 from starlette.types import ASGIApp
 
-from chunkwise.errors import InputError, check_whole
+from chunkwise.errors import InputError, brief, check_whole
 
 _BACKLOG = 1000
+_USUAL_PORTS = {"http": 80, "https": 443}
+
+
+def public_address(given: str) -> SplitResult:
+    """Read --public-name, a host with any scheme, port and path, as a browser would send it."""
+    text = given.strip()
+    text = f"[{text}]" if re.fullmatch(r"[\da-fA-F]*(:[\da-fA-F]*){2,}", text) else text  # IPv6
+    try:
+        parts = urlsplit(text if "://" in text else f"https://{text}")
+        host, port = (parts.hostname or "").encode("idna").decode(), parts.port
+    except ValueError:
+        host = ""
+    if not re.fullmatch(r"[\w.:-]+", host) or parts.scheme not in _USUAL_PORTS:
+        raise InputError(
+            f"--public-name {brief(given)} is no host name; give one such as study.example, or an "
+            "address such as https://study.example:8443."
+        )
+    netloc = f"[{host}]" if ":" in host else host
+    netloc += "" if port in (None, _USUAL_PORTS[parts.scheme]) else f":{port}"
+    return SplitResult(parts.scheme, netloc, parts.path.rstrip("/") + "/", "", "")
 
 
 class Place:
@@ -25,7 +47,8 @@ class Place:
 
         Or a web page could point its own name at this machine, and read the answers.
         """
-        names = {"localhost", self._address, self._host, (public_name or self._host).lower()}
+        public = public_address(public_name).hostname if public_name else None
+        names = {"localhost", self._address, self._host.lower(), public or "localhost"}
         return names if self.is_private or public_name else None
 
     def serve(

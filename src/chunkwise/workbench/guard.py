@@ -9,6 +9,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from chunkwise.web.access import Secret, address_of, is_for
 from chunkwise.web.limits import Rate, Refusal
+from chunkwise.web.listening import public_address
 from chunkwise.workbench.failures import as_refusal
 from chunkwise.workbench.pages import HEADERS
 
@@ -21,7 +22,8 @@ class Guard:
     def __init__(
         self, app: ASGIApp, hosts: Collection[str] | None, public: str | None, token: str | None
     ) -> None:
-        self._app, self._hosts, self._public = app, hosts, public and public.lower()
+        self._app, self._hosts = app, hosts
+        self._public = public and "{}://{}".format(*public_address(public))
         self._token = Secret(token) if token else None
         self._rate = Rate(_BURST, _EACH_SECOND, "try again")
 
@@ -59,7 +61,7 @@ class Guard:
         headers = request.headers
         if (origin := headers.get("Origin", "").lower()) and origin not in (
             *(f"{scheme}://{headers.get('Host', '').lower()}" for scheme in ("http", "https")),
-            self._public and f"https://{self._public}",  # a proxy may have rewritten Host
+            self._public,  # a proxy may have rewritten Host
         ):
             return True
         # A link may lead to the first page, which asks the model nothing.

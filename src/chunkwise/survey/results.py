@@ -1,0 +1,81 @@
+"""``cw.analyze_study``, and its result: an analysis that can show and save itself."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from chunkwise.errors import InputError, brief, check_whole
+from chunkwise.files.output import check_writable, replacing, write_file
+from chunkwise.study.analysis import Analysis, analyse
+from chunkwise.study.answers import from_study, from_table
+from chunkwise.study.store import ANSWER_COLUMNS
+from chunkwise.views import study as report
+from chunkwise.views.export import write_csv
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class StudyAnalysis(Analysis):
+    """An analysis, made by ``cw.analyze_study``, says whether highlights helped people."""
+
+    _path: Path = field(compare=False)
+    _rows: list[dict[str, Any]] | None = field(compare=False)
+
+    def to_html(self) -> str:
+        """Return one self-contained page, which needs no network and no scripts."""
+        return report.page(self)
+
+    def export(self, to: str | os.PathLike[str]) -> None:
+        """Write the page (.html), the figures (.json), or a study's answers and codes (.csv)."""
+        path = Path(to).expanduser()
+        if (suffix := path.suffix.lower()) not in (".html", ".json", ".csv"):
+            raise InputError(f"{path} does not say its format; end it with .html, .json or .csv.")
+        check_writable(path, self._path)
+        if suffix == ".csv":
+            write_answers(self, path)
+        else:
+            write_file(path, self.to_html() if suffix == ".html" else self.to_json(2) + "\n")
+
+    def _repr_html_(self) -> str:
+        return report.page(self, whole_page=False)
+
+    def __repr__(self) -> str:
+        return report.summary(self)
+
+
+def analyze_study(
+    folder: str | os.PathLike[str],
+    *,
+    alpha: float = 0.05,
+    control: str | None = None,
+    questions: int | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+) -> StudyAnalysis:
+    """Say whether highlights helped people, on accuracy, time and information rate.
+
+    Args:
+        folder: A study's folder, which is only read, or a file with a table of answers.
+        alpha: The chance of any false alarm in the verdict.
+        control: The condition without highlights, if it is not called control or none.
+        questions: In a table, the number of answers that counts as finishing.
+        encoding: A table's encoding, if it cannot be detected.
+        sheet: The sheet that holds the table, in a workbook.
+    """
+    if not isinstance(folder, str | os.PathLike):
+        raise InputError(f"Give the path of a study or of a table, not {brief(type(folder))}.")
+    path = Path(folder).expanduser()
+    questions = None if questions is None else check_whole("questions", questions, 1)
+    if path.is_dir() and (questions or encoding or sheet):
+        raise InputError("--questions, --encoding and --sheet are for a table; leave them out.")
+    answers = from_study(path) if path.is_dir() else from_table(path, questions, encoding, sheet)
+    found = analyse(answers, alpha, control)
+    return StudyAnalysis(**vars(found), _path=path.absolute(), _rows=answers.rows)
+
+
+def write_answers(analysis: StudyAnalysis, path: Path) -> None:
+    """Write the very answers that were analysed, though more may have come since."""
+    if analysis._rows is None:
+        raise InputError("A CSV holds a study's answers, and this is no study; use .html or .json.")
+    with replacing(path) as stream:
+        write_csv(ANSWER_COLUMNS, analysis._rows, stream)
