@@ -70,7 +70,14 @@ def main(studies=1000, seed=2026):
             verdict_on(simulate(rng, crowds)).effects["sentence"] for _ in range(studies // 2)
         ]
         share = np.mean([each.findings[measure] == finding for each in effects])
-        print(f"  {name} ({size or planned}): {measure} is {finding!r} in {share:.1%}", flush=True)
+        truths = {
+            "accuracy": crowd.accuracy - USUAL.accuracy,
+            "time": crowd.seconds / USUAL.seconds - 1,
+        }
+        ranges = [each.differences[measure] for each in effects]
+        cover = np.mean([each.low <= truths[measure] <= each.high for each in ranges])
+        print(f"  {name} ({size or planned}): {measure} is {finding!r} in {share:.1%};", end=" ")
+        print(f"its interval holds the truth in {cover:.1%}", flush=True)
 
     guessers = Crowd(people=5 * studies, guessers=1, seconds=15)
     found = analyse(simulate(rng, {"control": guessers}, 10, 5)).conditions["control"]

@@ -38,7 +38,7 @@ def test_equal_accuracy_in_40_per_cent_of_the_time(command, tmp_path):
     pd.concat([usual, usual.assign(condition="token"), quick]).to_csv(tmp_path / "a.csv")
     out = command("study", "analyze", tmp_path / "a.csv", "--html", tmp_path / "a.html")[1]
     for view in (" ".join(out.split()), (tmp_path / "a.html").read_text("utf-8")):
-        assert "Yes: sentence highlights helped on time and information rate; word" in view
+        assert "Yes: sentence highlights helped on time and information rate; token" in view
         assert "people were as accurate, and 60% faster; their information rate was higher" in view
         assert view.index("60% faster") < view.index("χ²")
         assert "±" not in view
@@ -47,16 +47,16 @@ def test_equal_accuracy_in_40_per_cent_of_the_time(command, tmp_path):
 @pytest.mark.parametrize(
     ("sentence", "answer"),
     [
-        (group(), "Not shown: word highlights and sentence highlights made no clear difference."),
-        (group(0.9), "Yes: sentence highlights helped on accuracy; word highlights made no"),
-        (group(time=9), "Not shown: sentence highlights did harm on time; word highlights made"),
+        (group(), "Not shown: token highlights and sentence highlights made no clear difference."),
+        (group(0.9), "Yes: sentence highlights helped on accuracy; token highlights made no"),
+        (group(time=9), "Not shown: sentence highlights did harm on time; token highlights made"),
         (
             group(0.7, 3, 0.1),
             "In part: sentence highlights helped on time and information rate but",
         ),
         (group(0.5, 2, 0), "Not shown: sentence highlights did harm on accuracy and information"),
         (group(time=3, spread=0.2), "In part: sentence highlights helped on time, but a loss of"),
-        (group(time=1, people=2), "Not shown: word highlights made no clear difference; sentence"),
+        (group(time=1, people=2), "Not shown: token highlights made no clear difference; sentence"),
     ],
 )
 def test_one_answer(sentence, answer):
@@ -112,7 +112,7 @@ def test_an_overall_difference_with_no_pair_gets_one_answer(command, tmp_path):
             at in range(24, 30)
         )
         person.answers[:] = [
-            each._replace(answer=each.truth if n < right else 1 - each.truth, seconds=5 + at % 12)
+            each._replace(answer=each.truth if n < right else 1 - each.truth, seconds=16 - at % 12)
             for n, each in enumerate(person.answers)
         ]
     found = analyse(answers)
@@ -122,7 +122,7 @@ def test_an_overall_difference_with_no_pair_gets_one_answer(command, tmp_path):
     )
     as_table(answers).to_csv(tmp_path / "a.csv")
     out = " ".join(command("study", "analyze", tmp_path / "a.csv")[1].split())
-    assert "help? Not shown: word highlights and sentence highlights made no clear diff" in out
+    assert "help? Not shown: token highlights and sentence highlights made no clear diff" in out
     assert "differs" not in out
 
 
@@ -141,7 +141,7 @@ def test_guessers_win_on_the_papers_rate_and_score_nothing_on_the_corrected_one(
     assert abs(token.measures["rate"].value) < 0.01
     assert (
         found.verdict.answer
-        == "No: word highlights did harm on accuracy, though people were faster."
+        == "No: token highlights did harm on accuracy, though people were faster."
     )
 
 

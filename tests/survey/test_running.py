@@ -200,7 +200,8 @@ def test_release_and_withdrawal(folder):
         assert laptop.arrive().status_code == 409
         assert change(client, "release", "-ann", proof="another site's").status_code == 403
         assert "No participant is called" in change(client, "release", "bob").text
-        assert change(client, "release", "-ann").status_code == 303
+        onward = change(client, "release", "-ann").headers["Location"]
+        assert "Released." in client.get(onward, auth=OWNER).text
         assert laptop.start().status_code == 303
         assert field("position", laptop.send("GET").text) == "1"
         assert (phone.answer(1, 0).status_code, third.arrive().status_code) == (403, 409)

@@ -27,6 +27,7 @@ def created(tmp_path_factory):
     ran = in_a_process("-m", "chunkwise", *arguments, "--top", "0.2", "--out", folder / "study")
     assert ran.returncode == 0, ran.stderr
     assert "wrong on 2 of the 6" in ran.stderr
+    assert "In 6 texts, 20% of the words is less than a whole sentence" in ran.stderr
     return folder / "study"
 
 

@@ -22,7 +22,7 @@ from chunkwise.study import store, wording
 from chunkwise.study.highlights import highlights
 from chunkwise.study.power import Size
 from chunkwise.study.store import Question
-from chunkwise.text.spans import encodable
+from chunkwise.text.spans import Span, encodable
 from chunkwise.version import __version__
 
 MOST_QUESTIONS = 1000
@@ -125,6 +125,15 @@ def create_study(
 
     wrong = sum(question.truth != question.prediction for question in questions)
     notes = [f"The model is wrong on {wrong:,} of the {counted(len(questions), 'question')}."]
+    cut_short = sum(
+        not any(Span(it.start, it.end) in question.highlights["sentence"] for it in e.chunks)
+        for question, (_, e) in zip(questions, explained, strict=True)
+    )
+    if cut_short > len(questions) / 2:
+        notes.append(
+            f"In {counted(cut_short, 'text')}, {100 * share:g}% of the words is less than a whole "
+            "sentence; raise --top, or use longer texts."
+        )
     if unread := sum(bool(e.unread) for _, e in explained):
         notes.append(
             f"Highlights are only in the part that the model read in {counted(unread, 'text')}; "

@@ -7,7 +7,7 @@ from chunkwise.metrics.intervals import Interval
 NO_CONTROL = (
     "Cannot say: no condition is called control. Name the one without highlights with --control."
 )
-_KINDS = {"token": "word highlights", "word": "word highlights", "sentence": "sentence highlights"}
+_KINDS = ("token", "word", "sentence")
 _NAMES = {"accuracy": "accuracy", "time": "time", "rate": "information rate"}
 _CLAUSES = {
     "helps": "helped on {better}",
@@ -46,6 +46,9 @@ def answer(outcomes: Mapping[str, tuple[str, Mapping[str, str]]]) -> str:
 
 
 def sentence(name: str, findings: Mapping[str, str], differences: Mapping[str, Interval]) -> str:
+    opening = f"With {kind_of(name)} rather than none,"
+    if set(findings.values()) == {"unclear"}:
+        return f"{opening} there was no clear difference in accuracy, time or information rate."
     points, share = (100 * abs(differences[it].value) for it in ("accuracy", "time"))
     accuracy = {
         "better": f"{points:.1f} points more accurate",
@@ -62,7 +65,7 @@ def sentence(name: str, findings: Mapping[str, str], differences: Mapping[str, I
     ]
     were.sort(key=lambda words: words.startswith("not"))  # or the "not" seems to cover both
     return (
-        f"With {kind_of(name)} rather than none, people were {', and '.join(were)}; their "
+        f"{opening} people were {', and '.join(were)}; their "
         f"information rate was {rate.get(findings['rate'], 'not clearly higher or lower')}."
     )
 
@@ -72,7 +75,7 @@ def too_few(name: str, fewest: int) -> str:
 
 
 def kind_of(condition: str) -> str:
-    return _KINDS.get(condition, f"“{condition}” highlights")
+    return f"{condition} highlights" if condition in _KINDS else f"“{condition}” highlights"
 
 
 def _joined(words: Sequence[str]) -> str:

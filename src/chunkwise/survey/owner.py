@@ -22,6 +22,11 @@ from chunkwise.views.study_progress import progress
 from chunkwise.web.access import Secret
 from chunkwise.web.limits import Refusal
 
+_DONE = {
+    "release": "Released. Ask them to open their link again.",
+    "withdraw": "Withdrawn. Their answers are erased.",
+}
+
 
 def owners_routes(folder: Path, study: Study, wording: StudyTexts, secret: str) -> APIRouter:
     # A browser sends the password with another site's form too, but that site cannot read this.
@@ -33,16 +38,17 @@ def owners_routes(folder: Path, study: Study, wording: StudyTexts, secret: str) 
 
     routes = APIRouter(dependencies=[Depends(owner)])
 
-    def results_page(status: int = 200, problem: str = "") -> Response:
+    def results_page(status: int = 200, problem: str = "", done: str = "") -> Response:
         with opened(folder) as own:
             people = own.people()
         analysis = analyze_study(folder)
-        desk = progress(people, analysis.planned) | {"proof": proof, "problem": problem}
+        desk = progress(people, analysis.planned)
+        desk |= {"proof": proof, "problem": problem, "done": _DONE.get(done)}
         return HTMLResponse(report.page(analysis, desk=desk), status, HEADERS)
 
     @routes.get("/results")
-    def results() -> Response:
-        return results_page()
+    def results(done: str = "") -> Response:
+        return results_page(done=done)
 
     @routes.post("/results")
     def change(form: dict[str, str] = Depends(read_form)) -> Response:  # noqa: B008
@@ -56,7 +62,7 @@ def owners_routes(folder: Path, study: Study, wording: StudyTexts, secret: str) 
                 (own.release if action == "release" else own.withdraw)(name)
         except InputError as error:
             return results_page(400, str(error))
-        return RedirectResponse("results#people", 303, HEADERS)
+        return RedirectResponse(f"results?done={action}#change", 303, HEADERS)
 
     @routes.get("/answers.csv")
     def answers() -> Response:

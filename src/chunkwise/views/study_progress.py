@@ -12,15 +12,17 @@ _STATUSES = ("finished", "unfinished", "inattentive", "withdrawn")
 
 def progress(people: list[dict[str, Any]], planned: int | None) -> dict[str, Any]:
     counts = Counter((each["condition"], each["status"]) for each in people)
-    rows = [(name, [Cell(f"{counts[name, it]:,}") for it in _STATUSES]) for name in CONDITIONS]
+    rows = [
+        (it.title(), [Cell(f"{counts[name, it]:,}") for name in CONDITIONS]) for it in _STATUSES
+    ]
     plan = f"The plan is {planned or 0:,} finished in each condition. Reload for the latest."
-    latest = sorted(people[::-1], key=lambda each: each["last_seen"], reverse=True)[:_MOST_LISTED]
+    latest = sorted(people, key=lambda each: each["last_seen"])[::-1][:_MOST_LISTED]
     caption = "The last seen come first."
     if len(people) > _MOST_LISTED:
         caption += f" These are {_MOST_LISTED} of {len(people):,}; the download has everyone."
     headings = ["", "Condition", "Status", "Answered", "Last seen, UTC", "Code"]
     return {
-        "counts": Grid("Progress", plan, ["", *map(str.capitalize, _STATUSES)], rows),
+        "counts": Grid("Progress", plan, ["", *CONDITIONS], rows),
         "people": Grid("Participants", caption, headings, list(map(_row, latest))),
     }
 
