@@ -197,6 +197,7 @@ def test_python_gives_the_commands_outputs(command, tmp_path):
     for wrong in (
         lambda: found.export(tmp_path / "b.txt"),
         lambda: analyze_study(folder, alpha="x"),
+        lambda: analyze_study(folder, control="token"),
     ):
         with pytest.raises(InputError):
             wrong()

@@ -78,7 +78,7 @@ def analyse(answers: Answers, alpha: float = 0.05, control: str | None = None) -
     if control is None:
         control = next((name for name in _CONTROLS if name in met or answers.planned), None)
     else:
-        control = find_name("control condition", control, CONDITIONS if answers.planned else names)
+        control = find_name("control condition", control, names)
     # A study has all its conditions before anyone has joined them.
     groups = dict.fromkeys(CONDITIONS if answers.planned else (), Group({"time": []}, 0))
     groups |= {name: Group(each.by_person, each.answers) for name, each in conditions.items()}

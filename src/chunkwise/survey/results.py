@@ -57,7 +57,7 @@ def analyze_study(
     Args:
         folder: A study's folder, which is only read, or a file with a table of answers.
         alpha: The chance of any false alarm in the verdict.
-        control: The condition without highlights, if it is not called control or none.
+        control: In a table, the condition without highlights, unless it is control or none.
         questions: In a table, the number of answers that counts as finishing.
         encoding: A table's encoding, if it cannot be detected.
         sheet: The sheet that holds the table, in a workbook.
@@ -66,8 +66,10 @@ def analyze_study(
         raise InputError(f"Give the path of a study or of a table, not {brief(type(folder))}.")
     path = Path(folder).expanduser()
     questions = None if questions is None else check_whole("questions", questions, 1)
-    if path.is_dir() and (questions or encoding or sheet):
-        raise InputError("--questions, --encoding and --sheet are for a table; leave them out.")
+    if path.is_dir() and (control or questions or encoding or sheet):
+        raise InputError(
+            "--control, --questions, --encoding and --sheet are for a table; leave them out."
+        )
     answers = from_study(path) if path.is_dir() else from_table(path, questions, encoding, sheet)
     found = analyse(answers, alpha, control)
     return StudyAnalysis(**vars(found), _path=path.absolute(), _rows=answers.rows)
