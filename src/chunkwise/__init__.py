@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from chunkwise.portfolio.result import Portfolio
     from chunkwise.scoring import score
     from chunkwise.subjects.row import explain_row
+    from chunkwise.survey.results import StudyAnalysis, analyze_study
     from chunkwise.tables.features import ConstructedFeatures, DomainSelector
     from chunkwise.tables.interaction import InteractionStrength, interaction_strength
     from chunkwise.tables.scorecard import Scorecard
@@ -56,7 +57,7 @@ __all__ = [  # noqa: RUF022 (in the order of docs/api.md)
     "Explainability", "ShapleyValues", "InteractionStrength", "Portfolio",
     "Run", "Result", "Audit", "Findings", "Interval",
     "compare", "Comparison", "Change", "Shift", "Trend",
-    "Themes", "Theme", "train", "Training", "score", "Scorecard",
+    "Themes", "Theme", "train", "Training", "score", "Scorecard", "analyze_study", "StudyAnalysis",
     "ChunkwiseError", "InputError", "ModelError", "Stopped", "ChunkwiseWarning", "__version__",
 ]  # fmt: skip
 
@@ -73,6 +74,7 @@ _LOADED_ON_USE = {
     "portfolio.result": ("Portfolio",),
     "scoring": ("score",),
     "subjects.row": ("explain_row",),
+    "survey.results": ("analyze_study", "StudyAnalysis"),
     "tables.features": ("DomainSelector", "ConstructedFeatures"),
     "tables.interaction": ("interaction_strength", "InteractionStrength"),
     "tables.scorecard": ("Scorecard",),
