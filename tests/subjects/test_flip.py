@@ -62,6 +62,15 @@ def test_a_cut_that_changed_nothing_is_named_so_that_it_can_be_tried():
     assert (box.count("<blockquote"), "superb" in box, "is good" in box) == (2, True, True)
 
 
+def test_a_cut_that_is_not_the_strongest_is_not_called_so():
+    def model(texts):
+        return [{0: 0.999, 1: 0.9, 2: 0.6, 3: 0.7}[text.count(".")] for text in texts]
+
+    e = cw.explain(model, "One it is. Two it is. Three it is.")
+    assert (e.values.max() < 0, e.flip.changed) == (True, False)
+    assert "Even without these two sentences, the label is still" in e.to_html()
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_the_set_is_as_small_as_brute_force_finds(seed):
     def model(texts):

@@ -138,6 +138,11 @@ class Wording:
         sure = "" if flip.probability is None else f" ({percent(flip.probability)})"
         if not flip.changed:
             then = f"the label is still {predicted}{sure}"
+            # The cut is the one likeliest to change the label, which need not be the strongest.
+            values, cut = e.for_label(e.predicted).values, list(flip.chunks)
+            rest = [value for at, value in enumerate(values) if at not in cut]
+            if values[cut].min() < max([0, *rest]) - 1e-9 * abs(values).max():
+                return f"Even without {these}, {then}:"
             return f"Even without its strongest evidence, {these}, {then}:"
         if flip.label is None:
             return f"Without {these} the label {predicted} no longer applies{sure}:"
