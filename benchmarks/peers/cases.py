@@ -94,7 +94,7 @@ CASES = {
         "tfidf",
         _ARTICLES,
         (*_MANY[4:], 8192, 16384),
-        (384, *_MANY[4:], 8192, 16384),
+        (*_MANY[3:], 8192, 16384),
         seeds=1,
         truth_calls=400_000,
         corpus="hyperpartisan",

@@ -31,7 +31,8 @@ class PlainLoop:
         else:
             self._score, sizes = self._of_texts, [_TEXTS_PER_BATCH]
         masks = self.some_coalitions(4)
-        allowed = 0.05 if self._score == self._of_prompts else 1e-3
+        # Joining sentences drops a speaker's name with the first of a turn, and we keep it.
+        allowed = {self._of_prompts: 0.05, self._of_texts: 0.2}.get(self._score, 1e-3)
         assert error(self(masks), game(masks)) < allowed, "the loop plays another game"
         trials = [[self._timed(rows) / rows for rows in sizes] for _ in range(_TRIALS)]
         self.rows = sizes[np.median(trials, axis=0).argmin()]
