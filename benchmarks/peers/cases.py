@@ -65,7 +65,7 @@ CASES = {
         (72, 120, 200, 330),
         seeds=1,
         truth_calls=900,
-        peers=("shapiq OddSHAP", "shapiq RegressionMSR"),
+        peers=("shapiq OddSHAP", "shapiq LeverageSHAP", "shapiq RegressionMSR"),
     ),
     "tiny-25": Case(
         "23 to 27 sentences, two-layer BERT",

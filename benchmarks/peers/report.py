@@ -3,7 +3,7 @@
 import matplotlib.pyplot as plt
 import numpy as np
 from common import markdown
-from matplotlib.ticker import NullFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from peers.methods import PEERS
 from peers.race import ENOUGH, OUR_DEFAULTS, OURS, Run, pooled, reached
@@ -81,8 +81,8 @@ def _short(seconds):
 
 
 def plot(results, path):
-    rows = len(results) // 2 + 1
-    figure, axes = plt.subplots(rows, 2, figsize=(9, 2.9 * rows), layout="constrained")
+    rows = -(-len(results) // 2)
+    figure, axes = plt.subplots(rows, 2, figsize=(9, 2.7 * rows + 0.8), layout="constrained")
     for axis, result in zip(axes.flat, results, strict=False):
         curves = dict(result["curves"])
         _line(axis, curves.pop(OURS), OURS, color="black", marker="o", linewidth=2.5, zorder=3)
@@ -91,14 +91,16 @@ def plot(results, path):
             _line(axis, curves.get(name, []), name, color=colour, marker=marker, linewidth=1.2)
         axis.axhline(ENOUGH, color="grey", linestyle=":", linewidth=1)
         axis.set(title=result["title"], xscale="log", yscale="log", xlabel="seconds")
-        axis.set(ylabel="relative error", ylim=(0.025, 1.5), yticks=[0.03, 0.1, 0.3, 1])
+        axis.set(ylabel="relative error", ylim=(0.009, 1.5), yticks=[0.01, 0.03, 0.1, 0.3, 1])
+        axis.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axis.spines[["top", "right"]].set_visible(False)
         for side in (axis.xaxis, axis.yaxis):
             side.set_major_formatter("{x:g}")
             side.set_minor_formatter(NullFormatter())
     for spare in axes.flat[len(results) :]:
         spare.axis("off")
-    axes.flat[-1].legend(*axes.flat[0].get_legend_handles_labels(), loc="center", frameon=False)
+    entries = axes.flat[0].get_legend_handles_labels()
+    figure.legend(*entries, loc="outside lower center", ncols=4, frameon=False)
     figure.savefig(path, dpi=90)
 
 

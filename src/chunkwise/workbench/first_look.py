@@ -11,7 +11,7 @@ import numpy as np
 
 from chunkwise.attribution.estimators import USUAL_TOLERANCE, estimates
 from chunkwise.attribution.game import CachedGame, Game
-from chunkwise.attribution.gp.effort import effort_for
+from chunkwise.attribution.gp.effort import LIGHT, effort_for
 from chunkwise.explanation.game import ModelGame
 from chunkwise.explanation.methods import METHODS, Asked, Shapley, Shares, Target
 from chunkwise.explanation.plan import Plan
@@ -31,7 +31,7 @@ class _LookingFirst(Shapley):
         self, game: ModelGame, target: Target, asked: Asked, calls: int, seed: int
     ) -> Iterator[Shares]:
         players, least = game.players, self.need(game, asked).least
-        is_slow = effort_for(game.seconds, players).has_small_rounds
+        is_slow = effort_for(game.seconds, players) is not LIGHT
         if is_slow and players in _PLAYERS and calls > 3 * least:
             scored = CachedGame(_likely_game(game, asked, calls), players)
             found = next(estimates(scored, "auto", least, asked.tolerance, seed, target.focus))

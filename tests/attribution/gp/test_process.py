@@ -75,18 +75,16 @@ def test_the_pooling_model_recovers_a_game_of_its_own_kind():
     assert error(Pooling.prior(8).refit(kept, scores).evaluate(kept)[0], scores) < 0.03
 
 
-def test_a_cheap_game_is_asked_in_fewer_rounds_to_the_same_tolerance():
+def test_a_cheap_game_takes_fewer_rounds_but_never_stops_on_an_untested_fit():
+    """Stopping after a single round, intervals covered 91% on a small BERT's tokens."""
     rounds, errors = {False: 0, True: 0}, []
     for golden in GOLDEN.values():
         for is_cheap in rounds:
-
-            def game(masks, is_cheap=is_cheap, golden=golden):
-                rounds[is_cheap] += 1
-                return table_game(golden["scores"])(masks)
-
-            cached = CachedGame(game, len(golden["spans"]))
+            cached = CachedGame(table_game(golden["scores"]), players := len(golden["spans"]))
             cached.seconds = 1e-4 if is_cheap else 0.1
-            *_, found = estimates(cached, "auto", None, 0.1, 0, 0)
-            errors += [error(found.values[:, 0], golden["shapley"])] * is_cheap
+            made = [(cached.calls, it) for it in estimates(cached, "auto", None, 0.03, 0, 0)]
+            assert made[0][0] < 4 * players <= made[-1][0]
+            rounds[is_cheap] += len(made)
+            errors += [error(made[-1][1].values[:, 0], golden["shapley"])] * is_cheap
     assert rounds[True] < 0.8 * rounds[False]
-    assert np.mean(errors) < 0.1
+    assert np.mean(errors) < 0.03

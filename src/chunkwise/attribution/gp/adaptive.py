@@ -49,7 +49,8 @@ def _while_smooth(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
     search = Search(game, goal, effort)
     limit = MOST_CALLS if budget >= MOST_CALLS + least_budget(players) else budget
     earliest_stop = CALLS_PER_PLAYER_BEFORE_STOPPING * players
-    calls = 2 * players + 8 if effort.has_small_rounds else earliest_stop
+    # However cheap the calls, stop no sooner than a second round: it tests the first one's fit.
+    calls = 2 * players + 8
     least_growth, most_growth = effort.growth
     if goal.leaders:  # any round may be the last, so they start sooner and stay small
         calls, least_growth, most_growth = 3 * players // 2 + 6, 1.15, _GROWTH_WHILE_SETTLING

@@ -9,16 +9,15 @@ _SECONDS_WORTH_SMALL_ROUNDS = 0.006
 
 @dataclass(frozen=True)
 class Effort:
-    has_small_rounds: bool
     growth: tuple[float, float]  # the least and the most that the calls made grow by in a round
     calls_fitted: int  # by the kernel, whose fit is cubic in them
     steps: int  # of that fit
 
 
-THOROUGH = Effort(has_small_rounds=True, growth=(1.15, 1.45), calls_fitted=400, steps=20)
-LIGHT = Effort(has_small_rounds=False, growth=(1.5, 2.5), calls_fitted=256, steps=8)
+THOROUGH = Effort(growth=(1.15, 1.45), calls_fitted=400, steps=20)
+LIGHT = Effort(growth=(1.5, 2.5), calls_fitted=256, steps=8)
 # With many players a call tells little, so that small rounds save next to nothing.
-_WIDE = Effort(has_small_rounds=True, growth=(1.3, 2.0), calls_fitted=300, steps=8)
+_WIDE = Effort(growth=(1.3, 2.0), calls_fitted=300, steps=8)
 _FEW_PLAYERS = 40
 
 
