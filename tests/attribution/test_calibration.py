@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from families import FAMILIES, covered, explained, label_only, true_values
+from families import FAMILIES, covered, explained, label_only, smooth_with_a_jump, true_values
 from support import GOLDEN, Spy, brute_force, error, table_game
 
 import chunkwise as cw
@@ -17,15 +17,22 @@ def assert_honest(results, least=0.9):
     assert claimed < max(6 * np.median([error(e.values, truth) for e, truth in results]), 0.2)
 
 
+def small_games(family, tens=1):
+    for case, n in enumerate([8, 8, 8, 8, 8, 10, 10, 12, 12, 12] * tens):
+        game = family(n, np.random.default_rng([500, case]))
+        yield explained(game, n, seed=case), true_values(game, n)
+
+
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
 def test_every_family(family):
-    results = []
-    for case, n in enumerate([8, 8, 8, 8, 8, 10, 10, 12, 12, 12]):
-        game = family(n, np.random.default_rng([500, case]))
-        results.append((explained(game, n, seed=case), true_values(game, n)))
-    # Over 90 games this small, one jump in a smooth game is covered 92% of the time, and a mean of
-    # ten has a standard error of 3.5 points.
-    assert_honest(results, 0.85 if family.__name__ == "smooth_with_a_jump" else 0.9)
+    # Ten games give the cover of one jump only to 3.5 points; the next test holds it to 0.9.
+    assert_honest(list(small_games(family)), 0.85 if family is smooth_with_a_jump else 0.9)
+
+
+def test_one_jump_in_a_smooth_game():
+    results = list(small_games(smooth_with_a_jump, tens=40))
+    assert np.mean([covered(e, truth).mean() for e, truth in results]) >= 0.9
+    assert np.mean([e.converged and error(e.values, truth) > 0.2 for e, truth in results]) <= 0.02
 
 
 @pytest.mark.parametrize(("n", "case", "seed"), [(60, 1, 10), (110, 502, 0)])
