@@ -42,6 +42,20 @@ def test_links_lead_somewhere():
     assert [link for link in links if not link.exists()] == []
 
 
+def test_links_to_sections_lead_to_headings():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.+)", page.read_text(encoding="utf-8"), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in headings}
+
+    links = [
+        (PAGES[name].parent / target if target else PAGES[name], anchor)
+        for name, text in TEXTS.items()
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)", text)
+    ]
+    assert links
+    assert [(page.name, anchor) for page, anchor in links if anchor not in anchors(page)] == []
+
+
 def test_every_flag_in_the_manual_exists():
     top = typer.main.get_command(app).commands
     commands = [*top.values(), *top["study"].commands.values()]
