@@ -43,7 +43,8 @@ TUNED = "--tuned-layers 2 --learning-rates 3e-4 --window 256"
 ORDINARY = "125 <= words <= 160"  # within the middle half of both reviews and abstracts
 SMALL = {
     "imdb": Experiment("imdb", TINY, f"{TUNED} --epochs 2 --limit 4000", "--runs 2", 60, ORDINARY),
-    "medical": Experiment("medical", TINY, f"{TUNED} --epochs 3", "--runs 2", 60, ORDINARY),
+    # Two of these abstracts are copies of others.
+    "medical": Experiment("medical", TINY, f"{TUNED} --epochs 3", "--runs 2", 62, ORDINARY),
     "hyperpartisan": Experiment(
         "hyperpartisan", TINY, f"{TUNED} --epochs 6", "--runs 2", 10, "words <= 700"
     ),

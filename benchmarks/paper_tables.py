@@ -23,14 +23,25 @@ TOKENS_OF = {
 }
 
 
-def measured(folder):
-    """By document, then explainer, then measure."""
+def rounded_up(chunks):
+    return -(-chunks // 4)
+
+
+def rounded_down(chunks):
+    """The paper does not say how it takes a quarter of, say, nine sentences."""
+    return np.maximum(chunks // 4, 1)
+
+
+def measured(folder, top=rounded_up):
+    """By text, so that copies count once, then explainer, then measure."""
+
+    def measures(result, name):
+        chunks = len(result["explainers"][name]["spans"])
+        return measures_of(result, name, float(top(chunks) / chunks))
+
     with reading(folder, "audit") as store:
-        results = {it.id: json.loads(it.json) for it in store.entries(["explained"])}
-    return {
-        document: {name: measures_of(result, name, 0.25) for name in result["explainers"]}
-        for document, result in results.items()
-    }
+        results = [json.loads(it.json) for it in store.entries(["explained"])]
+    return {it["text"]: {name: measures(it, name) for name in it["explainers"]} for it in results}
 
 
 def leads(documents, explainer, test):
@@ -40,6 +51,20 @@ def leads(documents, explainer, test):
 
 def of(documents, explainer, measure):
     return [each[explainer][measure] for each in documents.values() if measure in each[explainer]]
+
+
+def median_lead_by_chance(documents, top_of=rounded_up):
+    """The paper's statistic for random rankings of the same chunks, and its middle 95%."""
+    rng, jaccards = np.random.default_rng(0), []
+    documents = {name: it for name, it in documents.items() if "untrained" in it["sentence SHAP"]}
+    for name in ("sentence SHAP", "token SHAP"):
+        chunks = np.array(of(documents, name, "chunks"), int)
+        top = top_of(chunks)
+        shared = rng.hypergeometric(top, chunks - top, top, size=(2000, len(top)))
+        jaccards.append(shared / (2 * top - shared))
+    medians = np.median(jaccards[0] - jaccards[1], axis=1)
+    middle, low, high = (round(100 * it) for it in np.quantile(medians, [0.5, 0.025, 0.975]))
+    return f"{middle:+} ({low} to {high})".replace("-", "−")
 
 
 def as_the_paper_has_them(folder):
@@ -53,9 +78,15 @@ def as_the_paper_has_them(folder):
         "Accuracy": ", ".join(f"{100 * it:.0f}" for it in training["accuracy"].values()),
         "Same label": ", ".join(f"{100 * it:.0f}" for it in training["agreement"].values()),
     }
+    column["Random rankings"] = median_lead_by_chance(kernel)
     for name in TOKENS_OF:
         for test, title in TESTS.items():
             column[f"{name}: {title}"] = per_cent(leads(kernel, name, test), np.median, "+")
+    down = measured(folder / "kernel", rounded_down)
+    column["Rounded down: random rankings"] = median_lead_by_chance(down, rounded_down)
+    for test, title in TESTS.items():
+        found = leads(down, "sentence SHAP", test)
+        column[f"Rounded down: {title}"] = per_cent(found, np.median, "+")
     for name in ("token SHAP", "token IG", *TOKENS_OF):
         column[f"Infidelity, {name}"] = per_cent(of(kernel, name, "infidelity"))
         column[f"At random, {name}"] = per_cent(of(kernel, name, "infidelity_random"))
@@ -66,7 +97,7 @@ def as_the_paper_has_them(folder):
 def less_noise_and_chance(folder):
     """Means, on the documents that both estimators have been through."""
     kernel, default = measured(folder / "kernel"), measured(folder / "default")
-    both = kernel.keys() & default.keys()
+    both = sorted(kernel.keys() & default.keys())
     kernel, default = ({name: each[name] for name in both} for each in (kernel, default))
     column = {"Documents": str(len(both))}
     for test, title in TESTS.items():
