@@ -14,11 +14,11 @@ from common import data_file, markdown, per_cent
 import chunkwise as cw
 from chunkwise.metrics.agreement import top_chunks
 
-REVIEWS = 60
+# Each with its number of reviews. SHAP on a review's 900 tokens takes some 14,000 calls.
 EXPLAINERS = {
-    "Sentence SHAP": {},
-    "Token IG": {"method": "ig", "by": "token"},
-    "Token SHAP": {"by": "token"},  # the slow one: some 14,000 calls for a review's 900 tokens
+    "Sentence SHAP": ({}, 60),
+    "Token IG": ({"method": "ig", "by": "token"}, 60),
+    "Token SHAP": ({"by": "token"}, 30),
 }
 
 
@@ -34,8 +34,8 @@ def shares(review, options):
 model = cw.load_model(sys.argv[1])
 with gzip.open(data_file("movie_rationales.jsonl.gz"), "rt", encoding="utf-8") as lines:
     reviews = [review for review in map(json.loads, lines) if review["rationales"]]
-rows = [["", "Highlights that people marked", "By chance", "Difference"]]
-for name, options in EXPLAINERS.items():
-    own, chance = np.transpose([shares(review, options) for review in reviews[:REVIEWS]])
-    rows.append([name, *map(per_cent, (own, chance)), per_cent(own - chance, sign="+")])
+rows = [["", "Reviews", "Highlights that people marked", "By chance", "Difference"]]
+for name, (options, count) in EXPLAINERS.items():
+    own, chance = np.transpose([shares(review, options) for review in reviews[:count]])
+    rows.append([name, str(count), *map(per_cent, (own, chance)), per_cent(own - chance, sign="+")])
     print(markdown(rows), end="\n\n", flush=True)
