@@ -46,7 +46,7 @@ SMALL = {
     # Two of these abstracts are copies of others.
     "medical": Experiment("medical", TINY, f"{TUNED} --epochs 3", "--runs 2", 62, ORDINARY),
     "hyperpartisan": Experiment(
-        "hyperpartisan", TINY, f"{TUNED} --epochs 6", "--runs 2", 10, "words <= 700"
+        "hyperpartisan", TINY, f"{TUNED} --epochs 6", "--runs 2", 6, "words <= 700"
     ),
 }
 

@@ -14,12 +14,9 @@ from common import data_file, markdown, per_cent
 import chunkwise as cw
 from chunkwise.metrics.agreement import top_chunks
 
-# Each with its number of reviews. SHAP on a review's 900 tokens takes some 14,000 calls.
-EXPLAINERS = {
-    "Sentence SHAP": ({}, 60),
-    "Token IG": ({"method": "ig", "by": "token"}, 60),
-    "Token SHAP": ({"by": "token"}, 30),
-}
+REVIEWS = 60
+# SHAP on a review's 900 tokens would take some 14,000 calls.
+EXPLAINERS = {"Sentence SHAP": {}, "Token IG": {"method": "ig", "by": "token"}}
 
 
 def shares(review, options):
@@ -35,7 +32,8 @@ model = cw.load_model(sys.argv[1])
 with gzip.open(data_file("movie_rationales.jsonl.gz"), "rt", encoding="utf-8") as lines:
     reviews = [review for review in map(json.loads, lines) if review["rationales"]]
 rows = [["", "Reviews", "Highlights that people marked", "By chance", "Difference"]]
-for name, (options, count) in EXPLAINERS.items():
-    own, chance = np.transpose([shares(review, options) for review in reviews[:count]])
-    rows.append([name, str(count), *map(per_cent, (own, chance)), per_cent(own - chance, sign="+")])
-    print(markdown(rows), end="\n\n", flush=True)
+for name, options in EXPLAINERS.items():
+    own, chance = np.transpose([shares(review, options) for review in reviews[:REVIEWS]])
+    cells = per_cent(own), per_cent(chance), per_cent(own - chance, sign="+")
+    rows.append([name, str(len(own)), *cells])
+print(markdown(rows))
