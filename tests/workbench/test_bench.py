@@ -218,6 +218,7 @@ def test_from_start_to_finish_by_keyboard_alone(visit):
             ),
         )
         model.hold_after(1)
+        page.wait_for_selector("#text:focus")  # autofocus can come after the page has loaded
         keys.insert_text(TICKET)
         keys.press("Control+Enter")
         shows(page, "#verdict", answer_to(TICKET))  # after a single call
