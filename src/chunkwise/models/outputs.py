@@ -1,6 +1,6 @@
 """A model's answers, and the scales on which they can be explained."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -24,6 +24,7 @@ SCALES = ("log-odds", "probability", "logit", "score")
 # Probabilities are kept this far from 0 and 1, whose log-odds are infinite.
 PROBABILITY_FLOOR = 1e-9
 MOST_LABELS = 10_000
+NO_LABEL = "no label"
 HIT_FLOOR = (
     f"The model gave probabilities of 0 or 1, whose log-odds are infinite; they count as "
     f"{PROBABILITY_FLOOR:g} from 0 or 1. The probability scale suits such a model better."
@@ -66,6 +67,7 @@ class Outputs:
     values: Floats  # (texts, labels)
     was_one_number: bool = False  # for each input, and taken for the second of two classes
     asides: tuple[Aside, ...] = ()  # one for each input, or none
+    are_margins: bool = False  # scores of labels that stand alone, each of which applies from 0 up
 
     def __post_init__(self) -> None:
         if len(self.labels) > MOST_LABELS:
@@ -85,7 +87,7 @@ class Outputs:
     @property
     def exclusive(self) -> bool:
         """Say whether exactly one label applies: the one with the highest score."""
-        if len(self.labels) == 1:
+        if len(self.labels) == 1 or self.are_margins:
             return False
         if self.kind == "probabilities":
             return bool(np.allclose(self.values.sum(axis=1), 1, atol=0.011))  # perhaps rounded
@@ -214,6 +216,24 @@ def probabilities_of(scores: Floats, scale: str, exclusive: bool) -> Floats | No
     if scale in ("score", "probability"):
         return None if scale == "score" else scores
     return softmax(scores) if scale == "logit" and exclusive else sigmoid(scores)
+
+
+def labels_that_apply(
+    labels: Sequence[str], scores: Iterable[float], scale: str
+) -> tuple[str, ...] | None:
+    """Of labels that do not compete, return those that the model gives one input, in its order.
+
+    There may be none. A single plain score is not a label at all, and gives None.
+    """
+    if scale == "score" and len(labels) == 1:
+        return None
+    threshold = 0.5 if scale == "probability" else 0.0
+    return tuple(label for label, score in zip(labels, scores, strict=True) if score >= threshold)
+
+
+def written_labels(labels: Iterable[str], separator: str = ";") -> str:
+    """Write all the labels that apply to an input as one cell, as in "billing;urgent"."""
+    return separator.join(labels) or NO_LABEL
 
 
 def sigmoid(values: Floats) -> Floats:
