@@ -36,6 +36,11 @@ class TextModel(ABC):
     seconds_a_character: float | None = None  # where that is all that a call's time depends on
     precision = 1e-3  # how far two honest calls on the same text may differ, in log-odds
     drift = 0.0  # how far they may differ between the checks of a run, if that is further
+    # A network or a language model has no rules of its own. Any other model is a black box, which
+    # is searched for exceptions before its values are called converged.
+    is_smooth = False
+    is_steady = False  # it runs here, so one input always gets one answer; others are tested
+    samples_answers = False  # it is known to draw its answers at random
     is_remote = False  # so every call is a request, which may be paid for
     cache: Path | None = None  # the file that keeps its answers
     loaded_at = 0.0
