@@ -175,7 +175,7 @@ def test_a_disk_that_fills_under_a_workbook_leaves_the_earlier_one(size, long_ru
         resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
     (tmp_path / "a.xlsx").write_text("earlier")
-    arguments = ["export", long_run, "--to", "a.xlsx", "--limit", "99"]
+    arguments = ["export", long_run, "--to", "a.xlsx", "--limit", "99", "--overwrite"]
     process = launched(arguments, tmp_path, preexec_fn=fill_up)
     [line] = process.communicate()[1].splitlines()
     assert (process.returncode, "Could not write a.xlsx" in line) == (1, True)
@@ -208,7 +208,7 @@ def terminated(arguments, scratch, is_under_way):
 
 def test_sigterm_removes_an_exports_drafts(long_run, tmp_path):
     def has_drafts(process):
-        return len(list(tmp_path.rglob("*"))) > 3
+        return len(list(tmp_path.rglob("*"))) > 6
 
     terminated(["export", long_run, "--to", "a.xlsx"], tmp_path, has_drafts)
     assert [path.name for path in tmp_path.rglob("*")] == ["tmp"]

@@ -4,12 +4,11 @@ import os
 import sys
 from dataclasses import replace
 from functools import partial
-from itertools import combinations
 from pathlib import Path
 from typing import Annotated
 
 from chunkwise.cli import options
-from chunkwise.cli.messages import deliver, results_only
+from chunkwise.cli.messages import results_only, say_notes, write_and_show
 from chunkwise.cli.options import Chosen, Flags, argument, option
 from chunkwise.corpus.options import CorpusOptions
 from chunkwise.errors import InputError, check_whole
@@ -17,8 +16,8 @@ from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import named_settings
 from chunkwise.files.documents.reading import read_document, take
 from chunkwise.files.documents.taken import Taken
-from chunkwise.files.output import check_apart, check_writable, replacing
-from chunkwise.models.load import inputs_of, load_model
+from chunkwise.files.output import Work, output_files
+from chunkwise.models.load import files_of, inputs_of, load_model
 from chunkwise.progress import say
 from chunkwise.subjects.text import explain as explain_text
 from chunkwise.text.document import Document
@@ -39,6 +38,7 @@ def explain(
     html: Path | None = options.HTML,
     png: Path | None = option(None, "Also draw the top chunks, for a slide.", "FILE"),
     svg: Path | None = option(None, "The same, as a drawing that scales.", "FILE"),
+    overwrite: bool = options.OVERWRITE,
     top: int = option(5, "How many chunks to list or draw.", "N"),
     quiet: bool = options.QUIET,
     label: str | None = options.LABEL,
@@ -54,11 +54,15 @@ def explain(
     taken = _text(text, file, **of_file)
     given = taken.text if pair is None else (taken.text, pair)
     Document.of(given)
-    for path in filter(None, [html, png, svg]):
-        check_writable(path, file, Path("/dev/stdin"), *inputs_of(model, loading))
-    for first, second in combinations([html, png, svg], 2):
-        check_apart(first, second)
-    if pictures := {kind: path for kind, path in (("png", png), ("svg", svg)) if path}:
+    page, bitmap, drawing = output_files(
+        Work.EXPLANATION,
+        (html, "html"),
+        (png, "png"),
+        (svg, "svg"),
+        inputs=[file, Path("/dev/stdin"), *inputs_of(model, loading), *files_of(explaining["by"])],
+        overwrite=overwrite,
+    )
+    if png or svg:
         from chunkwise.views.plot import MOST_BARS
 
         check_whole("top, for a picture,", top, 1, MOST_BARS)
@@ -73,20 +77,25 @@ def explain(
     from chunkwise.views import tables, terminal
 
     show = partial(terminal.show, console=tables.console(), top=top)
-    deliver(explanation, as_json, show, html, type(explanation).to_html)
-    for kind, path in pictures.items():
-        _draw(explanation, top, kind, path)
+    remarks: list[str] = []
+    files = {
+        page: Explanation.to_html,
+        bitmap: partial(_drawn, top, "png", remarks),
+        drawing: partial(_drawn, top, "svg", remarks),
+    }
+    write_and_show(explanation, as_json, show, files)
+    say_notes(remarks)
 
 
-def _draw(explanation: Explanation, top: int, kind: str, path: Path) -> None:
+def _drawn(top: int, format: str, remarks: list[str], explanation: Explanation) -> bytes:
     from chunkwise.views.plot import picture
 
-    drawn, lacks_characters = picture(explanation.plot(top), kind)
-    with replacing(path) as stream:
-        stream.write(drawn)
-    say(f"Wrote {path}")
+    drawn, lacks_characters = picture(explanation.plot(top), format)
     if lacks_characters:
-        say("Note: Its font lacks some of the characters, which are drawn as boxes; use --svg.")
+        remarks.append(
+            "The picture's font lacks some of the characters, which are drawn as boxes; use --svg."
+        )
+    return drawn
 
 
 def _text(text: str | None, file: Path | None, encoding: str | None) -> Taken:

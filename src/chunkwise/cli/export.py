@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+from chunkwise.cli import options
 from chunkwise.cli.messages import say_notes
 from chunkwise.cli.options import argument, option
 from chunkwise.progress import say
@@ -21,6 +22,7 @@ def export(
         "FILE",
     ),
     limit: int | None = option(None, "Take only so many documents, the first.", "N"),
+    overwrite: bool = options.OVERWRITE,
 ) -> None:
     """Write a run's explanations as data, or as an offline report."""
     from chunkwise.corpus.results import Run
@@ -32,6 +34,6 @@ def export(
     if to is None and format in _NAMES:
         to = folder / _NAMES[format]
     target = sys.stdout.buffer if to is None or piped else to
-    say_notes(exports.export(folder, target, format, limit))
+    say_notes(exports.export(folder, target, format, limit, overwrite))
     if isinstance(target, Path):
         say(f"Wrote {target}")

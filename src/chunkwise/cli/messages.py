@@ -2,16 +2,43 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from chunkwise.errors import ChunkwiseWarning
-from chunkwise.files.output import write_file
+import typer
+
+from chunkwise.errors import ChunkwiseWarning, Stopped
+from chunkwise.files.output import OutputFile, write_file
 from chunkwise.progress import say
 
 SOME_NOT_DONE = 3  # the exit status when some documents failed or were skipped
+UNFINISHED = 5  # the exit status when a job stopped at a cap, and the same command would go on
+
+
+def write_and_show(
+    result: Any,
+    as_json: bool,
+    show: Callable[[Any], None],
+    files: Mapping[OutputFile | None, Callable[[Any], str | bytes]],
+) -> None:
+    """Write each file that is wanted, and then print the result as JSON or for a person.
+
+    The files come first because printing ends the command if its reader, such as head, has gone.
+    """
+    wanted = {file: content_of for file, content_of in files.items() if file is not None}
+    try:
+        for file, content_of in wanted.items():
+            file.write(content_of(result))
+    finally:  # a full disk should not cost the result too
+        if as_json:
+            print(result.to_json(indent=2))
+            say_notes(result.notes)
+        else:
+            show(result)
+    if wanted:
+        say(f"Wrote {' and '.join(str(file.path) for file in wanted)}")
 
 
 def deliver(
@@ -49,6 +76,9 @@ def results_only() -> Iterator[None]:
 def resumable(out: object) -> Iterator[None]:
     try:
         yield
+    except Stopped as stop:  # by --max-tokens
+        say(str(stop))
+        raise typer.Exit(UNFINISHED) from None
     except (KeyboardInterrupt, SystemExit):  # Ctrl-C, or SIGTERM
         say(f"Interrupted. What was finished is in {out}, and the same command will resume.")
         raise

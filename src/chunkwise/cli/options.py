@@ -61,6 +61,7 @@ LABEL = option(None, "The label to explain; by default the predicted one.", "NAM
 SEED = option(0, "The same seed gives the same result.", "N")
 JSON = flag("--json", "Print only JSON.")
 HTML = option(None, "Also write a self-contained page.", "FILE")
+OVERWRITE = flag("--overwrite", "Replace a file that is not an earlier output of this kind.")
 QUIET = flag("--quiet", "Show no progress or cost estimate.")
 Explaining = Annotated[Chosen, Flags(Settings)]
 Loading = Annotated[Chosen, Flags(ModelOptions)]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from chunkwise.cli import options
-from chunkwise.cli.messages import SOME_NOT_DONE, results_only, resumable, say_notes
+from chunkwise.cli.messages import SOME_NOT_DONE, UNFINISHED, results_only, resumable, say_notes
 from chunkwise.cli.options import option
 from chunkwise.errors import counted
 from chunkwise.text.printable import one_line
@@ -49,6 +49,8 @@ def run(
         print(json.dumps({**counts, "calls": done.calls} | ({"tokens": tokens} if tokens else {})))
     else:
         print(*map(one_line, _summary(done, counts, tokens, caps)), sep="\n")
+    if counts["waiting"]:
+        raise typer.Exit(UNFINISHED)
     if counts["failed"] or counts["skipped"]:
         raise typer.Exit(SOME_NOT_DONE)
 

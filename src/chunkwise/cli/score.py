@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Annotated
 
 from chunkwise.cli import options
-from chunkwise.cli.messages import deliver, results_only
+from chunkwise.cli.messages import results_only, write_and_show
 from chunkwise.cli.options import Chosen, Flags, argument, names, numbers, option
 from chunkwise.errors import InputError
-from chunkwise.files.output import check_writable
+from chunkwise.files.output import Work, output_files
 from chunkwise.models.load import files_of, load_model, names_an_object
 from chunkwise.models.options import ModelOptions
 
@@ -23,6 +23,7 @@ def score(
     ),
     as_json: bool = options.JSON,
     html: Path | None = options.HTML,
+    overwrite: bool = options.OVERWRITE,
     quiet: bool = options.QUIET,
     positive: str | None = option(None, "The class to detect; by default the rarer.", "VALUE"),
     task: str | None = option(None, "classification or regression, if it is unclear.", "NAME"),
@@ -59,8 +60,8 @@ def score(
             "--model takes a .skops file, a booster's .txt, .json, .ubj or .cbm file, or "
             f"package.module:object, not {model}."
         )
-    if html is not None:
-        check_writable(html, data, *files_of(groups, model))
+    inputs = [data, *files_of(groups, model)]
+    [page] = output_files(Work.SCORECARD, (html, "html"), inputs=inputs, overwrite=overwrite)
 
     from chunkwise.scoring import score as run
     from chunkwise.views import scorecard
@@ -75,4 +76,4 @@ def score(
     with results_only():
         fitted = None if model is None else load_model(model, **loading)
         card = run(data, target, groups, model=fitted, **chosen)
-    deliver(card, as_json, scorecard.show, html, scorecard.page)
+    write_and_show(card, as_json, scorecard.show, {page: scorecard.page})

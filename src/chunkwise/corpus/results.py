@@ -71,15 +71,21 @@ class Run:
         return frame_of(self)
 
     def export(
-        self, to: str | os.PathLike[str], format: str | None = None, *, limit: int | None = None
+        self,
+        to: str | os.PathLike[str],
+        format: str | None = None,
+        *,
+        limit: int | None = None,
+        overwrite: bool = False,
     ) -> tuple[str, ...]:
         """Write jsonl, csv, parquet, xlsx or html, by default as the name's ending says.
 
-        ``limit`` takes only the first documents. Returns notes on anything left out.
+        ``limit`` takes only the first documents. A file that is not an earlier export in this
+        format is replaced only with ``overwrite``. Returns notes on anything left out.
         """
         from chunkwise.views.export import export
 
-        return export(self.folder, Path(os.path.expanduser(to)), format, limit)
+        return export(self.folder, Path(os.path.expanduser(to)), format, limit, overwrite)
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{count:,} {status}" for status, count in self.counts.items() if count)

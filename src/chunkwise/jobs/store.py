@@ -17,6 +17,12 @@ from typing import Any, NamedTuple
 from filelock import FileLock, Timeout
 
 from chunkwise.errors import InputError, check_format
+from chunkwise.private import (
+    clear_abandoned_drafts,
+    create_private_file,
+    create_private_folder,
+    restrict_to_owner,
+)
 
 FORMAT_VERSION = 1
 FILE_NAME = "run.sqlite"
@@ -238,8 +244,9 @@ def writing(folder: Path, job: str) -> Iterator[Store]:
     """The operating system frees the lock however the process ends."""
     with _as_messages(folder, is_writing=True), ExitStack() as stack:
         try:
-            folder.mkdir(parents=True, exist_ok=True)
+            create_private_folder(folder)
             stack.enter_context(FileLock(folder / "run.lock", timeout=0))
+            create_private_file(folder / FILE_NAME)
         except Timeout:
             raise InputError(
                 f"Another run is writing to {folder}; wait for it to end, or choose another folder."
@@ -252,6 +259,8 @@ def writing(folder: Path, job: str) -> Iterator[Store]:
         if not db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
             db.executescript(_SCHEMA)
         _check_store(db, folder, job)
+        restrict_to_owner(folder / FILE_NAME)
+        clear_abandoned_drafts(folder)
         db.execute(_UNCHECKED)
         # With a log, a commit survives a killed process without waiting for the disk, and an
         # export can read meanwhile. At rest the store is one file again, which can be copied.

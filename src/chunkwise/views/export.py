@@ -11,7 +11,7 @@ from chunkwise.corpus.frame import COLUMNS, chunk_rows
 from chunkwise.corpus.results import Result
 from chunkwise.errors import InputError, check_choice, check_whole, counted
 from chunkwise.explanation.storage import FORMAT_VERSION
-from chunkwise.files.output import check_writable, replacing
+from chunkwise.files.output import OutputFile, Work
 from chunkwise.jobs.store import FILE_NAME, Store, Stored, reading
 from chunkwise.views.sheets import Sheet, write_csv_rows, write_sheets
 
@@ -20,7 +20,7 @@ _FINISHED = ("explained", "failed", "skipped")
 
 
 def export(
-    folder: Path, to: Path | IO[bytes], format: str | None, limit: int | None
+    folder: Path, to: Path | IO[bytes], format: str | None, limit: int | None, overwrite: bool
 ) -> tuple[str, ...]:
     """Write a run out, and return notes on anything left out."""
     format = format_of(to if isinstance(to, Path) else None, format)
@@ -30,8 +30,8 @@ def export(
             return _write(store, to, format, limit)
         # A run of the first release knows only its corpus, and that as it was typed.
         typed = [base / (store.fact("corpus") or FILE_NAME) for base in (Path(), folder.parent)]
-        check_writable(to, *map(Path, store.fact("files") or typed))
-        with replacing(to) as stream:
+        inputs = map(Path, store.fact("files") or typed)
+        with OutputFile(to, Work.RUN, format, inputs, overwrite).open() as stream:
             return _write(store, stream, format, limit)
 
 

@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from itertools import chain, islice
-from tempfile import TemporaryDirectory
 from typing import IO, Any, NamedTuple
 
 from chunkwise.errors import counted
+from chunkwise.private import scratch_folder
 
 _ROWS_AT_ONCE = 20_000
 _ROWS_A_SHEET, _LONGEST_CELL = 1_048_575, 32_767  # Excel's limits
@@ -73,10 +73,7 @@ class _Detachable:
 def _write_workbook(sheets: Sequence[Sheet], stream: IO[bytes]) -> list[str]:
     import xlsxwriter
 
-    with (
-        TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
-        closing(_Detachable(stream)) as to,
-    ):
+    with scratch_folder() as scratch, closing(_Detachable(stream)) as to:
         options = {"constant_memory": True, "use_zip64": True, "tmpdir": scratch}
         book = xlsxwriter.Workbook(to, options)
         cut = sum(_fill(book, sheet) for sheet in sheets)
