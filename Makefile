@@ -13,7 +13,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 demo: $(INSTALLED)
 	$(BIN)/chunkwise explain --file examples/review.txt --html demo.html
-	@echo "To explore it live, run $(BIN)/chunkwise serve and open http://127.0.0.1:8000/ for the workbench."
+	@echo "To explore it live, run $(BIN)/chunkwise serve and open the link that it prints."
 
 test: $(INSTALLED)
 	$(PYTEST)

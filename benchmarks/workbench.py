@@ -84,7 +84,7 @@ def review(sentences, seed):
     return " ".join(f"Part {seed}-{'x' * at} is {word}." for at, word in enumerate(words))
 
 
-async def load(url, pid, waves):
+async def load(link, pid, waves):
     """In each wave every client asks once. Every fifth asks a long question, and leaves."""
     texts = [review(3 + at % 6, at) for at in range(TEXTS)]
     model = cw.load_model(mood, name="workbench:mood")
@@ -105,7 +105,11 @@ async def load(url, pid, waves):
     print(f"\n{CLIENTS} clients at once, before a Python function.\n")
     print("| Wave | Outcomes | Seconds | Server's memory |\n" + "| --- " * 4 + "|")
     limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
-    async with httpx.AsyncClient(base_url=url, trust_env=False, timeout=60, limits=limits) as http:
+    url, token = link.split("?token=")
+    headers = {"Authorization": f"Bearer {token}"}
+    async with httpx.AsyncClient(
+        base_url=url, headers=headers, trust_env=False, timeout=60, limits=limits
+    ) as http:
         for wave in range(waves):
             start = time.perf_counter()
             found = Counter(

@@ -221,8 +221,8 @@ def test_a_fault_of_our_own_is_logged_without_its_text(client, monkeypatch, capf
 @pytest.mark.parametrize(
     ("flags", "token", "said"),
     [
-        (["--host", "0.0.0.0"], "", "Set CHUNKWISE_TOKEN"),
-        (["--public-name", "models.example"], "", "Set CHUNKWISE_TOKEN"),
+        (["--no-token", "--host", "0.0.0.0"], "", "only on loopback"),
+        (["--no-token", "--public-name", "models.example"], TOKEN, "only on loopback"),
         ([], "short", "16 or more"),
         (["--run", "no-such-folder"], "", "There is no run"),
         (["--max-jobs", "0"], "", "max-jobs"),

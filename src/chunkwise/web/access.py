@@ -18,8 +18,9 @@ class Secret:
     def __init__(self, secret: str) -> None:
         self._secret, self._guesses = secret.encode(), Rate(10, 0.2)
 
-    def is_known_to(self, request: Request) -> bool:
-        offered = _password(request.headers.get("Authorization", ""))
+    def is_known_to(self, request: Request, in_link: str = "") -> bool:
+        """A secret in the link goes before the header, where a browser may repeat an old one."""
+        offered = in_link.encode() or _password(request.headers.get("Authorization", ""))
         is_right = hmac.compare_digest(offered, self._secret)
         self._guesses.spend(address_of(request), cost=bool(offered) and not is_right)
         return is_right

@@ -40,6 +40,8 @@ class Place:
         self._host, self._listener = host, listener
         self._address, port = listener.getsockname()[:2]
         self.is_private = ip_address(self._address).is_loopback
+        if ip_address(self._address).is_unspecified:  # browsers refuse to open 0.0.0.0
+            host = "::1" if ":" in host else "127.0.0.1"
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{port}/"
 
     def names(self, public_name: str | None) -> set[str] | None:
@@ -64,7 +66,7 @@ class Place:
         config = uvicorn.Config(
             app,
             log_level="error",
-            access_log=False,  # links may hold participants' ids
+            access_log=False,  # links may hold a token, or a participant's id
             server_header=False,
             limit_concurrency=most_connections,
             timeout_graceful_shutdown=5,

@@ -20,10 +20,11 @@ def workbench(
     hosts: Collection[str] | None,
     public_name: str | None,
     token: str | None,
+    is_in_link: bool = False,
 ) -> FastAPI:
     # FastAPI's pages of documentation would load their scripts from another site.
     app = FastAPI(title="chunkwise", version=__version__, docs_url=None, redoc_url=None)
-    app.add_middleware(Guard, hosts, public_name, token)
+    app.add_middleware(Guard, hosts, public_name, token, is_in_link)
     app.include_router(api(service, turns))
     app.include_router(Bench(service, turns, run).router())
     if token:

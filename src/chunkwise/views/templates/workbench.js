@@ -3,6 +3,8 @@
 const $ = (id) => document.getElementById(id);
 const session = Array.from(crypto.getRandomValues(new Uint8Array(16)), (byte) =>
   byte.toString(16).padStart(2, "0")).join("");
+// The token stays in the address, so a reload keeps it and each server's tab has its own.
+const token = new URLSearchParams(location.search).get("token");
 let shown = {};  // the label and its rival, by index, where the reader has chosen them
 let changes = {};  // by a chunk's index: its new wording, or null if it is hidden
 let version = null;  // the text with those changes
@@ -10,6 +12,7 @@ let questions = 0;  // a reply to any but the latest is passed over
 
 async function send(path, body, type) {
   const options = { method: "POST", headers: { "Content-Type": type }, body };
+  if (token) options.headers.Authorization = `Bearer ${token}`;
   // location.href may hold a password, and fetch refuses such an address.
   const address = new URL(`workbench/${path}`, location.origin + location.pathname);
   const reply = await fetch(address, options).catch(() => {
