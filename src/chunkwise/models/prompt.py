@@ -1,6 +1,7 @@
 """A prompt makes a classifier of a language model: the question, and the answers that count."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from unicodedata import normalize
@@ -11,6 +12,8 @@ from chunkwise.text.document import ModelInput
 from chunkwise.text.spans import encodable
 
 PLACE = "{text}"
+# Only a name in braces is a slot, so JSON, {} and {Yes, No} are text and need no escaping.
+_NAME_IN_BRACES = re.compile(r"(?<!\{)(\{+)([^\W\d]\w*(?:[.-]\w+)*)(\}+)")
 # Where the labels hold less of the probability than this, the model is not answering the question.
 LEAST_MASS = 0.1
 # A small model that does answer often spends half its probability on "The" or "I".
@@ -22,7 +25,47 @@ _AROUND_AN_ANSWER = " .!,;:*_`\"'“”‘’。"
 
 
 def prompt_text(name: str, given: object) -> str:
-    """Return a prompt's text. A path, or a string with no {text} that names a file, is read."""
+    """Return a prompt as written, once its slots have been checked."""
+    written = _written(name, given)
+    slots = _parse(written)[1]
+    if unfilled := [slot for slot in dict.fromkeys(slots) if slot != PLACE]:
+        first = unfilled[0]
+        raise InputError(
+            f"The {name} has {listed(unfilled)}, which nothing fills: only {PLACE} is filled in. "
+            f"Write the words in its place, or write {{{first}}} to send {first} as it is."
+        )
+    if not slots:
+        raise InputError(
+            f"The {name} has only {{{PLACE}}}, which is sent as the literal word {PLACE}. Write "
+            f"{PLACE}, with single braces, where each text goes."
+        )
+    return written
+
+
+def _parse(written: str) -> tuple[list[str], list[str]]:
+    """Return the literal pieces of a prompt, and the slots between them.
+
+    Around a name, two braces stand for one, as in ``str.format``. Braces that have no partner on
+    the name's other side belong to the text, as in the JSON ``{"a": {"b": {text}}}``.
+    """
+    pieces, slots, end = [""], [], 0
+    for found in _NAME_IN_BRACES.finditer(written):
+        opening, name, closing = found.groups()
+        depth = min(len(opening), len(closing))
+        dropped = (depth + 1) // 2
+        pieces[-1] += written[end : found.start()] + opening[dropped:]
+        if depth % 2:
+            slots.append(f"{{{name}}}")
+            pieces.append(closing[dropped:])
+        else:
+            pieces[-1] += name + closing[dropped:]
+        end = found.end()
+    pieces[-1] += written[end:]
+    return pieces, slots
+
+
+def _written(name: str, given: object) -> str:
+    """A path, or a string with no {text} that names a file, is read."""
     if isinstance(given, str) and PLACE in given:
         return encodable(given)
     if not isinstance(given, str | os.PathLike):
@@ -41,12 +84,12 @@ def prompt_text(name: str, given: object) -> str:
 
 @dataclass(frozen=True)
 class Prompt:
-    text: str
+    pieces: tuple[str, ...]  # as they are sent, with the user's text between each two
     labels: tuple[str, ...]
 
     @classmethod
     def of(cls, given: object, labels: tuple[str, ...] | None) -> "Prompt":
-        text = prompt_text("prompt", given)
+        pieces = _parse(prompt_text("prompt", given))[0]
         if not labels or len(labels) < 2:
             raise InputError(
                 "A prompted model needs two or more labels, the answers that the prompt asks "
@@ -60,16 +103,28 @@ class Prompt:
                 f"The labels {listed(alike)} differ only in case or spacing, so they count as "
                 "the same answer; give each answer once."
             )
-        return cls(text, labels)
+        return cls(tuple(pieces), labels)
+
+    @property
+    def text(self) -> str:
+        """This is what is sent, with {text} in the text's place."""
+        return PLACE.join(self.pieces)
 
     @property
     def details(self) -> tuple[tuple[str, str], ...]:
-        """This goes into a ``ModelInfo``, so that results name it and a resumed job checks it."""
-        return ("prompt", self.text), ("labels", ", ".join(self.labels))
+        """This goes into a ``ModelInfo``, so that results name it and a resumed job checks it.
+
+        Caches know a prompt by it too. So it is what the model is sent, however that was escaped.
+        """
+        details = [("prompt", self.text), ("labels", ", ".join(self.labels))]
+        if any(PLACE in piece for piece in self.pieces):  # a literal one looks like a slot there
+            escaped = (piece.replace(PLACE, f"{{{PLACE}}}") for piece in self.pieces)
+            details.append(("prompt with escapes", PLACE.join(escaped)))
+        return tuple(details)
 
     def fill(self, item: ModelInput) -> str:
-        """Put a text in its place. Other braces, in the prompt or the text, stay as they are."""
-        return self.text.replace(PLACE, encodable(single_text(item)))
+        """Put a text in its place. Braces in the text stay as they are."""
+        return encodable(single_text(item)).join(self.pieces)
 
     def label_of(self, answer: str) -> int | None:
         """Return the label that a whole answer is, such as " yes" or "**Yes.**", if it is one."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from chunkwise.errors import InputError, ModelError, describe
 from chunkwise.models.huggingface.label_tokens import TokenIds
-from chunkwise.models.prompt import PLACE, Prompt, single_text
+from chunkwise.models.prompt import Prompt, single_text
 from chunkwise.text.document import ModelInput
 from chunkwise.text.spans import Span, encodable, owners
 
@@ -93,7 +93,7 @@ class Chat:
         kept = message.strip() if self._trims else message
         start = len(self._opening)
         end, at, texts = start + len(kept), start - message.index(kept), []
-        for piece in self._prompt.text.split(PLACE)[:-1]:
+        for piece in self._prompt.pieces[:-1]:
             at += len(piece) + len(text)
             texts.append(Span(max(at - len(text), start), min(at, end)))
         return self._opening + kept + self._closing, [it for it in texts if it.start < it.end]

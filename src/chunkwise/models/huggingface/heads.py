@@ -48,8 +48,7 @@ def _zero_shot(config: Any, options: ModelOptions) -> tuple[Template, Readout]:
     options.allow("a zero-shot model", *OPTIONS[2:], "device", "revision")
     labels = options.candidate_labels or ()
     template = options.hypothesis_template or HYPOTHESIS
-    if template.count("{}") != 1:
-        raise InputError(f"hypothesis_template needs one {{}} for the label: {brief(template)}.")
+    hypotheses = _hypotheses(template, labels)
     entails = [at for at, name in config.id2label.items() if name.lower().startswith("entail")]
     if not entails:
         raise ModelError(
@@ -61,9 +60,21 @@ def _zero_shot(config: Any, options: ModelOptions) -> tuple[Template, Readout]:
     apart = bool(options.multi_label) or len(labels) == 1
     if apart:  # entailment against contradiction, which is at the other end
         entailment[0 if entails[0] else -1] = -1
-    hypotheses = tuple(template.replace("{}", label) for label in labels)
     kind: Kind = "multi-label logits" if apart else "logits"
     return ZeroShot(hypotheses), Readout(labels, kind, entailment)
+
+
+def _hypotheses(template: str, labels: tuple[str, ...]) -> tuple[str, ...]:
+    """Fill the template with ``str.format``, as the zero-shot pipeline does."""
+    try:
+        if template.format("one label") != template.format("another"):
+            return tuple(map(template.format, labels))
+    except (LookupError, ValueError, AttributeError, TypeError):
+        pass
+    raise InputError(
+        f"hypothesis_template needs one {{}} for the label, and nothing else in braces: "
+        f"{brief(template)}. Double any braces that are meant as text."
+    )
 
 
 def window_within(positions: int | None, tokenizer: Any, asked: int | None) -> int | None:
