@@ -134,7 +134,9 @@ def long_run(tmp_path_factory):
 
 def launched(arguments, scratch, **options):
     (scratch / "tmp").mkdir()
-    names = {"TMPDIR": str(scratch / "tmp"), "PYTHONPATH": str(ROOT / "tests")}
+    modules = os.pathsep.join([str(Path(cw.__file__).parents[1]), str(ROOT / "tests")])
+    # Under a limit on the size of files, Python would leave its bytecode cut short.
+    names = {"TMPDIR": str(scratch / "tmp"), "PYTHONPATH": modules, "PYTHONDONTWRITEBYTECODE": "1"}
     return subprocess.Popen(
         [*CHUNKWISE, *map(str, arguments)],
         stderr=subprocess.PIPE,
