@@ -27,6 +27,10 @@ class Stopped(ChunkwiseError):
     """A progress callback stopped the work before there was any estimate to return."""
 
 
+class Restart(ChunkwiseError):
+    """One part of some work has shown that all of it must be done again, in another way."""
+
+
 class ChunkwiseWarning(UserWarning):
     """The explanation was made, but may mislead."""
 
