@@ -4,6 +4,7 @@ import io
 import json
 import re
 import shutil
+import struct
 from hashlib import sha256
 
 import pandas as pd
@@ -204,7 +205,7 @@ def test_release_and_withdrawal(folder):
         assert "Released." in client.get(onward, auth=OWNER).text
         assert laptop.start().status_code == 303
         assert field("position", laptop.send("GET").text) == "1"
-        assert (phone.answer(1, 0).status_code, third.arrive().status_code) == (403, 409)
+        assert (phone.answer(1, 0).status_code, third.arrive().status_code) == (409, 409)
         laptop.finish()
         assert download(client, "participants.csv").iloc[0, [0, 2, 3]].tolist() == [
             "'-ann",
@@ -226,6 +227,105 @@ def test_release_and_withdrawal(folder):
     edit(folder, "To show that", "So that")
     with in_process(folder):
         assert rows(folder, "SELECT 1 FROM questions WHERE text LIKE 'So that%'") == [(1,), (1,)]
+
+
+MOVED = "You have moved to another browser"
+
+
+@pytest.mark.parametrize("finishes", [False, True])
+def test_a_browser_that_was_left_says_so_and_enrols_nobody(folder, finishes):
+    with in_process(folder) as client:
+        phone, laptop = (Simulated("/", "ann", client) for _ in range(2))
+        assert phone.start().headers["Location"] == "./?participant=ann"
+        change(client, "release", "ann")
+        assert phone.answer(0, 1).status_code == 303  # it counts until another browser takes over
+        laptop.start()
+        if finishes:
+            laptop.finish()
+    with in_process(folder) as client:
+        phone._client = laptop._client = client
+        stored = [rows(folder, f"SELECT * FROM {it}") for it in ("participants", "answers")]
+        for reply in (
+            phone.answer(1, 0),
+            phone.agree(),
+            phone.agree(participant=""),
+            phone.send("GET"),
+            phone.arrive(),
+        ):
+            assert (reply.status_code, MOVED in reply.text) == (409, True)
+        assert stored == [rows(folder, f"SELECT * FROM {it}") for it in ("participants", "answers")]
+
+        change(client, "release", "ann")
+        assert phone.start().status_code == 303
+        assert code_in(phone.finish())
+        assert MOVED in laptop.send("GET").text
+        laptop.name = "bob"  # at a shared desk
+        assert laptop.start().status_code == 303
+        assert field("position", laptop.send("GET").text) == "0"
+    assert rows(folder, "SELECT platform_id FROM participants") == [("ann",), ("bob",)]
+
+
+def test_refused_answers_and_enter_in_a_browser(folder, browser):
+    owner = {"http_credentials": {"username": "", "password": SECRET}}
+    status = "SELECT withdrawn IS NOT NULL, released IS NOT NULL FROM participants"
+
+    def started(context):
+        page = context.new_page()
+        page.goto(f"{server.url}?PROLIFIC_PID=ann")
+        page.get_by_label("I have read this").check()
+        page.keyboard.press("Enter")
+        page.get_by_text(f"Text 1 of {STEPS}").wait_for()
+        page.keyboard.press("Enter")  # which chooses no label
+        return page
+
+    with (
+        serving(folder) as server,
+        browser.new_context() as phone,
+        browser.new_context(**owner) as laptop,
+    ):
+        old, desk, sent = started(phone), laptop.new_page(), []
+        desk.goto(f"{server.url}results")
+        desk.expose_function("sent", sent.append)
+        desk.evaluate("addEventListener('submit', (event) => sent(event.submitter.value))")
+        name, box = desk.get_by_label("Participant", exact=True), desk.get_by_label("Erase their")
+        name.fill("ann")
+        box.check()
+        box.press("Enter")
+        name.press("Enter")
+        desk.get_by_role("button", name="Release").click()  # with the box still ticked
+        desk.get_by_text("Nothing was changed").wait_for()
+        assert (sent, rows(folder, status)) == (["release"], [(0, 0)])
+
+        name.fill("ann")
+        desk.get_by_role("button", name="Release").press("Enter")
+        desk.get_by_text("Released.").wait_for()
+        new = started(laptop)
+        old.get_by_role("button", name="liked").click()
+        old.get_by_text(MOVED).wait_for()
+        old.reload()
+        assert MOVED in old.inner_text("main")
+
+        laptop.clear_cookies()
+        new.get_by_role("button", name="liked").click()
+        new.get_by_text("needs cookies").wait_for()
+        new.reload()
+        assert "has already started" in new.inner_text("main")
+    assert (rows(folder, status), rows(folder, "SELECT * FROM answers")) == ([(0, 0)], [])
+
+
+def test_withdrawn_answers_are_nowhere_on_the_disk(folder):
+    def on_disk():
+        stored = b"".join(path.read_bytes() for path in folder.glob("study.sqlite*"))
+        return [struct.pack(">d", when) in stored for [when] in received]
+
+    with in_process(folder) as client:
+        for name in ("ann", "bob"):
+            (person := Simulated("/", name, client)).start()
+            person.finish()
+        received = rows(folder, "SELECT received FROM answers ORDER BY participant")
+        assert on_disk() == [True] * 2 * STEPS
+        assert change(client, "withdraw", "ann", erase="yes").status_code == 303
+        assert on_disk() == [False] * STEPS + [True] * STEPS
 
 
 def test_the_owners_page_on_a_phone(old, open_page):
@@ -254,7 +354,7 @@ def test_a_study_of_the_release_goes_on(old):
     before = analyze_study(old)
     assert rows(old, "PRAGMA user_version") == [(1,)]
     with in_process(old) as client:
-        assert rows(old, "PRAGMA user_version") == [(2,)]
+        assert rows(old, "PRAGMA user_version") == [(3,)]
         assert analyze_study(old) == before
         assert [it[:8] for it in rows(old, "SELECT * FROM participants")] == people
         codes = download(client, "participants.csv").code.tolist()
@@ -264,16 +364,18 @@ def test_a_study_of_the_release_goes_on(old):
         assert field("position", halfway.arrive().text) == "3"
         assert code_in(halfway.finish()) == people[6][5]
     assert rows(old, "SELECT * FROM answers")[: -(STEPS - 3)] == answers
-    sample = shutil.copytree(FORMATS / "study-2", old.parent / "sample")
-    columns = "SELECT name, type FROM pragma_table_info('participants')"
+    sample = shutil.copytree(FORMATS / "study-3", old.parent / "sample")
+    columns = """SELECT tables.name, its.name, its.type
+        FROM sqlite_master AS tables, pragma_table_info(tables.name) AS its ORDER BY 1, cid"""
     assert rows(old, columns) == rows(sample, columns)
-    rows(old, "PRAGMA user_version = 3")
+    rows(old, "PRAGMA user_version = 4")
     with pytest.raises(InputError, match="upgrade chunkwise"):
         analyze_study(old)
 
 
-def test_format_version_2_opens(tmp_path):
-    folder = shutil.copytree(FORMATS / "study-2", tmp_path / "study")
+@pytest.mark.parametrize("version", [2, 3])
+def test_each_format_version_opens(tmp_path, version):
+    folder = shutil.copytree(FORMATS / f"study-{version}", tmp_path / "study")
     sample, found = json.loads((folder / "analysis.json").read_text()), analyze_study(folder)
     assert shape_of(sample) <= shape_of(json.loads(found.to_json()))
     assert (found.verdict.answer, found.notes) == (sample["verdict"]["answer"], sample["notes"])

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pandas as pd
 import pytest
-from studies import DOCUMENTS, MODEL, STEPS, Simulated, field, rows, serving
+from studies import DOCUMENTS, MODEL, SECRET, STEPS, Simulated, field, in_process, rows, serving
 from support import ROOT, in_a_process
 
 import chunkwise as cw
@@ -78,6 +78,34 @@ def test_finished_runs_give_the_same_study(created, tmp_path, command):
     assert "already holds" in command("study", "create", *runs, "--out", tmp_path)[2]
     assert "one --run made" in command("study", "create", *runs[:2], "--out", tmp_path / "x")[2]
     assert "only 6 different" in command("study", "create", *runs, "--out", tmp_path / "x")[2]
+
+
+@pytest.mark.parametrize(("alpha", "chance"), [(0.01, "99%"), (0.2, "80%")])
+def test_the_verdict_uses_the_alpha_of_the_plan(created, tmp_path, command, alpha, chance):
+    runs = ["--run", created / "by-sentence", "--run", created / "by-token"]
+    command("study", "create", *runs, "--questions", 6, "--alpha", alpha, "--out", tmp_path)
+    with in_process(tmp_path) as client:
+        for number in range(9):
+            (person := Simulated("/", f"simulated-{number}", client)).start()
+            person.finish()
+        rows(tmp_path, "UPDATE questions SET truth = 'hated'")  # so all pass the checks
+        assert f"a chance of {chance}" in client.get("results", auth=("", SECRET)).text
+
+    def printed(*flags):
+        return json.loads(command("study", "analyze", tmp_path, "--json", *flags)[1])["verdict"]
+
+    assert cw.analyze_study(tmp_path).verdict.alpha == printed()["alpha"] == alpha
+    assert printed() == printed("--alpha", alpha)
+    assert printed()["effects"] != printed("--alpha", 0.05)["effects"]
+
+
+def test_options_that_finished_runs_would_ignore_are_refused(created, tmp_path, command):
+    given = ["study", "create", "--run", created / "by-sentence", "--run", created / "by-token"]
+    given += ["--questions", 4, "--seed", 3, "--out", tmp_path]
+    for flags in (["--method", "ig"], ["--labels", "no,yes"], ["--limit", 5]):
+        status, _, message = command(*given, *flags)
+        assert (status, f"{flags[0]} would have no effect" in message) == (1, True)
+    assert command(*given)[0] == 0
 
 
 def test_each_condition_in_a_browser_with_a_reload_and_a_restart(folder, browser, command):

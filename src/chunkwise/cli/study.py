@@ -4,12 +4,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from chunkwise.cli import options
-from chunkwise.cli.messages import deliver, results_only, resumable, say_notes
+from chunkwise.cli.messages import results_only, resumable, say_notes, write_and_show
 from chunkwise.cli.options import Chosen, Flags, argument, flag, numbers, option
 from chunkwise.corpus.options import CorpusOptions
 from chunkwise.errors import InputError, ModelError, Stopped, brief, check_whole, counted
 from chunkwise.explanation.settings import Settings
-from chunkwise.files.output import check_apart, check_unused, check_writable
+from chunkwise.files.output import Work, check_unused, output_files
+from chunkwise.models.options import ModelOptions
+from chunkwise.options import declared
 from chunkwise.progress import quiet_if, say
 from chunkwise.text.printable import one_line
 
@@ -34,7 +36,7 @@ def create(
     correlation: float | None = option(
         None, f"Between one person's answers: {_USUAL_CORRELATION}, or the pilot's.", "X"
     ),
-    alpha: float = option(0.05, "The chance of a false alarm.", "X"),
+    alpha: float = option(0.05, "The chance of a false alarm, for the plan and the verdict.", "X"),
     beta: float = option(0.2, "The chance of missing the effect.", "X"),
     quiet: bool = options.QUIET,
     *,
@@ -49,6 +51,8 @@ def create(
 
     if (bool(run), corpus is None, model is None) not in ((True,) * 3, (False,) * 3):
         raise InputError("Give a corpus and --model; or instead of both, --run twice.")
+    if run:
+        _refuse_what_runs_ignore(explaining | of_corpus | loading)
     check_whole("questions", questions, 2, design.MOST_QUESTIONS)
     if not 0 < top < 1:
         raise InputError(f"top is a share between 0 and 1 (0.1 is 10%), not {brief(top)}.")
@@ -99,26 +103,38 @@ def analyze(
     as_json: bool = options.JSON,
     html: Path | None = options.HTML,
     csv: Path | None = option(None, "Also write a study's answers and codes.", "FILE"),
-    alpha: float = option(0.05, "The chance of a false alarm.", "X"),
+    overwrite: bool = options.OVERWRITE,
+    alpha: float | None = option(
+        None, "The chance of a false alarm; by default the study's own, or 0.05 for a table.", "X"
+    ),
     questions: int | None = option(None, "In a table: the answers that count as finishing.", "N"),
     control: str | None = option(None, "In a table: the condition without highlights.", "NAME"),
     *,
     of_table: options.OfTable,
 ) -> None:
     """Say whether highlights help, on accuracy, time and information rate."""
-    from chunkwise.survey.results import analyze_study, write_answers
+    from chunkwise.survey.results import analyze_study, answers_as_csv
     from chunkwise.views import study as report
 
     if csv and source.is_file():
         raise InputError("--csv writes a study's answers, and this is no study; leave it out.")
-    check_apart(html, csv)
-    for path in filter(None, (html, csv)):
-        check_writable(path, source)
+    page, answers = output_files(
+        Work.STUDY, (html, "html"), (csv, "csv"), inputs=[source], overwrite=overwrite
+    )
     analysis = analyze_study(source, alpha=alpha, control=control, questions=questions, **of_table)
-    deliver(analysis, as_json, report.show, html, report.page)
-    if csv is not None:
-        write_answers(analysis, csv)
-        say(f"Wrote {csv}")
+    write_and_show(analysis, as_json, report.show, {page: report.page, answers: answers_as_csv})
+
+
+def _refuse_what_runs_ignore(given: Chosen) -> None:
+    """Finished runs are taken as they are, and only --seed still has a use: to draw the texts."""
+    defaults = declared(Settings) | declared(CorpusOptions) | declared(ModelOptions)
+    changed = [name for name in given if name != "seed" and given[name] != defaults[name].default]
+    if changed:
+        flags = ", ".join(f"--{name.replace('_', '-')}" for name in changed)
+        raise InputError(
+            f"With --run nothing is read or explained again, so {flags} would have no effect. "
+            "Leave that out, or give it to chunkwise run when you make the runs."
+        )
 
 
 def _expected(effect: str | None, pilot: Path | None) -> tuple[tuple[float, ...], float]:

@@ -62,7 +62,8 @@ class Analysis:
         return json.dumps(record, indent=indent, allow_nan=False, default=asdict)
 
 
-def analyse(answers: Answers, alpha: float = 0.05, control: str | None = None) -> Analysis:
+def analyse(answers: Answers, alpha: float | None = None, control: str | None = None) -> Analysis:
+    alpha = answers.alpha if alpha is None else alpha
     if not (isinstance(alpha, Real) and 1e-12 < alpha < 1):
         raise InputError(f"alpha must be between 0 and 1, not {brief(alpha)}.")
     met = {person.condition for person in answers.people}

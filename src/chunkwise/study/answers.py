@@ -40,14 +40,15 @@ class Answers:
     planned: int | None  # participants in each condition
     notes: list[str]
     rows: list[dict[str, Any]] | None = None  # a study's own table of answers
+    alpha: float = 0.05  # that the study was planned with
 
 
 def from_study(folder: Path) -> Answers:
     with opened(folder) as study:
-        rows, planned = study.answers(), study.facts["size"]["participants"]
+        rows, plan = study.answers(), study.facts["size"]
         withdrawn = sum(each["status"] == "withdrawn" for each in study.people())
     notes = [f"Withdrawn, and left out: {counted(withdrawn, 'participant')}."] if withdrawn else []
-    return Answers(str(folder), _by_person(rows), planned, notes, rows)
+    return Answers(str(folder), _by_person(rows), plan["participants"], notes, rows, plan["alpha"])
 
 
 def from_table(

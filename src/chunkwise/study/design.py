@@ -9,15 +9,14 @@ from dataclasses import asdict
 from hashlib import blake2b
 from itertools import zip_longest
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 from chunkwise.corpus.documents import Item
 from chunkwise.corpus.results import Result, Run
 from chunkwise.errors import InputError, brief, counted, describe, listed
 from chunkwise.explanation.record import Explanation
-from chunkwise.files.output import write_file
 from chunkwise.models.outputs import label_key, matching_label
+from chunkwise.private import create_private_file, create_private_folder, scratch_folder
 from chunkwise.study import store, wording
 from chunkwise.study.highlights import highlights
 from chunkwise.study.power import Size
@@ -110,14 +109,16 @@ def create_study(
     facts = {"name": secrets.token_hex(4), "labels": choices, "share": share, "size": asdict(size)}
     facts |= {"model": explained[0][1].model.name, "questions": len(pairs), "version": __version__}
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".chunkwise-", dir=folder) as scratch:
-            (draft := Path(scratch, store.FILE_NAME)).touch(mode=0o600)
+        create_private_folder(folder)
+        with scratch_folder(folder) as scratch:
+            create_private_file(draft := scratch / store.FILE_NAME)
             store.create(draft, questions, facts)
-            (folder / store.SECRET_FILE).touch(mode=0o600)
-            (folder / store.SECRET_FILE).write_text(secrets.token_urlsafe(24) + "\n")
-            write_file(folder / wording.FILE_NAME, wording.draft(choices))
-            draft.rename(folder / store.FILE_NAME)
+            create_private_file(secret := scratch / store.SECRET_FILE)
+            secret.write_text(secrets.token_urlsafe(24) + "\n")
+            (scratch / wording.FILE_NAME).write_bytes(wording.draft(choices).encode())
+            # The store goes last, since it is what marks the folder as a study.
+            for name in (store.SECRET_FILE, wording.FILE_NAME, store.FILE_NAME):
+                (scratch / name).replace(folder / name)
     except (OSError, sqlite3.Error) as error:
         raise InputError(
             f"Could not write in {folder} ({describe(error)}); choose another."

@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from chunkwise.errors import InputError, brief, check_format
+from chunkwise.private import restrict_to_owner
 from chunkwise.study.wording import StudyTexts
 from chunkwise.text.spans import Span
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FILE_NAME, SECRET_FILE = "study.sqlite", "owner.secret"
 CONDITIONS = ("control", "token", "sentence")
 MOST_PARTICIPANTS = 100_000
@@ -28,6 +29,8 @@ PEOPLE_COLUMNS = (
     *("started", "last_seen", "code", "released", "consent"),
 )
 _APPLICATION_ID = 0x43484B53  # "CHKS"
+# The browsers that people have left for another, after being released.
+_FORMER_KEYS = "CREATE TABLE former_keys (key BLOB PRIMARY KEY, participant INTEGER NOT NULL)"
 _SCHEMA = f"""
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 CREATE TABLE questions (
@@ -44,6 +47,7 @@ CREATE TABLE answers (
     participant INTEGER NOT NULL, position INTEGER NOT NULL, question INTEGER NOT NULL,
     answer TEXT NOT NULL, seconds REAL NOT NULL, received REAL NOT NULL,
     PRIMARY KEY (participant, position)) WITHOUT ROWID;
+{_FORMER_KEYS};
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
 """
@@ -63,8 +67,8 @@ _FROM_VERSION_1 = (
     WHERE json_array_length(questions) = (
         SELECT count(*) FROM answers WHERE participant = own.number)""",
     "DROP INDEX by_start",
-    "PRAGMA user_version = 2",
 )
+_UPGRADES = {1: _FROM_VERSION_1, 2: (_FORMER_KEYS,)}  # from each version to the next
 _NAME = "coalesce(platform_id, 'anonymous ' || participants.number)"
 _CODE_LETTERS = "ABCDEFGHJKMNPQRSTUVWXYZ"  # none that looks like another, and never a number
 _chance = secrets.SystemRandom()
@@ -89,6 +93,7 @@ class Participant:
     answered: int
     last_seen: float  # when the last answer came, or consent
     withdrawn: bool
+    has_moved: bool  # from the browser that holds this key to another
 
     @property
     def finished(self) -> bool:
@@ -137,14 +142,17 @@ class Study:
         """``key`` is the secret in their cookie, of which only a digest is kept."""
         found = self._db.execute(
             """SELECT number, platform_id, condition, questions, code_shown, count(position),
-                coalesce(max(received), started), withdrawn IS NOT NULL
-            FROM participants LEFT JOIN answers ON participant = number WHERE key = ?
+                coalesce(max(received), started), withdrawn IS NOT NULL, key != :key
+            FROM participants LEFT JOIN answers ON participant = number
+            WHERE number = coalesce(
+                (SELECT number FROM participants WHERE key = :key),
+                (SELECT participant FROM former_keys WHERE key = :key))
             GROUP BY number""",
-            [sha256(key.encode()).digest()],
+            {"key": sha256(key.encode()).digest()},
         ).fetchone()
         if found is None:
             return None
-        number, platform_id, condition, questions, code, answered, last, withdrawn = found
+        number, platform_id, condition, questions, code, answered, last, withdrawn, moved = found
         return Participant(
             number,
             platform_id,
@@ -154,6 +162,7 @@ class Study:
             answered,
             last,
             bool(withdrawn),
+            bool(moved),
         )
 
     def bar_to(self, platform_id: str | None) -> str | None:
@@ -174,11 +183,15 @@ class Study:
         digest, wording = sha256(key.encode()).digest(), wording or self.wording
         with self._transaction() as db:
             if who := self.participant(key):
+                if who.has_moved:
+                    return "withdrawn" if who.withdrawn else "moved"
                 return None if platform_id in (None, who.platform_id) else "busy"
             if bar := self.bar_to(platform_id):
                 return bar
             if not db.execute("SELECT 1 FROM wordings WHERE number = ?", [wording]).fetchone():
                 return "stale"
+            query = "INSERT INTO former_keys SELECT key, number FROM participants"
+            db.execute(f"{query} WHERE platform_id = ?", [platform_id])
             query = "UPDATE participants SET key = ?, released = NULL WHERE platform_id = ?"
             if db.execute(query, [digest, platform_id]).rowcount:
                 return None
@@ -247,12 +260,19 @@ class Study:
 
     def withdraw(self, name: str) -> None:
         """Erase someone's answers. Their id stays, so that they cannot start again."""
-        self._db.execute("PRAGMA secure_delete = ON")
         with self._transaction() as db:
             number = self._named(name)[0]
             db.execute("DELETE FROM answers WHERE participant = ?", [number])
             query = "UPDATE participants SET withdrawn = ?, released = NULL WHERE number = ?"
             db.execute(query, [time.time(), number])
+        # Deleted rows stay readable in the file's free space and its log, until both are rebuilt.
+        self._db.execute("VACUUM")
+        is_busy = self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+        if is_busy:
+            raise InputError(
+                f"{brief(name)} is withdrawn, but another program has the study open, so a copy of "
+                "their answers is still on the disk. Close it, and withdraw them again."
+            )
 
     def release(self, name: str) -> None:
         """Let the next browser that opens this id's link go on from where they stopped."""
@@ -298,14 +318,16 @@ def opened(folder: Path, to_serve: bool = False) -> Iterator[Study]:
             if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
                 raise InputError(f"{path} is not a chunkwise study; choose another folder.")
             version = db.execute("PRAGMA user_version").fetchone()[0]
-            if version != 1:
+            if version not in _UPGRADES:
                 check_format(f"The study in {folder}", version, FORMAT_VERSION)
-            if to_serve:  # FULL waits for the disk, so an answer outlives a power cut too
+            if to_serve:
+                restrict_to_owner(path)
+                # FULL waits for the disk, so an answer outlives a power cut too.
                 db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
-            elif version == 1:
+            elif version in _UPGRADES:
                 db.backup(copy := stack.enter_context(closing(sqlite3.connect(":memory:"))))
                 db = copy
-            if version == 1:
+            if version in _UPGRADES:
                 _upgrade(db)
             yield Study(db)
     except sqlite3.Error as error:
@@ -318,9 +340,10 @@ def _upgrade(db: sqlite3.Connection) -> None:
     """It happens whole or not at all, and once if two servers start together."""
     with db:
         db.execute("BEGIN IMMEDIATE")
-        if db.execute("PRAGMA user_version").fetchone()[0] == 1:
-            for statement in _FROM_VERSION_1:
+        for version in range(db.execute("PRAGMA user_version").fetchone()[0], FORMAT_VERSION):
+            for statement in _UPGRADES[version]:
                 db.execute(statement)
+            db.execute(f"PRAGMA user_version = {version + 1}")
 
 
 def _add(db: sqlite3.Connection, questions: Sequence[Question]) -> None:

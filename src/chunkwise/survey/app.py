@@ -12,6 +12,7 @@ import secrets
 import sqlite3
 from collections.abc import Collection
 from pathlib import Path
+from urllib.parse import urlencode
 
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.responses import RedirectResponse
@@ -36,6 +37,8 @@ _REFUSALS = {
     "finished": "This participant id has already finished. Its code is in the browser where it "
     "did; or ask to have it released for this one.",
     "withdrawn": "You have been withdrawn from this study, and your answers have been erased.",
+    "moved": "You have moved to another browser. Go on there: this one takes no more answers. To "
+    "come back to this one, ask to be released again, and then open your link.",
     "busy": "This browser is part-way through under another id. Finish that.",
     "stale": "That page is out of date. Open your link again.",
     "full": "This study is full.",
@@ -98,8 +101,7 @@ def survey(
         return given or None
 
     def current(who: Participant, key: str) -> Response:
-        if who.withdrawn:
-            raise Refusal(409, _REFUSALS["withdrawn"])
+        _refuse_if_gone(who)
         if who.finished:
             return pages.thanks(str(who.code))
         return pages.question(who.questions, who.answered, who.condition, _proof(key))
@@ -111,9 +113,10 @@ def survey(
         keys = keys_of(request)
         known = {key: who for key, who in keys.items() if who}
         for key, who in known.items():
-            if not given or given == who.platform_id:
+            may_come_back = who.has_moved and given and not study.bar_to(who.platform_id)
+            if (not given or given == who.platform_id) and not may_come_back:
                 return current(who, key)
-        if not all(who.finished or who.withdrawn for who in known.values()):
+        if not all(who.finished or who.withdrawn or who.has_moved for who in known.values()):
             raise Refusal(409, _REFUSALS["busy"])
         if bar := study.bar_to(platform_id := checked_id(given)):
             raise Refusal(409, _REFUSALS[bar])
@@ -128,26 +131,37 @@ def survey(
         key, form = await own_form(request)
         if form.get("consent") != "yes":
             raise Refusal(400, "To take part, go back and tick the box to agree.")
-        if refusal := study.enrol(key, checked_id(form.get("participant")), whole(form, "wording")):
+        platform_id = checked_id(form.get("participant"))
+        if refusal := study.enrol(key, platform_id, whole(form, "wording")):
             raise Refusal(409, _REFUSALS[refusal])
-        return RedirectResponse("./", 303, HEADERS)
+        return _onward(platform_id)
 
     @app.post("/answer")
     async def answer(request: Request) -> Response:
         key, form = await own_form(request)
         if (who := study.participant(key)) is None:
             raise Refusal(403, "You have not started yet. Open your link again.")
-        if who.withdrawn:
-            raise Refusal(409, _REFUSALS["withdrawn"])
+        _refuse_if_gone(who)
         position, choice, milliseconds = (whole(form, it) for it in ("position", "choice", "time"))
         is_asked = position is not None and position <= min(who.answered, len(who.questions) - 1)
         if not is_asked or choice is None or choice >= len(labels):
             raise Refusal(400, "That is no answer to your question. Open your link again.")
         if position == who.answered:
             study.record(who, labels[choice], milliseconds and milliseconds / 1000)
-        return RedirectResponse("./", 303, HEADERS)
+        return _onward(who.platform_id)
 
     return app
+
+
+def _refuse_if_gone(who: Participant) -> None:
+    if who.withdrawn or who.has_moved:
+        raise Refusal(409, _REFUSALS["withdrawn" if who.withdrawn else "moved"])
+
+
+def _onward(platform_id: str | None) -> Response:
+    """The id stays in the address, or someone who lost their cookie would return as a stranger."""
+    query = f"?{urlencode({'participant': platform_id})}" if platform_id else ""
+    return RedirectResponse(f"./{query}", 303, HEADERS)
 
 
 def _proof(key: str) -> str:

@@ -26,6 +26,10 @@ _DONE = {
     "release": "Released. Ask them to open their link again.",
     "withdraw": "Withdrawn. Their answers are erased.",
 }
+_UNCLEAR = (
+    "Nothing was changed. To withdraw someone, tick the box and press Withdraw. To release them, "
+    "leave it unticked and press Release."
+)
 
 
 def owners_routes(folder: Path, study: Study, wording: StudyTexts, secret: str) -> APIRouter:
@@ -55,8 +59,8 @@ def owners_routes(folder: Path, study: Study, wording: StudyTexts, secret: str) 
         if not hmac.compare_digest(form.get("proof", "").encode(), proof.encode()):
             return results_page(403, "Nothing was changed: that page was out of date. Try again.")
         action, name = form.get("action"), form.get("participant", "").strip()
-        if action != "release" and (action, form.get("erase")) != ("withdraw", "yes"):
-            return results_page(400, "Nothing was changed. To withdraw someone, tick the box.")
+        if (action, form.get("erase")) not in (("release", None), ("withdraw", "yes")):
+            return results_page(400, _UNCLEAR)
         try:
             with opened(folder, to_serve=True) as own:
                 (own.release if action == "release" else own.withdraw)(name)

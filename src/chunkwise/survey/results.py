@@ -2,11 +2,12 @@
 
 import os
 from dataclasses import dataclass, field
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 from chunkwise.errors import InputError, brief, check_whole
-from chunkwise.files.output import check_writable, replacing, write_file
+from chunkwise.files.output import OutputFile, Work
 from chunkwise.study.analysis import Analysis, analyse
 from chunkwise.study.answers import from_study, from_table
 from chunkwise.study.store import ANSWER_COLUMNS
@@ -25,16 +26,19 @@ class StudyAnalysis(Analysis):
         """Return one self-contained page, which needs no network and no scripts."""
         return report.page(self)
 
-    def export(self, to: str | os.PathLike[str]) -> None:
-        """Write the page (.html), the figures (.json), or a study's answers and codes (.csv)."""
+    def export(self, to: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the page (.html), the figures (.json), or a study's answers and codes (.csv).
+
+        A file that is not an earlier output of that kind is replaced only with ``overwrite``.
+        """
         path = Path(to).expanduser()
         if (suffix := path.suffix.lower()) not in (".html", ".json", ".csv"):
             raise InputError(f"{path} does not say its format; end it with .html, .json or .csv.")
-        check_writable(path, self._path)
+        file = OutputFile(path, Work.STUDY, suffix.removeprefix("."), [self._path], overwrite)
         if suffix == ".csv":
-            write_answers(self, path)
+            file.write(answers_as_csv(self))
         else:
-            write_file(path, self.to_html() if suffix == ".html" else self.to_json(2) + "\n")
+            file.write(self.to_html() if suffix == ".html" else self.to_json(2) + "\n")
 
     def _repr_html_(self) -> str:
         return report.page(self, whole_page=False)
@@ -46,7 +50,7 @@ class StudyAnalysis(Analysis):
 def analyze_study(
     folder: str | os.PathLike[str],
     *,
-    alpha: float = 0.05,
+    alpha: float | None = None,
     control: str | None = None,
     questions: int | None = None,
     encoding: str | None = None,
@@ -56,7 +60,8 @@ def analyze_study(
 
     Args:
         folder: A study's folder, which is only read, or a file with a table of answers.
-        alpha: The chance of any false alarm in the verdict.
+        alpha: The chance of any false alarm in the verdict. By default it is the one that the
+            study was created with, or 0.05 for a table.
         control: In a table, the condition without highlights, unless it is control or none.
         questions: In a table, the number of answers that counts as finishing.
         encoding: A table's encoding, if it cannot be detected.
@@ -75,9 +80,9 @@ def analyze_study(
     return StudyAnalysis(**vars(found), _path=path.absolute(), _rows=answers.rows)
 
 
-def write_answers(analysis: StudyAnalysis, path: Path) -> None:
-    """Write the very answers that were analysed, though more may have come since."""
+def answers_as_csv(analysis: StudyAnalysis) -> bytes:
+    """Return the very answers that were analysed, though more may have come since."""
     if analysis._rows is None:
         raise InputError("A CSV holds a study's answers, and this is no study; use .html or .json.")
-    with replacing(path) as stream:
-        write_csv(ANSWER_COLUMNS, analysis._rows, stream)
+    write_csv(ANSWER_COLUMNS, analysis._rows, stream := BytesIO())
+    return stream.getvalue()

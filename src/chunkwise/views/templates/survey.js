@@ -37,12 +37,13 @@ document.addEventListener("keydown", (event) => {
   form.querySelector(`[aria-keyshortcuts="${event.key}"]`)?.click();
 });
 
-async function isDelivered(body) {
+// Returns the server's reply, or null if the answer should be sent again.
+async function deliver(body) {
   const waiting = new AbortController();
   setTimeout(() => waiting.abort(), HUNG);
   const request = { method: "POST", body, redirect: "manual", signal: waiting.signal };
   const reply = await fetch(form.action, request).catch(() => null);
-  return reply && reply.status < 500 && ![408, 429].includes(reply.status);
+  return reply && reply.status < 500 && ![408, 429].includes(reply.status) ? reply : null;
 }
 
 form.addEventListener("submit", async (event) => {
@@ -61,11 +62,16 @@ form.addEventListener("submit", async (event) => {
     document.getElementById("status").textContent = `You chose “${chosen.querySelector("bdi").textContent}”. ${news}`;
   };
   const warning = setTimeout(say, SLOW, "It is not saved yet. Keep this page open; it is trying again.");
-  while (!(await isDelivered(body))) await new Promise((resolve) => setTimeout(resolve, SLOW));
+  let reply;
+  while (!(reply = await deliver(body))) await new Promise((resolve) => setTimeout(resolve, SLOW));
   clearTimeout(warning);
+  if (reply.status >= 400) { // the answer was not taken, and the server's page says why
+    document.documentElement.innerHTML = await reply.text();
+    return;
+  }
   setTimeout(say, SLOW, "The next page is slow to come. Wait, or reload.");
   try {
     localStorage.removeItem(place);
   } catch {}
-  location.replace("./");
+  location.replace(`./${location.search}`);
 });
