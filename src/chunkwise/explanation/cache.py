@@ -1,7 +1,7 @@
 """Remembered scores: within one run, and in a cache that its caller keeps for the next."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable
 from dataclasses import replace
 from hashlib import blake2b
 from typing import Any
@@ -82,8 +82,19 @@ class Scores:
         return all(_digest(masked, each) in self._known for each in masked.inputs)
 
     def again(self, masked: Masked) -> Outputs:
-        """Score one input afresh, to see how far two calls differ."""
-        return self.beside(masked, replace(masked, inputs=[]))
+        """Score inputs afresh in one batch, to see how far two calls differ. One may come twice."""
+        repeats, found, waiting = [], Known(), {}
+        for each in masked.inputs:
+            self._repeats[own := _digest(masked, each)] += 1
+            repeats.append(repeat := repeat_key(own, self._repeats[own]))
+            if self.shelf and (stored := self.shelf.get(repeat)):
+                self.meter.recalled += 1
+                found[repeat] = stored, 0
+            else:
+                waiting[repeat] = each
+        if waiting:
+            found |= self._ask(masked, waiting, but_for=waiting)
+        return joined([found[repeat] for repeat in repeats])
 
     def beside(self, known: Masked, other: Masked) -> Outputs:
         """Score one input afresh in a batch with another, which is remembered if it is new.
@@ -102,7 +113,7 @@ class Scores:
             is_kept = key in self._known or key in (self._kept or ())
             if not (is_kept or (self.shelf and self.shelf.get(key))):
                 waiting[key] = second
-        outputs, at = self._ask(known, waiting, but_for=repeat)[repeat]
+        outputs, at = self._ask(known, waiting, but_for=[repeat])[repeat]
         return outputs.row(at)
 
     def anew(self) -> "Scores":
@@ -141,8 +152,10 @@ class Scores:
         self.meter.recalled += 1
         return True
 
-    def _ask(self, masked: Masked, waiting: dict[bytes, Any], but_for: bytes = b"") -> Known:
-        """Call the model, and remember each answer as it arrives, but for one."""
+    def _ask(
+        self, masked: Masked, waiting: dict[bytes, Any], but_for: Container[bytes] = ()
+    ) -> Known:
+        """Call the model, and remember each answer as it arrives, but for repeats."""
         keys, inputs, meter, answered = list(waiting), list(waiting.values()), self.meter, Known()
 
         def receive(start: int, outputs: Outputs) -> None:
@@ -150,7 +163,7 @@ class Scores:
             if spent := [it.tokens for it in outputs.asides if it.tokens is not None]:
                 meter.tokens = (meter.tokens or 0) + sum(spent)
             answered.update(new)
-            if lasting := {key: it for key, it in new.items() if key != but_for}:
+            if lasting := {key: it for key, it in new.items() if key not in but_for}:
                 self._remember(lasting)
                 if self._kept is not None:
                     self._kept.update(lasting)

@@ -19,6 +19,7 @@ import numpy as np
 
 from chunkwise.errors import InputError, brief, check_format, describe
 from chunkwise.models.outputs import Aside, Outputs
+from chunkwise.private import create_private_file, create_private_folder, restrict_to_owner
 
 FORMAT_VERSION = 1
 FILE_NAME = "answers.sqlite"  # where the user gives a folder
@@ -41,7 +42,8 @@ class CacheFile:
     def __init__(self, path: Path) -> None:
         self._path = path
         with self._explained():
-            path.parent.mkdir(parents=True, exist_ok=True)
+            create_private_folder(path.parent)
+            create_private_file(path)
             # Only one thread uses it, but the collector may close it from another.
             self._db = db = sqlite3.connect(path, timeout=_PATIENCE, check_same_thread=False)
             weakref.finalize(self, db.close)
@@ -50,6 +52,7 @@ class CacheFile:
             if self._stated("application_id") != _APPLICATION_ID:
                 raise InputError(f"{path} is not a cache of answers; give another path.")
             check_format(f"The cache {path}", self._stated("user_version"), FORMAT_VERSION)
+            restrict_to_owner(path)
 
     def get(self, model: bytes, key: bytes) -> tuple[Outputs, float] | None:
         """Return one answer, and the time at which it was stored."""
@@ -93,7 +96,8 @@ class CacheFile:
 def _encoded(answer: Outputs) -> str:
     fields = {"labels": answer.labels, "kind": answer.kind, "values": answer.values[0].tolist()}
     aside = asdict(answer.asides[0]) if answer.asides else None
-    return json.dumps({**fields, "was_one_number": answer.was_one_number, "aside": aside})
+    flags = {"was_one_number": answer.was_one_number, "are_margins": answer.are_margins}
+    return json.dumps({**fields, **flags, "aside": aside})
 
 
 def _decoded(text: str) -> Outputs:
@@ -104,6 +108,5 @@ def _decoded(text: str) -> Outputs:
     }
     asides = (Aside(**fields),) if fields else ()
     values = np.array([record["values"]], dtype=np.float64)
-    return Outputs(
-        tuple(record["labels"]), record["kind"], values, record["was_one_number"], asides
-    )
+    labels, are_margins = tuple(record["labels"]), record.get("are_margins", False)
+    return Outputs(labels, record["kind"], values, record["was_one_number"], asides, are_margins)
