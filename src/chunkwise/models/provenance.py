@@ -1,0 +1,118 @@
+"""Where a loaded model came from, and the digests by which runs and caches recognise it."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any
+
+from chunkwise.importing import IMPORT_PATH
+from chunkwise.models.weights import weights_digest
+
+_READ_AT_ONCE = 2**20  # bytes
+_DIGESTED_ON_LOADING = 100 * 2**20  # bytes; a larger model is digested only when that is needed
+# What loading a folder reads. Logs, checkpoints and results that lie beside these do not count.
+_IN_A_FOLDER = (
+    *("*.safetensors", "*.index.json", "*model*.bin", "model_head.pkl", "*.onnx", "*.onnx?data"),
+    *("config*.json", "*_config.json", "modules.json", "chat_template*", "*.model"),
+    *("tokenizer.json", "*vocab*", "merges.txt", "special_tokens_map.json", "added_tokens.json"),
+)
+_SUBFOLDERS = ("onnx", "[0-9]_*")  # the second are a sentence encoder's modules
+# For each digest of files in a job's record of its models: the entries that only name that model.
+_NAMED_BY = {
+    "its file": ("model", "its name", "file", "adapter of"),
+    "the twin's file": ("twin",),
+    "the untrained's file": ("untrained",),
+}
+
+
+class Provenance:
+    """A model is fixed if chunkwise loaded it from files or a commit, and so nothing can alter it.
+
+    Any other is a server, or the user's own object or function, which is ``given``.
+    """
+
+    def __init__(
+        self,
+        paths: Sequence[Path] = (),
+        given: object = None,
+        is_fixed: bool = False,
+        options: object = None,
+    ) -> None:
+        self._files = [file for path in paths for file in _files_at(path.absolute(), set())]
+        self._given, self.is_fixed = given, is_fixed
+        self.options = options  # that decide its answers, and are not in its info
+        self._state = _state_of(self._files)
+        is_small = sum(size for size, _ in self._state) <= _DIGESTED_ON_LOADING
+        # It costs nothing more, and differs between two loads of files that differ.
+        self.stamp = self.files if is_small else self._state
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Another machine may not have the files."""
+        return vars(self) | {"files": self.files}
+
+    @cached_property
+    def files(self) -> str | None:
+        """This digests the files' bytes. It is None if there are none, or they have since changed."""
+        found = blake2b(digest_size=8)
+        with suppress(OSError):
+            for path in self._files:
+                with path.open("rb") as file:
+                    while piece := file.read(_READ_AT_ONCE):
+                        found.update(piece)
+            if self._files and _state_of(self._files) == self._state:
+                return found.hexdigest()
+        return None
+
+    def digests(self, whose: str = "its") -> dict[str, str | None]:
+        """Return what a job records. An object may be refitted in place, so it is read anew."""
+        return {f"{whose} file": self.files, f"{whose} weights": weights_digest(self._given)}
+
+
+def is_digest(entry: str) -> bool:
+    return entry.endswith((" file", " weights"))
+
+
+def differing(then: dict[str, Any], now: dict[str, Any], may_edit_code: bool = False) -> list[str]:
+    """Return the entries in which two records of a job's models show different models.
+
+    A digest counts only if both have it, since earlier releases recorded none. The same files
+    under another name are the same model, but a module's objects differ by their names alone.
+    """
+    excused = {it for it in then | now if is_digest(it) and not (then.get(it) and now.get(it))}
+    for files, names in _NAMED_BY.items():
+        is_module = any(IMPORT_PATH.fullmatch(str(now.get(name))) for name in names)
+        if is_module and may_edit_code:
+            excused.add(files)
+        elif not is_module and now.get(files) and now[files] == then.get(files):
+            excused.update(names)
+    return [it for it in then | now if it not in excused and then.get(it) != now.get(it)]
+
+
+def _files_at(path: Path, seen: set[Path]) -> Iterator[Path]:
+    if path.suffix == ".onnx" and path.is_file():  # its tokenizer is beside it, or a folder above
+        home = path.parent if (path.parent / "config.json").is_file() else path.parent.parent
+        yield from (it for it in _files_in(home) if it.suffix != ".onnx" or it == path)
+    elif path.is_file():
+        yield path
+    elif path.is_dir() and path.resolve() not in seen:
+        seen.add(path.resolve())
+        yield from _files_in(path)
+        with suppress(OSError, ValueError, KeyError, TypeError):  # it is no adapter
+            base = json.loads((path / "adapter_config.json").read_bytes())[
+                "base_model_name_or_path"
+            ]
+            yield from _files_at(Path(os.path.expanduser(base)).absolute(), seen) if base else ()
+
+
+def _files_in(folder: Path) -> list[Path]:
+    folders = [folder, *(it for pattern in _SUBFOLDERS for it in folder.glob(pattern))]
+    found = {it for each in folders for pattern in _IN_A_FOLDER for it in each.glob(pattern)}
+    return sorted(filter(Path.is_file, found))
+
+
+def _state_of(files: Sequence[Path]) -> list[tuple[int, int]]:
+    return [(stat.st_size, stat.st_mtime_ns) for stat in map(os.stat, files)]
