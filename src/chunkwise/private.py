@@ -35,7 +35,7 @@ def create_private_file(path: Path) -> None:
 
 
 def restrict_to_owner(store: Path) -> None:
-    """Take others' access from a store and its companions, once it is known to be chunkwise's."""
+    """Take others' access from what is known to be chunkwise's, and from SQLite's companions."""
     for suffix in ("", *_SQLITE_COMPANIONS):
         path = Path(os.path.realpath(store) + suffix)
         # The file may be absent, or another user's, or on a disk that has no permissions.

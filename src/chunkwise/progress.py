@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Protocol
 
@@ -16,7 +16,9 @@ class Advance(Protocol):
 
 
 def say(message: str) -> None:
-    print(one_line(message), file=sys.stderr)
+    # A reader that has left, as head does, must not cost the files that are still to be written.
+    with suppress(BrokenPipeError):
+        print(one_line(message), file=sys.stderr)
 
 
 def mention(message: str) -> None:

@@ -150,14 +150,14 @@ def test_limits_bound_a_run_and_it_goes_on_from_there(tmp_path, capsys):
     ] == TEXTS
 
 
-def test_copies_are_explained_once_and_earlier_documents_stay(tmp_path):
+def test_copies_are_explained_once_and_earlier_documents_are_set_aside(tmp_path):
     model = Spy(keywords)
     run = explain(model, [REVIEW] * 3, tmp_path)
     assert [list(each.explanation.values.round(6)) for each in run] == [REVIEW_VALUES] * 3
     assert run.calls == next(iter(run)).explanation.calls
     assert len(model.seen) == run.calls + 1  # the check at the end
     run = explain(model, TEXTS[:1], tmp_path)
-    assert [result.text for result in run] == [TEXTS[0], *[REVIEW] * 3]
+    assert [result.text for result in run] == [TEXTS[0]]
     assert "not in this corpus: 3 documents" in run.notes[0]
 
 

@@ -15,6 +15,7 @@ from chunkwise.cli.compare import compare
 from chunkwise.cli.explain import explain
 from chunkwise.cli.export import export
 from chunkwise.cli.options import command
+from chunkwise.cli.purge import purge
 from chunkwise.cli.reasons import reasons
 from chunkwise.cli.run import run
 from chunkwise.cli.score import score
@@ -27,7 +28,7 @@ from chunkwise.version import __version__
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 study = typer.Typer(help="Test on people whether highlights help them.", rich_markup_mode=None)
-for each in (explain, run, export, reasons, compare, train, audit, score):
+for each in (explain, run, export, purge, reasons, compare, train, audit, score):
     app.command()(command(each))
 app.command()(command(serve_model))
 for step in (create, serve, analyze):
@@ -47,7 +48,7 @@ def _root(
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
-    """Exit 0 on success, 1 on bad input or a failing model, 2 on bad usage, 130 on Ctrl-C."""
+    """Run a command, and exit with the status that docs/usage.md gives for its outcome."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a legacy code page cannot hold every character
         sys.stdout.reconfigure(errors="backslashreplace")
     # SIGTERM unwinds as Ctrl-C does, which ends workers and removes drafts.

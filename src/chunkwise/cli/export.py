@@ -5,10 +5,8 @@ from pathlib import Path
 
 from chunkwise.cli import options
 from chunkwise.cli.messages import say_notes
-from chunkwise.cli.options import argument, option
+from chunkwise.cli.options import argument, flag, option
 from chunkwise.progress import say
-
-_NAMES = {"parquet": "chunks.parquet", "xlsx": "chunks.xlsx", "html": "report.html"}
 
 
 def export(
@@ -23,17 +21,19 @@ def export(
     ),
     limit: int | None = option(None, "Take only so many documents, the first.", "N"),
     overwrite: bool = options.OVERWRITE,
+    with_set_aside: bool = flag("--with-set-aside", "Add the documents that have left the corpus."),
 ) -> None:
     """Write a run's explanations as data, or as an offline report."""
+    from chunkwise.corpus.purging import EXPORT_NAMES
     from chunkwise.corpus.results import Run
     from chunkwise.views import export as exports
 
     folder = Run(folder).folder
     piped = to == Path("-")
     format = exports.format_of(None if piped else to, format)
-    if to is None and format in _NAMES:
-        to = folder / _NAMES[format]
+    if to is None and format in EXPORT_NAMES:
+        to = folder / EXPORT_NAMES[format]
     target = sys.stdout.buffer if to is None or piped else to
-    say_notes(exports.export(folder, target, format, limit, overwrite))
+    say_notes(exports.export(folder, target, format, limit, overwrite, with_set_aside))
     if isinstance(target, Path):
         say(f"Wrote {target}")

@@ -3,13 +3,13 @@
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
 import typer
 
-from chunkwise.errors import ChunkwiseWarning, Stopped
+from chunkwise.errors import ChunkwiseWarning, InputError, Stopped
 from chunkwise.files.output import OutputFile, write_file
 from chunkwise.progress import say
 
@@ -31,12 +31,11 @@ def write_and_show(
     try:
         for file, content_of in wanted.items():
             file.write(content_of(result))
-    finally:  # a full disk should not cost the result too
-        if as_json:
-            print(result.to_json(indent=2))
-            say_notes(result.notes)
-        else:
-            show(result)
+    except InputError:  # a full disk should not cost the result too
+        with suppress(OSError, SystemExit):  # rich exits if the reader has gone
+            _print(result, as_json, show)
+        raise
+    _print(result, as_json, show)
     if wanted:
         say(f"Wrote {' and '.join(str(file.path) for file in wanted)}")
 
@@ -57,6 +56,14 @@ def deliver(
     if html is not None:
         write_file(html, page(result))
         say(f"Wrote {html}")
+
+
+def _print(result: Any, as_json: bool, show: Callable[[Any], None]) -> None:
+    if as_json:
+        print(result.to_json(indent=2))
+        say_notes(result.notes)
+    else:
+        show(result)
 
 
 def say_notes(notes: Iterable[str]) -> None:

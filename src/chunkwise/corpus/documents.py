@@ -1,7 +1,7 @@
 """A corpus as a stream of documents."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sized
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -38,6 +38,7 @@ class Corpus:
     rows: Iterator[Row]
     limit: int | None
     files: list[Path]
+    has_an_end: bool  # which an iterator may not have
 
     @classmethod
     def open(
@@ -59,7 +60,8 @@ class Corpus:
             raise InputError(f"There are no documents in {table.name}.")
         files = [Path(given).expanduser()] if isinstance(given, str | os.PathLike) else []
         columns = find_columns(table, sample, stated)
-        return cls(table, columns, chain(sample, rows), options.limit, files)
+        has_an_end = isinstance(given, Sized | os.PathLike)
+        return cls(table, columns, chain(sample, rows), options.limit, files, has_an_end)
 
     def labelled(self) -> Iterator[Item]:
         """Return the documents up to the limit, for work that needs their true labels."""
@@ -73,6 +75,8 @@ class Corpus:
     def intake(self, items: Iterable[Item], other_files: list[Path]) -> Intake:
         """``items`` are this corpus's documents, as a job's workers take them."""
         is_plain = self.columns == Columns("text", "id", "label")  # which leaves nothing to tell
+        # The store may read past the limit, to find the documents that it has already explained.
+        items = items if self.has_an_end else islice(items, self.limit)
         return Intake(
             name=self.table.name,
             entries=(Entry(item.id, item.truth, item.text, item.problem) for item in items),

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -41,10 +40,11 @@ from chunkwise.jobs.runner import carry_out
 from chunkwise.lanes import linear_if
 from chunkwise.models.base import TextModel
 from chunkwise.models.late_labels import finding_labels
-from chunkwise.models.load import inputs_of
+from chunkwise.models.load import files_of, inputs_of
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import Outputs
 from chunkwise.options import declared, documenting, gathered
+from chunkwise.private import scratch_folder
 from chunkwise.subjects.text import TextSubject
 from chunkwise.text.document import Document
 from chunkwise.text.own import OwnSplitter
@@ -95,9 +95,10 @@ def explain_corpus(
     of_corpus = gathered(CorpusOptions, arguments)
     with ExitStack() as cleaning:
         if out is None:
-            out = cleaning.enter_context(TemporaryDirectory(prefix="chunkwise-"))
+            out = cleaning.enter_context(scratch_folder())
         documents = Corpus.open(corpus, of_corpus, pair_column, resuming=(out, job.verb))
-        intake = documents.intake(with_notes(documents), inputs_of(model, options))
+        files = [*inputs_of(model, options), *files_of(options.get("by"))]
+        intake = documents.intake(with_notes(documents), files)
         done = Run(carry_out(job, intake, out, running, progress))
         weakref.finalize(done, cleaning.pop_all().close)
     return done

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from chunkwise.corpus.frame import frame_of
+from chunkwise.corpus.purging import purge
 from chunkwise.corpus.result import Result as Result
 from chunkwise.corpus.themes import Themes
+from chunkwise.errors import warn_user
 from chunkwise.jobs.store import STATUSES, reading
 
 if TYPE_CHECKING:
@@ -15,7 +17,11 @@ if TYPE_CHECKING:
 
 
 class Run:
-    """A run is a folder, finished or not. Iterating streams its documents in order."""
+    """A run is a folder, finished or not. Iterating streams its documents in order.
+
+    They are those of the corpus as it was last given. Others that were explained earlier are set
+    aside: see ``export`` and ``purge``.
+    """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(os.path.expanduser(folder))
@@ -47,7 +53,7 @@ class Run:
     def notes(self) -> tuple[str, ...]:
         """Return what was inferred or passed over when the corpus was read."""
         with reading(self.folder) as store:
-            return tuple(store.fact("notes") or ())
+            return (*(store.fact("notes") or ()), *store.notes_on_set_aside())
 
     def __iter__(self) -> Iterator[Result]:
         return self._results(*STATUSES)
@@ -77,15 +83,29 @@ class Run:
         *,
         limit: int | None = None,
         overwrite: bool = False,
+        with_set_aside: bool = False,
     ) -> tuple[str, ...]:
         """Write jsonl, csv, parquet, xlsx or html, by default as the name's ending says.
 
         ``limit`` takes only the first documents. A file that is not an earlier export in this
-        format is replaced only with ``overwrite``. Returns notes on anything left out.
+        format is replaced only with ``overwrite``. ``with_set_aside`` adds the documents that have
+        left the corpus. Returns notes on anything left out.
         """
         from chunkwise.views.export import export
 
-        return export(self.folder, Path(os.path.expanduser(to)), format, limit, overwrite)
+        return export(
+            self.folder, Path(os.path.expanduser(to)), format, limit, overwrite, with_set_aside
+        )
+
+    def purge(self) -> int:
+        """Erase for good the documents that have left the corpus, and return their number.
+
+        The exports that ``chunkwise export`` wrote in the folder under its own names go too.
+        """
+        purged = purge(self.folder)
+        for note in purged.notes():
+            warn_user(note)
+        return purged.documents
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{count:,} {status}" for status, count in self.counts.items() if count)

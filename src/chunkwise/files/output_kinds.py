@@ -47,7 +47,7 @@ _TITLES = {
     Work.SCORECARD: "Explainability of ",
     Work.STUDY: ("Study results", "Simulated study results"),
 }  # An explanation's title is the model's verdict, which may begin in many ways.
-_EXPORTED_LINE = re.compile(r'\{"id": ".*?, "truth": .*?, "status": "\w+", "format_version": ')
+_EXPORTED_LINE = re.compile(r'\{"id": ".*?, "truth": .*?, "status": "\w+", .*?"format_version": ')
 _JSON_FIELDS = {
     Work.AUDIT: {"format_version", "explainers", "differences", "agreement"},
     Work.STUDY: {"format_version", "verdict", "conditions", "pairwise"},

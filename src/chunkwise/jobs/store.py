@@ -1,6 +1,9 @@
 """A job's folder: one SQLite file, whose results are keyed by payload and not by place.
 
 The format calls an entry a document, and a payload a text.
+
+Results cost money, so an explained document that leaves the corpus is not deleted but set aside.
+Readers do not see it, it comes back at no cost if the corpus has it again, and a purge erases it.
 """
 
 import json
@@ -16,7 +19,7 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
-from chunkwise.errors import InputError, check_format
+from chunkwise.errors import InputError, check_format, counted
 from chunkwise.private import (
     clear_abandoned_drafts,
     create_private_file,
@@ -30,7 +33,8 @@ STATUSES = ("explained", "failed", "skipped", "waiting")
 _APPLICATION_ID = 0x43484B57  # "CHKW"
 _ROWS_AT_ONCE = 256
 _DOCUMENTS = """(
-    position INTEGER PRIMARY KEY, id TEXT NOT NULL, truth TEXT, text INTEGER, problem TEXT)"""
+    position INTEGER PRIMARY KEY, id TEXT NOT NULL, truth TEXT, text INTEGER, problem TEXT,
+    set_aside INTEGER NOT NULL DEFAULT 0)"""
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -49,7 +53,9 @@ _STATUS = """CASE WHEN problem IS NOT NULL THEN 'skipped' WHEN results.text IS N
     WHEN reason IS NOT NULL THEN 'failed' ELSE 'explained' END"""
 _WITH_RESULTS = "documents LEFT JOIN results USING (text)"
 _WAITING = "NOT EXISTS (SELECT 1 FROM results WHERE results.text = texts.number)"
-
+# Release 0.1 had no column for it. It put such documents last, and recorded their number.
+_SET_ASIDE_BY_PLACE = """(position > (SELECT max(position) FROM documents)
+    - coalesce((SELECT value FROM facts WHERE name = 'kept'), 0))"""
 
 _HOLDS = {"explain": "explanations", "audit": "an audit", "reasons": "a table's reasons"}
 _PATIENCE = 60  # seconds to wait for another program's lock
@@ -89,8 +95,8 @@ class Stored:
 
 
 class Store:
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._db = connection
+    def __init__(self, connection: sqlite3.Connection, with_set_aside: bool = False) -> None:
+        self._db, self._with_set_aside = connection, with_set_aside
 
     def fact(self, name: str) -> Any:
         found = self._db.execute("SELECT value FROM facts WHERE name = ?", [name]).fetchone()
@@ -101,28 +107,61 @@ class Store:
             rows = [(name, json.dumps(value)) for name, value in facts.items()]
             self._db.executemany("REPLACE INTO facts VALUES (?, ?)", rows)
 
-    def take_in(self, entries: Iterable[Entry], has_ids: bool) -> int:
-        """Make these the job's entries, and return how many earlier, explained ones stay too."""
+    def take_in(self, entries: Iterable[Entry], has_ids: bool, limit: int | None = None) -> int:
+        """Make these the job's entries, all at once, and set aside the other explained ones.
+
+        Past the limit, only entries that are already explained are taken. Returns their number.
+        """
         db, entries = self._db, iter(entries)
         db.executescript(f"DROP TABLE IF EXISTS incoming; CREATE TABLE incoming {_DOCUMENTS}")
-        while batch := [self._incoming(each) for each in islice(entries, _ROWS_AT_ONCE)]:
-            with db:
-                db.executemany("INSERT INTO incoming VALUES (NULL, ?, ?, ?, ?)", batch)
+        self._add(map(self._incoming, islice(entries, limit)))
         # Without ids of its own, a document that has merely moved is still the same document.
-        same = "(text, id)" if has_ids else "(text)"
+        absent = f"""{_WITH_RESULTS} WHERE {_STATUS} = 'explained' AND position NOT IN (
+            SELECT documents.position FROM documents
+            JOIN incoming USING {"(text, id)" if has_ids else "(text)"})"""
+        kept = 0 if limit is None else self._add(self._still_there(entries, absent, has_ids))
         with db:
-            kept = db.execute(
-                f"""INSERT INTO incoming SELECT NULL, id, truth, text, NULL FROM {_WITH_RESULTS}
-                WHERE {_STATUS} = 'explained' AND position NOT IN (
-                    SELECT documents.position FROM documents JOIN incoming USING {same})
+            db.execute(
+                f"""INSERT INTO incoming SELECT NULL, id, truth, text, NULL, 1 FROM {absent}
                 ORDER BY position"""
-            ).rowcount
+            )
             db.execute("DROP TABLE documents")
             db.execute("ALTER TABLE incoming RENAME TO documents")
-            in_use = "SELECT text FROM documents WHERE text IS NOT NULL"
-            db.execute(f"DELETE FROM results WHERE text NOT IN ({in_use})")
-            db.execute(f"DELETE FROM texts WHERE number NOT IN ({in_use})")
+            db.execute("REPLACE INTO facts VALUES ('kept', ?)", [str(kept)])
+            self._delete_unused()
         return kept
+
+    def count_set_aside(self) -> int:
+        query = f"SELECT count(*) FROM documents WHERE {self._is_set_aside()}"
+        return int(self._db.execute(query).fetchone()[0])
+
+    def notes_on_set_aside(self, noun: str = "document") -> list[str]:
+        """These are not stored with the other notes, since a purge outdates them."""
+        if self._with_set_aside or not (count := self.count_set_aside()):
+            return []
+        return [
+            f"Finished earlier but not in this corpus: {counted(count, noun)}, left out of every "
+            "result. The folder keeps them in case they return; chunkwise purge erases them."
+        ]
+
+    def purge(self) -> int:
+        """Erase what is set aside from every byte of the store, and return how many it was."""
+        db, is_set_aside = self._db, self._is_set_aside()
+        with db:
+            erased = db.execute(f"DELETE FROM documents WHERE {is_set_aside}").rowcount
+            if is_set_aside == _SET_ASIDE_BY_PLACE:
+                db.execute("REPLACE INTO facts VALUES ('kept', '0')")
+            db.execute("DROP TABLE IF EXISTS incoming")  # of a job that was cut off while reading
+            self._delete_unused()
+        # Deleted rows linger in free pages and in the log, until both are written afresh.
+        db.execute("VACUUM")
+        is_blocked, _, _ = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        if is_blocked:
+            raise InputError(
+                "Another program is reading the store, which keeps the erased texts on the disk; "
+                "close it, and purge again."
+            )
+        return erased
 
     def forget_failures(self) -> None:
         with self._db:
@@ -174,29 +213,32 @@ class Store:
 
     def first_tasks(self, count: int) -> list[Task]:
         """Return the tasks that have the first results, and then those that will."""
-        query = """SELECT number, size, texts.text FROM results JOIN texts ON number = results.text
-            WHERE reason IS NULL ORDER BY results.text LIMIT ?"""
-        rows = self._db.execute(query, [count]).fetchall()
+        query = "SELECT number, size, text FROM texts WHERE number = ?"
+        rows = [self._db.execute(query, [it]).fetchall()[0] for it in self._first_done(count)]
         done = [Task(number, size, _decoded(text)) for number, size, text in rows]
         return [*done, *islice(self.waiting(), count - len(done))]
 
     def first_results(self, count: int) -> list[str]:
-        query = "SELECT json FROM results WHERE reason IS NULL ORDER BY text LIMIT ?"
-        return [zlib.decompress(blob).decode() for [blob] in self._db.execute(query, [count])]
+        query = "SELECT json FROM results WHERE text = ?"
+        rows = [self._db.execute(query, [it]).fetchall()[0] for it in self._first_done(count)]
+        return [zlib.decompress(blob).decode() for [blob] in rows]
 
     def counts(self) -> dict[str, int]:
-        query = f"SELECT {_STATUS} AS status, count(*) FROM {_WITH_RESULTS} GROUP BY status"
+        query = f"""SELECT {_STATUS} AS status, count(*) FROM {_WITH_RESULTS}
+            WHERE {self._is_shown()} GROUP BY status"""
         return dict.fromkeys(STATUSES, 0) | dict(self._db.execute(query).fetchall())
 
     def calls(self) -> int:
-        return int(self._db.execute("SELECT total(calls) FROM results").fetchone()[0])
+        query = f"SELECT total(calls) FROM results WHERE text IN ({self._shown_texts()})"
+        return int(self._db.execute(query).fetchone()[0])
 
     def repeated_ids(self) -> int:
-        query = "SELECT count(*) - count(DISTINCT id) FROM documents"
+        query = f"SELECT count(*) - count(DISTINCT id) FROM documents WHERE {self._is_shown()}"
         return int(self._db.execute(query).fetchone()[0])
 
     def truths(self, most: int) -> list[str]:
-        query = "SELECT DISTINCT truth FROM documents WHERE truth IS NOT NULL LIMIT ?"
+        query = f"""SELECT DISTINCT truth FROM documents
+            WHERE truth IS NOT NULL AND {self._is_shown()} LIMIT ?"""
         return [truth for [truth] in self._db.execute(query, [most])]
 
     def entries(self, statuses: Sequence[str]) -> Iterator[Stored]:
@@ -210,7 +252,8 @@ class Store:
             f"""CREATE TEMP TABLE listed AS SELECT id, truth, {_STATUS} AS status,
                 coalesce(problem, reason) AS why, number AS known_as, digest
             FROM {_WITH_RESULTS} LEFT JOIN texts ON number = documents.text
-            WHERE status IN ({", ".join("?" * len(statuses))}) ORDER BY position""",
+            WHERE status IN ({", ".join("?" * len(statuses))}) AND {self._is_shown()}
+            ORDER BY position""",
             statuses,
         )
         return self._listed()
@@ -227,11 +270,62 @@ class Store:
                 yield Stored(name, truth, status, reason, number, data and _decoded(data), result)
             last = rows[-1][0]
 
+    def _is_set_aside(self) -> str:
+        """Return a condition on the documents table, as SQL."""
+        columns = [name for _, name, *_ in self._db.execute("PRAGMA table_info(documents)")]
+        return "set_aside" if "set_aside" in columns else _SET_ASIDE_BY_PLACE
+
+    def _is_shown(self) -> str:
+        return "1" if self._with_set_aside else f"NOT {self._is_set_aside()}"
+
+    def _shown_texts(self) -> str:
+        return f"SELECT text FROM documents WHERE text IS NOT NULL AND {self._is_shown()}"
+
+    def _first_done(self, count: int) -> list[int]:
+        """Checks send these to the model again, so texts that are set aside only fill up."""
+        numbers: list[int] = []
+        for among in ("IN", "NOT IN"):
+            query = f"""SELECT text FROM results WHERE reason IS NULL
+                AND text {among} ({self._shown_texts()}) ORDER BY text LIMIT ?"""
+            numbers += [number for [number] in self._db.execute(query, [count - len(numbers)])]
+        return numbers
+
+    def _add(self, rows: Iterator[tuple[object, ...]]) -> int:
+        added = 0
+        while batch := list(islice(rows, _ROWS_AT_ONCE)):
+            with self._db:
+                self._db.executemany("INSERT INTO incoming VALUES (NULL, ?, ?, ?, ?, 0)", batch)
+            added += len(batch)
+        return added
+
+    def _still_there(
+        self, later: Iterator[Entry], absent: str, has_ids: bool
+    ) -> Iterator[tuple[object, ...]]:
+        """Read on past the limit, but only until every document that the job had is found again.
+
+        Nothing else can tell a document that is still in the corpus from one that was removed.
+        """
+        query = f"""SELECT (SELECT digest FROM texts WHERE number = documents.text),
+            {"id" if has_ids else "NULL"}, text, {self._is_set_aside()} FROM {absent}"""
+        rows = self._db.execute(query).fetchall()
+        numbers = {(digest, name): number for digest, name, number, _ in rows}
+        sought = {(digest, name) for digest, name, _, set_aside in rows if not set_aside}
+        with suppress(InputError):  # a fault past the limit does not stop the job
+            while sought and (entry := next(later, None)):
+                key = _encoded(entry.payload)[1], entry.id if has_ids else None
+                if key in numbers:
+                    sought.discard(key)
+                    yield entry.id, entry.truth, numbers[key], None
+
+    def _delete_unused(self) -> None:
+        in_use = "SELECT text FROM documents WHERE text IS NOT NULL"
+        self._db.execute(f"DELETE FROM results WHERE text NOT IN ({in_use})")
+        self._db.execute(f"DELETE FROM texts WHERE number NOT IN ({in_use})")
+
     def _incoming(self, entry: Entry) -> tuple[object, ...]:
         if entry.payload is None:
             return entry.id, entry.truth, None, entry.problem
-        data = json.dumps(entry.payload, ensure_ascii=False).encode("utf-8", "surrogatepass")
-        digest = blake2b(data, digest_size=16).digest()
+        data, digest = _encoded(entry.payload)
         known = self._db.execute("SELECT number FROM texts WHERE digest = ?", [digest]).fetchone()
         if known is None:
             query = "INSERT INTO texts VALUES (NULL, ?, ?, ?)"
@@ -240,8 +334,8 @@ class Store:
 
 
 @contextmanager
-def writing(folder: Path, job: str) -> Iterator[Store]:
-    """The operating system frees the lock however the process ends."""
+def writing(folder: Path, job: str | None) -> Iterator[Store]:
+    """Without a job, any will do. The system frees the lock however the process ends."""
     with _as_messages(folder, is_writing=True), ExitStack() as stack:
         try:
             create_private_folder(folder)
@@ -274,21 +368,23 @@ def writing(folder: Path, job: str) -> Iterator[Store]:
 
 
 @contextmanager
-def reading(folder: Path, job: str = "explain") -> Iterator[Store]:
+def reading(
+    folder: Path, job: str | None = "explain", with_set_aside: bool = False
+) -> Iterator[Store]:
     path = folder / FILE_NAME
     if not path.is_file():
         raise InputError(f"There is no run in {folder}; give the folder that chunkwise run wrote.")
     with _as_messages(folder, is_writing=False), closing(sqlite3.connect(path, _PATIENCE)) as db:
         _check_store(db, folder, job)
-        yield Store(db)
+        yield Store(db, with_set_aside)
 
 
-def _check_store(db: sqlite3.Connection, folder: Path, job: str) -> None:
+def _check_store(db: sqlite3.Connection, folder: Path, job: str | None) -> None:
     if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
         raise InputError(f"{folder / FILE_NAME} is not a chunkwise run; choose another folder.")
     version = db.execute("PRAGMA user_version").fetchone()[0]
     check_format(f"The run in {folder}", version, FORMAT_VERSION)
-    if (held := Store(db).fact("job")) not in (None, job):
+    if job and (held := Store(db).fact("job")) not in (None, job):
         what = f"{_HOLDS.get(held, 'other work')}, not {_HOLDS.get(job, 'this job')}"
         raise InputError(f"{folder} holds {what}; choose another folder.")
 
@@ -311,6 +407,12 @@ def _as_messages(folder: Path, is_writing: bool) -> Iterator[None]:
             f"Could not read {folder / FILE_NAME} ({error}); restore it from a copy, or start "
             "again in another folder."
         ) from error
+
+
+def _encoded(payload: Any) -> tuple[bytes, bytes]:
+    """Return a payload as it is stored, and the digest by which it is known."""
+    data = json.dumps(payload, ensure_ascii=False).encode("utf-8", "surrogatepass")
+    return data, blake2b(data, digest_size=16).digest()
 
 
 def _decoded(data: bytes) -> Any:

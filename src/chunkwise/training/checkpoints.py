@@ -15,6 +15,7 @@ from safetensors.torch import load, save
 
 from chunkwise.errors import InputError, check_format
 from chunkwise.files.output import check_unused
+from chunkwise.private import create_private_file, create_private_folder, restrict_to_owner
 from chunkwise.training.recipe import RESULTS, UNFINISHED
 
 FORMAT_VERSION = 1
@@ -43,7 +44,7 @@ class Checkpoints:
     def write(self, name: str, facts: dict[str, Any], tensors: Tensors) -> None:
         text = torch.frombuffer(bytearray(json.dumps(facts).encode()), dtype=torch.uint8)
         kept = {key: it.detach().cpu().contiguous() for key, it in tensors.items()}
-        self._replace(f"{name}.safetensors", save(kept | {_FACTS: text}))
+        self.write_file(f"{name}.safetensors", save(kept | {_FACTS: text}))
         self._written_at = monotonic()
 
     def has_work(self) -> bool:
@@ -51,6 +52,7 @@ class Checkpoints:
 
     def deliver(self) -> None:
         """Move the results out. Once it has begun, a rerun may replace those already moved."""
+        check_free(self._out)  # the user may have put something there during the training
         (self.folder / _DELIVERING).touch()
         for name in RESULTS:
             if (self._out / name).is_dir():
@@ -62,7 +64,7 @@ class Checkpoints:
         check_free(self._out)  # again, now that no other training can end here
         plan = json.loads(json.dumps({"format_version": FORMAT_VERSION, **plan}))
         if not self.has_work():
-            self._replace(_PLAN, json.dumps(plan, indent=2).encode())
+            self.write_file(_PLAN, json.dumps(plan, indent=2).encode())
         begun = json.loads((self.folder / _PLAN).read_bytes())
         check_format(self.folder, begun.get("format_version"), FORMAT_VERSION)
         if differing := [name for name in plan if plan[name] != begun.get(name)]:
@@ -71,8 +73,11 @@ class Checkpoints:
                 f"the same as in {self.folder / _PLAN} to resume it, or delete {self.folder}."
             )
 
-    def _replace(self, name: str, content: bytes) -> None:
-        with (draft := self.folder / "draft").open("wb") as stream:
+    def write_file(self, name: str, content: bytes) -> None:
+        """Write it whole or not at all, for its owner alone."""
+        create_private_file(draft := self.folder / "draft")
+        restrict_to_owner(draft)  # an interrupted write may have left one
+        with draft.open("wb") as stream:
             stream.write(content)
             stream.flush()
             os.fsync(stream.fileno())
@@ -95,7 +100,8 @@ def check_free(out: Path) -> None:
 def checkpoints_in(out: Path, plan: dict[str, Any]) -> Iterator[Checkpoints]:
     """If the block fails, the folder stays only if it holds work to resume from."""
     kept, is_finished = Checkpoints(out), False
-    kept.folder.mkdir(parents=True, exist_ok=True)
+    create_private_folder(kept.folder)
+    restrict_to_owner(kept.folder)  # release 0.1 left it open
     lock = FileLock(kept.folder / _LOCK, timeout=0)
     try:
         lock.acquire()

@@ -116,7 +116,8 @@ def train_models(
                 notes=notes,
                 recipe=recipe,
             )
-            (scratch / TEST_FILE).write_text("".join(_line(examples, row) for row in examples.test))
+            lines = "".join(_line(examples, row) for row in examples.test)
+            kept.write_file(TEST_FILE, lines.encode())
             (scratch / RECORD_FILE).write_text(record.to_json())
             kept.deliver()
     except (OSError, SafetensorError) as error:

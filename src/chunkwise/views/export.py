@@ -20,19 +20,24 @@ _FINISHED = ("explained", "failed", "skipped")
 
 
 def export(
-    folder: Path, to: Path | IO[bytes], format: str | None, limit: int | None, overwrite: bool
+    folder: Path,
+    to: Path | IO[bytes],
+    format: str | None,
+    limit: int | None,
+    overwrite: bool,
+    with_set_aside: bool,
 ) -> tuple[str, ...]:
     """Write a run out, and return notes on anything left out."""
     format = format_of(to if isinstance(to, Path) else None, format)
     limit = None if limit is None else check_whole("limit", limit, 1, 2**62)
-    with reading(folder) as store:
+    with reading(folder, with_set_aside=with_set_aside) as store:
         if not isinstance(to, Path):
-            return _write(store, to, format, limit)
+            return (*_write(store, to, format, limit), *store.notes_on_set_aside())
         # A run of the first release knows only its corpus, and that as it was typed.
         typed = [base / (store.fact("corpus") or FILE_NAME) for base in (Path(), folder.parent)]
         inputs = map(Path, store.fact("files") or typed)
         with OutputFile(to, Work.RUN, format, inputs, overwrite).open() as stream:
-            return _write(store, stream, format, limit)
+            return (*_write(store, stream, format, limit), *store.notes_on_set_aside())
 
 
 def _write(store: Store, to: IO[bytes], format: str, limit: int | None) -> tuple[str, ...]:
