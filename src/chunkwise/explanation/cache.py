@@ -6,6 +6,7 @@ from dataclasses import replace
 from hashlib import blake2b
 from typing import Any
 
+from chunkwise.attribution.game import Masks
 from chunkwise.errors import InputError, ModelError, brief, listed
 from chunkwise.explanation.progress import Meter
 from chunkwise.explanation.shelf import Shelf, repeat_key
@@ -59,7 +60,7 @@ class Scores:
         self._known: Known = {}
         self._repeats = Counter[bytes]()
 
-    def of(self, masked: Masked) -> Outputs:
+    def of(self, masked: Masked, masks: Masks | None = None) -> Outputs:
         keys = []
         waiting: dict[bytes, Any] = {}
         for each in masked.inputs:

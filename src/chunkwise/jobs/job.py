@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import takewhile
 from typing import Any, ClassVar, NamedTuple
 
-from chunkwise.errors import ChunkwiseError, Stopped, counted, describe
+from chunkwise.errors import ChunkwiseError, Restart, Stopped, counted, describe
 from chunkwise.jobs.store import Answer, Task
 from chunkwise.lanes import side_by_side
 from chunkwise.text.spans import encodable
@@ -124,6 +124,8 @@ class Job(ABC):
                 if left is not None and work.most_calls > left:
                     break
                 result = work.result()
+            except Restart:  # what one task found holds for them all, so the job's owner decides
+                raise
             except Stopped:  # at the model's own cap, so the task waits
                 break
             except Exception as error:  # whatever one payload provokes, the others go on
