@@ -68,6 +68,8 @@ class Outputs:
     was_one_number: bool = False  # for each input, and taken for the second of two classes
     asides: tuple[Aside, ...] = ()  # one for each input, or none
     are_margins: bool = False  # scores of labels that stand alone, each of which applies from 0 up
+    are_targets: bool = False  # of a regression: separate quantities, which cannot be compared
+    epsilon: float = 0.0  # of the answer's floating-point type, if that is coarser than float64
 
     def __post_init__(self) -> None:
         if len(self.labels) > MOST_LABELS:
@@ -87,7 +89,7 @@ class Outputs:
     @property
     def exclusive(self) -> bool:
         """Say whether exactly one label applies: the one with the highest score."""
-        if len(self.labels) == 1 or self.are_margins:
+        if len(self.labels) == 1 or self.are_margins or self.are_targets:
             return False
         if self.kind == "probabilities":
             return bool(np.allclose(self.values.sum(axis=1), 1, atol=0.011))  # perhaps rounded
