@@ -18,7 +18,7 @@ from chunkwise.explanation.questions import Question
 from chunkwise.explanation.settings import RowSettings, Settings
 from chunkwise.metrics.score import Explainability
 from chunkwise.models.base import ModelInfo
-from chunkwise.models.outputs import index_of_label
+from chunkwise.models.outputs import index_of_label, labels_that_apply
 from chunkwise.text.printable import one_line
 from chunkwise.text.spans import Span
 from chunkwise.version import __version__
@@ -37,7 +37,7 @@ class Explanation:
 
     text: str  # of a row: its groups, columns and cells, written out
     label: str  # the one that chunks, values, base and score are about
-    predicted: str  # the model's own decision, which is usually the highest score
+    predicted: str  # the model's own decision; of labels that stand alone, only the likeliest
     outcomes: tuple[Outcome, ...]  # one for each label explained
     exclusive: bool  # exactly one label applies
     calls: int
@@ -63,6 +63,21 @@ class Explanation:
     sufficient: Sufficient | None = None  # only a text has this
     contrast: Outcome | None = None  # that stands in for the label's own outcome
     kept: Kept | None = field(default=None, compare=False)  # for ``versus`` and ``pairs``
+    # Where labels stand alone, those that apply: ``outcomes`` may hold only some of the labels.
+    applying: tuple[str, ...] | None = None
+
+    @property
+    def predicted_labels(self) -> tuple[str, ...] | None:
+        """Return all the labels that the model gives: one, or for a multi-label model any number.
+
+        A model that gives a plain score has None.
+        """
+        if self.exclusive:
+            return (self.predicted,)
+        if self.applying is not None:
+            return self.applying
+        scores = [outcome.score for outcome in self.outcomes]
+        return labels_that_apply(self.labels, scores, str(self.settings.scale))
 
     @property
     def labels(self) -> tuple[str, ...]:

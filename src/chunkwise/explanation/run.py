@@ -24,7 +24,7 @@ from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.selfcheck import Noise, self_check
 from chunkwise.explanation.subject import Subject
 from chunkwise.lanes import side_by_side
-from chunkwise.models.outputs import Outputs, index_of_label
+from chunkwise.models.outputs import Outputs, index_of_label, labels_that_apply
 
 _MOST_SCORES = 200_000_000
 _VALUES_UNFINISHED = (
@@ -134,6 +134,9 @@ class _Draft:
         remarks = subject.notes(target.scale, shortfall, crowding)
         if subject.settings.settle and not target.settle:
             remarks = [*remarks, _NOT_SETTLED]
+        applying = None
+        if not subject.is_exclusive:
+            applying = labels_that_apply(self.whole.labels, self.scores, target.scale)
         return Explanation(
             text=subject.text,
             label=outcomes[target.focus].label,
@@ -141,6 +144,7 @@ class _Draft:
             outcomes=tuple(each for each in outcomes.values() if each.rival is None),
             contrast=next((each for each in outcomes.values() if each.rival is not None), None),
             exclusive=subject.is_exclusive,
+            applying=applying,
             calls=self.calls,
             tokens=subject.meter.tokens,
             draft=next(filter(None, (each.draft for each in self.shares)), None),

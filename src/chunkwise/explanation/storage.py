@@ -26,6 +26,7 @@ def to_dict(e: Any) -> dict[str, Any]:
         **(_outcome_as_dict(e.contrast) if e.contrast else outcomes.pop(e.label)),
         "scale": e.scale,
         "predicted": e.predicted,
+        "predicted_labels": e.predicted_labels,
         "labels": e.labels,
         "exclusive": e.exclusive,
         "calls": e.calls,
@@ -92,6 +93,7 @@ def _fields(record: dict[str, Any]) -> dict[str, Any]:
     first, *others = (_outcome(each, text) for each in (record, *record["other_labels"]))
     outcomes = {each.label: each for each in (first, *others) if each.rival is None}
     enough = record.get("sufficient")
+    applying = None if record["exclusive"] else record.get("predicted_labels")
     spans = {
         name: tuple(Span(int(start), int(end)) for start, end in record[name])
         for name in ("parts", "unread", "windows")
@@ -101,6 +103,7 @@ def _fields(record: dict[str, Any]) -> dict[str, Any]:
         **{name: record[name] for name in ("label", "predicted", "version")},
         **{name: bool(record[name]) for name in ("exclusive", "exact", "converged")},
         outcomes=tuple(outcomes[label] for label in record["labels"]),
+        applying=None if applying is None else tuple(applying),
         calls=int(record["calls"]),
         tokens=record.get("tokens"),
         draft=record.get("draft"),

@@ -38,6 +38,7 @@ class Function:
     options: ModelOptions
     estimator: object = None  # if it is a scikit-learn model's method
     rule: Callable[[Any], list[int]] | None = None  # from inputs to the labels that it decides on
+    gives_margins: bool = False  # see ``Outputs.are_margins``
 
     def decide(self, inputs: Any) -> list[int] | None:
         try:
@@ -66,7 +67,8 @@ class Function:
                     f"several {noun}s at once, and return a list with a label for each."
                 )
             return read_names(names, self.labels, inputs)
-        return read_answer(answer, count, self.kind, self.labels, noun)
+        outputs = read_answer(answer, count, self.kind, self.labels, noun)
+        return replace(outputs, are_margins=True) if self.gives_margins else outputs
 
 
 class FunctionModel(TextModel):

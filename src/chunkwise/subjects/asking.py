@@ -10,7 +10,7 @@ from chunkwise.errors import ModelError, brief
 from chunkwise.explanation.settings import Settings
 from chunkwise.explanation.subject import OWN_RULE, Answer
 from chunkwise.models.base import TextModel
-from chunkwise.models.outputs import Outputs, probabilities_of
+from chunkwise.models.outputs import Outputs, labels_that_apply, probabilities_of
 from chunkwise.subjects.layout import Layout, in_windows
 from chunkwise.text.document import Document
 from chunkwise.text.spans import Span, is_blank
@@ -110,7 +110,8 @@ class Asker:
             label = self._label(read, scores, predicted)
             is_tied = int(np.isclose(scores, scores[label], rtol=1e-12, atol=1e-12).sum()) > 1
             return Answer(label, None if is_hard else probabilities, is_tied)
-        applies = probabilities is not None and probabilities[predicted] >= 0.5
+        labels = wholes[0].labels
+        applies = labels[predicted] in (labels_that_apply(labels, scores, scale) or ())
         is_even = probabilities is not None and bool(probabilities[predicted] == 0.5)
         return Answer(predicted if applies else None, probabilities, is_even)
 

@@ -110,20 +110,18 @@ class Wording:
         """Return an opening, the prediction, and how sure the model is."""
         e = self._e.for_label(self._e.predicted) if self._e.predicted in self._e.labels else None
         predicted = self.name(self._e.predicted)
-        if e is None:
-            return "The model says", predicted, ""
-        if e.probability is None:
-            if not e.exclusive:
-                return "The model gives a score of", self.number(e.score), ""
-            sure = f"score {self.number(e.score)}" if e.scale == "score" else ""
-            return "The model says", predicted, sure
-        sure = f"probability {percent(e.probability)}"
-        sure += " as a mean over windows" if e.windows else ""
-        if not e.exclusive and e.probability < 0.5:
+        if (applying := self._e.predicted_labels) is None:
+            return "The model gives a score of", self.number(self._e.score), ""
+        sure = ""
+        if e is not None and e.probability is not None:
+            sure = f"probability {percent(e.probability)}"
+            sure += " as a mean over windows" if e.windows else ""
+        elif e is not None and e.scale == "score":
+            sure = f"score {self.number(e.score)}"
+        if not applying:
             return "No label applies; the nearest is", predicted, sure
-        also = [o for o in e.outcomes if o.label != e.label and (o.probability or 0) >= 0.5]
-        if also and not e.exclusive:
-            sure += "; also " + ", ".join(self.name(outcome.label) for outcome in also)
+        if also := [self.name(label) for label in applying if label != self._e.predicted]:
+            sure = f"{sure}; also {', '.join(also)}".removeprefix("; ")
         return "The model says", predicted, sure
 
     def flip(self) -> str | None:
@@ -131,9 +129,8 @@ class Wording:
         e, flip = self._e, self._e.flip
         predicted = self.name(e.predicted)
         if flip is None:
-            has_label = e.exclusive or any((o.probability or 0) >= 0.5 for o in e.outcomes)
             untested = f"Not tested: whether the label changes without some {self.noun}s."
-            return untested if has_label else None
+            return untested if e.predicted_labels else None
         these = self.names.these([e.chunks[at] for at in flip.chunks])
         sure = "" if flip.probability is None else f" ({percent(flip.probability)})"
         if not flip.changed:
@@ -186,7 +183,7 @@ class Wording:
     def lean(self) -> str | None:
         """Return why the colours may seem to contradict the label."""
         e = self._e
-        stands = e.label == e.predicted if e.exclusive else (e.probability or 0) >= 0.5
+        stands = e.label in (e.predicted_labels or ())
         if not stands or e.contrast or e.base <= e.score:
             return None
         return (
