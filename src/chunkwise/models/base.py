@@ -10,6 +10,8 @@ from chunkwise.errors import InputError, check_choice
 from chunkwise.models.identity import code_of, digest
 from chunkwise.models.masker import Masker
 from chunkwise.models.outputs import Outputs, Tally
+from chunkwise.models.provenance import Provenance
+from chunkwise.models.visit import Visit
 from chunkwise.text.document import Document, ModelInput
 
 REMOVALS = ("unk", "mask", "delete")
@@ -39,13 +41,15 @@ class TextModel(ABC):
     # A network or a language model has no rules of its own. Any other model is a black box, which
     # is searched for exceptions before its values are called converged.
     is_smooth = False
-    is_steady = False  # it runs here, so one input always gets one answer; others are tested
     samples_answers = False  # it is known to draw its answers at random
     is_remote = False  # so every call is a request, which may be paid for
     cache: Path | None = None  # the file that keeps its answers
     loaded_at = 0.0
     origin: tuple[object, ...] = ()  # what decides its answers besides ``info``
     code: object = None  # the user's function, if it is one
+    provenance = Provenance()  # its files or the user's object, by which runs and caches know it
+    visit: Visit | None = None  # set on a job's copy of the model, for each document
+    cautions: tuple[str, ...] = ()  # about the model itself, for every result
 
     def __repr__(self) -> str:
         return f"<chunkwise model {self.info.name!r}>"

@@ -243,12 +243,14 @@ class TextSubject(Subject):
         return find_sufficient(values, margin, ask, now, is_true)
 
     def cautions(self) -> list[str]:
+        found = [*self._model.cautions, *self._asker.cautions]
         if not (missed := sum(span.end - span.start for span in self.layout.unread)):
-            return self._asker.cautions
+            return found
         remedy = ' To explain it all, use windows (--long windows, or long="windows").'
         return [
+            *found,
             f"The model did not read {missed:,} of the text's {len(self.text):,} characters, which "
-            f"are past its window.{remedy if self.settings.long == 'truncate' else ''}"
+            f"are past its window.{remedy if self.settings.long == 'truncate' else ''}",
         ]
 
     def notes(self, scale: str, shortfall: str | None, crowding: str | None) -> list[str | None]:

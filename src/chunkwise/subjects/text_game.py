@@ -111,7 +111,7 @@ class TextGame(ModelGame):
         return self.masker.hide(joints.pieces, self._removal, joints.kept(masks))
 
     def _score(self, joints: Joints, masks: Masks) -> Floats:
-        outputs = self.scores.of(self._hidden(joints, masks))
+        outputs = self.scores.of(self._hidden(joints, masks), masks)
         scale = outputs.resolve_scale(self._scale)
         self.leeway.record(masks if joints is self._joints else None, outputs, scale, self.contrast)
         return self.scored(outputs, scale)

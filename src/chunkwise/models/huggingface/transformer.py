@@ -92,6 +92,7 @@ class PipelineModel(TransformerModel):
         self, model: TransformerModel, pipeline: Any, keywords: dict[str, Any], limit: int | None
     ) -> None:
         super().__init__(model.stages, model.info)
+        self.cautions = model.cautions
         self._pipeline, self._keywords, self._limit = pipeline, keywords, limit
 
     def check_call(self, item: ModelInput, tally: Tally) -> Outputs:
