@@ -1,7 +1,8 @@
 """Fitting the process to a game's scores, on one thread."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from functools import cache
+from threading import Lock
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -39,10 +40,31 @@ def fitted_of_steps(calls: int, rng: np.random.Generator) -> Indices:
     return rng.permutation(calls)[: max(_FEWEST_FITTED, int(_SHARE_FITTED * calls))]
 
 
-def one_thread() -> AbstractContextManager[object]:
+def one_thread() -> AbstractContextManager[None]:
     """These matrices are small: BLAS threads would only fight the model's for the cores."""
-    limit: AbstractContextManager[object] = _thread_pools().limit(limits=1, user_api="blas")
-    return limit
+    return _ONE_THREAD
+
+
+class _OneThread:
+    """The limit on BLAS is for the whole process, so only the last thread to leave may lift it."""
+
+    def __init__(self) -> None:
+        self._lock, self._inside, self._limit = Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._limit.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._limit.close()
+
+
+_ONE_THREAD = _OneThread()
 
 
 @cache
