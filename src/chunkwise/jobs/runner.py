@@ -90,17 +90,12 @@ def _take_in(store: Store, intake: Intake, noun: str, remark: str | None) -> lis
     """Store the entries, and return the notes on them."""
     files = [*(store.fact("files") or []), *(str(path.resolve()) for path in intake.files)]
     store.set_facts(files=list(dict.fromkeys(files)))
-    kept = store.take_in(islice(intake.entries, intake.limit), intake.has_ids)
+    store.take_in(intake.entries, intake.has_ids, intake.limit)
     notes = [*intake.notes(), *filter(None, [remark])]
-    if kept and intake.limit is None:
-        notes.append(
-            f"Finished earlier but not in this corpus: {counted(kept, noun)}, kept at the end of "
-            "the run."
-        )
     if repeats := store.repeated_ids():
         notes.append(f"Some ids repeat ({counted(repeats, 'time')}); every {noun} is kept.")
-    store.set_facts(corpus=intake.name, notes=notes, kept=kept)
-    return notes
+    store.set_facts(corpus=intake.name, notes=notes)
+    return [*notes, *store.notes_on_set_aside(noun)]
 
 
 def _work(store: Store, pool: Executor, job: Job, max_calls: int | None, progress: bool) -> None:
