@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import shutil
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -159,3 +160,17 @@ def test_format_version_1_resumes(train, tmp_path):
         load_file(tmp_path / it / "init-1" / "head.safetensors") for it in ("parts", "whole")
     )
     assert resumed["2.weight"].numpy() == pytest.approx(whole["2.weight"].numpy(), abs=1e-3)
+
+
+def test_checkpoints_and_the_test_texts_are_private(train, tmp_path):
+    usual = os.umask(0)
+    try:
+        train(tmp_path, stop_at=6)
+        unfinished = tmp_path / "unfinished"
+        kept = [unfinished, *(it for it in unfinished.iterdir() if it.name != "lock")]
+        assert {"states-2", "plan.json"} < {path.name for path in kept}
+        assert not [path for path in kept if path.stat().st_mode & 0o077]
+        train(tmp_path)
+    finally:
+        os.umask(usual)
+    assert (tmp_path / "test.jsonl").stat().st_mode & 0o777 == 0o600

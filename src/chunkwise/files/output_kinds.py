@@ -38,7 +38,10 @@ class Kind(NamedTuple):
 
 
 _BYTES_LOOKED_AT = 1 << 20
-_PAGE = re.compile(r"<!doctype html>\s*<html[^>]*>[^\0]*?<title>([^<]*) · chunkwise</title>")
+_PAGE = re.compile(
+    r"<!doctype html>\s*<html[^>]*>\s*<head>\s*(?:<meta [^>]*>\s*)*"
+    r"<title>([^<]*) · chunkwise</title>"
+)
 _TITLES = {
     Work.RUN: "Explanations of ",
     Work.REASONS: "Reasons for ",
