@@ -223,6 +223,17 @@ class Store:
         rows = [self._db.execute(query, [it]).fetchall()[0] for it in self._first_done(count)]
         return [zlib.decompress(blob).decode() for [blob] in rows]
 
+    def checked_results(self, count: int) -> list[str]:
+        """Return results from all through the run, with the last, that a recheck has passed."""
+        query = f"""SELECT text FROM results WHERE reason IS NULL
+            AND text IN ({self._shown_texts()})
+            AND text NOT IN (SELECT text FROM unchecked) ORDER BY text DESC"""
+        numbers = self._db.execute(query).fetchall() if count else []
+        query = "SELECT json FROM results WHERE text = ?"
+        chosen = numbers[:: -(-len(numbers) // count)] if numbers else []
+        found = (self._db.execute(query, number).fetchone()[0] for number in chosen)
+        return [zlib.decompress(blob).decode() for blob in found]
+
     def counts(self) -> dict[str, int]:
         query = f"""SELECT {_STATUS} AS status, count(*) FROM {_WITH_RESULTS}
             WHERE {self._is_shown()} GROUP BY status"""

@@ -10,6 +10,7 @@ from chunkwise.corpus.documents import text_and_notes
 from chunkwise.corpus.frame import COLUMNS, chunk_rows
 from chunkwise.corpus.results import Result
 from chunkwise.errors import InputError, check_choice, check_whole, counted
+from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.storage import FORMAT_VERSION
 from chunkwise.files.output import OutputFile, Work
 from chunkwise.jobs.store import FILE_NAME, Store, Stored, reading
@@ -67,8 +68,10 @@ def format_of(to: Path | None, stated: str | None) -> str:
 
 
 def _json_line(stored: Stored) -> bytes:
-    record = {"id": stored.id, "truth": stored.truth, "status": stored.status}
+    record: dict[str, Any] = {"id": stored.id, "truth": stored.truth, "status": stored.status}
     if stored.json is not None:  # spliced in as it was stored
+        if '"predicted_labels": ' not in stored.json:  # release 0.1.0 did not store them
+            record["predicted_labels"] = Explanation.from_json(stored.json).predicted_labels
         return f"{json.dumps(record)[:-1]}, {stored.json[1:]}\n".encode()
     text = stored.payload and text_and_notes(stored.payload)[0]
     rest = {"format_version": FORMAT_VERSION, "text": text, "reason": stored.reason}
