@@ -128,6 +128,7 @@ CHAT = "Customer: It broke. Refund it.\nAgent: Sorry.\nCustomer: Thanks"
         (CHAT, [0, 1], "Agent: Sorry.\nCustomer: Thanks"),
         (CHAT, [2], "Customer: It broke. Refund it.\nCustomer: Thanks"),
         (CHAT, [0, 1, 2, 3], ""),
+        ("Agent: Hi.\nHelp me.\nCustomer: No.", [0], "Agent:\nHelp me.\nCustomer: No."),
         ("1. Open it. Wait.\n   - a\n   - b\n2. Save", [0, 2], "1. Wait.\n   - b\n2. Save"),
         ("- a\r\n- b\r\n- c", [1], "- a\r\n- c"),
         ("<p>It is <b>slow. It hangs</b> a lot.</p>", [0], "<p><b> It hangs</b> a lot.</p>"),
@@ -186,3 +187,67 @@ def test_chunks_are_in_order_and_apart_and_lose_no_word(text, by):
     assert all(first.start < first.end <= second.start for first, second in pairwise(pieces))
     if not tags:
         assert is_blank(without(text, Span(0, len(text)), pieces).replace(">", ""))
+
+
+def test_a_passages_marker_stays_while_any_of_it_does():
+    text = "[1] Pets are banned.\n\n[2] Rent is due Monday. We refund late fees."
+    assert left(text, 1) == "[1] Pets are banned.\n\n[2] We refund late fees."
+    assert left(text, 1, 2).strip() == "[1] Pets are banned."
+
+
+@pytest.mark.parametrize("between", ["\n\n", "\n"])
+@pytest.mark.parametrize(
+    "form",
+    [
+        *["[{}] ", "[{}]: ", "[{}]\n", "[^{}]: ", "**[{}]** ", "【{}】", "#{} ", "<{}> ", "[S{}] "],
+        *["[Doc {}] ", "[doc{}] ", "Passage {}: ", "Source {} - ", "Document {}:\n"],
+        *["Document [{}] (Title: Lease. Part 2) ", "[lease.pdf, p. {}] ", '<doc id="{}">'],
+    ],
+)
+def test_passages_as_prompts_mark_them(form, between):
+    first, second = form.format(1), form.format(2)
+    text = f"{first}Keys are free. Pets are banned.{between}{second}Rent is due. We refund fees."
+    assert len(parts(text)) == 4
+    kept = f"{first} Pets are banned. {second} We refund fees."
+    assert "".join(left(text, 0, 2).split()) == "".join(kept.split())
+
+
+@pytest.mark.parametrize(
+    ("text", "cut", "expected"),
+    [
+        ("[7] Rent is due. We refund.", [0], "[7] We refund."),
+        (
+            "[1] no pets! no keys!\n[2] rent is due! we pay!",
+            [2],
+            "[1] no pets! no keys!\n[2] we pay!",
+        ),
+        ("[1] No pets. [2] Rent is due. We refund.", [0, 1], "[2] We refund."),
+        ("Context: [1] No pets. No keys. [2] Pay.", [1], "Context: [1] No keys. [2] Pay."),
+        ("[1] No pets.\n\nNo keys.\n\n[2] Pay.", [0], "[1] No keys. [2] Pay."),
+        ("[1] Rules:\n- no pets\n- no keys\n\nIs it so?", [0, 1], "[1] - no keys Is it so?"),
+        ("[1] No pets.\n\n[2] Pay.\n\nIs it so?", [1], "[1] No pets. Is it so?"),
+        ("Notes\n\n[1] See it. [9] Read on.", [2], "Notes [1] See it. [9]"),
+    ],
+)
+def test_how_far_a_passage_reaches(text, cut, expected):
+    assert left(text, *cut).split() == expected.split()
+
+
+@pytest.mark.parametrize(
+    "cited",
+    [
+        "Pets are banned [1].",
+        "Pets are banned.[1]",
+        "Pets are banned. [1]",
+        "[3] showed that pets are banned.",
+        "[1], [2] and [3] ban pets.",
+        "[1](https://example.com) bans pets.",
+        "The ban was first shown by\n[3] Smith and others.",
+        "Source 1 says that pets are banned.",
+        "#1 Rule of the house is no pets.",
+    ],
+)
+def test_a_citation_is_no_marker_and_goes_with_its_sentence(cited):
+    text = f"{cited} Rent is due. [2] We refund fees."
+    assert {kind for kind, _ in parts(text)} == {None}
+    assert left(text, 0) == "Rent is due. [2] We refund fees."

@@ -31,7 +31,13 @@ class Joints:
         found = [(span, range(at, at + 1)) for at, span in enumerate(chunks)]
         if outline and outline.blocks:
             found = list(_cut_at_joints(outline, chunks))
-            found += _line_ends(outline.text, chunks) if line_ends else []
+            if line_ends:
+                # A line is not emptied while its marker stays for the sake of later lines.
+                stays = {span.start: keepers.stop for span, keepers in found}
+                found += [
+                    (span, range(own.start, max(own.stop, stays[chunks[own.start].start])))
+                    for span, own in _line_ends(outline.text, chunks)
+                ]
             found.sort(key=lambda piece: piece[0])
         self.pieces = [span for span, _ in found]
         self.chunks = len(chunks)

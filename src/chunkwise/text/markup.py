@@ -10,7 +10,9 @@ from chunkwise.text.spans import Span
 _BLOCKS = (
     "article|aside|blockquote|body|br|caption|center|dd|div|dl|dt|figcaption|figure|footer|form|"
     "h[1-6]|head|header|hr|html|li|link|main|meta|nav|ol|p|pre|section|table|tbody|tfoot|thead|"
-    "title|tr|ul"
+    "title|tr|ul|"
+    # Not HTML, but what prompts wrap retrieved passages in.
+    "context|docs?|documents?|document_contents?|passages?|snippets?|sources?"
 )
 _INLINE = "a|abbr|b|cite|code|del|em|font|i|img|ins|kbd|mark|small|span|strong|sub|sup|td|th|u"
 _ATTRIBUTES = r"""(?:\s++[\w:-]++=(?:"[^"<>]*+"|'[^'<>]*+'|[^\s"'<>]++))*+\s*+/?"""

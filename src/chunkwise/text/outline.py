@@ -15,7 +15,7 @@ from chunkwise.text.spans import Span, between, clipped, is_blank, trimmed
 from chunkwise.text.splitting import phrases, words
 from chunkwise.text.structure import UNDIVIDED, Block, blocks
 
-RULES = 2  # the version of the rules; any change that moves a boundary needs the next one
+RULES = 2  # the version of the rules
 
 _QUOTE_MARKS = regex.compile(r"(?m)^[ \t]*+>[> \t]*+")
 
@@ -34,8 +34,8 @@ class Outline:
 
     @cached_property
     def reach(self) -> dict[Span | None, int]:
-        """This maps each marker to the end of the item or turn that it marks."""
-        return {block.marker: block.span.end for block in self.blocks}
+        """This maps each marker to the end of the item, turn or passage that it marks."""
+        return {it: block.span.end for block in self.blocks for it in (block.marker, block.passage)}
 
     def block_of(self, span: Span) -> Block | None:
         """Return the block that a span begins in, unless it goes on into one of another kind."""

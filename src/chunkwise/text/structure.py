@@ -1,17 +1,18 @@
 """A text's blocks: turns, items, headings, quoted replies and the rest. Sentences lie in these."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from statistics import median
 
 import regex
 
 from chunkwise.text import mail
 from chunkwise.text.lines import Line, lines
-from chunkwise.text.markers import Marker, markers
+from chunkwise.text.markers import PASSAGE, Marker, markers, passage_starts
 from chunkwise.text.markup import blanked
-from chunkwise.text.spans import Span
+from chunkwise.text.spans import Span, trimmed
 from chunkwise.text.vocabulary import JOINERS, LEADING, OPENERS
 
 # Each kind of block, and what a reader calls one.
@@ -55,6 +56,7 @@ class Block:
     turn: int | None = None  # which of that speaker's turns it is, from 1
     opens_paragraph: bool = True
     is_one_line: bool = False  # of a text that has a sentence on each
+    passage: Span | None = None  # the marker of the retrieved passage that it is in, such as "[2]"
 
 
 def blocks(text: str, region: Span) -> list[Block]:
@@ -67,7 +69,18 @@ def blocks(text: str, region: Span) -> list[Block]:
         own += [*every[position : rows.start], Line(span, "", every[rows.start].gap, kind)]
         position = rows.stop
     own += every[position:]
-    return _in_turns(_Reader(own).blocks())
+    own = [piece for line in own for piece in _cut_at_passages(text, line)]
+    return _in_turns(_in_passages(_Reader(own).blocks()))
+
+
+def _cut_at_passages(text: str, line: Line) -> Iterator[Line]:
+    """Give each of the passages that share a line one of its own."""
+    starts = [] if line.kind else [line.span.start + at for at in passage_starts(line.text)]
+    if not starts:
+        yield line
+        return
+    for at, span in enumerate(trimmed(text, pairwise([line.span.start, *starts, line.span.end]))):
+        yield replace(line, span=span, text=span.of(text), gap="break" if at else line.gap)
 
 
 class _Reader:
@@ -126,13 +139,15 @@ class _Reader:
         if marker and marker.kind == "field" and not line.kind and _leads_in(str(marker.label)):
             kind, marker = None, None
         start = line.span.start
+        marked = Span(start, start + marker.length) if marker and marker.length else None
         return Block(
             line.span,
             kind,
-            Span(start, start + marker.length) if marker and marker.length else None,
+            marked,
             marker.label if marker and kind in ("turn", "field") else None,
             opens_paragraph=line.gap == "paragraph",
             is_one_line=self._by_line,
+            passage=marked if marker and marker.family == PASSAGE else None,
         )
 
     def _marker_at(self, at: int, listed: Marker | None) -> Marker | None:
@@ -140,6 +155,8 @@ class _Reader:
         marker, line = self._markers[at], self._lines[at]
         if not marker or marker.has_time or marker.kind == "turn" or line.gap != "line end":
             return marker
+        if marker.family == PASSAGE and self._ends_mid_phrase(at - 1) and not listed:
+            return None  # a citation, as in "was shown by [3]"
         if listed and listed.family == marker.family and marker.kind != "field":
             return marker
         before = self._lines[at - 1]
@@ -226,6 +243,17 @@ def _is_heading(rest: str, marker: Marker | None) -> bool:
         return bool(marker) or all(word.strip(":&").isalpha() for word in words if word != "&")
     is_titled = all(word[0].isupper() or len(word) <= 3 for word in words)
     return bool(marker and marker.kind == "clause" and is_titled and rest[0].isupper())
+
+
+def _in_passages(found: Sequence[Block]) -> list[Block]:
+    """What follows a passage's marker is in it, up to the next or, for the last, a blank line."""
+    last = max((at for at, block in enumerate(found) if block.passage), default=-1)
+    current, placed = None, []
+    for at, block in enumerate(found):
+        if block.passage or (at > last and block.opens_paragraph):
+            current = block.passage
+        placed.append(replace(block, passage=current) if current else block)
+    return placed
 
 
 def _in_turns(found: Sequence[Block]) -> list[Block]:
