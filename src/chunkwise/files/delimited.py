@@ -10,12 +10,14 @@ from typing import Any
 
 from chunkwise.errors import folded
 from chunkwise.files.grid import table_in
+from chunkwise.files.numbers import looks_numeric
 from chunkwise.files.rows import Row, Table
 from chunkwise.files.source import LONGEST_LINE, Source
 
 _DELIMITERS = "\t;,|"  # a tie goes to the earlier
 _NONE = "\x1f"  # for a file of one column
 _STATED = re.compile(r'(?i)"?sep=(.)"?\s*')  # a first line that Excel reads
+_INCHES = re.compile(r'\d"')
 _LINES_LOOKED_AT = 2000
 
 
@@ -28,17 +30,46 @@ class _Dialect:
 
     def parse(self, lines: Iterable[str], strict: bool = True) -> Iterator[Row]:
         quoting: Any = csv.QUOTE_MINIMAL if self.quotechar else csv.QUOTE_NONE
-        reader = csv.reader(lines, strict=strict, quoting=quoting, **vars(self))
+        taken: list[str] = []  # the lines of the row that is being read
+
+        def recorded() -> Iterator[str]:
+            for line in lines:
+                taken.append(line)
+                yield line
+
+        reader, width = csv.reader(recorded(), strict=strict, quoting=quoting, **vars(self)), 0
         while True:
             number = reader.line_num + 1
+            taken.clear()
             try:
-                yield Row(number, next(reader))
+                cells = next(reader)
+                if strict and len(taken) > 1 and self._are_rows(taken, width):
+                    raise csv.Error("a stray quote was closed by another")
             except StopIteration:
                 return
             except csv.Error:
                 span = f", up to line {reader.line_num:,}," * (reader.line_num > number)
                 problem = f'its quotes{span} do not pair up; write a quote inside a cell as ""'
                 yield Row(number, [], problem)
+            else:
+                width = len(cells) or width
+                yield Row(number, cells)
+
+    def _are_rows(self, lines: list[str], width: int) -> bool:
+        """Say whether lines that quotes have joined are each a whole row, like the one above.
+
+        That happens when one cell starts with a quote and a later one ends in 32". A cell of
+        several lines seldom holds tabs, but it often holds commas, so those need more evidence.
+        """
+        rows = [line.rstrip("\r\n").split(self.delimiter) for line in lines if line.strip()]
+        if width < 2 or any(len(row) != width for row in rows):
+            return False
+        has_numbers = any(all(map(looks_numeric, column)) for column in zip(*rows, strict=True))
+        is_large = max(len(rows), width) > 2
+        if self.delimiter != "\t":
+            return has_numbers and is_large
+        is_full = all(cell.strip() for row in rows for cell in row)
+        return has_numbers or (is_large and is_full) or bool(_INCHES.search(lines[-1]))
 
 
 def delimited_table(source: Source, expected: Collection[str]) -> Table:

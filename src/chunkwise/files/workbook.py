@@ -28,7 +28,7 @@ def is_workbook(source: Source) -> bool:
 
 
 def workbook_table(source: Source, sheet: str | None, expected: Collection[str]) -> Table:
-    from python_calamine import CalamineWorkbook
+    from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
     with source.binary() as stream, reading(source.name, "Excel"):
         # In blocks, since read(n) sets aside n bytes however small the file.
@@ -40,12 +40,19 @@ def workbook_table(source: Source, sheet: str | None, expected: Collection[str])
             for name, extent in _open_document_extents(archive).items():
                 extent.check(name, source.name)
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
-        names = book.sheet_names if sheet is None else [find_name("sheet", sheet, book.sheet_names)]
+        hidden = [it.name for it in book.sheets_metadata if it.visible != SheetVisibleEnum.Visible]
+        visible = [name for name in book.sheet_names if name not in hidden]
+        names = visible if sheet is None else [find_name("sheet", sheet, book.sheet_names)]
         extents = _excel_extents(archive, names) if archive else {}
         sizes = {
             name: extents[name].values if name in extents else _size(book.get_sheet_by_name(name))
             for name in names
         }
+        if hidden and sheet is None and not any(sizes.values()):
+            raise InputError(
+                f"No visible sheet of {source.name} has a table; to read a hidden one "
+                f"({listed(hidden)}), give --sheet."
+            )
         name = max(sizes, key=sizes.__getitem__)
         if name in extents:
             extents[name].check(name, source.name)
@@ -59,6 +66,10 @@ def workbook_table(source: Source, sheet: str | None, expected: Collection[str])
         table.notes["sheet"] = (
             f"Read the largest sheet of {source.name}, {brief(name)}; for {listed(others)}, give "
             "--sheet."
+        )
+    if hidden and sheet is None:
+        table.notes["hidden"] = (
+            f"Hidden sheets of {source.name} are passed over; for {listed(hidden)}, give --sheet."
         )
     return table
 
