@@ -117,13 +117,13 @@ def test_stored_runs_give_what_those_in_memory_do(command, tmp_path, monkeypatch
     X[:40][::-1].to_csv("new.csv", index_label="id", sep=";", decimal=",")
     (tmp_path / "groups.toml").write_text("\n".join(f"{k} = {v}" for k, v in GROUPS.items()))
 
-    def reasons(name, *more):
+    def reasons(name, *more, status=0):
         flags = "--background usual.csv --groups groups.toml --id-column id --out out.csv"
         flags += f" --adverse 1 --cutoff 0.5 --model comparing.test_rows:{name} --work {name}"
-        assert command("reasons", f"{name}.csv", *flags.split(), *more)[0] == 0
+        assert command("reasons", f"{name}.csv", *flags.split(), *more)[0] == status
 
     reasons("old")
-    reasons("new", "--max-calls", 0)
+    reasons("new", "--max-calls", 0, status=5)
     assert "new is not complete" in command("compare", "old", "new")[2]
     reasons("new")
     stored, held = cw.compare("old", "new"), cw.compare(rows_of(old), rows_of(new))

@@ -101,7 +101,8 @@ def test_a_file_of_only_bad_rows_still_says_why(reasons):
 
 def test_a_stopped_run_resumes_and_refuses_any_change(reasons, tmp_path):
     reasons("--out", "whole.csv")
-    assert "Stopped" in reasons("--out", "out.csv", "--max-calls", 4)[2]
+    status, _, err = reasons("--out", "out.csv", "--max-calls", 4)
+    assert (status, "Stopped" in err) == (5, True)
     assert not (tmp_path / "out.csv").exists()
     assert "top was 4, not 3" in reasons("--out", "out.csv", "--top", 3)[2]
     changes = {
@@ -159,6 +160,8 @@ def test_refusals_leave_nothing_behind(reasons, tmp_path, flags, said):
 def test_a_number_that_could_be_a_thousand_is_not_guessed(reasons):
     rows = ALL.head(3).assign(debt_ratio=0, savings=["3.150", "7.240", "950"])
     rows.to_csv("rows.csv", sep=";", index=False)
+    # Savings of every size, so that the background settles nothing.
+    ALL.assign(savings=np.geomspace(1, 1e5, len(ALL))).to_csv("usual.csv", index=False)
     assert "'3.150' on line 2" in reasons("--out", "out.csv")[2]
     reasons("--out", "out.csv", "--decimal", "comma")
     truth = MODEL.predict_proba(X[:3].assign(debt_ratio=0, savings=[3150, 7240, 950]))[:, 1]

@@ -4,6 +4,7 @@ import gc
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,11 +12,18 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from chunkwise.cli import options
-from chunkwise.cli.messages import SOME_NOT_DONE, deliver, results_only, resumable, say_notes
+from chunkwise.cli.messages import (
+    SOME_NOT_DONE,
+    UNFINISHED,
+    results_only,
+    resumable,
+    say_notes,
+    write_and_show,
+)
 from chunkwise.cli.options import Chosen, Flags, argument, flag, names, option
 from chunkwise.errors import InputError, check_choice, check_whole
 from chunkwise.explanation.settings import Settings
-from chunkwise.files.output import check_apart, check_writable, replacing
+from chunkwise.files.output import OutputFile, Work, output_files
 from chunkwise.jobs.options import JobOptions
 from chunkwise.models.load import files_of, load, names_an_object
 from chunkwise.models.options import ModelOptions
@@ -53,6 +61,7 @@ def reasons(
     top: int = option(4, "The most reasons for a row.", "N"),
     out: Path | None = option(None, "A line for each row: .xlsx, .csv or .parquet.", "FILE"),
     html: Path | None = option(None, "A report, with importance and each row's waterfall.", "FILE"),
+    overwrite: bool = options.OVERWRITE,
     cutoff: float | None = option(None, "Decline from this probability or score.", "X"),
     adverse: str | None = option(None, "The bad outcome's label, or low or high.", "LABEL"),
     id: str | None = option(None, "Explain just the row with this id, in full.", "ID"),
@@ -84,12 +93,12 @@ def reasons(
     if decimal is not None:
         check_choice("decimal mark", decimal, _DECIMAL_MARKS)
     inputs = [file, background, *files_of(groups, model)]
-    outputs = _outputs(out, html, id, inputs)
+    outputs = _outputs(out, html, id, inputs, overwrite)
     settings, how_far = Settings(scale=scale, **explaining), JobOptions(**running)
 
     from chunkwise.portfolio.job import Choices, ReasonsJob
     from chunkwise.portfolio.run import ReasonsRun, remove_run, run_job
-    from chunkwise.portfolio.source import Background, RowFile
+    from chunkwise.portfolio.source import read_both
     from chunkwise.tables.dataset import TableOptions
     from chunkwise.tables.decisions import check_rule
 
@@ -104,74 +113,88 @@ def reasons(
     )
     with results_only():
         fitted = load(model, of_model := ModelOptions(**loading))
-        usual = Background.read(background, fitted, groups, reading, id_column)
-        rows = RowFile(file, usual.table, reading, id_column, by)
-        job = ReasonsJob(model, of_model, usual, choices, rows.readers(fitted), rows.digest)
+        rows, usual = read_both(file, background, fitted, groups, reading, id_column, by)
+        job = ReasonsJob(model, of_model, usual, choices, rows.types(fitted, usual), rows.digest)
     if id is not None:
-        return _one(job, fitted, rows, id, as_json, html)
+        return _one(job, fitted, rows, id, as_json, outputs)
 
-    first = next(iter(outputs))
+    first = outputs[0].path
     folder = work or first.with_name(f"{first.name}.run")
     with resumable(folder):
         with results_only():
             job.prepared(fitted)
             blocks = run_job(job, rows, inputs, folder, how_far, progress=not quiet)
         if blocks["waiting"]:
-            return say("Stopped at --max-calls, so nothing is written. To go on, run again.")
-        _deliver(run := ReasonsRun(folder, job, rows), outputs, as_json)
+            say("Stopped at --max-calls, so no file was written or replaced. To go on, run again.")
+            raise typer.Exit(UNFINISHED)
+        left_out = _write(run := ReasonsRun(folder, job, rows), outputs)
+    try:
+        _show(run, as_json)
+    finally:  # the folder holds the rows' cells, so it goes even if nobody reads what is printed
+        if work is None and not blocks["failed"]:
+            remove_run(folder)
+    say_notes(left_out)
+    say(f"Wrote {' and '.join(str(each.path) for each in outputs)}")
     if blocks["failed"]:
         say("The model failed on whole blocks of rows. To try those again, add --retry-failed.")
-    elif work is None:
-        remove_run(folder)
     if run.tally.failed:
         raise typer.Exit(SOME_NOT_DONE)
 
 
 def _outputs(
-    out: Path | None, html: Path | None, id: str | None, inputs: list[Path]
-) -> dict[Path, str]:
-    """Return the format of each file to write."""
+    out: Path | None, html: Path | None, id: str | None, inputs: list[Path], overwrite: bool
+) -> list[OutputFile]:
     if id is not None and out is not None:
         raise InputError("--id shows one row, here or with --html or --json; leave --out out.")
     if id is None and not (out or html):
         raise InputError("Give --out reasons.xlsx or --html report.html; or --id, for one row.")
-    check_apart(out, html)
-    found = {out: out.suffix.lower().removeprefix(".")} if out else {}
-    if out and found[out] not in _FORMATS:
+    format = out.suffix.lower().removeprefix(".") if out else ""
+    if out and format not in _FORMATS:
         raise InputError(f"{out} does not say its format; end it in .xlsx, .csv or .parquet.")
-    found |= {html: "html"} if html else {}
-    for path in found:
-        check_writable(path, *inputs)
-    return found
+    work = Work.REASONS if id is None else Work.EXPLANATION
+    files = output_files(work, (out, format), (html, "html"), inputs=inputs, overwrite=overwrite)
+    return [each for each in files if each is not None]
 
 
-def _deliver(run: "ReasonsRun", outputs: dict[Path, str], as_json: bool) -> None:
+def _write(run: "ReasonsRun", outputs: list[OutputFile]) -> list[str]:
+    """Return notes on anything that the files leave out."""
     from chunkwise.views.portfolio import write_report
-    from chunkwise.views.reasons import show, summary, write_table
+    from chunkwise.views.reasons import write_table
 
     left_out = []
-    for path, format in outputs.items():
-        with replacing(path) as to:
-            left_out += write_report(run, to) if format == "html" else write_table(run, to, format)
+    for each in outputs:
+        with each.open() as to:
+            is_page = each.format == "html"
+            left_out += write_report(run, to) if is_page else write_table(run, to, each.format)
+    return left_out
+
+
+def _show(run: "ReasonsRun", as_json: bool) -> None:
+    from chunkwise.views.reasons import show, summary
+
     if as_json:
         print(json.dumps(summary(run), indent=2))
     else:
         show(run)
-    say_notes(left_out)
-    say(f"Wrote {' and '.join(map(str, outputs))}")
 
 
 def _one(
-    job: "ReasonsJob", model: object, rows: "RowFile", id: str, as_json: bool, html: Path | None
+    job: "ReasonsJob",
+    model: object,
+    rows: "RowFile",
+    id: str,
+    as_json: bool,
+    pages: list[OutputFile],
 ) -> None:
     from chunkwise.portfolio.source import typed
     from chunkwise.views import tables, terminal
 
-    row, problems, notes = typed(rows.only(id.strip()), job.readers)
+    row, problems, notes = typed(rows.only(id.strip()), job.types)
     if problems:
         raise InputError(f"The row {id} cannot be explained. {problems[0]}")
     with results_only():
         explanation = job.prepared(model, refine=False).one(row)
-    say_notes([*rows.notes(), *notes.values(), *job.background.notes])
+    of_files = (*rows.notes(), *notes.values(), *job.background.notes)
+    explanation = replace(explanation, notes=(*explanation.notes, *of_files))
     show = partial(terminal.show, console=tables.console(), top=job.choices.top)
-    deliver(explanation, as_json, show, html, type(explanation).to_html)
+    write_and_show(explanation, as_json, show, dict.fromkeys(pages, type(explanation).to_html))

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Container, Hashable, Iterable
-from dataclasses import replace
 from hashlib import blake2b
 from typing import Any
 

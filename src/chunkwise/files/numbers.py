@@ -20,6 +20,9 @@ _GROUPED = {
 }
 _PLAIN = str.maketrans({"−": "-", "–": "-", "’": "'"})
 _INFINITY = re.compile(r"(?i)[-+]?inf(inity)?")
+_WITH_POINT = re.compile(r"-?[0-9]+\.([0-9]{1,2}|[0-9]{4,})")  # most cells, read quickly
+_MULTIPLE = re.compile(r"\W*(%|[kK]|M|(?i:mn|bn|mio|mrd|tsd|(thousand|[mb]illion|lakh|crore)s?))")
+_SIGNS = {"USD": "$", "EUR": "€", "GBP": "£", "JPY": "¥"}
 _LONGEST = 60
 
 
@@ -40,6 +43,8 @@ def read_number(cell: object) -> Number | None:
         return Number(_as_float(cell), _as_float(cell)) if is_number else None
     if cell.isascii() and cell.isdigit() and len(cell) < _LONGEST:
         return Number(float(cell), float(cell))
+    if len(cell) < _LONGEST and _WITH_POINT.fullmatch(cell):
+        return Number(float(cell), None)
     text = normalize("NFKC", cell).translate(_PLAIN).strip()
     if _INFINITY.fullmatch(text):
         return Number(float(text), float(text))
@@ -62,6 +67,19 @@ def read_number(cell: object) -> Number | None:
 def looks_numeric(cell: object) -> bool:
     number = read_number(cell)
     return number is not None and not number.unit.isalpha()
+
+
+def is_currency(unit: str) -> bool:
+    return bool(re.fullmatch(_CURRENCY, unit))
+
+
+def is_multiple(unit: str) -> bool:
+    """Unlike kg, a unit such as % or k leaves open which plain number is meant."""
+    return bool(_MULTIPLE.fullmatch(unit))
+
+
+def unit_key(unit: str) -> str:
+    return _SIGNS.get(unit, unit)
 
 
 def _as_float(cell: object) -> float:

@@ -3,8 +3,7 @@
 from typing import Any
 
 from chunkwise.errors import folded
-from chunkwise.models.columns import Categories, Hashed, Schema, are_made_up
-from chunkwise.models.function import FunctionModel
+from chunkwise.models.columns import Schema, are_made_up
 from chunkwise.models.native import library_of
 
 # These hand their input unchanged to the model that they wrap.
@@ -27,28 +26,6 @@ def schema_of(estimator: Any) -> Schema:
     return Schema(list(names), len(names), is_named=not are_made_up(names, "", "Column_"))
 
 
-def fitted_categories(model: object) -> dict[str, set[object]]:
-    """Return the categories that a loaded model records, by each column's folded name."""
-    estimator = _estimator_of(model)
-    schema = schema_of(estimator)
-    return _encoded(estimator) | {
-        folded(name): set(takes.known)
-        for at, name in enumerate(schema.names or ())
-        if isinstance(takes := schema.takes.get(at), Categories)
-    }
-
-
-def text_columns(model: object) -> set[str]:
-    """Return the folded names of the columns in which a loaded model takes any text."""
-    schema = schema_of(_estimator_of(model))
-    names = enumerate(schema.names or ())
-    return {folded(name) for at, name in names if isinstance(schema.takes.get(at), Hashed)}
-
-
-def _estimator_of(model: object) -> object:
-    return model.function.estimator if isinstance(model, FunctionModel) else None
-
-
 def _unwrapped(estimator: Any) -> Any:
     if hasattr(estimator, "best_estimator_"):
         return _unwrapped(estimator.best_estimator_)
@@ -60,19 +37,19 @@ def _unwrapped(estimator: Any) -> Any:
         return estimator
 
 
-def _encoded(step: Any, names: Any = None) -> dict[str, set[object]]:
-    """Return the categories of the columns that go straight to one of scikit-learn's encoders."""
+def encoded_categories(step: Any, names: Any = None) -> dict[str, set[object]]:
+    """Return the categories of columns that go straight to an encoder, by their folded names."""
     step = _unwrapped(step)
     names = getattr(step, "feature_names_in_", names)
     if hasattr(step, "steps"):
         for _, inner in step.steps:
             if not (hasattr(inner, "statistics_") and names is not None):
-                return _encoded(inner, names)
+                return encoded_categories(inner, names)
             names = inner.get_feature_names_out(names)  # an imputer leaves known cells alone
     if hasattr(step, "transformers_"):
-        found = (_encoded(inner) for _, inner, _ in step.transformers_)
+        found = (encoded_categories(inner) for _, inner, _ in step.transformers_)
         return {name: known for each in found for name, known in each.items()}
     if hasattr(step, "categories_") and names is not None:
         return {folded(n): set(known) for n, known in zip(names, step.categories_, strict=True)}
     own_encoder = getattr(step, "_preprocessor", None)  # histogram boosting's
-    return {} if own_encoder is None else _encoded(own_encoder)
+    return {} if own_encoder is None else encoded_categories(own_encoder)

@@ -7,13 +7,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from chunkwise.errors import ChunkwiseError, InputError, ModelError, brief, find_name
+from chunkwise.errors import ChunkwiseError, InputError, ModelError, brief, find_name, folded
+from chunkwise.files.cells import ColumnType
 from chunkwise.models.base import ModelInfo
-from chunkwise.models.columns import Categories, Ones, Schema, Takes, refusal, unseen_note
+from chunkwise.models.columns import (
+    Categories,
+    Hashed,
+    Numbers,
+    Ones,
+    Schema,
+    Takes,
+    refusal,
+    unseen_note,
+)
 from chunkwise.models.function import FunctionModel
 from chunkwise.models.load import load_model, names_an_object
 from chunkwise.models.outputs import Outputs
-from chunkwise.models.schema import schema_of
+from chunkwise.models.schema import encoded_categories, schema_of
 
 _MOST_ROWS, _MOST_CELLS = 50_000, 1_000_000  # in one call, unless the user states a batch size
 
@@ -76,6 +86,12 @@ class TableModel:
             function.options.outputs or function.labels
         )
 
+    @property
+    def gives_only_labels(self) -> bool:
+        """Say whether the user gave a classifier's ``predict`` method, and not the classifier."""
+        is_classifier = len(getattr(self.estimator, "classes_", ())) > 0
+        return is_classifier and getattr(self._function.call, "__name__", None) == "predict"
+
     def as_given(self, rows: pd.DataFrame) -> Any:
         """Return rows of ``columns`` as the model's own predict takes them."""
         schema, given = self._schema, rows.copy(deep=False)
@@ -96,6 +112,23 @@ class TableModel:
             return given
         return given.to_numpy(np.float64, na_value=np.nan) if schema.takes else given.to_numpy()
 
+    def recorded_types(self, rows: pd.DataFrame | None = None) -> dict[Any, ColumnType]:
+        """Return what the model records of each column's type. Most record nothing, which is text.
+
+        Some ``rows`` help where it records categories but not their columns. A column that is
+        ``as_typed`` holds categories of which the model keeps no list.
+        """
+        schema, encoded = self._schema, encoded_categories(self.estimator)
+        takes = schema.takes_for(rows) if schema.takes_for and rows is not None else schema.takes
+        is_open = schema.takes_for and not any(isinstance(it, Categories) for it in takes.values())
+        found = {}
+        for at, column in enumerate(self.columns):
+            own, name = takes.get(at), str(column)
+            known = own.known if isinstance(own, Categories) else encoded.get(folded(name), ())
+            kind = "number" if isinstance(own, Numbers) and not is_open else "text"
+            found[column] = ColumnType(name, kind, list(known), as_typed=isinstance(own, Hashed))
+        return found
+
     def problems(self, rows: pd.DataFrame) -> dict[int, str]:
         """Say, by position, which rows hold a cell that the model is known to refuse."""
         found: dict[int, str] = {}
@@ -106,13 +139,14 @@ class TableModel:
         return found
 
     def unseen(self, rows: pd.DataFrame) -> list[str]:
-        """Return a note on each column with categories that the model takes for missing."""
+        """Return a note on each column with categories that the model records no fitting on."""
         notes = []
-        for at, takes in self._to_convert(rows):
-            if isinstance(takes, Categories) and takes.unseen_is_missing:
-                column = rows.iloc[:, at]
-                cells = column[takes.codes(column) < 0].dropna().tolist()
-                notes += [unseen_note(column.name, cells, takes.known)] if cells else []
+        for name, own in self.recorded_types(rows).items():
+            column = rows[name].dropna() if own.categories else pd.Series()
+            if unseen := [cell for cell in column.unique().tolist() if not own.has(cell)]:
+                notes.append(
+                    unseen_note(name, column[column.isin(unseen)].tolist(), own.categories)
+                )
         return notes
 
     def _to_convert(self, rows: pd.DataFrame) -> list[tuple[int, Takes]]:

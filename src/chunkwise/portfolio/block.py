@@ -1,13 +1,15 @@
 """What is found for a block of rows, and what holds for every row of a portfolio."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from chunkwise.errors import counted
 from chunkwise.explanation.parts import Reason
+from chunkwise.subjects.cell_notes import RowNote
 from chunkwise.tables.decisions import Rule
 
 # Besides its values, a row has these. A decision is Declined, Approved, or missing with no rule.
@@ -48,6 +50,27 @@ class Block:
     notes: tuple[str, ...] = ()
     # Of rows with text, whose reasons may be sentences and so are not among the values.
     reasons: Mapping[int, list[Reason]] = field(default_factory=dict)
+    # The notes of rows for which the model answers otherwise as they were given.
+    cautions: Mapping[int, str] = field(default_factory=dict)
+
+    def noting(self, notes: Mapping[int, RowNote]) -> "Block":
+        """Put notes on rows' cells before any that the rows have."""
+        own = self.facts["notes"].dropna()
+        texts = own.to_dict() | {
+            row: f"{note.text} {own.get(row, '')}".strip() for row, note in notes.items()
+        }
+        column = pd.Series([texts.get(row) for row in self.facts.index], self.facts.index, object)
+        cautions = {row: note.text for row, note in notes.items() if note.is_caution}
+        return replace(self, facts=self.facts.assign(notes=column), cautions=cautions)
+
+    def caution(self) -> str | None:
+        if not self.cautions:
+            return None
+        first = min(self.cautions)
+        return (
+            f"Reading the cells changed the model's answer in {counted(len(self.cautions), 'row')} "
+            f"(see .scores.notes). The first, at position {first:,}: {self.cautions[first]}"
+        )
 
     @classmethod
     def of(
@@ -71,4 +94,5 @@ class Block:
         )
         notes = tuple(dict.fromkeys(note for block in blocks for note in block.notes))
         reasons = {row: own for block in blocks for row, own in block.reasons.items()}
-        return cls(facts, values, stderr, notes, reasons)
+        cautions = {row: own for block in blocks for row, own in block.cautions.items()}
+        return cls(facts, values, stderr, notes, reasons, cautions)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from chunkwise.attribution.estimators import ESTIMATORS, choose
-from chunkwise.errors import ChunkwiseError, InputError, ModelError, brief, listed
+from chunkwise.errors import ChunkwiseError, InputError, ModelError, brief
 from chunkwise.explanation.cache import Cache
 from chunkwise.explanation.parts import Reason
 from chunkwise.explanation.plan import Plan
@@ -18,9 +18,8 @@ from chunkwise.explanation.selfcheck import NOT_DETERMINISTIC, difference_betwee
 from chunkwise.explanation.subject import OWN_RULE, Subject
 from chunkwise.models.outputs import HIT_FLOOR, Outputs, index_of_label, label_key
 from chunkwise.portfolio.block import About, Block
-from chunkwise.portfolio.dtypes import like
 from chunkwise.portfolio.enumeration import enumerated
-from chunkwise.portfolio.strangers import Strangers
+from chunkwise.subjects.cell_notes import cell_notes
 from chunkwise.subjects.row import FELL_BACK, explained
 from chunkwise.subjects.row_explainer import RowExplainer
 from chunkwise.subjects.row_subject import RowSubject
@@ -60,7 +59,6 @@ class BlockExplainer:
         self._is_batched = self._enumerates and mixtures <= _MOST_MIXTURES and cache is None
         self.most_rows = most = max(min(_MOST_ROWS, _MOST_CELLS // len(self.model.columns)), 1)
         self.size = most if closed else max(min(most, _MOST_MIXTURES // mixtures), 1)
-        self._strangers = Strangers(explainer)
         groups = explainer.groups | {str(it): [it] for it in explainer.text_columns}
         self.about = About(
             model=self.model.info.name,
@@ -81,10 +79,10 @@ class BlockExplainer:
     def explain(self, rows: pd.DataFrame, problems: dict[int, str] | None = None) -> Block:
         """``rows`` has the model's columns, by position. Those in ``problems`` are passed over."""
         problems = dict(problems or {})
-        frames, refused = like(self.explainer.modelled.table, rows.drop(index=list(problems)))
-        problems |= refused
+        read = self.explainer.reader.read(rows.drop(index=list(problems)))
+        problems |= read.problems
         blocks: list[Block] = []
-        for frame in frames:
+        for frame in read.frames:
             problems |= {frame.index[at]: why for at, why in self.model.problems(frame).items()}
             frame = frame[~frame.index.isin(problems)]
             # Rows that the model refuses are found first, by the cheapest call.
@@ -92,7 +90,8 @@ class BlockExplainer:
             if answers:
                 outputs = replace(answers[0], values=np.concatenate([a.values for a in answers]))
                 blocks += self._solved(frame[~frame.index.isin(problems)], outputs, problems)
-        return Block.joined([*blocks, Block.failed(problems, self.about.groups)])
+        found = Block.joined([*blocks, Block.failed(problems, self.about.groups)])
+        return found.noting(cell_notes(self.explainer, read, problems))
 
     def most_calls(self, rows: pd.DataFrame, columns: bool) -> int:
         """Return the most calls that some rows take, each of which scores the whole background."""
@@ -106,21 +105,6 @@ class BlockExplainer:
 
     def one(self, row: pd.DataFrame, **options: Any) -> Explanation:
         return explained(self.explainer, row, self.about.label, cache=self.cache, **options)
-
-    def dtype_caution(self, rows: pd.DataFrame) -> str | None:
-        """Say if the model answers otherwise for rows as they were given."""
-        table = self.explainer.modelled.table
-        retyped = [name for name in table if rows[name].dtype != table[name].dtype]
-        for frame in like(table, rows)[0] if retyped and not self.is_noisy else ():
-            with suppress(ChunkwiseError):  # rows that it refuses have no answer to differ from
-                both = self._answer(frame), self._answer(rows.loc[frame.index])
-                if difference_between(*both) > Subject.precision:
-                    return (
-                        "The model answers otherwise for the rows as you gave them than with the "
-                        "background's dtypes, which is what is explained. Give both the dtypes "
-                        f"that the model gets in use, in {listed(retyped, 4)}."
-                    )
-        return None
 
     def _chosen(self, label: str | int | None) -> tuple[int, str | None]:
         """Return the one label that all values are about, and a note if that was left open."""
@@ -230,7 +214,6 @@ class BlockExplainer:
             score=score,
             base=base,
             is_closed=closed is not None,
-            notes=self._strangers.notes(rows),
         )
         return replace(block, notes=tuple(notes))
 
@@ -240,7 +223,6 @@ class BlockExplainer:
         places = [names.index(e.column_of(chunk) or chunk.text) for chunk in e.chunks]
         values, stderr = (np.bincount(places, it, len(names))[None] for it in (e.values, e.stderr))
         declined = e.decision.declined if e.decision else None
-        own = [*filter(None, self._strangers.notes(row)), *{FELL_BACK} & set(e.notes)]
         block = Block.of(
             row.index,
             names,
@@ -252,7 +234,7 @@ class BlockExplainer:
             score=e.score,
             base=e.base,
             is_closed=False,
-            notes=" ".join(own) or None,
+            notes=FELL_BACK if FELL_BACK in e.notes else None,
         )
         reasons = {row.index[0]: self._unopened_reasons(e)} if self.about.has_text else {}
         notes = tuple(note for note in (HIT_FLOOR, OWN_RULE) if note in e.notes)

@@ -69,7 +69,7 @@ def explain_rows(
     blocks = BlockExplainer(explainer, label, cache)
     found = Block.joined(list(_each_block(blocks, rows, progress)))
 
-    problems, cautions = found.facts["problem"].dropna(), [blocks.dtype_caution(rows)]
+    problems, cautions = found.facts["problem"].dropna(), [found.caution()]
     if len(problems) == len(rows):
         raise InputError(f"No row could be explained. The first: {problems.iloc[0]}")
     if failed := len(problems := problems[problems != _STOPPED]):

@@ -13,13 +13,12 @@ import pandas as pd
 
 from chunkwise.errors import counted
 from chunkwise.explanation.settings import Settings
-from chunkwise.files.cells import CellReader
+from chunkwise.files.cells import ColumnType
 from chunkwise.jobs.job import Job, Work
 from chunkwise.jobs.store import STATUSES, reading
 from chunkwise.models.load import files_of, load
 from chunkwise.models.options import ModelOptions
 from chunkwise.portfolio.block import FACTS, About, Block
-from chunkwise.portfolio.dtypes import like
 from chunkwise.portfolio.explainer import BlockExplainer
 from chunkwise.portfolio.reasons import reasons_of
 from chunkwise.portfolio.source import Background, Payload, typed
@@ -54,7 +53,7 @@ class ReasonsJob(Job):
     loading: ModelOptions
     background: Background
     choices: Choices
-    readers: list[CellReader]
+    types: list[ColumnType]
     digest: str  # of the file
 
     def __getstate__(self) -> dict[str, Any]:
@@ -79,6 +78,7 @@ class ReasonsJob(Job):
             text=chosen.text,
             refine=chosen.top if refine else None,
             additive=True,
+            as_typed=background.as_typed,
         )
         vars(self)["blocks"] = blocks = BlockExplainer(explainer, chosen.label)
         return blocks
@@ -91,7 +91,7 @@ class ReasonsJob(Job):
             "the file": self.digest,
             "the background": self.background.digest(),
             "groups": self.background.groups,
-            "reading": [(it.kind, it.mark, it.as_typed) for it in self.readers],
+            "reading": [(it.kind, it.mark, it.as_typed) for it in self.types],
             **{name: value for name, value in vars(chosen).items() if name != "settings"},
             **{name: getattr(chosen.settings, name) for name in names},
             **{"outputs": loading.outputs, "labels": loading.labels},
@@ -121,7 +121,7 @@ class ReasonsJob(Job):
         return True
 
     def plan(self, payload: Payload) -> Work:
-        blocks, (rows, problems, of_reading) = self.blocks, typed(payload, self.readers)
+        blocks, (rows, problems, of_reading) = self.blocks, typed(payload, self.types)
         before, background = blocks.model.rows_predicted, blocks.about.background
         most = blocks.most_calls(rows, self.choices.columns)
 
@@ -153,8 +153,9 @@ class ReasonsJob(Job):
 
     def _answers(self, payload: Payload) -> list[list[float]]:
         """Return the model's answers for some rows, and for the background's first."""
-        table = self.blocks.explainer.modelled.table
-        frames = [table.head(_WITNESSES), *like(table, typed(payload, self.readers)[0])[0]]
+        reader = self.blocks.explainer.reader
+        rows = reader.read(typed(payload, self.types)[0])
+        frames = [reader.background.head(_WITNESSES), *rows.frames]
         return [row for it in frames for row in predict_rows(self.blocks.model, it).values.tolist()]
 
 

@@ -10,7 +10,6 @@ from chunkwise.errors import ModelError
 from chunkwise.explanation.parts import Reason
 from chunkwise.explanation.reasons import ranked_reasons
 from chunkwise.portfolio.block import Block
-from chunkwise.portfolio.dtypes import like
 from chunkwise.portfolio.explainer import BlockExplainer
 from chunkwise.tables.cells import shown
 
@@ -32,7 +31,7 @@ def reasons_of(
             with suppress(ModelError):  # on some mixture of columns: the groups' reasons stand
                 found[row] = blocks.one(rows.loc[[row]]).reasons(count)
     rest = rows.loc[facts.index.difference(list(found))]
-    for frame in like(blocks.explainer.modelled.table, rest)[0]:
+    for frame in blocks.explainer.reader.read(rest).frames:
         for is_closed, some in frame.groupby(facts["is_closed"]):
             found |= _from_values(blocks, some, block, count, is_closed)
     return dict(sorted(found.items()))

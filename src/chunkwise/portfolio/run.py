@@ -76,7 +76,7 @@ class ReasonsRun:
 
     def __init__(self, folder: Path, job: ReasonsJob, file: RowFile) -> None:
         self._folder, self.file, self.about = folder, file, job.blocks.about
-        self.columns, self.top = [reader.name for reader in job.readers], job.choices.top
+        self.columns, self.top = [own.name for own in job.types], job.choices.top
         self.tally, importance, of_reading = Tally(self.about), Importance(), dict[str, str]()
         self.has_columns = False  # whether any reason names its main column
         for payload, block, reasons, notes in finished(folder, self.about):

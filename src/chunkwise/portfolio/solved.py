@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from chunkwise.errors import InputError, check_format, folded
-from chunkwise.files.cells import CellReader
-from chunkwise.files.frame import spelling_key
+from chunkwise.files.cells import ColumnType, spelling_key
 from chunkwise.jobs.store import reading, writing
 from chunkwise.portfolio.block import About, Block
 from chunkwise.portfolio.job import FORMAT_VERSION, ReasonsJob, finished
@@ -48,8 +47,9 @@ class Solved:
         stored = described["about"]
         rule = stored["rule"] and Rule(**stored["rule"])
         about = About(**stored | {"rule": rule, "notes": tuple(stored["notes"])})
-        readers = [
-            CellReader(name, kind, (), mark, as_typed)
+        units = described.get("units", {})
+        types = [
+            ColumnType(name, kind, (), mark, units.get(name, ""), as_typed)
             for name, (kind, mark, as_typed) in zip(
                 described["columns"], settings["reading"], strict=True
             )
@@ -58,7 +58,7 @@ class Solved:
         for payload, block, _, _ in finished(folder, about):
             rows = range(len(ids), len(ids) + len(payload["ids"]))
             blocks.append(Block(*(it.set_axis(rows) for it in _frames(block))))
-            cells.append(_hashed(typed(payload, readers)[0]))
+            cells.append(_hashed(typed(payload, types)[0]))
             ids += payload["ids"]
         hashes = pd.concat(cells, ignore_index=True)
         return cls(about, ids, hashes, described["background"], Block.joined(blocks))
@@ -67,7 +67,8 @@ class Solved:
 def describe(folder: Path, job: ReasonsJob) -> None:
     """Store what only the model and the background can tell, so that the folder stands alone."""
     described: dict[str, Any] = {"about": asdict(job.blocks.about)}
-    described["columns"] = [reader.name for reader in job.readers]
+    described["columns"] = [own.name for own in job.types]
+    described["units"] = dict(job.background.units)
     described["background"] = _sums(job.background.table)
     with writing(folder, job.verb) as store:
         store.set_facts(described=described)

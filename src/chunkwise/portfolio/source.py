@@ -2,7 +2,7 @@
 
 import json
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from hashlib import blake2b
@@ -14,14 +14,16 @@ import numpy as np
 import pandas as pd
 
 from chunkwise.errors import InputError, brief, counted, find_name, folded, listed
-from chunkwise.files.cells import CellReader, DecimalMarks, kind_of
+from chunkwise.files.cells import ColumnType
+from chunkwise.files.decimal_mark import Numerals, UnclearMark, decimal_mark, sizes_of
 from chunkwise.files.rows import Row, as_text
 from chunkwise.files.table import open_table
-from chunkwise.models.schema import fitted_categories, schema_of, text_columns
+from chunkwise.models.schema import schema_of
 from chunkwise.models.table import TableModel
 from chunkwise.portfolio.importance import MISSING
 from chunkwise.tables.dataset import TableOptions, read_dataset
 from chunkwise.tables.groups import read_groups, read_wording
+from chunkwise.tables.reader import RowReader
 from chunkwise.text.spans import encodable
 
 MOST_SEGMENTS = 200
@@ -36,40 +38,8 @@ class Background:
     table: pd.DataFrame  # of the model's columns
     groups: dict[str, Any]  # with their wording
     notes: tuple[str, ...]
-
-    @classmethod
-    def read(
-        cls, path: Path, model: object, groups: str | None, options: TableOptions, ids: str | None
-    ) -> "Background":
-        """The column of ids goes to no model that does not ask for it by name."""
-        stated = read_groups(groups)
-        grouped = [str(column) for members in stated.values() for column in members]
-        table = open_table(path, grouped, options.encoding, options.sheet)
-        dropped = {folded(find_name("column", name, table.columns)) for name in options.drop}
-        named = set(map(folded, grouped))
-        names = [name for name in table.columns if folded(name) not in dropped]
-        estimator = getattr(getattr(model, "function", None), "estimator", None)
-        if ids and folded(ids) not in named and not schema_of(estimator).is_named:
-            names = [name for name in names if folded(name) != folded(ids)]
-        read = TableModel(model, pd.Index(names)).columns
-        others = [name for name in table.columns if name not in read]
-        options = replace(options, drop=others)
-        try:
-            dataset = read_dataset(path, None, stated, options, False, model)
-        except InputError:
-            if options.decimal is None:
-                raise
-            # The mark may be meant for the other file.
-            dataset = read_dataset(path, None, stated, replace(options, decimal=None), False, model)
-        wording = read_wording(groups)
-        worded = {
-            name: {"columns": members, "wording": wording[name]} if name in wording else members
-            for name, members in dataset.groups.items()
-        }
-        notes = [f"The background: {note}" for note in dataset.notes]
-        if unread := [name for name in others if folded(name) in named - dropped]:
-            notes.append(f"In a group, but not read by the model: {listed(unread)}.")
-        return cls(dataset.features, worded, tuple(notes))
+    units: Mapping[str, str]  # that its numbers were written with
+    as_typed: tuple[str, ...]  # the columns that the user does not want respelt
 
     def digest(self) -> str:
         digest = blake2b(digest_size=8)
@@ -85,29 +55,27 @@ class RowFile:
     def __init__(
         self,
         path: Path,
-        background: pd.DataFrame,
+        columns: list[str],
         options: TableOptions,
         id_column: str | None,
         by: str | None,
     ) -> None:
-        expected = [*background, *filter(None, [id_column])]
+        expected = [*columns, *filter(None, [id_column])]
         self._table = table = open_table(path, expected, options.encoding, options.sheet)
-        self.name, self.unit, self._background, self._options = (
-            path.name, table.unit, background, options,
-        )  # fmt: skip
+        self.name, self.unit, self._stated_mark = path.name, table.unit, options.decimal
         self.id_column, self.by = (
             name and find_name("column", name, table.columns) for name in (id_column, by)
         )
         try:
-            names = [find_name("column", name, table.columns) for name in background]
+            names = [find_name("column", name, table.columns) for name in columns]
         except InputError as error:
             raise InputError(
                 f"{table.name} lacks one of the background's columns; if the model does not read "
                 f"it, give --drop. {error}"
             ) from None
         self._places = list(map(table.columns.index, names))
-        numeric = (name for name, column in background.items() if kind_of(column) == "number")
-        self._marks = DecimalMarks(table, numeric)
+        self._numerals = {name: Numerals() for name in columns}
+        self._remarks: list[str] = []
         self.rows, self.digest, self._repeats = self._survey()
 
     def payloads(self, size: int) -> Iterator[Payload]:
@@ -142,24 +110,42 @@ class RowFile:
             raise InputError(f"No row of {self.name} has the id {brief(wanted)} {where}.")
         return found[0]
 
-    def readers(self, model: object) -> list[CellReader]:
-        """Return a reader for each of the background's columns."""
-        fitted, options, found = fitted_categories(model), self._options, []
-        as_typed = {*map(folded, options.categorical), *text_columns(model)}
-        for name, column in self._background.items():
-            if (kind := kind_of(column)) != "text":
-                mark = self._marks.of(name, options.decimal)
-                found.append(CellReader(name, kind, mark=mark))
-            elif folded(name) in as_typed:
-                found.append(CellReader(name, kind, as_typed=True))
-            else:
-                known = fitted.get(folded(name)) or set(map(as_text, column.dropna()))
-                found.append(CellReader(name, kind, known))
+    def sizes(self) -> dict[str, Any]:
+        """Return the sizes of each column's numbers, where its own cells settle them."""
+        return {name: numerals.sizes() for name, numerals in self._numerals.items()}
+
+    def types(self, model: object, background: Background) -> list[ColumnType]:
+        """Return each column's type, as the background has it and as this file writes it."""
+        table = background.table
+        bound = TableModel(model, table.columns)
+        types = RowReader(bound, table[bound.columns], background.as_typed).types
+        in_file = [self._numerals[name] for name in table if types[name].kind == "number"]
+        found = []
+        for name, column in table.items():
+            own = types[name]
+            if own.kind != "text":
+                is_number = own.kind == "number"
+                numerals = self._numerals[name] if is_number else Numerals()
+                sizes = sizes_of(column.dropna()) if is_number else ()
+                mark = self._mark(name, numerals, in_file, sizes)
+                own = replace(own, mark=mark, unit=background.units.get(name, ""), as_typed=False)
+            found.append(own)
         return found
+
+    def _mark(self, name: str, column: Numerals, in_file: list[Numerals], sizes: Any) -> str:
+        try:
+            mark, remark = decimal_mark(
+                column, in_file, sizes, self._stated_mark, self._table.delimiter
+            )
+        except UnclearMark as unclear:
+            raise InputError(unclear.message(name, self._table.place(unclear.place))) from None
+        if remark:
+            self._remarks.append(f"In {brief(name)}, {remark}.")
+        return mark
 
     def notes(self) -> list[str]:
         repeated = f"Some ids repeat ({counted(self._repeats, 'time')}); every row is kept."
-        return [*self._table.notes.values(), *[repeated] * bool(self._repeats)]
+        return [*self._table.notes.values(), *self._remarks, *([repeated] if self._repeats else [])]
 
     def _survey(self) -> tuple[int, str, int]:
         """Return the number of rows, a digest of what is read of them, and how many ids repeat."""
@@ -167,8 +153,8 @@ class RowFile:
         for payload in self.payloads(_ROWS_AT_ONCE):
             digest.update(json.dumps(payload).encode())
             ids.extend(map(hash, payload["ids"]))
-            for name, cells in zip(self._background, payload["cells"], strict=True):
-                self._marks.see(name, cells, payload["numbers"])
+            for numerals, cells in zip(self._numerals.values(), payload["cells"], strict=True):
+                numerals.survey(cells, payload["numbers"])
             if len(segments := segments | set(payload["segments"])) > MOST_SEGMENTS:
                 raise InputError(
                     f"Column {brief(self.by)} has over {MOST_SEGMENTS} different values, too many "
@@ -184,15 +170,68 @@ class RowFile:
         return [encodable(as_text(cell)) if cell == cell else "" for cell in cells]
 
 
+def read_both(
+    path: Path,
+    background: Path,
+    model: object,
+    groups: str | None,
+    options: TableOptions,
+    id_column: str | None,
+    by: str | None,
+) -> tuple[RowFile, Background]:
+    """Read the rows and their background. Either may settle what the other leaves open."""
+    names, others = _columns(background, model, groups, options, id_column)
+    rows, stated = RowFile(path, names, options, id_column, by), read_groups(groups)
+    reading = replace(options, drop=others)
+    try:
+        dataset = read_dataset(background, None, stated, reading, False, model, rows.sizes())
+    except InputError as error:
+        raise InputError(f"The background, {background.name}: {error}") from None
+    wording = read_wording(groups)
+    worded = {
+        name: {"columns": members, "wording": wording[name]} if name in wording else members
+        for name, members in dataset.groups.items()
+    }
+    notes = [f"The background: {note}" for note in dataset.notes]
+    named = {folded(str(column)) for members in stated.values() for column in members}
+    named -= set(map(folded, options.drop))
+    if unread := [name for name in others if folded(name) in named]:
+        notes.append(f"In a group, but not read by the model: {listed(unread)}.")
+    table, as_typed = dataset.features, set(map(folded, options.categorical))
+    kept = tuple(name for name in table if folded(name) in as_typed)
+    return rows, Background(table, worded, tuple(notes), dataset.units, kept)
+
+
+def _columns(
+    path: Path, model: object, groups: str | None, options: TableOptions, ids: str | None
+) -> tuple[list[str], list[str]]:
+    """Return the columns that the model reads, and the others.
+
+    The column of ids goes to no model that does not ask for it by name.
+    """
+    stated = read_groups(groups)
+    grouped = [str(column) for members in stated.values() for column in members]
+    table = open_table(path, grouped, options.encoding, options.sheet)
+    dropped = {folded(find_name("column", name, table.columns)) for name in options.drop}
+    named = set(map(folded, grouped))
+    names = [name for name in table.columns if folded(name) not in dropped]
+    estimator = getattr(getattr(model, "function", None), "estimator", None)
+    if ids and folded(ids) not in named and not schema_of(estimator).is_named:
+        names = [name for name in names if folded(name) != folded(ids)]
+    read = TableModel(model, pd.Index(names)).columns
+    others = [name for name in table.columns if name not in read]
+    return [name for name in table.columns if name in read], others
+
+
 def typed(
-    payload: Payload, readers: Sequence[CellReader]
+    payload: Payload, types: Sequence[ColumnType]
 ) -> tuple[pd.DataFrame, dict[int, str], dict[str, str]]:
     """Return a payload's rows, the problems by position, and notes by kind."""
     problems = {at: problem for at, problem in enumerate(payload["problems"]) if problem}
     notes: dict[str, str] = {}
-    pairs = zip(readers, payload["cells"], strict=True)
-    columns = {reader.name: reader.read(cells, problems, notes) for reader, cells in pairs}
-    return pd.DataFrame(columns), problems, notes
+    pairs = zip(types, payload["cells"], strict=True)
+    columns = {own.name: own.read(cells, problems, notes) for own, cells in pairs}
+    return pd.DataFrame(columns, dtype=object), problems, notes
 
 
 def _cells(rows: list[Row], at: int) -> list[Any]:

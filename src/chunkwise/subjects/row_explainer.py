@@ -1,6 +1,6 @@
 """What every row explained against one background has in common, prepared once."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from copy import deepcopy
 from dataclasses import replace
 
@@ -16,6 +16,7 @@ from chunkwise.tables.closed_form import ClosedForm, closed_form
 from chunkwise.tables.decisions import DIRECTIONS, Rule, check_rule
 from chunkwise.tables.groups import GivenGroups, read_wording, restricted
 from chunkwise.tables.imputation import Modelled, as_frame
+from chunkwise.tables.reader import RowReader
 
 PARTS_OF_SAMPLE = 20
 _STUDENT = (2.093 / 1.96) ** 2  # since the sample's variance is itself estimated from 20 parts
@@ -31,7 +32,7 @@ USUAL_SAMPLE: int = _Unstated(1000)
 class RowExplainer:
     """It holds the model, the background, the groups and the rule.
 
-    Making one calls no model, except once to check a closed form that has been read from it.
+    Making one calls the model only to check a closed form, or to learn CatBoost's categories.
     """
 
     def __init__(
@@ -47,20 +48,29 @@ class RowExplainer:
         text: Iterable[Hashable] | str | None = None,
         refine: int | None = None,
         additive: bool = False,
+        as_typed: Collection[Hashable] = (),
     ) -> None:
         """With ``additive``, a scale that is not stated is that of the model's closed form."""
         check_rule(cutoff, adverse)
         self.given, self.cutoff, self.adverse = model, cutoff, adverse
         self.refine = None if refine is None else check_whole("refine", refine, 0)
         self.settings = replace(settings, refine=self.refine or 0)
-        self.modelled = modelled = Modelled.of(model, background, groups, "background")
+        modelled = Modelled.of(model, background, groups, "background")
+        self.text_columns = text_columns(text, modelled.table)
+        self.reader = reader = RowReader(
+            modelled.model, modelled.table, as_typed, self.text_columns
+        )
+        if reader.notes:  # it has respelt the background, so fewer of its categories are unseen
+            before, now = map(modelled.model.unseen, (modelled.table, reader.background))
+            notes = (*(it for it in modelled.notes if it not in before), *reader.notes, *now)
+            modelled = replace(modelled, table=reader.background, notes=notes)
+        self.modelled = modelled
         self.every_column: pd.Index = as_frame(background, "background").columns
         self.wording, self.notes = read_wording(groups), list(modelled.notes)
         is_a_score = str(adverse) in DIRECTIONS and modelled.model.is_read_unasked
         if settings.scale == "score" or (settings.scale is None and is_a_score):
             modelled.model.take_as_scores()
 
-        self.text_columns = text_columns(text, modelled.table)
         self.groups = restricted(modelled.chunks, set(modelled.table) - set(self.text_columns))
         self._note_grouped_text()
 

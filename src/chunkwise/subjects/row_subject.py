@@ -2,7 +2,6 @@
 
 import pickle
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cached_property
 from hashlib import blake2b
 from typing import Any
@@ -12,23 +11,22 @@ import pandas as pd
 
 from chunkwise.attribution.game import Floats, Masks
 from chunkwise.attribution.owen import FEWEST_ORDERS
-from chunkwise.errors import InputError, ModelError, listed
+from chunkwise.errors import InputError
 from chunkwise.explanation.cache import Cache, Scores, kept_in
 from chunkwise.explanation.game import ModelGame, Need
 from chunkwise.explanation.parts import Decision, Flip, Outcome
 from chunkwise.explanation.progress import Meter
-from chunkwise.explanation.selfcheck import difference_between
 from chunkwise.explanation.settings import RowSettings
 from chunkwise.explanation.subject import OWN_RULE, Subject
 from chunkwise.models.outputs import HIT_FLOOR, Outputs
 from chunkwise.options import gathered
+from chunkwise.subjects.cell_notes import cell_notes
 from chunkwise.subjects.mixed import Passage, written_below
 from chunkwise.subjects.row_explainer import RowExplainer, sampling_variance
 from chunkwise.subjects.row_flip import Judge, find_row_flip
 from chunkwise.subjects.row_game import RowGame
-from chunkwise.tables.cells import shown, with_row, written_out
+from chunkwise.tables.cells import shown, written_out
 from chunkwise.tables.decisions import Rule
-from chunkwise.tables.imputation import in_pandas_or_numpy, predict_rows
 from chunkwise.text.spans import Span
 
 _ORDERS = 32  # in which a group's columns join
@@ -52,17 +50,12 @@ class RowSubject(Subject):
         self.model, groups = explainer.modelled.model.info, explainer.groups
         self.opens_every_chunk = explainer.refine is None
 
-        row = in_pandas_or_numpy(row, "The row")
-        table = with_row(self._background(), row, explainer.every_column)
-        self.remarks += explainer.modelled.model.unseen(table.tail(1))
+        self._read = explainer.reader.one(row, explainer.every_column)
+        table = self._read.below(self._background())
         self._used = len(table) - 1
         self.is_sampled = self._used < explainer.available
         self._cautions: list[str] = []
-        self._retyped: list[object] = []  # columns whose dtype the row gave up for the table's
-        if isinstance(row, pd.DataFrame) and row.columns.is_unique and set(table) <= set(row):
-            self._as_given = row[table.columns]
-            self._retyped = [name for name in table if row[name].dtype != table[name].dtype]
-        self.calls_for_decision = int(bool(self._retyped))
+        self.calls_for_decision = int(self._read.differs)
 
         self._cells = {str(name): shown(column.iloc[-1]) for name, column in table.items()}
         listing, names, self._columns = written_out(groups, self._cells)
@@ -106,20 +99,11 @@ class RowSubject(Subject):
         self._has_own_rule = self._decided != scores.argmax()
         if self._has_own_rule:
             self.remarks.append(OWN_RULE)
-        if self._retyped:
-            self._check_as_given()
+        if self._read.differs:  # so the model is asked about the row as it was given too
+            self.meter.tally(1)
+        for note in cell_notes(self._explainer, self._read).values():
+            (self._cautions if note.is_caution else self.remarks).append(note.text)
         return self._decided
-
-    def _check_as_given(self) -> None:
-        self.meter.tally(1)
-        with suppress(ModelError):  # a row that the model refuses has no answer to differ from
-            own = predict_rows(self.games[0].model, self._as_given)
-            if difference_between(own, self.games[0].whole()) > self.precision:
-                self._cautions.append(
-                    "The model answers otherwise for the row as you gave it than with the "
-                    "background's dtypes, which is what is explained. Give both the dtypes that "
-                    f"the model gets in use, in {listed(self._retyped, 4)}."
-                )
 
     @cached_property
     def _rule(self) -> Rule | None:

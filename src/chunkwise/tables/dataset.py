@@ -2,27 +2,26 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from chunkwise.errors import InputError, brief, counted, find_name, folded
+from chunkwise.errors import InputError, brief, counted, find_name
+from chunkwise.files.cells import ColumnType
 from chunkwise.files.frame import read_frame
 from chunkwise.files.rows import Table, as_text, frame_table
 from chunkwise.files.table import open_table
-from chunkwise.models.columns import unseen_note
-from chunkwise.models.schema import fitted_categories, text_columns
 from chunkwise.models.table import TableModel
 from chunkwise.tables.groups import GivenGroups, Groups, groups_among, read_groups, restricted
+from chunkwise.tables.reader import RowReader
 
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid|key|index|no|nr|ref|ssn|iban)[\W_\d]*$|^id[\W_]|^unnamed|^__index)"
     r"|[a-z](Id|ID)$|(?i:^(row|customer|client|account|loan|user|case)[\W_]?(id|number|num)$)"
 )
-_ZERO_LED, _LIKE_MISSING = re.compile(r"0\d+"), re.compile(r"(?i)n/?a|nan|null|none")
 _FEWEST_TO_JUDGE = 20  # rows
 
 
@@ -48,6 +47,7 @@ class Dataset:
     notes: tuple[str, ...]
     unit: str  # what the index of the features counts in the file, such as lines
     numbers: pd.Index  # of every row of the file, even one that has no target
+    units: Mapping[str, str] = field(default_factory=dict)  # taken off columns of numbers
 
 
 def read_dataset(
@@ -57,8 +57,12 @@ def read_dataset(
     options: TableOptions,
     for_learning: bool,
     model: object = None,
+    sizes: Mapping[str, Any] | None = None,
 ) -> Dataset:
-    """Unless it is ``for_learning``, every column stays untidied, since ``model`` picks its own."""
+    """Unless it is ``for_learning``, every column stays untidied, since ``model`` picks its own.
+
+    ``sizes`` are those of the same columns in another table, to which 46.600 is compared.
+    """
     stated = read_groups(groups)
     expected = [str(column) for members in stated.values() for column in members]
     table = _opened(data, [*filter(None, [target]), *expected], options)
@@ -73,10 +77,15 @@ def read_dataset(
         where = "be dropped" if target in drop else "be in a group"
         raise InputError(f"{brief(target)} is the target, so it cannot {where}; take it out.")
     columns = [name for name in table.columns if name not in drop]
-    learnt, hashed = fitted_categories(model), text_columns(model)
-    fitted = {name: learnt.get(folded(name), set()) for name in columns if name != target}
-    as_typed = [*categorical, *(name for name in fitted if folded(name) in hashed)]
-    frame = read_frame(table, columns, as_typed, options.decimal, {} if for_learning else fitted)
+    fitted = {} if for_learning else {name: ColumnType(name) for name in columns if name != target}
+    as_typed, bound = list(categorical), None
+    if model is not None:
+        bound = TableModel(model, pd.Index(list(fitted)))
+        recorded = bound.recorded_types()
+        # Nothing is made of a column that the model does not read, so none can stand in the way.
+        as_typed += [name for name in fitted if name not in recorded or recorded[name].as_typed]
+        fitted = recorded
+    frame = read_frame(table, columns, as_typed, options.decimal, fitted, sizes=sizes)
     features, notes, classes = frame.data, list(frame.notes), None
 
     if target is not None:
@@ -89,18 +98,19 @@ def read_dataset(
             notes.append(f"Left out for having no {brief(target)}: {rows}, the first on {first}.")
         features = features[known]
         classes = features.pop(target).astype(object).map(as_text)
-    if model is not None:
-        _check_no_percentages(model, features.columns, frame.percentages)
-        for name, column in features.items():
-            notes += _cautions(column, fitted[name], name in as_typed and name not in categorical)
-            if column.isna().all() and any(isinstance(each, str) for each in fitted[name]):
-                features[name] = column.astype(object)  # an encoder of text refuses floats
+    if bound is not None:
+        for name, wanted in fitted.items():
+            if features[name].isna().all() and any(isinstance(it, str) for it in wanted.categories):
+                features[name] = features[name].astype(object)  # an encoder of text refuses floats
+        reader = RowReader(bound, features[bound.columns], categorical)
+        features[bound.columns] = reader.background
+        notes += reader.notes
     for name, column in features.select_dtypes("number").items():
         if np.isinf(column).any():
             place = table.place(column.index[np.isinf(column)][0])
             raise InputError(f"Column {brief(name)} is infinite on {place}; correct or empty it.")
 
-    for name in list(features):
+    for name in list(features if for_learning else fitted):
         kind = "dates" if name in frame.dates else _not_a_feature(name, features[name])
         if kind is None or name in keep or (name in categorical and kind == "dates"):
             continue
@@ -113,7 +123,9 @@ def read_dataset(
     if features.empty:
         raise InputError(f"{table.name} has no columns to use as features; see --keep and --drop.")
     kept, numbers = restricted(found, features), frame.data.index
-    return Dataset(table.name, features, target, classes, kept, tuple(notes), table.unit, numbers)
+    return Dataset(
+        table.name, features, target, classes, kept, tuple(notes), table.unit, numbers, frame.units
+    )
 
 
 def _opened(data: Any, expected: list[str], options: TableOptions) -> Table:
@@ -125,32 +137,6 @@ def _opened(data: Any, expected: list[str], options: TableOptions) -> Table:
     if (named := frame.rename(columns=str)).columns.has_duplicates:
         raise InputError("The DataFrame has two columns of the same name; rename one.")
     return frame_table(named, "the DataFrame")
-
-
-def _cautions(column: pd.Series, known: set[object], is_hashed: bool) -> Iterator[str]:
-    """A model may pass over a category that it does not know, and say nothing."""
-    if known and (cells := column[~column.isin(known)].dropna().tolist()):
-        yield unseen_note(column.name, cells, known)
-    if is_hashed:
-        texts = [str(cell) for cell in column.dropna().unique()]
-        are_digits = all(text.isdigit() for text in texts)
-        pattern = _ZERO_LED if are_digits else _LIKE_MISSING
-        if odd := [text for text in texts if pattern.fullmatch(text)]:
-            yield (
-                f"In {brief(column.name)}, {brief(odd[0])} goes to the model as it is typed, "
-                "though pandas would read it otherwise. CatBoost does not record its categories, "
-                "so check that it was fitted on that spelling."
-            )
-
-
-def _check_no_percentages(model: object, columns: pd.Index, percentages: dict[str, str]) -> None:
-    for name in TableModel(model, columns).columns if percentages else ():
-        if name in percentages:
-            raise InputError(
-                f"Column {brief(name)} has {percentages[name]}, and the model may have been fitted "
-                "on fractions or on percentages. Save the column as the plain numbers that it was "
-                "fitted on, or if it takes the text, name the column in --categorical."
-            )
 
 
 def _not_a_feature(name: str, column: pd.Series) -> str | None:

@@ -1,0 +1,156 @@
+"""Settling whether a column's 46.600 is forty-six or forty-six thousand."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from chunkwise.errors import brief
+from chunkwise.files.numbers import DECIMAL_MARKS, Number, read_number
+from chunkwise.files.rows import is_empty
+
+_MOST_KEPT = 2000  # different cells of a column
+_CLEAR_LEAD = 20  # different cells that show a mark, after which a file need not be read on
+_FEWEST_TO_COMPARE = 3  # different numbers in the other table
+_PADDED_TO_THREE = re.compile(r"[.,]\d\d0(?![\d.,])")
+
+
+class UnclearMark(Exception):
+    """Nothing settles how ``cell`` is read. ``place`` is what ``Numerals.add`` was given for it."""
+
+    def __init__(self, cell: str, place: int) -> None:
+        self.cell, self.place = cell, place
+
+    def message(self, column: str, where: str) -> str:
+        return (
+            f"Column {brief(column)} has {brief(self.cell, 40)} on {where}, whose mark may be for "
+            "decimals or for thousands; give --decimal point if 1.200 is 1.2, or --decimal comma "
+            "if it is 1200."
+        )
+
+
+class Numerals:
+    """What one column's numbers show about the way that they are written."""
+
+    def __init__(self) -> None:
+        self.shown: Counter[str] = Counter()  # different cells that are a number under one mark
+        self.unclear: dict[str, tuple[Number, int]] = {}  # cells such as 46.600, with their places
+        self._clear: set[Number] = set()
+        self._surveyed = 0
+        self.has_three_places = False  # as in 0.280, which shows that zeros are padded
+        self.has_bare = False  # as in 950, which a format of three places would not write
+
+    def add(self, cell: object, number: Number, place: int) -> None:
+        if None in number[:2]:
+            self.shown["," if number.with_point is None else "."] += number not in self._clear
+            self.has_three_places = self.has_three_places or _is_padded(str(cell))
+        elif number.with_point == number.with_comma:
+            self.has_bare = self.has_bare or bool(number.with_point)
+        else:
+            if len(self.unclear) < _MOST_KEPT:
+                self.unclear.setdefault(str(cell), (number, place))
+            return
+        if len(self._clear) < _MOST_KEPT:
+            self._clear.add(number)
+
+    def survey(self, cells: Sequence[Any], places: Sequence[int]) -> None:
+        """Add a streamed column's next cells. Past the first, only what may yet matter is read."""
+        for cell, place in zip(cells, places, strict=True):
+            if is_empty(cell):
+                continue
+            self._surveyed += 1
+            if self._surveyed > _MOST_KEPT:
+                is_settled = self.shown.total() >= _CLEAR_LEAD or len(self.unclear) >= _MOST_KEPT
+                if is_settled or not (self._clear or self.unclear):  # the last holds text
+                    return
+                if not (isinstance(cell, str) and ("." in cell or "," in cell)):
+                    continue
+            if cell not in self.unclear and (number := read_number(cell)):
+                self.add(cell, number, place)
+
+    @property
+    def own_mark(self) -> str | None:
+        return self.shown.most_common(1)[0][0] if self.shown else None
+
+    def sizes(self) -> Any:
+        """Return the numbers' sizes, or none of them if the column leaves its own mark open."""
+        if self.unclear and not self.own_mark:
+            return sizes_of([])
+        numbers = (*self._clear, *(number for number, _ in self.unclear.values()))
+        return sizes_of([number.under(self.own_mark or ".") for number in numbers])
+
+
+def sizes_of(numbers: Any) -> Any:
+    """Return the different absolute values in order, without 0 and what is missing."""
+    sizes = np.abs(np.asarray(numbers, np.float64))
+    return np.unique(sizes[np.isfinite(sizes) & (sizes > 0)])
+
+
+def decimal_mark(
+    column: Numerals,
+    in_file: Collection[Numerals] = (),
+    sizes: Any = (),
+    stated: str | None = None,
+    delimiter: str | None = None,
+    is_fitted: bool = True,
+) -> tuple[str, str | None]:
+    """Return a column's decimal mark, and a remark unless that is the plain reading.
+
+    The evidence, strongest first, is the column's own cells, the ``stated`` mark, the ``sizes``
+    of the same column in another table, and the other columns ``in_file``. Unless the column
+    ``is_fitted`` to a model already, a factor of 1,000 in all of its cells does no harm.
+    """
+    marks = {each.own_mark for each in in_file} - {None}
+    own, usual = column.own_mark, marks.pop() if len(marks) == 1 else None
+    if not column.unclear or column.shown.total() >= len(column.unclear):
+        return own or stated or usual or ".", None
+    cell, (number, place) = next(iter(column.unclear.items()))
+    written = {mark for each in column.unclear for mark in DECIMAL_MARKS if mark in each}
+    likely = _nearest_in_size([each for each, _ in column.unclear.values()], sizes)
+
+    def read_with(mark: str, why: str) -> tuple[str, str]:
+        return mark, f"{brief(cell, 40)} is read as {number.under(mark):.15g}, {why}"
+
+    if own and likely in (None, own):
+        return own, None
+    if stated and likely not in (None, stated):
+        return read_with(stated, "as stated, though the other table's numbers are far from that")
+    if stated:
+        return stated, None
+    if own:  # a few cells say one thing, and the other table another
+        raise UnclearMark(cell, place)
+    if likely == "." or (likely and likely == usual):
+        return likely, None
+    if likely:
+        return read_with(likely, "to match the size of that column in the other table")
+    if usual and usual not in written:
+        return usual, None
+    # Where the separator is a semicolon, 1.234 is as likely a thousand as not.
+    if usual or (written == {"."} and delimiter != ";"):
+        if not any(map(_is_padded, column.unclear)):
+            return usual or ".", None
+        if not column.has_bare and (not is_fitted or any(it.has_three_places for it in in_file)):
+            return read_with(usual or ".", "and --decimal would change that")
+    raise UnclearMark(cell, place)
+
+
+def _is_padded(cell: str) -> bool:
+    """Most programs write 46.6, so the last zero of 46.600 suggests thousands."""
+    return bool(_PADDED_TO_THREE.search(cell))
+
+
+def _nearest_in_size(numbers: Iterable[Number], sizes: Any) -> str | None:
+    """Return the only mark that puts most numbers within a factor of 10 of one of ``sizes``."""
+    if len(sizes) < _FEWEST_TO_COMPARE:
+        return None
+    readings = dict(zip(DECIMAL_MARKS, np.abs([it[:2] for it in numbers]).T, strict=True))
+    near = [
+        mark
+        for mark, values in readings.items()
+        if np.mean(sizes.searchsorted(values / 10) < sizes.searchsorted(values * 10)) > 0.5
+    ]
+    if len(near) > 1 and not (sizes % 1).any():  # a column of whole numbers stays one
+        near = [mark for mark in near if not (readings[mark] % 1).any()]
+    return near[0] if len(near) == 1 else None
