@@ -56,7 +56,13 @@ def tiny(architecture="bert", **settings):
     usual = {"vocab_size": len(tokenizer), "pad_token_id": tokenizer.pad_token_id}
     config = hf.AutoConfig.for_model(kind, **{"initializer_range": 0.3} | usual | shape | settings)
     torch.manual_seed(0)
-    return hf.AutoModelForSequenceClassification.from_config(config).eval(), tokenizer
+    model = hf.AutoModelForSequenceClassification.from_config(config).eval()
+    # Biases of exactly zero would mark the head as untrained. These change no score.
+    encoder = set(model.base_model.parameters())
+    for name, weight in model.named_parameters():
+        if name.endswith(".bias") and weight not in encoder:
+            torch.nn.init.constant_(weight, 1e-9)
+    return model, tokenizer
 
 
 def logits(model, **inputs):

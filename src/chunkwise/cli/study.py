@@ -164,6 +164,7 @@ def _explained(
     from chunkwise.text.document import Document
 
     model, runs = load_model(name, **loading), []
+    say_notes(model.cautions)
     with quiet_if(quiet), model.borrowed():
         first = model.read(Document.of(str(chosen[0].text))).whole()
         labels = Scores(Meter(), model=model).of(first).labels

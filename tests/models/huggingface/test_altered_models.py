@@ -1,5 +1,7 @@
 """Models as training, adapters and quantization leave them."""
 
+from copy import deepcopy
+
 import numpy as np
 import peft
 import pytest
@@ -18,7 +20,8 @@ ADAPTERS = {
     "prompt": lambda: peft.PromptTuningConfig(task_type="SEQ_CLS", num_virtual_tokens=4),
 }
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:.*(quantiz|fan_in_fan_out|pin_memory)", "ignore:The model did not read"
+    "ignore:.*(quantiz|fan_in_fan_out|pin_memory)",
+    "ignore:(The model did not read|The checkpoint was saved as)",
 )
 
 
@@ -86,25 +89,74 @@ def test_a_model_straight_from_a_trainer_in_mixed_precision(tmp_path, monkeypatc
     assert model.forward is forward
 
 
-@pytest.mark.parametrize("architecture", ["gpt2", "llama", "xlnet"])
+def cautions_on(*pair):
+    return " ".join(cw.load_model(pair).cautions)
+
+
+@pytest.mark.parametrize("architecture", ["distilbert", "modernbert", "xlnet"])
 def test_a_new_head_is_refused_until_it_is_trained(architecture, tmp_path):
     tokenizer, load = headless(architecture, tmp_path)
     assert_refused(load(), tokenizer)
     assert_refused(load(dtype="bfloat16", problem_type="multi_label_classification"), tokenizer)
-    assert_explained(with_own_loop(load(), tokenizer), tokenizer)
-    assert_explained(with_own_loop(load(), tokenizer, fused=True), tokenizer)
+    for fused in (False, True):
+        assert_explained(trained := with_own_loop(load(), tokenizer, fused), tokenizer)
+        assert cautions_on(trained, tokenizer) == ""
 
 
-def test_a_decoders_head_may_get_its_weights_in_other_ways(tmp_path):
-    tokenizer, load = headless("gpt2", tmp_path)
-    trained = with_trainer(load(), tokenizer, tmp_path, compute_loss_func=own_loss)
-    assert_explained(trained, tokenizer)
-    restored, rescaled, saved = load(), load(), load()
-    restored.load_state_dict(trained.state_dict())
+@pytest.mark.parametrize("architecture", ["gpt2", "llama"])
+def test_a_decoders_new_head_is_said_to_be_new(architecture, tmp_path):
+    """It has no bias to tell by, so only the configuration shows anything."""
+    tokenizer, load = headless(architecture, tmp_path)
+    for model in (load(), deepcopy(load()), load(problem_type="multi_label_classification")):
+        assert "head was added when it was loaded" in cautions_on(model, tokenizer)
+    trained, rescaled = with_trainer(load(), tokenizer, tmp_path), load()
     rescaled.score.weight.data *= 5
-    saved.save_pretrained(tmp_path / "saved")  # the refusal's remedy
-    for model in (restored, rescaled, saved):
-        assert_explained(model, tokenizer)
+    for model in (trained, rescaled):
+        assert cautions_on(model, tokenizer) == ""
+    assert_explained(by_own_loss := with_own_loop(load(), tokenizer), tokenizer)
+    by_own_loss.save_pretrained(tmp_path / "saved")
+    assert cautions_on(by_own_loss, tokenizer) == ""
+
+
+@pytest.mark.parametrize("architecture", ["distilbert", "roberta"])
+def test_a_new_head_that_was_saved_is_named_by_every_route(architecture, tmp_path, command):
+    tokenizer, load = headless(architecture, tmp_path)
+    for part in (load(num_labels=3), tokenizer):
+        part.save_pretrained(folder := tmp_path / "saved")
+    again = hf.AutoModelForSequenceClassification.from_pretrained(folder)
+    pipeline = hf.pipeline("text-classification", model=again, tokenizer=tokenizer)
+    for given in (folder, (again, tokenizer), pipeline):
+        with pytest.warns(cw.ChunkwiseWarning, match="looks untrained"):
+            assert "looks untrained" in cw.explain(given, "Good. Long.").notes[0]
+    assert "untrained" in command("explain", "Good. Long.", "--model", folder)[1]
+    assert cautions_on(with_own_loop(again, tokenizer), tokenizer) == ""
+
+
+@pytest.mark.parametrize(
+    "size", [{"num_labels": 5}, {"num_labels": 1, "problem_type": "regression"}]
+)
+def test_a_head_that_was_resized_is_named(size, tmp_path):
+    model, tokenizer = tiny("distilbert")
+    model.save_pretrained(tmp_path)
+    resized = type(model).from_pretrained(tmp_path, ignore_mismatched_sizes=True, **size)
+    assert "ignore_mismatched_sizes" in cautions_on(resized, tokenizer)
+    assert "looks untrained" in cautions_on(
+        torch.ao.quantization.quantize_dynamic(resized, {torch.nn.Linear}), tokenizer
+    )
+
+
+def test_trained_heads_with_no_bias_are_not_called_untrained(demo_model):
+    ranker = cw.load_model("cross-encoder/ms-marco-MiniLM-L6-v2")
+    assert not ranker.network.module.classifier.bias.any()  # its loss compared pairs
+    assert (ranker.cautions, demo_model.cautions) == ((), ())
+
+    fitted_elsewhere, tokenizer = tiny()
+    torch.nn.init.normal_(fitted_elsewhere.classifier.weight, std=2)
+    torch.nn.init.zeros_(fitted_elsewhere.classifier.bias)
+    assert cautions_on(fitted_elsewhere, tokenizer) == ""
+
+    decoder, tokenizer = tiny("gpt2", architectures=["GPT2ForSequenceClassification"])
+    assert cautions_on(peft.get_peft_model(decoder, ADAPTERS["lora"]()), tokenizer) == ""
 
 
 @pytest.mark.parametrize("adapter", ADAPTERS)

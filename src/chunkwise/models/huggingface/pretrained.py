@@ -8,7 +8,6 @@ import torch
 from chunkwise.errors import InputError, ModelError
 from chunkwise.models.base import ModelInfo
 from chunkwise.models.huggingface.anatomy import (
-    head_is_fresh,
     positions_of,
     reads_past_its_positions,
     unwrapped,
@@ -29,6 +28,7 @@ from chunkwise.models.huggingface.source import ASK_IT, is_language_model, untra
 from chunkwise.models.huggingface.template import CutOnOneSide
 from chunkwise.models.huggingface.tokenization import Tokenizer
 from chunkwise.models.huggingface.transformer import PipelineModel, TransformerModel
+from chunkwise.models.huggingface.untrained import check_head
 from chunkwise.models.options import ModelOptions, label_names
 
 
@@ -44,9 +44,10 @@ def from_pretrained(name: str, options: ModelOptions) -> TransformerModel:
     device = choose_device(options.device)
     module, tokenizer, commit = fetch(name, options)
     loaded = replace(options, device=None, dtype=None, revision=commit)
-    model = _assemble(moved(module, device), tokenizer, loaded)
+    adapter = getattr(module, "active_peft_config", None)
+    model = _assemble(moved(module, device), tokenizer, loaded, was_in_checkpoint=not adapter)
     model.stages = replace(model.stages, may_round=options.dtype is None)
-    if adapter := getattr(module, "active_peft_config", None):
+    if adapter:
         base = ("adapter of", str(adapter.base_model_name_or_path))
         model.info = replace(model.info, details=(*model.info.details, base))
     return model
@@ -124,14 +125,17 @@ def _name_of(setting: object) -> str | None:
 
 
 def _assemble(
-    module: Any, tokenizer: Any, options: ModelOptions, cutting: _Cutting | None = None
+    module: Any,
+    tokenizer: Any,
+    options: ModelOptions,
+    cutting: _Cutting | None = None,
+    was_in_checkpoint: bool = False,
 ) -> TransformerModel:
     config = module.config
     name = str(config.name_or_path or type(module).__name__)
     if is_language_model(type(unwrapped(module)).__name__):
         raise untrained_head(name, ASK_IT)
-    if head_is_fresh(module):
-        raise untrained_head(name, " If you have trained it, call its save_pretrained first.")
+    cautions = check_head(module, name, was_in_checkpoint)
     window, cuts = window_of(module, tokenizer, options.window), True
     if cutting and not options.window:
         window, cuts = cutting.reach or window, cutting.reach is not None
@@ -143,7 +147,9 @@ def _assemble(
     device = None if options.device is None else choose_device(options.device)
     cutter = Tokenizer(tokenizer, window, getattr(config, "pad_token_id", None), cuts)
     stages = Stages(template, cutter, Network(module, device, options.batch_size), readout)
-    return TransformerModel(stages, ModelInfo(name, options.revision, tuple(details)))
+    model = TransformerModel(stages, ModelInfo(name, options.revision, tuple(details)))
+    model.cautions = cautions
+    return model
 
 
 def window_of(module: Any, tokenizer: Any, asked: int | None) -> int | None:
