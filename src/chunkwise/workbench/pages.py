@@ -9,6 +9,7 @@ import numpy as np
 from chunkwise.errors import InputError, check_whole
 from chunkwise.explanation.parts import Chunk
 from chunkwise.explanation.record import Explanation
+from chunkwise.models.outputs import labels_that_apply
 from chunkwise.text.printable import one_line
 from chunkwise.text.splitting import GRANULARITIES
 from chunkwise.views.pairs import MEANINGS
@@ -93,10 +94,14 @@ class _Verdict:
                 self.chances = [(p.labels[at], float(p.probabilities[at])) for at in order]
             self.sure = f"probability {percent(p.probabilities[p.predicted])}"
             self.sure += f" as a mean over {p.windows:,} windows" if p.windows > 1 else ""
-            if not p.exclusive and p.probabilities[p.predicted] < 0.5:
-                self.opening = "gives no label; the nearest is"
-        elif not p.exclusive and len(p.labels) == 1:
+        applying = (self.name,) if p.exclusive else labels_that_apply(p.labels, p.scores, p.scale)
+        if applying is None:
             self.opening, self.name = "gives a score of", f"{p.scores[0]:,.4g}".replace("-", "−")
+        elif not applying:
+            self.opening = "gives no label; the nearest is"
+        elif applying[1:]:
+            also = ", ".join(one_line(it) for it in applying if it != p.labels[p.predicted])
+            self.sure = f"{self.sure}; also {also}".removeprefix("; ")
         self.labels_left_out = len(p.labels) - len(self.chances) if self.chances else 0
 
     def score_of(self, label: str) -> float | None:
