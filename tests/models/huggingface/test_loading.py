@@ -57,7 +57,7 @@ def test_a_model_without_a_trained_head_is_refused(tmp_path):
 @pytest.mark.parametrize("template", ["This {topic} is {}.", "It is {{}}.", "{} or {}."])
 def test_a_zero_shot_template_with_an_unfilled_slot_is_refused(template):
     pair = tiny(id2label={0: "contradiction", 1: "entailment"})
-    with pytest.raises(cw.InputError, match="needs one {} for the label"):
+    with pytest.raises(cw.InputError, match="nothing else in braces"):
         cw.load_model(pair, candidate_labels=["a", "b"], hypothesis_template=template)
     model = cw.load_model(pair, candidate_labels=["a", "{b}"], hypothesis_template="{{It}} is {}.")
     assert model.stages.template.hypotheses == ("{It} is a.", "{It} is {b}.")

@@ -55,7 +55,7 @@ def check_head(module: Any, name: str, was_in_checkpoint: bool) -> tuple[str, ..
         return ()
     looks_untrained = bool(biases) and not (may_rank and layers == last)
 
-    saved_as = () if was_in_checkpoint else getattr(config, "architectures", None) or ()
+    saved_as = [] if was_in_checkpoint else getattr(config, "architectures", None) or []
     was_added = bool(saved_as) and not any("SequenceClassification" in it for it in saved_as)
     # transformers sets this problem type when it first computes a loss, so training may have begun.
     if was_added and problem != "single_label_classification":
