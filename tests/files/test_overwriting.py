@@ -130,7 +130,7 @@ def test_a_splitters_module_and_a_cache_are_never_replaced(more, here, command):
 def test_a_file_that_appears_during_the_work_is_kept(tmp_path):
     file = OutputFile(tmp_path / "page.html", Work.EXPLANATION, "html")
     file.path.write_text("Mine")
-    with pytest.raises(cw.InputError, match="not an earlier output"):
+    with pytest.raises(cw.InputError, match="not one of chunkwise's outputs"):
         file.write("Ours")
     assert file.path.read_text() == "Mine"
 

@@ -18,7 +18,7 @@ from support import in_a_process
 
 import chunkwise as cw
 from chunkwise.files.frame import read_frame
-from chunkwise.files.output import check_writable
+from chunkwise.files.output import OutputFile, Work
 from chunkwise.files.table import open_table
 
 CLEAN = pd.DataFrame(
@@ -311,7 +311,7 @@ def test_a_folder_of_parquet_parts(tmp_path):
     pd.testing.assert_frame_equal(frame.data.set_axis([1, 3, 0, 2]).sort_index(), CLEAN)
     assert "Read 2 files" in frame.notes[0]
     with pytest.raises(cw.ChunkwiseError, match="overwrite the input"):
-        check_writable(next(tmp_path.glob("risk=bad/*")), tmp_path)
+        OutputFile(next(tmp_path.glob("risk=bad/*")), Work.RUN, "parquet", [tmp_path])
     (tmp_path / "_delta_log").mkdir()
     with pytest.raises(cw.ChunkwiseError, match="Delta table"):
         open_table(tmp_path)

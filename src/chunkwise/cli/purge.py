@@ -14,6 +14,8 @@ def purge(folder: Path = argument(..., "The folder of a run or an audit.", "DIR"
 
     purged = erase(folder)
     print(one_line(f"Erased {counted(purged.documents, 'document')} from {folder}."))
+    if not purged.documents:
+        print("To erase a document, remove it from the corpus and run again before you purge.")
     if purged.removed:
         names = listed(path.name for path in purged.removed)
         print(f"Removed {names}, which chunkwise export makes again.")

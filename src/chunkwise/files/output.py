@@ -68,11 +68,8 @@ class OutputFile:
         if self._overwrite or not is_file or not os.path.getsize(target):
             return
         if (found := kind_of(target)) != self._kind:
-            what = "a file that is not" if found is None else f"{found}, which is not"
-            raise InputError(
-                f"Writing {path} would overwrite {what} an earlier output of this kind. "
-                + _TO_OVERWRITE
-            )
+            what = found or "a file that is not one of chunkwise's outputs"
+            raise InputError(f"Writing {path} would overwrite {what}. {_TO_OVERWRITE}")
         if any(it.name == target.name and not os.path.exists(it) for it in self._inputs):
             raise InputError(
                 f"Writing {path} may overwrite the input, which had this name and has since "
