@@ -70,11 +70,11 @@ class Explanation:
     def predicted_labels(self) -> tuple[str, ...] | None:
         """Return all the labels that the model gives: one, or for a multi-label model any number.
 
-        A model that gives a plain score has None.
+        A model that gives a plain score, or several targets, has None.
         """
         if self.exclusive:
             return (self.predicted,)
-        if self.applying is not None:
+        if self.applying is not None or self.settings.scale == "score":
             return self.applying
         scores = [outcome.score for outcome in self.outcomes]
         return labels_that_apply(self.labels, scores, str(self.settings.scale))

@@ -22,7 +22,7 @@ from chunkwise.explanation.plan import Plan
 from chunkwise.explanation.progress import Announcer, Listener, Progress
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.selfcheck import Noise, self_check
-from chunkwise.explanation.subject import Subject
+from chunkwise.explanation.subject import Subject, which_target
 from chunkwise.lanes import side_by_side
 from chunkwise.models.outputs import Outputs, index_of_label, labels_that_apply
 
@@ -135,7 +135,7 @@ class _Draft:
         if subject.settings.settle and not target.settle:
             remarks = [*remarks, _NOT_SETTLED]
         applying = None
-        if not subject.is_exclusive:
+        if not (subject.is_exclusive or self.whole.are_targets):
             applying = labels_that_apply(self.whole.labels, self.scores, target.scale)
         return Explanation(
             text=subject.text,
@@ -174,6 +174,10 @@ def _drafts(
             "scores; lower the budget."
         )
     predicted = subject.decision(scores)
+    if whole.are_targets:  # the largest of several quantities is no prediction
+        if (named := subject.named_label() if label is None else label) is None:
+            raise which_target(whole.labels)
+        predicted = index_of_label(named, whole.labels)
     usual, labels = subject.usual_focus(predicted), len(scores)
     focus = usual if label is None else index_of_label(label, whole.labels)
     explained = plan.method.labels_served(whole, scale, focus)

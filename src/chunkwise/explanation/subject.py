@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from chunkwise.attribution.game import Floats, Masks
+from chunkwise.errors import InputError, listed
 from chunkwise.explanation.cache import Scores
 from chunkwise.explanation.game import ModelGame, Need
 from chunkwise.explanation.parts import Flip, Outcome, Sufficient
@@ -21,6 +22,13 @@ OWN_RULE = (
     "The model decides by a rule of its own, such as a threshold, so its label is not the one with "
     "the highest score."
 )
+
+
+def which_target(labels: Sequence[str]) -> InputError:
+    return InputError(
+        f"This model predicts {len(labels):,} targets ({listed(labels)}). Say which one to explain, "
+        "by name or index: label=0, or --label 0 on the command line."
+    )
 
 
 class Answer(NamedTuple):
@@ -83,6 +91,10 @@ class Subject(ABC):
     @abstractmethod
     def decision(self, scores: Floats) -> int:
         """Return the model's own label, which need not be the one of the highest score."""
+
+    def named_label(self) -> str | None:
+        """Return a label that the caller has named otherwise than by ``label``."""
+        return None
 
     def usual_focus(self, predicted: int) -> int:
         """Return the label to explain if the caller names none."""

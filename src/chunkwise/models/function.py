@@ -39,6 +39,7 @@ class Function:
     estimator: object = None  # if it is a scikit-learn model's method
     rule: Callable[[Any], list[int]] | None = None  # from inputs to the labels that it decides on
     gives_margins: bool = False  # see ``Outputs.are_margins``
+    gives_targets: bool = False  # it is a regression, so several outputs are separate quantities
 
     def decide(self, inputs: Any) -> list[int] | None:
         try:
@@ -68,6 +69,8 @@ class Function:
                 )
             return read_names(names, self.labels, inputs)
         outputs = read_answer(answer, count, self.kind, self.labels, noun)
+        if self.gives_targets and self.kind == "scores" and len(outputs.labels) > 1:
+            return replace(outputs, are_targets=True)
         return replace(outputs, are_margins=True) if self.gives_margins else outputs
 
 

@@ -112,6 +112,7 @@ class Asker:
             return Answer(label, None if is_hard else probabilities, is_tied)
         labels = wholes[0].labels
         applies = labels[predicted] in (labels_that_apply(labels, scores, scale) or ())
+        applies = applies and not wholes[0].are_targets
         is_even = probabilities is not None and bool(probabilities[predicted] == 0.5)
         return Answer(predicted if applies else None, probabilities, is_even)
 

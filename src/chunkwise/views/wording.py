@@ -111,7 +111,8 @@ class Wording:
         e = self._e.for_label(self._e.predicted) if self._e.predicted in self._e.labels else None
         predicted = self.name(self._e.predicted)
         if (applying := self._e.predicted_labels) is None:
-            return "The model gives a score of", self.number(self._e.score), ""
+            target = f"for the target {self.label}" if len(self._e.labels) > 1 else ""
+            return "The model gives a score of", self.number(self._e.score), target
         sure = ""
         if e is not None and e.probability is not None:
             sure = f"probability {percent(e.probability)}"
