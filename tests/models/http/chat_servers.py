@@ -12,7 +12,7 @@ from math import log
 from models.http.servers import Server
 from support import keywords
 
-PROMPT = "Review: {text}\nIs it {kind}?"
+PROMPT = "Review: {text}\nIs it kind?"
 END = "<|im_end|>"
 CHATTER = [f"Hm{at}" for at in range(30)]
 

@@ -58,7 +58,7 @@ def test_each_server_gives_the_models_own_values(serve, kind, path):
     assert (e.label, e.exact, e.notes) == ("Yes", True, ())
     assert e.values == pytest.approx(REVIEW_VALUES)
     assert (e.calls, e.tokens) == (len(server.requests), server.tokens_billed)
-    assert server.inputs[0] == f"Review: {REVIEW}\nIs it {{kind}}?"
+    assert server.inputs[0] == f"Review: {REVIEW}\nIs it kind?"
     again = cw.Explanation.from_json(e.to_json())
     assert (again.model.name, dict(again.model.details)["prompt"]) == ("toy", PROMPT)
     assert again.tokens == e.tokens

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from chunkwise.errors import InputError, ModelError, listed
-from chunkwise.models.http.chat_fields import Fields
+from chunkwise.models.http.chat_fields import TOKENS_TO_THINK, Fields
 from chunkwise.models.http.client import Client, Refusal
-from chunkwise.models.http.logprobs import Step, read_steps, steps_in
+from chunkwise.models.http.logprobs import Step, are_of_a_choice_made, read_steps, steps_in
 from chunkwise.models.http.sending import Service
 from chunkwise.models.http.special_tokens import SpecialTokens
 from chunkwise.models.http.spending import Spending
@@ -37,7 +37,7 @@ class _Reply:
     has_ended: bool
     has_thought: bool
     read: int | None  # the prompt's tokens
-    written: int
+    spent: int | None  # all the tokens that are billed, with any hidden thoughts
     model: str | None
     is_from_ollama: bool
 
@@ -53,9 +53,16 @@ class Chat(Service):
         self._client, self._model = client, options.served_model
         self._fields, self._special = Fields(self.prompt.labels, request), SpecialTokens()
         self.spending = Spending(options.max_tokens)
-        self._has_logprobs = False
+        self._has_logprobs = self._has_thought = False
         self._template = _TEMPLATE
+        self._most_unasked = 0  # tokens that one reply has cost beyond the limit on its length
         self._uncut_bytes = self._uncut_tokens = 0  # the most that it is known to read whole
+
+    @property
+    def samples_labels(self) -> bool:
+        """It gives hard labels, and is not known to give the likeliest one each time."""
+        is_drawn = self._fields.may_sample or self._has_thought
+        return self.is_settled and not self._has_logprobs and is_drawn
 
     def billed_tokens(self, item: ModelInput) -> int:
         return self._guess(self.prompt.fill(item))
@@ -70,7 +77,7 @@ class Chat(Service):
         self._check_read_whole(message, reply, ask)
         outputs = self._outputs(reply)
         [aside] = outputs.asides or [Aside()]
-        spent = [each.read + each.written for each in replies if each.read is not None]
+        spent = [each.spent for each in replies if each.spent is not None]
         aside = replace(
             aside,
             tokens=sum(spent) if spent else None,
@@ -90,26 +97,35 @@ class Chat(Service):
                 continue
             is_silenced = reply.has_thought and (reply.steps or not reply.has_ended)
             if self.is_settled or not (is_silenced and self._fields.get_past_thinking()):
+                self._has_thought |= reply.has_thought or self._most_unasked > 0
                 return reply
 
     def _post(self, message: str, abandoned: Event) -> _Reply:
         request = self._fields.request(self._model, message)
         size = sum(len(str(each["content"]).encode()) for each in request["messages"])
-        # No token is shorter than a byte.
-        with self.spending.reserving(size + self._template + self._fields.most_written):
+        # No token is shorter than a byte. Thoughts that the limit does not bound may be of any
+        # length, so they get the room of a model that is allowed to think, or more.
+        limit = self._fields.most_written
+        unasked = self._most_unasked and max(TOKENS_TO_THINK, 2 * self._most_unasked)
+        with self.spending.reserving(size + self._template + limit + unasked):
             reply = self._reply(self._client.post(request, abandoned))
-            self.spending.add(reply.read + reply.written if reply.read else self._guess(message))
+            self.spending.add(reply.spent or self._guess(message))
+            written = (reply.spent or 0) - (reply.read or size + self._template)
+            self._most_unasked = max(self._most_unasked, written - limit)
         self._template = max(self._template, (reply.read or 0) - size)
         return reply
 
     def _guess(self, message: str) -> int:
-        return len(message.encode()) // _BYTES_A_TOKEN + self._template + self._fields.most_written
+        written = self._fields.most_written + self._most_unasked
+        return len(message.encode()) // _BYTES_A_TOKEN + self._template + written
 
     def _reply(self, body: str) -> _Reply:
         try:
             reply = json.loads(body)
             choice, usage = reply["choices"][0], reply.get("usage") or {}
             message, read = choice["message"], usage.get("prompt_tokens")
+            # Gemini counts its thoughts only in the total.
+            in_parts = int(read) + int(usage.get("completion_tokens") or 0) if read else 0
             text = message.get("content") or ""
             thoughts = message.get("reasoning_content") or message.get("reasoning")
             return _Reply(
@@ -118,7 +134,7 @@ class Chat(Service):
                 has_ended=choice.get("finish_reason") == "stop",
                 has_thought=bool(thoughts or text.lstrip().startswith("<think>")),
                 read=int(read) if read else None,
-                written=int(usage.get("completion_tokens") or 0),
+                spent=max(in_parts, int(usage.get("total_tokens") or 0)) or None,
                 model=str(reply["model"]) if reply.get("model") else None,
                 is_from_ollama=reply.get("system_fingerprint") == "fp_ollama",
             )
@@ -147,7 +163,8 @@ class Chat(Service):
     def _outputs(self, reply: _Reply) -> Outputs:
         if not self.is_settled:
             is_empty = not (reply.steps or reply.text)
-            self._has_logprobs = self._fields.wants_logprobs and bool(reply.steps or is_empty)
+            are_real = bool(reply.steps) and not are_of_a_choice_made(reply.steps)
+            self._has_logprobs = self._fields.wants_logprobs and (are_real or is_empty)
             self.is_settled = not is_empty
         if self._has_logprobs and reply.steps:
             hidden = self._client.secrets.hidden

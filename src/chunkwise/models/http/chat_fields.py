@@ -7,7 +7,8 @@ from chunkwise.errors import InputError
 from chunkwise.models.http.client import Refusal
 
 _TOP, _TOP_AT_LEAST = 20, 5  # OpenAI's, vLLM's and Ollama's limit; TGI's
-_SHORTEST_ANSWER, _LONGEST_ANSWER, _TO_THINK = 5, 64, 4096  # tokens
+_SHORTEST_ANSWER, _LONGEST_ANSWER = 5, 64  # tokens
+TOKENS_TO_THINK = 4096
 _OBJECTIONS = (400, 403, 422)
 
 
@@ -43,8 +44,13 @@ class Fields:
         return bool(self._all().get("logprobs"))
 
     @property
+    def may_sample(self) -> bool:
+        """Without a temperature, a server uses its own, which is usually 1."""
+        return bool(self._all().get("temperature") != 0)
+
+    @property
     def most_written(self) -> int:
-        return int(self._all().get(self._length, _TO_THINK))
+        return int(self._all().get(self._length, TOKENS_TO_THINK))
 
     def request(self, model: str, message: str) -> dict[str, Any]:
         messages = [*self._earlier, {"role": "user", "content": message}]
@@ -80,7 +86,7 @@ class Fields:
         """Ask the model not to think, or failing that let it, and say whether that is new."""
         before = self._all()
         if self._has_asked_not_to_think:
-            self._fields[self._length] = _TO_THINK
+            self._fields[self._length] = TOKENS_TO_THINK
             self._do_without_logprobs()  # they would be of the thoughts, or of a mind made up
         else:
             unthinking = {"enable_thinking": False}

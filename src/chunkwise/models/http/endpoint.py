@@ -124,6 +124,7 @@ class EndpointModel(FunctionModel):
 
 class ChatModel(EndpointModel):
     drift = 0.25  # its scores move with whatever else the server has in its batch
+    is_smooth = True
 
     def __init__(self, client: Client, chat: Chat, options: ModelOptions) -> None:
         super().__init__(client, chat, options)
@@ -131,6 +132,10 @@ class ChatModel(EndpointModel):
         window = [each for each in self.info.details if each[0] == "window"]
         details = (("endpoint", client.name), *chat.prompt.details, *window)
         self.info = replace(self.info, name=str(options.served_model), details=details)
+
+    @property
+    def samples_answers(self) -> bool:  # type: ignore[override]
+        return self._chat.samples_labels
 
     def billed_tokens(self, document: Document) -> int:
         return self._chat.billed_tokens(document.input())

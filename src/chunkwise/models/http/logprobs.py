@@ -71,6 +71,15 @@ def steps_in(content: list[Any]) -> list[Step]:
     return steps
 
 
+def are_of_a_choice_made(steps: list[Step]) -> bool:
+    """Say whether every token is listed as certain, and no other as possible.
+
+    DeepSeek answers so at temperature 0, since it takes the probabilities after choosing. They
+    then say nothing of how sure the model was.
+    """
+    return all(step.likeliest == {step.chosen: 1.0} for step in steps)
+
+
 def read_steps(
     prompt: Prompt, steps: list[Step], has_ended: bool, hidden: Callable[[str], str]
 ) -> Outputs:
