@@ -1,6 +1,7 @@
 """What the jobs that put a model through a corpus share."""
 
 import json
+from copy import copy
 from dataclasses import dataclass, replace
 from hashlib import blake2b
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from chunkwise.errors import InputError, check_choice
+from chunkwise.explanation.recall import probes_of
 from chunkwise.explanation.selfcheck import SUREST_LOG_ODDS
 from chunkwise.explanation.settings import Settings
 from chunkwise.jobs.job import Job
@@ -16,6 +18,7 @@ from chunkwise.jobs.options import JobOptions
 from chunkwise.models.base import TextModel
 from chunkwise.models.load import is_hub_name, load
 from chunkwise.models.options import ModelOptions
+from chunkwise.models.visit import Trust, Visit
 from chunkwise.options import declared, gathered
 from chunkwise.text.document import ModelInput
 from chunkwise.text.own import OwnSplitter
@@ -31,6 +34,7 @@ class ModelJob(Job):
     """It holds no loaded model unless the user gave one, so each worker loads its own."""
 
     noun = "document"
+    results_asked_on_resuming = 3
     model: object
     loading: ModelOptions
 
@@ -65,7 +69,9 @@ def as_begun(settings: Settings, then: dict[str, Any]) -> Settings | None:
 def loaded_for(settings: Settings, model: object, options: ModelOptions) -> TextModel:
     """Work that goes on by the first rules also reads its model as it did then."""
     loaded = load(model, options)
-    return loaded.as_first_read() if settings.split_version == 1 else loaded
+    own = copy(loaded.as_first_read() if settings.split_version == 1 else loaded)
+    own.provenance, own.visit = loaded.provenance, Visit(probes_of(own), Trust())
+    return own
 
 
 def changed_splitter(name: str) -> InputError:
@@ -76,11 +82,12 @@ def changed_splitter(name: str) -> InputError:
 
 
 def identity_of(model: TextModel, given: object) -> dict[str, object]:
-    """Of a file or folder only the name counts, so that a run can move to another machine."""
+    """Where a file or folder lies does not count, so that a run can move to another machine."""
     info = model.info
     is_path = isinstance(given, str | Path) and Path(info.name).exists()
     name = Path(info.name).resolve().name if is_path else info.name
-    return {"model": name, "revision": info.revision, "window": None, **dict(info.details)}
+    named = {"model": name, "revision": info.revision, "window": None, **dict(info.details)}
+    return named | model.provenance.digests()
 
 
 def seed_for(text: ModelInput, settings: Settings) -> int:

@@ -1,27 +1,32 @@
 """Remembered scores: within one run, and in a cache that its caller keeps for the next."""
 
 from collections import Counter
-from collections.abc import Container, Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable, Iterator
+from functools import partial
 from hashlib import blake2b
 from typing import Any
+
+import numpy as np
 
 from chunkwise.attribution.game import Masks
 from chunkwise.errors import InputError, ModelError, brief, listed
 from chunkwise.explanation.progress import Meter
-from chunkwise.explanation.shelf import Shelf, repeat_key
-from chunkwise.models.base import TextModel
+from chunkwise.explanation.recall import Known as Known
+from chunkwise.explanation.recall import Recall
+from chunkwise.explanation.shelf import is_failure, repeat_key
+from chunkwise.models.base import Receive, TextModel
 from chunkwise.models.masker import Masked
 from chunkwise.models.outputs import Outputs, check_same_labels, joined
 
-Known = dict[bytes, tuple[Outputs, int]]  # by an input's digest: its batch's outputs, and its row
+_INPUTS_HELD, _BYTES_HELD = 4096, 2**23  # at once, among which a cache's probes are chosen
 _NOISY = b"noisy"  # among the digests, once the self-check has failed
 
 
 class Cache:
     """Pass one as ``cache=``, and a second question about an input costs only its new calls.
 
-    It keeps scores in memory, apart for each model and each text or row. The self-check is made
-    afresh each time, and if the model's answer has changed, that input's scores are dropped.
+    It keeps scores in memory, apart for each model and each text or row. Each question asks
+    about a few of them afresh, and if the model's answers have changed, the rest are dropped.
     """
 
     def __init__(self) -> None:
@@ -53,25 +58,35 @@ class Scores:
     ) -> None:
         self.hit_floor = False
         self.are_exclusive = True  # in every answer so far
-        self.may_be_stale = False  # some came from a cache in memory, and are not yet checked
+        self.may_be_stale = False
         self.meter, self._kept, self._model = meter, kept, model
-        self.shelf = Shelf(model) if model and model.cache else None
+        has_cache = kept is not None or (model and model.cache)
+        self.recall = Recall(kept, model) if has_cache else None
         self._known: Known = {}
         self._repeats = Counter[bytes]()
 
     def of(self, masked: Masked, masks: Masks | None = None) -> Outputs:
-        keys = []
+        """``masks`` are the inputs' coalitions, if they have any."""
+        keys: list[bytes] = []
+        first: list[tuple[bytes, Any]] = []
         waiting: dict[bytes, Any] = {}
-        for each in masked.inputs:
-            keys.append(key := _digest(masked, each))
-            if key in self._known or key in waiting or self._recall(key):
-                continue
-            waiting[key] = each
-            if len(waiting) == masked.at_once:
-                self._ask(masked, waiting)
-                waiting = {}
+        for part in self._in_parts(masked):
+            places = {key: len(keys) + at for at, (key, _) in enumerate(part)}
+            keys += [key for key, _ in part]
+            new = {key: it for key, it in part if key not in self._known and key not in waiting}
+            if self.recall and new:
+                self._recall(
+                    masked, new, {} if masks is None else {k: masks[places[k]] for k in new}
+                )
+            for key in (key for key in new if key not in self._known):
+                waiting[key] = new[key]
+                if len(waiting) == masked.at_once:
+                    self._ask(masked, waiting)
+                    waiting = {}
+            first = first or part
         if waiting:
             self._ask(masked, waiting)
+        self._offer_witnesses(first, masks)
         outputs = joined([self._known[key] for key in keys])
         self.hit_floor |= bool(outputs.at_floor.any())
         self.are_exclusive &= outputs.exclusive
@@ -87,7 +102,7 @@ class Scores:
         for each in masked.inputs:
             self._repeats[own := _digest(masked, each)] += 1
             repeats.append(repeat := repeat_key(own, self._repeats[own]))
-            if self.shelf and (stored := self.shelf.get(repeat)):
+            if self.recall and (stored := self.recall.repeat(repeat, own)):
                 self.meter.recalled += 1
                 found[repeat] = stored, 0
             else:
@@ -104,22 +119,21 @@ class Scores:
         [first] = known.inputs
         self._repeats[own := _digest(known, first)] += 1
         repeat = repeat_key(own, self._repeats[own])
-        if self.shelf and (found := self.shelf.get(repeat)):
+        if self.recall and (found := self.recall.repeat(repeat, own)):
             self.meter.recalled += 1
             return found
         waiting = {repeat: first}
         for second in other.inputs:
             key = _digest(other, second)
-            is_kept = key in self._known or key in (self._kept or ())
-            if not (is_kept or (self.shelf and self.shelf.get(key))):
+            if not (key in self._known or (self.recall and self.recall.has(key, own))):
                 waiting[key] = second
         outputs, at = self._ask(known, waiting, but_for=[repeat])[repeat]
         return outputs.row(at)
 
     def anew(self) -> "Scores":
         """Return scores for another game, with the same meter and the same caches."""
-        scores = Scores(self.meter, self._kept)
-        scores._model, scores.shelf = self._model, self.shelf
+        scores = Scores(self.meter)
+        scores._kept, scores._model, scores.recall = self._kept, self._model, self.recall
         return scores
 
     def answers(self) -> Iterable[tuple[Outputs, int]]:
@@ -131,51 +145,84 @@ class Scores:
         if self._kept is not None:
             self._kept[_NOISY] = next(iter(self._known.values()))
 
-    def forget(self) -> None:
-        self.hit_floor, self.are_exclusive, self._known, self.meter.recalled = False, True, {}, 0
-        if self._kept:
-            self._kept.clear()
+    def _in_parts(self, masked: Masked) -> Iterator[list[tuple[bytes, Any]]]:
+        """Yield the inputs with their keys, as many at a time as probes are chosen among."""
+        visit = self._model and self._model.visit
+        is_choosing = self.recall or (visit and visit.wants_witnesses(of_coalitions=True))
+        part, size = [], 0
+        for each in masked.inputs:
+            part.append((_digest_of(data := masked.as_bytes(each)), each))
+            size += len(data)
+            if len(part) >= (_INPUTS_HELD if is_choosing else masked.at_once) or size > _BYTES_HELD:
+                yield part
+                part, size = [], 0
+        if part:
+            yield part
 
-    def _recall(self, key: bytes) -> bool:
-        if self._kept and key in self._kept:
-            batch, at = self._kept[key]
-            if self._model:
-                batch, at = self._model.recalled(batch.row(at)), 0
-            self._remember({key: (batch, at)})
-            self.may_be_stale = True
-        elif self.shelf and (found := self.shelf.get(key)):
-            self._remember({key: (found, 0)})
-            if found.asides and found.asides[0].tokens:
+    def _recall(self, masked: Masked, inputs: dict[bytes, Any], masks: dict[bytes, Masks]) -> None:
+        assert self.recall
+        before = self.meter.calls
+        found = self.recall.answers(inputs, masks, partial(self._afresh, masked))
+        for key, answer in found.items():
+            self._remember({key: (answer, 0)})
+            if answer.asides and answer.asides[0].tokens:
                 self.meter.tokens = self.meter.tokens or 0
-        else:
-            return False
-        self.meter.recalled += 1
-        return True
+        # The sum of the two counts stays what it would be without a cache, and so does the result.
+        self.meter.recalled += len(found) - (self.meter.calls - before)
+
+    def _offer_witnesses(self, part: list[tuple[bytes, Any]], masks: Masks | None) -> None:
+        """A job keeps some of each document's answers, to ask about them again later."""
+        visit = self._model and self._model.visit
+        if not (visit and visit.wants_witnesses(of_coalitions=masks is not None)):
+            return
+        answers = [batch.row(at) for batch, at in (self._known[key] for key, _ in part)]
+        is_fit = np.array([not is_failure(each) for each in answers])
+        if masks is not None:
+            masks = masks[: len(part)]
+            is_fit &= masks.any(axis=1) & ~masks.all(axis=1)
+        if len(places := np.flatnonzero(is_fit)):
+            inputs, answers = [part[at][1] for at in places], [answers[at] for at in places]
+            visit.take_witnesses(inputs, answers, None if masks is None else masks[places])
+
+    def _afresh(self, masked: Masked, inputs: list[Any]) -> list[Outputs]:
+        """Call the model, and keep nothing."""
+        batches: dict[int, Outputs] = {}
+        self._call(masked, inputs, batches.__setitem__)
+        return [it.row(at) for _, it in sorted(batches.items()) for at in range(len(it.values))]
 
     def _ask(
         self, masked: Masked, waiting: dict[bytes, Any], but_for: Container[bytes] = ()
     ) -> Known:
         """Call the model, and remember each answer as it arrives, but for repeats."""
-        keys, inputs, meter, answered = list(waiting), list(waiting.values()), self.meter, Known()
+        keys, answered = list(waiting), Known()
 
         def receive(start: int, outputs: Outputs) -> None:
             new = {keys[start + at]: (outputs, at) for at in range(len(outputs.values))}
-            if spent := [it.tokens for it in outputs.asides if it.tokens is not None]:
-                meter.tokens = (meter.tokens or 0) + sum(spent)
             answered.update(new)
             if lasting := {key: it for key, it in new.items() if key not in but_for}:
                 self._remember(lasting)
-                if self._kept is not None:
-                    self._kept.update(lasting)
-            if self.shelf:
-                self.shelf.put({key: outputs.row(at) for key, (_, at) in new.items()})
+            if self.recall:
+                rows = {key: outputs.row(at) for key, (_, at) in new.items()}
+                self.recall.keep(rows, repeats=but_for)
+
+        self._call(masked, list(waiting.values()), receive)
+        return answered
+
+    def _call(self, masked: Masked, inputs: list[Any], receive: Receive) -> None:
+        if self.recall and self.recall.unreachable:  # its answers might not be the cache's model's
+            raise self.recall.unreachable
+        meter = self.meter
+
+        def counting(start: int, outputs: Outputs) -> None:
+            if spent := [it.tokens for it in outputs.asides if it.tokens is not None]:
+                meter.tokens = (meter.tokens or 0) + sum(spent)
+            receive(start, outputs)
 
         meter.tally(0)
         if self._model and self._model.is_remote:
-            self._model.send(inputs, meter.tally, receive)
+            self._model.send(inputs, meter.tally, counting)
         else:
-            receive(0, masked.score(inputs, meter.tally))
-        return answered
+            counting(0, masked.score(inputs, meter.tally))
 
     def _remember(self, batch: Known) -> None:
         if self._known:
@@ -190,10 +237,13 @@ def _check_same_source(first: Outputs, other: Outputs) -> None:
     if len(sources) > 1:
         raise ModelError(
             f"Some answers came from one model and some from another: {listed(sorted(sources))}. "
-            "Name one version in served_model; or, if the cache holds an earlier model's answers, "
-            "give a new revision."
+            "Name one version in served_model."
         )
 
 
 def _digest(masked: Masked, one: Any) -> bytes:
-    return blake2b(masked.as_bytes(one), digest_size=16).digest()
+    return _digest_of(masked.as_bytes(one))
+
+
+def _digest_of(data: bytes) -> bytes:
+    return blake2b(data, digest_size=16).digest()

@@ -1,8 +1,7 @@
-"""Notes on the answers behind an explanation: those that were bounded, odd, or from long ago."""
+"""Notes on the answers behind an explanation: those that were bounded, odd, or not checked."""
 
 from collections import Counter
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
 from chunkwise.explanation.cache import Scores
 from chunkwise.models.base import TextModel
@@ -16,11 +15,14 @@ def notes_on_answers(model: TextModel, scores: Sequence[Scores]) -> list[str]:
     notes = [f"In {n:,} of {len(answers):,} answers {it}." for it, n in sorted(remarks.items())]
     if answers and answers[0][0].kind == "one-hot probabilities":
         notes.append(ONLY_LABELS)
-    shelf = scores[0].shelf
-    if model.is_remote and shelf and shelf.oldest < model.loaded_at:
-        since = datetime.fromtimestamp(shelf.oldest, UTC)
+    if (recall := scores[0].recall) and recall.unreachable:
         notes.append(
-            f"Answers stored since {since:%Y-%m-%d %H:%M} UTC were taken from the cache, and the "
-            "server was not asked again. If its model has changed, give a new revision."
+            "Every answer is from the cache, and the server could not be asked whether its model "
+            f"is still the same: {recall.unreachable}"
+        )
+    elif recall and recall.has_set_aside:
+        notes.append(
+            "The model no longer gives the answers that the cache holds for it, so it was asked "
+            "afresh. Those answers are kept, and serve again if the earlier model comes back."
         )
     return notes

@@ -1,14 +1,12 @@
-"""One question's part of a cache on disk, and whether that part can still be believed."""
+"""One question's part of a cache on disk."""
 
 from functools import cached_property
-from math import inf
-
-import numpy as np
 
 from chunkwise.models.base import TextModel
-from chunkwise.models.cache_file import CacheFile
-from chunkwise.models.identity import digest
+from chunkwise.models.cache_file import CacheFile, Stored
+from chunkwise.models.identity import code_of, digest
 from chunkwise.models.outputs import Outputs
+from chunkwise.models.visit import Visit
 
 
 def repeat_key(key: bytes, number: int) -> bytes:
@@ -16,42 +14,44 @@ def repeat_key(key: bytes, number: int) -> bytes:
     return digest(key, number)
 
 
-class Shelf:
-    """An endpoint is taken to be what its address says, since any call to see would be paid for.
+def is_failure(answer: Outputs) -> bool:
+    """An empty or filtered reply may not come again, and its message may quote the user's text."""
+    return any(aside.refusal for aside in answer.asides)
 
-    Any other model is first asked about the whole text afresh. Its answers are filed under that
-    text, and dropped if it now says something else.
+
+class Shelf:
+    """An endpoint's answers are filed under its address and options.
+
+    Any other model's are filed under the question's first input, the whole text, as well.
     """
 
-    def __init__(self, model: TextModel) -> None:
-        self._model = model
-        self._scope = model.identity() if model.is_remote else None
-        self.oldest = inf  # when the oldest answer that was taken had been stored
+    def __init__(self, model: TextModel, visit: Visit) -> None:
+        self._model, self._visit = model, visit
+        self._scopes = [model.identity()] if model.is_remote else []  # new answers go to the first
 
-    def get(self, key: bytes) -> Outputs | None:
-        if self._scope is None or (found := self._file.get(self._scope, key)) is None:
-            return None
-        self.oldest = min(self.oldest, found[1])
-        return self._model.recalled(found[0])
+    def get(self, key: bytes) -> list[Stored]:
+        """Return an input's answer in each series that has one."""
+        self._scopes = self._scopes or [digest(each, key) for each in self._identities()]
+        found = (each for scope in self._scopes for each in self._file.get(scope, key))
+        return [each for each in found if not is_failure(each.answer)]
 
     def put(self, answers: dict[bytes, Outputs]) -> None:
-        if self._scope is None:
-            key, now = next(iter(answers.items()))
-            self._scope = digest(self._model.identity(), key)
-            if (then := self.get(key)) and not self._agree(now, then, self.get(repeat_key(key, 1))):
-                self._file.drop(self._scope)
-        self._file.put(self._scope, answers)
+        scope, series = self._scopes[0], self._visit.series
+        answers = {key: answer for key, answer in answers.items() if not is_failure(answer)}
+        self._file.put(scope, series, answers)
+        if job := self._visit.job:
+            job.unchecked += [(scope, key, series) for key in answers]
+
+    def _identities(self) -> list[bytes]:
+        """Release 0.1 knew a model's files by their names, sizes and times."""
+        model, provenance = self._model, self._model.provenance
+        if provenance.files is None:
+            return [model.identity()]
+        code = None if provenance.is_fixed else (model.info.name, code_of(model.code))
+        by_content = digest(provenance.files, model.info.details, provenance.options, code)
+        return [by_content, model.identity()]
 
     @cached_property
     def _file(self) -> CacheFile:
         assert self._model.cache
         return CacheFile(self._model.cache)
-
-    def _agree(self, now: Outputs, then: Outputs, repeated: Outputs | None) -> bool:
-        if (now.labels, now.kind) != (then.labels, then.kind):
-            return False
-        scale = now.resolve_scale(None)
-        noise = abs(then.on(scale) - (repeated or then).on(scale)).max()
-        size = abs(then.values).max() if scale == "score" else 1.0
-        gap = np.abs(now.on(scale) - then.on(scale)).max()
-        return bool(gap <= self._model.precision * size + 3 * noise)

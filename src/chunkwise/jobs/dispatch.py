@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 from time import monotonic
 
-from chunkwise.errors import ChunkwiseError, ModelError, counted
+from chunkwise.errors import ChunkwiseError, ModelError, Stopped, counted
 from chunkwise.jobs.job import Batch
 from chunkwise.jobs.local import Local
 from chunkwise.jobs.ray import OnRay
@@ -44,6 +44,9 @@ class Dispatcher:
                 yield batch.tasks[: len(answers)]
                 self._watch(answers)
         if self._unchecked and self._earliest and (obstacle := self._check()):
+            # The model's cap on tokens has stopped the job, and resuming begins with a check.
+            if isinstance(obstacle, Stopped) and self._at_the_cap:
+                return
             raise ModelError(
                 f"Could not check at the end that the model is still the same: {obstacle} Put "
                 "that right, and the same command will resume."

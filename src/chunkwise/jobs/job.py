@@ -36,6 +36,7 @@ class Job(ABC):
     verb: ClassVar[str]  # the command that does it
     noun: ClassVar[str]  # what messages call an entry
     to_start_again: ClassVar[str] = "choose another folder"  # when a run cannot be resumed
+    results_asked_on_resuming: ClassVar[int] = 0  # besides the first, from all through the run
     tasks_for_estimate: ClassVar[int] = 100  # held in memory together
 
     @abstractmethod
@@ -52,6 +53,10 @@ class Job(ABC):
 
     def to_do(self, tasks: int) -> str:
         return f"{counted(tasks, self.noun)} to {self.verb}"
+
+    def cautions(self) -> Sequence[str]:
+        """Return what the job's notes must say of the model."""
+        return ()
 
     def wants_gpu(self) -> bool:
         return False

@@ -15,8 +15,10 @@ from chunkwise.jobs.local import locally
 from chunkwise.jobs.options import JobOptions
 from chunkwise.jobs.ray import on_ray
 from chunkwise.jobs.store import Entry, Store, writing
+from chunkwise.models.provenance import differing, is_digest
 from chunkwise.progress import duration, progress_bar, quiet_if, roughly, say, shows_bars
 
+_RESULTS_FOR_A_NEW_DIGEST = 200
 _FIRST_LINE, _BETWEEN_LINES = 10.0, 60.0  # seconds, where there is no terminal for a bar
 
 
@@ -47,13 +49,17 @@ def carry_out(
         is_local = options.executor == "local"
         with locally(job) if is_local else on_ray(job, options, tell) as pool:
             identity = pool.ask("identity")
-            of_model = _changes(store.fact("model") or {}, identity)
+            known = store.fact("model") or {}
+            # Code that has failed on some entries has to be edited before they are tried again.
+            is_mending = options.retry_failed and bool(store.counts()["failed"])
+            of_model = _described(differing(known, identity, is_mending), known, identity)
             if earlier and of_model:
                 raise _refusal(job, folder, "another model", of_model)
-            if earlier and not pool.ask("agrees_with", earlier):
+            others = [it for it in _sample(store, job, known, identity) if it not in earlier]
+            if earlier and not pool.ask("agrees_with", [*earlier, *others]):
                 raise InputError(
                     f"{folder} holds a run with another model: this one has the same name, but "
-                    f"scores the run's first {job.noun}s differently. Restore the model, or "
+                    f"scores some of the run's {job.noun}s differently. Restore the model, or "
                     f"{job.to_start_again}."
                 )
             # A run that was cut off may have ended on another model, since put back.
@@ -64,10 +70,14 @@ def carry_out(
             store.keep_unchecked()
             if options.retry_failed or changes or of_model:
                 store.forget_failures()
+            if earlier:  # a digest is not forgotten because the model is now given without one
+                identity |= {
+                    k: it for k, it in known.items() if is_digest(k) and not identity.get(k)
+                }
             store.set_facts(job=job.verb, settings=settings, model=identity)
             if intake.description:
                 tell(intake.description)
-            for note in _take_in(store, intake, job.noun, remark):
+            for note in _take_in(store, intake, job.noun, [remark, *pool.ask("cautions")]):
                 tell(f"Note: {note}")
             _work(store, pool, job, options.max_calls, progress)
     return folder
@@ -75,8 +85,25 @@ def carry_out(
 
 def _changes(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
     """A name that one side lacks counts as None there."""
-    changed = (name for name in then | now if then.get(name) != now.get(name))
-    return [f"{name} was {brief(then.get(name))}, not {brief(now.get(name))}" for name in changed]
+    return _described([name for name in then | now if then.get(name) != now.get(name)], then, now)
+
+
+def _described(changed: list[str], then: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    return [
+        f"{'the digest of ' if is_digest(name) else ''}{name} was {brief(then.get(name))}, "
+        f"not {brief(now.get(name))}"
+        for name in changed
+    ]
+
+
+def _sample(store: Store, job: Job, then: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """Return the results, besides the first, that the model must still agree with on resuming.
+
+    A digest that is new to the run will vouch for all of them, so then many are asked again.
+    """
+    is_new = any(now[name] and not then.get(name) for name in filter(is_digest, now))
+    count = job.results_asked_on_resuming
+    return store.checked_results(_RESULTS_FOR_A_NEW_DIGEST if is_new and count else count)
 
 
 def _refusal(job: Job, folder: Path, what: str, changes: list[str]) -> InputError:
@@ -86,12 +113,12 @@ def _refusal(job: Job, folder: Path, what: str, changes: list[str]) -> InputErro
     )
 
 
-def _take_in(store: Store, intake: Intake, noun: str, remark: str | None) -> list[str]:
+def _take_in(store: Store, intake: Intake, noun: str, remarks: list[str | None]) -> list[str]:
     """Store the entries, and return the notes on them."""
     files = [*(store.fact("files") or []), *(str(path.resolve()) for path in intake.files)]
     store.set_facts(files=list(dict.fromkeys(files)))
     store.take_in(intake.entries, intake.has_ids, intake.limit)
-    notes = [*intake.notes(), *filter(None, [remark])]
+    notes = [*intake.notes(), *filter(None, remarks)]
     if repeats := store.repeated_ids():
         notes.append(f"Some ids repeat ({counted(repeats, 'time')}); every {noun} is kept.")
     store.set_facts(corpus=intake.name, notes=notes)

@@ -2,18 +2,20 @@
 
 It holds digests and scores, and never a text, a prompt or a key. Each write is a transaction, so
 threads and processes can share the file, and a kill loses only what had not yet arrived.
+
+A row's ``input`` is the input's digest, followed by the id of its series (see ``visit``).
 """
 
 import json
 import os
 import sqlite3
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from time import time
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,11 +25,24 @@ from chunkwise.private import create_private_file, create_private_folder, restri
 
 FORMAT_VERSION = 1
 FILE_NAME = "answers.sqlite"  # where the user gives a folder
+FIRST_SERIES = b""  # release 0.1 filed all of a model's answers together
+_SERIES_ID_SIZE = 8  # bytes
+_MOST_SERIES = 16  # that are tried for one input; the empty text is in nearly all
 _APPLICATION_ID = 0x43484B43  # "CHKC"
 _PATIENCE = 60  # seconds to wait for another program's lock
 _TABLE = """CREATE TABLE answers (
     model BLOB NOT NULL, input BLOB NOT NULL, stored REAL NOT NULL, json TEXT NOT NULL,
     PRIMARY KEY (model, input)) WITHOUT ROWID"""
+
+
+class Stored(NamedTuple):
+    series: bytes
+    answer: Outputs
+    stored_at: float
+
+
+def new_series() -> bytes:
+    return os.urandom(_SERIES_ID_SIZE)
 
 
 def cache_path(name: str, given: object) -> Path:
@@ -54,22 +69,33 @@ class CacheFile:
             check_format(f"The cache {path}", self._stated("user_version"), FORMAT_VERSION)
             restrict_to_owner(path)
 
-    def get(self, model: bytes, key: bytes) -> tuple[Outputs, float] | None:
-        """Return one answer, and the time at which it was stored."""
-        query = "SELECT json, stored FROM answers WHERE model = ? AND input = ?"
+    def get(self, model: bytes, key: bytes) -> list[Stored]:
+        """Return an input's answer in each series that has one, the latest first."""
+        query = """SELECT input, json, stored FROM answers WHERE model = ? AND input BETWEEN ? AND ?
+            ORDER BY stored DESC LIMIT ?"""
+        last = key + b"\xff" * _SERIES_ID_SIZE
         with self._explained():
-            rows = self._db.execute(query, [model, key]).fetchall()
-            return (_decoded(rows[0][0]), rows[0][1]) if rows else None
+            rows = self._db.execute(query, [model, key, last, _MOST_SERIES]).fetchall()
+            return [Stored(it[len(key) :], decoded(text), when) for it, text, when in rows]
 
-    def put(self, model: bytes, answers: Mapping[bytes, Outputs]) -> None:
-        """The first answer stays, so that whoever has read it is not contradicted."""
-        rows = [(model, key, time(), _encoded(answer)) for key, answer in answers.items()]
-        with self._explained(), self._db:
-            self._db.executemany("INSERT OR IGNORE INTO answers VALUES (?, ?, ?, ?)", rows)
+    def put(self, model: bytes, series: bytes, answers: Mapping[bytes, Outputs]) -> None:
+        """The first answer stays, so that whoever has read it is not contradicted.
 
-    def drop(self, model: bytes) -> None:
+        Only a failure gives way, which release 0.1 stored like any answer.
+        """
+        query = """INSERT INTO answers VALUES (?, ?, ?, ?) ON CONFLICT (model, input) DO UPDATE
+            SET stored = excluded.stored, json = excluded.json
+            WHERE json_extract(answers.json, '$.aside.refusal') IS NOT NULL"""
+        rows = [(model, key + series, time(), encoded(answer)) for key, answer in answers.items()]
         with self._explained(), self._db:
-            self._db.execute("DELETE FROM answers WHERE model = ?", [model])
+            self._db.executemany(query, rows)
+
+    def move(self, answers: Iterable[tuple[bytes, bytes, bytes]], to: bytes) -> None:
+        """File answers, each given as (model, key, series), in another series."""
+        query = "UPDATE OR IGNORE answers SET input = ? WHERE model = ? AND input = ?"
+        rows = [(key + to, model, key + series) for model, key, series in answers]
+        with self._explained(), self._db:
+            self._db.executemany(query, rows)
 
     def _stated(self, pragma: str) -> int:
         return int(self._db.execute(f"PRAGMA {pragma}").fetchall()[0][0])
@@ -93,14 +119,14 @@ class CacheFile:
             ) from error
 
 
-def _encoded(answer: Outputs) -> str:
+def encoded(answer: Outputs) -> str:
     fields = {"labels": answer.labels, "kind": answer.kind, "values": answer.values[0].tolist()}
     aside = asdict(answer.asides[0]) if answer.asides else None
     flags = {"was_one_number": answer.was_one_number, "are_margins": answer.are_margins}
     return json.dumps({**fields, **flags, "aside": aside})
 
 
-def _decoded(text: str) -> Outputs:
+def decoded(text: str) -> Outputs:
     record = json.loads(text)
     fields: dict[str, Any] = {
         name: tuple(it) if isinstance(it, list) else it

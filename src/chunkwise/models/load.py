@@ -1,11 +1,11 @@
 """``cw.load_model``: tells the kinds of model apart. Heavy libraries load only when needed."""
 
 import os
+import sys
 from collections.abc import Iterable, Mapping
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
-from time import time
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -19,6 +19,7 @@ from chunkwise.models.identity import state_of
 from chunkwise.models.native import is_native
 from chunkwise.models.native.predictor import native_model
 from chunkwise.models.options import ModelOptions
+from chunkwise.models.provenance import Provenance
 from chunkwise.options import documenting, gathered
 
 _DECIDING = ("outputs", "labels", "multi_label", "candidate_labels")  # and not in a model's info
@@ -77,8 +78,20 @@ def load(model: object, options: ModelOptions) -> TextModel:
         loaded.code = loaded.function.call if isinstance(loaded, FunctionModel) else None
         chosen = [getattr(options, each) for each in _DECIDING]
         loaded.origin += (loaded.info, chosen, state_of(files_of(model)))
-    loaded.loaded_at = time()
+        loaded.provenance = _provenance(model, chosen)
     return _adopting(loaded, options)
+
+
+def _provenance(model: object, chosen: object) -> Provenance:
+    if not isinstance(model, str | os.PathLike):
+        return Provenance(given=model, options=chosen)
+    name = os.fspath(model)
+    path = Path(os.path.expanduser(name))
+    if saved.is_model_file(path) or not names_an_object(name):
+        return Provenance([path], is_fixed=True, options=chosen)
+    given = imported(name, ModelError)
+    source = getattr(sys.modules.get(name.partition(":")[0]), "__file__", None)
+    return Provenance([Path(source)] if source else [], given, options=chosen)
 
 
 def options_for_another(other: object, first: object, options: ModelOptions) -> ModelOptions:

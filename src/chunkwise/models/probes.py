@@ -1,6 +1,6 @@
 """Telling whether earlier answers came from the model at hand, by asking it about a few afresh."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import ceil, log2
 from typing import Any
 
@@ -99,26 +99,28 @@ class Probes:
 
     def __init__(self, tolerance: float, is_sampled: Callable[[], bool] = bool) -> None:
         self._tolerance, self._is_sampled = tolerance, is_sampled
-        self.fresh: dict[Hashable, list[Outputs]] = {}
-        self._asked: dict[Hashable, tuple[Any, Ask]] = {}
+        self.fresh: dict[bytes, list[Outputs]] = {}
+        self._asked: dict[bytes, tuple[Any, Ask]] = {}
 
-    def ask(self, inputs: Mapping[Any, Any], ask: Ask) -> None:
+    def ask(self, inputs: Mapping[bytes, Any], ask: Ask) -> None:
         """Ask about those of some inputs, by their keys, that have no fresh answer yet."""
         if new := {key: each for key, each in inputs.items() if key not in self.fresh}:
             for key, answer in zip(new, ask(list(new.values())), strict=True):
                 self.fresh[key], self._asked[key] = [answer], (new[key], ask)
 
-    def agree(self, key: Hashable, then: Outputs) -> bool:
+    def agree(self, key: bytes, then: Outputs) -> bool:
         """Say whether the fresh answers so far could have come from the model that gave another."""
         fresh = [it for it in self.fresh.get(key, ()) if _are_comparable(it, then)]
         if not fresh or then.kind == "one-hot probabilities":
             return any(np.array_equal(it.values, then.values) for it in fresh)
-        size = max(abs(then.values).max(), 1e-3) if then.kind == "scores" else 1.0
+        # Rounding moves a large score further. Plain scores are of unknown size.
+        largest = abs(_scores(then)).max()
+        size = max(largest, 1e-3) if then.kind == "scores" else 1 + largest / 4
         allowed = max(self._tolerance * size, _DEVIATIONS * self._noise(key))
         gap = abs(np.mean([_scores(it) for it in fresh], axis=0) - _scores(then)).max()
         return bool(gap <= allowed)
 
-    def confirm(self, earlier: Mapping[Any, Outputs]) -> bool:
+    def confirm(self, earlier: Mapping[bytes, Outputs]) -> bool:
         """Say whether earlier answers to inputs that have been asked afresh are this model's."""
         contradicted = 0
         for key, then in earlier.items():
@@ -139,13 +141,13 @@ class Probes:
         is_drawn = then.kind == "one-hot probabilities" and self._has_varied()
         return _ASKS_IF_UNSTEADY if is_drawn else _ASKS
 
-    def _ask_again(self, key: Hashable) -> None:
+    def _ask_again(self, key: bytes) -> None:
         """It goes alone this time, which shows any dependence on the rest of the batch."""
         item, ask = self._asked[key]
         self.fresh[key] += ask([item])
 
     def _has_varied(self) -> bool:
-        return self._is_sampled() or any(map(len, (it for it in self._deviations() if it.any())))
+        return self._is_sampled() or any(it.any() for it in self._deviations())
 
     def _looks_unsteady(self) -> bool:
         for key, answers in self.fresh.items():
@@ -153,7 +155,7 @@ class Probes:
                 self._ask_again(key)
         return self._has_varied()
 
-    def _deviations(self, *keys: Hashable) -> list[Floats]:
+    def _deviations(self, *keys: bytes) -> list[Floats]:
         """Return the standard deviation of each label's score, for inputs that were repeated."""
         found = []
         for key in keys or self.fresh:
@@ -163,7 +165,7 @@ class Probes:
                 found.append(np.std(scores - scores[0], axis=0, ddof=1))
         return found
 
-    def _noise(self, key: Hashable) -> float:
+    def _noise(self, key: bytes) -> float:
         """Noise varies by input, so it is this input's own, or that of them all if it is more."""
         own, pooled = (
             [it.max() for it in each] for each in (self._deviations(key), self._deviations())

@@ -5,12 +5,12 @@ fresh calls have shown it to be the present model's. One that fails stays in the
 model comes back.
 """
 
-import os
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
 from chunkwise.attribution.game import Masks
+from chunkwise.models.cache_file import new_series
 from chunkwise.models.outputs import Outputs
 from chunkwise.models.probes import Probes, are_only_labels, most_telling
 
@@ -18,19 +18,21 @@ MOST_WITNESSES = 5  # of one document: its whole text, and so many coalitions le
 _COALITIONS_IF_SCORED = 2
 
 
-def new_series() -> bytes:
-    return os.urandom(8)
-
-
 @dataclass
 class Trust:
     """A job shares this among its documents, so that its checks do not grow with the corpus."""
 
-    series: bytes = field(default_factory=new_series)  # of the answers that a recheck has passed
+    series: bytes = field(default_factory=new_series)
+    # For each earlier series. Once that has reached 1, further documents need no probes.
     evidence: defaultdict[bytes, float] = field(default_factory=lambda: defaultdict(float))
     rejected: set[bytes] = field(default_factory=set)
     # What has been stored since the last recheck, as (scope, input's key, series).
     unchecked: list[tuple[bytes, bytes, bytes]] = field(default_factory=list)
+
+    def home(self) -> bytes:
+        """Return the series for answers that a recheck has passed: an earlier one, if it holds."""
+        proven = (it for it, evidence in self.evidence.items() if evidence >= 1)
+        return next((it for it in proven if it not in self.rejected), self.series)
 
 
 @dataclass
@@ -55,13 +57,10 @@ class Visit:
     def has_rejected(self, series: bytes) -> bool:
         return series in (self.job or self).rejected
 
-    def trust(self, series: bytes, evidence: float) -> None:
-        """Once the ``evidence`` of a job's documents adds up to 1, the others need no probes."""
-        self.trusted.add(series)
-        if self.job:
-            self.job.evidence[series] += evidence
-        elif len(self.trusted) == 1:
+    def trust(self, series: bytes) -> None:
+        if not (self.job or self.trusted):
             self.series = series  # so that a later question has one series to check, and not two
+        self.trusted.add(series)
 
     def reject(self, series: bytes) -> None:
         (self.job or self).rejected.add(series)

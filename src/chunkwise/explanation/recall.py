@@ -1,0 +1,222 @@
+"""Taking answers from caches, once a few fresh calls have shown that they are this model's.
+
+No stored answer is used before that: until its series is trusted, each one that a batch needs is
+either asked afresh itself, or waits for the batch's most telling coalitions to be. So nothing has
+to be undone when a series turns out to be another model's.
+"""
+
+from collections import defaultdict
+from collections.abc import Container
+from typing import Any
+
+import numpy as np
+
+from chunkwise.attribution.game import Masks
+from chunkwise.errors import ModelError
+from chunkwise.explanation.shelf import Shelf, is_failure
+from chunkwise.models.base import TextModel
+from chunkwise.models.cache_file import FIRST_SERIES
+from chunkwise.models.identity import digest
+from chunkwise.models.outputs import Outputs
+from chunkwise.models.probes import Ask, Probes, are_only_labels, most_telling, probes_needed
+from chunkwise.models.visit import Visit
+
+Known = dict[bytes, tuple[Outputs, int]]  # by an input's digest: its batch's outputs, and its row
+Answers = dict[bytes, Outputs]  # by an input's digest
+
+_IN_MEMORY = b"memory"  # the series of what a ``cw.Cache`` holds
+# After so many confirmed answers, a job's other documents take a series on trust.
+_PROBES_IN_A_JOB, _PROBES_IN_A_JOB_OF_LABELS = 4, 28
+
+
+def probes_of(model: TextModel | None) -> Probes:
+    if model is None:
+        return Probes(TextModel.precision)
+    return Probes(max(model.precision, model.drift), lambda: model.samples_answers)
+
+
+class Recall:
+    """This serves one question from ``kept``, in memory, and from a text model's cache on disk."""
+
+    def __init__(self, kept: Known | None, model: TextModel | None) -> None:
+        self._kept, self._model = kept, model
+        self._visit = visit = (model and model.visit) or Visit(probes_of(model))
+        self._shelf = Shelf(model, visit) if model and model.cache else None
+        self._is_fixed = bool(model and model.provenance.is_fixed)
+        # A fixed model is recognised by its files, and so what is in memory needs no probes.
+        self._prefix = digest(model.info, model.provenance.stamp) if model else b""
+        self._trusts_memory = self._is_fixed
+        self._has_begun = False
+        self._stored_at = defaultdict[bytes, float](float)  # when each series was last added to
+        self._probed: dict[bytes, Answers] = {}  # each series' answers to the probes
+        self._has_rejected = False
+        self.unreachable: ModelError | None = None  # why the server could not be asked
+        self._offline_series: bytes | None = None
+
+    @property
+    def has_set_aside(self) -> bool:
+        """The cache on disk had only another model's answers to give."""
+        return self._has_rejected and not self._visit.trusted
+
+    def answers(self, inputs: dict[bytes, Any], masks: dict[bytes, Masks], ask: Ask) -> Answers:
+        """Return those answers that need no further call. ``masks`` are the inputs' coalitions."""
+        held = defaultdict[bytes, Answers](dict)
+        for key in inputs:
+            for series, answer in self._look_up(key).items():
+                held[series][key] = answer
+        # A call of a local model costs little, so its whole text is always asked afresh.
+        doubts_all = not (self._has_begun or self._model is None or self._model.is_remote)
+        self._has_begun, found, probes = True, Answers(), self._visit.probes
+        while left := self._still_useful(held, found):
+            series = max(left, key=lambda it: self._promise(it, left[it]))
+            if self._trusts(series) and not (doubts_all and series != _IN_MEMORY):
+                found |= left[series]
+                continue
+            chosen = self._to_probe(series, left, masks)
+            if any(key not in probes.fresh for key in chosen):
+                self._probe({key: inputs[key] for key in chosen}, ask, left)
+            elif self._confirms(series):
+                self._credit(series, {key: left[series][key] for key in chosen}, masks)
+                found |= left[series]
+            else:
+                self._reject(series, held)
+        unused = (key for key in inputs if key in probes.fresh and key not in found)
+        self.keep(fresh := {key: probes.fresh[key][0] for key in unused})
+        return found | fresh
+
+    def repeat(self, key: bytes, of: bytes) -> Outputs | None:
+        """Return a stored repeat of an input, from a series that can be believed about it."""
+        for series, answer in self._look_up(key).items():
+            if self._believes(series, of):
+                return answer
+        return None
+
+    def has(self, key: bytes, beside: bytes) -> bool:
+        """Say whether a series that can be believed about one input has an answer to another."""
+        return any(self._believes(series, beside) for series in self._look_up(key))
+
+    def keep(self, answers: Answers, repeats: Container[bytes] = ()) -> None:
+        """Only the disk keeps repeats."""
+        if self._kept is not None:
+            lasting = {k: it for k, it in answers.items() if not (k in repeats or is_failure(it))}
+            self._kept.update({self._prefix + key: (it, 0) for key, it in lasting.items()})
+        if self._shelf and answers:
+            self._shelf.put(answers)
+
+    def _look_up(self, key: bytes) -> Answers:
+        """Return an input's answer in each series that may be this model's."""
+        found = {}
+        if self._kept and (remembered := self._kept.get(self._prefix + key)):
+            found[_IN_MEMORY] = remembered[0]
+        for series, answer, stored_at in self._shelf.get(key) if self._shelf else ():
+            if not self._visit.has_rejected(series):
+                found.setdefault(series, answer)
+                self._stored_at[series] = max(self._stored_at[series], stored_at)
+        model = self._model
+        return {series: model.recalled(it) for series, it in found.items()} if model else found
+
+    def _still_useful(self, held: dict[bytes, Answers], found: Answers) -> dict[bytes, Answers]:
+        usable = (it for it in held if self._offline_series in (None, it))
+        left = {it: {k: a for k, a in held[it].items() if k not in found} for it in usable}
+        return {series: answers for series, answers in left.items() if answers}
+
+    def _trusts(self, series: bytes) -> bool:
+        if series == _IN_MEMORY:
+            return self._trusts_memory
+        return series == self._offline_series or self._visit.trusts(series)
+
+    def _believes(self, series: bytes, about: bytes) -> bool:
+        if self._offline_series is not None or self._trusts(series):
+            return self._trusts(series)
+        then = self._answers_to_probes(series).get(about)
+        return then is not None and self._visit.probes.agree(about, then)
+
+    def _promise(self, series: bytes, answers: Answers) -> tuple[bool, bool, int, float]:
+        """Rank the series, so that as few as possible have to be checked."""
+        is_trusted = self._trusts(series)
+        return is_trusted, is_trusted or self._agrees(series), len(answers), self._stored_at[series]
+
+    def _agrees(self, series: bytes) -> bool:
+        earlier = self._answers_to_probes(series)
+        return all(self._visit.probes.agree(key, then) for key, then in earlier.items())
+
+    def _answers_to_probes(self, series: bytes) -> Answers:
+        for key in self._visit.probes.fresh.keys() - self._probed.keys():
+            self._probed[key] = self._look_up(key)
+        return {key: each[series] for key, each in self._probed.items() if series in each}
+
+    def _to_probe(
+        self, series: bytes, left: dict[bytes, Answers], masks: dict[bytes, Masks]
+    ) -> list[bytes]:
+        """Choose the inputs on which a series must be right, for its other answers to be used."""
+        answers = left[series]
+        keys = [key for key in answers if _is_partial(masks.get(key))]
+        stored = [answers[key] for key in keys]
+        if not keys or len(keys) <= (count := self._probes_lacking(series, stored, masks[keys[0]])):
+            return list(answers)
+        chosen = [
+            keys[at] for at in most_telling(np.array([masks[k] for k in keys]), stored, count)
+        ]
+        # Two models' series may differ in a few answers only, and one of those tells them apart.
+        for other in left.values():
+            gaps = {key: _gap(answers[key], other[key]) for key in keys if key in other}
+            if other is not answers and any(gaps.values()):
+                return list(dict.fromkeys([*chosen, max(gaps, key=gaps.__getitem__)]))
+        return chosen
+
+    def _probes_lacking(self, series: bytes, stored: list[Outputs], mask: Masks) -> int:
+        needed = probes_needed(len(mask), are_only_labels(stored))
+        return max(needed - self._visit.passed[series], 1)
+
+    def _probe(self, inputs: dict[bytes, Any], ask: Ask, left: dict[bytes, Answers]) -> None:
+        """If a server is gone, its latest answers still serve one question, though not a job."""
+        visit = self._visit
+        try:
+            visit.probes.ask(inputs, ask)
+        except ModelError as error:
+            is_remote = self._shelf and self._model and self._model.is_remote
+            if not is_remote or visit.job or visit.probes.fresh or _IN_MEMORY in left:
+                raise
+            self.unreachable = error
+            self._offline_series = max(left, key=self._stored_at.__getitem__)
+
+    def _confirms(self, series: bytes) -> bool:
+        if series == _IN_MEMORY:  # it never holds a noisy model's answers
+            return self._agrees(series)
+        return self._visit.probes.confirm(self._answers_to_probes(series))
+
+    def _credit(self, series: bytes, confirmed: Answers, masks: dict[bytes, Masks]) -> None:
+        visit, stored = self._visit, list(confirmed.values())
+        only_labels = are_only_labels(stored)
+        coalitions = [masks[key] for key in confirmed if _is_partial(masks.get(key))]
+        visit.passed[series] += len(coalitions)
+        is_enough = self._is_fixed and series != FIRST_SERIES
+        if coalitions:
+            is_enough |= visit.passed[series] >= probes_needed(len(coalitions[0]), only_labels)
+        if series == _IN_MEMORY:
+            self._trusts_memory |= is_enough
+            return
+        if is_enough:
+            visit.trust(series)
+        if visit.job:
+            enough = _PROBES_IN_A_JOB_OF_LABELS if only_labels else _PROBES_IN_A_JOB
+            visit.job.evidence[series] += len(stored) / enough
+
+    def _reject(self, series: bytes, held: dict[bytes, Answers]) -> None:
+        del held[series]
+        if series != _IN_MEMORY:
+            self._visit.reject(series)
+            self._has_rejected = True
+        elif self._kept is not None:
+            self._kept.clear()
+            self._trusts_memory = True  # whatever it comes to hold is from this question
+
+
+def _is_partial(mask: Masks | None) -> bool:
+    """The whole and the empty input are often alike in two models, so they prove little."""
+    return mask is not None and bool(mask.any()) and not mask.all()
+
+
+def _gap(one: Outputs, other: Outputs) -> float:
+    is_alike = one.values.shape == other.values.shape
+    return float(abs(one.values - other.values).max()) if is_alike else 1.0
