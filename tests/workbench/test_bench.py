@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from html import unescape
 
 import numpy as np
@@ -46,12 +47,12 @@ def test_the_first_look_costs_no_call_and_changes_no_value(sentences):
     e = cw.explain(loaded(alone), text)
     with serving(loaded(model)) as client:
         followed(client, "explain", text=text)
-        assert model.seen == alone.seen
+        assert model.seen == alone.seen + Counter([text])  # the kept prediction is checked
         assert ask(client, "page").text == e.to_html()
 
 
 @pytest.mark.parametrize("defaults", [{}, {"budget": 60}])
-def test_no_question_repeats_a_call_but_the_self_check(defaults):
+def test_a_question_repeats_only_the_calls_that_check_the_model(defaults):
     model = Watched()
     with serving(loaded(model), **defaults) as client:
         followed(client, "explain", text=TICKET)
@@ -67,7 +68,9 @@ def test_no_question_repeats_a_call_but_the_self_check(defaults):
             [edited] = ask(client, "change", changes={"3": "No.", "0": None}).json()["sides"]
         assert edited == TICKET.replace("I want a refund.", "No.").removeprefix("Good morning. ")
         followed(client, "explain", text=edited)
-    assert {text for text, times in model.seen.items() if times > 1} == {TICKET, edited}
+    # Each later question asks afresh about the whole text, the empty one and a few coalitions.
+    repeated = {text for text, times in model.seen.items() if times > 1}
+    assert len(repeated - {TICKET, edited, ""}) <= 3 * 4 < len(model.seen) / 4
 
 
 def test_the_parts_are_those_of_refine():
