@@ -13,6 +13,7 @@ from sklearn import linear_model as lm
 from sklearn import preprocessing as pre
 from sklearn.compose import make_column_transformer
 from sklearn.feature_selection import VarianceThreshold
+from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline, make_union
@@ -199,9 +200,21 @@ CASES = {
         ),
         *(WORDS, GRADE, "logit"),
     ),
-    "unknown steps": case(
+    "a union of steps": case(
         make_pipeline(
-            make_union(pre.FunctionTransformer(lambda d: d.clip(-1, 1)), pre.MinMaxScaler()),
+            make_union(
+                pre.FunctionTransformer(np.clip, kw_args={"a_min": -1, "a_max": 1}),
+                FrozenEstimator(pre.MinMaxScaler().fit(CODED)),
+            ),
+            lgb.LGBMClassifier(**LGB),
+        ),
+        *(CODED, YES, "log-odds"),
+    ),
+    "own steps of one column": case(
+        make_pipeline(
+            make_column_transformer(
+                *((pre.FunctionTransformer(lambda d: d.clip(-1, 1)), [it]) for it in CODED)
+            ),
             lgb.LGBMClassifier(**LGB),
         ),
         *(CODED, YES, "log-odds"),

@@ -91,7 +91,8 @@ def test_predictions_are_batched_and_columns_wait_until_asked_for():
     )
     lines = found.reasons()
     assert len(batches) < 10
-    assert sum(batches) < 90 * 84 * 6 + 400  # the six coalitions that are neither empty nor full
+    # Six coalitions are neither empty nor full, and eight mixtures of each row are asked again.
+    assert sum(batches) < 90 * (84 * 6 + 8) + 400
     assert set(lines.column[lines.group == "d"]) == {"d"}
     assert lines.column[lines.group != "d"].isna().all()
 
@@ -196,16 +197,3 @@ def test_a_callback_may_stop_after_a_block(monkeypatch):
     found = cw.explain_rows(BOOSTED, X, BACKGROUND, progress=lambda at: at.calls and at.stop())
     assert list(found.problems.index) == ["y", "z"]
     assert found.values[:4].notna().all(axis=None)
-
-
-def test_a_row_on_which_the_closed_form_is_wrong_is_explained_by_asking_the_model():
-    model = LinearRegression().fit(TABLE, risk(TABLE))
-    plain = model.predict
-    model._decision_function = lambda rows: (
-        np.asarray(rows) @ model.coef_ + model.intercept_ + 5 * (np.asarray(rows)[:, 0] == 77)
-    )
-    rows = X[:2].assign(a=[77.0, 1.0])
-    found = cw.explain_rows(model, rows, BACKGROUND, GROUPS)
-    truth = [by_definition(plain, row) for _, row in rows.iterrows()]
-    np.testing.assert_allclose(found.values, truth, atol=1e-9)
-    assert list(found.scores.notes.notna()) == [True, False]

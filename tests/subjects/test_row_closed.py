@@ -10,8 +10,9 @@ from sklearn.linear_model import LinearRegression
 from sklearn.tree import DecisionTreeRegressor
 
 import chunkwise as cw
-from chunkwise.subjects.row import FELL_BACK, explained
+from chunkwise.subjects.row import explained
 from chunkwise.subjects.row_explainer import USUAL_SAMPLE, RowExplainer
+from chunkwise.tables.decomposition import FAILED_CHECK, no_closed_form_note
 
 TABLE = pd.DataFrame(np.random.default_rng(0).normal(size=(1100, 5)), columns=list("abcde"))
 SMALL, GROUPS = TABLE[:80], {"db": ["d", "b"], "ca": ["c", "a"]}
@@ -54,19 +55,13 @@ def test_the_whole_background_is_used_unless_a_sample_is_stated():
     assert cw.explain_row(BOOSTED, ROW, TABLE, GROUPS, sample=1100, label="True") == whole
 
 
-def test_a_forest_keeps_its_released_scale_and_is_told_of_the_other():
-    e = cw.explain_row(FOREST, ROW, SMALL, GROUPS)
-    assert (e.scale, e.settings.route) == ("log-odds", "model")
-    assert 'closed form with scale="probability"' in e.notes[0]
-
-
 def test_a_form_that_is_wrong_for_this_row_is_not_used():
     model = DecisionTreeRegressor(max_depth=3).fit(TABLE, RISK)
     explainer, plain = RowExplainer(model, SMALL, GROUPS, cw.Settings()), model.tree_.value.copy()
     assert explained(explainer, ROW).settings.route == "closed form"
     model.tree_.value[:] = 2 * plain  # the model changes after its form was read
     e = explained(explainer, ROW)
-    assert (e.settings.route, e.notes) == ("model", (FELL_BACK,))
+    assert (e.settings.route, e.notes) == ("model", (no_closed_form_note(FAILED_CHECK),))
     assert e.values == pytest.approx(cw.explain_row(model, ROW, SMALL, GROUPS).values)
 
 

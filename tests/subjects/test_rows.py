@@ -110,7 +110,9 @@ def test_scikit_learn_models():
     forest = RandomForestClassifier(5, random_state=0).fit(table, risk)
     e = cw.explain_row(forest, ROW, DATA, GROUPS)
     assert e.base + e.values.sum() == pytest.approx(e.score)
-    assert "probabilities of 0 or 1" in e.notes[-1]
+    assert e.scale == "probability"
+    stated = cw.explain_row(forest, ROW, DATA, GROUPS, scale="log-odds")
+    assert "probabilities of 0 or 1" in stated.notes[-1]
     assert e.to_shap().feature_names == ["A", "B", "C"]
 
 

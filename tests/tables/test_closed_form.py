@@ -11,15 +11,22 @@ from additive_models import AMOUNT, CASES, CAT, CODED, FULL, GRADE, GROUPS, LGB,
 from catboost import CatBoostClassifier
 from lightgbm import LGBMRegressor
 from sklearn.base import clone
+from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.impute import KNNImputer
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, Normalizer, PolynomialFeatures
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    Normalizer,
+    PolynomialFeatures,
+    StandardScaler,
+)
 from sklearn.tree import DecisionTreeRegressor
 
 import chunkwise as cw
 from chunkwise.attribution.exact import all_coalitions
+from chunkwise.models.structure.base import NoStructure
 from chunkwise.models.structure.reading import structure_of
 from chunkwise.tables import decomposition
 from chunkwise.tables.closed_form import closed_form
@@ -28,7 +35,10 @@ from chunkwise.tables.imputation import Modelled, predict_rows
 
 def formed(model, background, groups=GROUPS, scale=None):
     modelled = Modelled.of(model, background, groups, "background")
-    return closed_form(modelled.model, modelled.table, modelled.chunks, scale), modelled
+    try:
+        return closed_form(modelled.model, modelled.table, modelled.chunks, scale), modelled
+    except NoStructure:
+        return None, modelled
 
 
 def brute_force(modelled, row, scale):
@@ -78,8 +88,7 @@ def check(model, table, scale, groups=GROUPS, asked=None):
         expected = brute_force(modelled, rows.iloc[[at]], scale)
         for ours, truth in zip(found, expected, strict=True):
             np.testing.assert_allclose(shift(ours[at]), truth, rtol=0, atol=1e-6)
-    first = np.isin(modelled.model.columns, next(iter(modelled.chunks.values())))
-    np.testing.assert_allclose(form.opened(rows, 0), found[1][:, first], atol=1e-12)
+    assert not form.rounding(rows).any()
     np.testing.assert_allclose(form.base + found[0].sum(axis=1), form.scores(rows), atol=1e-12)
 
 
@@ -134,6 +143,15 @@ class WithPolicy(LogisticRegression):
         return np.where(X[["income"]] > 99, 0.5, super().predict_proba(X))
 
 
+class OwnScaler(StandardScaler):
+    pass
+
+
+def patched(step):
+    step.transform = lambda rows, plain=step.transform: plain(rows)
+    return step
+
+
 def piped(step):
     return lambda: make_pipeline(step, LogisticRegression()).fit(FULL, YES)
 
@@ -143,6 +161,10 @@ def piped(step):
     [
         piped(PCA()),
         piped(Normalizer()),
+        piped(KNNImputer()),  # which mixes columns only for a row with a gap
+        piped(FunctionTransformer(lambda d: d.clip(-1, 1))),  # by column, but nothing proves it
+        piped(OwnScaler()),
+        piped(patched(StandardScaler())),
         piped(PolynomialFeatures()),
         piped(FunctionTransformer(lambda d: d.assign(ratio=d.debt * d.income))),
         piped(FunctionTransformer(lambda d: d - d.mean())),  # looks across rows
@@ -180,8 +202,30 @@ def test_a_misreading_that_only_mixtures_show_is_noticed(monkeypatch):
     assert formed(model, table, None)[0] is None
 
 
-def test_a_step_that_mixes_columns_only_for_one_row_is_noticed_at_that_row():
-    form, modelled = formed(piped(KNNImputer())(), FULL)
+def within_groups():
+    ratio = FunctionTransformer(lambda d: d.assign(both=d.debt * d.income))
+    steps = (ratio, GROUPS["means"]), (PolynomialFeatures(), GROUPS["person"])
+    return make_column_transformer(*steps, remainder="passthrough")
+
+
+@pytest.mark.parametrize(
+    ("step", "last", "target", "scale"),
+    [
+        (within_groups(), LGBMRegressor(**LGB), AMOUNT, "score"),
+        (within_groups(), LogisticRegression(), GRADE, "logit"),
+        (cw.ConstructedFeatures(GROUPS), LogisticRegression(), YES, "log-odds"),
+    ],
+)
+def test_steps_may_combine_the_columns_of_one_group(step, last, target, scale):
+    model = make_pipeline(step, last).fit(FULL, target)
+    check(model, FULL, scale)
+    assert formed(model, FULL, None)[0] is None
+
+
+def test_a_step_that_looks_across_rows_only_for_one_row_is_noticed_at_that_row():
+    filling = FunctionTransformer(lambda d: d.fillna(d.mean()))
+    model = piped(make_column_transformer((filling, ["debt"]), remainder="passthrough"))()
+    form, modelled = formed(model, FULL)
     rows = FULL.head(3).assign(debt=[0.5, np.nan, 1])
     assert form.agrees(rows, predict_rows(modelled.model, rows)).tolist() == [True, False, True]
 

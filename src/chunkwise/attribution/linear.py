@@ -22,7 +22,6 @@ class LinearGame:
         group_of: Indices,
     ) -> None:
         self._coefficients, self._intercept = coefficients, intercept
-        self._group_of = group_of
         self._shape = len(group_of), len(intercept)
         features, outputs = np.indices(coefficients.shape).reshape(2, -1)
         cells = features, column_of[features] * len(intercept) + outputs
@@ -45,9 +44,6 @@ class LinearGame:
     def column_values(self, features: Features) -> Floats:
         values: Floats = self._terms(features) - self._first - self._mean
         return values
-
-    def opened(self, features: Features, group: int) -> Floats:
-        return self.column_values(features)[:, self._group_of == group]
 
     def coalitions(self, features: Features, masks: Masks) -> Floats:
         return self.base + masks @ self.values(features)

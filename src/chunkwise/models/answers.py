@@ -10,6 +10,7 @@ from chunkwise.errors import ModelError, brief, counted
 from chunkwise.models.outputs import Kind, Outputs
 
 _ROUNDING = 1e-4  # fastText adds 1e-5 to every probability
+_EPSILONS = {"float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 
 
 def read_answer(
@@ -47,7 +48,12 @@ def read_answer(
             f"The model returned {columns} scores a {noun}, but there are {len(labels)} labels; "
             "name one label for each score."
         )
-    return Outputs(labels, kind, values, was_one_number)
+    return Outputs(labels, kind, values, was_one_number, epsilon=_epsilon(answer))
+
+
+def _epsilon(answer: Any) -> float:
+    """Return the precision of an array's or a tensor's floats, or 0 if it is double or unknown."""
+    return _EPSILONS.get(str(getattr(answer, "dtype", "")).removeprefix("torch."), 0.0)
 
 
 def _table(answer: Any) -> tuple[tuple[str, ...] | None, Floats]:

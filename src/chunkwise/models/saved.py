@@ -1,7 +1,13 @@
 """Models in files. Boosters are told apart by their content, whatever the suffix."""
 
+import bz2
+import gzip
+import lzma
 import re
+import zlib
+from collections.abc import Callable
 from pathlib import Path
+from zipfile import ZipFile
 
 from chunkwise.errors import ChunkwiseError, ModelError, describe
 
@@ -15,6 +21,14 @@ _FORMS = {
     "catboost json": rb'\s*\{\s*"(ctr_data|features_info|model_info|oblivious_trees)"',
     "skops": rb"PK\x03\x04",
     "pickle": rb"\x80[\x02-\x05]",
+}
+# What joblib may compress a pickle with, by how the file starts.
+_DECOMPRESSORS: dict[bytes, Callable[[bytes], bytes]] = {
+    b"\x78": zlib.decompress,
+    b"\x1f\x8b": gzip.decompress,
+    b"BZ": bz2.decompress,
+    b"\xfd7zXZ": lzma.decompress,
+    b"\x5d\x00": lzma.decompress,
 }
 _SAVE_IT = "Save the model with its save_model method"
 _NOT_MODELS = {
@@ -54,6 +68,8 @@ def read_file(path: Path, allow_pickle: bool) -> object:
 
 
 def _read(path: Path, allow_pickle: bool) -> object:
+    from chunkwise.models.native.xgboost import check_version  # which imports pandas
+
     start, suffix = _start_of(path), path.suffix.lower()
     usual = "pickle" if suffix in _PICKLE_SUFFIXES else "skops" if suffix == ".skops" else None
     form = _match(start) or usual
@@ -65,10 +81,15 @@ def _read(path: Path, allow_pickle: bool) -> object:
             )
         import joblib
 
+        check_version(path, _unpacked(path.read_bytes()))
         return joblib.load(path)
     if form == "skops":
         from chunkwise.models import skops
 
+        with ZipFile(path) as archive:
+            for name in archive.namelist():
+                if name.endswith(".bin"):  # how skops stores bytes, such as a booster's
+                    check_version(path, archive.read(name))
         return skops.read(path, allow_pickle)
     if form is None:
         found = (what for pattern, what in _NOT_MODELS.items() if re.match(pattern, start))
@@ -79,6 +100,11 @@ def _read(path: Path, allow_pickle: bool) -> object:
     if form in ("lightgbm", "xgboost"):
         return lightgbm.read(path) if form == "lightgbm" else xgboost.read(path)
     return catboost.read(path, form.removeprefix("catboost "))
+
+
+def _unpacked(content: bytes) -> bytes:
+    found = (unpack for start, unpack in _DECOMPRESSORS.items() if content.startswith(start))
+    return next(found, bytes)(content)
 
 
 def _start_of(path: Path) -> bytes:

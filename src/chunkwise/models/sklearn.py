@@ -12,6 +12,7 @@ from chunkwise.models.outputs import Kind
 
 _SECONDS_A_CHARACTER = 5e-8  # to count the words of a text that is half hidden
 _BATCH_SIZE = 256  # a call's overhead is worth dozens of texts
+_OUTLIER_AND_INLIER = (-1, 1)  # what an outlier detector predicts; it has no classes_
 _METHODS: dict[str, Kind] = {
     "predict_proba": "probabilities",
     "decision_function": "scores",
@@ -36,7 +37,8 @@ def estimator_model(estimator: Any, name: str | None, options: ModelOptions) -> 
     options.allow("a scikit-learn model", "outputs", "labels", "multi_label", "tokenizer")
     wants_raw = options.outputs in ("logits", "scores") and hasattr(estimator, "decision_function")
     method = next(name for name in list(_METHODS)[wants_raw:] if hasattr(estimator, name))
-    classes = _classes(estimator)
+    is_detector = _is_outlier_detector(estimator)
+    classes = tuple(map(str, _OUTLIER_AND_INLIER)) if is_detector else _classes(estimator)
     if method == "predict" and len(getattr(estimator, "classes_", ())):
         raise ModelError(
             "This classifier gives only labels. Explaining needs scores: use one with "
@@ -67,7 +69,8 @@ def estimator_model(estimator: Any, name: str | None, options: ModelOptions) -> 
         return answer
 
     def rule(inputs: object) -> list[int]:
-        places = {label: at for at, label in enumerate(np.ravel(estimator.classes_).tolist())}
+        known = _OUTLIER_AND_INLIER if is_detector else np.ravel(estimator.classes_).tolist()
+        places = {label: at for at, label in enumerate(known)}
         places |= {str(label): at for label, at in places.items()}  # CatBoost may answer in text
         return [places[label] for label in np.ravel(estimator.predict(inputs)).tolist()]
 
@@ -80,6 +83,14 @@ def estimator_model(estimator: Any, name: str | None, options: ModelOptions) -> 
     model.steps = steps
     model.seconds_a_character = _SECONDS_A_CHARACTER if _is_linear_in_words(steps) else None
     return model
+
+
+def _is_outlier_detector(estimator: Any) -> bool:
+    """Pipelines and searches take their tags from the model inside them."""
+    if hasattr(estimator, "predict_proba") or not hasattr(estimator, "decision_function"):
+        return False
+    tags = getattr(estimator, "__sklearn_tags__", None)
+    return tags is not None and tags().estimator_type == "outlier_detector"
 
 
 def _compares_pairs(estimator: Any) -> list[str]:

@@ -1,23 +1,42 @@
 """Shapley values of many rows by enumeration, with their mixtures predicted in shared batches."""
 
 from collections.abc import Hashable
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from chunkwise.attribution.exact import all_coalitions, enumerate_values
 from chunkwise.attribution.game import Floats, Indices
-from chunkwise.subjects.row_explainer import RowExplainer, sampling_variance
+from chunkwise.explanation.selfcheck import difference_between
+from chunkwise.explanation.subject import Subject
+from chunkwise.models.outputs import Outputs
+from chunkwise.subjects.row_errors import (
+    clipping,
+    counted_rounding,
+    rounding_steps,
+    sampling_variance,
+)
+from chunkwise.subjects.row_explainer import RowExplainer
+from chunkwise.subjects.row_fallback import Fallback
 from chunkwise.tables.imputation import predict_mixed, predict_rows
+
+_ASKED_AGAIN = 8  # of each row's mixtures: a model may be steady on real rows and noisy on these
+
+
+class Enumerated(NamedTuple):
+    values: Floats  # (rows, groups)
+    variance: Floats  # that sampling the background adds
+    base: Floats
+    rounding: Floats  # the most that it moves any value of each row
+    clipping: float  # the most that the probability floor moved any coalition's log-odds
 
 
 def enumerated(
-    explainer: RowExplainer, rows: pd.DataFrame, own: Floats, scale: str, label: int
-) -> tuple[Floats, Floats, Floats, bool]:
-    """Return values and errors (rows, groups), bases, and whether a probability was 0 or 1.
-
-    ``own`` is each row's score. This is the arithmetic of one row's game, for one label.
-    """
+    explainer: RowExplainer, rows: pd.DataFrame, whole: Outputs, scale: str, label: int
+) -> Enumerated:
+    """Do the arithmetic of one row's game, for one label. ``whole`` has the rows' own answers."""
     model, groups, parts = explainer.modelled.model, explainer.modelled.chunks, explainer.parts
     background = explainer.rows.astype(rows.dtypes)
     table, size = pd.concat([background, rows], ignore_index=True), len(background)
@@ -29,11 +48,20 @@ def enumerated(
         by_group = np.where(masks[coalition].T, size + row, other)
         return {it: by_group[at] for at, members in enumerate(groups.values()) for it in members}
 
-    plain = predict_rows(model, background)
-    mixed, hit_floor = np.empty(len(rows) * len(masks) * size), bool(plain.at_floor.any())
+    plain, own = predict_rows(model, background), whole.on(scale)[:, label]
+    mixed, steps, clipped = np.empty((3, len(rows) * len(masks) * size))
+    each = len(masks) * size
+    picked = np.random.default_rng(0).permutation(each)[:_ASKED_AGAIN]
+    repeated = np.sort(np.add.outer(np.arange(len(rows)) * each, picked), axis=None)
+    first = np.empty((len(repeated), len(plain.labels)))
     for at, outputs in predict_mixed(model, table, len(mixed), sources_of):
-        mixed[at] = outputs.on(scale)[:, label]
-        hit_floor |= bool(outputs.at_floor.any())
+        mixed[at], steps[at] = outputs.on(scale)[:, label], rounding_steps(outputs, scale)[:, label]
+        clipped[at] = clipping(outputs)
+        here = slice(*np.searchsorted(repeated, [at[0], at[-1] + 1]))
+        first[here] = outputs.values[repeated[here] - at[0]]
+    for at, again in predict_mixed(model, table, len(first), lambda at: sources_of(repeated[at])):
+        if difference_between(replace(again, values=first[at]), again) > Subject.precision:
+            raise Fallback("noisy")
 
     # Differences are averaged, and not scores, so that a column that never matters gets 0.
     differences = np.zeros((len(rows), len(masks) + 2, size))
@@ -44,9 +72,11 @@ def enumerated(
     scores = means.reshape(-1, len(masks) + 2).T  # (coalitions, means × rows)
     values = enumerate_values(lambda _: scores, len(groups)).values.T
     values = values.reshape(len(means), len(rows), len(groups))
-    variance = (
-        sampling_variance(values[1:], size, explainer.available)
-        if of_parts
-        else np.zeros_like(values[0])
-    )
-    return values[0] + 0.0, np.sqrt(variance), own + means[0, :, 0], hit_floor
+    reach, variance = abs(differences).max(axis=(1, 2)), np.zeros_like(values[0])
+    if of_parts:
+        variance = sampling_variance(values[1:], size, explainer.available, reach[:, None])
+    of_ends = np.maximum(rounding_steps(whole, scale), rounding_steps(plain, scale).mean(axis=0))
+    of_mixtures = steps.reshape(len(rows), len(masks), size).mean(axis=2).max(axis=1, initial=0)
+    rounding = counted_rounding(np.maximum(of_ends[:, label], of_mixtures), reach)
+    clips = [*clipped.reshape(-1, size).mean(axis=1), *clipping(whole), clipping(plain).mean()]
+    return Enumerated(values[0] + 0.0, variance, own + means[0, :, 0], rounding, max(clips))

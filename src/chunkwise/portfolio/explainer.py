@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -11,7 +12,7 @@ import pandas as pd
 from chunkwise.attribution.estimators import ESTIMATORS, choose
 from chunkwise.errors import ChunkwiseError, InputError, ModelError, brief
 from chunkwise.explanation.cache import Cache
-from chunkwise.explanation.parts import Reason
+from chunkwise.explanation.parts import Z_95, Reason
 from chunkwise.explanation.plan import Plan
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.selfcheck import NOT_DETERMINISTIC, difference_between
@@ -20,8 +21,10 @@ from chunkwise.models.outputs import HIT_FLOOR, Outputs, index_of_label, label_k
 from chunkwise.portfolio.block import About, Block
 from chunkwise.portfolio.enumeration import enumerated
 from chunkwise.subjects.cell_notes import cell_notes
-from chunkwise.subjects.row import FELL_BACK, explained
+from chunkwise.subjects.row import explained
+from chunkwise.subjects.row_errors import MOST_CLIPPING, ROUNDED, clipping
 from chunkwise.subjects.row_explainer import RowExplainer
+from chunkwise.subjects.row_fallback import Fallback
 from chunkwise.subjects.row_subject import RowSubject
 from chunkwise.tables.decisions import outcome_word
 from chunkwise.tables.imputation import predict_rows
@@ -44,9 +47,13 @@ class BlockExplainer:
     ) -> None:
         self.explainer, self.cache, self.model = explainer, cache, explainer.modelled.model
         self._usual = usual = predict_rows(self.model, explainer.rows)
+        self.is_noisy = "noisy" in explainer.findings or self._differs_when_asked_again()
+        if self.is_noisy:
+            self.explainer = explainer = explainer.after("noisy")
+        if self._needs_another_scale(float(clipping(usual).mean())):
+            self.explainer = explainer = explainer.after("certain")
         self._closed, self._rule = closed, rule = explainer.closed, explainer.rule(usual)
         self._label, choice = self._chosen(label)
-        self.is_noisy = self._differs_when_asked_again()
         self._enumerates, self._calls_a_row = False, 0
         if not (closed or explainer.text_columns):
             plan = Plan.of(RowSubject(explainer, explainer.rows.head(1)))
@@ -104,7 +111,14 @@ class BlockExplainer:
         return calls
 
     def one(self, row: pd.DataFrame, **options: Any) -> Explanation:
+        """Explain a row in full, as ``explain_row`` would."""
         return explained(self.explainer, row, self.about.label, cache=self.cache, **options)
+
+    def opened(self, row: pd.DataFrame) -> Explanation:
+        """Do the same on the scale of the other rows, whatever its mixtures of columns give."""
+        explainer = copy(self.explainer)
+        explainer.settings = replace(explainer.settings, scale=self.about.scale)
+        return explained(explainer, row, self.about.label, cache=self.cache)
 
     def _chosen(self, label: str | int | None) -> tuple[int, str | None]:
         """Return the one label that all values are about, and a note if that was left open."""
@@ -145,6 +159,13 @@ class BlockExplainer:
                 "narrow them."
             )
 
+    def _needs_another_scale(self, clipped: float) -> bool:
+        """Log-odds that come from the floor are arbitrary, so they are never used by default."""
+        is_default = self.explainer.settings.scale is None
+        return (
+            clipped > MOST_CLIPPING and is_default and self._usual.resolve_scale(None) == "log-odds"
+        )
+
     def _differs_when_asked_again(self) -> bool:
         rows, usual = self.explainer.rows, self._usual
         for at in range(min(len(rows), _ROWS_ASKED_AGAIN)):
@@ -163,6 +184,8 @@ class BlockExplainer:
         try:
             if len(rows):
                 yield work(rows)
+        except Fallback:
+            raise
         except ChunkwiseError as error:
             if isinstance(error, ModelError):  # if it fails here too, no row is to blame
                 self._answer(self.explainer.rows.head(1))
@@ -175,30 +198,38 @@ class BlockExplainer:
     def _solved(
         self, rows: pd.DataFrame, outputs: Outputs, problems: dict[int, str]
     ) -> Iterator[Block]:
-        is_together = np.full(len(rows), self._is_batched)
-        if self._closed and not self.is_noisy:
-            is_together = self._closed.agrees(rows, outputs)
+        if self._closed and not self._closed.agrees(rows, outputs).all():
+            raise Fallback("failed check")
 
         def together(some: pd.DataFrame) -> Block:
             own = replace(outputs, values=outputs.values[rows.index.get_indexer(some.index)])
             return self._together(some, own)
 
-        yield from self._by_halves(together, rows[is_together], problems)
-        for row in rows.index[~is_together]:
-            yield from self._by_halves(self._alone, rows.loc[[row]], problems)
+        if self._closed or self._is_batched:
+            yield from self._by_halves(together, rows, problems)
+        else:
+            for row in rows.index:
+                yield from self._by_halves(self._alone, rows.loc[[row]], problems)
 
     def _together(self, rows: pd.DataFrame, outputs: Outputs) -> Block:
         label, scale, notes = self._label, self.about.scale, []
         if closed := self._closed:
-            values, stderr = closed.values(rows)[..., label] + 0.0, np.zeros(())
+            values, variance = closed.values(rows)[..., label] + 0.0, np.zeros(())
             base = np.full(len(rows), closed.base[label])
             score = base + values.sum(axis=1)
+            rounding = closed.rounding(rows)[:, label]
         else:
             score = outputs.on(scale)[:, label]
-            values, stderr, base, hit_floor = enumerated(self.explainer, rows, score, scale, label)
-            notes += [HIT_FLOOR] * bool(
-                scale == "log-odds" and (hit_floor or any(outputs.at_floor))
-            )
+            found = enumerated(self.explainer, rows, outputs, scale, label)
+            values, variance, base, rounding, clipped = found
+            if self._needs_another_scale(clipped):
+                raise Fallback("certain")
+            if clipped and scale == "log-odds":
+                notes.append(HIT_FLOOR)
+        # Rounding is not random, so it adds to an interval's width in full.
+        stderr = np.sqrt(variance) + rounding[:, None] / Z_95
+        if rounding.any():
+            notes.append(ROUNDED)
         highest = outputs.values.argmax(axis=1).tolist()
         decided = self.model.decide(rows.reset_index(drop=True)) or highest
         notes += [OWN_RULE] * (decided != highest)
@@ -218,7 +249,7 @@ class BlockExplainer:
         return replace(block, notes=tuple(notes))
 
     def _alone(self, row: pd.DataFrame) -> Block:
-        e, names = self.one(row, values_only=True), list(self.about.groups)
+        e, names = self.one(row, values_only=True, is_alone=False), list(self.about.groups)
         # Sentences' errors may well go together, so they are added and not their squares.
         places = [names.index(e.column_of(chunk) or chunk.text) for chunk in e.chunks]
         values, stderr = (np.bincount(places, it, len(names))[None] for it in (e.values, e.stderr))
@@ -234,10 +265,9 @@ class BlockExplainer:
             score=e.score,
             base=e.base,
             is_closed=False,
-            notes=FELL_BACK if FELL_BACK in e.notes else None,
         )
         reasons = {row.index[0]: self._unopened_reasons(e)} if self.about.has_text else {}
-        notes = tuple(note for note in (HIT_FLOOR, OWN_RULE) if note in e.notes)
+        notes = tuple(note for note in (HIT_FLOOR, OWN_RULE, ROUNDED) if note in e.notes)
         return replace(block, notes=notes, reasons=reasons)
 
     def _unopened_reasons(self, e: Explanation) -> list[Reason]:

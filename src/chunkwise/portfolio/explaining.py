@@ -18,6 +18,7 @@ from chunkwise.portfolio.result import Portfolio
 from chunkwise.portfolio.tally import Tally
 from chunkwise.progress import progress_bar
 from chunkwise.subjects.row_explainer import USUAL_SAMPLE, RowExplainer
+from chunkwise.subjects.row_fallback import Fallback
 from chunkwise.tables.groups import GivenGroups
 from chunkwise.tables.imputation import as_frame, is_sparse
 
@@ -53,8 +54,6 @@ def explain_rows(
 
     Args:
         X: The rows: a table of any kind that the background may be.
-        scale: By default the one on which the model has a closed form, such as probability for a
-            forest; failing that, log-odds.
         label: The one label that all values are about. By default the adverse one, or 1 of 0
             and 1, or else the one that is least likely over the background.
         progress: Whether to show a bar in a terminal; or a function, which is told of the rows
@@ -62,12 +61,15 @@ def explain_rows(
     """
     settings = gathered(Settings, locals() | {"refine": 0})
     own: dict[str, Any] = {"sample": sample, "cutoff": cutoff, "adverse": adverse, "text": text}
-    explainer = RowExplainer(
-        model, background, groups, settings, refine=refine, additive=True, **own
-    )
+    explainer = RowExplainer(model, background, groups, settings, refine=refine, **own)
     table, rows = _given_and_read(X, explainer)
-    blocks = BlockExplainer(explainer, label, cache)
-    found = Block.joined(list(_each_block(blocks, rows, progress)))
+    while True:
+        blocks = BlockExplainer(explainer, label, cache)
+        try:
+            found = Block.joined(list(_each_block(blocks, rows, progress)))
+            break
+        except Fallback as fallback:
+            explainer = blocks.explainer.after(fallback.finding)
 
     problems, cautions = found.facts["problem"].dropna(), [found.caution()]
     if len(problems) == len(rows):

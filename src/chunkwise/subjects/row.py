@@ -9,15 +9,11 @@ from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.run import run
 from chunkwise.explanation.settings import Settings
 from chunkwise.options import documenting, gathered
-from chunkwise.subjects.row_closed import ClosedRowSubject, Disagreement
+from chunkwise.subjects.row_closed import ClosedRowSubject
 from chunkwise.subjects.row_explainer import USUAL_SAMPLE, RowExplainer
+from chunkwise.subjects.row_fallback import Fallback
 from chunkwise.subjects.row_subject import RowSubject
 from chunkwise.tables.groups import GivenGroups
-
-FELL_BACK = (
-    "The model's closed form did not give the model's own answer for this row, so the values come "
-    "from asking the model."
-)
 
 
 @documenting(Settings)
@@ -61,10 +57,11 @@ def explain_row(
         text: Columns that hold text, whose sentences play beside the groups.
         refine: How many of the strongest reasons to open into their columns, which is most of
             the model calls. By default every group is opened.
-        scale: log-odds (the default), probability or logit; or score, which takes the model's
-            output as it comes.
+        scale: log-odds, probability or logit; or score, which takes the model's output as it
+            comes. By default the one on which the model has a closed form; failing that log-odds,
+            or probability if the model gives any probability of 0 or 1.
         label: The label to explain, by name or index; by default the adverse one, or else the
-            predicted one.
+            predicted one. A regression of several targets needs it.
         estimator: auto, exact or kernel. auto enumerates up to 8 groups, and up to 14 where that
             takes at most 500,000 predictions.
         budget: The most calls in all, each of which scores the whole background.
@@ -97,19 +94,24 @@ def explained(
     *,
     values_only: bool = False,
     warn: bool = False,
+    is_alone: bool = True,
 ) -> Explanation:
-    """Explain one of many rows. ``values_only`` leaves out columns, local E and the flip."""
-    spent, options = 0, {"warn": warn, "values_only": values_only}
-    if explainer.closed:
-        closed = ClosedRowSubject(explainer, explainer.closed, row, cache)
-        try:
+    """Explain one of many rows. ``values_only`` leaves out columns, local E and the flip.
+
+    Unless the row ``is_alone``, a ``Fallback`` is left to the caller, since it holds for all rows.
+    """
+    spent = 0
+    while True:
+        subject, shown = RowSubject, progress
+        if explainer.closed:
             # Its time is not in its few calls, so they would foretell a wrong wait.
-            return run(Plan.of(closed), label, False if progress is None else progress, **options)
-        except Disagreement:
-            spent = closed.meter.calls
-    subject = RowSubject(explainer, row, cache)
-    if explainer.closed:
-        subject.remarks.append(FELL_BACK)
-        subject.meter.calls = spent
-        subject.calls_for_decision += spent
-    return run(Plan.of(subject), label, progress, **options)
+            subject, shown = ClosedRowSubject, False if progress is None else progress
+        prepared = subject(explainer, row, cache)
+        prepared.meter.calls = spent
+        prepared.calls_for_decision += spent
+        try:
+            return run(Plan.of(prepared), label, shown, warn=warn, values_only=values_only)
+        except Fallback as fallback:
+            if not is_alone:
+                raise
+            explainer, spent = explainer.after(fallback.finding), prepared.meter.calls

@@ -9,14 +9,12 @@ import pandas as pd
 from chunkwise.attribution.game import Floats, Masks
 from chunkwise.explanation.cache import Cache
 from chunkwise.models.outputs import Outputs
+from chunkwise.subjects.row_errors import Rounding
 from chunkwise.subjects.row_explainer import RowExplainer
+from chunkwise.subjects.row_fallback import Fallback
 from chunkwise.subjects.row_game import RowGame
 from chunkwise.subjects.row_subject import RowSubject
 from chunkwise.tables.closed_form import ClosedForm
-
-
-class Disagreement(Exception):
-    """The closed form does not give the model's own answer for this row."""
 
 
 class ClosedGame(RowGame):
@@ -36,6 +34,7 @@ class ClosedGame(RowGame):
         return True
 
     def solution(self) -> tuple[Floats, Floats]:
+        self.leeway = Rounding(self._closed.rounding(self.row)[0], self.players)
         return self._closed.values(self.row)[0], self._closed.base
 
     def solution_within(self, player: int) -> Floats:
@@ -51,10 +50,9 @@ class ClosedGame(RowGame):
 class ClosedRowSubject(RowSubject):
     route = "closed form"
 
-    def __init__(
-        self, explainer: RowExplainer, closed: ClosedForm, row: object, cache: Cache | None
-    ) -> None:
-        self._closed = closed
+    def __init__(self, explainer: RowExplainer, row: object, cache: Cache | None = None) -> None:
+        assert explainer.closed is not None
+        self._closed = explainer.closed
         super().__init__(explainer, row, cache)
 
     def _background(self) -> pd.DataFrame:
@@ -74,5 +72,5 @@ class ClosedRowSubject(RowSubject):
 
     def _agreeing(self, outputs: Outputs) -> Outputs:
         if not np.all(self._closed.agrees(self._own.row, outputs)):
-            raise Disagreement
+            raise Fallback("failed check")
         return outputs

@@ -1,25 +1,31 @@
 """What every row explained against one background has in common, prepared once."""
 
 from collections.abc import Collection, Hashable, Iterable
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from chunkwise.attribution.game import Floats
 from chunkwise.errors import check_whole, listed
 from chunkwise.explanation.settings import Settings
 from chunkwise.models.outputs import Outputs
+from chunkwise.models.structure.base import NoStructure
 from chunkwise.subjects.mixed import text_columns
+from chunkwise.subjects.row_errors import PARTS_OF_SAMPLE
+from chunkwise.subjects.row_fallback import Finding
 from chunkwise.tables.closed_form import ClosedForm, closed_form
 from chunkwise.tables.decisions import DIRECTIONS, Rule, check_rule
+from chunkwise.tables.decomposition import FAILED_CHECK, no_closed_form_note
 from chunkwise.tables.groups import GivenGroups, read_wording, restricted
 from chunkwise.tables.imputation import Modelled, as_frame
 from chunkwise.tables.reader import RowReader
 
-PARTS_OF_SAMPLE = 20
-_STUDENT = (2.093 / 1.96) ** 2  # since the sample's variance is itself estimated from 20 parts
+_MOST_MIXTURES_UNSAMPLED = 250_000  # for one row, by a model that might have had a closed form
+CERTAIN = (
+    "Values are on the probability scale, because the model gives some probabilities of 0 or 1, or "
+    "very nearly, and those have no usable log-odds."
+)
 
 
 class _Unstated(int):
@@ -47,10 +53,9 @@ class RowExplainer:
         adverse: object = None,
         text: Iterable[Hashable] | str | None = None,
         refine: int | None = None,
-        additive: bool = False,
+        additive: bool = True,
         as_typed: Collection[Hashable] = (),
     ) -> None:
-        """With ``additive``, a scale that is not stated is that of the model's closed form."""
         check_rule(cutoff, adverse)
         self.given, self.cutoff, self.adverse = model, cutoff, adverse
         self.refine = None if refine is None else check_whole("refine", refine, 0)
@@ -75,18 +80,30 @@ class RowExplainer:
         self._note_grouped_text()
 
         # Hidden text is cut and not replaced, so with no other column one row is all it takes.
-        self.rows = modelled.table if self.groups else modelled.table.head(1)
-        self.available, self._rng = len(self.rows), np.random.default_rng(settings.seed)
-        most = check_whole("sample", sample, min(self.available, 2 * PARTS_OF_SAMPLE))
-        self.is_sampled = self.available > most
-        if self.is_sampled:
-            self.rows = self.rows.take(self._rng.choice(self.available, most, replace=False))
-        self.parts = PARTS_OF_SAMPLE if self.is_sampled else 1
+        self.available = len(modelled.table) if self.groups else 1
+        self._most = check_whole("sample", sample, min(self.available, 2 * PARTS_OF_SAMPLE))
+        self._is_sample_stated = not isinstance(sample, _Unstated)
+        self._draw_background()
 
-        wants_sample = self.is_sampled and not isinstance(sample, _Unstated)
+        self.findings: tuple[Finding, ...] = ()
+        self.closed: ClosedForm | None = None
+        self._stated_scale = settings.scale
+        wants_sample = self.is_sampled and self._is_sample_stated
         is_open = not (wants_sample or self.text_columns or settings.estimator == "kernel")
-        is_open = is_open and settings.versus is None
-        self.closed = self._closed_form(additive) if is_open else None
+        if is_open and settings.versus is None:
+            self._try_closed_form()
+
+    def after(self, *findings: Finding) -> "RowExplainer":
+        """Return a copy that explains every row as these findings about the model require."""
+        later = copy(self)
+        later.findings = tuple(dict.fromkeys([*self.findings, *findings]))
+        later.notes, new = list(self.notes), set(findings) - set(self.findings)
+        if later.closed and new & {"failed check", "noisy"}:
+            later._do_without_closed_form(FAILED_CHECK, later.closed.scale)
+        if "certain" in new:
+            later.settings = replace(later.settings, scale="probability")
+            later.notes.append(CERTAIN)
+        return later
 
     def rule(self, outputs: Outputs) -> Rule | None:
         """Return the lender's rule, if there is one, given any answer of the model's."""
@@ -96,28 +113,37 @@ class RowExplainer:
         """Return random numbers for one row, which go on from those that drew the sample."""
         return deepcopy(self._rng)
 
-    def _closed_form(self, additive: bool) -> ClosedForm | None:
-        modelled, scale = self.modelled, self.settings.scale
-        closed = closed_form(modelled.model, modelled.table, self.groups, scale)
-        if closed is None or scale is not None or closed.scale in ("log-odds", "score"):
-            return closed
-        if additive:
+    def _draw_background(self) -> None:
+        self.rows = self.modelled.table.head(self.available)
+        self._rng = np.random.default_rng(self.settings.seed)
+        self.is_sampled = self.available > self._most
+        if self.is_sampled:
+            self.rows = self.rows.take(self._rng.choice(self.available, self._most, replace=False))
+        self.parts = PARTS_OF_SAMPLE if self.is_sampled else 1
+
+    def _try_closed_form(self) -> None:
+        """A scale that is not stated is that of the model's closed form."""
+        model, table = self.modelled.model, self.modelled.table
+        try:
+            self.closed = closed = closed_form(model, table, self.groups, self._stated_scale)
+        except NoStructure as refusal:
+            if refusal.args:
+                self._do_without_closed_form(str(refusal), refusal.scale)
+        else:
             self.settings = replace(self.settings, scale=closed.scale)
-            return closed
-        self.notes.append(
-            f'This model has a closed form with scale="{closed.scale}", which is exact over the '
-            "whole background and faster."
-        )
-        return None
+
+    def _do_without_closed_form(self, reason: str, scale: str | None) -> None:
+        """Keep what can be kept of it: a forest's scale, and the whole background if affordable."""
+        self.closed = None
+        self.notes.append(no_closed_form_note(reason))
+        kept = self._stated_scale or ("probability" if scale == "probability" else None)
+        self.settings = replace(self.settings, scale=kept)
+        if self.available << len(self.groups) <= _MOST_MIXTURES_UNSAMPLED:
+            self._most = self.available
+            self._draw_background()
 
     def _note_grouped_text(self) -> None:
         chunks = self.modelled.chunks.values()
         shared = {column for members in chunks if len(members) > 1 for column in members}
         if taken := [column for column in self.text_columns if column in shared]:
             self.notes.append(f"Explained as text, and not within a group: {listed(taken)}.")
-
-
-def sampling_variance(by_part: Floats, used: int, available: int) -> Floats:
-    """Return what sampling the background adds to values, from each part's: (parts, ...)."""
-    spread: Floats = by_part.var(axis=0, ddof=1)
-    return _STUDENT * spread / len(by_part) * (1 - used / available)

@@ -7,12 +7,21 @@ import numpy as np
 import pandas as pd
 
 from chunkwise.attribution.game import Floats, Indices, Masks, Scorer, coalition_keys
+from chunkwise.errors import InputError
 from chunkwise.explanation.cache import Scores
 from chunkwise.explanation.game import ModelGame
 from chunkwise.models.masker import Masked
-from chunkwise.models.outputs import Outputs, Tally
+from chunkwise.models.outputs import PROBABILITY_FLOOR, Outputs, Tally
 from chunkwise.models.table import TableModel
 from chunkwise.subjects.mixed import Passage, with_cuts
+from chunkwise.subjects.row_errors import (
+    MOST_CLIPPING,
+    Rounding,
+    clipping,
+    counted_rounding,
+    rounding_steps,
+)
+from chunkwise.subjects.row_fallback import Fallback
 from chunkwise.tables.imputation import Sources, mixed_rows, predict_mixed, predict_rows
 from chunkwise.text.spans import Span
 
@@ -54,9 +63,15 @@ class RowGame(ModelGame):
         self.affordable = min(affordable, _MOST_AFFORDABLE)
         self.of_row, self._of_mixtures = scores, scores.anew()
         self.hit_floor, self.are_exclusive = False, True
+        # For each output: the furthest that a mixed row's score lay from the row's own, and the
+        # coarsest rounding of any coalition's score.
+        self.reach, self._steps = np.zeros((2, 1))
         self._asked: set[bytes] = set()
 
     def __call__(self, masks: Masks) -> Floats:
+        if self._scale is None and not self._asked:
+            # The background goes first and alone, so that a change of scale wastes only this call.
+            self._score(np.zeros((1, len(self._player_of)), bool))
         self._asked.update(coalition_keys(masks))
         return self._score(masks[:, self._player_of])
 
@@ -104,6 +119,7 @@ class RowGame(ModelGame):
         """Score masks of pieces. With all of them kept, every mixture is the row itself."""
         whole = self.whole()
         scale = whole.resolve_scale(self._scale)
+        self._check_scale(scale, clipping(whole))
         own, mixed = self.scored(whole, scale)[0], ~kept.all(axis=1)
         scores = np.tile(own, (len(kept), 1 if self._parts == 1 else 1 + self._parts))
 
@@ -116,11 +132,41 @@ class RowGame(ModelGame):
             at_once = max(self.model.batch_size // self._rows, 1)
             asked = f"{scale} {self.contrast}".encode()
             masked = Masked(kept[mixed], lambda it: asked + bytes(it), average, at_once)
-            means = self._of_mixtures.of(masked).values
-            scores[mixed] += means[:, :-2]
-            self.hit_floor |= bool(means[:, -2].any())
-            self.are_exclusive &= not means[:, -1].any()
+            found = self._of_mixtures.of(masked, kept[mixed]).values
+            means, reach, steps, facts = np.hsplit(found, scores.shape[1] + len(own) * np.arange(3))
+            scores[mixed] += means
+            self.hit_floor |= bool(facts[:, 0].any())
+            self.are_exclusive &= not facts[:, 1].any()
+            self.reach = np.maximum(self.reach, reach.max(axis=0))
+            steps = np.vstack([steps, self._rounding_steps(whole, scale)])
+            self._steps = np.maximum(self._steps, steps.max(axis=0))
+            self.leeway = Rounding(counted_rounding(self._steps, self.reach), self.players)
+            self._check_scale(scale, facts[:, 0])
         return scores
+
+    def scored(self, outputs: Outputs, scale: str) -> Floats:
+        """A contrast is a log-ratio on any scale, so it cannot fall back on probabilities."""
+        if self.contrast and scale == "probability" and outputs.kind.endswith("probabilities"):
+            pair = outputs.values[:, [self.contrast.label, self.contrast.rival]]
+            if (pair < PROBABILITY_FLOOR).any():
+                raise InputError(
+                    "The model gives one of these two labels a probability of 0 for some rows, so "
+                    "they have no log-ratio; leave versus out, and explain each by itself."
+                )
+        return super().scored(outputs, scale)
+
+    def _check_scale(self, scale: str, clipped: Floats) -> None:
+        """Log-odds that come from the floor are arbitrary, so they are never used by default."""
+        if scale == "log-odds" and self._scale is None and clipped.max() > MOST_CLIPPING:
+            raise Fallback("certain")
+
+    def _rounding_steps(self, outputs: Outputs, scale: str) -> Floats:
+        steps = rounding_steps(outputs, scale)
+        if self.contrast is None:
+            return steps
+        pair = [self.contrast.label, self.contrast.rival]
+        of_contrast = rounding_steps(outputs, outputs.resolve_scale(None))[:, pair].sum(axis=1)
+        return np.column_stack([steps, of_contrast])
 
     def _mixing(self, kept: Masks) -> tuple[pd.DataFrame, int, Sources]:
         """Return a table, the number of mixtures for these masks, and their cells' sources."""
@@ -138,19 +184,25 @@ class RowGame(ModelGame):
         return table, len(kept) * rows, sources_of
 
     def _averaged(self, kept: Masks, own: Floats, scale: str) -> Floats:
-        """Return each mask's mean differences from the row's score, and then two flags.
+        """Return each mask's mean differences from the row's score, and facts about its answers.
 
-        They say whether an answer hit the floor, and whether one had labels that do not compete.
+        For each output there follow the largest difference, and then the mean step of rounding.
+        The line ends with the mean clipping, and whether any answer's labels did not compete.
         """
         rows, parts = self._rows, self._parts
         # Differences are summed, and not scores, so that a column that never matters gets 0.
-        sums, flags = np.zeros((len(kept), parts, len(own))), np.zeros((len(kept), 2))
+        sums, facts = np.zeros((len(kept), parts, len(own))), np.zeros((len(kept), 2))
+        reach, steps = np.zeros((2, len(kept), len(own)))
         for at, outputs in predict_mixed(self.model, *self._mixing(kept)):
-            np.add.at(sums, (at // rows, at % rows % parts), self.scored(outputs, scale) - own)
-            flags[at[outputs.at_floor] // rows, 0] = 1
-            flags[at // rows, 1] += not outputs.exclusive
+            differences = self.scored(outputs, scale) - own
+            np.add.at(sums, (at // rows, at % rows % parts), differences)
+            masks, starts = np.unique(at // rows, return_index=True)
+            reach[masks] = np.maximum(reach[masks], np.maximum.reduceat(abs(differences), starts))
+            steps[masks] += np.add.reduceat(self._rounding_steps(outputs, scale), starts) / rows
+            facts[masks, 0] += np.add.reduceat(clipping(outputs), starts) / rows
+            facts[masks, 1] += not outputs.exclusive
         means = sums.sum(axis=1, keepdims=True) / rows
         if parts > 1:
             sizes = np.bincount(np.arange(rows) % parts)
             means = np.concatenate([means, sums / sizes[:, None]], axis=1)
-        return np.column_stack([means.reshape(len(kept), -1), flags])
+        return np.column_stack([means.reshape(len(kept), -1), reach, steps, facts])

@@ -22,7 +22,8 @@ from chunkwise.models.outputs import HIT_FLOOR, Outputs
 from chunkwise.options import gathered
 from chunkwise.subjects.cell_notes import cell_notes
 from chunkwise.subjects.mixed import Passage, written_below
-from chunkwise.subjects.row_explainer import RowExplainer, sampling_variance
+from chunkwise.subjects.row_errors import ROUNDED, sampling_variance
+from chunkwise.subjects.row_explainer import RowExplainer
 from chunkwise.subjects.row_flip import Judge, find_row_flip
 from chunkwise.subjects.row_game import RowGame
 from chunkwise.tables.cells import shown, written_out
@@ -162,7 +163,8 @@ class RowSubject(Subject):
             return values, variance
         explainer = self._explainer
         whole, *parts = values.reshape(len(values), 1 + explainer.parts, -1).swapaxes(0, 1)
-        of_sample = sampling_variance(np.array(parts), self._used, explainer.available)
+        reach = self.games[0].reach
+        of_sample = sampling_variance(np.array(parts), self._used, explainer.available, reach)
         return whole, variance[:, : whole.shape[1]] + of_sample
 
     def notes(self, scale: str, shortfall: str | None, crowding: str | None) -> list[str | None]:
@@ -177,6 +179,8 @@ class RowSubject(Subject):
         is_clipped = self.route == "model" and (game.hit_floor or game.of_row.hit_floor)
         if scale == "log-odds" and is_clipped:
             found.append(HIT_FLOOR)
+        if game.leeway:
+            found.append(ROUNDED)
         return found
 
     def recorded(self, scale: str) -> dict[str, Any]:

@@ -1,10 +1,11 @@
-"""A model of a table, taken apart into terms that each read single columns, and then checked.
+"""A model of a table, taken apart into terms that each read one group of columns, and then checked.
 
-Nothing read from a model is trusted. The terms must give the model's own answers, on real rows
+That the terms read one group each is proved by the types of the model and its steps. The checks
+only guard against our misreading a model: the terms must give the model's own answers, on real rows
 and on mixtures of rows, before they stand in for it.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,17 +14,19 @@ from scipy.sparse import issparse
 
 from chunkwise.attribution.game import Floats, Indices, Masks
 from chunkwise.attribution.linear import Features
-from chunkwise.attribution.trees.bits import batches
-from chunkwise.errors import ChunkwiseError
+from chunkwise.errors import describe
 from chunkwise.models.outputs import Outputs, sigmoid, softmax
-from chunkwise.models.structure.base import CONSTANT, UNKNOWN, Linear, NoStructure
+from chunkwise.models.structure.base import SEVERAL, Linear, NoStructure
 from chunkwise.models.structure.reading import structure_of
 from chunkwise.models.table import TableModel
-from chunkwise.tables.imputation import predict_rows
+from chunkwise.tables.imputation import gathered_rows, predict_rows
 
+NEGLIGIBLE = 1e-4  # rounding under this share of the scores' range leaves the values exact
+FAILED_CHECK = "the terms that were read from it did not give its own answers"
+_MOST_ROUNDING = 1e-2  # of that range; past this, the terms no longer describe the model
 _CHECKED_ROWS = 512  # real ones, and as many mixtures
-_MIXTURES, _FEWEST_MIXTURES_A_ROW = 4096, 16  # tried on steps that are not known by their type
-_MOST_PROBED_CELLS = 50_000_000
+_OTHER_ROWS = 64  # of the table, that join a batch to show whether a step looks across rows
+_LEAST_SLOPE = 0.05  # of a sigmoid; nearer 0 or 1, a probability has too few digits of its margin
 _LINKS: dict[str, Callable[[Floats], Floats]] = {
     "identity": np.asarray,
     "sigmoid": sigmoid,
@@ -51,19 +54,22 @@ class Link:
 class Decomposition:
     """Making one calls the model on about a thousand rows, and may raise ``NoStructure``."""
 
-    def __init__(self, model: TableModel, table: pd.DataFrame) -> None:
-        self._model, self._table = model, table[model.columns].reset_index(drop=True)
-        self._structure = structure = structure_of(model.estimator, len(model.columns))
-        self.terms, self._rng = structure.terms, np.random.default_rng(0)
-        self.table_features = self.features(self._table)
-        self._sources, self._probed = structure.sources.copy(), structure.sources == UNKNOWN
-        if self._probed.any():
-            self._probe()
-        self.column_of: Indices = np.maximum(self._sources, 0)  # by feature
+    def __init__(
+        self, model: TableModel, table: pd.DataFrame, groups: Mapping[str, Sequence[Hashable]]
+    ) -> None:
+        """``groups`` holds each of the model's columns once."""
+        self._model, self.table = model, table[model.columns].reset_index(drop=True)
+        if model.gives_only_labels:  # a tree's labels equal its probabilities in most leaves
+            raise NoStructure
+        self._structure = structure_of(model.estimator, len(model.columns))
+        self.terms, self._rng = self._structure.terms, np.random.default_rng(0)
+        places = {column: at for at, members in enumerate(groups.values()) for column in members}
+        self.group_of: Indices = np.array([places[column] for column in model.columns])
+        self.table_features = self.features(self.table)
 
         real = self._telling_rows()
         mixtures = self._mixtures(real)
-        rows = pd.concat([self._table.take(real), mixtures], ignore_index=True)
+        rows = pd.concat([self.table.take(real), mixtures], ignore_index=True)
         self.answers = answers = predict_rows(model, rows)
         # The features come from other batches than the answers, in case a step looks across rows.
         features = self.table_features[real], self.features(mixtures)
@@ -71,8 +77,50 @@ class Decomposition:
         links = _links(outputs.shape[1], len(answers.labels))
         fitting = (link for link in links if self._matches(link, outputs, answers).all())
         if (link := next(fitting, None)) is None:
-            raise NoStructure
+            raise NoStructure(FAILED_CHECK)
         self.link: Link = link
+        self._range = np.ptp(link.before(outputs), axis=0)
+        # A value is a mean of differences of two scores, and either may be off.
+        self._rounding = 2 * self._gaps(outputs, answers).max(axis=0)
+        # If there is one, the terms show the model's usual scale but must not stand in for it.
+        self.obstacle: str | None = self._trace() or self._coarse_rounding()
+
+    def _trace(self) -> str | None:
+        """Find the column or the group that each feature is made from, or say why there is none."""
+        structure, columns = self._structure, np.arange(len(self.group_of))
+        by_column = by_group = structure.sources
+        self._has_unknown_steps = False
+        if structure.steps:
+            from chunkwise.models.structure.steps import Trace
+
+            trace = Trace(structure.steps, self.group_of)
+            by_group, self._has_unknown_steps = trace.of(structure.sources), trace.has_unknown_steps
+            if SEVERAL in by_group:
+                return _may_mix_groups(trace.mixing)
+            by_column = Trace(structure.steps, columns).of(structure.sources)
+        # A feature of several columns is filed under the first column of their group.
+        is_joint, first_of = by_column == SEVERAL, np.unique(self.group_of, return_index=True)[1]
+        self.joint_groups: list[int] = np.unique(by_group[is_joint]).tolist()
+        self.column_of: Indices = np.maximum(by_column, 0)  # by feature
+        self.column_of[is_joint] = first_of[by_group[is_joint]]
+        return None
+
+    def _coarse_rounding(self) -> str | None:
+        """The terms are added in double precision, and the model may add them more coarsely."""
+        if not (self._rounding > _MOST_ROUNDING * self._range)[self._range > 0].any():
+            return None
+        return (
+            f"its own rounding moves its scores by up to {self._rounding.max() / 2:.2g}, and they "
+            f"span only {self._range.max():.2g}"
+        )
+
+    def rounding(self, distances: Floats) -> Floats:
+        """Return how far the model's rounding may move the values of rows: (rows, labels).
+
+        ``distances`` are from each row's score to the background's mean.
+        """
+        ranges = np.maximum(self._range, abs(distances))
+        return np.where((self._rounding > NEGLIGIBLE * ranges) & (ranges > 0), self._rounding, 0.0)
 
     @property
     def additive_scales(self) -> dict[str, Link]:
@@ -100,13 +148,34 @@ class Decomposition:
         return replace(self.answers, values=self.link(outputs))
 
     def agrees(self, rows: pd.DataFrame, answers: Outputs) -> Masks:
-        found = self._matches(self.link, self.outputs(self.features(rows)), answers)
-        return found & self._stays_apart(rows) if self._probed.any() else found
+        """Say for each row whether the terms give the model's own answer."""
+        if self._has_unknown_steps:
+            others = self.table.head(_OTHER_ROWS)
+            batch = pd.concat([others, rows[self._model.columns]], ignore_index=True)
+            outputs = self.outputs(self.features(batch))[len(others) :]
+        else:
+            outputs = self.outputs(self.features(rows))
+        # A small background shows little of the rounding, so each row is held to what it showed.
+        typical = self.link.before(self.outputs(self.table_features[:1]))
+        ranges = np.maximum(self._range, abs(self.link.before(outputs) - typical))
+        is_near = self._gaps(outputs, answers) <= np.maximum(self._rounding, NEGLIGIBLE * ranges)
+        return self._matches(self.link, outputs, answers) & (is_near | (ranges == 0)).all(axis=1)
 
     def outputs(self, features: Features) -> Floats:
         if isinstance(self.terms, Linear):
             return np.asarray(features @ self.terms.coefficients + self.terms.intercept)
         return self.terms.outputs(self.terms.bins(features))
+
+    def _gaps(self, outputs: Floats, answers: Outputs) -> Floats:
+        """Return how far the model's own sums are from the terms', or 0 where that cannot show."""
+        expected = self.link(outputs)
+        gaps: Floats = abs(expected - answers.values)
+        if self.link.name == "identity":
+            return gaps
+        if self.link.name == "exp":
+            return gaps / np.maximum(expected, np.finfo(float).tiny)
+        slopes = expected * (1 - expected)
+        return gaps / np.where(slopes > _LEAST_SLOPE, slopes, np.inf)
 
     def _matches(self, link: Link, outputs: Floats, answers: Outputs) -> Masks:
         """Allow for the rounding of sums before the link, and of the answer after it."""
@@ -130,9 +199,9 @@ class Decomposition:
 
     def _telling_rows(self) -> Indices:
         """Pick rows at random, one of each category, and each feature's extremes and gaps."""
-        count, features = len(self._table), self.table_features
+        count, features = len(self.table), self.table_features
         chosen = [self._rng.choice(count, min(count, _CHECKED_ROWS), replace=False)]
-        for _, column in self._table.select_dtypes(exclude="number").items():
+        for _, column in self.table.select_dtypes(exclude="number").items():
             chosen.append(np.flatnonzero(~column.astype(str).duplicated())[:_CHECKED_ROWS])
         if not issparse(features):
             ends = (np.fmin.reduce(features), np.fmax.reduce(features))
@@ -141,62 +210,34 @@ class Decomposition:
         return np.unique(np.concatenate(chosen))
 
     def _mixtures(self, real: Indices) -> pd.DataFrame:
-        sources = self._rng.choice(real, (self._table.shape[1], _CHECKED_ROWS))
-        return _gathered(self._table, sources)
-
-    def _probe(self) -> None:
-        """Find the column that moves each feature of an unknown step. There must not be two."""
-        if self.table_features.shape[0] * self._probed.sum() > _MOST_PROBED_CELLS:
-            raise NoStructure
-        self._of_table = self._of_unknown_steps(self.table_features)
-        real = self._telling_rows()
-        extremes = (self._of_table.argmin(axis=0), self._of_table.argmax(axis=0))
-        real = np.unique(np.concatenate([real, *extremes]))
-        found = np.full(self._of_table.shape[1], CONSTANT)
-        for column in range(self._table.shape[1]):
-            sources = np.tile(real, (self._table.shape[1], 1))
-            sources[column] = np.roll(real, 1)
-            moved = self._of_unknown_steps(self.features(_gathered(self._table, sources)))
-            moves = ~_alike(moved, self._of_table[real]).all(axis=0)
-            if (found[moves] != CONSTANT).any():
-                raise NoStructure
-            found[moves] = column
-        self._sources[self._probed] = found
-        checked = self._table.take(self._rng.permutation(len(self._table))[:_MIXTURES])
-        if not self._stays_apart(checked).all():
-            raise NoStructure
-
-    def _stays_apart(self, rows: pd.DataFrame) -> Masks:
-        """Say for each row whether its mixtures with the table have the features as traced."""
-        rng, source = np.random.default_rng(0), self._sources[self._probed]
-        own = self._of_unknown_steps(self.features(rows))
-        found = np.asarray(_alike(own, self._of_table[:1])[:, source == CONSTANT].all(axis=1))
-        each = max(_MIXTURES // len(rows), _FEWEST_MIXTURES_A_ROW)
-        for run in batches(len(rows), each * max(len(source), rows.shape[1]), 2**21):
-            row = np.repeat(np.arange(run.start, run.stop), each)
-            partner = rng.integers(len(self._table), size=len(row))
-            both = [rows[self._model.columns].take(row), self._table.take(partner)]
-            kept = rng.random((self._table.shape[1], len(row))) < 0.5
-            sources = np.arange(len(row)) + len(row) * ~kept
-            mixed = self.features(_gathered(pd.concat(both, ignore_index=True), sources))
-            expected = np.where(kept[np.maximum(source, 0)].T, own[row], self._of_table[partner])
-            found[row[~_alike(self._of_unknown_steps(mixed), expected).all(axis=1)]] = False
-        return found
-
-    def _of_unknown_steps(self, features: Features) -> Floats:
-        picked = features[:, self._probed]
-        return np.asarray(picked.toarray() if issparse(picked) else picked)
+        sources = self._rng.choice(real, (self.table.shape[1], _CHECKED_ROWS))
+        return gathered_rows(self.table, dict(zip(self.table, sources, strict=True)))
 
 
-def decomposed(model: TableModel, table: pd.DataFrame) -> Decomposition | None:
+def decomposed(
+    model: TableModel, table: pd.DataFrame, groups: Mapping[str, Sequence[Hashable]]
+) -> Decomposition:
+    """Return the model's terms, or raise ``NoStructure`` whatever the obstacle is."""
     try:
-        return Decomposition(model, table)
-    except (NoStructure, ChunkwiseError):
-        return None
-    except Exception:
+        return Decomposition(model, table, groups)
+    except NoStructure:
+        raise
+    except Exception as error:
         # Another version of a library may keep its trees otherwise, or a step may refuse the rows.
         # The model is then simply called, and any fault of its own is reported from there.
-        return None
+        raise NoStructure(f"reading its terms failed ({describe(error)})") from error
+
+
+def no_closed_form_note(reason: object) -> str:
+    return f"The model was called on mixed rows, and no closed form was used, because {reason}."
+
+
+def _may_mix_groups(steps: list[str]) -> str:
+    named = f" ({', '.join(dict.fromkeys(steps))})" if steps else ""
+    return (
+        f"a step of its pipeline{named} may combine columns of different groups. If it does not, "
+        "give it one group's columns at a time with a ColumnTransformer, which is much faster"
+    )
 
 
 def _links(outputs: int, labels: int) -> Iterator[Link]:
@@ -211,14 +252,3 @@ def _links(outputs: int, labels: int) -> Iterator[Link]:
         if labels == 2:  # a softmax of two
             yield Link("sigmoid", np.array([[1.0, -1.0], [-1.0, 1.0]]))
         yield from (Link(name, np.eye(labels)) for name in _LINKS)
-
-
-def _gathered(table: pd.DataFrame, sources: Indices) -> pd.DataFrame:
-    """Take each column's cells from its own list of rows."""
-    taken = zip(table.items(), sources, strict=True)
-    columns = {name: column.take(rows).reset_index(drop=True) for (name, column), rows in taken}
-    return pd.DataFrame(columns, copy=False)
-
-
-def _alike(first: Floats, second: Floats) -> Masks:
-    return np.isclose(first, second, rtol=1e-12, atol=0, equal_nan=True)

@@ -81,13 +81,16 @@ def mixed_rows(
     """Yield ``count`` mixed rows a batch at a time, each with its rows' numbers."""
     for start in range(0, count, batch_size):
         numbers = np.arange(start, min(start + batch_size, count))
-        sources = sources_of(numbers)
-        # Taken as Series, so that no dtype is inferred anew.
-        columns = {
-            name: column.take(sources[name]).reset_index(drop=True)
-            for name, column in table.items()
-        }
-        yield numbers, pd.DataFrame(columns, copy=False)
+        yield numbers, gathered_rows(table, sources_of(numbers))
+
+
+def gathered_rows(table: pd.DataFrame, sources: Mapping[Hashable, Indices]) -> pd.DataFrame:
+    """Take each column's cells from its own list of rows."""
+    # Taken as Series, so that no dtype is inferred anew.
+    columns = {
+        name: column.take(sources[name]).reset_index(drop=True) for name, column in table.items()
+    }
+    return pd.DataFrame(columns, copy=False)
 
 
 def predict_mixed(

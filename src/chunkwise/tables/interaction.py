@@ -17,8 +17,9 @@ import pandas as pd
 from chunkwise.attribution.game import Floats
 from chunkwise.errors import InputError, brief, check_choice, check_whole, find_name
 from chunkwise.models.outputs import Outputs, index_of_label
+from chunkwise.models.structure.base import NoStructure
 from chunkwise.tables.closed_dependence import FromTerms
-from chunkwise.tables.decomposition import decomposed
+from chunkwise.tables.decomposition import FAILED_CHECK, decomposed, no_closed_form_note
 from chunkwise.tables.dependence import ByCalling, Dependences
 from chunkwise.tables.groups import GivenGroups
 from chunkwise.tables.imputation import Modelled, predict_rows
@@ -99,7 +100,12 @@ def interaction_strength(
     names, wanted = list(modelled.chunks), _pairs(pairs, list(modelled.chunks))
     paired = [modelled.chunks[first] + modelled.chunks[second] for first, second in wanted]
     calling = ByCalling(modelled.model, list(modelled.chunks.values()), paired, read)
-    closed = _from_terms(modelled, calling, scale, label)
+    closed, notes = None, list(modelled.notes)
+    try:
+        closed = _from_terms(modelled, calling, scale, label)
+    except NoStructure as reason:
+        if reason.args:
+            notes.append(no_closed_form_note(reason))
     blocks, route = _plan(modelled.table, calling, closed, sample, rng)
     places = [(names.index(first), names.index(second)) for first, second in wanted]
     sums = np.array([_sums_of_squares(route(rows), places) for rows in blocks])
@@ -121,7 +127,7 @@ def interaction_strength(
         forward = dict(zip(wanted, numbers[len(names) :], strict=True))
         return forward | {(second, first): h for (first, second), h in forward.items()}
 
-    rows, notes = sum(map(len, blocks)), list(modelled.notes)
+    rows = sum(map(len, blocks))
     if len(blocks) > 1:
         notes.append(f"Estimated from {rows:,} of the table's {len(modelled.table):,} rows.")
     if (highest := max(*found[: len(names)], raw)) > 1:
@@ -162,11 +168,13 @@ def _pairs(given: bool | Iterable[Pair], names: list[str]) -> list[Pair]:
 
 def _from_terms(
     modelled: Modelled, calling: ByCalling, scale: str | None, label: str | int | None
-) -> FromTerms | None:
-    if (parts := decomposed(modelled.model, modelled.table)) is None:
-        return None
-    agrees = parts.agrees(modelled.table, predict_rows(modelled.model, modelled.table))
-    return FromTerms(parts, calling, scale, label) if agrees.all() else None
+) -> FromTerms:
+    parts = decomposed(modelled.model, modelled.table, modelled.chunks)
+    if parts.obstacle:
+        raise NoStructure(parts.obstacle)
+    if not parts.agrees(modelled.table, predict_rows(modelled.model, modelled.table)).all():
+        raise NoStructure(FAILED_CHECK)
+    return FromTerms(parts, calling, scale, label)
 
 
 def _plan(

@@ -45,10 +45,10 @@ class TreeGame:
         if (is_alone := widths[self._group_of] == 1).any():
             found[:, is_alone] = self.values(features)[:, self._group_of[is_alone]]
         for group in np.flatnonzero(widths > 1).tolist():
-            found[:, self._group_of == group] = self.opened(features, group)
+            found[:, self._group_of == group] = self._opened(features, group)
         return found
 
-    def opened(self, features: Floats, group: int) -> Floats:
+    def _opened(self, features: Floats, group: int) -> Floats:
         """Return the Owen values of one group's columns: (rows, its columns, outputs)."""
         return self._in_batches(partial(self._values, group), features)
 

@@ -60,9 +60,9 @@ def native_model(model: object, name: str | None, options: ModelOptions) -> Func
                 f"This {own.name} reads a table's rows, not texts; use cw.explain_row, or "
                 "chunkwise reasons."
             )
-        answer = np.asarray(call(rows), np.float64)
+        answer = np.asarray(call(rows))  # in its own precision, which the intervals allow for
         if answer.ndim == 1 and gives_probability and len(labels or ()) == 2:
-            return np.column_stack([1 - answer, answer])
+            return np.column_stack([1 - answer.astype(np.float64), answer])
         if answer.ndim == 1 and kind == "logits":
             return np.column_stack([np.zeros_like(answer), answer])
         return answer

@@ -1,13 +1,14 @@
 """XGBoost's Booster, and its JSON and UBJSON files."""
 
 import json
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from chunkwise.errors import needing
+from chunkwise.errors import ModelError, needing
 from chunkwise.models.columns import Categories, Numbers, Schema, Takes, Unrecorded, are_made_up
 from chunkwise.models.native.predictor import Predictor, numbered
 from chunkwise.models.outputs import Kind, sigmoid, softmax
@@ -25,6 +26,13 @@ _NOT_RECORDED = (
 )
 _GARBLED = "XGBoost's record of its categories is cut short, as it is when any is not ASCII"
 
+# A model ends with the version that saved it: in JSON, or in UBJSON, whose array may be typed.
+_VERSIONS = (
+    (rb'"version"\s*:\s*\[\s*(\d+)\s*,\s*(\d+)\s*,\s*(\d+)\s*\]', int),
+    (rb"\x07version\[(?:#(?:L\x00{7}|[iU])\x03)?[iU](.)[iU](.)[iU](.)", ord),
+    (rb"\x07version\[\$[iU]#(?:L\x00{7}|[iU])\x03(.)(.)(.)", ord),
+)
+
 
 def is_native(model: object) -> bool:
     return hasattr(model, "inplace_predict")
@@ -36,6 +44,7 @@ def read(path: Path) -> object:
 
     # As bytes, since XGBoost would go by the file's suffix.
     content = bytearray(path.read_bytes().removeprefix(b"\xef\xbb\xbf").lstrip())
+    check_version(path, content)
     booster = xgboost.Booster(model_file=content)
     saved_by = booster.attr("scikit_learn")
     if saved_by is None or booster.attr("best_iteration") is None:
@@ -44,6 +53,29 @@ def read(path: Path) -> object:
     wrapper = xgboost.XGBClassifier() if "classifier" in saved_by else xgboost.XGBRegressor()
     wrapper.load_model(content)
     return wrapper
+
+
+def check_version(path: Path, content: bytes | bytearray) -> None:
+    """Refuse a model from a newer XGBoost, which an older one loads and then predicts wrongly.
+
+    ``content`` may be anything that holds such a model whole, as a pickle does. A patch release
+    keeps its format, so only the first two numbers count.
+    """
+    if b"learner_model_param" not in content:
+        return
+    with needing("An XGBoost model", "xgboost"):
+        import xgboost
+
+    installed = tuple(map(int, re.findall(r"\d+", xgboost.__version__)[:2]))
+    for pattern, number in _VERSIONS:
+        for found in re.findall(pattern, content, re.DOTALL):
+            if (saved := tuple(map(number, found)))[:2] > installed:
+                version = ".".join(map(str, saved))
+                raise ModelError(
+                    f"{path} was saved by XGBoost {version}, and XGBoost {xgboost.__version__} is "
+                    "installed, which may read it wrongly with no error. Upgrade XGBoost: pip "
+                    f'install "xgboost>={version}"'
+                )
 
 
 def predictor(booster: Any) -> Predictor:
@@ -55,11 +87,10 @@ def predictor(booster: Any) -> Predictor:
 
     def own(rows: object, margin: bool = False) -> Any:
         matrix = DMatrix(rows, enable_categorical=True)
-        answer = booster.predict(matrix, output_margin=margin, validate_features=False)
-        return answer.astype(np.float64)
+        return booster.predict(matrix, output_margin=margin, validate_features=False)
 
     def logits(rows: object) -> Any:
-        return own(rows, margin=True)
+        return own(rows, margin=True).astype(np.float64)
 
     name = "XGBoost model"
     # XGBoost's probabilities are float32, which keeps few digits of the log-odds near 1.

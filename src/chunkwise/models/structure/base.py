@@ -13,11 +13,16 @@ from chunkwise.attribution.linear import Features
 from chunkwise.attribution.trees.ensemble import Ensemble
 
 # Besides a place among the inputs, a feature's source may be one of these.
-UNKNOWN, CONSTANT = -1, -2
+SEVERAL, CONSTANT = -1, -2
 
 
 class NoStructure(Exception):
-    """The model is no sum of trees or terms, or not one that can be read exactly."""
+    """The model is no sum of trees or terms, or not one that can be read exactly.
+
+    It has a message only where a user would expect a closed form, and should be told why not.
+    """
+
+    scale: str | None = None  # on which the model is a sum, if that much is known
 
 
 @dataclass(frozen=True)
@@ -32,8 +37,21 @@ class Structure:
 
     terms: Ensemble | Linear
     features: Callable[[Any], Features]  # from what the model's own predict takes
-    sources: Indices  # for each feature, the one input that it is made from
+    sources: Indices  # for each feature, the one input of the last estimator that it is made from
     is_single: bool = False  # the library adds up in single precision
+    steps: tuple[Any, ...] = ()  # of a pipeline, which come before the last estimator
+
+
+def is_skipped(step: Any) -> bool:
+    return step is None or (isinstance(step, str) and step == "passthrough")
+
+
+def is_patched(estimator: Any) -> bool:
+    """Say whether a method was replaced on the object itself, so its type proves nothing."""
+    kind, own = type(estimator), getattr(estimator, "__dict__", {})
+    return any(
+        callable(value) and callable(getattr(kind, name, None)) for name, value in own.items()
+    )
 
 
 def numbers(given: Any, inputs: Indices, dtype: type, absent: float = 0.0) -> Floats:

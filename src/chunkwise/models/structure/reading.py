@@ -4,9 +4,7 @@ from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
-import numpy as np
-
-from chunkwise.models.structure.base import NoStructure, Structure
+from chunkwise.models.structure.base import NoStructure, Structure, is_patched, is_skipped
 
 _LIBRARIES = ("catboost", "lightgbm", "sklearn", "statsmodels", "xgboost")
 # These only pass rows on, to the estimator in the attribute named.
@@ -19,14 +17,13 @@ _WRAPPERS = {
     "RandomizedSearchCV": "best_estimator_",
     "TunedThresholdClassifierCV": "estimator_",
 }
-_ANSWERING = ("predict", "predict_proba", "decision_function")
 
 
 def structure_of(estimator: Any, width: int) -> Structure:
     """Read a model of ``width`` inputs. A user's subclass may answer otherwise, so has none."""
     kind = type(estimator)
     library = kind.__module__.partition(".")[0]
-    if library not in _LIBRARIES or any(name in vars(estimator) for name in _ANSWERING):
+    if library not in _LIBRARIES or is_patched(estimator):
         raise NoStructure
     if library == "sklearn" and kind.__name__ in _WRAPPERS:
         return structure_of(getattr(estimator, _WRAPPERS[kind.__name__]), width)
@@ -38,19 +35,12 @@ def structure_of(estimator: Any, width: int) -> Structure:
 
 
 def _of_pipeline(steps: list[Any], width: int) -> Structure:
-    from chunkwise.models.structure.steps import Sources, is_skipped, through
-
     *before, last = (step for step in steps if not is_skipped(step))
-    sources: Sources = np.arange(width)
-    for step in before:
-        sources = through(step, sources)
-    inner = structure_of(last, last.n_features_in_ if isinstance(sources, int) else len(sources))
+    inner = structure_of(last, getattr(last, "n_features_in_", width))
 
     def features(given: Any) -> Any:
         for step in before:
             given = step.transform(given)
         return inner.features(given)
 
-    own = sources if isinstance(sources, int) else sources[np.maximum(inner.sources, 0)]
-    own = np.where(inner.sources < 0, inner.sources, own)
-    return replace(inner, features=features, sources=own)
+    return replace(inner, features=features, steps=(*before, *inner.steps))

@@ -1,12 +1,18 @@
-"""Which input each output of a scikit-learn transformer is made from."""
+"""Which input each output of a scikit-learn transformer is made from.
 
+Only a step's exact type can prove that it works column by column. Trying it on some rows cannot,
+since a rule may join two columns for one rare pair of values. So every output of any other step
+counts as made from all the inputs that the step is given.
+"""
+
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from sklearn import compose, feature_selection, impute, pipeline, preprocessing
+from sklearn import compose, feature_selection, frozen, impute, pipeline, preprocessing
 
 from chunkwise.attribution.game import Indices
-from chunkwise.models.structure.base import UNKNOWN
+from chunkwise.models.structure.base import CONSTANT, SEVERAL, is_patched, is_skipped
 
 _ONE_TO_ONE = (
     preprocessing.Binarizer,
@@ -18,48 +24,99 @@ _ONE_TO_ONE = (
     preprocessing.RobustScaler,
     preprocessing.StandardScaler,
 )
-# For a table of any width, what each column is made from: an input for each, or one for all.
+_BY_CELL = (None, np.array, np.asarray, np.clip, np.nan_to_num, np.round)  # besides any ufunc
+_OUR_STEPS = "chunkwise.tables.features"  # named and not imported, since it is in a higher layer
+# For a table of any width, what each column is made from: a source for each, or one for all.
 Sources = Indices | int
 
 
-def is_skipped(step: Any) -> bool:
-    return step is None or (isinstance(step, str) and step == "passthrough")
+class Trace:
+    """Follow the inputs' sources, such as their columns or their groups, through some steps."""
+
+    def __init__(self, steps: Iterable[Any], sources: Indices) -> None:
+        self.has_unknown_steps = False
+        self.mixing: list[str] = []  # the names of unknown steps that are given several sources
+        self._found = self._in_turn(steps, sources)
+
+    def of(self, outputs: Indices) -> Indices:
+        """Return the sources of some of the last step's outputs. ``CONSTANT`` stays as it is."""
+        found = self._found
+        own = found if isinstance(found, int) else found[np.maximum(outputs, 0)]
+        return np.where(outputs == CONSTANT, CONSTANT, own)
+
+    def _in_turn(self, steps: Iterable[Any], sources: Sources) -> Sources:
+        for step in steps:
+            sources = self._through(step, sources)
+        return sources
+
+    def _through(self, step: Any, sources: Sources) -> Sources:
+        if is_skipped(step):
+            return sources
+        if not (isinstance(sources, int) or is_patched(step)):
+            found = self._by_type(step, sources)
+            if found is not None:
+                return found
+        self.has_unknown_steps = True
+        if (source := _shared(sources)) == SEVERAL and not isinstance(sources, int):
+            self.mixing.append(type(step).__name__)
+        return source
+
+    def _by_type(self, step: Any, sources: Indices) -> Sources | None:
+        kind = type(step)
+        if kind is pipeline.Pipeline:
+            return self._in_turn((each for _, each in step.steps), sources)
+        if kind is frozen.FrozenEstimator:
+            return self._through(step.estimator, sources)
+        if kind is compose.ColumnTransformer:
+            return self._of_column_transformer(step, sources)
+        if kind is pipeline.FeatureUnion:
+            return self._of_union(step, sources)
+        if kind is preprocessing.PolynomialFeatures:
+            found = np.array([_shared(sources[powers > 0]) for powers in step.powers_])
+            if SEVERAL in found:
+                self.mixing.append(kind.__name__)
+            return found
+        if (kind.__module__, kind.__name__) == (_OUR_STEPS, "ConstructedFeatures"):
+            places = {column: at for at, column in enumerate(step._columns)}
+            groups = ([places[column] for column in members] for members in step.groups_.values())
+            return np.array([_shared(sources[members]) for members in groups])
+        inputs = _inputs(step, len(sources))
+        return None if inputs is None else sources[inputs]
+
+    def _of_column_transformer(self, step: Any, sources: Indices) -> Indices:
+        found = np.full(max(part.stop for part in step.output_indices_.values()), SEVERAL)
+        for name, each, _ in step.transformers_:
+            if (outputs := step.output_indices_[name]).stop > outputs.start:
+                given = sources[step._transformer_to_input_indices[name]]
+                found[outputs] = self._through(each, given)
+        return found
+
+    def _of_union(self, step: Any, sources: Indices) -> Sources:
+        kept = (each for _, each in step.transformer_list if each != "drop")
+        parts = [self._through(each, sources) for each in kept]
+        joined = np.hstack(parts)
+        # If one part's width is not known, nor is the place of any output after it.
+        return _shared(joined) if any(isinstance(part, int) for part in parts) else joined
 
 
-def through(step: Any, sources: Sources) -> Sources:
-    """Follow sources through a step. Subclasses may do anything, and count as unknown steps."""
-    if is_skipped(step) or isinstance(sources, int):
-        return sources
-    kind = type(step)
-    if kind is pipeline.Pipeline:
-        for _, each in step.steps:
-            sources = through(each, sources)
-        return sources
-    if kind is compose.ColumnTransformer:
-        return _side_by_side(step, sources)
-    if kind is preprocessing.FunctionTransformer and _is_by_cell(step.func):
-        return sources
-    if kind.__module__.startswith("sklearn.feature_extraction.text") and len(sources) == 1:
-        return int(sources[0])
-    inputs = _inputs(step, len(sources))
-    return UNKNOWN if inputs is None else sources[inputs]
+def _shared(sources: Sources) -> int:
+    """Return the source of something that may be made from all of these."""
+    distinct = set(np.ravel(sources).tolist()) - {CONSTANT}
+    return SEVERAL if len(distinct) > 1 else int(next(iter(distinct), CONSTANT))
 
 
 def _is_by_cell(function: object) -> bool:
-    return function is None or (isinstance(function, np.ufunc) and function.signature is None)
-
-
-def _side_by_side(step: Any, sources: Indices) -> Indices:
-    found = np.full(max(part.stop for part in step.output_indices_.values()), UNKNOWN)
-    for name, each, _ in step.transformers_:
-        if (outputs := step.output_indices_[name]).stop > outputs.start:
-            found[outputs] = through(each, sources[step._transformer_to_input_indices[name]])
-    return found
+    if isinstance(function, np.ufunc):
+        return function.signature is None
+    return any(function is each for each in _BY_CELL)
 
 
 def _inputs(step: Any, width: int) -> Indices | None:
+    """Return the one input that each output is made from, if the step's type proves it."""
     kind, places = type(step), np.arange(width)
     if kind in _ONE_TO_ONE:
+        return places
+    if kind is preprocessing.FunctionTransformer and _is_by_cell(step.func):
         return places
     if kind is preprocessing.OneHotEncoder:
         return np.repeat(places, step._n_features_outs)
@@ -74,4 +131,6 @@ def _inputs(step: Any, width: int) -> Indices | None:
         return np.append(kept, step.indicator_.features_) if step.add_indicator else kept
     if isinstance(step, feature_selection.SelectorMixin) and kind.__module__.startswith("sklearn."):
         return np.asarray(step.get_support(indices=True))
+    if (kind.__module__, kind.__name__) == (_OUR_STEPS, "DomainSelector"):
+        return np.flatnonzero(step.support_)
     return None

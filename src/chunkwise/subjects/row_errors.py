@@ -1,0 +1,102 @@
+"""What a row's values may be off by, besides the estimator's own error.
+
+One cause is a background that is only a sample. The other is a model that rounds its answers
+coarsely, as one in single precision does when its scores are large and close together.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from chunkwise.attribution.game import Floats
+from chunkwise.explanation.bounds import Leeway
+from chunkwise.explanation.reasons import ROUNDING
+from chunkwise.models.outputs import PROBABILITY_FLOOR, Outputs
+from chunkwise.tables.decomposition import NEGLIGIBLE
+
+PARTS_OF_SAMPLE = 20
+_STUDENT = (2.093 / 1.96) ** 2  # since the sample's variance is itself estimated from 20 parts
+MOST_CLIPPING = 0.1  # in log-odds, of a coalition's score; past this the floor could sway a ranking
+_ENDLESS = 1e9  # stands for infinity, which a game's cache cannot hold
+ROUNDED = (
+    "The model's scores are rounded coarsely for how little they differ, as in single precision. "
+    "The intervals allow for that."
+)
+
+
+def sampling_variance(by_part: Floats, used: int, available: int, reach: Floats) -> Floats:
+    """Return what sampling the background adds to values, from each part's: (parts, ...).
+
+    Parts that all agree do not show that the rows left out agree too, since a rare kind of row may
+    be in none of them. So the error is at least what one more row would make if it added as much
+    again as the value. For a value of 0 that row is taken to add ``reach``, the furthest that any
+    mixed row's score lay from the explained row's; or 1, if no score differed at all.
+    """
+    of_parts = _STUDENT * by_part.var(axis=0, ddof=1) / len(by_part)
+    size, reach = abs(by_part).max(axis=0), np.where(reach > 0, reach, 1.0)
+    of_one_row = (np.where(size > ROUNDING * reach, size, reach) / used) ** 2
+    variance: Floats = np.maximum(of_parts, of_one_row) * (1 - used / available)
+    return variance
+
+
+def clipping(outputs: Outputs) -> Floats:
+    """Return how far the probability floor moves each answer's log-odds; vast for 0 or 1."""
+    found = np.zeros(len(outputs.values))
+    if (is_clipped := outputs.at_floor).any():
+        values = outputs.values[is_clipped]
+        with np.errstate(divide="ignore"):
+            found[is_clipped] = np.log(
+                PROBABILITY_FLOOR / np.minimum(values, 1 - values).min(axis=1)
+            )
+    return np.clip(found, 0, _ENDLESS)
+
+
+def rounding_steps(outputs: Outputs, scale: str) -> Floats:
+    """Return how far rounding may move the difference of two answers like these: (rows, labels)."""
+    steps = _spacing(outputs, scale)
+    if scale != "log-odds":
+        return steps
+    moved = clipping(outputs)[:, None]  # whose size is unknown for 0 and 1; a note says so
+    return steps + np.where(moved < _ENDLESS, moved, 0)
+
+
+def _spacing(outputs: Outputs, scale: str) -> Floats:
+    """Return the distance between neighbouring answers, on a scale. In double precision it is 0."""
+    values, epsilon = outputs.values, np.array(outputs.epsilon)
+    if not outputs.epsilon:
+        # An answer that was converted to double precision still ends just where a single does.
+        with np.errstate(over="ignore"):
+            singles = values.astype(np.float32)
+        is_single = (singles == values) & (singles.view(np.uint32) % 2 == 1)
+        epsilon = is_single.any(axis=1, keepdims=True) * float(np.finfo(np.float32).eps)
+    if not epsilon.any():
+        return np.zeros_like(values)
+    steps: Floats = np.ldexp(epsilon / 2, np.frexp(values)[1]) * (values != 0)
+    if scale == "log-odds" and outputs.kind.endswith("probabilities"):
+        # A small probability that was worked out as 1 − p is only as fine as p is.
+        is_rest = values % (np.maximum(epsilon, PROBABILITY_FLOOR) / 2) == 0
+        shares = np.where(is_rest, epsilon / 2, steps) / np.where(values > 0, values, np.inf)
+        return np.broadcast_to(shares.max(axis=1, keepdims=True), values.shape)
+    return steps
+
+
+def counted_rounding(steps: Floats, reach: Floats) -> Floats:
+    """Keep the rounding that matters beside the scores' differences, and make the rest 0."""
+    return np.where((steps > NEGLIGIBLE * reach) & (reach > 0), steps, 0.0)
+
+
+@dataclass(frozen=True)
+class Rounding(Leeway):
+    """Rounding may move each of a game's values by up to ``most``, which is for each output."""
+
+    most: Floats
+    players: int
+
+    def __bool__(self) -> bool:
+        return bool(self.most.any())
+
+    def of_values(self) -> Floats:
+        return np.tile(self.most, (self.players, 1))
+
+    def of_any(self) -> Floats:
+        return self.most
