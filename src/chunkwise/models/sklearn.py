@@ -1,6 +1,7 @@
 """scikit-learn estimators and pipelines."""
 
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,15 @@ def labels_of_method(function: object) -> tuple[str, ...] | None:
     if getattr(function, "__name__", None) != "predict_proba":
         return None
     return _classes(getattr(function, "__self__", None))
+
+
+def is_method_of_regressor(function: object) -> bool:
+    """Say whether this is a bare ``regressor.predict``."""
+    owner = getattr(function, "__self__", None)
+    is_predict = getattr(function, "__name__", None) == "predict" and hasattr(owner, "fit")
+    return is_predict and not any(
+        hasattr(owner, it) for it in ("predict_proba", "decision_function")
+    )
 
 
 def estimator_model(estimator: Any, name: str | None, options: ModelOptions) -> FunctionModel:
@@ -79,6 +89,11 @@ def estimator_model(estimator: Any, name: str | None, options: ModelOptions) -> 
     name = name or " → ".join(type(step).__name__ for step in steps)
     labels = options.labels or classes
     function = Function(score, name, kind, labels, options, estimator, rule if decides else None)
+    function = replace(
+        function,
+        gives_margins=bool(is_multi_label) and kind == "scores",
+        gives_targets=method == "predict",
+    )
     model = FunctionModel(function, options.batch_size or _BATCH_SIZE)
     model.steps = steps
     model.seconds_a_character = _SECONDS_A_CHARACTER if _is_linear_in_words(steps) else None

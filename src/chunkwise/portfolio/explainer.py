@@ -16,8 +16,15 @@ from chunkwise.explanation.parts import Z_95, Reason
 from chunkwise.explanation.plan import Plan
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.selfcheck import NOT_DETERMINISTIC, difference_between
-from chunkwise.explanation.subject import OWN_RULE, Subject
-from chunkwise.models.outputs import HIT_FLOOR, Outputs, index_of_label, label_key
+from chunkwise.explanation.subject import OWN_RULE, Subject, which_target
+from chunkwise.models.outputs import (
+    HIT_FLOOR,
+    Outputs,
+    index_of_label,
+    label_key,
+    labels_that_apply,
+    written_labels,
+)
 from chunkwise.portfolio.block import About, Block
 from chunkwise.portfolio.enumeration import enumerated
 from chunkwise.subjects.cell_notes import cell_notes
@@ -131,6 +138,8 @@ class BlockExplainer:
             )
         if rule or stated is not None or len(labels) == 1:
             return rule.index if rule else stated or 0, None
+        if self._usual.are_targets:
+            raise which_target(labels)
         if (keys := list(map(label_key, labels))) in ([0, 1], [-1, 1]):
             at, why = keys.index(1), ""
         else:
@@ -234,12 +243,21 @@ class BlockExplainer:
         decided = self.model.decide(rows.reset_index(drop=True)) or highest
         notes += [OWN_RULE] * (decided != highest)
         declined = self._rule.declined(outputs, decided) if self._rule else None
+        predicted = [outputs.labels[at] for at in decided]
+        if outputs.are_targets:
+            predicted = [self.about.label] * len(rows)
+        elif not outputs.exclusive:
+            applying = (labels_that_apply(outputs.labels, it, scale) for it in outputs.on(scale))
+            predicted = [
+                likeliest if labels is None else written_labels(labels)
+                for likeliest, labels in zip(predicted, applying, strict=True)
+            ]
         block = Block.of(
             rows.index,
             self.about.groups,
             values,
             np.broadcast_to(stderr, values.shape).copy(),
-            predicted=[outputs.labels[at] for at in decided],
+            predicted=predicted,
             decision=None if declined is None else list(map(outcome_word, declined)),
             probability=None if scale == "score" else outputs.on("probability")[:, label],
             score=score,
@@ -253,13 +271,13 @@ class BlockExplainer:
         # Sentences' errors may well go together, so they are added and not their squares.
         places = [names.index(e.column_of(chunk) or chunk.text) for chunk in e.chunks]
         values, stderr = (np.bincount(places, it, len(names))[None] for it in (e.values, e.stderr))
-        declined = e.decision.declined if e.decision else None
+        declined, labels = e.decision.declined if e.decision else None, e.predicted_labels
         block = Block.of(
             row.index,
             names,
             values,
             stderr,
-            predicted=e.predicted,
+            predicted=e.predicted if labels is None else written_labels(labels),
             decision=None if declined is None else outcome_word(declined),
             probability=e.probability,
             score=e.score,

@@ -125,6 +125,9 @@ class RowSubject(Subject):
     def usual_focus(self, predicted: int) -> int:
         return self._rule.index if self._rule else predicted
 
+    def named_label(self) -> str | None:
+        return self._rule.label if self._rule else None
+
     def row_flip(self, guess: Callable[[Masks], Floats], scale: str, calls: int) -> Flip | None:
         rule, ruling = self._rule, self._ruling
         if rule is None or ruling is None or ruling.declined is None:

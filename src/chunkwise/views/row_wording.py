@@ -27,7 +27,7 @@ class RowWording(Wording):
         self._background = counted(self._settings.background, "background row")
         self._group = "group" if self.noun == "chunk" else self.noun
         self._has_groups = explanation.column_of(explanation.chunks[0]) is None
-        self.is_one_score = explanation.scale == "score" and len(explanation.labels) == 1
+        self.is_one_score = explanation.predicted_labels is None
 
     def verdict(self) -> tuple[str, str, str]:
         if (it := self._decision) is None or it.cutoff is None:

@@ -1,7 +1,7 @@
 """What a native model's numbers mean, and the model made of that."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -68,4 +68,5 @@ def native_model(model: object, name: str | None, options: ModelOptions) -> Func
         return answer
 
     function = Function(score, name or own.name, kind, labels, options, model, own.rule)
+    function = replace(function, gives_targets=own.kind == "scores")
     return FunctionModel(function, options.batch_size or _BATCH_SIZE)
