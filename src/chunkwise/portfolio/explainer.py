@@ -60,6 +60,8 @@ class BlockExplainer:
         if self._needs_another_scale(float(clipping(usual).mean())):
             self.explainer = explainer = explainer.after("certain")
         self._closed, self._rule = closed, rule = explainer.closed, explainer.rule(usual)
+        # Whether each reason's main column comes at little cost.
+        self.opens_groups = closed is not None and closed.opens_rows_together
         self._label, choice = self._chosen(label)
         self._enumerates, self._calls_a_row = False, 0
         if not (closed or explainer.text_columns):
