@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated
 
 from chunkwise.cli import options
-from chunkwise.cli.messages import results_only, say_notes, write_and_show
+from chunkwise.cli.messages import Files, results_only, say_notes, write_and_show
 from chunkwise.cli.options import Chosen, Flags, argument, option
 from chunkwise.corpus.options import CorpusOptions
 from chunkwise.errors import InputError, check_whole
@@ -78,7 +78,7 @@ def explain(
 
     show = partial(terminal.show, console=tables.console(), top=top)
     remarks: list[str] = []
-    files = {
+    files: Files = {
         page: Explanation.to_html,
         bitmap: partial(_drawn, top, "png", remarks),
         drawing: partial(_drawn, top, "svg", remarks),

@@ -4,24 +4,25 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout, suppress
-from pathlib import Path
 from typing import Any
 
 import typer
 
 from chunkwise.errors import ChunkwiseWarning, InputError, Stopped
-from chunkwise.files.output import OutputFile, write_file
+from chunkwise.files.output import OutputFile
 from chunkwise.progress import say
 
 SOME_NOT_DONE = 3  # the exit status when some documents failed or were skipped
 UNFINISHED = 5  # the exit status when a job stopped at a cap, and the same command would go on
+# Each file, or None if it is not wanted, with the function from the result to its content.
+Files = Mapping[OutputFile | None, Callable[[Any], str | bytes]]
 
 
 def write_and_show(
     result: Any,
     as_json: bool,
     show: Callable[[Any], None],
-    files: Mapping[OutputFile | None, Callable[[Any], str | bytes]],
+    files: Files,
 ) -> None:
     """Write each file that is wanted, and then print the result as JSON or for a person.
 
@@ -38,24 +39,6 @@ def write_and_show(
     _print(result, as_json, show)
     if wanted:
         say(f"Wrote {' and '.join(str(file.path) for file in wanted)}")
-
-
-def deliver(
-    result: Any,
-    as_json: bool,
-    show: Callable[[Any], None],
-    html: Path | None,
-    page: Callable[[Any], str],
-) -> None:
-    """Print a result as JSON or for a person, and write its page if one is wanted."""
-    if as_json:
-        print(result.to_json(indent=2))
-        say_notes(result.notes)
-    else:
-        show(result)
-    if html is not None:
-        write_file(html, page(result))
-        say(f"Wrote {html}")
 
 
 def _print(result: Any, as_json: bool, show: Callable[[Any], None]) -> None:

@@ -171,19 +171,3 @@ def _is_read_from(target: Path, source: Path) -> bool:
     is_a_part = target.suffix == ".parquet" and holds_parts(source)
     is_read = is_of_a_model or is_a_part or is_document(target)
     return is_read and target.is_relative_to(source.resolve())
-
-
-# Until every command has moved to OutputFile:
-
-
-def check_writable(path: Path, *inputs: Path | None, making: Path | None = None) -> None:
-    OutputFile(path, Work.RUN, "csv", inputs, True, making)
-
-
-def check_apart(first: Path | None, second: Path | None) -> None:
-    output_files(Work.RUN, (first, ""), (second, ""), overwrite=True)
-
-
-def write_file(path: Path, text: str) -> None:
-    with replacing(path) as stream:
-        stream.write(text.encode())

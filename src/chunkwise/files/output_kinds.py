@@ -42,7 +42,7 @@ _PAGE = re.compile(
     r"<!doctype html>\s*<html[^>]*>\s*<head>\s*(?:<meta [^>]*>\s*)*"
     r"<title>([^<]*) · chunkwise</title>"
 )
-_TITLES = {
+_TITLES: dict[Work, str | tuple[str, ...]] = {
     Work.RUN: "Explanations of ",
     Work.REASONS: "Reasons for ",
     Work.AUDIT: "Audit of ",
