@@ -121,7 +121,7 @@ def test_the_gate(flags, statuses, why, tmp_path, command):
     failed, unclear = (command(*arguments, "--fail-on", it) for it in ("failed", "unclear"))
     assert (failed[0], unclear[0]) == statuses
     assert why in unclear[2]
-    assert command(*arguments)[0] == (5 if "--max-calls" in flags else 0)
+    assert command(*arguments)[0] == 0
     status, _, message = command(*arguments, "--fail-on", "fail")
     assert (status, "Did you mean 'failed'?" in message) == (1, True)
 
@@ -234,7 +234,7 @@ def test_the_cap_on_calls_holds(estimator, tmp_path):
         model, REPORTS, tmp_path, by="sentence", methods="shap", estimator=estimator, max_calls=500
     )
     assert 0 < found.documents < 60
-    assert found.calls + 3 == len(model.seen) <= 500  # three documents are rechecked
+    assert found.calls + 9 == len(model.seen) <= 500  # a recheck of three documents
 
 
 @pytest.mark.parametrize(

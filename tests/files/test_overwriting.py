@@ -215,6 +215,20 @@ def test_a_draft_of_release_0_1_is_cleared_once_it_is_old(tmp_path):
 )
 def test_a_job_that_stops_at_its_cap_says_unfinished(job, here, command):
     shutil.copy(EARLIER / "reasons.csv", "old.csv")
+    # An estimate is all that 0 asks of a run, but reasons names a file that it does not write.
+    assert command(*job, "--max-calls", "0")[0] == (5 if job[0] == "reasons" else 0)
     assert command(*job, "--max-calls", "1")[0] == 5
     assert Path("old.csv").read_bytes() == (EARLIER / "reasons.csv").read_bytes()
     assert command(*job)[0] == 0
+
+
+def test_a_study_that_stops_at_its_cap_says_unfinished(here, command, monkeypatch):
+    def capped(*_, **__):
+        raise cw.Stopped("Stopped at --max-tokens.")
+
+    monkeypatch.setattr("chunkwise.corpus.explaining.explain_corpus", capped)
+    Path("labelled.csv").write_text("text,label\nSo good.,1\nSo dull.,0\n")
+    status, _, err = command(
+        "study", "create", "labelled.csv", *MODEL, "--questions", 2, "--out", "s"
+    )
+    assert (status, "--max-tokens" in err) == (5, True)

@@ -138,12 +138,12 @@ def test_limits_bound_a_run_and_it_goes_on_from_there(tmp_path, capsys):
     most = Plan.of(TextSubject(cw.load_model(keywords), Document.of(TEXTS[4]), Settings())).calls
     estimate = f"26 documents to explain, at up to about {round(26 * most, -1)} model calls"
     assert estimate in capsys.readouterr().err
-    assert len(model.seen) == 3
+    assert len(model.seen) == 9  # four whole texts, their first sentences, and the one they share
     before = cw.Run(tmp_path).calls
     model.seen.clear()
     run = explain(model, TEXTS, tmp_path, max_calls=45)
-    assert 42 - most < run.calls - before <= 42
-    assert len(model.seen) == 3 + run.calls - before + 3  # checks, on resuming and at the end
+    assert 36 - most < run.calls - before <= 36
+    assert len(model.seen) == 9 + run.calls - before + 7  # checks, on resuming and at the end
     assert run.counts["waiting"] > 0
     assert [
         result.text for result in explain(model, TEXTS, tmp_path) if result.explanation
@@ -155,7 +155,7 @@ def test_copies_are_explained_once_and_earlier_documents_are_set_aside(tmp_path)
     run = explain(model, [REVIEW] * 3, tmp_path)
     assert [list(each.explanation.values.round(6)) for each in run] == [REVIEW_VALUES] * 3
     assert run.calls == next(iter(run)).explanation.calls
-    assert len(model.seen) == run.calls + 1  # the check at the end
+    assert len(model.seen) == run.calls + 3  # the check at the end
     run = explain(model, TEXTS[:1], tmp_path)
     assert [result.text for result in run] == [TEXTS[0]]
     assert "not in this corpus: 3 documents" in run.notes[0]

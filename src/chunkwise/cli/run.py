@@ -49,7 +49,7 @@ def run(
         print(json.dumps({**counts, "calls": done.calls} | ({"tokens": tokens} if tokens else {})))
     else:
         print(*map(one_line, _summary(done, counts, tokens, caps)), sep="\n")
-    if counts["waiting"]:
+    if counts["waiting"] and running["max_calls"] != 0:  # 0 asks only for the estimate
         raise typer.Exit(UNFINISHED)
     if counts["failed"] or counts["skipped"]:
         raise typer.Exit(SOME_NOT_DONE)

@@ -1,5 +1,6 @@
 """``cw.explain_corpus``: a model and many documents in, a folder of explanations out."""
 
+import json
 import os
 import weakref
 from collections.abc import Sequence
@@ -26,6 +27,15 @@ from chunkwise.corpus.job import (
 )
 from chunkwise.corpus.options import CorpusOptions
 from chunkwise.corpus.results import Run
+from chunkwise.corpus.witnesses import (
+    WITNESSES,
+    after_recheck,
+    for_a_document,
+    most_witnesses,
+    still_gives,
+    with_witnesses,
+    without_cache,
+)
 from chunkwise.explanation.cache import Scores
 from chunkwise.explanation.methods import METHODS
 from chunkwise.explanation.plan import Plan
@@ -139,14 +149,23 @@ class _Explaining(ModelJob):
     def identity(self) -> dict[str, object]:
         return identity_of(self._model, self.model)
 
+    def cautions(self) -> Sequence[str]:
+        return self._model.cautions
+
     def agrees_with(self, stored: Sequence[str]) -> bool:
+        witnesses = [json.loads(each).get(WITNESSES, []) for each in stored]
         with self._model.borrowed():
-            return all(self._agrees(Explanation.from_json(each)) for each in stored)
+            agrees = all(
+                self._agrees(Explanation.from_json(each), bool(own))
+                for each, own in zip(stored, witnesses, strict=True)
+            ) and still_gives(self._model, witnesses)
+        after_recheck(self._model, agrees)
+        return agrees
 
     def plan(self, payload: Any) -> Work:
         text, taken = text_and_notes(payload)
         settings = replace(self.settings, seed=seed_for(text, self.settings))
-        document, loaded = Document.of(text), self._model
+        document, loaded = Document.of(text), for_a_document(self._model)
         plans = [first := Plan.of(self._subject(document, settings, loaded))]
 
         def explained_by(model: TextModel) -> Explanation:
@@ -159,23 +178,25 @@ class _Explaining(ModelJob):
             with loaded.borrowed(), linear_if(loaded.lanes > 1 and first.is_enumerated):
                 known = [] if self.label is None else [str(self.label)]
                 e = finding_labels(loaded, explained_by, known=known)
-            return replace(e, notes=(*e.notes, *taken)).to_json()
+            return with_witnesses(replace(e, notes=(*e.notes, *taken)).to_json(), loaded)
 
         def calls_made() -> int:
             return plans[-1].subject.meter.calls
 
-        return Work(first.calls, result, calls_made, len(first.subject.games), first.tokens or 0)
+        games = first.subject.games
+        to_agree = most_witnesses(loaded, games[0].players) or len(games)
+        return Work(first.calls, result, calls_made, to_agree, first.tokens or 0)
 
     def _subject(self, document: Document, settings: Settings, model: TextModel) -> TextSubject:
         own = self.splitter(document.text) if self.splitter else None
         return TextSubject(model, document, settings, own)
 
-    def _agrees(self, e: Explanation) -> bool:
+    def _agrees(self, e: Explanation, has_witnesses: bool) -> bool:
         if self.splitter:
             chunks = self._subject(Document(e.text, e.parts), self.settings, self._model).chunks
             if chunks != [Span(chunk.start, chunk.end) for chunk in e.chunks]:
                 raise changed_splitter(self.splitter.name)
-        if any(note.startswith(NOT_DETERMINISTIC) for note in e.notes):
+        if has_witnesses or any(note.startswith(NOT_DETERMINISTIC) for note in e.notes):
             return True
         document, side = Document(e.text, e.parts), int(self.settings.fixed == "first")
         windows = [document.with_part(side, span) for span in e.windows or [e.parts[side]]]
@@ -183,7 +204,7 @@ class _Explaining(ModelJob):
         def wholes_by(model: TextModel) -> list[Outputs]:
             return [Scores(Meter(), model=model).of(model.read(each).whole()) for each in windows]
 
-        wholes = finding_labels(self._model, wholes_by, known=e.labels)
+        wholes = finding_labels(without_cache(self._model), wholes_by, known=e.labels)
         if not set(e.labels) <= set(wholes[0].labels):
             return False
         scale = str(e.settings.scale)  # of the outcomes, even if the values are of a contrast

@@ -12,7 +12,7 @@ class CorpusOptions:
     id_column: str | None = option(None, "The column of ids, if it is not clear.")
     label_column: str | None = option(None, "The column of true labels, if it is not clear.")
     encoding: str | None = option(None, "The file's encoding, if it is not recognised.")
-    sheet: str | None = option(None, "The workbook's sheet; by default the largest.")
+    sheet: str | None = option(None, "The workbook's sheet; by default the largest visible one.")
     limit: int | None = option(None, "Take only the first so many.", whole(1, sys.maxsize))
 
     def __post_init__(self) -> None:

@@ -9,6 +9,7 @@ from typing import IO, Any
 from chunkwise.corpus.documents import text_and_notes
 from chunkwise.corpus.frame import COLUMNS, chunk_rows
 from chunkwise.corpus.results import Result
+from chunkwise.corpus.witnesses import without_witnesses
 from chunkwise.errors import InputError, check_choice, check_whole, counted
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.storage import FORMAT_VERSION
@@ -72,7 +73,7 @@ def _json_line(stored: Stored) -> bytes:
     if stored.json is not None:  # spliced in as it was stored
         if '"predicted_labels": ' not in stored.json:  # release 0.1.0 did not store them
             record["predicted_labels"] = Explanation.from_json(stored.json).predicted_labels
-        return f"{json.dumps(record)[:-1]}, {stored.json[1:]}\n".encode()
+        return f"{json.dumps(record)[:-1]}, {without_witnesses(stored.json)[1:]}\n".encode()
     text = stored.payload and text_and_notes(stored.payload)[0]
     rest = {"format_version": FORMAT_VERSION, "text": text, "reason": stored.reason}
     return f"{json.dumps(record | rest)}\n".encode()
