@@ -206,9 +206,10 @@ def by_none(rows):
         (CATBOOST, {"job": "Permanent"}, "'Permanent' is read as 'permanent'", True),
         (PIPELINE, {"job": "pilot"}, "not fitted on 'pilot'", False),
         (LIGHTGBM, {"job": "pilot", "income": None}, "'income' is missing", False),
+        (PIPELINE, {"income": 46.6}, f"46.6 is far outside the background's {X.income.min()} to", False),
         (by_none, {"job": None}, "answers otherwise", True),
     ],
-    ids=["misspelt", "respelt", "unseen", "gap", "None"],
+    ids=["misspelt", "respelt", "unseen", "gap", "unit", "None"],
 )
 def test_a_row_has_the_same_notes_by_every_route(model, cells, said, warns, reasons, recwarn):
     row = X.iloc[0].to_dict() | cells

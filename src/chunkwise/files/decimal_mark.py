@@ -104,7 +104,7 @@ def decimal_mark(
     """
     marks = {each.own_mark for each in in_file} - {None}
     own, usual = column.own_mark, marks.pop() if len(marks) == 1 else None
-    if not column.unclear or column.shown.total() >= len(column.unclear):
+    if not column.unclear or column.shown.total() > len(column.unclear):
         return own or stated or usual or ".", None
     cell, (number, place) = next(iter(column.unclear.items()))
     written = {mark for each in column.unclear for mark in DECIMAL_MARKS if mark in each}
@@ -121,7 +121,7 @@ def decimal_mark(
         return stated, None
     if own:  # a few cells say one thing, and the other table another
         raise UnclearMark(cell, place)
-    if likely == "." or (likely and likely == usual):
+    if likely and likely == (usual or "."):
         return likely, None
     if likely:
         return read_with(likely, "to match the size of that column in the other table")
@@ -145,7 +145,8 @@ def _nearest_in_size(numbers: Iterable[Number], sizes: Any) -> str | None:
     """Return the only mark that puts most numbers within a factor of 10 of one of ``sizes``."""
     if len(sizes) < _FEWEST_TO_COMPARE:
         return None
-    readings = dict(zip(DECIMAL_MARKS, np.abs([it[:2] for it in numbers]).T, strict=True))
+    both = np.abs(np.array([each[:2] for each in numbers], np.float64))
+    readings = dict(zip(DECIMAL_MARKS, both.T, strict=True))
     near = [
         mark
         for mark, values in readings.items()

@@ -14,7 +14,7 @@ from chunkwise.explanation.subject import Subject
 from chunkwise.models.outputs import Outputs
 from chunkwise.models.table import TableModel
 from chunkwise.subjects.row_explainer import RowExplainer
-from chunkwise.tables.decisions import outcome_word
+from chunkwise.tables.decisions import Rule, outcome_word
 from chunkwise.tables.imputation import predict_rows
 from chunkwise.tables.reader import ReadRows
 
@@ -62,20 +62,16 @@ def _compared(explainer: RowExplainer, read: ReadRows, rows: pd.DataFrame) -> di
     if not places:
         return found
 
-    both = given, own
-    rule, words = explainer.rule(own), [[""] * len(rows)] * 2
-    for side, table in enumerate((_as_given(read, rows), rows)) if rule else ():
-        declined = rule and rule.declined(both[side], model.decide(table.reset_index(drop=True)))
-        if declined is not None:
-            words[side] = [f" ({outcome_word(each)})" for each in declined]
+    rule = explainer.rule(own)
+    words = _decisions(model, rule, _as_given(read, rows), given), _decisions(model, rule, rows, own)
     scale, retyped = "score" if own.kind == "scores" else "probability", read.retyped(rows)
-    levels = np.array([each.on(scale) for each in both])  # (2, rows, labels)
+    levels = np.array([each.on(scale) for each in (given, own)])  # (2, rows, labels)
     for at in places:
         # With no rule, it is the label that moves most, or the second of two.
         moved = abs(levels[0, at] - levels[1, at]).round(9)
         label = rule.index if rule else len(moved) - 1 - int(moved[::-1].argmax())
         of_label = f" of {brief(own.labels[label])}" if len(moved) > 1 or scale != "score" else ""
-        before, after = _told_apart(*levels[:, at, label], scale)
+        before, after = _told_apart(levels[0, at, label], levels[1, at, label], scale)
         text = (
             f"The model answers otherwise for the row as you gave it: its {scale}{of_label} is "
             f"then {before}{words[0][at]}. The row is explained as it was read, at "
@@ -89,6 +85,14 @@ def _compared(explainer: RowExplainer, read: ReadRows, rows: pd.DataFrame) -> di
             )
         found[row] = RowNote(text, True)
     return found
+
+
+def _decisions(
+    model: TableModel, rule: Rule | None, rows: pd.DataFrame, outputs: Outputs
+) -> list[str]:
+    """Return the words to put after each row's answer, which are none if nothing is decided."""
+    declined = rule.declined(outputs, model.decide(rows.reset_index(drop=True))) if rule else None
+    return [""] * len(rows) if declined is None else [f" ({outcome_word(it)})" for it in declined]
 
 
 def _as_given(read: ReadRows, rows: pd.DataFrame) -> pd.DataFrame:

@@ -21,9 +21,11 @@ from chunkwise.files.numbers import read_number
 from chunkwise.files.rows import as_text
 from chunkwise.models.table import TableModel
 from chunkwise.tables.categories import categories_in, hashed_categories
+from chunkwise.tables.cells import shown
 from chunkwise.tables.imputation import in_pandas_or_numpy
 
 _OBJECT = np.dtype(object)
+_FAR, _FEWEST_FOR_RANGE = 20, 20  # a factor beyond the background's range, and its cells
 
 
 @dataclass
@@ -156,6 +158,8 @@ class RowReader:
         if is_gap.any() and name not in self._texts and not usual.hasnans:
             never = f"{brief(name)} is missing, as it never is in the background."
             read.remark(cells.index[is_gap], never)
+        if own.kind == "number" and not own.categories:
+            _remark_on_far(name, cells, usual, read)
         if is_gap.any() and given.dtype == _OBJECT != dtype:  # None becomes NaN, for one
             gaps = given[is_gap].items()
             read.changed[name].update(row for row, gap in gaps if not isinstance(gap, float))
@@ -208,30 +212,31 @@ class RowReader:
                     "for thousands; give it as a number."
                 )
                 continue
-            [value] = replace(own, mark=mark).read([cell], problems, {})
+            [value] = replace(own, mark=mark).read([cell], problems, notes := dict[str, str]())
             if not problems:
                 cells[at] = value
             elif number:
                 read.problems.setdefault(row, problems[0])
-            if remark:
-                read.remark([row], f"In {brief(name)}, {remark}.")
+            for note in [*notes.values(), *([f"In {brief(name)}, {remark}."] if remark else [])]:
+                read.remark([row], note)
         return pd.Series(cells, given.index, object)
 
     def _as_categories(self, name: Hashable, given: pd.Series, read: ReadRows) -> pd.Series:
         """Respell what stands for one of the categories, and remark on what stands for none."""
         own, cells = self.types[name], given
         unusual = given[~given.isin(own.categories) & given.notna()].astype(object)
+        unusual = unusual[np.array([is_scalar(cell) for cell in unusual], bool)]
         spellings = dict(self._spellings(name, unusual))
         for cell, rows in unusual.groupby(unusual, sort=False).groups.items():
-            category, shown = spellings[cell], brief(as_text(cell), 40)
+            category, typed = spellings[cell], brief(as_text(cell), 40)
             if _is_new(cell, category):
                 read.respelt.update(rows)
-                read.remark(rows, f"In {brief(name)}, {shown} is read as {brief(category, 40)}.")
+                read.remark(rows, f"In {brief(name)}, {typed} is read as {brief(category, 40)}.")
             elif not own.has(cell):
                 some = listed(sorted(map(as_text, filter(pd.notna, own.categories))), 4)
-                unseen = f"the background has no {shown}, so the model may not know it; it has"
+                unseen = f"the background has no {typed}, so the model may not know it; it has"
                 if name in self._recorded:
-                    unseen = f"the model was not fitted on {shown}; it knows"
+                    unseen = f"the model was not fitted on {typed}; it knows"
                 read.remark(rows, f"In {brief(name)}, {unseen} {some}.")
             if category != cell:
                 cells = given.astype(object).copy() if cells is given else cells
@@ -257,6 +262,18 @@ def _columns_of(row: object, every_column: pd.Index) -> dict[str, pd.Series]:
     )
 
 
+def _remark_on_far(name: Hashable, cells: pd.Series, usual: pd.Series, read: ReadRows) -> None:
+    """A number in another unit, such as an income in thousands, is like any other to the model."""
+    known, numbers = _as_floats(usual), _as_floats(cells)
+    if len(known := known[np.isfinite(known)]) < _FEWEST_FOR_RANGE:
+        return
+    least, most, sizes = known.min(), known.max(), abs(numbers)
+    is_far = (sizes / _FAR > (max(-least, most) or np.inf)) | ((sizes > 0) & (sizes < least / _FAR))
+    for row, number in zip(cells.index[is_far], numbers[is_far], strict=True):
+        outside = f"{shown(number)} is far outside the background's {shown(least)} to {shown(most)}"
+        read.remark([row], f"In {brief(name)}, {outside}; check its unit.")
+
+
 def _is_new(cell: object, category: object) -> bool:
     return as_text(cell) != as_text(category)
 
@@ -269,10 +286,14 @@ def _as_floats(cells: pd.Series) -> Any:
     """Return NaN for what is missing or not a number."""
     if cells.dtype.kind in "biuf":
         return cells.to_numpy(np.float64, na_value=np.nan)
-    if infer_dtype(cells, skipna=False) in ("floating", "integer", "mixed-integer-float"):
+    if infer_dtype(cells, skipna=False) == "floating":
         return cells.to_numpy(np.float64)
-    is_number = [isinstance(cell, Real | Decimal | np.bool_) for cell in cells]
-    return cells.astype(object).where(is_number, np.nan).to_numpy(np.float64)
+    numbers = np.full(len(cells), np.nan)
+    for at, cell in enumerate(cells):
+        if isinstance(cell, Real | Decimal | np.bool_):
+            with suppress(OverflowError):
+                numbers[at] = cell
+    return numbers
 
 
 def _can_hold(dtype: Any, cell: Any) -> bool:
