@@ -206,7 +206,12 @@ def by_none(rows):
         (CATBOOST, {"job": "Permanent"}, "'Permanent' is read as 'permanent'", True),
         (PIPELINE, {"job": "pilot"}, "not fitted on 'pilot'", False),
         (LIGHTGBM, {"job": "pilot", "income": None}, "'income' is missing", False),
-        (PIPELINE, {"income": 46.6}, f"46.6 is far outside the background's {X.income.min()} to", False),
+        (
+            PIPELINE,
+            {"income": 46.6},
+            f"46.6 is far outside the background's {X.income.min()} to",
+            False,
+        ),
         (by_none, {"job": None}, "answers otherwise", True),
     ],
     ids=["misspelt", "respelt", "unseen", "gap", "unit", "None"],

@@ -128,7 +128,7 @@ def test_a_model_that_changes_behind_its_name_is_refused(reasons, monkeypatch):
     monkeypatch.setattr(joblib, "lent", model(1), raising=False)
     assert "Stopped" in reasons(*flags, "--max-calls", 700, model="joblib:lent")[2]
     monkeypatch.setattr(joblib, "lent", model(2))
-    assert "scores the run's first blocks differently" in reasons(*flags, model="joblib:lent")[2]
+    assert "of the run's blocks differently" in reasons(*flags, model="joblib:lent")[2]
 
 
 def test_one_applicant(reasons):

@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from hashlib import blake2b
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from chunkwise.explanation.settings import Settings
 from chunkwise.files.cells import ColumnType
 from chunkwise.jobs.job import Job, Work
 from chunkwise.jobs.store import STATUSES, reading
-from chunkwise.models.load import files_of, load
+from chunkwise.models.load import load
 from chunkwise.models.options import ModelOptions
 from chunkwise.portfolio.block import FACTS, About, Block
 from chunkwise.portfolio.explainer import BlockExplainer
@@ -105,12 +104,10 @@ class ReasonsJob(Job):
         return f"{counted(tasks, 'block')} of up to {counted(self.blocks.size, 'row')} to explain"
 
     def identity(self) -> dict[str, object]:
-        """A model that is retrained may agree on every witness, so its file is compared too."""
-        about = self.blocks.about
-        saved = b"".join(path.read_bytes() for path in files_of(self.model) if path.is_file())
-        digest = blake2b(saved, digest_size=8).hexdigest() if saved else None
-        found = {"its name": Path(about.model).name, "its file": digest, "its scale": about.scale}
-        return {**found, "the rows in a block": self.blocks.size}
+        """A model that is retrained may agree on every witness, so its digests are compared too."""
+        about, loaded = self.blocks.about, load(self.blocks.explainer.given, ModelOptions())
+        found = {"its name": Path(about.model).name, "its scale": about.scale}
+        return {**found, **loaded.provenance.digests(), "the rows in a block": self.blocks.size}
 
     def agrees_with(self, stored: Sequence[str]) -> bool:
         for witness in (json.loads(each)["witness"] for each in stored):
