@@ -71,7 +71,7 @@ def score(
         categorical: Columns whose cells are categories, as typed.
         decimal: ``"point"`` or ``"comma"``, if the file leaves it open.
         encoding: The file's encoding, if it is not recognised.
-        sheet: The workbook's sheet; by default the largest.
+        sheet: The workbook's sheet; by default the largest visible one.
         progress: Whether to show a bar on standard error.
     """
     if model is None and target is None:

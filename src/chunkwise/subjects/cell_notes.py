@@ -63,7 +63,10 @@ def _compared(explainer: RowExplainer, read: ReadRows, rows: pd.DataFrame) -> di
         return found
 
     rule = explainer.rule(own)
-    words = _decisions(model, rule, _as_given(read, rows), given), _decisions(model, rule, rows, own)
+    words = (
+        _decisions(model, rule, _as_given(read, rows), given),
+        _decisions(model, rule, rows, own),
+    )
     scale, retyped = "score" if own.kind == "scores" else "probability", read.retyped(rows)
     levels = np.array([each.on(scale) for each in (given, own)])  # (2, rows, labels)
     for at in places:
