@@ -137,6 +137,17 @@ def test_a_rare_kind_of_row_that_the_sample_misses_is_in_the_interval():
         np.testing.assert_allclose(e.stderr, found.stderr.iloc[at])
 
 
+def test_so_is_one_that_a_sample_for_h_misses():
+    table = pd.DataFrame({"x": np.tile([-1.0, 1.0], 600), "flag": np.arange(1200) == 6})
+
+    def model(rows):
+        return rows.x * (1 + rows.flag)
+
+    sampled, truth = (cw.interaction_strength(model, table, sample=it) for it in (200, None))
+    assert (sampled.value, truth.stderr) == (0, 0)
+    assert 0 < truth.value < 2 * sampled.stderr < 0.1
+
+
 def boosted(level, spread):
     return XGBRegressor(n_estimators=30, max_depth=3, n_jobs=1).fit(SMALL, level + spread * SIGNAL)
 

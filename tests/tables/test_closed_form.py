@@ -88,7 +88,7 @@ def check(model, table, scale, groups=GROUPS, asked=None):
         expected = brute_force(modelled, rows.iloc[[at]], scale)
         for ours, truth in zip(found, expected, strict=True):
             np.testing.assert_allclose(shift(ours[at]), truth, rtol=0, atol=1e-6)
-    assert not form.rounding(rows).any()
+    assert not form.rounding(found[0]).any()
     np.testing.assert_allclose(form.base + found[0].sum(axis=1), form.scores(rows), atol=1e-12)
 
 

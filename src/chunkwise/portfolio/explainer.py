@@ -225,10 +225,11 @@ class BlockExplainer:
     def _together(self, rows: pd.DataFrame, outputs: Outputs) -> Block:
         label, scale, notes = self._label, self.about.scale, []
         if closed := self._closed:
-            values, variance = closed.values(rows)[..., label] + 0.0, np.zeros(())
+            by_label = closed.values(rows)
+            values, variance = by_label[..., label] + 0.0, np.zeros(())
             base = np.full(len(rows), closed.base[label])
             score = base + values.sum(axis=1)
-            rounding = closed.rounding(rows)[:, label]
+            rounding = closed.rounding(by_label)[:, label]
         else:
             score = outputs.on(scale)[:, label]
             found = enumerated(self.explainer, rows, outputs, scale, label)

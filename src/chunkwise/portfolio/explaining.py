@@ -19,6 +19,7 @@ from chunkwise.portfolio.tally import Tally
 from chunkwise.progress import progress_bar
 from chunkwise.subjects.row_explainer import USUAL_SAMPLE, RowExplainer
 from chunkwise.subjects.row_fallback import Fallback
+from chunkwise.subjects.warning_filters import filters_kept
 from chunkwise.tables.groups import GivenGroups
 from chunkwise.tables.imputation import as_frame, is_sparse
 
@@ -61,15 +62,16 @@ def explain_rows(
     """
     settings = gathered(Settings, locals() | {"refine": 0})
     own: dict[str, Any] = {"sample": sample, "cutoff": cutoff, "adverse": adverse, "text": text}
-    explainer = RowExplainer(model, background, groups, settings, refine=refine, **own)
-    table, rows = _given_and_read(X, explainer)
-    while True:
-        blocks = BlockExplainer(explainer, label, cache)
-        try:
-            found = Block.joined(list(_each_block(blocks, rows, progress)))
-            break
-        except Fallback as fallback:
-            explainer = blocks.explainer.after(fallback.finding)
+    with filters_kept:
+        explainer = RowExplainer(model, background, groups, settings, refine=refine, **own)
+        table, rows = _given_and_read(X, explainer)
+        while True:
+            blocks = BlockExplainer(explainer, label, cache)
+            try:
+                found = Block.joined(list(_each_block(blocks, rows, progress)))
+                break
+            except Fallback as fallback:
+                explainer = blocks.explainer.after(fallback.finding)
 
     problems, cautions = found.facts["problem"].dropna(), [found.caution()]
     if len(problems) == len(rows):

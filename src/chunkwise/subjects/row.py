@@ -13,6 +13,7 @@ from chunkwise.subjects.row_closed import ClosedRowSubject
 from chunkwise.subjects.row_explainer import USUAL_SAMPLE, RowExplainer
 from chunkwise.subjects.row_fallback import Fallback
 from chunkwise.subjects.row_subject import RowSubject
+from chunkwise.subjects.warning_filters import filters_kept
 from chunkwise.tables.groups import GivenGroups
 
 
@@ -71,18 +72,19 @@ def explain_row(
         cache: As for ``cw.explain``.
     """
     settings = gathered(Settings, locals() | {"refine": 0})
-    explainer = RowExplainer(
-        model,
-        background,
-        groups,
-        settings,
-        sample=sample,
-        cutoff=cutoff,
-        adverse=adverse,
-        text=text,
-        refine=refine,
-    )
-    return explained(explainer, row, label, progress, cache, warn=True)
+    with filters_kept:
+        explainer = RowExplainer(
+            model,
+            background,
+            groups,
+            settings,
+            sample=sample,
+            cutoff=cutoff,
+            adverse=adverse,
+            text=text,
+            refine=refine,
+        )
+        return explained(explainer, row, label, progress, cache, warn=True)
 
 
 def explained(

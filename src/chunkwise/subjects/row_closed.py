@@ -34,8 +34,9 @@ class ClosedGame(RowGame):
         return True
 
     def solution(self) -> tuple[Floats, Floats]:
-        self.leeway = Rounding(self._closed.rounding(self.row)[0], self.players)
-        return self._closed.values(self.row)[0], self._closed.base
+        values = self._closed.values(self.row)
+        self.leeway = Rounding(self._closed.rounding(values)[0], self.players)
+        return values[0], self._closed.base
 
     def solution_within(self, player: int) -> Floats:
         return np.asarray(self._by_piece[self._player_of == player])

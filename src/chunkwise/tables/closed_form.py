@@ -46,9 +46,9 @@ class ClosedForm:
         """Return Shapley values, which add up to score − base: (rows, groups, labels)."""
         return self._game.values(self._parts.features(rows)) @ self._link.mix
 
-    def rounding(self, rows: pd.DataFrame) -> Floats:
-        """Return how far the model's own rounding may move any value: (rows, labels)."""
-        return self._parts.rounding(self.scores(rows) - self.base)
+    def rounding(self, values: Floats) -> Floats:
+        """Return how far the model's own rounding may move any of ``values``: (rows, labels)."""
+        return self._parts.rounding(values.sum(axis=1))
 
     def column_values(self, rows: pd.DataFrame) -> Floats:
         """Return Owen values, which add up to their group's value: (rows, columns, labels)."""

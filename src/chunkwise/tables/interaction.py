@@ -121,7 +121,14 @@ def interaction_strength(
     *found, total, raw = statistics(sums.sum(axis=0)).tolist()
     # The jackknife, leaving out a block at a time.
     left_out = np.array([statistics(sums.sum(axis=0) - each) for each in sums])
-    *errors, total_error, error = np.sqrt((len(sums) - 1) * left_out.var(axis=0)).tolist()
+    stderr = np.sqrt((len(sums) - 1) * left_out.var(axis=0))
+    if len(blocks) > 1:
+        # Blocks that all agree may have missed a rare row. One such row would add this much to H².
+        least = np.full(len(stderr), 1 / sum(map(len, blocks)))
+        least[:-2] **= 0.5
+        least[-1] **= 1 if summary == "total" else 0.5
+        stderr = np.where(stderr > _ROUNDING, stderr, least / 2)
+    *errors, total_error, error = stderr.tolist()
 
     def by_pair(numbers: list[float]) -> dict[Pair, float]:
         forward = dict(zip(wanted, numbers[len(names) :], strict=True))
