@@ -68,8 +68,16 @@ def reasons(
     by: str | None = option(None, "Also give importance by this column's segments.", "NAME"),
     columns: bool = flag("--columns", "With no closed form, still find each reason's main column."),
     text: str | None = option(None, "Columns of text, whose sentences may be reasons.", "A,B"),
-    label: str | None = option(None, "The label to explain; by default the adverse one.", "NAME"),
-    scale: str | None = option(None, "By default that of a closed form, or log-odds.", "NAME"),
+    label: str | None = option(
+        None,
+        "The label to explain; by default the adverse one. A regression of several targets needs it.",
+        "NAME",
+    ),
+    scale: str | None = option(
+        None,
+        "By default that of a closed form; else log-odds, or probability if the model gives 0 or 1.",
+        "NAME",
+    ),
     sample: int | None = option(None, "The most background rows; by default all, or 1,000.", "N"),
     categorical: str | None = option(None, "Columns whose cells are categories, as typed.", "A,B"),
     drop: str | None = option(None, "Columns that the model must not be given.", "A,B"),
@@ -123,7 +131,7 @@ def reasons(
     with resumable(folder):
         with results_only():
             job.prepared(fitted)
-            blocks = run_job(job, rows, inputs, folder, how_far, progress=not quiet)
+            job, blocks = run_job(job, rows, inputs, folder, how_far, progress=not quiet)
         if blocks["waiting"]:
             say("Stopped at --max-calls, so no file was written or replaced. To go on, run again.")
             raise typer.Exit(UNFINISHED)

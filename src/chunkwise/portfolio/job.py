@@ -22,6 +22,7 @@ from chunkwise.portfolio.explainer import BlockExplainer
 from chunkwise.portfolio.reasons import reasons_of
 from chunkwise.portfolio.source import Background, Payload, typed
 from chunkwise.subjects.row_explainer import USUAL_SAMPLE, RowExplainer
+from chunkwise.subjects.row_fallback import Finding
 from chunkwise.tables.imputation import predict_rows
 
 FORMAT_VERSION = 1
@@ -54,6 +55,7 @@ class ReasonsJob(Job):
     choices: Choices
     types: list[ColumnType]
     digest: str  # of the file
+    findings: tuple[Finding, ...] = ()  # that earlier blocks made about the model
 
     def __getstate__(self) -> dict[str, Any]:
         """Each worker prepares its own explainer."""
@@ -76,11 +78,18 @@ class ReasonsJob(Job):
             adverse=chosen.adverse,
             text=chosen.text,
             refine=chosen.top if refine else None,
-            additive=True,
             as_typed=background.as_typed,
-        )
+        ).after(*self.findings)
         vars(self)["blocks"] = blocks = BlockExplainer(explainer, chosen.label)
         return blocks
+
+    def after(self, findings: Sequence[Finding]) -> "ReasonsJob":
+        """Return the job that explains every row as these findings require."""
+        if not findings:
+            return self
+        job = replace(self, findings=tuple(findings))
+        job.prepared(self.blocks.explainer.given)
+        return job
 
     def recorded(self) -> dict[str, Any]:
         chosen, loading = self.choices, self.loading
@@ -110,7 +119,10 @@ class ReasonsJob(Job):
         return {**found, **loaded.provenance.digests(), "the rows in a block": self.blocks.size}
 
     def agrees_with(self, stored: Sequence[str]) -> bool:
-        for witness in (json.loads(each)["witness"] for each in stored):
+        for result in map(json.loads, stored):
+            if any(result["facts"]["is_closed"]) and not self.blocks.about.is_closed:
+                return False  # its closed form is no longer trusted
+            witness = result["witness"]
             now, then = self._answers(witness["rows"]), np.array(witness["answers"])
             is_same = np.shape(now) == then.shape and np.allclose(now, then, rtol=1e-4, atol=1e-6)
             if not (is_same or self.blocks.is_noisy):

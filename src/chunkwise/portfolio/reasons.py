@@ -27,18 +27,17 @@ def reasons_of(
     facts = facts[facts["problem"].isna()]
     found = {row: block.reasons[row][:count] for row in facts.index if row in block.reasons}
     if columns and any(len(members) > 1 for members in about.groups.values()):
-        for row in facts.index[~facts["is_closed"].astype(bool)]:
+        for row in () if blocks.opens_groups else facts.index:
             with suppress(ModelError):  # on some mixture of columns: the groups' reasons stand
-                found[row] = blocks.one(rows.loc[[row]]).reasons(count)
+                found[row] = blocks.opened(rows.loc[[row]]).reasons(count)
     rest = rows.loc[facts.index.difference(list(found))]
     for frame in blocks.explainer.reader.read(rest).frames:
-        for is_closed, some in frame.groupby(facts["is_closed"]):
-            found |= _from_values(blocks, some, block, count, is_closed)
+        found |= _from_values(blocks, frame, block, count)
     return dict(sorted(found.items()))
 
 
 def _from_values(
-    blocks: BlockExplainer, rows: pd.DataFrame, block: Block, count: int, is_closed: bool
+    blocks: BlockExplainer, rows: pd.DataFrame, block: Block, count: int
 ) -> dict[int, list[Reason]]:
     about, groups, closed = blocks.about, blocks.explainer.groups, blocks.explainer.closed
     values, stderr = (each.loc[rows.index].to_numpy() for each in (block.values, block.stderr))
@@ -47,7 +46,7 @@ def _from_values(
     names, places = list(groups), {column: at for at, column in enumerate(rows)}
     cells = {name: column.array for name, column in rows.items()}
     by_column = None
-    if closed and is_closed and len(groups) < len(places):
+    if closed and blocks.opens_groups and len(groups) < len(places):
         by_column = closed.column_values(rows)[..., closed.labels.index(about.label)]
 
     def main_column(row: int, members: list[Hashable], value: float) -> _MainColumn:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,18 +12,20 @@ import pandas as pd
 from chunkwise.explanation.parts import Reason
 from chunkwise.jobs.options import JobOptions
 from chunkwise.jobs.runner import Intake, carry_out
-from chunkwise.jobs.store import FILE_NAME, Entry, reading
+from chunkwise.jobs.store import FILE_NAME, Entry, reading, writing
 from chunkwise.portfolio.block import FACTS
 from chunkwise.portfolio.importance import Importance
 from chunkwise.portfolio.job import ReasonsJob, finished
 from chunkwise.portfolio.solved import describe
 from chunkwise.portfolio.source import RowFile
 from chunkwise.portfolio.tally import Tally
+from chunkwise.progress import say
+from chunkwise.subjects.row_fallback import Fallback
 
 _PROBLEMS_KEPT = 5
 _NO_COLUMNS = (
-    "With no closed form, each reason's main column takes many more model calls, and is left "
-    "out. To have them, add --columns."
+    "With no closed form for its columns, each reason's main column takes much more work, and is "
+    "left out. To have them, add --columns."
 )
 
 
@@ -53,14 +56,32 @@ def run_job(
     folder: Path,
     options: JobOptions,
     progress: bool,
-) -> dict[str, int]:
-    """Start or resume, and return how many blocks are explained, failed and waiting."""
+) -> tuple[ReasonsJob, dict[str, int]]:
+    """Start or resume. Return the job as it ended, and the number of blocks of each status.
+
+    What one block finds out about the model, such as that its closed form is wrong, holds for them
+    all. The run then starts again, and keeps the finding in case it is resumed.
+    """
+    with writing(folder := folder.expanduser(), job.verb) as store:
+        findings, earlier_calls = store.fact("findings") or [], store.calls()
+    job = job.after(findings)
     payloads = enumerate(file.payloads(job.blocks.size), 1)
     entries = (Entry(str(number), None, payload, None) for number, payload in payloads)
     intake = Intake(file.name, entries, True, None, None, list, inputs)
-    describe(folder := carry_out(job, intake, folder, options, progress), job)
+    try:
+        describe(carry_out(job, intake, folder, options, progress), job)
+    except Fallback as fallback:
+        with reading(folder, job.verb) as store:
+            spent = store.calls() - earlier_calls
+        remove_run(folder)
+        with writing(folder, job.verb) as store:
+            store.set_facts(findings=[*findings, fallback.finding])
+        if progress:
+            say("The model must be explained in another way, so every row is done again.")
+        left = options.max_calls and max(options.max_calls - spent, 1)
+        return run_job(job, file, inputs, folder, replace(options, max_calls=left), progress)
     with reading(folder, job.verb) as store:
-        return store.counts()
+        return job, store.counts()
 
 
 def remove_run(folder: Path) -> None:
@@ -92,7 +113,7 @@ class ReasonsRun:
         is_grouped = len(self.about.groups) < len(self.columns)
         self.notes = [
             *self.tally.notes(),
-            *[_NO_COLUMNS] * (is_grouped and not (self.about.is_closed or job.choices.columns)),
+            *[_NO_COLUMNS] * (is_grouped and not (job.blocks.opens_groups or job.choices.columns)),
             *file.notes(),
             *of_reading.values(),
             *job.background.notes,
