@@ -17,6 +17,7 @@ from chunkwise.tables.decomposition import NEGLIGIBLE
 PARTS_OF_SAMPLE = 20
 _STUDENT = (2.093 / 1.96) ** 2  # since the sample's variance is itself estimated from 20 parts
 MOST_CLIPPING = 0.1  # in log-odds, of a coalition's score; past this the floor could sway a ranking
+_NEAR_FLOOR = 1e-5  # a quick test that spares most batches the exact one
 _ENDLESS = 1e9  # stands for infinity, which a game's cache cannot hold
 ROUNDED = (
     "The model's scores are rounded coarsely for how little they differ, as in single precision. "
@@ -42,7 +43,8 @@ def sampling_variance(by_part: Floats, used: int, available: int, reach: Floats)
 def clipping(outputs: Outputs) -> Floats:
     """Return how far the probability floor moves each answer's log-odds; vast for 0 or 1."""
     found = np.zeros(len(outputs.values))
-    if (is_clipped := outputs.at_floor).any():
+    is_near = outputs.values.min() < _NEAR_FLOOR or outputs.values.max() > 1 - _NEAR_FLOOR
+    if is_near and (is_clipped := outputs.at_floor).any():
         values = outputs.values[is_clipped]
         with np.errstate(divide="ignore"):
             found[is_clipped] = np.log(
