@@ -95,12 +95,13 @@ def decimal_mark(
     stated: str | None = None,
     delimiter: str | None = None,
     is_fitted: bool = True,
+    other: str = "the background",
 ) -> tuple[str, str | None]:
     """Return a column's decimal mark, and a remark unless that is the plain reading.
 
     The evidence, strongest first, is the column's own cells, the ``stated`` mark, the ``sizes``
-    of the same column in another table, and the other columns ``in_file``. Unless the column
-    ``is_fitted`` to a model already, a factor of 1,000 in all of its cells does no harm.
+    of the same column in the ``other`` table, and the other columns ``in_file``. Unless the
+    column ``is_fitted`` to a model already, a factor of 1,000 in all of its cells does no harm.
     """
     marks = {each.own_mark for each in in_file} - {None}
     own, usual = column.own_mark, marks.pop() if len(marks) == 1 else None
@@ -116,7 +117,7 @@ def decimal_mark(
     if own and likely in (None, own):
         return own, None
     if stated and likely not in (None, stated):
-        return read_with(stated, "as stated, though the other table's numbers are far from that")
+        return read_with(stated, f"as stated, though that is far from its numbers in {other}")
     if stated:
         return stated, None
     if own:  # a few cells say one thing, and the other table another
@@ -124,7 +125,7 @@ def decimal_mark(
     if likely and likely == (usual or "."):
         return likely, None
     if likely:
-        return read_with(likely, "to match the size of that column in the other table")
+        return read_with(likely, f"to match the size of its numbers in {other}")
     if usual and usual not in written:
         return usual, None
     # Where the separator is a semicolon, 1.234 is as likely a thousand as not.

@@ -53,7 +53,7 @@ def read_frame(
     """``categorical`` columns stay text, and if the others may hold codes, so does 02134.
 
     The columns in ``fitted`` go to a fitted model, so they are not tidied. Each comes with what
-    the model records of its type. ``sizes`` are those of the same columns in another table.
+    the model records of its type. A background may come with the ``sizes`` of the rows to explain.
     """
     fitted, sizes = fitted or {}, sizes or {}
     saved = table.as_saved() if fitted and table.as_saved else {}
@@ -73,7 +73,7 @@ def read_frame(
             values = np.array([column.text_of(cell) for cell in column.cells], dtype=object)
         else:
             evidence = in_file, sizes.get(column.name, ()), decimal, table.delimiter, bool(wanted)
-            mark = partial(decimal_mark, column.numerals, *evidence)
+            mark = partial(decimal_mark, column.numerals, *evidence, other="the rows to explain")
             values = column.typed(wanted, mark, has_codes, notes)
         series = pd.Series(values[np.frombuffer(column.codes, np.intc)], numbers).infer_objects()
         data[column.name] = (

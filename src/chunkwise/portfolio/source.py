@@ -3,6 +3,7 @@
 import json
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from hashlib import blake2b
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from chunkwise.errors import InputError, brief, counted, find_name, folded, listed
+from chunkwise.errors import ChunkwiseError, InputError, brief, counted, find_name, folded, listed
 from chunkwise.files.cells import ColumnType
 from chunkwise.files.decimal_mark import Numerals, UnclearMark, decimal_mark, sizes_of
 from chunkwise.files.rows import Row, as_text
@@ -22,7 +23,7 @@ from chunkwise.models.schema import schema_of
 from chunkwise.models.table import TableModel
 from chunkwise.portfolio.importance import MISSING
 from chunkwise.tables.dataset import TableOptions, read_dataset
-from chunkwise.tables.groups import read_groups, read_wording
+from chunkwise.tables.groups import Groups, read_groups, read_wording
 from chunkwise.tables.reader import RowReader
 from chunkwise.text.spans import encodable
 
@@ -180,13 +181,13 @@ def read_both(
     by: str | None,
 ) -> tuple[RowFile, Background]:
     """Read the rows and their background. Either may settle what the other leaves open."""
-    names, others = _columns(background, model, groups, options, id_column)
-    rows, stated = RowFile(path, names, options, id_column, by), read_groups(groups)
-    reading = replace(options, drop=others)
-    try:
+    stated = read_groups(groups)
+    with _in_background():
+        names, others = _columns(background, model, stated, options, id_column)
+    rows = RowFile(path, names, options, id_column, by)
+    with _in_background():
+        reading = replace(options, drop=others)
         dataset = read_dataset(background, None, stated, reading, False, model, rows.sizes())
-    except InputError as error:
-        raise InputError(f"The background, {background.name}: {error}") from None
     wording = read_wording(groups)
     worded = {
         name: {"columns": members, "wording": wording[name]} if name in wording else members
@@ -202,14 +203,22 @@ def read_both(
     return rows, Background(table, worded, tuple(notes), dataset.units, kept)
 
 
+@contextmanager
+def _in_background() -> Iterator[None]:
+    """Say which of the two files an error is about."""
+    try:
+        yield
+    except ChunkwiseError as error:
+        raise type(error)(f"In reading the background: {error}") from None
+
+
 def _columns(
-    path: Path, model: object, groups: str | None, options: TableOptions, ids: str | None
+    path: Path, model: object, stated: Groups, options: TableOptions, ids: str | None
 ) -> tuple[list[str], list[str]]:
     """Return the columns that the model reads, and the others.
 
     The column of ids goes to no model that does not ask for it by name.
     """
-    stated = read_groups(groups)
     grouped = [str(column) for members in stated.values() for column in members]
     table = open_table(path, grouped, options.encoding, options.sheet)
     dropped = {folded(find_name("column", name, table.columns)) for name in options.drop}

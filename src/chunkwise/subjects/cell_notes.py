@@ -36,10 +36,19 @@ def cell_notes(
         with suppress(ChunkwiseError):  # rows that it refuses have no answer to differ from
             compared |= _compared(explainer, read, frame.loc[chosen]) if chosen else {}
     found = {}
-    for row in sorted({*read.remarks, *compared} - failed):
+    for row in sorted({*read.remarks, *read.respelt, *compared} - failed):
         last = compared.get(row, RowNote("", False))
-        found[row] = last._replace(text=" ".join([*read.remarks.get(row, ()), last.text]).strip())
+        sentences = [*read.remarks.get(row, ()), _on_spelling(read, row), last.text]
+        found[row] = last._replace(text=" ".join(filter(None, sentences)))
     return found
+
+
+def _on_spelling(read: ReadRows, row: int) -> str:
+    if row not in read.respelt:
+        return ""
+    (name, typed, category), *others = read.respelt[row]
+    more = f", and {listed([it[0] for it in others], 4)} likewise" if others else ""
+    return f"In {brief(name)}, {typed} is read as {category}{more}."
 
 
 def _compared(explainer: RowExplainer, read: ReadRows, rows: pd.DataFrame) -> dict[int, RowNote]:
@@ -49,7 +58,7 @@ def _compared(explainer: RowExplainer, read: ReadRows, rows: pd.DataFrame) -> di
     except ChunkwiseError:
         refused = set(_refused(model, read, rows))
         note = RowNote("The model refuses the row as you gave it.", False)
-        found = dict.fromkeys(refused & read.respelt, note)
+        found = dict.fromkeys(refused & read.respelt.keys(), note)
         if not refused or (rows := rows.drop(index=list(refused))).empty:
             return found
         given = predict_rows(model, _as_given(read, rows))
@@ -58,7 +67,7 @@ def _compared(explainer: RowExplainer, read: ReadRows, rows: pd.DataFrame) -> di
     if places:  # unless the model is merely noisy
         places -= _differing(predict_rows(model, rows), own)
     same = RowNote("The model's answer is the same either way.", False)
-    found |= dict.fromkeys(read.respelt.intersection(rows.index), same)
+    found |= dict.fromkeys(read.respelt.keys() & set(rows.index), same)
     if not places:
         return found
 

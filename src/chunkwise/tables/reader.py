@@ -37,7 +37,8 @@ class ReadRows:
     remarks: dict[int, list[str]] = field(default_factory=dict)
     given: dict[Hashable, pd.Series] = field(default_factory=dict)
     changed: dict[Hashable, set[int]] = field(default_factory=dict)  # rows with another value now
-    respelt: set[int] = field(default_factory=set)
+    # For each row, its columns that were respelt, each with the cell before and after.
+    respelt: dict[int, list[tuple[Hashable, str, str]]] = field(default_factory=dict)
 
     def retyped(self, frame: pd.DataFrame) -> list[Hashable]:
         """Return the columns that came with another dtype. A dict's cells come with none."""
@@ -230,8 +231,8 @@ class RowReader:
         for cell, rows in unusual.groupby(unusual, sort=False).groups.items():
             category, typed = spellings[cell], brief(as_text(cell), 40)
             if _is_new(cell, category):
-                read.respelt.update(rows)
-                read.remark(rows, f"In {brief(name)}, {typed} is read as {brief(category, 40)}.")
+                for row in rows:
+                    read.respelt.setdefault(row, []).append((name, typed, brief(category, 40)))
             elif not own.has(cell):
                 some = listed(sorted(map(as_text, filter(pd.notna, own.categories))), 4)
                 unseen = f"the background has no {typed}, so the model may not know it; it has"
