@@ -69,14 +69,10 @@ def reasons(
     columns: bool = flag("--columns", "With no closed form, still find each reason's main column."),
     text: str | None = option(None, "Columns of text, whose sentences may be reasons.", "A,B"),
     label: str | None = option(
-        None,
-        "The label to explain; by default the adverse one. A regression of several targets needs it.",
-        "NAME",
+        None, "The label, or the regression's target, to explain; by default the adverse.", "NAME"
     ),
     scale: str | None = option(
-        None,
-        "By default that of a closed form; else log-odds, or probability if the model gives 0 or 1.",
-        "NAME",
+        None, "By default a closed form's; else log-odds, or probability if that is 0 or 1.", "NAME"
     ),
     sample: int | None = option(None, "The most background rows; by default all, or 1,000.", "N"),
     categorical: str | None = option(None, "Columns whose cells are categories, as typed.", "A,B"),

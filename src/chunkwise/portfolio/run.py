@@ -107,6 +107,8 @@ class ReasonsRun:
             self.tally.add(block)
             importance.add(block.values, block.stderr, payload["segments"] or 0)
             of_reading |= {kind: note for kind, note in notes.items() if kind not in of_reading}
+        if self.tally.has_errors:  # as the model's rounding may give, even to a closed form
+            self.about = replace(self.about, is_exact=False)
         self.explained = self.tally.rows - self.tally.failed
         self.importance: pd.DataFrame = importance.overall()
         self.by_segment = importance.by_segment() if file.by and self.explained else None

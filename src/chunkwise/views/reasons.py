@@ -118,8 +118,7 @@ class _Layout:
     def __init__(self, run: ReasonsRun) -> None:
         self._about = about = run.about
         self._top = run.top if about.has_text else min(run.top, len(about.groups))
-        # A row that fell back from a closed form may have errors where the others have none.
-        self._has_errors = not about.is_exact or run.tally.has_errors
+        self._has_errors = not about.is_exact
         self._facts: dict[str, type] = {
             **({"decision": str} if run.tally.decisions else {}),
             **({"predicted": str} if about.label != "score" else {}),
