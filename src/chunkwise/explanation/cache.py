@@ -19,6 +19,7 @@ from chunkwise.models.masker import Masked
 from chunkwise.models.outputs import Outputs, check_same_labels, joined
 
 _INPUTS_HELD, _BYTES_HELD = 4096, 2**23  # at once, among which a cache's probes are chosen
+_MOST_OFFERED = 256  # among which a job's witnesses are chosen
 _NOISY = b"noisy"  # among the digests, once the self-check has failed
 
 
@@ -175,6 +176,7 @@ class Scores:
         visit = self._model and self._model.visit
         if not (visit and visit.wants_witnesses(of_coalitions=masks is not None)):
             return
+        part = part[:_MOST_OFFERED]
         answers = [batch.row(at) for batch, at in (self._known[key] for key, _ in part)]
         is_fit = np.array([not is_failure(each) for each in answers])
         if masks is not None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from chunkwise.attribution.game import Masks
 from chunkwise.errors import ModelError
-from chunkwise.explanation.shelf import Shelf, is_failure
+from chunkwise.explanation.shelf import Shelf, is_failure, repeat_key
 from chunkwise.models.base import TextModel
 from chunkwise.models.cache_file import FIRST_SERIES
 from chunkwise.models.identity import digest
@@ -26,7 +26,7 @@ Answers = dict[bytes, Outputs]  # by an input's digest
 
 _IN_MEMORY = b"memory"  # the series of what a ``cw.Cache`` holds
 # After so many confirmed answers, a job's other documents take a series on trust.
-_PROBES_IN_A_JOB, _PROBES_IN_A_JOB_OF_LABELS = 4, 28
+_PROBES_IN_A_JOB, _PROBES_IN_A_JOB_OF_LABELS = 4, 24
 
 
 def probes_of(model: TextModel | None) -> Probes:
@@ -72,7 +72,10 @@ class Recall:
             if self._trusts(series) and not (doubts_all and series != _IN_MEMORY):
                 found |= left[series]
                 continue
-            chosen = self._to_probe(series, left, masks)
+            if (telling := self._between(series, left)) and telling not in probes.fresh:
+                self._probe({telling: inputs[telling]}, ask, left)
+                continue
+            chosen = self._to_probe(series, left[series], masks)
             if any(key not in probes.fresh for key in chosen):
                 self._probe({key: inputs[key] for key in chosen}, ask, left)
             elif self._confirms(series):
@@ -145,24 +148,23 @@ class Recall:
             self._probed[key] = self._look_up(key)
         return {key: each[series] for key, each in self._probed.items() if series in each}
 
-    def _to_probe(
-        self, series: bytes, left: dict[bytes, Answers], masks: dict[bytes, Masks]
-    ) -> list[bytes]:
+    def _between(self, series: bytes, left: dict[bytes, Answers]) -> bytes | None:
+        """Return the input that best tells a series from another which might also be right."""
+        for rival in (it for it in left if it != series and self._agrees(it)):
+            shared = (key for key in left[series] if key in left[rival])
+            gaps = {key: _gap(left[series][key], left[rival][key]) for key in shared}
+            if any(gaps.values()):
+                return max(gaps, key=gaps.__getitem__)
+        return None
+
+    def _to_probe(self, series: bytes, answers: Answers, masks: dict[bytes, Masks]) -> list[bytes]:
         """Choose the inputs on which a series must be right, for its other answers to be used."""
-        answers = left[series]
         keys = [key for key in answers if _is_partial(masks.get(key))]
         stored = [answers[key] for key in keys]
         if not keys or len(keys) <= (count := self._probes_lacking(series, stored, masks[keys[0]])):
             return list(answers)
-        chosen = [
-            keys[at] for at in most_telling(np.array([masks[k] for k in keys]), stored, count)
-        ]
-        # Two models' series may differ in a few answers only, and one of those tells them apart.
-        for other in left.values():
-            gaps = {key: _gap(answers[key], other[key]) for key in keys if key in other}
-            if other is not answers and any(gaps.values()):
-                return list(dict.fromkeys([*chosen, max(gaps, key=gaps.__getitem__)]))
-        return chosen
+        own, is_sampled = np.array([masks[key] for key in keys]), self._visit.probes.is_sampled()
+        return [keys[at] for at in most_telling(own, stored, count, is_sampled)]
 
     def _probes_lacking(self, series: bytes, stored: list[Outputs], mask: Masks) -> int:
         needed = probes_needed(len(mask), are_only_labels(stored))
@@ -183,7 +185,10 @@ class Recall:
     def _confirms(self, series: bytes) -> bool:
         if series == _IN_MEMORY:  # it never holds a noisy model's answers
             return self._agrees(series)
-        return self._visit.probes.confirm(self._answers_to_probes(series))
+        earlier = self._answers_to_probes(series)
+        repeats = {key: self._look_up(repeat_key(key, 1)).get(series) for key in earlier}
+        had_varied = any(it and _gap(it, earlier[key]) for key, it in repeats.items())
+        return self._visit.probes.confirm(earlier, had_varied)
 
     def _credit(self, series: bytes, confirmed: Answers, masks: dict[bytes, Masks]) -> None:
         visit, stored = self._visit, list(confirmed.values())

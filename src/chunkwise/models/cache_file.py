@@ -12,7 +12,7 @@ import sqlite3
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
 from time import time
 from typing import Any, NamedTuple
@@ -120,19 +120,17 @@ class CacheFile:
 
 
 def encoded(answer: Outputs) -> str:
-    fields = {"labels": answer.labels, "kind": answer.kind, "values": answer.values[0].tolist()}
-    aside = asdict(answer.asides[0]) if answer.asides else None
-    flags = {"was_one_number": answer.was_one_number, "are_margins": answer.are_margins}
-    return json.dumps({**fields, **flags, "aside": aside})
+    record = {field.name: getattr(answer, field.name) for field in fields(answer)}
+    record["values"], asides = answer.values[0].tolist(), record.pop("asides")
+    return json.dumps({**record, "aside": asdict(asides[0]) if asides else None})
 
 
 def decoded(text: str) -> Outputs:
-    record = json.loads(text)
-    fields: dict[str, Any] = {
-        name: tuple(it) if isinstance(it, list) else it
-        for name, it in (record["aside"] or {}).items()
-    }
-    asides = (Aside(**fields),) if fields else ()
-    values = np.array([record["values"]], dtype=np.float64)
-    labels, are_margins = tuple(record["labels"]), record.get("are_margins", False)
-    return Outputs(labels, record["kind"], values, record["was_one_number"], asides, are_margins)
+    """A field that is younger than the answer takes its default."""
+    record = _with_tuples(json.loads(text))
+    aside, values = record.pop("aside"), np.array([record.pop("values")], dtype=np.float64)
+    return Outputs(**record, values=values, asides=(Aside(**_with_tuples(aside)),) if aside else ())
+
+
+def _with_tuples(record: dict[str, Any]) -> dict[str, Any]:
+    return {name: tuple(it) if isinstance(it, list) else it for name, it in record.items()}

@@ -196,6 +196,7 @@ def _from_object(model: Any, name: str | None, options: ModelOptions) -> TextMod
             options.labels or sklearn.labels_of_method(model),
             options,
             getattr(model, "__self__", None),
+            gives_targets=sklearn.is_method_of_regressor(model),
         )
         return FunctionModel(function, options.batch_size or BATCH_SIZE)
     raise ModelError(

@@ -6,21 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from chunkwise.attribution.game import Floats, Masks
-from chunkwise.models.outputs import Outputs
+from chunkwise.attribution.game import Floats, Indices, Masks
+from chunkwise.models.outputs import Outputs, sigmoid
 
 Ask = Callable[[list[Any]], list[Outputs]]  # fresh calls, which never read a cache
 
-MOST_PROBES = 6
-_FEWEST_PROBES = 3
+_PROBES_OF_SCORES, _PROBES_OF_LABELS = (3, 6), (6, 12)  # the fewest and the most
 _MOST_CANDIDATES = 512  # among which the probes are chosen
+_RIVALS, _RIVALS_DISTANCE = 1000, 0.3  # imagined models, and how far from a fit of unit length
+_RIDGE, _NEWTON_STEPS = 0.05, 8
 _SUREST = 8.0  # in log-odds, past which a float32 probability has too few digits to compare
 _ASKS, _ASKS_IF_UNSTEADY = 6, 12  # of one input, before a disagreement is believed
+_ASKS_FOR_NOISE = 3  # of each other input, before a model's labels are taken to be steady
 _DEVIATIONS = 5  # of a noisy model's scores; so many, since a few calls measure them poorly
 
 
 def are_only_labels(answers: Sequence[Outputs]) -> bool:
     """Say whether most answers show which label applies, and nothing of how surely."""
+    answers = answers[:: len(answers) // 32 + 1]
     bare = (
         it.kind != "scores" and bool((abs(it.on("log-odds")) >= _SUREST).all()) for it in answers
     )
@@ -28,12 +31,15 @@ def are_only_labels(answers: Sequence[Outputs]) -> bool:
 
 
 def probes_needed(players: int, only_labels: bool) -> int:
-    """So many coalitions can part every two players. A bare label shows less, so it needs more."""
-    enough = max(ceil(log2(max(players, 1))), _FEWEST_PROBES)
-    return MOST_PROBES if only_labels else min(enough, MOST_PROBES)
+    """Each score can part half of the players from the rest. A bare label shows far less."""
+    if only_labels:
+        return int(np.clip(2 * (players - 1), *_PROBES_OF_LABELS))
+    return int(np.clip(ceil(log2(players)), *_PROBES_OF_SCORES))
 
 
-def most_telling(masks: Masks, answers: Sequence[Outputs], count: int) -> list[int]:
+def most_telling(
+    masks: Masks, answers: Sequence[Outputs], count: int, is_sampled: bool
+) -> list[int]:
     """Return the places of the coalitions on which another model would most likely differ."""
     places = np.arange(len(masks))
     if len(places) > _MOST_CANDIDATES:
@@ -42,10 +48,10 @@ def most_telling(masks: Masks, answers: Sequence[Outputs], count: int) -> list[i
         others = np.random.default_rng(0).choice(by_size[part:-part], 2 * part, replace=False)
         places = np.r_[by_size[:part], others, by_size[-part:]]
     masks, answers = masks[places], [answers[at] for at in places]
-    chosen = _at_the_boundary(masks, answers)[: count - 1] if are_only_labels(answers) else []
+    chosen = _by_labels(masks, answers, count, is_sampled) if are_only_labels(answers) else []
     while len(chosen) < min(count, len(masks)):
         chosen.append(_parting_most(masks, chosen))
-    return places[chosen].tolist()  # type: ignore[no-any-return]
+    return [int(places[at]) for at in chosen]
 
 
 def _parting_most(masks: Masks, chosen: list[int]) -> int:
@@ -62,32 +68,39 @@ def _parting_most(masks: Masks, chosen: list[int]) -> int:
     return int(merit.argmax())
 
 
-def _at_the_boundary(masks: Masks, answers: Sequence[Outputs]) -> list[int]:
-    """Return the coalitions that only just have their label, taking each label in turn.
+def _by_labels(masks: Masks, answers: Sequence[Outputs], count: int, is_sampled: bool) -> list[int]:
+    """Return the coalitions whose labels most of the models near this one would give otherwise.
 
-    A linear fit says how firmly each has its label. One whose label the fit contradicts is left
-    out, since that may be a noisy model's fluke.
+    Where labels are drawn at random, only firm ones are taken, since the others vary anyway.
     """
-    names = [str(it.on(it.resolve_scale(None))[0].round().tolist()) for it in answers]
+    names = [str(it.on("probability").round().tolist()) for it in answers]
     labels = np.unique(names, return_inverse=True)[1]
-    if not labels.any():  # a model that differs would show it at the extremes, if anywhere
-        by_size = np.argsort(masks.sum(axis=1), kind="stable")
-        return list(dict.fromkeys([int(by_size[0]), int(by_size[-1])]))
+    margins = _margins(masks, labels)
+    # Heavy tails make some rivals differ a little in every weight, and others much in one.
     design = np.column_stack([masks, np.ones(len(masks))])
-    fitted = design @ np.linalg.lstsq(design, np.eye(labels.max() + 1)[labels])[0]
-    firmness = fitted[np.arange(len(labels)), labels]
-    is_usual = firmness >= fitted.max(axis=1) - 1e-9
-    # Within a label, the smallest and largest sets say that a player is enough, or is needed.
-    kept = masks.astype(float)
-    is_within = (kept @ (1 - kept).T == 0) & np.equal.outer(labels, labels) & is_usual
-    is_within &= is_usual[:, None] & ~np.eye(len(masks), dtype=bool)
-    crosses = (kept @ (1 - kept).T == 0) & np.not_equal.outer(labels, labels)
-    is_least = ~is_within.any(axis=0) & crosses.any(axis=0)
-    is_greatest = ~is_within.any(axis=1) & crosses.any(axis=1)
-    order = np.lexsort((firmness.round(9), ~(is_least | is_greatest)))
-    order = order[is_usual[order]]
-    turns = [int((labels[order[:at]] == labels[each]).sum()) for at, each in enumerate(order)]
-    return order[np.argsort(turns, kind="stable")].tolist()  # type: ignore[no-any-return]
+    changes = np.random.default_rng(0).standard_cauchy((design.shape[1], _RIVALS))
+    moves = np.where(labels % 2, 1, -1)[:, None] * (design @ changes)
+    # A label that the fit contradicts may be a noisy model's fluke, so it is never chosen.
+    is_fit = (margins > 0) & (margins >= np.quantile(margins, 1 / 3) if is_sampled else True)
+    shows = (moves * _RIVALS_DISTANCE / design.shape[1] > margins[:, None]) & is_fit[:, None]
+    chosen: list[int] = []
+    while len(chosen) < count and shows.any():
+        chosen.append(int(shows.sum(axis=1).argmax()))
+        shows = shows[:, ~shows[chosen[-1]]]
+    return chosen
+
+
+def _margins(masks: Masks, labels: Indices) -> Floats:
+    """Return how firmly each coalition has its label, by a logistic regression against the rest."""
+    design, margins = np.column_stack([masks - 0.5, np.ones(len(masks))]), np.zeros(len(masks))
+    for label in np.unique(labels):
+        has_it, weights = labels == label, np.zeros(design.shape[1])
+        for _ in range(_NEWTON_STEPS):
+            p = sigmoid(design @ weights)
+            curvature = (design.T * p * (1 - p)) @ design + _RIDGE * np.eye(len(weights))
+            weights += np.linalg.solve(curvature, design.T @ (has_it - p) - _RIDGE * weights)
+        margins[has_it] = (design @ weights)[has_it] / max(float(np.linalg.norm(weights)), 1e-9)
+    return margins
 
 
 class Probes:
@@ -98,7 +111,8 @@ class Probes:
     """
 
     def __init__(self, tolerance: float, is_sampled: Callable[[], bool] = bool) -> None:
-        self._tolerance, self._is_sampled = tolerance, is_sampled
+        self._tolerance, self.is_sampled = tolerance, is_sampled
+        self._had_varied = False
         self.fresh: dict[bytes, list[Outputs]] = {}
         self._asked: dict[bytes, tuple[Any, Ask]] = {}
 
@@ -120,21 +134,28 @@ class Probes:
         gap = abs(np.mean([_scores(it) for it in fresh], axis=0) - _scores(then)).max()
         return bool(gap <= allowed)
 
-    def confirm(self, earlier: Mapping[bytes, Outputs]) -> bool:
-        """Say whether earlier answers to inputs that have been asked afresh are this model's."""
-        contradicted = 0
-        for key, then in earlier.items():
-            if _sources_differ(self.fresh[key][0], then):
-                return False
-            while not self.agree(key, then) and len(self.fresh[key]) < self._most_asks(then):
+    def confirm(self, earlier: Mapping[bytes, Outputs], had_varied: bool = False) -> bool:
+        """Say whether earlier answers to inputs that have been asked afresh are this model's.
+
+        ``had_varied`` says that the earlier model is known to have answered one input in two ways.
+        """
+        self._had_varied = had_varied
+        if any(_sources_differ(self.fresh[key][0], then) for key, then in earlier.items()):
+            return False
+        doubted, contradicted = [key for key in earlier if not self.agree(key, earlier[key])], 0
+        # Labels that are drawn at random are now and then against the odds.
+        flukes = max(1, (len(earlier) - 1) // 4)
+        for at, key in enumerate(doubted):
+            then, fresh = earlier[key], self.fresh[key]
+            is_label = then.kind == fresh[0].kind == "one-hot probabilities"
+            if is_label and self._has_varied() and contradicted + len(doubted) - at <= flukes:
+                break
+            while not self.agree(key, then) and len(fresh) < self._most_asks(then):
                 self._ask_again(key)
-            if self.agree(key, then):
-                continue
-            if then.kind != "one-hot probabilities" or not self._looks_unsteady():
-                return False
-            # Labels that are drawn at random are now and then against the odds.
-            if (contradicted := contradicted + 1) >= max(2, len(earlier) / 4):
-                return False
+            if not self.agree(key, then):
+                contradicted += 1
+                if not (is_label and self._looks_unsteady()) or contradicted > flukes:
+                    return False
         return True
 
     def _most_asks(self, then: Outputs) -> int:
@@ -147,11 +168,12 @@ class Probes:
         self.fresh[key] += ask([item])
 
     def _has_varied(self) -> bool:
-        return self._is_sampled() or any(it.any() for it in self._deviations())
+        is_known = self._had_varied or self.is_sampled()
+        return is_known or any(it.any() for it in self._deviations())
 
     def _looks_unsteady(self) -> bool:
         for key, answers in self.fresh.items():
-            if len(answers) == 1 and not self._has_varied():
+            while len(answers) < _ASKS_FOR_NOISE and not self._has_varied():
                 self._ask_again(key)
         return self._has_varied()
 

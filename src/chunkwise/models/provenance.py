@@ -43,7 +43,7 @@ class Provenance:
         options: object = None,
     ) -> None:
         self._files = [file for path in paths for file in _files_at(path.absolute(), set())]
-        self._given, self.is_fixed = given, is_fixed
+        self.given, self.is_fixed = given, is_fixed
         self.options = options  # that decide its answers, and are not in its info
         self._state = _state_of(self._files)
         is_small = sum(size for size, _ in self._state) <= _DIGESTED_ON_LOADING
@@ -69,7 +69,7 @@ class Provenance:
 
     def digests(self, whose: str = "its") -> dict[str, str | None]:
         """Return what a job records. An object may be refitted in place, so it is read anew."""
-        return {f"{whose} file": self.files, f"{whose} weights": weights_digest(self._given)}
+        return {f"{whose} file": self.files, f"{whose} weights": weights_digest(self.given)}
 
 
 def is_digest(entry: str) -> bool:

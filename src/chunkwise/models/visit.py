@@ -78,5 +78,5 @@ class Visit:
         chosen = [0]
         if masks is not None:
             count = MOST_WITNESSES - 1 if are_only_labels(answers) else _COALITIONS_IF_SCORED
-            chosen = most_telling(masks, answers, count)
+            chosen = most_telling(masks, answers, count, self.probes.is_sampled())
         self.witnesses += [(inputs[at], answers[at]) for at in chosen]

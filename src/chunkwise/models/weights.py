@@ -31,7 +31,9 @@ def _models_in(thing: Any, seen: set[int], depth: int) -> Iterator[object]:
     seen.add(id(thing))
     if _is_model(thing):
         yield thing
-    elif depth:
+    if hasattr(type(thing), "provenance"):  # chunkwise has loaded it, perhaps from an object
+        yield from _models_in(thing.provenance.given, seen, _DEPTH)
+    elif depth and not _is_model(thing):
         for part in _parts_of(thing):
             yield from _models_in(part, seen, depth - 1)
 
@@ -88,7 +90,7 @@ def _learnt_by(thing: Any, seen: dict[int, object]) -> Iterator[bytes]:
 def _state_of(model: Any, library: str, seen: dict[int, object]) -> Iterator[bytes]:
     kind = type(model)
     if hasattr(kind, "provenance"):  # one that chunkwise has loaded
-        yield from (it.encode() for it in model.provenance.digests().values() if it)
+        yield (model.provenance.files or "").encode()
     elif hasattr(kind, "named_parameters"):  # torch; offloaded weights have no numbers to read
         for weight in (it for it in model.parameters() if not it.is_meta):
             yield weight.detach().cpu().float().numpy().tobytes()
