@@ -18,14 +18,15 @@ def but_for_calls(e):
 
 
 @pytest.mark.parametrize("options", [{}, {"long": "windows"}])
-def test_opening_a_sentence_repeats_no_call_but_the_self_check(options):
+def test_opening_a_sentence_repeats_only_the_calls_that_check_the_model(options):
     spy, cache = Spy(saturating), cw.Cache()
     model = cw.load_model(spy, window=16 if options else None)
     cw.explain(model, TEXT, cache=cache, **options)
     earlier, spy.seen = spy.seen, []
     opened = cw.explain(model, TEXT, cache=cache, refine=2, **options)
     assert opened.calls == len(spy.seen) > 1
-    assert [text for text in spy.seen if text in earlier] == earlier[:1]
+    # Each window's whole text and one of them twice, the empty text, and a few coalitions.
+    assert len([text for text in spy.seen if text in earlier]) <= len(opened.windows or "1") + 5
     assert but_for_calls(opened) == but_for_calls(cw.explain(model, TEXT, refine=2, **options))
 
 
@@ -47,7 +48,7 @@ def test_a_stopped_explanation_goes_on_from_its_cache():
         cw.explain(model, TEXT, cache=cache, progress=lambda it: it.calls > 9 and it.stop())
     e, alone = cw.explain(model, TEXT, cache=cache), cw.explain(saturating, TEXT)
     assert e.outcomes == alone.outcomes
-    assert len(spy.seen) == alone.calls + 1
+    assert alone.calls < len(spy.seen) <= alone.calls + 6
 
 
 def test_models_that_agree_on_the_whole_text_are_kept_apart():
@@ -74,6 +75,35 @@ def test_a_model_that_has_changed_is_asked_afresh():
     assert not e.notes
 
 
+@pytest.mark.parametrize("only_labels", [False, True])
+def test_a_change_that_leaves_the_whole_text_alone_is_noticed(only_labels):
+    weights, cache = {}, cw.Cache()
+
+    def model(texts):
+        scores = [sum(it for word, it in weights.items() if word in text) for text in texts]
+        return ["yes" if it > 1 else "no" for it in scores] if only_labels else scores
+
+    options = {"labels": ["no", "yes"]} if only_labels else {"outputs": "scores"}
+    loaded = cw.load_model(model, **options)
+    for cast, music in [(2, 0), (0, 2)]:
+        weights.update(cast=cast, music=music)
+        e = cw.explain(loaded, REVIEW, cache=cache)
+        assert e.values == pytest.approx(np.array([cast, 0, 0, 0, music]) / (1 + only_labels))
+
+
+def test_a_change_that_leaves_the_rows_own_score_alone_is_noticed():
+    row, weights, cache = ROWS.iloc[3], {}, cw.Cache()
+
+    def model(rows):
+        return sum(weight * (rows[name] - row[name]) for name, weight in weights.items())
+
+    for x1, x2 in [(1, 0), (0, 1)]:
+        weights.update(x1=x1, x2=x2)
+        e = cw.explain_row(model, row, ROWS, scale="score", cache=cache)
+        apart = (row[["x1", "x2"]] - ROWS[["x1", "x2"]].mean()).to_numpy(float)
+        assert e.values[:2] == pytest.approx(apart * [x1, x2])
+
+
 def certain(rows):
     return np.where(rows.x1 > 1, 1.0, tabular.logistic(rows))
 
@@ -84,7 +114,7 @@ def certain(rows):
         {},
         {"label": 0},
         {"groups": None},
-        {"scale": "probability"},
+        {"scale": "log-odds"},
         {"scale": "score"},
         {"sample": 50},
         {"row": ROWS.iloc[4]},
@@ -96,7 +126,7 @@ def test_a_rows_second_question(second):
     cw.explain_row(certain, **first, cache=(cache := cw.Cache()))
     alone, cached = (cw.explain_row(certain, **first | second, cache=it) for it in (None, cache))
     assert but_for_calls(cached) == but_for_calls(alone)
-    assert (cached.calls == 1) == (second.keys() <= {"label"})
+    assert (cached.calls < alone.calls / 2) == (second.keys() <= {"label"})
 
 
 def test_anything_else_is_no_cache():

@@ -138,7 +138,7 @@ def test_a_cache_serves_labels_that_were_not_stated(on_disk, tmp_path):
     assert first.calls == len(model.seen)
     model.seen.clear()
     assert cw.explain(model, REVIEW, cache=cache).outcomes == first.outcomes
-    assert len(model.seen) <= 3  # the self-check
+    assert len(model.seen) <= 12 < first.calls / 2  # the checks that it is the same model
 
 
 def test_digits_name_labels_and_decimals_are_numbers():

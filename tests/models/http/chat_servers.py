@@ -2,13 +2,15 @@
 
 ``OpenAi`` follows openai-python's types and the errors that its users report; ``Vllm`` follows
 ``vllm/entrypoints``; ``LlamaCpp`` follows ``tools/server`` and the real server's replies;
-``Ollama`` follows ``openai/openai.go`` and ``llm/llama_server.go``.
+``Ollama`` follows ``openai/openai.go`` and ``llm/llama_server.go``. ``DeepSeek`` and ``Gemini`` follow
+the replies that their users report.
 """
 
 import re
 from collections import Counter
 from math import log
 
+import numpy as np
 from models.http.servers import Server
 from support import keywords
 
@@ -57,15 +59,23 @@ class Chat(Server):
             top = request.get("top_logprobs", 0)
             choice["logprobs"] = {"content": [self.step(*each, top) for each in steps]}
         read = min(read, self.context - 1)
+        total = read + len(steps) + self.hidden_thoughts(message)
         with self.lock:
-            self.tokens_billed += read + len(steps)
+            self.tokens_billed += total
         return 200, {
             "object": "chat.completion",
             "model": request["model"] + self.version,
             "system_fingerprint": self.fingerprint,
             "choices": [choice],
-            "usage": {"prompt_tokens": read, "completion_tokens": len(steps)},
+            "usage": {
+                "prompt_tokens": read,
+                "completion_tokens": len(steps),
+                "total_tokens": total,
+            },
         }
+
+    def hidden_thoughts(self, message):
+        return 0
 
     def refusal(self, request, read):
         if request.get("top_logprobs", 0) > self.most_listed:
@@ -152,6 +162,39 @@ class Reasoning(OpenAi):
 
     def generate(self, message, request):
         return self.greedy(self.answers(message), request["max_completion_tokens"])
+
+
+class Sampling(Reasoning):
+    """It refuses any temperature but its own, 1, so it draws each answer at random."""
+
+    def __init__(self):
+        super().__init__()
+        self.rng = np.random.default_rng(0)
+
+    def generate(self, message, request):
+        answers = self.answers(message)
+        with self.lock:
+            drawn = self.rng.choice(len(answers), p=list(answers.values()))
+        return self.greedy({list(answers)[drawn]: 1}, request["max_completion_tokens"])
+
+
+class DeepSeek(OpenAi):
+    """At temperature 0 the chosen token has the log-probability 0, and any other has -9999."""
+
+    lists_others = True
+
+    def step(self, token, ranked, top):
+        others = [(each, 0) for each, _ in ranked[1:]]
+        return super().step(token, [(token, 1), *others], top if self.lists_others else 0)
+
+
+class Gemini(Chat):
+    """Its thoughts are billed, and only ``total_tokens`` counts them."""
+
+    gives_logprobs = False
+
+    def hidden_thoughts(self, message):
+        return 400
 
 
 class Vllm(Chat):

@@ -5,11 +5,11 @@ import shutil
 import sqlite3
 import subprocess
 import sys
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 
+import httpx
 import numpy as np
 import pytest
 from models.http.chat_servers import PROMPT, OpenAi, Vllm, chatty, yes_or_no
@@ -21,10 +21,11 @@ from chunkwise.models.cache_file import CacheFile
 
 CHAT = {"served_model": "toy", "prompt": PROMPT, "labels": ["No", "Yes"]}
 SHORT = "The cast is superb. The end is awful."
+PROBES = 5  # the whole text, the empty one, and three coalitions
 TEXTS = [f"Film {at} is good. Its end {at} is dull. Act {at} is superb." for at in range(6)]
 
 
-def test_a_killed_run_repeats_only_the_requests_in_flight(serve, tmp_path):
+def test_a_killed_run_keeps_every_answer_but_those_in_flight(serve, tmp_path):
     def kill(handler, request):
         if len(server.requests) >= 30 and process.poll() is None:
             process.kill()
@@ -40,30 +41,24 @@ def test_a_killed_run_repeats_only_the_requests_in_flight(serve, tmp_path):
     ) as process:
         pass
     assert cw.Run(out).counts["explained"] == 3
+    with closing(sqlite3.connect(cache)) as db:
+        [[stored]] = db.execute("SELECT count(*) FROM answers")
+    assert 1 <= len(server.requests) - stored <= 2
     run = cw.explain_corpus(server.url, corpus, out, cache=cache, progress=False, **CHAT)
     for result in run:
         assert result.explanation.values == pytest.approx([1, -0.5, 3])
-    sent = Counter(request["messages"][0]["content"] for *_, request in server.requests)
-    # Each whole text is sent twice on purpose, to measure the noise.
-    sent.subtract(PROMPT.replace("{text}", text) for text in TEXTS)
-    assert 1 <= sent.total() - len(sent) <= 2
-    server.requests.clear()
-    cw.explain_corpus(server.url, corpus, tmp_path / "again", cache=cache, progress=False, **CHAT)
-    assert not server.requests
 
 
 @pytest.mark.filterwarnings("ignore:The model is not deterministic")
-def test_a_rerun_finds_the_same_noise_and_bounds_at_no_cost(serve, tmp_path):
+def test_a_rerun_finds_the_same_noise_and_bounds_for_a_few_calls(serve, tmp_path):
     rng = np.random.default_rng(0)
     server = serve(Vllm, answers=lambda text: chatty(text + " dull" * rng.integers(9)))
     first, second = (
         cw.explain(cw.load_model(server.url, cache=tmp_path, **CHAT), REVIEW) for _ in "12"
     )
     assert first.noise > 0
-    assert (len(server.requests), second.calls, second.tokens) == (first.calls, 0, 0)
-    assert replace(second, calls=first.calls, tokens=first.tokens, notes=first.notes) == first
-    [note] = set(second.notes) - set(first.notes)
-    assert "taken from the cache" in note
+    assert len(server.requests) - first.calls == second.calls < first.calls / 3
+    assert replace(second, calls=first.calls, tokens=first.tokens) == first
     assert b"superb" not in (tmp_path / "answers.sqlite").read_bytes()
 
 
@@ -74,7 +69,7 @@ def test_a_second_question_costs_only_new_calls(serve, tmp_path):
     earlier, server.inputs = set(server.inputs), []
     opened = cw.explain(model, REVIEW, cache=tmp_path, refine=1)
     assert opened.calls == len(server.inputs) > 0
-    assert not earlier & set(server.inputs)
+    assert len(earlier & set(server.inputs)) == PROBES
     alone = cw.explain(model, REVIEW, refine=1)
     assert (alone.outcomes, alone.calls > len(earlier)) == (opened.outcomes, True)
 
@@ -93,16 +88,19 @@ def test_a_second_question_costs_only_new_calls(serve, tmp_path):
 )
 def test_what_makes_a_served_model_another(serve, tmp_path, change, is_same):
     url = serve(Vllm).url
-    cw.explain(cw.load_model(url, cache=tmp_path, **CHAT), SHORT)
-    e = cw.explain(cw.load_model(url, cache=tmp_path, **CHAT | change), SHORT)
-    assert e.calls == (0 if is_same else 5)
+    first = cw.explain(cw.load_model(url, cache=tmp_path, **CHAT), TEXTS[0])
+    e = cw.explain(cw.load_model(url, cache=tmp_path, **CHAT | change), TEXTS[0])
+    assert e.calls == (PROBES if is_same else first.calls)
 
 
 def test_answers_of_a_new_snapshot_are_not_mixed_with_the_old(serve, tmp_path):
     server = serve(OpenAi)
-    cw.explain(model := cw.load_model(server.url, cache=tmp_path, **CHAT), SHORT)
+    first = cw.explain(model := cw.load_model(server.url, cache=tmp_path, **CHAT), TEXTS[0])
     server.version = "-2027-01-01"
-    with pytest.raises(cw.ModelError, match=r"'toy-2024-08-06' and 'toy-2027-01-01'.*new revision"):
+    assert cw.explain(model, TEXTS[0]).calls == first.calls > PROBES
+
+    server.proxy = lambda *_: setattr(server, "version", f"-{len(server.requests) // 4}")
+    with pytest.raises(cw.ModelError, match="from one model and some from another"):
         cw.explain(model, REVIEW)
 
 
@@ -113,27 +111,29 @@ def test_answers_in_flight_are_kept_when_another_fails(serve, tmp_path):
     with pytest.raises(cw.ModelError, match="401"):
         cw.explain(model, REVIEW)
     del server.proxy
-    cw.explain(model, REVIEW)
-    assert len(server.inputs) == 2**5 + 1
+    with closing(sqlite3.connect(tmp_path / "answers.sqlite")) as db:
+        assert db.execute("SELECT count(*) FROM answers").fetchone() == (len(server.inputs),)
+    assert cw.explain(model, REVIEW).values == pytest.approx(REVIEW_VALUES)
 
 
 def test_an_audit_and_a_study_pay_once(serve, command, tmp_path):
     server, corpus = serve(Vllm, answers=yes_or_no), tmp_path / "texts.csv"
-    corpus.write_text("text,label\nGood. Superb.,Yes\nSo dull. Awful.,No\n")
+    corpus.write_text("text,label\nGood. Superb. So it is.,Yes\nSo dull. Awful. It is.,No\n")
     flags = [corpus, "--model", server.url, "--prompt", PROMPT, "--labels", "No,Yes", "--quiet"]
     flags += ["--served-model", "toy", "--cache", tmp_path / "answers"]
     status, out, _ = command("audit", *flags, "--out", tmp_path / "audit", "--json")
-    assert (status, json.loads(out)["tokens"]) == (0, server.tokens_billed)
-    assert len(server.inputs) == len(set(server.inputs)) + 2
-    server.requests.clear()
+    rechecked = server.inputs[-6:]  # three inputs of each document, at the end
+    assert (status, set(rechecked) <= set(server.inputs[:-6])) == (0, True)
+    assert 0.9 * server.tokens_billed < json.loads(out)["tokens"] < server.tokens_billed
+    earlier, server.inputs = set(server.inputs), []
     assert command("study", "create", *flags, "--out", tmp_path / "study", "--questions", 2)[0] == 0
-    assert not server.requests
+    assert len(server.inputs) < len(earlier) / 3
 
 
-def test_a_function_is_asked_only_about_the_whole_text_again(tmp_path):
+def test_a_function_is_asked_again_only_about_a_few_inputs(tmp_path):
     spy = Spy(saturating)
     first, second = (cw.explain(spy, REVIEW, cache=tmp_path / "new" / "file") for _ in "12")
-    assert spy.seen[first.calls :] == [REVIEW]
+    assert (spy.seen[first.calls], len(spy.seen) - first.calls) == (REVIEW, PROBES)
     assert replace(second, calls=first.calls) == first
 
 
@@ -164,7 +164,7 @@ def test_many_writers_share_a_new_file(tmp_path):
     with ThreadPoolExecutor(6) as pool:
         for e in pool.map(explained, TEXTS * 2):
             assert e.values == pytest.approx([1, -0.5, 3])
-    assert {explained(text).calls for text in TEXTS} == {1}
+    assert {explained(text).calls for text in TEXTS} == {PROBES}
 
 
 def test_another_file_is_refused_and_left_alone(tmp_path):
@@ -181,9 +181,34 @@ def test_another_file_is_refused_and_left_alone(tmp_path):
         assert path.read_bytes() == before
 
 
-def test_the_first_format_is_still_read(tmp_path, monkeypatch):
-    monkeypatch.setattr("httpx.Client.stream", None)  # so nothing can be sent
+def test_a_function_whose_whole_text_is_unchanged_is_still_asked_afresh(tmp_path):
+    weights = {}
+
+    def model(texts):
+        return [sum(it for word, it in weights.items() if word in text) for text in texts]
+
+    for cast, music in [(3, 1), (1, 3), (3, 1)]:
+        weights.update(cast=cast, music=music)
+        e = cw.explain(cw.load_model(model, outputs="scores", cache=tmp_path), REVIEW)
+        assert e.values == pytest.approx([cast, 0, 0, 0, music])
+    assert e.calls <= PROBES + 1
+
+
+def test_the_cache_is_for_its_owner_alone(tmp_path):
+    cw.explain(keywords, SHORT, cache=(cache := tmp_path / "new" / "answers.sqlite"))
+    assert (cache.stat().st_mode & 0o777, cache.parent.stat().st_mode & 0o777) == (0o600, 0o700)
+    cache.chmod(0o644)
+    cw.explain(keywords, SHORT, cache=cache)
+    assert cache.stat().st_mode & 0o777 == 0o600
+
+
+def test_the_first_format_is_still_read(tmp_path, monkeypatch, waits):
+    def refuse(*_, **__):
+        raise httpx.ConnectError("Nothing is sent.")
+
+    monkeypatch.setattr("httpx.Client.stream", refuse)
     shutil.copy(ROOT / "tests" / "formats" / "cache-1.sqlite", tmp_path / "answers.sqlite")
-    e = cw.explain(cw.load_model("http://127.0.0.1:18734", cache=tmp_path, **CHAT), SHORT)
+    chat = CHAT | {"prompt": "Review: {text}\nIs it {{kind}}?"}
+    e = cw.explain(cw.load_model("http://127.0.0.1:18734", cache=tmp_path, **chat), SHORT)
     assert (e.calls, e.exact) == (0, False)
     assert e.base_probability == pytest.approx(0.5)

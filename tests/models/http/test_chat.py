@@ -8,6 +8,8 @@ import pytest
 from models.http.chat_servers import (
     END,
     PROMPT,
+    DeepSeek,
+    Gemini,
     LlamaCpp,
     Ollama,
     OpenAi,
@@ -31,6 +33,11 @@ SHORT = "The cast is superb. The end is awful."
 def load(server, labels=("No", "Yes"), path="", **options):
     options = {"protocol": "openai", "served_model": "toy", "prompt": PROMPT} | options
     return cw.load_model(server.url + path, labels=labels, **options)
+
+
+def leaning(text, bias):
+    p = 1 / (1 + np.exp(-keyword_logits([text])[0] - bias))
+    return {("Yes",): p, ("No",): 1 - p}
 
 
 def shapley(score):
@@ -129,6 +136,33 @@ def test_without_log_probabilities_the_answer_is_a_hard_label(serve, kind):
     assert e.values == pytest.approx(shapley(lambda text: float(keyword_logits([text])[0] > 0)))
     assert noted(e, "only a label")
     assert e.probability is None
+
+
+@pytest.mark.parametrize("lists_others", [True, False])
+def test_log_probabilities_of_a_choice_already_made_are_hard_labels(serve, lists_others):
+    server = serve(DeepSeek, lists_others=lists_others, answers=lambda it: leaning(it, 0.9))
+    e = cw.explain(load(server), "It is long. The end is fine.")  # truly Yes with 71%
+    assert (e.label, e.probability, e.scale) == ("Yes", None, "probability")
+    assert noted(e, "only a label")
+    truth = shapley(lambda text: float(keyword_logits([text])[0] > -0.9))
+    assert cw.explain(load(server), REVIEW).values == pytest.approx(truth)
+
+
+def test_a_model_that_is_merely_very_sure_keeps_its_probabilities(serve):
+    e = cw.explain(load(serve(OpenAi, answers=lambda it: leaning(it, 12))), SHORT)
+    assert e.values == pytest.approx([3, -2])
+
+
+@pytest.mark.parametrize("thoughts", [lambda _: 400, lambda message: 37 * (len(message) % 41) + 90])
+@pytest.mark.parametrize("cap", [2000, 7000])
+def test_hidden_thoughts_are_counted_and_kept_within_the_cap(serve, thoughts, cap):
+    server = serve(Gemini, hidden_thoughts=thoughts)
+    e = cw.explain(load(server), SHORT)
+    assert e.tokens == server.tokens_billed > 400 * e.calls
+    server.tokens_billed = 0
+    with pytest.raises(cw.Stopped, match=f"cap of {cap:,}"):
+        cw.explain(load(server, max_tokens=cap, concurrency=8), REVIEW)
+    assert 0 < server.tokens_billed <= cap
 
 
 @pytest.mark.parametrize("gives_logprobs", [True, False])
@@ -271,7 +305,7 @@ def test_the_cap_is_never_passed_and_the_cache_loses_nothing(serve, tmp_path):
     assert 500 < server.tokens_billed <= 700
     e = cw.explain(load(server, cache=cache), REVIEW)
     assert e.values == pytest.approx(REVIEW_VALUES)
-    assert len(server.inputs) == 2**5 + 1
+    assert len(server.inputs) - len(set(server.inputs)) <= 1 + 5  # the self-check, and probes
 
 
 def test_a_cap_that_comes_late_leaves_the_estimate_so_far(serve):
@@ -292,8 +326,8 @@ def test_a_run_stops_at_the_cap_and_goes_on(serve, command, tmp_path, has_cache)
     flags += ["--served-model", "toy", "--labels", "No,Yes"]
     flags += ["--cache", tmp_path / "answers"] * has_cache
     status, out, err = command(*flags, "--max-tokens", 800)
-    assert (status, server.tokens_billed <= 800) == (0, True)
-    assert "80 model calls and 4,700 tokens" in err
+    assert (status, server.tokens_billed <= 800) == (5, True)
+    assert "80 model calls and 4,600 tokens" in err
     assert "Stopped at --max-tokens" in out
     status, out, _ = command(*flags, "--json")
     assert json.loads(out)["explained"] == 8
