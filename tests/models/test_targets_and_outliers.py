@@ -81,4 +81,5 @@ def test_an_outlier_is_labelled_as_the_model_says(detector):
     e = cw.explain_row(detector, rows.iloc[0], X, adverse=-1)
     assert (e.predicted, e.decision.declined, e.reasons()[0].group) == ("-1", True, "a")
     assert e.score == pytest.approx(-detector.decision_function(rows)[0])
-    assert cw.explain_rows(detector, rows, X).scores.predicted.tolist() == ["-1", "1"]
+    found = cw.explain_rows(detector, rows, X)
+    assert (found.label, found.scores.predicted.tolist()) == ("-1", ["-1", "1"])

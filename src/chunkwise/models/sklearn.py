@@ -47,7 +47,7 @@ def estimator_model(estimator: Any, name: str | None, options: ModelOptions) -> 
     options.allow("a scikit-learn model", "outputs", "labels", "multi_label", "tokenizer")
     wants_raw = options.outputs in ("logits", "scores") and hasattr(estimator, "decision_function")
     method = next(name for name in list(_METHODS)[wants_raw:] if hasattr(estimator, name))
-    is_detector = _is_outlier_detector(estimator)
+    is_detector = is_outlier_detector(estimator)
     classes = tuple(map(str, _OUTLIER_AND_INLIER)) if is_detector else _classes(estimator)
     if method == "predict" and len(getattr(estimator, "classes_", ())):
         raise ModelError(
@@ -100,7 +100,7 @@ def estimator_model(estimator: Any, name: str | None, options: ModelOptions) -> 
     return model
 
 
-def _is_outlier_detector(estimator: Any) -> bool:
+def is_outlier_detector(estimator: Any) -> bool:
     """Pipelines and searches take their tags from the model inside them."""
     if hasattr(estimator, "predict_proba") or not hasattr(estimator, "decision_function"):
         return False

@@ -25,6 +25,7 @@ from chunkwise.models.outputs import (
     labels_that_apply,
     written_labels,
 )
+from chunkwise.models.sklearn import is_outlier_detector
 from chunkwise.portfolio.block import About, Block
 from chunkwise.portfolio.enumeration import enumerated
 from chunkwise.subjects.cell_notes import cell_notes
@@ -142,7 +143,9 @@ class BlockExplainer:
             return rule.index if rule else stated or 0, None
         if self._usual.are_targets:
             raise which_target(labels)
-        if (keys := list(map(label_key, labels))) in ([0, 1], [-1, 1]):
+        if is_outlier_detector(self.model.estimator):
+            at, why = 0, ", which marks an outlier"
+        elif (keys := list(map(label_key, labels))) in ([0, 1], [-1, 1]):
             at, why = keys.index(1), ""
         else:
             at, why = int(self._usual.values.mean(axis=0).argmin()), ", the least likely one"

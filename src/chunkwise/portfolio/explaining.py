@@ -56,7 +56,7 @@ def explain_rows(
     Args:
         X: The rows: a table of any kind that the background may be.
         label: The one label that all values are about. By default the adverse one, or 1 of 0
-            and 1, or else the one that is least likely over the background.
+            and 1, or an outlier detector's -1, or else the least likely over the background.
         progress: Whether to show a bar in a terminal; or a function, which is told of the rows
             done after each block of them, and may stop the work.
     """

@@ -53,7 +53,6 @@ class RowExplainer:
         adverse: object = None,
         text: Iterable[Hashable] | str | None = None,
         refine: int | None = None,
-        additive: bool = True,
         as_typed: Collection[Hashable] = (),
     ) -> None:
         check_rule(cutoff, adverse)

@@ -159,7 +159,8 @@ class Decomposition:
         typical = self.link.before(self.outputs(self.table_features[:1]))
         ranges = np.maximum(self._range, abs(self.link.before(outputs) - typical))
         is_near = self._gaps(outputs, answers) <= np.maximum(self._rounding, NEGLIGIBLE * ranges)
-        return self._matches(self.link, outputs, answers) & (is_near | (ranges == 0)).all(axis=1)
+        is_within_rounding: Masks = (is_near | (ranges == 0)).all(axis=1)
+        return self._matches(self.link, outputs, answers) & is_within_rounding
 
     def outputs(self, features: Features) -> Floats:
         if isinstance(self.terms, Linear):
