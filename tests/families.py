@@ -48,7 +48,27 @@ def relu_network(n, rng):
     return lambda z: np.maximum(z @ first + bias, 0) @ second
 
 
+def with_a_veto(present, absent, size=-8.0, link=lambda total: total):
+    """Return a family of sums, each with a rule that needs some chunks present and some absent."""
+
+    def family(n, rng):
+        weights, order = rng.normal(0, 0.5, n), rng.permutation(n)
+        needed, barred = order[:present], order[present : present + absent]
+        return lambda z: link(z @ weights) + size * (z[:, needed].all(1) & ~z[:, barred].any(1))
+
+    return family
+
+
+def veto_of_four(n, rng):
+    return with_a_veto(2, 2)(n, rng)
+
+
+def veto_of_five(n, rng):
+    return with_a_veto(3, 2)(n, rng)
+
+
 FAMILIES = [label_only, rules_with_vetoes, votes, max_pooling, smooth_with_a_jump, relu_network]
+VETOES = [veto_of_four, veto_of_five]
 
 
 def true_values(game, n, calls=2**17):
@@ -75,7 +95,7 @@ def explained(game, n, **options):
     text = " ".join(f"w{at:03}" for at in range(n))
     spans = [(5 * at, 5 * at + 4) for at in range(n)]
     loaded = cw.load_model(model, outputs="scores", batch_size=256)
-    return cw.explain(loaded, text, by=spans, progress=False, **options)
+    return cw.explain(loaded, text, by=spans, **{"progress": False, **options})
 
 
 def covered(e, truth):

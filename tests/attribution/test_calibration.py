@@ -8,8 +8,8 @@ from support import GOLDEN, Spy, brute_force, error, table_game
 import chunkwise as cw
 
 
-def assert_honest(results, least=0.9):
-    assert np.mean([covered(e, truth).mean() for e, truth in results]) >= least
+def assert_honest(results):
+    assert np.mean([covered(e, truth).mean() for e, truth in results]) >= 0.9
     assert not any(e.converged and error(e.values, truth) > 0.2 for e, truth in results)
     # And not by being wide: they claim a few times the real error, or at most twice the
     # tolerance where a jump might have been missed and none was.
@@ -25,13 +25,12 @@ def small_games(family, tens=1):
 
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
 def test_every_family(family):
-    # Ten games give the cover of one jump only to 3.5 points; the next test holds it to 0.9.
-    assert_honest(list(small_games(family)), 0.85 if family is smooth_with_a_jump else 0.9)
+    assert_honest(list(small_games(family)))
 
 
 def test_one_jump_in_a_smooth_game():
-    results = list(small_games(smooth_with_a_jump, tens=40))
-    assert np.mean([covered(e, truth).mean() for e, truth in results]) >= 0.9
+    results = list(small_games(smooth_with_a_jump, tens=15))
+    assert np.mean([covered(e, truth).mean() for e, truth in results]) >= 0.93
     assert np.mean([e.converged and error(e.values, truth) > 0.2 for e, truth in results]) <= 0.02
 
 
@@ -76,19 +75,21 @@ def test_a_budget_too_small_for_a_game_that_jumps_is_a_stated_doubt():
 def test_a_game_that_is_smooth_only_where_the_process_looked_is_found_out():
     weights = np.random.default_rng(0).normal(size=20)
     first = Spy(lambda z: z @ weights)
-    cw.shapley(first, 20, tolerance=0.1)
+    cw.shapley(first, 20, tolerance=0.1, smooth=True)
     chosen = set(first.seen[:80])
 
     def treacherous(masks):
         return masks @ weights + [3.0 * (each.tobytes() not in chosen) for each in masks]
 
     assert 80 < len(first.seen) <= 88
-    assert cw.shapley(treacherous, 20, tolerance=0.1).calls > 300
+    assert cw.shapley(treacherous, 20, tolerance=0.1, smooth=True).calls > 300
 
 
 def test_smooth_games_pay_under_a_tenth_more_than_the_releases_48_calls():
     calls = [
-        cw.shapley(table_game(it["scores"]), len(it["spans"]), tolerance=0.1, seed=seed).calls
+        cw.shapley(
+            table_game(it["scores"]), len(it["spans"]), tolerance=0.1, seed=seed, smooth=True
+        ).calls
         for it in GOLDEN.values()
         for seed in range(2)
     ]

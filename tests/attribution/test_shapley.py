@@ -34,7 +34,8 @@ def test_error_and_coverage_on_real_games(budget, bound):
     errors, covered = [], []
     for game in GOLDEN.values():
         for seed in range(2):
-            result = cw.shapley(table_game(game["scores"]), len(game["spans"]), budget, seed=seed)
+            scores, players = table_game(game["scores"]), len(game["spans"])
+            result = cw.shapley(scores, players, budget, seed=seed, smooth=True)
             errors.append(error(result.values, game["shapley"]))
             covered += list(z_scores(result, game["shapley"]) < 1.96)
     assert np.exp(np.mean(np.log(errors))) <= bound
@@ -71,7 +72,7 @@ def test_intervals_cover_the_closed_form(n, estimator, budget, bound):
     for seed in range(6):
         game, truth = dividend_game(n, seed)
         spy = Spy(game)
-        result = cw.shapley(spy, n, budget, seed=seed, estimator=estimator)
+        result = cw.shapley(spy, n, budget, seed=seed, estimator=estimator, smooth=True)
         assert error(result.values, truth) < bound
         assert len(spy.seen) == len(set(spy.seen)) <= (budget or 2 * n + 2048)
         covered += list(z_scores(result, truth) < 1.96)
@@ -91,7 +92,7 @@ def test_a_seed_repeats_and_another_differs(n, estimator):
 @pytest.mark.parametrize("n", [12, 30, 200])
 def test_an_additive_game_stops_early_and_is_right(n):
     weights = np.random.default_rng(0).normal(size=n)
-    result = cw.shapley(lambda masks: masks @ weights, n, tolerance=0.1)
+    result = cw.shapley(lambda masks: masks @ weights, n, tolerance=0.1, smooth=True)
     assert result.values == pytest.approx(weights, abs=1e-9)
     assert result.converged
     assert result.calls <= 5 * n

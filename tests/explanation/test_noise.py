@@ -63,3 +63,43 @@ def test_a_sampled_background_covers_and_converges_only_as_far_as_it_can():
     typical = explain(table.mean(), 0)
     assert (typical.converged, typical.error > 0.5) == (False, True)
     assert "sample of the background" in typical.notes[0]
+
+
+def sampling(chance, rng, answer):
+    """Return a function that draws its answer, and so is steady only where it is sure."""
+    return lambda texts: [answer(chance(text), rng) for text in texts]
+
+
+def chance_of_a_complaint(text):
+    return [0, 0.4, 0.7, 1][sum(word in text for word in ("late", "broken", "rude"))]
+
+
+COMPLAINT = "It came late. The lamp is broken. I live in York. The driver was rude."
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        lambda p, rng: "yes" if rng.random() < p else "no",
+        lambda p, rng: float(rng.random() < p),
+        lambda p, rng: rng.binomial(5, p) / 5,
+    ],
+    ids=["a label", "0 or 1", "a share of votes"],
+)
+def test_a_model_that_is_steady_only_on_the_whole_text_is_noisy(answer):
+    rng, truth = np.random.default_rng(0), np.array([1, 1, 0, 1]) / 3
+    model = sampling(chance_of_a_complaint, rng, answer)
+    found = [cw.explain(model, COMPLAINT, scale="probability", seed=seed) for seed in range(40)]
+    assert np.mean([e.noise > 0 and not e.exact and e.stderr.all() for e in found]) >= 0.95
+    assert np.mean([covered(e, truth) for e in found]) >= 0.93
+
+
+def test_a_steady_function_of_labels_stays_exact():
+    e = cw.explain(lambda texts: ["yes" if "late" in it else "no" for it in texts], COMPLAINT)
+    assert (e.exact, e.noise, e.values.tolist()) == (True, 0, [1, 0, 0, 0])
+
+
+def test_noise_is_judged_against_the_scores_range_and_not_their_size():
+    rng, weights = np.random.default_rng(0), np.array([3.0, -2, 1])
+    e = explained(lambda z: 1.2e7 + z @ weights + rng.normal(size=len(z)), 3)
+    assert (e.exact, 0.5 < e.noise < 3) == (False, True)

@@ -92,12 +92,14 @@ def test_the_model_gets_the_original_text_and_bounded_batches():
 
 @pytest.mark.parametrize("budget", [15, 40, 100, None])
 @pytest.mark.parametrize("refine", [0, 1])
-def test_the_budget_covers_every_call_and_only_the_self_check_repeats(budget, refine):
+def test_the_budget_covers_every_call_and_only_the_checks_repeat(budget, refine):
     spy = Spy(saturating)
     budget = budget and budget + 40 * refine
     e = cw.explain(spy, LONG_REVIEW, budget=budget, tolerance=0, refine=refine)
-    assert e.calls == len(spy.seen) == len(set(spy.seen)) + 1
-    assert e.calls <= (budget or 16 * 12 + 6 + 96 * refine)
+    # The whole text is asked about twice, and so are three coalitions if the budget has room.
+    assert e.calls == len(spy.seen)
+    assert e.calls - len(set(spy.seen)) in ((1, 2) if budget in (15, 55) else (4,))
+    assert e.calls <= (budget or 16 * 12 + 9 + 96 * refine)
     assert e.base + e.values.sum() == pytest.approx(e.score, abs=1e-9)
 
 

@@ -112,5 +112,5 @@ def test_a_long_job_states_its_cost_near_the_start(monkeypatch, capsys):
     monkeypatch.setattr("chunkwise.explanation.progress.monotonic", lambda: 10.0 * len(spy.seen))
     cw.explain(cw.load_model(spy, window=12), TEXT, long="windows")
     assert capsys.readouterr().err == (
-        "Explaining 7 sentences in 3 windows: at most 34 model calls, up to about 6 minutes.\n"
+        "Explaining 7 sentences in 3 windows: at most 50 model calls, up to about 8 minutes.\n"
     )

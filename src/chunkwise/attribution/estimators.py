@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from chunkwise.attribution import exact, regression
+from chunkwise.attribution.exceptions import allowing_for_exceptions, is_searched
 from chunkwise.attribution.game import CachedGame, Estimate, Game, Goal
 from chunkwise.attribution.settling import Leaders
 from chunkwise.errors import InputError, check_choice, check_whole
@@ -109,19 +110,31 @@ def estimates(
     seed: int,
     focus: int,
     leaders: Leaders | None = None,
+    beyond_budget: int = 0,
 ) -> Iterator[Estimate]:
     """Yield ever better estimates of a game's Shapley values. The last is the result."""
     estimator, calls = choose(game, name, budget, tolerance)
     base, _ = game.ends()
     focus = check_whole("focus", focus, 0, len(base) - 1)
-    goal = Goal(calls, tolerance, focus, np.random.default_rng(seed), leaders)
+    goal = Goal(calls, tolerance, focus, np.random.default_rng(seed), leaders, beyond_budget)
     for estimate in estimator.rounds(game, goal):
-        yield replace(estimate, surrogate=game) if game.is_complete else estimate
+        if game.is_complete:
+            yield replace(estimate, surrogate=game)
+        else:
+            estimate = allowing_for_exceptions(estimate, game, focus)
+            yield replace(estimate, is_searched=is_searched(game))
 
 
 def is_within(error: float, tolerance: float) -> bool:
     """A tolerance of 0 asks for the whole budget and not for no error, so the usual one judges."""
     return error <= (tolerance or USUAL_TOLERANCE)
+
+
+def unsearched_advice(budget: int) -> str:
+    return (
+        f"The budget of {budget:,} calls left too few to look for exceptions, such as a rule that "
+        "applies only when some chunks are present and others absent. Raise the budget."
+    )
 
 
 def budget_advice(budget: int, error: float, tolerance: float) -> str | None:

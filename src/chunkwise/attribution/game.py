@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from time import monotonic
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,6 +18,7 @@ GameFunction = Callable[[Masks], ArrayLike]  # -> (coalitions,) or (coalitions, 
 Scorer = Callable[[Masks], Floats]  # -> (coalitions, outputs)
 
 _COALITIONS_AT_ONCE = 4096
+CHEAP_SECONDS = 1.0  # calls are cheap for as long as they have taken no more than this in all
 _SHARE_TIED = 0.15  # fewer ties come of repeated or empty chunks
 
 
@@ -27,6 +29,7 @@ class Game(ABC):
     # What a call is reckoned to take, if that is known. It is never timed: a seed gives one result.
     seconds: float | None = None
     affordable = 0  # up to so many coalitions cost so little that all are scored by default
+    is_smooth = False  # it has no rules of its own, and so is not searched for exceptions
 
     @abstractmethod
     def __call__(self, masks: Masks) -> Floats:
@@ -35,6 +38,10 @@ class Game(ABC):
     def costs(self, masks: Masks) -> Floats | None:
         """Return what each coalition would cost to score, in any one unit, if they differ."""
         return None
+
+    def has_time_for(self, calls: int) -> bool:
+        """Say whether so many more calls would be cheap, by the time that calls have taken."""
+        return False
 
     def ends(self) -> Floats:
         """Return the scores of the empty and the full coalition."""
@@ -50,6 +57,11 @@ class Goal:
     focus: int
     rng: np.random.Generator
     leaders: Leaders | None = None  # or it stops as soon as these are known
+    beyond_budget: int = 0  # further calls that the search for exceptions may make, if cheap
+
+    def budget_for(self, game: "CachedGame") -> int:
+        """Return the budget, less any of it that the search for exceptions has taken."""
+        return self.budget - max(game.extra_calls - self.beyond_budget, 0)
 
     def is_settled_by(self, estimate: "Estimate") -> bool:
         values, covariance = estimate.values[:, self.focus], estimate.covariance
@@ -65,6 +77,7 @@ class Estimate:
     is_doubtful: bool = False  # the game jumps, and there were too few calls to allow for it
     surrogate: Scorer | None = None  # the game up to a constant, at no cost: fitted or remembered
     is_settled: bool = False  # the estimator stopped because the leaders were known
+    is_searched: bool = True  # or there were too few calls to look for a black box's exceptions
 
     def __add__(self, other: "Estimate") -> "Estimate":
         """Add two independent estimates."""
@@ -110,12 +123,20 @@ class CachedGame(Game):
         self._game, self.players = game, players
         if isinstance(game, Game):
             self.seconds, self.affordable = game.seconds, game.affordable
+            self.is_smooth = game.is_smooth
         self._scores: dict[bytes, Floats] = {}
+        self._extra: dict[bytes, Floats] = {}
+        self._seconds_taken = 0.0
         self.output_shape: tuple[int, ...] | None = None
 
     @property
     def calls(self) -> int:
         return len(self._scores)
+
+    @property
+    def extra_calls(self) -> int:
+        """These were made through ``extra``, and are not among ``calls``."""
+        return len(self._extra)
 
     @property
     def is_complete(self) -> bool:
@@ -124,6 +145,11 @@ class CachedGame(Game):
     def costs(self, masks: Masks) -> Floats | None:
         return self._game.costs(masks) if isinstance(self._game, Game) else None
 
+    def has_time_for(self, calls: int) -> bool:
+        if isinstance(self._game, Game):
+            return self._game.has_time_for(calls)
+        return self._seconds_taken * (1 + calls / (self.calls + self.extra_calls)) <= CHEAP_SECONDS
+
     def seen(self) -> Masks:
         """Return the coalitions that have been scored, in that order."""
         packed = np.frombuffer(b"".join(self._scores), np.uint8).reshape(self.calls, -1)
@@ -131,12 +157,22 @@ class CachedGame(Game):
 
     def __call__(self, masks: Masks) -> Floats:
         keys = coalition_keys(masks)
-        new = list({key: row for row, key in enumerate(keys) if key not in self._scores}.values())
+        if self._extra:
+            self._scores.update({key: self._extra.pop(key) for key in keys if key in self._extra})
+        return self._asked(masks, keys, self._scores)
+
+    def extra(self, masks: Masks) -> Floats:
+        """Score unseen coalitions and leave them unseen, so that no estimate rests on them."""
+        return self._asked(masks, coalition_keys(masks), self._extra)
+
+    def _asked(self, masks: Masks, keys: list[bytes], known: dict[bytes, Floats]) -> Floats:
+        new = list({key: row for row, key in enumerate(keys) if key not in known}.values())
         for start in range(0, len(new), _COALITIONS_AT_ONCE):
-            rows = new[start : start + _COALITIONS_AT_ONCE]
+            rows, started = new[start : start + _COALITIONS_AT_ONCE], monotonic()
             scores = self._checked(self._game(masks[rows]), len(rows))
-            self._scores.update(zip((keys[row] for row in rows), scores, strict=True))
-        return np.array([self._scores[key] for key in keys])
+            self._seconds_taken += monotonic() - started
+            known.update(zip((keys[row] for row in rows), scores, strict=True))
+        return np.array([known[key] for key in keys])
 
     def _checked(self, answer: ArrayLike, rows: int) -> Floats:
         try:

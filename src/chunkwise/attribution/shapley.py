@@ -12,6 +12,7 @@ from chunkwise.attribution.estimators import (
     choose,
     estimates,
     is_within,
+    unsearched_advice,
 )
 from chunkwise.attribution.game import CachedGame, Floats, GameFunction
 from chunkwise.errors import InputError, brief, check_whole
@@ -42,6 +43,7 @@ def shapley(
     *,
     estimator: str = "auto",
     focus: int = 0,
+    smooth: bool = False,
 ) -> ShapleyValues:
     """Estimate the Shapley values of a game of ``n`` players, with standard errors.
 
@@ -56,24 +58,31 @@ def shapley(
         estimator: ``"auto"`` chooses coalitions adaptively, and enumerates when that is about
             as cheap; ``"exact"`` enumerates; ``"kernel"`` is sampled KernelSHAP.
         focus: Which of several outputs steers the search and is held to the tolerance.
+        smooth: Say that the game has no rules of its own, as a network has none. It is then not
+            searched for exceptions, which saves calls.
     """
     if not callable(game):
         raise InputError(f"The game must be a function of a boolean matrix, not {brief(game)}.")
     cached = CachedGame(game, check_whole("The number of players", n, 1, MOST_PLAYERS))
     seed, tolerance = check_whole("seed", seed, 0), check_tolerance("tolerance", tolerance)
+    cached.is_smooth = smooth
     [estimate] = deque(estimates(cached, estimator, budget, tolerance, seed, focus), maxlen=1)
     error, (base, score) = estimate.relative_error(focus), cached.ends()
     shape = (cached.players, *(cached.output_shape or ()))
+    _, calls = choose(cached, estimator, budget, tolerance)
+    advice = budget_advice(calls, error, tolerance)
+    if advice is None and not estimate.is_searched:
+        advice = unsearched_advice(calls)
     return ShapleyValues(
         values=estimate.values.reshape(shape),
         stderr=np.sqrt(estimate.variance).reshape(shape),
         base=base.reshape(shape[1:])[()],
         score=score.reshape(shape[1:])[()],
-        calls=cached.calls,
+        calls=cached.calls + cached.extra_calls,
         exact=estimate.exact,
         error=error,
-        converged=is_within(error, tolerance) and not estimate.is_doubtful,
-        advice=budget_advice(choose(cached, estimator, budget, tolerance)[1], error, tolerance),
+        converged=is_within(error, tolerance) and estimate.is_searched and not estimate.is_doubtful,
+        advice=advice,
         covariance=estimate.covariance,
     )
 

@@ -50,6 +50,10 @@ class ModelGame(Game):
     def afresh(self, kept: Masks) -> Floats:
         """Score one coalition again, alone and whatever is remembered, for each label."""
 
+    def repeated(self, masks: Masks) -> Floats:
+        """Score several coalitions again. One may come twice."""
+        return np.array([self.afresh(kept) for kept in masks])
+
     @abstractmethod
     def opened(self, player: int, children: list[Span]) -> tuple[Scorer, list[int]]:
         """Return the game of the other players and then one's pieces, and each piece's child."""

@@ -14,7 +14,9 @@ from chunkwise.attribution.estimators import (
     estimates,
     estimator_for,
     is_within,
+    unsearched_advice,
 )
+from chunkwise.attribution.exceptions import exception_bound
 from chunkwise.attribution.game import CachedGame, Estimate, Floats, Masks, Scorer
 from chunkwise.attribution.replica import replica_values
 from chunkwise.attribution.settling import TIE, Leaders
@@ -57,6 +59,7 @@ class Target:
     focus: int  # the label asked about; or past the labels, a contrast
     explained: list[int]  # the labels that the method's calls serve
     settle: int | None = None  # the game may stop once so many of its top chunks are known
+    beyond_budget: int = 0  # calls that each game may add in search of exceptions, if cheap
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,9 @@ class Shares:
     draft: str | None = None  # what stood in for the model in most coalitions
     knows_top: bool = False  # the estimator stopped because the top chunks were known
     scored: Scorer | None = None  # gives the scores of those seen, if the values rest on them
+    is_searched: bool = True  # or there were too few calls to look for a black box's exceptions
+    extra_calls: int = 0  # that the search made, and that the values do not rest on
+    exception_bound: float | None = None
 
     def summed(self, group_of: Sequence[int], groups: int) -> tuple[Floats, Floats]:
         """Return the values and variances of groups of players. The group -1 is left out."""
@@ -162,7 +168,8 @@ class Shapley(Method):
         def solve(
             of: CachedGame, budget: int, tolerance: float, leaders: Leaders | None
         ) -> Iterator[Estimate]:
-            return estimates(of, asked.estimator, budget, tolerance, seed, target.focus, leaders)
+            goal = budget, tolerance, seed, target.focus, leaders, target.beyond_budget
+            return estimates(of, asked.estimator, *goal)
 
         if replica:
             solved = replica_values(replica, asked.tolerance, target.focus, rng)
@@ -188,6 +195,9 @@ class Shapley(Method):
                 draft=draft,
                 knows_top=found.is_settled,
                 scored=None if replica else scored,
+                is_searched=found.is_searched,
+                extra_calls=scored.extra_calls,
+                exception_bound=None if replica else exception_bound(scored),
             )
 
     def verdict(
@@ -203,6 +213,8 @@ class Shapley(Method):
                 f"The budget of {budget:,} calls ran out too soon for a model whose score moves in "
                 "jumps. The intervals are widened by a rule of thumb; raise the budget."
             )
+        if is_within(error, asked.tolerance) and not all(each.is_searched for each in shares):
+            return False, unsearched_advice(budget)
         if asked.settle and any(each.knows_top for each in shares):
             return is_within(error, asked.tolerance), (
                 f"It stopped early, as asked, once the top {counted(asked.settle, 'chunk')} had "

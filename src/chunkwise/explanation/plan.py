@@ -1,8 +1,9 @@
 """A plan shares the budget among the steps of an explanation. It makes no model call."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from chunkwise.attribution.estimators import MOST_PLAYERS, enumerates
+from chunkwise.attribution.exceptions import MOST_EXTRA_CALLS
 from chunkwise.errors import InputError, counted
 from chunkwise.explanation import local_score
 from chunkwise.explanation.children import Opener
@@ -20,13 +21,18 @@ class Plan:
     subject: Subject
     method: Method
     opener: Opener
-    calls: int  # the most in all, with the self-check and the flip
+    calls: int  # the budget in all, with the self-check and the flip
     for_games: list[int]
     for_local_score: int
     for_children: list[int]
+    beyond_budget: int = 0  # further calls that each game may make in search of exceptions
 
     @classmethod
-    def of(cls, subject: Subject) -> "Plan":
+    def of(cls, subject: Subject, is_capped: bool = True) -> "Plan":
+        """A job or a server ``is_capped`` at the calls planned.
+
+        For any other caller, the search for a cheap black box's exceptions may go beyond them.
+        """
         settings, games = subject.settings, subject.games
         method = METHODS[settings.method]
         most = max(0 if game.is_solved else game.players for game in games)
@@ -40,9 +46,16 @@ class Plan:
         needs += [local_score.need(subject, method), *opener.needs]
         shares, calls = _share_budget(needs, subject)
         for_local_score, *for_children = shares[len(games) :]
-        return cls(
-            subject, method, opener, calls, shares[: len(games)], for_local_score, for_children
-        )
+        for_games = shares[: len(games)]
+        plan = cls(subject, method, opener, calls, for_games, for_local_score, for_children)
+        may_go_on = subject.may_be_cheap and settings.budget is None and not is_capped
+        if may_go_on and settings.estimator == "auto" and not plan.is_enumerated:
+            return replace(plan, beyond_budget=MOST_EXTRA_CALLS // len(games))
+        return plan
+
+    @property
+    def most_calls(self) -> int:
+        return self.calls + self.beyond_budget * len(self.for_games)
 
     @property
     def spare(self) -> int:
@@ -78,6 +91,7 @@ def _share_budget(needs: list[Need], subject: Subject) -> tuple[list[int], int]:
         usual = [need.usual for need in needs]
         of_games = zip(usual, subject.games, strict=False)
         is_enumerated = all(calls == 1 << game.players for calls, game in of_games)
+        checks += subject.most_repeats
         return usual, sum(usual) + checks + for_flip + subject.calls_for_sufficient(is_enumerated)
     least = sum(need.least for need in needs) + checks
     if budget < least:
@@ -86,7 +100,7 @@ def _share_budget(needs: list[Need], subject: Subject) -> tuple[list[int], int]:
             f"settings; give at least {least:,}, or use larger chunks."
         )
     spare = budget - least
-    spare -= min(for_flip, spare // 4)
+    spare -= min(for_flip + subject.most_repeats, spare // 4)
     weights = [need.usual * (need.usual > need.least) for need in needs]
     total = max(sum(weights), 1)
     shares = [need.least + spare * w // total for need, w in zip(needs, weights, strict=True)]

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from time import monotonic
 
+from chunkwise.attribution.game import CHEAP_SECONDS
 from chunkwise.errors import Stopped, counted
 from chunkwise.explanation.record import Explanation
 from chunkwise.lanes import is_among_its_own
@@ -44,15 +45,23 @@ class Meter:
         self.tokens: int | None = None  # that the calls cost, if the server says
         self.is_stopped = False
         self.report: Callable[[], object] | None = None
+        self._seconds, self._batch_began = 0.0, monotonic()  # that the model has taken
 
     def tally(self, calls: int) -> None:
         if calls:
             self.calls += calls
+            self._seconds += monotonic() - self._batch_began
             # A window's lane is another thread than the caller's, which reports between turns.
             if self.report and not is_among_its_own():
                 self.report()
         elif self.is_stopped:
             raise Stopped(f"Stopped after {counted(self.calls, 'model call')}, with no estimate.")
+        self._batch_began = monotonic()
+
+    def has_time_for(self, calls: int) -> bool:
+        """Answers from a cache count as if they had been asked for, since more would have to be."""
+        every = self.calls + self.recalled + calls
+        return self.calls > 0 and self._seconds / self.calls * every <= CHEAP_SECONDS
 
     def stop(self) -> None:
         self.is_stopped = True
@@ -61,14 +70,16 @@ class Meter:
 class Announcer:
     """This listener draws a bar: at once if ``show`` is True, and if it is None for a long job."""
 
-    def __init__(self, job: str, show: bool | None, stack: ExitStack) -> None:
+    def __init__(self, job: str, budget: int, show: bool | None, stack: ExitStack) -> None:
         self._job, self._stack, self._wants_bar = job, stack, show
+        self._budget = budget  # calls beyond it are made only within the first second
         self._first_call: tuple[float, int] | None = None
         self._announced = show is False
         self._advance: Advance | None = None
 
     def __call__(self, progress: Progress) -> None:
-        calls, most = progress.calls, progress.most_calls
+        calls, most = progress.calls, self._budget
+        most = progress.most_calls if calls > most else most
         tokens = progress.most_tokens
         if tokens and not self._announced and (self._wants_bar or tokens >= _MANY_TOKENS):
             self._announced = self._wants_bar = True  # before anything is paid for

@@ -65,6 +65,11 @@ class Explanation:
     kept: Kept | None = field(default=None, compare=False)  # for ``versus`` and ``pairs``
     # Where labels stand alone, those that apply: ``outcomes`` may hold only some of the labels.
     applying: tuple[str, ...] | None = None
+    # If the values explain a mean over windows though the model can read the whole text: each
+    # label, with the probability (or the plain score) that the model gives it there.
+    whole_text: tuple[tuple[str, float], ...] = ()
+    # Of a black box: an exception that applies to under this share of coalitions may be unmet.
+    exception_bound: float | None = None
 
     @property
     def predicted_labels(self) -> tuple[str, ...] | None:
@@ -112,6 +117,16 @@ class Explanation:
     @property
     def probability(self) -> float | None:
         return self._outcome.probability
+
+    @property
+    def own_probability(self) -> float | None:
+        """Return the label's probability as the model gives it when it is asked plainly.
+
+        That is ``probability``, unless a text that the model can read whole was cut into windows.
+        """
+        if self.probability is None:
+            return None
+        return dict(self.whole_text).get(self.label, self.probability)
 
     @property
     def error(self) -> float:

@@ -21,10 +21,10 @@ from chunkwise.explanation.parts import Flip, Outcome, Sufficient
 from chunkwise.explanation.plan import Plan
 from chunkwise.explanation.progress import Announcer, Listener, Progress
 from chunkwise.explanation.record import Explanation
-from chunkwise.explanation.selfcheck import Noise, self_check
+from chunkwise.explanation.selfcheck import Noise, noise_in_coalitions, self_check
 from chunkwise.explanation.subject import Subject, which_target
 from chunkwise.lanes import side_by_side
-from chunkwise.models.outputs import Outputs, index_of_label, labels_that_apply
+from chunkwise.models.outputs import Outputs, index_of_label, labels_that_apply, probabilities_of
 
 _MOST_SCORES = 200_000_000
 _VALUES_UNFINISHED = (
@@ -52,11 +52,13 @@ def run(
     meter = plan.subject.meter
     latest: _Draft | None = None
     with ExitStack() as stack:
-        listener = progress if callable(progress) else Announcer(plan.described(), progress, stack)
+        listener = progress
+        if not callable(listener):
+            listener = Announcer(plan.described(), plan.calls, listener, stack)
 
         def report() -> None:
             draft = latest  # as it is now, however long the callback keeps its argument
-            state = meter.calls, plan.calls, meter.stop
+            state = meter.calls, plan.most_calls, meter.stop
             tokens = meter.tokens, plan.tokens
             listener(Progress(*state, lambda: draft.explanation if draft else None, *tokens))
 
@@ -113,6 +115,14 @@ class _Draft:
             subject, self.shares, self.target, self.whole, self.scores, self.noise
         )
 
+    def _whole_text(self) -> tuple[tuple[str, float], ...]:
+        own, whole = self.plan.subject.own_scores, self.whole
+        if own is None or whole.kind == "one-hot probabilities":
+            return ()
+        probabilities = probabilities_of(own, self.target.scale, whole.exclusive)
+        levels = own if probabilities is None else probabilities
+        return tuple(zip(whole.labels, levels.tolist(), strict=True))
+
     @cached_property
     def explanation(self) -> Explanation:
         plan, subject, target = self.plan, self.plan.subject, self.target
@@ -125,7 +135,7 @@ class _Draft:
             total = outcomes[target.focus].error
             if not (converged := is_within(total, subject.settings.tolerance)):
                 cause = "the model's noise" if self.noise else "the sample of the background"
-                cause = "scores that are only bounded" if is_bounded else cause
+                cause = "scores that are rounded or only bounded" if is_bounded else cause
                 shortfall = (
                     f"The estimated error is {total:.0%}. It comes of {cause}, so more calls would "
                     "not lower it."
@@ -134,9 +144,12 @@ class _Draft:
         remarks = subject.notes(target.scale, shortfall, crowding)
         if subject.settings.settle and not target.settle:
             remarks = [*remarks, _NOT_SETTLED]
+        bounds = [it.exception_bound for it in self.shares if it.exception_bound is not None]
         applying = None
         if not (subject.is_exclusive or self.whole.are_targets):
-            applying = labels_that_apply(self.whole.labels, self.scores, target.scale)
+            own = self.scores if subject.own_scores is None else subject.own_scores
+            labels = self.whole.labels
+            applying = labels_that_apply(labels, own[: len(labels)], target.scale)
         return Explanation(
             text=subject.text,
             label=outcomes[target.focus].label,
@@ -152,6 +165,8 @@ class _Draft:
             and not (subject.is_sampled or self.noise or is_bounded),
             converged=converged,
             settled=any(each.knows_top for each in self.shares),
+            exception_bound=max(bounds, default=None),
+            whole_text=self._whole_text(),
             flip=self.flip,
             sufficient=self.sufficient,
             kept=self.kept,
@@ -191,27 +206,26 @@ def _drafts(
     # A window's top chunks are not the text's, and other errors than the estimator's move them.
     may_settle = len(subject.games) == 1 and differing is None
     settle = subject.settings.settle if may_settle else None
-    target = Target(scale, focus, explained, settle)
+    target = Target(scale, focus, explained, settle, plan.beyond_budget)
     draft = _Draft(plan, target, whole, scores, predicted, subject.cautions())
 
-    def with_noise(seen: Masks | None, calls: int) -> _Draft:
-        if differing is None:
-            return draft
-        noise = Noise.measured(subject, scale, differing, seen, calls)
+    def with_noise(noise: Noise | None) -> _Draft:
+        if noise is None:
+            return replace(draft, calls=meter.calls)
         cautions = [noise.note(focus, subject, scale), *subject.cautions()]
         return replace(draft, noise=noise, cautions=cautions, calls=meter.calls)
 
     def calls_left() -> int:
         # Scores from the cache count as spent, so that it changes nothing but the cost.
-        return plan.calls - meter.calls - meter.recalled
+        beyond = sum(min(each.extra_calls, plan.beyond_budget) for each in draft.shares)
+        return plan.calls + beyond - meter.calls - meter.recalled
 
-    draft = with_noise(None, 0)
+    draft = with_noise(differing and Noise.measured(subject, scale, differing, None, 0))
     for shares in _rounds(plan, target, is_watched):
         yield (draft := replace(draft, shares=shares, calls=meter.calls))
 
-    if differing and shares[0].seen:
-        spare = calls_left() - plan.for_local_score - sum(plan.for_children)
-        draft = with_noise(shares[0].seen(), spare)
+    spare = calls_left() - plan.for_local_score - sum(plan.for_children)
+    draft = with_noise(noise_in_coalitions(subject, scale, differing, shares, spare))
     outcomes, error = draft.summarised()
     yield (draft := replace(draft, summary=(outcomes, error), unfinished=_REST_UNFINISHED))
 

@@ -1,5 +1,6 @@
 """Proof that the game is the user's own model on the user's own input, and how noisy that is."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import comb, log
 
@@ -7,7 +8,10 @@ import numpy as np
 
 from chunkwise.attribution.game import Floats, Masks
 from chunkwise.errors import ModelError
+from chunkwise.explanation.game import ModelGame
+from chunkwise.explanation.methods import Shares
 from chunkwise.explanation.parts import Flip, Sufficient
+from chunkwise.explanation.plan import MOST_CHUNKS_CUT
 from chunkwise.explanation.subject import Subject
 from chunkwise.models.outputs import PROBABILITY_FLOOR, Outputs, check_same_labels
 
@@ -16,6 +20,10 @@ SUREST_LOG_ODDS = 8.0
 NOT_DETERMINISTIC = "The model is not deterministic"
 _MOST_CALLS = 8
 _WHOLES_ASKED_AGAIN = 2
+# Noise in a score shows on nearly any repeat. A sampled label changes only near the boundary, and
+# there no more than half the time.
+_REPEATS_OF_SCORES, _FEWEST_REPEATS_OF_LABELS = 3, 8
+_MOST_VARIANCE_OF_A_LABEL = 0.25
 
 
 def self_check(subject: Subject, may_call_again: bool) -> Outputs | None:
@@ -28,11 +36,6 @@ def self_check(subject: Subject, may_call_again: bool) -> Outputs | None:
     if whole.asides and (refusal := whole.asides[0].refusal):
         raise ModelError(refusal)
     again = subject.again()
-    if subject.of_whole.may_be_stale and (
-        whole.labels != again.labels or difference_between(whole, again) > precision
-    ):
-        subject.of_whole.forget()  # the model has changed since the cache's scores were made
-        whole = game.whole()
     if (difference := difference_between(whole, again)) <= precision:
         return None
     if (
@@ -104,6 +107,77 @@ class Noise:
             f"the same {subject.kind} differ by about {self.size(label):.2g} in {scale}. The "
             "intervals allow for that."
         )
+
+
+def noise_in_coalitions(
+    subject: Subject, scale: str, differing: Outputs | None, shares: Sequence[Shares], calls: int
+) -> Noise | None:
+    """Ask again about some coalitions, and return the model's noise if it has any.
+
+    A model can be steady on a clear whole text and not on its parts, as one that samples a label
+    is. ``differing`` is the self-check's second answer, if that was another.
+    """
+    game, share = max(zip(subject.games, shares, strict=True), key=lambda it: _size(it[1]))
+    found = None
+    # On a tight budget, the flip keeps half of the calls that are left.
+    most = min(subject.most_repeats, max(calls - MOST_CHUNKS_CUT, (calls + 1) // 2))
+    if share.seen and share.scored and most > 0:
+        masks, scores = _least_explained_first(share)
+        is_label = _are_labels(game, scores)
+        if is_label or differing is None:
+            count = max(len(masks), _FEWEST_REPEATS_OF_LABELS) if is_label else _REPEATS_OF_SCORES
+            rows = np.arange(min(count, most)) % len(masks)
+            again, calls = game.repeated(masks[rows]), calls - len(rows)
+            scores = scores[:, : again.shape[1]]  # a row's game may have further outputs
+            differs = _differ(scores[rows], again, scale, np.ptp(scores, axis=0), subject.precision)
+            if not (differs.any() or differing or subject.samples_answers):
+                return None
+            subject.of_whole.distrust()
+            if is_label:
+                return _noise_of_labels(scores, differs)
+            found = np.mean((again - scores[rows]) ** 2, axis=0)
+    if subject.samples_answers and found is None:
+        return _noise_of_labels(game.scored(game.whole(), scale), np.ones(1, bool))
+    if differing is None and found is None:
+        return None
+    seen = shares[0].seen() if shares[0].seen else None
+    noise = Noise.measured(subject, scale, differing or subject.games[0].whole(), seen, calls)
+    return noise if found is None else Noise(noise.of_whole, np.maximum(noise.of_others, found))
+
+
+def _size(share: Shares) -> float:
+    return float(abs(share.values).sum())
+
+
+def _least_explained_first(share: Shares) -> tuple[Masks, Floats]:
+    """Order the coalitions by how far a plain sum misses them: borderline ones come first."""
+    assert share.seen is not None
+    assert share.scored is not None
+    scores = share.scored(masks := share.seen())
+    misses = abs(scores - share.base - masks @ share.values).max(axis=1)
+    order = np.argsort(-misses.round(12), kind="stable")
+    return masks[order], scores[order]
+
+
+def _are_labels(game: ModelGame, scores: Floats) -> bool:
+    """A function may write its labels as 0 and 1, or as any two numbers."""
+    return game.whole().kind == "one-hot probabilities" or len(np.unique(scores[:, 0])) <= 2
+
+
+def _differ(first: Floats, second: Floats, scale: str, spread: Floats, precision: float) -> Masks:
+    """Mark the rows that differ by more than rounding. ``spread`` is each output's range."""
+    if scale == "log-odds":
+        first, second = np.clip([first, second], -SUREST_LOG_ODDS, SUREST_LOG_ODDS)
+    unit = spread if scale in ("score", "probability") else 1.0
+    return np.asarray((abs(first - second) > precision * unit + 1e-12 * abs(first)).any(axis=1))
+
+
+def _noise_of_labels(scores: Floats, differs: Masks) -> Noise:
+    """One more change is counted than was seen, since so few repeats may show none."""
+    share = min((differs.sum() + 1) / (len(differs) + 1), _MOST_VARIANCE_OF_A_LABEL)
+    step = np.ptp(scores, axis=0).max() or np.ptp(scores) or 1.0
+    variance = np.full(scores.shape[1], share * step**2)
+    return Noise(variance, variance)
 
 
 def difference_between(first: Outputs, second: Outputs) -> float:

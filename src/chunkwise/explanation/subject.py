@@ -26,8 +26,8 @@ OWN_RULE = (
 
 def which_target(labels: Sequence[str]) -> InputError:
     return InputError(
-        f"This model predicts {len(labels):,} targets ({listed(labels)}). Say which one to explain, "
-        "by name or index: label=0, or --label 0 on the command line."
+        f"This model predicts {len(labels):,} targets ({listed(labels)}). Say which one to "
+        "explain, by name or index: label=0, or --label 0 on the command line."
     )
 
 
@@ -61,6 +61,10 @@ class Subject(ABC):
     has_own_route = False  # whether the games reach the model otherwise than ``again`` does
     calls_for_decision = 0  # beyond the games' own
     lanes = 1  # so many games are best solved at once
+    may_be_cheap = False  # it is a black box whose calls are not known to be paid for
+    most_repeats = 2  # of coalitions, to see whether the model is steady on them
+    # Each label's score for the whole input, if the games' mean is not the model's own answer.
+    own_scores: Floats | None = None
     is_sampled = False  # whether the games themselves are estimates
 
     @cached_property
@@ -71,6 +75,11 @@ class Subject(ABC):
             for chunk in dict.fromkeys(game.chunk_of):
                 found.setdefault(chunk, []).append(at)
         return found
+
+    @property
+    def samples_answers(self) -> bool:
+        """The model is known to draw its answers at random."""
+        return False
 
     def calls_for_sufficient(self, is_enumerated: bool) -> int:
         """Return the calls to plan for ``sufficient``, beyond any that the flip leaves."""

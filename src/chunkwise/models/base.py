@@ -44,7 +44,6 @@ class TextModel(ABC):
     samples_answers = False  # it is known to draw its answers at random
     is_remote = False  # so every call is a request, which may be paid for
     cache: Path | None = None  # the file that keeps its answers
-    loaded_at = 0.0
     origin: tuple[object, ...] = ()  # what decides its answers besides ``info``
     code: object = None  # the user's function, if it is one
     provenance = Provenance()  # its files or the user's object, by which runs and caches know it

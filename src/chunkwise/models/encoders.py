@@ -113,6 +113,7 @@ def _headed(
 class _EncodedModel(FunctionModel):
     """The encoder's own limit is often below its tokenizer's: 256 tokens, not 512, for MiniLM."""
 
+    is_smooth = True  # a head sees only the embedding, and so has no rule about sentences
     unwindowed: FunctionModel | None = None  # a pipeline, taken for any other
 
     def __init__(self, encoder: Any, function: Function) -> None:

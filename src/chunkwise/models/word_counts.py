@@ -30,12 +30,17 @@ class WordCounts:
 
     @classmethod
     def of(cls, steps: Sequence[Any]) -> "WordCounts | None":
-        """Read a pipeline's steps. Only a check against its answers shows that this was right."""
-        if len(steps) < 2:
+        """Read a pipeline's steps, if they are scikit-learn's own and run no code of the user's.
+
+        Such code may hold a rule that a check on a few coalitions would not meet.
+        """
+        if len(steps) < 2 or not all(type(it).__module__.startswith("sklearn.") for it in steps):
             return None
         vectorizer, *between, last = steps
         names = [type(step).__name__ for step in (vectorizer, *between)]
         if names[0] not in _VECTORIZERS or names[1:] not in ([], ["TfidfTransformer"]):
+            return None
+        if any(map(callable, (vectorizer.analyzer, vectorizer.preprocessor, vectorizer.tokenizer))):
             return None
         is_bayes = hasattr(last, "feature_log_prob_")
         weights = last.feature_log_prob_ if is_bayes else getattr(last, "coef_", None)

@@ -24,6 +24,7 @@ class Asker:
         self._scores = layout.games[0].scores
         # A model with no window has an answer of its own, whatever the mean over windows is.
         self.reads_it_all = len(layout.games) > 1 and not model.has_known_window
+        self.own_scores: Floats | None = None  # for the whole text, if it reads it all
         self.has_cut = False
         self._now: Answer | None = None
         self.remarks: list[str] = []
@@ -40,6 +41,7 @@ class Asker:
                 self._wholes = [self._whole_of(self._layout.document)]
                 self._read, self.reads_it_all = [self._layout.document], True
         decided = self._label(self._read, own := self._mean(self._wholes), highest)
+        self.own_scores = own if self.reads_it_all else None
         if decided != own.argmax() and own[decided] < own.max():
             self.remarks.append(OWN_RULE)
         if self.reads_it_all and own[highest] < own.max():

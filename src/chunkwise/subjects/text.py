@@ -42,12 +42,18 @@ from chunkwise.text.structure import NOUNS, Block
 
 _ORDERS = 16  # in which a chunk's pieces join, when it is opened
 _ENUMERATED_IF_EXACT = 2**14
+_MOST_REPEATS = 16
 # The first of these that cuts a chunk in two or more is its default refinement.
 _FINER = {"word": ("token",), "phrase": ("word",)}
 _FINER_OTHERWISE = ("sentence", "phrase", "word")
 _NO_TURNS = (
     'No turns were found, such as lines that begin "Customer:" and "Agent:", so the chunks are the '
     "text's paragraphs and other blocks."
+)
+_BOTH_SIDES = (
+    "Both texts of the pair are explained, so the baseline is the model's score with both hidden. "
+    'If the first is a query or a question, hold it in place with fixed="first" (--fixed first), '
+    "and only the second is explained."
 )
 _BROKEN_CHARACTERS = "The text has broken characters (lone surrogates); the model read them as �."
 
@@ -109,7 +115,7 @@ def explain(
 
     def explained_by(asked: TextModel) -> Explanation:
         subject = TextSubject(asked, document, settings, own, kept)
-        return run(Plan.of(subject), label, progress, warn=True)
+        return run(Plan.of(subject, is_capped=False), label, progress, warn=True)
 
     with quiet_if(progress is False), loaded.borrowed():
         return finding_labels(loaded, explained_by, label)
@@ -147,8 +153,12 @@ class TextSubject(Subject):
         self.layout = layout = lay_out(model, document, own, is_jointed, settings, scores)
         self.text, self.chunks, self.noun = document.text, layout.chunks, settings.by
         self.games, self.of_whole = layout.games, layout.games[0].scores
+        self.may_be_cheap = not (model.is_smooth or model.is_remote)
         for game in self.games:
-            game.steps = model.steps
+            game.steps, game.is_smooth = model.steps, model.is_smooth
+            game.may_be_cheap = self.may_be_cheap
+        # A network that runs here has no source of noise that the whole text would not show.
+        self.most_repeats = 0 if model.is_smooth and not model.is_remote else _MOST_REPEATS
         self.has_own_route = self.games[0].masker.knows_tokens
         billed = [model.billed_tokens(game.masker.seen) or 0 for game in self.games]
         self.tokens_a_call = sum(billed) // len(billed) or None
@@ -161,11 +171,17 @@ class TextSubject(Subject):
         return self.games[0].again()
 
     @property
+    def samples_answers(self) -> bool:
+        return self._model.samples_answers
+
+    @property
     def is_exclusive(self) -> bool:
         return all(game.scores.are_exclusive for game in self.games)
 
     def decision(self, scores: Floats) -> int:
-        return self._asker.decision(scores)
+        decided = self._asker.decision(scores)
+        self.own_scores = self._asker.own_scores
+        return decided
 
     def children(self, chunk: int) -> list[Span]:
         settings, region, outline = self.settings, self.chunks[chunk], self.layout.outline
@@ -263,6 +279,8 @@ class TextSubject(Subject):
                 f"The text {cause}. What is explained is the mean of the model's {scale} over "
                 f"{len(self.games):,} windows, each read alone."
             )
+        if len(self.layout.document.parts) > 1 and settings.fixed is None:
+            found.append(_BOTH_SIDES)
         if settings.hold:
             found.append(_note_on_held(settings.hold, self.layout.held))
         if settings.by == "turn" and not any(block.turn for block in self.layout.outline.blocks):

@@ -18,6 +18,7 @@ class TextDraft(DraftGame):
         self._real, self._draft, self._joints = real, draft, joints
         self._scores, self._scale = scores, scale
         self.players, self.seconds = real.players, real.seconds
+        self.is_smooth = real.is_smooth
         self.name, self.usual_error = draft.name, draft.usual_error
 
     def __call__(self, masks: Masks) -> Floats:

@@ -24,6 +24,7 @@ _SECONDS_WORTH_DRAFTS = 0.01  # a quicker call is mostly overhead, which a draft
 class TextGame(ModelGame):
     leeway: Leeway
     steps: Sequence[object] = ()  # of the model, if it is a pipeline
+    may_be_cheap = False
 
     def __init__(
         self,
@@ -53,9 +54,14 @@ class TextGame(ModelGame):
         return self.scores.beside(self.masker.whole(), empty)
 
     def afresh(self, kept: Masks) -> Floats:
-        outputs = self.scores.again(self._hidden(self._joints, kept[None]))
-        [scores] = self.scored(outputs, outputs.resolve_scale(self._scale))
-        return np.asarray(scores)
+        return np.asarray(self.repeated(kept[None])[0])
+
+    def repeated(self, masks: Masks) -> Floats:
+        outputs = self.scores.again(self._hidden(self._joints, masks))
+        return self.scored(outputs, outputs.resolve_scale(self._scale))
+
+    def has_time_for(self, calls: int) -> bool:
+        return self.may_be_cheap and self.scores.meter.has_time_for(calls)
 
     def opened(self, player: int, children: list[Span]) -> tuple[Scorer, list[int]]:
         pieces = self.masker.players(tiling(children, self.spans[player]))

@@ -88,12 +88,13 @@ def _reasons(e: Explanation, words: RowWording, top: int) -> Iterator[Renderable
 
 
 def _other_labels(e: Explanation, words: Wording) -> Iterator[RenderableType]:
-    others = sorted((it for it in e.outcomes if it.label != e.predicted), key=lambda it: -it.score)
-    named = [
-        f"{words.name(it.label)} {percent(it.probability)}"
-        for it in others
-        if it.probability is not None
+    own = dict(e.whole_text)
+    others = [
+        (it.label, own.get(it.label, it.probability))
+        for it in sorted(e.outcomes, key=lambda it: -own.get(it.label, it.score))
+        if it.label != e.predicted and it.probability is not None
     ]
+    named = [f"{words.name(label)} {percent(probability)}" for label, probability in others]
     if len(named) > _MOST_LABELS:
         named[_MOST_LABELS - 1 :] = [f"and {len(named) - _MOST_LABELS + 1:,} lower"]
     if len(named) > 1:

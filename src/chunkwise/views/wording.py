@@ -111,19 +111,24 @@ class Wording:
         e = self._e.for_label(self._e.predicted) if self._e.predicted in self._e.labels else None
         predicted = self.name(self._e.predicted)
         if (applying := self._e.predicted_labels) is None:
+            score = self._own_score(self._e.label, self._e.score)
             target = f"for the target {self.label}" if len(self._e.labels) > 1 else ""
-            return "The model gives a score of", self.number(self._e.score), target
+            return "The model gives a score of", self.number(score), target
         sure = ""
-        if e is not None and e.probability is not None:
-            sure = f"probability {percent(e.probability)}"
-            sure += " as a mean over windows" if e.windows else ""
+        if e is not None and e.own_probability is not None:
+            sure = f"probability {percent(e.own_probability)}"
         elif e is not None and e.scale == "score":
-            sure = f"score {self.number(e.score)}"
+            sure = f"score {self.number(self._own_score(e.label, e.score))}"
+        if sure and self._e.windows and not self._e.whole_text:
+            sure += " as a mean over windows"
         if not applying:
             return "No label applies; the nearest is", predicted, sure
         if also := [self.name(label) for label in applying if label != self._e.predicted]:
             sure = f"{sure}; also {', '.join(also)}".removeprefix("; ")
         return "The model says", predicted, sure
+
+    def _own_score(self, label: str, explained: float) -> float:
+        return dict(self._e.whole_text).get(label, explained)
 
     def flip(self) -> str | None:
         """Put the flip in words. A model whose answer is not a label has none."""
@@ -216,7 +221,22 @@ class Wording:
             f" Most combinations were scored from {one_line(self._e.draft)}, checked against the "
             "model itself."
         )
-        return f"{self._values(source)}{drafted or ''} A hidden {self.noun} is {hidden}."
+        said = [self._values(source) + (drafted or ""), f"A hidden {self.noun} is {hidden}."]
+        return " ".join(filter(None, [*said, self._side(), self._search()]))
+
+    def _side(self) -> str | None:
+        if (fixed := getattr(self._e.settings, "fixed", None)) is None:
+            return None
+        other = "second" if fixed == "first" else "first"
+        return f"The {other} text is explained, and the {one_line(fixed)} is held in place."
+
+    def _search(self) -> str | None:
+        if not (bound := self._e.exception_bound) or not self._e.converged:
+            return None
+        return (
+            "The model was searched for exceptions; one that applies to fewer than 1 in "
+            f"{float(f'{1 / bound:.2g}'):,.0f} combinations may have been missed."
+        )
 
     def quoted(self, chunk: Chunk) -> str:
         return self.names.quote(chunk)

@@ -6,6 +6,12 @@ from functools import partial
 
 import numpy as np
 
+from chunkwise.attribution.exceptions import (
+    allowing_for_exceptions,
+    finds_exception,
+    least_miss_that_matters,
+    probes,
+)
 from chunkwise.attribution.game import (
     CachedGame,
     Estimate,
@@ -22,6 +28,9 @@ from chunkwise.attribution.gp.search import CALLS_PER_PLAYER_BEFORE_STOPPING, Se
 from chunkwise.attribution.regression import least_budget, paired_estimates, rising_budgets
 
 _GROWTH_WHILE_SETTLING = 1.2
+# A call that is missed by so many times the median miss is an exception, which the process would
+# take for noise. Networks seldom reach 11, and a rule is seldom under 20.
+_TIMES_THE_MEDIAN = 12
 _DOUBT = 3.0  # about how many times too narrow the process's intervals are where a game jumps
 
 
@@ -33,7 +42,7 @@ def adaptive_estimates(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
             continue
         variance, covariance = _DOUBT**2 * estimate.variance, _DOUBT**2 * estimate.covariance
         yield replace(estimate, variance=variance, covariance=covariance)
-        if goal.budget - game.calls >= least_budget(game.players):
+        if goal.budget_for(game) - game.calls >= least_budget(game.players):
             yield from cross_fitted_estimates(game, goal)
             return
 
@@ -55,28 +64,34 @@ def _while_smooth(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
     if goal.leaders:  # any round may be the last, so they start sooner and stay small
         calls, least_growth, most_growth = 3 * players // 2 + 6, 1.15, _GROWTH_WHILE_SETTLING
     calls, is_doubtful = min(calls, limit), False
+    rough = search.extend_to(calls)
     while True:
-        rough = search.extend_to(calls)
         is_doubtful = is_doubtful or is_tied(game(game.seen())[:, focus])
-        rough, error = replace(rough, is_doubtful=is_doubtful), rough.relative_error(focus)
-        may_stop = calls >= earliest_stop and tolerance > 0
-        if calls == limit or (
-            not is_doubtful and ((may_stop and error <= tolerance) or goal.is_settled_by(rough))
-        ):
-            if (calls == budget or tolerance) and (weights := search.additive_fit()) is not None:
-                found = replace(rough, values=weights, surrogate=partial(plain_sum, weights))
-                yield replace(found, is_doubtful=is_doubtful or search.is_surprised(budget))
-                return
-            smooth, surrogate, misses = search.solved(rough.error(focus))
-            missed = replace(rough, values=misses)
-            estimate = smooth + missed
-            error = estimate.relative_error(focus)
-            is_done = calls == budget or (may_stop and error <= tolerance)
-            is_settled = not (is_done or is_doubtful) and goal.is_settled_by(estimate)
-            is_doubtful = is_doubtful or ((is_done or is_settled) and search.is_surprised(budget))
-            is_settled = is_settled and not is_doubtful
+        rough = replace(allowing_for_exceptions(rough, game, focus), is_doubtful=is_doubtful)
+        error, may_stop = rough.relative_error(focus), calls >= earliest_stop and tolerance > 0
+        is_enough = not is_doubtful and (
+            (may_stop and error <= tolerance) or goal.is_settled_by(rough)
+        )
+        if is_enough and len(unmet := probes(game, limit - calls, rng)):
+            yield rough
+            rough, calls = search.extend_with(unmet), calls + len(unmet)
+            continue
+        if is_enough or calls == limit:
+            weights = search.additive_fit() if calls == budget or tolerance else None
+            if weights is not None:
+                estimate = replace(rough, values=weights, surrogate=partial(plain_sum, weights))
+                is_done, is_settled = True, False
+            else:
+                smooth, surrogate, misses = search.solved(rough.error(focus))
+                missed = replace(rough, values=misses)
+                estimate = replace(smooth + missed, surrogate=surrogate)
+                error = estimate.relative_error(focus)
+                is_done = calls == budget or (may_stop and error <= tolerance)
+                is_settled = not (is_done or is_doubtful) and goal.is_settled_by(estimate)
+            if (is_done or is_settled) and not is_doubtful:
+                is_doubtful = _fails_a_test(search, game, goal, estimate, weights is not None)
             yield replace(
-                estimate, surrogate=surrogate, is_doubtful=is_doubtful, is_settled=is_settled
+                estimate, is_doubtful=is_doubtful, is_settled=is_settled and not is_doubtful
             )
             if is_done or is_settled:
                 return
@@ -90,6 +105,7 @@ def _while_smooth(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
         calls = earliest_stop if tolerance and calls < earliest_stop < wanted else wanted
         if calls * least_growth > limit:
             calls = limit
+        rough = search.extend_to(calls)
 
     # The rest of the budget buys a second opinion of what the surrogate misses.
     budgets = rising_budgets(players, budget - calls, tolerance)
@@ -98,8 +114,25 @@ def _while_smooth(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
     ):
         estimate = smooth + _by_precision(missed, sampled, focus)
         yield replace(estimate, surrogate=surrogate)
-        if 0 < tolerance >= estimate.relative_error(focus):
+        if tolerance and estimate.relative_error(focus) <= tolerance:
             return
+
+
+def _fails_a_test(
+    search: Search, game: CachedGame, goal: Goal, estimate: Estimate, is_additive: bool
+) -> bool:
+    """Test the fit before stopping. A black box is tested harder, since it may have rules."""
+    if search.is_surprised(goal.budget):
+        return True
+    if game.is_smooth:
+        return False
+    if is_additive:
+        return finds_exception(game, goal, estimate, largest_miss=0)
+    misses, deviations = search.held_out_misses()
+    stands_out = deviations > _TIMES_THE_MEDIAN * np.median(deviations)
+    if (stands_out & (misses > least_miss_that_matters(estimate, goal))).any():
+        return True
+    return finds_exception(game, goal, estimate, float(misses.max()))
 
 
 def _by_precision(first: Estimate, second: Estimate, focus: int) -> Estimate:

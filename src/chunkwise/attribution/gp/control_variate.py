@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from chunkwise.attribution.exceptions import allowing_for_exceptions
 from chunkwise.attribution.game import (
     CachedGame,
     Estimate,
@@ -61,10 +62,12 @@ def controlled_estimates(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
                 sampler.favour(control.misfit)
         if controlled and controlled.error(focus) < estimate.error(focus):
             estimate = controlled
+        estimate = allowing_for_exceptions(estimate, game, focus)
         may_stop = jump is None or game.calls >= _CALLS_PER_PLAYER_IF_TIED * players
         is_settled = may_stop and budget < goal.budget and goal.is_settled_by(estimate)
         yield replace(estimate, is_settled=is_settled)
-        if is_settled or (may_stop and 0 < goal.tolerance >= estimate.relative_error(focus)):
+        is_enough = goal.tolerance > 0 and estimate.relative_error(focus) <= goal.tolerance
+        if is_settled or (may_stop and is_enough):
             return
 
 

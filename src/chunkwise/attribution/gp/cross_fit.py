@@ -7,12 +7,15 @@ are its own, plus a regression on what it misses of each pair when fitted withou
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from chunkwise.attribution.exceptions import finds_exception, probes
 from chunkwise.attribution.game import (
     CachedGame,
     Estimate,
+    Floats,
     Goal,
     Masks,
     Scorer,
@@ -36,39 +39,81 @@ from chunkwise.attribution.regression import PairSampler, Sample, regress_pairs,
 # was set so that 95% intervals cover about 95%.
 _DEPENDENCE = 1.5
 _CALLS_PER_PLAYER_BEFORE_STOPPING = 16
+_SHARE_FOR_PROBES = 0.3  # the most, of a round's calls
+# Probes take calls from the sample, whose errors already allow for a jump that no call has met.
+_UNMET_AFTER_PROBING = 0.02
 
 
 def cross_fitted_estimates(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
     """Rare jumps hide from few calls, so the first estimate takes the whole usual budget."""
-    sampler, pairs = PairSampler(game.players, goal.rng), 0
-    surrogate: Scorer | None = None
-    calls = _CALLS_PER_PLAYER_BEFORE_STOPPING * game.players if goal.tolerance else goal.budget
+    players, focus, draws = game.players, goal.focus, _Draws(game, goal)
+    calls = _CALLS_PER_PLAYER_BEFORE_STOPPING * players if goal.tolerance else goal.budget
+    found: _Fit | None = None
     while True:
-        calls = min(max(calls, game.calls + 2 * game.players + 6), goal.budget)
-        # Coalitions that were seen before cost nothing, and so leave room for more.
-        while (room := (calls - game.calls) // 2) and pairs < 2 ** (game.players - 1) - 1:
-            sample = sampler.grow_to(pairs := pairs + room)
-            game(np.concatenate([sample.masks, ~sample.masks]))
-        masks = np.concatenate([empty_and_full(game.players), sample.masks, ~sample.masks])
-        scores = game(masks)
-        estimate = regress_pairs(sample, scores, goal.focus, unseen_jump(scores))
-        misses = scores - scores[0] - masks @ estimate.values
-        if abs(misses).max() <= ROUNDING * np.ptp(scores, axis=0).max():
-            surrogate = partial(plain_sum, estimate.values)
-        elif surrogate is None or game.calls <= MOST_CALLS:
-            better, surrogate = _with_process(
-                game, sample, masks, goal, estimate.error(goal.focus) / 2
-            )
-            if better and better.error(goal.focus) < estimate.error(goal.focus):
-                estimate = better
-        yield replace(estimate, surrogate=surrogate)
-        if calls == goal.budget or estimate.relative_error(goal.focus) <= goal.tolerance:
+        calls = min(max(calls, game.calls + 2 * players + 6), goal.budget_for(game))
+        sample = draws.grow_to(calls)
+        found = _fitted(game, sample, goal, found)
+        is_enough = found.estimate.relative_error(focus) <= goal.tolerance
+        if is_enough and finds_exception(game, goal, found.estimate, found.largest_miss):
+            found = _fitted(game, sample, goal, found)
+            is_enough = found.estimate.relative_error(focus) <= goal.tolerance
+        yield found.estimate
+        if is_enough or calls >= goal.budget_for(game):
             return
         calls = calls * 3 // 2
 
 
+class _Draws:
+    """This scores random pairs, and among them any probes that a black box needs."""
+
+    def __init__(self, game: CachedGame, goal: Goal) -> None:
+        self._game, self._rng = game, goal.rng
+        self._sampler, self._pairs = PairSampler(game.players, goal.rng), 0
+
+    def grow_to(self, calls: int) -> Sample:
+        game = self._game
+        if not game.is_smooth:  # most pairs come first, since they spare some of the probes
+            self._draw(calls - int(_SHARE_FOR_PROBES * (calls - game.calls)))
+            if len(unmet := probes(game, calls - game.calls, self._rng, _UNMET_AFTER_PROBING)):
+                game(unmet)
+        self._draw(calls)
+        return self._sample
+
+    def _draw(self, calls: int) -> None:
+        game = self._game
+        # Coalitions that were seen before cost nothing, and so leave room for more.
+        while (room := (calls - game.calls) // 2) > 0 and self._pairs < 2 ** (game.players - 1) - 1:
+            self._pairs += room
+            self._sample = sample = self._sampler.grow_to(self._pairs)
+            game(np.concatenate([sample.masks, ~sample.masks]))
+
+
+class _Fit(NamedTuple):
+    estimate: Estimate
+    largest_miss: float  # of a plain sum at any call, in the output in focus
+
+
+def _fitted(game: CachedGame, sample: Sample, goal: Goal, earlier: _Fit | None) -> _Fit:
+    masks = np.concatenate([empty_and_full(game.players), sample.masks, ~sample.masks])
+    scores, seen, focus = game(masks), game.seen(), goal.focus
+    plain = regress_pairs(sample, scores, focus, unseen_jump(scores))
+    misses = abs(game(seen) - scores[0] - seen @ plain.values).max(axis=0)
+    if misses.max() <= ROUNDING * np.ptp(scores, axis=0).max():
+        return _Fit(replace(plain, surrogate=partial(plain_sum, plain.values)), 0)
+    # A call outside the sample may be the only one that has met an exception, so the errors allow
+    # for a jump of that size. It is halved, as the regression's differences within pairs are.
+    jump = np.maximum(unseen_jump(scores), misses / 2)
+    best = regress_pairs(sample, scores, focus, jump)
+    if earlier and game.calls > MOST_CALLS:
+        return _Fit(replace(best, surrogate=earlier.estimate.surrogate), misses[focus])
+    better, surrogate = _with_process(game, sample, masks, goal, jump, best.error(focus) / 2)
+    if better and better.error(focus) < best.error(focus):
+        best = better
+    return _Fit(replace(best, surrogate=surrogate), misses[focus])
+
+
 def _with_process(
-    game: CachedGame, sample: Sample, masks: Masks, goal: Goal, error: float
+    game: CachedGame, sample: Sample, masks: Masks, goal: Goal, jump: Floats, error: float
 ) -> tuple[Estimate | None, Scorer]:
     """Return the cross-fitted estimate, if the process can hold the sample, and a surrogate.
 
@@ -93,6 +138,6 @@ def _with_process(
         misses[2:] = posterior.misses_of_pairs(scores, first, first + len(first)) * half_range
     base, full = game.ends()
     misses[1] = full - base - smooth.values.sum(axis=0)
-    jump = np.maximum(unseen_jump(game(masks)), abs(smooth.values).max(axis=0))
+    jump = np.maximum(jump, abs(smooth.values).max(axis=0))
     missed = regress_pairs(sample, misses, goal.focus, jump, _DEPENDENCE)
     return smooth + missed, surrogate

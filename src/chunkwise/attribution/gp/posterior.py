@@ -38,14 +38,16 @@ class Posterior:
 
     def surprise(self, scores: Floats, new: Masks, new_scores: Floats) -> Floats:
         """Measure the misfit on coalitions that the process was not fitted to."""
+        expected, covariance = self.predicted(scores, new)
+        result: Floats = ((whitener_of(covariance) @ (new_scores - expected)) ** 2).mean(axis=0)
+        return result
+
+    def predicted(self, scores: Floats, new: Masks) -> tuple[Floats, Floats]:
+        """Return the scores expected of some unseen coalitions, and their covariance."""
         points = self.process.points(new)
         explained = self.whiten(self.process.covariance(self.points, points))
         kernel = self.process.covariance(points, points) + np.diag(self.process.nugget(points))
-        errors = new_scores - explained.T @ self.whiten(scores)
-        result: Floats = ((whitener_of(kernel - explained.T @ explained) @ errors) ** 2).mean(
-            axis=0
-        )
-        return result
+        return explained.T @ self.whiten(scores), kernel - explained.T @ explained
 
     def misses_of_pairs(self, scores: Floats, first: Indices, second: Indices) -> Floats:
         """Return the errors at some seen rows, and then at their partners, with both left out."""

@@ -15,7 +15,7 @@ from chunkwise.attribution.game import (
     empty_and_full,
     random_coalitions,
 )
-from chunkwise.attribution.gp.effort import Effort
+from chunkwise.attribution.gp.effort import LIGHT, Effort
 from chunkwise.attribution.gp.fitting import (
     ROUNDING,
     fitted,
@@ -32,8 +32,12 @@ CALLS_PER_PLAYER_BEFORE_STOPPING = 4
 # These weights mix the two variances; they were set so that 95% intervals cover about 95%.
 _WEIGHT_OF_FITTED, _WEIGHT_OF_TESTED = 0.9, 0.1
 _OVERFITTED_CALLS = 50
+# The kernel was shaped on networks. A black box may have steps that are too small to stand out, and
+# the process smooths them over.
+_WIDER_FOR_A_BLACK_BOX = 1.25
 # Before stopping early, so many more calls are drawn at random to test the process.
 _SHARE_CHECKED = 0.06
+_FOLDS = 3
 
 
 class Search:
@@ -48,13 +52,28 @@ class Search:
         self._total = full - base
         self._posterior = Posterior(GaussianProcess.prior(players), self._seen)
         self._values: ValuePosterior | None = None
+        self._variance = np.zeros(len(base))  # of the values in all, for each output
+        self._spread_before = self._variance  # that times the calls, before any were not chosen
 
     def extend_to(self, calls: int) -> Estimate:
         """Make one round of calls. The values returned are rough; their variance is not."""
-        known, focus = len(self._seen), self._focus
         with one_thread():
-            new, tested_covariance = self._choose(calls - known)
-        self._seen = np.concatenate([self._seen, new])
+            new, tested_covariance = self._choose(calls - len(self._seen))
+        return self._extend(new, tested_covariance)
+
+    def extend_with(self, new: Masks) -> Estimate:
+        """Make a round of calls that the process did not choose."""
+        self._spread_before = len(self._seen) * self._variance
+        with one_thread():
+            seen = np.concatenate([self._seen, new])
+            reference = reference_for(new.shape[1], len(seen), self._rng)
+            after = ValuePosterior(Posterior(self._posterior.process, seen), reference)
+            return self._extend(new, after.covariance)
+
+    def _extend(self, new: Masks, tested_covariance: Floats) -> Estimate:
+        """``tested_covariance`` is the values' with these calls, under the process as it was."""
+        known, focus = len(self._seen), self._focus
+        self._seen, calls = np.concatenate([self._seen, new]), known + len(new)
         scores, half_range = scaled(self._score(self._seen))
         with one_thread():
             surprise = self._posterior.surprise(scores[:known], new, scores[known:])
@@ -68,15 +87,19 @@ class Search:
                 posterior, reference_for(new.shape[1], calls, self._rng)
             )
             overfit = 1 + _OVERFITTED_CALLS / calls
+            overfit *= 1 if self._score.is_smooth else _WIDER_FOR_A_BLACK_BOX**2
             own = _WEIGHT_OF_FITTED * overfit * posterior.misfit(scores) * half_range**2
             tested = _WEIGHT_OF_TESTED * overfit * surprise * half_range**2
             variance = np.outer(np.diag(of_values.covariance), own)
             variance += np.outer(np.diag(tested_covariance), tested)
-            rough = Estimate(
-                of_values.rough_values(scores) * half_range,
-                np.maximum(variance, 0),
-                of_values.covariance * own[focus] + tested_covariance * tested[focus],
-            )
+            variance = np.maximum(variance, 0)
+            covariance = of_values.covariance * own[focus] + tested_covariance * tested[focus]
+            # Calls drawn at random are easier to predict than those that the process chooses, and
+            # flatter its fit. So after them the variance falls no faster than a plain mean's.
+            self._variance = variance.sum(axis=0)
+            wider = np.maximum(self._spread_before / calls / np.maximum(self._variance, 1e-300), 1)
+            values = of_values.rough_values(scores) * half_range
+            rough = Estimate(values, variance * wider, covariance * wider[focus])
             if self._leaders:
                 self._emphasis = self._leaders.emphasis(rough.values[:, focus], rough.covariance)
             return rough
@@ -98,6 +121,25 @@ class Search:
             surprise = self._posterior.surprise(scores, new, new_scores)
         # A false alarm quadruples the calls, and the mean of a few squares has a long tail.
         return bool(surprise[0] > (4 + 30 / len(new)) * expected[0] + ROUNDING)
+
+    def held_out_misses(self) -> tuple[Floats, Floats]:
+        """Return how far each call is missed by a process that was fitted afresh without it.
+
+        The second array is the same in predicted standard deviations. Leaving one call out of the
+        fit in hand would not do: its trend can bend to pass through a lone exception.
+        """
+        scores, half_range = scaled(self._score(self._seen)[:, [self._focus]])
+        seen, misses, deviations = self._seen, [], []
+        fold_of = np.r_[-1, -1, self._rng.permutation(len(seen) - 2) % _FOLDS]  # the ends stay
+        with one_thread():
+            for fold in range(_FOLDS):
+                kept, prior = fold_of != fold, GaussianProcess.prior(seen.shape[1])
+                process = fitted(prior, seen[kept], scores[kept, 0], LIGHT, self._rng)
+                posterior = Posterior(process, seen[kept])
+                expected, covariance = posterior.predicted(scores[kept], seen[~kept])
+                misses.append(abs(scores[~kept] - expected)[:, 0])
+                deviations.append(misses[-1] / np.sqrt(covariance.diagonal()))
+        return np.concatenate(misses) * half_range[0], np.concatenate(deviations)
 
     def additive_fit(self) -> Floats | None:
         """Return each player's weight, if every score seen is a plain sum: a linear model's are."""

@@ -63,6 +63,8 @@ def onnx_model(name: str, file: Path, options: ModelOptions) -> TextModel:
 
 
 class _OnnxModel(TextModel):
+    is_smooth = True
+
     def __init__(self, stages: Stages, info: ModelInfo) -> None:
         self._stages, self.info = stages, info
         offered = (*stages.tokenizer.fillers, "delete")

@@ -61,6 +61,8 @@ def prompted_model(model: Any, options: ModelOptions) -> TextModel:
 class PromptedModel(TextModel):
     """Its logits are the labels' log-probabilities, so a softmax renormalises them."""
 
+    is_smooth = True
+
     def __init__(self, module: Any, tokenizer: Any, prompt: Prompt, options: ModelOptions) -> None:
         _check_kinds(module, tokenizer)
         self._tokenizer, self._prompt = tokenizer, prompt

@@ -25,6 +25,8 @@ from chunkwise.text.spans import encodable
 
 
 class TransformerModel(TextModel):
+    is_smooth = True
+
     def __init__(self, stages: Stages, info: ModelInfo) -> None:
         self.stages = replace(stages, products=products_for(stages.network.module))
         self.info = info

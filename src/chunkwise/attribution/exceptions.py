@@ -1,0 +1,176 @@
+"""Looking for exceptions: the rules of a black box that no call has met yet.
+
+A production function is often a smooth model plus rules, such as "if these three sentences are
+present and those two absent, subtract 8". No fit to the calls made can show a rule that they never
+met, so a black box is searched before its values are called converged.
+"""
+
+from dataclasses import replace
+from functools import lru_cache
+from itertools import combinations
+from math import comb
+
+import numpy as np
+from numpy.typing import NDArray
+
+from chunkwise.attribution.exact import all_coalitions
+from chunkwise.attribution.game import (
+    CachedGame,
+    Estimate,
+    Goal,
+    Indices,
+    Masks,
+    coalition_keys,
+    random_coalitions,
+)
+
+# A condition names so many players, and says of each whether it is present. A rule with a longer
+# condition applies so rarely that it must be very large to move the values.
+PLAYERS_IN_A_CONDITION = 5
+# Probes go on until only the first share of all conditions is unmet. An estimate whose budget ran
+# out with more than the second unmet is not called converged.
+_UNMET_AFTER_PROBING, _UNMET_IF_SEARCHED = 0.005, 0.03
+_MOST_SETS = comb(16, PLAYERS_IN_A_CONDITION)  # of players; past that, a sample stands for all
+_CANDIDATES = 16  # for each probe
+_ROWS_AT_ONCE = 64
+
+MOST_EXTRA_CALLS = 1024
+_EXTRA_CALLS_AT_ONCE = 32
+_TIMES_THE_LARGEST_MISS = 2.0  # so far: an extra call that is missed by more is a surprise
+_TIMES_THE_ERROR = 6.0  # a rule on four players moves the values by about a sixth of its own size
+
+
+class _Conditions:
+    """For each set of players, a bit for each of its conditions says whether a call has met it."""
+
+    def __init__(self, seen: Masks, enough: float) -> None:
+        self._sets = _sets_of(seen.shape[1])  # (players in a condition, sets)
+        self._met = np.zeros(self._sets.shape[1], np.uint32)
+        for start in range(0, len(seen), _ROWS_AT_ONCE):
+            self.add(seen[start : start + _ROWS_AT_ONCE])
+            if self.share_unmet <= enough:
+                break
+
+    @property
+    def share_unmet(self) -> float:
+        return 1 - float(np.bitwise_count(self._met).mean()) / (1 << len(self._sets))
+
+    def add(self, masks: Masks) -> None:
+        self._met |= np.bitwise_or.reduce(self._bits(masks), axis=1)
+
+    def newly_met(self, masks: Masks) -> Indices:
+        """Count, for each coalition, the conditions that it would be the first to meet."""
+        counts: Indices = np.count_nonzero(self._bits(masks) & ~self._met[:, None], axis=0)
+        return counts
+
+    def _bits(self, masks: Masks) -> NDArray[np.uint32]:
+        """Return the one condition that each coalition meets in each set: (sets, coalitions)."""
+        kept = np.ascontiguousarray(masks.T).view(np.uint8)
+        codes = sum(kept[players] << place for place, players in enumerate(self._sets))
+        return np.left_shift(np.uint32(1), codes, dtype=np.uint32)
+
+
+@lru_cache(maxsize=128)
+def _sets_of(players: int) -> Indices:
+    size = min(players, PLAYERS_IN_A_CONDITION)
+    if comb(players, size) <= _MOST_SETS:
+        return np.array(list(combinations(range(players), size))).T
+    drawn = np.random.default_rng(0).integers(players, size=(3 * _MOST_SETS, size))
+    are_distinct = np.diff(np.sort(drawn), axis=1).all(axis=1)
+    return np.asarray(drawn[are_distinct][:_MOST_SETS].T, np.intp)
+
+
+def probes(
+    game: CachedGame, most: int, rng: np.random.Generator, unmet: float = _UNMET_AFTER_PROBING
+) -> Masks:
+    """Choose up to ``most`` new coalitions, until only a share of conditions is ``unmet``.
+
+    Each is the best of a few drawn at random, which takes half as many calls as chance alone.
+    """
+    chosen: list[Masks] = []
+    if not game.is_smooth and most > 0:
+        conditions = _Conditions(game.seen(), unmet)
+        while len(chosen) < most and conditions.share_unmet > unmet:
+            candidates = rng.random((_CANDIDATES, game.players)) < 0.5
+            if (gains := conditions.newly_met(candidates)).any():
+                chosen.append(candidates[gains.argmax()])
+                conditions.add(chosen[-1][None])
+    return np.array(chosen, dtype=bool).reshape(-1, game.players)
+
+
+def is_searched(game: CachedGame) -> bool:
+    """Say whether the calls so far leave little room for a rule that none of them has met."""
+    if game.is_smooth or game.is_complete:
+        return True
+    return _Conditions(game.seen(), _UNMET_IF_SEARCHED).share_unmet <= _UNMET_IF_SEARCHED
+
+
+def exception_bound(game: CachedGame) -> float | None:
+    """Return the share of a black box's coalitions that a rule could apply to and still be unmet.
+
+    It is the rule of three: a rule that applies more often would have shown in 95% of searches.
+    """
+    if game.is_smooth:
+        return None
+    calls = game.calls + game.extra_calls
+    unseen = 1 - calls / (1 << game.players)
+    return min(3 / calls, unseen)
+
+
+def allowing_for_exceptions(estimate: Estimate, game: CachedGame, focus: int) -> Estimate:
+    """Keep a black box's errors from zero, however well its calls are fitted.
+
+    A rule that applies to one coalition in as many as there were calls may well have escaped them.
+    If it is as large as the largest value, it moves values by about that value over the calls.
+    """
+    if game.is_smooth or estimate.exact:
+        return estimate
+    unseen = 1 - game.calls / (1 << game.players)
+    least = unseen * (abs(estimate.values).max(axis=0) / game.calls) ** 2
+    variance = np.maximum(estimate.variance, least)
+    added = (variance - estimate.variance)[:, focus]
+    return replace(estimate, variance=variance, covariance=estimate.covariance + np.diag(added))
+
+
+def least_miss_that_matters(estimate: Estimate, goal: Goal) -> float:
+    """A rule of a smaller size than this would move the values by less than their error."""
+    return _TIMES_THE_ERROR * estimate.error(goal.focus)
+
+
+def finds_exception(game: CachedGame, goal: Goal, estimate: Estimate, largest_miss: float) -> bool:
+    """Search on while calls are cheap, and say whether one was a surprise.
+
+    How far the search gets depends on the clock. So only a surprise joins the coalitions that the
+    game has seen, and without one a seed still gives one result.
+    """
+    if game.is_smooth or estimate.surrogate is None:
+        return False
+    surrogate, focus, seen = estimate.surrogate, goal.focus, game.seen()
+    least = max(_TIMES_THE_LARGEST_MISS * largest_miss, least_miss_that_matters(estimate, goal))
+    offset = np.median((game(seen) - surrogate(seen))[:, focus])
+    most = min(MOST_EXTRA_CALLS, goal.budget + goal.beyond_budget - game.calls - game.extra_calls)
+    if most <= 0 or not game.has_time_for(_EXTRA_CALLS_AT_ONCE):
+        return False
+    # A generator of its own, so that later draws do not depend on whether there was time.
+    unseen = _unseen_coalitions(seen, most, goal.rng.spawn(1)[0])
+    for start in range(0, len(unseen), _EXTRA_CALLS_AT_ONCE):
+        masks = unseen[start : start + _EXTRA_CALLS_AT_ONCE]
+        misses = abs((game.extra(masks) - surrogate(masks))[:, focus] - offset)
+        if (misses > least).any():
+            game(masks[misses > least])
+            return True
+        if not game.has_time_for(_EXTRA_CALLS_AT_ONCE):
+            break
+    return False
+
+
+def _unseen_coalitions(seen: Masks, most: int, rng: np.random.Generator) -> Masks:
+    """Return them all if they are few, or else some at random."""
+    players = seen.shape[1]
+    if 1 << players <= most + len(seen):
+        drawn = rng.permutation(all_coalitions(players))
+    else:  # sizes near the middle most often have some players present and others absent
+        drawn = random_coalitions(rng.binomial(players, rng.beta(3, 3, 3 * most)), players, rng)
+    known = set(coalition_keys(seen))
+    rows = {key: at for at, key in enumerate(coalition_keys(drawn)) if key not in known}
+    return drawn[list(rows.values())[:most]]
