@@ -47,7 +47,7 @@ def _on_spelling(read: ReadRows, row: int) -> str:
     if row not in read.respelt:
         return ""
     (name, typed, category), *others = read.respelt[row]
-    more = f", and {listed([it[0] for it in others], 4)} likewise" if others else ""
+    more = f", and cells are respelt in {listed([it[0] for it in others], 4)} too" if others else ""
     return f"In {brief(name)}, {typed} is read as {category}{more}."
 
 

@@ -24,6 +24,7 @@ from chunkwise.tables.categories import categories_in, hashed_categories
 from chunkwise.tables.cells import shown
 from chunkwise.tables.imputation import in_pandas_or_numpy
 
+# Given plain `object`, pandas looks it up under catch_warnings, which is not safe on threads.
 _OBJECT = np.dtype(object)
 _FAR, _FEWEST_FOR_RANGE = 20, 20  # a factor beyond the background's range, and its cells
 
@@ -128,7 +129,7 @@ class RowReader:
     def _respell_background(self, name: Hashable) -> None:
         column = self.background[name]
         if spellings := {it: own for it, own in self._spellings(name, column) if _is_new(it, own)}:
-            cells = column.astype(object).map(lambda cell: spellings.get(cell, cell))
+            cells = column.astype(_OBJECT).map(lambda cell: spellings.get(cell, cell))
             self.background = self.background.copy()
             self.background[name] = cells.astype(
                 "category" if _is_category(column) else column.dtype
@@ -152,7 +153,7 @@ class RowReader:
         """Return a column's values, and which of them the background's dtype can hold."""
         own, dtype = self.types[name], usual.dtype
         if own.kind != "text" and kind_of(given) == "text":
-            given = self._parsed(name, given.astype(object), read)
+            given = self._parsed(name, given.astype(_OBJECT), read)
         read.given[name], read.changed[name] = given, set()
         cells = self._as_categories(name, given, read) if own.categories else given
         is_gap = cells.isna().to_numpy()
@@ -190,7 +191,7 @@ class RowReader:
         elif not (isinstance(dtype, pd.StringDtype) and infer_dtype(cells) == "string"):
             can_hold = cache(partial(_can_hold, dtype))
             refused = np.array([not (is_scalar(cell) and can_hold(cell)) for cell in cells], bool)
-        for row, cell in cells[refused].astype(object).items():
+        for row, cell in cells[refused].astype(_OBJECT).items():
             read.problems.setdefault(row, f"The row's {brief(name)} is {brief(cell)}, {why}.")
         return cells, fits
 
@@ -220,12 +221,12 @@ class RowReader:
                 read.problems.setdefault(row, problems[0])
             for note in [*notes.values(), *([f"In {brief(name)}, {remark}."] if remark else [])]:
                 read.remark([row], note)
-        return pd.Series(cells, given.index, object)
+        return pd.Series(cells, given.index, _OBJECT)
 
     def _as_categories(self, name: Hashable, given: pd.Series, read: ReadRows) -> pd.Series:
         """Respell what stands for one of the categories, and remark on what stands for none."""
         own, cells = self.types[name], given
-        unusual = given[~given.isin(own.categories) & given.notna()].astype(object)
+        unusual = given[~given.isin(own.categories) & given.notna()].astype(_OBJECT)
         unusual = unusual[np.array([is_scalar(cell) for cell in unusual], bool)]
         spellings = dict(self._spellings(name, unusual))
         for cell, rows in unusual.groupby(unusual, sort=False).groups.items():
@@ -240,7 +241,7 @@ class RowReader:
                     unseen = f"the model was not fitted on {typed}; it knows"
                 read.remark(rows, f"In {brief(name)}, {unseen} {some}.")
             if category != cell:
-                cells = given.astype(object).copy() if cells is given else cells
+                cells = given.astype(_OBJECT).copy() if cells is given else cells
                 cells[rows] = category
                 read.changed[name].update(rows)
         return cells
@@ -252,11 +253,11 @@ def _columns_of(row: object, every_column: pd.Index) -> dict[str, pd.Series]:
             raise InputError(f"Give one row to explain, not {len(row):,}: X.iloc[[0]], say.")
         return {str(name): column.reset_index(drop=True) for name, column in row.items()}
     if isinstance(row, np.ndarray | list | tuple):
-        cells = np.asarray(row, dtype=object).ravel()
+        cells = np.asarray(row, dtype=_OBJECT).ravel()
         if len(cells) == len(every_column):
             row = dict(zip(every_column, cells, strict=True))
     if isinstance(row, pd.Series | Mapping):
-        return {str(name): pd.Series([cell], dtype=object) for name, cell in row.items()}
+        return {str(name): pd.Series([cell], dtype=_OBJECT) for name, cell in row.items()}
     raise InputError(
         f"The row must be a Series, a dict, a DataFrame of one row, or {len(every_column):,} cells "
         f"in the background's order, not {brief(row)}."
@@ -301,7 +302,7 @@ def _can_hold(dtype: Any, cell: Any) -> bool:
     with suppress(TypeError, ValueError, OverflowError):
         # pandas would guess at the order of a date's parts, with a warning.
         if not (isinstance(cell, str) and dtype.kind in "mM"):
-            kept = pd.Series([cell], dtype=object).astype(dtype).iloc[0]
+            kept = pd.Series([cell], dtype=_OBJECT).astype(dtype).iloc[0]
             return bool(pd.isna(kept) if pd.isna(cell) else kept == cell)
     return False
 
@@ -310,6 +311,6 @@ def _cast(cells: pd.Series, dtype: Any) -> pd.Series:
     if _is_category(cells) and isinstance(dtype, pd.CategoricalDtype):
         return cells.cat.set_categories(dtype.categories, dtype.ordered)
     if dtype.kind in "iuf" and cells.dtype != dtype and cells.hasnans:
-        cells = cells.astype(object).where(cells.notna(), np.nan)
+        cells = cells.astype(_OBJECT).where(cells.notna(), np.nan)
     with np.errstate(over="ignore"):
         return cells.astype(dtype)
