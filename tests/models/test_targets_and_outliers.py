@@ -27,6 +27,7 @@ CATBOOST = {"iterations": 3, "verbose": 0, "allow_writing_files": False, "thread
     "make",
     [
         lambda: LINEAR,
+        lambda: cw.load_model(LINEAR.predict, outputs="scores"),
         lambda: MultiOutputRegressor(KNeighborsRegressor()).fit(X, TARGETS),
         lambda: XGBRegressor(n_estimators=2, n_jobs=1).fit(X, TARGETS).get_booster(),
         lambda: CatBoostRegressor(**CATBOOST, loss_function="MultiRMSE").fit(X, TARGETS),
