@@ -148,6 +148,18 @@ def test_so_is_one_that_a_sample_for_h_misses():
     assert 0 < truth.value < 2 * sampled.stderr < 0.1
 
 
+def test_noise_on_mixed_rows_alone_is_not_called_exact():
+    real, noise = set(zip(SMALL.a, SMALL.b, SMALL.c, strict=True)), np.random.default_rng(0)
+
+    def model(rows):
+        is_mixed = [it not in real for it in zip(rows.a, rows.b, rows.c, strict=True)]
+        return rows.a + noise.normal(size=len(rows)) * is_mixed
+
+    with pytest.warns(cw.ChunkwiseWarning, match="not deterministic"):
+        found = cw.explain_rows(model, SMALL[:2], SMALL, scale="score")
+    assert (found.stderr > 0).all(axis=None)
+
+
 def boosted(level, spread):
     return XGBRegressor(n_estimators=30, max_depth=3, n_jobs=1).fit(SMALL, level + spread * SIGNAL)
 

@@ -98,7 +98,7 @@ def test_many_columns_are_estimated_within_the_budget():
     truth = (weights * (table.iloc[0] - table.mean())).to_numpy()
     assert e.values == pytest.approx([truth[:3].sum(), *truth[3:]])
     assert [column.value for column in e.chunks[0].children] == pytest.approx(truth[:3])
-    assert sum(sizes) == (e.calls - 2) * 40 + 1 + 16  # the row alone, and in a mixed batch
+    assert sum(sizes) == (e.calls - 3) * 40 + 2 + 16  # the row alone twice, and in a mixed batch
     assert (e.exact, e.calls <= 150) == (False, True)
 
 
