@@ -87,7 +87,7 @@ def identity_of(model: TextModel, given: object) -> dict[str, object]:
     is_path = isinstance(given, str | Path) and Path(info.name).exists()
     name = Path(info.name).resolve().name if is_path else info.name
     named = {"model": name, "revision": info.revision, "window": None, **dict(info.details)}
-    return named | model.provenance.digests()
+    return {**named, **model.provenance.digests()}
 
 
 def seed_for(text: ModelInput, settings: Settings) -> int:

@@ -59,7 +59,6 @@ class Scores:
     ) -> None:
         self.hit_floor = False
         self.are_exclusive = True  # in every answer so far
-        self.may_be_stale = False
         self.meter, self._kept, self._model = meter, kept, model
         has_cache = kept is not None or (model and model.cache)
         self.recall = Recall(kept, model) if has_cache else None
@@ -106,6 +105,8 @@ class Scores:
             if self.recall and (stored := self.recall.repeat(repeat, own)):
                 self.meter.recalled += 1
                 found[repeat] = stored, 0
+            elif self._stands_for_its_repeat(own):
+                found[repeat] = self._known[own]
             else:
                 waiting[repeat] = each
         if waiting:
@@ -115,7 +116,7 @@ class Scores:
     def beside(self, known: Masked, other: Masked) -> Outputs:
         """Score one input afresh in a batch with another, which is remembered if it is new.
 
-        A cache on disk keeps such a repeat too, so a later run finds the same noise at no cost.
+        A cache keeps such a repeat too, so a later run finds the same noise at no cost.
         """
         [first] = known.inputs
         self._repeats[own := _digest(known, first)] += 1
@@ -145,6 +146,11 @@ class Scores:
         """Keep a noisy model's scores from another question, whose check might miss the noise."""
         if self._kept is not None:
             self._kept[_NOISY] = next(iter(self._known.values()))
+
+    def _stands_for_its_repeat(self, key: bytes) -> bool:
+        """With the server gone, scores go by the whole text's repeat. Labels may be sampled."""
+        is_offline = bool(self.recall and self.recall.unreachable and key in self._known)
+        return is_offline and self._known[key][0].kind != "one-hot probabilities"
 
     def _in_parts(self, masked: Masked) -> Iterator[list[tuple[bytes, Any]]]:
         """Yield the inputs with their keys, as many at a time as probes are chosen among."""
@@ -205,7 +211,7 @@ class Scores:
                 self._remember(lasting)
             if self.recall:
                 rows = {key: outputs.row(at) for key, (_, at) in new.items()}
-                self.recall.keep(rows, repeats=but_for)
+                self.recall.keep(rows)
 
         self._call(masked, list(waiting.values()), receive)
         return answered

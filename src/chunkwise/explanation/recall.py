@@ -6,7 +6,6 @@ to be undone when a series turns out to be another model's.
 """
 
 from collections import defaultdict
-from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -98,10 +97,9 @@ class Recall:
         """Say whether a series that can be believed about one input has an answer to another."""
         return any(self._believes(series, beside) for series in self._look_up(key))
 
-    def keep(self, answers: Answers, repeats: Container[bytes] = ()) -> None:
-        """Only the disk keeps repeats."""
+    def keep(self, answers: Answers) -> None:
         if self._kept is not None:
-            lasting = {k: it for k, it in answers.items() if not (k in repeats or is_failure(it))}
+            lasting = {k: it for k, it in answers.items() if not is_failure(it)}
             self._kept.update({self._prefix + key: (it, 0) for key, it in lasting.items()})
         if self._shelf and answers:
             self._shelf.put(answers)

@@ -10,12 +10,12 @@ from typing import Any
 
 from chunkwise.errors import InputError, brief, counted
 from chunkwise.jobs.dispatch import RESULTS_ASKED_AGAIN, Dispatcher, Executor
+from chunkwise.jobs.identity import differing, is_digest
 from chunkwise.jobs.job import Job
 from chunkwise.jobs.local import locally
 from chunkwise.jobs.options import JobOptions
 from chunkwise.jobs.ray import on_ray
 from chunkwise.jobs.store import Entry, Store, writing
-from chunkwise.models.provenance import differing, is_digest
 from chunkwise.progress import duration, progress_bar, quiet_if, roughly, say, shows_bars
 
 _RESULTS_FOR_A_NEW_DIGEST = 200

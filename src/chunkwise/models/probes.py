@@ -47,7 +47,7 @@ def most_telling(
         by_size, part = np.argsort(masks.sum(axis=1), kind="stable"), _MOST_CANDIDATES // 4
         others = np.random.default_rng(0).choice(by_size[part:-part], 2 * part, replace=False)
         places = np.r_[by_size[:part], others, by_size[-part:]]
-    masks, answers = masks[places], [answers[at] for at in places]
+    masks, answers = masks[places], [answers[at] for at in places.tolist()]
     chosen = _by_labels(masks, answers, count, is_sampled) if are_only_labels(answers) else []
     while len(chosen) < min(count, len(masks)):
         chosen.append(_parting_most(masks, chosen))

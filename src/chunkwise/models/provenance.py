@@ -9,7 +9,6 @@ from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
-from chunkwise.importing import IMPORT_PATH
 from chunkwise.models.weights import weights_digest
 
 _READ_AT_ONCE = 2**20  # bytes
@@ -21,12 +20,6 @@ _IN_A_FOLDER = (
     *("tokenizer.json", "*vocab*", "merges.txt", "special_tokens_map.json", "added_tokens.json"),
 )
 _SUBFOLDERS = ("onnx", "[0-9]_*")  # the second are a sentence encoder's modules
-# For each digest of files in a job's record of its models: the entries that only name that model.
-_NAMED_BY = {
-    "its file": ("model", "its name", "file", "adapter of"),
-    "the twin's file": ("twin",),
-    "the untrained's file": ("untrained",),
-}
 
 
 class Provenance:
@@ -56,7 +49,7 @@ class Provenance:
 
     @cached_property
     def files(self) -> str | None:
-        """This digests the files' bytes. It is None if there are none, or they have since changed."""
+        """This digests the files' bytes. It is None if there are none, or they have changed."""
         found = blake2b(digest_size=8)
         with suppress(OSError):
             for path in self._files:
@@ -70,26 +63,6 @@ class Provenance:
     def digests(self, whose: str = "its") -> dict[str, str | None]:
         """Return what a job records. An object may be refitted in place, so it is read anew."""
         return {f"{whose} file": self.files, f"{whose} weights": weights_digest(self.given)}
-
-
-def is_digest(entry: str) -> bool:
-    return entry.endswith((" file", " weights"))
-
-
-def differing(then: dict[str, Any], now: dict[str, Any], may_edit_code: bool = False) -> list[str]:
-    """Return the entries in which two records of a job's models show different models.
-
-    A digest counts only if both have it, since earlier releases recorded none. The same files
-    under another name are the same model, but a module's objects differ by their names alone.
-    """
-    excused = {it for it in then | now if is_digest(it) and not (then.get(it) and now.get(it))}
-    for files, names in _NAMED_BY.items():
-        is_module = any(IMPORT_PATH.fullmatch(str(now.get(name))) for name in names)
-        if is_module and may_edit_code:
-            excused.add(files)
-        elif not is_module and now.get(files) and now[files] == then.get(files):
-            excused.update(names)
-    return [it for it in then | now if it not in excused and then.get(it) != now.get(it)]
 
 
 def _files_at(path: Path, seen: set[Path]) -> Iterator[Path]:

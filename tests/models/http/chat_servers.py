@@ -2,8 +2,8 @@
 
 ``OpenAi`` follows openai-python's types and the errors that its users report; ``Vllm`` follows
 ``vllm/entrypoints``; ``LlamaCpp`` follows ``tools/server`` and the real server's replies;
-``Ollama`` follows ``openai/openai.go`` and ``llm/llama_server.go``. ``DeepSeek`` and ``Gemini`` follow
-the replies that their users report.
+``Ollama`` follows ``openai/openai.go`` and ``llm/llama_server.go``. ``DeepSeek`` and ``Gemini``
+follow the replies that their users report.
 """
 
 import re

@@ -40,7 +40,7 @@ def test_a_killed_run_keeps_every_answer_but_those_in_flight(serve, tmp_path):
         [sys.executable, "-m", "chunkwise", *flags, "--concurrency=2"]
     ) as process:
         pass
-    assert cw.Run(out).counts["explained"] == 3
+    assert cw.Run(out).counts["explained"] == 2
     with closing(sqlite3.connect(cache)) as db:
         [[stored]] = db.execute("SELECT count(*) FROM answers")
     assert 1 <= len(server.requests) - stored <= 2

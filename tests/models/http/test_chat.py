@@ -14,6 +14,7 @@ from models.http.chat_servers import (
     Ollama,
     OpenAi,
     Reasoning,
+    Sampling,
     Thinking,
     Vllm,
     chatty,
@@ -136,6 +137,20 @@ def test_without_log_probabilities_the_answer_is_a_hard_label(serve, kind):
     assert e.values == pytest.approx(shapley(lambda text: float(keyword_logits([text])[0] > 0)))
     assert noted(e, "only a label")
     assert e.probability is None
+
+
+@pytest.mark.filterwarnings("ignore:The model is not deterministic")
+@pytest.mark.parametrize("bias", [2, 0.5])
+def test_labels_drawn_at_random_are_noisy_and_the_intervals_say_so(serve, bias):
+    server = serve(Sampling, answers=lambda it: leaning(it, bias))
+    model = load(server, concurrency=1)
+    truth = shapley(lambda text: leaning(text, bias)["Yes",])
+    results = [cw.explain(model, REVIEW, label="Yes") for _ in range(10)]
+    assert all("temperature" not in request for *_, request in server.requests[-100:])
+    for e in results:
+        assert (e.exact, e.stderr.min() > 0, noted(e, "not deterministic")) == (False, True, True)
+    assert np.mean([abs(e.values - truth) <= 1.96 * e.stderr for e in results]) >= 0.9
+    assert np.mean([e.stderr for e in results]) < 0.25
 
 
 @pytest.mark.parametrize("lists_others", [True, False])
@@ -293,7 +308,7 @@ def test_the_cost_is_said_before_the_first_request(serve, capsys):
     server = serve(Vllm, proxy=lambda *_: said.append(capsys.readouterr().err))
     e = cw.explain(load(server, prompt="Read with care. " * 20 + PROMPT), SHORT, progress=True)
     assert (
-        said[0] == "Explaining 2 sentences: at most 10 model calls, of up to about 1,400 tokens.\n"
+        said[0] == "Explaining 2 sentences: at most 26 model calls, of up to about 3,600 tokens.\n"
     )
     assert f"{e.calls} model calls of {e.tokens:,} tokens" in e.to_html()
 
@@ -305,7 +320,7 @@ def test_the_cap_is_never_passed_and_the_cache_loses_nothing(serve, tmp_path):
     assert 500 < server.tokens_billed <= 700
     e = cw.explain(load(server, cache=cache), REVIEW)
     assert e.values == pytest.approx(REVIEW_VALUES)
-    assert len(server.inputs) - len(set(server.inputs)) <= 1 + 5  # the self-check, and probes
+    assert len(server.inputs) - len(set(server.inputs)) <= 4 + 5  # repeats for noise, and probes
 
 
 def test_a_cap_that_comes_late_leaves_the_estimate_so_far(serve):
@@ -327,7 +342,7 @@ def test_a_run_stops_at_the_cap_and_goes_on(serve, command, tmp_path, has_cache)
     flags += ["--cache", tmp_path / "answers"] * has_cache
     status, out, err = command(*flags, "--max-tokens", 800)
     assert (status, server.tokens_billed <= 800) == (5, True)
-    assert "80 model calls and 4,600 tokens" in err
+    assert "210 model calls and 12,000 tokens" in err
     assert "Stopped at --max-tokens" in out
     status, out, _ = command(*flags, "--json")
     assert json.loads(out)["explained"] == 8

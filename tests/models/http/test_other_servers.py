@@ -37,7 +37,7 @@ def test_each_protocol(serve, kind, path, options):
     e = cw.explain(cw.load_model(server.url + path, labels=LABELS, **options), REVIEW)
     assert (e.label, e.calls) == ("fine", len(server.inputs))
     assert e.values == pytest.approx(REVIEW_VALUES)
-    assert len(server.requests) == 3
+    assert len(server.requests) == 4  # the whole, the self-check, the rest, and some repeats
 
 
 @pytest.mark.parametrize(

@@ -130,7 +130,7 @@ def test_checks_stay_within_the_budget(pair):
 def test_a_cache_keeps_drafts_apart_from_real_scores(pair, tmp_path, is_on_disk):
     cache = tmp_path / "cache" if is_on_disk else cw.Cache()
     first, second = (cw.explain(pair, TEXT, cache=cache) for _ in range(2))
-    assert second.calls <= 3
+    assert second.calls <= 6  # the self-check, and probes of a network that may have been trained
     assert (second.draft, second.values.tolist()) == (first.draft, first.values.tolist())
     after, fresh = (cw.explain(pair, TEXT, estimator="exact", cache=it) for it in (cache, None))
     assert after.calls >= fresh.calls - 6 - 5  # the ends and checks, and the flip
