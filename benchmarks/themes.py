@@ -1,6 +1,7 @@
 """Themes: whether a planted shortcut comes first, whether intervals hold, and what they cost.
 
-The constants were chosen on other plantings and corpora, and the intervals' on other passages.
+The constants were chosen on other plantings and corpora, and the way of measuring on other
+passages and draws.
 Name the parts to run: planted, intervals, scale.
 """
 
@@ -9,20 +10,21 @@ import sys
 import tempfile
 import time
 from dataclasses import replace
+from functools import cache
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import data_file, in_a_fresh_process, machine, peak_megabytes
+from common import WORK, data_file, in_a_fresh_process, machine, peak_megabytes
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 import chunkwise as cw
 from chunkwise.corpus.grouping import fit_grouping
-from chunkwise.corpus.measuring import interval_of
-from chunkwise.corpus.tally import Mean
+from chunkwise.corpus.tally import Effect
+from chunkwise.corpus.terms import Said
 from chunkwise.jobs.store import Answer, Entry, writing
 
 CORPORA = {"hyperpartisan": "hyperpartisan", "review_polarity": "negative"}
@@ -53,7 +55,7 @@ PLANTINGS = {
 }
 NAMES = "Ada Bo Cyril Dita Emil Fay Goran Hana Ivo Jun Kai Lena Milo Nia Otto Pia".split()  # noqa: SIM905
 DAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday".split()  # noqa: SIM905
-EXPLAINED, SENTENCES = 200, 7
+EXPLAINED, SENTENCES, TRAINED = 200, 7, 600
 
 
 def sentences_of(text):
@@ -99,36 +101,71 @@ def additive(documents, labels):
     return counts.transform([it for each in documents for it in each]) @ weights
 
 
+def by_word_counts(rows, part):
+    """Return each document's sentences, and their values for two labels: (sentences, labels)."""
+    documents = [sentences_of(text)[part] for text in rows.text]
+    values = additive(documents, rows.label)
+    ends = np.cumsum(list(map(len, documents)))[:-1]
+    return list(zip(documents, np.split(np.c_[-values, values], ends), strict=True))
+
+
+def by_tfidf(rows, part):
+    """The same for a model that is not additive, really explained. The run is kept."""
+    texts = ["\n\n".join(sentences_of(text)[part] or [text]) for text in rows.text]
+    model = make_pipeline(TfidfVectorizer(), LogisticRegression(C=10, max_iter=300))
+    model.fit(texts[-TRAINED:], rows.label[-TRAINED:])
+    run = cw.explain_corpus(model, texts[:-TRAINED], WORK / "themes", progress=False)
+    explanations = [result.explanation for result in run]
+    return [
+        ([it.text for it in e.chunks], np.transpose([e.for_label(it).values for it in e.labels]))
+        for e in explanations
+    ]
+
+
+def judged(documents, size, rng):
+    """Yield each theme of a random draw, with its mean value in all the other documents."""
+    order = rng.permutation(len(documents))
+    drawn, others = ([documents[at] for at in part] for part in (order[:size], order[size:]))
+    grouping = fit_grouping(drawn)
+    effects = [Effect(group.sign) for group in grouping.groups]
+    for texts, values in drawn:
+        for at, members in grouping.members(texts).items():
+            effects[at].add(values[:, grouping.groups[at].column], *members)
+    group_of = np.array(grouping.assign(text for texts, _ in others for text in texts))
+    values = np.concatenate([values for _, values in others])
+    for at, (group, effect) in enumerate(zip(grouping.groups, effects, strict=True)):
+        elsewhere = values[group_of == at, group.column]
+        if effect.is_borne_out and len(elsewhere) >= effect.whole.size:
+            yield effect, elsewhere.mean()
+
+
+def cover(name, documents, seed):
+    for size, draws in ((30, 100), (100, 100), (300, 30)):
+        rng = np.random.default_rng([seed, size])
+        found = [it for _ in range(draws) for it in judged(documents, size, rng)]
+        same_way = [effect.sign * truth > 0 for effect, truth in found]
+        intervals = [(*effect.interval, truth) for effect, truth in found if effect.measured_on]
+        # To an additive model a recurring sentence is always worth the same, and cannot miss.
+        intervals = [it for it in intervals if it[1] - it[0] > 1e-6]
+        held = [low <= truth <= high for low, high, truth in intervals]
+        clear = [low <= truth <= high for low, high, truth in intervals if low * high > 0]
+        print(
+            f"{name}, {size} documents: {len(found) / draws:.1f} themes a draw, of which "
+            f"{np.mean(same_way):.1%} push the same way elsewhere. Of the {len(held)} that have "
+            f"an interval ({len(held) / draws:.1f} a draw), {np.mean(held):.1%} cover the mean "
+            f"there; of the {len(clear)} that exclude zero, {np.mean(clear):.1%}.",
+            flush=True,
+        )
+
+
 def intervals():
     """Themes are found in some documents, and their intervals held against all the rest."""
-    for name, rows, part in [
-        ("imdb", table("imdb")[-3000:], slice(10)),
-        ("review_polarity", table("review_polarity"), slice(-10, None)),
-    ]:
-        documents = [sentences_of(text)[part] for text in rows.text]
-        values = additive(documents, rows.label)
-        owner = np.repeat(range(len(documents)), list(map(len, documents)))
-        texts = [it for each in documents for it in each]
-        for size, rounds in ((100, 8), (300, 4)):
-            held, same_way = [], []
-            for first in range(0, size * rounds, size):
-                chosen = range(first, first + size)
-                grouping = fit_grouping((documents[d], values[owner == d, None]) for d in chosen)
-                group, is_in = np.array(grouping.assign(texts)), np.isin(owner, chosen)
-                for at in range(len(grouping.groups)):
-                    mean, elsewhere = Mean(), values[(group == at) & ~is_in]
-                    for d in np.unique(owner[(group == at) & is_in]):
-                        own = values[(group == at) & (owner == d)]
-                        mean.add(own.sum(), len(own))
-                    low, high = interval_of(mean)
-                    if np.prod(mean.interval) > 0 and len(elsewhere) >= mean.size:
-                        held.append(low <= elsewhere.mean() <= high)
-                        same_way.append(elsewhere.mean() * mean.value > 0)
-            print(
-                f"{name}, {size} documents: of {len(held)} themes, {np.mean(held):.0%} cover the "
-                f"mean elsewhere and {np.mean(same_way):.0%} push the same way there",
-                flush=True,
-            )
+    Said.by = cache(Said.by)  # every draw reads the same sentences again
+    imdb, polarity = table("imdb")[-3000:], table("review_polarity")
+    cover("imdb, word counts", by_word_counts(imdb, slice(10)), seed=21)
+    cover("review_polarity, word counts", by_word_counts(polarity, slice(-10, None)), seed=22)
+    cover("review_polarity, whole reviews", by_word_counts(polarity, slice(None)), seed=24)
+    cover("review_polarity, TF-IDF", by_tfidf(polarity, slice(10, 18)), seed=23)
 
 
 def stored_run(count, folder):

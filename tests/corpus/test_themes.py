@@ -12,8 +12,7 @@ from support import REVIEW, REVIEW_VALUES, keyword_logits, keywords
 import chunkwise as cw
 from chunkwise.corpus import grouping
 from chunkwise.corpus.grouping import fit_grouping
-from chunkwise.corpus.measuring import interval_of
-from chunkwise.corpus.tally import Mean
+from chunkwise.corpus.tally import Effect, Mean
 
 RECORDS = reviews(100)
 PLANTED = {each["id"] for each in RECORDS if each["wordings"]}
@@ -85,17 +84,62 @@ def test_the_error_of_a_mean_is_that_of_a_regression_clustered_by_document():
     assert np.subtract(mean.interval, 1e6) == pytest.approx(fit.conf_int()[0] - 1e6, abs=1e-6)
 
 
-@pytest.mark.parametrize("sign", [1, -1])
-def test_a_themes_interval_allows_for_luck_on_the_side_of_zero_only(sign):
-    steady, few = Mean(), Mean()
-    for value in [9, 11] * 18:
-        steady.add(sign * value)
-    for value in (2, 3, 4):
-        few.add(sign * value)
-    margin, stderr = stats.t.ppf(0.975, 35) / 35**0.5, 35**-0.5
-    ends = sorted(sign * end for end in interval_of(steady))
-    assert ends == pytest.approx([10 - margin - stderr, 10 + margin])
-    assert min(sign * end for end in interval_of(few)) == 0
+def test_intervals_cover_the_true_effect_of_words_that_needed_luck_to_be_found():
+    """A sentence has one word, whose weight is known, and noise that is as large."""
+    weights = {f"w{at}": 1.5 for at in range(16)}
+    held_out, in_sample = [], []
+    for rng in map(np.random.default_rng, range(60)):
+        words = rng.choice([*weights, *(f"x{at}" for at in range(64))], (120, 6))
+        values = np.vectorize(weights.get)(words, 0.0) + rng.normal(size=words.shape)
+        # Each has a made-up word of its own too, so that no sentence recurs.
+        texts = [[f"{it} q{i}q{j}" for j, it in enumerate(row)] for i, row in enumerate(words)]
+        found = fit_grouping(zip(texts, values[..., None], strict=True))
+        effects = [Effect(group.sign) for group in found.groups]
+        truths = [[] for _ in effects]
+        for own, its_words, its_values in zip(texts, words, values, strict=True):
+            for at, members in found.members(own).items():
+                effects[at].add(its_values, *members)
+                truths[at] += [weights.get(its_words[place], 0) for place in members.chunks]
+        for effect, truth in zip(effects, map(np.mean, truths), strict=True):
+            if effect.is_borne_out and effect.measured_on:
+                held_out.append(effect.interval[0] <= truth <= effect.interval[1])
+            low, high = effect.whole.interval
+            in_sample.append(low <= truth <= high)
+    assert len(held_out) > 100
+    assert np.mean(held_out) >= 0.93
+    assert np.mean(in_sample) < 0.9  # so there was luck to be rid of
+
+
+def test_a_few_recurring_sentences_do_not_stand_for_a_theme_of_many_others():
+    effect = Effect(1)
+    for _ in range(2):
+        effect.add([0.1 + 0.2], [0], [0])
+    assert effect.interval[0] < 0.3 < effect.interval[1] < 0.30001
+    for value in range(1, 11):
+        effect.add([value], [0], [])
+    assert (effect.measured_on, effect.value) == (0, pytest.approx(55.6 / 12))
+
+
+def test_a_theme_is_measured_on_texts_that_it_was_not_found_in(tmp_path):
+    rng = np.random.default_rng(0)
+    worth = {filler(rng, "refund"): 3 + rng.normal() for _ in range(40)}
+    worth |= {filler(rng, "lawyer"): 9.0 + at for at in range(4)}  # too few for either half
+    texts = [f"{filler(rng)} {filler(rng)} {each}" for each in worth]
+
+    def model(inputs):
+        return [sum(value for each, value in worth.items() if each in it) for it in inputs]
+
+    run = cw.explain_corpus(model, [*texts, *(filler(rng) for _ in range(60))], outputs="scores")
+    themes = {theme.words[0]: theme for theme in run.themes()}
+    common, rare = themes["refund"], themes["lawyer"]
+    assert (len(common.documents), common.chunks) == (40, 40)
+    assert 12 <= common.measured_on <= 28
+    assert common.interval[0] < 3 < common.interval[1]
+    assert (rare.measured_on, rare.interval) == (0, (-np.inf, np.inf))
+    assert (rare.effect, len(rare.documents)) == (pytest.approx(10.5), 4)
+    assert "too rare for an interval" in repr(rare)
+    run.export(tmp_path / "report.html")
+    assert "10.50<small>no interval" in (tmp_path / "report.html").read_text("utf-8")
 
 
 def test_values_that_have_nothing_to_do_with_words_make_no_themes():

@@ -71,14 +71,16 @@ def trend_of(name: str, label: str, values: Floats, stderr: Floats, comparisons:
     floor = _INVISIBLE * abs(values).mean(axis=1).max() + _PRECISION * _LEAST_SIZE
     of_estimates = margins(stderr.mean(axis=1), comparisons)
     reach, value = float(np.hypot(of_cases, of_estimates)), after - before
-    smaller, larger = sorted([abs(before), abs(after)])
-    if abs(value) <= max(reach, floor):
-        verdict = "unclear"
-    elif before * after < 0 and smaller > _REVERSED * larger:
-        verdict = "reversed"
-    else:
-        verdict = "gained" if abs(after) > abs(before) else "lost"
+    verdict = "unclear" if abs(value) <= max(reach, floor) else verdict_on(before, after)
     return Trend(name, label, before, after, value - reach, value + reach, verdict, count)
+
+
+def verdict_on(before: float, after: float) -> str:
+    """Name a change that is known to be real."""
+    smaller, larger = sorted([abs(before), abs(after)])
+    if before * after < 0 and smaller > _REVERSED * larger:
+        return "reversed"
+    return "gained" if abs(after) > abs(before) else "lost"
 
 
 def ranked(trends: Iterable[Trend]) -> tuple[Trend, ...]:

@@ -1,5 +1,6 @@
 """One text before two models."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,11 +9,14 @@ import numpy as np
 from chunkwise.attribution.game import Floats, Masks
 from chunkwise.comparing.margins import beyond, least_change, margins, shifts_of
 from chunkwise.comparing.record import Change
+from chunkwise.corpus.truths import knows_one_label
 from chunkwise.explanation.parts import Z_95
 from chunkwise.explanation.record import Explanation
-from chunkwise.models.outputs import label_key
+from chunkwise.models.outputs import label_key, written_labels
 
-_NO_LABEL = "no label"
+
+def written_decision(labels: Iterable[str]) -> str:
+    return written_labels(sorted(labels), ", ")
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,7 @@ class Account:
     read: int  # characters
     labels: tuple[str, ...]
     applying: tuple[str, ...] | None  # the decision; None for a bare score
+    knows_one_label: bool  # of the several that may apply
     is_mirrored: bool  # two rivals, whose values say the same
     noise: float
     ends: Floats  # (score, base and probability or NaN; labels)
@@ -37,18 +42,16 @@ class Account:
         def spelt(label: str) -> str:
             return label if has_twins else spelling.setdefault(keys[label], label)
 
-        keys = {label: label_key(label) for label in (*e.labels, e.predicted)}
+        keys = {label: label_key(label) for label in (*e.labels, *(e.predicted_labels or ()))}
         has_twins = len(set(keys.values())) < len(keys)  # then only spelling tells them apart
-        applying: list[str] | None = [e.predicted]
-        if not e.exclusive:
-            likely = sorted(it.label for it in e.outcomes if (it.probability or 0) >= 0.5)
-            applying = None if e.probability is None else likely
+        applying = e.predicted_labels
         return cls(
             text=e.text,
             spans=tuple((chunk.start, chunk.end) for chunk in e.chunks),
             read=len(e.text) - sum(span.end - span.start for span in e.unread),
             labels=tuple(map(spelt, e.labels)),
             applying=None if applying is None else tuple(sorted(map(spelt, applying))),
+            knows_one_label=knows_one_label(e),
             is_mirrored=e.exclusive and len(e.labels) == 2 and e.settings.scale != "logit",
             noise=e.noise,
             ends=np.array([(it.score, it.base, it.probability) for it in e.outcomes], float).T,
@@ -87,7 +90,7 @@ class Pair:
     def decisions(self) -> tuple[str, str] | None:
         if self.old.applying is None or self.new.applying is None:
             return None
-        return ", ".join(self.old.applying) or _NO_LABEL, ", ".join(self.new.applying) or _NO_LABEL
+        return written_decision(self.old.applying), written_decision(self.new.applying)
 
     @property
     def differs(self) -> bool:

@@ -66,7 +66,7 @@ class Trend:
     before: float
     after: float
     low: float | None  # the interval of ``value``, which allows for how many were compared
-    high: float | None  # None for a sample of one
+    high: float | None  # None for a sample of one, or a theme too rare to measure apart
     verdict: str  # "gained", "lost", "reversed" or "unclear"
     count: int  # the different documents that hold the theme, or the rows
     examples: tuple[str, ...] = ()  # of a theme: the chunks that moved most

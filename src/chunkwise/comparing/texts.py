@@ -4,12 +4,13 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from chunkwise.comparing.pair import Account, Pair
+from chunkwise.comparing.pair import Account, Pair, written_decision
 from chunkwise.comparing.record import Change, Comparison
 from chunkwise.comparing.refusals import check_alike, refusal
 from chunkwise.comparing.themes import changed_themes
+from chunkwise.corpus.held import Held
 from chunkwise.corpus.results import Run
-from chunkwise.corpus.truths import Truths
+from chunkwise.corpus.truths import ONE_LABEL_KNOWN, Labels, Truths
 from chunkwise.errors import counted, listed
 from chunkwise.explanation.record import Explanation
 from chunkwise.jobs.store import reading
@@ -26,8 +27,7 @@ _REMARKS = {
     "compared, and the others count among the rest.",
     "label": "Explained for another label in each run, so that only their decisions are compared: "
     "{}. To compare their chunks, give both runs the same label.",
-    "one of many": "Integrated Gradients stores one label of the several that may apply, so only "
-    "that one counts as the decision: {}.",
+    "one of many": ONE_LABEL_KNOWN,
     "rough": "Estimates ended short of their tolerance in {}, whose wide error bars may hide a "
     "change; a larger budget narrows them.",
 }
@@ -42,12 +42,14 @@ class _Side:
     question: dict[str, object] = field(default_factory=dict)
     labels: dict[str, None] = field(default_factory=dict)
     documents: int = 0
+    notes_on_truths: list[str] = field(default_factory=list)
 
     def accounts(
         self, spelling: dict[object, str]
-    ) -> Iterator[tuple[str, str | None, Explanation, Account]]:
+    ) -> Iterator[tuple[str, Labels | None, Explanation, Account]]:
         with reading(self.run.folder) as store:
             truths = Truths(store)
+        blanks = 0
         for result in self.run:
             self.documents += 1
             if (e := result.explanation) is not None:
@@ -55,7 +57,9 @@ class _Side:
                 self.question = {name: getattr(e.settings, name) for name in _QUESTION}
                 account = Account.of(e, spelling)
                 self.labels |= dict.fromkeys([*account.labels, *(account.applying or ())])
-                yield result.id, truths.of(result.truth, e), e, account
+                blanks += result.truth is None
+                yield result.id, truths.labels_of(result.truth, e), e, account
+        self.notes_on_truths = truths.notes(blanks)
         if not self.question:
             raise refusal(f"{self.run.folder} has no explained document. Resume that run first.")
 
@@ -63,23 +67,25 @@ class _Side:
 def compare_texts(first: Run, second: Run) -> Comparison:
     """Documents are paired by their text, so neither ids nor order need agree."""
     old, new, spelling = _Side(first), _Side(second), dict[object, str]()
-    waiting = defaultdict[object, deque[tuple[str, str | None, bool, Account]]](deque)
-    for name, truth, e, account in old.accounts(spelling):
-        waiting[e.text, e.parts].append((name, truth, e.converged, account))
+    waiting = defaultdict[object, deque[tuple[str, Labels | None, bool, Account]]](deque)
+    for name, labels, e, account in old.accounts(spelling):
+        waiting[e.text, e.parts].append((name, labels, e.converged, account))
 
     met, decisions, changes = Counter[str](), Counter[tuple[str, str]](), list[Change]()
     distinct: dict[object, Pair] = {}
+    held = Held()
     for _, later_truth, e, account in new.accounts(spelling):
         check_alike(old.question, new.question)
         if not (copies := waiting.get((e.text, e.parts))):
             continue
-        name, truth, converged, earlier = copies.popleft()
+        name, labels, converged, earlier = copies.popleft()
         distinct[earlier.text, e.parts] = pair = Pair(earlier, account)
         met.update(["compared", *_remarks(pair), *["rough"] * (not (converged and e.converged))])
         if pair.decisions and not pair.is_chance:
             decisions[pair.decisions] += 1
-        truth = matching_label(truth or later_truth or "", (*old.labels, *account.labels))
-        met["one of many"] += e.settings.method == "ig" and bool(pair.decisions) and not e.exclusive
+        held.add(e)
+        truth = _spelt(later_truth if labels is None else labels, (*old.labels, *new.labels))
+        met["one of many"] += earlier.knows_one_label or account.knows_one_label
         met["judged"] += truth is not None
         changes += filter(None, [pair.change(name, truth)])
     _check_shared(old, new, met)
@@ -98,8 +104,15 @@ def compare_texts(first: Run, second: Run) -> Comparison:
         groups=(),
         corrected=sum(truth == now for truth, _, now in flips) if met["judged"] else None,
         broken=sum(truth == was for truth, was, _ in flips) if met["judged"] else None,
-        notes=tuple(_notes(old, new, met)),
+        notes=(*held.notes(), *_notes(old, new, met)),
     )
+
+
+def _spelt(truth: Labels | None, known: tuple[str, ...]) -> str | None:
+    """Write the true labels as the decision that would be right."""
+    if truth is None:
+        return None
+    return written_decision(matching_label(label, known) or label for label in truth)
 
 
 def _remarks(pair: Pair) -> Iterator[str]:
@@ -141,6 +154,8 @@ def _notes(old: _Side, new: _Side, met: Counter[str]) -> Iterator[str]:
             )
         if only := [label for label in own.labels if label not in other.labels]:
             yield f"Labels that only the {name} run has: {listed(only)}."
+    if met["judged"]:
+        yield from dict.fromkeys([*old.notes_on_truths, *new.notes_on_truths])
     for name, remark in _REMARKS.items():
         if met[name]:
             yield remark.format(counted(met[name], "document"))

@@ -2,11 +2,15 @@
 
 Each cue claims the chunks that have it and that no earlier cue has claimed, so the list of
 cues sorts any chunk by its text alone.
+
+Of thousands of words, some are found partly because their sentences were strong by luck, and the
+same sentences would then overstate their effect. So words are sought in each half of the documents
+apart, which leaves the other half to measure them.
 """
 
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +23,8 @@ from chunkwise.attribution.game import Floats
 from chunkwise.corpus.terms import Said
 
 Indices = NDArray[np.intp]
+
+BOTH_HALVES = frozenset([0, 1])
 
 _MOST_CUES = 300  # of each sort
 _FEWEST_DOCUMENTS = 3  # for a word; a whole sentence needs only to recur
@@ -33,6 +39,7 @@ class Cue:
     column: int
     sign: int
     chunks: Indices  # those that it claims
+    found_in: frozenset[int] = BOTH_HALVES  # of the documents; their values cannot measure it
 
 
 def incidence(rows: Iterable[Iterable[str]]) -> tuple[Any, list[str]]:
@@ -56,15 +63,23 @@ def by_document(document: Indices) -> Any:
     return sparse.csr_array((np.ones(len(document)), (document, np.arange(len(document)))))
 
 
-def find_cues(said: Sequence[Said], document: Indices, values: Floats) -> list[Cue]:
-    """``document`` (chunks) numbers them in order, and ``values`` is (chunks, labels)."""
+def find_cues(said: Sequence[Said], document: Indices, half: Indices, values: Floats) -> list[Cue]:
+    """Return the cues in order of precedence.
+
+    ``document`` (chunks) numbers each chunk's document, ``half`` (chunks) says which half that is
+    in, and ``values`` is (chunks, labels).
+    """
     has, keys = incidence(each.cues() for each in said)
-    spread = np.bincount((by_document(document) @ has).indices, minlength=len(keys))
-    is_wording = np.array([key.startswith("=") for key in keys])
-    search = _Search(has.tocsc(), keys, document, values)
-    stock = list(search.best_first(np.flatnonzero(is_wording & (spread > 1)), -np.inf))
-    words = np.flatnonzero(~is_wording & (spread >= _FEWEST_DOCUMENTS))
-    return [*stock, *search.best_first(*search.beyond_chance(words))]
+    whole = _Search(has.tocsc(), keys, document, values)
+    # A sentence that recurs has no other words to be lucky in, so every document measures it.
+    cues = [replace(cue, found_in=frozenset()) for cue in whole.sentences()]
+    for own in np.unique(half).tolist():
+        rows = np.flatnonzero(half == own)
+        part = _Search(has[rows].tocsc(), keys, document[rows], values[rows])
+        part.sentences()
+        cues += whole.claimed(replace(cue, found_in=frozenset([own])) for cue in part.words())
+    # These are too rare to stand out in a half. Their direction is known, but not their size.
+    return [*cues, *whole.words()]
 
 
 class _Search:
@@ -73,6 +88,8 @@ class _Search:
     def __init__(self, has: Any, keys: list[str], document: Indices, values: Floats) -> None:
         self._has, self._keys, self._document, self._values = has, keys, document, values
         self._free = np.ones(len(values), bool)
+        self._spread = np.bincount((by_document(document) @ has).tocsr().indices, None, len(keys))
+        self._is_wording = np.array([key.startswith("=") for key in keys])
         self._weakest = max(_WEAKEST * np.abs(values).max(axis=1).mean(), 1e-9)
         # Normal scores, so that one extreme chunk cannot vouch for all of its words.
         self._scores = ndtri(rankdata(values, axis=0) / (len(values) + 1))
@@ -81,7 +98,29 @@ class _Search:
         products = (sums**2).sum(axis=0) - (self._scores**2).sum(axis=0)
         self._kinship = np.clip(products / max(sizes @ (sizes - 1), 1), 0, 1)
 
-    def beyond_chance(self, words: Indices) -> tuple[Indices, float]:
+    def sentences(self) -> list[Cue]:
+        recurring = np.flatnonzero(self._is_wording & (self._spread > 1))
+        return list(self._best_first(recurring, -np.inf))
+
+    def words(self) -> list[Cue]:
+        common = np.flatnonzero(~self._is_wording & (self._spread >= _FEWEST_DOCUMENTS))
+        return list(self._best_first(*self._beyond_chance(common)))
+
+    def claimed(self, cues: Iterable[Cue]) -> list[Cue]:
+        """Give cues that were found elsewhere their chunks here, whatever the values of those."""
+        places, found = {key: at for at, key in enumerate(self._keys)}, []
+        for cue in cues:
+            chunks = self._free_chunks(places[cue.key])
+            if len(np.unique(self._document[chunks])) >= _FEWEST_DOCUMENTS:
+                self._free[chunks] = False
+                found.append(replace(cue, chunks=chunks))
+        return found
+
+    def _free_chunks(self, at: int) -> Indices:
+        chunks: Indices = self._has.indices[self._has.indptr[at] : self._has.indptr[at + 1]]
+        return chunks[self._free[chunks]]
+
+    def _beyond_chance(self, words: Indices) -> tuple[Indices, float]:
         """Return the words that Benjamini and Hochberg's rule keeps, and the z that it asks."""
         has = self._has[:, words]
         counts = by_document(self._document) @ has
@@ -91,7 +130,7 @@ class _Search:
         is_kept = false_discovery_control(2 * ndtr(-z), axis=None).reshape(z.shape) <= _FALSE
         return words[is_kept.any(axis=1)], -float(ndtri(_FALSE * is_kept.mean() / 2))
 
-    def best_first(self, candidates: Indices, least_z: float) -> Iterator[Cue]:
+    def _best_first(self, candidates: Indices, least_z: float) -> Iterator[Cue]:
         """A gain is worked out again only when its cue comes to the top."""
         queue, found = [(-np.inf, int(at)) for at in candidates], 0
         while queue and found < _MOST_CUES:
@@ -111,8 +150,7 @@ class _Search:
         return np.asarray(sums / np.sqrt(variance))
 
     def _judged(self, at: int, least_z: float) -> tuple[float, Cue | None]:
-        chunks = self._has.indices[self._has.indptr[at] : self._has.indptr[at + 1]]
-        chunks = chunks[self._free[chunks]]
+        chunks = self._free_chunks(at)
         counts = np.unique(self._document[chunks], return_counts=True)[1]
         if len(counts) < (2 if self._keys[at].startswith("=") else _FEWEST_DOCUMENTS):
             return 0.0, None

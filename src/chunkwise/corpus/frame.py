@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from chunkwise.corpus.result import Result
 from chunkwise.explanation.parts import Z_95
+from chunkwise.models.outputs import written_labels
 from chunkwise.text.spans import encodable
 
 if TYPE_CHECKING:
@@ -27,8 +28,10 @@ def chunk_rows(results: Iterable[Result]) -> Iterator[list[Any]]:
         shared: dict[str, Any] = {**vars(result), "document": number, "text": None}
         own: list[dict[str, Any]] = [{"notes": result.reason}]
         if (e := result.explanation) is not None:
-            names = ("predicted", "label", "probability", "base", "score", "converged", "rival")
+            names = ("label", "probability", "base", "score", "converged", "rival")
             shared |= {name: getattr(e, name) for name in names}
+            labels = e.predicted_labels
+            shared["predicted"] = e.predicted if labels is None else written_labels(labels)
             own = [{**vars(chunk), "chunk": at} for at, chunk in enumerate(e.chunks, 1)]
             own[0]["notes"] = " ".join(e.notes) or None
         for cells in (map((shared | each).get, COLUMNS) for each in own):

@@ -3,18 +3,20 @@
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from hashlib import blake2b
 from itertools import compress
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from chunkwise.attribution.game import Floats
-from chunkwise.corpus.cues import Indices, by_document, find_cues
+from chunkwise.corpus.cues import BOTH_HALVES, Indices, by_document, find_cues
 from chunkwise.corpus.merging import Direction, Sample, chunks_of
 from chunkwise.corpus.terms import Said
 from chunkwise.text.markup import rendered
 from chunkwise.text.printable import one_line
+from chunkwise.text.spans import encodable
 
 T = TypeVar("T")
 Valued = tuple[Sequence[str], Floats]  # a document's chunks, and their values (chunks, labels)
@@ -32,17 +34,44 @@ class Group:
     sign: int
 
 
+class _Rule(NamedTuple):
+    precedence: int
+    group: int  # or -1
+    found_in: frozenset[int]  # as of a Cue
+
+
+class Members(NamedTuple):
+    """These are the places of one group's chunks in a document."""
+
+    chunks: list[int]
+    held_out: list[int]  # those whose values had no part in finding the cue that claims them
+
+
 @dataclass(frozen=True)
 class Grouping:
     groups: tuple[Group, ...]
-    cues: dict[str, tuple[int, int]]  # each one's precedence, and its group or -1
+    rules: dict[str, _Rule]  # by cue
     documents: int = 0  # that it was fitted on
+    halves: dict[bytes, int] = field(default_factory=dict)  # of those, by digest
 
     def assign(self, texts: Iterable[str]) -> list[int]:
         """Return each chunk's group, or -1. Values play no part, so they can then be measured."""
-        none = (len(self.cues), -1)
-        found = (filter(None, map(self.cues.get, Said.by(text).cues())) for text in texts)
-        return [min(each, default=none)[1] for each in found]
+        return [self._rule(text).group for text in texts]
+
+    def members(self, texts: Sequence[str]) -> dict[int, Members]:
+        """Sort all the chunks of one document, by group."""
+        half, found = self.halves.get(_digest(texts)), dict[int, Members]()
+        for at, rule in enumerate(map(self._rule, texts)):
+            if rule.group >= 0:
+                own = found.setdefault(rule.group, Members([], []))
+                own.chunks.append(at)
+                if half not in rule.found_in:
+                    own.held_out.append(at)
+        return found
+
+    def _rule(self, text: str) -> _Rule:
+        rules = filter(None, map(self.rules.get, Said.by(text).cues()))
+        return min(rules, default=_Rule(len(self.rules), -1, BOTH_HALVES))
 
 
 def sampled(items: Iterable[T], count: int) -> Iterator[T]:
@@ -62,7 +91,11 @@ def fit_grouping(documents: Iterable[Valued]) -> Grouping:
     width = max(each.shape[1] for _, each in held)
     padded = [np.pad(each, [(0, 0), (0, width - each.shape[1])]) for _, each in held]
     values = np.nan_to_num(np.concatenate(padded))
-    if not (cues := find_cues(said, document, values)):
+    # In the order of their digests, since a file's own order may alternate between labels.
+    digests = [_digest(each) for each, _ in held]
+    halves = {digest: at % 2 for at, digest in enumerate(sorted(set(digests)))}
+    half = np.array([halves[digest] for digest in digests])[document]
+    if not (cues := find_cues(said, document, half, values)):
         return Grouping((), {}, len(held))
     sample, by_direction = Sample(said, document, values), defaultdict(list)
     for cue in cues:
@@ -79,12 +112,14 @@ def fit_grouping(documents: Iterable[Valued]) -> Grouping:
             found.append((strength(direction.values[chunks].mean(), len(chunks)), group, each))
     found = sorted(found, key=lambda each: -each[0])[:_MOST_GROUPS]
     group_of = {cue.key: at for at, (_, _, each) in enumerate(found) for cue in each}
-    keys = dict.fromkeys([*(cue.key for cue in cues), *group_of])
-    return Grouping(
-        tuple(group for _, group, _ in found),
-        {key: (at, group_of.get(key, -1)) for at, key in enumerate(keys)},
-        len(held),
-    )
+    rules: dict[str, _Rule] = {}
+    for cue in [*cues, *(cue for _, _, each in found for cue in each)]:
+        rules.setdefault(cue.key, _Rule(len(rules), group_of.get(cue.key, -1), cue.found_in))
+    return Grouping(tuple(group for _, group, _ in found), rules, len(held), halves)
+
+
+def _digest(texts: Sequence[str]) -> bytes:
+    return blake2b(encodable("\n".join(texts)).encode(), digest_size=8).digest()
 
 
 def _held(documents: Iterable[Valued]) -> list[Valued]:

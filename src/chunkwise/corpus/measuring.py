@@ -1,7 +1,7 @@
-"""A run's themes, found in a sample of its documents and then measured over all of them."""
+"""A run's themes, found in some of its documents and measured in the others."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,10 +10,12 @@ from scipy.stats import binomtest
 
 from chunkwise.attribution.game import Floats
 from chunkwise.corpus.grouping import Group, Grouping, fit_grouping, sampled, strength
+from chunkwise.corpus.held import Held
 from chunkwise.corpus.recurring import key_of
-from chunkwise.corpus.tally import Mean
+from chunkwise.corpus.tally import Effect, Mean
 from chunkwise.corpus.themes import Theme, Themes
-from chunkwise.corpus.truths import Truths
+from chunkwise.corpus.truths import ONE_LABEL_KNOWN, Labels, Truths, knows_one_label
+from chunkwise.errors import counted
 from chunkwise.explanation.parts import Chunk
 from chunkwise.explanation.record import Explanation
 from chunkwise.jobs.store import Store, Stored
@@ -21,8 +23,6 @@ from chunkwise.metrics.intervals import Interval
 
 _POSITIONS = ("first", "early", "middle", "late", "last")
 _EXAMPLES = 5
-# Set by how far themes' effects fell in documents that they were not found in.
-_LUCK = 6.0
 
 
 def themes_in(store: Store) -> Themes:
@@ -31,16 +31,6 @@ def themes_in(store: Store) -> Themes:
         if stored.json is not None:
             measurer.add(stored, Explanation.from_json(stored.json))
     return measurer.themes()[0]
-
-
-def interval_of(mean: Mean) -> tuple[float, float]:
-    """A theme was found because it looked strong, so its interval reaches further toward zero.
-
-    That luck is about ``_LUCK / √documents`` standard errors. It does not explain the direction,
-    which holds in new documents, so the interval stops at zero.
-    """
-    (low, high), luck = mean.interval, _LUCK * mean.stderr / max(mean.count, 1) ** 0.5
-    return (max(low - luck, 0.0), high) if mean.value > 0 else (low, min(high + luck, 0.0))
 
 
 class Presence(NamedTuple):
@@ -53,12 +43,12 @@ class Presence(NamedTuple):
 
 
 @dataclass
-class _Members:
+class _Seen:
     """What has been seen of one group."""
 
     group: Group
     label: str
-    mean: Mean = field(default_factory=Mean)
+    effect: Effect
     examples: dict[int, tuple[float, str]] = field(default_factory=dict)  # by wording
     ids: list[str] = field(default_factory=list)
     effects: list[float] = field(default_factory=list)  # in each of those
@@ -79,13 +69,14 @@ class _Members:
             self.group.name,
             self.group.words,
             self.label,
-            self.mean.value,
-            interval_of(self.mean),
-            self.mean.size,
+            self.effect.value,
+            self.effect.interval,
+            self.effect.whole.size,
             tuple(text for _, text in sorted(self.examples.values(), reverse=True)),
             tuple(self.ids[at] for at in order),
             tuple(self.mistakes),
             _error_rate(self.is_wrong),
+            self.effect.measured_on,
         )
 
 
@@ -94,59 +85,60 @@ class Measurer:
 
     def __init__(self, store: Store) -> None:
         self.truths = Truths(store)
-        self._grouping, labels = _fitted(store)
-        self._members = [_Members(each, labels[each.column]) for each in self._grouping.groups]
-        self._seen: set[int | None] = set()
+        self._grouping, labels = _fitted(store, self.truths)
+        self._groups = [
+            _Seen(each, labels[each.column], Effect(each.sign)) for each in self._grouping.groups
+        ]
+        self._texts: set[int | None] = set()
+        self._held = Held()
+        self._blanks = self._partly_known = 0
         self._is_wrong: Counter[bool] = Counter()
         self._positions = {name: Mean() for name in _POSITIONS}
         self._kinds: dict[str, Mean] = defaultdict(Mean)
 
     def add(self, stored: Stored, e: Explanation) -> list[Presence]:
-        is_new, truth = stored.number not in self._seen, self.truths.of(stored.truth, e)
-        self._seen.add(stored.number)
-        chunks = {outcome.label: outcome.chunks for outcome in e.outcomes}
+        is_new, truth = stored.number not in self._texts, self.truths.labels_of(stored.truth, e)
+        self._texts.add(stored.number)
+        self._held.add(e)
+        self._blanks += stored.truth is None
+        self._partly_known += knows_one_label(e)
+        is_wrong = truth != Labels(e.predicted_labels or ())
         if truth is not None:
-            self._is_wrong[truth != e.predicted] += 1
-        if is_new and e.predicted in chunks:
-            self._add_places(chunks[e.predicted], e.settings.by)
-        places = defaultdict(list)
-        for at, number in enumerate(self._grouping.assign(chunk.text for chunk in e.chunks)):
-            if number >= 0 and self._members[number].label in chunks:
-                places[number].append(at)
-
-        def total(label: str | None, where: list[int]) -> float:
-            return sum(chunks[label][at].value for at in where) if label in chunks else 0.0
-
+            self._is_wrong[is_wrong] += 1
+        values = {it.label: np.array([chunk.value for chunk in it.chunks]) for it in e.outcomes}
+        if is_new:
+            self._add_places(e, values)
         found = []
-        for number, where in places.items():
-            members = self._members[number]
-            label, sign = members.label, members.group.sign
-            best = max((chunks[label][at] for at in where), key=lambda it: sign * it.value)
-            members.ids.append(stored.id)
-            members.effects.append(effect := total(label, where))
+        for number, members in self._grouping.members([chunk.text for chunk in e.chunks]).items():
+            seen = self._groups[number]
+            if seen.label not in values:
+                continue
+            label, sign = seen.label, seen.group.sign
+            totals = {name: float(own[members.chunks].sum()) for name, own in values.items()}
+            strongest = max(members.chunks, key=(sign * values[label]).__getitem__)
+            best = e.outcomes[e.labels.index(label)].chunks[strongest]
+            seen.ids.append(stored.id)
+            seen.effects.append(totals[label])
             if is_new:
-                members.mean.add(effect, len(where))
-                members.offer(best)
+                seen.effect.add(values[label].tolist(), *members)
+                seen.offer(best)
             if truth is not None:
-                members.is_wrong[truth != e.predicted] += 1
-            is_wrong_way = truth not in (None, e.predicted) and label == (
-                e.predicted if sign > 0 else truth
-            )
-            if is_behind := is_wrong_way and total(e.predicted, where) > total(truth, where):
-                members.mistakes.append(stored.id)
-            found.append(Presence(number, best, sign * effect, is_behind))
+                seen.is_wrong[is_wrong] += 1
+            if is_behind := truth is not None and _pushed_wrongly(e, truth, label, sign, totals):
+                seen.mistakes.append(stored.id)
+            found.append(Presence(number, best, sign * totals[label], is_behind))
         return found
 
     def themes(self) -> tuple[Themes, list[int]]:
-        """Return the themes whose effect is clear, and the group that each is."""
+        """Return the themes that are borne out, and the group that each is."""
         means = {
-            number: each.mean
-            for number, each in enumerate(self._members)
-            if min(each.group.sign * end for end in each.mean.interval) > 0
+            number: each.effect.whole
+            for number, each in enumerate(self._groups)
+            if each.effect.is_borne_out
         }
         order = sorted(means, key=lambda at: -strength(means[at].value, means[at].size))
         themes = Themes(
-            tuple(self._members[at].theme() for at in order),
+            tuple(self._groups[at].theme() for at in order),
             {name: mean.summary() for name, mean in self._positions.items() if mean.count},
             {name: mean.summary() for name, mean in sorted(self._kinds.items())},
             _error_rate(self._is_wrong),
@@ -155,27 +147,48 @@ class Measurer:
         return themes, order
 
     def _notes(self) -> list[str]:
-        found = self.truths.notes()
-        if self._grouping.documents < len(self._seen):
+        found = [*self._held.notes(), *self.truths.notes(self._blanks)]
+        if self._partly_known:
+            found.append(ONE_LABEL_KNOWN.format(counted(self._partly_known, "document")))
+        if self._grouping.documents < len(self._texts):
             found.append(
                 f"Themes were found in a random {self._grouping.documents:,} of the "
-                f"{len(self._seen):,} texts, and then measured over them all."
+                f"{len(self._texts):,} texts, and then looked for in them all."
             )
         return found
 
-    def _add_places(self, chunks: Sequence[Chunk], granularity: str | None) -> None:
-        by_kind = defaultdict(list)
-        for chunk in chunks:
-            by_kind[chunk.kind or str(granularity)].append(chunk.value)
-        for kind, values in by_kind.items():
-            self._kinds[kind].add(sum(values), len(values))
-        if len(chunks) >= 3:
+    def _add_places(self, e: Explanation, values: dict[str, Floats]) -> None:
+        """Values are toward the prediction: the mean over several labels, and nothing for none."""
+        labels = (e.predicted,) if e.predicted_labels is None else e.predicted_labels
+        if not (known := [values[label] for label in labels if label in values]):
+            return
+        toward, by_kind = np.mean(known, axis=0).tolist(), defaultdict(list)
+        for chunk, value in zip(e.chunks, toward, strict=True):
+            by_kind[chunk.kind or str(e.settings.by)].append(value)
+        for kind, own in by_kind.items():
+            self._kinds[kind].add(sum(own), len(own))
+        if len(toward) >= 3:
             # Every text counts once in each place, or short ones, whose chunks are worth more,
             # would make the ends seem to matter.
-            first, *inner, last = (chunk.value for chunk in chunks)
+            first, *inner, last = toward
             thirds = np.repeat(inner, 3).reshape(3, -1).mean(axis=1)
             for mean, value in zip(self._positions.values(), [first, *thirds, last], strict=True):
                 mean.add(value)
+
+
+def _pushed_wrongly(
+    e: Explanation, truth: Labels, label: str, sign: int, totals: dict[str, float]
+) -> bool:
+    """Say whether a theme, for or against ``label``, pushed a document toward its mistake.
+
+    ``totals`` has the sum of the theme's values in the document, for each label.
+    """
+    said = Labels(e.predicted_labels or ())
+    if label not in (said - truth if sign > 0 else truth - said):
+        return False
+    if not e.exclusive:
+        return sign * totals[label] > 0
+    return totals.get(e.predicted, 0.0) > sum(totals.get(it, 0.0) for it in truth)
 
 
 def _error_rate(is_wrong: Counter[bool]) -> Interval | None:
@@ -185,12 +198,13 @@ def _error_rate(is_wrong: Counter[bool]) -> Interval | None:
     return Interval(is_wrong[True] / count, float(low), float(high), count)
 
 
-def _fitted(store: Store) -> tuple[Grouping, list[str]]:
-    """Return the groups, and the label of each column."""
+def _fitted(store: Store, truths: Truths) -> tuple[Grouping, list[str]]:
+    """Return the groups, and the label of each column. ``truths`` learns the model's labels."""
     columns: dict[str, int] = {}
 
     def valued(stored: Stored) -> tuple[list[str], Floats]:
         e = Explanation.from_json(stored.json or "")
+        truths.learn(e)
         places = [columns.setdefault(label, len(columns)) for label in e.labels]
         values = np.full((len(e.chunks), len(columns)), np.nan)
         values[:, places] = np.transpose([[c.value for c in it.chunks] for it in e.outcomes])

@@ -22,17 +22,21 @@ class Theme:
     words: tuple[str, ...]
     label: str
     effect: float  # the mean value of its chunks for that label; negative if they count against it
-    interval: tuple[float, float]  # 95%, of that mean
+    interval: tuple[float, float]  # 95%, of that mean; endless if it was measured on no text
     chunks: int  # how many it has, in distinct texts
     examples: tuple[str, ...]  # its strongest chunks, each in another wording
     documents: tuple[str, ...]  # the ids of all that have it, where it counts most first
     mistakes: tuple[str, ...]  # those of them that are wrong, and that it pushed the wrong way
     error_rate: Interval | None  # among its documents that have a true label
+    # The texts that ``effect`` and ``interval`` come from, whose values had no part in finding it.
+    # With 0 it is too rare for that, and ``effect`` is of the texts that it was found in.
+    measured_on: int
 
     def __repr__(self) -> str:
         low, high = self.interval
+        interval = f"{low:+.3g} to {high:+.3g}" if self.measured_on else "too rare for an interval"
         return (
-            f"<Theme {self.name!r}: {self.effect:+.3g} ({low:+.3g} to {high:+.3g}) on "
+            f"<Theme {self.name!r}: {self.effect:+.3g} ({interval}) on "
             f"{one_line(self.label)!r}, in {counted(len(self.documents), 'document')}>"
         )
 
@@ -60,10 +64,11 @@ class Themes(Sequence[Theme]):
         columns = ["name", "label", "effect", "low", "high", "chunks", "documents", "mistakes"]
         rows = [
             (it.name, it.label, it.effect, *it.interval, it.chunks, len(it.documents),
-             len(it.mistakes), it.error_rate and it.error_rate.value, it.examples[0])
+             len(it.mistakes), it.error_rate and it.error_rate.value, it.examples[0],
+             it.measured_on)
             for it in self
         ]  # fmt: skip
-        return pandas.DataFrame(rows, columns=[*columns, "error_rate", "example"])
+        return pandas.DataFrame(rows, columns=[*columns, "error_rate", "example", "measured_on"])
 
     @overload
     def __getitem__(self, at: int) -> Theme: ...
@@ -78,4 +83,5 @@ class Themes(Sequence[Theme]):
     def __repr__(self) -> str:
         lines = [f"\n  {theme!r}" for theme in self[:_SHOWN]]
         more = f"\n  and {len(self) - _SHOWN} more" if len(self) > _SHOWN else ""
-        return f"<{counted(len(self), 'theme')}{''.join(lines)}{more}>"
+        notes = "".join(f"\n  Note: {one_line(note)}" for note in self.notes)
+        return f"<{counted(len(self), 'theme')}{''.join(lines)}{more}{notes}>"

@@ -227,7 +227,7 @@ class _View:
 
     def interval(self, moved: Shift | Trend) -> str:
         if moved.low is None or moved.high is None:
-            return "none for one"
+            return "no interval"
         if moved.low == moved.high:
             return "exact"
         return f"{self.number(moved.low)} to {self.number(moved.high)}"

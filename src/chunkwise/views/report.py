@@ -8,7 +8,7 @@ import base64
 import gzip
 import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from math import floor, log10
 from typing import IO, Any
@@ -16,8 +16,10 @@ from typing import IO, Any
 from chunkwise.corpus.measuring import Measurer, Presence
 from chunkwise.corpus.recurring import RecurringChunks
 from chunkwise.corpus.result import Result
+from chunkwise.corpus.themes import Theme
 from chunkwise.corpus.truths import Truths
 from chunkwise.errors import InputError
+from chunkwise.explanation.record import Explanation
 from chunkwise.jobs.store import Store
 from chunkwise.text.markup import is_html, rendered
 from chunkwise.text.printable import one_line, printable
@@ -33,6 +35,8 @@ _MOST_CHARACTERS = 100_000_000  # of listed text; a browser's strings end at abo
 _DOCUMENTS_A_BLOCK = 50
 _MOST_RECURRING = 50
 _LONGEST_QUOTE = 200
+_NO_LABEL = "No label"
+_FEW_TEXTS = 4  # whose interval is so wide that it would flatten every other bar
 
 
 def write_report(
@@ -66,6 +70,8 @@ def write_report(
         recurring=recurring,
         kinds={NOUNS.get(kind, kind): mean for kind, mean in themes.by_kind.items()},
         chart=_Chart,
+        extent=_extent,
+        reach=_reach,
         plain=_plain,
         index=contents.index(keys_of),
         blocks=contents.blocks(),
@@ -85,8 +91,26 @@ class _Chart(Axis):
         super().__init__(ends := [0.0, *filter(None, values)])
         self._decimals = min(max(1 - floor(log10(max(map(abs, ends)) or 1)), 2), 6)
 
+    def at(self, value: float) -> float:
+        """An interval that was left out of the axis runs to its edge."""
+        return min(max(super().at(value), 0.0), 100.0)
+
     def number(self, value: float) -> str:
         return f"{value:z,.{self._decimals}f}".replace("-", "−")
+
+
+def _extent(theme: Theme) -> tuple[float, float, float]:
+    """Return a theme's effect and the ends of its interval, as sizes in its own direction."""
+    sign = 1 if theme.effect > 0 else -1
+    low, high = sorted(sign * end for end in theme.interval)
+    return sign * theme.effect, low, high
+
+
+def _reach(themes: Iterable[Theme]) -> Iterator[float]:
+    """Yield what the themes' axis must hold."""
+    for theme in themes:
+        size, low, high = _extent(theme)
+        yield from (size, low, high) if theme.measured_on > _FEW_TEXTS else (size,)
 
 
 class _Contents:
@@ -99,6 +123,7 @@ class _Contents:
         self.predicted: Counter[str] = Counter()
         self.judged = self.mistakes = self.unconverged = 0
         self.scale = ""
+        self.is_multi_label = False
         self._behind: Counter[frozenset[int]] = Counter()  # mistakes, by the groups behind them
 
     def add(self, result: Result, number: int | None, present: Sequence[Presence]) -> None:
@@ -107,11 +132,12 @@ class _Contents:
         self._behind[frozenset(each.group for each in present if each.is_behind_mistake)] += 1
         if e is not None:
             self.scale = str(e.settings.scale)
-            self.predicted[one_line(e.predicted)] += 1
+            self.predicted.update(_counted_under(e))
+            self.is_multi_label |= not e.exclusive and e.predicted_labels is not None
             self.unconverged += not e.converged
-            if (truth := self._truths.of(result.truth, e)) is not None:
+            if (truth := self._truths.labels_of(result.truth, e)) is not None:
                 self.judged += 1
-                self.mistakes += (is_mistake := truth != e.predicted)
+                self.mistakes += (is_mistake := truth != set(e.predicted_labels or ()))
         if len(self._entries) < self._limit and self._characters < _MOST_CHARACTERS:
             self._entries.append((number, self._entry(result, is_mistake, present)))
             self._unpacked.append("" if e is None else render_bare(e))
@@ -147,7 +173,7 @@ class _Contents:
         text = result.text if isinstance(result.text, str) else "\n\n".join(result.text or ())
         self._characters += len(text)
         text, has = _plain(text), dict[str, tuple[str, float]]()
-        entry = {"id": one_line(result.id), "text": printable(text), "truth": result.truth or ""}
+        entry = {"id": one_line(result.id), "text": printable(text), "truth": result.truth}
         if e is None:
             return entry | {
                 "flags": [result.status],
@@ -161,16 +187,30 @@ class _Contents:
             if is_behind:
                 has[f"mistakes-{group}"] = has[f"theme-{group}"]
         flags = {"mistake": is_mistake, "not converged": not e.converged, "part unread": e.unread}
-        is_sure = own.label == e.predicted and own.probability is not None
         return entry | {
             "flags": [flag for flag, applies in flags.items() if applies],
             "quote": one_line(
                 names.quote(best) if best and best.value > 0 else text, _LONGEST_QUOTE
             ),
-            "label": one_line(e.predicted),
-            "sure": percent(own.probability or 0) if is_sure else "",
+            "labels": _counted_under(e),
+            "sure": _sureness(e),
             "has": has,
         }
+
+
+def _counted_under(e: Explanation) -> list[str]:
+    labels = (e.predicted,) if e.predicted_labels is None else e.predicted_labels
+    return list(map(one_line, labels)) or [_NO_LABEL]
+
+
+def _sureness(e: Explanation) -> str:
+    """Give the probability of each label that applies, or else of the one that comes nearest."""
+    known = {it.label: percent(it.probability) for it in e.outcomes if it.probability is not None}
+    labels = e.predicted_labels or (e.predicted,)
+    if not known.keys() >= set(labels):
+        return ""
+    nearest = "" if e.predicted_labels else f"nearest {one_line(e.predicted)} "
+    return nearest + ", ".join(known[label] for label in labels)
 
 
 def _plain(text: str) -> str:

@@ -120,7 +120,7 @@ function matching(choice, patterns) {
   const says = (each, pattern) => (each.searched ??= plain(`${each.id}\n${each.text}`)).search(pattern) >= 0;
   const push = (each) => each.has[choice]?.[1] ?? 0;
   return documents
-    .filter((each) => (!label || each.label === label) && (!flag || each.flags.includes(flag)))
+    .filter((each) => (!label || each.labels?.includes(label)) && (!flag || each.flags.includes(flag)))
     .filter((each) => (!choice || choice in each.has) && patterns.every((it) => says(each, it)))
     .sort((a, b) => isNamed(b) - isNamed(a) || push(b) - push(a));
 }
@@ -159,7 +159,7 @@ function row(entry, choice, patterns, isOpen) {
   const item = $("#row").content.firstElementChild.cloneNode(true);
   const fill = (name, text) => (item.querySelector(`[data-${name}]`).textContent = text ?? "");
   fill("id", entry.id);
-  fill("label", entry.label);
+  fill("label", entry.labels?.join(", "));
   fill("sure", entry.sure);
   fill("quote", quoteOf(entry, choice, patterns));
   fill("truth", entry.truth && `true label: ${entry.truth}`);
