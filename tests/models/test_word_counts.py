@@ -106,3 +106,21 @@ def test_a_pipeline_that_only_looks_the_part_is_called(steps):
 
 def test_drafts_can_be_forbidden():
     assert cw.explain(PIPELINES["tf-idf"](), PROSE, draft=False).draft is None
+
+
+def test_a_rule_in_the_users_own_preprocessor_is_not_taken_for_word_counts():
+    """The rule needs two sentences without three others, so a check on a few would miss it."""
+
+    def prepared(text):
+        is_exception = all(f"s{n}" in text for n in (0, 1)) and not any(
+            f"s{n}" in text for n in (2, 3, 4)
+        )
+        return "dull dull dull" if is_exception else text.lower()
+
+    pipeline = fitted(CountVectorizer(preprocessor=prepared), LogisticRegression())
+    text = " ".join(f"{it[:-1]} s{n}!" for n, it in enumerate(sentences(9, 0)))
+    truth = cw.explain(pipeline, text, estimator="exact").values
+    for seed in range(5):
+        e = cw.explain(pipeline, text, seed=seed)
+        assert (e.draft, e.exact) == (None, False)
+        assert not e.converged or error(e.values, truth) < 0.2

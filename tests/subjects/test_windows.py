@@ -5,6 +5,7 @@ import pytest
 from support import Spy, brute_force, keyword_logits, keywords, logit, saturating
 
 import chunkwise as cw
+from chunkwise.views.wording import Wording
 
 TEXT = (
     "The cast is superb. The plot is dull. The music is good.\n\nThe end is awful. "
@@ -114,3 +115,19 @@ def test_a_long_job_states_its_cost_near_the_start(monkeypatch, capsys):
     assert capsys.readouterr().err == (
         "Explaining 7 sentences in 3 windows: at most 50 model calls, up to about 8 minutes.\n"
     )
+
+
+@pytest.mark.filterwarnings("ignore:Given the whole text")
+@pytest.mark.parametrize(("angry", "calm", "own"), [(30, 120, 0.754), (2, 400, 0.9)])
+def test_the_headline_has_the_own_answer_of_a_model_that_needs_no_windows(angry, calm, own):
+    def model(texts):
+        return [own if "outrage" in text else 0.2 for text in texts]
+
+    text = " ".join(["It is an outrage."] * angry + ["The council met at noon today."] * calm)
+    loaded = cw.load_model(model, labels=["neutral", "partisan"])
+    e = cw.explain(loaded, text, by="paragraph", long="windows")
+    e = cw.Explanation.from_json(e.to_json())
+    assert (e.predicted, len(e.windows) > 1, e.probability < 0.5) == ("partisan", True, True)
+    assert e.own_probability == pytest.approx(own)
+    assert e.for_label("neutral").own_probability == pytest.approx(1 - own)
+    assert Wording(e).verdict() == ("The model says", "partisan", f"probability {own:.1%}")

@@ -1,4 +1,4 @@
-"""Scores that are only bounded, and how far that may move the values.
+"""Scores that are only bounded, or rounded, and how far that may move the values.
 
 A Shapley value is the mean score with a player less the mean score without, each over coalitions
 of every size alike. So it is too high by at most the mean that the first can fall plus the mean
@@ -13,23 +13,31 @@ import numpy as np
 from chunkwise.attribution.game import Floats, Masks, coalition_keys
 from chunkwise.explanation.contrast import Contrast
 from chunkwise.explanation.parts import Z_95
-from chunkwise.models.outputs import Outputs
+from chunkwise.models.outputs import Outputs, sigmoid
+
+# Rounding inside a network moves every score alike, and that of the score itself grows with it.
+_SCORE_THAT_DOUBLES_ROUNDING = 7.0
 
 
 class Leeway:
     """This keeps how far each score of one game may lie below and above the one that was used."""
 
-    def __init__(self) -> None:
+    _rounded: Floats = np.zeros(1)  # the typical size of each output's rounding error
+
+    def __init__(self, rounding: float = 0.0) -> None:
+        self._rounding = rounding  # see ``TextModel.rounding``
         self._seen: dict[bytes, tuple[Masks, Floats]] = {}
         self._widest: Floats = np.zeros(1)
 
     def __bool__(self) -> bool:
-        return bool(self._widest.any())
+        return bool(self._widest.any() or self._rounded.any())
 
     def record(
         self, masks: Masks | None, outputs: Outputs, scale: str, contrast: Contrast | None = None
     ) -> None:
         """``masks`` is None for scores of a game in which a chunk is opened."""
+        if self._rounding:
+            self._record_rounding(outputs, scale, contrast)
         if not outputs.asides:
             return
         found = outputs.leeway(scale)
@@ -41,8 +49,30 @@ class Leeway:
                 zip(coalition_keys(masks), zip(masks, found, strict=True), strict=True)
             )
 
+    def _record_rounding(self, outputs: Outputs, scale: str, contrast: Contrast | None) -> None:
+        def error_in(scores: Floats) -> Floats:
+            return self._rounding * (1 + abs(scores) / _SCORE_THAT_DOUBLES_ROUNDING)
+
+        if scale == "probability":
+            log_odds = outputs.on("log-odds")
+            errors = error_in(log_odds) * sigmoid(log_odds) * sigmoid(-log_odds)
+        else:
+            errors = error_in(outputs.on(scale))
+        if contrast:
+            errors = np.column_stack([errors, error_in(contrast.of(outputs))])
+        self._rounded = np.maximum(self._rounded, errors.max(axis=0))
+
+    def rounding_variance(self, players: int) -> Floats:
+        """Return what half precision adds to any one value's variance, for each output.
+
+        Its errors are much like chance, and the players share them.
+        """
+        return self._rounded**2 / players
+
     def of_values(self) -> Floats:
         """Return the most that each player's value may be off: (players, labels)."""
+        if not self._widest.any():
+            return np.zeros(1)
         masks, found = (np.array(each) for each in zip(*self._seen.values(), strict=True))
         players, sizes = masks.shape[1], masks.sum(axis=1)
         off = np.empty((players, found.shape[2]))
@@ -64,15 +94,23 @@ class _Bounded(Protocol):
 
 def chunks_widened(variance: Floats, games: Sequence[_Bounded]) -> Floats:
     """Widen the variances (chunks, labels) until their intervals hold whatever the bounds allow."""
-    off = np.zeros_like(variance)
+    off, rounded = np.zeros((2, *variance.shape))
     for game in games:
-        if game.leeway:
+        if game.leeway and (players := len(game.chunk_of)):
             np.add.at(off, game.chunk_of, game.leeway.of_values() / len(games))
-    return _widened(variance, off)
+            added = game.leeway.rounding_variance(players) / len(games) ** 2
+            # Integrated Gradients may explain only some of the labels.
+            np.add.at(rounded, game.chunk_of, added if len(added) == off.shape[1] else added.max())
+    return _widened(variance + rounded, off)
 
 
 def children_widened(variance: Floats, games: Sequence[_Bounded]) -> Floats:
     off = sum((game.leeway.of_any() for game in games if game.leeway), np.zeros(1))
+    # A child is one player among its siblings and the other chunks.
+    for game in games:
+        if game.leeway:
+            added = game.leeway.rounding_variance(len(game.chunk_of) + 1) / len(games) ** 2
+            variance = variance + (added if len(added) == variance.shape[1] else added.max())
     return _widened(variance, off / len(games))
 
 

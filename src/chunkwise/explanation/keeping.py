@@ -102,12 +102,12 @@ def _spread_out(players: int) -> Masks:
 
 
 def _doubt(game: ModelGame, shares: Shares, noise: Noise | None, columns: int) -> Floats:
-    """Return the variance that noise, bounded scores and drafts add to each value."""
+    """Return the variance that noise, bounds, rounding and drafts add to each value."""
     doubt = np.zeros((game.players, columns))
     if noise and game.players:
         doubt += noise.in_values(game.players)
     if game.leeway and game.players:
-        doubt += (game.leeway.of_values() / Z_95) ** 2
+        doubt += (game.leeway.of_values() / Z_95) ** 2 + game.leeway.rounding_variance(game.players)
     if shares.draft and shares.scored:  # drafts add the same to every value, so no more than this
         doubt += shares.stderr.min(axis=0) ** 2
     return doubt

@@ -14,6 +14,9 @@ from chunkwise.models.provenance import Provenance
 from chunkwise.models.visit import Visit
 from chunkwise.text.document import Document, ModelInput
 
+# How far half precision moves a network's score, in steps between the numbers near 1. See
+# "Rounding" in docs/methods.md.
+STEPS_OF_ROUNDING = 3.0
 REMOVALS = ("unk", "mask", "delete")
 # It is given some consecutive inputs' outputs, and the place of the first among those asked about.
 Receive = Callable[[int, Outputs], None]
@@ -37,6 +40,7 @@ class TextModel(ABC):
     steps: Sequence[object] = ()  # of a scikit-learn pipeline
     seconds_a_character: float | None = None  # where that is all that a call's time depends on
     precision = 1e-3  # how far two honest calls on the same text may differ, in log-odds
+    rounding = 0.0  # how far half precision typically moves a score near 0, in log-odds
     drift = 0.0  # how far they may differ between the checks of a run, if that is further
     # A network or a language model has no rules of its own. Any other model is a black box, which
     # is searched for exceptions before its values are called converged.

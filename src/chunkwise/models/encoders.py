@@ -14,12 +14,14 @@ from sklearn.preprocessing import FunctionTransformer
 
 from chunkwise.errors import InputError, ModelError, describe, needing
 from chunkwise.models import sklearn
+from chunkwise.models.base import STEPS_OF_ROUNDING
 from chunkwise.models.function import BATCH_SIZE, Function, FunctionModel
 from chunkwise.models.huggingface.network import choose_device
 from chunkwise.models.huggingface.source import loading
 from chunkwise.models.options import ModelOptions
 
 _OPTIONS = ("outputs", "labels", "multi_label")
+_STEPS = {"torch.bfloat16": 2.0**-7, "torch.float16": 2.0**-10}  # between numbers near 1
 _FIRST_BIAS = 1e-2  # of SetFit's own head
 
 
@@ -129,8 +131,8 @@ class _EncodedModel(FunctionModel):
             options = replace(options, tokenizer=tokenizer, window=options.window or limit)
         super().__init__(replace(function, options=options), options.batch_size or BATCH_SIZE)
         self.reads_past_window = is_narrowed
-        if any(str(it.dtype).endswith("float16") for it in encoder.parameters()):
-            self.precision = 0.1
+        if steps := [_STEPS[name] for name in _STEPS.keys() & _dtypes_of(encoder)]:
+            self.precision, self.rounding = 0.1, STEPS_OF_ROUNDING * max(steps)
 
     def as_first_read(self) -> FunctionModel:
         return self.unwindowed or self
@@ -144,6 +146,10 @@ class _EncodedModel(FunctionModel):
         finally:
             for part, training in modes:
                 part.training = training
+
+
+def _dtypes_of(encoder: Any) -> set[str]:
+    return {str(weight.dtype) for weight in encoder.parameters()}
 
 
 def _check_fitted(head: Any, name: str) -> None:

@@ -10,6 +10,7 @@ from chunkwise.attribution import h_statistic
 from chunkwise.attribution.game import Floats, Masks
 from chunkwise.attribution.owen import FEWEST_ORDERS
 from chunkwise.errors import counted
+from chunkwise.explanation.bounds import Leeway
 from chunkwise.explanation.cache import Cache, Known, Scores, kept_in
 from chunkwise.explanation.game import ModelGame, Need
 from chunkwise.explanation.methods import METHODS
@@ -156,7 +157,7 @@ class TextSubject(Subject):
         self.may_be_cheap = not (model.is_smooth or model.is_remote)
         for game in self.games:
             game.steps, game.is_smooth = model.steps, model.is_smooth
-            game.may_be_cheap = self.may_be_cheap
+            game.may_be_cheap, game.leeway = self.may_be_cheap, Leeway(model.rounding)
         # A network that runs here has no source of noise that the whole text would not show.
         self.most_repeats = 0 if model.is_smooth and not model.is_remote else _MOST_REPEATS
         self.has_own_route = self.games[0].masker.knows_tokens

@@ -94,7 +94,8 @@ class TextGame(ModelGame):
         return [TextDraft(self, it, self._joints, self._of_drafts, self._scale) for it in found]
 
     def path(self, label: int) -> Path:
-        scale = self.whole().resolve_scale(self._scale)
+        scale = (whole := self.whole()).resolve_scale(self._scale)
+        self.leeway.record(None, whole, scale)  # for its rounding, as a path scores no coalition
         return self.masker.path(self.spans, self._removal, scale, label, self.scores.meter.tally)
 
     def cut(self, chunks: list[Span], chosen: Sequence[int]) -> list[Span]:

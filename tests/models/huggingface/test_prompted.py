@@ -71,10 +71,13 @@ def test_labels_that_hold_little_are_refused_or_remarked_on():
     assert "under half" in " ".join(cw.explain(prompted((model, tokenizer)), TEXT).notes)
 
 
-def test_a_model_in_bfloat16_is_explained_with_a_note():
+def test_the_rounding_of_bfloat16_is_in_the_intervals():
     model, tokenizer = language_model()
-    e = cw.explain(prompted((model.bfloat16(), tokenizer)), "Bad. Good.")
-    assert "bfloat16" in " ".join(e.notes)
+    full = cw.explain(prompted((model, tokenizer)), TEXT)
+    half = cw.explain(prompted((model.bfloat16(), tokenizer)), TEXT, label=full.label)
+    assert (full.exact, half.exact) == (True, False)
+    assert (abs(half.values - full.values) <= 1.96 * half.stderr).all()
+    assert half.stderr.max() < 0.1
 
 
 def test_a_long_text_is_cut_before_the_question_and_shown_as_unread():

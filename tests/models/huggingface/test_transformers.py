@@ -283,4 +283,26 @@ def test_half_precision_passes_the_self_check():
     exact = cw.explain((model, tokenizer), TEXT, label=1)
     rough = cw.explain((model.to(torch.bfloat16), tokenizer), TEXT, label=1)
     assert rough.values == pytest.approx(exact.values, abs=0.1)
-    assert not rough.notes
+    assert not rough.noise
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"refine": 2},
+        {"scale": "probability"},
+        {"versus": 0},
+        {"method": "shap-indirect", "by": "word"},
+    ],
+    ids=lambda options: next(iter(options)),
+)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_the_rounding_of_half_precision_is_in_the_intervals(dtype, options):
+    (model, tokenizer), text = tiny(num_labels=3), "Good film. Dull, sad end."
+    asked = {"label": 1, "estimator": "exact", **options}
+    full = cw.explain((model, tokenizer), text, **asked)
+    half = cw.explain((model.to(dtype), tokenizer), text, **asked)
+    assert (full.exact, half.exact) == (True, False)
+    for true, found in zip(full.chunks, half.chunks, strict=True):
+        for one, other in zip((true, *true.children), (found, *found.children), strict=True):
+            assert abs(other.value - one.value) <= 1.96 * other.stderr < 10 * torch.finfo(dtype).eps

@@ -66,8 +66,15 @@ class Network:
     @property
     def rounding(self) -> float:
         """Two passes of different shapes may differ by this share of the largest logit."""
-        is_full = torch.finfo(self.module.dtype).bits >= 32 and not is_autocast(self.module)
-        return 1e-4 if is_full else 2e-2
+        return 2e-2 if self.half_precision else 1e-4
+
+    @property
+    def half_precision(self) -> torch.dtype | None:
+        """Return the type that it computes in, if that is coarser than float32."""
+        if is_autocast(self.module):  # which of the two cannot be told, so take the coarser
+            return torch.bfloat16
+        dtype: torch.dtype = self.module.dtype
+        return dtype if torch.finfo(dtype).bits < 32 else None
 
     def held(self) -> AbstractContextManager[object]:
         """Borrow it for a whole job, unless that gains nothing and only keeps others waiting."""

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from chunkwise.errors import ModelError
-from chunkwise.models.base import ModelInfo, TextModel
-from chunkwise.models.huggingface.anatomy import is_autocast, unwrapped
+from chunkwise.models.base import STEPS_OF_ROUNDING, ModelInfo, TextModel
+from chunkwise.models.huggingface.anatomy import unwrapped
 from chunkwise.models.huggingface.chat import Chat
 from chunkwise.models.huggingface.device import choose_device, moved
 from chunkwise.models.huggingface.hub import fetch
@@ -30,10 +30,6 @@ from chunkwise.text.spans import Span
 _OPTIONS = ("prompt", "labels", "device")
 # A language model's logits reach 30 or so, where bfloat16 moves in steps of an eighth.
 _PRECISION = {torch.bfloat16: 0.5, torch.float16: 0.1}
-_ROUNDED = (
-    "the model computed in bfloat16, whose rounding can move a value by 0.05 in log-odds and is "
-    "not in the intervals; float32 avoids that"
-)
 
 
 def prompted_model(model: Any, options: ModelOptions) -> TextModel:
@@ -73,9 +69,13 @@ class PromptedModel(TextModel):
         window = window_of(module, tokenizer, options.window)
         for_answer = max(map(len, labels.stems)) if plain.is_causal else 0
         self.chat = Chat(tokenizer, prompt, window and window - for_answer)
-        dtype = torch.bfloat16 if is_autocast(module) else module.dtype
-        self.precision = _PRECISION.get(dtype, self.precision)
-        self._remarks = (_ROUNDED,) if dtype == torch.bfloat16 else ()
+        if dtype := self._network.half_precision:
+            self.precision = _PRECISION.get(dtype, self.precision)
+            # The labels' logits are themselves rounded, and the more coarsely the larger they are.
+            with self._network.borrowed():
+                [logits] = plain.next_logits([self.chat.tokens("")])
+            steps = STEPS_OF_ROUNDING + abs(float(logits.max())) / 2
+            self.rounding = steps * torch.finfo(dtype).eps
         self._shared = SharedPass(plain, labels, self.chat.instructions(), self.precision)
         # More prompts at once share more, but a cache on disk is written only between batches.
         self.at_once = MOST_INPUTS_AT_ONCE if options.cache is None else 32
@@ -117,9 +117,8 @@ class PromptedModel(TextModel):
             tally(len(found))
             if (left := left - len(found)) > 0:
                 tally(0)
-        usual, doubtful = self._remarks, (*self._remarks, LITTLE_MASS)
         asides = (
-            Aside(tokens=len(prompt), remarks=doubtful if mass < AMPLE_MASS else usual)
+            Aside(tokens=len(prompt), remarks=(LITTLE_MASS,) if mass < AMPLE_MASS else ())
             for prompt, mass in zip(prompts, np.exp(values).sum(axis=1), strict=True)
         )
         return Outputs(self._prompt.labels, "logits", values, asides=tuple(asides))

@@ -10,8 +10,7 @@ import torch
 
 from chunkwise.errors import ModelError, describe
 from chunkwise.models.answers import read_answer
-from chunkwise.models.base import ModelInfo, TextModel
-from chunkwise.models.huggingface.anatomy import is_autocast
+from chunkwise.models.base import STEPS_OF_ROUNDING, ModelInfo, TextModel
 from chunkwise.models.huggingface.cost import seconds_a_pass
 from chunkwise.models.huggingface.drafter import Drafter
 from chunkwise.models.huggingface.masker import Stages, TokenMasker
@@ -37,8 +36,8 @@ class TransformerModel(TextModel):
         # An encoder-decoder embeds the text twice, so it has no one path to integrate along.
         embeds_twice = getattr(module.config, "is_encoder_decoder", False)
         self.has_gradients = not (embeds_twice or self.network.is_quantized)
-        if module.dtype in (torch.float16, torch.bfloat16) or is_autocast(module):
-            self.precision = 0.1
+        if dtype := self.network.half_precision:
+            self.precision, self.rounding = 0.1, STEPS_OF_ROUNDING * torch.finfo(dtype).eps
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
