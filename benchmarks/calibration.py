@@ -21,11 +21,12 @@ from sklearn.preprocessing import normalize
 from sklearn.tree import DecisionTreeClassifier
 
 import chunkwise as cw
+from chunkwise.explanation import progress
 from chunkwise.text.outline import split
 from chunkwise.text.spans import Span
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from families import FAMILIES, covered, explained, true_values
+from families import FAMILIES, VETOES, covered, explained, true_values
 
 SIZES = (8, 14, 30, 60, 150)
 TOLERANCE = 0.1
@@ -113,7 +114,7 @@ GAMES = {
     "tree": on_reviews("tree", lambda p: p),
     "forest": on_reviews("forest", log_odds),
     "noisy": on_reviews("linear", log_odds),
-    **{family.__name__.replace("_", " "): family for family in FAMILIES},
+    **{family.__name__.replace("_", " "): family for family in FAMILIES + VETOES},
 }
 
 
@@ -126,7 +127,10 @@ def of_a_game(name, n, case, seeds):
     for seed in range(seeds):
         spread = 0.1 * (name == "noisy")
         e = explained(
-            lambda z, s=spread: game(z) + s * rng.normal(size=len(z)), n, seed=case * 10 + seed
+            lambda z, s=spread: game(z) + s * rng.normal(size=len(z)),
+            n,
+            is_network=name in ("transformer", "prompted"),
+            seed=case * 10 + seed,
         )
         yield e, np.load(path)
 
@@ -181,7 +185,10 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the number of the first case")
     parser.add_argument("--cases", type=int, default=4)
     parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--dear", action="store_true", help="count no call as cheap")
     asked, rows = parser.parse_args(), []
+    if asked.dear:
+        progress.CHEAP_SECONDS = 0
     warnings.simplefilter("ignore", cw.ChunkwiseWarning)
     print("| Family", *asked.sizes, "All | Error | Calls a chunk | Converged |", sep=" | ")
     for name in asked.families:

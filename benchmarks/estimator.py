@@ -25,7 +25,7 @@ def report(title, games):
         started = time.perf_counter()
         for game, truth in games:
             for seed in range(SEEDS):
-                found = cw.shapley(game, len(truth), seed=seed, **options)
+                found = cw.shapley(game, len(truth), seed=seed, smooth=True, **options)
                 calls.append(found.calls)
                 errors.append(error(found.values, truth))
                 covered += list(abs(found.values - truth) <= 1.96 * found.stderr)

@@ -83,7 +83,7 @@ def true_values(game, n, calls=2**17):
     return next(paired_estimates(score, n, [calls], 0, np.random.default_rng(10**6))).values[:, 0]
 
 
-def explained(game, n, **options):
+def explained(game, n, is_network=False, **options):
     """Put a game through ``cw.explain``, as a model that sees which words of a text are left."""
 
     def model(texts):
@@ -95,6 +95,7 @@ def explained(game, n, **options):
     text = " ".join(f"w{at:03}" for at in range(n))
     spans = [(5 * at, 5 * at + 4) for at in range(n)]
     loaded = cw.load_model(model, outputs="scores", batch_size=256)
+    loaded.is_smooth = is_network  # as it is when chunkwise loads the network itself
     return cw.explain(loaded, text, by=spans, **{"progress": False, **options})
 
 
