@@ -14,6 +14,8 @@ from sklearn.svm import LinearSVC
 
 import chunkwise as cw
 from chunkwise.explanation.storage import to_dict
+from chunkwise.views.templating import templates
+from chunkwise.workbench.browsing import search
 
 LABELS = ["billing", "urgent, today", "legal"]
 WORDS = ["invoice", "hurry", "lawyer"]
@@ -133,6 +135,13 @@ def test_a_comparison_judges_whole_sets_of_labels(released):
     assert found.flipped == 16
     assert found.decisions["urgent, today", "no label"] == 4
     assert (found.corrected, found.broken) == (1, 14)
+
+
+def test_the_workbench_lists_every_label(released):
+    found = search(released.folder, "", 0)
+    page = templates().get_template("workbench_documents.html").render(found=found)
+    assert "predicted <bdi>no label</bdi>, labelled <bdi>legal</bdi>" in page
+    assert "predicted <bdi>billing, legal</bdi>, labelled <bdi>billing, legal</bdi>" in page
 
 
 def test_the_margins_of_a_multi_label_svm_stand_alone():

@@ -247,3 +247,11 @@ def test_a_run_without_a_folder_is_a_frame_and_leaves_nothing_behind(tmp_path, m
         cw.explain_corpus(keywords, [])
     gc.collect()
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_frame_gives_the_models_own_probability_and_not_the_mean_over_windows():
+    text = "It is superb. " + "It is " + "so " * 340 + "long. " + "It is " + "so " * 340 + "dull."
+    run = cw.explain_corpus(keywords, [text], labels=["no", "yes"], long="windows")
+    [result] = run
+    assert len(result.explanation.windows) > 1
+    assert run.to_frame().probability[0] == pytest.approx(keywords([text])[0])

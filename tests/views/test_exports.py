@@ -60,7 +60,7 @@ def test_formulas_stay_text(run, tmp_path):
 
 
 def test_an_unfinished_run_says_so_and_the_store_is_never_overwritten(tmp_path, command):
-    cw.explain_corpus(keywords, ["Good.", REVIEW], tmp_path, max_calls=10)
+    cw.explain_corpus(keywords, ["Good.", REVIEW], tmp_path, max_calls=30)
     _, out, err = command("export", tmp_path)
     assert (out.count("\n"), "left out: 1 document" in err) == (1, True)
     assert (

@@ -45,6 +45,9 @@ class Account:
         keys = {label: label_key(label) for label in (*e.labels, *(e.predicted_labels or ()))}
         has_twins = len(set(keys.values())) < len(keys)  # then only spelling tells them apart
         applying = e.predicted_labels
+        # Beside a decision stands the model's own probability, and not the mean over windows.
+        own = {} if e.probability is None else dict(e.whole_text or ())
+        ends = [(it.score, it.base, own.get(it.label, it.probability)) for it in e.outcomes]
         return cls(
             text=e.text,
             spans=tuple((chunk.start, chunk.end) for chunk in e.chunks),
@@ -54,7 +57,7 @@ class Account:
             knows_one_label=knows_one_label(e),
             is_mirrored=e.exclusive and len(e.labels) == 2 and e.settings.scale != "logit",
             noise=e.noise,
-            ends=np.array([(it.score, it.base, it.probability) for it in e.outcomes], float).T,
+            ends=np.array(ends, float).T,
             values=np.array([[chunk.value for chunk in it.chunks] for it in e.outcomes]),
             stderr=np.array([[chunk.stderr for chunk in it.chunks] for it in e.outcomes]),
         )

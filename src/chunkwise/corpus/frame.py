@@ -28,9 +28,9 @@ def chunk_rows(results: Iterable[Result]) -> Iterator[list[Any]]:
         shared: dict[str, Any] = {**vars(result), "document": number, "text": None}
         own: list[dict[str, Any]] = [{"notes": result.reason}]
         if (e := result.explanation) is not None:
-            names = ("label", "probability", "base", "score", "converged", "rival")
+            names = ("label", "base", "score", "converged", "rival")
             shared |= {name: getattr(e, name) for name in names}
-            labels = e.predicted_labels
+            labels, shared["probability"] = e.predicted_labels, e.own_probability
             shared["predicted"] = e.predicted if labels is None else written_labels(labels)
             own = [{**vars(chunk), "chunk": at} for at, chunk in enumerate(e.chunks, 1)]
             own[0]["notes"] = " ".join(e.notes) or None

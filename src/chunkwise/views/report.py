@@ -205,12 +205,12 @@ def _counted_under(e: Explanation) -> list[str]:
 
 def _sureness(e: Explanation) -> str:
     """Give the probability of each label that applies, or else of the one that comes nearest."""
-    known = {it.label: percent(it.probability) for it in e.outcomes if it.probability is not None}
     labels = e.predicted_labels or (e.predicted,)
-    if not known.keys() >= set(labels):
+    chances = [e.for_label(it).own_probability if it in e.labels else None for it in labels]
+    if None in chances:
         return ""
     nearest = "" if e.predicted_labels else f"nearest {one_line(e.predicted)} "
-    return nearest + ", ".join(known[label] for label in labels)
+    return nearest + ", ".join(percent(chance or 0) for chance in chances)
 
 
 def _plain(text: str) -> str:
