@@ -153,7 +153,7 @@ def cover(name, documents, seed):
             f"{name}, {size} documents: {len(found) / draws:.1f} themes a draw, of which "
             f"{np.mean(same_way):.1%} push the same way elsewhere. Of the {len(held)} that have "
             f"an interval ({len(held) / draws:.1f} a draw), {np.mean(held):.1%} cover the mean "
-            f"there; of the {len(clear)} that exclude zero, {np.mean(clear):.1%}.",
+            f"there; of the {len(clear)} that exclude zero, {sum(clear)} do.",
             flush=True,
         )
 

@@ -89,6 +89,7 @@ class _Chart(Axis):
 
     def __init__(self, values: Iterable[float | None]) -> None:
         super().__init__(ends := [0.0, *filter(None, values)])
+        self.ends = min(ends), max(ends)
         self._decimals = min(max(1 - floor(log10(max(map(abs, ends)) or 1)), 2), 6)
 
     def at(self, value: float) -> float:
