@@ -104,3 +104,12 @@ def test_a_plain_sum_that_was_only_sampled_has_no_error_of_zero(n, estimator):
     assert found.converged
     assert found.stderr.min() > 1e-4
     assert found.calls == len(spy.seen) == len(set(spy.seen))
+
+
+def test_an_exception_that_is_found_as_the_budget_runs_out_is_in_the_intervals():
+    results = []
+    for case in range(15):
+        game = with_a_veto(3, 2)(10, np.random.default_rng([701, case]))
+        results.append((cw.shapley(game, 10, 115, 0.1, case), true_values(game, 10)))
+    assert not any(e.converged and error(e.values, truth) > 0.2 for e, truth in results)
+    assert np.mean([covered(e, truth).mean() for e, truth in results]) >= 0.93

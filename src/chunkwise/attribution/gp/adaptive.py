@@ -29,9 +29,10 @@ from chunkwise.attribution.regression import least_budget, paired_estimates, ris
 
 _GROWTH_WHILE_SETTLING = 1.2
 # A call that is missed by so many times the median miss is an exception, which the process would
-# take for noise. Networks seldom reach 11, and a rule is seldom under 20.
+# take for noise. The games of networks seldom reach it.
 _TIMES_THE_MEDIAN = 12
 _DOUBT = 3.0  # about how many times too narrow the process's intervals are where a game jumps
+_SHARE_OF_A_JUMP = 1 / 20  # that a rule on four or five players gives to each of them
 
 
 def adaptive_estimates(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
@@ -40,11 +41,21 @@ def adaptive_estimates(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
         if not estimate.is_doubtful:
             yield estimate
             continue
-        variance, covariance = _DOUBT**2 * estimate.variance, _DOUBT**2 * estimate.covariance
-        yield replace(estimate, variance=variance, covariance=covariance)
+        yield _widened(estimate, game, goal.focus)
         if goal.budget_for(game) - game.calls >= least_budget(game.players):
             yield from cross_fitted_estimates(game, goal)
             return
+
+
+def _widened(estimate: Estimate, game: CachedGame, focus: int) -> Estimate:
+    """Widen the errors by a rule of thumb, in case the budget has no room to do better."""
+    variance, covariance = _DOUBT**2 * estimate.variance, _DOUBT**2 * estimate.covariance
+    if not game.is_smooth:  # the fit may have left out an exception, and so claim next to no error
+        seen = game.seen()
+        misses = abs(game(seen) - game.ends()[0] - seen @ estimate.values).max(axis=0)
+        added = (_SHARE_OF_A_JUMP * misses) ** 2
+        variance, covariance = variance + added, covariance + added[focus] * np.eye(game.players)
+    return replace(estimate, variance=variance, covariance=covariance)
 
 
 def _while_smooth(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
