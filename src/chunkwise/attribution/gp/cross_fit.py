@@ -38,6 +38,9 @@ from chunkwise.attribution.regression import PairSampler, Sample, regress_pairs,
 # Each pair's miss depends on all the others, which a regression's own errors leave out. This
 # was set so that 95% intervals cover about 95%.
 _DEPENDENCE = 1.5
+# The process's errors can be too small by chance, and taking the lesser of two would pick those
+# cases. Unless its error is under this share of the plain regression's, that one's errors stand.
+_CLEARLY_BETTER = 0.6
 _CALLS_PER_PLAYER_BEFORE_STOPPING = 16
 _SHARE_FOR_PROBES = 0.3  # the most, of a round's calls
 # Probes take calls from the sample, whose errors already allow for a jump that no call has met.
@@ -107,8 +110,10 @@ def _fitted(game: CachedGame, sample: Sample, goal: Goal, earlier: _Fit | None) 
     if earlier and game.calls > MOST_CALLS:
         return _Fit(replace(best, surrogate=earlier.estimate.surrogate), misses[focus])
     better, surrogate = _with_process(game, sample, masks, goal, jump, best.error(focus) / 2)
-    if better and better.error(focus) < best.error(focus):
+    if better and better.error(focus) < _CLEARLY_BETTER * best.error(focus):
         best = better
+    elif better and better.error(focus) < best.error(focus):
+        best = replace(best, values=(best.values + better.values) / 2)
     return _Fit(replace(best, surrogate=surrogate), misses[focus])
 
 

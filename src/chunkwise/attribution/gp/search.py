@@ -123,17 +123,22 @@ class Search:
         return bool(surprise[0] > (4 + 30 / len(new)) * expected[0] + ROUNDING)
 
     def held_out_misses(self) -> tuple[Floats, Floats]:
-        """Return how far each call is missed by a process that was fitted afresh without it.
+        """Return how far calls of middling size are missed by a process fitted without them.
 
         The second array is the same in predicted standard deviations. Leaving one call out of the
-        fit in hand would not do: its trend can bend to pass through a lone exception.
+        fit in hand would not do: its trend can bend to pass through a lone exception. Coalitions
+        near either end are left out, since in any model a few of them behave unlike the rest.
         """
         scores, half_range = scaled(self._score(self._seen)[:, [self._focus]])
         seen, misses, deviations = self._seen, [], []
-        fold_of = np.r_[-1, -1, self._rng.permutation(len(seen) - 2) % _FOLDS]  # the ends stay
+        players, sizes = seen.shape[1], seen.sum(axis=1)
+        is_middling = np.minimum(sizes, players - sizes) > players / 4
+        if not is_middling.any():
+            return np.zeros(1), np.zeros(1)
+        fold_of = np.where(is_middling, self._rng.permutation(len(seen)) % _FOLDS, -1)
         with one_thread():
-            for fold in range(_FOLDS):
-                kept, prior = fold_of != fold, GaussianProcess.prior(seen.shape[1])
+            for fold in np.unique(fold_of[fold_of >= 0]):
+                kept, prior = fold_of != fold, GaussianProcess.prior(players)
                 process = fitted(prior, seen[kept], scores[kept, 0], LIGHT, self._rng)
                 posterior = Posterior(process, seen[kept])
                 expected, covariance = posterior.predicted(scores[kept], seen[~kept])
