@@ -11,6 +11,8 @@ THEN = json.loads((HERE / "results.json").read_text())
 # it checked a flip in windows on another text, and it made no calls to test its own assumptions.
 BETTER = {"additive", "adaptive", "tight budget", "kernel", "indirect", "over 100 chunks"}
 BETTER |= {"row against a sample", "windows", "unread", "wide row"}
+# It also claimed an error of almost nothing from a sample of coalitions.
+BETTER |= {"row by kernel"}
 
 
 @pytest.mark.filterwarnings("ignore:The model did not read")
@@ -23,6 +25,8 @@ def test_explanations(name):
     if name in TORCH_CASES:  # whose cuts are no coalitions, so that ``sufficient`` takes calls
         assert 0 <= now["calls"] - then["calls"] <= 3
         now["calls"] = then["calls"]
+    elif name not in BETTER:  # a few coalitions are asked twice, to see that the model is steady
+        now["calls"] -= 2 if now["row"] else 3
     check(now, then)
 
 

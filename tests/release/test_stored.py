@@ -60,7 +60,10 @@ def test_the_columns_of_an_export(stored):
 
 def test_a_half_done_audit_resumes(stored):
     assert 0 < cases.audit_in(stored / "audit", max_calls=0).documents < 4
-    assert_holds(json.loads(cases.audit_in(stored / "audit").to_json()), FINISHED["audit"])
+    now, then = json.loads(cases.audit_in(stored / "audit").to_json()), FINISHED["audit"]
+    # The calls rise, as a few coalitions are asked twice to see that each model is steady.
+    assert then["calls"] < now["calls"] < 2 * then["calls"]
+    assert_holds(now | {"calls": then["calls"]}, then)
 
 
 def test_pickled_results_open():

@@ -67,7 +67,8 @@ class _Conditions:
         """Return the one condition that each coalition meets in each set: (sets, coalitions)."""
         kept = np.ascontiguousarray(masks.T).view(np.uint8)
         codes = sum(kept[players] << place for place, players in enumerate(self._sets))
-        return np.left_shift(np.uint32(1), codes, dtype=np.uint32)
+        bits: NDArray[np.uint32] = np.left_shift(np.uint32(1), codes, dtype=np.uint32)
+        return bits
 
 
 @lru_cache(maxsize=128)

@@ -137,8 +137,8 @@ class _Draft:
                 cause = "the model's noise" if self.noise else "the sample of the background"
                 cause = "scores that are rounded or only bounded" if is_bounded else cause
                 shortfall = (
-                    f"The estimated error is {total:.0%}. It comes of {cause}, so more calls would "
-                    "not lower it."
+                    f"The estimated error is {total:.0%}. It is caused by {cause}, so a larger "
+                    "budget would not lower it."
                 )
         crowding = local_score.too_many_chunks(outcomes[target.focus], subject.noun)
         remarks = subject.notes(target.scale, shortfall, crowding)
@@ -220,7 +220,8 @@ def _drafts(
         beyond = sum(min(each.extra_calls, plan.beyond_budget) for each in draft.shares)
         return plan.calls + beyond - meter.calls - meter.recalled
 
-    draft = with_noise(differing and Noise.measured(subject, scale, differing, None, 0))
+    if differing:  # early estimates allow for the noise that is known so far
+        draft = with_noise(Noise.measured(subject, scale, differing, None, 0))
     for shares in _rounds(plan, target, is_watched):
         yield (draft := replace(draft, shares=shares, calls=meter.calls))
 
