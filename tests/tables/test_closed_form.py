@@ -162,11 +162,11 @@ def piped(step):
         piped(PCA()),
         piped(Normalizer()),
         piped(KNNImputer()),  # which mixes columns only for a row with a gap
-        piped(FunctionTransformer(lambda d: d.clip(-1, 1))),  # by column, but nothing proves it
+        piped(FunctionTransformer(lambda d: d.map(abs))),  # by column, but nothing proves it
         piped(OwnScaler()),
         piped(patched(StandardScaler())),
         piped(PolynomialFeatures()),
-        piped(FunctionTransformer(lambda d: d.assign(ratio=d.debt * d.income))),
+        piped(FunctionTransformer(lambda d: d.assign(ratio=d.debt * d.age))),
         piped(FunctionTransformer(lambda d: d - d.mean())),  # looks across rows
         lambda: WithPolicy().fit(FULL, YES),
         lambda: LGBMRegressor(**LGB, linear_tree=True).fit(FULL, AMOUNT),

@@ -1,8 +1,8 @@
 """Which input each output of a scikit-learn transformer is made from.
 
-Only a step's exact type can prove that it works column by column. Trying it on some rows cannot,
-since a rule may join two columns for one rare pair of values. So every output of any other step
-counts as made from all the inputs that the step is given.
+A step's exact type can prove that it works column by column, and so can following a function's
+arithmetic. Trying a step on some rows cannot, since a rule may join two columns for one rare pair
+of values. So every output of any other step counts as made from all the inputs that it is given.
 """
 
 from collections.abc import Iterable
@@ -13,6 +13,7 @@ from sklearn import compose, feature_selection, frozen, impute, pipeline, prepro
 
 from chunkwise.attribution.game import Indices
 from chunkwise.models.structure.base import CONSTANT, SEVERAL, is_patched, is_skipped
+from chunkwise.models.structure.functions import inputs_of_outputs
 
 _ONE_TO_ONE = (
     preprocessing.Binarizer,
@@ -24,7 +25,6 @@ _ONE_TO_ONE = (
     preprocessing.RobustScaler,
     preprocessing.StandardScaler,
 )
-_BY_CELL = (None, np.array, np.asarray, np.clip, np.nan_to_num, np.round)  # besides any ufunc
 _OUR_STEPS = "chunkwise.tables.features"  # named and not imported, since it is in a higher layer
 # For a table of any width, what each column is made from: a source for each, or one for all.
 Sources = Indices | int
@@ -72,16 +72,23 @@ class Trace:
         if kind is pipeline.FeatureUnion:
             return self._of_union(step, sources)
         if kind is preprocessing.PolynomialFeatures:
-            found = np.array([_shared(sources[powers > 0]) for powers in step.powers_])
-            if SEVERAL in found:
-                self.mixing.append(kind.__name__)
-            return found
+            return self._of_terms(step, sources, step.powers_ > 0)
+        if kind is preprocessing.FunctionTransformer:
+            terms = inputs_of_outputs(step, len(sources))
+            return None if terms is None else self._of_terms(step, sources, terms)
         if (kind.__module__, kind.__name__) == (_OUR_STEPS, "ConstructedFeatures"):
             places = {column: at for at, column in enumerate(step._columns)}
             groups = ([places[column] for column in members] for members in step.groups_.values())
             return np.array([_shared(sources[members]) for members in groups])
         inputs = _inputs(step, len(sources))
         return None if inputs is None else sources[inputs]
+
+    def _of_terms(self, step: Any, sources: Indices, terms: Iterable[Any]) -> Indices:
+        """Each of ``terms`` picks the inputs of one output."""
+        found = np.array([_shared(sources[inputs]) for inputs in terms])
+        if SEVERAL in found:
+            self.mixing.append(type(step).__name__)
+        return found
 
     def _of_column_transformer(self, step: Any, sources: Indices) -> Indices:
         found = np.full(max(part.stop for part in step.output_indices_.values()), SEVERAL)
@@ -105,18 +112,10 @@ def _shared(sources: Sources) -> int:
     return SEVERAL if len(distinct) > 1 else int(next(iter(distinct), CONSTANT))
 
 
-def _is_by_cell(function: object) -> bool:
-    if isinstance(function, np.ufunc):
-        return function.signature is None
-    return any(function is each for each in _BY_CELL)
-
-
 def _inputs(step: Any, width: int) -> Indices | None:
     """Return the one input that each output is made from, if the step's type proves it."""
     kind, places = type(step), np.arange(width)
     if kind in _ONE_TO_ONE:
-        return places
-    if kind is preprocessing.FunctionTransformer and _is_by_cell(step.func):
         return places
     if kind is preprocessing.OneHotEncoder:
         return np.repeat(places, step._n_features_outs)
