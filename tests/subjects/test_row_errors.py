@@ -137,6 +137,17 @@ def test_a_rare_kind_of_row_that_the_sample_misses_is_in_the_interval():
         np.testing.assert_allclose(e.stderr, found.stderr.iloc[at])
 
 
+def test_intervals_cover_a_value_that_a_few_rare_rows_make():
+    """Each column is one trial. A sample holds about 5 of its rare rows, and often 2 or fewer."""
+    rare = np.random.default_rng(1).random((20_000, 4)) < 0.005
+    table, covered = pd.DataFrame(rare.astype(float), columns=list("abcd")), []
+    row = table.head(1) * 0
+    for seed in range(40):
+        found = cw.explain_rows(lambda rows: rows.sum(axis=1), row, table, scale="score", seed=seed)
+        covered.append(abs(found.values + table.mean()) <= 1.96 * found.stderr)
+    assert np.mean(covered) >= 0.94
+
+
 def test_so_is_one_that_a_sample_for_h_misses():
     table = pd.DataFrame({"x": np.tile([-1.0, 1.0], 600), "flag": np.arange(1200) == 6})
 
