@@ -54,6 +54,14 @@ def test_a_sample_or_a_budget_does_not_bring_the_floor_back():
         cw.explain_row(FOREST, X.iloc[0], X, versus=1)
 
 
+@pytest.mark.parametrize("route", [{}, {"sample": 40}, {"estimator": "kernel"}])
+def test_a_forest_that_is_never_certain_keeps_its_scale_by_any_route(route):
+    model = RandomForestClassifier(5, min_samples_leaf=25, random_state=0).fit(X, Y)
+    assert model.predict_proba(X).min() > 0.01
+    for explain in (cw.explain_row, cw.explain_rows):
+        assert explain(model, X.head(1), X, **route).scale == "probability"
+
+
 def vetoed(rows):
     return np.where((rows.a == 9) & (rows.b > 1), 0, 1 / (1 + np.exp(-rows.c)))
 

@@ -16,7 +16,7 @@ from chunkwise.subjects.row_errors import PARTS_OF_SAMPLE
 from chunkwise.subjects.row_fallback import Finding
 from chunkwise.tables.closed_form import ClosedForm, closed_form
 from chunkwise.tables.decisions import DIRECTIONS, Rule, check_rule
-from chunkwise.tables.decomposition import FAILED_CHECK, no_closed_form_note
+from chunkwise.tables.decomposition import FAILED_CHECK, decomposed, no_closed_form_note
 from chunkwise.tables.groups import GivenGroups, read_wording, restricted
 from chunkwise.tables.imputation import Modelled, as_frame
 from chunkwise.tables.reader import RowReader
@@ -65,8 +65,8 @@ class RowExplainer:
             modelled.model, modelled.table, as_typed, self.text_columns
         )
         if reader.notes:  # it has respelt the background, so fewer of its categories are unseen
-            before, now = map(modelled.model.unseen, (modelled.table, reader.background))
-            notes = (*(it for it in modelled.notes if it not in before), *reader.notes, *now)
+            before, after = map(modelled.model.unseen, (modelled.table, reader.background))
+            notes = (*(it for it in modelled.notes if it not in before), *reader.notes, *after)
             modelled = replace(modelled, table=reader.background, notes=notes)
         self.modelled = modelled
         self.every_column: pd.Index = as_frame(background, "background").columns
@@ -91,6 +91,8 @@ class RowExplainer:
         is_open = not (wants_sample or self.text_columns or settings.estimator == "kernel")
         if is_open and settings.versus is None:
             self._try_closed_form()
+        elif settings.scale is None and settings.versus is None and self._adds_probabilities():
+            self.settings = replace(self.settings, scale="probability")
 
     def after(self, *findings: Finding) -> "RowExplainer":
         """Return a copy that explains every row as these findings about the model require."""
@@ -130,6 +132,14 @@ class RowExplainer:
                 self._do_without_closed_form(str(refusal), refusal.scale)
         else:
             self.settings = replace(self.settings, scale=closed.scale)
+
+    def _adds_probabilities(self) -> bool:
+        """A forest keeps the scale of its closed form when the user asks for another route."""
+        try:
+            parts = decomposed(self.modelled.model, self.rows, self.modelled.chunks)
+        except NoStructure:
+            return False
+        return "probability" in parts.additive_scales
 
     def _do_without_closed_form(self, reason: str, scale: str | None) -> None:
         """Keep what can be kept of it: a forest's scale, and the whole background if affordable."""
