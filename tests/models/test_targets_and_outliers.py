@@ -13,6 +13,7 @@ from sklearn.neighbors import KNeighborsRegressor, LocalOutlierFactor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import OneClassSVM
+from sklearn.tree import DecisionTreeRegressor
 from xgboost import XGBRegressor
 
 import chunkwise as cw
@@ -84,3 +85,36 @@ def test_an_outlier_is_labelled_as_the_model_says(detector):
     assert e.score == pytest.approx(-detector.decision_function(rows)[0])
     found = cw.explain_rows(detector, rows, X)
     assert (found.label, found.scores.predicted.tolist()) == ("-1", ["-1", "1"])
+
+
+def test_a_function_of_several_scores_asks_which_unless_they_are_classes():
+    def amounts(rows):
+        return LINEAR.predict(rows)
+
+    for explain in (cw.explain_row, cw.explain_rows):
+        with pytest.raises(cw.InputError, match="predicts 2 targets"):
+            explain(amounts, X.head(1), X, scale="score")
+    e = cw.explain_row(cw.load_model(amounts, outputs="scores"), X.head(1), X, label=0)
+    assert (e.predicted, e.values) == ("0", pytest.approx([2 * (X.a[0] - X.a.mean()), 0]))
+
+    named = cw.load_model(amounts, outputs="scores", labels=["good", "bad"])
+    assert cw.explain_row(named, X.head(1), X).predicted == "bad"
+    shares = cw.explain_row(lambda rows: [[0.2, 0.8]] * len(rows), X.head(1), X, scale="score")
+    assert shares.predicted == "1"
+
+
+def test_score_takes_the_target_that_is_named():
+    targets = np.column_stack([2 * X.a, 100 + X.a * X.b])
+    model = DecisionTreeRegressor(random_state=0).fit(X, targets)
+    table = X.assign(weight=targets[:, 0])
+    with pytest.raises(cw.ModelError, match="none is called 'weight'; name them all with --labels"):
+        cw.score(table, "weight", model=model)
+    card = cw.score(table, "weight", model=cw.load_model(model, labels=["weight", "price"]), row=1)
+    alone = cw.interaction_strength(lambda rows: model.predict(rows)[:, 0], X)
+    assert card.summary[0].score.interaction == pytest.approx(alone.value)
+    assert card.summary[0].performance["R²"] == pytest.approx(1)
+    assert card.breakdown.score == pytest.approx(targets[0, 0])
+
+    pooled = cw.score(X, model=model)
+    assert pooled.breakdown is None
+    assert "give one to --target" in pooled.notes[-1]

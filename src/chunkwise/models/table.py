@@ -72,6 +72,9 @@ class TableModel:
         stated = function.options.labels or ()
         if not function.labels and outputs.labels == tuple(map(str, range(len(stated)))):
             return replace(outputs, labels=stated)
+        if outputs.kind == "scores" and not (function.labels or self.estimator is not None):
+            # Nothing says that these are classes, so the largest must not pass for a prediction.
+            return replace(outputs, are_targets=not _may_be_one_answer(outputs))
         return outputs
 
     def decide(self, rows: pd.DataFrame) -> list[int] | None:
@@ -153,6 +156,12 @@ class TableModel:
         schema, dtypes = self._schema, list(rows.dtypes)
         takes = schema.takes_for(rows) if schema.takes_for else schema.takes
         return [(at, each) for at, each in takes.items() if not each.takes_all(dtypes[at])]
+
+
+def _may_be_one_answer(outputs: Outputs) -> bool:
+    """Say whether scores are one number a row, or the probabilities of rival classes."""
+    as_probabilities = replace(outputs, kind="probabilities")
+    return len(outputs.labels) == 1 or (outputs.values.min() >= 0 and as_probabilities.exclusive)
 
 
 def _for_table(schema: Schema, columns: pd.Index) -> Schema:

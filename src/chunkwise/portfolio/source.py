@@ -198,9 +198,7 @@ def read_both(
     named -= set(map(folded, options.drop))
     if unread := [name for name in others if folded(name) in named]:
         notes.append(f"In a group, but not read by the model: {listed(unread)}.")
-    table, as_typed = dataset.features, set(map(folded, options.categorical))
-    kept = tuple(name for name in table if folded(name) in as_typed)
-    return rows, Background(table, worded, tuple(notes), dataset.units, kept)
+    return rows, Background(dataset.features, worded, tuple(notes), dataset.units, dataset.as_typed)
 
 
 @contextmanager

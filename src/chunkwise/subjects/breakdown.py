@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from chunkwise.errors import ChunkwiseError
-from chunkwise.subjects.row import explain_row
-from chunkwise.subjects.row_explainer import USUAL_SAMPLE
+from chunkwise.explanation.settings import Settings
+from chunkwise.subjects.row import explained
+from chunkwise.subjects.row_explainer import USUAL_SAMPLE, RowExplainer
 from chunkwise.tables.cells import shown
 from chunkwise.tables.dataset import Dataset
 from chunkwise.tables.scorecard import Breakdown, Contribution, Scorecard
@@ -16,9 +17,11 @@ _MOST_ROWS_PREDICTED = 500_000  # to take every row as the background, and not a
 
 
 def with_breakdown(
-    card: Scorecard, example: Example, dataset: Dataset, choices: Choices
+    card: Scorecard, example: Example | None, dataset: Dataset, choices: Choices
 ) -> Scorecard:
     """A row that cannot be explained does not cost the user the rest of the scorecard."""
+    if example is None:
+        return card
     try:
         return replace(card, breakdown=_breakdown(example, dataset, card.scale, choices.seed))
     except ChunkwiseError as error:
@@ -29,18 +32,16 @@ def _breakdown(example: Example, dataset: Dataset, scale: str, seed: int) -> Bre
     rule, position = example.rule, example.position
     rows, chunks = len(example.background), example.groups or example.background.columns
     is_cheap = rows << len(chunks) <= _MOST_ROWS_PREDICTED
-    e = explain_row(
+    explainer = RowExplainer(
         example.model,
-        example.row,
         example.background,
         example.groups,
-        scale=scale,
-        label=None if rule is None else rule.label,
-        refine=0,
+        Settings(scale=scale, seed=seed),
         sample=rows if is_cheap else USUAL_SAMPLE,
-        seed=seed,
-        progress=False,
+        refine=0,
+        as_typed=dataset.as_typed,
     )
+    e = explained(explainer, example.row, rule.label if rule else example.target, warn=True)
     decision = None
     if rule is not None and rule.cutoff is not None:
         level = e.score if e.probability is None else e.probability

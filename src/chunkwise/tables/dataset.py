@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -47,7 +47,8 @@ class Dataset:
     notes: tuple[str, ...]
     unit: str  # what the index of the features counts in the file, such as lines
     numbers: pd.Index  # of every row of the file, even one that has no target
-    units: Mapping[str, str] = field(default_factory=dict)  # taken off columns of numbers
+    units: Mapping[str, str]  # taken off columns of numbers
+    as_typed: tuple[str, ...]  # the columns that the user does not want respelt
 
 
 def read_dataset(
@@ -122,9 +123,17 @@ def read_dataset(
             features = features.drop(columns=name)
     if features.empty:
         raise InputError(f"{table.name} has no columns to use as features; see --keep and --drop.")
-    kept, numbers = restricted(found, features), frame.data.index
     return Dataset(
-        table.name, features, target, classes, kept, tuple(notes), table.unit, numbers, frame.units
+        name=table.name,
+        features=features,
+        target_name=target,
+        target=classes,
+        groups=restricted(found, features),
+        notes=tuple(notes),
+        unit=table.unit,
+        numbers=frame.data.index,
+        units=frame.units,
+        as_typed=tuple(name for name in features if name in categorical),
     )
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from chunkwise.errors import InputError, ModelError, brief, check_choice, check_whole, listed
 from chunkwise.metrics.score import THIRDS, Explainability, Weights, checked_weights
-from chunkwise.models.outputs import HIT_FLOOR, SCALES, Outputs
+from chunkwise.models.outputs import HIT_FLOOR, SCALES, Outputs, matching_label
 from chunkwise.tables.dataset import Dataset
 from chunkwise.tables.decisions import Rule, check_rule
 from chunkwise.tables.groups import Groups
@@ -20,6 +20,7 @@ from chunkwise.tables.scorecard import Difference, Entry, Scorecard
 from chunkwise.tables.target import CLASSIFICATION, REGRESSION, TASKS, Target, read_target
 
 _NO_INTERACTION = 5e-4  # an H that is printed as 0.000, and may be float32's rounding
+_NAME_THE_TARGETS = "name them all with --labels, in the model's order, and give one to --target"
 
 
 @dataclass(frozen=True)
@@ -67,9 +68,12 @@ class Example:
     setting: str
     learner: str
     rule: Rule | None
+    target: str | None = None  # which of a regression's several outputs
 
 
-def score_model(model: object, dataset: Dataset, choices: Choices) -> tuple[Scorecard, Example]:
+def score_model(
+    model: object, dataset: Dataset, choices: Choices
+) -> tuple[Scorecard, Example | None]:
     """Score a model column by column, and if there are groups, group by group."""
     position = chosen_row(dataset, choices)
     modelled = Modelled.of(model, dataset.features, dataset.groups, "The table")
@@ -77,6 +81,10 @@ def score_model(model: object, dataset: Dataset, choices: Choices) -> tuple[Scor
         modelled.model.take_as_scores()
     name, notes = modelled.model.info.name, list(modelled.notes)
     outputs = _predictions(modelled, dataset, notes)
+    label = None
+    if outputs.are_targets and dataset.target_name is not None:
+        outputs = _of_one_target(outputs, dataset.target_name)
+        [label] = outputs.labels
     scale = scale_for(outputs, choices)
     if scale == "log-odds" and outputs.at_floor.any():
         notes.append(HIT_FLOOR)
@@ -95,6 +103,7 @@ def score_model(model: object, dataset: Dataset, choices: Choices) -> tuple[Scor
             dataset.groups if setting == "groups" else None,
             summary=choices.summary,
             scale=choices.scale,
+            label=label,
             sample=choices.sample,
             seed=choices.seed,
         )
@@ -104,9 +113,16 @@ def score_model(model: object, dataset: Dataset, choices: Choices) -> tuple[Scor
         entries.append(
             Entry(setting, name, score, strength.stderr, by_fold, each, strongest([each]))
         )
+    example = None
+    if outputs.are_targets and rule is None:
+        notes.append(
+            f"I is pooled over the model's {len(outputs.labels):,} targets, and no row is broken "
+            f"down. To score one target, {_NAME_THE_TARGETS}."
+        )
+    else:
+        table, row = modelled.table, modelled.table.iloc[[position]]
+        example = Example(model, table, row, position, modelled.chunks, setting, name, rule, label)
     card = scorecard(dataset, choices, target, name, entries, entries, (), notes)
-    table, row = modelled.table, modelled.table.iloc[[position]]
-    example = Example(model, table, row, position, modelled.chunks, setting, name, rule)
     return replace(card, scale=scale, cutoff=cutoff_in_words(rule)), example
 
 
@@ -214,6 +230,17 @@ def _predictions(modelled: Modelled, dataset: Dataset, notes: list[str]) -> Outp
         ) from error
     notes += [f"The model reads {empty}, empty in every row."] if empty else []
     return outputs
+
+
+def _of_one_target(outputs: Outputs, name: str) -> Outputs:
+    """Keep the one output of a regression that is named after the target's column."""
+    if (label := matching_label(name, outputs.labels)) is None:
+        raise ModelError(
+            f"The model predicts {len(outputs.labels):,} targets ({listed(outputs.labels)}), and "
+            f"none is called {brief(name)}; {_NAME_THE_TARGETS}."
+        )
+    values = outputs.values[:, [outputs.labels.index(label)]]
+    return replace(outputs, labels=(label,), values=values, are_targets=False)
 
 
 def _target_for(outputs: Outputs, dataset: Dataset, choices: Choices) -> Target | None:
