@@ -12,7 +12,7 @@ from chunkwise.tables.dataset import TableOptions, read_dataset
 from chunkwise.tables.experiment import run_experiment
 from chunkwise.tables.groups import GivenGroups
 from chunkwise.tables.scorecard import Scorecard
-from chunkwise.tables.scoring import Choices, score_model
+from chunkwise.tables.scoring import Choices, Example, score_model
 
 _DECIMAL_MARKS = {"point": ".", "comma": ","}
 
@@ -97,6 +97,7 @@ def score(
     reading = TableOptions(encoding, sheet, _DECIMAL_MARKS.get(decimal or ""), *listed)
     fitted = None if model is None else loaded_for_tables(model)
     dataset = read_dataset(data, target, groups, reading, fitted is None, fitted)
+    example: Example | None
     if fitted is None:
         with progress_bar("Training five learners", progress) as advance:
             card, example = run_experiment(dataset, choices, advance)

@@ -72,7 +72,8 @@ class TableModel:
         stated = function.options.labels or ()
         if not function.labels and outputs.labels == tuple(map(str, range(len(stated)))):
             return replace(outputs, labels=stated)
-        if outputs.kind == "scores" and not (function.labels or self.estimator is not None):
+        are_classes = function.labels or function.options.outputs not in (None, "scores")
+        if outputs.kind == "scores" and self.estimator is None and not are_classes:
             # Nothing says that these are classes, so the largest must not pass for a prediction.
             return replace(outputs, are_targets=not _may_be_one_answer(outputs))
         return outputs

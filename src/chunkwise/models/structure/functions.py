@@ -98,7 +98,7 @@ class _Table(_StandIn):
         return self[name] if is_a_column else super().__getattr__(name)
 
     def __getitem__(self, key: str | list[str]) -> Any:
-        chosen = {name: self._columns[name] for name in _names(key)}
+        chosen: dict[Hashable, _Column] = {name: self._columns[name] for name in _names(key)}
         return chosen[key] if isinstance(key, str) else _Table(chosen)
 
     def __setitem__(self, key: str | list[str], value: Any) -> None:
