@@ -178,6 +178,42 @@ def test_cells_named_as_typed_are_not_respelt(reasons):
     assert lines.notes.str.contains("was not fitted on").all()
 
 
+def test_a_column_that_is_kept_as_typed_is_so_in_the_breakdown_of_a_score():
+    table = X.assign(job=X.job.str.upper())
+    kept, respelt = (cw.score(table, model=PIPELINE, row=1, categorical=it) for it in ("job", ()))
+    own = [chance(PIPELINE, it.head(1))[0] for it in (table, X)]
+    assert abs(own[0] - own[1]) > 0.01
+    for card, expected in zip((kept, respelt), own, strict=True):
+        assert min(abs(card.breakdown.score - it) for it in (expected, 1 - expected)) < 1e-9
+
+
+def test_a_spelling_that_catboost_knows_is_kept_whatever_the_background_has(reasons):
+    """No change of case turns the background's spelling back into the model's."""
+    table = X.replace({"permanent": "PermContract"})
+    model = CatBoostClassifier(**CATBOOST.get_params()).fit(table, Y.astype(int), ["job"])
+    rows = table[table.job == "PermContract"].head(4)
+    lines = reasons(model, rows, table.assign(job=table.job.str.upper()))
+    np.testing.assert_allclose(lines.probability, chance(model, rows))
+    assert lines.notes.str.contains("apart from the background's 'PERMCONTRACT'").all()
+    lacking = cw.explain_rows(model, rows, table[table.job != "PermContract"], **RULE)
+    assert lacking.scores.notes.isna().all()
+
+
+def test_so_is_one_that_a_function_knows():
+    def by_rating(rows):
+        return rows.ratio / 2 + 0.3 * (rows.job == "Aa") + 0.1 * (rows.job == "AA")
+
+    table, rows = X.replace({"permanent": "AA"}), ROWS[:2].assign(job=["Aa", "aa"])
+    found = cw.explain_row(by_rating, rows.iloc[0], table, **RULE)
+    assert found.probability == pytest.approx(by_rating(rows)[0])
+    assert "knows 'Aa' apart from" in " ".join(found.notes)
+    with pytest.warns(cw.ChunkwiseWarning, match="'aa' is read as 'AA'"):
+        many = cw.explain_rows(by_rating, rows, table, **RULE)
+    np.testing.assert_allclose(many.scores.probability, by_rating(rows.replace({"aa": "AA"})))
+    careless = cw.explain_rows(lambda it: by_rating(it.replace({"Aa": "AA"})), rows[:1], table)
+    assert careless.scores.notes[0].endswith("the same either way.")
+
+
 def test_codes_keep_their_category_however_a_spreadsheet_saved_them(reasons):
     table = X.assign(job=X.job.map({"permanent": "01", "temporary": "02", "self employed": "10"}))
     model = CatBoostClassifier(**CATBOOST.get_params()).fit(table, Y.astype(int), ["job"])

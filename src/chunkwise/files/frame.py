@@ -160,9 +160,10 @@ class _Column:
         unit_counts = Counter(number.unit for number in self._numbers.values())
         units = [unit for unit in unit_counts if unit]
         few = len(self._numbers) <= _MOST_CODES
-        are_labels = few and any(map(str.isalpha, units))  # as "36 months" may be
-        if wanted and wanted.kind == "number":
-            are_labels = False
+        # "36 months" and "60 months" may be two categories, unless the model takes only numbers.
+        are_labels = (
+            few and any(map(str.isalpha, units)) and not (wanted and wanted.kind == "number")
+        )
         if has_codes and (zero_led := self._zero_led()):
             if not wanted:
                 notes.append(
@@ -261,7 +262,8 @@ class _Column:
         problems: dict[int, str] = {}
         own = ColumnType(self.name, "number", mark=mark, unit=self.unit)
         values = own.read(self.cells, problems, {}).astype(np.float64)
-        for code, problem in problems.items():
+        if problems:
+            code, problem = min(problems.items())
             raise InputError(f"Could not read {self._place(code)} of {self._table.name}. {problem}")
         is_whole = (abs(values) < 2**53).all() and (values == values.round()).all()
         return values.astype(np.int64) if is_whole else values

@@ -63,19 +63,27 @@ def _compared(explainer: RowExplainer, read: ReadRows, rows: pd.DataFrame) -> di
             return found
         given = predict_rows(model, _as_given(read, rows))
     own = predict_rows(model, rows)
-    places = _differing(given, own)
-    if places:  # unless the model is merely noisy
-        places -= _differing(predict_rows(model, rows), own)
     same = RowNote("The model's answer is the same either way.", False)
     found |= dict.fromkeys(read.respelt.keys() & set(rows.index), same)
-    if not places:
-        return found
+    if places := _differing(given, own):
+        places -= _differing(predict_rows(model, rows), own)  # where the model is merely noisy
+    if places:
+        found |= _with_both_answers(explainer, read, rows, given, own, places)
+    return found
 
-    rule = explainer.rule(own)
-    words = (
-        _decisions(model, rule, _as_given(read, rows), given),
-        _decisions(model, rule, rows, own),
-    )
+
+def _with_both_answers(
+    explainer: RowExplainer,
+    read: ReadRows,
+    rows: pd.DataFrame,
+    given: Outputs,
+    own: Outputs,
+    places: set[int],
+) -> dict[int, RowNote]:
+    """Word the notes of the rows at ``places``, whose answers as given and as read differ."""
+    model, rule, found = explainer.modelled.model, explainer.rule(own), dict[int, RowNote]()
+    decided_as_given = _decisions(model, rule, _as_given(read, rows), given)
+    decided_as_read = _decisions(model, rule, rows, own)
     scale, retyped = "score" if own.kind == "scores" else "probability", read.retyped(rows)
     levels = np.array([each.on(scale) for each in (given, own)])  # (2, rows, labels)
     for at in places:
@@ -86,8 +94,8 @@ def _compared(explainer: RowExplainer, read: ReadRows, rows: pd.DataFrame) -> di
         before, after = _told_apart(levels[0, at, label], levels[1, at, label], scale)
         text = (
             f"The model answers otherwise for the row as you gave it: its {scale}{of_label} is "
-            f"then {before}{words[0][at]}. The row is explained as it was read, at "
-            f"{after}{words[1][at]}."
+            f"then {before}{decided_as_given[at]}. The row is explained as it was read, at "
+            f"{after}{decided_as_read[at]}."
         )
         if (row := rows.index[at]) not in read.respelt:
             columns = [name for name, changed in read.changed.items() if row in changed] or retyped

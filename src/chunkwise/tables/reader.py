@@ -20,13 +20,18 @@ from chunkwise.files.decimal_mark import Numerals, UnclearMark, decimal_mark, si
 from chunkwise.files.numbers import read_number
 from chunkwise.files.rows import as_text
 from chunkwise.models.table import TableModel
-from chunkwise.tables.categories import categories_in, hashed_categories
+from chunkwise.tables.categories import categories_in, hashed_categories, recognised, told_apart
 from chunkwise.tables.cells import shown
 from chunkwise.tables.imputation import in_pandas_or_numpy
 
 # Given plain `object`, pandas looks it up under catch_warnings, which is not safe on threads.
 _OBJECT = np.dtype(object)
 _FAR, _FEWEST_FOR_RANGE = 20, 20  # a factor beyond the background's range, and its cells
+_LONGEST_QUOTED = 80  # characters of a category
+_MISSPELT_BACKGROUND = (
+    "In {}, the model knows {} apart from the background's {}, so it is left as it is. If they are "
+    "one category, spell the background as the training rows were."
+)
 
 
 @dataclass
@@ -71,23 +76,23 @@ class RowReader:
         as_typed: Collection[Hashable] = (),
         texts: Collection[Hashable] = (),
     ) -> None:
-        self.background, self.notes = background, list[str]()
+        self._model, self.background, self.notes = model, background, list[str]()
         self.types: dict[Hashable, ColumnType] = {}
         self._as_typed, self._texts = {*as_typed, *texts}, texts
         self._recorded: set[Hashable] = set()  # columns whose categories the model lists
-        self._recoded: set[Hashable] = set()  # and those for which it needs no category's code
+        self._hashed: set[Hashable] = set()  # and those of which it keeps only hashes
         for name, recorded in model.recorded_types(background).items():
             column, categories = background[name], recorded.categories
             if categories:
                 self._recorded.add(name)
             elif recorded.as_typed:
+                self._hashed.add(name)
                 categories = hashed_categories(model, background, name)
             elif name not in texts:
                 categories = categories_in(column)
             as_it_is = recorded.as_typed or name in self._as_typed
             self.types[name] = ColumnType(str(name), kind_of(column), categories, as_typed=as_it_is)
             if recorded.categories or recorded.as_typed:
-                self._recoded.add(name)
                 self._respell_background(name)
 
     def one(self, row: object, every_column: pd.Index) -> ReadRows:
@@ -137,7 +142,7 @@ class RowReader:
             typed, fitted = next(iter(spellings.items()))
             self.notes.append(
                 f"In {brief(name)}, cells are spelt as the model was fitted on them, such as "
-                f"{brief(fitted, 40)} for {brief(typed, 40)}."
+                f"{brief(fitted, _LONGEST_QUOTED)} for {brief(typed, _LONGEST_QUOTED)}."
             )
 
     def _spellings(self, name: Hashable, cells: pd.Series) -> Iterator[tuple[Any, Any]]:
@@ -165,14 +170,19 @@ class RowReader:
         if is_gap.any() and given.dtype == _OBJECT != dtype:  # None becomes NaN, for one
             gaps = given[is_gap].items()
             read.changed[name].update(row for row, gap in gaps if not isinstance(gap, float))
+        return cells, self._fitting(name, cells, usual, read)
 
+    def _fitting(self, name: Hashable, cells: pd.Series, usual: pd.Series, read: ReadRows) -> Masks:
+        """Say which cells the background's dtype holds, and refuse those that no wider one may."""
+        dtype, is_gap = usual.dtype, cells.isna().to_numpy()
         fits, refused = np.ones(len(cells), bool), np.zeros(len(cells), bool)
-        why = f"which the background's column of {dtype} cannot hold; give both the same type"
         if dtype == _OBJECT or dtype == cells.dtype:
-            pass
-        elif _is_category(usual):
+            return fits
+        why = f"which the background's column of {dtype} cannot hold; give both the same type"
+        if _is_category(usual):
             fits = is_gap | cells.isin(dtype.categories).to_numpy()
-            refused = ~fits & (name not in self._recoded)
+            # Any other model may go by a category's code, and a new category has none.
+            refused = ~fits & (name not in self._recorded | self._hashed)
             why = (
                 "which is not among that column's categories in the background; correct it, or "
                 "add the category"
@@ -193,7 +203,7 @@ class RowReader:
             refused = np.array([not (is_scalar(cell) and can_hold(cell)) for cell in cells], bool)
         for row, cell in cells[refused].astype(_OBJECT).items():
             read.problems.setdefault(row, f"The row's {brief(name)} is {brief(cell)}, {why}.")
-        return cells, fits
+        return fits
 
     def _parsed(self, name: Hashable, given: pd.Series, read: ReadRows) -> pd.Series:
         """Read text among numbers or dates as a file's is. What is neither stays as it is."""
@@ -229,22 +239,47 @@ class RowReader:
         unusual = given[~given.isin(own.categories) & given.notna()].astype(_OBJECT)
         unusual = unusual[np.array([is_scalar(cell) for cell in unusual], bool)]
         spellings = dict(self._spellings(name, unusual))
+        known = self._known_to_model(name, spellings)
         for cell, rows in unusual.groupby(unusual, sort=False).groups.items():
-            category, typed = spellings[cell], brief(as_text(cell), 40)
+            category = spellings[cell]
+            typed, usual = brief(as_text(cell), _LONGEST_QUOTED), brief(category, _LONGEST_QUOTED)
+            if cell in known:
+                if category != cell:
+                    read.remark(rows, _MISSPELT_BACKGROUND.format(brief(name), typed, usual))
+                continue
             if _is_new(cell, category):
                 for row in rows:
-                    read.respelt.setdefault(row, []).append((name, typed, brief(category, 40)))
+                    read.respelt.setdefault(row, []).append((name, typed, usual))
             elif not own.has(cell):
-                some = listed(sorted(map(as_text, filter(pd.notna, own.categories))), 4)
-                unseen = f"the background has no {typed}, so the model may not know it; it has"
-                if name in self._recorded:
-                    unseen = f"the model was not fitted on {typed}; it knows"
-                read.remark(rows, f"In {brief(name)}, {unseen} {some}.")
+                read.remark(rows, self._on_unseen(name, typed))
             if category != cell:
                 cells = given.astype(_OBJECT).copy() if cells is given else cells
                 cells[rows] = category
                 read.changed[name].update(rows)
         return cells
+
+    def _known_to_model(self, name: Hashable, spellings: dict[Any, Any]) -> set[str]:
+        """Return cells that are categories of their own to the model, though not the background's.
+
+        Where the model lists no categories, the background only stands in for them, and may itself
+        be misspelt. A cell that would stay as it is anyway is tried only on a model of hashes.
+        """
+        if name in self._recorded:
+            return set()
+        words = {cell: usual for cell, usual in spellings.items() if isinstance(cell, str)}
+        respelt = {cell: usual for cell, usual in words.items() if usual != cell}
+        unseen = [cell for cell in words if cell not in respelt and name in self._hashed]
+        column = self._model, self.background, name
+        return set(recognised(*column, [*told_apart(*column, respelt), *unseen]))
+
+    def _on_unseen(self, name: Hashable, typed: str) -> str:
+        some = listed(sorted(map(as_text, filter(pd.notna, self.types[name].categories))), 4)
+        if name in self._recorded:
+            return f"In {brief(name)}, the model was not fitted on {typed}; it knows {some}."
+        return (
+            f"In {brief(name)}, the background has no {typed}, so the model may not know it; it "
+            f"has {some}."
+        )
 
 
 def _columns_of(row: object, every_column: pd.Index) -> dict[str, pd.Series]:
