@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Container, Hashable, Iterable, Iterator
 from functools import partial
 from hashlib import blake2b
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -103,7 +104,7 @@ class Scores:
             self._repeats[own := _digest(masked, each)] += 1
             repeats.append(repeat := repeat_key(own, self._repeats[own]))
             if self.recall and (stored := self.recall.repeat(repeat, own)):
-                self.meter.recalled += 1
+                self._count_saved(1)
                 found[repeat] = stored, 0
             elif self._stands_for_its_repeat(own):
                 found[repeat] = self._known[own]
@@ -122,7 +123,7 @@ class Scores:
         self._repeats[own := _digest(known, first)] += 1
         repeat = repeat_key(own, self._repeats[own])
         if self.recall and (found := self.recall.repeat(repeat, own)):
-            self.meter.recalled += 1
+            self._count_saved(1)
             return found
         waiting = {repeat: first}
         for second in other.inputs:
@@ -141,6 +142,11 @@ class Scores:
     def answers(self) -> Iterable[tuple[Outputs, int]]:
         """Return each distinct input's batch, and its row there."""
         return self._known.values()
+
+    def limit_cache_checks(self, calls: int) -> None:
+        """Let the checks of a cache cost at most so many calls more than it has saved."""
+        if self.recall:
+            self.recall.most_overspent = calls
 
     def distrust(self) -> None:
         """Keep a noisy model's scores from another question, whose check might miss the noise."""
@@ -174,8 +180,19 @@ class Scores:
             self._remember({key: (answer, 0)})
             if answer.asides and answer.asides[0].tokens:
                 self.meter.tokens = self.meter.tokens or 0
-        # The sum of the two counts stays what it would be without a cache, and so does the result.
-        self.meter.recalled += len(found) - (self.meter.calls - before)
+        self._count_saved(len(found) - (self.meter.calls - before))
+
+    def _count_saved(self, calls: int) -> None:
+        """Keep the meter's calls plus recalled as they would be without a cache.
+
+        The result is then the same too. But under a limit, checks that have cost more than they
+        saved count as spent, which leaves fewer calls for the later steps.
+        """
+        recall = self.recall
+        assert recall
+        recall.saved += calls
+        is_limited = recall.most_overspent < inf
+        self.meter.recalled = max(recall.saved, 0) if is_limited else recall.saved
 
     def _offer_witnesses(self, part: list[tuple[bytes, Any]], masks: Masks | None) -> None:
         """A job keeps some of each document's answers, to ask about them again later."""

@@ -1,11 +1,16 @@
 """Taking answers from caches, once a few fresh calls have shown that they are this model's.
 
-No stored answer is used before that: until its series is trusted, each one that a batch needs is
-either asked afresh itself, or waits for the batch's most telling coalitions to be. So nothing has
-to be undone when a series turns out to be another model's.
+A cache groups its answers in *series*, each from one model (see ``models.visit``). For a batch of
+inputs, ``Recall.answers`` takes the most promising series, asks the model afresh about a few of
+the inputs that it holds (the *probes*), and uses the rest of the series only if those agree. No
+stored answer is used before that, so nothing has to be undone when a series is another model's.
+
+The probes are inputs that the batch needs anyway. Only repeating one, to tell noise from another
+model, is a call that would not have been made without a cache.
 """
 
 from collections import defaultdict
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -42,15 +47,17 @@ class Recall:
         self._visit = visit = (model and model.visit) or Visit(probes_of(model))
         self._shelf = Shelf(model, visit) if model and model.cache else None
         self._is_fixed = bool(model and model.provenance.is_fixed)
-        # A fixed model is recognised by its files, and so what is in memory needs no probes.
+        # A model loaded from files is recognised by them, so what is in memory needs no probes.
         self._prefix = digest(model.info, model.provenance.stamp) if model else b""
         self._trusts_memory = self._is_fixed
         self._has_begun = False
         self._stored_at = defaultdict[bytes, float](float)  # when each series was last added to
-        self._probed: dict[bytes, Answers] = {}  # each series' answers to the probes
+        self._probed: dict[bytes, Answers] = {}  # by a probe's key: each series' answer to it
         self._has_rejected = False
         self.unreachable: ModelError | None = None  # why the server could not be asked
-        self._offline_series: bytes | None = None
+        self._offline_series: bytes | None = None  # the one that serves unchecked in that case
+        self.saved = 0  # calls that the caches have spared, less those that repeated a probe
+        self.most_overspent = inf  # how far below zero ``saved`` may go
 
     @property
     def has_set_aside(self) -> bool:
@@ -66,18 +73,20 @@ class Recall:
         # A call of a local model costs little, so its whole text is always asked afresh.
         doubts_all = not (self._has_begun or self._model is None or self._model.is_remote)
         self._has_begun, found, probes = True, Answers(), self._visit.probes
+        repeat_limit = probes.repeats + self.saved + self.most_overspent
         while left := self._still_useful(held, found):
             series = max(left, key=lambda it: self._promise(it, left[it]))
             if self._trusts(series) and not (doubts_all and series != _IN_MEMORY):
                 found |= left[series]
                 continue
+            # Each pass either asks about more probes, or settles this series one way or the other.
             if (telling := self._between(series, left)) and telling not in probes.fresh:
                 self._probe({telling: inputs[telling]}, ask, left)
                 continue
             chosen = self._to_probe(series, left[series], masks)
             if any(key not in probes.fresh for key in chosen):
                 self._probe({key: inputs[key] for key in chosen}, ask, left)
-            elif self._confirms(series):
+            elif self._confirms(series, repeat_limit - probes.repeats):
                 self._credit(series, {key: left[series][key] for key in chosen}, masks)
                 found |= left[series]
             else:
@@ -117,6 +126,7 @@ class Recall:
         return {series: model.recalled(it) for series, it in found.items()} if model else found
 
     def _still_useful(self, held: dict[bytes, Answers], found: Answers) -> dict[bytes, Answers]:
+        """Return each series' answers to the inputs that have none yet."""
         usable = (it for it in held if self._offline_series in (None, it))
         left = {it: {k: a for k, a in held[it].items() if k not in found} for it in usable}
         return {series: answers for series, answers in left.items() if answers}
@@ -127,6 +137,7 @@ class Recall:
         return series == self._offline_series or self._visit.trusts(series)
 
     def _believes(self, series: bytes, about: bytes) -> bool:
+        """Say whether a series is trusted, or has at least proved right about this one input."""
         if self._offline_series is not None or self._trusts(series):
             return self._trusts(series)
         then = self._answers_to_probes(series).get(about)
@@ -180,19 +191,21 @@ class Recall:
             self.unreachable = error
             self._offline_series = max(left, key=self._stored_at.__getitem__)
 
-    def _confirms(self, series: bytes) -> bool:
+    def _confirms(self, series: bytes, most_repeats: float) -> bool:
         if series == _IN_MEMORY:  # it never holds a noisy model's answers
             return self._agrees(series)
         earlier = self._answers_to_probes(series)
         repeats = {key: self._look_up(repeat_key(key, 1)).get(series) for key in earlier}
         had_varied = any(it and _gap(it, earlier[key]) for key, it in repeats.items())
-        return self._visit.probes.confirm(earlier, had_varied)
+        return self._visit.probes.confirm(earlier, had_varied, most_repeats)
 
     def _credit(self, series: bytes, confirmed: Answers, masks: dict[bytes, Masks]) -> None:
+        """Count the probes that a series has passed, and trust it once they are enough."""
         visit, stored = self._visit, list(confirmed.values())
         only_labels = are_only_labels(stored)
         coalitions = [masks[key] for key in confirmed if _is_partial(masks.get(key))]
         visit.passed[series] += len(coalitions)
+        # Any series but the unnamed first is filed under the digest of a fixed model's files.
         is_enough = self._is_fixed and series != FIRST_SERIES
         if coalitions:
             is_enough |= visit.passed[series] >= probes_needed(len(coalitions[0]), only_labels)

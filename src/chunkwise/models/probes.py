@@ -1,7 +1,11 @@
-"""Telling whether earlier answers came from the model at hand, by asking it about a few afresh."""
+"""Telling whether earlier answers came from the model at hand, by asking it about a few afresh.
+
+A *probe* is an input whose earlier answer is on record, and which is put to the model again.
+``most_telling`` chooses the probes, and ``Probes`` asks about them and compares the answers.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
-from math import ceil, log2
+from math import ceil, inf, log2
 from typing import Any
 
 import numpy as np
@@ -23,7 +27,7 @@ _DEVIATIONS = 5  # of a noisy model's scores; so many, since a few calls measure
 
 def are_only_labels(answers: Sequence[Outputs]) -> bool:
     """Say whether most answers show which label applies, and nothing of how surely."""
-    answers = answers[:: len(answers) // 32 + 1]
+    answers = answers[:: len(answers) // 32 + 1]  # a sample is enough
     bare = (
         it.kind != "scores" and bool((abs(it.on("log-odds")) >= _SUREST).all()) for it in answers
     )
@@ -31,7 +35,11 @@ def are_only_labels(answers: Sequence[Outputs]) -> bool:
 
 
 def probes_needed(players: int, only_labels: bool) -> int:
-    """Each score can part half of the players from the rest. A bare label shows far less."""
+    """Return how many coalitions a check should ask about.
+
+    With scores, about log2(players) coalitions separate every pair of players. A bare label
+    reveals far less, so it takes more.
+    """
     if only_labels:
         return int(np.clip(2 * (players - 1), *_PROBES_OF_LABELS))
     return int(np.clip(ceil(log2(players)), *_PROBES_OF_SCORES))
@@ -55,7 +63,11 @@ def most_telling(
 
 
 def _parting_most(masks: Masks, chosen: list[int]) -> int:
-    """Weight that has moved between two players shows only where one is kept without the other."""
+    """Return the coalition that separates most pairs of players that the chosen ones do not.
+
+    Weight that has moved between two players shows only where one is kept without the other.
+    """
+    # Players are in one group if every chosen coalition treats them alike.
     _, groups = np.unique(
         np.vstack([masks[chosen], masks[:1] & False]), axis=1, return_inverse=True
     )
@@ -71,7 +83,9 @@ def _parting_most(masks: Masks, chosen: list[int]) -> int:
 def _by_labels(masks: Masks, answers: Sequence[Outputs], count: int, is_sampled: bool) -> list[int]:
     """Return the coalitions whose labels most of the models near this one would give otherwise.
 
-    Where labels are drawn at random, only firm ones are taken, since the others vary anyway.
+    A linear model is fitted to the labels, and its weights are shifted at random to make rivals.
+    Coalitions are then taken greedily, each exposing most of the rivals that are left. Where
+    labels are drawn at random, only firm ones are taken, since the others vary anyway.
     """
     names = [str(it.on("probability").round().tolist()) for it in answers]
     labels = np.unique(names, return_inverse=True)[1]
@@ -112,8 +126,9 @@ class Probes:
 
     def __init__(self, tolerance: float, is_sampled: Callable[[], bool] = bool) -> None:
         self._tolerance, self.is_sampled = tolerance, is_sampled
-        self._had_varied = False
-        self.fresh: dict[bytes, list[Outputs]] = {}
+        self._had_varied, self._repeats_left = False, inf  # in the present ``confirm``
+        self.fresh: dict[bytes, list[Outputs]] = {}  # every answer to each probe, by its key
+        self.repeats = 0  # calls that have asked about a probe again
         self._asked: dict[bytes, tuple[Any, Ask]] = {}
 
     def ask(self, inputs: Mapping[bytes, Any], ask: Ask) -> None:
@@ -134,12 +149,15 @@ class Probes:
         gap = abs(np.mean([_scores(it) for it in fresh], axis=0) - _scores(then)).max()
         return bool(gap <= allowed)
 
-    def confirm(self, earlier: Mapping[bytes, Outputs], had_varied: bool = False) -> bool:
+    def confirm(
+        self, earlier: Mapping[bytes, Outputs], had_varied: bool = False, most_repeats: float = inf
+    ) -> bool:
         """Say whether earlier answers to inputs that have been asked afresh are this model's.
 
         ``had_varied`` says that the earlier model is known to have answered one input in two ways.
+        A difference that ``most_repeats`` further calls do not explain as noise is believed.
         """
-        self._had_varied = had_varied
+        self._had_varied, self._repeats_left = had_varied, most_repeats
         if any(_sources_differ(self.fresh[key][0], then) for key, then in earlier.items()):
             return False
         doubted, contradicted = [key for key in earlier if not self.agree(key, earlier[key])], 0
@@ -149,8 +167,8 @@ class Probes:
             then, fresh = earlier[key], self.fresh[key]
             is_label = then.kind == fresh[0].kind == "one-hot probabilities"
             if is_label and self._has_varied() and contradicted + len(doubted) - at <= flukes:
-                break
-            while not self.agree(key, then) and len(fresh) < self._most_asks(then):
+                break  # even if all the rest were contradicted, they would pass as flukes
+            while not self.agree(key, then) and self._may_ask(key, self._most_asks(then)):
                 self._ask_again(key)
             if not self.agree(key, then):
                 contradicted += 1
@@ -162,18 +180,23 @@ class Probes:
         is_drawn = then.kind == "one-hot probabilities" and self._has_varied()
         return _ASKS_IF_UNSTEADY if is_drawn else _ASKS
 
+    def _may_ask(self, key: bytes, most_asks: int) -> bool:
+        return len(self.fresh[key]) < most_asks and self._repeats_left > 0
+
     def _ask_again(self, key: bytes) -> None:
         """It goes alone this time, which shows any dependence on the rest of the batch."""
         item, ask = self._asked[key]
         self.fresh[key] += ask([item])
+        self.repeats += 1
+        self._repeats_left -= 1
 
     def _has_varied(self) -> bool:
         is_known = self._had_varied or self.is_sampled()
         return is_known or any(it.any() for it in self._deviations())
 
     def _looks_unsteady(self) -> bool:
-        for key, answers in self.fresh.items():
-            while len(answers) < _ASKS_FOR_NOISE and not self._has_varied():
+        for key in self.fresh:
+            while self._may_ask(key, _ASKS_FOR_NOISE) and not self._has_varied():
                 self._ask_again(key)
         return self._has_varied()
 

@@ -1,8 +1,15 @@
-"""What is known of the model at hand: for one question or document, and for a whole job.
+"""What has been found out about the model at hand, in one question and in a whole job.
 
-A cache files answers in series, each of which came from one model. A series answers only once
-fresh calls have shown it to be the present model's. One that fails stays in the file, in case its
-model comes back.
+A server or a function can change under the same name, so these terms recur in the caches' code.
+
+- A *series* is a group of cached answers that all came from one model. It has a random id.
+- A series is *trusted* once enough of its answers have been asked afresh and found the same. Its
+  other answers are then used with no further check. One that differs is *rejected*: it is not
+  used, but stays in the file in case its model comes back. Neither verdict is stored.
+- A *visit* is one question put to a model, or one document of a job. It holds those verdicts, and
+  the id of the series that its own new answers go to.
+- A *witness* is an input, with the model's answer, that a job stores beside a document's result.
+  Asking about it again shows whether the model has changed (see ``corpus.witnesses``).
 """
 
 from collections import Counter, defaultdict
@@ -14,30 +21,30 @@ from chunkwise.models.cache_file import new_series
 from chunkwise.models.outputs import Outputs
 from chunkwise.models.probes import Probes, are_only_labels, most_telling
 
-MOST_WITNESSES = 5  # of one document: its whole text, and so many coalitions less one
-_COALITIONS_IF_SCORED = 2
+MOST_WITNESSES = 5  # of one document: its whole text, and four coalitions if it has only labels
+_COALITIONS_IF_SCORED = 2  # a score reveals more than a label
 
 
 @dataclass
 class Trust:
-    """A job shares this among its documents, so that its checks do not grow with the corpus."""
+    """A job's verdicts on series. Its documents share them, so checks do not grow with a corpus."""
 
-    series: bytes = field(default_factory=new_series)
-    # For each earlier series. Once that has reached 1, further documents need no probes.
+    series: bytes = field(default_factory=new_series)  # the job's own
+    # For each earlier series, the share that it has passed of the probes needed to trust it.
     evidence: defaultdict[bytes, float] = field(default_factory=lambda: defaultdict(float))
     rejected: set[bytes] = field(default_factory=set)
     # What has been stored since the last recheck, as (scope, input's key, series).
     unchecked: list[tuple[bytes, bytes, bytes]] = field(default_factory=list)
 
     def home(self) -> bytes:
-        """Return the series for answers that a recheck has passed: an earlier one, if it holds."""
+        """Return the series for answers that a recheck has passed: a trusted one, or its own."""
         proven = (it for it, evidence in self.evidence.items() if evidence >= 1)
         return next((it for it in proven if it not in self.rejected), self.series)
 
 
 @dataclass
 class Visit:
-    """This is one question's dealings with a model, or those of one document of a job."""
+    """The verdicts on series, and the witnesses, of one question or one document of a job."""
 
     probes: Probes
     job: Trust | None = None
@@ -45,8 +52,7 @@ class Visit:
     trusted: set[bytes] = field(default_factory=set)
     rejected: set[bytes] = field(default_factory=set)
     passed: Counter[bytes] = field(default_factory=Counter)  # coalitions confirmed, by series
-    # In a job, some inputs and their answers, on which the model is later asked again.
-    witnesses: list[tuple[Any, Outputs]] | None = None
+    witnesses: list[tuple[Any, Outputs]] | None = None  # None where none are wanted
 
     def trusts(self, series: bytes) -> bool:
         if self.has_rejected(series):
@@ -69,7 +75,8 @@ class Visit:
 
     def wants_witnesses(self, of_coalitions: bool) -> bool:
         """The first is the whole text, and the rest come from the first batch of coalitions."""
-        return self.witnesses is not None and len(self.witnesses) == of_coalitions
+        taken_before = 1 if of_coalitions else 0
+        return self.witnesses is not None and len(self.witnesses) == taken_before
 
     def take_witnesses(
         self, inputs: list[Any], answers: list[Outputs], masks: Masks | None
