@@ -61,6 +61,12 @@ def as_function(refund):
     return lambda texts: model.predict_proba(texts)
 
 
+def as_global_in_a_comprehension(refund):
+    namespace = {"model": fitted(refund)}
+    exec("def predict(texts): return [model.predict_proba([it])[0] for it in texts]", namespace)
+    return namespace["predict"]
+
+
 def as_module_that_loads_a_file(refund):
     as_file(refund)
     source = "import skops.io\nmodel = skops.io.load('m.skops')\n"
@@ -79,6 +85,7 @@ WAYS = {
     "loaded object": lambda refund: cw.load_model(fitted(refund)),
     "method": lambda refund: fitted(refund).predict_proba,
     "function": as_function,
+    "global": as_global_in_a_comprehension,
     "module": as_module_with_a_constant,
     "module's file": as_module_that_loads_a_file,
 }
@@ -100,6 +107,28 @@ def test_a_model_retrained_in_place_is_refused(way):
 def test_the_same_model_made_again_resumes(way):
     carry(WAYS[way](1), limit=3)
     assert carry(WAYS[way](1)).counts["explained"] == 5
+
+
+class Lazy:
+    """It counts and logs its calls, and loads its classifier at the first."""
+
+    def __init__(self, refund):
+        self.refund, self.vectorizer, self.classifier = refund, fitted(0)[0], None
+        self.calls, self.log = 0, []
+
+    def __call__(self, texts):
+        self.calls, self.log = self.calls + 1, self.log + texts
+        self.classifier = self.classifier or fitted(self.refund)[-1]
+        return self.classifier.predict_proba(self.vectorizer.transform(texts))
+
+
+def test_state_that_calls_leave_behind_is_not_another_model():
+    carry(model := Lazy(1), limit=1)
+    carry(model, limit=2)
+    assert carry(Lazy(1), limit=3).counts["explained"] == 3
+    (retrained := Lazy(-1))(["Loaded."])
+    with pytest.raises(cw.InputError, match="digest of its weights"):
+        carry(retrained)
 
 
 def test_an_object_refitted_after_loading_is_refused():

@@ -10,7 +10,7 @@ from typing import Any
 
 from chunkwise.errors import InputError, brief, counted
 from chunkwise.jobs.dispatch import RESULTS_ASKED_AGAIN, Dispatcher, Executor
-from chunkwise.jobs.identity import differing, is_digest
+from chunkwise.jobs.identity import differing, is_digest, new_digests, updated
 from chunkwise.jobs.job import Job
 from chunkwise.jobs.local import locally
 from chunkwise.jobs.options import JobOptions
@@ -70,10 +70,7 @@ def carry_out(
             store.keep_unchecked()
             if options.retry_failed or changes or of_model:
                 store.forget_failures()
-            if earlier:  # a digest is not forgotten because the model is now given without one
-                identity |= {
-                    k: it for k, it in known.items() if is_digest(k) and not identity.get(k)
-                }
+            identity = updated(known, identity) if earlier else identity
             store.set_facts(job=job.verb, settings=settings, model=identity)
             if intake.description:
                 tell(intake.description)
@@ -101,8 +98,7 @@ def _sample(store: Store, job: Job, then: dict[str, Any], now: dict[str, Any]) -
 
     A digest that is new to the run will vouch for all of them, so then many are asked again.
     """
-    is_new = any(now[name] and not then.get(name) for name in filter(is_digest, now))
-    count = job.results_asked_on_resuming
+    count, is_new = job.results_asked_on_resuming, bool(new_digests(then, now))
     return store.checked_results(_RESULTS_FOR_A_NEW_DIGEST if is_new and count else count)
 
 

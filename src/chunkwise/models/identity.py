@@ -59,21 +59,27 @@ def _texts_in(owner: object) -> tuple[object, ...]:
 
 
 def _used_by(function: FunctionType) -> tuple[object, ...]:
-    """Return the outer variables that a function reads and never sets."""
+    """A library's functions are left out, since they would lead on to all of the library."""
+    module = function.__module__
+    return tuple(
+        value
+        for value, is_global in outer_variables(function)
+        if not (is_global and callable(value) and getattr(value, "__module__", None) != module)
+    )
+
+
+def outer_variables(function: FunctionType) -> Iterator[tuple[object, bool]]:
+    """Yield each outer variable that a function reads and never sets, and whether it is global."""
     steps = list(_steps(function.__code__))
     assigned = {it.argval for it in steps if it.opname in ("STORE_GLOBAL", "STORE_DEREF")}
     read = [it.argval for it in steps if it.opname in ("LOAD_GLOBAL", "LOAD_DEREF")]
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-    found = []
     for name in dict.fromkeys(it for it in read if it not in assigned):
-        value = function.__globals__.get(name)
         if name in cells:
             with suppress(ValueError):  # it is not yet set
-                found.append(cells[name].cell_contents)
-        # A library's functions would lead on to all of the library.
-        elif not callable(value) or getattr(value, "__module__", None) == function.__module__:
-            found.append(value)
-    return tuple(found)
+                yield cells[name].cell_contents, False
+        else:
+            yield function.__globals__.get(name), True
 
 
 def _steps(code: CodeType) -> Iterator[dis.Instruction]:

@@ -1,12 +1,13 @@
-"""A digest of what a model in memory has learnt, for a model that was not given as a file.
+"""Digests of what a model in memory has learnt, for a model that was not given as a file.
 
-Only learnt numbers count. Counters, timings and memos change while the model stays the same, so
-an object that is not recognised as a fitted model contributes nothing.
+There are two steps. ``_models_in`` follows a function's variables and an object's attributes to
+the fitted models that it uses. ``_learnt_by`` then yields each one's learnt numbers as bytes.
+Counters, logs and memos change while the model stays the same, so an object that is not
+recognised as a fitted model contributes nothing.
 """
 
 import inspect
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from hashlib import blake2b
 from types import FunctionType, ModuleType
@@ -14,15 +15,20 @@ from typing import Any
 
 import numpy as np
 
+from chunkwise.models.identity import outer_variables
+
 _DEPTH = 4  # of the search, from a function to the objects that it uses and their attributes
 _TIMINGS = ("cv_results_", "refit_time_")  # of scikit-learn's searches
 _TRANSPARENT = ("sklearn", "scipy")  # libraries whose private attributes hold fitted state too
 
 
 def weights_digest(given: object) -> str | None:
-    """Digest the fitted models that an object is, holds or calls. Return None if there are none."""
-    found = sorted(filter(None, map(_digest_of, _models_in(given, set(), _DEPTH))))
-    return blake2b("".join(found).encode(), digest_size=8).hexdigest() if found else None
+    """Digest the fitted models that an object is, holds or calls. Return None if there are none.
+
+    Each has its own digest, with spaces between them, since one may be loaded only on first use.
+    """
+    found = set(filter(None, map(_digest_of, _models_in(given, set(), _DEPTH))))
+    return " ".join(sorted(found)) or None
 
 
 def _models_in(thing: Any, seen: set[int], depth: int) -> Iterator[object]:
@@ -39,6 +45,7 @@ def _models_in(thing: Any, seen: set[int], depth: int) -> Iterator[object]:
 
 
 def _is_model(thing: object) -> bool:
+    """Know a model by a method of its class, so that no library has to be imported."""
     marks = ("fit", "named_parameters", "model_to_string", "save_raw", "cov_params", "provenance")
     return any(hasattr(type(thing), mark) for mark in marks)
 
@@ -53,10 +60,7 @@ def _parts_of(thing: Any) -> list[object]:
         return [thing.__func__, thing.__self__]
     if not isinstance(thing, FunctionType):
         return list(getattr(thing, "__dict__", {}).values())
-    used: list[object] = [*(thing.__defaults__ or ())]
-    with suppress(ValueError):  # an outer variable is not yet set
-        outer = inspect.getclosurevars(thing)
-        used += [*outer.nonlocals.values(), *outer.globals.values()]
+    used = [*(thing.__defaults__ or ()), *(value for value, _ in outer_variables(thing))]
     # A library's functions would lead on to all of the library.
     return [it for it in used if not inspect.isfunction(it) or it.__module__ == thing.__module__]
 
@@ -88,6 +92,7 @@ def _learnt_by(thing: Any, seen: dict[int, object]) -> Iterator[bytes]:
 
 
 def _state_of(model: Any, library: str, seen: dict[int, object]) -> Iterator[bytes]:
+    """Yield one model's learnt numbers, in the way that its library offers them."""
     kind = type(model)
     if hasattr(kind, "provenance"):  # one that chunkwise has loaded
         yield (model.provenance.files or "").encode()
@@ -104,7 +109,7 @@ def _state_of(model: Any, library: str, seen: dict[int, object]) -> Iterator[byt
         yield from _learnt_by(np.asarray(getattr(model, "params", ())), seen)
     elif kind.__name__ == "Tree" and library == "sklearn":
         yield from _learnt_by([model.feature, model.threshold, model.value], seen)
-    else:
+    else:  # by scikit-learn's convention, what is fitted has a name that ends in an underscore
         for name, value in sorted(getattr(model, "__dict__", {}).items()):
             is_fitted = library in _TRANSPARENT or name.endswith("_") or name == "steps"
             if name == "vocabulary_" and isinstance(value, dict):
