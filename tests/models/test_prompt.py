@@ -22,7 +22,18 @@ def test_other_braces_stay_text_and_the_prompt_keeps_its_identity(written):
 
 
 @pytest.mark.parametrize(
-    "slot", ["{question}", "{user_query2}", "{Text}", "{вопрос}", "{row.title}", "{few-shot}"]
+    "slot",
+    [
+        "{question}",
+        "{user_query2}",
+        "{Text}",
+        "{вопрос}",
+        "{row.title}",
+        "{few-shot}",
+        "{ question }",
+        "{docs[0]}",
+        "{question!r}",
+    ],
 )
 @pytest.mark.parametrize("form", ["Does {text} answer %s?", '{"q": {"of": %s}} {text}'])
 def test_a_slot_that_nothing_fills_is_refused(form, slot):

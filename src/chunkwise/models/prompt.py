@@ -13,7 +13,8 @@ from chunkwise.text.spans import encodable
 
 PLACE = "{text}"
 # Only a name in braces is a slot, so JSON, {} and {Yes, No} are text and need no escaping.
-_NAME_IN_BRACES = re.compile(r"(?<!\{)(\{+)([^\W\d]\w*(?:[.-]\w+)*)(\}+)")
+# The name may be written as templates do: { question }, {user.name}, {docs[0]} or {question!r}.
+_NAME_IN_BRACES = re.compile(r"(?<!\{)(\{+)( ?[^\W\d]\w*(?:[.-]\w+|\[\w+\])*(?:![rsa])? ?)(\}+)")
 # Where the labels hold less of the probability than this, the model is not answering the question.
 LEAST_MASS = 0.1
 # A small model that does answer often spends half its probability on "The" or "I".
