@@ -7,12 +7,19 @@ from html import unescape
 
 import numpy as np
 import pytest
+import skops.io
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
 from support import ROOT, keywords, logit
 from workbenches import LABELS, TICKET, Watched, loaded, long_text, serving, tickets, until
 
 import chunkwise as cw
+from chunkwise.explanation.plan import Plan
+from chunkwise.explanation.run import run as carry_out
+from chunkwise.subjects.text import TextSubject
 from chunkwise.text.document import Document
 from chunkwise.views.wording import Wording, percent
 from chunkwise.workbench.questions import changed
@@ -44,7 +51,8 @@ def numbers_of(e):
 @pytest.mark.parametrize("sentences", [5, 8, 14])
 def test_the_first_look_costs_no_call_and_changes_no_value(sentences):
     model, alone, text = Watched(), Watched(), long_text(sentences)
-    e = cw.explain(loaded(alone), text)
+    # Unlike cw.explain, a server keeps to the calls that it has planned.
+    e = carry_out(Plan.of(TextSubject(loaded(alone), Document.of(text), cw.Settings())))
     with serving(loaded(model)) as client:
         followed(client, "explain", text=text)
         assert model.seen == alone.seen + Counter([text])  # the kept prediction is checked
@@ -156,7 +164,8 @@ def test_a_runs_values_serve_only_for_the_model_that_made_them(run):
     model, stored = Watched(), list(run)[25].explanation
     with serving(loaded(model), run.folder) as client:
         followed(client, "take", place=25)
-        assert (model.calls, ask(client, "page").text) == (1, stored.to_html())
+        # The prediction, and then the whole text and two coalitions as witnesses.
+        assert (model.calls, ask(client, "page").text) == (1 + 3, stored.to_html())
         followed(client, "open", chunk=1)
         assert set(numbers_of(stored)) < set(numbers_in(ask(client, "view").text))
         assert "no text there" in ask(client, "take", place=26).text
@@ -167,6 +176,33 @@ def test_a_runs_values_serve_only_for_the_model_that_made_them(run):
         view = ask(client, "view").text
     assert "explained afresh" in view
     assert "says <strong><bdi>&lt;i&gt;other" in view
+
+
+@pytest.mark.parametrize("is_file", [True, False])
+def test_a_retrained_model_with_the_same_score_gets_its_own_values(tmp_path, is_file):
+    def model(good, dull):
+        def function(texts):
+            logits = [good * ("Good" in it) + dull * ("Dull" in it) for it in texts]
+            return 1 / (1 + np.exp(np.negative(logits)))
+
+        if not is_file:
+            return cw.load_model(function)
+        fitted = make_pipeline(CountVectorizer(), LogisticRegression()).fit(
+            ["good", "dull"], [1, 0]
+        )
+        fitted[-1].coef_[0] = dull, good
+        skops.io.dump(fitted, tmp_path / "m.skops")
+        return cw.load_model(tmp_path / "m.skops")
+
+    cw.explain_corpus(first := model(1, 2), ["Good. Dull."], tmp_path / "run", progress=False)
+    for weights, is_other in [((1, 2), False), ((2, 1), True)]:
+        with serving(served := model(*weights) if is_other else first, tmp_path / "run") as client:
+            followed(client, "take", place=0)
+            view, page = ask(client, "view").text, ask(client, "page").text
+        e = cw.explain(served, "Good. Dull.")
+        assert e.values == pytest.approx(weights)
+        assert ("explained afresh" in view) == is_other
+        assert numbers_in(page) == numbers_in(e.to_html())
 
 
 @pytest.fixture

@@ -80,14 +80,13 @@ class Bench:
         with self._searching:
             found, given, notes = await run_in_threadpool(browsing.document_at, self._folder, place)
         self._service.check_size(document := Document.of(given))
-        stored = found.explanation
-        if stored and (settings := _repeatable(stored, self._service)):
-            label = None if stored.label == stored.predicted else stored.label
+        if found and (settings := _repeatable(e := found.explanation, self._service)):
+            label = None if e.label == e.predicted else e.label
             answers = Answers(Question(document, settings, None, notes, label), origin=_AFRESH)
         else:
             question = Question.of(given, {**self._service.defaults, **fields}, notes)
-            answers, stored = Answers(question, origin=_AFRESH if stored else None), None
-        return self._explaining(request, self._sessions.named(name), answers, stored)
+            answers, found = Answers(question, origin=_AFRESH if found else None), None
+        return self._explaining(request, self._sessions.named(name), answers, found)
 
     async def resume(self, request: Request) -> Response:
         name, _ = await self._read(request, {})
@@ -181,11 +180,12 @@ class Bench:
         request: Request,
         session: Session,
         answers: Answers,
-        stored: Explanation | None = None,
+        stored: browsing.Explained | None = None,
     ) -> Response:
         def keep(explanation: Explanation, is_finished: bool) -> None:
             answers.explanation, answers.is_finished = explanation, is_finished
-            answers.origin = _STORED if explanation is stored else answers.origin
+            if stored and explanation is stored.explanation:
+                answers.origin = _STORED
 
         job = self._ask(request, session, answers, lambda inquiry: inquiry.explain(stored))
         return self._stream(session, answers, job, keep)

@@ -1,13 +1,17 @@
 """Finding documents in a run, which is read afresh each time since it may still be growing."""
 
+import json
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from chunkwise.corpus.documents import text_and_notes
 from chunkwise.corpus.results import Result
 from chunkwise.corpus.truths import Truths
+from chunkwise.corpus.witnesses import WITNESSES, Witnesses
 from chunkwise.errors import InputError
+from chunkwise.explanation.record import Explanation
 from chunkwise.jobs.store import STATUSES, Stored, reading
 from chunkwise.text.document import ModelInput
 
@@ -18,6 +22,15 @@ AT_ONCE = 20
 class Found:
     documents: list[tuple[int, Result]]  # each with its place in the run
     next: int | None  # the place to go on from, if there are more
+
+
+@dataclass(frozen=True)
+class Explained:
+    """A run's explanation of a document, with what the run knows its model by."""
+
+    explanation: Explanation
+    model: dict[str, Any]
+    witnesses: Witnesses
 
 
 def search(folder: Path, words: str, start: int) -> Found:
@@ -42,13 +55,18 @@ def search(folder: Path, words: str, start: int) -> Found:
     return Found(shown, found[AT_ONCE][0] if len(found) > AT_ONCE else None)
 
 
-def document_at(folder: Path, place: int) -> tuple[Result, ModelInput, tuple[str, ...]]:
-    """Return a document, its text, and the notes on how that was read."""
+def document_at(folder: Path, place: int) -> tuple[Explained | None, ModelInput, tuple[str, ...]]:
+    """Return a document's explanation if it has one, its text, and the notes on reading it."""
     with reading(folder) as store:
         stored = next(islice(store.entries(STATUSES), place, None), None)
+        model = store.fact("model") or {}
     if stored is None or stored.payload is None:
         raise InputError("The run has no text there; search it again.")
-    return Result.of(stored), *text_and_notes(stored.payload)
+    explained = None
+    if stored.json is not None:
+        witnesses = json.loads(stored.json).get(WITNESSES, [])
+        explained = Explained(Explanation.from_json(stored.json), model, witnesses)
+    return explained, *text_and_notes(stored.payload)
 
 
 def _folded(text: str) -> str:

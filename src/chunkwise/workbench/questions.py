@@ -6,6 +6,7 @@ from typing import Any
 
 from chunkwise.attribution.game import Floats
 from chunkwise.corpus.job import same_scores
+from chunkwise.corpus.witnesses import still_gives
 from chunkwise.errors import InputError, ModelError
 from chunkwise.explanation.cache import Known
 from chunkwise.explanation.children import Opener
@@ -15,6 +16,7 @@ from chunkwise.explanation.progress import Progress
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.run import run
 from chunkwise.explanation.settings import Settings, named_settings
+from chunkwise.jobs.identity import differing, is_digest
 from chunkwise.models.base import TextModel
 from chunkwise.models.late_labels import finding_labels
 from chunkwise.models.outputs import probabilities_of
@@ -22,6 +24,7 @@ from chunkwise.subjects.text import TextSubject
 from chunkwise.text.document import Document
 from chunkwise.text.own import OwnSplitter
 from chunkwise.text.spans import Span, is_blank
+from chunkwise.workbench.browsing import Explained
 from chunkwise.workbench.first_look import looking_first
 from chunkwise.workbench.service import Service
 from chunkwise.workbench.turns import Job
@@ -79,12 +82,12 @@ class Inquiry:
     kept: Known
     job: Job
 
-    def explain(self, stored: Explanation | None) -> Explanation:
+    def explain(self, stored: Explained | None) -> Explanation:
         """Tell the prediction, then each estimate. ``stored`` serves if it is this model's."""
         self.service.check_cost(Plan.of(self._subject(self.service.model)).calls)
         self.job.tell(prediction=(prediction := self._predict(self.question.document)))
         if stored and self._is_own(stored, prediction):
-            return stored
+            return stored.explanation
         return self._run(frozenset())
 
     def open(self, chunks: frozenset[int]) -> Explanation:
@@ -123,10 +126,18 @@ class Inquiry:
 
         return finding_labels(self.service.model, predicted_by)
 
-    def _is_own(self, stored: Explanation, now: Prediction) -> bool:
-        model, scores = self.service.model, [outcome.score for outcome in stored.outcomes]
-        is_alike = (stored.model, stored.labels) == (model.info, now.labels)
-        return is_alike and same_scores(now.scores, scores, now.scale, model)
+    def _is_own(self, stored: Explained, now: Prediction) -> bool:
+        """Know the model as a run does on resuming: by its name, its digests and the witnesses."""
+        model, e = self.service.model, stored.explanation
+        if (e.model, e.labels) != (model.info, now.labels):
+            return False
+        digests = {entry: it for entry, it in stored.model.items() if is_digest(entry)}
+        if differing(digests, self.service.digests):
+            return False
+        if not same_scores(now.scores, [it.score for it in e.outcomes], now.scale, model):
+            return False
+        with model.borrowed():
+            return still_gives(model, [stored.witnesses])
 
     def _run(self, opened: frozenset[int]) -> Explanation:
         def explained_by(model: TextModel) -> Explanation:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from chunkwise.errors import InputError
@@ -16,6 +17,11 @@ class Service:
     defaults: Mapping[str, Any]  # of every option in ``Settings``
     most_characters: int
     most_calls: int
+
+    @cached_property
+    def digests(self) -> dict[str, str | None]:
+        """A large model takes a while to digest, so that is done once, and only if needed."""
+        return self.model.provenance.digests()
 
     def question(self, fields: Mapping[str, Any]) -> tuple[ModelInput, dict[str, Any]]:
         """Return ``cw.explain``'s text and its other arguments, from a request's fields."""
