@@ -157,6 +157,13 @@ def test_a_token_guards_all_but_health_and_guesses_are_slow():
         assert (guesses[0], guesses[-1]) == (401, 429)
 
 
+def test_the_search_for_exceptions_gives_way_to_a_low_cap():
+    with serving(loaded(model := Watched()), most_calls=400) as client:
+        reply = client.post("explain", json={"text": long_text(10)})
+    assert reply.status_code == 200
+    assert reply.json()["calls"] == model.calls <= 400
+
+
 def test_the_rate_is_bounded(monkeypatch):
     monkeypatch.setattr("chunkwise.web.limits.monotonic", lambda: 0.0)
     with serving(loaded()) as client:

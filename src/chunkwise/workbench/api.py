@@ -5,9 +5,17 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 
 from chunkwise.errors import check_choice
-from chunkwise.explanation.progress import Progress
+from chunkwise.explanation.plan import Plan
+from chunkwise.explanation.record import Explanation
+from chunkwise.explanation.run import run
+from chunkwise.explanation.settings import named_settings, own_settings
 from chunkwise.lanes import pause
-from chunkwise.subjects.text import explain
+from chunkwise.models.base import TextModel
+from chunkwise.models.late_labels import finding_labels
+from chunkwise.subjects.text import TextSubject
+from chunkwise.text.document import Document, ModelInput
+from chunkwise.text.own import OwnSplitter, checked_spans
+from chunkwise.text.spans import Span
 from chunkwise.workbench.exchange import fields_of, tied_to
 from chunkwise.workbench.fields import Schema, field, question_schema
 from chunkwise.workbench.guard import as_json
@@ -67,6 +75,28 @@ _HEALTH = _with(
 )
 
 
+def _explained(service: Service, text: ModelInput, options: dict[str, Any]) -> Explanation:
+    """Do as ``cw.explain`` does, but search for exceptions only as far as the server allows."""
+    document, by, label = Document.of(text), options["by"], options.get("label")
+    spans: list[Span] | None
+    if isinstance(by, list):
+        settings, spans = own_settings(options), checked_spans(document.text, by)
+    else:
+        settings, splitter = named_settings(options), OwnSplitter.of(by)
+        spans = splitter(document.text) if splitter else None
+
+    def explained_by(model: TextModel) -> Explanation:
+        subject = TextSubject(model, document, settings, spans)
+        plan = Plan.of(subject, is_capped=False)
+        if plan.most_calls > service.most_calls:
+            plan = Plan.of(subject)
+        service.check_cost(plan.most_calls)
+        return run(plan, label, lambda _: pause(), warn=True)
+
+    with service.model.borrowed():
+        return finding_labels(service.model, explained_by, label)
+
+
 def api(service: Service, turns: Turns) -> APIRouter:
     router, schema = APIRouter(), question_schema(service.defaults, service.most_characters)
     refusal = _content(_with(detail=field("The cause and the remedy.", "string")))
@@ -76,10 +106,6 @@ def api(service: Service, turns: Turns) -> APIRouter:
         200: {"description": "What Explanation.to_json() or to_html() returns.", **answer},
         **{status: {"description": why, **refusal} for status, why in _REFUSALS.items()},
     }
-
-    def between_batches(progress: Progress) -> None:
-        service.check_cost(progress.most_calls)  # first before any call
-        pause()
 
     @router.post(
         "/explain",
@@ -100,7 +126,7 @@ def api(service: Service, turns: Turns) -> APIRouter:
         text, options = service.question(await fields_of(request, schema, service.most_characters))
 
         def work(_: object) -> str:
-            e = explain(service.model, text, progress=between_batches, **options)
+            e = _explained(service, text, options)
             return e.to_html() if kind == "html" else e.to_json()
 
         return Response(await tied_to(request, turns.add(work)).result(), media_type=_FORMATS[kind])
