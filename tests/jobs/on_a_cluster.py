@@ -7,6 +7,7 @@ from pathlib import Path
 
 import ray
 from corpora import by_id
+from ray._raylet import AuthenticationMode, get_authentication_mode
 from support import keywords
 
 import chunkwise as cw
@@ -67,7 +68,8 @@ with kept_to_this_machine():
         "processes": len(set(loads)),
         "gpus held": [float(path.name[4:]) for path in folder.glob("gpu-*")],
         "addresses": [node["NodeManagerAddress"] for node in ray.nodes()],
-        "capped calls": on_ray(keywords, "capped", workers=2, max_calls=50).calls,
+        "needs a token": get_authentication_mode() == AuthenticationMode.TOKEN,
+        "capped calls": on_ray(keywords, "capped", workers=2, max_calls=66).calls,
     }
     try:
         on_ray("nowhere:model", "missing", workers=1)

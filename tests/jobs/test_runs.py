@@ -110,7 +110,7 @@ def test_on_the_callers_ray_models_load_once_and_the_cap_holds(tmp_path):
     ran = in_a_process("-m", "jobs.on_a_cluster", tmp_path)
     assert ran.returncode == 0, ran.stderr
     found = json.loads(ran.stdout.splitlines()[-1])
-    assert 20 < found["capped calls"] <= 47
+    assert 31 < found["capped calls"] <= 57  # of 66: 9 for the last check, and 26 planned a text
     assert found["equals local"]
     assert "max_restarts" not in ran.stderr + ran.stdout
     assert found["loads"] == found["processes"] <= 2
@@ -119,6 +119,7 @@ def test_on_the_callers_ray_models_load_once_and_the_cap_holds(tmp_path):
     assert "changed during the run" in found["change"]
     assert found["kept after the change"] == 0
     assert found["addresses"] == ["127.0.0.1"]
+    assert found["needs a token"]
     assert "Could not import nowhere:model" in found["error"]
 
 

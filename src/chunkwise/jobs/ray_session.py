@@ -48,6 +48,8 @@ def kept_to_this_machine() -> Iterator[None]:
     On Linux it listens on the machine's outer address, where anyone could hand it code to run.
     And its API server, which starts even without a dashboard and with usage reporting off, asks
     cloud providers' metadata services where it is running.
+
+    Other users of the machine are kept out by Ray's own token, which it requires from 2.59 on.
     """
     with (
         patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
