@@ -181,6 +181,8 @@ def _drafts(
     plan: Plan, label: str | int | None, values_only: bool, is_watched: bool
 ) -> Iterator[_Draft]:
     subject, meter = plan.subject, plan.subject.meter
+    if has_budget := subject.settings.budget is not None:
+        subject.of_whole.limit_cache_checks(max(plan.spare - 2, 0) // 2)
     differing = self_check(subject, may_call_again=plan.spare > 1)
     whole, scale, scores = subject.scores()
     if plan.calls * len(scores) > _MOST_SCORES:
@@ -225,6 +227,8 @@ def _drafts(
     for shares in _rounds(plan, target, is_watched):
         yield (draft := replace(draft, shares=shares, calls=meter.calls))
 
+    if has_budget:  # the spare calls are handed out from here on
+        subject.of_whole.limit_cache_checks(0)
     spare = calls_left() - plan.for_local_score - sum(plan.for_children)
     draft = with_noise(noise_in_coalitions(subject, scale, differing, shares, spare))
     outcomes, error = draft.summarised()

@@ -202,3 +202,15 @@ def test_a_failure_that_a_cache_already_holds_is_asked_again(serve, tmp_path):
                 answer["values"], answer["aside"]["refusal"] = [0, 0], "The model answered ''"
                 db.execute("UPDATE answers SET json = ? WHERE input = ?", [json.dumps(answer), key])
     assert explain(server, tmp_path, text_of(4), CHAT).values == pytest.approx(NEW, abs=1e-9)
+
+
+@pytest.mark.parametrize("model", [scoring, labelling])
+@pytest.mark.parametrize("budget", [17, 20, 36])
+def test_finding_another_model_does_not_pass_the_budget(serve, tmp_path, model, budget):
+    server = serve(Mlflow)
+    for weights in ([0, 0, 0, 2.04], NEW, OLD):
+        server.predict, server.inputs = model(weights), []
+        loaded = cw.load_model(server.url, cache=tmp_path, **MLFLOW)
+        e = cw.explain(loaded, text_of(4), label="Yes", budget=budget, estimator="exact")
+        assert e.values == pytest.approx(weights if model is scoring else values_of_labels(weights))
+        assert e.calls == len(server.inputs) <= budget
