@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 from support import Spy, keywords, saturating
 
@@ -120,3 +121,25 @@ def test_runs_and_audits_of_a_function_are_checked(job, options, tmp_path):
     model = Spy(keywords)
     with pytest.raises(cw.ModelError, match=r"changed during the run.* 8 documents"):
         job(changing, TEXTS, tmp_path, progress=False, **options)
+
+
+@pytest.mark.parametrize(
+    ("job", "options"), [(cw.explain_corpus, {}), (cw.audit, {"by": "sentence", "methods": "shap"})]
+)
+def test_noise_that_a_result_without_witnesses_missed_is_no_other_model(
+    job, options, tmp_path, monkeypatch
+):
+    def model(texts):
+        logits = [state["shift"] + ("good" in it) + rng.normal(0, state["noise"]) for it in texts]
+        return 1 / (1 + np.exp(np.negative(logits)))
+
+    rng, state = np.random.default_rng(0), {"shift": 0, "noise": 0}
+    with monkeypatch.context() as patched:  # as release 0.1 wrote them
+        patched.setattr("chunkwise.corpus.witnesses.most_witnesses", lambda model: 0)
+        job(model, TEXTS[:2], tmp_path, progress=False, **options)
+    state.update(shift=1, noise=0.02)
+    with pytest.raises(cw.InputError, match="another model"):
+        job(model, TEXTS[:3], tmp_path, progress=False, **options)
+    state.update(shift=0)
+    counts = job(model, TEXTS[:3], tmp_path, progress=False, **options).counts
+    assert (sum(counts.values()), counts["failed"], counts["waiting"]) == (3, 0, 0)

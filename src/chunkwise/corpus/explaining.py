@@ -22,7 +22,6 @@ from chunkwise.corpus.job import (
     job_options,
     loaded_for,
     recorded_splitting,
-    same_scores,
     seed_for,
 )
 from chunkwise.corpus.options import CorpusOptions
@@ -33,6 +32,7 @@ from chunkwise.corpus.witnesses import (
     for_a_document,
     most_witnesses,
     still_gives,
+    still_scores,
     with_witnesses,
     without_cache,
 )
@@ -204,10 +204,15 @@ class _Explaining(ModelJob):
         def wholes_by(model: TextModel) -> list[Outputs]:
             return [Scores(Meter(), model=model).of(model.read(each).whole()) for each in windows]
 
-        wholes = finding_labels(without_cache(self._model), wholes_by, known=e.labels)
-        if not set(e.labels) <= set(wholes[0].labels):
-            return False
+        def ask() -> list[Outputs]:
+            return finding_labels(without_cache(self._model), wholes_by, known=e.labels)
+
+        def scores_in(wholes: list[Outputs]) -> Any:
+            scores = np.mean([whole.on(whole.resolve_scale(scale))[0] for whole in wholes], axis=0)
+            return scores[[wholes[0].labels.index(label) for label in e.labels]]
+
         scale = str(e.settings.scale)  # of the outcomes, even if the values are of a contrast
-        scores = np.mean([whole.on(whole.resolve_scale(scale))[0] for whole in wholes], axis=0)
-        now = scores[[wholes[0].labels.index(label) for label in e.labels]]
-        return same_scores(now, [outcome.score for outcome in e.outcomes], scale, self._model)
+        now, then = ask(), [outcome.score for outcome in e.outcomes]
+        return set(e.labels) <= set(now[0].labels) and still_scores(
+            scores_in(now), lambda: scores_in(ask()), then, scale, self._model
+        )

@@ -1,21 +1,25 @@
 """Holding a function or a server to one model throughout a job.
 
-Each result keeps a few of the inputs that it rests on, with the model's answers: its witnesses.
+Each result keeps a few of the inputs that it rests on, with the model's answers: its *witnesses*.
 A recheck asks about them afresh. A model that was loaded from files is known by their digest, and
 needs none.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from typing import Any
 
+import numpy as np
+
+from chunkwise.corpus.job import same_scores
 from chunkwise.explanation.recall import probes_of
 from chunkwise.models.base import TextModel
 from chunkwise.models.cache_file import CacheFile, decoded, encoded
 from chunkwise.models.function import FunctionModel
 from chunkwise.models.late_labels import finding_labels
 from chunkwise.models.outputs import Outputs
+from chunkwise.models.probes import Probes
 from chunkwise.models.visit import MOST_WITNESSES, Visit
 from chunkwise.text.document import ModelInput
 
@@ -75,6 +79,26 @@ def still_gives(model: TextModel, of_results: Sequence[Witnesses]) -> bool:
 
     labels = [it.labels[it.values.argmax()] for it in then.values()]
     return finding_labels(model, are_given_by, known=labels)
+
+
+def still_scores(
+    now: Any, again: Callable[[], Any], then: Any, scale: str, model: TextModel
+) -> bool:
+    """Compare a whole text's scores, for a result that has no witnesses.
+
+    Release 0.1 kept none, and its one repeat of each text could miss a model's noise. So if the
+    scores differ, ``again`` is called a few times to tell noise from another model.
+    """
+    if same_scores(now, then, scale, model):
+        return True
+
+    def as_answer(scores: Any) -> Outputs:
+        values = np.array(scores, dtype=float).reshape(1, -1)
+        return Outputs(tuple(map(str, range(values.size))), "scores", values)
+
+    probes = Probes(tolerance=0)
+    probes.ask({b"whole": None}, lambda _: [as_answer(again())])
+    return probes.confirm({b"whole": as_answer(then)})
 
 
 def after_recheck(model: TextModel, has_passed: bool) -> None:
