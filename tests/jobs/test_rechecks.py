@@ -141,5 +141,6 @@ def test_noise_that_a_result_without_witnesses_missed_is_no_other_model(
     with pytest.raises(cw.InputError, match="another model"):
         job(model, TEXTS[:3], tmp_path, progress=False, **options)
     state.update(shift=0)
-    counts = job(model, TEXTS[:3], tmp_path, progress=False, **options).counts
-    assert (sum(counts.values()), counts["failed"], counts["waiting"]) == (3, 0, 0)
+    job(model, TEXTS[:3], tmp_path, progress=False, **options)
+    with store.reading(tmp_path, None) as stored:
+        assert stored.counts()["explained"] == 3
