@@ -37,7 +37,7 @@ _ROWS_AT_ONCE = 64
 MOST_EXTRA_CALLS = 1024
 _EXTRA_CALLS_AT_ONCE = 32
 _TIMES_THE_LARGEST_MISS = 2.0  # so far: an extra call that is missed by more is a surprise
-_TIMES_THE_ERROR = 6.0  # a rule on four players moves the values by about a sixth of its own size
+_TIMES_THE_ERROR = 10.0  # a rule on five players moves the values by about a tenth of its own size
 
 
 class _Conditions:

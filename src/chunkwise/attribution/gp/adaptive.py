@@ -139,8 +139,10 @@ def _fails_a_test(
         return False
     if is_additive:
         return finds_exception(game, goal, estimate, largest_miss=0)
-    misses, deviations = search.held_out_misses()
-    stands_out = deviations > _TIMES_THE_MEDIAN * np.median(deviations)
+    seen, misses, deviations = search.held_out_misses()
+    # In any model, a few of the smallest and largest coalitions behave unlike the rest.
+    is_middling = abs(seen.mean(axis=1) - 0.5) < 0.25
+    stands_out = is_middling & (deviations > _TIMES_THE_MEDIAN * np.median(deviations))
     if (stands_out & (misses > least_miss_that_matters(estimate, goal))).any():
         return True
     return finds_exception(game, goal, estimate, float(misses.max()))

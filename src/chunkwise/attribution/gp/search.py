@@ -122,29 +122,24 @@ class Search:
         # A false alarm quadruples the calls, and the mean of a few squares has a long tail.
         return bool(surprise[0] > (4 + 30 / len(new)) * expected[0] + ROUNDING)
 
-    def held_out_misses(self) -> tuple[Floats, Floats]:
-        """Return how far calls of middling size are missed by a process fitted without them.
+    def held_out_misses(self) -> tuple[Masks, Floats, Floats]:
+        """Return the calls, and how far each is missed by a process fitted afresh without it.
 
-        The second array is the same in predicted standard deviations. Leaving one call out of the
-        fit in hand would not do: its trend can bend to pass through a lone exception. Coalitions
-        near either end are left out, since in any model a few of them behave unlike the rest.
+        The misses come as scores, and then in predicted standard deviations. Leaving one call out
+        of the fit in hand would not do: its trend can bend to pass through a lone exception.
         """
         scores, half_range = scaled(self._score(self._seen)[:, [self._focus]])
-        seen, misses, deviations = self._seen, [], []
-        players, sizes = seen.shape[1], seen.sum(axis=1)
-        is_middling = np.minimum(sizes, players - sizes) > players / 4
-        if not is_middling.any():
-            return np.zeros(1), np.zeros(1)
-        fold_of = np.where(is_middling, self._rng.permutation(len(seen)) % _FOLDS, -1)
+        seen, (misses, deviations) = self._seen, np.zeros((2, len(self._seen)))
+        fold_of = np.r_[-1, -1, self._rng.permutation(len(seen) - 2) % _FOLDS]  # the ends stay
         with one_thread():
-            for fold in np.unique(fold_of[fold_of >= 0]):
-                kept, prior = fold_of != fold, GaussianProcess.prior(players)
+            for fold in range(_FOLDS):
+                kept, prior = fold_of != fold, GaussianProcess.prior(seen.shape[1])
                 process = fitted(prior, seen[kept], scores[kept, 0], LIGHT, self._rng)
                 posterior = Posterior(process, seen[kept])
                 expected, covariance = posterior.predicted(scores[kept], seen[~kept])
-                misses.append(abs(scores[~kept] - expected)[:, 0])
-                deviations.append(misses[-1] / np.sqrt(covariance.diagonal()))
-        return np.concatenate(misses) * half_range[0], np.concatenate(deviations)
+                misses[~kept] = abs(scores[~kept] - expected)[:, 0]
+                deviations[~kept] = misses[~kept] / np.sqrt(covariance.diagonal())
+        return seen, misses * half_range[0], deviations
 
     def additive_fit(self) -> Floats | None:
         """Return each player's weight, if every score seen is a plain sum: a linear model's are."""
