@@ -39,8 +39,9 @@ from chunkwise.attribution.regression import PairSampler, Sample, regress_pairs,
 # was set so that 95% intervals cover about 95%.
 _DEPENDENCE = 1.5
 # The process's errors can be too small by chance, and taking the lesser of two would pick those
-# cases. Unless its error is under this share of the plain regression's, that one's errors stand.
-_CLEARLY_BETTER = 0.6
+# cases. Unless its error is under this share of the plain regression's, that one's errors stand,
+# and the two estimates are averaged.
+_CLEARLY_BETTER = 0.4
 _CALLS_PER_PLAYER_BEFORE_STOPPING = 16
 _SHARE_FOR_PROBES = 0.3  # the most, of a round's calls
 # Probes take calls from the sample, whose errors already allow for a jump that no call has met.
@@ -109,18 +110,23 @@ def _fitted(game: CachedGame, sample: Sample, goal: Goal, earlier: _Fit | None) 
     best = regress_pairs(sample, scores, focus, jump)
     if earlier and game.calls > MOST_CALLS:
         return _Fit(replace(best, surrogate=earlier.estimate.surrogate), misses[focus])
-    better, surrogate = _with_process(game, sample, masks, goal, jump, best.error(focus) / 2)
-    if better and better.error(focus) < _CLEARLY_BETTER * best.error(focus):
-        best = better
-    elif better and better.error(focus) < best.error(focus):
-        best = replace(best, values=(best.values + better.values) / 2)
+    smooth, surrogate, missed = _with_process(game, sample, masks, goal, best.error(focus) / 2)
+    if missed is not None:
+        jump = np.maximum(jump, abs(smooth.values).max(axis=0))
+        helped = smooth + regress_pairs(sample, missed, focus, jump, _DEPENDENCE)
+        # The allowance for a jump is much the same in both, so they are compared without it.
+        error_helped = regress_pairs(sample, missed, focus, None, _DEPENDENCE).error(focus)
+        if error_helped < _CLEARLY_BETTER * regress_pairs(sample, scores, focus, None).error(focus):
+            best = helped
+        else:
+            best = replace(best, values=(best.values + helped.values) / 2)
     return _Fit(replace(best, surrogate=surrogate), misses[focus])
 
 
 def _with_process(
-    game: CachedGame, sample: Sample, masks: Masks, goal: Goal, jump: Floats, error: float
-) -> tuple[Estimate | None, Scorer]:
-    """Return the cross-fitted estimate, if the process can hold the sample, and a surrogate.
+    game: CachedGame, sample: Sample, masks: Masks, goal: Goal, error: float
+) -> tuple[Estimate, Scorer, Floats | None]:
+    """Return the process's values, its surrogate, and its misses if it can hold the sample.
 
     ``error`` is about what the estimate's will be, which says how well to solve the surrogate.
     """
@@ -137,12 +143,10 @@ def _with_process(
             goal.focus, error, goal.rng
         )
     if len(masks) > len(seen):
-        return None, surrogate
+        return smooth, surrogate, None
     first, misses = 2 + np.arange(len(sample.masks)), np.zeros((len(masks), scores.shape[1]))
     with one_thread():
         misses[2:] = posterior.misses_of_pairs(scores, first, first + len(first)) * half_range
     base, full = game.ends()
     misses[1] = full - base - smooth.values.sum(axis=0)
-    jump = np.maximum(jump, abs(smooth.values).max(axis=0))
-    missed = regress_pairs(sample, misses, goal.focus, jump, _DEPENDENCE)
-    return smooth + missed, surrogate
+    return smooth, surrogate, misses
