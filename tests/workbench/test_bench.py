@@ -342,7 +342,7 @@ def test_files_and_a_run_on_a_phone(visit, run):
         page.press("#words", "Enter")
         page.get_by_role("button", name="<b>x predicted billing, labelled delivery").tap()
         reaches(page, "done")
-        assert (page.input_value("#text"), model.calls) == (TICKET, 1)
+        assert (page.input_value("#text"), model.calls) == (TICKET, 1 + 3)  # and witnesses
         assert page.locator("#verdict").bounding_box()["y"] < 370  # brought into view
         page.tap("#hide-1")
         page.tap("#undo")
