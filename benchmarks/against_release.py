@@ -28,22 +28,20 @@ def asked(process, kind, text, spans):
     return json.loads(process.stdout.readline())
 
 
-def compare(title, kind, games, chunks=None):
-    """With ``chunks``, only a text's first are explained, and only the arithmetic is timed."""
+def compare(title, kind, games):
     for process in workers.values():  # so that no import or loading is timed
         asked(process, kind, "a b c d e f g h", [[at, at + 1] for at in range(0, 16, 2)])
     runs = {name: [] for name in workers}
     for game in games:
-        spans = game.windows[0].spans[:chunks]
+        spans = game.windows[0].spans
         for name, process in workers.items():
-            seconds, own, calls, values = asked(process, kind, game.text[: spans[-1].end], spans)
-            error = np.nan if chunks else game.error_of(values)
-            runs[name].append((own if chunks else seconds, calls, error))
+            seconds, calls, values = asked(process, kind, game.text[: spans[-1].end], spans)
+            runs[name].append((seconds, calls, game.error_of(values)))
     times, cells = [], []
     for each in runs.values():
         seconds, calls, errors = np.transpose(each)
         times.append(seconds)
-        error = "" if chunks else f", error {geometric_mean(errors):.3f}"
+        error = f", error {geometric_mean(errors):.3f}"
         cells.append(f"{seconds.mean():.2f} s, {calls.mean():,.0f} calls{error}")
     print(f"| {title} | {' | '.join(cells)} | {ratio_of_sums(*times)} |", flush=True)
 
@@ -55,8 +53,5 @@ workers = {"release": worker(WORK / RELEASE / "src"), "today": worker(ROOT / "sr
 articles = games_of(CASES["tfidf-100"])
 print("| Case | The release | Today | Less time |\n| --- | --- | --- | --- |")
 compare("100+ sentences, TF-IDF as a pipeline", "pipeline", articles)
-compare("The same as a function", "function", articles)
-compare("Arithmetic alone, 24 chunks", "function", articles, 24)
-compare("Arithmetic alone, 100 chunks", "function", articles, 100)
 compare("22 to 26 sentences, DistilBERT", "DistilBERT", games_of(CASES["distilbert-25"]))
 print(machine())

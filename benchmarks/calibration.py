@@ -182,7 +182,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--families", nargs="+", default=[*GAMES, "sampled rows"])
     parser.add_argument("--sizes", nargs="+", type=int, default=SIZES)
-    parser.add_argument("--first", type=int, default=10, help="the number of the first case")
+    parser.add_argument("--first", type=int, default=50, help="the number of the first case")
     parser.add_argument("--cases", type=int, default=4)
     parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--dear", action="store_true", help="count no call as cheap")

@@ -9,28 +9,17 @@ from common import MODEL, tfidf_pipeline
 
 import chunkwise as cw
 
-waits = []
-
 
 @cache
 def model_of(kind):
     if kind == "DistilBERT":
         return cw.load_model(MODEL, device="cpu")
-    pipeline = tfidf_pipeline()
-
-    def function(texts):
-        started = time.perf_counter()
-        answer = pipeline.predict_proba(texts)
-        waits.append(time.perf_counter() - started)
-        return answer
-
-    return cw.load_model(pipeline if kind == "pipeline" else function)
+    return cw.load_model(tfidf_pipeline())
 
 
 for kind, text, spans in map(json.loads, sys.stdin):
     model = model_of(kind)
-    waits.clear()
     started = time.perf_counter()
     e = cw.explain(model, text, by=spans, progress=False)
     seconds = time.perf_counter() - started
-    print(json.dumps([seconds, seconds - sum(waits), e.calls, e.values.tolist()]), flush=True)
+    print(json.dumps([seconds, e.calls, e.values.tolist()]), flush=True)

@@ -34,9 +34,9 @@ def test_one_jump_in_a_smooth_game():
     assert np.mean([e.converged and error(e.values, truth) > 0.2 for e, truth in results]) <= 0.02
 
 
-@pytest.mark.parametrize(("n", "case", "seed"), [(60, 1, 10), (110, 502, 0)])
+@pytest.mark.parametrize(("n", "case", "seed"), [(60, 1, 10), (60, 12, 121), (110, 502, 0)])
 def test_a_sharp_step_among_many_chunks_is_not_fitted_away(n, case, seed):
-    """With the trend fitted to every call, these cover about 60%."""
+    """With the trend fitted to every call, or a bad fit averaged in, these cover under 60%."""
     game = label_only(n, np.random.default_rng([case, n]))
     assert covered(explained(game, n, seed=seed), true_values(game, n, 2**16)).mean() >= 0.85
 

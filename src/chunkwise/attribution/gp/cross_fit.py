@@ -39,9 +39,10 @@ from chunkwise.attribution.regression import PairSampler, Sample, regress_pairs,
 # was set so that 95% intervals cover about 95%.
 _DEPENDENCE = 1.5
 # The process's errors can be too small by chance, and taking the lesser of two would pick those
-# cases. Unless its error is under this share of the plain regression's, that one's errors stand,
-# and the two estimates are averaged.
+# cases. Unless its error is under this share of the plain regression's, that one's errors stand.
 _CLEARLY_BETTER = 0.4
+# The two estimates are then averaged, if the process is about as good. It can be far worse.
+_NO_WORSE = 1.3
 _CALLS_PER_PLAYER_BEFORE_STOPPING = 16
 _SHARE_FOR_PROBES = 0.3  # the most, of a round's calls
 # Probes take calls from the sample, whose errors already allow for a jump that no call has met.
@@ -118,7 +119,7 @@ def _fitted(game: CachedGame, sample: Sample, goal: Goal, earlier: _Fit | None) 
         error_helped = regress_pairs(sample, missed, focus, None, _DEPENDENCE).error(focus)
         if error_helped < _CLEARLY_BETTER * regress_pairs(sample, scores, focus, None).error(focus):
             best = helped
-        else:
+        elif helped.error(focus) < _NO_WORSE * best.error(focus):
             best = replace(best, values=(best.values + helped.values) / 2)
     return _Fit(replace(best, surrogate=surrogate), misses[focus])
 
