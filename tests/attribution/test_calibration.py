@@ -58,9 +58,9 @@ def test_games_that_fooled_the_release(game):
     assert all(e.stderr.all() for e, _ in results)
 
 
-@pytest.mark.parametrize("n", [12, 120])
-def test_nothing_seen_to_change_is_a_stated_doubt(n):
-    e = explained(lambda z: np.zeros(len(z)), n)
+@pytest.mark.parametrize(("n", "budget"), [(12, None), (12, 45), (120, None)])
+def test_nothing_seen_to_change_is_a_stated_doubt(n, budget):
+    e = explained(lambda z: np.zeros(len(z)), n, budget=budget)
     assert (e.converged, e.stderr.all(), e.values.any()) == (False, True, False)
     assert "no value is known to be zero" in e.notes[0]
     assert "was seen to change" in e.to_html()

@@ -123,11 +123,13 @@ def allowing_for_exceptions(estimate: Estimate, game: CachedGame, focus: int) ->
 
     A rule that applies to one coalition in as many as there were calls may well have escaped them.
     If it is as large as the largest value, it moves values by about that value over the calls.
+    Where nothing was seen to change, its size is taken as one unit of the scale.
     """
     if game.is_smooth or estimate.exact:
         return estimate
     unseen = 1 - game.calls / (1 << game.players)
-    least = unseen * (abs(estimate.values).max(axis=0) / game.calls) ** 2
+    largest = abs(estimate.values).max(axis=0)
+    least = unseen * (np.where(largest > 0, largest, 1) / game.calls) ** 2
     variance = np.maximum(estimate.variance, least)
     added = (variance - estimate.variance)[:, focus]
     return replace(estimate, variance=variance, covariance=estimate.covariance + np.diag(added))
