@@ -61,7 +61,8 @@ def test_every_flag_in_the_manual_exists():
     commands = [*top.values(), *top["study"].commands.values()]
     options = [each for command in commands for each in command.params]
     flags = {flag for each in options for flag in (*each.opts, *each.secondary_opts)}
-    flags |= set(re.findall(r'add_argument\("(--\w+)', (ROOT / "benchmarks/paper.py").read_text()))
+    for script in (ROOT / "benchmarks" / name for name in ("paper.py", "calibration.py")):
+        flags |= set(re.findall(r'add_argument\("(--\w+)', script.read_text()))
     assert set(re.findall(r"(?<=[ `])--[a-z][a-z-]+", "".join(TEXTS.values()))) <= {
         *flags,
         "--help",
