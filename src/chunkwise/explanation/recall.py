@@ -176,7 +176,7 @@ class Recall:
         return [keys[at] for at in most_telling(own, stored, count, is_sampled)]
 
     def _probes_lacking(self, series: bytes, stored: list[Outputs], mask: Masks) -> int:
-        needed = probes_needed(len(mask), are_only_labels(stored))
+        needed = probes_needed(len(mask), are_only_labels(stored), self._visit.probes.is_sampled())
         return max(needed - self._visit.passed[series], 1)
 
     def _probe(self, inputs: dict[bytes, Any], ask: Ask, left: dict[bytes, Answers]) -> None:
@@ -197,7 +197,9 @@ class Recall:
         earlier = self._answers_to_probes(series)
         repeats = {key: self._look_up(repeat_key(key, 1)).get(series) for key in earlier}
         had_varied = any(it and _gap(it, earlier[key]) for key, it in repeats.items())
-        return self._visit.probes.confirm(earlier, had_varied, most_repeats)
+        # A model that samples gives any label sooner or later, so a stored one must be its usual
+        # one. A false alarm here only costs calls, whereas a job's recheck would discard work.
+        return self._visit.probes.confirm(earlier, had_varied, most_repeats, least_share=0.5)
 
     def _credit(self, series: bytes, confirmed: Answers, masks: dict[bytes, Masks]) -> None:
         """Count the probes that a series has passed, and trust it once they are enough."""
@@ -208,7 +210,8 @@ class Recall:
         # Any series but the unnamed first is filed under the digest of a fixed model's files.
         is_enough = self._is_fixed and series != FIRST_SERIES
         if coalitions:
-            is_enough |= visit.passed[series] >= probes_needed(len(coalitions[0]), only_labels)
+            needed = probes_needed(len(coalitions[0]), only_labels, visit.probes.is_sampled())
+            is_enough |= visit.passed[series] >= needed
         if series == _IN_MEMORY:
             self._trusts_memory |= is_enough
             return

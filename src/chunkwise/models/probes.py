@@ -16,6 +16,7 @@ from chunkwise.models.outputs import Outputs, sigmoid
 Ask = Callable[[list[Any]], list[Outputs]]  # fresh calls, which never read a cache
 
 _PROBES_OF_SCORES, _PROBES_OF_LABELS = (3, 6), (6, 12)  # the fewest and the most
+_PROBES_OF_SAMPLED_LABELS = 16  # since some of them differ by chance
 _MOST_CANDIDATES = 512  # among which the probes are chosen
 _RIVALS, _RIVALS_DISTANCE = 1000, 0.3  # imagined models, and how far from a fit of unit length
 _RIDGE, _NEWTON_STEPS = 0.05, 8
@@ -34,12 +35,14 @@ def are_only_labels(answers: Sequence[Outputs]) -> bool:
     return 2 * sum(bare) > len(answers)
 
 
-def probes_needed(players: int, only_labels: bool) -> int:
+def probes_needed(players: int, only_labels: bool, is_sampled: bool = False) -> int:
     """Return how many coalitions a check should ask about.
 
     With scores, about log2(players) coalitions separate every pair of players. A bare label
     reveals far less, so it takes more.
     """
+    if only_labels and is_sampled:
+        return _PROBES_OF_SAMPLED_LABELS
     if only_labels:
         return int(np.clip(2 * (players - 1), *_PROBES_OF_LABELS))
     return int(np.clip(ceil(log2(players)), *_PROBES_OF_SCORES))
@@ -126,7 +129,8 @@ class Probes:
 
     def __init__(self, tolerance: float, is_sampled: Callable[[], bool] = bool) -> None:
         self._tolerance, self.is_sampled = tolerance, is_sampled
-        self._had_varied, self._repeats_left = False, inf  # in the present ``confirm``
+        # These are set for the present ``confirm``.
+        self._had_varied, self._repeats_left, self._least_share = False, inf, 0.0
         self.fresh: dict[bytes, list[Outputs]] = {}  # every answer to each probe, by its key
         self.repeats = 0  # calls that have asked about a probe again
         self._asked: dict[bytes, tuple[Any, Ask]] = {}
@@ -141,7 +145,8 @@ class Probes:
         """Say whether the fresh answers so far could have come from the model that gave another."""
         fresh = [it for it in self.fresh.get(key, ()) if _are_comparable(it, then)]
         if not fresh or then.kind == "one-hot probabilities":
-            return any(np.array_equal(it.values, then.values) for it in fresh)
+            same = sum(np.array_equal(it.values, then.values) for it in fresh)
+            return same > 0 and same >= self._least_share * len(fresh)
         # Rounding moves a large score further. Plain scores are of unknown size.
         largest = abs(_scores(then)).max()
         size = max(largest, 1e-3) if then.kind == "scores" else 1 + largest / 4
@@ -150,19 +155,25 @@ class Probes:
         return bool(gap <= allowed)
 
     def confirm(
-        self, earlier: Mapping[bytes, Outputs], had_varied: bool = False, most_repeats: float = inf
+        self,
+        earlier: Mapping[bytes, Outputs],
+        had_varied: bool = False,
+        most_repeats: float = inf,
+        least_share: float = 0.0,
     ) -> bool:
         """Say whether earlier answers to inputs that have been asked afresh are this model's.
 
         ``had_varied`` says that the earlier model is known to have answered one input in two ways.
         A difference that ``most_repeats`` further calls do not explain as noise is believed.
+        A label must come again at least once, and in ``least_share`` of the fresh answers.
         """
         self._had_varied, self._repeats_left = had_varied, most_repeats
+        self._least_share = least_share
         if any(_sources_differ(self.fresh[key][0], then) for key, then in earlier.items()):
             return False
         doubted, contradicted = [key for key in earlier if not self.agree(key, earlier[key])], 0
         # Labels that are drawn at random are now and then against the odds.
-        flukes = max(1, (len(earlier) - 1) // 4)
+        flukes = max(1, (len(earlier) - 1) // (6 if least_share else 4))
         for at, key in enumerate(doubted):
             then, fresh = earlier[key], self.fresh[key]
             is_label = then.kind == fresh[0].kind == "one-hot probabilities"
