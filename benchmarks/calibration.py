@@ -82,8 +82,8 @@ def transformer(n, rng):
     """The words of a review before the two-layer BERT of the comparison with peers."""
     from peers.cases import model_named
 
+    from chunkwise.explainers.text.explainer import TextSubject
     from chunkwise.explanation.settings import Settings
-    from chunkwise.subjects.text import TextSubject
     from chunkwise.text.document import Document
 
     model, words = model_named("tiny"), " ".join(sentences(n, rng)).split()[:n]

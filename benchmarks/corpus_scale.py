@@ -11,7 +11,7 @@ import numpy as np
 from common import in_a_fresh_process, machine, peak_megabytes
 
 import chunkwise as cw
-from chunkwise.corpus import explaining
+from chunkwise.runs import explain_corpus as explaining
 
 
 def cheap(texts):

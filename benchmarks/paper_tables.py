@@ -8,7 +8,7 @@ import numpy as np
 from common import markdown, per_cent
 
 from chunkwise.auditing.measures import measures_of
-from chunkwise.jobs.store import reading
+from chunkwise.runs.jobs.store import reading
 
 TESTS = {
     "twin": "Different initialisations",

@@ -12,8 +12,8 @@ import pandas as pd
 from common import data_file
 
 from chunkwise.text.document import MOST_CHARACTERS
-from chunkwise.text.joints import Joints
 from chunkwise.text.outline import Outline
+from chunkwise.text.separators import Separators
 from chunkwise.text.spans import Span
 
 SEEN = 200
@@ -72,7 +72,7 @@ def wrapped(text, width):
 def seconds(text):
     started, whole = process_time(), Span(0, len(text))
     outline = Outline(text, [whole], "en")
-    Joints(outline, outline.split(whole, "sentence"), line_ends=True)
+    Separators(outline, outline.split(whole, "sentence"), line_ends=True)
     return process_time() - started
 
 

@@ -22,10 +22,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 import chunkwise as cw
-from chunkwise.corpus.grouping import fit_grouping
-from chunkwise.corpus.tally import Effect
-from chunkwise.corpus.terms import Said
-from chunkwise.jobs.store import Answer, Entry, writing
+from chunkwise.runs.jobs.store import Entry, TaskResult, writing
+from chunkwise.runs.themes.grouping import fit_grouping
+from chunkwise.runs.themes.means import Effect
+from chunkwise.runs.themes.terms import ChunkTerms
 
 CORPORA = {"hyperpartisan": "hyperpartisan", "review_polarity": "negative"}
 PLANTINGS = {
@@ -160,7 +160,7 @@ def cover(name, documents, seed):
 
 def intervals():
     """Themes are found in some documents, and their intervals held against all the rest."""
-    Said.by = cache(Said.by)  # every draw reads the same sentences again
+    ChunkTerms.by = cache(ChunkTerms.by)  # every draw reads the same sentences again
     imdb, polarity = table("imdb")[-3000:], table("review_polarity")
     cover("imdb, word counts", by_word_counts(imdb, slice(10)), seed=21)
     cover("review_polarity, word counts", by_word_counts(polarity, slice(-10, None)), seed=22)
@@ -194,7 +194,7 @@ def stored_run(count, folder):
         store.take_in((Entry(str(at), None, it, None) for at, it in enumerate(wholes)), True)
         for first in range(0, count, 1000):
             some = range(first, first + 1000)
-            store.save([Answer(at + 1, 0, explanation(drawn[at])) for at in some])
+            store.save([TaskResult(at + 1, 0, explanation(drawn[at])) for at in some])
 
 
 def timed(count, folder, what):

@@ -27,7 +27,11 @@ class Metadata(MetadataHookInterface):
             each for each in full["dependencies"] if re.match(r"[\w.-]+", each)[0] not in LEFT_OUT
         ]
         extras = full["optional-dependencies"]
-        metadata["optional-dependencies"] = {name: extras[name] for name in extras if name != "dev"}
+        metadata["optional-dependencies"] = {
+            name: [each.replace("chunkwise[", "chunkwise-slim[") for each in requirements]
+            for name, requirements in extras.items()
+            if name != "dev"
+        }
 
 
 class Files(BuildHookInterface):

@@ -14,7 +14,7 @@ import chunkwise as cw
 from chunkwise.cli import main
 
 # Every module in these imports torch, so an install without it must not even collect them.
-OF_TORCH = [ROOT / "tests" / "models" / "huggingface", ROOT / "tests" / "training"]
+OF_TORCH = [ROOT / "tests" / "models" / "huggingface", ROOT / "tests" / "auditing" / "training"]
 collect_ignore = [] if find_spec("torch") else OF_TORCH
 MARKS_OF_FIXTURES = {
     "browser": ["browser"],

@@ -64,7 +64,7 @@ def in_process(folder, hosts=None):
     """Yield a client of the app itself, which starts far sooner than a server."""
     from fastapi.testclient import TestClient
 
-    from chunkwise.survey.app import survey
+    from chunkwise.web.survey.app import survey
 
     def app():
         study = stack.enter_context(opened(folder, to_serve=True))

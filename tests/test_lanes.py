@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from chunkwise.lanes import leader, pause, side_by_side, together
+from chunkwise.scheduler import leader, pause, side_by_side, together
 
 
 @pytest.fixture(autouse=True)

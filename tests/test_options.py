@@ -10,10 +10,10 @@ from support import ROOT
 import chunkwise as cw
 from chunkwise.auditing.settings import SETTINGS
 from chunkwise.cli import app
-from chunkwise.corpus.options import CorpusOptions
-from chunkwise.jobs.options import JobOptions
 from chunkwise.models.options import ModelOptions
 from chunkwise.options import declared
+from chunkwise.runs.corpus.options import CorpusOptions
+from chunkwise.runs.jobs.options import JobOptions
 
 COMMANDS = typer.main.get_command(app).commands
 # For each group: the functions that name every option, the commands, and the manual's table.

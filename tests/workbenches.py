@@ -13,9 +13,9 @@ import uvicorn
 
 import chunkwise as cw
 from chunkwise.options import declared
-from chunkwise.workbench.app import workbench
-from chunkwise.workbench.service import Service
-from chunkwise.workbench.turns import Turns
+from chunkwise.web.workbench.app import workbench
+from chunkwise.web.workbench.service import Service
+from chunkwise.web.workbench.turns import Turns
 
 LABELS = ["billing", "delivery", "<i>other</i>"]
 CUES = {"charged": (3, 0, 0), "refund": (1.5, 0, 0), "late": (0, 2.5, 0), "thanks": (0, 0, 1)}

@@ -13,10 +13,10 @@ from chunkwise.attribution.estimators import estimates
 from chunkwise.attribution.exact import enumerate_values
 from chunkwise.attribution.game import CachedGame
 from chunkwise.attribution.regression import paired_estimates
-from chunkwise.explanation.cache import Scores
-from chunkwise.explanation.progress import Meter
+from chunkwise.explainers.text.explainer import TextSubject
+from chunkwise.explanation.cache import Evaluator
+from chunkwise.explanation.progress import CallCounter
 from chunkwise.explanation.settings import Settings
-from chunkwise.subjects.text import TextSubject
 from chunkwise.text.document import Document
 from peers.recording import Recording
 
@@ -27,7 +27,7 @@ _TRUTH_SEED = 1_000_000  # no method uses it
 
 def scored(masked):
     """With nothing remembered from before."""
-    return Scores(Meter()).of(masked)
+    return Evaluator(CallCounter()).of(masked)
 
 
 class Game:

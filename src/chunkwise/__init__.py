@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from chunkwise import metrics
 from chunkwise.attribution.shapley import ShapleyValues, shapley
 from chunkwise.errors import ChunkwiseError, ChunkwiseWarning, InputError, ModelError, Stopped
+from chunkwise.explainers.text.explainer import explain
 from chunkwise.explanation.cache import Cache
 from chunkwise.explanation.parts import (
     Chunk,
@@ -25,33 +26,33 @@ from chunkwise.metrics.intervals import Interval
 from chunkwise.metrics.score import Explainability
 from chunkwise.models.base import ModelInfo, TextModel
 from chunkwise.models.load import load_model
-from chunkwise.subjects.text import explain
+from chunkwise.notes import Note
 from chunkwise.text.spans import Span
 from chunkwise.version import __version__
 
 if TYPE_CHECKING:
     from chunkwise.auditing.record import Audit, Findings
     from chunkwise.auditing.run import audit
-    from chunkwise.comparing.record import Change, Comparison, Shift, Trend
-    from chunkwise.comparing.run import compare
-    from chunkwise.corpus.explaining import explain_corpus
-    from chunkwise.corpus.results import Result, Run
-    from chunkwise.corpus.themes import Theme, Themes
-    from chunkwise.portfolio.explaining import explain_rows
-    from chunkwise.portfolio.result import Portfolio
-    from chunkwise.scoring import score
-    from chunkwise.subjects.row import explain_row
-    from chunkwise.survey.results import StudyAnalysis, analyze_study
+    from chunkwise.auditing.training.recipe import Training
+    from chunkwise.auditing.training.run import train
+    from chunkwise.explainers.rows.explain_row import explain_row
+    from chunkwise.explainers.rows.explain_rows import explain_rows
+    from chunkwise.explainers.rows.portfolio import Portfolio
+    from chunkwise.runs.compare.record import Change, Comparison, Shift, Trend
+    from chunkwise.runs.compare.run import compare
+    from chunkwise.runs.explain_corpus import explain_corpus
+    from chunkwise.runs.results import Result, Run
+    from chunkwise.runs.themes.record import Theme, Themes
+    from chunkwise.study.results import StudyAnalysis, analyze_study
     from chunkwise.tables.features import ConstructedFeatures, DomainSelector
     from chunkwise.tables.interaction import InteractionStrength, interaction_strength
+    from chunkwise.tables.score import score
     from chunkwise.tables.scorecard import Scorecard
-    from chunkwise.training.recipe import Training
-    from chunkwise.training.run import train
 
 __all__ = [  # noqa: RUF022 (in the order of docs/api.md)
     "explain", "explain_row", "explain_rows", "explain_corpus", "audit", "load_model", "shapley",
     "interaction_strength", "explainability", "metrics", "DomainSelector", "ConstructedFeatures",
-    "Cache", "Progress", "TextModel", "ModelInfo", "Settings", "RowSettings",
+    "Cache", "Note", "Progress", "TextModel", "ModelInfo", "Settings", "RowSettings",
     "Explanation", "Chunk", "Outcome", "Flip", "Decision", "RowFlip", "Reason", "Span",
     "Pair", "Sufficient",
     "Explainability", "ShapleyValues", "InteractionStrength", "Portfolio",
@@ -65,21 +66,21 @@ __all__ = [  # noqa: RUF022 (in the order of docs/api.md)
 _LOADED_ON_USE = {
     "auditing.record": ("Audit", "Findings"),
     "auditing.run": ("audit",),
-    "comparing.record": ("Comparison", "Change", "Shift", "Trend"),
-    "comparing.run": ("compare",),
-    "corpus.explaining": ("explain_corpus",),
-    "corpus.results": ("Run", "Result"),
-    "corpus.themes": ("Themes", "Theme"),
-    "portfolio.explaining": ("explain_rows",),
-    "portfolio.result": ("Portfolio",),
-    "scoring": ("score",),
-    "subjects.row": ("explain_row",),
-    "survey.results": ("analyze_study", "StudyAnalysis"),
+    "runs.compare.record": ("Comparison", "Change", "Shift", "Trend"),
+    "runs.compare.run": ("compare",),
+    "runs.explain_corpus": ("explain_corpus",),
+    "runs.results": ("Run", "Result"),
+    "runs.themes.record": ("Themes", "Theme"),
+    "explainers.rows.explain_rows": ("explain_rows",),
+    "explainers.rows.portfolio": ("Portfolio",),
+    "tables.score": ("score",),
+    "explainers.rows.explain_row": ("explain_row",),
+    "study.results": ("analyze_study", "StudyAnalysis"),
     "tables.features": ("DomainSelector", "ConstructedFeatures"),
     "tables.interaction": ("interaction_strength", "InteractionStrength"),
     "tables.scorecard": ("Scorecard",),
-    "training.recipe": ("Training",),
-    "training.run": ("train",),
+    "auditing.training.recipe": ("Training",),
+    "auditing.training.run": ("train",),
 }
 
 if not TYPE_CHECKING:

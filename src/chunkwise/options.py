@@ -1,9 +1,13 @@
 """Options declared once, as the fields of a frozen dataclass.
 
-A declaration gives an option its default, its check, its flag and its line in a docstring.
+A declaration gives an option its default, its check, its flag and its line in a docstring. Messages
+name an option as Python does, in backticks, and the command line shows its flag instead.
 """
 
-from collections.abc import Callable, Collection, Mapping
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import Field, field, fields
 from inspect import signature
 from typing import Any, TypeVar
@@ -14,6 +18,9 @@ from chunkwise.errors import check_choice, check_whole
 Check = Callable[[str, Any], Any]
 _Group = TypeVar("_Group")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+# An argument in a message: `budget=`, `long="windows"` or `draft=False`.
+_NAMED_ARGUMENT = re.compile(r"`(?P<name>[a-z_]+)=(?P<value>[^`]*)`")
+_flags: ContextVar[Mapping[str, str] | None] = ContextVar("flags", default=None)
 
 
 def option(
@@ -67,3 +74,31 @@ def documenting(*groups: type) -> Callable[[_Function], _Function]:
         return function
 
     return complete
+
+
+@contextmanager
+def naming_flags(flags: Mapping[str, str]) -> Iterator[None]:
+    """Inside the block, ``for_reader`` shows these flags in place of the arguments they set."""
+    earlier = _flags.set(flags)
+    try:
+        yield
+    finally:
+        _flags.reset(earlier)
+
+
+def for_reader(message: str) -> str:
+    """Return a message with each argument spelt as the running command's flag, if it has one."""
+    flags = _flags.get() or {}
+
+    def as_flag(found: re.Match[str]) -> str:
+        flag, value = flags.get(found["name"]), found["value"]
+        if flag is None:
+            return found[0]
+        if value == "False":
+            return f"--no-{flag.removeprefix('--')}"
+        if value in ("", "True"):
+            return flag
+        shown = value if " " in value else value.strip('"')
+        return f"{flag} {shown}"
+
+    return _NAMED_ARGUMENT.sub(as_flag, message)

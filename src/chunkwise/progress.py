@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Protocol
 
+from chunkwise.options import for_reader
 from chunkwise.text.printable import one_line
 
 _is_quiet = ContextVar("is_quiet", default=False)
@@ -18,7 +19,7 @@ class Advance(Protocol):
 def say(message: str) -> None:
     # A reader that has left, as head does, must not cost the files that are still to be written.
     with suppress(BrokenPipeError):
-        print(one_line(message), file=sys.stderr)
+        print(one_line(for_reader(message)), file=sys.stderr)
 
 
 def mention(message: str) -> None:

@@ -11,7 +11,7 @@ from support import ROOT, SCROLLING, Spy, in_a_process, shape_of
 
 import chunkwise as cw
 from chunkwise.auditing.gate import objections
-from chunkwise.jobs.store import reading
+from chunkwise.runs.jobs.store import reading
 
 REPORTS = [planted.report(number) for number in range(60)]
 MODELS = [

@@ -16,10 +16,10 @@ from support import ROOT, SCROLLING, in_a_process, shape_of
 from tabular import LOAN_GROUPS, LOANS
 
 import chunkwise as cw
-from chunkwise.tables.dataset import TableOptions, read_dataset
+from chunkwise.models.tabular.dataset import TableOptions, read_dataset
 from chunkwise.tables.learners import learners
 from chunkwise.tables.performance import fold_interval
-from chunkwise.tables.target import Target, positive_class
+from chunkwise.tables.target import TargetColumn, positive_class
 
 TABLE = pd.read_csv(LOANS)
 GROUPS = {"<b>history</b>": ["late_payments", "years_of_credit"], "debt": ["debt_ratio", "same"]}
@@ -84,7 +84,7 @@ def test_the_breakdown_is_of_a_learner_that_never_saw_the_row(experiment):
         if at in test
     ]
     groups = {"<b>history</b>": NUMBERS[:2], "debt": NUMBERS[2:]}
-    learner = learners(Target("", truth, ("repaid", "default")), 0)[found["learner"]]
+    learner = learners(TargetColumn("", truth, ("repaid", "default")), 0)[found["learner"]]
     model = make_pipeline(cw.ConstructedFeatures(groups), StandardScaler(), learner)
     model.fit(seen := rows[NUMBERS].iloc[train], truth[train])
 

@@ -9,7 +9,7 @@ from support import ROOT, error
 from chunkwise.attribution.estimators import estimates
 from chunkwise.attribution.exact import enumerate_values
 from chunkwise.attribution.game import CachedGame
-from chunkwise.attribution.settling import Leaders
+from chunkwise.attribution.top_k import TopK
 from chunkwise.explanation.drafts import drafted_rounds
 from chunkwise.explanation.game import DraftGame
 
@@ -106,7 +106,7 @@ def test_a_tight_tolerance_or_a_small_budget_tries_no_draft():
 
 
 def test_leaders_are_known_only_with_the_drafts_error_allowed_for():
-    leaders = Leaders(3, tuple(range(PLAYERS)))
+    leaders = TopK(3, tuple(range(PLAYERS)))
     for seed in range(4):
         estimate = last([Faulty("noise", 0.2)], seed=seed, leaders=leaders)[0].estimate
         assert estimate.is_settled or estimate.relative_error(0) <= 0.1

@@ -6,8 +6,8 @@ import pytest
 from support import GOLDEN, REVIEW, Spy, error, keyword_logits
 
 import chunkwise as cw
+from chunkwise.explainers.text.explainer import TextSubject
 from chunkwise.explanation.plan import Plan
-from chunkwise.subjects.text import TextSubject
 from chunkwise.text.document import Document
 
 TEXT = f"{REVIEW} {REVIEW.replace('is', 'was')} So good. So dull."

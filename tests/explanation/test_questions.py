@@ -14,7 +14,7 @@ from support import GOLDEN, REVIEW, ROOT, Spy, brute_force, keywords, logit
 
 import chunkwise as cw
 from chunkwise.explanation.contrast import Contrast
-from chunkwise.models.outputs import Aside, Outputs
+from chunkwise.models.outputs import AnswerMetadata, Outputs
 
 LABELS = ["a", "b", "c", "d"]
 
@@ -314,7 +314,7 @@ def test_a_run_of_contrasts_resumes(tmp_path):
 
 def test_bounds_on_two_probabilities_bound_their_ratio():
     chances, low, high = np.array([[0.6, 0.3, 0.1], [0.5, 0.3, 0.01], [0.66, 0.3, 0.2]])
-    aside = Aside(low=tuple(logit(low)), high=tuple(logit(high)))
+    aside = AnswerMetadata(low=tuple(logit(low)), high=tuple(logit(high)))
     outputs = Outputs(("a", "b", "c"), "probabilities", chances[None], asides=(aside,))
     ends = np.log(6) + Contrast(0, 2).leeway(outputs)[0] * [-1, 1]
     assert ends == pytest.approx(np.log([0.5 / 0.2, 0.66 / 0.01]))

@@ -10,8 +10,8 @@ from sklearn.svm import LinearSVC
 from support import error
 
 import chunkwise as cw
-from chunkwise.attribution import replica
-from chunkwise.subjects.text import TextSubject
+from chunkwise.attribution import analytic as replica
+from chunkwise.explainers.text.explainer import TextSubject
 from chunkwise.text.document import Document
 
 WORDS = ["good", "bad", "the", "plot", "is", "not", "very", "dull", "cast", "fun", "agent"]

@@ -8,9 +8,9 @@ import regex
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from chunkwise.text.joints import Joints
 from chunkwise.text.markup import BLOCK_TAG, INLINE_TAG
 from chunkwise.text.outline import Outline
+from chunkwise.text.separators import Separators
 from chunkwise.text.spans import Span, is_blank, without
 
 
@@ -26,7 +26,7 @@ def parts(text, by="sentence"):
 
 def left(text, *cut):
     outline, spans = outlined(text)
-    return without(text, Span(0, len(text)), Joints(outline, spans, True).cut(cut, len(spans)))
+    return without(text, Span(0, len(text)), Separators(outline, spans, True).cut(cut, len(spans)))
 
 
 OUTLOOK = "From: Support\nSent: Monday\nSubject: Lamp\n\nTry a new bulb.\n\nThanks,\nSupport"
@@ -183,7 +183,7 @@ def test_chunks_are_in_order_and_apart_and_lose_no_word(text, by):
     tags = [it.span() for pattern in (BLOCK_TAG, INLINE_TAG) for it in pattern.finditer(text)]
     covered = {at for span in [*spans, *tags] for at in range(*span)}
     assert all(letter.start() in covered for letter in LETTER.finditer(text))
-    pieces = Joints(outline, spans, line_ends=True).pieces
+    pieces = Separators(outline, spans, line_ends=True).pieces
     assert all(first.start < first.end <= second.start for first, second in pairwise(pieces))
     if not tags:
         assert is_blank(without(text, Span(0, len(text)), pieces).replace(">", ""))

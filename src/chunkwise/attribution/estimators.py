@@ -8,7 +8,7 @@ import numpy as np
 from chunkwise.attribution import exact, regression
 from chunkwise.attribution.exceptions import allowing_for_exceptions, is_searched
 from chunkwise.attribution.game import CachedGame, Estimate, Game, Goal
-from chunkwise.attribution.settling import Leaders
+from chunkwise.attribution.top_k import TopK
 from chunkwise.errors import InputError, check_choice, check_whole
 
 MOST_PLAYERS = 2048
@@ -109,7 +109,7 @@ def estimates(
     tolerance: float,
     seed: int,
     focus: int,
-    leaders: Leaders | None = None,
+    leaders: TopK | None = None,
     beyond_budget: int = 0,
 ) -> Iterator[Estimate]:
     """Yield ever better estimates of a game's Shapley values. The last is the result."""

@@ -4,7 +4,8 @@ from math import comb
 
 import numpy as np
 
-from chunkwise.attribution.game import Estimate, Floats, Masks, Scorer
+from chunkwise.arrays import Floats, Masks
+from chunkwise.attribution.game import Estimate, Scorer
 
 MOST_PLAYERS = 20
 

@@ -13,16 +13,9 @@ from math import comb
 import numpy as np
 from numpy.typing import NDArray
 
+from chunkwise.arrays import Indices, Masks
 from chunkwise.attribution.exact import all_coalitions
-from chunkwise.attribution.game import (
-    CachedGame,
-    Estimate,
-    Goal,
-    Indices,
-    Masks,
-    coalition_keys,
-    random_coalitions,
-)
+from chunkwise.attribution.game import CachedGame, Estimate, Goal, coalition_keys, random_coalitions
 
 # A condition names so many players, and says of each whether it is present. A rule with a longer
 # condition applies so rarely that it must be very large to move the values.

@@ -6,14 +6,12 @@ from dataclasses import dataclass
 from time import monotonic
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from chunkwise.attribution.settling import Leaders
+from chunkwise.arrays import Floats, Indices, Masks
+from chunkwise.attribution.top_k import TopK
 from chunkwise.errors import ModelError, describe
 
-Masks = NDArray[np.bool_]  # (coalitions, players); true = kept
-Floats = NDArray[np.float64]
-Indices = NDArray[np.intp]
 GameFunction = Callable[[Masks], ArrayLike]  # -> (coalitions,) or (coalitions, outputs)
 Scorer = Callable[[Masks], Floats]  # -> (coalitions, outputs)
 
@@ -56,7 +54,7 @@ class Goal:
     tolerance: float
     focus: int
     rng: np.random.Generator
-    leaders: Leaders | None = None  # or it stops as soon as these are known
+    leaders: TopK | None = None  # or it stops as soon as these are known
     beyond_budget: int = 0  # further calls that the search for exceptions may make, if cheap
 
     def budget_for(self, game: "CachedGame") -> int:

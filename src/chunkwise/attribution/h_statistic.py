@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from chunkwise.arrays import Floats, Indices
 from chunkwise.attribution.exact import all_coalitions, without_and_with
-from chunkwise.attribution.game import Floats, Indices, Scorer
+from chunkwise.attribution.game import Scorer
 
 # Where the game is paid for, only the strongest players are tried, since those interact most.
 FEWEST_CALLS, USUAL_CALLS = 16, 192

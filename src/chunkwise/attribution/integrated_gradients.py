@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chunkwise.attribution.game import Floats, Indices
+from chunkwise.arrays import Floats, Indices
 
 # Points (k,) -> the score at each (k,), and its slope along each player (k, players).
 Slopes = Callable[[Floats], tuple[Floats, Floats]]

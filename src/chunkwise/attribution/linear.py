@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from chunkwise.attribution.game import Floats, Indices, Masks
+from chunkwise.arrays import Floats, Indices, Masks
 
 Features = Any  # (rows, features): an array or a sparse matrix
 

@@ -6,8 +6,9 @@ the player's own, which Shapley values of a finer game would not.
 
 import numpy as np
 
+from chunkwise.arrays import Floats, Masks
 from chunkwise.attribution.exact import all_coalitions, enumerate_values, shapley_weights
-from chunkwise.attribution.game import Floats, Masks, Scorer, random_coalitions
+from chunkwise.attribution.game import Scorer, random_coalitions
 
 FEWEST_ORDERS = 6
 

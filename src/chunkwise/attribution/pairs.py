@@ -12,8 +12,9 @@ from math import comb
 
 import numpy as np
 
+from chunkwise.arrays import Floats, Indices, Masks
 from chunkwise.attribution.exact import all_coalitions
-from chunkwise.attribution.game import Floats, Indices, Masks, random_coalitions
+from chunkwise.attribution.game import random_coalitions
 
 _COALITIONS_AT_ONCE = 2**14
 

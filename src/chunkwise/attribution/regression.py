@@ -8,13 +8,11 @@ from math import comb
 
 import numpy as np
 
+from chunkwise.arrays import Floats, Indices, Masks
 from chunkwise.attribution.game import (
     CachedGame,
     Estimate,
-    Floats,
     Goal,
-    Indices,
-    Masks,
     Scorer,
     coalition_keys,
     empty_and_full,

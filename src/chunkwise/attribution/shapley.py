@@ -6,6 +6,7 @@ from numbers import Real
 
 import numpy as np
 
+from chunkwise.arrays import Floats
 from chunkwise.attribution.estimators import (
     MOST_PLAYERS,
     budget_advice,
@@ -14,7 +15,7 @@ from chunkwise.attribution.estimators import (
     is_within,
     unsearched_advice,
 )
-from chunkwise.attribution.game import CachedGame, Floats, GameFunction
+from chunkwise.attribution.game import CachedGame, GameFunction
 from chunkwise.errors import InputError, brief, check_whole
 
 

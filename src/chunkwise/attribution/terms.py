@@ -9,7 +9,7 @@ from itertools import combinations
 
 import numpy as np
 
-from chunkwise.attribution.game import Floats, Indices, Masks
+from chunkwise.arrays import Floats, Indices, Masks
 
 _MOST_TERMS = 12  # of two players or more
 _SPARE_CALLS = 8  # beyond two for each term, or a fit might be chance

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from chunkwise.corpus.job import recorded_splitting
 from chunkwise.errors import InputError, check_choice, check_whole
 from chunkwise.explanation.methods import METHODS
 from chunkwise.explanation.settings import OWN_SPANS, Settings
 from chunkwise.metrics.agreement import top_count
 from chunkwise.options import declared
+from chunkwise.runs.model_job import recorded_splitting
 from chunkwise.text.own import OwnSplitter
 
 TRAINED, TWIN, UNTRAINED = ROLES = ("trained", "twin", "untrained")

@@ -18,8 +18,8 @@ def compare(
     overwrite: bool = options.OVERWRITE,
 ) -> None:
     """Say which decisions changed between two runs, and why."""
-    from chunkwise.comparing.run import compare as run
-    from chunkwise.comparing.run import inputs_of
+    from chunkwise.runs.compare.run import compare as run
+    from chunkwise.runs.compare.run import inputs_of
     from chunkwise.views.comparison import page, show
 
     inputs = [*inputs_of(a), *inputs_of(b)] if html else []

@@ -10,16 +10,16 @@ from typing import Annotated
 from chunkwise.cli import options
 from chunkwise.cli.messages import Files, results_only, say_notes, write_and_show
 from chunkwise.cli.options import Chosen, Flags, argument, option
-from chunkwise.corpus.options import CorpusOptions
 from chunkwise.errors import InputError, check_whole
+from chunkwise.explainers.text.explainer import explain as explain_text
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import named_settings
+from chunkwise.files.documents.extracted import ExtractedText
 from chunkwise.files.documents.reading import read_document, take
-from chunkwise.files.documents.taken import Taken
 from chunkwise.files.output import Work, output_files
 from chunkwise.models.load import files_of, inputs_of, load_model
 from chunkwise.progress import say
-from chunkwise.subjects.text import explain as explain_text
+from chunkwise.runs.corpus.options import CorpusOptions
 from chunkwise.text.document import Document
 
 DEMO_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -98,7 +98,7 @@ def _drawn(top: int, format: str, remarks: list[str], explanation: Explanation) 
     return drawn
 
 
-def _text(text: str | None, file: Path | None, encoding: str | None) -> Taken:
+def _text(text: str | None, file: Path | None, encoding: str | None) -> ExtractedText:
     if text is not None and file is not None:
         raise InputError("Give the text or --file, not both.")
     if file is not None and str(file) != "-":
@@ -108,7 +108,7 @@ def _text(text: str | None, file: Path | None, encoding: str | None) -> Taken:
     elif text is None:
         raise InputError('Give a text: chunkwise explain "Some text", or --file FILE.')
     else:
-        taken, notice = Taken(text), None
+        taken, notice = ExtractedText(text), None
         if Path(text[-10:]).suffix and os.path.isfile(text):
             raise InputError(f"{text} is a file; to explain what is in it, use --file {text}.")
     if notice:

@@ -24,8 +24,8 @@ def export(
     with_set_aside: bool = flag("--with-set-aside", "Add the documents that have left the corpus."),
 ) -> None:
     """Write a run's explanations as data, or as an offline report."""
-    from chunkwise.corpus.purging import EXPORT_NAMES
-    from chunkwise.corpus.results import Run
+    from chunkwise.runs.purging import EXPORT_NAMES
+    from chunkwise.runs.results import Run
     from chunkwise.views import export as exports
 
     folder = Run(folder).folder

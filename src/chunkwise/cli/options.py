@@ -10,12 +10,12 @@ from typing import Annotated, Any, TypeVar, get_args
 
 from typer import Argument, Option
 
-from chunkwise.corpus.options import CorpusOptions
 from chunkwise.errors import InputError, brief
 from chunkwise.explanation.settings import Settings
-from chunkwise.jobs.options import JobOptions
 from chunkwise.models.options import ModelOptions
 from chunkwise.options import declared
+from chunkwise.runs.corpus.options import CorpusOptions
+from chunkwise.runs.jobs.options import JobOptions
 
 _Number = TypeVar("_Number", int, float)
 Chosen = dict[str, Any]  # some declared options, as keyword arguments

@@ -10,7 +10,7 @@ from chunkwise.text.printable import one_line
 
 def purge(folder: Path = argument(..., "The folder of a run or an audit.", "DIR")) -> None:
     """Erase for good the documents that have left a corpus."""
-    from chunkwise.corpus.purging import purge as erase
+    from chunkwise.runs.purging import purge as erase
 
     purged = erase(folder)
     print(one_line(f"Erased {counted(purged.documents, 'document')} from {folder}."))

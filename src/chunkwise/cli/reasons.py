@@ -24,15 +24,15 @@ from chunkwise.cli.options import Chosen, Flags, argument, flag, names, option
 from chunkwise.errors import InputError, check_choice, check_whole
 from chunkwise.explanation.settings import Settings
 from chunkwise.files.output import OutputFile, Work, output_files
-from chunkwise.jobs.options import JobOptions
 from chunkwise.models.load import files_of, load, names_an_object
 from chunkwise.models.options import ModelOptions
 from chunkwise.progress import say
+from chunkwise.runs.jobs.options import JobOptions
 
 if TYPE_CHECKING:
-    from chunkwise.portfolio.job import ReasonsJob
-    from chunkwise.portfolio.run import ReasonsRun
-    from chunkwise.portfolio.source import RowFile
+    from chunkwise.runs.reasons.job import ReasonsJob
+    from chunkwise.runs.reasons.run import ReasonsRun
+    from chunkwise.runs.reasons.source import RowFile
 
 _FORMATS = ("xlsx", "csv", "parquet", "html")
 _DECIMAL_MARKS = {"point": ".", "comma": ","}
@@ -100,11 +100,11 @@ def reasons(
     outputs = _outputs(out, html, id, inputs, overwrite)
     settings, how_far = Settings(scale=scale, **explaining), JobOptions(**running)
 
-    from chunkwise.portfolio.job import Choices, ReasonsJob
-    from chunkwise.portfolio.run import ReasonsRun, remove_run, run_job
-    from chunkwise.portfolio.source import read_both
-    from chunkwise.tables.dataset import TableOptions
-    from chunkwise.tables.decisions import check_rule
+    from chunkwise.explainers.rows.decisions import check_rule
+    from chunkwise.models.tabular.dataset import TableOptions
+    from chunkwise.runs.reasons.job import Choices, ReasonsJob
+    from chunkwise.runs.reasons.run import ReasonsRun, remove_run, run_job
+    from chunkwise.runs.reasons.source import read_both
 
     check_rule(cutoff, adverse)
     top, texts = check_whole("top", top, 1, _MOST_REASONS), names(text)
@@ -190,7 +190,7 @@ def _one(
     as_json: bool,
     pages: list[OutputFile],
 ) -> None:
-    from chunkwise.portfolio.source import typed
+    from chunkwise.runs.reasons.source import typed
     from chunkwise.views import tables, terminal
 
     row, problems, notes = typed(rows.only(id.strip()), job.types)

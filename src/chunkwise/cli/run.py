@@ -14,7 +14,7 @@ from chunkwise.errors import counted
 from chunkwise.text.printable import one_line
 
 if TYPE_CHECKING:
-    from chunkwise.corpus.results import Run
+    from chunkwise.runs.results import Run
 
 _PROBLEMS_SHOWN = 5
 _CAPS = ("max_calls", "max_tokens")
@@ -35,7 +35,7 @@ def run(
     loading: options.Loading,
 ) -> None:
     """Explain every document of a corpus, resumably."""
-    from chunkwise.corpus.explaining import explain_corpus
+    from chunkwise.runs.explain_corpus import explain_corpus
 
     chosen = of_corpus | running | explaining | loading
     with resumable(out), results_only():

@@ -63,7 +63,7 @@ def score(
     inputs = [data, *files_of(groups, model)]
     [page] = output_files(Work.SCORECARD, (html, "html"), inputs=inputs, overwrite=overwrite)
 
-    from chunkwise.scoring import score as run
+    from chunkwise.tables.score import score as run
     from chunkwise.views import scorecard
 
     chosen: Chosen = of_table | {"decimal": decimal, "progress": not quiet, "jobs": jobs}

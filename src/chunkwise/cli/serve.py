@@ -44,11 +44,11 @@ def serve(
     with needing("Serving a model", "fastapi", "uvicorn", "werkzeug"):
         from chunkwise.web.access import SHORTEST_SECRET
         from chunkwise.web.listening import listening, public_address
-    from chunkwise.corpus.results import Run
     from chunkwise.explanation.methods import METHODS
-    from chunkwise.workbench.app import workbench
-    from chunkwise.workbench.service import Service
-    from chunkwise.workbench.turns import Turns
+    from chunkwise.runs.results import Run
+    from chunkwise.web.workbench.app import workbench
+    from chunkwise.web.workbench.service import Service
+    from chunkwise.web.workbench.turns import Turns
 
     # Whatever can be refused is refused before a model takes seconds to load.
     settings = named_settings(explaining)

@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Annotated
 from chunkwise.cli import options
 from chunkwise.cli.messages import results_only, resumable, say_notes, write_and_show
 from chunkwise.cli.options import Chosen, Flags, argument, flag, numbers, option
-from chunkwise.corpus.options import CorpusOptions
 from chunkwise.errors import InputError, ModelError, Stopped, brief, check_whole, counted
 from chunkwise.explanation.settings import Settings
 from chunkwise.files.output import Work, check_unused, output_files
 from chunkwise.models.options import ModelOptions
 from chunkwise.options import declared
 from chunkwise.progress import quiet_if, say
+from chunkwise.runs.corpus.options import CorpusOptions
 from chunkwise.text.printable import one_line
 
 if TYPE_CHECKING:
-    from chunkwise.corpus.documents import Item
-    from chunkwise.corpus.results import Run
+    from chunkwise.runs.corpus.documents import Item
+    from chunkwise.runs.results import Run
 
 _USUAL_EFFECT, _USUAL_CORRELATION = "0.80,0.85", 0.03
 
@@ -45,8 +45,8 @@ def create(
     loading: options.Loading,
 ) -> None:
     """Build a study from labelled documents and a model, or from finished runs."""
-    from chunkwise.corpus.documents import Corpus
-    from chunkwise.corpus.results import Run
+    from chunkwise.runs.corpus.documents import Corpus
+    from chunkwise.runs.results import Run
     from chunkwise.study import design, power, store, wording
 
     if (bool(run), corpus is None, model is None) not in ((True,) * 3, (False,) * 3):
@@ -93,7 +93,7 @@ def serve(
     require_id: bool = flag("--require-id", "Refuse links without a participant id."),
 ) -> None:
     """Serve a study to its participants."""
-    from chunkwise.survey import server
+    from chunkwise.web.survey import server
 
     server.serve(folder, host, port, public_name, require_id, say)
 
@@ -113,7 +113,7 @@ def analyze(
     of_table: options.OfTable,
 ) -> None:
     """Say whether highlights help, on accuracy, time and information rate."""
-    from chunkwise.survey.results import analyze_study, answers_as_csv
+    from chunkwise.study.results import analyze_study, answers_as_csv
     from chunkwise.views import study as report
 
     if csv and source.is_file():
@@ -139,7 +139,7 @@ def _refuse_what_runs_ignore(given: Chosen) -> None:
 
 def _expected(effect: str | None, pilot: Path | None) -> tuple[tuple[float, ...], float]:
     """Return two accuracies, and the correlation between one person's answers."""
-    from chunkwise.survey.results import analyze_study
+    from chunkwise.study.results import analyze_study
 
     if pilot is None:
         return numbers("--effect", effect or _USUAL_EFFECT, float), _USUAL_CORRELATION
@@ -156,10 +156,10 @@ def _explained(
     chosen: list["Item"], name: str, loading: Chosen, out: Path, settings: Chosen, quiet: bool
 ) -> tuple[list["Run"], tuple[str, ...]]:
     """Return both runs and the model's labels, which are matched to the true ones first."""
-    from chunkwise.corpus.explaining import explain_corpus
-    from chunkwise.explanation.cache import Scores
-    from chunkwise.explanation.progress import Meter
+    from chunkwise.explanation.cache import Evaluator
+    from chunkwise.explanation.progress import CallCounter
     from chunkwise.models.load import load_model
+    from chunkwise.runs.explain_corpus import explain_corpus
     from chunkwise.study.design import label_names
     from chunkwise.text.document import Document
 
@@ -167,7 +167,7 @@ def _explained(
     say_notes(model.cautions)
     with quiet_if(quiet), model.borrowed():
         first = model.read(Document.of(str(chosen[0].text))).whole()
-        labels = Scores(Meter(), model=model).of(first).labels
+        labels = Evaluator(CallCounter(), model=model).of(first).labels
     label_names([str(item.truth) for item in chosen], labels)
     records = [{"id": item.id, "text": item.text, "label": item.truth} for item in chosen]
     for by in ("sentence", "token"):

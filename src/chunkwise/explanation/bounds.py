@@ -10,7 +10,8 @@ from typing import Protocol
 
 import numpy as np
 
-from chunkwise.attribution.game import Floats, Masks, coalition_keys
+from chunkwise.arrays import Floats, Masks
+from chunkwise.attribution.game import coalition_keys
 from chunkwise.explanation.contrast import Contrast
 from chunkwise.explanation.parts import Z_95
 from chunkwise.models.outputs import Outputs, sigmoid
@@ -19,7 +20,7 @@ from chunkwise.models.outputs import Outputs, sigmoid
 _SCORE_THAT_DOUBLES_ROUNDING = 7.0
 
 
-class Leeway:
+class ScoreBounds:
     """This keeps how far each score of one game may lie below and above the one that was used."""
 
     _rounded: Floats = np.zeros(1)  # the typical size of each output's rounding error
@@ -89,7 +90,7 @@ class Leeway:
 
 class _Bounded(Protocol):
     chunk_of: list[int]
-    leeway: Leeway | None
+    leeway: ScoreBounds | None
 
 
 def chunks_widened(variance: Floats, games: Sequence[_Bounded]) -> Floats:

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from chunkwise.attribution.game import Masks
+from chunkwise.arrays import Masks
 from chunkwise.errors import InputError, ModelError, brief, listed
-from chunkwise.explanation.progress import Meter
-from chunkwise.explanation.recall import Known as Known
+from chunkwise.explanation.progress import CallCounter
+from chunkwise.explanation.recall import CacheEntries as Known
 from chunkwise.explanation.recall import Recall
 from chunkwise.explanation.shelf import is_failure, repeat_key
 from chunkwise.models.base import Receive, TextModel
@@ -49,14 +49,14 @@ def kept_in(cache: object, model: object, given: Hashable) -> Known:
     return cache._inputs[key][1]
 
 
-class Scores:
+class Evaluator:
     """This scores masked inputs, each distinct one once, holding few of them at a time.
 
     With a text's ``model``, it also reads and writes that model's cache on disk.
     """
 
     def __init__(
-        self, meter: Meter, kept: Known | None = None, model: TextModel | None = None
+        self, meter: CallCounter, kept: Known | None = None, model: TextModel | None = None
     ) -> None:
         self.hit_floor = False
         self.are_exclusive = True  # in every answer so far
@@ -133,9 +133,9 @@ class Scores:
         outputs, at = self._ask(known, waiting, but_for=[repeat])[repeat]
         return outputs.row(at)
 
-    def anew(self) -> "Scores":
+    def anew(self) -> "Evaluator":
         """Return scores for another game, with the same meter and the same caches."""
-        scores = Scores(self.meter)
+        scores = Evaluator(self.meter)
         scores._kept, scores._model, scores.recall = self._kept, self._model, self.recall
         return scores
 

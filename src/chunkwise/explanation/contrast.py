@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chunkwise.attribution.game import Floats
+from chunkwise.arrays import Floats
 from chunkwise.errors import InputError, brief
 from chunkwise.models.outputs import PROBABILITY_FLOOR, Outputs, index_of_label
 

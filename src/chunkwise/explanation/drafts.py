@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from chunkwise.arrays import Floats, Masks
 from chunkwise.attribution.estimators import USUAL_TOLERANCE, estimator_for
-from chunkwise.attribution.game import CachedGame, Estimate, Floats, Masks, random_coalitions
-from chunkwise.attribution.settling import Leaders
+from chunkwise.attribution.game import CachedGame, Estimate, random_coalitions
+from chunkwise.attribution.top_k import TopK
 from chunkwise.explanation.game import DraftGame
 
 _PAIRS_CHECKED, _MOST_PAIRS_CHECKED = 2, 6
@@ -29,7 +30,7 @@ _CALLS_A_PLAYER_AT_USUAL_TOLERANCE = 6
 
 # Solve(game, calls, tolerance, leaders) is the estimator. Its first round is the same whatever
 # the tolerance, so starting it again repeats no call.
-Solve = Callable[[CachedGame, int, float, Leaders | None], Iterator[Estimate]]
+Solve = Callable[[CachedGame, int, float, TopK | None], Iterator[Estimate]]
 
 
 class Round(NamedTuple):
@@ -42,7 +43,7 @@ def drafted_rounds(
     real: CachedGame,
     drafts: list[DraftGame],
     solve: Solve,
-    goal: tuple[int, float, Leaders | None],
+    goal: tuple[int, float, TopK | None],
     focus: int,
     rng: np.random.Generator,
 ) -> Iterator[Round]:
@@ -118,7 +119,7 @@ class _Doubt:
 
 
 @dataclass(frozen=True)
-class _WaryLeaders(Leaders):
+class _WaryLeaders(TopK):
     added: Floats
 
     def are_known(self, values: Floats, covariance: Floats) -> bool:

@@ -5,16 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chunkwise.attribution.game import Floats, Game, Masks, Scorer
-from chunkwise.attribution.replica import Replica
-from chunkwise.explanation.bounds import Leeway
+from chunkwise.arrays import Floats, Masks
+from chunkwise.attribution.analytic import AnalyticGame
+from chunkwise.attribution.game import Game, Scorer
+from chunkwise.explanation.bounds import ScoreBounds
 from chunkwise.explanation.contrast import Contrast
 from chunkwise.models.masker import Path
 from chunkwise.models.outputs import Outputs
 from chunkwise.text.spans import Span
 
 
-class Need(NamedTuple):
+class CallRequest(NamedTuple):
     """These are the calls that a step of an explanation takes."""
 
     least: int
@@ -33,7 +34,7 @@ class ModelGame(Game):
 
     spans: list[Span]  # where each player stands in the subject's text
     chunk_of: list[int]  # the chunk that each player is, or is part of
-    leeway: Leeway | None = None  # if a model's scores may be only bounded
+    leeway: ScoreBounds | None = None  # if a model's scores may be only bounded
     is_solved = False  # its values are known in closed form, and its coalitions cost no call
     contrast: Contrast | None = None  # which a run sets, once it knows the labels
 
@@ -58,7 +59,7 @@ class ModelGame(Game):
     def opened(self, player: int, children: list[Span]) -> tuple[Scorer, list[int]]:
         """Return the game of the other players and then one's pieces, and each piece's child."""
 
-    def replica(self) -> Replica | None:
+    def replica(self) -> AnalyticGame | None:
         """Return what may be the same game as arithmetic. It has yet to be checked."""
         return None
 

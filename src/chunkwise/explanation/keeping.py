@@ -6,22 +6,29 @@ from functools import cache, partial
 
 import numpy as np
 
+from chunkwise.arrays import Floats, Masks
 from chunkwise.attribution.exact import all_coalitions, enumerate_values, looked_up
-from chunkwise.attribution.game import Floats, Masks, empty_and_full, random_coalitions
+from chunkwise.attribution.game import empty_and_full, random_coalitions
 from chunkwise.attribution.pairs import enumerated_pairs, every_pair
+from chunkwise.explanation.coalitions import (
+    MOST_CALLS,
+    MOST_NUMBERS,
+    MOST_PLAYERS,
+    EvaluatedCoalitions,
+    EvaluatedGame,
+)
 from chunkwise.explanation.contrast import LINEAR_SCALES, levels_of
 from chunkwise.explanation.game import ModelGame
-from chunkwise.explanation.kept import MOST_CALLS, MOST_NUMBERS, MOST_PLAYERS, Kept, KeptGame
+from chunkwise.explanation.instance import Subject
 from chunkwise.explanation.local_score import MOST_SOLVED_PLAYERS
-from chunkwise.explanation.methods import Shares, Target
+from chunkwise.explanation.methods import Attributions, Target
 from chunkwise.explanation.parts import Z_95
 from chunkwise.explanation.selfcheck import Noise
-from chunkwise.explanation.subject import Subject
 
 _FREE_CALLS_PER_PLAYER = 10  # of a game that is mere arithmetic
 
 
-def tabled(game: ModelGame, shares: Shares) -> Shares:
+def tabled(game: ModelGame, shares: Attributions) -> Attributions:
     """Score a complete game's coalitions once, for all the steps that read every one."""
     if not _is_complete(game, shares) or shares.surrogate is None:
         return shares
@@ -30,8 +37,8 @@ def tabled(game: ModelGame, shares: Shares) -> Shares:
 
 
 def keep(
-    subject: Subject, shares: Sequence[Shares], target: Target, noise: Noise | None
-) -> Kept | None:
+    subject: Subject, shares: Sequence[Attributions], target: Target, noise: Noise | None
+) -> EvaluatedCoalitions | None:
     """Return None where that would be more than an Explanation should carry."""
     games, numbers = [], 0
     for game, share in zip(subject.games, shares, strict=True):
@@ -40,23 +47,25 @@ def keep(
         games.append(_kept(subject, game, share, target, noise))
         if (numbers := numbers + games[-1].scores.size) > MOST_NUMBERS:
             return None
-    return Kept(tuple(games), subject.games[0].contrast)
+    return EvaluatedCoalitions(tuple(games), subject.games[0].contrast)
 
 
-def _is_complete(game: ModelGame, shares: Shares) -> bool:
+def _is_complete(game: ModelGame, shares: Attributions) -> bool:
     return shares.exact and not (game.is_solved and game.players > MOST_SOLVED_PLAYERS)
 
 
 def _kept(
-    subject: Subject, game: ModelGame, shares: Shares, target: Target, noise: Noise | None
-) -> KeptGame:
+    subject: Subject, game: ModelGame, shares: Attributions, target: Target, noise: Noise | None
+) -> EvaluatedGame:
     players, columns, chunks = game.players, len(target.explained), tuple(game.chunk_of)
     doubt = _doubt(game, shares, noise, columns)
     if not _is_complete(game, shares):
         seen, scores = _sample(game, shares)
         if len(seen) < 1 << players:  # KernelSHAP may have drawn them all
             doubt += subject.by_label(shares.values, np.zeros_like(shares.values))[1]
-            return KeptGame(chunks, seen, scores[:, :columns], None, doubt if doubt.any() else None)
+            return EvaluatedGame(
+                chunks, seen, scores[:, :columns], None, doubt if doubt.any() else None
+            )
 
     table = shares.surrogate(all_coalitions(players)) if shares.surrogate else shares.base[None]
     solved = _solved(table, players, shares.values if shares.exact else None)
@@ -68,7 +77,7 @@ def _kept(
     is_own_contrast = target.scale in LINEAR_SCALES or (labels, target.scale) == (2, "log-odds")
     if labels > 1 and not (is_own_contrast or subject.kind == "row"):
         levels = _solved(levels_of(table[:, :labels], target.scale), players)
-    return KeptGame(chunks, None, solved[:, :columns], levels, doubt if doubt.any() else None)
+    return EvaluatedGame(chunks, None, solved[:, :columns], levels, doubt if doubt.any() else None)
 
 
 def _solved(table: Floats, players: int, values: Floats | None = None) -> Floats:
@@ -79,7 +88,7 @@ def _solved(table: Floats, players: int, values: Floats | None = None) -> Floats
     return np.vstack([table[[0, -1]], values, enumerated_pairs(table, players)])
 
 
-def _sample(game: ModelGame, shares: Shares) -> tuple[Masks, Floats]:
+def _sample(game: ModelGame, shares: Attributions) -> tuple[Masks, Floats]:
     """Return the coalitions that were paid for, or else some of a game that costs nothing."""
     ends = empty_and_full(game.players)
     if shares.scored and shares.seen:
@@ -101,7 +110,7 @@ def _spread_out(players: int) -> Masks:
     return np.unique(np.concatenate([masks, ~masks]), axis=0)
 
 
-def _doubt(game: ModelGame, shares: Shares, noise: Noise | None, columns: int) -> Floats:
+def _doubt(game: ModelGame, shares: Attributions, noise: Noise | None, columns: int) -> Floats:
     """Return the variance that noise, bounds, rounding and drafts add to each value."""
     doubt = np.zeros((game.players, columns))
     if noise and game.players:

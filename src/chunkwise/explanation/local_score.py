@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from chunkwise.arrays import Floats, Indices, Masks
 from chunkwise.attribution import h_statistic
 from chunkwise.attribution.estimators import estimator_for
-from chunkwise.attribution.game import Floats, Indices, Masks
-from chunkwise.explanation.game import ModelGame, Need
-from chunkwise.explanation.methods import Method, Shares
+from chunkwise.explanation.game import CallRequest, ModelGame
+from chunkwise.explanation.instance import Subject
+from chunkwise.explanation.methods import Attributions, Method
 from chunkwise.explanation.parts import Outcome
-from chunkwise.explanation.subject import Subject
 from chunkwise.metrics.score import (
     MOST_CHUNKS_IN_MIND,
     SHARE_TO_HOLD,
@@ -23,14 +23,18 @@ from chunkwise.metrics.score import (
 MOST_SOLVED_PLAYERS = 12
 
 
-def need(subject: Subject, method: Method) -> Need:
+def need(subject: Subject, method: Method) -> CallRequest:
     """H costs calls only where the estimator leaves no surrogate of the game."""
     paid = 0 if method.uses_gradients else _games_paid_for(subject)
-    return Need(paid * h_statistic.FEWEST_CALLS, paid * h_statistic.USUAL_CALLS)
+    return CallRequest(paid * h_statistic.FEWEST_CALLS, paid * h_statistic.USUAL_CALLS)
 
 
 def with_scores(
-    outcomes: dict[int, Outcome], subject: Subject, shares: Sequence[Shares], focus: int, calls: int
+    outcomes: dict[int, Outcome],
+    subject: Subject,
+    shares: Sequence[Attributions],
+    focus: int,
+    calls: int,
 ) -> dict[int, Outcome]:
     rng, calls = subject.generator(), calls // max(_games_paid_for(subject), 1)
     parts = [
@@ -65,7 +69,7 @@ def _games_paid_for(subject: Subject) -> int:
 
 
 def _in_game(
-    game: ModelGame, shares: Shares, focus: int, calls: int, rng: np.random.Generator
+    game: ModelGame, shares: Attributions, focus: int, calls: int, rng: np.random.Generator
 ) -> tuple[Indices, h_statistic.VarianceParts]:
     """Measure the game of the chunks, though their tokens may have been the players."""
     chunks, group_of = np.unique(np.array(game.chunk_of, np.intp), return_inverse=True)

@@ -7,7 +7,9 @@ from typing import ClassVar, Protocol
 
 import numpy as np
 
+from chunkwise.arrays import Floats, Masks
 from chunkwise.attribution import integrated_gradients
+from chunkwise.attribution.analytic import replica_values
 from chunkwise.attribution.estimators import (
     budget_advice,
     choose,
@@ -17,12 +19,11 @@ from chunkwise.attribution.estimators import (
     unsearched_advice,
 )
 from chunkwise.attribution.exceptions import exception_bound
-from chunkwise.attribution.game import CachedGame, Estimate, Floats, Masks, Scorer
-from chunkwise.attribution.replica import replica_values
-from chunkwise.attribution.settling import TIE, Leaders
+from chunkwise.attribution.game import CachedGame, Estimate, Scorer
+from chunkwise.attribution.top_k import TIE, TopK
 from chunkwise.errors import InputError, counted
 from chunkwise.explanation.drafts import Round, drafted_rounds
-from chunkwise.explanation.game import ModelGame, Need
+from chunkwise.explanation.game import CallRequest, ModelGame
 from chunkwise.explanation.replicas import FROM_WORD_COUNTS, confirmed_replica
 from chunkwise.models.base import TextModel
 from chunkwise.models.outputs import Outputs
@@ -63,7 +64,7 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Shares:
+class Attributions:
     """This is one game's result. Columns are the labels explained, but base covers every label."""
 
     values: Floats  # (players, labels)
@@ -115,7 +116,7 @@ class Method(ABC):
         """Return how a chunk will be hidden, or refuse a model that the method cannot serve."""
 
     @abstractmethod
-    def need(self, game: ModelGame, asked: Asked) -> Need: ...
+    def need(self, game: ModelGame, asked: Asked) -> CallRequest: ...
 
     def labels_served(self, outputs: Outputs, scale: str, focus: int) -> list[int]:
         return list(range(len(outputs.labels)))
@@ -123,12 +124,12 @@ class Method(ABC):
     @abstractmethod
     def rounds(
         self, game: ModelGame, target: Target, asked: Asked, calls: int, seed: int
-    ) -> Iterator[Shares]:
+    ) -> Iterator[Attributions]:
         """Yield ever better shares. The last is the result."""
 
     @abstractmethod
     def verdict(
-        self, error: float, shares: Sequence[Shares], asked: Asked, budget: int
+        self, error: float, shares: Sequence[Attributions], asked: Asked, budget: int
     ) -> tuple[bool, str | None]:
         """Say whether the values converged, and how to go further if that is called for."""
 
@@ -145,18 +146,18 @@ class Shapley(Method):
     def removal(self, model: TextModel, asked: Asked) -> str:
         return model.resolve_removal(asked.removal)
 
-    def need(self, game: ModelGame, asked: Asked) -> Need:
+    def need(self, game: ModelGame, asked: Asked) -> CallRequest:
         if game.is_solved:
-            return Need(1, 1)  # for the whole, which the closed form is checked against
+            return CallRequest(1, 1)  # for the whole, which the closed form is checked against
         least = estimator_for(asked.estimator, game.players).least_calls(game.players)
-        return Need(least, choose(game, asked.estimator, None, asked.tolerance)[1])
+        return CallRequest(least, choose(game, asked.estimator, None, asked.tolerance)[1])
 
     def rounds(
         self, game: ModelGame, target: Target, asked: Asked, calls: int, seed: int
-    ) -> Iterator[Shares]:
+    ) -> Iterator[Attributions]:
         if game.is_solved:
             values, base = game.solution()
-            yield Shares(values, np.zeros_like(values), base, exact=True, surrogate=game)
+            yield Attributions(values, np.zeros_like(values), base, exact=True, surrogate=game)
             return
         cached = CachedGame(game, game.players)
         replica, rng = None, np.random.default_rng([seed, 1])
@@ -166,7 +167,7 @@ class Shapley(Method):
             calls -= max(cached.calls - 2, 0)
 
         def solve(
-            of: CachedGame, budget: int, tolerance: float, leaders: Leaders | None
+            of: CachedGame, budget: int, tolerance: float, leaders: TopK | None
         ) -> Iterator[Estimate]:
             goal = budget, tolerance, seed, target.focus, leaders, target.beyond_budget
             return estimates(of, asked.estimator, *goal)
@@ -175,7 +176,7 @@ class Shapley(Method):
             solved = replica_values(replica, asked.tolerance, target.focus, rng)
             rounds = iter([Round(solved, cached, FROM_WORD_COUNTS)])
         else:
-            leaders = Leaders(target.settle, tuple(game.chunk_of)) if target.settle else None
+            leaders = TopK(target.settle, tuple(game.chunk_of)) if target.settle else None
             drafts, goal = game.drafts() if may_draft else [], (calls, asked.tolerance, leaders)
             rounds = drafted_rounds(cached, drafts, solve, goal, target.focus, rng)
         for found, scored, draft in rounds:
@@ -185,7 +186,7 @@ class Shapley(Method):
                 loadings = _unit_rows(directions * np.sqrt(np.maximum(variances, 0)))
             stderr, base = np.sqrt(found.variance), cached.ends()[0]
             about = found.surrogate, scored.seen, found.is_doubtful
-            yield Shares(
+            yield Attributions(
                 found.values,
                 stderr,
                 base,
@@ -201,7 +202,7 @@ class Shapley(Method):
             )
 
     def verdict(
-        self, error: float, shares: Sequence[Shares], asked: Asked, budget: int
+        self, error: float, shares: Sequence[Attributions], asked: Asked, budget: int
     ) -> tuple[bool, str | None]:
         if not all(each.exact for each in shares) and not any(it.values.any() for it in shares):
             return False, (
@@ -248,11 +249,11 @@ class IntegratedGradients(Method):
             )
         return asked.removal or "unk"  # nothing is removed: the path starts from this token
 
-    def need(self, game: ModelGame, asked: Asked) -> Need:
+    def need(self, game: ModelGame, asked: Asked) -> CallRequest:
         # One call is for the whole text, and for the fixed rule one is for the baseline.
         if asked.steps:
-            return Need(asked.steps + 2, asked.steps + 2)
-        return Need(integrated_gradients.FEWEST_STEPS + 1, _MOST_IG_STEPS + 1)
+            return CallRequest(asked.steps + 2, asked.steps + 2)
+        return CallRequest(integrated_gradients.FEWEST_STEPS + 1, _MOST_IG_STEPS + 1)
 
     def labels_served(self, outputs: Outputs, scale: str, focus: int) -> list[int]:
         """A gradient serves one label, or both of two rivals, which mirror each other."""
@@ -261,7 +262,7 @@ class IntegratedGradients(Method):
 
     def rounds(
         self, game: ModelGame, target: Target, asked: Asked, calls: int, seed: int
-    ) -> Iterator[Shares]:
+    ) -> Iterator[Attributions]:
         path, bases = game.path(target.focus), []
 
         def slopes(points: Floats) -> tuple[Floats, Floats]:
@@ -279,7 +280,7 @@ class IntegratedGradients(Method):
             integrals = iter([integrated_gradients.gauss_legendre(slopes, asked.steps, total)])
         signs = np.where(np.equal(target.explained, target.focus), 1, -1)
         for integral in integrals:
-            yield Shares(
+            yield Attributions(
                 np.outer(integral.values, signs),
                 np.outer(np.linalg.norm(integral.errors, axis=0), abs(signs)),
                 bases[0],
@@ -289,7 +290,7 @@ class IntegratedGradients(Method):
             )
 
     def verdict(
-        self, error: float, shares: Sequence[Shares], asked: Asked, budget: int
+        self, error: float, shares: Sequence[Attributions], asked: Asked, budget: int
     ) -> tuple[bool, str | None]:
         converged, gap = all(it.settled for it in shares), max(it.gap for it in shares)
         if converged or (gap <= _IG_TOLERANCE and not asked.tolerance):

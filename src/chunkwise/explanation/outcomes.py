@@ -6,20 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from chunkwise.attribution.game import Floats, relative_error
+from chunkwise.arrays import Floats
+from chunkwise.attribution.game import relative_error
 from chunkwise.explanation.bounds import children_widened, chunks_widened
-from chunkwise.explanation.children import Children
-from chunkwise.explanation.methods import Shares, Target
+from chunkwise.explanation.instance import Subject
+from chunkwise.explanation.methods import Attributions, Target
 from chunkwise.explanation.parts import Chunk, Outcome
+from chunkwise.explanation.refinement import Children
 from chunkwise.explanation.selfcheck import Noise
-from chunkwise.explanation.subject import Subject
 from chunkwise.models.outputs import Outputs, probabilities_of
 from chunkwise.text.spans import Span
 
 
 def summarise(
     subject: Subject,
-    shares: Sequence[Shares],
+    shares: Sequence[Attributions],
     target: Target,
     whole: Outputs,
     scores: Floats,

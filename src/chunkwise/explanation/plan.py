@@ -6,10 +6,10 @@ from chunkwise.attribution.estimators import MOST_PLAYERS, enumerates
 from chunkwise.attribution.exceptions import MOST_EXTRA_CALLS
 from chunkwise.errors import InputError, counted
 from chunkwise.explanation import local_score
-from chunkwise.explanation.children import Opener
-from chunkwise.explanation.game import Need
+from chunkwise.explanation.game import CallRequest
+from chunkwise.explanation.instance import Subject
 from chunkwise.explanation.methods import METHODS, Method
-from chunkwise.explanation.subject import Subject
+from chunkwise.explanation.refinement import Refiner
 
 MOST_CHUNKS_CUT = 5  # by the flip, at a call each
 MOST_SETS_KEPT = 3  # in search of the least text that keeps the label
@@ -20,7 +20,7 @@ _SELF_CHECK = 1
 class Plan:
     subject: Subject
     method: Method
-    opener: Opener
+    opener: Refiner
     calls: int  # the budget in all, with the self-check and the flip
     for_games: list[int]
     for_local_score: int
@@ -41,8 +41,10 @@ class Plan:
                 f"The model reads {most:,} chunks at once and the limit is {MOST_PLAYERS:,}; "
                 f"{subject.if_too_many_chunks}."
             )
-        opener = Opener(subject, method)
-        needs = [method.need(game, settings) if game.players else Need(1, 1) for game in games]
+        opener = Refiner(subject, method)
+        needs = [
+            method.need(game, settings) if game.players else CallRequest(1, 1) for game in games
+        ]
         needs += [local_score.need(subject, method), *opener.needs]
         shares, calls = _share_budget(needs, subject)
         for_local_score, *for_children = shares[len(games) :]
@@ -83,7 +85,7 @@ class Plan:
         return chunks if games == 1 else f"{chunks} in {games:,} windows"
 
 
-def _share_budget(needs: list[Need], subject: Subject) -> tuple[list[int], int]:
+def _share_budget(needs: list[CallRequest], subject: Subject) -> tuple[list[int], int]:
     """Return the calls for each step, and the total with those of the checks and the flip."""
     budget, checks = subject.settings.budget, _SELF_CHECK + subject.calls_for_decision
     for_flip = MOST_CHUNKS_CUT * len(subject.games)  # a cut can move every window after it

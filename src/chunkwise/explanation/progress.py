@@ -8,8 +8,8 @@ from time import monotonic
 from chunkwise.attribution.game import CHEAP_SECONDS
 from chunkwise.errors import Stopped, counted
 from chunkwise.explanation.record import Explanation
-from chunkwise.lanes import is_among_its_own
 from chunkwise.progress import Advance, duration, progress_bar, roughly, say
+from chunkwise.scheduler import is_among_its_own
 
 _LONG_JOB = 10.0  # seconds
 _ENOUGH_TO_JUDGE = 0.1
@@ -38,7 +38,7 @@ class Progress:
 Listener = Callable[[Progress], object]
 
 
-class Meter:
+class CallCounter:
     def __init__(self) -> None:
         self.calls = 0
         self.recalled = 0  # calls that the caller's cache has spared

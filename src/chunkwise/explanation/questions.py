@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from chunkwise.attribution.game import Floats, relative_error
+from chunkwise.arrays import Floats
+from chunkwise.attribution.game import relative_error
 from chunkwise.attribution.pairs import every_pair, largest
 from chunkwise.errors import InputError
+from chunkwise.explanation.coalitions import EvaluatedCoalitions, EvaluatedGame
 from chunkwise.explanation.contrast import LINEAR_SCALES, Contrast, levels_of
-from chunkwise.explanation.kept import Kept, KeptGame
 from chunkwise.explanation.parts import Outcome, Pair
 
 if TYPE_CHECKING:
@@ -25,9 +26,9 @@ _ASK_AGAIN = "explain it again with versus= (--versus)"
 
 @dataclass(frozen=True)
 class _Column:
-    """This is one score of one kept game, with the rows that ``KeptGame`` describes."""
+    """This is one score of one kept game, with the rows that ``EvaluatedGame`` describes."""
 
-    game: KeptGame
+    game: EvaluatedGame
     scores: Floats
     doubt: Floats
 
@@ -43,7 +44,7 @@ class _Column:
 class Question:
     """A question is about one label's score, or about its contrast with a rival's."""
 
-    kept: Kept
+    kept: EvaluatedCoalitions
     scale: str
     labels: int
     is_of_row: bool
@@ -102,7 +103,7 @@ class Question:
                 both = np.sqrt(doubt[:, [contrast.label, contrast.rival]]).sum(axis=1) ** 2
                 yield _Column(game, contrast.between(self._levels(game)), both)
 
-    def _levels(self, game: KeptGame) -> Floats:
+    def _levels(self, game: EvaluatedGame) -> Floats:
         if self.scale in LINEAR_SCALES:
             return game.scores
         if self.is_of_row:

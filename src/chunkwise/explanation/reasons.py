@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from chunkwise.attribution.game import Floats, Indices, Masks
+from chunkwise.arrays import Floats, Indices, Masks
 
 Z_95 = 1.959964
 ROUNDING = 1e-9  # of the scores' own size

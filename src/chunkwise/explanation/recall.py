@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from chunkwise.attribution.game import Masks
+from chunkwise.arrays import Masks
 from chunkwise.errors import ModelError
-from chunkwise.explanation.shelf import Shelf, is_failure, repeat_key
+from chunkwise.explanation.shelf import DiskCache, is_failure, repeat_key
 from chunkwise.models.base import TextModel
 from chunkwise.models.cache_file import FIRST_SERIES
 from chunkwise.models.identity import digest
@@ -25,7 +25,9 @@ from chunkwise.models.outputs import Outputs
 from chunkwise.models.probes import Ask, Probes, are_only_labels, most_telling, probes_needed
 from chunkwise.models.visit import Visit
 
-Known = dict[bytes, tuple[Outputs, int]]  # by an input's digest: its batch's outputs, and its row
+CacheEntries = dict[
+    bytes, tuple[Outputs, int]
+]  # by an input's digest: its batch's outputs, and its row
 Answers = dict[bytes, Outputs]  # by an input's digest
 
 _IN_MEMORY = b"memory"  # the series of what a ``cw.Cache`` holds
@@ -42,10 +44,10 @@ def probes_of(model: TextModel | None) -> Probes:
 class Recall:
     """This serves one question from ``kept``, in memory, and from a text model's cache on disk."""
 
-    def __init__(self, kept: Known | None, model: TextModel | None) -> None:
+    def __init__(self, kept: CacheEntries | None, model: TextModel | None) -> None:
         self._kept, self._model = kept, model
         self._visit = visit = (model and model.visit) or Visit(probes_of(model))
-        self._shelf = Shelf(model, visit) if model and model.cache else None
+        self._shelf = DiskCache(model, visit) if model and model.cache else None
         self._is_fixed = bool(model and model.provenance.is_fixed)
         # A model loaded from files is recognised by them, so what is in memory needs no probes.
         self._prefix = digest(model.info, model.provenance.stamp) if model else b""

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from chunkwise.arrays import Floats
 from chunkwise.attribution.estimators import is_within
-from chunkwise.attribution.game import Floats
 from chunkwise.errors import InputError, check_choice, check_whole, needing
 from chunkwise.explanation import storage
+from chunkwise.explanation.coalitions import MOST_NUMBERS, MOST_PLAYERS, EvaluatedCoalitions
 from chunkwise.explanation.contrast import DO_NOT_COMPETE, NO_DEGREES, check_rivals
-from chunkwise.explanation.kept import MOST_NUMBERS, MOST_PLAYERS, Kept
 from chunkwise.explanation.parts import Chunk, Decision, Flip, Outcome, Pair, Reason, Sufficient
 from chunkwise.explanation.questions import Question
 from chunkwise.explanation.settings import RowSettings, Settings
@@ -62,7 +62,9 @@ class Explanation:
     passages: tuple[tuple[str, Span], ...] = ()  # (text column, where its cell is in ``text``)
     sufficient: Sufficient | None = None  # only a text has this
     contrast: Outcome | None = None  # that stands in for the label's own outcome
-    kept: Kept | None = field(default=None, compare=False)  # for ``versus`` and ``pairs``
+    kept: EvaluatedCoalitions | None = field(
+        default=None, compare=False
+    )  # for ``versus`` and ``pairs``
     # Where labels stand alone, those that apply: ``outcomes`` may hold only some of the labels.
     applying: tuple[str, ...] | None = None
     # If the values explain a mean over windows though the model can read the whole text: each

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from chunkwise.explanation.cache import Scores
+from chunkwise.explanation.cache import Evaluator
 from chunkwise.models.base import TextModel
 from chunkwise.models.outputs import ONLY_LABELS
 
 
-def notes_on_answers(model: TextModel, scores: Sequence[Scores]) -> list[str]:
+def notes_on_answers(model: TextModel, scores: Sequence[Evaluator]) -> list[str]:
     answers = [answer for each in scores for answer in each.answers()]
     asides = [batch.asides[at] for batch, at in answers if batch.asides]
     remarks = Counter(remark for aside in asides for remark in aside.remarks)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from chunkwise.attribution.analytic import AnalyticGame
 from chunkwise.attribution.game import CachedGame, empty_and_full, random_coalitions
-from chunkwise.attribution.replica import Replica
 from chunkwise.explanation.game import ModelGame
 
 FROM_WORD_COUNTS = "the model's word counts and weights"
@@ -13,7 +13,7 @@ _ROUNDING = 1e-5  # of single precision, as a share of the scores' size
 
 def confirmed_replica(
     game: ModelGame, cached: CachedGame, calls: int, rng: np.random.Generator
-) -> Replica | None:
+) -> AnalyticGame | None:
     """``calls`` are those that the game can spare, should it need an estimator after all."""
     if calls < _CHECKED or (replica := game.replica()) is None:
         return None

@@ -6,14 +6,15 @@ from math import comb, log
 
 import numpy as np
 
-from chunkwise.attribution.game import Floats, Masks
+from chunkwise.arrays import Floats, Masks
 from chunkwise.errors import ModelError
 from chunkwise.explanation.game import ModelGame
-from chunkwise.explanation.methods import Shares
+from chunkwise.explanation.instance import Subject
+from chunkwise.explanation.methods import Attributions
 from chunkwise.explanation.parts import Flip, Sufficient
 from chunkwise.explanation.plan import MOST_CHUNKS_CUT
-from chunkwise.explanation.subject import Subject
 from chunkwise.models.outputs import PROBABILITY_FLOOR, Outputs, check_same_labels
+from chunkwise.notes import Note
 
 # Past this a float32 probability has too few digits left to compare.
 SUREST_LOG_ODDS = 8.0
@@ -101,16 +102,21 @@ class Noise:
         lead = abs(p - 0.5) if scale == "probability" else abs(log(p / (1 - p)))
         return lead < 3 * self.size(label)
 
-    def note(self, label: int, subject: Subject, scale: str) -> str:
-        return (
+    def note(self, label: int, subject: Subject, scale: str) -> Note:
+        return Note(
+            "not-deterministic",
             f"{NOT_DETERMINISTIC}, or its answer depends on the rest of the batch: two calls on "
             f"the same {subject.kind} differ by about {self.size(label):.2g} in {scale}. The "
-            "intervals allow for that."
+            "intervals allow for that.",
         )
 
 
 def noise_in_coalitions(
-    subject: Subject, scale: str, differing: Outputs | None, shares: Sequence[Shares], calls: int
+    subject: Subject,
+    scale: str,
+    differing: Outputs | None,
+    shares: Sequence[Attributions],
+    calls: int,
 ) -> Noise | None:
     """Ask again about some coalitions, and return the model's noise if it has any.
 
@@ -145,11 +151,11 @@ def noise_in_coalitions(
     return noise if found is None else Noise(noise.of_whole, np.maximum(noise.of_others, found))
 
 
-def _size(share: Shares) -> float:
+def _size(share: Attributions) -> float:
     return float(abs(share.values).sum())
 
 
-def _least_explained_first(share: Shares) -> tuple[Masks, Floats]:
+def _least_explained_first(share: Attributions) -> tuple[Masks, Floats]:
     """Order the coalitions by how far a plain sum misses them: borderline ones come first."""
     assert share.seen is not None
     assert share.scored is not None

@@ -19,7 +19,7 @@ def is_failure(answer: Outputs) -> bool:
     return any(aside.refusal for aside in answer.asides)
 
 
-class Shelf:
+class DiskCache:
     """An endpoint's answers are filed under its address and options.
 
     Any other model's are filed under the question's first input, the whole text, as well.

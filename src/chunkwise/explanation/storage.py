@@ -5,11 +5,12 @@ from dataclasses import MISSING, asdict, fields
 from typing import Any
 
 from chunkwise.errors import ChunkwiseError, InputError, check_format, describe
-from chunkwise.explanation.kept import Kept
+from chunkwise.explanation.coalitions import EvaluatedCoalitions
 from chunkwise.explanation.parts import Chunk, Decision, Flip, Outcome, RowFlip, Sufficient
 from chunkwise.explanation.settings import RowSettings, Settings
 from chunkwise.metrics.score import Explainability
 from chunkwise.models.base import ModelInfo
+from chunkwise.notes import code_of, restored_notes
 from chunkwise.options import gathered
 from chunkwise.text.spans import Span
 
@@ -46,6 +47,7 @@ def to_dict(e: Any) -> dict[str, Any]:
         "row": dict(e.row) or None,
         **(_of_row(e) if e.row else {}),
         "notes": e.notes,
+        "note_codes": [code_of(note) for note in e.notes],
         "model": e.model.name,
         "revision": e.model.revision,
         "model_details": dict(e.model.details),
@@ -116,8 +118,8 @@ def _fields(record: dict[str, Any]) -> dict[str, Any]:
         flip=flip and gathered(RowFlip if row else Flip, flip | {"chunks": tuple(flip["chunks"])}),
         sufficient=enough and gathered(Sufficient, enough | {"chunks": tuple(enough["chunks"])}),
         contrast=None if first.rival is None else first,
-        kept=Kept.from_dict(record.get("kept"), len(first.chunks), len(outcomes)),
-        notes=tuple(record["notes"]),
+        kept=EvaluatedCoalitions.from_dict(record.get("kept"), len(first.chunks), len(outcomes)),
+        notes=restored_notes(record["notes"], record.get("note_codes")),
         model=ModelInfo(
             record["model"], record["revision"], tuple(record["model_details"].items())
         ),

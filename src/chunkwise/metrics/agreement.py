@@ -8,7 +8,7 @@ from numbers import Real
 import numpy as np
 from numpy.typing import ArrayLike
 
-from chunkwise.attribution.game import Floats, Indices
+from chunkwise.arrays import Floats, Indices
 from chunkwise.errors import InputError, brief, check_whole
 
 _ROUNDING_DIGITS = 12  # values that differ only beyond this, relative to the largest, are tied

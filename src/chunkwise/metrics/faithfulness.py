@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chunkwise.attribution.game import Floats, Indices, Masks
+from chunkwise.arrays import Floats, Indices, Masks
 
 # Coalitions -> how sure the model is of its original label in each, and whether it still holds.
 Judge = Callable[[Masks], tuple[Floats, Masks]]

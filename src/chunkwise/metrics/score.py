@@ -7,7 +7,7 @@ from numbers import Real
 
 import numpy as np
 
-from chunkwise.attribution.game import Floats
+from chunkwise.arrays import Floats
 from chunkwise.errors import InputError, brief
 
 Weights = tuple[float, float, float]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkwise.attribution.game import Floats
+from chunkwise.arrays import Floats
 from chunkwise.errors import ModelError, brief, counted
 from chunkwise.models.outputs import Kind, Outputs
 

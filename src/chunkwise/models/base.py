@@ -9,7 +9,7 @@ from pathlib import Path
 from chunkwise.errors import InputError, check_choice
 from chunkwise.models.identity import code_of, digest
 from chunkwise.models.masker import Masker
-from chunkwise.models.outputs import Outputs, Tally
+from chunkwise.models.outputs import CountCalls, Outputs
 from chunkwise.models.provenance import Provenance
 from chunkwise.models.visit import Visit
 from chunkwise.text.document import Document, ModelInput
@@ -63,7 +63,7 @@ class TextModel(ABC):
         return 1
 
     @abstractmethod
-    def predict(self, inputs: Sequence[ModelInput], tally: Tally) -> Outputs:
+    def predict(self, inputs: Sequence[ModelInput], tally: CountCalls) -> Outputs:
         """Call the model as its owner would."""
 
     @abstractmethod
@@ -82,7 +82,7 @@ class TextModel(ABC):
         """Return a cached answer as the model would give it now, when it may know more labels."""
         return outputs
 
-    def send(self, inputs: Sequence[ModelInput], tally: Tally, receive: Receive) -> None:
+    def send(self, inputs: Sequence[ModelInput], tally: CountCalls, receive: Receive) -> None:
         """Call the model, and hand over the answers as they arrive."""
         receive(0, self.predict(inputs, tally))
 

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chunkwise.errors import InputError, brief, check_format, describe
-from chunkwise.models.outputs import Aside, Outputs
+from chunkwise.models.outputs import AnswerMetadata, Outputs
 from chunkwise.private import create_private_file, create_private_folder, restrict_to_owner
 
 FORMAT_VERSION = 1
@@ -129,7 +129,9 @@ def decoded(text: str) -> Outputs:
     """A field that is younger than the answer takes its default."""
     record = _with_tuples(json.loads(text))
     aside, values = record.pop("aside"), np.array([record.pop("values")], dtype=np.float64)
-    return Outputs(**record, values=values, asides=(Aside(**_with_tuples(aside)),) if aside else ())
+    return Outputs(
+        **record, values=values, asides=(AnswerMetadata(**_with_tuples(aside)),) if aside else ()
+    )
 
 
 def _with_tuples(record: dict[str, Any]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from chunkwise.models.base import ModelInfo, TextModel
 from chunkwise.models.masker import Masker
 from chunkwise.models.naming import names_in, read_names
 from chunkwise.models.options import ModelOptions
-from chunkwise.models.outputs import Kind, Outputs, Tally, check_same_labels
+from chunkwise.models.outputs import CountCalls, Kind, Outputs, check_same_labels
 from chunkwise.text.document import Document, ModelInput
 from chunkwise.text.spans import Span
 from chunkwise.text.splitting import COUNTED_WORD
@@ -85,7 +85,7 @@ class FunctionModel(TextModel):
         details = [("window", f"{window} {'tokens' if tokens else 'words'}")] if window else []
         self.info = ModelInfo(function.name, details=(("outputs", function.kind), *details))
 
-    def predict(self, inputs: Sequence[ModelInput], tally: Tally) -> Outputs:
+    def predict(self, inputs: Sequence[ModelInput], tally: CountCalls) -> Outputs:
         answers, size = [], self._batch_size
         given = f"lists of up to {size} texts, some of them empty"
         for start in range(0, len(inputs), size):

@@ -11,15 +11,16 @@ from urllib.parse import urlsplit
 
 from chunkwise.errors import InputError, ModelError, brief, needing
 from chunkwise.importing import IMPORT_PATH, imported
-from chunkwise.models import kinds, saved, sklearn
+from chunkwise.models import kinds, sklearn
 from chunkwise.models.base import TextModel
 from chunkwise.models.cache_file import CacheFile, cache_path
 from chunkwise.models.function import BATCH_SIZE, Function, FunctionModel
 from chunkwise.models.identity import state_of
-from chunkwise.models.native import is_native
-from chunkwise.models.native.predictor import native_model
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.provenance import Provenance
+from chunkwise.models.tabular import saved
+from chunkwise.models.tabular.native import is_native
+from chunkwise.models.tabular.native.predictor import native_model
 from chunkwise.options import documenting, gathered
 
 _DECIDING = ("outputs", "labels", "multi_label", "candidate_labels")  # and not in a model's info

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from itertools import compress
 from typing import Any
 
-from chunkwise.attribution.game import Floats, Masks
-from chunkwise.models.outputs import Outputs, Tally
+from chunkwise.arrays import Floats, Masks
+from chunkwise.models.outputs import CountCalls, Outputs
 from chunkwise.text.document import Document, ModelInput
 from chunkwise.text.spans import Span, clipped, owners, trimmed
 from chunkwise.text.splitting import words
 
 MOST_INPUTS_AT_ONCE = 256
-Predict = Callable[[Sequence[ModelInput], Tally], Outputs]
+Predict = Callable[[Sequence[ModelInput], CountCalls], Outputs]
 # Points between baseline (0) and text (1) -> outputs, and one score's slope along each span.
 Path = Callable[[Floats], tuple[Outputs, Floats]]
 
@@ -23,7 +23,7 @@ class Masked:
 
     inputs: Iterable[Any]
     as_bytes: Callable[[Any], bytes]  # equal for inputs that the model cannot tell apart
-    score: Callable[[list[Any], Tally], Outputs]
+    score: Callable[[list[Any], CountCalls], Outputs]
     at_once: int = MOST_INPUTS_AT_ONCE
 
 
@@ -75,12 +75,12 @@ class Masker:
         texts = map(self.seen.input, cuts)
         return Masked(texts, lambda text: ascii(text).encode(), self._predict, self._at_once)
 
-    def plain(self, tally: Tally) -> Outputs:
+    def plain(self, tally: CountCalls) -> Outputs:
         """Make an ordinary call with nothing hidden, to check the game against."""
         return self._predict([self.seen.input()], tally)
 
     def path(
-        self, spans: Sequence[Span], removal: str, scale: str, label: int, tally: Tally
+        self, spans: Sequence[Span], removal: str, scale: str, label: int, tally: CountCalls
     ) -> Path:
         """Fade the spans in from a baseline. Only a model that ``has_gradients`` offers this."""
         raise NotImplementedError

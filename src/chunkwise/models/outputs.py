@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from chunkwise.attribution.game import Floats, Masks
+from chunkwise.arrays import Floats, Masks
 from chunkwise.errors import InputError, ModelError, brief, check_choice, check_whole, folded
 from chunkwise.files.numbers import read_number
 
@@ -35,7 +35,7 @@ ONLY_LABELS = (
 )
 # It is told the size of each batch that a model has scored. It may be told 0 just before a batch,
 # and only then raises, to stop the work.
-Tally = Callable[[int], None]
+CountCalls = Callable[[int], None]
 
 _SCALES_OF: dict[Kind, tuple[str, ...]] = {
     "logits": ("log-odds", "probability", "logit"),
@@ -48,7 +48,7 @@ _SCALES_OF: dict[Kind, tuple[str, ...]] = {
 
 
 @dataclass(frozen=True)
-class Aside:
+class AnswerMetadata:
     """This is what is known of one answer besides its scores."""
 
     tokens: int | None = None  # that it cost
@@ -66,7 +66,7 @@ class Outputs:
     kind: Kind
     values: Floats  # (texts, labels)
     was_one_number: bool = False  # for each input, and taken for the second of two classes
-    asides: tuple[Aside, ...] = ()  # one for each input, or none
+    asides: tuple[AnswerMetadata, ...] = ()  # one for each input, or none
     are_margins: bool = False  # scores of labels that stand alone, each of which applies from 0 up
     are_targets: bool = False  # of a regression: separate quantities, which cannot be compared
     epsilon: float = 0.0  # of the answer's floating-point type, if that is coarser than float64
@@ -171,9 +171,12 @@ def hard_labels(chosen: Sequence[int], labels: tuple[str, ...]) -> Outputs:
 
 def joined(rows: Sequence[tuple[Outputs, int]]) -> Outputs:
     """Gather rows, each given by its batch and its place there."""
-    values, asides = np.array([batch.values[at] for batch, at in rows]), tuple[Aside, ...]()
+    values, asides = (
+        np.array([batch.values[at] for batch, at in rows]),
+        tuple[AnswerMetadata, ...](),
+    )
     if any(batch.asides for batch, _ in rows):
-        asides = tuple(batch.asides[at] if batch.asides else Aside() for batch, at in rows)
+        asides = tuple(batch.asides[at] if batch.asides else AnswerMetadata() for batch, at in rows)
     return replace(rows[0][0], values=values, asides=asides)
 
 

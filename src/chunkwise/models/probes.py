@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkwise.attribution.game import Floats, Indices, Masks
+from chunkwise.arrays import Floats, Indices, Masks
 from chunkwise.models.outputs import Outputs, sigmoid
 
 Ask = Callable[[list[Any]], list[Outputs]]  # fresh calls, which never read a cache

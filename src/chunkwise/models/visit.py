@@ -16,7 +16,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from chunkwise.attribution.game import Masks
+from chunkwise.arrays import Masks
 from chunkwise.models.cache_file import new_series
 from chunkwise.models.outputs import Outputs
 from chunkwise.models.probes import Probes, are_only_labels, most_telling

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from chunkwise.attribution.game import Floats, Indices, Masks
+from chunkwise.arrays import Floats, Indices, Masks
 
 _VECTORIZERS = ("CountVectorizer", "TfidfVectorizer")
 _MOST_LABELS, _LONGEST_GRAM = 64, 4

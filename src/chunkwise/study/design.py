@@ -11,16 +11,16 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import TypeVar
 
-from chunkwise.corpus.documents import Item
-from chunkwise.corpus.results import Result, Run
 from chunkwise.errors import InputError, brief, counted, describe, listed
 from chunkwise.explanation.record import Explanation
 from chunkwise.models.outputs import label_key, matching_label
 from chunkwise.private import create_private_file, create_private_folder, scratch_folder
+from chunkwise.runs.corpus.documents import Item
+from chunkwise.runs.results import Result, Run
 from chunkwise.study import store, wording
 from chunkwise.study.highlights import highlights
 from chunkwise.study.power import Size
-from chunkwise.study.store import Question
+from chunkwise.study.store import StudyQuestion
 from chunkwise.text.spans import Span, encodable
 from chunkwise.version import __version__
 
@@ -104,7 +104,9 @@ def create_study(
             raise InputError(f"The runs differ on the label of {brief(result.id)}; use one model.")
         truth, prediction = names[str(result.truth)], names[sentences.predicted]
         marks = highlights(tokens, sentences, share)
-        questions.append(Question(result.id, encodable(sentences.text), truth, prediction, marks))
+        questions.append(
+            StudyQuestion(result.id, encodable(sentences.text), truth, prediction, marks)
+        )
     choices = sorted(set(names.values()))
     facts = {"name": secrets.token_hex(4), "labels": choices, "share": share, "size": asdict(size)}
     facts |= {"model": explained[0][1].model.name, "questions": len(pairs), "version": __version__}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from chunkwise.attribution.game import Floats
+from chunkwise.arrays import Floats
 from chunkwise.metrics.intervals import Interval
 
 # One condition's (people, 2): each person's total, and what it is out of.

@@ -75,7 +75,7 @@ _chance = secrets.SystemRandom()
 
 
 @dataclass(frozen=True)
-class Question:
+class StudyQuestion:
     id: str
     text: str
     truth: str
@@ -109,11 +109,11 @@ class Study:
         self.wording = 0  # the number of the one being served
         self._common_code = ""
 
-    def question(self, number: int) -> Question:
+    def question(self, number: int) -> StudyQuestion:
         query = "SELECT id, text, truth, prediction, highlights FROM questions WHERE number = ?"
         name, text, truth, prediction, marks = self._db.execute(query, [number]).fetchone()
         spans = {key: [Span(*span) for span in each] for key, each in json.loads(marks).items()}
-        return Question(name, text, truth, prediction, spans)
+        return StudyQuestion(name, text, truth, prediction, spans)
 
     def question_numbers(self) -> list[int]:
         return [number for [number] in self._db.execute("SELECT number FROM questions")]
@@ -131,7 +131,7 @@ class Study:
                     )
                 db.execute("DELETE FROM questions WHERE prediction IS NULL")
                 numbered = enumerate(checks, 1)
-                _add(db, [Question(f"check {at}", *check, None, {}) for at, check in numbered])
+                _add(db, [StudyQuestion(f"check {at}", *check, None, {}) for at, check in numbered])
             text = [json.dumps(asdict(wording))]
             db.execute("INSERT OR IGNORE INTO wordings VALUES (NULL, ?)", text)
             query = "SELECT number FROM wordings WHERE json = ?"
@@ -298,7 +298,7 @@ class Study:
             yield self._db
 
 
-def create(path: Path, questions: Sequence[Question], facts: dict[str, Any]) -> None:
+def create(path: Path, questions: Sequence[StudyQuestion], facts: dict[str, Any]) -> None:
     with closing(sqlite3.connect(path)) as db, db:
         db.executescript(_SCHEMA)
         db.executemany(
@@ -346,6 +346,6 @@ def _upgrade(db: sqlite3.Connection) -> None:
             db.execute(f"PRAGMA user_version = {version + 1}")
 
 
-def _add(db: sqlite3.Connection, questions: Sequence[Question]) -> None:
+def _add(db: sqlite3.Connection, questions: Sequence[StudyQuestion]) -> None:
     rows = [(q.id, q.text, q.truth, q.prediction, json.dumps(q.highlights)) for q in questions]
     db.executemany("INSERT INTO questions VALUES (NULL, ?, ?, ?, ?, ?)", rows)

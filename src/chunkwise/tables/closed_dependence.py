@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from chunkwise.attribution.game import Floats, Indices, Masks
+from chunkwise.arrays import Floats, Indices, Masks
 from chunkwise.attribution.linear import Features, LinearGame
 from chunkwise.attribution.trees.background import Background
 from chunkwise.attribution.trees.bits import batches
@@ -21,8 +21,8 @@ from chunkwise.attribution.trees.dependence import on_each_and_the_rest
 from chunkwise.attribution.trees.ensemble import Ensemble
 from chunkwise.attribution.trees.game import TreeGame
 from chunkwise.models.outputs import index_of_label
-from chunkwise.models.structure.base import Linear
-from chunkwise.tables.decomposition import Decomposition
+from chunkwise.models.tabular.decomposition import Decomposition
+from chunkwise.models.tabular.structure.base import Linear
 from chunkwise.tables.dependence import ByCalling, Dependences, distinct
 
 _MOST_CROSSED_CELLS = 2**29  # leaves × distinct values, which are held as bits

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from chunkwise.attribution.game import Floats, Indices
+from chunkwise.arrays import Floats, Indices
 from chunkwise.models.outputs import Outputs
-from chunkwise.models.table import TableModel
-from chunkwise.tables.imputation import predict_mixed, predict_rows
+from chunkwise.models.tabular.imputation import predict_mixed, predict_rows
+from chunkwise.models.tabular.model import TableModel
 
 Columns = Sequence[Hashable]
 Read = Callable[[Outputs], Floats]  # from a model's answers to the numbers that are measured

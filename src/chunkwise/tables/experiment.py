@@ -16,21 +16,21 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
-from chunkwise.attribution.game import Indices
+from chunkwise.arrays import Indices
 from chunkwise.errors import InputError, brief, counted, listed
+from chunkwise.explainers.rows.decisions import Rule
+from chunkwise.files.groups import Groups, restricted
 from chunkwise.metrics.score import Explainability
 from chunkwise.models.load import load_model
 from chunkwise.models.outputs import HIT_FLOOR, Outputs
-from chunkwise.tables import scoring
-from chunkwise.tables.dataset import Dataset
-from chunkwise.tables.decisions import Rule
-from chunkwise.tables.groups import Groups, restricted
+from chunkwise.models.tabular.dataset import Dataset
+from chunkwise.tables import fitted as scoring
+from chunkwise.tables.fitted import Choices, Example
 from chunkwise.tables.interaction import interaction_strength
 from chunkwise.tables.learners import coded, columns_that_matter, constructor, encoder, learners
 from chunkwise.tables.performance import fold_interval, performance
 from chunkwise.tables.scorecard import MEAN, ORIGINAL, Difference, Entry, Scorecard, headline
-from chunkwise.tables.scoring import Choices, Example
-from chunkwise.tables.target import Target, read_target
+from chunkwise.tables.target import TargetColumn, read_target
 
 Progress = Callable[[int, int], None]  # steps done, and in all
 
@@ -61,7 +61,7 @@ class _Design:
     """This is what every fit shares."""
 
     features: pd.DataFrame
-    target: Target
+    target: TargetColumn
     groups: Groups
     choices: Choices
     rule: Rule | None
@@ -128,7 +128,9 @@ def run_experiment(
     return card, _example(card, design, folds, position)
 
 
-def _splits(target: Target, choices: Choices, notes: list[str]) -> list[tuple[Indices, Indices]]:
+def _splits(
+    target: TargetColumn, choices: Choices, notes: list[str]
+) -> list[tuple[Indices, Indices]]:
     """Return each fold's training and held-out rows."""
     rows, strata = np.arange(len(target.values)), target.values if target.classes else None
     _check_enough(target, choices)
@@ -146,7 +148,7 @@ def _splits(target: Target, choices: Choices, notes: list[str]) -> list[tuple[In
     return [(rows[train], rows[test]) for train, test in splitter.split(rows, target.values[rows])]
 
 
-def _check_enough(target: Target, choices: Choices) -> None:
+def _check_enough(target: TargetColumn, choices: Choices) -> None:
     rows = len(target.values)
     if not target.classes:
         if rows < (least := _FEWEST_IN_A_FOLD * choices.folds):
@@ -161,7 +163,7 @@ def _check_enough(target: Target, choices: Choices) -> None:
         )
 
 
-def _outputs(target: Target, values: Any) -> Outputs:
+def _outputs(target: TargetColumn, values: Any) -> Outputs:
     if target.classes:
         return Outputs(target.classes, "probabilities", values)
     return Outputs(("score",), "scores", values.reshape(-1, 1))

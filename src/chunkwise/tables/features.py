@@ -9,9 +9,9 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
-from chunkwise.attribution.game import Floats
+from chunkwise.arrays import Floats
 from chunkwise.errors import InputError, brief, listed
-from chunkwise.tables.groups import GivenGroups, Groups, groups_among
+from chunkwise.files.groups import GivenGroups, Groups, groups_among
 
 _NUMERIC = ("integer", "floating", "mixed-integer-float", "boolean", "decimal", "empty")
 

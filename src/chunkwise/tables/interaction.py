@@ -14,15 +14,15 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from chunkwise.attribution.game import Floats
+from chunkwise.arrays import Floats
 from chunkwise.errors import InputError, brief, check_choice, check_whole, find_name
+from chunkwise.files.groups import GivenGroups
 from chunkwise.models.outputs import Outputs, index_of_label
-from chunkwise.models.structure.base import NoStructure
+from chunkwise.models.tabular.decomposition import FAILED_CHECK, decomposed, no_closed_form_note
+from chunkwise.models.tabular.imputation import BoundModel, predict_rows
+from chunkwise.models.tabular.structure.base import NoStructure
 from chunkwise.tables.closed_dependence import FromTerms
-from chunkwise.tables.decomposition import FAILED_CHECK, decomposed, no_closed_form_note
 from chunkwise.tables.dependence import ByCalling, Dependences
-from chunkwise.tables.groups import GivenGroups
-from chunkwise.tables.imputation import Modelled, predict_rows
 
 SUMMARIES = ("max", "mean", "total")
 # What the exact statistic may cost: in rows predicted, or in estimated nanoseconds from the terms.
@@ -89,7 +89,7 @@ def interaction_strength(
     """
     check_choice("summary", summary, SUMMARIES)
     rng = np.random.default_rng(check_whole("seed", seed, 0))
-    modelled = Modelled.of(model, X, groups, "X")
+    modelled = BoundModel.of(model, X, groups, "X")
     if scale in (None, "score"):
         modelled.model.take_as_scores()
 
@@ -174,7 +174,7 @@ def _pairs(given: bool | Iterable[Pair], names: list[str]) -> list[Pair]:
 
 
 def _from_terms(
-    modelled: Modelled, calling: ByCalling, scale: str | None, label: str | int | None
+    modelled: BoundModel, calling: ByCalling, scale: str | None, label: str | int | None
 ) -> FromTerms:
     parts = decomposed(modelled.model, modelled.table, modelled.chunks)
     if parts.obstacle:

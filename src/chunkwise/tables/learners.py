@@ -19,15 +19,15 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC, LinearSVR
 
-from chunkwise.attribution.game import Floats
+from chunkwise.arrays import Floats
+from chunkwise.files.groups import Groups
 from chunkwise.tables.features import ConstructedFeatures
-from chunkwise.tables.groups import Groups
-from chunkwise.tables.target import Target
+from chunkwise.tables.target import TargetColumn
 
 _MOST_CATEGORIES = 50  # the rarer ones share a column
 
 
-def learners(target: Target, seed: int) -> dict[str, Any]:
+def learners(target: TargetColumn, seed: int) -> dict[str, Any]:
     if not target.classes:
         return _regressors(seed)
     return {
@@ -69,7 +69,7 @@ class _ByClass(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return np.hstack([part.transform(X) for part in self.parts_])
 
 
-def constructor(target: Target, groups: Groups) -> Any:
+def constructor(target: TargetColumn, groups: Groups) -> Any:
     return _ByClass(groups) if len(target.classes) > 2 else ConstructedFeatures(groups)
 
 
@@ -97,7 +97,7 @@ def encoder() -> Any:
     )
 
 
-def columns_that_matter(features: pd.DataFrame, target: Target, seed: int) -> list[Hashable]:
+def columns_that_matter(features: pd.DataFrame, target: TargetColumn, seed: int) -> list[Hashable]:
     """Return the columns to which a random forest gives any importance at all."""
     ranks = features.astype(np.float64).rank(method="dense")  # which float32 can hold
     forest = learners(target, seed)["random forest"].fit(ranks, target.values)

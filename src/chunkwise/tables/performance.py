@@ -4,16 +4,16 @@ import numpy as np
 from scipy import stats
 from sklearn import metrics
 
-from chunkwise.attribution.game import Floats, Masks
+from chunkwise.arrays import Floats, Masks
 from chunkwise.errors import ModelError, brief, listed
+from chunkwise.explainers.rows.decisions import Rule
 from chunkwise.models.outputs import Outputs, matching_label
-from chunkwise.tables.decisions import Rule
 from chunkwise.tables.scorecard import APPROVED_BAD, DECLINED
-from chunkwise.tables.target import Target
+from chunkwise.tables.target import TargetColumn
 
 
 def performance(
-    target: Target | None, outputs: Outputs, decided: list[int] | None, rule: Rule | None
+    target: TargetColumn | None, outputs: Outputs, decided: list[int] | None, rule: Rule | None
 ) -> dict[str, float]:
     """``decided`` are the model's own labels, if it has a rule. A positive class needs ``rule``."""
     declined = None if rule is None else rule.declined(outputs, decided)
@@ -73,7 +73,7 @@ def _of_ranking(truth: Masks, scores: Floats) -> dict[str, float]:
 
 
 def _of_several_classes(
-    target: Target, outputs: Outputs, decided: list[int] | None
+    target: TargetColumn, outputs: Outputs, decided: list[int] | None
 ) -> dict[str, float]:
     """Each of the target's classes faces the rest in turn, and all count alike."""
     places = [outputs.labels.index(output_for(name, outputs)) for name in target.classes]
@@ -88,7 +88,7 @@ def _of_several_classes(
     return {"accuracy": float(np.mean(truth == predicted)), **means}
 
 
-def _of_amounts(target: Target, outputs: Outputs) -> dict[str, float]:
+def _of_amounts(target: TargetColumn, outputs: Outputs) -> dict[str, float]:
     truth, is_score = target.values, outputs.kind == "scores" and len(outputs.labels) == 1
     is_share = outputs.kind != "scores" and len(outputs.labels) == 2
     if not (is_score or (is_share and truth.min() >= 0 and truth.max() <= 1)):

@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from chunkwise.attribution.game import Indices
+from chunkwise.arrays import Indices
 from chunkwise.errors import InputError, brief, find_name
 from chunkwise.models.outputs import label_key, matching_label
-from chunkwise.tables.dataset import Dataset
+from chunkwise.models.tabular.dataset import Dataset
 
 CLASSIFICATION, REGRESSION = TASKS = ("classification", "regression")
 _MOST_NUMBERED_CLASSES = 10
 
 
 @dataclass(frozen=True, eq=False)
-class Target:
+class TargetColumn:
     """``values`` are amounts, or else each row's place in ``classes``."""
 
     name: str
@@ -24,13 +24,13 @@ class Target:
     classes: tuple[str, ...] = ()
     positive: str | None = None  # the second of the classes, when it faces all the others
 
-    def take(self, rows: Indices) -> "Target":
+    def take(self, rows: Indices) -> "TargetColumn":
         return replace(self, values=self.values[rows])
 
 
 def read_target(
     dataset: Dataset, task: str | None, positive: str | None, adverse: str | None
-) -> Target:
+) -> TargetColumn:
     """Unless the task is stated, fractions or many whole numbers are amounts."""
     assert dataset.target is not None
     name, cells = str(dataset.target_name), dataset.target
@@ -51,7 +51,7 @@ def read_target(
             )
         others = [each for each in classes if each != positive]
         rest = others[0] if len(others) == 1 else f"not {positive}"
-        return Target(name, (cells == positive).to_numpy(np.intp), (rest, positive), positive)
+        return TargetColumn(name, (cells == positive).to_numpy(np.intp), (rest, positive), positive)
 
     numbers = pd.to_numeric(cells, errors="coerce").to_numpy(np.float64)
     are_numbers = np.isfinite(numbers)
@@ -59,14 +59,14 @@ def read_target(
         are_few = len(classes) <= _MOST_NUMBERED_CLASSES
         task = CLASSIFICATION if are_few and (numbers == numbers.round()).all() else REGRESSION
     if task != REGRESSION:
-        return Target(name, pd.Index(classes).get_indexer(cells), classes)
+        return TargetColumn(name, pd.Index(classes).get_indexer(cells), classes)
     if not are_numbers.all():
         odd = cells[~are_numbers]
         raise InputError(
             f"A regression needs finite numbers, and the target {brief(name)} is "
             f"{brief(odd.iloc[0])} on {dataset.unit} {odd.index[0]:,}."
         )
-    return Target(name, numbers)
+    return TargetColumn(name, numbers)
 
 
 def positive_class(dataset: Dataset, stated: str | None) -> str:

@@ -6,9 +6,9 @@ from math import floor, log10
 from rich.padding import Padding
 from rich.text import Text
 
-from chunkwise.comparing.record import Change, Comparison, Shift, Trend
-from chunkwise.corpus.recurring import key_of
 from chunkwise.errors import counted
+from chunkwise.runs.compare.record import Change, Comparison, Shift, Trend
+from chunkwise.runs.themes.recurring import key_of
 from chunkwise.text.printable import one_line
 from chunkwise.views.tables import console, plain_table, print_notes
 from chunkwise.views.templating import Axis, templates

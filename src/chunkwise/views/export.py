@@ -6,15 +6,15 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
-from chunkwise.corpus.documents import text_and_notes
-from chunkwise.corpus.frame import COLUMNS, chunk_rows
-from chunkwise.corpus.results import Result
-from chunkwise.corpus.witnesses import without_witnesses
 from chunkwise.errors import InputError, check_choice, check_whole, counted
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.storage import FORMAT_VERSION
 from chunkwise.files.output import OutputFile, Work
-from chunkwise.jobs.store import FILE_NAME, Store, Stored, reading
+from chunkwise.runs.corpus.documents import text_and_notes
+from chunkwise.runs.frame import COLUMNS, chunk_rows
+from chunkwise.runs.jobs.store import FILE_NAME, Store, Stored, reading
+from chunkwise.runs.rechecks import without_witnesses
+from chunkwise.runs.results import Result
 from chunkwise.views.sheets import Sheet, write_csv_rows, write_sheets
 
 FORMATS = ("jsonl", "csv", "parquet", "xlsx", "html")

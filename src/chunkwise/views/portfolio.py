@@ -10,10 +10,10 @@ from typing import IO, Any
 
 from markupsafe import Markup
 
+from chunkwise.explainers.rows.block import About
+from chunkwise.explainers.rows.decisions import written
 from chunkwise.files.rows import as_text
-from chunkwise.portfolio.block import About
-from chunkwise.portfolio.run import Line, ReasonsRun
-from chunkwise.tables.decisions import written
+from chunkwise.runs.reasons.run import Line, ReasonsRun
 from chunkwise.text.printable import one_line
 from chunkwise.version import __version__
 from chunkwise.views.reasons import decimals_for, method, quantity, rule_in_words

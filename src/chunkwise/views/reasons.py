@@ -6,10 +6,10 @@ from typing import IO, Any
 import pandas as pd
 
 from chunkwise.errors import counted
+from chunkwise.explainers.rows.block import About
+from chunkwise.explainers.rows.decisions import against
 from chunkwise.metrics.intervals import Interval
-from chunkwise.portfolio.block import About
-from chunkwise.portfolio.run import Line, ReasonsRun
-from chunkwise.tables.decisions import against
+from chunkwise.runs.reasons.run import Line, ReasonsRun
 from chunkwise.text.printable import one_line
 from chunkwise.text.spans import encodable
 from chunkwise.version import __version__

@@ -13,14 +13,14 @@ from contextlib import closing
 from math import floor, log10
 from typing import IO, Any
 
-from chunkwise.corpus.measuring import Measurer, Presence
-from chunkwise.corpus.recurring import RecurringChunks
-from chunkwise.corpus.result import Result
-from chunkwise.corpus.themes import Theme
-from chunkwise.corpus.truths import Truths
 from chunkwise.errors import InputError
 from chunkwise.explanation.record import Explanation
-from chunkwise.jobs.store import Store
+from chunkwise.runs.corpus.truths import Truths
+from chunkwise.runs.jobs.store import Store
+from chunkwise.runs.result import Result
+from chunkwise.runs.themes.measuring import Measurer, Presence
+from chunkwise.runs.themes.record import Theme
+from chunkwise.runs.themes.recurring import RecurringChunks
 from chunkwise.text.markup import is_html, rendered
 from chunkwise.text.printable import one_line, printable
 from chunkwise.text.structure import NOUNS

@@ -1,11 +1,11 @@
 """What is said of a row and not of a text: its decision, its reasons and its checked statement."""
 
 from chunkwise.errors import counted
+from chunkwise.explainers.rows.decisions import against, outcome_word, written
 from chunkwise.explanation.local_score import MOST_SOLVED_PLAYERS
 from chunkwise.explanation.parts import Chunk, RowFlip
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import RowSettings
-from chunkwise.tables.decisions import against, outcome_word, written
 from chunkwise.text.printable import one_line
 from chunkwise.views.wording import Wording
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import log
 
+from chunkwise.explainers.rows.decisions import written_cutoff
 from chunkwise.explanation.parts import Chunk
 from chunkwise.explanation.record import Explanation
-from chunkwise.tables.decisions import written_cutoff
 from chunkwise.text.printable import printable
 from chunkwise.views.naming import Names
 from chunkwise.views.ranking import Ranked

@@ -5,11 +5,11 @@ from math import floor, log10
 import regex
 
 from chunkwise.errors import counted
+from chunkwise.explainers.text.predictor import CUT_BRINGS_MORE
 from chunkwise.explanation.methods import METHODS
 from chunkwise.explanation.parts import Chunk, Pair
 from chunkwise.explanation.record import Explanation
 from chunkwise.metrics.score import SHARE_TO_HOLD
-from chunkwise.subjects.asking import CUT_BRINGS_MORE
 from chunkwise.text.printable import one_line
 from chunkwise.views.naming import Names
 from chunkwise.views.pairs import MOST_CALLS_REFITTED, NamedPair, named_pairs

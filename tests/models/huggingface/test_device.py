@@ -14,12 +14,12 @@ from tiny_prompted import TEXT as FOR_A_PROMPT
 from tiny_prompted import language_model, prompted
 
 import chunkwise as cw
-from chunkwise.corpus.explaining import _Explaining
 from chunkwise.explanation.settings import Settings
-from chunkwise.jobs.job import Batch
-from chunkwise.jobs.store import Task
 from chunkwise.models.huggingface import device
 from chunkwise.models.options import ModelOptions
+from chunkwise.runs.explain_corpus import _Explaining
+from chunkwise.runs.jobs.job import Batch
+from chunkwise.runs.jobs.store import Task
 
 SENTENCES = ["The cast is superb.", "The plot drags on for far too long.", "I left.", "Why not?"]
 TEXT = " ".join(SENTENCES)

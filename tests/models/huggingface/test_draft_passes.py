@@ -9,12 +9,12 @@ from support import error
 from tiny import logits, tiny
 
 import chunkwise as cw
+from chunkwise.explainers.text import game as text_game
 from chunkwise.models.huggingface import drafter, products
 from chunkwise.models.huggingface.packed import PackedPass, can_pack
 from chunkwise.models.huggingface.pooled import PooledClassifier, new_head
 from chunkwise.models.huggingface.thinning import thinned, tokens_left
 from chunkwise.models.huggingface.tokenization import Tokens
-from chunkwise.subjects import text_game
 
 WORDS = ["good", "dull", "plot", "music", "long", "awful", "actors", "liked", "never", "again"]
 TEXT = " ".join(

@@ -10,17 +10,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from chunkwise.arrays import Floats, Indices, Masks
 from chunkwise.attribution.exceptions import allowing_for_exceptions
-from chunkwise.attribution.game import (
-    CachedGame,
-    Estimate,
-    Floats,
-    Goal,
-    Indices,
-    Masks,
-    empty_and_full,
-    is_tied,
-)
+from chunkwise.attribution.game import CachedGame, Estimate, Goal, empty_and_full, is_tied
 from chunkwise.attribution.gp.fitting import ROUNDING, fitted_of_steps, one_thread, scaled
 from chunkwise.attribution.gp.pooling import Pooling
 from chunkwise.attribution.gp.posterior import left_out, whitener_of

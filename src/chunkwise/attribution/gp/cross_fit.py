@@ -11,13 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from chunkwise.arrays import Floats, Masks
 from chunkwise.attribution.exceptions import finds_exception, probes
 from chunkwise.attribution.game import (
     CachedGame,
     Estimate,
-    Floats,
     Goal,
-    Masks,
     Scorer,
     coalition_keys,
     empty_and_full,

@@ -7,7 +7,7 @@ from threading import Lock
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from chunkwise.attribution.game import Floats, Indices, Masks
+from chunkwise.arrays import Floats, Indices, Masks
 from chunkwise.attribution.gp.effort import Effort
 from chunkwise.attribution.gp.process import GaussianProcess
 

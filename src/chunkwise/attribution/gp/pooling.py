@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dposv
 
-from chunkwise.attribution.game import Floats
+from chunkwise.arrays import Floats
 
 # Priors, for scores scaled to [-1, 1].
 _VOTE_SD = 3.0

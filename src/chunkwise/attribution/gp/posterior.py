@@ -8,8 +8,8 @@ from scipy.linalg import cholesky
 from scipy.linalg.blas import dtrmm
 from scipy.linalg.lapack import dtrtri
 
+from chunkwise.arrays import Floats, Indices, Masks
 from chunkwise.attribution.exact import shapley_weights
-from chunkwise.attribution.game import Floats, Indices, Masks
 from chunkwise.attribution.gp.process import GaussianProcess
 from chunkwise.attribution.gp.reference import Reference
 from chunkwise.attribution.gp.surrogate import Bumps, Surrogate

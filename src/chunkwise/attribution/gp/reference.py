@@ -10,8 +10,9 @@ from functools import cache, cached_property, partial, reduce
 
 import numpy as np
 
+from chunkwise.arrays import Floats, Indices, Masks
 from chunkwise.attribution.exact import all_coalitions, shapley_weights
-from chunkwise.attribution.game import Floats, Indices, Masks, coalition_keys
+from chunkwise.attribution.game import coalition_keys
 from chunkwise.attribution.regression import paired_weights
 
 _FEWEST_COALITIONS = 2048

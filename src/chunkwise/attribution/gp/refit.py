@@ -8,8 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
+from chunkwise.arrays import Floats, Indices, Masks
 from chunkwise.attribution import pairs as index
-from chunkwise.attribution.game import Floats, Indices, Masks, coalition_keys, is_tied
+from chunkwise.attribution.game import coalition_keys, is_tied
 from chunkwise.attribution.gp.effort import LIGHT
 from chunkwise.attribution.gp.fitting import ROUNDING, fitted, one_thread, scaled
 from chunkwise.attribution.gp.posterior import Posterior, ValuePosterior

@@ -4,12 +4,11 @@ from functools import lru_cache
 
 import numpy as np
 
+from chunkwise.arrays import Floats, Masks
 from chunkwise.attribution.game import (
     CachedGame,
     Estimate,
-    Floats,
     Goal,
-    Masks,
     Scorer,
     coalition_keys,
     empty_and_full,

@@ -12,8 +12,9 @@ from itertools import count
 
 import numpy as np
 
+from chunkwise.arrays import Floats, Masks
 from chunkwise.attribution.exact import all_coalitions, enumerate_values, looked_up
-from chunkwise.attribution.game import Estimate, Floats, Masks, Scorer, empty_and_full
+from chunkwise.attribution.game import Estimate, Scorer, empty_and_full
 from chunkwise.attribution.gp.process import GaussianProcess, Points, similarity, spread_of
 
 _ROWS_AT_ONCE = 512

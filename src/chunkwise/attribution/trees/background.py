@@ -4,11 +4,11 @@ from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
-from chunkwise.attribution.game import Floats, Indices
+from chunkwise.arrays import Floats, Indices
 from chunkwise.attribution.trees import leaf
 from chunkwise.attribution.trees.bits import Bits, batches
 from chunkwise.attribution.trees.ensemble import Bins, Ensemble
-from chunkwise.attribution.trees.paths import Block, Bundle
+from chunkwise.attribution.trees.paths import Bundle, LeafBlock
 
 T = TypeVar("T")
 
@@ -45,14 +45,14 @@ class Background:
         each = max(self.rows, ROWS_AT_ONCE)
         for run in batches(len(self.ensemble.leaves), each, _BLOCK_CELLS):
             key = player_of.tobytes(), first, run.start
-            block = self.blocks.get(key, partial(Block, self.ensemble, run, player_of, first))
+            block = self.blocks.get(key, partial(LeafBlock, self.ensemble, run, player_of, first))
             yield Against(block, self, key)
 
 
 class Against:
     """A block of leaves against the background. The rows are read only if they are needed."""
 
-    def __init__(self, block: Block, background: Background, key: Hashable) -> None:
+    def __init__(self, block: LeafBlock, background: Background, key: Hashable) -> None:
         self.block, self._background, self._key = block, background, key
         self.rows, self.tables = background.rows, background.tables
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from chunkwise.attribution.game import Indices, Masks
+from chunkwise.arrays import Indices, Masks
 
 Bits = NDArray[np.uint64]
 Flags = NDArray[np.uint8]  # 0 or 1

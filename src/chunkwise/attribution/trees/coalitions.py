@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from chunkwise.attribution.game import Floats, Masks
+from chunkwise.arrays import Floats, Masks
 from chunkwise.attribution.trees import leaf
 from chunkwise.attribution.trees.background import Against
 from chunkwise.attribution.trees.bits import batches, everyone, numbered, patterns, sizes

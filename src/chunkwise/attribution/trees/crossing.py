@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from chunkwise.attribution.game import Floats, Indices, Masks
+from chunkwise.arrays import Floats, Indices, Masks
 from chunkwise.attribution.trees.bits import everyone, unpacked
 from chunkwise.attribution.trees.ensemble import Bins, Ensemble
-from chunkwise.attribution.trees.paths import Block
+from chunkwise.attribution.trees.paths import LeafBlock
 
 
 class Crossing:
@@ -22,7 +22,7 @@ class Crossing:
 
     def __init__(self, ensemble: Ensemble, bins: Bins, is_taken: Masks) -> None:
         self._bins, self._outputs = bins, len(ensemble.intercept)
-        self._block = block = Block(ensemble, slice(None), is_taken.astype(np.intp), first=1)
+        self._block = block = LeafBlock(ensemble, slice(None), is_taken.astype(np.intp), first=1)
         self.kind_of_row = kinds_of(bins[is_taken[ensemble.viewed]].T)
         examples = np.unique(self.kind_of_row, return_index=True)[1]
         meeting = np.vstack([block.meeting(bins[:, examples]), everyone(len(examples))])

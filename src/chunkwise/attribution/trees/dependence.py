@@ -7,7 +7,7 @@ conditions on those columns, and b that it meets the rest. The dependence on tho
 
 import numpy as np
 
-from chunkwise.attribution.game import Floats, Indices
+from chunkwise.arrays import Floats, Indices
 from chunkwise.attribution.trees.background import Against, Background
 from chunkwise.attribution.trees.bits import Bits, batches, everyone, members, sizes, unpacked
 

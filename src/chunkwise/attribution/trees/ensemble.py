@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import csr_array
 
-from chunkwise.attribution.game import Floats, Indices
+from chunkwise.arrays import Floats, Indices
 from chunkwise.attribution.trees.bits import Bits, batches, packed, words_for
 
 Bins = NDArray[np.unsignedinteger]  # (views, rows)

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from chunkwise.attribution.game import Floats, Indices, Masks
+from chunkwise.arrays import Floats, Indices, Masks
 from chunkwise.attribution.trees.background import ROWS_AT_ONCE, Background
 from chunkwise.attribution.trees.bits import batches
 from chunkwise.attribution.trees.coalitions import add_scores

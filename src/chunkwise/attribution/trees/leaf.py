@@ -13,8 +13,8 @@ from math import comb
 
 import numpy as np
 
+from chunkwise.arrays import Floats, Indices, Masks
 from chunkwise.attribution.exact import all_coalitions, shapley_weights
-from chunkwise.attribution.game import Floats, Indices, Masks
 from chunkwise.attribution.trees.bits import Bits, batches, everyone, patterns, sizes, words_for
 
 _MOST_SLOTS_BY_BITS = 7  # beyond, 2^slots passes over words cost more than one over rows

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.sparse import csr_array
 
-from chunkwise.attribution.game import Indices
+from chunkwise.arrays import Indices
 from chunkwise.attribution.trees.bits import Bits, everyone
 from chunkwise.attribution.trees.ensemble import Bins, Ensemble
 
@@ -30,7 +30,7 @@ class Bundle:
         return int(self.players.shape[1])
 
 
-class Block:
+class LeafBlock:
     """A run of leaves, with the conditions on the way to them.
 
     A branch's condition is its own test, and all those above it that belong to the same player.

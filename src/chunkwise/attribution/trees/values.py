@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from scipy.sparse import csc_array
 
-from chunkwise.attribution.game import Floats, Indices
+from chunkwise.arrays import Floats, Indices
 from chunkwise.attribution.trees import leaf
 from chunkwise.attribution.trees.background import Against
 from chunkwise.attribution.trees.bits import Bits, batches, patterns, unpacked

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from string import ascii_lowercase
 
-from chunkwise.files.documents.taken import check_length
+from chunkwise.files.documents.extracted import check_length
 
 LINE, PARAGRAPH = 1, 2  # line feeds
 _ROMAN_DIGITS = ("", "i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix")

@@ -6,6 +6,13 @@ from typing import Any
 
 from lxml import etree
 
+from chunkwise.files.documents.extracted import (
+    MOST_DEPTH,
+    ExtractedText,
+    over_the_limit,
+    tallied,
+    too_deep,
+)
 from chunkwise.files.documents.flow import (
     LINE,
     PARAGRAPH,
@@ -16,7 +23,6 @@ from chunkwise.files.documents.flow import (
     quoted,
     raised,
 )
-from chunkwise.files.documents.taken import MOST_DEPTH, Taken, over_the_limit, tallied, too_deep
 from chunkwise.files.text import decode
 
 _MOST_TAGS = 500_000
@@ -44,12 +50,12 @@ _HEADINGS = {f"h{level}": level for level in range(1, 7)}
 _LONG_LINE = 45  # characters; after a longer one, a single line feed could pass for a hard wrap
 
 
-def read_html(data: bytes, encoding: str | None) -> tuple[Taken, str | None]:
+def read_html(data: bytes, encoding: str | None) -> tuple[ExtractedText, str | None]:
     declared = _CHARSET.search(data, 0, 4096)
     markup, notice = decode(data, "The page", encoding, declared and declared[1].decode())
     text, left_out = shown_text(markup)
     source = "the text that the page shows, without its markup"
-    return Taken(text, "web page", source, tuple(left_out)), notice
+    return ExtractedText(text, "web page", source, tuple(left_out)), notice
 
 
 def shown_text(markup: str) -> tuple[str, list[str]]:

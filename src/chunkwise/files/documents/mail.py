@@ -8,15 +8,15 @@ from email.policy import EmailPolicy
 from typing import Any
 
 from chunkwise.errors import counted, listed
-from chunkwise.files.documents.html import shown_text
-from chunkwise.files.documents.taken import (
-    Taken,
+from chunkwise.files.documents.extracted import (
+    ExtractedText,
     Unreadable,
     damaged,
     in_words,
     over_the_limit,
     tallied,
 )
+from chunkwise.files.documents.html import shown_text
 from chunkwise.files.text import decode
 
 _MOST_PARTS, _MOST_DEPTH, _LONGEST_HEADER = 1_000, 20, 10_000
@@ -44,7 +44,7 @@ class _Bounded(EmailPolicy):  # type: ignore[type-arg,unused-ignore]
         return super().header_fetch_parse(name, value)
 
 
-def read_mail(data: bytes, encoding: str | None) -> tuple[Taken, str | None]:
+def read_mail(data: bytes, encoding: str | None) -> tuple[ExtractedText, str | None]:
     if data.startswith(_UTF_16):  # as Windows saves what was pasted
         data, encoding = decode(data, "The e-mail", None)[0].encode(), None
     message = _parsed(data.removeprefix(codecs.BOM_UTF8).lstrip())
@@ -71,7 +71,7 @@ def read_mail(data: bytes, encoding: str | None) -> tuple[Taken, str | None]:
     if not body.passages:
         body.warnings.append("The e-mail has no body, so only its subject is explained.")
     warnings = tuple(dict.fromkeys(body.warnings))
-    return Taken(text, "e-mail", source, tuple(left_out), warnings), body.notice
+    return ExtractedText(text, "e-mail", source, tuple(left_out), warnings), body.notice
 
 
 def _parsed(data: bytes) -> Any:

@@ -12,10 +12,9 @@ import pypdfium2 as pdfium
 from pypdfium2 import raw
 
 from chunkwise.errors import counted
-from chunkwise.files.documents.pdf_page import RIGHT_TO_LEFT, UNMAPPED, page_text
-from chunkwise.files.documents.taken import (
+from chunkwise.files.documents.extracted import (
     MOST_UNPACKED,
-    Taken,
+    ExtractedText,
     Unreadable,
     check_length,
     damaged,
@@ -23,6 +22,7 @@ from chunkwise.files.documents.taken import (
     over_the_limit,
     tallied,
 )
+from chunkwise.files.documents.pdf_page import RIGHT_TO_LEFT, UNMAPPED, page_text
 
 MOST_PAGES = 1_000
 _MOST_STREAMS = 200_000
@@ -41,7 +41,7 @@ _ANNOTATIONS = {
 _OCR = "run OCR on it first, as with ocrmypdf"
 
 
-def read_pdf(data: bytes, encoding: str | None) -> tuple[Taken, None]:
+def read_pdf(data: bytes, encoding: str | None) -> tuple[ExtractedText, None]:
     is_whole = _unpacks_whole(data) and b"%%EOF" in data[-4096:]
     with _ONE_AT_A_TIME, closing(_opened(data)) as document:
         if len(document) > MOST_PAGES:
@@ -57,7 +57,9 @@ def read_pdf(data: bytes, encoding: str | None) -> tuple[Taken, None]:
     return _taken(pages, pictured, counts, is_whole), None
 
 
-def _taken(pages: list[str], pictured: list[bool], counts: Counter[str], is_whole: bool) -> Taken:
+def _taken(
+    pages: list[str], pictured: list[bool], counts: Counter[str], is_whole: bool
+) -> ExtractedText:
     text = _whole_words(_joined([page for page in pages if page]))
     if not (text or is_whole):
         raise damaged("a PDF", "it is damaged or cut short")
@@ -85,7 +87,7 @@ def _taken(pages: list[str], pictured: list[bool], counts: Counter[str], is_whol
     read = len(pages) - len(empty)
     extent = counted(read, "page") if not empty else f"{read:,} of {len(pages):,} pages"
     source = f"the PDF's text ({extent}), with any headers, footers and page numbers"
-    return Taken(text, "PDF", source, (*left_out, *tallied(counts)), tuple(warnings))
+    return ExtractedText(text, "PDF", source, (*left_out, *tallied(counts)), tuple(warnings))
 
 
 def _unpacks_whole(data: bytes) -> bool:

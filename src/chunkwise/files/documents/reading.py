@@ -8,7 +8,13 @@ from pathlib import Path
 from typing import BinaryIO
 
 from chunkwise.errors import ChunkwiseError, InputError, describe
-from chunkwise.files.documents.taken import Taken, Unreadable, check_length, damaged, over_the_limit
+from chunkwise.files.documents.extracted import (
+    ExtractedText,
+    Unreadable,
+    check_length,
+    damaged,
+    over_the_limit,
+)
 from chunkwise.files.encoding import choose_encoding
 from chunkwise.files.text import opened, read_stream
 
@@ -42,7 +48,7 @@ def is_document(path: Path) -> bool:
     return not (path.name.startswith("~$") and path.suffix.lower() == ".docx")
 
 
-def read_document(path: Path, encoding: str | None) -> tuple[Taken, str | None]:
+def read_document(path: Path, encoding: str | None) -> tuple[ExtractedText, str | None]:
     """Return what was taken, and a notice if an encoding had to be inferred."""
     with opened(path) as stream:
         return take(stream, str(path), encoding, path.suffix.lower())
@@ -50,7 +56,7 @@ def read_document(path: Path, encoding: str | None) -> tuple[Taken, str | None]:
 
 def take(
     stream: BinaryIO, name: str, encoding: str | None, suffix: str = ""
-) -> tuple[Taken, str | None]:
+) -> tuple[ExtractedText, str | None]:
     """A PDF or a Word file is known by its content, and the other kinds by ``suffix``."""
     if encoding is not None:
         choose_encoding(b"", name, encoding)
@@ -67,15 +73,17 @@ def take(
         raise InputError(f"{name} {error}") from error
     text, notice = read_stream(BytesIO(data), name, encoding)
     if suffix in _MARKDOWN:
-        return Taken(text, "Markdown file", "the whole Markdown file, marks included"), notice
-    return Taken(text), notice
+        return ExtractedText(
+            text, "Markdown file", "the whole Markdown file, marks included"
+        ), notice
+    return ExtractedText(text), notice
 
 
-def _extracted(data: bytes, suffix: str, encoding: str | None) -> tuple[Taken, str | None]:
+def _extracted(data: bytes, suffix: str, encoding: str | None) -> tuple[ExtractedText, str | None]:
     if len(data) > MOST_BYTES:
         raise over_the_limit(f"{MOST_BYTES // 10**6} MB")
     module, kind = _READERS[suffix]
-    read: Callable[[bytes, str | None], tuple[Taken, str | None]] = getattr(
+    read: Callable[[bytes, str | None], tuple[ExtractedText, str | None]] = getattr(
         import_module(f"{__package__}.{module}"), f"read_{module}"
     )
     try:

@@ -12,18 +12,18 @@ import docx
 from docx.oxml.parser import parse_xml
 
 from chunkwise.errors import counted
-from chunkwise.files.documents.flow import LINE, PARAGRAPH, Flow, heading, list_item, raised
-from chunkwise.files.documents.numbering import Numbering, Styles, W, value
-from chunkwise.files.documents.taken import (
+from chunkwise.files.documents.extracted import (
     MOST_DEPTH,
     MOST_UNPACKED,
-    Taken,
+    ExtractedText,
     Unreadable,
     in_words,
     over_the_limit,
     tallied,
     too_deep,
 )
+from chunkwise.files.documents.flow import LINE, PARAGRAPH, Flow, heading, list_item, raised
+from chunkwise.files.documents.numbering import Numbering, Styles, W, value
 
 _MOST_XML, _MOST_FILES, _MOST_PARAGRAPHS = 30_000_000, 10_000, 100_000
 _MATH = "{http://schemas.openxmlformats.org/officeDocument/2006/math}oMath"
@@ -43,7 +43,7 @@ _REFERENCES = {W + "footnoteReference": "footnote", W + "endnoteReference": "end
 _ON = ("on", "1", "true")
 
 
-def read_word(data: bytes, encoding: str | None) -> tuple[Taken, None]:
+def read_word(data: bytes, encoding: str | None) -> tuple[ExtractedText, None]:
     _check_archive(zipfile.ZipFile(BytesIO(data)))
     document = docx.Document(BytesIO(data))
     if next(islice(document.element.iter(W + "p"), _MOST_PARAGRAPHS, None), None) is not None:
@@ -67,7 +67,7 @@ def read_word(data: bytes, encoding: str | None) -> tuple[Taken, None]:
         if any(it.text for part in related.get(kind, []) for it in part.iter(W + "t"))
     ]
     left_out = (*margins, *tallied(body.left_out))
-    return Taken(flow.text(), "Word file", body.source(), left_out, body.warnings()), None
+    return ExtractedText(flow.text(), "Word file", body.source(), left_out, body.warnings()), None
 
 
 def _check_archive(archive: zipfile.ZipFile) -> None:

@@ -19,7 +19,7 @@ from chunkwise.models.http.sending import Service
 from chunkwise.models.http.special_tokens import SpecialTokens
 from chunkwise.models.http.spending import Spending
 from chunkwise.models.options import ModelOptions
-from chunkwise.models.outputs import PROBABILITY_FLOOR, Aside, Kind, Outputs, hard_labels
+from chunkwise.models.outputs import PROBABILITY_FLOOR, AnswerMetadata, Kind, Outputs, hard_labels
 from chunkwise.models.prompt import Prompt
 from chunkwise.text.document import ModelInput
 
@@ -76,7 +76,7 @@ class Chat(Service):
         reply = ask(message := self.prompt.fill(item))
         self._check_read_whole(message, reply, ask)
         outputs = self._outputs(reply)
-        [aside] = outputs.asides or [Aside()]
+        [aside] = outputs.asides or [AnswerMetadata()]
         spent = [each.spent for each in replies if each.spent is not None]
         aside = replace(
             aside,
@@ -189,7 +189,9 @@ class Chat(Service):
             f"The model answered {self._client.secrets.quoted(text)}, which is none of the labels "
             f"{listed(labels)}. End the prompt by asking for one of them and nothing else."
         )
-        aside = Aside(None, (-far,) * len(labels), (far,) * len(labels), (_NO_LABEL,), refusal)
+        aside = AnswerMetadata(
+            None, (-far,) * len(labels), (far,) * len(labels), (_NO_LABEL,), refusal
+        )
         even = np.full((1, len(labels)), 1 / len(labels))
         kind: Kind = "logits" if self._has_logprobs else "one-hot probabilities"
         return Outputs(labels, kind, np.log(even) if self._has_logprobs else even, asides=(aside,))

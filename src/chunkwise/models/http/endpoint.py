@@ -19,7 +19,7 @@ from chunkwise.models.http.secrets import is_credential, read_headers
 from chunkwise.models.http.sending import Sender, Service
 from chunkwise.models.identity import code_of, digest
 from chunkwise.models.options import ModelOptions
-from chunkwise.models.outputs import Outputs, Tally, check_same_labels, joined
+from chunkwise.models.outputs import CountCalls, Outputs, check_same_labels, joined
 from chunkwise.text.document import Document, ModelInput
 
 _CONCURRENCY = 4
@@ -110,7 +110,7 @@ class EndpointModel(FunctionModel):
     def identity(self) -> bytes:
         return digest(self.origin)  # whatever results call it
 
-    def predict(self, inputs: Sequence[ModelInput], tally: Tally) -> Outputs:
+    def predict(self, inputs: Sequence[ModelInput], tally: CountCalls) -> Outputs:
         batches: dict[int, Outputs] = {}
         self.send(inputs, tally, batches.__setitem__)
         for batch in batches.values():
@@ -118,7 +118,7 @@ class EndpointModel(FunctionModel):
         in_order = (batch for _, batch in sorted(batches.items()))
         return joined([(batch, at) for batch in in_order for at in range(len(batch.values))])
 
-    def send(self, inputs: Sequence[ModelInput], tally: Tally, receive: Receive) -> None:
+    def send(self, inputs: Sequence[ModelInput], tally: CountCalls, receive: Receive) -> None:
         self._sender.send(inputs, tally, receive)
 
 

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from chunkwise.attribution.game import Floats
+from chunkwise.arrays import Floats
 from chunkwise.errors import ModelError, listed
-from chunkwise.models.outputs import PROBABILITY_FLOOR, Aside, Outputs
+from chunkwise.models.outputs import PROBABILITY_FLOOR, AnswerMetadata, Outputs
 from chunkwise.models.prompt import (
     AMPLE_MASS,
     LEAST_MASS,
@@ -113,7 +113,7 @@ def read_steps(
         )
     ends = [tuple(end.tolist()) if is_bounded else () for end in (low, high)]
     remarks = tuple(remark for remark, applies in found.items() if applies)
-    aside = Aside(low=ends[0], high=ends[1], remarks=remarks, refusal=refusal)
+    aside = AnswerMetadata(low=ends[0], high=ends[1], remarks=remarks, refusal=refusal)
     values = np.log(estimate / estimate.sum())[None]
     return Outputs(prompt.labels, "logits", values, asides=(aside,))
 

@@ -10,7 +10,7 @@ import numpy as np
 from chunkwise.errors import ModelError, brief, counted, listed
 from chunkwise.models.answers import read_answer
 from chunkwise.models.options import ModelOptions
-from chunkwise.models.outputs import Aside, Outputs, hard_labels, label_key, matching_label
+from chunkwise.models.outputs import AnswerMetadata, Outputs, hard_labels, label_key, matching_label
 
 _HALF_A_UNIT = 5e-5  # of the four decimals that KServe's Hugging Face server keeps
 _ROUNDED = "a probability was rounded to nearly 0 or 1, and the intervals allow for that"
@@ -151,10 +151,10 @@ def _with_rounding(outputs: Outputs) -> Outputs:
     values, asides = outputs.values.copy(), []
     for row in values:
         if (np.round(row, 4) != row).any() or row.min() >= 100 * _HALF_A_UNIT:
-            asides.append(Aside())
+            asides.append(AnswerMetadata())
             continue
         ends = np.clip([row - _HALF_A_UNIT, row + _HALF_A_UNIT], 1e-9, 1 - 1e-9)
         low, high = np.log(ends / (1 - ends)).tolist()
-        asides.append(Aside(low=tuple(low), high=tuple(high), remarks=(_ROUNDED,)))
+        asides.append(AnswerMetadata(low=tuple(low), high=tuple(high), remarks=(_ROUNDED,)))
         row[:] = np.clip(row, _HALF_A_UNIT, 1 - _HALF_A_UNIT)
     return replace(outputs, values=values, asides=tuple(asides))

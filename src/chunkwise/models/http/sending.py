@@ -11,7 +11,7 @@ from threading import Event
 from chunkwise.errors import ModelError
 from chunkwise.models.base import Receive
 from chunkwise.models.http.client import PERHAPS_TOO_LARGE, Refusal
-from chunkwise.models.outputs import Outputs, Tally
+from chunkwise.models.outputs import CountCalls, Outputs
 from chunkwise.text.document import ModelInput
 
 _REQUESTS_BEFORE_GROWING = 16
@@ -33,7 +33,7 @@ class Sender:
         self._service, self._concurrency, self._batch_size = service, concurrency, batch_size
         self._taken = 0  # requests, since the size last changed
 
-    def send(self, inputs: Sequence[ModelInput], tally: Tally, receive: Receive) -> None:
+    def send(self, inputs: Sequence[ModelInput], tally: CountCalls, receive: Receive) -> None:
         """Hand over each reply before the next request goes, so a kill loses those in flight."""
         waiting, abandoned, size = deque([range(len(inputs))]), Event(), self._batch_size
         in_flight: dict[Future[Outputs], range] = {}

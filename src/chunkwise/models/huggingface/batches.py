@@ -7,15 +7,15 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from chunkwise.attribution.game import Floats
+from chunkwise.arrays import Floats
 from chunkwise.errors import ModelError
-from chunkwise.lanes import pause
 from chunkwise.models.huggingface.device import Policy, is_out_of_memory
 from chunkwise.models.huggingface.tokenization import Tokens
-from chunkwise.models.outputs import Tally
+from chunkwise.models.outputs import CountCalls
+from chunkwise.scheduler import pause
 
 T = TypeVar("T")
-Request = tuple[Sequence[Tokens], Tally]
+Request = tuple[Sequence[Tokens], CountCalls]
 
 
 class Launcher(Protocol):

@@ -6,13 +6,13 @@ from functools import cached_property, partial
 import numpy as np
 import torch
 
-from chunkwise.attribution.game import Floats
-from chunkwise.lanes import pause
+from chunkwise.arrays import Floats
 from chunkwise.models.huggingface.network import Network, as_floats
 from chunkwise.models.huggingface.packed import PackedPass, can_pack
 from chunkwise.models.huggingface.products import low_precision
 from chunkwise.models.huggingface.thinning import Thinned
-from chunkwise.models.outputs import Tally
+from chunkwise.models.outputs import CountCalls
+from chunkwise.scheduler import pause
 
 
 class Drafter:
@@ -34,7 +34,7 @@ class Drafter:
         dtype = low_precision(module.device) if may_round else None
         return str(dtype).removeprefix("torch.") if dtype else None
 
-    def logits(self, sequences: Sequence[Thinned], tally: Tally) -> Floats:
+    def logits(self, sequences: Sequence[Thinned], tally: CountCalls) -> Floats:
         lengths = np.array([len(each.places) for each in sequences])
         waiting, found = np.argsort(-lengths, kind="stable").tolist(), dict[int, Floats]()
         while waiting:

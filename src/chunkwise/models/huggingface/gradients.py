@@ -7,15 +7,15 @@ from functools import partial
 import numpy as np
 import torch
 
-from chunkwise.attribution.game import Floats, Indices
+from chunkwise.arrays import Floats, Indices
 from chunkwise.errors import ModelError, describe
-from chunkwise.lanes import pause
 from chunkwise.models.huggingface.device import is_out_of_memory
 from chunkwise.models.huggingface.network import Network, as_floats
 from chunkwise.models.huggingface.readout import Readout
 from chunkwise.models.huggingface.tokenization import Tokens
 from chunkwise.models.masker import Path
-from chunkwise.models.outputs import Outputs, Tally
+from chunkwise.models.outputs import CountCalls, Outputs
+from chunkwise.scheduler import pause
 
 
 def embedding_path(
@@ -25,7 +25,7 @@ def embedding_path(
     spans: int,
     baseline_id: int,
     score: tuple[str, int],
-    tally: Tally,
+    tally: CountCalls,
 ) -> Path:
     """Each sequence comes with every token's span, or -1. ``score`` is a scale and a label."""
     baselines = [np.where(owner < 0, tokens.ids, baseline_id) for tokens, owner in sequences]

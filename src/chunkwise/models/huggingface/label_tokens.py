@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from chunkwise.attribution.game import Floats
+from chunkwise.arrays import Floats
 from chunkwise.errors import InputError, brief, listed
 from chunkwise.models.prompt import spellings
 

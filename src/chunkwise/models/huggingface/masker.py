@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from chunkwise.attribution.game import Indices, Masks
+from chunkwise.arrays import Indices, Masks
 from chunkwise.errors import InputError
 from chunkwise.models.huggingface.readout import Readout
 from chunkwise.models.huggingface.template import Template
 from chunkwise.models.huggingface.token_drafts import token_drafts
 from chunkwise.models.huggingface.tokenization import Tokenizer, Tokens
 from chunkwise.models.masker import MOST_INPUTS_AT_ONCE, Draft, Masked, Masker, Path, whole_tokens
-from chunkwise.models.outputs import Outputs, Tally
+from chunkwise.models.outputs import CountCalls, Outputs
 from chunkwise.text.document import Document, ModelInput
 from chunkwise.text.spans import Span, owners
 
@@ -35,7 +35,7 @@ class Stages:
     may_round: bool = True  # its drafts, to a lower precision than the network's
     products: Callable[[], AbstractContextManager[object]] = nullcontext  # that scores are made in
 
-    def predict(self, inputs: Sequence[ModelInput], tally: Tally) -> Outputs:
+    def predict(self, inputs: Sequence[ModelInput], tally: CountCalls) -> Outputs:
         logits = []
         for item in inputs:
             sequences = list(map(self.tokenizer.plain, self.template.fill(item)))
@@ -43,7 +43,7 @@ class Stages:
             tally(1)
         return self.readout.outputs(np.array(logits))
 
-    def score(self, inputs: list[list[Tokens]], tally: Tally) -> Outputs:
+    def score(self, inputs: list[list[Tokens]], tally: CountCalls) -> Outputs:
         # An input is one call however many sequences it has, so only the last one counts it.
         *others, last = zip(*inputs, strict=True)
         with self.products():
@@ -59,7 +59,7 @@ class TokenMasker(Masker):
         self,
         document: Document,
         stages: Stages,
-        check_call: Callable[[ModelInput, Tally], Outputs],
+        check_call: Callable[[ModelInput, CountCalls], Outputs],
         drafter: Callable[[], "Drafter | None"] = lambda: None,
     ) -> None:
         self._stages, self._check_call, self._drafter = stages, check_call, drafter
@@ -97,11 +97,11 @@ class TokenMasker(Masker):
         readout = self._stages.readout
         return token_drafts(drafter, readout, owned, hidden, len(spans), removal != "delete")
 
-    def plain(self, tally: Tally) -> Outputs:
+    def plain(self, tally: CountCalls) -> Outputs:
         return self._check_call(self.document.input(), tally)
 
     def path(
-        self, spans: Sequence[Span], removal: str, scale: str, label: int, tally: Tally
+        self, spans: Sequence[Span], removal: str, scale: str, label: int, tally: CountCalls
     ) -> Path:
         from chunkwise.models.huggingface.gradients import embedding_path
 

@@ -11,8 +11,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 
-from chunkwise import lanes
-from chunkwise.attribution.game import Floats
+from chunkwise import scheduler as lanes
+from chunkwise.arrays import Floats
 from chunkwise.errors import ModelError, describe
 from chunkwise.models.huggingface import device as devices
 from chunkwise.models.huggingface.anatomy import encoder_of, is_autocast, is_quantized
@@ -22,7 +22,7 @@ from chunkwise.models.huggingface.last_layer import LastLayer, answering
 from chunkwise.models.huggingface.pooled import PooledClassifier
 from chunkwise.models.huggingface.tiles import Tiles
 from chunkwise.models.huggingface.tokenization import Ids, Tokens
-from chunkwise.models.outputs import Tally
+from chunkwise.models.outputs import CountCalls
 
 T = TypeVar("T")
 
@@ -119,7 +119,7 @@ class Network:
             for part, training in modes:
                 part.training = training
 
-    def logits(self, sequences: Sequence[Tokens], tally: Tally) -> Floats:
+    def logits(self, sequences: Sequence[Tokens], tally: CountCalls) -> Floats:
         if lanes.is_among_its_own():
             return lanes.together(self._serve, (sequences, tally))
         if self.policy.tile and self.ignores_padding and lanes.is_linear() and self._most_rows > 1:

@@ -9,7 +9,7 @@ import numpy as np
 import onnxruntime
 from transformers import AutoConfig
 
-from chunkwise.attribution.game import Floats
+from chunkwise.arrays import Floats
 from chunkwise.errors import ModelError, describe, listed
 from chunkwise.models.base import ModelInfo, TextModel
 from chunkwise.models.huggingface.heads import OPTIONS, details_of, head_of, window_within
@@ -24,7 +24,7 @@ from chunkwise.models.huggingface.template import Filled
 from chunkwise.models.huggingface.tokenization import Tokenizer, Tokens
 from chunkwise.models.masker import Masker
 from chunkwise.models.options import ModelOptions
-from chunkwise.models.outputs import Outputs, Tally
+from chunkwise.models.outputs import CountCalls, Outputs
 from chunkwise.text.document import Document, ModelInput
 
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids", "position_ids")
@@ -70,7 +70,7 @@ class _OnnxModel(TextModel):
         offered = (*stages.tokenizer.fillers, "delete")
         self.removals = tuple(rule for rule in ("unk", "delete", "mask") if rule in offered)
 
-    def predict(self, inputs: Sequence[ModelInput], tally: Tally) -> Outputs:
+    def predict(self, inputs: Sequence[ModelInput], tally: CountCalls) -> Outputs:
         return self._stages.predict(inputs, tally)
 
     def read(self, document: Document) -> Masker:
@@ -109,7 +109,7 @@ class _Graph:
                 f"It is not clear that the ONNX output {self._output!r} holds logits; {_WRAP_IT}."
             )
 
-    def logits(self, sequences: Sequence[Tokens], tally: Tally) -> Floats:
+    def logits(self, sequences: Sequence[Tokens], tally: CountCalls) -> Floats:
         rows = []
         for tokens in sequences:
             tally(0)

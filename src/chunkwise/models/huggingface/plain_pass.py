@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from chunkwise.attribution.game import Floats
+from chunkwise.arrays import Floats
 from chunkwise.errors import ModelError, describe
 from chunkwise.models.huggingface.anatomy import unwrapped
 from chunkwise.models.huggingface.label_tokens import LabelTokens, TokenIds

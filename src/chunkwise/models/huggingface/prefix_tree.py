@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from transformers import DynamicCache
 
-from chunkwise.attribution.game import Floats, Masks
+from chunkwise.arrays import Floats, Masks
 from chunkwise.models.huggingface.label_tokens import LabelTokens, TokenIds
 from chunkwise.models.huggingface.plain_pass import PlainPass, Tables
 

@@ -22,7 +22,7 @@ from chunkwise.models.huggingface.pretrained import window_of
 from chunkwise.models.huggingface.shared_pass import SharedPass
 from chunkwise.models.masker import MOST_INPUTS_AT_ONCE, Masked, Masker, whole_tokens
 from chunkwise.models.options import ModelOptions
-from chunkwise.models.outputs import Aside, Outputs, Tally
+from chunkwise.models.outputs import AnswerMetadata, CountCalls, Outputs
 from chunkwise.models.prompt import AMPLE_MASS, LEAST_MASS, LITTLE_MASS, Prompt
 from chunkwise.text.document import Document, ModelInput
 from chunkwise.text.spans import Span
@@ -96,7 +96,7 @@ class PromptedModel(TextModel):
     def held(self) -> AbstractContextManager[object]:
         return self._network.held()
 
-    def predict(self, inputs: Sequence[ModelInput], tally: Tally) -> Outputs:
+    def predict(self, inputs: Sequence[ModelInput], tally: CountCalls) -> Outputs:
         """Refuse where the model would say something else about a whole text."""
         outputs = self.score(inputs, tally)
         for item, mass in zip(inputs, np.exp(outputs.values).sum(axis=1), strict=True):
@@ -106,7 +106,7 @@ class PromptedModel(TextModel):
                 raise self._prompt.unanswered(mass, instead)
         return outputs
 
-    def score(self, inputs: Sequence[ModelInput], tally: Tally) -> Outputs:
+    def score(self, inputs: Sequence[ModelInput], tally: CountCalls) -> Outputs:
         """Read the labels' probabilities, however small: a scrap of a text may puzzle a model."""
         prompts = list(map(self.chat.tokens, inputs))
         values = np.empty((len(inputs), len(self._prompt.labels)))
@@ -118,7 +118,7 @@ class PromptedModel(TextModel):
             if (left := left - len(found)) > 0:
                 tally(0)
         asides = (
-            Aside(tokens=len(prompt), remarks=(LITTLE_MASS,) if mass < AMPLE_MASS else ())
+            AnswerMetadata(tokens=len(prompt), remarks=(LITTLE_MASS,) if mass < AMPLE_MASS else ())
             for prompt, mass in zip(prompts, np.exp(values).sum(axis=1), strict=True)
         )
         return Outputs(self._prompt.labels, "logits", values, asides=tuple(asides))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chunkwise.attribution.game import Floats
+from chunkwise.arrays import Floats
 from chunkwise.errors import ModelError
 from chunkwise.models.outputs import Kind, Outputs
 

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from chunkwise.attribution.game import Floats
+from chunkwise.arrays import Floats
 from chunkwise.errors import ModelError
 from chunkwise.models.huggingface.anatomy import encoder_of, unwrapped
 from chunkwise.models.huggingface.last_layer import answering
 from chunkwise.models.huggingface.network import Network
 from chunkwise.models.huggingface.tokenization import Tokens
 from chunkwise.models.huggingface.transformer import TransformerModel
-from chunkwise.models.outputs import Tally
+from chunkwise.models.outputs import CountCalls
 
 
 def untrained_copy(model: TransformerModel, seed: int) -> TransformerModel:
@@ -49,7 +49,7 @@ class SharedEncoder(Network):
     def forget(self) -> None:
         self._known.clear()
 
-    def logits_of(self, member: int, sequences: Sequence[Tokens], tally: Tally) -> Floats:
+    def logits_of(self, member: int, sequences: Sequence[Tokens], tally: CountCalls) -> Floats:
         keys = [blake2b(tokens.as_bytes(), digest_size=16).digest() for tokens in sequences]
         new = {key: it for key, it in zip(keys, sequences, strict=True) if key not in self._known}
         if new:
@@ -80,7 +80,7 @@ class _Member(Network):
         vars(self).update(vars(own))
         self._shared, self._place = shared, place
 
-    def logits(self, sequences: Sequence[Tokens], tally: Tally) -> Floats:
+    def logits(self, sequences: Sequence[Tokens], tally: CountCalls) -> Floats:
         return self._shared.logits_of(self._place, sequences, tally)
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from chunkwise.attribution.game import Floats
+from chunkwise.arrays import Floats
 from chunkwise.models.huggingface.label_tokens import LabelTokens, TokenIds
 from chunkwise.models.huggingface.plain_pass import PlainPass, Tables
 from chunkwise.models.huggingface.prefix_tree import PrefixTree

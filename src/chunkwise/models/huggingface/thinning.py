@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chunkwise.attribution.game import Indices, Masks
+from chunkwise.arrays import Indices, Masks
 from chunkwise.models.huggingface.tokenization import Tokens
 
 _AT_EACH_END = 2  # these border on words, which read their neighbours most closely

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from chunkwise.attribution.game import Floats
+from chunkwise.arrays import Floats
 from chunkwise.errors import ModelError
-from chunkwise.lanes import together
 from chunkwise.models.huggingface.anatomy import positions_of
 from chunkwise.models.huggingface.batches import Launcher
 from chunkwise.models.huggingface.tokenization import Tokens
+from chunkwise.scheduler import together
 
 _STEP, _WIDEST = 32, 128  # tokens; a longer document fills passes by itself
 

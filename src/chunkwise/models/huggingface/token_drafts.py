@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from chunkwise.attribution.game import Floats, Indices, Masks
+from chunkwise.arrays import Floats, Indices, Masks
 from chunkwise.models.huggingface.readout import Readout
 from chunkwise.models.huggingface.thinning import Thinned, thinned, tokens_left
 from chunkwise.models.huggingface.tokenization import Tokens
 from chunkwise.models.masker import Draft, Masked
-from chunkwise.models.outputs import Outputs, Tally
+from chunkwise.models.outputs import CountCalls, Outputs
 
 if TYPE_CHECKING:  # ONNX models need no torch
     from chunkwise.models.huggingface.drafter import Drafter
@@ -40,7 +40,7 @@ def token_drafts(
         each = [count(stays(masks, owner)) + _FIXED_COST for _, owner in owned]
         return np.asarray(np.sum(each, axis=0), np.float64)
 
-    def score(inputs: list[list[Thinned]], tally: Tally) -> Outputs:
+    def score(inputs: list[list[Thinned]], tally: CountCalls) -> Outputs:
         *others, last = zip(*inputs, strict=True)
         logits = [drafter.logits(sequences, lambda _: tally(0)) for sequences in others]
         return readout.outputs(np.stack([*logits, drafter.logits(last, tally)], axis=1))

@@ -18,7 +18,7 @@ from chunkwise.models.huggingface.network import as_floats
 from chunkwise.models.huggingface.products import products_for
 from chunkwise.models.huggingface.template import ZeroShot
 from chunkwise.models.masker import Masker
-from chunkwise.models.outputs import Outputs, Tally
+from chunkwise.models.outputs import CountCalls, Outputs
 from chunkwise.text.document import Document, ModelInput
 from chunkwise.text.spans import encodable
 
@@ -55,7 +55,7 @@ class TransformerModel(TextModel):
     def held(self) -> AbstractContextManager[object]:
         return self.network.held()
 
-    def predict(self, inputs: Sequence[ModelInput], tally: Tally) -> Outputs:
+    def predict(self, inputs: Sequence[ModelInput], tally: CountCalls) -> Outputs:
         return self.stages.predict(inputs, tally)
 
     def seconds(self, document: Document) -> float | None:
@@ -70,7 +70,7 @@ class TransformerModel(TextModel):
     def fits(self, document: Document) -> bool:
         return all(map(self.tokenizer.fits, self.stages.template.fill(document.input())))
 
-    def check_call(self, item: ModelInput, tally: Tally) -> Outputs:
+    def check_call(self, item: ModelInput, tally: CountCalls) -> Outputs:
         """Make a call that shares no code with the game, to check it against."""
         logits = []
         for filled in self.stages.template.fill(item):
@@ -96,7 +96,7 @@ class PipelineModel(TransformerModel):
         self.cautions = model.cautions
         self._pipeline, self._keywords, self._limit = pipeline, keywords, limit
 
-    def check_call(self, item: ModelInput, tally: Tally) -> Outputs:
+    def check_call(self, item: ModelInput, tally: CountCalls) -> Outputs:
         keywords, template = self._keywords, self.stages.template
         if self._limit and not all(map(self.tokenizer.fits, filled := template.fill(item))):
             if isinstance(template, ZeroShot):  # this pipeline cannot be told where to cut

@@ -13,7 +13,7 @@ from chunkwise.models.huggingface.source import Source, loading
 from chunkwise.models.huggingface.template import Template
 from chunkwise.models.huggingface.tokenization import Tokenizer
 from chunkwise.models.masker import Masker, Predict, whole_tokens
-from chunkwise.models.outputs import Outputs, Tally
+from chunkwise.models.outputs import CountCalls, Outputs
 from chunkwise.text.document import Document
 from chunkwise.text.spans import Span
 
@@ -61,7 +61,7 @@ class _WindowMasker(Masker):
     def tokens(self, spans: Sequence[Span]) -> list[Span]:
         return whole_tokens(self.seen.text, self._placed, spans)
 
-    def plain(self, tally: Tally) -> Outputs:
+    def plain(self, tally: CountCalls) -> Outputs:
         return self._predict([self.document.input()], tally)
 
 

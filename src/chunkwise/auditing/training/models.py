@@ -1,0 +1,150 @@
+"""From labelled documents and a pretrained encoder to a folder of three classifiers."""
+
+import json
+from dataclasses import asdict, replace
+from hashlib import blake2b
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+
+from chunkwise.auditing.training.checkpoints import check_free, checkpoints_in
+from chunkwise.auditing.training.examples import Examples
+from chunkwise.auditing.training.fitting import Fit, Fitter
+from chunkwise.auditing.training.frozen import Frozen
+from chunkwise.auditing.training.recipe import FOLDERS, RECORD_FILE, TEST_FILE, Recipe, Training
+from chunkwise.errors import InputError, ModelError, counted, describe
+from chunkwise.models.huggingface.hub import fetch
+from chunkwise.models.huggingface.network import Network, choose_device
+from chunkwise.models.huggingface.pooled import PooledClassifier, new_head
+from chunkwise.models.huggingface.pretrained import window_of
+from chunkwise.models.huggingface.source import quietly
+from chunkwise.models.huggingface.template import Filled
+from chunkwise.models.huggingface.tokenization import Tokenizer, Tokens
+from chunkwise.models.options import ModelOptions
+from chunkwise.progress import mention, progress_bar
+
+
+def train_models(
+    corpus: str,
+    examples: Examples,
+    name: str,
+    options: ModelOptions,
+    recipe: Recipe,
+    out: Path,
+    shows_progress: bool,
+) -> Training:
+    check_free(out)
+    device = choose_device(options.device)
+    encoder, tokenizer, revision = fetch(name, options, encoder_only=True)
+    if getattr(encoder.config, "is_encoder_decoder", False):
+        raise ModelError(f"{name} is an encoder-decoder; give an encoder, such as BERT.")
+    encoder = encoder.to(device, torch.float32).eval().requires_grad_(False)
+    encoder.config.id2label = dict(enumerate(examples.labels))
+    encoder.config.label2id = {label: at for at, label in enumerate(examples.labels)}
+    encoder.config.problem_type = "single_label_classification"
+    window = window_of(encoder, tokenizer, options.window)
+    tokenizer.model_max_length = window or tokenizer.model_max_length  # saved with the models
+    cutter, notes = Tokenizer(tokenizer, window, None), list(examples.notes)
+    filled = [Filled((str(item.text),)) for item in examples.items]
+    texts = [cutter.plain(each) for each in filled]
+    pairs = zip(filled, texts, strict=True)
+    if cut := sum(len(t.ids) == window and not cutter.fits(each) for each, t in pairs):
+        notes.append(f"Read only as far as {window} tokens: {counted(cut, 'document')}.")
+
+    def head(number: int) -> torch.nn.Module:
+        seed = 3 * recipe.seed + number
+        return new_head(encoder.config.hidden_size, len(examples.labels), seed).to(device)
+
+    network = Network(PooledClassifier(encoder, head(0)), None, None)
+    frozen = Frozen(network, texts, recipe.tuned_layers)
+    plan = {"window": window, **asdict(recipe), "encoder": _digest_of_weights(encoder)}
+    plan["documents"] = _digest_of_examples(texts, examples)
+
+    def fit(number: int, rate: float, tuned: int) -> Fit:
+        job = f"Init#{number + 1}, rate {rate:g}, {counted(tuned, 'layer')} tuned"
+        with progress_bar(job, shows_progress) as progress:
+            checkpoint = f"fit-{number + 1}-{rate!r}-{tuned}"
+            found = fitter.fit(checkpoint, head(number), rate, tuned, progress)
+        best = found.candidate
+        accuracy = best.validation_accuracy
+        mention(f"{job}: validation accuracy {accuracy:.3f}, epoch {best.best_epoch}.")
+        return found
+
+    try:
+        with checkpoints_in(out, plan) as kept:
+            fitter, scratch = Fitter(frozen, examples, recipe, kept), kept.folder
+            size = f"{counted(len(texts), 'document')}, {frozen.lengths.sum():,} tokens"
+            mention(f"Resuming from {scratch}." if kept.has_work() else f"Encoding {size}, once.")
+            with progress_bar("Encoding", shows_progress) as progress:
+                notes += frozen.encode(kept, progress)
+            candidates, first = [], None
+            for tuned, rate in product(recipe.tuned_layers, recipe.learning_rates):
+                candidates.append((found := fit(0, rate, tuned)).candidate)
+                if found.candidate is max(candidates, key=lambda it: it.validation_accuracy):
+                    first = found
+            assert first is not None
+            twin = fit(1, first.candidate.learning_rate, first.candidate.tuned_layers)
+            fits = zip(FOLDERS.values(), [first, twin, replace(first, head=head(2))], strict=True)
+            predicted = {}
+            for folder, found in fits:
+                predicted[folder] = fitter.test_predictions(found)
+                with fitter.in_place(found), quietly():
+                    PooledClassifier(encoder, found.head).save(scratch / folder)
+                    tokenizer.save_pretrained(scratch / folder)
+            truth, (own, *others) = examples.targets[examples.test], predicted
+            if (predicted[own] == truth).sum() <= np.bincount(truth).max():
+                notes.append(
+                    "The model does no better on the test documents than always giving their most "
+                    "common label. Give it more documents, or tune more layers, before an audit."
+                )
+            splits = ("train", "validation", "test")
+            record = Training(
+                corpus=corpus,
+                encoder=name,
+                revision=revision,
+                window=window,
+                labels=examples.labels,
+                documents={split: len(getattr(examples, split)) for split in splits},
+                candidates=candidates,
+                chosen=first.candidate,
+                accuracy={it: float(np.mean(predicted[it] == truth)) for it in predicted},
+                agreement={it: float(np.mean(predicted[it] == predicted[own])) for it in others},
+                notes=notes,
+                recipe=recipe,
+            )
+            lines = "".join(_line(examples, row) for row in examples.test)
+            kept.write_file(TEST_FILE, lines.encode())
+            (scratch / RECORD_FILE).write_text(record.to_json())
+            kept.deliver()
+    except (OSError, SafetensorError) as error:
+        raise InputError(
+            f"Could not write in {out} ({describe(error)}); make room, or choose another folder."
+        ) from error
+    except torch.OutOfMemoryError as error:
+        raise ModelError("The device ran out of memory; lower --batch-size.") from error
+    return record
+
+
+def _digest_of_weights(encoder: Any) -> str:
+    """An encoder in a folder has no revision, and the folder may move."""
+    digest = blake2b(digest_size=8)
+    for weight in encoder.parameters():
+        digest.update(weight.cpu().contiguous().numpy())
+    return digest.hexdigest()
+
+
+def _digest_of_examples(texts: list[Tokens], examples: Examples) -> str:
+    digest = blake2b(digest_size=8)
+    for part in (examples.targets, examples.train, examples.validation, *(it.ids for it in texts)):
+        digest.update(np.asarray([len(part), *part], "<i8").data)
+    return digest.hexdigest()
+
+
+def _line(examples: Examples, row: int) -> str:
+    item, label = examples.items[row], examples.labels[examples.targets[row]]
+    marked = {} if item.rationales is None else {"rationales": item.rationales}
+    return json.dumps({"id": item.id, "text": item.text, "label": label, **marked}) + "\n"

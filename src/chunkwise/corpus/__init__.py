@@ -1,1 +1,0 @@
-"""Reading a corpus of texts, explaining it as a job, and what the run has found."""

@@ -1,0 +1,1 @@
+"""The explainers for texts and for rows, which everything above them uses."""

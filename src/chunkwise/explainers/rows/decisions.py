@@ -1,0 +1,125 @@
+"""A lender's rule: which outcome is adverse, and the cut-off at which a row is declined."""
+
+from dataclasses import dataclass
+from math import floor, isfinite, log10
+from numbers import Real
+
+import numpy as np
+
+from chunkwise.arrays import Floats, Masks
+from chunkwise.errors import InputError, brief, listed
+from chunkwise.models.outputs import Outputs, matching_label
+
+DIRECTIONS = ("low", "high")
+
+
+def check_rule(cutoff: object, adverse: object) -> None:
+    """Refuse what is wrong whatever the model is."""
+    if cutoff is None:
+        return
+    if isinstance(cutoff, bool) or not isinstance(cutoff, Real) or not isfinite(cutoff):
+        raise InputError(f"cutoff must be a number, such as 0.2 or 600, not {brief(cutoff)}.")
+    if adverse is None:
+        raise InputError(
+            "cutoff needs adverse, to say which side is declined: the bad outcome's label, or "
+            '"low" or "high" for a score.'
+        )
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A row's level is one label's probability, or its score where the model has no probabilities.
+
+    It is declined at or above the cut-off, or below it where low is adverse. So a scorecard's
+    pass mark passes.
+    """
+
+    adverse: str  # the label as the model spells it, or "low" or "high"
+    cutoff: float | None
+    label: str  # whose level is judged, and whose values are the reasons
+    index: int  # of that label
+    sign: int  # of a value that is adverse
+    is_probability: bool
+
+    @classmethod
+    def of(cls, cutoff: float | None, adverse: object, outputs: Outputs) -> "Rule":
+        """``outputs`` is any answer of the model's. A label called low or high is that label."""
+        check_rule(cutoff, adverse)
+        labels, is_probability = outputs.labels, outputs.kind != "scores"
+        has_one_number = len(labels) == 1 or outputs.was_one_number
+        if (label := matching_label(name := str(adverse), labels)) is not None:
+            name, sign = label, 1
+        elif name in DIRECTIONS and has_one_number:
+            label, sign = labels[-1], -1 if name == "low" else 1
+        else:
+            is_score = len(labels) == 1 and not is_probability
+            wanted = '"low" or "high"' if is_score else f"one of its labels, {listed(labels)}"
+            raise InputError(f"For this model adverse must be {wanted}, not {brief(adverse)}.")
+        if cutoff is not None and outputs.kind == "one-hot probabilities":
+            raise InputError(
+                "This model gives only labels, so it has no cut-off; leave cutoff out."
+            )
+        if cutoff is not None and is_probability and not 0 < cutoff < 1:
+            raise InputError(
+                f"cutoff is a probability of {brief(label)}, so it must be between 0 and 1, not "
+                f"{cutoff:g}; for 20%, give 0.2."
+            )
+        cutoff = None if cutoff is None else float(cutoff)
+        return cls(name, cutoff, label, labels.index(label), sign, is_probability)
+
+    def levels(self, outputs: Outputs) -> Floats:
+        """Return what the cut-off is compared with, for each row."""
+        return outputs.on("probability" if self.is_probability else "score")[:, self.index]
+
+    def is_past(self, levels: Floats) -> Masks:
+        """Say which levels are on the adverse side of the cut-off."""
+        assert self.cutoff is not None
+        return levels >= self.cutoff if self.sign > 0 else levels < self.cutoff
+
+    def declined(self, outputs: Outputs, decided: list[int] | None = None) -> Masks | None:
+        """Say which rows are declined, or give None for a score that has no cut-off.
+
+        With no cut-off a classifier decides: by ``decided``, its own labels, if it has a rule.
+        """
+        if self.cutoff is not None:
+            return self.is_past(self.levels(outputs))
+        if self.adverse != self.label or not (outputs.exclusive or self.is_probability):
+            return None
+        if not outputs.exclusive:
+            return self.levels(outputs) >= 0.5
+        labels = outputs.values.argmax(axis=1) if decided is None else np.array(decided)
+        return np.asarray(labels == self.index)
+
+    def words(self, level: float, declined: bool) -> str:
+        """Return a line such as "Declined: 36% against a cut-off of 20%"."""
+        return f"{outcome_word(declined)}: {against(level, self.cutoff, self.is_probability)}"
+
+
+def outcome_word(declined: bool) -> str:
+    return "Declined" if declined else "Approved"
+
+
+def against(level: float, cutoff: float | None, is_probability: bool) -> str:
+    shown = written(level, cutoff, is_probability)
+    if cutoff is None:
+        return shown
+    return f"{shown} against a cut-off of {written_cutoff(cutoff, is_probability)}"
+
+
+def written_cutoff(cutoff: float, is_probability: bool) -> str:
+    return f"{100 * cutoff:.12g}%" if is_probability else f"{cutoff:,.12g}".replace("-", "−")
+
+
+def written(level: float, cutoff: float | None, is_probability: bool) -> str:
+    """Round a level to two figures or a whole number, but never onto or across the cut-off."""
+    unit, edges = (100, [0.0, 1.0]) if is_probability else (1, [])
+    edges += [] if cutoff is None else [cutoff]
+    if is_probability and not 1e-4 <= level <= 1 - 1e-4 and 1e-4 < (cutoff or 0.5) < 1 - 1e-4:
+        return f"{level:.0%}" if level in edges else "under 0.01%" if level < 0.5 else "over 99.99%"
+    fewest = max(1 - floor(log10(abs(unit * level) or 10)), 0)
+    for decimals in range(fewest, fewest + 15):
+        rounded = round(unit * level, decimals)
+        sides = ((rounded - float(f"{unit * edge:.12g}"), level - edge) for edge in edges)
+        if all(np.sign(seen) == np.sign(true) for seen, true in sides):
+            break
+    return f"{rounded:,.{decimals}f}".replace("-", "−") + "%" * is_probability

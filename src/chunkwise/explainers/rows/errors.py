@@ -1,0 +1,119 @@
+"""What a row's values may be off by, besides the estimator's own error.
+
+One cause is a background that is only a sample. The other is a model that rounds its answers
+coarsely, as one in single precision does when its scores are large and close together.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from chunkwise.arrays import Floats
+from chunkwise.explanation.bounds import ScoreBounds
+from chunkwise.explanation.parts import Z_95
+from chunkwise.explanation.reasons import ROUNDING
+from chunkwise.models.outputs import PROBABILITY_FLOOR, Outputs
+from chunkwise.models.tabular.decomposition import NEGLIGIBLE
+
+PARTS_OF_SAMPLE = 20
+_STUDENT = (2.093 / 1.96) ** 2  # since the sample's variance is itself estimated from 20 parts
+_CHANCE_SKEW = 1.0  # that 20 parts from a normal distribution seldom pass
+MOST_CLIPPING = 0.1  # in log-odds, of a coalition's score; past this the floor could sway a ranking
+_NEAR_FLOOR = 1e-5  # a quick test that spares most batches the exact one
+_ENDLESS = 1e9  # stands for infinity, which a game's cache cannot hold
+ROUNDED = (
+    "The model's scores are rounded coarsely for how little they differ, as in single precision. "
+    "The intervals allow for that."
+)
+
+
+def sampling_variance(by_part: Floats, used: int, available: int, reach: Floats) -> Floats:
+    """Return what sampling the background adds to values, from each part's: (parts, ...).
+
+    Parts that all agree do not show that the rows left out agree too, since a rare kind of row may
+    be in none of them. So the error is at least what one more row would make if it added as much
+    again as the value. For a value of 0 that row is taken to add ``reach``, the furthest that any
+    mixed row's score lay from the explained row's; or 1, if no score differed at all.
+    """
+    of_parts = _STUDENT * by_part.var(axis=0, ddof=1) / len(by_part) * _for_skew(by_part) ** 2
+    size, reach = abs(by_part).max(axis=0), np.where(reach > 0, reach, 1.0)
+    of_one_row = (np.where(size > ROUNDING * reach, size, reach) / used) ** 2
+    variance: Floats = np.maximum(of_parts, of_one_row) * (1 - used / available)
+    return variance
+
+
+def _for_skew(by_part: Floats) -> Floats:
+    """Return the factor by which an interval grows when a few rare rows make most of a value.
+
+    A sample with too few of them understates both the value and its spread. The factor is the
+    first-order term of the score interval for a count, and the parts' skewness shows the count.
+    """
+    centred = by_part - by_part.mean(axis=0)
+    spread = centred.std(axis=0)
+    skewness = ((centred / np.where(spread > 0, spread, 1)) ** 3).mean(axis=0)
+    factor: Floats = 1 + Z_95 * np.maximum(abs(skewness) - _CHANCE_SKEW, 0) / len(by_part) ** 0.5
+    return factor
+
+
+def clipping(outputs: Outputs) -> Floats:
+    """Return how far the probability floor moves each answer's log-odds; vast for 0 or 1."""
+    found = np.zeros(len(outputs.values))
+    is_near = outputs.values.min() < _NEAR_FLOOR or outputs.values.max() > 1 - _NEAR_FLOOR
+    if is_near and (is_clipped := outputs.at_floor).any():
+        values = outputs.values[is_clipped]
+        with np.errstate(divide="ignore"):
+            found[is_clipped] = np.log(
+                PROBABILITY_FLOOR / np.minimum(values, 1 - values).min(axis=1)
+            )
+    return np.clip(found, 0, _ENDLESS)
+
+
+def rounding_steps(outputs: Outputs, scale: str) -> Floats:
+    """Return how far rounding may move the difference of two answers like these: (rows, labels)."""
+    steps = _spacing(outputs, scale)
+    if scale != "log-odds":
+        return steps
+    moved = clipping(outputs)[:, None]  # whose size is unknown for 0 and 1; a note says so
+    return steps + np.where(moved < _ENDLESS, moved, 0)
+
+
+def _spacing(outputs: Outputs, scale: str) -> Floats:
+    """Return the distance between neighbouring answers, on a scale. In double precision it is 0."""
+    values, epsilon = outputs.values, np.array(outputs.epsilon)
+    if not outputs.epsilon:
+        # An answer that was converted to double precision still ends just where a single does.
+        with np.errstate(over="ignore"):
+            singles = values.astype(np.float32)
+        is_single = (singles == values) & (singles.view(np.uint32) % 2 == 1)
+        epsilon = is_single.any(axis=1, keepdims=True) * float(np.finfo(np.float32).eps)
+    if not epsilon.any():
+        return np.zeros_like(values)
+    steps: Floats = np.ldexp(epsilon / 2, np.frexp(values)[1]) * (values != 0)
+    if scale == "log-odds" and outputs.kind.endswith("probabilities"):
+        # A small probability that was worked out as 1 − p is only as fine as p is.
+        is_rest = values % (np.maximum(epsilon, PROBABILITY_FLOOR) / 2) == 0
+        shares = np.where(is_rest, epsilon / 2, steps) / np.where(values > 0, values, np.inf)
+        return np.broadcast_to(shares.max(axis=1, keepdims=True), values.shape)
+    return steps
+
+
+def counted_rounding(steps: Floats, reach: Floats) -> Floats:
+    """Keep the rounding that matters beside the scores' differences, and make the rest 0."""
+    return np.where((steps > NEGLIGIBLE * reach) & (reach > 0), steps, 0.0)
+
+
+@dataclass(frozen=True)
+class Rounding(ScoreBounds):
+    """Rounding may move each of a game's values by up to ``most``, which is for each output."""
+
+    most: Floats
+    players: int
+
+    def __bool__(self) -> bool:
+        return bool(self.most.any())
+
+    def of_values(self) -> Floats:
+        return np.tile(self.most, (self.players, 1))
+
+    def of_any(self) -> Floats:
+        return self.most

@@ -1,0 +1,133 @@
+"""What a model says of a whole text, as its owner would ask and read it: before and after a cut."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from chunkwise.arrays import Floats
+from chunkwise.errors import ModelError, brief
+from chunkwise.explainers.text.layout import Layout, in_windows
+from chunkwise.explanation.instance import OWN_RULE, Prediction
+from chunkwise.explanation.settings import Settings
+from chunkwise.models.base import TextModel
+from chunkwise.models.outputs import Outputs, labels_that_apply, probabilities_of
+from chunkwise.notes import Note
+from chunkwise.text.document import Document
+from chunkwise.text.spans import Span, is_blank
+
+CUT_BRINGS_MORE = Note(
+    "cut-brings-more",
+    "Cutting sentences lets the model read more of the text, as it did in the check.",
+)
+
+
+class Predictor:
+    def __init__(self, model: TextModel, layout: Layout, settings: Settings) -> None:
+        self._model, self._layout, self._settings = model, layout, settings
+        self._scores = layout.games[0].scores
+        # A model with no window has an answer of its own, whatever the mean over windows is.
+        self.reads_it_all = len(layout.games) > 1 and not model.has_known_window
+        self.own_scores: Floats | None = None  # for the whole text, if it reads it all
+        self.has_cut = False
+        self._now: Prediction | None = None
+        self.remarks: list[str] = []
+        self.cautions: list[str] = []
+
+    def decision(self, scores: Floats) -> int:
+        """Return the model's label for the text, where ``scores`` are those being explained."""
+        highest, games = int(scores.argmax()), self._layout.games
+        self._read = [game.masker.seen for game in games]
+        self._wholes = [game.whole() for game in games]
+        if self.reads_it_all:
+            self.reads_it_all = False
+            with suppress(ModelError):  # a server may refuse so long a text after all
+                self._wholes = [self._whole_of(self._layout.document)]
+                self._read, self.reads_it_all = [self._layout.document], True
+        decided = self._label(self._read, own := self._mean(self._wholes), highest)
+        self.own_scores = own if self.reads_it_all else None
+        if decided != own.argmax() and own[decided] < own.max():
+            self.remarks.append(OWN_RULE)
+        if self.reads_it_all and own[highest] < own.max():
+            labels = self._wholes[0].labels
+            self.cautions.append(
+                f"Given the whole text the model says {brief(labels[decided])}, but the mean over "
+                f"windows, which the values explain, favours {brief(labels[highest])}. To explain "
+                "the model's own answer, leave the windows out."
+            )
+        return decided
+
+    def now(self, predicted: int, exclusive: bool) -> Prediction:
+        if self._now is None:  # it may take a call of the model's own rule
+            self._now = self._answer(self._read, self._wholes, predicted, exclusive)
+        return self._now
+
+    def answer(
+        self, cut: Sequence[Span], predicted: int, exclusive: bool, calls: int
+    ) -> Prediction | None:
+        """Ask about the text without some spans, unless that might take more than ``calls``."""
+        found = self.of(self._layout.document.without(cut), predicted, exclusive, calls)
+        self.has_cut |= found is not None
+        return found
+
+    def alone(
+        self, cut: Sequence[Span], predicted: int, exclusive: bool, calls: int
+    ) -> Prediction | None:
+        """Ask the same, with any unread text cut too. An answer that is known needs no call."""
+        left = self._layout.document.without(_merged([*cut, *self._layout.unread]))
+        is_known = not calls and self._scores.has(self._model.read(left).cut([[]]))
+        return self.of(left, predicted, exclusive, calls + is_known)
+
+    def of(self, left: Document, predicted: int, exclusive: bool, calls: int) -> Prediction | None:
+        is_one = self.reads_it_all or is_blank(left.text)
+        windows = [left] if is_one else in_windows(self._model, left, self._settings)
+        maskers = list(map(self._model.read, windows))
+        # Windows that the cut has not moved are scored already.
+        known = {game.masker.document.input(): game.whole for game in self._layout.games}
+        if sum(each.input() not in known for each in windows) > calls:
+            return None
+        wholes = [
+            known[item]() if (item := it.document.input()) in known else self._whole_of(it.document)
+            for it in maskers
+        ]
+        if any(aside.refusal for whole in wholes for aside in whole.asides):
+            return None  # the model gave none of the labels
+        return self._answer([each.seen for each in maskers], wholes, predicted, exclusive)
+
+    def _whole_of(self, document: Document) -> Outputs:
+        return self._scores.of(self._model.read(document).cut([[]]))
+
+    def _mean(self, wholes: list[Outputs]) -> Floats:
+        scale = wholes[0].resolve_scale(self._settings.scale)
+        return np.asarray(np.mean([whole.on(scale)[0] for whole in wholes], axis=0))
+
+    def _label(self, read: list[Document], scores: Floats, if_tied: int) -> int:
+        if len(read) == 1 and (decided := self._model.decide([read[0].input()])):
+            return decided[0]
+        return int(scores.argmax()) if scores.max() > scores[if_tied] else if_tied
+
+    def _answer(
+        self, read: list[Document], wholes: list[Outputs], predicted: int, exclusive: bool
+    ) -> Prediction:
+        scale, scores = wholes[0].resolve_scale(self._settings.scale), self._mean(wholes)
+        probabilities = probabilities_of(scores, scale, exclusive)
+        if exclusive:
+            is_hard = wholes[0].kind == "one-hot probabilities"  # and so not sure to any degree
+            label = self._label(read, scores, predicted)
+            is_tied = int(np.isclose(scores, scores[label], rtol=1e-12, atol=1e-12).sum()) > 1
+            return Prediction(label, None if is_hard else probabilities, is_tied)
+        labels = wholes[0].labels
+        applies = labels[predicted] in (labels_that_apply(labels, scores, scale) or ())
+        applies = applies and not wholes[0].are_targets
+        is_even = probabilities is not None and bool(probabilities[predicted] == 0.5)
+        return Prediction(predicted if applies else None, probabilities, is_even)
+
+
+def _merged(spans: Sequence[Span]) -> list[Span]:
+    merged: list[Span] = []
+    for span in sorted(spans):
+        if merged and span.start <= merged[-1].end:
+            merged[-1] = Span(merged[-1].start, max(merged[-1].end, span.end))
+        else:
+            merged.append(span)
+    return merged

@@ -1,0 +1,1 @@
+"""Models of table rows: how each library is called, and read as trees or linear terms."""

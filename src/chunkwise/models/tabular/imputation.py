@@ -1,0 +1,111 @@
+"""A model and a table together, and predictions on rows mixed from that table's own cells."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from chunkwise.arrays import Indices
+from chunkwise.errors import InputError, brief, listed
+from chunkwise.files.groups import GivenGroups, Groups, covering, groups_among, restricted
+from chunkwise.models.outputs import Outputs, check_same_labels
+from chunkwise.models.tabular.model import TableModel
+
+_MOST_SPARSE_CELLS = 200_000_000
+# For the mixed rows with these numbers, the table's row that each column's cell comes from.
+Sources = Callable[[Indices], Mapping[Hashable, Indices]]
+
+
+@dataclass(frozen=True)
+class BoundModel:
+    model: TableModel
+    table: pd.DataFrame  # the columns that the model reads, in its order
+    chunks: Groups  # every one of those columns, once
+    notes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, model: object, table: object, groups: GivenGroups, name: str) -> "BoundModel":
+        frame = as_frame(table, name)
+        stated = groups_among(groups, frame.columns)
+        form = "arrays" if isinstance(table, np.ndarray) else "DataFrames"
+        bound = TableModel(model, frame.columns, "sparse matrices" if is_sparse(table) else form)
+        read = set(bound.columns)
+        unread = [column for column in frame.columns if column not in read]
+        notes = [*bound.notes, *bound.unseen(frame[bound.columns])]
+        if unread:
+            notes.append(f"Left out, since the model does not read them: {listed(unread)}.")
+        chunks = covering(restricted(stated, read), bound.columns)
+        return cls(bound, frame[bound.columns], chunks, tuple(notes))
+
+
+def is_sparse(table: object) -> bool:
+    return type(table).__module__.startswith("scipy.sparse")
+
+
+def in_pandas_or_numpy(table: Any, name: str) -> Any:
+    """Convert a polars or Arrow table, or a sparse matrix, and leave anything else as it is."""
+    if not is_sparse(table):
+        return table.to_pandas() if hasattr(table, "to_pandas") else table
+    if np.prod(table.shape) > _MOST_SPARSE_CELLS:
+        raise InputError(f"{name} has over {_MOST_SPARSE_CELLS:,} cells; give fewer of its rows.")
+    if table.count_nonzero() < table.nnz:
+        raise InputError(
+            f"{name} stores some zeros, which a model may tell from absent cells and chunkwise "
+            "cannot; use eliminate_zeros(), or give an array with NaN for what is absent."
+        )
+    return table.toarray()
+
+
+def as_frame(table: object, name: str) -> pd.DataFrame:
+    table = in_pandas_or_numpy(table, name)
+    if isinstance(table, np.ndarray) and table.ndim == 2:
+        table = pd.DataFrame(table, columns=[f"x{at}" for at in range(table.shape[1])])
+    if not isinstance(table, pd.DataFrame):
+        raise InputError(
+            f"{name} must be a pandas DataFrame or a two-dimensional array, not {brief(table)}."
+        )
+    if table.empty:
+        raise InputError(f"{name} is empty; give a table with rows and columns.")
+    names = pd.Index(map(str, table.columns))
+    if names.has_duplicates:
+        twice = listed(names[names.duplicated()].unique())
+        raise InputError(f"{name} has more than one column called {twice}; rename them.")
+    return table.reset_index(drop=True)
+
+
+def mixed_rows(
+    table: pd.DataFrame, count: int, sources_of: Sources, batch_size: int
+) -> Iterator[tuple[Indices, pd.DataFrame]]:
+    """Yield ``count`` mixed rows a batch at a time, each with its rows' numbers."""
+    for start in range(0, count, batch_size):
+        numbers = np.arange(start, min(start + batch_size, count))
+        yield numbers, gathered_rows(table, sources_of(numbers))
+
+
+def gathered_rows(table: pd.DataFrame, sources: Mapping[Hashable, Indices]) -> pd.DataFrame:
+    """Take each column's cells from its own list of rows."""
+    # Taken as Series, so that no dtype is inferred anew.
+    columns = {
+        name: column.take(sources[name]).reset_index(drop=True) for name, column in table.items()
+    }
+    return pd.DataFrame(columns, copy=False)
+
+
+def predict_mixed(
+    model: TableModel, table: pd.DataFrame, count: int, sources_of: Sources
+) -> Iterator[tuple[Indices, Outputs]]:
+    """Predict ``count`` mixed rows a batch at a time, and yield each with its rows' numbers."""
+    first = None
+    for numbers, rows in mixed_rows(table, count, sources_of, model.batch_size):
+        outputs = model.predict(rows)
+        check_same_labels(first := first or outputs, outputs)
+        yield numbers, outputs
+
+
+def predict_rows(model: TableModel, table: pd.DataFrame) -> Outputs:
+    """Return predictions for the table's own rows."""
+    batches = predict_mixed(model, table, len(table), lambda rows: dict.fromkeys(table, rows))
+    parts = [outputs for _, outputs in batches]
+    return replace(parts[0], values=np.concatenate([each.values for each in parts]))

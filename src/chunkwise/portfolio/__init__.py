@@ -1,1 +1,0 @@
-"""Many rows of a table explained together: in memory, or from a file as a job."""

@@ -1,0 +1,1 @@
+"""Many inputs explained resumably, and what is read off the stored results."""

@@ -1,0 +1,109 @@
+"""The themes that gained or lost between two runs of texts."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from chunkwise.arrays import Floats
+from chunkwise.runs.compare.margins import ranked, trend_of, verdict_on
+from chunkwise.runs.compare.pair import DocumentPair
+from chunkwise.runs.compare.record import Trend
+from chunkwise.runs.themes.grouping import Members, fit_grouping, sampled
+from chunkwise.runs.themes.means import can_measure
+from chunkwise.runs.themes.recurring import key_of
+
+_EXAMPLES = 4
+_FOR_OVER_AGAINST = 1.5  # what counts for one label counts against others, and is told for the one
+_Member = tuple[DocumentPair, Members]  # a document, and its chunks that are in a theme
+
+
+def changed_themes(pairs: Sequence[DocumentPair]) -> tuple[Trend, ...]:
+    """``pairs`` has each text once.
+
+    Chunks are grouped by how their values moved, and not by the values, so that what both models
+    rely on alike does not crowd out what changed. That could pick out errors of estimation, which
+    is why a trend must exceed their mean size however many documents it has.
+    """
+    pairs = [pair for pair in pairs if pair.labels and pair.spans]
+    labels = list(dict.fromkeys(label for pair in pairs for label in pair.labels))
+    columns = {label: at for at, label in enumerate(labels)}
+
+    def moves(pair: DocumentPair) -> tuple[list[str], Floats]:
+        found = np.full((len(pair.spans), len(labels)), np.nan)
+        found[:, [columns[label] for label in pair.labels]] = (pair.values[1] - pair.values[0]).T
+        return pair.texts, found
+
+    grouping = fit_grouping(map(moves, sampled(pairs, len(pairs))))
+    members = defaultdict[int, list[_Member]](list)
+    for pair in pairs if grouping.groups else ():
+        for number, own in grouping.members(pair.texts).items():
+            members[number].append((pair, own))
+    comparisons = len(members) * (1 if all(it.is_mirrored for it in pairs) else len(labels))
+    found = {
+        _trend(grouping.groups[number].name, members[number], comparisons): members[number]
+        for number in sorted(members)
+    }
+    measured = [_held_out(trend, found[trend], comparisons) for trend in ranked(found)]
+    return tuple(sorted(measured, key=lambda trend: trend.verdict == "unclear"))
+
+
+def _trend(name: str, members: list[_Member], comparisons: int) -> Trend:
+    """Return a theme's trend in all its documents, which luck may have inflated."""
+    label, sign = _telling(members)
+    holding = [(pair, own.chunks) for pair, own in members if label in pair.labels]
+    moves = []
+    for pair, where in holding:
+        before, after = pair.values[:, pair.labels.index(label)][:, where]
+        moved = sign * (after - before)
+        moves.append((moved.max(), pair.texts[where[moved.argmax()]]))
+    examples: dict[int, str] = {}  # by wording
+    for _, text in sorted(moves, reverse=True):
+        examples.setdefault(key_of(text), text)
+        if len(examples) == _EXAMPLES:
+            break
+    trend = trend_of(name, label, *_sums(holding, label), comparisons)
+    return replace(trend, examples=tuple(examples.values()))
+
+
+def _held_out(whole: Trend, members: list[_Member], comparisons: int) -> Trend:
+    """Measure a trend again, on the chunks whose values had no part in finding the theme.
+
+    It stays clear only if it goes the same way there. One that is too rare for this keeps its
+    direction, but has no interval.
+    """
+    label = whole.label
+    holding = [(it, own.held_out) for it, own in members if own.held_out and label in it.labels]
+    chunks = sum(len(own.chunks) for pair, own in members if label in pair.labels)
+    if not can_measure(len(holding), sum(len(where) for _, where in holding), chunks):
+        return replace(whole, low=None, high=None)
+    own = trend_of(whole.name, label, *_sums(holding, label), comparisons)
+    if whole.verdict != "unclear" and own.value * whole.value > 0:
+        own = replace(own, verdict=verdict_on(own.before, own.after))
+    return replace(own, count=whole.count, examples=whole.examples)
+
+
+def _sums(holding: list[tuple[DocumentPair, list[int]]], label: str) -> tuple[Floats, Floats]:
+    """Sum each document's values, and their errors, which may go together: (runs, documents)."""
+    values, stderr = [], []
+    for pair, where in holding:
+        at = pair.labels.index(label)
+        values.append(pair.values[:, at][:, where].sum(axis=1))
+        stderr.append(pair.stderr[:, at][:, where].sum(axis=1))
+    return np.transpose(values), np.transpose(stderr)
+
+
+def _telling(members: list[_Member]) -> tuple[str, float]:
+    """Return the label for which a theme moved most, and which way."""
+    totals = defaultdict[str, Floats](lambda: np.zeros(2))
+    for pair, (where, _) in members:
+        for label, own in zip(pair.labels, pair.values[..., where].sum(axis=2).T, strict=True):
+            totals[label] += own
+
+    def interest(label: str) -> float:
+        before, after = totals[label].tolist()
+        return float(abs(after - before) * (_FOR_OVER_AGAINST if before + after > 0 else 1))
+
+    best = max(totals, key=interest)
+    return best, float(np.sign(totals[best][1] - totals[best][0]))

@@ -1,0 +1,1 @@
+"""Reading a corpus as a stream of documents with ids and true labels."""

@@ -1,0 +1,151 @@
+"""A corpus as a stream of documents."""
+
+import os
+from collections.abc import Iterable, Iterator, Sized
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from chunkwise.errors import InputError, brief
+from chunkwise.files.documents.extracted import ExtractedText
+from chunkwise.files.rows import Row, Table, as_text
+from chunkwise.runs.corpus.columns import Columns, find_columns
+from chunkwise.runs.corpus.options import CorpusOptions
+from chunkwise.runs.corpus.sources import corpus_table
+from chunkwise.runs.jobs.runner import JobInput
+from chunkwise.runs.jobs.store import Entry, reading
+from chunkwise.text.document import Document, ModelInput, from_stored
+from chunkwise.text.spans import encodable
+
+_ROWS_LOOKED_AT = 200
+
+
+class Item(NamedTuple):
+    id: str
+    truth: str | None
+    text: ModelInput | None  # None if there is a problem
+    problem: str | None
+    rationales: object = None  # the cell as it is; only an audit reads it
+    notes: tuple[str, ...] = ()  # on what was taken from its file
+
+
+@dataclass(frozen=True)
+class Corpus:
+    table: Table
+    columns: Columns
+    rows: Iterator[Row]
+    limit: int | None
+    files: list[Path]
+    has_an_end: bool  # which an iterator may not have
+
+    @classmethod
+    def open(
+        cls,
+        given: object,
+        options: CorpusOptions,
+        pair_column: str | None = None,
+        rationales_column: str | None = None,
+        resuming: tuple[str | os.PathLike[str], str] | None = None,
+    ) -> "Corpus":
+        """``resuming`` is a job's folder, which may be new, and its verb."""
+        named = options.text_column, options.id_column, options.label_column
+        stated = Columns(*named, pair_column, rationales_column)
+        earlier = _earlier_notes(*resuming) if resuming else []
+        table = corpus_table(given, stated, options.encoding, options.sheet, earlier)
+        rows = table.rows()
+        sample = list(islice(rows, 1 if table.unit == "file" else _ROWS_LOOKED_AT))
+        if not sample:
+            raise InputError(f"There are no documents in {table.name}.")
+        files = [Path(given).expanduser()] if isinstance(given, str | os.PathLike) else []
+        columns = find_columns(table, sample, stated)
+        has_an_end = isinstance(given, Sized | os.PathLike)
+        return cls(table, columns, chain(sample, rows), options.limit, files, has_an_end)
+
+    def labelled(self) -> Iterator[Item]:
+        """Return the documents up to the limit, for work that needs their true labels."""
+        if self.columns.label is None:
+            raise InputError(
+                f"It is not clear which column of {self.table.name} holds the true labels; name it "
+                "with --label-column (for subfolders of texts, folder)."
+            )
+        return islice(self, self.limit)
+
+    def intake(self, items: Iterable[Item], other_files: list[Path]) -> JobInput:
+        """``items`` are this corpus's documents, as a job's workers take them."""
+        is_plain = self.columns == Columns("text", "id", "label")  # which leaves nothing to tell
+        # The store may read past the limit, to find the documents that it has already explained.
+        items = items if self.has_an_end else islice(items, self.limit)
+        return JobInput(
+            name=self.table.name,
+            entries=(Entry(item.id, item.truth, item.text, item.problem) for item in items),
+            has_ids=self.columns.id is not None,
+            limit=self.limit,
+            description=None if is_plain else self.columns.described(),
+            notes=self.table.notes.values,
+            files=[*self.files, *other_files],
+        )
+
+    def __iter__(self) -> Iterator[Item]:
+        text_at, id_at, label_at, pair_at, rationales_at = (
+            None if name is None else self.table.columns.index(name)
+            for name in vars(self.columns).values()
+        )
+        for number, row in enumerate(self.rows, 1):
+            identifier = str(number) if id_at is None else as_name(row.cells[id_at])
+            truth = None if label_at is None else as_name(row.cells[label_at]) or None
+            try:
+                text = _text_of(row, [at for at in (text_at, pair_at) if at is not None])
+                marked = None if rationales_at is None else row.cells[rationales_at]
+                marked = None if _is_nan(marked) else marked
+                notes = (
+                    cell.notes if isinstance(cell := row.cells[text_at or 0], ExtractedText) else ()
+                )
+                yield Item(identifier, truth, text, None, marked, notes)
+            except InputError as error:
+                place = self.table.place(row.number)
+                yield Item(identifier, truth, None, encodable(f"{place}: {error}"))
+
+
+def with_notes(items: Iterable[Item]) -> Iterator[Item]:
+    """Pack each text with its notes. One that has none is stored bare, as it always was."""
+    for item in items:
+        packed: Any = {"text": item.text, "notes": item.notes} if item.notes else item.text
+        yield item._replace(text=packed)
+
+
+def text_and_notes(payload: Any) -> tuple[ModelInput, tuple[str, ...]]:
+    """Undo ``with_notes``, once JSON has been through it."""
+    if isinstance(payload, dict):
+        return from_stored(payload["text"]), tuple(payload["notes"])
+    return from_stored(payload), ()
+
+
+def _earlier_notes(out: str | os.PathLike[str], verb: str) -> list[str]:
+    """What is wrong with the folder comes up again when the job opens it."""
+    with suppress(InputError, OSError), reading(Path(os.path.expanduser(out)), verb) as store:
+        return list(store.fact("notes") or []) if store.counts()["explained"] else []
+    return []
+
+
+def as_name(cell: object) -> str:
+    return encodable(as_text(None if _is_nan(cell) else cell).strip())
+
+
+def _is_nan(cell: object) -> bool:
+    return isinstance(cell, float) and cell != cell
+
+
+def _text_of(row: Row, places: list[int]) -> ModelInput:
+    if row.problem:
+        raise InputError(f"{row.problem}.")
+    sides = []
+    for cell in (row.cells[at] for at in places):
+        cell = cell.text if isinstance(cell, ExtractedText) else cell
+        if isinstance(cell, Iterable) and not isinstance(cell, str):
+            raise InputError(f"The text must be a string, not {brief(cell, 40)}.")
+        sides.append("" if _is_nan(cell) else as_text(cell))
+    text = sides[0] if len(sides) == 1 else (sides[0], sides[1])
+    Document.of(text)
+    return text

@@ -1,0 +1,430 @@
+"""A job's folder: one SQLite file, whose results are keyed by payload and not by place.
+
+The format calls an entry a document, and a payload a text.
+
+Results cost money, so an explained document that leaves the corpus is not deleted but set aside.
+Readers do not see it, it comes back at no cost if the corpus has it again, and a purge erases it.
+"""
+
+import json
+import sqlite3
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from hashlib import blake2b
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from filelock import FileLock, Timeout
+
+from chunkwise.errors import InputError, check_format, counted
+from chunkwise.private import (
+    clear_abandoned_drafts,
+    create_private_file,
+    create_private_folder,
+    restrict_to_owner,
+)
+
+FORMAT_VERSION = 1
+FILE_NAME = "run.sqlite"
+STATUSES = ("explained", "failed", "skipped", "waiting")
+_APPLICATION_ID = 0x43484B57  # "CHKW"
+_ROWS_AT_ONCE = 256
+_DOCUMENTS = """(
+    position INTEGER PRIMARY KEY, id TEXT NOT NULL, truth TEXT, text INTEGER, problem TEXT,
+    set_aside INTEGER NOT NULL DEFAULT 0)"""
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+CREATE TABLE texts (
+    number INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, size INTEGER NOT NULL,
+    text BLOB NOT NULL);
+CREATE TABLE results (text INTEGER PRIMARY KEY, calls INTEGER NOT NULL, reason TEXT, json BLOB);
+CREATE TABLE documents {_DOCUMENTS};
+PRAGMA application_id = {_APPLICATION_ID};
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+# The results made since the model was last checked, in order. An older store lacks the table.
+_UNCHECKED = "CREATE TABLE IF NOT EXISTS unchecked (text INTEGER NOT NULL)"
+_STATUS = """CASE WHEN problem IS NOT NULL THEN 'skipped' WHEN results.text IS NULL THEN 'waiting'
+    WHEN reason IS NOT NULL THEN 'failed' ELSE 'explained' END"""
+_WITH_RESULTS = "documents LEFT JOIN results USING (text)"
+_WAITING = "NOT EXISTS (SELECT 1 FROM results WHERE results.text = texts.number)"
+# Release 0.1 had no column for it. It put such documents last, and recorded their number.
+_SET_ASIDE_BY_PLACE = """(position > (SELECT max(position) FROM documents)
+    - coalesce((SELECT value FROM facts WHERE name = 'kept'), 0))"""
+
+_HOLDS = {"explain": "explanations", "audit": "an audit", "reasons": "a table's reasons"}
+_PATIENCE = 60  # seconds to wait for another program's lock
+
+
+class Entry(NamedTuple):
+    id: str
+    truth: str | None
+    payload: Any  # None if there is a problem
+    problem: str | None
+
+
+class Task(NamedTuple):
+    number: int  # of the payload in the store
+    size: int
+    payload: Any
+
+
+class TaskResult(NamedTuple):
+    """A task ends with its result as JSON, or the reason for a failure."""
+
+    number: int
+    calls: int
+    json: str | None = None
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Stored:
+    id: str
+    truth: str | None
+    status: str
+    reason: str | None
+    number: int | None
+    payload: Any
+    json: str | None
+
+
+class Store:
+    def __init__(self, connection: sqlite3.Connection, with_set_aside: bool = False) -> None:
+        self._db, self._with_set_aside = connection, with_set_aside
+
+    def fact(self, name: str) -> Any:
+        found = self._db.execute("SELECT value FROM facts WHERE name = ?", [name]).fetchone()
+        return None if found is None else json.loads(found[0])
+
+    def set_facts(self, **facts: object) -> None:
+        with self._db:
+            rows = [(name, json.dumps(value)) for name, value in facts.items()]
+            self._db.executemany("REPLACE INTO facts VALUES (?, ?)", rows)
+
+    def take_in(self, entries: Iterable[Entry], has_ids: bool, limit: int | None = None) -> int:
+        """Make these the job's entries, all at once, and set aside the other explained ones.
+
+        Past the limit, only entries that are already explained are taken. Returns their number.
+        """
+        db, entries = self._db, iter(entries)
+        db.executescript(f"DROP TABLE IF EXISTS incoming; CREATE TABLE incoming {_DOCUMENTS}")
+        self._add(map(self._incoming, islice(entries, limit)))
+        # Without ids of its own, a document that has merely moved is still the same document.
+        absent = f"""{_WITH_RESULTS} WHERE {_STATUS} = 'explained' AND position NOT IN (
+            SELECT documents.position FROM documents
+            JOIN incoming USING {"(text, id)" if has_ids else "(text)"})"""
+        kept = 0 if limit is None else self._add(self._still_there(entries, absent, has_ids))
+        with db:
+            db.execute(
+                f"""INSERT INTO incoming SELECT NULL, id, truth, text, NULL, 1 FROM {absent}
+                ORDER BY position"""
+            )
+            db.execute("DROP TABLE documents")
+            db.execute("ALTER TABLE incoming RENAME TO documents")
+            db.execute("REPLACE INTO facts VALUES ('kept', ?)", [str(kept)])
+            self._delete_unused()
+        return kept
+
+    def count_set_aside(self) -> int:
+        query = f"SELECT count(*) FROM documents WHERE {self._is_set_aside()}"
+        return int(self._db.execute(query).fetchone()[0])
+
+    def notes_on_set_aside(self, noun: str = "document") -> list[str]:
+        """These are not stored with the other notes, since a purge outdates them."""
+        if self._with_set_aside or not (count := self.count_set_aside()):
+            return []
+        return [
+            f"Finished earlier but not in this corpus: {counted(count, noun)}, left out of every "
+            "result. The folder keeps them in case they return; chunkwise purge erases them."
+        ]
+
+    def purge(self) -> int:
+        """Erase what is set aside from every byte of the store, and return how many it was."""
+        db, is_set_aside = self._db, self._is_set_aside()
+        with db:
+            erased = db.execute(f"DELETE FROM documents WHERE {is_set_aside}").rowcount
+            if is_set_aside == _SET_ASIDE_BY_PLACE:
+                db.execute("REPLACE INTO facts VALUES ('kept', '0')")
+            db.execute("DROP TABLE IF EXISTS incoming")  # of a job that was cut off while reading
+            self._delete_unused()
+        # Deleted rows linger in free pages and in the log, until both are written afresh.
+        db.execute("VACUUM")
+        is_blocked, _, _ = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        if is_blocked:
+            raise InputError(
+                "Another program is reading the store, which keeps the erased texts on the disk; "
+                "close it, and purge again."
+            )
+        return erased
+
+    def forget_failures(self) -> None:
+        with self._db:
+            self._db.execute("DELETE FROM results WHERE reason IS NOT NULL")
+
+    def waiting(self, every: int = 1) -> Iterator[Task]:
+        """Fetch a few at a time, since an open cursor would keep the log from being folded in."""
+        query = f"""SELECT number, size FROM texts
+            WHERE number > ? AND number % ? = 0 AND {_WAITING} ORDER BY number LIMIT 64"""
+        last = 0
+        while rows := self._db.execute(query, [last, every]).fetchall():
+            for number, size in rows:  # a payload may be large, so one is held at a time
+                found = self._db.execute("SELECT text FROM texts WHERE number = ?", [number])
+                yield Task(number, size, _decoded(found.fetchall()[0][0]))
+            last = rows[-1][0]
+
+    def work_left(self) -> tuple[int, int]:
+        """Return the number of tasks that wait, and their size in all."""
+        query = f"SELECT count(*), total(size) FROM texts WHERE {_WAITING}"
+        texts, size = self._db.execute(query).fetchone()
+        return texts, int(size)
+
+    def save(self, answers: Sequence[TaskResult]) -> None:
+        rows = [
+            (number, calls, reason, text and zlib.compress(text.encode(), 1))
+            for number, calls, text, reason in answers
+        ]
+        with self._db:
+            self._db.executemany("REPLACE INTO results VALUES (?, ?, ?, ?)", rows)
+            self._db.executemany("INSERT INTO unchecked VALUES (?)", [row[:1] for row in rows])
+
+    def last_unchecked(self) -> str | None:
+        query = """SELECT json FROM unchecked JOIN results USING (text) WHERE reason IS NULL
+            ORDER BY unchecked.rowid DESC LIMIT 1"""
+        found = self._db.execute(query).fetchone()
+        return None if found is None else zlib.decompress(found[0]).decode()
+
+    def keep_unchecked(self) -> None:
+        with self._db:
+            self._db.execute("DELETE FROM unchecked")
+
+    def forget_unchecked(self) -> int:
+        """Make those tasks wait again, and return how many they are."""
+        with self._db:
+            query = "DELETE FROM results WHERE text IN (SELECT text FROM unchecked)"
+            forgotten = self._db.execute(query).rowcount
+            self._db.execute("DELETE FROM unchecked")
+        return forgotten
+
+    def first_tasks(self, count: int) -> list[Task]:
+        """Return the tasks that have the first results, and then those that will."""
+        query = "SELECT number, size, text FROM texts WHERE number = ?"
+        rows = [self._db.execute(query, [it]).fetchall()[0] for it in self._first_done(count)]
+        done = [Task(number, size, _decoded(text)) for number, size, text in rows]
+        return [*done, *islice(self.waiting(), count - len(done))]
+
+    def first_results(self, count: int) -> list[str]:
+        query = "SELECT json FROM results WHERE text = ?"
+        rows = [self._db.execute(query, [it]).fetchall()[0] for it in self._first_done(count)]
+        return [zlib.decompress(blob).decode() for [blob] in rows]
+
+    def checked_results(self, count: int) -> list[str]:
+        """Return results from all through the run, with the last, that a recheck has passed."""
+        query = f"""SELECT text FROM results WHERE reason IS NULL
+            AND text IN ({self._shown_texts()})
+            AND text NOT IN (SELECT text FROM unchecked) ORDER BY text DESC"""
+        numbers = self._db.execute(query).fetchall() if count else []
+        query = "SELECT json FROM results WHERE text = ?"
+        chosen = numbers[:: -(-len(numbers) // count)] if numbers else []
+        found = (self._db.execute(query, number).fetchone()[0] for number in chosen)
+        return [zlib.decompress(blob).decode() for blob in found]
+
+    def counts(self) -> dict[str, int]:
+        query = f"""SELECT {_STATUS} AS status, count(*) FROM {_WITH_RESULTS}
+            WHERE {self._is_shown()} GROUP BY status"""
+        return dict.fromkeys(STATUSES, 0) | dict(self._db.execute(query).fetchall())
+
+    def calls(self) -> int:
+        query = f"SELECT total(calls) FROM results WHERE text IN ({self._shown_texts()})"
+        return int(self._db.execute(query).fetchone()[0])
+
+    def repeated_ids(self) -> int:
+        query = f"SELECT count(*) - count(DISTINCT id) FROM documents WHERE {self._is_shown()}"
+        return int(self._db.execute(query).fetchone()[0])
+
+    def truths(self, most: int) -> list[str]:
+        query = f"""SELECT DISTINCT truth FROM documents
+            WHERE truth IS NOT NULL AND {self._is_shown()} LIMIT ?"""
+        return [truth for [truth] in self._db.execute(query, [most])]
+
+    def entries(self, statuses: Sequence[str]) -> Iterator[Stored]:
+        """Stream the entries as they stand now, holding no lock while the caller has one of them.
+
+        A reader that held one could keep a job from resuming for as long as it liked. So the list
+        is copied to a temporary table, and what it points to is fetched a few at a time.
+        """
+        self._db.execute("DROP TABLE IF EXISTS temp.listed")
+        self._db.execute(
+            f"""CREATE TEMP TABLE listed AS SELECT id, truth, {_STATUS} AS status,
+                coalesce(problem, reason) AS why, number AS known_as, digest
+            FROM {_WITH_RESULTS} LEFT JOIN texts ON number = documents.text
+            WHERE status IN ({", ".join("?" * len(statuses))}) AND {self._is_shown()}
+            ORDER BY position""",
+            statuses,
+        )
+        return self._listed()
+
+    def _listed(self) -> Iterator[Stored]:
+        query = """SELECT listed.rowid, id, truth, status, why, known_as, texts.text, json
+            FROM listed LEFT JOIN texts USING (digest)
+                LEFT JOIN results ON results.text = number AND status = 'explained'
+            WHERE listed.rowid > ? ORDER BY listed.rowid LIMIT 4"""
+        last = 0
+        while rows := self._db.execute(query, [last]).fetchall():
+            for _, name, truth, status, reason, number, data, blob in rows:
+                result = blob and zlib.decompress(blob).decode()
+                yield Stored(name, truth, status, reason, number, data and _decoded(data), result)
+            last = rows[-1][0]
+
+    def _is_set_aside(self) -> str:
+        """Return a condition on the documents table, as SQL."""
+        columns = [name for _, name, *_ in self._db.execute("PRAGMA table_info(documents)")]
+        return "set_aside" if "set_aside" in columns else _SET_ASIDE_BY_PLACE
+
+    def _is_shown(self) -> str:
+        return "1" if self._with_set_aside else f"NOT {self._is_set_aside()}"
+
+    def _shown_texts(self) -> str:
+        return f"SELECT text FROM documents WHERE text IS NOT NULL AND {self._is_shown()}"
+
+    def _first_done(self, count: int) -> list[int]:
+        """Checks send these to the model again, so texts that are set aside only fill up."""
+        numbers: list[int] = []
+        for among in ("IN", "NOT IN"):
+            query = f"""SELECT text FROM results WHERE reason IS NULL
+                AND text {among} ({self._shown_texts()}) ORDER BY text LIMIT ?"""
+            numbers += [number for [number] in self._db.execute(query, [count - len(numbers)])]
+        return numbers
+
+    def _add(self, rows: Iterator[tuple[object, ...]]) -> int:
+        added = 0
+        while batch := list(islice(rows, _ROWS_AT_ONCE)):
+            with self._db:
+                self._db.executemany("INSERT INTO incoming VALUES (NULL, ?, ?, ?, ?, 0)", batch)
+            added += len(batch)
+        return added
+
+    def _still_there(
+        self, later: Iterator[Entry], absent: str, has_ids: bool
+    ) -> Iterator[tuple[object, ...]]:
+        """Read on past the limit, but only until every document that the job had is found again.
+
+        Nothing else can tell a document that is still in the corpus from one that was removed.
+        """
+        query = f"""SELECT (SELECT digest FROM texts WHERE number = documents.text),
+            {"id" if has_ids else "NULL"}, text, {self._is_set_aside()} FROM {absent}"""
+        rows = self._db.execute(query).fetchall()
+        numbers = {(digest, name): number for digest, name, number, _ in rows}
+        sought = {(digest, name) for digest, name, _, set_aside in rows if not set_aside}
+        with suppress(InputError):  # a fault past the limit does not stop the job
+            while sought and (entry := next(later, None)):
+                key = _encoded(entry.payload)[1], entry.id if has_ids else None
+                if key in numbers:
+                    sought.discard(key)
+                    yield entry.id, entry.truth, numbers[key], None
+
+    def _delete_unused(self) -> None:
+        in_use = "SELECT text FROM documents WHERE text IS NOT NULL"
+        self._db.execute(f"DELETE FROM results WHERE text NOT IN ({in_use})")
+        self._db.execute(f"DELETE FROM texts WHERE number NOT IN ({in_use})")
+
+    def _incoming(self, entry: Entry) -> tuple[object, ...]:
+        if entry.payload is None:
+            return entry.id, entry.truth, None, entry.problem
+        data, digest = _encoded(entry.payload)
+        known = self._db.execute("SELECT number FROM texts WHERE digest = ?", [digest]).fetchone()
+        if known is None:
+            query = "INSERT INTO texts VALUES (NULL, ?, ?, ?)"
+            known = [self._db.execute(query, [digest, len(data), data]).lastrowid]
+        return entry.id, entry.truth, known[0], None
+
+
+@contextmanager
+def writing(folder: Path, job: str | None) -> Iterator[Store]:
+    """Without a job, any will do. The system frees the lock however the process ends."""
+    with _as_messages(folder, is_writing=True), ExitStack() as stack:
+        try:
+            create_private_folder(folder)
+            stack.enter_context(FileLock(folder / "run.lock", timeout=0))
+            create_private_file(folder / FILE_NAME)
+        except Timeout:
+            raise InputError(
+                f"Another run is writing to {folder}; wait for it to end, or choose another folder."
+            ) from None
+        except OSError as error:
+            raise InputError(
+                f"Could not write in {folder}: {error.strerror}. Choose another folder."
+            ) from error
+        db = stack.enter_context(closing(sqlite3.connect(folder / FILE_NAME, timeout=_PATIENCE)))
+        if not db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
+            db.executescript(_SCHEMA)
+        _check_store(db, folder, job)
+        restrict_to_owner(folder / FILE_NAME)
+        clear_abandoned_drafts(folder)
+        db.execute(_UNCHECKED)
+        # With a log, a commit survives a killed process without waiting for the disk, and an
+        # export can read meanwhile. At rest the store is one file again, which can be copied.
+        db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
+        try:
+            yield Store(db)
+        finally:
+            with suppress(sqlite3.Error):
+                db.rollback()
+                db.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE")
+
+
+@contextmanager
+def reading(
+    folder: Path, job: str | None = "explain", with_set_aside: bool = False
+) -> Iterator[Store]:
+    path = folder / FILE_NAME
+    if not path.is_file():
+        raise InputError(f"There is no run in {folder}; give the folder that chunkwise run wrote.")
+    with _as_messages(folder, is_writing=False), closing(sqlite3.connect(path, _PATIENCE)) as db:
+        _check_store(db, folder, job)
+        yield Store(db, with_set_aside)
+
+
+def _check_store(db: sqlite3.Connection, folder: Path, job: str | None) -> None:
+    if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+        raise InputError(f"{folder / FILE_NAME} is not a chunkwise run; choose another folder.")
+    version = db.execute("PRAGMA user_version").fetchone()[0]
+    check_format(f"The run in {folder}", version, FORMAT_VERSION)
+    if job and (held := Store(db).fact("job")) not in (None, job):
+        what = f"{_HOLDS.get(held, 'other work')}, not {_HOLDS.get(job, 'this job')}"
+        raise InputError(f"{folder} holds {what}; choose another folder.")
+
+
+@contextmanager
+def _as_messages(folder: Path, is_writing: bool) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, zlib.error) as error:
+        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+            raise InputError(
+                f"Another program has {folder / FILE_NAME} locked; close it, and try again."
+            ) from error
+        if is_writing and isinstance(error, sqlite3.OperationalError):
+            raise InputError(
+                f"Could not write to {folder} ({error}). What was finished is safe; if the disk is "
+                "full, make room, and the same command will resume."
+            ) from error
+        raise InputError(
+            f"Could not read {folder / FILE_NAME} ({error}); restore it from a copy, or start "
+            "again in another folder."
+        ) from error
+
+
+def _encoded(payload: Any) -> tuple[bytes, bytes]:
+    """Return a payload as it is stored, and the digest by which it is known."""
+    data = json.dumps(payload, ensure_ascii=False).encode("utf-8", "surrogatepass")
+    return data, blake2b(data, digest_size=16).digest()
+
+
+def _decoded(data: bytes) -> Any:
+    return json.loads(data.decode("utf-8", "surrogatepass"))

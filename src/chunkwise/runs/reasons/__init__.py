@@ -1,0 +1,1 @@
+"""The reasons for a file of rows, as a resumable job."""

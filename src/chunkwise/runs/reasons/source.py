@@ -1,0 +1,251 @@
+"""A file of rows and its background, read as a fitted model needs them."""
+
+import json
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from hashlib import blake2b
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from chunkwise.errors import ChunkwiseError, InputError, brief, counted, find_name, folded, listed
+from chunkwise.explainers.rows.importance import MISSING
+from chunkwise.files.cells import ColumnType
+from chunkwise.files.decimal_mark import Numerals, UnclearMark, decimal_mark, sizes_of
+from chunkwise.files.groups import Groups, read_groups, read_wording
+from chunkwise.files.rows import Row, as_text
+from chunkwise.files.table import open_table
+from chunkwise.models.tabular.dataset import TableOptions, read_dataset
+from chunkwise.models.tabular.model import TableModel
+from chunkwise.models.tabular.reader import RowReader
+from chunkwise.models.tabular.schema import schema_of
+from chunkwise.text.spans import encodable
+
+MOST_SEGMENTS = 200
+_ROWS_AT_ONCE = 2048
+# Some rows as JSON: their "ids", "segments", "numbers" in the file, and "problems", each a list;
+# and "cells", a list for each of the model's columns.
+Payload = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Background:
+    table: pd.DataFrame  # of the model's columns
+    groups: dict[str, Any]  # with their wording
+    notes: tuple[str, ...]
+    units: Mapping[str, str]  # that its numbers were written with
+    as_typed: tuple[str, ...]  # the columns that the user does not want respelt
+
+    def digest(self) -> str:
+        digest = blake2b(digest_size=8)
+        for name, column in self.table.items():
+            cells = column.astype(object).where(column.notna(), None).tolist()
+            digest.update(json.dumps([name, cells], default=str).encode())
+        return digest.hexdigest()
+
+
+class RowFile:
+    """It is read once to learn its decimal marks and what it holds, and again for its rows."""
+
+    def __init__(
+        self,
+        path: Path,
+        columns: list[str],
+        options: TableOptions,
+        id_column: str | None,
+        by: str | None,
+    ) -> None:
+        expected = [*columns, *filter(None, [id_column])]
+        self._table = table = open_table(path, expected, options.encoding, options.sheet)
+        self.name, self.unit, self._stated_mark = path.name, table.unit, options.decimal
+        self.id_column, self.by = (
+            name and find_name("column", name, table.columns) for name in (id_column, by)
+        )
+        try:
+            names = [find_name("column", name, table.columns) for name in columns]
+        except InputError as error:
+            raise InputError(
+                f"{table.name} lacks one of the background's columns; if the model does not read "
+                f"it, give --drop. {error}"
+            ) from None
+        self._places = list(map(table.columns.index, names))
+        self._numerals = {name: Numerals() for name in columns}
+        self._remarks: list[str] = []
+        self.rows, self.digest, self._repeats = self._survey()
+
+    def payloads(self, size: int) -> Iterator[Payload]:
+        rows, done = self._table.rows(), 0
+        while batch := list(islice(rows, size)):
+            places = [str(done + at) for at in range(1, len(batch) + 1)]
+            done += len(batch)
+            yield {
+                "ids": self._texts(batch, self.id_column) or places,
+                "segments": [it.strip() or MISSING for it in self._texts(batch, self.by)],
+                "numbers": [row.number for row in batch],
+                "problems": [row.problem and f"Could not be read: {row.problem}." for row in batch],
+                "cells": [list(map(_as_json, _cells(batch, at))) for at in self._places],
+            }
+
+    def only(self, wanted: str) -> Payload:
+        """Return the one row that has an id."""
+        found: list[Payload] = []
+        for payload in self.payloads(_ROWS_AT_ONCE):
+            for at in (at for at, own in enumerate(payload["ids"]) if own.strip() == wanted):
+                cells = [column[at : at + 1] for column in payload["cells"]]
+                found.append({name: each[at : at + 1] for name, each in payload.items()})
+                found[-1]["cells"] = cells
+            if len(found) > 1:
+                first, second = (each["numbers"][0] for each in found[:2])
+                raise InputError(
+                    f"The id {brief(wanted)} is on {self.unit}s {first:,} and {second:,} of "
+                    f"{self.name}; leave --id-column out, and give --id the row's place, from 1."
+                )
+        if not found:
+            where = f"in {brief(self.id_column)}" if self.id_column else "(see --id-column)"
+            raise InputError(f"No row of {self.name} has the id {brief(wanted)} {where}.")
+        return found[0]
+
+    def sizes(self) -> dict[str, Any]:
+        """Return the sizes of each column's numbers, where its own cells settle them."""
+        return {name: numerals.sizes() for name, numerals in self._numerals.items()}
+
+    def types(self, model: object, background: Background) -> list[ColumnType]:
+        """Return each column's type, as the background has it and as this file writes it."""
+        table = background.table
+        bound = TableModel(model, table.columns)
+        types = RowReader(bound, table[bound.columns], background.as_typed).types
+        in_file = [self._numerals[name] for name in table if types[name].kind == "number"]
+        found = []
+        for name, column in table.items():
+            own = types[name]
+            if own.kind != "text":
+                is_number = own.kind == "number"
+                numerals = self._numerals[name] if is_number else Numerals()
+                sizes = sizes_of(column.dropna()) if is_number else ()
+                mark = self._mark(name, numerals, in_file, sizes)
+                own = replace(own, mark=mark, unit=background.units.get(name, ""), as_typed=False)
+            found.append(own)
+        return found
+
+    def _mark(self, name: str, column: Numerals, in_file: list[Numerals], sizes: Any) -> str:
+        try:
+            mark, remark = decimal_mark(
+                column, in_file, sizes, self._stated_mark, self._table.delimiter
+            )
+        except UnclearMark as unclear:
+            raise InputError(unclear.message(name, self._table.place(unclear.place))) from None
+        if remark:
+            self._remarks.append(f"In {brief(name)}, {remark}.")
+        return mark
+
+    def notes(self) -> list[str]:
+        repeated = f"Some ids repeat ({counted(self._repeats, 'time')}); every row is kept."
+        return [*self._table.notes.values(), *self._remarks, *([repeated] if self._repeats else [])]
+
+    def _survey(self) -> tuple[int, str, int]:
+        """Return the number of rows, a digest of what is read of them, and how many ids repeat."""
+        digest, ids, segments = blake2b(digest_size=8), array("q"), set[str]()
+        for payload in self.payloads(_ROWS_AT_ONCE):
+            digest.update(json.dumps(payload).encode())
+            ids.extend(map(hash, payload["ids"]))
+            for numerals, cells in zip(self._numerals.values(), payload["cells"], strict=True):
+                numerals.survey(cells, payload["numbers"])
+            if len(segments := segments | set(payload["segments"])) > MOST_SEGMENTS:
+                raise InputError(
+                    f"Column {brief(self.by)} has over {MOST_SEGMENTS} different values, too many "
+                    "for segments; give --by a column of bands."
+                )
+        if not ids:
+            raise InputError(f"{self._table.name} has a header but no rows.")
+        repeats = int((np.diff(np.sort(np.frombuffer(ids, np.int64))) == 0).sum())
+        return len(ids), digest.hexdigest(), repeats
+
+    def _texts(self, rows: list[Row], name: str | None) -> list[str]:
+        cells = _cells(rows, self._table.columns.index(name)) if name else []
+        return [encodable(as_text(cell)) if cell == cell else "" for cell in cells]
+
+
+def read_both(
+    path: Path,
+    background: Path,
+    model: object,
+    groups: str | None,
+    options: TableOptions,
+    id_column: str | None,
+    by: str | None,
+) -> tuple[RowFile, Background]:
+    """Read the rows and their background. Either may settle what the other leaves open."""
+    stated = read_groups(groups)
+    with _in_background():
+        names, others = _columns(background, model, stated, options, id_column)
+    rows = RowFile(path, names, options, id_column, by)
+    with _in_background():
+        reading = replace(options, drop=others)
+        dataset = read_dataset(background, None, stated, reading, False, model, rows.sizes())
+    wording = read_wording(groups)
+    worded = {
+        name: {"columns": members, "wording": wording[name]} if name in wording else members
+        for name, members in dataset.groups.items()
+    }
+    notes = [f"The background: {note}" for note in dataset.notes]
+    named = {folded(str(column)) for members in stated.values() for column in members}
+    named -= set(map(folded, options.drop))
+    if unread := [name for name in others if folded(name) in named]:
+        notes.append(f"In a group, but not read by the model: {listed(unread)}.")
+    return rows, Background(dataset.features, worded, tuple(notes), dataset.units, dataset.as_typed)
+
+
+@contextmanager
+def _in_background() -> Iterator[None]:
+    """Say which of the two files an error is about."""
+    try:
+        yield
+    except ChunkwiseError as error:
+        raise type(error)(f"In reading the background: {error}") from None
+
+
+def _columns(
+    path: Path, model: object, stated: Groups, options: TableOptions, ids: str | None
+) -> tuple[list[str], list[str]]:
+    """Return the columns that the model reads, and the others.
+
+    The column of ids goes to no model that does not ask for it by name.
+    """
+    grouped = [str(column) for members in stated.values() for column in members]
+    table = open_table(path, grouped, options.encoding, options.sheet)
+    dropped = {folded(find_name("column", name, table.columns)) for name in options.drop}
+    named = set(map(folded, grouped))
+    names = [name for name in table.columns if folded(name) not in dropped]
+    estimator = getattr(getattr(model, "function", None), "estimator", None)
+    if ids and folded(ids) not in named and not schema_of(estimator).is_named:
+        names = [name for name in names if folded(name) != folded(ids)]
+    read = TableModel(model, pd.Index(names)).columns
+    others = [name for name in table.columns if name not in read]
+    return [name for name in table.columns if name in read], others
+
+
+def typed(
+    payload: Payload, types: Sequence[ColumnType]
+) -> tuple[pd.DataFrame, dict[int, str], dict[str, str]]:
+    """Return a payload's rows, the problems by position, and notes by kind."""
+    problems = {at: problem for at, problem in enumerate(payload["problems"]) if problem}
+    notes: dict[str, str] = {}
+    pairs = zip(types, payload["cells"], strict=True)
+    columns = {own.name: own.read(cells, problems, notes) for own, cells in pairs}
+    return pd.DataFrame(columns, dtype=object), problems, notes
+
+
+def _cells(rows: list[Row], at: int) -> list[Any]:
+    return [row.cells[at] if at < len(row.cells) else None for row in rows]
+
+
+def _as_json(cell: object) -> object:
+    if cell is None or isinstance(cell, str | int | float):
+        return cell
+    return float(cell) if isinstance(cell, Decimal) else str(cell)

@@ -1,0 +1,1 @@
+"""Themes: what a model relies on across the documents of a run."""

@@ -1,0 +1,155 @@
+"""Chunks grouped by what they say: cues that push the same way, merged where they are alike."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from hashlib import blake2b
+from itertools import compress
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from chunkwise.arrays import Floats
+from chunkwise.runs.themes.cues import BOTH_HALVES, Indices, by_document, find_cues
+from chunkwise.runs.themes.merging import Direction, Sample, chunks_of
+from chunkwise.runs.themes.terms import ChunkTerms
+from chunkwise.text.markup import rendered
+from chunkwise.text.printable import one_line
+from chunkwise.text.spans import encodable
+
+T = TypeVar("T")
+Valued = tuple[Sequence[str], Floats]  # a document's chunks, and their values (chunks, labels)
+
+MOST_DOCUMENTS, _MOST_CHUNKS, _MOST_GROUPS = 5_000, 60_000, 60
+_WORDS_KEPT, _WORDS_IN_NAME, _LONGEST_NAME = 8, 4, 80
+_FAINTEST_WORD = 1 / 12  # of the weight of a group's first
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    words: tuple[str, ...]
+    column: int  # of the label that it counts for or against
+    sign: int
+
+
+class _Rule(NamedTuple):
+    precedence: int
+    group: int  # or -1
+    found_in: frozenset[int]  # as of a Cue
+
+
+class Members(NamedTuple):
+    """These are the places of one group's chunks in a document."""
+
+    chunks: list[int]
+    held_out: list[int]  # those whose values had no part in finding the cue that claims them
+
+
+@dataclass(frozen=True)
+class Grouping:
+    groups: tuple[Group, ...]
+    rules: dict[str, _Rule]  # by cue
+    documents: int = 0  # that it was fitted on
+    halves: dict[bytes, int] = field(default_factory=dict)  # of those, by digest
+
+    def assign(self, texts: Iterable[str]) -> list[int]:
+        """Return each chunk's group, or -1. Values play no part, so they can then be measured."""
+        return [self._rule(text).group for text in texts]
+
+    def members(self, texts: Sequence[str]) -> dict[int, Members]:
+        """Sort all the chunks of one document, by group."""
+        half, found = self.halves.get(_digest(texts)), dict[int, Members]()
+        for at, rule in enumerate(map(self._rule, texts)):
+            if rule.group >= 0:
+                own = found.setdefault(rule.group, Members([], []))
+                own.chunks.append(at)
+                if half not in rule.found_in:
+                    own.held_out.append(at)
+        return found
+
+    def _rule(self, text: str) -> _Rule:
+        rules = filter(None, map(self.rules.get, ChunkTerms.by(text).cues()))
+        return min(rules, default=_Rule(len(self.rules), -1, BOTH_HALVES))
+
+
+def sampled(items: Iterable[T], count: int) -> Iterator[T]:
+    """Take at most ``MOST_DOCUMENTS`` of ``count`` items: at random, since files have rhythms."""
+    chosen = np.random.default_rng(0).permutation(count) < MOST_DOCUMENTS
+    return compress(items, chosen)
+
+
+def fit_grouping(documents: Iterable[Valued]) -> Grouping:
+    """Give each distinct document once. A value not measured is NaN, or past the last column."""
+    held = _held(documents)
+    if len(held) < 2:
+        return Grouping((), {}, len(held))
+    texts = [text for each, _ in held for text in each]
+    said = list(map(ChunkTerms.by, texts))
+    document = np.repeat(np.arange(len(held)), [len(each) for each, _ in held])
+    width = max(each.shape[1] for _, each in held)
+    padded = [np.pad(each, [(0, 0), (0, width - each.shape[1])]) for _, each in held]
+    values = np.nan_to_num(np.concatenate(padded))
+    # In the order of their digests, since a file's own order may alternate between labels.
+    digests = [_digest(each) for each, _ in held]
+    halves = {digest: at % 2 for at, digest in enumerate(sorted(set(digests)))}
+    half = np.array([halves[digest] for digest in digests])[document]
+    if not (cues := find_cues(said, document, half, values)):
+        return Grouping((), {}, len(held))
+    sample, by_direction = Sample(said, document, values), defaultdict(list)
+    for cue in cues:
+        by_direction[cue.column, cue.sign].append(cue)
+    unclaimed, found = np.setdiff1d(np.arange(len(said)), chunks_of(cues)), []
+    for (column, sign), alike in by_direction.items():
+        direction = Direction(sample, column, sign)
+        for each in direction.merged(alike, unclaimed):
+            unclaimed = np.setdiff1d(unclaimed, chunks := chunks_of(each), assume_unique=True)
+            words = _words(chunks, sample, direction)
+            is_one = not words or len({said[at].wording for at in chunks}) == 1
+            name = rendered(texts[chunks[0]]) if is_one else ", ".join(words[:_WORDS_IN_NAME])
+            group = Group(one_line(name, _LONGEST_NAME), words, column, sign)
+            found.append((strength(direction.values[chunks].mean(), len(chunks)), group, each))
+    found = sorted(found, key=lambda each: -each[0])[:_MOST_GROUPS]
+    group_of = {cue.key: at for at, (_, _, each) in enumerate(found) for cue in each}
+    rules: dict[str, _Rule] = {}
+    for cue in [*cues, *(cue for _, _, each in found for cue in each)]:
+        rules.setdefault(cue.key, _Rule(len(rules), group_of.get(cue.key, -1), cue.found_in))
+    return Grouping(tuple(group for _, group, _ in found), rules, len(held), halves)
+
+
+def _digest(texts: Sequence[str]) -> bytes:
+    return blake2b(encodable("\n".join(texts)).encode(), digest_size=8).digest()
+
+
+def _held(documents: Iterable[Valued]) -> list[Valued]:
+    """Keep a random sample of whole documents, of a bounded number of chunks."""
+    rng, chunks = np.random.default_rng(0), 0
+    heap: list[tuple[float, int, Valued]] = []
+    for at, each in enumerate(documents):
+        if len(each[0]):
+            heapq.heappush(heap, (rng.random(), at, each))
+            chunks += len(each[0])
+        while chunks > _MOST_CHUNKS and len(heap) > 2:
+            chunks -= len(heapq.heappop(heap)[2][0])
+    return [each for _, _, each in sorted(heap, key=lambda kept: kept[1])]
+
+
+def strength(mean: float, chunks: int) -> float:
+    """Return how much of the values' sum of squares a group's mean accounts for."""
+    return float(chunks * mean**2)
+
+
+def _words(chunks: Indices, sample: Sample, direction: Direction) -> tuple[str, ...]:
+    """Return the words that weigh most in some chunks' effect, each in its usual form."""
+    weights = np.maximum(direction.values[chunks], 0) @ direction.vectors[chunks]
+    spread = ((by_document(sample.document[chunks]) @ sample.has[chunks]) > 0).sum(axis=0)
+    weights *= (spread >= 2) * (weights > _FAINTEST_WORD * weights.max())
+    best = np.argsort(-weights, kind="stable")[: min(_WORDS_KEPT, np.count_nonzero(weights))]
+    forms: dict[str, Counter[str]] = {sample.terms[at]: Counter() for at in best}
+    for each in map(sample.said.__getitem__, chunks):
+        for term, word in zip(each.terms, each.words, strict=True):
+            if term in forms:
+                forms[term][word] += 1
+    found = [max(it, key=it.__getitem__) for it in forms.values() if it]
+    return tuple(word for at, word in enumerate(found) if not (at and word.isdigit()))

@@ -1,0 +1,222 @@
+"""A run's themes, found in some of its documents and measured in the others."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import binomtest
+
+from chunkwise.arrays import Floats
+from chunkwise.errors import counted
+from chunkwise.explanation.parts import Chunk
+from chunkwise.explanation.record import Explanation
+from chunkwise.metrics.intervals import Interval
+from chunkwise.runs.corpus.truths import ONE_LABEL_KNOWN, Labels, Truths, knows_one_label
+from chunkwise.runs.jobs.store import Store, Stored
+from chunkwise.runs.themes.grouping import Group, Grouping, fit_grouping, sampled, strength
+from chunkwise.runs.themes.held import Held
+from chunkwise.runs.themes.means import Effect, Mean
+from chunkwise.runs.themes.record import Theme, Themes
+from chunkwise.runs.themes.recurring import key_of
+
+_POSITIONS = ("first", "early", "middle", "late", "last")
+_EXAMPLES = 5
+
+
+def themes_in(store: Store) -> Themes:
+    measurer = Measurer(store)
+    for stored in store.entries(["explained"]):
+        if stored.json is not None:
+            measurer.add(stored, Explanation.from_json(stored.json))
+    return measurer.themes()[0]
+
+
+class Presence(NamedTuple):
+    """This is what one group does in one document."""
+
+    group: int
+    strongest: Chunk
+    push: float  # the sum of its chunks' values, in its own direction
+    is_behind_mistake: bool
+
+
+@dataclass
+class _Seen:
+    """What has been seen of one group."""
+
+    group: Group
+    label: str
+    effect: Effect
+    examples: dict[int, tuple[float, str]] = field(default_factory=dict)  # by wording
+    ids: list[str] = field(default_factory=list)
+    effects: list[float] = field(default_factory=list)  # in each of those
+    mistakes: list[str] = field(default_factory=list)
+    is_wrong: Counter[bool] = field(default_factory=Counter)  # of its labelled documents
+
+    def offer(self, chunk: Chunk) -> None:
+        size, kept = self.group.sign * chunk.value, self.examples
+        if len(kept) < _EXAMPLES or size > min(kept.values())[0]:
+            key = key_of(chunk.text)
+            kept[key] = max(kept.get(key, (size, chunk.text)), (size, chunk.text))
+            if len(kept) > _EXAMPLES:
+                del kept[min(kept, key=kept.__getitem__)]
+
+    def theme(self) -> Theme:
+        order = np.argsort(-self.group.sign * np.array(self.effects), kind="stable")
+        return Theme(
+            self.group.name,
+            self.group.words,
+            self.label,
+            self.effect.value,
+            self.effect.interval,
+            self.effect.whole.size,
+            tuple(text for _, text in sorted(self.examples.values(), reverse=True)),
+            tuple(self.ids[at] for at in order),
+            tuple(self.mistakes),
+            _error_rate(self.is_wrong),
+            self.effect.measured_on,
+        )
+
+
+class Measurer:
+    """Copies of a text are all listed and all judged, but are one observation of an effect."""
+
+    def __init__(self, store: Store) -> None:
+        self.truths = Truths(store)
+        self._grouping, labels = _fitted(store, self.truths)
+        self._groups = [
+            _Seen(each, labels[each.column], Effect(each.sign)) for each in self._grouping.groups
+        ]
+        self._texts: set[int | None] = set()
+        self._held = Held()
+        self._blanks = self._partly_known = 0
+        self._is_wrong: Counter[bool] = Counter()
+        self._positions = {name: Mean() for name in _POSITIONS}
+        self._kinds: dict[str, Mean] = defaultdict(Mean)
+
+    def add(self, stored: Stored, e: Explanation) -> list[Presence]:
+        is_new, truth = stored.number not in self._texts, self.truths.labels_of(stored.truth, e)
+        self._texts.add(stored.number)
+        self._held.add(e)
+        self._blanks += stored.truth is None
+        self._partly_known += knows_one_label(e)
+        is_wrong = truth != Labels(e.predicted_labels or ())
+        if truth is not None:
+            self._is_wrong[is_wrong] += 1
+        values = {it.label: np.array([chunk.value for chunk in it.chunks]) for it in e.outcomes}
+        if is_new:
+            self._add_places(e, values)
+        found = []
+        for number, members in self._grouping.members([chunk.text for chunk in e.chunks]).items():
+            seen = self._groups[number]
+            if seen.label not in values:
+                continue
+            label, sign = seen.label, seen.group.sign
+            totals = {name: float(own[members.chunks].sum()) for name, own in values.items()}
+            strongest = max(members.chunks, key=(sign * values[label]).__getitem__)
+            best = e.outcomes[e.labels.index(label)].chunks[strongest]
+            seen.ids.append(stored.id)
+            seen.effects.append(totals[label])
+            if is_new:
+                seen.effect.add(values[label].tolist(), *members)
+                seen.offer(best)
+            if truth is not None:
+                seen.is_wrong[is_wrong] += 1
+            if is_behind := truth is not None and _pushed_wrongly(e, truth, label, sign, totals):
+                seen.mistakes.append(stored.id)
+            found.append(Presence(number, best, sign * totals[label], is_behind))
+        return found
+
+    def themes(self) -> tuple[Themes, list[int]]:
+        """Return the themes that are borne out, and the group that each is."""
+        means = {
+            number: each.effect.whole
+            for number, each in enumerate(self._groups)
+            if each.effect.is_borne_out
+        }
+        order = sorted(means, key=lambda at: -strength(means[at].value, means[at].size))
+        themes = Themes(
+            tuple(self._groups[at].theme() for at in order),
+            {name: mean.summary() for name, mean in self._positions.items() if mean.count},
+            {name: mean.summary() for name, mean in sorted(self._kinds.items())},
+            _error_rate(self._is_wrong),
+            tuple(self._notes()),
+        )
+        return themes, order
+
+    def _notes(self) -> list[str]:
+        found = [*self._held.notes(), *self.truths.notes(self._blanks)]
+        if self._partly_known:
+            found.append(ONE_LABEL_KNOWN.format(counted(self._partly_known, "document")))
+        if self._grouping.documents < len(self._texts):
+            found.append(
+                f"Themes were found in a random {self._grouping.documents:,} of the "
+                f"{len(self._texts):,} texts, and then looked for in them all."
+            )
+        return found
+
+    def _add_places(self, e: Explanation, values: dict[str, Floats]) -> None:
+        """Values are toward the prediction: the mean over several labels, and nothing for none."""
+        labels = (e.predicted,) if e.predicted_labels is None else e.predicted_labels
+        if not (known := [values[label] for label in labels if label in values]):
+            return
+        toward, by_kind = np.mean(known, axis=0).tolist(), defaultdict(list)
+        for chunk, value in zip(e.chunks, toward, strict=True):
+            by_kind[chunk.kind or str(e.settings.by)].append(value)
+        for kind, own in by_kind.items():
+            self._kinds[kind].add(sum(own), len(own))
+        if len(toward) >= 3:
+            # Every text counts once in each place, or short ones, whose chunks are worth more,
+            # would make the ends seem to matter.
+            first, *inner, last = toward
+            thirds = np.repeat(inner, 3).reshape(3, -1).mean(axis=1)
+            for mean, value in zip(self._positions.values(), [first, *thirds, last], strict=True):
+                mean.add(value)
+
+
+def _pushed_wrongly(
+    e: Explanation, truth: Labels, label: str, sign: int, totals: dict[str, float]
+) -> bool:
+    """Say whether a theme, for or against ``label``, pushed a document toward its mistake.
+
+    ``totals`` has the sum of the theme's values in the document, for each label.
+    """
+    said = Labels(e.predicted_labels or ())
+    if label not in (said - truth if sign > 0 else truth - said):
+        return False
+    if not e.exclusive:
+        return sign * totals[label] > 0
+    return totals.get(e.predicted, 0.0) > sum(totals.get(it, 0.0) for it in truth)
+
+
+def _error_rate(is_wrong: Counter[bool]) -> Interval | None:
+    if not (count := is_wrong.total()):
+        return None
+    low, high = binomtest(is_wrong[True], count).proportion_ci(method="wilson")
+    return Interval(is_wrong[True] / count, float(low), float(high), count)
+
+
+def _fitted(store: Store, truths: Truths) -> tuple[Grouping, list[str]]:
+    """Return the groups, and the label of each column. ``truths`` learns the model's labels."""
+    columns: dict[str, int] = {}
+
+    def valued(stored: Stored) -> tuple[list[str], Floats]:
+        e = Explanation.from_json(stored.json or "")
+        truths.learn(e)
+        places = [columns.setdefault(label, len(columns)) for label in e.labels]
+        values = np.full((len(e.chunks), len(columns)), np.nan)
+        values[:, places] = np.transpose([[c.value for c in it.chunks] for it in e.outcomes])
+        return [chunk.text for chunk in e.chunks], values
+
+    def distinct() -> Iterator[Stored]:
+        seen = set()
+        for stored in store.entries(["explained"]):
+            if stored.json is not None and stored.number not in seen:
+                seen.add(stored.number)
+                yield stored
+
+    count = sum(1 for _ in distinct())
+    grouping = fit_grouping(map(valued, sampled(distinct(), count)))
+    return grouping, list(columns)

@@ -1,0 +1,75 @@
+"""The paper's Figure 1 for a scorecard: one row's prediction, shared among its chunks."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from chunkwise.errors import ChunkwiseError
+from chunkwise.explainers.rows.explain_row import explained
+from chunkwise.explainers.rows.explainer import USUAL_SAMPLE, RowExplainer
+from chunkwise.explainers.rows.listing import shown
+from chunkwise.explanation.settings import Settings
+from chunkwise.models.tabular.dataset import Dataset
+from chunkwise.tables.fitted import Choices, Example
+from chunkwise.tables.scorecard import Breakdown, Contribution, Scorecard
+
+_MOST_ROWS_PREDICTED = 500_000  # to take every row as the background, and not a sample
+
+
+def with_breakdown(
+    card: Scorecard, example: Example | None, dataset: Dataset, choices: Choices
+) -> Scorecard:
+    """A row that cannot be explained does not cost the user the rest of the scorecard."""
+    if example is None:
+        return card
+    try:
+        return replace(card, breakdown=_breakdown(example, dataset, card.scale, choices.seed))
+    except ChunkwiseError as error:
+        return replace(card, notes=(*card.notes, f"No row could be broken down. {error}"))
+
+
+def _breakdown(example: Example, dataset: Dataset, scale: str, seed: int) -> Breakdown:
+    rule, position = example.rule, example.position
+    rows, chunks = len(example.background), example.groups or example.background.columns
+    is_cheap = rows << len(chunks) <= _MOST_ROWS_PREDICTED
+    explainer = RowExplainer(
+        example.model,
+        example.background,
+        example.groups,
+        Settings(scale=scale, seed=seed),
+        sample=rows if is_cheap else USUAL_SAMPLE,
+        refine=0,
+        as_typed=dataset.as_typed,
+    )
+    e = explained(explainer, example.row, rule.label if rule else example.target, warn=True)
+    decision = None
+    if rule is not None and rule.cutoff is not None:
+        level = e.score if e.probability is None else e.probability
+        decision = rule.words(level, bool(rule.is_past(np.array(level))))
+
+    def cells_of(chunk: str) -> dict[str, str]:
+        """Quote the file, since the learners' categories are numbered."""
+        columns = example.groups.get(chunk, [chunk])
+        return {str(name): shown(dataset.features[name].iloc[position]) for name in columns}
+
+    strongest = sorted(e.chunks, key=lambda chunk: -abs(chunk.value))
+    number = dataset.features.index[position]
+    return Breakdown(
+        row=int(dataset.numbers.get_loc(number)) + 1,
+        place=f"{dataset.unit} {number:,}",
+        truth=None if dataset.target is None else dataset.target.iloc[position],
+        setting=example.setting,
+        learner=example.learner,
+        label=e.label,
+        scale=e.scale,
+        background=getattr(e.settings, "background", rows),
+        base=e.base,
+        score=e.score,
+        decision=decision,
+        sign=1 if rule is None else rule.sign,
+        contributions=tuple(
+            Contribution(it.text, it.value, *it.interval, cells_of(it.text)) for it in strongest
+        ),
+        # Advice on the sample is about explain_row's options, which this command does not have.
+        notes=tuple(note for note in e.notes if "sample" not in note),
+    )

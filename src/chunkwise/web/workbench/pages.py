@@ -1,0 +1,136 @@
+"""The workbench's page, and the parts of it that are drawn again as answers come."""
+
+from dataclasses import replace
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from chunkwise.errors import InputError, check_whole
+from chunkwise.explanation.parts import Chunk
+from chunkwise.explanation.record import Explanation
+from chunkwise.models.outputs import labels_that_apply
+from chunkwise.text.printable import one_line
+from chunkwise.text.splitting import GRANULARITIES
+from chunkwise.views.pairs import MEANINGS
+from chunkwise.views.ranking import direction_of, largest_effect, rank
+from chunkwise.views.segments import segments
+from chunkwise.views.templating import Axis, script_named, templates
+from chunkwise.views.wording import Wording, percent
+from chunkwise.web.access import headers_for
+from chunkwise.web.workbench.browsing import Found
+from chunkwise.web.workbench.questions import Prediction
+from chunkwise.web.workbench.service import Service
+from chunkwise.web.workbench.sessions import Answers
+
+_SCRIPT, _SCRIPT_HASH = script_named("workbench.js")
+HEADERS = headers_for(_SCRIPT_HASH)
+_LABELS_SHOWN = 6
+# Contrasts and pairs take up to a second to fit, and hiding a sentence should not wait for that.
+_DRAWN: "WeakKeyDictionary[Answers, _Values]" = WeakKeyDictionary()
+
+
+def home(service: Service, run: Path | None) -> str:
+    return _render(
+        "workbench.html",
+        script=_SCRIPT,
+        model=service.model.info.name,
+        defaults=service.defaults,
+        granularities=GRANULARITIES,
+        run=run and run.resolve().name,
+    )
+
+
+def documents(found: Found) -> str:
+    return _render("workbench_documents.html", found=found)
+
+
+def view(answers: Answers, label: int | None = None, versus: int | None = None) -> str:
+    now = replace(answers)  # which the event loop may add to meanwhile
+    e, trial = now.explanation, now.trial
+    values = _DRAWN.get(answers)
+    if e and not (values and values.is_of(e, label, versus)):
+        values = _DRAWN[answers] = _Values(e, label, versus)
+    return _render(
+        "workbench_view.html",
+        answers=now,
+        verdict=now.prediction and _Verdict(now.prediction),
+        values=values,
+        changes=trial.changes if trial else {},
+        after=trial and _Verdict(trial.prediction),
+        meanings=MEANINGS,
+    )
+
+
+def as_chosen(e: Explanation, label: int | None = None, versus: int | None = None) -> Explanation:
+    """Labels go by index, since a page may not be able to spell their names."""
+
+    def named(index: int) -> str:
+        return e.labels[check_whole("label", index, 0, len(e.labels) - 1)]
+
+    chosen = e if label is None else e.for_label(named(label))
+    if versus is None or named(versus) == chosen.label:
+        return chosen
+    return chosen.versus(named(versus))
+
+
+def _render(template: str, **shown: object) -> str:
+    return templates().get_template(template).render(**shown)
+
+
+class _Verdict:
+    """This is a prediction in words. It is known before there is an explanation to word."""
+
+    def __init__(self, prediction: Prediction) -> None:
+        self._prediction = p = prediction
+        self.cautions, self.name = p.cautions, one_line(p.labels[p.predicted])
+        self.opening, self.sure = "says", ""
+        self.chances: list[tuple[str, float]] = []
+        self.has_degrees = p.probabilities is not None or p.scale == "score"
+        if p.probabilities is not None:
+            # Of two rivals, one's probability tells the other's.
+            if len(p.labels) > (2 if p.exclusive else 1):
+                order = np.argsort(-p.probabilities, kind="stable")[:_LABELS_SHOWN]
+                self.chances = [(p.labels[at], float(p.probabilities[at])) for at in order]
+            self.sure = f"probability {percent(p.probabilities[p.predicted])}"
+            self.sure += f" as a mean over {p.windows:,} windows" if p.windows > 1 else ""
+        applying = (self.name,) if p.exclusive else labels_that_apply(p.labels, p.scores, p.scale)
+        if applying is None:
+            self.opening, self.name = "gives a score of", f"{p.scores[0]:,.4g}".replace("-", "−")
+        elif not applying:
+            self.opening = "gives no label; the nearest is"
+        elif applying[1:]:
+            also = ", ".join(one_line(it) for it in applying if it != p.labels[p.predicted])
+            self.sure = f"{self.sure}; also {also}".removeprefix("; ")
+        self.labels_left_out = len(p.labels) - len(self.chances) if self.chances else 0
+
+    def score_of(self, label: str) -> float | None:
+        """A function's labels may be known only from its answers, so this one may be missing."""
+        labels = self._prediction.labels
+        return float(self._prediction.scores[labels.index(label)]) if label in labels else None
+
+
+class _Values:
+    """This is what is shown of an explanation, for the label and the rival that are wanted."""
+
+    def __init__(self, whole: Explanation, label: int | None, versus: int | None) -> None:
+        self.whole, self._label, self.versus, self.problem = whole, label, versus, None
+        try:
+            self.e = e = as_chosen(whole, label, versus)
+        except InputError as error:
+            self.e = e = as_chosen(whole, label)
+            self.problem = str(error)
+        self.words, self.segments, self._largest = Wording(e), segments(e), largest_effect(e)
+        self.rows, self.pairs = rank(e.chunks, self._largest), self.words.pairs()
+        self._places = {chunk.start: at for at, chunk in enumerate(e.chunks)}
+        drawn = [each for chunk in e.chunks for each in (chunk, *chunk.children)]
+        self.axis = Axis([0.0, *(end for chunk in drawn for end in chunk.interval)])
+
+    def is_of(self, whole: Explanation, label: int | None, versus: int | None) -> bool:
+        return whole is self.whole and (label, versus) == (self._label, self.versus)
+
+    def index(self, chunk: Chunk) -> int:
+        return self._places[chunk.start]
+
+    def direction(self, chunk: Chunk) -> str:
+        return direction_of(chunk, self._largest)

@@ -1,0 +1,249 @@
+"""Closed forms against brute force, which asks the real model about every mixture."""
+
+from dataclasses import replace
+from itertools import permutations, product
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from additive_models import AMOUNT, CASES, CAT, CODED, FULL, GRADE, GROUPS, LGB, WORDS, YES, fitted
+from catboost import CatBoostClassifier
+from lightgbm import LGBMRegressor
+from sklearn.base import clone
+from sklearn.compose import make_column_transformer
+from sklearn.decomposition import PCA
+from sklearn.impute import KNNImputer
+from sklearn.linear_model import LogisticRegression, SGDClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    Normalizer,
+    PolynomialFeatures,
+    StandardScaler,
+)
+from sklearn.tree import DecisionTreeRegressor
+
+import chunkwise as cw
+from chunkwise.attribution.exact import all_coalitions
+from chunkwise.explainers.rows.closed_form import closed_form
+from chunkwise.models.tabular import decomposition
+from chunkwise.models.tabular.imputation import BoundModel, predict_rows
+from chunkwise.models.tabular.structure.base import NoStructure
+from chunkwise.models.tabular.structure.reading import structure_of
+
+
+def formed(model, background, groups=GROUPS, scale=None):
+    modelled = BoundModel.of(model, background, groups, "background")
+    try:
+        return closed_form(modelled.model, modelled.table, modelled.chunks, scale), modelled
+    except NoStructure:
+        return None, modelled
+
+
+def brute_force(modelled, row, scale):
+    """Score every coalition of columns, and average gains over orders that keep groups whole."""
+    table, columns = modelled.table, list(modelled.table)
+    masks = all_coalitions(len(columns))
+    both = pd.concat([table, row[columns]], ignore_index=True)
+    sources = np.where(masks[:, None, :], len(table), np.arange(len(table))[:, None])
+    mixed = {name: both[name].array.take(sources[..., at].ravel()) for at, name in enumerate(table)}
+    outputs = predict_rows(modelled.model, pd.DataFrame(mixed))
+    if scale == "logit" and outputs.kind == "probabilities":  # known up to a shift in each row
+        scores = centred(np.log(outputs.values))
+    else:
+        scores = outputs.on(scale)
+    game = scores.reshape(len(masks), len(table), -1).mean(axis=1)
+    groups = [[columns.index(name) for name in members] for members in modelled.chunks.values()]
+    orders = np.array(
+        [
+            np.concatenate(inside)
+            for order in permutations(groups)
+            for inside in product(*map(permutations, order))
+        ]
+    )
+    joined = np.cumsum(2**orders, axis=1)
+    gains = game[joined] - game[joined - 2**orders]
+    by_column = np.array([gains[orders == at].mean(axis=0) for at in range(len(columns))])
+    by_group = np.array([by_column[members].sum(axis=0) for members in groups])
+    kept = all_coalitions(len(groups)) @ [sum(2**at for at in members) for members in groups]
+    return by_group, by_column, game[kept]
+
+
+def centred(scores):
+    return scores - scores.mean(axis=-1, keepdims=True)
+
+
+def check(model, table, scale, groups=GROUPS, asked=None):
+    form, modelled = formed(model, table.head(30), groups, asked)
+    assert form.scale == scale
+    rows = table.iloc[30:32]
+    outputs = predict_rows(modelled.model, rows[modelled.model.columns])
+    assert form.agrees(rows, outputs).all()
+    shift = centred if scale == "logit" and outputs.kind == "probabilities" else np.asarray
+    masks = all_coalitions(len(modelled.chunks))
+    found = form.values(rows), form.column_values(rows), form.coalitions(rows, masks)
+    assert abs(found[0]).max() > 0.01
+    for at in range(len(rows)):
+        expected = brute_force(modelled, rows.iloc[[at]], scale)
+        for ours, truth in zip(found, expected, strict=True):
+            np.testing.assert_allclose(shift(ours[at]), truth, rtol=0, atol=1e-6)
+    assert not form.rounding(found[0]).any()
+    np.testing.assert_allclose(form.base + found[0].sum(axis=1), form.scores(rows), atol=1e-12)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_it_equals_brute_force(name):
+    model, table, scale = fitted(name)
+    check(model, table, scale)
+
+
+@pytest.mark.parametrize(
+    ("name", "outputs", "scale"),
+    [
+        ("logistic", "logits", "log-odds"),
+        ("logistic", "logits", "logit"),
+        ("boosting", "logits", "logit"),
+        ("boosting exponential", "scores", None),  # half the log-odds
+    ],
+)
+def test_it_follows_the_outputs_that_were_asked_for(name, outputs, scale):
+    model, table, _ = fitted(name)
+    loaded = cw.load_model(model, outputs=outputs)
+    if scale:
+        check(loaded, table, scale, asked=scale)
+    else:
+        assert formed(loaded, table)[0] is None
+
+
+@pytest.mark.parametrize("name", ["lightgbm amount", "xgboost pruned", "boosting amount"])
+def test_columns_get_shaps_interventional_values(name):
+    shap = pytest.importorskip("shap")
+    model = clone(fitted(name)[0])
+    table = FULL.astype(np.float32).astype(np.float64) if "boosting" in name else CODED.round(0)
+    model.fit(table, YES)
+    explainer = shap.TreeExplainer(model, table.head(90), feature_perturbation="interventional")
+    ours = formed(model, table.head(90), None)[0].values(table.tail(20))[..., -1]
+    np.testing.assert_allclose(ours, explainer.shap_values(table.tail(20)), rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["lightgbm", "xgboost", "catboost", "forest", "binned"])
+def test_cells_beside_a_threshold_and_unseen_gaps_go_where_the_model_sends_them(name):
+    model, table, _ = fitted(name)
+    form, modelled = formed(model, table)
+    rng, rows = np.random.default_rng(0), table.copy()
+    nudges = rng.choice([0, 0.05], 400) + rng.choice([0, 1e-9, -1e-9, 1e-7, -1e-7], 400)
+    rows["income"] = (rows.income + nudges).mask(rng.random(400) < 0.1)
+    rows["age"] = rng.choice([1e-36, -1e-36, 1e-30, -0.0, 1e30, np.nan], 400)
+    assert form.agrees(rows, predict_rows(modelled.model, rows)).all()
+
+
+class WithPolicy(LogisticRegression):
+    def predict_proba(self, X):
+        return np.where(X[["income"]] > 99, 0.5, super().predict_proba(X))
+
+
+class OwnScaler(StandardScaler):
+    pass
+
+
+def patched(step):
+    step.transform = lambda rows, plain=step.transform: plain(rows)
+    return step
+
+
+def piped(step):
+    return lambda: make_pipeline(step, LogisticRegression()).fit(FULL, YES)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        piped(PCA()),
+        piped(Normalizer()),
+        piped(KNNImputer()),  # which mixes columns only for a row with a gap
+        piped(FunctionTransformer(lambda d: d.map(abs))),  # by column, but nothing proves it
+        piped(OwnScaler()),
+        piped(patched(StandardScaler())),
+        piped(PolynomialFeatures()),
+        piped(FunctionTransformer(lambda d: d.assign(ratio=d.debt * d.age))),
+        piped(FunctionTransformer(lambda d: d - d.mean())),  # looks across rows
+        lambda: WithPolicy().fit(FULL, YES),
+        lambda: LGBMRegressor(**LGB, linear_tree=True).fit(FULL, AMOUNT),
+        lambda: LGBMRegressor(**LGB, objective="poisson").fit(FULL, GRADE),
+        lambda: SGDClassifier(loss="modified_huber", random_state=0).fit(FULL, YES),
+        lambda: sm.OLS.from_formula("y ~ income * debt", FULL.assign(y=AMOUNT)).fit(),
+        lambda: sm.OLS.from_formula("y ~ I(debt - debt.mean())", FULL.assign(y=AMOUNT)).fit(),
+        lambda: sm.Probit(YES, FULL).fit(disp=0),
+        lambda: lambda rows: rows.income > 0,
+    ],
+)
+def test_what_is_no_sum_of_single_columns_has_none(make):
+    assert formed(make(), FULL)[0] is None
+
+
+def test_there_is_none_on_another_scale():
+    assert formed(*fitted("lightgbm")[:2], scale="probability")[0] is None
+    assert formed(*fitted("lightgbm classes")[:2], scale="log-odds")[0] is None
+    assert formed(*fitted("forest")[:2], scale="log-odds")[0] is None
+
+
+def test_catboosts_counters_of_several_columns_have_none():
+    model = CatBoostClassifier(**CAT | {"iterations": 40}, max_ctr_complexity=3)
+    assert formed(model.fit(WORDS, YES, cat_features=["job", "late"]), WORDS)[0] is None
+
+
+def test_a_misreading_that_only_mixtures_show_is_noticed(monkeypatch):
+    table = pd.DataFrame({"a": np.arange(50.0), "b": np.arange(50.0)})
+    model = DecisionTreeRegressor().fit(table.assign(b=0), table.a)
+    other = DecisionTreeRegressor().fit(table.assign(a=0), table.a)  # the same on every real row
+    assert formed(model, table, None)[0] is not None
+    monkeypatch.setattr(decomposition, "structure_of", lambda _, width: structure_of(other, width))
+    assert formed(model, table, None)[0] is None
+
+
+def within_groups():
+    ratio = FunctionTransformer(lambda d: d.assign(both=d.debt * d.income))
+    steps = (ratio, GROUPS["means"]), (PolynomialFeatures(), GROUPS["person"])
+    return make_column_transformer(*steps, remainder="passthrough")
+
+
+@pytest.mark.parametrize(
+    ("step", "last", "target", "scale"),
+    [
+        (within_groups(), LGBMRegressor(**LGB), AMOUNT, "score"),
+        (within_groups(), LogisticRegression(), GRADE, "logit"),
+        (cw.ConstructedFeatures(GROUPS), LogisticRegression(), YES, "log-odds"),
+    ],
+)
+def test_steps_may_combine_the_columns_of_one_group(step, last, target, scale):
+    model = make_pipeline(step, last).fit(FULL, target)
+    check(model, FULL, scale)
+    assert formed(model, FULL, None)[0] is None
+
+
+def test_a_step_that_looks_across_rows_only_for_one_row_is_noticed_at_that_row():
+    filling = FunctionTransformer(lambda d: d.fillna(d.mean()))
+    model = piped(make_column_transformer((filling, ["debt"]), remainder="passthrough"))()
+    form, modelled = formed(model, FULL)
+    rows = FULL.head(3).assign(debt=[0.5, np.nan, 1])
+    assert form.agrees(rows, predict_rows(modelled.model, rows)).tolist() == [True, False, True]
+
+
+def test_a_wrong_answer_is_not_agreed_with():
+    model, table, _ = fitted("xgboost")
+    form, modelled = formed(model, table)
+    outputs = predict_rows(modelled.model, table.head(2))
+    nudged = replace(outputs, values=outputs.values + np.array([[0, 0], [1e-4, -1e-4]]))
+    assert form.agrees(table.head(2), nudged).tolist() == [True, False]
+
+
+def test_a_category_that_the_background_lacks_belongs_to_its_column():
+    model, table, scale = fitted("logistic")
+    check(model, pd.concat([table[table.job == "a"].head(30), table[table.job == "b"]]), scale)
+
+
+def test_a_model_without_a_split_gives_zeros():
+    form, _ = formed(DecisionTreeRegressor().fit(FULL, np.full(400, 2.0)), FULL)
+    assert form.base.tolist() == form.scores(FULL.head(1))[0].tolist() == [2]
+    assert not form.column_values(FULL.head(2)).any()

@@ -1,0 +1,368 @@
+"""The workbench's questions, and the page itself in Chromium."""
+
+import json
+import re
+from collections import Counter
+from html import unescape
+
+import numpy as np
+import pytest
+import skops.io
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from support import ROOT, keywords, logit
+from workbenches import LABELS, TICKET, Watched, loaded, long_text, serving, tickets, until
+
+import chunkwise as cw
+from chunkwise.explainers.text.explainer import TextSubject
+from chunkwise.explanation.pipeline import run as carry_out
+from chunkwise.explanation.plan import Plan
+from chunkwise.text.document import Document
+from chunkwise.views.wording import Wording, percent
+from chunkwise.web.workbench.questions import changed
+from chunkwise.web.workbench.sessions import MOST_SESSIONS
+
+SESSION = "s" * 32
+CHARGED = "I was charged twice, and the parcel came late."
+
+
+def ask(client, route, session=SESSION, **fields):
+    return client.post(f"workbench/{route}", json={"session": session, **fields})
+
+
+def followed(client, route, **fields):
+    lines = list(map(json.loads, ask(client, route, **fields).text.splitlines()))
+    assert lines[-1].get("finished"), lines[-1]
+    return lines
+
+
+def numbers_in(html):
+    """The values of a view's or a page's bars."""
+    return re.findall(r'class="cw-value">([^<]*)', html)
+
+
+def numbers_of(e):
+    return [Wording(e).number(chunk.value) for chunk in e.chunks]
+
+
+@pytest.mark.parametrize("sentences", [5, 8, 14])
+def test_the_first_look_costs_no_call_and_changes_no_value(sentences):
+    model, alone, text = Watched(), Watched(), long_text(sentences)
+    # Unlike cw.explain, a server keeps to the calls that it has planned.
+    e = carry_out(Plan.of(TextSubject(loaded(alone), Document.of(text), cw.Settings())))
+    with serving(loaded(model)) as client:
+        followed(client, "explain", text=text)
+        assert model.seen == alone.seen + Counter([text])  # the kept prediction is checked
+        assert ask(client, "page").text == e.to_html()
+
+
+@pytest.mark.parametrize("defaults", [{}, {"budget": 60}])
+def test_a_question_repeats_only_the_calls_that_check_the_model(defaults):
+    model = Watched()
+    with serving(loaded(model), **defaults) as client:
+        followed(client, "explain", text=TICKET)
+        before, calls = numbers_in(ask(client, "view").text), model.calls
+        followed(client, "explain", text=TICKET)
+        ask(client, "view", label=1, versus=0).raise_for_status()
+        assert model.calls == calls
+        followed(client, "open", chunk=1)
+        followed(client, "open", chunk=0)
+        opened = numbers_in(ask(client, "view").text)
+        assert set(before) < set(opened)
+        for _ in range(2):
+            [edited] = ask(client, "change", changes={"3": "No.", "0": None}).json()["sides"]
+        assert edited == TICKET.replace("I want a refund.", "No.").removeprefix("Good morning. ")
+        followed(client, "explain", text=edited)
+    # Each later question asks afresh about the whole text, the empty one and a few coalitions.
+    repeated = {text for text, times in model.seen.items() if times > 1}
+    assert len(repeated - {TICKET, edited, ""}) <= 3 * 4 < len(model.seen) / 4
+
+
+def test_the_parts_are_those_of_refine():
+    e = cw.explain(loaded(), TICKET, refine=1)
+    with serving(loaded()) as client:
+        followed(client, "explain", text=TICKET)
+        followed(client, "open", chunk=e.chunks.index(e.top(1)[0]))
+        assert numbers_in(ask(client, "page").text) == numbers_in(e.to_html())
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(st.lists(st.sampled_from(["keep", "cut", "", "é😀 longer"]), min_size=4, max_size=4))
+def test_changes_fall_on_their_own_words(fates):
+    document, words = Document.of(("aa b", "ccc dd")), ["aa", "b", "ccc", "dd"]
+    spans = [cw.Span(*found.span()) for found in re.finditer(r"\w+", document.text)]
+    edits = {
+        at: f"<{it}>" for at, it in zip(spans, fates, strict=True) if it not in ("keep", "cut")
+    }
+    cut = [at for at, fate in zip(spans, fates, strict=True) if fate == "cut"]
+    left = [{"keep": w, "cut": ""}.get(it, f"<{it}>") for w, it in zip(words, fates, strict=True)]
+    expected = " ".join(left[:2]).strip(), " ".join(left[2:]).strip()
+    assert changed(document, edits, cut).input() == expected
+
+
+@pytest.mark.parametrize(
+    ("model", "said"),
+    [
+        (lambda texts: ["ill" if "awful" in it else "well" for it in texts], "says ill"),
+        (cw.load_model(lambda it: list(map(len, it)), outputs="scores"), "gives a score of 23"),
+        (
+            cw.load_model(
+                lambda it: np.outer(keywords(it), [1, 0.5]), labels=["a", "b"], multi_label=True
+            ),
+            "gives no label; the nearest is a probability 26.9%",
+        ),
+    ],
+    ids=["hard labels", "a score", "labels that stand alone"],
+)
+def test_every_kind_of_answer_is_worded(model, said):
+    with serving(cw.load_model(model)) as client:
+        followed(client, "explain", text="It is awful. Good good.")
+        assert ask(client, "change", changes={"0": None}).status_code == 200
+        words = " ".join(unescape(re.sub("<[^>]*>", "", ask(client, "view").text)).split())
+    assert words.startswith(f"The model {said} ")
+    assert "With your change the model" in words
+
+
+def test_sentences_that_need_each_other_are_named():
+    def both(texts):
+        return [0.9 if "late" in it and "again" in it else 0.2 for it in texts]
+
+    with serving(cw.load_model(both)) as client:
+        followed(client, "explain", text="It is late. It rains. Not again.")
+        assert "Both needed" in ask(client, "view").text
+
+
+def test_what_cannot_be_asked_is_refused_and_old_sessions_make_room():
+    with serving(loaded()) as client:
+        followed(client, "explain", text="Late. Thanks.")
+        for route, fields, said in [
+            ("change", {"changes": {"0": None, "1": " "}}, "no text"),
+            ("change", {"changes": {"2": None}}, "chunk's index"),
+            ("change", {"changes": {"0": "a" * 5000}}, "takes 5,000"),
+            ("open", {"chunk": -1}, "from 0 to 1"),
+            ("view", {"label": 3}, "from 0 to 2"),
+            ("explain", {"text": "Late.", "by": "this:s"}, "Unknown granularity"),
+            ("take", {"place": 0}, "Not Found"),
+        ]:
+            assert said in ask(client, route, **fields).json()["detail"]
+        for other in range(MOST_SESSIONS):
+            ask(client, "explain", f"{other:032}", text="Late.")
+        assert ask(client, "view").status_code == 410
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    records = [{"id": f"t{at}", "text": f"Ticket {at} is late. Don’t wait."} for at in range(25)]
+    records += [{"id": "<b>x", "text": TICKET, "label": "1"}, {"id": "none", "text": " "}]
+    return cw.explain_corpus(loaded(), records, tmp_path_factory.mktemp("run"), progress=False)
+
+
+def test_a_runs_values_serve_only_for_the_model_that_made_them(run):
+    model, stored = Watched(), list(run)[25].explanation
+    with serving(loaded(model), run.folder) as client:
+        followed(client, "take", place=25)
+        # The prediction, and then the whole text and two coalitions as witnesses.
+        assert (model.calls, ask(client, "page").text) == (1 + 3, stored.to_html())
+        followed(client, "open", chunk=1)
+        assert set(numbers_of(stored)) < set(numbers_in(ask(client, "view").text))
+        assert "no text there" in ask(client, "take", place=26).text
+
+    retrained = loaded(lambda texts: tickets(texts)[:, ::-1], name="tickets")
+    with serving(retrained, run.folder) as client:
+        followed(client, "take", place=25)
+        view = ask(client, "view").text
+    assert "explained afresh" in view
+    assert "says <strong><bdi>&lt;i&gt;other" in view
+
+
+@pytest.mark.parametrize("is_file", [True, False])
+def test_a_retrained_model_with_the_same_score_gets_its_own_values(tmp_path, is_file):
+    def model(good, dull):
+        def function(texts):
+            logits = [good * ("Good" in it) + dull * ("Dull" in it) for it in texts]
+            return 1 / (1 + np.exp(np.negative(logits)))
+
+        if not is_file:
+            return cw.load_model(function)
+        fitted = make_pipeline(CountVectorizer(), LogisticRegression()).fit(
+            ["good", "dull"], [1, 0]
+        )
+        fitted[-1].coef_[0] = dull, good
+        skops.io.dump(fitted, tmp_path / "m.skops")
+        return cw.load_model(tmp_path / "m.skops")
+
+    cw.explain_corpus(first := model(1, 2), ["Good. Dull."], tmp_path / "run", progress=False)
+    for weights, is_other in [((1, 2), False), ((2, 1), True)]:
+        with serving(served := model(*weights) if is_other else first, tmp_path / "run") as client:
+            followed(client, "take", place=0)
+            view, page = ask(client, "view").text, ask(client, "page").text
+        e = cw.explain(served, "Good. Dull.")
+        assert e.values == pytest.approx(weights)
+        assert ("explained afresh" in view) == is_other
+        assert numbers_in(page) == numbers_in(e.to_html())
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a server's page. At the end, no script may have failed or reached another address."""
+    contexts, trouble = [], []
+
+    def visited(client, **options):
+        contexts.append(browser.new_context(**options))
+        page, url = contexts[-1].new_page(), str(client.base_url)
+        page.on("request", lambda it: url in it.url or trouble.append(it.url))
+        page.on("console", lambda it: "status of 4" in it.text or trouble.append(it.text))
+        page.on("pageerror", trouble.append)
+        page.goto(url)
+        return page
+
+    yield visited
+    for context in contexts:
+        context.close()
+    assert not trouble
+
+
+def reaches(page, state):
+    page.wait_for_selector(f'#result[data-state="{state}"]')
+
+
+def shows(page, selector, words):
+    page.locator(selector).filter(has_text=words).first.wait_for()
+
+
+def tab_to(page, name, key="Tab"):
+    for _ in range(60):
+        if page.evaluate("document.activeElement.id") == name:
+            return
+        page.keyboard.press(key)
+    pytest.fail(f"{key} does not lead to {name}")
+
+
+def answer_to(text):
+    [chances] = tickets([text])
+    return f"says {LABELS[chances.argmax()]} probability {percent(chances.max())}"
+
+
+def test_from_start_to_finish_by_keyboard_alone(visit):
+    model, e = Watched(), cw.explain(loaded(), TICKET)
+    with serving(loaded(model)) as client:
+        page = visit(client)
+        keys, values = (
+            page.keyboard,
+            lambda: sorted(
+                numbers_in(page.inner_html("#chunks") if page.locator("#chunks").count() else "")
+            ),
+        )
+        model.hold_after(1)
+        page.wait_for_selector("#text:focus")  # autofocus can come after the page has loaded
+        keys.insert_text(TICKET)
+        keys.press("Control+Enter")
+        shows(page, "#verdict", answer_to(TICKET))  # after a single call
+        assert not values()
+
+        model.limit = 11  # the self-check, the baseline, and one for each sentence
+        shows(page, "#view", "unfinished")
+        rough = page.locator(".cw-whisker").evaluate_all("all => all.map(it => it.offsetWidth)")
+        with page.expect_response("**/stop"):
+            keys.press("Escape")
+        model.release()
+        reaches(page, "stopped")
+        assert (len(values()), model.calls < e.calls) == (8, True)
+        tab_to(page, "resume")
+        keys.press("Enter")
+        reaches(page, "done")
+        assert values() == sorted(numbers_of(e))
+        final = page.locator(".cw-whisker").evaluate_all("all => all.map(it => it.offsetWidth)")
+        assert sum(final) < sum(rough) / 2
+        assert Wording(e).sufficient() in page.inner_text("#view")
+        assert "The box was <b>red</b>." in page.inner_text(".cw-text")
+
+        tab_to(page, "open-1")
+        keys.press("Enter")
+        shows(page, ".cw-parts", "and the parcel came late.")
+        reaches(page, "done")
+        tab_to(page, "hide-1")
+        keys.press("Enter")
+        shows(page, "#trial", answer_to(hidden := TICKET.replace(f"{CHARGED} ", "")))
+        shows(page, "#trial", f"{Wording(e).number(logit(tickets([hidden])[0, 0]))} now")
+        assert page.locator(".cw-enough").count() == 1
+        keys.press("Tab")
+        tab_to(page, "edit-3", "ArrowUp")
+        keys.press("Enter")
+        assert page.input_value("#wording") == "I want a refund."
+        keys.press("Control+a")
+        keys.insert_text("It is <late>.")
+        keys.press("Control+Enter")
+        shows(
+            page, "#trial", answer_to(edited := hidden.replace("I want a refund", "It is <late>"))
+        )
+
+        calls = model.calls
+        tab_to(page, "label", "Shift+Tab")
+        keys.press("ArrowDown")
+        shows(page, ".cw-legend", "for delivery")
+        assert set(numbers_of(e.for_label("delivery"))) < set(values())
+        keys.press("Tab")
+        keys.press("ArrowDown")
+        shows(page, ".cw-legend", "for billing")
+        contrast = e.for_label("delivery").versus("billing")
+        assert values() == sorted(numbers_of(contrast))
+        tab_to(page, "save")
+        with page.expect_download() as download:
+            keys.press("Enter")
+        saved = download.value.path().read_text("utf-8").split(' cw-first"')[1]
+        assert sorted(numbers_in(saved.split("</section>")[0])) == sorted(
+            numbers_in(page.content())
+        )
+        assert model.calls == calls
+
+        tab_to(page, "adopt")
+        keys.press("Enter")
+        shows(page, "#verdict", answer_to(edited))
+        reaches(page, "done")
+        assert page.input_value("#text") == edited
+        assert values() == sorted(numbers_of(cw.explain(loaded(), edited)))
+
+
+def test_files_and_a_run_on_a_phone(visit, run):
+    model = Watched()
+    with serving(loaded(model), run.folder) as client:
+        phone = {"viewport": {"width": 360, "height": 740}, "has_touch": True}
+        page = visit(client, color_scheme="dark", **phone)
+        page.get_by_text("More documents").tap()
+        shows(page, "#documents", "skipped")
+        assert page.locator(".wb-document").count() == 27
+        page.fill("#words", "don't T24")
+        page.press("#words", "Enter")
+        until(lambda: page.locator(".wb-document").count() == 1)
+        page.fill("#words", "refund charged")
+        page.press("#words", "Enter")
+        page.get_by_role("button", name="<b>x predicted billing, labelled delivery").tap()
+        reaches(page, "done")
+        assert (page.input_value("#text"), model.calls) == (TICKET, 1 + 3)  # and witnesses
+        assert page.locator("#verdict").bounding_box()["y"] < 370  # brought into view
+        page.tap("#hide-1")
+        page.tap("#undo")
+        page.wait_for_selector("#trial", state="detached")
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+        page.set_input_files("#file", ROOT / "tests" / "files" / "samples" / "locked.pdf")
+        shows(page, "#problem", "password")
+        dropped = page.evaluate_handle(
+            """() => { const it = new DataTransfer();
+            it.items.add(new File(["<p>It is late.</p><p>Thanks.</p>"], "a.HTML")); return it; }"""
+        )
+        page.dispatch_event("#text", "drop", {"dataTransfer": dropped})
+        shows(page, "#view", "The model was given")
+        assert page.input_value("#text") == "It is late.\n\nThanks."
+
+        model.hold_after(20)
+        page.fill("#text", long_text(110))
+        page.tap("#explain")
+        until(lambda: page.title() and model.is_waiting)
+        page.close()
+        until(lambda: client.turns._jobs[0].is_abandoned)
+        model.release()
