@@ -12,7 +12,7 @@ import numpy as np
 from chunkwise.arrays import Masks
 from chunkwise.errors import InputError, ModelError, brief, listed
 from chunkwise.explanation.progress import CallCounter
-from chunkwise.explanation.recall import CacheEntries as Known
+from chunkwise.explanation.recall import CacheEntries as CacheEntries
 from chunkwise.explanation.recall import Recall
 from chunkwise.explanation.shelf import is_failure, repeat_key
 from chunkwise.models.base import Receive, TextModel
@@ -32,13 +32,26 @@ class Cache:
     """
 
     def __init__(self) -> None:
-        self._inputs: dict[Hashable, tuple[object, Known]] = {}
+        self._inputs: dict[Hashable, tuple[object, CacheEntries]] = {}
+
+    @classmethod
+    def checked(cls, given: object) -> "Cache | None":
+        if given is None or isinstance(given, Cache):
+            return given
+        raise InputError(
+            f"`cache=` must be a cw.Cache(), or for a text a path; not {brief(given)}."
+        )
+
+    @property
+    def size(self) -> int:
+        """The number of answers held."""
+        return sum(len(entries) for _, entries in self._inputs.values())
 
     def __repr__(self) -> str:
-        return f"<Cache of {sum(len(known) for _, known in self._inputs.values()):,} scores>"
+        return f"<Cache of {self.size:,} scores>"
 
 
-def kept_in(cache: object, model: object, given: Hashable) -> Known:
+def kept_in(cache: object, model: object, given: Hashable) -> CacheEntries:
     """Return the scores that a cache holds for an input before a model, as the user passed it."""
     if not isinstance(cache, Cache):
         raise InputError(f"cache must be a cw.Cache(), or for a text a path; not {brief(cache)}.")
@@ -56,14 +69,14 @@ class Evaluator:
     """
 
     def __init__(
-        self, meter: CallCounter, kept: Known | None = None, model: TextModel | None = None
+        self, meter: CallCounter, kept: CacheEntries | None = None, model: TextModel | None = None
     ) -> None:
         self.hit_floor = False
         self.are_exclusive = True  # in every answer so far
         self.meter, self._kept, self._model = meter, kept, model
         has_cache = kept is not None or (model and model.cache)
         self.recall = Recall(kept, model) if has_cache else None
-        self._known: Known = {}
+        self._known: CacheEntries = {}
         self._repeats = Counter[bytes]()
 
     def of(self, masked: Masked, masks: Masks | None = None) -> Outputs:
@@ -99,7 +112,7 @@ class Evaluator:
 
     def again(self, masked: Masked) -> Outputs:
         """Score inputs afresh in one batch, to see how far two calls differ. One may come twice."""
-        repeats, found, waiting = [], Known(), {}
+        repeats, found, waiting = [], CacheEntries(), {}
         for each in masked.inputs:
             self._repeats[own := _digest(masked, each)] += 1
             repeats.append(repeat := repeat_key(own, self._repeats[own]))
@@ -217,9 +230,9 @@ class Evaluator:
 
     def _ask(
         self, masked: Masked, waiting: dict[bytes, Any], but_for: Container[bytes] = ()
-    ) -> Known:
+    ) -> CacheEntries:
         """Call the model, and remember each answer as it arrives, but for repeats."""
-        keys, answered = list(waiting), Known()
+        keys, answered = list(waiting), CacheEntries()
 
         def receive(start: int, outputs: Outputs) -> None:
             new = {keys[start + at]: (outputs, at) for at in range(len(outputs.values))}
@@ -249,7 +262,7 @@ class Evaluator:
         else:
             counting(0, masked.score(inputs, meter.tally))
 
-    def _remember(self, batch: Known) -> None:
+    def _remember(self, batch: CacheEntries) -> None:
         if self._known:
             first, other = next(iter(self._known.values()))[0], next(iter(batch.values()))[0]
             check_same_labels(first, other)
