@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from chunkwise import metrics
 from chunkwise.attribution.shapley import ShapleyValues, shapley
 from chunkwise.errors import ChunkwiseError, ChunkwiseWarning, InputError, ModelError, Stopped
-from chunkwise.explainers.text.explainer import explain
+from chunkwise.explainers.text.explainer import Explainer, explain
 from chunkwise.explanation.cache import Cache
 from chunkwise.explanation.parts import (
     Chunk,
@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from chunkwise.tables.scorecard import Scorecard
 
 __all__ = [  # noqa: RUF022 (in the order of docs/api.md)
+    "Explainer",
     "explain", "explain_row", "explain_rows", "explain_corpus", "audit", "load_model", "shapley",
     "interaction_strength", "explainability", "metrics", "DomainSelector", "ConstructedFeatures",
     "Cache", "Note", "Progress", "TextModel", "ModelInfo", "Settings", "RowSettings",

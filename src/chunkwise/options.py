@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import Field, field, fields
 from inspect import signature
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from chunkwise.errors import check_choice, check_whole
 
@@ -26,7 +26,7 @@ _flags: ContextVar[Mapping[str, str] | None] = ContextVar("flags", default=None)
 def option(
     default: Any, meaning: str, check: Check | None = None, metavar: str = "", **more: Any
 ) -> Any:
-    """``more`` may say that its flag ``repeats``, or what it was ``before`` it existed."""
+    """Declare an option. ``more`` may say that its flag ``repeats``."""
     known = {"meaning": meaning, "check": check, "metavar": metavar}
     return field(default=default, metadata=known | more)
 
@@ -44,7 +44,7 @@ def whole(least: int, most: int | None = None) -> Check:
 
 
 def declared(group: Any) -> dict[str, Field[Any]]:
-    return {each.name: each for each in fields(group)}
+    return {each.name: each for each in fields(group) if "meaning" in each.metadata}
 
 
 def check_each(options: Any) -> None:
@@ -57,7 +57,8 @@ def check_each(options: Any) -> None:
 
 def gathered(group: type[_Group], arguments: Mapping[str, Any]) -> _Group:
     """Build a group from those of a function's arguments that it declares."""
-    return group(**{name: arguments[name] for name in declared(group) if name in arguments})
+    names = [each.name for each in fields(cast(Any, group)) if each.init]
+    return group(**{name: arguments[name] for name in names if name in arguments})
 
 
 def documenting(*groups: type) -> Callable[[_Function], _Function]:

@@ -38,9 +38,7 @@ class Cache:
     def checked(cls, given: object) -> "Cache | None":
         if given is None or isinstance(given, Cache):
             return given
-        raise InputError(
-            f"`cache=` must be a cw.Cache(), or for a text a path; not {brief(given)}."
-        )
+        raise InputError(f"`cache=` must be a cw.Cache() or a path, not {brief(given)}.")
 
     @property
     def size(self) -> int:
@@ -54,7 +52,7 @@ class Cache:
 def kept_in(cache: object, model: object, given: Hashable) -> CacheEntries:
     """Return the scores that a cache holds for an input before a model, as the user passed it."""
     if not isinstance(cache, Cache):
-        raise InputError(f"cache must be a cw.Cache(), or for a text a path; not {brief(cache)}.")
+        raise InputError(f"cache must be a cw.Cache() or a path, not {brief(cache)}.")
     # Holding the model keeps its id from passing to another.
     key = model if isinstance(model, Hashable) else id(model), given
     if key not in cache._inputs or _NOISY in cache._inputs[key][1]:

@@ -1,12 +1,13 @@
 """A plan shares the budget among the steps of an explanation. It makes no model call."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from chunkwise.attribution.estimators import MOST_PLAYERS, enumerates
 from chunkwise.attribution.exceptions import MOST_EXTRA_CALLS
 from chunkwise.errors import InputError, counted
 from chunkwise.explanation import local_score
-from chunkwise.explanation.game import CallRequest
+from chunkwise.explanation.game import CallRequest, ModelGame
 from chunkwise.explanation.instance import Subject
 from chunkwise.explanation.methods import METHODS, Method
 from chunkwise.explanation.refinement import Refiner
@@ -54,6 +55,10 @@ class Plan:
         if may_go_on and settings.estimator == "auto" and not plan.is_enumerated:
             return replace(plan, beyond_budget=MOST_EXTRA_CALLS // len(games))
         return plan
+
+    @property
+    def games(self) -> Sequence[ModelGame]:
+        return self.subject.games
 
     @property
     def most_calls(self) -> int:

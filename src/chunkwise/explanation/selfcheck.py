@@ -19,6 +19,7 @@ from chunkwise.notes import Note
 # Past this a float32 probability has too few digits left to compare.
 SUREST_LOG_ODDS = 8.0
 NOT_DETERMINISTIC = "The model is not deterministic"
+USUAL_PRECISION = 1e-3  # how far two honest calls on one input may differ, in log-odds
 _MOST_CALLS = 8
 _WHOLES_ASKED_AGAIN = 2
 # Noise in a score shows on nearly any repeat. A sampled label changes only near the boundary, and

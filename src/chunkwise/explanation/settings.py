@@ -1,7 +1,7 @@
 """The choices behind an explanation: checked before any model loads, and kept with the result."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -35,11 +35,7 @@ def _label(name: str, given: object) -> str | int:
 
 @dataclass(frozen=True)
 class Settings:
-    """These are ``cw.explain``'s options. In a result, ``removal`` and ``scale`` are filled in.
-
-    Stored work without an option is taken to mean its default, which must therefore give the
-    results of the releases before it, unless the option declares what it was ``before``.
-    """
+    """The options of ``cw.explain``. In a result, ``removal`` and ``scale`` are filled in."""
 
     by: str = option(
         "sentence",
@@ -69,9 +65,8 @@ class Settings:
     hold: tuple[str, ...] | None = option(
         None, "Parts to keep in place, unexplained: quoted, signature, …", _kinds, repeats=True
     )
-    split_version: int = option(
-        RULES, "The rules for finding chunks; 1 knows only prose.", whole(1, RULES), before=1
-    )
+    # Not an option, but a fact that results record: the version of the rules that found the chunks.
+    split_version: int = field(default=RULES, kw_only=True)
     draft: bool = option(True, "Let a quicker copy of the model stand in, once checked against it.")
     versus: Any = option(None, "Explain the label against this one, as their log-ratio.", _label)
 
@@ -81,10 +76,6 @@ class Settings:
         language_code(self.language)
         check_each(self)
         METHODS[self.method].check(self)
-        if self.split_version == 1 and (self.hold or self.by == "turn"):
-            raise InputError(
-                "Version 1 of the rules finds no turns or parts; leave split_version out."
-            )
         if self.refine_by is not None and not self.refine:
             raise InputError("refine_by needs refine, the number of top chunks to open.")
         if self.refine and self.by == "token":

@@ -15,6 +15,8 @@ from chunkwise.options import gathered
 from chunkwise.text.spans import Span
 
 FORMAT_VERSION = 1
+# A setting that a record lacks takes its default, unless it is listed here.
+_SETTINGS_BEFORE_THEY_WERE_STORED = {"split_version": 1}
 
 
 def to_dict(e: Any) -> dict[str, Any]:
@@ -140,7 +142,7 @@ def _settings(kind: type[Settings | RowSettings], stored: dict[str, Any]) -> Any
     settings = object.__new__(kind)
     for each in fields(kind):
         is_young = each.name not in stored and each.default is not MISSING
-        before = each.metadata.get("before", each.default)
+        before = _SETTINGS_BEFORE_THEY_WERE_STORED.get(each.name, each.default)
         vars(settings)[each.name] = before if is_young else stored[each.name]
     vars(settings).update(
         {n: tuple(it) if isinstance(it, list) else it for n, it in stored.items()}

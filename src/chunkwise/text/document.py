@@ -24,6 +24,8 @@ class Document:
 
     @classmethod
     def of(cls, given: object) -> "Document":
+        if isinstance(given, Document):
+            return given
         is_pair = isinstance(given, tuple) and len(given) == 2
         sides = list(given) if is_pair and isinstance(given, tuple) else [given]
         texts = [str(side) for side in sides if isinstance(side, str)]

@@ -24,6 +24,7 @@ from chunkwise.explanation.cache import Cache, Evaluator, kept_in
 from chunkwise.explanation.game import CallRequest, ModelGame
 from chunkwise.explanation.instance import OWN_RULE, Subject
 from chunkwise.explanation.parts import Decision, Flip, Outcome
+from chunkwise.explanation.plan import Plan
 from chunkwise.explanation.progress import CallCounter
 from chunkwise.explanation.settings import RowSettings
 from chunkwise.models.outputs import HIT_FLOOR, Outputs
@@ -35,6 +36,11 @@ _READ_AS_A_PROBABILITY = (
     "The model's one number a row was read as the probability of the label 1, and the label 0 has "
     'the opposite signs. If it is an amount or a share, such as a loss, give scale="score".'
 )
+
+
+def plan_row(explainer: RowExplainer, row: object) -> Plan:
+    """Plan a row's explanation by calls of the model, without making any."""
+    return Plan.of(RowSubject(explainer, row))
 
 
 class RowSubject(Subject):
