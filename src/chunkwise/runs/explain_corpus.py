@@ -29,13 +29,11 @@ from chunkwise.options import declared, documenting, gathered
 from chunkwise.private import scratch_folder
 from chunkwise.runs.corpus.documents import Corpus, text_and_notes, with_notes
 from chunkwise.runs.corpus.options import CorpusOptions
-from chunkwise.runs.jobs.job import Job, Work
+from chunkwise.runs.jobs.job import Work
 from chunkwise.runs.jobs.options import JobOptions
 from chunkwise.runs.jobs.runner import carry_out
 from chunkwise.runs.model_job import (
-    BY_EARLIER_RULES,
     ModelJob,
-    as_begun,
     changed_splitter,
     check_option_names,
     identity_of,
@@ -106,7 +104,7 @@ def explain_corpus(
     with ExitStack() as cleaning:
         if out is None:
             out = cleaning.enter_context(scratch_folder())
-        documents = Corpus.open(corpus, of_corpus, pair_column, resuming=(out, job.verb))
+        documents = Corpus.open(corpus, of_corpus, pair_column)
         files = [*inputs_of(model, options), *files_of(options.get("by"))]
         intake = documents.intake(with_notes(documents), files)
         done = Run(carry_out(job, intake, out, running, progress))
@@ -126,17 +124,9 @@ class _Explaining(ModelJob):
         splitting = recorded_splitting(self.settings, self.splitter)
         return {**vars(self.settings), **splitting, "label": label}
 
-    def defaults(self) -> dict[str, Any]:
-        return vars(Settings(split_version=1))
-
-    def continuing(self, then: dict[str, Any]) -> tuple[Job, str | None]:
-        if (settings := as_begun(self.settings, then)) is None:
-            return self, None
-        return replace(self, settings=settings), BY_EARLIER_RULES
-
     @cached_property
     def _model(self) -> TextModel:
-        model, settings = loaded_for(self.settings, self.model, self.loading), self.settings
+        model, settings = loaded_for(self.model, self.loading), self.settings
         METHODS[settings.method].removal(model, settings)  # refused once, and not by each document
         return model
 

@@ -2,7 +2,7 @@
 
 import json
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from hashlib import blake2b
 from pathlib import Path
 from typing import Any
@@ -22,11 +22,6 @@ from chunkwise.runs.jobs.job import Job
 from chunkwise.runs.jobs.options import JobOptions
 from chunkwise.text.document import ModelInput
 from chunkwise.text.own import OwnSplitter
-
-BY_EARLIER_RULES = (
-    "This folder was begun with an earlier release's rules for finding chunks, which know only "
-    "prose, and it keeps to them. For chunks that follow e-mails, chats and lists, start a new one."
-)
 
 
 @dataclass(frozen=True)
@@ -59,17 +54,8 @@ def recorded_splitting(settings: Settings, splitter: OwnSplitter | None) -> dict
     return {"hold": hold, "splitter": name, "split_version": settings.split_version}
 
 
-def as_begun(settings: Settings, then: dict[str, Any]) -> Settings | None:
-    """Return the settings under the earlier rules that a folder was begun with, if it was."""
-    if then["split_version"] >= settings.split_version or settings.hold or settings.by == "turn":
-        return None
-    return replace(settings, split_version=then["split_version"])
-
-
-def loaded_for(settings: Settings, model: object, options: ModelOptions) -> TextModel:
-    """Work that goes on by the first rules also reads its model as it did then."""
-    loaded = load(model, options)
-    own = copy(loaded.as_first_read() if settings.split_version == 1 else loaded)
+def loaded_for(model: object, options: ModelOptions) -> TextModel:
+    own = copy(loaded := load(model, options))
     own.provenance, own.visit = loaded.provenance, Visit(probes_of(own), Trust())
     return own
 

@@ -68,7 +68,7 @@ def test_a_report_among_the_documents_is_not_one_and_replaces_none(folder):
 
 
 @pytest.mark.parametrize("job", [cw.explain_corpus, cw.audit])
-def test_work_begun_when_only_texts_were_read_goes_on_with_only_texts(job, folder, tmp_path):
+def test_work_begun_when_only_texts_were_read_goes_on_with_every_kind(job, folder, tmp_path):
     (texts := tmp_path / "texts").mkdir()
     shutil.copy(folder / "b.txt", texts)
     job(model := Spy(keywords), texts, out := tmp_path / "out", progress=False)
@@ -76,11 +76,9 @@ def test_work_begun_when_only_texts_were_read_goes_on_with_only_texts(job, folde
         note = json.dumps([f"Passed over in {folder}: 6 files not .txt."])
         db.execute("REPLACE INTO facts VALUES ('notes', ?)", [note])
     db.close()
-    for _ in range(2):
-        done = job(model, folder, out, progress=False)
-        assert "began when only those were read" in " ".join(done.notes)
-    assert "It is dull." in model.seen
-    assert MAIL_TEXT not in model.seen
+    notes = " ".join(job(model, folder, out, progress=False).notes)
+    assert ("2 files not .txt" in notes, "6 files" in notes) == (True, False)
+    assert {"It is dull.", MAIL_TEXT} <= set(model.seen)
 
 
 def test_parquet_files_with_a_readme_are_still_a_table(tmp_path):

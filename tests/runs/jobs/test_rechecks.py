@@ -19,7 +19,7 @@ class Scaling(Job):
     """Its model is a factor, which a cue at some payload sets to a number or an exception."""
 
     verb, noun = "scale", "number"
-    recorded = defaults = identity = staticmethod(dict)
+    recorded = identity = staticmethod(dict)
 
     def __init__(self, cues=(), calls_to_agree=1):
         self.cues, self.each_check = dict(cues), calls_to_agree

@@ -1,6 +1,7 @@
 """Any job with any payload, and runs that are older, younger or still being read."""
 
 import json
+import re
 import shutil
 import sqlite3
 from contextlib import closing
@@ -20,7 +21,7 @@ TEXTS = [f"Review {at} is good. It is dull." for at in range(60)]
 
 class Summing(Job):
     verb, noun = "sum", "row"
-    recorded = defaults = identity = staticmethod(dict)
+    recorded = identity = staticmethod(dict)
 
     def agrees_with(self, stored):
         return True
@@ -51,16 +52,15 @@ def edit_settings(folder, change):
 @pytest.mark.parametrize(
     ("kind", "resume", "name", "other"),
     [
-        ("run", cases.run_in, "refine", 1),
-        ("run", cases.run_in, "label", "0"),
-        ("audit", cases.audit_in, "language", "de"),
-        ("audit", cases.audit_in, "top", 0.5),
+        ("run", cases.run_in, "draft", False),
+        ("run", cases.run_in, "settle", 1),
+        ("audit", cases.audit_in, "draft", False),
+        ("audit", cases.audit_in, "hold", ["quoted"]),
     ],
 )
 def test_an_option_that_a_run_predates_had_its_default(kind, resume, name, other, tmp_path):
     folder = shutil.copytree(cases.HERE / "stored" / kind, tmp_path / kind)
-    edit_settings(folder, lambda settings: {k: v for k, v in settings.items() if k != name})
-    with pytest.raises(cw.InputError, match=f"{name} was .*, not {other!r}"):
+    with pytest.raises(cw.InputError, match=f"{name} was .*, not {re.escape(repr(other))}"):
         resume(folder, **{name: other})
     assert resume(folder).counts["waiting"] == 0
 

@@ -135,8 +135,8 @@ def _check_shared(old: _Side, new: _Side, met: Counter[str]) -> None:
         )
     if met["split"] == met["compared"]:
         raise refusal(
-            "they split every text into other chunks. Make both with the same language, "
-            "split_version and splitter; for models with two tokenizers, by word and not by token."
+            "they split every text into other chunks. Make both with the same release, language "
+            "and splitter; for models with two tokenizers, by word and not by token."
         )
 
 

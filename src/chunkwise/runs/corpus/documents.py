@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sized
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -15,7 +14,7 @@ from chunkwise.runs.corpus.columns import Columns, find_columns
 from chunkwise.runs.corpus.options import CorpusOptions
 from chunkwise.runs.corpus.sources import corpus_table
 from chunkwise.runs.jobs.runner import JobInput
-from chunkwise.runs.jobs.store import Entry, reading
+from chunkwise.runs.jobs.store import Entry
 from chunkwise.text.document import Document, ModelInput, from_stored
 from chunkwise.text.spans import encodable
 
@@ -47,13 +46,10 @@ class Corpus:
         options: CorpusOptions,
         pair_column: str | None = None,
         rationales_column: str | None = None,
-        resuming: tuple[str | os.PathLike[str], str] | None = None,
     ) -> "Corpus":
-        """``resuming`` is a job's folder, which may be new, and its verb."""
         named = options.text_column, options.id_column, options.label_column
         stated = Columns(*named, pair_column, rationales_column)
-        earlier = _earlier_notes(*resuming) if resuming else []
-        table = corpus_table(given, stated, options.encoding, options.sheet, earlier)
+        table = corpus_table(given, stated, options.encoding, options.sheet)
         rows = table.rows()
         sample = list(islice(rows, 1 if table.unit == "file" else _ROWS_LOOKED_AT))
         if not sample:
@@ -120,13 +116,6 @@ def text_and_notes(payload: Any) -> tuple[ModelInput, tuple[str, ...]]:
     if isinstance(payload, dict):
         return from_stored(payload["text"]), tuple(payload["notes"])
     return from_stored(payload), ()
-
-
-def _earlier_notes(out: str | os.PathLike[str], verb: str) -> list[str]:
-    """What is wrong with the folder comes up again when the job opens it."""
-    with suppress(InputError, OSError), reading(Path(os.path.expanduser(out)), verb) as store:
-        return list(store.fact("notes") or []) if store.counts()["explained"] else []
-    return []
 
 
 def as_name(cell: object) -> str:

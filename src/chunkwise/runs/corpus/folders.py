@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from chunkwise.errors import InputError, counted, listed
@@ -11,18 +11,15 @@ from chunkwise.files.documents.reading import is_document, read_document
 from chunkwise.files.rows import Row, Table
 
 _KINDS = ".txt, .eml, .docx, .pdf, .md or .html"
-_ONLY_TEXTS = " not .txt."  # how chunkwise 0.1, which read no other kind, ended its note on them
 
 
-def folder_table(folder: Path, encoding: str | None, earlier_notes: Iterable[str]) -> Table:
-    """A run that has passed over all but .txt files goes on doing so, or it would be another."""
-    only_texts = any(it.startswith("Passed over in ") and _ONLY_TEXTS in it for it in earlier_notes)
+def folder_table(folder: Path, encoding: str | None) -> Table:
     notes: dict[str, str] = {}
 
     def rows() -> Iterator[Row]:
-        documents, account = 0, _Account(folder, notes, only_texts)
+        documents, account = 0, _Account(folder, notes)
         for path in _files(folder):
-            if not is_document(path) or (only_texts and path.suffix.lower() != ".txt"):
+            if not is_document(path):
                 account.pass_over(path)
                 continue
             documents += 1
@@ -35,12 +32,9 @@ def folder_table(folder: Path, encoding: str | None, earlier_notes: Iterable[str
             yield Row(documents, [where.as_posix(), taken, where.parent.name], problem)
         if not documents:
             raise InputError(
-                f"There are no {'.txt' if only_texts else _KINDS} files in {folder}; give a folder "
-                "of them, or a table."
+                f"There are no {_KINDS} files in {folder}; give a folder of them, or a table."
             )
 
-    if only_texts:  # even if the others have gone, or lie past the limit
-        _Account(folder, notes, only_texts).pass_over(None)
     return Table(str(folder), ["id", "text", "folder"], rows, "file", notes)
 
 
@@ -65,24 +59,20 @@ def _files(folder: Path) -> Iterator[Path]:
 class _Account:
     """It keeps a table's notes up to date, since reading may stop at any file."""
 
-    def __init__(self, folder: Path, notes: dict[str, str], only_texts: bool) -> None:
-        self._folder, self._notes, self._only_texts = folder, notes, only_texts
+    def __init__(self, folder: Path, notes: dict[str, str]) -> None:
+        self._folder, self._notes = folder, notes
         self._others: list[str] = []
         self._passed = 0
         self._kinds: Counter[str] = Counter()
         self._first_doubt = ""
         self._doubted = 0
 
-    def pass_over(self, path: Path | None) -> None:
-        if path is not None:
-            self._passed += 1
-            self._others += [path.name][: 3 - len(self._others)]
-        start = f"Passed over in {self._folder}: {counted(self._passed, 'file')}"
+    def pass_over(self, path: Path) -> None:
+        self._passed += 1
+        self._others += [path.name][: 3 - len(self._others)]
         self._notes["others"] = (
-            f"{start}{_ONLY_TEXTS} This run began when only those were read; to take the other "
-            "kinds too, start one in another folder."
-            if self._only_texts
-            else f"{start} not {_KINDS}, or written by chunkwise, such as {listed(self._others)}."
+            f"Passed over in {self._folder}: {counted(self._passed, 'file')} not {_KINDS}, or "
+            f"written by chunkwise, such as {listed(self._others)}."
         )
 
     def take(self, name: str, taken: ExtractedText, notice: str | None) -> None:

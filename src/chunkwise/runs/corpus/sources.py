@@ -22,13 +22,12 @@ def corpus_table(
     stated: Columns,
     encoding: str | None,
     sheet: str | None,
-    earlier_notes: Iterable[str] = (),
 ) -> Table:
     """The rows of an iterable's table can be read only once."""
     if isinstance(corpus, str | os.PathLike):
         path = Path(os.path.expanduser(corpus))
         if os.path.isdir(path) and not holds_parts(path):
-            return folder_table(path, encoding, earlier_notes)
+            return folder_table(path, encoding)
         expected = [*filter(None, vars(stated).values()), *USUAL_NAMES]
         if path.suffix.lower() == ".txt" and not stated.text:
             return _table_or_lines(path, expected, encoding)

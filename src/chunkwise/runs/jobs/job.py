@@ -43,14 +43,6 @@ class Job(ABC):
     def recorded(self) -> dict[str, Any]:
         """Return the settings that must not change on resuming, as JSON reads them back."""
 
-    @abstractmethod
-    def defaults(self) -> dict[str, Any]:
-        """Return what each setting was in a run that is older than the setting."""
-
-    def continuing(self, then: dict[str, Any]) -> tuple["Job", str | None]:
-        """Return the job as it must be to go on from earlier settings, and a note if it differs."""
-        return self, None
-
     def to_do(self, tasks: int) -> str:
         return f"{counted(tasks, self.noun)} to {self.verb}"
 

@@ -9,6 +9,7 @@ from time import monotonic
 from typing import Any
 
 from chunkwise.errors import InputError, brief, counted
+from chunkwise.notes import Note
 from chunkwise.progress import duration, progress_bar, quiet_if, roughly, say, shows_bars
 from chunkwise.runs.jobs.dispatch import RESULTS_ASKED_AGAIN, Dispatcher, Executor
 from chunkwise.runs.jobs.identity import differing, is_digest, new_digests, updated
@@ -18,6 +19,15 @@ from chunkwise.runs.jobs.options import JobOptions
 from chunkwise.runs.jobs.ray import on_ray
 from chunkwise.runs.jobs.store import Entry, Store, writing
 
+# Settings that an earlier release did not record, with what its work counts as having used.
+# Any other setting that a store lacks counts as None.
+_ADDED_SETTINGS = {"split_version": 1, "draft": True, "chunks": "sentence"}
+_EARLIER_RULES = Note(
+    "earlier-rules",
+    "This folder was begun by an earlier release, whose rules for finding chunks knew only prose. "
+    "What that release finished stays as it is, and the rest is split by today's rules, which also "
+    "follow e-mails, chats and lists. To split every document the same way, start a new folder.",
+)
 _RESULTS_FOR_A_NEW_DIGEST = 200
 _FIRST_LINE, _BETWEEN_LINES = 10.0, 60.0  # seconds, where there is no terminal for a bar
 
@@ -41,9 +51,13 @@ def carry_out(
     folder, tell = Path(os.path.expanduser(out)), say if progress else lambda message: None
     with quiet_if(not progress), writing(folder, job.verb) as store:
         earlier = store.first_results(RESULTS_ASKED_AGAIN)
-        then = job.defaults() | (store.fact("settings") or {})
-        job, remark = job.continuing(then) if earlier else (job, None)
-        changes = _changes(then, settings := job.recorded())
+        settings, remark = job.recorded(), None
+        then = {name: value for name, value in _ADDED_SETTINGS.items() if name in settings}
+        then |= store.fact("settings") or {}
+        if earlier and then.get("split_version", 0) < settings.get("split_version", 0):
+            # The store keeps the older version, so that the note is repeated on every resume.
+            settings, remark = settings | {"split_version": then["split_version"]}, _EARLIER_RULES
+        changes = _changes(then, settings)
         if earlier and changes:
             raise _refusal(job, folder, "other settings", changes)
         is_local = options.executor == "local"

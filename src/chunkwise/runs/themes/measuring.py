@@ -12,6 +12,7 @@ from chunkwise.arrays import Floats
 from chunkwise.errors import counted
 from chunkwise.explanation.parts import Chunk
 from chunkwise.explanation.record import Explanation
+from chunkwise.explanation.settings import Settings
 from chunkwise.metrics.intervals import Interval
 from chunkwise.runs.corpus.truths import ONE_LABEL_KNOWN, Labels, Truths, knows_one_label
 from chunkwise.runs.jobs.store import Store, Stored
@@ -23,6 +24,10 @@ from chunkwise.runs.themes.recurring import key_of
 
 _POSITIONS = ("first", "early", "middle", "late", "last")
 _EXAMPLES = 5
+_MIXED_RULES = (
+    "Split by an earlier release's rules: {}. Those rules took signatures, quoted replies and list "
+    "items for ordinary sentences, and the figures by kind and by position count them so."
+)
 
 
 def themes_in(store: Store) -> Themes:
@@ -91,6 +96,7 @@ class Measurer:
         ]
         self._texts: set[int | None] = set()
         self._held = Held()
+        self._split_versions: Counter[int] = Counter()
         self._blanks = self._partly_known = 0
         self._is_wrong: Counter[bool] = Counter()
         self._positions = {name: Mean() for name in _POSITIONS}
@@ -100,6 +106,8 @@ class Measurer:
         is_new, truth = stored.number not in self._texts, self.truths.labels_of(stored.truth, e)
         self._texts.add(stored.number)
         self._held.add(e)
+        if isinstance(e.settings, Settings):
+            self._split_versions[e.settings.split_version] += 1
         self._blanks += stored.truth is None
         self._partly_known += knows_one_label(e)
         is_wrong = truth != Labels(e.predicted_labels or ())
@@ -148,6 +156,9 @@ class Measurer:
 
     def _notes(self) -> list[str]:
         found = [*self._held.notes(), *self.truths.notes(self._blanks)]
+        if len(self._split_versions) > 1:
+            older = self._split_versions.total() - self._split_versions[max(self._split_versions)]
+            found.append(_MIXED_RULES.format(counted(older, "document")))
         if self._partly_known:
             found.append(ONE_LABEL_KNOWN.format(counted(self._partly_known, "document")))
         if self._grouping.documents < len(self._texts):
