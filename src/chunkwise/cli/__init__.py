@@ -22,15 +22,18 @@ from chunkwise.cli.score import score
 from chunkwise.cli.serve import serve as serve_model
 from chunkwise.cli.study import analyze, create, serve
 from chunkwise.cli.train import train
-from chunkwise.errors import ChunkwiseError
+from chunkwise.explanation.settings import Settings
+from chunkwise.models.options import ModelOptions
 from chunkwise.progress import say
+from chunkwise.runs.corpus.options import CorpusOptions
 from chunkwise.version import __version__
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 study = typer.Typer(help="Test on people whether highlights help them.", rich_markup_mode=None)
-for each in (explain, run, export, purge, reasons, compare, train, audit, score):
-    app.command()(command(each))
-app.command()(command(serve_model))
+for each in (explain, run, export, purge, reasons, compare, train, audit, score, serve_model):
+    # These two print the notes of a run, which name the options of the command that made it.
+    of_a_run = (Settings, ModelOptions, CorpusOptions) if each in (export, compare) else ()
+    app.command()(command(each, *of_a_run))
 for step in (create, serve, analyze):
     study.command()(command(step))
 app.add_typer(study, name="study")
@@ -57,9 +60,6 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     try:
         status = app(arguments, prog_name="chunkwise", standalone_mode=False)
         sys.stdout.flush()
-    except ChunkwiseError as error:
-        say(f"Error: {error}")
-        status = 1
     except typer.TyperException as error:
         say(f"Error: {error.format_message().rstrip('.')}. See --help.")
         status = error.exit_code

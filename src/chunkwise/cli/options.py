@@ -8,12 +8,14 @@ from inspect import Parameter, signature
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
+from typer.models import OptionInfo
 
-from chunkwise.errors import InputError, brief
+from chunkwise.errors import ChunkwiseError, InputError, brief
 from chunkwise.explanation.settings import Settings
 from chunkwise.models.options import ModelOptions
-from chunkwise.options import declared
+from chunkwise.options import declared, naming_flags
+from chunkwise.progress import say
 from chunkwise.runs.corpus.options import CorpusOptions
 from chunkwise.runs.jobs.options import JobOptions
 
@@ -70,10 +72,13 @@ OfTable = Annotated[Chosen, Flags(CorpusOptions, ["encoding", "sheet"])]
 Running = Annotated[Chosen, Flags(JobOptions)]
 
 
-def command(function: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer each keyword-only argument as the ``Flags`` that it stands for, and gather them.
+def command(function: Callable[..., None], *also: type) -> Callable[..., None]:
+    """Make a function into what Typer runs as a command.
 
-    Every path has ~ expanded too, which a shell does not do after ``--out=``.
+    Each keyword-only argument is spread into the ``Flags`` that it stands for, and gathered again.
+    Every path has ~ expanded, which a shell does not do after ``--out=``. While the command runs,
+    messages show its flags in place of Python's arguments. A command that prints the notes of an
+    earlier one names that one's groups of options in ``also``.
     """
     own, groups = [], {}
     for each in signature(function).parameters.values():
@@ -83,18 +88,39 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
             groups[each.name] = [_as_flag(every[name]) for name in flags.only or every]
         else:
             own.append(each)
+    flat = [*own, *(each for members in groups.values() for each, _ in members)]
+    spellings = {name: flag_for(name) for group in also for name in declared(group)}
+    spellings |= {each.name: _spelling(each) for each in flat}
 
     @wraps(function)
-    def gathered(**given: Any) -> None:
-        given = {name: _at_home(value) for name, value in given.items()}
-        for name, members in groups.items():
-            given[name] = {each.name: read(given.pop(each.name)) for each, read in members}
-        function(**given)
+    def run(**given: Any) -> None:
+        with naming_flags(spellings):
+            try:
+                given = {name: _at_home(value) for name, value in given.items()}
+                for name, members in groups.items():
+                    given[name] = {each.name: read(given.pop(each.name)) for each, read in members}
+                function(**given)
+            except ChunkwiseError as error:
+                say(f"Error: {error}")
+                raise Exit(1) from None
 
-    flat = [*own, *(each for members in groups.values() for each, _ in members)]
-    gathered.__signature__ = signature(function).replace(parameters=flat)  # type: ignore[attr-defined]
-    gathered.__annotations__ = {each.name: each.annotation for each in flat}
-    return gathered
+    run.__signature__ = signature(function).replace(parameters=flat)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in flat}
+    return run
+
+
+def flag_for(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _spelling(parameter: Parameter) -> str:
+    """Return a parameter as --help shows it: a flag, or a positional argument's placeholder."""
+    declaration = parameter.default
+    if not isinstance(declaration, OptionInfo):
+        return str(declaration.metavar)
+    if declaration.param_decls:
+        return declaration.param_decls[0].partition("/")[0]  # of --draft/--no-draft
+    return flag_for(parameter.name)
 
 
 def _as_flag(declaration: Field[Any]) -> tuple[Parameter, Callable[[Any], Any]]:

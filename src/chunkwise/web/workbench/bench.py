@@ -20,7 +20,6 @@ from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import OWN_SPANS, Settings
 from chunkwise.files.documents.reading import take
 from chunkwise.text.document import Document
-from chunkwise.text.outline import RULES
 from chunkwise.web.limits import Refusal
 from chunkwise.web.workbench import browsing, pages
 from chunkwise.web.workbench.exchange import body_of, fields_of, tied_to
@@ -248,7 +247,7 @@ def _repeatable(stored: Explanation, service: Service) -> Settings | None:
     settings = stored.settings
     if not isinstance(settings, Settings) or stored.model != service.model.info:
         return None
-    return settings if settings.split_version == RULES and settings.by != OWN_SPANS else None
+    return settings if settings.by != OWN_SPANS else None
 
 
 def _explained(answers: Answers) -> Explanation:

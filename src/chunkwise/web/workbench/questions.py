@@ -84,9 +84,11 @@ class Inquiry:
 
     def explain(self, stored: Explained | None) -> Explanation:
         """Tell the prediction, then each estimate. ``stored`` serves if it is this model's."""
-        self.service.check_cost(Plan.of(self._subject(self.service.model)).calls)
+        self.service.check_cost(Plan.of(subject := self._subject(self.service.model)).calls)
         self.job.tell(prediction=(prediction := self._predict(self.question.document)))
-        if stored and self._is_own(stored, prediction):
+        # An earlier release may have split the text otherwise, and chunks go by their index.
+        spans = stored and [Span(chunk.start, chunk.end) for chunk in stored.explanation.chunks]
+        if stored and spans == list(subject.chunks) and self._is_own(stored, prediction):
             return stored.explanation
         return self._run(frozenset())
 
