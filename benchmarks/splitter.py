@@ -40,20 +40,20 @@ ODD_SHAPES = {
 }
 
 
-def split(text, language="en", rules=2):
+def split(text, language="en"):
     whole = Span(0, len(text))
-    return Outline(text, [whole], language, rules).split(whole, "sentence")
+    return Outline(text, [whole], language).split(whole, "sentence")
 
 
-def pieces(text, rules=2):
-    return [" ".join(span.of(text).split()) for span in split(text, rules=rules)]
+def pieces(text):
+    return [" ".join(span.of(text).split()) for span in split(text)]
 
 
-def f1(documents, language, rules):
+def f1(documents, language):
     """Over the ends of sentences. A document's last is free, so it does not count."""
     found, true = set(), set()
     for at, document in enumerate(documents):
-        found |= {(at, end) for _, end in split(document["text"], language, rules)[:-1]}
+        found |= {(at, end) for _, end in split(document["text"], language)[:-1]}
         true |= {(at, end) for _, end in document["sentences"][:-1]}
     return 2 * len(found & true) / (len(found) + len(true))
 
@@ -76,20 +76,18 @@ def seconds(text):
     return process_time() - started
 
 
-print("Boundary F1    all  unseen  version 1")
+print("Boundary F1    all  unseen")
 for name in ("en_ewt", "de_gsd", "zh_gsd", "ja_gsd"):
     with data_file(f"ud_{name}.jsonl").open(encoding="utf-8") as lines:
         every = list(map(json.loads, lines))
-    cases = (every, 2), (every[1::2], 2), (every, 1)
-    print(f"{name:10}", *(f"{f1(documents, name[:2], rules):7.3f}" for documents, rules in cases))
+    print(f"{name:10}", *(f"{f1(documents, name[:2]):7.3f}" for documents in (every, every[1::2])))
 
 reviews = pd.read_csv(data_file("review_polarity.csv.gz")).text[SEEN:]
 by_line = [
     [" ".join(line.split()) for line in text.splitlines() if line.strip()] for text in reviews
 ]
-for rules in (2, 1):
-    share = share_found(zip(by_line, (pieces(text, rules) for text in reviews), strict=True))
-    print(f"Lines that are one chunk, version {rules}: {share:.1%}")
+share = share_found(zip(by_line, map(pieces, reviews), strict=True))
+print(f"Lines that are one chunk: {share:.1%}")
 
 for name in ("imdb", "medical", "hyperpartisan"):
     texts = pd.read_csv(data_file(f"{name}.csv.gz")).text[SEEN : SEEN + 500]

@@ -7,7 +7,6 @@ from itertools import groupby
 
 import regex
 
-from chunkwise.text import first_rules
 from chunkwise.text.lines import BREAK
 from chunkwise.text.markup import INLINE_TAG, unpaired_tags
 from chunkwise.text.sentences import sentences
@@ -15,7 +14,12 @@ from chunkwise.text.spans import Span, between, clipped, is_blank, trimmed
 from chunkwise.text.splitting import phrases, words
 from chunkwise.text.structure import UNDIVIDED, Block, blocks
 
-RULES = 2  # the version of the rules
+RULES = 2  # the version of the splitting rules, which records store as ``split_version``
+
+_LINE_END = r"(?>\r\n|[\n\r\x85\u2028])"
+_BREAK_TAG = r"(?i:<br\s{0,3}/?>)"
+_BLANK_LINE = rf"{_LINE_END}[^\S\r\n\x85\u2028]*+{_LINE_END}|[\f\u2029]|(?i:</?p>)"
+_PARAGRAPH_BREAK = regex.compile(rf"{_BLANK_LINE}|{_BREAK_TAG}(?:\s*+{_BREAK_TAG})+")
 
 _QUOTE_MARKS = regex.compile(r"(?m)^[ \t]*+>[> \t]*+")
 
@@ -23,13 +27,11 @@ _QUOTE_MARKS = regex.compile(r"(?m)^[ \t]*+>[> \t]*+")
 class Outline:
     """``parts`` are the text, or the sides of a pair. No chunk reaches from one into another."""
 
-    def __init__(self, text: str, parts: Sequence[Span], language: str, rules: int = RULES) -> None:
-        self.text, self._parts, self._language, self.rules = text, parts, language, rules
+    def __init__(self, text: str, parts: Sequence[Span], language: str) -> None:
+        self.text, self._parts, self._language = text, parts, language
 
     @cached_property
     def blocks(self) -> list[Block]:
-        if self.rules == 1:
-            return []
         return [block for part in self._parts for block in blocks(self.text, part)]
 
     @cached_property
@@ -68,8 +70,6 @@ class Outline:
             return self._sentences(region, opening=len(self._met_by(region)) == 1)
         if by == "line":
             return self._tidied(between(text, region, BREAK))
-        if by == "paragraph" and self.rules == 1:
-            return between(text, region, first_rules.PARAGRAPH_BREAK)
         return self._tidied(clipped(text, list(self._grouped(region, by)), region))
 
     def _met_by(self, span: Span) -> list[Block]:
@@ -88,8 +88,6 @@ class Outline:
             yield Span(spans[0].start, spans[-1].end)
 
     def _sentences(self, region: Span, opening: bool) -> list[Span]:
-        if self.rules == 1:
-            return first_rules.sentences(self.text, region, self._language)
         found = []
         for block in self._met_by(region):
             for span in clipped(self.text, [block.span], region):
@@ -110,7 +108,7 @@ class Outline:
             return self._tidied(between(self.text, span, BREAK))
         # Without its marks, a quoted reply is prose like any other.
         own = _QUOTE_MARKS.sub(lambda match: " " * len(match[0]), span.of(self.text))
-        paragraphs = between(own, Span(0, len(own)), first_rules.PARAGRAPH_BREAK)
+        paragraphs = between(own, Span(0, len(own)), _PARAGRAPH_BREAK)
         found = [it for each in paragraphs for it in sentences(own, each, self._language)]
         moved = [Span(span.start + start, span.start + end) for start, end in found]
         return moved if len(moved) > 1 else [span]

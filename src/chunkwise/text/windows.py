@@ -21,9 +21,10 @@ def windows(outline: Outline, region: Span, fits: Fits) -> list[Span]:
         for piece in outline.split(span, "sentence"):
             if fits(piece):
                 found.append(piece)
+            elif piece != span:
+                found += pieces(piece)
             else:
-                can_open = piece != span and outline.rules > 1
-                found += pieces(piece) if can_open else words(outline.text, piece)
+                found += words(outline.text, piece)
         return found
 
     units = pieces(region) or [region]
