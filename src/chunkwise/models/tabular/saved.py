@@ -43,6 +43,10 @@ _UNKNOWN = (
 )
 
 
+def safe_suffixes() -> list[str]:
+    return [suffix for suffix in _SUFFIXES if suffix not in _PICKLE_SUFFIXES]
+
+
 def is_model_file(path: Path) -> bool:
     """Say whether this names a saved model, or would if it existed."""
     if path.suffix.lower() in _SUFFIXES:
