@@ -1,8 +1,7 @@
 """A run written out: JSON Lines with everything, tables of chunks, or a report."""
 
 import json
-from collections.abc import Sequence
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -10,13 +9,14 @@ from chunkwise.errors import InputError, check_choice, check_whole, counted
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.storage import FORMAT_VERSION
 from chunkwise.files.output import OutputFile, Work
+from chunkwise.files.sheets import Sheet, write_csv, write_sheets
 from chunkwise.runs.corpus.documents import text_and_notes
 from chunkwise.runs.frame import COLUMNS, chunk_rows
 from chunkwise.runs.jobs.store import FILE_NAME, Store, Stored, reading
 from chunkwise.runs.rechecks import without_witnesses
 from chunkwise.runs.results import Result
-from chunkwise.views.sheets import Sheet, write_csv_rows, write_sheets
 
+__all__ = ["write_csv"]
 FORMATS = ("jsonl", "csv", "parquet", "xlsx", "html")
 _FINISHED = ("explained", "failed", "skipped")
 
@@ -77,7 +77,3 @@ def _json_line(stored: Stored) -> bytes:
     text = stored.payload and text_and_notes(stored.payload)[0]
     rest = {"format_version": FORMAT_VERSION, "text": text, "reason": stored.reason}
     return f"{json.dumps(record | rest)}\n".encode()
-
-
-def write_csv(columns: Sequence[str], records: list[dict[str, Any]], stream: IO[bytes]) -> None:
-    write_csv_rows(chain([columns], ([each[it] for it in columns] for each in records)), stream)

@@ -8,13 +8,13 @@ import pandas as pd
 from chunkwise.errors import counted
 from chunkwise.explainers.rows.block import About
 from chunkwise.explainers.rows.decisions import against
+from chunkwise.files.sheets import Sheet, write_sheets
 from chunkwise.metrics.intervals import Interval
 from chunkwise.runs.reasons.run import Line, ReasonsRun
 from chunkwise.text.printable import one_line
 from chunkwise.text.spans import encodable
 from chunkwise.version import __version__
 from chunkwise.views import tables
-from chunkwise.views.sheets import Sheet, write_sheets
 
 _GROUPS_SHOWN = 12
 _OF_IMPORTANCE = {"group": str, **dict.fromkeys(("importance", "low", "high", "mean"), float)}

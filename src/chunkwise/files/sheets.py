@@ -28,14 +28,18 @@ def write_sheets(sheets: Sequence[Sheet], stream: IO[bytes], format: str) -> lis
     if format == "xlsx":
         return _write_workbook(sheets, stream)
     if format == "csv":
-        write_csv_rows(chain([list(sheets[0].columns)], sheets[0].rows), stream)
+        _write_csv_rows(chain([list(sheets[0].columns)], sheets[0].rows), stream)
     else:
         _write_parquet(sheets[0], stream)
     return []
 
 
-def write_csv_rows(rows: Iterable[Sequence[Any]], stream: IO[bytes]) -> None:
-    """A spreadsheet would run some text as a formula, unless an apostrophe comes first."""
+def write_csv(columns: Sequence[str], records: list[dict[str, Any]], stream: IO[bytes]) -> None:
+    _write_csv_rows(chain([columns], ([each[it] for it in columns] for each in records)), stream)
+
+
+def _write_csv_rows(rows: Iterable[Sequence[Any]], stream: IO[bytes]) -> None:
+    """Put an apostrophe before text that a spreadsheet would otherwise run as a formula."""
     text = io.TextIOWrapper(stream, "utf-8", newline="")
     csv.writer(text).writerows(
         [f"'{c}" if isinstance(c, str) and _LIKE_A_FORMULA.match(c) else c for c in row]
@@ -58,7 +62,10 @@ def _write_parquet(sheet: Sheet, stream: IO[bytes]) -> None:
 
 
 class _Detachable:
-    """After a failure XlsxWriter abandons its archive, which writes again when it is collected."""
+    """A wrapper that stops passing writes on to its stream once it is closed.
+
+    After a failure XlsxWriter abandons its archive, which writes again when it is collected.
+    """
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream
