@@ -19,13 +19,12 @@ from chunkwise.explainers.rows.errors import MOST_CLIPPING, ROUNDED, clipping
 from chunkwise.explainers.rows.explain_row import explained
 from chunkwise.explainers.rows.explainer import RowExplainer
 from chunkwise.explainers.rows.fallback import Fallback
-from chunkwise.explainers.rows.instance import RowSubject
+from chunkwise.explainers.rows.instance import plan_row
 from chunkwise.explanation.cache import Cache
-from chunkwise.explanation.instance import OWN_RULE, Subject, which_target
+from chunkwise.explanation.instance import OWN_RULE, which_target
 from chunkwise.explanation.parts import Z_95, Reason
-from chunkwise.explanation.plan import Plan
 from chunkwise.explanation.record import Explanation
-from chunkwise.explanation.selfcheck import NOT_DETERMINISTIC, difference_between
+from chunkwise.explanation.selfcheck import NOT_DETERMINISTIC, USUAL_PRECISION, difference_between
 from chunkwise.models.outputs import (
     HIT_FLOOR,
     Outputs,
@@ -66,8 +65,8 @@ class BlockExplainer:
         self._label, choice = self._chosen(label)
         self._enumerates, self._calls_a_row = False, 0
         if not (closed or explainer.text_columns):
-            plan = Plan.of(RowSubject(explainer, explainer.rows.head(1)))
-            asked, [game] = explainer.settings, plan.subject.games
+            plan = plan_row(explainer, explainer.rows.head(1))
+            asked, [game] = explainer.settings, plan.games
             estimator, calls = choose(game, asked.estimator, plan.for_games[0], asked.tolerance)
             is_exact = estimator in ESTIMATORS["exact"] and not self.is_noisy
             self._enumerates, self._calls_a_row = is_exact, calls + 2
@@ -117,7 +116,7 @@ class BlockExplainer:
         calls = self._calls_a_row * len(rows)
         for at in range(len(rows)) if columns or self.about.has_text else ():
             with suppress(InputError):  # the row will be recorded as a problem, at no cost
-                calls += Plan.of(RowSubject(self.explainer, rows.iloc[[at]])).calls
+                calls += plan_row(self.explainer, rows.iloc[[at]]).calls
         return calls
 
     def one(self, row: pd.DataFrame, **options: Any) -> Explanation:
@@ -184,7 +183,7 @@ class BlockExplainer:
         rows, usual = self.explainer.rows, self._usual
         for at in range(min(len(rows), _ROWS_ASKED_AGAIN)):
             before = replace(usual, values=usual.values[[at]])
-            if difference_between(before, self._answer(rows.iloc[[at]])) > Subject.precision:
+            if difference_between(before, self._answer(rows.iloc[[at]])) > USUAL_PRECISION:
                 return True
         return False
 

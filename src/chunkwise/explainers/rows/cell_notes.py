@@ -11,8 +11,7 @@ import pandas as pd
 from chunkwise.errors import ChunkwiseError, brief, listed
 from chunkwise.explainers.rows.decisions import Rule, outcome_word
 from chunkwise.explainers.rows.explainer import RowExplainer
-from chunkwise.explanation.instance import Subject
-from chunkwise.explanation.selfcheck import difference_between
+from chunkwise.explanation.selfcheck import USUAL_PRECISION, difference_between
 from chunkwise.models.outputs import Outputs
 from chunkwise.models.tabular.imputation import predict_rows
 from chunkwise.models.tabular.model import TableModel
@@ -145,7 +144,7 @@ def _refused(model: TableModel, read: ReadRows, rows: pd.DataFrame) -> Iterator[
 def _differing(first: Outputs, second: Outputs) -> set[int]:
     def differs(at: int) -> bool:
         pair = (replace(each, values=each.values[[at]]) for each in (first, second))
-        return difference_between(*pair) > Subject.precision
+        return difference_between(*pair) > USUAL_PRECISION
 
     return set(
         filter(differs, np.flatnonzero((first.values != second.values).any(axis=1)).tolist())

@@ -17,8 +17,7 @@ from chunkwise.explainers.rows.errors import (
 )
 from chunkwise.explainers.rows.explainer import RowExplainer
 from chunkwise.explainers.rows.fallback import Fallback
-from chunkwise.explanation.instance import Subject
-from chunkwise.explanation.selfcheck import difference_between
+from chunkwise.explanation.selfcheck import USUAL_PRECISION, difference_between
 from chunkwise.models.outputs import Outputs
 from chunkwise.models.tabular.imputation import predict_mixed, predict_rows
 
@@ -60,7 +59,7 @@ def enumerated(
         here = slice(*np.searchsorted(repeated, [at[0], at[-1] + 1]))
         first[here] = outputs.values[repeated[here] - at[0]]
     for at, again in predict_mixed(model, table, len(first), lambda at: sources_of(repeated[at])):
-        if difference_between(replace(again, values=first[at]), again) > Subject.precision:
+        if difference_between(replace(again, values=first[at]), again) > USUAL_PRECISION:
             raise Fallback("noisy")
 
     # Differences are averaged, and not scores, so that a column that never matters gets 0.
