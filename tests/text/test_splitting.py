@@ -7,9 +7,8 @@ from support import ROOT
 
 import chunkwise as cw
 from chunkwise.text.languages import language_code, language_note
-from chunkwise.text.outline import Outline, split
+from chunkwise.text.outline import Outline, split, windows
 from chunkwise.text.spans import Span, without
-from chunkwise.text.windows import windows
 
 
 def pieces(text, by="sentence", language="en"):

@@ -1,1 +1,1 @@
-"""Chunks of text as offsets. The text itself is never rewritten."""
+"""Splits a text into chunks, which are offsets into it. The text itself is never rewritten."""

@@ -1,12 +1,12 @@
-"""The parts of a message that are not what its writer has to say: quoted replies, signatures."""
+"""Finds the quoted replies and signatures of an email, which are not its writer's message."""
 
 from collections.abc import Iterator, Sequence
 
 import regex
 
+from chunkwise.text.languages import SENTENCE_OPENERS
 from chunkwise.text.lines import Line
 from chunkwise.text.markup import rendered
-from chunkwise.text.vocabulary import OPENERS
 
 _QUOTE_MARK = regex.compile(r">|&gt;")
 _COMPARISON = regex.compile(r"(?:>|&gt;)\s?[=\d.$]")
@@ -44,7 +44,7 @@ _POSTSCRIPT = regex.compile(r"(?i:p\.? ?p?\.?s\b)")
 _MOST_SIGNATURE_LINES, _LONGEST_SIGNATURE_LINE = 15, 120
 
 
-def parts(lines: Sequence[Line], is_chat: bool) -> Iterator[tuple[range, str]]:
+def quotes_and_signatures(lines: Sequence[Line], is_chat: bool) -> Iterator[tuple[range, str]]:
     """Yield the lines of each quoted reply and signature, with its kind, in order."""
     texts = [rendered(line.text).strip() if line.kind != "code" else "" for line in lines]
     start = 0
@@ -64,7 +64,7 @@ def _quotes(lines: Sequence[Line], texts: list[str]) -> Iterator[range]:
 
     at = 0
     while at < len(lines):
-        body = at + _attribution(texts, at)
+        body = at + _attribution_lines(texts, at)
         if _begins_earlier_mail(texts, at) or (
             body > at and _DATED.match(texts[at]) and body < len(lines) and not is_marked(body)
         ):  # nothing marks where such a quotation ends
@@ -80,14 +80,13 @@ def _quotes(lines: Sequence[Line], texts: list[str]) -> Iterator[range]:
         at = max(stop, at + 1) if stop > body else at + 1
 
 
-def _attribution(texts: list[str], at: int) -> int:
-    """Count the lines from here, if any, that say who wrote what follows."""
+def _attribution_lines(texts: list[str], at: int) -> int:
+    """Return how many lines from here (0, 1 or 2) are an attribution such as "Ann wrote:"."""
     if len(texts[at]) > 300 or _QUOTE_MARK.match(texts[at]):
         return 0
     if _WROTE.search(texts[at]):
-        return int(
-            bool(_DATED.match(texts[at])) or not regex.search(r"\w\w\w[.!?] \p{Lu}", texts[at])
-        )
+        has_two_sentences = regex.search(r"\w\w\w[.!?] \p{Lu}", texts[at])
+        return 1 if _DATED.match(texts[at]) or not has_two_sentences else 0
     both = " ".join(texts[at : at + 2])
     is_wrapped = _DATED.match(texts[at]) and not _STOP.search(texts[at]) and len(both) < 300
     return 2 if is_wrapped and _WROTE.search(both) else 0
@@ -104,13 +103,13 @@ def _begins_earlier_mail(texts: list[str], at: int) -> bool:
 
 
 def _signature(texts: list[str], start: int, stop: int) -> range | None:
-    """Find the signature near the end of a stretch of the writer's own lines, below the first."""
+    """Find a signature near the end of the lines from ``start`` to ``stop``, below the first."""
     for at in range(max(start + 1, stop - 3 * _MOST_SIGNATURE_LINES), stop):
         sign_off = _SIGN_OFF.match(texts[at])
         if not (sign_off or _DELIMITER.match(texts[at]) or _SENT_FROM.match(texts[at])):
             continue
         end = at + 1
-        while end < stop and end - at < _MOST_SIGNATURE_LINES and _may_sign(texts[end]):
+        while end < stop and end - at < _MOST_SIGNATURE_LINES and _is_signature_line(texts[end]):
             end += 1
         below = texts[at + 1 : end]
         if below and _SIGN_OFF.match(below[0]) and sign_off and sign_off["mark"] in (".", "!"):
@@ -122,14 +121,14 @@ def _signature(texts: list[str], start: int, stop: int) -> range | None:
     return None
 
 
-def _may_sign(line: str) -> bool:
-    """Say whether a line reads as a name, a post or an address, and not as something said."""
+def _is_signature_line(line: str) -> bool:
+    """Say whether a line looks like a name, a job title or an address, and not like a sentence."""
     words = [word for word in line.split() if any(map(str.isalpha, word))]
     if not line or len(line) > _LONGEST_SIGNATURE_LINE or _POSTSCRIPT.match(line):
         return False
     if _SENT_FROM.match(line) or not words:
         return True
-    small = sum(word[0].islower() and not _CONTACT.search(word) for word in words)
-    if line.endswith(("?", "!")) or (small and words[0].lower() in OPENERS["en"]):
+    lower_case = sum(word[0].islower() and not _CONTACT.search(word) for word in words)
+    if line.endswith(("?", "!")) or (lower_case and words[0].lower() in SENTENCE_OPENERS["en"]):
         return False
-    return 2 * small < len(words) or (small <= 3 and not _STOP.search(line))
+    return 2 * lower_case < len(words) or (lower_case <= 3 and not _STOP.search(line))

@@ -1,4 +1,4 @@
-"""HTML among the words. Only known tags, well formed, count: "BP <90" and "a<b" are text."""
+"""HTML tags in a text. Only known, well-formed tags count, so "BP <90" and "a<b" are text."""
 
 from collections import defaultdict
 from html import unescape
@@ -27,7 +27,7 @@ BLOCK_TAG = regex.compile(rf"{tag(_BLOCKS)}|(?i:<!doctype\s[^<>]*+>)")
 INLINE_TAG = regex.compile(tag(_INLINE))
 _CELLS = regex.compile(rf"(?i:</t[dh]>\s*+<t[dh]{_ATTRIBUTES}>)")
 _BLOCK_TAGS = regex.compile(rf"(?:(?:{BLOCK_TAG.pattern})\s*+)++")
-_PARTING = frozenset(["p", "ul", "ol", "table", "hr", "pre", "blockquote"])
+_PARAGRAPH_TAGS = frozenset(["p", "ul", "ol", "table", "hr", "pre", "blockquote"])
 _ENTITY = regex.compile(r"&#?\w{1,10};")
 
 
@@ -36,7 +36,7 @@ def is_html(text: str) -> bool:
 
 
 def blanked(text: str) -> str:
-    """Put spaces in the place of inline tags, so that offsets carry over."""
+    """Replace inline tags with as many spaces, so that offsets stay the same."""
     return str(INLINE_TAG.sub(lambda match: " " * len(match[0]), text)) if "<" in text else text
 
 
@@ -47,7 +47,8 @@ def unpaired_tags(text: str, span: Span) -> list[Span]:
     for match in INLINE_TAG.finditer(text, *span):
         name = match["name"].lower()
         if not match["closes"]:
-            opened[name] += [] if name == "img" else [Span(*match.span())]
+            if name != "img":  # which has no closing tag
+                opened[name].append(Span(*match.span()))
         elif opened[name]:
             opened[name].pop()
         else:
@@ -65,4 +66,4 @@ def rendered(text: str) -> str:
 
 def _line_ends(tags: regex.Match) -> str:
     names = [name.lower() for name in tags.captures("name")]
-    return "\n\n" if names.count("br") > 1 or not _PARTING.isdisjoint(names) else "\n"
+    return "\n\n" if names.count("br") > 1 or not _PARAGRAPH_TAGS.isdisjoint(names) else "\n"

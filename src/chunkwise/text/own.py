@@ -1,4 +1,4 @@
-"""Chunks that users bring: spans, or a splitter of their own."""
+"""Chunks that users define, as a list of spans or with a splitter function of their own."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -15,15 +15,22 @@ Splitter = Callable[[str], Iterable[tuple[int, int]]]
 
 @dataclass(frozen=True)
 class OwnSplitter:
-    """It holds the name of a function if it was given one, so that each worker imports its own."""
+    """A user's splitter function.
+
+    One given as "module:function" is kept by that name, so that each worker process can import it.
+    """
 
     given: str | Splitter
 
     @classmethod
     def of(cls, by: object) -> "OwnSplitter | None":
+        """Return the splitter that a ``by=`` argument gives, or None if it is not a splitter."""
         if isinstance(by, str) and IMPORT_PATH.fullmatch(by):
             if not callable(imported(by, InputError)):
-                raise InputError(f"{by} is no function; name one from a text to its (start, end)s.")
+                raise InputError(
+                    f"{by} is not a function; name one that takes a text and returns (start, end) "
+                    "offsets."
+                )
             return cls(by)
         return cls(by) if callable(by) else None
 
@@ -51,7 +58,7 @@ class OwnSplitter:
 
 
 def checked_spans(text: str, given: object) -> list[Span]:
-    """Return the user's own spans, which must be in order and apart."""
+    """Check that a user's spans lie inside the text, are in order and do not overlap."""
     wanted = "Chunks must be a list of (start, end) character offsets"
     try:
         spans = [Span(index(start), index(end)) for start, end in given]  # type: ignore[attr-defined]

@@ -1,4 +1,4 @@
-"""Users' text made harmless to show: every character stays visible, and none gives orders."""
+"""Makes users' text safe to display, by replacing control characters with visible stand-ins."""
 
 import regex
 
@@ -12,6 +12,7 @@ def printable(text: str) -> str:
 
 
 def one_line(text: str, limit: int | None = None) -> str:
+    """Return printable text on one line, shortened with an ellipsis to ``limit`` characters."""
     line = " ".join(printable(text).split())
     return line if limit is None or len(line) <= limit else line[: limit - 1].rstrip() + "…"
 

@@ -1,7 +1,8 @@
-"""What holds a text together, so that hiding some chunks leaves a well-formed text.
+"""Keeps a text well formed when some of its chunks are removed.
 
-A turn's first sentence holds its speaker's name, which the second still needs. A line's end is in
-no chunk, and would be left as a blank line. Each such joint stays as long as any of its chunks do.
+Some characters serve more than one chunk. A speaker's name lies in the first sentence of a turn,
+but the second still needs it. A line end lies in no chunk, and would be left behind as a blank
+line. Such a separator stays for as long as any of the chunks that it serves is kept.
 """
 
 from bisect import bisect_left
@@ -21,19 +22,25 @@ _INDENT = regex.compile(r"(?<![^\n\r\u2028])[ \t]*", regex.REVERSE)
 _BLANK_LINE = regex.compile(rf"[ \t]*+(?:{LINE_END.pattern}|\Z)")
 _LINE_ABOVE = regex.compile(r"\S[ \t]*(?:\r\n|[\n\r\u2028])", regex.REVERSE)
 
-_Piece = tuple[Span, range]  # with the chunks that keep it
+_Piece = tuple[Span, range]  # a stretch of text, and the chunks that it serves
 
 
 class Separators:
-    """``pieces`` are the chunks, cut at their joints; with no outline they have none."""
+    """The chunks of a text, cut into pieces so that each separator is a piece of its own.
+
+    Attributes:
+        pieces: The chunks' own text and the separators, in order. With no outline, just the chunks.
+        chunks: The number of chunks.
+        owners: For each piece, the first chunk that it serves.
+    """
 
     def __init__(self, outline: Outline | None, chunks: Sequence[Span], line_ends: bool) -> None:
         found = [(span, range(at, at + 1)) for at, span in enumerate(chunks)]
         if outline and outline.blocks:
-            found = list(_cut_at_joints(outline, chunks))
+            found = list(_cut_at_separators(outline, chunks))
             if line_ends:
                 # A line is not emptied while its marker stays for the sake of later lines.
-                stays = {span.start: keepers.stop for span, keepers in found}
+                stays = {span.start: served.stop for span, served in found}
                 found += [
                     (span, range(own.start, max(own.stop, stays[chunks[own.start].start])))
                     for span, own in _line_ends(outline.text, chunks)
@@ -41,9 +48,8 @@ class Separators:
             found.sort(key=lambda piece: piece[0])
         self.pieces = [span for span, _ in found]
         self.chunks = len(chunks)
-        # Each piece's owner is the first chunk that keeps it.
-        self.owners = np.array([keepers.start for _, keepers in found], np.intp)
-        self._stops = np.array([keepers.stop for _, keepers in found], np.intp)
+        self.owners = np.array([served.start for _, served in found], np.intp)
+        self._stops = np.array([served.stop for _, served in found], np.intp)
 
     def kept(self, masks: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """Turn masks of chunks, (coalitions, chunks), into masks of pieces."""
@@ -53,26 +59,27 @@ class Separators:
         return np.asarray(so_far[:, self._stops] > so_far[:, self.owners])
 
     def cut(self, chunks: Sequence[int], count: int) -> list[Span]:
-        """Return the spans that go when some of ``count`` chunks are cut out."""
+        """Return the spans to delete in order to remove some of the ``count`` chunks."""
         [kept] = self.kept(~np.isin(np.arange(count), chunks)[None])
         return list(compress(self.pieces, ~kept))
 
 
-def _cut_at_joints(outline: Outline, chunks: Sequence[Span]) -> Iterator[_Piece]:
+def _cut_at_separators(outline: Outline, chunks: Sequence[Span]) -> Iterator[_Piece]:
     text, starts = outline.text, [span.start for span in chunks]
     for at, span in enumerate(chunks):
-        joints: list[_Piece] = []
+        shared: list[_Piece] = []
         if block := outline.block_of(span):
             marker = block.marker
             if marker and span.start <= marker.start and not is_blank(text[marker.end : span.end]):
-                keepers = range(at, bisect_left(starts, outline.reach[marker]))
-                joints += [(Span(span.start, marker.end), keepers)] if len(keepers) > 1 else []
-            keepers = range(*(bisect_left(starts, edge) for edge in block.span))
-            after = joints[0][0].end if joints else span.start
+                served = range(at, bisect_left(starts, outline.marker_ends[marker]))
+                if len(served) > 1:
+                    shared.append((Span(span.start, marker.end), served))
+            served = range(*(bisect_left(starts, edge) for edge in block.span))
+            after = shared[0][0].end if shared else span.start
             tags = [tag for tag in outline.half_tags(span) if tag.start >= after and tag != span]
-            joints += [(tag, keepers) for tag in tags if at in keepers]
-        yield from joints
-        edges = [span.start, *(edge for joint, _ in joints for edge in joint), span.end]
+            shared += [(tag, served) for tag in tags if at in served]
+        yield from shared
+        edges = [span.start, *(edge for separator, _ in shared for edge in separator), span.end]
         for start, end in zip(edges[::2], edges[1::2], strict=True):
             if start < end:
                 yield Span(start, end), range(at, at + 1)

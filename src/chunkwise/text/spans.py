@@ -1,4 +1,4 @@
-"""Half-open ranges of code points, and what can be done to a text with them."""
+"""Spans (half-open ranges of characters), and operations on a text by its spans."""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
@@ -75,18 +75,18 @@ def owners(pieces: Iterable[Span], spans: Sequence[Span]) -> list[int]:
 
 
 def tiling(spans: Sequence[Span], whole: Span) -> list[Span]:
-    """Stretch the spans inside a whole to cover it, so that removing them all removes it."""
+    """Extend the spans that overlap ``whole`` to cover it, so that removing them all removes it."""
     starts = [span.start for span in spans if span.end > whole.start and span.start < whole.end]
     return [Span(*edges) for edges in pairwise([whole.start, *starts[1:], whole.end])]
 
 
 def nearest(pieces: Sequence[Span], spans: Sequence[Span]) -> list[int]:
-    """Return the span that each piece is in. One between spans goes with the span before."""
+    """Return the index of the span that holds each piece, or of the span before its gap."""
     return owners(pieces, tiling(spans, Span(0, max(spans[-1].end, pieces[-1].end))))
 
 
 def without(text: str, region: Span, removed: Iterable[Span]) -> str:
-    """Cut some spans (in order) out of a region's text, as a person would."""
+    """Return a region's text with some spans (in order) cut out, tidying spaces at each cut."""
     edges = [region.start, *(edge for span in removed for edge in span), region.end]
     if len(edges) == 2:
         return region.of(text)

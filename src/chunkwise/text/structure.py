@@ -1,19 +1,22 @@
-"""A text's blocks: turns, items, headings, quoted replies and the rest. Sentences lie in these."""
+"""Finds a text's blocks: turns, list items, headings, quoted replies, prose and the rest.
+
+No sentence crosses from one block into the next. The hard part is to tell a line end that the
+writer meant from one that only wraps the text.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from statistics import median
 
 import regex
 
 from chunkwise.text import mail
-from chunkwise.text.lines import Line, lines
-from chunkwise.text.markers import PASSAGE, Marker, markers, passage_starts
+from chunkwise.text.languages import CONNECTIVES, LEADING_ABBREVIATIONS, SENTENCE_OPENERS
+from chunkwise.text.lines import PASSAGE_STYLE, Line, Marker, lines, markers, passage_starts
 from chunkwise.text.markup import blanked
 from chunkwise.text.spans import Span, trimmed
-from chunkwise.text.vocabulary import JOINERS, LEADING, OPENERS
 
 # Each kind of block, and what a reader calls one.
 NOUNS = {
@@ -43,38 +46,43 @@ _GREETING = regex.compile(
     r"[^,]{0,40},"
 )
 _LONGEST_HEADING = 10  # words
-_USUAL_WIDTH = 48  # from which two lines alone are taken for wrapped
-_MOSTLY, _NEARLY, _ENOUGH_TO_TELL = 0.7, 0.8, 3
+_USUAL_WIDTH = 48  # columns; a paragraph at least this wide is likely to be wrapped
+_SHARE_ENDING_IN_STOPS = 0.7  # if so many lines end a sentence, the text has one on each line
+# This many wrapped lines show the text's width, and a paragraph nearly that wide is wrapped too.
+_LINES_THAT_SHOW_WIDTH, _NEARLY_AS_WIDE = 3, 0.8
 
 
 @dataclass(frozen=True)
 class Block:
+    """A run of lines that belong together, such as a paragraph, a list item or a speaker's turn."""
+
     span: Span
     kind: str | None = None  # None is prose
     marker: Span | None = None  # its bullet, number or label; for the rest of a turn, the turn's
     speaker: str | None = None
     turn: int | None = None  # which of that speaker's turns it is, from 1
     opens_paragraph: bool = True
-    is_one_line: bool = False  # of a text that has a sentence on each
+    is_one_line: bool = False  # it is a line of a text that has a sentence on each line
     passage: Span | None = None  # the marker of the retrieved passage that it is in, such as "[2]"
 
 
 def blocks(text: str, region: Span) -> list[Block]:
+    """Return the blocks of a region, in order."""
     every = lines(text, region)
     with_colons = markers([line for line in every if ":" in line.text])
     is_chat = any(each and each.kind == "turn" and each.has_time for each in with_colons)
     own, position = [], 0
-    for rows, kind in mail.parts(every, is_chat):
+    for rows, kind in mail.quotes_and_signatures(every, is_chat):
         span = Span(every[rows.start].span.start, every[rows.stop - 1].span.end)
         own += [*every[position : rows.start], Line(span, "", every[rows.start].gap, kind)]
         position = rows.stop
     own += every[position:]
     own = [piece for line in own for piece in _cut_at_passages(text, line)]
-    return _in_turns(_in_passages(_Reader(own).blocks()))
+    return _in_turns(_in_passages(_BlockBuilder(own).blocks()))
 
 
 def _cut_at_passages(text: str, line: Line) -> Iterator[Line]:
-    """Give each of the passages that share a line one of its own."""
+    """Split a line that holds several retrieved passages into a line for each."""
     starts = [] if line.kind else [line.span.start + at for at in passage_starts(line.text)]
     if not starts:
         yield line
@@ -83,30 +91,30 @@ def _cut_at_passages(text: str, line: Line) -> Iterator[Line]:
         yield replace(line, span=span, text=span.of(text), gap="break" if at else line.gap)
 
 
-class _Reader:
-    """This decides at each line whether a block begins there."""
+class _BlockBuilder:
+    """Groups lines into blocks, by deciding at each line whether a new block begins there."""
 
     def __init__(self, own: list[Line]) -> None:
         self._lines, self._markers = own, markers(own)
         self._texts = texts = [blanked(line.text).strip() for line in own]
-        self._stops = [bool(_ENDS_IN_STOP.match(text)) for text in texts]
+        self._ends_in_stop = [bool(_ENDS_IN_STOP.match(text)) for text in texts]
         self._first_words = [_FIRST_WORD.match(text)[1] for text in texts]
         inner = [at - 1 for at, line in enumerate(own) if line.gap == "line end"]
-        stopped = sum(self._stops[at] for at in inner)
-        self._by_line = stopped >= max(2, _MOSTLY * len(inner))
-        # By paragraph: whether a full line surely runs on, and whether any sentence ends.
-        self._paragraph_of, count = [], 0
-        for line in own:
-            self._paragraph_of.append(count := count + (line.gap == "paragraph"))
+        stopped = sum(self._ends_in_stop[at] for at in inner)
+        self._sentence_per_line = stopped >= max(2, _SHARE_ENDING_IN_STOPS * len(inner))
+        self._paragraph_of = list(accumulate(int(line.gap == "paragraph") for line in own))
+        # Full lines that stop in mid-sentence show that their paragraph is wrapped.
         sure = [
             at
             for at in inner
-            if own[at].is_full and self._first_words[at + 1][:1].islower() and not self._stops[at]
-            if not self._markers[at + 1] and not self._by_line
+            if own[at].is_full
+            and self._first_words[at + 1][:1].islower()
+            and not self._ends_in_stop[at]
+            if not self._markers[at + 1] and not self._sentence_per_line
         ]
         self._wrapped = {self._paragraph_of[at] for at in sure}
-        if len(sure) >= _ENOUGH_TO_TELL:  # then so is any paragraph that is as wide
-            usual = _NEARLY * median(own[at].width for at in sure)
+        if len(sure) >= _LINES_THAT_SHOW_WIDTH:
+            usual = _NEARLY_AS_WIDE * median(own[at].width for at in sure)
             self._wrapped |= {self._paragraph_of[at] for at in inner if own[at].width >= usual}
         self._punctuated = {
             self._paragraph_of[at] for at, it in enumerate(texts) if _HAS_STOP.search(it)
@@ -114,29 +122,34 @@ class _Reader:
 
     def blocks(self) -> list[Block]:
         found: list[Block] = []
-        listed: Marker | None = None  # the paragraph's latest
+        list_marker: Marker | None = None  # the latest marker in this paragraph
         first = 0  # the line that the latest block began on
         for at, line in enumerate(self._lines):
-            listed = None if line.gap == "paragraph" else listed
-            marker = self._marker_at(at, listed)
+            list_marker = None if line.gap == "paragraph" else list_marker
+            marker = self._marker_at(at, list_marker)
             if found and self._joins(at, marker, found[-1], first):
                 last = found.pop()
                 is_heading = first == at - 1 and _UNDERLINE.fullmatch(line.text) and not last.kind
-                kind = "heading" if is_heading and not self._stops[first] else last.kind
+                kind = "heading" if is_heading and not self._ends_in_stop[first] else last.kind
                 found.append(replace(last, span=Span(last.span.start, line.span.end), kind=kind))
             else:
                 found.append(self._begun_at(at, marker))
-                listed, first = marker or listed, at
+                list_marker, first = marker or list_marker, at
         return found
 
     def _begun_at(self, at: int, marker: Marker | None) -> Block:
         line = self._lines[at]
         kind = line.kind or (marker.kind if marker else None)
         rest = self._texts[at][marker.length if marker else 0 :].strip()
-        has_more = at + 1 < len(self._lines) and not self._runs_on(at + 1)
+        has_more = at + 1 < len(self._lines) and not self._is_wrapped_onto(at + 1)
         if not line.kind and has_more and _is_heading(rest, marker):
             kind = "heading"
-        if marker and marker.kind == "field" and not line.kind and _leads_in(str(marker.label)):
+        if (
+            marker
+            and marker.kind == "field"
+            and not line.kind
+            and _is_start_of_sentence(str(marker.label))
+        ):
             kind, marker = None, None
         start = line.span.start
         marked = Span(start, start + marker.length) if marker and marker.length else None
@@ -146,32 +159,35 @@ class _Reader:
             marked,
             marker.label if marker and kind in ("turn", "field") else None,
             opens_paragraph=line.gap == "paragraph",
-            is_one_line=self._by_line,
-            passage=marked if marker and marker.family == PASSAGE else None,
+            is_one_line=self._sentence_per_line,
+            passage=marked if marker and marker.style == PASSAGE_STYLE else None,
         )
 
-    def _marker_at(self, at: int, listed: Marker | None) -> Marker | None:
-        """A wrapped line may begin with "-" or "10." by chance, so there a marker needs company."""
+    def _marker_at(self, at: int, list_marker: Marker | None) -> Marker | None:
+        """Return a line's marker, unless wrapping put a "-" or "10." at its start by chance."""
         marker, line = self._markers[at], self._lines[at]
         if not marker or marker.has_time or marker.kind == "turn" or line.gap != "line end":
             return marker
-        if marker.family == PASSAGE and self._ends_mid_phrase(at - 1) and not listed:
+        if marker.style == PASSAGE_STYLE and self._ends_mid_phrase(at - 1) and not list_marker:
             return None  # a citation, as in "was shown by [3]"
-        if listed and listed.family == marker.family and marker.kind != "field":
+        if list_marker and list_marker.style == marker.style and marker.kind != "field":
             return marker
         before = self._lines[at - 1]
         if not before.is_full or self._texts[at - 1].endswith(":"):
             return marker
-        is_unsure = marker.kind == "item" and before.width >= _USUAL_WIDTH and not listed
+        is_unsure = marker.kind == "item" and before.width >= _USUAL_WIDTH and not list_marker
         if self._paragraph_of[at] not in self._wrapped and not is_unsure:
-            return marker if listed or not self._ends_mid_phrase(at - 1) else None
+            return marker if list_marker or not self._ends_mid_phrase(at - 1) else None
         following = [each for each in self._markers[at + 1 : at + 4] if each]
-        has_company = listed or any(each.family == marker.family for each in following)
-        is_sure = listed or self._stops[at - 1] or self._paragraph_of[at] not in self._wrapped
+        recurs = list_marker or any(each.style == marker.style for each in following)
+        is_sure = (
+            list_marker or self._ends_in_stop[at - 1] or self._paragraph_of[at] not in self._wrapped
+        )
         is_open = self._ends_mid_phrase(at - 1) or not is_sure
-        return marker if has_company and not is_open else None
+        return marker if recurs and not is_open else None
 
     def _joins(self, at: int, marker: Marker | None, last: Block, first: int) -> bool:
+        """Say whether a line continues the block ``last``, which began on line ``first``."""
         line, before = self._lines[at], self._lines[at - 1]
         if line.gap == "line end" and line.kind == before.kind in ("row", "item", "heading"):
             return True  # inside an HTML element, a line end is a space
@@ -186,21 +202,21 @@ class _Reader:
                 return True
             if not (before.is_full or self._ends_mid_phrase(first) or self._is_indented(at)):
                 return False
-        return self._runs_on(at)
+        return self._is_wrapped_onto(at)
 
-    def _runs_on(self, at: int) -> bool:
-        """Say whether the line end above an unmarked line may be only wrapping."""
+    def _is_wrapped_onto(self, at: int) -> bool:
+        """Say whether an unmarked line continues the one above it, which was only wrapped."""
         before, text, word = self._lines[at - 1], self._texts[at - 1], self._first_words[at]
         paragraph = self._paragraph_of[at]
         if self._lines[at].gap != "line end" or _GREETING.fullmatch(text):
             return False
-        if self._stops[at - 1]:
+        if self._ends_in_stop[at - 1]:
             title = _TITLE_AT_END.match(text)
             is_wrapped = paragraph in self._wrapped or before.width >= _USUAL_WIDTH
-            is_title = bool(title) and title[1].lower() in LEADING
-            return is_title or (before.is_full and is_wrapped and not self._by_line)
-        if self._by_line:
-            return word[:1].islower() and _LAST_WORD.match(text)[0] in JOINERS
+            is_title = bool(title) and title[1].lower() in LEADING_ABBREVIATIONS
+            return is_title or (before.is_full and is_wrapped and not self._sentence_per_line)
+        if self._sentence_per_line:
+            return word[:1].islower() and _LAST_WORD.match(text)[0] in CONNECTIVES
         if before.is_full and paragraph in self._wrapped:
             return True
         if word[:1].islower():
@@ -211,31 +227,31 @@ class _Reader:
             is_cut = text.endswith(":") or is_list or (is_short and before.width >= _USUAL_WIDTH)
             return self._ends_mid_phrase(at - 1) or not is_cut
         if not before.is_full:
-            return _LAST_WORD.match(text)[0] in JOINERS
-        opens = word.lower() in OPENERS["en"] and word != "I"
+            return _LAST_WORD.match(text)[0] in CONNECTIVES
+        opens = word.lower() in SENTENCE_OPENERS["en"] and word != "I"
         may_be_wrapped = before.width >= _USUAL_WIDTH and paragraph in self._punctuated
         return self._ends_mid_phrase(at - 1) or (may_be_wrapped and not opens)
 
     def _ends_mid_phrase(self, at: int) -> bool:
         text = self._texts[at]
-        return text.endswith(",") or _LAST_WORD.match(text)[0] in JOINERS
+        return text.endswith(",") or _LAST_WORD.match(text)[0] in CONNECTIVES
 
     def _is_indented(self, at: int) -> bool:
         return self._lines[at].indent > self._lines[at - 1].indent
 
 
-def _leads_in(label: str) -> bool:
-    """Say whether the words before a colon are a sentence's own, as "I want two things" are."""
+def _is_start_of_sentence(label: str) -> bool:
+    """Say whether the words before a colon begin a sentence ("I want two things:") and no field."""
     words = label.split()
-    return len(words) > 2 and words[0].lower() in OPENERS["en"]
+    return len(words) > 2 and words[0].lower() in SENTENCE_OPENERS["en"]
 
 
 def _is_heading(rest: str, marker: Marker | None) -> bool:
-    """``rest`` is a line without its marker, and the next line does not continue it."""
+    """Say whether a line that stands alone is a heading. ``rest`` is the line after its marker."""
     words = rest.split()
     if marker and marker.kind == "field":
         return not words
-    if marker and (marker.family not in ("1", "a") or not words):
+    if marker and (marker.style not in ("1", "a") or not words):
         return False
     if len(words) > _LONGEST_HEADING or _HAS_STOP.search(rest[:-1]) or rest.endswith((",", ";")):
         return False
@@ -246,7 +262,7 @@ def _is_heading(rest: str, marker: Marker | None) -> bool:
 
 
 def _in_passages(found: Sequence[Block]) -> list[Block]:
-    """What follows a passage's marker is in it, up to the next or, for the last, a blank line."""
+    """Assign blocks to passages. A passage ends at the next one, and the last at a blank line."""
     last = max((at for at, block in enumerate(found) if block.passage), default=-1)
     current, placed = None, []
     for at, block in enumerate(found):
@@ -257,7 +273,7 @@ def _in_passages(found: Sequence[Block]) -> list[Block]:
 
 
 def _in_turns(found: Sequence[Block]) -> list[Block]:
-    """Number the turns. What follows one belongs to it, up to the next or, last, a blank line."""
+    """Assign blocks to numbered turns. Each ends at the next, and the last at a blank line."""
     last = max((at for at, block in enumerate(found) if block.kind == "turn"), default=-1)
     turns, current, numbered = Counter[str | None](), None, []
     for at, block in enumerate(found):
@@ -269,8 +285,13 @@ def _in_turns(found: Sequence[Block]) -> list[Block]:
             and block.kind not in ("quoted", "signature", "heading")
             and (at < last or not block.opens_paragraph)
         ):
-            own = {"marker": current.marker, "speaker": current.speaker, "turn": current.turn}
-            block = replace(block, kind=block.kind or "turn", **own)  # type: ignore[arg-type]
+            block = replace(
+                block,
+                kind=block.kind or "turn",
+                marker=current.marker,
+                speaker=current.speaker,
+                turn=current.turn,
+            )
         else:
             current = None
         numbered.append(block)
