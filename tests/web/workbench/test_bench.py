@@ -17,9 +17,7 @@ from support import ROOT, keywords, logit
 from workbenches import LABELS, TICKET, Watched, loaded, long_text, serving, tickets, until
 
 import chunkwise as cw
-from chunkwise.explainers.text.explainer import TextSubject
-from chunkwise.explanation.pipeline import run as carry_out
-from chunkwise.explanation.plan import Plan
+from chunkwise.explainers.text.explainer import Explainer
 from chunkwise.text.document import Document
 from chunkwise.views.wording import Wording, percent
 from chunkwise.web.workbench.questions import changed
@@ -52,7 +50,7 @@ def numbers_of(e):
 def test_the_first_look_costs_no_call_and_changes_no_value(sentences):
     model, alone, text = Watched(), Watched(), long_text(sentences)
     # Unlike cw.explain, a server keeps to the calls that it has planned.
-    e = carry_out(Plan.of(TextSubject(loaded(alone), Document.of(text), cw.Settings())))
+    e = Explainer(loaded(alone)).prepare(text).explain()
     with serving(loaded(model)) as client:
         followed(client, "explain", text=text)
         assert model.seen == alone.seen + Counter([text])  # the kept prediction is checked

@@ -5,17 +5,10 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 
 from chunkwise.errors import check_choice
-from chunkwise.explainers.text.explainer import TextSubject
-from chunkwise.explanation.pipeline import run
-from chunkwise.explanation.plan import Plan
+from chunkwise.explainers.text.explainer import Explainer
 from chunkwise.explanation.record import Explanation
-from chunkwise.explanation.settings import named_settings, own_settings
-from chunkwise.models.base import TextModel
-from chunkwise.models.late_labels import finding_labels
 from chunkwise.scheduler import pause
-from chunkwise.text.document import Document, ModelInput
-from chunkwise.text.own import OwnSplitter, checked_spans
-from chunkwise.text.spans import Span
+from chunkwise.text.document import ModelInput
 from chunkwise.web.workbench.exchange import fields_of, tied_to
 from chunkwise.web.workbench.fields import Schema, field, question_schema
 from chunkwise.web.workbench.guard import as_json
@@ -77,24 +70,15 @@ _HEALTH = _with(
 
 def _explained(service: Service, text: ModelInput, options: dict[str, Any]) -> Explanation:
     """Do as ``cw.explain`` does, but search for exceptions only as far as the server allows."""
-    document, by, label = Document.of(text), options["by"], options.get("label")
-    spans: list[Span] | None
-    if isinstance(by, list):
-        settings, spans = own_settings(options), checked_spans(document.text, by)
-    else:
-        settings, splitter = named_settings(options), OwnSplitter.of(by)
-        spans = splitter(document.text) if splitter else None
-
-    def explained_by(model: TextModel) -> Explanation:
-        subject = TextSubject(model, document, settings, spans)
-        plan = Plan.of(subject, is_capped=False)
-        if plan.most_calls > service.most_calls:
-            plan = Plan.of(subject)
-        service.check_cost(plan.most_calls)
-        return run(plan, label, lambda _: pause(), warn=True)
-
-    with service.model.borrowed():
-        return finding_labels(service.model, explained_by, label)
+    prepared = Explainer(service.model, **options).prepare(text)
+    cost = prepared.cost()
+    service.check_cost(cost.calls)
+    return prepared.explain(
+        progress=lambda _: pause(),
+        warn=True,
+        may_exceed_plan=cost.most_calls <= service.most_calls,
+        label_must_occur=True,
+    )
 
 
 def api(service: Service, turns: Turns) -> APIRouter:

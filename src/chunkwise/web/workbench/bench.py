@@ -16,9 +16,11 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse, StreamingResponse
 
 from chunkwise.errors import InputError, check_whole
+from chunkwise.explainers.text.explainer import Explainer
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import OWN_SPANS, Settings
 from chunkwise.files.documents.reading import take
+from chunkwise.options import declared
 from chunkwise.text.document import Document
 from chunkwise.web.limits import Refusal
 from chunkwise.web.workbench import browsing, pages
@@ -67,7 +69,7 @@ class Bench:
         name, fields = await self._read(request, {"text": _TEXT}, pair=_TEXT_OR_NONE, **_SETTINGS)
         session, (given, options) = self._sessions.named(name), self._service.question(fields)
         notes = session.file.notes if session.file and session.file.text == fields["text"] else ()
-        answers, old = Answers(Question.of(given, options, notes)), session.answers
+        answers, old = Answers(Question(Document.of(given), options, notes)), session.answers
         if old and old.is_finished and old.question == answers.question:
             old.trial = None
             return _as_stream(_already_known())
@@ -79,11 +81,10 @@ class Bench:
         with self._searching:
             found, given, notes = await run_in_threadpool(browsing.document_at, self._folder, place)
         self._service.check_size(document := Document.of(given))
-        if found and (settings := _repeatable(e := found.explanation, self._service)):
-            label = None if e.label == e.predicted else e.label
-            answers = Answers(Question(document, settings, None, notes, label), origin=_AFRESH)
+        if found and (options := _repeatable(found.explanation, self._service)):
+            answers = Answers(Question(document, options, notes), origin=_AFRESH)
         else:
-            question = Question.of(given, {**self._service.defaults, **fields}, notes)
+            question = Question(document, {**self._service.defaults, **fields}, notes)
             answers, found = Answers(question, origin=_AFRESH if found else None), None
         return self._explaining(request, self._sessions.named(name), answers, found)
 
@@ -196,12 +197,12 @@ class Bench:
         job: Job,
         keep: Callable[[Explanation, bool], None],
     ) -> Response:
+        settings = Explainer(self._service.model, **answers.question.options).settings
         if session.job:
             session.job.is_abandoned = True
         session.job, session.answers = job, answers
 
         async def lines() -> AsyncIterator[dict[str, object]]:
-            settings = answers.question.settings
             yield {**_sides(answers.question.document), "by": settings.by, "long": settings.long}
             async for news in job.news():
                 answers.prediction = news.get("prediction", answers.prediction)
@@ -242,12 +243,15 @@ class _Slots:
         self._free.release()
 
 
-def _repeatable(stored: Explanation, service: Service) -> Settings | None:
-    """Return the settings that would make a run's explanation again, if this server could."""
+def _repeatable(stored: Explanation, service: Service) -> dict[str, Any] | None:
+    """Return the options that would make a run's explanation again, if this server could."""
     settings = stored.settings
     if not isinstance(settings, Settings) or stored.model != service.model.info:
         return None
-    return settings if settings.by != OWN_SPANS else None
+    if settings.by == OWN_SPANS:
+        return None
+    label = None if stored.label == stored.predicted else stored.label
+    return {name: getattr(settings, name) for name in declared(Settings)} | {"label": label}
 
 
 def _explained(answers: Answers) -> Explanation:

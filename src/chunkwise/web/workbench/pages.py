@@ -82,7 +82,7 @@ class _Verdict:
     """This is a prediction in words. It is known before there is an explanation to word."""
 
     def __init__(self, prediction: Prediction) -> None:
-        self._prediction = p = prediction
+        self._prediction = p = prediction.answer
         self.cautions, self.name = p.cautions, one_line(p.labels[p.predicted])
         self.opening, self.sure = "says", ""
         self.chances: list[tuple[str, float]] = []
@@ -93,7 +93,8 @@ class _Verdict:
                 order = np.argsort(-p.probabilities, kind="stable")[:_LABELS_SHOWN]
                 self.chances = [(p.labels[at], float(p.probabilities[at])) for at in order]
             self.sure = f"probability {percent(p.probabilities[p.predicted])}"
-            self.sure += f" as a mean over {p.windows:,} windows" if p.windows > 1 else ""
+            if prediction.windows > 1:
+                self.sure += f" as a mean over {prediction.windows:,} windows"
         applying = (self.name,) if p.exclusive else labels_that_apply(p.labels, p.scores, p.scale)
         if applying is None:
             self.opening, self.name = "gives a score of", f"{p.scores[0]:,.4g}".replace("-", "−")

@@ -1,31 +1,21 @@
-"""The workbench's questions to the model. Each runs as a job, on its session's scores."""
+"""What the workbench asks of the model: to explain a text, open a chunk, or try an edit."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from chunkwise.arrays import Floats
-from chunkwise.errors import InputError, ModelError
-from chunkwise.explainers.text.explainer import TextSubject
-from chunkwise.explanation.cache import CacheEntries
-from chunkwise.explanation.parts import Outcome
-from chunkwise.explanation.pipeline import run
-from chunkwise.explanation.plan import Plan
+from chunkwise.errors import InputError
+from chunkwise.explainers.text.explainer import Explainer
+from chunkwise.explainers.text.prepared import PreparedText, TextPrediction
+from chunkwise.explanation.cache import Cache
 from chunkwise.explanation.progress import Progress
 from chunkwise.explanation.record import Explanation
-from chunkwise.explanation.refinement import Refiner
-from chunkwise.explanation.settings import Settings, named_settings
-from chunkwise.models.base import TextModel
-from chunkwise.models.late_labels import finding_labels
-from chunkwise.models.outputs import probabilities_of
 from chunkwise.runs.jobs.identity import differing, is_digest
 from chunkwise.runs.model_job import same_scores
 from chunkwise.runs.rechecks import still_gives
 from chunkwise.text.document import Document
-from chunkwise.text.own import OwnSplitter
 from chunkwise.text.spans import Span, is_blank
 from chunkwise.web.workbench.browsing import Explained
-from chunkwise.web.workbench.first_look import looking_first
 from chunkwise.web.workbench.service import Service
 from chunkwise.web.workbench.turns import Job
 
@@ -34,153 +24,121 @@ Changes = Mapping[int, str | None]  # by a chunk's index: its new wording, or No
 
 @dataclass(frozen=True)
 class Question:
-    document: Document
-    settings: Settings
-    splitter: OwnSplitter | None = None  # one that was named when the server started
-    notes: tuple[str, ...] = ()  # on where the text came from
-    label: str | None = None  # that a run was held to
+    """A text to explain, and how."""
 
-    @classmethod
-    def of(cls, given: object, options: Mapping[str, Any], notes: tuple[str, ...]) -> "Question":
-        return cls(
-            Document.of(given), named_settings(options), OwnSplitter.of(options["by"]), notes
-        )
+    document: Document
+    options: Mapping[str, Any]  # of the explainer
+    notes: tuple[str, ...] = ()  # on where the text came from
 
 
 @dataclass(frozen=True)
 class Prediction:
-    labels: tuple[str, ...]
-    predicted: int
-    scale: str
-    scores: Floats
-    probabilities: Floats | None
-    exclusive: bool
+    """The model's answer for a whole text."""
+
+    answer: TextPrediction
     windows: int
-    cautions: list[str]
 
 
 @dataclass(frozen=True)
 class Trial:
-    """This is the model's answer to a text with some chunks cut out or reworded."""
+    """The model's answer to a text with some chunks cut out or reworded."""
 
     changes: Changes
     document: Document
     prediction: Prediction
 
 
-class _Subject(TextSubject):
-    chosen: frozenset[int] = frozenset()
-
-    def to_open(self, outcomes: dict[int, Outcome], focus: int) -> list[int]:
-        return sorted({*super().to_open(outcomes, focus), *self.chosen})
-
-
-@dataclass(frozen=True)
 class Inquiry:
-    service: Service
-    question: Question
-    kept: CacheEntries
-    job: Job
+    """One job's work on a question. It reports to the job, and gives way after each batch."""
+
+    def __init__(self, service: Service, question: Question, cache: Cache, job: Job) -> None:
+        self._service, self._question, self._job = service, question, job
+        self._explainer = Explainer(service.model, cache=cache, **question.options)
 
     def explain(self, stored: Explained | None) -> Explanation:
-        """Tell the prediction, then each estimate. ``stored`` serves if it is this model's."""
-        self.service.check_cost(Plan.of(subject := self._subject(self.service.model)).calls)
-        self.job.tell(prediction=(prediction := self._predict(self.question.document)))
-        # An earlier release may have split the text otherwise, and chunks go by their index.
-        spans = stored and [Span(chunk.start, chunk.end) for chunk in stored.explanation.chunks]
-        if stored and spans == list(subject.chunks) and self._is_own(stored, prediction):
+        """Report the prediction and then each estimate, unless a run's ``stored`` values serve."""
+        prepared = self._prepare(self._question.document)
+        self._service.check_cost(prepared.cost().calls)
+        prediction = self._predict(prepared)
+        self._job.tell(prediction=prediction)
+        if stored and self._is_current(stored, prepared, prediction.answer):
             return stored.explanation
-        return self._run(frozenset())
+        return self.open(frozenset())
 
     def open(self, chunks: frozenset[int]) -> Explanation:
-        """The values are worked out again from the kept scores, so only the parts cost calls."""
-        return self._run(chunks)
+        """Explain the text with these chunks opened. Cached answers cost no call."""
+        prepared = self._prepare(self._question.document)
+        self._service.check_cost(prepared.cost(chunks).calls)
+        latest = None
+
+        def completed(explanation: Explanation) -> Explanation:
+            # The page counts the calls that the values rest on, whichever question paid for them.
+            calls = explanation.calls + prepared.spent.recalled
+            notes = (*explanation.notes, *self._question.notes)
+            return replace(explanation, calls=calls, notes=notes)
+
+        def report(progress: Progress) -> None:
+            nonlocal latest
+            self._job.tell(calls=(progress.calls + prepared.spent.recalled, progress.most_calls))
+            # While a chunk is being opened, the finished values stay on the page.
+            estimate = None if chunks else progress.estimate
+            if estimate is not None and estimate is not latest:
+                latest = estimate
+                self._job.tell(estimate=completed(estimate))
+            self._job.give_way(progress.stop)
+
+        return completed(
+            prepared.explain(progress=report, warn=True, opened=chunks, first_look=not chunks)
+        )
 
     def try_out(self, changes: Changes) -> Trial:
-        subject = self._subject(self.service.model)
-        hidden = [at for at, wording in changes.items() if wording is None]
-        cut = subject.games[0].cut(subject.chunks, hidden)
-        edits = {subject.chunks[at]: it for at, it in changes.items() if it is not None}
-        document = changed(self.question.document, edits, cut)
+        prepared = self._prepare(self._question.document)
+        cut = prepared.cut([at for at, wording in changes.items() if wording is None])
+        edits = {
+            prepared.chunks[at]: wording for at, wording in changes.items() if wording is not None
+        }
+        document = changed(self._question.document, edits, cut)
         if any(is_blank(part.of(document.text)) for part in document.parts):
             raise InputError("That would leave no text for the model to read; keep some.")
-        self.service.check_size(document)
-        return Trial(changes, document, self._predict(document))
+        self._service.check_size(document)
+        return Trial(changes, document, self._predict(self._prepare(document)))
 
-    def _subject(self, model: TextModel, document: Document | None = None) -> _Subject:
-        question, document = self.question, document or self.question.document
-        own = question.splitter(document.text) if question.splitter else None
-        return _Subject(model, document, question.settings, own, self.kept)
+    def _prepare(self, document: Document) -> PreparedText:
+        # Versions of a text share their answers, since hiding an edited chunk undoes the edit.
+        return self._explainer.prepare(document, shares_cache=True)
 
-    def _predict(self, document: Document) -> Prediction:
-        def predicted_by(model: TextModel) -> Prediction:
-            subject = self._subject(model, document)
-            stop = subject.meter.stop
-            subject.meter.report = lambda: self.job.give_way(stop)
-            whole, scale, scores = subject.scores()
-            if whole.asides and (refusal := whole.asides[0].refusal):
-                raise ModelError(refusal)
-            predicted, exclusive = subject.decision(scores), subject.is_exclusive
-            is_hard = whole.kind == "one-hot probabilities"  # and so not sure to any degree
-            chances = None if is_hard else probabilities_of(scores, scale, exclusive)
-            about = exclusive, len(subject.games), subject.cautions()
-            return Prediction(whole.labels, predicted, scale, scores, chances, *about)
+    def _predict(self, prepared: PreparedText) -> Prediction:
+        answer = prepared.predict(lambda progress: self._job.give_way(progress.stop))
+        return Prediction(answer, len(prepared.players))
 
-        return finding_labels(self.service.model, predicted_by)
+    def _is_current(self, stored: Explained, prepared: PreparedText, now: TextPrediction) -> bool:
+        """Say whether a run's explanation is of today's chunks, and by the served model.
 
-    def _is_own(self, stored: Explained, now: Prediction) -> bool:
-        """Know the model as a run does on resuming: by its name, its digests and the witnesses."""
-        model, e = self.service.model, stored.explanation
-        if (e.model, e.labels) != (model.info, now.labels):
+        The model is recognised as a run does on resuming: by its name, its files' digests and
+        its answers to the witnesses.
+        """
+        model, explanation = self._service.model, stored.explanation
+        if [Span(chunk.start, chunk.end) for chunk in explanation.chunks] != prepared.chunks:
             return False
-        digests = {entry: it for entry, it in stored.model.items() if is_digest(entry)}
-        if differing(digests, self.service.digests):
+        if (explanation.model, explanation.labels) != (model.info, now.labels):
             return False
-        if not same_scores(now.scores, [it.score for it in e.outcomes], now.scale, model):
+        digests = {name: value for name, value in stored.model.items() if is_digest(name)}
+        if differing(digests, self._service.digests):
+            return False
+        scores_then = [outcome.score for outcome in explanation.outcomes]
+        if not same_scores(now.scores, scores_then, now.scale, model):
             return False
         with model.borrowed():
             return still_gives(model, [stored.witnesses])
 
-    def _run(self, opened: frozenset[int]) -> Explanation:
-        def explained_by(model: TextModel) -> Explanation:
-            subject, latest = self._subject(model), None
-
-            def completed(e: Explanation) -> Explanation:
-                # The page says what the values rest on, whichever question paid for it.
-                calls = e.calls + subject.meter.recalled
-                return replace(e, calls=calls, notes=(*e.notes, *self.question.notes))
-
-            def report(progress: Progress) -> None:
-                nonlocal latest
-                self.job.tell(calls=(progress.calls + subject.meter.recalled, progress.most_calls))
-                if not opened and (estimate := progress.estimate) and estimate is not latest:
-                    self.job.tell(estimate=completed(latest := estimate))
-                self.job.give_way(progress.stop)
-
-            plan = _opening(subject, opened) if opened else looking_first(Plan.of(subject))
-            self.service.check_cost(plan.calls)
-            return completed(run(plan, self.question.label, report, warn=True))
-
-        with self.service.model.borrowed():
-            return finding_labels(self.service.model, explained_by)
-
-
-def _opening(subject: _Subject, chunks: frozenset[int]) -> Plan:
-    """The parts get calls on top of the budget, so that the values keep theirs and do not move."""
-    plan, settings, subject.chosen = Plan.of(subject), subject.settings, chunks
-    subject.settings = replace(settings, refine=settings.refine + len(chunks))
-    opener, subject.settings = Refiner(subject, plan.method), settings
-    calls = [need.usual for need in opener.needs]
-    total = plan.calls - sum(plan.for_children) + sum(calls)
-    return replace(plan, opener=opener, for_children=calls, calls=total)
-
 
 def changed(document: Document, edits: Mapping[Span, str], cut: list[Span]) -> Document:
-    """Reword some spans, and cut others out as the flip does. No two of them overlap."""
+    """Reword some spans of a document, and cut others out. No two of them may overlap."""
+    growth = {span.end: len(wording) - (span.end - span.start) for span, wording in edits.items()}
 
     def moved(span: Span) -> Span:
-        growth = [(it.end, len(new) - (it.end - it.start)) for it, new in edits.items()]
-        return Span(*(edge + sum(by for end, by in growth if end <= edge) for edge in span))
+        start, end = (edge + sum(by for at, by in growth.items() if at <= edge) for edge in span)
+        return Span(start, end)
 
     text = document.text
     for span in sorted(edits, reverse=True):

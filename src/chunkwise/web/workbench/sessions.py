@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
-from chunkwise.explanation.cache import Cache, CacheEntries, kept_in
+from chunkwise.explanation.cache import Cache
 from chunkwise.explanation.record import Explanation
 from chunkwise.files.documents.extracted import ExtractedText
 from chunkwise.web.limits import Refusal
@@ -36,12 +36,11 @@ class Session:
     file: ExtractedText | None = None  # the latest that was dropped
     cache: Cache = field(default_factory=Cache)
 
-    def scores(self, service: Service) -> CacheEntries:
-        """Versions of a text share their scores, since hiding an edit undoes it."""
-        kept = kept_in(self.cache, service.model, None)
-        if len(kept) > 2 * service.most_calls:
-            kept.clear()
-        return kept
+    def scores(self, service: Service) -> Cache:
+        """Return the cache of the model's answers, emptied first if it has grown too large."""
+        if self.cache.size > 2 * service.most_calls:
+            self.cache = Cache()
+        return self.cache
 
 
 class Sessions:
