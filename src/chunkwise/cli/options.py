@@ -6,7 +6,8 @@ from dataclasses import Field, dataclass
 from functools import partial, wraps
 from inspect import Parameter, signature
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args
+from types import UnionType
+from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 from typer import Argument, Exit, Option
 from typer.models import OptionInfo
@@ -125,22 +126,36 @@ def _spelling(parameter: Parameter) -> str:
 
 def _as_flag(declaration: Field[Any]) -> tuple[Parameter, Callable[[Any], Any]]:
     """Return an option's flag, and the function from what Typer parses to the option's value."""
-    name, default, meaning = declaration.name, declaration.default, declaration.metadata["meaning"]
+    name, default, about = declaration.name, declaration.default, declaration.metadata
     # What may be any object in Python is a string on the command line.
     kind = str | None if declaration.type is Any else declaration.type
-    kinds = get_args(kind) or [kind]
-    parameter = partial(Parameter, name, Parameter.KEYWORD_ONLY)
+    kinds = get_args(kind) if isinstance(kind, UnionType) else [kind]
+
+    def parameter(annotation: object, typer_option: object) -> Parameter:
+        return Parameter(name, Parameter.KEYWORD_ONLY, default=typer_option, annotation=annotation)
+
     if bool in kinds:
-        spelt = (f"--{name}/--no-{name}" if default else f"--{name}").replace("_", "-")
-        switch = parameter(default=flag(spelt, meaning, bool(default)), annotation=bool)
-        return switch, lambda on: on or (None if default is None else False)
-    if declaration.metadata.get("repeats"):
-        several = parameter(default=option(None, meaning, "A,B"), annotation=list[str] | None)
-        return several, lambda given: names(",".join(given)) if given else None
-    if tuple[str, ...] in kinds:
-        return parameter(default=option(None, meaning, "A,B"), annotation=str | None), names
-    metavar = declaration.metadata["metavar"] or ("NAME" if str in kinds else "N")
-    return parameter(default=option(default, meaning, metavar), annotation=kind), _at_home
+        spelling = flag_for(name)
+        if default:
+            spelling += f"/{flag_for(f'no_{name}')}"
+        when_off = None if default is None else False
+        switch = parameter(bool, flag(spelling, about["meaning"], bool(default)))
+        return switch, lambda is_on: True if is_on else when_off
+
+    if about.get("repeats"):
+        repeated = parameter(list[str] | None, option(None, about["meaning"], "A,B"))
+        return repeated, lambda given: names(",".join(given)) if given else None
+
+    if items := [get_args(each)[0] for each in kinds if get_origin(each) is tuple]:
+        split = names if items[0] is str else partial(numbers, flag_for(name), kind=items[0])
+        with_commas = ",".join(map(str, default)) if default else None
+        listed = option(with_commas, about["meaning"], about["metavar"] or "A,B")
+        return parameter(
+            str | None, listed
+        ), lambda given: default if given is None else split(given)
+
+    metavar = about["metavar"] or ("NAME" if str in kinds else "N")
+    return parameter(kind, option(default, about["meaning"], metavar)), lambda given: given
 
 
 def _at_home(value: Any) -> Any:
