@@ -218,7 +218,7 @@ def test_a_broken_model_is_an_error_that_names_the_cause(model, message):
         ({"by": [(0, 9), (5, 12)]}, "overlap"),
         ({"by": [(0, 999)]}, "outside the text"),
         ({"by": str.split}, "character offsets"),
-        ({"removal": "unk"}, "use removal delete"),
+        ({"removal": "unk"}, 'use `removal="delete"`'),
         ({"scale": "logit"}, "no logit scale"),
         ({"method": "ig"}, "use SHAP"),
         ({"steps": 300}, "for the ig method"),

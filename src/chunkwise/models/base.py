@@ -1,69 +1,95 @@
-"""What every kind of text model offers."""
+"""The interface of a loaded model: what every kind offers, and the abilities that some add."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 from chunkwise.errors import InputError, check_choice
-from chunkwise.models.identity import code_of, digest
+from chunkwise.models.counting import BatchCounter
 from chunkwise.models.masker import Masker
-from chunkwise.models.outputs import CountCalls, Outputs
+from chunkwise.models.outputs import USUAL_PRECISION, Outputs
 from chunkwise.models.provenance import Provenance
 from chunkwise.models.visit import Visit
 from chunkwise.text.document import Document, ModelInput
 
-# How far half precision moves a network's score, in steps between the numbers near 1. See
-# "Rounding" in docs/methods.md.
+# How far half precision moves a network's score, in units of the type's epsilon. See "Rounding"
+# in docs/methods.md.
 STEPS_OF_ROUNDING = 3.0
 REMOVALS = ("unk", "mask", "delete")
-# It is given some consecutive inputs' outputs, and the place of the first among those asked about.
+# Takes the position of a batch's first input among all those that were sent, and its outputs.
 Receive = Callable[[int, Outputs], None]
 
 
+# Caches on disk are keyed by this record's ``repr``: renaming it or a field would orphan them.
 @dataclass(frozen=True)
 class ModelInfo:
+    """The name of a model, as results record it."""
+
     name: str
     revision: str | None = None
     # What else decides the model's answers, as (name, value): its window, a hypothesis.
     details: tuple[tuple[str, str], ...] = ()
 
 
+@dataclass(frozen=True)
+class Traits:
+    """The facts about a model that decide how it is explained. The defaults suit a function."""
+
+    removals: tuple[str, ...] = ("delete",)  # the ways to hide a chunk, the default first
+    has_gradients: bool = False  # so its masker is ``Differentiable``
+    has_known_window: bool = True  # otherwise it is given texts of any length
+    # A network or a language model has no hand-written rules. Any other model is a black box,
+    # which is searched for exceptions before its values are called converged.
+    is_smooth: bool = False
+    is_remote: bool = False  # every call is a request, which may be paid for
+    # These three are in log-odds.
+    precision: float = USUAL_PRECISION  # how far two calls on the same text may differ
+    drift: float = 0.0  # how far they may differ over a whole run, if that is further
+    rounding: float = 0.0  # how far half precision typically moves a score near 0
+    cautions: tuple[str, ...] = ()  # about the model itself, which every result repeats
+
+    @property
+    def tolerance(self) -> float:
+        """How far an answer may be from one given long before, if the model is the same."""
+        return max(self.precision, self.drift)
+
+    def in_half_precision(self, epsilon: float) -> "Traits":
+        """Return the traits of a classifier that computes in a type with this epsilon."""
+        return replace(self, precision=0.1, rounding=STEPS_OF_ROUNDING * epsilon)
+
+    def resolve_removal(self, removal: str | None) -> str:
+        if removal is None:
+            return self.removals[0]
+        check_choice("removal", removal, REMOVALS)
+        if removal not in self.removals:
+            offered = " or ".join(f'`removal="{each}"`' for each in self.removals)
+            raise InputError(
+                f"This model has no {removal} token to put in a removed chunk's place; use "
+                f"{offered}."
+            )
+        return removal
+
+
 class TextModel(ABC):
-    """``cw.load_model`` makes one of these from any classifier."""
+    """A loaded model. ``cw.load_model`` makes one from any classifier.
+
+    The protocols below this class are the abilities that only some models have.
+    """
 
     info: ModelInfo
-    removals: tuple[str, ...] = ("delete",)  # the default first
-    has_gradients = False
-    has_known_window = True  # or it is given texts of any length
-    steps: Sequence[object] = ()  # of a scikit-learn pipeline
-    seconds_a_character: float | None = None  # where that is all that a call's time depends on
-    precision = 1e-3  # how far two honest calls on the same text may differ, in log-odds
-    rounding = 0.0  # how far half precision typically moves a score near 0, in log-odds
-    drift = 0.0  # how far they may differ between the checks of a run, if that is further
-    # A network or a language model has no rules of its own. Any other model is a black box, which
-    # is searched for exceptions before its values are called converged.
-    is_smooth = False
-    samples_answers = False  # it is known to draw its answers at random
-    is_remote = False  # so every call is a request, which may be paid for
+    traits = Traits()
+    provenance = Provenance()  # how runs and caches recognise it
     cache: Path | None = None  # the file that keeps its answers
-    origin: tuple[object, ...] = ()  # what decides its answers besides ``info``
-    code: object = None  # the user's function, if it is one
-    provenance = Provenance()  # its files or the user's object, by which runs and caches know it
     visit: Visit | None = None  # set on a job's copy of the model, for each document
-    cautions: tuple[str, ...] = ()  # about the model itself, for every result
 
     def __repr__(self) -> str:
         return f"<chunkwise model {self.info.name!r}>"
 
-    @property
-    def lanes(self) -> int:
-        """So many texts, or windows of one, are best worked on at once."""
-        return 1
-
     @abstractmethod
-    def predict(self, inputs: Sequence[ModelInput], tally: CountCalls) -> Outputs:
+    def predict(self, inputs: Sequence[ModelInput], counter: BatchCounter) -> Outputs:
         """Call the model as its owner would."""
 
     @abstractmethod
@@ -72,56 +98,111 @@ class TextModel(ABC):
 
     @abstractmethod
     def fits(self, document: Document) -> bool:
-        """Say whether a document will do as one window of a long text."""
-
-    def identity(self) -> bytes:
-        """Return what a cache knows this model by."""
-        return digest(self.info, self.origin, code_of(self.code))
+        """Say whether a document is short enough to be one window of a long text."""
 
     def recalled(self, outputs: Outputs) -> Outputs:
         """Return a cached answer as the model would give it now, when it may know more labels."""
         return outputs
 
-    def send(self, inputs: Sequence[ModelInput], tally: CountCalls, receive: Receive) -> None:
-        """Call the model, and hand over the answers as they arrive."""
-        receive(0, self.predict(inputs, tally))
-
-    def seconds(self, document: Document) -> float | None:
-        """Reckon what one call takes, if that can be told without timing it."""
-        rate = self.seconds_a_character
-        return rate and rate * sum(part.end - part.start for part in document.parts)
-
-    def billed_tokens(self, document: Document) -> int | None:
-        """Guess what one call costs, if the model is one that is paid for by the token."""
-        return None
-
-    def check_cap(self, tokens: int) -> None:
-        """Raise ``Stopped`` if a cap might cut off work of so many tokens, and lose it."""
-        return
-
-    def decide(self, inputs: Sequence[ModelInput]) -> list[int] | None:
-        """Return each input's label by the model's own rule, if that may not be the top score."""
-        return None
-
-    def as_first_read(self) -> "TextModel":
-        """Return the model as it was read by the release whose rules for chunks were version 1."""
-        return self
-
     def borrowed(self) -> AbstractContextManager[object]:
-        """The model is ready to be called inside the block, and as it was afterwards."""
+        """Make the model ready to be called inside the block, and restore it afterwards."""
         return nullcontext()
 
     def held(self) -> AbstractContextManager[object]:
-        """It is kept ready inside the block, if making it so for each text would be slow."""
+        """Keep the model ready for a whole job, if making it ready for each text would be slow."""
         return nullcontext()
 
-    def resolve_removal(self, removal: str | None) -> str:
-        if removal is None:
-            return self.removals[0]
-        check_choice("removal", removal, REMOVALS)
-        if removal not in self.removals:
-            raise InputError(
-                f"This model has no {removal} token to put in a removed chunk's place; use "
-                f"removal {' or '.join(self.removals)}."
-            )
-        return removal
+    @property
+    def lanes(self) -> int:
+        """How many texts, or windows of one text, are best worked on at once."""
+        return 1
+
+    # TRANSITION
+    def __getattr__(self, name):  # type: ignore[no-untyped-def]
+        if name in Traits.__dataclass_fields__ or name == "resolve_removal":
+            return getattr(self.traits, name)
+        raise AttributeError(name)
+
+    class _Precision:
+        def __get__(self, model, _):  # type: ignore[no-untyped-def]
+            return USUAL_PRECISION if model is None else model.traits.precision
+
+    precision = _Precision()
+    steps: Sequence[object] = ()
+    samples_answers = False
+
+    def seconds(self, document: Document) -> float | None:
+        return None
+
+    def billed_tokens(self, document: Document) -> int | None:
+        return None
+
+    def check_cap(self, tokens: int) -> None:
+        return
+
+    def decide(self, inputs: Sequence[ModelInput]) -> list[int] | None:
+        return None
+
+    def identity(self) -> bytes:
+        return self.provenance.cache_keys(self.info)[-1]
+
+    @property
+    def code(self) -> object:
+        return self.provenance.code
+
+    # END OF TRANSITION
+
+
+@runtime_checkable
+class Streaming(Protocol):
+    """A model whose answers arrive batch by batch, so that each can be stored at once."""
+
+    def send(self, inputs: Sequence[ModelInput], counter: BatchCounter, receive: Receive) -> None:
+        """Call the model, and hand each batch's answers to ``receive`` as they arrive."""
+
+
+@runtime_checkable
+class Billed(Protocol):
+    """A model that is paid for by the token."""
+
+    def billed_tokens(self, document: Document) -> int:
+        """Estimate the tokens that one call on a document costs."""
+
+    def check_cap(self, tokens: int) -> None:
+        """Raise ``Stopped`` if `max_tokens` might cut off work of this size, and so waste it."""
+
+
+@runtime_checkable
+class Sampling(Protocol):
+    """A model that may draw its answers at random."""
+
+    @property
+    def samples_answers(self) -> bool:
+        """Whether it is known to do so. A server shows this only with its first reply."""
+
+
+@runtime_checkable
+class Deciding(Protocol):
+    """A model that may have its own decision rule, such as a tuned threshold."""
+
+    def decide(self, inputs: Sequence[ModelInput]) -> list[int] | None:
+        """Return the index of each input's label by that rule, or None if there is no rule."""
+
+
+@runtime_checkable
+class Timed(Protocol):
+    """A model whose speed can be estimated without timing it, so that results stay repeatable."""
+
+    def seconds(self, document: Document) -> float | None:
+        """Estimate how long one call on a document takes, or return None."""
+
+
+@runtime_checkable
+class Pipeline(Protocol):
+    """A scikit-learn pipeline or estimator, whose fitted steps can be read."""
+
+    steps: Sequence[object]
+
+
+def samples_answers(model: TextModel) -> bool:
+    return isinstance(model, Sampling) and model.samples_answers

@@ -14,9 +14,8 @@ from sklearn.preprocessing import FunctionTransformer
 
 from chunkwise.errors import InputError, ModelError, describe, needing
 from chunkwise.models import sklearn
-from chunkwise.models.base import STEPS_OF_ROUNDING
 from chunkwise.models.function import BATCH_SIZE, Function, FunctionModel
-from chunkwise.models.huggingface.network import choose_device
+from chunkwise.models.huggingface.device import choose_device
 from chunkwise.models.huggingface.source import loading
 from chunkwise.models.options import ModelOptions
 
@@ -36,9 +35,7 @@ def from_pipeline(
 ) -> FunctionModel:
     plain = sklearn.estimator_model(pipeline, name, replace(options, tokenizer=None))
     name = name or f"{_name_of(encoder)} → {type(pipeline.steps[-1][1]).__name__}"
-    model = _EncodedModel(encoder, replace(plain.function, name=name, options=options))
-    model.unwindowed = plain
-    return model
+    return _EncodedModel(encoder, replace(plain.function, name=name, options=options))
 
 
 def from_setfit(model: Any, name: str | None, options: ModelOptions) -> FunctionModel:
@@ -115,9 +112,6 @@ def _headed(
 class _EncodedModel(FunctionModel):
     """The encoder's own limit is often below its tokenizer's: 256 tokens, not 512, for MiniLM."""
 
-    is_smooth = True  # a head sees only the embedding, and so has no rule about sentences
-    unwindowed: FunctionModel | None = None  # a pipeline, taken for any other
-
     def __init__(self, encoder: Any, function: Function) -> None:
         options, self._encoder = function.options, encoder
         tokenizer, limit = getattr(encoder, "tokenizer", None), encoder.max_seq_length
@@ -131,11 +125,10 @@ class _EncodedModel(FunctionModel):
             options = replace(options, tokenizer=tokenizer, window=options.window or limit)
         super().__init__(replace(function, options=options), options.batch_size or BATCH_SIZE)
         self.reads_past_window = is_narrowed
+        # A head sees only the embedding, and so can have no rule about sentences.
+        self.traits = replace(self.traits, is_smooth=True)
         if steps := [_STEPS[name] for name in _STEPS.keys() & _dtypes_of(encoder)]:
-            self.precision, self.rounding = 0.1, STEPS_OF_ROUNDING * max(steps)
-
-    def as_first_read(self) -> FunctionModel:
-        return self.unwindowed or self
+            self.traits = self.traits.in_half_precision(max(steps))
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:

@@ -10,7 +10,7 @@ import numpy as np
 from chunkwise.errors import ChunkwiseError, ModelError, brief, counted, describe, needing
 from chunkwise.models.answers import read_answer
 from chunkwise.models.awaiting import awaited
-from chunkwise.models.base import ModelInfo, TextModel
+from chunkwise.models.base import ModelInfo, TextModel, Traits
 from chunkwise.models.masker import Masker
 from chunkwise.models.naming import names_in, read_names
 from chunkwise.models.options import ModelOptions
@@ -74,28 +74,25 @@ class Function:
         return replace(outputs, are_margins=True) if self.gives_margins else outputs
 
 
-class FunctionModel(TextModel):
-    reads_past_window = False  # so it is the user who wants the rest left out
+class OpaqueModel(TextModel):
+    """A model that is given strings, and known only by its answers: a function or an endpoint.
 
-    def __init__(self, function: Function, batch_size: int) -> None:
-        self.function = function
-        self._tokens = tokens = _token_window(function.options)
-        self._window = window = tokens.size if tokens else function.options.window
-        self._batch_size, self.has_known_window = batch_size, window is not None
-        details = [("window", f"{window} {'tokens' if tokens else 'words'}")] if window else []
-        self.info = ModelInfo(function.name, details=(("outputs", function.kind), *details))
+    What it reads of a long text is what the user states, as a window of words or of tokens.
+    """
 
-    def predict(self, inputs: Sequence[ModelInput], tally: CountCalls) -> Outputs:
-        answers, size = [], self._batch_size
-        given = f"lists of up to {size} texts, some of them empty"
-        for start in range(0, len(inputs), size):
-            answers.append(self.function.answer(list(inputs[start : start + size]), "text", given))
-            check_same_labels(answers[0], answers[-1])
-            tally(len(answers[-1].values))
-        return replace(answers[0], values=np.concatenate([answer.values for answer in answers]))
+    # Whether the window is narrower than what the model could read, so that cutting a text to
+    # the window changes the answer.
+    reads_past_window = False
 
-    def decide(self, inputs: Sequence[ModelInput]) -> list[int] | None:
-        return self.function.decide(list(inputs))
+    def __init__(self, name: str, kind: Kind, options: ModelOptions, batch_size: int) -> None:
+        self._tokens = _token_window(options)
+        self._window = self._tokens.size if self._tokens else options.window
+        self._batch_size = batch_size
+        self.traits = Traits(has_known_window=self._window is not None)
+        details: list[tuple[str, str]] = [("outputs", kind)]
+        if self._window:
+            details.append(("window", f"{self._window} {'tokens' if self._tokens else 'words'}"))
+        self.info = ModelInfo(name, details=tuple(details))
 
     def read(self, document: Document) -> Masker:
         if self._tokens:
@@ -108,6 +105,26 @@ class FunctionModel(TextModel):
         if self._tokens and self._window:
             return self._tokens.fits(document)
         return _first_words(document, self._window or _WINDOW_WORDS) == document
+
+
+class FunctionModel(OpaqueModel):
+    """A function of this process, which is called in batches."""
+
+    def __init__(self, function: Function, batch_size: int) -> None:
+        super().__init__(function.name, function.kind, function.options, batch_size)
+        self.function = function
+
+    def predict(self, inputs: Sequence[ModelInput], tally: CountCalls) -> Outputs:
+        answers, size = [], self._batch_size
+        given = f"lists of up to {size} texts, some of them empty"
+        for start in range(0, len(inputs), size):
+            answers.append(self.function.answer(list(inputs[start : start + size]), "text", given))
+            check_same_labels(answers[0], answers[-1])
+            tally(len(answers[-1].values))
+        return replace(answers[0], values=np.concatenate([answer.values for answer in answers]))
+
+    def decide(self, inputs: Sequence[ModelInput]) -> list[int] | None:
+        return self.function.decide(list(inputs))
 
 
 def _token_window(options: ModelOptions) -> "TokenWindow | None":

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -75,24 +76,51 @@ def load(model: object, options: ModelOptions) -> TextModel:
         loaded = _from_name(os.fspath(model), options)
     else:
         loaded = _from_object(model, None, options)
-    if not loaded.is_remote:
-        loaded.code = loaded.function.call if isinstance(loaded, FunctionModel) else None
-        chosen = [getattr(options, each) for each in _DECIDING]
-        loaded.origin += (loaded.info, chosen, state_of(files_of(model)))
-        loaded.provenance = _provenance(model, chosen)
+    if not loaded.traits.is_remote:
+        loaded.provenance = _provenance(model, loaded, options)
     return _adopting(loaded, options)
 
 
-def _provenance(model: object, chosen: object) -> Provenance:
+def load_for_tables(model: object) -> FunctionModel:
+    """Load a model that is to be given a table's rows. One that is loaded is returned as it is."""
+    # A hub name is refused without trying it, since trying would import torch.
+    is_other_name = isinstance(model, str | os.PathLike) and not names_an_object(os.fspath(model))
+    loaded = None if is_other_name else load_model(model)
+    if loaded is not None and loaded.traits.is_remote:
+        raise ModelError(
+            "An endpoint is given texts; for a table, wrap it in a function of a DataFrame."
+        )
+    if not isinstance(loaded, FunctionModel):
+        raise ModelError(
+            f"{brief(model)} is not a model of tables. Give a fitted model, its file "
+            f"({', '.join(saved.safe_suffixes())}), a function of a DataFrame, or "
+            "package.module:object."
+        )
+    if loaded.cache is not None:
+        raise InputError(
+            "A cache file keeps answers about texts. For a table, load the model without "
+            "`cache=`, and pass `cache=cw.Cache()` to explain_row."
+        )
+    return loaded
+
+
+def _provenance(model: object, loaded: TextModel, options: ModelOptions) -> Provenance:
+    chosen = [getattr(options, name) for name in _DECIDING]
+    provenance = partial(
+        Provenance,
+        options=chosen,
+        origin=(*loaded.provenance.origin, loaded.info, chosen, state_of(files_of(model))),
+        code=loaded.function.call if isinstance(loaded, FunctionModel) else None,
+    )
     if not isinstance(model, str | os.PathLike):
-        return Provenance(given=model, options=chosen)
+        return provenance(given=model)
     name = os.fspath(model)
     path = Path(os.path.expanduser(name))
     if saved.is_model_file(path) or not names_an_object(name):
-        return Provenance([path], is_fixed=True, options=chosen)
+        return provenance([path], is_fixed=True)
     given = imported(name, ModelError)
     source = getattr(sys.modules.get(name.partition(":")[0]), "__file__", None)
-    return Provenance([Path(source)] if source else [], given, options=chosen)
+    return provenance([Path(source)] if source else [], given)
 
 
 def options_for_another(other: object, first: object, options: ModelOptions) -> ModelOptions:

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from chunkwise.arrays import Floats, Masks
+from chunkwise.models.counting import BatchCounter
 from chunkwise.models.outputs import CountCalls, Outputs
+from chunkwise.models.shortcuts import Declined, ShortcutUse
 from chunkwise.text.document import Document, ModelInput
 from chunkwise.text.spans import Span, clipped, owners, trimmed
 from chunkwise.text.splitting import words
@@ -79,11 +81,38 @@ class Masker:
         """Make an ordinary call with nothing hidden, to check the game against."""
         return self._predict([self.seen.input()], tally)
 
+    def shortcuts(self) -> tuple[ShortcutUse, ...]:
+        """Report the fast routes that the model itself took or declined for this document."""
+        return ()
+
+    def draft_passes(self, spans: Sequence[Span], removal: str) -> list[Draft]:  # TRANSITION
+        if found := self.drafts(spans, removal):
+            return found
+        raise Declined("this model has no draft passes")
+
     def path(
         self, spans: Sequence[Span], removal: str, scale: str, label: int, tally: CountCalls
     ) -> Path:
         """Fade the spans in from a baseline. Only a model that ``has_gradients`` offers this."""
         raise NotImplementedError
+
+
+@runtime_checkable
+class Drafting(Protocol):
+    """A masker of a network that may have cheaper, approximate passes."""
+
+    def draft_passes(self, spans: Sequence[Span], removal: str) -> list[Draft]:
+        """Return what may stand in for ``hide``, the quickest first, or raise ``Declined``."""
+
+
+@runtime_checkable
+class Differentiable(Protocol):
+    """The masker of a model that ``has_gradients``."""
+
+    def path(
+        self, spans: Sequence[Span], removal: str, scale: str, label: int, counter: BatchCounter
+    ) -> Path:
+        """Fade the spans in from the baseline token that ``removal`` names."""
 
 
 def whole_tokens(text: str, placed: Iterable[Span], spans: Sequence[Span]) -> list[Span]:

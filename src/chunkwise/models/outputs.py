@@ -23,6 +23,9 @@ Kind = Literal[
 SCALES = ("log-odds", "probability", "logit", "score")
 # Probabilities are kept this far from 0 and 1, whose log-odds are infinite.
 PROBABILITY_FLOOR = 1e-9
+# Past this a float32 probability has too few digits left to compare.
+SUREST_LOG_ODDS = 8.0
+USUAL_PRECISION = 1e-3  # how far two calls on the same input may differ, in log-odds
 MOST_LABELS = 10_000
 NO_LABEL = "no label"
 HIT_FLOOR = (
@@ -120,6 +123,27 @@ class Outputs:
         if is_as_given or scale in ("logit", "score"):
             return self.values
         return sigmoid(self._log_odds()) if scale == "probability" else self._log_odds()
+
+    def distance(self, other: "Outputs") -> float:
+        """Return the largest difference from other answers to the same inputs.
+
+        It is in log-odds. Plain scores have no known unit, so for them it is relative.
+        """
+        check_same_labels(self, other)
+        if self.kind == "scores":
+            size = max(abs(self.values).max(), abs(other.values).max(), 1e-3)
+            return float(abs(self.values - other.values).max() / size)
+        return float(abs(self.comparable_scores() - other.comparable_scores()).max())
+
+    def close_to(self, other: "Outputs", precision: float = USUAL_PRECISION) -> bool:
+        """Say whether other answers to the same inputs differ from these only by rounding."""
+        return self.distance(other) <= precision
+
+    def comparable_scores(self) -> Floats:
+        """Return plain scores as they are, and any others as log-odds that still have digits."""
+        if self.kind == "scores":
+            return self.values
+        return np.clip(self.on("log-odds"), -SUREST_LOG_ODDS, SUREST_LOG_ODDS)
 
     def leeway(self, scale: str) -> Floats:
         """Return how far each true score may lie below and above ours: (texts, 2, labels)."""

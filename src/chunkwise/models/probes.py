@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from chunkwise.arrays import Floats, Indices, Masks
-from chunkwise.models.outputs import Outputs, sigmoid
+from chunkwise.models.outputs import SUREST_LOG_ODDS, Outputs, sigmoid
 
 Ask = Callable[[list[Any]], list[Outputs]]  # fresh calls, which never read a cache
 
@@ -20,7 +20,6 @@ _PROBES_OF_SAMPLED_LABELS = 16  # since some of them differ by chance
 _MOST_CANDIDATES = 512  # among which the probes are chosen
 _RIVALS, _RIVALS_DISTANCE = 1000, 0.3  # imagined models, and how far from a fit of unit length
 _RIDGE, _NEWTON_STEPS = 0.05, 8
-_SUREST = 8.0  # in log-odds, past which a float32 probability has too few digits to compare
 _ASKS, _ASKS_IF_UNSTEADY = 6, 12  # of one input, before a disagreement is believed
 _ASKS_FOR_NOISE = 3  # of each other input, before a model's labels are taken to be steady
 _DEVIATIONS = 5  # of a noisy model's scores; so many, since a few calls measure them poorly
@@ -30,7 +29,8 @@ def are_only_labels(answers: Sequence[Outputs]) -> bool:
     """Say whether most answers show which label applies, and nothing of how surely."""
     answers = answers[:: len(answers) // 32 + 1]  # a sample is enough
     bare = (
-        it.kind != "scores" and bool((abs(it.on("log-odds")) >= _SUREST).all()) for it in answers
+        it.kind != "scores" and bool((abs(it.on("log-odds")) >= SUREST_LOG_ODDS).all())
+        for it in answers
     )
     return 2 * sum(bare) > len(answers)
 
@@ -148,10 +148,12 @@ class Probes:
             same = sum(np.array_equal(it.values, then.values) for it in fresh)
             return same > 0 and same >= self._least_share * len(fresh)
         # Rounding moves a large score further. Plain scores are of unknown size.
-        largest = abs(_scores(then)).max()
+        largest = abs(then.comparable_scores()).max()
         size = max(largest, 1e-3) if then.kind == "scores" else 1 + largest / 4
         allowed = max(self._tolerance * size, _DEVIATIONS * self._noise(key))
-        gap = abs(np.mean([_scores(it) for it in fresh], axis=0) - _scores(then)).max()
+        gap = abs(
+            np.mean([it.comparable_scores() for it in fresh], axis=0) - then.comparable_scores()
+        ).max()
         return bool(gap <= allowed)
 
     def confirm(
@@ -217,7 +219,7 @@ class Probes:
         for key in keys or self.fresh:
             answers = [it for it in self.fresh[key] if _are_comparable(it, self.fresh[key][-1])]
             if len(answers) > 1:
-                scores = np.array([_scores(it) for it in answers])
+                scores = np.array([it.comparable_scores() for it in answers])
                 found.append(np.std(scores - scores[0], axis=0, ddof=1))
         return found
 
@@ -227,12 +229,6 @@ class Probes:
             [it.max() for it in each] for each in (self._deviations(key), self._deviations())
         )
         return float(max([*own, np.sqrt(np.mean(np.square(pooled or [0])))]))
-
-
-def _scores(answer: Outputs) -> Floats:
-    if answer.kind == "scores":
-        return answer.values
-    return np.clip(answer.on("log-odds"), -_SUREST, _SUREST)
 
 
 def _are_comparable(one: Outputs, other: Outputs) -> bool:

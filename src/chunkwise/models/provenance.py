@@ -7,9 +7,13 @@ from contextlib import suppress
 from functools import cached_property
 from hashlib import blake2b
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from chunkwise.models.identity import code_of, digest
 from chunkwise.models.weights import weights_digest
+
+if TYPE_CHECKING:
+    from chunkwise.models.base import ModelInfo
 
 _READ_AT_ONCE = 2**20  # bytes
 _DIGESTED_ON_LOADING = 100 * 2**20  # bytes; a larger model is digested only when that is needed
@@ -23,9 +27,16 @@ _SUBFOLDERS = ("onnx", "[0-9]_*")  # the second are a sentence encoder's modules
 
 
 class Provenance:
-    """A model is fixed if chunkwise loaded it from files or a commit, and so nothing can alter it.
+    """Where a model came from, by which runs and caches tell it from any other.
 
-    Any other is a server, or the user's own object or function, which is ``given``.
+    Args:
+        paths: The files and folders that it was loaded from.
+        given: The user's own object or function, which may be refitted or edited at any time.
+        is_fixed: chunkwise loaded it from files or a commit, so nothing can alter it.
+        options: The options that decide its answers and are not in its ``ModelInfo``.
+        origin: Everything known at loading that decides its answers.
+        code: The function that is called for its answers, if there is one.
+        is_remote: It is an endpoint, which is known by its ``origin`` alone.
     """
 
     def __init__(
@@ -34,10 +45,13 @@ class Provenance:
         given: object = None,
         is_fixed: bool = False,
         options: object = None,
+        origin: tuple[object, ...] = (),
+        code: object = None,
+        is_remote: bool = False,
     ) -> None:
         self._files = [file for path in paths for file in _files_at(path.absolute(), set())]
-        self.given, self.is_fixed = given, is_fixed
-        self.options = options  # that decide its answers, and are not in its info
+        self.given, self.is_fixed, self.options = given, is_fixed, options
+        self.origin, self.code, self._is_remote = origin, code, is_remote
         self._state = _state_of(self._files)
         is_small = sum(size for size, _ in self._state) <= _DIGESTED_ON_LOADING
         # It costs nothing more, and differs between two loads of files that differ.
@@ -63,6 +77,21 @@ class Provenance:
     def digests(self, whose: str = "its") -> dict[str, str | None]:
         """Return what a job records. An object may be refitted in place, so it is read anew."""
         return {f"{whose} file": self.files, f"{whose} weights": weights_digest(self.given)}
+
+    def cache_keys(self, info: "ModelInfo") -> list[bytes]:
+        """Return the keys under which a cache on disk may hold this model's answers.
+
+        New answers go under the first. Users have paid for what is stored under these digests,
+        so what goes into them must not change.
+        """
+        if self._is_remote:
+            return [digest(self.origin)]  # whatever name the user gives it
+        # This key has the files' names, sizes and times. Release 0.1 wrote no other.
+        by_origin = digest(info, self.origin, code_of(self.code))
+        if self.files is None:
+            return [by_origin]
+        code = None if self.is_fixed else (info.name, code_of(self.code))
+        return [digest(self.files, info.details, self.options, code), by_origin]
 
 
 def _files_at(path: Path, seen: set[Path]) -> Iterator[Path]:

@@ -1,5 +1,6 @@
 """scikit-learn estimators and pipelines."""
 
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -10,6 +11,7 @@ from chunkwise.errors import ModelError
 from chunkwise.models.function import Function, FunctionModel
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import Kind
+from chunkwise.text.document import Document
 
 _SECONDS_A_CHARACTER = 5e-8  # to count the words of a text that is half hidden
 _BATCH_SIZE = 256  # a call's overhead is worth dozens of texts
@@ -19,6 +21,20 @@ _METHODS: dict[str, Kind] = {
     "decision_function": "scores",
     "predict": "scores",
 }
+
+
+class EstimatorModel(FunctionModel):
+    """A fitted pipeline, or a single estimator as a pipeline of one step."""
+
+    def __init__(self, function: Function, steps: Sequence[object]) -> None:
+        super().__init__(function, function.options.batch_size or _BATCH_SIZE)
+        self.steps = steps
+        self._is_linear_in_words = _is_linear_in_words(steps)
+
+    def seconds(self, document: Document) -> float | None:
+        if not self._is_linear_in_words:
+            return None
+        return _SECONDS_A_CHARACTER * sum(part.end - part.start for part in document.parts)
 
 
 def is_estimator(model: object) -> bool:
@@ -94,10 +110,7 @@ def estimator_model(estimator: Any, name: str | None, options: ModelOptions) -> 
         gives_margins=bool(is_multi_label) and kind == "scores",
         gives_targets=method == "predict",
     )
-    model = FunctionModel(function, options.batch_size or _BATCH_SIZE)
-    model.steps = steps
-    model.seconds_a_character = _SECONDS_A_CHARACTER if _is_linear_in_words(steps) else None
-    return model
+    return EstimatorModel(function, steps)
 
 
 def is_outlier_detector(estimator: Any) -> bool:
@@ -125,7 +138,7 @@ def _against_the_rest(estimator: Any) -> Any:
     return copied.set_params(**dict.fromkeys(_compares_pairs(copied), "ovr"))
 
 
-def _is_linear_in_words(steps: list[object]) -> bool:
+def _is_linear_in_words(steps: Sequence[object]) -> bool:
     counts_words = type(steps[0]).__module__ == "sklearn.feature_extraction.text"
     return counts_words and any(hasattr(steps[-1], it) for it in ("coef_", "feature_log_prob_"))
 

@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from chunkwise.arrays import Floats, Indices, Masks
+from chunkwise.models.shortcuts import Declined
 
 _VECTORIZERS = ("CountVectorizer", "TfidfVectorizer")
 _MOST_LABELS, _LONGEST_GRAM = 64, 4
@@ -29,31 +30,26 @@ class WordCounts:
     power: int  # of the norm; 0 for none
 
     @classmethod
-    def of(cls, steps: Sequence[Any]) -> "WordCounts | None":
-        """Read a pipeline's steps, if they are scikit-learn's own and run no code of the user's.
+    def of(cls, steps: Sequence[Any]) -> "WordCounts | None":  # TRANSITION
+        try:
+            return cls.read(steps)
+        except Declined:
+            return None
 
-        Such code may hold a rule that a check on a few coalitions would not meet.
-        """
-        if len(steps) < 2 or not all(type(it).__module__.startswith("sklearn.") for it in steps):
-            return None
+    @classmethod
+    def read(cls, steps: Sequence[Any]) -> "WordCounts":
+        """Read a pipeline's fitted steps, or raise ``Declined``."""
+        _check_steps(steps)
         vectorizer, *between, last = steps
-        names = [type(step).__name__ for step in (vectorizer, *between)]
-        if names[0] not in _VECTORIZERS or names[1:] not in ([], ["TfidfTransformer"]):
-            return None
-        if any(map(callable, (vectorizer.analyzer, vectorizer.preprocessor, vectorizer.tokenizer))):
-            return None
         is_bayes = hasattr(last, "feature_log_prob_")
         weights = last.feature_log_prob_ if is_bayes else getattr(last, "coef_", None)
-        if weights is None or vectorizer.analyzer == "char" or vectorizer.input != "content":
-            return None
+        if weights is None:
+            raise Declined(f"{type(last).__name__} is not a linear model")
         weights = np.atleast_2d(weights.toarray() if sparse.issparse(weights) else weights).T
-        is_long = vectorizer.analyzer == "word" and vectorizer.ngram_range[1] > _LONGEST_GRAM
-        if (
-            is_long
-            or weights.shape[1] > _MOST_LABELS
-            or len(weights) != len(vectorizer.vocabulary_)
-        ):
-            return None
+        if weights.shape[1] > _MOST_LABELS:
+            raise Declined(f"the model has more than {_MOST_LABELS} outputs")
+        if len(weights) != len(vectorizer.vocabulary_):
+            raise Declined("the model does not have one weight for each term")
         weighting = between[0] if between else vectorizer
         return cls(
             vectorizer,
@@ -82,6 +78,27 @@ class WordCounts:
             norms = np.sqrt(np.maximum(sizes, 0)) if self.power == 2 else sizes
             sums = sums / np.where(sizes > 1e-6, norms, np.inf)[..., None]
         return sums + self.intercept
+
+
+def _check_steps(steps: Sequence[Any]) -> None:
+    """Accept only scikit-learn's own vectorizers, with none of the user's code in any step.
+
+    Such code may hold a rule that a check on a few coalitions would not meet.
+    """
+    if not all(type(step).__module__.startswith("sklearn.") for step in steps):
+        raise Declined("a step of the pipeline is not scikit-learn's own")
+    names = [type(step).__name__ for step in steps[:-1]]
+    if not names or names[0] not in _VECTORIZERS or names[1:] not in ([], ["TfidfTransformer"]):
+        raise Declined("the pipeline is not a CountVectorizer or TfidfVectorizer and then a model")
+    vectorizer = steps[0]
+    if any(map(callable, (vectorizer.analyzer, vectorizer.preprocessor, vectorizer.tokenizer))):
+        raise Declined("the vectorizer has a custom analyzer, preprocessor or tokenizer")
+    if vectorizer.analyzer == "char":
+        raise Declined("the vectorizer counts characters across words")
+    if vectorizer.input != "content":
+        raise Declined("the vectorizer reads files")
+    if vectorizer.analyzer == "word" and vectorizer.ngram_range[1] > _LONGEST_GRAM:
+        raise Declined(f"the vectorizer counts n-grams of more than {_LONGEST_GRAM} words")
 
 
 class Counted:

@@ -62,12 +62,14 @@ def test_an_encoder_and_its_head(joined, encoder):
     assert "body → LogisticRegression" in e.model.name
 
 
-def test_a_run_that_the_release_began_on_such_a_pipeline_goes_on(encoder, tmp_path):
+def test_a_run_that_read_such_a_pipeline_without_its_window_is_not_continued(encoder, tmp_path):
     pipeline = make_pipeline(FunctionTransformer(encoder.encode), fitted(encoder))
     texts, options = ["It is. So.", TEXT], {"out": tmp_path, "progress": False}
     with patch.object(kinds, "from_object", return_value=None):  # as the release had none
-        cw.explain_corpus(pipeline, texts, limit=1, split_version=1, **options)
-    assert cw.explain_corpus(pipeline, texts, **options).counts["explained"] == 2
+        cw.explain_corpus(pipeline, texts, limit=1, **options)
+    with pytest.raises(cw.InputError, match="another model"):
+        cw.explain_corpus(pipeline, texts, **options)
+    assert cw.Run(tmp_path).counts["explained"] == 1
 
 
 def test_a_prompt_takes_up_some_of_the_window_and_the_user_may_narrow_it(encoder):

@@ -20,6 +20,7 @@ from chunkwise.models.http.sending import Sender, Service
 from chunkwise.models.identity import code_of, digest
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import CountCalls, Outputs, check_same_labels, joined
+from chunkwise.models.provenance import Provenance
 from chunkwise.text.document import Document, ModelInput
 
 _CONCURRENCY = 4
@@ -65,14 +66,8 @@ def endpoint_model(url: str, options: ModelOptions) -> "EndpointModel":
         it for it in (*routed.params.multi_items(), *headers.items()) if not is_credential(it[0])
     ]
     info = model.info
-    model.origin = (
-        info.name,
-        info.revision,
-        info.details,
-        protocol,
-        options.labels,
-        sorted(choosing),
-    )
+    origin = (info.name, info.revision, info.details, protocol, options.labels, sorted(choosing))
+    model.provenance = Provenance(origin=origin, is_remote=True)
     return model
 
 
@@ -92,8 +87,6 @@ def _routed(url: httpx.URL, protocol: str | None, served_model: str | None) -> h
 
 
 class EndpointModel(FunctionModel):
-    is_remote = True
-
     def __init__(self, client: Client, service: Service, options: ModelOptions) -> None:
         concurrency, batch_size = (
             options.concurrency or _CONCURRENCY,
@@ -102,13 +95,11 @@ class EndpointModel(FunctionModel):
         kind = options.kind("probabilities")
         function = Function(_refuse_rows, client.name, kind, options.labels, options)
         super().__init__(function, batch_size * concurrency)
+        self.traits = replace(self.traits, is_remote=True)
         self._sender = Sender(service, concurrency, batch_size)
         served = [("served_model", options.served_model)] if options.served_model else []
         details = (*self.info.details, *served)
         self.info = replace(self.info, revision=options.revision, details=details)
-
-    def identity(self) -> bytes:
-        return digest(self.origin)  # whatever results call it
 
     def predict(self, inputs: Sequence[ModelInput], tally: CountCalls) -> Outputs:
         batches: dict[int, Outputs] = {}
@@ -123,12 +114,11 @@ class EndpointModel(FunctionModel):
 
 
 class ChatModel(EndpointModel):
-    drift = 0.25  # its scores move with whatever else the server has in its batch
-    is_smooth = True
-
     def __init__(self, client: Client, chat: Chat, options: ModelOptions) -> None:
         super().__init__(client, chat, options)
         self._chat = chat
+        # Its scores move with whatever else the server has in its batch.
+        self.traits = replace(self.traits, is_smooth=True, drift=0.25)
         window = [each for each in self.info.details if each[0] == "window"]
         details = (("endpoint", client.name), *chat.prompt.details, *window)
         self.info = replace(self.info, name=str(options.served_model), details=details)

@@ -11,7 +11,7 @@ from transformers import AutoConfig
 
 from chunkwise.arrays import Floats
 from chunkwise.errors import ModelError, describe, listed
-from chunkwise.models.base import ModelInfo, TextModel
+from chunkwise.models.base import ModelInfo, TextModel, Traits
 from chunkwise.models.huggingface.heads import OPTIONS, details_of, head_of, window_within
 from chunkwise.models.huggingface.masker import Stages, TokenMasker
 from chunkwise.models.huggingface.source import (
@@ -63,12 +63,9 @@ def onnx_model(name: str, file: Path, options: ModelOptions) -> TextModel:
 
 
 class _OnnxModel(TextModel):
-    is_smooth = True
-
     def __init__(self, stages: Stages, info: ModelInfo) -> None:
         self._stages, self.info = stages, info
-        offered = (*stages.tokenizer.fillers, "delete")
-        self.removals = tuple(rule for rule in ("unk", "delete", "mask") if rule in offered)
+        self.traits = Traits(removals=stages.tokenizer.removals, is_smooth=True)
 
     def predict(self, inputs: Sequence[ModelInput], tally: CountCalls) -> Outputs:
         return self._stages.predict(inputs, tally)

@@ -148,7 +148,7 @@ def _assemble(
     cutter = Tokenizer(tokenizer, window, getattr(config, "pad_token_id", None), cuts)
     stages = Stages(template, cutter, Network(module, device, options.batch_size), readout)
     model = TransformerModel(stages, ModelInfo(name, options.revision, tuple(details)))
-    model.cautions = cautions
+    model.traits = replace(model.traits, cautions=cautions)
     return model
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from chunkwise.errors import ModelError
-from chunkwise.models.base import STEPS_OF_ROUNDING, ModelInfo, TextModel
+from chunkwise.models.base import STEPS_OF_ROUNDING, ModelInfo, TextModel, Traits
 from chunkwise.models.huggingface.anatomy import unwrapped
 from chunkwise.models.huggingface.chat import Chat
 from chunkwise.models.huggingface.device import choose_device, moved
@@ -57,7 +57,7 @@ def prompted_model(model: Any, options: ModelOptions) -> TextModel:
 class PromptedModel(TextModel):
     """Its logits are the labels' log-probabilities, so a softmax renormalises them."""
 
-    is_smooth = True
+    traits = Traits(is_smooth=True)
 
     def __init__(self, module: Any, tokenizer: Any, prompt: Prompt, options: ModelOptions) -> None:
         _check_kinds(module, tokenizer)
@@ -70,13 +70,14 @@ class PromptedModel(TextModel):
         for_answer = max(map(len, labels.stems)) if plain.is_causal else 0
         self.chat = Chat(tokenizer, prompt, window and window - for_answer)
         if dtype := self._network.half_precision:
-            self.precision = _PRECISION.get(dtype, self.precision)
             # The labels' logits are themselves rounded, and the more coarsely the larger they are.
             with self._network.borrowed():
                 [logits] = plain.next_logits([self.chat.tokens("")])
             steps = STEPS_OF_ROUNDING + abs(float(logits.max())) / 2
-            self.rounding = steps * torch.finfo(dtype).eps
-        self._shared = SharedPass(plain, labels, self.chat.instructions(), self.precision)
+            precision = _PRECISION.get(dtype, self.traits.precision)
+            rounding = steps * torch.finfo(dtype).eps
+            self.traits = replace(self.traits, precision=precision, rounding=rounding)
+        self._shared = SharedPass(plain, labels, self.chat.instructions(), self.traits.precision)
         # More prompts at once share more, but a cache on disk is written only between batches.
         self.at_once = MOST_INPUTS_AT_ONCE if options.cache is None else 32
         details = [*prompt.details, ("dtype", str(module.dtype).removeprefix("torch."))]

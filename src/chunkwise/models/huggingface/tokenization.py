@@ -52,6 +52,12 @@ class Tokenizer:
             name: token for name, token in self.baselines.items() if token not in other_roles
         }
 
+    @property
+    def removals(self) -> tuple[str, ...]:
+        """The ways in which tokens can be hidden, the best first."""
+        offered = (*self.fillers, "delete")
+        return tuple(rule for rule in ("unk", "delete", "mask") if rule in offered)
+
     def call(self, filled: Filled, **keywords: Any) -> Any:
         """Return the tokenizer's own output, cut to the window."""
         if self.window is not None and self.cuts:

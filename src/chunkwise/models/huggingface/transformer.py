@@ -10,7 +10,7 @@ import torch
 
 from chunkwise.errors import ModelError, describe
 from chunkwise.models.answers import read_answer
-from chunkwise.models.base import STEPS_OF_ROUNDING, ModelInfo, TextModel
+from chunkwise.models.base import ModelInfo, TextModel, Traits
 from chunkwise.models.huggingface.cost import seconds_a_pass
 from chunkwise.models.huggingface.drafter import Drafter
 from chunkwise.models.huggingface.masker import Stages, TokenMasker
@@ -24,20 +24,20 @@ from chunkwise.text.spans import encodable
 
 
 class TransformerModel(TextModel):
-    is_smooth = True
-
     def __init__(self, stages: Stages, info: ModelInfo) -> None:
         self.stages = replace(stages, products=products_for(stages.network.module))
         self.info = info
         self._drafters: list[Drafter] = []  # while it is borrowed; its copies share the list
         self.network, self.tokenizer, self.head = stages.network, stages.tokenizer, stages.readout
-        module, offered = self.network.module, (*self.tokenizer.fillers, "delete")
-        self.removals = tuple(rule for rule in ("unk", "delete", "mask") if rule in offered)
         # An encoder-decoder embeds the text twice, so it has no one path to integrate along.
-        embeds_twice = getattr(module.config, "is_encoder_decoder", False)
-        self.has_gradients = not (embeds_twice or self.network.is_quantized)
+        embeds_twice = getattr(self.network.module.config, "is_encoder_decoder", False)
+        self.traits = Traits(
+            removals=self.tokenizer.removals,
+            has_gradients=not (embeds_twice or self.network.is_quantized),
+            is_smooth=True,
+        )
         if dtype := self.network.half_precision:
-            self.precision, self.rounding = 0.1, STEPS_OF_ROUNDING * torch.finfo(dtype).eps
+            self.traits = self.traits.in_half_precision(torch.finfo(dtype).eps)
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
@@ -93,7 +93,7 @@ class PipelineModel(TransformerModel):
         self, model: TransformerModel, pipeline: Any, keywords: dict[str, Any], limit: int | None
     ) -> None:
         super().__init__(model.stages, model.info)
-        self.cautions = model.cautions
+        self.traits = model.traits
         self._pipeline, self._keywords, self._limit = pipeline, keywords, limit
 
     def check_call(self, item: ModelInput, tally: CountCalls) -> Outputs:
