@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from support import ROOT
 
 from chunkwise.errors import InputError
-from chunkwise.files.documents.flow import numeral
+from chunkwise.files.documents.extracted import numeral
 from chunkwise.files.documents.reading import read_document, take
 
 SAMPLES = ROOT / "tests" / "files" / "samples"

@@ -8,8 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from chunkwise.files import source
-from chunkwise.files.encoding import choose_encoding
-from chunkwise.files.source import Source
+from chunkwise.files.source import Source, choose_encoding
 
 
 @settings(derandomize=True, deadline=None, max_examples=300)
@@ -28,7 +27,7 @@ def test_reviews_saved_on_windows(reviews):
     found = [choose_encoding(data, "it", None) for data in saved]
     assert len(saved) > 80
     assert {encoding for encoding, _ in found} == {"cp1252"}
-    assert all("--encoding" in notice for _, notice in found)
+    assert all("`encoding=`" in notice for _, notice in found)
 
 
 @pytest.mark.parametrize("saved_as", ["utf-8", "utf-16", "utf-16-be", "cp1252"])

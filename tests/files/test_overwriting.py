@@ -14,8 +14,7 @@ from support import REVIEW, ROOT
 
 import chunkwise as cw
 from chunkwise.cli import main
-from chunkwise.files.output import OutputFile, Work
-from chunkwise.files.output_kinds import Kind, kind_of
+from chunkwise.files.output import Kind, OutputFile, Work, kind_of
 
 FORMATS = ROOT / "tests" / "formats"
 # Written by release 0.1.0. The pages and the PNG are cut short, since only their start is read.

@@ -28,7 +28,7 @@ def opened(tmp_path):
 def test_stray_quotes_in_a_tsv_join_no_rows(rows, opened):
     table = opened("a\tb\n" + "".join("\t".join(row) + "\n" for row in rows))
     assert [row.cells for row in table.rows()] == rows
-    assert "part of the text" in table.notes["quotes"]
+    assert "part of the text" in table.notes["unusual-quoting"]
 
 
 def test_stray_quotes_in_a_csv_are_named(opened):
@@ -54,7 +54,7 @@ def test_a_hidden_sheet_is_read_only_by_name(state, tmp_path):
     for row in (["text"], *(["stale"] for _ in range(5))):
         old.append(row)
     book.save(path := tmp_path / "book.xlsx")
-    with pytest.raises(cw.InputError, match=r"No visible sheet .*'Old'.*--sheet"):
+    with pytest.raises(cw.InputError, match=r"No visible sheet .*'Old'.*`sheet=`"):
         open_table(path)
 
     for row in (["text"], ["It broke."]):
@@ -62,5 +62,5 @@ def test_a_hidden_sheet_is_read_only_by_name(state, tmp_path):
     book.save(path)
     table = open_table(path)
     assert [row.cells for row in table.rows()] == [["It broke."]]
-    assert "'Old'" in table.notes["hidden"]
+    assert "'Old'" in table.notes["hidden-sheets"]
     assert len(list(open_table(path, sheet="old").rows())) == 5

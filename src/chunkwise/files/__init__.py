@@ -1,1 +1,1 @@
-"""Reading what users bring and writing what they take away."""
+"""Reads users' documents and tables, and writes results to files."""

@@ -1,4 +1,4 @@
-"""Formats that store their columns' types, as tables: Parquet, Feather, Stata and SAS."""
+"""Reads the table formats that store their columns' types: Parquet, Feather, Stata and SAS."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -42,7 +42,7 @@ def binary_table(source: Source, kind: str, encoding: str | None) -> Table:
 
 
 def holds_parts(folder: Path) -> bool:
-    """A folder of texts stays one, whatever is exported into it."""
+    """Say whether a folder is one table in Parquet files. One with any .txt file is a corpus."""
     return not any(folder.rglob("*.[tT][xX][tT]")) and any(_parts(folder))
 
 
@@ -81,12 +81,14 @@ def parts_table(folder: Path) -> Table:
 
     table = _arrow_table(str(folder), schema, batches, keys.names)
     names = listed((part.relative_to(folder).as_posix() for part in parts), 3)
-    table.notes["parts"] = f"Read {counted(len(parts), 'file')} in {folder} as one table: {names}."
+    table.add_note(
+        "parquet-parts", f"Read {counted(len(parts), 'file')} in {folder} as one table: {names}."
+    )
     return table
 
 
 def _parts(folder: Path) -> Iterator[Path]:
-    """Spark and others keep what is not data under names that start with . or _."""
+    """Yield a folder's Parquet files. Names that start with . or _ are Spark's bookkeeping."""
     for path in folder.rglob("*.parquet"):
         if path.is_file() and all(name[0] not in "._" for name in path.relative_to(folder).parts):
             yield path
@@ -136,16 +138,17 @@ def _arrow_table(
 
 @contextmanager
 def reading(name: str, kind: str) -> Iterator[None]:
+    """Turn a library's failure to read a file into an error that gives its reason."""
     try:
         yield
     except ChunkwiseError:
         raise
     except UnicodeError as error:
         raise InputError(
-            f"Could not read the text in {name} ({describe(error)}); for SAS, give --encoding, "
+            f"Could not read the text in {name} ({describe(error)}); for SAS, give `encoding=`, "
             "and otherwise save it again as UTF-8."
         ) from error
-    except Exception as error:  # each library has many of its own
+    except Exception as error:  # each library raises many kinds of error
         raise InputError(
             f"Could not read {name} as {kind} ({describe(error)}); save it again, without "
             "a password."

@@ -1,4 +1,4 @@
-"""A column's type, and the one place where a cell is read as that type."""
+"""``ColumnType``: what a column holds, and the one place where a cell is read as that type."""
 
 import datetime
 import re
@@ -15,6 +15,7 @@ import pandas as pd
 from chunkwise.errors import brief, folded
 from chunkwise.files.numbers import is_currency, read_number, unit_key
 from chunkwise.files.rows import as_text, is_empty
+from chunkwise.notes import Note
 
 MISSING = re.compile(r"(?i)n/?a|nan|null|\\N|<NA>|#(n/a|div/0!|value!|ref!|name\?|num!|null!)")
 # "none" may be a category like any other, so these mean missing only among numbers.
@@ -25,16 +26,18 @@ _KINDS = {
     **dict.fromkeys(("datetime", "datetime64"), "time"),
     **{"boolean": "boolean", "date": "date"},
 }
-_BOOLEANS = {"true": True, "false": False, "1": True, "0": False, "1.0": True, "0.0": False}
+BOOLEAN_WORDS = {"true": True, "false": False}
+_BOOLEANS = BOOLEAN_WORDS | {"1": True, "0": False, "1.0": True, "0.0": False}
 _WHOLE = re.compile(r"0*([0-9]+)(\.0)?")
-_Note = Callable[[str, str], None]
+_AddNote = Callable[[str, str, str], None]  # takes a code, a kind and a remark
 
 
 class _Unreadable(Exception):
-    """It holds the end of a sentence about the cell."""
+    """A cell does not fit its column's type. The message ends a sentence about the cell."""
 
 
 def kind_of(column: pd.Series) -> str:
+    """Return the ``ColumnType.kind`` of a pandas column."""
     is_category = isinstance(column.dtype, pd.CategoricalDtype)
     inferred = pd.api.types.infer_dtype(column.cat.categories if is_category else column)
     return _KINDS.get(inferred, "text")
@@ -42,24 +45,26 @@ def kind_of(column: pd.Series) -> str:
 
 @dataclass(frozen=True)
 class ColumnType:
-    """Once this is settled, a cell is read the same whichever cells come with it."""
+    """A column's type. Once it is decided, each cell is read without regard to the others."""
 
     name: str
     kind: str = "text"  # or number, boolean, time or date
     categories: Collection[object] = ()  # as they should be spelt
     mark: str = "."  # for decimals
-    unit: str = ""  # that its numbers may have; with none, only a currency is passed over
-    as_typed: bool = False  # text, of which only an empty cell is missing
+    unit: str = ""  # that its numbers may have; if there is none, any currency is allowed
+    as_typed: bool = False  # the cells are text, and only an empty one is missing
 
     def read(self, cells: Sequence[Any], problems: dict[int, str], notes: dict[str, str]) -> Any:
-        """Return the values of cells as a file holds them, in an array of objects.
+        """Return the values of a file's cells, in an array of objects.
 
-        Add to ``problems`` by position, and to ``notes`` by kind, keeping the first of each.
+        A cell that cannot be read is NaN, and its message is added to ``problems`` under its
+        position. ``notes`` keeps the first note of each kind for each column.
         """
         read, found = getattr(self, f"_{self.kind}"), list[Any]()
 
-        def note(kind: str, remark: str) -> None:
-            notes.setdefault(f"{kind} {self.name}", f"In {brief(self.name)}, {remark}.")
+        def note(code: str, kind: str, remark: str) -> None:
+            if (key := f"{kind} {self.name}") not in notes:
+                notes[key] = column_note(code, self.name, remark)
 
         for at, cell in enumerate(cells):
             is_gap = cell is None or cell != cell or (self.kind != "text" and is_empty(cell))
@@ -79,7 +84,7 @@ class ColumnType:
         text = as_text(cell)
         return self._by_text[text] if self.has(text) else self._by_key.get(category_key(text), cell)
 
-    def _number(self, cell: Any, note: _Note) -> float:
+    def _number(self, cell: Any, note: _AddNote) -> float:
         if (number := read_number(cell)) is None:
             return self._missing(cell, note, "which is not a number; correct or empty it")
         if (value := number.under(self.mark)) is None:
@@ -92,37 +97,37 @@ class ColumnType:
             if not (unit_key(unit) == unit_key(self.unit) if self.unit else is_currency(unit)):
                 usual = f"numbers in {brief(self.unit)}" if self.unit else "plain numbers"
                 raise _Unreadable(f"and the background has {usual}; write it as they are written")
-            note(unit, f"cells are read as numbers, without their {brief(unit)}")
+            note("unit-removed", unit, f"cells are read as numbers, without their {brief(unit)}")
         return value
 
-    def _boolean(self, cell: Any, note: _Note) -> object:
+    def _boolean(self, cell: Any, note: _AddNote) -> object:
         found = _BOOLEANS.get(as_text(cell).strip().lower())
         return self._missing(cell, note, "which is not true or false") if found is None else found
 
-    def _time(self, cell: Any, note: _Note) -> Any:
+    def _time(self, cell: Any, note: _AddNote) -> Any:
         try:
             return pd.Timestamp(datetime.datetime.fromisoformat(str(cell).strip()))
         except ValueError:
             return self._missing(cell, note, "which is not a date written as 2024-12-31")
 
-    def _date(self, cell: Any, note: _Note) -> object:
+    def _date(self, cell: Any, note: _AddNote) -> object:
         return time.date() if pd.notna(time := self._time(cell, note)) else nan
 
-    def _text(self, cell: Any, note: _Note) -> object:
+    def _text(self, cell: Any, note: _AddNote) -> object:
         if (text := as_text(cell)) in self._by_text:
             return self._by_text[text]
         if not text or (text.isspace() and self._by_text and not self.as_typed):
             return nan
         is_a_mark = not self.as_typed and _MISSING_TO_PANDAS.fullmatch(text)
         if is_a_mark and category_key(text) not in self._by_key:
-            note("missing", f"{brief(text)} is taken to mean missing")
+            note("missing-marks", "missing", f"{brief(text)} is taken to mean missing")
             return nan
         return text
 
-    def _missing(self, cell: Any, note: _Note, otherwise: str) -> float:
+    def _missing(self, cell: Any, note: _AddNote, otherwise: str) -> float:
         if not is_missing_number(str(cell)):
             raise _Unreadable(otherwise)
-        note("missing", f"{brief(cell.strip())} is taken to mean missing")
+        note("missing-marks", "missing", f"{brief(cell.strip())} is taken to mean missing")
         return nan
 
     @cached_property
@@ -131,13 +136,18 @@ class ColumnType:
 
     @cached_property
     def _by_key(self) -> dict[str, object]:
-        """A key that two categories share stands for neither."""
+        """Map each ``category_key`` to its category, except a key that two categories share."""
         keys = {text: category_key(text) for text in self._by_text}
         counts = Counter(keys.values())
         return {key: self._by_text[text] for text, key in keys.items() if counts[key] == 1}
 
 
+def column_note(code: str, column: str, remark: str) -> Note:
+    return Note(code, f"In {brief(column)}, {remark}.")
+
+
 def is_missing_number(text: str) -> bool:
+    """Say whether a cell in a column of numbers stands for a missing value."""
     return bool(MISSING.fullmatch(text := text.strip()) or _MISSING_NUMBER.fullmatch(text))
 
 
@@ -146,12 +156,18 @@ def tidied(text: str) -> str:
 
 
 def spelling_key(text: str) -> str:
-    """Two spellings of a word share a key. Single letters do not: a and A may be two grades."""
+    """Return a key that is the same for spellings of one word, whatever their case or spacing.
+
+    Single letters keep their case, since a and A may be two grades.
+    """
     text = tidied(text)
     return folded(text.rstrip(".")) if len(text.rstrip(".")) > 1 else text
 
 
 def category_key(text: str) -> str:
-    """Spreadsheets drop the zero of 02134, and pandas writes 7 as 7.0 in a column with a gap."""
+    """Return a ``spelling_key`` that is also the same for 7, 007 and 7.0.
+
+    Spreadsheets drop leading zeros, and pandas writes 7 as 7.0 in a column with a missing value.
+    """
     key = spelling_key(text)
     return whole[1] if (whole := _WHOLE.fullmatch(key)) else key

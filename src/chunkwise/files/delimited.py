@@ -1,4 +1,4 @@
-"""CSV, TSV and their kin, with the separator and the quoting found from the file itself."""
+"""Reads CSV, TSV and similar files, finding the separator and the quoting from the file itself."""
 
 import csv
 import re
@@ -15,14 +15,16 @@ from chunkwise.files.rows import Row, Table
 from chunkwise.files.source import LONGEST_LINE, Source
 
 _DELIMITERS = "\t;,|"  # a tie goes to the earlier
-_NONE = "\x1f"  # for a file of one column
-_STATED = re.compile(r'(?i)"?sep=(.)"?\s*')  # a first line that Excel reads
+_NO_DELIMITER = "\x1f"  # for a file of one column
+_STATED_DELIMITER = re.compile(r'(?i)"?sep=(.)"?\s*')  # a first line that Excel reads
 _INCHES = re.compile(r'\d"')
 _LINES_LOOKED_AT = 2000
 
 
 @dataclass(frozen=True)
 class _Dialect:
+    """One way to read a delimited file. The fields are arguments of ``csv.reader``."""
+
     delimiter: str
     skipinitialspace: bool = False
     quotechar: str | None = '"'
@@ -30,32 +32,32 @@ class _Dialect:
 
     def parse(self, lines: Iterable[str], strict: bool = True) -> Iterator[Row]:
         quoting: Any = csv.QUOTE_MINIMAL if self.quotechar else csv.QUOTE_NONE
-        taken: list[str] = []  # the lines of the row that is being read
+        row_lines: list[str] = []  # the lines of the row that is being read
 
         def recorded() -> Iterator[str]:
             for line in lines:
-                taken.append(line)
+                row_lines.append(line)
                 yield line
 
         reader, width = csv.reader(recorded(), strict=strict, quoting=quoting, **vars(self)), 0
         while True:
             number = reader.line_num + 1
-            taken.clear()
+            row_lines.clear()
             try:
                 cells = next(reader)
-                if strict and len(taken) > 1 and self._are_rows(taken, width):
+                if strict and len(row_lines) > 1 and self._are_whole_rows(row_lines, width):
                     raise csv.Error("a stray quote was closed by another")
             except StopIteration:
                 return
             except csv.Error:
-                span = f", up to line {reader.line_num:,}," * (reader.line_num > number)
+                span = f", up to line {reader.line_num:,}," if reader.line_num > number else ""
                 problem = f'its quotes{span} do not pair up; write a quote inside a cell as ""'
                 yield Row(number, [], problem)
             else:
                 width = len(cells) or width
                 yield Row(number, cells)
 
-    def _are_rows(self, lines: list[str], width: int) -> bool:
+    def _are_whole_rows(self, lines: list[str], width: int) -> bool:
         """Say whether lines that quotes have joined are each a whole row, like the one above.
 
         That happens when one cell starts with a quote and a later one ends in 32". A cell of
@@ -75,31 +77,31 @@ class _Dialect:
 def delimited_table(source: Source, expected: Collection[str]) -> Table:
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
     sample = list(islice(source.lines(), _LINES_LOOKED_AT))
-    stated = _STATED.fullmatch(sample[0]) if sample else None
+    stated = _STATED_DELIMITER.fullmatch(sample[0]) if sample else None
 
     def lines() -> Iterator[str]:
         return ("\n" if stated and not at else line for at, line in enumerate(source.lines()))
 
-    dialect = _spaced(stated[1], sample[1:]) if stated else _sniffed(sample, expected)
+    dialect = _dialect_with(stated[1], sample[1:]) if stated else _sniffed(sample, expected)
     others = [replace(dialect, escapechar="\\")]
-    if dialect.delimiter in ("\t", _NONE):  # as many research data sets are
+    if dialect.delimiter in ("\t", _NO_DELIMITER):  # as many research data sets are
         others.append(replace(dialect, quotechar=None))
-    # Read wrongly, one stray quote swallows the rows after it, so the whole file has a say.
+    # In the wrong dialect one stray quote swallows the rows after it, so try the whole file.
     sound = (d for d in (dialect, *others) if not any(row.problem for row in d.parse(lines())))
     chosen = next(sound, dialect)
     table = table_in(lambda: chosen.parse(lines()), source.name, "line", expected)
     if chosen != dialect:
         how = "are escaped with a backslash" if chosen.escapechar else "are part of the text"
-        table.notes["quotes"] = f"The quotes in {source.name} {how}, and were read so."
+        table.add_note("unusual-quoting", f"The quotes in {source.name} {how}, and were read so.")
     table.delimiter, table.is_padded = chosen.delimiter, chosen.skipinitialspace
     return table
 
 
 def _sniffed(sample: list[str], expected: Collection[str]) -> _Dialect:
-    """Return the separator that gives most rows the same number of cells."""
+    """Return the dialect that finds an expected column, or gives most rows the same width."""
     shapes = {}
     for delimiter in _DELIMITERS:
-        dialect = _spaced(delimiter, sample)
+        dialect = _dialect_with(delimiter, sample)
         rows = [row.cells for row in dialect.parse(sample, strict=False) if any(row.cells)]
         widths = Counter(map(len, rows))
         width, count = max(widths.items(), key=lambda pair: pair[::-1], default=(0, 0))
@@ -110,12 +112,12 @@ def _sniffed(sample: list[str], expected: Collection[str]) -> _Dialect:
     first = next((line.strip().strip('"') for line in sample if line.strip()), "")
     is_one_column = folded(first) in map(folded, expected)
     if not shapes or (is_one_column and not max(shapes.values())[0]):
-        return _Dialect(_NONE)
+        return _Dialect(_NO_DELIMITER)
     return max(shapes, key=shapes.__getitem__)
 
 
-def _spaced(delimiter: str, sample: list[str]) -> _Dialect:
-    """Spaces after separators are padding if the header has them too, and otherwise text."""
+def _dialect_with(delimiter: str, sample: list[str]) -> _Dialect:
+    """Return a delimiter's dialect. Spaces after it are padding only if the header has them too."""
     rows = _Dialect(delimiter).parse(sample, strict=False)
     first = next((row.cells for row in rows if len(row.cells) > 1), [])
     return _Dialect(delimiter, any(cell.startswith(" ") for cell in first[1:]))

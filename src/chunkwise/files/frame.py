@@ -1,4 +1,4 @@
-"""A whole table as a DataFrame, each column's type settled from all of its cells."""
+"""Reads a whole table into a DataFrame, deciding each column's type from all of its cells."""
 
 import datetime
 import json
@@ -15,10 +15,26 @@ import numpy as np
 import pandas as pd
 
 from chunkwise.errors import InputError, brief, counted, listed
-from chunkwise.files.cells import MISSING, ColumnType, is_missing_number, spelling_key, tidied
-from chunkwise.files.decimal_mark import Numerals, UnclearMark, decimal_mark
-from chunkwise.files.numbers import Number, is_multiple, read_number, unit_key
+from chunkwise.files.cells import (
+    BOOLEAN_WORDS,
+    MISSING,
+    ColumnType,
+    column_note,
+    is_missing_number,
+    spelling_key,
+    tidied,
+)
+from chunkwise.files.numbers import (
+    Number,
+    Numerals,
+    UnclearMark,
+    decimal_mark,
+    is_multiple,
+    read_number,
+    unit_key,
+)
 from chunkwise.files.rows import Table, as_text, is_empty
+from chunkwise.notes import Note
 
 MOST_CELLS = 200_000_000
 _ROWS_AT_ONCE = 2048
@@ -27,13 +43,12 @@ _DATE = re.compile(
     r"\d{2,4}|[a-z]{3,9}\.? \d\d?, \d{4})([T ,]+\d\d?:\d\d.{0,20})?"
 )
 _ZERO_LED = re.compile(r"\s*0[0-9]+\s*")
-_BOOLEANS = {"true": True, "false": False}
 _MOST_CODES = 10  # so few different numbers may be categories, as "1" is beside "2-3"
 
 
 @dataclass(frozen=True)
 class Frame:
-    """``data`` is indexed by the rows' numbers in the file."""
+    """A table's values, and what was inferred. ``data`` is indexed by row number in the file."""
 
     data: pd.DataFrame
     dates: list[str]  # columns kept as they were typed, since 01/02/2024 could be either day
@@ -50,10 +65,17 @@ def read_frame(
     has_codes: bool = True,
     sizes: Mapping[str, Any] | None = None,
 ) -> Frame:
-    """``categorical`` columns stay text, and if the others may hold codes, so does 02134.
+    """Read some columns of a table.
 
-    The columns in ``fitted`` go to a fitted model, so they are not tidied. Each comes with what
-    the model records of its type. A background may come with the ``sizes`` of the rows to explain.
+    Args:
+        table: The open table.
+        columns: The names of the columns to read.
+        categorical: Columns that stay text, whatever they hold.
+        decimal: The decimal mark, if the user stated it.
+        fitted: The columns that go to a fitted model, each with the type that the model records.
+            Their cells are not tidied, since the model knows only the original spellings.
+        has_codes: Whether a column of digits such as 02134 may be a code, and so stay text.
+        sizes: For a background, the ``sizes_of`` each column in the rows to explain.
     """
     fitted, sizes = fitted or {}, sizes or {}
     saved = table.as_saved() if fitted and table.as_saved else {}
@@ -63,18 +85,28 @@ def read_frame(
     notes: list[str] = []
     data = {}
     for column in read:
-        wanted, is_stated = fitted.get(column.name), column.name in categorical
-        if wanted and column.name in saved and not is_stated:
+        model_type, is_stated = fitted.get(column.name), column.name in categorical
+        if model_type and column.name in saved and not is_stated:
             data[column.name] = saved[column.name].set_axis(numbers)
             continue
-        if wanted and (is_stated or any(isinstance(each, str) for each in wanted.categories)):
-            values = column.for_a_model(replace(wanted, as_typed=is_stated), notes)
+        if model_type and (
+            is_stated or any(isinstance(each, str) for each in model_type.categories)
+        ):
+            values = column.for_a_model(replace(model_type, as_typed=is_stated), notes)
         elif is_stated:
             values = np.array([column.text_of(cell) for cell in column.cells], dtype=object)
         else:
-            evidence = in_file, sizes.get(column.name, ()), decimal, table.delimiter, bool(wanted)
-            mark = partial(decimal_mark, column.numerals, *evidence, other="the rows to explain")
-            values = column.typed(wanted, mark, has_codes, notes)
+            mark = partial(
+                decimal_mark,
+                column.numerals,
+                in_file,
+                sizes.get(column.name, ()),
+                stated=decimal,
+                delimiter=table.delimiter,
+                is_fitted=model_type is not None,
+                other="the rows to explain",
+            )
+            values = column.typed(model_type, mark, has_codes, notes)
         series = pd.Series(values[np.frombuffer(column.codes, np.intc)], numbers).infer_objects()
         data[column.name] = (
             series.astype("category") if column.name in table.categorical else series
@@ -105,7 +137,7 @@ def _read_columns(table: Table, names: Sequence[str]) -> tuple[pd.Index, list["_
 
 
 class _Column:
-    """Each distinct cell is kept and read once."""
+    """A column being read. Each distinct cell is stored and parsed once, and rows hold its code."""
 
     def __init__(self, name: str, table: Table, row_numbers: Sequence[int]) -> None:
         self.name, self._table, self._row_numbers = name, table, row_numbers
@@ -122,27 +154,26 @@ class _Column:
         self.codes.extend(codes)
 
     def finish(self) -> None:
+        """Sort the distinct cells into numbers, marks of a missing value and other words."""
         self.cells: list[Any] = list(self._code_of)
         self._code_of = {}
         self._counts = np.bincount(np.frombuffer(self.codes, np.intc))
         self._numbers: dict[int, Number] = {}
         self.words: list[int] = []  # neither numbers nor missing
-        self._marked: list[int] = []  # missing, and not simply empty
+        self._missing_marks: list[int] = []  # missing, and not simply empty
         for code, cell in enumerate(self.cells):
-            if is_empty(cell) or cell != cell:
+            if _is_blank(cell):
                 continue
             if number := read_number(cell):
                 self._numbers[code] = number
                 self.numerals.add(cell, number, code)
             elif is_missing_number(str(cell)):
-                self._marked.append(code)
+                self._missing_marks.append(code)
             else:
                 self.words.append(code)
 
     def text_of(self, cell: object) -> str | float:
-        if is_empty(cell) or cell != cell:
-            return np.nan
-        return tidied(as_text(cell))
+        return np.nan if _is_blank(cell) else tidied(as_text(cell))
 
     def holds_dates(self) -> bool:
         cells = (self.cells[code] for code in self.words)
@@ -151,74 +182,84 @@ class _Column:
 
     def typed(
         self,
-        wanted: ColumnType | None,
+        model_type: ColumnType | None,
         mark: Callable[[], tuple[str, str | None]],
         has_codes: bool,
         notes: list[str],
     ) -> Any:
-        """Return a value for each distinct cell. ``mark`` settles the decimal mark, if need be."""
+        """Decide the column's type, and return the value of each distinct cell.
+
+        ``mark`` decides the decimal mark, and is called only if the column is read as numbers.
+        """
         unit_counts = Counter(number.unit for number in self._numbers.values())
         units = [unit for unit in unit_counts if unit]
         few = len(self._numbers) <= _MOST_CODES
         # "36 months" and "60 months" may be two categories, unless the model takes only numbers.
         are_labels = (
-            few and any(map(str.isalpha, units)) and not (wanted and wanted.kind == "number")
+            few
+            and any(map(str.isalpha, units))
+            and not (model_type and model_type.kind == "number")
         )
         if has_codes and (zero_led := self._zero_led()):
-            if not wanted:
-                notes.append(
+            if not model_type:
+                text = (
                     f"{brief(self.name)} is read as categories, since {zero_led} starts with a "
-                    "zero; if it holds amounts, save them without."
+                    "zero; if it holds amounts, save them without leading zeros."
                 )
+                notes.append(Note("read-as-categories", text))
                 return self._as_categories(notes)
-            notes.append(
-                f"In {brief(self.name)}, {zero_led} goes to the model without its zeros, as pandas "
-                "reads it; if the model was fitted on text, name the column in --categorical."
+            remark = (
+                f"{zero_led} goes to the model without its zeros, as pandas reads it; if the model "
+                "was fitted on text, name the column in `categorical=`"
             )
+            notes.append(column_note("leading-zeros-removed", self.name, remark))
         if self._numbers and not (self.words or are_labels or len(set(map(unit_key, units))) > 1):
             if units:
-                self._check_multiples(bool(wanted))
+                self._check_multiples(bool(model_type))
                 self.unit = units[0]
-                notes.append(f"{brief(self.name)} is read as numbers, without its {listed(units)}.")
+                text = f"{brief(self.name)} is read as numbers, without its {listed(units)}."
+                notes.append(Note("unit-removed", text))
             values = self._as_numbers(mark, notes)
             has_points = any(isinstance(cell, str) and "." in cell for cell in self.cells)
-            return values.astype(np.float64) if wanted and has_points else values
+            return values.astype(np.float64) if model_type and has_points else values
         if self._numbers:
             rarest = min(self._numbers, key=lambda code: unit_counts[self._numbers[code].unit])
             odd = self._quoted(self.words[0] if self.words else rarest)
             if not few and self._count(list(self._numbers)) > 4 * self._count(self.words):
                 raise InputError(
                     f"Column {brief(self.name)} holds numbers, but also {odd}. Correct or empty "
-                    "that cell, or name the column in --categorical or --drop."
+                    "that cell, or name the column in `categorical=` or `drop=`."
                 )
-            notes.append(f"{brief(self.name)} is read as categories, since it has {odd}.")
-        if wanted and not self._holds_booleans():
+            text = f"{brief(self.name)} is read as categories, since it has {odd}."
+            notes.append(Note("read-as-categories", text))
+        if model_type and not self._holds_booleans():
             return self.for_a_model(ColumnType(self.name), notes)
         return self._as_categories(notes)
 
-    def for_a_model(self, wanted: ColumnType, notes: list[str]) -> Any:
+    def for_a_model(self, model_type: ColumnType, notes: list[str]) -> Any:
         """Return each distinct cell as text, untidied. What pandas takes for missing is missing."""
-        values = replace(wanted, kind="text").read(self.cells, {}, {})
+        values = replace(model_type, kind="text").read(self.cells, {}, {})
         texts = {
             code: cell for code, cell in enumerate(self.cells) if isinstance(cell, str) and cell
         }
         self._note_missing([code for code in texts if pd.isna(values[code])], notes)
-        if wanted.categories or wanted.as_typed:
+        if model_type.categories or model_type.as_typed:
             return values
         untidy = (code for code, text in texts.items() if text != self.text_of(text))
         if (code := next(untidy, None)) is not None:
-            notes.append(
-                f"{brief(self.name)} goes to the model as it is typed, even {self._quoted(code)}."
-            )
+            example = self._quoted(code)
+            text = f"{brief(self.name)} goes to the model as it is typed, even {example}."
+            notes.append(Note("untidy-text", text))
         if self._table.is_padded:
-            self._table.notes["padded"] = (
-                f"The model gets the cells of {self._table.name} without the spaces before them."
+            self._table.add_note(
+                "padding-removed",
+                f"The model gets the cells of {self._table.name} without the spaces before them.",
             )
         return values
 
     def _holds_booleans(self) -> bool:
         words = {str(self.cells[code]).strip().lower() for code in self.words}
-        return bool(words) and not self._numbers and words <= _BOOLEANS.keys()
+        return bool(words) and not self._numbers and words <= BOOLEAN_WORDS.keys()
 
     def _zero_led(self) -> str | None:
         """Quote a cell such as 02134, if the column holds nothing but digits."""
@@ -229,7 +270,7 @@ class _Column:
         return self._quoted(code) if are_digits else None
 
     def _check_multiples(self, is_fitted: bool) -> None:
-        """Beside 12.5%, a bare 0.07 could be 7% or 0.07%. Only a zero is the same either way."""
+        """Refuse a unit such as % where the plain value is unclear: is 0.07 beside 12.5% 7%?"""
         first = next(code for code, number in self._numbers.items() if number.unit)
         if not is_multiple(unit := self._numbers[first].unit):
             return
@@ -239,7 +280,7 @@ class _Column:
             raise InputError(
                 f"{has}, and the model may have been fitted on {either}. Save the column as the "
                 "plain numbers that it was fitted on, or if it takes the text, name the column in "
-                "--categorical."
+                "`categorical=`."
             )
         for code, number in self._numbers.items():
             if not number.unit and (number.with_point or number.with_comma):
@@ -257,8 +298,8 @@ class _Column:
         except UnclearMark as unclear:
             raise InputError(unclear.message(self.name, self._place(unclear.place))) from None
         if remark:
-            notes.append(f"In {brief(self.name)}, {remark}.")
-        self._note_missing(self._marked, notes)
+            notes.append(column_note("decimal-mark", self.name, remark))
+        self._note_missing(self._missing_marks, notes)
         problems: dict[int, str] = {}
         own = ColumnType(self.name, "number", mark=mark, unit=self.unit)
         values = own.read(self.cells, problems, {}).astype(np.float64)
@@ -269,7 +310,9 @@ class _Column:
         return values.astype(np.int64) if is_whole else values
 
     def _as_categories(self, notes: list[str]) -> Any:
-        missing = [code for code in self._marked if MISSING.fullmatch(self.cells[code].strip())]
+        missing = [
+            code for code in self._missing_marks if MISSING.fullmatch(self.cells[code].strip())
+        ]
         self._note_missing(missing, notes)
         texts = np.array([self.text_of(cell) for cell in self.cells], dtype=object)
         texts[missing] = np.nan
@@ -280,13 +323,14 @@ class _Column:
         usual: dict[str, object] = {
             key: each.most_common(1)[0][0] for key, each in spellings.items()
         }
-        if usual and usual.keys() <= _BOOLEANS.keys():
-            usual = dict(_BOOLEANS)
+        if usual and usual.keys() <= BOOLEAN_WORDS.keys():
+            usual = dict(BOOLEAN_WORDS)
         elif merged := [list(each) for each in spellings.values() if len(each) > 1]:
-            notes.append(
-                f"In {brief(self.name)}, spellings such as {listed(merged[0])} count as one; to "
-                "keep them apart, name it in --categorical."
+            remark = (
+                f"spellings such as {listed(merged[0])} count as one; to keep them apart, name it "
+                "in `categorical=`"
             )
+            notes.append(column_note("spellings-merged", self.name, remark))
         merged_texts = [usual[spelling_key(it)] if isinstance(it, str) else it for it in texts]
         return np.array(merged_texts, dtype=object)
 
@@ -294,13 +338,18 @@ class _Column:
         if codes:
             marks = listed(dict.fromkeys(self.cells[code].strip() for code in codes))
             cells = counted(self._count(codes), "cell")
-            notes.append(f"In {brief(self.name)}, {marks} is taken to mean missing ({cells}).")
+            remark = f"{marks} is taken to mean missing ({cells})"
+            notes.append(column_note("missing-marks", self.name, remark))
 
     def _quoted(self, code: int) -> str:
         return f"{brief(self.cells[code], 40)} on {self._place(code)}"
 
     def _place(self, code: int) -> str:
         return f"{self._table.unit} {self._row_numbers[self.codes.index(code)]:,}"
+
+
+def _is_blank(cell: object) -> bool:
+    return is_empty(cell) or cell != cell  # only NaN differs from itself
 
 
 def _hashable(cell: object) -> Hashable:

@@ -1,4 +1,4 @@
-"""Finding the table in a grid of cells that may also hold titles, units and totals."""
+"""Finds the table in a grid of cells that may also hold titles, units and totals."""
 
 import re
 from collections import Counter
@@ -21,23 +21,17 @@ _UNIT = re.compile(r"\s*([-–—]|[(\[].*[)\]])?\s*")
 def table_in(
     grid: Callable[[], Iterator[Row]], name: str, unit: str, expected: Collection[str]
 ) -> Table:
-    """``expected`` are names that the header may have, which help to tell it from a preamble."""
+    """Find the header of a grid, and return the table below it.
+
+    ``expected`` are names that the header may have, which help to tell it from a title.
+    """
     sample = list(islice((row for row in grid() if _filled(row)), _ROWS_LOOKED_AT))
     if not sample:
         raise InputError(f"{name} is empty; give a table with a header and rows.")
     at = _header_at(sample, name, unit, set(map(folded, expected)))
     header, body = sample[at], sample[at + 1 :]
-    notes = {}
-    if at:
-        first = " ".join(filter(None, map(as_text, sample[0].cells)))
-        notes["above"] = (
-            f"The header of {name} is on {unit} {header.number}; what stands above it is passed "
-            f"over ({brief(first, 50)})."
-        )
-    start = header.number
-    if len(body) > 1 and _holds_units(body[0], body[1:]):
-        start = body.pop(0).number
-        notes["units"] = f"The {unit} below the header of {name} holds units, and is passed over."
+    has_units = len(body) > 1 and _holds_units(body[0], body[1:])
+    start = body.pop(0).number if has_units else header.number
     # A column without a name is kept if anything is in it.
     used = sorted({position for row in (header, *body) for position in _filled(row)})
     used = [position for position in used if position < len(header.cells)]
@@ -46,69 +40,72 @@ def table_in(
         raise InputError(
             f"The header of {name} has more than one column called {brief(twice[0])}; rename them."
         )
-    body_rows = _Body(grid, header, start, used, name, unit, notes)
-    return Table(name, names, body_rows.rows, unit, notes)
+    table: Table = Table(name, names, lambda: _body_rows(table, grid(), header, start, used), unit)
+    if at:
+        first = " ".join(filter(None, map(as_text, sample[0].cells)))
+        table.add_note(
+            "rows-above-header",
+            f"The header of {name} is on {unit} {header.number}; what stands above it is passed "
+            f"over ({brief(first, 50)}).",
+        )
+    if has_units:
+        table.add_note(
+            "row-of-units",
+            f"The {unit} below the header of {name} holds units, and is passed over.",
+        )
+    return table
 
 
-class _Body:
-    def __init__(
-        self,
-        grid: Callable[[], Iterator[Row]],
-        header: Row,
-        start: int,
-        used: list[int],
-        name: str,
-        unit: str,
-        notes: dict[str, str],
-    ) -> None:
-        self._grid, self._header, self._start, self._used = grid, header, start, used
-        self._name, self._unit, self._notes = name, unit, notes
-
-    def rows(self) -> Iterator[Row]:
-        held = None  # until it is known not to be the last
-        short = 0
-        for row in self._grid():
-            if row.number <= self._start or (not row.problem and all(map(is_empty, row.cells))):
-                continue
-            if row.cells == self._header.cells:
-                self._notes["repeated"] = f"{self._name} repeats its header, which is passed over."
-                continue
-            if not row.problem and len(row.cells) <= self._used[-1]:
-                short += 1
-                self._notes["short"] = (
-                    f"{self._name} has {counted(short, self._unit)} with fewer cells than its "
-                    f"header, the last on {self._unit} {row.number:,}; the rest count as empty."
-                )
-            if held:
-                yield held
-            held = self._fitted(row)
-        if held and _holds_totals(held):
-            self._notes["totals"] = (
-                f"The last {self._unit} of {self._name}, of totals, is left out."
+def _body_rows(
+    table: Table, grid: Iterator[Row], header: Row, start: int, used: list[int]
+) -> Iterator[Row]:
+    """Yield the ``used`` cells of the rows below row ``start``, noting what is left out."""
+    name, unit = table.name, table.unit
+    previous = None  # each row is held back until the next, since the last may be of totals
+    short = 0
+    for row in grid:
+        if row.number <= start or (not row.problem and all(map(is_empty, row.cells))):
+            continue
+        if row.cells == header.cells:
+            table.add_note("repeated-header", f"{name} repeats its header, which is passed over.")
+            continue
+        if not row.problem and len(row.cells) <= used[-1]:
+            short += 1
+            table.add_note(
+                "short-rows",
+                f"{name} has {counted(short, unit)} with fewer cells than its header, the last on "
+                f"{unit} {row.number:,}; the rest count as empty.",
             )
-        elif held:
-            yield held
+        if previous:
+            yield previous
+        previous = _with_columns(row, used)
+    if previous and _holds_totals(previous):
+        table.add_note("row-of-totals", f"The last {unit} of {name}, of totals, is left out.")
+    elif previous:
+        yield previous
 
-    def _fitted(self, row: Row) -> Row:
-        used = self._used
-        if len(row.cells) == len(used) == used[-1] + 1:
-            return row
-        cells = [row.cells[at] if at < len(row.cells) else None for at in used]
-        if not row.problem and (beyond := set(_filled(row)) - set(used)):
-            problem = (
-                f"it has {brief(row.cells[min(beyond)], 30)} where the header has no column; name "
-                "that column, or put quotes around cells that hold the separator"
-            )
-            return Row(row.number, cells, problem)
-        return Row(row.number, cells, row.problem)
+
+def _with_columns(row: Row, used: list[int]) -> Row:
+    """Keep a row's cells at the ``used`` positions. A value anywhere else is a problem."""
+    if len(row.cells) == len(used) == used[-1] + 1:
+        return row
+    cells = [row.cells[at] if at < len(row.cells) else None for at in used]
+    if not row.problem and (beyond := set(_filled(row)) - set(used)):
+        problem = (
+            f"it has {brief(row.cells[min(beyond)], 30)} where the header has no column; name "
+            "that column, or put quotes around cells that hold the separator"
+        )
+        return Row(row.number, cells, problem)
+    return Row(row.number, cells, row.problem)
 
 
 def _header_at(sample: list[Row], name: str, unit: str, expected: set[str]) -> int:
+    """Return the index of the header: the first row that names each column that holds data."""
     later = sample[len(sample) // 2 :]
     usual = Counter(at for row in later for at in _filled(row))
-    # pandas leaves its index, the first column, unnamed.
     needed = {at for at, count in usual.items() if 2 * count > len(later)}
-    needed -= {0} if len(needed) > 1 else set()
+    if len(needed) > 1:
+        needed.discard(0)  # pandas leaves its index, the first column, unnamed
 
     def is_expected(row: Row) -> bool:
         return any(folded(_name(cell)) in expected for cell in row.cells)
@@ -146,7 +143,7 @@ def _is_data(row: Row) -> bool:
 
 
 def _holds_units(row: Row, below: Sequence[Row]) -> bool:
-    """Units are short words over columns of numbers, with nothing over the others."""
+    """Say whether a row holds units: short words above columns of numbers, and nothing else."""
     over_numbers = 0
     for at in _filled(row):
         cells = [each.cells[at] for each in below if at < len(each.cells)]

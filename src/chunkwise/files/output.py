@@ -1,36 +1,67 @@
-"""The one rule for writing results.
+"""Writes results to files, safely.
 
-A file is written whole or not at all. It replaces only an earlier output of its own kind, unless
-the user says to overwrite, and even then never an input or a store.
+A file is written whole or not at all. It replaces only an earlier output of its own kind unless the
+user says to overwrite, and even then it never replaces an input or a store. Earlier outputs are
+recognised by their content (``kind_of``), so one that the user has added to, such as an export with
+one more column, is kept.
 """
 
+import csv
+import html
+import io
+import json
 import os
 import re
+import struct
+import zipfile
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from enum import Enum
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from chunkwise.errors import InputError
 from chunkwise.files.binary import holds_parts
 from chunkwise.files.documents.reading import is_document
-from chunkwise.files.output_kinds import Kind, kind_of
-from chunkwise.files.output_kinds import Work as Work
 from chunkwise.private import scratch_folder
+
+
+class Work(Enum):
+    """What an output file holds. The values are how messages name it."""
+
+    EXPLANATION = "an explanation"
+    RUN = "a run's export"
+    REASONS = "a table's reasons"
+    AUDIT = "an audit"
+    COMPARISON = "a comparison"
+    SCORECARD = "a scorecard"
+    STUDY = "a study's results"
+
+
+class Kind(NamedTuple):
+    """A kind of output file: what it holds, and its format."""
+
+    work: Work
+    format: str  # html, csv, xlsx, parquet, jsonl, json, png or svg
+
+    def __str__(self) -> str:
+        return f"{self.work.value} as {self.format}"
+
 
 # The files of any run, audit, study or training, which need not exist yet.
 _STORED = re.compile(
     r"(run|study)\.sqlite(-\w+)?|run\.lock|study\.toml|owner\.secret|training\.json"
 )
 _OPEN_STREAM = re.compile(r"/dev/(stdout|stderr)|(?:/dev|/proc/self)/fd/(\d+)")
-_TO_OVERWRITE = "Choose another name, or add --overwrite (in Python, overwrite=True)."
+_TO_OVERWRITE = "Choose another name, or give `overwrite=True`."
 
 
 class OutputFile:
-    """A place for a result. It is checked at once, before any long work, and again on writing.
+    """A file that a result will be written to.
 
-    ``inputs`` are the files and folders that the work reads, and ``making`` is a folder that it
-    will create.
+    It is checked when it is created, before any long work, and again on writing. ``inputs`` are the
+    files and folders that the work reads, and ``making`` is a folder that the work will create.
     """
 
     def __init__(
@@ -53,7 +84,7 @@ class OutputFile:
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        """A failure leaves any earlier file as it was."""
+        """Open the file for writing. A failure leaves any earlier file as it was."""
         self._check_replaceable()  # the work may have taken hours, or have made a cache here
         with replacing(self.path) as stream:
             yield stream
@@ -103,7 +134,7 @@ def check_unused(folder: Path, *names: str) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Write a draft and then put it in place, whatever is there. Results go by ``OutputFile``."""
+    """Write a draft, then move it over whatever is at ``path``. Results use ``OutputFile``."""
     try:
         if (descriptor := _descriptor_of(path)) is not None:
             # Opened by name, a stream that leads to a file would begin that file again.
@@ -153,7 +184,7 @@ def _is_stored(target: Path) -> bool:
 
 
 def _is_our_database(target: Path) -> bool:
-    """A cache may have any name, but SQLite's header holds our application id."""
+    """Say whether a file is one of our SQLite files. A cache may have any name, so read its id."""
     if os.path.isfile(target):
         with suppress(OSError), target.open("rb") as stream:
             header = stream.read(72)
@@ -171,3 +202,97 @@ def _is_read_from(target: Path, source: Path) -> bool:
     is_a_part = target.suffix == ".parquet" and holds_parts(source)
     is_read = is_of_a_model or is_a_part or is_document(target)
     return is_read and target.is_relative_to(source.resolve())
+
+
+_BYTES_LOOKED_AT = 1 << 20
+_PAGE = re.compile(
+    r"<!doctype html>\s*<html[^>]*>\s*<head>\s*(?:<meta [^>]*>\s*)*"
+    r"<title>([^<]*) · chunkwise</title>"
+)
+_TITLES: dict[Work, str | tuple[str, ...]] = {
+    Work.RUN: "Explanations of ",
+    Work.REASONS: "Reasons for ",
+    Work.AUDIT: "Audit of ",
+    Work.COMPARISON: ("From ", "Two runs of "),
+    Work.SCORECARD: "Explainability of ",
+    Work.STUDY: ("Study results", "Simulated study results"),
+}  # An explanation's title is the model's verdict, which may begin in many ways.
+_EXPORTED_LINE = re.compile(r'\{"id": ".*?, "truth": .*?, "status": "\w+", .*?"format_version": ')
+_JSON_FIELDS = {
+    Work.AUDIT: {"format_version", "explainers", "differences", "agreement"},
+    Work.STUDY: {"format_version", "verdict", "conditions", "pairwise"},
+}
+# Each pattern is matched against the names of the columns, each followed by a tab.
+_HEADERS = {
+    Work.RUN: "id\tdocument\tstatus\ttruth\tpredicted\tlabel\tprobability\tbase\tscore\tconverged\t"
+    "chunk\tstart\tend\ttext\tvalue\tstderr\tnotes\t(kind\tspeaker\t(rival\t)?)?",
+    Work.REASONS: r"([^\t]*\t){1,2}status\t"
+    r"((decision|predicted|probability)\w*\t|reason_\d+\w*\t)+"
+    r"label\tscale\tbase\tscore\t((value|stderr)_[^\t]*\t)+notes\t",
+    Work.STUDY: "participant\tcondition\tquestion\ttruth\tprediction\tanswer\tseconds\t"
+    "attention_check\tfinished\tcode\t",
+}
+_SHEET_NAMES = re.compile(r"(Chunks|Reasons|Importance|About)( \d+)?")
+
+
+def kind_of(path: Path) -> Kind | None:
+    """Return which of chunkwise's outputs a file is, or None if it is anything else."""
+    unreadable = OSError, ValueError, KeyError, csv.Error, zipfile.BadZipFile, zlib.error
+    with suppress(*unreadable), path.open("rb") as stream:
+        start = stream.read(_BYTES_LOOKED_AT)
+        text = start.decode("utf-8-sig", "replace")
+        if start.startswith(b"PAR1"):
+            import pyarrow.parquet
+
+            return _table(pyarrow.parquet.read_schema(stream).names, "parquet")
+        if start.startswith(b"PK"):
+            return _workbook(path)
+        if start.startswith(b"\x89PNG"):
+            return Kind(Work.EXPLANATION, "png") if _is_our_png(start) else None
+        if start.startswith(b"<?xml"):
+            is_ours = "Matplotlib" in text and ">Effect on the " in text
+            return Kind(Work.EXPLANATION, "svg") if is_ours else None
+        if page := _PAGE.match(text):
+            works = (work for work, opening in _TITLES.items() if page[1].startswith(opening))
+            return Kind(next(works, Work.EXPLANATION), "html")
+        if _EXPORTED_LINE.match(text):
+            return Kind(Work.RUN, "jsonl")
+        if re.match(r'\{\s*"format_version": ', text):
+            fields = json.loads(start + stream.read()).keys()
+            works = (work for work, needed in _JSON_FIELDS.items() if fields >= needed)
+            return next((Kind(work, "json") for work in works), None)
+        return _table(next(csv.reader(io.StringIO(text, newline="")), []), "csv")
+    return None
+
+
+def _table(columns: list[str], format: str) -> Kind | None:
+    header = "".join(name.replace("\t", " ") + "\t" for name in columns)
+    works = (work for work, pattern in _HEADERS.items() if re.fullmatch(pattern, header))
+    return next((Kind(work, format) for work in works), None)
+
+
+def _workbook(path: Path) -> Kind | None:
+    """Read only the header, which we write as inline strings.
+
+    A spreadsheet program moves them to a shared table when it saves, so a workbook that someone
+    has worked in is not recognised, and is kept.
+    """
+    with zipfile.ZipFile(path) as book:
+        sheets = re.findall(r'<sheet name="([^"]*)"', book.read("xl/workbook.xml").decode())
+        with book.open("xl/worksheets/sheet1.xml") as sheet:
+            cells = sheet.read(_BYTES_LOOKED_AT).decode(errors="replace")
+    if sheets == ["Sheet1"] and "<sheetData/>" in cells:  # the export of a run with nothing done
+        return Kind(Work.RUN, "xlsx")
+    if not all(map(_SHEET_NAMES.fullmatch, sheets)):
+        return None
+    names = re.findall(r"<is><t[^>]*>([^<]*)</t>", cells.partition("</row>")[0])
+    return _table(list(map(html.unescape, names)), "xlsx")
+
+
+def _is_our_png(start: bytes) -> bool:
+    """Tell our plot from other Matplotlib images by its size, which depends on its bars."""
+    if b"Software\0Matplotlib" not in start[:200]:
+        return False
+    width, height = struct.unpack(">II", start[16:24])
+    bars = (height / 160 - 2.3) / 0.56
+    return bool(width == 1920 and abs(bars - round(bars)) < 0.015)

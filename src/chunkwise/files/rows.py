@@ -1,13 +1,17 @@
-"""What every format of table is read into: named columns, and rows that are streamed."""
+"""``Table``, which every table format is read into: named columns, and streamed rows."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from chunkwise.notes import Note
+
 MOST_COLUMNS = 20_000
 
 
 class Row(NamedTuple):
+    """One row of a table, or the reason why it could not be read."""
+
     number: int  # where a person would find it in the file
     cells: Sequence[Any]  # text as it was typed; numbers, dates and None where the format has them
     problem: str | None = None  # why it could not be read
@@ -15,17 +19,22 @@ class Row(NamedTuple):
 
 @dataclass
 class Table:
+    """A table whose rows can be read again and again, without holding them all in memory."""
+
     name: str
     columns: list[str]
     rows: Callable[[], Iterator[Row]]  # from the start, each time
     unit: str  # what a row's number counts: "line", "row" or "record"
-    # What was inferred or passed over, by kind. Some is known only once the rows have been read.
+    # What was inferred or skipped, one note of each kind. Reading the rows may add more.
     notes: dict[str, str] = field(default_factory=dict)
     delimiter: str | None = None
     categorical: frozenset[str] = frozenset()  # by the file's own schema
-    is_padded: bool = False  # spaces after separators were passed over
+    is_padded: bool = False  # spaces after separators were skipped
     # The DataFrame that pandas makes of it, if the format stores each column's type.
     as_saved: Callable[[], Any] | None = None
+
+    def add_note(self, code: str, text: str) -> None:
+        self.notes[code] = Note(code, text)
 
     def place(self, number: int) -> str:
         return f"{self.unit} {number:,} of {self.name}"
@@ -48,7 +57,7 @@ def is_empty(cell: object) -> bool:
 
 
 def as_text(cell: object) -> str:
-    """Spreadsheets hold every number as a float, but show 7.0 as 7."""
+    """Return a cell as a spreadsheet shows it: 7.0 as "7", and a missing cell as ""."""
     if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e16:
         return str(int(cell))
     return "" if cell is None else str(cell)

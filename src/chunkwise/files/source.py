@@ -1,18 +1,24 @@
-"""A file that can be read as often as need be, decompressed and decoded on the way."""
+"""Opens users' files: decompresses them, and decodes their text.
 
+``Source`` streams a file of any size, as tables need. ``read_file`` reads a small text whole.
+"""
+
+import codecs
 import io
 import re
+import tomllib
 import zipfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, BinaryIO
 
+from charset_normalizer import from_bytes
 from xopen import xopen
 
 from chunkwise.errors import ChunkwiseError, InputError, describe, listed
-from chunkwise.files.encoding import choose_encoding, not_valid
+from chunkwise.notes import Note
 
 LONGEST_LINE = 2**26  # characters
 _BLOCK = 2**20
@@ -21,7 +27,29 @@ _CUT_CHARACTER = re.compile(rb"[\x80-\xff]\Z|[\xd8-\xdb]")  # of UTF-8, or half 
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 
 
+MOST_BYTES = 4_000_004  # a million characters in any encoding, and a byte-order mark
+
+# Programs often declare an encoding and write its superset, so browsers read the superset too.
+_SUPERSETS = {"iso8859-1": "cp1252", "gb2312": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949"}
+_NOT_PLAIN_TEXT = {
+    b"%PDF-": "a PDF",
+    b"PK\x03\x04": "a Word, Excel or zip file",
+    b"\xd0\xcf\x11\xe0": "an old Word or Excel file",
+    b"{\\rtf": "rich text (RTF)",
+    b"\x1f\x8b": "compressed with gzip",
+}
+
+
+_BYTE_ORDER_MARKS = {  # UTF-32 comes first, since its little-endian mark begins with UTF-16's
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+    "utf-8": (codecs.BOM_UTF8,),
+}
+
+
 class Source:
+    """A file that can be read several times, and is decompressed and decoded on the way."""
+
     def __init__(self, path: Path) -> None:
         if path.is_dir() or (path.exists() and not path.is_file()):
             what = "a folder" if path.is_dir() else "a pipe or a device"
@@ -31,8 +59,8 @@ class Source:
         with self.binary() as stream:
             self.start = stream.read(4096)
 
-    def choose_encoding(self, stated: str | None) -> str | None:
-        """Settle the encoding, and return a notice if one is due."""
+    def choose_encoding(self, stated: str | None) -> Note | None:
+        """Set ``encoding``, and return a note if it had to be guessed."""
         with self.binary() as stream:
             # A file may be far larger than memory, and plain ASCII says nothing of its encoding.
             blocks = iter(partial(stream.read, 0 if stated else _BLOCK), b"")
@@ -54,7 +82,7 @@ class Source:
                 yield stack.enter_context(opened)
         except ChunkwiseError:
             raise
-        except Exception as error:  # each format has many of its own
+        except Exception as error:  # each compression library raises errors of its own
             if reason := getattr(error, "strerror", None):
                 raise InputError(
                     f"Could not read {self.name}: {reason}. Check the path."
@@ -65,7 +93,7 @@ class Source:
 
     @contextmanager
     def text(self) -> Iterator[IO[str]]:
-        """Every kind of line end becomes a line feed, and a byte-order mark is dropped."""
+        """Open the file as text, with line feeds for line ends and without a byte-order mark."""
         with self.binary() as stream:
             try:
                 text = io.TextIOWrapper(stream, self.encoding)
@@ -75,10 +103,10 @@ class Source:
             except UnicodeError as error:
                 start = getattr(error, "start", 0)
                 near = getattr(error, "object", b"")[max(start - 20, 0) : start + 5]
-                raise not_valid(self.name, self.encoding, f"near {near!r}") from error
+                raise _not_valid(self.name, self.encoding, f"near {near!r}") from error
 
     def lines(self) -> Iterator[str]:
-        """A code fence around the whole, and DOS's end mark, become blank lines."""
+        """Yield the lines. A code fence around the file, and DOS's end mark, become blank lines."""
         with self.text() as stream:
             fenced = False
             for number, line in enumerate(iter(partial(stream.readline, LONGEST_LINE), ""), 1):
@@ -106,3 +134,119 @@ class Source:
             raise InputError(
                 f"{self.name} is an archive of {listed(names, 3)}; unpack it and give one table."
             ) from None
+
+
+def read_file(path: Path, encoding: str | None) -> tuple[str, Note | None]:
+    """Return a plain text file's text, and a note if its encoding had to be guessed."""
+    with opened(path) as stream:
+        return read_stream(stream, str(path), encoding)
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[BinaryIO]:
+    try:
+        with path.open("rb") as stream:
+            yield stream
+    except OSError as error:
+        raise InputError(f"Could not read {path}: {error.strerror}. Check the path.") from error
+
+
+def read_stream(stream: BinaryIO, name: str, encoding: str | None) -> tuple[str, Note | None]:
+    data = stream.read(MOST_BYTES + 1)
+    if len(data) > MOST_BYTES:
+        raise InputError(f"{name} is over the limit of 4 MB; explain it in parts.")
+    for start, what in _NOT_PLAIN_TEXT.items():
+        if data.startswith(start):
+            raise InputError(f"{name} is {what}; save it as plain text first.")
+    return decode(data, name, encoding)
+
+
+def decode(
+    data: bytes, name: str, encoding: str | None, declared: str | None = None
+) -> tuple[str, Note | None]:
+    """Return the text, and a note if its encoding had to be guessed.
+
+    Every kind of line end becomes a line feed, as in Python's own text files. ``declared`` is the
+    encoding that a web page or an e-mail gives for itself.
+    """
+    encoding, notice = choose_encoding(data, name, encoding or _declared_encoding(data, declared))
+    try:
+        text = data.decode(encoding)
+    except UnicodeError as error:
+        raise _not_valid(name, encoding, f"byte {getattr(error, 'start', 0):,}") from error
+    if "\0" in text:
+        raise InputError(f"{name} is not plain text; save it as UTF-8, or give `encoding=`.")
+    text = text.removeprefix("\ufeff").removesuffix("\x1a")  # the marks of old Windows and DOS
+    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip(), notice
+
+
+def _declared_encoding(data: bytes, declared: str | None) -> str | None:
+    """Return the encoding to use for a file that declares one, or None if it does not fit.
+
+    A file that was saved again as Unicode often still declares its old encoding.
+    """
+    if declared is None or data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return None
+    with suppress(LookupError, ValueError):
+        name = codecs.lookup(declared).name
+        meant = _SUPERSETS.get(name, name)
+        candidates = [meant] if data.isascii() else ["utf-8", meant]
+        return next((each for each in candidates if _decodes(data, each)), None)
+    return None
+
+
+def read_toml(path: Path, remedy: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(without_code_fence(read_file(path, None)[0]))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML ({error}); {remedy}.") from None
+
+
+def without_code_fence(text: str) -> str:
+    """Remove the ``` lines that often come with text pasted from a README or a chat."""
+    lines = text.strip().split("\n")
+    fenced = len(lines) > 1 and lines[0].startswith("```") and lines[-1].strip() == "```"
+    return "\n".join(["", *lines[1:-1]]) if fenced else text
+
+
+def choose_encoding(data: bytes, name: str, stated: str | None) -> tuple[str, Note | None]:
+    """Return the encoding to read some bytes with, and a note if it was guessed.
+
+    Bytes that fit no encoding get UTF-8, so that decoding them fails and says where.
+    """
+    if stated is not None:
+        try:
+            "a".encode(stated)
+        except (LookupError, ValueError):
+            raise InputError(f"Unknown encoding {stated!r}; try utf-8, utf-16 or cp1252.") from None
+        return stated, None
+    for encoding, marks in _BYTE_ORDER_MARKS.items():
+        if data.startswith(marks):
+            return encoding, None
+    # Given a free choice, charset-normalizer takes some valid UTF-8, and a fifth of Western texts
+    # from Windows, for something else. So it only chooses among the encodings that are plausible.
+    plausible = [] if _decodes(data, "utf-8") else ["cp1252"]
+    if 0 in data:
+        plausible += ["utf_16_le", "utf_16_be"]
+    if not plausible or (best := from_bytes(data, cp_isolation=plausible).best()) is None:
+        return "utf-8", None
+    encoding = best.encoding.replace("_", "-")
+    return encoding, Note(
+        "guessed-encoding",
+        f"{name} is not UTF-8, and was read as {encoding}; if that is wrong, give `encoding=`.",
+    )
+
+
+def _decodes(data: bytes, encoding: str) -> bool:
+    try:
+        data.decode(encoding)
+    except UnicodeError:
+        return False
+    return True
+
+
+def _not_valid(name: str, encoding: str, where: str) -> InputError:
+    return InputError(
+        f"{name} is not valid {encoding} ({where}); save it as UTF-8, or name its encoding with "
+        "`encoding=`."
+    )

@@ -1,4 +1,4 @@
-"""Opening a table as people save it. The format is told from the content, not the name."""
+"""Opens a table file of any format. The format is found from the content, not the name."""
 
 import os
 from collections.abc import Collection
@@ -7,7 +7,7 @@ from pathlib import Path
 from chunkwise.errors import InputError
 from chunkwise.files.binary import binary_format, binary_table, parts_table
 from chunkwise.files.delimited import delimited_table
-from chunkwise.files.records import is_json, json_table
+from chunkwise.files.json_records import is_json, json_table
 from chunkwise.files.rows import MOST_COLUMNS, Table
 from chunkwise.files.source import Source
 from chunkwise.files.workbook import is_workbook, workbook_table
@@ -30,13 +30,16 @@ def open_table(
     encoding: str | None = None,
     sheet: str | None = None,
 ) -> Table:
-    """``expected`` are names that columns may have, which help to find the header."""
+    """Open a table file, or a folder of Parquet files.
+
+    ``expected`` are names that its columns may have, which help to find the header.
+    """
     path = Path(path).expanduser()
     source = None if path.is_dir() else Source(path)
     if source and is_workbook(source):
         table = workbook_table(source, sheet, expected)
     elif sheet is not None:
-        raise InputError(f"{path} is not a workbook, and has no sheets; leave that out.")
+        raise InputError(f"{path} is not a workbook, and has no sheets; leave out `sheet=`.")
     elif source is None:
         table = parts_table(path)
     elif kind := binary_format(source):
@@ -59,7 +62,7 @@ def _text_table(source: Source, expected: Collection[str], encoding: str | None)
             f"{source.name} is {kinds[0] if kinds else 'in no format that chunkwise knows'}; save "
             "the table as CSV, JSON, Parquet or Excel."
         )
-    table = (json_table if is_json(source) else delimited_table)(source, expected)
+    table = json_table(source, expected) if is_json(source) else delimited_table(source, expected)
     if notice:
         table.notes["encoding"] = notice
     return table

@@ -1,4 +1,4 @@
-"""A workbook's sheet as a table."""
+"""Reads one sheet of an Excel or OpenDocument workbook as a table."""
 
 import io
 import posixpath
@@ -51,7 +51,7 @@ def workbook_table(source: Source, sheet: str | None, expected: Collection[str])
         if hidden and sheet is None and not any(sizes.values()):
             raise InputError(
                 f"No visible sheet of {source.name} has a table; to read a hidden one "
-                f"({listed(hidden)}), give --sheet."
+                f"({listed(hidden)}), give `sheet=`."
             )
         name = max(sizes, key=sizes.__getitem__)
         if name in extents:
@@ -63,13 +63,15 @@ def workbook_table(source: Source, sheet: str | None, expected: Collection[str])
 
     table = table_in(grid, source.name, "row", expected)
     if others := [each for each in sizes if each != name and sizes[each]]:
-        table.notes["sheet"] = (
+        table.add_note(
+            "largest-sheet",
             f"Read the largest sheet of {source.name}, {brief(name)}; for {listed(others)}, give "
-            "--sheet."
+            "`sheet=`.",
         )
     if hidden and sheet is None:
-        table.notes["hidden"] = (
-            f"Hidden sheets of {source.name} are passed over; for {listed(hidden)}, give --sheet."
+        table.add_note(
+            "hidden-sheets",
+            f"Hidden sheets of {source.name} are passed over; for {listed(hidden)}, give `sheet=`.",
         )
     return table
 
@@ -83,7 +85,11 @@ def _size(sheet: Any) -> int:
 
 
 class _Extent:
-    """This is where a sheet's values lie. Calamine aborts the process if they span too much."""
+    """The rectangle that a sheet's values span.
+
+    It is measured from the XML before loading, because calamine allocates the whole rectangle and
+    aborts the process if that is too large.
+    """
 
     def __init__(self) -> None:
         self.values = 0
@@ -123,7 +129,7 @@ def _excel_extents(archive: ZipFile, names: Collection[str]) -> dict[str, _Exten
 
 
 def _excel_extent(archive: ZipFile, part: str) -> _Extent:
-    """The size that a sheet states will not do, since it counts cells that have only a style."""
+    """Measure a sheet. Its own stated size is no use, as it counts cells that have only a style."""
     extent, row, column = _Extent(), 0, 0
     for tag, attributes in _tags(archive, part):
         if tag == "row":

@@ -101,12 +101,10 @@ class Outline:
             for span in clipped(self.text, [block.span], region):
                 if block.kind not in UNDIVIDED:
                     found += self._without_edge_tags(self._prose_sentences(span, block))
+                elif divide_blocks:
+                    found += self._parts_of(span, block)
                 else:
-                    found += (
-                        self._parts_of(span, block)
-                        if divide_blocks
-                        else self._without_edge_tags([span])
-                    )
+                    found += self._without_edge_tags([span])
         return found
 
     def _prose_sentences(self, span: Span, block: Block) -> list[Span]:

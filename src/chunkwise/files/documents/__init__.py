@@ -1,1 +1,1 @@
-"""The text of e-mails, Word files, PDFs and web pages, with an account of what was taken."""
+"""Extracts the text of e-mails, Word files, PDFs and web pages, and reports what it left out."""

@@ -1,18 +1,27 @@
-"""What every kind of document is read into, and the limits that they share."""
+"""What the document readers share: their result, their limits, and the layout of plain text."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from string import ascii_lowercase
 
 from chunkwise.errors import InputError, counted
+from chunkwise.notes import Note
 
 MOST_CHARACTERS = 1_000_000
 MOST_UNPACKED = 200_000_000  # bytes
 MOST_DEPTH = 200  # of elements inside elements
 
 
+LINE, PARAGRAPH = 1, 2  # line feeds
+_ROMAN_DIGITS = ("", "i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix")
+_ROMAN_PLACES = [str.maketrans("ivx", letters) for letters in ("cdm", "xlc", "ivx")]
+_SUPERSCRIPTS = str.maketrans("0123456789+-−", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻")
+
+
 @dataclass(frozen=True)
 class ExtractedText:
-    """This is the text that the model is given. A plain text has nothing else to tell."""
+    """The text that the model is given, and an account of it. Plain text has only ``text``."""
 
     text: str
     kind: str | None = None  # "e-mail"
@@ -21,15 +30,17 @@ class ExtractedText:
     warnings: tuple[str, ...] = ()  # whole sentences, on what may be wrong with the text
 
     @property
-    def notes(self) -> tuple[str, ...]:
+    def notes(self) -> tuple[Note, ...]:
+        # A run keys its results by these words too: rewording them would explain documents again.
         if self.source is None:
             return ()
         left_out = f" Left out: {'; '.join(self.left_out)}." if self.left_out else ""
-        return (f"The model was given {self.source}.{left_out}", *self.warnings)
+        account = Note("extracted-text", f"The model was given {self.source}.{left_out}")
+        return account, *(Note("extraction-warning", warning) for warning in self.warnings)
 
 
 class Unreadable(InputError):
-    """The message is what follows the file's name: "is encrypted; …"."""
+    """A document cannot be read. The message follows the file's name: "is encrypted; …"."""
 
 
 def over_the_limit(limit: str, remedy: str = "explain it in parts") -> Unreadable:
@@ -57,3 +68,83 @@ def tallied(counts: Mapping[str, int]) -> list[str]:
 def in_words(phrases: Iterable[str]) -> str:
     *most, last = phrases
     return f"{', '.join(most)} and {last}" if most else last
+
+
+class Flow:
+    """Builds plain text from words, lines and blocks, without stray blank lines."""
+
+    def __init__(self) -> None:
+        self._done: list[str] = []
+        self._line: list[str] = []
+        self._gap = self._length = 0
+
+    def write(self, words: str | None) -> None:
+        self._line.append(words or "")
+
+    def end_line(self) -> None:
+        """End the line, as <br> does. A second call in a row leaves a blank line."""
+        self.part(0)
+        self._gap = min(self._gap + 1, PARAGRAPH)
+
+    def part(self, gap: int) -> int:
+        """Put at least so many line feeds here. Return the length of the line that this ends."""
+        line, self._line = " ".join("".join(self._line).split()), []
+        self._add(line)
+        self._gap = max(self._gap, gap)
+        return len(line)
+
+    def block(self, text: str, gap: int) -> None:
+        self.part(gap)
+        self._add(text)
+        self.part(gap)
+
+    def row(self, cells: Sequence[str]) -> None:
+        """Add a table row. One that only lays out long passages, as in e-mails, becomes blocks."""
+        if any("\n" in cell for cell in cells) or sum(map(bool, cells)) < 2:
+            for cell in filter(None, cells):
+                self.block(cell, PARAGRAPH)
+        else:
+            self.block(" | ".join(cells).strip(), LINE)
+
+    def text(self) -> str:
+        self.part(0)
+        return "".join(self._done)
+
+    def _add(self, text: str) -> None:
+        if text:
+            self._done.append("\n" * self._gap + text if self._done else text)
+            self._length += len(self._done[-1])
+            self._gap = 0
+            check_length(self._length)
+
+
+def heading(level: int, text: str) -> str:
+    return f"{'#' * min(level, 6)} {' '.join(text.split())}" if text else ""
+
+
+def list_item(mark: str, text: str) -> str:
+    indented = re.sub(r"\n(?!\n)", "\n" + " " * (len(mark) + 1), text)
+    return f"{mark} {indented}" if text else ""
+
+
+def quoted(text: str) -> str:
+    return "\n".join(f"> {line}".rstrip() for line in text.split("\n")) if text else ""
+
+
+def raised(text: str) -> str:
+    """Write a superscript number in superscript digits, so that 10² is not read as 102."""
+    return text.translate(_SUPERSCRIPTS) if re.fullmatch(r"[-−+\d,]+", text) else text
+
+
+def numeral(number: int, style: str) -> str:
+    """Write a list item's number. ``style`` is how the list begins: 1, 01, a, A, i or I."""
+    if style in ("a", "A") and 0 < number < 4000:
+        times, letter = divmod(number - 1, 26)
+        written = ascii_lowercase[letter] * (times + 1)
+    elif style in ("i", "I") and 0 < number < 4000:
+        digits = zip(f"{number % 1000:03}", _ROMAN_PLACES, strict=True)
+        below = (_ROMAN_DIGITS[int(digit)].translate(place) for digit, place in digits)
+        written = "m" * (number // 1000) + "".join(below)
+    else:
+        return f"{number:02}" if style == "01" else str(number)
+    return written.upper() if style.isupper() else written

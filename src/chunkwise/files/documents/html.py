@@ -7,23 +7,21 @@ from typing import Any
 from lxml import etree
 
 from chunkwise.files.documents.extracted import (
-    MOST_DEPTH,
-    ExtractedText,
-    over_the_limit,
-    tallied,
-    too_deep,
-)
-from chunkwise.files.documents.flow import (
     LINE,
+    MOST_DEPTH,
     PARAGRAPH,
+    ExtractedText,
     Flow,
     heading,
     list_item,
     numeral,
+    over_the_limit,
     quoted,
     raised,
+    tallied,
+    too_deep,
 )
-from chunkwise.files.text import decode
+from chunkwise.files.source import decode
 
 _MOST_TAGS = 500_000
 _CHARSET = re.compile(rb"""<(?:meta|\?xml)[^<>]{0,200}?(?:charset|encoding)=["']?([\w-]+)""", re.I)
@@ -74,6 +72,8 @@ def shown_text(markup: str) -> tuple[str, list[str]]:
 
 
 class _Page:
+    """Lays out a page's elements as text, and counts what it leaves out."""
+
     def __init__(self) -> None:
         self.left_out: Counter[str] = Counter()
         self._numbers: dict[Any, int] = {}  # of each list's next item

@@ -17,7 +17,7 @@ from chunkwise.files.documents.extracted import (
     tallied,
 )
 from chunkwise.files.documents.html import shown_text
-from chunkwise.files.text import decode
+from chunkwise.files.source import decode
 
 _MOST_PARTS, _MOST_DEPTH, _LONGEST_HEADER = 1_000, 20, 10_000
 _MOST_LINES = 2_000_000
@@ -36,7 +36,7 @@ _UTF_16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 class _Bounded(EmailPolicy):  # type: ignore[type-arg,unused-ignore]
-    """The time to parse a header grows faster than its length."""
+    """An e-mail policy that limits headers, whose parsing time grows faster than their length."""
 
     def header_fetch_parse(self, name: str, value: str) -> Any:
         if len(value) > _LONGEST_HEADER:
@@ -95,7 +95,7 @@ def _too_deep() -> Unreadable:
 
 
 class _Body:
-    """A body may come in several passages, as when a picture is set between two."""
+    """An e-mail's body. It may come in several parts, as when a picture stands between two."""
 
     def __init__(self, encoding: str | None) -> None:
         self._encoding = encoding

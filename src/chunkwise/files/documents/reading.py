@@ -1,4 +1,4 @@
-"""Telling the kinds of document apart. Each one's library loads only when it is needed."""
+"""Reads a document of any kind. Each kind's library is imported only when it is needed."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,8 +15,8 @@ from chunkwise.files.documents.extracted import (
     damaged,
     over_the_limit,
 )
-from chunkwise.files.encoding import choose_encoding
-from chunkwise.files.text import opened, read_stream
+from chunkwise.files.source import choose_encoding, opened, read_stream
+from chunkwise.notes import Note, code_of
 
 MOST_BYTES = 100_000_000
 # By a name's ending: the module that reads such a file, and what messages call one.
@@ -49,7 +49,7 @@ def is_document(path: Path) -> bool:
 
 
 def read_document(path: Path, encoding: str | None) -> tuple[ExtractedText, str | None]:
-    """Return what was taken, and a notice if an encoding had to be inferred."""
+    """Return a document's text, and a note if its encoding had to be guessed."""
     with opened(path) as stream:
         return take(stream, str(path), encoding, path.suffix.lower())
 
@@ -57,7 +57,7 @@ def read_document(path: Path, encoding: str | None) -> tuple[ExtractedText, str 
 def take(
     stream: BinaryIO, name: str, encoding: str | None, suffix: str = ""
 ) -> tuple[ExtractedText, str | None]:
-    """A PDF or a Word file is known by its content, and the other kinds by ``suffix``."""
+    """Extract a stream's text. PDF and Word are known by content, and the rest by ``suffix``."""
     if encoding is not None:
         choose_encoding(b"", name, encoding)
     data = stream.read(MOST_BYTES + 1)
@@ -67,15 +67,14 @@ def take(
             holds = (it for it in _IN_A_CONTAINER if it.encode("utf-16-le") in data)
             raise Unreadable(_IN_A_CONTAINER[next(holds)])
         if suffix in _READERS:
-            taken, notice = _extracted(data, suffix, encoding)
-            return taken, notice and f"{name}: {notice}"
+            extracted, notice = _extracted(data, suffix, encoding)
+            return extracted, Note(code_of(notice), f"{name}: {notice}") if notice else None
     except Unreadable as error:
         raise InputError(f"{name} {error}") from error
     text, notice = read_stream(BytesIO(data), name, encoding)
     if suffix in _MARKDOWN:
-        return ExtractedText(
-            text, "Markdown file", "the whole Markdown file, marks included"
-        ), notice
+        source = "the whole Markdown file, marks included"
+        return ExtractedText(text, "Markdown file", source), notice
     return ExtractedText(text), notice
 
 
@@ -87,15 +86,15 @@ def _extracted(data: bytes, suffix: str, encoding: str | None) -> tuple[Extracte
         import_module(f"{__package__}.{module}"), f"read_{module}"
     )
     try:
-        taken, notice = read(data, encoding)
+        extracted, notice = read(data, encoding)
     except Unreadable:
         raise
     except ChunkwiseError as error:
         raise Unreadable(f"cannot be decoded. {error}") from error
-    except Exception as error:  # each format has many of its own
+    except Exception as error:  # each library raises many kinds of error
         raise damaged(kind, describe(error)) from error
-    check_length(len(taken.text))
-    if not taken.text.strip():
-        only = f", only {'; '.join(taken.left_out)}" if taken.left_out else ""
+    check_length(len(extracted.text))
+    if not extracted.text.strip():
+        only = f", only {'; '.join(extracted.left_out)}" if extracted.left_out else ""
         raise Unreadable(f"shows no text{only}. If it is a scan, run OCR on it first.")
-    return taken, notice
+    return extracted, notice

@@ -1,4 +1,4 @@
-"""A Word file's text, as it reads with its tracked changes accepted."""
+"""A Word file's text, with its tracked changes accepted and its lists and clauses numbered."""
 
 import re
 import zipfile
@@ -13,58 +13,75 @@ from docx.oxml.parser import parse_xml
 
 from chunkwise.errors import counted
 from chunkwise.files.documents.extracted import (
+    LINE,
     MOST_DEPTH,
     MOST_UNPACKED,
+    PARAGRAPH,
     ExtractedText,
+    Flow,
     Unreadable,
+    heading,
     in_words,
+    list_item,
+    numeral,
     over_the_limit,
+    raised,
     tallied,
     too_deep,
 )
-from chunkwise.files.documents.flow import LINE, PARAGRAPH, Flow, heading, list_item, raised
-from chunkwise.files.documents.numbering import Numbering, Styles, W, value
+
+_W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
+_LEVELS = 9
+_MOST_ANCESTORS = 50  # of a style; they may form a ring
+_NUMERALS = {
+    "decimal": "1",
+    "decimalZero": "01",
+    "lowerLetter": "a",
+    "upperLetter": "A",
+    "lowerRoman": "i",
+    "upperRoman": "I",
+}
 
 _MOST_XML, _MOST_FILES, _MOST_PARAGRAPHS = 30_000_000, 10_000, 100_000
 _MATH = "{http://schemas.openxmlformats.org/officeDocument/2006/math}oMath"
 _FALLBACK = "{http://schemas.openxmlformats.org/markup-compatibility/2006}Fallback"  # a copy
-_SETTINGS = {W + name for name in ("pPr", "rPr", "tblPr", "trPr", "tcPr", "sdtPr", "sectPr")}
-_CHARACTERS = {W + "tab": " ", W + "ptab": " ", W + "noBreakHyphen": "-"}
-_PICTURES = (W + "drawing", W + "pict", W + "object")
+_SETTINGS = {_W + name for name in ("pPr", "rPr", "tblPr", "trPr", "tcPr", "sdtPr", "sectPr")}
+_CHARACTERS = {_W + "tab": " ", _W + "ptab": " ", _W + "noBreakHyphen": "-"}
+_PICTURES = (_W + "drawing", _W + "pict", _W + "object")
 _NOT_TEXT = {
-    W + "del": "tracked deletion",
-    W + "sym": "symbol",
-    W + "rt": "reading aid",
-    W + "altChunk": "embedded file",
-    W + "commentReference": "comment",
+    _W + "del": "tracked deletion",
+    _W + "sym": "symbol",
+    _W + "rt": "reading aid",
+    _W + "altChunk": "embedded file",
+    _W + "commentReference": "comment",
     _MATH: "formula",
 }
-_REFERENCES = {W + "footnoteReference": "footnote", W + "endnoteReference": "endnote"}
+_REFERENCES = {_W + "footnoteReference": "footnote", _W + "endnoteReference": "endnote"}
 _ON = ("on", "1", "true")
 
 
 def read_word(data: bytes, encoding: str | None) -> tuple[ExtractedText, None]:
     _check_archive(zipfile.ZipFile(BytesIO(data)))
     document = docx.Document(BytesIO(data))
-    if next(islice(document.element.iter(W + "p"), _MOST_PARAGRAPHS, None), None) is not None:
+    if next(islice(document.element.iter(_W + "p"), _MOST_PARAGRAPHS, None), None) is not None:
         raise over_the_limit(f"{_MOST_PARAGRAPHS:,} paragraphs")
     related: dict[str, list[Any]] = {}
     for link in document.part.rels.values():
         kind = link.reltype.rpartition("/")[2]
         if kind in ("numbering", "footnotes", "endnotes", "header", "footer"):
             related.setdefault(kind, []).append(parse_xml(link.target_part.blob))
-    body = _Body(Styles(document.styles.element), related.get("numbering", [None])[0])
+    body = _Body(_Styles(document.styles.element), related.get("numbering", [None])[0])
     flow = Flow()
     body.blocks(document.element.body, flow, 0)
     for kind in _REFERENCES.values():
         for note in (note for part in related.get(f"{kind}s", []) for note in part):
-            if (kind, note.get(W + "id")) in body.cited:
-                body.taken[kind] += 1
+            if (kind, note.get(_W + "id")) in body.cited:
+                body.extracted[kind] += 1
                 flow.block(body.text_of(note, 0), PARAGRAPH)
     margins = [
         f"the page {kind}s"
         for kind in ("header", "footer")
-        if any(it.text for part in related.get(kind, []) for it in part.iter(W + "t"))
+        if any(it.text for part in related.get(kind, []) for it in part.iter(_W + "t"))
     ]
     left_out = (*margins, *tallied(body.left_out))
     return ExtractedText(flow.text(), "Word file", body.source(), left_out, body.warnings()), None
@@ -84,10 +101,121 @@ def _check_archive(archive: zipfile.ZipFile) -> None:
         raise Unreadable("is in Strict Open XML; save it as an ordinary Word Document (.docx).")
 
 
+def value(element: Any, *path: str) -> str | None:
+    """Return the ``w:val`` of the descendant at a path."""
+    for name in path:  # several times as fast as find()
+        if element is None or (element := next(element.iterchildren(_W + name), None)) is None:
+            return None
+    return str(element.get(_W + "val", "on"))
+
+
+class _Styles:
+    """A document's styles, each of which may inherit from another."""
+
+    def __init__(self, styles: Any) -> None:
+        self._by_id = {it.get(_W + "styleId"): it for it in styles.iterfind(_W + "style")}
+        self._known: dict[tuple[str | None, ...], str | None] = {}
+
+    def lineage(self, name: str | None) -> Iterator[Any]:
+        for _ in range(_MOST_ANCESTORS):
+            if (style := self._by_id.get(name)) is None:
+                return
+            yield style
+            name = value(style, "basedOn")
+
+    def setting(self, element: Any, *path: str) -> str | None:
+        """Return a paragraph's or a run's own setting, or else its style's."""
+        if (own := value(element, *path)) is not None:
+            return own
+        name = value(element, path[0], "pStyle" if path[0] == "pPr" else "rStyle")
+        if (key := (name, *path)) not in self._known:
+            inherited = (value(style, *path) for style in self.lineage(name))
+            self._known[key] = next(filter(None, inherited), None)
+        return self._known[key]
+
+
+class _Numbering:
+    """Counts list items and clauses, whose numbers Word does not store.
+
+    Lists that share a definition share their counts, unless one says that it starts again.
+    """
+
+    def __init__(self, numbering: Any, styles: _Styles) -> None:
+        self._styles = styles
+        self._lists = _by(numbering, "num", "numId")
+        self._definitions = _by(numbering, "abstractNum", "abstractNumId")
+        self._counts: dict[Any, dict[int, int]] = {}
+        self._begun: set[tuple[Any, int]] = set()
+        self.has_other_numerals = False
+
+    def mark(self, paragraph: Any) -> tuple[int, str] | None:
+        """Count a paragraph, and return its level and its bullet or number, if it has one."""
+        own = self._lists.get(self._styles.setting(paragraph, "pPr", "numPr", "numId"))
+        if own is None or (definition := self._definition(own)) is None:
+            return None
+        overrides = {int(at): it for at, it in _by(own, "lvlOverride", "ilvl").items() if at}
+        levels = {int(at): it for at, it in _by(definition, "lvl", "ilvl").items() if at}
+        levels |= {at: new for at, it in overrides.items() for new in it.iterfind(_W + "lvl")}
+        if (depth := self._depth(paragraph, levels)) not in levels:
+            return None
+        counts = self._counts.setdefault(definition, {})
+
+        def start(at: int) -> int:
+            stated = value(overrides.get(at), "startOverride") or value(levels.get(at), "start")
+            return int(stated or 0)
+
+        if (own, depth) not in self._begun and value(overrides.get(depth), "startOverride"):
+            counts.pop(depth, None)
+        self._begun.add((own, depth))
+        for at in range(depth):
+            counts.setdefault(at, start(at))
+        counts[depth] = counts[depth] + 1 if depth in counts else start(depth)
+        for at in range(depth + 1, _LEVELS):
+            if depth < int(value(levels.get(at), "lvlRestart") or at):
+                counts.pop(at, None)
+        return depth, self._written(levels, depth, counts)
+
+    def _definition(self, own: Any) -> Any:
+        definition = self._definitions.get(value(own, "abstractNumId"))
+        for style in self._styles.lineage(value(definition, "numStyleLink")):
+            linked = self._lists.get(value(style, "pPr", "numPr", "numId"))
+            return self._definitions.get(value(linked, "abstractNumId"))
+        return definition
+
+    def _depth(self, paragraph: Any, levels: dict[int, Any]) -> int:
+        """A level may name the style that it numbers, in place of the style naming the level."""
+        if (stated := self._styles.setting(paragraph, "pPr", "numPr", "ilvl")) is not None:
+            return int(stated)
+        style = value(paragraph, "pPr", "pStyle")
+        return next((at for at, it in levels.items() if style and value(it, "pStyle") == style), 0)
+
+    def _written(self, levels: dict[int, Any], depth: int, counts: dict[int, int]) -> str:
+        if value(levels[depth], "numFmt") == "bullet":
+            return "-"
+
+        def number(place: re.Match[str]) -> str:
+            at = int(place[1]) - 1
+            style = value(levels.get(at), "numFmt") or "decimal"
+            if style == "none":
+                return ""
+            self.has_other_numerals |= style not in _NUMERALS
+            is_legal = value(levels[depth], "isLgl") in ("on", "1", "true")
+            return numeral(counts.get(at, 1), "1" if is_legal else _NUMERALS.get(style, "1"))
+
+        return re.sub(r"%(\d)", number, value(levels[depth], "lvlText") or "").strip()
+
+
+def _by(parent: Any, tag: str, attribute: str) -> dict[str | None, Any]:
+    children = () if parent is None else parent.iterfind(_W + tag)
+    return {child.get(_W + attribute): child for child in children}
+
+
 class _Body:
-    def __init__(self, styles: Styles, numbering: Any) -> None:
-        self._styles, self._numbering = styles, Numbering(numbering, styles)
-        self.taken: Counter[str] = Counter()
+    """Lays out a document's paragraphs and tables as text, and counts what it finds."""
+
+    def __init__(self, styles: _Styles, numbering: Any) -> None:
+        self._styles, self._numbering = styles, _Numbering(numbering, styles)
+        self.extracted: Counter[str] = Counter()
         self.left_out: Counter[str] = Counter()
         self.cited: set[tuple[str, str]] = set()
         self._has_strokes = False
@@ -95,7 +223,7 @@ class _Body:
     def source(self) -> str:
         extras = [
             f"{counted(count, noun)}{' at the end' if noun.endswith('note') else ''}"
-            for noun, count in self.taken.items()
+            for noun, count in self.extracted.items()
         ]
         return "the Word file's text" + (f", with {in_words(extras)}" if extras else "")
 
@@ -116,8 +244,8 @@ class _Body:
     def blocks(self, holder: Any, flow: Flow, depth: int) -> None:
         """Lay out the paragraphs and tables of the body, a cell, a note or a text box."""
         was_item, words, boxes = False, Flow(), list[Any]()
-        for block, level in self._within(holder, depth, W + "p", W + "tbl"):
-            if block.tag == W + "tbl":
+        for block, level in self._within(holder, depth, _W + "p", _W + "tbl"):
+            if block.tag == _W + "tbl":
                 flow.block(words.text(), PARAGRAPH)
                 self._table(block, flow, level)
                 was_item, words = False, Flow()
@@ -132,7 +260,7 @@ class _Body:
                 flow.block(self._marked(block, mark, text), LINE)
                 was_item = is_item
             for box in boxes:
-                self.taken["text frame"] += 1
+                self.extracted["text frame"] += 1
                 flow.block(self.text_of(box, level + 1), PARAGRAPH)
             words, boxes = Flow(), []
         flow.block(words.text(), PARAGRAPH)
@@ -146,34 +274,34 @@ class _Body:
                 yield child, depth + 1
             elif child.tag in _NOT_TEXT:
                 self.left_out[_NOT_TEXT[child.tag]] += 1
-            elif child.tag not in _SETTINGS and child.tag not in (_FALLBACK, W + "moveFrom"):
-                if child.tag == W + "ins":
-                    self.taken["tracked insertion"] += 1
+            elif child.tag not in _SETTINGS and child.tag not in (_FALLBACK, _W + "moveFrom"):
+                if child.tag == _W + "ins":
+                    self.extracted["tracked insertion"] += 1
                 yield from self._within(child, depth + 1, *tags)
 
     def _table(self, table: Any, flow: Flow, depth: int) -> None:
-        self.taken["table"] += 1
-        for row, level in self._within(table, depth, W + "tr"):
+        self.extracted["table"] += 1
+        for row, level in self._within(table, depth, _W + "tr"):
             if value(row, "trPr", "del"):
                 self.left_out["tracked deletion"] += 1
             else:
-                flow.row([self.text_of(*cell) for cell in self._within(row, level, W + "tc")])
+                flow.row([self.text_of(*cell) for cell in self._within(row, level, _W + "tc")])
 
     def _inline(self, paragraph: Any, words: Flow, boxes: list[Any], depth: int) -> None:
-        for run, level in self._within(paragraph, depth, W + "r"):
+        for run, level in self._within(paragraph, depth, _W + "r"):
             if self._styles.setting(run, "rPr", "vanish") in _ON:
-                self.left_out["hidden passage"] += bool(run.findtext(W + "t"))
+                self.left_out["hidden passage"] += bool(run.findtext(_W + "t"))
                 continue
             self._has_strokes |= any(value(run, "rPr", it) in _ON for it in ("strike", "dstrike"))
-            wanted = (W + "t", W + "br", W + "cr", *_CHARACTERS, *_PICTURES, *_REFERENCES)
+            wanted = (_W + "t", _W + "br", _W + "cr", *_CHARACTERS, *_PICTURES, *_REFERENCES)
             for piece, below in self._within(run, level, *wanted):
                 if piece.tag in _PICTURES:
-                    found = [box for box, _ in self._within(piece, below, W + "txbxContent")]
+                    found = [box for box, _ in self._within(piece, below, _W + "txbxContent")]
                     boxes += found
                     self.left_out["picture"] += not found
                 elif piece.tag in _REFERENCES:
-                    self.cited.add((_REFERENCES[piece.tag], piece.get(W + "id")))
-                elif piece.tag in (W + "br", W + "cr"):
+                    self.cited.add((_REFERENCES[piece.tag], piece.get(_W + "id")))
+                elif piece.tag in (_W + "br", _W + "cr"):
                     words.end_line()
                 elif piece.text and value(run, "rPr", "vertAlign") == "superscript":
                     words.write(raised(piece.text))
@@ -191,4 +319,5 @@ class _Body:
         # Contracts set whole clauses in the styles of headings, to have them numbered.
         if (rank := self._rank(paragraph)) and not (number and len(text.split()) > 12):
             return heading(rank, f"{number} {text}")
-        return "  " * depth * (number == "-") + list_item(number, text) if number else text
+        indent = "  " * depth if number == "-" else ""
+        return indent + list_item(number, text) if number else text

@@ -1,4 +1,4 @@
-"""JSON and JSON Lines as tables. Nested objects become columns such as ``meta.id``."""
+"""Reads JSON and JSON Lines as tables. Nested objects become columns such as ``meta.id``."""
 
 import json
 import re
@@ -8,8 +8,8 @@ from typing import IO, Any
 
 from chunkwise.errors import InputError, brief, folded, listed
 from chunkwise.files.rows import MOST_COLUMNS, Row, Table
-from chunkwise.files.source import LONGEST_LINE, Source
-from chunkwise.files.text import without_code_fence
+from chunkwise.files.source import LONGEST_LINE, Source, without_code_fence
+from chunkwise.notes import Note
 
 # A record's number, and the record or the reason why it could not be read.
 _Records = Callable[[], Iterator[tuple[int, dict[str, Any] | str]]]
@@ -68,7 +68,7 @@ def _opening(source: Source) -> str:
 
 
 def _is_lines(source: Source) -> bool:
-    """JSON Lines has two lines that each start an object."""
+    """Say whether a file is JSON Lines, by whether its first two lines each start an object."""
     with source.text() as stream:
         lines = (line.strip() for line in iter(lambda: stream.readline(_LARGEST_OBJECT), ""))
         first, *rest = islice((line for line in lines if line.startswith(("{", '"', "}"))), 2)
@@ -162,9 +162,10 @@ def _unwrapped(
         by_row = _is_by_row(whole, index, expected)
         if by_row is None:
             by_row = len(whole) > len(index)
-            notes["layout"] = (
+            notes["layout"] = Note(
+                "guessed-json-layout",
                 f"{name} does not show which keys are its columns, so they are taken to be "
-                f"{listed(index if by_row else whole, 3)}; if wrongly, save a list of objects."
+                f"{listed(index if by_row else whole, 3)}; if not, save a list of objects.",
             )
         if by_row:
             return [{"index": key, **record} for key, record in whole.items()]
@@ -196,6 +197,7 @@ def _holds_only(value: object, kind: type) -> bool:
 
 
 def _record(item: Any) -> dict[str, Any] | str:
+    """Flatten an item into a record, or return the reason why it is not one."""
     if isinstance(item, str):  # a plain list of texts
         return {"text": item}
     if not isinstance(item, dict):
