@@ -22,7 +22,7 @@ def measure(documents, folder):
     with (folder / "corpus.csv").open("w") as corpus:
         corpus.write("id,text\n")
         corpus.writelines(f"{at},Order {at} came. It is broken.\n" for at in range(documents))
-    plain, inside = explaining._Explaining.plan, 0.0
+    plain, inside = explaining.ExplainJob.plan, 0.0
 
     def timed(function, *arguments):
         nonlocal inside
@@ -35,7 +35,7 @@ def measure(documents, folder):
         work = timed(plain, *arguments)
         return work._replace(result=lambda: timed(work.result))
 
-    explaining._Explaining.plan = plan
+    explaining.ExplainJob.plan = plan
     started = time.process_time()
     run = cw.explain_corpus(cheap, folder / "corpus.csv", folder / "run", progress=False)
     seconds = time.process_time() - started

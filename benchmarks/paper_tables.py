@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from common import markdown, per_cent
 
-from chunkwise.auditing.measures import measures_of
+from chunkwise.auditing.summary import measures_of
 from chunkwise.runs.jobs.store import reading
 
 TESTS = {

@@ -191,7 +191,7 @@ def stored_run(count, folder):
 
     with writing(folder, "explain") as store:
         wholes = (" ".join(texts[at] for at in chosen) for chosen in drawn)
-        store.take_in((Entry(str(at), None, it, None) for at, it in enumerate(wholes)), True)
+        store.set_entries((Entry(str(at), None, it, None) for at, it in enumerate(wholes)), True)
         for first in range(0, count, 1000):
             some = range(first, first + 1000)
             store.save([TaskResult(at + 1, 0, explanation(drawn[at])) for at in some])

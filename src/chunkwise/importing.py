@@ -11,14 +11,15 @@ from chunkwise.errors import ChunkwiseError, describe
 IMPORT_PATH = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
 
 
-def imported(name: str, refusal: type[ChunkwiseError]) -> object:
+def imported(name: str, error_type: type[ChunkwiseError]) -> object:
+    """Import the object of that name, looking first in the current folder."""
     module, attribute = name.split(":")
     here = str(Path.cwd())
     sys.path.insert(0, here)  # as `python -m` would find it
     try:
         return attrgetter(attribute)(import_module(module))
     except Exception as error:
-        raise refusal(
+        raise error_type(
             f"Could not import {name} ({describe(error)}). Give package.module:object, with the "
             "module installed or in this folder."
         ) from error

@@ -11,20 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from chunkwise.explainers.text.explainer import TextSubject
-from chunkwise.explanation.cache import Evaluator
-from chunkwise.explanation.methods import METHODS
-from chunkwise.explanation.pipeline import run
-from chunkwise.explanation.plan import Plan
-from chunkwise.explanation.progress import CallCounter
+from chunkwise.arrays import Floats
+from chunkwise.explainers.text.explainer import Explainer
 from chunkwise.explanation.record import Explanation
-from chunkwise.explanation.selfcheck import NOT_DETERMINISTIC
-from chunkwise.explanation.settings import Settings, named_settings
+from chunkwise.explanation.settings import OWN_SPANS, Settings, named_settings
 from chunkwise.models.base import TextModel
 from chunkwise.models.late_labels import finding_labels
 from chunkwise.models.load import files_of, inputs_of
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import Outputs
+from chunkwise.notes import has_code
 from chunkwise.options import declared, documenting, gathered
 from chunkwise.private import scratch_folder
 from chunkwise.runs.corpus.documents import Corpus, text_and_notes, with_notes
@@ -36,20 +32,19 @@ from chunkwise.runs.model_job import (
     ModelJob,
     changed_splitter,
     check_option_names,
-    identity_of,
+    fingerprint_of,
     job_options,
-    loaded_for,
-    recorded_splitting,
+    load_for_job,
+    recorded_settings,
     seed_for,
 )
 from chunkwise.runs.rechecks import (
     WITNESSES,
-    after_recheck,
     for_a_document,
-    most_witnesses,
-    still_gives,
+    most_probes,
+    recheck,
     still_scores,
-    with_witnesses,
+    with_probes,
     without_cache,
 )
 from chunkwise.runs.results import Run
@@ -96,116 +91,116 @@ def explain_corpus(
         options: Those of ``cw.explain`` (``by`` cannot be spans), and of ``cw.load_model``.
     """
     arguments = dict(locals())
-    check_option_names(options, list(declared(Settings)))
+    check_option_names(options, declared(Settings))
     settings, splitter = named_settings(options), OwnSplitter.of(options.get("by"))
-    job = _Explaining(model, gathered(ModelOptions, options), settings, label, splitter)
+    job = ExplainJob(model, gathered(ModelOptions, options), settings, label, splitter)
     running = job_options(arguments, job.loading)
-    of_corpus = gathered(CorpusOptions, arguments)
-    with ExitStack() as cleaning:
+    reading = gathered(CorpusOptions, arguments)
+    with ExitStack() as cleanup:
         if out is None:
-            out = cleaning.enter_context(scratch_folder())
-        documents = Corpus.open(corpus, of_corpus, pair_column)
+            out = cleanup.enter_context(scratch_folder())
+        documents = Corpus.open(corpus, reading, pair_column)
         files = [*inputs_of(model, options), *files_of(options.get("by"))]
-        intake = documents.intake(with_notes(documents), files)
-        done = Run(carry_out(job, intake, out, running, progress))
-        weakref.finalize(done, cleaning.pop_all().close)
-    return done
+        source = documents.job_input(with_notes(documents), files)
+        run = Run(carry_out(job, source, out, running, progress))
+        weakref.finalize(run, cleanup.pop_all().close)
+    return run
 
 
 @dataclass(frozen=True)
-class _Explaining(ModelJob):
+class ExplainJob(ModelJob):
+    """The job of a corpus run. A payload is a text, and its result is an explanation."""
+
     verb = "explain"
     settings: Settings
     label: str | int | None
     splitter: OwnSplitter | None
 
-    def recorded(self) -> dict[str, Any]:
-        label = None if self.label is None else str(self.label)
-        splitting = recorded_splitting(self.settings, self.splitter)
-        return {**vars(self.settings), **splitting, "label": label}
-
     @cached_property
-    def _model(self) -> TextModel:
-        model, settings = loaded_for(self.model, self.loading), self.settings
-        METHODS[settings.method].removal(model, settings)  # refused once, and not by each document
-        return model
+    def _explainer(self) -> Explainer:
+        model = load_for_job(self.model, self.loading)
+        return Explainer.from_settings(model, self.settings, self.splitter)
 
-    def lanes(self) -> int:
-        return self._model.lanes
+    def recorded_settings(self) -> dict[str, Any]:
+        label = None if self.label is None else str(self.label)
+        return recorded_settings(self.settings, self.splitter) | {"label": label}
 
-    def held(self) -> AbstractContextManager[object]:
-        return self._model.held()
-
-    def identity(self) -> dict[str, object]:
-        return identity_of(self._model, self.model)
+    def fingerprint(self) -> dict[str, object]:
+        return fingerprint_of(self._explainer.model, self.model)
 
     def cautions(self) -> Sequence[str]:
-        return self._model.cautions
+        return self._explainer.model.cautions
 
-    def agrees_with(self, stored: Sequence[str]) -> bool:
-        witnesses = [json.loads(each).get(WITNESSES, []) for each in stored]
-        with self._model.borrowed():
-            agrees = all(
-                self._agrees(Explanation.from_json(each), bool(own))
-                for each, own in zip(stored, witnesses, strict=True)
-            ) and still_gives(self._model, witnesses)
-        after_recheck(self._model, agrees)
-        return agrees
+    def lanes(self) -> int:
+        return self._explainer.model.lanes
+
+    def held(self) -> AbstractContextManager[object]:
+        return self._explainer.model.held()
 
     def plan(self, payload: Any) -> Work:
-        text, taken = text_and_notes(payload)
+        text, notes_on_file = text_and_notes(payload)
+        model = for_a_document(self._explainer.model)
         settings = replace(self.settings, seed=seed_for(text, self.settings))
-        document, loaded = Document.of(text), for_a_document(self._model)
-        plans = [first := Plan.of(self._subject(document, settings, loaded))]
+        prepared = Explainer.from_settings(model, settings, self.splitter).prepare(text)
+        cost = prepared.cost()
 
-        def explained_by(model: TextModel) -> Explanation:
-            if model is not loaded:  # it has begun again, with more labels
-                plans.append(Plan.of(self._subject(document, settings, model)))
-            return run(plans[-1], self.label)
+        def run() -> str:
+            model.check_cap(cost.tokens or 0)
+            with linear_if(model.lanes > 1 and cost.is_enumerated):
+                e = prepared.explain(self.label)
+            return with_probes(replace(e, notes=(*e.notes, *notes_on_file)).to_json(), model)
 
-        def result() -> str:
-            loaded.check_cap(first.tokens or 0)
-            with loaded.borrowed(), linear_if(loaded.lanes > 1 and first.is_enumerated):
-                known = [] if self.label is None else [str(self.label)]
-                e = finding_labels(loaded, explained_by, known=known)
-            return with_witnesses(replace(e, notes=(*e.notes, *taken)).to_json(), loaded)
+        windows = prepared.players
+        return Work(
+            most_calls=cost.calls,
+            run=run,
+            calls_made=lambda: prepared.spent.calls,
+            calls_to_recheck=most_probes(model, len(windows[0])) or len(windows),
+            most_tokens=cost.tokens or 0,
+        )
 
-        def calls_made() -> int:
-            return plans[-1].subject.meter.calls
+    def agrees_with(self, results: Sequence[str]) -> bool:
+        model = self._explainer.model
+        explanations = [Explanation.from_json(result) for result in results]
+        probes = [json.loads(result).get(WITNESSES, []) for result in results]
+        for e in explanations:
+            self._check_splitter(e)
+        without_probes = [e for e, own in zip(explanations, probes, strict=True) if not own]
+        with model.borrowed():
+            return recheck([(model, probes)], map(self._scores_as_before, without_probes))
 
-        games = first.subject.games
-        to_agree = most_witnesses(loaded, games[0].players) or len(games)
-        return Work(first.calls, result, calls_made, to_agree, first.tokens or 0)
-
-    def _subject(self, document: Document, settings: Settings, model: TextModel) -> TextSubject:
-        own = self.splitter(document.text) if self.splitter else None
-        return TextSubject(model, document, settings, own)
-
-    def _agrees(self, e: Explanation, has_witnesses: bool) -> bool:
+    def _check_splitter(self, e: Explanation) -> None:
         if self.splitter:
-            chunks = self._subject(Document(e.text, e.parts), self.settings, self._model).chunks
+            chunks = self._explainer.prepare(Document(e.text, e.parts)).chunks
             if chunks != [Span(chunk.start, chunk.end) for chunk in e.chunks]:
-                raise changed_splitter(self.splitter.name)
-        if has_witnesses or any(note.startswith(NOT_DETERMINISTIC) for note in e.notes):
-            return True
-        document, side = Document(e.text, e.parts), int(self.settings.fixed == "first")
-        windows = [document.with_part(side, span) for span in e.windows or [e.parts[side]]]
+                raise changed_splitter(self.splitter)
 
-        def wholes_by(model: TextModel) -> list[Outputs]:
-            return [
-                Evaluator(CallCounter(), model=model).of(model.read(each).whole())
-                for each in windows
-            ]
+    def _scores_as_before(self, e: Explanation) -> bool:
+        """Say whether the model still gives an explanation's scores for the whole text."""
+        if has_code(e.notes, "not-deterministic"):
+            return True
+        model = self._explainer.model
+        scale = str(e.settings.scale)  # of the outcomes, even if the values are of a contrast
 
         def ask() -> list[Outputs]:
-            return finding_labels(without_cache(self._model), wholes_by, known=e.labels)
+            fresh = without_cache(model)
+            return finding_labels(fresh, lambda own: self._ask_windows(own, e), known=e.labels)
 
-        def scores_in(wholes: list[Outputs]) -> Any:
-            scores = np.mean([whole.on(whole.resolve_scale(scale))[0] for whole in wholes], axis=0)
-            return scores[[wholes[0].labels.index(label) for label in e.labels]]
+        def mean_scores(windows: list[Outputs]) -> Floats:
+            scores = [outputs.on(outputs.resolve_scale(scale))[0] for outputs in windows]
+            columns = [windows[0].labels.index(label) for label in e.labels]
+            return np.asarray(np.mean(scores, axis=0)[columns])
 
-        scale = str(e.settings.scale)  # of the outcomes, even if the values are of a contrast
         now, then = ask(), [outcome.score for outcome in e.outcomes]
-        return set(e.labels) <= set(now[0].labels) and still_scores(
-            scores_in(now), lambda: scores_in(ask()), then, scale, self._model
-        )
+        if not set(e.labels) <= set(now[0].labels):
+            return False
+        return still_scores(mean_scores(now), lambda: mean_scores(ask()), then, scale, model)
+
+    def _ask_windows(self, model: TextModel, e: Explanation) -> list[Outputs]:
+        """Ask about the windows that were stored, since today's rules might choose others."""
+        document = Document(e.text, e.parts)
+        side = 1 if self.settings.fixed == "first" else 0
+        as_one_chunk = Settings(by=OWN_SPANS, fixed=self.settings.fixed)
+        explainer = Explainer.from_settings(model, as_one_chunk)
+        windows = [document.with_part(side, span) for span in e.windows or [e.parts[side]]]
+        return [explainer.prepare(each, [each.parts[side]]).scorer()[0] for each in windows]

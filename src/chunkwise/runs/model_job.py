@@ -1,17 +1,15 @@
-"""What the jobs that put a model through a corpus share."""
+"""What corpus runs and audits share: a job that puts text models through documents."""
 
 import json
+from collections.abc import Collection
 from copy import copy
 from dataclasses import dataclass
 from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from chunkwise.errors import InputError, check_choice
 from chunkwise.explanation.recall import probes_of
-from chunkwise.explanation.selfcheck import SUREST_LOG_ODDS
 from chunkwise.explanation.settings import Settings
 from chunkwise.models.base import TextModel
 from chunkwise.models.load import is_hub_name, load
@@ -20,16 +18,17 @@ from chunkwise.models.visit import Trust, Visit
 from chunkwise.options import declared, gathered
 from chunkwise.runs.jobs.job import Job
 from chunkwise.runs.jobs.options import JobOptions
+from chunkwise.runs.rechecks import same_scores as same_scores  # BRIDGE
 from chunkwise.text.document import ModelInput
 from chunkwise.text.own import OwnSplitter
 
 
 @dataclass(frozen=True)
 class ModelJob(Job):
-    """It holds no loaded model unless the user gave one, so each worker loads its own."""
+    """A job that holds its model as the user named it, so that each worker loads its own."""
 
     noun = "document"
-    results_asked_on_resuming = 3
+    rechecks_on_resuming = 3
     model: object
     loading: ModelOptions
 
@@ -38,42 +37,44 @@ class ModelJob(Job):
 
 
 def job_options(arguments: dict[str, Any], loading: ModelOptions) -> JobOptions:
-    running = gathered(JobOptions, arguments)
-    if loading.max_tokens and running.executor != "local":
-        raise InputError("max_tokens is counted in one process; on Ray, cap with max_calls.")
-    return running
+    options = gathered(JobOptions, arguments)
+    if loading.max_tokens and options.executor != "local":
+        raise InputError("`max_tokens=` is counted in one process; on Ray, cap with `max_calls=`.")
+    return options
 
 
-def check_option_names(options: dict[str, Any], settings: list[str]) -> None:
+def check_option_names(options: dict[str, Any], settings: Collection[str]) -> None:
     for name in options:
         check_choice("option", name, [*settings, *declared(ModelOptions)])
 
 
-def recorded_splitting(settings: Settings, splitter: OwnSplitter | None) -> dict[str, Any]:
-    hold, name = settings.hold and list(settings.hold), splitter and splitter.name
-    return {"hold": hold, "splitter": name, "split_version": settings.split_version}
+def recorded_settings(settings: Settings, splitter: OwnSplitter | None) -> dict[str, Any]:
+    """Return how documents are explained, as a job's folder records it."""
+    return {**vars(settings), "splitter": splitter.name if splitter else None}
 
 
-def loaded_for(model: object, options: ModelOptions) -> TextModel:
-    own = copy(loaded := load(model, options))
+def load_for_job(model: object, options: ModelOptions) -> TextModel:
+    """Return a copy of the model whose documents share one record of trusted cached answers."""
+    loaded = load(model, options)
+    own = copy(loaded)
     own.provenance, own.visit = loaded.provenance, Visit(probes_of(own), Trust())
     return own
 
 
-def changed_splitter(name: str) -> InputError:
-    return InputError(
-        f"The splitter {name} now gives other chunks than it did for this folder's first "
-        "documents. Restore it, or choose another folder."
-    )
-
-
-def identity_of(model: TextModel, given: object) -> dict[str, object]:
+def fingerprint_of(model: TextModel, given: object) -> dict[str, object]:
     """Where a file or folder lies does not count, so that a run can move to another machine."""
     info = model.info
     is_path = isinstance(given, str | Path) and Path(info.name).exists()
     name = Path(info.name).resolve().name if is_path else info.name
-    named = {"model": name, "revision": info.revision, "window": None, **dict(info.details)}
-    return {**named, **model.provenance.digests()}
+    described = {"model": name, "revision": info.revision, "window": None, **dict(info.details)}
+    return {**described, **model.provenance.digests()}
+
+
+def changed_splitter(splitter: OwnSplitter) -> InputError:
+    return InputError(
+        f"The splitter {splitter.name} now gives other chunks than it did for this folder's first "
+        "documents. Restore it, or choose another folder."
+    )
 
 
 def seed_for(text: ModelInput, settings: Settings) -> int:
@@ -81,10 +82,3 @@ def seed_for(text: ModelInput, settings: Settings) -> int:
     # Named one by one, so that a setting added in a later release leaves these seeds alone.
     chosen = [settings.seed, settings.by, settings.method, settings.estimator, settings.removal]
     return int.from_bytes(blake2b(json.dumps([text, chosen]).encode(), digest_size=4).digest())
-
-
-def same_scores(now: Any, then: Any, scale: str, model: TextModel) -> bool:
-    if scale == "log-odds":
-        now, then = np.clip([now, then], -SUREST_LOG_ODDS, SUREST_LOG_ODDS)
-    slack = max(model.precision, model.drift)
-    return bool(np.allclose(now, then, rtol=slack, atol=slack))

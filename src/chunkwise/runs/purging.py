@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from chunkwise.errors import InputError, listed
 from chunkwise.files.output_kinds import Kind, Work, kind_of
+from chunkwise.notes import Note
 from chunkwise.runs.jobs.store import FILE_NAME, reading, writing
 
 # What chunkwise export writes in a run's folder when it is given no other name.
@@ -12,6 +13,8 @@ EXPORT_NAMES = {"parquet": "chunks.parquet", "xlsx": "chunks.xlsx", "html": "rep
 
 
 class Purged(NamedTuple):
+    """What a purge erased, and what it could not."""
+
     documents: int
     removed: list[Path]  # exports, which can be made again
     left: list[Path]  # outputs that the user named, and that may be of other work
@@ -19,7 +22,7 @@ class Purged(NamedTuple):
     def notes(self) -> list[str]:
         names = listed(path.name for path in self.left)
         note = f"Earlier outputs may still hold the erased texts: {names}. Write them again."
-        return [note] if self.left else []
+        return [Note("outputs-left", note)] if self.left else []
 
 
 def purge(folder: Path) -> Purged:

@@ -1,18 +1,19 @@
-"""Holding a function or a server to one model throughout a job.
+"""Checking that a function or a server stays the same model throughout a job.
 
-Each result keeps a few of the inputs that it rests on, with the model's answers: its *witnesses*.
-A recheck asks about them afresh. A model that was loaded from files is known by their digest, and
-needs none.
+Each result keeps a few of the inputs that it rests on, with the model's answers: its *probes*.
+A recheck asks about them afresh. A model that was loaded from files is known by their digest and
+keeps no probes, so its results are rechecked by their scores for the whole text.
 """
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from typing import Any
 
 import numpy as np
 
 from chunkwise.explanation.recall import probes_of
+from chunkwise.explanation.selfcheck import SUREST_LOG_ODDS
 from chunkwise.models.base import TextModel
 from chunkwise.models.cache_file import CacheFile, decoded, encoded
 from chunkwise.models.function import FunctionModel
@@ -20,23 +21,24 @@ from chunkwise.models.late_labels import finding_labels
 from chunkwise.models.outputs import Outputs
 from chunkwise.models.probes import Probes
 from chunkwise.models.visit import MOST_WITNESSES, Visit
-from chunkwise.runs.model_job import same_scores
 from chunkwise.text.document import ModelInput
 
-WITNESSES = "witnesses"  # the last field of a stored result
+WITNESSES = "witnesses"  # the key of a stored result's probes, which is its last
 _FIELD = f', "{WITNESSES}": '  # no string in JSON holds this, since its quotes would be escaped
 Witnesses = list[list[Any]]  # each is [input, answer], as JSON reads it back
 
 
-def most_witnesses(model: TextModel, players: int = MOST_WITNESSES) -> int:
+def most_probes(model: TextModel, players: int = MOST_WITNESSES) -> int:
+    """Return how many probes the result for a text of so many players may keep."""
     needs_them = isinstance(model, FunctionModel) and not model.provenance.is_fixed
     return min(MOST_WITNESSES, max(2**players - 1, 1)) if needs_them else 0
 
 
 def for_a_document(model: TextModel) -> TextModel:
-    """Return a copy of a job's model that takes witnesses, and files new answers on their own."""
-    own, job = copy(model), model.visit.job if model.visit else None
-    own.visit = Visit(probes_of(model), job, witnesses=[] if most_witnesses(model) else None)
+    """Return a copy of a job's model that collects probes, and caches new answers apart."""
+    own = copy(model)
+    trust = model.visit.job if model.visit else None
+    own.visit = Visit(probes_of(model), trust, witnesses=[] if most_probes(model) else None)
     return own
 
 
@@ -46,27 +48,44 @@ def without_cache(model: TextModel) -> TextModel:
     return fresh
 
 
-def witnesses_of(model: TextModel) -> Witnesses:
-    taken = (model.visit and model.visit.witnesses) or []
-    return [[item, json.loads(encoded(answer))] for item, answer in taken]
+def collected_probes(model: TextModel) -> Witnesses:
+    """Return what a model from ``for_a_document`` has collected, ready for JSON."""
+    collected = model.visit.witnesses if model.visit else None
+    return [[item, json.loads(encoded(answer))] for item, answer in collected or ()]
 
 
-def with_witnesses(result: str, model: TextModel) -> str:
-    witnesses = witnesses_of(model)
-    return f"{result[:-1]}{_FIELD}{json.dumps(witnesses)}}}" if witnesses else result
+def with_probes(result: str, model: TextModel) -> str:
+    """Append the probes to a result's JSON, without parsing it again."""
+    probes = collected_probes(model)
+    return f"{result[:-1]}{_FIELD}{json.dumps(probes)}}}" if probes else result
 
 
 def without_witnesses(result: str) -> str:
     return result.rpartition(_FIELD)[0] + "}" if _FIELD in result else result
 
 
-def still_gives(model: TextModel, of_results: Sequence[Witnesses]) -> bool:
-    """Say whether fresh calls give the witnesses' answers, allowing for the model's noise."""
+def recheck(
+    models: Sequence[tuple[TextModel, Sequence[Witnesses]]], other_checks: Iterable[bool]
+) -> bool:
+    """Say whether a job's models are unchanged, given each with the probes of some results.
+
+    ``other_checks`` are the job's own, for results without probes. They are made first, and lazily.
+    """
+    is_same = all(other_checks) and all(still_gives(model, probes) for model, probes in models)
+    for model, _ in models:
+        _file_cached_answers(model, is_same)
+    return is_same
+
+
+def still_gives(model: TextModel, probes_by_result: Sequence[Witnesses]) -> bool:
+    """Say whether fresh calls give the probes' answers, allowing for the model's noise."""
     inputs: dict[bytes, ModelInput] = {}
-    then: dict[bytes, Outputs] = {}
-    for item, answer in (each for witnesses in of_results for each in witnesses):
-        inputs[key := ascii(item).encode()] = item if isinstance(item, str) else tuple(item)
-        then[key] = decoded(json.dumps(answer))
+    answers: dict[bytes, Outputs] = {}
+    for probes in probes_by_result:
+        for item, answer in probes:
+            key = ascii(item).encode()
+            inputs[key] = item if isinstance(item, str) else tuple(item)
+            answers[key] = decoded(json.dumps(answer))
 
     def are_given_by(asked: TextModel) -> bool:
         def ask(items: list[ModelInput]) -> list[Outputs]:
@@ -75,19 +94,19 @@ def still_gives(model: TextModel, of_results: Sequence[Witnesses]) -> bool:
 
         probes = probes_of(asked)
         probes.ask(inputs, ask)
-        return probes.confirm({key: asked.recalled(answer) for key, answer in then.items()})
+        return probes.confirm({key: asked.recalled(answer) for key, answer in answers.items()})
 
-    labels = [it.labels[it.values.argmax()] for it in then.values()]
+    labels = [answer.labels[answer.values.argmax()] for answer in answers.values()]
     return finding_labels(model, are_given_by, known=labels)
 
 
 def still_scores(
-    now: Any, again: Callable[[], Any], then: Any, scale: str, model: TextModel
+    now: Any, ask_again: Callable[[], Any], then: Any, scale: str, model: TextModel
 ) -> bool:
-    """Compare a whole text's scores, for a result that has no witnesses.
+    """Compare a whole text's scores, for a result that has no probes.
 
     Release 0.1 kept none, and its one repeat of each text could miss a model's noise. So if the
-    scores differ, ``again`` is called a few times to tell noise from another model.
+    scores differ, ``ask_again`` is called a few times to tell noise from another model.
     """
     if same_scores(now, then, scale, model):
         return True
@@ -97,16 +116,23 @@ def still_scores(
         return Outputs(tuple(map(str, range(values.size))), "scores", values)
 
     probes = Probes(tolerance=0)
-    probes.ask({b"whole": None}, lambda _: [as_answer(again())])
+    probes.ask({b"whole": None}, lambda _: [as_answer(ask_again())])
     return probes.confirm({b"whole": as_answer(then)})
 
 
-def after_recheck(model: TextModel, has_passed: bool) -> None:
-    """Answers that a recheck has passed join one series, which a later job checks only once.
+def same_scores(now: Any, then: Any, scale: str, model: TextModel) -> bool:
+    if scale == "log-odds":
+        now, then = np.clip([now, then], -SUREST_LOG_ODDS, SUREST_LOG_ODDS)
+    slack = max(model.precision, model.drift)
+    return bool(np.allclose(now, then, rtol=slack, atol=slack))
+
+
+def _file_cached_answers(model: TextModel, has_passed: bool) -> None:
+    """Cached answers that a recheck has passed join one series, which a later job checks once.
 
     The others stay apart by document, since the model may have changed between any two.
     """
-    if model.cache and model.visit and (job := model.visit.job):
-        stored, job.unchecked = job.unchecked, []
+    if model.cache and model.visit and (trust := model.visit.job):
+        stored, trust.unchecked = trust.unchecked, []
         if has_passed and stored:
-            CacheFile(model.cache).move(stored, job.home())
+            CacheFile(model.cache).move(stored, trust.home())

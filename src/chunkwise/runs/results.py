@@ -1,26 +1,61 @@
-"""``cw.Run``: what a corpus run has stored so far."""
+"""``cw.Run``: what a corpus run has stored so far, as records or as a table."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from chunkwise.errors import warn_user
-from chunkwise.runs.frame import frame_of
-from chunkwise.runs.jobs.store import STATUSES, reading
+from chunkwise.explanation.parts import Z_95
+from chunkwise.explanation.record import Explanation
+from chunkwise.models.outputs import written_labels
+from chunkwise.runs.corpus.documents import text_and_notes
+from chunkwise.runs.jobs.store import STATUSES, Stored, reading
 from chunkwise.runs.purging import purge
-from chunkwise.runs.result import Result as Result
 from chunkwise.runs.themes.record import Themes
+from chunkwise.text.document import ModelInput
+from chunkwise.text.spans import encodable
+from chunkwise.views import render
 
 if TYPE_CHECKING:
     import pandas
 
+# The columns of a run as a table.
+COLUMNS: dict[str, type] = {
+    **{"id": str, "document": int, "status": str, "truth": str, "predicted": str, "label": str},
+    **{"probability": float, "base": float, "score": float, "converged": bool, "chunk": int},
+    **{"start": int, "end": int, "text": str, "value": float, "stderr": float, "notes": str},
+    **{"kind": str, "speaker": str, "rival": str},
+}
+_DTYPES = {int: "Int64", float: "float64", bool: "boolean", str: "string"}
+_ROWS_AT_ONCE = 20_000
+
+
+@dataclass(frozen=True)
+class Result:
+    """What became of one document of a run."""
+
+    id: str
+    truth: str | None  # the corpus's own label
+    status: str  # "explained", "failed", "skipped" or "waiting"
+    reason: str | None  # why it failed or was skipped
+    text: ModelInput | None
+    explanation: Explanation | None
+
+    @classmethod
+    def of(cls, stored: Stored) -> "Result":
+        explanation = None if stored.json is None else Explanation.from_json(stored.json)
+        text = None if stored.payload is None else text_and_notes(stored.payload)[0]
+        return cls(stored.id, stored.truth, stored.status, stored.reason, text, explanation)
+
 
 class Run:
-    """A run is a folder, finished or not. Iterating streams its documents in order.
+    """The folder of a corpus run, finished or not. Iterating streams its documents in order.
 
-    They are those of the corpus as it was last given. Others that were explained earlier are set
-    aside: see ``export`` and ``purge``.
+    The documents are those of the corpus as it was last given. Others that were explained earlier
+    are set aside: see ``export`` and ``purge``.
     """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
@@ -42,18 +77,19 @@ class Run:
     @property
     def tokens(self) -> int | None:
         """Return the tokens that a language model read and wrote for the explanations."""
-        total = None
-        for e in filter(None, (each.explanation for each in self._results("explained"))):
+        counts = []
+        for e in filter(None, (result.explanation for result in self._results("explained"))):
             if "prompt" not in dict(e.model.details):
-                break
-            total = total if e.tokens is None else (total or 0) + e.tokens
-        return total
+                break  # no other model counts tokens, so the rest need not be read
+            if e.tokens is not None:
+                counts.append(e.tokens)
+        return sum(counts) if counts else None
 
     @property
     def notes(self) -> tuple[str, ...]:
         """Return what was inferred or passed over when the corpus was read."""
         with reading(self.folder) as store:
-            return (*(store.fact("notes") or ()), *store.notes_on_set_aside())
+            return (*store.notes(), *store.notes_on_set_aside())
 
     def __iter__(self) -> Iterator[Result]:
         return self._results(*STATUSES)
@@ -74,7 +110,19 @@ class Run:
 
     def to_frame(self) -> "pandas.DataFrame":
         """Return a row for each chunk, and one for each document that has none."""
-        return frame_of(self)
+        import pandas
+
+        def frame_of(rows: list[list[Any]]) -> "pandas.DataFrame":
+            dtypes = {name: _DTYPES[kind] for name, kind in COLUMNS.items()}
+            return pandas.DataFrame(rows, columns=list(COLUMNS)).astype(dtypes)
+
+        # In batches, since a typed frame is far smaller than its rows as Python objects.
+        rows, parts = chunk_rows(self), []
+        while batch := list(islice(rows, _ROWS_AT_ONCE)):
+            parts.append(frame_of(batch))
+        frame = pandas.concat(parts or [frame_of([])], ignore_index=True)
+        margin = Z_95 * frame["stderr"]
+        return frame.assign(low=frame["value"] - margin, high=frame["value"] + margin)
 
     def export(
         self,
@@ -91,11 +139,8 @@ class Run:
         format is replaced only with ``overwrite``. ``with_set_aside`` adds the documents that have
         left the corpus. Returns notes on anything left out.
         """
-        from chunkwise.views.export import export
-
-        return export(
-            self.folder, Path(os.path.expanduser(to)), format, limit, overwrite, with_set_aside
-        )
+        target = Path(os.path.expanduser(to))
+        return render.export_run(self.folder, target, format, limit, overwrite, with_set_aside)
 
     def purge(self) -> int:
         """Erase for good the documents that have left the corpus, and return their number.
@@ -114,3 +159,21 @@ class Run:
     def _results(self, *statuses: str) -> Iterator[Result]:
         with reading(self.folder) as store:
             yield from map(Result.of, store.entries(statuses))
+
+
+def chunk_rows(results: Iterable[Result]) -> Iterator[list[Any]]:
+    """Yield the cells of ``COLUMNS`` for each chunk, and for each document that has none."""
+    for number, result in enumerate(results, 1):
+        of_document: dict[str, Any] = {**vars(result), "document": number, "text": None}
+        of_chunks: list[dict[str, Any]] = [{"notes": result.reason}]
+        if (e := result.explanation) is not None:
+            names = ("label", "base", "score", "converged", "rival")
+            of_document |= {name: getattr(e, name) for name in names}
+            labels = e.predicted_labels
+            of_document["predicted"] = e.predicted if labels is None else written_labels(labels)
+            of_document["probability"] = e.own_probability
+            of_chunks = [{**vars(chunk), "chunk": at} for at, chunk in enumerate(e.chunks, 1)]
+            of_chunks[0]["notes"] = " ".join(e.notes) or None
+        for of_chunk in of_chunks:
+            cells = map((of_document | of_chunk).get, COLUMNS)
+            yield [encodable(cell) if isinstance(cell, str) else cell for cell in cells]

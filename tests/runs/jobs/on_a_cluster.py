@@ -11,7 +11,7 @@ from ray._raylet import AuthenticationMode, get_authentication_mode
 from support import keywords
 
 import chunkwise as cw
-from chunkwise.runs.jobs.ray_session import kept_to_this_machine
+from chunkwise.runs.jobs.ray import kept_to_this_machine
 
 folder = Path(sys.argv[1])
 texts = [f"Review {at} is good. It is dull." for at in range(150)]

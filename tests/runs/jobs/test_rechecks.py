@@ -19,7 +19,7 @@ class Scaling(Job):
     """Its model is a factor, which a cue at some payload sets to a number or an exception."""
 
     verb, noun = "scale", "number"
-    recorded = identity = staticmethod(dict)
+    recorded_settings = fingerprint = staticmethod(dict)
 
     def __init__(self, cues=(), calls_to_agree=1):
         self.cues, self.each_check = dict(cues), calls_to_agree
@@ -135,7 +135,7 @@ def test_noise_that_a_result_without_witnesses_missed_is_no_other_model(
 
     rng, state = np.random.default_rng(0), {"shift": 0, "noise": 0}
     with monkeypatch.context() as patched:  # as release 0.1 wrote them
-        patched.setattr("chunkwise.runs.rechecks.most_witnesses", lambda model: 0)
+        patched.setattr("chunkwise.runs.rechecks.most_probes", lambda model: 0)
         job(model, TEXTS[:2], tmp_path, progress=False, **options)
     state.update(shift=1, noise=0.02)
     with pytest.raises(cw.InputError, match="another model"):

@@ -21,7 +21,7 @@ TEXTS = [f"Review {at} is good. It is dull." for at in range(60)]
 
 class Summing(Job):
     verb, noun = "sum", "row"
-    recorded = identity = staticmethod(dict)
+    recorded_settings = fingerprint = staticmethod(dict)
 
     def agrees_with(self, stored):
         return True

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from chunkwise.errors import InputError, brief, find_name, folded, listed
 from chunkwise.files.rows import Row, Table
+from chunkwise.notes import Note
 
-# The first of each wins over the rest; of the rest, only one may be there.
+# In each list the first name wins. Without it, a table may have only one of the others.
 TEXT_NAMES = (
     *("text", "review", "review_text", "content", "body", "document", "sentence", "comment"),
     *("comment_text", "message", "abstract", "article", "narrative", "tweet"),
@@ -15,11 +16,13 @@ TEXT_NAMES = (
 _LABEL_NAMES = ("label", "labels", "class", "target", "truth", "gold", "sentiment", "category")
 USUAL_NAMES = (*TEXT_NAMES, *_LABEL_NAMES, "id")
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uid|uuid|guid)|idx|key)|.*[a-z](Id|ID)")
-_PROSE = 25  # characters in a cell, on average
+_SHORTEST_PROSE = 25  # characters in a cell, on average
 
 
 @dataclass(frozen=True)
 class Columns:
+    """The names of the columns that have a role, in the order that ``find_columns`` reads."""
+
     text: str | None = None
     id: str | None = None
     label: str | None = None
@@ -33,7 +36,7 @@ class Columns:
 
 
 def find_columns(table: Table, sample: Sequence[Row], stated: Columns) -> Columns:
-    """Whatever is left in doubt becomes one of the table's notes."""
+    """Complete the columns that the user stated. Any doubt becomes one of the table's notes."""
     text, identifier, label, pair, rationales = (
         None if name is None else find_name("column", name, table.columns)
         for name in vars(stated).values()
@@ -46,9 +49,10 @@ def find_columns(table: Table, sample: Sequence[Row], stated: Columns) -> Column
 
     def only(kind: str, names: list[str]) -> str | None:
         if len(names) > 1:
-            table.notes[kind] = (
+            table.notes[kind] = Note(
+                f"unclear-{kind}-column",
                 f"{listed(names)} could each be the {kind}, so none is used; choose with "
-                f"--{kind}-column."
+                f"`{kind}_column=`.",
             )
         return names[0] if len(names) == 1 else None
 
@@ -68,7 +72,7 @@ def _text_column(table: Table, free: list[str], sample: Sequence[Row]) -> str:
         at = table.columns.index(name)
         texts = [cell for row in sample if isinstance(cell := row.cells[at], str) and cell]
         spaced = sum(" " in text.strip() or not text.isascii() for text in texts)
-        return 2 * spaced > len(texts) and sum(map(len, texts)) >= _PROSE * len(texts)
+        return 2 * spaced > len(texts) and sum(map(len, texts)) >= _SHORTEST_PROSE * len(texts)
 
     named, prose = _named(free, TEXT_NAMES), list(filter(holds_prose, free))
     if len(named) == 1 and (folded(named[0]) == "text" or set(prose) <= set(named)):
@@ -77,11 +81,12 @@ def _text_column(table: Table, free: list[str], sample: Sequence[Row]) -> str:
     if len(candidates) != 1:
         raise InputError(
             f"It is not clear which column of {table.name} holds the text; choose from "
-            f"{listed(candidates or table.columns)} with --text-column."
+            f"{listed(candidates or table.columns)} with `text_column=`."
         )
-    if len(candidates[0].split()) > 3 or len(candidates[0]) > 30 or candidates[0][-1] in ".!?。":
+    [name] = candidates
+    if len(name.split()) > 3 or len(name) > 30 or name[-1] in ".!?。":  # a sentence, not a name
         raise InputError(
-            f"{table.name} seems to have no header, since it starts with {brief(candidates[0])}. "
-            "Add a line that names the columns, or if that is a name, give it as --text-column."
+            f"{table.name} seems to have no header, since it starts with {brief(name)}. "
+            "Add a line that names the columns, or if that is a name, give it as `text_column=`."
         )
-    return candidates[0]
+    return name

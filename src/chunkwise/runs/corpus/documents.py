@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from chunkwise.errors import InputError, brief
 from chunkwise.files.documents.extracted import ExtractedText
 from chunkwise.files.rows import Row, Table, as_text
+from chunkwise.notes import Note
 from chunkwise.runs.corpus.columns import Columns, find_columns
 from chunkwise.runs.corpus.options import CorpusOptions
 from chunkwise.runs.corpus.sources import corpus_table
@@ -22,6 +23,8 @@ _ROWS_LOOKED_AT = 200
 
 
 class Item(NamedTuple):
+    """One document of a corpus."""
+
     id: str
     truth: str | None
     text: ModelInput | None  # None if there is a problem
@@ -32,6 +35,8 @@ class Item(NamedTuple):
 
 @dataclass(frozen=True)
 class Corpus:
+    """An open corpus. Iterating reads its documents, and can be done only once."""
+
     table: Table
     columns: Columns
     rows: Iterator[Row]
@@ -64,12 +69,12 @@ class Corpus:
         if self.columns.label is None:
             raise InputError(
                 f"It is not clear which column of {self.table.name} holds the true labels; name it "
-                "with --label-column (for subfolders of texts, folder)."
+                "with `label_column=` (for subfolders of texts, the column is called folder)."
             )
         return islice(self, self.limit)
 
-    def intake(self, items: Iterable[Item], other_files: list[Path]) -> JobInput:
-        """``items`` are this corpus's documents, as a job's workers take them."""
+    def job_input(self, items: Iterable[Item], other_files: list[Path]) -> JobInput:
+        """Make a job's input of these documents, whose texts have been packed as payloads."""
         is_plain = self.columns == Columns("text", "id", "label")  # which leaves nothing to tell
         # The store may read past the limit, to find the documents that it has already explained.
         items = items if self.has_an_end else islice(items, self.limit)
@@ -95,9 +100,8 @@ class Corpus:
                 text = _text_of(row, [at for at in (text_at, pair_at) if at is not None])
                 marked = None if rationales_at is None else row.cells[rationales_at]
                 marked = None if _is_nan(marked) else marked
-                notes = (
-                    cell.notes if isinstance(cell := row.cells[text_at or 0], ExtractedText) else ()
-                )
+                cell = row.cells[text_at or 0]
+                notes = cell.notes if isinstance(cell, ExtractedText) else ()
                 yield Item(identifier, truth, text, None, marked, notes)
             except InputError as error:
                 place = self.table.place(row.number)
@@ -105,7 +109,11 @@ class Corpus:
 
 
 def with_notes(items: Iterable[Item]) -> Iterator[Item]:
-    """Pack each text with its notes. One that has none is stored bare, as it always was."""
+    """Pack each text with its notes, as a payload. A text that has none is stored bare.
+
+    A result is keyed by its payload, so a change of this packing would make stored runs do their
+    documents again. That is why the notes' code is not in it.
+    """
     for item in items:
         packed: Any = {"text": item.text, "notes": item.notes} if item.notes else item.text
         yield item._replace(text=packed)
@@ -114,11 +122,13 @@ def with_notes(items: Iterable[Item]) -> Iterator[Item]:
 def text_and_notes(payload: Any) -> tuple[ModelInput, tuple[str, ...]]:
     """Undo ``with_notes``, once JSON has been through it."""
     if isinstance(payload, dict):
-        return from_stored(payload["text"]), tuple(payload["notes"])
+        notes = tuple(Note("extracted-text", note) for note in payload["notes"])
+        return from_stored(payload["text"]), notes
     return from_stored(payload), ()
 
 
 def as_name(cell: object) -> str:
+    """Return a cell as an id or a label."""
     return encodable(as_text(None if _is_nan(cell) else cell).strip())
 
 
@@ -136,5 +146,5 @@ def _text_of(row: Row, places: list[int]) -> ModelInput:
             raise InputError(f"The text must be a string, not {brief(cell, 40)}.")
         sides.append("" if _is_nan(cell) else as_text(cell))
     text = sides[0] if len(sides) == 1 else (sides[0], sides[1])
-    Document.of(text)
+    Document.of(text)  # which refuses a text that cannot be explained
     return text

@@ -1,19 +1,24 @@
-"""Every kind of corpus as a table: files, folders of documents, DataFrames and iterables."""
+"""Every kind of corpus as a table: a file, a folder of documents, a DataFrame or an iterable."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from chunkwise.errors import InputError, brief, folded
+from chunkwise.errors import InputError, brief, counted, folded, listed
 from chunkwise.files.binary import holds_parts
+from chunkwise.files.documents.extracted import ExtractedText, in_words, tallied
+from chunkwise.files.documents.reading import is_document, read_document
 from chunkwise.files.rows import Row, Table, frame_table
 from chunkwise.files.source import Source
 from chunkwise.files.table import open_table
+from chunkwise.notes import Note
 from chunkwise.runs.corpus.columns import TEXT_NAMES, USUAL_NAMES, Columns
-from chunkwise.runs.corpus.folders import folder_table, note_documents_beside
 
+_DOCUMENT_KINDS = ".txt, .eml, .docx, .pdf, .md or .html"
+_NAMES_SHOWN = 3
 _RECORDS_LOOKED_AT = 200
 
 
@@ -21,13 +26,13 @@ def corpus_table(
     corpus: Any,
     stated: Columns,
     encoding: str | None,
-    sheet: str | None,
+    sheet: str | None
 ) -> Table:
-    """The rows of an iterable's table can be read only once."""
+    """Open a corpus. If it is an iterator, the table's rows can be read only once."""
     if isinstance(corpus, str | os.PathLike):
         path = Path(os.path.expanduser(corpus))
         if os.path.isdir(path) and not holds_parts(path):
-            return folder_table(path, encoding)
+            return _folder_table(path, encoding)
         expected = [*filter(None, vars(stated).values()), *USUAL_NAMES]
         if path.suffix.lower() == ".txt" and not stated.text:
             return _table_or_lines(path, expected, encoding)
@@ -37,7 +42,7 @@ def corpus_table(
             )
         table = open_table(path, expected, encoding, sheet)
         if os.path.isdir(path):
-            note_documents_beside(table, path)
+            _note_documents_beside(table, path)
         return table
     if hasattr(corpus, "itertuples"):
         return _data_frame(corpus)
@@ -64,7 +69,9 @@ def _table_or_lines(path: Path, expected: list[str], encoding: str | None) -> Ta
     except InputError:
         pass  # what is wrong with the file itself comes up again below
     source = Source(path)
-    notes = {"lines": f"{path} has no header, so each line is a document."}
+    notes: dict[str, str] = {
+        "lines": Note("one-per-line", f"{path} has no header, so each line is a document.")
+    }
     if notice := source.choose_encoding(encoding):
         notes["encoding"] = notice
 
@@ -98,3 +105,94 @@ def _records(items: Iterable[Any]) -> Table:
         return (Row(number, list(map(record.get, keys))) for number, record in numbered)
 
     return Table("the corpus", list(map(str, keys)), rows, "item")
+
+
+def _folder_table(folder: Path, encoding: str | None) -> Table:
+    notes: dict[str, str] = {}
+
+    def rows() -> Iterator[Row]:
+        documents, log = 0, _FolderLog(folder, notes)
+        for path in _files_in(folder):
+            if not is_document(path):
+                log.passed_over(path)
+                continue
+            documents += 1
+            relative, text, problem = path.relative_to(folder), None, None
+            try:
+                text, encoding_note = read_document(path, encoding)
+                log.read(relative.as_posix(), text, encoding_note)
+            except InputError as error:
+                problem = str(error).removesuffix(".")
+            yield Row(documents, [relative.as_posix(), text, relative.parent.name], problem)
+        if not documents:
+            raise InputError(
+                f"There are no {_DOCUMENT_KINDS} files in {folder}; give a folder of them, or a "
+                "table."
+            )
+
+    return Table(str(folder), ["id", "text", "folder"], rows, "file", notes)
+
+
+def _note_documents_beside(table: Table, folder: Path) -> None:
+    """A folder of Parquet files is one table, though it may hold a README and the like."""
+    if names := [path.name for path in _files_in(folder) if is_document(path)]:
+        table.notes["others"] = Note(
+            "files-passed-over",
+            f"Passed over in {folder}: {listed(names, _NAMES_SHOWN)}. To explain documents, move "
+            "the Parquet files out of their folder.",
+        )
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    """Yield the files that are not hidden, at any depth and in a fixed order."""
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"Could not list {error.filename}: {error.strerror}. Check the folder.")
+
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))
+
+
+class _FolderLog:
+    """The notes on a folder's files, updated after each, since reading may stop at any of them."""
+
+    def __init__(self, folder: Path, notes: dict[str, str]) -> None:
+        self._folder, self._notes = folder, notes
+        self._kinds: Counter[str] = Counter()
+        self._passed_over = 0
+        self._first_passed_over: list[str] = []
+        self._with_warnings = 0
+        self._first_warning = ""
+
+    def passed_over(self, path: Path) -> None:
+        self._passed_over += 1
+        if self._passed_over <= _NAMES_SHOWN:
+            self._first_passed_over.append(path.name)
+        self._notes["others"] = Note(
+            "files-passed-over",
+            f"Passed over in {self._folder}: {counted(self._passed_over, 'file')} not "
+            f"{_DOCUMENT_KINDS}, or written by chunkwise, such as "
+            f"{listed(self._first_passed_over)}.",
+        )
+
+    def read(self, name: str, text: ExtractedText, encoding_note: str | None) -> None:
+        if encoding_note:
+            self._notes["encoding"] = encoding_note
+        if text.kind is None:  # plain text
+            return
+        self._kinds[text.kind] += 1
+        self._notes["taken"] = Note(
+            "extracted-text",
+            f"Text was taken from {in_words(tallied(self._kinds))}. A document's explanation says "
+            "in its notes what was taken and what was left out.",
+        )
+        if text.warnings:
+            self._with_warnings += 1
+            if self._with_warnings == 1:
+                self._first_warning = f"{name}: {text.warnings[0]}"
+            self._notes["doubted"] = Note(
+                "doubtful-text",
+                f"The text of {counted(self._with_warnings, 'document')} may be amiss, as in "
+                f"{self._first_warning}",
+            )

@@ -7,14 +7,10 @@ from itertools import compress
 from chunkwise.errors import counted, folded, listed
 from chunkwise.explanation.record import Explanation
 from chunkwise.models.outputs import label_key, matching_label, written_labels
+from chunkwise.notes import Note
 from chunkwise.runs.jobs.store import Store
 
 Labels = frozenset[str]
-
-ONE_LABEL_KNOWN = (
-    "Release 0.1.0 stored one label for Integrated Gradients, of the several that may apply, so "
-    "only that one counts as predicted: {}. Explain them again to count them all."
-)
 
 _MOST_TRUTHS = 10_000  # distinct cells, from which the way they are written is learnt
 _NONE = ("none", "no_label", "-", "[]", "()", "{}", "set()")  # as ``folded`` writes them
@@ -23,32 +19,35 @@ _SEPARATORS = (";", "|", ",", "\n", "+", None)  # None is any white space
 
 
 class Truths:
-    """A true label is a set: of one label, or where the labels stand alone, of any number."""
+    """The reader of a corpus's true labels.
+
+    A true label is read as a set: of one label, or for a multi-label model, of any number.
+    """
 
     def __init__(self, store: Store) -> None:
         self._cells = store.truths(_MOST_TRUTHS)
         self._labels: tuple[str, ...] = ()  # the model's, as far as they have been seen
-        self._stand_alone = False
+        self._is_multi_label = False
         self._written_as = "names"  # or "places" among the labels, or "flags" of 0 and 1
         self._read: dict[str, Labels | None] = {}
         self._blank_is_none = False
 
     def learn(self, e: Explanation) -> None:
-        """Integrated Gradients records only some of the labels, so they are learnt as they come."""
+        """Note the model's labels, of which an explanation by gradients records only some."""
         if e.predicted_labels is None:
             return
         labels = tuple(dict.fromkeys([*self._labels, *e.labels, e.predicted, *e.predicted_labels]))
-        if labels == self._labels and (e.exclusive or self._stand_alone):
+        if labels == self._labels and (e.exclusive or self._is_multi_label):
             return
-        self._labels, self._stand_alone = labels, self._stand_alone or not e.exclusive
+        self._labels, self._is_multi_label = labels, self._is_multi_label or not e.exclusive
         self._written_as = self._way_of_writing(has_every_label=e.labels == labels)
         self._read = {cell: self._labels_in(cell, self._written_as) for cell in self._cells}
         # Joining no labels gives an empty cell, unless the corpus has another way to write that.
         read = self._read.values()
-        self._blank_is_none = self._stand_alone and any(read) and Labels() not in read
+        self._blank_is_none = self._is_multi_label and any(read) and Labels() not in read
 
     def labels_of(self, cell: str | None, e: Explanation) -> Labels | None:
-        """Return the true labels as the model spells them, or None if they judge no prediction."""
+        """Return the true labels as the model spells them, or None if they are not known."""
         if e.predicted_labels is None:
             return None
         self.learn(e)
@@ -59,7 +58,7 @@ class Truths:
         return self._read[cell]
 
     def of(self, cell: str | None, e: Explanation) -> str | None:
-        """Return the same, written out."""
+        """Return the true labels written out, or None if they are not known."""
         return None if self.labels_of(cell, e) is None else self.named(cell)
 
     def named(self, cell: str | None) -> str:
@@ -69,24 +68,28 @@ class Truths:
             return cell or ""
         return written_labels((label for label in self._labels if label in found), ", ")
 
-    def notes(self, blanks: int) -> list[str]:
-        """``blanks`` is how many documents have an empty cell."""
+    def notes(self, blanks: int) -> list[Note]:
+        """Say how the true labels were read. ``blanks`` documents have an empty cell."""
         found, labels = [], listed(self._labels)
         if self._written_as == "places":
-            found.append(f"True labels are taken as places, from 0, in the model's {labels}.")
+            text = f"True labels are taken as places, from 0, in the model's {labels}."
+            found.append(Note("truths-as-places", text))
         if self._written_as == "flags":
-            found.append(f"True labels are taken as a 0 or a 1 for each of the model's {labels}.")
+            text = f"True labels are taken as a 0 or a 1 for each of the model's {labels}."
+            found.append(Note("truths-as-flags", text))
         if self._blank_is_none and blanks:
-            found.append(
+            text = (
                 f"An empty true label is taken to mean that no label applies, in "
                 f'{counted(blanks, "document")}. If they are only unlabelled, write "none" for '
                 "the documents to which none applies, and empty ones will not be judged."
             )
-        if unknown := [cell for cell, it in self._read.items() if it is None]:
-            found.append(
+            found.append(Note("empty-truths", text))
+        if unknown := [cell for cell, labels_read in self._read.items() if labels_read is None]:
+            text = (
                 f"True labels that the model does not have, which count neither as right nor as "
-                f"wrong: {listed(unknown)}. The model's are {labels}; see --labels."
+                f"wrong: {listed(unknown)}. The model's are {labels}; see `labels=`."
             )
+            found.append(Note("unknown-truths", text))
         return found
 
     def _way_of_writing(self, has_every_label: bool) -> str:
@@ -95,7 +98,7 @@ class Truths:
 
         if not (self._cells and has_every_label):
             return "names"
-        if self._stand_alone and reads_all("flags"):
+        if self._is_multi_label and reads_all("flags"):
             return "flags"
         has_names = any(self._labels_in(cell, "names") for cell in self._cells)
         return "places" if self._labels[1:] and not has_names and reads_all("places") else "names"
@@ -103,7 +106,7 @@ class Truths:
     def _labels_in(self, cell: str, way: str) -> Labels | None:
         labels = self._labels
         names = tuple(map(str, range(len(labels)))) if way == "places" else labels
-        for parts in _readings(cell) if self._stand_alone else [[cell]]:
+        for parts in _readings(cell) if self._is_multi_label else [[cell]]:
             if way == "flags":
                 flags = list(map(label_key, parts))
                 if len(flags) == len(labels) and set(flags) <= {0, 1}:
@@ -112,13 +115,22 @@ class Truths:
             matches = [it for part in parts if (it := matching_label(part, names)) is not None]
             if parts and len(matches) == len(parts):
                 return Labels(labels[names.index(it)] for it in matches)
-        return Labels() if self._stand_alone and folded(cell) in _NONE else None
+        return Labels() if self._is_multi_label and folded(cell) in _NONE else None
 
 
 def knows_one_label(e: Explanation) -> bool:
-    """Say whether ``ONE_LABEL_KNOWN`` is true of a stored explanation."""
+    """Say whether a stored explanation records only one of the labels that may apply."""
     may_have_others = e.settings.method == "ig" and not e.exclusive
     return may_have_others and e.applying is None and e.predicted_labels is not None
+
+
+def one_label_note(documents: int) -> Note:
+    return Note(
+        "one-label-known",
+        "Release 0.1.0 stored one label for Integrated Gradients, of the several that may apply, "
+        f"so only that one counts as predicted: {counted(documents, 'document')}. Explain them "
+        "again to count them all.",
+    )
 
 
 def _readings(cell: str) -> Iterator[list[str]]:

@@ -1,11 +1,16 @@
-"""Comparing two records of what a job's models are known by."""
+"""Comparing a job's fingerprint of its models with the one that its folder recorded.
+
+A fingerprint maps names such as "model" and "its file" to descriptions and digests.
+"""
 
 from typing import Any
 
 from chunkwise.importing import IMPORT_PATH
 
-# For each digest of files in a job's record of its models: the entries that only name that model.
-_NAMED_BY = {
+Fingerprint = dict[str, Any]
+
+# For each digest of files: the entries that only give a name to the same model.
+_NAMES_OF = {
     "its file": ("model", "its name", "file", "adapter of"),
     "the twin's file": ("twin",),
     "the untrained's file": ("untrained",),
@@ -16,8 +21,8 @@ def is_digest(entry: str) -> bool:
     return entry.endswith((" file", " weights"))
 
 
-def new_digests(then: dict[str, Any], now: dict[str, Any]) -> set[str]:
-    """Return the entries in which the second record has a digest that the first lacks.
+def new_digests(then: Fingerprint, now: Fingerprint) -> set[str]:
+    """Return the entries in which the second fingerprint has a digest that the first lacks.
 
     An entry holds no digest, one, or one for each fitted model that an object has loaded so far.
     """
@@ -28,24 +33,24 @@ def new_digests(then: dict[str, Any], now: dict[str, Any]) -> set[str]:
     }
 
 
-def updated(then: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
-    """Return the record to keep, which holds on to digests that the present model merely lacks."""
-    return now | {it: then[it] for it in new_digests(now, then) - new_digests(then, now)}
+def updated(then: Fingerprint, now: Fingerprint) -> Fingerprint:
+    """Return the fingerprint to record, with any digests that the present model merely lacks."""
+    return now | {entry: then[entry] for entry in new_digests(now, then) - new_digests(then, now)}
 
 
-def differing(then: dict[str, Any], now: dict[str, Any], may_edit_code: bool = False) -> list[str]:
-    """Return the entries in which two records of a job's models show different models.
+def differing(then: Fingerprint, now: Fingerprint, may_edit_code: bool = False) -> list[str]:
+    """Return the entries in which two fingerprints show different models.
 
     A digest that one of them merely lacks is no difference: release 0.1 recorded none, and an
     object may load a model on first use. The same files under another name are the same model,
     but a module's objects differ by their names alone.
     """
     replaced = new_digests(then, now) & new_digests(now, then)
-    excused = set(filter(is_digest, then | now)) - replaced
-    for files, names in _NAMED_BY.items():
+    ignored = set(filter(is_digest, then | now)) - replaced
+    for files, names in _NAMES_OF.items():
         is_module = any(IMPORT_PATH.fullmatch(str(now.get(name))) for name in names)
         if is_module and may_edit_code:
-            excused.add(files)
+            ignored.add(files)
         elif not is_module and now.get(files) and now[files] == then.get(files):
-            excused.update(names)
-    return [it for it in then | now if it not in excused and then.get(it) != now.get(it)]
+            ignored.update(names)
+    return [name for name in then | now if name not in ignored and then.get(name) != now.get(name)]

@@ -1,8 +1,8 @@
-"""A job, which answers its tasks in this process or in one of Ray's."""
+"""The protocol of a job, and what a worker does with one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from itertools import takewhile
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,123 +13,128 @@ from chunkwise.text.spans import encodable
 
 
 class Work(NamedTuple):
-    """This is one payload's work, planned and not yet begun."""
+    """The work on one payload, planned and not yet begun."""
 
     most_calls: int
-    result: Callable[[], str]  # does it, and gives JSON
-    calls_made: Callable[[], int]
-    calls_to_agree: int = 1  # that ``agrees_with`` will make for its result
+    run: Callable[[], str]  # does the work, and returns its result as JSON
+    calls_made: Callable[[], int]  # also after ``run`` has raised
+    calls_to_recheck: int = 1  # that ``Job.agrees_with`` will make for its result
     most_tokens: int = 0  # roughly, where calls are paid for by the token
 
 
 class Batch(NamedTuple):
+    """The tasks that one worker is given at once."""
+
     tasks: list[Task]
-    allowance: int | None  # the most calls that it may make
+    allowance: int | None  # the most calls that they may make together
 
 
 class Job(ABC):
-    """A job says what is to be done to every payload.
+    """What is to be done to every payload. A subclass needs only the four abstract methods.
 
-    Each of Ray's workers gets a copy, so it loads its model only when first asked.
+    Each of Ray's workers gets a copy of the job, so a job loads its model on first use.
     """
 
-    verb: ClassVar[str]  # the command that does it
+    verb: ClassVar[str]  # the job's name in the store and in messages
     noun: ClassVar[str]  # what messages call an entry
-    to_start_again: ClassVar[str] = "choose another folder"  # when a run cannot be resumed
-    results_asked_on_resuming: ClassVar[int] = 0  # besides the first, from all through the run
+    to_start_again: ClassVar[str] = "choose another folder"  # if a run cannot be resumed
+    # How many results from all through the run are rechecked on resuming, besides the first few.
+    rechecks_on_resuming: ClassVar[int] = 0
     tasks_for_estimate: ClassVar[int] = 100  # held in memory together
 
+    def recorded_settings(self) -> dict[str, Any]:
+        """Return the settings that must not change on resuming. This loads no model."""
+        return self.recorded()  # type: ignore  # BRIDGE
+
+    def fingerprint(self) -> dict[str, object]:
+        """Load the model, and return the names and digests by which it is known."""
+        return self.identity()  # type: ignore  # BRIDGE
+
     @abstractmethod
-    def recorded(self) -> dict[str, Any]:
-        """Return the settings that must not change on resuming, as JSON reads them back."""
+    def plan(self, payload: Any) -> Work:
+        """Prepare a payload's work without calling the model."""
+
+    @abstractmethod
+    def agrees_with(self, results: Sequence[str]) -> bool:
+        """Ask the model again, and say whether it gives the answers that these results record."""
 
     def to_do(self, tasks: int) -> str:
+        """Describe the work that is left, for the estimate of its cost."""
         return f"{counted(tasks, self.noun)} to {self.verb}"
 
     def cautions(self) -> Sequence[str]:
-        """Return what the job's notes must say of the model."""
+        """Return what the run's notes must say about the model."""
         return ()
 
     def wants_gpu(self) -> bool:
         return False
 
     def lanes(self) -> int:
-        """So many tasks are best worked on at once, in turns, on one worker."""
+        """Return how many tasks one worker should interleave, so that they share model batches."""
         return 1
 
     def held(self) -> AbstractContextManager[object]:
-        """Keep the model ready inside the block, if making it so for each task would be slow."""
+        """Keep the model ready inside the block, if readying it for each task would be slow."""
         return nullcontext()
 
-    @abstractmethod
-    def identity(self) -> dict[str, object]:
-        """Load the model, and return what it is known by."""
 
-    @abstractmethod
-    def agrees_with(self, stored: Sequence[str]) -> bool:
-        """Say whether the model still gives the scores that some earlier results record."""
+def estimated_cost(job: Job, tasks: Sequence[Task]) -> tuple[int, int]:
+    """Return the most calls and tokens that these tasks will take."""
+    calls = tokens = 0
+    for work in _plans(job, tasks):
+        calls += work.most_calls
+        tokens += work.most_tokens
+    return calls, tokens
 
-    @abstractmethod
-    def plan(self, payload: Any) -> Work:
-        """Prepare a payload's work without calling the model."""
 
-    def most_calls(self, tasks: Sequence[Task]) -> list[int]:
-        """Return the cost of each task that can be planned."""
-        found = []
-        for task in tasks:
-            with suppress(Exception):  # it is recorded as a failure when its turn comes
-                found.append(self.plan(task.payload).most_calls)
-        return found
+def cost_of_recheck(job: Job, tasks: Sequence[Task]) -> int:
+    """Return the calls that it takes to check the model against these tasks' results."""
+    costs = [work.calls_to_recheck for work in _plans(job, tasks)]
+    failing = len(tasks) - len(costs)  # another task's result will take the place of each
+    return sum(costs) + failing
 
-    def most_tokens(self, tasks: Sequence[Task]) -> list[int]:
-        """Return the same in tokens, if calls are paid for by the token."""
-        found = []
-        for task in tasks:
-            with suppress(Exception):
-                if not (tokens := self.plan(task.payload).most_tokens):
-                    break
-                found.append(tokens)
-        return found
 
-    def calls_to_agree(self, tasks: Sequence[Task]) -> int:
-        """Return what it costs to check the model against these tasks' results."""
-        calls = len(tasks)
-        for task in tasks:
-            with suppress(Exception):  # it will fail, and another's result will take its place
-                calls += self.plan(task.payload).calls_to_agree - 1
-        return calls
+def _plans(job: Job, tasks: Sequence[Task]) -> Iterator[Work]:
+    for task in tasks:
+        try:
+            work = job.plan(task.payload)
+        except Exception:  # it is raised again, and stored as the task's reason, in its turn
+            continue
+        yield work
 
-    def answer(self, batch: Batch) -> list[TaskResult]:
-        """Answer the tasks in order, up to the first that might overdraw the allowance."""
-        tasks = batch.tasks
-        if batch.allowance is not None or len(tasks) == 1 or (width := self.lanes()) == 1:
-            return self._in_order(batch)
 
-        def of_task(at: int) -> Iterator[TaskResult]:
-            yield from self._in_order(Batch([tasks[at]], None))
+def work_on(job: Job, batch: Batch) -> list[TaskResult]:
+    """Do the tasks in order, and stop before the first that might exceed the allowance."""
+    tasks = batch.tasks
+    if batch.allowance is not None or len(tasks) == 1 or job.lanes() == 1:
+        return _one_by_one(job, batch)
 
-        with self.held():
-            found = dict(side_by_side(of_task, len(tasks), width, of_one_text=False))
-        return [found[at] for at in takewhile(found.__contains__, range(len(tasks)))]
+    def results_of(at: int) -> Iterator[TaskResult]:
+        yield from _one_by_one(job, Batch([tasks[at]], None))
 
-    def _in_order(self, batch: Batch) -> list[TaskResult]:
-        answers, left = [], batch.allowance
-        for task in batch.tasks:
-            work = result = reason = None
-            try:
-                work = self.plan(task.payload)
-                if left is not None and work.most_calls > left:
-                    break
-                result = work.result()
-            except Restart:  # what one task found holds for them all, so the job's owner decides
-                raise
-            except Stopped:  # at the model's own cap, so the task waits
+    with job.held():
+        found = dict(side_by_side(results_of, len(tasks), job.lanes(), of_one_text=False))
+    return [found[at] for at in takewhile(found.__contains__, range(len(tasks)))]
+
+
+def _one_by_one(job: Job, batch: Batch) -> list[TaskResult]:
+    results, calls_left = [], batch.allowance
+    for task in batch.tasks:
+        work = result = reason = None
+        try:
+            work = job.plan(task.payload)
+            if calls_left is not None and work.most_calls > calls_left:
                 break
-            except Exception as error:  # whatever one payload provokes, the others go on
-                is_ours = isinstance(error, ChunkwiseError)
-                reason = encodable(str(error) if is_ours else f"{describe(error)}.")
-            answers.append(
-                TaskResult(task.number, work.calls_made() if work else 0, result, reason)
-            )
-            left = None if left is None else left - answers[-1].calls
-        return answers
+            result = work.run()
+        except Restart:  # what one task found holds for them all, so the job's owner decides
+            raise
+        except Stopped:  # the model has reached its own cap, so the task goes on waiting
+            break
+        except Exception as error:  # whatever one payload provokes, the others go on
+            is_ours = isinstance(error, ChunkwiseError)
+            reason = encodable(str(error) if is_ours else f"{describe(error)}.")
+        calls = work.calls_made() if work else 0
+        results.append(TaskResult(task.number, calls, result, reason))
+        if calls_left is not None:
+            calls_left -= calls
+    return results

@@ -7,9 +7,12 @@ from chunkwise.options import check_each, one_of, option, whole
 
 
 def _resource(name: str, amount: object) -> object:
+    fewest = 1 if name == "cpus_per_worker" else 0
     is_share = isinstance(amount, int | float) and 0 < amount < 1
-    if not (is_share or amount in range(name.startswith("cpu"), 1025)):
-        raise InputError(f"{name} must be a whole number, or a share of one, not {brief(amount)}.")
+    if not (is_share or amount in range(fewest, 1025)):
+        raise InputError(
+            f"`{name}=` must be a whole number, or a share of one, not {brief(amount)}."
+        )
     return amount
 
 
@@ -27,4 +30,7 @@ class JobOptions:
         check_each(self)
         of_ray = self.address, self.workers, self.cpus_per_worker, self.gpus_per_worker
         if self.executor == "local" and any(each is not None for each in of_ray):
-            raise InputError("An address, workers and their resources are for the ray executor.")
+            raise InputError(
+                "An address, workers and their resources are for the ray executor; add "
+                '`executor="ray"`.'
+            )

@@ -1,6 +1,6 @@
 """A job's folder: one SQLite file, whose results are keyed by payload and not by place.
 
-The format calls an entry a document, and a payload a text.
+An entry is an id with a payload. The schema calls an entry a document, and a payload a text.
 
 Results cost money, so an explained document that leaves the corpus is not deleted but set aside.
 Readers do not see it, it comes back at no cost if the corpus has it again, and a purge erases it.
@@ -14,12 +14,15 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from hashlib import blake2b
 from itertools import islice
+from math import ceil
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
-from chunkwise.errors import InputError, check_format, counted
+from chunkwise.errors import InputError, counted
+from chunkwise.formats import DatabaseFormat
+from chunkwise.notes import Note, code_of, restored_notes
 from chunkwise.private import (
     clear_abandoned_drafts,
     create_private_file,
@@ -27,10 +30,9 @@ from chunkwise.private import (
     restrict_to_owner,
 )
 
-FORMAT_VERSION = 1
+_FORMAT = DatabaseFormat("run", application_id=0x43484B57, version=1)  # the id spells "CHKW"
 FILE_NAME = "run.sqlite"
 STATUSES = ("explained", "failed", "skipped", "waiting")
-_APPLICATION_ID = 0x43484B57  # "CHKW"
 _ROWS_AT_ONCE = 256
 _DOCUMENTS = """(
     position INTEGER PRIMARY KEY, id TEXT NOT NULL, truth TEXT, text INTEGER, problem TEXT,
@@ -43,8 +45,8 @@ CREATE TABLE texts (
     text BLOB NOT NULL);
 CREATE TABLE results (text INTEGER PRIMARY KEY, calls INTEGER NOT NULL, reason TEXT, json BLOB);
 CREATE TABLE documents {_DOCUMENTS};
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT_VERSION};
+PRAGMA application_id = {_FORMAT.application_id};
+PRAGMA user_version = {_FORMAT.version};
 COMMIT;
 """
 # The results made since the model was last checked, in order. An older store lacks the table.
@@ -62,20 +64,24 @@ _PATIENCE = 60  # seconds to wait for another program's lock
 
 
 class Entry(NamedTuple):
+    """One item of a job's input."""
+
     id: str
-    truth: str | None
+    truth: str | None  # the corpus's own label
     payload: Any  # None if there is a problem
     problem: str | None
 
 
 class Task(NamedTuple):
+    """A payload that has no result yet. Entries with the same payload share one task."""
+
     number: int  # of the payload in the store
     size: int
     payload: Any
 
 
 class TaskResult(NamedTuple):
-    """A task ends with its result as JSON, or the reason for a failure."""
+    """The outcome of a task: its result as JSON, or the reason for its failure."""
 
     number: int
     calls: int
@@ -85,20 +91,25 @@ class TaskResult(NamedTuple):
 
 @dataclass(frozen=True)
 class Stored:
+    """An entry as it is read back, with its payload's result if there is one."""
+
     id: str
     truth: str | None
     status: str
     reason: str | None
-    number: int | None
+    number: int | None  # of the payload, which copies of a text share
     payload: Any
     json: str | None
 
 
 class Store:
+    """An open job store. ``reading`` and ``writing`` make one."""
+
     def __init__(self, connection: sqlite3.Connection, with_set_aside: bool = False) -> None:
         self._db, self._with_set_aside = connection, with_set_aside
 
     def fact(self, name: str) -> Any:
+        """Return a value that describes the whole job, such as its settings, or None."""
         found = self._db.execute("SELECT value FROM facts WHERE name = ?", [name]).fetchone()
         return None if found is None else json.loads(found[0])
 
@@ -107,7 +118,18 @@ class Store:
             rows = [(name, json.dumps(value)) for name, value in facts.items()]
             self._db.executemany("REPLACE INTO facts VALUES (?, ?)", rows)
 
-    def take_in(self, entries: Iterable[Entry], has_ids: bool, limit: int | None = None) -> int:
+    def notes(self) -> tuple[Note, ...]:
+        texts, codes = self.fact("notes") or [], self.fact("note_codes") or {}
+        # Codes are keyed by text, since an earlier release may have replaced the notes alone.
+        return tuple(
+            Note(codes[note], note) if note in codes else note
+            for note in restored_notes(texts, None)
+        )
+
+    def set_notes(self, notes: Sequence[str]) -> None:
+        self.set_facts(notes=list(notes), note_codes={note: code_of(note) for note in notes})
+
+    def set_entries(self, entries: Iterable[Entry], has_ids: bool, limit: int | None = None) -> int:
         """Make these the job's entries, all at once, and set aside the other explained ones.
 
         Past the limit, only entries that are already explained are taken. Returns their number.
@@ -119,7 +141,7 @@ class Store:
         absent = f"""{_WITH_RESULTS} WHERE {_STATUS} = 'explained' AND position NOT IN (
             SELECT documents.position FROM documents
             JOIN incoming USING {"(text, id)" if has_ids else "(text)"})"""
-        kept = 0 if limit is None else self._add(self._still_there(entries, absent, has_ids))
+        kept = 0 if limit is None else self._add(self._past_the_limit(entries, absent, has_ids))
         with db:
             db.execute(
                 f"""INSERT INTO incoming SELECT NULL, id, truth, text, NULL, 1 FROM {absent}
@@ -135,14 +157,15 @@ class Store:
         query = f"SELECT count(*) FROM documents WHERE {self._is_set_aside()}"
         return int(self._db.execute(query).fetchone()[0])
 
-    def notes_on_set_aside(self, noun: str = "document") -> list[str]:
-        """These are not stored with the other notes, since a purge outdates them."""
+    def notes_on_set_aside(self, noun: str = "document") -> list[Note]:
+        """This note is not stored with the others, since a purge outdates it."""
         if self._with_set_aside or not (count := self.count_set_aside()):
             return []
-        return [
+        text = (
             f"Finished earlier but not in this corpus: {counted(count, noun)}, left out of every "
             "result. The folder keeps them in case they return; chunkwise purge erases them."
-        ]
+        )
+        return [Note("set-aside", text)]
 
     def purge(self) -> int:
         """Erase what is set aside from every byte of the store, and return how many it was."""
@@ -184,16 +207,17 @@ class Store:
         texts, size = self._db.execute(query).fetchone()
         return texts, int(size)
 
-    def save(self, answers: Sequence[TaskResult]) -> None:
+    def save(self, results: Sequence[TaskResult]) -> None:
         rows = [
             (number, calls, reason, text and zlib.compress(text.encode(), 1))
-            for number, calls, text, reason in answers
+            for number, calls, text, reason in results
         ]
         with self._db:
             self._db.executemany("REPLACE INTO results VALUES (?, ?, ?, ?)", rows)
             self._db.executemany("INSERT INTO unchecked VALUES (?)", [row[:1] for row in rows])
 
     def last_unchecked(self) -> str | None:
+        """Return the latest result, if the model has not been checked since it was made."""
         query = """SELECT json FROM unchecked JOIN results USING (text) WHERE reason IS NULL
             ORDER BY unchecked.rowid DESC LIMIT 1"""
         found = self._db.execute(query).fetchone()
@@ -204,7 +228,7 @@ class Store:
             self._db.execute("DELETE FROM unchecked")
 
     def forget_unchecked(self) -> int:
-        """Make those tasks wait again, and return how many they are."""
+        """Delete the results made since the last check, and return their number."""
         with self._db:
             query = "DELETE FROM results WHERE text IN (SELECT text FROM unchecked)"
             forgotten = self._db.execute(query).rowcount
@@ -224,13 +248,13 @@ class Store:
         return [zlib.decompress(blob).decode() for [blob] in rows]
 
     def checked_results(self, count: int) -> list[str]:
-        """Return results from all through the run, with the last, that a recheck has passed."""
+        """Return checked results from all through the run, the last of them included."""
         query = f"""SELECT text FROM results WHERE reason IS NULL
             AND text IN ({self._shown_texts()})
             AND text NOT IN (SELECT text FROM unchecked) ORDER BY text DESC"""
         numbers = self._db.execute(query).fetchall() if count else []
         query = "SELECT json FROM results WHERE text = ?"
-        chosen = numbers[:: -(-len(numbers) // count)] if numbers else []
+        chosen = numbers[:: ceil(len(numbers) / count)] if numbers else []
         found = (self._db.execute(query, number).fetchone()[0] for number in chosen)
         return [zlib.decompress(blob).decode() for blob in found]
 
@@ -293,7 +317,7 @@ class Store:
         return f"SELECT text FROM documents WHERE text IS NOT NULL AND {self._is_shown()}"
 
     def _first_done(self, count: int) -> list[int]:
-        """Checks send these to the model again, so texts that are set aside only fill up."""
+        """Checks send these to the model again, so texts that are set aside come last."""
         numbers: list[int] = []
         for among in ("IN", "NOT IN"):
             query = f"""SELECT text FROM results WHERE reason IS NULL
@@ -309,7 +333,7 @@ class Store:
             added += len(batch)
         return added
 
-    def _still_there(
+    def _past_the_limit(
         self, later: Iterator[Entry], absent: str, has_ids: bool
     ) -> Iterator[tuple[object, ...]]:
         """Read on past the limit, but only until every document that the job had is found again.
@@ -346,8 +370,12 @@ class Store:
 
 @contextmanager
 def writing(folder: Path, job: str | None) -> Iterator[Store]:
-    """Without a job, any will do. The system frees the lock however the process ends."""
-    with _as_messages(folder, is_writing=True), ExitStack() as stack:
+    """Create or open a folder's store, for one writer at a time.
+
+    ``job`` is the verb that the store must have, or None for any. The system frees the lock
+    however the process ends.
+    """
+    with _with_clear_errors(folder, is_writing=True), ExitStack() as stack:
         try:
             create_private_folder(folder)
             stack.enter_context(FileLock(folder / "run.lock", timeout=0))
@@ -385,23 +413,20 @@ def reading(
     path = folder / FILE_NAME
     if not path.is_file():
         raise InputError(f"There is no run in {folder}; give the folder that chunkwise run wrote.")
-    with _as_messages(folder, is_writing=False), closing(sqlite3.connect(path, _PATIENCE)) as db:
+    with _with_clear_errors(folder, is_writing=False), closing(sqlite3.connect(path, _PATIENCE)) as db:
         _check_store(db, folder, job)
         yield Store(db, with_set_aside)
 
 
 def _check_store(db: sqlite3.Connection, folder: Path, job: str | None) -> None:
-    if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
-        raise InputError(f"{folder / FILE_NAME} is not a chunkwise run; choose another folder.")
-    version = db.execute("PRAGMA user_version").fetchone()[0]
-    check_format(f"The run in {folder}", version, FORMAT_VERSION)
+    _FORMAT.check(db, folder / FILE_NAME)
     if job and (held := Store(db).fact("job")) not in (None, job):
         what = f"{_HOLDS.get(held, 'other work')}, not {_HOLDS.get(job, 'this job')}"
         raise InputError(f"{folder} holds {what}; choose another folder.")
 
 
 @contextmanager
-def _as_messages(folder: Path, is_writing: bool) -> Iterator[None]:
+def _with_clear_errors(folder: Path, is_writing: bool) -> Iterator[None]:
     try:
         yield
     except (sqlite3.Error, zlib.error) as error:

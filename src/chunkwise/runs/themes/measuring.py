@@ -14,7 +14,7 @@ from chunkwise.explanation.parts import Chunk
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import Settings
 from chunkwise.metrics.intervals import Interval
-from chunkwise.runs.corpus.truths import ONE_LABEL_KNOWN, Labels, Truths, knows_one_label
+from chunkwise.runs.corpus.truths import Labels, Truths, knows_one_label, one_label_note
 from chunkwise.runs.jobs.store import Store, Stored
 from chunkwise.runs.themes.grouping import Group, Grouping, fit_grouping, sampled, strength
 from chunkwise.runs.themes.held import Held
@@ -160,7 +160,7 @@ class Measurer:
             older = self._split_versions.total() - self._split_versions[max(self._split_versions)]
             found.append(_MIXED_RULES.format(counted(older, "document")))
         if self._partly_known:
-            found.append(ONE_LABEL_KNOWN.format(counted(self._partly_known, "document")))
+            found.append(one_label_note(self._partly_known))
         if self._grouping.documents < len(self._texts):
             found.append(
                 f"Themes were found in a random {self._grouping.documents:,} of the "
