@@ -160,7 +160,7 @@ def cover(name, documents, seed):
 
 def intervals():
     """Themes are found in some documents, and their intervals held against all the rest."""
-    ChunkTerms.by = cache(ChunkTerms.by)  # every draw reads the same sentences again
+    ChunkTerms.of = cache(ChunkTerms.of)  # every draw reads the same sentences again
     imdb, polarity = table("imdb")[-3000:], table("review_polarity")
     cover("imdb, word counts", by_word_counts(imdb, slice(10)), seed=21)
     cover("review_polarity, word counts", by_word_counts(polarity, slice(-10, None)), seed=22)

@@ -110,10 +110,11 @@ class DocumentAudit:
         self._own_spans = settings.splitter(case.text) if settings.splitter else None
         self._prepared: list[PreparedText] = []  # all that may have called a model
         self._runs: dict[ExplainerKind, dict[str, list[Explanation]]] = {}  # by role
-        has_gradients = all(model.has_gradients for model in models.by_role.values())
+        has_gradients = all(model.traits.has_gradients for model in models.by_role.values())
         self._explainers = settings.explainers(has_gradients)
-        removal = models.trained.resolve_removal(settings.shap.removal)
-        self._other_removal = next((it for it in models.trained.removals if it != removal), None)
+        traits = models.trained.traits
+        removal = traits.resolve_removal(settings.shap.removal)
+        self._other_removal = next((it for it in traits.removals if it != removal), None)
         # The tokens are the sentences' own, so that both units have the same baseline.
         self.layout = self._prepare(TRAINED, replace(settings.shap, method=INDIRECT.method))
         tokens = [token for window in self.layout.players for token in window]

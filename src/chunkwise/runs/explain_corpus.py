@@ -15,7 +15,7 @@ from chunkwise.arrays import Floats
 from chunkwise.explainers.text.explainer import Explainer
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import OWN_SPANS, Settings, named_settings
-from chunkwise.models.base import TextModel
+from chunkwise.models.base import Billed, TextModel
 from chunkwise.models.late_labels import finding_labels
 from chunkwise.models.load import files_of, inputs_of
 from chunkwise.models.options import ModelOptions
@@ -48,7 +48,6 @@ from chunkwise.runs.rechecks import (
     without_cache,
 )
 from chunkwise.runs.results import Run
-from chunkwise.scheduler import linear_if
 from chunkwise.text.document import Document
 from chunkwise.text.own import OwnSplitter
 from chunkwise.text.spans import Span
@@ -129,7 +128,7 @@ class ExplainJob(ModelJob):
         return fingerprint_of(self._explainer.model, self.model)
 
     def cautions(self) -> Sequence[str]:
-        return self._explainer.model.cautions
+        return self._explainer.model.traits.cautions
 
     def lanes(self) -> int:
         return self._explainer.model.lanes
@@ -145,9 +144,9 @@ class ExplainJob(ModelJob):
         cost = prepared.cost()
 
         def run() -> str:
-            model.check_cap(cost.tokens or 0)
-            with linear_if(model.lanes > 1 and cost.is_enumerated):
-                e = prepared.explain(self.label)
+            if isinstance(model, Billed):
+                model.check_cap(cost.tokens or 0)
+            e = prepared.explain(self.label)
             return with_probes(replace(e, notes=(*e.notes, *notes_on_file)).to_json(), model)
 
         windows = prepared.players

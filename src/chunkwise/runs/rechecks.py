@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from chunkwise.explanation.recall import probes_of
-from chunkwise.explanation.selfcheck import SUREST_LOG_ODDS
 from chunkwise.models.base import TextModel
 from chunkwise.models.cache_file import CacheFile, decoded, encoded
-from chunkwise.models.function import FunctionModel
+from chunkwise.models.counting import NOT_COUNTED
+from chunkwise.models.function import OpaqueModel
 from chunkwise.models.late_labels import finding_labels
-from chunkwise.models.outputs import Outputs
+from chunkwise.models.outputs import SUREST_LOG_ODDS, Outputs
 from chunkwise.models.probes import Probes
 from chunkwise.models.visit import MOST_WITNESSES, Visit
 from chunkwise.text.document import ModelInput
@@ -30,7 +30,7 @@ Witnesses = list[list[Any]]  # each is [input, answer], as JSON reads it back
 
 def most_probes(model: TextModel, players: int = MOST_WITNESSES) -> int:
     """Return how many probes the result for a text of so many players may keep."""
-    needs_them = isinstance(model, FunctionModel) and not model.provenance.is_fixed
+    needs_them = isinstance(model, OpaqueModel) and not model.provenance.is_fixed
     return min(MOST_WITNESSES, max(2**players - 1, 1)) if needs_them else 0
 
 
@@ -89,7 +89,7 @@ def still_gives(model: TextModel, probes_by_result: Sequence[Witnesses]) -> bool
 
     def are_given_by(asked: TextModel) -> bool:
         def ask(items: list[ModelInput]) -> list[Outputs]:
-            outputs = asked.predict(items, lambda _: None)
+            outputs = asked.predict(items, NOT_COUNTED)
             return [outputs.row(at) for at in range(len(items))]
 
         probes = probes_of(asked)
@@ -123,7 +123,7 @@ def still_scores(
 def same_scores(now: Any, then: Any, scale: str, model: TextModel) -> bool:
     if scale == "log-odds":
         now, then = np.clip([now, then], -SUREST_LOG_ODDS, SUREST_LOG_ODDS)
-    slack = max(model.precision, model.drift)
+    slack = model.traits.tolerance
     return bool(np.allclose(now, then, rtol=slack, atol=slack))
 
 

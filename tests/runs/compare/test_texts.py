@@ -10,7 +10,7 @@ import pytest
 from support import ROOT, SCROLLING, dividend_game, shape_of
 
 import chunkwise as cw
-from chunkwise.runs.compare.pair import Account, DocumentPair
+from chunkwise.runs.compare.pair import DocumentPair, ExplanationSummary
 
 HOSTILE = "It is <b>[bold]dull[/] \x1b[2J."
 OLD = {"superb": 3.0, "dull": -0.5, "awful": -2.0}
@@ -130,7 +130,7 @@ def test_runs_that_explain_only_their_own_prediction():
     for weights in (OLD, NEW):
         e = cw.explain(adding(weights), DOCUMENTS[0]["text"])
         own = tuple(it for it in e.outcomes if it.label == e.label)
-        accounts.append(Account.of(replace(e, outcomes=own), {}))
+        accounts.append(ExplanationSummary.of(replace(e, outcomes=own), {}))
     change = DocumentPair(*accounts).change("flips", None)
     assert (change.decisions, change.flipped) == (("1", "0"), True)
     assert (change.label, change.shifts, change.rest) == (None, (), None)

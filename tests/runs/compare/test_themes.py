@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import chunkwise as cw
-from chunkwise.runs.compare.margins import trend_of
+from chunkwise.runs.compare.differences import trend_of
 
 WORDINGS = [
     frame.format(word)

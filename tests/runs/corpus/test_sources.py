@@ -135,7 +135,7 @@ def test_columns_can_be_named_and_are_not_guessed_among(read, saved):
     path = saved("user_id,shop_id,q,a\n1,2,Is it good?,It is dull.\n")
     run = read(path, text_column="Q", pair_column="a")
     assert documents(run) == [("1", ("Is it good?", "It is dull."), None)]
-    assert "--id-column" in run.notes[0]
+    assert "`id_column=`" in run.notes[0]
     assert documents(read(path, text_column="q", id_column="shop_id")) == [
         ("2", "Is it good?", None)
     ]

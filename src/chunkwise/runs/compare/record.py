@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from chunkwise.formats import dump
 from chunkwise.version import __version__
+from chunkwise.views import render
 
 if TYPE_CHECKING:
     import pandas
@@ -15,7 +17,7 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Shift:
-    """A chunk's or a group's value went from ``before`` to ``after``, beyond its error bars."""
+    """A change in a chunk's or a group's value that is beyond its error bars."""
 
     text: str  # of a chunk; a group's name
     before: float
@@ -32,7 +34,7 @@ class Shift:
 
 @dataclass(frozen=True)
 class Change:
-    """This is a document or a row whose decision, score or values differ between two runs.
+    """A document or a row whose decision, score or values differ between two runs.
 
     Each pair is (before, after). The score's change is that of the base, plus ``shifts``, plus
     ``rest``.
@@ -78,7 +80,7 @@ class Trend:
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """A comparison, made by ``cw.compare``, says what changed from one run to another."""
+    """The result of ``cw.compare``: what changed from one run to another."""
 
     unit: str  # "document" or "row"
     by: str  # what a chunk is: "sentence", "group" and so on
@@ -96,7 +98,7 @@ class Comparison:
 
     @property
     def flipped(self) -> int:
-        """Return how many decisions changed. They are the first so many of ``changes``."""
+        """The number of decisions that changed. They come first in ``changes``."""
         return sum(count for (old, new), count in self.decisions.items() if old != new)
 
     def to_json(self, indent: int | None = None) -> str:
@@ -106,9 +108,9 @@ class Comparison:
             **vars(self),
             "flipped": self.flipped,
             "decisions": [{"before": a, "after": b, "count": n} for (a, b), n in decisions],
-            "changes": [_as_dict(each) for each in self.changes],
-            "themes": list(map(asdict, self.themes)),
-            "groups": list(map(asdict, self.groups)),
+            "changes": [dump(change) | {"rest": change.rest} for change in self.changes],
+            "themes": dump(self.themes),
+            "groups": dump(self.groups),
         }
         return json.dumps(record, indent=indent, allow_nan=False)
 
@@ -130,16 +132,10 @@ class Comparison:
 
     def to_html(self) -> str:
         """Return one self-contained page, which needs no network and no scripts."""
-        from chunkwise.views.comparison import page
-
-        return page(self)
+        return render.to_html(self)
 
     def __repr__(self) -> str:
         return (
             f"<Comparison of {self.compared:,} {self.unit}s: {len(self.changes):,} changed, "
             f"{self.flipped:,} of them in their decision>"
         )
-
-
-def _as_dict(change: Change) -> dict[str, object]:
-    return {**vars(change), "shifts": list(map(vars, change.shifts)), "rest": change.rest}

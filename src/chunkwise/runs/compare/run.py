@@ -8,8 +8,8 @@ from typing import TypeAlias
 from chunkwise.errors import InputError, brief
 from chunkwise.explainers.rows.portfolio import Portfolio
 from chunkwise.explainers.rows.solved import Solved
+from chunkwise.runs.compare.differences import refusal
 from chunkwise.runs.compare.record import Comparison
-from chunkwise.runs.compare.refusals import refusal
 from chunkwise.runs.compare.rows import compare_rows
 from chunkwise.runs.compare.texts import compare_texts
 from chunkwise.runs.jobs.store import FILE_NAME, reading

@@ -2,160 +2,186 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
 
 from chunkwise.errors import counted, listed
 from chunkwise.explanation.record import Explanation
+from chunkwise.explanation.settings import Settings
 from chunkwise.models.outputs import matching_label
-from chunkwise.runs.compare.pair import Account, DocumentPair, written_decision
+from chunkwise.notes import Note
+from chunkwise.runs.compare.differences import (
+    by_importance,
+    check_alike,
+    refusal,
+    within_noise_note,
+)
+from chunkwise.runs.compare.pair import DocumentPair, ExplanationSummary, written_decision
 from chunkwise.runs.compare.record import Change, Comparison
-from chunkwise.runs.compare.refusals import check_alike, refusal
 from chunkwise.runs.compare.themes import changed_themes
-from chunkwise.runs.corpus.truths import ONE_LABEL_KNOWN, Labels, Truths
+from chunkwise.runs.corpus.truths import Labels, Truths, one_label_note
 from chunkwise.runs.jobs.store import reading
 from chunkwise.runs.results import Run
-from chunkwise.runs.themes.held import Held
+from chunkwise.runs.themes.measuring import HeldParts
 
-# Options that say what a value means. The others say only how well it is known.
-_QUESTION = ("by", "method", "removal", "scale", "long", "fixed", "hold")
-_REMARKS = {
-    "by chance": "Decided otherwise, but within the noise of a model that is not deterministic, "
-    "and so not counted: {}.",
-    "split": "Split into other chunks by each run, so that only their decisions and scores are "
-    "compared: {}.",
-    "read": "One model read further than the other in {}. Only the chunks that both read are "
-    "compared, and the others count among the rest.",
-    "label": "Explained for another label in each run, so that only their decisions are compared: "
-    "{}. To compare their chunks, give both runs the same label.",
-    "one of many": ONE_LABEL_KNOWN,
-    "rough": "Estimates ended short of their tolerance in {}, whose wide error bars may hide a "
-    "change; a larger budget narrows them.",
+# The options that decide what a value means. The others decide only how well it is known.
+_MEANING = ("by", "method", "removal", "scale", "long", "fixed", "hold")
+# By code, the notes on documents that cannot be compared in full.
+_PARTLY_COMPARED = {
+    "split-differently": "Split into other chunks by each run, so that only their decisions and "
+    "scores are compared: {}.",
+    "read-differently": "One model read further than the other in {}. Only the chunks that both "
+    "read are compared, and the others count among the rest.",
+    "other-labels": "Explained for another label in each run, so that only their decisions are "
+    "compared: {}. To compare their chunks, give both runs the same label.",
 }
+_NOT_CONVERGED = (
+    "Estimates ended short of their tolerance in {}, whose wide error bars may hide a change; a "
+    "larger budget narrows them."
+)
 
 
-@dataclass
-class _Side:
-    """This is what has been seen of one run."""
+class _Document(NamedTuple):
+    id: str
+    truth: Labels | None
+    converged: bool
+    summary: ExplanationSummary
 
-    run: Run
-    model: str = ""
-    question: dict[str, object] = field(default_factory=dict)
-    labels: dict[str, None] = field(default_factory=dict)
-    documents: int = 0
-    notes_on_truths: list[str] = field(default_factory=list)
 
-    def accounts(
-        self, spelling: dict[object, str]
-    ) -> Iterator[tuple[str, Labels | None, Explanation, Account]]:
-        with reading(self.run.folder) as store:
+class _RunReader:
+    """A reader of one run's explanations, which notes what it has seen of the run."""
+
+    def __init__(self, run: Run, spelling: dict[object, str]) -> None:
+        self._run, self._spelling = run, spelling
+        self.model = ""
+        self.language = Settings.language
+        self.meaning: dict[str, object] = {}
+        self.labels: dict[str, None] = {}  # an ordered set
+        self.documents = 0  # of any status
+        self.notes_on_truths: list[Note] = []
+
+    def __iter__(self) -> Iterator[tuple[Explanation, _Document]]:
+        with reading(self._run.folder) as store:
             truths = Truths(store)
         blanks = 0
-        for result in self.run:
+        for result in self._run:
             self.documents += 1
-            if (e := result.explanation) is not None:
-                self.model = e.model.name
-                self.question = {name: getattr(e.settings, name) for name in _QUESTION}
-                account = Account.of(e, spelling)
-                self.labels |= dict.fromkeys([*account.labels, *(account.applying or ())])
-                blanks += result.truth is None
-                yield result.id, truths.labels_of(result.truth, e), e, account
+            if (e := result.explanation) is None:
+                continue
+            self.model, self.language = e.model.name, str(e.settings.language)
+            self.meaning = {name: getattr(e.settings, name) for name in _MEANING}
+            summary = ExplanationSummary.of(e, self._spelling)
+            self.labels |= dict.fromkeys([*summary.labels, *(summary.applying or ())])
+            blanks += result.truth is None
+            yield e, _Document(result.id, truths.labels_of(result.truth, e), e.converged, summary)
         self.notes_on_truths = truths.notes(blanks)
-        if not self.question:
-            raise refusal(f"{self.run.folder} has no explained document. Resume that run first.")
+        if not self.meaning:
+            raise refusal(f"{self._run.folder} has no explained document. Resume that run first.")
 
 
 def compare_texts(first: Run, second: Run) -> Comparison:
     """Documents are paired by their text, so neither ids nor order need agree."""
-    old, new, spelling = _Side(first), _Side(second), dict[object, str]()
-    waiting = defaultdict[object, deque[tuple[str, Labels | None, bool, Account]]](deque)
-    for name, labels, e, account in old.accounts(spelling):
-        waiting[e.text, e.parts].append((name, labels, e.converged, account))
+    spelling: dict[object, str] = {}  # of labels, shared by both runs
+    old, new = _RunReader(first, spelling), _RunReader(second, spelling)
+    unpaired = defaultdict[object, deque[_Document]](deque)
+    for e, document in old:
+        unpaired[e.text, e.parts].append(document)
 
-    met, decisions, changes = Counter[str](), Counter[tuple[str, str]](), list[Change]()
+    counts = Counter[str]()  # of compared documents, by what is true of them
+    decisions, changes, held = Counter[tuple[str, str]](), list[Change](), HeldParts()
     distinct: dict[object, DocumentPair] = {}
-    held = Held()
-    for _, later_truth, e, account in new.accounts(spelling):
-        check_alike(old.question, new.question)
-        if not (copies := waiting.get((e.text, e.parts))):
+    for e, later in new:
+        check_alike(old.meaning, new.meaning)
+        if not (copies := unpaired.get((e.text, e.parts))):
             continue
-        name, labels, converged, earlier = copies.popleft()
-        distinct[earlier.text, e.parts] = pair = DocumentPair(earlier, account)
-        met.update(["compared", *_remarks(pair), *["rough"] * (not (converged and e.converged))])
+        earlier = copies.popleft()
+        pair = DocumentPair(earlier.summary, later.summary)
+        distinct[pair.old.text, e.parts] = pair
+        held.add(e)
+        labels = later.truth if earlier.truth is None else earlier.truth
+        truth = _as_decision(labels, (*old.labels, *new.labels))
+        applies = {
+            "compared": True,
+            "judged": truth is not None,
+            "flip-within-noise": pair.is_chance,
+            "split-differently": not pair.is_split_alike,
+            "read-differently": pair.old.read != pair.new.read,
+            "other-labels": not pair.labels,
+            "one-label-known": pair.old.knows_one_label or pair.new.knows_one_label,
+            "not-converged": not (earlier.converged and later.converged),
+        }
+        counts.update(name for name in applies if applies[name])
         if pair.decisions and not pair.is_chance:
             decisions[pair.decisions] += 1
-        held.add(e)
-        truth = _spelt(later_truth if labels is None else labels, (*old.labels, *new.labels))
-        met["one of many"] += earlier.knows_one_label or account.knows_one_label
-        met["judged"] += truth is not None
-        changes += filter(None, [pair.change(name, truth)])
-    _check_shared(old, new, met)
+        if change := pair.change(earlier.id, truth):
+            changes.append(change)
+    _check_comparable(old, new, counts)
 
-    changes.sort(key=_importance)
     flips = [(it.truth, *it.decisions) for it in changes if it.flipped and it.decisions]
     return Comparison(
         unit="document",
-        by=str(old.question["by"]),
-        scale=str(old.question["scale"]),
+        by=str(old.meaning["by"]),
+        scale=str(old.meaning["scale"]),
         models=(old.model, new.model),
-        compared=met["compared"],
+        compared=counts["compared"],
         decisions=dict(decisions.most_common()),
-        changes=tuple(changes),
-        themes=changed_themes(list(distinct.values())) if changes else (),
+        changes=_in_order(changes),
+        themes=changed_themes(list(distinct.values()), old.language) if changes else (),
         groups=(),
-        corrected=sum(truth == now for truth, _, now in flips) if met["judged"] else None,
-        broken=sum(truth == was for truth, was, _ in flips) if met["judged"] else None,
-        notes=(*held.notes(), *_notes(old, new, met)),
+        corrected=sum(truth == now for truth, _, now in flips) if counts["judged"] else None,
+        broken=sum(truth == was for truth, was, _ in flips) if counts["judged"] else None,
+        notes=(*held.notes(), *_notes(old, new, counts)),
     )
 
 
-def _spelt(truth: Labels | None, known: tuple[str, ...]) -> str | None:
+def _as_decision(truth: Labels | None, known: tuple[str, ...]) -> str | None:
     """Write the true labels as the decision that would be right."""
     if truth is None:
         return None
     return written_decision(matching_label(label, known) or label for label in truth)
 
 
-def _remarks(pair: DocumentPair) -> Iterator[str]:
-    applies = {
-        "by chance": pair.is_chance,
-        "split": not pair.is_split_alike,
-        "read": pair.old.read != pair.new.read,
-        "label": not pair.labels,
-    }
-    return (name for name in applies if applies[name])
-
-
-def _check_shared(old: _Side, new: _Side, met: Counter[str]) -> None:
-    if not met["compared"]:
+def _check_comparable(old: _RunReader, new: _RunReader, counts: Counter[str]) -> None:
+    if not counts["compared"]:
         raise refusal("no text is explained in both. Run both models on the same corpus.")
     if not old.labels.keys() & new.labels.keys():
         raise refusal(
             f"the first model's labels are {listed(old.labels)}, and the second's are "
-            f"{listed(new.labels)}. Give both the same names, with labels."
+            f"{listed(new.labels)}. Give both the same names, with `labels=`."
         )
-    if met["split"] == met["compared"]:
+    if counts["split-differently"] == counts["compared"]:
         raise refusal(
             "they split every text into other chunks. Make both with the same release, language "
             "and splitter; for models with two tokenizers, by word and not by token."
         )
 
 
-def _importance(change: Change) -> tuple[bool, float, float]:
-    before, after = change.scores or (0, 0)
-    return not change.flipped, -sum(abs(it.value) for it in change.shifts), -abs(after - before)
+def _in_order(changes: list[Change]) -> tuple[Change, ...]:
+    flipped = np.array([change.flipped for change in changes], bool)
+    shifted = np.array([sum(abs(shift.value) for shift in change.shifts) for change in changes])
+    moved = np.array([abs(it.scores[1] - it.scores[0]) if it.scores else 0.0 for it in changes])
+    return tuple(changes[at] for at in by_importance(flipped, shifted, moved))
 
 
-def _notes(old: _Side, new: _Side, met: Counter[str]) -> Iterator[str]:
+def _notes(old: _RunReader, new: _RunReader, counts: Counter[str]) -> Iterator[Note]:
     for name, own, other in (("first", old, new), ("second", new, old)):
-        if left := own.documents - met["compared"]:
-            yield (
+        if left := own.documents - counts["compared"]:
+            yield Note(
+                "left-out",
                 f"Left out of the {name} run, since their texts are not explained in both: "
-                f"{counted(left, 'document')}."
+                f"{counted(left, 'document')}.",
             )
         if only := [label for label in own.labels if label not in other.labels]:
-            yield f"Labels that only the {name} run has: {listed(only)}."
-    if met["judged"]:
+            yield Note("unshared-labels", f"Labels that only the {name} run has: {listed(only)}.")
+    if counts["judged"]:
         yield from dict.fromkeys([*old.notes_on_truths, *new.notes_on_truths])
-    for name, remark in _REMARKS.items():
-        if met[name]:
-            yield remark.format(counted(met[name], "document"))
+    if count := counts["flip-within-noise"]:
+        yield within_noise_note(count, "document")
+    for code, text in _PARTLY_COMPARED.items():
+        if count := counts[code]:
+            yield Note(code, text.format(counted(count, "document")))
+    if count := counts["one-label-known"]:
+        yield one_label_note(count)
+    if count := counts["not-converged"]:
+        yield Note("not-converged", _NOT_CONVERGED.format(counted(count, "document")))

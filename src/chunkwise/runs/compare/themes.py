@@ -7,20 +7,20 @@ from dataclasses import replace
 import numpy as np
 
 from chunkwise.arrays import Floats
-from chunkwise.runs.compare.margins import ranked, trend_of, verdict_on
+from chunkwise.runs.compare.differences import ranked, trend_of, verdict_on
 from chunkwise.runs.compare.pair import DocumentPair
 from chunkwise.runs.compare.record import Trend
+from chunkwise.runs.themes.features import FOR_OVER_AGAINST
 from chunkwise.runs.themes.grouping import Members, fit_grouping, sampled
 from chunkwise.runs.themes.means import can_measure
 from chunkwise.runs.themes.recurring import key_of
 
 _EXAMPLES = 4
-_FOR_OVER_AGAINST = 1.5  # what counts for one label counts against others, and is told for the one
 _Member = tuple[DocumentPair, Members]  # a document, and its chunks that are in a theme
 
 
-def changed_themes(pairs: Sequence[DocumentPair]) -> tuple[Trend, ...]:
-    """``pairs`` has each text once.
+def changed_themes(pairs: Sequence[DocumentPair], language: str) -> tuple[Trend, ...]:
+    """Find the themes of the changes, given each text once.
 
     Chunks are grouped by how their values moved, and not by the values, so that what both models
     rely on alike does not crowd out what changed. That could pick out errors of estimation, which
@@ -35,7 +35,7 @@ def changed_themes(pairs: Sequence[DocumentPair]) -> tuple[Trend, ...]:
         found[:, [columns[label] for label in pair.labels]] = (pair.values[1] - pair.values[0]).T
         return pair.texts, found
 
-    grouping = fit_grouping(map(moves, sampled(pairs, len(pairs))))
+    grouping = fit_grouping(map(moves, sampled(pairs, len(pairs))), language)
     members = defaultdict[int, list[_Member]](list)
     for pair in pairs if grouping.groups else ():
         for number, own in grouping.members(pair.texts).items():
@@ -51,7 +51,7 @@ def changed_themes(pairs: Sequence[DocumentPair]) -> tuple[Trend, ...]:
 
 def _trend(name: str, members: list[_Member], comparisons: int) -> Trend:
     """Return a theme's trend in all its documents, which luck may have inflated."""
-    label, sign = _telling(members)
+    label, sign = _label_to_show(members)
     holding = [(pair, own.chunks) for pair, own in members if label in pair.labels]
     moves = []
     for pair, where in holding:
@@ -85,7 +85,7 @@ def _held_out(whole: Trend, members: list[_Member], comparisons: int) -> Trend:
 
 
 def _sums(holding: list[tuple[DocumentPair, list[int]]], label: str) -> tuple[Floats, Floats]:
-    """Sum each document's values, and their errors, which may go together: (runs, documents)."""
+    """Sum each document's values and errors: (runs, documents). Errors may be correlated."""
     values, stderr = [], []
     for pair, where in holding:
         at = pair.labels.index(label)
@@ -94,7 +94,7 @@ def _sums(holding: list[tuple[DocumentPair, list[int]]], label: str) -> tuple[Fl
     return np.transpose(values), np.transpose(stderr)
 
 
-def _telling(members: list[_Member]) -> tuple[str, float]:
+def _label_to_show(members: list[_Member]) -> tuple[str, float]:
     """Return the label for which a theme moved most, and which way."""
     totals = defaultdict[str, Floats](lambda: np.zeros(2))
     for pair, (where, _) in members:
@@ -103,7 +103,7 @@ def _telling(members: list[_Member]) -> tuple[str, float]:
 
     def interest(label: str) -> float:
         before, after = totals[label].tolist()
-        return float(abs(after - before) * (_FOR_OVER_AGAINST if before + after > 0 else 1))
+        return float(abs(after - before) * (FOR_OVER_AGAINST if before + after > 0 else 1))
 
     best = max(totals, key=interest)
     return best, float(np.sign(totals[best][1] - totals[best][0]))

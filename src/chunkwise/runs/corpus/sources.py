@@ -22,12 +22,7 @@ _NAMES_SHOWN = 3
 _RECORDS_LOOKED_AT = 200
 
 
-def corpus_table(
-    corpus: Any,
-    stated: Columns,
-    encoding: str | None,
-    sheet: str | None
-) -> Table:
+def corpus_table(corpus: Any, stated: Columns, encoding: str | None, sheet: str | None) -> Table:
     """Open a corpus. If it is an iterator, the table's rows can be read only once."""
     if isinstance(corpus, str | os.PathLike):
         path = Path(os.path.expanduser(corpus))

@@ -413,7 +413,10 @@ def reading(
     path = folder / FILE_NAME
     if not path.is_file():
         raise InputError(f"There is no run in {folder}; give the folder that chunkwise run wrote.")
-    with _with_clear_errors(folder, is_writing=False), closing(sqlite3.connect(path, _PATIENCE)) as db:
+    with (
+        _with_clear_errors(folder, is_writing=False),
+        closing(sqlite3.connect(path, _PATIENCE)) as db,
+    ):
         _check_store(db, folder, job)
         yield Store(db, with_set_aside)
 

@@ -1,4 +1,4 @@
-"""Chunks grouped by what they say: cues that push the same way, merged where they are alike."""
+"""Chunks grouped by what they say: features that push the same way, merged where they are alike."""
 
 import heapq
 from collections import Counter, defaultdict
@@ -10,9 +10,9 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from chunkwise.arrays import Floats
-from chunkwise.runs.themes.cues import BOTH_HALVES, Indices, by_document, find_cues
-from chunkwise.runs.themes.merging import Direction, Sample, chunks_of
+from chunkwise.arrays import Floats, Indices
+from chunkwise.runs.themes.clustering import Direction, Sample, chunks_of
+from chunkwise.runs.themes.features import BOTH_HALVES, by_document, find_features
 from chunkwise.runs.themes.terms import ChunkTerms
 from chunkwise.text.markup import rendered
 from chunkwise.text.printable import one_line
@@ -28,6 +28,8 @@ _FAINTEST_WORD = 1 / 12  # of the weight of a group's first
 
 @dataclass(frozen=True)
 class Group:
+    """A theme before it is measured."""
+
     name: str
     words: tuple[str, ...]
     column: int  # of the label that it counts for or against
@@ -35,24 +37,29 @@ class Group:
 
 
 class _Rule(NamedTuple):
+    """Where a feature sends a chunk. Of a chunk's rules, the one of least precedence wins."""
+
     precedence: int
     group: int  # or -1
-    found_in: frozenset[int]  # as of a Cue
+    found_in: frozenset[int]  # as of a Feature
 
 
 class Members(NamedTuple):
-    """These are the places of one group's chunks in a document."""
+    """The places of one group's chunks in a document."""
 
     chunks: list[int]
-    held_out: list[int]  # those whose values had no part in finding the cue that claims them
+    held_out: list[int]  # those whose values had no part in finding the feature that claims them
 
 
 @dataclass(frozen=True)
 class Grouping:
+    """The fitted groups, and the rules that sort any chunk into one by its text."""
+
     groups: tuple[Group, ...]
-    rules: dict[str, _Rule]  # by cue
+    rules: dict[str, _Rule]  # by feature
     documents: int = 0  # that it was fitted on
     halves: dict[bytes, int] = field(default_factory=dict)  # of those, by digest
+    language: str = "en"  # in which words are stemmed
 
     def assign(self, texts: Iterable[str]) -> list[int]:
         """Return each chunk's group, or -1. Values play no part, so they can then be measured."""
@@ -70,59 +77,63 @@ class Grouping:
         return found
 
     def _rule(self, text: str) -> _Rule:
-        rules = filter(None, map(self.rules.get, ChunkTerms.by(text).cues()))
+        rules = filter(None, map(self.rules.get, ChunkTerms.of(text, self.language).features()))
         return min(rules, default=_Rule(len(self.rules), -1, BOTH_HALVES))
 
 
 def sampled(items: Iterable[T], count: int) -> Iterator[T]:
-    """Take at most ``MOST_DOCUMENTS`` of ``count`` items: at random, since files have rhythms."""
+    """Take at most ``MOST_DOCUMENTS`` of the items, at random, since a file may be periodic."""
     chosen = np.random.default_rng(0).permutation(count) < MOST_DOCUMENTS
     return compress(items, chosen)
 
 
-def fit_grouping(documents: Iterable[Valued]) -> Grouping:
-    """Give each distinct document once. A value not measured is NaN, or past the last column."""
-    held = _held(documents)
-    if len(held) < 2:
-        return Grouping((), {}, len(held))
-    texts = [text for each, _ in held for text in each]
-    said = list(map(ChunkTerms.by, texts))
-    document = np.repeat(np.arange(len(held)), [len(each) for each, _ in held])
-    width = max(each.shape[1] for _, each in held)
-    padded = [np.pad(each, [(0, 0), (0, width - each.shape[1])]) for _, each in held]
+def fit_grouping(documents: Iterable[Valued], language: str = "en") -> Grouping:
+    """Fit groups to distinct documents. A value that is not known is NaN, or has no column."""
+    fitted_on = _bounded_sample(documents)
+    if len(fitted_on) < 2:
+        return Grouping((), {}, len(fitted_on))
+    texts = [text for each, _ in fitted_on for text in each]
+    chunk_terms = [ChunkTerms.of(text, language) for text in texts]
+    document = np.repeat(np.arange(len(fitted_on)), [len(each) for each, _ in fitted_on])
+    width = max(each.shape[1] for _, each in fitted_on)
+    padded = [np.pad(each, [(0, 0), (0, width - each.shape[1])]) for _, each in fitted_on]
     values = np.nan_to_num(np.concatenate(padded))
     # In the order of their digests, since a file's own order may alternate between labels.
-    digests = [_digest(each) for each, _ in held]
+    digests = [_digest(each) for each, _ in fitted_on]
     halves = {digest: at % 2 for at, digest in enumerate(sorted(set(digests)))}
     half = np.array([halves[digest] for digest in digests])[document]
-    if not (cues := find_cues(said, document, half, values)):
-        return Grouping((), {}, len(held))
-    sample, by_direction = Sample(said, document, values), defaultdict(list)
-    for cue in cues:
-        by_direction[cue.column, cue.sign].append(cue)
-    unclaimed, found = np.setdiff1d(np.arange(len(said)), chunks_of(cues)), []
+    if not (features := find_features(chunk_terms, document, half, values)):
+        return Grouping((), {}, len(fitted_on))
+    sample, by_direction = Sample(chunk_terms, document, values), defaultdict(list)
+    for feature in features:
+        by_direction[feature.column, feature.sign].append(feature)
+    unclaimed, found = np.setdiff1d(np.arange(len(chunk_terms)), chunks_of(features)), []
     for (column, sign), alike in by_direction.items():
         direction = Direction(sample, column, sign)
         for each in direction.merged(alike, unclaimed):
             unclaimed = np.setdiff1d(unclaimed, chunks := chunks_of(each), assume_unique=True)
             words = _words(chunks, sample, direction)
-            is_one = not words or len({said[at].wording for at in chunks}) == 1
-            name = rendered(texts[chunks[0]]) if is_one else ", ".join(words[:_WORDS_IN_NAME])
+            has_one_wording = not words or len({chunk_terms[at].wording for at in chunks}) == 1
+            name = (
+                rendered(texts[chunks[0]]) if has_one_wording else ", ".join(words[:_WORDS_IN_NAME])
+            )
             group = Group(one_line(name, _LONGEST_NAME), words, column, sign)
             found.append((strength(direction.values[chunks].mean(), len(chunks)), group, each))
     found = sorted(found, key=lambda each: -each[0])[:_MOST_GROUPS]
-    group_of = {cue.key: at for at, (_, _, each) in enumerate(found) for cue in each}
+    group_of = {feature.key: at for at, (_, _, each) in enumerate(found) for feature in each}
     rules: dict[str, _Rule] = {}
-    for cue in [*cues, *(cue for _, _, each in found for cue in each)]:
-        rules.setdefault(cue.key, _Rule(len(rules), group_of.get(cue.key, -1), cue.found_in))
-    return Grouping(tuple(group for _, group, _ in found), rules, len(held), halves)
+    for feature in [*features, *(feature for _, _, each in found for feature in each)]:
+        rules.setdefault(
+            feature.key, _Rule(len(rules), group_of.get(feature.key, -1), feature.found_in)
+        )
+    return Grouping(tuple(group for _, group, _ in found), rules, len(fitted_on), halves, language)
 
 
 def _digest(texts: Sequence[str]) -> bytes:
     return blake2b(encodable("\n".join(texts)).encode(), digest_size=8).digest()
 
 
-def _held(documents: Iterable[Valued]) -> list[Valued]:
+def _bounded_sample(documents: Iterable[Valued]) -> list[Valued]:
     """Keep a random sample of whole documents, of a bounded number of chunks."""
     rng, chunks = np.random.default_rng(0), 0
     heap: list[tuple[float, int, Valued]] = []
@@ -147,7 +158,7 @@ def _words(chunks: Indices, sample: Sample, direction: Direction) -> tuple[str, 
     weights *= (spread >= 2) * (weights > _FAINTEST_WORD * weights.max())
     best = np.argsort(-weights, kind="stable")[: min(_WORDS_KEPT, np.count_nonzero(weights))]
     forms: dict[str, Counter[str]] = {sample.terms[at]: Counter() for at in best}
-    for each in map(sample.said.__getitem__, chunks):
+    for each in map(sample.chunk_terms.__getitem__, chunks):
         for term, word in zip(each.terms, each.words, strict=True):
             if term in forms:
                 forms[term][word] += 1

@@ -6,16 +6,17 @@ from math import inf, sqrt
 
 from chunkwise.metrics.intervals import Interval
 
-_LEAST_SHARE = 0.25  # of a group's chunks, if they are to stand for it; a half leaves about 0.5
+_LEAST_SHARE = 0.25  # of a group's chunks that must be held out; usually about half are
 _ROUNDING = 1e-9  # relative; even a sentence that is worth the same everywhere differs by so much
 
 
 @dataclass
 class Mean:
-    """Documents are independent, but one document's chunks are not, so errors go by document.
+    """A running mean over chunks, with a standard error that is clustered by document.
 
-    This is the ratio estimator R = Σy / Σn, of variance k / (k − 1) · Σ(y − R·n)² / (Σn)². Each
-    value brings its own error of estimation, so the spread holds that too.
+    Documents are independent, but one document's chunks are not. So the mean is the ratio estimator
+    R = Σy / Σn, of variance k / (k − 1) · Σ(y − R·n)² / (Σn)². Each value brings its own error of
+    estimation, so the spread includes that too.
     """
 
     count: int = 0  # of documents: k

@@ -12,18 +12,24 @@ from chunkwise.arrays import Floats
 from chunkwise.errors import counted
 from chunkwise.explanation.parts import Chunk
 from chunkwise.explanation.record import Explanation
-from chunkwise.explanation.settings import Settings
+from chunkwise.explanation.settings import OWN_SPANS, Settings
 from chunkwise.metrics.intervals import Interval
+from chunkwise.notes import Note
 from chunkwise.runs.corpus.truths import Labels, Truths, knows_one_label, one_label_note
 from chunkwise.runs.jobs.store import Store, Stored
 from chunkwise.runs.themes.grouping import Group, Grouping, fit_grouping, sampled, strength
-from chunkwise.runs.themes.held import Held
 from chunkwise.runs.themes.means import Effect, Mean
 from chunkwise.runs.themes.record import Theme, Themes
 from chunkwise.runs.themes.recurring import key_of
+from chunkwise.text.spans import Span, without
+from chunkwise.text.structure import NOUNS, blocks
 
 _POSITIONS = ("first", "early", "middle", "late", "last")
 _EXAMPLES = 5
+_HELD_IS_UNSEEN = (
+    "The model read what was held every time, so its effect is part of the baseline, and a "
+    "shortcut in it would not show here."
+)
 _MIXED_RULES = (
     "Split by an earlier release's rules: {}. Those rules took signatures, quoted replies and list "
     "items for ordinary sentences, and the figures by kind and by position count them so."
@@ -39,7 +45,7 @@ def themes_in(store: Store) -> Themes:
 
 
 class Presence(NamedTuple):
-    """This is what one group does in one document."""
+    """What one group does in one document."""
 
     group: int
     strongest: Chunk
@@ -48,8 +54,8 @@ class Presence(NamedTuple):
 
 
 @dataclass
-class _Seen:
-    """What has been seen of one group."""
+class _GroupTotals:
+    """What the documents so far have shown of one group."""
 
     group: Group
     label: str
@@ -60,7 +66,7 @@ class _Seen:
     mistakes: list[str] = field(default_factory=list)
     is_wrong: Counter[bool] = field(default_factory=Counter)  # of its labelled documents
 
-    def offer(self, chunk: Chunk) -> None:
+    def offer_example(self, chunk: Chunk) -> None:
         size, kept = self.group.sign * chunk.value, self.examples
         if len(kept) < _EXAMPLES or size > min(kept.values())[0]:
             key = key_of(chunk.text)
@@ -86,16 +92,20 @@ class _Seen:
 
 
 class Measurer:
-    """Copies of a text are all listed and all judged, but are one observation of an effect."""
+    """The measurement of a run's themes, to which each explained document is added in turn.
+
+    Copies of a text are all listed and all judged, but are one observation of an effect.
+    """
 
     def __init__(self, store: Store) -> None:
         self.truths = Truths(store)
         self._grouping, labels = _fitted(store, self.truths)
         self._groups = [
-            _Seen(each, labels[each.column], Effect(each.sign)) for each in self._grouping.groups
+            _GroupTotals(each, labels[each.column], Effect(each.sign))
+            for each in self._grouping.groups
         ]
         self._texts: set[int | None] = set()
-        self._held = Held()
+        self._held = HeldParts()
         self._split_versions: Counter[int] = Counter()
         self._blanks = self._partly_known = 0
         self._is_wrong: Counter[bool] = Counter()
@@ -115,26 +125,26 @@ class Measurer:
             self._is_wrong[is_wrong] += 1
         values = {it.label: np.array([chunk.value for chunk in it.chunks]) for it in e.outcomes}
         if is_new:
-            self._add_places(e, values)
+            self._add_positions_and_kinds(e, values)
         found = []
         for number, members in self._grouping.members([chunk.text for chunk in e.chunks]).items():
-            seen = self._groups[number]
-            if seen.label not in values:
+            totals = self._groups[number]
+            if totals.label not in values:
                 continue
-            label, sign = seen.label, seen.group.sign
-            totals = {name: float(own[members.chunks].sum()) for name, own in values.items()}
+            label, sign = totals.label, totals.group.sign
+            sums = {name: float(own[members.chunks].sum()) for name, own in values.items()}
             strongest = max(members.chunks, key=(sign * values[label]).__getitem__)
             best = e.outcomes[e.labels.index(label)].chunks[strongest]
-            seen.ids.append(stored.id)
-            seen.effects.append(totals[label])
+            totals.ids.append(stored.id)
+            totals.effects.append(sums[label])
             if is_new:
-                seen.effect.add(values[label].tolist(), *members)
-                seen.offer(best)
+                totals.effect.add(values[label].tolist(), *members)
+                totals.offer_example(best)
             if truth is not None:
-                seen.is_wrong[is_wrong] += 1
-            if is_behind := truth is not None and _pushed_wrongly(e, truth, label, sign, totals):
-                seen.mistakes.append(stored.id)
-            found.append(Presence(number, best, sign * totals[label], is_behind))
+                totals.is_wrong[is_wrong] += 1
+            if is_behind := truth is not None and _pushed_wrongly(e, truth, label, sign, sums):
+                totals.mistakes.append(stored.id)
+            found.append(Presence(number, best, sign * sums[label], is_behind))
         return found
 
     def themes(self) -> tuple[Themes, list[int]]:
@@ -154,21 +164,22 @@ class Measurer:
         )
         return themes, order
 
-    def _notes(self) -> list[str]:
+    def _notes(self) -> list[Note]:
         found = [*self._held.notes(), *self.truths.notes(self._blanks)]
         if len(self._split_versions) > 1:
             older = self._split_versions.total() - self._split_versions[max(self._split_versions)]
-            found.append(_MIXED_RULES.format(counted(older, "document")))
+            found.append(Note("earlier-rules", _MIXED_RULES.format(counted(older, "document"))))
         if self._partly_known:
             found.append(one_label_note(self._partly_known))
         if self._grouping.documents < len(self._texts):
-            found.append(
+            text = (
                 f"Themes were found in a random {self._grouping.documents:,} of the "
                 f"{len(self._texts):,} texts, and then looked for in them all."
             )
+            found.append(Note("themes-sampled", text))
         return found
 
-    def _add_places(self, e: Explanation, values: dict[str, Floats]) -> None:
+    def _add_positions_and_kinds(self, e: Explanation, values: dict[str, Floats]) -> None:
         """Values are toward the prediction: the mean over several labels, and nothing for none."""
         labels = (e.predicted,) if e.predicted_labels is None else e.predicted_labels
         if not (known := [values[label] for label in labels if label in values]):
@@ -187,19 +198,57 @@ class Measurer:
                 mean.add(value)
 
 
+class HeldParts:
+    """A count of the documents with text that was held in place, which no theme can show."""
+
+    def __init__(self) -> None:
+        self._documents: Counter[str] = Counter()  # by the kind of part that is held
+        self._fixed: str | None = None
+        self._partly_split = 0  # documents in which the user's splitter left words out
+
+    def add(self, e: Explanation) -> None:
+        assert isinstance(e.settings, Settings)
+        self._fixed = e.settings.fixed
+        if e.settings.hold:
+            present = {block.kind for part in e.parts for block in blocks(e.text, part)}
+            self._documents.update({kind: int(kind in present) for kind in e.settings.hold})
+        elif e.settings.by == OWN_SPANS and not e.settings.fixed:
+            seen = sorted([*(Span(chunk.start, chunk.end) for chunk in e.chunks), *e.unread])
+            self._partly_split += any(map(str.isalnum, without(e.text, Span(0, len(e.text)), seen)))
+
+    def notes(self) -> Iterator[Note]:
+        def held(what: str, advice: str = "") -> Note:
+            text = f"Held in place, and so in no theme: {what}. {_HELD_IS_UNSEEN}{advice}"
+            return Note("held-in-place", text)
+
+        if parts := [
+            f"every {NOUNS[kind]} (in {counted(count, 'document')})"
+            for kind, count in self._documents.items()
+            if count
+        ]:
+            yield held(", ".join(parts), " To see it, explain the corpus without `hold=`.")
+        if absent := [NOUNS[kind] for kind, count in self._documents.items() if not count]:
+            yield Note("nothing-held", f"No {' or '.join(absent)} was found to hold in place.")
+        if self._fixed is not None:
+            yield held(f"the {self._fixed} text of each pair")
+        if self._partly_split:
+            documents = counted(self._partly_split, "document")
+            yield held(f"what the splitter leaves out of its chunks (in {documents})")
+
+
 def _pushed_wrongly(
-    e: Explanation, truth: Labels, label: str, sign: int, totals: dict[str, float]
+    e: Explanation, truth: Labels, label: str, sign: int, sums: dict[str, float]
 ) -> bool:
     """Say whether a theme, for or against ``label``, pushed a document toward its mistake.
 
-    ``totals`` has the sum of the theme's values in the document, for each label.
+    ``sums`` has the sum of the theme's values in the document, for each label.
     """
-    said = Labels(e.predicted_labels or ())
-    if label not in (said - truth if sign > 0 else truth - said):
+    predicted = Labels(e.predicted_labels or ())
+    if label not in (predicted - truth if sign > 0 else truth - predicted):
         return False
     if not e.exclusive:
-        return sign * totals[label] > 0
-    return totals.get(e.predicted, 0.0) > sum(totals.get(it, 0.0) for it in truth)
+        return sign * sums[label] > 0
+    return sums.get(e.predicted, 0.0) > sum(sums.get(it, 0.0) for it in truth)
 
 
 def _error_rate(is_wrong: Counter[bool]) -> Interval | None:
@@ -213,7 +262,7 @@ def _fitted(store: Store, truths: Truths) -> tuple[Grouping, list[str]]:
     """Return the groups, and the label of each column. ``truths`` learns the model's labels."""
     columns: dict[str, int] = {}
 
-    def valued(stored: Stored) -> tuple[list[str], Floats]:
+    def texts_and_values(stored: Stored) -> tuple[list[str], Floats]:
         e = Explanation.from_json(stored.json or "")
         truths.learn(e)
         places = [columns.setdefault(label, len(columns)) for label in e.labels]
@@ -228,6 +277,9 @@ def _fitted(store: Store, truths: Truths) -> tuple[Grouping, list[str]]:
                 seen.add(stored.number)
                 yield stored
 
-    count = sum(1 for _ in distinct())
-    grouping = fit_grouping(map(valued, sampled(distinct(), count)))
+    count, language = 0, Settings.language
+    for count, stored in enumerate(distinct(), 1):
+        if count == 1:  # every document of a run has the same
+            language = str(Explanation.from_json(stored.json or "").settings.language)
+    grouping = fit_grouping(map(texts_and_values, sampled(distinct(), count)), language)
     return grouping, list(columns)

@@ -16,7 +16,7 @@ _SHOWN = 10
 
 @dataclass(frozen=True, repr=False)
 class Theme:
-    """A theme is the chunks, in many documents, that say similar things and push the same way."""
+    """The chunks, in many documents, that say similar things and push the same way."""
 
     name: str  # its main words, or its text if it has only one wording
     words: tuple[str, ...]
@@ -43,7 +43,7 @@ class Theme:
 
 @dataclass(frozen=True, repr=False)
 class Themes(Sequence[Theme]):
-    """These are a run's themes as a sequence, the weightiest first, and what goes with them."""
+    """A run's themes as a sequence, the strongest first, with figures on the whole run."""
 
     _themes: tuple[Theme, ...]
     # A chunk's mean value for its document's prediction. ``count`` is of distinct texts.

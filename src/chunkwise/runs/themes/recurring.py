@@ -12,11 +12,13 @@ from chunkwise.explanation.record import Explanation
 from chunkwise.text.spans import encodable
 
 _NUMBER = re.compile(r"\d{2,}")
-_FEWEST_WORDS = 3  # for it to be known inside another chunk: "Great." ends too many
+_FEWEST_WORDS = 3  # to be sought at the end of other chunks; "Great." ends too many
 
 
 @dataclass(frozen=True)
 class Recurring:
+    """A chunk that stands in several documents."""
+
     key: int
     text: str  # as it first stood
     label: str  # the one that it counts most for
@@ -34,7 +36,7 @@ def _plain(text: str) -> str:
 
 
 class RecurringChunks:
-    """They are kept in a database, since a corpus has more sentences than memory holds."""
+    """An index of a run's chunks, in a temporary database since they may not fit in memory."""
 
     def __init__(self) -> None:
         self._copies: Counter[int] = Counter()
@@ -84,7 +86,7 @@ class RecurringChunks:
         return found, keys_of
 
     def _holders(self, texts: dict[int, str]) -> dict[int, set[int]]:
-        """A footer after text with no full stop is not a chunk of its own, but the end of one."""
+        """Return the keys in each text. A footer may end a chunk, if no full stop precedes it."""
         plain = {key: _plain(text) for key, text in texts.items()}
         endings = {f"_{it}": key for key, it in plain.items() if it.count("_") + 1 >= _FEWEST_WORDS}
         any_ending, found = tuple(endings), defaultdict(set)

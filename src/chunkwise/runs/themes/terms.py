@@ -1,12 +1,16 @@
-"""What a chunk says, as far as its words tell: its wording, its terms, and pairs of them."""
+"""A chunk as a bag of words: its wording, its stemmed terms, and pairs of them."""
 
+from contextlib import suppress
 from functools import cache, lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 from unicodedata import normalize
 
 import regex
+import snowballstemmer
 
+from chunkwise.errors import InputError
+from chunkwise.text.languages import language_code
 from chunkwise.text.markup import rendered
 from chunkwise.text.spans import encodable
 
@@ -18,42 +22,56 @@ _WORD = regex.compile(
     regex.VERSION1,
 )
 _LONG_NUMBER = regex.compile(r"\d{3,}")
-_ENDING = regex.compile(r"(?<=[a-z]{3})(?:i?e[sd]?|ing|(?<![su])s|y)\Z|(?<=[a-z]{5})ly\Z")
-_STEM = 9  # letters; the rest of a longer word is inflection in most languages
-# scikit-learn's list holds these too, though they say something.
-_TELLING = frozenset(
+# scikit-learn's list of stop words has these too, though they carry meaning.
+_MEANINGFUL = frozenset(
     "amount bill call cry detail empty fire found full interest serious system".split()  # noqa: SIM905
 )
 
 
 class ChunkTerms(NamedTuple):
+    """The words of one chunk."""
+
     wording: str  # the same for chunks that differ only in case, punctuation and long numbers
-    words: list[str]  # without those that any text has, such as "the"
+    words: list[str]  # without stop words, such as "the"
     terms: list[str]  # the stem of each
 
     @classmethod
-    def by(cls, text: str) -> "ChunkTerms":
+    def of(cls, text: str, language: str) -> "ChunkTerms":
         plain = normalize("NFKC", rendered(encodable(text))).casefold().replace("’", "'")
         found = _WORD.findall(plain := _LONG_NUMBER.sub("000", plain))
-        words = [word for word in found if _term(word)]
-        return cls(" ".join(found) or plain.strip(), words, list(map(_term, words)))
+        words = [word for word in found if _term(word, language)]
+        terms = [_term(word, language) for word in words]
+        return cls(" ".join(found) or plain.strip(), words, terms)
 
-    def cues(self) -> list[str]:
-        """Return all by which a chunk may be known: no wording is mistaken for a term or a pair."""
+    def features(self) -> list[str]:
+        """Return the chunk's wording, terms and pairs of terms. An = marks the wording."""
         return [f"={self.wording}", *self.terms, *map(" ".join, pairwise(self.terms))]
 
 
 @lru_cache(100_000)
-def _term(word: str) -> str:
-    """It is empty for a word that says nothing by itself."""
-    word = word.partition("'")[0] if not word.endswith("n't") else "not"
-    if word in _common_words() or word == "000" or (len(word) == 1 and word.isascii()):
+def _term(word: str, language: str) -> str:
+    """Return a word's stem, or an empty string if the word says nothing by itself."""
+    word = "not" if word.endswith("n't") else word.partition("'")[0]
+    if word in _stop_words() or word == "000" or (len(word) == 1 and word.isascii()):
         return ""
-    return str(_ENDING.sub("", word))[:_STEM]
+    if (algorithm := _stemming_algorithm(language)) is None:
+        return word
+    # A stemmer holds state while it works, so each word gets its own. Making one is cheap.
+    return str(snowballstemmer.stemmer(algorithm).stemWord(word)) or word
 
 
 @cache
-def _common_words() -> frozenset[str]:
+def _stemming_algorithm(language: str) -> str | None:
+    """Return the name of Snowball's algorithm for a language, if it has one."""
+    by_code = {"nb": "norwegian", "nn": "norwegian"}
+    for name in snowballstemmer.algorithms():
+        with suppress(InputError):  # a variant such as "porter" is not named for a language
+            by_code[language_code(name)] = name
+    return by_code.get(language_code(language))
+
+
+@cache
+def _stop_words() -> frozenset[str]:
     from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
-    return frozenset(ENGLISH_STOP_WORDS - _TELLING | {"did", "does", "just"})
+    return frozenset(ENGLISH_STOP_WORDS - _MEANINGFUL | {"did", "does", "just"})

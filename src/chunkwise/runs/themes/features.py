@@ -1,7 +1,7 @@
-"""The cues that mark influential chunks: stock sentences, words and pairs of words.
+"""The n-gram features that mark influential chunks: stock sentences, words and pairs of words.
 
-Each cue claims the chunks that have it and that no earlier cue has claimed, so the list of
-cues sorts any chunk by its text alone.
+Each feature claims the chunks that have it and that no earlier feature has claimed, so the list of
+features sorts any chunk by its text alone.
 
 Of thousands of words, some are found partly because their sentences were strong by luck, and the
 same sentences would then overstate their effect. So words are sought in each half of the documents
@@ -14,32 +14,33 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import ndtr, ndtri
 from scipy.stats import false_discovery_control, rankdata
 
-from chunkwise.arrays import Floats
+from chunkwise.arrays import Floats, Indices
 from chunkwise.runs.themes.terms import ChunkTerms
-
-Indices = NDArray[np.intp]
 
 BOTH_HALVES = frozenset([0, 1])
 
-_MOST_CUES = 300  # of each sort
+# What counts for one label counts against the others. This weight names it for the one.
+FOR_OVER_AGAINST = 1.5
+
+_MOST_FEATURES = 300  # of each sort
 _FEWEST_DOCUMENTS = 3  # for a word; a whole sentence needs only to recur
-_WEAKEST = 0.5  # mean effect of a cue, as a share of the average chunk's largest
-_FOR_OVER_AGAINST = 1.5  # what counts for one label counts against others, and is named for the one
-_FALSE = 0.05  # the share of the words kept that may have only seemed to matter
+_WEAKEST = 0.5  # the least mean effect of a feature, as a share of the average chunk's largest
+_FALSE_DISCOVERY_RATE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
-class Cue:
-    key: str  # as in ``ChunkTerms.cues``
-    column: int
+class Feature:
+    """A wording, a term or a pair of terms, whose chunks push one label one way."""
+
+    key: str  # as in ``ChunkTerms.features``
+    column: int  # of the label
     sign: int
     chunks: Indices  # those that it claims
-    found_in: frozenset[int] = BOTH_HALVES  # of the documents; their values cannot measure it
+    found_in: frozenset[int] = BOTH_HALVES  # the halves whose values cannot measure it
 
 
 def incidence(rows: Iterable[Iterable[str]]) -> tuple[Any, list[str]]:
@@ -60,37 +61,42 @@ def summing(groups: Sequence[Indices], rows: int) -> Any:
 
 
 def by_document(document: Indices) -> Any:
+    """Return the sparse matrix (documents, chunks) that sums each document's chunks."""
     return sparse.csr_array((np.ones(len(document)), (document, np.arange(len(document)))))
 
 
-def find_cues(
-    said: Sequence[ChunkTerms], document: Indices, half: Indices, values: Floats
-) -> list[Cue]:
-    """Return the cues in order of precedence.
+def find_features(
+    chunk_terms: Sequence[ChunkTerms], document: Indices, half: Indices, values: Floats
+) -> list[Feature]:
+    """Return the features in order of precedence.
 
     ``document`` (chunks) numbers each chunk's document, ``half`` (chunks) says which half that is
     in, and ``values`` is (chunks, labels).
     """
-    has, keys = incidence(each.cues() for each in said)
+    has, keys = incidence(each.features() for each in chunk_terms)
     whole = _Search(has.tocsc(), keys, document, values)
     # A sentence that recurs has no other words to be lucky in, so every document measures it.
-    cues = [replace(cue, found_in=frozenset()) for cue in whole.sentences()]
+    features = [replace(feature, found_in=frozenset()) for feature in whole.sentences()]
     for own in np.unique(half).tolist():
         rows = np.flatnonzero(half == own)
         part = _Search(has[rows].tocsc(), keys, document[rows], values[rows])
-        part.sentences()
-        cues += whole.claimed(replace(cue, found_in=frozenset([own])) for cue in part.words())
+        part.sentences()  # which claims their chunks, so that no word is credited with them
+        features += whole.claimed(
+            replace(feature, found_in=frozenset([own])) for feature in part.words()
+        )
     # These are too rare to stand out in a half. Their direction is known, but not their size.
-    return [*cues, *whole.words()]
+    return [*features, *whole.words()]
 
 
 class _Search:
-    """A greedy search for the cue that accounts for most of the values not yet claimed."""
+    """A greedy search for the feature that accounts for most of the values not yet claimed."""
 
     def __init__(self, has: Any, keys: list[str], document: Indices, values: Floats) -> None:
         self._has, self._keys, self._document, self._values = has, keys, document, values
-        self._free = np.ones(len(values), bool)
-        self._spread = np.bincount((by_document(document) @ has).tocsr().indices, None, len(keys))
+        self._is_unclaimed = np.ones(len(values), bool)
+        self._documents_with = np.bincount(
+            (by_document(document) @ has).tocsr().indices, None, len(keys)
+        )
         self._is_wording = np.array([key.startswith("=") for key in keys])
         self._weakest = max(_WEAKEST * np.abs(values).max(axis=1).mean(), 1e-9)
         # Normal scores, so that one extreme chunk cannot vouch for all of its words.
@@ -98,29 +104,29 @@ class _Search:
         # The covariance (labels) of the scores of two chunks of one document.
         sizes, sums = np.bincount(document), by_document(document) @ self._scores
         products = (sums**2).sum(axis=0) - (self._scores**2).sum(axis=0)
-        self._kinship = np.clip(products / max(sizes @ (sizes - 1), 1), 0, 1)
+        self._covariance = np.clip(products / max(sizes @ (sizes - 1), 1), 0, 1)
 
-    def sentences(self) -> list[Cue]:
-        recurring = np.flatnonzero(self._is_wording & (self._spread > 1))
+    def sentences(self) -> list[Feature]:
+        recurring = np.flatnonzero(self._is_wording & (self._documents_with > 1))
         return list(self._best_first(recurring, -np.inf))
 
-    def words(self) -> list[Cue]:
-        common = np.flatnonzero(~self._is_wording & (self._spread >= _FEWEST_DOCUMENTS))
+    def words(self) -> list[Feature]:
+        common = np.flatnonzero(~self._is_wording & (self._documents_with >= _FEWEST_DOCUMENTS))
         return list(self._best_first(*self._beyond_chance(common)))
 
-    def claimed(self, cues: Iterable[Cue]) -> list[Cue]:
-        """Give cues that were found elsewhere their chunks here, whatever the values of those."""
+    def claimed(self, features: Iterable[Feature]) -> list[Feature]:
+        """Give features that were found elsewhere their chunks here, whatever those are worth."""
         places, found = {key: at for at, key in enumerate(self._keys)}, []
-        for cue in cues:
-            chunks = self._free_chunks(places[cue.key])
+        for feature in features:
+            chunks = self._unclaimed_chunks(places[feature.key])
             if len(np.unique(self._document[chunks])) >= _FEWEST_DOCUMENTS:
-                self._free[chunks] = False
-                found.append(replace(cue, chunks=chunks))
+                self._is_unclaimed[chunks] = False
+                found.append(replace(feature, chunks=chunks))
         return found
 
-    def _free_chunks(self, at: int) -> Indices:
+    def _unclaimed_chunks(self, at: int) -> Indices:
         chunks: Indices = self._has.indices[self._has.indptr[at] : self._has.indptr[at + 1]]
-        return chunks[self._free[chunks]]
+        return chunks[self._is_unclaimed[chunks]]
 
     def _beyond_chance(self, words: Indices) -> tuple[Indices, float]:
         """Return the words that Benjamini and Hochberg's rule keeps, and the z that it asks."""
@@ -129,37 +135,41 @@ class _Search:
         z = np.abs(self._z(has.T @ self._scores, has.sum(axis=0), (counts * counts).sum(axis=0)))
         if not z.size:
             return words, np.inf
-        is_kept = false_discovery_control(2 * ndtr(-z), axis=None).reshape(z.shape) <= _FALSE
-        return words[is_kept.any(axis=1)], -float(ndtri(_FALSE * is_kept.mean() / 2))
+        is_kept = (
+            false_discovery_control(2 * ndtr(-z), axis=None).reshape(z.shape)
+            <= _FALSE_DISCOVERY_RATE
+        )
+        return words[is_kept.any(axis=1)], -float(ndtri(_FALSE_DISCOVERY_RATE * is_kept.mean() / 2))
 
-    def _best_first(self, candidates: Indices, least_z: float) -> Iterator[Cue]:
-        """A gain is worked out again only when its cue comes to the top."""
+    def _best_first(self, candidates: Indices, least_z: float) -> Iterator[Feature]:
+        """Search lazily: a gain is worked out again only when its feature comes to the top."""
         queue, found = [(-np.inf, int(at)) for at in candidates], 0
-        while queue and found < _MOST_CUES:
+        while queue and found < _MOST_FEATURES:
             _, at = heapq.heappop(queue)
-            gain, cue = self._judged(at, least_z)
-            if cue is None:
+            gain, feature = self._gain(at, least_z)
+            if feature is None:
                 continue
             if queue and -gain > queue[0][0]:
                 heapq.heappush(queue, (-gain, at))
             else:
-                self._free[cue.chunks], found = False, found + 1
-                yield cue
+                self._is_unclaimed[feature.chunks], found = False, found + 1
+                yield feature
 
     def _z(self, sums: Floats, chunks: Any, squares: Any) -> Floats:
-        """``squares`` sums the squared number of a cue's chunks over the documents."""
-        variance = np.outer(chunks, 1 - self._kinship) + np.outer(squares, self._kinship)
+        """Return z-scores. ``squares`` sums, over documents, the squared number of chunks."""
+        variance = np.outer(chunks, 1 - self._covariance) + np.outer(squares, self._covariance)
         return np.asarray(sums / np.sqrt(variance))
 
-    def _judged(self, at: int, least_z: float) -> tuple[float, Cue | None]:
-        chunks = self._free_chunks(at)
+    def _gain(self, at: int, least_z: float) -> tuple[float, Feature | None]:
+        """Return the sum of squares that a feature would account for, if it is strong enough."""
+        chunks = self._unclaimed_chunks(at)
         counts = np.unique(self._document[chunks], return_counts=True)[1]
-        if len(counts) < (2 if self._keys[at].startswith("=") else _FEWEST_DOCUMENTS):
+        if len(counts) < (2 if self._is_wording[at] else _FEWEST_DOCUMENTS):
             return 0.0, None
         sums = self._values[chunks].sum(axis=0)
-        column = int(np.argmax(np.maximum(sums * _FOR_OVER_AGAINST, -sums)))
+        column = int(np.argmax(np.maximum(sums * FOR_OVER_AGAINST, -sums)))
         sign, size = int(np.sign(sums[column])), float(abs(sums[column]))
         z = self._z(self._scores[chunks].sum(axis=0), len(chunks), counts @ counts)[0, column]
         if size < self._weakest * len(chunks) or sign * z < least_z:
             return 0.0, None
-        return size**2 / (len(chunks) + 1), Cue(self._keys[at], column, sign, chunks)
+        return size**2 / (len(chunks) + 1), Feature(self._keys[at], column, sign, chunks)
