@@ -16,6 +16,7 @@ from corpora import RECORDS, by_id, seen
 from support import REVIEW, REVIEW_VALUES, ROOT, Spy, in_a_process, keywords, saturating
 
 import chunkwise as cw
+from chunkwise.options import declared
 from chunkwise.explainers.text.explainer import TextSubject
 from chunkwise.explanation.plan import Plan
 from chunkwise.explanation.settings import Settings
@@ -46,7 +47,8 @@ def arguments(tmp_path, monkeypatch):
 def test_each_result_can_be_repeated_alone(uninterrupted):
     e = uninterrupted["004"]
     assert not e.exact
-    assert cw.explain(saturating, e.text, **vars(e.settings)).outcomes == e.outcomes
+    options = {name: getattr(e.settings, name) for name in declared(e.settings)}
+    assert cw.explain(saturating, e.text, **options).outcomes == e.outcomes
     assert cw.explain(saturating, e.text).outcomes != e.outcomes
 
 
