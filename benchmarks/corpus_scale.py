@@ -33,7 +33,7 @@ def measure(documents, folder):
 
     def plan(*arguments):
         work = timed(plain, *arguments)
-        return work._replace(result=lambda: timed(work.result))
+        return work._replace(run=lambda: timed(work.run))
 
     explaining.ExplainJob.plan = plan
     started = time.process_time()

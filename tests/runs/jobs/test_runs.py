@@ -17,10 +17,6 @@ from support import REVIEW, REVIEW_VALUES, ROOT, Spy, in_a_process, keywords, sa
 
 import chunkwise as cw
 from chunkwise.options import declared
-from chunkwise.explainers.text.explainer import TextSubject
-from chunkwise.explanation.plan import Plan
-from chunkwise.explanation.settings import Settings
-from chunkwise.text.document import Document
 
 MODEL = "corpora:logged"
 TEXTS = [f"Review {at} is good. It is dull." for at in range(30)]
@@ -138,7 +134,7 @@ def test_limits_bound_a_run_and_it_goes_on_from_there(tmp_path, capsys):
     assert explain(model, iter(TEXTS), tmp_path, limit=4).counts["explained"] == 4
     model.seen.clear()
     cw.explain_corpus(model, TEXTS, tmp_path, max_calls=0)
-    most = Plan.of(TextSubject(cw.load_model(keywords), Document.of(TEXTS[4]), Settings())).calls
+    most = cw.Explainer(keywords).prepare(TEXTS[4]).cost().calls
     estimate = f"26 documents to explain, at up to about {round(26 * most, -1)} model calls"
     assert estimate in capsys.readouterr().err
     assert len(model.seen) == 9  # four whole texts, their first sentences, and the one they share
