@@ -1,1 +1,1 @@
-"""Models of table rows: how each library is called, and read as trees or linear terms."""
+"""Models of a table's rows: how each library is called, and read as trees or linear terms."""

@@ -1,4 +1,4 @@
-"""Models in files. Boosters are told apart by their content, whatever the suffix."""
+"""Models in files. A library's own files are told apart by their content, whatever the suffix."""
 
 import bz2
 import gzip
@@ -10,18 +10,11 @@ from pathlib import Path
 from zipfile import ZipFile
 
 from chunkwise.errors import ChunkwiseError, ModelError, describe
+from chunkwise.models.tabular.libraries import LIBRARIES, Library
 
 _PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib")
-_SUFFIXES = (".skops", *_PICKLE_SUFFIXES, ".txt", ".json", ".ubj", ".cbm")
-_START = 4096  # bytes
-_FORMS = {
-    "lightgbm": rb"\s*tree\r?\nversion=",
-    "xgboost": rb'\s*\{(\s*"|[LlIiU].{1,8})learner',
-    "cbm": rb"CBM1",
-    "catboost json": rb'\s*\{\s*"(ctr_data|features_info|model_info|oblivious_trees)"',
-    "skops": rb"PK\x03\x04",
-    "pickle": rb"\x80[\x02-\x05]",
-}
+_PICKLE_MAGIC, _SKOPS_MAGIC = rb"\x80[\x02-\x05]", rb"PK\x03\x04"
+_START = 4096  # bytes that are read to recognise a file
 # What joblib may compress a pickle with, by how the file starts.
 _DECOMPRESSORS: dict[bytes, Callable[[bytes], bytes]] = {
     b"\x78": zlib.decompress,
@@ -37,22 +30,19 @@ _NOT_MODELS = {
     rb"binf": "in XGBoost's old binary format. Save it as .json with the version that made it",
     rb"version https://git-lfs": "a Git LFS pointer, not the model. Fetch it with git lfs pull",
 }
-_UNKNOWN = (
-    "no model that chunkwise knows. Give what save_model writes in LightGBM, XGBoost or CatBoost, "
-    "or a .skops file; for a Hugging Face model, give its folder"
-)
 
 
 def safe_suffixes() -> list[str]:
-    return [suffix for suffix in _SUFFIXES if suffix not in _PICKLE_SUFFIXES]
+    """Return the suffixes of model files that can be read without running code."""
+    return list(dict.fromkeys([".skops", *(it for each in LIBRARIES for it in each.suffixes)]))
 
 
 def is_model_file(path: Path) -> bool:
     """Say whether this names a saved model, or would if it existed."""
-    if path.suffix.lower() in _SUFFIXES:
+    if path.suffix.lower() in (*safe_suffixes(), *_PICKLE_SUFFIXES):
         return True
     try:
-        return path.is_file() and _match(_start_of(path)) not in (None, "skops", "pickle")
+        return path.is_file() and _library_that_wrote(_start_of(path)) is not None
     except (OSError, ValueError):  # no path at all, such as a very long name
         return False
 
@@ -72,38 +62,49 @@ def read_file(path: Path, allow_pickle: bool) -> object:
 
 
 def _read(path: Path, allow_pickle: bool) -> object:
-    from chunkwise.models.tabular.native.xgboost import check_version  # which imports pandas
-
     start, suffix = _start_of(path), path.suffix.lower()
-    usual = "pickle" if suffix in _PICKLE_SUFFIXES else "skops" if suffix == ".skops" else None
-    form = _match(start) or usual
-    if form == "pickle":
-        if not allow_pickle:
-            raise ModelError(
-                f"{path} is a pickle, which can run any code. If you trust it, pass --allow-pickle "
-                "(allow_pickle=True); or save the model with skops, or a booster's save_model."
-            )
-        import joblib
+    if library := _library_that_wrote(start):
+        return library.module().read(path)
+    if re.match(_SKOPS_MAGIC, start):
+        return _read_skops(path, allow_pickle)
+    if re.match(_PICKLE_MAGIC, start) or suffix in _PICKLE_SUFFIXES:
+        return _read_pickle(path, allow_pickle)
+    if suffix == ".skops":
+        return _read_skops(path, allow_pickle)
+    for pattern, what in _NOT_MODELS.items():
+        if re.match(pattern, start):
+            raise ModelError(f"{path} is {what}.")
+    *others, last = (library.name for library in LIBRARIES if library.magic)
+    raise ModelError(
+        f"{path} is no model that chunkwise knows. Give what save_model writes in "
+        f"{', '.join(others)} or {last}, or a .skops file; for a Hugging Face model, give its "
+        "folder."
+    )
 
-        check_version(path, _unpacked(path.read_bytes()))
-        return joblib.load(path)
-    if form == "skops":
-        from chunkwise.models import skops
 
-        with ZipFile(path) as archive:
-            for name in archive.namelist():
-                if name.endswith(".bin"):  # how skops stores bytes, such as a booster's
-                    check_version(path, archive.read(name))
-        return skops.read(path, allow_pickle)
-    if form is None:
-        found = (what for pattern, what in _NOT_MODELS.items() if re.match(pattern, start))
-        raise ModelError(f"{path} is {next(found, _UNKNOWN)}.")
+def _read_pickle(path: Path, allow_pickle: bool) -> object:
+    if not allow_pickle:
+        raise ModelError(
+            f"{path} is a pickle, which can run any code. If you trust it, pass "
+            "`allow_pickle=True`; or save the model with skops, or a booster's save_model."
+        )
+    import joblib
 
-    from chunkwise.models.tabular.native import catboost, lightgbm, xgboost
+    from chunkwise.models.tabular.xgboost import check_version
 
-    if form in ("lightgbm", "xgboost"):
-        return lightgbm.read(path) if form == "lightgbm" else xgboost.read(path)
-    return catboost.read(path, form.removeprefix("catboost "))
+    check_version(path, _unpacked(path.read_bytes()))
+    return joblib.load(path)
+
+
+def _read_skops(path: Path, allow_pickle: bool) -> object:
+    from chunkwise.models.tabular import skops
+    from chunkwise.models.tabular.xgboost import check_version
+
+    with ZipFile(path) as archive:
+        for name in archive.namelist():
+            if name.endswith(".bin"):  # how skops stores bytes, such as a booster's
+                check_version(path, archive.read(name))
+    return skops.read(path, allow_pickle)
 
 
 def _unpacked(content: bytes) -> bytes:
@@ -116,5 +117,6 @@ def _start_of(path: Path) -> bytes:
         return file.read(_START).removeprefix(b"\xef\xbb\xbf")
 
 
-def _match(start: bytes) -> str | None:
-    return next((form for form, it in _FORMS.items() if re.match(it, start, re.DOTALL)), None)
+def _library_that_wrote(start: bytes) -> Library | None:
+    writers = (it for it in LIBRARIES if it.magic and re.match(it.magic, start, re.DOTALL))
+    return next(writers, None)

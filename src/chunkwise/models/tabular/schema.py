@@ -1,40 +1,177 @@
-"""Reading off a fitted model which columns and categories it was fitted on."""
+"""What a fitted model records of its columns, and how to convert cells to what it expects."""
 
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from chunkwise.errors import folded
-from chunkwise.models.tabular.columns import Schema, are_made_up
-from chunkwise.models.tabular.native import library_of
+import numpy as np
+import pandas as pd
 
-# These hand their input unchanged to the model that they wrap.
-_WRAPPERS = {
-    "CalibratedClassifierCV": lambda it: it.calibrated_classifiers_[0].estimator,
-    "FixedThresholdClassifier": lambda it: getattr(it, "estimator_", it.estimator),
-    "TunedThresholdClassifierCV": lambda it: it.estimator_,
-    "FrozenEstimator": lambda it: it.estimator,
-}
+from chunkwise.arrays import Indices, Masks
+from chunkwise.errors import brief, folded, listed
+from chunkwise.files.rows import as_text
+from chunkwise.models.tabular.libraries import library_of, wrapper_of
+from chunkwise.notes import Note
+
+
+class ColumnInput:
+    """What a model expects in one column. This base class accepts any cell as it is."""
+
+    def accepts_dtype(self, dtype: object) -> bool:
+        """Say whether every column of this dtype can go to the model unconverted."""
+        return type(self) is ColumnInput
+
+    def convert(self, column: pd.Series) -> tuple[Any, Masks]:
+        """Return the column for the model, and which of its cells the model cannot take."""
+        raise NotImplementedError
+
+    def why_not(self, cell: object) -> str:
+        """Say why a cell is refused, to complete the sentence of ``refusal``."""
+        raise NotImplementedError
+
+    def refusal(self, column: pd.Series, row: int) -> str:
+        [cell] = column.iloc[[row]].tolist()
+        found = "a missing cell" if _is_missing(cell) else brief(cell, 40)
+        return f"Column {brief(column.name)} has {found}, but {self.why_not(cell)}."
+
+
+@dataclass(frozen=True)
+class Numbers(ColumnInput):
+    may_be_missing: bool = True
+    are_codes: bool = False  # of categories that were numbered before the model saw them
+
+    def accepts_dtype(self, dtype: object) -> bool:
+        return self.may_be_missing and pd.api.types.is_numeric_dtype(dtype)
+
+    def convert(self, column: pd.Series) -> tuple[Any, Masks]:
+        missing = column.isna().to_numpy()
+        if not pd.api.types.is_numeric_dtype(column):
+            # A category's own number is meant, never its code.
+            column = pd.to_numeric(column.astype(object), errors="coerce").astype(np.float64)
+        return column, column.isna().to_numpy() & ~(missing & self.may_be_missing)
+
+    def why_not(self, cell: object) -> str:
+        if _is_missing(cell):
+            return "the model takes no missing cells; fill it as was done for fitting"
+        if self.are_codes:
+            return (
+                "the model was fitted on numbered categories and does not record their names; "
+                "give the same numbers"
+            )
+        return "the model was fitted on numbers there; encode the column as was done for fitting"
+
+
+class Ones(ColumnInput):
+    """The column of a regression's constant."""
+
+    def convert(self, column: pd.Series) -> tuple[Any, Masks]:
+        return column, (column != 1).to_numpy(bool, na_value=True)
+
+    def why_not(self, cell: object) -> str:
+        return "the model has its constant there; give just the columns that it was fitted on"
+
+
+@dataclass(frozen=True)
+class Categories(ColumnInput):
+    """Categories that the model lists. Their order is the model's, whatever the table's is."""
+
+    known: Sequence[Any]
+    unseen_is_missing: bool = False
+
+    def codes(self, column: pd.Series) -> Indices:
+        """Return each cell's position in ``known``, or -1. The number 7 matches "7" too."""
+        found, cells = pd.factorize(column)
+        places = {as_text(each): at for at, each in enumerate(self.known)}
+        places |= {each: at for at, each in enumerate(self.known)}
+        distinct = [places.get(cell, places.get(as_text(cell), -1)) for cell in cells.tolist()]
+        codes: Indices = np.array([*distinct, -1], np.intp)[found]
+        return codes
+
+    def convert(self, column: pd.Series) -> tuple[Any, Masks]:
+        codes = self.codes(column)
+        refused = (codes < 0) & column.notna().to_numpy() & (not self.unseen_is_missing)
+        return pd.Categorical.from_codes(codes, pd.Index(self.known)), refused
+
+    def why_not(self, cell: object) -> str:
+        return f"the model knows only {listed(self.known, 6)}; correct the cell"
+
+
+class Levels(Categories):
+    """The levels of a formula's factor, which are passed as themselves and may not be missing."""
+
+    def convert(self, column: pd.Series) -> tuple[Any, Masks]:
+        codes = self.codes(column)
+        return pd.Index(self.known).to_numpy()[codes], codes < 0
+
+
+@dataclass(frozen=True)
+class Unrecorded(ColumnInput):
+    """Categories that the model does not list, so that only a pandas category gives their codes."""
+
+    reason: str
+
+    def accepts_dtype(self, dtype: object) -> bool:
+        return isinstance(dtype, pd.CategoricalDtype)
+
+    def convert(self, column: pd.Series) -> tuple[Any, Masks]:
+        return column, np.ones(len(column), bool)
+
+    def why_not(self, cell: object) -> str:
+        return (
+            f"{self.reason}. Give the column as a pandas category with the categories that it was "
+            "fitted on, in the same order (a Parquet file keeps those of text)"
+        )
+
+
+class Hashed(ColumnInput):
+    """CatBoost's categories: any text or whole number, of which it keeps only a hash."""
+
+    def convert(self, column: pd.Series) -> tuple[Any, Masks]:
+        found, cells = pd.factorize(column)
+        texts = np.array([*map(as_text, cells.tolist()), ""], dtype=object)
+        codes, distinct = pd.factorize(texts)  # as a category, each is hashed just once
+        return pd.Categorical.from_codes(codes[found], distinct), found < 0
+
+    def why_not(self, cell: object) -> str:
+        return (
+            "CatBoost takes no missing category and does not record what stood for one in "
+            "fitting; fill the cell with that"
+        )
+
+
+@dataclass(frozen=True)
+class Schema:
+    """A fitted model's columns, as far as it records them."""
+
+    names: list[str] | None = None  # its own, in its order
+    width: int | None = None
+    is_named: bool = False  # by its user: some libraries make up names for an array's columns
+    inputs: Mapping[int, ColumnInput] = field(default_factory=dict)  # by position
+    # Where the model records too little, the inputs are worked out from the dtypes of some rows.
+    inputs_for: Callable[[pd.DataFrame], Mapping[int, ColumnInput]] | None = None
+    needs_frame: bool = False  # since an array cannot hold its categories
+    constant_at: int | None = None  # where a column of ones goes, which is not among the names
+    notes: tuple[Note, ...] = ()
 
 
 def schema_of(estimator: Any) -> Schema:
+    """Ask the model's library, or else go by scikit-learn's conventions."""
     inner = _unwrapped(estimator)
-    if (library := library_of(inner)) and (schema := library.schema(inner)):
-        return schema  # type: ignore[no-any-return]
+    library = library_of(inner)
+    schema: Schema | None = library.module().schema(inner) if library else None
+    if schema is not None:
+        return schema
     names = getattr(estimator, "feature_names_in_", None)
-    names = getattr(estimator, "feature_names_", None) if names is None else names
+    if names is None:
+        names = getattr(estimator, "feature_names_", None)
     if names is None:
         return Schema(width=getattr(estimator, "n_features_in_", None))
     return Schema(list(names), len(names), is_named=not are_made_up(names, "", "Column_"))
 
 
-def _unwrapped(estimator: Any) -> Any:
-    if hasattr(estimator, "best_estimator_"):
-        return _unwrapped(estimator.best_estimator_)
-    if type(estimator).__name__ == "Pipeline" and len(estimator.steps) == 1:
-        return _unwrapped(estimator.steps[0][1])
-    try:
-        return _unwrapped(_WRAPPERS[type(estimator).__name__](estimator))
-    except (KeyError, AttributeError):  # no wrapper, or one that is not fitted
-        return estimator
+def are_made_up(names: Sequence[str], *prefixes: str) -> bool:
+    """Say whether names merely number the columns, after one of the prefixes."""
+    return any(list(names) == [f"{start}{at}" for at in range(len(names))] for start in prefixes)
 
 
 def encoded_categories(step: Any, names: Any = None) -> dict[str, set[object]]:
@@ -53,3 +190,19 @@ def encoded_categories(step: Any, names: Any = None) -> dict[str, set[object]]:
         return {folded(n): set(known) for n, known in zip(names, step.categories_, strict=True)}
     own_encoder = getattr(step, "_preprocessor", None)  # histogram boosting's
     return {} if own_encoder is None else encoded_categories(own_encoder)
+
+
+def _unwrapped(estimator: Any) -> Any:
+    """Return the innermost model that is given the same columns."""
+    if type(estimator).__name__ == "Pipeline" and len(estimator.steps) == 1:
+        return _unwrapped(estimator.steps[0][1])
+    if (wrapper := wrapper_of(estimator)) is None:
+        return estimator
+    try:
+        return _unwrapped(wrapper.inner(estimator))
+    except AttributeError:  # the wrapper is not fitted, which its first prediction will report
+        return estimator
+
+
+def _is_missing(cell: Any) -> bool:
+    return bool(pd.api.types.is_scalar(cell) and pd.isna(cell))

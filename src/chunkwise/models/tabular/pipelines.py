@@ -9,11 +9,12 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn import compose, feature_selection, frozen, impute, pipeline, preprocessing
 
 from chunkwise.arrays import Indices
-from chunkwise.models.tabular.structure.base import CONSTANT, SEVERAL, is_patched, is_skipped
-from chunkwise.models.tabular.structure.functions import inputs_of_outputs
+from chunkwise.models.tabular.function_steps import CannotFollow, inputs_of_outputs
+from chunkwise.models.tabular.structure import CONSTANT, SEVERAL, is_patched, is_skipped
 
 _ONE_TO_ONE = (
     preprocessing.Binarizer,
@@ -31,11 +32,11 @@ Sources = Indices | int
 
 
 class Trace:
-    """Follow the inputs' sources, such as their columns or their groups, through some steps."""
+    """The sources of the inputs, such as their columns or groups, followed through some steps."""
 
     def __init__(self, steps: Iterable[Any], sources: Indices) -> None:
         self.has_unknown_steps = False
-        self.mixing: list[str] = []  # the names of unknown steps that are given several sources
+        self.mixing: list[str] = []  # a description of each step that may combine sources
         self._found = self._in_turn(steps, sources)
 
     def of(self, outputs: Indices) -> Indices:
@@ -52,13 +53,17 @@ class Trace:
     def _through(self, step: Any, sources: Sources) -> Sources:
         if is_skipped(step):
             return sources
+        described = type(step).__name__
         if not (isinstance(sources, int) or is_patched(step)):
-            found = self._by_type(step, sources)
-            if found is not None:
-                return found
+            try:
+                if (found := self._by_type(step, sources)) is not None:
+                    return found
+            except CannotFollow as reason:
+                described += f": {reason}"
         self.has_unknown_steps = True
-        if (source := _shared(sources)) == SEVERAL and not isinstance(sources, int):
-            self.mixing.append(type(step).__name__)
+        source = _shared(sources)
+        if source == SEVERAL and not isinstance(sources, int):
+            self.mixing.append(described)
         return source
 
     def _by_type(self, step: Any, sources: Indices) -> Sources | None:
@@ -74,8 +79,7 @@ class Trace:
         if kind is preprocessing.PolynomialFeatures:
             return self._of_terms(step, sources, step.powers_ > 0)
         if kind is preprocessing.FunctionTransformer:
-            terms = inputs_of_outputs(step, len(sources))
-            return None if terms is None else self._of_terms(step, sources, terms)
+            return self._of_terms(step, sources, inputs_of_outputs(step, len(sources)))
         if (kind.__module__, kind.__name__) == (_OUR_STEPS, "ConstructedFeatures"):
             places = {column: at for at, column in enumerate(step._columns)}
             groups = ([places[column] for column in members] for members in step.groups_.values())
@@ -126,7 +130,7 @@ def _inputs(step: Any, width: int) -> Indices | None:
     if kind is impute.MissingIndicator:
         return np.asarray(step.features_)
     if kind is impute.SimpleImputer:  # it drops the columns that were empty when it was fitted
-        kept = places[step.keep_empty_features | (step.statistics_ == step.statistics_)]
+        kept = places[step.keep_empty_features | pd.notna(step.statistics_)]
         return np.append(kept, step.indicator_.features_) if step.add_indicator else kept
     if isinstance(step, feature_selection.SelectorMixin) and kind.__module__.startswith("sklearn."):
         return np.asarray(step.get_support(indices=True))

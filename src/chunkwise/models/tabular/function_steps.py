@@ -16,6 +16,8 @@ import numpy as np
 import pandas as pd
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from chunkwise.errors import describe
+
 _FUNCTIONS = (np.clip, np.nan_to_num, np.round)  # that work cell by cell, besides the ufuncs
 _METHODS = {"abs", "astype", "clip", "copy", "fillna", "isna", "notna", "round", "to_numpy"}
 _KEYWORDS = {"a_max", "a_min", "decimals", "dtype", "lower", "max", "min", "nan", "upper", "value"}
@@ -25,21 +27,26 @@ _HARMLESS = (np, np.where, abs, round, bool, int, float, *_FUNCTIONS)
 _OPAQUE_INSTRUCTIONS = {"IMPORT_NAME", "MAKE_FUNCTION", "PUSH_EXC_INFO"}
 
 
-def inputs_of_outputs(step: Any, width: int) -> list[list[int]] | None:
-    """Return the places of each output's inputs, or None if the function cannot be followed."""
+class CannotFollow(Exception):
+    """A function's arithmetic cannot be followed. The message says why."""
+
+
+def inputs_of_outputs(step: Any, width: int) -> list[list[int]]:
+    """Return the positions of each output's inputs, or raise ``CannotFollow``."""
     function, options = step.func, step.kw_args or {}
     if any(function is each for each in (None, np.array, np.asarray, *_FUNCTIONS)):
         return [[at] for at in range(width)]
     if not (_is_self_contained(function) and all(map(_is_harmless, options.values()))):
-        return None
+        raise CannotFollow("its function uses more than NumPy and constants")
     names = getattr(step, "feature_names_in_", range(width))
     table = _Table({name: _Column(frozenset([at])) for at, name in enumerate(names)})
     if len(table._columns) != width:
-        return None
+        raise CannotFollow("two of its columns have the same name")
     try:
         return [sorted(each._inputs) for each in function(table, **options)._columns.values()]
-    except Exception:  # it did something that the stand-in does not allow
-        return None
+    except Exception as error:
+        reason = f"its function does more than arithmetic cell by cell; {describe(error)}"
+        raise CannotFollow(reason) from error
 
 
 def _is_self_contained(function: object) -> bool:
@@ -76,10 +83,10 @@ class _StandIn(NDArrayOperatorsMixin):
             return lambda *given, **options: _combined(self, *given, **options)
         if name == "values":
             return _combined(self)
-        raise AttributeError(name)
+        raise AttributeError(f"{name} cannot be followed")
 
     def __array__(self, *_: object, **__: object) -> Any:
-        raise TypeError("A stand-in has no cells.")
+        raise TypeError("it reads the cells themselves")
 
     __bool__ = __iter__ = __array__
 
@@ -117,12 +124,12 @@ def _names(key: str | list[str]) -> list[str]:
     """Refuse any other key, such as a number or a mask, since it would pick rows."""
     names = key if isinstance(key, list) else [key]
     if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
-        raise TypeError("A stand-in's columns are chosen by name.")
+        raise TypeError("it selects by something other than a column's name")
     return names
 
 
 def _combined(*given: Any, **options: Any) -> Any:
-    """Return what an operation cell by cell makes of constants, and of columns or like tables."""
+    """Apply an operation cell by cell to constants, and to columns or tables of equal columns."""
     operands = [it for it in (*given, *options.values()) if not isinstance(it, (*_CONSTANTS, type))]
     if options.keys() <= _KEYWORDS:
         if all(isinstance(each, _Column) for each in operands):
@@ -130,4 +137,4 @@ def _combined(*given: Any, **options: Any) -> Any:
         names = list(operands[0]._columns)
         if all(list(each._columns) == names for each in operands):
             return _Table({it: _combined(*(t._columns[it] for t in operands)) for it in names})
-    raise TypeError("This may not work cell by cell.")
+    raise TypeError("it uses an operation that may not work cell by cell")

@@ -11,7 +11,7 @@ from sklearn.base import is_classifier
 from chunkwise.arrays import Floats, Indices
 from chunkwise.attribution.linear import Features
 from chunkwise.attribution.trees.ensemble import Ensemble, Tree
-from chunkwise.models.tabular.structure.base import Linear, NoStructure, Structure, set_bits
+from chunkwise.models.tabular.structure import Linear, Structure, set_bits, unsupported
 
 _TREES = (tree.DecisionTreeClassifier, tree.DecisionTreeRegressor)
 _FORESTS = (
@@ -22,10 +22,14 @@ _FORESTS = (
 )
 _BAGS = (ensemble.BaggingClassifier, ensemble.BaggingRegressor)
 _BOOSTED = (ensemble.GradientBoostingClassifier, ensemble.GradientBoostingRegressor)
-_BINNED = (ensemble.HistGradientBoostingClassifier, ensemble.HistGradientBoostingRegressor)
+_HISTOGRAM = (ensemble.HistGradientBoostingClassifier, ensemble.HistGradientBoostingRegressor)
 
 
-def read(model: Any) -> Structure:
+def schema(model: Any) -> None:
+    """scikit-learn records only ``feature_names_in_``, which ``schema_of`` reads of any model."""
+
+
+def structure(model: Any, width: int) -> Structure:
     if isinstance(model, _TREES):
         return _averaged([model], [None])
     if isinstance(model, _FORESTS):
@@ -34,36 +38,35 @@ def read(model: Any) -> Structure:
         return _averaged(model.estimators_, model.estimators_features_)
     if isinstance(model, _BOOSTED):
         return _boosted(model)
-    if isinstance(model, _BINNED):
-        return _binned(model)
+    if isinstance(model, _HISTOGRAM):
+        return _histogram_boosted(model)
     if hasattr(model, "coef_") and hasattr(model, "intercept_"):
         return _linear(model)
-    raise NoStructure
+    raise unsupported(f"a {type(model).__name__} is not a sum of trees or of linear terms")
 
 
 def _averaged(members: list[Any], inputs: list[Indices | None]) -> Structure:
     trees = []
-    for member, own in zip(members, inputs, strict=True):
+    for member, own_inputs in zip(members, inputs, strict=True):
         value = member.tree_.value  # (nodes, targets, classes), as shares
         if value.shape[2] > 2 and value.shape[1] > 1:
-            raise NoStructure
-        # Of two classes, the first is what the second leaves.
+            raise unsupported("its trees predict several targets, and not all are yes or no")
+        # Of two classes only the second is kept, since the first's share is the rest.
         value = value[:, 0] if value.shape[2] > 2 else value[:, :, -1]
-        trees.append(_tree(member.tree_, value / len(members), 0, own))
-    return _on_singles(Ensemble(trees, np.zeros(value.shape[1])))
+        trees.append(_tree(member.tree_, value / len(members), 0, own_inputs))
+    return _in_single_precision(Ensemble(trees, np.zeros(value.shape[1])))
 
 
 def _boosted(model: Any) -> Structure:
-    is_constant = isinstance(model.init_, str | dummy.DummyClassifier | dummy.DummyRegressor)
-    if not is_constant:
-        raise NoStructure
+    if not isinstance(model.init_, str | dummy.DummyClassifier | dummy.DummyRegressor):
+        raise unsupported("its boosting starts from another model, and not from a constant")
     factor = 2 if is_classifier(model) and model.loss == "exponential" else 1
     [intercept] = model._raw_predict_init(np.zeros((1, model.n_features_in_), np.float32))
     trees = [
         _tree(member.tree_, factor * model.learning_rate * member.tree_.value[:, 0], output)
         for (_, output), member in np.ndenumerate(model.estimators_)
     ]
-    return _on_singles(Ensemble(trees, factor * intercept))
+    return _in_single_precision(Ensemble(trees, factor * intercept))
 
 
 def _tree(fitted: Any, value: Floats, output: int, inputs: Indices | None = None) -> Tree:
@@ -72,7 +75,7 @@ def _tree(fitted: Any, value: Floats, output: int, inputs: Indices | None = None
     return Tree(*sides, feature, fitted.threshold, fitted.missing_go_to_left, value, output)
 
 
-def _on_singles(trees: Ensemble) -> Structure:
+def _in_single_precision(trees: Ensemble) -> Structure:
     def features(given: Any) -> Floats:
         picked = _floats(given)[:, trees.used]
         picked = picked.toarray() if issparse(picked) else picked
@@ -82,7 +85,7 @@ def _on_singles(trees: Ensemble) -> Structure:
     return Structure(trees, features, trees.used)
 
 
-def _binned(model: Any) -> Structure:
+def _histogram_boosted(model: Any) -> Structure:
     trees = []
     for members in model._predictors:
         for output, member in enumerate(members):
@@ -93,8 +96,8 @@ def _binned(model: Any) -> Structure:
             }
             left = np.where(nodes["is_leaf"], -1, nodes["left"].astype(np.intp))
             named = ("right", "feature_idx", "num_threshold", "missing_go_to_left", "value")
-            right, feature, threshold, gaps, value = (nodes[name] for name in named)
-            trees.append(Tree(left, right, feature, threshold, gaps, value, output, categories))
+            right, feature, threshold, missing, value = (nodes[name] for name in named)
+            trees.append(Tree(left, right, feature, threshold, missing, value, output, categories))
     found = Ensemble(trees, np.ravel(model._baseline_prediction).astype(np.float64))
     inputs = np.arange(model.n_features_in_)
     if model.is_categorical_ is not None:  # it encodes those itself, and puts them first

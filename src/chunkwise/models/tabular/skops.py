@@ -1,7 +1,7 @@
 """A .skops file, read without trusting everything in it.
 
 skops refuses any type that is not on its own list, which lacks parts of most ordinary models.
-These are added here, each for a reason. Any other type still needs the user's word.
+These are added here, each for a reason. Any other type needs ``allow_pickle``.
 """
 
 import gc
@@ -19,7 +19,7 @@ from sklearn.tree._tree import TREE_LEAF, Tree
 
 from chunkwise.errors import ModelError
 
-# They hold data, and call nothing but other objects in the file, which are checked in their turn.
+# These types hold data, and call nothing but other objects in the file, which are checked in their turn.
 _PLAIN = {
     "builtins.object",
     "collections.OrderedDict",
@@ -46,9 +46,9 @@ _PLAIN = {
         for name in ("CategoryTerm", "ConstructedFeatures", "DomainSelector", "NumberTerm")
     ),
 }
-# Compiled code follows their indices unchecked, so they are checked here before any prediction.
+# Compiled code follows a tree's indices without checking them, so they are checked on loading.
 _TREES = {f"{kind.__module__}.{kind.__name__}" for kind in (Tree, TreePredictor)}
-# Their trees go to the same parser that reads the library's own files.
+# A booster's trees go to the same parser that reads the library's own files.
 _BOOSTERS = {
     "lightgbm.basic.Booster",
     "lightgbm.sklearn.LGBMClassifier",
@@ -58,7 +58,7 @@ _BOOSTERS = {
     "xgboost.sklearn.XGBRegressor",
 }
 # What a search or a selector keeps from its fitting: pure functions of arrays, and splitters.
-_OF_FITTING = {
+_LEFT_FROM_FITTING = {
     f"{each.__module__}.{each.__name__}"
     for module, endings in (
         (metrics, ("_score", "_error", "_loss")),
@@ -67,7 +67,7 @@ _OF_FITTING = {
     )
     for each in (getattr(module, name) for name in module.__all__ if name.endswith(endings))
 }
-_TRUSTED = _PLAIN | _TREES | _BOOSTERS | _OF_FITTING
+_TRUSTED = _PLAIN | _TREES | _BOOSTERS | _LEFT_FROM_FITTING
 _TORCH_SUPPORT = "sklearn.externals.array_api_compat.torch"  # which imports torch
 
 
@@ -77,7 +77,7 @@ def read(path: Path, trusts_all: bool) -> object:
     if (refused := [name for name in found if name not in _TRUSTED]) and not trusts_all:
         raise ModelError(
             f"{path} refers to code that chunkwise does not vouch for ({', '.join(refused)}). If "
-            "you trust the file, pass --allow-pickle (allow_pickle=True)."
+            "you trust the file, pass `allow_pickle=True`."
         )
     model = io.load(path, trusted=found)
     if not all(_is_sound(part, owner) for part, owner in _parts(model)):
@@ -89,7 +89,11 @@ def read(path: Path, trusts_all: bool) -> object:
 
 
 def _imported_without_torch() -> Any:
-    """On import, skops opens every package of scikit-learn's, and passes over any that fails."""
+    """Import skops, which imports every package of scikit-learn's and skips any that fails.
+
+    One of those imports torch if it is installed, which takes three times as long as all the rest
+    and 180 MB. skops has no option to leave it out, so that package is made to fail meanwhile.
+    """
     is_hidden = sys.modules.setdefault(_TORCH_SUPPORT, None) is None  # type: ignore[arg-type]
     try:
         return import_module("skops.io")
@@ -121,11 +125,11 @@ def _is_sound(part: Any, owner: Any) -> bool:
         if not 0 < part.node_count <= part.capacity:
             return False
         splits = part.children_left != TREE_LEAF
-        return _leads_on(splits, part.children_left, part.children_right, part.feature, width)
+        return _is_well_formed(splits, part.children_left, part.children_right, part.feature, width)
     if isinstance(part, TreePredictor):
         nodes, sets = part.nodes, part.raw_left_cat_bitsets
         splits = nodes["is_leaf"] == 0
-        if not _leads_on(splits, nodes["left"], nodes["right"], nodes["feature_idx"], width):
+        if not _is_well_formed(splits, nodes["left"], nodes["right"], nodes["feature_idx"], width):
             return False
         of_categories = nodes[splits & (nodes["is_categorical"] != 0)]
         are_categorical = owner._bin_mapper.is_categorical_[of_categories["feature_idx"]]
@@ -137,7 +141,7 @@ def _is_sound(part: Any, owner: Any) -> bool:
     return True
 
 
-def _leads_on(splits: Any, left: Any, right: Any, columns: Any, width: int) -> bool:
+def _is_well_formed(splits: Any, left: Any, right: Any, columns: Any, width: int) -> bool:
     """Every split must read a column that exists and lead to later nodes, so every path ends."""
     at, count = np.flatnonzero(splits), len(splits)
     onward = all(((at < side[at]) & (side[at] < count)).all() for side in (left, right))

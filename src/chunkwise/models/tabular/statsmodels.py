@@ -8,25 +8,27 @@ from typing import Any
 
 import numpy as np
 
+from chunkwise.arrays import Floats
 from chunkwise.errors import ModelError
-from chunkwise.models.tabular.columns import ColumnInput, Levels, Numbers, Schema
-from chunkwise.models.tabular.native.predictor import Predictor, numbered
+from chunkwise.models.tabular.libraries import Predictor, numbered_labels
+from chunkwise.models.tabular.schema import ColumnInput, Levels, Numbers, Schema
+from chunkwise.models.tabular.structure import CONSTANT, Linear, Structure, unsupported
+from chunkwise.notes import Note
 
 # By class, or a class that it derives from. Others forecast in time or need their clusters.
 _KNOWN = ("Logit", "Probit", "MNLogit", "GLM", "RegressionModel", "RLM", "CountModel")
 _REFUSED = ("GLMGam", "NominalGEE", "OrdinalGEE", "GenericZeroInflated", "GLSAR")
 _CONSTANTS = ("const", "constant", "intercept")
+_NO_OFFSET = Note("no-offset", "The model predicts with no offset, for one unit of exposure.")
 
 
 @dataclass(frozen=True)
 class _Factor:
+    """One factor of a formula's term, such as ``np.log(income)``."""
+
     code: str
     columns: list[str]
     levels: list[Any] | None  # if it is categorical
-
-
-def is_native(model: object) -> bool:
-    return hasattr(model, "predict") and not hasattr(model, "predict_proba")
 
 
 def predictor(results: Any) -> Predictor:
@@ -37,7 +39,7 @@ def predictor(results: Any) -> Predictor:
     if not _is_known(results):
         raise ModelError(
             f"chunkwise cannot tell what a {name} predicts. Wrap it in a function of a DataFrame "
-            "that returns probabilities, or scores with outputs='scores'."
+            'that returns probabilities, or scores with `outputs="scores"`.'
         )
 
     def predict(rows: object) -> Any:
@@ -59,22 +61,23 @@ def predictor(results: Any) -> Predictor:
         # A formula makes a column of each class of a text or boolean target, and the FIRST counts
         # as the success.
         def both(rows: object) -> Any:
-            return np.column_stack([first := predict(rows), 1 - first])
+            first = predict(rows)
+            return np.column_stack([first, 1 - first])
 
         return Predictor(name, objective, "probabilities", both, None, _labels(targets))
-    return Predictor(name, objective, "probabilities", predict, None, numbered(2))
+    return Predictor(name, objective, "probabilities", predict, None, numbered_labels(2))
 
 
 def schema(results: Any) -> Schema | None:
     if not hasattr(results, "model") or not _is_known(results):
         return None
     model = results.model
-    notes = ("The model predicts with no offset, for one unit of exposure.",) * _has_offset(model)
+    notes = (_NO_OFFSET,) if _has_offset(model) else ()
     if (terms := _terms(model)) is not None:
         factors = [factor for term in terms for factor in term]
-        names = list(dict.fromkeys(column for factor in factors for column in factor.columns))
-        takes = {names.index(column): how for column, how in _plain(factors)}
-        return Schema(names, len(names), True, takes, notes=notes)
+        names = _columns_in(factors)
+        inputs = {names.index(column): each for column, each in _plain_inputs(factors)}
+        return Schema(names, len(names), is_named=True, inputs=inputs, notes=notes)
 
     width = len(model.exog_names) - getattr(model, "k_extra", 0)  # such as a dispersion
     names = list(map(str, model.exog_names[:width]))
@@ -86,17 +89,41 @@ def schema(results: Any) -> Schema | None:
     is_named = hasattr(model.data.orig_exog, "columns") or not all(
         re.fullmatch(r"x\d+", name) for name in names
     )
-    takes = dict.fromkeys(range(len(names)), Numbers(may_be_missing=False))
-    own = names if is_named else None
-    return Schema(own, len(names), is_named, takes, constant_at=constant_at, notes=notes)
+    return Schema(
+        names if is_named else None,
+        len(names),
+        is_named,
+        inputs=dict.fromkeys(range(len(names)), Numbers(may_be_missing=False)),
+        constant_at=constant_at,
+        notes=notes,
+    )
 
 
-def formula_terms(results: Any) -> list[list[str]] | None:
-    """Return the columns that each term of the formula reads, or None if there is no formula."""
-    terms = _terms(results.model)
-    if terms is None:
-        return None
-    return [list(dict.fromkeys(name for each in term for name in each.columns)) for term in terms]
+def structure(results: Any, width: int) -> Structure:
+    """Read the coefficients. The features are the columns of the design matrix."""
+    model = results.model
+    if (terms := _terms(model)) is None:
+        sources = np.arange(width)
+        if model.exog.shape[1] > width:  # its constant is not among the table's columns
+            sources = np.insert(sources, model.data.const_idx, CONSTANT)
+    else:
+        names, formula = _columns_in([it for term in terms for it in term]), _formula(model)
+        sources = np.full(model.exog.shape[1], CONSTANT)
+        for term, columns in zip(formula.terms, map(_columns_in, terms), strict=True):
+            if len(columns) > 1:
+                raise unsupported("a term of its formula combines several columns")
+            if columns:
+                sources[formula.term_slices[term]] = names.index(columns[0])
+
+    # Further parameters, such as a dispersion, belong to no column.
+    weights = np.asarray(results.params, np.float64)[: len(sources)].reshape(len(sources), -1)
+    if np.ndim(results.params) == 2:  # several classes, of which the first is the reference
+        weights = np.insert(weights, 0, 0, axis=1)
+
+    def features(given: Any) -> Floats:
+        return np.asarray(results._transform_predict_exog(given)[0], np.float64)
+
+    return Structure(Linear(weights, np.zeros(weights.shape[1])), features, sources)
 
 
 def _ancestry(results: Any) -> set[str]:
@@ -117,16 +144,25 @@ def _labels(names: list[object]) -> tuple[str, ...]:
     return tuple(re.sub(r"(?s)^[^\[]+\[(.*)\]$", r"\1", str(name)) for name in names)
 
 
+def _formula(model: Any) -> Any:
+    """Return patsy's or formulaic's record of the formula, or None for a model of arrays."""
+    return getattr(model.data, "model_spec", None) or getattr(model.data, "design_info", None)
+
+
+def _columns_in(factors: list[_Factor]) -> list[str]:
+    return list(dict.fromkeys(column for factor in factors for column in factor.columns))
+
+
 def _terms(model: Any) -> list[list[_Factor]] | None:
-    spec = getattr(model.data, "model_spec", None) or getattr(model.data, "design_info", None)
-    if spec is None:
+    if (spec := _formula(model)) is None:
         return None
     frame = model.data.frame
 
     def of_patsy(factor: Any) -> _Factor:
         info = spec.factor_infos[factor]
         columns = [name for name in _names_in(ast.parse(factor.code)) if name in frame]
-        return _Factor(factor.code, columns, info.categories and list(info.categories))
+        levels = None if info.categories is None else list(info.categories)
+        return _Factor(factor.code, columns, levels)
 
     def of_formulaic(factor: Any) -> _Factor:
         columns = sorted(map(str, spec.factor_variables[factor] & spec.required_variables))
@@ -150,7 +186,7 @@ def _names_in(node: ast.AST) -> Iterator[str]:
         yield from _names_in(child)
 
 
-def _plain(factors: list[_Factor]) -> Iterator[tuple[str, ColumnInput]]:
+def _plain_inputs(factors: list[_Factor]) -> Iterator[tuple[str, ColumnInput]]:
     """Yield what is known of the columns that are a factor by themselves, or inside C()."""
     for factor in sorted(factors, key=lambda each: each.levels is not None):
         for column in factor.columns:

@@ -1,0 +1,145 @@
+"""A fitted model read as a sum of trees or of linear terms, and what the libraries' readers share."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import issparse
+
+from chunkwise.arrays import Floats, Indices
+from chunkwise.attribution.linear import Features
+from chunkwise.attribution.trees.ensemble import Ensemble
+from chunkwise.models.tabular.libraries import library_of, package_of, wrapper_of
+
+# A feature's source is the position of one input, or else one of these.
+SEVERAL, CONSTANT = -1, -2
+
+
+class NoStructure(Exception):
+    """The model is not a sum of trees or linear terms, or not one that can be read exactly.
+
+    ``reason`` completes "no closed form was used, because ...". It is noteworthy if the user would
+    expect a closed form. ``scale`` is the one on which the model is a sum, if that much is known.
+    """
+
+    def __init__(
+        self, reason: str = "", *, scale: str | None = None, is_noteworthy: bool = True
+    ) -> None:
+        is_noteworthy = is_noteworthy and bool(reason)  # TRANSITION
+        super().__init__(*([reason] if is_noteworthy else []))  # TRANSITION
+        self.reason, self.scale, self.is_noteworthy = reason, scale, is_noteworthy
+
+
+def unsupported(reason: str) -> NoStructure:
+    """Return the refusal for a kind of model that is not expected to have a closed form."""
+    return NoStructure(reason, is_noteworthy=False)
+
+
+@dataclass(frozen=True)
+class Linear:
+    coefficients: Floats  # (features, outputs)
+    intercept: Floats
+
+
+@dataclass(frozen=True)
+class Structure:
+    """A model's terms, which add up to its outputs before any link, such as a sigmoid."""
+
+    terms: Ensemble | Linear
+    features: Callable[[Any], Features]  # from what the model's own predict takes
+    sources: Indices  # for each feature, the one input of the last estimator that it is made from
+    is_single: bool = False  # the library adds up in single precision
+    steps: tuple[Any, ...] = ()  # of a pipeline, which come before the last estimator
+
+
+def structure_of(estimator: Any, width: int) -> Structure:
+    """Read a model of ``width`` inputs, through its wrappers and pipelines.
+
+    Only a library's own classes are read, since a user's subclass may predict differently.
+    """
+    kind, library = type(estimator), library_of(estimator)
+    if library is None:
+        raise unsupported("it is not a model of a library whose trees or terms can be read")
+    if package_of(kind) != library.package:
+        raise unsupported(f"{kind.__name__} is not one of {library.name}'s own classes")
+    if is_patched(estimator):
+        raise unsupported(f"a method of this {kind.__name__} has been replaced")
+    if (wrapper := wrapper_of(estimator)) and wrapper.keeps_scores:
+        return structure_of(wrapper.inner(estimator), width)
+    if library.package == "sklearn" and kind.__name__ == "Pipeline":
+        return _of_pipeline([step for _, step in estimator.steps], width)
+    structure: Structure = library.module().structure(estimator, width)
+    return structure
+
+
+def _of_pipeline(steps: list[Any], width: int) -> Structure:
+    *before, last = (step for step in steps if not is_skipped(step))
+    inner = structure_of(last, getattr(last, "n_features_in_", width))
+
+    def features(given: Any) -> Any:
+        for step in before:
+            given = step.transform(given)
+        return inner.features(given)
+
+    return replace(inner, features=features, steps=(*before, *inner.steps))
+
+
+def is_skipped(step: Any) -> bool:
+    return step is None or (isinstance(step, str) and step == "passthrough")
+
+
+def is_patched(estimator: Any) -> bool:
+    """Say whether a method was replaced on the object itself, so that its type proves nothing."""
+    kind, attributes = type(estimator), getattr(estimator, "__dict__", {})
+    return any(
+        callable(value) and callable(getattr(kind, name, None))
+        for name, value in attributes.items()
+    )
+
+
+def input_values(given: Any, inputs: Indices, dtype: type, absent: float = 0.0) -> Floats:
+    """Pick some inputs, rounded to ``dtype``. A category is its code, and a missing cell is NaN.
+
+    ``absent`` stands for the cells that a sparse matrix does not store.
+    """
+    given = as_pandas(given)
+    if issparse(given):
+        cells = given.tocsc()[:, inputs].tocoo()
+        picked = np.full(cells.shape, absent)
+        picked[cells.row, cells.col] = cells.data
+    elif isinstance(given, pd.DataFrame):
+        picked = np.empty((len(given), len(inputs)), order="F")
+        columns = [column for _, column in given.items()]
+        for at, column in enumerate(columns[place] for place in inputs):
+            if isinstance(column.dtype, pd.CategoricalDtype):
+                column = column.cat.codes.where(column.notna())
+            picked[:, at] = column.to_numpy(np.float64, na_value=np.nan)
+    else:
+        picked = np.asarray(given)[:, inputs]
+    with np.errstate(over="ignore"):
+        return np.asarray(picked.astype(dtype), np.float64)
+
+
+def as_pandas(given: Any) -> Any:
+    return given.to_pandas() if hasattr(given, "to_pandas") else given
+
+
+def categorical_places(given: Any) -> list[int]:
+    dtypes = given.dtypes if isinstance(given, pd.DataFrame) else []
+    return [at for at, dtype in enumerate(dtypes) if isinstance(dtype, pd.CategoricalDtype)]
+
+
+def with_categories(given: pd.DataFrame, categories: Mapping[int, Sequence[Any]]) -> pd.DataFrame:
+    """Give categorical columns, by position, the categories that a model was fitted on."""
+    recoded = given.copy(deep=False)
+    for place, fitted in categories.items():
+        recoded.isetitem(place, given.iloc[:, place].cat.set_categories(fitted))
+    return recoded
+
+
+def set_bits(words: Any) -> Indices:
+    """Return the members of a set that is stored as a bitmap of 32-bit words."""
+    octets = np.ascontiguousarray(words, "<u4").view(np.uint8)
+    return np.flatnonzero(np.unpackbits(octets, bitorder="little"))

@@ -1,1 +1,0 @@
-"""Fitted models, read as sums of trees or of linear terms."""
