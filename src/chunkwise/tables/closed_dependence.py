@@ -22,7 +22,7 @@ from chunkwise.attribution.trees.ensemble import Ensemble
 from chunkwise.attribution.trees.game import TreeGame
 from chunkwise.models.outputs import index_of_label
 from chunkwise.models.tabular.decomposition import Decomposition
-from chunkwise.models.tabular.structure.base import Linear
+from chunkwise.models.tabular.structure import Linear
 from chunkwise.tables.dependence import ByCalling, Dependences, distinct
 
 _MOST_CROSSED_CELLS = 2**29  # leaves × distinct values, which are held as bits

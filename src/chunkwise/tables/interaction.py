@@ -20,7 +20,7 @@ from chunkwise.files.groups import GivenGroups
 from chunkwise.models.outputs import Outputs, index_of_label
 from chunkwise.models.tabular.decomposition import FAILED_CHECK, decomposed, no_closed_form_note
 from chunkwise.models.tabular.imputation import BoundModel, predict_rows
-from chunkwise.models.tabular.structure.base import NoStructure
+from chunkwise.models.tabular.structure import NoStructure
 from chunkwise.tables.closed_dependence import FromTerms
 from chunkwise.tables.dependence import ByCalling, Dependences
 

@@ -29,8 +29,7 @@ from chunkwise.attribution.exact import all_coalitions
 from chunkwise.explainers.rows.closed_form import closed_form
 from chunkwise.models.tabular import decomposition
 from chunkwise.models.tabular.imputation import BoundModel, predict_rows
-from chunkwise.models.tabular.structure.base import NoStructure
-from chunkwise.models.tabular.structure.reading import structure_of
+from chunkwise.models.tabular.structure import NoStructure, structure_of
 
 
 def formed(model, background, groups=GROUPS, scale=None):

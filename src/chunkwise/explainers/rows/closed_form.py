@@ -13,7 +13,7 @@ from chunkwise.models.outputs import Outputs
 from chunkwise.models.tabular.decomposition import Decomposition, Link, decomposed
 from chunkwise.models.tabular.imputation import gathered_rows
 from chunkwise.models.tabular.model import TableModel
-from chunkwise.models.tabular.structure.base import Linear, NoStructure
+from chunkwise.models.tabular.structure import Linear, NoStructure
 
 _MOST_CELLS = 5 * 10**10  # leaves × background rows, about a minute's work
 _MOST_JOINT_COLUMNS = 6  # in a group that a step may combine; each subset of them is solved apart

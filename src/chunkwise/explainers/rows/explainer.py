@@ -19,7 +19,7 @@ from chunkwise.models.outputs import Outputs
 from chunkwise.models.tabular.decomposition import FAILED_CHECK, decomposed, no_closed_form_note
 from chunkwise.models.tabular.imputation import BoundModel, as_frame
 from chunkwise.models.tabular.reader import RowReader
-from chunkwise.models.tabular.structure.base import NoStructure
+from chunkwise.models.tabular.structure import NoStructure
 
 _MOST_MIXTURES_UNSAMPLED = 250_000  # for one row, by a model that might have had a closed form
 CERTAIN = (

@@ -1,8 +1,8 @@
 """A model of a table, taken apart into terms that each read one group of columns, and then checked.
 
-That the terms read one group each is proved by the types of the model and its steps. The checks
-only guard against our misreading a model: the terms must give the model's own answers, on real rows
-and on mixtures of rows, before they stand in for it.
+The types of the model and its steps prove that each term reads one group. The checks only guard
+against our misreading the model: the terms must give its own answers, on real rows and on mixtures
+of rows, before they stand in for it.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -18,8 +18,14 @@ from chunkwise.errors import describe
 from chunkwise.models.outputs import Outputs, sigmoid, softmax
 from chunkwise.models.tabular.imputation import gathered_rows, predict_rows
 from chunkwise.models.tabular.model import TableModel
-from chunkwise.models.tabular.structure.base import SEVERAL, Linear, NoStructure
-from chunkwise.models.tabular.structure.reading import structure_of
+from chunkwise.models.tabular.structure import (
+    SEVERAL,
+    Linear,
+    NoStructure,
+    structure_of,
+    unsupported,
+)
+from chunkwise.notes import Note
 
 NEGLIGIBLE = 1e-4  # rounding under this share of the scores' range leaves the values exact
 FAILED_CHECK = "the terms that were read from it did not give its own answers"
@@ -52,22 +58,27 @@ class Link:
 
 
 class Decomposition:
-    """Making one calls the model on about a thousand rows, and may raise ``NoStructure``."""
+    """A model's terms and the link to its answers, checked on about a thousand rows.
+
+    If ``obstacle`` is set, it says why the terms cannot stand in for the model, though they still
+    show its usual scale. Make one with ``decomposed``.
+    """
 
     def __init__(
         self, model: TableModel, table: pd.DataFrame, groups: Mapping[str, Sequence[Hashable]]
     ) -> None:
         """``groups`` holds each of the model's columns once."""
         self._model, self.table = model, table[model.columns].reset_index(drop=True)
-        if model.gives_only_labels:  # a tree's labels equal its probabilities in most leaves
-            raise NoStructure
+        # The check could miss this, since a tree's labels equal its probabilities in most leaves.
+        if model.gives_only_labels:
+            raise unsupported("it gives only labels")
         self._structure = structure_of(model.estimator, len(model.columns))
         self.terms, self._rng = self._structure.terms, np.random.default_rng(0)
         places = {column: at for at, members in enumerate(groups.values()) for column in members}
         self.group_of: Indices = np.array([places[column] for column in model.columns])
         self.table_features = self.features(self.table)
 
-        real = self._telling_rows()
+        real = self._rows_to_check()
         mixtures = self._mixtures(real)
         rows = pd.concat([self.table.take(real), mixtures], ignore_index=True)
         self.answers = answers = predict_rows(model, rows)
@@ -81,8 +92,7 @@ class Decomposition:
         self.link: Link = link
         self._range = np.ptp(link.before(outputs), axis=0)
         # A value is a mean of differences of two scores, and either may be off.
-        self._rounding = 2 * self._gaps(outputs, answers).max(axis=0)
-        # If there is one, the terms show the model's usual scale but must not stand in for it.
+        self._rounding = 2 * self._differences(outputs, answers).max(axis=0)
         self.obstacle: str | None = self._trace() or self._coarse_rounding()
 
     def _trace(self) -> str | None:
@@ -91,7 +101,7 @@ class Decomposition:
         by_column = by_group = structure.sources
         self._has_unknown_steps = False
         if structure.steps:
-            from chunkwise.models.tabular.structure.steps import Trace
+            from chunkwise.models.tabular.pipelines import Trace  # which imports scikit-learn
 
             trace = Trace(structure.steps, self.group_of)
             by_group, self._has_unknown_steps = trace.of(structure.sources), trace.has_unknown_steps
@@ -124,7 +134,7 @@ class Decomposition:
 
     @property
     def additive_scales(self) -> dict[str, Link]:
-        """These are where the model is a sum, the usual one first, and how to reach each."""
+        """The scales on which the model is a sum, the usual one first, each with its link."""
         link, kind = self.link, self.answers.kind
         if kind.endswith("probabilities"):
             scale = {"identity": "probability", "sigmoid": "log-odds", "softmax": "logit"}
@@ -136,9 +146,12 @@ class Decomposition:
         if kind == "multi-label logits":
             return {"log-odds": link, "logit": link}
         if len(self.answers.labels) == 2:
-            apart = np.array([[1.0, -1.0], [-1.0, 1.0]])
-            offset = (link.offset + np.zeros(2)) @ apart
-            return {"log-odds": replace(link, mix=link.mix @ apart, offset=offset), "logit": link}
+            contrast = np.array([[1.0, -1.0], [-1.0, 1.0]])
+            offset = (link.offset + np.zeros(2)) @ contrast
+            return {
+                "log-odds": replace(link, mix=link.mix @ contrast, offset=offset),
+                "logit": link,
+            }
         return {"logit": link}
 
     def features(self, rows: pd.DataFrame) -> Features:
@@ -155,10 +168,12 @@ class Decomposition:
             outputs = self.outputs(self.features(batch))[len(others) :]
         else:
             outputs = self.outputs(self.features(rows))
-        # A small background shows little of the rounding, so each row is held to what it showed.
+        # The error bars allow for the rounding seen in the check, so no row may be off by more.
         typical = self.link.before(self.outputs(self.table_features[:1]))
         ranges = np.maximum(self._range, abs(self.link.before(outputs) - typical))
-        is_near = self._gaps(outputs, answers) <= np.maximum(self._rounding, NEGLIGIBLE * ranges)
+        is_near = self._differences(outputs, answers) <= np.maximum(
+            self._rounding, NEGLIGIBLE * ranges
+        )
         is_within_rounding: Masks = (is_near | (ranges == 0)).all(axis=1)
         return self._matches(self.link, outputs, answers) & is_within_rounding
 
@@ -167,16 +182,16 @@ class Decomposition:
             return np.asarray(features @ self.terms.coefficients + self.terms.intercept)
         return self.terms.outputs(self.terms.bins(features))
 
-    def _gaps(self, outputs: Floats, answers: Outputs) -> Floats:
+    def _differences(self, outputs: Floats, answers: Outputs) -> Floats:
         """Return how far the model's own sums are from the terms', or 0 where that cannot show."""
         expected = self.link(outputs)
-        gaps: Floats = abs(expected - answers.values)
+        differences: Floats = abs(expected - answers.values)
         if self.link.name == "identity":
-            return gaps
+            return differences
         if self.link.name == "exp":
-            return gaps / np.maximum(expected, np.finfo(float).tiny)
+            return differences / np.maximum(expected, np.finfo(float).tiny)
         slopes = expected * (1 - expected)
-        return gaps / np.where(slopes > _LEAST_SLOPE, slopes, np.inf)
+        return differences / np.where(slopes > _LEAST_SLOPE, slopes, np.inf)
 
     def _matches(self, link: Link, outputs: Floats, answers: Outputs) -> Masks:
         """Allow for the rounding of sums before the link, and of the answer after it."""
@@ -194,12 +209,12 @@ class Decomposition:
 
     @property
     def _usual_size(self) -> float:
-        """A sum near 0 is rounded as coarsely as the terms that cancel in it."""
+        """The size of a term. A sum near 0 is rounded as coarsely as the terms that cancel."""
         largest = 0.0 if isinstance(self.terms, Linear) else abs(self.terms.value).max()
         return float(largest + abs(self.terms.intercept).max() + 1e-12)
 
-    def _telling_rows(self) -> Indices:
-        """Pick rows at random, one of each category, and each feature's extremes and gaps."""
+    def _rows_to_check(self) -> Indices:
+        """Pick rows at random, one of each category, and each feature's extremes and missing cells."""
         count, features = len(self.table), self.table_features
         chosen = [self._rng.choice(count, min(count, _CHECKED_ROWS), replace=False)]
         for _, column in self.table.select_dtypes(exclude="number").items():
@@ -224,13 +239,14 @@ def decomposed(
     except NoStructure:
         raise
     except Exception as error:
-        # Another version of a library may keep its trees otherwise, or a step may refuse the rows.
-        # The model is then simply called, and any fault of its own is reported from there.
+        # Another version of a library may store its trees differently, or a step may refuse the
+        # rows. The model is then called instead, and the result's note gives this reason.
         raise NoStructure(f"reading its terms failed ({describe(error)})") from error
 
 
-def no_closed_form_note(reason: object) -> str:
-    return f"The model was called on mixed rows, and no closed form was used, because {reason}."
+def no_closed_form_note(reason: object) -> Note:
+    text = f"The model was called on mixed rows, and no closed form was used, because {reason}."
+    return Note("no-closed-form", text)
 
 
 def _may_mix_groups(steps: list[str]) -> str:
@@ -242,6 +258,7 @@ def _may_mix_groups(steps: list[str]) -> str:
 
 
 def _links(outputs: int, labels: int) -> Iterator[Link]:
+    """Yield each link that could lead from so many outputs of the terms to so many labels."""
     if (outputs, labels) == (1, 2):
         against = np.array([[-1.0, 1.0]])
         yield Link("sigmoid", against)

@@ -1,4 +1,4 @@
-"""A model and a table together, and predictions on rows mixed from that table's own cells."""
+"""A model bound to a table, and its predictions on rows that are mixed from that table's cells."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -12,21 +12,26 @@ from chunkwise.errors import InputError, brief, listed
 from chunkwise.files.groups import GivenGroups, Groups, covering, groups_among, restricted
 from chunkwise.models.outputs import Outputs, check_same_labels
 from chunkwise.models.tabular.model import TableModel
+from chunkwise.models.tabular.structure import as_pandas
+from chunkwise.notes import Note
 
 _MOST_SPARSE_CELLS = 200_000_000
-# For the mixed rows with these numbers, the table's row that each column's cell comes from.
+# Given the numbers of some mixed rows: for each column, the rows of the table that supply it.
 Sources = Callable[[Indices], Mapping[Hashable, Indices]]
 
 
 @dataclass(frozen=True)
 class BoundModel:
+    """A model with the table that it is explained on, and the chunks of that table."""
+
     model: TableModel
     table: pd.DataFrame  # the columns that the model reads, in its order
     chunks: Groups  # every one of those columns, once
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
 
     @classmethod
     def of(cls, model: object, table: object, groups: GivenGroups, name: str) -> "BoundModel":
+        """``name`` is what messages call the table."""
         frame = as_frame(table, name)
         stated = groups_among(groups, frame.columns)
         form = "arrays" if isinstance(table, np.ndarray) else "DataFrames"
@@ -35,7 +40,8 @@ class BoundModel:
         unread = [column for column in frame.columns if column not in read]
         notes = [*bound.notes, *bound.unseen(frame[bound.columns])]
         if unread:
-            notes.append(f"Left out, since the model does not read them: {listed(unread)}.")
+            text = f"Left out, since the model does not read them: {listed(unread)}."
+            notes.append(Note("columns-not-read", text))
         chunks = covering(restricted(stated, read), bound.columns)
         return cls(bound, frame[bound.columns], chunks, tuple(notes))
 
@@ -47,7 +53,7 @@ def is_sparse(table: object) -> bool:
 def in_pandas_or_numpy(table: Any, name: str) -> Any:
     """Convert a polars or Arrow table, or a sparse matrix, and leave anything else as it is."""
     if not is_sparse(table):
-        return table.to_pandas() if hasattr(table, "to_pandas") else table
+        return as_pandas(table)
     if np.prod(table.shape) > _MOST_SPARSE_CELLS:
         raise InputError(f"{name} has over {_MOST_SPARSE_CELLS:,} cells; give fewer of its rows.")
     if table.count_nonzero() < table.nnz:
@@ -100,7 +106,9 @@ def predict_mixed(
     first = None
     for numbers, rows in mixed_rows(table, count, sources_of, model.batch_size):
         outputs = model.predict(rows)
-        check_same_labels(first := first or outputs, outputs)
+        if first is None:
+            first = outputs
+        check_same_labels(first, outputs)
         yield numbers, outputs
 
 

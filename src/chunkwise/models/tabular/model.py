@@ -1,35 +1,34 @@
 """Models of table rows: fitted models of several libraries, and functions of a DataFrame."""
 
-import os
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from chunkwise.errors import ChunkwiseError, InputError, ModelError, brief, find_name, folded
+from chunkwise.errors import ChunkwiseError, ModelError, brief, counted, find_name, folded, listed
 from chunkwise.files.cells import ColumnType
 from chunkwise.models.base import ModelInfo
-from chunkwise.models.function import FunctionModel
-from chunkwise.models.load import load_model, names_an_object
+from chunkwise.models.load import load_for_tables as loaded_for_tables  # TRANSITION
 from chunkwise.models.outputs import Outputs
-from chunkwise.models.tabular.columns import (
+from chunkwise.models.tabular.schema import (
     Categories,
     ColumnInput,
     Hashed,
     Numbers,
     Ones,
     Schema,
-    refusal,
-    unseen_note,
+    encoded_categories,
+    schema_of,
 )
-from chunkwise.models.tabular.schema import encoded_categories, schema_of
+from chunkwise.notes import Note
 
 _MOST_ROWS, _MOST_CELLS = 50_000, 1_000_000  # in one call, unless the user states a batch size
 
 
 class TableModel:
-    """This binds a model to one table's columns, and counts the rows that it predicts."""
+    """A model bound to one table's columns. It counts the rows that it predicts."""
 
     def __init__(self, model: object, columns: pd.Index, form: str = "DataFrames") -> None:
         """``form`` is what the user's table was: DataFrames, arrays or sparse matrices."""
@@ -53,9 +52,9 @@ class TableModel:
         )
 
     def take_as_scores(self) -> None:
-        """Use the answers as they come, whatever they are."""
-        is_named = self._function.estimator is not None or self._function.kind == "scores"
-        labels = self._function.labels if is_named else None
+        """Treat the answers as plain scores, even if they look like probabilities."""
+        keeps_labels = self._function.estimator is not None or self._function.kind == "scores"
+        labels = self._function.labels if keeps_labels else None
         self._function = replace(self._function, kind="scores", labels=labels)
         self.info = replace(self.info, details=(("outputs", "scores"),))
 
@@ -84,11 +83,10 @@ class TableModel:
 
     @property
     def is_read_unasked(self) -> bool:
-        """Nothing says what the answers mean: not the user, and not a classifier's classes."""
+        """Whether the answers are taken for probabilities only because that is the default."""
         function = self._function
-        return function.kind == "probabilities" and not (
-            function.options.outputs or function.labels
-        )
+        is_stated = bool(function.options.outputs or function.labels)
+        return function.kind == "probabilities" and not is_stated
 
     @property
     def gives_only_labels(self) -> bool:
@@ -99,64 +97,77 @@ class TableModel:
     def as_given(self, rows: pd.DataFrame) -> Any:
         """Return rows of ``columns`` as the model's own predict takes them."""
         schema, given = self._schema, rows.copy(deep=False)
-        for at, takes in self._to_convert(rows):
-            column, refused = takes.convert(rows.iloc[:, at])
+        for at, expected in self._to_convert(rows):
+            column, refused = expected.convert(rows.iloc[:, at])
             if refused.any():
-                raise ModelError(refusal(takes, rows.iloc[:, at], int(refused.argmax())))
+                raise ModelError(expected.refusal(rows.iloc[:, at], int(refused.argmax())))
             given.isetitem(at, column)
         if self._form == "DataFrames" and schema.names is not None:
             given.columns = schema.names
         if schema.constant_at is not None:
             given.insert(schema.constant_at, "const", 1.0, allow_duplicates=True)
-        if self._form == "sparse matrices":  # in which XGBoost takes what is absent for missing
+        if self._form == "sparse matrices":  # not an array: XGBoost reads absent cells as missing
             from scipy.sparse import csr_matrix
 
             return csr_matrix(given.to_numpy())
         if self._form == "DataFrames":
             return given
-        return given.to_numpy(np.float64, na_value=np.nan) if schema.takes else given.to_numpy()
+        return given.to_numpy(np.float64, na_value=np.nan) if schema.inputs else given.to_numpy()
 
     def recorded_types(self, rows: pd.DataFrame | None = None) -> dict[Any, ColumnType]:
-        """Return what the model records of each column's type. Most record nothing, which is text.
+        """Return what the model records of each column's type; "text" where it records nothing.
 
-        Some ``rows`` help where it records categories but not their columns. A column that is
-        ``as_typed`` holds categories of which the model keeps no list.
+        Some ``rows`` help if it records categories but not their columns. A column is ``as_typed``
+        if the model keeps only hashes of its categories.
         """
         schema, encoded = self._schema, encoded_categories(self.estimator)
-        takes = schema.takes_for(rows) if schema.takes_for and rows is not None else schema.takes
-        is_open = schema.takes_for and not any(isinstance(it, Categories) for it in takes.values())
+        inputs = schema.inputs if rows is None else self._inputs_for(rows)
+        # Until the model's categories have been matched to columns, any column may hold text.
+        are_matched = any(isinstance(each, Categories) for each in inputs.values())
+        is_settled = schema.inputs_for is None or are_matched
         found = {}
         for at, column in enumerate(self.columns):
-            own, name = takes.get(at), str(column)
-            known = own.known if isinstance(own, Categories) else encoded.get(folded(name), ())
-            kind = "number" if isinstance(own, Numbers) and not is_open else "text"
-            found[column] = ColumnType(name, kind, list(known), as_typed=isinstance(own, Hashed))
+            expected, name = inputs.get(at), str(column)
+            known = encoded.get(folded(name), ())
+            categories = list(expected.known if isinstance(expected, Categories) else known)
+            kind = "number" if isinstance(expected, Numbers) and is_settled else "text"
+            is_hashed = isinstance(expected, Hashed)
+            found[column] = ColumnType(name, kind, categories, as_typed=is_hashed)
         return found
 
     def problems(self, rows: pd.DataFrame) -> dict[int, str]:
         """Say, by position, which rows hold a cell that the model is known to refuse."""
         found: dict[int, str] = {}
-        for at, takes in self._to_convert(rows):
+        for at, expected in self._to_convert(rows):
             column = rows.iloc[:, at]
-            for row in np.flatnonzero(takes.convert(column)[1]).tolist():
-                found.setdefault(row, refusal(takes, column, row))
+            _, refused = expected.convert(column)
+            for row in np.flatnonzero(refused).tolist():
+                found.setdefault(row, expected.refusal(column, row))
         return found
 
-    def unseen(self, rows: pd.DataFrame) -> list[str]:
-        """Return a note on each column with categories that the model records no fitting on."""
+    def unseen(self, rows: pd.DataFrame) -> list[Note]:
+        """Return a note on each column that has categories which the model was not fitted on."""
         notes = []
-        for name, own in self.recorded_types(rows).items():
-            column = rows[name].dropna() if own.categories else pd.Series()
-            if unseen := [cell for cell in column.unique().tolist() if not own.has(cell)]:
-                notes.append(
-                    unseen_note(name, column[column.isin(unseen)].tolist(), own.categories)
+        for name, recorded in self.recorded_types(rows).items():
+            if not recorded.categories:
+                continue
+            column = rows[name].dropna()
+            if unseen := [cell for cell in column.unique().tolist() if not recorded.has(cell)]:
+                cells = counted(int(column.isin(unseen).sum()), "cell")
+                text = (
+                    f"In {brief(name)}, the model was not fitted on {listed(unseen, 4)} ({cells}); "
+                    f"it knows {listed(sorted(recorded.categories, key=str), 4)}."
                 )
+                notes.append(Note("unseen-category", text))
         return notes
 
+    def _inputs_for(self, rows: pd.DataFrame) -> Mapping[int, ColumnInput]:
+        schema = self._schema
+        return schema.inputs_for(rows) if schema.inputs_for else schema.inputs
+
     def _to_convert(self, rows: pd.DataFrame) -> list[tuple[int, ColumnInput]]:
-        schema, dtypes = self._schema, list(rows.dtypes)
-        takes = schema.takes_for(rows) if schema.takes_for else schema.takes
-        return [(at, each) for at, each in takes.items() if not each.takes_all(dtypes[at])]
+        inputs, dtypes = self._inputs_for(rows), list(rows.dtypes)
+        return [(at, each) for at, each in inputs.items() if not each.accepts_dtype(dtypes[at])]
 
 
 def _may_be_one_answer(outputs: Outputs) -> bool:
@@ -166,14 +177,15 @@ def _may_be_one_answer(outputs: Outputs) -> bool:
 
 
 def _for_table(schema: Schema, columns: pd.Index) -> Schema:
-    """Check that a model whose columns have no names of the user's can go by position."""
+    """Match a model that has no column names of the user's to the table, by position if need be."""
     if schema.is_named or schema.width is None:
         return schema
     if schema.names and set(schema.names) <= set(map(str, columns)):
         return replace(schema, is_named=True)
     if schema.constant_at is not None and len(columns) == schema.width + 1:
-        takes: dict[int, ColumnInput] = dict.fromkeys(range(len(columns)), schema.takes[0])
-        return replace(schema, takes=takes | {schema.constant_at: Ones()}, constant_at=None)
+        # The table already has the column of ones.
+        inputs: dict[int, ColumnInput] = dict.fromkeys(range(len(columns)), schema.inputs[0])
+        return replace(schema, inputs=inputs | {schema.constant_at: Ones()}, constant_at=None)
     if schema.width != len(columns):
         raise ModelError(
             f"The model was fitted on {schema.width:,} columns without names, and the table has "
@@ -182,28 +194,11 @@ def _for_table(schema: Schema, columns: pd.Index) -> Schema:
     return schema
 
 
-def loaded_for_tables(model: object) -> FunctionModel:
-    # A hub name is refused unseen, since trying it would load torch.
-    is_hub_name = isinstance(model, str | os.PathLike) and not names_an_object(os.fspath(model))
-    loaded = None if is_hub_name else load_model(model)
-    if not isinstance(loaded, FunctionModel):
-        raise ModelError(
-            f"{brief(model)} is not a model of tables. Give a fitted model, its file (.skops, "
-            ".txt, .json, .ubj or .cbm), a function of a DataFrame, or package.module:object."
-        )
-    if loaded.cache is not None:
-        raise InputError(
-            "A cache file keeps answers about texts. For a table, load the model without cache, "
-            "and pass cache=cw.Cache() to explain_row."
-        )
-    return loaded
-
-
 def _columns_for(names: list[str], columns: pd.Index) -> list[Any]:
     by_name = {str(column): column for column in columns}
     respelt = {name.replace(" ", "_"): name for name in by_name}  # as LightGBM keeps them
     try:
-        own = (name if name in by_name else respelt.get(name, name) for name in names)
-        return [by_name[find_name("column", name, by_name)] for name in own]
+        wanted = (name if name in by_name else respelt.get(name, name) for name in names)
+        return [by_name[find_name("column", name, by_name)] for name in wanted]
     except ChunkwiseError as error:
         raise ModelError(f"The table lacks a column that the model reads. {error}") from None
