@@ -16,7 +16,8 @@ from support import ROOT, SCROLLING, in_a_process, shape_of
 from tabular import LOAN_GROUPS, LOANS
 
 import chunkwise as cw
-from chunkwise.models.tabular.dataset import TableOptions, read_dataset
+from chunkwise.models.tabular.dataset import read_dataset
+from chunkwise.models.tabular.options import TableOptions
 from chunkwise.tables.learners import learners
 from chunkwise.tables.performance import fold_interval
 from chunkwise.tables.target import TargetColumn, positive_class
@@ -325,5 +326,5 @@ def test_the_function_gives_the_commands_result_from_a_data_frame(tmp_path, comm
     assert "ROC-AUC" in card.to_html()
     with pytest.raises(cw.InputError, match="DataFrame or a file"):
         cw.score([1, 2], "outcome")
-    with pytest.raises(cw.InputError, match="Give target"):
+    with pytest.raises(cw.InputError, match="Give `target=`"):
         cw.score(table)

@@ -76,7 +76,8 @@ def _entries(given: GivenGroups) -> dict[str, tuple[Any, str | None]]:
     stated = _from_file(os.fspath(given)) if isinstance(given, str | os.PathLike) else given
     if not isinstance(stated, Mapping):
         raise InputError(
-            f"`groups=` must map names to lists of columns, or name a TOML file, not {brief(given)}."
+            f"`groups=` must map names to lists of columns, or name a TOML file, not "
+            f"{brief(given)}."
         )
     entries = {}
     for name, entry in stated.items():

@@ -1,1 +1,1 @@
-"""Tables: groups of columns, one row explained, interaction, and the score of a model."""
+"""The explainability score E of a table's models: interaction, features and the scorecard."""

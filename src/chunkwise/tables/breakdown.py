@@ -1,31 +1,60 @@
 """The paper's Figure 1 for a scorecard: one row's prediction, shared among its chunks."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
-from chunkwise.errors import ChunkwiseError
+from chunkwise.errors import ChunkwiseError, InputError, brief, check_whole
+from chunkwise.explainers.rows.decisions import Rule
 from chunkwise.explainers.rows.explain_row import explained
 from chunkwise.explainers.rows.explainer import USUAL_SAMPLE, RowExplainer
-from chunkwise.explainers.rows.listing import shown
 from chunkwise.explanation.settings import Settings
+from chunkwise.files.groups import Groups
 from chunkwise.models.tabular.dataset import Dataset
-from chunkwise.tables.fitted import Choices, Example
+from chunkwise.models.tabular.reader import shown
+from chunkwise.notes import Note
+from chunkwise.tables.options import ScoreOptions
 from chunkwise.tables.scorecard import Breakdown, Contribution, Scorecard
 
 _MOST_ROWS_PREDICTED = 500_000  # to take every row as the background, and not a sample
 
 
-def with_breakdown(
-    card: Scorecard, example: Example | None, dataset: Dataset, choices: Choices
-) -> Scorecard:
-    """A row that cannot be explained does not cost the user the rest of the scorecard."""
-    if example is None:
-        return card
+@dataclass(frozen=True, eq=False)
+class Example:
+    """The row whose prediction is to be broken down, with its model and background."""
+
+    model: object
+    background: pd.DataFrame
+    row: pd.DataFrame
+    position: int  # among the dataset's features
+    groups: Groups
+    setting: str
+    learner: str
+    rule: Rule | None
+    target: str | None = None  # which of a regression's several outputs
+
+
+def chosen_row(dataset: Dataset, options: ScoreOptions) -> int:
+    """Return the position of the row to break down: as stated, or as in the paper, at random."""
+    if options.row is None:
+        return int(np.random.default_rng(options.seed).integers(len(dataset.features)))
+    number = dataset.numbers[check_whole("row", options.row, 1, len(dataset.numbers)) - 1]
+    if number not in dataset.features.index:
+        raise InputError(
+            f"Row {options.row:,} has no {brief(dataset.target_name)} and is left out; choose "
+            "another."
+        )
+    return int(dataset.features.index.get_loc(number))
+
+
+def with_breakdown(card: Scorecard, example: Example, dataset: Dataset, seed: int) -> Scorecard:
+    """Add the breakdown. If the row cannot be explained, keep the scorecard and add a note."""
     try:
-        return replace(card, breakdown=_breakdown(example, dataset, card.scale, choices.seed))
+        return replace(card, breakdown=_breakdown(example, dataset, card.scale, seed))
     except ChunkwiseError as error:
-        return replace(card, notes=(*card.notes, f"No row could be broken down. {error}"))
+        note = Note("no-breakdown", f"No row could be broken down. {error}")
+        return replace(card, notes=(*card.notes, note))
 
 
 def _breakdown(example: Example, dataset: Dataset, scale: str, seed: int) -> Breakdown:

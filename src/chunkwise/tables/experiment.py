@@ -1,7 +1,7 @@
 """The experiment of Islam et al.: original, domain and constructed features, cross-validated."""
 
 import warnings
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import product
@@ -24,15 +24,24 @@ from chunkwise.metrics.score import Explainability
 from chunkwise.models.load import load_model
 from chunkwise.models.outputs import HIT_FLOOR, Outputs
 from chunkwise.models.tabular.dataset import Dataset
-from chunkwise.tables import fitted as scoring
-from chunkwise.tables.fitted import Choices, Example
+from chunkwise.notes import Note, code_of
+from chunkwise.progress import Advance
+from chunkwise.tables.breakdown import Example, chosen_row
 from chunkwise.tables.interaction import interaction_strength
 from chunkwise.tables.learners import coded, columns_that_matter, constructor, encoder, learners
+from chunkwise.tables.options import ScoreOptions
 from chunkwise.tables.performance import fold_interval, performance
-from chunkwise.tables.scorecard import MEAN, ORIGINAL, Difference, Entry, Scorecard, headline
-from chunkwise.tables.target import TargetColumn, read_target
-
-Progress = Callable[[int, int], None]  # steps done, and in all
+from chunkwise.tables.scorecard import (
+    MEAN,
+    ORIGINAL,
+    Difference,
+    Entry,
+    Scorecard,
+    headline,
+    new_scorecard,
+    strongest,
+)
+from chunkwise.tables.target import TargetColumn, cutoff_in_words, read_target, rule_for, scale_for
 
 _DOMAIN, _CONSTRUCTED = "domain", "constructed"
 _HELD_OUT_ROWS_FOR_H = 100  # in each fold
@@ -50,6 +59,8 @@ class _Fold:
 
 @dataclass(frozen=True)
 class _Trial:
+    """What was measured of one learner, in one setting, on one fold."""
+
     interaction: float
     per_chunk: dict[str, float]
     hit_floor: bool
@@ -58,12 +69,12 @@ class _Trial:
 
 @dataclass(frozen=True, eq=False)
 class _Design:
-    """This is what every fit shares."""
+    """The data and options that every fit shares."""
 
     features: pd.DataFrame
     target: TargetColumn
     groups: Groups
-    choices: Choices
+    options: ScoreOptions
     rule: Rule | None
 
     def columns(self, setting: str, fold: _Fold) -> list[Hashable]:
@@ -82,21 +93,22 @@ class _Design:
 
 
 def run_experiment(
-    dataset: Dataset, choices: Choices, progress: Progress
+    dataset: Dataset, options: ScoreOptions, progress: Advance
 ) -> tuple[Scorecard, Example]:
-    target = read_target(dataset, choices.task, choices.positive, choices.adverse)
-    position, notes = scoring.chosen_row(dataset, choices), list[str]()
+    target = read_target(dataset, options.task, options.positive, options.adverse)
+    position, notes = chosen_row(dataset, options), list[str]()
+    # The scale and the rule need only the labels, and no predictions.
     answers = _outputs(target, np.zeros((0, len(target.classes) or 1)))
-    scale, rule = scoring.scale_for(answers, choices), scoring.rule_for(answers, target, choices)
-    design = _Design(coded(dataset.features), target, dataset.groups, choices, rule)
-    splits = _splits(target, choices, notes)
-    parallel = Parallel(choices.jobs or min(cpu_count(), _MOST_JOBS), return_as="generator")
+    scale, rule = scale_for(answers, options), rule_for(answers, target, options)
+    design = _Design(coded(dataset.features), target, dataset.groups, options, rule)
+    splits = _splits(target, options, notes)
+    parallel = Parallel(options.jobs or min(cpu_count(), _MOST_JOBS), return_as="generator")
     settings = [ORIGINAL, _DOMAIN, _CONSTRUCTED] if dataset.groups else [ORIGINAL]
-    steps = choices.folds * (1 + len(settings))
+    steps = options.folds * (1 + len(settings))
     progress(0, steps)
 
     important = parallel(
-        delayed(columns_that_matter)(design.features.iloc[train], target.take(train), choices.seed)
+        delayed(columns_that_matter)(design.features.iloc[train], target.take(train), options.seed)
         for train, _ in splits
     )
     folds = []
@@ -107,56 +119,55 @@ def run_experiment(
         folds.append(_Fold(train, test, columns))
         progress(len(folds), steps)
 
-    is_same = all(design.columns(_DOMAIN, fold) == fold.columns for fold in folds)
-    tasks = list(product([it for it in settings if it != _DOMAIN or not is_same], folds))
+    domain_is_original = all(design.columns(_DOMAIN, fold) == fold.columns for fold in folds)
+    tasks = list(product([it for it in settings if it != _DOMAIN or not domain_is_original], folds))
     found = parallel(delayed(_trials)(design, setting, fold) for setting, fold in tasks)
     trials: dict[str, dict[str, list[_Trial]]] = {setting: {} for setting in settings}
     for done, ((setting, _), of_learners) in enumerate(zip(tasks, found, strict=True), 1):
         for learner, trial in of_learners.items():
             trials[setting].setdefault(learner, []).append(trial)
         progress(steps - len(tasks) + done, steps)
-    if is_same:
+    if domain_is_original:
         trials[_DOMAIN] = trials[ORIGINAL]
-        notes.append(
-            "Every column is in a group, so the domain setting is the same as the original."
-        )
+        text = "Every column is in a group, so the domain setting is the same as the original."
+        notes.append(Note("domain-is-original", text))
 
     card = _card(dataset, design, folds, trials, notes)
-    card = replace(
-        card, scale=scale, cutoff=scoring.cutoff_in_words(rule), domain_is_original=is_same
-    )
+    card = replace(card, scale=scale, domain_is_original=domain_is_original)
     return card, _example(card, design, folds, position)
 
 
 def _splits(
-    target: TargetColumn, choices: Choices, notes: list[str]
+    target: TargetColumn, options: ScoreOptions, notes: list[str]
 ) -> list[tuple[Indices, Indices]]:
     """Return each fold's training and held-out rows."""
     rows, strata = np.arange(len(target.values)), target.values if target.classes else None
-    _check_enough(target, choices)
-    if len(rows) >= choices.most_rows + max(len(target.classes), 2):
+    _check_enough(target, options)
+    if len(rows) >= options.most_rows + max(len(target.classes), 2):
         sample, _ = train_test_split(
-            rows, train_size=choices.most_rows, stratify=strata, random_state=choices.seed
+            rows, train_size=options.most_rows, stratify=strata, random_state=options.seed
         )
-        notes.append(
+        text = (
             f"The learners use a {'stratified' if target.classes else 'random'} sample of "
-            f"{len(sample):,} of the {len(rows):,} rows; see --most-rows."
+            f"{len(sample):,} of the {len(rows):,} rows; see `most_rows=`."
         )
-        _check_enough(target.take(rows := sample), choices)
+        notes.append(Note("learnt-from-sample", text))
+        rows = sample
+        _check_enough(target.take(rows), options)
     kind = StratifiedKFold if target.classes else KFold
-    splitter = kind(choices.folds, shuffle=True, random_state=choices.seed)
+    splitter = kind(options.folds, shuffle=True, random_state=options.seed)
     return [(rows[train], rows[test]) for train, test in splitter.split(rows, target.values[rows])]
 
 
-def _check_enough(target: TargetColumn, choices: Choices) -> None:
+def _check_enough(target: TargetColumn, options: ScoreOptions) -> None:
     rows = len(target.values)
     if not target.classes:
-        if rows < (least := _FEWEST_IN_A_FOLD * choices.folds):
+        if rows < (least := _FEWEST_IN_A_FOLD * options.folds):
             raise InputError(f"There are only {counted(rows, 'row')}; give at least {least}.")
         return
     counts = np.bincount(target.values, minlength=len(target.classes))
-    if counts.min() < (least := max(_FEWEST_OF_A_CLASS, choices.folds)):
-        other = ", or name one class with --positive, to face the rest" * (len(counts) > 2)
+    if counts.min() < (least := max(_FEWEST_OF_A_CLASS, options.folds)):
+        other = ", or name one class with `positive=`, to face the rest" if len(counts) > 2 else ""
         raise InputError(
             f"Of {rows:,} rows, {counts.min():,} are {brief(target.classes[counts.argmin()])}; "
             f"cross-validation needs at least {least} of each class. Give more rows{other}."
@@ -179,14 +190,14 @@ def _repeatably() -> Iterator[None]:
 
 def _trials(design: _Design, setting: str, fold: _Fold) -> dict[str, _Trial]:
     """Try every learner in one setting on one fold."""
-    choices, target = design.choices, design.target.take(fold.test)
+    options, target = design.options, design.target.take(fold.test)
     test = design.features.iloc[fold.test][design.columns(setting, fold)]
     sample = test.sample(
-        min(choices.sample or _HELD_OUT_ROWS_FOR_H, len(test)), random_state=choices.seed
+        min(options.sample or _HELD_OUT_ROWS_FOR_H, len(test)), random_state=options.seed
     )
     trials = {}
     with _repeatably():
-        for name, learner in learners(target, choices.seed).items():
+        for name, learner in learners(target, options.seed).items():
             model = design.fitted(setting, fold, learner)
             predict = model.predict_proba if target.classes else model.predict
             outputs = _outputs(target, predict(test))
@@ -194,11 +205,11 @@ def _trials(design: _Design, setting: str, fold: _Fold) -> dict[str, _Trial]:
                 model,
                 sample,
                 design.chunks(setting, fold),
-                summary=choices.summary,
-                scale=choices.scale,
+                summary=options.summary,
+                scale=options.scale,
                 sample=len(sample),
             )
-            hit_floor = choices.scale == "log-odds" and bool(outputs.at_floor.any())
+            hit_floor = options.scale == "log-odds" and bool(outputs.at_floor.any())
             measured = performance(target, outputs, None, design.rule)
             trials[name] = _Trial(strength.value, strength.per_chunk, hit_floor, measured)
     return trials
@@ -213,15 +224,17 @@ def _card(
 ) -> Scorecard:
     kept = {column for fold in folds for column in fold.columns}
     if dropped := [column for column in design.features if column not in kept]:
-        notes.append(f"Dropped for having zero importance in every fold: {listed(dropped)}.")
+        text = f"Dropped for having zero importance in every fold: {listed(dropped)}."
+        notes.append(Note("unimportant-columns", text))
     every = [(name, it) for each in trials.values() for name in each for it in each[name]]
     if any(trial.interaction == 1 for _, trial in every):
-        notes.append("In some folds H passed 1, as correlated columns can make it; it counts as 1.")
+        text = "In some folds H passed 1, as correlated columns can make it; it counts as 1."
+        notes.append(Note("h-above-1", text))
     if floored := dict.fromkeys(name for name, trial in every if trial.hit_floor):
-        notes.append(f"For {listed(floored)}: {HIT_FLOOR}")
-    groups, choices = restricted(dataset.groups, kept), design.choices
+        notes.append(Note(code_of(HIT_FLOOR), f"For {listed(floored)}: {HIT_FLOOR}"))
+    groups, options = restricted(dataset.groups, kept), design.options
     in_groups = sum(map(len, groups.values()))
-    chunks = {
+    chunks = {  # how many go into the model, and how many the explanation is given in
         ORIGINAL: (len(kept), len(kept)),
         _DOMAIN: (in_groups, in_groups),
         _CONSTRUCTED: (in_groups, len(groups)),
@@ -229,11 +242,18 @@ def _card(
     entries, summary = [], []
     for setting, of_learners in trials.items():
         for learner, each in of_learners.items():
-            entries.append(_entry(setting, learner, chunks[setting], [each], choices))
-        summary.append(_entry(setting, MEAN, chunks[setting], [*of_learners.values()], choices))
-    changes = tuple(_differences(entries + summary))
-    return scoring.scorecard(
-        dataset, choices, design.target, None, summary, entries, changes, notes
+            entries.append(_entry(setting, learner, chunks[setting], [each], options))
+        summary.append(_entry(setting, MEAN, chunks[setting], [*of_learners.values()], options))
+    return new_scorecard(
+        dataset,
+        options,
+        design.target,
+        model=None,
+        notes=notes,
+        summary=tuple(summary),
+        entries=tuple(entries),
+        differences=tuple(_differences(entries + summary)),
+        cutoff=cutoff_in_words(design.rule),
     )
 
 
@@ -244,7 +264,7 @@ def _example(card: Scorecard, design: _Design, folds: list[_Fold], position: int
     best = max(rivals, key=lambda entry: entry.performance[headline(entry.by_fold)]).learner
     fold = next((fold for fold in folds if position in fold.test), folds[0])
     with _repeatably():
-        fitted = design.fitted(setting, fold, learners(target, design.choices.seed)[best])
+        fitted = design.fitted(setting, fold, learners(target, design.options.seed)[best])
     table = design.features[design.columns(setting, fold)]
     model, groups = load_model(fitted, labels=target.classes or None), design.chunks(setting, fold)
     background, row = table.iloc[fold.train], table.iloc[[position]]
@@ -252,7 +272,11 @@ def _example(card: Scorecard, design: _Design, folds: list[_Fold], position: int
 
 
 def _entry(
-    setting: str, name: str, chunks: tuple[int, int], trials: list[list[_Trial]], choices: Choices
+    setting: str,
+    name: str,
+    chunks: tuple[int, int],
+    trials: list[list[_Trial]],
+    options: ScoreOptions,
 ) -> Entry:
     """``trials`` has a list of folds for each learner that the entry is the mean of."""
     strengths = np.mean([[trial.interaction for trial in folds] for folds in trials], axis=0)
@@ -260,11 +284,11 @@ def _entry(
         measure: np.mean([[t.performance[measure] for t in folds] for folds in trials], 0).tolist()
         for measure in trials[0][0].performance
     }
-    score = Explainability(*chunks, float(strengths.mean()), choices.weights)
+    score = Explainability(*chunks, float(strengths.mean()), options.term_weights)
     stderr = float(strengths.std(ddof=1) / len(strengths) ** 0.5)
     fits = [trial.per_chunk for folds in trials for trial in folds]
     per_chunk = pd.DataFrame(fits).fillna(0).mean().to_dict()  # a fold may drop a column
-    return Entry(setting, name, score, stderr, by_fold, per_chunk, scoring.strongest(fits))
+    return Entry(setting, name, score, stderr, by_fold, per_chunk, strongest(fits))
 
 
 def _differences(entries: list[Entry]) -> Iterator[Difference]:

@@ -1,4 +1,7 @@
-"""The paper's two ways of using domain knowledge, as scikit-learn transformers."""
+"""The paper's two ways of using domain knowledge, as scikit-learn transformers.
+
+Users' pickles and skops files name this module, its classes and their attributes. Rename none.
+"""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -17,6 +20,8 @@ _NUMERIC = ("integer", "floating", "mixed-integer-float", "boolean", "decimal", 
 
 
 class _OnGroups(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """A transformer of a table whose columns are in named groups."""
+
     def __init__(self, groups: GivenGroups = None) -> None:
         self.groups = groups
 
@@ -119,6 +124,8 @@ class ConstructedFeatures(_OnGroups):
 
 @dataclass(frozen=True)
 class NumberTerm:
+    """What a column of numbers adds to its group's feature."""
+
     low: float
     width: float
     median: float
@@ -134,6 +141,8 @@ class NumberTerm:
 
 @dataclass(frozen=True)
 class CategoryTerm:
+    """What a column of categories adds to its group's feature."""
+
     correlations: dict[Hashable, float]
     if_missing: float
 

@@ -17,17 +17,18 @@ import pandas as pd
 from chunkwise.arrays import Floats
 from chunkwise.errors import InputError, brief, check_choice, check_whole, find_name
 from chunkwise.files.groups import GivenGroups
+from chunkwise.models.load import load_for_tables
 from chunkwise.models.outputs import Outputs, index_of_label
 from chunkwise.models.tabular.decomposition import FAILED_CHECK, decomposed, no_closed_form_note
 from chunkwise.models.tabular.imputation import BoundModel, predict_rows
 from chunkwise.models.tabular.structure import NoStructure
-from chunkwise.tables.closed_dependence import FromTerms
-from chunkwise.tables.dependence import ByCalling, Dependences
+from chunkwise.notes import Note
+from chunkwise.tables.dependence import ByCalling, Dependences, FromTerms
+from chunkwise.tables.options import SUMMARIES
 
-SUMMARIES = ("max", "mean", "total")
 # What the exact statistic may cost: in rows predicted, or in estimated nanoseconds from the terms.
-_MOST_UNASKED, _MOST_EVER = (5_000_000, 6e10), (2_000_000_000, 4e12)
-_A_MOMENT = 1e9
+_MOST_BY_DEFAULT, _MOST_IF_ASKED = (5_000_000, 6e10), (2_000_000_000, 4e12)
+_NEGLIGIBLE_TIME = 1e9  # nanoseconds
 _USUAL_SAMPLE = 2000
 _SMALLEST_SAMPLE = 200
 # Many small blocks see more rows for the same cost; the bias, of order 1 / rows, stays small.
@@ -39,7 +40,7 @@ Pair = tuple[str, str]
 
 @dataclass(frozen=True)
 class InteractionStrength:
-    """H is 0 without interaction. It can pass 1 where columns are correlated."""
+    """Friedman's H of a model: 0 without interaction, and possibly over 1 if columns correlate."""
 
     value: float  # I: the summary of the Hs, clipped to [0, 1]
     total: float  # H²
@@ -89,59 +90,43 @@ def interaction_strength(
     """
     check_choice("summary", summary, SUMMARIES)
     rng = np.random.default_rng(check_whole("seed", seed, 0))
-    modelled = BoundModel.of(model, X, groups, "X")
+    bound = BoundModel.of(load_for_tables(model), X, groups, "X")
     if scale in (None, "score"):
-        modelled.model.take_as_scores()
+        bound.model.take_as_scores()
 
     def read(outputs: Outputs) -> Floats:
         scores = outputs.on(outputs.resolve_scale(scale))
         return scores if label is None else scores[:, [index_of_label(label, outputs.labels)]]
 
-    names, wanted = list(modelled.chunks), _pairs(pairs, list(modelled.chunks))
-    paired = [modelled.chunks[first] + modelled.chunks[second] for first, second in wanted]
-    calling = ByCalling(modelled.model, list(modelled.chunks.values()), paired, read)
-    closed, notes = None, list(modelled.notes)
+    names, wanted = list(bound.chunks), _pairs(pairs, list(bound.chunks))
+    paired = [bound.chunks[first] + bound.chunks[second] for first, second in wanted]
+    calling = ByCalling(bound.model, list(bound.chunks.values()), paired, read)
+    closed, notes = None, list(bound.notes)
     try:
-        closed = _from_terms(modelled, calling, scale, label)
-    except NoStructure as reason:
-        if reason.args:
-            notes.append(no_closed_form_note(reason))
-    blocks, route = _plan(modelled.table, calling, closed, sample, rng)
+        closed = _from_terms(bound, calling, scale, label)
+    except NoStructure as refusal:
+        if refusal.is_noteworthy:
+            notes.append(no_closed_form_note(refusal.reason))
+    blocks, route = _plan(bound.table, calling, closed, sample, rng)
     places = [(names.index(first), names.index(second)) for first, second in wanted]
     sums = np.array([_sums_of_squares(route(rows), places) for rows in blocks])
-
-    def statistics(of: Floats) -> Floats:
-        """Return the chunks' H, the pairs' H, the total H² and the summary. 0/0 is 0."""
-        squares = of[0] / np.where(of[1] > 0, of[1], np.inf)
-        strengths, total = np.sqrt(squares[:-1]), squares[-1]
-        of_chunks = strengths[: len(names)]
-        one = {"max": of_chunks.max(), "mean": of_chunks.mean(), "total": total}[summary]
-        return np.append(strengths, [total, one])
-
-    *found, total, raw = statistics(sums.sum(axis=0)).tolist()
-    # The jackknife, leaving out a block at a time.
-    left_out = np.array([statistics(sums.sum(axis=0) - each) for each in sums])
-    stderr = np.sqrt((len(sums) - 1) * left_out.var(axis=0))
-    if len(blocks) > 1:
-        # Blocks that all agree may have missed a rare row. One such row would add this much to H².
-        least = np.full(len(stderr), 1 / sum(map(len, blocks)))
-        least[:-2] **= 0.5
-        least[-1] **= 1 if summary == "total" else 0.5
-        stderr = np.where(stderr > _ROUNDING, stderr, least / 2)
-    *errors, total_error, error = stderr.tolist()
+    rows = sum(map(len, blocks))
+    *found, total, raw = _statistics(sums.sum(axis=0), len(names), summary).tolist()
+    *errors, total_error, error = _standard_errors(sums, len(names), summary, rows).tolist()
 
     def by_pair(numbers: list[float]) -> dict[Pair, float]:
         forward = dict(zip(wanted, numbers[len(names) :], strict=True))
         return forward | {(second, first): h for (first, second), h in forward.items()}
 
-    rows = sum(map(len, blocks))
     if len(blocks) > 1:
-        notes.append(f"Estimated from {rows:,} of the table's {len(modelled.table):,} rows.")
+        text = f"Estimated from {rows:,} of the table's {len(bound.table):,} rows."
+        notes.append(Note("h-from-sample", text))
     if (highest := max(*found[: len(names)], raw)) > 1:
-        notes.append(
+        text = (
             f"H reaches {highest:.2f}. It can pass 1 where columns are correlated, since averaging "
             "then makes rows that never occur; in the score E it counts as 1."
         )
+        notes.append(Note("h-above-1", text))
     return InteractionStrength(
         value=min(raw, 1.0),
         total=total,
@@ -149,13 +134,36 @@ def interaction_strength(
         pairwise=by_pair(found),
         exact=len(blocks) == 1,
         rows=rows,
-        predicted_rows=modelled.model.rows_predicted,
+        predicted_rows=bound.model.rows_predicted,
         notes=tuple(notes),
         stderr=error,
         total_stderr=total_error,
         per_chunk_stderr=dict(zip(names, errors, strict=False)),
         pairwise_stderr=by_pair(errors),
     )
+
+
+def _statistics(sums: Floats, chunks: int, summary: str) -> Floats:
+    """Return the chunks' H, the pairs' H, the total H² and the summary. 0/0 is 0."""
+    numerators, denominators = sums
+    squares = numerators / np.where(denominators > 0, denominators, np.inf)
+    strengths, total = np.sqrt(squares[:-1]), squares[-1]
+    summaries = {"max": strengths[:chunks].max(), "mean": strengths[:chunks].mean(), "total": total}
+    return np.append(strengths, [total, summaries[summary]])
+
+
+def _standard_errors(sums: Floats, chunks: int, summary: str, rows: int) -> Floats:
+    """Return the jackknife's errors of the statistics, leaving out one block's sums at a time."""
+    left_out = np.array([_statistics(sums.sum(axis=0) - each, chunks, summary) for each in sums])
+    stderr: Floats = np.sqrt((len(sums) - 1) * left_out.var(axis=0))
+    if len(sums) == 1:
+        return stderr
+    # Blocks that all agree may have missed a rare row. One such row would add 1 / rows to an H².
+    least = np.full(len(stderr), 1 / rows)
+    least[:-2] **= 0.5
+    if summary != "total":
+        least[-1] **= 0.5
+    return np.where(stderr > _ROUNDING, stderr, least / 2)
 
 
 def _pairs(given: bool | Iterable[Pair], names: list[str]) -> list[Pair]:
@@ -167,19 +175,19 @@ def _pairs(given: bool | Iterable[Pair], names: list[str]) -> list[Pair]:
         sides = sorted({find_name("chunk", name, names) for name in pair}) if is_pair else []
         if len(sides) != 2:
             raise InputError(
-                f"pairs must be True or a list of pairs of different chunks, not {brief(given)}."
+                f"`pairs=` must be True or a list of pairs of different chunks, not {brief(given)}."
             )
         found[sides[0], sides[1]] = None
     return list(found)
 
 
 def _from_terms(
-    modelled: BoundModel, calling: ByCalling, scale: str | None, label: str | int | None
+    bound: BoundModel, calling: ByCalling, scale: str | None, label: str | int | None
 ) -> FromTerms:
-    parts = decomposed(modelled.model, modelled.table, modelled.chunks)
+    parts = decomposed(bound.model, bound.table, bound.chunks)
     if parts.obstacle:
         raise NoStructure(parts.obstacle)
-    if not parts.agrees(modelled.table, predict_rows(modelled.model, modelled.table)).all():
+    if not parts.agrees(bound.table, predict_rows(bound.model, bound.table)).all():
         raise NoStructure(FAILED_CHECK)
     return FromTerms(parts, calling, scale, label)
 
@@ -197,7 +205,9 @@ def _plan(
     def route_for(part: pd.DataFrame, most: float, longest: float) -> ByCalling | FromTerms | None:
         calls = calling.predictions_for(part, most)
         if closed and (cost := closed.cost(part)) <= longest:
-            is_slower = calls <= most and cost > _A_MOMENT + calls * closed.cost_of_a_prediction
+            is_slower = (
+                calls <= most and cost > _NEGLIGIBLE_TIME + calls * closed.cost_of_a_prediction
+            )
             # Only the terms give the margins of classes whose probabilities the model gives.
             if closed.is_a_sum or not is_slower:
                 return closed
@@ -206,12 +216,12 @@ def _plan(
     if sample is not None:
         sample = check_whole("sample", sample, min(_SMALLEST_SAMPLE, rows))
     if rows > _SMALLEST_SAMPLE and (sample is None or sample >= rows):
-        if route := route_for(table, *(_MOST_UNASKED if sample is None else _MOST_EVER)):
+        if route := route_for(table, *(_MOST_BY_DEFAULT if sample is None else _MOST_IF_ASKED)):
             return [table], route
         if sample is not None:
             raise InputError(
-                f"The exact statistic would take over {_MOST_EVER[0]:,} predictions; give a "
-                f"sample of fewer than the table's {rows:,} rows."
+                f"The exact statistic would take over {_MOST_IF_ASKED[0]:,} predictions; give a "
+                f"`sample=` of fewer than the table's {rows:,} rows."
             )
     blocks = [table]
     if rows > _SMALLEST_SAMPLE:
@@ -228,7 +238,9 @@ def _sums_of_squares(dependences: Dependences, pairs: list[tuple[int, int]]) -> 
 
     def sums(residual: Floats, of: Floats) -> tuple[float, float]:
         unexplained, variance = float((residual**2).sum()), float((of**2).sum())
-        return (unexplained * (unexplained > noise), variance) if variance > noise else (0, 0)
+        if variance <= noise:
+            return 0, 0
+        return unexplained if unexplained > noise else 0, variance
 
     found, mains = [], []
     for own, rest in dependences.of_chunks:

@@ -55,7 +55,10 @@ def _regressors(seed: int) -> dict[str, Any]:
 
 
 class _ByClass(TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    """Several classes have no order to correlate with, so each gets its own feature of a group."""
+    """Constructed features for several classes: one for each class and group.
+
+    Classes have no order, so a column can be correlated with only one of them at a time.
+    """
 
     def __init__(self, groups: Groups) -> None:
         self.groups = groups
@@ -74,7 +77,7 @@ def constructor(target: TargetColumn, groups: Groups) -> Any:
 
 
 def coded(features: pd.DataFrame) -> pd.DataFrame:
-    """Make floats, and number the categories, which then encode many times faster."""
+    """Turn numbers into floats and categories into codes, which encode many times faster."""
     return pd.DataFrame(
         {
             name: column.astype(np.float64)
@@ -86,7 +89,7 @@ def coded(features: pd.DataFrame) -> pd.DataFrame:
 
 
 def encoder() -> Any:
-    """Encode coded columns. As in the constructed features, being missing is evidence."""
+    """Return an encoder of coded columns. Being missing counts as a feature of its own."""
     numbers = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
     categories = OneHotEncoder(
         handle_unknown="infrequent_if_exist", max_categories=_MOST_CATEGORIES, sparse_output=False

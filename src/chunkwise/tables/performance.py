@@ -1,4 +1,4 @@
-"""How well a model predicts, and whether two differ by more than the folds' luck."""
+"""How well a model predicts, and whether two models differ by more than chance."""
 
 import numpy as np
 from scipy import stats
@@ -7,15 +7,19 @@ from sklearn import metrics
 from chunkwise.arrays import Floats, Masks
 from chunkwise.errors import ModelError, brief, listed
 from chunkwise.explainers.rows.decisions import Rule
-from chunkwise.models.outputs import Outputs, matching_label
+from chunkwise.models.outputs import Outputs
 from chunkwise.tables.scorecard import APPROVED_BAD, DECLINED
-from chunkwise.tables.target import TargetColumn
+from chunkwise.tables.target import TargetColumn, output_for
 
 
 def performance(
     target: TargetColumn | None, outputs: Outputs, decided: list[int] | None, rule: Rule | None
 ) -> dict[str, float]:
-    """``decided`` are the model's own labels, if it has a rule. A positive class needs ``rule``."""
+    """Return each measure that suits the target, by name.
+
+    ``decided`` holds the model's own labels, if those may differ from the top score. A target
+    with a positive class needs a ``rule``.
+    """
     declined = None if rule is None else rule.declined(outputs, decided)
     scores, found = outputs.on(outputs.resolve_scale(None)), {}
     if target is not None and target.positive is not None:
@@ -32,16 +36,6 @@ def performance(
         if target is not None and target.positive is not None:
             found[APPROVED_BAD] = target.values[~declined].sum() / max((~declined).sum(), 1)
     return {measure: float(value) for measure, value in found.items()}
-
-
-def output_for(name: str, outputs: Outputs) -> str:
-    """Return the model's label for one of the target's classes."""
-    if (label := matching_label(name, outputs.labels)) is None:
-        raise ModelError(
-            f"The model's classes are {listed(outputs.labels)}, and the target's {brief(name)} "
-            "is not among them; name them with --labels, in the model's order."
-        )
-    return label
 
 
 def fold_interval(differences: Floats) -> tuple[float, float, float]:
@@ -75,7 +69,7 @@ def _of_ranking(truth: Masks, scores: Floats) -> dict[str, float]:
 def _of_several_classes(
     target: TargetColumn, outputs: Outputs, decided: list[int] | None
 ) -> dict[str, float]:
-    """Each of the target's classes faces the rest in turn, and all count alike."""
+    """Average the one-against-the-rest measures of the classes, with equal weights."""
     places = [outputs.labels.index(output_for(name, outputs)) for name in target.classes]
     truth, scores = np.array(places)[target.values], outputs.on(outputs.resolve_scale(None))
     predicted = scores.argmax(axis=1) if decided is None else np.array(decided)
@@ -94,7 +88,8 @@ def _of_amounts(target: TargetColumn, outputs: Outputs) -> dict[str, float]:
     if not (is_score or (is_share and truth.min() >= 0 and truth.max() <= 1)):
         raise ModelError(
             f"The target {brief(target.name)} holds amounts, and the model gives {outputs.kind} "
-            f"for {listed(outputs.labels)}; check --target, or give --task classification."
+            f"for {listed(outputs.labels)}; check `target=`, or give "
+            '`task="classification"`.'
         )
     predicted = outputs.on("score" if is_score else "probability")[:, -1]
     return {

@@ -1,23 +1,31 @@
-"""What ``cw.score`` finds: a frozen record, which views only read."""
+"""The scorecard: the record of what ``cw.score`` finds."""
 
 import json
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
+from chunkwise import formats
 from chunkwise.metrics.score import Explainability
+from chunkwise.models.tabular.dataset import Dataset
+from chunkwise.tables.options import CLASSIFICATION, REGRESSION, ScoreOptions
+from chunkwise.tables.target import TargetColumn
 from chunkwise.version import __version__
+from chunkwise.views import render
 
 FORMAT_VERSION = 1
 DECLINED, APPROVED_BAD = "share declined", "bad rate of the approved"  # measures at a cut-off
 ORIGINAL = "original"
 MEAN = "mean of learners"
+_NO_INTERACTION = 5e-4  # an H that is printed as 0.000, and may be float32's rounding
 
 
 @dataclass(frozen=True)
 class Entry:
-    """An entry is one learner in one setting."""
+    """The results of one learner in one setting."""
 
     setting: str
     learner: str
@@ -34,7 +42,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Difference:
-    """This is the original setting's performance less another's, with its 95% interval."""
+    """The original setting's performance less another's, with its 95% interval."""
 
     setting: str
     learner: str
@@ -46,7 +54,7 @@ class Difference:
 
 @dataclass(frozen=True)
 class Contribution:
-    """This is one chunk's Shapley value, with its 95% interval."""
+    """One chunk's Shapley value, with its 95% interval."""
 
     chunk: str
     value: float
@@ -77,7 +85,7 @@ class Breakdown:
 
 @dataclass(frozen=True, repr=False)
 class Scorecard:
-    """A scorecard, made by ``cw.score``, sets explainability beside performance."""
+    """The explainability and the performance of a table's models, as ``cw.score`` finds them."""
 
     data: str
     rows: int
@@ -108,25 +116,54 @@ class Scorecard:
         return entry.score.value / first.score.value - 1
 
     def to_json(self, indent: int | None = None) -> str:
-        record = {
-            "format_version": FORMAT_VERSION,
-            **vars(self),
-            "summary": [_as_dict(each) | {"gain": self.gain(each)} for each in self.summary],
-            "entries": list(map(_as_dict, self.entries)),
-            "differences": list(map(vars, self.differences)),
-            "breakdown": self.breakdown and asdict(self.breakdown),
-        }
+        record = {"format_version": FORMAT_VERSION, **formats.dump(self)}
+        record["summary"] = [_as_dict(each) | {"gain": self.gain(each)} for each in self.summary]
+        record["entries"] = list(map(_as_dict, self.entries))
         return json.dumps(record, indent=indent, allow_nan=False)
 
     def to_html(self) -> str:
         """Return one self-contained page, which needs no network and no scripts."""
-        from chunkwise.views.scorecard import page
-
-        return page(self)
+        return render.to_html(self)
 
     def __repr__(self) -> str:
         scores = ", ".join(f"{each.setting} {each.score.value:.3f}" for each in self.summary)
         return f"<Scorecard of {self.rows:,} rows, E by setting: {scores}>"
+
+
+def new_scorecard(
+    dataset: Dataset,
+    options: ScoreOptions,
+    target: TargetColumn | None,
+    *,
+    model: str | None,
+    notes: Sequence[str],
+    **findings: Any,
+) -> Scorecard:
+    """Make a scorecard of ``findings``, and fill in the fields that describe the table."""
+    groups = {name: list(map(str, columns)) for name, columns in dataset.groups.items()}
+    grouped = {column for columns in groups.values() for column in columns}
+    unrecorded = {"positive", "jobs"}  # the first is a field, and the second changes no result
+    if model is not None:
+        unrecorded |= {"folds", "most_rows"}
+    settings = vars(options) | {"weights": options.term_weights}
+    task = None
+    if target is not None:
+        task = CLASSIFICATION if target.classes else REGRESSION
+    return Scorecard(
+        data=dataset.name,
+        rows=len(dataset.features),
+        target=dataset.target_name,
+        positive=target.positive if target else None,
+        positive_rows=int(target.values.sum()) if target and target.positive else None,
+        model=model,
+        groups=groups,
+        ungrouped=[column for column in dataset.features if column not in grouped],
+        notes=tuple(dict.fromkeys([*dataset.notes, *notes])),
+        settings={name: value for name, value in settings.items() if name not in unrecorded},
+        task=task,
+        classes=target.classes if target else (),
+        **findings,
+    )
 
 
 def headline(measures: Iterable[str]) -> str:
@@ -134,14 +171,13 @@ def headline(measures: Iterable[str]) -> str:
     return next(measure for measure in measures if measure.endswith(("ROC-AUC", "R²")))
 
 
+def strongest(fits: Iterable[dict[str, float]]) -> dict[str, int]:
+    """Count the fits in which each chunk has the largest H."""
+    interacting = (each for each in fits if max(each.values()) >= _NO_INTERACTION)
+    return dict(Counter(max(each, key=each.__getitem__) for each in interacting).most_common())
+
+
 def _as_dict(entry: Entry) -> dict[str, object]:
-    return {
-        "setting": entry.setting,
-        "learner": entry.learner,
-        "explainability": entry.score.to_dict(),
-        "interaction_stderr": entry.interaction_stderr,
-        "per_chunk": entry.per_chunk,
-        "strongest": entry.strongest,
-        "performance": entry.performance,
-        "by_fold": entry.by_fold,
-    }
+    record: dict[str, object] = formats.dump(entry)
+    del record["score"]
+    return record | {"explainability": entry.score.to_dict(), "performance": entry.performance}

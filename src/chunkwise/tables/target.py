@@ -1,4 +1,7 @@
-"""What a table's target is: one class against the rest, several classes, or an amount."""
+"""A table's target, and how a model's outputs are matched to it.
+
+The target is one class against the rest, several classes, or an amount.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,17 +10,18 @@ import numpy as np
 import pandas as pd
 
 from chunkwise.arrays import Indices
-from chunkwise.errors import InputError, brief, find_name
-from chunkwise.models.outputs import label_key, matching_label
+from chunkwise.errors import InputError, ModelError, brief, find_name, listed
+from chunkwise.explainers.rows.decisions import Rule, check_rule
+from chunkwise.models.outputs import Outputs, label_key, matching_label
 from chunkwise.models.tabular.dataset import Dataset
+from chunkwise.tables.options import CLASSIFICATION, REGRESSION, ScoreOptions
 
-CLASSIFICATION, REGRESSION = TASKS = ("classification", "regression")
 _MOST_NUMBERED_CLASSES = 10
 
 
 @dataclass(frozen=True, eq=False)
 class TargetColumn:
-    """``values`` are amounts, or else each row's place in ``classes``."""
+    """The column to predict. ``values`` are amounts, or each row's position in ``classes``."""
 
     name: str
     values: Any
@@ -39,15 +43,17 @@ def read_target(
         raise InputError(
             f"The target {brief(name)} is {brief(classes[0])} in every row; it needs two classes."
         )
-    named = None if adverse is None or task == REGRESSION else matching_label(adverse, classes)
+    named = None  # the class that is adverse, if one is
+    if adverse is not None and task != REGRESSION:
+        named = matching_label(adverse, classes)
     if task == REGRESSION and positive is not None:
-        raise InputError("--positive names a class, and a regression has none; leave it out.")
+        raise InputError("`positive=` names a class, and a regression has none; leave it out.")
     if task != REGRESSION and (len(classes) == 2 or positive is not None or named is not None):
         positive = positive_class(dataset, named if positive is None else positive)
         if named not in (None, positive):
             raise InputError(
-                f"--positive is {brief(positive)} and --adverse is {brief(named)}; a cut-off is "
-                "judged by how it detects the adverse class, so give just --adverse."
+                f"`positive=` is {brief(positive)} and `adverse=` is {brief(named)}; a cut-off is "
+                "judged by how it detects the adverse class, so give just `adverse=`."
             )
         others = [each for each in classes if each != positive]
         rest = others[0] if len(others) == 1 else f"not {positive}"
@@ -77,3 +83,48 @@ def positive_class(dataset: Dataset, stated: str | None) -> str:
         return str(counts.idxmin())
     alike = [name for name in counts.index if label_key(name) == label_key(stated)]
     return str(alike[0]) if len(alike) == 1 else find_name("class", stated, list(counts.index))
+
+
+def output_for(name: str, outputs: Outputs) -> str:
+    """Return the model's label for one of the target's classes."""
+    if (label := matching_label(name, outputs.labels)) is None:
+        raise ModelError(
+            f"The model's classes are {listed(outputs.labels)}, and the target's {brief(name)} "
+            "is not among them; name them with `labels=`, in the model's order."
+        )
+    return label
+
+
+def scale_for(outputs: Outputs, options: ScoreOptions) -> str:
+    """By default I is measured on what the model returns, as in the paper."""
+    if options.scale is not None:
+        return outputs.resolve_scale(options.scale)
+    if outputs.kind == "scores":
+        return "score"
+    return "probability" if outputs.kind.endswith("probabilities") else "logit"
+
+
+def rule_for(outputs: Outputs, target: TargetColumn | None, options: ScoreOptions) -> Rule | None:
+    """Unless the user says what is adverse, the positive class is."""
+    adverse = options.adverse
+    if adverse is None and target is not None and target.positive is not None:
+        if outputs.kind == "scores" and len(outputs.labels) == 1:
+            raise ModelError(
+                "The model gives one score, and the target has classes. Say which scores point to "
+                f'{brief(target.positive)}, with `adverse="low"` or `adverse="high"`; or give '
+                '`task="regression"`.'
+            )
+        adverse = output_for(target.positive, outputs)
+    check_rule(options.cutoff, adverse)
+    return None if adverse is None else Rule.of(options.cutoff, adverse, outputs)
+
+
+def cutoff_in_words(rule: Rule | None) -> str | None:
+    if rule is None or rule.cutoff is None:
+        return None
+    mark = f"{100 * rule.cutoff:.12g}%" if rule.is_probability else f"{rule.cutoff:,.12g}"
+    level = "probability" if rule.is_probability else "score"
+    if rule.label != "score":
+        level += f" of {brief(rule.label)}"
+    side = f"{mark} or more" if rule.sign > 0 else f"under {mark}"
+    return f"A row is declined when its {level} is {side}."

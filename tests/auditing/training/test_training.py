@@ -15,10 +15,10 @@ import chunkwise as cw
 from chunkwise.auditing.training.checkpoints import Checkpoints
 from chunkwise.auditing.training.examples import split_examples
 from chunkwise.auditing.training.frozen import Frozen
+from chunkwise.models.counting import NOT_COUNTED
 from chunkwise.models.huggingface.network import Network
 from chunkwise.models.huggingface.pooled import PooledClassifier, mean_pooled
-from chunkwise.models.huggingface.template import Filled
-from chunkwise.models.huggingface.tokenization import Tokenizer
+from chunkwise.models.huggingface.tokenization import Filled, Tokenizer
 from chunkwise.runs.corpus.documents import Item
 
 SAMPLE = ROOT / "tests" / "formats" / "models-1"
@@ -54,7 +54,7 @@ def test_three_models_load_and_score_as_reported(tuned, train, tmp_path):
     assert shape_of(json.loads((SAMPLE / "training.json").read_text())) <= shape_of(record)
     test, said = pd.read_json(folder / "test.jsonl", lines=True), {}
     for name, accuracy in record["accuracy"].items():
-        outputs = cw.load_model(folder / name).predict(list(test.text), lambda _: None)
+        outputs = cw.load_model(folder / name).predict(list(test.text), NOT_COUNTED)
         said[name] = np.array(outputs.labels)[outputs.values.argmax(axis=1)]
         assert np.mean(said[name] == test.label) == accuracy
     assert np.mean(said["init-1"] == said["untrained"]) == record["agreement"]["untrained"]

@@ -107,7 +107,9 @@ def test_score_takes_the_target_that_is_named():
     targets = np.column_stack([2 * X.a, 100 + X.a * X.b])
     model = DecisionTreeRegressor(random_state=0).fit(X, targets)
     table = X.assign(weight=targets[:, 0])
-    with pytest.raises(cw.ModelError, match="none is called 'weight'; name them all with --labels"):
+    with pytest.raises(
+        cw.ModelError, match="none is called 'weight'; name them all with `labels=`"
+    ):
         cw.score(table, "weight", model=model)
     card = cw.score(table, "weight", model=cw.load_model(model, labels=["weight", "price"]), row=1)
     alone = cw.interaction_strength(lambda rows: model.predict(rows)[:, 0], X)
@@ -117,4 +119,4 @@ def test_score_takes_the_target_that_is_named():
 
     pooled = cw.score(X, model=model)
     assert pooled.breakdown is None
-    assert "give one to --target" in pooled.notes[-1]
+    assert "give one to `target=`" in pooled.notes[-1]

@@ -1,4 +1,4 @@
-"""The folder in which an unfinished training keeps its work. It goes when the training ends."""
+"""The folder of an unfinished training's checkpoints, which is deleted when the training ends."""
 
 import json
 import os
@@ -21,12 +21,15 @@ from chunkwise.private import create_private_file, create_private_folder, restri
 FORMAT_VERSION = 1
 Tensors = dict[str, torch.Tensor]
 _PLAN, _LOCK, _DELIVERING = "plan.json", "lock", "delivering"
-SECONDS_BETWEEN = 60  # checkpoints within a stage; when they fall changes no result
+SECONDS_BETWEEN = 60  # checkpoints within a stage; their timing changes no result
 _FACTS = "facts"  # the tensor that holds a checkpoint's JSON
 
 
 class Checkpoints:
-    """No file here is mapped into memory or left open, since Windows could not then delete it."""
+    """The checkpoints of one training, each some JSON facts and some tensors under a name.
+
+    No file is mapped into memory or left open, since Windows could not then delete it.
+    """
 
     def __init__(self, out: Path) -> None:
         self._out, self.folder, self._written_at = out, out / UNFINISHED, monotonic()
@@ -43,8 +46,8 @@ class Checkpoints:
 
     def write(self, name: str, facts: dict[str, Any], tensors: Tensors) -> None:
         text = torch.frombuffer(bytearray(json.dumps(facts).encode()), dtype=torch.uint8)
-        kept = {key: it.detach().cpu().contiguous() for key, it in tensors.items()}
-        self.write_file(f"{name}.safetensors", save(kept | {_FACTS: text}))
+        on_cpu = {key: it.detach().cpu().contiguous() for key, it in tensors.items()}
+        self.write_file(f"{name}.safetensors", save(on_cpu | {_FACTS: text}))
         self._written_at = monotonic()
 
     def has_work(self) -> bool:
@@ -59,10 +62,10 @@ class Checkpoints:
                 shutil.rmtree(self._out / name)
             (self.folder / name).replace(self._out / name)
 
-    def adopt(self, plan: dict[str, Any]) -> None:
-        """Go on with the work that is here, if it was begun with the same plan."""
-        check_free(self._out)  # again, now that no other training can end here
-        plan = json.loads(json.dumps({"format_version": FORMAT_VERSION, **plan}))
+    def start_or_resume(self, plan: dict[str, Any]) -> None:
+        """Record the plan, or check that the work already here was begun with the same one."""
+        check_free(self._out)  # again, now that the lock keeps other trainings out
+        plan = json.loads(json.dumps({"format_version": FORMAT_VERSION, **plan}))  # tuples to lists
         if not self.has_work():
             self.write_file(_PLAN, json.dumps(plan, indent=2).encode())
         begun = json.loads((self.folder / _PLAN).read_bytes())
@@ -74,7 +77,7 @@ class Checkpoints:
             )
 
     def write_file(self, name: str, content: bytes) -> None:
-        """Write it whole or not at all, for its owner alone."""
+        """Write a file atomically, readable only by its owner."""
         create_private_file(draft := self.folder / "draft")
         restrict_to_owner(draft)  # an interrupted write may have left one
         with draft.open("wb") as stream:
@@ -99,10 +102,10 @@ def check_free(out: Path) -> None:
 @contextmanager
 def checkpoints_in(out: Path, plan: dict[str, Any]) -> Iterator[Checkpoints]:
     """If the block fails, the folder stays only if it holds work to resume from."""
-    kept, is_finished = Checkpoints(out), False
-    create_private_folder(kept.folder)
-    restrict_to_owner(kept.folder)  # release 0.1 left it open
-    lock = FileLock(kept.folder / _LOCK, timeout=0)
+    checkpoints, is_finished = Checkpoints(out), False
+    create_private_folder(checkpoints.folder)
+    restrict_to_owner(checkpoints.folder)  # in case it was there already, open to others
+    lock = FileLock(checkpoints.folder / _LOCK, timeout=0)
     try:
         lock.acquire()
     except Timeout:
@@ -110,10 +113,10 @@ def checkpoints_in(out: Path, plan: dict[str, Any]) -> Iterator[Checkpoints]:
             f"Another training is writing to {out}; wait for it, or choose another folder."
         ) from None
     try:
-        kept.adopt(plan)
-        yield kept
+        checkpoints.start_or_resume(plan)
+        yield checkpoints
         is_finished = True
     finally:
         lock.release()
-        if is_finished or not kept.has_work():
-            shutil.rmtree(kept.folder)
+        if is_finished or not checkpoints.has_work():
+            shutil.rmtree(checkpoints.folder)

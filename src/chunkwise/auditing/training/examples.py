@@ -8,6 +8,7 @@ import numpy as np
 
 from chunkwise.arrays import Indices
 from chunkwise.errors import InputError, counted, folded, listed
+from chunkwise.notes import Note
 from chunkwise.runs.corpus.documents import Item
 
 _FEWEST_TEXTS = 20
@@ -16,6 +17,8 @@ _MOST_CLASSES = 1000
 
 @dataclass(frozen=True)
 class Examples:
+    """The usable documents, their classes, and the positions of those in each split."""
+
     items: list[Item]
     labels: list[str]
     targets: Indices
@@ -26,18 +29,22 @@ class Examples:
 
 
 def split_examples(given: Iterable[Item], seed: int) -> Examples:
-    items, unusable = list[Item](), list[Item]()
+    items, unusable, notes = list[Item](), list[Item](), list[str]()
     for item in given:
-        (items if item.truth and not item.problem else unusable).append(item)
-    notes = []
+        if item.truth and not item.problem:
+            items.append(item)
+        else:
+            unusable.append(item)
     if unusable:
         why = unusable[0].problem or "It has no label."
-        notes.append(f"Left out: {counted(len(unusable), 'document')}. Of {unusable[0].id}: {why}")
+        text = f"Left out: {counted(len(unusable), 'document')}. Of {unusable[0].id}: {why}"
+        notes.append(Note("documents-left-out", text))
     # "Positive" and "positive." are one class, under its commonest spelling.
     spellings = Counter(str(item.truth) for item in items)
     spelt = {_class_of(label): label for label, _ in reversed(spellings.most_common())}
     if others := [label for label in spellings if label not in spelt.values()]:
-        notes.append(f"Taken as other spellings of a label: {listed(others)}.")
+        text = f"Taken as other spellings of a label: {listed(others)}."
+        notes.append(Note("labels-merged", text))
     keys = sorted(spelt)
     place = {key: at for at, key in enumerate(keys)}
     targets = np.array([place[_class_of(str(item.truth))] for item in items], np.intp)
@@ -48,14 +55,17 @@ def split_examples(given: Iterable[Item], seed: int) -> Examples:
     labels = [spelt[key] for key in keys]
     _check_enough(len(copies), labels)
     if repeats := len(items) - len(copies):
-        notes.append(f"Texts repeat {counted(repeats, 'time')}; a text's copies stay together.")
+        text = f"Texts repeat {counted(repeats, 'time')}; a text's copies stay together."
+        notes.append(Note("texts-repeat", text))
 
     # Dealing from a list that is shuffled within each class keeps the classes' shares.
     rng = np.random.default_rng(seed)
     groups = [copies[key] for key in sorted(copies)]
-    dealt = sorted((groups[at] for at in rng.permutation(len(groups))), key=lambda g: targets[g[0]])
+    shuffled = [groups[at] for at in rng.permutation(len(groups))]
+    dealt = sorted(shuffled, key=lambda group: targets[group[0]])
+    # Every fifth goes to the test split, and every tenth of the rest to validation.
     rest = [group for at, group in enumerate(dealt) if at % 5 != 4]
-    parts = [g for at, g in enumerate(rest) if at % 10 != 9], rest[9::10], dealt[4::5]
+    parts = [group for at, group in enumerate(rest) if at % 10 != 9], rest[9::10], dealt[4::5]
     train, validation, test = (rng.permutation(np.concatenate(part)) for part in parts)
     return Examples(items, labels, targets, train, validation, test, notes)
 
@@ -74,5 +84,5 @@ def _check_enough(texts: int, labels: list[str]) -> None:
         raise InputError(
             f"The documents have {counted(len(labels), 'label')} ({listed(labels, 4)}). Training "
             f"needs from 2 to {_MOST_CLASSES:,} classes, with several texts to each; check "
-            "--label-column, and shuffle a sorted file before using --limit."
+            "`label_column=`, and shuffle a sorted file before using `limit=`."
         )

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from chunkwise import formats
 from chunkwise.arrays import Indices
 from chunkwise.auditing.training.checkpoints import Checkpoints, Tensors
 from chunkwise.auditing.training.examples import Examples
@@ -22,15 +23,15 @@ _BATCHES_SORTED_TOGETHER = 16
 
 @dataclass(frozen=True)
 class Fit:
-    """A fit holds the weights of the epoch with the best validation accuracy."""
+    """The weights of the epoch with the best validation accuracy."""
 
     candidate: Candidate
     head: torch.nn.Module
     layers: dict[str, Any]
 
 
-class _Descent:
-    """This is a fit under way, with all that it takes to go on from any step."""
+class _FitState:
+    """The state of a fit under way, from which it can resume at any step."""
 
     def __init__(self, head: torch.nn.Module, layers: torch.nn.Module, rate: float) -> None:
         self._head, self._layers = head, layers
@@ -59,12 +60,13 @@ class _Descent:
         if not is_over:
             moments = self.optimiser.state_dict()["state"]  # by the place of the parameter
             groups |= {"now": self._both.state_dict()} | {str(n): it for n, it in moments.items()}
-        facts = {"steps": self.steps, "epochs": self.epochs, "best": self.best and vars(self.best)}
-        return facts, {f"{g}/{key}": it for g in groups for key, it in groups[g].items()}
+        facts = {"steps": self.steps, "epochs": self.epochs, "best": formats.dump(self.best)}
+        tensors = {f"{name}/{key}": it for name in groups for key, it in groups[name].items()}
+        return facts, tensors
 
     def restore(self, facts: dict[str, Any], tensors: Tensors) -> None:
         self.steps, self.epochs = facts["steps"], facts["epochs"]
-        self.best = facts["best"] and Candidate(**facts["best"])
+        self.best = None if facts["best"] is None else formats.load(facts["best"], Candidate)
         groups = defaultdict[str, Tensors](dict)
         for name, tensor in tensors.items():
             group, _, key = name.partition("/")
@@ -77,10 +79,13 @@ class _Descent:
 
 
 class Fitter:
+    """A trainer of heads and last layers, on one frozen encoder and one set of examples."""
+
     def __init__(
-        self, frozen: Frozen, examples: Examples, recipe: Recipe, kept: Checkpoints
+        self, frozen: Frozen, examples: Examples, recipe: Recipe, checkpoints: Checkpoints
     ) -> None:
-        self._frozen, self._examples, self._recipe, self._kept = frozen, examples, recipe, kept
+        self._frozen, self._examples = frozen, examples
+        self._recipe, self._checkpoints = recipe, checkpoints
 
     def fit(
         self, name: str, head: torch.nn.Module, rate: float, tuned: int, progress: Advance
@@ -89,36 +94,36 @@ class Fitter:
         examples, recipe, layers = self._examples, self._recipe, self._frozen.last(tuned)
         rng = np.random.default_rng(recipe.seed)
         with _restored(layers), torch.random.fork_rng():
-            descent = _Descent(head, layers, rate)
-            if earlier := self._kept.read(name):
-                descent.restore(*earlier)
-            for _ in range(descent.epochs):  # which brings the generator to where it was
+            state = _FitState(head, layers, rate)
+            if earlier := self._checkpoints.read(name):
+                state.restore(*earlier)
+            for _ in range(state.epochs):  # which brings the generator to where it was
                 self._batches(rng)
-            while not descent.is_over(recipe):
+            while not state.is_over(recipe):
                 layers.train().requires_grad_(True)
                 batches = self._batches(rng)
-                for rows in batches[descent.steps - descent.epochs * len(batches) :]:
+                for rows in batches[state.steps - state.epochs * len(batches) :]:
                     # Seeded afresh, so that a resumed fit drops the same units on any device.
-                    torch.manual_seed(recipe.seed + descent.steps)
-                    self._step(descent, head, tuned, rows)
-                    if self._kept.is_due:
-                        self._kept.write(name, *descent.saved(is_over=False))
-                    progress(descent.steps, recipe.epochs * len(batches))
+                    torch.manual_seed(recipe.seed + state.steps)
+                    self._step(state, head, tuned, rows)
+                    if self._checkpoints.is_due:
+                        self._checkpoints.write(name, *state.saved(is_over=False))
+                    progress(state.steps, recipe.epochs * len(batches))
                 layers.eval()
                 predicted = self._predict(head, tuned, examples.validation)
                 accuracy = float(np.mean(predicted == examples.targets[examples.validation]))
-                descent.end_epoch(Candidate(rate, tuned, accuracy, descent.epochs + 1))
-                if tuned or descent.is_over(recipe):  # a head's epoch takes less than a write
-                    self._kept.write(name, *descent.saved(descent.is_over(recipe)))
-            return descent.fit()
+                state.end_epoch(Candidate(rate, tuned, accuracy, state.epochs + 1))
+                if tuned or state.is_over(recipe):  # a head's epoch takes less than a write
+                    self._checkpoints.write(name, *state.saved(state.is_over(recipe)))
+            return state.fit()
 
-    def _step(self, descent: _Descent, head: torch.nn.Module, tuned: int, rows: Indices) -> None:
+    def _step(self, state: _FitState, head: torch.nn.Module, tuned: int, rows: Indices) -> None:
         logits = head(self._frozen.pooled(rows, tuned))
         targets = torch.from_numpy(self._examples.targets[rows]).to(logits.device)
-        descent.optimiser.zero_grad()
+        state.optimiser.zero_grad()
         torch.autograd.backward(torch.nn.functional.cross_entropy(logits, targets))
-        descent.optimiser.step()
-        descent.steps += 1
+        state.optimiser.step()
+        state.steps += 1
 
     @contextmanager
     def in_place(self, fit: Fit) -> Iterator[None]:
@@ -133,7 +138,7 @@ class Fitter:
 
     @torch.no_grad()
     def _predict(self, head: torch.nn.Module, tuned: int, rows: Indices) -> Indices:
-        """The prediction is -1 where training has diverged."""
+        """Return each row's class, or -1 where training has diverged."""
         order = np.argsort(self._frozen.lengths[rows], kind="stable")
         predicted = np.empty(len(rows), np.intp)
         for batch in self._cut(order):
@@ -155,6 +160,7 @@ class Fitter:
 
 @contextmanager
 def _restored(layers: torch.nn.Module) -> Iterator[None]:
+    """Put the layers' pretrained weights back after the block."""
     pretrained = deepcopy(layers.state_dict())
     try:
         yield

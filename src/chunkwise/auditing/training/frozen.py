@@ -13,11 +13,12 @@ import torch
 
 from chunkwise.arrays import Indices
 from chunkwise.auditing.training.checkpoints import Checkpoints
-from chunkwise.errors import InputError
+from chunkwise.errors import InputError, describe
 from chunkwise.models.huggingface.last_layer import answering
 from chunkwise.models.huggingface.network import Network
 from chunkwise.models.huggingface.pooled import mean_pooled
 from chunkwise.models.huggingface.tokenization import Tokens
+from chunkwise.notes import Note
 from chunkwise.private import create_private_file
 
 _CHECKPOINT = "encoded"
@@ -25,7 +26,7 @@ _ROUNDING = 0.02  # of states kept in half precision, once they have been throug
 
 
 class Frozen:
-    """This holds each text's pooled features, and on disk what enters the tuned layers."""
+    """An encoder with each text's pooled features, and on disk the input of its tuned layers."""
 
     def __init__(self, network: Network, texts: list[Tokens], tuned: Collection[int]) -> None:
         self._network, self._encoder = network, network.module.base_model
@@ -43,16 +44,16 @@ class Frozen:
         return torch.nn.ModuleList(self._layers[len(self._layers) - count :])
 
     @torch.no_grad()
-    def encode(self, kept: Checkpoints, progress: Callable[[int, int], None]) -> list[str]:
+    def encode(self, checkpoints: Checkpoints, progress: Callable[[int, int], None]) -> list[Note]:
         """Run the encoder on every text that it has not yet been run on, and return notes."""
-        self._states = {count: kept.folder / f"states-{count}" for count in self._depths}
+        self._states = {count: checkpoints.folder / f"states-{count}" for count in self._depths}
         waiting, tokens = np.argsort(-self.lengths, kind="stable"), int(self._starts[-1])
-        if earlier := kept.read(_CHECKPOINT):
+        if earlier := checkpoints.read(_CHECKPOINT):
             facts, tensors = earlier
             waiting, self._features = waiting[facts["texts"] :], tensors["features"]
             self._extra_outputs = facts["extra_outputs"]
         else:
-            _check_room(kept.folder, 2 * tokens * self._width * len(self._depths))
+            _check_room(checkpoints.folder, 2 * tokens * self._width * len(self._depths))
         for path in self._states.values():
             create_private_file(path)
         with ExitStack() as stack:
@@ -64,18 +65,23 @@ class Frozen:
                 size = self._network.rows_at_once(self.lengths[waiting[0]])
                 rows, waiting = np.split(waiting, [size])
                 self._encode_batch(rows, files)
-                if kept.is_due or not len(waiting):
+                if checkpoints.is_due or not len(waiting):
                     for file in files.values():
                         file.flush()
                         os.fsync(file.fileno())
                     done = len(self._texts) - len(waiting)
                     facts = {"texts": done, "extra_outputs": self._extra_outputs}
-                    kept.write(_CHECKPOINT, facts, {"features": self._features})
+                    checkpoints.write(_CHECKPOINT, facts, {"features": self._features})
                 progress(tokens - int(self.lengths[waiting].sum()), tokens)
-        if all(self._resumes_faithfully(count) for count in self._depths):
+        obstacle = next(filter(None, map(self._obstacle_to_resuming, self._depths)), None)
+        if obstacle is None:
             return []
         self._states = {}
-        return ["This encoder cannot start from its middle, so every epoch ran all its layers."]
+        text = (
+            f"This encoder cannot start from its middle ({obstacle}), so every epoch ran all its "
+            "layers."
+        )
+        return [Note("all-layers-ran", text)]
 
     def pooled(self, rows: Indices, tuned: int) -> torch.Tensor:
         """Run some texts through the last layers as they now are."""
@@ -89,10 +95,8 @@ class Frozen:
                     count, start = self.lengths[row] * self._width, self._offset(row)
                     read = np.fromfile(self._states[tuned], np.float16, count, offset=start)
                     line[: self.lengths[row]] = read.reshape(-1, self._width)
-                state, extra = (
-                    torch.from_numpy(hidden).to(self._encoder.device),
-                    self._extra_outputs,
-                )
+                state = torch.from_numpy(hidden).to(self._encoder.device)
+                extra = self._extra_outputs
                 output = state if extra is None else (state, *[None] * extra)
                 for layer in self._layers[:-tuned]:
                     stack.enter_context(answering(layer, lambda *_, **__: output))
@@ -118,13 +122,16 @@ class Frozen:
                 hooks.enter_context(layer.register_forward_hook(partial(keep, file)))
             self._features[rows] = mean_pooled(self._encoder, self._inputs(rows)).cpu()
 
-    def _resumes_faithfully(self, tuned: int) -> bool:
+    def _obstacle_to_resuming(self, tuned: int) -> str | None:
+        """Check on two texts that the last layers give the same result from the stored states."""
         rows = np.array([self.lengths.argmin(), self.lengths.argmax()])
         try:
             resumed, plain = self.pooled(rows, tuned), self.pooled(rows, 0)
-        except Exception:  # its layers pass more than a state to each other
-            return False
-        return bool((resumed - plain).norm() <= _ROUNDING * plain.norm())
+        except Exception as error:  # its layers may pass more than a state to each other
+            return describe(error)
+        if (resumed - plain).norm() <= _ROUNDING * plain.norm():
+            return None
+        return "its results then differ"
 
 
 def _layers_of(encoder: Any, tuned: int) -> list[torch.nn.Module]:
@@ -134,7 +141,7 @@ def _layers_of(encoder: Any, tuned: int) -> list[torch.nn.Module]:
     if tuned > len(layers):
         raise InputError(
             f"This encoder has {len(layers)} layers that can be tuned apart, not {tuned}; lower "
-            "--tuned-layers."
+            "`tuned_layers=`."
         )
     return layers
 
@@ -143,5 +150,5 @@ def _check_room(folder: Path, size: int) -> None:
     if size > (free := shutil.disk_usage(folder).free):
         raise InputError(
             f"Tuning layers keeps {size / 1e9:.1f} GB beside the models while it runs, and "
-            f"{free / 1e9:.1f} GB is free; make room, lower --limit, or use --tuned-layers 0."
+            f"{free / 1e9:.1f} GB is free; make room, lower `limit=`, or use `tuned_layers=0`."
         )

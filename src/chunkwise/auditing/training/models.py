@@ -1,7 +1,7 @@
 """From labelled documents and a pretrained encoder to a folder of three classifiers."""
 
 import json
-from dataclasses import asdict, replace
+from dataclasses import replace
 from hashlib import blake2b
 from itertools import product
 from pathlib import Path
@@ -11,21 +11,29 @@ import numpy as np
 import torch
 from safetensors import SafetensorError
 
+from chunkwise import formats
 from chunkwise.auditing.training.checkpoints import check_free, checkpoints_in
 from chunkwise.auditing.training.examples import Examples
 from chunkwise.auditing.training.fitting import Fit, Fitter
 from chunkwise.auditing.training.frozen import Frozen
 from chunkwise.auditing.training.recipe import FOLDERS, RECORD_FILE, TEST_FILE, Recipe, Training
 from chunkwise.errors import InputError, ModelError, counted, describe
+from chunkwise.models.huggingface.device import choose_device
 from chunkwise.models.huggingface.hub import fetch
-from chunkwise.models.huggingface.network import Network, choose_device
+from chunkwise.models.huggingface.network import Network
 from chunkwise.models.huggingface.pooled import PooledClassifier, new_head
 from chunkwise.models.huggingface.pretrained import window_of
 from chunkwise.models.huggingface.source import quietly
-from chunkwise.models.huggingface.template import Filled
-from chunkwise.models.huggingface.tokenization import Tokenizer, Tokens
+from chunkwise.models.huggingface.tokenization import Filled, Tokenizer, Tokens
 from chunkwise.models.options import ModelOptions
+from chunkwise.notes import Note
 from chunkwise.progress import mention, progress_bar
+
+_NO_BETTER_THAN_CHANCE = Note(
+    "no-better-than-chance",
+    "The model does no better on the test documents than always giving their most common label. "
+    "Give it more documents, or tune more layers, before an audit.",
+)
 
 
 def train_models(
@@ -48,12 +56,8 @@ def train_models(
     encoder.config.problem_type = "single_label_classification"
     window = window_of(encoder, tokenizer, options.window)
     tokenizer.model_max_length = window or tokenizer.model_max_length  # saved with the models
-    cutter, notes = Tokenizer(tokenizer, window, None), list(examples.notes)
-    filled = [Filled((str(item.text),)) for item in examples.items]
-    texts = [cutter.plain(each) for each in filled]
-    pairs = zip(filled, texts, strict=True)
-    if cut := sum(len(t.ids) == window and not cutter.fits(each) for each, t in pairs):
-        notes.append(f"Read only as far as {window} tokens: {counted(cut, 'document')}.")
+    notes = list(examples.notes)
+    texts = _tokenized(examples, tokenizer, window, notes)
 
     def head(number: int) -> torch.nn.Module:
         seed = 3 * recipe.seed + number
@@ -61,7 +65,7 @@ def train_models(
 
     network = Network(PooledClassifier(encoder, head(0)), None, None)
     frozen = Frozen(network, texts, recipe.tuned_layers)
-    plan = {"window": window, **asdict(recipe), "encoder": _digest_of_weights(encoder)}
+    plan = {"window": window, **formats.dump(recipe), "encoder": _digest_of_weights(encoder)}
     plan["documents"] = _digest_of_examples(texts, examples)
 
     def fit(number: int, rate: float, tuned: int) -> Fit:
@@ -75,16 +79,20 @@ def train_models(
         return found
 
     try:
-        with checkpoints_in(out, plan) as kept:
-            fitter, scratch = Fitter(frozen, examples, recipe, kept), kept.folder
+        with checkpoints_in(out, plan) as checkpoints:
+            fitter, scratch = Fitter(frozen, examples, recipe, checkpoints), checkpoints.folder
             size = f"{counted(len(texts), 'document')}, {frozen.lengths.sum():,} tokens"
-            mention(f"Resuming from {scratch}." if kept.has_work() else f"Encoding {size}, once.")
+            mention(
+                f"Resuming from {scratch}." if checkpoints.has_work() else f"Encoding {size}, once."
+            )
             with progress_bar("Encoding", shows_progress) as progress:
-                notes += frozen.encode(kept, progress)
-            candidates, first = [], None
+                notes += frozen.encode(checkpoints, progress)
+            candidates, first = [], None  # only the best fit's weights are held
             for tuned, rate in product(recipe.tuned_layers, recipe.learning_rates):
-                candidates.append((found := fit(0, rate, tuned)).candidate)
-                if found.candidate is max(candidates, key=lambda it: it.validation_accuracy):
+                found = fit(0, rate, tuned)
+                candidates.append(found.candidate)
+                accuracy = found.candidate.validation_accuracy
+                if first is None or accuracy > first.candidate.validation_accuracy:
                     first = found
             assert first is not None
             twin = fit(1, first.candidate.learning_rate, first.candidate.tuned_layers)
@@ -97,10 +105,7 @@ def train_models(
                     tokenizer.save_pretrained(scratch / folder)
             truth, (own, *others) = examples.targets[examples.test], predicted
             if (predicted[own] == truth).sum() <= np.bincount(truth).max():
-                notes.append(
-                    "The model does no better on the test documents than always giving their most "
-                    "common label. Give it more documents, or tune more layers, before an audit."
-                )
+                notes.append(_NO_BETTER_THAN_CHANCE)
             splits = ("train", "validation", "test")
             record = Training(
                 corpus=corpus,
@@ -116,21 +121,35 @@ def train_models(
                 notes=notes,
                 recipe=recipe,
             )
-            lines = "".join(_line(examples, row) for row in examples.test)
-            kept.write_file(TEST_FILE, lines.encode())
+            lines = "".join(_json_line(examples, row) for row in examples.test)
+            checkpoints.write_file(TEST_FILE, lines.encode())
             (scratch / RECORD_FILE).write_text(record.to_json())
-            kept.deliver()
+            checkpoints.deliver()
     except (OSError, SafetensorError) as error:
         raise InputError(
             f"Could not write in {out} ({describe(error)}); make room, or choose another folder."
         ) from error
     except torch.OutOfMemoryError as error:
-        raise ModelError("The device ran out of memory; lower --batch-size.") from error
+        raise ModelError("The device ran out of memory; lower `batch_size=`.") from error
     return record
 
 
+def _tokenized(
+    examples: Examples, tokenizer: Any, window: int | None, notes: list[str]
+) -> list[Tokens]:
+    """Tokenize each document, and add a note if some are cut off at the window."""
+    cutter = Tokenizer(tokenizer, window, None)
+    filled = [Filled((str(item.text),)) for item in examples.items]
+    texts = [cutter.plain(each) for each in filled]
+    pairs = zip(filled, texts, strict=True)
+    if cut := sum(len(tokens.ids) == window and not cutter.fits(each) for each, tokens in pairs):
+        text = f"Read only as far as {window} tokens: {counted(cut, 'document')}."
+        notes.append(Note("documents-truncated", text))
+    return texts
+
+
 def _digest_of_weights(encoder: Any) -> str:
-    """An encoder in a folder has no revision, and the folder may move."""
+    """Identify an encoder by its weights, since one in a folder has no revision and may move."""
     digest = blake2b(digest_size=8)
     for weight in encoder.parameters():
         digest.update(weight.cpu().contiguous().numpy())
@@ -144,7 +163,7 @@ def _digest_of_examples(texts: list[Tokens], examples: Examples) -> str:
     return digest.hexdigest()
 
 
-def _line(examples: Examples, row: int) -> str:
+def _json_line(examples: Examples, row: int) -> str:
     item, label = examples.items[row], examples.labels[examples.targets[row]]
     marked = {} if item.rationales is None else {"rationales": item.rationales}
     return json.dumps({"id": item.id, "text": item.text, "label": label, **marked}) + "\n"

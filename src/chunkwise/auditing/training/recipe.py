@@ -1,48 +1,72 @@
-"""The choices of appendix B.2 of Zafar et al., and the record of how training went."""
+"""The options of a training, as in appendix B.2 of Zafar et al., and the record of how it went."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from numbers import Real
+from typing import Any
 
+from chunkwise import formats
 from chunkwise.errors import InputError, brief, check_whole
+from chunkwise.options import check_each, option, whole
 from chunkwise.version import __version__
 
 FORMAT_VERSION = 1
 ENCODER = "distilbert/distilbert-base-uncased"
 RECORD_FILE, TEST_FILE = "training.json", "test.jsonl"
 FOLDERS = {"trained": "init-1", "twin": "init-2", "untrained": "untrained"}
-RESULTS = (*FOLDERS.values(), TEST_FILE, RECORD_FILE)  # the last says that all are there
+RESULTS = (
+    *FOLDERS.values(),
+    TEST_FILE,
+    RECORD_FILE,
+)  # delivered in this order, so the record is last
 UNFINISHED = "unfinished"  # the folder of checkpoints
+
+
+def _rates(name: str, given: object) -> tuple[float, ...]:
+    rates = _one_or_several(given)
+    if not rates or not all(isinstance(it, Real) and 0 < float(it) <= 1 for it in rates):
+        raise InputError(f"Learning rates must be above 0 and at most 1, not {brief(rates)}.")
+    return tuple(map(float, rates))
+
+
+def _layer_counts(name: str, given: object) -> tuple[int, ...]:
+    if not (counts := _one_or_several(given)):
+        raise InputError(f"`{name}=` needs at least one number; 0 trains only the head.")
+    return tuple(check_whole("The number of tuned layers", count, 0) for count in counts)
+
+
+def _one_or_several(given: Any) -> tuple[Any, ...]:
+    return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
 
 
 @dataclass(frozen=True)
 class Recipe:
-    learning_rates: tuple[float, ...] = (1e-2, 1e-3, 1e-4, 1e-5)
-    tuned_layers: tuple[int, ...] = (0, 2)
-    epochs: int = 25
-    patience: int = 5
-    batch_size: int = 32
-    seed: int = 0
+    """The options of a training. They are stored by name, in its checkpoints and its record."""
+
+    learning_rates: tuple[float, ...] = option(
+        (1e-2, 1e-3, 1e-4, 1e-5),
+        "The learning rates to try; the best on the validation documents is kept.",
+        _rates,
+    )
+    tuned_layers: tuple[int, ...] = option(
+        (0, 2), "The numbers of last layers to tune, each tried with every rate.", _layer_counts
+    )
+    epochs: int = option(25, "The most epochs.", whole(1, 10_000))
+    patience: int = option(5, "Stop after so many epochs without a gain.", whole(1, 10_000))
+    batch_size: int = option(32, "Texts in one step.", whole(1, 10_000))
+    seed: int = option(
+        0, "The seed of the split, the heads, the batches and dropout.", whole(0, 2**32 - 1)
+    )
 
     def __post_init__(self) -> None:
-        rates = self.learning_rates
-        if not rates or not all(isinstance(it, Real) and 0 < float(it) <= 1 for it in rates):
-            raise InputError(
-                f"Learning rates must be above 0 and at most 1, not {brief(self.learning_rates)}."
-            )
-        layers = self.tuned_layers or [None]
-        plain = {  # NumPy's numbers are no JSON
-            "learning_rates": tuple(map(float, rates)),
-            "tuned_layers": tuple(check_whole("The number of tuned layers", n, 0) for n in layers),
-            "seed": check_whole("seed", self.seed, 0, 2**32 - 1),
-        }
-        for name in ("epochs", "patience", "batch_size"):
-            plain[name] = check_whole(name, getattr(self, name), 1, 10_000)
-        vars(self).update(plain)
+        check_each(self)
 
 
 @dataclass(frozen=True)
 class Candidate:
+    """One combination of the options that was tried, and how well it did."""
+
     learning_rate: float
     tuned_layers: int
     validation_accuracy: float
@@ -51,7 +75,7 @@ class Candidate:
 
 @dataclass(frozen=True, repr=False)
 class Training:
-    """A training, made by ``cw.train``, says what was tried and how well its models do."""
+    """The record of ``cw.train``: what was tried, and how well the three models do."""
 
     corpus: str
     encoder: str
@@ -68,7 +92,7 @@ class Training:
     version: str = field(default=__version__)
 
     def to_json(self, indent: int | None = 2) -> str:
-        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=indent)
+        return json.dumps({"format_version": FORMAT_VERSION, **formats.dump(self)}, indent=indent)
 
     def __repr__(self) -> str:
         accuracies = ", ".join(f"{name} {share:.1%}" for name, share in self.accuracy.items())

@@ -1,9 +1,8 @@
-"""``cw.train``: labelled documents in, a classifier with its twin and an untrained copy out."""
+"""``cw.train``: trains a classifier on labelled documents, with a twin and an untrained copy."""
 
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from chunkwise.auditing.training.examples import split_examples
 from chunkwise.auditing.training.recipe import ENCODER, Recipe, Training
@@ -15,7 +14,7 @@ from chunkwise.runs.corpus.documents import Corpus
 from chunkwise.runs.corpus.options import CorpusOptions
 
 
-@documenting(CorpusOptions, ModelOptions)
+@documenting(CorpusOptions, ModelOptions, Recipe)
 def train(
     corpus: object,
     out: str | os.PathLike[str],
@@ -26,7 +25,7 @@ def train(
     epochs: int = Recipe.epochs,
     patience: int = Recipe.patience,
     batch_size: int = Recipe.batch_size,
-    seed: int = 0,
+    seed: int = Recipe.seed,
     text_column: str | None = None,
     id_column: str | None = None,
     label_column: str | None = None,
@@ -45,17 +44,9 @@ def train(
         corpus: As for ``cw.explain_corpus``, with true labels.
         out: The folder for the three models, which ``cw.audit`` takes as its model.
         encoder: A pretrained encoder's Hugging Face name or folder.
-        learning_rates: Each is tried, and the best on the validation documents is kept.
-        tuned_layers: The numbers of last layers to tune, to choose from likewise.
-        epochs: The most epochs.
-        patience: Stop after so many epochs without a gain.
-        batch_size: Texts in one step.
-        seed: Of the split, the heads, the batches and dropout.
         progress: Whether to report on standard error.
     """
-    reading = gathered(CorpusOptions, locals())
-    rates, layers = _several(learning_rates), _several(tuned_layers)
-    recipe = Recipe(rates, layers, epochs, patience, batch_size, seed)
+    reading, recipe = gathered(CorpusOptions, locals()), gathered(Recipe, locals())
     loading = ModelOptions(
         window=window, device=device, revision=revision, allow_pickle=allow_pickle
     )
@@ -70,7 +61,3 @@ def train(
         name = str(documents.files[0]) if documents.files else documents.table.name
         folder = Path(out).expanduser()
         return train_models(name, examples, os.fspath(encoder), loading, recipe, folder, progress)
-
-
-def _several(given: Any) -> tuple[Any, ...]:
-    return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)

@@ -127,7 +127,7 @@ def structure(model: Any, width: int) -> Structure:
 
 
 class _SplitReader:
-    """The features that splits read: each column of numbers, and each split on a category, as 0/1."""
+    """The features that splits read: columns of numbers, and a 0/1 for each split on a category."""
 
     def __init__(self, info: dict[str, Any]) -> None:
         self._numbers = {it["feature_index"]: it for it in info.get("float_features", [])}

@@ -214,7 +214,7 @@ class Decomposition:
         return float(largest + abs(self.terms.intercept).max() + 1e-12)
 
     def _rows_to_check(self) -> Indices:
-        """Pick rows at random, one of each category, and each feature's extremes and missing cells."""
+        """Pick random rows, one of each category, and each feature's extremes, zero and NaN."""
         count, features = len(self.table), self.table_features
         chosen = [self._rng.choice(count, min(count, _CHECKED_ROWS), replace=False)]
         for _, column in self.table.select_dtypes(exclude="number").items():

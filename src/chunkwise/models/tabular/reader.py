@@ -43,7 +43,7 @@ class ReadRows:
 
     frames: list[pd.DataFrame] = field(default_factory=list)
     problems: dict[int, str] = field(default_factory=dict)  # why a row is in no frame
-    remarks: dict[int, list[Note]] = field(default_factory=dict)
+    remarks: dict[int, list[str]] = field(default_factory=dict)
     given: dict[Hashable, pd.Series] = field(default_factory=dict)
     changed: dict[Hashable, set[int]] = field(default_factory=dict)  # rows whose value changed
     # For each row, its columns that were respelt, each with the cell before and after.
@@ -52,13 +52,13 @@ class ReadRows:
     def retyped(self, frame: pd.DataFrame) -> list[Hashable]:
         """Return the columns that came with another dtype. A dict's cells come with none."""
         dtypes = {name: cells.dtype for name, cells in self.given.items()}
-        return [name for name, dtype in dtypes.items() if dtype not in (_OBJECT, frame[name].dtype)]
+        return [it for it in dtypes if dtypes[it] != _OBJECT and dtypes[it] != frame[it].dtype]
 
     @property
     def differs(self) -> bool:
         return any(self.changed.values()) or any(map(self.retyped, self.frames))
 
-    def remark(self, rows: Iterable[int], note: Note) -> None:
+    def remark(self, rows: Iterable[int], note: str) -> None:
         for row in rows:
             self.remarks.setdefault(row, []).append(note)
 
@@ -225,7 +225,7 @@ class RowReader:
                     "for thousands; give it as a number."
                 )
                 continue
-            notes: dict[str, Any] = {}
+            notes: dict[str, str] = {}
             [value] = replace(column_type, mark=mark).read([cell], problems, notes)
             if not problems:
                 cells[at] = value
@@ -234,7 +234,7 @@ class RowReader:
             for note in notes.values():
                 read.remark([row], note)
             if remark:
-                read.remark([row], Note("decimal-mark", f"In {brief(name)}, {remark}."))
+                read.remark([row], column_note("decimal-mark", str(name), remark))
         return pd.Series(cells, given.index, _OBJECT)
 
     def _as_categories(self, name: Hashable, given: pd.Series, read: ReadRows) -> pd.Series:

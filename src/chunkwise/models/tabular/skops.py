@@ -19,7 +19,7 @@ from sklearn.tree._tree import TREE_LEAF, Tree
 
 from chunkwise.errors import ModelError
 
-# These types hold data, and call nothing but other objects in the file, which are checked in their turn.
+# These types hold data, and call only other objects in the file, which are checked too.
 _PLAIN = {
     "builtins.object",
     "collections.OrderedDict",

@@ -1,4 +1,4 @@
-"""A fitted model read as a sum of trees or of linear terms, and what the libraries' readers share."""
+"""A fitted model read as a sum of trees or of linear terms, and helpers for reading one."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
