@@ -67,7 +67,7 @@ def test_a_new_library_is_loaded_and_explained_by_its_closed_form(book, file, tm
     found = cw.explain_row(
         tmp_path / file if file else book, row, X[list("dcba")], GROUPS, label="bad"
     )
-    assert found.estimator == "trees"
+    assert found.settings.route == "closed form"
     truth = shapley_by_brute_force(book, row)
     assert min(map(abs, truth.values())) > 0.05
     assert {it.text: it.value for it in found.chunks} == pytest.approx(truth, abs=1e-9)
@@ -102,11 +102,11 @@ def test_a_model_without_a_closed_form_says_why(model, reason):
 
 
 def test_the_note_says_why_a_function_could_not_be_followed():
-    step = FunctionTransformer(lambda table: table.map(abs))
+    step = FunctionTransformer(lambda table: table.where(table > 0, 0))
     found = cw.explain_row(make_pipeline(step, LinearRegression()).fit(X, Y), X.iloc[0], X, GROUPS)
     [note] = [it for it in found.notes if it.code == "no-closed-form"]
     assert "FunctionTransformer" in note
-    assert "map cannot be followed" in note
+    assert "where is not known to work cell by cell" in note
 
 
 def test_xgboost_stopped_early_in_a_pipeline_reads_categories_by_name():
@@ -118,5 +118,5 @@ def test_xgboost_stopped_early_in_a_pipeline_reads_categories_by_name():
     reordered = table.assign(e=table.e.cat.reorder_categories(list("zxy")))
     piped = make_pipeline("passthrough", model)
     found = cw.explain_row(piped, reordered.iloc[[0]], reordered)
-    assert found.estimator == "trees"
+    assert found.settings.route == "closed form"
     assert found.values == pytest.approx(cw.explain_row(model, table.iloc[[0]], table).values)

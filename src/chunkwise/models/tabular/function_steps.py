@@ -37,7 +37,7 @@ def inputs_of_outputs(step: Any, width: int) -> list[list[int]]:
     if any(function is each for each in (None, np.array, np.asarray, *_FUNCTIONS)):
         return [[at] for at in range(width)]
     if not (_is_self_contained(function) and all(map(_is_harmless, options.values()))):
-        raise CannotFollow("its function uses more than NumPy and constants")
+        raise CannotFollow("its function may use more than NumPy and constants")
     names = getattr(step, "feature_names_in_", range(width))
     table = _Table({name: _Column(frozenset([at])) for at, name in enumerate(names)})
     if len(table._columns) != width:
@@ -45,8 +45,7 @@ def inputs_of_outputs(step: Any, width: int) -> list[list[int]]:
     try:
         return [sorted(each._inputs) for each in function(table, **options)._columns.values()]
     except Exception as error:
-        reason = f"its function does more than arithmetic cell by cell; {describe(error)}"
-        raise CannotFollow(reason) from error
+        raise CannotFollow(f"following its function failed with {describe(error)}") from error
 
 
 def _is_self_contained(function: object) -> bool:
@@ -83,7 +82,7 @@ class _StandIn(NDArrayOperatorsMixin):
             return lambda *given, **options: _combined(self, *given, **options)
         if name == "values":
             return _combined(self)
-        raise AttributeError(f"{name} cannot be followed")
+        raise AttributeError(f"{name} is not known to work cell by cell")
 
     def __array__(self, *_: object, **__: object) -> Any:
         raise TypeError("it reads the cells themselves")

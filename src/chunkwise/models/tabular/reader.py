@@ -18,7 +18,7 @@ from pandas.api.types import infer_dtype, is_scalar
 
 from chunkwise.arrays import Masks
 from chunkwise.errors import InputError, brief, find_name
-from chunkwise.files.cells import kind_of
+from chunkwise.files.cells import column_note, kind_of
 from chunkwise.files.decimal_mark import Numerals, UnclearMark, decimal_mark, sizes_of
 from chunkwise.files.numbers import read_number
 from chunkwise.files.rows import as_text
