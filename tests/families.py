@@ -3,6 +3,8 @@
 Each takes the number of players and a generator, and returns a function of a boolean matrix.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 import chunkwise as cw
@@ -95,7 +97,8 @@ def explained(game, n, is_network=False, **options):
     text = " ".join(f"w{at:03}" for at in range(n))
     spans = [(5 * at, 5 * at + 4) for at in range(n)]
     loaded = cw.load_model(model, outputs="scores", batch_size=256)
-    loaded.is_smooth = is_network  # as it is when chunkwise loads the network itself
+    # A network that chunkwise loads itself is smooth.
+    loaded.traits = replace(loaded.traits, is_smooth=is_network)
     return cw.explain(loaded, text, by=spans, **{"progress": False, **options})
 
 

@@ -7,7 +7,6 @@ import tomllib
 from importlib.metadata import packages_distributions
 
 import pytest
-from release import surface
 from support import ROOT, in_a_process
 
 import chunkwise as cw
@@ -17,12 +16,6 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 
 def plain(name):
     return re.match(r"[\w.-]+", name)[0].lower().replace("_", "-")
-
-
-def test_the_type_of_every_result_is_exported(tmp_path):
-    results = [*surface.results(tmp_path).values(), cw.Cache()]
-    assert all(getattr(cw, type(each).__name__) is type(each) for each in results)
-    assert isinstance(cw.load_model(len), cw.TextModel)
 
 
 def test_the_reference_has_every_public_name():

@@ -4,6 +4,7 @@ Scores are kept on disk, so a coalition is computed once however many methods, s
 for it. A peer is charged for each one it asks for, at the speed of a well-batched plain loop.
 """
 
+from contextlib import suppress
 from hashlib import sha256
 
 import numpy as np
@@ -13,10 +14,13 @@ from chunkwise.attribution.estimators import estimates
 from chunkwise.attribution.exact import enumerate_values
 from chunkwise.attribution.game import CachedGame
 from chunkwise.attribution.regression import paired_estimates
-from chunkwise.explainers.text.explainer import TextSubject
-from chunkwise.explanation.cache import Evaluator
+from chunkwise.explainers.text.instance import TextCase
+from chunkwise.explainers.text.layout import TextRequest
+from chunkwise.explanation.evaluator import Evaluator
 from chunkwise.explanation.progress import CallCounter
 from chunkwise.explanation.settings import Settings
+from chunkwise.models.base import Pipeline
+from chunkwise.models.shortcuts import Declined
 from chunkwise.text.document import Document
 from peers.recording import Recording
 
@@ -34,15 +38,18 @@ class Game:
     def __init__(self, case, model, text):
         self.model, self.text = model, text
         self.options = {"by": case.by, "long": "windows" if case.window else "truncate"}
-        subject = TextSubject(model, Document.of(text), Settings(**self.options))
-        assert not subject.layout.unread
-        self.players, self.windows = len(subject.chunks), subject.games
+        layout = TextCase(model, TextRequest(Document.of(text), Settings(**self.options))).layout
+        assert not layout.unread
+        self.players, self.windows = len(layout.chunks), layout.games
         wholes = np.array([scored(it.masker.whole()).on("log-odds")[0] for it in self.windows])
         self.label = int(wholes.mean(axis=0).argmax())
-        self._replica = self.windows[0].replica()
+        self._replica = None
+        if isinstance(model, Pipeline):
+            with suppress(Declined):
+                self._replica = self.windows[0].from_word_counts(model)
         # A model that is trained here gives other scores each time, and so another file.
         is_public = "/" in case.model
-        known_by = case.model, text, list(map(tuple, subject.chunks)), case.window
+        known_by = case.model, text, list(map(tuple, layout.chunks)), case.window
         name = sha256(repr([*known_by, is_public or wholes.round(2)]).encode()).hexdigest()
         self.recording = Recording((RECORDED if is_public else WORK) / f"{name[:16]}.npz")
         if self.recording.truth is None:
@@ -70,7 +77,7 @@ class Game:
         """The window's share of the score: (coalitions, 1)."""
         if self._replica:  # which the plain loop checks against the pipeline
             return self._replica(masks)[:, [self.label]]
-        window, removal = self.windows[at], self.model.resolve_removal(None)
+        window, removal = self.windows[at], self.model.traits.resolve_removal(None)
 
         def score(new):
             with self.model.borrowed():

@@ -6,6 +6,7 @@ one setting. Player i is the word i, so a text says which players it holds.
 
 import subprocess
 import sys
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
@@ -29,7 +30,7 @@ def with_chunkwise(score, players, seed, budget=None):
         return np.array([[0, score(index_of(text))] for text in texts])
 
     model, text = cw.load_model(function, outputs="logits"), " ".join(map(str, range(players)))
-    model.is_smooth = True  # the scores are a language model's
+    model.traits = replace(model.traits, is_smooth=True)  # the scores are a language model's
     settings = {"budget": budget, "tolerance": 0} if budget else {}
     return cw.explain(model, text, by="word", label=1, seed=seed, progress=False, **settings).values
 

@@ -26,6 +26,7 @@ from chunkwise.metrics.intervals import Interval
 from chunkwise.metrics.score import Explainability
 from chunkwise.models.base import ModelInfo, TextModel
 from chunkwise.models.load import load_model
+from chunkwise.models.shortcuts import ShortcutUse
 from chunkwise.notes import Note
 from chunkwise.text.spans import Span
 from chunkwise.version import __version__
@@ -55,7 +56,7 @@ __all__ = [  # noqa: RUF022 (in the order of docs/api.md)
     "interaction_strength", "explainability", "metrics", "DomainSelector", "ConstructedFeatures",
     "Cache", "Note", "Progress", "TextModel", "ModelInfo", "Settings", "RowSettings",
     "Explanation", "Chunk", "Outcome", "Flip", "Decision", "RowFlip", "Reason", "Span",
-    "Pair", "Sufficient",
+    "Pair", "Sufficient", "ShortcutUse",
     "Explainability", "ShapleyValues", "InteractionStrength", "Portfolio",
     "Run", "Result", "Audit", "Findings", "Interval",
     "compare", "Comparison", "Change", "Shift", "Trend",

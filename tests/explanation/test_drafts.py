@@ -10,8 +10,8 @@ from chunkwise.attribution.estimators import estimates
 from chunkwise.attribution.exact import enumerate_values
 from chunkwise.attribution.game import CachedGame
 from chunkwise.attribution.top_k import TopK
-from chunkwise.explanation.drafts import drafted_rounds
-from chunkwise.explanation.game import DraftGame
+from chunkwise.explanation.drafts import DraftGame, draft_shortcuts
+from chunkwise.explanation.shortcuts import Task, solve
 
 GOLDEN = json.loads((ROOT / "tests" / "golden" / "1741_10-unk.json").read_text())
 SCORES, TRUTH, PLAYERS = np.array(GOLDEN["scores"]), np.array(GOLDEN["shapley"]), 10
@@ -46,11 +46,15 @@ class Faulty(DraftGame):
 
 
 def last(drafts, calls=160, tolerance=0.1, seed=0, leaders=None):
-    def solve(game, budget, within, top):
+    def estimate(game, budget, within, top):
         return estimates(game, "auto", budget, within, seed, 0, top)
 
-    real, goal = CachedGame(model, PLAYERS), (calls, tolerance, leaders)
-    *_, found = drafted_rounds(real, drafts, solve, goal, 0, np.random.default_rng([seed, 1]))
+    real, rng = CachedGame(model, PLAYERS), np.random.default_rng([seed, 1])
+    task = Task(real, calls, 0, tolerance, 0, leaders, rng, estimate)
+    *_, (found, tried) = solve(task, draft_shortcuts(drafts))
+    # Each draft that was tried is on record, with a reason if it gave way.
+    assert [use.name for use in tried if use.used] == ([found.stand_in] if found.stand_in else [])
+    assert all(use.reason for use in tried if not use.used)
     assert real.calls + sum(len(draft.asked) for draft in drafts) <= calls
     return found, real.calls
 
@@ -61,7 +65,7 @@ def covered(estimate):
 
 def test_a_close_draft_answers_all_but_the_ends_and_the_checks():
     found, real_calls = last([Faulty("noise", 0.05)])
-    assert (found.draft, real_calls, found.estimate.exact) == ("noise 0.05", 6, False)
+    assert (found.stand_in, real_calls, found.estimate.exact) == ("noise 0.05", 6, False)
     assert error(found.estimate.values[:, 0], TRUTH) < 0.15
     assert found.estimate.relative_error(0) <= 0.1
     assert found.estimate.values.sum() == pytest.approx(SCORES[-1] - SCORES[0])
@@ -85,7 +89,7 @@ def test_intervals_cover_where_the_drafts_error_is_most_of_the_error(fault):
 
     # The first round takes over half of this budget, so a poor draft is kept.
     found = [last([Trusted(fault, 2)], 50, 0.5, seed)[0] for seed in range(6)]
-    assert sum(each.draft is not None for each in found) >= 4
+    assert sum(each.stand_in is not None for each in found) >= 4
     assert np.mean([covered(each.estimate) for each in found]) >= 0.9
 
 
@@ -93,15 +97,15 @@ def test_intervals_cover_where_the_drafts_error_is_most_of_the_error(fault):
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_bad_draft_gives_way_to_the_next_or_to_the_model(fault, size):
     found, _ = last([Faulty(fault, size)])
-    assert found.draft is None
+    assert found.stand_in is None
     assert error(found.estimate.values[:, 0], TRUTH) < 0.15
-    assert last([Faulty(fault, size), Faulty("noise", 0.01)])[0].draft == "noise 0.01"
+    assert last([Faulty(fault, size), Faulty("noise", 0.01)])[0].stand_in == "noise 0.01"
 
 
 def test_a_tight_tolerance_or_a_small_budget_tries_no_draft():
     for goal in [(160, 0.02), (400, 0.0), (24, 0.1)]:
         found, _ = last([draft := Faulty("noise", 0.1)], *goal)
-        assert found.draft is None
+        assert found.stand_in is None
         assert not draft.asked
 
 

@@ -3,11 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from samples import NETWORK
 from support import GOLDEN, REVIEW, Spy, error, keyword_logits
 
 import chunkwise as cw
-from chunkwise.explainers.text.explainer import TextSubject
-from chunkwise.explanation.plan import Plan
+from chunkwise.explainers.text.instance import TextCase
+from chunkwise.explainers.text.layout import TextRequest
 from chunkwise.text.document import Document
 
 TEXT = f"{REVIEW} {REVIEW.replace('is', 'was')} So good. So dull."
@@ -57,9 +58,9 @@ def test_the_cost_is_known_before_any_call(explain):
 def test_a_plan_spends_the_whole_budget_and_calls_nothing():
     spy = Spy(saturating)
     settings = cw.Settings(budget=90, refine=2, refine_by="word")
-    plan = Plan.of(TextSubject(cw.load_model(spy), Document.of(TEXT), settings))
+    plan = TextCase(cw.load_model(spy), TextRequest(Document.of(TEXT), settings)).plan()
     assert (plan.calls, spy.seen) == (90, [])
-    assert min(*plan.for_games, *plan.for_children, plan.spare) > 0
+    assert min(*plan.for_games, plan.for_steps, plan.spare) > 0
 
 
 @EACH
@@ -128,8 +129,6 @@ def test_early_estimates_of_real_games_are_near_the_truth_and_say_how_near():
 @pytest.mark.torch
 @pytest.mark.parametrize("options", [{"method": "ig", "tolerance": 1e-6}, {"by": "word"}])
 def test_a_network_stops_too_and_comes_back_as_it_was(options):
-    from release.cases import NETWORK
-
     model = cw.load_model(NETWORK)
     given = "So good, so dull. So dull. So good."
     whole = cw.explain(model, given, **options)

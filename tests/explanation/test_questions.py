@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from support import GOLDEN, REVIEW, ROOT, Spy, brute_force, keywords, logit
 
 import chunkwise as cw
-from chunkwise.explanation.contrast import Contrast
+from chunkwise.explanation.target import Contrast
 from chunkwise.models.outputs import AnswerMetadata, Outputs
 
 LABELS = ["a", "b", "c", "d"]
@@ -126,7 +126,7 @@ def test_a_rows_contrast_is_the_mean_log_ratio_over_its_background():
     [top] = e.pairs(1)
     assert top.value == pytest.approx(interaction(value, 3, *top.chunks))
     assert e.reasons(1)[0].value == pytest.approx(e.values.max())
-    with pytest.raises(cw.InputError, match="again with versus="):
+    with pytest.raises(cw.InputError, match="again with `versus="):
         explain(label=0).versus(3)
 
 
@@ -275,7 +275,7 @@ def test_an_explanation_that_keeps_nothing_says_why():
     assert old.versus(other).values.tolist() == old.values.tolist()
     with pytest.raises(cw.InputError, match="an earlier chunkwise stored it"):
         old.pairs()
-    with pytest.raises(cw.InputError, match='use the method "shap"'):
+    with pytest.raises(cw.InputError, match='use `method="shap"`'):
         cw.explain(keywords, "So good. Dull.", method="shap-indirect").pairs()
     with pytest.raises(cw.InputError, match="up to 100 chunks"):
         cw.explain(keywords, "It is good. " * 101, budget=350).pairs()
@@ -316,5 +316,5 @@ def test_bounds_on_two_probabilities_bound_their_ratio():
     chances, low, high = np.array([[0.6, 0.3, 0.1], [0.5, 0.3, 0.01], [0.66, 0.3, 0.2]])
     aside = AnswerMetadata(low=tuple(logit(low)), high=tuple(logit(high)))
     outputs = Outputs(("a", "b", "c"), "probabilities", chances[None], asides=(aside,))
-    ends = np.log(6) + Contrast(0, 2).leeway(outputs)[0] * [-1, 1]
+    ends = np.log(6) + Contrast(0, 2).bounds(outputs)[0] * [-1, 1]
     assert ends == pytest.approx(np.log([0.5 / 0.2, 0.66 / 0.01]))

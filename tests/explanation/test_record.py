@@ -3,7 +3,7 @@ from dataclasses import FrozenInstanceError
 
 import numpy as np
 import pytest
-from release.cases import assert_holds
+from samples import assert_holds
 from support import REVIEW, REVIEW_VALUES, ROOT, keywords, saturating
 
 import chunkwise as cw
@@ -26,6 +26,7 @@ def test_json_round_trips_whole():
 
 def test_json_holds_what_is_needed_to_repeat_it():
     record = json.loads(cw.explain("support:saturating", REVIEW * 2, seed=5, budget=40).to_json())
+    assert record["settings"].pop("split_version") == 2  # a recorded fact, and not an option
     again = cw.explain(record["model"], record["text"], **record["settings"])
     assert [chunk["value"] for chunk in record["chunks"]] == again.values.tolist()
     assert (record["format_version"], record["version"]) == (1, cw.__version__)

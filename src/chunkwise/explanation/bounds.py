@@ -2,7 +2,7 @@
 
 A Shapley value is the mean score with a player less the mean score without, each over coalitions
 of every size alike. So it is too high by at most the mean that the first can fall plus the mean
-that the second can rise, and too low likewise. No number of calls lessens that.
+that the second can rise, and too low likewise. More calls do not reduce this error.
 """
 
 from collections.abc import Sequence
@@ -12,8 +12,8 @@ import numpy as np
 
 from chunkwise.arrays import Floats, Masks
 from chunkwise.attribution.game import coalition_keys
-from chunkwise.explanation.contrast import Contrast
 from chunkwise.explanation.parts import Z_95
+from chunkwise.explanation.target import Target
 from chunkwise.models.outputs import Outputs, sigmoid
 
 # Rounding inside a network moves every score alike, and that of the score itself grows with it.
@@ -21,7 +21,10 @@ _SCORE_THAT_DOUBLES_ROUNDING = 7.0
 
 
 class ScoreBounds:
-    """This keeps how far each score of one game may lie below and above the one that was used."""
+    """How far each score of one game may lie below and above the one that was used.
+
+    It is false while every score has been exact.
+    """
 
     _rounded: Floats = np.zeros(1)  # the typical size of each output's rounding error
 
@@ -33,24 +36,22 @@ class ScoreBounds:
     def __bool__(self) -> bool:
         return bool(self._widest.any() or self._rounded.any())
 
-    def record(
-        self, masks: Masks | None, outputs: Outputs, scale: str, contrast: Contrast | None = None
-    ) -> None:
+    def record(self, masks: Masks | None, outputs: Outputs, target: Target) -> None:
         """``masks`` is None for scores of a game in which a chunk is opened."""
         if self._rounding:
-            self._record_rounding(outputs, scale, contrast)
+            self._record_rounding(outputs, target)
         if not outputs.asides:
             return
-        found = outputs.leeway(scale)
-        if contrast:
-            found = np.dstack([found, contrast.leeway(outputs)])
+        found = target.bounds(outputs)
         self._widest = np.maximum(self._widest, found.sum(axis=1).max(axis=0))
         if masks is not None:
             self._seen.update(
                 zip(coalition_keys(masks), zip(masks, found, strict=True), strict=True)
             )
 
-    def _record_rounding(self, outputs: Outputs, scale: str, contrast: Contrast | None) -> None:
+    def _record_rounding(self, outputs: Outputs, target: Target) -> None:
+        scale, contrast = target.scale_of(outputs), target.contrast
+
         def error_in(scores: Floats) -> Floats:
             return self._rounding * (1 + abs(scores) / _SCORE_THAT_DOUBLES_ROUNDING)
 
@@ -66,7 +67,7 @@ class ScoreBounds:
     def rounding_variance(self, players: int) -> Floats:
         """Return what half precision adds to any one value's variance, for each output.
 
-        Its errors are much like chance, and the players share them.
+        Rounding errors behave like independent noise, which is shared among the players.
         """
         return self._rounded**2 / players
 
@@ -90,27 +91,27 @@ class ScoreBounds:
 
 class _Bounded(Protocol):
     chunk_of: list[int]
-    leeway: ScoreBounds | None
+    bounds: ScoreBounds | None
 
 
 def chunks_widened(variance: Floats, games: Sequence[_Bounded]) -> Floats:
     """Widen the variances (chunks, labels) until their intervals hold whatever the bounds allow."""
     off, rounded = np.zeros((2, *variance.shape))
     for game in games:
-        if game.leeway and (players := len(game.chunk_of)):
-            np.add.at(off, game.chunk_of, game.leeway.of_values() / len(games))
-            added = game.leeway.rounding_variance(players) / len(games) ** 2
+        if game.bounds and (players := len(game.chunk_of)):
+            np.add.at(off, game.chunk_of, game.bounds.of_values() / len(games))
+            added = game.bounds.rounding_variance(players) / len(games) ** 2
             # Integrated Gradients may explain only some of the labels.
             np.add.at(rounded, game.chunk_of, added if len(added) == off.shape[1] else added.max())
     return _widened(variance + rounded, off)
 
 
 def children_widened(variance: Floats, games: Sequence[_Bounded]) -> Floats:
-    off = sum((game.leeway.of_any() for game in games if game.leeway), np.zeros(1))
+    off = sum((game.bounds.of_any() for game in games if game.bounds), np.zeros(1))
     # A child is one player among its siblings and the other chunks.
     for game in games:
-        if game.leeway:
-            added = game.leeway.rounding_variance(len(game.chunk_of) + 1) / len(games) ** 2
+        if game.bounds:
+            added = game.bounds.rounding_variance(len(game.chunk_of) + 1) / len(games) ** 2
             variance = variance + (added if len(added) == variance.shape[1] else added.max())
     return _widened(variance, off / len(games))
 
@@ -121,7 +122,7 @@ def _widened(variance: Floats, off: Floats) -> Floats:
 
 
 def _mean_over_sizes(found: Floats, sizes: Floats, count: int) -> Floats:
-    """Weigh every size alike. One that was not tried takes after its neighbours."""
+    """Weigh every size alike. A size that was not tried is interpolated from its neighbours."""
     tried, place, each = np.unique(sizes, return_inverse=True, return_counts=True)
     past, below = np.modf(np.interp(range(count), tried, range(len(tried))))
     neighbours = np.r_[below, below + 1].astype(np.intp)

@@ -1,33 +1,24 @@
-"""Remembered scores: within one run, and in a cache that its caller keeps for the next."""
+"""Caches of a model's answers: ``cw.Cache`` in memory, and one question's part of a file."""
 
-from collections import Counter
-from collections.abc import Container, Hashable, Iterable, Iterator
-from functools import partial
-from hashlib import blake2b
-from math import inf
-from typing import Any
+from collections.abc import Hashable
+from functools import cached_property
 
-import numpy as np
+from chunkwise.errors import InputError, brief
+from chunkwise.models.base import TextModel
+from chunkwise.models.cache_file import CacheFile, Stored
+from chunkwise.models.identity import digest
+from chunkwise.models.outputs import Outputs
+from chunkwise.models.visit import Visit
 
-from chunkwise.arrays import Masks
-from chunkwise.errors import InputError, ModelError, brief, listed
-from chunkwise.explanation.progress import CallCounter
-from chunkwise.explanation.recall import CacheEntries as CacheEntries
-from chunkwise.explanation.recall import Recall
-from chunkwise.explanation.shelf import is_failure, repeat_key
-from chunkwise.models.base import Receive, TextModel
-from chunkwise.models.masker import Masked
-from chunkwise.models.outputs import Outputs, check_same_labels, joined
-
-_INPUTS_HELD, _BYTES_HELD = 4096, 2**23  # at once, among which a cache's probes are chosen
-_MOST_OFFERED = 256  # among which a job's witnesses are chosen
-_NOISY = b"noisy"  # among the digests, once the self-check has failed
+# By an input's digest: the outputs of the batch that it was in, and its row there.
+CacheEntries = dict[bytes, tuple[Outputs, int]]
+NOISY = b"noisy"  # a key among the entries, once the model has been seen to be noisy
 
 
 class Cache:
-    """Pass one as ``cache=``, and a second question about an input costs only its new calls.
+    """A cache in memory. Pass one as ``cache=``, and a second question costs only its new calls.
 
-    It keeps scores in memory, apart for each model and each text or row. Each question asks
+    It keeps answers separately for each model and each text or row. Each question asks
     about a few of them afresh, and if the model's answers have changed, the rest are dropped.
     """
 
@@ -50,236 +41,56 @@ class Cache:
 
 
 def kept_in(cache: object, model: object, given: Hashable) -> CacheEntries:
-    """Return the scores that a cache holds for an input before a model, as the user passed it."""
+    """Return a cache's entries for one input and one model, the latter as the user passed it."""
     if not isinstance(cache, Cache):
-        raise InputError(f"cache must be a cw.Cache() or a path, not {brief(cache)}.")
+        raise InputError(f"For a row, `cache=` must be a cw.Cache(), not {brief(cache)}.")
     # Holding the model keeps its id from passing to another.
     key = model if isinstance(model, Hashable) else id(model), given
-    if key not in cache._inputs or _NOISY in cache._inputs[key][1]:
+    if key not in cache._inputs or NOISY in cache._inputs[key][1]:
         cache._inputs[key] = model, {}
     return cache._inputs[key][1]
 
 
-class Evaluator:
-    """This scores masked inputs, each distinct one once, holding few of them at a time.
+def repeat_key(key: bytes, number: int) -> bytes:
+    """A call that is repeated to measure noise is kept apart from the first."""
+    return digest(key, number)
 
-    With a text's ``model``, it also reads and writes that model's cache on disk.
+
+def is_failure(answer: Outputs) -> bool:
+    """An empty or filtered reply may not come again, and its message may quote the user's text."""
+    return any(aside.refusal for aside in answer.asides)
+
+
+class DiskCache:
+    """One question's view of a cache file.
+
+    An endpoint's answers are filed under its address and options. Any other model's are filed under
+    the question's first input, the whole text, as well.
     """
 
-    def __init__(
-        self, meter: CallCounter, kept: CacheEntries | None = None, model: TextModel | None = None
-    ) -> None:
-        self.hit_floor = False
-        self.are_exclusive = True  # in every answer so far
-        self.meter, self._kept, self._model = meter, kept, model
-        has_cache = kept is not None or (model and model.cache)
-        self.recall = Recall(kept, model) if has_cache else None
-        self._known: CacheEntries = {}
-        self._repeats = Counter[bytes]()
+    def __init__(self, model: TextModel, visit: Visit) -> None:
+        self._model, self._visit = model, visit
+        self._scopes = (
+            self._identities() if model.traits.is_remote else []
+        )  # new answers go to the first
 
-    def of(self, masked: Masked, masks: Masks | None = None) -> Outputs:
-        """``masks`` are the inputs' coalitions, if they have any."""
-        keys: list[bytes] = []
-        first: list[tuple[bytes, Any]] = []
-        waiting: dict[bytes, Any] = {}
-        for part in self._in_parts(masked):
-            places = {key: len(keys) + at for at, (key, _) in enumerate(part)}
-            keys += [key for key, _ in part]
-            new = {key: it for key, it in part if key not in self._known and key not in waiting}
-            if self.recall and new:
-                self._recall(
-                    masked, new, {} if masks is None else {k: masks[places[k]] for k in new}
-                )
-            for key in (key for key in new if key not in self._known):
-                waiting[key] = new[key]
-                if len(waiting) == masked.at_once:
-                    self._ask(masked, waiting)
-                    waiting = {}
-            first = first or part
-        if waiting:
-            self._ask(masked, waiting)
-        self._offer_witnesses(first, masks)
-        outputs = joined([self._known[key] for key in keys])
-        self.hit_floor |= bool(outputs.at_floor.any())
-        self.are_exclusive &= outputs.exclusive
-        return outputs
+    def get(self, key: bytes) -> list[Stored]:
+        """Return an input's answer in each series that has one."""
+        self._scopes = self._scopes or [digest(each, key) for each in self._identities()]
+        found = (each for scope in self._scopes for each in self._file.get(scope, key))
+        return [each for each in found if not is_failure(each.answer)]
 
-    def has(self, masked: Masked) -> bool:
-        """Say whether this run has scored these inputs already."""
-        return all(_digest(masked, each) in self._known for each in masked.inputs)
+    def put(self, answers: dict[bytes, Outputs]) -> None:
+        scope, series = self._scopes[0], self._visit.series
+        answers = {key: answer for key, answer in answers.items() if not is_failure(answer)}
+        self._file.put(scope, series, answers)
+        if job := self._visit.job:
+            job.unchecked += [(scope, key, series) for key in answers]
 
-    def again(self, masked: Masked) -> Outputs:
-        """Score inputs afresh in one batch, to see how far two calls differ. One may come twice."""
-        repeats, found, waiting = [], CacheEntries(), {}
-        for each in masked.inputs:
-            self._repeats[own := _digest(masked, each)] += 1
-            repeats.append(repeat := repeat_key(own, self._repeats[own]))
-            if self.recall and (stored := self.recall.repeat(repeat, own)):
-                self._count_saved(1)
-                found[repeat] = stored, 0
-            elif self._stands_for_its_repeat(own):
-                found[repeat] = self._known[own]
-            else:
-                waiting[repeat] = each
-        if waiting:
-            found |= self._ask(masked, waiting, but_for=waiting)
-        return joined([found[repeat] for repeat in repeats])
+    def _identities(self) -> list[bytes]:
+        return self._model.provenance.cache_keys(self._model.info)
 
-    def beside(self, known: Masked, other: Masked) -> Outputs:
-        """Score one input afresh in a batch with another, which is remembered if it is new.
-
-        A cache keeps such a repeat too, so a later run finds the same noise at no cost.
-        """
-        [first] = known.inputs
-        self._repeats[own := _digest(known, first)] += 1
-        repeat = repeat_key(own, self._repeats[own])
-        if self.recall and (found := self.recall.repeat(repeat, own)):
-            self._count_saved(1)
-            return found
-        waiting = {repeat: first}
-        for second in other.inputs:
-            key = _digest(other, second)
-            if not (key in self._known or (self.recall and self.recall.has(key, own))):
-                waiting[key] = second
-        outputs, at = self._ask(known, waiting, but_for=[repeat])[repeat]
-        return outputs.row(at)
-
-    def anew(self) -> "Evaluator":
-        """Return scores for another game, with the same meter and the same caches."""
-        scores = Evaluator(self.meter)
-        scores._kept, scores._model, scores.recall = self._kept, self._model, self.recall
-        return scores
-
-    def answers(self) -> Iterable[tuple[Outputs, int]]:
-        """Return each distinct input's batch, and its row there."""
-        return self._known.values()
-
-    def limit_cache_checks(self, calls: int) -> None:
-        """Let the checks of a cache cost at most so many calls more than it has saved."""
-        if self.recall:
-            self.recall.most_overspent = calls
-
-    def distrust(self) -> None:
-        """Keep a noisy model's scores from another question, whose check might miss the noise."""
-        if self._kept is not None:
-            self._kept[_NOISY] = next(iter(self._known.values()))
-
-    def _stands_for_its_repeat(self, key: bytes) -> bool:
-        """With the server gone, scores go by the whole text's repeat. Labels may be sampled."""
-        is_offline = bool(self.recall and self.recall.unreachable and key in self._known)
-        return is_offline and self._known[key][0].kind != "one-hot probabilities"
-
-    def _in_parts(self, masked: Masked) -> Iterator[list[tuple[bytes, Any]]]:
-        """Yield the inputs with their keys, as many at a time as probes are chosen among."""
-        visit = self._model and self._model.visit
-        is_choosing = self.recall or (visit and visit.wants_witnesses(of_coalitions=True))
-        part, size = [], 0
-        for each in masked.inputs:
-            part.append((_digest_of(data := masked.as_bytes(each)), each))
-            size += len(data)
-            if len(part) >= (_INPUTS_HELD if is_choosing else masked.at_once) or size > _BYTES_HELD:
-                yield part
-                part, size = [], 0
-        if part:
-            yield part
-
-    def _recall(self, masked: Masked, inputs: dict[bytes, Any], masks: dict[bytes, Masks]) -> None:
-        assert self.recall
-        before = self.meter.calls
-        found = self.recall.answers(inputs, masks, partial(self._afresh, masked))
-        for key, answer in found.items():
-            self._remember({key: (answer, 0)})
-            if answer.asides and answer.asides[0].tokens:
-                self.meter.tokens = self.meter.tokens or 0
-        self._count_saved(len(found) - (self.meter.calls - before))
-
-    def _count_saved(self, calls: int) -> None:
-        """Keep the meter's calls plus recalled as they would be without a cache.
-
-        The result is then the same too. But under a limit, checks that have cost more than they
-        saved count as spent, which leaves fewer calls for the later steps.
-        """
-        recall = self.recall
-        assert recall
-        recall.saved += calls
-        is_limited = recall.most_overspent < inf
-        self.meter.recalled = max(recall.saved, 0) if is_limited else recall.saved
-
-    def _offer_witnesses(self, part: list[tuple[bytes, Any]], masks: Masks | None) -> None:
-        """A job keeps some of each document's answers, to ask about them again later."""
-        visit = self._model and self._model.visit
-        if not (visit and visit.wants_witnesses(of_coalitions=masks is not None)):
-            return
-        part = part[:_MOST_OFFERED]
-        answers = [batch.row(at) for batch, at in (self._known[key] for key, _ in part)]
-        is_fit = np.array([not is_failure(each) for each in answers])
-        if masks is not None:
-            masks = masks[: len(part)]
-            is_fit &= masks.any(axis=1) & ~masks.all(axis=1)
-        if len(places := np.flatnonzero(is_fit)):
-            inputs, answers = [part[at][1] for at in places], [answers[at] for at in places]
-            visit.take_witnesses(inputs, answers, None if masks is None else masks[places])
-
-    def _afresh(self, masked: Masked, inputs: list[Any]) -> list[Outputs]:
-        """Call the model, and keep nothing."""
-        batches: dict[int, Outputs] = {}
-        self._call(masked, inputs, batches.__setitem__)
-        return [it.row(at) for _, it in sorted(batches.items()) for at in range(len(it.values))]
-
-    def _ask(
-        self, masked: Masked, waiting: dict[bytes, Any], but_for: Container[bytes] = ()
-    ) -> CacheEntries:
-        """Call the model, and remember each answer as it arrives, but for repeats."""
-        keys, answered = list(waiting), CacheEntries()
-
-        def receive(start: int, outputs: Outputs) -> None:
-            new = {keys[start + at]: (outputs, at) for at in range(len(outputs.values))}
-            answered.update(new)
-            if lasting := {key: it for key, it in new.items() if key not in but_for}:
-                self._remember(lasting)
-            if self.recall:
-                rows = {key: outputs.row(at) for key, (_, at) in new.items()}
-                self.recall.keep(rows)
-
-        self._call(masked, list(waiting.values()), receive)
-        return answered
-
-    def _call(self, masked: Masked, inputs: list[Any], receive: Receive) -> None:
-        if self.recall and self.recall.unreachable:  # its answers might not be the cache's model's
-            raise self.recall.unreachable
-        meter = self.meter
-
-        def counting(start: int, outputs: Outputs) -> None:
-            if spent := [it.tokens for it in outputs.asides if it.tokens is not None]:
-                meter.tokens = (meter.tokens or 0) + sum(spent)
-            receive(start, outputs)
-
-        meter.tally(0)
-        if self._model and self._model.is_remote:
-            self._model.send(inputs, meter.tally, counting)
-        else:
-            counting(0, masked.score(inputs, meter.tally))
-
-    def _remember(self, batch: CacheEntries) -> None:
-        if self._known:
-            first, other = next(iter(self._known.values()))[0], next(iter(batch.values()))[0]
-            check_same_labels(first, other)
-            _check_same_source(first, other)
-        self._known.update(batch)
-
-
-def _check_same_source(first: Outputs, other: Outputs) -> None:
-    sources = {it.source for each in (first, other) for it in each.asides[:1] if it.source}
-    if len(sources) > 1:
-        raise ModelError(
-            f"Some answers came from one model and some from another: {listed(sorted(sources))}. "
-            "Name one version in served_model."
-        )
-
-
-def _digest(masked: Masked, one: Any) -> bytes:
-    return _digest_of(masked.as_bytes(one))
-
-
-def _digest_of(data: bytes) -> bytes:
-    return blake2b(data, digest_size=16).digest()
+    @cached_property
+    def _file(self) -> CacheFile:
+        assert self._model.cache
+        return CacheFile(self._model.cache)

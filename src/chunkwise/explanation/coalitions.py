@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from chunkwise.arrays import Floats, Masks
-from chunkwise.explanation.contrast import Contrast
+from chunkwise.explanation.target import Contrast
 
 # The process that answers from a sample is cubic in its calls, and was tested up to these.
 MOST_PLAYERS, MOST_CALLS = 100, 1600
@@ -17,7 +17,7 @@ _VERSION = 1
 
 @dataclass(frozen=True, eq=False)
 class EvaluatedGame:
-    """This is a sample of a game's scores; or, if all were known, what follows from them.
+    """A sample of a game's scores; or, if all were known, the values and pairs that they give.
 
     The rows of ``scores`` are the coalitions ``seen``, the empty and the full one first. With none
     seen, they are those two, each player's value, and the index of every pair. Its columns are the
@@ -30,11 +30,13 @@ class EvaluatedGame:
     # The same rows as solved ``scores``, in the game of the labels' log-probabilities.
     levels: Floats | None = None
     # Variance that more calls would not lower: of each value, and if solved then of every pair.
-    doubt: Floats | None = None
+    added_variance: Floats | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class EvaluatedCoalitions:
+    """What is kept of all of an input's games."""
+
     games: tuple[EvaluatedGame, ...]  # the score is their mean
     contrast: Contrast | None = None
 
@@ -43,7 +45,9 @@ class EvaluatedCoalitions:
             {
                 "chunks": game.chunks,
                 "seen": None if game.seen is None else _text(np.packbits(game.seen, axis=1)),
-                **{name: _numbers(getattr(game, name)) for name in ("scores", "levels", "doubt")},
+                "scores": _numbers(game.scores),
+                "levels": _numbers(game.levels),
+                "doubt": _numbers(game.added_variance),
             }
             for game in self.games
         ]
@@ -54,7 +58,7 @@ class EvaluatedCoalitions:
     def from_dict(
         cls, record: dict[str, Any] | None, chunks: int, labels: int
     ) -> "EvaluatedCoalitions | None":
-        """One that a later release wrote is passed over, like any field that it added."""
+        """A version that a later release wrote is ignored, like any field that it added."""
         if record is None or record["version"] != _VERSION:
             return None
         contrast = record["contrast"] and Contrast(*map(int, record["contrast"]))
@@ -80,10 +84,10 @@ def _game(record: dict[str, Any], in_all: int, labels: int, columns: int) -> Eva
             raise ValueError("a kept score is not finite")
         return found
 
-    rows, doubted = (2 + solved, solved) if seen is None else (len(seen), players)
+    rows, variances = (2 + solved, solved) if seen is None else (len(seen), players)
     levels = table(record["levels"], rows, labels) if record["levels"] else None
-    doubt = table(record["doubt"], doubted, columns) if record["doubt"] else None
-    return EvaluatedGame(chunks, seen, table(record["scores"], rows, columns), levels, doubt)
+    added = table(record["doubt"], variances, columns) if record["doubt"] else None
+    return EvaluatedGame(chunks, seen, table(record["scores"], rows, columns), levels, added)
 
 
 def _numbers(table: Floats | None) -> str | None:

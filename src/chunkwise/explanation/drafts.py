@@ -6,18 +6,18 @@ is noise or bias, their squared length is therefore at most 2 H(n − 1) times t
 d², H being the harmonic number. A few coalitions, scored both ways, estimate that mean.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import sqrt
-from typing import NamedTuple
 
 import numpy as np
 
 from chunkwise.arrays import Floats, Masks
 from chunkwise.attribution.estimators import USUAL_TOLERANCE, estimator_for
-from chunkwise.attribution.game import CachedGame, Estimate, random_coalitions
+from chunkwise.attribution.game import CachedGame, Estimate, Game, random_coalitions
 from chunkwise.attribution.top_k import TopK
-from chunkwise.explanation.game import DraftGame
+from chunkwise.explanation.shortcuts import Round, Task
+from chunkwise.models.shortcuts import Declined
 
 _PAIRS_CHECKED, _MOST_PAIRS_CHECKED = 2, 6
 _PLAYERS_A_PAIR = 16
@@ -28,58 +28,84 @@ _SHARE_EXPECTED, _MOST_SHARE = 0.5, 0.7
 _MARGIN = 1.15  # since the values' size is known only roughly at first
 _CALLS_A_PLAYER_AT_USUAL_TOLERANCE = 6
 
-# Solve(game, calls, tolerance, leaders) is the estimator. Its first round is the same whatever
-# the tolerance, so starting it again repeats no call.
-Solve = Callable[[CachedGame, int, float, TopK | None], Iterator[Estimate]]
+
+class DraftGame(Game):
+    """A quicker approximation of a model's game. Its empty and full coalitions are exact."""
+
+    name: str
+    usual_error: float  # that it adds to the values, relative to their size
 
 
-class Round(NamedTuple):
-    estimate: Estimate
-    game: CachedGame  # that it was made from
-    draft: str | None
+class DraftShortcut:
+    """Estimate the values of a draft, if it is close enough to the model."""
 
+    def __init__(self, draft: DraftGame, checks: "DraftChecks") -> None:
+        self.draft, self.name, self._checks = draft, draft.name, checks
 
-def drafted_rounds(
-    real: CachedGame,
-    drafts: list[DraftGame],
-    solve: Solve,
-    goal: tuple[int, float, TopK | None],
-    focus: int,
-    rng: np.random.Generator,
-) -> Iterator[Round]:
-    """Use the first draft that is close enough, or else the model. ``goal`` is as for ``solve``."""
-    (calls, tolerance, leaders), players = goal, real.players
-    least = max(estimator_for("auto", players).least_calls(players), _LEAST_A_PLAYER * players)
-    # A tolerance of 0 asks for what the budget can give, and the error falls about as 1 / calls.
-    aim = tolerance or USUAL_TOLERANCE * _CALLS_A_PLAYER_AT_USUAL_TOLERANCE * players / calls
-    checked = _coalitions_to_check(players, rng) if drafts else np.empty((0, players), bool)
-    unpaid = len(checked)  # the model's scores of these serve for every draft
-    for draft in drafts:
-        if draft.usual_error > _SHARE_EXPECTED * aim or calls - unpaid - len(checked) < least:
-            continue
-        scores = real(checked)
-        doubt = _Doubt.of(scores - draft(checked), players, focus)
-        calls, unpaid = calls - unpaid - len(checked), 0
-        # Values are seldom longer than twice the scores' range, so this needs no estimate.
-        if doubt.size > _MOST_SHARE * aim * 2 * np.ptp(np.r_[scores, real.ends()][:, focus]):
-            continue
-
-        game = CachedGame(draft, players)
-        wary = leaders and _WaryLeaders(**vars(leaders), added=doubt.covariance)
-        found = next(solve(game, calls, tolerance, wary))
-        share = doubt.share_of(found)
-        # Starting again is worth it only if the budget allows as many calls again.
-        if share <= _MOST_SHARE * aim or calls < 2 * game.calls:
+    def solve(self, task: Task) -> Iterator[Round]:
+        players, focus, tolerance = task.game.players, task.focus, task.tolerance
+        aim = self._checks.aim(task)
+        error = self._measured_error(task, aim)
+        game = CachedGame(self.draft, players)
+        top_k = task.top_k and _TopKWithDraftError(**vars(task.top_k), added=error.covariance)
+        found = next(task.estimate(game, task.calls, tolerance, top_k))
+        share = error.share_of(found)
+        # Going back to the model is worth it only if the budget allows as many calls again.
+        if share <= _MOST_SHARE * aim or task.calls < 2 * game.calls:
             left = sqrt(1 - min(_MARGIN * share / aim, _MARGIN * _MOST_SHARE) ** 2)
-            for found in solve(game, calls, tolerance * left, wary):
-                yield Round(doubt.added_to(found), game, draft.name)
+            for found in task.estimate(game, task.calls, tolerance * left, top_k):
+                yield Round(error.added_to(found), game.ends()[0], game, stand_in=self.name)
             is_to_blame = found.relative_error(focus) <= tolerance and not found.is_settled
-            is_short = doubt.added_to(found).relative_error(focus) > tolerance
-            if not (is_to_blame and is_short) or calls < 2 * game.calls:
+            misses_tolerance = error.added_to(found).relative_error(focus) > tolerance
+            if not (is_to_blame and misses_tolerance) or task.calls < 2 * game.calls:
                 return
-        calls -= game.calls - 2  # the ends are the model's own, and are kept
-    for found in solve(real, calls, tolerance, leaders):
-        yield Round(found, real, None)
+        task.calls -= game.calls - 2  # the empty and the full coalition are the model's, and kept
+        raise Declined("its error is too large a share of the tolerance")
+
+    def _measured_error(self, task: Task, aim: float) -> "_DraftError":
+        """Score a few coalitions both ways, and decline a draft that cannot meet the aim."""
+        real, players = task.game, task.game.players
+        checked = self._checks.coalitions(task)
+        if self.draft.usual_error > _SHARE_EXPECTED * aim:
+            raise Declined("it is usually too rough for this tolerance")
+        least = max(estimator_for("auto", players).least_calls(players), _LEAST_A_PLAYER * players)
+        cost = len(checked) if self._checks.are_paid_for else 2 * len(checked)
+        if task.calls - cost < least:
+            raise Declined("the budget has too few calls to check it against the model")
+        scores = real(checked)
+        error = _DraftError.of(scores - self.draft(checked), players, task.focus)
+        task.calls -= cost
+        self._checks.are_paid_for = True
+        # Values are seldom longer than twice the scores' range, so this needs no estimate.
+        if error.size > _MOST_SHARE * aim * 2 * np.ptp(np.r_[scores, real.ends()][:, task.focus]):
+            raise Declined("its scores are too far from the model's")
+        return error
+
+
+class DraftChecks:
+    """What the drafts of one game share: the accuracy aimed at, and the model's scores."""
+
+    def __init__(self) -> None:
+        self.are_paid_for = False
+        self._aim: float | None = None
+        self._coalitions: Masks | None = None
+
+    def aim(self, task: Task) -> float:
+        if self._aim is None:
+            # A tolerance of 0 asks for what the budget can give. The error falls as 1 / calls.
+            usual_calls = _CALLS_A_PLAYER_AT_USUAL_TOLERANCE * task.game.players
+            self._aim = task.tolerance or USUAL_TOLERANCE * usual_calls / task.calls
+        return self._aim
+
+    def coalitions(self, task: Task) -> Masks:
+        if self._coalitions is None:
+            self._coalitions = _coalitions_to_check(task.game.players, task.rng)
+        return self._coalitions
+
+
+def draft_shortcuts(drafts: list[DraftGame]) -> list[DraftShortcut]:
+    checks = DraftChecks()
+    return [DraftShortcut(draft, checks) for draft in drafts]
 
 
 def _coalitions_to_check(players: int, rng: np.random.Generator) -> Masks:
@@ -93,13 +119,13 @@ def _coalitions_to_check(players: int, rng: np.random.Generator) -> Masks:
 
 
 @dataclass(frozen=True)
-class _Doubt:
+class _DraftError:
     variance: Floats  # that drafts add to any one value, for each output
     covariance: Floats
     focus: int
 
     @classmethod
-    def of(cls, differences: Floats, players: int, focus: int) -> "_Doubt":
+    def of(cls, differences: Floats, players: int, focus: int) -> "_DraftError":
         harmonic = (1 / np.arange(1, players)).sum()
         variance = 2 * harmonic * (differences**2).mean(axis=0) / players
         # The ends are real, so the errors add up to nothing.
@@ -119,7 +145,7 @@ class _Doubt:
 
 
 @dataclass(frozen=True)
-class _WaryLeaders(TopK):
+class _TopKWithDraftError(TopK):
     added: Floats
 
     def are_known(self, values: Floats, covariance: Floats) -> bool:

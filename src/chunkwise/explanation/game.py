@@ -1,80 +1,78 @@
-"""A game whose scores are a model's, and what the pipeline may ask of it besides scores."""
+"""A game whose scores are a model's: a masker hides players, and a target reads the outputs."""
 
 from abc import abstractmethod
-from typing import NamedTuple
-
-import numpy as np
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from chunkwise.arrays import Floats, Masks
-from chunkwise.attribution.analytic import AnalyticGame
 from chunkwise.attribution.game import Game, Scorer
 from chunkwise.explanation.bounds import ScoreBounds
-from chunkwise.explanation.contrast import Contrast
+from chunkwise.explanation.shortcuts import ClosedSolution, Shortcut
+from chunkwise.explanation.target import Target
 from chunkwise.models.masker import Path
 from chunkwise.models.outputs import Outputs
 from chunkwise.text.spans import Span
 
+# A closed form's coalitions cost no call, but past this there are too many to score them all.
+MOST_SOLVED_PLAYERS = 12
+
 
 class CallRequest(NamedTuple):
-    """These are the calls that a step of an explanation takes."""
+    """The calls that one part of an explanation asks the plan for."""
 
     least: int
-    usual: int  # what the step gets when the user sets no budget
-
-
-class DraftGame(Game):
-    """This is nearly a model's game, and quicker. Its two ends are the model's own."""
-
-    name: str
-    usual_error: float  # that it adds to the values, relative to their size
+    usual: int  # what it gets when the user sets no budget
 
 
 class ModelGame(Game):
-    """Its outputs are the labels' scores, on the scale that was asked for, and any contrast."""
+    """A game with one output for each column of its target."""
 
-    spans: list[Span]  # where each player stands in the subject's text
+    spans: list[Span]  # where each player stands in the input's text
     chunk_of: list[int]  # the chunk that each player is, or is part of
-    leeway: ScoreBounds | None = None  # if a model's scores may be only bounded
-    is_solved = False  # its values are known in closed form, and its coalitions cost no call
-    contrast: Contrast | None = None  # which a run sets, once it knows the labels
+    target: Target
+    bounds: ScoreBounds | None = None  # if the model's scores may be rounded or only bounded
 
-    def scored(self, outputs: Outputs, scale: str) -> Floats:
-        """Turn the model's answers into this game's outputs."""
-        scores = outputs.on(scale)
-        return np.column_stack([scores, self.contrast.of(outputs)]) if self.contrast else scores
+    @property
+    def closed_form(self) -> ClosedSolution | None:
+        """With one, the values are known and coalitions cost no call."""
+        return None
+
+    @property
+    @abstractmethod
+    def is_exclusive(self) -> bool:
+        """Whether exactly one label applied in every answer so far."""
 
     @abstractmethod
     def whole(self) -> Outputs:
         """Return the model's outputs with nothing hidden, by the same route as any score."""
 
-    @abstractmethod
-    def afresh(self, kept: Masks) -> Floats:
-        """Score one coalition again, alone and whatever is remembered, for each label."""
+    def whole_scores(self) -> tuple[str, Floats]:
+        """Return the scale, and each label's score with nothing hidden."""
+        whole = self.whole()
+        scale = self.target.scale_of(whole)
+        return scale, whole.on(scale)[0]
 
+    @abstractmethod
+    def again(self) -> Outputs:
+        """Score the whole input afresh, in another batch or by another route than ``whole``."""
+
+    @abstractmethod
     def repeated(self, masks: Masks) -> Floats:
-        """Score several coalitions again. One may come twice."""
-        return np.array([self.afresh(kept) for kept in masks])
+        """Score coalitions again, whatever is remembered. One may come twice."""
 
     @abstractmethod
-    def opened(self, player: int, children: list[Span]) -> tuple[Scorer, list[int]]:
-        """Return the game of the other players and then one's pieces, and each piece's child."""
+    def refined(self, player: int, children: list[Span]) -> tuple[Scorer, list[int]]:
+        """Split one player into pieces, and return the finer game and each piece's child.
 
-    def replica(self) -> AnalyticGame | None:
-        """Return what may be the same game as arithmetic. It has yet to be checked."""
-        return None
+        The finer game's players are the other players, and then the pieces.
+        """
 
-    def drafts(self) -> list[DraftGame]:
-        """Return the drafts that may be worth their checks, the quickest first."""
+    def shortcuts(self) -> Sequence[Shortcut]:
+        """Return what may stand in for the model, the quickest first."""
         return []
 
-    def solution(self) -> tuple[Floats, Floats]:
-        """Return a solved game's Shapley values (players, labels), and its base."""
-        raise NotImplementedError
 
-    def solution_within(self, player: int) -> Floats:
-        """Return the Owen values of the pieces of a solved game's player: (pieces, labels)."""
-        raise NotImplementedError
-
+@runtime_checkable
+class DifferentiableGame(Protocol):
     def path(self, label: int) -> Path:
-        """Fade the players in from a baseline. Only a model with gradients offers this."""
-        raise NotImplementedError
+        """Fade the players in from a baseline, giving one label's gradients along the way."""

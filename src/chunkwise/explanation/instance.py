@@ -1,175 +1,136 @@
-"""A subject is one input before one model: all that planning and running know of either."""
+"""An instance is one input before one model: all that the pipeline knows of either."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from chunkwise.arrays import Floats, Masks
-from chunkwise.errors import InputError, listed
-from chunkwise.explanation.cache import Evaluator
-from chunkwise.explanation.game import CallRequest, ModelGame
-from chunkwise.explanation.parts import Flip, Outcome, Sufficient
-from chunkwise.explanation.progress import CallCounter
+from chunkwise.arrays import Floats
+from chunkwise.explanation.evaluator import Evaluator
+from chunkwise.explanation.game import ModelGame
+from chunkwise.explanation.methods import METHODS, Method
 from chunkwise.explanation.settings import Settings
-from chunkwise.models.base import ModelInfo, TextModel
+from chunkwise.explanation.target import which_target as which_target  # TRANSITION
 from chunkwise.models.outputs import Outputs, check_same_labels
+from chunkwise.notes import Note
 from chunkwise.text.spans import Span
 
-OWN_RULE = (
+OWN_RULE = Note(
+    "own-rule",
     "The model decides by a rule of its own, such as a threshold, so its label is not the one with "
-    "the highest score."
+    "the highest score.",
 )
 
 
-def which_target(labels: Sequence[str]) -> InputError:
-    return InputError(
-        f"This model predicts {len(labels):,} targets ({listed(labels)}). Say which one to "
-        "explain, by name or index: label=0, or --label 0 on the command line."
-    )
+class Input(Protocol):
+    """What is explained, as named fields: a text has one, a pair two, and a row its columns."""
+
+    @property
+    def kind(self) -> str:
+        """What messages call it, such as "text" or "row"."""
+
+    @property
+    def fields(self) -> Mapping[str, str]:
+        """Each field's content, as people are shown it."""
+
+    @property
+    def text(self) -> str:
+        """All the fields written out. Chunks are spans of this."""
 
 
-class Prediction(NamedTuple):
-    """This is what the model says of a whole input, as its owner would read it."""
+class ModelDecision(NamedTuple):
+    predicted: int  # the model's own label, which need not be the one of the highest score
+    default_label: int | None = None  # to explain if the caller names none, unless the predicted
+    # Each label's score for the whole input, if the games' mean is not the model's own answer.
+    own_scores: Floats | None = None
 
-    label: int | None  # None where labels stand alone and the one in question does not apply
-    probabilities: Floats | None
-    is_tied: bool = False  # another label scores just as high
+
+class Predictor(Protocol):
+    """Asks the model for its decision on the whole input, as its owner would."""
+
+    @property
+    def extra_calls(self) -> int:
+        """The calls that this takes beyond the games' own."""
+
+    def decide(self, scores: Floats) -> ModelDecision:
+        """``scores`` are those being explained, one for each label."""
 
 
-class Subject(ABC):
-    """Making a subject calls no model. It serves for one run."""
+class Recorder(Protocol):
+    """Supplies the parts of an Explanation that depend on the kind of input."""
 
-    kind: ClassVar[str]  # what messages call it
-    if_too_many_chunks: ClassVar[str]  # the remedy
-    opens_every_chunk = False  # and not only the top ``refine``
-    most_calls_for_h: ClassVar[int | None] = None  # for one game, however large the budget
+    def place_of(self, span: Span, parent: Span | None = None) -> dict[str, Any]:
+        """Return a chunk's ``kind``, ``speaker`` and ``turn``, as far as it has them."""
 
-    settings: Settings
-    meter: CallCounter
-    model: ModelInfo
-    text: str  # as people are shown it
+    def cautions(self) -> Sequence[Note]:
+        """Return the notes that deserve a warning too."""
+
+    def notes(self, scale: str) -> Sequence[Note]: ...
+
+    def fields(self, scale: str) -> dict[str, Any]:
+        """Return the Explanation's ``model``, ``settings``, ``parts``, ``unread`` and the like."""
+
+
+@dataclass(frozen=True)
+class CallTraits:
+    """What planning and the checks for noise must know of the model's calls."""
+
+    precision: float  # how far two honest calls on one input may differ, in log-odds
+    most_repeats: int  # of coalitions, to see whether the model is steady on them
+    has_own_route: bool = False  # the games do not reach the model by an ordinary call
+    may_be_cheap: bool = False  # it is a black box whose calls are not known to be paid for
+    tokens_a_call: int | None = None  # at most, roughly, where they are paid for
+    lanes: int = 1  # so many games are best solved at once
+    # Whether it is known to draw its answers at random, which a server shows only as it answers.
+    samples_answers: Callable[[], bool] = lambda: False
+
+
+# A game that is itself a sample has further outputs, which show the sample's error. This turns
+# their (values, variance) into the labels' alone, with that error added.
+SamplingError = Callable[[Floats, Floats], tuple[Floats, Floats]]
+
+
+@dataclass(frozen=True)
+class Instance:
+    """Making one calls no model. It counts its calls, so it serves for one explanation."""
+
+    input: Input
     chunks: list[Span]
     noun: str  # what a chunk is called
     games: Sequence[ModelGame]  # the score explained is the mean of theirs
-    of_whole: Evaluator  # that hold the first game's whole
-    inputs: int  # the words or columns that the model reads, which is local E's N_i
-    precision = TextModel.precision
-    tokens_a_call: int | None = None  # at most, roughly, where they are paid for
-    has_own_route = False  # whether the games reach the model otherwise than ``again`` does
-    calls_for_decision = 0  # beyond the games' own
-    lanes = 1  # so many games are best solved at once
-    may_be_cheap = False  # it is a black box whose calls are not known to be paid for
-    most_repeats = 2  # of coalitions, to see whether the model is steady on them
-    # Each label's score for the whole input, if the games' mean is not the model's own answer.
-    own_scores: Floats | None = None
-    is_sampled = False  # whether the games themselves are estimates
+    evaluator: Evaluator  # of the first game; all the games share its counter and its caches
+    settings: Settings
+    traits: CallTraits
+    predictor: Predictor
+    recorder: Recorder
+    sampling: SamplingError | None = None
+
+    @property
+    def method(self) -> Method:
+        return METHODS[self.settings.method]
+
+    @property
+    def is_exclusive(self) -> bool:
+        return all(game.is_exclusive for game in self.games)
 
     @cached_property
     def games_of(self) -> dict[int, list[int]]:
-        """This maps each chunk that plays at all to the games that it plays in."""
+        """Map each chunk that plays at all to the games that it plays in."""
         found: dict[int, list[int]] = {}
         for at, game in enumerate(self.games):
             for chunk in dict.fromkeys(game.chunk_of):
                 found.setdefault(chunk, []).append(at)
         return found
 
-    @property
-    def samples_answers(self) -> bool:
-        """The model is known to draw its answers at random."""
-        return False
+    def whole(self) -> tuple[Outputs, str, Floats]:
+        """Return the first game's outputs with nothing hidden, the scale, and the mean scores."""
+        outputs = [game.whole() for game in self.games]
+        for each in outputs:
+            check_same_labels(outputs[0], each)
+        scales, scores = zip(*(game.whole_scores() for game in self.games), strict=True)
+        return outputs[0], scales[0], np.mean(scores, axis=0)
 
-    def calls_for_sufficient(self, is_enumerated: bool) -> int:
-        """Return the calls to plan for ``sufficient``, beyond any that the flip leaves."""
-        return 0
-
-    def scores(self) -> tuple[Outputs, str, Floats]:
-        """Return the first game's whole outputs, the scale, and each label's mean score."""
-        wholes = [game.whole() for game in self.games]
-        for whole in wholes:
-            check_same_labels(wholes[0], whole)
-        scale = wholes[0].resolve_scale(self.settings.scale)
-        return wholes[0], scale, np.mean([whole.on(scale)[0] for whole in wholes], axis=0)
-
-    @abstractmethod
-    def again(self) -> Outputs:
-        """Score the first game's whole input afresh, otherwise than the game did."""
-
-    @abstractmethod
-    def decision(self, scores: Floats) -> int:
-        """Return the model's own label, which need not be the one of the highest score."""
-
-    def named_label(self) -> str | None:
-        """Return a label that the caller has named otherwise than by ``label``."""
-        return None
-
-    def usual_focus(self, predicted: int) -> int:
-        """Return the label to explain if the caller names none."""
-        return predicted
-
-    @property
-    @abstractmethod
-    def is_exclusive(self) -> bool:
-        """Exactly one label applied in every answer that the model has given."""
-
-    @abstractmethod
-    def children(self, chunk: int) -> list[Span]:
-        """Return the finer chunks that one opens into, if any."""
-
-    def to_open(self, outcomes: dict[int, Outcome], focus: int) -> list[int]:
-        """Return the chunks to open, given the outcomes by label index."""
-        return outcomes[focus].ranking()[: self.settings.refine]
-
-    @abstractmethod
-    def need_to_open(self, game: ModelGame, pieces: int) -> CallRequest:
-        """Return the calls that it takes to share one player's value among so many pieces."""
-
-    def place_of(self, span: Span, parent: Span | None = None) -> dict[str, Any]:
-        """Return a chunk's ``kind``, ``speaker`` and ``turn``, as far as it has them."""
-        return {}
-
-    def generator(self, *step: int) -> np.random.Generator:
-        """Return the random numbers for one step after the values."""
-        return np.random.default_rng([self.settings.seed, *step])
-
-    def by_label(self, values: Floats, variance: Floats) -> tuple[Floats, Floats]:
-        """Fold any outputs that the games have beyond the labels' into the labels' variance."""
-        return values, variance
-
-    def flip(
-        self, values: Floats, margin: Callable[[Masks], Floats], predicted: int, calls: int
-    ) -> Flip | None:
-        """Ask the model whether its label survives without a few chunks.
-
-        ``margin`` guesses at no cost how far that label leads when only some chunks are kept.
-        """
-        return None
-
-    def sufficient(
-        self,
-        values: Floats,
-        margin: Callable[[Masks], Floats],
-        predicted: int,
-        calls: int,
-        is_exact: bool,
-    ) -> Sufficient | None:
-        """Ask the model whether its label survives on a few chunks alone."""
-        return None
-
-    def row_flip(self, guess: Callable[[Masks], Floats], scale: str, calls: int) -> Flip | None:
-        """Ask the same of a decision that a rule makes from the scores, which ``guess`` guesses."""
-        return None
-
-    def cautions(self) -> list[str]:
-        """Return the notes that deserve a warning too."""
-        return []
-
-    @abstractmethod
-    def notes(self, scale: str, shortfall: str | None, crowding: str | None) -> list[str | None]:
-        """Return the other notes in order, with the two that are about the values."""
-
-    @abstractmethod
-    def recorded(self, scale: str) -> dict[str, Any]:
-        """Return an Explanation's ``settings``, ``parts``, ``unread``, ``windows`` and the like."""
+    def with_sampling_error(self, values: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        return self.sampling(values, variance) if self.sampling else (values, variance)

@@ -9,8 +9,8 @@ import numpy as np
 
 from chunkwise.arrays import Floats, Masks
 from chunkwise.attribution import integrated_gradients
-from chunkwise.attribution.analytic import replica_values
 from chunkwise.attribution.estimators import (
+    USUAL_TOLERANCE,
     budget_advice,
     choose,
     estimates,
@@ -22,19 +22,23 @@ from chunkwise.attribution.exceptions import exception_bound
 from chunkwise.attribution.game import CachedGame, Estimate, Scorer
 from chunkwise.attribution.top_k import TIE, TopK
 from chunkwise.errors import InputError, counted
-from chunkwise.explanation.drafts import Round, drafted_rounds
-from chunkwise.explanation.game import CallRequest, ModelGame
-from chunkwise.explanation.replicas import FROM_WORD_COUNTS, confirmed_replica
+from chunkwise.explanation.drafts import DraftShortcut
+from chunkwise.explanation.game import CallRequest, DifferentiableGame, ModelGame
+from chunkwise.explanation.shortcuts import ClosedFormShortcut, Round, Shortcut, Task, solve
 from chunkwise.models.base import TextModel
 from chunkwise.models.outputs import Outputs
+from chunkwise.models.shortcuts import ShortcutUse
+from chunkwise.notes import Note
 
 # Quadrature converges so fast that Integrated Gradients is always held to at least this.
 _IG_TOLERANCE = 0.01
 _MOST_IG_STEPS = 300
+# Fewer players are soon enumerated. With more, a first look may pick coalitions that go unused.
+_FIRST_LOOK_PLAYERS = range(4, 41)
 
 
-class Asked(Protocol):
-    """These are the settings that methods read."""
+class MethodSettings(Protocol):
+    """The part of ``Settings`` that methods read. That class imports this module for its checks."""
 
     @property
     def estimator(self) -> str: ...
@@ -53,37 +57,41 @@ class Asked(Protocol):
 
 
 @dataclass(frozen=True)
-class Target:
-    """This is the score being explained."""
+class Query:
+    """What is asked of each of an input's games, once the model's labels are known."""
 
     scale: str
-    focus: int  # the label asked about; or past the labels, a contrast
-    explained: list[int]  # the labels that the method's calls serve
+    focus: int  # the column asked about: a label, or the contrast that follows the labels
+    explained: list[int]  # the columns that the method's calls serve
     settle: int | None = None  # the game may stop once so many of its top chunks are known
     beyond_budget: int = 0  # calls that each game may add in search of exceptions, if cheap
+    first_look: bool = False  # someone is watching, and wants rough values early
 
 
 @dataclass(frozen=True)
 class Attributions:
-    """This is one game's result. Columns are the labels explained, but base covers every label."""
+    """One game's values. Columns are those explained, but ``base`` covers every label."""
 
-    values: Floats  # (players, labels)
+    values: Floats  # (players, columns)
     stderr: Floats
     base: Floats
     exact: bool = False
     # Where players will be summed: unit rows whose products are their errors' correlations.
     loadings: Floats | None = None
-    surrogate: Scorer | None = None  # of Shapley values: the players' game, at no cost
+    # Of Shapley values.
+    surrogate: Scorer | None = None  # the players' game, at no cost
     seen: Callable[[], Masks] | None = None  # the coalitions that were scored
-    is_doubtful: bool = False  # the game jumps, and there were too few calls to allow for it
-    gap: float = 0.0  # of an integral: how far it is from adding up, and whether it converged
-    settled: bool = True
-    draft: str | None = None  # what stood in for the model in most coalitions
-    knows_top: bool = False  # the estimator stopped because the top chunks were known
     scored: Scorer | None = None  # gives the scores of those seen, if the values rest on them
+    is_doubtful: bool = False  # the game jumps, and there were too few calls to allow for it
+    knows_top: bool = False  # the estimator stopped because the top chunks were known
     is_searched: bool = True  # or there were too few calls to look for a black box's exceptions
     extra_calls: int = 0  # that the search made, and that the values do not rest on
     exception_bound: float | None = None
+    draft: str | None = None  # what stood in for the model in most coalitions
+    shortcuts: tuple[ShortcutUse, ...] = ()  # those that were tried, in order
+    # Of an integral: how far it is from adding up, and whether it converged.
+    gap: float = 0.0
+    settled: bool = True
 
     def summed(self, group_of: Sequence[int], groups: int) -> tuple[Floats, Floats]:
         """Return the values and variances of groups of players. The group -1 is left out."""
@@ -102,157 +110,194 @@ class Attributions:
 
 @dataclass(frozen=True)
 class Method(ABC):
+    """A way to share one game's score among its players."""
+
     title: str
     on_tokens: bool  # its players are tokens, whose values are summed by chunk
     # Such a method scores no coalitions, so it has no random draws, no cache and no local E.
     uses_gradients: ClassVar[bool] = False
 
     @abstractmethod
-    def check(self, asked: Asked) -> None:
+    def check(self, settings: MethodSettings) -> None:
         """Refuse settings that make no sense for this method."""
 
     @abstractmethod
-    def removal(self, model: TextModel, asked: Asked) -> str:
+    def removal(self, model: TextModel, settings: MethodSettings) -> str:
         """Return how a chunk will be hidden, or refuse a model that the method cannot serve."""
 
     @abstractmethod
-    def need(self, game: ModelGame, asked: Asked) -> CallRequest: ...
+    def request(self, game: ModelGame, settings: MethodSettings) -> CallRequest: ...
 
     def labels_served(self, outputs: Outputs, scale: str, focus: int) -> list[int]:
         return list(range(len(outputs.labels)))
 
     @abstractmethod
     def rounds(
-        self, game: ModelGame, target: Target, asked: Asked, calls: int, seed: int
+        self, game: ModelGame, query: Query, settings: MethodSettings, calls: int, seed: int
     ) -> Iterator[Attributions]:
-        """Yield ever better shares. The last is the result."""
+        """Yield ever better values. The last is the result."""
 
     @abstractmethod
     def verdict(
-        self, error: float, shares: Sequence[Attributions], asked: Asked, budget: int
-    ) -> tuple[bool, str | None]:
+        self, error: float, results: Sequence[Attributions], settings: MethodSettings, budget: int
+    ) -> tuple[bool, Note | None]:
         """Say whether the values converged, and how to go further if that is called for."""
 
 
 class Shapley(Method):
-    def check(self, asked: Asked) -> None:
-        if asked.steps is not None:
-            raise InputError("steps is for the ig method; for SHAP, set the budget.")
-        if asked.settle and asked.estimator != "auto":
+    def check(self, settings: MethodSettings) -> None:
+        if settings.steps is not None:
+            raise InputError('`steps=` is for `method="ig"`; for SHAP, set `budget=`.')
+        if settings.settle and settings.estimator != "auto":
             raise InputError(
-                f"The {asked.estimator} estimator never stops early; leave settle or estimator out."
+                f"The {settings.estimator} estimator never stops early; leave out `settle=` or "
+                "`estimator=`."
             )
 
-    def removal(self, model: TextModel, asked: Asked) -> str:
-        return model.resolve_removal(asked.removal)
+    def removal(self, model: TextModel, settings: MethodSettings) -> str:
+        return model.traits.resolve_removal(settings.removal)
 
-    def need(self, game: ModelGame, asked: Asked) -> CallRequest:
-        if game.is_solved:
+    def request(self, game: ModelGame, settings: MethodSettings) -> CallRequest:
+        if game.closed_form:
             return CallRequest(1, 1)  # for the whole, which the closed form is checked against
-        least = estimator_for(asked.estimator, game.players).least_calls(game.players)
-        return CallRequest(least, choose(game, asked.estimator, None, asked.tolerance)[1])
+        least = estimator_for(settings.estimator, game.players).least_calls(game.players)
+        return CallRequest(least, choose(game, settings.estimator, None, settings.tolerance)[1])
 
     def rounds(
-        self, game: ModelGame, target: Target, asked: Asked, calls: int, seed: int
+        self, game: ModelGame, query: Query, settings: MethodSettings, calls: int, seed: int
     ) -> Iterator[Attributions]:
-        if game.is_solved:
-            values, base = game.solution()
-            yield Attributions(values, np.zeros_like(values), base, exact=True, surrogate=game)
-            return
-        cached = CachedGame(game, game.players)
-        replica, rng = None, np.random.default_rng([seed, 1])
-        if may_draft := asked.draft and asked.estimator == "auto" and calls < 1 << game.players:
-            spare = calls - self.need(game, asked).least
-            replica = confirmed_replica(game, cached, spare, rng)
-            calls -= max(cached.calls - 2, 0)
+        if query.first_look and (rough := self._first_look(game, query, settings, calls, seed)):
+            yield rough
 
-        def solve(
-            of: CachedGame, budget: int, tolerance: float, leaders: TopK | None
+        def estimate(
+            of: CachedGame, budget: int, tolerance: float, top_k: TopK | None
         ) -> Iterator[Estimate]:
-            goal = budget, tolerance, seed, target.focus, leaders, target.beyond_budget
-            return estimates(of, asked.estimator, *goal)
+            goal = budget, tolerance, seed, query.focus, top_k, query.beyond_budget
+            return estimates(of, settings.estimator, *goal)
 
-        if replica:
-            solved = replica_values(replica, asked.tolerance, target.focus, rng)
-            rounds = iter([Round(solved, cached, FROM_WORD_COUNTS)])
-        else:
-            leaders = TopK(target.settle, tuple(game.chunk_of)) if target.settle else None
-            drafts, goal = game.drafts() if may_draft else [], (calls, asked.tolerance, leaders)
-            rounds = drafted_rounds(cached, drafts, solve, goal, target.focus, rng)
-        for found, scored, draft in rounds:
-            loadings = None
-            if self.on_tokens and not found.exact:
-                variances, directions = np.linalg.eigh(found.covariance)
-                loadings = _unit_rows(directions * np.sqrt(np.maximum(variances, 0)))
-            stderr, base = np.sqrt(found.variance), cached.ends()[0]
-            about = found.surrogate, scored.seen, found.is_doubtful
-            yield Attributions(
-                found.values,
-                stderr,
-                base,
-                found.exact,
-                loadings,
-                *about,
-                draft=draft,
-                knows_top=found.is_settled,
-                scored=None if replica else scored,
-                is_searched=found.is_searched,
-                extra_calls=scored.extra_calls,
-                exception_bound=None if replica else exception_bound(scored),
-            )
+        task = Task(
+            game=CachedGame(game, game.players),
+            calls=calls,
+            least_calls=self.request(game, settings).least,
+            tolerance=settings.tolerance,
+            focus=query.focus,
+            top_k=TopK(query.settle, tuple(game.chunk_of)) if query.settle else None,
+            rng=np.random.default_rng([seed, 1]),
+            estimate=estimate,
+        )
+        for found, tried in solve(task, _shortcuts_for(game, settings, calls)):
+            yield self._attributions(found, tried)
+
+    def _attributions(self, found: Round, tried: tuple[ShortcutUse, ...]) -> Attributions:
+        estimate, game = found.estimate, found.game
+        loadings = None
+        if self.on_tokens and not estimate.exact:
+            variances, directions = np.linalg.eigh(estimate.covariance)
+            loadings = _unit_rows(directions * np.sqrt(np.maximum(variances, 0)))
+        return Attributions(
+            estimate.values,
+            np.sqrt(estimate.variance),
+            found.base,
+            estimate.exact,
+            loadings,
+            surrogate=estimate.surrogate,
+            seen=game.seen if game else None,
+            scored=game,
+            is_doubtful=estimate.is_doubtful,
+            knows_top=estimate.is_settled,
+            is_searched=estimate.is_searched,
+            extra_calls=game.extra_calls if game else 0,
+            exception_bound=exception_bound(game) if game else None,
+            draft=found.stand_in,
+            shortcuts=tried,
+        )
+
+    def _first_look(
+        self, game: ModelGame, query: Query, settings: MethodSettings, calls: int, seed: int
+    ) -> Attributions | None:
+        """Return rough values after about one call a chunk, if the model is slow.
+
+        The estimator picks coalitions greedily, so those that it would pick on the least budget
+        are the ones that its first round begins with. Scoring them sooner costs nothing.
+        """
+        from chunkwise.attribution.gp.effort import LIGHT, effort_for
+
+        players, least = game.players, self.request(game, settings).least
+        if self.on_tokens or settings.estimator != "auto" or players not in _FIRST_LOOK_PLAYERS:
+            return None
+        if effort_for(game.seconds, players) is LIGHT or calls <= 3 * least:
+            return None
+        # The first round will score the first draft that is accurate enough, or else the game.
+        allowed = (settings.tolerance or USUAL_TOLERANCE) / 2
+        drafts = [
+            it.draft
+            for it in _shortcuts_for(game, settings, calls)
+            if isinstance(it, DraftShortcut)
+        ]
+        likely = next((draft for draft in drafts if draft.usual_error <= allowed), game)
+        scored = CachedGame(likely, players)
+        found = next(estimates(scored, "auto", least, settings.tolerance, seed, query.focus))
+        return Attributions(found.values, np.sqrt(found.variance), scored.ends()[0])
 
     def verdict(
-        self, error: float, shares: Sequence[Attributions], asked: Asked, budget: int
-    ) -> tuple[bool, str | None]:
-        if not all(each.exact for each in shares) and not any(it.values.any() for it in shares):
-            return False, (
+        self, error: float, results: Sequence[Attributions], settings: MethodSettings, budget: int
+    ) -> tuple[bool, Note | None]:
+        if not all(each.exact for each in results) and not any(it.values.any() for it in results):
+            return False, Note(
+                "constant-score",
                 "The model gave one score to everything that was tried, which was not every "
-                "combination. A rare one may still change it, so no value is known to be zero."
+                "combination. A rare one may still change it, so no value is known to be zero.",
             )
-        if any(each.is_doubtful for each in shares):
-            return False, (
+        if any(each.is_doubtful for each in results):
+            return False, Note(
+                "not-converged",
                 f"The budget of {budget:,} calls ran out too soon for a model whose score moves in "
-                "jumps. The intervals are widened by a rule of thumb; raise the budget."
+                "jumps. The intervals are widened by a rule of thumb; raise the budget.",
             )
-        if is_within(error, asked.tolerance) and not all(each.is_searched for each in shares):
-            return False, unsearched_advice(budget)
-        if asked.settle and any(each.knows_top for each in shares):
-            return is_within(error, asked.tolerance), (
-                f"It stopped early, as asked, once the top {counted(asked.settle, 'chunk')} had "
+        if is_within(error, settings.tolerance) and not all(each.is_searched for each in results):
+            return False, Note("not-searched", unsearched_advice(budget))
+        if settings.settle and any(each.knows_top for each in results):
+            return is_within(error, settings.tolerance), Note(
+                "settled",
+                f"It stopped early, as asked, once the top {counted(settings.settle, 'chunk')} had "
                 f"settled: very likely no other beats one there by more than {TIE:.0%} of the "
-                f"largest effect. The estimated error of the values is {error:.0%}."
+                f"largest effect. The estimated error of the values is {error:.0%}.",
             )
-        return is_within(error, asked.tolerance), budget_advice(budget, error, asked.tolerance)
+        advice = budget_advice(budget, error, settings.tolerance)
+        return is_within(error, settings.tolerance), Note(
+            "not-converged", advice
+        ) if advice else None
 
 
 class IntegratedGradients(Method):
     uses_gradients = True
 
-    def check(self, asked: Asked) -> None:
-        if asked.estimator != "auto":
-            raise InputError("estimator is for SHAP; for the ig method's fixed rule, set steps.")
-        if asked.settle:
-            raise InputError("settle is for SHAP, which can stop early; leave it out with ig.")
-        if asked.versus is not None:
-            raise InputError("versus is for SHAP, whose calls serve every label; leave ig out.")
-        if asked.removal == "delete":
+    def check(self, settings: MethodSettings) -> None:
+        if settings.estimator != "auto":
+            raise InputError("`estimator=` is for SHAP; for Integrated Gradients, set `steps=`.")
+        if settings.settle:
+            raise InputError("`settle=` is for SHAP, which can stop early; leave it out with ig.")
+        if settings.versus is not None:
+            raise InputError("`versus=` is for SHAP, whose calls serve every label; leave ig out.")
+        if settings.removal == "delete":
             raise InputError(
-                "Integrated Gradients needs a token to start from; use removal unk or mask."
+                'Integrated Gradients needs a token to start from; use `removal="unk"` or '
+                '`removal="mask"`.'
             )
 
-    def removal(self, model: TextModel, asked: Asked) -> str:
-        if not model.has_gradients:
+    def removal(self, model: TextModel, settings: MethodSettings) -> str:
+        if not model.traits.has_gradients:
             raise InputError(
                 "Integrated Gradients needs the gradients of a Hugging Face encoder or decoder, "
-                'and this model has none to give; use SHAP (method "shap"), which works with any '
+                'and this model has none to give; use `method="shap"`, which works with any '
                 "model."
             )
-        return asked.removal or "unk"  # nothing is removed: the path starts from this token
+        return settings.removal or "unk"  # nothing is removed: the path starts from this token
 
-    def need(self, game: ModelGame, asked: Asked) -> CallRequest:
+    def request(self, game: ModelGame, settings: MethodSettings) -> CallRequest:
         # One call is for the whole text, and for the fixed rule one is for the baseline.
-        if asked.steps:
-            return CallRequest(asked.steps + 2, asked.steps + 2)
+        if settings.steps:
+            return CallRequest(settings.steps + 2, settings.steps + 2)
         return CallRequest(integrated_gradients.FEWEST_STEPS + 1, _MOST_IG_STEPS + 1)
 
     def labels_served(self, outputs: Outputs, scale: str, focus: int) -> list[int]:
@@ -261,24 +306,25 @@ class IntegratedGradients(Method):
         return [0, 1] if is_mirrored else [focus]
 
     def rounds(
-        self, game: ModelGame, target: Target, asked: Asked, calls: int, seed: int
+        self, game: ModelGame, query: Query, settings: MethodSettings, calls: int, seed: int
     ) -> Iterator[Attributions]:
-        path, bases = game.path(target.focus), []
+        assert isinstance(game, DifferentiableGame)
+        path, bases = game.path(query.focus), []
 
         def slopes(points: Floats) -> tuple[Floats, Floats]:
             outputs, gradients = path(points)
-            scores = outputs.on(target.scale)
+            scores = outputs.on(query.scale)
             bases.extend(scores[points == 0])
-            return scores[:, target.focus], gradients
+            return scores[:, query.focus], gradients
 
         groups = np.unique(game.chunk_of, return_index=True)[1]
-        tolerance = min(asked.tolerance, _IG_TOLERANCE)
+        tolerance = min(settings.tolerance, _IG_TOLERANCE)
         integrals = integrated_gradients.adaptive_integrals(slopes, groups, calls - 1, tolerance)
-        if asked.steps:
+        if settings.steps:
             [base], _ = slopes(np.zeros(1))
-            total = game.whole().on(target.scale)[0, target.focus] - base
-            integrals = iter([integrated_gradients.gauss_legendre(slopes, asked.steps, total)])
-        signs = np.where(np.equal(target.explained, target.focus), 1, -1)
+            total = game.whole().on(query.scale)[0, query.focus] - base
+            integrals = iter([integrated_gradients.gauss_legendre(slopes, settings.steps, total)])
+        signs = np.where(np.equal(query.explained, query.focus), 1, -1)
         for integral in integrals:
             yield Attributions(
                 np.outer(integral.values, signs),
@@ -290,15 +336,16 @@ class IntegratedGradients(Method):
             )
 
     def verdict(
-        self, error: float, shares: Sequence[Attributions], asked: Asked, budget: int
-    ) -> tuple[bool, str | None]:
-        converged, gap = all(it.settled for it in shares), max(it.gap for it in shares)
-        if converged or (gap <= _IG_TOLERANCE and not asked.tolerance):
+        self, error: float, results: Sequence[Attributions], settings: MethodSettings, budget: int
+    ) -> tuple[bool, Note | None]:
+        converged, gap = all(it.settled for it in results), max(it.gap for it in results)
+        if converged or (gap <= _IG_TOLERANCE and not settings.tolerance):
             return converged, None
-        remedy = "raise steps or leave it out" if asked.steps else "raise the budget"
-        return False, (
+        remedy = "raise `steps=` or leave it out" if settings.steps else "raise the budget"
+        return False, Note(
+            "not-converged",
             f"Integrated Gradients did not converge: the values miss score − base by {gap:.1%} and "
-            f"their estimated error is {error:.1%}. To go further, {remedy}, or use SHAP."
+            f"their estimated error is {error:.1%}. To go further, {remedy}, or use SHAP.",
         )
 
 
@@ -307,6 +354,15 @@ METHODS: dict[str, Method] = {
     "shap-indirect": Shapley("Shapley values of tokens, summed", on_tokens=True),
     "ig": IntegratedGradients("Integrated Gradients", on_tokens=True),
 }
+
+
+def _shortcuts_for(game: ModelGame, settings: MethodSettings, calls: int) -> Sequence[Shortcut]:
+    if game.closed_form:
+        return [ClosedFormShortcut(game.closed_form, game)]
+    # A stand-in for the model gains nothing where the budget covers every coalition.
+    if settings.draft and settings.estimator == "auto" and calls < 1 << game.players:
+        return game.shortcuts()
+    return []
 
 
 def _unit_rows(matrix: Floats) -> Floats:

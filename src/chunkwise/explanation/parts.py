@@ -8,6 +8,8 @@ from chunkwise.explanation.reasons import ROUNDING, ranked_reasons
 from chunkwise.explanation.reasons import Z_95 as Z_95
 from chunkwise.metrics.score import Explainability
 
+MOST_CHUNKS_CUT = 5  # by a flip, at one call for each size
+
 
 @dataclass(frozen=True)
 class Chunk:
@@ -32,7 +34,7 @@ class Chunk:
 
 @dataclass(frozen=True)
 class Pair:
-    """The value is what two chunks add to the score together, beyond what each adds alone."""
+    """Two chunks, and what they add to the score together beyond what each adds alone."""
 
     chunks: tuple[int, int]  # indices, in the text's order
     value: float
@@ -46,7 +48,7 @@ class Pair:
 
 @dataclass(frozen=True)
 class Outcome:
-    """An outcome is one label's score, and the chunks' shares of it."""
+    """One label's score, and the chunks' values, which add up to ``score - base``."""
 
     label: str
     base: float
@@ -63,21 +65,20 @@ class Outcome:
         sizes = [abs(chunk.value) for chunk in self.chunks]
         floor = ROUNDING * max(abs(self.base), abs(self.score), *sizes)
         counted = (at for at, size in enumerate(sizes) if size > floor)
-        # Equal effects keep the text's order, however this machine happens to round them.
+        # Rounding the sizes keeps equal effects in the text's order on every machine.
         return sorted(counted, key=lambda at: -round(sizes[at] / floor))
 
     def reasons(self, sign: int = 1) -> dict[int, bool]:
         """Map the chunks of this sign, the strongest first, to whether each is uncertain."""
-        values, stderr = np.array([[(it.value, it.stderr) for it in self.chunks]]).transpose(
-            2, 0, 1
-        )
+        values = np.array([[chunk.value for chunk in self.chunks]])
+        stderr = np.array([[chunk.stderr for chunk in self.chunks]])
         [order], [unsure] = ranked_reasons(values, stderr, self.base, np.array([self.score]), sign)
         return dict(zip(order[order >= 0].tolist(), unsure.tolist(), strict=False))
 
 
 @dataclass(frozen=True)
 class Flip:
-    """This is what the model said once its prediction's strongest chunks were cut out."""
+    """What the model said once the strongest chunks for its prediction were cut out."""
 
     chunks: tuple[int, ...]  # indices of those cut out; the most tried, if nothing changed
     changed: bool
@@ -87,15 +88,15 @@ class Flip:
 
 @dataclass(frozen=True)
 class Sufficient:
-    """The model gave its label again once every chunk but these was cut out."""
+    """A sufficient set: the model gave its label again with every other chunk cut out."""
 
-    chunks: tuple[int, ...]  # indices; all of them, if no fewer were found to do
+    chunks: tuple[int, ...]  # indices; all of them, if no smaller set was found
     probability: float | None  # of the label then
 
 
 @dataclass(frozen=True)
 class RowFlip(Flip):
-    """This is what the model said of a row once some groups were typical, or sentences cut.
+    """What the model said of a row once some groups were typical, or sentences cut.
 
     ``changed`` is about the decision, and ``label`` is the one whose level decides. If nothing
     changed, ``chunks`` are those that came nearest.
@@ -103,14 +104,14 @@ class RowFlip(Flip):
 
     level: float  # to compare with the cut-off: the probability or score that the mean stands for
     share: float  # of the background's rows whose values, each by itself, change the decision
-    is_certain: (
-        bool  # that no fewer chunks would change it; or, if nothing changed, that none would
-    )
+    # Whether it is certain that no smaller set would change the decision; or, if nothing changed,
+    # that no set would.
+    is_certain: bool
 
 
 @dataclass(frozen=True)
 class Decision:
-    """This is what ``cutoff`` and ``adverse`` make of a row."""
+    """The decision that ``cutoff`` and ``adverse`` make on a row."""
 
     adverse: str  # a label, or "low" or "high"
     cutoff: float | None

@@ -18,7 +18,7 @@ _MANY_TOKENS = 10_000
 
 @dataclass(frozen=True)
 class Progress:
-    """A callback gets one before any model call, after each batch, and with each new estimate."""
+    """An explanation's state, which a callback gets at the start and after each batch or round."""
 
     calls: int  # made so far
     most_calls: int
@@ -31,7 +31,7 @@ class Progress:
 
     @property
     def estimate(self) -> Explanation | None:
-        """This is the best explanation so far, and the same object until there is a better."""
+        """The best explanation so far. It is the same object until there is a better one."""
         return self._estimate()
 
 
@@ -39,6 +39,8 @@ Listener = Callable[[Progress], object]
 
 
 class CallCounter:
+    """Counts one explanation's model calls and their time, and carries a request to stop."""
+
     def __init__(self) -> None:
         self.calls = 0
         self.recalled = 0  # calls that the caller's cache has spared
@@ -47,19 +49,26 @@ class CallCounter:
         self.report: Callable[[], object] | None = None
         self._seconds, self._batch_began = 0.0, monotonic()  # that the model has taken
 
-    def tally(self, calls: int) -> None:
-        if calls:
-            self.calls += calls
-            self._seconds += monotonic() - self._batch_began
-            # A window's lane is another thread than the caller's, which reports between turns.
-            if self.report and not is_among_its_own():
-                self.report()
-        elif self.is_stopped:
+    def before_batch(self) -> None:
+        if self.is_stopped:
             raise Stopped(f"Stopped after {counted(self.calls, 'model call')}, with no estimate.")
         self._batch_began = monotonic()
 
+    def count(self, calls: int) -> None:
+        self.calls += calls
+        self._seconds += monotonic() - self._batch_began
+        # A window's lane is another thread than the caller's, which reports between turns.
+        if self.report and not is_among_its_own():
+            self.report()
+        self._batch_began = monotonic()
+
+    def __call__(self, calls: int) -> None:  # TRANSITION
+        self.count(calls) if calls else self.before_batch()
+
+    tally = __call__  # TRANSITION
+
     def has_time_for(self, calls: int) -> bool:
-        """Answers from a cache count as if they had been asked for, since more would have to be."""
+        """Say whether so many more calls would be cheap. Cached answers count as calls."""
         every = self.calls + self.recalled + calls
         return self.calls > 0 and self._seconds / self.calls * every <= CHEAP_SECONDS
 
@@ -68,7 +77,7 @@ class CallCounter:
 
 
 class Announcer:
-    """This listener draws a bar: at once if ``show`` is True, and if it is None for a long job."""
+    """A listener that draws a bar: at once if ``show`` is True, or for a long job if it is None."""
 
     def __init__(self, job: str, budget: int, show: bool | None, stack: ExitStack) -> None:
         self._job, self._stack, self._wants_bar = job, stack, show

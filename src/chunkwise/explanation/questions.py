@@ -13,24 +13,24 @@ from chunkwise.attribution.game import relative_error
 from chunkwise.attribution.pairs import every_pair, largest
 from chunkwise.errors import InputError
 from chunkwise.explanation.coalitions import EvaluatedCoalitions, EvaluatedGame
-from chunkwise.explanation.contrast import LINEAR_SCALES, Contrast, levels_of
 from chunkwise.explanation.parts import Outcome, Pair
+from chunkwise.explanation.target import LINEAR_SCALES, Contrast, levels_of
 
 if TYPE_CHECKING:
     from chunkwise.attribution.gp.refit import Refit
 
 _ROUNDING = 1e-6  # of the scores' range; an interaction under it is the model's own rounding
 _FEWEST_SEARCHED = 16  # players of an estimated game, among whom pairs are sought
-_ASK_AGAIN = "explain it again with versus= (--versus)"
+_ASK_AGAIN = "explain it again with `versus=`"
 
 
 @dataclass(frozen=True)
 class _Column:
-    """This is one score of one kept game, with the rows that ``EvaluatedGame`` describes."""
+    """One score of one kept game, with the rows that ``EvaluatedGame`` describes."""
 
     game: EvaluatedGame
     scores: Floats
-    doubt: Floats
+    added_variance: Floats
 
     def refit(self) -> "Refit":
         # SciPy is slow to import, and a solved game does without it.
@@ -41,8 +41,8 @@ class _Column:
 
 
 @dataclass(frozen=True)
-class Question:
-    """A question is about one label's score, or about its contrast with a rival's."""
+class KeptQuestion:
+    """A question about one label's score, or about its contrast with a rival's."""
 
     kept: EvaluatedCoalitions
     scale: str
@@ -62,7 +62,7 @@ class Question:
             else:
                 more, unknown = column.refit().values()
             values[chunks] += more / games
-            variance[chunks] += (unknown + column.doubt[: len(chunks)]) / games**2
+            variance[chunks] += (unknown + column.added_variance[: len(chunks)]) / games**2
             ends += column.scores[:2] / games
         rows = zip(plain.chunks, (values + 0.0).tolist(), np.sqrt(variance).tolist(), strict=True)
         return replace(
@@ -86,21 +86,25 @@ class Question:
                 found[chunks] += value / games, variance / games**2
         every = [Pair(it, float(value), sqrt(variance)) for it, (value, variance) in found.items()]
         counted = [pair for pair in every if abs(pair.value) > floor]
-        # Equal effects keep the text's order, however this machine happens to round them.
+        # Rounding the sizes keeps equal effects in the text's order on every machine.
         return sorted(counted, key=lambda it: (-round(abs(it.value) / floor), it.chunks))[:count]
 
     def _columns(self) -> Iterator[_Column]:
         for game in self.kept.games:
             rows = len(game.chunks) if game.seen is not None else len(game.scores) - 2
-            doubt = np.zeros((rows, game.scores.shape[1])) if game.doubt is None else game.doubt
+            added_variance = (
+                np.zeros((rows, game.scores.shape[1]))
+                if game.added_variance is None
+                else game.added_variance
+            )
             contrast = None if self.rival is None else Contrast(self.label, self.rival)
             if contrast is None or (self.labels, self.scale) == (2, "log-odds"):
-                yield _Column(game, game.scores[:, self.label], doubt[:, self.label])
+                yield _Column(game, game.scores[:, self.label], added_variance[:, self.label])
             elif contrast == self.kept.contrast:
-                yield _Column(game, game.scores[:, -1], doubt[:, -1])
+                yield _Column(game, game.scores[:, -1], added_variance[:, -1])
             else:
                 # A log-probability moves no more than its log-odds, so this is an upper bound.
-                both = np.sqrt(doubt[:, [contrast.label, contrast.rival]]).sum(axis=1) ** 2
+                both = np.sqrt(added_variance[:, [contrast.label, contrast.rival]]).sum(axis=1) ** 2
                 yield _Column(game, contrast.between(self._levels(game)), both)
 
     def _levels(self, game: EvaluatedGame) -> Floats:
@@ -109,9 +113,9 @@ class Question:
         if self.is_of_row:
             raise InputError(
                 f"A row's scores are means of the {self.scale} over its background, from which no "
-                "log-ratio follows; explain it again with versus=."
+                "log-ratio follows; explain it again with `versus=`."
             )
-        if self.scale == "probability" and game.doubt is not None:
+        if self.scale == "probability" and game.added_variance is not None:
             raise InputError(
                 "These probabilities are not exact, and their errors do not carry over to a "
                 f"log-ratio; {_ASK_AGAIN}."
@@ -127,11 +131,11 @@ def _strongest(column: _Column, count: int) -> Iterator[tuple[list[int], float, 
         pairs, values, variances = (
             every_pair(players)[top],
             values[top],
-            column.doubt[players:][top],
+            column.added_variance[players:][top],
         )
     else:
         refit = column.refit()
         searched = refit.interacting(max(_FEWEST_SEARCHED, isqrt(2 * count) + 2))
         pairs, values, variances = refit.strongest(searched[every_pair(len(searched))], count)
-        variances += 2 * column.doubt[pairs].sum(axis=1)
+        variances += 2 * column.added_variance[pairs].sum(axis=1)
     return zip(pairs.tolist(), values.tolist(), variances.tolist(), strict=True)

@@ -17,17 +17,15 @@ import numpy as np
 
 from chunkwise.arrays import Masks
 from chunkwise.errors import ModelError
-from chunkwise.explanation.shelf import DiskCache, is_failure, repeat_key
-from chunkwise.models.base import TextModel
+from chunkwise.explanation.cache import CacheEntries, DiskCache, is_failure, repeat_key
+from chunkwise.models.base import TextModel, samples_answers
 from chunkwise.models.cache_file import FIRST_SERIES
 from chunkwise.models.identity import digest
-from chunkwise.models.outputs import Outputs
+from chunkwise.models.outputs import USUAL_PRECISION, Outputs
 from chunkwise.models.probes import Ask, Probes, are_only_labels, most_telling, probes_needed
 from chunkwise.models.visit import Visit
+from chunkwise.notes import Note
 
-CacheEntries = dict[
-    bytes, tuple[Outputs, int]
-]  # by an input's digest: its batch's outputs, and its row
 Answers = dict[bytes, Outputs]  # by an input's digest
 
 _IN_MEMORY = b"memory"  # the series of what a ``cw.Cache`` holds
@@ -37,17 +35,17 @@ _PROBES_IN_A_JOB, _PROBES_IN_A_JOB_OF_LABELS = 4, 24
 
 def probes_of(model: TextModel | None) -> Probes:
     if model is None:
-        return Probes(TextModel.precision)
-    return Probes(max(model.precision, model.drift), lambda: model.samples_answers)
+        return Probes(USUAL_PRECISION)
+    return Probes(model.traits.tolerance, lambda: samples_answers(model))
 
 
 class Recall:
-    """This serves one question from ``kept``, in memory, and from a text model's cache on disk."""
+    """Serves one question from the entries ``kept`` in memory, and from a cache on disk."""
 
     def __init__(self, kept: CacheEntries | None, model: TextModel | None) -> None:
         self._kept, self._model = kept, model
         self._visit = visit = (model and model.visit) or Visit(probes_of(model))
-        self._shelf = DiskCache(model, visit) if model and model.cache else None
+        self._disk = DiskCache(model, visit) if model and model.cache else None
         self._is_fixed = bool(model and model.provenance.is_fixed)
         # A model loaded from files is recognised by them, so what is in memory needs no probes.
         self._prefix = digest(model.info, model.provenance.stamp) if model else b""
@@ -61,10 +59,21 @@ class Recall:
         self.saved = 0  # calls that the caches have spared, less those that repeated a probe
         self.most_overspent = inf  # how far below zero ``saved`` may go
 
-    @property
-    def has_set_aside(self) -> bool:
-        """The cache on disk had only another model's answers to give."""
-        return self._has_rejected and not self._visit.trusted
+    def notes(self) -> list[Note]:
+        if self.unreachable:
+            text = (
+                "Every answer is from the cache, and the server could not be asked whether its "
+                f"model is still the same: {self.unreachable}"
+            )
+            return [Note("cache-unchecked", text)]
+        if self._has_rejected and not self._visit.trusted:
+            text = (
+                "The model no longer gives the answers that the cache holds for it, so it was "
+                "asked afresh. Those answers are kept, and serve again if the earlier model comes "
+                "back."
+            )
+            return [Note("cache-set-aside", text)]
+        return []
 
     def answers(self, inputs: dict[bytes, Any], masks: dict[bytes, Masks], ask: Ask) -> Answers:
         """Return those answers that need no further call. ``masks`` are the inputs' coalitions."""
@@ -73,7 +82,7 @@ class Recall:
             for series, answer in self._look_up(key).items():
                 held[series][key] = answer
         # A call of a local model costs little, so its whole text is always asked afresh.
-        doubts_all = not (self._has_begun or self._model is None or self._model.is_remote)
+        doubts_all = not (self._has_begun or self._model is None or self._model.traits.is_remote)
         self._has_begun, found, probes = True, Answers(), self._visit.probes
         repeat_limit = probes.repeats + self.saved + self.most_overspent
         while left := self._still_useful(held, found):
@@ -112,15 +121,15 @@ class Recall:
         if self._kept is not None:
             lasting = {k: it for k, it in answers.items() if not is_failure(it)}
             self._kept.update({self._prefix + key: (it, 0) for key, it in lasting.items()})
-        if self._shelf and answers:
-            self._shelf.put(answers)
+        if self._disk and answers:
+            self._disk.put(answers)
 
     def _look_up(self, key: bytes) -> Answers:
         """Return an input's answer in each series that may be this model's."""
         found = {}
         if self._kept and (remembered := self._kept.get(self._prefix + key)):
             found[_IN_MEMORY] = remembered[0]
-        for series, answer, stored_at in self._shelf.get(key) if self._shelf else ():
+        for series, answer, stored_at in self._disk.get(key) if self._disk else ():
             if not self._visit.has_rejected(series):
                 found.setdefault(series, answer)
                 self._stored_at[series] = max(self._stored_at[series], stored_at)
@@ -187,7 +196,7 @@ class Recall:
         try:
             visit.probes.ask(inputs, ask)
         except ModelError as error:
-            is_remote = self._shelf and self._model and self._model.is_remote
+            is_remote = self._disk and self._model and self._model.traits.is_remote
             if not is_remote or visit.job or visit.probes.fresh or _IN_MEMORY in left:
                 raise
             self.unreachable = error

@@ -12,16 +12,26 @@ from chunkwise.attribution.estimators import is_within
 from chunkwise.errors import InputError, check_choice, check_whole, needing
 from chunkwise.explanation import storage
 from chunkwise.explanation.coalitions import MOST_NUMBERS, MOST_PLAYERS, EvaluatedCoalitions
-from chunkwise.explanation.contrast import DO_NOT_COMPETE, NO_DEGREES, check_rivals
-from chunkwise.explanation.parts import Chunk, Decision, Flip, Outcome, Pair, Reason, Sufficient
-from chunkwise.explanation.questions import Question
+from chunkwise.explanation.parts import (
+    Chunk,
+    Decision,
+    Flip,
+    Outcome,
+    Pair,
+    Reason,
+    Sufficient,
+)
+from chunkwise.explanation.questions import KeptQuestion
 from chunkwise.explanation.settings import RowSettings, Settings
+from chunkwise.explanation.target import DO_NOT_COMPETE, NO_DEGREES, check_rivals
 from chunkwise.metrics.score import Explainability
 from chunkwise.models.base import ModelInfo
 from chunkwise.models.outputs import index_of_label, labels_that_apply
+from chunkwise.models.shortcuts import ShortcutUse
 from chunkwise.text.printable import one_line
 from chunkwise.text.spans import Span
 from chunkwise.version import __version__
+from chunkwise.views import render
 
 if TYPE_CHECKING:
     import pandas
@@ -33,7 +43,7 @@ _LONGEST_TICK = 80  # characters
 
 @dataclass(frozen=True, repr=False)
 class Explanation:
-    """This says why a model gave a text or a row its label."""
+    """Why a model gave a text or a row its label: each chunk's value, and how sure that is."""
 
     text: str  # of a row: its groups, columns and cells, written out
     label: str  # the one that chunks, values, base and score are about
@@ -61,17 +71,18 @@ class Explanation:
     wording: tuple[tuple[str, str], ...] = ()  # (group, what the user calls it as a reason)
     passages: tuple[tuple[str, Span], ...] = ()  # (text column, where its cell is in ``text``)
     sufficient: Sufficient | None = None  # only a text has this
-    contrast: Outcome | None = None  # that stands in for the label's own outcome
-    kept: EvaluatedCoalitions | None = field(
-        default=None, compare=False
-    )  # for ``versus`` and ``pairs``
+    contrast: Outcome | None = None  # if set, it is shown in place of the label's own outcome
+    # The scores from which ``versus`` and ``pairs`` are answered without the model.
+    kept: EvaluatedCoalitions | None = field(default=None, compare=False)
     # Where labels stand alone, those that apply: ``outcomes`` may hold only some of the labels.
     applying: tuple[str, ...] | None = None
     # If the values explain a mean over windows though the model can read the whole text: each
     # label, with the probability (or the plain score) that the model gives it there.
     whole_text: tuple[tuple[str, float], ...] = ()
-    # Of a black box: an exception that applies to under this share of coalitions may be unmet.
+    # Of a black box: a rule that applies to under this share of coalitions may have been missed.
     exception_bound: float | None = None
+    # The fast routes that were tried, and why any of them gave way.
+    shortcuts: tuple[ShortcutUse, ...] = ()
 
     @property
     def predicted_labels(self) -> tuple[str, ...] | None:
@@ -199,18 +210,18 @@ class Explanation:
         """
         return self._question(self.rival, "Pairs").pairs(check_whole("count", count, 0))
 
-    def _question(self, rival: str | None, about: str) -> Question:
+    def _question(self, rival: str | None, about: str) -> KeptQuestion:
         if self.kept is None:
             raise InputError(f"{about} {self._why_nothing_is_kept(about == 'Contrasts')}.")
         own = self.labels.index(self.label)
         other = None if rival is None else self.labels.index(rival)
         scale, labels = str(self.settings.scale), len(self.labels)
-        return Question(self.kept, scale, labels, bool(self.row), own, other)
+        return KeptQuestion(self.kept, scale, labels, bool(self.row), own, other)
 
     def _why_nothing_is_kept(self, may_ask_again: bool) -> str:
-        otherwise = ", or explain it again with versus= (--versus)" * may_ask_again
+        otherwise = ", or explain it again with `versus=`" if may_ask_again else ""
         if self.settings.method != "shap":
-            return f'come from the scores of whole chunks; use the method "shap"{otherwise}'
+            return f'come from the scores of whole chunks; use `method="shap"`{otherwise}'
         numbers = len(self.labels) * len(self.chunks) ** 2
         if len(self.chunks) > MOST_PLAYERS or 16 * numbers > MOST_NUMBERS:
             return (
@@ -264,15 +275,11 @@ class Explanation:
 
     def to_html(self) -> str:
         """Return one self-contained page, which needs no network and no scripts."""
-        from chunkwise.views.page import render
-
-        return render(self, whole_page=True)
+        return render.to_html(self)
 
     def plot(self, count: int = 8) -> "Figure":
         """Return a matplotlib figure of the strongest chunks, with their intervals."""
-        from chunkwise.views.plot import plot
-
-        return plot(self, count)
+        return render.plot(self, count)
 
     def to_frame(self) -> "pandas.DataFrame":
         """Return a row for each chunk, with its 95% interval as ``low`` and ``high``."""
@@ -312,9 +319,7 @@ class Explanation:
         return self.text[chunk.end + 2 : next(later, self.parts[0].end)].strip()
 
     def _repr_html_(self) -> str:
-        from chunkwise.views.page import render
-
-        return render(self, whole_page=False)
+        return render.to_html(self, whole_page=False)
 
     def __repr__(self) -> str:
         about = repr(self.label) + ("" if self.rival is None else f" against {self.rival!r}")

@@ -1,4 +1,4 @@
-"""Proof that the game is the user's own model on the user's own input, and how noisy that is."""
+"""Checking that a game is the user's own model on their own input, and measuring its noise."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,17 +9,14 @@ import numpy as np
 from chunkwise.arrays import Floats, Masks
 from chunkwise.errors import ModelError
 from chunkwise.explanation.game import ModelGame
-from chunkwise.explanation.instance import Subject
+from chunkwise.explanation.instance import Instance
 from chunkwise.explanation.methods import Attributions
-from chunkwise.explanation.parts import Flip, Sufficient
-from chunkwise.explanation.plan import MOST_CHUNKS_CUT
-from chunkwise.models.outputs import PROBABILITY_FLOOR, Outputs, check_same_labels
+from chunkwise.explanation.parts import MOST_CHUNKS_CUT, Flip, Sufficient
+from chunkwise.models.outputs import PROBABILITY_FLOOR, SUREST_LOG_ODDS, Outputs
+from chunkwise.models.outputs import USUAL_PRECISION as USUAL_PRECISION  # TRANSITION
 from chunkwise.notes import Note
 
-# Past this a float32 probability has too few digits left to compare.
-SUREST_LOG_ODDS = 8.0
 NOT_DETERMINISTIC = "The model is not deterministic"
-USUAL_PRECISION = 1e-3  # how far two honest calls on one input may differ, in log-odds
 _MOST_CALLS = 8
 _WHOLES_ASKED_AGAIN = 2
 # Noise in a score shows on nearly any repeat. A sampled label changes only near the boundary, and
@@ -28,36 +25,33 @@ _REPEATS_OF_SCORES, _FEWEST_REPEATS_OF_LABELS = 3, 8
 _MOST_VARIANCE_OF_A_LABEL = 0.25
 
 
-def self_check(subject: Subject, may_call_again: bool) -> Outputs | None:
+def self_check(instance: Instance, may_call_again: bool) -> Outputs | None:
     """Compare the game's score with nothing hidden to a second call, and return one that differs.
 
-    Of the two, one is alone and one in a mixed batch, or one is by the owner's own route.
+    Either one call is alone and the other in a mixed batch, or one goes by the game's own route to
+    the model (as token ids, say) and the other is an ordinary call.
     """
-    precision, game = subject.precision, subject.games[0]
+    precision, game = instance.traits.precision, instance.games[0]
     whole = game.whole()
     if whole.asides and (refusal := whole.asides[0].refusal):
         raise ModelError(refusal)
-    again = subject.again()
-    if (difference := difference_between(whole, again)) <= precision:
+    again = game.again()
+    if (difference := whole.distance(again)) <= precision:
         return None
-    if (
-        subject.has_own_route
-        and may_call_again
-        and difference_between(again, subject.again()) <= precision
-    ):
+    if instance.traits.has_own_route and may_call_again and again.close_to(game.again(), precision):
         raise ModelError(
             f"A plain call of the model differs by {difference:.3g} from the score about to be "
             "explained, so it does more than tokenize and classify, or reads past its window. "
             "Wrap it in a function of a list of texts; if it is one, correct or leave out its "
             "window and tokenizer."
         )
-    subject.of_whole.distrust()
+    instance.evaluator.distrust()
     return again
 
 
 @dataclass(frozen=True)
 class Noise:
-    """These are mean squared differences between two calls, for each label.
+    """The mean squared difference between two calls on one input, for each label.
 
     Where the batch is the cause, that is the variance of a score. Where chance is, it is twice the
     variance, which makes up for its being measured on so few calls.
@@ -68,19 +62,20 @@ class Noise:
 
     @classmethod
     def measured(
-        cls, subject: Subject, scale: str, again: Outputs, seen: Masks | None, calls: int
+        cls, instance: Instance, again: Outputs, seen: Masks | None, calls: int
     ) -> "Noise":
         """Ask again, one at a time, about those coalitions that weigh most in the values."""
-        game = subject.games[0]
-        [own] = game.scored(game.whole(), scale)
-        wholes, others = [game.scored(again, scale)[0] - own], []
+        game = instance.games[0]
+        [own] = game.target.scores(game.whole())
+        wholes, others = [game.target.scores(again)[0] - own], []
         if seen is not None:
             calls, sizes = min(calls, _MOST_CALLS), seen.sum(axis=1)
             repeats = min(_WHOLES_ASKED_AGAIN, max(calls, 0) // 3)
-            wholes += [game.afresh(np.ones(game.players, bool)) - own for _ in range(repeats)]
+            full = np.ones((1, game.players), bool)
+            wholes += [game.repeated(full)[0] - own for _ in range(repeats)]
             order = np.argsort(np.minimum(sizes, game.players - sizes), kind="stable")
             tried = seen[order[sizes[order] < game.players][: max(calls - repeats, 0)]]
-            others = [game.afresh(kept) - game(kept[None])[0, : len(own)] for kept in tried]
+            others = [game.repeated(kept)[0] - game(kept)[0, : len(own)] for kept in tried[:, None]]
         return cls(*(np.mean(np.square(each or wholes), axis=0) for each in (wholes, others)))
 
     def size(self, label: int) -> float:
@@ -103,65 +98,67 @@ class Noise:
         lead = abs(p - 0.5) if scale == "probability" else abs(log(p / (1 - p)))
         return lead < 3 * self.size(label)
 
-    def note(self, label: int, subject: Subject, scale: str) -> Note:
+    def note(self, label: int, instance: Instance, scale: str) -> Note:
         return Note(
             "not-deterministic",
             f"{NOT_DETERMINISTIC}, or its answer depends on the rest of the batch: two calls on "
-            f"the same {subject.kind} differ by about {self.size(label):.2g} in {scale}. The "
-            "intervals allow for that.",
+            f"the same {instance.input.kind} differ by about {self.size(label):.2g} in {scale}. "
+            "The intervals allow for that.",
         )
 
 
 def noise_in_coalitions(
-    subject: Subject,
+    instance: Instance,
     scale: str,
     differing: Outputs | None,
-    shares: Sequence[Attributions],
+    results: Sequence[Attributions],
     calls: int,
 ) -> Noise | None:
     """Ask again about some coalitions, and return the model's noise if it has any.
 
     A model can be steady on a clear whole text and not on its parts, as one that samples a label
-    is. ``differing`` is the self-check's second answer, if that was another.
+    is. ``differing`` is the self-check's second answer, if it differed from the first.
     """
-    game, share = max(zip(subject.games, shares, strict=True), key=lambda it: _size(it[1]))
+    game, result = max(zip(instance.games, results, strict=True), key=lambda it: _size(it[1]))
     found = None
     # On a tight budget, the flip keeps half of the calls that are left.
-    most = min(subject.most_repeats, max(calls - MOST_CHUNKS_CUT, (calls + 1) // 2))
-    if share.seen and share.scored and most > 0:
-        masks, scores = _least_explained_first(share)
+    most = min(instance.traits.most_repeats, max(calls - MOST_CHUNKS_CUT, (calls + 1) // 2))
+    if result.seen and result.scored and most > 0:
+        masks, scores = _least_explained_first(result)
         is_label = _are_labels(game, scores)
         if is_label or differing is None:
             count = max(len(masks), _FEWEST_REPEATS_OF_LABELS) if is_label else _REPEATS_OF_SCORES
             rows = np.arange(min(count, most)) % len(masks)
             again, calls = game.repeated(masks[rows]), calls - len(rows)
             scores = scores[:, : again.shape[1]]  # a row's game may have further outputs
-            differs = _differ(scores[rows], again, scale, np.ptp(scores, axis=0), subject.precision)
-            if not (differs.any() or differing or subject.samples_answers):
+            differs = _differ(
+                scores[rows], again, scale, np.ptp(scores, axis=0), instance.traits.precision
+            )
+            if not (differs.any() or differing or instance.traits.samples_answers()):
                 return None
-            subject.of_whole.distrust()
+            instance.evaluator.distrust()
             if is_label:
                 return _noise_of_labels(scores, differs)
             found = np.mean((again - scores[rows]) ** 2, axis=0)
-    if subject.samples_answers and found is None:
-        return _noise_of_labels(game.scored(game.whole(), scale), np.ones(1, bool))
+    if instance.traits.samples_answers() and found is None:
+        return _noise_of_labels(game.target.scores(game.whole()), np.ones(1, bool))
     if differing is None and found is None:
         return None
-    seen = shares[0].seen() if shares[0].seen else None
-    noise = Noise.measured(subject, scale, differing or subject.games[0].whole(), seen, calls)
+    seen = results[0].seen() if results[0].seen else None
+    noise = Noise.measured(instance, differing or instance.games[0].whole(), seen, calls)
     return noise if found is None else Noise(noise.of_whole, np.maximum(noise.of_others, found))
 
 
-def _size(share: Attributions) -> float:
-    return float(abs(share.values).sum())
+def _size(result: Attributions) -> float:
+    return float(abs(result.values).sum())
 
 
-def _least_explained_first(share: Attributions) -> tuple[Masks, Floats]:
+def _least_explained_first(result: Attributions) -> tuple[Masks, Floats]:
     """Order the coalitions by how far a plain sum misses them: borderline ones come first."""
-    assert share.seen is not None
-    assert share.scored is not None
-    scores = share.scored(masks := share.seen())
-    misses = abs(scores - share.base - masks @ share.values).max(axis=1)
+    assert result.seen is not None
+    assert result.scored is not None
+    scores = result.scored(masks := result.seen())
+    misses = abs(scores - result.base - masks @ result.values).max(axis=1)
     order = np.argsort(-misses.round(12), kind="stable")
     return masks[order], scores[order]
 
@@ -187,10 +184,5 @@ def _noise_of_labels(scores: Floats, differs: Masks) -> Noise:
     return Noise(variance, variance)
 
 
-def difference_between(first: Outputs, second: Outputs) -> float:
-    check_same_labels(first, second)
-    if first.kind == "scores":  # of unknown size, so relative
-        size = max(abs(first.values).max(), abs(second.values).max(), 1e-3)
-        return float(abs(first.values - second.values).max() / size)
-    both = np.clip([first.on("log-odds"), second.on("log-odds")], -SUREST_LOG_ODDS, SUREST_LOG_ODDS)
-    return float(abs(both[0] - both[1]).max())
+def difference_between(first: Outputs, second: Outputs) -> float:  # TRANSITION
+    return first.distance(second)

@@ -12,6 +12,7 @@ from chunkwise.explanation.methods import METHODS
 from chunkwise.models.base import REMOVALS
 from chunkwise.models.outputs import SCALES
 from chunkwise.options import check_each, gathered, one_of, option, whole
+from chunkwise.text.document import SIDES
 from chunkwise.text.languages import language_code
 from chunkwise.text.outline import RULES
 from chunkwise.text.own import OwnSplitter
@@ -19,7 +20,7 @@ from chunkwise.text.splitting import GRANULARITIES
 from chunkwise.text.structure import KINDS
 
 OWN_SPANS = "chunk"  # what ``by`` becomes when the user brings spans or a splitter
-_LONG, _SIDES = ("truncate", "windows"), ("first", "second")
+_LONG = ("truncate", "windows")
 
 
 def _kinds(name: str, given: object) -> tuple[str, ...] | None:
@@ -58,7 +59,7 @@ class Settings:
     )
     steps: int | None = option(None, "For ig: a fixed number of steps.", whole(1, 10_000))
     long: str = option("truncate", "Past the model's window: truncate or windows.", one_of(_LONG))
-    fixed: str | None = option(None, "Hold a pair's first or second text still.", one_of(_SIDES))
+    fixed: str | None = option(None, "Hold a pair's first or second text still.", one_of(SIDES))
     refine: int = option(0, "How many of the top chunks to open into finer ones.", whole(0))
     refine_by: str | None = option(None, "Their granularity; by default the next finer one.")
     seed: int = option(0, "The same seed gives the same result.", whole(0))
@@ -77,7 +78,7 @@ class Settings:
         check_each(self)
         METHODS[self.method].check(self)
         if self.refine_by is not None and not self.refine:
-            raise InputError("refine_by needs refine, the number of top chunks to open.")
+            raise InputError("`refine_by=` needs `refine=`, the number of top chunks to open.")
         if self.refine and self.by == "token":
             raise InputError("Tokens cannot be refined; choose larger chunks.")
         if self.refine_by is not None:
@@ -99,7 +100,7 @@ def own_settings(arguments: Mapping[str, Any]) -> Settings:
 
 @dataclass(frozen=True)
 class RowSettings:
-    """These are the options of ``cw.explain_row``, as they took effect."""
+    """The options of ``cw.explain_row``, as they took effect."""
 
     method: ClassVar[str] = "shap"
     settle: ClassVar[int | None] = None

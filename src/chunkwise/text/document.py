@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from chunkwise.errors import InputError, brief
 from chunkwise.text.spans import Span, clipped, is_blank, without
 
 ModelInput = str | tuple[str, str]
 
+SIDES = ("first", "second")  # the fields of a pair
 MOST_CHARACTERS = 1_000_000
 _BETWEEN_PAIR = "\n\n"  # for display only: the model gets the two sides apart
 
@@ -19,8 +21,16 @@ def from_stored(text: str | list[str]) -> ModelInput:
 
 @dataclass(frozen=True)
 class Document:
-    text: str
-    parts: tuple[Span, ...]  # one, or the two sides of a pair
+    """An input whose fields are texts: one named "text", or a pair named "first" and "second"."""
+
+    kind: ClassVar[str] = "text"
+    text: str  # all the fields, as people are shown them
+    parts: tuple[Span, ...]  # where each field is in that
+
+    @property
+    def fields(self) -> dict[str, str]:
+        names = ("text",) if len(self.parts) == 1 else SIDES
+        return {name: part.of(self.text) for name, part in zip(names, self.parts, strict=True)}
 
     @classmethod
     def of(cls, given: object) -> "Document":

@@ -2,7 +2,6 @@
 
 import json
 import re
-import sqlite3
 
 import numpy as np
 import pytest
@@ -128,7 +127,7 @@ def test_a_splitter_on_the_command_line(command, own_module):
     assert [chunk["text"] for chunk in chunks] == ["Hi,", "The lamp is awful. It is dull."]
     for name, cause in {
         "broken": "failed (AttributeError",
-        "CUT": "no function",
+        "CUT": "is not a function",
         "x": "import",
     }.items():
         status, _, error = command(*arguments, "--by", f"{own_module}:{name}")
@@ -161,27 +160,9 @@ def test_a_job_takes_a_splitter_and_never_mixes_two(job, own_module, tmp_path):
     assert carried_out(module.cut).counts["failed"] == 0
 
 
-@pytest.mark.parametrize("job", [cw.explain_corpus, cw.audit])
-def test_work_begun_by_the_first_rules_keeps_to_them(job, tmp_path):
-    texts, out = ["So good. So dull.", CHAT], tmp_path / "out"
-    job(keywords, texts, out, limit=1, split_version=1, progress=False)
-    with sqlite3.connect(out / "run.sqlite") as store:  # as the release recorded it
-        store.execute(
-            "UPDATE facts SET value = json_remove(value, '$.split_version') WHERE name = 'settings'"
-        )
-    store.close()
-    done = job(keywords, texts, out, progress=False)
-    assert "earlier release's rules" in " ".join(done.notes)
-    if job is cw.explain_corpus:
-        e = list(done)[1].explanation
-        assert [chunk.kind for chunk in e.chunks] == ["sentence"] * 4
-    with pytest.raises(cw.InputError, match="hold was None"):
-        job(keywords, texts, out, hold=["quoted"], progress=False)
-
-
 def test_a_stored_explanation_without_a_version_was_split_by_the_first():
     e = cw.Explanation.from_json((ROOT / "tests/formats/explanation-1.json").read_bytes())
     assert (e.settings.split_version, e.chunks[0].kind) == (1, None)
     text = "BP was <90 today. She is good. Pulse stayed >120."
-    assert len(cw.explain(keywords, text, split_version=1).chunks) == 1
+    assert cw.explain(keywords, text).settings.split_version == 2
     assert np.count_nonzero(cw.explain(keywords, text).values == 0) == 2

@@ -7,7 +7,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from release import cases
+import samples
 from support import keywords
 
 import chunkwise as cw
@@ -52,24 +52,24 @@ def edit_settings(folder, change):
 @pytest.mark.parametrize(
     ("kind", "resume", "name", "other"),
     [
-        ("run", cases.run_in, "draft", False),
-        ("run", cases.run_in, "settle", 1),
-        ("audit", cases.audit_in, "draft", False),
-        ("audit", cases.audit_in, "hold", ["quoted"]),
+        ("run", samples.run_in, "draft", False),
+        ("run", samples.run_in, "settle", 1),
+        ("audit", samples.audit_in, "draft", False),
+        ("audit", samples.audit_in, "hold", ["quoted"]),
     ],
 )
 def test_an_option_that_a_run_predates_had_its_default(kind, resume, name, other, tmp_path):
-    folder = shutil.copytree(cases.HERE / "stored" / kind, tmp_path / kind)
+    folder = shutil.copytree(samples.HALF_DONE / kind, tmp_path / kind)
     with pytest.raises(cw.InputError, match=f"{name} was .*, not {re.escape(repr(other))}"):
         resume(folder, **{name: other})
     assert resume(folder).counts["waiting"] == 0
 
 
 def test_a_run_with_a_later_releases_option_is_not_resumed_without_it(tmp_path):
-    folder = shutil.copytree(cases.HERE / "stored" / "run", tmp_path / "run")
+    folder = shutil.copytree(samples.HALF_DONE / "run", tmp_path / "run")
     edit_settings(folder, lambda settings: settings | {"later": 3})
     with pytest.raises(cw.InputError, match="later was 3"):
-        cases.run_in(folder)
+        samples.run_in(folder)
 
 
 def test_a_reader_part_way_holds_up_no_writer_and_sees_the_run_as_it_was(tmp_path, monkeypatch):

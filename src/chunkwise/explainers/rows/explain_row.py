@@ -2,14 +2,12 @@
 
 from collections.abc import Hashable, Iterable
 
-from chunkwise.explainers.rows.closed import ClosedRowSubject
 from chunkwise.explainers.rows.explainer import USUAL_SAMPLE, RowExplainer
 from chunkwise.explainers.rows.fallback import Fallback
-from chunkwise.explainers.rows.instance import RowSubject
+from chunkwise.explainers.rows.instance import plan_row
 from chunkwise.explainers.rows.warning_filters import filters_kept
 from chunkwise.explanation.cache import Cache
 from chunkwise.explanation.pipeline import run
-from chunkwise.explanation.plan import Plan
 from chunkwise.explanation.progress import Listener
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import Settings
@@ -104,16 +102,15 @@ def explained(
     """
     spent = 0
     while True:
-        subject, shown = RowSubject, progress
-        if explainer.closed:
-            # Its time is not in its few calls, so they would foretell a wrong wait.
-            subject, shown = ClosedRowSubject, False if progress is None else progress
-        prepared = subject(explainer, row, cache)
-        prepared.meter.calls = spent
-        prepared.calls_for_decision += spent
+        # A closed form's time is not in its few calls, so they would foretell a wrong wait.
+        shown = False if explainer.closed and progress is None else progress
+        plan = plan_row(explainer, row, cache, spent)
         try:
-            return run(Plan.of(prepared), label, shown, warn=warn, values_only=values_only)
+            return run(plan, label, shown, warn=warn, values_only=values_only)
         except Fallback as fallback:
             if not is_alone:
                 raise
-            explainer, spent = explainer.after(fallback.finding), prepared.meter.calls
+            explainer, spent = (
+                explainer.after(fallback.finding),
+                plan.instance.evaluator.counter.calls,
+            )

@@ -15,8 +15,7 @@ import numpy as np
 from chunkwise.arrays import Floats, Masks
 from chunkwise.explainers.rows.decisions import Rule
 from chunkwise.explainers.rows.game import RowGame
-from chunkwise.explanation.parts import RowFlip
-from chunkwise.explanation.plan import MOST_CHUNKS_CUT
+from chunkwise.explanation.parts import MOST_CHUNKS_CUT, RowFlip
 from chunkwise.models.outputs import Outputs, probabilities_of
 
 _MOST_SETS = 2**12  # of one size that are all compared, which is every set of 14 players
@@ -132,19 +131,19 @@ def _checked(
     game: RowGame, kept: Masks, judge: Judge, no_fewer_would: bool, none_would: bool
 ) -> RowFlip | None:
     """Ask the model itself about the row with these groups taken from each background row."""
-    rule, meter = judge.rule, game.of_row.meter
+    rule, counter = judge.rule, game.of_row.counter
     scores, changed = [], []
-    meter.tally(0)
+    counter.before_batch()
     for rows in game.mixtures(kept):
         outputs = game.model.predict(rows)
         decided = game.model.decide(rows) if rule.cutoff is None else None
         declined = rule.declined(outputs)
         if np.any(rule.declined(outputs, decided) != declined):
-            meter.tally(1)
+            counter.count(1)
             return None
         scores.append(_on(outputs, judge.scale))
         changed.append(declined != judge.declined)
-    meter.tally(1)
+    counter.count(1)
     mean = np.concatenate(scores).mean(axis=0, keepdims=True)
     [level], [changes] = judge.levels(mean).tolist(), judge.changes(mean).tolist()
     return RowFlip(

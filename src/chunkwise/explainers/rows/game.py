@@ -18,10 +18,12 @@ from chunkwise.explainers.rows.errors import (
 )
 from chunkwise.explainers.rows.fallback import Fallback
 from chunkwise.explainers.rows.text_columns import Passage, with_cuts
-from chunkwise.explanation.cache import Evaluator
+from chunkwise.explanation.evaluator import Evaluator
 from chunkwise.explanation.game import ModelGame
+from chunkwise.explanation.target import LabelTarget
+from chunkwise.models.counting import BatchCounter
 from chunkwise.models.masker import Masked
-from chunkwise.models.outputs import PROBABILITY_FLOOR, CountCalls, Outputs
+from chunkwise.models.outputs import PROBABILITY_FLOOR, Outputs
 from chunkwise.models.tabular.imputation import Sources, mixed_rows, predict_mixed, predict_rows
 from chunkwise.models.tabular.model import TableModel
 from chunkwise.text.spans import Span
@@ -54,6 +56,7 @@ class RowGame(ModelGame):
         scores: Evaluator,
     ) -> None:
         self.spans, self.players, self.chunk_of = spans, len(spans), list(range(len(spans)))
+        self.target = LabelTarget(scale)
         self.model, self.table, self._rows = model, table, len(table) - 1
         self._passages, self._scale, self._parts = passages, scale, parts
         # What is kept or hidden are pieces: the grouped columns, and then the sentences.
@@ -63,7 +66,7 @@ class RowGame(ModelGame):
         affordable = max(_ALWAYS_AFFORDABLE, _AFFORDABLE_ROWS // self._rows)
         self.affordable = min(affordable, _MOST_AFFORDABLE)
         self.of_row, self._of_mixtures = scores, scores.anew()
-        self.hit_floor, self.are_exclusive = False, True
+        self.hit_floor, self._are_mixtures_exclusive = False, True
         # For each output: the furthest that a mixed row's score lay from the row's own, and the
         # coarsest rounding of any coalition's score.
         self.reach, self._steps = np.zeros((2, 1))
@@ -81,19 +84,26 @@ class RowGame(ModelGame):
         """Any coalition's score can now be had without a model call."""
         return len(self._asked) == 1 << self.players
 
+    @property
+    def is_exclusive(self) -> bool:
+        return self.of_row.are_exclusive and self._are_mixtures_exclusive
+
     def whole(self) -> Outputs:
-        return self.of_row.of(Masked([b"row"], bytes, lambda _, tally: self._last_of(1)))
+        return self.of_row.of(Masked([b"row"], bytes, lambda *_: self._last_of(1)))
 
     def again(self) -> Outputs:
         """Score the row in a batch with some of the background, unless batches are of one."""
         return self._last_of(min(MIXED_BATCH, self.model.batch_size))
 
-    def afresh(self, kept: Masks) -> Floats:
+    def repeated(self, masks: Masks) -> Floats:
+        return np.array([self._afresh(kept) for kept in masks])
+
+    def _afresh(self, kept: Masks) -> Floats:
         whole = self._last_of(1) if kept.all() else self.whole()
-        [own] = self.scored(whole, scale := whole.resolve_scale(self._scale))
+        [own] = self._scored(whole, scale := whole.resolve_scale(self._scale))
         if kept.all():
             return np.asarray(own)
-        self.of_row.meter.tally(1)
+        self.of_row.counter.count(1)
         pieces = kept[None, self._player_of]
         return np.asarray(own + self._averaged(pieces, own, scale)[0, : len(own)])
 
@@ -105,7 +115,7 @@ class RowGame(ModelGame):
         table, count, sources_of = self._mixing(kept[None, self._player_of])
         return (rows for _, rows in mixed_rows(table, count, sources_of, self.model.batch_size))
 
-    def opened(self, player: int, children: list[Span]) -> tuple[Scorer, list[int]]:
+    def refined(self, player: int, children: list[Span]) -> tuple[Scorer, list[int]]:
         is_opened = self._player_of == player
         finer = self._player_of - (self._player_of > player)
         finer[is_opened] = self.players - 1 + np.arange(len(children))
@@ -113,7 +123,7 @@ class RowGame(ModelGame):
 
     def _last_of(self, rows: int) -> Outputs:
         outputs = predict_rows(self.model, self.table.tail(rows))
-        self.of_row.meter.tally(1)
+        self.of_row.counter.count(1)
         return replace(outputs, values=outputs.values[-1:])
 
     def _score(self, kept: Masks) -> Floats:
@@ -121,40 +131,44 @@ class RowGame(ModelGame):
         whole = self.whole()
         scale = whole.resolve_scale(self._scale)
         self._check_scale(scale, clipping(whole))
-        own, mixed = self.scored(whole, scale)[0], ~kept.all(axis=1)
+        own, mixed = self._scored(whole, scale)[0], ~kept.all(axis=1)
         scores = np.tile(own, (len(kept), 1 if self._parts == 1 else 1 + self._parts))
 
-        def average(masks: list[Masks], tally: CountCalls) -> Outputs:
+        def average(masks: list[Masks], counter: BatchCounter) -> Outputs:
             means = self._averaged(np.array(masks), own, scale)
-            tally(len(masks))
+            counter.count(len(masks))
             return Outputs(whole.labels, "scores", means)
 
         if mixed.any():
             at_once = max(self.model.batch_size // self._rows, 1)
-            asked = f"{scale} {self.contrast}".encode()
+            asked = f"{scale} {self.target.contrast}".encode()
             masked = Masked(kept[mixed], lambda it: asked + bytes(it), average, at_once)
             found = self._of_mixtures.of(masked, kept[mixed]).values
             means, reach, steps, facts = np.hsplit(found, scores.shape[1] + len(own) * np.arange(3))
             scores[mixed] += means
             self.hit_floor |= bool(facts[:, 0].any())
-            self.are_exclusive &= not facts[:, 1].any()
+            self._are_mixtures_exclusive &= not facts[:, 1].any()
             self.reach = np.maximum(self.reach, reach.max(axis=0))
             steps = np.vstack([steps, self._rounding_steps(whole, scale)])
             self._steps = np.maximum(self._steps, steps.max(axis=0))
-            self.leeway = Rounding(counted_rounding(self._steps, self.reach), self.players)
+            self.bounds = Rounding(counted_rounding(self._steps, self.reach), self.players)
             self._check_scale(scale, facts[:, 0])
         return scores
 
-    def scored(self, outputs: Outputs, scale: str) -> Floats:
+    def _scored(self, outputs: Outputs, scale: str) -> Floats:
         """A contrast is a log-ratio on any scale, so it cannot fall back on probabilities."""
-        if self.contrast and scale == "probability" and outputs.kind.endswith("probabilities"):
-            pair = outputs.values[:, [self.contrast.label, self.contrast.rival]]
+        if (
+            self.target.contrast
+            and scale == "probability"
+            and outputs.kind.endswith("probabilities")
+        ):
+            pair = outputs.values[:, [self.target.contrast.label, self.target.contrast.rival]]
             if (pair < PROBABILITY_FLOOR).any():
                 raise InputError(
                     "The model gives one of these two labels a probability of 0 for some rows, so "
                     "they have no log-ratio; leave versus out, and explain each by itself."
                 )
-        return super().scored(outputs, scale)
+        return LabelTarget(scale, self.target.contrast).scores(outputs)
 
     def _check_scale(self, scale: str, clipped: Floats) -> None:
         """Log-odds that come from the floor are arbitrary, so they are never used by default."""
@@ -163,9 +177,9 @@ class RowGame(ModelGame):
 
     def _rounding_steps(self, outputs: Outputs, scale: str) -> Floats:
         steps = rounding_steps(outputs, scale)
-        if self.contrast is None:
+        if self.target.contrast is None:
             return steps
-        pair = [self.contrast.label, self.contrast.rival]
+        pair = [self.target.contrast.label, self.target.contrast.rival]
         of_contrast = rounding_steps(outputs, outputs.resolve_scale(None))[:, pair].sum(axis=1)
         return np.column_stack([steps, of_contrast])
 
@@ -195,7 +209,7 @@ class RowGame(ModelGame):
         sums, facts = np.zeros((len(kept), parts, len(own))), np.zeros((len(kept), 2))
         reach, steps = np.zeros((2, len(kept), len(own)))
         for at, outputs in predict_mixed(self.model, *self._mixing(kept)):
-            differences = self.scored(outputs, scale) - own
+            differences = self._scored(outputs, scale) - own
             np.add.at(sums, (at // rows, at % rows % parts), differences)
             masks, starts = np.unique(at // rows, return_index=True)
             reach[masks] = np.maximum(reach[masks], np.maximum.reduceat(abs(differences), starts))

@@ -1,18 +1,20 @@
-"""A table's row as a subject, whose game is played by asking the model."""
+"""Putting one row before a model: its instance, its steps, and what its result records."""
 
 import pickle
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from hashlib import blake2b
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from chunkwise.arrays import Floats, Masks
+from chunkwise.arrays import Floats
 from chunkwise.attribution.owen import FEWEST_ORDERS
 from chunkwise.errors import InputError
 from chunkwise.explainers.rows.cell_notes import cell_notes
+from chunkwise.explainers.rows.closed import ClosedGame
 from chunkwise.explainers.rows.decisions import Rule
 from chunkwise.explainers.rows.errors import ROUNDED, sampling_variance
 from chunkwise.explainers.rows.explainer import RowExplainer
@@ -20,198 +22,275 @@ from chunkwise.explainers.rows.flip import Judge, find_row_flip
 from chunkwise.explainers.rows.game import RowGame
 from chunkwise.explainers.rows.listing import shown, written_out
 from chunkwise.explainers.rows.text_columns import Passage, written_below
-from chunkwise.explanation.cache import Cache, Evaluator, kept_in
+from chunkwise.explanation.cache import Cache, kept_in
+from chunkwise.explanation.evaluator import Evaluator
 from chunkwise.explanation.game import CallRequest, ModelGame
-from chunkwise.explanation.instance import OWN_RULE, Subject
-from chunkwise.explanation.parts import Decision, Flip, Outcome
-from chunkwise.explanation.plan import Plan
+from chunkwise.explanation.instance import OWN_RULE, CallTraits, Instance, ModelDecision
+from chunkwise.explanation.local_score import LocalScore
+from chunkwise.explanation.parts import MOST_CHUNKS_CUT, Decision, Outcome
+from chunkwise.explanation.plan import Plan, Step, StepCalls
 from chunkwise.explanation.progress import CallCounter
+from chunkwise.explanation.refinement import Refinement
+from chunkwise.explanation.result import PartialResult
 from chunkwise.explanation.settings import RowSettings
-from chunkwise.models.outputs import HIT_FLOOR, Outputs
+from chunkwise.models.outputs import HIT_FLOOR, USUAL_PRECISION
+from chunkwise.notes import Note
 from chunkwise.options import gathered
 from chunkwise.text.spans import Span
 
 _ORDERS = 32  # in which a group's columns join
-_READ_AS_A_PROBABILITY = (
-    "The model's one number a row was read as the probability of the label 1, and the label 0 has "
-    'the opposite signs. If it is an amount or a share, such as a loss, give scale="score".'
+_MOST_REPEATS = 2
+_READ_AS_A_PROBABILITY = Note(
+    "read-as-probability",
+    "The model returns one number per row, which was read as the probability of the label 1, so "
+    "the label 0 has the opposite signs. If the number is an amount or a share, such as a loss, "
+    'give `scale="score"`.',
 )
 
 
-def plan_row(explainer: RowExplainer, row: object) -> Plan:
-    """Plan a row's explanation by calls of the model, without making any."""
-    return Plan.of(RowSubject(explainer, row))
+def plan_row(
+    explainer: RowExplainer, row: object, cache: Cache | None = None, spent: int = 0
+) -> Plan:
+    """Plan a row's explanation, with no model call. ``spent`` are the calls of failed attempts.
+
+    A row has one game. Its players are groups, which open into columns, and any sentences.
+    """
+    read = explainer.reader.one(row, explainer.every_column)
+    table = read.below(explainer.modelled.table if explainer.closed else explainer.rows)
+    layout = _lay_out(explainer, table)
+    game = _game(explainer, table, layout, cache)
+    game.of_row.counter.calls = spent
+    predictor = _RowPredictor(explainer, game, read, spent)
+    used = len(table) - 1
+    instance = Instance(
+        input=layout.input,
+        chunks=layout.chunks,
+        noun=layout.noun,
+        games=[game],
+        evaluator=game.of_row,
+        settings=explainer.settings,
+        traits=CallTraits(USUAL_PRECISION, _MOST_REPEATS),
+        predictor=predictor,
+        recorder=_RowRecorder(explainer, layout, game, predictor),
+        sampling=partial(_with_sampling_error, explainer, game)
+        if used < explainer.available
+        else None,
+    )
+    rng = explainer.generator()  # the sample and every later step draw from one stream, in turn
+    steps: list[Step] = [
+        LocalScore(instance, len(layout.input.fields), rng),
+        Refinement(instance, _Columns(layout, predictor, explainer.refine, rng), explainer.refine),
+        _RowFlipStep(game, predictor),
+    ]
+    return Plan.of(instance, steps)
 
 
-class RowSubject(Subject):
-    """A row has one game. Its players are groups, which open into columns, and any sentences."""
+@dataclass(frozen=True)
+class RowInput:
+    """A row as an input, whose fields are its columns."""
 
-    kind = "row"
-    if_too_many_chunks = "group the columns, or shorten the text"
-    route = "model"
-    games: list[RowGame]
+    kind: ClassVar[str] = "row"
+    fields: dict[str, str]
+    text: str  # its groups, columns and cells written out, and then any text columns
 
-    def __init__(self, explainer: RowExplainer, row: object, cache: Cache | None = None) -> None:
-        self._explainer, self.settings, self.meter = explainer, explainer.settings, CallCounter()
-        self._rng, self.remarks = explainer.generator(), list(explainer.notes)
-        self.model, groups = explainer.modelled.model.info, explainer.groups
-        self.opens_every_chunk = explainer.refine is None
 
-        self._read = explainer.reader.one(row, explainer.every_column)
-        table = self._read.below(self._background())
-        self._used = len(table) - 1
-        self.is_sampled = self._used < explainer.available
-        self._cautions: list[str] = []
-        self.calls_for_decision = int(self._read.differs)
-
-        self._cells = {str(name): shown(column.iloc[-1]) for name, column in table.items()}
-        listing, names, self._columns = written_out(groups, self._cells)
-        language = self.settings.language
-        passages = [Passage(it, table[it].iloc[-1], language) for it in explainer.text_columns]
-        self.text, sentences, self._passages = written_below(listing, passages)
-        self._listing, self.chunks = Span(0, len(listing)), names + sentences
-        if not self.chunks:
-            raise InputError("The row has only text columns, and no text in them to explain.")
-        are_columns = all(list(map(str, it)) == [name] for name, it in groups.items())
-        self.noun = "chunk" if sentences else "column" if are_columns else "group"
-
-        parts, kept, members = explainer.parts if self.is_sampled else 1, None, [*groups.values()]
-        if cache is not None:
-            pieces = tuple(column for each in members for column in each), tuple(sentences)
-            given = blake2b(pickle.dumps(table)).digest(), parts, self.model, pieces
-            kept = kept_in(cache, explainer.given, given)
-        self.of_whole, self.inputs = Evaluator(self.meter, kept), len(self._cells)
-        players = self.chunks, members, passages
-        self.games = [
-            self._game(
-                explainer.modelled.model, table, *players, self.settings.scale, parts, self.of_whole
-            )
-        ]
-
-    def _background(self) -> pd.DataFrame:
-        return self._explainer.rows
-
-    def _game(self, *arguments: Any) -> RowGame:
-        return RowGame(*arguments)
-
-    def again(self) -> Outputs:
-        return self.games[0].again()
+@dataclass(frozen=True)
+class _Layout:
+    input: RowInput
+    noun: str
+    listing: Span  # of the groups, within the input's text
+    groups: list[Span]  # where each group's name is
+    columns: list[list[Span]]  # and the names of each group's columns
+    passages: list[Passage]
+    places_of_passages: tuple[tuple[str, Span], ...]
+    sentences: list[Span]
 
     @property
-    def is_exclusive(self) -> bool:
-        return self.of_whole.are_exclusive and self.games[0].are_exclusive
+    def chunks(self) -> list[Span]:
+        return self.groups + self.sentences
 
-    def decision(self, scores: Floats) -> int:
-        [self._decided] = self.games[0].decision() or [int(scores.argmax())]
-        self._has_own_rule = self._decided != scores.argmax()
-        if self._has_own_rule:
-            self.remarks.append(OWN_RULE)
+
+def _lay_out(explainer: RowExplainer, table: pd.DataFrame) -> _Layout:
+    """``table`` is the background with the row beneath it."""
+    cells = {str(name): shown(column.iloc[-1]) for name, column in table.items()}
+    listing, names, columns = written_out(explainer.groups, cells)
+    language = explainer.settings.language
+    passages = [Passage(it, table[it].iloc[-1], language) for it in explainer.text_columns]
+    text, sentences, places = written_below(listing, passages)
+    if not (names or sentences):
+        raise InputError("The row has only text columns, and no text in them to explain.")
+    if sentences:
+        noun = "chunk"
+    elif all(list(map(str, members)) == [name] for name, members in explainer.groups.items()):
+        noun = "column"
+    else:
+        noun = "group"
+    row = RowInput(cells, text)
+    return _Layout(row, noun, Span(0, len(listing)), names, columns, passages, places, sentences)
+
+
+def _game(
+    explainer: RowExplainer, table: pd.DataFrame, layout: _Layout, cache: Cache | None
+) -> RowGame:
+    model, members = explainer.modelled.model, list(explainer.groups.values())
+    parts = explainer.parts if len(table) - 1 < explainer.available else 1
+    entries = None
+    if cache is not None:
+        pieces = tuple(column for each in members for column in each), tuple(layout.sentences)
+        key = blake2b(pickle.dumps(table)).digest(), parts, model.info, pieces
+        entries = kept_in(cache, explainer.given, key)
+    evaluator, scale = Evaluator(CallCounter(), entries), explainer.settings.scale
+    arguments = model, table, layout.chunks, members, layout.passages, scale, parts, evaluator
+    return ClosedGame(explainer.closed, *arguments) if explainer.closed else RowGame(*arguments)
+
+
+def _with_sampling_error(
+    explainer: RowExplainer, game: RowGame, values: Floats, variance: Floats
+) -> tuple[Floats, Floats]:
+    whole, *parts = values.reshape(len(values), 1 + explainer.parts, -1).swapaxes(0, 1)
+    used = len(game.table) - 1
+    of_sample = sampling_variance(np.array(parts), used, explainer.available, game.reach)
+    return whole, variance[:, : whole.shape[1]] + of_sample
+
+
+class _RowPredictor:
+    """Asks the model about the row itself, and applies the lender's rule to its answer."""
+
+    def __init__(self, explainer: RowExplainer, game: RowGame, read: Any, spent: int) -> None:
+        self._explainer, self._game, self._read = explainer, game, read
+        self.extra_calls = int(read.differs) + spent
+        self.has_own_rule = False
+        self.rule: Rule | None = None
+        self.decision: Decision | None = None
+        self.notes: list[Note] = []
+        self.cautions: list[Note] = []
+
+    def decide(self, scores: Floats) -> ModelDecision:
+        highest = int(scores.argmax())
+        [predicted] = self._game.decision() or [highest]
+        self.has_own_rule = predicted != highest
+        if self.has_own_rule:
+            self.notes.append(OWN_RULE)
         if self._read.differs:  # so the model is asked about the row as it was given too
-            self.meter.tally(1)
+            self._game.of_row.counter.count(1)
         for note in cell_notes(self._explainer, self._read).values():
-            (self._cautions if note.is_caution else self.remarks).append(note.text)
-        return self._decided
-
-    @cached_property
-    def _rule(self) -> Rule | None:
-        return self._explainer.rule(self.games[0].whole())
-
-    @cached_property
-    def _ruling(self) -> Decision | None:
-        if (rule := self._rule) is None:
-            return None
-        whole = self.games[0].whole()
-        declined = rule.declined(whole, [self._decided])
+            (self.cautions if note.is_caution else self.notes).append(note.text)
+        whole = self._game.whole()
+        self.rule = rule = self._explainer.rule(whole)
+        if rule is None:
+            return ModelDecision(predicted)
+        declined = rule.declined(whole, [predicted])
         found = {
             "level": float(rule.levels(whole)[0]),
             "declined": None if declined is None else bool(declined[0]),
         }
-        return gathered(Decision, vars(rule) | found)
+        self.decision = gathered(Decision, vars(rule) | found)
+        return ModelDecision(predicted, default_label=rule.index)
 
-    def usual_focus(self, predicted: int) -> int:
-        return self._rule.index if self._rule else predicted
 
-    def named_label(self) -> str | None:
-        return self._rule.label if self._rule else None
+@dataclass(frozen=True)
+class _Columns:
+    """Opens groups into their columns."""
 
-    def row_flip(self, guess: Callable[[Masks], Floats], scale: str, calls: int) -> Flip | None:
-        rule, ruling = self._rule, self._ruling
-        if rule is None or ruling is None or ruling.declined is None:
-            return None
-        if rule.cutoff is None and self._has_own_rule:  # which cannot be applied to a mean
-            return None
-        judge = Judge(rule, scale, self.is_exclusive, ruling.level, ruling.declined)
-        return find_row_flip(self.games[0], guess, judge, calls)
-
-    def cautions(self) -> list[str]:
-        return self._cautions
+    layout: _Layout
+    predictor: _RowPredictor
+    top: int | None
+    rng: np.random.Generator
 
     def children(self, chunk: int) -> list[Span]:
-        return self._columns[chunk] if chunk < len(self._columns) else []
+        return self.layout.columns[chunk] if chunk < len(self.layout.columns) else []
 
-    def to_open(self, outcomes: dict[int, Outcome], focus: int) -> list[int]:
+    def choose(self, outcomes: dict[int, Outcome], focus: int) -> list[int]:
         """Open the strongest reasons, and any group of one column, which costs nothing."""
-        groups, rule = range(len(self._columns)), self._rule
-        if self.opens_every_chunk:
-            return list(groups)
+        columns, rule = self.layout.columns, self.predictor.rule
+        if self.top is None:
+            return list(range(len(columns)))
         reasons = outcomes[rule.index].reasons(rule.sign) if rule else outcomes[focus].reasons()
-        strongest = list(reasons)[: self.settings.refine]
-        return [at for at in groups if at in strongest or len(self._columns[at]) == 1]
+        strongest = list(reasons)[: self.top]
+        return [at for at, own in enumerate(columns) if at in strongest or len(own) == 1]
 
-    def need_to_open(self, game: ModelGame, pieces: int) -> CallRequest:
+    def request(self, game: ModelGame, pieces: int) -> CallRequest:
         every = 2 ** (game.players - 1 + pieces)
         least, usual = (min(every, orders * (pieces + 1)) for orders in (FEWEST_ORDERS, _ORDERS))
         return CallRequest(least, every if every <= game.affordable else usual)
 
-    def generator(self, *step: int) -> np.random.Generator:
-        """The sample and every later step draw from one stream, in turn."""
-        return self._rng
+    def generator(self, game: int, chunk: int) -> np.random.Generator:
+        return self.rng
 
-    def by_label(self, values: Floats, variance: Floats) -> tuple[Floats, Floats]:
-        if not self.is_sampled:
-            return values, variance
-        explainer = self._explainer
-        whole, *parts = values.reshape(len(values), 1 + explainer.parts, -1).swapaxes(0, 1)
-        reach = self.games[0].reach
-        of_sample = sampling_variance(np.array(parts), self._used, explainer.available, reach)
-        return whole, variance[:, : whole.shape[1]] + of_sample
 
-    def notes(self, scale: str, shortfall: str | None, crowding: str | None) -> list[str | None]:
-        found, [game] = [*dict.fromkeys(self.remarks), crowding, shortfall], self.games
+@dataclass(frozen=True)
+class _RowFlipStep:
+    game: RowGame
+    predictor: _RowPredictor
+
+    def calls(self, is_enumerated: bool) -> StepCalls:
+        return StepCalls(reserve=MOST_CHUNKS_CUT)
+
+    def apply(self, result: PartialResult, shares: Sequence[int]) -> PartialResult:
+        rule, decision = self.predictor.rule, self.predictor.decision
+        if result.noise or rule is None or decision is None or decision.declined is None:
+            return result
+        if rule.cutoff is None and self.predictor.has_own_rule:  # which a mean cannot be put to
+            return result
+        scale, exclusive = result.query.scale, result.instance.is_exclusive
+        judge = Judge(rule, scale, exclusive, decision.level, decision.declined)
+        flip = find_row_flip(self.game, result.guess, judge, result.calls_left())
+        return replace(result, flip=flip)
+
+
+@dataclass(frozen=True)
+class _RowRecorder:
+    explainer: RowExplainer
+    layout: _Layout
+    game: RowGame
+    predictor: _RowPredictor
+
+    def place_of(self, span: Span, parent: Span | None = None) -> dict[str, Any]:
+        return {}
+
+    def cautions(self) -> list[Note]:
+        return self.predictor.cautions
+
+    def notes(self, scale: str) -> list[Note]:
+        game, available = self.game, self.explainer.available
+        found = list(dict.fromkeys([*self.explainer.notes, *self.predictor.notes]))
         if game.model.is_read_unasked and game.whole().was_one_number:
             found.append(_READ_AS_A_PROBABILITY)
-        if self.is_sampled:
-            found.append(
-                f"The background is {self._used:,} of the {self._explainer.available:,} rows "
-                "given, drawn at random. The intervals allow for that; raise sample to narrow them."
+        if (used := len(game.table) - 1) < available:
+            text = (
+                f"The background is {used:,} of the {available:,} rows given, drawn at random. "
+                "The intervals allow for that; raise `sample=` to narrow them."
             )
-        is_clipped = self.route == "model" and (game.hit_floor or game.of_row.hit_floor)
+            found.append(Note("sampled-background", text))
+        is_clipped = not game.closed_form and (game.hit_floor or game.of_row.hit_floor)
         if scale == "log-odds" and is_clipped:
             found.append(HIT_FLOOR)
-        if game.leeway:
+        if game.bounds:
             found.append(ROUNDED)
         return found
 
-    def recorded(self, scale: str) -> dict[str, Any]:
-        explainer, ruling = self._explainer, self._ruling
+    def fields(self, scale: str) -> dict[str, Any]:
+        """A ``shortcuts`` entry here would go before those that the game has tried."""
+        explainer, layout, decision = self.explainer, self.layout, self.predictor.decision
         own = {
-            "by": self.noun,
+            "by": layout.noun,
             "scale": scale,
-            "background": self._used,
-            "route": self.route,
+            "background": len(self.game.table) - 1,
+            "route": "closed form" if self.game.closed_form else "model",
             "refine": explainer.refine,
-            "language": self.settings.language if self._passages else None,
-            "cutoff": ruling and ruling.cutoff,
-            "adverse": ruling and ruling.adverse,
+            "language": explainer.settings.language if layout.places_of_passages else None,
+            "cutoff": decision.cutoff if decision else None,
+            "adverse": decision.adverse if decision else None,
         }
         named = {*explainer.groups, *map(str, explainer.text_columns)}
         return {
-            "settings": gathered(RowSettings, vars(self.settings) | own),
-            "parts": (self._listing,),
+            "model": self.game.model.info,
+            "settings": gathered(RowSettings, vars(explainer.settings) | own),
+            "parts": (layout.listing,),
             "unread": (),
             "windows": (),
-            "row": tuple(self._cells.items()),
-            "passages": self._passages,
+            "row": tuple(layout.input.fields.items()),
+            "passages": layout.places_of_passages,
             "wording": tuple(it for it in explainer.wording.items() if it[0] in named),
-            "decision": ruling,
+            "decision": decision,
         }

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from chunkwise.errors import check_choice
-from chunkwise.explainers.text.instance import TextSubject as TextSubject
-from chunkwise.explainers.text.prepared import PreparedText, TextRequest
+from chunkwise.explainers.text.layout import TextRequest
+from chunkwise.explainers.text.prepared import PreparedText
 from chunkwise.explanation.cache import Cache, kept_in
 from chunkwise.explanation.methods import METHODS
 from chunkwise.explanation.progress import Listener

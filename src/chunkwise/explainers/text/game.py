@@ -9,148 +9,165 @@ from chunkwise.arrays import Floats, Masks
 from chunkwise.attribution.analytic import AnalyticGame
 from chunkwise.attribution.game import Scorer
 from chunkwise.explanation.bounds import ScoreBounds
-from chunkwise.explanation.cache import Evaluator
-from chunkwise.explanation.game import DraftGame, ModelGame
+from chunkwise.explanation.drafts import DraftGame, draft_shortcuts
+from chunkwise.explanation.evaluator import Evaluator
+from chunkwise.explanation.game import ModelGame
 from chunkwise.explanation.settings import Settings
-from chunkwise.models.masker import Draft, Masked, Masker, Path
+from chunkwise.explanation.shortcuts import AnalyticShortcut, Shortcut, Unavailable
+from chunkwise.explanation.target import LabelTarget
+from chunkwise.models.base import Pipeline, TextModel, Timed
+from chunkwise.models.masker import Differentiable, Draft, Drafting, Masked, Masker, Path
 from chunkwise.models.outputs import Outputs
+from chunkwise.models.shortcuts import Declined
 from chunkwise.text.outline import Outline
 from chunkwise.text.separators import Separators
 from chunkwise.text.spans import Span, nearest, tiling
 
-
-class TextDraft(DraftGame):
-    """``scores`` are its own, apart from the real game's."""
-
-    def __init__(
-        self,
-        real: ModelGame,
-        draft: Draft,
-        joints: Separators,
-        scores: Evaluator,
-        scale: str | None,
-    ) -> None:
-        self._real, self._draft, self._joints = real, draft, joints
-        self._scores, self._scale = scores, scale
-        self.players, self.seconds = real.players, real.seconds
-        self.is_smooth = real.is_smooth
-        self.name, self.usual_error = draft.name, draft.usual_error
-
-    def __call__(self, masks: Masks) -> Floats:
-        is_end = masks.all(axis=1) | ~masks.any(axis=1)
-        found = np.empty((len(masks), len(self._real.whole().labels) + bool(self._real.contrast)))
-        if is_end.any():
-            found[is_end] = self._real(masks[is_end])
-        if not is_end.all():
-            outputs = self._scores.of(self._draft.hide(self._joints.kept(masks[~is_end])))
-            found[~is_end] = self._real.scored(outputs, outputs.resolve_scale(self._scale))
-        return found
-
-    def costs(self, masks: Masks) -> Floats | None:
-        return self._draft.costs(self._joints.kept(masks))
-
-
 _SECONDS_WORTH_DRAFTS = 0.01  # a quicker call is mostly overhead, which a draft has too
+_WORD_COUNTS = "the model's word counts and weights"
 
 
 class TextGame(ModelGame):
-    leeway: ScoreBounds
-    steps: Sequence[object] = ()  # of the model, if it is a pipeline
-    may_be_cheap = False
+    """The players are spans of one window, which the model's own masker hides."""
+
+    bounds: ScoreBounds
 
     def __init__(
         self,
+        model: TextModel,
         masker: Masker,
         spans: list[Span],
         chunk_of: list[int],
-        asked: Settings,
-        scores: Evaluator,
+        settings: Settings,
+        evaluator: Evaluator,
         outline: Outline | None,
     ) -> None:
-        self.masker, self.scores, self.leeway = masker, scores, ScoreBounds()
+        self.masker, self.evaluator = masker, evaluator
         self.spans, self.chunk_of, self.players = spans, chunk_of, len(spans)
-        self._removal, self._scale = str(asked.removal), asked.scale
-        self._outline = outline  # that says where the joints are
+        self.target, self.bounds = LabelTarget(settings.scale), ScoreBounds(model.traits.rounding)
+        self.seconds = model.seconds(masker.seen) if isinstance(model, Timed) else None
+        self.is_smooth = model.traits.is_smooth
+        self._model, self._removal = model, str(settings.removal)
+        self._outline = outline  # that says where the separators are
 
     def __call__(self, masks: Masks) -> Floats:
-        return self._score(self._joints, masks)
+        return self._score(self._separators, masks)
+
+    @property
+    def is_exclusive(self) -> bool:
+        return self.evaluator.are_exclusive
 
     def whole(self) -> Outputs:
-        return self.scores.of(self.masker.whole())
+        return self.evaluator.of(self.masker.whole())
 
     def again(self) -> Outputs:
         """Make the owner's call. Where the game's route is that too, make it in a mixed batch."""
         if self.masker.knows_tokens or not self.players:
-            return self.masker.plain(self.scores.meter.tally)
-        empty = self._hidden(self._joints, np.zeros((1, self.players), bool))
-        return self.scores.beside(self.masker.whole(), empty)
-
-    def afresh(self, kept: Masks) -> Floats:
-        return np.asarray(self.repeated(kept[None])[0])
+            return self.masker.plain(self.evaluator.counter)
+        empty = self._hidden(self._separators, np.zeros((1, self.players), bool))
+        return self.evaluator.beside(self.masker.whole(), empty)
 
     def repeated(self, masks: Masks) -> Floats:
-        outputs = self.scores.again(self._hidden(self._joints, masks))
-        return self.scored(outputs, outputs.resolve_scale(self._scale))
+        return self.target.scores(self.evaluator.again(self._hidden(self._separators, masks)))
 
     def has_time_for(self, calls: int) -> bool:
-        return self.may_be_cheap and self.scores.meter.has_time_for(calls)
+        return may_be_cheap(self._model) and self.evaluator.counter.has_time_for(calls)
 
-    def opened(self, player: int, children: list[Span]) -> tuple[Scorer, list[int]]:
+    def refined(self, player: int, children: list[Span]) -> tuple[Scorer, list[int]]:
         pieces = self.masker.players(tiling(children, self.spans[player]))
         spans, others = [*self.spans[:player], *pieces, *self.spans[player + 1 :]], self.players - 1
-        joints = cache(lambda: self._joints_of(spans))  # a plan opens all, and scores none
+        # Planning refines every chunk and scores none, so these are found only when needed.
+        separators = cache(lambda: self._separators_of(spans))
 
         def score(masks: Masks) -> Floats:
             in_order = [masks[:, :player], masks[:, others:], masks[:, player:others]]
-            return self._score(joints(), np.hstack(in_order))
+            return self._score(separators(), np.hstack(in_order))
 
         return score, nearest(pieces, children) if pieces else []
 
-    def replica(self) -> AnalyticGame | None:
-        if not self.steps or len(self.masker.seen.parts) > 1:
-            return None
+    def shortcuts(self) -> Sequence[Shortcut]:
+        model, masker = self._model, self.masker
+        if isinstance(model, Pipeline) and model.steps:
+            return [AnalyticShortcut(_WORD_COUNTS, partial(self.from_word_counts, model))]
+        if not isinstance(masker, Drafting):
+            return []
+        try:
+            if (self.seconds or 0) < _SECONDS_WORTH_DRAFTS:
+                raise Declined("a call is too quick to gain from them")
+            passes = masker.draft_passes(self._separators.pieces, self._removal)
+        except Declined as reason:
+            return [Unavailable("draft passes", reason)]
+        return draft_shortcuts(
+            [_TextDraft(self, it, self._separators, self._of_drafts) for it in passes]
+        )
+
+    def from_word_counts(self, pipeline: Pipeline) -> AnalyticGame:
+        """Return this game as arithmetic on a pipeline's weights. It has yet to be checked."""
         # SciPy is slow to import, and a model that is no pipeline does without it.
         from chunkwise.explainers.text.word_counts import CountedGame
         from chunkwise.models.word_counts import WordCounts
 
-        if (model := WordCounts.of(self.steps)) is None:
-            return None
-        seen, whole = self.masker.seen, self.whole()
-        scores_of = partial(self.scored, scale=whole.resolve_scale(self._scale))
-        return CountedGame(model, seen.text, seen.parts[0], self._joints, whole, scores_of)
-
-    def drafts(self) -> list[DraftGame]:
-        if (self.seconds or 0) < _SECONDS_WORTH_DRAFTS:
-            return []
-        found = self.masker.drafts(self._joints.pieces, self._removal)
-        return [TextDraft(self, it, self._joints, self._of_drafts, self._scale) for it in found]
+        seen = self.masker.seen
+        if len(seen.parts) > 1:
+            raise Declined("the input is a pair of texts")
+        counts = WordCounts.read(pipeline.steps)
+        return CountedGame(
+            counts, seen.text, seen.parts[0], self._separators, self.whole(), self.target.scores
+        )
 
     def path(self, label: int) -> Path:
-        scale = (whole := self.whole()).resolve_scale(self._scale)
-        self.leeway.record(None, whole, scale)  # for its rounding, as a path scores no coalition
-        return self.masker.path(self.spans, self._removal, scale, label, self.scores.meter.tally)
-
-    def cut(self, chunks: list[Span], chosen: Sequence[int]) -> list[Span]:
-        """Return what goes from the text itself when some of these chunks are cut out."""
-        return Separators(self._outline, chunks, line_ends=True).cut(chosen, len(chunks))
+        whole = self.whole()
+        self.bounds.record(None, whole, self.target)  # for its rounding; a path has no coalitions
+        scale = self.target.scale_of(whole)
+        assert isinstance(self.masker, Differentiable)
+        return self.masker.path(self.spans, self._removal, scale, label, self.evaluator.counter)
 
     @cached_property
     def _of_drafts(self) -> Evaluator:
-        return self.scores.anew()
+        return self.evaluator.anew()
 
     @cached_property
-    def _joints(self) -> Separators:
-        return self._joints_of(self.spans)
+    def _separators(self) -> Separators:
+        return self._separators_of(self.spans)
 
-    def _joints_of(self, spans: list[Span]) -> Separators:
+    def _separators_of(self, spans: list[Span]) -> Separators:
         # A token may begin with the line end before it, which would then give it the wrong owner.
         return Separators(self._outline, spans, line_ends=not self.masker.knows_tokens)
 
-    def _hidden(self, joints: Separators, masks: Masks) -> Masked:
-        return self.masker.hide(joints.pieces, self._removal, joints.kept(masks))
+    def _hidden(self, separators: Separators, masks: Masks) -> Masked:
+        return self.masker.hide(separators.pieces, self._removal, separators.kept(masks))
 
-    def _score(self, joints: Separators, masks: Masks) -> Floats:
-        outputs = self.scores.of(self._hidden(joints, masks), masks)
-        scale = outputs.resolve_scale(self._scale)
-        self.leeway.record(masks if joints is self._joints else None, outputs, scale, self.contrast)
-        return self.scored(outputs, scale)
+    def _score(self, separators: Separators, masks: Masks) -> Floats:
+        outputs = self.evaluator.of(self._hidden(separators, masks), masks)
+        self.bounds.record(masks if separators is self._separators else None, outputs, self.target)
+        return self.target.scores(outputs)
+
+
+def may_be_cheap(model: TextModel) -> bool:
+    """Say whether a model is a black box whose calls are not known to be paid for."""
+    return not (model.traits.is_smooth or model.traits.is_remote)
+
+
+class _TextDraft(DraftGame):
+    """A window's game as a draft pass scores it. Its answers are kept apart from the model's."""
+
+    def __init__(
+        self, real: TextGame, draft: Draft, separators: Separators, evaluator: Evaluator
+    ) -> None:
+        self._real, self._draft = real, draft
+        self._separators, self._evaluator = separators, evaluator
+        self.players, self.seconds, self.is_smooth = real.players, real.seconds, real.is_smooth
+        self.name, self.usual_error = draft.name, draft.usual_error
+
+    def __call__(self, masks: Masks) -> Floats:
+        real, is_end = self._real, masks.all(axis=1) | ~masks.any(axis=1)
+        scores = np.empty((len(masks), real.target.scores(real.whole()).shape[1]))
+        if is_end.any():
+            scores[is_end] = real(masks[is_end])
+        if not is_end.all():
+            hidden = self._draft.hide(self._separators.kept(masks[~is_end]))
+            scores[~is_end] = real.target.scores(self._evaluator.of(hidden))
+        return scores
+
+    def costs(self, masks: Masks) -> Floats | None:
+        return self._draft.costs(self._separators.kept(masks))

@@ -1,32 +1,33 @@
-"""A text before a model."""
+"""Putting a text before a model: its instance, its steps, and what its result records."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
-from chunkwise.arrays import Floats, Masks
+import numpy as np
+
 from chunkwise.attribution import h_statistic
 from chunkwise.attribution.owen import FEWEST_ORDERS
 from chunkwise.errors import counted
-from chunkwise.explainers.text.flip import find_flip
-from chunkwise.explainers.text.game import TextGame
-from chunkwise.explainers.text.layout import lay_out, pieces_of
-from chunkwise.explainers.text.predictor import CUT_BRINGS_MORE, Predictor
-from chunkwise.explainers.text.sufficient import find_sufficient
-from chunkwise.explanation.bounds import ScoreBounds
-from chunkwise.explanation.cache import CacheEntries, Evaluator
+from chunkwise.explainers.text.counterfactuals import FlipStep, SufficientStep
+from chunkwise.explainers.text.game import may_be_cheap
+from chunkwise.explainers.text.layout import Layout, TextRequest, lay_out, pieces_of
+from chunkwise.explainers.text.predictor import CUT_BRINGS_MORE, TextPredictor
+from chunkwise.explanation.evaluator import Evaluator
 from chunkwise.explanation.game import CallRequest, ModelGame
-from chunkwise.explanation.instance import Prediction, Subject
+from chunkwise.explanation.instance import CallTraits, Instance
+from chunkwise.explanation.local_score import LocalScore
 from chunkwise.explanation.methods import METHODS
-from chunkwise.explanation.parts import Flip, Sufficient
-from chunkwise.explanation.plan import MOST_SETS_KEPT
+from chunkwise.explanation.parts import Outcome
+from chunkwise.explanation.plan import Plan, Step
 from chunkwise.explanation.progress import CallCounter
-from chunkwise.explanation.remarks import notes_on_answers
+from chunkwise.explanation.refinement import Refinement
 from chunkwise.explanation.settings import Settings
-from chunkwise.models.base import TextModel
-from chunkwise.models.outputs import HIT_FLOOR, Outputs
-from chunkwise.text.document import Document
+from chunkwise.models.base import Billed, TextModel, samples_answers
+from chunkwise.models.outputs import HIT_FLOOR, ONLY_LABELS
+from chunkwise.notes import Note
 from chunkwise.text.languages import language_note
 from chunkwise.text.spans import Span, encodable
 from chunkwise.text.splitting import COUNTED_WORD
@@ -38,100 +39,142 @@ _MOST_REPEATS = 16
 # The first of these that cuts a chunk in two or more is its default refinement.
 _FINER = {"word": ("token",), "phrase": ("word",)}
 _FINER_OTHERWISE = ("sentence", "phrase", "word")
-_NO_TURNS = (
+_NO_TURNS = Note(
+    "no-turns",
     'No turns were found, such as lines that begin "Customer:" and "Agent:", so the chunks are the '
-    "text's paragraphs and other blocks."
+    "text's paragraphs and other blocks.",
 )
-_BOTH_SIDES = (
+_BOTH_SIDES = Note(
+    "both-sides",
     "Both texts of the pair are explained, so the baseline is the model's score with both hidden. "
-    'If the first is a query or a question, hold it in place with fixed="first" (--fixed first), '
-    "and only the second is explained."
+    'If the first is a query or a question, hold it in place with `fixed="first"`, and only the '
+    "second is explained.",
 )
-_BROKEN_CHARACTERS = "The text has broken characters (lone surrogates); the model read them as �."
+_WORDS_FOR_TOKENS = Note(
+    "words-for-tokens", "This model's tokenizer is not known, so words stand for its tokens."
+)
+_BROKEN_CHARACTERS = Note(
+    "broken-characters",
+    "The text has broken characters (lone surrogates); the model read them as �.",
+)
 
 
-class TextSubject(Subject):
-    """A text has a game for each of its windows. ``own`` are chunks that the caller brings.
+class TextCase:
+    """One text laid before one model, for one question. Making it calls no model."""
 
-    Those go to the character, unless ``is_jointed`` asks that they leave a well-formed text as
-    our own do.
-    """
+    def __init__(self, model: TextModel, request: TextRequest) -> None:
+        removal = METHODS[request.settings.method].removal(model, request.settings)
+        settings = replace(request.settings, removal=removal)
+        evaluator = Evaluator(CallCounter(), request.cache, model)
+        self.layout = layout = lay_out(model, replace(request, settings=settings), evaluator)
+        self._predictor = TextPredictor(model, layout, settings)
+        self._seeks_sufficient = request.seeks_sufficient
+        self.instance = Instance(
+            input=request.document,
+            chunks=layout.chunks,
+            noun=settings.by,
+            games=layout.games,
+            evaluator=layout.games[0].evaluator,
+            settings=settings,
+            traits=_traits(model, layout),
+            predictor=self._predictor,
+            recorder=_TextRecorder(model, layout, settings, self._predictor),
+        )
 
-    kind = "text"
-    if_too_many_chunks = "use larger chunks, or explain in windows of a smaller size"
-    most_calls_for_h = h_statistic.USUAL_CALLS
-    games: list[TextGame]
+    def plan(self, opened: Collection[int] = ()) -> Plan:
+        """``opened`` are more chunks to open, whose calls come on top of the budget."""
+        if not opened:
+            return self._plan
+        refinement = replace(self._refinement, also=sorted(opened))
+        return self._plan.with_step(self._refinement, refinement)
 
-    def __init__(
-        self,
-        model: TextModel,
-        document: Document,
-        settings: Settings,
-        own: list[Span] | None = None,
-        kept: CacheEntries | None = None,
-        is_jointed: bool = False,
-        seeks_sufficient: bool = True,
-    ) -> None:
-        self._seeks_sufficient = seeks_sufficient
-        removal = METHODS[settings.method].removal(model, settings)
-        self.settings = settings = replace(settings, removal=removal)
-        self.meter, self.model, self.precision = CallCounter(), model.info, model.precision
-        self.lanes = model.lanes
-        self._is_jointed = is_jointed = is_jointed or own is None
-        self._model, scores = model, Evaluator(self.meter, kept, model)
-        self.layout = layout = lay_out(model, document, own, is_jointed, settings, scores)
-        self.text, self.chunks, self.noun = document.text, layout.chunks, settings.by
-        self.games, self.of_whole = layout.games, layout.games[0].scores
-        self.may_be_cheap = not (model.is_smooth or model.is_remote)
-        for game in self.games:
-            game.steps, game.is_smooth = model.steps, model.is_smooth
-            game.may_be_cheap, game.leeway = self.may_be_cheap, ScoreBounds(model.rounding)
-        # A network that runs here has no source of noise that the whole text would not show.
-        self.most_repeats = 0 if model.is_smooth and not model.is_remote else _MOST_REPEATS
-        self.has_own_route = self.games[0].masker.knows_tokens
-        billed = [model.billed_tokens(game.masker.seen) or 0 for game in self.games]
-        self.tokens_a_call = sum(billed) // len(billed) or None
-        self._asker = Predictor(model, layout, settings)
-        self.calls_for_decision = int(self._asker.reads_it_all)
-        read = {part for game in self.games for part in game.masker.seen.parts}
-        self.inputs = max(sum(len(COUNTED_WORD.findall(part.of(self.text))) for part in read), 1)
+    @cached_property
+    def _refinement(self) -> Refinement:
+        subdivision = _TextSubdivision(self.instance, self.layout)
+        return Refinement(self.instance, subdivision, self.instance.settings.refine)
 
-    chosen: frozenset[int] = frozenset()
+    @cached_property
+    def _plan(self) -> Plan:
+        instance, layout, settings = self.instance, self.layout, self.instance.settings
+        rng = np.random.default_rng([settings.seed])
+        steps: list[Step] = [
+            LocalScore(instance, _words_read(layout), rng, h_statistic.USUAL_CALLS),
+            self._refinement,
+            FlipStep(layout, self._predictor),
+        ]
+        if self._seeks_sufficient:
+            steps.append(SufficientStep(layout, self._predictor, settings))
+        return Plan.of(instance, steps)
 
-    def to_open(self, outcomes: Any, focus: int) -> list[int]:
-        return sorted({*super().to_open(outcomes, focus), *self.chosen})
 
-    def again(self) -> Outputs:
-        return self.games[0].again()
+def _traits(model: TextModel, layout: Layout) -> CallTraits:
+    tokens = None
+    if isinstance(model, Billed):
+        tokens = sum(model.billed_tokens(it.masker.seen) or 0 for it in layout.games) // len(
+            layout.games
+        )
+    # A network that runs here has no source of noise that the whole text would not show.
+    is_steady = model.traits.is_smooth and not model.traits.is_remote
+    return CallTraits(
+        precision=model.traits.precision,
+        most_repeats=0 if is_steady else _MOST_REPEATS,
+        has_own_route=layout.games[0].masker.knows_tokens,
+        may_be_cheap=may_be_cheap(model),
+        tokens_a_call=tokens or None,
+        lanes=model.lanes,
+        samples_answers=lambda: samples_answers(model),
+    )
 
-    @property
-    def samples_answers(self) -> bool:
-        return self._model.samples_answers
 
-    @property
-    def is_exclusive(self) -> bool:
-        return all(game.scores.are_exclusive for game in self.games)
+def _words_read(layout: Layout) -> int:
+    parts = {part for game in layout.games for part in game.masker.seen.parts}
+    return max(sum(len(COUNTED_WORD.findall(part.of(layout.document.text))) for part in parts), 1)
 
-    def decision(self, scores: Floats) -> int:
-        decided = self._asker.decision(scores)
-        self.own_scores = self._asker.own_scores
-        return decided
+
+@dataclass(frozen=True)
+class _TextSubdivision:
+    """Opens the top chunks into those of the next finer granularity."""
+
+    instance: Instance
+    layout: Layout
 
     def children(self, chunk: int) -> list[Span]:
-        settings, region, outline = self.settings, self.chunks[chunk], self.layout.outline
-        maskers = [self.games[at].masker for at in self.games_of[chunk]]
+        settings, layout, parent = self.instance.settings, self.layout, self.layout.chunks[chunk]
+        maskers = [layout.games[at].masker for at in self.instance.games_of[chunk]]
         finer = _FINER.get(settings.by, _FINER_OTHERWISE)
         for by in [settings.refine_by] if settings.refine_by else finer:
-            if len(spans := self._marked(pieces_of(region, by, maskers, outline), region)) > 1:
+            spans = self._with_marker(pieces_of(parent, by, maskers, layout.outline), parent)
+            if len(spans) > 1:
                 return spans
         return []
 
-    def _marked(self, spans: list[Span], parent: Span) -> list[Span]:
-        """A bullet or a speaker's name goes with the first child, and is none of its own."""
-        block = self.layout.outline.block_of(parent) if self._is_jointed else None
+    def choose(self, outcomes: dict[int, Outcome], focus: int) -> list[int]:
+        return outcomes[focus].ranking()[: self.instance.settings.refine]
+
+    def request(self, game: ModelGame, pieces: int) -> CallRequest:
+        every = 2 ** (game.players - 1 + pieces)
+        if self.instance.settings.estimator == "exact" and every <= _ENUMERATED_IF_EXACT:
+            return CallRequest(every, every)
+        least, usual = FEWEST_ORDERS * (pieces + 1), _ORDERS * (pieces + 1)
+        return CallRequest(min(every, least), min(every, usual))
+
+    def generator(self, game: int, chunk: int) -> np.random.Generator:
+        return np.random.default_rng([self.instance.settings.seed, game, chunk])
+
+    def _with_marker(self, spans: list[Span], parent: Span) -> list[Span]:
+        """A bullet or a speaker's name goes with the first child, and is not a child itself."""
+        block = self.layout.outline.block_of(parent) if self.layout.keeps_separators else None
         if block and block.marker and (rest := [it for it in spans if it.end > block.marker.end]):
             return [Span(spans[0].start, rest[0].end), *rest[1:]]
         return spans
+
+
+@dataclass(frozen=True)
+class _TextRecorder:
+    model: TextModel
+    layout: Layout
+    settings: Settings
+    predictor: TextPredictor
 
     def place_of(self, span: Span, parent: Span | None = None) -> dict[str, Any]:
         block = self.layout.outline.block_of(span)
@@ -141,114 +184,84 @@ class TextSubject(Subject):
         speaker = block.speaker if block.turn else None
         return {"kind": block.kind, "speaker": speaker, "turn": block.turn}
 
-    def need_to_open(self, game: ModelGame, pieces: int) -> CallRequest:
-        every = 2 ** (game.players - 1 + pieces)
-        if self.settings.estimator == "exact" and every <= _ENUMERATED_IF_EXACT:
-            return CallRequest(every, every)
-        return CallRequest(
-            *(min(every, orders * (pieces + 1)) for orders in (FEWEST_ORDERS, _ORDERS))
-        )
-
-    def flip(
-        self, values: Floats, margin: Callable[[Masks], Floats], predicted: int, calls: int
-    ) -> Flip | None:
-        meter, exclusive = self.meter, self.is_exclusive
-        limit = meter.calls + meter.recalled + calls
-
-        def ask(cut: Sequence[int]) -> Prediction | None:
-            spans, left = self.games[0].cut(self.chunks, cut), limit - meter.calls - meter.recalled
-            return self._asker.answer(spans, predicted, exclusive, left)
-
-        now = self._asker.now(predicted, exclusive)
-        if now.label != predicted:  # a plain score, or no label applies to begin with
-            return None
-        return find_flip(values, margin, ask, now, self.games[0].whole().labels)
-
-    def calls_for_sufficient(self, is_enumerated: bool) -> int:
-        is_free = is_enumerated and self._cuts_are_coalitions
-        return 0 if is_free or not self._seeks_sufficient else MOST_SETS_KEPT
-
-    @property
-    def _cuts_are_coalitions(self) -> bool:
-        return self.settings.removal == "delete"
-
-    def sufficient(
-        self,
-        values: Floats,
-        margin: Callable[[Masks], Floats],
-        predicted: int,
-        calls: int,
-        is_exact: bool,
-    ) -> Sufficient | None:
-        meter, exclusive = self.meter, self.is_exclusive
-        limit = meter.calls + meter.recalled + calls
-
-        def ask(kept: Sequence[int]) -> Prediction | None:
-            cut = sorted(set(range(len(self.chunks))).difference(kept))
-            spans, left = self.games[0].cut(self.chunks, cut), limit - meter.calls - meter.recalled
-            return self._asker.alone(spans, predicted, exclusive, left)
-
-        now = self._asker.now(predicted, exclusive)
-        if now.label != predicted or not self._seeks_sufficient:
-            return None
-        is_true = is_exact and self._cuts_are_coalitions and len(self.games) == 1
-        return find_sufficient(values, margin, ask, now, is_true)
-
-    def cautions(self) -> list[str]:
-        found = [*self._model.cautions, *self._asker.cautions]
-        if not (missed := sum(span.end - span.start for span in self.layout.unread)):
-            return found
-        remedy = ' To explain it all, use windows (--long windows, or long="windows").'
-        return [
-            *found,
-            f"The model did not read {missed:,} of the text's {len(self.text):,} characters, which "
-            f"are past its window.{remedy if self.settings.long == 'truncate' else ''}",
-        ]
-
-    def notes(self, scale: str, shortfall: str | None, crowding: str | None) -> list[str | None]:
-        settings, found = self.settings, [*self._asker.remarks, shortfall, crowding]
-        found += notes_on_answers(self._model, [game.scores for game in self.games])
-        if len(self.games) > 1:
-            cause = "is too long to be read at once"
-            cause = "was cut up, as asked" if self._asker.reads_it_all else cause
-            found.append(
-                f"The text {cause}. What is explained is the mean of the model's {scale} over "
-                f"{len(self.games):,} windows, each read alone."
+    def cautions(self) -> list[Note]:
+        found = [*self.model.traits.cautions, *self.predictor.cautions]
+        if missed := sum(span.end - span.start for span in self.layout.unread):
+            text = (
+                f"The model did not read {missed:,} of the text's "
+                f"{len(self.layout.document.text):,} characters, which are past its window."
             )
-        if len(self.layout.document.parts) > 1 and settings.fixed is None:
-            found.append(_BOTH_SIDES)
-        if settings.hold:
-            found.append(_note_on_held(settings.hold, self.layout.held))
-        if settings.by == "turn" and not any(block.turn for block in self.layout.outline.blocks):
-            found.append(_NO_TURNS)
-        if settings.by in ("sentence", "phrase"):
-            found.append(language_note(settings.language))
-        if self.layout.unread and self._asker.has_cut:
-            found.append(CUT_BRINGS_MORE)
-        if scale == "log-odds" and any(game.scores.hit_floor for game in self.games):
-            found.append(HIT_FLOOR)
-        plays_tokens = settings.by == "token" or METHODS[settings.method].on_tokens
-        if plays_tokens and not (self.has_own_route or self.games[0].masker.has_tokenizer):
-            found.append("This model's tokenizer is not known, so words stand for its tokens.")
-        if self.has_own_route and encodable(self.text) != self.text:
-            found.append(_BROKEN_CHARACTERS)
+            if self.settings.long == "truncate":
+                text += ' To explain it all, use `long="windows"`.'
+            found.append(Note("unread", text))
         return found
 
-    def recorded(self, scale: str) -> dict[str, Any]:
+    def notes(self, scale: str) -> list[Note]:
+        return [*self.predictor.notes, *self._on_answers(scale), *self._on_chunks(scale)]
+
+    def fields(self, scale: str) -> dict[str, Any]:
+        layout = self.layout
         return {
+            "model": self.model.info,
             "settings": replace(self.settings, scale=scale),
-            "parts": self.layout.document.parts,
-            "unread": tuple(self.layout.unread),
-            "windows": tuple(self.layout.windows) if len(self.games) > 1 else (),
+            "shortcuts": [use for game in layout.games for use in game.masker.shortcuts()],
+            "parts": layout.document.parts,
+            "unread": tuple(layout.unread),
+            "windows": tuple(layout.windows) if len(layout.games) > 1 else (),
         }
 
+    def _on_answers(self, scale: str) -> Iterator[Note]:
+        """Yield notes on answers that were bounded, odd, or taken from a cache unchecked."""
+        evaluators = [game.evaluator for game in self.layout.games]
+        answers = [answer for each in evaluators for answer in each.answers()]
+        metadata = [batch.asides[at] for batch, at in answers if batch.asides]
+        remarks = Counter(remark for each in metadata for remark in each.remarks)
+        for remark, count in sorted(remarks.items()):
+            yield Note("unusual-answers", f"In {count:,} of {len(answers):,} answers {remark}.")
+        if answers and answers[0][0].kind == "one-hot probabilities":
+            yield ONLY_LABELS
+        if recall := evaluators[0].recall:
+            yield from recall.notes()
+        if scale == "log-odds" and any(each.hit_floor for each in evaluators):
+            yield HIT_FLOOR
 
-def _note_on_held(kinds: Sequence[str], held: Sequence[Block]) -> str:
+    def _on_chunks(self, scale: str) -> Iterator[Note]:
+        """Yield notes on how the text was cut up and read."""
+        settings, layout, masker = self.settings, self.layout, self.layout.games[0].masker
+        if len(layout.games) > 1:
+            cause = "is too long to be read at once"
+            if self.predictor.reads_it_all:
+                cause = "was cut up, as asked"
+            yield Note(
+                "windows",
+                f"The text {cause}. What is explained is the mean of the model's {scale} over "
+                f"{len(layout.games):,} windows, each read alone.",
+            )
+        if len(layout.document.parts) > 1 and settings.fixed is None:
+            yield _BOTH_SIDES
+        if settings.hold:
+            yield _note_on_held(settings.hold, layout.held)
+        if settings.by == "turn" and not any(block.turn for block in layout.outline.blocks):
+            yield _NO_TURNS
+        if settings.by in ("sentence", "phrase") and (note := language_note(settings.language)):
+            yield note
+        if layout.unread and self.predictor.has_cut:
+            yield CUT_BRINGS_MORE
+        plays_tokens = settings.by == "token" or METHODS[settings.method].on_tokens
+        if plays_tokens and not (masker.knows_tokens or masker.has_tokenizer):
+            yield _WORDS_FOR_TOKENS
+        if masker.knows_tokens and encodable(layout.document.text) != layout.document.text:
+            yield _BROKEN_CHARACTERS
+
+
+def _note_on_held(kinds: Sequence[str], held: Sequence[Block]) -> Note:
     counts = Counter(block.kind for block in held)
     if not counts:
-        return f"Nothing is held: no {' or '.join(NOUNS[kind] for kind in kinds)} was found."
+        nouns = " or ".join(NOUNS[kind] for kind in kinds)
+        return Note("nothing-held", f"Nothing is held: no {nouns} was found.")
     parts = ", ".join(counted(counts[kind], NOUNS[kind]) for kind in kinds if counts[kind])
-    return (
+    return Note(
+        "held",
         f"Held in place, and so not explained: {parts}. The model reads what is held every time, "
-        "so its effect is part of the baseline."
+        "so its effect is part of the baseline.",
     )

@@ -4,12 +4,14 @@ The score explained is the mean over windows, and most texts have one. A window'
 the chunks, or for methods that sum over tokens the chunks' tokens, as far as they lie in it.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import compress, groupby
+from itertools import chain, groupby
 
 from chunkwise.errors import InputError
 from chunkwise.explainers.text.game import TextGame
-from chunkwise.explanation.cache import Evaluator
+from chunkwise.explanation.cache import CacheEntries
+from chunkwise.explanation.evaluator import Evaluator
 from chunkwise.explanation.methods import METHODS
 from chunkwise.explanation.settings import Settings
 from chunkwise.models.base import TextModel
@@ -17,6 +19,7 @@ from chunkwise.models.masker import Masker
 from chunkwise.text.document import Document
 from chunkwise.text.languages import language_code
 from chunkwise.text.outline import Outline
+from chunkwise.text.separators import Separators
 from chunkwise.text.spans import Span, clipped, outside, owners, tiling, trimmed
 from chunkwise.text.splitting import joined_by_tokens
 from chunkwise.text.structure import Block
@@ -24,65 +27,80 @@ from chunkwise.text.windows import windows
 
 
 @dataclass(frozen=True)
+class TextRequest:
+    """What is asked about one text, whichever copy of the model answers."""
+
+    document: Document
+    settings: Settings
+    spans: list[Span] | None = None  # the chunks, unless ``settings.by`` finds them
+    # Whether hiding a chunk leaves a well-formed text. A user's own spans go to the character.
+    keeps_separators: bool = True
+    cache: CacheEntries | None = None
+    seeks_sufficient: bool = True
+
+
+@dataclass(frozen=True)
 class Layout:
     document: Document
-    windows: list[Span]  # of the part that is windowed
+    windows: list[Span]  # of the field that is cut into windows
     games: list[TextGame]  # one for each window
     chunks: list[Span]
     unread: list[Span]
     outline: Outline
     held: list[Block]
+    keeps_separators: bool
+
+    def cut(self, chosen: Sequence[int]) -> list[Span]:
+        """Return what goes from the text itself when these chunks are cut out."""
+        outline = self.outline if self.keeps_separators else None
+        return Separators(outline, self.chunks, line_ends=True).cut(chosen, len(self.chunks))
 
 
-def lay_out(
-    model: TextModel,
-    document: Document,
-    own: list[Span] | None,
-    is_jointed: bool,
-    settings: Settings,
-    scores: Evaluator,
-) -> Layout:
-    text, outline = document.text, _outline(document, settings)
-    free = _free_sides(document, settings)
+def lay_out(model: TextModel, request: TextRequest, evaluator: Evaluator) -> Layout:
+    document, settings = request.document, request.settings
+    outline, free = _outline(document, settings), _free_sides(document, settings)
     windowed = in_windows(model, document, settings, outline)
-    spans, maskers = [each.parts[free[0]] for each in windowed], list(map(model.read, windowed))
-    unread = sorted({span for masker in maskers for span in _unread(masker)})
+    maskers = [model.read(window) for window in windowed]
 
-    regions = [document.parts[each] for each in free]
-    if own is not None:
-        chunks = [piece for region in regions for piece in clipped(text, own, region)]
+    regions = [document.parts[side] for side in free]
+    if request.spans is None:
+        pieces = (pieces_of(region, settings.by, maskers, outline) for region in regions)
     else:
-        chunks = [
-            chunk
-            for region in regions
-            for chunk in pieces_of(region, settings.by, maskers, outline)
-        ]
-    if held := outline.held(settings.hold) if settings.hold else []:
-        chunks = outside(text, chunks, [block.span for block in held])
+        pieces = (clipped(document.text, request.spans, region) for region in regions)
+    chunks = list(chain.from_iterable(pieces))
+    held = outline.held(settings.hold) if settings.hold else []
+    if held:
+        chunks = outside(document.text, chunks, [block.span for block in held])
         if not chunks:
             raise InputError(
                 "Every part of the text is held, so none is left to explain; hold less."
             )
-    if len(maskers) == 1:
-        seen = maskers[0].seen.parts
-        chunks = [piece for region in seen for piece in clipped(text, chunks, region)]
-    else:
-        chunks = list(compress(chunks, _reaches_a_window(chunks, maskers)))
+    chunks = _read_by_the_model(document.text, chunks, maskers)
 
-    laid, jointed = [], outline if is_jointed else None
+    games, separating = [], outline if request.keeps_separators else None
     for masker in maskers:
         players = masker.players(chunks)
         if METHODS[settings.method].on_tokens:
             players = _tokens_of(players, masker)
         chunk_of = owners(players, chunks)
-        laid.append(TextGame(masker, players, chunk_of, settings, scores.anew(), jointed))
-        laid[-1].seconds = model.seconds(masker.seen)
-    if not any(game.players for game in laid):
+        games.append(
+            TextGame(model, masker, players, chunk_of, settings, evaluator.anew(), separating)
+        )
+    if not any(game.players for game in games):
         raise InputError(
             "The model reads none of the chunks: they are fixed, past its window or empty to its "
             "tokenizer. Give text that it can read, or explain a long one in windows."
         )
-    return Layout(document, spans, laid, chunks, unread, outline, held)
+    return Layout(
+        document,
+        windows=[window.parts[free[0]] for window in windowed],
+        games=games,
+        chunks=chunks,
+        unread=sorted({span for masker in maskers for span in _unread(masker)}),
+        outline=outline,
+        held=held,
+        keeps_separators=request.keeps_separators,
+    )
 
 
 def in_windows(
@@ -120,11 +138,12 @@ def _tokens_of(chunks: list[Span], masker: Masker) -> list[Span]:
 
 
 def _free_sides(document: Document, settings: Settings) -> list[int]:
-    if settings.fixed is None:
-        return list(range(len(document.parts)))
-    if len(document.parts) == 1:
-        raise InputError("fixed holds one side of a pair still; give two texts, or leave it out.")
-    return [1 if settings.fixed == "first" else 0]
+    """Return the places of the fields that are explained."""
+    if settings.fixed is not None and settings.fixed not in document.fields:
+        raise InputError(
+            "`fixed=` holds one side of a pair still; give two texts, or leave it out."
+        )
+    return [at for at, name in enumerate(document.fields) if name != settings.fixed]
 
 
 def _window_spans(
@@ -135,7 +154,7 @@ def _window_spans(
         return [part]
     if len(free) > 1:
         raise InputError(
-            "Only one side of a pair can be cut into windows; hold the other still with fixed."
+            "Only one side of a pair can be cut into windows; hold the other still with `fixed=`."
         )
 
     def fits(span: Span) -> bool:
@@ -155,6 +174,9 @@ def _unread(masker: Masker) -> list[Span]:
     return trimmed(masker.document.text, edges)
 
 
-def _reaches_a_window(chunks: list[Span], maskers: list[Masker]) -> list[bool]:
+def _read_by_the_model(text: str, chunks: list[Span], maskers: list[Masker]) -> list[Span]:
+    """Clip the chunks to a lone window. With several, a chunk stays whole if any reads it."""
+    if len(maskers) == 1:
+        return [piece for part in maskers[0].seen.parts for piece in clipped(text, chunks, part)]
     seen = sorted({part for masker in maskers for part in masker.seen.parts})
-    return [owner >= 0 for owner in owners(chunks, seen)]
+    return [chunk for chunk, owner in zip(chunks, owners(chunks, seen), strict=True) if owner >= 0]

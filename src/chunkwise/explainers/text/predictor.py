@@ -1,16 +1,17 @@
-"""What a model says of a whole text, as its owner would ask and read it: before and after a cut."""
+"""What a model says of a whole text, before and after a cut, as its owner would ask and read it."""
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
 from chunkwise.arrays import Floats
 from chunkwise.errors import ModelError, brief
 from chunkwise.explainers.text.layout import Layout, in_windows
-from chunkwise.explanation.instance import OWN_RULE, Prediction
+from chunkwise.explanation.instance import OWN_RULE, ModelDecision
 from chunkwise.explanation.settings import Settings
-from chunkwise.models.base import TextModel
+from chunkwise.models.base import Deciding, TextModel
 from chunkwise.models.outputs import Outputs, labels_that_apply, probabilities_of
 from chunkwise.notes import Note
 from chunkwise.text.document import Document
@@ -22,19 +23,29 @@ CUT_BRINGS_MORE = Note(
 )
 
 
-class Predictor:
+class Prediction(NamedTuple):
+    """What the model says of a whole text, as its owner would read it."""
+
+    label: int | None  # None where labels stand alone and the one in question does not apply
+    probabilities: Floats | None
+    is_tied: bool = False  # another label scores just as high
+
+
+class TextPredictor:
+    """Asks the model about a text, whole or with chunks cut out, and reads its decision."""
+
     def __init__(self, model: TextModel, layout: Layout, settings: Settings) -> None:
         self._model, self._layout, self._settings = model, layout, settings
-        self._scores = layout.games[0].scores
+        self._evaluator = layout.games[0].evaluator
         # A model with no window has an answer of its own, whatever the mean over windows is.
-        self.reads_it_all = len(layout.games) > 1 and not model.has_known_window
-        self.own_scores: Floats | None = None  # for the whole text, if it reads it all
+        self.reads_it_all = len(layout.games) > 1 and not model.traits.has_known_window
+        self.extra_calls = int(self.reads_it_all)
         self.has_cut = False
         self._now: Prediction | None = None
-        self.remarks: list[str] = []
-        self.cautions: list[str] = []
+        self.notes: list[Note] = []
+        self.cautions: list[Note] = []
 
-    def decision(self, scores: Floats) -> int:
+    def decide(self, scores: Floats) -> ModelDecision:
         """Return the model's label for the text, where ``scores`` are those being explained."""
         highest, games = int(scores.argmax()), self._layout.games
         self._read = [game.masker.seen for game in games]
@@ -44,41 +55,45 @@ class Predictor:
             with suppress(ModelError):  # a server may refuse so long a text after all
                 self._wholes = [self._whole_of(self._layout.document)]
                 self._read, self.reads_it_all = [self._layout.document], True
-        decided = self._label(self._read, own := self._mean(self._wholes), highest)
-        self.own_scores = own if self.reads_it_all else None
+        own = self._mean(self._wholes)
+        decided = self._label(self._read, own, highest)
         if decided != own.argmax() and own[decided] < own.max():
-            self.remarks.append(OWN_RULE)
+            self.notes.append(OWN_RULE)
         if self.reads_it_all and own[highest] < own.max():
             labels = self._wholes[0].labels
             self.cautions.append(
-                f"Given the whole text the model says {brief(labels[decided])}, but the mean over "
-                f"windows, which the values explain, favours {brief(labels[highest])}. To explain "
-                "the model's own answer, leave the windows out."
+                Note(
+                    "windows-disagree",
+                    f"Given the whole text the model says {brief(labels[decided])}, but the mean "
+                    f"over windows, which the values explain, favours {brief(labels[highest])}. To "
+                    "explain the model's own answer, leave the windows out.",
+                )
             )
-        return decided
+        return ModelDecision(decided, own_scores=own if self.reads_it_all else None)
 
     def now(self, predicted: int, exclusive: bool) -> Prediction:
+        """Return the answer for the text as it stands."""
         if self._now is None:  # it may take a call of the model's own rule
             self._now = self._answer(self._read, self._wholes, predicted, exclusive)
         return self._now
 
-    def answer(
+    def without(
         self, cut: Sequence[Span], predicted: int, exclusive: bool, calls: int
     ) -> Prediction | None:
         """Ask about the text without some spans, unless that might take more than ``calls``."""
-        found = self.of(self._layout.document.without(cut), predicted, exclusive, calls)
+        found = self._of(self._layout.document.without(cut), predicted, exclusive, calls)
         self.has_cut |= found is not None
         return found
 
-    def alone(
+    def rest_alone(
         self, cut: Sequence[Span], predicted: int, exclusive: bool, calls: int
     ) -> Prediction | None:
         """Ask the same, with any unread text cut too. An answer that is known needs no call."""
         left = self._layout.document.without(_merged([*cut, *self._layout.unread]))
-        is_known = not calls and self._scores.has(self._model.read(left).cut([[]]))
-        return self.of(left, predicted, exclusive, calls + is_known)
+        is_known = not calls and self._evaluator.has(self._model.read(left).cut([[]]))
+        return self._of(left, predicted, exclusive, calls + is_known)
 
-    def of(self, left: Document, predicted: int, exclusive: bool, calls: int) -> Prediction | None:
+    def _of(self, left: Document, predicted: int, exclusive: bool, calls: int) -> Prediction | None:
         is_one = self.reads_it_all or is_blank(left.text)
         windows = [left] if is_one else in_windows(self._model, left, self._settings)
         maskers = list(map(self._model.read, windows))
@@ -95,14 +110,19 @@ class Predictor:
         return self._answer([each.seen for each in maskers], wholes, predicted, exclusive)
 
     def _whole_of(self, document: Document) -> Outputs:
-        return self._scores.of(self._model.read(document).cut([[]]))
+        return self._evaluator.of(self._model.read(document).cut([[]]))
 
     def _mean(self, wholes: list[Outputs]) -> Floats:
         scale = wholes[0].resolve_scale(self._settings.scale)
         return np.asarray(np.mean([whole.on(scale)[0] for whole in wholes], axis=0))
 
     def _label(self, read: list[Document], scores: Floats, if_tied: int) -> int:
-        if len(read) == 1 and (decided := self._model.decide([read[0].input()])):
+        model = self._model
+        if (
+            len(read) == 1
+            and isinstance(model, Deciding)
+            and (decided := model.decide([read[0].input()]))
+        ):
             return decided[0]
         return int(scores.argmax()) if scores.max() > scores[if_tied] else if_tied
 

@@ -1,42 +1,26 @@
 """A text that is split and planned: its cost is known, and the model has not been called."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 
 from chunkwise.arrays import Floats, Masks
 from chunkwise.errors import ModelError
-from chunkwise.explainers.text.instance import TextSubject
-from chunkwise.explanation.cache import CacheEntries
+from chunkwise.explainers.text.instance import TextCase
+from chunkwise.explainers.text.layout import TextRequest
+from chunkwise.explanation.parts import MOST_CHUNKS_CUT
 from chunkwise.explanation.pipeline import run
-from chunkwise.explanation.plan import MOST_CHUNKS_CUT, Plan
 from chunkwise.explanation.progress import CallCounter, Listener, Progress
 from chunkwise.explanation.record import Explanation
-from chunkwise.explanation.refinement import Refiner
-from chunkwise.explanation.settings import Settings
 from chunkwise.models.base import TextModel
 from chunkwise.models.late_labels import finding_labels
 from chunkwise.models.outputs import Outputs, probabilities_of
-from chunkwise.text.document import Document
+from chunkwise.notes import Note
 from chunkwise.text.spans import Span
 
 _Result = TypeVar("_Result")
-
-
-@dataclass(frozen=True)
-class TextRequest:
-    """What is asked about one text, whichever copy of the model answers."""
-
-    document: Document
-    settings: Settings
-    spans: list[Span] | None = None  # the chunks, unless ``settings.by`` finds them
-    # Whether hiding a chunk leaves a well-formed text. A user's own spans go to the character.
-    keeps_separators: bool = True
-    cache: CacheEntries | None = None
-    seeks_sufficient: bool = True
 
 
 @dataclass(frozen=True)
@@ -48,7 +32,8 @@ class TextPrediction:
     scores: Floats  # of each label, as a mean over the windows
     predicted: int
     exclusive: bool
-    cautions: list[str]
+    windows: int
+    cautions: list[Note]
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -69,7 +54,6 @@ class Cost:
     calls: int
     most_calls: int  # if the search for a cheap model's exceptions may exceed the plan
     tokens: int | None  # roughly, where the model is paid for by the token
-    is_enumerated: bool  # every coalition will be scored
     distinct_inputs: int  # that could be asked about at all, whatever the budget
 
 
@@ -91,23 +75,24 @@ class PreparedText:
         self._model, self._request, self._label = model, request, label
         self._finds_labels = finds_labels
         self._counters: list[CallCounter] = []  # one for each question
-        self._first = first = self._instance(model)
-        self.chunks: list[Span] = first.chunks
-        self.unread: list[Span] = first.layout.unread
+        self._first = TextCase(model, request)  # which also serves the first question
+        instance, layout = self._first.instance, self._first.layout
+        self.chunks: list[Span] = layout.chunks
+        self.unread: list[Span] = layout.unread
         # For each window, its players: the chunks, or their tokens if the method sums tokens.
-        self.players: list[list[Span]] = [game.spans for game in first.games]
+        self.players: list[list[Span]] = [game.spans for game in layout.games]
         # The chunk that each of those belongs to, the windows one after another.
-        self.chunk_of: list[int] = [at for game in first.games for at in game.chunk_of]
-        self.calls_to_predict: int = len(first.games) + first.calls_for_decision
-        self.tokens_a_call: int | None = first.tokens_a_call
+        self.chunk_of: list[int] = [at for game in layout.games for at in game.chunk_of]
+        self.calls_to_predict: int = len(layout.games) + instance.predictor.extra_calls
+        self.tokens_a_call: int | None = instance.traits.tokens_a_call
 
     def cost(self, opened: Collection[int] = ()) -> Cost:
         """Return what ``explain`` will take, or refuse a budget or a text that cannot work."""
-        plan = _opening(self._instance(self._model), opened) if opened else self._first_plan
-        most = plan.calls if opened else Plan.of(self._first, is_capped=False).most_calls
+        plan = self._first.plan(opened)
         coalitions = sum(2 ** len(players) for players in self.players)
-        checks = MOST_CHUNKS_CUT * len(self.players) + self._first.calls_for_decision
-        return Cost(plan.calls, most, plan.tokens, plan.is_enumerated, coalitions + checks)
+        checks = MOST_CHUNKS_CUT * len(self.players) + plan.instance.predictor.extra_calls
+        most_calls = plan.calls if opened else plan.uncapped().most_calls
+        return Cost(plan.calls, most_calls, plan.tokens, coalitions + checks)
 
     @property
     def spent(self) -> Spent:
@@ -119,23 +104,30 @@ class PreparedText:
 
     def cut(self, chunks: Sequence[int]) -> list[Span]:
         """Return what goes from the text when these chunks are cut out, separators included."""
-        return self._first.games[0].cut(self.chunks, chunks)
+        return self._first.layout.cut(chunks)
 
     def predict(self, progress: Listener | None = None) -> TextPrediction:
         """Ask the model about the whole text. ``progress`` is called after each batch."""
 
-        def predict(instance: TextSubject) -> TextPrediction:
-            counter = instance.meter
+        def predict(case: TextCase) -> TextPrediction:
+            instance, counter = case.instance, case.instance.evaluator.counter
             if progress:
                 counter.report = lambda: progress(
                     Progress(counter.calls, self.calls_to_predict, counter.stop, lambda: None)
                 )
-            outputs, scale, scores = instance.scores()
+            outputs, scale, scores = instance.whole()
             if outputs.asides and (refusal := outputs.asides[0].refusal):
                 raise ModelError(refusal)
-            predicted = instance.decision(scores)
+            predicted = instance.predictor.decide(scores).predicted
+            cautions = list(instance.recorder.cautions())
             return TextPrediction(
-                outputs, scale, scores, predicted, instance.is_exclusive, instance.cautions()
+                outputs,
+                scale,
+                scores,
+                predicted,
+                instance.is_exclusive,
+                len(instance.games),
+                cautions,
             )
 
         return self._ask(predict)
@@ -145,14 +137,13 @@ class PreparedText:
 
         The game gives each label's score for each mask of kept chunks, and repeats no call.
         """
-        instance = self._instance(self._model) if self._counters else self._first
-        self._counters.append(instance.meter)
+        instance = self._case(self._model, len(self._counters)).instance
 
         def score(masks: Masks) -> Floats:
             each = [game(masks[:, game.chunk_of]) for game in instance.games]
             return np.asarray(np.mean(each, axis=0))
 
-        return *instance.scores(), score
+        return *instance.whole(), score
 
     def explain(
         self,
@@ -181,49 +172,34 @@ class PreparedText:
         """
         label = self._label if label is None else label
 
-        def explain(instance: TextSubject) -> Explanation:
-            if opened:
-                plan = _opening(instance, opened)
-            else:
-                plan = Plan.of(instance, is_capped=not may_exceed_plan)
-            if first_look:
-                from chunkwise.web.workbench.first_look import looking_first
-
-                plan = looking_first(plan)
-            return run(plan, label, progress, warn=warn, values_only=values_only)
+        def explain(case: TextCase) -> Explanation:
+            plan = case.plan(opened)
+            if may_exceed_plan:
+                plan = plan.uncapped()
+            return run(
+                plan, label, progress, warn=warn, values_only=values_only, first_look=first_look
+            )
 
         return self._ask(explain, label, label_must_occur)
 
-    @cached_property
-    def _first_plan(self) -> Plan:
-        return Plan.of(self._first)
-
-    def _instance(self, model: TextModel) -> TextSubject:
-        it = self._request
-        return TextSubject(
-            model,
-            it.document,
-            it.settings,
-            it.spans,
-            it.cache,
-            it.keeps_separators,
-            it.seeks_sufficient,
-        )
+    def _case(self, model: TextModel, question: int) -> TextCase:
+        """Lay the text out for one attempt at a question, and count its calls."""
+        is_first = model is self._model and not self._counters
+        case = self._first if is_first else TextCase(model, self._request)
+        # A later attempt replays the calls of the earlier ones, and so counts them too.
+        self._counters[question:] = [case.instance.evaluator.counter]
+        return case
 
     def _ask(
         self,
-        question: Callable[[TextSubject], _Result],
+        question: Callable[[TextCase], _Result],
         label: str | int | None = None,
         label_must_occur: bool = False,
     ) -> _Result:
-        earlier = len(self._counters)
+        number = len(self._counters)
 
         def attempt(model: TextModel) -> _Result:
-            is_first = model is self._model and not earlier
-            instance = self._first if is_first else self._instance(model)
-            # A later attempt counts the calls of the earlier ones again, as it replays them.
-            self._counters[earlier:] = [instance.meter]
-            return question(instance)
+            return question(self._case(model, number))
 
         with self._model.borrowed():
             if not self._finds_labels:
@@ -231,12 +207,3 @@ class PreparedText:
             if label_must_occur:
                 return finding_labels(self._model, attempt, wanted=label)
             return finding_labels(self._model, attempt, known=[] if label is None else [str(label)])
-
-
-def _opening(subject: TextSubject, chunks: Collection[int]) -> Plan:
-    plan, settings, subject.chosen = Plan.of(subject), subject.settings, frozenset(chunks)
-    subject.settings = replace(settings, refine=settings.refine + len(chunks))
-    opener, subject.settings = Refiner(subject, plan.method), settings
-    calls = [need.usual for need in opener.needs]
-    total = plan.calls - sum(plan.for_children) + sum(calls)
-    return replace(plan, opener=opener, for_children=calls, calls=total)

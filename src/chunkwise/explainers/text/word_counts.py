@@ -22,31 +22,31 @@ class CountedGame(AnalyticGame):
         model: WordCounts,
         text: str,
         part: Span,
-        joints: Separators,
+        separators: Separators,
         whole: Outputs,
         scores_of: Callable[[Outputs], Floats],
     ) -> None:
-        self._joints, self._whole, self._scores_of = joints, whole, scores_of
+        self._separators, self._whole, self._scores_of = separators, whole, scores_of
         # The pieces that can be hidden alternate with the text between them, which always stays.
-        edges = [part.start, *(edge for piece in joints.pieces for edge in piece), part.end]
+        edges = [part.start, *(edge for piece in separators.pieces for edge in piece), part.end]
         self._counted = Counted(model, [text[start:end] for start, end in pairwise(edges)])
-        self.players = joints.chunks
+        self.players = separators.chunks
         self._groups: list[list[int]] = [[] for _ in range(self.players)]
-        for at, player in enumerate(joints.owners):
+        for at, player in enumerate(separators.owners):
             self._groups[player].append(2 * at + 1)
-        has_joints = len(joints.pieces) > self.players
-        self.are_gains_exact = not (self._counted.has_seams or has_joints)
+        has_separators = len(separators.pieces) > self.players
+        self.are_gains_exact = not (self._counted.has_seams or has_separators)
 
     def __call__(self, masks: Masks) -> Floats:
-        return self._scores(self._counted.decisions(_with_gaps(self._joints.kept(masks)), True))
+        return self._scores(self._counted.decisions(_with_gaps(self._separators.kept(masks)), True))
 
     def nearly(self, masks: Masks) -> Floats:
-        """Here no n-gram reaches across pieces, and a joint goes with its own chunk."""
-        pieces = _with_gaps(masks[:, self._joints.owners])
+        """Here no n-gram reaches across pieces, and a separator goes with its own chunk."""
+        pieces = _with_gaps(masks[:, self._separators.owners])
         return self._scores(self._counted.decisions(pieces, False))
 
     def gains(self, masks: Masks) -> Floats:
-        toggled = self._counted.toggled(_with_gaps(masks[:, self._joints.owners]), self._groups)
+        toggled = self._counted.toggled(_with_gaps(masks[:, self._separators.owners]), self._groups)
         changes = self._scores(toggled.reshape(masks.size, -1)).reshape(*masks.shape, -1)
         return np.where(masks, -1.0, 1.0)[..., None] * (changes - self.nearly(masks)[:, None])
 

@@ -1,28 +1,36 @@
-"""What the release stored opens whole, and what it left half done goes on."""
+"""What earlier releases stored opens whole, and what they left half done goes on.
+
+The samples of caches, reasons, trained models, scorecards and comparisons are tested beside the
+code that reads them.
+"""
 
 import csv
 import json
 import pickle
+import re
 import shutil
 
 import httpx
+import pandas as pd
 import pytest
-from release import cases, surface
-from release.cases import HERE, assert_holds
+import tabular
+from samples import FORMATS, HALF_DONE, assert_holds, audit_in, run_in
 from studies import Simulated, field, serving
-from support import ROOT
 
 import chunkwise as cw
 
-FORMATS = ROOT / "tests" / "formats"
-FINISHED = json.loads((HERE / "stored" / "finished.json").read_text())
-EXPLANATIONS = json.loads((HERE / "results.json").read_text())
-del EXPLANATIONS["game"]
+RELEASES = ["f3ce884", "25cb7d5"]
+FINISHED = json.loads((HALF_DONE / "finished.json").read_text())
+EXPLANATIONS = {
+    f"{release} {name}": record
+    for release in RELEASES
+    for name, record in json.loads((FORMATS / f"explanations-{release}.json").read_text()).items()
+}
 
 
 @pytest.fixture
 def stored(tmp_path):
-    return shutil.copytree(HERE / "stored", tmp_path / "stored")
+    return shutil.copytree(HALF_DONE, tmp_path / "stored")
 
 
 @pytest.mark.parametrize("name", EXPLANATIONS)
@@ -32,21 +40,41 @@ def test_explanations_open_whole(name):
     assert e.label in e.to_html()
 
 
+def test_kept_scores_still_answer_questions():
+    plain, contrast = (EXPLANATIONS[f"25cb7d5 {name}"] for name in ("three labels", "versus"))
+    e, direct = (cw.Explanation.from_json(json.dumps(each)) for each in (plain, contrast))
+    assert e.for_label(direct.label).versus("a").values == pytest.approx(direct.values)
+
+
 def test_a_half_done_run_resumes(stored):
     before = [result for result in cw.Run(stored / "run") if result.explanation]
     assert 0 < len(before) < len(FINISHED["run"])
-    run = cases.run_in(stored / "run")
+    run = run_in(stored / "run")
     assert list(run)[: len(before)] == before
-    for name, record in cases.records_of(run).items():
-        cases.assert_same_quantity(record, FINISHED["run"][name])
     assert run.counts["explained"] == len(FINISHED["run"])
+    for result in run:
+        then = cw.Explanation.from_json(json.dumps(FINISHED["run"][result.id]))
+        now = result.explanation
+        assert [chunk.text for chunk in now.chunks] == [chunk.text for chunk in then.chunks]
+        assert (now.base, now.score) == pytest.approx((then.base, then.score))
+        # The bound is of the stored errors alone, so that wider ones cannot pass.
+        assert (abs(now.values - then.values) <= 4 * then.stderr + 1e-4).all()
 
 
 @pytest.mark.parametrize("format", ["jsonl", "csv", "parquet", "xlsx", "html"])
 def test_a_half_done_run_exports(format, stored):
     [note] = cw.Run(stored / "run").export(target := stored / f"run.{format}")
     assert "Not yet explained" in note
-    assert target.stat().st_size
+    if format in ("jsonl", "csv", "html"):
+        done = next(result for result in cw.Run(stored / "run") if result.explanation)
+        # A page holds its documents as escaped data, so look for a word and not a sentence.
+        word = max(re.findall(r"[a-z]+", done.text), key=len)
+        assert word in target.read_text(encoding="utf-8")
+    else:
+        table = (pd.read_parquet if format == "parquet" else pd.read_excel)(target)
+        assert table["value"].dropna().tolist() == pytest.approx(
+            cw.Run(stored / "run").to_frame()["value"].dropna().tolist()
+        )
 
 
 def test_the_columns_of_an_export(stored):
@@ -59,22 +87,20 @@ def test_the_columns_of_an_export(stored):
 
 
 def test_a_half_done_audit_resumes(stored):
-    assert 0 < cases.audit_in(stored / "audit", max_calls=0).documents < 4
-    now, then = json.loads(cases.audit_in(stored / "audit").to_json()), FINISHED["audit"]
+    assert 0 < audit_in(stored / "audit", max_calls=0).documents < 4
+    now, then = json.loads(audit_in(stored / "audit").to_json()), dict(FINISHED["audit"])
     # The calls rise, as a few coalitions are asked twice to see that each model is steady.
     assert then["calls"] < now["calls"] < 2 * then["calls"]
+    assert len(now["notes"]) >= len(then.pop("notes"))
     assert_holds(now | {"calls": then["calls"]}, then)
 
 
-def test_pickled_results_open():
-    results = pickle.loads((HERE / "stored" / "results.pickle").read_bytes())
-    (selector, constructor), features = results.pop("features")
-    assert_holds(constructor.transform(selector.transform(cases.ROWS[:3])).tolist(), features)
-    then = json.loads((HERE / "surface.json").read_text())["attributes"]
-    for kind, result in results.items():
-        assert surface.attributes_of(result).keys() >= then[kind].keys()
-    assert "superb" in results["explanation"].to_html()
-    assert "Sentence SHAP" in results["audit"].to_html()
+@pytest.mark.parametrize("release", RELEASES)
+def test_pickled_transformers_open(release):
+    sample = (FORMATS / f"transformers-{release}.pickle").read_bytes()
+    (selector, constructor), features = pickle.loads(sample)
+    rows = tabular.DATA[["x1", "x2", "x3", "x4", "x5", "cat"]][:3]
+    assert_holds(constructor.transform(selector.transform(rows)).tolist(), features)
 
 
 def test_a_study_serves_on_its_routes(tmp_path, command):
