@@ -1,5 +1,6 @@
 """An option's declaration, the signatures, the flags and the manual all say the same."""
 
+import ast
 import re
 from inspect import signature
 
@@ -11,7 +12,7 @@ import chunkwise as cw
 from chunkwise.auditing.settings import SETTINGS
 from chunkwise.cli import app
 from chunkwise.models.options import ModelOptions
-from chunkwise.options import declared
+from chunkwise.options import declared, for_reader, naming_flags
 from chunkwise.runs.corpus.options import CorpusOptions
 from chunkwise.runs.jobs.options import JobOptions
 
@@ -24,6 +25,7 @@ GROUPS = {
     JobOptions: ([cw.explain_corpus, cw.audit], ["run", "audit"], "corpus.md#running"),
 }
 EACH_GROUP = pytest.mark.parametrize("group", GROUPS, ids=lambda group: group.__name__)
+SHELL_COMMAND = r"\b(chunkwise|pip|ray|llama-server|vllm|optimum-cli) [a-z-]"
 NOT_STORED = {"label", "progress", "cache"}  # options of a call, and not of its result
 
 
@@ -79,3 +81,26 @@ def test_the_manual_has_a_row_for_every_option_with_its_default(group):
     for name, default in defaults(group).items():
         if default is not None:  # which the manual puts in words
             assert rows[name] == f"`{default}`"
+
+
+def test_a_message_names_an_argument_in_python_and_a_flag_on_the_command_line():
+    message = 'Use `long="windows"`, `draft=False`, `overwrite=True`, `budget=` or `other=1`.'
+    assert for_reader(message) == message
+    with naming_flags({name: f"--{name}" for name in ("long", "draft", "overwrite", "budget")}):
+        shown = for_reader(message)
+    assert shown == "Use --long windows, --no-draft, --overwrite, --budget or `other=1`."
+
+
+def test_only_the_command_line_names_flags():
+    """Elsewhere a flag may stand only in a whole shell command, or in a docstring."""
+    found = []
+    for path in (ROOT / "src" / "chunkwise").rglob("*.py"):
+        tree = ast.parse(path.read_text(encoding="utf-8"))
+        docstrings = {id(it.value) for it in ast.walk(tree) if isinstance(it, ast.Expr)}
+        for node in ast.walk(tree):
+            if not isinstance(node, ast.Constant) or id(node) in docstrings or "cli" in path.parts:
+                continue
+            text = str(node.value)
+            if re.search(r"(?<![\w(-])--(?!no-$)[a-z]{2}", text) and not re.search(SHELL_COMMAND, text):
+                found.append(f"{path.name}: {text}")
+    assert found == []

@@ -28,6 +28,7 @@ from chunkwise.metrics.score import Explainability
 from chunkwise.models.base import ModelInfo
 from chunkwise.models.outputs import index_of_label, labels_that_apply
 from chunkwise.models.shortcuts import ShortcutUse
+from chunkwise.notes import Note
 from chunkwise.text.printable import one_line
 from chunkwise.text.spans import Span
 from chunkwise.version import __version__
@@ -57,7 +58,7 @@ class Explanation:
     parts: tuple[Span, ...]  # the whole text, or the two sides of a pair
     unread: tuple[Span, ...]  # past the model's window
     windows: tuple[Span, ...]  # if the score is a mean over several
-    notes: tuple[str, ...]  # what a reader should know before trusting the numbers
+    notes: tuple[Note, ...]  # what a reader should know before trusting the numbers
     model: ModelInfo
     settings: Settings | RowSettings
     row: tuple[tuple[str, str], ...] = ()  # (column, cell as it is shown); a text has none
