@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from chunkwise.study.analysis import analyse
-from chunkwise.study.measures import MEASURES, measures_of
-from chunkwise.study.power import size_for
+from chunkwise.study.design import size_for
+from chunkwise.study.measures import measures_of
 from chunkwise.study.store import CONDITIONS
-from chunkwise.study.verdict import Group, judge
+from chunkwise.study.verdict import MEASURES, Group, judge
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from crowds import Crowd, simulate

@@ -13,9 +13,10 @@ import uvicorn
 
 import chunkwise as cw
 from chunkwise.options import declared
-from chunkwise.web.workbench.app import workbench
-from chunkwise.web.workbench.service import Service
-from chunkwise.web.workbench.turns import Turns
+from chunkwise.web.options import WorkbenchLimits
+from chunkwise.web.workbench.app import Token, workbench
+from chunkwise.web.workbench.jobs import JobQueue
+from chunkwise.web.workbench.questions import Service
 
 LABELS = ["billing", "delivery", "<i>other</i>"]
 CUES = {"charged": (3, 0, 0), "refund": (1.5, 0, 0), "late": (0, 2.5, 0), "thanks": (0, 0, 1)}
@@ -78,17 +79,18 @@ def until(condition):
 
 @contextmanager
 def serving(model, run=None, token=None, most_jobs=32, most_calls=2000, **defaults):
-    """Yield a client of a new server, with its queue as ``turns``."""
+    """Yield a client of a new server, with its jobs as ``queue``."""
     defaults = {name: it.default for name, it in declared(cw.Settings).items()} | defaults
-    turns, service = Turns(model, most_jobs), Service(model, defaults, 5000, most_calls)
-    app = workbench(service, turns, run, {"127.0.0.1", "localhost"}, None, token)
+    service = Service(model, defaults, WorkbenchLimits(5000, most_calls, most_jobs))
+    queue, token = JobQueue(model, most_jobs), token and Token(token)
+    app = workbench(service, queue, run, {"127.0.0.1", "localhost"}, None, token)
     server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=1))
-    with socket.create_server(("127.0.0.1", 0), backlog=200) as listener, turns.taken():
+    with socket.create_server(("127.0.0.1", 0), backlog=200) as listener, queue.running():
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         (thread := threading.Thread(target=server.run, args=([listener],), daemon=True)).start()
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
         with httpx.Client(base_url=url, trust_env=False, timeout=60, verify=False) as client:
-            client.turns = turns
+            client.queue = queue
             try:
                 yield client
             finally:

@@ -10,8 +10,13 @@ from sklearn.metrics import mutual_info_score
 from support import ROOT, SCROLLING, shape_of
 
 import chunkwise as cw
-from chunkwise.study.inference import clustered, compare, within_person_correlation
-from chunkwise.study.power import independent_answers, size_for
+from chunkwise.study.design import independent_answers, size_for
+from chunkwise.study.inference import (
+    clustered,
+    compare,
+    difference_of_means,
+    within_person_correlation,
+)
 
 PAPER = {"control": (654, 750), "token": (519, 650), "sentence": (633, 750)}
 
@@ -115,6 +120,11 @@ def test_clustered_intervals_and_tests_are_students_on_peoples_means():
     test = compare({"a": first, "b": second}, 0.05)
     assert test.p_by_participant == pytest.approx(welch.pvalue)
     assert (test.difference.low, test.difference.high) == pytest.approx(welch.confidence_interval())
+
+
+def test_people_who_all_score_alike_get_the_interval_of_the_least_variance():
+    found = difference_of_means([np.full(5, 0.9), np.full(5, 0.9)], 0.05, least_variance=0.01)
+    assert (found.low, found.high) == pytest.approx((-0.2306, 0.2306), abs=1e-4)  # t of 8 is 2.306
 
 
 @pytest.mark.parametrize("correlation", [1e-6, 0.05])

@@ -1,4 +1,4 @@
-"""The ``chunkwise`` command: a module for each subcommand, with its flags and what it prints."""
+"""The ``chunkwise`` command: its subcommands parse flags, call the library and print."""
 
 import io
 import os
@@ -11,13 +11,10 @@ from typing import Annotated, NoReturn
 import typer
 
 from chunkwise.cli.audit import audit
-from chunkwise.cli.compare import compare
 from chunkwise.cli.explain import explain
-from chunkwise.cli.export import export
 from chunkwise.cli.options import command
-from chunkwise.cli.purge import purge
 from chunkwise.cli.reasons import reasons
-from chunkwise.cli.run import run
+from chunkwise.cli.runs import compare, export, purge, run
 from chunkwise.cli.score import score
 from chunkwise.cli.serve import serve as serve_model
 from chunkwise.cli.study import analyze, create, serve
@@ -29,7 +26,9 @@ from chunkwise.runs.corpus.options import CorpusOptions
 from chunkwise.version import __version__
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-study = typer.Typer(help="Test on people whether highlights help them.", rich_markup_mode=None)
+study = typer.Typer(
+    help="Test whether highlights help people to label texts.", rich_markup_mode=None
+)
 for each in (explain, run, export, purge, reasons, compare, train, audit, score, serve_model):
     # These two print the notes of a run, which name the options of the command that made it.
     of_a_run = (Settings, ModelOptions, CorpusOptions) if each in (export, compare) else ()
@@ -54,7 +53,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run a command, and exit with the status that docs/usage.md gives for its outcome."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a legacy code page cannot hold every character
         sys.stdout.reconfigure(errors="backslashreplace")
-    # SIGTERM unwinds as Ctrl-C does, which ends workers and removes drafts.
+    # SIGTERM unwinds as Ctrl-C does, which ends workers and removes half-written files.
     with suppress(ValueError):  # only the main thread gets signals
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

@@ -17,27 +17,33 @@ from chunkwise.explanation.settings import named_settings
 from chunkwise.files.documents.extracted import ExtractedText
 from chunkwise.files.documents.reading import read_document, take
 from chunkwise.files.output import Work, output_files
+from chunkwise.models.base import TextModel
 from chunkwise.models.load import files_of, inputs_of, load_model
 from chunkwise.progress import say
 from chunkwise.runs.corpus.options import CorpusOptions
 from chunkwise.text.document import Document
+from chunkwise.views import render
 
 DEMO_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+_MISSING_CHARACTERS = (
+    "The picture's font lacks some of the characters, which are drawn as boxes; use --svg."
+)
+MODEL_OR_DEMO = option(
+    None, f"{options.MODEL_HELP} By default, a demo model of English sentiment.", "NAME"
+)
 
 
 def explain(
-    text: str | None = argument(None, "The text, or - for standard input.", "TEXT"),
+    text: str | None = argument(None, "The text to explain, or - for standard input.", "TEXT"),
     file: Path | None = option(
         None, "Read the text from a file: plain text, .eml, .docx, .pdf, .md or .html.", "FILE"
     ),
-    pair: str | None = option(None, "The second text, for a model of pairs.", "TEXT"),
-    model: str | None = option(
-        None, f"{options.MODEL_HELP} By default, a demo model of English sentiment.", "NAME"
-    ),
+    pair: str | None = option(None, "For a model of pairs: the second text.", "TEXT"),
+    model: str | None = MODEL_OR_DEMO,
     as_json: bool = options.JSON,
     html: Path | None = options.HTML,
-    png: Path | None = option(None, "Also draw the top chunks, for a slide.", "FILE"),
-    svg: Path | None = option(None, "The same, as a drawing that scales.", "FILE"),
+    png: Path | None = option(None, "Also draw the top chunks as a PNG picture.", "FILE"),
+    svg: Path | None = option(None, "Also draw the top chunks as an SVG picture.", "FILE"),
     overwrite: bool = options.OVERWRITE,
     top: int = option(5, "How many chunks to list or draw.", "N"),
     quiet: bool = options.QUIET,
@@ -51,8 +57,8 @@ def explain(
     # Whatever can be refused is refused before a model takes seconds to load.
     named_settings(explaining)
     check_whole("top", top, 1)
-    taken = _text(text, file, **of_file)
-    given = taken.text if pair is None else (taken.text, pair)
+    extracted = _read_text(text, file, **of_file)
+    given = extracted.text if pair is None else (extracted.text, pair)
     Document.of(given)
     page, bitmap, drawing = output_files(
         Work.EXPLANATION,
@@ -63,54 +69,50 @@ def explain(
         overwrite=overwrite,
     )
     if png or svg:
-        from chunkwise.views.plot import MOST_BARS
-
-        check_whole("top, for a picture,", top, 1, MOST_BARS)
+        render.check_picture(top)
 
     with results_only():
-        loaded = load_model(DEMO_MODEL if model is None else model, **loading)
-        if model is None:
-            say(f"No --model given, so this is the demo model, {DEMO_MODEL}.")
+        loaded = load_or_demo(model, loading)
         explanation = explain_text(loaded, given, label=label, progress=not quiet, **explaining)
-    explanation = replace(explanation, notes=(*explanation.notes, *taken.notes))
+    explanation = replace(explanation, notes=(*explanation.notes, *extracted.notes))
 
-    from chunkwise.views import tables, terminal
+    picture_notes = []
 
-    show = partial(terminal.show, console=tables.console(), top=top)
-    remarks: list[str] = []
+    def picture(explanation: Explanation, format: str) -> bytes:
+        drawn, lacks_characters = render.picture(explanation, top, format)
+        if lacks_characters:
+            picture_notes.append(_MISSING_CHARACTERS)
+        return drawn
+
     files: Files = {
-        page: Explanation.to_html,
-        bitmap: partial(_drawn, top, "png", remarks),
-        drawing: partial(_drawn, top, "svg", remarks),
+        page: render.to_html,
+        bitmap: partial(picture, format="png"),
+        drawing: partial(picture, format="svg"),
     }
-    write_and_show(explanation, as_json, show, files)
-    say_notes(remarks)
+    write_and_show(explanation, as_json, partial(render.show, top=top), files)
+    say_notes(picture_notes)
 
 
-def _drawn(top: int, format: str, remarks: list[str], explanation: Explanation) -> bytes:
-    from chunkwise.views.plot import picture
-
-    drawn, lacks_characters = picture(explanation.plot(top), format)
-    if lacks_characters:
-        remarks.append(
-            "The picture's font lacks some of the characters, which are drawn as boxes; use --svg."
-        )
-    return drawn
+def load_or_demo(model: str | None, loading: Chosen) -> TextModel:
+    loaded = load_model(DEMO_MODEL if model is None else model, **loading)
+    if model is None:
+        say(f"No --model given, so this is the demo model, {DEMO_MODEL}.")
+    return loaded
 
 
-def _text(text: str | None, file: Path | None, encoding: str | None) -> ExtractedText:
+def _read_text(text: str | None, file: Path | None, encoding: str | None) -> ExtractedText:
     if text is not None and file is not None:
         raise InputError("Give the text or --file, not both.")
     if file is not None and str(file) != "-":
-        taken, notice = read_document(file, encoding)
+        extracted, notice = read_document(file, encoding)
     elif text == "-" or file is not None or (text is None and not sys.stdin.isatty()):
-        taken, notice = take(sys.stdin.buffer, "Standard input", encoding)
+        extracted, notice = take(sys.stdin.buffer, "Standard input", encoding)
     elif text is None:
         raise InputError('Give a text: chunkwise explain "Some text", or --file FILE.')
     else:
-        taken, notice = ExtractedText(text), None
+        extracted, notice = ExtractedText(text), None
         if Path(text[-10:]).suffix and os.path.isfile(text):
             raise InputError(f"{text} is a file; to explain what is in it, use --file {text}.")
     if notice:
         say(notice)
-    return taken
+    return extracted

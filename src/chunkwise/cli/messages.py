@@ -56,7 +56,7 @@ def say_notes(notes: Iterable[str]) -> None:
 
 @contextmanager
 def results_only() -> Iterator[None]:
-    """What a user's model prints goes to standard error, and our warnings are shown as notes."""
+    """Send what a user's model prints to standard error, and mute warnings that notes repeat."""
     with redirect_stdout(sys.stderr), warnings.catch_warnings():
         warnings.simplefilter("ignore", ChunkwiseWarning)
         yield
@@ -64,9 +64,10 @@ def results_only() -> Iterator[None]:
 
 @contextmanager
 def resumable(out: object) -> Iterator[None]:
+    """If the work is stopped or interrupted, say that the same command will go on with it."""
     try:
         yield
-    except Stopped as stop:  # by --max-tokens
+    except Stopped as stop:  # at the cap on tokens
         say(str(stop))
         raise typer.Exit(UNFINISHED) from None
     except (KeyboardInterrupt, SystemExit):  # Ctrl-C, or SIGTERM

@@ -19,6 +19,7 @@ from chunkwise.options import declared, naming_flags
 from chunkwise.progress import say
 from chunkwise.runs.corpus.options import CorpusOptions
 from chunkwise.runs.jobs.options import JobOptions
+from chunkwise.web.options import AddressOptions
 
 _Number = TypeVar("_Number", int, float)
 Chosen = dict[str, Any]  # some declared options, as keyword arguments
@@ -50,26 +51,27 @@ def numbers(name: str, listed: str, kind: type[_Number]) -> tuple[_Number, ...]:
 
 @dataclass(frozen=True, eq=False)
 class Flags:
-    """This marks an argument as a flag for each of a group's options, or for those named."""
+    """The mark of an argument that stands for a group's flags: all, or ``only`` those named."""
 
     group: type
     only: Sequence[str] = ()
 
 
-MODEL_HELP = "A Hugging Face name or folder, a .skops file, package.module:object or a URL."
-CORPUS_HELP = "A table file, or a folder of .txt, .eml, .docx, .pdf, .md and .html files."
+MODEL_HELP = "The model: a Hugging Face name or folder, a .skops file, module:object or a URL."
+CORPUS_HELP = "The texts: a table, or a folder of .txt, .eml, .docx, .pdf, .md or .html files."
 CORPUS = argument(..., CORPUS_HELP, "CORPUS")
-OUT = option(..., "The folder for the results; the same one again resumes.", "DIR")
+OUT = option(..., "The folder for the results. Give the same one again to resume.", "DIR")
 LABEL = option(None, "The label to explain; by default the predicted one.", "NAME")
-SEED = option(0, "The same seed gives the same result.", "N")
-JSON = flag("--json", "Print only JSON.")
-HTML = option(None, "Also write a self-contained page.", "FILE")
-OVERWRITE = flag("--overwrite", "Replace a file that is not an earlier output of this kind.")
+SEED = option(0, "The random seed. The same one gives the same result.", "N")
+JSON = flag("--json", "Print the result as JSON.")
+HTML = option(None, "Also write the result as a self-contained web page.", "FILE")
+OVERWRITE = flag("--overwrite", "Replace a file even if it is not an earlier output of this kind.")
 QUIET = flag("--quiet", "Show no progress or cost estimate.")
 Explaining = Annotated[Chosen, Flags(Settings)]
 Loading = Annotated[Chosen, Flags(ModelOptions)]
 OfCorpus = Annotated[Chosen, Flags(CorpusOptions)]
 OfTable = Annotated[Chosen, Flags(CorpusOptions, ["encoding", "sheet"])]
+Address = Annotated[Chosen, Flags(AddressOptions)]
 Running = Annotated[Chosen, Flags(JobOptions)]
 
 
@@ -97,7 +99,7 @@ def command(function: Callable[..., None], *also: type) -> Callable[..., None]:
     def run(**given: Any) -> None:
         with naming_flags(spellings):
             try:
-                given = {name: _at_home(value) for name, value in given.items()}
+                given = {name: _expand_home(value) for name, value in given.items()}
                 for name, members in groups.items():
                     given[name] = {each.name: read(given.pop(each.name)) for each, read in members}
                 function(**given)
@@ -127,8 +129,9 @@ def _spelling(parameter: Parameter) -> str:
 def _as_flag(declaration: Field[Any]) -> tuple[Parameter, Callable[[Any], Any]]:
     """Return an option's flag, and the function from what Typer parses to the option's value."""
     name, default, about = declaration.name, declaration.default, declaration.metadata
-    # What may be any object in Python is a string on the command line.
-    kind = str | None if declaration.type is Any else declaration.type
+    kind: Any = declaration.type
+    if kind is Any:  # what may be any object in Python is a path or a name on the command line
+        kind = Path | None if about["metavar"] == "FILE" else str | None
     kinds = get_args(kind) if isinstance(kind, UnionType) else [kind]
 
     def parameter(annotation: object, typer_option: object) -> Parameter:
@@ -150,15 +153,14 @@ def _as_flag(declaration: Field[Any]) -> tuple[Parameter, Callable[[Any], Any]]:
         split = names if items[0] is str else partial(numbers, flag_for(name), kind=items[0])
         with_commas = ",".join(map(str, default)) if default else None
         listed = option(with_commas, about["meaning"], about["metavar"] or "A,B")
-        return parameter(
-            str | None, listed
-        ), lambda given: default if given is None else split(given)
+        with_list = parameter(str | None, listed)
+        return with_list, lambda given: default if given is None else split(given)
 
     metavar = about["metavar"] or ("NAME" if str in kinds else "N")
     return parameter(kind, option(default, about["meaning"], metavar)), lambda given: given
 
 
-def _at_home(value: Any) -> Any:
+def _expand_home(value: Any) -> Any:
     if isinstance(value, list):
-        return list(map(_at_home, value))
+        return list(map(_expand_home, value))
     return Path(os.path.expanduser(value)) if isinstance(value, Path) else value

@@ -1,8 +1,8 @@
-"""The verdict, then Table 3 and the tests of Zafar et al., as a record that views only read."""
+"""The analysis of a study's answers: the verdict, then Table 3 and the tests of Zafar et al."""
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from itertools import combinations
 from math import exp
 from numbers import Real
@@ -11,13 +11,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from chunkwise.errors import InputError, brief, find_name
+from chunkwise.formats import dump
 from chunkwise.metrics.information import information_transfer_rate
 from chunkwise.metrics.intervals import Interval
+from chunkwise.notes import Note
 from chunkwise.study.answers import Answer, Answers, Person
 from chunkwise.study.inference import Tallies, Test, clustered, compare, within_person_correlation
-from chunkwise.study.measures import MEASURES, measures_of
+from chunkwise.study.measures import measures_of
 from chunkwise.study.store import CONDITIONS
-from chunkwise.study.verdict import Group, Verdict, judge
+from chunkwise.study.verdict import MEASURES, Group, Verdict, judge
 from chunkwise.version import __version__
 
 FORMAT_VERSION = 1
@@ -28,7 +30,9 @@ _UNEVEN = 0.2  # a gap between two conditions' shares of people left out that is
 
 @dataclass(frozen=True)
 class Condition:
-    participants: int  # who count
+    """The figures of one condition: no highlights, or one kind."""
+
+    participants: int  # who finished and passed the attention checks
     unfinished: int
     inattentive: int
     answers: int
@@ -58,53 +62,57 @@ class Analysis:
 
     def to_json(self, indent: int | None = None) -> str:
         record = {each.name: getattr(self, each.name) for each in fields(Analysis)}
-        record = {"format_version": FORMAT_VERSION, **record}
-        return json.dumps(record, indent=indent, allow_nan=False, default=asdict)
+        record = {"format_version": FORMAT_VERSION, **dump(record)}
+        return json.dumps(record, indent=indent, allow_nan=False)
 
 
 def analyse(answers: Answers, alpha: float | None = None, control: str | None = None) -> Analysis:
     alpha = answers.alpha if alpha is None else alpha
     if not (isinstance(alpha, Real) and 1e-12 < alpha < 1):
         raise InputError(f"alpha must be between 0 and 1, not {brief(alpha)}.")
-    met = {person.condition for person in answers.people}
-    names = [name for name in CONDITIONS if name in met] + sorted(met - set(CONDITIONS))
+    present = {person.condition for person in answers.people}
+    names = [name for name in CONDITIONS if name in present] + sorted(present - set(CONDITIONS))
     enrolled = {name: [it for it in answers.people if it.condition == name] for name in names}
-    right = {
-        name: _tallies(kept, lambda it: it.answer == it.truth)
-        for name, people in enrolled.items()
-        if (kept := list(filter(_counts, people)))
-    }
-    pairs = list(combinations(right, 2))
     conditions = {name: _condition(people) for name, people in enrolled.items()}
+    correct = {
+        name: _tallies(counted, _is_correct)
+        for name, people in enrolled.items()
+        if (counted := list(filter(_is_counted, people)))
+    }
+    pairs = list(combinations(correct, 2))
+
+    groups: dict[str, Group] = {}
+    if answers.planned:  # a study has all its conditions before anyone has joined them
+        groups = dict.fromkeys(CONDITIONS, Group({"time": []}, 0))
+    groups |= {name: Group(each.by_person, each.answers) for name, each in conditions.items()}
     if control is None:
-        control = next((name for name in _CONTROLS if name in met or answers.planned), None)
+        control = next((name for name in _CONTROLS if name in groups), None)
     else:
         control = find_name("control condition", control, names)
-    # A study has all its conditions before anyone has joined them.
-    groups = dict.fromkeys(CONDITIONS if answers.planned else (), Group({"time": []}, 0))
-    groups |= {name: Group(each.by_person, each.answers) for name, each in conditions.items()}
     verdict = judge(groups, control, alpha)
-    notes = [*answers.notes, *_on_leaving_out(verdict, conditions)]
-    if answers.planned and min(len(right.get(name, ())) for name in CONDITIONS) < answers.planned:
-        notes.append(
+
+    notes = [*answers.notes, *_notes_on_dropout(verdict, conditions)]
+    if answers.planned and min(len(correct.get(name, ())) for name in CONDITIONS) < answers.planned:
+        text = (
             f"The plan is {answers.planned:,} people in each condition. Until then the tests may "
             "miss an effect, and stopping at the first significant result inflates false alarms."
         )
+        notes.append(Note("below-plan", text))
     return Analysis(
         verdict=verdict,
         source=answers.source,
         simulated=any(person.name.lower().startswith(_SIMULATED) for person in answers.people),
         planned=answers.planned,
         conditions=conditions,
-        overall=compare(right, alpha) if pairs else None,
-        pairwise=[compare({it: right[it] for it in pair}, alpha / len(pairs)) for pair in pairs],
-        correlation=within_person_correlation(list(right.values())),
+        overall=compare(correct, alpha) if pairs else None,
+        pairwise=[compare({it: correct[it] for it in pair}, alpha / len(pairs)) for pair in pairs],
+        correlation=within_person_correlation(list(correct.values())),
         notes=notes,
     )
 
 
-def _on_leaving_out(verdict: Verdict, conditions: dict[str, Condition]) -> list[str]:
-    """If the slow give up in one condition, those who stay look faster."""
+def _notes_on_dropout(verdict: Verdict, conditions: dict[str, Condition]) -> list[Note]:
+    """Warn of uneven dropout: if the slow give up in one condition, the others look faster."""
 
     def left_out(name: str) -> float:
         gone = conditions[name].unfinished + conditions[name].inattentive
@@ -112,15 +120,22 @@ def _on_leaving_out(verdict: Verdict, conditions: dict[str, Condition]) -> list[
 
     control = str(verdict.control)
     return [
-        f"{left_out(name):.0%} of those in {name} are left out, and {left_out(control):.0%} in "
-        f"{control}. A difference may come from who stayed, and not from the highlights."
+        Note(
+            "uneven-dropout",
+            f"{left_out(name):.0%} of those in {name} are left out, and {left_out(control):.0%} in "
+            f"{control}. A difference may come from who stayed, and not from the highlights.",
+        )
         for name, effect in verdict.effects.items()
         if effect.outcome not in ("unclear", "too few")
         and abs(left_out(name) - left_out(control)) >= _UNEVEN
     ]
 
 
-def _counts(person: Person) -> bool:
+def _is_correct(answer: Answer) -> bool:
+    return answer.answer == answer.truth
+
+
+def _is_counted(person: Person) -> bool:
     return person.finished and person.attentive and bool(person.answers)
 
 
@@ -129,17 +144,18 @@ def _tallies(
     event: Callable[[Answer], bool],
     among: Callable[[Answer], bool] = lambda _: True,
 ) -> Tallies:
+    """Count for each person the answers with an ``event``, out of those that are ``among``."""
     events = [list(map(event, filter(among, person.answers))) for person in people]
     return np.array([(sum(each), len(each)) for each in events], np.float64).reshape(-1, 2)
 
 
 def _condition(enrolled: list[Person]) -> Condition:
-    people = list(filter(_counts, enrolled))
-    right = _tallies(people, lambda it: it.answer == it.truth)
+    people = list(filter(_is_counted, enrolled))
+    right = _tallies(people, _is_correct)
     each = {
         "accuracy": (right[:, 0] / right[:, 1]).tolist(),
         "seconds": [sum(it.seconds for it in person.answers) for person in people],
-        "itr": list(map(_rate, people)),
+        "itr": list(map(_information_rate, people)),
     }
 
     def follows(it: Answer) -> bool:
@@ -158,7 +174,8 @@ def _condition(enrolled: list[Person]) -> Condition:
         deviations["accuracy"] = (accuracy.value * (1 - accuracy.value)) ** 0.5
     for name in ("seconds", "itr"):
         figures[name] = clustered(np.column_stack([each[name], np.ones(len(people))]))
-        deviations |= {name: float(np.std(each[name], ddof=1))} if len(people) > 1 else {}
+        if len(people) > 1:
+            deviations[name] = float(np.std(each[name], ddof=1))
     measured = [measures_of(person.answers) for person in people]
     by_person = {name: [each[name] for each in measured] for name in MEASURES}
     inattentive = sum(person.finished and not person.attentive for person in enrolled)
@@ -178,7 +195,7 @@ def _condition(enrolled: list[Person]) -> Condition:
 
 
 def _means(by_person: dict[str, list[float]]) -> dict[str, Interval]:
-    """Times are skewed, so theirs is the geometric mean."""
+    """Return each measure's mean over people. Times are skewed, so theirs is geometric."""
 
     def mean(values: ArrayLike, low: float = -np.inf, high: float = np.inf) -> Interval:
         found = clustered(np.column_stack([values, np.ones_like(values)]), low, high)
@@ -194,7 +211,7 @@ def _means(by_person: dict[str, list[float]]) -> dict[str, Interval]:
     }
 
 
-def _rate(person: Person) -> float:
+def _information_rate(person: Person) -> float:
     truth, answers, _, seconds = zip(*person.answers, strict=True)
     if not any(seconds):
         raise InputError(f"Every answer of {brief(person.name)} took 0 seconds; correct the times.")

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from chunkwise.errors import InputError, brief, counted, find_name, folded, listed
 from chunkwise.models.outputs import label_key
+from chunkwise.notes import Note
 from chunkwise.study.store import opened
 
 _NEEDED = ("participant", "condition", "truth", "answer", "seconds")
@@ -47,14 +48,20 @@ def from_study(folder: Path) -> Answers:
     with opened(folder) as study:
         rows, plan = study.answers(), study.facts["size"]
         withdrawn = sum(each["status"] == "withdrawn" for each in study.people())
-    notes = [f"Withdrawn, and left out: {counted(withdrawn, 'participant')}."] if withdrawn else []
+    notes: list[str] = []
+    if withdrawn:
+        text = f"Withdrawn, and left out: {counted(withdrawn, 'participant')}."
+        notes.append(Note("withdrawn", text))
     return Answers(str(folder), _by_person(rows), plan["participants"], notes, rows, plan["alpha"])
 
 
 def from_table(
     path: Path, questions: int | None, encoding: str | None = None, sheet: str | None = None
 ) -> Answers:
-    """Without a column that says so, whoever has fewer than ``questions`` has not finished."""
+    """Read a table with a row for each answer.
+
+    Unless a column says who finished, it is those with at least ``questions`` answers.
+    """
     from chunkwise.files.frame import read_frame
     from chunkwise.files.table import open_table
 
@@ -66,46 +73,51 @@ def from_table(
     data = frame.data.rename(columns=columns).astype(object)
     rows = data.where(data.notna(), None).to_dict("records")
     for number, row in zip(data.index, rows, strict=True):
-        if problem := _problem(row):
+        if problem := _clean_row(row):
             raise InputError(f"On {table.place(number)}, {problem}; correct or delete it.")
     people, notes = _by_person(rows), list(frame.notes)
 
     if len({person.condition for person in people}) > _MOST_CONDITIONS:
         raise InputError(f"{path} has over {_MOST_CONDITIONS} conditions; check that column.")
     if twice := [name for name, n in Counter(person.name for person in people).items() if n > 1]:
-        notes.append(f"Taken as a different person in each condition: {listed(twice, 4)}.")
+        text = f"Taken as a different person in each condition: {listed(twice, 4)}."
+        notes.append(Note("in-several-conditions", text))
     truths = {each.truth for person in people for each in person.answers}
     given = {str(row["answer"]) for row in rows if row["answer"] and not row.get("attention_check")}
     if strange := sorted(answer for answer in given if label_key(answer) not in truths):
         if len(strange) == len(given):
             raise InputError(f"No answer ({listed(strange, 4)}) is a true label; spell them alike.")
-        notes.append(f"Answers that are never the true label, and so wrong: {listed(strange)}.")
+        text = f"Answers that are never the true label, and so wrong: {listed(strange)}."
+        notes.append(Note("unknown-answers", text))
     if questions or "finished" not in present:
         notes += _mark_unfinished(people, questions)
     return Answers(str(path), people, None, notes)
 
 
 def _mark_unfinished(people: list[Person], questions: int | None) -> list[str]:
-    """Return a note, if the number of questions had to be inferred and it mattered."""
+    """Mark who has too few answers. Return a note if the number was inferred and left some out."""
     sizes: dict[str, Counter[int]] = {}
     for person in people:
         sizes.setdefault(person.condition, Counter())[len(person.answers)] += 1
     usual = {name: max(each, key=lambda n: (each[n], n)) for name, each in sizes.items()}
     for person in people:
-        person.finished = len(person.answers) >= (questions or usual[person.condition] or 1)
+        needed = questions if questions else max(usual[person.condition], 1)
+        person.finished = len(person.answers) >= needed
     if questions or all(person.finished for person in people):
         return []
-    return ["Fewer answers than most in a condition gave count as unfinished; see --questions."]
+    text = "People with fewer answers than most in their condition count as unfinished"
+    return [Note("inferred-questions", f"{text}; see `questions=`.")]
 
 
-def _problem(row: dict[str, Any]) -> str | None:
-    needed = _NEEDED if row["answer"] is not None else _NEEDED[:2]
+def _clean_row(row: dict[str, Any]) -> str | None:
+    """Turn a row's yes-or-no cells into booleans. Return what is wrong with it, if anything."""
+    needed = ("participant", "condition") if row["answer"] is None else _NEEDED
     if missing := [name for name in needed if row[name] is None]:
         return f"{missing[0]} is empty"
     seconds = row["seconds"]
     if isinstance(seconds, str) or not 0 <= (seconds or 0) < math.inf:
         return f"seconds is {brief(seconds)}, and the column must hold numbers from 0 up"
-    for name in set(_OPTIONAL[1:]) & set(row):
+    for name in {"attention_check", "finished"} & set(row):
         if (meaning := _YES_OR_NO.get(label_key(row[name] or ""))) is None:
             return f"{name} is {brief(row[name])}, not true or false"
         row[name] = meaning

@@ -1,153 +1,169 @@
-"""From labelled documents and their explanations to a study's folder."""
+"""A study's design: how many people it needs, which texts they see, and what is highlighted."""
 
-import secrets
-import sqlite3
-from bisect import insort
+from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import dataclass
 from hashlib import blake2b
 from itertools import zip_longest
-from pathlib import Path
+from math import asin, ceil, floor, sqrt
+from statistics import NormalDist
 from typing import TypeVar
 
-from chunkwise.errors import InputError, brief, counted, describe, listed
+import numpy as np
+
+from chunkwise.errors import InputError, brief, listed
 from chunkwise.explanation.record import Explanation
+from chunkwise.metrics.agreement import ranked
 from chunkwise.models.outputs import label_key, matching_label
-from chunkwise.private import create_private_file, create_private_folder, scratch_folder
 from chunkwise.runs.corpus.documents import Item
 from chunkwise.runs.results import Result, Run
-from chunkwise.study import store, wording
-from chunkwise.study.highlights import highlights
-from chunkwise.study.power import Size
-from chunkwise.study.store import StudyQuestion
-from chunkwise.text.spans import Span, encodable
-from chunkwise.version import __version__
+from chunkwise.text.spans import Span, owners
+from chunkwise.text.splitting import words
 
-MOST_QUESTIONS = 1000
+_TESTS = 6  # among which the verdict shares alpha: two kinds of highlight, on three measures
 _MOST_LABELS = 30
 _Document = TypeVar("_Document", Item, Result)
 
 
-def sampled(documents: Iterable[_Document], count: int, seed: int) -> list[_Document]:
-    """Return different labelled texts at random, as evenly over the labels as they allow."""
-    kept: dict[object, list[tuple[bytes, _Document]]] = defaultdict(list)
-    for each in documents:
-        if each.truth and isinstance(each.text, str):
-            lot = blake2b(ascii((seed, each.text)).encode(), digest_size=16).digest()
-            best = kept[label_key(each.truth)]
-            if (len(best) < count or lot < best[-1][0]) and all(lot != it for it, _ in best):
-                insort(best, (lot, each))
-                del best[count:]
-        if len(kept) > _MOST_LABELS:
+@dataclass(frozen=True)
+class SampleSize:
+    """How many people a study needs, with the assumptions behind that number."""
+
+    accuracies: tuple[float, ...]
+    correlation: float  # between two answers of one person
+    alpha: float
+    beta: float
+    participants: int  # in each condition
+
+
+def size_for(
+    accuracies: tuple[float, ...], correlation: float, questions: int, alpha: float, beta: float
+) -> SampleSize:
+    """Return how many people it takes to tell two accuracies apart, with a power of 1 - beta."""
+    in_range = len(accuracies) == 2 and all(0 <= each <= 1 for each in accuracies)
+    if not in_range or abs(accuracies[0] - accuracies[1]) < 1e-4:
+        raise InputError(
+            f"The effect must be two different accuracies, not {brief(accuracies)}; give "
+            "`effect=0.80,0.85`, say."
+        )
+    if not (1e-9 < alpha < 0.5 and 1e-9 < beta < 0.5 and 0 <= correlation <= 1):
+        raise InputError("alpha and beta must be between 0 and 0.5, and correlation from 0 to 1.")
+    answers = independent_answers(accuracies[0], accuracies[1], alpha / _TESTS, beta)
+    design_effect = 1 + (questions - 1) * correlation
+    people = answers * design_effect / questions
+    # Guenther's correction: the spread between people has to be estimated from these few.
+    people += NormalDist().inv_cdf(1 - alpha / _TESTS / 2) ** 2 / 4
+    return SampleSize(accuracies, correlation, alpha, beta, max(ceil(people), 2))
+
+
+def independent_answers(first: float, second: float, alpha: float, beta: float) -> float:
+    """Count the answers that a group needs in a two-sided test of proportions, by Cohen's h."""
+    h, z = 2 * asin(sqrt(first)) - 2 * asin(sqrt(second)), NormalDist().inv_cdf
+    return 2 * ((z(1 - alpha / 2) + z(1 - beta)) / h) ** 2
+
+
+def sample_documents(documents: Iterable[_Document], count: int, seed: int) -> list[_Document]:
+    """Draw different labelled texts at random, as evenly over the labels as they allow.
+
+    A text's lot is a hash of it, so the draw does not depend on the documents' order. Only each
+    label's lowest lots are held in memory.
+    """
+    by_label: dict[object, list[tuple[bytes, _Document]]] = defaultdict(list)
+    for document in documents:
+        if document.truth and isinstance(document.text, str):
+            lot = blake2b(ascii((seed, document.text)).encode(), digest_size=16).digest()
+            lowest = by_label[label_key(document.truth)]
+            is_low = len(lowest) < count or lot < lowest[-1][0]
+            if is_low and all(lot != other for other, _ in lowest):
+                insort(lowest, (lot, document))
+                del lowest[count:]
+        if len(by_label) > _MOST_LABELS:
             break
-    if not 2 <= len(kept) <= _MOST_LABELS:
+    if not 2 <= len(by_label) <= _MOST_LABELS:
         raise InputError(
             f"A study needs from 2 to {_MOST_LABELS} true labels, and these documents have "
-            f"{'more' if len(kept) > 1 else len(kept)}; see --label-column."
+            f"{'more' if len(by_label) > 1 else len(by_label)}; see `label_column=`."
         )
-    rounds = zip_longest(*(kept[key] for key in sorted(kept, key=str)))
-    chosen = list({lot: each for row in rounds for lot, each in filter(None, row)}.values())
-    if len(chosen) < count:
+    # Each round takes one text of each label. A text that has two labels is taken once.
+    rounds = zip_longest(*(by_label[label] for label in sorted(by_label, key=str)))
+    by_lot = {lot: document for drawn in rounds for lot, document in filter(None, drawn)}
+    if len(by_lot) < count:
         raise InputError(
-            f"There are only {len(chosen):,} different labelled texts to ask about; lower "
-            f"--questions from {count:,}."
+            f"There are only {len(by_lot):,} different labelled texts to ask about; lower "
+            f"`questions=` from {count:,}."
         )
-    return chosen[:count]
+    return list(by_lot.values())[:count]
 
 
-def explained_twice(runs: Sequence[Run], count: int, seed: int) -> list[tuple[Result, Result]]:
-    """Return documents' results by token and by sentence, from one run of each."""
-    firsts = [next((it.explanation for it in run if it.explanation), None) for run in runs]
-    units = [e.settings.by.replace("word", "token") if e else "nothing" for e in firsts]
-    if sorted(units) != ["sentence", "token"]:
+def paired_results(runs: Sequence[Run], count: int, seed: int) -> list[tuple[Result, Result]]:
+    """Draw documents that two runs have both explained. Each pair is by token, then by sentence."""
+    granularities = list(map(_granularity, runs))
+    if sorted(granularities) != ["sentence", "token"]:
         raise InputError(
-            f"The runs explain by {listed(units)}; give one --run made with --by token (or word) "
-            "and one made with --by sentence."
+            f"The runs explain by {listed(granularities)}; give one `run=` made by chunkwise run "
+            "--by token (or word), and one made by chunkwise run --by sentence."
         )
-    tokens, sentences = (runs[units.index(unit)] for unit in ("token", "sentence"))
-    in_both = {hash(each.text) for each in tokens if each.explanation}
-    finished = (each for each in sentences if each.explanation and hash(each.text) in in_both)
-    chosen = {each.text: each for each in sampled(finished, count, seed)}
+    tokens, sentences = runs[granularities.index("token")], runs[granularities.index("sentence")]
+    has_tokens = {hash(each.text) for each in tokens if each.explanation}
+    in_both = (each for each in sentences if each.explanation and hash(each.text) in has_tokens)
+    chosen = {each.text: each for each in sample_documents(in_both, count, seed)}
     partners = {each.text: each for each in tokens if each.text in chosen}
     return [(partners[text], each) for text, each in chosen.items()]
 
 
+def _granularity(run: Run) -> str:
+    """Return what a run explains by. Words stand in for tokens."""
+    for result in run:
+        if result.explanation:
+            by = result.explanation.settings.by
+            return "token" if by == "word" else by
+    return "nothing"
+
+
 def label_names(truths: Sequence[str], labels: tuple[str, ...]) -> dict[str, str]:
-    """Return what participants choose from, by both the corpus's and the model's name for it."""
-    spelt = {label_key(truth): truth for truth in reversed(truths)}
+    """Map both the corpus's and the model's names of labels to the names that participants see."""
+    as_in_corpus = {label_key(truth): truth for truth in reversed(truths)}
     if all(matching_label(truth, labels) for truth in truths):
-        return {name: spelt.get(label_key(name), name) for name in (*labels, *truths)}
-    if all(key in range(len(labels)) for key in spelt):  # places in the model's labels
-        places = {truth: labels[int(label_key(truth))] for truth in truths}
-        return {label: label for label in labels} | places
+        return {name: as_in_corpus.get(label_key(name), name) for name in (*labels, *truths)}
+    if all(key in range(len(labels)) for key in as_in_corpus):  # indices of the model's labels
+        by_index = {truth: labels[int(label_key(truth))] for truth in truths}
+        return {label: label for label in labels} | by_index
     raise InputError(
-        f"The true labels are {listed(spelt.values())}, but the model's are {listed(labels)}; "
-        "name its outputs with --labels, in their order."
+        f"The true labels are {listed(as_in_corpus.values())}, but the model's are "
+        f"{listed(labels)}; name its outputs with `labels=`, in their order."
     )
 
 
-def create_study(
-    folder: Path,
-    pairs: Sequence[tuple[Result, Result]],
-    labels: tuple[str, ...],
-    share: float,
-    size: Size,
-) -> list[str]:
-    """Write the study, and return notes. ``labels`` are the model's, if it is at hand."""
-    explained = [(_as_predicted(tokens), _as_predicted(sentences)) for tokens, sentences in pairs]
-    labels = labels or tuple(dict.fromkeys(label for _, e in explained for label in e.labels))
-    names = label_names([str(result.truth) for _, result in pairs], labels)
-    questions = []
-    for (_, result), (tokens, sentences) in zip(pairs, explained, strict=True):
-        if tokens.predicted != sentences.predicted:
-            raise InputError(f"The runs differ on the label of {brief(result.id)}; use one model.")
-        truth, prediction = names[str(result.truth)], names[sentences.predicted]
-        marks = highlights(tokens, sentences, share)
-        questions.append(
-            StudyQuestion(result.id, encodable(sentences.text), truth, prediction, marks)
-        )
-    choices = sorted(set(names.values()))
-    facts = {"name": secrets.token_hex(4), "labels": choices, "share": share, "size": asdict(size)}
-    facts |= {"model": explained[0][1].model.name, "questions": len(pairs), "version": __version__}
-    try:
-        create_private_folder(folder)
-        with scratch_folder(folder) as scratch:
-            create_private_file(draft := scratch / store.FILE_NAME)
-            store.create(draft, questions, facts)
-            create_private_file(secret := scratch / store.SECRET_FILE)
-            secret.write_text(secrets.token_urlsafe(24) + "\n")
-            (scratch / wording.FILE_NAME).write_bytes(wording.draft(choices).encode())
-            # The store goes last, since it is what marks the folder as a study.
-            for name in (store.SECRET_FILE, wording.FILE_NAME, store.FILE_NAME):
-                (scratch / name).replace(folder / name)
-    except (OSError, sqlite3.Error) as error:
-        raise InputError(
-            f"Could not write in {folder} ({describe(error)}); choose another."
-        ) from error
+def highlights(tokens: Explanation, sentences: Explanation, share: float) -> dict[str, list[Span]]:
+    """Return each condition's spans: equally many words, as in appendix E.1 of Zafar et al.
 
-    wrong = sum(question.truth != question.prediction for question in questions)
-    notes = [f"The model is wrong on {wrong:,} of the {counted(len(questions), 'question')}."]
-    cut_short = sum(
-        not any(Span(it.start, it.end) in question.highlights["sentence"] for it in e.chunks)
-        for question, (_, e) in zip(questions, explained, strict=True)
-    )
-    if cut_short > len(questions) / 2:
-        notes.append(
-            f"In {counted(cut_short, 'text')}, {100 * share:g}% of the words is less than a whole "
-            "sentence; raise --top, or use longer texts."
-        )
-    if unread := sum(bool(e.unread) for _, e in explained):
-        notes.append(
-            f"Highlights are only in the part that the model read in {counted(unread, 'text')}; "
-            "see --long windows."
-        )
-    return notes
+    Both explanations are of one text and one label.
+    """
+    text = sentences.text
+    whole = [Span(chunk.start, chunk.end) for chunk in sentences.chunks]
+    every_word = [word for span in whole for word in words(text, span)]
+    read = [word for word in every_word if any(map(str.isalnum, word.of(text)))]
+    if not read:  # a text of emoji, say
+        read = whole
+    count = max(floor(round(share * len(read), 9)), 1)
 
+    # A word's value is the mean of its sub-words' values.
+    starts, ends = zip(*((chunk.start, chunk.end) for chunk in tokens.chunks), strict=True)
+    values = tokens.values
+    pieces = [
+        values[bisect_right(ends, word.start) : bisect_left(starts, word.end)] for word in read
+    ]
+    means = np.array([each.mean() if len(each) else 0.0 for each in pieces])
+    top_words = [read[at] for at in ranked(means)[:count]]
 
-def _as_predicted(result: Result) -> Explanation:
-    e = result.explanation
-    assert e is not None
-    if not e.exclusive:
-        raise InputError("A study needs a model that gives exactly one of its labels to a text.")
-    return e.for_label(e.predicted)
+    # The best sentences are taken until they hold as many words, and the last may be cut short.
+    top_sentences, sentence_of, left = [], np.array(owners(read, whole)), count
+    for at in ranked(sentences.values):
+        if not left:
+            break
+        inside = np.flatnonzero(sentence_of == at)
+        end = whole[at].end if len(inside) <= left else read[inside[left - 1]].end
+        top_sentences.append(Span(whole[at].start, end))
+        left -= min(len(inside), left)
+    return {"control": [], "token": sorted(top_words), "sentence": sorted(top_sentences)}

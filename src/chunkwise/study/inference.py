@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from chunkwise.arrays import Floats
+from chunkwise.arrays import Floats, Indices
 from chunkwise.metrics.intervals import Interval
 
 # One condition's (people, 2): each person's total, and what it is out of.
@@ -15,7 +15,7 @@ Tallies = Floats
 
 @dataclass(frozen=True)
 class Test:
-    """This tests whether accuracy differs among some conditions."""
+    """A test of whether accuracy differs among some conditions."""
 
     conditions: tuple[str, ...]
     answers: int
@@ -24,13 +24,14 @@ class Test:
     p: float  # the paper's, which takes every answer as independent
     p_by_participant: float | None  # None with under two people in a condition
     alpha: float
-    significant: bool  # by both
-    difference: Interval | None  # of a pair: the second's accuracy less the first's
+    significant: bool  # by both p-values
+    difference: Interval | None  # of a pair: the second's accuracy minus the first's
 
 
 def clustered(tallies: Tallies, low: float = 0, high: float = np.inf) -> Interval | None:
     """Return a ratio of totals, with its cluster-robust 95% interval kept within bounds."""
-    if not (people := int(np.count_nonzero(tallies[:, 1]))):
+    people = int(np.count_nonzero(tallies[:, 1]))
+    if not people:
         return None
     value, variance = _ratio(tallies)
     if people < 2:
@@ -43,10 +44,15 @@ def compare(conditions: dict[str, Tallies], alpha: float) -> Test:
     groups = list(conditions.values())
     totals = np.array([each.sum(axis=0) for each in groups])
     table = np.column_stack([totals[:, 0], totals[:, 1] - totals[:, 0]])
-    chi_square, p = stats.chi2_contingency(table)[:2] if table.sum(axis=0).all() else (0, 1)
+    chi_square, p = 0.0, 1.0  # if every answer is right, or every one wrong
+    if table.sum(axis=0).all():
+        chi_square, p = stats.chi2_contingency(table)[:2]
     by_person, difference = None, None
     if min(map(len, groups)) > 1:
-        by_person, difference = _welch(*groups) if len(groups) == 2 else (_anova(groups), None)
+        if len(groups) == 2:
+            by_person, difference = _welch_test(*groups)
+        else:
+            by_person = _anova(groups)
     return Test(
         conditions=tuple(conditions),
         answers=int(table.sum()),
@@ -63,17 +69,20 @@ def compare(conditions: dict[str, Tallies], alpha: float) -> Test:
 def difference_of_means(
     groups: Sequence[Floats], alpha: float, least_variance: float = 0, within: float = np.inf
 ) -> Interval:
-    """Return the second group's mean less the first's, with the wider of two t intervals.
+    """Return the second group's mean minus the first's, with the wider of two t intervals.
 
     Welch's allows for unequal spreads, but is too narrow when a small group of skewed values
     happens to look alike. Student's, which pools the spreads, is wide enough just then.
+
+    SciPy's ``ttest_ind`` gives the same intervals, but has no floor for the variance, and its
+    degrees of freedom are arbitrary where everyone in a group has the same value.
     """
     sizes = np.array([len(each) for each in groups])
     variances = np.array([each.var(ddof=1) for each in groups]) + 1e-24  # above rounding errors
-    own, freedom = variances / sizes, sizes - 1
+    of_means, freedom = variances / sizes, sizes - 1
     pooled = variances @ freedom / freedom.sum() * (1 / sizes).sum()
-    freedoms = [own.sum() ** 2 / (own**2 / freedom).sum(), freedom.sum()]
-    errors = np.sqrt(np.maximum([own.sum(), pooled], least_variance))
+    freedoms = [_welch_freedom(of_means, sizes), freedom.sum()]
+    errors = np.sqrt(np.maximum([of_means.sum(), pooled], least_variance))
     margin = float((stats.t.isf(alpha / 2, freedoms) * errors).max())
     gap = float(groups[1].mean() - groups[0].mean())
     return Interval(gap, max(gap - margin, -within), min(gap + margin, within), int(sizes.sum()))
@@ -81,6 +90,8 @@ def difference_of_means(
 
 def within_person_correlation(groups: Sequence[Tallies]) -> float:
     """Return how much of the variance of a right answer lies between people, by moments."""
+    # The sum of squares of people's scores: as seen, if answers were independent, and if each
+    # person's were all alike.
     seen = by_luck = if_alike = 0.0
     for tallies in groups:
         (right, asked), share = tallies.T, _ratio(tallies)[0]
@@ -98,20 +109,26 @@ def _ratio(tallies: Tallies) -> tuple[float, float]:
     return float(value), float(spread / out_of.sum() ** 2)
 
 
-def _welch(first: Tallies, second: Tallies) -> tuple[float, Interval]:
-    (one, of_one), (other, of_other) = _ratio(first), _ratio(second)
-    gap, variance, people = other - one, of_one + of_other, len(first) + len(second)
+def _welch_test(first: Tallies, second: Tallies) -> tuple[float, Interval]:
+    """Return the p-value and the 95% interval of the second ratio minus the first."""
+    ratios, variances = np.transpose([_ratio(first), _ratio(second)])
+    sizes = np.array([len(first), len(second)])
+    gap, variance, people = float(ratios[1] - ratios[0]), variances.sum(), int(sizes.sum())
     if variance < 1e-20:
-        return float(abs(gap) < 1e-12), Interval(gap, gap, gap, people)
-    t = stats.t(variance**2 / (of_one**2 / (len(first) - 1) + of_other**2 / (len(second) - 1)))
-    margin = float(t.ppf(0.975) * np.sqrt(variance))
-    return float(2 * t.sf(abs(gap) / np.sqrt(variance))), Interval(
-        gap, gap - margin, gap + margin, people
-    )
+        return (1.0 if abs(gap) < 1e-12 else 0.0), Interval(gap, gap, gap, people)
+    freedom, error = _welch_freedom(variances, sizes), np.sqrt(variance)
+    margin = float(stats.t.ppf(0.975, freedom) * error)
+    p = float(2 * stats.t.sf(abs(gap) / error, freedom))
+    return p, Interval(gap, gap - margin, gap + margin, people)
+
+
+def _welch_freedom(variances_of_means: Floats, sizes: Indices) -> float:
+    """Return the Welch-Satterthwaite degrees of freedom."""
+    return float(variances_of_means.sum() ** 2 / (variances_of_means**2 / (sizes - 1)).sum())
 
 
 def _anova(groups: Sequence[Tallies]) -> float:
     shares = [each[:, 0] / each[:, 1] for each in groups]
-    if not any(np.ptp(each) for each in shares):
-        return float(not np.ptp(np.concatenate(shares)))
+    if not any(np.ptp(each) for each in shares):  # nobody differs from their own group
+        return 0.0 if np.ptp(np.concatenate(shares)) else 1.0
     return float(stats.f_oneway(*shares).pvalue)

@@ -8,8 +8,6 @@ from math import ceil, exp, lgamma, log2
 from chunkwise.metrics.information import information_transfer_rate
 from chunkwise.study.answers import Answer
 
-MEASURES = ("accuracy", "time", "rate")
-
 
 def measures_of(answers: Sequence[Answer]) -> dict[str, float]:
     truth, given, _, seconds = zip(*answers, strict=True)
@@ -25,22 +23,24 @@ def without_pauses(seconds: Sequence[float]) -> float:
     A median would also survive a pause, but is blind to time lost on the harder half of the texts.
     """
     ordered = sorted(seconds)
-    longest = ordered[max(len(ordered) - ceil(len(ordered) / 5) - 1, 0)] or ordered[-1]
+    longest = ordered[max(len(ordered) - ceil(len(ordered) / 5) - 1, 0)]
+    if longest == 0:  # the mean must stay above 0, since its logarithm is taken
+        longest = ordered[-1]
     return sum(min(each, longest) for each in ordered) / len(ordered)
 
 
 def bits_by_chance(truth: Sequence[Hashable], answers: Sequence[Hashable]) -> float:
     """Return the mean mutual information over every shuffle of these answers.
 
-    A guesser's order is one of the shuffles, so what is left of their bits has a mean of 0.
+    A guesser's answers are one such shuffle, so subtracting this gives guessers a mean of 0 bits.
     """
     of_truth, of_answer = Counter(truth).values(), Counter(answers).values()
-    return sum(_of_cell(row, column, len(truth)) for row in of_truth for column in of_answer)
+    return sum(_expected_term(row, column, len(truth)) for row in of_truth for column in of_answer)
 
 
 @lru_cache(maxsize=10_000)
-def _of_cell(row: int, column: int, total: int) -> float:
-    """Return a cell's expected term. Given the margins, its count is hypergeometric."""
+def _expected_term(row: int, column: int, total: int) -> float:
+    """Return one cell's part of that mean. Given the margins, its count is hypergeometric."""
 
     def log_ways(of: int, chosen: int) -> float:
         return lgamma(of + 1) - lgamma(chosen + 1) - lgamma(of - chosen + 1)

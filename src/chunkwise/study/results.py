@@ -6,25 +6,27 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any
 
-from chunkwise.errors import InputError, brief, check_whole
+from chunkwise.errors import InputError, brief
 from chunkwise.files.output import OutputFile, Work
+from chunkwise.files.sheets import write_csv
+from chunkwise.options import documenting
 from chunkwise.study.analysis import Analysis, analyse
 from chunkwise.study.answers import from_study, from_table
+from chunkwise.study.options import AnalysisOptions
 from chunkwise.study.store import ANSWER_COLUMNS
-from chunkwise.views import study as report
-from chunkwise.views.export import write_csv
+from chunkwise.views import render
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class StudyAnalysis(Analysis):
-    """An analysis, made by ``cw.analyze_study``, says whether highlights helped people."""
+    """The result of ``cw.analyze_study``: whether highlights helped people."""
 
     _path: Path = field(compare=False)
     _rows: list[dict[str, Any]] | None = field(compare=False)
 
     def to_html(self) -> str:
         """Return one self-contained page, which needs no network and no scripts."""
-        return report.page(self)
+        return render.to_html(self)
 
     def export(self, to: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the page (.html), the figures (.json), or a study's answers and codes (.csv).
@@ -41,12 +43,13 @@ class StudyAnalysis(Analysis):
             file.write(self.to_html() if suffix == ".html" else self.to_json(2) + "\n")
 
     def _repr_html_(self) -> str:
-        return report.page(self, whole_page=False)
+        return render.to_html(self, whole_page=False)
 
     def __repr__(self) -> str:
-        return report.summary(self)
+        return str(render.summary(self))
 
 
+@documenting(AnalysisOptions)
 def analyze_study(
     folder: str | os.PathLike[str],
     *,
@@ -60,29 +63,29 @@ def analyze_study(
 
     Args:
         folder: A study's folder, which is only read, or a file with a table of answers.
-        alpha: The chance of any false alarm in the verdict. By default it is the one that the
-            study was created with, or 0.05 for a table.
-        control: In a table, the condition without highlights, unless it is control or none.
-        questions: In a table, the number of answers that counts as finishing.
         encoding: A table's encoding, if it cannot be detected.
         sheet: The sheet that holds the table, in a workbook.
     """
     if not isinstance(folder, str | os.PathLike):
         raise InputError(f"Give the path of a study or of a table, not {brief(type(folder))}.")
     path = Path(folder).expanduser()
-    questions = None if questions is None else check_whole("questions", questions, 1)
+    options = AnalysisOptions(alpha, control, questions)
     if path.is_dir() and (control or questions or encoding or sheet):
         raise InputError(
-            "--control, --questions, --encoding and --sheet are for a table; leave them out."
+            "`control=`, `questions=`, `encoding=` and `sheet=` are for a table; leave them out."
         )
-    answers = from_study(path) if path.is_dir() else from_table(path, questions, encoding, sheet)
-    found = analyse(answers, alpha, control)
+    if path.is_dir():
+        answers = from_study(path)
+    else:
+        answers = from_table(path, options.questions, encoding, sheet)
+    found = analyse(answers, options.alpha, options.control)
     return StudyAnalysis(**vars(found), _path=path.absolute(), _rows=answers.rows)
 
 
 def answers_as_csv(analysis: StudyAnalysis) -> bytes:
-    """Return the very answers that were analysed, though more may have come since."""
+    """Return exactly the answers that were analysed, although more may have come since."""
     if analysis._rows is None:
         raise InputError("A CSV holds a study's answers, and this is no study; use .html or .json.")
-    write_csv(ANSWER_COLUMNS, analysis._rows, stream := BytesIO())
+    stream = BytesIO()
+    write_csv(ANSWER_COLUMNS, analysis._rows, stream)
     return stream.getvalue()

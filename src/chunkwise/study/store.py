@@ -6,18 +6,18 @@ import sqlite3
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from chunkwise.errors import InputError, brief, check_format
+from chunkwise.errors import InputError, brief
+from chunkwise.formats import DatabaseFormat, dump
 from chunkwise.private import restrict_to_owner
 from chunkwise.study.wording import StudyTexts
 from chunkwise.text.spans import Span
 
-FORMAT_VERSION = 3
-FILE_NAME, SECRET_FILE = "study.sqlite", "owner.secret"
+STUDY_FILE, SECRET_FILE = "study.sqlite", "owner.secret"
 CONDITIONS = ("control", "token", "sentence")
 MOST_PARTICIPANTS = 100_000
 ANSWER_COLUMNS = (
@@ -28,8 +28,7 @@ PEOPLE_COLUMNS = (
     *("participant", "condition", "status", "answered", "missed_checks", "seconds"),
     *("started", "last_seen", "code", "released", "consent"),
 )
-_APPLICATION_ID = 0x43484B53  # "CHKS"
-# The browsers that people have left for another, after being released.
+# The keys of browsers that people have left for another, after the owner released their id.
 _FORMER_KEYS = "CREATE TABLE former_keys (key BLOB PRIMARY KEY, participant INTEGER NOT NULL)"
 _SCHEMA = f"""
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -48,11 +47,9 @@ CREATE TABLE answers (
     answer TEXT NOT NULL, seconds REAL NOT NULL, received REAL NOT NULL,
     PRIMARY KEY (participant, position)) WITHOUT ROWID;
 {_FORMER_KEYS};
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT_VERSION};
 """
-# Version 1 did not keep the code that it showed. That came from the wording then being served,
-# of which the last trace is the wording of whoever had started most recently.
+# Version 1 did not store the completion code that a person was shown. It came from the wording
+# being served when they finished, which is taken to be that of whoever had started last by then.
 _FROM_VERSION_1 = (
     "ALTER TABLE participants ADD COLUMN code_shown TEXT",
     "ALTER TABLE participants ADD COLUMN withdrawn REAL",
@@ -68,10 +65,15 @@ _FROM_VERSION_1 = (
         SELECT count(*) FROM answers WHERE participant = own.number)""",
     "DROP INDEX by_start",
 )
-_UPGRADES = {1: _FROM_VERSION_1, 2: (_FORMER_KEYS,)}  # from each version to the next
+_FORMAT = DatabaseFormat(
+    "study",
+    application_id=0x43484B53,  # "CHKS"
+    version=3,
+    migrations={1: _FROM_VERSION_1, 2: (_FORMER_KEYS,)},
+)
 _NAME = "coalesce(platform_id, 'anonymous ' || participants.number)"
 _CODE_LETTERS = "ABCDEFGHJKMNPQRSTUVWXYZ"  # none that looks like another, and never a number
-_chance = secrets.SystemRandom()
+_random = secrets.SystemRandom()
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,8 @@ class Participant:
 
 
 class Study:
+    """An open study. Each method that changes it is one transaction."""
+
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._db = connection
         self.facts: dict[str, Any] = {
@@ -119,7 +123,7 @@ class Study:
         return [number for [number] in self._db.execute("SELECT number FROM questions")]
 
     def open_with(self, wording: StudyTexts) -> None:
-        """Each person's record points to the words that they consented to."""
+        """Begin serving a wording. It is stored, so that each person's consent points to it."""
         checks = [(each["text"], each["answer"]) for each in wording.attention_checks]
         with self._transaction() as db:
             query = "SELECT text, truth FROM questions WHERE prediction IS NULL ORDER BY number"
@@ -131,15 +135,17 @@ class Study:
                     )
                 db.execute("DELETE FROM questions WHERE prediction IS NULL")
                 numbered = enumerate(checks, 1)
-                _add(db, [StudyQuestion(f"check {at}", *check, None, {}) for at, check in numbered])
-            text = [json.dumps(asdict(wording))]
+                _add_questions(
+                    db, [StudyQuestion(f"check {at}", *check, None, {}) for at, check in numbered]
+                )
+            text = [json.dumps(dump(wording))]
             db.execute("INSERT OR IGNORE INTO wordings VALUES (NULL, ?)", text)
             query = "SELECT number FROM wordings WHERE json = ?"
             [self.wording] = db.execute(query, text).fetchone()
             self._common_code = wording.completion_code
 
     def participant(self, key: str) -> Participant | None:
-        """``key`` is the secret in their cookie, of which only a digest is kept."""
+        """Find a person by the secret key in their cookie, of which only a digest is stored."""
         found = self._db.execute(
             """SELECT number, platform_id, condition, questions, code_shown, count(position),
                 coalesce(max(received), started), withdrawn IS NOT NULL, key != :key
@@ -165,7 +171,7 @@ class Study:
             bool(moved),
         )
 
-    def bar_to(self, platform_id: str | None) -> str | None:
+    def obstacle_to(self, platform_id: str | None) -> str | None:
         """Return why a new browser may not use this id: "withdrawn", "finished" or "taken"."""
         query = "SELECT withdrawn, released, code_shown FROM participants WHERE platform_id = ?"
         if (found := self._db.execute(query, [platform_id]).fetchone()) is None:
@@ -173,7 +179,9 @@ class Study:
         withdrawn, released, code = found
         if withdrawn is not None:
             return "withdrawn"
-        return None if released is not None else "finished" if code else "taken"
+        if released is not None:
+            return None
+        return "finished" if code else "taken"
 
     def enrol(self, key: str, platform_id: str | None, wording: int | None = None) -> str | None:
         """Join one of the smallest conditions at random, or return why not.
@@ -186,39 +194,43 @@ class Study:
                 if who.has_moved:
                     return "withdrawn" if who.withdrawn else "moved"
                 return None if platform_id in (None, who.platform_id) else "busy"
-            if bar := self.bar_to(platform_id):
-                return bar
+            if obstacle := self.obstacle_to(platform_id):
+                return obstacle
             if not db.execute("SELECT 1 FROM wordings WHERE number = ?", [wording]).fetchone():
                 return "stale"
+            # An id that exists by now has been released, and so moves to this browser.
             query = "INSERT INTO former_keys SELECT key, number FROM participants"
             db.execute(f"{query} WHERE platform_id = ?", [platform_id])
             query = "UPDATE participants SET key = ?, released = NULL WHERE platform_id = ?"
             if db.execute(query, [digest, platform_id]).rowcount:
                 return None
+
             query = "SELECT condition, sum(withdrawn IS NULL) FROM participants GROUP BY condition"
             sizes = dict.fromkeys(CONDITIONS, 0) | dict(db.execute(query).fetchall())
             if sum(sizes.values()) >= MOST_PARTICIPANTS:
                 return "full"
-            condition = _chance.choice([it for it in sizes if sizes[it] == min(sizes.values())])
-            _chance.shuffle(order := self.question_numbers())
-            code = "".join(_chance.choices(_CODE_LETTERS, k=10))
+            condition = _random.choice([it for it in sizes if sizes[it] == min(sizes.values())])
+            order = self.question_numbers()
+            _random.shuffle(order)
+            code = "".join(_random.choices(_CODE_LETTERS, k=10))
             row = digest, platform_id, condition, json.dumps(order), code, wording, time.time()
             query = "INSERT INTO participants VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, NULL)"
             db.execute(query, row)
         return None
 
     def record(self, who: Participant, answer: str, seconds: float | None) -> None:
-        """Put their next answer on the disk. The first one to a question stands.
+        """Store a person's next answer. If one is sent twice, the first stands.
 
         ``seconds`` is the browser's own measure, and counts for no more than has really passed.
         """
         now = time.time()
         passed = max(now - who.last_seen, 0.001)
+        seconds = min(seconds, passed) if seconds else passed
         row = who.number, who.answered, who.questions[who.answered], answer
         with self._transaction() as db:
             query = """INSERT OR IGNORE INTO answers SELECT ?, ?, ?, ?, ?, ? FROM participants
-                WHERE number = ? AND withdrawn IS NULL"""  # which the owner may have just done
-            db.execute(query, [*row, round(min(seconds or passed, passed), 3), now, who.number])
+                WHERE number = ? AND withdrawn IS NULL"""  # the owner may have just withdrawn them
+            db.execute(query, [*row, round(seconds, 3), now, who.number])
             if who.answered + 1 == len(who.questions):
                 query = "UPDATE participants SET code_shown = coalesce(code_shown, ?, code)"
                 db.execute(f"{query} WHERE number = ?", [self._common_code or None, who.number])
@@ -301,34 +313,33 @@ class Study:
 def create(path: Path, questions: Sequence[StudyQuestion], facts: dict[str, Any]) -> None:
     with closing(sqlite3.connect(path)) as db, db:
         db.executescript(_SCHEMA)
-        db.executemany(
-            "INSERT INTO facts VALUES (?, ?)", [(n, json.dumps(facts[n])) for n in facts]
-        )
-        _add(db, questions)
+        db.execute(f"PRAGMA application_id = {_FORMAT.application_id}")
+        db.execute(f"PRAGMA user_version = {_FORMAT.version}")
+        rows = [(name, json.dumps(value)) for name, value in facts.items()]
+        db.executemany("INSERT INTO facts VALUES (?, ?)", rows)
+        _add_questions(db, questions)
 
 
 @contextmanager
 def opened(folder: Path, to_serve: bool = False) -> Iterator[Study]:
-    """Only serving upgrades an older study on the disk; a reader upgrades a copy in memory."""
-    if not (path := folder / FILE_NAME).is_file():
+    """Open a study. Serving migrates an older one on disk; reading migrates a copy in memory."""
+    path = folder / STUDY_FILE
+    if not path.is_file():
         raise InputError(f"There is no study in {folder}; make one with chunkwise study create.")
     try:
         with ExitStack() as stack:
             db = stack.enter_context(closing(sqlite3.connect(path, timeout=10)))
-            if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
-                raise InputError(f"{path} is not a chunkwise study; choose another folder.")
-            version = db.execute("PRAGMA user_version").fetchone()[0]
-            if version not in _UPGRADES:
-                check_format(f"The study in {folder}", version, FORMAT_VERSION)
+            is_outdated = _FORMAT.check(db, path)
             if to_serve:
                 restrict_to_owner(path)
                 # FULL waits for the disk, so an answer outlives a power cut too.
                 db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
-            elif version in _UPGRADES:
-                db.backup(copy := stack.enter_context(closing(sqlite3.connect(":memory:"))))
+            elif is_outdated:
+                copy = stack.enter_context(closing(sqlite3.connect(":memory:")))
+                db.backup(copy)
                 db = copy
-            if version in _UPGRADES:
-                _upgrade(db)
+            if is_outdated:
+                _FORMAT.migrate(db)
             yield Study(db)
     except sqlite3.Error as error:
         raise InputError(
@@ -336,16 +347,6 @@ def opened(folder: Path, to_serve: bool = False) -> Iterator[Study]:
         ) from error
 
 
-def _upgrade(db: sqlite3.Connection) -> None:
-    """It happens whole or not at all, and once if two servers start together."""
-    with db:
-        db.execute("BEGIN IMMEDIATE")
-        for version in range(db.execute("PRAGMA user_version").fetchone()[0], FORMAT_VERSION):
-            for statement in _UPGRADES[version]:
-                db.execute(statement)
-            db.execute(f"PRAGMA user_version = {version + 1}")
-
-
-def _add(db: sqlite3.Connection, questions: Sequence[StudyQuestion]) -> None:
+def _add_questions(db: sqlite3.Connection, questions: Sequence[StudyQuestion]) -> None:
     rows = [(q.id, q.text, q.truth, q.prediction, json.dumps(q.highlights)) for q in questions]
     db.executemany("INSERT INTO questions VALUES (NULL, ?, ?, ?, ?, ?)", rows)

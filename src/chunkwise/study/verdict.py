@@ -1,4 +1,4 @@
-"""Do highlights help? Each kind against none, with one correction for all the tests."""
+"""Do highlights help? Each kind is compared with none, with one correction for all the tests."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -6,18 +6,32 @@ from math import expm1
 
 import numpy as np
 
+from chunkwise.arrays import Floats
 from chunkwise.metrics.intervals import Interval
-from chunkwise.study import statements
 from chunkwise.study.inference import difference_of_means
-from chunkwise.study.measures import MEASURES
 
-FEWEST = 3  # people in a condition; two say next to nothing of how people differ
+MEASURES = ("accuracy", "time", "rate")
 AS_ACCURATE = 0.05  # the most by which two accuracies may differ and be called the same
+_FEWEST = 3  # people in a condition; two say next to nothing of how people differ
+_LARGEST_LOG_RATIO = 50  # with a few people far apart, an interval's end could overflow
+_MEASURE_NAMES = {"accuracy": "accuracy", "time": "time", "rate": "information rate"}
+# Each outcome in words, in the order in which the answer lists them.
+_CLAUSES = {
+    "helps": "helped on {better}",
+    "partly": "helped on {better}, but a loss of accuracy is not ruled out",
+    "mixed": "helped on {better} but did harm on {worse}",
+    "harms": "did harm on {worse}",
+    "unclear": "made no clear difference",
+    "too few": "had too few people to judge",
+}
+_NO_CONTROL = (
+    "Cannot say: no condition is called control. Name the one without highlights with `control=`."
+)
 
 
 @dataclass(frozen=True)
 class Group:
-    """These are the people who count in one condition."""
+    """The people who count in one condition."""
 
     values: Mapping[str, Sequence[float]]  # of each person, by measure
     answers: int
@@ -25,12 +39,12 @@ class Group:
 
 @dataclass(frozen=True)
 class Effect:
-    """This is what one kind of highlight did, against none."""
+    """What one kind of highlight did, compared with none."""
 
     outcome: str  # "helps", "partly", "mixed", "harms", "unclear" or "too few"
     sentence: str
     findings: dict[str, str]  # by measure: "better", "worse", "unclear"; accuracy may be "same"
-    # Accuracy and rate less the control's, and time as a share of the control's, less 1.
+    # Accuracy and rate minus the control's, and time's relative change from the control's.
     # All the intervals of a verdict hold together, with a chance of 1 - alpha.
     differences: dict[str, Interval]
 
@@ -46,66 +60,136 @@ class Verdict:
 
 def judge(groups: Mapping[str, Group], control: str | None, alpha: float) -> Verdict:
     if control is None:
-        return Verdict(
-            statements.NO_CONTROL if groups else statements.answer({}), None, {}, 0, alpha
-        )
-    enough = {name for name, group in groups.items() if len(group.values["time"]) >= FEWEST}
+        return Verdict(_NO_CONTROL if groups else _answer({}), None, {}, 0, alpha)
+    enough = {name for name, group in groups.items() if len(group.values["time"]) >= _FEWEST}
     tested = enough - {control} if control in enough else set()
     tests = len(MEASURES) * len(tested)
-    effects = {
-        name: _effect(name, groups[control], group, alpha / tests)
-        if name in tested
-        else Effect("too few", statements.too_few(name, FEWEST), {}, {})
-        for name, group in groups.items()
-        if name != control
-    }
-    outcomes = {name: (each.outcome, each.findings) for name, each in effects.items()}
-    return Verdict(statements.answer(outcomes), control, effects, tests, alpha)
+    effects = {}
+    for name, group in groups.items():
+        if name in tested:
+            effects[name] = _effect(name, groups[control], group, alpha / tests)
+        elif name != control:
+            needed = f"{_FEWEST} people must finish with them and {_FEWEST} without"
+            effects[name] = Effect("too few", f"To judge {_kind_of(name)}, {needed}.", {}, {})
+    return Verdict(_answer(effects), control, effects, tests, alpha)
 
 
 def _effect(name: str, control: Group, group: Group, alpha: float) -> Effect:
-    def both(measure: str) -> list[np.ndarray]:
+    def both(measure: str) -> list[Floats]:
         return [np.array(each.values[measure]) for each in (control, group)]
 
-    logs = difference_of_means(list(map(np.log, both("time"))), alpha)
-    # With a few people far apart, an end can be too large for a float.
-    ends = (expm1(min(end or 0, 50)) for end in (logs.value, logs.low, logs.high))
     differences = {
         "accuracy": _in_accuracy(both("accuracy"), (control.answers, group.answers), alpha),
-        "time": Interval(next(ends), next(ends), next(ends), logs.count),
+        "time": _in_time(both("time"), alpha),
         "rate": difference_of_means(both("rate"), alpha),
     }
     findings = {measure: _finding(measure, each) for measure, each in differences.items()}
     may_cost_accuracy = (differences["accuracy"].low or 0) < -AS_ACCURATE
-    sentence = statements.sentence(name, findings, differences)
+    sentence = _sentence(name, findings, differences)
     return Effect(_outcome(findings, may_cost_accuracy), sentence, findings, differences)
 
 
-def _in_accuracy(both: list[np.ndarray], answers: tuple[int, int], alpha: float) -> Interval:
+def _in_accuracy(both: list[Floats], answers: tuple[int, int], alpha: float) -> Interval:
     # People who all score alike do not prove that everyone would: allow for two answers more.
-    least = sum(2 / each**2 for each in answers)
-    found = difference_of_means(both, alpha, least, within=1)
+    least_variance = sum(2 / each**2 for each in answers)
+    found = difference_of_means(both, alpha, least_variance, within=1)
     if _finding("accuracy", found) in ("better", "worse"):
-        # Nor may their likeness make a difference of what the paper's test puts down to luck.
+        # A difference must also exceed the binomial noise that the paper's test allows for.
         share = np.concatenate(both).mean()
-        by_luck = sum(share * (1 - share) / each for each in answers)
-        return difference_of_means(both, alpha, max(least, by_luck), within=1)
+        binomial = sum(share * (1 - share) / each for each in answers)
+        return difference_of_means(both, alpha, max(least_variance, binomial), within=1)
     return found
+
+
+def _in_time(both: list[Floats], alpha: float) -> Interval:
+    """Times are skewed, so their logarithms are compared."""
+    logs = difference_of_means([np.log(each) for each in both], alpha)
+    value, low, high = (
+        expm1(min(end or 0, _LARGEST_LOG_RATIO)) for end in (logs.value, logs.low, logs.high)
+    )
+    return Interval(value, low, high, logs.count)
 
 
 def _finding(measure: str, difference: Interval) -> str:
     low, high = difference.low or 0, difference.high or 0
-    if low > 0 or high < 0:
-        return "better" if (low > 0) != (measure == "time") else "worse"
+    if low > 0:
+        return "worse" if measure == "time" else "better"
+    if high < 0:
+        return "better" if measure == "time" else "worse"
     return "same" if measure == "accuracy" and max(-low, high) <= AS_ACCURATE else "unclear"
 
 
 def _outcome(findings: dict[str, str], may_cost_accuracy: bool) -> str:
-    is_better, is_worse = (word in findings.values() for word in ("better", "worse"))
+    is_better, is_worse = "better" in findings.values(), "worse" in findings.values()
     if is_worse:
-        # Speed is no gain when it costs right answers, unless more information comes a second.
+        # Speed is no gain when it costs right answers, unless the information rate rises too.
         is_haste = findings["accuracy"] == "worse" and findings["rate"] != "better"
         return "mixed" if is_better and not is_haste else "harms"
     if is_better:
         return "partly" if may_cost_accuracy else "helps"
     return "unclear"
+
+
+def _answer(effects: Mapping[str, Effect]) -> str:
+    """Answer "do highlights help?" in one sentence."""
+    outcomes = {effect.outcome for effect in effects.values()}
+    if outcomes <= {"too few"}:
+        return "Too early to say: too few have finished to compare highlights with none."
+    if "helps" in outcomes and not outcomes & {"mixed", "harms"}:
+        opening = "Yes"
+    elif outcomes & {"helps", "partly", "mixed"}:
+        opening = "In part"
+    else:
+        opening = "No" if outcomes == {"harms"} else "Not shown"
+    kinds_by_clause: dict[str, list[str]] = {}
+    for name in sorted(effects, key=lambda name: list(_CLAUSES).index(effects[name].outcome)):
+        kinds_by_clause.setdefault(_clause(effects[name]), []).append(_kind_of(name))
+    clauses = "; ".join(f"{_joined(kinds)} {clause}" for clause, kinds in kinds_by_clause.items())
+    return f"{opening}: {clauses}."
+
+
+def _clause(effect: Effect) -> str:
+    def measures(finding: str) -> str:
+        found = [name for name, each in effect.findings.items() if each == finding]
+        return _joined([_MEASURE_NAMES[name] for name in found])
+
+    clause = _CLAUSES[effect.outcome].format(better=measures("better"), worse=measures("worse"))
+    if effect.outcome == "harms" and measures("better"):
+        clause += ", though people were faster"
+    return clause
+
+
+def _sentence(name: str, findings: Mapping[str, str], differences: Mapping[str, Interval]) -> str:
+    opening = f"With {_kind_of(name)} rather than none,"
+    if set(findings.values()) == {"unclear"}:
+        return f"{opening} there was no clear difference in accuracy, time or information rate."
+    points, change = 100 * abs(differences["accuracy"].value), 100 * abs(differences["time"].value)
+    # Rounding must not give 0% or 100% faster.
+    percent = f"{change:,.0f}%" if 1 <= change <= 99 or change >= 100 else f"{change:.4g}%"
+    accuracy = {
+        "better": f"{points:.1f} points more accurate",
+        "worse": f"{points:.1f} points less accurate",
+        "same": "as accurate",
+        "unclear": "not clearly more or less accurate",
+    }[findings["accuracy"]]
+    time = {
+        "better": f"{percent} faster",
+        "worse": f"{percent} slower",
+        "unclear": "not clearly faster or slower",
+    }[findings["time"]]
+    rate = {"better": "higher", "worse": "lower", "unclear": "not clearly higher or lower"}
+    were = f"{accuracy}, and {time}"
+    if findings["accuracy"] == "unclear" and findings["time"] != "unclear":
+        were = f"{time}, and {accuracy}"  # or the "not" would seem to cover both
+    return f"{opening} people were {were}; their information rate was {rate[findings['rate']]}."
+
+
+def _kind_of(condition: str) -> str:
+    is_ours = condition in ("token", "word", "sentence")
+    return f"{condition} highlights" if is_ours else f"“{condition}” highlights"
+
+
+def _joined(words: Sequence[str]) -> str:
+    if len(words) < 2:
+        return "".join(words)
+    return f"{', '.join(words[:-1])} and {words[-1]}"

@@ -8,7 +8,7 @@ from pathlib import Path
 from chunkwise.errors import InputError, check_choice, find_name
 from chunkwise.files.text import read_toml
 
-FILE_NAME = "study.toml"
+WORDING_FILE = "study.toml"
 _MOST_CHECKS = 20
 _DRAFT = '''\
 # What participants read. It is plain text, and a blank line starts a paragraph.
@@ -49,6 +49,8 @@ completion_url = ""
 
 @dataclass(frozen=True)
 class StudyTexts:
+    """The contents of study.toml."""
+
     title: str
     question: str
     instructions: str
@@ -61,7 +63,10 @@ class StudyTexts:
 
 
 def draft(labels: list[str]) -> str:
+    """Return a new study's study.toml, with an attention check for each of two labels."""
+
     def quoted(text: str) -> str:
+        # A JSON string is a TOML string too, except that TOML forbids a bare DEL.
         return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
     checks = (
@@ -73,13 +78,14 @@ def draft(labels: list[str]) -> str:
 
 
 def read_wording(folder: Path, labels: list[str]) -> StudyTexts:
-    path, names = folder / FILE_NAME, [field.name for field in fields(StudyTexts)]
+    path, names = folder / WORDING_FILE, [field.name for field in fields(StudyTexts)]
     table = read_toml(path, "correct it")
     for name in table:
         check_choice(f"setting in {path}:", name, names)
     checks = table.pop("attention_checks", [])
     table = dict.fromkeys(("completion_code", "completion_url", "contact"), "") | table
-    if wrong := [name for name in names[:-1] if not isinstance(table.get(name), str)]:
+    texts = [name for name in names if name != "attention_checks"]
+    if wrong := [name for name in texts if not isinstance(table.get(name), str)]:
         raise InputError(f'{path} needs a line such as {wrong[0]} = "…", with the quotes.')
     if (url := table["completion_url"]) and not re.fullmatch(r"https?://[^\s/]+\S*", url):
         raise InputError(
@@ -102,5 +108,6 @@ def read_wording(folder: Path, labels: list[str]) -> StudyTexts:
 
 
 def _is_check(given: object) -> bool:
-    is_table = isinstance(given, dict) and set(given) == {"text", "answer"}
-    return is_table and isinstance(given, dict) and isinstance(given["text"], str)
+    if not isinstance(given, dict):
+        return False
+    return set(given) == {"text", "answer"} and isinstance(given["text"], str)

@@ -15,6 +15,7 @@ from support import ROOT, SCROLLING, shape_of
 from chunkwise.errors import InputError
 from chunkwise.study.results import analyze_study
 from chunkwise.web.listening import listening, public_address
+from chunkwise.web.options import AddressOptions
 
 FORMATS, OWNER = ROOT / "tests" / "formats", ("", SECRET)
 
@@ -400,7 +401,8 @@ def test_each_format_version_opens(tmp_path, version):
 )
 def test_a_public_name_may_be_an_address(given, link, folder):
     assert public_address(given).geturl() == link
-    with listening("127.0.0.1", 0) as place, in_process(folder, place.names(given)) as client:
+    address = AddressOptions(port=0, public_name=given)
+    with listening(address) as site, in_process(folder, site.hosts) as client:
         hosts = (link.split("/")[2], "other.example")
         assert [client.get("/", headers={"Host": it}).status_code for it in hosts] == [200, 421]
 

@@ -14,7 +14,7 @@ from studies import DOCUMENTS, MODEL, SECRET, STEPS, Simulated, field, in_proces
 from support import ROOT, in_a_process
 
 import chunkwise as cw
-from chunkwise.study.highlights import highlights
+from chunkwise.study.design import highlights
 from chunkwise.study.store import opened
 from chunkwise.study.wording import read_wording
 

@@ -70,6 +70,12 @@ def test_the_servers_options_are_the_defaults():
         ({"text": "Late.", "cache": "scores.sqlite"}, 422, "Unknown field 'cache'"),
         ({"text": "Late.", "budjet": 9}, 422, "Did you mean 'budget'"),
         ({"text": "Late.", "draft": "no"}, 422, "must be of type boolean"),
+        ({"text": "Late.", "budget": True}, 422, "must be of type integer or null"),
+        ({"text": "Late.", "seed": "3"}, 422, "must be of type integer"),
+        ({"text": "Late.", "hold": "quoted"}, 422, "must be of type array of string"),
+        ({"text": "Late.", "by": [[0, "5"]]}, 422, "string or array of array of integer"),
+        ({"text": "Late.", "by": "\ud83d"}, 422, "Unknown granularity"),
+        ({"text": "Late.", "\ud83d": 1}, 422, "Unknown field"),
         ({"text": "Late.", "tolerance": -1}, 422, "tolerance"),
         ({"text": "Late.", "by": [[0, 99]]}, 422, "outside the text"),
         ({"text": "Late.", "budget": 2001}, 422, "this server allows 2,000"),
@@ -128,11 +134,16 @@ def test_a_link_may_lead_to_the_page_and_nothing_comes_from_outside(client):
 
 
 def test_the_description_fits_the_answers(client):
-    paths = client.get("openapi.json").json()["paths"]
+    description = client.get("openapi.json").json()
+    paths = description["paths"]
     assert list(paths) == ["/explain", "/health"]
 
+    def resolved(schema):
+        name = schema.get("$ref", "").rpartition("/")[2]
+        return description["components"]["schemas"][name] if name else schema
+
     def schema(part):
-        return part["content"]["application/json"]["schema"]
+        return resolved(part["content"]["application/json"]["schema"])
 
     asked = schema(paths["/explain"]["post"]["requestBody"])["properties"]
     assert asked.keys() == {"text", "pair", "label", *declared(cw.Settings)}
@@ -140,7 +151,7 @@ def test_the_description_fits_the_answers(client):
     answer = client.post("explain", json={"text": "Late.", **defaults}).json()
     described = schema(paths["/explain"]["post"]["responses"]["200"])["properties"]
     assert described.keys() <= answer.keys()
-    assert described["chunks"]["items"]["properties"].keys() <= answer["chunks"][0].keys()
+    assert resolved(described["chunks"]["items"])["properties"].keys() <= answer["chunks"][0].keys()
     health = schema(paths["/health"]["get"]["responses"]["200"])["properties"]
     assert health.keys() == client.get("health").json().keys()
 
@@ -164,8 +175,15 @@ def test_the_search_for_exceptions_gives_way_to_a_low_cap():
     assert reply.json()["calls"] == model.calls <= 400
 
 
+def test_a_refusal_names_a_requests_own_fields_and_the_servers_flags(client):
+    detail = client.post("explain", json={"text": "Late.", "budget": 2001}).json()["detail"]
+    assert detail.endswith(
+        "a lower `budget=`, or raise --max-calls. Flags are given when the server is started."
+    )
+
+
 def test_the_rate_is_bounded(monkeypatch):
-    monkeypatch.setattr("chunkwise.web.limits.monotonic", lambda: 0.0)
+    monkeypatch.setattr("chunkwise.web.guard.monotonic", lambda: 0.0)
     with serving(loaded()) as client:
         replies = [client.get("nothing") for _ in range(301)]
         assert [it.status_code for it in replies] == [404] * 300 + [429]
@@ -179,16 +197,16 @@ def test_a_short_job_passes_a_long_one_and_a_client_that_leaves_costs_no_more(cl
     until(lambda: model.is_waiting)
     with ThreadPoolExecutor() as pool:
         short = pool.submit(client.post, "explain", json={"text": "Late. Thanks."})
-        until(lambda: len(client.turns) == 2)
+        until(lambda: len(client.queue) == 2)
         model.hold_after(1000)
         assert short.result().status_code == 200
     model.hold_after(0)
     until(lambda: model.is_waiting)
     long.close()
-    until(lambda: client.turns._jobs[0].is_abandoned)
+    until(lambda: client.queue._jobs[0].is_abandoned)
     calls = model.calls
     model.release()
-    until(lambda: not client.turns)
+    until(lambda: not client.queue)
     assert calls - start < 1100
     assert model.calls - calls <= 8  # the batch in hand
 
@@ -197,7 +215,7 @@ def test_fifty_clients_get_the_same_answers_as_alone_or_a_refusal(client, model)
     texts = [long_text(4 + at % 4, f"{at}-") for at in range(50)]
     model.hold_after(5)
     leaving = [begun(client, text) for text in texts[:4]]
-    until(lambda: len(client.turns) == 4)
+    until(lambda: len(client.queue) == 4)
     staying = {text: begun(client, text) for text in texts[4:]}
     # Those past the queue's twelve are refused while the model is still held.
     until(lambda: len(select(staying.values(), [], [], 0)[0]) == 38)
@@ -215,7 +233,7 @@ def test_fifty_clients_get_the_same_answers_as_alone_or_a_refusal(client, model)
         else:
             assert ("busy" in body, reply.headers["Retry-After"]) == (True, "2")
     assert sorted(statuses) == [200] * 8 + [503] * 38
-    until(lambda: not client.turns)
+    until(lambda: not client.queue)
 
 
 def test_a_fault_of_our_own_is_logged_without_its_text(client, monkeypatch, capfd):
@@ -233,6 +251,7 @@ def test_a_fault_of_our_own_is_logged_without_its_text(client, monkeypatch, capf
         ([], "short", "16 or more"),
         (["--run", "no-such-folder"], "", "There is no run"),
         (["--max-jobs", "0"], "", "max-jobs"),
+        (["--budget", "60", "--max-calls", "50"], "", "--budget is 60 and --max-calls is 50"),
         (["--method", "ig"], "", "needs the gradients"),
     ],
 )

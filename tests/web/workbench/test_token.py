@@ -92,7 +92,7 @@ def start_here(command, monkeypatch):
 
     def start(*flags, token=""):
         apps = []
-        monkeypatch.setattr("chunkwise.web.listening.Place.serve", lambda *it: apps.append(it[1]))
+        monkeypatch.setattr("chunkwise.web.listening.Site.serve", lambda *it: apps.append(it[1]))
         monkeypatch.setenv("CHUNKWISE_TOKEN", token)
         status, out, said = command("serve", "--model", "support:keywords", "--port", 0, *flags)
         assert not status

@@ -1,1 +1,1 @@
-"""A study as people meet it: the web app, and the results for its owner."""
+"""The web app that serves a study to its participants, and its results to its owner."""

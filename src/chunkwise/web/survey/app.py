@@ -1,8 +1,9 @@
-"""The participants' routes. They run on the event loop, one at a time, on one connection.
+"""Serving a study, and the participants' routes.
 
-A browser gets its secret key with the landing page, before it enrols. So every request can be
-sent again after a lost reply, and changes nothing the second time. At a shared desk the cookie
-also keeps the keys of those who went before, newest first, so that their codes are not lost.
+The routes run on the event loop, one at a time, and share one connection to the store. A browser
+gets its secret key in a cookie with the landing page, before it enrols. So every request can be
+sent again after a lost reply, and changes nothing the second time. On a shared computer the cookie
+also keeps the keys of earlier participants, newest first, so that their codes are not lost.
 """
 
 import hashlib
@@ -14,23 +15,27 @@ from collections.abc import Collection
 from pathlib import Path
 from urllib.parse import urlencode
 
-from fastapi import Depends, FastAPI, Request, Response
+from fastapi import FastAPI, Request, Response
 from fastapi.responses import RedirectResponse
 
 from chunkwise.errors import InputError
-from chunkwise.study.store import Participant, Study
-from chunkwise.study.wording import StudyTexts
-from chunkwise.web.access import address_of, is_for
-from chunkwise.web.limits import Rate, Refusal
-from chunkwise.web.survey.forms import read_form, whole
+from chunkwise.files.text import read_file
+from chunkwise.progress import say
+from chunkwise.study.store import SECRET_FILE, Participant, Study, opened
+from chunkwise.study.wording import WORDING_FILE, StudyTexts, read_wording
+from chunkwise.web.guard import SHORTEST_SECRET, Guard, RateLimit, Refusal, address_of
+from chunkwise.web.listening import listening
+from chunkwise.web.options import AddressOptions
 from chunkwise.web.survey.owner import owners_routes
-from chunkwise.web.survey.pages import HEADERS, Pages
+from chunkwise.web.survey.pages import SCRIPT_HASH, Pages, read_form, whole_number
 
 # What crowd platforms call a participant's id in a link, in lower case.
 _ID_NAMES = ("participant", "pid", "prolific_pid", "workerid", "participantid", "participant_id")
 _ID = re.compile(r"[\w.@:+-]{1,128}")
 _KEY = re.compile(r"[\w-]{43}", re.ASCII)
-_COOKIE_DAYS, _MOST_KEYS = 90, 20
+_COOKIE_SECONDS = 90 * 24 * 3600
+_MOST_KEYS = 20  # in one cookie
+_MOST_CONNECTIONS = 1000
 _REFUSALS = {
     "taken": "This participant id has already started. Go on in the browser where it did, or ask "
     "to have it released for this one.",
@@ -45,6 +50,29 @@ _REFUSALS = {
 }
 
 
+def serve(folder: Path, address: AddressOptions, require_id: bool) -> None:
+    """Serve a study until Ctrl-C."""
+    with opened(folder, to_serve=True) as study:
+        wording = read_wording(folder, study.facts["labels"])
+        secret = read_file(folder / SECRET_FILE, None)[0].strip()
+        if len(secret) < SHORTEST_SECRET:
+            raise InputError(f"Put {SHORTEST_SECRET} or more characters in {folder / SECRET_FILE}.")
+        study.open_with(wording)
+        with listening(address) as site:
+            app = survey(folder, study, wording, secret, require_id, site.hosts)
+            url = site.public.geturl() if site.public else site.url
+            say(f"Serving at {site.url} until Ctrl-C. A link may add ?participant=ID.")
+            if site.public:
+                say(f"The link for participants is {url}")
+            say(f"Try it, uncounted, at {url}preview and follow it at {url}results")
+            say(f"The password for both is in {folder / SECRET_FILE}, with any user name.")
+            if not wording.contact:
+                say(f"Note: {folder / WORDING_FILE} has no contact for people who get stuck.")
+            if not site.is_loopback:
+                say("Whoever can reach this address can read the texts, and it is not encrypted.")
+            site.serve(app, _MOST_CONNECTIONS)
+
+
 def survey(
     folder: Path,
     study: Study,
@@ -53,42 +81,39 @@ def survey(
     require_id: bool,
     hosts: Collection[str] | None,
 ) -> FastAPI:
-    """``hosts`` are the only names that it answers to, if any are given."""
+    """Return the app. It answers only to the names in ``hosts``, if there are any."""
     cookie, labels = f"chunkwise-{study.facts['name']}", study.facts["labels"]
     pages = Pages(study, wording)
-    # A whole office may share one address.
-    of_strangers, of_participants = Rate(1000, 20), Rate(200, 20)
+    # Those who have not enrolled are known only by an address, which a whole office may share.
+    rate_by_address, rate_by_participant = RateLimit(1000, 20), RateLimit(200, 20)
 
     def keys_of(request: Request) -> dict[str, Participant | None]:
         keys = request.cookies.get(cookie, "").split(".")[:_MOST_KEYS]
         return {key: study.participant(key) for key in keys if _KEY.fullmatch(key)}
 
-    async def admit(request: Request) -> None:
-        if not is_for(hosts, request):
-            raise Refusal(421, "This study is not served under that name; see --public-name.")
+    def admit(request: Request) -> None:
         if who := next(filter(None, keys_of(request).values()), None):
-            of_participants.spend(who.number)
+            rate_by_participant.spend(who.number)
         else:
-            of_strangers.spend(address_of(request))
+            rate_by_address.spend(address_of(request))
 
-    app = FastAPI(openapi_url=None, dependencies=[Depends(admit)])
-    app.include_router(owners_routes(folder, study, wording, secret))
-
-    @app.exception_handler(Refusal)
-    async def refused(request: Request, refusal: Refusal) -> Response:
+    def refuse(request: Request, error: Exception) -> Response:
+        if isinstance(error, sqlite3.Error):
+            refusal = Refusal(503, "That could not be saved. Reload to try again.")
+        elif isinstance(error, InputError):  # one of the owner's routes could not open the store
+            refusal = Refusal(503, str(error))
+        else:
+            refusal = Refusal.of(error)
         response = pages.message(refusal.status, refusal.message)
         response.headers.update(refusal.headers("results"))
         return response
 
-    @app.exception_handler(sqlite3.Error)
-    async def not_saved(request: Request, _: sqlite3.Error) -> Response:
-        return await refused(request, Refusal(503, "That could not be saved. Reload to try again."))
-
-    @app.exception_handler(InputError)  # only the owner's routes open the store again
-    async def not_read(request: Request, error: InputError) -> Response:
-        return await refused(request, Refusal(503, str(error)))
+    app = FastAPI(openapi_url=None)
+    app.add_middleware(Guard, hosts, SCRIPT_HASH, admit, refuse)
+    app.include_router(owners_routes(folder, study, wording, secret))
 
     async def own_form(request: Request) -> tuple[str, dict[str, str]]:
+        """Return a posted form, and the key in the cookie that it proves to belong to."""
         form = await read_form(request)
         for key in keys_of(request):
             if hmac.compare_digest(form.get("proof", "").encode(), _proof(key).encode()):
@@ -96,11 +121,13 @@ def survey(
         raise Refusal(403, "This study needs cookies. Allow them, and open your link again.")
 
     def checked_id(given: str | None) -> str | None:
-        if not _ID.fullmatch(given or "") and (given or require_id):
+        if not given and not require_id:
+            return None
+        if not _ID.fullmatch(given or ""):
             raise Refusal(400, "Your link has no valid participant id. Use the one you were sent.")
-        return given or None
+        return given
 
-    def current(who: Participant, key: str) -> Response:
+    def next_page(who: Participant, key: str) -> Response:
         _refuse_if_gone(who)
         if who.finished:
             return pages.thanks(str(who.code))
@@ -113,17 +140,19 @@ def survey(
         keys = keys_of(request)
         known = {key: who for key, who in keys.items() if who}
         for key, who in known.items():
-            may_come_back = who.has_moved and given and not study.bar_to(who.platform_id)
+            may_come_back = who.has_moved and given and not study.obstacle_to(who.platform_id)
             if (not given or given == who.platform_id) and not may_come_back:
-                return current(who, key)
+                return next_page(who, key)
         if not all(who.finished or who.withdrawn or who.has_moved for who in known.values()):
             raise Refusal(409, _REFUSALS["busy"])
-        if bar := study.bar_to(platform_id := checked_id(given)):
-            raise Refusal(409, _REFUSALS[bar])
+        platform_id = checked_id(given)
+        if obstacle := study.obstacle_to(platform_id):
+            raise Refusal(409, _REFUSALS[obstacle])
         key = next((key for key in keys if key not in known), secrets.token_urlsafe(32))
         response = pages.landing(platform_id or "", _proof(key))
-        kept, is_secure = ".".join([key, *known][:_MOST_KEYS]), request.url.scheme == "https"
-        response.set_cookie(cookie, kept, _COOKIE_DAYS * 86400, secure=is_secure, httponly=True)
+        kept = ".".join([key, *known][:_MOST_KEYS])
+        is_secure = request.url.scheme == "https"
+        response.set_cookie(cookie, kept, _COOKIE_SECONDS, secure=is_secure, httponly=True)
         return response
 
     @app.post("/start")
@@ -132,9 +161,9 @@ def survey(
         if form.get("consent") != "yes":
             raise Refusal(400, "To take part, go back and tick the box to agree.")
         platform_id = checked_id(form.get("participant"))
-        if refusal := study.enrol(key, platform_id, whole(form, "wording")):
+        if refusal := study.enrol(key, platform_id, whole_number(form, "wording")):
             raise Refusal(409, _REFUSALS[refusal])
-        return _onward(platform_id)
+        return _redirect_home(platform_id)
 
     @app.post("/answer")
     async def answer(request: Request) -> Response:
@@ -142,13 +171,14 @@ def survey(
         if (who := study.participant(key)) is None:
             raise Refusal(403, "You have not started yet. Open your link again.")
         _refuse_if_gone(who)
-        position, choice, milliseconds = (whole(form, it) for it in ("position", "choice", "time"))
+        position, choice = whole_number(form, "position"), whole_number(form, "choice")
+        milliseconds = whole_number(form, "time")
         is_asked = position is not None and position <= min(who.answered, len(who.questions) - 1)
         if not is_asked or choice is None or choice >= len(labels):
             raise Refusal(400, "That is no answer to your question. Open your link again.")
         if position == who.answered:
-            study.record(who, labels[choice], milliseconds and milliseconds / 1000)
-        return _onward(who.platform_id)
+            study.record(who, labels[choice], milliseconds / 1000 if milliseconds else None)
+        return _redirect_home(who.platform_id)
 
     return app
 
@@ -158,12 +188,12 @@ def _refuse_if_gone(who: Participant) -> None:
         raise Refusal(409, _REFUSALS["withdrawn" if who.withdrawn else "moved"])
 
 
-def _onward(platform_id: str | None) -> Response:
+def _redirect_home(platform_id: str | None) -> Response:
     """The id stays in the address, or someone who lost their cookie would return as a stranger."""
     query = f"?{urlencode({'participant': platform_id})}" if platform_id else ""
-    return RedirectResponse(f"./{query}", 303, HEADERS)
+    return RedirectResponse(f"./{query}", 303)
 
 
 def _proof(key: str) -> str:
-    """Prove that a form is our own: another site can send the cookie, but not read this."""
+    """Return a form's CSRF token. Another site can send the cookie, but cannot read this."""
     return hashlib.sha256(f"form {key}".encode()).hexdigest()[:32]

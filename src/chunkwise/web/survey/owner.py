@@ -1,4 +1,8 @@
-"""The routes that need the owner's secret. Those that read everything run in a thread."""
+"""The routes for a study's owner, which need the secret: results, downloads and the preview.
+
+Those that read every answer are plain functions, so FastAPI runs them in a thread, and each opens
+a connection of its own.
+"""
 
 import hmac
 import io
@@ -11,16 +15,14 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from chunkwise.errors import InputError
+from chunkwise.files.sheets import write_csv
 from chunkwise.study.results import analyze_study
 from chunkwise.study.store import ANSWER_COLUMNS, CONDITIONS, PEOPLE_COLUMNS, Study, opened
 from chunkwise.study.wording import StudyTexts
 from chunkwise.views import study as report
-from chunkwise.views.export import write_csv
 from chunkwise.views.study_progress import progress
-from chunkwise.web.access import Secret
-from chunkwise.web.limits import Refusal
-from chunkwise.web.survey.forms import read_form, whole
-from chunkwise.web.survey.pages import HEADERS, Pages
+from chunkwise.web.guard import Refusal, Secret
+from chunkwise.web.survey.pages import Pages, read_form, whole_number
 
 _DONE = {
     "release": "Released. Ask them to open their link again.",
@@ -33,14 +35,15 @@ _UNCLEAR = (
 
 
 def owners_routes(folder: Path, study: Study, wording: StudyTexts, secret: str) -> APIRouter:
+    password = Secret(secret)
     # A browser sends the password with another site's form too, but that site cannot read this.
-    owners, proof = Secret(secret), secrets.token_urlsafe(24)
+    proof = secrets.token_urlsafe(24)
 
-    async def owner(request: Request) -> None:
-        if not owners.is_known_to(request):
+    async def check_password(request: Request) -> None:
+        if not password.is_known_to(request):
             raise Refusal(401, "This page needs the owner's secret, as the password.")
 
-    routes = APIRouter(dependencies=[Depends(owner)])
+    routes = APIRouter(dependencies=[Depends(check_password)])
 
     def results_page(status: int = 200, problem: str = "", done: str = "") -> Response:
         with opened(folder) as own:
@@ -48,7 +51,7 @@ def owners_routes(folder: Path, study: Study, wording: StudyTexts, secret: str) 
         analysis = analyze_study(folder)
         desk = progress(people, analysis.planned)
         desk |= {"proof": proof, "problem": problem, "done": _DONE.get(done)}
-        return HTMLResponse(report.page(analysis, desk=desk), status, HEADERS)
+        return HTMLResponse(report.page(analysis, desk=desk), status)
 
     @routes.get("/results")
     def results(done: str = "") -> Response:
@@ -63,10 +66,13 @@ def owners_routes(folder: Path, study: Study, wording: StudyTexts, secret: str) 
             return results_page(400, _UNCLEAR)
         try:
             with opened(folder, to_serve=True) as own:
-                (own.release if action == "release" else own.withdraw)(name)
+                if action == "release":
+                    own.release(name)
+                else:
+                    own.withdraw(name)
         except InputError as error:
             return results_page(400, str(error))
-        return RedirectResponse(f"results?done={action}#change", 303, HEADERS)
+        return RedirectResponse(f"results?done={action}#change", 303)
 
     @routes.get("/answers.csv")
     def answers() -> Response:
@@ -80,12 +86,12 @@ def owners_routes(folder: Path, study: Study, wording: StudyTexts, secret: str) 
 
     @routes.get("/preview")
     async def preview(request: Request) -> Response:
-        """Its place is in its address, so it needs no cookie and writes nothing."""
+        """The address says which text is shown, so this needs no cookie and stores nothing."""
         condition = request.query_params.get("condition", CONDITIONS[-1])
         if condition not in CONDITIONS:
             raise Refusal(400, f"There is no such condition; choose from {', '.join(CONDITIONS)}.")
         pages, numbers = Pages(study, wording, condition), study.question_numbers()
-        if not (text := whole(request.query_params, "text")):
+        if not (text := whole_number(request.query_params, "text")):
             return pages.landing()
         if text > len(numbers):
             return pages.thanks(wording.completion_code or "PREVIEW")
@@ -96,5 +102,5 @@ def owners_routes(folder: Path, study: Study, wording: StudyTexts, secret: str) 
 
 def _download(name: str, columns: Sequence[str], rows: list[dict[str, Any]]) -> Response:
     write_csv(columns, rows, data := io.BytesIO())
-    headers = HEADERS | {"Content-Disposition": f'attachment; filename="{name}"'}
+    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
     return Response(data.getvalue(), media_type="text/csv", headers=headers)

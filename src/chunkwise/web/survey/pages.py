@@ -1,23 +1,28 @@
-"""The pages that participants see. A template is handed only what may reach a browser."""
+"""The pages that participants see, and the forms that those pages post.
+
+A template is handed only what may reach a browser.
+"""
 
 import re
+from collections.abc import Mapping
 from itertools import pairwise
-from urllib.parse import quote
+from urllib.parse import parse_qsl, quote
 
+from fastapi import Request
 from fastapi.responses import HTMLResponse
 
 from chunkwise.study.store import CONDITIONS, Study
 from chunkwise.study.wording import StudyTexts
 from chunkwise.text.spans import Span
 from chunkwise.views.templating import script_named, templates
-from chunkwise.web.access import headers_for
+from chunkwise.web.guard import read_body
 
-_SCRIPT, _SCRIPT_HASH = script_named("survey.js")
-HEADERS = headers_for(_SCRIPT_HASH)
+_SCRIPT, SCRIPT_HASH = script_named("survey.js")
+_LARGEST_FORM = 4096  # bytes
 
 
 class Pages:
-    """``preview`` is the condition that the owner is trying; then no form stores anything."""
+    """A study's pages. In the owner's ``preview`` of a condition, no form stores anything."""
 
     def __init__(self, study: Study, wording: StudyTexts, preview: str | None = None) -> None:
         self._study, self._wording, self._preview = study, wording, preview
@@ -25,8 +30,8 @@ class Pages:
     def landing(self, platform_id: str = "", proof: str = "") -> HTMLResponse:
         return self._page(
             "landing",
-            instructions=paragraphs(self._wording.instructions),
-            consent=paragraphs(self._wording.consent),
+            instructions=_paragraphs(self._wording.instructions),
+            consent=_paragraphs(self._wording.consent),
             total=self._study.facts["questions"] + len(self._wording.attention_checks),
             wording=self._study.wording,
             platform_id=platform_id,
@@ -40,7 +45,7 @@ class Pages:
         return self._page(
             "question",
             question=self._wording.question,
-            pieces=pieces(question.text, question.highlights.get(condition, [])),
+            pieces=_pieces(question.text, question.highlights.get(condition, [])),
             labels=self._study.facts["labels"],
             position=position,
             total=len(numbers),
@@ -49,7 +54,7 @@ class Pages:
 
     def thanks(self, code: str) -> HTMLResponse:
         link = self._wording.completion_url.replace("{code}", quote(code, safe=""))
-        return self._page("thanks", thanks=paragraphs(self._wording.thanks), code=code, link=link)
+        return self._page("thanks", thanks=_paragraphs(self._wording.thanks), code=code, link=link)
 
     def message(self, status: int, message: str) -> HTMLResponse:
         return self._page("message", status, message=message)
@@ -58,14 +63,26 @@ class Pages:
         shown |= {"title": self._wording.title, "contact": self._wording.contact}
         shown |= {"preview": self._preview, "conditions": CONDITIONS if self._preview else ()}
         html = templates().get_template("survey.html").render(kind=kind, script=_SCRIPT, **shown)
-        return HTMLResponse(html, status, HEADERS)
+        return HTMLResponse(html, status)
 
 
-def paragraphs(text: str) -> list[str]:
+async def read_form(request: Request) -> dict[str, str]:
+    body = await read_body(
+        request, _LARGEST_FORM, "Go back, and use the page's form.", "Reload this page."
+    )
+    return dict(parse_qsl(body.decode(errors="replace")))
+
+
+def whole_number(form: Mapping[str, str], name: str) -> int | None:
+    """Return a field's number, or None if it is missing or is anything else."""
+    return int(form[name]) if re.fullmatch(r"[0-9]{1,12}", form.get(name, "")) else None
+
+
+def _paragraphs(text: str) -> list[str]:
     return re.split(r"\n\s*\n", text.strip())
 
 
-def pieces(text: str, marked: list[Span]) -> list[str]:
+def _pieces(text: str, marked: list[Span]) -> list[str]:
     """Return the text cut so that every second piece is a highlight."""
     edges = [0, *(edge for span in marked for edge in span), len(text)]
     return [text[start:end] for start, end in pairwise(edges)]

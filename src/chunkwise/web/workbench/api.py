@@ -3,24 +3,19 @@
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel, Field
 
 from chunkwise.errors import check_choice
-from chunkwise.explainers.text.explainer import Explainer
-from chunkwise.explanation.record import Explanation
-from chunkwise.scheduler import pause
-from chunkwise.text.document import ModelInput
-from chunkwise.web.workbench.exchange import fields_of, tied_to
-from chunkwise.web.workbench.fields import Schema, field, question_schema
-from chunkwise.web.workbench.guard import as_json
-from chunkwise.web.workbench.service import Service
-from chunkwise.web.workbench.turns import Turns
+from chunkwise.web.workbench.jobs import JobQueue, QueuedJob
+from chunkwise.web.workbench.questions import Service
+from chunkwise.web.workbench.requests import document_of, explain_body, read_json
 
-_FORMATS = {"json": "application/json", "html": "text/html"}
-_FORMAT = {
+_MEDIA_TYPES = {"json": "application/json", "html": "text/html"}
+_FORMAT_PARAMETER = {
     "name": "format",
     "in": "query",
     "description": "html gives a self-contained page, as does the header Accept: text/html.",
-    "schema": {"type": "string", "enum": list(_FORMATS), "default": "json"},
+    "schema": {"type": "string", "enum": list(_MEDIA_TYPES), "default": "json"},
 }
 _REFUSALS = {
     400: "The body is not JSON.",
@@ -37,59 +32,56 @@ _REFUSALS = {
 }
 
 
-def _with(**properties: Schema) -> Schema:
-    return {"type": "object", "properties": properties, "required": list(properties)}
+class ChunkReply(BaseModel):
+    start: int = Field(description="Its first code point in the text.")
+    end: int = Field(description="The code point after its last.")
+    text: str = Field(description="The chunk as written.")
+    value: float = Field(description="How far it moves the score toward the label.")
+    stderr: float = Field(description="The 95% interval is the value ± 1.96 of these.")
 
 
-_CHUNK = _with(
-    start=field("Its first code point in the text.", "integer"),
-    end=field("The code point after its last.", "integer"),
-    text=field("The chunk as written.", "string"),
-    value=field("How far it moves the score toward the label.", "number"),
-    stderr=field("The 95% interval is the value ± 1.96 of these.", "number"),
-)
-_EXPLANATION = _with(
-    format_version=field("Of the stored format, which has more fields than these.", "integer"),
-    text=field("The text; of a pair, both with a blank line between.", "string"),
-    predicted=field("The model's own label.", "string"),
-    label=field("The label that the numbers are about.", "string"),
-    scale=field("What the numbers are measured in.", "string"),
-    base=field("The score with every chunk hidden.", "number"),
-    score=field("The score of the text: the base plus the chunks' values.", "number"),
-    probability=field("Of the label, if the model gives one.", "number", "null"),
-    chunks=field("In the text's order.", "array", items=_CHUNK),
-    error=field("The values' estimated relative error.", "number"),
-    converged=field("Whether that is within the tolerance.", "boolean"),
-    calls=field("The model calls that were made.", "integer"),
-    notes=field("What to know before trusting the numbers.", "array", items={"type": "string"}),
-)
-_HEALTH = _with(
-    status=field("Always ok.", "string"), jobs=field("The questions in hand.", "integer")
-)
+class ExplanationReply(BaseModel):
+    """The main fields of an explanation. The stored format has more."""
+
+    format_version: int = Field(description="The version of the stored format.")
+    text: str = Field(description="The text; of a pair, both with a blank line between.")
+    predicted: str = Field(description="The model's own label.")
+    label: str = Field(description="The label that the numbers are about.")
+    scale: str = Field(description="What the numbers are measured in.")
+    base: float = Field(description="The score with every chunk hidden.")
+    score: float = Field(description="The score of the text: the base plus the chunks' values.")
+    probability: float | None = Field(description="Of the label, if the model gives one.")
+    chunks: list[ChunkReply] = Field(description="In the text's order.")
+    error: float = Field(description="The values' estimated relative error.")
+    converged: bool = Field(description="Whether that is within the tolerance.")
+    calls: int = Field(description="The model calls that were made.")
+    notes: list[str] = Field(description="What to know before trusting the numbers.")
 
 
-def _explained(service: Service, text: ModelInput, options: dict[str, Any]) -> Explanation:
-    """Do as ``cw.explain`` does, but search for exceptions only as far as the server allows."""
-    prepared = Explainer(service.model, **options).prepare(text)
-    cost = prepared.cost()
-    service.check_cost(cost.calls)
-    return prepared.explain(
-        progress=lambda _: pause(),
-        warn=True,
-        may_exceed_plan=cost.most_calls <= service.most_calls,
-        label_must_occur=True,
-    )
+class RefusalReply(BaseModel):
+    detail: str = Field(description="The cause and the remedy.")
 
 
-def api(service: Service, turns: Turns) -> APIRouter:
-    router, schema = APIRouter(), question_schema(service.defaults, service.most_characters)
-    refusal = _content(_with(detail=field("The cause and the remedy.", "string")))
-    answer = _content(_EXPLANATION)
-    answer["content"]["text/html"] = {"schema": {"type": "string"}}
+class HealthReply(BaseModel):
+    status: str = Field(description="Always ok.")
+    jobs: int = Field(description="The questions in hand.")
+
+
+def api_routes(service: Service, queue: JobQueue) -> APIRouter:
+    router, max_characters = APIRouter(), service.limits.max_characters
+    body_model = explain_body(service.defaults, max_characters)
     responses: dict[int | str, dict[str, Any]] = {
-        200: {"description": "What Explanation.to_json() or to_html() returns.", **answer},
-        **{status: {"description": why, **refusal} for status, why in _REFUSALS.items()},
+        200: {
+            "description": "What Explanation.to_json() or to_html() returns.",
+            "model": ExplanationReply,
+            "content": {"text/html": {"schema": {"type": "string"}}},
+        },
+        **{
+            status: {"description": why, "model": RefusalReply} for status, why in _REFUSALS.items()
+        },
     }
+    # The route reads its own body, since FastAPI would put no bound on its size.
+    body = {"application/json": {"schema": body_model.model_json_schema()}}
 
     @router.post(
         "/explain",
@@ -98,37 +90,36 @@ def api(service: Service, turns: Turns) -> APIRouter:
         response_class=Response,
         responses=responses,
         openapi_extra={
-            "parameters": [_FORMAT],
-            "requestBody": {"required": True, **_content(schema)},
+            "parameters": [_FORMAT_PARAMETER],
+            "requestBody": {"required": True, "content": body},
         },
     )
-    async def explained(request: Request) -> Response:
+    async def explain(request: Request) -> Response:
         """Share the model's score for a text among the text's chunks, as cw.explain does."""
         wants_page = request.headers.get("Accept", "").startswith("text/html")
-        kind = request.query_params.get("format", "html" if wants_page else "json")
-        check_choice("format", kind, _FORMATS)
-        text, options = service.question(await fields_of(request, schema, service.most_characters))
+        format = request.query_params.get("format", "html" if wants_page else "json")
+        check_choice("format", format, _MEDIA_TYPES)
+        options = dict(await read_json(request, body_model, max_characters))
+        document = document_of(options.pop("text"), options.pop("pair"))
+        question = service.question(document, options)
 
-        def work(_: object) -> str:
-            e = _explained(service, text, options)
-            return e.to_html() if kind == "html" else e.to_json()
+        def work(job: QueuedJob) -> str:
+            explanation = service.explain(question, job)
+            return explanation.to_html() if format == "html" else explanation.to_json()
 
-        return Response(await tied_to(request, turns.add(work)).result(), media_type=_FORMATS[kind])
+        job = queue.add(work)
+        job.abandon_after(request)
+        return Response(await job.result(), media_type=_MEDIA_TYPES[format])
 
     @router.get(
         "/health",
         operation_id="health",
         summary="Say that the server is up",
-        response_class=Response,
-        responses={200: {"description": "The model is loaded.", **_content(_HEALTH)}},
+        response_description="The model is loaded.",
         openapi_extra={"security": []},
     )
-    async def health() -> Response:
+    async def health() -> HealthReply:
         """This needs no token, and makes no model call."""
-        return as_json({"status": "ok", "jobs": len(turns)})
+        return HealthReply(status="ok", jobs=len(queue))
 
     return router
-
-
-def _content(schema: Schema) -> dict[str, Any]:
-    return {"content": {"application/json": {"schema": schema}}}

@@ -8,6 +8,9 @@ from typing import Any
 
 from chunkwise.errors import InputError
 from chunkwise.explanation.record import Explanation
+from chunkwise.explanation.settings import OWN_SPANS, Settings
+from chunkwise.models.base import ModelInfo
+from chunkwise.options import declared
 from chunkwise.runs.corpus.documents import text_and_notes
 from chunkwise.runs.corpus.truths import Truths
 from chunkwise.runs.jobs.store import STATUSES, Stored, reading
@@ -15,47 +18,62 @@ from chunkwise.runs.rechecks import WITNESSES, Witnesses
 from chunkwise.runs.results import Result
 from chunkwise.text.document import ModelInput
 
-AT_ONCE = 20
+_PAGE_SIZE = 20
 
 
 @dataclass(frozen=True)
-class Found:
+class SearchResults:
     documents: list[tuple[int, Result]]  # each with its place in the run
     next: int | None  # the place to go on from, if there are more
 
 
 @dataclass(frozen=True)
-class Explained:
-    """A run's explanation of a document, with what the run knows its model by."""
+class StoredExplanation:
+    """A run's explanation of a document, with what the run recognises its model by."""
 
     explanation: Explanation
     model: dict[str, Any]
     witnesses: Witnesses
 
+    def options_for(self, model: ModelInfo) -> dict[str, Any] | None:
+        """Return the options that would make this explanation again, if a server could.
 
-def search(folder: Path, words: str, start: int) -> Found:
+        It cannot with another model, or if the run's owner brought a splitter.
+        """
+        stored, settings = self.explanation, self.explanation.settings
+        if not isinstance(settings, Settings) or stored.model != model or settings.by == OWN_SPANS:
+            return None
+        label = None if stored.label == stored.predicted else stored.label
+        return {name: getattr(settings, name) for name in declared(Settings)} | {"label": label}
+
+
+def search(folder: Path, words: str, start: int) -> SearchResults:
     """Find the documents whose id or text holds every word, in any order and case."""
     wanted = _folded(words).split()
 
     def matches(stored: Stored) -> bool:
-        given = text_and_notes(stored.payload)[0] if stored.payload else ""
-        held = _folded("\n".join([stored.id, *([given] if isinstance(given, str) else given)]))
-        return all(word in held for word in wanted)
+        text = text_and_notes(stored.payload)[0] if stored.payload else ""
+        sides = [text] if isinstance(text, str) else text
+        searched = _folded("\n".join([stored.id, *sides]))
+        return all(word in searched for word in wanted)
 
     with reading(folder) as store:
         later = islice(enumerate(store.entries(STATUSES)), start, None)
-        found = list(islice(((at, it) for at, it in later if matches(it)), AT_ONCE + 1))
+        matching = ((place, stored) for place, stored in later if matches(stored))
+        found = list(islice(matching, _PAGE_SIZE + 1))
         truths = Truths(store)
 
-    def named(result: Result) -> Result:
+    def with_named_truth(result: Result) -> Result:
         label = truths.of(result.truth, result.explanation) if result.explanation else None
         return replace(result, truth=label or result.truth)
 
-    shown = [(at, named(Result.of(stored))) for at, stored in found[:AT_ONCE]]
-    return Found(shown, found[AT_ONCE][0] if len(found) > AT_ONCE else None)
+    shown = [(place, with_named_truth(Result.of(stored))) for place, stored in found[:_PAGE_SIZE]]
+    return SearchResults(shown, found[_PAGE_SIZE][0] if len(found) > _PAGE_SIZE else None)
 
 
-def document_at(folder: Path, place: int) -> tuple[Explained | None, ModelInput, tuple[str, ...]]:
+def document_at(
+    folder: Path, place: int
+) -> tuple[StoredExplanation | None, ModelInput, tuple[str, ...]]:
     """Return a document's explanation if it has one, its text, and the notes on reading it."""
     with reading(folder) as store:
         stored = next(islice(store.entries(STATUSES), place, None), None)
@@ -65,7 +83,7 @@ def document_at(folder: Path, place: int) -> tuple[Explained | None, ModelInput,
     explained = None
     if stored.json is not None:
         witnesses = json.loads(stored.json).get(WITNESSES, [])
-        explained = Explained(Explanation.from_json(stored.json), model, witnesses)
+        explained = StoredExplanation(Explanation.from_json(stored.json), model, witnesses)
     return explained, *text_and_notes(stored.payload)
 
 

@@ -17,17 +17,14 @@ from chunkwise.views.ranking import direction_of, largest_effect, rank
 from chunkwise.views.segments import segments
 from chunkwise.views.templating import Axis, script_named, templates
 from chunkwise.views.wording import Wording, percent
-from chunkwise.web.access import headers_for
-from chunkwise.web.workbench.browsing import Found
-from chunkwise.web.workbench.questions import Prediction
-from chunkwise.web.workbench.service import Service
-from chunkwise.web.workbench.sessions import Answers
+from chunkwise.web.workbench.browsing import SearchResults
+from chunkwise.web.workbench.questions import Prediction, Service
+from chunkwise.web.workbench.sessions import Findings
 
-_SCRIPT, _SCRIPT_HASH = script_named("workbench.js")
-HEADERS = headers_for(_SCRIPT_HASH)
+_SCRIPT, SCRIPT_HASH = script_named("workbench.js")
 _LABELS_SHOWN = 6
 # Contrasts and pairs take up to a second to fit, and hiding a sentence should not wait for that.
-_DRAWN: "WeakKeyDictionary[Answers, _Values]" = WeakKeyDictionary()
+_DRAWN: "WeakKeyDictionary[Findings, _Values]" = WeakKeyDictionary()
 
 
 def home(service: Service, run: Path | None) -> str:
@@ -37,38 +34,40 @@ def home(service: Service, run: Path | None) -> str:
         model=service.model.info.name,
         defaults=service.defaults,
         granularities=GRANULARITIES,
-        run=run and run.resolve().name,
+        run=run.resolve().name if run else None,
     )
 
 
-def documents(found: Found) -> str:
+def documents(found: SearchResults) -> str:
     return _render("workbench_documents.html", found=found)
 
 
-def view(answers: Answers, label: int | None = None, versus: int | None = None) -> str:
-    now = replace(answers)  # which the event loop may add to meanwhile
-    e, trial = now.explanation, now.trial
-    values = _DRAWN.get(answers)
-    if e and not (values and values.is_of(e, label, versus)):
-        values = _DRAWN[answers] = _Values(e, label, versus)
+def view(findings: Findings, label: int | None, versus: int | None) -> str:
+    """Draw what is known so far. Labels go by index, since a page may be unable to spell them."""
+    now = replace(findings)  # a copy, since the event loop may add to the original meanwhile
+    values, trial = _DRAWN.get(findings), now.trial
+    if now.explanation and not (values and values.is_of(now.explanation, label, versus)):
+        values = _DRAWN[findings] = _Values(now.explanation, label, versus)
     return _render(
         "workbench_view.html",
         answers=now,
-        verdict=now.prediction and _Verdict(now.prediction),
+        verdict=_Verdict(now.prediction) if now.prediction else None,
         values=values,
         changes=trial.changes if trial else {},
-        after=trial and _Verdict(trial.prediction),
+        after=_Verdict(trial.prediction) if trial else None,
         meanings=MEANINGS,
     )
 
 
-def as_chosen(e: Explanation, label: int | None = None, versus: int | None = None) -> Explanation:
-    """Labels go by index, since a page may not be able to spell their names."""
+def saved(explanation: Explanation, label: int | None, versus: int | None) -> str:
+    return _as_chosen(explanation, label, versus).to_html()
 
+
+def _as_chosen(explanation: Explanation, label: int | None, versus: int | None) -> Explanation:
     def named(index: int) -> str:
-        return e.labels[check_whole("label", index, 0, len(e.labels) - 1)]
+        return explanation.labels[check_whole("label", index, 0, len(explanation.labels) - 1)]
 
-    chosen = e if label is None else e.for_label(named(label))
+    chosen = explanation if label is None else explanation.for_label(named(label))
     if versus is None or named(versus) == chosen.label:
         return chosen
     return chosen.versus(named(versus))
@@ -112,14 +111,14 @@ class _Verdict:
 
 
 class _Values:
-    """This is what is shown of an explanation, for the label and the rival that are wanted."""
+    """What is shown of an explanation, for the chosen label and rival."""
 
     def __init__(self, whole: Explanation, label: int | None, versus: int | None) -> None:
         self.whole, self._label, self.versus, self.problem = whole, label, versus, None
         try:
-            self.e = e = as_chosen(whole, label, versus)
+            self.e = e = _as_chosen(whole, label, versus)
         except InputError as error:
-            self.e = e = as_chosen(whole, label)
+            self.e = e = _as_chosen(whole, label, None)
             self.problem = str(error)
         self.words, self.segments, self._largest = Wording(e), segments(e), largest_effect(e)
         self.rows, self.pairs = rank(e.chunks, self._largest), self.words.pairs()

@@ -1,7 +1,8 @@
-"""What the workbench asks of the model: to explain a text, open a chunk, or try an edit."""
+"""What clients ask of the served model: to explain a text, open a chunk, or try an edit."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from chunkwise.errors import InputError
@@ -10,14 +11,16 @@ from chunkwise.explainers.text.prepared import PreparedText, TextPrediction
 from chunkwise.explanation.cache import Cache
 from chunkwise.explanation.progress import Progress
 from chunkwise.explanation.record import Explanation
+from chunkwise.explanation.settings import Settings
+from chunkwise.models.base import TextModel
 from chunkwise.runs.jobs.identity import differing, is_digest
-from chunkwise.runs.model_job import same_scores
-from chunkwise.runs.rechecks import still_gives
+from chunkwise.runs.rechecks import same_scores, still_gives
 from chunkwise.text.document import Document
 from chunkwise.text.spans import Span, is_blank
-from chunkwise.web.workbench.browsing import Explained
-from chunkwise.web.workbench.service import Service
-from chunkwise.web.workbench.turns import Job
+from chunkwise.web.guard import Refusal
+from chunkwise.web.options import WorkbenchLimits
+from chunkwise.web.workbench.browsing import StoredExplanation
+from chunkwise.web.workbench.jobs import QueuedJob
 
 Changes = Mapping[int, str | None]  # by a chunk's index: its new wording, or None to cut it out
 
@@ -27,8 +30,9 @@ class Question:
     """A text to explain, and how."""
 
     document: Document
-    options: Mapping[str, Any]  # of the explainer
-    notes: tuple[str, ...] = ()  # on where the text came from
+    options: Mapping[str, Any]  # as an explainer takes them
+    settings: Settings  # the same, once checked
+    notes: tuple[str, ...]  # on where the text came from
 
 
 @dataclass(frozen=True)
@@ -48,19 +52,71 @@ class Trial:
     prediction: Prediction
 
 
-class Inquiry:
-    """One job's work on a question. It reports to the job, and gives way after each batch."""
+class Service:
+    """The served model, with the default options and the limits of a question to it."""
 
-    def __init__(self, service: Service, question: Question, cache: Cache, job: Job) -> None:
+    def __init__(
+        self, model: TextModel, defaults: Mapping[str, Any], limits: WorkbenchLimits
+    ) -> None:
+        Explainer(model, **defaults)  # which refuses defaults that cannot work with this model
+        self.model, self.defaults, self.limits = model, defaults, limits
+
+    @cached_property
+    def digests(self) -> dict[str, str | None]:
+        """A large model's files take a while to digest, so that is done once and only if needed."""
+        return self.model.provenance.digests()
+
+    def question(
+        self, document: Document, options: Mapping[str, Any], notes: tuple[str, ...] = ()
+    ) -> Question:
+        """Check a text's size and its options, to which the server's defaults are added."""
+        self.check_size(document)
+        options = {**self.defaults, **options}
+        return Question(document, options, Explainer(self.model, **options).settings, notes)
+
+    def explain(self, question: Question, job: QueuedJob) -> Explanation:
+        """Do as ``cw.explain`` does, but search for exceptions only if the limit leaves room."""
+        prepared = Explainer(self.model, **question.options).prepare(question.document)
+        cost = prepared.cost()
+        self.check_cost(cost.calls)
+        return prepared.explain(
+            progress=lambda progress: job.give_way(progress.stop),
+            warn=True,
+            may_exceed_plan=cost.most_calls <= self.limits.max_calls,
+            label_must_occur=True,
+        )
+
+    def check_size(self, document: Document) -> None:
+        size, most = sum(end - start for start, end in document.parts), self.limits.max_characters
+        if size > most:
+            raise Refusal(
+                413,
+                f"The text has {size:,} characters and this server takes {most:,}. Explain it in "
+                "parts, or raise `max_characters=`.",
+            )
+
+    def check_cost(self, calls: int) -> None:
+        if calls > self.limits.max_calls:
+            raise InputError(
+                f"That could take {calls:,} model calls and this server allows "
+                f"{self.limits.max_calls:,}. Use larger chunks or a lower `budget=`, or raise "
+                "`max_calls=`."
+            )
+
+
+class Inquiry:
+    """One job's work for the page. It publishes its progress, and gives way after each batch."""
+
+    def __init__(self, service: Service, question: Question, cache: Cache, job: QueuedJob) -> None:
         self._service, self._question, self._job = service, question, job
         self._explainer = Explainer(service.model, cache=cache, **question.options)
 
-    def explain(self, stored: Explained | None) -> Explanation:
-        """Report the prediction and then each estimate, unless a run's ``stored`` values serve."""
+    def explain(self, stored: StoredExplanation | None) -> Explanation:
+        """Publish the prediction and then each estimate, unless a run's ``stored`` values serve."""
         prepared = self._prepare(self._question.document)
         self._service.check_cost(prepared.cost().calls)
         prediction = self._predict(prepared)
-        self._job.tell(prediction=prediction)
+        self._job.publish(prediction=prediction)
         if stored and self._is_current(stored, prepared, prediction.answer):
             return stored.explanation
         return self.open(frozenset())
@@ -79,12 +135,12 @@ class Inquiry:
 
         def report(progress: Progress) -> None:
             nonlocal latest
-            self._job.tell(calls=(progress.calls + prepared.spent.recalled, progress.most_calls))
+            self._job.publish(calls=(progress.calls + prepared.spent.recalled, progress.most_calls))
             # While a chunk is being opened, the finished values stay on the page.
             estimate = None if chunks else progress.estimate
             if estimate is not None and estimate is not latest:
                 latest = estimate
-                self._job.tell(estimate=completed(estimate))
+                self._job.publish(estimate=completed(estimate))
             self._job.give_way(progress.stop)
 
         return completed(
@@ -111,7 +167,9 @@ class Inquiry:
         answer = prepared.predict(lambda progress: self._job.give_way(progress.stop))
         return Prediction(answer, len(prepared.players))
 
-    def _is_current(self, stored: Explained, prepared: PreparedText, now: TextPrediction) -> bool:
+    def _is_current(
+        self, stored: StoredExplanation, prepared: PreparedText, now: TextPrediction
+    ) -> bool:
         """Say whether a run's explanation is of today's chunks, and by the served model.
 
         The model is recognised as a run does on resuming: by its name, its files' digests and

@@ -1,4 +1,4 @@
-"""What the server holds for each open workbench: its text, its answers and the model's scores."""
+"""What the server holds for each open workbench: its text, its results and the model's answers."""
 
 from collections import OrderedDict
 from dataclasses import dataclass, field
@@ -6,58 +6,65 @@ from dataclasses import dataclass, field
 from chunkwise.explanation.cache import Cache
 from chunkwise.explanation.record import Explanation
 from chunkwise.files.documents.extracted import ExtractedText
-from chunkwise.web.limits import Refusal
+from chunkwise.web.guard import Refusal
+from chunkwise.web.workbench.jobs import QueuedJob
 from chunkwise.web.workbench.questions import Prediction, Question, Trial
-from chunkwise.web.workbench.service import Service
-from chunkwise.web.workbench.turns import Job
 
 MOST_SESSIONS = 32
 _NAME_LENGTHS = range(32, 65)  # long enough that nobody can guess another's
-_PUT_AWAY = "The server no longer holds this text. Press Explain to go on."
 
 
 @dataclass(eq=False)
-class Answers:
-    """These are all about one question."""
+class Findings:
+    """All that is known so far about one question."""
 
     question: Question
     prediction: Prediction | None = None
     explanation: Explanation | None = None
     is_finished: bool = False
-    origin: str | None = None  # for a run's document: whether the run's own values are shown
+    origin: str | None = None  # for a run's document: says whether its stored values are shown
     opened: frozenset[int] = frozenset()
     trial: Trial | None = None
+
+    def explained(self) -> Explanation:
+        if self.explanation is None:
+            raise Refusal(409, "There are no values yet. Press Explain, and wait for some.")
+        return self.explanation
 
 
 @dataclass
 class Session:
-    answers: Answers | None = None
-    job: Job | None = None  # the latest that explains or opens
-    file: ExtractedText | None = None  # the latest that was dropped
-    cache: Cache = field(default_factory=Cache)
+    findings: Findings | None = None
+    job: QueuedJob | None = None  # the latest that explains, or opens a chunk
+    file: ExtractedText | None = None  # the latest that was dropped on the page
+    _cache: Cache = field(default_factory=Cache)
 
-    def scores(self, service: Service) -> Cache:
+    def cache(self, most_answers: int) -> Cache:
         """Return the cache of the model's answers, emptied first if it has grown too large."""
-        if self.cache.size > 2 * service.most_calls:
-            self.cache = Cache()
-        return self.cache
+        if self._cache.size > most_answers:
+            self._cache = Cache()
+        return self._cache
 
 
 class Sessions:
-    """A page makes up its session's name. The one that was used least lately makes room."""
+    """The sessions, by the names that their pages made up. The least recently used is dropped."""
 
     def __init__(self) -> None:
-        self._named: OrderedDict[str, Session] = OrderedDict()
+        self._by_name: OrderedDict[str, Session] = OrderedDict()
 
     def named(self, name: str) -> Session:
+        """Return a session, which is begun if it is new."""
         if len(name) not in _NAME_LENGTHS:
             raise Refusal(400, "That request names no session. Reload the page.")
-        self._named[name] = session = self._named.pop(name, None) or Session()
-        if len(self._named) > MOST_SESSIONS:
-            self._named.popitem(last=False)
+        session = self._by_name.setdefault(name, Session())
+        self._by_name.move_to_end(name)
+        if len(self._by_name) > MOST_SESSIONS:
+            self._by_name.popitem(last=False)
         return session
 
-    def answers(self, name: str) -> Answers:
-        if name not in self._named or (answers := self.named(name).answers) is None:
-            raise Refusal(410, _PUT_AWAY)
-        return answers
+    def with_findings(self, name: str) -> tuple[Session, Findings]:
+        """Return a session that has asked a question, and what has been found."""
+        session = self.named(name) if name in self._by_name else None
+        if session is None or session.findings is None:
+            raise Refusal(410, "The server no longer holds this text. Press Explain to go on.")
+        return session, session.findings

@@ -362,5 +362,5 @@ def test_files_and_a_run_on_a_phone(visit, run):
         page.tap("#explain")
         until(lambda: page.title() and model.is_waiting)
         page.close()
-        until(lambda: client.turns._jobs[0].is_abandoned)
+        until(lambda: client.queue._jobs[0].is_abandoned)
         model.release()

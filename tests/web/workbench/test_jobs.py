@@ -9,7 +9,7 @@ from support import REVIEW
 
 import chunkwise as cw
 from chunkwise.scheduler import pause
-from chunkwise.web.workbench.turns import Turns
+from chunkwise.web.workbench.jobs import JobQueue
 
 
 def classifier():
@@ -39,9 +39,9 @@ def test_a_network_is_shared_without_changing_its_answers(make):
         return lambda _: cw.explain(model, text, progress=watch)
 
     async def together():
-        turns = Turns(model, len(texts))
-        jobs = [turns.add(work_on(text)) for text in texts]
-        with turns.taken():
+        queue = JobQueue(model, len(texts))
+        jobs = [queue.add(work_on(text)) for text in texts]
+        with queue.running():
             return [await job.result() for job in jobs]
 
     with ThreadPoolExecutor() as pool:  # Playwright may have left a loop running on this thread

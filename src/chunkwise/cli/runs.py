@@ -1,0 +1,158 @@
+"""The commands that make a run and use it: ``run``, ``export``, ``compare`` and ``purge``."""
+
+import json
+import sys
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+from chunkwise.cli import options
+from chunkwise.cli.messages import (
+    SOME_NOT_DONE,
+    UNFINISHED,
+    results_only,
+    resumable,
+    say_notes,
+    write_and_show,
+)
+from chunkwise.cli.options import argument, flag, flag_for, option
+from chunkwise.errors import counted, listed
+from chunkwise.files.output import Work, output_files
+from chunkwise.progress import say
+from chunkwise.text.printable import one_line
+from chunkwise.views import render
+
+if TYPE_CHECKING:
+    from chunkwise.runs.results import Run
+
+_PROBLEMS_SHOWN = 5
+_CAPS = ("max_calls", "max_tokens")
+
+
+def run(
+    corpus: Path = options.CORPUS,
+    model: str = option(..., options.MODEL_HELP, "NAME"),
+    out: Path = options.OUT,
+    as_json: bool = options.JSON,
+    quiet: bool = options.QUIET,
+    pair_column: str | None = option(
+        None, "For a model of pairs: the column of second texts.", "NAME"
+    ),
+    label: str | None = options.LABEL,
+    *,
+    of_corpus: options.OfCorpus,
+    running: options.Running,
+    explaining: options.Explaining,
+    loading: options.Loading,
+) -> None:
+    """Explain every document of a corpus.
+
+    If it is interrupted, the same command goes on from where it stopped.
+    """
+    from chunkwise.runs.explain_corpus import explain_corpus
+
+    chosen = of_corpus | running | explaining | loading
+    with resumable(out), results_only():
+        done = explain_corpus(
+            model, corpus, out, pair_column=pair_column, progress=not quiet, label=label, **chosen
+        )
+    counts, tokens = done.counts, done.tokens
+    caps = [flag_for(name) for name in _CAPS if chosen[name] is not None]
+    if quiet:  # otherwise they were shown as they came
+        say_notes(done.notes)
+    if as_json:
+        spent = {"calls": done.calls, "tokens": tokens} if tokens else {"calls": done.calls}
+        print(json.dumps(counts | spent))
+    else:
+        print(*map(one_line, _summary(done, counts, tokens, caps)), sep="\n")
+    if counts["waiting"] and running["max_calls"] != 0:  # 0 asks only for the estimate
+        raise typer.Exit(UNFINISHED)
+    if counts["failed"] or counts["skipped"]:
+        raise typer.Exit(SOME_NOT_DONE)
+
+
+def _summary(done: "Run", counts: dict[str, int], tokens: int | None, caps: list[str]) -> list[str]:
+    by_status = ", ".join(f"{count:,} {status}" for status, count in counts.items() if count)
+    total, calls = counted(sum(counts.values()), "document"), counted(done.calls, "model call")
+    billed = f" of {counted(tokens, 'token')} in all" if tokens else ""
+    lines = [f"{total}: {by_status}. {calls}{billed}."]
+    problems = islice(done.problems(), _PROBLEMS_SHOWN)
+    lines += [
+        f"{each.status.capitalize()}: {one_line(each.id, 40)} ({each.reason})" for each in problems
+    ]
+    if (more := counts["failed"] + counts["skipped"] - _PROBLEMS_SHOWN) > 0:
+        lines.append(f"Any export has the reasons for these and {more:,} more.")
+    if counts["failed"]:
+        lines.append("To try the failed ones again, add --retry-failed.")
+    if counts["waiting"]:
+        lines.append(f"Stopped at {' or '.join(caps)}. To go on, run again.")
+        if not counts["explained"] and "--max-tokens" in caps:
+            lines.append("The cap may be too low for one document: raise it, or add --cache.")
+    if counts["explained"]:
+        lines.append(f"For a report: chunkwise export {done.folder} --format html")
+    return lines
+
+
+def export(
+    folder: Path = argument(..., "The folder that chunkwise run wrote.", "DIR"),
+    format: str | None = option(
+        None, "jsonl, csv, parquet, xlsx or html; by default the ending of --to.", "NAME"
+    ),
+    to: Path | None = option(
+        None,
+        "The file to write. By default jsonl and csv are printed, and the others go in DIR.",
+        "FILE",
+    ),
+    limit: int | None = option(None, "Export only the first N documents.", "N"),
+    overwrite: bool = options.OVERWRITE,
+    with_set_aside: bool = flag(
+        "--with-set-aside", "Also export documents that have since left the corpus."
+    ),
+) -> None:
+    """Write a run's explanations as data, or as an offline report."""
+    from chunkwise.runs.purging import EXPORT_NAMES
+    from chunkwise.runs.results import Run
+
+    folder = Run(folder).folder
+    is_piped = to == Path("-")
+    format = render.export_format(None if is_piped else to, format)
+    if to is None and format in EXPORT_NAMES:
+        to = folder / EXPORT_NAMES[format]
+    target = sys.stdout.buffer if to is None or is_piped else to
+    say_notes(render.export_run(folder, target, format, limit, overwrite, with_set_aside))
+    if isinstance(target, Path):
+        say(f"Wrote {target}")
+
+
+def compare(
+    a: Path = argument(
+        ..., "The earlier run: a folder from chunkwise run --out or chunkwise reasons --work.", "A"
+    ),
+    b: Path = argument(..., "The later run, of the same texts or rows.", "B"),
+    as_json: bool = options.JSON,
+    html: Path | None = options.HTML,
+    overwrite: bool = options.OVERWRITE,
+) -> None:
+    """Say which decisions changed between two runs, and why."""
+    from chunkwise.runs.compare.run import compare as compare_runs
+    from chunkwise.runs.compare.run import inputs_of
+
+    inputs = [*inputs_of(a), *inputs_of(b)] if html else []
+    [page] = output_files(Work.COMPARISON, (html, "html"), inputs=inputs, overwrite=overwrite)
+    write_and_show(compare_runs(a, b), as_json, render.show, {page: render.to_html})
+
+
+def purge(folder: Path = argument(..., "The folder of a run or an audit.", "DIR")) -> None:
+    """Erase from a run, for good, the documents that have left its corpus."""
+    from chunkwise.runs.purging import purge as erase
+
+    purged = erase(folder)
+    print(one_line(f"Erased {counted(purged.documents, 'document')} from {folder}."))
+    if not purged.documents:
+        print("To erase a document, remove it from the corpus and run again before you purge.")
+    if purged.removed:
+        names = listed(path.name for path in purged.removed)
+        print(f"Removed {names}, which chunkwise export makes again.")
+    say_notes(purged.notes())

@@ -1,0 +1,183 @@
+"""The queue that shares one model among requests, giving each an equal part of its time.
+
+Each job runs in a lane of the scheduler, and gives way after every batch of calls. So only one
+thread at a time calls the model, and a job whose client has left is dropped at its next batch.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from threading import Condition, Thread
+from time import monotonic
+from typing import Any
+
+from fastapi import Request
+
+from chunkwise.errors import describe
+from chunkwise.models.base import TextModel
+from chunkwise.progress import quiet_if
+from chunkwise.scheduler import Lanes, pause
+from chunkwise.web.guard import Refusal
+
+Update = dict[str, Any]  # what a job has published since its reader last looked
+_SECONDS_TO_END = 5
+_CLOSED = "The server is shutting down. Try again once it is back."
+_watchers: set[asyncio.Task[None]] = set()  # the event loop holds its tasks only weakly
+
+
+class QueuedJob:
+    """Work that runs on the queue's thread, and publishes updates to the event loop."""
+
+    def __init__(self, work: "Callable[[QueuedJob], object]") -> None:
+        self.work = work
+        self.is_stopped = False  # its client wants the best answer so far
+        self.is_abandoned = False  # nobody wants its answer
+        self._loop, self._has_update = asyncio.get_running_loop(), asyncio.Event()
+        self._update: Update = {}
+
+    def give_way(self, stop: Callable[[], object]) -> None:
+        """Let other jobs have their turns, and then call ``stop`` if the client has asked to."""
+        pause()
+        if self.is_stopped:
+            stop()
+
+    def publish(self, **values: object) -> None:
+        """A value replaces an unread one of the same name, so a slow reader makes no backlog."""
+
+        def arrive() -> None:
+            self._update.update(values)
+            self._has_update.set()
+
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(arrive)
+
+    async def updates(self) -> AsyncIterator[Update]:
+        """Yield updates up to the last, which has the work's ``result`` or a ``refusal``."""
+        while True:
+            await self._has_update.wait()
+            self._has_update.clear()
+            update, self._update = self._update, {}
+            yield update
+            if "result" in update or "refusal" in update:
+                return
+
+    async def result(self) -> Any:
+        last = [update async for update in self.updates()][-1]
+        if "refusal" in last:
+            raise last.pop("refusal")
+        return last["result"]
+
+    def abandon_after(self, request: Request) -> None:
+        """Abandon the job once a request is over, whether it was answered or its client left."""
+
+        async def watch() -> None:
+            try:
+                while (await request.receive())["type"] != "http.disconnect":
+                    pass
+            finally:
+                self.is_abandoned = True
+
+        watcher = asyncio.create_task(watch())
+        _watchers.add(watcher)
+        watcher.add_done_callback(_watchers.discard)
+
+
+@dataclass
+class _Started:
+    lane: Lanes[Update]
+    seconds: float  # of the model's time that the job has had
+
+
+class JobQueue:
+    """The jobs in hand. Whichever has had the least time runs next."""
+
+    def __init__(self, model: TextModel, most_jobs: int) -> None:
+        self._model, self._most_jobs = model, most_jobs
+        self._jobs: list[QueuedJob] = []
+        self._changed, self._is_closed = Condition(), False
+
+    def __len__(self) -> int:
+        return len(self._jobs)
+
+    def add(self, work: Callable[[QueuedJob], object]) -> QueuedJob:
+        with self._changed:
+            if self._is_closed:
+                raise Refusal(503, _CLOSED)
+            if len(self._jobs) >= self._most_jobs:
+                raise Refusal(
+                    503, f"The model is busy with {self._most_jobs:,} requests. Try again soon."
+                )
+            job = QueuedJob(work)
+            self._jobs.append(job)
+            self._changed.notify()
+        return job
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Run jobs on a thread of their own, for as long as the block lasts."""
+        thread = Thread(target=self._run, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            self.close()
+            thread.join(_SECONDS_TO_END)
+
+    def close(self) -> None:
+        """Refuse the jobs in hand, and any that come."""
+        with self._changed:
+            self._is_closed = True
+            for job in self._jobs:
+                job.publish(refusal=Refusal(503, _CLOSED))
+            self._changed.notify()
+
+    def _run(self) -> None:
+        started: dict[QueuedJob, _Started] = {}
+        # Enter inference mode once for all jobs: one that left it would reset the model under
+        # the others.
+        with self._model.borrowed(), quiet_if(True):
+            while self._wait_for_work():
+                self._give_one_turn(started)
+            for each in started.values():
+                each.lane.__exit__()
+
+    def _wait_for_work(self) -> bool:
+        """Return True when there is a job, or False when the queue has been closed."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._jobs or self._is_closed)
+            return not self._is_closed
+
+    def _give_one_turn(self, started: dict[QueuedJob, _Started]) -> None:
+        # A new job starts level with the one that has had least time, and wins the tie.
+        least = min((each.seconds for each in started.values()), default=0.0)
+        jobs = self._jobs.copy()
+        for job in jobs:
+            if job not in started:
+                started[job] = _Started(Lanes(), least)
+                started[job].lane.add(partial(_last_update, job))
+        job = min(reversed(jobs), key=lambda each: (not each.is_abandoned, started[each].seconds))
+
+        began, lane = monotonic(), started[job].lane
+        if job.is_abandoned:
+            lane.__exit__()
+            ended: list[Update] = [{"refusal": Refusal(409, "Another question took its place.")}]
+        else:
+            ended = lane.turn()
+        started[job].seconds += monotonic() - began
+        for update in ended:
+            del started[job]
+            with self._changed:
+                self._jobs.remove(job)
+            job.publish(**update)
+
+
+def _last_update(job: QueuedJob) -> Update:
+    """Do a job's work. No error leaves a lane, since its traceback would hold the work's memory."""
+    try:
+        return {"result": job.work(job)}
+    except Exception as error:
+        return {"refusal": Refusal.of(error)}
+    except BaseException as error:  # the model called sys.exit, or the lane was abandoned
+        return {"refusal": Refusal(502, f"The model failed ({describe(error)}).")}

@@ -1,0 +1,137 @@
+"""Reading a request's JSON into a pydantic model, which both checks it and describes it."""
+
+import json
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar
+
+from fastapi import Request, Response
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    WithJsonSchema,
+    create_model,
+)
+
+from chunkwise.errors import InputError, brief, check_choice, listed
+from chunkwise.explanation.settings import Settings
+from chunkwise.options import declared
+from chunkwise.text.document import Document
+from chunkwise.text.splitting import GRANULARITIES
+from chunkwise.web.guard import Refusal, read_body
+
+_BYTES_PER_CHARACTER = 12  # at most, as JSON escapes it
+_BYTES_OF_OPTIONS = 65_536
+# Where an option's type in Python has no counterpart in JSON. One of any type is a label.
+_JSON_TYPES: dict[object, object] = {
+    Any: str | int | None,
+    tuple[str, ...] | None: list[str] | None,
+}
+
+
+def _checked_granularity(name: str) -> str:
+    """An explainer would take any other name for a function, and import it."""
+    check_choice("granularity", name[:80], GRANULARITIES)
+    return name
+
+
+Granularity = Annotated[
+    str,
+    AfterValidator(_checked_granularity),
+    WithJsonSchema({"type": "string", "enum": list(GRANULARITIES)}),
+]
+_Span = Annotated[list[int], Field(json_schema_extra={"minItems": 2, "maxItems": 2})]
+
+
+class Body(BaseModel):
+    """A request's fields. Their names and types are checked here, and their values where used."""
+
+    model_config = ConfigDict(strict=True, extra="forbid")
+
+
+_Body = TypeVar("_Body", bound=Body)
+
+
+def explain_body(defaults: Mapping[str, Any], max_characters: int) -> type[Body]:
+    """Return the model of a text with ``cw.explain``'s options, whose defaults are the server's."""
+    # The length is only described: pydantic cannot measure a string with a lone surrogate.
+    text = Field(
+        description="The text to explain.", json_schema_extra={"maxLength": max_characters}
+    )
+    pair = Field(None, description="The second text, for a model of pairs.")
+    label = Field(None, description="By name or index; by default the predicted one.")
+    fields: dict[str, Any] = {
+        "text": (str, text),
+        "pair": (str | None, pair),
+        "label": (str | int | None, label),
+    }
+    for name, declaration in declared(Settings).items():
+        kind = _JSON_TYPES.get(declaration.type, declaration.type)
+        fields[name] = kind, Field(defaults[name], description=declaration.metadata["meaning"])
+    # A factory keeps the default out of the schema. It may be a splitter that no request can name.
+    by = Field(
+        default_factory=lambda: defaults["by"],
+        description="A granularity, or a list of [start, end] in code points.",
+    )
+    fields["by"] = Granularity | list[_Span], by
+    return create_model("Question", __base__=Body, **fields)
+
+
+async def read_json(request: Request, model: type[_Body], max_characters: int) -> _Body:
+    most_bytes = _BYTES_PER_CHARACTER * max_characters + _BYTES_OF_OPTIONS
+    remedy = f"This server takes texts of {max_characters:,} characters; see `max_characters=`."
+    body = await read_bytes(request, "application/json", most_bytes, remedy)
+    try:
+        given = json.loads(body)  # pydantic's own parser refuses lone surrogates
+    except (ValueError, RecursionError):
+        raise Refusal(400, 'That is not JSON. Send an object, such as {"text": "…"}.') from None
+    if not isinstance(given, dict):
+        raise InputError('Send one JSON object, such as {"text": "…"}.')
+    if "model" in given:
+        raise InputError("A request cannot name a model; it is chosen when the server starts.")
+    for name in given:
+        check_choice("field", name[:80], model.model_fields)  # which suggests the nearest name
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        raise InputError(_first_problem(error, model, given)) from None
+
+
+async def read_bytes(
+    request: Request, media_type: str, most_bytes: int, if_too_large: str
+) -> bytes:
+    """Read a body of a type that no browser sends to another site without that site's consent."""
+    if request.headers.get("Content-Type", "").partition(";")[0].strip().lower() != media_type:
+        raise Refusal(415, f"Send the header Content-Type: {media_type}.")
+    return await read_body(request, most_bytes, if_too_large, "Send it again.")
+
+
+def document_of(text: str, pair: str | None) -> Document:
+    return Document.of(text if pair is None else (text, pair))
+
+
+def json_response(value: object, status: int = 200) -> Response:
+    """Starlette's own JSON response fails on a lone surrogate, which a text may hold."""
+    return Response(json.dumps(value), status, media_type="application/json")
+
+
+def _first_problem(error: ValidationError, model: type[Body], given: dict[str, object]) -> str:
+    """Word pydantic's findings as one short line, however large the faulty value is."""
+    problems = error.errors(include_url=False, include_input=False)
+    if missing := [each["loc"][0] for each in problems if each["type"] == "missing"]:
+        return f"The request lacks {listed(missing)}; add it."
+    if problems[0]["type"] == "value_error":  # raised by a check of our own
+        return str(problems[0]["ctx"]["error"])
+    name = str(problems[0]["loc"][0])
+    wanted = _type_in_words(model.model_json_schema()["properties"][name])
+    return f"{name} must be of type {wanted}, not {brief(given[name])}."
+
+
+def _type_in_words(schema: Mapping[str, Any]) -> str:
+    if "anyOf" in schema:
+        return " or ".join(map(_type_in_words, schema["anyOf"]))
+    if members := schema.get("items", schema.get("additionalProperties")):
+        return f"{schema['type']} of {_type_in_words(members)}"
+    return str(schema["type"])
