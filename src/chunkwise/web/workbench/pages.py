@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from chunkwise.errors import InputError, check_whole
+from chunkwise.explainers.text.prepared import TextPrediction
 from chunkwise.explanation.parts import Chunk
 from chunkwise.explanation.record import Explanation
 from chunkwise.models.outputs import labels_that_apply
@@ -18,7 +19,7 @@ from chunkwise.views.segments import segments
 from chunkwise.views.templating import Axis, script_named, templates
 from chunkwise.views.wording import Wording, percent
 from chunkwise.web.workbench.browsing import SearchResults
-from chunkwise.web.workbench.questions import Prediction, Service
+from chunkwise.web.workbench.questions import Service
 from chunkwise.web.workbench.sessions import Findings
 
 _SCRIPT, SCRIPT_HASH = script_named("workbench.js")
@@ -80,8 +81,8 @@ def _render(template: str, **shown: object) -> str:
 class _Verdict:
     """This is a prediction in words. It is known before there is an explanation to word."""
 
-    def __init__(self, prediction: Prediction) -> None:
-        self._prediction = p = prediction.answer
+    def __init__(self, prediction: TextPrediction) -> None:
+        self._prediction = p = prediction
         self.cautions, self.name = p.cautions, one_line(p.labels[p.predicted])
         self.opening, self.sure = "says", ""
         self.chances: list[tuple[str, float]] = []

@@ -36,20 +36,12 @@ class Question:
 
 
 @dataclass(frozen=True)
-class Prediction:
-    """The model's answer for a whole text."""
-
-    answer: TextPrediction
-    windows: int
-
-
-@dataclass(frozen=True)
 class Trial:
     """The model's answer to a text with some chunks cut out or reworded."""
 
     changes: Changes
     document: Document
-    prediction: Prediction
+    prediction: TextPrediction
 
 
 class Service:
@@ -117,7 +109,7 @@ class Inquiry:
         self._service.check_cost(prepared.cost().calls)
         prediction = self._predict(prepared)
         self._job.publish(prediction=prediction)
-        if stored and self._is_current(stored, prepared, prediction.answer):
+        if stored and self._is_current(stored, prepared, prediction):
             return stored.explanation
         return self.open(frozenset())
 
@@ -163,9 +155,8 @@ class Inquiry:
         # Versions of a text share their answers, since hiding an edited chunk undoes the edit.
         return self._explainer.prepare(document, shares_cache=True)
 
-    def _predict(self, prepared: PreparedText) -> Prediction:
-        answer = prepared.predict(lambda progress: self._job.give_way(progress.stop))
-        return Prediction(answer, len(prepared.players))
+    def _predict(self, prepared: PreparedText) -> TextPrediction:
+        return prepared.predict(lambda progress: self._job.give_way(progress.stop))
 
     def _is_current(
         self, stored: StoredExplanation, prepared: PreparedText, now: TextPrediction

@@ -3,12 +3,13 @@
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
+from chunkwise.explainers.text.prepared import TextPrediction
 from chunkwise.explanation.cache import Cache
 from chunkwise.explanation.record import Explanation
 from chunkwise.files.documents.extracted import ExtractedText
 from chunkwise.web.guard import Refusal
 from chunkwise.web.workbench.jobs import QueuedJob
-from chunkwise.web.workbench.questions import Prediction, Question, Trial
+from chunkwise.web.workbench.questions import Question, Trial
 
 MOST_SESSIONS = 32
 _NAME_LENGTHS = range(32, 65)  # long enough that nobody can guess another's
@@ -19,7 +20,7 @@ class Findings:
     """All that is known so far about one question."""
 
     question: Question
-    prediction: Prediction | None = None
+    prediction: TextPrediction | None = None
     explanation: Explanation | None = None
     is_finished: bool = False
     origin: str | None = None  # for a run's document: says whether its stored values are shown
