@@ -1,4 +1,4 @@
-"""Stores and drafts hold users' texts, so only their owner may read them."""
+"""Private files: stores and drafts hold users' texts, so only their owner may read them."""
 
 import os
 import re
@@ -35,7 +35,7 @@ def create_private_file(path: Path) -> None:
 
 
 def restrict_to_owner(store: Path) -> None:
-    """Take others' access from what is known to be chunkwise's, and from SQLite's companions."""
+    """Remove other users' access from one of our stores, and from its SQLite companion files."""
     for suffix in ("", *_SQLITE_COMPANIONS):
         path = Path(os.path.realpath(store) + suffix)
         # The file may be absent, or another user's, or on a disk that has no permissions.
@@ -73,6 +73,6 @@ def _is_abandoned(folder: Path) -> bool:
         with suppress(TimeoutError), FileLock(lock, timeout=0):
             return True
         return False
-    # Its writer may be about to take the lock, or be chunkwise 0.1, which took none.
+    # With no lock or no draft, its writer may only just have started, so judge by its age.
     last_change = max(path.lstat().st_mtime for path in [folder, *held])
     return time() - last_change > _SECONDS_UNTIL_ABANDONED

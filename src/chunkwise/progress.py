@@ -1,4 +1,4 @@
-"""Telling a waiting person how far a job is, on standard error."""
+"""Messages and progress bars for a person who is waiting, on standard error."""
 
 import sys
 from collections.abc import Iterator
@@ -13,17 +13,20 @@ _is_quiet = ContextVar("is_quiet", default=False)
 
 
 class Advance(Protocol):
+    """Moves a progress bar on."""
+
     def __call__(self, done: int, total: int, detail: str = "") -> None: ...
 
 
 def say(message: str) -> None:
-    # A reader that has left, as head does, must not cost the files that are still to be written.
+    """Print a one-line message, with arguments shown as flags if a command is running."""
+    # If the pipe has closed, as with head, the job must still go on to write its files.
     with suppress(BrokenPipeError):
         print(one_line(for_reader(message)), file=sys.stderr)
 
 
 def mention(message: str) -> None:
-    """Say something from far down in a job, unless its caller has asked for quiet."""
+    """Print a message from deep inside a job, unless the job's caller has asked for quiet."""
     if not _is_quiet.get():
         say(message)
 
@@ -60,6 +63,7 @@ def progress_bar(title: str, show: bool) -> Iterator[Advance]:
 
 
 def roughly(count: float) -> str:
+    """Format a count to two significant digits."""
     return f"{float(f'{count:.2g}'):,.0f}"
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from chunkwise.attribution.exact import all_coalitions, enumerate_values
 from chunkwise.attribution.owen import owen_values
-from chunkwise.attribution.trees import background, game, leaf
+from chunkwise.attribution.trees import game, leaf
 from chunkwise.attribution.trees.ensemble import Ensemble, Tree
 from chunkwise.attribution.trees.game import TreeGame
 
@@ -43,12 +43,12 @@ def mean_of_mixtures(trees, row, others):
 @pytest.mark.parametrize("by_table", [True, False])
 @pytest.mark.parametrize("group_of", [[0, 1, 0, 2, 1, 0, 3, 4, 0], [0, 1, 2, 3, 4, 5, 6, 7, 7]])
 def test_every_route_equals_enumeration(monkeypatch, group_of, by_table, has_room):
-    for name in ("pays_to_tabulate", "pays_to_share"):
+    for name in ("pays_to_tabulate", "pays_to_tabulate_shares"):
         monkeypatch.setattr(leaf, name, lambda *_: by_table)
     if not has_room:  # and several blocks of leaves, and batches of rows
-        monkeypatch.setattr(background, "_KEPT_BYTES", 0)
-        monkeypatch.setattr(background, "_BLOCK_CELLS", 11 * background.ROWS_AT_ONCE)
-        monkeypatch.setattr(game, "ROWS_AT_ONCE", 2)
+        monkeypatch.setattr(game, "_CACHE_BYTES", 0)
+        monkeypatch.setattr(game, "_BLOCK_CELLS", 11 * 70)  # leaves × background rows
+        monkeypatch.setattr(game, "_ROWS_AT_ONCE", 2)
     rng, group_of = np.random.default_rng(0), np.array(group_of)
     trees = [chain([*rng.permutation(9), *rng.integers(9, size=4)], rng) for _ in range(2)]
     table = np.where(rng.random((73, 9)) < 0.1, np.nan, rng.random((73, 9)))

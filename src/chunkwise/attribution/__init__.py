@@ -1,1 +1,1 @@
-"""Shapley values of any game. Nothing here knows about texts or models."""
+"""Shapley values, and related measures, of any game. Nothing here knows about texts or models."""

@@ -1,4 +1,7 @@
-"""Shapley values by enumeration."""
+"""Exact Shapley values, by scoring every coalition.
+
+φ_i = Σ_S [f(S ∪ {i}) − f(S)] / (n · C(n − 1, |S|)),  over the coalitions S without player i
+"""
 
 from math import comb
 
@@ -11,13 +14,13 @@ MOST_PLAYERS = 20
 
 
 def all_coalitions(players: int) -> Masks:
-    """Row k keeps player i when bit i of k is set."""
+    """Return all 2^players coalitions. Row k keeps player i when bit i of k is set."""
     octets = np.arange(2**players, dtype="<u4")[:, None].view(np.uint8)
     return np.unpackbits(octets, axis=1, count=players, bitorder="little").view(bool)
 
 
 def looked_up(scores: Floats, masks: Masks) -> Floats:
-    """Pick some coalitions' scores from those of all."""
+    """Score some coalitions by looking them up in the scores of ``all_coalitions``."""
     result: Floats = scores[masks @ (1 << np.arange(masks.shape[1]))]
     return result
 
@@ -39,7 +42,7 @@ def shapley_weights(masks: Masks) -> Floats:
 def enumerate_values(score: Scorer, players: int) -> Estimate:
     masks = all_coalitions(players)
     scores = np.ascontiguousarray(score(masks).T)
-    # Whoever joins, the others' coalitions come in this same order.
+    # The coalitions of the other players come in the same order for every player.
     weights = _joining_weights(players)[np.bitwise_count(np.arange(len(masks) // 2))]
     values = np.empty((players, len(scores)))
     for player in range(players):
@@ -50,5 +53,5 @@ def enumerate_values(score: Scorer, players: int) -> Estimate:
 
 
 def _joining_weights(players: int) -> Floats:
-    """Weigh joining a coalition by its size. Nobody can join the full one."""
+    """Return 1 / (n · C(n − 1, s)) for each size s. It is 0 for the full coalition."""
     return np.array([1 / (players * comb(players - 1, size)) for size in range(players)] + [0.0])

@@ -1,8 +1,12 @@
-"""Looking for exceptions: the rules of a black box that no call has met yet.
+"""Searches a black box for exceptions: rules that none of the calls so far has triggered.
 
 A production function is often a smooth model plus rules, such as "if these three sentences are
-present and those two absent, subtract 8". No fit to the calls made can show a rule that they never
-met, so a black box is searched before its values are called converged.
+present and those two absent, subtract 8". No fit can show a rule that the calls never met, so a
+black box is searched before its values are called converged. There are three safeguards:
+
+- ``probes`` chooses coalitions that meet nearly every condition on five players.
+- ``finds_exception`` compares the fit with further calls, for as long as they are cheap.
+- ``allowing_for_exceptions`` keeps the errors above a floor.
 """
 
 from dataclasses import replace
@@ -17,24 +21,23 @@ from chunkwise.arrays import Indices, Masks
 from chunkwise.attribution.exact import all_coalitions
 from chunkwise.attribution.game import CachedGame, Estimate, Goal, coalition_keys, random_coalitions
 
-# A condition names so many players, and says of each whether it is present. A rule with a longer
+# A condition names this many players, and says of each whether it is present. A rule with a longer
 # condition applies so rarely that it must be very large to move the values.
 PLAYERS_IN_A_CONDITION = 5
-# Probes go on until only the first share of all conditions is unmet. An estimate whose budget ran
-# out with more than the second unmet is not called converged.
-_UNMET_AFTER_PROBING, _UNMET_IF_SEARCHED = 0.005, 0.03
+_UNMET_AFTER_PROBING = 0.005  # probing stops when only this share of the conditions is unmet
+_UNMET_IF_SEARCHED = 0.03  # with more than this share unmet, an estimate is not called converged
 _MOST_SETS = comb(16, PLAYERS_IN_A_CONDITION)  # of players; past that, a sample stands for all
 _CANDIDATES = 16  # for each probe
 _ROWS_AT_ONCE = 64
 
 MOST_EXTRA_CALLS = 1024
 _EXTRA_CALLS_AT_ONCE = 32
-_TIMES_THE_LARGEST_MISS = 2.0  # so far: an extra call that is missed by more is a surprise
+_TIMES_THE_LARGEST_MISS = 2.0  # an extra call that the fit misses by more is an exception
 _TIMES_THE_ERROR = 10.0  # a rule on five players moves the values by about a tenth of its own size
 
 
 class _Conditions:
-    """For each set of players, a bit for each of its conditions says whether a call has met it."""
+    """Records which conditions the calls have met: for each set of five players, 32 bits."""
 
     def __init__(self, seen: Masks, enough: float) -> None:
         self._sets = _sets_of(seen.shape[1])  # (players in a condition, sets)
@@ -77,9 +80,9 @@ def _sets_of(players: int) -> Indices:
 def probes(
     game: CachedGame, most: int, rng: np.random.Generator, unmet: float = _UNMET_AFTER_PROBING
 ) -> Masks:
-    """Choose up to ``most`` new coalitions, until only a share of conditions is ``unmet``.
+    """Choose up to ``most`` new coalitions, until only the share ``unmet`` of conditions is left.
 
-    Each is the best of a few drawn at random, which takes half as many calls as chance alone.
+    Each is the best of a few random candidates, which halves the calls that chance would need.
     """
     chosen: list[Masks] = []
     if not game.is_smooth and most > 0:
@@ -100,9 +103,10 @@ def is_searched(game: CachedGame) -> bool:
 
 
 def exception_bound(game: CachedGame) -> float | None:
-    """Return the share of a black box's coalitions that a rule could apply to and still be unmet.
+    """Return the largest share of coalitions that an undiscovered rule could apply to.
 
-    It is the rule of three: a rule that applies more often would have shown in 95% of searches.
+    By the rule of three, a rule that applies to more than 3 / calls of them would have shown in 95%
+    of searches. A smooth game has no rules, and gives None.
     """
     if game.is_smooth:
         return None
@@ -112,11 +116,12 @@ def exception_bound(game: CachedGame) -> float | None:
 
 
 def allowing_for_exceptions(estimate: Estimate, game: CachedGame, focus: int) -> Estimate:
-    """Keep a black box's errors from zero, however well its calls are fitted.
+    """Put a floor under a black box's variances, however well its calls are fitted.
 
-    A rule that applies to one coalition in as many as there were calls may well have escaped them.
-    If it is as large as the largest value, it moves values by about that value over the calls.
-    Where nothing was seen to change, its size is taken as one unit of the scale.
+    A rule that applies to one coalition in ``calls`` may well have been missed. If it is as large
+    as the largest value (or 1, if all are zero), it moves the values by about largest / calls. So
+
+        variance ≥ (share of coalitions not seen) · (largest / calls)²
     """
     if game.is_smooth or estimate.exact:
         return estimate
@@ -129,15 +134,15 @@ def allowing_for_exceptions(estimate: Estimate, game: CachedGame, focus: int) ->
 
 
 def least_miss_that_matters(estimate: Estimate, goal: Goal) -> float:
-    """A rule of a smaller size than this would move the values by less than their error."""
+    """Return the size under which a rule would move the values by less than their error."""
     return _TIMES_THE_ERROR * estimate.error(goal.focus)
 
 
 def finds_exception(game: CachedGame, goal: Goal, estimate: Estimate, largest_miss: float) -> bool:
-    """Search on while calls are cheap, and say whether one was a surprise.
+    """Make extra calls while they are cheap, and say whether the fit badly missed any of them.
 
-    How far the search gets depends on the clock. So only a surprise joins the coalitions that the
-    game has seen, and without one a seed still gives one result.
+    How far the search gets depends on the clock. So only the exceptions are added to the game's
+    ``seen`` coalitions, and if there are none, a seed still gives one result.
     """
     if game.is_smooth or estimate.surrogate is None:
         return False
@@ -161,7 +166,7 @@ def finds_exception(game: CachedGame, goal: Goal, estimate: Estimate, largest_mi
 
 
 def _unseen_coalitions(seen: Masks, most: int, rng: np.random.Generator) -> Masks:
-    """Return them all if they are few, or else some at random."""
+    """Return all the coalitions not yet seen if they are few, or else ``most`` at random."""
     players = seen.shape[1]
     if 1 << players <= most + len(seen):
         drawn = rng.permutation(all_coalitions(players))

@@ -1,4 +1,9 @@
-"""Games, and estimates of their players' values."""
+"""The vocabulary of the estimators: a game, the goal of estimating it, and an estimate.
+
+A game gives each coalition of its players a score for each output. A coalition is a row of
+booleans, true for the players that are kept. One output, the *focus*, steers the search and is held
+to the tolerance. A *call* is the scoring of one coalition.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -6,39 +11,44 @@ from dataclasses import dataclass
 from time import monotonic
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from chunkwise.arrays import Floats, Indices, Masks
-from chunkwise.attribution.top_k import TopK
 from chunkwise.errors import ModelError, describe
 
 GameFunction = Callable[[Masks], ArrayLike]  # -> (coalitions,) or (coalitions, outputs)
 Scorer = Callable[[Masks], Floats]  # -> (coalitions, outputs)
 
 _COALITIONS_AT_ONCE = 4096
-CHEAP_SECONDS = 1.0  # calls are cheap for as long as they have taken no more than this in all
-_SHARE_TIED = 0.15  # fewer ties come of repeated or empty chunks
+CHEAP_SECONDS = 1.0  # calls count as cheap until they have taken this long in all
+_SHARE_TIED = 0.15  # of scores; repeated or empty chunks can cause fewer ties than this
+
+
+TIE = 0.1  # effects tie if they differ by less than this share of the largest
+_CONFIDENCE = 0.95
+_DRAWS = 1000
+_LEAST_EMPHASIS = 0.15  # no player gets none, since every value is still reported
 
 
 class Game(ABC):
-    """A game scores coalitions of its players. Estimators know nothing else of a model."""
+    """A function from coalitions to scores, which is all that an estimator knows of a model."""
 
     players: int
-    # What a call is reckoned to take, if that is known. It is never timed: a seed gives one result.
+    # The expected time of a call, if known. It is not measured, so that a seed gives one result.
     seconds: float | None = None
-    affordable = 0  # up to so many coalitions cost so little that all are scored by default
-    is_smooth = False  # it has no rules of its own, and so is not searched for exceptions
+    affordable = 0  # a game with at most this many coalitions is enumerated by default
+    is_smooth = False  # it has no hand-written rules, so it need not be searched for exceptions
 
     @abstractmethod
     def __call__(self, masks: Masks) -> Floats:
-        """Return a row of scores for each coalition."""
+        """Score coalitions: (coalitions, players) -> (coalitions, outputs)."""
 
     def costs(self, masks: Masks) -> Floats | None:
-        """Return what each coalition would cost to score, in any one unit, if they differ."""
+        """Return the relative cost of scoring each coalition, or None if all cost the same."""
         return None
 
     def has_time_for(self, calls: int) -> bool:
-        """Say whether so many more calls would be cheap, by the time that calls have taken."""
+        """Say whether this many more calls would be cheap, judging by the time taken so far."""
         return False
 
     def ends(self) -> Floats:
@@ -47,35 +57,86 @@ class Game(ABC):
 
 
 @dataclass(frozen=True)
+class TopK:
+    """A stopping rule: stop once it is clear which ``count`` chunks have the largest effects.
+
+    An effect is the absolute value of a chunk's Shapley value. The rule draws plausible true values
+    from the estimate's normal distribution, and compares their ranking with the estimate's.
+    """
+
+    count: int
+    chunk_of: tuple[int, ...]  # for each player; tokens are summed by chunk
+
+    def are_known(self, values: Floats, covariance: Floats) -> bool:
+        """Say whether, in 95% of draws, no other chunk beats a top one by more than a tie."""
+        in_top, sizes = self._sampled_effects(values, covariance)
+        if in_top.all() or not values.any():  # nothing to tell apart, so no reason to stop
+            return False
+        excess = sizes[:, ~in_top].max(axis=1) - sizes[:, in_top].min(axis=1)
+        return bool(np.mean(excess <= TIE * sizes.max(axis=1)) >= _CONFIDENCE)
+
+    def emphasis(self, values: Floats, covariance: Floats) -> Floats:
+        """Weigh each player by how uncertain it is that its chunk is in the top."""
+        in_top, sizes = self._sampled_effects(values, covariance)
+        chance = (sizes >= np.sort(sizes, axis=1)[:, [-in_top.sum()]]).mean(axis=0)
+        uncertainty = np.sqrt(chance * (1 - chance))
+        emphasis: Floats = (_LEAST_EMPHASIS + uncertainty / (uncertainty.max() or 1))[
+            self._chunk_index
+        ]
+        return emphasis
+
+    @property
+    def _chunk_index(self) -> NDArray[np.intp]:
+        return np.unique(self.chunk_of, return_inverse=True)[1]
+
+    def _sampled_effects(
+        self, values: Floats, covariance: Floats
+    ) -> tuple[NDArray[np.bool_], Floats]:
+        """Return which chunks are in the top now, and draws of the effects: (draws, chunks)."""
+        groups = self._chunk_index
+        members = (groups == np.arange(groups.max() + 1)[:, None]).astype(np.float64)
+        values, covariance = members @ values, members @ covariance @ members.T
+        variances, directions = np.linalg.eigh(covariance)
+        # The symmetric root does not depend on the signs that LAPACK gives its vectors.
+        root = (directions * np.sqrt(np.maximum(variances, 0))) @ directions.T
+        errors = np.random.default_rng(0).standard_normal((_DRAWS, len(values))) @ root
+        in_top = np.zeros(len(values), dtype=bool)
+        in_top[np.argsort(-abs(values), kind="stable")[: self.count]] = True
+        return in_top, abs(values + errors)
+
+
+@dataclass(frozen=True)
 class Goal:
-    """An estimator stops at this budget, or once the output in focus is within the tolerance."""
+    """When an estimator should stop: at the budget, or once the focus is within the tolerance."""
 
     budget: int
     tolerance: float
     focus: int
     rng: np.random.Generator
-    leaders: TopK | None = None  # or it stops as soon as these are known
-    beyond_budget: int = 0  # further calls that the search for exceptions may make, if cheap
+    top_k: TopK | None = None  # if given, it also stops as soon as the top chunks are known
+    beyond_budget: int = 0  # extra calls that the search for exceptions may make if they are cheap
 
     def budget_for(self, game: "CachedGame") -> int:
-        """Return the budget, less any of it that the search for exceptions has taken."""
+        """Return the budget, less what the search for exceptions has used of it."""
         return self.budget - max(game.extra_calls - self.beyond_budget, 0)
 
     def is_settled_by(self, estimate: "Estimate") -> bool:
         values, covariance = estimate.values[:, self.focus], estimate.covariance
-        return self.leaders is not None and self.leaders.are_known(values, covariance)
+        return self.top_k is not None and self.top_k.are_known(values, covariance)
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """Estimated Shapley values, with their uncertainty."""
+
     values: Floats  # (players, outputs)
     variance: Floats  # (players, outputs)
     covariance: Floats  # (players, players), of the output in focus
     exact: bool = False
-    is_doubtful: bool = False  # the game jumps, and there were too few calls to allow for it
-    surrogate: Scorer | None = None  # the game up to a constant, at no cost: fitted or remembered
-    is_settled: bool = False  # the estimator stopped because the leaders were known
-    is_searched: bool = True  # or there were too few calls to look for a black box's exceptions
+    is_doubtful: bool = False  # the game jumps, so the errors may be too small
+    surrogate: Scorer | None = None  # a fit or cache that stands in for the game, up to a constant
+    is_settled: bool = False  # the estimator stopped because the top chunks were known
+    is_searched: bool = True  # false if there were too few calls to look for exceptions
 
     def __add__(self, other: "Estimate") -> "Estimate":
         """Add two independent estimates."""
@@ -105,8 +166,10 @@ class Estimate:
 def relative_error(values: Floats, variance: Floats) -> float:
     """Return the expected ‖values − truth‖ / ‖values‖."""
     error, size = np.sqrt(variance.sum()), np.linalg.norm(values)
-    # Values of nothing miss the whole of whatever the truth may be.
-    return float(error / size if size > 1e-6 * error else error > 0)
+    if size > 1e-6 * error:
+        return float(error / size)
+    # If all values are zero, they miss the whole of any true value.
+    return 1.0 if error > 0 else 0.0
 
 
 def is_tied(scores: Floats) -> bool:
@@ -115,7 +178,7 @@ def is_tied(scores: Floats) -> bool:
 
 
 class CachedGame(Game):
-    """This wraps a function as a game: its answers are checked, and it is asked nothing twice."""
+    """A game that wraps a function, checks its answers, and never scores a coalition twice."""
 
     def __init__(self, game: GameFunction, players: int) -> None:
         self._game, self.players = game, players
@@ -133,7 +196,7 @@ class CachedGame(Game):
 
     @property
     def extra_calls(self) -> int:
-        """These were made through ``extra``, and are not among ``calls``."""
+        """Count the calls made through ``extra``, which are not among ``calls``."""
         return len(self._extra)
 
     @property
@@ -149,7 +212,7 @@ class CachedGame(Game):
         return self._seconds_taken * (1 + calls / (self.calls + self.extra_calls)) <= CHEAP_SECONDS
 
     def seen(self) -> Masks:
-        """Return the coalitions that have been scored, in that order."""
+        """Return the coalitions scored so far, in the order in which they were scored."""
         packed = np.frombuffer(b"".join(self._scores), np.uint8).reshape(self.calls, -1)
         return np.unpackbits(packed, axis=1, count=self.players).view(bool)
 
@@ -157,13 +220,13 @@ class CachedGame(Game):
         keys = coalition_keys(masks)
         if self._extra:
             self._scores.update({key: self._extra.pop(key) for key in keys if key in self._extra})
-        return self._asked(masks, keys, self._scores)
+        return self._scored(masks, keys, self._scores)
 
     def extra(self, masks: Masks) -> Floats:
-        """Score unseen coalitions and leave them unseen, so that no estimate rests on them."""
-        return self._asked(masks, coalition_keys(masks), self._extra)
+        """Score new coalitions without adding them to ``seen``, so that no estimate uses them."""
+        return self._scored(masks, coalition_keys(masks), self._extra)
 
-    def _asked(self, masks: Masks, keys: list[bytes], known: dict[bytes, Floats]) -> Floats:
+    def _scored(self, masks: Masks, keys: list[bytes], known: dict[bytes, Floats]) -> Floats:
         new = list({key: row for row, key in enumerate(keys) if key not in known}.values())
         for start in range(0, len(new), _COALITIONS_AT_ONCE):
             rows, started = new[start : start + _COALITIONS_AT_ONCE], monotonic()
@@ -190,10 +253,12 @@ class CachedGame(Game):
 
 
 def plain_sum(weights: Floats, masks: Masks) -> Floats:
+    """Score coalitions in the additive game with these weights."""
     return masks @ weights
 
 
 def coalition_keys(masks: Masks) -> list[bytes]:
+    """Return a hashable key for each coalition."""
     packed = np.ascontiguousarray(np.packbits(masks, axis=1))
     keys: list[bytes] = packed.view(f"V{packed.shape[1]}").ravel().tolist()
     return keys

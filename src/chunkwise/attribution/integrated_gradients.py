@@ -1,7 +1,9 @@
-"""Integrated Gradients: the integral of each player's slope along a path from 0 to 1.
+"""Integrated Gradients: the integral of each player's gradient along a path from 0 to 1.
 
-A transformer's score often sits still for most of the path and then jumps, so steps spread
-evenly are mostly wasted. The adaptive rule halves the intervals where it is most wrong.
+    value_i = ∫ g_i(t) dt,  and Σ value_i = score(1) − score(0)
+
+A transformer's score is often flat for most of the path and then jumps, so evenly spread steps are
+mostly wasted. The adaptive rule halves the intervals whose error is largest.
 """
 
 from collections.abc import Callable, Iterator
@@ -22,6 +24,8 @@ _NARROWEST = 2.0**-20  # below this a float32 point is mostly rounding
 
 @dataclass(frozen=True)
 class Integral:
+    """An estimate of each player's integral, with its error."""
+
     values: Floats  # (players,)
     errors: Floats  # (intervals, players): what each interval may have got wrong
     gap: float  # |values.sum() − (score − base)|, relative to |score − base|
@@ -37,7 +41,7 @@ class Integral:
 
 
 def gauss_legendre(slopes: Slopes, steps: int, total: float) -> Integral:
-    """Follow the paper's fixed rule. ``total`` is the score at 1 less the score at 0."""
+    """Integrate by the fixed Gauss-Legendre rule. ``total`` is score(1) − score(0)."""
     from scipy.special import roots_legendre
 
     nodes, weights = roots_legendre(steps)
@@ -98,6 +102,6 @@ def _pieces(points: Floats, scores: Floats, gradients: Floats) -> tuple[Floats, 
 
 
 def _gap(values: Floats, total: float) -> float:
-    # Where effects cancel, the total is no yardstick; nor is float32 rounding an error.
+    # The floors keep the ratio meaningful where effects cancel, or are only float32 rounding.
     miss = abs(values.sum() - total)
     return float(miss / max(abs(total), 0.01 * abs(values).sum(), 1e-4))

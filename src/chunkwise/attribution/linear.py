@@ -1,4 +1,4 @@
-"""A linear model against a background, as a game for each row that it is asked about."""
+"""Exact Shapley values of a linear model against a background, for any number of rows."""
 
 from typing import Any
 
@@ -11,7 +11,12 @@ Features = Any  # (rows, features): an array or a sparse matrix
 
 
 class LinearGame:
-    """A column adds the same in any company: its term, less that term's mean in the background."""
+    """The games of a linear model, one for each row. The players are groups of columns.
+
+    A column adds the same to every coalition, so its value is w · (x − the background's mean x),
+    summed over its features. ``column_of`` maps features to columns, and ``group_of`` columns to
+    groups. Results have the shapes of ``TreeGame``'s.
+    """
 
     def __init__(
         self,

@@ -1,7 +1,10 @@
 """Owen values: one player's Shapley value, shared out among the pieces that it is made of.
 
-The other players come and go whole, as in the coarse game. So the pieces' values add up to
-the player's own, which Shapley values of a finer game would not.
+    value of piece p = E [f(S ∪ T ∪ {p}) − f(S ∪ T)]
+
+S is the other players that come before the parent in a random order of players, and T the pieces
+that come before p in a random order of pieces. The other players stay whole, so the pieces' values
+add up to the parent's, which the Shapley values of a finer game would not.
 """
 
 import numpy as np
@@ -34,8 +37,8 @@ def owen_values(
 
     gains = _sampled_gains(score, others, pieces, budget // (pieces + 1), rng)
     orders = len(gains)
-    # Each order's gains add up to the parent's gain in that company, whose mean is known.
-    # Regressing on it removes much of the noise, and makes the values add up.
+    # Each order's gains add up to the parent's gain, whose mean is known. Using that as a control
+    # variate removes much of the noise, and makes the values add up.
     deviations = gains - gains.mean(axis=0)
     total = deviations.sum(axis=1, keepdims=True)
     total_spread = (total**2).sum(axis=0)
@@ -49,12 +52,17 @@ def owen_values(
 
 
 def _enumerated(score: Scorer, others: int, pieces: int) -> Floats:
-    company = all_coalitions(others + 1)[2**others :]  # those with the parent, who is last
-    weights = shapley_weights(company)[-1]
+    coalitions = all_coalitions(others + 1)[
+        2**others :
+    ]  # those that hold the last player, the parent
+    weights = shapley_weights(coalitions)[-1]
 
     def averaged(masks: Masks) -> Floats:
-        rows = [np.tile(company[:, :-1], (len(masks), 1)), np.repeat(masks, len(company), axis=0)]
-        mean: Floats = weights @ score(np.hstack(rows)).reshape(len(masks), len(company), -1)
+        rows = [
+            np.tile(coalitions[:, :-1], (len(masks), 1)),
+            np.repeat(masks, len(coalitions), axis=0),
+        ]
+        mean: Floats = weights @ score(np.hstack(rows)).reshape(len(masks), len(coalitions), -1)
         return mean
 
     return enumerate_values(averaged, pieces).values
@@ -63,11 +71,11 @@ def _enumerated(score: Scorer, others: int, pieces: int) -> Floats:
 def _sampled_gains(
     score: Scorer, others: int, pieces: int, orders: int, rng: np.random.Generator
 ) -> Floats:
-    """Let the pieces join random company in random order: (orders, pieces, outputs)."""
+    """Add the pieces to random coalitions in random order: gains (orders, pieces, outputs)."""
     sizes = ((np.arange(orders) + rng.random(orders)) / orders * (others + 1)).astype(np.intp)
-    company = np.repeat(random_coalitions(sizes, others, rng), pieces + 1, axis=0)
-    turn = rng.permuted(np.tile(np.arange(pieces), (orders, 1)), axis=1)
-    joined = turn[:, None, :] < np.arange(pieces + 1)[:, None]
-    scores = score(np.hstack([company, joined.reshape(-1, pieces)]))
+    coalitions = np.repeat(random_coalitions(sizes, others, rng), pieces + 1, axis=0)
+    position = rng.permuted(np.tile(np.arange(pieces), (orders, 1)), axis=1)
+    joined = position[:, None, :] < np.arange(pieces + 1)[:, None]
+    scores = score(np.hstack([coalitions, joined.reshape(-1, pieces)]))
     steps = np.diff(scores.reshape(orders, pieces + 1, -1), axis=1)
-    return np.take_along_axis(steps, turn[..., None], axis=1)
+    return np.take_along_axis(steps, position[..., None], axis=1)

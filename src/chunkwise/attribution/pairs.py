@@ -1,10 +1,9 @@
-"""The Shapley interaction index (Grabisch and Roubens, 1999) of every pair of players.
+"""The Shapley interaction index (Grabisch and Roubens, 1999) of pairs of players.
 
-With S the company of other players, of each size from 0 to n − 2 alike,
+    I_ij = E [f(S ∪ {i, j}) − f(S ∪ {i}) − f(S ∪ {j}) + f(S)]
 
-    I_ij = E [f(S ∪ {i, j}) − f(S ∪ {i}) − f(S ∪ {j}) + f(S)].
-
-So it is w where a score of w needs both, and −w where either suffices for it.
+S is a coalition of the other players, and each size from 0 to n − 2 is equally likely. So the index
+is w if a score of w needs both players, and −w if either is enough for it.
 """
 
 from itertools import combinations
@@ -25,7 +24,7 @@ def every_pair(players: int) -> Indices:
 
 
 def enumerated_pairs(scores: Floats, players: int) -> Floats:
-    """From the scores of ``all_coalitions``, return the index of ``every_pair``, by output."""
+    """Return the index of ``every_pair`` (pairs, outputs) from the scores of ``all_coalitions``."""
     masks, total = all_coalitions(players), np.zeros((players * (players - 1) // 2, len(scores.T)))
     for start in range(0, len(masks) if players > 1 else 0, _COALITIONS_AT_ONCE):
         rows = slice(start, start + _COALITIONS_AT_ONCE)
@@ -34,7 +33,10 @@ def enumerated_pairs(scores: Floats, players: int) -> Floats:
 
 
 def _summed(masks: Masks, scores: Floats) -> Floats:
-    """A score's weight in I_ij is quadratic in whether i and j are kept, so products serve."""
+    """Sum some coalitions' contributions to every pair's index.
+
+    A score's weight in I_ij is quadratic in whether i and j are kept, so matrix products do it.
+    """
     kept, (first, second) = masks.astype(np.float64), every_pair(masks.shape[1]).T
     neither, one, both = _weights_by_size(masks.shape[1])[:, masks.sum(axis=1)]
     singly, jointly = (kept.T * (one - neither)) @ scores, kept.T * (both - 2 * one + neither)
@@ -44,7 +46,7 @@ def _summed(masks: Masks, scores: Floats) -> Floats:
 
 
 def largest(indices: Floats, count: int) -> Indices:
-    """Equal sizes keep their order, however this machine happens to round them."""
+    """Return where the ``count`` largest absolute indices are. Rounding does not break ties."""
     sizes = abs(indices) / (abs(indices).max(initial=0) or 1)
     return np.argsort(-np.round(sizes, 9), kind="stable")[:count]
 
@@ -57,15 +59,16 @@ def pair_weights(masks: Masks, pairs: Indices) -> Floats:
 
 
 def _weights_by_size(players: int) -> Floats:
-    """The rows are for coalitions that hold neither of a pair, one and both."""
-    company = [1 / ((players - 1) * comb(players - 2, size)) for size in range(players - 1)]
-    return np.array([[*company, 0, 0], [0, *np.negative(company), 0], [0, 0, *company]])
+    """Return a score's weight (3, sizes), by how many of the pair its coalition holds."""
+    weights = [1 / ((players - 1) * comb(players - 2, size)) for size in range(players - 1)]
+    return np.array([[*weights, 0, 0], [0, *np.negative(weights), 0], [0, 0, *weights]])
 
 
 def companies(others: int, count: int, rng: np.random.Generator) -> tuple[Masks, Floats, Masks]:
-    """Return about so many sets of the others by rising size, their weights, and which are drawn.
+    """Return about ``count`` coalitions by rising size, their weights, and which are sampled.
 
-    Small ones differ most from each other, and so get most of the draws.
+    Each size has the same total weight. A size with few coalitions is enumerated. Small coalitions
+    differ most from each other, and so get most of the draws.
     """
     shares = 1 / np.sqrt(np.arange(1, others + 2))
     found, weights, drawn = [], [], []
@@ -80,12 +83,12 @@ def companies(others: int, count: int, rng: np.random.Generator) -> tuple[Masks,
     return np.concatenate(found), np.array(weights), np.array(drawn)
 
 
-SIGNS = np.array([1.0, -1.0, -1.0, 1.0])  # of a company's four ``corners`` in the index
+SIGNS = np.array([1.0, -1.0, -1.0, 1.0])  # of a coalition's four ``corners`` in the index
 
 
-def corners(company: Masks, pair: Indices) -> Masks:
-    """Return each company with neither of a pair, then with the first, the second and both."""
-    masks = np.empty((4, len(company), company.shape[1] + 2), dtype=bool)
-    masks[:, :, np.delete(np.arange(masks.shape[2]), pair)] = company
+def corners(coalitions: Masks, pair: Indices) -> Masks:
+    """Return coalitions of the others with neither of a pair, the first, the second and both."""
+    masks = np.empty((4, len(coalitions), coalitions.shape[1] + 2), dtype=bool)
+    masks[:, :, np.delete(np.arange(masks.shape[2]), pair)] = coalitions
     masks[:, :, pair] = all_coalitions(2)[:, None]
     return masks.reshape(-1, masks.shape[2])

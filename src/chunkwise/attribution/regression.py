@@ -1,4 +1,13 @@
-"""Shapley values as a weighted regression on sampled coalitions, constrained to add up."""
+"""Shapley values as a weighted regression on sampled coalitions.
+
+The Shapley values φ minimise
+
+    Σ_S w(S) (f(S) − f(∅) − Σ_{i ∈ S} φ_i)²,   w(S) = (n − 1) / (C(n, |S|) · |S| · (n − |S|)),
+
+subject to Σ φ_i = f(all) − f(∅). ``kernel_shap`` samples S in proportion to w. The paired estimator
+samples distinct coalitions with their complements, which cancels the part of the game that has no
+Shapley values. Errors come from the regression's residuals.
+"""
 
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -25,12 +34,12 @@ _EVEN_DRAWS = 0.5
 
 
 def least_budget(players: int) -> int:
-    """Fewer calls leave too few residuals to put error bars on the values."""
+    """Return the fewest calls that leave enough residuals to put error bars on the values."""
     return 3 * players + 8
 
 
 def rising_budgets(players: int, budget: int, tolerance: float) -> list[int]:
-    """Return where to pause and ask whether the tolerance is met."""
+    """Return the budgets at which to check whether the tolerance is met, each 3/2 of the last."""
     budgets = [budget]
     while tolerance and (earlier := budgets[0] * 2 // 3) >= least_budget(players):
         budgets.insert(0, earlier)
@@ -38,7 +47,7 @@ def rising_budgets(players: int, budget: int, tolerance: float) -> list[int]:
 
 
 def kernel_shap(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
-    """Follow the paper's recipe: draw coalitions from the Shapley kernel, with replacement."""
+    """KernelSHAP as published: draw coalitions from the Shapley kernel, with replacement."""
     players, rng = game.players, goal.rng
     sizes = np.arange(1, players)
     mass = _kernel_mass(sizes, players)
@@ -65,16 +74,20 @@ def paired_estimates(
 def regress_pairs(
     sample: "Sample", scores: Floats, focus: int, jump: Floats | None, dependence: float = 1
 ) -> Estimate:
-    """``scores`` are of the empty and the full coalition, the sample, and its complements."""
+    """Regress on the differences within complementary pairs.
+
+    ``scores`` are those of the empty and the full coalition, then the sample, then its complements.
+    ``jump`` and ``dependence`` are as in ``_regress``.
+    """
     total, (own, of_complements) = scores[1] - scores[0], np.split(scores[2:], 2)
     # Only the part of the game that is odd under complement has Shapley values.
     return _regress(sample, (own - of_complements + total) / 2, total, focus, jump, dependence)
 
 
 def unseen_jump(scores: Floats) -> Floats:
-    """Guess the size of a jump that no call has met, for each output: large if values are few.
+    """Guess, for each output, the size of a jump in the game that no call has met.
 
-    Where nothing was seen to change, it is one unit of the scale.
+    It is the range of the k distinct scores over √(k − 1), or 1 if all scores are equal.
     """
     distinct = 1 + (np.diff(np.sort(scores, axis=0), axis=0) > 0).sum(axis=0)
     return np.where(
@@ -83,7 +96,10 @@ def unseen_jump(scores: Floats) -> Floats:
 
 
 def paired_weights(players: int, size: int, rng: np.random.Generator) -> tuple[Masks, Floats]:
-    """Return coalitions, then their complements; and weights that turn scores into values."""
+    """Draw pairs, and return them with the weights that turn their scores into Shapley values.
+
+    The coalitions come first and then their complements. The weights are (players, coalitions).
+    """
     sample = PairSampler(players, rng).grow_to(size // 2 - 1)
     influence = _inverse_gram(sample) @ (_centred(sample.masks).T * sample.weights)
     of_total = 1 / players + influence @ (0.5 - sample.masks.mean(axis=1))
@@ -94,15 +110,18 @@ def paired_weights(players: int, size: int, rng: np.random.Generator) -> tuple[M
 
 @dataclass(frozen=True)
 class Sample:
+    """Sampled coalitions, with their weights in the regression."""
+
     masks: Masks
     weights: Floats
-    unseen: Floats  # the share of each row's stratum that was not drawn
+    unseen: Floats  # the share of each row's stratum not drawn: the finite-population correction
 
 
 class PairSampler:
-    """This draws distinct complementary pairs, evenly over sizes: by leverage score.
+    """Draws distinct complementary pairs, equally many of each size (leverage score sampling).
 
-    A pair is named by its smaller half; of two equal halves, by the one with player 0.
+    A pair is represented by its smaller coalition, or of two equal ones, by the one with player 0.
+    Each size is a stratum.
     """
 
     def __init__(self, players: int, rng: np.random.Generator) -> None:
@@ -116,13 +135,17 @@ class PairSampler:
         self._favoured: Floats | None = None
 
     def favour(self, misfit: Floats) -> None:
-        """Draw more from now on where residuals are large, given their spread by coalition size."""
+        """Draw more of the sizes where residuals are large (Neyman allocation).
+
+        ``misfit`` is the typical residual for each size of coalition.
+        """
         sizes, others = self._sizes, self._players - self._sizes
         neyman = np.hypot(misfit[sizes], misfit[others]) / np.sqrt(sizes * others)
         # Part of the draws stay even, or a few rows of great weight would steer the regression.
         self._favoured = neyman / neyman.mean() + _EVEN_DRAWS
 
     def grow_to(self, pairs: int) -> Sample:
+        """Draw until there are this many pairs in all, and return them. Earlier draws are kept."""
         counts = self._allocate(pairs)
         for stratum, count in enumerate(counts):
             self._draw(stratum, count)
@@ -134,6 +157,7 @@ class PairSampler:
         )
 
     def _allocate(self, pairs: int) -> Indices:
+        """Return how many of the pairs each stratum should hold."""
         counts: Indices = np.array([len(drawn) for drawn in self._drawn])
         if (favoured := self._favoured) is not None:
 
@@ -177,10 +201,12 @@ def _regress(
     jump: Floats | None,
     dependence: float = 1,
 ) -> Estimate:
-    """Solve ``masks @ values ≈ gains`` by least squares, with ``values.sum() == total``.
+    """Solve ``masks @ values ≈ gains`` by weighted least squares, with ``values.sum() == total``.
 
-    A game that moves in steps can fit every call and still hold a jump that none has met. Given a
-    least ``jump``, the errors allow for one more row that is as surprising as the worst so far.
+    A game that moves in steps can fit every call and still have a jump that no call has met. If a
+    ``jump`` is given, the variance allows for one more row whose residual is that large, or as
+    large as the largest residual or value so far. ``dependence`` multiplies the variance, for
+    residuals that are not independent.
     """
     players = sample.masks.shape[1]
     # Each player starts with an equal share; the fit moves value between them.
@@ -189,17 +215,19 @@ def _regress(
     shifts = inverse @ sum(
         (design.T * sample.weights[rows]) @ targets[rows] for rows, design in _blocks(sample)
     )
-    values, unmet = shifts - shifts.mean(axis=0) + total / players, np.zeros(len(total))
+    values, unseen_variance = shifts - shifts.mean(axis=0) + total / players, np.zeros(len(total))
     if jump is not None:
         misses = [abs(targets[rows] - it @ shifts).max(axis=0) for rows, it in _blocks(sample)]
-        unmet = np.max([jump, abs(values).max(axis=0), *misses], axis=0) ** 2 / len(targets)
+        unseen_variance = np.max([jump, abs(values).max(axis=0), *misses], axis=0) ** 2 / len(
+            targets
+        )
     variance = np.zeros_like(shifts)
     covariance = np.zeros((players, players))
     for rows, design in _blocks(sample):
         influence = design @ inverse * sample.weights[rows, None]
         leverage = np.minimum((influence * design).sum(axis=1), 0.99)
-        # The HC2 sandwich: a row's residual is too small by the share that it fitted itself.
-        noise = (targets[rows] - design @ shifts) ** 2 / (1 - leverage[:, None]) + unmet
+        # The HC2 sandwich estimator: a row's leverage shrinks its own residual, so undo that.
+        noise = (targets[rows] - design @ shifts) ** 2 / (1 - leverage[:, None]) + unseen_variance
         noise *= dependence * sample.unseen[rows, None]
         variance += influence.T**2 @ noise
         covariance += (influence.T * noise[:, focus]) @ influence

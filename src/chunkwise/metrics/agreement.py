@@ -15,13 +15,13 @@ _ROUNDING_DIGITS = 12  # values that differ only beyond this, relative to the la
 
 
 def jaccard(a: ArrayLike, b: ArrayLike, top: float = 0.25) -> float:
-    """Jaccard@K% is the chunks in both tops, as a share of those in either.
+    """Return Jaccard@K%: the chunks in both top sets, as a share of those in either.
 
     Args:
         a: A value for each chunk, or an Explanation.
         b: Another, for the same chunks.
-        top: The share of n chunks that is the top: ``ceil(top × n)`` of them, by signed value,
-            with ties going to the earlier chunk.
+        top: The share of the n chunks in a top set. It holds the ``ceil(top × n)`` with the highest
+            signed values, and ties go to the earlier chunk.
     """
     first, second = _checked(a), _checked(b)
     if len(first) != len(second):
@@ -34,7 +34,7 @@ def jaccard(a: ArrayLike, b: ArrayLike, top: float = 0.25) -> float:
 
 
 def overlap(runs: Iterable[ArrayLike], top: float = 0.25) -> float:
-    """Equation 3 is the median Jaccard@K% over all pairs of runs."""
+    """Return the median Jaccard@K% over all pairs of runs (equation 3 of Zafar et al.)."""
     every = list(runs) if isinstance(runs, Iterable) else []
     if len(every) < 2:
         raise InputError(f"overlap needs the values of at least two runs, not {brief(runs)}.")
@@ -42,7 +42,7 @@ def overlap(runs: Iterable[ArrayLike], top: float = 0.25) -> float:
 
 
 def chance_jaccard(chunks: int, top: float = 0.25) -> float:
-    """Return the expected Jaccard@K% of two random rankings of so many chunks."""
+    """Return the expected Jaccard@K% of two random rankings of this many chunks."""
     n = check_whole("chunks", chunks, 1)
     k = top_count(n, top)
     ways = comb(n, k)  # the number that both tops hold is hypergeometric

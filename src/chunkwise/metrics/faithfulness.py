@@ -7,7 +7,7 @@ import numpy as np
 
 from chunkwise.arrays import Floats, Indices, Masks
 
-# Coalitions -> how sure the model is of its original label in each, and whether it still holds.
+# Coalitions -> the model's confidence in its original label, and whether it still predicts it.
 Judge = Callable[[Masks], tuple[Floats, Masks]]
 
 _STEPS_AT_ONCE = 8
@@ -15,17 +15,19 @@ _STEPS_AT_ONCE = 8
 
 @dataclass(frozen=True)
 class Faithfulness:
+    """Three measures of how far the model depends on the top of one ranking of chunks."""
+
     infidelity: float  # the share of tokens dropped before the label changes; 1 if it never does
     never_changed: float  # 1 or 0 for one ranking
-    comprehensiveness: float  # sureness lost without the top chunks: higher is better
-    sufficiency: float  # sureness lost with only the top chunks: lower is better
+    comprehensiveness: float  # confidence lost without the top chunks: higher is better
+    sufficiency: float  # confidence lost with only the top chunks: lower is better
 
 
 def faithfulness(judge: Judge, order: Indices, shares: Floats, top: int) -> Faithfulness:
-    """Follow appendix F of Zafar et al., and the two measures of DeYoung et al.'s ERASER.
+    """Measure infidelity (Zafar et al., appendix F), comprehensiveness and sufficiency (ERASER).
 
-    ``order`` ranks the chunks, ``shares`` is each one's share of the text's tokens, and ``top``
-    is how many count as the top.
+    ``order`` ranks the chunks, ``shares`` is each one's share of the text's tokens, and ``top`` is
+    how many chunks count as the top.
     """
     place = np.argsort(order)
     (whole, without, only), _ = judge(np.array([place >= 0, place >= top, place < top]))

@@ -1,4 +1,4 @@
-"""The Information Transfer Rate: what a person's answers say of the truth, for each second."""
+"""The Information Transfer Rate: how much a person's answers say of the truth, per second."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
@@ -13,7 +13,9 @@ from chunkwise.errors import InputError, brief
 def information_transfer_rate(
     truth: Iterable[Hashable], answers: Iterable[Hashable], seconds: ArrayLike
 ) -> float:
-    """Divide the mutual information of answers and truth, in bits, by an answer's mean time.
+    """Return the mutual information of answers and truth, in bits, over an answer's mean time.
+
+        I = Σ p(true, answer) · log₂ [p(true, answer) / (p(true) · p(answer))]
 
     Args:
         truth: The true class of each question, of any number of classes.

@@ -13,8 +13,8 @@ from chunkwise.errors import InputError, brief
 Weights = tuple[float, float, float]
 
 THIRDS: Weights = (1 / 3, 1 / 3, 1 / 3)
-MOST_CHUNKS_IN_MIND = 9  # 7 ± 2
-SHARE_TO_HOLD = 0.9
+MOST_CHUNKS_IN_MIND = 9  # a person can keep 7 ± 2 chunks in mind
+SHARE_TO_HOLD = 0.9  # of the absolute attribution, for ``chunks_needed``
 _WEIGHTS_MAY_MISS = 0.005  # the paper's own table has 0.333 three times
 
 
@@ -49,7 +49,7 @@ def explainability(
 
 @dataclass(frozen=True)
 class Explainability:
-    """The score E comes with its parts, since the first two terms tend to decide it."""
+    """The score E and its parts, which matter because the first two terms tend to decide it."""
 
     inputs: int
     outputs: int

@@ -10,9 +10,8 @@ from chunkwise.attribution.exact import all_coalitions, shapley_weights
 from chunkwise.attribution.game import CachedGame
 from chunkwise.attribution.gp import process
 from chunkwise.attribution.gp.pooling import Pooling
-from chunkwise.attribution.gp.posterior import Posterior, ValuePosterior
+from chunkwise.attribution.gp.posterior import Posterior, ValuePosterior, reference_for
 from chunkwise.attribution.gp.process import GaussianProcess
-from chunkwise.attribution.gp.reference import reference_for
 
 
 @pytest.mark.parametrize("players", [1, 5, 9, 30])

@@ -1,22 +1,45 @@
-"""For many players: paired regression, with the pooling model as a control variate.
+"""Paired regression on random coalitions, with a fitted model g as a control variate.
 
-The values are the fitted model's own, plus a regression on what it misses of each pair when fitted
-without that pair. The errors rest on the sampling, so a poor model costs accuracy and not honesty.
-With no kernel, the arithmetic is linear in the calls.
+    φ(f) = φ(g) + φ(f − g)
+
+The first term costs no calls. The second is a regression on the residuals, each pair's from a fit
+that left that pair out. The errors rest on the random sampling alone, so a poor model makes them
+larger but not wrong. There are two estimators:
+
+- ``cross_fitted_estimates``, for a game that jumps, uses the Gaussian process as g.
+- ``controlled_estimates``, for many players, uses only the pooling model, so that its arithmetic
+  is linear in the calls.
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from chunkwise.arrays import Floats, Indices, Masks
-from chunkwise.attribution.exceptions import allowing_for_exceptions
-from chunkwise.attribution.game import CachedGame, Estimate, Goal, empty_and_full, is_tied
-from chunkwise.attribution.gp.fitting import ROUNDING, fitted_of_steps, one_thread, scaled
+from chunkwise.attribution.exceptions import allowing_for_exceptions, finds_exception, probes
+from chunkwise.attribution.game import (
+    CachedGame,
+    Estimate,
+    Goal,
+    Scorer,
+    coalition_keys,
+    empty_and_full,
+    is_tied,
+    plain_sum,
+)
+from chunkwise.attribution.gp.effort import effort_for, one_thread
 from chunkwise.attribution.gp.pooling import Pooling
-from chunkwise.attribution.gp.posterior import left_out, whitener_of
-from chunkwise.attribution.gp.process import GaussianProcess
+from chunkwise.attribution.gp.posterior import Posterior, leave_pair_out, whitener_of
+from chunkwise.attribution.gp.process import (
+    MOST_CALLS,
+    ROUNDING,
+    GaussianProcess,
+    rows_for_step_game,
+    scaled,
+)
 from chunkwise.attribution.gp.surrogate import Surrogate
 from chunkwise.attribution.regression import (
     PairSampler,
@@ -26,21 +49,143 @@ from chunkwise.attribution.regression import (
     unseen_jump,
 )
 
+# Each pair's residual depends on all the others, which a regression's own errors ignore. These
+# factors on the variance were tuned so that 95% intervals cover about 95%.
+_PROCESS_DEPENDENCE, _POOLING_DEPENDENCE = 1.5, 1.2
+# An estimated error can be too small by chance, and taking the smaller of two would favour those
+# cases. So the process is used only if its error is under this share of the plain regression's.
+_CLEARLY_BETTER = 0.4
+# Otherwise the two are averaged, with the plain errors, unless the process is this much worse.
+_NO_WORSE = 1.3
+_CALLS_PER_PLAYER_BEFORE_STOPPING = 16
+_SHARE_FOR_PROBES = 0.3  # the most, of a round's calls
+# Probes take calls from the sample, whose errors already allow for a jump that no call has met.
+_UNMET_AFTER_PROBING = 0.02
+
+
 _MOST_CELLS = 5_000_000  # calls × players; the fit holds several arrays of three times as many
 _FIRST_MISFIT, _LEAST_MISFIT = 0.1, 1e-3  # of scores on [-1, 1]
 _VARIANCES = (0.3, 1e-2, 0.0, 0.0, 0.0)  # only the parts of the kernel that are inner products
 _STEPS = 12
-# Each pair's miss depends on all the others, which a regression's own errors leave out.
-_DEPENDENCE = 1.2
 # Rare jumps hide from few calls, so a game that moves in steps gets about the usual budget.
 _CALLS_PER_PLAYER_IF_TIED = 15
 
 
+def cross_fitted_estimates(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
+    """Yield estimates of a game that jumps.
+
+    Few calls would miss a rare jump, so even the first estimate takes the whole usual budget.
+    """
+    players, focus, draws = game.players, goal.focus, _Draws(game, goal)
+    calls = _CALLS_PER_PLAYER_BEFORE_STOPPING * players if goal.tolerance else goal.budget
+    found: _Fit | None = None
+    while True:
+        calls = min(max(calls, game.calls + 2 * players + 6), goal.budget_for(game))
+        sample = draws.grow_to(calls)
+        found = _cross_fitted(game, sample, goal, found)
+        is_enough = found.estimate.relative_error(focus) <= goal.tolerance
+        if is_enough and finds_exception(game, goal, found.estimate, found.largest_miss):
+            found = _cross_fitted(game, sample, goal, found)
+            is_enough = found.estimate.relative_error(focus) <= goal.tolerance
+        yield found.estimate
+        if is_enough or calls >= goal.budget_for(game):
+            return
+        calls = calls * 3 // 2
+
+
+class _Draws:
+    """Draws and scores random pairs, together with any probes that a black box needs."""
+
+    def __init__(self, game: CachedGame, goal: Goal) -> None:
+        self._game, self._rng = game, goal.rng
+        self._sampler, self._pairs = PairSampler(game.players, goal.rng), 0
+
+    def grow_to(self, calls: int) -> Sample:
+        game = self._game
+        if not game.is_smooth:  # most pairs come first, since they spare some of the probes
+            self._draw(calls - int(_SHARE_FOR_PROBES * (calls - game.calls)))
+            if len(probing := probes(game, calls - game.calls, self._rng, _UNMET_AFTER_PROBING)):
+                game(probing)
+        self._draw(calls)
+        return self._sample
+
+    def _draw(self, calls: int) -> None:
+        game = self._game
+        # Coalitions that were seen before cost nothing, and so leave room for more.
+        while (room := (calls - game.calls) // 2) > 0 and self._pairs < 2 ** (game.players - 1) - 1:
+            self._pairs += room
+            self._sample = sample = self._sampler.grow_to(self._pairs)
+            game(np.concatenate([sample.masks, ~sample.masks]))
+
+
+class _Fit(NamedTuple):
+    estimate: Estimate
+    largest_miss: float  # of a plain sum at any call, in the output in focus
+
+
+def _cross_fitted(game: CachedGame, sample: Sample, goal: Goal, earlier: _Fit | None) -> _Fit:
+    """Regress with and without the process as a control variate, and keep the better estimate."""
+    masks = np.concatenate([empty_and_full(game.players), sample.masks, ~sample.masks])
+    scores, seen, focus = game(masks), game.seen(), goal.focus
+    plain = regress_pairs(sample, scores, focus, unseen_jump(scores))
+    misses = abs(game(seen) - scores[0] - seen @ plain.values).max(axis=0)
+    if misses.max() <= ROUNDING * np.ptp(scores, axis=0).max():
+        return _Fit(replace(plain, surrogate=partial(plain_sum, plain.values)), 0)
+    # A call outside the sample may be the only one that has met an exception, so the errors allow
+    # for a jump of that size. It is halved, as the regression's differences within pairs are.
+    jump = np.maximum(unseen_jump(scores), misses / 2)
+    best = regress_pairs(sample, scores, focus, jump)
+    if earlier and game.calls > MOST_CALLS:
+        return _Fit(replace(best, surrogate=earlier.estimate.surrogate), misses[focus])
+    smooth, surrogate, missed = _with_process(game, sample, masks, goal, best.error(focus) / 2)
+    if missed is not None:
+        jump = np.maximum(jump, abs(smooth.values).max(axis=0))
+        helped = smooth + regress_pairs(sample, missed, focus, jump, _PROCESS_DEPENDENCE)
+        # The allowance for a jump is much the same in both, so they are compared without it.
+        error_helped = regress_pairs(sample, missed, focus, None, _PROCESS_DEPENDENCE).error(focus)
+        if error_helped < _CLEARLY_BETTER * regress_pairs(sample, scores, focus, None).error(focus):
+            best = helped
+        elif helped.error(focus) < _NO_WORSE * best.error(focus):
+            best = replace(best, values=(best.values + helped.values) / 2)
+    return _Fit(replace(best, surrogate=surrogate), misses[focus])
+
+
+def _with_process(
+    game: CachedGame, sample: Sample, masks: Masks, goal: Goal, error: float
+) -> tuple[Estimate, Scorer, Floats | None]:
+    """Fit the process. Return its values, its surrogate, and its leave-pair-out residuals.
+
+    The residuals are None if the sample is too large for the process. ``error`` is the estimate's
+    expected error, which says how accurately to solve the surrogate.
+    """
+    drawn, chosen = set(coalition_keys(masks)), game.seen()
+    chosen = chosen[[key not in drawn for key in coalition_keys(chosen)]]
+    seen = np.concatenate([masks, chosen])[:MOST_CALLS]
+    scores, half_range = scaled(game(seen))
+    with one_thread():
+        prior, effort = GaussianProcess.prior(game.players), effort_for(game.seconds, game.players)
+        rows = rows_for_step_game(len(seen), goal.rng)
+        process = prior.refit(seen[rows], scores[rows, goal.focus], effort)
+        posterior = Posterior(process, seen)
+        smooth, surrogate = posterior.surrogate(scores * half_range).solved(
+            goal.focus, error, goal.rng
+        )
+    if len(masks) > len(seen):
+        return smooth, surrogate, None
+    first, misses = 2 + np.arange(len(sample.masks)), np.zeros((len(masks), scores.shape[1]))
+    with one_thread():
+        misses[2:] = posterior.misses_of_pairs(scores, first, first + len(first)) * half_range
+    base, full = game.ends()
+    misses[1] = full - base - smooth.values.sum(axis=0)
+    return smooth, surrogate, misses
+
+
 def controlled_estimates(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
+    """Yield estimates of a game of many players, for rising budgets."""
     players, focus = game.players, goal.focus
-    sampler, control = PairSampler(players, goal.rng), _Control(players)
+    sampler, control = PairSampler(players, goal.rng), _PoolingControl(players)
     controlled: Estimate | None = None
-    # Early rounds teach where the model misses, and so are made even with no tolerance.
+    # Early rounds show which sizes the model fits worst, so they are made even with no tolerance.
     for budget in rising_budgets(players, goal.budget, tolerance=1):
         sample = sampler.grow_to(budget // 2 - 1)
         masks = np.concatenate([empty_and_full(players), sample.masks, ~sample.masks])
@@ -63,8 +208,8 @@ def controlled_estimates(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
             return
 
 
-class _Control:
-    """This is the pooling model as last fitted, and how far it missed coalitions of each size."""
+class _PoolingControl:
+    """The pooling model as last fitted, and its typical residual at each size of coalition."""
 
     def __init__(self, players: int) -> None:
         self._process = replace(GaussianProcess.prior(players), variances=np.array(_VARIANCES))
@@ -85,7 +230,7 @@ class _Control:
         if jump is None:
             pooling = self._process.pooling.refit(kept, scores[:, focus], misfit, _STEPS)
         else:  # afresh, since the last round's fit has seen other calls
-            rows = fitted_of_steps(len(masks), goal.rng)
+            rows = rows_for_step_game(len(masks), goal.rng)
             pooling = Pooling.prior(masks.shape[1]).refit(kept[rows], scores[rows, focus])
         self._process = process = replace(self._process, pooling=pooling)
 
@@ -99,8 +244,8 @@ class _Control:
         a, b, c = (np.einsum("ij,ij->i", *pair)[:, None] for pair in pairs)
         misses = np.zeros_like(scores)
         residuals = np.split((targets - basis @ projected)[2:], 2)
-        misses[2:] = left_out(1 - a, -b, 1 - c, *residuals) * misfit[2:, None]
-        self.misfit = _typical(misses[2:, focus], sizes[2:], masks.shape[1])
+        misses[2:] = leave_pair_out(1 - a, -b, 1 - c, *residuals) * misfit[2:, None]
+        self.misfit = _typical_misses(misses[2:, focus], sizes[2:], masks.shape[1])
 
         surrogate = Surrogate(process, whitener.T @ projected * half_range)
         smooth, _ = surrogate.solved(focus, plain.error(focus) / 6, goal.rng)
@@ -108,10 +253,10 @@ class _Control:
         misses[1] = raw[1] - raw[0] - smooth.values.sum(axis=0)
         if jump is not None:
             jump = np.maximum(jump, abs(smooth.values).max(axis=0))
-        return smooth + regress_pairs(sample, misses, focus, jump, _DEPENDENCE)
+        return smooth + regress_pairs(sample, misses, focus, jump, _POOLING_DEPENDENCE)
 
 
-def _typical(misses: Floats, sizes: Indices, players: int) -> Floats:
+def _typical_misses(misses: Floats, sizes: Indices, players: int) -> Floats:
     """Return the root mean square for each size, in bands that double in width from either end."""
     every = np.arange(players + 1).clip(1, players - 1)
     doublings = np.log2(np.minimum(every, players - every)).astype(np.intp)

@@ -1,12 +1,12 @@
 """A small model of how a classifier combines chunks, which gives the estimator its trend.
 
-Each kept chunk casts a vote with some attention weight, and the score saturates:
+Each kept chunk (z_j = 1) casts a vote with some attention weight w_j, and the score saturates:
 
     pooled(z) = (bias + Σ z_j w_j vote_j) / (1 − c + c Σ z_j w_j)^power
     score(z)  = height · tanh(pooled(z) / height) + offset
 
 At c = 0 votes add up, as in a bag of words. At c = 1 they are averaged, as attention does, or with
-a power of ½ divided by their length, as TF-IDF does. A great height leaves the tanh straight.
+a power of ½ divided by their length, as TF-IDF does. A large height makes the tanh nearly linear.
 """
 
 from dataclasses import dataclass
@@ -27,21 +27,23 @@ _SHARED_SD = (2.0, 0.5, 0.5, 2.0, 0.2)
 _MISFIT_SD = 0.2
 _STEPS = 25
 _FIRST_DAMPING = 3.0
-_SETTLED = 1e-3  # the share of the cost that a step must save
+_SETTLED = 1e-3  # the fit stops when a step saves less than this share of the cost
 SHARED = len(_SHARED_MEAN)
 
 
 class Response(NamedTuple):
-    """This is the model at some values of its two sums: of weighted votes, and of weights."""
+    """The model's score and derivatives, given its sums Σ z_j w_j vote_j and Σ z_j w_j."""
 
     score: Floats
     slope: Floats  # of the tanh
-    by_sums: tuple[Floats, Floats]  # the score's derivatives
-    by_shared: tuple[Floats, ...]
+    by_sums: tuple[Floats, Floats]  # the score's derivatives by the two sums
+    by_shared: tuple[Floats, ...]  # and by the parameters that all players share
 
 
 @dataclass(frozen=True)
 class Pooling:
+    """The pooling model at one setting of its parameters."""
+
     parameters: Floats  # votes (n), log weights (n), then the shared ones
 
     @classmethod
@@ -56,7 +58,7 @@ class Pooling:
         return np.array([weights * votes * (len(votes) ** 0.5 / 2), weights])
 
     def response(self, votes: Floats, total: Floats) -> Response:
-        """The sums may have any shape and precision, which the results keep."""
+        """Evaluate the model at its two sums. The results keep the sums' shape and precision."""
         bias, log_height, offset, logit, power = self.parameters[-SHARED:].tolist()
         averaging = (1 + tanh(min(max(logit, -12), 12) / 2)) / 2
         height, power = exp(min(max(log_height, -5), 5)), min(max(power, -2), 2)
@@ -78,7 +80,10 @@ class Pooling:
         return Response(height * squashed + offset, slope, (by_votes, by_total), by_shared)
 
     def evaluate(self, kept: Floats) -> tuple[Floats, Floats, Floats]:
-        """Return scores, the slope of the tanh, and the scores' derivatives by prior deviation."""
+        """Return the scores, the slopes of the tanh, and the Jacobian (coalitions, parameters).
+
+        In the Jacobian, each parameter is measured in its prior's standard deviations.
+        """
         players, found = kept.shape[1], self.response(*self.terms @ kept.T)
         by_votes, weights = found.by_sums[0], self.terms[1, :, None]
         derivatives = np.empty((len(self.parameters), len(kept)))
@@ -92,9 +97,9 @@ class Pooling:
         return found.score, found.slope, derivatives.T
 
     def collapsed(self, coefficients: Floats) -> tuple[Floats, Floats, Floats]:
-        """Restate ``derivatives @ coefficients`` in terms of a response, for far less arithmetic.
+        """Return three arrays from which ``Jacobian @ coefficients`` is far cheaper to compute:
 
-        It is ``by_votes · (kept @ first) + by_total · (kept @ second) + by_shared @ third``.
+        by_votes · (kept @ first) + by_total · (kept @ second) + by_shared @ third
         """
         votes, weights = self.terms[:, :, None]
         moves = coefficients * _prior_sd(len(votes))[:, None]
@@ -105,9 +110,9 @@ class Pooling:
     def refit(
         self, kept: Floats, scores: Floats, misfit: Floats | None = None, steps: int = _STEPS
     ) -> "Pooling":
-        """Return the most probable parameters, searched for from the present ones.
+        """Return the most probable parameters (MAP), starting the search from the present ones.
 
-        ``misfit`` is how far the model is expected to miss each score.
+        ``misfit`` is the standard deviation by which the model is expected to miss each score.
         """
         mean, sd = self.prior(kept.shape[1]).parameters, _prior_sd(kept.shape[1])
         spread = np.full(len(kept), _MISFIT_SD) if misfit is None else misfit
@@ -127,7 +132,8 @@ class Pooling:
                 curvature, gradient = jacobian.T @ jacobian, residuals @ jacobian + point
             trial = point - dposv(curvature + (1 + damping) * np.eye(len(point)), gradient)[1]
             found = at(trial)
-            if not (is_new := found[0] <= cost):
+            is_new = found[0] <= cost
+            if not is_new:
                 damping = 5 * damping + 1
                 continue
             settled = cost - found[0] <= _SETTLED * cost

@@ -1,7 +1,13 @@
-"""What the process believes once it has seen some coalitions, and which it should see next."""
+"""The process given the calls so far, its Shapley values, and the choice of the next calls.
+
+With K = L Lᵀ the kernel matrix of the coalitions seen and y their scores, the posterior at a new
+coalition x has mean k(x)ᵀ K⁻¹ y and variance k(x, x) − k(x)ᵀ K⁻¹ k(x). To *whiten* is to multiply
+by L⁻¹, after which these are plain inner products.
+"""
 
 from collections.abc import Callable
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cache, cached_property, partial, reduce
 
 import numpy as np
 from scipy.linalg import cholesky
@@ -9,18 +15,97 @@ from scipy.linalg.blas import dtrmm
 from scipy.linalg.lapack import dtrtri
 
 from chunkwise.arrays import Floats, Indices, Masks
-from chunkwise.attribution.exact import shapley_weights
+from chunkwise.attribution.exact import all_coalitions, shapley_weights
+from chunkwise.attribution.game import coalition_keys
 from chunkwise.attribution.gp.process import GaussianProcess
-from chunkwise.attribution.gp.reference import Reference
-from chunkwise.attribution.gp.surrogate import Bumps, Surrogate
+from chunkwise.attribution.gp.surrogate import KernelTerms, Surrogate
+from chunkwise.attribution.regression import paired_weights
+
+_FEWEST_COALITIONS = 2048
+_COALITIONS_PER_CALL = 4
+_SIMILARITY_ROWS = 128  # so that a block of similarities stays in the cache
+
 
 _FEWEST_CANDIDATES = 768
 _CANDIDATES_PER_CHOICE = 4
 _PLAYERS_PER_CHOICE = 8
 
 
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """The coalitions over which Shapley values are summed, and from which new calls are chosen.
+
+    They are all the coalitions of a small game, or a sample of complementary pairs from a large
+    one. Both have a structure that makes products with their similarity matrix cheap.
+    """
+
+    masks: Masks
+    weights: Floats  # (players, coalitions): what each score adds to each value
+    # From rates and a matrix with a row for each coalition, to similarity @ matrix.
+    similarity_times: Callable[[Floats, Floats], Floats]
+
+    def rows_of(self, masks: Masks) -> Indices:
+        """Return where each of some coalitions is in the reference, or -1."""
+        return np.array([self._row_of.get(key, -1) for key in coalition_keys(masks)])
+
+    @cached_property
+    def importance(self) -> Floats:
+        result: Floats = abs(self.weights).sum(axis=0)
+        return result
+
+    @cached_property
+    def _row_of(self) -> dict[bytes, int]:
+        return dict(zip(coalition_keys(self.masks), range(len(self.masks)), strict=True))
+
+
+def reference_for(players: int, calls: int, rng: np.random.Generator) -> Reference:
+    size = max(_FEWEST_COALITIONS, _COALITIONS_PER_CALL * calls)
+    if 2**players <= 2 * size:
+        return _complete(players)
+    masks, weights = paired_weights(players, size, rng)
+    return Reference(masks, weights, partial(_similarity_of_pairs, masks[: len(masks) // 2]))
+
+
+@cache
+def _complete(players: int) -> Reference:
+    masks = all_coalitions(players)
+    return Reference(masks, shapley_weights(masks), _similarity_of_all)
+
+
+def _similarity_of_all(rates: Floats, matrix: Floats) -> Floats:
+    """Multiply by the similarity of all coalitions, a Kronecker product over the players."""
+    below = matrix.shape[1]
+    product = matrix
+    for group in np.array_split(np.exp(-rates), -(-len(rates) // 4)):
+        factor = reduce(np.kron, [np.array([[1, rho], [rho, 1]]) for rho in group[::-1]])
+        product = factor @ product.reshape(-1, len(factor), below)
+        below *= len(factor)
+    return product.reshape(matrix.shape)
+
+
+def _similarity_of_pairs(half: Masks, rates: Floats, matrix: Floats) -> Floats:
+    """Multiply by the similarity of coalitions and their complements, which is [[A, B], [B, A]].
+
+    Single precision is enough, because this affects only error bars and the choice of calls.
+    """
+    signs = ((half - 0.5) * np.sqrt(2 * rates)).astype(np.float32)
+    middle = np.float32(rates.sum() / 2)
+    upper, lower = np.split(matrix.astype(np.float32), 2)
+    sums, differences = (upper + lower) / 2, (upper - lower) / 2
+    even, odd = np.empty_like(sums), np.empty_like(sums)
+    for start in range(0, len(half), _SIMILARITY_ROWS):
+        rows = slice(start, start + _SIMILARITY_ROWS)
+        agreement = signs[rows] @ signs.T
+        same, opposite = np.exp(agreement - middle), np.exp(-middle - agreement)
+        even[rows], odd[rows] = (same + opposite) @ sums, (same - opposite) @ differences
+    return np.concatenate([even + odd, even - odd], dtype=np.float64)
+
+
 class Posterior:
-    """This is the process given the coalitions seen, whose scores are passed as needed."""
+    """The process conditioned on the coalitions seen.
+
+    Its covariance does not depend on their scores, so each method that needs them is given them.
+    """
 
     def __init__(self, process: GaussianProcess, seen: Masks) -> None:
         self.process, self.seen = process, seen
@@ -31,13 +116,16 @@ class Posterior:
         self._whitener = whitener_of(kernel)
 
     def misfit(self, scores: Floats) -> Floats:
-        """Average each output's squared errors over predicted variances, leaving one out."""
-        precisions = _squares(self._whitener)[:, None]
+        """Return each output's mean squared leave-one-out error, in predicted variances.
+
+        That is the mean of (K⁻¹y)_i² / (K⁻¹)_ii, which is about 1 if the process is calibrated.
+        """
+        precisions = _column_squares(self._whitener)[:, None]
         result: Floats = (self._weights(scores) ** 2 / precisions).mean(axis=0)
         return result
 
     def surprise(self, scores: Floats, new: Masks, new_scores: Floats) -> Floats:
-        """Measure the misfit on coalitions that the process was not fitted to."""
+        """Return the same measure as ``misfit``, on new coalitions that were not fitted."""
         expected, covariance = self.predicted(scores, new)
         result: Floats = ((whitener_of(covariance) @ (new_scores - expected)) ** 2).mean(axis=0)
         return result
@@ -50,20 +138,22 @@ class Posterior:
         return explained.T @ self.whiten(scores), kernel - explained.T @ explained
 
     def misses_of_pairs(self, scores: Floats, first: Indices, second: Indices) -> Floats:
-        """Return the errors at some seen rows, and then at their partners, with both left out."""
+        """Return the errors at the rows ``first`` and then ``second``, leaving out each pair."""
         weights, left, right = self._weights(scores), *self._whitener.T[[first, second]]
         pairs = (left, left), (left, right), (right, right)
         a, b, c = (np.einsum("ij,ij->i", *pair)[:, None] for pair in pairs)
-        return left_out(a, b, c, weights[first], weights[second])
+        return leave_pair_out(a, b, c, weights[first], weights[second])
 
     def surrogate(self, scores: Floats) -> Surrogate:
         """Return the posterior mean."""
         weights, (smooth, steep, _) = self._weights(scores), self.process.variances[-3:]
-        bumps = Bumps(self.points, smooth * weights, steep * self.points.spread[:, None] * weights)
-        return Surrogate(self.process, self.points.features.T @ weights, bumps)
+        kernel_terms = KernelTerms(
+            self.points, smooth * weights, steep * self.points.spread[:, None] * weights
+        )
+        return Surrogate(self.process, self.points.features.T @ weights, kernel_terms)
 
     def values_of_misses(self, scores: Floats) -> Floats:
-        """Return the Shapley values of what the surrogate misses at the coalitions seen."""
+        """Return the Shapley values of the surrogate's residuals, taken as 0 where unseen."""
         return shapley_weights(self.seen) @ (self.nugget[:, None] * self._weights(scores))
 
     def whiten(self, matrix: Floats) -> Floats:
@@ -78,7 +168,11 @@ class Posterior:
 
 
 class ValuePosterior:
-    """Shapley values are linear in the game, so under the process they are Gaussian too."""
+    """The posterior of the Shapley values.
+
+    The values are W f, for the reference's weights W and scores f, so they are Gaussian too. Their
+    covariance is W K_ref Wᵀ − Aᵀ A, with the loadings A = L⁻¹ K(seen, ref) Wᵀ.
+    """
 
     def __init__(self, posterior: Posterior, reference: Reference) -> None:
         self.posterior, self._reference = posterior, reference
@@ -100,7 +194,7 @@ class ValuePosterior:
         return self._reference.weights @ self._prior - self._loadings.T @ self._loadings
 
     def rough_values(self, scores: Floats) -> Floats:
-        """Return the values' posterior mean, as exact as the reference is complete."""
+        """Return the values' posterior mean, which is approximate if the reference is a sample."""
         return self._loadings.T @ self.posterior.whiten(scores)
 
     def choose(
@@ -110,10 +204,10 @@ class ValuePosterior:
         costs: Callable[[Masks], Floats | None] = lambda masks: None,
         emphasis: Floats | None = None,
     ) -> tuple[Masks, Floats]:
-        """Pick greedily the unseen coalitions that most lower the values' variance, for their cost.
+        """Greedily choose the new coalitions that most reduce the values' variance for their cost.
 
-        ``emphasis`` weighs the players' variances. With the coalitions comes the values' covariance
-        as it will be once they have been seen.
+        Calling x reduces the total variance by Σ_i Cov(φ_i, f(x))² / Var f(x). ``emphasis`` weighs
+        the players in that sum. Also returns the values' covariance after those calls.
         """
         posterior, process = self.posterior, self.posterior.process
         rows, known = self._candidates(count, rng), len(posterior.seen)
@@ -122,18 +216,18 @@ class ValuePosterior:
         explained[:known] = posterior.whiten(process.covariance(posterior.points, candidates))
         cross = self._prior[rows].T - self._loadings.T @ explained[:known]  # (players, candidates)
         nugget = process.nugget(candidates)
-        variance = process.variance(candidates) + nugget - _squares(explained[:known])
+        variance = process.variance(candidates) + nugget - _column_squares(explained[:known])
         # Symmetric candidates tie; the seed decides between them, not rounding.
-        appeal = 1 + 0.02 * rng.random(len(rows))
+        preference = 1 + 0.02 * rng.random(len(rows))
         if (cost := costs(self._reference.masks[rows])) is not None:
-            appeal /= cost
+            preference /= cost
         chosen: list[int] = []
         covariance = self.covariance.copy()
-        # Among many players the best few candidates seldom tell the same thing.
+        # With many players the best few candidates are seldom redundant, so take several at once.
         at_once = max(len(cross) // _PLAYERS_PER_CHOICE, 1)
         while (left := count - len(chosen)) > 0:
-            told = _squares(cross) if emphasis is None else emphasis @ cross**2
-            gain = told / np.maximum(variance, nugget) * appeal
+            variance_explained = _column_squares(cross) if emphasis is None else emphasis @ cross**2
+            gain = variance_explained / np.maximum(variance, nugget) * preference
             gain[chosen] = -1
             best = np.argsort(-gain, kind="stable")[: min(at_once, left)]
             columns = process.covariance(candidates[best], candidates)
@@ -141,12 +235,12 @@ class ValuePosterior:
             among = columns[:, best]
             np.fill_diagonal(among, np.maximum(among.diagonal(), 0) + nugget[best])
             whitener = whitener_of(among)
-            new, learnt = whitener @ columns, cross[:, best] @ whitener.T
+            new, cross_whitened = whitener @ columns, cross[:, best] @ whitener.T
             explained[known : known + len(best)], known = new, known + len(best)
             chosen += best.tolist()
-            covariance -= learnt @ learnt.T
-            cross -= learnt @ new
-            variance -= _squares(new)
+            covariance -= cross_whitened @ cross_whitened.T
+            cross -= cross_whitened @ new
+            variance -= _column_squares(new)
         return self._reference.masks[rows[chosen]], covariance
 
     def _candidates(self, count: int, rng: np.random.Generator) -> Indices:
@@ -157,8 +251,11 @@ class ValuePosterior:
         return rows[np.isfinite(waits[rows])]
 
 
-def left_out(a: Floats, b: Floats, c: Floats, one: Floats, other: Floats) -> Floats:
-    """Solve [[a, b], [b, c]] x = [one, other] for each pair, and stack the two halves of x."""
+def leave_pair_out(a: Floats, b: Floats, c: Floats, one: Floats, other: Floats) -> Floats:
+    """Return the errors with each pair left out: the first of each pair, and then the second.
+
+    They solve [[a, b], [b, c]] x = [one, other], where the matrix is the pair's block of K⁻¹.
+    """
     determinant = a * c - b**2
     misses = (c * one - b * other) / determinant, (a * other - b * one) / determinant
     return np.concatenate(misses, dtype=np.float64)
@@ -171,6 +268,6 @@ def whitener_of(covariance: Floats) -> Floats:
     return result
 
 
-def _squares(matrix: Floats) -> Floats:
+def _column_squares(matrix: Floats) -> Floats:
     result: Floats = np.einsum("ij,ij->j", matrix, matrix)
     return result

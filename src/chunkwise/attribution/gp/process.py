@@ -1,13 +1,16 @@
 """A Gaussian process over coalitions, and the fitting of its kernel to a game's scores.
 
-The kernel is a sum of five parts, each with a fitted variance:
+Besides the trend (the pooling model's score, and a constant), the kernel between coalitions z and x
+is a sum of five parts, each with a fitted variance:
 
-    pooling   the pooling model, linearised at its fit, so its uncertainty carries through
-    additive  a plain sum over players, so that additive games come out exactly
-    smooth    Π_j ρ_j^[z_j ≠ x_j], with a fitted ρ_j for each player
-    steep     the same, times a spread: less where the pooling model saturates and scores hardly
-              move, and by a fitted tilt more in small coalitions, where one player counts for much
-    nugget    what nothing else explains, times the same spread
+    pooling   J(z) · J(x), where J is the pooling model's Jacobian: the uncertainty of its fit
+    additive  (z − ½) · (x − ½), so that additive games come out exactly
+    smooth    the similarity Π_j ρ_j^[z_j ≠ x_j], with a fitted ρ_j = exp(−rate_j) for each player
+    steep     the similarity times spread(z) · spread(x)
+    nugget    spread(z)² where z = x: what nothing else explains
+
+The spread is smaller where the pooling model saturates and scores hardly move. By a fitted tilt it
+is larger in small coalitions, where one player counts for much.
 """
 
 from collections.abc import Callable
@@ -30,13 +33,19 @@ _OWN_LOG_RATE_SD = 0.5
 _TILT, _TILT_SD = 0.3, 0.4
 _SATURATED_SPREAD = 0.1  # against 1 where the tanh is steepest
 _JITTER = 1e-9
-_SETTLED = 1e-5  # the share of the cost that a step must save
-_INNER_PRODUCTS = 2  # the first parts of the kernel
+_SETTLED = 1e-5  # the fit stops when a step saves less than this share of the cost
+_INNER_PRODUCTS = 2  # the kernel's first two parts are inner products of features
+
+
+# The arithmetic is cubic in the number of calls. Past this many, regression takes over.
+MOST_CALLS = 2048
+ROUNDING = 1e-5  # of float32 scores, relative to their range
+_FEWEST_FITTED, _SHARE_FITTED = 200, 0.3
 
 
 @dataclass(frozen=True)
 class Points:
-    """These are coalitions, with what the kernel needs to know of each."""
+    """Coalitions in the form that the kernel takes them."""
 
     position: Floats  # (points, players): ±√(rate / 2), by whether a player is kept
     spread: Floats  # (points,)
@@ -48,7 +57,7 @@ class Points:
 
 @dataclass(frozen=True)
 class _Basis:
-    """This is the pooling model on some coalitions, before the kernel's parameters apply."""
+    """The pooling model evaluated on some coalitions, before the kernel's parameters apply."""
 
     trend: Floats  # (points, 2)
     parts: tuple[Floats, ...]  # the features of each part that is an inner product
@@ -64,6 +73,8 @@ class _Basis:
 
 @dataclass(frozen=True)
 class GaussianProcess:
+    """The kernel's parameters: the pooling model, and the rates, variances and tilt."""
+
     pooling: Pooling
     rates: Floats  # −ln ρ for each player
     variances: Floats
@@ -85,13 +96,13 @@ class GaussianProcess:
         return (kept - 0.5) * np.sqrt(2 * self.rates)
 
     def parts_of(self, coefficients: Floats) -> tuple[Floats, Floats, Floats]:
-        """Split features' coefficients: of the trend, the pooling's derivatives, and players."""
+        """Split the features' coefficients into those of the trend, Jacobian and players."""
         players, (pooling, additive) = len(self.rates), self.variances[:_INNER_PRODUCTS] ** 0.5
         trend, tangents, linear = np.split(coefficients, [2, len(coefficients) - players])
         return trend, pooling * tangents, additive * 2 / players**0.5 * linear
 
     def covariance(self, left: Points, right: Points) -> Floats:
-        """The nugget is left out."""
+        """Return the kernel matrix (left, right), without the nugget."""
         smooth, steep, _ = self.variances[_INNER_PRODUCTS:]
         result: Floats = steep * left.spread[:, None] * right.spread
         result += smooth
@@ -106,7 +117,10 @@ class GaussianProcess:
         matrix: Floats,
         similarity_times: Callable[[Floats, Floats], Floats] | None = None,
     ) -> Floats:
-        """Compute ``covariance(left, right) @ matrix`` in far less time."""
+        """Return ``covariance(left, right) @ matrix`` without forming the covariance.
+
+        ``similarity_times`` is a quicker product with the similarity, as a ``Reference`` has.
+        """
         smooth, steep, _ = self.variances[_INNER_PRODUCTS:]
         both = np.hstack([smooth * matrix, steep * right.spread[:, None] * matrix])
         if similarity_times:
@@ -119,7 +133,7 @@ class GaussianProcess:
         return result
 
     def variance(self, points: Points) -> Floats:
-        """The nugget is left out."""
+        """Return the kernel's diagonal, without the nugget."""
         smooth, steep, _ = self.variances[_INNER_PRODUCTS:]
         result: Floats = smooth + steep * points.spread**2 + (points.features**2).sum(axis=1)
         return result
@@ -129,9 +143,11 @@ class GaussianProcess:
         return result
 
     def refit(self, masks: Masks, scores: Floats, effort: Effort = THOROUGH) -> "GaussianProcess":
-        """Fit the pooling model, then the kernel by marginal likelihood under its priors.
+        """Fit the pooling model, and then the kernel's parameters θ, by minimising
 
-        The second step is cubic in the calls, so it takes only the first few.
+            ½ yᵀ K⁻¹ y + ½ log |K| − log prior(θ)
+
+        The second step is cubic in the calls, so it uses only the first ``effort.calls_fitted``.
         """
         kept = masks.astype(np.float64)
         pooling = self.pooling.refit(kept, scores)
@@ -143,7 +159,10 @@ class GaussianProcess:
         shapes[:_INNER_PRODUCTS] = [part @ part.T for part in basis.parts]
         smooth, steep, nugget = shapes[_INNER_PRODUCTS:]
         flat_shapes = shapes.reshape(len(shapes), -1)
-        prior_mean, precision = GaussianProcess.prior(players)._vector(), _prior_precision(players)
+        prior_mean, precision = (
+            GaussianProcess.prior(players)._log_parameters(),
+            _prior_precision(players),
+        )
         removed, halves, smallness = 1 - kept, kept - 0.5, _smallness(basis.sizes, players)
 
         def cost(vector: Floats) -> tuple[float, Floats]:
@@ -160,30 +179,36 @@ class GaussianProcess:
             weights = inverse @ scores
             misfit = scores @ weights / 2 + np.log(factor.diagonal()).sum()
 
+            # The derivative by K is (K⁻¹ − K⁻¹y yᵀK⁻¹) / 2, and the chain rule gives the rest.
             by_kernel = (inverse - weights[:, None] * weights) / 2
             of_steep = by_kernel * steep * variances[-2]
             local = by_kernel * smooth * variances[-3] + of_steep
             by_rate = -2 * rates * ((local @ removed) * kept).sum(axis=0)
             by_variance = variances * (flat_shapes @ by_kernel.ravel())
             by_spread = of_steep.sum(axis=1) + variances[-1] * spread**2 * by_kernel.diagonal()
-            pull = precision @ (vector - prior_mean)
+            prior_gradient = precision @ (vector - prior_mean)
             gradient = np.concatenate([by_rate, by_variance, [2 * by_spread @ smallness]])
-            return misfit + pull @ (vector - prior_mean) / 2, gradient + pull
+            return misfit + prior_gradient @ (vector - prior_mean) / 2, gradient + prior_gradient
 
         bounds = [(-12, 2)] * players + [(-22, 3)] * len(_VARIANCES) + [(-2, 3)]
         options = {"maxiter": effort.steps, "ftol": _SETTLED}
         best = minimize(
-            cost, self._vector(), jac=True, method="L-BFGS-B", bounds=bounds, options=options
+            cost,
+            self._log_parameters(),
+            jac=True,
+            method="L-BFGS-B",
+            bounds=bounds,
+            options=options,
         ).x
         return GaussianProcess(pooling, np.exp(best[:players]), np.exp(best[players:-1]), best[-1])
 
-    def _vector(self) -> Floats:
+    def _log_parameters(self) -> Floats:
         return np.concatenate([np.log(self.rates), np.log(self.variances), [self.tilt]])
 
 
 def similarity(left: Floats, right: Floats) -> Floats:
     """Return exp(−Σ_j rate_j [left_j ≠ right_j]) for every pair of positions."""
-    # Points all lie at one distance from the origin, so that inner products tell distances.
+    # All positions have the same norm, so an inner product gives the distance between two.
     closeness = left @ right.T
     closeness -= left[0] @ left[0]
     result: Floats = np.exp(closeness, out=closeness)
@@ -191,21 +216,49 @@ def similarity(left: Floats, right: Floats) -> Floats:
 
 
 def spread_of(slope: Floats, sizes: Floats, players: int, tilt: float) -> Floats:
+    """Return (0.1 + 0.9 √slope) · exp(tilt · smallness), given the slope of the pooling's tanh."""
     steepness = _SATURATED_SPREAD + (1 - _SATURATED_SPREAD) * np.sqrt(slope)
     result: Floats = steepness * np.exp(float(tilt) * _smallness(sizes, players))
     return result
 
 
 def _smallness(sizes: Floats, players: int) -> Floats:
-    """It is 0 with half the players kept, and more with fewer."""
+    """Return a measure that is 0 when half the players are kept, and positive when fewer are."""
     return np.log((players / 2 + 1) / (sizes + 1))
 
 
 def _prior_precision(players: int) -> Floats:
-    """It covers the log rates, which shrink to a common value, log variances and the tilt."""
+    """Return the prior's precision matrix over the log rates, the log variances and the tilt.
+
+    The log rates are correlated, so that they shrink towards a common value.
+    """
     shared = np.full((players, players), 1 / players)
     of_rates = (np.eye(players) - shared) / _OWN_LOG_RATE_SD**2
     of_rates += shared / (players * _SHARED_LOG_RATE_SD**2)
     precision = np.diag(np.power([*np.ones(players), *_LOG_VARIANCE_SD, _TILT_SD], -2.0))
     precision[:players, :players] = of_rates
     return precision
+
+
+def scaled(scores: Floats) -> tuple[Floats, Floats]:
+    """Scale each output's scores to [-1, 1], as the priors assume. Also return its half range."""
+    low, high = scores.min(axis=0), scores.max(axis=0)
+    half_range = np.where(high > low, (high - low) / 2, 1.0)
+    return (scores - (low + high) / 2) / half_range, half_range
+
+
+def fitted(
+    start: GaussianProcess, seen: Masks, scores: Floats, effort: Effort, rng: np.random.Generator
+) -> GaussianProcess:
+    """Refit a process on the calls in random order, since the kernel may use only the first."""
+    rows = rng.permutation(len(scores))
+    return start.refit(seen[rows], scores[rows], effort)
+
+
+def rows_for_step_game(calls: int, rng: np.random.Generator) -> Indices:
+    """Choose a subset of the calls to fit the pooling model to, in a game that moves in steps.
+
+    Fitted to all of them, the model puts a sharp step exactly between the calls and is flat at
+    each. Leave-one-out errors are computed from its derivatives, and would then be far too small.
+    """
+    return rng.permutation(calls)[: max(_FEWEST_FITTED, int(_SHARE_FITTED * calls))]

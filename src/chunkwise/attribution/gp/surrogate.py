@@ -1,9 +1,12 @@
-"""A fitted model as a game of its own, which costs no model calls, and that game's Shapley values.
+"""A fitted model as a game that costs no model calls, and that game's Shapley values.
 
-A player's value is its mean gain on joining a coalition that holds each of the others with
-probability t, for t uniform on [0, 1] (Owen's multilinear extension). The model's form gives every
-player's gain at a coalition for little more than the cost of scoring it. So a few thousand
-coalitions do what a regression would need hundreds of thousands for.
+By Owen's multilinear extension,
+
+    φ_i = ∫ E [f(S ∪ {i}) − f(S − {i})] dt,  for t from 0 to 1,
+
+where S holds each player with probability t. The model's form gives every player's gain at a
+coalition for little more than the cost of scoring it. So a few thousand coalitions do what a
+regression would need hundreds of thousands for.
 """
 
 from dataclasses import dataclass
@@ -21,13 +24,13 @@ _ROWS_AT_ONCE = 512
 _ALWAYS_ENUMERATED, _MOST_ENUMERATED = 11, 16  # players
 _DRAWS = 256  # in a batch, whose values are one independent estimate
 _FEWEST_BATCHES, _MOST_BATCHES = 6, 128
-_SHARE_OF_ERROR = 0.25  # that solving may add to an estimate's: 3% more, in quadrature
+_SHARE_OF_ERROR = 0.25  # of an estimate's error; in quadrature, this adds 3% to it
 _SKEW = 2  # t = u ** _SKEW, since gains vary most in small coalitions
 
 
 @dataclass(frozen=True)
-class Bumps:
-    """This is the part of a posterior mean that the smooth and the steep kernel give."""
+class KernelTerms:
+    """The weights of the smooth and the steep kernel at each coalition seen."""
 
     centres: Points
     smooth: Floats  # (centres, outputs)
@@ -35,12 +38,18 @@ class Bumps:
 
 
 class Surrogate:
-    """``coefficients`` are those of the process's features: (features, outputs)."""
+    """The posterior mean: the process's features times ``coefficients``, plus any kernel terms.
+
+    ``coefficients`` has the shape (features, outputs).
+    """
 
     def __init__(
-        self, process: GaussianProcess, coefficients: Floats, bumps: Bumps | None = None
+        self,
+        process: GaussianProcess,
+        coefficients: Floats,
+        kernel_terms: KernelTerms | None = None,
     ) -> None:
-        self._process, self._bumps = process, bumps
+        self._process, self._kernel_terms = process, kernel_terms
         self.players = len(process.rates)
         (self._of_score, self._constant), of_tangents, self._linear = process.parts_of(coefficients)
         *self._of_sums, of_shared = process.pooling.collapsed(of_tangents)
@@ -52,7 +61,10 @@ class Surrogate:
         return np.concatenate([self._scores(masks[at : at + _ROWS_AT_ONCE]) for at in starts])
 
     def solved(self, focus: int, error: float, rng: np.random.Generator) -> tuple[Estimate, Scorer]:
-        """Return the values, to well within an absolute ``error``, and the quickest scorer."""
+        """Return the Shapley values, to well within an absolute ``error``, and a fast scorer.
+
+        Batches of draws are averaged until their variance is small, or enumeration is cheaper.
+        """
         if self.players <= _ALWAYS_ENUMERATED:
             return self._enumerated()
         empty, full = self(empty_and_full(self.players))
@@ -61,6 +73,7 @@ class Surrogate:
         for batches in count(1):
             values = self._mean_gains(*_draws(self.players, rng))
             values += (full - empty - values.sum(axis=0)) / self.players
+            # Sums of differences from the first batch lose no digits in the variance.
             first = values if first is None else first
             total += values - first
             squares += (values - first) ** 2
@@ -74,9 +87,8 @@ class Surrogate:
                 return self._enumerated()
             if batches == _MOST_BATCHES:
                 break
-        return Estimate(
-            first + total / batches, variance, np.cov(own, rowvar=False) / batches
-        ), self
+        covariance = np.cov(own, rowvar=False) / batches
+        return Estimate(first + total / batches, variance, covariance), self
 
     def _enumerated(self) -> tuple[Estimate, Scorer]:
         table = partial(looked_up, self(all_coalitions(self.players)))
@@ -89,10 +101,10 @@ class Surrogate:
         scores += kept @ self._linear + self._constant
         for by_sum, of_sum in zip(found.by_sums, self._of_sums, strict=True):
             scores += by_sum[:, None] * (kept @ of_sum)
-        if bumps := self._bumps:
-            near = similarity(process.position(kept), bumps.centres.position)
+        if kernel_terms := self._kernel_terms:
+            near = similarity(process.position(kept), kernel_terms.centres.position)
             spread = spread_of(found.slope, kept.sum(axis=1), self.players, process.tilt)
-            scores += near @ bumps.smooth + spread[:, None] * (near @ bumps.steep)
+            scores += near @ kernel_terms.smooth + spread[:, None] * (near @ kernel_terms.steep)
         return scores
 
     def _mean_gains(self, masks: Masks, weights: Floats) -> Floats:
@@ -101,28 +113,33 @@ class Surrogate:
         kept, weights = single(masks), single(weights)[:, None]
         joins, terms = 1 - 2 * kept, single(process.pooling.terms)  # 1 to join, −1 to leave
         sums, signed = (terms @ kept.T)[:, :, None], weights * joins
-        here = process.pooling.response(*sums)  # (draws, 1)
-        there = process.pooling.response(*(sums + joins * terms[:, None]))  # with each one toggled
+        current = process.pooling.response(*sums)  # (draws, 1)
+        toggled = process.pooling.response(*(sums + joins * terms[:, None]))  # (draws, players)
 
-        curves = zip((there.score, *there.by_shared), (here.score, *here.by_shared), strict=True)
+        curves = zip(
+            (toggled.score, *toggled.by_shared), (current.score, *current.by_shared), strict=True
+        )
         of_curves = [np.einsum("ij,ij->j", signed, after - before) for after, before in curves]
         values: Floats = self._linear + np.transpose(of_curves) @ self._of_curves
-        for after, before, of_sum in zip(there.by_sums, here.by_sums, self._of_sums, strict=True):
+        for after, before, of_sum in zip(
+            toggled.by_sums, current.by_sums, self._of_sums, strict=True
+        ):
             values += (signed * (after - before)).T @ single(kept @ of_sum)
             values += (weights.T @ after).T * of_sum
-        if not (bumps := self._bumps):
+        if not (kernel_terms := self._kernel_terms):
             return values
 
-        # Toggling j scales a similarity by cosh(rate) ∓ sinh(rate), as the two agree on j or not.
-        sizes, position = kept.sum(axis=1, keepdims=True), single(bumps.centres.position)
+        # Toggling player j multiplies the similarity to a centre by cosh(rate) − sinh(rate) if the
+        # two agreed on j, and by cosh(rate) + sinh(rate) if they did not.
+        sizes, position = kept.sum(axis=1, keepdims=True), single(kernel_terms.centres.position)
         near = similarity(single(process.position(kept)), position)
         cosh, sinh = single(np.cosh(process.rates)), single(np.sinh(process.rates))
         lean = np.sign(position.T) * sinh[:, None]
-        before = spread_of(here.slope, sizes, self.players, process.tilt)
-        after = spread_of(there.slope, sizes + joins, self.players, process.tilt)
+        before = spread_of(current.slope, sizes, self.players, process.tilt)
+        after = spread_of(toggled.slope, sizes + joins, self.players, process.tilt)
         steep = (signed * (after * cosh - before)).T @ near + lean * ((weights * after).T @ near)
         smooth = (signed * (cosh - 1)).T @ near + lean * (weights.T @ near)
-        values += steep @ single(bumps.steep) + smooth @ single(bumps.smooth)
+        values += steep @ single(kernel_terms.steep) + smooth @ single(kernel_terms.smooth)
         return values
 
 
@@ -137,7 +154,7 @@ def _draws(players: int, rng: np.random.Generator) -> tuple[Masks, Floats]:
 
 @cache
 def _strides(players: int) -> Floats:
-    """Return the roots of the first primes, whose multiples never fall into step."""
+    """Return the square roots of the first primes, which generate a Richtmyer lattice."""
     numbers = np.arange(2, 10 * players + 20)
     is_prime = np.ones(len(numbers), dtype=bool)
     for factor in range(2, int(numbers[-1] ** 0.5) + 1):

@@ -15,7 +15,7 @@ _AT_ONCE = 2**17  # numbers in a working array, which then stays in the processo
 
 
 def batches(count: int, each: int, most: int = _AT_ONCE) -> Iterator[slice]:
-    """Split ``count`` things, of ``each`` numbers apiece, into runs of ``most`` numbers."""
+    """Split ``count`` items of ``each`` numbers into slices of at most ``most`` numbers."""
     step = max(most // max(each, 1), 1)
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
@@ -36,16 +36,18 @@ def unpacked(bits: Bits, rows: int) -> Flags:
 
 
 def everyone(rows: int) -> Bits:
+    """Return the set of all rows."""
     return packed(np.ones(rows, bool))
 
 
 def sizes(bits: Bits) -> Indices:
+    """Count the rows in each set."""
     counts: Indices = np.bitwise_count(bits).sum(axis=-1, dtype=np.uint32).astype(np.intp)
     return counts
 
 
 def members(sets: Bits) -> Iterator[tuple[Indices, Indices]]:
-    """Yield the places of sets beside rows that they hold, the lowest left in each word in turn."""
+    """Yield every (set, row) membership, as arrays. Each pass takes each word's lowest bit."""
     cells = np.flatnonzero(sets != 0)
     words, (place, word) = sets.take(cells), np.divmod(cells, sets.shape[1])
     while len(words):

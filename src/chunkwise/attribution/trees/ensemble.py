@@ -1,7 +1,8 @@
-"""A sum of binary trees in one form, whichever library grew them."""
+"""A sum of binary trees in one form, whichever library grew them, and its leaves' conditions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,18 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import csr_array
 
 from chunkwise.arrays import Floats, Indices
-from chunkwise.attribution.trees.bits import Bits, batches, packed, words_for
+from chunkwise.attribution.trees.bits import Bits, batches, everyone, packed, words_for
 
 Bins = NDArray[np.unsignedinteger]  # (views, rows)
 
-# A view is a feature, read in one of three ways.
+# A view is a feature together with how a node reads it: as a number with missing values sent right,
+# as one with missing values sent left, or as a category. A row has one bin in each view.
 _GAPS_RIGHT, _GAPS_LEFT, _CATEGORIES = _WAYS = range(3)
 
 
 @dataclass(frozen=True)
 class Tree:
-    """Arrays by node. A row goes left where its feature is at most the threshold."""
+    """One tree, as arrays by node. A row goes left if its feature is at most the threshold."""
 
     left: ArrayLike  # negative at a leaf
     right: ArrayLike
@@ -27,13 +29,13 @@ class Tree:
     threshold: ArrayLike
     missing_left: ArrayLike  # where NaN goes
     value: ArrayLike  # (nodes,) or (nodes, outputs); only the leaves' are read
-    output: int = 0  # the first that it adds to
+    output: int = 0  # the first output that its values add to
     # For the nodes that test a category instead: the codes that go left.
     categories: Mapping[int, ArrayLike] = field(default_factory=dict)
 
 
 class Ensemble:
-    """The nodes of all trees, end to end. A node also stands for the branch that leads to it."""
+    """The nodes of all trees in one array. A node's index also names the branch into it."""
 
     def __init__(self, trees: Sequence[Tree], intercept: Floats) -> None:
         counts = [np.size(tree.left) for tree in trees]
@@ -110,7 +112,7 @@ class Ensemble:
         self.viewed = np.array([feature for feature, _, _ in self._views], np.intp)
 
     def bins(self, features: Floats) -> Bins:
-        """Reduce features (rows, used) to all that the trees can tell of them."""
+        """Turn features (rows, used) into bins. Rows in one bin pass exactly the same tests."""
         most = max((len(points) + 1 for _, _, points in self._views), default=0)
         bins = np.empty((len(self._views), len(features)), np.min_scalar_type(most))
         for view, (feature, way, points) in enumerate(self._views):
@@ -166,3 +168,97 @@ def _leaf_values(trees: Sequence[Tree], starts: Indices, outputs: int) -> csr_ar
         cells.append((value[nodes, columns], start + nodes, tree.output + columns))
     values, nodes, columns = map(np.concatenate, zip(*cells, strict=True))
     return csr_array((values, (nodes, columns)), shape=(starts[-1], outputs))
+
+
+@dataclass(frozen=True, eq=False)
+class LeafGroup:
+    """Leaves that have the same number of conditions, so that they can share arrays.
+
+    A leaf's conditions fill its *slots*, in the order of their players.
+    """
+
+    conditions: Indices  # (slots, leaves), among the block's
+    players: Indices  # (slots, leaves)
+    others: int  # how many of the first slots hold players whose values are not wanted
+    value: csr_array  # (leaves, outputs)
+
+    @property
+    def slots(self) -> int:
+        return len(self.players)
+
+    @property
+    def leaves(self) -> int:
+        return int(self.players.shape[1])
+
+
+class LeafBlock:
+    """A run of leaves, with the conditions on the paths to them.
+
+    A branch's condition is its own test and all the tests above it that belong to the same player,
+    so it *narrows* that player's previous condition. The values of players numbered below ``first``
+    are not wanted, and a leaf that has only such players is left out.
+    """
+
+    def __init__(self, ensemble: Ensemble, run: slice, player_of: Indices, first: int) -> None:
+        self._ensemble = ensemble
+        leaf, branch = _paths(ensemble, ensemble.leaves[run])
+        player = player_of[ensemble.feature[ensemble.parent[branch]]]
+        counted = np.isin(leaf, leaf[player >= first], kind="table")
+        key = (leaf * (player.max() + 1) + player)[counted]
+        order = np.argsort(key, kind="stable")
+        leaf, branch, player = (each[counted][order] for each in (leaf, branch, player))
+        opens = np.diff(key[order], prepend=-1) > 0
+        steps = np.arange(len(leaf))
+        rank = steps - np.maximum.accumulate(steps * opens)  # among the player's tests on the path
+
+        # In order of rank, each condition comes after the one that it narrows.
+        nodes = len(ensemble.parent)
+        ranked, seen, condition = np.unique(rank * nodes + branch, True, True)
+        self._levels = np.flatnonzero(np.diff(ranked // nodes, prepend=0, append=nodes))
+        self.narrowed: Indices = np.where(rank[seen] > 0, condition[seen - 1], -1)
+        self.is_right = ~ensemble.is_left[branch[seen]]
+        tests = ensemble.test[ensemble.parent[branch[seen]]]
+        self._tests, self._test = np.unique(tests, return_inverse=True)
+        self.player: Indices = player[seen]  # by condition
+
+        closes = np.roll(opens, -1)
+        value = ensemble.value[ensemble.leaves[run]]
+        self.leaf_groups = list(
+            _grouped(leaf[closes], condition[closes], player[closes], first, value)
+        )
+
+    @property
+    def nbytes(self) -> int:
+        return 40 * len(self.player) + sum(16 * it.players.size for it in self.leaf_groups)
+
+    def meeting(self, bins: Bins) -> Bits:
+        """Return the rows that meet each condition: (conditions, words)."""
+        found = self._ensemble.going_left(self._tests, bins)[self._test]
+        np.bitwise_xor(found, everyone(bins.shape[1]), out=found, where=self.is_right[:, None])
+        for start, end in pairwise(self._levels):
+            found[start:end] &= found[self.narrowed[start:end]]
+        return found
+
+
+def _paths(ensemble: Ensemble, leaves: Indices) -> tuple[Indices, Indices]:
+    """Return a (leaf, branch) pair for every branch on each leaf's path, higher branches first."""
+    steps, places, nodes = [], np.arange(len(leaves)), leaves
+    while len(nodes):
+        steps.append((places, nodes))
+        nodes = ensemble.parent[nodes]
+        goes_on = ensemble.parent[nodes] >= 0
+        places, nodes = places[goes_on], nodes[goes_on]
+    places, nodes = map(np.concatenate, zip(*reversed(steps), strict=True))
+    return places, nodes
+
+
+def _grouped(
+    leaf: Indices, condition: Indices, player: Indices, first: int, value: csr_array
+) -> Iterator[LeafGroup]:
+    slots = np.bincount(leaf)
+    others = np.bincount(leaf[player < first], minlength=len(slots))
+    starts = np.cumsum(slots) - slots
+    for size, count in sorted({*zip(slots.tolist(), others.tolist(), strict=True)} - {(0, 0)}):
+        alike = np.flatnonzero((slots == size) & (others == count))
+        at = starts[alike] + np.arange(size)[:, None]
+        yield LeafGroup(condition[at], player[at], count, value[alike])

@@ -1,11 +1,13 @@
-"""The game of a leaf worth 1, and its players' values.
+"""The game of one leaf that is worth 1, and its players' values.
 
-A coalition S scores [the row meets S's conditions] × the share of the background that meets all
-the other conditions. So the values depend on the row only by its *pattern*: which conditions it
-meets. They can be tabulated for all 2^slots patterns, or counted for the patterns at hand.
+    f(S) = [the row meets the conditions of the players in S]
+           × the share of the background that meets all the other conditions
 
-The first ``others`` slots come and go whole, around one group whose pieces fill the rest: these
-are Owen values, and with no others they are Shapley values.
+So the values depend on the row only through its *pattern*: which of the conditions it meets. They
+can be tabulated for all 2^slots patterns, or counted for just the patterns that occur.
+
+For Owen values, the first ``others`` slots are whole groups, and the rest are the pieces of one
+group. With no others, the values are Shapley values.
 """
 
 from functools import cache
@@ -31,7 +33,7 @@ def pays_to_tabulate(slots: int, pieces: int, leaves: int, rows: int, background
     return bool(table < count + 1.5e5 * min(slots, rows * leaves) / leaves)
 
 
-def pays_to_share(slots: int, masks: int, rows: int, background: int) -> bool:
+def pays_to_tabulate_shares(slots: int, masks: int, rows: int, background: int) -> bool:
     if slots > _MOST_SLOTS_TABULATED:
         return False
     reached = min(rows * 0.75**slots, 1)
@@ -46,9 +48,9 @@ def _cost_of_shares(slots: int, rows: int) -> float:
 
 
 def hidden_shares(meeting: Bits, conditions: Indices, rows: int) -> Floats:
-    """For each coalition, the share of rows that meet the conditions outside it.
+    """Return, for each coalition, the share of rows that meet the conditions outside it.
 
-    ``conditions`` is (slots, leaves), and the result (2^slots, leaves).
+    ``conditions`` is (slots, leaves), and the result is (2^slots, leaves).
     """
     slots, leaves = conditions.shape
     counts, words = np.empty((2**slots, leaves)), meeting.shape[1]
@@ -76,11 +78,16 @@ def tabulated(shares: Floats, others: int) -> Floats:
 
 
 def counted(meeting: Bits, conditions: Indices, met: Masks, others: int, rows: int) -> Floats:
-    """Return the values (pieces, cases) for cases of a leaf and a pattern, each (slots, cases).
+    """Return the values (pieces, cases), where a case is a leaf and a row's pattern.
 
-    Against one background row, the leaf is reached only if that row meets all that the pattern
-    fails. The players that it fails in turn must then come first, and those that the pattern
-    fails last; so what matters is how many it fails.
+    ``conditions`` and ``met`` are (slots, cases). Against one background row, the leaf can be
+    reached only if that row meets every condition that the pattern fails. Say that the background
+    row fails the conditions of p players, and the pattern those of q. The leaf is then reached when
+    all of the p are kept and none of the q, so their Shapley values are
+
+        (p − 1)! q! / (p + q)!  for each of the p,   −p! (q − 1)! / (p + q)!  for each of the q.
+
+    It is therefore enough to count the background's rows by p.
     """
     slots = len(met)
     values = np.zeros(met.shape)
@@ -89,9 +96,9 @@ def counted(meeting: Bits, conditions: Indices, met: Masks, others: int, rows: i
         outer, inner = divmod(kind, slots + 1)  # how many others, and pieces, the pattern meets
         alike, failed = np.flatnonzero(kinds == kind), slots - outer - inner
         order = np.argsort(met[:, alike], axis=0, kind="stable")  # failed, others, pieces
-        around = _chances(outer + 1, others - outer)
-        gain = np.outer(around, _chances(inner, slots - others - inner)).ravel()
-        loss = np.outer(around, _chances(inner + 1, slots - others - inner - 1)).ravel()
+        around = _order_chances(outer + 1, others - outer)
+        gain = np.outer(around, _order_chances(inner, slots - others - inner)).ravel()
+        loss = np.outer(around, _order_chances(inner + 1, slots - others - inner - 1)).ravel()
         for batch in batches(len(alike), meeting.shape[1] * (outer + inner + 1)):
             at, cases = order[:, batch], alike[batch]
             asked = conditions[at, cases]
@@ -104,9 +111,11 @@ def counted(meeting: Bits, conditions: Indices, met: Masks, others: int, rows: i
             by_others = _by_count(failing[:outer], reaching[case, word])
             classes = by_others[:, None] & _by_count(failing[outer:], reaching[case, word])
             for slot, bits in zip(at[failed + outer :], failing[outer:], strict=True):
-                gained = _weighed(gain, classes[:, 1:] & bits)
+                gained = _weighted_counts(gain, classes[:, 1:] & bits)
                 values[slot, cases] = np.bincount(case, gained, len(cases))
-            values[at[:failed], cases] = -np.bincount(case, _weighed(loss, classes), len(cases))
+            values[at[:failed], cases] = -np.bincount(
+                case, _weighted_counts(loss, classes), len(cases)
+            )
     return values[others:] / rows
 
 
@@ -121,15 +130,18 @@ def _by_count(sets: Bits, among: Bits) -> Bits:
     return classes
 
 
-def _weighed(weights: Floats, classes: Bits) -> Floats:
+def _weighted_counts(weights: Floats, classes: Bits) -> Floats:
     counts = np.bitwise_count(classes).reshape(len(weights), classes.shape[-1])
-    weighed: Floats = weights @ counts.astype(np.float64)
-    return weighed
+    weighted: Floats = weights @ counts.astype(np.float64)
+    return weighted
 
 
 @cache
-def _chances(most: int, after: int) -> Floats:
-    """The chance that a player comes after 0, 1, … given others, and before ``after`` more."""
+def _order_chances(most: int, after: int) -> Floats:
+    """Return n! after! / (n + after + 1)! for each n below ``most``.
+
+    That is the chance that a player comes after n given players, and before ``after`` others.
+    """
     if after < 0:
         return np.zeros(most)
     return np.array([1 / ((n + after + 1) * comb(n + after, after)) for n in range(most)])
