@@ -43,7 +43,12 @@ def _root(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
-    """Explain a classifier's decisions in sentences or groups of columns, with error bars."""
+    """Explain a classifier's decisions in sentences or groups of columns, with error bars.
+
+    To begin, try: chunkwise explain "I loved it. The seats were awful."
+
+    For a table's rows, see reasons. Each command has its own --help.
+    """
     if version or context.invoked_subcommand is None:
         print(f"chunkwise {__version__}" if version else context.get_help())
         raise typer.Exit

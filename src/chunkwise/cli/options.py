@@ -57,7 +57,9 @@ class Flags:
     only: Sequence[str] = ()
 
 
-MODEL_HELP = "The model: a Hugging Face name or folder, a .skops file, module:object or a URL."
+MODEL_HELP = (
+    "The model: a Hugging Face name or folder, a .skops file, package.module:object or a URL."
+)
 CORPUS_HELP = "The texts: a table, or a folder of .txt, .eml, .docx, .pdf, .md or .html files."
 CORPUS = argument(..., CORPUS_HELP, "CORPUS")
 OUT = option(..., "The folder for the results. Give the same one again to resume.", "DIR")

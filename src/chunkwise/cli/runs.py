@@ -145,7 +145,7 @@ def compare(
 
 
 def purge(folder: Path = argument(..., "The folder of a run or an audit.", "DIR")) -> None:
-    """Erase from a run, for good, the documents that have left its corpus."""
+    """Erase from a run the documents that have left its corpus."""
     from chunkwise.runs.purging import purge as erase
 
     purged = erase(folder)

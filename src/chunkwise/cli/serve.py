@@ -24,7 +24,7 @@ def serve(
     explaining: options.Explaining,
     loading: options.Loading,
 ) -> None:
-    """Explore a text model in a browser, and serve explanations to programs.
+    """Serve a text model's explanations to a browser and to programs.
 
     Requests need the token in the link that is printed. To choose your own, set CHUNKWISE_TOKEN.
     The options of explain become the defaults of every request.

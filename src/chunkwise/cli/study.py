@@ -31,7 +31,7 @@ def create(
     of_corpus: options.OfCorpus,
     loading: options.Loading,
 ) -> None:
-    """Build a study from labelled documents and a model, or from finished runs."""
+    """Build a study from a model and labelled texts, or from two runs."""
     from chunkwise.study.create import create_study
     from chunkwise.study.wording import WORDING_FILE
 
@@ -85,7 +85,7 @@ def analyze(
     analysing: Annotated[Chosen, Flags(AnalysisOptions)],
     of_table: options.OfTable,
 ) -> None:
-    """Say whether highlights helped, in accuracy, time and information rate."""
+    """Say whether highlights made people more accurate or faster."""
     from chunkwise.study.results import analyze_study, answers_as_csv
 
     if csv and source.is_file():
