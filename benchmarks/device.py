@@ -20,7 +20,7 @@ from chunkwise.models.huggingface import device
 POLICIES = {
     "CPU": device.ON_CPU,
     "CPU, 8 lanes": replace(device.ON_CPU, lanes=8),
-    "GPU, 1 lane": replace(device.ON_GPU, lanes=1, tile=0),
+    "GPU, 1 lane": replace(device.ON_GPU, lanes=1),
     "GPU": device.ON_GPU,
 }
 

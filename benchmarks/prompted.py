@@ -87,8 +87,8 @@ def timing(name, clock):
         for game in games:
             batches = []
 
-            def score(inputs, tally, batches=batches, own=model.score):
-                batches.append((inputs, outputs := own(inputs, tally)))
+            def score(inputs, counter, batches=batches, own=model.score):
+                batches.append((inputs, outputs := own(inputs, counter)))
                 return outputs
 
             # Our time includes the estimator, the checks and the first pass of the instructions.

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from chunkwise.scheduler import leader, pause, side_by_side, together
+from chunkwise.scheduler import batched, owner_thread, pause, side_by_side
 
 
 @pytest.fixture(autouse=True)
@@ -25,9 +25,9 @@ def test_requests_are_served_together_on_the_callers_thread():
         return [-each for each in requests]
 
     def items(at):
-        assert leader() == caller
+        assert owner_thread() == caller
         for step in range(at + 1):
-            yield together(serve, 10 * at + step)
+            yield batched(serve, 10 * at + step)
 
     caller = threading.get_ident()
     found = list(side_by_side(items, 3, 3, of_one_text=True))

@@ -1,13 +1,14 @@
-"""Lanes: pieces of work that take turns, so that one device can serve them all.
+"""A cooperative scheduler, which lets one device serve several documents or windows at once.
 
-A lane is a thread used as a coroutine. Only one runs at a time, in a fixed order, and it gives way
-only in ``pause`` and ``together``. So nothing needs a lock, and no result depends on timing. What
-runs meanwhile is the device, which computes a pass after the call that launched it has returned.
+Each piece of work runs in a *lane*: a thread used as a coroutine. Only one lane runs at a time, in
+a fixed order, and it yields only in ``pause`` and ``batched``. So nothing needs a lock, and no
+result depends on timing. The gain is on a GPU, which computes one lane's pass while the next lane
+prepares its own.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar, copy_context
+from contextvars import copy_context
 from functools import partial
 from threading import Semaphore, Thread, get_ident, local
 from typing import Any, Generic, Self, TypeVar
@@ -17,19 +18,19 @@ Request = TypeVar("Request")
 Serve = Callable[[list[Request]], Sequence[T]]
 
 _here = local()
-# Whether the work in hand is linear in its scores, so that nothing amplifies their rounding.
-_is_linear = ContextVar("is_linear", default=False)
 
 
 class _Abandoned(BaseException):
-    """This unwinds a lane, past every ``except Exception``."""
+    """Raised in a lane to unwind it, past every ``except Exception``."""
 
 
 class _Lane:
+    """One piece of work, on a thread that runs only between ``resume`` and ``park``."""
+
     def __init__(self, work: Callable[[], object], of_one_text: bool) -> None:
-        self.of_one_text, self.leader = of_one_text, leader()
-        self.asked: tuple[Serve[Any, Any], object] | None = None
-        # What ``together`` returns or raises; and in the end, what the work did.
+        self.of_one_text, self.owner_thread = of_one_text, owner_thread()
+        self.request: tuple[Serve[Any, Any], object] | None = None
+        # The result of its latest request, and in the end the result of the work.
         self.value: Any = None
         self.error: BaseException | None = None
         self.is_done = self._is_abandoned = False
@@ -53,7 +54,7 @@ class _Lane:
         return value
 
     def abandon(self) -> None:
-        """Wait for the lane to unwind, which it does when it next gives way."""
+        """Wait for the lane to unwind, which it does when it next yields."""
         self._is_abandoned = True
         self._go.release()
         if self._thread.is_alive():
@@ -77,7 +78,11 @@ class _Lane:
 
 
 class Lanes(Generic[T]):
-    """Lanes ``of_one_text`` always meet in the same company, whatever else is being explained."""
+    """A round-robin scheduler of lanes. Leaving its block abandons those that are unfinished.
+
+    ``of_one_text`` says that the lanes are the windows of one text. Only such lanes are batched
+    together, so that no result depends on which other texts are being explained.
+    """
 
     def __init__(self, of_one_text: bool = False) -> None:
         self._of_one_text = of_one_text
@@ -95,12 +100,12 @@ class Lanes(Generic[T]):
             self._lanes.pop(0).abandon()
 
     def add(self, work: Callable[[], T]) -> None:
-        """Give some work the last turn of this round."""
+        """Add a lane, which takes the last turn of this round."""
         self._lanes.insert(self._turns_left, _Lane(work, self._of_one_text))
         self._turns_left += 1
 
     def turn(self) -> list[T]:
-        """Run one lane until it gives way. If it has finished, return its result in a list."""
+        """Run one lane until it yields. If it has finished, return its result in a list."""
         if not self._turns_left:
             self._serve()
             self._turns_left = len(self._lanes)
@@ -112,63 +117,57 @@ class Lanes(Generic[T]):
         return []
 
     def _serve(self) -> None:
+        """Answer the round's requests, with one call for all that have the same server."""
         groups: dict[Serve[Any, Any], dict[_Lane, object]] = {}
         for lane in self._lanes:
-            if lane.asked:
-                (serve, request), lane.asked = lane.asked, None
+            if lane.request:
+                (serve, request), lane.request = lane.request, None
                 groups.setdefault(serve, {})[lane] = request
         for serve, group in groups.items():
             try:
                 for lane, value in zip(group, serve(list(group.values())), strict=True):
                     lane.value = value
-            except Exception as error:
+            except Exception as error:  # each lane raises it when it resumes
                 for lane in group:
                     lane.error = error
 
 
 def pause() -> None:
-    """Let the other lanes have a turn, if this is one."""
-    if lane := _lane():
+    """Let the other lanes have a turn. Outside a lane it does nothing."""
+    if lane := _current_lane():
         lane.park()
 
 
-def together(serve: Serve[Request, T], request: Request) -> T:
-    """Have a request served with the other lanes', by the thread that runs them."""
-    if (lane := _lane()) is None:
+def batched(serve: Serve[Request, T], request: Request) -> T:
+    """Wait until the end of the round, and have ``serve`` answer all lanes' requests at once."""
+    if (lane := _current_lane()) is None:
         return serve([request])[0]
-    lane.asked = serve, request
+    lane.request = serve, request
     lane.park()
     value: T = lane.outcome()
     return value
 
 
-def leader() -> int:
-    """Return the thread on whose behalf this one works."""
-    return lane.leader if (lane := _lane()) else get_ident()
+def owner_thread() -> int:
+    """Return the id of the thread that schedules this lane, or else of this thread."""
+    return lane.owner_thread if (lane := _current_lane()) else get_ident()
 
 
 def is_among_its_own() -> bool:
-    """Say whether every other lane works on the same text as this one."""
-    return bool((lane := _lane()) and lane.of_one_text)
-
-
-def is_linear() -> bool:
-    return _is_linear.get()
+    """Say whether this is the lane of one of a text's windows."""
+    lane = _current_lane()
+    return lane is not None and lane.of_one_text
 
 
 @contextmanager
-def linear_if(condition: bool) -> Iterator[None]:
-    token = _is_linear.set(condition)
-    try:
-        yield
-    finally:
-        _is_linear.reset(token)
+def linear_if(condition: bool) -> Iterator[None]:  # TRANSITION
+    yield
 
 
 def side_by_side(
     items_of: Callable[[int], Iterator[T]], count: int, width: int, *, of_one_text: bool
 ) -> Iterator[tuple[int, T]]:
-    """Yield the items of some iterators, each with its index, running ``width`` at once."""
+    """Yield the items of ``count`` iterators, each with its iterator's index, ``width`` at once."""
     if width == 1:
         yield from ((at, item) for at in range(count) for item in items_of(at))
         return
@@ -188,5 +187,5 @@ def side_by_side(
             found.clear()
 
 
-def _lane() -> _Lane | None:
+def _current_lane() -> _Lane | None:
     return getattr(_here, "lane", None)

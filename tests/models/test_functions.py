@@ -234,7 +234,7 @@ def test_bad_input_names_cause_and_remedy(options, message):
 
 
 def test_an_option_that_would_do_nothing_is_refused():
-    with pytest.raises(cw.ChunkwiseError, match="device does not apply to a function"):
+    with pytest.raises(cw.ChunkwiseError, match="`device=` does not apply to a function"):
         cw.load_model(keywords, device="cpu")
     with pytest.raises(cw.ChunkwiseError, match="already loaded"):
         cw.load_model(cw.load_model(keywords), outputs="logits")

@@ -101,4 +101,3 @@ def test_answers_match_labels_whatever_their_case_and_spacing():
     prompt = Prompt.of("{text}", ("spam", "not spam", "not sure"))
     answers = [" SPAM", "**Not  spam.**", "not", "spammy", ""]
     assert list(map(prompt.label_of, answers)) == [0, 1, None, None, None]
-    assert list(map(prompt.labels_begun_by, [" Not", "SP", "ham"])) == [[1, 2], [0], []]

@@ -1,16 +1,19 @@
-"""The shapes in which functions and endpoints answer, read into one."""
+"""Reading the shapes in which functions and endpoints answer, with scores or with labels."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
+from enum import Enum
 from typing import Any
 
 import numpy as np
 
 from chunkwise.arrays import Floats
-from chunkwise.errors import ModelError, brief, counted
-from chunkwise.models.outputs import Kind, Outputs
+from chunkwise.errors import ModelError, brief, counted, listed
+from chunkwise.models.outputs import Kind, Outputs, hard_labels, matching_label
 
 _ROUNDING = 1e-4  # fastText adds 1e-5 to every probability
 _EPSILONS = {"float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
+_DECIMAL = re.compile(r"[-+]?(\d*\.\d+|\d+\.?(?=e))(e[-+]?\d+)?", re.IGNORECASE)
 
 
 def read_answer(
@@ -42,7 +45,8 @@ def read_answer(
         elif kind == "logits":
             kind = "multi-label logits"
     columns = values.shape[1]
-    labels = labels or names or (("score",) if columns == 1 else tuple(map(str, range(columns))))
+    unnamed = ("score",) if columns == 1 else tuple(map(str, range(columns)))
+    labels = labels or names or unnamed
     if len(labels) != columns:
         raise ModelError(
             f"The model returned {columns} scores a {noun}, but there are {len(labels)} labels; "
@@ -57,6 +61,7 @@ def _epsilon(answer: Any) -> float:
 
 
 def _table(answer: Any) -> tuple[tuple[str, ...] | None, Floats]:
+    """Return the labels, if the answer names them, and its numbers (inputs, labels)."""
     if hasattr(answer, "columns") and hasattr(answer, "to_dict"):  # a DataFrame
         return tuple(map(str, answer.columns)), _numbers(answer.to_numpy())
     if isinstance(answer, list | tuple) and answer:
@@ -105,7 +110,52 @@ def _probabilities(values: Floats) -> Floats:
     if np.isfinite(outside).any():
         raise ModelError(
             f"The model returned {outside[np.isfinite(outside)][0]:.6g}, which is no probability. "
-            'Say what it returns: load_model(model, outputs="logits") or outputs="scores" '
-            "(--outputs on the command line)."
+            'Say what it returns, with `outputs="logits"` or `outputs="scores"`.'
         )
     return np.where(np.isfinite(values), np.clip(values, 0, 1), np.nan)
+
+
+class UnknownLabel(ModelError):
+    """The model gave a label that is not among those known."""
+
+    def __init__(self, message: str, inputs: Any = (), names: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.inputs, self.names = inputs, names  # of the whole batch
+
+
+def names_in(answer: Any, labels: tuple[str, ...] | None) -> list[str] | None:
+    """Return each input's label, or None if the answer holds numbers, even as "0.93"."""
+    if isinstance(answer, str):
+        return [answer]
+    is_flat = isinstance(answer, list | tuple) or len(getattr(answer, "shape", ())) == 1
+    if not is_flat or not len(answer) or not isinstance(next(iter(answer)), str | Enum):
+        return None
+    if wrong := [it for it in answer if not isinstance(it, str | Enum)]:
+        raise ModelError(
+            f"The model returned {brief(wrong[0])} among its labels; it must give a label for any "
+            "input, the empty text included."
+        )
+    names = list(map(_name, answer))
+    are_numbers = any(_DECIMAL.fullmatch(name) and name not in (labels or ()) for name in names)
+    return None if are_numbers else names
+
+
+def read_names(names: list[str], labels: tuple[str, ...] | None, inputs: Any) -> Outputs:
+    """Turn labels' names into outputs, ignoring case, spacing and a final full stop."""
+    known = {name: matching_label(name, labels or ()) for name in dict.fromkeys(names)}
+    if unknown := [name for name, label in known.items() if label is None]:
+        among = f"which is not among {listed(labels)}" if labels else "and not with scores"
+        raise UnknownLabel(
+            f"The model answered with the label {brief(unknown[0])}, {among}. Name every label "
+            "that it can give, with `labels=`.",
+            inputs,
+            names,
+        )
+    places = {label: at for at, label in enumerate(labels or ())}
+    return hard_labels([places[str(known[name])] for name in names], labels or ())
+
+
+def _name(answer: str | Enum) -> str:
+    if isinstance(answer, Enum):
+        return answer.value if isinstance(answer.value, str) else answer.name
+    return str(answer).strip()

@@ -19,23 +19,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chunkwise.errors import InputError, brief, check_format, describe
+from chunkwise.errors import InputError, brief, describe
+from chunkwise.formats import DatabaseFormat
 from chunkwise.models.outputs import AnswerMetadata, Outputs
 from chunkwise.private import create_private_file, create_private_folder, restrict_to_owner
 
-FORMAT_VERSION = 1
 FILE_NAME = "answers.sqlite"  # where the user gives a folder
 FIRST_SERIES = b""  # release 0.1 filed all of a model's answers together
 _SERIES_ID_SIZE = 8  # bytes
-_MOST_SERIES = 16  # that are tried for one input; the empty text is in nearly all
-_APPLICATION_ID = 0x43484B43  # "CHKC"
-_PATIENCE = 60  # seconds to wait for another program's lock
+_MOST_SERIES = 16  # tried for one input; nearly every series holds the empty text
+_FORMAT = DatabaseFormat("cache", application_id=0x43484B43, version=1)  # "CHKC"
+_LOCK_TIMEOUT = 60  # seconds to wait for another program's lock
 _TABLE = """CREATE TABLE answers (
     model BLOB NOT NULL, input BLOB NOT NULL, stored REAL NOT NULL, json TEXT NOT NULL,
     PRIMARY KEY (model, input)) WITHOUT ROWID"""
 
 
 class Stored(NamedTuple):
+    """One answer in a cache."""
+
     series: bytes
     answer: Outputs
     stored_at: float
@@ -54,19 +56,19 @@ def cache_path(name: str, given: object) -> Path:
 
 
 class CacheFile:
+    """An open cache. Answers are filed by the model's key, the input's key and the series."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
-        with self._explained():
+        with self._reporting_errors():
             create_private_folder(path.parent)
             create_private_file(path)
             # Only one thread uses it, but the collector may close it from another.
-            self._db = db = sqlite3.connect(path, timeout=_PATIENCE, check_same_thread=False)
+            self._db = db = sqlite3.connect(path, timeout=_LOCK_TIMEOUT, check_same_thread=False)
             weakref.finalize(self, db.close)
-            if not self._stated("schema_version"):
+            if self._is_empty():
                 self._create()
-            if self._stated("application_id") != _APPLICATION_ID:
-                raise InputError(f"{path} is not a cache of answers; give another path.")
-            check_format(f"The cache {path}", self._stated("user_version"), FORMAT_VERSION)
+            _FORMAT.check(db, path)
             restrict_to_owner(path)
 
     def get(self, model: bytes, key: bytes) -> list[Stored]:
@@ -74,42 +76,42 @@ class CacheFile:
         query = """SELECT input, json, stored FROM answers WHERE model = ? AND input BETWEEN ? AND ?
             ORDER BY stored DESC LIMIT ?"""
         last = key + b"\xff" * _SERIES_ID_SIZE
-        with self._explained():
+        with self._reporting_errors():
             rows = self._db.execute(query, [model, key, last, _MOST_SERIES]).fetchall()
             return [Stored(it[len(key) :], decoded(text), when) for it, text, when in rows]
 
     def put(self, model: bytes, series: bytes, answers: Mapping[bytes, Outputs]) -> None:
-        """The first answer stays, so that whoever has read it is not contradicted.
+        """Store answers. An earlier one is kept, so that whoever has read it is not contradicted.
 
-        Only a failure gives way, which release 0.1 stored like any answer.
+        Only a refusal is replaced, since release 0.1 stored those like any answer.
         """
         query = """INSERT INTO answers VALUES (?, ?, ?, ?) ON CONFLICT (model, input) DO UPDATE
             SET stored = excluded.stored, json = excluded.json
             WHERE json_extract(answers.json, '$.aside.refusal') IS NOT NULL"""
         rows = [(model, key + series, time(), encoded(answer)) for key, answer in answers.items()]
-        with self._explained(), self._db:
+        with self._reporting_errors(), self._db:
             self._db.executemany(query, rows)
 
     def move(self, answers: Iterable[tuple[bytes, bytes, bytes]], to: bytes) -> None:
         """File answers, each given as (model, key, series), in another series."""
         query = "UPDATE OR IGNORE answers SET input = ? WHERE model = ? AND input = ?"
         rows = [(key + to, model, key + series) for model, key, series in answers]
-        with self._explained(), self._db:
+        with self._reporting_errors(), self._db:
             self._db.executemany(query, rows)
 
-    def _stated(self, pragma: str) -> int:
-        return int(self._db.execute(f"PRAGMA {pragma}").fetchall()[0][0])
+    def _is_empty(self) -> bool:
+        return not self._db.execute("PRAGMA schema_version").fetchall()[0][0]
 
     def _create(self) -> None:
         with self._db as db:
             db.execute("BEGIN IMMEDIATE")
-            if not self._stated("schema_version"):  # or another process came first
+            if self._is_empty():  # unless another process came first
                 db.execute(_TABLE)
-                db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-                db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+                db.execute(f"PRAGMA application_id = {_FORMAT.application_id}")
+                db.execute(f"PRAGMA user_version = {_FORMAT.version}")
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _reporting_errors(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.Error, OSError, json.JSONDecodeError) as error:
@@ -126,7 +128,7 @@ def encoded(answer: Outputs) -> str:
 
 
 def decoded(text: str) -> Outputs:
-    """A field that is younger than the answer takes its default."""
+    """Rebuild a stored answer. Fields added since it was stored take their defaults."""
     record = _with_tuples(json.loads(text))
     aside, values = record.pop("aside"), np.array([record.pop("values")], dtype=np.float64)
     return Outputs(

@@ -1,6 +1,7 @@
 """A sentence-transformers encoder under a head: as a pair, in a pipeline, or as SetFit keeps it."""
 
 import json
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -17,37 +18,39 @@ from chunkwise.models import sklearn
 from chunkwise.models.function import BATCH_SIZE, Function, FunctionModel
 from chunkwise.models.huggingface.device import choose_device
 from chunkwise.models.huggingface.source import loading
+from chunkwise.models.kinds import SETFIT_HEAD, encoder_in, encoder_of_pipeline
 from chunkwise.models.options import ModelOptions
 
-_OPTIONS = ("outputs", "labels", "multi_label")
-_STEPS = {"torch.bfloat16": 2.0**-7, "torch.float16": 2.0**-10}  # between numbers near 1
-_FIRST_BIAS = 1e-2  # of SetFit's own head
+_EPSILONS = {"torch.bfloat16": 2.0**-7, "torch.float16": 2.0**-10}
+_FIRST_BIAS = 1e-2  # what SetFit's own head is initialised with
 
 
-def from_pair(encoder: Any, head: Any, name: str | None, options: ModelOptions) -> FunctionModel:
-    options.allow("a sentence encoder and its head", *_OPTIONS)
+def from_pair(pair: tuple[Any, Any], name: str | None, options: ModelOptions) -> FunctionModel:
+    encoder = encoder_in(pair)
+    [head] = [part for part in pair if part is not encoder]
     name = name or f"{_name_of(encoder)} → {type(head).__name__}"
-    return _headed(encoder, partial(encoder.encode, show_progress_bar=False), head, name, options)
+    return _with_head(
+        encoder, partial(encoder.encode, show_progress_bar=False), head, name, options
+    )
 
 
-def from_pipeline(
-    encoder: Any, pipeline: Any, name: str | None, options: ModelOptions
-) -> FunctionModel:
+def from_pipeline(pipeline: Any, name: str | None, options: ModelOptions) -> FunctionModel:
+    encoder = encoder_of_pipeline(pipeline)
     plain = sklearn.estimator_model(pipeline, name, replace(options, tokenizer=None))
     name = name or f"{_name_of(encoder)} → {type(pipeline.steps[-1][1]).__name__}"
     return _EncodedModel(encoder, replace(plain.function, name=name, options=options))
 
 
 def from_setfit(model: Any, name: str | None, options: ModelOptions) -> FunctionModel:
-    options.allow("a loaded SetFit model", *_OPTIONS)
     embed = partial(model.encode, show_progress_bar=False)
     name = name or f"SetFit on {_name_of(model.model_body)}"
-    return _headed(model.model_body, embed, model.model_head, name, options, model.labels)
+    return _with_head(model.model_body, embed, model.model_head, name, options, model.labels)
 
 
-def from_setfit_folder(name: str, head_file: Path, options: ModelOptions) -> FunctionModel:
-    """SetFit itself is needed only for a head of its own class."""
-    options.allow("a SetFit model", *_OPTIONS, "device")
+def from_setfit_folder(name: str, _: str | None, options: ModelOptions) -> FunctionModel:
+    """Load a saved SetFit model. The setfit package is needed only for a head of its own class."""
+    path = Path(os.path.expanduser(name))
+    head_file = path / SETFIT_HEAD if path.is_dir() else path
     with needing("A SetFit model", "sentence-transformers"):
         from sentence_transformers import SentenceTransformer
     import joblib
@@ -66,10 +69,10 @@ def from_setfit_folder(name: str, head_file: Path, options: ModelOptions) -> Fun
         show_progress_bar=False,
     )
     options = replace(options, device=None)
-    return _headed(encoder, embed, head, name, options, settings.get("labels"))
+    return _with_head(encoder, embed, head, name, options, settings.get("labels"))
 
 
-def _headed(
+def _with_head(
     encoder: Any,
     embed: Callable[[Any], Any],
     head: Any,
@@ -77,18 +80,19 @@ def _headed(
     options: ModelOptions,
     names: list[str] | None = None,
 ) -> FunctionModel:
-    """``names`` are SetFit's, for classes that are numbers."""
+    """Join an encoder and a head. ``names`` are SetFit's labels for classes that are numbers."""
     if hasattr(head, "multitarget"):  # SetFit's own, a layer of torch
         if options.outputs not in (None, "probabilities"):
-            raise InputError("SetFit's own head gives probabilities; leave outputs out.")
+            raise InputError("SetFit's own head gives probabilities; leave `outputs=` out.")
         if head.linear.bias is not None and (head.linear.bias == _FIRST_BIAS).all():
             raise _untrained(name)
 
+        # Caches on disk know the model by this function's bytecode, so it must not change.
         def score(texts: list[str]) -> Any:
             return head.predict_proba(head.linear.weight.new_tensor(embed(texts).tolist()))
 
-        is_apart = head.multitarget if options.multi_label is None else options.multi_label
-        kind = replace(options, multi_label=is_apart).kind("probabilities")
+        is_multi_label = head.multitarget if options.multi_label is None else options.multi_label
+        kind = replace(options, multi_label=is_multi_label).kind("probabilities")
         labels = options.labels or (tuple(map(str, names)) if names else None)
         return _EncodedModel(encoder, Function(score, name, kind, labels, options))
 
@@ -96,21 +100,24 @@ def _headed(
     classes = getattr(head, "classes_", [])
     has_targets = getattr(head, "multilabel_", False) or any(np.ndim(each) for each in classes)
     if has_targets and options.multi_label is None and hasattr(head, "predict_proba"):
-        options = replace(options, multi_label=options.outputs != "scores" or None)
+        options = replace(options, multi_label=None if options.outputs == "scores" else True)
     if names and not options.labels and not any(isinstance(each, str) for each in classes):
         places = range(len(classes)) if has_targets else map(int, classes)
         try:
             options = replace(options, labels=tuple(names[at] for at in places))
         except IndexError:
             raise ModelError(
-                f"{name} has classes that its labels do not name; give labels."
+                f"{name} has classes that its labels do not name; give `labels=`."
             ) from None
     pipeline = Pipeline([("encoder", FunctionTransformer(embed)), ("head", head)])
     return _EncodedModel(encoder, sklearn.estimator_model(pipeline, name, options).function)
 
 
 class _EncodedModel(FunctionModel):
-    """The encoder's own limit is often below its tokenizer's: 256 tokens, not 512, for MiniLM."""
+    """A sentence encoder with a head. Its window is the encoder's limit.
+
+    That is often below its tokenizer's: 256 tokens, not 512, for MiniLM.
+    """
 
     def __init__(self, encoder: Any, function: Function) -> None:
         options, self._encoder = function.options, encoder
@@ -120,19 +127,19 @@ class _EncodedModel(FunctionModel):
             prompt = encoder.prompts.get(encoder.default_prompt_name) or ""
             limit -= len(tokenizer.tokenize(prompt.rstrip()))  # type: ignore[union-attr]
             if (options.window or 0) > limit:
-                raise InputError(f"This model reads at most {limit} tokens; lower the window.")
+                raise InputError(f"This model reads at most {limit} tokens; lower `window=`.")
             is_narrowed = (options.window or limit) < limit
             options = replace(options, tokenizer=tokenizer, window=options.window or limit)
         super().__init__(replace(function, options=options), options.batch_size or BATCH_SIZE)
         self.reads_past_window = is_narrowed
         # A head sees only the embedding, and so can have no rule about sentences.
         self.traits = replace(self.traits, is_smooth=True)
-        if steps := [_STEPS[name] for name in _STEPS.keys() & _dtypes_of(encoder)]:
-            self.traits = self.traits.in_half_precision(max(steps))
+        if epsilons := [_EPSILONS[name] for name in _EPSILONS.keys() & _dtypes_of(encoder)]:
+            self.traits = self.traits.in_half_precision(max(epsilons))
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
-        """``encode`` leaves the encoder in evaluation mode."""
+        """Restore the training mode afterwards, since ``encode`` turns it off."""
         modes = [(part, part.training) for part in self._encoder.modules()]
         try:
             yield
@@ -156,7 +163,7 @@ def _check_fitted(head: Any, name: str) -> None:
     except (TypeError, AttributeError) as error:
         raise ModelError(
             f"The head of {name} is not one of scikit-learn's ({describe(error)}); wrap both in a "
-            "function of a list of texts, and give tokenizer."
+            "function of a list of texts, and give `tokenizer=`."
         ) from error
 
 

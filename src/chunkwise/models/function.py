@@ -1,20 +1,24 @@
-"""Models known only by their answers: functions, and whatever can be wrapped as one."""
+"""Models known only by their answers: functions, async or not, and what can be wrapped as one."""
 
+import asyncio
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
+from inspect import isawaitable
 from itertools import islice
+from threading import Thread
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from chunkwise.errors import ChunkwiseError, ModelError, brief, counted, describe, needing
-from chunkwise.models.answers import read_answer
-from chunkwise.models.awaiting import awaited
+from chunkwise.models.answers import names_in, read_answer, read_names
 from chunkwise.models.base import ModelInfo, TextModel, Traits
+from chunkwise.models.counting import BatchCounter, adapted
 from chunkwise.models.masker import Masker
-from chunkwise.models.naming import names_in, read_names
 from chunkwise.models.options import ModelOptions
-from chunkwise.models.outputs import CountCalls, Kind, Outputs, check_same_labels
+from chunkwise.models.outputs import Kind, Outputs, check_same_labels
 from chunkwise.text.document import Document, ModelInput
 from chunkwise.text.spans import Span
 from chunkwise.text.splitting import COUNTED_WORD
@@ -29,15 +33,15 @@ _WINDOW_WORDS = 350
 
 @dataclass(frozen=True)
 class Function:
-    """This is a user's function or estimator, which may take texts or rows."""
+    """A user's function or an estimator's method, which may take texts or rows."""
 
     call: Callable[[Any], object]
     name: str
     kind: Kind
     labels: tuple[str, ...] | None
     options: ModelOptions
-    estimator: object = None  # if it is a scikit-learn model's method
-    rule: Callable[[Any], list[int]] | None = None  # from inputs to the labels that it decides on
+    estimator: object = None  # the fitted object, if ``call`` is a method of one
+    rule: Callable[[Any], list[int]] | None = None  # the model's own decision for each input
     gives_margins: bool = False  # see ``Outputs.are_margins``
     gives_targets: bool = False  # it is a regression, so several outputs are separate quantities
 
@@ -51,7 +55,7 @@ class Function:
             ) from error
 
     def answer(self, inputs: Any, noun: str, given: str) -> Outputs:
-        """Call it on a batch of texts or rows. ``given`` describes such batches, should it fail."""
+        """Call the function on a batch. ``noun`` and ``given`` describe the inputs in errors."""
         count = inputs.shape[0] if hasattr(inputs, "shape") else len(inputs)
         try:
             answer = awaited(self.call(inputs))
@@ -114,17 +118,42 @@ class FunctionModel(OpaqueModel):
         super().__init__(function.name, function.kind, function.options, batch_size)
         self.function = function
 
-    def predict(self, inputs: Sequence[ModelInput], tally: CountCalls) -> Outputs:
+    def predict(self, inputs: Sequence[ModelInput], counter: BatchCounter) -> Outputs:
+        counter = adapted(counter)  # TRANSITION
         answers, size = [], self._batch_size
         given = f"lists of up to {size} texts, some of them empty"
         for start in range(0, len(inputs), size):
             answers.append(self.function.answer(list(inputs[start : start + size]), "text", given))
             check_same_labels(answers[0], answers[-1])
-            tally(len(answers[-1].values))
+            counter.count(len(answers[-1].values))
         return replace(answers[0], values=np.concatenate([answer.values for answer in answers]))
 
     def decide(self, inputs: Sequence[ModelInput]) -> list[int] | None:
         return self.function.decide(list(inputs))
+
+
+def function_model(call: Any, name: str | None, options: ModelOptions) -> FunctionModel:
+    """Wrap any callable. A bare ``predict_proba`` or ``predict`` brings facts from its owner."""
+    owner, method = getattr(call, "__self__", None), getattr(call, "__name__", None)
+    is_classifier = hasattr(owner, "predict_proba") or hasattr(owner, "decision_function")
+    function = Function(
+        call,
+        name or method or type(call).__name__,
+        options.kind("probabilities"),
+        options.labels or (classes_of(owner) if method == "predict_proba" else None),
+        options,
+        owner,
+        gives_targets=method == "predict" and hasattr(owner, "fit") and not is_classifier,
+    )
+    return FunctionModel(function, options.batch_size or BATCH_SIZE)
+
+
+def classes_of(estimator: object) -> tuple[str, ...] | None:
+    classes = getattr(estimator, "classes_", None)
+    # CatBoost's regressors have an empty array, and several outputs have a list for each.
+    if classes is None or not len(classes) or any(np.ndim(name) for name in classes):
+        return None
+    return tuple(map(str, classes))
 
 
 def _token_window(options: ModelOptions) -> "TokenWindow | None":
@@ -137,7 +166,7 @@ def _token_window(options: ModelOptions) -> "TokenWindow | None":
 
 
 def _first_words(document: Document, limit: int) -> Document:
-    """Cut a document to so many words. Of a pair, the longer side gives way first."""
+    """Cut a document to ``limit`` words. Of a pair, the longer side is cut first."""
     ends = [
         [word.end() for word in islice(COUNTED_WORD.finditer(document.text, *part), limit + 1)]
         for part in document.parts
@@ -150,3 +179,40 @@ def _first_words(document: Document, limit: int) -> Document:
         for part, side, count in zip(document.parts, ends, counts, strict=True)
     )
     return Document(document.text, tuple(parts))
+
+
+def awaited(answer: Any) -> Any:
+    """Wait for a coroutine, or for a list of them together. Anything else is returned as it is."""
+    if not (isawaitable(answer) or _are_awaitable(answer)):
+        return answer
+    future = asyncio.run_coroutine_threadsafe(_gathered(answer), _event_loop(os.getpid()))
+    try:
+        return future.result()
+    finally:
+        future.cancel()  # after Ctrl-C
+
+
+def _are_awaitable(answer: Any) -> bool:
+    return isinstance(answer, list | tuple) and bool(answer) and all(map(isawaitable, answer))
+
+
+async def _gathered(answer: Any) -> Any:
+    if isawaitable(answer):
+        return await answer
+    tasks = list(map(asyncio.ensure_future, answer))
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:  # if one has failed, the user should not pay for the rest
+            task.cancel()
+
+
+@cache
+def _event_loop(process: int) -> asyncio.AbstractEventLoop:
+    """Return the one event loop of a process: async clients stay tied to the first loop they use.
+
+    A forked process inherits the loop without its thread, and so starts its own.
+    """
+    loop = asyncio.new_event_loop()
+    Thread(target=loop.run_forever, name=f"chunkwise-{process}", daemon=True).start()
+    return loop

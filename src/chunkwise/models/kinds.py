@@ -1,96 +1,165 @@
-"""Models that are known by their files or their class, and advice on those that cannot be used."""
+"""The table of the kinds of model that ``cw.load_model`` accepts.
+
+To add a kind, write a module with a function ``(given, name, options) -> TextModel``, and add a row
+to ``NAMED_KINDS`` or ``OBJECT_KINDS``, where the first match wins.
+A kind is recognised without importing its library, which may be slow or absent.
+"""
 
 import inspect
 import logging
 import os
+import pkgutil
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from chunkwise.errors import ModelError, listed, needing
-from chunkwise.models import sklearn
+from chunkwise.errors import ModelError, brief, listed, needing
 from chunkwise.models.base import TextModel
 from chunkwise.models.options import ModelOptions
+from chunkwise.models.sklearn import is_estimator
+from chunkwise.models.tabular.native import is_native
 
-_WRAP_IT = (
-    "load it yourself, and pass a function of a list of texts (on the command line, "
-    "package.module:function)"
+ADAPTER_CONFIG = "adapter_config.json"
+SETFIT_HEAD = "model_head.pkl"
+FOR_OTHER_FORMATS = (
+    "For another format, such as GGUF, MLflow, spaCy or Keras, serve the model and give its URL "
+    "with `protocol=`, or load it yourself and pass a function of a list of texts"
 )
-# By a file's name or ending, alone or in a folder: what it is, and what to do.
-_ADVICE = {
-    ".gguf": (
-        "a GGUF language model; serve it with llama.cpp or Ollama, and give the server's URL with "
-        '--protocol openai (protocol="openai"), a prompt and labels'
+_ONNX_OBJECT = (
+    "Give an ONNX model as its folder or its .onnx file, with config.json and the tokenizer "
+    "beside it; or wrap it in a function of a list of texts."
+)
+# These objects would otherwise pass for a function or a regressor. Keys are (package, class).
+_LOOKALIKES = {
+    ("sentence_transformers", "SentenceTransformer"): (
+        "A SentenceTransformer gives embeddings, and not labels. Fit a scikit-learn classifier on "
+        "them and pass (encoder, classifier), or use a SetFit model."
     ),
-    "MLmodel": (
-        "an MLflow model; serve it with `mlflow models serve`, and give the server's URL with "
-        '--protocol mlflow (protocol="mlflow")'
+    ("sentence_transformers", "CrossEncoder"): (
+        "Give a CrossEncoder's name or folder, or pass (its.model, its.tokenizer)."
     ),
-    "config.cfg": f"a spaCy pipeline; {_WRAP_IT} that returns each one's cats",
-    "openvino_model.xml": f"an OpenVINO model; give the original, or {_WRAP_IT}",
-    ".ftz": f"a fastText model; {_WRAP_IT}",
-    **dict.fromkeys(
-        [".keras", ".h5", ".tflite", "saved_model.pb"], f"a TensorFlow or Keras model; {_WRAP_IT}"
-    ),
-    **dict.fromkeys([".pt", ".pth", ".ckpt"], f"a torch checkpoint; {_WRAP_IT}"),
+    ("onnxruntime", "InferenceSession"): _ONNX_OBJECT,
+    ("optimum", "ORTModel"): _ONNX_OBJECT,
 }
 
 
-def from_path(name: str, options: ModelOptions) -> TextModel | None:
-    """Return None for what is best left to transformers."""
+@dataclass(frozen=True)
+class ModelKind:
+    """One row of the table."""
+
+    description: str  # what messages call it
+    matches: Callable[[Any, ModelOptions], bool]
+    loader: str  # "module:function" within this package, imported only when it is needed
+    options: tuple[str, ...]  # those that it takes, besides the ones that every model takes
+    packages: tuple[str, ...] = ()  # the optional packages that it needs
+
+    def load(self, given: object, name: str | None, options: ModelOptions) -> TextModel:
+        """``name`` is the string by which the user named the model, if it was not an object."""
+        options.allow(self.description, *self.options)
+        purpose = f"{brief(name or type(given).__name__)}, taken for {self.description},"
+        with needing(purpose, *self.packages) if self.packages else nullcontext():
+            loader = pkgutil.resolve_name(f"{__package__}.{self.loader}")
+        model: TextModel = loader(given, name, options)
+        return model
+
+
+def kind_of(given: object, options: ModelOptions) -> ModelKind:
+    """Return the first kind that matches a URL, a Hugging Face name, a folder or an object."""
+    _refuse_lookalike(given, options)
+    for kind in NAMED_KINDS if isinstance(given, str) else OBJECT_KINDS:
+        if kind.matches(given, options):
+            return kind
+    raise ModelError(
+        f"{brief(given)} is not a model. Give a Hugging Face name, folder, pipeline or (model, "
+        "tokenizer), a scikit-learn pipeline, a URL, or a function of a list of texts."
+    )
+
+
+def is_url(name: str) -> bool:
+    return name.lower().startswith(("http://", "https://"))
+
+
+def check_transformers_folder(name: str) -> None:
+    """Refuse a file, or a folder that transformers did not write. A hub name passes."""
     path = Path(os.path.expanduser(name))
-    files = sorted(path.glob("*")) if os.path.isdir(path) else [path] * os.path.isfile(path)
-    if head := next((it for it in files if it.name == "model_head.pkl"), None):
-        if not options.allow_pickle:
-            raise ModelError(
-                f"{name} is a SetFit model, whose head is a pickle, which can run any code. If you "
-                "trust it, pass --allow-pickle (allow_pickle=True)."
-            )
-        with needing("A SetFit model", "sentence-transformers"):
-            from chunkwise.models.encoders import from_setfit_folder
+    configs = ("config.json", ADAPTER_CONFIG)
+    if os.path.isfile(path):
+        raise ModelError(
+            f"{name} is a file; give the model's folder, or a .skops file. {FOR_OTHER_FORMATS}."
+        )
+    if os.path.isdir(path) and not any((path / config).is_file() for config in configs):
+        inside = sorted(found.parent for config in configs for found in path.glob(f"*/{config}"))
+        if inside:
+            remedy = f"a model in it, such as {inside[0]}"
+        else:
+            remedy = f"what save_pretrained wrote. {FOR_OTHER_FORMATS}"
+        raise ModelError(f"The folder {name} has no config.json; give {remedy}.")
 
-        return from_setfit_folder(name, head, options)
-    is_pickled = any(it.match("*_model*.bin") and "openvino" not in it.name for it in files)
-    if any(it.suffix == ".safetensors" for it in files) or (is_pickled and options.allow_pickle):
+
+def onnx_graphs(name: str) -> list[Path]:
+    """Return the ONNX files at a path, which exporters may put in a folder onnx below it."""
+    below = sorted(Path(os.path.expanduser(name)).glob("onnx/*"))
+    return [file for file in (*_files_at(name), *below) if file.suffix == ".onnx"]
+
+
+def encoder_in(parts: tuple[object, ...]) -> Any:
+    """Return the sentence encoder among some objects, or None."""
+    return next(filter(_is_encoder, parts), None)
+
+
+def encoder_of_pipeline(pipeline: object) -> Any:
+    """Return the sentence encoder that a pipeline's first step calls, or None.
+
+    The step may hold the encoder, its ``encode``, or a function that calls it. Without the encoder
+    we could not know its window, and would credit chunks that it never reads.
+    """
+    steps = getattr(pipeline, "steps", None) if _is_a(pipeline, "sklearn", "Pipeline") else None
+    if not steps:
         return None
-    if graphs := [it for it in (*files, *sorted(path.glob("onnx/*"))) if it.suffix == ".onnx"]:
-        return _onnx(name, graphs, options)
-    for mark, advice in {} if is_pickled else _ADVICE.items():
-        if any(mark in (file.name, file.suffix.lower()) for file in files):
-            raise ModelError(f"{name} is {advice}.")
-    return None
+    held = list(getattr(steps[0][1], "__dict__", {}).values())
+    held = [each.func if isinstance(each, partial) else each for each in held]
+    for function in list(filter(inspect.isfunction, held)):
+        outer = inspect.getclosurevars(function)
+        held += [*outer.nonlocals.values(), *outer.globals.values()]
+    return encoder_in(tuple(each.__self__ if inspect.ismethod(each) else each for each in held))
 
 
-def from_object(model: Any, name: str | None, options: ModelOptions) -> TextModel | None:
-    """Return None for any object but a sentence encoder's classifier."""
-    parts = model if isinstance(model, tuple) and len(model) == 2 else (model,)
-    heads = [it for it in parts if sklearn.is_estimator(it) and not _is_encoder(it)]
-    encoder = next(filter(_is_encoder, (*parts, *_held_by_first_step(model))), None)
-    is_setfit = _is_encoder(getattr(model, "model_body", None)) and hasattr(model, "model_head")
-    if not (is_setfit or (encoder is not None and heads)):
-        for part in parts:
-            _refuse_lookalikes(part)
-        return None
-    from chunkwise.models import encoders
-
-    if is_setfit:
-        return encoders.from_setfit(model, name, options)
-    load = encoders.from_pair if len(parts) == 2 else encoders.from_pipeline
-    return load(encoder, heads[0], name, options)
+def _files_at(name: str) -> list[Path]:
+    path = Path(os.path.expanduser(name))
+    if os.path.isdir(path):
+        return sorted(path.glob("*"))
+    return [path] if os.path.isfile(path) else []
 
 
-def _onnx(name: str, graphs: list[Path], options: ModelOptions) -> TextModel:
-    chosen = [it for it in graphs if it.name == "model.onnx"] or graphs
-    if len(chosen) > 1 and chosen[0].name != "model.onnx":
-        names = listed(it.name for it in graphs)
-        raise ModelError(f"{name} holds {names}; give the path of the one to explain.")
+def _is_setfit_folder(name: str, options: ModelOptions) -> bool:
+    if not any(file.name == SETFIT_HEAD for file in _files_at(name)):
+        return False
+    if not options.allow_pickle:
+        raise ModelError(
+            f"{name} is a SetFit model, whose head is a pickle, which can run any code. If you "
+            "trust it, pass `allow_pickle=True`."
+        )
+    return True
+
+
+def _is_onnx(name: str, options: ModelOptions) -> bool:
+    """Weights that transformers may load are preferred to an ONNX file beside them."""
+    for file in _files_at(name):
+        is_pickled = file.match("*_model*.bin") and "openvino" not in file.name
+        if file.suffix == ".safetensors" or (is_pickled and options.allow_pickle):
+            return False
+    if not (graphs := onnx_graphs(name)):
+        return False
     if options.prompt is not None:
         raise ModelError(f"{name} is in ONNX, which cannot be prompted here; give the original.")
+    if len(graphs) > 1 and not any(graph.name == "model.onnx" for graph in graphs):
+        names = listed(graph.name for graph in graphs)
+        raise ModelError(f"{name} holds {names}; give the path of the one to explain.")
     logging.getLogger("transformers").addFilter(_is_not_about_torch)
-    with needing("An ONNX model", "onnxruntime", "transformers"):
-        from chunkwise.models.huggingface.onnx import onnx_model
-
-    return onnx_model(name, chosen[0], options)
+    return True
 
 
 def _is_not_about_torch(record: logging.LogRecord) -> bool:
@@ -98,39 +167,144 @@ def _is_not_about_torch(record: logging.LogRecord) -> bool:
     return "PyTorch was not found" not in str(record.msg)
 
 
-def _is_a(thing: object, package: str, *classes: str) -> bool:
-    """Test without importing the package, which may take seconds or be absent."""
-    kinds = (it for it in type(thing).__mro__ if it.__module__.split(".")[0] == package)
-    return any(kind.__name__ in classes for kind in kinds)
+def _is_for_transformers(name: str, _: ModelOptions) -> bool:
+    check_transformers_folder(name)  # before torch is imported, which is slow or impossible
+    return True
+
+
+def _is_a(thing: object, package: str, name: str | None = None) -> bool:
+    """Test an object's class, or only its package, without importing that package."""
+    return any(
+        kind.__module__.split(".")[0] == package and name in (None, kind.__name__)
+        for kind in type(thing).__mro__
+    )
 
 
 def _is_encoder(thing: object) -> bool:
     return _is_a(thing, "sentence_transformers", "SentenceTransformer")
 
 
-def _held_by_first_step(model: object) -> list[object]:
-    """A pipeline's first step may keep an encoder, its ``encode``, or a function that calls it."""
-    steps = getattr(model, "steps", None) if _is_a(model, "sklearn", "Pipeline") else None
-    held = list(getattr(steps[0][1], "__dict__", {}).values()) if steps else []
-    held = [it.func if isinstance(it, partial) else it for it in held]
-    for function in list(filter(inspect.isfunction, held)):
-        outer = inspect.getclosurevars(function)
-        held += [*outer.nonlocals.values(), *outer.globals.values()]
-    return [it.__self__ if inspect.ismethod(it) else it for it in held]
+def _is_setfit(model: object, _: ModelOptions) -> bool:
+    return _is_encoder(getattr(model, "model_body", None)) and hasattr(model, "model_head")
 
 
-def _refuse_lookalikes(model: object) -> None:
-    if _is_encoder(model):
-        raise ModelError(
-            "A SentenceTransformer gives embeddings, and not labels. Fit a scikit-learn classifier "
-            "on them and pass (encoder, classifier), or use a SetFit model."
-        )
-    if _is_a(model, "sentence_transformers", "CrossEncoder"):
-        raise ModelError(
-            "Give a CrossEncoder's name or folder, or pass (its.model, its.tokenizer)."
-        )
-    if _is_a(model, "onnxruntime", "InferenceSession") or _is_a(model, "optimum", "ORTModel"):
-        raise ModelError(
-            "Give an ONNX model as its folder or its .onnx file, with config.json and the "
-            "tokenizer beside it; or wrap it in a function of a list of texts."
-        )
+def _is_encoder_and_head(model: object, _: ModelOptions) -> bool:
+    if not (isinstance(model, tuple) and len(model) == 2) or encoder_in(model) is None:
+        return False
+    return any(is_estimator(part) and not _is_encoder(part) for part in model)
+
+
+def _is_encoder_pipeline(model: object, _: ModelOptions) -> bool:
+    return encoder_of_pipeline(model) is not None and is_estimator(model)
+
+
+def _is_from_transformers(model: object) -> bool:
+    return isinstance(model, tuple) or _is_a(model, "transformers")
+
+
+def _refuse_lookalike(model: object, options: ModelOptions) -> None:
+    """Refuse an object that is not a classifier, but has the methods of one."""
+    if _is_encoder_and_head(model, options):
+        return
+    for part in model if isinstance(model, tuple) and len(model) == 2 else (model,):
+        for (package, name), advice in _LOOKALIKES.items():
+            if _is_a(part, package, name):
+                raise ModelError(advice)
+
+
+_READING = ("outputs", "labels", "multi_label")
+_CLASSIFIER = (*_READING, "candidate_labels", "hypothesis_template")
+_PROMPTED = ("prompt", "labels", "device")
+_ENDPOINT = (
+    *("protocol", "served_model", "revision", "request", "response", "headers"),
+    *("timeout", "concurrency", "prompt", "max_tokens", "tokenizer"),
+)
+_TORCH = ("torch", "transformers")
+
+NAMED_KINDS = (
+    ModelKind(
+        "an endpoint",
+        lambda name, _: is_url(name),
+        "http.endpoint:endpoint_model",
+        (*_READING, *_ENDPOINT),
+    ),
+    ModelKind(
+        "a SetFit model",
+        _is_setfit_folder,
+        "encoders:from_setfit_folder",
+        (*_READING, "device"),
+        ("sentence-transformers",),
+    ),
+    ModelKind(
+        "an ONNX model",
+        _is_onnx,
+        "huggingface.onnx:onnx_model",
+        _CLASSIFIER,
+        ("onnxruntime", "transformers"),
+    ),
+    ModelKind(
+        "a prompted model",
+        lambda name, options: options.prompt is not None and _is_for_transformers(name, options),
+        "huggingface.prompted:from_name",
+        (*_PROMPTED, "dtype", "revision"),
+        _TORCH,
+    ),
+    ModelKind(
+        "a Hugging Face model",
+        _is_for_transformers,
+        "huggingface.pretrained:from_name",
+        (*_CLASSIFIER, "device", "dtype", "revision"),
+        _TORCH,
+    ),
+)
+OBJECT_KINDS = (
+    ModelKind("a loaded SetFit model", _is_setfit, "encoders:from_setfit", _READING),
+    ModelKind(
+        "a sentence encoder and its head", _is_encoder_and_head, "encoders:from_pair", _READING
+    ),
+    ModelKind(
+        "a pipeline with a sentence encoder",
+        _is_encoder_pipeline,
+        "encoders:from_pipeline",
+        (*_READING, "tokenizer"),
+    ),
+    ModelKind(
+        "a loaded language model",
+        lambda model, options: options.prompt is not None and _is_from_transformers(model),
+        "huggingface.prompted:from_objects",
+        _PROMPTED,
+        _TORCH,
+    ),
+    ModelKind(
+        "a pipeline, which has its own device",
+        lambda model, _: _is_a(model, "transformers") and hasattr(model, "_postprocess_params"),
+        "huggingface.pretrained:from_pipeline",
+        _CLASSIFIER,
+        _TORCH,
+    ),
+    ModelKind(
+        "a loaded Hugging Face model",
+        lambda model, _: _is_from_transformers(model),
+        "huggingface.pretrained:from_pair",
+        (*_CLASSIFIER, "device"),
+        _TORCH,
+    ),
+    ModelKind(
+        "a booster or a statsmodels result",
+        lambda model, _: is_native(model),
+        "tabular.native.predictor:native_model",
+        _READING,
+    ),
+    ModelKind(
+        "a scikit-learn model",
+        lambda model, _: is_estimator(model),
+        "sklearn:estimator_model",
+        (*_READING, "tokenizer"),
+    ),
+    ModelKind(
+        "a function",
+        lambda model, _: callable(model),
+        "function:function_model",
+        (*_READING, "tokenizer"),
+    ),
+)

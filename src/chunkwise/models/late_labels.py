@@ -10,10 +10,9 @@ from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 from chunkwise.errors import InputError, ModelError, brief, listed
-from chunkwise.models.awaiting import awaited
+from chunkwise.models.answers import UnknownLabel, names_in, read_names
 from chunkwise.models.base import TextModel
-from chunkwise.models.function import FunctionModel
-from chunkwise.models.naming import UnknownLabel, names_in, read_names
+from chunkwise.models.function import FunctionModel, awaited
 from chunkwise.models.outputs import Outputs, matching_label
 from chunkwise.text.document import ModelInput
 
@@ -28,60 +27,67 @@ def finding_labels(
     wanted: object = None,
     known: Iterable[str] = (),
 ) -> T:
-    """Do some work with a model. ``wanted`` is a label that the function must be seen to give."""
+    """Do some work with a model, and start it again whenever the model gives a new label.
+
+    ``wanted`` is a label that the model must be seen to give, and ``known`` are any seen before.
+    """
     try:
         return work(model)
     except UnknownLabel as first:
         if not isinstance(model, FunctionModel) or model.function.labels or not len(first.inputs):
             raise
-        record = _Record(model.function.call)
-        record.keep(first.inputs, first.names)
+        log = _AnswerLog(model.function.call)
+        log.keep(first.inputs, first.names)
     expected = [*known, *([] if wanted is None else [str(wanted)])]
     while True:
-        labels = _distinct([*expected, *record.names])
+        labels = _distinct([*expected, *log.names])
         try:
-            result = work(_Labelled(model, record, labels))
+            result = work(_Labelled(model, log, labels))
         except UnknownLabel:
             continue
-        if wanted is not None and matching_label(str(wanted), tuple(record.names)) is None:
+        if wanted is not None and matching_label(str(wanted), tuple(log.names)) is None:
             raise InputError(
-                f"The model never answered {brief(wanted)}, only {listed(record.names)}. If that "
-                "is one of its labels, name them all: load_model(model, labels=[...]), or --labels."
+                f"The model never answered {brief(wanted)}, only {listed(log.names)}. If that "
+                "is one of its labels, name them all with `labels=`."
             )
-        # What an earlier try put in a cache has passed for free in the last.
-        return (
-            replace(cast(Any, result), calls=record.calls) if hasattr(result, "calls") else result
-        )
+        if hasattr(result, "calls"):  # count those of every attempt, and not only of the last
+            return cast(T, replace(cast(Any, result), calls=log.calls))
+        return result
 
 
 def _distinct(names: list[str]) -> tuple[str, ...]:
     labels: tuple[str, ...] = ()
     for name in names:
-        labels += (name,) if matching_label(name, labels) is None else ()
+        if matching_label(name, labels) is None:
+            labels += (name,)
         if len(labels) > MOST_LABELS:
             raise ModelError(
                 f"The model gave over {MOST_LABELS} answers, such as {listed(labels, 3)}. "
-                "It must return labels and not free text; if it has so many, name them with labels."
+                "It must return labels and not free text; if it has so many, name them with "
+                "`labels=`."
             )
     return tuple(sorted(labels)) if len(labels) > 1 else (*labels, _ANY_OTHER)
 
 
-class _Record:
-    """A text that is asked about twice, to see whether the model is noisy, has two answers."""
+class _AnswerLog:
+    """Every answer that the function has given, for playing back.
+
+    A text has one answer for each time that it was asked about, so that noise still shows.
+    """
 
     def __init__(self, call: Callable[[Any], object]) -> None:
         self._call = call
-        self._said: defaultdict[ModelInput, list[str]] = defaultdict(list)
+        self._answers: defaultdict[ModelInput, list[str]] = defaultdict(list)
         self.calls = 0
         self.names: dict[str, None] = {}  # in the order first given
 
     def keep(self, texts: Sequence[ModelInput], names: Sequence[str]) -> None:
         for text, name in zip(texts, names, strict=True):
-            self._said[text].append(name)
+            self._answers[text].append(name)
         self.names |= dict.fromkeys(names)
         self.calls += len(texts)
 
-    def from_the_start(self) -> Callable[[list[ModelInput]], list[str]]:
+    def playback(self) -> Callable[[list[ModelInput]], list[str]]:
         asked = Counter[ModelInput]()
 
         def answer(texts: list[ModelInput]) -> list[str]:
@@ -89,7 +95,7 @@ class _Record:
             for text in texts:
                 turns.append((text, asked[text]))
                 asked[text] += 1
-            if new := [text for text, turn in turns if turn >= len(self._said[text])]:
+            if new := [text for text, turn in turns if turn >= len(self._answers[text])]:
                 given = awaited(self._call(list(new)))
                 names = names_in(given, None)
                 if names is None or len(names) != len(new):
@@ -98,20 +104,20 @@ class _Record:
                         "a list of texts, and return one label for each."
                     )
                 self.keep(new, names)
-            return [self._said[text][turn] for text, turn in turns]
+            return [self._answers[text][turn] for text, turn in turns]
 
         return answer
 
 
 class _Labelled(FunctionModel):
-    """This is the same model, with the labels that are known so far."""
+    """A copy of a model, with the labels that are known so far."""
 
-    def __init__(self, model: FunctionModel, record: _Record, labels: tuple[str, ...]) -> None:
+    def __init__(self, model: FunctionModel, log: _AnswerLog, labels: tuple[str, ...]) -> None:
         vars(self).update(vars(model))
-        self.function = replace(model.function, call=record.from_the_start(), labels=labels)
-        self._record = record
+        self.function = replace(model.function, call=log.playback(), labels=labels)
+        self._log = log
 
     def recalled(self, outputs: Outputs) -> Outputs:
         names = [outputs.labels[at] for at in outputs.values.argmax(axis=1)]
-        self._record.names |= dict.fromkeys(names)
+        self._log.names |= dict.fromkeys(names)
         return read_names(names, self.function.labels, ())

@@ -1,4 +1,4 @@
-"""``cw.load_model``: tells the kinds of model apart. Heavy libraries load only when needed."""
+"""``cw.load_model``: from whatever names a model to a ``TextModel``, by the table in ``kinds``."""
 
 import os
 import sys
@@ -10,21 +10,19 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from chunkwise.errors import InputError, ModelError, brief, needing
+from chunkwise.errors import InputError, ModelError, brief
 from chunkwise.importing import IMPORT_PATH, imported
-from chunkwise.models import kinds, sklearn
 from chunkwise.models.base import TextModel
 from chunkwise.models.cache_file import CacheFile, cache_path
-from chunkwise.models.function import BATCH_SIZE, Function, FunctionModel
-from chunkwise.models.identity import state_of
+from chunkwise.models.function import FunctionModel
+from chunkwise.models.kinds import is_url, kind_of
 from chunkwise.models.options import ModelOptions
-from chunkwise.models.provenance import Provenance
+from chunkwise.models.provenance import Provenance, file_stats
 from chunkwise.models.tabular import saved
-from chunkwise.models.tabular.native import is_native
-from chunkwise.models.tabular.native.predictor import native_model
 from chunkwise.options import documenting, gathered
 
-_DECIDING = ("outputs", "labels", "multi_label", "candidate_labels")  # and not in a model's info
+# The options that decide a model's answers and are not in its ``ModelInfo``.
+_DECIDING = ("outputs", "labels", "multi_label", "candidate_labels")
 
 
 @documenting(ModelOptions)
@@ -69,16 +67,20 @@ def load_model(
 
 def load(model: object, options: ModelOptions) -> TextModel:
     if options.cache is not None:
-        CacheFile(options.cache)  # refused now, and not by each document
+        CacheFile(options.cache)  # so that a bad path is refused now, and not for each document
     if isinstance(model, TextModel):
-        return model if options == ModelOptions() else _adopting(_copied(model, options), options)
-    if isinstance(model, str | os.PathLike):
-        loaded = _from_name(os.fspath(model), options)
+        if options == ModelOptions():
+            return model
+        return _with_name_and_cache(_copied(model, options), options)
+    name = os.fspath(model) if isinstance(model, str | os.PathLike) else None
+    given = model if name is None else _named_by(name, options)
+    if isinstance(given, TextModel):
+        loaded = _copied(given, options)
     else:
-        loaded = _from_object(model, None, options)
+        loaded = kind_of(given, options).load(given, name, options)
     if not loaded.traits.is_remote:
         loaded.provenance = _provenance(model, loaded, options)
-    return _adopting(loaded, options)
+    return _with_name_and_cache(loaded, options)
 
 
 def load_for_tables(model: object) -> FunctionModel:
@@ -104,12 +106,28 @@ def load_for_tables(model: object) -> FunctionModel:
     return loaded
 
 
+def _named_by(name: str, options: ModelOptions) -> object:
+    """Return the object that a model file or an import path holds, or else the name itself."""
+    if not name.strip():
+        raise ModelError("The model's name is empty; give a Hugging Face name or a folder.")
+    if is_url(name) or not names_an_object(name):
+        return name
+    path = Path(os.path.expanduser(name))
+    if saved.is_model_file(path):
+        found = saved.read_file(path, options.allow_pickle)
+    else:
+        found = imported(name, ModelError)
+    if isinstance(found, str):
+        raise ModelError(f"{name} is not a model but the string {brief(found)}; give that itself.")
+    return found
+
+
 def _provenance(model: object, loaded: TextModel, options: ModelOptions) -> Provenance:
     chosen = [getattr(options, name) for name in _DECIDING]
     provenance = partial(
         Provenance,
         options=chosen,
-        origin=(*loaded.provenance.origin, loaded.info, chosen, state_of(files_of(model))),
+        origin=(*loaded.provenance.origin, loaded.info, chosen, file_stats(files_of(model))),
         code=loaded.function.call if isinstance(loaded, FunctionModel) else None,
     )
     if not isinstance(model, str | os.PathLike):
@@ -131,14 +149,14 @@ def options_for_another(other: object, first: object, options: ModelOptions) -> 
     return replace(options, revision=None, name=None, headers=headers, tokenizer=tokenizer)
 
 
-def _adopting(model: TextModel, options: ModelOptions) -> TextModel:
+def _with_name_and_cache(model: TextModel, options: ModelOptions) -> TextModel:
     model.info = replace(model.info, name=options.name or model.info.name)
     model.cache = options.cache or model.cache
     return model
 
 
 def _copied(model: TextModel, options: ModelOptions) -> TextModel:
-    """A loaded model can still be given a name or a cache. The caller's own stays as it was."""
+    """Copy a loaded model, so that a new name or cache leaves the caller's own as it was."""
     if replace(options, cache=None, name=None) != ModelOptions():
         raise InputError("This model is already loaded; give its options where it is loaded.")
     return copy(model)
@@ -148,7 +166,7 @@ def names_an_object(name: str) -> bool:
     """Say whether a name is that of a saved estimator or an importable object."""
     path = Path(os.path.expanduser(name))
     if saved.is_model_file(path):
-        return not _is_url(name) and not os.path.isdir(path)
+        return not is_url(name) and not os.path.isdir(path)
     return bool(IMPORT_PATH.fullmatch(name)) and not os.path.exists(path)
 
 
@@ -156,7 +174,7 @@ def is_hub_name(model: object) -> bool:
     """Say whether this can only be a Hugging Face name or folder."""
     if not isinstance(model, str | os.PathLike):
         return False
-    return not (_is_url(os.fspath(model)) or names_an_object(os.fspath(model)))
+    return not (is_url(os.fspath(model)) or names_an_object(os.fspath(model)))
 
 
 def files_of(*models: object) -> list[Path]:
@@ -168,78 +186,6 @@ def files_of(*models: object) -> list[Path]:
 
 
 def inputs_of(model: object, options: Mapping[str, Any]) -> list[Path]:
-    """Return the same with the prompt's file and the cache, from the options as they were given."""
-    cache = options.get("cache") and cache_path("cache", options["cache"])
+    """Return a model's files, its prompt's file and its cache, from the options as given."""
+    cache = cache_path("cache", options["cache"]) if options.get("cache") else None
     return files_of(model, options.get("prompt"), cache)
-
-
-def _is_url(name: str) -> bool:
-    return name.lower().startswith(("http://", "https://"))
-
-
-def _from_name(name: str, options: ModelOptions) -> TextModel:
-    if _is_url(name):
-        from chunkwise.models.http.endpoint import endpoint_model
-
-        return endpoint_model(name, options)
-    if not name.strip():
-        raise ModelError("The model's name is empty; give a Hugging Face name or a folder.")
-    if names_an_object(name):
-        path = Path(os.path.expanduser(name))
-        if saved.is_model_file(path):
-            return _from_object(saved.read_file(path, options.allow_pickle), name, options)
-        return _from_object(imported(name, ModelError), name, options)
-    if (found := kinds.from_path(name, options)) is not None:  # ONNX, SetFit, or advice
-        return found
-    if options.prompt is not None:
-        return _prompted(name, options)
-
-    with needing(f"{brief(name)}, taken for a Hugging Face model,", "torch", "transformers"):
-        from chunkwise.models.huggingface.pretrained import from_pretrained
-
-    return from_pretrained(name, options)
-
-
-def _from_object(model: Any, name: str | None, options: ModelOptions) -> TextModel:
-    if isinstance(model, TextModel):
-        return _copied(model, options)
-    if (found := kinds.from_object(model, name, options)) is not None:
-        return found
-    if isinstance(model, tuple) or _is_from_transformers(model):
-        if options.prompt is not None:
-            return _prompted(model, options)
-        with needing("A Hugging Face model", "torch", "transformers"):
-            from chunkwise.models.huggingface.pretrained import from_objects
-
-        return from_objects(model, options)
-    if is_native(model):
-        return native_model(model, name, options)
-    if sklearn.is_estimator(model):
-        return sklearn.estimator_model(model, name, options)
-    if callable(model):
-        options.allow("a function", "outputs", "labels", "multi_label", "tokenizer")
-        function = Function(
-            model,
-            name or getattr(model, "__name__", type(model).__name__),
-            options.kind("probabilities"),
-            options.labels or sklearn.labels_of_method(model),
-            options,
-            getattr(model, "__self__", None),
-            gives_targets=sklearn.is_method_of_regressor(model),
-        )
-        return FunctionModel(function, options.batch_size or BATCH_SIZE)
-    raise ModelError(
-        f"{brief(model)} is not a model. Give a Hugging Face name, folder, pipeline or (model, "
-        "tokenizer), a scikit-learn pipeline, a URL, or a function of a list of texts."
-    )
-
-
-def _prompted(model: Any, options: ModelOptions) -> TextModel:
-    with needing("A local language model", "torch", "transformers"):
-        from chunkwise.models.huggingface.prompted import prompted_model
-
-    return prompted_model(model, options)
-
-
-def _is_from_transformers(model: object) -> bool:
-    return any(kind.__module__.startswith("transformers.") for kind in type(model).__mro__)

@@ -7,43 +7,46 @@ from typing import Any, Protocol, runtime_checkable
 
 from chunkwise.arrays import Floats, Masks
 from chunkwise.models.counting import BatchCounter
-from chunkwise.models.outputs import CountCalls, Outputs
+from chunkwise.models.outputs import Outputs
 from chunkwise.models.shortcuts import Declined, ShortcutUse
 from chunkwise.text.document import Document, ModelInput
 from chunkwise.text.spans import Span, clipped, owners, trimmed
 from chunkwise.text.splitting import words
 
 MOST_INPUTS_AT_ONCE = 256
-Predict = Callable[[Sequence[ModelInput], CountCalls], Outputs]
-# Points between baseline (0) and text (1) -> outputs, and one score's slope along each span.
+Predict = Callable[[Sequence[ModelInput], BatchCounter], Outputs]
+# From points between the baseline (0) and the text (1), to the outputs there and the slope of
+# one score along each span.
 Path = Callable[[Floats], tuple[Outputs, Floats]]
 
 
 @dataclass(frozen=True)
 class Masked:
-    """These are inputs for a model, made only as they are needed, and the way to score them."""
+    """Inputs for a model, made only as they are needed, and the way to score them."""
 
     inputs: Iterable[Any]
     as_bytes: Callable[[Any], bytes]  # equal for inputs that the model cannot tell apart
-    score: Callable[[list[Any], CountCalls], Outputs]
+    score: Callable[[list[Any], BatchCounter], Outputs]
     at_once: int = MOST_INPUTS_AT_ONCE
 
 
 @dataclass(frozen=True)
 class Draft:
-    """This is a quicker way to score coalitions of some spans, which is only nearly right."""
+    """A faster, approximate way to score coalitions of some spans."""
 
     name: str
-    usual_error: float  # that it adds to the values, relative to their size
+    usual_error: float  # the error that it adds to the values, relative to their size
     hide: Callable[[Masks], Masked]
-    costs: Callable[[Masks], Floats | None]
+    costs: Callable[[Masks], Floats | None]  # of each coalition, or None if all cost the same
 
 
 class Masker:
-    """This masker suits every model: it hides a chunk by cutting it from the text."""
+    """The masker that suits every model: it hides a chunk by cutting it from the text."""
 
-    knows_tokens = False  # if it does, it reaches the model otherwise than a plain call does
-    has_tokenizer = False  # a function's, whose tokens it can show
+    # Whether ``hide`` reaches the model by another route than ``plain`` does, such as token ids.
+    # The self-check then compares the two routes.
+    knows_tokens = False
+    has_tokenizer = False  # the user gave a function's tokenizer, so ``tokens`` are the model's
 
     def __init__(
         self, document: Document, seen: Document, predict: Predict, batch_size: int
@@ -68,33 +71,24 @@ class Masker:
         """Hide, for each coalition, the spans that it does not keep."""
         return self.cut(list(compress(spans, ~kept)) for kept in masks)
 
-    def drafts(self, spans: Sequence[Span], removal: str) -> list[Draft]:
-        """Return what may stand in for ``hide``, the quickest first."""
-        return []
-
     def cut(self, cuts: Iterable[Sequence[Span]]) -> Masked:
         """Cut each list of spans in turn from what the model read, whatever the removal rule."""
         texts = map(self.seen.input, cuts)
         return Masked(texts, lambda text: ascii(text).encode(), self._predict, self._at_once)
 
-    def plain(self, tally: CountCalls) -> Outputs:
+    def plain(self, counter: BatchCounter) -> Outputs:
         """Make an ordinary call with nothing hidden, to check the game against."""
-        return self._predict([self.seen.input()], tally)
+        return self._predict([self.seen.input()], counter)
+
+    def drafts(self, spans, removal):  # type: ignore[no-untyped-def]  # TRANSITION
+        try:
+            return self.draft_passes(spans, removal) if isinstance(self, Drafting) else []
+        except Declined:
+            return []
 
     def shortcuts(self) -> tuple[ShortcutUse, ...]:
         """Report the fast routes that the model itself took or declined for this document."""
         return ()
-
-    def draft_passes(self, spans: Sequence[Span], removal: str) -> list[Draft]:  # TRANSITION
-        if found := self.drafts(spans, removal):
-            return found
-        raise Declined("this model has no draft passes")
-
-    def path(
-        self, spans: Sequence[Span], removal: str, scale: str, label: int, tally: CountCalls
-    ) -> Path:
-        """Fade the spans in from a baseline. Only a model that ``has_gradients`` offers this."""
-        raise NotImplementedError
 
 
 @runtime_checkable

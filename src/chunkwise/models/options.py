@@ -31,7 +31,7 @@ def _seconds(name: str, given: object) -> float:
     return given
 
 
-def _words(name: str, given: object) -> str:
+def _not_blank(name: str, given: object) -> str:
     if not (isinstance(given, str) and given.strip()):
         raise InputError(f"{name} must be a string that is not blank, not {brief(given)}.")
     return given
@@ -39,6 +39,8 @@ def _words(name: str, given: object) -> str:
 
 @dataclass(frozen=True, repr=False)  # headers hold keys
 class ModelOptions:
+    """The options of ``cw.load_model``. Each kind of model in ``kinds`` takes some of them."""
+
     outputs: str | None = option(
         None, "What the model returns: probabilities, logits or scores.", one_of(_OUTPUTS)
     )
@@ -62,7 +64,7 @@ class ModelOptions:
     protocol: str | None = option(
         None, "An endpoint's protocol: huggingface, tei, openai, vllm, mlflow or kserve."
     )
-    served_model: str | None = option(None, "The model's name on its server.", _words)
+    served_model: str | None = option(None, "The model's name on its server.", _not_blank)
     request: Any = option(
         None, 'The JSON to send to an endpoint, with "{texts}" or "{text}" in it.', metavar="JSON"
     )
@@ -75,7 +77,7 @@ class ModelOptions:
         None, "Stop before a served model's calls cost more tokens in all.", whole(1)
     )
     cache: Any = option(None, "Keep the model's answers on disk here.", cache_path, "PATH")
-    name: str | None = option(None, "What results call the model.", _words)
+    name: str | None = option(None, "What results call the model.", _not_blank)
     tokenizer: Any = option(
         None, "A function's tokenizer, which shows what it leaves unread.", metavar="NAME"
     )
@@ -92,7 +94,9 @@ class ModelOptions:
         for field in fields(self):
             unused = field.name not in (*names, *_FOR_EVERY_MODEL)
             if unused and getattr(self, field.name) is not None:
-                raise InputError(f"{field.name} does not apply to {kind_of_model}; leave it out.")
+                raise InputError(
+                    f"`{field.name}=` does not apply to {kind_of_model}; leave it out."
+                )
 
     def kind(self, default: Kind) -> Kind:
         """Return what the model returns: what the user said, or else what is usual for it."""
@@ -102,9 +106,10 @@ class ModelOptions:
         if stated == "scores":
             if self.multi_label:
                 raise InputError(
-                    "multi_label says how to read logits or probabilities, and scores are taken as "
-                    "they come; leave it out, or set outputs."
+                    "`multi_label=` says how to read logits or probabilities, and scores are taken "
+                    "as they come; leave it out, or set `outputs=`."
                 )
             return "scores"
-        apart = default == "multi-label logits" if self.multi_label is None else self.multi_label
-        return "multi-label logits" if apart else "logits"
+        if self.multi_label is None and default == "multi-label logits":
+            return default
+        return "multi-label logits" if self.multi_label else "logits"

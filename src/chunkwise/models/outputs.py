@@ -9,6 +9,7 @@ import numpy as np
 from chunkwise.arrays import Floats, Masks
 from chunkwise.errors import InputError, ModelError, brief, check_choice, check_whole, folded
 from chunkwise.files.numbers import read_number
+from chunkwise.notes import Note
 
 # "logits" compete through a softmax; "multi-label logits" each go through a sigmoid.
 # "one-hot probabilities" stand for hard labels: the model says which, and not how surely.
@@ -28,17 +29,17 @@ SUREST_LOG_ODDS = 8.0
 USUAL_PRECISION = 1e-3  # how far two calls on the same input may differ, in log-odds
 MOST_LABELS = 10_000
 NO_LABEL = "no label"
-HIT_FLOOR = (
+HIT_FLOOR = Note(
+    "hit-floor",
     f"The model gave probabilities of 0 or 1, whose log-odds are infinite; they count as "
-    f"{PROBABILITY_FLOOR:g} from 0 or 1. The probability scale suits such a model better."
+    f"{PROBABILITY_FLOOR:g} from 0 or 1. The probability scale suits such a model better.",
 )
-ONLY_LABELS = (
+ONLY_LABELS = Note(
+    "only-labels",
     "The model gives only a label, and not how sure it is. A chunk's value says how often it tips "
-    "the answer, so one that only makes the model surer gets none."
+    "the answer, so one that only makes the model surer gets none.",
 )
-# It is told the size of each batch that a model has scored. It may be told 0 just before a batch,
-# and only then raises, to stop the work.
-CountCalls = Callable[[int], None]
+CountCalls = Callable[[int], None]  # TRANSITION
 
 _SCALES_OF: dict[Kind, tuple[str, ...]] = {
     "logits": ("log-odds", "probability", "logit"),
@@ -52,25 +53,27 @@ _SCALES_OF: dict[Kind, tuple[str, ...]] = {
 
 @dataclass(frozen=True)
 class AnswerMetadata:
-    """This is what is known of one answer besides its scores."""
+    """What is known of one answer besides its scores. Caches store these fields by name."""
 
-    tokens: int | None = None  # that it cost
+    tokens: int | None = None  # how many it cost
     # Where the scores are only bounded: the least and the most that each label's log-odds can be.
     low: tuple[float, ...] = ()
     high: tuple[float, ...] = ()
     remarks: tuple[str, ...] = ()  # each completes "In 3 of 90 answers"
-    refusal: str | None = None  # why it cannot be explained, should it be the whole text's
+    refusal: str | None = None  # why it is no usable answer, which is fatal for the whole text
     source: str | None = None  # the model that the server says it came from
 
 
 @dataclass(frozen=True, eq=False)
 class Outputs:
+    """A model's answers to some inputs. Caches store these fields by name."""
+
     labels: tuple[str, ...]
     kind: Kind
     values: Floats  # (texts, labels)
-    was_one_number: bool = False  # for each input, and taken for the second of two classes
+    was_one_number: bool = False  # the model gave one number, taken as the second class's
     asides: tuple[AnswerMetadata, ...] = ()  # one for each input, or none
-    are_margins: bool = False  # scores of labels that stand alone, each of which applies from 0 up
+    are_margins: bool = False  # scores of independent labels, each of which applies from 0 up
     are_targets: bool = False  # of a regression: separate quantities, which cannot be compared
     epsilon: float = 0.0  # of the answer's floating-point type, if that is coarser than float64
 
@@ -91,7 +94,7 @@ class Outputs:
 
     @property
     def exclusive(self) -> bool:
-        """Say whether exactly one label applies: the one with the highest score."""
+        """Whether exactly one label applies: the one with the highest score."""
         if len(self.labels) == 1 or self.are_margins or self.are_targets:
             return False
         if self.kind == "probabilities":
@@ -100,7 +103,7 @@ class Outputs:
 
     @property
     def at_floor(self) -> Masks:
-        """This marks the inputs that have a probability too near 0 or 1 for the log-odds."""
+        """A mask of the inputs that have a probability too near 0 or 1 for the log-odds."""
         if not self.kind.endswith("probabilities"):
             return np.zeros(len(self.values), dtype=bool)
         nearest: Floats = np.minimum(self.values, self._complements()).min(axis=1)
@@ -119,6 +122,7 @@ class Outputs:
         return scale
 
     def on(self, scale: str) -> Floats:
+        """Return the scores on a scale: (texts, labels)."""
         is_as_given = scale == "probability" and self.kind.endswith("probabilities")
         if is_as_given or scale in ("logit", "score"):
             return self.values
@@ -195,10 +199,8 @@ def hard_labels(chosen: Sequence[int], labels: tuple[str, ...]) -> Outputs:
 
 def joined(rows: Sequence[tuple[Outputs, int]]) -> Outputs:
     """Gather rows, each given by its batch and its place there."""
-    values, asides = (
-        np.array([batch.values[at] for batch, at in rows]),
-        tuple[AnswerMetadata, ...](),
-    )
+    values = np.array([batch.values[at] for batch, at in rows])
+    asides: tuple[AnswerMetadata, ...] = ()
     if any(batch.asides for batch, _ in rows):
         asides = tuple(batch.asides[at] if batch.asides else AnswerMetadata() for batch, at in rows)
     return replace(rows[0][0], values=values, asides=asides)
@@ -218,7 +220,7 @@ def check_same_labels(first: Outputs, other: Outputs) -> None:
 
 
 def index_of_label(label: object, labels: tuple[str, ...]) -> int:
-    """A label's name wins over its index, so 1 is the class called 1 wherever there is one."""
+    """Find a label by name, or else by index: 1 is the class called 1 if there is one."""
     if str(label) in labels:
         return labels.index(str(label))
     if isinstance(label, str):
@@ -227,7 +229,7 @@ def index_of_label(label: object, labels: tuple[str, ...]) -> int:
 
 
 def label_key(label: str) -> str | float:
-    """Two spellings of a label share a key: POSITIVE and positive; 1.0, 1 and true."""
+    """Return a key that a label's spellings share: POSITIVE and positive; 1.0, 1 and true."""
     number = read_number({"true": "1", "false": "0"}.get(folded(label), label))
     if number is None or number.with_point is None or number.unit:
         return folded(label).rstrip(".") or label

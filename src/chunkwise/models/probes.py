@@ -1,4 +1,4 @@
-"""Telling whether earlier answers came from the model at hand, by asking it about a few afresh.
+"""Checking that earlier answers came from the present model, by asking it about a few again.
 
 A *probe* is an input whose earlier answer is on record, and which is put to the model again.
 ``most_telling`` chooses the probes, and ``Probes`` asks about them and compares the answers.
@@ -18,7 +18,7 @@ Ask = Callable[[list[Any]], list[Outputs]]  # fresh calls, which never read a ca
 _PROBES_OF_SCORES, _PROBES_OF_LABELS = (3, 6), (6, 12)  # the fewest and the most
 _PROBES_OF_SAMPLED_LABELS = 16  # since some of them differ by chance
 _MOST_CANDIDATES = 512  # among which the probes are chosen
-_RIVALS, _RIVALS_DISTANCE = 1000, 0.3  # imagined models, and how far from a fit of unit length
+_RIVALS, _RIVAL_DISTANCE = 1000, 0.3  # perturbed fits, and their distance from a unit-length fit
 _RIDGE, _NEWTON_STEPS = 0.05, 8
 _ASKS, _ASKS_IF_UNSTEADY = 6, 12  # of one input, before a disagreement is believed
 _ASKS_FOR_NOISE = 3  # of each other input, before a model's labels are taken to be steady
@@ -59,31 +59,35 @@ def most_telling(
         others = np.random.default_rng(0).choice(by_size[part:-part], 2 * part, replace=False)
         places = np.r_[by_size[:part], others, by_size[-part:]]
     masks, answers = masks[places], [answers[at] for at in places.tolist()]
-    chosen = _by_labels(masks, answers, count, is_sampled) if are_only_labels(answers) else []
+    chosen = (
+        _exposing_most_rivals(masks, answers, count, is_sampled) if are_only_labels(answers) else []
+    )
     while len(chosen) < min(count, len(masks)):
-        chosen.append(_parting_most(masks, chosen))
+        chosen.append(_separating_most_pairs(masks, chosen))
     return [int(places[at]) for at in chosen]
 
 
-def _parting_most(masks: Masks, chosen: list[int]) -> int:
+def _separating_most_pairs(masks: Masks, chosen: list[int]) -> int:
     """Return the coalition that separates most pairs of players that the chosen ones do not.
 
-    Weight that has moved between two players shows only where one is kept without the other.
+    Weight that has moved between two players exposes only where one is kept without the other.
     """
     # Players are in one group if every chosen coalition treats them alike.
     _, groups = np.unique(
-        np.vstack([masks[chosen], masks[:1] & False]), axis=1, return_inverse=True
+        np.vstack([masks[chosen], np.zeros_like(masks[:1])]), axis=1, return_inverse=True
     )
     members = np.equal.outer(groups.ravel(), np.unique(groups)).astype(float)  # (players, groups)
     kept, sizes = masks @ members, masks.sum(axis=1)
-    parted = (kept * (members.sum(axis=0) - kept)).sum(axis=1)
+    separated = (kept * (members.sum(axis=0) - kept)).sum(axis=1)
     balance = sizes * (masks.shape[1] - sizes) / masks.shape[1] ** 2  # under 1, so it breaks ties
-    merit = parted + balance
+    merit = separated + balance
     merit[chosen] = -1
     return int(merit.argmax())
 
 
-def _by_labels(masks: Masks, answers: Sequence[Outputs], count: int, is_sampled: bool) -> list[int]:
+def _exposing_most_rivals(
+    masks: Masks, answers: Sequence[Outputs], count: int, is_sampled: bool
+) -> list[int]:
     """Return the coalitions whose labels most of the models near this one would give otherwise.
 
     A linear model is fitted to the labels, and its weights are shifted at random to make rivals.
@@ -98,12 +102,14 @@ def _by_labels(masks: Masks, answers: Sequence[Outputs], count: int, is_sampled:
     changes = np.random.default_rng(0).standard_cauchy((design.shape[1], _RIVALS))
     moves = np.where(labels % 2, 1, -1)[:, None] * (design @ changes)
     # A label that the fit contradicts may be a noisy model's fluke, so it is never chosen.
-    is_fit = (margins > 0) & (margins >= np.quantile(margins, 1 / 3) if is_sampled else True)
-    shows = (moves * _RIVALS_DISTANCE / design.shape[1] > margins[:, None]) & is_fit[:, None]
+    is_usable = margins > 0
+    if is_sampled:
+        is_usable &= margins >= np.quantile(margins, 1 / 3)
+    exposes = (moves * _RIVAL_DISTANCE / design.shape[1] > margins[:, None]) & is_usable[:, None]
     chosen: list[int] = []
-    while len(chosen) < count and shows.any():
-        chosen.append(int(shows.sum(axis=1).argmax()))
-        shows = shows[:, ~shows[chosen[-1]]]
+    while len(chosen) < count and exposes.any():
+        chosen.append(int(exposes.sum(axis=1).argmax()))
+        exposes = exposes[:, ~exposes[chosen[-1]]]
     return chosen
 
 
@@ -121,38 +127,39 @@ def _margins(masks: Masks, labels: Indices) -> Floats:
 
 
 class Probes:
-    """This holds fresh answers, and compares earlier ones with them.
+    """Fresh answers to some inputs, against which earlier answers are checked.
 
     Where the two differ, the input is asked about again, to tell noise from another model.
-    ``tolerance`` is how far two honest calls may differ, in log-odds.
+    ``tolerance`` is how far two calls of one model may differ, in log-odds.
     """
 
-    def __init__(self, tolerance: float, is_sampled: Callable[[], bool] = bool) -> None:
+    def __init__(self, tolerance: float, is_sampled: Callable[[], bool] = lambda: False) -> None:
         self._tolerance, self.is_sampled = tolerance, is_sampled
-        # These are set for the present ``confirm``.
+        # The arguments of the ``confirm`` that is running.
         self._had_varied, self._repeats_left, self._least_share = False, inf, 0.0
         self.fresh: dict[bytes, list[Outputs]] = {}  # every answer to each probe, by its key
         self.repeats = 0  # calls that have asked about a probe again
-        self._asked: dict[bytes, tuple[Any, Ask]] = {}
+        self._inputs: dict[bytes, tuple[Any, Ask]] = {}
 
     def ask(self, inputs: Mapping[bytes, Any], ask: Ask) -> None:
         """Ask about those of some inputs, by their keys, that have no fresh answer yet."""
         if new := {key: each for key, each in inputs.items() if key not in self.fresh}:
             for key, answer in zip(new, ask(list(new.values())), strict=True):
-                self.fresh[key], self._asked[key] = [answer], (new[key], ask)
+                self.fresh[key], self._inputs[key] = [answer], (new[key], ask)
 
-    def agree(self, key: bytes, then: Outputs) -> bool:
-        """Say whether the fresh answers so far could have come from the model that gave another."""
-        fresh = [it for it in self.fresh.get(key, ()) if _are_comparable(it, then)]
-        if not fresh or then.kind == "one-hot probabilities":
-            same = sum(np.array_equal(it.values, then.values) for it in fresh)
+    def agree(self, key: bytes, earlier_answer: Outputs) -> bool:
+        """Say whether an earlier answer and the fresh ones so far could come from one model."""
+        fresh = [it for it in self.fresh.get(key, ()) if _are_comparable(it, earlier_answer)]
+        if not fresh or earlier_answer.kind == "one-hot probabilities":
+            same = sum(np.array_equal(it.values, earlier_answer.values) for it in fresh)
             return same > 0 and same >= self._least_share * len(fresh)
         # Rounding moves a large score further. Plain scores are of unknown size.
-        largest = abs(then.comparable_scores()).max()
-        size = max(largest, 1e-3) if then.kind == "scores" else 1 + largest / 4
+        largest = abs(earlier_answer.comparable_scores()).max()
+        size = max(largest, 1e-3) if earlier_answer.kind == "scores" else 1 + largest / 4
         allowed = max(self._tolerance * size, _DEVIATIONS * self._noise(key))
         gap = abs(
-            np.mean([it.comparable_scores() for it in fresh], axis=0) - then.comparable_scores()
+            np.mean([it.comparable_scores() for it in fresh], axis=0)
+            - earlier_answer.comparable_scores()
         ).max()
         return bool(gap <= allowed)
 
@@ -163,7 +170,7 @@ class Probes:
         most_repeats: float = inf,
         least_share: float = 0.0,
     ) -> bool:
-        """Say whether earlier answers to inputs that have been asked afresh are this model's.
+        """Say whether some earlier answers are this model's. Their inputs must have been asked.
 
         ``had_varied`` says that the earlier model is known to have answered one input in two ways.
         A difference that ``most_repeats`` further calls do not explain as noise is believed.
@@ -171,34 +178,44 @@ class Probes:
         """
         self._had_varied, self._repeats_left = had_varied, most_repeats
         self._least_share = least_share
-        if any(_sources_differ(self.fresh[key][0], then) for key, then in earlier.items()):
+        if any(
+            _sources_differ(self.fresh[key][0], earlier_answer)
+            for key, earlier_answer in earlier.items()
+        ):
             return False
-        doubted, contradicted = [key for key in earlier if not self.agree(key, earlier[key])], 0
-        # Labels that are drawn at random are now and then against the odds.
-        flukes = max(1, (len(earlier) - 1) // (6 if least_share else 4))
-        for at, key in enumerate(doubted):
-            then, fresh = earlier[key], self.fresh[key]
-            is_label = then.kind == fresh[0].kind == "one-hot probabilities"
-            if is_label and self._has_varied() and contradicted + len(doubted) - at <= flukes:
-                break  # even if all the rest were contradicted, they would pass as flukes
-            while not self.agree(key, then) and self._may_ask(key, self._most_asks(then)):
+        disagreeing = [key for key in earlier if not self.agree(key, earlier[key])]
+        contradicted = 0
+        # A model that samples its labels sometimes gives an unlikely one.
+        allowed_misses = max(1, (len(earlier) - 1) // (6 if least_share else 4))
+        for at, key in enumerate(disagreeing):
+            earlier_answer, fresh = earlier[key], self.fresh[key]
+            is_label = earlier_answer.kind == fresh[0].kind == "one-hot probabilities"
+            if (
+                is_label
+                and self._has_varied()
+                and contradicted + len(disagreeing) - at <= allowed_misses
+            ):
+                break  # even if all the rest were contradicted, they would be few enough to pass
+            while not self.agree(key, earlier_answer) and self._may_ask(
+                key, self._most_asks(earlier_answer)
+            ):
                 self._ask_again(key)
-            if not self.agree(key, then):
+            if not self.agree(key, earlier_answer):
                 contradicted += 1
-                if not (is_label and self._looks_unsteady()) or contradicted > flukes:
+                if not (is_label and self._looks_unsteady()) or contradicted > allowed_misses:
                     return False
         return True
 
-    def _most_asks(self, then: Outputs) -> int:
-        is_drawn = then.kind == "one-hot probabilities" and self._has_varied()
-        return _ASKS_IF_UNSTEADY if is_drawn else _ASKS
+    def _most_asks(self, earlier_answer: Outputs) -> int:
+        is_random = earlier_answer.kind == "one-hot probabilities" and self._has_varied()
+        return _ASKS_IF_UNSTEADY if is_random else _ASKS
 
     def _may_ask(self, key: bytes, most_asks: int) -> bool:
         return len(self.fresh[key]) < most_asks and self._repeats_left > 0
 
     def _ask_again(self, key: bytes) -> None:
-        """It goes alone this time, which shows any dependence on the rest of the batch."""
-        item, ask = self._asked[key]
+        """Ask about one input alone, which shows any dependence on the rest of the batch."""
+        item, ask = self._inputs[key]
         self.fresh[key] += ask([item])
         self.repeats += 1
         self._repeats_left -= 1
@@ -208,6 +225,7 @@ class Probes:
         return is_known or any(it.any() for it in self._deviations())
 
     def _looks_unsteady(self) -> bool:
+        """Say whether the model varies, asking about the other probes again if need be."""
         for key in self.fresh:
             while self._may_ask(key, _ASKS_FOR_NOISE) and not self._has_varied():
                 self._ask_again(key)
@@ -224,10 +242,9 @@ class Probes:
         return found
 
     def _noise(self, key: bytes) -> float:
-        """Noise varies by input, so it is this input's own, or that of them all if it is more."""
-        own, pooled = (
-            [it.max() for it in each] for each in (self._deviations(key), self._deviations())
-        )
+        """Return the noise in one input's scores, or that pooled over all if it is larger."""
+        own = [deviation.max() for deviation in self._deviations(key)]
+        pooled = [deviation.max() for deviation in self._deviations()]
         return float(max([*own, np.sqrt(np.mean(np.square(pooled or [0])))]))
 
 
@@ -237,5 +254,5 @@ def _are_comparable(one: Outputs, other: Outputs) -> bool:
 
 
 def _sources_differ(one: Outputs, other: Outputs) -> bool:
-    """A server may say in each reply which model answered."""
+    """Say whether a server has named two different models in its replies."""
     return len({aside.source for aside in (*one.asides, *other.asides) if aside.source}) > 1

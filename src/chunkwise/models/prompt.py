@@ -66,7 +66,7 @@ def _parse(written: str) -> tuple[list[str], list[str]]:
 
 
 def _written(name: str, given: object) -> str:
-    """A path, or a string with no {text} that names a file, is read."""
+    """Return the prompt itself, or the content of the file that it names."""
     if isinstance(given, str) and PLACE in given:
         return encodable(given)
     if not isinstance(given, str | os.PathLike):
@@ -85,6 +85,8 @@ def _written(name: str, given: object) -> str:
 
 @dataclass(frozen=True)
 class Prompt:
+    """A question for a language model, and the labels that count as its answers."""
+
     pieces: tuple[str, ...]  # as they are sent, with the user's text between each two
     labels: tuple[str, ...]
 
@@ -94,7 +96,7 @@ class Prompt:
         if not labels or len(labels) < 2:
             raise InputError(
                 "A prompted model needs two or more labels, the answers that the prompt asks "
-                'for: labels=["No", "Yes"] (--labels No,Yes).'
+                "for, such as No and Yes; give them as `labels=`."
             )
         keys = list(map(answer_key, labels))
         if not all(keys):
@@ -108,14 +110,14 @@ class Prompt:
 
     @property
     def text(self) -> str:
-        """This is what is sent, with {text} in the text's place."""
+        """What is sent, with {text} in the text's place."""
         return PLACE.join(self.pieces)
 
     @property
     def details(self) -> tuple[tuple[str, str], ...]:
-        """This goes into a ``ModelInfo``, so that results name it and a resumed job checks it.
+        """The prompt's part of a ``ModelInfo``, which results show and a resumed job checks.
 
-        Caches know a prompt by it too. So it is what the model is sent, however that was escaped.
+        Caches are keyed by it, so it holds what the model is sent, however the user escaped that.
         """
         details = [("prompt", self.text), ("labels", ", ".join(self.labels))]
         if any(PLACE in piece for piece in self.pieces):  # a literal one looks like a slot there
@@ -136,11 +138,6 @@ class Prompt:
                 return found[0]
         return None
 
-    def labels_begun_by(self, start: str) -> list[int]:
-        """Return the labels that an answer may still become, after its first tokens."""
-        key = answer_key(start)
-        return [at for at, label in enumerate(self.labels) if answer_key(label).startswith(key)]
-
     def unanswered(self, mass: float, instead: list[str]) -> ModelError:
         """Refuse a model that gives the labels only ``mass``, and would rather say ``instead``."""
         rather = f", and it would rather begin with {listed(instead)}" if instead else ""
@@ -160,7 +157,7 @@ def single_text(item: ModelInput) -> str:
 
 
 def answer_key(answer: str) -> str:
-    """Answers that differ only in case or spacing share a key."""
+    """Return a key shared by answers that differ only in case or spacing."""
     return " ".join(normalize("NFC", answer).casefold().split())
 
 

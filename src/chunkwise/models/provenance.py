@@ -2,15 +2,14 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from hashlib import blake2b
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from chunkwise.models.identity import code_of, digest
-from chunkwise.models.weights import weights_digest
+from chunkwise.models.identity import code_of, digest, weights_digest
 
 if TYPE_CHECKING:
     from chunkwise.models.base import ModelInfo
@@ -52,30 +51,30 @@ class Provenance:
         self._files = [file for path in paths for file in _files_at(path.absolute(), set())]
         self.given, self.is_fixed, self.options = given, is_fixed, options
         self.origin, self.code, self._is_remote = origin, code, is_remote
-        self._state = _state_of(self._files)
+        self._state = _sizes_and_times(self._files)
         is_small = sum(size for size, _ in self._state) <= _DIGESTED_ON_LOADING
-        # It costs nothing more, and differs between two loads of files that differ.
+        # A cheap value that differs between two loads of different files, for caches in memory.
         self.stamp = self.files if is_small else self._state
 
     def __getstate__(self) -> dict[str, Any]:
-        """Another machine may not have the files."""
+        """Digest the files before pickling, since another machine may not have them."""
         return vars(self) | {"files": self.files}
 
     @cached_property
     def files(self) -> str | None:
-        """This digests the files' bytes. It is None if there are none, or they have changed."""
+        """A digest of the files' bytes, or None if there are none or they changed after loading."""
         found = blake2b(digest_size=8)
         with suppress(OSError):
             for path in self._files:
                 with path.open("rb") as file:
                     while piece := file.read(_READ_AT_ONCE):
                         found.update(piece)
-            if self._files and _state_of(self._files) == self._state:
+            if self._files and _sizes_and_times(self._files) == self._state:
                 return found.hexdigest()
         return None
 
     def digests(self, whose: str = "its") -> dict[str, str | None]:
-        """Return what a job records. An object may be refitted in place, so it is read anew."""
+        """Return the digests that a job records. An object may be refitted, so it is read anew."""
         return {f"{whose} file": self.files, f"{whose} weights": weights_digest(self.given)}
 
     def cache_keys(self, info: "ModelInfo") -> list[bytes]:
@@ -94,7 +93,15 @@ class Provenance:
         return [digest(self.files, info.details, self.options, code), by_origin]
 
 
+def file_stats(paths: Iterable[Path]) -> list[tuple[str, int, int]]:
+    """Return the names, sizes and times of a model's files. Reading its weights would be slow."""
+    files = (it for path in paths for it in (sorted(path.iterdir()) if path.is_dir() else [path]))
+    stats = ((it.name, os.stat(it)) for it in files if it.is_file() and ".sqlite" not in it.name)
+    return [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats]
+
+
 def _files_at(path: Path, seen: set[Path]) -> Iterator[Path]:
+    """Yield the files that loading a path reads, with those of an adapter's base model."""
     if path.suffix == ".onnx" and path.is_file():  # its tokenizer is beside it, or a folder above
         home = path.parent if (path.parent / "config.json").is_file() else path.parent.parent
         yield from (it for it in _files_in(home) if it.suffix != ".onnx" or it == path)
@@ -103,11 +110,10 @@ def _files_at(path: Path, seen: set[Path]) -> Iterator[Path]:
     elif path.is_dir() and path.resolve() not in seen:
         seen.add(path.resolve())
         yield from _files_in(path)
-        with suppress(OSError, ValueError, KeyError, TypeError):  # it is no adapter
-            base = json.loads((path / "adapter_config.json").read_bytes())[
-                "base_model_name_or_path"
-            ]
-            yield from _files_at(Path(os.path.expanduser(base)).absolute(), seen) if base else ()
+        with suppress(OSError, ValueError, KeyError, TypeError):  # unless it is an adapter
+            adapter = json.loads((path / "adapter_config.json").read_bytes())
+            if base := adapter["base_model_name_or_path"]:
+                yield from _files_at(Path(os.path.expanduser(base)).absolute(), seen)
 
 
 def _files_in(folder: Path) -> list[Path]:
@@ -116,5 +122,5 @@ def _files_in(folder: Path) -> list[Path]:
     return sorted(filter(Path.is_file, found))
 
 
-def _state_of(files: Sequence[Path]) -> list[tuple[int, int]]:
+def _sizes_and_times(files: Sequence[Path]) -> list[tuple[int, int]]:
     return [(stat.st_size, stat.st_mtime_ns) for stat in map(os.stat, files)]

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from chunkwise.errors import ModelError
-from chunkwise.models.function import Function, FunctionModel
+from chunkwise.models.function import Function, FunctionModel, classes_of
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import Kind
 from chunkwise.text.document import Document
@@ -43,28 +42,13 @@ def is_estimator(model: object) -> bool:
     return hasattr(model, "fit") and hasattr(model, "predict")
 
 
-def labels_of_method(function: object) -> tuple[str, ...] | None:
-    """Return the class names behind a bare ``pipeline.predict_proba``."""
-    if getattr(function, "__name__", None) != "predict_proba":
-        return None
-    return _classes(getattr(function, "__self__", None))
-
-
-def is_method_of_regressor(function: object) -> bool:
-    """Say whether this is a bare ``regressor.predict``."""
-    owner = getattr(function, "__self__", None)
-    is_predict = getattr(function, "__name__", None) == "predict" and hasattr(owner, "fit")
-    return is_predict and not any(
-        hasattr(owner, it) for it in ("predict_proba", "decision_function")
-    )
-
-
 def estimator_model(estimator: Any, name: str | None, options: ModelOptions) -> FunctionModel:
-    options.allow("a scikit-learn model", "outputs", "labels", "multi_label", "tokenizer")
     wants_raw = options.outputs in ("logits", "scores") and hasattr(estimator, "decision_function")
-    method = next(name for name in list(_METHODS)[wants_raw:] if hasattr(estimator, name))
+    method = (
+        "decision_function" if wants_raw else next(m for m in _METHODS if hasattr(estimator, m))
+    )
     is_detector = is_outlier_detector(estimator)
-    classes = tuple(map(str, _OUTLIER_AND_INLIER)) if is_detector else _classes(estimator)
+    classes = tuple(map(str, _OUTLIER_AND_INLIER)) if is_detector else classes_of(estimator)
     if method == "predict" and len(getattr(estimator, "classes_", ())):
         raise ModelError(
             "This classifier gives only labels. Explaining needs scores: use one with "
@@ -74,13 +58,15 @@ def estimator_model(estimator: Any, name: str | None, options: ModelOptions) -> 
     if options.outputs == "logits" and method == "predict_proba":
         raise ModelError(
             "This model gives probabilities and has no decision_function, so it has no logits to "
-            "explain; leave outputs out, and the log-odds of its probabilities are explained."
+            "explain; leave `outputs=` out, and the log-odds of its probabilities are explained."
         )
     kind = options.kind(_METHODS[method])
     steps = [step for _, step in getattr(estimator, "steps", [("", estimator)])]
-    if method == "decision_function" and len(classes or ()) > 2 and _compares_pairs(estimator):
+    if method == "decision_function" and len(classes or ()) > 2 and _pairwise_parameters(estimator):
         estimator = _against_the_rest(estimator)
 
+    # Caches on disk know the model by this function's bytecode, constants and variable names, its
+    # message included. Any edit to it would orphan them.
     def score(inputs: object) -> object:
         answer = getattr(estimator, method)(inputs)
         if isinstance(answer, list) and answer and np.ndim(answer[0]) == 2:
@@ -101,12 +87,17 @@ def estimator_model(estimator: Any, name: str | None, options: ModelOptions) -> 
         return [places[label] for label in np.ravel(estimator.predict(inputs)).tolist()]
 
     is_multi_label = options.multi_label or getattr(steps[-1], "multilabel_", False)
-    decides = classes and hasattr(estimator, "predict") and not is_multi_label
+    decides = bool(classes) and hasattr(estimator, "predict") and not is_multi_label
     name = name or " → ".join(type(step).__name__ for step in steps)
     labels = options.labels or classes
-    function = Function(score, name, kind, labels, options, estimator, rule if decides else None)
-    function = replace(
-        function,
+    function = Function(
+        score,
+        name,
+        kind,
+        labels,
+        options,
+        estimator,
+        rule if decides else None,
         gives_margins=bool(is_multi_label) and kind == "scores",
         gives_targets=method == "predict",
     )
@@ -114,14 +105,14 @@ def estimator_model(estimator: Any, name: str | None, options: ModelOptions) -> 
 
 
 def is_outlier_detector(estimator: Any) -> bool:
-    """Pipelines and searches take their tags from the model inside them."""
+    """Say so by scikit-learn's tags, which pipelines and searches take from the model inside."""
     if hasattr(estimator, "predict_proba") or not hasattr(estimator, "decision_function"):
         return False
     tags = getattr(estimator, "__sklearn_tags__", None)
     return tags is not None and tags().estimator_type == "outlier_detector"
 
 
-def _compares_pairs(estimator: Any) -> list[str]:
+def _pairwise_parameters(estimator: Any) -> list[str]:
     """Return the parameters that make a support vector machine score pairs of classes."""
     fitted = getattr(estimator, "best_estimator_", estimator)
     parameters = fitted.get_params() if hasattr(fitted, "get_params") else {}
@@ -135,17 +126,9 @@ def _compares_pairs(estimator: Any) -> list[str]:
 def _against_the_rest(estimator: Any) -> Any:
     """Copy a model so that it scores each class. Its predictions stay as they are."""
     copied = deepcopy(getattr(estimator, "best_estimator_", estimator))
-    return copied.set_params(**dict.fromkeys(_compares_pairs(copied), "ovr"))
+    return copied.set_params(**dict.fromkeys(_pairwise_parameters(copied), "ovr"))
 
 
 def _is_linear_in_words(steps: Sequence[object]) -> bool:
     counts_words = type(steps[0]).__module__ == "sklearn.feature_extraction.text"
     return counts_words and any(hasattr(steps[-1], it) for it in ("coef_", "feature_log_prob_"))
-
-
-def _classes(estimator: object) -> tuple[str, ...] | None:
-    classes = getattr(estimator, "classes_", None)
-    # CatBoost's regressors have an empty array, and several outputs have a list for each.
-    if classes is None or not len(classes) or any(np.ndim(name) for name in classes):
-        return None
-    return tuple(map(str, classes))

@@ -1,15 +1,14 @@
-"""What has been found out about the model at hand, in one question and in a whole job.
+"""What has been verified about the present model, in one question and in a whole job.
 
-A server or a function can change under the same name, so these terms recur in the caches' code.
+A server or a function can change under the same name, so cached answers are checked before use.
 
 - A *series* is a group of cached answers that all came from one model. It has a random id.
-- A series is *trusted* once enough of its answers have been asked afresh and found the same. Its
-  other answers are then used with no further check. One that differs is *rejected*: it is not
-  used, but stays in the file in case its model comes back. Neither verdict is stored.
-- A *visit* is one question put to a model, or one document of a job. It holds those verdicts, and
-  the id of the series that its own new answers go to.
-- A *witness* is an input, with the model's answer, that a job stores beside a document's result.
-  Asking about it again shows whether the model has changed (see ``corpus.witnesses``).
+- A series is *trusted* once enough of its inputs have been asked again and given the same answers
+  (see ``probes``). Its other answers are then used with no further check.
+- A series that differs is *rejected*. It is not used, but stays in the file in case its model
+  comes back. Neither verdict is stored.
+- A job also *records* a few probes, with their answers, beside each document's result. Asking them
+  again later shows whether the model has changed (see ``runs.rechecks``).
 """
 
 from collections import Counter, defaultdict
@@ -21,7 +20,7 @@ from chunkwise.models.cache_file import new_series
 from chunkwise.models.outputs import Outputs
 from chunkwise.models.probes import Probes, are_only_labels, most_telling
 
-MOST_WITNESSES = 5  # of one document: its whole text, and four coalitions if it has only labels
+MOST_WITNESSES = 5  # for one document: its whole text, and up to four coalitions
 _COALITIONS_IF_SCORED = 2  # a score reveals more than a label
 
 
@@ -44,7 +43,7 @@ class Trust:
 
 @dataclass
 class Visit:
-    """The verdicts on series, and the witnesses, of one question or one document of a job."""
+    """The verdicts on series, and the recorded probes, of one question or one document."""
 
     probes: Probes
     job: Trust | None = None
@@ -57,8 +56,9 @@ class Visit:
     def trusts(self, series: bytes) -> bool:
         if self.has_rejected(series):
             return False
-        in_job = self.job and (series == self.job.series or self.job.evidence.get(series, 0) >= 1)
-        return bool(in_job) or series == self.series or series in self.trusted
+        if self.job and (series == self.job.series or self.job.evidence.get(series, 0) >= 1):
+            return True
+        return series == self.series or series in self.trusted
 
     def has_rejected(self, series: bytes) -> bool:
         return series in (self.job or self).rejected
@@ -74,13 +74,14 @@ class Visit:
             self.series = new_series()
 
     def wants_witnesses(self, of_coalitions: bool) -> bool:
-        """The first is the whole text, and the rest come from the first batch of coalitions."""
+        """Say whether a batch is due: first the whole text, then the first batch of coalitions."""
         taken_before = 1 if of_coalitions else 0
         return self.witnesses is not None and len(self.witnesses) == taken_before
 
     def take_witnesses(
         self, inputs: list[Any], answers: list[Outputs], masks: Masks | None
     ) -> None:
+        """Record the most telling inputs of a batch. ``masks`` is None for the whole text."""
         assert self.witnesses is not None
         chosen = [0]
         if masks is not None:

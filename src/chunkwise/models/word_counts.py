@@ -1,7 +1,7 @@
 """A scikit-learn vectorizer with a linear model, as arithmetic on the counts in a text's pieces.
 
 A text's counts are the sum of its pieces', but for n-grams that reach from one piece into the next
-that is kept. Its decision is ``tf(counts) · weights / norm + intercept``.
+that is kept (the *seams*). Its decision is ``tf(counts) · weights / norm + intercept``.
 """
 
 from collections import Counter
@@ -22,6 +22,8 @@ _CELLS_AT_ONCE = 1 << 18
 
 @dataclass(frozen=True)
 class WordCounts:
+    """The fitted numbers of a vectorizer and a linear model."""
+
     vectorizer: Any
     scales: Floats  # each feature's idf
     weights: Floats  # (features, decisions)
@@ -61,11 +63,12 @@ class WordCounts:
         )
 
     def terms(self, counts: Floats) -> Floats:
+        """Return the term frequencies that the vectorizer makes of some counts."""
         if self.vectorizer.binary:
             return np.minimum(counts, 1)
-        return (
-            np.minimum(counts, 1) + np.log(np.maximum(counts, 1)) if self.is_sublinear else counts
-        )
+        if self.is_sublinear:
+            return np.minimum(counts, 1) + np.log(np.maximum(counts, 1))
+        return counts
 
     def parts(self, features: Indices) -> tuple[Floats, Floats]:
         """Return what a term of 1 adds to the decisions, and to the norm's sum."""
@@ -102,7 +105,7 @@ def _check_steps(steps: Sequence[Any]) -> None:
 
 
 class Counted:
-    """These are the counts of a text's pieces, in order. Masks say which pieces are kept."""
+    """The term counts of a text's pieces, in order, and the decisions on any subset of them."""
 
     def __init__(self, model: WordCounts, pieces: Sequence[str]) -> None:
         self._model, vocabulary = model, model.vectorizer.vocabulary_
@@ -134,7 +137,7 @@ class Counted:
         return np.concatenate(found)
 
     def toggled(self, masks: Masks, groups: Sequence[Sequence[int]]) -> Floats:
-        """Return decisions, without seams, as each group of pieces changes sides in turn.
+        """Return decisions, without seams, as each group of pieces is added or removed in turn.
 
         The shape is (coalitions, groups, decisions). A group's pieces are all in or all out.
         """
@@ -194,7 +197,7 @@ class Counted:
 
 
 class _Seams:
-    """This finds the n-grams that reach across pieces, from the words at the pieces' edges."""
+    """The n-grams that reach from one kept piece into the next, found from the pieces' edges."""
 
     def __init__(self, vectorizer: Any, pieces: Sequence[str]) -> None:
         self._vocabulary = vectorizer.vocabulary_

@@ -174,7 +174,11 @@ def test_another_file_is_refused_and_left_alone(tmp_path):
     CacheFile(later := tmp_path / "later.sqlite")
     with closing(sqlite3.connect(later)) as db:
         db.execute("PRAGMA user_version = 2")
-    for path, message in {text: "as a cache", other: "not a cache", later: "upgrade"}.items():
+    for path, message in {
+        text: "as a cache",
+        other: "not a chunkwise cache",
+        later: "upgrade",
+    }.items():
         before = path.read_bytes()
         with pytest.raises(cw.InputError, match=message):
             cw.load_model(keywords, cache=path)

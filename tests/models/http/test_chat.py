@@ -24,6 +24,7 @@ from models.http.chat_servers import (
 from support import REVIEW, REVIEW_VALUES, brute_force, keyword_logits, keywords
 
 import chunkwise as cw
+from chunkwise.models.counting import NOT_COUNTED
 from chunkwise.models.http.logprobs import read_steps, steps_in
 from chunkwise.models.prompt import Prompt
 
@@ -229,7 +230,7 @@ def test_a_prompt_that_is_too_long_is_refused_even_if_the_server_cuts_it(serve):
     assert cw.explain(load(serve(Ollama)), text).values.sum() == pytest.approx(0.5)
     with pytest.raises(cw.ModelError, match="read only 219 tokens"):
         cw.explain(load(serve(Ollama, context=220)), text)
-    with pytest.raises(cw.ModelError, match=r"maximum context length.*state its window"):
+    with pytest.raises(cw.ModelError, match=r"maximum context length.*state its `window=`"):
         cw.explain(load(serve(Vllm, context=220)), text)
 
 
@@ -243,10 +244,10 @@ def test_logits_in_the_place_of_log_probabilities_are_refused(serve):
     ("options", "message"),
     [
         ({"prompt": None}, "needs a prompt"),
-        ({"served_model": None}, "Give served_model"),
+        ({"served_model": None}, "Give `served_model=`"),
         ({"labels": None}, "two or more labels"),
-        ({"protocol": "mlflow"}, "prompt does not apply to the mlflow protocol"),
-        ({"outputs": "logits"}, "outputs does not apply"),
+        ({"protocol": "mlflow"}, "`prompt=` does not apply to the mlflow protocol"),
+        ({"outputs": "logits"}, "`outputs=` does not apply"),
         ({"request": "inputs.texts", "protocol": "opnai"}, "Did you mean 'openai'"),
         ({"request": "[1]"}, "further fields"),
     ],
@@ -270,7 +271,7 @@ def test_so_many_requests_are_in_flight(serve, concurrency):
 
     server = serve(Vllm, proxy=hold)
     server.may_answer.wait = release
-    load(server, concurrency=concurrency).predict(["good"] * 20, lambda _: None)
+    load(server, concurrency=concurrency).predict(["good"] * 20, NOT_COUNTED)
     assert server.busiest == concurrency
 
 

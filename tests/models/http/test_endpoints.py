@@ -51,7 +51,7 @@ def test_a_gateway_that_hides_info_never_gives_a_wrong_answer(serve):
         cw.load_model(url, outputs="logits", protocol="tei"),
     ):
         assert cw.explain(model, REVIEW).values == pytest.approx(REVIEW_VALUES)
-    with pytest.raises(cw.ModelError, match="set protocol to tei"):
+    with pytest.raises(cw.ModelError, match='set `protocol="tei"`'):
         score(cw.load_model(url, outputs="logits"), TEXTS[:4])
 
 
@@ -74,7 +74,7 @@ def test_the_manuals_remedy_for_a_multi_label_model_on_tei(serve):
     model = cw.load_model(server.url, outputs="logits", multi_label=True)
     found = model.predict(["good"], lambda calls: None).on("probability")
     assert found[0] == pytest.approx([0.8808, 0.7311], abs=1e-4)
-    with pytest.raises(cw.ChunkwiseError, match="set outputs to logits"):
+    with pytest.raises(cw.ChunkwiseError, match='set `outputs="logits"`'):
         cw.explain(cw.load_model(server.url, multi_label=True), REVIEW)
 
 
@@ -86,7 +86,7 @@ def test_labels_name_an_unnamed_models_outputs_in_order(serve, kind):
     for labels, expected in [(names, logits), (unnamed[::-1], logits[::-1])]:
         found = cw.load_model(url, labels=labels, outputs="logits").predict(["a", "b"], print)
         assert (list(found.labels), found.values.tolist()) == (labels, [expected] * 2)
-    with pytest.raises(cw.ModelError, match="labels has 2 names"):
+    with pytest.raises(cw.ModelError, match="`labels=` has 2 names"):
         cw.explain(cw.load_model(url, labels=["no", "yes"]), REVIEW)
 
 

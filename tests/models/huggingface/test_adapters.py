@@ -9,6 +9,7 @@ import transformers as hf
 from small import TEXT, network, saved, words
 
 import chunkwise as cw
+from chunkwise.models.counting import NOT_COUNTED
 
 
 def trained(folder, config, kind="bert", auto=hf.AutoModelForSequenceClassification, **settings):
@@ -61,7 +62,7 @@ def test_a_language_models_adapter_answers_a_prompt(tmp_path):
             cw.load_model(given)
     asking = {"prompt": "{text} query:", "labels": ["superb", "dull"]}
     named, own = (cw.load_model(it, **asking) for it in (folder, (model, words())))
-    scores = [it.score([TEXT], lambda _: None).values for it in (named, own)]
+    scores = [it.score([TEXT], NOT_COUNTED).values for it in (named, own)]
     assert (scores[0], named.info.name) == (pytest.approx(scores[1], abs=1e-4), str(folder))
 
 
@@ -83,5 +84,5 @@ def test_an_adapter_that_would_answer_wrongly_is_refused(tmp_path):
     )
     refused(folder, "base_model_name_or_path", base_model_name_or_path=str(tmp_path / "gone"))
     model.save_pretrained(tmp_path / "pickled", safe_serialization=False)
-    refused(tmp_path / "pickled", "--allow-pickle")
+    refused(tmp_path / "pickled", "`allow_pickle=True`")
     assert cw.explain(cw.load_model(tmp_path / "pickled", allow_pickle=True), TEXT).values.any()

@@ -7,14 +7,14 @@ import pytest
 from tiny_prompted import CHAT, GPT2, PROMPT, T5, plain_ids, tokenizer_of
 
 from chunkwise import InputError
-from chunkwise.models.huggingface.chat import Chat
+from chunkwise.models.huggingface.chat_template import ChatTemplate
 from chunkwise.models.prompt import Prompt
 
 PIECES = ["Good", " film", ".", "\n", " ", "  ", "{text}", "{{ x }}", "😡", "é", "<", "|>", "我"]
 
 
 def chat(tokenizer, prompt=PROMPT, room=None):
-    return Chat(tokenizer, Prompt.of(prompt, ("No", "Yes")), room)
+    return ChatTemplate(tokenizer, Prompt.of(prompt, ("No", "Yes")), room)
 
 
 @pytest.fixture(scope="module")

@@ -17,8 +17,8 @@ import chunkwise as cw
 from chunkwise.explanation.settings import Settings
 from chunkwise.models.huggingface import device
 from chunkwise.models.options import ModelOptions
-from chunkwise.runs.explain_corpus import _Explaining
-from chunkwise.runs.jobs.job import Batch
+from chunkwise.runs.explain_corpus import ExplainJob
+from chunkwise.runs.jobs.job import Batch, work_on
 from chunkwise.runs.jobs.store import Task
 
 SENTENCES = ["The cast is superb.", "The plot drags on for far too long.", "I left.", "Why not?"]
@@ -38,8 +38,7 @@ SHORTAGES = [
 
 @pytest.fixture
 def as_on_a_gpu(monkeypatch):
-    policy = replace(device.ON_GPU, tile=512)  # which is quicker here
-    return lambda **other: monkeypatch.setattr(device, "ON_CPU", replace(policy, **other))
+    return lambda **other: monkeypatch.setattr(device, "ON_CPU", replace(device.ON_GPU, **other))
 
 
 def watch(model, then=lambda ids: None):
@@ -62,6 +61,11 @@ def deberta():
     config = hf.DebertaV2Config(**shape, **relative, **sizes, initializer_range=0.3)
     torch.manual_seed(0)
     return hf.DebertaV2ForSequenceClassification(config).eval(), tokenizer
+
+
+def options_of(explanation):
+    settings = vars(explanation.settings)
+    return {name: value for name, value in settings.items() if name != "split_version"}
 
 
 def results(pair, documents, folder, **options):
@@ -130,18 +134,18 @@ def test_a_run_is_the_same_to_the_bit_in_any_company(as_on_a_gpu, tmp_path):
     assert results(pair, documents, tmp_path / "capped") == first
 
     # A Ray worker is given several documents in one batch.
-    job = _Explaining(pair, ModelOptions(), Settings(budget=40), None, None)
+    job = ExplainJob(pair, ModelOptions(), Settings(budget=40), None, None)
     tasks = [Task(at, len(text), text) for at, text in enumerate(documents.values())]
-    assert [it.json for it in job.answer(Batch(tasks, None))] == list(first.values())
+    assert [it.json for it in work_on(job, Batch(tasks, None))] == list(first.values())
 
     for name in SHORT:
         now, then = (cw.Explanation.from_json(it[name]) for it in (first, plain))
         assert now.values == pytest.approx(then.values, abs=1e-5)
     numbers = torch.tensor([pair[1].vocab[str(at)] for at in range(10)])  # of "Take 0" and so on
-    assert max(torch.isin(numbers, ids[:, 2:3]).sum() for ids in passes) > 4
+    assert max(torch.isin(numbers, ids[:, 2:3]).sum() for ids in passes) == 1  # none is shared
     long = cw.Explanation.from_json(first["l1"])
     assert not long.exact
-    assert np.array_equal(cw.explain(pair, long.text, **vars(long.settings)).values, long.values)
+    assert np.array_equal(cw.explain(pair, long.text, **options_of(long)).values, long.values)
 
 
 def test_documents_share_no_pass_if_company_moves_their_scores(as_on_a_gpu, tmp_path):

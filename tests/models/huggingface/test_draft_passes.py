@@ -10,11 +10,11 @@ from tiny import logits, tiny
 
 import chunkwise as cw
 from chunkwise.explainers.text import game as text_game
-from chunkwise.models.huggingface import drafter, products
-from chunkwise.models.huggingface.packed import PackedPass, can_pack
+from chunkwise.models.huggingface import drafts, matmul
+from chunkwise.models.huggingface.packed import PackedPass, check_packable, thinned, tokens_left
 from chunkwise.models.huggingface.pooled import PooledClassifier, new_head
-from chunkwise.models.huggingface.thinning import thinned, tokens_left
 from chunkwise.models.huggingface.tokenization import Tokens
+from chunkwise.models.shortcuts import Declined
 
 WORDS = ["good", "dull", "plot", "music", "long", "awful", "actors", "liked", "never", "again"]
 TEXT = " ".join(
@@ -38,7 +38,7 @@ def pooled():
 def pair(monkeypatch):
     """A model that is drafted though it is small, and that thinning changes little."""
     monkeypatch.setattr(text_game, "_SECONDS_WORTH_DRAFTS", 0)
-    monkeypatch.setattr(drafter, "low_precision", lambda _: None)
+    monkeypatch.setattr(drafts, "low_precision", lambda _: None)
     model, tokenizer = tiny()
     model.bert.embeddings.position_embeddings.weight.data *= 0.01
     return model, tokenizer
@@ -54,7 +54,7 @@ def test_with_nothing_thinned_or_rounded_it_is_the_plain_model(name):
     with torch.no_grad():
         inputs = [{key: torch.tensor([row]) for key, row in it.items()} for _, it in batch]
         plain = torch.cat([model(**each)["logits"] for each in inputs])
-    assert can_pack(model)
+    check_packable(model)
     for dtype, within in [(torch.float32, 1e-4), (torch.bfloat16, 0.1)]:
         for pads in (False, True):
             packed = PackedPass(model, dtype)
@@ -83,11 +83,14 @@ def test_costs_count_the_tokens_that_are_computed():
 
 
 def test_other_and_altered_models_have_no_drafts():
-    assert not can_pack(tiny("modernbert")[0])
-    assert not can_pack(tiny(hidden_act="relu")[0])
+    with pytest.raises(Declined, match="architecture modernbert"):
+        check_packable(tiny("modernbert")[0])
+    with pytest.raises(Declined, match="not GELU"):
+        check_packable(tiny(hidden_act="relu")[0])
     model, _ = tiny()
     model.register_forward_hook(lambda *_: None)
-    assert not can_pack(model)
+    with pytest.raises(Declined, match="a hook"):
+        check_packable(model)
 
 
 def test_the_score_baseline_and_flip_are_real_and_the_intervals_cover(pair):
@@ -138,7 +141,7 @@ def test_a_cache_keeps_drafts_apart_from_real_scores(pair, tmp_path, is_on_disk)
 
 
 def test_rounding_serves_deletion_too_unless_float32_is_asked_for(pair, monkeypatch, tmp_path):
-    monkeypatch.setattr(drafter, "low_precision", lambda _: torch.bfloat16)
+    monkeypatch.setattr(drafts, "low_precision", lambda _: torch.bfloat16)
     assert cw.explain(pair, TEXT, removal="delete", tolerance=0.3).draft.endswith("in bfloat16")
     for part in pair:
         part.save_pretrained(tmp_path)
@@ -148,7 +151,7 @@ def test_rounding_serves_deletion_too_unless_float32_is_asked_for(pair, monkeypa
 
 
 def test_drafts_follow_a_model_that_is_trained_between_explanations(pair, monkeypatch):
-    monkeypatch.setattr(drafter, "low_precision", lambda _: torch.bfloat16)
+    monkeypatch.setattr(drafts, "low_precision", lambda _: torch.bfloat16)
     model = cw.load_model(pair)
     cw.explain(model, TEXT, tolerance=0.3)
     pair[0].bert.encoder.layer[0].output.dense.weight.data *= -1
@@ -160,12 +163,12 @@ def test_drafts_follow_a_model_that_is_trained_between_explanations(pair, monkey
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch lacks oneDNN")
 def test_quick_products_give_the_plain_answers(monkeypatch):
     model, tokenizer = tiny()
-    assert products.products_for(model) is nullcontext
-    inputs, own, made = tokenizer(TEXT), products._by_onednn, []
-    monkeypatch.setattr(products, "_FEWEST_WEIGHTS", 1)
-    monkeypatch.setattr(products, "_is_amd_with_avx512", lambda: True)
-    monkeypatch.setattr(products, "_by_onednn", lambda *given: made.append(1) or own(*given))
-    with products.products_for(model)():
+    assert matmul.matmul_mode_for(model) is nullcontext
+    inputs, own, made = tokenizer(TEXT), matmul._by_onednn, []
+    monkeypatch.setattr(matmul, "_FEWEST_WEIGHTS", 1)
+    monkeypatch.setattr(matmul, "_is_amd_with_avx512", lambda: True)
+    monkeypatch.setattr(matmul, "_by_onednn", lambda *given: made.append(1) or own(*given))
+    with matmul.matmul_mode_for(model)():
         found = logits(model, **inputs)
     assert found == pytest.approx(logits(model, **inputs), abs=1e-5)
     assert len(made) == 12

@@ -29,7 +29,7 @@ def test_a_named_model_may_run_in_lower_precision(tmp_path):
     full, half = (cw.explain(cw.load_model(folder, dtype=it), REVIEW) for it in (None, "bfloat16"))
     assert [dict(e.model.details)["dtype"] for e in (full, half)] == ["float32", "bfloat16"]
     assert half.values == pytest.approx(full.values, abs=0.1)
-    with pytest.raises(cw.ChunkwiseError, match="dtype does not apply to a loaded"):
+    with pytest.raises(cw.ChunkwiseError, match="`dtype=` does not apply to a loaded"):
         cw.load_model(tiny(), dtype=torch.bfloat16)
     with pytest.raises(cw.ChunkwiseError, match="Did you mean 'bfloat16'"):
         cw.load_model(folder, dtype="bfloat")
@@ -76,10 +76,16 @@ def test_pickled_weights_need_permission(tmp_path):
     model, _ = pair = tiny()
     (saved(tmp_path, *pair) / "model.safetensors").unlink()
     torch.save(model.state_dict(), tmp_path / "pytorch_model.bin")
-    with pytest.raises(cw.ChunkwiseError, match="--allow-pickle"):
+    with pytest.raises(cw.ChunkwiseError, match="`allow_pickle=True`"):
         cw.load_model(tmp_path)
     e = cw.explain(cw.load_model(tmp_path, allow_pickle=True), REVIEW)
     assert e.outcomes == cw.explain(pair, REVIEW).outcomes
+
+
+def test_a_configuration_beside_weights_of_another_format_gets_advice(tmp_path):
+    (saved(tmp_path, *tiny()) / "model.safetensors").rename(tmp_path / "model.gguf")
+    with pytest.raises(cw.ChunkwiseError, match="For another format, such as GGUF"):
+        cw.load_model(tmp_path)
 
 
 def test_a_repositorys_own_code_never_runs(tmp_path):

@@ -23,6 +23,7 @@ from tiny_prompted import (
 )
 
 import chunkwise as cw
+from chunkwise.models.counting import NOT_COUNTED
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +59,7 @@ def test_spellings_add_up_and_a_longer_label_is_not_also_the_shorter(settings):
     expected = [begins[0] - begins[1], begins[1] - begins[2], *begins[2:]]
     model = prompted(pair, labels=labels)
     with model.borrowed():
-        outputs = model.score([TEXT], lambda _: None)
+        outputs = model.score([TEXT], NOT_COUNTED)
     assert outputs.on("probability")[0] == pytest.approx(expected / np.sum(expected), rel=1e-3)
 
 
@@ -123,7 +124,7 @@ def test_refusals(pair):
         prompted(pair[0])
     with pytest.raises(cw.InputError, match="one text, not a pair"):
         cw.explain(prompted(pair), ("One.", "Two."))
-    with pytest.raises(cw.InputError, match="multi_label does not apply"):
+    with pytest.raises(cw.InputError, match="`multi_label=` does not apply"):
         prompted(pair, multi_label=True)
     with pytest.raises(cw.InputError, match="cannot write the label '是'"):
         prompted(language_model(words=T5), labels=["是", "No"])
@@ -146,6 +147,6 @@ def test_the_real_model_gives_a_golden_games_scores(reviews):
     texts = [" ".join(it for at, it in enumerate(sentences) if kept >> at & 1) for kept in indices]
     model = prompted(game["model"], game["prompt"])
     with model.borrowed():
-        found = model.predict(texts, lambda _: None).on("log-odds")[:, 1]
+        found = model.predict(texts, NOT_COUNTED).on("log-odds")[:, 1]
     # The other spellings, which the game leaves out, move these by under 0.003.
     assert found == pytest.approx([game["scores"][at] for at in indices], abs=3e-3)

@@ -65,7 +65,7 @@ def test_an_encoder_and_its_head(joined, encoder):
 def test_a_run_that_read_such_a_pipeline_without_its_window_is_not_continued(encoder, tmp_path):
     pipeline = make_pipeline(FunctionTransformer(encoder.encode), fitted(encoder))
     texts, options = ["It is. So.", TEXT], {"out": tmp_path, "progress": False}
-    with patch.object(kinds, "from_object", return_value=None):  # as the release had none
+    with patch.object(kinds, "encoder_of_pipeline", return_value=None):  # as in release 0.1
         cw.explain_corpus(pipeline, texts, limit=1, **options)
     with pytest.raises(cw.InputError, match="another model"):
         cw.explain_corpus(pipeline, texts, **options)

@@ -16,7 +16,9 @@ from tiny_prompted import (
 )
 
 import chunkwise as cw
+from chunkwise.models.counting import NOT_COUNTED
 from chunkwise.models.huggingface import prefix_tree
+from chunkwise.text.document import Document
 
 TEXTS = [
     " ".join(it for at, it in enumerate(SENTENCES) if kept >> at & 1) for kept in (15, 0, 7, 6, 11)
@@ -27,7 +29,7 @@ SLIDING = {"sliding_window": 12, "head_dim": 8}
 
 def scores(model):
     with model.borrowed():
-        found = [model.predict(part, lambda _: None) for part in (TEXTS[:1], TEXTS[1:])]
+        found = [model.predict(part, NOT_COUNTED) for part in (TEXTS[:1], TEXTS[1:])]
     return np.concatenate([each.on("log-odds")[:, 1] for each in found])
 
 
@@ -55,6 +57,10 @@ def test_every_architecture_gives_the_plain_pass(kind, settings, shares):
     scores(model)
     plainly = sum(len(plain_ids(pair[1], text)) for text in TEXTS)
     assert (sum(map(len, given)) < plainly) == shares
+    with model.borrowed():
+        model.predict(TEXTS[:1], NOT_COUNTED)
+        [use] = model.read(Document.of(TEXT)).shortcuts()
+    assert (use.name, use.used, use.reason is None) == ("shared prefix", shares, shares)
 
 
 def test_instructions_are_computed_once_and_order_changes_nothing():

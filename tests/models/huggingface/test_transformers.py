@@ -49,7 +49,7 @@ def by_hand(pair, removal, label):
 def test_values_equal_brute_force(architecture, removal):
     pair = tiny(architecture, num_labels=3)
     if architecture == "gpt2" and removal != "delete":
-        with pytest.raises(cw.ChunkwiseError, match="use removal delete"):
+        with pytest.raises(cw.ChunkwiseError, match='use `removal="delete"`'):
             cw.explain(pair, TEXT, removal=removal)
         return
     e = cw.explain(pair, TEXT, removal=removal, label=2)

@@ -1,9 +1,13 @@
-"""Asking one server for JSON: with retries, within limits, and with no secret in any message."""
+"""Asking one server for JSON: with retries, within rate limits, and with no secret in a message."""
 
 import json
+import re
 import time
 import weakref
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from functools import cache
 from math import ceil, inf
 from ssl import SSLContext
@@ -15,7 +19,6 @@ import httpx
 from tenacity import RetryCallState, Retrying, retry_if_exception, stop_when_event_set
 
 from chunkwise.errors import ModelError
-from chunkwise.models.http.rate_limits import seconds_asked, seconds_until_room
 from chunkwise.models.http.secrets import TOKEN_VARIABLE, Secrets, token_for
 from chunkwise.progress import duration, mention
 
@@ -40,21 +43,24 @@ _REMEDIES = {
     ),
     **dict.fromkeys(
         PERHAPS_TOO_LARGE,
-        "If the text is too long for it, state its window; else check the protocol.",
+        "If the text is too long for it, state its `window=`; else check the protocol.",
     ),
     401: _NO_TOKEN,
     402: "It wants payment; check the account's credit and billing.",
     403: _NO_TOKEN,
-    404: "Check the URL, and served_model if there is one.",
-    408: f"The request timed out there {_ATTEMPTS} times; lower the batch size, or try later.",
+    404: "Check the URL, and `served_model=` if there is one.",
+    408: f"The request timed out there {_ATTEMPTS} times; lower `batch_size=`, or try later.",
     424: "The model behind it failed, or is no classifier; see the server's log.",
 }
+_SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_BYTES_A_TOKEN = 4
 
 
 class Refusal(ModelError):
     """The server answered with a status other than 200."""
 
-    status, wait = 0, 0.0  # and the seconds that it asked for
+    status = 0
+    wait = 0.0  # the seconds that it asked us to wait
     text = ""  # its own words, which may hold a secret
     is_final = False  # whatever the status, waiting will not help
 
@@ -72,7 +78,10 @@ def parsed_url(url: str) -> httpx.URL:
 
 
 class Client:
-    """``keys`` are any secrets that requests hold, besides those of the URL and the headers."""
+    """A connection to one server, which retries and keeps to its rate limits.
+
+    ``keys`` are any secrets that requests hold, besides those of the URL and the headers.
+    """
 
     def __init__(
         self, url: httpx.URL, timeout: float | None, headers: Mapping[str, str], keys: Sequence[str]
@@ -101,7 +110,7 @@ class Client:
         is_abandoned = stop_when_event_set(abandoned)
         failed_at = [monotonic()]
         retrying = Retrying(
-            retry=retry_if_exception(_may_pass),
+            retry=retry_if_exception(_is_worth_retrying),
             wait=_seconds_to_wait,
             stop=lambda state: is_abandoned(state) or self._gives_up(state, failed_at),
             before_sleep=self._announce,
@@ -111,8 +120,8 @@ class Client:
             return retrying(self._send, url, content, abandoned)
         except httpx.TimeoutException:
             raise ModelError(
-                f"{self.name} did not answer within {self._timeout:g} seconds; raise the timeout "
-                "or lower the batch size."
+                f"{self.name} did not answer within {self._timeout:g} seconds; raise `timeout=` "
+                "or lower `batch_size=`."
             ) from None
         except httpx.RequestError as error:
             raise ModelError(
@@ -135,9 +144,9 @@ class Client:
             response, text = self._exchange(url, content, {**headers, **self._headers})
         finally:
             self._in_flight.remove(this)
-        status, wait = response.status_code, seconds_asked(response.headers)
+        status, wait = response.status_code, _seconds_asked(response.headers)
         if status in (httpx.codes.OK, httpx.codes.TOO_MANY_REQUESTS):
-            pause = wait or seconds_until_room(
+            pause = wait or _seconds_until_room(
                 response.headers, len(self._in_flight) + 1, len(content or b"")
             )
             if pause <= _LONGEST_WAIT_ASKED:
@@ -206,14 +215,38 @@ class Client:
             mention(f"{self.name} is busy; trying again in {seconds:.0f} seconds.")
 
 
-def _may_pass(error: BaseException) -> bool:
+def _is_worth_retrying(error: BaseException) -> bool:
     return isinstance(error, httpx.RequestError) or getattr(error, "status", 0) in _BUSY
 
 
 def _failure(state: RetryCallState) -> Any:
-    return state.outcome and state.outcome.exception()
+    return state.outcome.exception() if state.outcome else None
 
 
 def _seconds_to_wait(state: RetryCallState) -> float:
     doubled = min(_FIRST_WAIT * 2.0 ** min(state.attempt_number - 1, 32), _LAST_WAIT)
     return max(doubled, getattr(_failure(state), "wait", 0.0))
+
+
+def _seconds_asked(headers: Mapping[str, str]) -> float:
+    """Read Retry-After, which holds seconds or a date, or OpenAI's finer retry-after-ms."""
+    with suppress(KeyError, ValueError):
+        return float(headers["retry-after-ms"]) / 1000
+    retry_after = headers.get("retry-after", "")
+    with suppress(ValueError):
+        return float(retry_after)
+    with suppress(ValueError, TypeError):
+        return (parsedate_to_datetime(retry_after) - datetime.now(UTC)).total_seconds()
+    return 0.0
+
+
+def _seconds_until_room(headers: Mapping[str, str], requests: int, size: int) -> float:
+    """Return how long until a limit has room for some more requests of ``size`` bytes."""
+    waits = [0.0]
+    for unit, needed in (("requests", requests), ("tokens", requests * size / _BYTES_A_TOKEN)):
+        with suppress(KeyError, ValueError):
+            if float(headers[f"x-ratelimit-remaining-{unit}"]) < needed:
+                # A duration as Go writes it: 20ms, 7.5s, 2m0s.
+                parts = re.findall(r"([\d.]+)(ms|s|m|h|$)", headers[f"x-ratelimit-reset-{unit}"])
+                waits.append(sum(float(count) * _SECONDS_IN[of or "s"] for count, of in parts))
+    return max(waits)

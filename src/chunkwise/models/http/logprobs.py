@@ -43,7 +43,7 @@ _BY_ITS_START = "a label was known only by its start, and any answer that begins
 
 @dataclass(frozen=True)
 class Step:
-    """This is one token of an answer, and the likeliest that could have stood in its place."""
+    """One token of an answer, and the likeliest that could have stood in its place."""
 
     chosen: bytes
     likeliest: dict[bytes, float]  # their probabilities
@@ -71,7 +71,7 @@ def steps_in(content: list[Any]) -> list[Step]:
     return steps
 
 
-def are_of_a_choice_made(steps: list[Step]) -> bool:
+def are_all_certain(steps: list[Step]) -> bool:
     """Say whether every token is listed as certain, and no other as possible.
 
     DeepSeek answers so at temperature 0, since it takes the probabilities after choosing. They
@@ -119,14 +119,16 @@ def read_steps(
 
 
 class _Masses:
-    """This is the probability found so far: of each label, of several together, and unlisted."""
+    """The probability found so far: of each label, of several together, and of unlisted ones."""
 
     def __init__(self, prompt: Prompt) -> None:
         self._labels = prompt.labels
         self._keys = [_key(label) or answer_key(label) for label in prompt.labels]
         self._spellings = np.array([len(spellings(label)) for label in prompt.labels])
         # For a label that is not listed: the most that one spelling can have, and all together.
-        self.known, self.by_start, self._one, self._all = np.zeros((4, len(self._keys)))
+        self.known, self.by_start, self._most_of_one, self._most_of_all = np.zeros(
+            (4, len(self._keys))
+        )
         self.shared: list[tuple[float, list[int]]] = []
         self.undecided: list[int] = []  # among which the answer that was given may be any
 
@@ -158,24 +160,25 @@ class _Masses:
                 self.undecided = labels if token == step.chosen else self.undecided
         left = max(1 - sum(step.likeliest.values()), 0) + _ROUNDING
         least, places = min(step.likeliest.values()), sorted(unlisted)
-        self._one[places] += mass * min(least, left)
-        self._all[places] += mass * np.minimum(least * self._spellings[places], left)
+        self._most_of_one[places] += mass * min(least, left)
+        self._most_of_all[places] += mass * np.minimum(least * self._spellings[places], left)
         return is_followed
 
     def missing(self) -> Any:
-        return self._all > _NEGLIGIBLE * self.known
+        """Mark the labels whose unlisted spellings could hold more than a negligible share."""
+        return self._most_of_all > _NEGLIGIBLE * self.known
 
     def estimate(self) -> Floats:
-        """A missing label gets its bound, so that no score jumps as it drops off the list."""
+        """Return each label's probability. A missing one gets its bound, so that no score jumps."""
         found = self.known.copy()
         for share, labels in self.shared:
             found[labels] += share / len(labels)
-        return np.maximum(np.where(found > 0, found, self._one), 1e-300)
+        return np.maximum(np.where(found > 0, found, self._most_of_one), 1e-300)
 
     def bounds(self, estimate: Floats) -> tuple[Floats, Floats]:
         """Return the least and the most that each label's log-odds can be."""
         others = 1 - np.eye(len(estimate))
-        least, most = self.known, self.known + self._all * self.missing()
+        least, most = self.known, self.known + self._most_of_all * self.missing()
         rivals_least, rivals_most = others @ least, others @ most
         for share, labels in self.shared:
             is_among = np.isin(range(len(least)), labels)

@@ -1,18 +1,30 @@
-"""The table of protocols: what each kind of server is sent, and where its scores are."""
+"""What each kind of server is sent, and where its scores are in the reply.
 
-from collections.abc import Callable
+That is a row of ``PROTOCOLS``, or else the user's own ``request=`` and ``response=``.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from chunkwise.errors import InputError
+from chunkwise.errors import InputError, ModelError, brief
+from chunkwise.models.http.secrets import is_credential
 from chunkwise.text.document import ModelInput
 
 _EVERY_LABEL = 10_000  # Hugging Face's top_k, which is 1 unless given
 REFUSED_BY_TEI = "expected a string, a pair of strings"  # when sent a plain list of texts
+EVERY, ONE = "{texts}", "{text}"
+_KEYS = re.compile(r"[\w-]+(\.[\w-]+)*")
+_STEP = re.compile(r"\[(\d*|\*)\]|\.?([^.\[\]]+)")
 
 
 @dataclass(frozen=True)
 class Protocol:
+    """How one kind of server is asked for a classifier's scores."""
+
     request: Callable[[list[ModelInput], bool], Any]  # from inputs, and whether logits are wanted
     rows: Callable[[Any, int], Any]  # from a reply and the number of inputs, to a row for each
     route: str = ""  # the path, where a URL has none; {} is the served model
@@ -69,3 +81,95 @@ PROTOCOLS = {
     ),
     "vllm": Protocol(_vllm_request, _vllm_rows, "/classify"),
 }
+
+
+def read_template(given: object) -> Any:
+    """Return a request's JSON. A bare key, such as instances, is the place of the texts."""
+    if isinstance(given, str) and _KEYS.fullmatch(given):
+        template: Any = EVERY
+        for key in reversed(given.split(".")):
+            template = {key: template}
+        return template
+    try:
+        return json.loads(given if isinstance(given, str) else json.dumps(given, allow_nan=False))
+    except (ValueError, TypeError, RecursionError):
+        # It may hold a key, so it is not quoted.
+        raise InputError(
+            f'`request=` must be JSON such as {{"instances": "{EVERY}"}}, the name of the field '
+            "that takes the texts, or a function of a list of texts."
+        ) from None
+
+
+def takes_one_text(template: Any) -> bool:
+    places = {value for _, value in strings_in(template)} & {EVERY, ONE}
+    if len(places) != 1:
+        raise InputError(
+            f'`request=` must have either "{EVERY}" where the list of texts goes, or "{ONE}" for '
+            "one text a request, as a string of its own."
+        )
+    return ONE in places
+
+
+def filled(template: Any, batch: list[ModelInput]) -> Any:
+    """Put texts into a template as values, so that nothing in them can change its shape."""
+    if isinstance(template, dict):
+        return {key: filled(value, batch) for key, value in template.items()}
+    if isinstance(template, list):
+        return [filled(value, batch) for value in template]
+    if template == EVERY:
+        return batch
+    return batch[0] if template == ONE else template
+
+
+def strings_in(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
+    """Yield each string in some JSON, with the name of its field."""
+    if isinstance(value, str):
+        yield name, value
+    elif isinstance(value, dict):
+        for key, each in value.items():
+            yield from strings_in(each, key)
+    elif isinstance(value, list):
+        for each in value:
+            yield from strings_in(each, name)
+
+
+def without_keys(value: Any) -> Any:
+    """Return some JSON with its credentials starred out."""
+    if isinstance(value, dict):
+        return {
+            name: "***" if is_credential(name) and isinstance(each, str) else without_keys(each)
+            for name, each in value.items()
+        }
+    return list(map(without_keys, value)) if isinstance(value, list) else value
+
+
+def read_path(given: object) -> Callable[[Any], Any]:
+    """Return the function from a reply to what a path such as data[].probs leads to."""
+    path = given.removeprefix("$") if isinstance(given, str) else None
+    if path is None or _STEP.sub("", path):
+        raise InputError(
+            "`response=` must be a path into the reply, such as predictions or data[].probs, or "
+            f"a function of the reply; not {brief(given)}."
+        )
+    return partial(_followed, [key or index.strip("*") for index, key in _STEP.findall(path)])
+
+
+def guarded(name: str, function: Callable[[Any], Any], hidden: Callable[[str], str]) -> Any:
+    """Wrap a user's function, so that no secret is quoted in the message if it fails."""
+
+    def call(given: Any) -> Any:
+        try:
+            return function(given)
+        except Exception as error:
+            why = brief(hidden(f"{type(error).__name__}: {error}"), 160)
+            raise ModelError(f"The {name} function failed ({why}); check it.") from None
+
+    return call
+
+
+def _followed(steps: list[str], value: Any) -> Any:
+    for at, step in enumerate(steps):
+        if not step:
+            return [_followed(steps[at + 1 :], each) for each in value]
+        value = value[step] if isinstance(value, Mapping) else value[int(step)]
+    return value

@@ -12,16 +12,19 @@ import httpx
 from chunkwise.errors import InputError, ModelError, brief
 
 TOKEN_VARIABLE = "CHUNKWISE_API_TOKEN"
-_TELLING = 12  # so many characters of a secret are not in a reply by chance
+_DISTINCTIVE_LENGTH = 12  # this many characters of a secret do not occur in a reply by chance
 _SEARCHED = 10_000  # characters, far more than are ever quoted
 _CREDENTIAL = re.compile(r"auth|key|token(?!s|iz)|secret|passw|cookie|sig|credential|^code$", re.I)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
 def token_for(url: httpx.URL) -> str:
-    """OpenAI's own variable is read for OpenAI alone: other servers only share its protocol."""
-    is_openai = (url.scheme, url.host) == ("https", "api.openai.com")
-    for variable in (TOKEN_VARIABLE, *["OPENAI_API_KEY"] * is_openai):
+    """Return the bearer token for a URL, from the environment, or the empty string."""
+    variables = [TOKEN_VARIABLE]
+    # OpenAI's key goes to OpenAI alone, and not to other servers that share its protocol.
+    if (url.scheme, url.host) == ("https", "api.openai.com"):
+        variables.append("OPENAI_API_KEY")
+    for variable in variables:
         if found := os.environ.get(variable, "").strip():
             if not _fits_a_header(found):
                 raise ModelError(
@@ -49,8 +52,8 @@ def read_headers(given: object) -> dict[str, str]:
         for name, value in given.items()
     ):
         raise InputError(
-            'headers must give each header\'s name and its value as strings: {"X-Api-Key": '
-            '"${MY_KEY}"}, or on the command line also "X-Api-Key: ${MY_KEY}".'
+            '`headers=` must give each header\'s name and its value as strings: {"X-Api-Key": '
+            '"${MY_KEY}"}, or the line "X-Api-Key: ${MY_KEY}".'
         )
     headers = {
         name.strip().lower(): re.sub(r"\$\{(\w+)\}", _from_environment, value).strip()
@@ -63,6 +66,8 @@ def read_headers(given: object) -> dict[str, str]:
 
 
 class Secrets:
+    """The credentials of one endpoint, which are starred out of whatever the server says."""
+
     def __init__(self, url: httpx.URL, headers: Mapping[str, str], keys: Sequence[str]) -> None:
         self._url, self._keys = url, list(keys)
         for name, value in headers.items():
@@ -82,7 +87,9 @@ class Secrets:
 
     def are_in(self, text: str) -> bool:
         text = _unescaped(text)
-        return any(re.search(_spellings(it), text) for it in self._all() if len(it) >= _TELLING)
+        return any(
+            re.search(_spellings(it), text) for it in self._all() if len(it) >= _DISTINCTIVE_LENGTH
+        )
 
     def _all(self) -> set[str]:
         url, token = self._url, token_for(self._url)
@@ -107,7 +114,7 @@ def _from_environment(found: re.Match[str]) -> str:
 
 
 def _unescaped(text: str) -> str:
-    """JSON may write any character by its number, even a letter."""
+    """Undo JSON's numeric escapes, which may stand for any character, even a letter."""
     return re.sub(r"\\{1,4}u00([2-7][0-9a-fA-F])", lambda it: chr(int(it[1], 16)), text)
 
 
@@ -125,5 +132,9 @@ def _spellings(secret: str) -> str:
         lambda run: f".{{1,{12 * len(run[0])}}}?",
         re.sub(r"^[^A-Za-z0-9]+|[^A-Za-z0-9]+$", "", secret),
     )
-    cut_short = re.escape(secret[:_TELLING]) + r"[^\s\"']*" if len(secret) > _TELLING else ""
+    cut_short = (
+        re.escape(secret[:_DISTINCTIVE_LENGTH]) + r"[^\s\"']*"
+        if len(secret) > _DISTINCTIVE_LENGTH
+        else ""
+    )
     return "|".join(filter(None, [re.escape(secret), escaped, cut_short]))

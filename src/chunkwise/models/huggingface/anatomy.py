@@ -1,6 +1,79 @@
-"""A loaded network shows signs of its wrapper, its reach and its arithmetic."""
+"""What can be seen of a loaded network: its wrapper, its layers, its reach and its arithmetic."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from chunkwise.models.shortcuts import Declined
+
+
+class Layout(NamedTuple):
+    """Where a BERT-like architecture keeps the parts that the shortcuts compute with."""
+
+    classifier: str  # the name of its class for sequence classification
+    layers: str  # the path from the encoder to its list of layers
+    # Paths in a layer: query, key, value, attention's output, and the two feed-forward layers.
+    linear: tuple[str, ...]
+    norms: tuple[str, str]
+    activation: str  # the configuration's field that names it
+    # From a layer, its attention's result and its input, to its output.
+    after_attention: Callable[[Any, Any, Any], Any]
+    # From the classifier and its last layer's first position, (rows, 1, width), to logits.
+    head: Callable[[Any, Any], Any] = lambda module, first: module.classifier(first)
+
+
+def _after_bert_attention(layer: Any, attended: Any, given: Any) -> Any:
+    return layer.feed_forward_chunk(layer.attention.output(attended, given))
+
+
+def _after_distilbert_attention(layer: Any, attended: Any, given: Any) -> Any:
+    mixed = layer.sa_layer_norm(layer.attention.out_lin(attended) + given)
+    return layer.output_layer_norm(layer.ffn(mixed) + mixed)
+
+
+_ROBERTA = Layout(
+    "RobertaForSequenceClassification",
+    "encoder.layer",
+    (
+        *(f"attention.self.{name}" for name in ("query", "key", "value")),
+        *(f"{name}.dense" for name in ("attention.output", "intermediate", "output")),
+    ),
+    ("attention.output.LayerNorm", "output.LayerNorm"),
+    "hidden_act",
+    _after_bert_attention,
+)
+_LAYOUTS = {  # by the configuration's model_type
+    "roberta": _ROBERTA,
+    "xlm-roberta": _ROBERTA._replace(classifier="XLMRobertaForSequenceClassification"),
+    "electra": _ROBERTA._replace(classifier="ElectraForSequenceClassification"),
+    "bert": _ROBERTA._replace(
+        classifier="BertForSequenceClassification",
+        head=lambda module, first: module.classifier(module.bert.pooler(first)),
+    ),
+    "distilbert": Layout(
+        "DistilBertForSequenceClassification",
+        "transformer.layer",
+        (*(f"attention.{name}_lin" for name in ("q", "k", "v", "out")), "ffn.lin1", "ffn.lin2"),
+        ("sa_layer_norm", "output_layer_norm"),
+        "activation",
+        _after_distilbert_attention,
+        lambda module, first: module.classifier(module.pre_classifier(first[:, 0]).relu()),
+    ),
+}
+
+
+def layout_of(module: Any) -> Layout:
+    """Raise ``Declined`` for any architecture but a BERT-like encoder."""
+    config = module.config
+    if config.model_type not in _LAYOUTS:
+        raise Declined(f"the architecture {config.model_type} is not one of {', '.join(_LAYOUTS)}")
+    if getattr(config, "is_decoder", False):
+        raise Declined("the network is configured as a decoder")
+    return _LAYOUTS[config.model_type]
+
+
+def is_stock(module: Any) -> bool:
+    """Say whether a network's class is transformers' own, and not a subclass or a wrapper."""
+    return type(module).__module__.startswith("transformers.")
 
 
 def unwrapped(module: Any) -> Any:
@@ -25,7 +98,7 @@ def positions_of(module: Any) -> int | None:
 
 
 def reads_past_its_positions(module: Any) -> bool:
-    """Rotary and relative positions have no table to run out of."""
+    """Say whether positions are rotary or relative, and so have no table to run out of."""
     config = module.config
     is_rotary = bool(getattr(config, "rope_parameters", None))
     return is_rotary or not getattr(config, "position_biased_input", True)
@@ -38,7 +111,7 @@ def is_quantized(module: Any) -> bool:
 
 
 def is_autocast(module: Any) -> bool:
-    """After training in mixed precision, accelerate leaves ``forward`` inside an autocast."""
+    """Say whether accelerate has left ``forward`` in an autocast after mixed precision."""
     return any("_original_forward" in vars(part) for part in (module, unwrapped(module)))
 
 

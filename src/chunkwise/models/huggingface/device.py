@@ -19,21 +19,22 @@ _OUT_OF_MEMORY = (
 
 @dataclass(frozen=True)
 class Policy:
+    """How passes are sized on one kind of device."""
+
     tokens: int  # in a pass, padding included
-    stretch: float  # the longest row of a pass over its shortest
-    padding: float  # the most tokens of it in a pass
-    tries_padding: bool  # on architectures that are not known to ignore it, with a check
-    prompt_padding: int  # of one prompt; each token costs a row of logits as long as the vocabulary
-    lanes: int  # so many documents, and so many windows of each, are worked on at once
-    tile: int  # tokens in a pass that short documents share, or 0
+    stretch: float  # the largest ratio of a pass's longest row to its shortest
+    padding: float  # the most padding tokens in a pass
+    tries_padding: bool  # pad architectures not known to ignore padding, and check the result
+    prompt_padding: int  # the most for one prompt; each token costs a vocabulary-long row of logits
+    lanes: int  # how many documents, and how many windows of each, are worked on at once
 
 
 # Larger batches fall out of the cache and run slower. These run near the cores' peak, so int8
 # weights (which move the logits) and a process for each core gain nothing. Nor do lanes, since the
 # passes and the arithmetic need the same cores.
-ON_CPU = Policy(1024, 1.1, inf, tries_padding=False, prompt_padding=16, lanes=1, tile=0)
+ON_CPU = Policy(1024, 1.1, inf, tries_padding=False, prompt_padding=16, lanes=1)
 # A pass has a fixed cost, which is worth some padding to save.
-ON_GPU = Policy(16384, inf, 2048, tries_padding=True, prompt_padding=64, lanes=8, tile=2048)
+ON_GPU = Policy(16384, inf, 2048, tries_padding=True, prompt_padding=64, lanes=8)
 
 
 def policy_for(device: torch.device) -> Policy:
@@ -48,8 +49,8 @@ def choose_device(name: str | None) -> torch.device:
         return torch.empty(0, device=name).device
     except Exception as error:
         raise ModelError(
-            f"The device {name!r} is not available here; use cpu, or leave it out to take a GPU "
-            "if there is one."
+            f'The device {name!r} is not available here; use `device="cpu"`, or leave it out to '
+            "take a GPU if there is one."
         ) from error
 
 
@@ -60,8 +61,8 @@ def moved(module: Any, device: torch.device) -> Any:
         if not is_out_of_memory(error):
             raise
         raise ModelError(
-            f"The model does not fit in the memory of {device}. Free some, load it in bfloat16, "
-            "or set device to cpu."
+            f"The model does not fit in the memory of {device}. Free some, or use "
+            '`dtype="bfloat16"` or `device="cpu"`.'
         ) from error
 
 

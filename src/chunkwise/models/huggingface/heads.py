@@ -1,18 +1,92 @@
-"""How a classifier is asked and read, by its configuration. None of it needs torch."""
+"""How a classifier is asked and how its logits are read, according to its configuration.
 
+A ``Template`` turns the user's input into sequences, and a ``Readout`` turns their logits into
+the labels' outputs. ONNX models use this module too, so it must not import torch.
+"""
+
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from chunkwise.arrays import Floats
 from chunkwise.errors import InputError, ModelError, brief
-from chunkwise.models.huggingface.readout import Readout
-from chunkwise.models.huggingface.template import Template, ZeroShot
+from chunkwise.models.huggingface.tokenization import Filled
 from chunkwise.models.options import ModelOptions
-from chunkwise.models.outputs import Kind
+from chunkwise.models.outputs import Kind, Outputs
+from chunkwise.text.document import ModelInput
 
-OPTIONS = ("outputs", "labels", "multi_label", "candidate_labels", "hypothesis_template")
+_ZERO_SHOT_OPTIONS = (
+    "multi_label",
+    "candidate_labels",
+    "hypothesis_template",
+    "device",
+    "revision",
+)
 HYPOTHESIS = "This example is {}."  # the zero-shot pipeline's own
 _NO_LIMIT = 10**6  # tokenizers without a limit state a huge one
+
+
+class Template:
+    """The usual template: a text or a pair is one sequence."""
+
+    def fill(self, item: ModelInput) -> list[Filled]:
+        return [Filled((item,) if isinstance(item, str) else item)]
+
+
+@dataclass(frozen=True)
+class CutOnOneSide(Template):
+    """The template of a pipeline that says which side of a long pair is cut."""
+
+    truncation: str
+
+    def fill(self, item: ModelInput) -> list[Filled]:
+        return [each._replace(truncation=self.truncation) for each in super().fill(item)]
+
+
+@dataclass(frozen=True)
+class ZeroShot(Template):
+    """A template that pairs a text with each label's hypothesis, which is never cut or hidden."""
+
+    hypotheses: tuple[str, ...]
+
+    def fill(self, item: ModelInput) -> list[Filled]:
+        if not isinstance(item, str):
+            raise InputError("A zero-shot model takes one text, not a pair; join the two.")
+        return [Filled((item, hypothesis), "only_first") for hypothesis in self.hypotheses]
+
+
+@dataclass(frozen=True, eq=False)
+class Readout:
+    """The step from a network's logits to the labels' outputs."""
+
+    labels: tuple[str, ...]
+    kind: Kind
+    # In a zero-shot model each label has its own sequence, and its output is the sum of that
+    # sequence's logits with these weights. Otherwise one sequence has a logit for each label.
+    mix: Floats | None = None
+
+    def outputs(self, logits: Floats) -> Outputs:
+        """Read logits of shape (texts, sequences a text, logits)."""
+        values = logits[:, 0] if self.mix is None else logits @ self.mix
+        if values.shape[1] != len(self.labels):
+            raise ModelError(
+                f"The model gives {values.shape[1]} logits, but there are {len(self.labels)} "
+                "labels; name one label for each."
+            )
+        return Outputs(self.labels, self.kind, values)
+
+    def logits_from(self, scores: Floats) -> Floats:
+        """Return logits that this read-out would turn into a pipeline's float32 scores."""
+        if self.kind == "scores":
+            return scores
+        single = np.finfo(np.float32)
+        chances = np.clip(scores, single.tiny, 1 - single.epsneg)
+        return np.log(chances if self.kind == "logits" else chances / (1 - chances))
+
+    def slopes_by_logit(self, slopes: Floats) -> Floats:
+        """Turn slopes by output (texts, labels) into slopes by logit (texts, sequences, logits)."""
+        return slopes[:, None] if self.mix is None else slopes[..., None] * self.mix
 
 
 def head_of(config: Any, options: ModelOptions) -> tuple[Template, Readout]:
@@ -29,9 +103,11 @@ def details_of(window: int | None, options: ModelOptions) -> list[tuple[str, str
 def _plain(config: Any, options: ModelOptions) -> tuple[Template, Readout]:
     """Read the logits as the text-classification pipeline would."""
     if options.hypothesis_template:
-        raise InputError("hypothesis_template is for zero-shot models; give candidate_labels too.")
+        raise InputError(
+            "`hypothesis_template=` is for zero-shot models; give `candidate_labels=` too."
+        )
     if options.outputs == "probabilities":
-        raise InputError("A Hugging Face model returns logits or scores; leave outputs out.")
+        raise InputError("A Hugging Face model returns logits or scores; leave `outputs=` out.")
     names = [str(name) for _, name in sorted(config.id2label.items())]
     if len(set(names)) < len(names):
         names = [f"{name} ({index})" for index, name in enumerate(names)]
@@ -45,7 +121,7 @@ def _plain(config: Any, options: ModelOptions) -> tuple[Template, Readout]:
 
 def _zero_shot(config: Any, options: ModelOptions) -> tuple[Template, Readout]:
     """Read the logits as the zero-shot pipeline would."""
-    options.allow("a zero-shot model", *OPTIONS[2:], "device", "revision")
+    options.allow("a zero-shot model", *_ZERO_SHOT_OPTIONS)
     labels = options.candidate_labels or ()
     template = options.hypothesis_template or HYPOTHESIS
     hypotheses = _hypotheses(template, labels)
@@ -57,10 +133,10 @@ def _zero_shot(config: Any, options: ModelOptions) -> tuple[Template, Readout]:
         )
     entailment = np.zeros(len(config.id2label))
     entailment[entails[0]] = 1
-    apart = bool(options.multi_label) or len(labels) == 1
-    if apart:  # entailment against contradiction, which is at the other end
+    is_multi_label = bool(options.multi_label) or len(labels) == 1
+    if is_multi_label:  # entailment against contradiction, which is at the other end
         entailment[0 if entails[0] else -1] = -1
-    kind: Kind = "multi-label logits" if apart else "logits"
+    kind: Kind = "multi-label logits" if is_multi_label else "logits"
     return ZeroShot(hypotheses), Readout(labels, kind, entailment)
 
 
@@ -72,15 +148,20 @@ def _hypotheses(template: str, labels: tuple[str, ...]) -> tuple[str, ...]:
     except (LookupError, ValueError, AttributeError, TypeError):
         pass
     raise InputError(
-        f"hypothesis_template needs one {{}} for the label, and nothing else in braces: "
+        f"`hypothesis_template=` needs one {{}} for the label, and nothing else in braces: "
         f"{brief(template)}. Double any braces that are meant as text."
     )
 
 
 def window_within(positions: int | None, tokenizer: Any, asked: int | None) -> int | None:
+    """Return the window that was asked for, or else the largest that the model allows."""
     if asked and positions and asked > positions:
-        raise InputError(f"This model reads at most {positions} tokens; lower the window to that.")
-    return asked or min(filter(None, (positions, stated_limit(tokenizer))), default=None)
+        raise InputError(f"This model reads at most {positions} tokens; lower `window=` to that.")
+    return asked or smallest(positions, stated_limit(tokenizer))
+
+
+def smallest(*limits: int | None) -> int | None:
+    return min(filter(None, limits), default=None)
 
 
 def stated_limit(tokenizer: Any) -> int | None:

@@ -13,59 +13,49 @@ from typing import Any
 
 import torch
 
-# The layers, and in one: the query, key and value, and what follows attention.
-_BERT = (
-    "encoder.layer",
-    attrgetter("attention.self.query", "attention.self.key", "attention.self.value"),
-    lambda layer, attended, first: layer.feed_forward_chunk(
-        layer.attention.output(attended, first)
-    ),
-)
-_DISTILBERT = (
-    "transformer.layer",
-    attrgetter("attention.q_lin", "attention.k_lin", "attention.v_lin"),
-    lambda layer, attended, first: layer.output_layer_norm(
-        layer.ffn(mixed := layer.sa_layer_norm(layer.attention.out_lin(attended) + first)) + mixed
-    ),
-)
-_LAYOUTS: dict[str, tuple[str, Callable[..., Any], Callable[..., Any]]] = {
-    "BertForSequenceClassification": _BERT,
-    "DistilBertForSequenceClassification": _DISTILBERT,
-    "ElectraForSequenceClassification": _BERT,
-    "RobertaForSequenceClassification": _BERT,
-    "XLMRobertaForSequenceClassification": _BERT,
-}
+from chunkwise.errors import describe
+from chunkwise.models.huggingface.anatomy import is_stock, layout_of
+from chunkwise.models.shortcuts import Declined
 
 
 class LastLayer:
+    """A BERT-like classifier's last layer, computed for the first position alone."""
+
     def __init__(self, module: Any) -> None:
-        layers, projections, rest = _LAYOUTS[type(module).__name__]
-        self._layer = attrgetter(layers)(module.base_model)[-1]
-        self._projections = projections(self._layer)
-        self._rest = partial(rest, self._layer)
+        layout = layout_of(module)
+        self._layer = attrgetter(layout.layers)(module.base_model)[-1]
+        self._projections = attrgetter(*layout.linear[:3])(self._layer)
+        self._after_attention = partial(layout.after_attention, self._layer)
         self._heads = module.config.num_attention_heads
 
     @classmethod
-    def of(cls, module: Any) -> "LastLayer | None":
-        """Return None unless this is a stock model whose own last layer agrees."""
-        parts = list(module.modules())
-        is_stock = type(module).__module__.startswith("transformers.")
-        is_altered = any("forward" in vars(part) or part._forward_hooks for part in parts[1:])
-        if not is_stock or is_altered or getattr(module.config, "is_decoder", False):
-            return None
+    def checked(cls, module: Any) -> "LastLayer":
+        """Raise ``Declined`` unless this is a stock model, whose own last layer gives the same."""
+        if not is_stock(module) or type(module).__name__ != layout_of(module).classifier:
+            raise Declined(f"{type(module).__name__} is not a stock BERT-like classifier")
+        parts = list(module.modules())[1:]
+        if any("forward" in vars(part) or part._forward_hooks for part in parts):
+            raise Declined("a layer of the network has a hook or a patched forward")
         try:
-            short = cls(module)
-            return short if short._agrees(module) else None
-        except Exception:  # another architecture, or a release that lays this one out otherwise
-            return None
+            last_layer = cls(module)
+            agrees = last_layer._agrees(module)
+        except Exception as error:  # such as a release of transformers with another layout
+            raise Declined(f"its trial failed ({describe(error)})") from error
+        if not agrees:
+            raise Declined("in a trial it differed from the network's own last layer")
+        return last_layer
 
     @contextmanager
     def in_place(self, attention_mask: torch.Tensor) -> Iterator[None]:
+        """Inside the block, the network runs this in place of its own last layer."""
         with answering(self._layer, lambda hidden, *_, **__: self.first(hidden, attention_mask)):
             yield
 
     def first(self, hidden: torch.Tensor, counts: torch.Tensor) -> Any:
-        """Take (rows, tokens, width) to (rows, 1, width). A token counts so many times, or none."""
+        """Return the first position's output: (rows, tokens, width) to (rows, 1, width).
+
+        ``counts`` (rows, tokens) says how many tokens each one stands for; padding has 0.
+        """
         query, key, value = self._projections
         rows, _, width = hidden.shape
         by_head = (self._heads, width // self._heads, width)
@@ -74,7 +64,7 @@ class LastLayer:
         scores = torch.einsum("rhd,hdw->rhw", asked, key.weight.view(by_head)) @ hidden.mT
         weights = (scores + counts[:, None].to(scores.dtype).log()).softmax(dim=-1)
         attended = torch.einsum("rhw,hdw->rhd", weights @ hidden, value.weight.view(by_head))
-        return self._rest((attended.flatten(1) + value.bias)[:, None], hidden[:, :1])
+        return self._after_attention((attended.flatten(1) + value.bias)[:, None], hidden[:, :1])
 
     @torch.no_grad()
     def _agrees(self, module: Any) -> bool:

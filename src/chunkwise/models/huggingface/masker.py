@@ -1,68 +1,75 @@
-"""This masker tokenizes a document once, and hides chunks as token ids."""
+"""The masker of a classifier that takes token ids: it tokenizes once, and hides chunks as ids.
+
+ONNX models use this module too, so it must not import torch.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
-from chunkwise.arrays import Indices, Masks
-from chunkwise.errors import InputError
-from chunkwise.models.huggingface.readout import Readout
-from chunkwise.models.huggingface.template import Template
-from chunkwise.models.huggingface.token_drafts import token_drafts
+from chunkwise.arrays import Floats, Indices, Masks
+from chunkwise.models.counting import NOT_COUNTED, BatchCounter, StopsOnly, adapted
+from chunkwise.models.huggingface.heads import Readout, Template
 from chunkwise.models.huggingface.tokenization import Tokenizer, Tokens
-from chunkwise.models.masker import MOST_INPUTS_AT_ONCE, Draft, Masked, Masker, Path, whole_tokens
-from chunkwise.models.outputs import CountCalls, Outputs
+from chunkwise.models.masker import MOST_INPUTS_AT_ONCE, Masked, Masker, whole_tokens
+from chunkwise.models.outputs import Outputs
 from chunkwise.text.document import Document, ModelInput
 from chunkwise.text.spans import Span, owners
 
-if TYPE_CHECKING:  # ONNX models use this module, and need no torch
-    from chunkwise.models.huggingface.drafter import Drafter
-    from chunkwise.models.huggingface.network import Network
+
+class TokenScorer(Protocol):
+    """A torch network or an ONNX graph."""
+
+    def logits(self, sequences: Sequence[Tokens], counter: BatchCounter) -> Floats: ...
+
+
+_Scorer = TypeVar("_Scorer", bound=TokenScorer)
 
 
 @dataclass(frozen=True)
-class Stages:
-    """A text passes through these, in this order."""
+class Stages(Generic[_Scorer]):
+    """The stages of a classifier, in the order in which a text passes through them."""
 
     template: Template
     tokenizer: Tokenizer
-    network: "Network"
+    network: _Scorer
     readout: Readout
-    may_round: bool = True  # its drafts, to a lower precision than the network's
-    products: Callable[[], AbstractContextManager[object]] = nullcontext  # that scores are made in
+    may_round: bool = True  # drafts may compute in a lower precision than the network's
+    matmul_mode: Callable[[], AbstractContextManager[object]] = nullcontext
 
-    def predict(self, inputs: Sequence[ModelInput], tally: CountCalls) -> Outputs:
+    def fits(self, document: Document) -> bool:
+        return all(map(self.tokenizer.fits, self.template.fill(document.input())))
+
+    def predict(self, inputs: Sequence[ModelInput], counter: BatchCounter) -> Outputs:
+        counter = adapted(counter)  # TRANSITION
         logits = []
         for item in inputs:
             sequences = list(map(self.tokenizer.plain, self.template.fill(item)))
-            logits.append(self.network.logits(sequences, lambda _: None))
-            tally(1)
+            logits.append(self.network.logits(sequences, NOT_COUNTED))
+            counter.count(1)
         return self.readout.outputs(np.array(logits))
 
-    def score(self, inputs: list[list[Tokens]], tally: CountCalls) -> Outputs:
+    def score(self, inputs: list[list[Tokens]], counter: BatchCounter) -> Outputs:
+        counter = adapted(counter)  # TRANSITION
         # An input is one call however many sequences it has, so only the last one counts it.
         *others, last = zip(*inputs, strict=True)
-        with self.products():
-            logits = [self.network.logits(sequences, lambda _: tally(0)) for sequences in others]
-            logits.append(self.network.logits(last, tally))
+        with self.matmul_mode():
+            logits = [self.network.logits(sequences, StopsOnly(counter)) for sequences in others]
+            logits.append(self.network.logits(last, counter))
         return self.readout.outputs(np.stack(logits, axis=1))
 
 
 class TokenMasker(Masker):
+    """A masker that deletes a hidden chunk's tokens, or puts a filler token in their place."""
+
     knows_tokens = True
 
-    def __init__(
-        self,
-        document: Document,
-        stages: Stages,
-        check_call: Callable[[ModelInput, CountCalls], Outputs],
-        drafter: Callable[[], "Drafter | None"] = lambda: None,
-    ) -> None:
-        self._stages, self._check_call, self._drafter = stages, check_call, drafter
+    def __init__(self, document: Document, stages: Stages[Any]) -> None:
+        self._stages = stages
         sequences = stages.template.fill(document.input())
         self._encodings = [stages.tokenizer.encode(document, each) for each in sequences]
         widest = max(self._encodings, key=lambda each: each.seen[0].end - each.seen[0].start)
@@ -83,38 +90,15 @@ class TokenMasker(Masker):
 
     def hide(self, spans: Sequence[Span], removal: str, masks: Masks) -> Masked:
         owned, hidden = self._owned(spans), partial(self._hidden, removal)
-        # The owner -1 is nobody, and such a token always stays.
+        # A token of no span has the owner -1, and so takes the appended True: it always stays.
         inputs = (
             [hidden(tokens, np.append(kept, True)[owner]) for tokens, owner in owned]
             for kept in masks
         )
         return Masked(inputs, _as_bytes, self._stages.score)
 
-    def drafts(self, spans: Sequence[Span], removal: str) -> list[Draft]:
-        if (drafter := self._drafter()) is None or not drafter.is_possible:
-            return []
-        owned, hidden = self._owned(spans), partial(self._hidden, removal)
-        readout = self._stages.readout
-        return token_drafts(drafter, readout, owned, hidden, len(spans), removal != "delete")
-
-    def plain(self, tally: CountCalls) -> Outputs:
-        return self._check_call(self.document.input(), tally)
-
-    def path(
-        self, spans: Sequence[Span], removal: str, scale: str, label: int, tally: CountCalls
-    ) -> Path:
-        from chunkwise.models.huggingface.gradients import embedding_path
-
-        stages = self._stages
-        if (baseline := stages.tokenizer.baselines.get(removal)) is None:
-            raise InputError(
-                f"Integrated Gradients starts from the {removal} token, and this tokenizer has "
-                "none; use the shap method."
-            )
-        owned, score = self._owned(spans), (scale, label)
-        return embedding_path(
-            stages.network, stages.readout, owned, len(spans), baseline, score, tally
-        )
+    def plain(self, counter: BatchCounter) -> Outputs:
+        return self._stages.predict([self.document.input()], counter)
 
     def _hidden(self, removal: str, tokens: Tokens, stays: Masks) -> Tokens:
         tokenizer, ids, types = self._stages.tokenizer, tokens.ids, tokens.types
@@ -123,6 +107,7 @@ class TokenMasker(Masker):
         return tokenizer.not_empty(Tokens(ids[stays], None if types is None else types[stays]))
 
     def _owned(self, spans: Sequence[Span]) -> list[tuple[Tokens, Indices]]:
+        """Return each sequence, with the index of the span that each token is in, or -1."""
         return [(it.tokens, np.array(owners(it.spans, spans), np.intp)) for it in self._encodings]
 
 

@@ -1,5 +1,6 @@
-"""Running a Hugging Face network on token ids: batches, devices, gradients."""
+"""Running a Hugging Face network on token ids: borrowing it, batches, and limits of memory."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, partial
@@ -11,18 +12,17 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 
-from chunkwise import scheduler as lanes
+from chunkwise import scheduler
 from chunkwise.arrays import Floats
 from chunkwise.errors import ModelError, describe
+from chunkwise.models.counting import BatchCounter
 from chunkwise.models.huggingface import device as devices
-from chunkwise.models.huggingface.anatomy import encoder_of, is_autocast, is_quantized
-from chunkwise.models.huggingface.batches import Request, logits_of
-from chunkwise.models.huggingface.device import choose_device as choose_device
+from chunkwise.models.huggingface.anatomy import encoder_of, is_autocast, is_quantized, is_stock
+from chunkwise.models.huggingface.device import choose_device as choose_device  # TRANSITION
 from chunkwise.models.huggingface.last_layer import LastLayer, answering
 from chunkwise.models.huggingface.pooled import PooledClassifier
-from chunkwise.models.huggingface.tiles import Tiles
 from chunkwise.models.huggingface.tokenization import Ids, Tokens
-from chunkwise.models.outputs import CountCalls
+from chunkwise.models.shortcuts import Declined, ShortcutUse
 
 T = TypeVar("T")
 
@@ -33,10 +33,13 @@ _PADDABLE = frozenset(
 
 # One thread at a time borrows an encoder, since borrowing changes it.
 _LOCKS: WeakKeyDictionary[torch.nn.Module, RLock] = WeakKeyDictionary()
-_BORROWERS: dict["Network", int] = {}  # the thread that has each network in hand
+_BORROWERS: dict["Network", int] = {}  # the thread that has borrowed each network
+Request = tuple[Sequence[Tokens], BatchCounter]  # sequences to score, and where to count them
 
 
 class Network:
+    """A torch module, which may be the user's own, and the way to feed it batches."""
+
     def __init__(self, module: Any, device: torch.device | None, batch_size: int | None) -> None:
         self.module = module
         self._device = device  # None: wherever the module is
@@ -45,16 +48,15 @@ class Network:
         # Decoders without a padding token refuse batches altogether. Dynamic quantization takes
         # its scales from the whole batch, so that each text would move the others' scores.
         self._most_rows = 1 if self._pad_id is None or self.is_quantized else batch_size or 1024
-        is_stock = type(module).__module__.startswith("transformers.")
-        is_known = is_stock or isinstance(module, PooledClassifier)
+        is_known = is_stock(module) or isinstance(module, PooledClassifier)
         self.ignores_padding = is_known and module.config.model_type in _PADDABLE
-        self._keywords = {"return_dict": True} if is_stock else {}
+        self._keywords = {"return_dict": True} if is_stock(module) else {}
         if "use_cache" in signature(module.forward).parameters:
             self._keywords["use_cache"] = False
         self._tokens_that_fit: int | None = None  # once memory has run out
-        self._in_flight: Callable[[], object] = lambda: None
-        self._tiles: Tiles | None = None
+        self._in_flight: Callable[[], Floats] | None = None  # waits for the latest pass
         self._last_layer: LastLayer | None = None
+        self.shortcuts: tuple[ShortcutUse, ...] = ()  # as of the latest time that it was borrowed
 
     def for_module(self, module: Any) -> "Network":
         return Network(module, self._device, self._most_rows)
@@ -65,19 +67,19 @@ class Network:
 
     @property
     def rounding(self) -> float:
-        """Two passes of different shapes may differ by this share of the largest logit."""
+        """How far two passes of different shapes may differ, as a share of the largest logit."""
         return 2e-2 if self.half_precision else 1e-4
 
     @property
     def half_precision(self) -> torch.dtype | None:
-        """Return the type that it computes in, if that is coarser than float32."""
-        if is_autocast(self.module):  # which of the two cannot be told, so take the coarser
+        """The type that the network computes in, if that is coarser than float32."""
+        if is_autocast(self.module):  # it may be float16 or bfloat16, so assume the coarser
             return torch.bfloat16
         dtype: torch.dtype = self.module.dtype
         return dtype if torch.finfo(dtype).bits < 32 else None
 
     def held(self) -> AbstractContextManager[object]:
-        """Borrow it for a whole job, unless that gains nothing and only keeps others waiting."""
+        """Borrow the network for a whole job, unless that would only keep other threads waiting."""
         is_away = self._device not in (None, self.module.device)
         return self.borrowed() if is_away or self.policy.lanes > 1 else nullcontext()
 
@@ -85,14 +87,14 @@ class Network:
     def borrowed(self) -> Iterator[None]:
         """Put the network on its device, frozen and in evaluation mode, and then back.
 
-        Inside one such block another does nothing, on the same thread or in one of its lanes.
+        A nested block does nothing, whether on the same thread or in one of its lanes.
         """
-        if _BORROWERS.get(self) == lanes.leader():
+        if _BORROWERS.get(self) == scheduler.owner_thread():
             yield
             return
         with _LOCKS.setdefault(encoder_of(self.module), RLock()), self._made_ready():
             try:
-                _BORROWERS[self] = lanes.leader()
+                _BORROWERS[self] = scheduler.owner_thread()
                 yield
             finally:
                 _BORROWERS.pop(self, None)
@@ -107,11 +109,10 @@ class Network:
             module.eval().requires_grad_(False)
             if self._device is not None:
                 devices.moved(module, self._device)
-            if not (self.is_quantized or is_autocast(module)):  # it would round otherwise
-                self._last_layer = LastLayer.of(module)
+            self._try_last_layer()
             yield
         finally:
-            self._last_layer, self._in_flight = None, lambda: None
+            self._last_layer = self._in_flight = None
             if module.device != home:
                 module.to(home)
             for weight in trainable:
@@ -119,34 +120,41 @@ class Network:
             for part, training in modes:
                 part.training = training
 
-    def logits(self, sequences: Sequence[Tokens], tally: CountCalls) -> Floats:
-        if lanes.is_among_its_own():
-            return lanes.together(self._serve, (sequences, tally))
-        if self.policy.tile and self.ignores_padding and lanes.is_linear() and self._most_rows > 1:
-            tally(0)
-            self._tiles = self._tiles or Tiles(self)
-            if (found := self._tiles.logits(sequences)) is not None:
-                tally(len(found))
-                return found
-        return self._serve([(sequences, tally)])[0]
+    def _try_last_layer(self) -> None:
+        try:
+            if self.is_quantized or is_autocast(self.module):
+                raise Declined("it would round differently from a quantized or autocast network")
+            self._last_layer = LastLayer.checked(self.module)
+            self.shortcuts = (ShortcutUse("last layer", used=True),)
+        except Declined as declined:
+            self.shortcuts = (ShortcutUse("last layer", used=False, reason=str(declined)),)
+
+    def logits(self, sequences: Sequence[Tokens], counter: BatchCounter) -> Floats:
+        """Score some sequences. Only the windows of one text ever share a pass.
+
+        Rounding depends on the shape of a pass, so sharing one between documents would make each
+        result depend on the others in its run.
+        """
+        if scheduler.is_among_its_own():
+            return scheduler.batched(self._serve, (sequences, counter))
+        return self._serve([(sequences, counter)])[0]
 
     def _serve(self, requests: list[Request]) -> list[Floats]:
-        return logits_of(self, requests)
+        return _in_passes(self, requests)
 
-    def launch(self, batch: Sequence[Tokens], width: int = 0) -> Callable[[], Floats]:
-        return self.start(lambda: self.quickly(self.collate(batch, width)))
-
-    def start(self, logits: Callable[[], torch.Tensor]) -> Callable[[], Floats]:
+    def launch(self, batch: Sequence[Tokens]) -> Callable[[], Floats]:
         """Start a pass, and return a function that waits for its logits.
 
         The pass before is fetched first. A device works in order, so fetching it later would mean
         waiting for this one too.
         """
-        earlier, self._in_flight = self._in_flight, lambda: None
-        earlier()
+        earlier, self._in_flight = self._in_flight, None
+        if earlier:
+            earlier()
         with torch.no_grad():
-            self._in_flight = landed = cache(partial(as_floats, logits()))
-        return landed
+            logits = self._shortened_forward(self.collate(batch))
+        self._in_flight = cache(partial(as_floats, logits))
+        return self._in_flight
 
     def within_memory(self, work: Callable[[], T], rows: int, length: int) -> T | None:
         """Do a pass. If memory runs out, return None, and allow half its size from now on."""
@@ -158,7 +166,7 @@ class Network:
             if rows == 1:
                 raise ModelError(
                     f"The memory of {self.module.device} ran out on a single text. Free some, "
-                    "lower the window, load the model in bfloat16, or set device to cpu."
+                    'lower `window=`, or use `dtype="bfloat16"` or `device="cpu"`.'
                 ) from error.__cause__ or error
         self._tokens_that_fit = min(self.tokens_at_once, rows * length // 2)
         return None
@@ -170,8 +178,8 @@ class Network:
     def rows_at_once(self, length: int) -> int:
         return max(1, min(self.tokens_at_once // length, self._most_rows))
 
-    def collate(self, batch: Sequence[Tokens], width: int = 0) -> dict[str, torch.Tensor]:
-        width = max(width, *(len(tokens.ids) for tokens in batch))
+    def collate(self, batch: Sequence[Tokens]) -> dict[str, torch.Tensor]:
+        width = max(len(tokens.ids) for tokens in batch)
 
         def padded(rows: list[Ids], filler: int) -> torch.Tensor:
             table = np.full((len(rows), width), filler)
@@ -187,7 +195,7 @@ class Network:
             inputs["token_type_ids"] = padded(types, 0)
         return inputs
 
-    def quickly(self, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
+    def _shortened_forward(self, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
         short = self._last_layer
         with short.in_place(inputs["attention_mask"]) if short else nullcontext():
             return self.forward(inputs)
@@ -198,7 +206,7 @@ class Network:
         except Exception as error:
             raise ModelError(
                 f"The model failed ({describe(error)}). Check that the tokenizer is the model's "
-                "own; if it reads fewer tokens than its configuration says, state its window."
+                "own; if it reads fewer tokens than its configuration says, state its `window=`."
             ) from error
         logits = (
             output.get("logits") if isinstance(output, dict) else getattr(output, "logits", None)
@@ -233,8 +241,64 @@ class Network:
             raise ValueError("it rearranges the tokens before it embeds them")
 
         with answering(embeddings, blend):
-            return self.quickly(inputs)
+            return self._shortened_forward(inputs)
 
 
 def as_floats(tensor: torch.Tensor) -> Floats:
     return tensor.detach().cpu().double().numpy()
+
+
+class _PaddingMatters(Exception):
+    """Padding changed the logits of a network that is not known to ignore it."""
+
+
+def _in_passes(network: Network, requests: list[Request]) -> list[Floats]:
+    """Score several requests in passes of similar lengths that fit in memory."""
+    sequences = [tokens for each, _ in requests for tokens in each]
+    counters = [counter for each, counter in requests for _ in each]
+    lengths = [len(tokens.ids) for tokens in sequences]
+    # BART and T5 refuse a batch whose rows differ in their number of end tokens.
+    end = getattr(network.module.config, "eos_token_id", None)
+    ends = [int((it.ids == end).sum()) if isinstance(end, int) else 0 for it in sequences]
+    waiting = sorted(range(len(sequences)), key=lambda row: (ends[row], -lengths[row]))
+    policy, found = network.policy, dict[int, Floats]()
+    may_pad = network.ignores_padding or policy.tries_padding
+    while waiting:
+        first = waiting[0]
+        counters[first].before_batch()
+        longest, rows, padding = lengths[first], list[int](), 0
+        shortest = longest / policy.stretch if may_pad else longest
+        for row in waiting[: network.rows_at_once(longest)]:
+            padding += longest - lengths[row]
+            if ends[row] != ends[first] or lengths[row] < shortest or padding > policy.padding:
+                break
+            rows.append(row)
+        work = partial(_checked_pass, network, [sequences[row] for row in rows])
+        try:
+            logits = network.within_memory(work, len(rows), longest)
+        except _PaddingMatters:  # only for these requests, so that no later result depends on them
+            may_pad, logits = False, None
+        if logits is not None:
+            found.update(zip(rows, logits, strict=True))
+            del waiting[: len(rows)]
+            for counter, count in Counter(counters[row] for row in rows).items():
+                counter.count(count)
+    cuts = np.cumsum([len(each) for each, _ in requests])[:-1]
+    return np.split(np.array([found[row] for row in range(len(sequences))]), cuts)
+
+
+def _checked_pass(network: Network, batch: list[Tokens]) -> Floats:
+    """Run one pass. Where padding may matter, check the most padded row by running it alone."""
+    is_doubtful = not network.ignores_padding and len(batch[-1].ids) < len(batch[0].ids)
+    alone = network.launch(batch[-1:]) if is_doubtful else None
+    try:
+        landed = network.launch(batch)
+    except ModelError as error:
+        if alone and not devices.is_out_of_memory(error):
+            raise _PaddingMatters from error
+        raise
+    scheduler.pause()
+    logits = landed()
+    if alone and not abs(alone() - logits[-1]).max() <= network.rounding * abs(logits).max():
+        raise _PaddingMatters
+    return logits

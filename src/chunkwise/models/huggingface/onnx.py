@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -12,7 +12,8 @@ from transformers import AutoConfig
 from chunkwise.arrays import Floats
 from chunkwise.errors import ModelError, describe, listed
 from chunkwise.models.base import ModelInfo, TextModel, Traits
-from chunkwise.models.huggingface.heads import OPTIONS, details_of, head_of, window_within
+from chunkwise.models.counting import NOT_COUNTED, BatchCounter
+from chunkwise.models.huggingface.heads import details_of, head_of, window_within
 from chunkwise.models.huggingface.masker import Stages, TokenMasker
 from chunkwise.models.huggingface.source import (
     Source,
@@ -20,21 +21,23 @@ from chunkwise.models.huggingface.source import (
     loading,
     untrained_head,
 )
-from chunkwise.models.huggingface.template import Filled
-from chunkwise.models.huggingface.tokenization import Tokenizer, Tokens
+from chunkwise.models.huggingface.tokenization import Filled, Tokenizer, Tokens
+from chunkwise.models.kinds import onnx_graphs
 from chunkwise.models.masker import Masker
 from chunkwise.models.options import ModelOptions
-from chunkwise.models.outputs import CountCalls, Outputs
+from chunkwise.models.outputs import Outputs
 from chunkwise.text.document import Document, ModelInput
 
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids", "position_ids")
 _TYPES = {"tensor(int64)": np.int64, "tensor(int32)": np.int32, "tensor(float)": np.float32}
-_COUNTING_PAST_PADDING = ("roberta", "xlm-roberta", "camembert", "mpnet")  # by two positions
+# These count positions from past their padding token, which costs them two.
+_COUNTING_PAST_PADDING = ("roberta", "xlm-roberta", "camembert", "mpnet")
 _WRAP_IT = "wrap it in a function of a list of texts"
 
 
-def onnx_model(name: str, file: Path, options: ModelOptions) -> TextModel:
-    options.allow("an ONNX model", *OPTIONS)
+def onnx_model(name: str, _: str | None, options: ModelOptions) -> TextModel:
+    graphs = onnx_graphs(name)
+    file = next((graph for graph in graphs if graph.name == "model.onnx"), graphs[0])
     # Exporters put the graph beside the configuration, or in a folder onnx below it.
     folders = [it for it in file.absolute().parents[:2] if (it / "config.json").is_file()]
     if not folders or (folders[0] != file.absolute().parent and file.parent.name != "onnx"):
@@ -48,37 +51,38 @@ def onnx_model(name: str, file: Path, options: ModelOptions) -> TextModel:
     if is_language_model(config.architectures):
         raise ModelError(
             f"{name} is a language model, and ONNX serves only for classifiers. Give the original "
-            "with prompt and labels (--prompt, --labels)."
+            "with `prompt=` and `labels=`."
         )
     graph = _Graph(name, file, config.pad_token_id or 0)
     positions = getattr(config, "max_position_embeddings", 0)
-    positions -= 2 * (config.model_type in _COUNTING_PAST_PADDING)
-    window = window_within(graph.width or max(positions, 0) or None, tokenizer, options.window)
+    if config.model_type in _COUNTING_PAST_PADDING:
+        positions -= 2
+    window = window_within(graph.width or max(positions, 0), tokenizer, options.window)
     template, readout = head_of(config, options)
     cutter = Tokenizer(tokenizer, window, config.pad_token_id)
-    graph.find_scale([cutter.plain(Filled((text,))) for text in ("", "A short text.")])
+    graph.detect_softmax([cutter.plain(Filled((text,))) for text in ("", "A short text.")])
     details = (("outputs", readout.kind), ("file", file.name), *details_of(window, options))
-    stages = Stages(template, cutter, cast(Any, graph), readout)
+    stages = Stages(template, cutter, graph, readout)
     return _OnnxModel(stages, ModelInfo(name, details=details))
 
 
 class _OnnxModel(TextModel):
-    def __init__(self, stages: Stages, info: ModelInfo) -> None:
+    def __init__(self, stages: "Stages[_Graph]", info: ModelInfo) -> None:
         self._stages, self.info = stages, info
         self.traits = Traits(removals=stages.tokenizer.removals, is_smooth=True)
 
-    def predict(self, inputs: Sequence[ModelInput], tally: CountCalls) -> Outputs:
-        return self._stages.predict(inputs, tally)
+    def predict(self, inputs: Sequence[ModelInput], counter: BatchCounter) -> Outputs:
+        return self._stages.predict(inputs, counter)
 
     def read(self, document: Document) -> Masker:
-        return TokenMasker(document, self._stages, lambda item, tally: self.predict([item], tally))
+        return TokenMasker(document, self._stages)
 
     def fits(self, document: Document) -> bool:
-        return all(map(self._stages.tokenizer.fits, self._stages.template.fill(document.input())))
+        return self._stages.fits(document)
 
 
 class _Graph:
-    """It is given one text at a time, since dynamic int8 takes its scales from the whole batch."""
+    """An ONNX session. It gets one text at a time, since dynamic int8 scales by the whole batch."""
 
     def __init__(self, name: str, file: Path, pad_id: int) -> None:
         self._pad_id, self._gives_probabilities = pad_id, False
@@ -96,9 +100,9 @@ class _Graph:
         if "embedding" in self._output or "pooler" in self._output:
             raise self._headless
 
-    def find_scale(self, samples: list[Tokens]) -> None:
-        """Some exports end in a softmax, whose logarithm serves as logits."""
-        found = self.logits(samples, lambda _: None)
+    def detect_softmax(self, samples: list[Tokens]) -> None:
+        """Find out whether the export ends in a softmax, whose logarithm then serves as logits."""
+        found = self.logits(samples, NOT_COUNTED)
         adds_up = np.allclose(found.sum(axis=1), 1, atol=1e-4) and found.shape[1] > 1
         self._gives_probabilities = bool(adds_up and (found >= 0).all())
         if self._output != "logits" and not adds_up and ((found >= 0) & (found <= 1)).all():
@@ -106,21 +110,21 @@ class _Graph:
                 f"It is not clear that the ONNX output {self._output!r} holds logits; {_WRAP_IT}."
             )
 
-    def logits(self, sequences: Sequence[Tokens], tally: CountCalls) -> Floats:
+    def logits(self, sequences: Sequence[Tokens], counter: BatchCounter) -> Floats:
         rows = []
         for tokens in sequences:
-            tally(0)
+            counter.before_batch()
             try:
                 [[row]] = self._session.run([self._output], self._feed(tokens))
             except Exception as error:
                 raise ModelError(
                     f"The model failed ({describe(error)}). Check that the tokenizer is the "
-                    "model's own; if it reads fewer tokens than it says, state its window."
+                    "model's own; if it reads fewer tokens than it says, state its `window=`."
                 ) from error
             if np.ndim(row) != 1:
                 raise self._headless
             rows.append(row)
-            tally(1)
+            counter.count(1)
         found = np.array(rows, np.float64)
         if self._gives_probabilities:
             return np.log(np.maximum(found, np.finfo(np.float32).tiny))

@@ -1,86 +1,108 @@
-"""The draft pass of a BERT-like classifier: sequences end to end, with no padding between them.
+"""The draft pass of a BERT-like classifier: a cheaper and approximate forward pass.
 
-A token may stand for several: the logarithm of their count is added to its attention scores.
+Sequences are packed end to end, with no padding between them. A run of hidden tokens is *thinned*:
+a few of them stand for the rest, by adding the logarithm of their count to their attention scores.
 The model's weights are only read, and nothing in it is changed.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch.nn import functional
 
-from chunkwise.models.huggingface.anatomy import is_altered
+from chunkwise.arrays import Indices, Masks
+from chunkwise.models.huggingface.anatomy import is_altered, layout_of
 from chunkwise.models.huggingface.last_layer import LastLayer
+from chunkwise.models.huggingface.matmul import ROWS_A_STEP, FastLinear
 from chunkwise.models.huggingface.pooled import PooledClassifier
-from chunkwise.models.huggingface.products import ROWS_A_STEP, Product
-from chunkwise.models.huggingface.thinning import Thinned
+from chunkwise.models.huggingface.tokenization import Tokens
+from chunkwise.models.shortcuts import Declined
+
+_AT_EACH_END = 2  # tokens of a hidden run, kept because words attend most to their neighbours
+_ONE_IN = 4  # 1 in 8 would save a further 7% of the tokens, for nearly twice the error
 
 
-class _Layout(NamedTuple):
-    layers: str
-    linear: tuple[str, ...]  # query, key, value, attention's output, and the feed-forward's two
-    norms: tuple[str, str]
-    activation: str  # its name in the configuration
+@dataclass(frozen=True, eq=False)
+class Thinned:
+    """A sequence in which only some of the tokens are computed."""
+
+    tokens: Tokens  # all of them
+    places: Indices  # of those that are computed
+    counts: Indices  # how many each of those stands for
+
+    def columns(self) -> Indices:
+        """Return the ids, places and types of the tokens that are computed: (3, tokens)."""
+        ids, types = self.tokens.ids, self.tokens.types
+        sides = np.zeros_like(self.places) if types is None else types[self.places]
+        return np.array([ids[self.places], self.places, sides])
+
+    def as_bytes(self) -> bytes:
+        return self.columns().tobytes() + self.counts.tobytes()
 
 
-_BERT = _Layout(
-    "encoder.layer",
-    (
-        *(f"attention.self.{name}" for name in ("query", "key", "value")),
-        *(f"{name}.dense" for name in ("attention.output", "intermediate", "output")),
-    ),
-    ("attention.output.LayerNorm", "output.LayerNorm"),
-    "hidden_act",
-)
-_DISTILBERT = _Layout(
-    "transformer.layer",
-    (*(f"attention.{name}_lin" for name in ("q", "k", "v", "out")), "ffn.lin1", "ffn.lin2"),
-    ("sa_layer_norm", "output_layer_norm"),
-    "activation",
-)
-_LAYOUTS = dict.fromkeys(("bert", "electra", "roberta", "xlm-roberta"), _BERT)
-_LAYOUTS["distilbert"] = _DISTILBERT
-# From the last layer's first position, (rows, 1, width), to logits. Others have only a classifier.
-_HEADS: dict[str, Callable[[Any, torch.Tensor], torch.Tensor]] = {
-    "bert": lambda module, first: module.classifier(module.bert.pooler(first)),
-    "distilbert": lambda module, it: module.classifier(module.pre_classifier(it[:, 0]).relu()),
-}
+def thinned(tokens: Tokens, hidden: Masks | None = None) -> Thinned:
+    """Keep the ends of each hidden run, and one token from each even part of the rest."""
+    counts = np.ones(len(tokens.ids), np.intp)
+    edges = np.flatnonzero([] if hidden is None else np.diff(hidden, prepend=False, append=False))
+    for start, end in zip(edges[::2], edges[1::2], strict=True):
+        if (inner := end - start - 2 * _AT_EACH_END) > 1:
+            shares = -(-inner // _ONE_IN)
+            cuts = start + _AT_EACH_END + np.arange(shares + 1) * inner // shares
+            counts[cuts[0] : cuts[-1]] = 0
+            counts[(cuts[:-1] + cuts[1:]) // 2] = np.diff(cuts)
+    [places] = counts.nonzero()
+    return Thinned(tokens, places, counts[places])
 
 
-def can_pack(module: Any) -> bool:
-    """Say whether this is a stock model, whose every layer does what the pass here does."""
-    config, layout = module.config, _LAYOUTS.get(module.config.model_type)
-    is_stock = type(module).__module__.startswith("transformers.")
-    if layout is None or not (is_stock or type(module) is PooledClassifier):
-        return False
-    if getattr(config, layout.activation) != "gelu" or getattr(config, "is_decoder", False):
-        return False
-    if is_altered(module) or (is_stock and LastLayer.of(module) is None):
-        return False
+def tokens_left(stays: Masks) -> Indices:
+    """Count what ``thinned`` leaves of each row of (sequences, tokens)."""
+    places = np.arange(stays.shape[1], dtype=np.int32)
+    # Each hidden token's place in its run, from 1. One in so many past the ends adds a share.
+    in_run = places - np.maximum.accumulate(np.where(stays, places, -1), axis=1)
+    inner = in_run - 2 * _AT_EACH_END
+    left: Indices = ((inner <= 0) | (inner % _ONE_IN == 1)).sum(axis=1)
+    return left
+
+
+def check_packable(module: Any) -> None:
+    """Raise ``Declined`` unless every layer of a network does what ``PackedPass`` does."""
+    layout = layout_of(module)
+    if getattr(module.config, layout.activation) != "gelu":
+        raise Declined("the network's activation is not GELU")
+    if is_altered(module):
+        raise Declined("the network has a hook or a patched forward")
+    if type(module) is not PooledClassifier:
+        LastLayer.checked(module)
     layers = attrgetter(layout.layers)(module.base_model)
     linear = [part for layer in layers for part in attrgetter(*layout.linear)(layer)]
-    return all(type(part) is torch.nn.Linear for part in linear) and all(
-        weight.device == module.device for weight in module.parameters()
-    )
+    if any(type(part) is not torch.nn.Linear for part in linear):
+        raise Declined("some of the network's linear layers are quantized or adapted")
+    if any(weight.device != module.device for weight in module.parameters()):
+        raise Declined("the network is spread over several devices")
 
 
 class PackedPass:
-    """Products are in ``dtype``; the sums between layers, and the head, are in the model's own."""
+    """The forward pass of a BERT-like classifier, over thinned sequences.
+
+    Matrix products are in ``dtype``. The residual sums and the head are in the model's own type.
+    """
 
     def __init__(self, module: Any, dtype: torch.dtype) -> None:
         self._module, self._heads = module, module.config.num_attention_heads
-        layout = _LAYOUTS[module.config.model_type]
+        layout = layout_of(module)
+        self._classify = layout.head
         layers = list(attrgetter(layout.layers)(module.base_model))
         self.pads_attention = module.device.type != "cpu"  # where that costs less than a loop
         self._last = None if isinstance(module, PooledClassifier) else LastLayer(module)
         self._layers = [
             (
                 [
-                    Product(part, dtype, then_gelu=at == 4)
+                    FastLinear(part, dtype, then_gelu=at == 4)
                     for at, part in enumerate(attrgetter(*layout.linear)(layer))
                 ],
                 attrgetter(*layout.norms)(layer),
@@ -114,7 +136,7 @@ class PackedPass:
                     attended[start : start + length] = self._attend(own, bias[[row], :length])[0]
             else:
                 attended = self._attend([each[in_rows] for each in found], bias).flatten(0, 1)
-                attended = attended[self._filled(np.flatnonzero(counts))]
+                attended = attended[self._padded(np.flatnonzero(counts))]
             hidden = first(hidden + out(attended))
             hidden = second(hidden + down(up(hidden)))
 
@@ -123,9 +145,7 @@ class PackedPass:
             shares = (weights / weights.sum(dim=1, keepdim=True)).to(hidden.dtype)
             logits = module.head((shares[:, None] @ hidden[in_rows])[:, 0])
         else:
-            head = _HEADS.get(module.config.model_type)
-            summary = self._last.first(hidden[in_rows], weights)
-            logits = head(module, summary) if head else module.classifier(summary)
+            logits = self._classify(module, self._last.first(hidden[in_rows], weights))
         return logits
 
     def _embedded(self, batch: Sequence[Thinned]) -> tuple[torch.Tensor, torch.Tensor]:
@@ -134,7 +154,7 @@ class PackedPass:
         tokens, index = np.unique(
             np.concatenate([each.columns() for each in batch], axis=1), axis=1, return_inverse=True
         )
-        ids, places, types = self._filled(tokens)
+        ids, places, types = self._padded(tokens)
         reserved = encoder.embeddings.position_embeddings.padding_idx
         places = places + (0 if reserved is None else reserved + 1)  # as RoBERTa counts
         has_types = hasattr(encoder.embeddings, "token_type_embeddings")
@@ -142,10 +162,10 @@ class PackedPass:
         [found] = encoder.embeddings(input_ids=ids[None], position_ids=places[None], **sides)
         if widen := getattr(encoder, "embeddings_project", None):  # ELECTRA's
             found = widen(found)
-        return found, self._filled(index.ravel())
+        return found, self._padded(index.ravel())
 
-    def _filled(self, index: NDArray[np.integer]) -> torch.Tensor:
-        """Repeat the last entry, up to a length that the products have a kernel for."""
+    def _padded(self, index: NDArray[np.integer]) -> torch.Tensor:
+        """Repeat the last entry up to a round length, so that oneDNN can reuse its kernels."""
         spare = [(0, 0)] * (index.ndim - 1) + [(0, -index.shape[-1] % (2 * ROWS_A_STEP))]
         filled = np.pad(index, spare, mode="edge")
         return torch.from_numpy(filled).to(self._module.device)

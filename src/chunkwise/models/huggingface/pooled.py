@@ -19,6 +19,8 @@ _UNITS = 512
 
 
 class PooledClassifier(torch.nn.Module):
+    """The model that ``chunkwise train`` makes, with the interface of a transformers one."""
+
     def __init__(self, encoder: Any, head: torch.nn.Module) -> None:
         super().__init__()
         self.base_model, self.head, self.config = encoder, head, encoder.config

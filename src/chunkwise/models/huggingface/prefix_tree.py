@@ -7,6 +7,7 @@ laid out in short rows, and each row is shown only its own nodes' ancestors, fro
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from math import ceil
 from typing import Any
 
@@ -15,8 +16,9 @@ import torch
 from transformers import DynamicCache
 
 from chunkwise.arrays import Floats, Masks
-from chunkwise.models.huggingface.label_tokens import LabelTokens, TokenIds
-from chunkwise.models.huggingface.plain_pass import PlainPass, Tables
+from chunkwise.errors import describe
+from chunkwise.models.huggingface.label_tokens import LabelTokens, PlainPass, Tables, TokenIds
+from chunkwise.models.shortcuts import Declined, ShortcutUse
 
 _ROOT = -1
 # A pass takes prompts until it has this many new nodes, and is cut in two at twice as many.
@@ -24,16 +26,21 @@ _NODES_PER_PASS = {"cpu": 768}
 _NODES_PER_PASS_ON_GPU = 2048
 _NODES_PER_ROW = 64  # or a quarter of the depth, since each row has its own copy of the ancestors
 MOST_BYTES = 512 * 2**20  # of keys and values; past it, all but the prompt in hand are dropped
+# In the trial, this many masked nodes lie between a prompt's beginning and its end. That exposes a
+# network which takes distances from the order of its keys, as ALiBi and local attention do.
+_GAP = 512
+_SHORT_ROW = 8
 
 
-class _Store(DynamicCache):  # type: ignore[misc]
-    """This keeps every node's keys and values, and shows a pass only those that it may need."""
+class _NodeCache(DynamicCache):  # type: ignore[misc]
+    """A cache of every node's keys and values, which shows a pass only those that it needs."""
 
     def __init__(self) -> None:
         super().__init__()
         self.states: dict[int, list[torch.Tensor]] = {}  # by layer; (nodes, heads, size)
         self.shown = torch.empty(0, 0, dtype=torch.long)  # (rows, older + new) nodes
-        self.older = self.new = 0  # how many: the first in each row, the second in all
+        self.older = 0  # how many earlier nodes each row is shown
+        self.new = 0  # how many nodes the whole pass computes
 
     def get_seq_length(self, *_: Any, **__: Any) -> int:
         return self.older
@@ -58,10 +65,11 @@ class _Store(DynamicCache):  # type: ignore[misc]
 
 
 class PrefixTree:
-    """``instructions`` begin every prompt, and are kept from one document to the next.
+    """A tree of the prompts' tokens, with the keys and values of each.
 
-    ``row`` and ``gap`` must change nothing: the second is how many masked nodes to put between a
-    row's older and new ones.
+    ``instructions`` begin every prompt, and are kept from one document to the next. ``row`` is the
+    least width of a row, and ``gap`` is how many masked nodes to put between a row's older and new
+    ones. Neither should change any answer, which the trial below checks.
     """
 
     def __init__(
@@ -75,7 +83,7 @@ class PrefixTree:
         self._plain, self._labels, self._instructions = plain, labels, instructions
         self._row, self._gap = row, gap
         self._size = _NODES_PER_PASS.get(plain.module.device.type, _NODES_PER_PASS_ON_GPU)
-        self._store = _Store()
+        self._store = _NodeCache()
         self._nodes: list[tuple[int, int, int]] = []  # parent, token and depth; parents first
         self._children: dict[tuple[int, int], int] = {}  # by parent and token
         # In passes of their own, so that their rounding is the same whichever document is first.
@@ -200,7 +208,7 @@ class PrefixTree:
 
 
 def _masks(module: Any, sees: torch.Tensor, depths: torch.Tensor) -> Any:
-    """A network takes a full mask as it comes, so its sliding window is for us to apply."""
+    """Return additive masks with the sliding window applied, which a network would not do."""
 
     def added(allowed: torch.Tensor) -> torch.Tensor:
         mask = torch.zeros_like(allowed, dtype=module.dtype)
@@ -208,7 +216,101 @@ def _masks(module: Any, sees: torch.Tensor, depths: torch.Tensor) -> Any:
 
     config = module.config.get_text_config()
     kinds = set(getattr(config, "layer_types", None) or ["sliding_attention"])
-    if not (window := getattr(config, "sliding_window", None)) or "sliding_attention" not in kinds:
+    window = getattr(config, "sliding_window", None)
+    if not window or "sliding_attention" not in kinds:
         return added(sees)
     near = added(sees & (depths[:, -sees.shape[1] :, None] - depths[:, None] < window))
     return near if len(kinds) == 1 else {"full_attention": added(sees), "sliding_attention": near}
+
+
+class SharedPrefixPass:
+    """A pass that uses a prefix tree for as long as that is seen to agree with the plain pass."""
+
+    def __init__(
+        self, plain: PlainPass, labels: LabelTokens, instructions: TokenIds, precision: float
+    ) -> None:
+        self._plain, self._labels = plain, labels
+        self._instructions, self._precision = instructions, precision
+        self._tree: PrefixTree | None = None
+        # For the present document: the longest prompt that was checked, and why the tree gave way.
+        self._longest = 0
+        self._failure: str | None = None
+
+    @property
+    def use(self) -> ShortcutUse:
+        reason = self._obstacle or self._failure
+        return ShortcutUse("shared prefix", used=reason is None, reason=reason)
+
+    def tables(self, prompts: Sequence[TokenIds]) -> Tables:
+        left = dict(enumerate(prompts))
+        if self.use.used:
+            try:
+                for found in self._checked(prompts):
+                    left = {at: prompt for at, prompt in left.items() if at not in found}
+                    yield found
+            except Declined as declined:
+                self._tree, self._failure = None, str(declined)
+        rest = list(left)
+        for found in self._plain.tables(list(left.values())):
+            yield {rest[at]: table for at, table in found.items()}
+
+    def next_document(self) -> None:
+        """Keep the instructions alone, so that no result depends on the documents before it."""
+        self._longest, self._failure = 0, None
+        if self._tree:
+            self._tree.prune()
+
+    @cached_property
+    def _obstacle(self) -> str | None:
+        """Why a tree does not suit the network, if it does not.
+
+        The trial is a small tree of arbitrary tokens, which forks within a row, across rows and
+        across passes.
+        """
+        if not self._plain.is_causal:
+            return "the model is an encoder-decoder"
+        if self._plain.is_quantized:
+            return "the model is quantized, so prompts in one pass would move each other's scores"
+        vocabulary = self._plain.module.get_input_embeddings().weight.shape[0]
+        a, b, c, d = map(tuple, np.random.default_rng(0).integers(vocabulary, size=(4, 3)).tolist())
+        prompts = [a + b + c, a + b + d, a + c + d, a + c + b]
+        try:
+            tree = PrefixTree(self._plain, self._labels, a, _SHORT_ROW, _GAP)
+            batches = [_in_order(tree.tables(each)) for each in (prompts[:3], prompts[3:])]
+        except Exception as error:  # the network has no place for a mask, positions or our cache
+            return f"its trial failed ({describe(error)})"
+        if not self._agrees(prompts, [*batches[0], *batches[1]]):
+            return "in a trial it differed from the plain pass"
+        return None
+
+    def _checked(self, prompts: Sequence[TokenIds]) -> Tables:
+        """Yield the tree's tables, or raise ``Declined`` once it fails or is wrong.
+
+        Each prompt that is the document's longest so far, usually the first, is run both ways.
+        That finds what only shows at length, and weights that changed after the instructions ran.
+        """
+        try:
+            self._tree = self._tree or PrefixTree(self._plain, self._labels, self._instructions)
+            for found in self._tree.tables(prompts):
+                at = max(found, key=lambda each: len(prompts[each]))
+                if len(prompts[at]) > self._longest:
+                    if not self._agrees([prompts[at]], [found[at]]):
+                        raise Declined("on this text it differed from the plain pass")
+                    self._longest = len(prompts[at])
+                yield found
+        except KeyboardInterrupt:
+            self._tree = None  # it is half computed
+            raise
+        except Declined:
+            raise
+        except Exception as error:  # the plain pass will either manage, or say what is wrong
+            raise Declined(f"it failed on this text ({describe(error)})") from error
+
+    def _agrees(self, prompts: list[TokenIds], tables: list[Floats]) -> bool:
+        plainly = self._labels.rows(self._plain.next_logits(prompts))
+        return bool(abs(plainly - [table[0] for table in tables]).max() <= self._precision)
+
+
+def _in_order(batches: Tables) -> list[Floats]:
+    found = {at: table for batch in batches for at, table in batch.items()}
+    return [found[at] for at in sorted(found)]

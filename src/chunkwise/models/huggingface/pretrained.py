@@ -1,4 +1,4 @@
-"""From a Hugging Face name, pipeline or (model, tokenizer) to a model ready to explain."""
+"""From a Hugging Face name, pipeline or (model, tokenizer) to a classifier with a trained head."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -15,9 +15,10 @@ from chunkwise.models.huggingface.anatomy import (
 from chunkwise.models.huggingface.device import choose_device, moved
 from chunkwise.models.huggingface.heads import (
     HYPOTHESIS,
-    OPTIONS,
+    CutOnOneSide,
     details_of,
     head_of,
+    smallest,
     stated_limit,
     window_within,
 )
@@ -25,22 +26,31 @@ from chunkwise.models.huggingface.hub import fetch
 from chunkwise.models.huggingface.masker import Stages
 from chunkwise.models.huggingface.network import Network
 from chunkwise.models.huggingface.source import ASK_IT, is_language_model, untrained_head
-from chunkwise.models.huggingface.template import CutOnOneSide
 from chunkwise.models.huggingface.tokenization import Tokenizer
 from chunkwise.models.huggingface.transformer import PipelineModel, TransformerModel
-from chunkwise.models.huggingface.untrained import check_head
 from chunkwise.models.options import ModelOptions, label_names
+from chunkwise.notes import Note
+
+_HEADS = (
+    *("classifier", "classification_head", "logits_proj", "score"),
+    *("pre_classifier", "sequence_summary"),
+)
+_AS_INITIALISED = (
+    "The last layer of this model's classification head looks untrained: its biases are all "
+    "exactly zero, as they are when a head is newly added, or resized by ignore_mismatched_sizes. "
+    "Unless the rest of the network was trained to suit that layer, the model's answers are "
+    "random. Check that this is the checkpoint that was saved after fine-tuning."
+)
 
 
-class _Cutting(NamedTuple):
-    """A pipeline reads this many tokens, or any number, and may say which side of a pair is cut."""
+class _Truncation(NamedTuple):
+    """How a pipeline cuts a long input."""
 
-    reach: int | None
-    side: str | None
+    reach: int | None  # the tokens that it reads, or None for any number
+    side: str | None  # the tokenizer's name for the side of a pair that is cut
 
 
-def from_pretrained(name: str, options: ModelOptions) -> TransformerModel:
-    options.allow("a Hugging Face model", *OPTIONS, "device", "dtype", "revision")
+def from_name(name: str, _: str | None, options: ModelOptions) -> TransformerModel:
     device = choose_device(options.device)
     module, tokenizer, commit = fetch(name, options)
     loaded = replace(options, device=None, dtype=None, revision=commit)
@@ -53,22 +63,27 @@ def from_pretrained(name: str, options: ModelOptions) -> TransformerModel:
     return model
 
 
-def from_objects(given: Any, options: ModelOptions) -> TransformerModel:
-    if hasattr(given, "_postprocess_params"):
-        return _from_pipeline(given, options)
-    options.allow("a loaded Hugging Face model", *OPTIONS, "device")
+def from_pair(given: object, _: str | None, options: ModelOptions) -> TransformerModel:
+    pair = module_and_tokenizer(given)
+    if pair is None or not hasattr(pair[0], "config"):
+        raise ModelError(
+            "A Hugging Face model needs its tokenizer: pass (model, tokenizer), a pipeline or a "
+            "name."
+        )
+    return _assemble(*pair, options)
+
+
+def module_and_tokenizer(given: object) -> tuple[Any, Any] | None:
+    """Return the two parts of a pair that the user may have given in either order."""
     if isinstance(given, tuple) and len(given) == 2:
         for module, tokenizer in (given, given[::-1]):
-            is_model = isinstance(module, torch.nn.Module) and hasattr(module, "config")
-            if is_model and hasattr(tokenizer, "unk_token_id"):
-                return _assemble(module, tokenizer, options)
-    raise ModelError(
-        "A Hugging Face model needs its tokenizer: pass (model, tokenizer), a pipeline or a name."
-    )
+            if isinstance(module, torch.nn.Module) and hasattr(tokenizer, "unk_token_id"):
+                return module, tokenizer
+    return None
 
 
-def _from_pipeline(pipeline: Any, options: ModelOptions) -> TransformerModel:
-    options.allow("a pipeline, which has its own device", *OPTIONS)
+def from_pipeline(pipeline: Any, _: str | None, options: ModelOptions) -> TransformerModel:
+    """Take a pipeline's network, and read and cut texts as the pipeline's settings say."""
     before, after = pipeline._preprocess_params, pipeline._postprocess_params
     module, tokenizer = pipeline.model, pipeline.tokenizer
     keywords: dict[str, Any]
@@ -99,8 +114,8 @@ def _from_pipeline(pipeline: Any, options: ModelOptions) -> TransformerModel:
         side, cut = _truncation(before, tokenizer)
 
     end = None if reads_past_its_positions(module) else positions_of(module)
-    reach = min(filter(None, (cut, end)), default=None)
-    model = _assemble(module, tokenizer, options, _Cutting(reach, side))
+    reach = smallest(cut, end)
+    model = _assemble(module, tokenizer, options, _Truncation(reach, side))
     is_widened = bool(cut and options.window and options.window > cut)
     if options.candidate_labels and (is_widened or not is_zero_shot):
         return model  # the pipeline has no call that does what was asked
@@ -128,25 +143,29 @@ def _assemble(
     module: Any,
     tokenizer: Any,
     options: ModelOptions,
-    cutting: _Cutting | None = None,
+    truncation: _Truncation | None = None,
     was_in_checkpoint: bool = False,
 ) -> TransformerModel:
     config = module.config
     name = str(config.name_or_path or type(module).__name__)
     if is_language_model(type(unwrapped(module)).__name__):
         raise untrained_head(name, ASK_IT)
-    cautions = check_head(module, name, was_in_checkpoint)
+    cautions = _check_head(module, name, was_in_checkpoint)
     window, cuts = window_of(module, tokenizer, options.window), True
-    if cutting and not options.window:
-        window, cuts = cutting.reach or window, cutting.reach is not None
+    if truncation and not options.window:
+        window, cuts = truncation.reach or window, truncation.reach is not None
     template, readout = head_of(config, options)
-    if cutting and cutting.side in ("only_first", "only_second") and not options.candidate_labels:
-        template = CutOnOneSide(cutting.side)
+    if (
+        truncation
+        and truncation.side in ("only_first", "only_second")
+        and not options.candidate_labels
+    ):
+        template = CutOnOneSide(truncation.side)
     details = [("outputs", str(readout.kind)), ("dtype", str(module.dtype).removeprefix("torch."))]
     details += details_of(window, options)
     device = None if options.device is None else choose_device(options.device)
-    cutter = Tokenizer(tokenizer, window, getattr(config, "pad_token_id", None), cuts)
-    stages = Stages(template, cutter, Network(module, device, options.batch_size), readout)
+    own_tokenizer = Tokenizer(tokenizer, window, getattr(config, "pad_token_id", None), cuts)
+    stages = Stages(template, own_tokenizer, Network(module, device, options.batch_size), readout)
     model = TransformerModel(stages, ModelInfo(name, options.revision, tuple(details)))
     model.traits = replace(model.traits, cautions=cautions)
     return model
@@ -154,3 +173,75 @@ def _assemble(
 
 def window_of(module: Any, tokenizer: Any, asked: int | None) -> int | None:
     return window_within(positions_of(module), tokenizer, asked)
+
+
+def _check_head(module: Any, name: str, was_in_checkpoint: bool) -> tuple[str, ...]:
+    """Refuse a head that was added on loading and is plainly untrained. Return cautions on others.
+
+    Nothing records that a model was trained, so this goes by its configuration and its weights.
+    transformers starts every bias at exactly zero, and one step of training moves them. The other
+    weights say little: after fine-tuning, their spread is usually still the one they began with.
+
+    ``was_in_checkpoint`` says that we loaded the model ourselves, and found all of its weights.
+    A head that was saved with its model is never refused: the encoder may have been trained to
+    suit it, and an audit needs a model that is untrained on purpose.
+    """
+    classifier, config = unwrapped(module), module.config
+    # LoRA starts from zeros, and can learn to suit a frozen head. Loaded again it is frozen too,
+    # and the head that it suited is lost.
+    adapters = (it for key, it in classifier.named_parameters() if "lora_B" in key)
+    if any(it.requires_grad and it.any() for it in adapters):
+        return ()
+    layers = [
+        part
+        for key, part in classifier.named_modules()
+        if key.startswith(_HEADS) and "lora_" not in key and _is_linear(part)
+    ]
+    # PEFT may hold the last layer twice: as it was, and a copy that is trained in its place.
+    last = [layer for layer in layers if layer.out_features == config.num_labels]
+    if not last or any(_tensor(layer.weight).is_meta for layer in layers):
+        return ()  # a design that we do not know, or weights that are offloaded
+    # A ranking loss never moves the bias of a single output, so then the earlier layers must tell.
+    problem = getattr(config, "problem_type", None)
+    may_rank = config.num_labels == 1 and problem is None
+    telling = layers if may_rank else last
+    biases = [bias for layer in telling if (bias := _tensor(layer.bias)) is not None]
+    if any(bias.any() for bias in biases) or _weights_have_moved(last, config):
+        return ()
+    looks_untrained = bool(biases) and not (may_rank and layers == last)
+
+    saved_as = [] if was_in_checkpoint else getattr(config, "architectures", None) or []
+    was_added = bool(saved_as) and not any("SequenceClassification" in it for it in saved_as)
+    # transformers sets this problem type when it first computes a loss, so training may have begun.
+    if was_added and problem != "single_label_classification":
+        if looks_untrained or classifier is not module:  # PEFT trains a head only as a moved copy
+            raise untrained_head(
+                name, " If you trained the rest of it under a frozen head, save and load it first."
+            )
+        caution = (
+            f"The checkpoint was saved as {saved_as[0]}, so its classification head was added "
+            "when it was loaded. Its answers mean something only if you have trained it since, "
+            "which the model itself does not show."
+        )
+        return (Note("head-added-on-loading", caution),)
+    return (Note("head-looks-untrained", _AS_INITIALISED),) if looks_untrained else ()
+
+
+def _weights_have_moved(copies: list[Any], config: Any) -> bool:
+    """Say whether a layer differs from its copy, or is far larger than it could have been drawn."""
+    first, *others = (_tensor(layer.weight).detach() for layer in copies)
+    if not all(torch.equal(first, other.to(first)) for other in others):
+        return True
+    drawn = max(getattr(config, "initializer_range", 0) or 0.02, copies[0].in_features ** -0.5)
+    return bool(first.float().square().mean().sqrt() > 2 * drawn)
+
+
+def _is_linear(part: Any) -> bool:
+    """Recognise torch's linear layers, quantized or not, but not PEFT's wrappers around them."""
+    return type(part).__module__.startswith("torch.") and hasattr(part, "out_features")
+
+
+def _tensor(held: Any) -> Any:
+    """Return a layer's weight or bias, which a quantized layer gives through a method."""
+    found = held() if callable(held) else held
+    return found.dequantize() if found is not None and found.is_quantized else found

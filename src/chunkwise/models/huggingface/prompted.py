@@ -11,51 +11,54 @@ import torch
 
 from chunkwise.errors import ModelError
 from chunkwise.models.base import STEPS_OF_ROUNDING, ModelInfo, TextModel, Traits
+from chunkwise.models.counting import BatchCounter, adapted
 from chunkwise.models.huggingface.anatomy import unwrapped
-from chunkwise.models.huggingface.chat import Chat
+from chunkwise.models.huggingface.chat_template import ChatTemplate
 from chunkwise.models.huggingface.device import choose_device, moved
 from chunkwise.models.huggingface.hub import fetch
-from chunkwise.models.huggingface.label_tokens import LabelTokens
+from chunkwise.models.huggingface.label_tokens import LabelTokens, PlainPass
 from chunkwise.models.huggingface.network import Network
-from chunkwise.models.huggingface.plain_pass import PlainPass
-from chunkwise.models.huggingface.pretrained import window_of
-from chunkwise.models.huggingface.shared_pass import SharedPass
+from chunkwise.models.huggingface.prefix_tree import SharedPrefixPass
+from chunkwise.models.huggingface.pretrained import module_and_tokenizer, window_of
 from chunkwise.models.masker import MOST_INPUTS_AT_ONCE, Masked, Masker, whole_tokens
 from chunkwise.models.options import ModelOptions
-from chunkwise.models.outputs import AnswerMetadata, CountCalls, Outputs
+from chunkwise.models.outputs import AnswerMetadata, Outputs
 from chunkwise.models.prompt import AMPLE_MASS, LEAST_MASS, LITTLE_MASS, Prompt
+from chunkwise.models.shortcuts import ShortcutUse
 from chunkwise.text.document import Document, ModelInput
 from chunkwise.text.spans import Span
 
-_OPTIONS = ("prompt", "labels", "device")
 # A language model's logits reach 30 or so, where bfloat16 moves in steps of an eighth.
 _PRECISION = {torch.bfloat16: 0.5, torch.float16: 0.1}
 
 
-def prompted_model(model: Any, options: ModelOptions) -> TextModel:
+def from_name(name: str, _: str | None, options: ModelOptions) -> TextModel:
     prompt = Prompt.of(options.prompt, options.labels)
-    if isinstance(model, str):
-        options.allow("a prompted model", *_OPTIONS, "dtype", "revision")
-        device = choose_device(options.device)
-        # Most are saved in bfloat16, whose rounding is as large as a sentence's effect.
-        loading = replace(options, dtype=options.dtype or "float32")
-        module, tokenizer, commit = fetch(model, loading, generative=True)
-        options = replace(options, device=None, revision=commit)
-        return PromptedModel(moved(module, device), tokenizer, prompt, options)
-    options.allow("a loaded language model", *_OPTIONS)
-    is_pipeline = hasattr(model, "_postprocess_params")
-    given = (model.model, model.tokenizer) if is_pipeline else model
-    if isinstance(given, tuple) and len(given) == 2:
-        for module, tokenizer in (given, given[::-1]):
-            if isinstance(module, torch.nn.Module) and hasattr(tokenizer, "unk_token_id"):
-                return PromptedModel(module, tokenizer, prompt, options)
-    raise ModelError(
-        "A language model needs its tokenizer: pass (model, tokenizer), a pipeline or a name."
-    )
+    device = choose_device(options.device)
+    # Most are saved in bfloat16, whose rounding is as large as a sentence's effect.
+    loading = replace(options, dtype=options.dtype or "float32")
+    module, tokenizer, commit = fetch(name, loading, generative=True)
+    options = replace(options, device=None, revision=commit)
+    return PromptedModel(moved(module, device), tokenizer, prompt, options)
+
+
+def from_objects(given: Any, _: str | None, options: ModelOptions) -> TextModel:
+    """Take a pipeline, or a (model, tokenizer) pair."""
+    prompt = Prompt.of(options.prompt, options.labels)
+    is_pipeline = hasattr(given, "_postprocess_params")
+    pair = module_and_tokenizer((given.model, given.tokenizer) if is_pipeline else given)
+    if pair is None:
+        raise ModelError(
+            "A language model needs its tokenizer: pass (model, tokenizer), a pipeline or a name."
+        )
+    return PromptedModel(*pair, prompt, options)
 
 
 class PromptedModel(TextModel):
-    """Its logits are the labels' log-probabilities, so a softmax renormalises them."""
+    """A local language model with a prompt.
+
+    Its logits are the labels' log-probabilities, so a softmax renormalises them over the labels.
+    """
 
     traits = Traits(is_smooth=True)
 
@@ -68,7 +71,7 @@ class PromptedModel(TextModel):
         self._plain = plain = PlainPass(self._network, labels, options.batch_size)
         window = window_of(module, tokenizer, options.window)
         for_answer = max(map(len, labels.stems)) if plain.is_causal else 0
-        self.chat = Chat(tokenizer, prompt, window and window - for_answer)
+        self.chat = ChatTemplate(tokenizer, prompt, window - for_answer if window else None)
         if dtype := self._network.half_precision:
             # The labels' logits are themselves rounded, and the more coarsely the larger they are.
             with self._network.borrowed():
@@ -77,7 +80,9 @@ class PromptedModel(TextModel):
             precision = _PRECISION.get(dtype, self.traits.precision)
             rounding = steps * torch.finfo(dtype).eps
             self.traits = replace(self.traits, precision=precision, rounding=rounding)
-        self._shared = SharedPass(plain, labels, self.chat.instructions(), self.traits.precision)
+        self.passes = SharedPrefixPass(
+            plain, labels, self.chat.instructions(), self.traits.precision
+        )
         # More prompts at once share more, but a cache on disk is written only between batches.
         self.at_once = MOST_INPUTS_AT_ONCE if options.cache is None else 32
         details = [*prompt.details, ("dtype", str(module.dtype).removeprefix("torch."))]
@@ -92,14 +97,14 @@ class PromptedModel(TextModel):
             try:
                 yield
             finally:
-                self._shared.next_document()
+                self.passes.next_document()
 
     def held(self) -> AbstractContextManager[object]:
         return self._network.held()
 
-    def predict(self, inputs: Sequence[ModelInput], tally: CountCalls) -> Outputs:
-        """Refuse where the model would say something else about a whole text."""
-        outputs = self.score(inputs, tally)
+    def predict(self, inputs: Sequence[ModelInput], counter: BatchCounter) -> Outputs:
+        """Score whole texts, and refuse if the model would rather not answer with a label."""
+        outputs = self.score(inputs, counter)
         for item, mass in zip(inputs, np.exp(outputs.values).sum(axis=1), strict=True):
             if mass < LEAST_MASS:
                 [logits] = self._plain.next_logits([self.chat.tokens(item)])
@@ -107,17 +112,19 @@ class PromptedModel(TextModel):
                 raise self._prompt.unanswered(mass, instead)
         return outputs
 
-    def score(self, inputs: Sequence[ModelInput], tally: CountCalls) -> Outputs:
+    def score(self, inputs: Sequence[ModelInput], counter: BatchCounter) -> Outputs:
         """Read the labels' probabilities, however small: a scrap of a text may puzzle a model."""
+        counter = adapted(counter)  # TRANSITION
         prompts = list(map(self.chat.tokens, inputs))
         values = np.empty((len(inputs), len(self._prompt.labels)))
         left = len(inputs)
-        tally(0)
-        for found in self._shared.tables(prompts):
+        counter.before_batch()
+        for found in self.passes.tables(prompts):
             values[list(found)] = list(map(self._labels.log_probabilities, found.values()))
-            tally(len(found))
-            if (left := left - len(found)) > 0:
-                tally(0)
+            counter.count(len(found))
+            left -= len(found)
+            if left:
+                counter.before_batch()
         asides = (
             AnswerMetadata(tokens=len(prompt), remarks=(LITTLE_MASS,) if mass < AMPLE_MASS else ())
             for prompt, mass in zip(prompts, np.exp(values).sum(axis=1), strict=True)
@@ -134,7 +141,7 @@ class PromptedModel(TextModel):
 
 
 class _PromptMasker(Masker):
-    """Chunks are cut from the text, which is then put in the prompt as any other would be."""
+    """A masker that cuts chunks from the text, and puts what is left into the prompt."""
 
     knows_tokens = True
 
@@ -151,6 +158,9 @@ class _PromptMasker(Masker):
         spans = self._model.chat.token_spans(part.of(self.seen.text))
         return [Span(part.start + start, part.start + end) for start, end in spans]
 
+    def shortcuts(self) -> tuple[ShortcutUse, ...]:
+        return (self._model.passes.use,)
+
     def whole(self) -> Masked:
         return replace(super().whole(), score=self._model.predict)
 
@@ -160,7 +170,7 @@ def _check_kinds(module: Any, tokenizer: Any) -> None:
     if not (hasattr(inner, "can_generate") and inner.can_generate()):
         raise ModelError(
             f"{type(inner).__name__} cannot answer a prompt. Load a language model with "
-            "AutoModelForCausalLM or AutoModelForSeq2SeqLM; for a classifier, leave the prompt out."
+            "AutoModelForCausalLM or AutoModelForSeq2SeqLM; for a classifier, leave `prompt=` out."
         )
     if not getattr(tokenizer, "is_fast", False):
         raise ModelError(

@@ -11,12 +11,12 @@ import torch
 
 from chunkwise.arrays import Floats
 from chunkwise.errors import ModelError
+from chunkwise.models.counting import BatchCounter
 from chunkwise.models.huggingface.anatomy import encoder_of, unwrapped
 from chunkwise.models.huggingface.last_layer import answering
 from chunkwise.models.huggingface.network import Network
 from chunkwise.models.huggingface.tokenization import Tokens
 from chunkwise.models.huggingface.transformer import TransformerModel
-from chunkwise.models.outputs import CountCalls
 
 
 def untrained_copy(model: TransformerModel, seed: int) -> TransformerModel:
@@ -38,7 +38,10 @@ def untrained_copy(model: TransformerModel, seed: int) -> TransformerModel:
 
 
 class SharedEncoder(Network):
-    """This scores each input once for all its members, and remembers it until told to forget."""
+    """Several classifiers on one encoder, which is run once on each input for all of them.
+
+    The logits are remembered until ``forget``.
+    """
 
     def __init__(self, members: Sequence[Network]) -> None:
         vars(self).update(vars(members[0]))
@@ -49,11 +52,11 @@ class SharedEncoder(Network):
     def forget(self) -> None:
         self._known.clear()
 
-    def logits_of(self, member: int, sequences: Sequence[Tokens], tally: CountCalls) -> Floats:
+    def logits_of(self, member: int, sequences: Sequence[Tokens], counter: BatchCounter) -> Floats:
         keys = [blake2b(tokens.as_bytes(), digest_size=16).digest() for tokens in sequences]
         new = {key: it for key, it in zip(keys, sequences, strict=True) if key not in self._known}
         if new:
-            self._known.update(zip(new, self.logits(list(new.values()), tally), strict=True))
+            self._known.update(zip(new, self.logits(list(new.values()), counter), strict=True))
         own = slice(*self._cuts[member : member + 2])
         return np.array([self._known[key][own] for key in keys])
 
@@ -74,14 +77,17 @@ class SharedEncoder(Network):
 
 
 class _Member(Network):
-    """Gradients, and the plain call that checks an explanation, still go through its own module."""
+    """One classifier of a shared encoder.
+
+    Gradients, and the plain call that checks an explanation, still go through its own module.
+    """
 
     def __init__(self, own: Network, shared: SharedEncoder, place: int) -> None:
         vars(self).update(vars(own))
         self._shared, self._place = shared, place
 
-    def logits(self, sequences: Sequence[Tokens], tally: CountCalls) -> Floats:
-        return self._shared.logits_of(self._place, sequences, tally)
+    def logits(self, sequences: Sequence[Tokens], counter: BatchCounter) -> Floats:
+        return self._shared.logits_of(self._place, sequences, counter)
 
 
 def sharing_encoders(
@@ -90,10 +96,12 @@ def sharing_encoders(
     """Return copies of the models, each with the shared encoder that it now scores through."""
     groups: list[list[str]] = []
     for name, model in models.items():
-        alike = (g for g in groups if _same_encoder(models[g[0]].network, model.network))
-        if (group := next(alike, None)) is None:
-            groups.append(group := [])
-        group.append(name)
+        for group in groups:
+            if _same_encoder(models[group[0]].network, model.network):
+                group.append(name)
+                break
+        else:
+            groups.append([name])
     joined = {}
     for group in groups:
         shared = SharedEncoder([models[name].network for name in group])

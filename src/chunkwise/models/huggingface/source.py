@@ -1,4 +1,7 @@
-"""Where a Hugging Face model comes from, and one-line failures. None of it needs torch."""
+"""Where a Hugging Face model comes from, and what to say when it cannot be loaded.
+
+ONNX models and tokenizers use this module too, so it must not import torch.
+"""
 
 import logging
 import os
@@ -22,13 +25,13 @@ from transformers.utils import cached_file
 from transformers.utils import logging as transformers_logging
 
 from chunkwise.errors import ChunkwiseError, ModelError, brief, describe
+from chunkwise.models.kinds import FOR_OTHER_FORMATS
 
-ADAPTER_CONFIG = "adapter_config.json"
 _SECONDS_TO_ANSWER = 10
 _OF_LANGUAGE_MODELS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
 ASK_IT = (
-    ' It is a language model, so ask it a question: prompt="… {text} …" and labels=["No", "Yes"] '
-    "(--prompt, --labels)."
+    ' It is a language model, so ask it a question: `prompt="… {text} …"` with its answers '
+    "as `labels=`."
 )
 GIVE_IT_A_HEAD = (
     " It gives embeddings, so fit a scikit-learn classifier on them and pass (encoder, "
@@ -51,7 +54,9 @@ class Source:
         if not os.path.isdir(path) and (name.startswith((".", "/", "~")) or name.count("/") > 1):
             raise ModelError(f"There is no model folder {name}; check the path.")
         with loading(name):
-            return cls(name, path, revision, os.path.isdir(path) or not _answers(path, revision))
+            return cls(
+                name, path, revision, os.path.isdir(path) or not _hub_answers(path, revision)
+            )
 
     def load(self, kind: Any, **keywords: Any) -> Any:
         where = {"revision": self.revision, "local_files_only": self.is_offline}
@@ -65,7 +70,7 @@ class Source:
             )
         except OSError:  # what is wrong with the whole comes up when the model is loaded
             return None
-        return found and Path(found)
+        return Path(found) if found else None
 
     def lists(self, name: str) -> bool:
         """Say whether the hub has a file, without fetching it."""
@@ -92,6 +97,7 @@ class Source:
 
 @contextmanager
 def loading(name: str) -> Iterator[None]:
+    """Silence the libraries' logs, and turn their errors into one line with a remedy."""
     try:
         with quietly():
             yield
@@ -112,8 +118,8 @@ def is_language_model(*architectures: object) -> bool:
     return any(kind in str(architectures) for kind in _OF_LANGUAGE_MODELS)
 
 
-def _answers(name: str, revision: str | None) -> bool:
-    """Ask once. Left to itself, the hub's client retries for half a minute."""
+def _hub_answers(name: str, revision: str | None) -> bool:
+    """Say whether the hub is reachable. Its own client would retry for half a minute."""
     url = hf_hub_url(name, "config.json", revision=revision)
     try:
         get_hf_file_metadata(url, timeout=_SECONDS_TO_ANSWER)
@@ -137,7 +143,7 @@ def _failure(name: str, error: BaseException) -> ModelError:
     elif "model.safetensors" in message and "connect" not in message:
         why = (
             "it has no safetensors weights. If it has pickled ones and you trust them, pass "
-            "--allow-pickle (allow_pickle=True)"
+            f"`allow_pickle=True`. {FOR_OTHER_FORMATS}"
         )
     elif "AutoModelForSequenceClassification" in message:
         why = "it is not a text classifier. Use a model fine-tuned for sequence classification"
@@ -146,7 +152,7 @@ def _failure(name: str, error: BaseException) -> ModelError:
     elif ":" in name and caused_by(errors.HFValidationError):
         why = (
             "that is no name on the Hugging Face hub. For one of Ollama's models, give the "
-            'server\'s URL, with protocol="openai" and served_model'
+            'server\'s URL, with `protocol="openai"` and `served_model=`'
         )
     elif statuses & {401, 403, 404} or caused_by(errors.HFValidationError):
         why = (

@@ -1,13 +1,12 @@
 """A Hugging Face tokenizer, and where in the user's text each of its tokens came from."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from chunkwise.errors import ModelError, describe
-from chunkwise.models.huggingface.template import Filled
 from chunkwise.text.document import Document
 from chunkwise.text.spans import Span, encodable, trimmed
 
@@ -15,8 +14,17 @@ Ids = NDArray[np.int64]
 _NO_PLACE = Span(0, 0)  # overlaps nothing, so the token belongs to no chunk
 
 
+class Filled(NamedTuple):
+    """The strings of one sequence: the user's text or pair, and any that a template adds."""
+
+    sides: tuple[str, ...]
+    truncation: str = "longest_first"  # the tokenizer's name for the side that is cut first
+
+
 @dataclass(frozen=True, eq=False)
 class Tokens:
+    """One sequence, as a network takes it."""
+
     ids: Ids
     types: Ids | None  # which side of a pair, where the tokenizer says so
 
@@ -26,13 +34,19 @@ class Tokens:
 
 @dataclass(frozen=True, eq=False)
 class Encoding:
+    """A document's tokens, with their places in its text."""
+
     tokens: Tokens
     spans: list[Span]  # in the document's text, one for each token
     seen: tuple[Span, ...]  # of each part of the document, what fits in the window
 
 
 class Tokenizer:
-    """Unless it ``cuts``, any text is read whole, and the window only sizes a long text's parts."""
+    """A fast tokenizer and the model's window.
+
+    If ``cuts`` is false, every text is read whole, and the window only sets the size of the parts
+    into which a long text is split.
+    """
 
     def __init__(
         self, tokenizer: Any, window: int | None, pad_id: int | None, cuts: bool = True
@@ -44,8 +58,8 @@ class Tokenizer:
             )
         self._tokenizer = tokenizer
         self.window, self.cuts = window, cuts
-        # GPT-2's unknown token also ends and pads a text, so a model reads it as neither
-        # unknown nor neutral.
+        # A filler takes the place of hidden tokens, so it must have no other role. GPT-2's unknown
+        # token also ends and pads a text. It can still be the baseline of Integrated Gradients.
         other_roles = (None, pad_id, tokenizer.pad_token_id, tokenizer.eos_token_id)
         self.baselines = {"unk": tokenizer.unk_token_id, "mask": tokenizer.mask_token_id}
         self.fillers: dict[str, int] = {
@@ -68,7 +82,7 @@ class Tokenizer:
         except Exception as error:
             raise ModelError(
                 f"The tokenizer failed ({describe(error)}). If the window is too small for the "
-                "hypothesis or the text, raise it."
+                "hypothesis or the text, raise `window=`."
             ) from error
 
     def plain(self, filled: Filled) -> Tokens:
@@ -102,7 +116,7 @@ class Tokenizer:
         return Encoding(_tokens(encoded), spans, tuple(seen))
 
     def not_empty(self, tokens: Tokens) -> Tokens:
-        """A decoder adds no special tokens, and cannot run on none: its empty text is one mark."""
+        """Give the empty text one special token, since a decoder cannot run on no tokens."""
         if len(tokens.ids):
             return tokens
         tokenizer = self._tokenizer
@@ -129,6 +143,6 @@ def _tokens(encoded: Any) -> Tokens:
 
 
 def _placed(text: str, part: Span, start: int, end: int) -> Span:
-    """Place a token without its leading space. One of no width goes with the next character."""
+    """Return a token's span without its leading space. An empty one takes the next character."""
     span = Span(part.start + start, min(part.start + max(end, start + 1), part.end))
     return (trimmed(text, [span]) or [span])[0]

@@ -1,34 +1,52 @@
-"""A Hugging Face classifier is an input template, a tokenizer, a network and a read-out."""
+"""A Hugging Face classifier in torch: its calls, their cost, and its gradients."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from chunkwise.errors import ModelError, describe
+from chunkwise.arrays import Floats, Indices
+from chunkwise.errors import InputError, ModelError, describe
 from chunkwise.models.answers import read_answer
 from chunkwise.models.base import ModelInfo, TextModel, Traits
-from chunkwise.models.huggingface.cost import seconds_a_pass
-from chunkwise.models.huggingface.drafter import Drafter
+from chunkwise.models.counting import BatchCounter, adapted
+from chunkwise.models.huggingface.device import is_out_of_memory
+from chunkwise.models.huggingface.drafts import Drafter, token_drafts
+from chunkwise.models.huggingface.heads import Readout, ZeroShot
 from chunkwise.models.huggingface.masker import Stages, TokenMasker
-from chunkwise.models.huggingface.network import as_floats
-from chunkwise.models.huggingface.products import products_for
-from chunkwise.models.huggingface.template import ZeroShot
-from chunkwise.models.masker import Masker
-from chunkwise.models.outputs import CountCalls, Outputs
+from chunkwise.models.huggingface.matmul import matmul_mode_for
+from chunkwise.models.huggingface.network import Network, as_floats
+from chunkwise.models.huggingface.tokenization import Tokens
+from chunkwise.models.masker import Draft, Masker, Path
+from chunkwise.models.outputs import Outputs
+from chunkwise.models.shortcuts import Declined, ShortcutUse
+from chunkwise.scheduler import pause
 from chunkwise.text.document import Document, ModelInput
-from chunkwise.text.spans import encodable
+from chunkwise.text.spans import Span, encodable
+
+_OPERATIONS_A_SECOND = {"cpu": 7e10, "mps": 1e12}
+_OPERATIONS_A_SECOND_ON_GPU = 1e13
+_CHARACTERS_A_TOKEN = 4.5
+_OVERHEAD_SECONDS = 1e-4  # for hiding chunks and making batches
 
 
 class TransformerModel(TextModel):
-    def __init__(self, stages: Stages, info: ModelInfo) -> None:
-        self.stages = replace(stages, products=products_for(stages.network.module))
+    """A sequence classifier in torch."""
+
+    def __init__(self, stages: Stages[Network], info: ModelInfo) -> None:
+        self.stages = replace(stages, matmul_mode=matmul_mode_for(stages.network.module))
         self.info = info
-        self._drafters: list[Drafter] = []  # while it is borrowed; its copies share the list
-        self.network, self.tokenizer, self.head = stages.network, stages.tokenizer, stages.readout
+        # One for each open ``borrowed`` block. Copies of the model share the list.
+        self.drafters: list[Drafter] = []
+        self.network, self.tokenizer, self.readout = (
+            stages.network,
+            stages.tokenizer,
+            stages.readout,
+        )
         # An encoder-decoder embeds the text twice, so it has no one path to integrate along.
         embeds_twice = getattr(self.network.module.config, "is_encoder_decoder", False)
         self.traits = Traits(
@@ -42,11 +60,11 @@ class TransformerModel(TextModel):
     @contextmanager
     def borrowed(self) -> Iterator[None]:
         with self.network.borrowed():
-            self._drafters.append(Drafter(self.network, self.stages.may_round))
+            self.drafters.append(Drafter(self.network, self.stages.may_round))
             try:
                 yield
             finally:
-                self._drafters.pop()
+                self.drafters.pop()
 
     @property
     def lanes(self) -> int:
@@ -55,22 +73,19 @@ class TransformerModel(TextModel):
     def held(self) -> AbstractContextManager[object]:
         return self.network.held()
 
-    def predict(self, inputs: Sequence[ModelInput], tally: CountCalls) -> Outputs:
-        return self.stages.predict(inputs, tally)
+    def predict(self, inputs: Sequence[ModelInput], counter: BatchCounter) -> Outputs:
+        return self.stages.predict(inputs, counter)
 
     def seconds(self, document: Document) -> float | None:
-        return None if self.network.is_quantized else seconds_a_pass(self.network.module, document)
+        return None if self.network.is_quantized else _seconds_a_pass(self.network.module, document)
 
     def read(self, document: Document) -> Masker:
-        drafters = self._drafters
-        return TokenMasker(
-            document, self.stages, self.check_call, lambda: next(iter(drafters), None)
-        )
+        return _NetworkMasker(document, self)
 
     def fits(self, document: Document) -> bool:
-        return all(map(self.tokenizer.fits, self.stages.template.fill(document.input())))
+        return self.stages.fits(document)
 
-    def check_call(self, item: ModelInput, tally: CountCalls) -> Outputs:
+    def check_call(self, item: ModelInput, counter: BatchCounter) -> Outputs:
         """Make a call that shares no code with the game, to check it against."""
         logits = []
         for filled in self.stages.template.fill(item):
@@ -78,12 +93,12 @@ class TransformerModel(TextModel):
             with torch.no_grad():
                 found = self.network.forward(dict(encoded.to(self.network.module.device)))
             logits.append(as_floats(found)[0])
-        tally(1)
-        return self.head.outputs(np.array([logits]))
+        counter.count(1)
+        return self.readout.outputs(np.array([logits]))
 
 
 class PipelineModel(TransformerModel):
-    """This is checked against the pipeline itself, which may do more than tokenize and classify.
+    """A pipeline's classifier, checked against the pipeline itself, which may do more than that.
 
     ``limit`` is a length past which the pipeline, left to itself, would fail or would read more
     than the caller asked for. Only a text that is longer is cut for it.
@@ -96,11 +111,11 @@ class PipelineModel(TransformerModel):
         self.traits = model.traits
         self._pipeline, self._keywords, self._limit = pipeline, keywords, limit
 
-    def check_call(self, item: ModelInput, tally: CountCalls) -> Outputs:
+    def check_call(self, item: ModelInput, counter: BatchCounter) -> Outputs:
         keywords, template = self._keywords, self.stages.template
         if self._limit and not all(map(self.tokenizer.fits, filled := template.fill(item))):
             if isinstance(template, ZeroShot):  # this pipeline cannot be told where to cut
-                return super().check_call(item, tally)
+                return super().check_call(item, counter)
             keywords = keywords | {"truncation": filled[0].truncation, "max_length": self._limit}
         sides = [encodable(side) for side in ([item] if isinstance(item, str) else item)]
         given = sides[0] if len(sides) == 1 else {"text": sides[0], "text_pair": sides[1]}
@@ -110,10 +125,128 @@ class PipelineModel(TransformerModel):
             raise ModelError(
                 f"The pipeline failed ({describe(error)}); check that it runs on its own."
             ) from error
-        tally(1)
+        counter.count(1)
         if isinstance(template, ZeroShot):
-            return read_answer(answer, 1, "probabilities", self.head.labels)
+            return read_answer(answer, 1, "probabilities", self.readout.labels)
         names = tuple(name for _, name in sorted(self.network.module.config.id2label.items()))
         scores = read_answer(answer, 1, "scores", names).values
-        logits = scores if "function_to_apply" in keywords else self.head.undone(scores)
-        return self.head.outputs(logits[:, None])
+        logits = scores if "function_to_apply" in keywords else self.readout.logits_from(scores)
+        return self.readout.outputs(logits[:, None])
+
+
+class _NetworkMasker(TokenMasker):
+    """The masker of a torch network, which is also ``Drafting`` and ``Differentiable``."""
+
+    def __init__(self, document: Document, model: TransformerModel) -> None:
+        super().__init__(document, model.stages)
+        self._model = model
+
+    def plain(self, counter: BatchCounter) -> Outputs:
+        counter = adapted(counter)  # TRANSITION
+        return self._model.check_call(self.document.input(), counter)
+
+    def shortcuts(self) -> tuple[ShortcutUse, ...]:
+        return self._model.network.shortcuts
+
+    def draft_passes(self, spans: Sequence[Span], removal: str) -> list[Draft]:
+        if not self._model.drafters:
+            raise Declined("the model is being used outside borrowed()")
+        return token_drafts(
+            self._model.drafters[0],
+            self._model.readout,
+            self._owned(spans),
+            partial(self._hidden, removal),
+            len(spans),
+            keeps_places=removal != "delete",
+        )
+
+    def path(
+        self, spans: Sequence[Span], removal: str, scale: str, label: int, counter: BatchCounter
+    ) -> Path:
+        counter = adapted(counter)  # TRANSITION
+        model = self._model
+        if (baseline := model.tokenizer.baselines.get(removal)) is None:
+            raise InputError(
+                f"Integrated Gradients starts from the {removal} token, and this tokenizer has "
+                'none; use `method="shap"`.'
+            )
+        owned, score = self._owned(spans), (scale, label)
+        return _embedding_path(
+            model.network, model.readout, owned, len(spans), baseline, score, counter
+        )
+
+
+def _embedding_path(
+    network: Network,
+    readout: Readout,
+    sequences: Sequence[tuple[Tokens, Indices]],
+    spans: int,
+    baseline_id: int,
+    score: tuple[str, int],
+    counter: BatchCounter,
+) -> Path:
+    """Return the path along which word embeddings move from a baseline token's to the text's.
+
+    Each sequence comes with every token's span, or -1. ``score`` is a scale and a label.
+    """
+    baselines = [np.where(owner < 0, tokens.ids, baseline_id) for tokens, owner in sequences]
+    # The backward pass keeps every layer's activations, hence half the usual batch.
+    length = 2 * sum(map(len, baselines))
+
+    @torch.inference_mode(False)
+    @torch.enable_grad()
+    def step(points: Floats) -> tuple[Floats, Floats]:
+        # A share for each span and one for the fixed tokens: its gradient is the span's slope.
+        shares = torch.tensor(points, dtype=torch.float32, device=network.module.device)
+        shares = shares[:, None].repeat(1, spans + 1).requires_grad_()
+        with _or_use_shap():
+            by_sequence = [
+                network.forward_between(tokens, baseline, shares[:, owner])
+                for (tokens, owner), baseline in zip(sequences, baselines, strict=True)
+            ]
+        logits = torch.stack(by_sequence, dim=1)
+        pull = readout.slopes_by_logit(readout.outputs(as_floats(logits)).slopes(*score))
+        with _or_use_shap():
+            [slopes] = torch.autograd.grad(logits, shares, torch.from_numpy(pull).to(logits))
+        return as_floats(logits), as_floats(slopes)[:, :-1]
+
+    def along(points: Floats) -> tuple[Outputs, Floats]:
+        steps = []
+        while len(points):
+            pause()
+            counter.before_batch()
+            batch = points[: network.rows_at_once(length)]
+            if found := network.within_memory(partial(step, batch), len(batch), length):
+                steps.append(found)
+                points = points[len(batch) :]
+                counter.count(len(batch))
+        logits, slopes = (np.concatenate(each) for each in zip(*steps, strict=True))
+        return readout.outputs(logits), slopes
+
+    return along
+
+
+@contextmanager
+def _or_use_shap() -> Iterator[None]:
+    """Advise SHAP on a failure. The network has scored this text, so the gradients are at fault."""
+    try:
+        yield
+    except (ModelError, RuntimeError) as error:
+        if is_out_of_memory(error):
+            raise
+        raise ModelError(
+            "Integrated Gradients cannot follow this model's gradients "
+            f'({describe(error.__cause__ or error)}); use SHAP (`method="shap"`), which needs none.'
+        ) from error
+
+
+def _seconds_a_pass(module: Any, document: Document) -> float:
+    """Estimate a pass's time from the network's size and device.
+
+    Each token is multiplied by each weight once, except for the embeddings, which are looked up.
+    """
+    layers = (part for part in module.modules() if not isinstance(part, torch.nn.Embedding))
+    weights = sum(weight.numel() for part in layers for weight in part.parameters(recurse=False))
+    tokens = sum(part.end - part.start for part in document.parts) / _CHARACTERS_A_TOKEN
+    speed = _OPERATIONS_A_SECOND.get(module.device.type, _OPERATIONS_A_SECOND_ON_GPU)
+    return float(_OVERHEAD_SECONDS + 2 * weights * tokens / speed)

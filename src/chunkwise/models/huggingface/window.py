@@ -1,4 +1,4 @@
-"""What a function reads of a text, as its tokenizer shows."""
+"""The window of a function or an endpoint whose tokenizer the user has given."""
 
 import os
 import re
@@ -8,21 +8,21 @@ from typing import Any
 from transformers import PreTrainedTokenizerFast
 
 from chunkwise.errors import InputError, brief
-from chunkwise.models.huggingface.heads import stated_limit
+from chunkwise.models.counting import BatchCounter
+from chunkwise.models.huggingface.heads import Template, stated_limit
 from chunkwise.models.huggingface.source import Source, loading
-from chunkwise.models.huggingface.template import Template
 from chunkwise.models.huggingface.tokenization import Tokenizer
 from chunkwise.models.masker import Masker, Predict, whole_tokens
-from chunkwise.models.outputs import CountCalls, Outputs
+from chunkwise.models.outputs import Outputs
 from chunkwise.text.document import Document
 from chunkwise.text.spans import Span
 
-# The second is read backwards, since a word's first token may hold the space before it.
+# The second is matched on reversed text, and takes the space that a first token may hold.
 _REST_OF_A_WORD, _START_OF_A_WORD = re.compile(r"\S{0,40}"), re.compile(r"\S{0,40}\s?")
 
 
 class TokenWindow:
-    """``size`` is None where neither the user nor the tokenizer states one."""
+    """A window in tokens. Its ``size`` is None if neither the user nor the tokenizer states one."""
 
     def __init__(self, tokenizer: object, size: int | None) -> None:
         loaded = _loaded(tokenizer)
@@ -35,11 +35,15 @@ class TokenWindow:
     def read(
         self, document: Document, predict: Predict, batch_size: int, is_checked: bool
     ) -> Masker:
-        """If it ``is_checked``, the self-check gives the function the rest too, to no effect."""
+        """Return the masker of the part of a document that fits in the window.
+
+        If ``is_checked``, the self-check sends the whole document, and so confirms that the model
+        ignores the rest.
+        """
         encoding = self._encoded(document)
         seen = Document(document.text, encoding.seen)
         if seen != document and self._encoded(seen).tokens.as_bytes() != encoding.tokens.as_bytes():
-            # The last word's start has other tokens without its end, so the function gets both.
+            # The window ends inside a word, whose start alone has other tokens. Send all of it.
             seen = Document(document.text, tuple(_widened(document, seen)))
         masker = _WindowMasker(document, seen, predict, batch_size, encoding.spans)
         masker.knows_tokens = is_checked and seen != document
@@ -61,8 +65,8 @@ class _WindowMasker(Masker):
     def tokens(self, spans: Sequence[Span]) -> list[Span]:
         return whole_tokens(self.seen.text, self._placed, spans)
 
-    def plain(self, tally: CountCalls) -> Outputs:
-        return self._predict([self.document.input()], tally)
+    def plain(self, counter: BatchCounter) -> Outputs:
+        return self._predict([self.document.input()], counter)
 
 
 def _widened(document: Document, seen: Document) -> list[Span]:
@@ -94,6 +98,6 @@ def _loaded(given: Any) -> Any:
             tokenizer_object=given, model_max_length=(given.truncation or {}).get("max_length")
         )
     raise InputError(
-        f"tokenizer must be a fast Hugging Face tokenizer, or its name or folder, not "
-        f"{brief(given, 40)}. For any other, state the window in words."
+        f"`tokenizer=` must be a fast Hugging Face tokenizer, or its name or folder, not "
+        f"{brief(given, 40)}. For any other, state `window=` in words."
     )

@@ -1,4 +1,4 @@
-"""A network's matrix products, by the quickest route that the hardware states it has."""
+"""Faster matrix multiplication, where the hardware has a better route than torch's default."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -23,11 +23,11 @@ def low_precision(device: torch.device) -> torch.dtype | None:
     return torch.bfloat16 if _prefers_onednn(device, torch.bfloat16) else None
 
 
-def products_for(module: torch.nn.Module) -> Callable[[], AbstractContextManager[object]]:
-    """Return a block in which a network gives the same answers as ever, and perhaps sooner."""
+def matmul_mode_for(module: torch.nn.Module) -> Callable[[], AbstractContextManager[object]]:
+    """Return a context manager in which a network gives its usual answers, perhaps sooner."""
     layers = (part for part in module.modules() if type(part) is torch.nn.Linear)
     is_large = any(layer.in_features * layer.out_features >= _FEWEST_WEIGHTS for layer in layers)
-    return QuickProducts if is_large and _is_amd_with_avx512() else nullcontext
+    return OneDnnMatmuls if is_large and _is_amd_with_avx512() else nullcontext
 
 
 def _prefers_onednn(device: torch.device, dtype: torch.dtype) -> bool:
@@ -42,13 +42,13 @@ def _prefers_onednn(device: torch.device, dtype: torch.dtype) -> bool:
 @cache
 def _is_amd_with_avx512() -> bool:
     """torch multiplies float32 with MKL, which is a third slower there than oneDNN."""
-    listing = Path("/proc/cpuinfo")
+    listing = Path("/proc/cpuinfo")  # the oldest torch that we support cannot name the vendor
     is_amd = listing.exists() and b"AuthenticAMD" in listing.read_bytes()
     return is_amd and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
-class Product:
-    """This is a linear layer in some precision. It holds a copy only of weights that it rounds."""
+class FastLinear:
+    """A linear layer in a chosen precision. It copies the weights only if it rounds them."""
 
     def __init__(self, layer: torch.nn.Linear, dtype: torch.dtype, then_gelu: bool = False) -> None:
         self._weight, self._bias = layer.weight.detach().to(dtype), layer.bias.detach().to(dtype)
@@ -65,8 +65,8 @@ class Product:
         return functional.gelu(found) if self._then_gelu else found
 
 
-class QuickProducts(TorchFunctionMode):
-    """Inside the block, and on this thread, large float32 products go to oneDNN."""
+class OneDnnMatmuls(TorchFunctionMode):
+    """A context in which this thread's large float32 linear layers are run by oneDNN."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -96,6 +96,7 @@ def _suits_onednn(rows: torch.Tensor, weight: torch.Tensor, _bias: object = None
 def _by_onednn(
     rows: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, then_gelu: bool = False
 ) -> torch.Tensor:
+    # torch has no public way to send one float32 layer to oneDNN, or to fuse GELU into it.
     then: tuple[str, list[float], str] = ("gelu", [], "none") if then_gelu else ("none", [], "")
     found: torch.Tensor = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, *then)
     return found

@@ -15,8 +15,12 @@ _LEAST_ROOM = 4  # tokens of text
 _CHARACTERS_PER_TOKEN = 10  # generously
 
 
-class Chat:
-    """``room`` is the most tokens that a prompt may have. It is the text that gives way."""
+class ChatTemplate:
+    """A prompt inside a tokenizer's chat template.
+
+    ``room`` is the most tokens that the whole may have. To fit it, only the user's text is cut.
+    Control tokens that the text spells, such as <|im_end|>, are tokenized as ordinary text.
+    """
 
     def __init__(self, tokenizer: Any, prompt: Prompt, room: int | None) -> None:
         self._tokenizer, self._prompt, self._room = tokenizer, prompt, room
@@ -24,7 +28,7 @@ class Chat:
         self.has_template = bool(template)
         self._opening, self._closing = self._around(_MARK)
         self._trims = self._around(f" {_MARK} ") == (self._opening, self._closing)
-        # Templates also steer by tokens that are not marked as special, such as <think>.
+        # Templates also use control tokens that are not marked as special, such as <think>.
         self._controls: set[int] = {*tokenizer.all_special_ids} | {
             at
             for at, token in tokenizer.added_tokens_decoder.items()
@@ -33,7 +37,7 @@ class Chat:
         if room is not None and (alone := len(self._uncut(""))) + _LEAST_ROOM > room:
             raise InputError(
                 f"The prompt alone takes {alone:,} tokens and the window has room for {room:,}, "
-                "which leaves none for the text; shorten the prompt, or raise the window."
+                "which leaves none for the text; shorten the prompt, or raise `window=`."
             )
 
     def instructions(self) -> TokenIds:
@@ -69,11 +73,13 @@ class Chat:
     def _uncut(self, text: str) -> TokenIds:
         whole, texts = self._written(text)
         ids, spans = self._encode(whole, add_special_tokens=not self.has_template)
-        controls = [at for at, token in enumerate(ids) if self._steers(token, spans[at].of(whole))]
+        controls = [
+            at for at, token in enumerate(ids) if self._is_control(token, spans[at].of(whole))
+        ]
         inside = owners([_without_spaces(whole, spans[at]) for at in controls], texts)
         forged = {at for at, owner in zip(controls, inside, strict=True) if owner >= 0}
-        # A tokenizer reads each stretch between control tokens apart, so only those that hold a
-        # forged one are read again. Every other text keeps the tokens of the plain prompt.
+        # A forged control token is one inside the user's text. A tokenizer reads each stretch
+        # between control tokens separately, so only the stretches with a forged one are read again.
         found: list[int] = []
         for before, after in pairwise([-1, *sorted({*controls} - forged), len(ids)]):
             if forged.isdisjoint(range(before + 1, after)):
@@ -98,16 +104,16 @@ class Chat:
             texts.append(Span(max(at - len(text), start), min(at, end)))
         return self._opening + kept + self._closing, [it for it in texts if it.start < it.end]
 
-    def _steers(self, token: int, source: str) -> bool:
+    def _is_control(self, token: int, source: str) -> bool:
         if token == self._tokenizer.unk_token_id:  # it also stands for any unknown character
             return bool(source.strip() == self._tokenizer.unk_token)
         return token in self._controls
 
     def _as_text(self, stretch: str) -> list[int]:
-        """A control token that survives being asked for as text is spelt letter by letter."""
+        """Tokenize without control tokens. One that the tokenizer insists on is spelt out."""
         found = []
         for token, span in zip(*self._encode(stretch, split_special_tokens=True), strict=True):
-            if self._steers(token, source := span.of(stretch)):
+            if self._is_control(token, source := span.of(stretch)):
                 found += [each for letter in source for each in self._encode(letter)[0]]
             else:
                 found.append(token)
@@ -138,7 +144,7 @@ class Chat:
 
 
 def _without_spaces(text: str, span: Span) -> Span:
-    """Some control tokens swallow the spaces beside them, which may be the user's."""
+    """Trim a control token's span, which may take in spaces that are part of the user's text."""
     source = span.of(text)
     start = span.end - len(source.lstrip())
     return Span(start, start + len(source.strip()))
