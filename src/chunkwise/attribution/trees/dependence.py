@@ -112,7 +112,7 @@ class Crossing:
 
         # Each leaf's value goes to its terms, under the condition that is its b, or under -1.
         cells = [np.zeros((3, 0))]
-        for leaf_group in block.leaves.leaf_groups:
+        for leaf_group in block.leaf_groups:
             value = leaf_group.value.tocoo()
             a = leaf_group.conditions[-1, value.row]
             b = leaf_group.conditions[0, value.row] if leaf_group.others else np.full(len(a), -1)
