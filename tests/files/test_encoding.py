@@ -28,6 +28,7 @@ def test_reviews_saved_on_windows(reviews):
     assert len(saved) > 80
     assert {encoding for encoding, _ in found} == {"cp1252"}
     assert all("`encoding=`" in notice for _, notice in found)
+    assert {notice.code for _, notice in found} == {"guessed-encoding"}
 
 
 @pytest.mark.parametrize("saved_as", ["utf-8", "utf-16", "utf-16-be", "cp1252"])

@@ -23,7 +23,6 @@ _COALITIONS_AT_ONCE = 4096
 CHEAP_SECONDS = 1.0  # calls count as cheap until they have taken this long in all
 _SHARE_TIED = 0.15  # of scores; repeated or empty chunks can cause fewer ties than this
 
-
 TIE = 0.1  # effects tie if they differ by less than this share of the largest
 _CONFIDENCE = 0.95
 _DRAWS = 1000

@@ -36,7 +36,6 @@ _MULTIPLE = re.compile(r"\W*(%|[kK]|M|(?i:mn|bn|mio|mrd|tsd|(thousand|[mb]illion
 _SIGNS = {"USD": "$", "EUR": "€", "GBP": "£", "JPY": "¥"}
 _LONGEST = 60
 
-
 _MOST_KEPT = 2000  # different cells of a column
 _CLEAR_LEAD = 20  # different cells that show a mark, after which a file need not be read on
 _FEWEST_TO_COMPARE = 3  # different numbers in the other table

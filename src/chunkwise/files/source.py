@@ -26,7 +26,6 @@ _ZIP = b"PK\x03\x04"
 _CUT_CHARACTER = re.compile(rb"[\x80-\xff]\Z|[\xd8-\xdb]")  # of UTF-8, or half a UTF-16 pair
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 
-
 MOST_BYTES = 4_000_004  # a million characters in any encoding, and a byte-order mark
 
 # Programs often declare an encoding and write its superset, so browsers read the superset too.
@@ -38,7 +37,6 @@ _NOT_PLAIN_TEXT = {
     b"{\\rtf": "rich text (RTF)",
     b"\x1f\x8b": "compressed with gzip",
 }
-
 
 _BYTE_ORDER_MARKS = {  # UTF-32 comes first, since its little-endian mark begins with UTF-16's
     "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),

@@ -42,7 +42,6 @@ _TIMES_THE_MEDIAN = 12
 _WIDER_IF_JUMPING = 3.0  # about how much too narrow the process's intervals are if a game jumps
 _SHARE_OF_A_JUMP = 1 / 20  # that a rule on four or five players gives to each of them
 
-
 _CALLS_PER_PLAYER_BEFORE_STOPPING = 4
 # A process is overconfident about the data that it was fitted to, most of all with few calls. The
 # previous round's process can be tested on calls that it had not seen, but is out of date. These

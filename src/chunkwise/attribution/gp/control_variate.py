@@ -62,7 +62,6 @@ _SHARE_FOR_PROBES = 0.3  # the most, of a round's calls
 # Probes take calls from the sample, whose errors already allow for a jump that no call has met.
 _UNMET_AFTER_PROBING = 0.02
 
-
 _MOST_CELLS = 5_000_000  # calls × players; the fit holds several arrays of three times as many
 _FIRST_MISFIT, _LEAST_MISFIT = 0.1, 1e-3  # of scores on [-1, 1]
 _VARIANCES = (0.3, 1e-2, 0.0, 0.0, 0.0)  # only the parts of the kernel that are inner products

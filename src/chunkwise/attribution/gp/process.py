@@ -36,7 +36,6 @@ _JITTER = 1e-9
 _SETTLED = 1e-5  # the fit stops when a step saves less than this share of the cost
 _INNER_PRODUCTS = 2  # the kernel's first two parts are inner products of features
 
-
 # The arithmetic is cubic in the number of calls. Past this many, regression takes over.
 MOST_CALLS = 2048
 ROUNDING = 1e-5  # of float32 scores, relative to their range

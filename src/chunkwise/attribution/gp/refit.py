@@ -27,7 +27,6 @@ _PAIRED_IN_TERMS = 24
 _FITS = 2
 _COALITIONS_FOR_MEAN, _COALITIONS_FOR_VARIANCE, _COALITIONS_TO_SCREEN = 96, 40, 48
 
-
 _MOST_TERMS = 12  # of two players or more
 _SPARE_CALLS = 8  # beyond two for each term, or a fit might be chance
 

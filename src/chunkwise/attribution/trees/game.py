@@ -31,7 +31,6 @@ _ROWS_AT_ONCE = 2**15
 _BLOCK_CELLS = 2**27  # leaves × rows; the conditions on the way to those leaves then take 32 MB
 _CACHE_BYTES = 2**27
 
-
 _CASES_AT_ONCE = 2**20  # leaves × rows × slots
 _MOST_SLOTS_NUMBERED = 40  # so that a leaf and a pattern fit in one integer
 

@@ -22,8 +22,9 @@ from chunkwise.attribution.trees.bits import Bits, batches, everyone, patterns, 
 _MOST_SLOTS_BY_BITS = 7  # beyond, 2^slots passes over words cost more than one over rows
 _MOST_SLOTS_TABULATED = 18  # where one leaf's table takes 38 MB
 
-
 # The costs below are measured nanoseconds for one leaf. They only choose between exact routes.
+
+
 def pays_to_tabulate(slots: int, pieces: int, leaves: int, rows: int, background: int) -> bool:
     if slots > _MOST_SLOTS_TABULATED:
         return False

@@ -12,7 +12,6 @@ MOST_CHARACTERS = 1_000_000
 MOST_UNPACKED = 200_000_000  # bytes
 MOST_DEPTH = 200  # of elements inside elements
 
-
 LINE, PARAGRAPH = 1, 2  # line feeds
 _ROMAN_DIGITS = ("", "i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix")
 _ROMAN_PLACES = [str.maketrans("ivx", letters) for letters in ("cdm", "xlc", "ivx")]

@@ -41,7 +41,6 @@ _ANNOTATIONS = {
 }
 _OCR = "run OCR on it first, as with ocrmypdf"
 
-
 _UNMAPPED = "\ufffd"
 _SCRIPTS = "\u0590-\u065f\u066a-\u06ef\u06fa-\u08ff\ufb1d-\ufdff\ufe70-\ufefc"  # but their digits
 _RIGHT_TO_LEFT = re.compile(f"[{_SCRIPTS}]")
