@@ -13,7 +13,7 @@ from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from support import ROOT, SCROLLING, in_a_process, shape_of
-from tabular import LOAN_GROUPS, LOANS
+from tabular import LOAN_GROUPS, LOANS, logistic
 
 import chunkwise as cw
 from chunkwise.models.tabular.dataset import read_dataset
@@ -156,7 +156,7 @@ def test_a_fitted_model_is_scored_as_it_is(command, tmp_path):
 
 def test_a_class_may_be_named_without_its_zero(tmp_path):
     (path := tmp_path / "data").write_text("n,grade\n5,01\n6,02\n")
-    assert positive_class(read_dataset(path, "grade", None, TableOptions(), True), "2") == "02"
+    assert positive_class(read_dataset(path, "grade", None, TableOptions()), "2") == "02"
 
 
 def marked_by(rare, usual):
@@ -237,12 +237,12 @@ def test_a_category_that_the_model_never_saw_is_named(scored, tmp_path):
 def test_cells_are_untouched_for_a_model_that_tells_nothing_of_itself(tmp_path):
     table = pd.DataFrame({"job": ["A  b ", "a b"], "n": [1.0, 2.0], "zip": ["00123", "7"]})
     table.to_csv(path := tmp_path / "data", index=False)
-    dataset = read_dataset(path, None, None, TableOptions(), for_learning=False)
+    dataset = read_dataset(path, None, None, TableOptions(), model=cw.load_model(logistic))
     pd.testing.assert_frame_equal(dataset.features.reset_index(drop=True), pd.read_csv(path))
     assert "'00123' on line 2 goes to the model without its zeros" in dataset.notes[1]
     table = table.astype({"n": "float32", "job": pd.CategoricalDtype(["a b", "z", "A  b "])})
     table.to_parquet(path)
-    dataset = read_dataset(path, None, None, TableOptions(), for_learning=False)
+    dataset = read_dataset(path, None, None, TableOptions(), model=cw.load_model(logistic))
     pd.testing.assert_frame_equal(dataset.features.reset_index(drop=True), table)
 
 
@@ -276,9 +276,9 @@ def test_a_fitted_model_is_given_no_percentage_on_a_guessed_scale(command, tmp_p
 def test_identifiers_are_left_out_unless_asked_for(name, cells, is_feature, tmp_path):
     TABLE[["income", "outcome"]].assign(**{name: cells}).to_csv(path := tmp_path / "t", index=False)
     name = name or "column 3"
-    dataset = read_dataset(path, "outcome", None, TableOptions(), for_learning=True)
+    dataset = read_dataset(path, "outcome", None, TableOptions())
     assert (name in dataset.features, not dataset.notes) == (is_feature, is_feature)
-    assert name in read_dataset(path, "outcome", None, TableOptions(keep=[name]), True).features
+    assert name in read_dataset(path, "outcome", None, TableOptions(keep=[name])).features
 
 
 @pytest.mark.parametrize(

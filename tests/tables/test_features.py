@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from sklearn.utils import estimator_checks
 from tabular import DATA, GROUPS, logistic
 
 import chunkwise as cw
+from chunkwise.models.tabular.saved import read_file
 
 TARGET = (logistic(DATA) > 0.5).astype(int)
 TRANSFORMERS = [cw.DomainSelector(), cw.ConstructedFeatures()]
@@ -81,3 +84,17 @@ def test_three_named_classes_have_no_correlation():
 def test_shipped_mappings_fit_their_data(name, file, columns, shared_data):
     table = pd.read_csv(shared_data / file, nrows=5)
     assert cw.DomainSelector(name).fit_transform(table).shape == (5, columns)
+
+
+@pytest.mark.parametrize("suffix", [".pickle", ".skops"])
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_a_pipeline_saved_by_an_earlier_release_opens_and_transforms_as_it_did(suffix):
+    """It was fitted on this table and target. The file names both transformers and both terms."""
+    table = pd.DataFrame({"income": [1.0, 2, 3, 5], "job": list("abab"), "unused": [0, 1, 1, 0]})
+    target = np.array([0, 1, 0, 1])
+    path = Path(__file__).with_name("stored") / f"pipeline-25cb7d5{suffix}"
+    pipeline = read_file(path, allow_pickle=suffix == ".pickle")
+    means = np.corrcoef(table.income, target)[0, 1] * (table.income - 1) / 4
+    expected = np.column_stack([means, [-1, 1, -1, 1]])
+    assert pipeline[:-1].transform(table) == pytest.approx(expected)
+    assert pipeline.predict(table) == pytest.approx(target, abs=1e-9)

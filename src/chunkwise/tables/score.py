@@ -73,9 +73,9 @@ def score(
     options, reading = gathered(ScoreOptions, locals()), gathered(TableOptions, locals())
     if model is not None:
         fitted = load_for_tables(model)
-        dataset = read_dataset(data, target, groups, reading, for_learning=False, model=fitted)
+        dataset = read_dataset(data, target, groups, reading, model=fitted)
         return _score_fitted(fitted, dataset, options)
-    dataset = read_dataset(data, target, groups, reading, for_learning=True)
+    dataset = read_dataset(data, target, groups, reading)
     with progress_bar("Training five learners", progress) as advance:
         card, example = run_experiment(dataset, options, advance)
     return with_breakdown(card, example, dataset, options.seed)

@@ -33,27 +33,27 @@ from chunkwise.models.tabular.structure import NoStructure, structure_of
 
 
 def formed(model, background, groups=GROUPS, scale=None):
-    modelled = BoundModel.of(model, background, groups, "background")
+    bound = BoundModel.of(cw.load_model(model), background, groups, "background")
     try:
-        return closed_form(modelled.model, modelled.table, modelled.chunks, scale), modelled
+        return closed_form(bound.model, bound.table, bound.chunks, scale), bound
     except NoStructure:
-        return None, modelled
+        return None, bound
 
 
-def brute_force(modelled, row, scale):
+def brute_force(bound, row, scale):
     """Score every coalition of columns, and average gains over orders that keep groups whole."""
-    table, columns = modelled.table, list(modelled.table)
+    table, columns = bound.table, list(bound.table)
     masks = all_coalitions(len(columns))
     both = pd.concat([table, row[columns]], ignore_index=True)
     sources = np.where(masks[:, None, :], len(table), np.arange(len(table))[:, None])
     mixed = {name: both[name].array.take(sources[..., at].ravel()) for at, name in enumerate(table)}
-    outputs = predict_rows(modelled.model, pd.DataFrame(mixed))
+    outputs = predict_rows(bound.model, pd.DataFrame(mixed))
     if scale == "logit" and outputs.kind == "probabilities":  # known up to a shift in each row
         scores = centred(np.log(outputs.values))
     else:
         scores = outputs.on(scale)
     game = scores.reshape(len(masks), len(table), -1).mean(axis=1)
-    groups = [[columns.index(name) for name in members] for members in modelled.chunks.values()]
+    groups = [[columns.index(name) for name in members] for members in bound.chunks.values()]
     orders = np.array(
         [
             np.concatenate(inside)
@@ -74,17 +74,17 @@ def centred(scores):
 
 
 def check(model, table, scale, groups=GROUPS, asked=None):
-    form, modelled = formed(model, table.head(30), groups, asked)
+    form, bound = formed(model, table.head(30), groups, asked)
     assert form.scale == scale
     rows = table.iloc[30:32]
-    outputs = predict_rows(modelled.model, rows[modelled.model.columns])
+    outputs = predict_rows(bound.model, rows[bound.model.columns])
     assert form.agrees(rows, outputs).all()
     shift = centred if scale == "logit" and outputs.kind == "probabilities" else np.asarray
-    masks = all_coalitions(len(modelled.chunks))
+    masks = all_coalitions(len(bound.chunks))
     found = form.values(rows), form.column_values(rows), form.coalitions(rows, masks)
     assert abs(found[0]).max() > 0.01
     for at in range(len(rows)):
-        expected = brute_force(modelled, rows.iloc[[at]], scale)
+        expected = brute_force(bound, rows.iloc[[at]], scale)
         for ours, truth in zip(found, expected, strict=True):
             np.testing.assert_allclose(shift(ours[at]), truth, rtol=0, atol=1e-6)
     assert not form.rounding(found[0]).any()
@@ -129,12 +129,12 @@ def test_columns_get_shaps_interventional_values(name):
 @pytest.mark.parametrize("name", ["lightgbm", "xgboost", "catboost", "forest", "binned"])
 def test_cells_beside_a_threshold_and_unseen_gaps_go_where_the_model_sends_them(name):
     model, table, _ = fitted(name)
-    form, modelled = formed(model, table)
+    form, bound = formed(model, table)
     rng, rows = np.random.default_rng(0), table.copy()
     nudges = rng.choice([0, 0.05], 400) + rng.choice([0, 1e-9, -1e-9, 1e-7, -1e-7], 400)
     rows["income"] = (rows.income + nudges).mask(rng.random(400) < 0.1)
     rows["age"] = rng.choice([1e-36, -1e-36, 1e-30, -0.0, 1e30, np.nan], 400)
-    assert form.agrees(rows, predict_rows(modelled.model, rows)).all()
+    assert form.agrees(rows, predict_rows(bound.model, rows)).all()
 
 
 class WithPolicy(LogisticRegression):
@@ -224,15 +224,15 @@ def test_steps_may_combine_the_columns_of_one_group(step, last, target, scale):
 def test_a_step_that_looks_across_rows_only_for_one_row_is_noticed_at_that_row():
     filling = FunctionTransformer(lambda d: d.fillna(d.mean()))
     model = piped(make_column_transformer((filling, ["debt"]), remainder="passthrough"))()
-    form, modelled = formed(model, FULL)
+    form, bound = formed(model, FULL)
     rows = FULL.head(3).assign(debt=[0.5, np.nan, 1])
-    assert form.agrees(rows, predict_rows(modelled.model, rows)).tolist() == [True, False, True]
+    assert form.agrees(rows, predict_rows(bound.model, rows)).tolist() == [True, False, True]
 
 
 def test_a_wrong_answer_is_not_agreed_with():
     model, table, _ = fitted("xgboost")
-    form, modelled = formed(model, table)
-    outputs = predict_rows(modelled.model, table.head(2))
+    form, bound = formed(model, table)
+    outputs = predict_rows(bound.model, table.head(2))
     nudged = replace(outputs, values=outputs.values + np.array([[0, 0], [1e-4, -1e-4]]))
     assert form.agrees(table.head(2), nudged).tolist() == [True, False]
 

@@ -196,9 +196,9 @@ def test_an_unseen_category_is_missing_to_lightgbm_and_refused_for_xgboost():
     table = PLAIN.assign(job=["Pilot", *PLAIN.job[1:]])
     booster = lgb(BAD, objective="binary")
     assert_answers(booster, booster.predict(X.assign(job=X.job[1:])), "probabilities", table)
-    bound = TableModel(booster, table.columns)
+    bound = TableModel(cw.load_model(booster), table.columns)
     assert "not fitted on 'Pilot'" in bound.unseen(table[bound.columns])[0]
-    bound = TableModel(xgb(BAD), table.columns)
+    bound = TableModel(cw.load_model(xgb(BAD)), table.columns)
     [(at, problem)] = bound.problems(table[bound.columns]).items()
     assert at == 0
     assert problem.startswith("Column 'job' has 'Pilot', but the model knows only")
@@ -287,7 +287,7 @@ RIGHT = "Q('debt ratio') + np.log(age) + job + C(branch)"
 def test_a_formula_reads_its_own_columns(fit, kind):
     results = fit()
     assert_answers(results, results.predict(DATA), kind, X)
-    assert set(TableModel(results, DATA.columns).columns) == set(X)
+    assert set(TableModel(cw.load_model(results), DATA.columns).columns) == set(X)
 
 
 def test_a_binomial_formula_predicts_the_first_class_of_a_text_target():

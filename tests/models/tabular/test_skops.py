@@ -53,7 +53,8 @@ def prepared(learner):
 @pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 def test_an_ordinary_model_needs_no_flag(model, tmp_path):
     skops.io.dump(model.fit(X, Y), path := tmp_path / "model.skops")
-    assert TableModel(path, X.columns).predict(X).values == pytest.approx(model.predict_proba(X))
+    loaded = TableModel(cw.load_model(path), X.columns)
+    assert loaded.predict(X).values == pytest.approx(model.predict_proba(X))
 
 
 def test_reading_a_file_imports_no_torch(tmp_path):

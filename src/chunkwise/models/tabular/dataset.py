@@ -48,17 +48,17 @@ def read_dataset(
     target: str | None,
     groups: GivenGroups,
     options: TableOptions,
-    for_learning: bool,
+    for_learning: bool = False,  # TRANSITION
     model: object = None,
     sizes: Mapping[str, Any] | None = None,
 ) -> Dataset:
-    """Read a file or a DataFrame, either ``for_learning`` or for a ``model`` that is fitted.
+    """Read a file or a DataFrame, for a fitted ``model``, or without one to learn from.
 
     For learning, spellings are merged and identifiers are left out. A fitted model gets its
     columns as they are. ``sizes`` are the typical sizes of the same columns in another table,
     which help to tell whether 46.600 has a decimal point or a thousands mark.
     """
-    stated = read_groups(groups)
+    for_learning, stated = model is None, read_groups(groups)
     expected = [str(column) for members in stated.values() for column in members]
     table = _opened(data, [*filter(None, [target]), *expected], options)
     target = None if target is None else find_name("column", target, table.columns)
