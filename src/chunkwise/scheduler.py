@@ -7,7 +7,6 @@ prepares its own.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from contextvars import copy_context
 from functools import partial
 from threading import Semaphore, Thread, get_ident, local
@@ -157,11 +156,6 @@ def is_among_its_own() -> bool:
     """Say whether this is the lane of one of a text's windows."""
     lane = _current_lane()
     return lane is not None and lane.of_one_text
-
-
-@contextmanager
-def linear_if(condition: bool) -> Iterator[None]:  # TRANSITION
-    yield
 
 
 def side_by_side(

@@ -1,9 +1,11 @@
 """The table of kinds: what each takes and can do, and advice on what cannot be explained."""
 
 import pytest
+from sklearn.dummy import DummyClassifier
 
 import chunkwise as cw
 from chunkwise.models import kinds
+from chunkwise.models.base import Billed, Deciding, Pipeline, Sampling, Streaming, Timed
 from chunkwise.models.options import ModelOptions
 from chunkwise.options import declared
 
@@ -48,3 +50,22 @@ def test_a_new_kind_is_one_row(monkeypatch):
     assert cw.explain(cw.load_model(Lexicon(), labels=["no", "yes"]), "So good.").label == "yes"
     with pytest.raises(cw.InputError, match="`outputs=` does not apply to a lexicon"):
         cw.load_model(Lexicon(), outputs="scores")
+
+
+@pytest.mark.parametrize(
+    ("given", "options", "abilities"),
+    [
+        (len, {}, {Deciding}),
+        (DummyClassifier().fit([[0], [1]], [0, 1]), {}, {Deciding, Pipeline, Timed}),
+        ("http://127.0.0.1/predict", {}, {Streaming}),
+        (
+            "http://127.0.0.1",
+            {"prompt": "{text}", "labels": ["No", "Yes"], "served_model": "m"},
+            {Streaming, Billed, Sampling},
+        ),
+    ],
+)
+def test_a_model_has_only_its_own_abilities(given, options, abilities):
+    model = cw.load_model(given, **options)  # which sends no request
+    every = (Billed, Deciding, Pipeline, Sampling, Streaming, Timed)
+    assert {ability for ability in every if isinstance(model, ability)} == abilities

@@ -13,6 +13,7 @@ from chunkwise.models.masker import Masker
 from chunkwise.models.outputs import USUAL_PRECISION, Outputs
 from chunkwise.models.provenance import Provenance
 from chunkwise.models.visit import Visit
+from chunkwise.notes import Note
 from chunkwise.text.document import Document, ModelInput
 
 # How far half precision moves a network's score, in units of the type's epsilon. See "Rounding"
@@ -49,7 +50,7 @@ class Traits:
     precision: float = USUAL_PRECISION  # how far two calls on the same text may differ
     drift: float = 0.0  # how far they may differ over a whole run, if that is further
     rounding: float = 0.0  # how far half precision typically moves a score near 0
-    cautions: tuple[str, ...] = ()  # about the model itself, which every result repeats
+    cautions: tuple[Note, ...] = ()  # about the model itself, which every result repeats
 
     @property
     def tolerance(self) -> float:
@@ -117,40 +118,7 @@ class TextModel(ABC):
         """How many texts, or windows of one text, are best worked on at once."""
         return 1
 
-    # TRANSITION
-    def __getattr__(self, name):  # type: ignore[no-untyped-def]
-        if name in Traits.__dataclass_fields__ or name == "resolve_removal":
-            return getattr(self.traits, name)
-        raise AttributeError(name)
-
-    class _Precision:
-        def __get__(self, model, _):  # type: ignore[no-untyped-def]
-            return USUAL_PRECISION if model is None else model.traits.precision
-
-    precision = _Precision()
-    steps: Sequence[object] = ()
-    samples_answers = False
-
-    def seconds(self, document: Document) -> float | None:
-        return None
-
-    def billed_tokens(self, document: Document) -> int | None:
-        return None
-
-    def check_cap(self, tokens: int) -> None:
-        return
-
-    def decide(self, inputs: Sequence[ModelInput]) -> list[int] | None:
-        return None
-
-    def identity(self) -> bytes:
-        return self.provenance.cache_keys(self.info)[-1]
-
-    @property
-    def code(self) -> object:
-        return self.provenance.code
-
-    # END OF TRANSITION
+    cautions = property(lambda self: self.traits.cautions)  # TRANSITION
 
 
 @runtime_checkable

@@ -30,15 +30,5 @@ class _NotCounted:
     def count(self, calls: int) -> None:
         pass
 
-    __call__ = count  # TRANSITION
-
 
 NOT_COUNTED: BatchCounter = _NotCounted()
-
-
-def adapted(counter):  # type: ignore[no-untyped-def]  # TRANSITION
-    if hasattr(counter, "before_batch"):
-        return counter
-    found = _NotCounted()
-    vars(found).update(before_batch=lambda: counter(0), count=counter)
-    return found

@@ -15,7 +15,7 @@ import numpy as np
 from chunkwise.errors import ChunkwiseError, ModelError, brief, counted, describe, needing
 from chunkwise.models.answers import names_in, read_answer, read_names
 from chunkwise.models.base import ModelInfo, TextModel, Traits
-from chunkwise.models.counting import BatchCounter, adapted
+from chunkwise.models.counting import BatchCounter
 from chunkwise.models.masker import Masker
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import Kind, Outputs, check_same_labels
@@ -119,7 +119,6 @@ class FunctionModel(OpaqueModel):
         self.function = function
 
     def predict(self, inputs: Sequence[ModelInput], counter: BatchCounter) -> Outputs:
-        counter = adapted(counter)  # TRANSITION
         answers, size = [], self._batch_size
         given = f"lists of up to {size} texts, some of them empty"
         for start in range(0, len(inputs), size):

@@ -20,7 +20,7 @@ from chunkwise.errors import ModelError, brief, listed, needing
 from chunkwise.models.base import TextModel
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.sklearn import is_estimator
-from chunkwise.models.tabular.native import is_native
+from chunkwise.models.tabular.libraries import is_native
 
 ADAPTER_CONFIG = "adapter_config.json"
 SETFIT_HEAD = "model_head.pkl"
@@ -292,7 +292,7 @@ OBJECT_KINDS = (
     ModelKind(
         "a booster or a statsmodels result",
         lambda model, _: is_native(model),
-        "tabular.native.predictor:native_model",
+        "tabular.libraries:native_model",
         _READING,
     ),
     ModelKind(

@@ -8,7 +8,7 @@ from typing import Any, Protocol, runtime_checkable
 from chunkwise.arrays import Floats, Masks
 from chunkwise.models.counting import BatchCounter
 from chunkwise.models.outputs import Outputs
-from chunkwise.models.shortcuts import Declined, ShortcutUse
+from chunkwise.models.shortcuts import ShortcutUse
 from chunkwise.text.document import Document, ModelInput
 from chunkwise.text.spans import Span, clipped, owners, trimmed
 from chunkwise.text.splitting import words
@@ -79,12 +79,6 @@ class Masker:
     def plain(self, counter: BatchCounter) -> Outputs:
         """Make an ordinary call with nothing hidden, to check the game against."""
         return self._predict([self.seen.input()], counter)
-
-    def drafts(self, spans, removal):  # type: ignore[no-untyped-def]  # TRANSITION
-        try:
-            return self.draft_passes(spans, removal) if isinstance(self, Drafting) else []
-        except Declined:
-            return []
 
     def shortcuts(self) -> tuple[ShortcutUse, ...]:
         """Report the fast routes that the model itself took or declined for this document."""

@@ -44,13 +44,25 @@ class ModelOptions:
     outputs: str | None = option(
         None, "What the model returns: probabilities, logits or scores.", one_of(_OUTPUTS)
     )
-    labels: tuple[str, ...] | None = option(None, "Names for the outputs, in order.", label_names)
-    multi_label: bool | None = option(None, "Labels stand alone rather than compete.")
-    window: int | None = option(None, "The most tokens (or else words) read at once.", whole(8))
+    labels: tuple[str, ...] | None = option(
+        None, "Names for the model's outputs, in order.", label_names
+    )
+    multi_label: bool | None = option(None, "Several labels may apply to one text.")
+    window: int | None = option(
+        None,
+        "The most tokens that the model reads at once (or words, if its tokenizer is unknown).",
+        whole(8),
+    )
     batch_size: int | None = option(None, "The most texts or rows in one call.", whole(1))
-    device: str | None = option(None, "cpu, cuda, cuda:1 or mps.", lambda _, given: str(given))
-    dtype: str | None = option(None, "float32, or the less exact bfloat16 or float16.", _dtype)
-    revision: str | None = option(None, "A hub model's commit or tag; an endpoint's version.")
+    device: str | None = option(
+        None, "Where the model runs: cpu, cuda, cuda:1 or mps.", lambda _, given: str(given)
+    )
+    dtype: str | None = option(
+        None, "The model's precision: float32, or the less exact bfloat16 or float16.", _dtype
+    )
+    revision: str | None = option(
+        None, "A hub model's commit or tag; or a name for an endpoint's version."
+    )
     candidate_labels: tuple[str, ...] | None = option(
         None, "Classify into these, zero-shot, with an entailment model.", label_names
     )
@@ -68,15 +80,26 @@ class ModelOptions:
     request: Any = option(
         None, 'The JSON to send to an endpoint, with "{texts}" or "{text}" in it.', metavar="JSON"
     )
-    response: Any = option(None, "Where its reply has the scores: data[].probs.", metavar="PATH")
-    headers: Any = option(None, "Headers to send; ${NAME} is from the environment.", metavar="JSON")
+    response: Any = option(
+        None, "Where an endpoint's reply has the scores, such as data[].probs.", metavar="PATH"
+    )
+    headers: Any = option(
+        None,
+        "Headers to send to an endpoint; ${NAME} is read from the environment.",
+        metavar="JSON",
+    )
     concurrency: int | None = option(
         None, "The most requests in flight at once; by default 4.", whole(1, 256)
     )
     max_tokens: int | None = option(
-        None, "Stop before a served model's calls cost more tokens in all.", whole(1)
+        None, "Stop before a served model's calls cost more than this many tokens in all.", whole(1)
     )
-    cache: Any = option(None, "Keep the model's answers on disk here.", cache_path, "PATH")
+    cache: Any = option(
+        None,
+        "A file in which to keep the model's answers, so that none is paid for twice.",
+        cache_path,
+        "PATH",
+    )
     name: str | None = option(None, "What results call the model.", _not_blank)
     tokenizer: Any = option(
         None, "A function's tokenizer, which shows what it leaves unread.", metavar="NAME"

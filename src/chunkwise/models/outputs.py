@@ -1,6 +1,6 @@
 """A model's answers, and the scales on which they can be explained."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -39,7 +39,6 @@ ONLY_LABELS = Note(
     "The model gives only a label, and not how sure it is. A chunk's value says how often it tips "
     "the answer, so one that only makes the model surer gets none.",
 )
-CountCalls = Callable[[int], None]  # TRANSITION
 
 _SCALES_OF: dict[Kind, tuple[str, ...]] = {
     "logits": ("log-odds", "probability", "logit"),

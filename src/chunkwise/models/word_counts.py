@@ -32,13 +32,6 @@ class WordCounts:
     power: int  # of the norm; 0 for none
 
     @classmethod
-    def of(cls, steps: Sequence[Any]) -> "WordCounts | None":  # TRANSITION
-        try:
-            return cls.read(steps)
-        except Declined:
-            return None
-
-    @classmethod
     def read(cls, steps: Sequence[Any]) -> "WordCounts":
         """Read a pipeline's fitted steps, or raise ``Declined``."""
         _check_steps(steps)

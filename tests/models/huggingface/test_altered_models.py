@@ -148,7 +148,7 @@ def test_a_head_that_was_resized_is_named(size, tmp_path):
 def test_trained_heads_with_no_bias_are_not_called_untrained(demo_model):
     ranker = cw.load_model("cross-encoder/ms-marco-MiniLM-L6-v2")
     assert not ranker.network.module.classifier.bias.any()  # its loss compared pairs
-    assert (ranker.cautions, demo_model.cautions) == ((), ())
+    assert (ranker.traits.cautions, demo_model.traits.cautions) == ((), ())
 
     fitted_elsewhere, tokenizer = tiny()
     torch.nn.init.normal_(fitted_elsewhere.classifier.weight, std=2)

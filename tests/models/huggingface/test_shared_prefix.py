@@ -57,9 +57,10 @@ def test_every_architecture_gives_the_plain_pass(kind, settings, shares):
     scores(model)
     plainly = sum(len(plain_ids(pair[1], text)) for text in TEXTS)
     assert (sum(map(len, given)) < plainly) == shares
+    masker = model.read(Document.of(TEXT))
     with model.borrowed():
-        model.predict(TEXTS[:1], NOT_COUNTED)
-        [use] = model.read(Document.of(TEXT)).shortcuts()
+        masker.plain(NOT_COUNTED)
+    [use] = masker.shortcuts()
     assert (use.name, use.used, use.reason is None) == ("shared prefix", shares, shares)
 
 

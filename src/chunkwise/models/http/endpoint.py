@@ -14,7 +14,7 @@ import httpx
 
 from chunkwise.errors import InputError, ModelError, check_choice
 from chunkwise.models.base import Receive
-from chunkwise.models.counting import BatchCounter, adapted
+from chunkwise.models.counting import BatchCounter
 from chunkwise.models.function import BATCH_SIZE, OpaqueModel
 from chunkwise.models.http import protocols
 from chunkwise.models.http.chat import Chat
@@ -130,7 +130,6 @@ class EndpointModel(OpaqueModel):
         return joined([(batch, at) for batch in in_order for at in range(len(batch.values))])
 
     def send(self, inputs: Sequence[ModelInput], counter: BatchCounter, receive: Receive) -> None:
-        counter = adapted(counter)  # TRANSITION
         self._sender.send(inputs, counter, receive)
 
 

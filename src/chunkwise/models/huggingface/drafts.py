@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from chunkwise.arrays import Floats, Indices, Masks
-from chunkwise.models.counting import BatchCounter, StopsOnly, adapted
+from chunkwise.models.counting import BatchCounter, StopsOnly
 from chunkwise.models.huggingface.heads import Readout
 from chunkwise.models.huggingface.matmul import low_precision
 from chunkwise.models.huggingface.network import Network, as_floats
@@ -116,7 +116,6 @@ def token_drafts(
         return np.asarray(np.sum(each, axis=0), np.float64)
 
     def score(inputs: list[list[Thinned]], counter: BatchCounter) -> Outputs:
-        counter = adapted(counter)  # TRANSITION
         *others, last = zip(*inputs, strict=True)
         logits = [drafter.logits(sequences, StopsOnly(counter)) for sequences in others]
         return readout.outputs(np.stack([*logits, drafter.logits(last, counter)], axis=1))

@@ -12,7 +12,7 @@ from typing import Any, Generic, Protocol, TypeVar
 import numpy as np
 
 from chunkwise.arrays import Floats, Indices, Masks
-from chunkwise.models.counting import NOT_COUNTED, BatchCounter, StopsOnly, adapted
+from chunkwise.models.counting import NOT_COUNTED, BatchCounter, StopsOnly
 from chunkwise.models.huggingface.heads import Readout, Template
 from chunkwise.models.huggingface.tokenization import Tokenizer, Tokens
 from chunkwise.models.masker import MOST_INPUTS_AT_ONCE, Masked, Masker, whole_tokens
@@ -45,7 +45,6 @@ class Stages(Generic[_Scorer]):
         return all(map(self.tokenizer.fits, self.template.fill(document.input())))
 
     def predict(self, inputs: Sequence[ModelInput], counter: BatchCounter) -> Outputs:
-        counter = adapted(counter)  # TRANSITION
         logits = []
         for item in inputs:
             sequences = list(map(self.tokenizer.plain, self.template.fill(item)))
@@ -54,7 +53,6 @@ class Stages(Generic[_Scorer]):
         return self.readout.outputs(np.array(logits))
 
     def score(self, inputs: list[list[Tokens]], counter: BatchCounter) -> Outputs:
-        counter = adapted(counter)  # TRANSITION
         # An input is one call however many sequences it has, so only the last one counts it.
         *others, last = zip(*inputs, strict=True)
         with self.matmul_mode():

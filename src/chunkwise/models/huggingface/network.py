@@ -18,7 +18,6 @@ from chunkwise.errors import ModelError, describe
 from chunkwise.models.counting import BatchCounter
 from chunkwise.models.huggingface import device as devices
 from chunkwise.models.huggingface.anatomy import encoder_of, is_autocast, is_quantized, is_stock
-from chunkwise.models.huggingface.device import choose_device as choose_device  # TRANSITION
 from chunkwise.models.huggingface.last_layer import LastLayer, answering
 from chunkwise.models.huggingface.pooled import PooledClassifier
 from chunkwise.models.huggingface.tokenization import Ids, Tokens

@@ -175,7 +175,7 @@ def window_of(module: Any, tokenizer: Any, asked: int | None) -> int | None:
     return window_within(positions_of(module), tokenizer, asked)
 
 
-def _check_head(module: Any, name: str, was_in_checkpoint: bool) -> tuple[str, ...]:
+def _check_head(module: Any, name: str, was_in_checkpoint: bool) -> tuple[Note, ...]:
     """Refuse a head that was added on loading and is plainly untrained. Return cautions on others.
 
     Nothing records that a model was trained, so this goes by its configuration and its weights.

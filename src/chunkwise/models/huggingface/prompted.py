@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import torch
 
 from chunkwise.errors import ModelError
 from chunkwise.models.base import STEPS_OF_ROUNDING, ModelInfo, TextModel, Traits
-from chunkwise.models.counting import BatchCounter, adapted
+from chunkwise.models.counting import BatchCounter
 from chunkwise.models.huggingface.anatomy import unwrapped
 from chunkwise.models.huggingface.chat_template import ChatTemplate
 from chunkwise.models.huggingface.device import choose_device, moved
@@ -20,7 +20,7 @@ from chunkwise.models.huggingface.label_tokens import LabelTokens, PlainPass
 from chunkwise.models.huggingface.network import Network
 from chunkwise.models.huggingface.prefix_tree import SharedPrefixPass
 from chunkwise.models.huggingface.pretrained import module_and_tokenizer, window_of
-from chunkwise.models.masker import MOST_INPUTS_AT_ONCE, Masked, Masker, whole_tokens
+from chunkwise.models.masker import MOST_INPUTS_AT_ONCE, Masked, Masker, Predict, whole_tokens
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import AnswerMetadata, Outputs
 from chunkwise.models.prompt import AMPLE_MASS, LEAST_MASS, LITTLE_MASS, Prompt
@@ -114,7 +114,6 @@ class PromptedModel(TextModel):
 
     def score(self, inputs: Sequence[ModelInput], counter: BatchCounter) -> Outputs:
         """Read the labels' probabilities, however small: a scrap of a text may puzzle a model."""
-        counter = adapted(counter)  # TRANSITION
         prompts = list(map(self.chat.tokens, inputs))
         values = np.empty((len(inputs), len(self._prompt.labels)))
         left = len(inputs)
@@ -146,8 +145,9 @@ class _PromptMasker(Masker):
     knows_tokens = True
 
     def __init__(self, document: Document, seen: Document, model: PromptedModel) -> None:
-        super().__init__(document, seen, model.score, model.at_once)
+        super().__init__(document, seen, partial(self._recording, model.score), model.at_once)
         self._model = model
+        self._shortcuts: tuple[ShortcutUse, ...] = ()
 
     def tokens(self, spans: Sequence[Span]) -> list[Span]:
         return whole_tokens(self.seen.text, self._placed, spans)
@@ -159,10 +159,18 @@ class _PromptMasker(Masker):
         return [Span(part.start + start, part.start + end) for start, end in spans]
 
     def shortcuts(self) -> tuple[ShortcutUse, ...]:
-        return (self._model.passes.use,)
+        return self._shortcuts
 
     def whole(self) -> Masked:
-        return replace(super().whole(), score=self._model.predict)
+        return replace(super().whole(), score=partial(self._recording, self._model.predict))
+
+    def _recording(
+        self, predict: Predict, inputs: Sequence[ModelInput], counter: BatchCounter
+    ) -> Outputs:
+        """Score inputs and note the route, which the model forgets at its next document."""
+        outputs = predict(inputs, counter)
+        self._shortcuts = (self._model.passes.use,)
+        return outputs
 
 
 def _check_kinds(module: Any, tokenizer: Any) -> None:

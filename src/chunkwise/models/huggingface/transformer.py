@@ -13,7 +13,7 @@ from chunkwise.arrays import Floats, Indices
 from chunkwise.errors import InputError, ModelError, describe
 from chunkwise.models.answers import read_answer
 from chunkwise.models.base import ModelInfo, TextModel, Traits
-from chunkwise.models.counting import BatchCounter, adapted
+from chunkwise.models.counting import BatchCounter
 from chunkwise.models.huggingface.device import is_out_of_memory
 from chunkwise.models.huggingface.drafts import Drafter, token_drafts
 from chunkwise.models.huggingface.heads import Readout, ZeroShot
@@ -142,7 +142,6 @@ class _NetworkMasker(TokenMasker):
         self._model = model
 
     def plain(self, counter: BatchCounter) -> Outputs:
-        counter = adapted(counter)  # TRANSITION
         return self._model.check_call(self.document.input(), counter)
 
     def shortcuts(self) -> tuple[ShortcutUse, ...]:
@@ -163,7 +162,6 @@ class _NetworkMasker(TokenMasker):
     def path(
         self, spans: Sequence[Span], removal: str, scale: str, label: int, counter: BatchCounter
     ) -> Path:
-        counter = adapted(counter)  # TRANSITION
         model = self._model
         if (baseline := model.tokenizer.baselines.get(removal)) is None:
             raise InputError(

@@ -1,3 +1,0 @@
-"""TRANSITION"""
-
-from chunkwise.models.huggingface.tokenization import Filled as Filled
