@@ -130,7 +130,8 @@ def _spelling(parameter: Parameter) -> str:
 
 def _as_flag(declaration: Field[Any]) -> tuple[Parameter, Callable[[Any], Any]]:
     """Return an option's flag, and the function from what Typer parses to the option's value."""
-    name, default, about = declaration.name, declaration.default, declaration.metadata
+    name, about = declaration.name, declaration.metadata
+    default: Any = declaration.default
     kind: Any = declaration.type
     if kind is Any:  # what may be any object in Python is a path or a name on the command line
         kind = Path | None if about["metavar"] == "FILE" else str | None

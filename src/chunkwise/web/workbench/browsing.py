@@ -10,6 +10,7 @@ from chunkwise.errors import InputError
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import OWN_SPANS, Settings
 from chunkwise.models.base import ModelInfo
+from chunkwise.notes import Note
 from chunkwise.options import declared
 from chunkwise.runs.corpus.documents import text_and_notes
 from chunkwise.runs.corpus.truths import Truths
@@ -73,7 +74,7 @@ def search(folder: Path, words: str, start: int) -> SearchResults:
 
 def document_at(
     folder: Path, place: int
-) -> tuple[StoredExplanation | None, ModelInput, tuple[str, ...]]:
+) -> tuple[StoredExplanation | None, ModelInput, tuple[Note, ...]]:
     """Return a document's explanation if it has one, its text, and the notes on reading it."""
     with reading(folder) as store:
         stored = next(islice(store.entries(STATUSES), place, None), None)

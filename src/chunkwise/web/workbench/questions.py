@@ -13,6 +13,7 @@ from chunkwise.explanation.progress import Progress
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import Settings
 from chunkwise.models.base import TextModel
+from chunkwise.notes import Note
 from chunkwise.runs.jobs.identity import differing, is_digest
 from chunkwise.runs.rechecks import same_scores, still_gives
 from chunkwise.text.document import Document
@@ -32,7 +33,7 @@ class Question:
     document: Document
     options: Mapping[str, Any]  # as an explainer takes them
     settings: Settings  # the same, once checked
-    notes: tuple[str, ...]  # on where the text came from
+    notes: tuple[Note, ...]  # on where the text came from
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Service:
         return self.model.provenance.digests()
 
     def question(
-        self, document: Document, options: Mapping[str, Any], notes: tuple[str, ...] = ()
+        self, document: Document, options: Mapping[str, Any], notes: tuple[Note, ...] = ()
     ) -> Question:
         """Check a text's size and its options, to which the server's defaults are added."""
         self.check_size(document)
