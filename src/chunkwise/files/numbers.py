@@ -1,7 +1,7 @@
 """Reads numbers as people type them, and decides whether a column's 46.600 is 46.6 or 46,600.
 
-``read_number`` reads one cell under both decimal marks. ``Numerals`` gathers what a column's cells
-show of its mark, and ``decimal_mark`` weighs that with the other evidence.
+``read_number`` reads one cell under both decimal marks. ``Numerals`` gathers what a column's
+cells show of its mark, and ``decimal_mark`` weighs that with the other evidence.
 """
 
 import re
@@ -107,7 +107,7 @@ def _as_float(cell: object) -> float:
 
 
 class UnclearMark(Exception):
-    """Nothing shows which decimal mark a cell has. ``place`` is as given to ``Numerals.add``."""
+    """Nothing shows a cell's decimal mark. ``place`` is as given to ``Numerals.add``."""
 
     def __init__(self, cell: str, place: int) -> None:
         self.cell, self.place = cell, place

@@ -2,7 +2,7 @@
 
 A file is written whole or not at all. It replaces only an earlier output of its own kind unless the
 user says to overwrite, and even then it never replaces an input or a store. Earlier outputs are
-recognised by their content (``kind_of``), so one that the user has added to, such as an export with
+recognised by their content, so one that the user has added to, such as an export with
 one more column, is kept.
 """
 
