@@ -18,7 +18,7 @@ from tabular import LOAN_GROUPS, LOANS, logistic
 import chunkwise as cw
 from chunkwise.models.tabular.dataset import read_dataset
 from chunkwise.models.tabular.options import TableOptions
-from chunkwise.tables.learners import learners
+from chunkwise.tables.experiment import learners
 from chunkwise.tables.performance import fold_interval
 from chunkwise.tables.target import TargetColumn, positive_class
 

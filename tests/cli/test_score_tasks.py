@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from tabular import LOANS
 
 import chunkwise as cw
-from chunkwise.tables import experiment, learners
+from chunkwise.tables import experiment
 
 TABLE = pd.read_csv(LOANS)[:200]
 X = TABLE[["late_payments", "years_of_credit", "debt_ratio"]]
@@ -28,7 +28,7 @@ GROUPS = {"history": ["late_payments", "years_of_credit"], "debt": ["debt_ratio"
 @pytest.fixture
 def score(command, tmp_path, monkeypatch):
     """Return the card and the terminal's text; the experiment has only two quick learners."""
-    every = learners.learners
+    every = experiment.learners
 
     def two(target, seed):
         found = every(target, seed)

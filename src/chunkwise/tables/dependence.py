@@ -201,7 +201,7 @@ class FromTerms:
         terms, is_taken = self._terms, is_in[self._parts.column_of]
         if isinstance(terms, Ensemble):
             crossing = Crossing(terms, terms.bins(features), is_taken)
-            return crossing.taken, crossing.kept, crossing.kind_of_row
+            return crossing.swapped, crossing.kept, crossing.kind_of_row
         examples, kind_of_row = _distinct(table, table.columns[is_in])
         taken = features[examples] @ (terms.coefficients * is_taken[:, None])
         each = np.eye(len(terms.intercept))[..., None]

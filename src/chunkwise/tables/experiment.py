@@ -5,18 +5,29 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from joblib import Parallel, cpu_count, delayed
+from sklearn import ensemble
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import (
+    TransformedTargetRegressor,
+    make_column_selector,
+    make_column_transformer,
+)
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.impute import SimpleImputer
 from sklearn.model_selection import KFold, StratifiedKFold, train_test_split
+from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import LinearSVC, LinearSVR
 from threadpoolctl import threadpool_limits
 
-from chunkwise.arrays import Indices
+from chunkwise.arrays import Floats, Indices
 from chunkwise.errors import InputError, brief, counted, listed
 from chunkwise.explainers.rows.decisions import Rule
 from chunkwise.files.groups import Groups, restricted
@@ -27,8 +38,8 @@ from chunkwise.models.tabular.dataset import Dataset
 from chunkwise.notes import Note, code_of
 from chunkwise.progress import Advance
 from chunkwise.tables.breakdown import Example, chosen_row
+from chunkwise.tables.features import ConstructedFeatures
 from chunkwise.tables.interaction import interaction_strength
-from chunkwise.tables.learners import coded, columns_that_matter, constructor, encoder, learners
 from chunkwise.tables.options import ScoreOptions
 from chunkwise.tables.performance import fold_interval, performance
 from chunkwise.tables.scorecard import (
@@ -48,6 +59,7 @@ _HELD_OUT_ROWS_FOR_H = 100  # in each fold
 _MOST_JOBS = 8
 _FEWEST_OF_A_CLASS = 10  # the SVM's calibration splits each training fold again
 _FEWEST_IN_A_FOLD = 5  # rows of a regression
+_MOST_CATEGORIES = 50  # the rarer ones share a column
 
 
 @dataclass(frozen=True)
@@ -87,7 +99,7 @@ class _Design:
     def fitted(self, setting: str, fold: _Fold, learner: Any) -> Any:
         """Fit a learner, and all that prepares its input, on a fold's training rows alone."""
         groups = self.chunks(setting, fold)
-        steps = [constructor(self.target, groups), StandardScaler()] if groups else [encoder()]
+        steps = [_constructor(self.target, groups), StandardScaler()] if groups else [_encoder()]
         rows = self.features.iloc[fold.train][self.columns(setting, fold)]
         return make_pipeline(*steps, learner).fit(rows, self.target.values[fold.train])
 
@@ -100,7 +112,7 @@ def run_experiment(
     # The scale and the rule need only the labels, and no predictions.
     answers = _outputs(target, np.zeros((0, len(target.classes) or 1)))
     scale, rule = scale_for(answers, options), rule_for(answers, target, options)
-    design = _Design(coded(dataset.features), target, dataset.groups, options, rule)
+    design = _Design(_coded(dataset.features), target, dataset.groups, options, rule)
     splits = _splits(target, options, notes)
     parallel = Parallel(options.jobs or min(cpu_count(), _MOST_JOBS), return_as="generator")
     settings = [ORIGINAL, _DOMAIN, _CONSTRUCTED] if dataset.groups else [ORIGINAL]
@@ -297,3 +309,84 @@ def _differences(entries: list[Entry]) -> Iterator[Difference]:
         if entry.setting != ORIGINAL:
             losses = np.subtract(original[entry.learner].by_fold[measure], entry.by_fold[measure])
             yield Difference(entry.setting, entry.learner, measure, *fold_interval(losses))
+
+
+def learners(target: TargetColumn, seed: int) -> dict[str, Any]:
+    """Return the paper's five learners, at scikit-learn's defaults."""
+    if not target.classes:
+        return _regressors(seed)
+    return {
+        "neural network": MLPClassifier(random_state=seed),
+        # Calibrated, so that its interaction is measured on probabilities like the others'.
+        "linear SVM": CalibratedClassifierCV(LinearSVC(dual=False), cv=3, ensemble=False),
+        "random forest": ensemble.RandomForestClassifier(random_state=seed),
+        "extra trees": ensemble.ExtraTreesClassifier(random_state=seed),
+        "gradient boosting": ensemble.GradientBoostingClassifier(random_state=seed),
+    }
+
+
+def _regressors(seed: int) -> dict[str, Any]:
+    def standardised(learner: Any) -> Any:
+        """The defaults of a network and an SVM suit a target of about 1."""
+        return TransformedTargetRegressor(learner, transformer=StandardScaler())
+
+    return {
+        "neural network": standardised(MLPRegressor(random_state=seed)),
+        "linear SVM": standardised(LinearSVR(dual=False, loss="squared_epsilon_insensitive")),
+        "random forest": ensemble.RandomForestRegressor(random_state=seed),
+        "extra trees": ensemble.ExtraTreesRegressor(random_state=seed),
+        "gradient boosting": ensemble.GradientBoostingRegressor(random_state=seed),
+    }
+
+
+class _ByClass(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """Constructed features for several classes: one for each class and group.
+
+    Classes have no order, so a column can be correlated with only one of them at a time.
+    """
+
+    def __init__(self, groups: Groups) -> None:
+        self.groups = groups
+
+    def fit(self, X: pd.DataFrame, y: Any) -> Self:
+        self.feature_names_in_ = np.array(X.columns, dtype=object)
+        self.parts_ = [ConstructedFeatures(self.groups).fit(X, y == it) for it in np.unique(y)]
+        return self
+
+    def transform(self, X: pd.DataFrame) -> Floats:
+        return np.hstack([part.transform(X) for part in self.parts_])
+
+
+def _constructor(target: TargetColumn, groups: Groups) -> Any:
+    return _ByClass(groups) if len(target.classes) > 2 else ConstructedFeatures(groups)
+
+
+def _coded(features: pd.DataFrame) -> pd.DataFrame:
+    """Turn numbers into floats and categories into codes, which encode many times faster."""
+    return pd.DataFrame(
+        {
+            name: column.astype(np.float64)
+            if pd.api.types.is_numeric_dtype(column)
+            else pd.Categorical(pd.factorize(column.astype(str), sort=True)[0])
+            for name, column in features.reset_index(drop=True).items()
+        }
+    )
+
+
+def _encoder() -> Any:
+    """Return an encoder of coded columns. Being missing counts as a feature of its own."""
+    numbers = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
+    categories = OneHotEncoder(
+        handle_unknown="infrequent_if_exist", max_categories=_MOST_CATEGORIES, sparse_output=False
+    )
+    return make_column_transformer(
+        (make_pipeline(numbers, StandardScaler()), make_column_selector(dtype_exclude="category")),
+        (categories, make_column_selector(dtype_include="category")),
+    )
+
+
+def columns_that_matter(features: pd.DataFrame, target: TargetColumn, seed: int) -> list[Hashable]:
+    """Return the columns to which a random forest gives any importance at all."""
+    ranks = features.astype(np.float64).rank(method="dense")  # which float32 can hold
+    forest = learners(target, seed)["random forest"].fit(ranks, target.values)
+    return list(features.columns[forest.feature_importances_ > 0])

@@ -138,7 +138,6 @@ def native_model(model: object, name: str | None, options: ModelOptions) -> Func
     library = library_of(model)
     assert library is not None
     predictor: Predictor = library.module().predictor(model)
-    options.allow(f"a {predictor.name}", "outputs", "labels", "multi_label")
     kind = _kind_of(predictor, options)
     call = predictor.logits if options.outputs == "logits" else predictor.predict
     if call is None:
