@@ -108,7 +108,6 @@ class Crossing:
         term_of[own] = kinds_of(lefts)
         firsts = np.unique(term_of[own], return_index=True)[1]
         self.swapped: Masks = unpacked(lefts[firsts], len(examples)).view(bool)  # (terms, kinds)
-        self.taken = self.swapped
 
         # Each leaf's value goes to its terms, under the condition that is its b, or under -1.
         cells = [np.zeros((3, 0))]
