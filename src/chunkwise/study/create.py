@@ -74,7 +74,7 @@ def create_study(
             mention(documents.columns.described())
             _say_notes(list(documents.table.notes.values()))
             loaded = load_model(model, **loading)
-            _say_notes(loaded.cautions)
+            _say_notes(loaded.traits.cautions)
             labels = Explainer(loaded).prepare(str(chosen[0].text)).predict().labels
             # Labels that cannot be matched are refused before the slow part.
             design.label_names([str(item.truth) for item in chosen], labels)

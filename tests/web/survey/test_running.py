@@ -4,6 +4,7 @@ import io
 import json
 import re
 import shutil
+import sqlite3
 import struct
 from hashlib import sha256
 
@@ -411,3 +412,23 @@ def test_a_public_name_may_be_an_address(given, link, folder):
 def test_a_bad_public_name_is_one_line(given, folder, command):
     status, _, err = command("study", "serve", folder, "--port", 0, "--public-name", given)
     assert (status, err.count("\n"), "is no host name" in err) == (1, 1, True)
+
+
+def test_every_reply_is_guarded_and_a_failure_is_a_page(folder, monkeypatch, capsys):
+    def failing(error):
+        def fail(*_):
+            raise error
+
+        monkeypatch.setattr("chunkwise.study.store.Study.obstacle_to", fail)
+        return client.get("/")
+
+    with in_process(folder) as client:
+        replies = [client.get(path, auth=OWNER) for path in ("/", "answers.csv", "nothing")]
+        replies += [failing(sqlite3.OperationalError("disk full")), failing(KeyError("Ann Lee"))]
+    assert [reply.status_code for reply in replies] == [200, 200, 404, 503, 500]
+    for reply in replies:
+        assert reply.headers["Cache-Control"] == "no-store"
+        assert "frame-ancestors 'none'" in reply.headers["Content-Security-Policy"]
+    assert "Reload to try again" in replies[3].text
+    logged = capsys.readouterr().err
+    assert ("KeyError" in logged, "Ann Lee" in logged + replies[4].text) == (True, False)

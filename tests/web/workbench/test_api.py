@@ -17,6 +17,7 @@ from workbenches import TICKET, Watched, begun, loaded, long_text, serving, tick
 
 import chunkwise as cw
 from chunkwise.options import declared
+from chunkwise.web.guard import Refusal
 
 TOKEN = "sixteen letters!"
 
@@ -177,9 +178,9 @@ def test_the_search_for_exceptions_gives_way_to_a_low_cap():
 
 def test_a_refusal_names_a_requests_own_fields_and_the_servers_flags(client):
     detail = client.post("explain", json={"text": "Late.", "budget": 2001}).json()["detail"]
-    assert detail.endswith(
-        "a lower `budget=`, or raise --max-calls. Flags are given when the server is started."
-    )
+    assert detail.endswith("or raise --max-calls. Flags are given when the server is started.")
+    assert Refusal(422, "Give `budget=`.").message == "Give `budget=`."
+    assert Refusal(502, "Give `labels=`.").message.startswith("Give --labels. Flags are")
 
 
 def test_the_rate_is_bounded(monkeypatch):

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from dataclasses import replace
 from html import unescape
 
 import numpy as np
@@ -20,6 +21,7 @@ import chunkwise as cw
 from chunkwise.explainers.text.explainer import Explainer
 from chunkwise.text.document import Document
 from chunkwise.views.wording import Wording, percent
+from chunkwise.web.workbench import browsing
 from chunkwise.web.workbench.questions import changed
 from chunkwise.web.workbench.sessions import MOST_SESSIONS
 
@@ -174,6 +176,17 @@ def test_a_runs_values_serve_only_for_the_model_that_made_them(run):
         view = ask(client, "view").text
     assert "explained afresh" in view
     assert "says <strong><bdi>&lt;i&gt;other" in view
+
+
+def test_a_runs_values_serve_only_for_the_chunks_that_are_found_today(run, monkeypatch):
+    stored, text, notes = browsing.document_at(run.folder, 25)
+    first, *others = stored.explanation.chunks
+    older = replace(stored.explanation, chunks=(replace(first, end=first.end - 1), *others))
+    found = replace(stored, explanation=older), text, notes
+    monkeypatch.setattr(browsing, "document_at", lambda *_: found)
+    with serving(loaded(Watched()), run.folder) as client:
+        followed(client, "take", place=25)
+        assert "explained afresh" in ask(client, "view").text
 
 
 @pytest.mark.parametrize("is_file", [True, False])

@@ -92,7 +92,7 @@ class Service:
         if calls > self.limits.max_calls:
             raise InputError(
                 f"That could take {calls:,} model calls and this server allows "
-                f"{self.limits.max_calls:,}. Use larger chunks or a lower `budget=`, or raise "
+                f"{self.limits.max_calls:,}. Use larger chunks or a lower budget, or raise "
                 "`max_calls=`."
             )
 
