@@ -1,5 +1,0 @@
-"""Going."""
-
-from chunkwise.models.tabular.libraries import is_native
-
-__all__ = ["is_native"]
