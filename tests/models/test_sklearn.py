@@ -1,6 +1,7 @@
 """scikit-learn pipelines, as objects and as files."""
 
 import json
+import sys
 
 import joblib
 import numpy as np
@@ -74,3 +75,11 @@ def test_an_import_path():
     for name in ("support:absent", "absent.module:model"):
         with pytest.raises(cw.ChunkwiseError, match="Could not import"):
             cw.load_model(name)
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the key digests bytecode")
+def test_a_pipeline_keeps_the_key_under_which_earlier_caches_hold_its_answers():
+    steps = TfidfVectorizer(), LogisticRegression()
+    model = cw.load_model(make_pipeline(*steps).fit(["good", "bad"], [1, 0]))
+    [key] = model.provenance.cache_keys(model.info)
+    assert key.hex() == "c3299f11952aab97741143e774e75d47"

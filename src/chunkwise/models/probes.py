@@ -20,9 +20,9 @@ _PROBES_OF_SAMPLED_LABELS = 16  # since some of them differ by chance
 _MOST_CANDIDATES = 512  # among which the probes are chosen
 _RIVALS, _RIVAL_DISTANCE = 1000, 0.3  # perturbed fits, and their distance from a unit-length fit
 _RIDGE, _NEWTON_STEPS = 0.05, 8
-_ASKS, _ASKS_IF_UNSTEADY = 6, 12  # of one input, before a disagreement is believed
+_ASKS, _ASKS_IF_UNSTEADY = 6, 12  # of one input, before a disagreement counts as real
 _ASKS_FOR_NOISE = 3  # of each other input, before a model's labels are taken to be steady
-_DEVIATIONS = 5  # of a noisy model's scores; so many, since a few calls measure them poorly
+_DEVIATIONS = 5  # of a noisy model's scores; this many, since a few calls measure them poorly
 
 
 def are_only_labels(answers: Sequence[Outputs]) -> bool:
@@ -88,9 +88,9 @@ def _separating_most_pairs(masks: Masks, chosen: list[int]) -> int:
 def _exposing_most_rivals(
     masks: Masks, answers: Sequence[Outputs], count: int, is_sampled: bool
 ) -> list[int]:
-    """Return the coalitions whose labels most of the models near this one would give otherwise.
+    """Return the coalitions on which most slightly different models would give another label.
 
-    A linear model is fitted to the labels, and its weights are shifted at random to make rivals.
+    A linear model is fitted to the labels, and *rivals* are made by shifting its weights at random.
     Coalitions are then taken greedily, each exposing most of the rivals that are left. Where
     labels are drawn at random, only firm ones are taken, since the others vary anyway.
     """
@@ -101,7 +101,7 @@ def _exposing_most_rivals(
     design = np.column_stack([masks, np.ones(len(masks))])
     changes = np.random.default_rng(0).standard_cauchy((design.shape[1], _RIVALS))
     moves = np.where(labels % 2, 1, -1)[:, None] * (design @ changes)
-    # A label that the fit contradicts may be a noisy model's fluke, so it is never chosen.
+    # A label that the fit contradicts may be due to noise, so it is never chosen.
     is_usable = margins > 0
     if is_sampled:
         is_usable &= margins >= np.quantile(margins, 1 / 3)
@@ -147,20 +147,18 @@ class Probes:
             for key, answer in zip(new, ask(list(new.values())), strict=True):
                 self.fresh[key], self._inputs[key] = [answer], (new[key], ask)
 
-    def agree(self, key: bytes, earlier_answer: Outputs) -> bool:
+    def agree(self, key: bytes, stored: Outputs) -> bool:
         """Say whether an earlier answer and the fresh ones so far could come from one model."""
-        fresh = [it for it in self.fresh.get(key, ()) if _are_comparable(it, earlier_answer)]
-        if not fresh or earlier_answer.kind == "one-hot probabilities":
-            same = sum(np.array_equal(it.values, earlier_answer.values) for it in fresh)
+        fresh = [it for it in self.fresh.get(key, ()) if _are_comparable(it, stored)]
+        if not fresh or stored.kind == "one-hot probabilities":
+            same = sum(np.array_equal(it.values, stored.values) for it in fresh)
             return same > 0 and same >= self._least_share * len(fresh)
         # Rounding moves a large score further. Plain scores are of unknown size.
-        largest = abs(earlier_answer.comparable_scores()).max()
-        size = max(largest, 1e-3) if earlier_answer.kind == "scores" else 1 + largest / 4
+        largest = abs(stored.comparable_scores()).max()
+        size = max(largest, 1e-3) if stored.kind == "scores" else 1 + largest / 4
         allowed = max(self._tolerance * size, _DEVIATIONS * self._noise(key))
-        gap = abs(
-            np.mean([it.comparable_scores() for it in fresh], axis=0)
-            - earlier_answer.comparable_scores()
-        ).max()
+        mean = np.mean([it.comparable_scores() for it in fresh], axis=0)
+        gap = abs(mean - stored.comparable_scores()).max()
         return bool(gap <= allowed)
 
     def confirm(
@@ -173,42 +171,39 @@ class Probes:
         """Say whether some earlier answers are this model's. Their inputs must have been asked.
 
         ``had_varied`` says that the earlier model is known to have answered one input in two ways.
-        A difference that ``most_repeats`` further calls do not explain as noise is believed.
+        A difference that ``most_repeats`` further calls do not explain as noise counts as real.
         A label must come again at least once, and in ``least_share`` of the fresh answers.
         """
         self._had_varied, self._repeats_left = had_varied, most_repeats
         self._least_share = least_share
-        if any(
-            _sources_differ(self.fresh[key][0], earlier_answer)
-            for key, earlier_answer in earlier.items()
-        ):
+        if any(_sources_differ(self.fresh[key][0], stored) for key, stored in earlier.items()):
             return False
         disagreeing = [key for key in earlier if not self.agree(key, earlier[key])]
         contradicted = 0
         # A model that samples its labels sometimes gives an unlikely one.
         allowed_misses = max(1, (len(earlier) - 1) // (6 if least_share else 4))
         for at, key in enumerate(disagreeing):
-            earlier_answer, fresh = earlier[key], self.fresh[key]
-            is_label = earlier_answer.kind == fresh[0].kind == "one-hot probabilities"
-            if (
-                is_label
-                and self._has_varied()
-                and contradicted + len(disagreeing) - at <= allowed_misses
-            ):
+            stored, fresh = earlier[key], self.fresh[key]
+            is_label = stored.kind == fresh[0].kind == "one-hot probabilities"
+            most_misses = contradicted + len(disagreeing) - at
+            if is_label and self._has_varied() and most_misses <= allowed_misses:
                 break  # even if all the rest were contradicted, they would be few enough to pass
-            while not self.agree(key, earlier_answer) and self._may_ask(
-                key, self._most_asks(earlier_answer)
-            ):
-                self._ask_again(key)
-            if not self.agree(key, earlier_answer):
-                contradicted += 1
-                if not (is_label and self._looks_unsteady()) or contradicted > allowed_misses:
-                    return False
+            if self._agrees_on_repeating(key, stored):
+                continue
+            contradicted += 1
+            may_be_chance = is_label and self._looks_unsteady()
+            if not may_be_chance or contradicted > allowed_misses:
+                return False
         return True
 
-    def _most_asks(self, earlier_answer: Outputs) -> int:
-        is_random = earlier_answer.kind == "one-hot probabilities" and self._has_varied()
-        return _ASKS_IF_UNSTEADY if is_random else _ASKS
+    def _agrees_on_repeating(self, key: bytes, stored: Outputs) -> bool:
+        """Ask about an input again, until the answers agree with a stored one or we must stop."""
+        while not self.agree(key, stored):
+            is_random = stored.kind == "one-hot probabilities" and self._has_varied()
+            if not self._may_ask(key, _ASKS_IF_UNSTEADY if is_random else _ASKS):
+                return False
+            self._ask_again(key)
+        return True
 
     def _may_ask(self, key: bytes, most_asks: int) -> bool:
         return len(self.fresh[key]) < most_asks and self._repeats_left > 0

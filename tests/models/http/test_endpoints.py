@@ -11,6 +11,7 @@ from models.http.servers import Tei, Toolkit
 from support import REVIEW, REVIEW_VALUES, keyword_logits
 
 import chunkwise as cw
+from chunkwise.models.counting import NOT_COUNTED
 from chunkwise.models.http import client
 
 TEXTS = [f"Review {at} is good. It is dull." for at in range(128)]
@@ -24,7 +25,7 @@ ROUTES = [
 
 
 def score(model, texts):
-    return model.predict(texts, lambda calls: None).on("log-odds")[:, 1]
+    return model.predict(texts, NOT_COUNTED).on("log-odds")[:, 1]
 
 
 def without_info(handler, request):
@@ -72,7 +73,7 @@ def test_pairs_alone_and_in_batches(serve, kind, path):
 def test_the_manuals_remedy_for_a_multi_label_model_on_tei(serve):
     server = serve(Tei, logits=lambda text: [2.0, keyword_logits([text])[0]])
     model = cw.load_model(server.url, outputs="logits", multi_label=True)
-    found = model.predict(["good"], lambda calls: None).on("probability")
+    found = model.predict(["good"], NOT_COUNTED).on("probability")
     assert found[0] == pytest.approx([0.8808, 0.7311], abs=1e-4)
     with pytest.raises(cw.ChunkwiseError, match='set `outputs="logits"`'):
         cw.explain(cw.load_model(server.url, multi_label=True), REVIEW)
@@ -84,7 +85,7 @@ def test_labels_name_an_unnamed_models_outputs_in_order(serve, kind):
     logits = [3.0, 0, 7, 1, 11, 5, 2, 9, 4, 10, 6, 8]
     url = serve(kind, labels=unnamed, logits=lambda text: logits).url
     for labels, expected in [(names, logits), (unnamed[::-1], logits[::-1])]:
-        found = cw.load_model(url, labels=labels, outputs="logits").predict(["a", "b"], print)
+        found = cw.load_model(url, labels=labels, outputs="logits").predict(["a", "b"], NOT_COUNTED)
         assert (list(found.labels), found.values.tolist()) == (labels, [expected] * 2)
     with pytest.raises(cw.ModelError, match="`labels=` has 2 names"):
         cw.explain(cw.load_model(url, labels=["no", "yes"]), REVIEW)

@@ -90,7 +90,7 @@ def test_a_model_straight_from_a_trainer_in_mixed_precision(tmp_path, monkeypatc
 
 
 def cautions_on(*pair):
-    return " ".join(cw.load_model(pair).cautions)
+    return " ".join(cw.load_model(pair).traits.cautions)
 
 
 @pytest.mark.parametrize("architecture", ["distilbert", "modernbert", "xlnet"])

@@ -5,6 +5,7 @@ import pytest
 from support import GOLDEN, brute_force, error
 
 import chunkwise as cw
+from chunkwise.models.counting import NOT_COUNTED
 from chunkwise.text.document import Document
 from chunkwise.text.spans import Span
 
@@ -18,7 +19,7 @@ def test_coalitions_score_as_in_the_golden_games(demo_model, reviews, name):
         masker = demo_model.read(Document.of(reviews[golden["review"]]))
         masks = rows[:, None] >> np.arange(len(spans)) & 1 > 0
         masked = masker.hide(spans, golden["removal"], masks)
-        outputs = masked.score(list(masked.inputs), lambda calls: None)
+        outputs = masked.score(list(masked.inputs), NOT_COUNTED)
     scores = outputs.on("log-odds")[:, outputs.labels.index(golden["label"])]
     assert scores == pytest.approx(np.array(golden["scores"])[rows], abs=1e-3)
 

@@ -25,27 +25,30 @@ _TEMPLATE_TOKENS = 40  # about as many tokens as a chat template adds
 _SMALLEST_CONTEXT = 120  # tokens
 _PADDING = "Please read what follows with care, and then answer it.\n"
 _NO_LABEL = "the model gave none of the labels. The intervals allow for any"
-_TOP, _TOP_AT_LEAST = 20, 5  # OpenAI's, vLLM's and Ollama's limit; TGI's
+
+_TOP_LOGPROBS = 20  # the most that OpenAI, vLLM and Ollama list
+_FEWER_TOP_LOGPROBS = 5  # the most that TGI lists
 _SHORTEST_ANSWER, _LONGEST_ANSWER = 5, 64  # tokens
 _TOKENS_TO_THINK = 4096
-_OBJECTIONS = (400, 403, 422)
-_SPECIAL = re.compile(
+_OBJECTIONS = (400, 403, 422)  # the statuses with which servers refuse a field
+
+_MAY_BE_SPECIAL = re.compile(
     r"<[|｜][^<>\s]{1,40}>|<[^<>\s]{1,40}[|｜]>"
     r"|</?(?:s|unk|pad|bos|eos|mask|sop|think|[a-z]+[_:][a-z_:0-9]{1,30})>"
     r"|\[/?(?:INST|THINK|gMASK|SYSTEM_PROMPT|AVAILABLE_TOOLS|TOOL_[A-Z]{1,10})\]"
 )
-_COPIES = 8
+_COPIES = 8  # of a string, sent to count its tokens
 _MOST_TRIED = 16  # strings; any further ones are escaped without asking the server
-_BROKEN = (
+_TOKEN_ESCAPED = (
     "the text spelt a special token of the model's, which was sent with a zero-width space in it "
     "so that it stayed text"
 )
-_UNKNOWN = (
+_TOKEN_UNCHECKED = (
     "the text held what may be a special token of the model's. It was sent as it is, and the "
     "server does not show how it was read"
 )
 # From a text to the number of tokens that the server reads for it, if it says.
-Count = Callable[[str], int | None]
+_CountTokens = Callable[[str], int | None]
 
 
 @dataclass(frozen=True)
@@ -56,8 +59,8 @@ class _Reply:
     steps: list[Step]
     has_ended: bool
     has_thought: bool
-    read: int | None  # the prompt's tokens
-    spent: int | None  # all the tokens that are billed, with any hidden thoughts
+    prompt_tokens: int | None
+    billed_tokens: int | None  # in all, with any hidden thoughts
     model: str | None
     is_from_ollama: bool
 
@@ -92,16 +95,20 @@ class Chat:
         return self._estimated_tokens(self.prompt.fill(item))
 
     def answer(self, batch: list[ModelInput], abandoned: Event) -> Outputs:
-        [item], replies = batch, list[_Reply]()
+        [item] = batch
+        replies: list[_Reply] = []  # every request that this answer takes, all of which are billed
         ask = partial(self._ask, replies=replies, abandoned=abandoned)
         remarks: tuple[str, ...] = ()
         if isinstance(item, str):
-            item, remarks = self._special.escaped(item, lambda it: ask(self.prompt.fill(it)).read)
-        reply = ask(message := self.prompt.fill(item))
+            item, remarks = self._special.escaped(
+                item, lambda it: ask(self.prompt.fill(it)).prompt_tokens
+            )
+        message = self.prompt.fill(item)
+        reply = ask(message)
         self._check_read_whole(message, reply, ask)
         outputs = self._outputs(reply)
         [aside] = outputs.asides or [AnswerMetadata()]
-        spent = [each.spent for each in replies if each.spent is not None]
+        spent = [each.billed_tokens for each in replies if each.billed_tokens is not None]
         aside = replace(
             aside,
             tokens=sum(spent) if spent else None,
@@ -114,11 +121,13 @@ class Chat:
         """Send a message. Until the server has answered once, change any field that it refuses."""
         while True:
             try:
-                replies.append(reply := self._post(message, abandoned))
+                reply = self._post(message, abandoned)
             except Refusal as refusal:
                 if self.is_settled or not self._fields.adapt_to(refusal):
                     raise
                 continue
+            replies.append(reply)
+            # The model's thoughts took the place of its answer, or of the answer's probabilities.
             is_silenced = reply.has_thought and (reply.steps or not reply.has_ended)
             if self.is_settled or not (is_silenced and self._fields.get_past_thinking()):
                 self._has_thought |= reply.has_thought or self._most_hidden_tokens > 0
@@ -135,10 +144,12 @@ class Chat:
             hidden_tokens = max(_TOKENS_TO_THINK, 2 * self._most_hidden_tokens)
         with self.spending.reserving(size + self._template_tokens + limit + hidden_tokens):
             reply = self._reply(self._client.post(request, abandoned))
-            self.spending.add(reply.spent or self._estimated_tokens(message))
-            written = (reply.spent or 0) - (reply.read or size + self._template_tokens)
+            self.spending.add(reply.billed_tokens or self._estimated_tokens(message))
+            written = (reply.billed_tokens or 0) - (
+                reply.prompt_tokens or size + self._template_tokens
+            )
             self._most_hidden_tokens = max(self._most_hidden_tokens, written - limit)
-        self._template_tokens = max(self._template_tokens, (reply.read or 0) - size)
+        self._template_tokens = max(self._template_tokens, (reply.prompt_tokens or 0) - size)
         return reply
 
     def _estimated_tokens(self, message: str) -> int:
@@ -159,8 +170,8 @@ class Chat:
                 steps=steps_in((choice.get("logprobs") or {}).get("content") or []),
                 has_ended=choice.get("finish_reason") == "stop",
                 has_thought=bool(thoughts or text.lstrip().startswith("<think>")),
-                read=int(read) if read else None,
-                spent=max(in_parts, int(usage.get("total_tokens") or 0)) or None,
+                prompt_tokens=int(read) if read else None,
+                billed_tokens=max(in_parts, int(usage.get("total_tokens") or 0)) or None,
                 model=str(reply["model"]) if reply.get("model") else None,
                 is_from_ollama=reply.get("system_fingerprint") == "fp_ollama",
             )
@@ -175,14 +186,14 @@ class Chat:
 
         It shows in the count of tokens: a padded prompt then has no more than the plain one.
         """
-        size, read = len(message.encode()), reply.read or 0
+        size, read = len(message.encode()), reply.prompt_tokens or 0
         is_suspect = reply.is_from_ollama or read < 0.9 * len(message.split())
         is_known = size <= self._uncut_bytes and read <= self._uncut_tokens
         if read < _SMALLEST_CONTEXT or is_known or not is_suspect:
             return
-        has_not_grown = (ask(_PADDING + message).read or 0) <= read
+        has_not_grown = (ask(_PADDING + message).prompt_tokens or 0) <= read
         # Asking about the padding alone rules out a server that always reports the same count.
-        if has_not_grown and (ask(_PADDING).read or 0) < read:
+        if has_not_grown and (ask(_PADDING).prompt_tokens or 0) < read:
             raise ModelError(
                 f"{self._client.name} read only {read:,} tokens of the prompt, and dropped the "
                 "rest unseen. Raise its context (OLLAMA_CONTEXT_LENGTH for Ollama), or give a "
@@ -251,7 +262,7 @@ class _RequestFields:
         written = min(max(longest + 2, _SHORTEST_ANSWER), _LONGEST_ANSWER)
         self._first: dict[str, Any] = {"max_tokens": written, "temperature": 0}
         if self._own.get("logprobs", True):
-            self._first |= {"logprobs": True, "top_logprobs": _TOP}
+            self._first |= {"logprobs": True, "top_logprobs": _TOP_LOGPROBS}
         self._fields = dict(self._first)
         self._length = "max_tokens"
         self._has_asked_not_to_think = False
@@ -289,10 +300,11 @@ class _RequestFields:
             return self.get_past_thinking()
         elif re.search(r"log.?prob|top_n_tokens", text):
             is_too_many = (
-                re.search(r"top_|greater than", text) and fields.get("top_logprobs") == _TOP
+                re.search(r"top_|greater than", text)
+                and fields.get("top_logprobs") == _TOP_LOGPROBS
             )
             if is_too_many:
-                fields["top_logprobs"] = _TOP_AT_LEAST
+                fields["top_logprobs"] = _FEWER_TOP_LOGPROBS
             else:
                 self._do_without_logprobs()
         else:
@@ -339,15 +351,15 @@ class _SpecialTokens:
         self._is_special: dict[str, bool | None] = {}
         self._lock = Lock()
 
-    def escaped(self, text: str, count: Count) -> tuple[str, tuple[str, ...]]:
+    def escaped(self, text: str, count: _CountTokens) -> tuple[str, tuple[str, ...]]:
         """Return a text that the server will read as text, and remarks on it."""
-        verdicts = {found: self._verdict(found, count) for found in _SPECIAL.findall(text)}
+        verdicts = {found: self._verdict(found, count) for found in _MAY_BE_SPECIAL.findall(text)}
         for found in filter(verdicts.get, verdicts):
             text = text.replace(found, f"{found[0]}\u200b{found[1:]}")
-        remarks = {True: _BROKEN, None: _UNKNOWN}
+        remarks = {True: _TOKEN_ESCAPED, None: _TOKEN_UNCHECKED}
         return text, tuple(it for verdict, it in remarks.items() if verdict in verdicts.values())
 
-    def _verdict(self, found: str, count: Count) -> bool | None:
+    def _verdict(self, found: str, count: _CountTokens) -> bool | None:
         """Say whether a string is special, as it is if each further copy costs one token."""
         with self._lock:
             if found not in self._is_special and len(self._is_special) < _MOST_TRIED:

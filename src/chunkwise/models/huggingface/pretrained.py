@@ -86,13 +86,12 @@ def from_pipeline(pipeline: Any, _: str | None, options: ModelOptions) -> Transf
     """Take a pipeline's network, and read and cut texts as the pipeline's settings say."""
     before, after = pipeline._preprocess_params, pipeline._postprocess_params
     module, tokenizer = pipeline.model, pipeline.tokenizer
-    keywords: dict[str, Any]
-    if is_zero_shot := hasattr(pipeline, "entailment_id"):
+    keywords: dict[str, Any]  # for the call of the pipeline that checks each explanation
+    is_zero_shot = hasattr(pipeline, "entailment_id")
+    if is_zero_shot:
         candidates = options.candidate_labels or before.get("candidate_labels")
         if not candidates:
-            raise InputError(
-                "A zero-shot pipeline needs labels: load_model(pipeline, candidate_labels=[...])."
-            )
+            raise InputError("A zero-shot pipeline needs labels; give them as `candidate_labels=`.")
         keywords = {
             "candidate_labels": label_names("candidate_labels", candidates),
             "hypothesis_template": options.hypothesis_template
