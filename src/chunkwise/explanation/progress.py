@@ -62,11 +62,6 @@ class CallCounter:
             self.report()
         self._batch_began = monotonic()
 
-    def __call__(self, calls: int) -> None:  # TRANSITION
-        self.count(calls) if calls else self.before_batch()
-
-    tally = __call__  # TRANSITION
-
     def has_time_for(self, calls: int) -> bool:
         """Say whether so many more calls would be cheap. Cached answers count as calls."""
         every = self.calls + self.recalled + calls

@@ -40,29 +40,65 @@ class Settings:
 
     by: str = option(
         "sentence",
-        "turn, paragraph, line, sentence, phrase, word, token, or package.module:function.",
+        "What a chunk is: turn, paragraph, line, sentence, phrase, word or token; or your own "
+        "splitter, as package.module:function.",
         metavar="CHUNK",
     )
     language: str = option(
-        "en", "Its name or ISO 639-1 code, for finding sentences.", metavar="CODE"
+        "en",
+        "The text's language, by name or ISO 639-1 code, for finding sentences.",
+        metavar="CODE",
     )
-    method: str = option("shap", "shap, or shap-indirect or ig, which sum tokens.", one_of(METHODS))
-    estimator: str = option("auto", "auto, exact, or kernel for KernelSHAP.", one_of(ESTIMATORS))
-    removal: str | None = option(None, "unk (if there is one), mask or delete.", one_of(REMOVALS))
-    scale: str | None = option(None, "log-odds (the usual), probability or logit.", one_of(SCALES))
+    method: str = option(
+        "shap",
+        "How values are found: shap; or shap-indirect or ig (Integrated Gradients), which sum the "
+        "values of tokens.",
+        one_of(METHODS),
+    )
+    estimator: str = option(
+        "auto",
+        "How Shapley values are computed: auto, exact, or kernel for KernelSHAP.",
+        one_of(ESTIMATORS),
+    )
+    removal: str | None = option(
+        None,
+        "How a chunk is hidden: unk (the default, if the model has that token), mask or delete.",
+        one_of(REMOVALS),
+    )
+    scale: str | None = option(
+        None,
+        "The unit of the values: log-odds (the default), probability or logit.",
+        one_of(SCALES),
+    )
     tolerance: float = option(
         0.1, "Stop at this relative error; 0 spends the whole budget.", check_tolerance, "X"
     )
-    settle: int | None = option(None, "Stop once the top N chunks are known, or tied.", whole(1))
+    settle: int | None = option(
+        None,
+        "Stop once it is known which N chunks have the largest effects, allowing for ties.",
+        whole(1),
+    )
     budget: int | None = option(
         None, "The most model calls in all; by default about 16 a chunk.", whole(1, MOST_CALLS)
     )
-    steps: int | None = option(None, "For ig: a fixed number of steps.", whole(1, 10_000))
-    long: str = option("truncate", "Past the model's window: truncate or windows.", one_of(_LONG))
-    fixed: str | None = option(None, "Hold a pair's first or second text still.", one_of(SIDES))
-    refine: int = option(0, "How many of the top chunks to open into finer ones.", whole(0))
-    refine_by: str | None = option(None, "Their granularity; by default the next finer one.")
-    seed: int = option(0, "The same seed gives the same result.", whole(0))
+    steps: int | None = option(
+        None, "For the method ig: a fixed number of integration steps.", whole(1, 10_000)
+    )
+    long: str = option(
+        "truncate",
+        "For a text longer than the model reads: truncate it, or explain it in windows.",
+        one_of(_LONG),
+    )
+    fixed: str | None = option(
+        None,
+        "For a pair: keep the first or the second text in place, and explain only the other.",
+        one_of(SIDES),
+    )
+    refine: int = option(0, "How many of the top chunks to open into smaller ones.", whole(0))
+    refine_by: str | None = option(
+        None, "What to open them into; by default the next smaller kind of chunk."
+    )
+    seed: int = option(0, "The random seed. The same one gives the same result.", whole(0))
     hold: tuple[str, ...] | None = option(
         None, "Parts to keep in place, unexplained: quoted, signature, …", _kinds, repeats=True
     )

@@ -110,7 +110,7 @@ class TextCase:
 def _traits(model: TextModel, layout: Layout) -> CallTraits:
     tokens = None
     if isinstance(model, Billed):
-        tokens = sum(model.billed_tokens(it.masker.seen) or 0 for it in layout.games) // len(
+        tokens = sum(model.billed_tokens(it.masker.seen) for it in layout.games) // len(
             layout.games
         )
     # A network that runs here has no source of noise that the whole text would not show.
