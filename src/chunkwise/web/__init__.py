@@ -1,1 +1,1 @@
-"""What the survey and the workbench share as servers: listening, guards and limits."""
+"""The two servers, a model's workbench and a study's survey, behind one guard."""

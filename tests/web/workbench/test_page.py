@@ -180,8 +180,9 @@ def test_a_runs_values_serve_only_for_the_model_that_made_them(run):
 
 def test_a_runs_values_serve_only_for_the_chunks_that_are_found_today(run, monkeypatch):
     stored, text, notes = browsing.document_at(run.folder, 25)
-    first, *others = stored.explanation.chunks
-    older = replace(stored.explanation, chunks=(replace(first, end=first.end - 1), *others))
+    record = json.loads(stored.explanation.to_json())
+    record["chunks"][0]["end"] -= 1  # as if earlier rules had left out the full stop
+    older = cw.Explanation.from_json(json.dumps(record))
     found = replace(stored, explanation=older), text, notes
     monkeypatch.setattr(browsing, "document_at", lambda *_: found)
     with serving(loaded(Watched()), run.folder) as client:

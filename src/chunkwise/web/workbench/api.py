@@ -119,7 +119,7 @@ def api_routes(service: Service, queue: JobQueue) -> APIRouter:
         openapi_extra={"security": []},
     )
     async def health() -> HealthReply:
-        """This needs no token, and makes no model call."""
+        """Report the number of jobs in hand. It needs no token, and makes no model call."""
         return HealthReply(status="ok", jobs=len(queue))
 
     return router
