@@ -36,8 +36,7 @@ if TYPE_CHECKING:
     from chunkwise.auditing.run import audit
     from chunkwise.auditing.training.recipe import Training
     from chunkwise.auditing.training.run import train
-    from chunkwise.explainers.rows.explain_row import explain_row
-    from chunkwise.explainers.rows.explain_rows import explain_rows
+    from chunkwise.explainers.rows.explainer import RowExplainer, explain_row, explain_rows
     from chunkwise.explainers.rows.portfolio import Portfolio
     from chunkwise.runs.compare.record import Change, Comparison, Shift, Trend
     from chunkwise.runs.compare.run import compare
@@ -51,7 +50,7 @@ if TYPE_CHECKING:
     from chunkwise.tables.scorecard import Scorecard
 
 __all__ = [  # noqa: RUF022 (in the order of docs/api.md)
-    "Explainer",
+    "Explainer", "RowExplainer",
     "explain", "explain_row", "explain_rows", "explain_corpus", "audit", "load_model", "shapley",
     "interaction_strength", "explainability", "metrics", "DomainSelector", "ConstructedFeatures",
     "Cache", "Note", "Progress", "TextModel", "ModelInfo", "Settings", "RowSettings",
@@ -73,10 +72,9 @@ _LOADED_ON_USE = {
     "runs.explain_corpus": ("explain_corpus",),
     "runs.results": ("Run", "Result"),
     "runs.themes.record": ("Themes", "Theme"),
-    "explainers.rows.explain_rows": ("explain_rows",),
+    "explainers.rows.explainer": ("RowExplainer", "explain_row", "explain_rows"),
     "explainers.rows.portfolio": ("Portfolio",),
     "tables.score": ("score",),
-    "explainers.rows.explain_row": ("explain_row",),
     "study.results": ("analyze_study", "StudyAnalysis"),
     "tables.features": ("DomainSelector", "ConstructedFeatures"),
     "tables.interaction": ("interaction_strength", "InteractionStrength"),

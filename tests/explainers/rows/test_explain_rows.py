@@ -186,14 +186,14 @@ def test_of_named_labels_the_least_likely_is_explained_and_a_note_says_so():
     found = cw.explain_rows(model, X.to_numpy(), BACKGROUND.to_numpy())
     assert found.label == found[-1].label == "late"
     assert "about the label 'late'" in found.notes[0]
-    with pytest.raises(cw.InputError, match="leave label out"):
+    with pytest.raises(cw.InputError, match="leave `label=` out"):
         cw.explain_rows(BOOSTED, X, BACKGROUND, adverse=1, label=0)
     with pytest.raises(cw.InputError, match="X lacks one"):
         cw.explain_rows(BOOSTED, X.drop(columns="a"), BACKGROUND)
 
 
 def test_a_callback_may_stop_after_a_block(monkeypatch):
-    monkeypatch.setattr("chunkwise.explainers.rows.batch._MOST_ROWS", 4)
+    monkeypatch.setattr("chunkwise.explainers.rows.prepared._MOST_ROWS", 4)
     found = cw.explain_rows(BOOSTED, X, BACKGROUND, progress=lambda at: at.calls and at.stop())
     assert list(found.problems.index) == ["y", "z"]
     assert found.values[:4].notna().all(axis=None)

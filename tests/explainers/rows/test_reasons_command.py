@@ -12,6 +12,7 @@ from support import ROOT, in_a_process
 from tabular import LOANS
 
 import chunkwise as cw
+from chunkwise.runs.reasons.stored import read_portfolio
 
 WORDED = ROOT / "examples" / "reasons.toml"
 ALL = pd.read_csv(LOANS).head(150)
@@ -25,7 +26,7 @@ RULE = ["--adverse", "1", "--cutoff", "0.25"]
 def reasons(command, tmp_path, monkeypatch):
     """Runs on rows.csv, which holds 30 loans in blocks of 16 unless a test rewrites it."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("chunkwise.explainers.rows.batch._MOST_ROWS", 16)
+    monkeypatch.setattr("chunkwise.explainers.rows.prepared._MOST_ROWS", 16)
     MODEL.booster_.save_model("model.txt")
     ALL.to_csv("usual.csv", index=False)
     ALL.head(30).to_csv("rows.csv", index=False)
@@ -146,7 +147,7 @@ def test_one_applicant(reasons):
         ([], "Give --out"),
         (["--out", "rows.csv"], "would overwrite the input"),
         (["--out", "out.txt"], "does not say its format"),
-        (["--out", "out.csv", "--cutoff", "0.2"], "cutoff needs adverse"),
+        (["--out", "out.csv", "--cutoff", "0.2"], "--cutoff needs --adverse"),
         (["--out", "out.csv", "--adverse", "bad"], "one of its labels"),
         (["--id", "L0999"], "has the id 'L0999'"),
     ],
@@ -219,3 +220,27 @@ def test_a_stored_half_done_run_of_format_1_resumes(reasons, command, tmp_path):
     assert "Resuming after" in command("reasons", *given, "--out", "out.csv", "--work", ".")[2]
     command("reasons", *given, "--out", "anew.csv")
     pd.testing.assert_frame_equal(written(), written("anew.csv"))
+
+
+def test_a_stored_portfolio_reads_and_writes_as_one_in_memory_does(reasons, tmp_path):
+    reasons(*RULE, "--top", 2, "--out", "out.csv", "--work", "kept")
+    rows = X[:30].set_axis(ALL.loan_id[:30])
+    held = cw.explain_rows("model.txt", rows, X, WORDED, adverse=1, cutoff=0.25)
+    stored = read_portfolio(tmp_path / "kept")
+    for name in ("values", "stderr", "scores"):
+        pd.testing.assert_frame_equal(getattr(stored, name), getattr(held, name), check_names=False)
+    pd.testing.assert_frame_equal(stored.reasons(2), held.reasons(2))
+    pd.testing.assert_frame_equal(
+        stored.importance("security"), held.importance(rows.security.astype(str))
+    )
+    with pytest.raises(cw.InputError, match="holds only 2 reasons"):
+        stored.reasons(3)
+    with pytest.raises(cw.InputError, match="does not hold its model"):
+        stored[0]
+
+    for _ in range(2):  # its own earlier output is replaced
+        assert held.export("held.csv", 2) == ()
+    pd.testing.assert_frame_equal(written("held.csv"), written())
+    with pytest.raises(cw.InputError, match="not one of chunkwise's outputs"):
+        held.export("usual.csv")
+    assert all(id in held.to_html() for id in rows.index[[0, -1]])

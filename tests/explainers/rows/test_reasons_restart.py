@@ -20,7 +20,7 @@ ROWS = X.head(6).assign(a=77.0, b=[0, 0, 0, 0, 0, 2.0])
 @pytest.fixture
 def reasons(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("chunkwise.explainers.rows.batch._MOST_ROWS", 2)
+    monkeypatch.setattr("chunkwise.explainers.rows.prepared._MOST_ROWS", 2)
     X.to_csv("usual.csv", index=False)
     ROWS.to_csv("rows.csv", index=False)
 

@@ -1,7 +1,5 @@
 """explain_row by a closed form gives what asking the model gives."""
 
-import pickle
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,8 +8,6 @@ from sklearn.linear_model import LinearRegression
 from sklearn.tree import DecisionTreeRegressor
 
 import chunkwise as cw
-from chunkwise.explainers.rows.explain_row import explained
-from chunkwise.explainers.rows.explainer import USUAL_SAMPLE, RowExplainer
 from chunkwise.models.tabular.decomposition import FAILED_CHECK, no_closed_form_note
 
 TABLE = pd.DataFrame(np.random.default_rng(0).normal(size=(1100, 5)), columns=list("abcde"))
@@ -57,11 +53,12 @@ def test_the_whole_background_is_used_unless_a_sample_is_stated():
 
 def test_a_form_that_is_wrong_for_this_row_is_not_used():
     model = DecisionTreeRegressor(max_depth=3).fit(TABLE, RISK)
-    explainer, plain = RowExplainer(model, SMALL, GROUPS, cw.Settings()), model.tree_.value.copy()
-    assert explained(explainer, ROW).settings.route == "closed form"
+    explainer, plain = cw.RowExplainer(model, SMALL, GROUPS), model.tree_.value.copy()
+    assert explainer.explain(ROW).settings.route == "closed form"
     model.tree_.value[:] = 2 * plain  # the model changes after its form was read
-    e = explained(explainer, ROW)
+    e = explainer.explain(ROW)
     assert (e.settings.route, e.notes) == ("model", (no_closed_form_note(FAILED_CHECK),))
+    assert [(it.used, it.reason) for it in e.shortcuts] == [(False, FAILED_CHECK)]
     assert e.values == pytest.approx(cw.explain_row(model, ROW, SMALL, GROUPS).values)
 
 
@@ -91,7 +88,6 @@ def test_several_boosted_classes_on_their_logits():
 @pytest.mark.parametrize("model", [BOOSTED, hidden(BOOSTED)])
 def test_rows_of_one_explainer_equal_explain_rows_own(model):
     options = {"cutoff": 0.35, "adverse": "True", "refine": 1}
-    unstated = pickle.loads(pickle.dumps(USUAL_SAMPLE))
-    explainer = RowExplainer(model, TABLE, GROUPS, cw.Settings(), sample=unstated, **options)
+    explainer = cw.RowExplainer(model, TABLE, GROUPS, **options)
     for row in (ROW, TABLE.iloc[1]):
-        assert explained(explainer, row) == cw.explain_row(model, row, TABLE, GROUPS, **options)
+        assert explainer.explain(row) == cw.explain_row(model, row, TABLE, GROUPS, **options)

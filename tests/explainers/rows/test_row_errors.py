@@ -104,7 +104,7 @@ def test_one_failed_check_ends_the_closed_form_for_every_row(monkeypatch):
         return plain(self, rows) + 5 * ((rows.a == 77) & (rows.b > 1))
 
     monkeypatch.setattr(LinearRegression, "predict", quirky)
-    monkeypatch.setattr("chunkwise.explainers.rows.batch._MOST_ROWS", 2)
+    monkeypatch.setattr("chunkwise.explainers.rows.prepared._MOST_ROWS", 2)
     rows = SMALL.head(5).assign(a=77.0, b=[0, 0, 0, 0, 2.0])  # only the last fails the check
     for order in (rows, rows[::-1]):
         found = cw.explain_rows(model, order, SMALL)

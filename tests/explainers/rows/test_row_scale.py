@@ -67,7 +67,7 @@ def vetoed(rows):
 
 
 def test_a_zero_that_only_one_rows_mixtures_meet_changes_every_rows_scale(monkeypatch):
-    monkeypatch.setattr("chunkwise.explainers.rows.batch._MOST_ROWS", 2)
+    monkeypatch.setattr("chunkwise.explainers.rows.prepared._MOST_ROWS", 2)
     rows = X.head(5).assign(a=[0, 0, 0, 0, 9.0], b=0.0)
     assert cw.explain_rows(vetoed, rows[:4], X).scale == "log-odds"
     assert cw.explain_row(vetoed, rows.iloc[4], X).scale == "probability"

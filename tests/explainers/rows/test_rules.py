@@ -32,7 +32,7 @@ def test_a_score_with_no_cut_off_has_a_direction_and_no_decision():
 @pytest.mark.parametrize(
     ("cutoff", "adverse", "outputs", "message"),
     [
-        (0.2, None, RISK, "needs adverse"),
+        (0.2, None, RISK, "needs `adverse=`"),
         (20, "bad", RISK, "give 0.2"),
         ("0.2", "bad", RISK, "must be a number"),
         (float("nan"), "low", POINTS, "must be a number"),

@@ -111,7 +111,7 @@ def test_what_is_no_run_of_rows_is_refused(tmp_path):
 
 def test_stored_runs_give_what_those_in_memory_do(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("chunkwise.explainers.rows.batch._MOST_ROWS", 16)
+    monkeypatch.setattr("chunkwise.explainers.rows.prepared._MOST_ROWS", 16)
     X.to_csv("usual.csv", index=False)
     X[:40].to_csv("old.csv", index_label="id")
     X[:40][::-1].to_csv("new.csv", index_label="id", sep=";", decimal=",")
@@ -119,7 +119,7 @@ def test_stored_runs_give_what_those_in_memory_do(command, tmp_path, monkeypatch
 
     def reasons(name, *more, status=0):
         flags = "--background usual.csv --groups groups.toml --id-column id --out out.csv"
-        flags += f" --adverse 1 --cutoff 0.5 --model comparing.test_rows:{name} --work {name}"
+        flags += f" --adverse 1 --cutoff 0.5 --model {__name__}:{name} --work {name}"
         assert command("reasons", f"{name}.csv", *flags.split(), *more)[0] == status
 
     reasons("old")

@@ -1,306 +1,265 @@
-"""Explaining a block of rows by the quickest route that gives each row its own values."""
+"""The games of a batch of rows. One row that is explained alone is a batch of one.
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from copy import copy
+A coalition keeps some of a row's columns. Its score is the model's mean score over the mixtures:
+the background's rows, each with the kept columns set to the row's own cells.
+"""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from chunkwise.attribution.estimators import ESTIMATORS, choose
-from chunkwise.errors import ChunkwiseError, InputError, ModelError, brief
-from chunkwise.explainers.rows.block import About, RowBlock
-from chunkwise.explainers.rows.cell_notes import cell_notes
-from chunkwise.explainers.rows.decisions import outcome_word
-from chunkwise.explainers.rows.enumeration import enumerated
-from chunkwise.explainers.rows.errors import MOST_CLIPPING, ROUNDED, clipping
-from chunkwise.explainers.rows.explain_row import explained
-from chunkwise.explainers.rows.explainer import RowExplainer
-from chunkwise.explainers.rows.fallback import Fallback
-from chunkwise.explainers.rows.instance import plan_row
-from chunkwise.explanation.cache import Cache
-from chunkwise.explanation.instance import OWN_RULE, which_target
-from chunkwise.explanation.parts import Z_95, Reason
-from chunkwise.explanation.record import Explanation
-from chunkwise.explanation.selfcheck import NOT_DETERMINISTIC, USUAL_PRECISION, difference_between
-from chunkwise.models.outputs import (
-    HIT_FLOOR,
-    Outputs,
-    index_of_label,
-    label_key,
-    labels_that_apply,
-    written_labels,
+from chunkwise.arrays import Floats, Indices, Masks
+from chunkwise.attribution.exact import all_coalitions, enumerate_values
+from chunkwise.explainers.rows.context import Fallback, RowContext
+from chunkwise.explainers.rows.layout import Passage, with_cuts
+from chunkwise.explainers.rows.uncertainty import (
+    clipping,
+    counted_rounding,
+    rounding_steps,
+    sampling_variance,
 )
-from chunkwise.models.sklearn import is_outlier_detector
-from chunkwise.models.tabular.imputation import predict_rows
+from chunkwise.models.outputs import Outputs
+from chunkwise.models.tabular.imputation import Sources, mixed_rows, predict_mixed, predict_rows
 
-_Found = TypeVar("_Found")
-_MOST_ROWS, _MOST_CELLS = 2500, 100_000  # in a block
-_MOST_MIXTURES = 2_000_000  # in a block; a row that needs more is explained alone
-_ROWS_ASKED_AGAIN = 4
-NOISY = (
-    f"{NOT_DETERMINISTIC}, or its answer depends on the rest of the batch. So each row is "
-    "explained alone, and its standard errors allow for that."
-)
+_MIXTURES_ASKED_AGAIN = 8  # for each row: a model may be steady on real rows and noisy on these
+# From the model's answers to the scores of interest and their steps of rounding: (rows, outputs).
+Measure = Callable[[Outputs], tuple[Floats, Floats]]
+# Called with each batch of the model's answers, and the numbers of the mixtures that they are for.
+Watcher = Callable[[Indices, Outputs], None]
 
 
-class BlockExplainer:
-    """Making one asks the model about the background, so what no row could get past fails here."""
+class Averages(NamedTuple):
+    """What the mixtures show of each row's coalitions. Every array begins (rows, coalitions)."""
+
+    # The mean difference from the row's own score, over the whole background and then over each
+    # part of a sample: (..., 1 + parts, outputs). Values are linear in the game, so the values of
+    # the parts show the sample's error.
+    means: Floats
+    reach: Floats  # the largest such difference: (..., outputs)
+    steps: Floats  # the mean step of rounding: (..., outputs)
+    clipping: Floats  # how far the probability floor moved the log-odds, on average
+
+
+class RowValues(NamedTuple):
+    """The Shapley values of a batch. The last axis of every array is for the labels explained."""
+
+    values: Floats  # (rows, groups, labels)
+    variance: Floats  # that sampling the background adds to each value
+    base: Floats  # (rows, labels)
+    rounding: Floats  # the most that the model's rounding moves any value: (rows, labels)
+    hit_floor: bool = False
+
+
+class RowBatch:
+    """Rows against the background, with the two ways to their values: closed form and mixtures.
+
+    ``rows`` are one frame from the context's reader. Only a batch of one may have ``passages``.
+    Masks are over pieces: the groups' columns in order, and then the passages' sentences. A hidden
+    sentence is cut from the row's own text, which every mixture holds.
+    """
 
     def __init__(
-        self, explainer: RowExplainer, label: str | int | None, cache: Cache | None = None
+        self, context: RowContext, rows: pd.DataFrame, passages: Sequence[Passage] = ()
     ) -> None:
-        self.explainer, self.cache, self.model = explainer, cache, explainer.modelled.model
-        self._usual = usual = predict_rows(self.model, explainer.rows)
-        self.is_noisy = "noisy" in explainer.findings or self._differs_when_asked_again()
-        if self.is_noisy:
-            self.explainer = explainer = explainer.after("noisy")
-        if self._needs_another_scale(float(clipping(usual).mean())):
-            self.explainer = explainer = explainer.after("certain")
-        self._closed, self._rule = closed, rule = explainer.closed, explainer.rule(usual)
-        # Whether each reason's main column comes at little cost.
-        self.opens_groups = closed is not None and closed.opens_rows_together
-        self._label, choice = self._chosen(label)
-        self._enumerates, self._calls_a_row = False, 0
-        if not (closed or explainer.text_columns):
-            plan = plan_row(explainer, explainer.rows.head(1))
-            asked, [game] = explainer.settings, plan.games
-            estimator, calls = choose(game, asked.estimator, plan.for_games[0], asked.tolerance)
-            is_exact = estimator in ESTIMATORS["exact"] and not self.is_noisy
-            self._enumerates, self._calls_a_row = is_exact, calls + 2
+        self.context, self.rows, self.passages = context, rows.reset_index(drop=True), passages
+        self.columns = [column for members in context.groups.values() for column in members]
+        sentences = sum(len(passage.sentences) for passage in passages)
+        sizes = [*map(len, context.groups.values()), *[1] * sentences]
+        self.players = len(sizes)
+        self.player_of: Indices = np.repeat(np.arange(self.players), sizes)  # for each piece
+        self._size = len(context.background)
 
-        mixtures = (self._calls_a_row or _MOST_MIXTURES) * len(explainer.rows)
-        self._is_batched = self._enumerates and mixtures <= _MOST_MIXTURES and cache is None
-        self.most_rows = most = max(min(_MOST_ROWS, _MOST_CELLS // len(self.model.columns)), 1)
-        self.size = most if closed else max(min(most, _MOST_MIXTURES // mixtures), 1)
-        groups = explainer.groups | {str(it): [it] for it in explainer.text_columns}
-        self.about = About(
-            model=self.model.info.name,
-            label=usual.labels[self._label],
-            scale=closed.scale if closed else usual.resolve_scale(explainer.settings.scale),
-            groups={name: list(map(str, members)) for name, members in groups.items()},
-            wording={name: words for name, words in explainer.wording.items() if name in groups},
-            rule=rule,
-            has_text=bool(explainer.text_columns),
-            background=explainer.available if closed else len(explainer.rows),
-            is_closed=closed is not None,
-            is_exact=not self.is_noisy
-            and (closed is not None or (self._enumerates and not explainer.is_sampled)),
-            tolerance=explainer.settings.tolerance,
-            notes=tuple(filter(None, [choice, *self._notes()])),
-        )
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """The background with the rows beneath it."""
+        return self.beneath(self.context.background)
 
-    def explain(self, rows: pd.DataFrame, problems: dict[int, str] | None = None) -> RowBlock:
-        """``rows`` has the model's columns, by position. Those in ``problems`` are passed over."""
-        problems = dict(problems or {})
-        read = self.explainer.reader.read(rows.drop(index=list(problems)))
-        problems |= read.problems
-        blocks: list[RowBlock] = []
-        for frame in read.frames:
-            problems |= {frame.index[at]: why for at, why in self.model.problems(frame).items()}
-            frame = frame[~frame.index.isin(problems)]
-            # Rows that the model refuses are found first, by the cheapest call.
-            answers = list(self._by_halves(self._answer, frame, problems))
-            if answers:
-                outputs = replace(answers[0], values=np.concatenate([a.values for a in answers]))
-                blocks += self._solved(frame[~frame.index.isin(problems)], outputs, problems)
-        found = RowBlock.joined([*blocks, RowBlock.failed(problems, self.about.groups)])
-        return found.noting(cell_notes(self.explainer, read, problems))
+    def beneath(self, others: pd.DataFrame) -> pd.DataFrame:
+        """Put the rows beneath others, whose dtypes are widened wherever the rows' had to be."""
+        usual = others.dtypes
+        wider = {name: dtype for name, dtype in self.rows.dtypes.items() if dtype != usual[name]}
+        return pd.concat([others.astype(wider) if wider else others, self.rows], ignore_index=True)
 
-    def most_calls(self, rows: pd.DataFrame, columns: bool) -> int:
-        """Return the most calls that some rows take, each of which scores the whole background."""
-        if self._closed:
-            return 2  # for their scores and their labels
-        calls = self._calls_a_row * len(rows)
-        for at in range(len(rows)) if columns or self.about.has_text else ():
-            with suppress(InputError):  # the row will be recorded as a problem, at no cost
-                calls += plan_row(self.explainer, rows.iloc[[at]]).calls
-        return calls
-
-    def one(self, row: pd.DataFrame, **options: Any) -> Explanation:
-        """Explain a row in full, as ``explain_row`` would."""
-        return explained(self.explainer, row, self.about.label, cache=self.cache, **options)
-
-    def opened(self, row: pd.DataFrame) -> Explanation:
-        """Do the same on the scale of the other rows, whatever its mixtures of columns give."""
-        explainer = copy(self.explainer)
-        explainer.settings = replace(explainer.settings, scale=self.about.scale)
-        return explained(explainer, row, self.about.label, cache=self.cache)
-
-    def _chosen(self, label: str | int | None) -> tuple[int, str | None]:
-        """Return the one label that all values are about, and a note if that was left open."""
-        labels, rule = self._usual.labels, self._rule
-        stated = None if label is None else index_of_label(label, labels)
-        if rule and stated not in (None, rule.index):
-            raise InputError(
-                f"The reasons are about {brief(rule.label)}, so the values cannot be about "
-                f"{brief(label)}; leave label out."
-            )
-        if rule or stated is not None or len(labels) == 1:
-            return rule.index if rule else stated or 0, None
-        if self._usual.are_targets:
-            raise which_target(labels)
-        if is_outlier_detector(self.model.estimator):
-            at, why = 0, ", which marks an outlier"
-        elif (keys := list(map(label_key, labels))) in ([0, 1], [-1, 1]):
-            at, why = keys.index(1), ""
-        else:
-            at, why = int(self._usual.values.mean(axis=0).argmin()), ", the least likely one"
-        return at, (
-            f"Values and reasons are about the label {brief(labels[at])}{why}; for another, give "
-            "label or adverse."
-        )
-
-    def _notes(self) -> Iterator[str]:
-        explainer, closed = self.explainer, self._closed
-        yield from explainer.notes
-        if self.is_noisy:
-            yield NOISY
-        if closed and closed.scale not in ("log-odds", "score"):
-            yield f"Values are on the {closed.scale} scale, where this model has a closed form."
-        if self.model.is_read_unasked and self._usual.was_one_number:
-            yield (
-                "The model's one number a row was read as the probability of the label 1. If it "
-                "is an amount or a share, give the scale score."
-            )
-        if explainer.is_sampled and not closed:
-            yield (
-                f"The background is a random {len(explainer.rows):,} of its "
-                f"{explainer.available:,} rows. Standard errors allow for that; raise sample to "
-                "narrow them."
-            )
-
-    def _needs_another_scale(self, clipped: float) -> bool:
-        """Log-odds that come from the floor are arbitrary, so they are never used by default."""
-        is_default = self.explainer.settings.scale is None
-        return (
-            clipped > MOST_CLIPPING and is_default and self._usual.resolve_scale(None) == "log-odds"
-        )
-
-    def _differs_when_asked_again(self) -> bool:
-        rows, usual = self.explainer.rows, self._usual
-        for at in range(min(len(rows), _ROWS_ASKED_AGAIN)):
-            before = replace(usual, values=usual.values[[at]])
-            if difference_between(before, self._answer(rows.iloc[[at]])) > USUAL_PRECISION:
-                return True
-        return False
-
-    def _answer(self, rows: pd.DataFrame) -> Outputs:
-        return predict_rows(self.model, rows)
-
-    def _by_halves(
-        self, work: Callable[[pd.DataFrame], _Found], rows: pd.DataFrame, problems: dict[int, str]
-    ) -> Iterator[_Found]:
-        """Do some work on rows together, and narrow a failure down to the rows that cause it."""
-        try:
-            if len(rows):
-                yield work(rows)
-        except Fallback:
-            raise
-        except ChunkwiseError as error:
-            if isinstance(error, ModelError):  # if it fails here too, no row is to blame
-                self._answer(self.explainer.rows.head(1))
-            if len(rows) == 1:
-                problems[rows.index[0]] = str(error)
-                return
-            for half in (rows[: len(rows) // 2], rows[len(rows) // 2 :]):
-                yield from self._by_halves(work, half, problems)
-
-    def _solved(
-        self, rows: pd.DataFrame, outputs: Outputs, problems: dict[int, str]
-    ) -> Iterator[RowBlock]:
-        if self._closed and not self._closed.agrees(rows, outputs).all():
+    def check_closed_form(self, answers: Outputs) -> None:
+        """Fall back on calling the model unless the closed form gives these answers of its."""
+        closed = self.context.closed
+        if closed and not closed.agrees(self.rows, answers).all():
             raise Fallback("failed check")
 
-        def together(some: pd.DataFrame) -> RowBlock:
-            own = replace(outputs, values=outputs.values[rows.index.get_indexer(some.index)])
-            return self._together(some, own)
+    def check_scale(self, scale: str, clipped: Floats) -> None:
+        """Fall back on probabilities if the floor would decide log-odds that nobody asked for."""
+        if self.context.is_scale_unfit(scale, float(clipped.max())):
+            raise Fallback("certain")
 
-        if self._closed or self._is_batched:
-            yield from self._by_halves(together, rows, problems)
-        else:
-            for row in rows.index:
-                yield from self._by_halves(self._alone, rows.loc[[row]], problems)
+    def solved(self) -> RowValues:
+        """Return every label's values from the closed form."""
+        closed = self.context.closed
+        assert closed is not None
+        values = closed.values(self.rows)
+        base = np.tile(closed.base, (len(values), 1))
+        return RowValues(values, np.zeros_like(values), base, closed.rounding(values))
 
-    def _together(self, rows: pd.DataFrame, outputs: Outputs) -> RowBlock:
-        label, scale, notes = self._label, self.about.scale, []
-        if closed := self._closed:
-            by_label = closed.values(rows)
-            values, variance = by_label[..., label] + 0.0, np.zeros(())
-            base = np.full(len(rows), closed.base[label])
-            score = base + values.sum(axis=1)
-            rounding = closed.rounding(by_label)[:, label]
-        else:
-            score = outputs.on(scale)[:, label]
-            found = enumerated(self.explainer, rows, outputs, scale, label)
-            values, variance, base, rounding, clipped = found
-            if self._needs_another_scale(clipped):
-                raise Fallback("certain")
-            if clipped and scale == "log-odds":
-                notes.append(HIT_FLOOR)
-        # Rounding is not random, so it adds to an interval's width in full.
-        stderr = np.sqrt(variance) + rounding[:, None] / Z_95
-        if rounding.any():
-            notes.append(ROUNDED)
-        highest = outputs.values.argmax(axis=1).tolist()
-        decided = self.model.decide(rows.reset_index(drop=True)) or highest
-        notes += [OWN_RULE] * (decided != highest)
-        declined = self._rule.declined(outputs, decided) if self._rule else None
-        predicted = [outputs.labels[at] for at in decided]
-        if outputs.are_targets:
-            predicted = [self.about.label] * len(rows)
-        elif not outputs.exclusive:
-            applying = (labels_that_apply(outputs.labels, it, scale) for it in outputs.on(scale))
-            predicted = [
-                likeliest if labels is None else written_labels(labels)
-                for likeliest, labels in zip(predicted, applying, strict=True)
-            ]
-        block = RowBlock.of(
-            rows.index,
-            self.about.groups,
-            values,
-            np.broadcast_to(stderr, values.shape).copy(),
-            predicted=predicted,
-            decision=None if declined is None else list(map(outcome_word, declined)),
-            probability=None if scale == "score" else outputs.on("probability")[:, label],
-            score=score,
-            base=base,
-            is_closed=closed is not None,
+    def solved_columns(self) -> Floats:
+        """Return the columns' Owen values from the closed form: (rows, columns, labels)."""
+        closed = self.context.closed
+        assert closed is not None
+        places = {column: at for at, column in enumerate(self.rows)}
+        return closed.column_values(self.rows)[:, [places[column] for column in self.columns]]
+
+    def enumerated(self, answers: Outputs, scale: str, label: int) -> RowValues:
+        """Return one label's values by scoring every coalition. ``answers`` are the rows' own."""
+
+        def measure(outputs: Outputs) -> tuple[Floats, Floats]:
+            return outputs.on(scale)[:, [label]], rounding_steps(outputs, scale)[:, [label]]
+
+        own, own_steps = measure(answers)
+        # The empty coalition has the same mixtures for every row, and the full one is the row.
+        masks = all_coalitions(self.players)[1:-1, self.player_of]
+        empty = self._averages_of_background(own, measure)
+        between = self._averages_checked_for_noise(masks, own, measure)
+        full = Averages(
+            means=np.zeros_like(empty.means),
+            reach=np.zeros_like(empty.reach),
+            steps=own_steps[:, None],
+            clipping=clipping(answers)[:, None],
         )
-        return replace(block, notes=tuple(notes))
+        every = Averages(*(np.hstack(parts) for parts in zip(empty, between, full, strict=True)))
+        self.check_scale(scale, every.clipping)
 
-    def _alone(self, row: pd.DataFrame) -> RowBlock:
-        e, names = self.one(row, values_only=True, is_alone=False), list(self.about.groups)
-        # Sentences' errors may well go together, so they are added and not their squares.
-        places = [names.index(e.column_of(chunk) or chunk.text) for chunk in e.chunks]
-        values, stderr = (np.bincount(places, it, len(names))[None] for it in (e.values, e.stderr))
-        declined, labels = e.decision.declined if e.decision else None, e.predicted_labels
-        block = RowBlock.of(
-            row.index,
-            names,
-            values,
-            stderr,
-            predicted=e.predicted if labels is None else written_labels(labels),
-            decision=None if declined is None else outcome_word(declined),
-            probability=e.probability,
-            score=e.score,
-            base=e.base,
-            is_closed=False,
+        rows, coalitions, estimates, _ = every.means.shape
+        scores = every.means.swapaxes(0, 1).reshape(coalitions, -1)
+        values = enumerate_values(lambda _: scores, self.players).values
+        reach = every.reach.max(axis=1)
+        values, variance = self.with_sampling_variance(
+            values.reshape(self.players, rows, estimates), reach
         )
-        reasons = {row.index[0]: self._unopened_reasons(e)} if self.about.has_text else {}
-        notes = tuple(note for note in (HIT_FLOOR, OWN_RULE, ROUNDED) if note in e.notes)
-        return replace(block, notes=notes, reasons=reasons)
+        return RowValues(
+            values=values.swapaxes(0, 1),
+            variance=variance.swapaxes(0, 1),
+            base=own + empty.means[:, 0, 0],
+            rounding=counted_rounding(every.steps.max(axis=1), reach),
+            hit_floor=scale == "log-odds" and bool(every.clipping.any()),
+        )
 
-    def _unopened_reasons(self, e: Explanation) -> list[Reason]:
-        """No group has been opened, but one of a single column is its own main column."""
-        found, cells = [], dict(e.row)
-        for reason in replace(e, settings=replace(e.settings, refine=0)).reasons(len(e.chunks)):
-            column, *others = self.about.groups[reason.group]
-            if reason.column is None and not others:
-                reason = replace(
-                    reason, column=column, cell=cells[column], column_value=reason.value
-                )
-            found.append(reason)
-        return found
+    def with_sampling_variance(self, values: Floats, reach: Floats) -> tuple[Floats, Floats]:
+        """Split values of ``Averages.means`` into the whole background's, and their variance.
+
+        The last axis of ``values`` is (1 + parts) × outputs, and that of both results is outputs.
+        """
+        context = self.context
+        if not context.is_sampled:
+            return values, np.zeros_like(values)
+        whole, *parts = np.split(values, 1 + context.parts, axis=-1)
+        return whole, sampling_variance(np.array(parts), self._size, context.available, reach)
+
+    def averages(
+        self, kept: Masks, own: Floats, measure: Measure, watch: Watcher | None = None
+    ) -> Averages:
+        """Ask the model about each row's mixtures for these masks. ``own`` has the rows' scores."""
+        sums = _Sums(own, len(kept), self._size, self.context.parts)
+        for numbers, outputs in predict_mixed(self.context.model, *self._mixing(kept)):
+            if watch:
+                watch(numbers, outputs)
+            sums.add(numbers, *measure(outputs), clipping(outputs))
+        return sums.averages()
+
+    def mixtures(self, kept: Masks) -> Iterator[pd.DataFrame]:
+        """Yield the mixtures for these masks, as many at a time as the model takes."""
+        batches = mixed_rows(*self._mixing(kept), self.context.model.batch_size)
+        return (rows for _, rows in batches)
+
+    def _mixing(self, kept: Masks) -> tuple[pd.DataFrame, int, Sources]:
+        """Return a table, the number of mixtures, and the table's row that each cell comes from.
+
+        Mixtures are numbered by row, then by mask, and then by the background's row.
+        """
+        size, table, passages = self._size, self.table, self.passages
+        if passages:  # the row is repeated for each mask, with that mask's sentences cut
+            table = with_cuts(table, passages, kept[:, len(self.columns) :])
+        # Columns that are kept and hidden together, as a group's are, share one list of sources.
+        alike: dict[bytes, list[int]] = {}
+        for at in range(len(self.columns)):
+            alike.setdefault(kept[:, at].tobytes(), []).append(at)
+
+        def sources_of(numbers: Indices) -> dict[Hashable, Indices]:
+            coalition, other = np.divmod(numbers, size)
+            row, mask = np.divmod(coalition, len(kept))
+            own = size + (mask if passages else row)
+            sources = {passage.column: own for passage in passages}
+            for places in alike.values():
+                source = np.where(kept[:, places[0]][mask], own, other)
+                sources |= {self.columns[at]: source for at in places}
+            return sources
+
+        return table, len(self.rows) * len(kept) * size, sources_of
+
+    def _averages_of_background(self, own: Floats, measure: Measure) -> Averages:
+        """Average the empty coalition for every row, from one prediction of the background."""
+        outputs = predict_rows(self.context.model, self.table.head(self._size))
+        numbers = np.arange(len(own) * self._size)
+        measured = (*measure(outputs), clipping(outputs))
+        sums = _Sums(own, 1, self._size, self.context.parts)
+        sums.add(numbers, *(np.concatenate([each] * len(own)) for each in measured))
+        return sums.averages()
+
+    def _averages_checked_for_noise(self, kept: Masks, own: Floats, measure: Measure) -> Averages:
+        """Average, ask about a few of each row's mixtures again, and fall back if they differ."""
+        per_row = len(kept) * self._size
+        picked = np.random.default_rng(0).permutation(per_row)[:_MIXTURES_ASKED_AGAIN]
+        repeated = np.sort(np.add.outer(np.arange(len(own)) * per_row, picked), axis=None)
+        first_answers: list[Floats] = []
+
+        def keep_answers(numbers: Indices, outputs: Outputs) -> None:
+            start, end = np.searchsorted(repeated, [numbers[0], numbers[-1] + 1])
+            first_answers.extend(outputs.values[repeated[start:end] - numbers[0]])
+
+        averages = self.averages(kept, own, measure, keep_answers)
+        table, _, sources_of = self._mixing(kept)
+        first, model = np.array(first_answers), self.context.model
+        for at, again in predict_mixed(model, table, len(first), lambda n: sources_of(repeated[n])):
+            if not again.close_to(replace(again, values=first[at])):
+                raise Fallback("noisy")
+        return averages
+
+
+class _Sums:
+    """Running totals for each row's coalitions, since their mixtures may not fit in memory."""
+
+    def __init__(self, own: Floats, masks: int, size: int, parts: int) -> None:
+        (rows, outputs), count = own.shape, len(own) * masks
+        self._shape, self._size, self._parts = (rows, masks), size, parts
+        self._own = np.repeat(own, masks, axis=0)
+        self._differences = np.zeros((count, parts, outputs))
+        self._reach, self._steps = np.zeros((2, count, outputs))
+        self._clipping = np.zeros(count)
+
+    def add(self, numbers: Indices, scores: Floats, steps: Floats, clipped: Floats) -> None:
+        """Add the mixtures with these consecutive numbers."""
+        size, parts, outputs = self._size, self._parts, scores.shape[1]
+        touched = np.arange(numbers[0] // size, numbers[-1] // size + 1)  # coalitions
+        starts = np.maximum(touched * size - numbers[0], 0)
+        lengths = np.diff(starts, append=len(numbers))
+        # Differences are summed, and not scores, so that a column that never matters gets 0.
+        differences = scores - np.repeat(self._own[touched], lengths, axis=0)
+        slots = np.repeat(touched * parts, lengths)
+        if parts > 1:
+            slots += numbers % size % parts
+        # Adding one by one makes a sum the same however the mixtures fall into batches.
+        cells = slots[:, None] * outputs + np.arange(outputs)
+        np.add.at(self._differences.reshape(-1), cells.ravel(), differences.ravel())
+        furthest = np.maximum.reduceat(abs(differences), starts)
+        self._reach[touched] = np.maximum(self._reach[touched], furthest)
+        self._steps[touched] += np.add.reduceat(steps, starts) / size
+        self._clipping[touched] += np.add.reduceat(clipped, starts) / size
+
+    def averages(self) -> Averages:
+        means = self._differences.sum(axis=1, keepdims=True) / self._size
+        if self._parts > 1:
+            sizes = np.bincount(np.arange(self._size) % self._parts)
+            means = np.concatenate([means, self._differences / sizes[:, None]], axis=1)
+        totals = means, self._reach, self._steps, self._clipping
+        return Averages(*(each.reshape(*self._shape, *each.shape[1:]) for each in totals))

@@ -1,95 +1,98 @@
-"""Each row's note on its own cells, with both answers where reading them changed the model's."""
+"""Each row's note on how its cells were read, with both answers where that changed the model's."""
 
 from collections.abc import Collection, Hashable, Iterator
 from contextlib import suppress
-from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from chunkwise.errors import ChunkwiseError, brief, listed
+from chunkwise.explainers.rows.context import RowContext
 from chunkwise.explainers.rows.decisions import Rule, outcome_word
-from chunkwise.explainers.rows.explainer import RowExplainer
-from chunkwise.explanation.selfcheck import USUAL_PRECISION, difference_between
 from chunkwise.models.outputs import Outputs
 from chunkwise.models.tabular.imputation import predict_rows
 from chunkwise.models.tabular.model import TableModel
 from chunkwise.models.tabular.reader import ReadRows
+from chunkwise.notes import Note
 
-
-class RowNote(NamedTuple):
-    text: str
-    is_caution: bool  # the model answers otherwise for the row as it was given
+# The codes of a row's note. The second deserves a warning.
+ON_CELLS, CHANGED_ANSWER = "cells", "reading-changed-answer"
+_REFUSED_AS_GIVEN = Note(ON_CELLS, "The model refuses the row as you gave it.")
+_SAME_ANSWER = Note(ON_CELLS, "The model's answer is the same either way.")
 
 
 def cell_notes(
-    explainer: RowExplainer, read: ReadRows, failed: Collection[int] = ()
-) -> dict[int, RowNote]:
+    context: RowContext, read: ReadRows, failed: Collection[int] = ()
+) -> dict[int, Note]:
     """Return the note of each row that has one. Only rows that reading changed go to the model."""
     failed, changed = set(failed), set[int]().union(*read.changed.values())
-    compared: dict[int, RowNote] = {}
+    comparisons: dict[int, Note] = {}
     for frame in read.frames:
         chosen = [row for row in frame.index if row not in failed]
-        chosen = chosen if read.retyped(frame) else [row for row in chosen if row in changed]
-        with suppress(ChunkwiseError):  # rows that it refuses have no answer to differ from
-            compared |= _compared(explainer, read, frame.loc[chosen]) if chosen else {}
-    found = {}
-    for row in sorted({*read.remarks, *read.respelt, *compared} - failed):
-        last = compared.get(row, RowNote("", False))
-        sentences = [*read.remarks.get(row, ()), _on_spelling(read, row), last.text]
-        found[row] = last._replace(text=" ".join(filter(None, sentences)))
-    return found
+        if not read.retyped(frame):
+            chosen = [row for row in chosen if row in changed]
+        if chosen:
+            with suppress(ChunkwiseError):  # rows that it refuses have no answer to differ from
+                comparisons |= _compare_answers(context, read, frame.loc[chosen])
+    notes = {}
+    for row in sorted({*read.remarks, *read.respelt, *comparisons} - failed):
+        sentences = list(read.remarks.get(row, ()))
+        if row in read.respelt:
+            sentences.append(_on_spelling(read, row))
+        if comparison := comparisons.get(row):
+            sentences.append(comparison)
+        notes[row] = Note(comparison.code if comparison else ON_CELLS, " ".join(sentences))
+    return notes
 
 
 def _on_spelling(read: ReadRows, row: int) -> str:
-    if row not in read.respelt:
-        return ""
     (name, typed, category), *others = read.respelt[row]
-    more = f", and cells are respelt in {listed([it[0] for it in others], 4)} too" if others else ""
+    other_columns = [column for column, _, _ in others]
+    more = f", and cells are respelt in {listed(other_columns, 4)} too" if others else ""
     return f"In {brief(name)}, {typed} is read as {category}{more}."
 
 
-def _compared(explainer: RowExplainer, read: ReadRows, rows: pd.DataFrame) -> dict[int, RowNote]:
-    model, found = explainer.modelled.model, dict[int, RowNote]()
+def _compare_answers(context: RowContext, read: ReadRows, rows: pd.DataFrame) -> dict[int, Note]:
+    """Ask the model about rows both as they were given and as they were read."""
+    model, notes = context.model, dict[int, Note]()
     try:
-        given = predict_rows(model, _as_given(read, rows))
+        as_given = predict_rows(model, _as_given(read, rows))
     except ChunkwiseError:
         refused = set(_refused(model, read, rows))
-        note = RowNote("The model refuses the row as you gave it.", False)
-        found = dict.fromkeys(refused & read.respelt.keys(), note)
-        if not refused or (rows := rows.drop(index=list(refused))).empty:
-            return found
-        given = predict_rows(model, _as_given(read, rows))
-    own = predict_rows(model, rows)
-    same = RowNote("The model's answer is the same either way.", False)
-    found |= dict.fromkeys(read.respelt.keys() & set(rows.index), same)
-    if places := _differing(given, own):
-        places -= _differing(predict_rows(model, rows), own)  # where the model is merely noisy
+        notes = dict.fromkeys(refused & read.respelt.keys(), _REFUSED_AS_GIVEN)
+        rows = rows.drop(index=list(refused))
+        if not refused or rows.empty:
+            return notes
+        as_given = predict_rows(model, _as_given(read, rows))
+    as_read = predict_rows(model, rows)
+    notes |= dict.fromkeys(read.respelt.keys() & set(rows.index), _SAME_ANSWER)
+    if places := _differing(as_given, as_read):
+        places -= _differing(predict_rows(model, rows), as_read)  # where the model is merely noisy
     if places:
-        found |= _with_both_answers(explainer, read, rows, given, own, places)
-    return found
+        notes |= _with_both_answers(context, read, rows, as_given, as_read, places)
+    return notes
 
 
 def _with_both_answers(
-    explainer: RowExplainer,
+    context: RowContext,
     read: ReadRows,
     rows: pd.DataFrame,
-    given: Outputs,
-    own: Outputs,
+    as_given: Outputs,
+    as_read: Outputs,
     places: set[int],
-) -> dict[int, RowNote]:
+) -> dict[int, Note]:
     """Word the notes of the rows at ``places``, whose answers as given and as read differ."""
-    model, rule, found = explainer.modelled.model, explainer.rule(own), dict[int, RowNote]()
-    decided_as_given = _decisions(model, rule, _as_given(read, rows), given)
-    decided_as_read = _decisions(model, rule, rows, own)
-    scale, retyped = "score" if own.kind == "scores" else "probability", read.retyped(rows)
-    levels = np.array([each.on(scale) for each in (given, own)])  # (2, rows, labels)
+    model, rule, notes = context.model, context.rule(as_read), dict[int, Note]()
+    decided_as_given = _decisions(model, rule, _as_given(read, rows), as_given)
+    decided_as_read = _decisions(model, rule, rows, as_read)
+    scale, retyped = "score" if as_read.kind == "scores" else "probability", read.retyped(rows)
+    levels = np.array([as_given.on(scale), as_read.on(scale)])  # (2, rows, labels)
     for at in places:
-        # With no rule, it is the label that moves most, or the second of two.
+        # With no rule, the label that moves most is quoted, and the last of any that tie.
         moved = abs(levels[0, at] - levels[1, at]).round(9)
         label = rule.index if rule else len(moved) - 1 - int(moved[::-1].argmax())
-        of_label = f" of {brief(own.labels[label])}" if len(moved) > 1 or scale != "score" else ""
+        is_bare_score = scale == "score" and len(moved) == 1
+        of_label = "" if is_bare_score else f" of {brief(as_read.labels[label])}"
         before, after = _told_apart(levels[0, at, label], levels[1, at, label], scale)
         text = (
             f"The model answers otherwise for the row as you gave it: its {scale}{of_label} is "
@@ -102,24 +105,26 @@ def _with_both_answers(
                 f" It was given the background's dtypes in {listed(columns, 4)}; give both the "
                 "dtypes that the model gets in use."
             )
-        found[row] = RowNote(text, True)
-    return found
+        notes[row] = Note(CHANGED_ANSWER, text)
+    return notes
 
 
 def _decisions(
     model: TableModel, rule: Rule | None, rows: pd.DataFrame, outputs: Outputs
 ) -> list[str]:
-    """Return the words to put after each row's answer, which are none if nothing is decided."""
+    """Return the words to put after each row's answer, which are empty if nothing is decided."""
     declined = rule.declined(outputs, model.decide(rows.reset_index(drop=True))) if rule else None
-    return [""] * len(rows) if declined is None else [f" ({outcome_word(it)})" for it in declined]
+    if declined is None:
+        return [""] * len(rows)
+    return [f" ({outcome_word(each)})" for each in declined]
 
 
 def _as_given(read: ReadRows, rows: pd.DataFrame) -> pd.DataFrame:
     changed = [name for name, own in read.changed.items() if not own.isdisjoint(rows.index)]
-    return _with_given(read, rows, [*changed, *read.retyped(rows)])
+    return _with_given_columns(read, rows, [*changed, *read.retyped(rows)])
 
 
-def _with_given(read: ReadRows, rows: pd.DataFrame, names: list[Hashable]) -> pd.DataFrame:
+def _with_given_columns(read: ReadRows, rows: pd.DataFrame, names: list[Hashable]) -> pd.DataFrame:
     given = rows.copy()
     for name in names:
         cells = read.given[name].loc[rows.index]
@@ -136,23 +141,20 @@ def _refused(model: TableModel, read: ReadRows, rows: pd.DataFrame) -> Iterator[
         kinds = cells.map(lambda cell: "a number" if isinstance(cell, float) else repr(cell))
         for alike in kinds.groupby(kinds).groups.values():
             try:
-                predict_rows(model, _with_given(read, rows.loc[alike[:1]], [name]))
+                predict_rows(model, _with_given_columns(read, rows.loc[alike[:1]], [name]))
             except ChunkwiseError:
                 yield from alike
 
 
 def _differing(first: Outputs, second: Outputs) -> set[int]:
-    def differs(at: int) -> bool:
-        pair = (replace(each, values=each.values[[at]]) for each in (first, second))
-        return difference_between(*pair) > USUAL_PRECISION
-
-    return set(
-        filter(differs, np.flatnonzero((first.values != second.values).any(axis=1)).tolist())
-    )
+    """Return the places where two batches of answers differ by more than rounding."""
+    unequal = np.flatnonzero((first.values != second.values).any(axis=1)).tolist()
+    return {at for at in unequal if not first.row(at).close_to(second.row(at))}
 
 
 def _told_apart(first: float, second: float, scale: str) -> tuple[str, str]:
     """Return two answers with as many digits as it takes to show that they differ."""
     forms = [f".{n}%" if scale == "probability" else f",.{n + 5}g" for n in range(1, 8)]
-    form = next((it for it in forms if format(first, it) != format(second, it)), forms[0])
+    telling = (form for form in forms if format(first, form) != format(second, form))
+    form = next(telling, forms[0])
     return format(first, form), format(second, form)

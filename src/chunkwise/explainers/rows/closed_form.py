@@ -30,12 +30,12 @@ class ClosedForm:
         self.scale, self.labels = scale, parts.answers.labels
         self._parts, self._link = parts, link
         self._game = self._game_against(parts.table_features)
-        # Otherwise columns' values are still exact, but are worked out slowly, a row at a time.
+        # Where a step combines columns, their values are still exact, but are found row by row.
         self.opens_rows_together = not parts.joint_groups
 
     @property
     def base(self) -> Floats:
-        """This is the background's mean score for each label."""
+        """The background's mean score for each label."""
         return self._link.before(self._game.base)
 
     def scores(self, rows: pd.DataFrame) -> Floats:
@@ -106,12 +106,13 @@ def closed_form(
     """
     parts = decomposed(model, background, groups)
     offered = parts.additive_scales
-    if (scale := scale or next(iter(offered), "")) not in offered:
-        raise NoStructure
+    if scale is None:
+        scale = next(iter(offered), None)
+    if scale is None or scale not in offered:
+        reason = f"it is not a sum of terms on {f'the {scale}' if scale else 'any'} scale"
+        raise NoStructure(reason, is_noteworthy=False)
     if reason := parts.obstacle or _too_much_work(parts):
-        refusal = NoStructure(reason)
-        refusal.scale = scale
-        raise refusal
+        raise NoStructure(reason, scale=scale)
     return ClosedForm(parts, scale, offered[scale])
 
 

@@ -1,4 +1,4 @@
-"""A lender's rule: which outcome is adverse, and the cut-off at which a row is declined."""
+"""A decision rule: which outcome is adverse, and the cut-off at which a row is declined."""
 
 from dataclasses import dataclass
 from math import floor, isfinite, log10
@@ -11,27 +11,29 @@ from chunkwise.errors import InputError, brief, listed
 from chunkwise.models.outputs import Outputs, matching_label
 
 DIRECTIONS = ("low", "high")
+_TINY = 1e-4  # a probability nearer than this to 0 or 1 is not written out
 
 
 def check_rule(cutoff: object, adverse: object) -> None:
-    """Refuse what is wrong whatever the model is."""
+    """Refuse a rule that no model could follow."""
     if cutoff is None:
         return
     if isinstance(cutoff, bool) or not isinstance(cutoff, Real) or not isfinite(cutoff):
-        raise InputError(f"cutoff must be a number, such as 0.2 or 600, not {brief(cutoff)}.")
+        raise InputError(f"`cutoff=` must be a number, such as 0.2 or 600, not {brief(cutoff)}.")
     if adverse is None:
         raise InputError(
-            "cutoff needs adverse, to say which side is declined: the bad outcome's label, or "
-            '"low" or "high" for a score.'
+            "`cutoff=` needs `adverse=`, to say which side is declined: the bad outcome's label, "
+            'or "low" or "high" for a score.'
         )
 
 
 @dataclass(frozen=True)
 class Rule:
-    """A row's level is one label's probability, or its score where the model has no probabilities.
+    """A rule that declines or approves a row by its level.
 
-    It is declined at or above the cut-off, or below it where low is adverse. So a scorecard's
-    pass mark passes.
+    The level is one label's probability, or the score where the model has no probabilities. A row
+    is declined at or above the cut-off; or, where low is adverse, strictly below it, so that a row
+    exactly on a scorecard's pass mark passes.
     """
 
     adverse: str  # the label as the model spells it, or "low" or "high"
@@ -43,7 +45,10 @@ class Rule:
 
     @classmethod
     def of(cls, cutoff: float | None, adverse: object, outputs: Outputs) -> "Rule":
-        """``outputs`` is any answer of the model's. A label called low or high is that label."""
+        """Fit the user's rule to a model, given any of its answers.
+
+        If the model has a label called low or high, ``adverse`` means that label.
+        """
         check_rule(cutoff, adverse)
         labels, is_probability = outputs.labels, outputs.kind != "scores"
         has_one_number = len(labels) == 1 or outputs.was_one_number
@@ -54,15 +59,15 @@ class Rule:
         else:
             is_score = len(labels) == 1 and not is_probability
             wanted = '"low" or "high"' if is_score else f"one of its labels, {listed(labels)}"
-            raise InputError(f"For this model adverse must be {wanted}, not {brief(adverse)}.")
+            raise InputError(f"For this model `adverse=` must be {wanted}, not {brief(adverse)}.")
         if cutoff is not None and outputs.kind == "one-hot probabilities":
             raise InputError(
-                "This model gives only labels, so it has no cut-off; leave cutoff out."
+                "This model gives only labels, so it has no cut-off; leave `cutoff=` out."
             )
         if cutoff is not None and is_probability and not 0 < cutoff < 1:
             raise InputError(
-                f"cutoff is a probability of {brief(label)}, so it must be between 0 and 1, not "
-                f"{cutoff:g}; for 20%, give 0.2."
+                f"`cutoff=` is a probability of {brief(label)}, so it must be between 0 and 1, "
+                f"not {cutoff:g}; for 20%, give 0.2."
             )
         cutoff = None if cutoff is None else float(cutoff)
         return cls(name, cutoff, label, labels.index(label), sign, is_probability)
@@ -79,7 +84,8 @@ class Rule:
     def declined(self, outputs: Outputs, decided: list[int] | None = None) -> Masks | None:
         """Say which rows are declined, or give None for a score that has no cut-off.
 
-        With no cut-off a classifier decides: by ``decided``, its own labels, if it has a rule.
+        With no cut-off, a row is declined if the classifier predicts the adverse label. ``decided``
+        has its predictions, where they may not be the labels of the highest score.
         """
         if self.cutoff is not None:
             return self.is_past(self.levels(outputs))
@@ -112,14 +118,19 @@ def written_cutoff(cutoff: float, is_probability: bool) -> str:
 
 def written(level: float, cutoff: float | None, is_probability: bool) -> str:
     """Round a level to two figures or a whole number, but never onto or across the cut-off."""
-    unit, edges = (100, [0.0, 1.0]) if is_probability else (1, [])
-    edges += [] if cutoff is None else [cutoff]
-    if is_probability and not 1e-4 <= level <= 1 - 1e-4 and 1e-4 < (cutoff or 0.5) < 1 - 1e-4:
-        return f"{level:.0%}" if level in edges else "under 0.01%" if level < 0.5 else "over 99.99%"
-    fewest = max(1 - floor(log10(abs(unit * level) or 10)), 0)
+    unit, suffix, edges = (100, "%", [0.0, 1.0]) if is_probability else (1, "", [])
+    if cutoff is not None:
+        edges.append(cutoff)
+    has_extreme_cutoff = cutoff is not None and not _TINY < cutoff < 1 - _TINY
+    if is_probability and not has_extreme_cutoff and not _TINY <= level <= 1 - _TINY:
+        if level in edges:
+            return f"{level:.0%}"
+        return "under 0.01%" if level < 0.5 else "over 99.99%"
+    magnitude = floor(log10(abs(unit * level))) if level else 1
+    fewest = max(1 - magnitude, 0)
     for decimals in range(fewest, fewest + 15):
         rounded = round(unit * level, decimals)
         sides = ((rounded - float(f"{unit * edge:.12g}"), level - edge) for edge in edges)
-        if all(np.sign(seen) == np.sign(true) for seen, true in sides):
+        if all(np.sign(shown) == np.sign(true) for shown, true in sides):
             break
-    return f"{rounded:,.{decimals}f}".replace("-", "−") + "%" * is_probability
+    return f"{rounded:,.{decimals}f}".replace("-", "−") + suffix

@@ -1,158 +1,371 @@
-"""What every row explained against one background has in common, prepared once."""
+"""``cw.RowExplainer``, and ``cw.explain_row`` and ``cw.explain_rows`` on top of it."""
 
-from collections.abc import Collection, Hashable, Iterable
-from copy import copy, deepcopy
-from dataclasses import replace
+import warnings
+from collections.abc import Collection, Hashable, Iterable, Iterator
+from threading import Event, Lock
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from chunkwise.errors import check_whole, listed
-from chunkwise.explainers.rows.closed_form import ClosedForm, closed_form
-from chunkwise.explainers.rows.decisions import DIRECTIONS, Rule, check_rule
-from chunkwise.explainers.rows.errors import PARTS_OF_SAMPLE
-from chunkwise.explainers.rows.fallback import Finding
-from chunkwise.explainers.rows.text_columns import text_columns
-from chunkwise.explanation.settings import Settings
-from chunkwise.files.groups import GivenGroups, read_wording, restricted
-from chunkwise.models.outputs import Outputs
-from chunkwise.models.tabular.decomposition import FAILED_CHECK, decomposed, no_closed_form_note
-from chunkwise.models.tabular.imputation import BoundModel, as_frame
-from chunkwise.models.tabular.reader import RowReader
-from chunkwise.models.tabular.structure import NoStructure
+from chunkwise.errors import InputError, Stopped, brief, check_choice, counted, find_name, warn_user
+from chunkwise.explainers.rows.block import RowBlock
+from chunkwise.explainers.rows.cell_notes import CHANGED_ANSWER
+from chunkwise.explainers.rows.context import RowContext, with_fallbacks
+from chunkwise.explainers.rows.instance import explain_alone
+from chunkwise.explainers.rows.options import RowOptions
+from chunkwise.explainers.rows.portfolio import Origin, Portfolio, PortfolioBlock, column_hashes
+from chunkwise.explainers.rows.prepared import NOISY, PreparedRows
+from chunkwise.explanation.cache import Cache
+from chunkwise.explanation.parts import Reason
+from chunkwise.explanation.progress import Listener, Progress
+from chunkwise.explanation.record import Explanation
+from chunkwise.files.groups import GivenGroups
+from chunkwise.models.tabular.imputation import as_frame, is_sparse
+from chunkwise.notes import Note, code_of
+from chunkwise.options import declared, documenting, gathered
+from chunkwise.progress import progress_bar
 
-_MOST_MIXTURES_UNSAMPLED = 250_000  # for one row, by a model that might have had a closed form
-CERTAIN = (
-    "Values are on the probability scale, because the model gives some probabilities of 0 or 1, or "
-    "very nearly, and those have no usable log-odds."
-)
-
-
-class _Unstated(int):
-    """This default can be told from the same number when a caller states it."""
-
-
-USUAL_SAMPLE: int = _Unstated(1000)
+USUAL_SAMPLE = None  # TRANSITION
+_STOPPED = "The work was stopped before this row."
 
 
 class RowExplainer:
-    """It holds the model, the background, the groups and the rule.
+    """An explainer of a table's rows: a model, a background and groups that are prepared once.
 
-    Making one calls the model only to check a closed form, or to learn CatBoost's categories.
+    Explaining one row never changes the result for another, so an explainer can be kept for as
+    long as the model is, and used on several threads at once if the model can. It keeps its own
+    copy of the background.
+
+    Args:
+        model: As for ``cw.explain_row``, and so are ``background`` and ``groups``.
+        cache: As for ``cw.explain``.
+        options: Any other options of ``cw.explain_row``, except ``progress``.
     """
 
     def __init__(
         self,
         model: object,
         background: object,
-        groups: GivenGroups,
-        settings: Settings,
-        *,
-        sample: int = USUAL_SAMPLE,
-        cutoff: float | None = None,
-        adverse: object = None,
-        text: Iterable[Hashable] | str | None = None,
-        refine: int | None = None,
-        as_typed: Collection[Hashable] = (),
+        groups: GivenGroups = None,
+        *old: Any,  # TRANSITION
+        cache: Cache | None = None,
+        **options: Any,
     ) -> None:
-        check_rule(cutoff, adverse)
-        self.given, self.cutoff, self.adverse = model, cutoff, adverse
-        self.refine = None if refine is None else check_whole("refine", refine, 0)
-        self.settings = replace(settings, refine=self.refine or 0)
-        modelled = BoundModel.of(model, background, groups, "background")
-        self.text_columns = text_columns(text, modelled.table)
-        self.reader = reader = RowReader(
-            modelled.model, modelled.table, as_typed, self.text_columns
+        if old:  # TRANSITION
+            as_typed = options.pop("as_typed")
+            chosen = RowOptions(scale=old[0].scale, seed=old[0].seed, **options)
+            self._set_up(model, background, groups, chosen, cache, as_typed)
+            return
+        for name in options:
+            check_choice("option", name, declared(RowOptions))
+        self._set_up(model, background, groups, RowOptions(**options), cache, ())
+
+    @classmethod
+    def from_options(
+        cls,
+        model: object,
+        background: object,
+        groups: GivenGroups,
+        options: RowOptions,
+        cache: Cache | None = None,
+        as_typed: Collection[Hashable] = (),
+    ) -> "RowExplainer":
+        """Make an explainer from checked options. Columns ``as_typed`` are never respelt."""
+        explainer = cls.__new__(cls)
+        explainer._set_up(model, background, groups, options, cache, as_typed)
+        return explainer
+
+    def _set_up(
+        self,
+        model: object,
+        background: object,
+        groups: GivenGroups,
+        options: RowOptions,
+        cache: Cache | None,
+        as_typed: Collection[Hashable],
+    ) -> None:
+        if not isinstance(cache, Cache | None):
+            raise InputError(f"For a table, `cache=` must be a cw.Cache(), not {brief(cache)}.")
+        self._options, self._cache = options, cache
+        with _warning_filters_kept:
+            self._context = RowContext(model, background, groups, options, as_typed)
+        self._prepared: dict[str, PreparedRows] = {}
+
+    def __repr__(self) -> str:
+        context = self._context
+        rows = counted(len(context.background), "background row")
+        return f"<RowExplainer of {context.model.info.name!r}, against {rows}>"
+
+    def explain(
+        self,
+        row: object,
+        *,
+        label: str | int | None = None,
+        progress: bool | Listener | None = None,
+    ) -> Explanation:
+        """Share the model's score for one row among groups of its columns.
+
+        Args:
+            row: A Series, a dict, a DataFrame of one row, or an array.
+            label: The label to explain this time, in place of the explainer's own.
+            progress: As for ``cw.explain``.
+        """
+        label = self._options.label if label is None else label
+        with _warning_filters_kept:
+            return explain_alone(self._context, row, label, self._cache, progress, warn=True)
+
+    def explain_rows(
+        self,
+        X: object,
+        *,
+        label: str | int | None = None,
+        progress: bool | Listener | None = None,
+    ) -> Portfolio:
+        """Share the model's score for each of many rows, all for one label and on one scale.
+
+        Args:
+            X: The rows: a table of any kind that the background may be.
+            label: The label to explain this time, in place of the explainer's own.
+            progress: As for ``cw.explain_rows``.
+        """
+
+        def explain_all(prepared: PreparedRows) -> tuple[PreparedRows, RowBlock]:
+            return prepared, RowBlock.joined(list(_explain_blocks(prepared, rows, progress)))
+
+        with _warning_filters_kept:
+            table, rows = _given_and_read(X, self._context)
+            prepared, results = with_fallbacks(self.prepare(label), explain_all)
+        cautions = _cautions(results)
+        for caution in [*cautions, NOISY] if prepared.info.is_noisy else cautions:
+            warn_user(caution)
+        return Portfolio(_RowsInMemory(prepared, table, rows, results), cautions)
+
+    def prepare(self, label: str | int | None = None) -> PreparedRows:
+        """Settle the label and the scale for many rows, for a job that brings them in blocks."""
+        label = self._options.label if label is None else label
+        key = repr(label)  # since True and 1 are equal, but may name different labels
+        if key not in self._prepared:
+            self._prepared[key] = PreparedRows(self._context, label, self._cache)
+        return self._prepared[key]
+
+
+@documenting(RowOptions)
+def explain_row(
+    model: object,
+    row: object,
+    background: object,
+    groups: GivenGroups = None,
+    *,
+    cutoff: float | None = None,
+    adverse: str | int | None = None,
+    text: Iterable[Hashable] | str | None = None,
+    language: str = "en",
+    refine: int | None = None,
+    scale: str | None = None,
+    label: str | int | None = None,
+    versus: str | int | None = None,
+    estimator: str = "auto",
+    tolerance: float = 0.1,
+    budget: int | None = None,
+    sample: int | None = None,
+    seed: int = 0,
+    progress: bool | Listener | None = None,
+    cache: Cache | None = None,
+) -> Explanation:
+    """Share a model's score for one row among groups of its columns.
+
+    With ``adverse``, the result's ``flip`` has the fewest groups that would change the decision.
+    To explain one row after another, make a ``cw.RowExplainer`` once.
+
+    Args:
+        model: A fitted scikit-learn model, a function of a DataFrame, or what ``cw.load_model``
+            makes of either.
+        row: A Series, a dict, a DataFrame of one row, or an array.
+        background: The rows to compare with. A hidden group takes each one's values in turn,
+            and the scores are averaged.
+        groups: ``{name: [columns]}``, a TOML file of the same, or a shipped mapping's name. A
+            group is one player, and any other column is a player of its own. A group may also be
+            ``{"columns": [...], "wording": "what to call it as a reason"}``.
+        label: The label to explain, by name or index; by default the adverse one, or else the
+            predicted one. A regression of several targets needs it.
+        progress: As for ``cw.explain``.
+        cache: As for ``cw.explain``.
+    """
+    options = gathered(RowOptions, locals())
+    explainer = RowExplainer.from_options(model, background, groups, options, cache)
+    return explainer.explain(row, progress=progress)
+
+
+@documenting(RowOptions)
+def explain_rows(
+    model: object,
+    X: object,
+    background: object,
+    groups: GivenGroups = None,
+    *,
+    cutoff: float | None = None,
+    adverse: str | int | None = None,
+    text: Iterable[Hashable] | str | None = None,
+    language: str = "en",
+    refine: int | None = None,
+    scale: str | None = None,
+    label: str | int | None = None,
+    estimator: str = "auto",
+    tolerance: float = 0.1,
+    budget: int | None = None,
+    sample: int | None = None,
+    seed: int = 0,
+    progress: bool | Listener | None = None,
+    cache: Cache | None = None,
+) -> Portfolio:
+    """Share a model's score for each of many rows among groups of their columns.
+
+    A row that cannot be explained is recorded with a warning, and the rest go on.
+
+    Args:
+        model: As for ``cw.explain_row``.
+        X: The rows: a table of any kind that the background may be.
+        background: As for ``cw.explain_row``.
+        groups: As for ``cw.explain_row``.
+        label: The one label that all values are about. By default the adverse one, or 1 of 0
+            and 1, or an outlier detector's -1, or else the least likely over the background.
+        progress: Whether to show a bar in a terminal; or a function, which is told of the rows
+            done before each block of them, and may stop the work.
+        cache: As for ``cw.explain``.
+    """
+    options = gathered(RowOptions, locals())
+    explainer = RowExplainer.from_options(model, background, groups, options, cache)
+    return explainer.explain_rows(X, progress=progress)
+
+
+def _given_and_read(X: object, context: RowContext) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return a copy of the rows as they were given, and the model's columns of it by position."""
+    table, columns = as_frame(X, "X").copy(), context.given_columns
+    if isinstance(X, np.ndarray) or is_sparse(X):
+        if table.shape[1] != len(columns):
+            raise InputError(
+                f"X has {table.shape[1]:,} columns without names, and the background has "
+                f"{len(columns):,}; give exactly those, in the same order."
+            )
+        table.columns = columns
+    names, needed = {str(column): column for column in table}, context.model.columns
+    try:
+        rows = table[[names[find_name("column", each, names)] for each in needed]]
+    except InputError as error:
+        raise InputError(f"X lacks one of the background's columns. {error}") from None
+    index = X.index if isinstance(X, pd.DataFrame) else table.index
+    return table.set_axis(index), rows.set_axis(needed, axis=1)
+
+
+def _explain_blocks(
+    prepared: PreparedRows, rows: pd.DataFrame, progress: bool | Listener | None
+) -> Iterator[RowBlock]:
+    stop = Event()
+    with progress_bar("Explaining", progress in (True, None)) as advance:
+        for start in range(0, len(rows), prepared.block_size):
+            if callable(progress):
+                progress(Progress(start, len(rows), stop.set, lambda: None))
+            if stop.is_set():
+                if start == 0:
+                    raise Stopped("Stopped before any row was explained.")
+                left = dict.fromkeys(rows.index[start:], _STOPPED)
+                yield RowBlock.failed(left, prepared.info.groups)
+                return
+            advance(start, len(rows), f"{start:,} of {len(rows):,} rows")
+            yield prepared.explain_block(rows[start : start + prepared.block_size])
+
+
+def _cautions(results: RowBlock) -> list[Note]:
+    """Return notes on rows whose answer changed when read, and on rows that failed."""
+    problems, rows, cautions = results.facts["problem"].dropna(), len(results.facts), []
+    if len(problems) == rows:
+        raise InputError(f"No row could be explained. The first: {problems.iloc[0]}")
+    notes = results.facts["notes"].dropna().items()
+    if changed := [(row, note) for row, note in notes if code_of(note) == CHANGED_ANSWER]:
+        position, first = changed[0]
+        text = (
+            f"Reading the cells changed the model's answer in {counted(len(changed), 'row')} "
+            f"(see .scores.notes). The first, at position {position:,}: {first}"
         )
-        if reader.notes:  # it has respelt the background, so fewer of its categories are unseen
-            before, after = map(modelled.model.unseen, (modelled.table, reader.background))
-            notes = (*(it for it in modelled.notes if it not in before), *reader.notes, *after)
-            modelled = replace(modelled, table=reader.background, notes=notes)
-        self.modelled = modelled
-        self.every_column: pd.Index = as_frame(background, "background").columns
-        self.wording, self.notes = read_wording(groups), list(modelled.notes)
-        is_a_score = str(adverse) in DIRECTIONS and modelled.model.is_read_unasked
-        if settings.scale == "score" or (settings.scale is None and is_a_score):
-            modelled.model.take_as_scores()
+        cautions.append(Note(CHANGED_ANSWER, text))
+    failed = problems[problems != _STOPPED]
+    if len(failed):
+        text = (
+            f"Not explained: {counted(len(failed), 'row')} of {rows:,}, whose values are NaN (see "
+            f".problems). The first, at position {failed.index[0]:,}: {failed.iloc[0]}"
+        )
+        cautions.append(Note("rows-failed", text))
+    return cautions
 
-        self.groups = restricted(modelled.chunks, set(modelled.table) - set(self.text_columns))
-        self._note_grouped_text()
 
-        # Hidden text is cut and not replaced, so with no other column one row is all it takes.
-        self.available = len(modelled.table) if self.groups else 1
-        self._most = check_whole("sample", sample, min(self.available, 2 * PARTS_OF_SAMPLE))
-        self._is_sample_stated = not isinstance(sample, _Unstated)
-        self._draw_background()
+class _RowsInMemory:
+    """A portfolio's source that still has the model, and so can answer further questions."""
 
-        self.findings: tuple[Finding, ...] = ()
-        self.closed: ClosedForm | None = None
-        self._stated_scale = settings.scale
-        wants_sample = self.is_sampled and self._is_sample_stated
-        is_open = not (wants_sample or self.text_columns or settings.estimator == "kernel")
-        if is_open and settings.versus is None:
-            self._try_closed_form()
-        elif settings.scale is None and settings.versus is None and self._adds_probabilities():
-            self.settings = replace(self.settings, scale="probability")
+    def __init__(
+        self, prepared: PreparedRows, table: pd.DataFrame, rows: pd.DataFrame, results: RowBlock
+    ) -> None:
+        self._prepared, self._table, self._rows, self._results = prepared, table, rows, results
+        self.info = prepared.info
+        id_column = None if table.index.name is None else str(table.index.name)
+        self.origin = Origin("the rows", list(map(str, rows)), id_column=id_column)
 
-    def after(self, *findings: Finding) -> "RowExplainer":
-        """Return a copy that explains every row as these findings about the model require."""
-        later = copy(self)
-        later.findings = tuple(dict.fromkeys([*self.findings, *findings]))
-        later.notes, new = list(self.notes), set(findings) - set(self.findings)
-        if later.closed and new & {"failed check", "noisy"}:
-            later._do_without_closed_form(FAILED_CHECK, later.closed.scale)
-        if "certain" in new:
-            later.settings = replace(later.settings, scale="probability")
-            later.notes.append(CERTAIN)
-        return later
+    def blocks(self) -> Iterator[PortfolioBlock]:
+        rows = self._rows
+        yield PortfolioBlock(
+            results=self._results,
+            ids=self._table.index,
+            numbers=range(len(rows)),
+            segments=None,
+            cells=(own.astype(object).where(own.notna(), None).tolist() for _, own in rows.items()),
+            typed_cells=lambda: rows,
+            reasons=self._reasons,
+        )
 
-    def rule(self, outputs: Outputs) -> Rule | None:
-        """Return the lender's rule, if there is one, given any answer of the model's."""
-        return None if self.adverse is None else Rule.of(self.cutoff, self.adverse, outputs)
+    def table(self) -> pd.DataFrame:
+        return self._table
 
-    def generator(self) -> np.random.Generator:
-        """Return random numbers for one row, which go on from those that drew the sample."""
-        return deepcopy(self._rng)
+    def explanation(self, position: int) -> Explanation:
+        with _warning_filters_kept:
+            return self._prepared.explain_row(self._rows.iloc[[position]])
 
-    def _draw_background(self) -> None:
-        self.rows = self.modelled.table.head(self.available)
-        self._rng = np.random.default_rng(self.settings.seed)
-        self.is_sampled = self.available > self._most
-        if self.is_sampled:
-            self.rows = self.rows.take(self._rng.choice(self.available, self._most, replace=False))
-        self.parts = PARTS_OF_SAMPLE if self.is_sampled else 1
+    def background_hashes(self) -> dict[str, int]:
+        return column_hashes(self._prepared.context.full_background)
 
-    def _try_closed_form(self) -> None:
-        """A scale that is not stated is that of the model's closed form."""
-        model, table = self.modelled.model, self.modelled.table
-        try:
-            self.closed = closed = closed_form(model, table, self.groups, self._stated_scale)
-        except NoStructure as refusal:
-            if refusal.args:
-                self._do_without_closed_form(str(refusal), refusal.scale)
-        else:
-            self.settings = replace(self.settings, scale=closed.scale)
+    def _reasons(self, count: int, columns: bool) -> Iterator[list[Reason]]:
+        size = self._prepared.most_rows
+        for start in range(0, len(self._rows), size):
+            some = self._rows[start : start + size]
+            with _warning_filters_kept:
+                reasons = self._prepared.reasons(some, self._results, count, columns)
+            yield from reasons
 
-    def _adds_probabilities(self) -> bool:
-        """A forest keeps the scale of its closed form when the user asks for another route."""
-        try:
-            parts = decomposed(self.modelled.model, self.rows, self.modelled.chunks)
-        except NoStructure:
-            return False
-        return "probability" in parts.additive_scales
 
-    def _do_without_closed_form(self, reason: str, scale: str | None) -> None:
-        """Keep what can be kept of it: a forest's scale, and the whole background if affordable."""
-        self.closed = None
-        self.notes.append(no_closed_form_note(reason))
-        kept = self._stated_scale or ("probability" if scale == "probability" else None)
-        self.settings = replace(self.settings, scale=kept)
-        if self.available << len(self.groups) <= _MOST_MIXTURES_UNSAMPLED:
-            self._most = self.available
-            self._draw_background()
+class _WarningFilterGuard:
+    """A guard that keeps the host's warning filters as they were when threads explain rows at once.
 
-    def _note_grouped_text(self) -> None:
-        chunks = self.modelled.chunks.values()
-        shared = {column for members in chunks if len(members) > 1 for column in members}
-        if taken := [column for column in self.text_columns if column in shared]:
-            self.notes.append(f"Explained as text, and not within a group: {listed(taken)}.")
+    pandas and scikit-learn use ``warnings.catch_warnings`` inside ordinary calls. It swaps the one
+    list of filters for a copy and later swaps back, so two threads that interleave can leave one
+    thread's copy in place for good. We make those calls on the user's threads, so we undo that.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._inside, self._overlapped = Lock(), 0, False
+        self._filters = warnings.filters
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._overlapped = self._inside > 0
+            if not self._inside:
+                self._filters = warnings.filters
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            # The list itself is put back, and not a copy, so filters added to it meanwhile stay.
+            if self._overlapped and not self._inside:
+                warnings.filters = self._filters
+
+
+_warning_filters_kept = _WarningFilterGuard()

@@ -18,15 +18,16 @@ from chunkwise.explainers.rows.game import RowGame
 from chunkwise.explanation.parts import MOST_CHUNKS_CUT, RowFlip
 from chunkwise.models.outputs import Outputs, probabilities_of
 
-_MOST_SETS = 2**12  # of one size that are all compared, which is every set of 14 players
-# Past that, the best few sets grow by one of the strongest players, and then by the others in turn.
+# Up to so many sets of one size are all compared, which covers every size for 14 players.
+_MOST_SETS = 2**12
+# Past that, a beam search grows the best few sets by one of the strongest players at a time.
 _BEAM, _MOST_CANDIDATES = 8, 40
-_ROUNDING = 1e-10
+_ROUNDING = 1e-10  # relative; a mean this near to a level counts as that level
 
 
 @dataclass(frozen=True)
-class Judge:
-    """This applies the rule to mean scores, as the model's own answers would have it applied."""
+class RuleOnMeans:
+    """The decision rule for mean scores, which decides them as it would the model's answers."""
 
     rule: Rule
     scale: str
@@ -65,7 +66,7 @@ class Judge:
 
 @dataclass(frozen=True)
 class _Best:
-    """This is the set of one size that goes furthest toward changing the decision."""
+    """The set of one size that goes furthest toward changing the decision."""
 
     kept: Masks
     lead: float
@@ -74,13 +75,13 @@ class _Best:
 
 
 def find_row_flip(
-    game: RowGame, guess: Callable[[Masks], Floats], judge: Judge, calls: int
+    game: RowGame, guess: Callable[[Masks], Floats], decider: RuleOnMeans, calls: int
 ) -> RowFlip | None:
     """Find the set by ``guess``, which costs no call, and ask the model about it.
 
     None means that the model was not asked, or that it decides by a rule of its own.
     """
-    sizes, found = _best_of_each_size(game.players, guess, judge, game.is_known), []
+    sizes, found = _best_of_each_size(game.players, guess, decider, game.is_known), []
     for best in sizes:
         found.append(best)
         if best.changes:
@@ -90,12 +91,14 @@ def find_row_flip(
     tried: dict[int, RowFlip] = {}
     while 0 <= at < len(found) and at not in tried and len(tried) < min(calls, MOST_CHUNKS_CUT):
         ruled_out = [it.beat_all and not it.changes for it in found]
-        is_only_none = all(ruled_out) and len(found) == game.players
-        flip = _checked(game, found[at].kept, judge, all(ruled_out[:at]), is_only_none)
+        none_would = all(ruled_out) and len(found) == game.players
+        flip = _checked(game, found[at].kept, decider, all(ruled_out[:at]), none_would)
         if flip is None:
             return None
         tried[at] = flip
-        if (flip.changed and flip.is_certain) or not (flip.changed or found[at].changes):
+        is_smallest = flip.changed and flip.is_certain
+        is_hopeless = not flip.changed and not found[at].changes  # as was guessed
+        if is_smallest or is_hopeless:
             break
         at += -1 if flip.changed else 1
         if at == len(found) and (larger := next(sizes, None)):
@@ -105,11 +108,12 @@ def find_row_flip(
 
 
 def _best_of_each_size(
-    players: int, guess: Callable[[Masks], Floats], judge: Judge, is_true: bool
+    players: int, guess: Callable[[Masks], Floats], decider: RuleOnMeans, is_guess_exact: bool
 ) -> Iterator[_Best]:
     is_complete, singles, beam = True, list(range(players)), [frozenset[int]()]
     for size in range(1, players + 1):
-        if is_complete := is_complete and comb(players, size) <= _MOST_SETS:
+        is_complete = is_complete and comb(players, size) <= _MOST_SETS
+        if is_complete:
             sets = list(map(frozenset, combinations(range(players), size)))
         else:
             candidates = singles[:_MOST_CANDIDATES]
@@ -118,34 +122,36 @@ def _best_of_each_size(
         kept = np.ones((len(sets), players), dtype=bool)
         np.put_along_axis(kept, np.array(list(map(list, sets))), False, axis=1)
         scores = guess(kept)
-        leads, changes = judge.leads(scores), judge.changes(scores)
+        leads, changes = decider.leads(scores), decider.changes(scores)
         # Equal leads keep the players' order, however this machine happens to round them.
         order = np.lexsort([np.round(leads / (abs(leads).max() or 1), 9), ~changes])
         if size == 1:
             singles = order.tolist()
         beam, best = [sets[at] for at in order[:_BEAM]], order[0]
-        yield _Best(kept[best], float(leads[best]), bool(changes[best]), is_complete and is_true)
+        yield _Best(
+            kept[best], float(leads[best]), bool(changes[best]), is_complete and is_guess_exact
+        )
 
 
 def _checked(
-    game: RowGame, kept: Masks, judge: Judge, no_fewer_would: bool, none_would: bool
+    game: RowGame, kept: Masks, decider: RuleOnMeans, no_fewer_would: bool, none_would: bool
 ) -> RowFlip | None:
     """Ask the model itself about the row with these groups taken from each background row."""
-    rule, counter = judge.rule, game.of_row.counter
-    scores, changed = [], []
+    rule, counter = decider.rule, game.counter
+    model, scores, changed = game.batch.context.model, [], []
     counter.before_batch()
-    for rows in game.mixtures(kept):
-        outputs = game.model.predict(rows)
-        decided = game.model.decide(rows) if rule.cutoff is None else None
+    for rows in game.batch.mixtures(kept[None, game.batch.player_of]):
+        outputs = model.predict(rows)
+        decided = model.decide(rows) if rule.cutoff is None else None
         declined = rule.declined(outputs)
         if np.any(rule.declined(outputs, decided) != declined):
             counter.count(1)
             return None
-        scores.append(_on(outputs, judge.scale))
-        changed.append(declined != judge.declined)
+        scores.append(_scores_on(outputs, decider.scale))
+        changed.append(declined != decider.declined)
     counter.count(1)
     mean = np.concatenate(scores).mean(axis=0, keepdims=True)
-    [level], [changes] = judge.levels(mean).tolist(), judge.changes(mean).tolist()
+    [level], [changes] = decider.levels(mean).tolist(), decider.changes(mean).tolist()
     return RowFlip(
         chunks=tuple(np.flatnonzero(~kept).tolist()),
         changed=changes,
@@ -157,8 +163,9 @@ def _checked(
     )
 
 
-def _on(outputs: Outputs, scale: str) -> Floats:
+def _scores_on(outputs: Outputs, scale: str) -> Floats:
     if scale == "logit" and outputs.kind == "probabilities":
-        # A closed form knows logits that the model keeps to itself. A softmax takes these alike.
+        # The closed form has the logits, but the model gives only their softmax. Logarithms differ
+        # from those logits by a constant for each row, which a softmax ignores.
         return np.log(np.maximum(outputs.values, np.finfo(float).tiny))
     return outputs.on(scale)

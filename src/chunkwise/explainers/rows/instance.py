@@ -1,163 +1,117 @@
-"""Putting one row before a model: its instance, its steps, and what its result records."""
+"""One row's Explanation: the values of a batch of one, and the steps that follow them."""
 
 import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from hashlib import blake2b
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from chunkwise.arrays import Floats
 from chunkwise.attribution.owen import FEWEST_ORDERS
-from chunkwise.errors import InputError
-from chunkwise.explainers.rows.cell_notes import cell_notes
-from chunkwise.explainers.rows.closed import ClosedGame
+from chunkwise.explainers.rows.batch import RowBatch
+from chunkwise.explainers.rows.cell_notes import CHANGED_ANSWER, cell_notes
+from chunkwise.explainers.rows.context import RowContext, with_fallbacks
 from chunkwise.explainers.rows.decisions import Rule
-from chunkwise.explainers.rows.errors import ROUNDED, sampling_variance
-from chunkwise.explainers.rows.explainer import RowExplainer
-from chunkwise.explainers.rows.flip import Judge, find_row_flip
-from chunkwise.explainers.rows.game import RowGame
-from chunkwise.explainers.rows.listing import shown, written_out
-from chunkwise.explainers.rows.text_columns import Passage, written_below
+from chunkwise.explainers.rows.flip import RuleOnMeans, find_row_flip
+from chunkwise.explainers.rows.game import ClosedGame, RowGame
+from chunkwise.explainers.rows.layout import Passage, RowLayout
+from chunkwise.explainers.rows.uncertainty import ROUNDED
 from chunkwise.explanation.cache import Cache, kept_in
 from chunkwise.explanation.evaluator import Evaluator
 from chunkwise.explanation.game import CallRequest, ModelGame
 from chunkwise.explanation.instance import OWN_RULE, CallTraits, Instance, ModelDecision
 from chunkwise.explanation.local_score import LocalScore
 from chunkwise.explanation.parts import MOST_CHUNKS_CUT, Decision, Outcome
+from chunkwise.explanation.pipeline import run
 from chunkwise.explanation.plan import Plan, Step, StepCalls
-from chunkwise.explanation.progress import CallCounter
+from chunkwise.explanation.progress import CallCounter, Listener
+from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.refinement import Refinement
 from chunkwise.explanation.result import PartialResult
 from chunkwise.explanation.settings import RowSettings
 from chunkwise.models.outputs import HIT_FLOOR, USUAL_PRECISION
+from chunkwise.models.tabular.reader import ReadRows
 from chunkwise.notes import Note
 from chunkwise.options import gathered
 from chunkwise.text.spans import Span
 
-_ORDERS = 32  # in which a group's columns join
+_USUAL_ORDERS = 32  # in which a group's columns join, where they are too many to enumerate
 _MOST_REPEATS = 2
-_READ_AS_A_PROBABILITY = Note(
-    "read-as-probability",
-    "The model returns one number per row, which was read as the probability of the label 1, so "
-    "the label 0 has the opposite signs. If the number is an amount or a share, such as a loss, "
-    'give `scale="score"`.',
-)
 
 
-def plan_row(
-    explainer: RowExplainer, row: object, cache: Cache | None = None, spent: int = 0
-) -> Plan:
-    """Plan a row's explanation, with no model call. ``spent`` are the calls of failed attempts.
+def explain_alone(
+    context: RowContext,
+    row: object,
+    label: str | int | None,
+    cache: Cache | None,
+    progress: bool | Listener | None = False,
+    warn: bool = False,
+) -> Explanation:
+    """Explain one row in full. What it reveals about the model holds for this row only."""
+    spent = 0
 
-    A row has one game. Its players are groups, which open into columns, and any sentences.
-    """
-    read = explainer.reader.one(row, explainer.every_column)
-    table = read.below(explainer.modelled.table if explainer.closed else explainer.rows)
-    layout = _lay_out(explainer, table)
-    game = _game(explainer, table, layout, cache)
-    game.of_row.counter.calls = spent
-    predictor = _RowPredictor(explainer, game, read, spent)
-    used = len(table) - 1
+    def attempt(context: RowContext) -> Explanation:
+        nonlocal spent
+        plan = plan_row(context, row, cache, spent)
+        # A closed form's time is not in its few calls, so they would foretell a wrong wait.
+        shown = False if context.closed and progress is None else progress
+        try:
+            return run(plan, label, shown, warn=warn)
+        finally:
+            spent = plan.instance.evaluator.counter.calls
+
+    return with_fallbacks(context, attempt)
+
+
+def plan_row(context: RowContext, row: object, cache: Cache | None = None, spent: int = 0) -> Plan:
+    """Plan a row's explanation, with no model call. ``spent`` are the calls of failed attempts."""
+    read = context.reader.one(row, context.given_columns)
+    [frame], language = read.frames, context.options.language
+    passages = [Passage(name, frame[name].iloc[0], language) for name in context.text_columns]
+    layout, batch = RowLayout(frame, context.groups, passages), RowBatch(context, frame, passages)
+
+    entries = None
+    if cache is not None:
+        pieces = tuple(batch.columns), tuple(layout.sentences)
+        key = blake2b(pickle.dumps(batch.table)).digest(), context.parts, context.model.info, pieces
+        entries = kept_in(cache, context.given_model, key)
+    evaluator = Evaluator(CallCounter(), entries)
+    evaluator.counter.calls = spent
+    game = (ClosedGame if context.closed else RowGame)(batch, layout.chunks, evaluator)
+
+    def with_sampling_error(values: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        values, of_sample = batch.with_sampling_variance(values, game.reach)
+        return values, variance[:, : values.shape[1]] + of_sample
+
+    predictor = _RowPredictor(game, read, spent)
     instance = Instance(
         input=layout.input,
         chunks=layout.chunks,
         noun=layout.noun,
         games=[game],
-        evaluator=game.of_row,
-        settings=explainer.settings,
+        evaluator=evaluator,
+        settings=context.settings,
         traits=CallTraits(USUAL_PRECISION, _MOST_REPEATS),
         predictor=predictor,
-        recorder=_RowRecorder(explainer, layout, game, predictor),
-        sampling=partial(_with_sampling_error, explainer, game)
-        if used < explainer.available
-        else None,
+        recorder=_RowRecorder(context, layout, game, predictor),
+        sampling=with_sampling_error if context.is_sampled else None,
     )
-    rng = explainer.generator()  # the sample and every later step draw from one stream, in turn
+    rng, refine = context.generator(), context.options.refine  # the steps draw from it in turn
     steps: list[Step] = [
         LocalScore(instance, len(layout.input.fields), rng),
-        Refinement(instance, _Columns(layout, predictor, explainer.refine, rng), explainer.refine),
+        Refinement(instance, _Columns(layout, predictor, refine, rng), refine),
         _RowFlipStep(game, predictor),
     ]
     return Plan.of(instance, steps)
 
 
-@dataclass(frozen=True)
-class RowInput:
-    """A row as an input, whose fields are its columns."""
-
-    kind: ClassVar[str] = "row"
-    fields: dict[str, str]
-    text: str  # its groups, columns and cells written out, and then any text columns
-
-
-@dataclass(frozen=True)
-class _Layout:
-    input: RowInput
-    noun: str
-    listing: Span  # of the groups, within the input's text
-    groups: list[Span]  # where each group's name is
-    columns: list[list[Span]]  # and the names of each group's columns
-    passages: list[Passage]
-    places_of_passages: tuple[tuple[str, Span], ...]
-    sentences: list[Span]
-
-    @property
-    def chunks(self) -> list[Span]:
-        return self.groups + self.sentences
-
-
-def _lay_out(explainer: RowExplainer, table: pd.DataFrame) -> _Layout:
-    """``table`` is the background with the row beneath it."""
-    cells = {str(name): shown(column.iloc[-1]) for name, column in table.items()}
-    listing, names, columns = written_out(explainer.groups, cells)
-    language = explainer.settings.language
-    passages = [Passage(it, table[it].iloc[-1], language) for it in explainer.text_columns]
-    text, sentences, places = written_below(listing, passages)
-    if not (names or sentences):
-        raise InputError("The row has only text columns, and no text in them to explain.")
-    if sentences:
-        noun = "chunk"
-    elif all(list(map(str, members)) == [name] for name, members in explainer.groups.items()):
-        noun = "column"
-    else:
-        noun = "group"
-    row = RowInput(cells, text)
-    return _Layout(row, noun, Span(0, len(listing)), names, columns, passages, places, sentences)
-
-
-def _game(
-    explainer: RowExplainer, table: pd.DataFrame, layout: _Layout, cache: Cache | None
-) -> RowGame:
-    model, members = explainer.modelled.model, list(explainer.groups.values())
-    parts = explainer.parts if len(table) - 1 < explainer.available else 1
-    entries = None
-    if cache is not None:
-        pieces = tuple(column for each in members for column in each), tuple(layout.sentences)
-        key = blake2b(pickle.dumps(table)).digest(), parts, model.info, pieces
-        entries = kept_in(cache, explainer.given, key)
-    evaluator, scale = Evaluator(CallCounter(), entries), explainer.settings.scale
-    arguments = model, table, layout.chunks, members, layout.passages, scale, parts, evaluator
-    return ClosedGame(explainer.closed, *arguments) if explainer.closed else RowGame(*arguments)
-
-
-def _with_sampling_error(
-    explainer: RowExplainer, game: RowGame, values: Floats, variance: Floats
-) -> tuple[Floats, Floats]:
-    whole, *parts = values.reshape(len(values), 1 + explainer.parts, -1).swapaxes(0, 1)
-    used = len(game.table) - 1
-    of_sample = sampling_variance(np.array(parts), used, explainer.available, game.reach)
-    return whole, variance[:, : whole.shape[1]] + of_sample
-
-
 class _RowPredictor:
-    """Asks the model about the row itself, and applies the lender's rule to its answer."""
+    """The model's decision on the row itself, with the user's rule applied to it."""
 
-    def __init__(self, explainer: RowExplainer, game: RowGame, read: Any, spent: int) -> None:
-        self._explainer, self._game, self._read = explainer, game, read
+    def __init__(self, game: RowGame, read: ReadRows, spent: int) -> None:
+        self._context, self._game, self._read = game.batch.context, game, read
         self.extra_calls = int(read.differs) + spent
         self.has_own_rule = False
         self.rule: Rule | None = None
@@ -167,16 +121,16 @@ class _RowPredictor:
 
     def decide(self, scores: Floats) -> ModelDecision:
         highest = int(scores.argmax())
-        [predicted] = self._game.decision() or [highest]
+        [predicted] = self._context.model.decide(self._game.batch.rows) or [highest]
         self.has_own_rule = predicted != highest
         if self.has_own_rule:
             self.notes.append(OWN_RULE)
         if self._read.differs:  # so the model is asked about the row as it was given too
-            self._game.of_row.counter.count(1)
-        for note in cell_notes(self._explainer, self._read).values():
-            (self.cautions if note.is_caution else self.notes).append(note.text)
+            self._game.counter.count(1)
+        for note in cell_notes(self._context, self._read).values():
+            (self.cautions if note.code == CHANGED_ANSWER else self.notes).append(note)
         whole = self._game.whole()
-        self.rule = rule = self._explainer.rule(whole)
+        self.rule = rule = self._context.rule(whole)
         if rule is None:
             return ModelDecision(predicted)
         declined = rule.declined(whole, [predicted])
@@ -190,9 +144,9 @@ class _RowPredictor:
 
 @dataclass(frozen=True)
 class _Columns:
-    """Opens groups into their columns."""
+    """The subdivision of groups into their columns."""
 
-    layout: _Layout
+    layout: RowLayout
     predictor: _RowPredictor
     top: int | None
     rng: np.random.Generator
@@ -211,7 +165,9 @@ class _Columns:
 
     def request(self, game: ModelGame, pieces: int) -> CallRequest:
         every = 2 ** (game.players - 1 + pieces)
-        least, usual = (min(every, orders * (pieces + 1)) for orders in (FEWEST_ORDERS, _ORDERS))
+        least, usual = (
+            min(every, orders * (pieces + 1)) for orders in (FEWEST_ORDERS, _USUAL_ORDERS)
+        )
         return CallRequest(least, every if every <= game.affordable else usual)
 
     def generator(self, game: int, chunk: int) -> np.random.Generator:
@@ -220,6 +176,8 @@ class _Columns:
 
 @dataclass(frozen=True)
 class _RowFlipStep:
+    """The step that finds the fewest groups that would change the decision."""
+
     game: RowGame
     predictor: _RowPredictor
 
@@ -230,18 +188,20 @@ class _RowFlipStep:
         rule, decision = self.predictor.rule, self.predictor.decision
         if result.noise or rule is None or decision is None or decision.declined is None:
             return result
-        if rule.cutoff is None and self.predictor.has_own_rule:  # which a mean cannot be put to
-            return result
+        if rule.cutoff is None and self.predictor.has_own_rule:
+            return result  # the model's own rule cannot be applied to a mean score
         scale, exclusive = result.query.scale, result.instance.is_exclusive
-        judge = Judge(rule, scale, exclusive, decision.level, decision.declined)
-        flip = find_row_flip(self.game, result.guess, judge, result.calls_left())
+        on_means = RuleOnMeans(rule, scale, exclusive, decision.level, decision.declined)
+        flip = find_row_flip(self.game, result.guess, on_means, result.calls_left())
         return replace(result, flip=flip)
 
 
 @dataclass(frozen=True)
 class _RowRecorder:
-    explainer: RowExplainer
-    layout: _Layout
+    """The parts of an Explanation that only a row has."""
+
+    context: RowContext
+    layout: RowLayout
     game: RowGame
     predictor: _RowPredictor
 
@@ -252,45 +212,35 @@ class _RowRecorder:
         return self.predictor.cautions
 
     def notes(self, scale: str) -> list[Note]:
-        game, available = self.game, self.explainer.available
-        found = list(dict.fromkeys([*self.explainer.notes, *self.predictor.notes]))
-        if game.model.is_read_unasked and game.whole().was_one_number:
-            found.append(_READ_AS_A_PROBABILITY)
-        if (used := len(game.table) - 1) < available:
-            text = (
-                f"The background is {used:,} of the {available:,} rows given, drawn at random. "
-                "The intervals allow for that; raise `sample=` to narrow them."
-            )
-            found.append(Note("sampled-background", text))
-        is_clipped = not game.closed_form and (game.hit_floor or game.of_row.hit_floor)
-        if scale == "log-odds" and is_clipped:
-            found.append(HIT_FLOOR)
+        context, game = self.context, self.game
+        notes = list(dict.fromkeys([*context.notes, *self.predictor.notes]))
+        notes += context.notes_on_method(game.whole())
+        if scale == "log-odds" and game.hit_floor:
+            notes.append(HIT_FLOOR)
         if game.bounds:
-            found.append(ROUNDED)
-        return found
+            notes.append(ROUNDED)
+        return notes
 
     def fields(self, scale: str) -> dict[str, Any]:
-        """A ``shortcuts`` entry here would go before those that the game has tried."""
-        explainer, layout, decision = self.explainer, self.layout, self.predictor.decision
-        own = {
+        context, layout, decision = self.context, self.layout, self.predictor.decision
+        in_effect = {
             "by": layout.noun,
             "scale": scale,
-            "background": len(self.game.table) - 1,
-            "route": "closed form" if self.game.closed_form else "model",
-            "refine": explainer.refine,
-            "language": explainer.settings.language if layout.places_of_passages else None,
+            "background": len(context.background),
+            "route": "closed form" if context.closed else "model",
+            "language": context.options.language if layout.passages else None,
             "cutoff": decision.cutoff if decision else None,
             "adverse": decision.adverse if decision else None,
         }
-        named = {*explainer.groups, *map(str, explainer.text_columns)}
         return {
-            "model": self.game.model.info,
-            "settings": gathered(RowSettings, vars(explainer.settings) | own),
+            "model": context.model.info,
+            "settings": gathered(RowSettings, vars(context.options) | in_effect),
             "parts": (layout.listing,),
             "unread": (),
             "windows": (),
             "row": tuple(layout.input.fields.items()),
-            "passages": layout.places_of_passages,
-            "wording": tuple(it for it in explainer.wording.items() if it[0] in named),
+            "passages": tuple(layout.passages),
+            "wording": tuple(context.wording.items()),
             "decision": decision,
+            "shortcuts": (context.shortcut,),
         }

@@ -1,57 +1,155 @@
-"""``cw.Portfolio``: many rows' values, their reasons, and each row's Explanation."""
+"""``cw.Portfolio``: the values and reasons of many rows, held in memory or read from a store."""
 
-from collections.abc import Iterator
-from typing import Any
+import os
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from io import BytesIO
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
 
-from chunkwise.errors import InputError, brief, check_whole, counted, find_name
-from chunkwise.explainers.rows.batch import BlockExplainer
-from chunkwise.explainers.rows.block import RowBlock
-from chunkwise.explainers.rows.importance import MISSING, Importance
-from chunkwise.explainers.rows.reasons import reasons_of
-from chunkwise.explainers.rows.solved import Solved
+from chunkwise.errors import InputError, brief, check_whole, counted, find_name, folded
+from chunkwise.explainers.rows.block import PortfolioInfo, RowBlock
+from chunkwise.explainers.rows.summary import MISSING_SEGMENT, Importance, PortfolioSummary
+from chunkwise.explanation.parts import Reason
 from chunkwise.explanation.record import Explanation
+from chunkwise.files.cells import spelling_key
+from chunkwise.files.output import OutputFile, Work
+from chunkwise.views import render
 
-_OF_A_REASON = {
-    **{"group": object, "wording": object, "value": float, "stderr": float, "uncertain": bool},
-    **{"column": object, "cell": object, "column_value": float},
+EXPORT_FORMATS = ("xlsx", "csv", "parquet", "html")
+USUAL_REASONS = 4
+_LINES_AT_ONCE = 10_000
+_REASON_COLUMNS = {
+    "position": int,
+    "rank": int,
+    "group": object,
+    "wording": object,
+    "value": float,
+    "stderr": float,
+    "uncertain": bool,
+    "column": object,
+    "cell": object,
+    "column_value": float,
 }
 
 
+@dataclass(frozen=True)
+class Origin:
+    """Where a portfolio's rows came from, as a report names it."""
+
+    name: str
+    columns: list[str]  # that the model reads
+    unit: str = "position"  # what a row's number counts, such as a file's lines
+    id_column: str | None = None
+    by: str | None = None  # the column of segments
+    top: int = USUAL_REASONS  # the most reasons that a report gives for a row
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class PortfolioBlock:
+    """Consecutive rows with their results. Whatever is costly is worked out only when asked for."""
+
+    results: RowBlock
+    ids: Iterable[Hashable]
+    numbers: Sequence[int]
+    segments: Sequence[str] | None
+    cells: Iterable[Sequence[Any]]  # for each of the model's columns, as they were given
+    typed_cells: Callable[[], pd.DataFrame]
+    # Given the most reasons, and whether main columns are worth model calls: each row's reasons.
+    reasons: Callable[[int, bool], Iterable[list[Reason]]]
+    reading_notes: Mapping[str, str] = field(default_factory=dict)  # by kind
+
+
+class PortfolioSource(Protocol):
+    """The place where a portfolio's rows are kept: memory, or a run's folder."""
+
+    info: PortfolioInfo
+    origin: Origin
+
+    def blocks(self) -> Iterator[PortfolioBlock]:
+        """Yield every row once, in order."""
+
+    def table(self) -> pd.DataFrame:
+        """Return the rows as they were given, indexed by their ids."""
+
+    def explanation(self, position: int) -> Explanation:
+        """Explain one row in full."""
+
+    def background_hashes(self) -> dict[str, int]:
+        """Return the background's ``column_hashes``."""
+
+
+class RowRecord(NamedTuple):
+    """One row with all its results, as a report lists it. What it lacks is None."""
+
+    id: str
+    number: int  # where it stands in its file
+    segment: str | None
+    cells: tuple[Any, ...]  # of the model's columns, as they were given
+    values: list[float]
+    stderr: list[float]
+    reasons: list[Reason]
+    # The rest are the block's facts, in their order.
+    predicted: str | None
+    decision: str | None
+    probability: float | None
+    score: float | None
+    base: float | None
+    is_closed: bool | None
+    problem: str | None
+    notes: str | None
+
+
 class Portfolio:
-    """Every frame keeps the index of the rows that were given. ``result[i]`` goes by position.
+    """The values, decisions and reasons of many rows.
+
+    Every frame keeps the index of the rows that were given. ``portfolio[i]`` goes by position.
 
     Attributes:
         label: The one label that all values are about.
         scale: The scale that they are on.
-        values: Rows by groups. A row's values add up to its score less its base.
-        stderr: Their standard errors.
-        scores: Each row's predicted label, decision, probability, score, base and own notes.
-        problems: Why each row that has no values could not be explained.
-        notes: What a reader should know before trusting the numbers.
     """
 
-    def __init__(
-        self,
-        blocks: BlockExplainer,
-        table: pd.DataFrame,
-        rows: pd.DataFrame,
-        found: RowBlock,
-        notes: tuple[str, ...],
-    ) -> None:
-        """``table`` is as it was given, and ``rows`` has the model's columns by position."""
-        self._blocks, self._table, self._rows, self._found = blocks, table, rows, found
-        self.label, self.scale, self.notes = blocks.about.label, blocks.about.scale, notes
-        self.values: pd.DataFrame = found.values.set_axis(table.index)
-        self.stderr: pd.DataFrame = found.stderr.set_axis(table.index)
-        facts = found.facts.set_axis(table.index)
-        self.scores: pd.DataFrame = facts.drop(columns=["is_closed", "problem"])
-        self.problems: pd.Series = facts["problem"].dropna()
+    def __init__(self, source: PortfolioSource, cautions: Sequence[str] = ()) -> None:
+        self.source, self.origin, self._cautions = source, source.origin, tuple(cautions)
+        self.label, self.scale = source.info.label, source.info.scale
+
+    @cached_property
+    def values(self) -> pd.DataFrame:
+        """Rows by groups. A row's values add up to its score less its base."""
+        return self._results.values.set_axis(self._table.index)
+
+    @cached_property
+    def stderr(self) -> pd.DataFrame:
+        """The values' standard errors."""
+        return self._results.stderr.set_axis(self._table.index)
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        """Each row's predicted label, decision, probability, score, base and notes."""
+        facts = self._results.facts.set_axis(self._table.index)
+        return facts.drop(columns=["is_closed", "problem"])
+
+    @cached_property
+    def problems(self) -> pd.Series:
+        """Why each row that has no values could not be explained."""
+        return self._results.facts["problem"].set_axis(self._table.index).dropna()
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        """What a reader should know before trusting the numbers."""
+        summary, reading_notes = self._summed_up
+        return (*self._cautions, *summary.notes(), *self.origin.notes, *reading_notes)
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self._table)
 
     def __getitem__(self, position: int) -> Explanation:
         """Work out one row's whole Explanation, with its columns and its checked statement."""
@@ -59,32 +157,36 @@ class Portfolio:
             raise InputError(f"A row is found by its position, from 0, not by {brief(position)}.")
         if not -len(self) <= position < len(self):
             raise IndexError(f"There is no position {position:,} in {counted(len(self), 'row')}.")
-        if pd.notna(problem := self._found.facts["problem"].iloc[position]):
+        if pd.notna(problem := self._results.facts["problem"].iloc[position]):
             raise InputError(f"The row at position {position:,} was not explained. {problem}")
-        return self._blocks.one(self._rows.iloc[[position]])
+        return self.source.explanation(position)
 
     def __iter__(self) -> Iterator[Explanation]:
         return map(self.__getitem__, range(len(self)))
 
-    def reasons(self, k: int = 4, *, columns: bool = False) -> pd.DataFrame:
-        """Return a line for each of every row's ``k`` strongest reasons, as its Explanation has.
+    def __repr__(self) -> str:
+        failed = f"; {len(self.problems):,} not explained" if len(self.problems) else ""
+        shape = f"{counted(len(self), 'row')} by {counted(self.values.shape[1], 'group')}"
+        return f"<Portfolio of {shape}, about {self.label!r} on the {self.scale} scale{failed}>"
+
+    def reasons(self, k: int = USUAL_REASONS, *, columns: bool = False) -> pd.DataFrame:
+        """Return a line for each of every row's ``k`` strongest reasons, as in its Explanation.
 
         With no closed form, finding a group's main column takes some 20 times the model calls
         that the values did, and is done only if you ask for ``columns``.
         """
-        k, size, parts = check_whole("k", k, 0), self._blocks.most_rows, []
-        for start in range(0, len(self), size):
-            found = reasons_of(self._blocks, self._rows[start:][:size], self._found, k, columns)
-            lines = [
-                {"position": row, "rank": rank, **vars(reason)}
-                for row, reasons in found.items()
-                for rank, reason in enumerate(reasons, 1)
-            ]
-            kinds = {"position": int, "rank": int, **_OF_A_REASON}
-            parts.append(pd.DataFrame(lines, columns=list(kinds), dtype=object).astype(kinds))
-        tidy = pd.concat(parts, ignore_index=True)
-        tidy.insert(0, "row", self._table.index.to_flat_index().take(tidy["position"]))
-        return tidy
+        lines = (
+            {"position": position, "rank": rank, **vars(reason)}
+            for position, reasons in enumerate(self._reasons(check_whole("k", k, 0), columns))
+            for rank, reason in enumerate(reasons, 1)
+        )
+        # A frame is far smaller than its lines as dicts, so only some are held at a time.
+        frames = [_frame_of_reasons(list(islice(lines, _LINES_AT_ONCE)))]
+        while more := list(islice(lines, _LINES_AT_ONCE)):
+            frames.append(_frame_of_reasons(more))
+        table = pd.concat(frames, ignore_index=True)
+        table.insert(0, "row", self._table.index.to_flat_index().take(table["position"]))
+        return table
 
     def importance(self, by: Any = None) -> pd.DataFrame:
         """Return each group's mean absolute value with its 95% interval, the largest first.
@@ -93,18 +195,100 @@ class Portfolio:
             by: The name of a column of the rows, or a segment for each row. The result is then
                 indexed by segment and group.
         """
-        sums = Importance()
-        sums.add(self._found.values, self._found.stderr, 0 if by is None else self._segments(by))
-        return sums.overall() if by is None else sums.by_segment()
+        if by is None:
+            return self.summary.importance.overall()
+        importance = Importance()
+        importance.add(self._results, self._segments(by))
+        return importance.by_segment()
 
-    def __repr__(self) -> str:
-        failed = f"; {len(self.problems):,} not explained" if len(self.problems) else ""
-        shape = f"{counted(len(self), 'row')} by {counted(self.values.shape[1], 'group')}"
-        return f"<Portfolio of {shape}, about {self.label!r} on the {self.scale} scale{failed}>"
+    def to_html(self, k: int = USUAL_REASONS) -> str:
+        """Return one offline page, with importance, and each row's waterfall and ``k`` reasons."""
+        render.export_reasons(self._listing(k), page := BytesIO(), "html")
+        return page.getvalue().decode()
 
-    def _solved(self) -> Solved:
-        about, background = self._blocks.about, self._blocks.explainer.modelled.table
-        return Solved.of(about, self._table.index, self._rows, background, self._found)
+    def export(
+        self, to: str | os.PathLike[str], k: int = USUAL_REASONS, *, overwrite: bool = False
+    ) -> tuple[str, ...]:
+        """Write a line for each row, with ``k`` reasons, or the page. Return notes on anything cut.
+
+        The name ends in .xlsx, .csv, .parquet or .html. A file that is not an earlier output of
+        the same kind is replaced only with ``overwrite``.
+        """
+        path, listing = Path(os.path.expanduser(to)), self._listing(k)
+        format = export_format(path)
+        with OutputFile(path, Work.REASONS, format, overwrite=overwrite).open() as stream:
+            return tuple(render.export_reasons(listing, stream, format))
+
+    # Reports read the members below, which hold only one block of a stored portfolio at a time.
+
+    @property
+    def summary(self) -> PortfolioSummary:
+        return self._summed_up[0]
+
+    @cached_property
+    def info(self) -> PortfolioInfo:
+        # A model's coarse rounding gives errors even to a closed form, and shows only in the rows.
+        is_exact = self.source.info.is_exact and not self.summary.has_errors
+        return replace(self.source.info, is_exact=is_exact)
+
+    @property
+    def has_main_columns(self) -> bool:
+        """Whether any reason that a report lists names its main column."""
+        rows = self._reasons(self.origin.top, columns=False)
+        return any(reason.column for reasons in rows for reason in reasons)
+
+    def importance_by_segment(self) -> pd.DataFrame | None:
+        """Return importance within the segments that the rows came with, if they have any."""
+        if self.origin.by is None or not self.summary.explained:
+            return None
+        return self.summary.importance.by_segment()
+
+    def records(self) -> Iterator[RowRecord]:
+        for block in self.source.blocks():
+            results = block.results
+            yield from map(
+                RowRecord,
+                map(str, block.ids),
+                block.numbers,
+                block.segments or [None] * len(block.numbers),
+                zip(*block.cells, strict=True),
+                results.values.to_numpy().tolist(),
+                results.stderr.to_numpy().tolist(),
+                block.reasons(self.origin.top, False),
+                *results.facts_as_lists().values(),
+            )
+
+    def first_problems(self, most: int) -> list[RowRecord]:
+        failed = (record for record in self.records() if record.problem)
+        return list(islice(failed, min(self.summary.failed, most)))
+
+    @cached_property
+    def _table(self) -> pd.DataFrame:
+        return self.source.table()
+
+    @cached_property
+    def _results(self) -> RowBlock:
+        return RowBlock.joined([block.results for block in self.source.blocks()])
+
+    @cached_property
+    def _summed_up(self) -> tuple[PortfolioSummary, list[str]]:
+        """The summary, and the first note of each kind on reading cells, from one pass."""
+        summary, reading_notes = PortfolioSummary(self.source.info), dict[str, str]()
+        for block in self.source.blocks():
+            summary.add(block.results, block.segments)
+            for kind, note in block.reading_notes.items():
+                reading_notes.setdefault(kind, note)
+        return summary, list(reading_notes.values())
+
+    def _reasons(self, k: int, columns: bool) -> Iterator[list[Reason]]:
+        for block in self.source.blocks():
+            yield from block.reasons(k, columns)
+
+    def _listing(self, k: int) -> "Portfolio":
+        """Return a copy whose reports give ``k`` reasons for a row."""
+        listing = copy(self)
+        listing.origin = replace(self.origin, top=check_whole("k", k, 1))
+        return listing
 
     def _segments(self, by: Any) -> pd.Series:
         table = self._table
@@ -114,14 +298,56 @@ class Portfolio:
         elif isinstance(by, pd.Series) and not by.index.equals(table.index):
             if not (by.index.is_unique and table.index.isin(by.index).all()):
                 raise InputError(
-                    "by is a Series whose index is not that of the rows; to match them by "
+                    "`by=` is a Series whose index is not that of the rows; to match them by "
                     "position, give by.to_numpy()."
                 )
             by = by.loc[table.index]
         if np.ndim(by) != 1 or len(by) != len(self):
             raise InputError(
-                f"by must name a column, or give each of the {len(self):,} rows one segment, not "
-                f"{brief(by)}."
+                f"`by=` must name a column, or give each of the {len(self):,} rows one segment, "
+                f"not {brief(by)}."
             )
         segments = pd.Series(by).reset_index(drop=True)
-        return segments.astype(object).fillna(MISSING) if segments.hasnans else segments
+        return segments.astype(object).fillna(MISSING_SEGMENT) if segments.hasnans else segments
+
+
+def export_format(path: Path) -> str:
+    format = path.suffix.lower().removeprefix(".")
+    if format not in EXPORT_FORMATS:
+        raise InputError(
+            f"{path} does not say its format; end it in .xlsx, .csv, .parquet or .html."
+        )
+    return format
+
+
+def _frame_of_reasons(lines: list[dict[str, Any]]) -> pd.DataFrame:
+    return pd.DataFrame(lines, columns=list(_REASON_COLUMNS), dtype=object).astype(_REASON_COLUMNS)
+
+
+def column_key(name: Hashable) -> str:
+    return folded(str(name))
+
+
+def cell_hashes(table: pd.DataFrame) -> pd.DataFrame:
+    """Hash each cell, so that a comparison can tell whether two portfolios hold the same row.
+
+    Two models may want one cell as 1 or 1.0, in single precision, or in another case, so such
+    spellings get the same hash. Columns are named by ``column_key``.
+    """
+    hashes = {}
+    for name, column in table.items():
+        places, distinct = pd.factorize(column)  # a missing cell's place is -1
+        cells = pd.Series(np.asarray(distinct))
+        numbers = pd.to_numeric(cells.astype(object), errors="coerce").to_numpy(np.float64)
+        with np.errstate(over="ignore"):
+            # Adding zero turns −0 into 0.
+            found = pd.util.hash_array(numbers.astype(np.float32) + np.float32(0))
+        words = [spelling_key(ascii(str(cell))) for cell in cells[np.isnan(numbers)]]
+        found[np.isnan(numbers)] = pd.util.hash_array(np.array(words, object))
+        hashes[column_key(name)] = np.append(found, np.uint64(0))[places]
+    return pd.DataFrame(hashes)
+
+
+def column_hashes(table: pd.DataFrame) -> dict[str, int]:
+    """Hash each column, whatever the order of the rows."""
+    return {str(name): int(own.to_numpy().sum()) for name, own in cell_hashes(table).items()}

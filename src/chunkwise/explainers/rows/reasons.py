@@ -1,71 +1,56 @@
-"""The reasons of a block of rows, each with its main column where that is known or asked for."""
+"""Rows' reasons from their values, each with its main column where that is known."""
 
-from collections.abc import Hashable
-from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
-from chunkwise.errors import ModelError
-from chunkwise.explainers.rows.batch import BlockExplainer
-from chunkwise.explainers.rows.block import RowBlock
-from chunkwise.explainers.rows.listing import shown
+from chunkwise.arrays import Floats
+from chunkwise.explainers.rows.batch import RowBatch
+from chunkwise.explainers.rows.block import PortfolioInfo, RowBlock
 from chunkwise.explanation.parts import Reason
 from chunkwise.explanation.reasons import ranked_reasons
-
-_MainColumn = tuple[str | None, str | None, float | None]  # its name, its cell and its value
-
-
-def reasons_of(
-    blocks: BlockExplainer, rows: pd.DataFrame, block: RowBlock, count: int, columns: bool
-) -> dict[int, list[Reason]]:
-    """Return the strongest reasons of each explained row of ``rows``, by position.
-
-    A closed form gives columns at little cost. Other models are asked only for ``columns``.
-    """
-    about, facts = blocks.about, block.facts.loc[rows.index]
-    facts = facts[facts["problem"].isna()]
-    found = {row: block.reasons[row][:count] for row in facts.index if row in block.reasons}
-    if columns and any(len(members) > 1 for members in about.groups.values()):
-        for row in () if blocks.opens_groups else facts.index:
-            with suppress(ModelError):  # on some mixture of columns: the groups' reasons stand
-                found[row] = blocks.opened(rows.loc[[row]]).reasons(count)
-    rest = rows.loc[facts.index.difference(list(found))]
-    for frame in blocks.explainer.reader.read(rest).frames:
-        found |= _from_values(blocks, frame, block, count)
-    return dict(sorted(found.items()))
+from chunkwise.explanation.record import Explanation
+from chunkwise.models.tabular.reader import shown
 
 
-def _from_values(
-    blocks: BlockExplainer, rows: pd.DataFrame, block: RowBlock, count: int
-) -> dict[int, list[Reason]]:
-    about, groups, closed = blocks.about, blocks.explainer.groups, blocks.explainer.closed
-    values, stderr = (each.loc[rows.index].to_numpy() for each in (block.values, block.stderr))
-    base, scores = block.facts.loc[rows.index, ["base", "score"]].to_numpy().T
-    order, is_uncertain = ranked_reasons(values, stderr, base, scores, about.sign)
-    names, places = list(groups), {column: at for at, column in enumerate(rows)}
-    cells = {name: column.array for name, column in rows.items()}
-    by_column = None
-    if closed and blocks.opens_groups and len(groups) < len(places):
-        by_column = closed.column_values(rows)[..., closed.labels.index(about.label)]
+def reasons_of_batch(
+    info: PortfolioInfo, batch: RowBatch, results: RowBlock, by_column: Floats | None, count: int
+) -> list[list[Reason]]:
+    """Return each row's strongest reasons. ``by_column`` has the columns' values, if known."""
+    values, stderr = results.values.to_numpy(), results.stderr.to_numpy()
+    base, scores = results.facts[["base", "score"]].to_numpy().T
+    order, is_uncertain = ranked_reasons(values, stderr, base, scores, info.sign)
+    names = list(info.groups)
+    pieces_of = [np.flatnonzero(batch.player_of == group) for group in range(batch.players)]
+    cells = [batch.rows[column].array for column in batch.columns]
 
-    def main_column(row: int, members: list[Hashable], value: float) -> _MainColumn:
-        column = members[0]
-        if len(members) > 1:
-            if by_column is None:
-                return None, None, None
-            own = by_column[row, [places[each] for each in members]]
-            at = int(np.argmax(about.sign * own))
-            column, value = members[at], float(own[at])
-        return str(column), shown(cells[column][row]), value
+    def reason(row: int, rank: int, group: int) -> Reason:
+        name, value, pieces = names[group], float(values[row, group]), pieces_of[group]
+        column = cell = column_value = None
+        if len(pieces) == 1:
+            main, column_value = pieces[0], value
+        elif by_column is not None:
+            main = pieces[np.argmax(info.sign * by_column[row, pieces])]
+            column_value = float(by_column[row, main])
+        if column_value is not None:
+            column, cell = str(batch.columns[main]), shown(cells[main][row])
+        error, uncertain = float(stderr[row, group]), bool(is_uncertain[row, rank])
+        wording = info.wording.get(name)
+        return Reason(name, value, column, cell, column_value, error, uncertain, wording)
 
-    def reason(row: int, place: int, at: int) -> Reason:
-        name, value = names[at], float(values[row, at])
-        cause = main_column(row, groups[name], value)
-        doubt = float(stderr[row, at]), bool(is_uncertain[row, place])
-        return Reason(name, value, *cause, *doubt, about.wording.get(name))
+    return [
+        [reason(row, rank, group) for rank, group in enumerate(groups) if group >= 0]
+        for row, groups in enumerate(order[:, :count].tolist())
+    ]
 
-    return {
-        position: [reason(row, place, at) for place, at in enumerate(own) if at >= 0]
-        for row, (position, own) in enumerate(zip(rows.index, order[:, :count], strict=True))
-    }
+
+def reasons_of_unopened(info: PortfolioInfo, explanation: Explanation) -> list[Reason]:
+    """Return all the reasons of a row of which only the values were worked out."""
+    unopened = replace(explanation, settings=replace(explanation.settings, refine=0))
+    reasons, cells = unopened.reasons(len(unopened.chunks)), dict(unopened.row)
+    for at, reason in enumerate(reasons):
+        column, *others = info.groups[reason.group]
+        if reason.column is None and not others:  # a group of one column is its own main column
+            cell = cells[column]
+            reasons[at] = replace(reason, column=column, cell=cell, column_value=reason.value)
+    return reasons

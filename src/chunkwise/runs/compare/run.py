@@ -7,13 +7,13 @@ from typing import TypeAlias
 
 from chunkwise.errors import InputError, brief
 from chunkwise.explainers.rows.portfolio import Portfolio
-from chunkwise.explainers.rows.solved import Solved
 from chunkwise.runs.compare.differences import refusal
 from chunkwise.runs.compare.record import Comparison
 from chunkwise.runs.compare.rows import compare_rows
 from chunkwise.runs.compare.texts import compare_texts
 from chunkwise.runs.jobs.store import FILE_NAME, reading
-from chunkwise.runs.reasons.job import ReasonsJob
+from chunkwise.runs.reasons.stored import VERB as REASONS
+from chunkwise.runs.reasons.stored import read_portfolio
 from chunkwise.runs.results import Run
 
 Comparable: TypeAlias = Run | Portfolio | str | os.PathLike[str]
@@ -30,7 +30,7 @@ def compare(a: Comparable, b: Comparable) -> Comparison:
     first, second = _opened(a), _opened(b)
     if isinstance(first, Run) and isinstance(second, Run):
         return compare_texts(first, second)
-    if isinstance(first, Solved) and isinstance(second, Solved):
+    if isinstance(first, Portfolio) and isinstance(second, Portfolio):
         return compare_rows(first, second)
     raise refusal("one explains texts, and the other a table's rows. Give two of one kind.")
 
@@ -41,18 +41,16 @@ def inputs_of(folder: Path) -> list[Path]:
         return list(map(Path, store.fact("files") or ()))
 
 
-def _opened(given: object) -> Run | Solved:
-    if isinstance(given, Run):
+def _opened(given: object) -> Run | Portfolio:
+    if isinstance(given, Run | Portfolio):
         return given
-    if isinstance(given, Portfolio):
-        return given._solved()
     if not isinstance(given, str | os.PathLike):
         raise InputError(
             "compare takes what explain_corpus or explain_rows returned, or a run's folder, not "
             f"{brief(given)}."
         )
     folder = Path(os.path.expanduser(given))
-    return Solved.read(folder) if _job_in(folder) == ReasonsJob.verb else Run(folder)
+    return read_portfolio(folder) if _job_in(folder) == REASONS else Run(folder)
 
 
 def _job_in(folder: Path) -> str:
@@ -62,7 +60,7 @@ def _job_in(folder: Path) -> str:
             "chunkwise reasons --work."
         )
     # Whatever else is wrong with the folder comes up again when it is opened as a run of texts.
-    with suppress(InputError), reading(folder, ReasonsJob.verb) as store:
+    with suppress(InputError), reading(folder, REASONS) as store:
         if store.fact("job"):
-            return ReasonsJob.verb
+            return REASONS
     return "explain"

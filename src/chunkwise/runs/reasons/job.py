@@ -1,194 +1,241 @@
 """A file's reasons as a job: blocks of rows in, stored results out, here or on Ray."""
 
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from math import ceil
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from chunkwise.errors import counted
-from chunkwise.explainers.rows.batch import BlockExplainer
-from chunkwise.explainers.rows.block import FACTS, About, RowBlock
-from chunkwise.explainers.rows.explainer import USUAL_SAMPLE, RowExplainer
-from chunkwise.explainers.rows.fallback import Finding
-from chunkwise.explainers.rows.reasons import reasons_of
-from chunkwise.explanation.settings import Settings
+from chunkwise.errors import InputError, check_whole, counted
+from chunkwise.explainers.rows.context import Fallback, Finding
+from chunkwise.explainers.rows.explainer import RowExplainer
+from chunkwise.explainers.rows.options import RowOptions
+from chunkwise.explainers.rows.portfolio import Origin, Portfolio
+from chunkwise.explainers.rows.prepared import PreparedRows
+from chunkwise.explanation.record import Explanation
 from chunkwise.files.cells import ColumnType
-from chunkwise.models.load import load
+from chunkwise.models.function import FunctionModel
+from chunkwise.models.load import load, load_for_tables
 from chunkwise.models.options import ModelOptions
-from chunkwise.models.tabular.imputation import predict_rows
+from chunkwise.models.tabular.options import TableOptions
+from chunkwise.notes import Note
+from chunkwise.progress import say
 from chunkwise.runs.jobs.job import Job, Work
-from chunkwise.runs.jobs.store import STATUSES, reading
-from chunkwise.runs.reasons.source import Background, Payload, typed
+from chunkwise.runs.jobs.options import JobOptions
+from chunkwise.runs.jobs.runner import JobInput, carry_out
+from chunkwise.runs.jobs.store import FILE_NAME, Entry, reading, writing
+from chunkwise.runs.reasons import stored
+from chunkwise.runs.reasons.source import Background, Payload, read_both, typed
 
-FORMAT_VERSION = 1
-_WITNESSES = 16  # rows of each block, on which the model is later asked again
-
-
-@dataclass(frozen=True)
-class Choices:
-    """These, the model and the two tables decide every result."""
-
-    settings: Settings
-    label: str | None
-    top: int
-    columns: bool
-    cutoff: float | None
-    adverse: str | None
-    text: list[str] | None
-    sample: int | None
+_MOST_REASONS = 100
+_PROBE_ROWS = 16  # of each block, and of the background, on which the model is later asked again
+_NO_MAIN_COLUMNS = Note(
+    "no-main-columns",
+    "With no closed form for its columns, each reason's main column takes much more work, and is "
+    "left out. To have them, add `columns=True`.",
+)
 
 
 @dataclass(frozen=True)
 class ReasonsJob(Job):
-    verb, noun = "reasons", "block"
+    """The work of explaining one file's rows. Its fields decide every result."""
+
+    verb, noun = stored.VERB, "block"
     to_start_again = "delete that folder to start again"
     tasks_for_estimate = 1
 
-    model: str
+    model_name: str
     loading: ModelOptions
     background: Background
-    choices: Choices
+    options: RowOptions
+    top: int  # the most reasons for a row
+    columns: bool  # whether main columns are found even where that takes model calls
     types: list[ColumnType]
-    digest: str  # of the file
+    file_digest: str
     findings: tuple[Finding, ...] = ()  # that earlier blocks made about the model
+    loaded: FunctionModel | None = field(default=None, compare=False)  # if this process has it
 
     def __getstate__(self) -> dict[str, Any]:
-        """Each worker prepares its own explainer."""
-        return {each.name: getattr(self, each.name) for each in fields(self)}
+        """Send Ray's workers no model: each loads and prepares its own."""
+        return {each.name: getattr(self, each.name) for each in fields(self)} | {"loaded": None}
 
     @cached_property
-    def blocks(self) -> BlockExplainer:
-        return self.prepared(load(self.model, self.loading))
+    def model(self) -> FunctionModel:
+        return self.loaded or load_for_tables(load(self.model_name, self.loading))
 
-    def prepared(self, model: object, refine: bool = True) -> BlockExplainer:
-        """With ``refine``, only the reasons that are written are opened into columns."""
-        chosen, background = self.choices, self.background
-        explainer = RowExplainer(
-            model,
-            background.table,
-            background.groups,
-            chosen.settings,
-            sample=USUAL_SAMPLE if chosen.sample is None else chosen.sample,
-            cutoff=chosen.cutoff,
-            adverse=chosen.adverse,
-            text=chosen.text,
-            refine=chosen.top if refine else None,
-            as_typed=background.as_typed,
-        ).after(*self.findings)
-        vars(self)["blocks"] = blocks = BlockExplainer(explainer, chosen.label)
-        return blocks
+    @cached_property
+    def prepared(self) -> PreparedRows:
+        """The explainer of the blocks, which opens into columns only the reasons that it keeps."""
+        prepared = self.explainer(refine=self.top).prepare()
+        return prepared.after(*self.findings) if self.findings else prepared
 
-    def after(self, findings: Sequence[Finding]) -> "ReasonsJob":
-        """Return the job that explains every row as these findings require."""
-        if not findings:
-            return self
-        job = replace(self, findings=tuple(findings))
-        job.prepared(self.blocks.explainer.given)
-        return job
+    def explainer(self, refine: int | None) -> RowExplainer:
+        background, options = self.background, replace(self.options, refine=refine)
+        return RowExplainer.from_options(
+            self.model, background.table, background.groups, options, as_typed=background.as_typed
+        )
 
-    def recorded(self) -> dict[str, Any]:
-        chosen, loading = self.choices, self.loading
-        names = ("scale", "estimator", "tolerance", "budget", "seed", "language")
-        found = {
-            "format": FORMAT_VERSION,
-            "the file": self.digest,
+    def recorded_settings(self) -> dict[str, Any]:
+        return {
+            "format": stored.FORMAT_VERSION,
+            "the file": self.file_digest,
             "the background": self.background.digest(),
             "groups": self.background.groups,
-            "reading": [(it.kind, it.mark, it.as_typed) for it in self.types],
-            **{name: value for name, value in vars(chosen).items() if name != "settings"},
-            **{name: getattr(chosen.settings, name) for name in names},
-            **{"outputs": loading.outputs, "labels": loading.labels},
+            "reading": [(each.kind, each.mark, each.as_typed) for each in self.types],
+            "top": self.top,
+            "columns": self.columns,
+            **vars(self.options),
+            "outputs": self.loading.outputs,
+            "labels": self.loading.labels,
         }
-        return dict(json.loads(json.dumps(found)))
 
-    def defaults(self) -> dict[str, Any]:
-        return {}
+    def fingerprint(self) -> dict[str, object]:
+        """A retrained model may agree on every probe row, so its digests are compared too."""
+        info = self.prepared.info
+        return {
+            "its name": Path(info.model).name,
+            "its scale": info.scale,
+            **self.model.provenance.digests(),
+            "the rows in a block": self.prepared.block_size,
+        }
 
-    def to_do(self, tasks: int) -> str:
-        return f"{counted(tasks, 'block')} of up to {counted(self.blocks.size, 'row')} to explain"
-
-    def identity(self) -> dict[str, object]:
-        """A model that is retrained may agree on every witness, so its digests are compared too."""
-        about, loaded = self.blocks.about, load(self.blocks.explainer.given, ModelOptions())
-        found = {"its name": Path(about.model).name, "its scale": about.scale}
-        return {**found, **loaded.provenance.digests(), "the rows in a block": self.blocks.size}
-
-    def agrees_with(self, stored: Sequence[str]) -> bool:
-        for result in map(json.loads, stored):
-            if any(result["facts"]["is_closed"]) and not self.blocks.about.is_closed:
+    def agrees_with(self, results: Sequence[str]) -> bool:
+        info = self.prepared.info
+        for result in map(json.loads, results):
+            if any(result["facts"]["is_closed"]) and not info.is_closed:
                 return False  # its closed form is no longer trusted
-            witness = result["witness"]
-            now, then = self._answers(witness["rows"]), np.array(witness["answers"])
+            probe = result["witness"]
+            now, then = self._answers(probe["rows"]), np.array(probe["answers"])
             is_same = np.shape(now) == then.shape and np.allclose(now, then, rtol=1e-4, atol=1e-6)
-            if not (is_same or self.blocks.is_noisy):
+            if not (is_same or info.is_noisy):
                 return False
         return True
 
+    def to_do(self, tasks: int) -> str:
+        rows = counted(self.prepared.block_size, "row")
+        return f"{counted(tasks, 'block')} of up to {rows} to explain"
+
     def plan(self, payload: Payload) -> Work:
-        blocks, (rows, problems, of_reading) = self.blocks, typed(payload, self.types)
-        before, background = blocks.model.rows_predicted, blocks.about.background
-        most = blocks.most_calls(rows, self.choices.columns)
+        prepared, (rows, problems, reading_notes) = self.prepared, typed(payload, self.types)
+        most_calls, predicted_before = (
+            prepared.most_calls(rows, self.columns),
+            prepared.rows_predicted,
+        )
 
-        def result() -> str:
-            return json.dumps(self._result(payload, rows, problems) | {"reading": of_reading})
+        def run() -> str:
+            block = prepared.explain_block(rows, problems)
+            reasons = prepared.reasons(rows, block, self.top, self.columns)
+            explained = np.flatnonzero(block.facts["problem"].isna())[:_PROBE_ROWS]
+            cells = [[column[at] for at in explained] for column in payload["cells"]]
+            probe = {"problems": [], "cells": cells}
+            result = stored.stored_form(block, reasons, reading_notes)
+            result["witness"] = {"rows": probe, "answers": self._answers(probe)}
+            return json.dumps(result)
 
-        def calls_made() -> int:  # as for one row, a call is the whole background's worth of rows
-            return min(-(-(blocks.model.rows_predicted - before) // background), most)
+        def calls_made() -> int:
+            """As for one row, a call is the whole background's worth of predictions."""
+            predicted = prepared.rows_predicted - predicted_before
+            return min(ceil(predicted / prepared.info.background), most_calls)
 
-        return Work(most, result, calls_made)
-
-    def _result(
-        self, payload: Payload, rows: pd.DataFrame, problems: dict[int, str]
-    ) -> dict[str, Any]:
-        block = self.blocks.explain(rows, problems)
-        found = reasons_of(self.blocks, rows, block, self.choices.top, self.choices.columns)
-        chosen = list(found)[:_WITNESSES]
-        cells = [[column[at] for at in chosen] for column in payload["cells"]]
-        witness = {"problems": [], "cells": cells}
-        facts = block.facts.astype(object).where(block.facts.notna(), None)
-        return {
-            "facts": {name: facts[name].tolist() for name in FACTS},
-            "values": block.values.to_numpy().tolist(),
-            "stderr": block.stderr.to_numpy().tolist(),
-            "reasons": [[[*vars(it).values()] for it in found.get(row, [])] for row in rows.index],
-            "notes": block.notes,
-            "witness": {"rows": witness, "answers": self._answers(witness)},
-        }
+        return Work(most_calls, run, calls_made)
 
     def _answers(self, payload: Payload) -> list[list[float]]:
-        """Return the model's answers for some rows, and for the background's first."""
-        reader = self.blocks.explainer.reader
-        rows = reader.read(typed(payload, self.types)[0])
-        frames = [reader.background.head(_WITNESSES), *rows.frames]
-        return [row for it in frames for row in predict_rows(self.blocks.model, it).values.tolist()]
+        return self.prepared.probe(typed(payload, self.types).rows, _PROBE_ROWS)
 
 
-class Finished(NamedTuple):
-    """This is a stored block of rows, with what was found for it."""
+class FileReasons:
+    """A file of rows, its background and their model, read and checked, and ready to explain."""
 
-    payload: Payload
-    block: RowBlock
-    reasons: list[list[list[Any]]]  # for each row, the fields of each Reason
-    of_reading: dict[str, str]  # notes, by kind
+    def __init__(
+        self,
+        file: Path,
+        background: Path,
+        model: str,
+        groups: str | None,
+        *,
+        options: RowOptions,
+        table_options: TableOptions,
+        loading: ModelOptions,
+        id_column: str | None,
+        by: str | None,
+        top: int,
+        columns: bool,
+    ) -> None:
+        top = check_whole("top", top, 1, _MOST_REASONS)
+        as_typed = (*table_options.categorical, *(options.text or ()))
+        table_options = replace(table_options, categorical=as_typed)
+        loaded = load_for_tables(load(model, loading))
+        self._file, usual = read_both(
+            file, background, loaded, groups, table_options, id_column, by
+        )
+        types, digest = self._file.types(loaded, usual), self._file.digest
+        self._job = ReasonsJob(
+            model, loading, usual, options, top, columns, types, digest, loaded=loaded
+        )
+
+    def explain_one(self, id: str) -> Explanation:
+        """Explain the row with this id in full, with the notes on how the files were read."""
+        job = self._job
+        row, problems, reading_notes = typed(self._file.only(id.strip()), job.types)
+        if problems:
+            raise InputError(f"The row {id} cannot be explained. {problems[0]}")
+        explanation = job.explainer(refine=None).prepare().explain_row(row)
+        on_files = (*self._file.notes(), *reading_notes.values(), *job.background.notes)
+        return replace(explanation, notes=(*explanation.notes, *on_files))
+
+    def run(
+        self, folder: Path, inputs: list[Path], options: JobOptions, progress: bool
+    ) -> tuple[Portfolio, dict[str, int]]:
+        """Start or resume. Return what the folder then holds, and its count of blocks by status.
+
+        What one block finds out about the model, such as that its closed form is wrong, holds for
+        them all. The run then starts again, and stores the finding in case it is resumed.
+        """
+        job = self._job
+        block_size = job.prepared.block_size  # first, so that a refusal leaves no folder behind
+        with writing(folder, job.verb) as store:
+            findings, earlier_calls = store.fact("findings") or [], store.calls()
+        if findings:
+            job = replace(job, findings=tuple(findings))
+            block_size = job.prepared.block_size
+        payloads = enumerate(self._file.payloads(block_size), 1)
+        entries = (Entry(str(number), None, payload, None) for number, payload in payloads)
+        source = JobInput(self._file.name, entries, True, None, None, list, inputs)
+        try:
+            carry_out(job, source, folder, options, progress)
+        except Fallback as fallback:
+            with reading(folder, job.verb) as store:
+                spent = store.calls() - earlier_calls
+            remove_run(folder)
+            with writing(folder, job.verb) as store:
+                store.set_facts(findings=[*findings, fallback.finding])
+            if progress:
+                say("The model must be explained in another way, so every row is done again.")
+            if options.max_calls:
+                options = replace(options, max_calls=max(options.max_calls - spent, 1))
+            return self.run(folder, inputs, options, progress)
+        stored.store_description(folder, job.prepared.info, self._origin(job), job.background)
+        with reading(folder, job.verb) as store:
+            counts = store.counts()
+        return Portfolio(stored.StoredRows(folder)), counts
+
+    def _origin(self, job: ReasonsJob) -> Origin:
+        file, columns = self._file, [each.name for each in job.types]
+        notes = [*file.notes(), *job.background.notes]
+        is_grouped = len(job.prepared.info.groups) < len(columns)
+        if is_grouped and not (job.prepared.finds_columns_cheaply or job.columns):
+            notes.insert(0, _NO_MAIN_COLUMNS)
+        return Origin(file.name, columns, file.unit, file.id_column, file.by, job.top, tuple(notes))
 
 
-def finished(folder: Path, about: About) -> Iterator[Finished]:
-    """Stream a run's blocks in the file's order. In one that failed, every row has its reason."""
-    with reading(folder, ReasonsJob.verb) as store:
-        for stored in store.entries(STATUSES):
-            rows = range(len(stored.payload["ids"]))
-            if stored.json is None:
-                failed = RowBlock.failed(dict.fromkeys(rows, str(stored.reason)), about.groups)
-                yield Finished(stored.payload, failed, [[] for _ in rows], {})
-                continue
-            found = json.loads(stored.json)
-            block = RowBlock.of(
-                rows, about.groups, found["values"], found["stderr"], **found["facts"]
-            )
-            block = replace(block, notes=tuple(found["notes"]))
-            yield Finished(stored.payload, block, found["reasons"], found["reading"])
+def remove_run(folder: Path) -> None:
+    """Remove a run's own files, and its folder if they were all that it held."""
+    for name in (FILE_NAME, "run.lock"):
+        (folder / name).unlink(missing_ok=True)
+    with suppress(OSError):
+        folder.rmdir()

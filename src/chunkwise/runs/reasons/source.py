@@ -9,22 +9,25 @@ from decimal import Decimal
 from hashlib import blake2b
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from chunkwise.errors import ChunkwiseError, InputError, brief, counted, find_name, folded, listed
-from chunkwise.explainers.rows.importance import MISSING
-from chunkwise.files.cells import ColumnType
-from chunkwise.files.decimal_mark import Numerals, UnclearMark, decimal_mark, sizes_of
+from chunkwise.explainers.rows.summary import MISSING_SEGMENT
+from chunkwise.files.cells import ColumnType, column_note
 from chunkwise.files.groups import Groups, read_groups, read_wording
+from chunkwise.files.numbers import Numerals, UnclearMark, decimal_mark, sizes_of
 from chunkwise.files.rows import Row, as_text
 from chunkwise.files.table import open_table
-from chunkwise.models.tabular.dataset import TableOptions, read_dataset
+from chunkwise.models.function import FunctionModel
+from chunkwise.models.tabular.dataset import read_dataset
 from chunkwise.models.tabular.model import TableModel
+from chunkwise.models.tabular.options import TableOptions
 from chunkwise.models.tabular.reader import RowReader
 from chunkwise.models.tabular.schema import schema_of
+from chunkwise.notes import Note, code_of
 from chunkwise.text.spans import encodable
 
 MOST_SEGMENTS = 200
@@ -36,6 +39,8 @@ Payload = dict[str, Any]
 
 @dataclass(frozen=True)
 class Background:
+    """The background's file, as it was read."""
+
     table: pd.DataFrame  # of the model's columns
     groups: dict[str, Any]  # with their wording
     notes: tuple[str, ...]
@@ -51,7 +56,7 @@ class Background:
 
 
 class RowFile:
-    """It is read once to learn its decimal marks and what it holds, and again for its rows."""
+    """The file of rows to explain: surveyed once for its decimal marks, and then streamed."""
 
     def __init__(
         self,
@@ -63,20 +68,19 @@ class RowFile:
     ) -> None:
         expected = [*columns, *filter(None, [id_column])]
         self._table = table = open_table(path, expected, options.encoding, options.sheet)
-        self.name, self.unit, self._stated_mark = path.name, table.unit, options.decimal
-        self.id_column, self.by = (
-            name and find_name("column", name, table.columns) for name in (id_column, by)
-        )
+        self.name, self.unit, self._stated_mark = path.name, table.unit, options.decimal_mark
+        self.id_column = find_name("column", id_column, table.columns) if id_column else None
+        self.by = find_name("column", by, table.columns) if by else None
         try:
             names = [find_name("column", name, table.columns) for name in columns]
         except InputError as error:
             raise InputError(
                 f"{table.name} lacks one of the background's columns; if the model does not read "
-                f"it, give --drop. {error}"
+                f"it, name it in `drop=`. {error}"
             ) from None
         self._places = list(map(table.columns.index, names))
         self._numerals = {name: Numerals() for name in columns}
-        self._remarks: list[str] = []
+        self._remarks: list[Note] = []
         self.rows, self.digest, self._repeats = self._survey()
 
     def payloads(self, size: int) -> Iterator[Payload]:
@@ -86,9 +90,11 @@ class RowFile:
             done += len(batch)
             yield {
                 "ids": self._texts(batch, self.id_column) or places,
-                "segments": [it.strip() or MISSING for it in self._texts(batch, self.by)],
+                "segments": [
+                    text.strip() or MISSING_SEGMENT for text in self._texts(batch, self.by)
+                ],
                 "numbers": [row.number for row in batch],
-                "problems": [row.problem and f"Could not be read: {row.problem}." for row in batch],
+                "problems": list(map(_problem_of, batch)),
                 "cells": [list(map(_as_json, _cells(batch, at))) for at in self._places],
             }
 
@@ -96,18 +102,19 @@ class RowFile:
         """Return the one row that has an id."""
         found: list[Payload] = []
         for payload in self.payloads(_ROWS_AT_ONCE):
-            for at in (at for at, own in enumerate(payload["ids"]) if own.strip() == wanted):
-                cells = [column[at : at + 1] for column in payload["cells"]]
-                found.append({name: each[at : at + 1] for name, each in payload.items()})
-                found[-1]["cells"] = cells
+            for at, id in enumerate(payload["ids"]):
+                if id.strip() == wanted:
+                    row = {name: each[at : at + 1] for name, each in payload.items()}
+                    row["cells"] = [column[at : at + 1] for column in payload["cells"]]
+                    found.append(row)
             if len(found) > 1:
                 first, second = (each["numbers"][0] for each in found[:2])
                 raise InputError(
                     f"The id {brief(wanted)} is on {self.unit}s {first:,} and {second:,} of "
-                    f"{self.name}; leave --id-column out, and give --id the row's place, from 1."
+                    f"{self.name}; leave `id_column=` out, and give `id=` the row's place, from 1."
                 )
         if not found:
-            where = f"in {brief(self.id_column)}" if self.id_column else "(see --id-column)"
+            where = f"in {brief(self.id_column)}" if self.id_column else "(see `id_column=`)"
             raise InputError(f"No row of {self.name} has the id {brief(wanted)} {where}.")
         return found[0]
 
@@ -115,7 +122,7 @@ class RowFile:
         """Return the sizes of each column's numbers, where its own cells settle them."""
         return {name: numerals.sizes() for name, numerals in self._numerals.items()}
 
-    def types(self, model: object, background: Background) -> list[ColumnType]:
+    def types(self, model: FunctionModel, background: Background) -> list[ColumnType]:
         """Return each column's type, as the background has it and as this file writes it."""
         table = background.table
         bound = TableModel(model, table.columns)
@@ -141,12 +148,15 @@ class RowFile:
         except UnclearMark as unclear:
             raise InputError(unclear.message(name, self._table.place(unclear.place))) from None
         if remark:
-            self._remarks.append(f"In {brief(name)}, {remark}.")
+            self._remarks.append(column_note("decimal-mark", name, remark))
         return mark
 
     def notes(self) -> list[str]:
-        repeated = f"Some ids repeat ({counted(self._repeats, 'time')}); every row is kept."
-        return [*self._table.notes.values(), *self._remarks, *([repeated] if self._repeats else [])]
+        notes: list[str] = [*self._table.notes.values(), *self._remarks]
+        if self._repeats:
+            text = f"Some ids repeat ({counted(self._repeats, 'time')}); every row is kept."
+            notes.append(Note("repeated-ids", text))
+        return notes
 
     def _survey(self) -> tuple[int, str, int]:
         """Return the number of rows, a digest of what is read of them, and how many ids repeat."""
@@ -156,10 +166,11 @@ class RowFile:
             ids.extend(map(hash, payload["ids"]))
             for numerals, cells in zip(self._numerals.values(), payload["cells"], strict=True):
                 numerals.survey(cells, payload["numbers"])
-            if len(segments := segments | set(payload["segments"])) > MOST_SEGMENTS:
+            segments.update(payload["segments"])
+            if len(segments) > MOST_SEGMENTS:
                 raise InputError(
                     f"Column {brief(self.by)} has over {MOST_SEGMENTS} different values, too many "
-                    "for segments; give --by a column of bands."
+                    "for segments; give `by=` a column of bands."
                 )
         if not ids:
             raise InputError(f"{self._table.name} has a header but no rows.")
@@ -168,13 +179,14 @@ class RowFile:
 
     def _texts(self, rows: list[Row], name: str | None) -> list[str]:
         cells = _cells(rows, self._table.columns.index(name)) if name else []
+        # A cell that is not equal to itself is NaN.
         return [encodable(as_text(cell)) if cell == cell else "" for cell in cells]
 
 
 def read_both(
     path: Path,
     background: Path,
-    model: object,
+    model: FunctionModel,
     groups: str | None,
     options: TableOptions,
     id_column: str | None,
@@ -186,18 +198,19 @@ def read_both(
         names, others = _columns(background, model, stated, options, id_column)
     rows = RowFile(path, names, options, id_column, by)
     with _in_background():
-        reading = replace(options, drop=others)
-        dataset = read_dataset(background, None, stated, reading, False, model, rows.sizes())
+        reading = replace(options, drop=tuple(others))
+        dataset = read_dataset(background, None, stated, reading, model=model, sizes=rows.sizes())
     wording = read_wording(groups)
     worded = {
         name: {"columns": members, "wording": wording[name]} if name in wording else members
         for name, members in dataset.groups.items()
     }
-    notes = [f"The background: {note}" for note in dataset.notes]
+    notes = [Note(code_of(note), f"The background: {note}") for note in dataset.notes]
     named = {folded(str(column)) for members in stated.values() for column in members}
     named -= set(map(folded, options.drop))
     if unread := [name for name in others if folded(name) in named]:
-        notes.append(f"In a group, but not read by the model: {listed(unread)}.")
+        text = f"In a group, but not read by the model: {listed(unread)}."
+        notes.append(Note("unread-columns", text))
     return rows, Background(dataset.features, worded, tuple(notes), dataset.units, dataset.as_typed)
 
 
@@ -211,7 +224,7 @@ def _in_background() -> Iterator[None]:
 
 
 def _columns(
-    path: Path, model: object, stated: Groups, options: TableOptions, ids: str | None
+    path: Path, model: FunctionModel, stated: Groups, options: TableOptions, ids: str | None
 ) -> tuple[list[str], list[str]]:
     """Return the columns that the model reads, and the others.
 
@@ -222,7 +235,7 @@ def _columns(
     dropped = {folded(find_name("column", name, table.columns)) for name in options.drop}
     named = set(map(folded, grouped))
     names = [name for name in table.columns if folded(name) not in dropped]
-    estimator = getattr(getattr(model, "function", None), "estimator", None)
+    estimator = model.function.estimator
     if ids and folded(ids) not in named and not schema_of(estimator).is_named:
         names = [name for name in names if folded(name) != folded(ids)]
     read = TableModel(model, pd.Index(names)).columns
@@ -230,15 +243,23 @@ def _columns(
     return [name for name in table.columns if name in read], others
 
 
-def typed(
-    payload: Payload, types: Sequence[ColumnType]
-) -> tuple[pd.DataFrame, dict[int, str], dict[str, str]]:
-    """Return a payload's rows, the problems by position, and notes by kind."""
+class TypedRows(NamedTuple):
+    rows: pd.DataFrame
+    problems: dict[int, str]  # by position
+    notes: dict[str, str]  # the first of each kind
+
+
+def typed(payload: Payload, types: Sequence[ColumnType]) -> TypedRows:
+    """Read a payload's cells as their columns' types."""
     problems = {at: problem for at, problem in enumerate(payload["problems"]) if problem}
     notes: dict[str, str] = {}
     pairs = zip(types, payload["cells"], strict=True)
     columns = {own.name: own.read(cells, problems, notes) for own, cells in pairs}
-    return pd.DataFrame(columns, dtype=object), problems, notes
+    return TypedRows(pd.DataFrame(columns, dtype=object), problems, notes)
+
+
+def _problem_of(row: Row) -> str | None:
+    return f"Could not be read: {row.problem}." if row.problem else None
 
 
 def _cells(rows: list[Row], at: int) -> list[Any]:

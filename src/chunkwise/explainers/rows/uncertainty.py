@@ -14,35 +14,37 @@ from chunkwise.explanation.parts import Z_95
 from chunkwise.explanation.reasons import ROUNDING
 from chunkwise.models.outputs import PROBABILITY_FLOOR, Outputs
 from chunkwise.models.tabular.decomposition import NEGLIGIBLE
+from chunkwise.notes import Note
 
 PARTS_OF_SAMPLE = 20
 _STUDENT = (2.093 / 1.96) ** 2  # since the sample's variance is itself estimated from 20 parts
-_CHANCE_SKEW = 1.0  # that 20 parts from a normal distribution seldom pass
+_CHANCE_SKEW = 1.0  # a skewness that 20 parts from a normal distribution seldom exceed
 MOST_CLIPPING = 0.1  # in log-odds, of a coalition's score; past this the floor could sway a ranking
 _NEAR_FLOOR = 1e-5  # a quick test that spares most batches the exact one
-_ENDLESS = 1e9  # stands for infinity, which a game's cache cannot hold
-ROUNDED = (
+_INFINITE = 1e9  # stands for infinity, which a game's cache cannot hold
+ROUNDED = Note(
+    "coarse-rounding",
     "The model's scores are rounded coarsely for how little they differ, as in single precision. "
-    "The intervals allow for that."
+    "The intervals allow for that.",
 )
 
 
 def sampling_variance(by_part: Floats, used: int, available: int, reach: Floats) -> Floats:
-    """Return what sampling the background adds to values, from each part's: (parts, ...).
+    """Return the variance that sampling adds to values, given each part's values: (parts, ...).
 
     Parts that all agree do not show that the rows left out agree too, since a rare kind of row may
     be in none of them. So the error is at least what one more row would make if it added as much
     again as the value. For a value of 0 that row is taken to add ``reach``, the furthest that any
     mixed row's score lay from the explained row's; or 1, if no score differed at all.
     """
-    of_parts = _STUDENT * by_part.var(axis=0, ddof=1) / len(by_part) * _for_skew(by_part) ** 2
+    of_parts = _STUDENT * by_part.var(axis=0, ddof=1) / len(by_part) * _skew_factor(by_part) ** 2
     size, reach = abs(by_part).max(axis=0), np.where(reach > 0, reach, 1.0)
     of_one_row = (np.where(size > ROUNDING * reach, size, reach) / used) ** 2
     variance: Floats = np.maximum(of_parts, of_one_row) * (1 - used / available)
     return variance
 
 
-def _for_skew(by_part: Floats) -> Floats:
+def _skew_factor(by_part: Floats) -> Floats:
     """Return the factor by which an interval grows when a few rare rows make most of a value.
 
     A sample with too few of them understates both the value and its spread. The factor is the
@@ -56,7 +58,7 @@ def _for_skew(by_part: Floats) -> Floats:
 
 
 def clipping(outputs: Outputs) -> Floats:
-    """Return how far the probability floor moves each answer's log-odds; vast for 0 or 1."""
+    """Return how far the probability floor moves each answer's log-odds: very far for 0 or 1."""
     found = np.zeros(len(outputs.values))
     is_near = outputs.values.min() < _NEAR_FLOOR or outputs.values.max() > 1 - _NEAR_FLOOR
     if is_near and (is_clipped := outputs.at_floor).any():
@@ -65,7 +67,7 @@ def clipping(outputs: Outputs) -> Floats:
             found[is_clipped] = np.log(
                 PROBABILITY_FLOOR / np.minimum(values, 1 - values).min(axis=1)
             )
-    return np.clip(found, 0, _ENDLESS)
+    return np.clip(found, 0, _INFINITE)
 
 
 def rounding_steps(outputs: Outputs, scale: str) -> Floats:
@@ -73,8 +75,9 @@ def rounding_steps(outputs: Outputs, scale: str) -> Floats:
     steps = _spacing(outputs, scale)
     if scale != "log-odds":
         return steps
-    moved = clipping(outputs)[:, None]  # whose size is unknown for 0 and 1; a note says so
-    return steps + np.where(moved < _ENDLESS, moved, 0)
+    # For a probability of 0 or 1 the floor's effect has no bound, so a note covers it instead.
+    moved = clipping(outputs)[:, None]
+    return steps + np.where(moved < _INFINITE, moved, 0)
 
 
 def _spacing(outputs: Outputs, scale: str) -> Floats:
@@ -104,7 +107,7 @@ def counted_rounding(steps: Floats, reach: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Rounding(ScoreBounds):
-    """Rounding may move each of a game's values by up to ``most``, which is for each output."""
+    """Bounds from rounding, which may move any value by up to ``most`` for each output."""
 
     most: Floats
     players: int

@@ -1,0 +1,252 @@
+"""What all rows that are explained against one background share, prepared once."""
+
+from collections.abc import Callable, Collection, Hashable
+from copy import copy, deepcopy
+from dataclasses import replace
+from typing import Literal, Protocol, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from chunkwise.errors import Restart, check_whole, listed
+from chunkwise.explainers.rows.closed_form import ClosedForm, closed_form
+from chunkwise.explainers.rows.decisions import DIRECTIONS, Rule
+from chunkwise.explainers.rows.layout import text_columns
+from chunkwise.explainers.rows.options import RowOptions
+from chunkwise.explainers.rows.uncertainty import MOST_CLIPPING, PARTS_OF_SAMPLE
+from chunkwise.explanation.shortcuts import CLOSED_FORM
+from chunkwise.files.groups import GivenGroups, read_wording, restricted
+from chunkwise.models.load import load_for_tables
+from chunkwise.models.outputs import Outputs
+from chunkwise.models.shortcuts import ShortcutUse
+from chunkwise.models.tabular.decomposition import FAILED_CHECK, decomposed, no_closed_form_note
+from chunkwise.models.tabular.imputation import BoundModel, as_frame
+from chunkwise.models.tabular.reader import RowReader
+from chunkwise.models.tabular.structure import NoStructure
+from chunkwise.notes import Note
+
+_USUAL_SAMPLE = 1000
+_MOST_MIXTURES_UNSAMPLED = 250_000  # for one row, by a model that might have had a closed form
+_ON_PROBABILITY_SCALE = Note(
+    "probability-scale",
+    "Values are on the probability scale, because the model gives some probabilities of 0 or 1, or "
+    "very nearly, and those have no usable log-odds.",
+)
+_READ_AS_PROBABILITY = Note(
+    "read-as-probability",
+    "The model returns one number per row, which was read as the probability of the label 1, so "
+    "the label 0 has the opposite signs. If the number is an amount or a share, such as a loss, "
+    'give `scale="score"`.',
+)
+
+# A fact about the model that changes how every row is explained, whichever row reveals it.
+# Stored runs keep these names.
+#   "failed check": the closed form did not give the model's own answer, so the model is called.
+#   "certain": the model gave a probability of 0 or 1, so the default scale is probability.
+#   "noisy": the model gave two answers for one input, so each row's noise is measured.
+Finding = Literal["failed check", "certain", "noisy"]
+
+
+class Fallback(Restart):
+    """A finding that voids the work so far, which must be done again ``after`` it."""
+
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(finding)
+        self.finding = finding
+
+
+class _Adaptable(Protocol):
+    def after(self, finding: Finding, /) -> Self: ...
+
+
+_State = TypeVar("_State", bound=_Adaptable)
+_Result = TypeVar("_Result")
+
+
+def with_fallbacks(state: _State, work: Callable[[_State], _Result]) -> _Result:
+    """Do some work, and begin it again after each finding. ``state`` itself is left as it is."""
+    while True:
+        try:
+            return work(state)
+        except Fallback as fallback:
+            state = state.after(fallback.finding)
+
+
+class RowContext:
+    """A model bound to its background, groups and options. Explaining a row never changes it.
+
+    Making one calls the model only to check a closed form, or to learn CatBoost's categories.
+
+    Attributes:
+        full_background: Every row that was given, in the model's columns.
+        background: The rows that are used: all of them, or a sample.
+        groups: Each group's columns, without the text columns.
+        settings: The engine's settings. Its scale is None until something settles it.
+        closed: The model's closed form, if it is in use.
+        shortcut: Whether it is in use, and if not, why.
+    """
+
+    def __init__(
+        self,
+        model: object,
+        background: object,
+        groups: GivenGroups,
+        options: RowOptions,
+        as_typed: Collection[Hashable] = (),
+    ) -> None:
+        self.given_model, self.options, self.settings = model, options, options.as_settings()
+        bound = BoundModel.of(load_for_tables(model), background, groups, "background")
+        self.model = bound.model
+        self.given_columns: pd.Index = as_frame(background, "background").columns
+        self.text_columns = text_columns(options.text, bound.table)
+        self._groups_with_text = bound.chunks
+        self.groups = restricted(bound.chunks, set(bound.table) - set(self.text_columns))
+        named = {*self.groups, *map(str, self.text_columns)}
+        self.wording = {name: it for name, it in read_wording(groups).items() if name in named}
+
+        # The copy keeps later changes to the caller's table out of the results.
+        self.reader = RowReader(self.model, bound.table.copy(), as_typed, self.text_columns)
+        self.full_background = self.reader.background
+        self.notes = (*self._notes_on_background(bound), *self._notes_on_grouped_text())
+
+        is_a_score = str(options.adverse) in DIRECTIONS and self.model.is_read_unasked
+        if options.scale == "score" or (options.scale is None and is_a_score):
+            self.model.take_as_scores()
+
+        # Hidden text is cut and not replaced, so with no other column one row is all it takes.
+        self.available = len(self.full_background) if self.groups else 1
+        fewest = min(self.available, 2 * PARTS_OF_SAMPLE)
+        sample = _USUAL_SAMPLE if options.sample is None else options.sample
+        self._draw_sample(check_whole("sample", sample, fewest))
+
+        self.findings: tuple[Finding, ...] = ()
+        self.closed: ClosedForm | None = None
+        self._choose_route()
+
+    @property
+    def background(self) -> pd.DataFrame:
+        return self.full_background if self.closed else self.sample
+
+    @property
+    def is_sampled(self) -> bool:
+        return len(self.background) < self.available
+
+    @property
+    def parts(self) -> int:
+        """The number of parts that the background is split into, to estimate a sample's error."""
+        return PARTS_OF_SAMPLE if self.is_sampled else 1
+
+    def after(self, *findings: Finding) -> "RowContext":
+        """Return a copy that explains every row as these findings about the model require."""
+        later, new = copy(self), set(findings) - set(self.findings)
+        later.findings = tuple(dict.fromkeys([*self.findings, *findings]))
+        if self.closed and new & {"failed check", "noisy"}:
+            later._give_up_closed_form(FAILED_CHECK, self.closed.scale)
+        if "certain" in new:
+            later.settings = replace(later.settings, scale="probability")
+            later.notes += (_ON_PROBABILITY_SCALE,)
+        return later
+
+    def on_scale(self, scale: str) -> "RowContext":
+        """Return a copy that keeps to this scale, whatever the model answers."""
+        later = copy(self)
+        later.settings = replace(self.settings, scale=scale)
+        return later
+
+    def is_scale_unfit(self, scale: str, clipping: float) -> bool:
+        """Say whether log-odds were chosen by default, and the probability floor decides them."""
+        return scale == "log-odds" and self.settings.scale is None and clipping > MOST_CLIPPING
+
+    def rule(self, outputs: Outputs) -> Rule | None:
+        """Return the decision rule, if there is one, given any answer of the model's."""
+        cutoff, adverse = self.options.cutoff, self.options.adverse
+        return None if adverse is None else Rule.of(cutoff, adverse, outputs)
+
+    def generator(self) -> np.random.Generator:
+        """Return one row's random numbers, which continue from those that drew the sample."""
+        return deepcopy(self._rng)
+
+    def notes_on_method(self, outputs: Outputs) -> list[Note]:
+        """Return notes on how answers like these were read, and on any sample."""
+        notes = []
+        if self.model.is_read_unasked and outputs.was_one_number:
+            notes.append(_READ_AS_PROBABILITY)
+        if self.is_sampled:
+            text = (
+                f"The background is {len(self.sample):,} of the {self.available:,} rows given, "
+                "drawn at random. The intervals allow for that; raise `sample=` to narrow them."
+            )
+            notes.append(Note("sampled-background", text))
+        return notes
+
+    def _notes_on_background(self, bound: BoundModel) -> tuple[Note, ...]:
+        if not self.reader.notes:
+            return bound.notes
+        # The reader has respelt the background, so fewer of its categories are unseen.
+        outdated = self.model.unseen(bound.table)
+        still_true = (note for note in bound.notes if note not in outdated)
+        return (*still_true, *self.reader.notes, *self.model.unseen(self.full_background))
+
+    def _notes_on_grouped_text(self) -> list[Note]:
+        groups = self._groups_with_text.values()
+        grouped = {column for members in groups if len(members) > 1 for column in members}
+        taken = [column for column in self.text_columns if column in grouped]
+        if not taken:
+            return []
+        text = f"Explained as text, and not within a group: {listed(taken)}."
+        return [Note("text-out-of-group", text)]
+
+    def _draw_sample(self, most: int) -> None:
+        self._rng = np.random.default_rng(self.options.seed)
+        self.sample = self.full_background.head(self.available)
+        if self.available > most:
+            self.sample = self.sample.take(self._rng.choice(self.available, most, replace=False))
+
+    def _choose_route(self) -> None:
+        """Use the closed form if possible. By default the scale is the closed form's either way."""
+        options = self.options
+        if reason := self._reason_not_to_try_closed_form():
+            self.shortcut = ShortcutUse(CLOSED_FORM, False, reason)
+            if options.scale is None and options.versus is None and self._adds_probabilities():
+                self.settings = replace(self.settings, scale="probability")
+            return
+        try:
+            self.closed = closed_form(self.model, self.full_background, self.groups, options.scale)
+        except NoStructure as refusal:
+            self.shortcut = ShortcutUse(CLOSED_FORM, False, refusal.reason)
+            if refusal.is_noteworthy:
+                self._give_up_closed_form(refusal.reason, refusal.scale)
+        else:
+            self.shortcut = ShortcutUse(CLOSED_FORM, True)
+            self.settings = replace(self.settings, scale=self.closed.scale)
+
+    def _reason_not_to_try_closed_form(self) -> str | None:
+        options = self.options
+        if self.text_columns:
+            return "the row has text, whose sentences are cut and not replaced"
+        if options.versus is not None:
+            return "`versus=` asks for a log-ratio of two labels"
+        if options.estimator == "kernel":
+            return '`estimator="kernel"` was asked for'
+        if options.sample is not None and self.is_sampled:
+            return "`sample=` asks for only some of the background"
+        return None
+
+    def _adds_probabilities(self) -> bool:
+        """Say whether the model is a sum on the probability scale, as a forest is."""
+        try:
+            terms = decomposed(self.model, self.sample, self._groups_with_text)
+        except NoStructure:
+            return False
+        return "probability" in terms.additive_scales
+
+    def _give_up_closed_form(self, reason: str, its_scale: str | None) -> None:
+        """Call the model instead. Keep a forest's scale, and the whole background if affordable."""
+        self.closed, self.shortcut = None, ShortcutUse(CLOSED_FORM, False, reason)
+        self.notes += (no_closed_form_note(reason),)
+        scale = self.options.scale
+        if scale is None and its_scale == "probability":
+            scale = its_scale
+        self.settings = replace(self.settings, scale=scale)
+        if self.available * 2 ** len(self.groups) <= _MOST_MIXTURES_UNSAMPLED:
+            self._draw_sample(self.available)

@@ -1,0 +1,332 @@
+"""Explaining many rows a block at a time, all for one label and on one scale."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+
+from chunkwise.attribution.estimators import ESTIMATORS, choose
+from chunkwise.errors import ChunkwiseError, InputError, ModelError, brief
+from chunkwise.explainers.rows.batch import RowBatch
+from chunkwise.explainers.rows.block import PortfolioInfo, RowBlock
+from chunkwise.explainers.rows.cell_notes import cell_notes
+from chunkwise.explainers.rows.context import Fallback, Finding, RowContext
+from chunkwise.explainers.rows.decisions import outcome_word
+from chunkwise.explainers.rows.instance import explain_alone, plan_row
+from chunkwise.explainers.rows.reasons import reasons_of_batch, reasons_of_unopened
+from chunkwise.explainers.rows.uncertainty import ROUNDED, clipping
+from chunkwise.explanation.cache import Cache
+from chunkwise.explanation.instance import OWN_RULE
+from chunkwise.explanation.parts import Z_95, Reason
+from chunkwise.explanation.pipeline import run
+from chunkwise.explanation.record import Explanation
+from chunkwise.explanation.target import which_target
+from chunkwise.models.outputs import (
+    HIT_FLOOR,
+    Outputs,
+    index_of_label,
+    label_key,
+    labels_that_apply,
+    written_labels,
+)
+from chunkwise.models.sklearn import is_outlier_detector
+from chunkwise.models.tabular.imputation import predict_rows
+from chunkwise.notes import Note
+
+_Result = TypeVar("_Result")
+_MOST_ROWS, _MOST_CELLS = 2500, 100_000  # in a block
+_MOST_MIXTURES = 2_000_000  # in a block; a row that needs more is explained alone
+_ROWS_ASKED_AGAIN = 4
+_CALLS_FOR_CHECKS = 2  # for each row, besides its coalitions
+NOISY = Note(
+    "not-deterministic",
+    "The model is not deterministic, or its answer depends on the rest of the batch. So each row "
+    "is explained alone, and its standard errors allow for that.",
+)
+
+
+class PreparedRows:
+    """The label, the scale and the size of a block, settled before any row is seen.
+
+    Making one asks the model about the background, so a fault that every row would meet is raised
+    here. Methods take rows that have the model's columns and are indexed by position. Any of them
+    may raise ``Fallback``; all rows must then be done again, by the ``after`` of its finding.
+    """
+
+    def __init__(self, context: RowContext, label: str | int | None, cache: Cache | None) -> None:
+        if context.options.versus is not None:
+            raise InputError("`versus=` is for one row at a time; leave it out for many rows.")
+        self._asked_label, self._cache = label, cache
+        usual = predict_rows(context.model, context.sample)
+        self.context = context = _after_checks(context, usual)
+        self._rule = context.rule(usual)
+        self._label, label_note = self._choose_label(usual)
+        self._is_noisy = "noisy" in context.findings
+
+        self._calls_a_row, is_enumerated = 0, False
+        if not (context.closed or context.text_columns):
+            self._calls_a_row, is_enumerated = _calls_for_values(context)
+        is_enumerated = is_enumerated and not self._is_noisy
+        mixtures = (self._calls_a_row or _MOST_MIXTURES) * len(context.sample)
+        self._shares_calls = is_enumerated and mixtures <= _MOST_MIXTURES and cache is None
+        self.most_rows = max(min(_MOST_ROWS, _MOST_CELLS // len(context.model.columns)), 1)
+        self.block_size = self.most_rows
+        if not context.closed:
+            self.block_size = max(min(self.most_rows, _MOST_MIXTURES // mixtures), 1)
+        self.info = self._describe(usual, is_enumerated, label_note)
+
+    def after(self, *findings: Finding) -> "PreparedRows":
+        return PreparedRows(self.context.after(*findings), self._asked_label, self._cache)
+
+    @property
+    def finds_columns_cheaply(self) -> bool:
+        """Whether each reason's main column comes with no model call, for many rows at once."""
+        return self.context.closed is not None and self.context.closed.opens_rows_together
+
+    @property
+    def rows_predicted(self) -> int:
+        return self.context.model.rows_predicted
+
+    def most_calls(self, rows: pd.DataFrame, columns: bool) -> int:
+        """Return the most calls that some rows take. A call scores the whole background."""
+        if self.context.closed:
+            return 2  # for their scores and their labels
+        calls = self._calls_a_row * len(rows)
+        if columns or self.info.has_text:
+            for at in range(len(rows)):
+                with suppress(InputError):  # the row will be recorded as a problem, at no cost
+                    calls += plan_row(self.context, rows.iloc[[at]]).calls
+        return calls
+
+    def probe(self, rows: pd.DataFrame, of_background: int) -> list[list[float]]:
+        """Return the model's answers for the background's first rows, and then for these."""
+        context = self.context
+        frames = [context.full_background.head(of_background), *context.reader.read(rows).frames]
+        return [answer for frame in frames for answer in self._predict(frame).values.tolist()]
+
+    def explain_block(self, rows: pd.DataFrame, problems: dict[int, str] | None = None) -> RowBlock:
+        """Return the rows' values. Those already in ``problems`` are recorded as failed."""
+        problems = dict(problems or {})
+        read = self.context.reader.read(rows.drop(index=list(problems)))
+        problems |= read.problems
+        blocks = [block for frame in read.frames for block in self._explain_frame(frame, problems)]
+        joined = RowBlock.joined([*blocks, RowBlock.failed(problems, self.info.groups)])
+        return joined.with_cell_notes(cell_notes(self.context, read, problems))
+
+    def explain_row(self, row: pd.DataFrame) -> Explanation:
+        """Explain one row in full, as ``cw.explain_row`` would for this label."""
+        return explain_alone(self.context, row, self.info.label, self._cache)
+
+    def reasons(
+        self, rows: pd.DataFrame, results: RowBlock, count: int, columns: bool
+    ) -> list[list[Reason]]:
+        """Return each row's strongest reasons. A row that failed has none.
+
+        Where main columns take model calls, they are found only if ``columns`` is set.
+        """
+        explained = rows.index[results.facts.loc[rows.index, "problem"].isna().to_numpy()]
+        found = {row: results.reasons[row][:count] for row in explained if row in results.reasons}
+        is_grouped = any(len(members) > 1 for members in self.info.groups.values())
+        if columns and is_grouped and not self.finds_columns_cheaply:
+            # Mixtures of columns must not move a row to another scale than the rest.
+            context = self.context.on_scale(self.info.scale)
+            for row in explained:
+                with suppress(ModelError):  # on some mixture of columns; the groups' reasons stand
+                    whole = explain_alone(context, rows.loc[[row]], self.info.label, self._cache)
+                    found[row] = whole.reasons(count)
+        others = rows.loc[explained.difference(list(found))]
+        for frame in self.context.reader.read(others).frames:
+            batch, by_column = RowBatch(self.context, frame), None
+            if is_grouped and self.finds_columns_cheaply:
+                by_column = batch.solved_columns()[..., self._label]
+            reasons = reasons_of_batch(self.info, batch, results.at(frame.index), by_column, count)
+            found |= zip(frame.index, reasons, strict=True)
+        return [found.get(row, []) for row in rows.index]
+
+    def _choose_label(self, usual: Outputs) -> tuple[int, Note | None]:
+        """Return the one label that all values are about, and a note if the user left it open."""
+        labels, asked, rule = usual.labels, self._asked_label, self._rule
+        stated = None if asked is None else index_of_label(asked, labels)
+        if rule:
+            if stated not in (None, rule.index):
+                raise InputError(
+                    f"The reasons are about {brief(rule.label)}, so the values cannot be about "
+                    f"{brief(asked)}; leave `label=` out."
+                )
+            return rule.index, None
+        if stated is not None:
+            return stated, None
+        if len(labels) == 1:
+            return 0, None
+        if usual.are_targets:
+            raise which_target(labels)
+        keys = list(map(label_key, labels))
+        if is_outlier_detector(self.context.model.estimator):
+            at, why = 0, ", which marks an outlier"
+        elif keys in ([0, 1], [-1, 1]):
+            at, why = keys.index(1), ""
+        else:
+            at, why = int(usual.values.mean(axis=0).argmin()), ", the least likely one"
+        text = (
+            f"Values and reasons are about the label {brief(labels[at])}{why}; for another, give "
+            "`label=` or `adverse=`."
+        )
+        return at, Note("label-chosen", text)
+
+    def _describe(
+        self, usual: Outputs, is_enumerated: bool, label_note: Note | None
+    ) -> PortfolioInfo:
+        context, closed = self.context, self.context.closed
+        notes = [label_note, *context.notes] if label_note else list(context.notes)
+        if self._is_noisy:
+            notes.append(NOISY)
+        if closed and closed.scale not in ("log-odds", "score"):
+            text = f"Values are on the {closed.scale} scale, where this model has a closed form."
+            notes.append(Note("closed-form-scale", text))
+        groups = context.groups | {str(column): [column] for column in context.text_columns}
+        return PortfolioInfo(
+            model=context.model.info.name,
+            label=usual.labels[self._label],
+            scale=closed.scale if closed else usual.resolve_scale(context.settings.scale),
+            groups={name: list(map(str, members)) for name, members in groups.items()},
+            wording=context.wording,
+            rule=self._rule,
+            has_text=bool(context.text_columns),
+            background=len(context.background),
+            is_closed=closed is not None,
+            is_exact=closed is not None or (is_enumerated and not context.is_sampled),
+            tolerance=context.options.tolerance,
+            notes=(*notes, *context.notes_on_method(usual)),
+        )
+
+    def _predict(self, rows: pd.DataFrame) -> Outputs:
+        return predict_rows(self.context.model, rows)
+
+    def _explain_frame(self, rows: pd.DataFrame, problems: dict[int, str]) -> Iterator[RowBlock]:
+        """Explain rows that share their dtypes, and add those that fail to ``problems``."""
+        problems |= {rows.index[at]: why for at, why in self.context.model.problems(rows).items()}
+        # Rows that the model refuses are found first, by the cheapest call.
+        parts = list(self._by_halves(self._predict, rows[~rows.index.isin(problems)], problems))
+        if not parts:
+            return
+        rows = rows[~rows.index.isin(problems)]
+        answers = replace(parts[0], values=np.concatenate([part.values for part in parts]))
+        RowBatch(self.context, rows).check_closed_form(answers)
+
+        def together(some: pd.DataFrame) -> RowBlock:
+            own = answers.values[rows.index.get_indexer(some.index)]
+            return self._explain_together(some, replace(answers, values=own))
+
+        if self.context.closed or self._shares_calls:
+            yield from self._by_halves(together, rows, problems)
+        else:
+            for row in rows.index:
+                yield from self._by_halves(self._explain_alone, rows.loc[[row]], problems)
+
+    def _by_halves(
+        self, work: Callable[[pd.DataFrame], _Result], rows: pd.DataFrame, problems: dict[int, str]
+    ) -> Iterator[_Result]:
+        """Do some work on rows together, and narrow a failure down to the rows that cause it."""
+        try:
+            if len(rows):
+                yield work(rows)
+        except Fallback:
+            raise
+        except ChunkwiseError as error:
+            if isinstance(error, ModelError):  # if it fails here too, no row is to blame
+                self._predict(self.context.sample.head(1))
+            if len(rows) == 1:
+                problems[rows.index[0]] = str(error)
+                return
+            for half in (rows[: len(rows) // 2], rows[len(rows) // 2 :]):
+                yield from self._by_halves(work, half, problems)
+
+    def _explain_together(self, rows: pd.DataFrame, answers: Outputs) -> RowBlock:
+        batch, label, scale = RowBatch(self.context, rows), self._label, self.info.scale
+        if self.context.closed:
+            found, at = batch.solved(), label
+            score = found.base[:, at] + found.values[..., at].sum(axis=1)
+        else:
+            found, at = batch.enumerated(answers, scale, label), 0
+            score = answers.on(scale)[:, label]
+        rounding = found.rounding[:, [at]]
+        highest = answers.values.argmax(axis=1).tolist()
+        decided = self.context.model.decide(batch.rows) or highest
+        declined = self._rule.declined(answers, decided) if self._rule else None
+        block = RowBlock.of(
+            rows.index,
+            self.info.groups,
+            found.values[..., at] + 0.0,  # adding zero turns −0 into 0
+            # Rounding is not random, so it adds to an interval's width in full.
+            np.sqrt(found.variance[..., at]) + rounding / Z_95,
+            predicted=self._predicted_labels(answers, decided),
+            decision=None if declined is None else list(map(outcome_word, declined)),
+            probability=None if scale == "score" else answers.on("probability")[:, label],
+            score=score,
+            base=found.base[:, at],
+            is_closed=self.info.is_closed,
+        )
+        notes = {HIT_FLOOR: found.hit_floor, ROUNDED: rounding.any(), OWN_RULE: decided != highest}
+        return replace(block, notes=tuple(note for note, applies in notes.items() if applies))
+
+    def _predicted_labels(self, answers: Outputs, decided: list[int]) -> list[str]:
+        if answers.are_targets:
+            return [self.info.label] * len(decided)
+        predicted = [answers.labels[at] for at in decided]
+        if not answers.exclusive:
+            scale = self.info.scale
+            for row, scores in enumerate(answers.on(scale)):
+                if (labels := labels_that_apply(answers.labels, scores, scale)) is not None:
+                    predicted[row] = written_labels(labels)
+        return predicted
+
+    def _explain_alone(self, row: pd.DataFrame) -> RowBlock:
+        """Estimate one row's values, where the coalitions that it needs depend on its answers."""
+        found = run(plan_row(self.context, row, self._cache), self.info.label, values_only=True)
+        names, labels = list(self.info.groups), found.predicted_labels
+        places = [names.index(found.column_of(chunk) or chunk.text) for chunk in found.chunks]
+        by_group = partial(np.bincount, places, minlength=len(names))
+        declined = found.decision.declined if found.decision else None
+        block = RowBlock.of(
+            row.index,
+            names,
+            [by_group(found.values)],
+            # Sentences' errors may well go together, so they are added and not their squares.
+            [by_group(found.stderr)],
+            predicted=found.predicted if labels is None else written_labels(labels),
+            decision=None if declined is None else outcome_word(declined),
+            probability=found.probability,
+            score=found.score,
+            base=found.base,
+            is_closed=False,
+        )
+        if self.info.has_text:
+            block = replace(block, reasons={row.index[0]: reasons_of_unopened(self.info, found)})
+        notes = (note for note in (HIT_FLOOR, OWN_RULE, ROUNDED) if note in found.notes)
+        return replace(block, notes=tuple(notes))
+
+
+def _calls_for_values(context: RowContext) -> tuple[int, bool]:
+    """Return the calls that any row's values take, and whether they score every coalition."""
+    plan, options = plan_row(context, context.sample.head(1)), context.options
+    estimator, calls = choose(
+        plan.games[0], options.estimator, plan.for_games[0], options.tolerance
+    )
+    return calls + _CALLS_FOR_CHECKS, estimator in ESTIMATORS["exact"]
+
+
+def _after_checks(context: RowContext, usual: Outputs) -> RowContext:
+    """Apply what the answers for the background show: noise, or probabilities of 0 or 1."""
+    if "noisy" not in context.findings:
+        for at in range(min(len(context.sample), _ROWS_ASKED_AGAIN)):
+            again = predict_rows(context.model, context.sample.iloc[[at]])
+            if not again.close_to(usual.row(at)):
+                context = context.after("noisy")
+                break
+    if context.is_scale_unfit(usual.resolve_scale(None), float(clipping(usual).mean())):
+        context = context.after("certain")
+    return context

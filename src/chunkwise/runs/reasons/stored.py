@@ -1,0 +1,152 @@
+"""How a file's reasons are kept in a run's folder, and the Portfolio that reads them back."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from chunkwise import formats
+from chunkwise.errors import InputError, check_format, counted
+from chunkwise.explainers.rows.block import PortfolioInfo, RowBlock
+from chunkwise.explainers.rows.portfolio import Origin, Portfolio, PortfolioBlock, column_hashes
+from chunkwise.explanation.parts import Reason
+from chunkwise.explanation.record import Explanation
+from chunkwise.files.cells import ColumnType
+from chunkwise.notes import code_of, restored_notes
+from chunkwise.runs.jobs.store import STATUSES, Stored, reading, writing
+from chunkwise.runs.reasons.source import Background, typed
+
+FORMAT_VERSION = 1
+VERB = "reasons"
+
+
+def stored_form(
+    block: RowBlock, reasons: Sequence[list[Reason]], reading_notes: Mapping[str, str]
+) -> dict[str, Any]:
+    """Return a block's results as JSON data. A reason is a bare list of its fields, in order."""
+    return {
+        "facts": block.facts_as_lists(),
+        "values": block.values.to_numpy().tolist(),
+        "stderr": block.stderr.to_numpy().tolist(),
+        "reasons": [[list(vars(reason).values()) for reason in own] for own in reasons],
+        "notes": block.notes,
+        "note_codes": list(map(code_of, block.notes)),
+        "reading": reading_notes,
+        "reading_codes": list(map(code_of, reading_notes.values())),
+    }
+
+
+def store_description(
+    folder: Path, info: PortfolioInfo, origin: Origin, background: Background
+) -> None:
+    """Store what only the model and the files can tell, so that the folder stands alone."""
+    described = {
+        "about": formats.dump(info),
+        "note_codes": list(map(code_of, info.notes)),
+        "origin": formats.dump(origin),
+        "origin_note_codes": list(map(code_of, origin.notes)),
+        "columns": origin.columns,
+        "units": dict(background.units),
+        "background": column_hashes(background.table),
+    }
+    with writing(folder, VERB) as store:
+        store.set_facts(described=described)
+
+
+def read_portfolio(folder: Path) -> Portfolio:
+    """Open the folder of a finished run, which needs neither the model nor the files."""
+    with reading(folder, VERB) as store:
+        is_described, counts = store.fact("described") is not None, store.counts()
+    if not is_described or counts["waiting"] or not counts["explained"]:
+        raise InputError(
+            f"The run in {folder} is not complete; give the same chunkwise reasons command again, "
+            "which resumes it."
+        )
+    return Portfolio(StoredRows(folder))
+
+
+class StoredRows:
+    """A portfolio's source that streams its blocks from a run's folder."""
+
+    def __init__(self, folder: Path) -> None:
+        with reading(folder, VERB) as store:
+            described, settings = store.fact("described"), store.fact("settings")
+        check_format(f"The run in {folder}", settings["format"], FORMAT_VERSION)
+        self._folder, self._background_hashes = folder, dict(described["background"])
+
+        # Older folders have no codes, no origin and no units.
+        info = formats.load(described["about"], PortfolioInfo)
+        self.info = replace(info, notes=restored_notes(info.notes, described.get("note_codes")))
+        columns, units = described["columns"], described.get("units", {})
+        least = {"name": folder.name, "columns": columns, "top": settings["top"]}
+        origin = formats.load(described.get("origin", least), Origin)
+        notes = restored_notes(origin.notes, described.get("origin_note_codes"))
+        self.origin = replace(origin, notes=notes)
+        self._types = [
+            ColumnType(name, kind, (), mark, units.get(name, ""), as_typed)
+            for name, (kind, mark, as_typed) in zip(columns, settings["reading"], strict=True)
+        ]
+
+    def blocks(self) -> Iterator[PortfolioBlock]:
+        start = 0
+        with reading(self._folder, VERB) as store:
+            for stored in store.entries(STATUSES):
+                rows = range(start, start + len(stored.payload["ids"]))
+                yield self._block(stored, rows)
+                start = rows.stop
+
+    def table(self) -> pd.DataFrame:
+        frames = [
+            pd.DataFrame(dict(zip(self.origin.columns, block.cells, strict=True)), list(block.ids))
+            for block in self.blocks()
+        ]
+        return pd.concat(frames)
+
+    def explanation(self, position: int) -> Explanation:
+        raise InputError(
+            f"The run in {self._folder} does not hold its model, which a row's whole explanation "
+            "needs; use chunkwise reasons --id."
+        )
+
+    def background_hashes(self) -> dict[str, int]:
+        return self._background_hashes
+
+    def _block(self, stored: Stored, rows: range) -> PortfolioBlock:
+        payload, groups = stored.payload, self.info.groups
+        reasons: list[list[list[Any]]]
+        if stored.json is None:  # the whole block failed, so each row is given the block's reason
+            results = RowBlock.failed(dict.fromkeys(rows, str(stored.reason)), groups)
+            reasons, reading_notes = [[] for _ in rows], {}
+        else:
+            found = json.loads(stored.json)
+            results = RowBlock.of(rows, groups, found["values"], found["stderr"], **found["facts"])
+            notes = restored_notes(found["notes"], found.get("note_codes"))
+            results = replace(results, notes=notes)
+            reasons, texts = found["reasons"], found["reading"]
+            coded = restored_notes(list(texts.values()), found.get("reading_codes"))
+            reading_notes = dict(zip(texts, coded, strict=True))
+        return PortfolioBlock(
+            results=results,
+            ids=payload["ids"],
+            numbers=payload["numbers"],
+            segments=payload["segments"] or None,
+            cells=payload["cells"],
+            typed_cells=lambda: typed(payload, self._types).rows,
+            reasons=partial(self._reasons, reasons),
+            reading_notes=reading_notes,
+        )
+
+    def _reasons(
+        self, stored: list[list[list[Any]]], count: int, columns: bool
+    ) -> Iterator[list[Reason]]:
+        if count > self.origin.top or columns:
+            raise InputError(
+                f"The run in {self._folder} holds only {counted(self.origin.top, 'reason')} for "
+                "each row, with the columns that were found then; run chunkwise reasons again for "
+                "more."
+            )
+        return ([Reason(*fields) for fields in own[:count]] for own in stored)
