@@ -7,7 +7,7 @@ import joblib
 import numpy as np
 import pytest
 import skops.io
-from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputClassifier
@@ -60,7 +60,7 @@ def test_saved_pipelines(tmp_path):
     pipeline[0].set_params(preprocessor=json.dumps)
     skops.io.dump(pipeline, tmp_path / "foreign.skops")
     for name in ("model.joblib", "foreign.skops"):
-        with pytest.raises(cw.ChunkwiseError, match="--allow-pickle"):
+        with pytest.raises(cw.ChunkwiseError, match="`allow_pickle=True`"):
             cw.load_model(tmp_path / name)
     trusted = cw.load_model(tmp_path / "model.joblib", allow_pickle=True)
     assert cw.explain(trusted, REVIEW).outcomes == expected

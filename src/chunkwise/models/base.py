@@ -118,8 +118,6 @@ class TextModel(ABC):
         """How many texts, or windows of one text, are best worked on at once."""
         return 1
 
-    cautions = property(lambda self: self.traits.cautions)  # TRANSITION
-
 
 @runtime_checkable
 class Streaming(Protocol):

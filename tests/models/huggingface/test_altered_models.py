@@ -237,7 +237,7 @@ def test_dynamic_int8_is_scored_one_text_at_a_time(layers):
     e = cw.explain(pair, TEXT, removal="delete", label=1)
     assert e.values == pytest.approx(truth, abs=1e-6)
     assert e.exact
-    with pytest.raises(cw.ChunkwiseError, match="use SHAP"):
+    with pytest.raises(cw.ChunkwiseError, match='use `method="shap"`'):
         cw.explain(pair, TEXT, method="ig")
 
 

@@ -81,7 +81,7 @@ def test_too_few_steps_are_flagged_and_not_rescaled():
 
 
 def test_an_encoder_decoder_is_sent_to_shap():
-    with pytest.raises(cw.ChunkwiseError, match="use SHAP"):
+    with pytest.raises(cw.ChunkwiseError, match='use `method="shap"`'):
         cw.explain(tiny("bart"), TEXT, method="ig")
 
 
@@ -116,7 +116,7 @@ def test_gradients_that_cannot_be_followed_are_sent_to_shap(obstacle):
         embeddings.register_forward_hook(lambda _m, _i, output: output.detach())
     else:
         embeddings.register_forward_pre_hook(lambda _m, given: given[0].flip(1))
-    with pytest.raises(cw.ChunkwiseError, match="use SHAP") as refusal:
+    with pytest.raises(cw.ChunkwiseError, match='use `method="shap"`') as refusal:
         cw.explain(pair, TEXT, method="ig")
     assert "tokenizer" not in str(refusal.value)
 

@@ -5,7 +5,7 @@ a few of them stand for the rest, by adding the logarithm of their count to thei
 The model's weights are only read, and nothing in it is changed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
@@ -95,7 +95,7 @@ class PackedPass:
     def __init__(self, module: Any, dtype: torch.dtype) -> None:
         self._module, self._heads = module, module.config.num_attention_heads
         layout = layout_of(module)
-        self._classify = layout.head
+        self._classify: Callable[[Any, torch.Tensor], torch.Tensor] = layout.head
         layers = list(attrgetter(layout.layers)(module.base_model))
         self.pads_attention = module.device.type != "cpu"  # where that costs less than a loop
         self._last = None if isinstance(module, PooledClassifier) else LastLayer(module)

@@ -89,17 +89,7 @@ def from_pipeline(pipeline: Any, _: str | None, options: ModelOptions) -> Transf
     keywords: dict[str, Any]  # for the call of the pipeline that checks each explanation
     is_zero_shot = hasattr(pipeline, "entailment_id")
     if is_zero_shot:
-        candidates = options.candidate_labels or before.get("candidate_labels")
-        if not candidates:
-            raise InputError("A zero-shot pipeline needs labels; give them as `candidate_labels=`.")
-        keywords = {
-            "candidate_labels": label_names("candidate_labels", candidates),
-            "hypothesis_template": options.hypothesis_template
-            or before.get("hypothesis_template", HYPOTHESIS),
-            "multi_label": after.get("multi_label", False)
-            if options.multi_label is None
-            else options.multi_label,
-        }
+        keywords = _zero_shot_keywords(before | after, options)
         options = replace(options, **keywords)
         side, cut = None, stated_limit(tokenizer)  # it always cuts there
     else:
@@ -122,6 +112,22 @@ def from_pipeline(pipeline: Any, _: str | None, options: ModelOptions) -> Transf
         keywords["max_length"] = options.window
     limit = options.window or (None if reach == cut else end)
     return PipelineModel(model, pipeline, keywords, limit)
+
+
+def _zero_shot_keywords(settings: dict[str, Any], options: ModelOptions) -> dict[str, Any]:
+    """Return the user's zero-shot options, completed from a pipeline's own settings."""
+    candidates = options.candidate_labels or settings.get("candidate_labels")
+    if not candidates:
+        raise InputError("A zero-shot pipeline needs labels; give them as `candidate_labels=`.")
+    template = options.hypothesis_template or settings.get("hypothesis_template", HYPOTHESIS)
+    multi_label = options.multi_label
+    if multi_label is None:
+        multi_label = settings.get("multi_label", False)
+    return {
+        "candidate_labels": label_names("candidate_labels", candidates),
+        "hypothesis_template": template,
+        "multi_label": multi_label,
+    }
 
 
 def _truncation(settings: dict[str, Any], tokenizer: Any) -> tuple[str | None, int | None]:

@@ -234,7 +234,7 @@ def _or_use_shap() -> Iterator[None]:
             raise
         raise ModelError(
             "Integrated Gradients cannot follow this model's gradients "
-            f'({describe(error.__cause__ or error)}); use SHAP (`method="shap"`), which needs none.'
+            f'({describe(error.__cause__ or error)}); use `method="shap"`, which needs none.'
         ) from error
 
 
