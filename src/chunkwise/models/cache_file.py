@@ -49,7 +49,7 @@ def new_series() -> bytes:
 
 def cache_path(name: str, given: object) -> Path:
     if not isinstance(given, str | os.PathLike) or not os.fspath(given):
-        raise InputError(f"{name} must be the path of a file or a folder, not {brief(given)}.")
+        raise InputError(f"`{name}=` must be the path of a file or a folder, not {brief(given)}.")
     path = Path(os.path.expanduser(given)).absolute()
     is_folder = os.path.isdir(path) or os.fspath(given).endswith(("/", os.sep))
     return path / FILE_NAME if is_folder else path
@@ -130,9 +130,9 @@ def encoded(answer: Outputs) -> str:
 def decoded(text: str) -> Outputs:
     """Rebuild a stored answer. Fields added since it was stored take their defaults."""
     record = _with_tuples(json.loads(text))
-    aside, values = record.pop("aside"), np.array([record.pop("values")], dtype=np.float64)
+    meta, values = record.pop("aside"), np.array([record.pop("values")], dtype=np.float64)
     return Outputs(
-        **record, values=values, asides=(AnswerMetadata(**_with_tuples(aside)),) if aside else ()
+        **record, values=values, asides=(AnswerMetadata(**_with_tuples(meta)),) if meta else ()
     )
 
 

@@ -17,7 +17,7 @@ _FOR_EVERY_MODEL = ("window", "batch_size", "allow_pickle", "name", "cache")
 def label_names(name: str, given: object) -> tuple[str, ...]:
     names = tuple(map(str, given)) if isinstance(given, Iterable) else ()
     if isinstance(given, str) or not names or len(set(names)) < len(names):
-        raise InputError(f"{name} must be a list of different names, not {brief(given)}.")
+        raise InputError(f"`{name}=` must be a list of different names, not {brief(given)}.")
     return names
 
 
@@ -27,13 +27,13 @@ def _dtype(name: str, given: object) -> object:
 
 def _seconds(name: str, given: object) -> float:
     if not (isinstance(given, int | float) and 0 < given <= 3600):
-        raise InputError(f"{name} must be up to 3,600 seconds, not {brief(given)}.")
+        raise InputError(f"`{name}=` must be up to 3,600 seconds, not {brief(given)}.")
     return given
 
 
 def _not_blank(name: str, given: object) -> str:
     if not (isinstance(given, str) and given.strip()):
-        raise InputError(f"{name} must be a string that is not blank, not {brief(given)}.")
+        raise InputError(f"`{name}=` must be a string that is not blank, not {brief(given)}.")
     return given
 
 

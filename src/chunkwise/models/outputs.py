@@ -151,7 +151,7 @@ class Outputs:
     def leeway(self, scale: str) -> Floats:
         """Return how far each true score may lie below and above ours: (texts, 2, labels)."""
         found = np.zeros((len(self.values), 2, len(self.labels)))
-        if bounded := [at for at, aside in enumerate(self.asides) if aside.low]:
+        if bounded := [at for at, meta in enumerate(self.asides) if meta.low]:
             ends = np.array([(self.asides[at].low, self.asides[at].high) for at in bounded])
             if scale != "log-odds":  # such a model's logits are its log-probabilities
                 ends = sigmoid(ends) if scale == "probability" else -np.logaddexp(0, -ends)

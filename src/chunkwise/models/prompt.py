@@ -70,7 +70,7 @@ def _written(name: str, given: object) -> str:
     if isinstance(given, str) and PLACE in given:
         return encodable(given)
     if not isinstance(given, str | os.PathLike):
-        raise InputError(f"{name} must be a string or a file's path, not {brief(given)}.")
+        raise InputError(f"`{name}=` must be a string or a file's path, not {brief(given)}.")
     path = os.path.expanduser(given)
     if isinstance(given, str) and not os.path.isfile(path):
         raise InputError(

@@ -107,15 +107,15 @@ class Chat:
         reply = ask(message)
         self._check_read_whole(message, reply, ask)
         outputs = self._outputs(reply)
-        [aside] = outputs.asides or [AnswerMetadata()]
+        [meta] = outputs.asides or [AnswerMetadata()]
         spent = [each.billed_tokens for each in replies if each.billed_tokens is not None]
-        aside = replace(
-            aside,
+        meta = replace(
+            meta,
             tokens=sum(spent) if spent else None,
-            remarks=aside.remarks + remarks,
+            remarks=meta.remarks + remarks,
             source=self._client.secrets.hidden(reply.model) if reply.model else None,
         )
-        return replace(outputs, asides=(aside,))
+        return replace(outputs, asides=(meta,))
 
     def _ask(self, message: str, replies: list[_Reply], abandoned: Event) -> _Reply:
         """Send a message. Until the server has answered once, change any field that it refuses."""
@@ -231,12 +231,12 @@ class Chat:
             f"The model answered {self._client.secrets.quoted(text)}, which is none of the labels "
             f"{listed(labels)}. End the prompt by asking for one of them and nothing else."
         )
-        aside = AnswerMetadata(
+        meta = AnswerMetadata(
             None, (-far,) * len(labels), (far,) * len(labels), (_NO_LABEL,), refusal
         )
         even = np.full((1, len(labels)), 1 / len(labels))
         kind: Kind = "logits" if self._has_logprobs else "one-hot probabilities"
-        return Outputs(labels, kind, np.log(even) if self._has_logprobs else even, asides=(aside,))
+        return Outputs(labels, kind, np.log(even) if self._has_logprobs else even, asides=(meta,))
 
 
 class _RequestFields:

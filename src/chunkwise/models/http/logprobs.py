@@ -113,9 +113,9 @@ def read_steps(
         )
     ends = [tuple(end.tolist()) if is_bounded else () for end in (low, high)]
     remarks = tuple(remark for remark, applies in found.items() if applies)
-    aside = AnswerMetadata(low=ends[0], high=ends[1], remarks=remarks, refusal=refusal)
+    meta = AnswerMetadata(low=ends[0], high=ends[1], remarks=remarks, refusal=refusal)
     values = np.log(estimate / estimate.sum())[None]
-    return Outputs(prompt.labels, "logits", values, asides=(aside,))
+    return Outputs(prompt.labels, "logits", values, asides=(meta,))
 
 
 class _Masses:
