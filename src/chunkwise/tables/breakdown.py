@@ -7,13 +7,12 @@ import pandas as pd
 
 from chunkwise.errors import ChunkwiseError, InputError, brief, check_whole
 from chunkwise.explainers.rows.decisions import Rule
-from chunkwise.explainers.rows.explain_row import explained
-from chunkwise.explainers.rows.explainer import USUAL_SAMPLE, RowExplainer
-from chunkwise.explanation.settings import Settings
+from chunkwise.explainers.rows.explainer import RowExplainer
+from chunkwise.explainers.rows.options import RowOptions
 from chunkwise.files.groups import Groups
 from chunkwise.models.tabular.dataset import Dataset
 from chunkwise.models.tabular.reader import shown
-from chunkwise.notes import Note
+from chunkwise.notes import Note, code_of, has_code
 from chunkwise.tables.options import ScoreOptions
 from chunkwise.tables.scorecard import Breakdown, Contribution, Scorecard
 
@@ -60,17 +59,12 @@ def with_breakdown(card: Scorecard, example: Example, dataset: Dataset, seed: in
 def _breakdown(example: Example, dataset: Dataset, scale: str, seed: int) -> Breakdown:
     rule, position = example.rule, example.position
     rows, chunks = len(example.background), example.groups or example.background.columns
-    is_cheap = rows << len(chunks) <= _MOST_ROWS_PREDICTED
-    explainer = RowExplainer(
-        example.model,
-        example.background,
-        example.groups,
-        Settings(scale=scale, seed=seed),
-        sample=rows if is_cheap else USUAL_SAMPLE,
-        refine=0,
-        as_typed=dataset.as_typed,
+    is_cheap = rows * 2 ** len(chunks) <= _MOST_ROWS_PREDICTED
+    options = RowOptions(scale=scale, seed=seed, sample=rows if is_cheap else None, refine=0)
+    explainer = RowExplainer.from_options(
+        example.model, example.background, example.groups, options, as_typed=dataset.as_typed
     )
-    e = explained(explainer, example.row, rule.label if rule else example.target, warn=True)
+    e = explainer.explain(example.row, label=rule.label if rule else example.target, progress=False)
     decision = None
     if rule is not None and rule.cutoff is not None:
         level = e.score if e.probability is None else e.probability
@@ -99,6 +93,13 @@ def _breakdown(example: Example, dataset: Dataset, scale: str, seed: int) -> Bre
         contributions=tuple(
             Contribution(it.text, it.value, *it.interval, cells_of(it.text)) for it in strongest
         ),
-        # Advice on the sample is about explain_row's options, which this command does not have.
-        notes=tuple(note for note in e.notes if "sample" not in note),
+        notes=_without_advice_on_sample(e.notes),
     )
+
+
+def _without_advice_on_sample(notes: tuple[str, ...]) -> tuple[str, ...]:
+    """That advice is about options of ``cw.explain_row``, which ``cw.score`` does not have."""
+    unwanted = {"sampled-background"}
+    if has_code(notes, "sampled-background") and not has_code(notes, "not-deterministic"):
+        unwanted.add("irreducible-error")  # which the sample has then caused
+    return tuple(note for note in notes if code_of(note) not in unwanted)

@@ -15,6 +15,7 @@ from chunkwise.files.frame import read_frame
 from chunkwise.files.groups import GivenGroups, Groups, groups_among, read_groups, restricted
 from chunkwise.files.rows import Table, as_text, frame_table
 from chunkwise.files.table import open_table
+from chunkwise.models.function import FunctionModel
 from chunkwise.models.tabular.model import TableModel
 from chunkwise.models.tabular.options import TableOptions
 from chunkwise.models.tabular.reader import RowReader
@@ -48,8 +49,7 @@ def read_dataset(
     target: str | None,
     groups: GivenGroups,
     options: TableOptions,
-    for_learning: bool = False,  # TRANSITION
-    model: object = None,
+    model: FunctionModel | None = None,
     sizes: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """Read a file or a DataFrame, for a fitted ``model``, or without one to learn from.

@@ -10,6 +10,7 @@ import pandas as pd
 from chunkwise.arrays import Indices
 from chunkwise.errors import InputError, brief, listed
 from chunkwise.files.groups import GivenGroups, Groups, covering, groups_among, restricted
+from chunkwise.models.function import FunctionModel
 from chunkwise.models.outputs import Outputs, check_same_labels
 from chunkwise.models.tabular.model import TableModel
 from chunkwise.models.tabular.structure import as_pandas
@@ -30,7 +31,9 @@ class BoundModel:
     notes: tuple[Note, ...]
 
     @classmethod
-    def of(cls, model: object, table: object, groups: GivenGroups, name: str) -> "BoundModel":
+    def of(
+        cls, model: FunctionModel, table: object, groups: GivenGroups, name: str
+    ) -> "BoundModel":
         """``name`` is what messages call the table."""
         frame = as_frame(table, name)
         stated = groups_among(groups, frame.columns)

@@ -10,7 +10,7 @@ import pandas as pd
 from chunkwise.errors import ChunkwiseError, ModelError, brief, counted, find_name, folded, listed
 from chunkwise.files.cells import ColumnType
 from chunkwise.models.base import ModelInfo
-from chunkwise.models.load import load_for_tables as loaded_for_tables  # TRANSITION
+from chunkwise.models.function import FunctionModel
 from chunkwise.models.outputs import Outputs
 from chunkwise.models.tabular.schema import (
     Categories,
@@ -30,11 +30,10 @@ _MOST_ROWS, _MOST_CELLS = 50_000, 1_000_000  # in one call, unless the user stat
 class TableModel:
     """A model bound to one table's columns. It counts the rows that it predicts."""
 
-    def __init__(self, model: object, columns: pd.Index, form: str = "DataFrames") -> None:
+    def __init__(self, model: FunctionModel, columns: pd.Index, form: str = "DataFrames") -> None:
         """``form`` is what the user's table was: DataFrames, arrays or sparse matrices."""
-        loaded = loaded_for_tables(model)
-        self._function = function = loaded.function
-        self.info = ModelInfo(loaded.info.name, details=(("outputs", function.kind),))
+        self._function = function = model.function
+        self.info = ModelInfo(model.info.name, details=(("outputs", function.kind),))
         self.rows_predicted = 0
         self.estimator: Any = function.estimator  # the fitted object, if there is one
         self._schema = schema = _for_table(schema_of(self.estimator), columns)

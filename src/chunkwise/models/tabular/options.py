@@ -18,8 +18,6 @@ def _column_names(name: str, given: object) -> tuple[object, ...]:
 
 
 def _decimal(name: str, given: object) -> object:
-    if given in _DECIMAL_MARKS.values():  # TRANSITION
-        return given
     check_choice("decimal mark", given, _DECIMAL_MARKS)
     return given
 
@@ -44,4 +42,4 @@ class TableOptions:
 
     @property
     def decimal_mark(self) -> str | None:
-        return _DECIMAL_MARKS.get(self.decimal or "", self.decimal)  # TRANSITION
+        return None if self.decimal is None else _DECIMAL_MARKS[self.decimal]

@@ -62,12 +62,6 @@ class ReadRows:
         for row in rows:
             self.remarks.setdefault(row, []).append(note)
 
-    def below(self, background: pd.DataFrame) -> pd.DataFrame:
-        """Append the only frame to the background, widening the dtypes that the frame widened."""
-        [frame] = self.frames
-        wider = {name: its for name, its in frame.dtypes.items() if its != background[name].dtype}
-        return pd.concat([background.astype(wider), frame], ignore_index=True)
-
 
 class RowReader:
     """A reader of rows, which settles each column's type once, from the model and the background.

@@ -25,10 +25,9 @@ class NoStructure(Exception):
     """
 
     def __init__(
-        self, reason: str = "", *, scale: str | None = None, is_noteworthy: bool = True
+        self, reason: str, *, scale: str | None = None, is_noteworthy: bool = True
     ) -> None:
-        is_noteworthy = is_noteworthy and bool(reason)  # TRANSITION
-        super().__init__(*([reason] if is_noteworthy else []))  # TRANSITION
+        super().__init__(reason)
         self.reason, self.scale, self.is_noteworthy = reason, scale, is_noteworthy
 
 
