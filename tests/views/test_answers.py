@@ -11,7 +11,8 @@ from support import REVIEW, keywords
 
 import chunkwise as cw
 from chunkwise.cli import app
-from chunkwise.views import terminal
+from chunkwise.views import render
+from chunkwise.views.ranking import named_pairs
 from chunkwise.views.row_wording import wording_of
 
 TICKET = "I was charged $40. It went out twice, so $80. The app crashed. Now it freezes. Bye."
@@ -30,7 +31,7 @@ DESK = cw.load_model(desk, labels=LABELS)
 
 def printed(e):
     console = Console(file=StringIO(), width=200)
-    terminal.show(e, console, 5)
+    render.show(e, 5, console)
     return console.file.getvalue()
 
 
@@ -66,7 +67,7 @@ def test_a_partial_dependence_is_not_called_a_whole_one(second, together, name):
         a, b = np.array([["One" in it, "Two" in it] for it in texts]).T
         return 1 / (1 + np.exp(-(0.5 + 2 * a + second * b + together * (a & b))))
 
-    assert [it.name for it in wording_of(cw.explain(score, "One. Two.")).pairs()] == [name]
+    assert [it.name for it in named_pairs(cw.explain(score, "One. Two."))] == [name]
 
 
 def test_noise_is_not_named_as_a_pair():
@@ -78,7 +79,7 @@ def test_noise_is_not_named_as_a_pair():
     with pytest.warns(cw.ChunkwiseWarning, match="not deterministic"):
         e = cw.explain(noisy, "It is good. So good. Still good. Good, good.", versus=0)
     assert abs(e.pairs(1)[0].value) > 0.1 * e.values.max()
-    assert wording_of(e).pairs() == []
+    assert named_pairs(e) == []
 
 
 def test_the_sum_adds_up_as_it_is_shown():
@@ -131,7 +132,7 @@ def test_the_command_draws_text_as_it_is_written(tmp_path):
         ElementTree.parse(svg).getroot().itertext()
     )
     assert result.stderr.count("drawn as boxes") == 1
-    assert "its own name" in str(CliRunner().invoke(app, [*command, str(png)]).exception)
+    assert "its own name" in CliRunner().invoke(app, [*command, str(png)]).stderr
 
 
 @pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")

@@ -104,7 +104,7 @@ def test_the_report_searches_filters_and_turns_pages(run, report):
 
 def test_the_report_finds_boilerplate_and_opens_its_documents(run, report):
     page = report(run, viewport={"width": 390, "height": 800})
-    [line] = page.locator(".cw-line").all_inner_texts()
+    [line] = page.locator("#recurring .cw-line").all_inner_texts()
     assert line.split() == f"60 texts {SIGNATURE.format(100)} 3 for <i>fine".split()
     page.click("[data-key]")
     assert page.inner_text("#found") == "1–25 of 60"

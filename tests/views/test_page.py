@@ -30,7 +30,7 @@ def test_it_shows_the_verdict_the_text_the_chart_and_the_sum(open_page):
     assert "Without this sentence the label becomes bad" in page.locator(".cw-flip").inner_text()
     assert page.locator(".cw-flip blockquote").all_inner_texts() == ["The cast is superb."]
     assert visible(page, ".cw-text").inner_text() == REVIEW
-    sums = visible(page, ".cw-balance dd").all_inner_texts()
+    sums = visible(page, ".cw-figures dd").all_inner_texts()
     assert [each.split()[0] for each in sums] == ["0.00", "+1.50", "+1.50"]
     superb, awful = (visible(page, ".cw-bar").nth(at).bounding_box() for at in (0, 1))
     assert superb["width"] / awful["width"] == pytest.approx(3 / 2, rel=0.02)

@@ -1,6 +1,7 @@
-"""The corpus report in a browser. test_exports.py holds its escaping and its limits."""
+"""The pages with a list, in a browser. test_exports.py holds a run's escaping and its limits."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from shortcuts import WORDINGS, corpus_of, filler, reviews, with_shortcut
 from support import keywords
@@ -47,7 +48,7 @@ def state(page):
 def test_from_a_theme_to_a_document_and_back(html, open_page):
     page = ready(open_page(html, viewport={"width": 390, "height": 800}))
     planted = [each["id"] for each in RECORDS if each["wordings"]]
-    top, steps = page.locator("#themes .cw-theme").first, [state(page)]
+    top, steps = page.locator("#themes li").first, [state(page)]
     assert top.locator(".cw-place").inner_text().split() == [str(len(planted)), "texts"]
     assert top.locator(".cw-value").inner_text().split() == ["4.00", "4.00", "to", "4.00"]
     top.locator("summary").click()
@@ -132,6 +133,35 @@ def test_tiles_hold_every_prediction_and_numbered_truths_are_named(count, open_p
 
     corpus = [{"text": f"Of {label}", "label": at} for at, label in enumerate(labels)]
     page = ready(open_page(exported(cw.explain_corpus(model, corpus, labels=labels), tmp_path)))
-    tiles = page.locator(".cw-tiles dd").filter(has_text="predicted").all_inner_texts()
+    tiles = page.locator(".cw-figures dd").filter(has_text="predicted").all_inner_texts()
     assert sum(int(each.split()[0]) for each in tiles) == count
     assert page.locator("[data-truth]").all_inner_texts() == [f"true label: {it}" for it in labels]
+
+
+def test_a_listed_row_has_the_waterfall_of_its_own_page_and_a_place_in_the_address(open_page):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 3)), columns=["a", "b", "<i>c"])
+
+    def risk(rows):
+        return 1 / (1 + np.exp(-(rows.to_numpy() @ [2, -1, 0.5] + rows.a * rows.b)))
+
+    def waterfall(page):
+        """Return each mark's class, and its left edge and width in per cent."""
+        marks = page.locator(".cw-fall:visible .cw-plot > span").evaluate_all(
+            "all => all.map(it => [it.className, it.style.left, it.style.width || '0%'])"
+        )
+        places = [float(it.removesuffix("%")) for _, *both in marks for it in both]
+        return [kind for kind, *_ in marks], places
+
+    portfolio = cw.explain_rows(risk, table, table, adverse=1)
+    worst = int(portfolio.scores.score.argmax())
+    page = open_page(portfolio.to_html())
+    page.select_option("#order", "most adverse first")
+    page.click(".cw-entry")
+    page.reload()
+    page.wait_for_selector(".cw-fall")
+    assert page.locator("[open] [data-id]").all_inner_texts() == [str(worst)] == ids(page)[:1]
+    assert page.locator("i").count() == 0
+    kinds, places = waterfall(page)
+    own_kinds, own_places = waterfall(open_page(portfolio[worst].to_html()))
+    assert (kinds, len(kinds)) == (own_kinds, 2 + 3 * 2 + 1)
+    assert places == pytest.approx(own_places, abs=0.02)

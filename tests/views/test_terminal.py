@@ -8,12 +8,12 @@ from support import REVIEW, keyword_logits, keywords
 
 import chunkwise as cw
 from chunkwise.views.ranking import rank
-from chunkwise.views.terminal import show
+from chunkwise.views.render import show
 
 
 def shown(explanation, **options):
     console = Console(file=io.StringIO(), width=100, **{"color_system": None, **options})
-    show(explanation, console, top=5)
+    show(explanation, 5, console)
     return console.file.getvalue()
 
 

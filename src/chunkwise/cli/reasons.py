@@ -104,9 +104,6 @@ def reasons(
         if blocks["waiting"]:
             say("Stopped at --max-calls, so no file was written or replaced. To go on, run again.")
             raise typer.Exit(UNFINISHED)
-        from chunkwise.runs.reasons.run import for_views  # TRANSITION
-
-        portfolio = for_views(portfolio)  # TRANSITION
         left_out = _write(portfolio, outputs)
     try:
         has_failures = portfolio.summary.failed > 0

@@ -9,14 +9,14 @@ from chunkwise.errors import InputError, check_choice, check_whole, counted
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.storage import FORMAT_VERSION
 from chunkwise.files.output import OutputFile, Work
-from chunkwise.files.sheets import Sheet, write_csv, write_sheets
+from chunkwise.files.sheets import Sheet, write_sheets
+from chunkwise.notes import Note
 from chunkwise.runs.corpus.documents import text_and_notes
-from chunkwise.runs.frame import COLUMNS, chunk_rows
 from chunkwise.runs.jobs.store import FILE_NAME, Store, Stored, reading
 from chunkwise.runs.rechecks import without_witnesses
-from chunkwise.runs.results import Result
+from chunkwise.runs.results import COLUMNS, Result, chunk_rows
+from chunkwise.views import render
 
-__all__ = ["write_csv"]
 FORMATS = ("jsonl", "csv", "parquet", "xlsx", "html")
 _FINISHED = ("explained", "failed", "skipped")
 
@@ -35,7 +35,7 @@ def export(
     with reading(folder, with_set_aside=with_set_aside) as store:
         if not isinstance(to, Path):
             return (*_write(store, to, format, limit), *store.notes_on_set_aside())
-        # A run of the first release knows only its corpus, and that as it was typed.
+        # A run that recorded no files has only its corpus's name, relative to an unknown folder.
         typed = [base / (store.fact("corpus") or FILE_NAME) for base in (Path(), folder.parent)]
         inputs = map(Path, store.fact("files") or typed)
         with OutputFile(to, Work.RUN, format, inputs, overwrite).open() as stream:
@@ -43,13 +43,16 @@ def export(
 
 
 def _write(store: Store, to: IO[bytes], format: str, limit: int | None) -> tuple[str, ...]:
-    counts, notes = store.counts(), []
+    counts, notes = store.counts(), list[str]()
     if counts["waiting"]:
-        notes.append(f"Not yet explained, and left out: {counted(counts['waiting'], 'document')}.")
+        waiting = counted(counts["waiting"], "document")
+        notes.append(Note("run-unfinished", f"Not yet explained, and left out: {waiting}."))
     if format == "html":
-        from chunkwise.views.report import write_report
+        from chunkwise.views.reports.run_overview import RunOverview
 
-        return (*notes, *write_report(store, _FINISHED, limit, notes, to))
+        overview = RunOverview(store, _FINISHED, limit, notes)
+        render.write_html(overview, to)
+        return (*notes, *overview.new_notes)
     documents = islice(store.entries(_FINISHED), limit)
     if format == "jsonl":
         to.writelines(map(_json_line, documents))
@@ -71,9 +74,9 @@ def format_of(to: Path | None, stated: str | None) -> str:
 def _json_line(stored: Stored) -> bytes:
     record: dict[str, Any] = {"id": stored.id, "truth": stored.truth, "status": stored.status}
     if stored.json is not None:  # spliced in as it was stored
-        if '"predicted_labels": ' not in stored.json:  # release 0.1.0 did not store them
+        if '"predicted_labels": ' not in stored.json:  # an older record lacks them
             record["predicted_labels"] = Explanation.from_json(stored.json).predicted_labels
         return f"{json.dumps(record)[:-1]}, {without_witnesses(stored.json)[1:]}\n".encode()
-    text = stored.payload and text_and_notes(stored.payload)[0]
+    text = text_and_notes(stored.payload)[0] if stored.payload else stored.payload
     rest = {"format_version": FORMAT_VERSION, "text": text, "reason": stored.reason}
     return f"{json.dumps(record | rest)}\n".encode()

@@ -8,6 +8,7 @@ from typing import Any
 from chunkwise.errors import check_whole, counted, needing
 from chunkwise.explanation.parts import Z_95
 from chunkwise.explanation.record import Explanation
+from chunkwise.views.blocks import sentences
 from chunkwise.views.ranking import largest_effect, rank
 from chunkwise.views.row_wording import wording_of
 
@@ -24,7 +25,7 @@ _AS_WRITTEN: dict[Any, Any] = {"text.parse_math": False, "text.usetex": False}
 
 
 class _Figure(Figure):
-    """A notebook draws it, though pyplot has never heard of it."""
+    """A figure that a notebook can draw without pyplot."""
 
     def _repr_png_(self) -> bytes:
         return picture(self, "png", dpi=100)[0]
@@ -40,10 +41,10 @@ def plot(e: Explanation, count: int) -> Figure:
     values = [row.chunk.value for row in rows]
     margins = [Z_95 * row.chunk.stderr for row in rows]
     opening, prediction, sure = words.verdict()
-    aside = ["Lines are 95% intervals."] * any(margins) + [
-        f"For {words.balance()}",
-        *words.caveats(),
-    ]
+    title = sentences(opening, prediction, f"({sure})" if opening and sure else None)
+    aside = [f"For {words.balance()}", *words.caveats()]
+    if any(margins):
+        aside.insert(0, "Lines are 95% intervals.")
     if rest:
         others = counted(len(rest), f"other {words.noun}")
         aside.insert(0, f"Not shown: {others}, {words.number(sum(rest))} in all.")
@@ -78,7 +79,6 @@ def plot(e: Explanation, count: int) -> Figure:
         axes.tick_params(left=False)
         axes.spines[:].set_visible(False)
         axes.set_xlabel(fill(f"Effect on the {e.scale}: {words.signs()}", 60), color=_SOFT)
-        title = f"{opening} {prediction}" + f" ({sure})" * bool(sure) if opening else prediction
         figure.suptitle(fill(title, 75), x=0.013, ha="left", fontsize=19)
         figure.supxlabel(fill(" ".join(aside), 135), x=0.013, ha="left", color=_SOFT, size=11)
     return figure

@@ -15,33 +15,40 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from rich.console import Console
 
-# The name of a result's class, and the module that reports on it.
+    from chunkwise.views.blocks import Report
+
+# The name of a result's class, and the module whose ``report(result, view)`` says what is shown.
 REPORTS = {
-    "Analysis": "chunkwise.views.study",
-    "Audit": "chunkwise.views.audit",
-    "Comparison": "chunkwise.views.comparison",
-    "Explanation": "chunkwise.views.page",
-    "ReasonsRun": "chunkwise.views.reasons",
-    "Scorecard": "chunkwise.views.scorecard",
+    "Analysis": "chunkwise.views.reports.study",
+    "Audit": "chunkwise.views.reports.audit",
+    "Comparison": "chunkwise.views.reports.comparison",
+    "Explanation": "chunkwise.views.reports.explanation",
+    "Portfolio": "chunkwise.views.reports.portfolio",
+    "RunOverview": "chunkwise.views.reports.run",
+    "Scorecard": "chunkwise.views.reports.scorecard",
 }
 
 
 def to_html(result: object, whole_page: bool = True) -> str:
     """Return a self-contained page, or a fragment of one for a notebook."""
-    module = _module_for(result)
-    if hasattr(module, "render"):
-        return str(module.render(result, whole_page))
-    return str(module.page(result) if whole_page else module.page(result, whole_page=False))
+    from chunkwise.views.templating import fragment, page
+
+    report = _report(result, is_page=True)
+    return "".join(page(report)) if whole_page else fragment(report)
 
 
-def show(result: Any, top: int = 5, console: "Console | None" = None) -> None:
+def write_html(result: object, to: IO[bytes]) -> None:
+    """Write a page piece by piece, which a page with a long list needs."""
+    from chunkwise.views.templating import page
+
+    to.writelines(piece.encode() for piece in page(_report(result, is_page=True)))
+
+
+def show(result: object, top: int = 5, console: "Console | None" = None) -> None:
     """Print a result in the terminal. ``top`` is how many of an explanation's chunks are listed."""
-    from chunkwise.views import tables, terminal
+    from chunkwise.views import terminal
 
-    if hasattr(module := _module_for(result), "show"):
-        module.show(result)
-    else:
-        terminal.show(result, console or tables.console(), top)
+    terminal.print_report(_report(result, is_page=False, top=top), console)
 
 
 def summary(result: object) -> Any:
@@ -92,10 +99,20 @@ def export_run(
 
 def export_reasons(portfolio: Any, to: IO[bytes], format: str) -> list[str]:
     """Write a table's reasons as a page or a table, and return notes on anything left out."""
-    from chunkwise.views.portfolio import write_report
-    from chunkwise.views.reasons import write_table
+    from chunkwise.views.reasons_table import write_table
+    from chunkwise.views.reports.portfolio import left_out
 
-    return write_report(portfolio, to) if format == "html" else write_table(portfolio, to, format)
+    if format != "html":
+        return write_table(portfolio, to, format)
+    write_html(portfolio, to)
+    return left_out(portfolio)
+
+
+def _report(result: object, **view: Any) -> "Report":
+    from chunkwise.views.blocks import View
+
+    report: Report = _module_for(result).report(result, View(**view))
+    return report
 
 
 def _module_for(result: object) -> ModuleType:

@@ -2,12 +2,13 @@
 
 from chunkwise.errors import counted
 from chunkwise.explainers.rows.decisions import against, outcome_word, written
-from chunkwise.explanation.local_score import MOST_SOLVED_PLAYERS
+from chunkwise.explanation.game import MOST_SOLVED_PLAYERS
 from chunkwise.explanation.parts import Chunk, RowFlip
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import RowSettings
 from chunkwise.text.printable import one_line
-from chunkwise.views.wording import Wording
+from chunkwise.views.blocks import sentences
+from chunkwise.views.wording import Verdict, Wording
 
 _MEANS = {
     "log-odds": "log-odds",
@@ -18,6 +19,8 @@ _MEANS = {
 
 
 class RowWording(Wording):
+    """The sentences about a row's explanation."""
+
     def __init__(
         self, explanation: Explanation, longest_name: int | None = None, isolating: bool = True
     ) -> None:
@@ -29,15 +32,14 @@ class RowWording(Wording):
         self._has_groups = explanation.column_of(explanation.chunks[0]) is None
         self.is_one_score = explanation.predicted_labels is None
 
-    def verdict(self) -> tuple[str, str, str]:
+    def verdict(self) -> Verdict:
         if (it := self._decision) is None or it.cutoff is None:
             return super().verdict()
         what = f"probability of the label {self.name(it.label)}" if it.is_probability else "score"
         side = "below" if it.sign < 0 else "at or above"
-        line = (
-            f"{outcome_word(bool(it.declined))}: {against(it.level, it.cutoff, it.is_probability)}"
-        )
-        return "", line, f"The model's {what}. The adverse side is {side} the cut-off."
+        level = against(it.level, it.cutoff, it.is_probability)
+        meaning = f"The model's {what}. The adverse side is {side} the cut-off."
+        return Verdict("", f"{outcome_word(bool(it.declined))}: {level}", meaning)
 
     def reasons_heading(self) -> str:
         if (it := self._decision) is not None and it.cutoff is not None:
@@ -56,14 +58,27 @@ class RowWording(Wording):
     def baseline(self) -> str:
         """Say what the baseline is, so that nobody takes it for the rate of the outcome."""
         e = self._e
+        if e.passages and self._has_groups:
+            return f"with no text, and every {self._group} typical"
         if e.passages:
-            return "with no text" + f", and every {self._group} typical" * self._has_groups
+            return "with no text"
         if e.scale in ("log-odds", "logit"):
             return f"the background's mean {e.scale}, which is not its mean probability"
-        return f"the background's mean {'predicted ' * (e.scale == 'probability')}{e.scale}"
+        if e.scale == "probability":
+            return "the background's mean predicted probability"
+        return f"the background's mean {e.scale}"
 
     def signs(self) -> str:
         return "+ raises the score" if self.is_one_score else super().signs()
+
+    def legend(self) -> tuple[str, str]:
+        return ("raises the score", "lowers it") if self.is_one_score else super().legend()
+
+    def directions(self) -> str:
+        """Say what the two directions of a chart mean."""
+        if self.is_one_score:
+            return "To the right raises the score, to the left lowers it."
+        return f"To the right counts for {self.label}, to the left {self.opposite()}."
 
     def balance(self) -> str:
         e = self._e
@@ -112,7 +127,8 @@ class RowWording(Wording):
             said.append("Checked by cutting the text and asking the model again.")
         return " ".join(said)
 
-    def quoted(self, chunk: Chunk) -> str:
+    def quoted(self, chunk: Chunk, limit: int | None = None) -> str:
+        """Return a group's name, or a sentence with its column. Neither is ever shortened."""
         column = self._e.column_of(chunk)
         return one_line(chunk.text if column is None else f"{column}: “{chunk.text}”")
 
@@ -120,28 +136,36 @@ class RowWording(Wording):
         return None if self._settings.cutoff is not None or self.is_one_score else super().lean()
 
     def method(self) -> str:
-        e = self._e
-        hidden = [f"A hidden {self._group} is averaged over {self._background}."] * self._has_groups
-        hidden += ["A hidden sentence is cut."] * bool(e.passages)
+        source = f"from {counted(self._e.calls, 'model call')}"
         if self._settings.route == "closed form":
-            return " ".join([self._values("in closed form, checked against the model"), *hidden])
-        return " ".join([self._values(f"from {counted(e.calls, 'model call')}"), *hidden])
+            source = "in closed form, checked against the model"
+        averaged = f"A hidden {self._group} is averaged over {self._background}."
+        return sentences(
+            self._values(source),
+            averaged if self._has_groups else None,
+            "A hidden sentence is cut." if self._e.passages else None,
+        )
 
     def _is_interaction_sampled(self) -> bool:
         is_solved = self._settings.route == "closed form"
         return not self._e.exact or (is_solved and len(self._e.chunks) > MOST_SOLVED_PLAYERS)
 
     def _were(self) -> str:
+        """Return the opening of a flip's statement, such as "Were this group typical"."""
+
         def these(count: int, noun: str) -> str:
             return f"this {noun}" if count == 1 else f"these {counted(count, noun)}"
 
         chunks = self.flipped_chunks()
         cut = sum(self._e.column_of(chunk) is not None for chunk in chunks)
-        changes = [f"{these(len(chunks) - cut, self._group)} typical"] * (cut < len(chunks))
-        changes += [f"{these(cut, 'sentence')} cut"] * bool(cut)
+        changes = []
+        if groups := len(chunks) - cut:
+            changes.append(f"{these(groups, self._group)} typical")
+        if cut:
+            changes.append(f"{these(cut, 'sentence')} cut")
         return "Were " + " and ".join(changes)
 
 
 def wording_of(e: Explanation, longest_name: int | None = None, isolating: bool = True) -> Wording:
-    """Without ``isolating``, labels come bare, for what cannot draw the marks of direction."""
+    """Turn ``isolating`` off for a plot, which cannot draw Unicode's marks of direction."""
     return (RowWording if e.row else Wording)(e, longest_name, isolating)

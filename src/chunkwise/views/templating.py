@@ -1,28 +1,69 @@
-"""What every page shares: templates that escape all they are given, and an axis for bars."""
+"""The HTML renderer: a report's blocks as a self-contained page, or as a fragment of one.
 
+Each kind of block has a macro of its own name in templates/blocks.html.
+"""
+
+import gzip
+import json
+import re
 from base64 import b64encode
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
+from itertools import accumulate
+from typing import Any
 
 import jinja2
+from markupsafe import Markup, escape
 
+from chunkwise.options import for_reader
 from chunkwise.text.printable import one_line, printable
-from chunkwise.views.wording import percent
+from chunkwise.views.blocks import (
+    Bars,
+    Block,
+    Cell,
+    Listing,
+    Message,
+    Report,
+    Span,
+    Strips,
+    Waterfall,
+    Words,
+    harmless,
+)
+from chunkwise.views.numbers import percent, significant
+
+_SPANS = {
+    "name": "<bdi>{words}</bdi>",
+    "strong": "<strong>{words}</strong>",
+    "emphasis": "<em>{words}</em>",
+    "aside": " <small>{words}</small>",
+    "tag": ' <bdi class="cw-kind">{words}</bdi>',
+    "opener": ' <span class="cw-open">{words}</span>',
+    "choice": '<button type="button" class="cw-link" data-key="{key}">{words}</button>',
+    "jump": '<button type="button" class="cw-link" id="jump">{words}</button>',
+}
+_ARGUMENT = re.compile(r"`([a-z_]+=[^`]*)`")
 
 
-@cache
-def templates() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("chunkwise.views"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(one_line=one_line, printable=printable, percent=percent)
-    return environment
+def page(report: Report) -> Iterator[str]:
+    """Yield a whole page in pieces, since one with a list may be very large."""
+    listing = next((block for block in report.blocks if isinstance(block, Listing)), None)
+    script, script_hash = script_named("list.js") if listing else ("", "")
+    template = templates().get_template("page.html")
+    return template.generate(report=report, listing=listing, script=script, script_hash=script_hash)
+
+
+def fragment(report: Report, styled: bool = True) -> str:
+    """Return a report for a notebook or, if it is not ``styled``, for inside one of our pages."""
+    return str(_macros().Report(report, styled))
+
+
+def packed(value: object) -> str:
+    """Return JSON compressed for list.js. Base64 has no character that could end a script."""
+    data = json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode()
+    return b64encode(gzip.compress(data, 6, mtime=0)).decode()
 
 
 def script_named(name: str) -> tuple[str, str]:
@@ -31,17 +72,92 @@ def script_named(name: str) -> tuple[str, str]:
     return script, b64encode(sha256(script.encode()).digest()).decode()
 
 
+@cache
+def templates() -> jinja2.Environment:
+    """Return the templates, which escape everything that they are given."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("chunkwise.views"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters.update(
+        blocks=_blocks,
+        words=_words,
+        message=lambda text: _words(Message(text)),
+        one_line=one_line,
+        printable=printable,
+        percent=percent,
+        significant=significant,
+        as_cell=lambda heading: Cell(heading) if isinstance(heading, str) else heading,
+        axis=_axis_of,
+        levels=_levels,
+    )
+    return environment
+
+
 class Axis:
-    """An axis gives places in per cent of a chart that just holds some values."""
+    """A scale from values to places, in per cent of a chart that just holds some values."""
 
     def __init__(self, values: Iterable[float]) -> None:
         ends = list(values)
-        self._low, self._range = min(ends), (max(ends) - min(ends)) or 1.0
+        self.low, self.high = min(ends), max(ends)
+        self._range = (self.high - self.low) or 1.0
 
     def at(self, value: float) -> float:
-        return round(100 * (value - self._low) / self._range, 2)
+        """Return a value's place. One that the chart does not hold is put at its edge."""
+        return min(max(round(100 * (value - self.low) / self._range, 2), 0.0), 100.0)
 
     def between(self, first: float, second: float) -> str:
         """Return the stretch between two values as CSS."""
         left, right = sorted([self.at(first), self.at(second)])
         return f"left: {left}%; width: {right - left:.2f}%"
+
+
+@cache
+def _macros() -> Any:
+    return templates().get_template("blocks.html").module
+
+
+def _blocks(blocks: Iterable[Block]) -> Markup:
+    macros = _macros()
+    return Markup("".join(getattr(macros, type(block).__name__)(block) for block in blocks))
+
+
+def _words(words: Words) -> Markup:
+    if isinstance(words, str):
+        return escape(harmless(words))
+    if isinstance(words, Span):
+        return Markup(_SPANS[words.style].format(words=_words(words.words), key=escape(words.key)))
+    if isinstance(words, Message):
+        escaped = str(escape(one_line(for_reader(words.text))))
+        return Markup(_ARGUMENT.sub(r"<code>\1</code>", escaped))
+    return Markup("".join(map(_words, words)))
+
+
+def _levels(waterfall: Waterfall) -> list[float]:
+    """Return where each step starts, and where the last one ends."""
+    return list(accumulate((step.value for step in waterfall.steps), initial=waterfall.base.value))
+
+
+def _axis_of(chart: Bars | Waterfall | Strips) -> Axis:
+    ends: list[float] = []
+    if isinstance(chart, Strips):
+        for strip in chart.strips:
+            ends += strip.values
+            ends += [end for end in (strip.mean.low, strip.mean.high) if end is not None]
+    elif isinstance(chart, Waterfall):
+        levels = _levels(chart)
+        ends += [*levels, chart.total.value]
+        ends += [] if chart.cutoff is None else [chart.cutoff]
+        for start, step in zip(levels, chart.steps, strict=False):
+            ends += [start + end for end in step.interval or ()]
+    elif chart.reach:
+        ends += [0.0, *chart.reach]
+    else:
+        ends.append(0.0)
+        for bar in (each for whole in chart.bars for each in (whole, *whole.parts)):
+            ends += [bar.value, *(bar.interval or ())]
+    return Axis(ends)

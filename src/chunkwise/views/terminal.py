@@ -1,20 +1,52 @@
-"""An explanation in the terminal. Users' text goes in as Text, which Rich never reads as markup."""
+"""The terminal renderer: a report's blocks, printed by Rich.
 
-from collections.abc import Iterator
+Every string goes in as ``Text``, which Rich never reads as markup.
+"""
 
-from rich.console import Console, RenderableType
-from rich.table import Table
+from collections.abc import Iterable, Iterator, Sequence
+from functools import singledispatch
+
+from rich import table as rich
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
+from rich.measure import measure_renderables
+from rich.padding import Padding
 from rich.text import Text
 
-from chunkwise.explanation.parts import Chunk
-from chunkwise.explanation.record import Explanation
-from chunkwise.text.printable import one_line
-from chunkwise.views.pairs import MEANINGS
-from chunkwise.views.ranking import Direction, direction_of, largest_effect, rank
-from chunkwise.views.row_wording import RowWording, wording_of
-from chunkwise.views.segments import Segment, segments
-from chunkwise.views.wording import Wording, percent
+from chunkwise.options import for_reader
+from chunkwise.text.printable import one_line, printable
+from chunkwise.views.blocks import (
+    Bar,
+    Bars,
+    Block,
+    Box,
+    Cell,
+    Embedded,
+    Figures,
+    Fold,
+    Highlights,
+    Histograms,
+    Listing,
+    Message,
+    Multiples,
+    Notes,
+    Numbered,
+    Paragraph,
+    Quote,
+    Report,
+    Section,
+    Span,
+    Stretch,
+    Strips,
+    Switch,
+    Table,
+    Waterfall,
+    Words,
+    harmless,
+)
 
+_WIDEST = 100
+_COLUMN_GAP = 2
+_LONGEST_UNREAD = 200
 # Blue and orange stay apart under every common colour blindness. Black on these tints reads on
 # dark and light terminals alike.
 _TINTS = {
@@ -22,136 +54,230 @@ _TINTS = {
     "against": ("#fbe3c8", "#f7c389", "#f29e42"),
 }
 _INKS = {"for": "#3d94d9", "against": "#d9821f", "unclear": "dim"}
-_LONGEST_UNREAD = 200
-_LONGEST_QUOTE = 160
-_LONGEST_REMINDER = 72
-_MOST_LABELS = 12
+_PARAGRAPHS = {"plain": "", "answer": "bold", "aside": "dim", "method": "dim"}
+_SPANS = {"strong": "bold", "emphasis": "italic"}
+
+# What a block prints. None asks for a blank line, and several in a row give only one.
+_Lines = Iterator[RenderableType | None]
 
 
-def show(explanation: Explanation, console: Console, top: int) -> None:
-    coloured = bool(console.color_system and not console.no_color)
-    for part in _parts(explanation, top, coloured):
+def print_report(report: Report, console: Console | None = None) -> None:
+    if console is None:
+        console = Console()
+        console.width = min(console.width, _WIDEST)
+    has_printed = wants_gap = False
+    for part in _all(report.blocks):
+        if part is None:
+            wants_gap = has_printed
+            continue
+        if wants_gap:
+            console.print()
         console.print(part)
+        has_printed, wants_gap = True, False
 
 
-def _parts(e: Explanation, top: int, coloured: bool) -> Iterator[RenderableType]:
-    words = wording_of(e)
-    opening, prediction, sure = words.verdict()
-    if opening:
-        yield Text.assemble(f"{opening} ", (prediction, "bold"), f" ({sure})" if sure else "")
-    else:  # a decision, which is a line by itself
-        yield Text.assemble((prediction, "bold"), "\n", (sure, "dim"))
-    yield from _other_labels(e, words)
-    yield ""
-    if isinstance(words, RowWording):
-        yield from _reasons(e, words, top)
-        top = len(e.chunks)
-    if coloured:
-        other = f" for {words.rival} " if words.rival else " against "
-        yield Text.assemble(
-            (f" for {words.label} ", _tint("for", 1)), " ", (other, _tint("against", 1))
-        )
-    yield Text.assemble(*(_drawn(segment, words, coloured) for segment in segments(e)))
-    yield ""
-    if largest_effect(e):
-        yield _table(e, words, top)
-    else:
-        yield Text(words.no_effect())
-    yield ""
-    yield from _pairs(e, words)
-    yield Text(words.balance())
-    yield from map(Text, filter(None, [words.lean()]))
-    if statement := words.flip():
-        yield Text(statement, "bold")
-        yield from _quotes(e, words, words.flipped_chunks())
-        if e.row and (check := words.flip_check()):
-            yield Text(check, "dim")
-    if statement := words.sufficient():
-        yield Text(statement, "bold")
-        yield from _quotes(e, words, words.sufficient_chunks())
-    for note in e.notes:
-        yield Text.assemble(("Note: ", "bold yellow"), one_line(note))
-    yield Text(" ".join(filter(None, [words.method(), words.explainability()])), "dim")
+def _all(blocks: Iterable[Block]) -> _Lines:
+    for block in blocks:
+        yield from _lines(block)
 
 
-def _reasons(e: Explanation, words: RowWording, top: int) -> Iterator[RenderableType]:
-    yield Text(words.reasons_heading(), "bold")
-    for place, reason in enumerate(reasons := e.reasons(top), 1):
-        about = f"{one_line(reason.group)}, " if reason.wording else ""
-        about += words.number(reason.value) + ", uncertain" * reason.uncertain
-        cell = f": {reason.column} = {reason.cell}" if reason.column is not None else ""
-        name = one_line(reason.wording or reason.group)
-        yield Text(f"  {place}. {name} ({about}){one_line(cell, _LONGEST_QUOTE)}")
-    if not reasons:
-        yield Text(words.no_reasons())
-    yield ""
+def _text(words: Words, style: str = "") -> Text:
+    if isinstance(words, str):
+        return Text(harmless(words), style)
+    if isinstance(words, Message):
+        return Text(one_line(for_reader(words.text)), style)
+    if not isinstance(words, Span):
+        return Text.assemble(*map(_text, words), style=style)
+    if words.style in ("aside", "tag"):
+        return Text.assemble(_text([" (", words.words, ")"], "dim"), style=style)
+    if words.style in ("opener", "jump"):  # there is nothing to click
+        return Text()
+    return Text.assemble(_text(words.words, _SPANS.get(words.style, "")), style=style)
 
 
-def _other_labels(e: Explanation, words: Wording) -> Iterator[RenderableType]:
-    own = dict(e.whole_text)
-    others = [
-        (it.label, own.get(it.label, it.probability))
-        for it in sorted(e.outcomes, key=lambda it: -own.get(it.label, it.score))
-        if it.label != e.predicted and it.probability is not None
-    ]
-    named = [f"{words.name(label)} {percent(probability)}" for label, probability in others]
-    if len(named) > _MOST_LABELS:
-        named[_MOST_LABELS - 1 :] = [f"and {len(named) - _MOST_LABELS + 1:,} lower"]
-    if len(named) > 1:
-        yield Text(f"Other labels: {', '.join(named)}", "dim")
+@singledispatch
+def _lines(block: object) -> _Lines:
+    raise TypeError(f"{type(block).__name__} is not a block.")
 
 
-def _quotes(
-    e: Explanation, words: Wording, chunks: list[Chunk], limit: int = _LONGEST_QUOTE
-) -> Iterator[RenderableType]:
-    for chunk in chunks:
-        quote = words.names.quote(chunk, limit)
-        yield Text(f"  {words.quoted(chunk)}" if e.row else f"  “{quote}”")
+@_lines.register
+def _only_on_a_page(block: Histograms | Strips | Listing | Embedded) -> _Lines:
+    yield from ()
 
 
-def _pairs(e: Explanation, words: Wording) -> Iterator[RenderableType]:
-    for pair, name in (found := words.pairs()):
-        figures = f"{words.number(pair.value)}, {words.interval(pair)}"
-        yield Text.assemble((name, "bold"), f" ({figures}): {MEANINGS[name]}")
-        yield from _quotes(e, words, [e.chunks[at] for at in pair.chunks], _LONGEST_REMINDER)
-    if found:
-        yield ""
+@_lines.register
+def _paragraph(block: Paragraph) -> _Lines:
+    yield _text(block.words, _PARAGRAPHS[block.style])
 
 
-def _drawn(segment: Segment, words: Wording, coloured: bool) -> Text:
-    if segment.role == "unread":
-        start = one_line(segment.text, _LONGEST_UNREAD)
-        return Text(f" [unread, {len(segment.text):,} characters: {start}] ", "dim italic")
-    if segment.chunk is None or segment.role == "unclear":
-        return Text(segment.text)
-    if coloured:
-        return Text(segment.text, _tint(segment.role, segment.strength))
-    return Text(f"{segment.text} [{words.number(segment.chunk.value)}]")
+@_lines.register
+def _quote(block: Quote) -> _Lines:
+    yield _text(f"  “{block.text}”" if block.is_verbatim else f"  {block.text}")
+
+
+@_lines.register
+def _notes(block: Notes) -> _Lines:
+    for note in block.notes:
+        yield Text.assemble(("Note: ", "bold yellow"), _text(Message(note)))
+
+
+@_lines.register
+def _numbered(block: Numbered) -> _Lines:
+    for place, item in enumerate(block.items, 1):
+        yield _text([f"  {place}. ", item])
+
+
+@_lines.register
+def _section(block: Section) -> _Lines:
+    """A section is set apart by blank lines, and has none inside it."""
+    if parts := [part for part in _all(block.blocks) if part is not None]:
+        title = [_text(block.title, "bold")] if block.title else []
+        yield from (None, *title, *parts, None)
+
+
+@_lines.register
+def _box(block: Box) -> _Lines:
+    yield from _section(Section("", block.blocks)) if block.role == "lead" else _all(block.blocks)
+
+
+@_lines.register
+def _fold(block: Fold) -> _Lines:
+    yield _text(block.summary)
+    for part in _all(block.blocks):
+        if part is not None:
+            yield Padding(part, (0, 0, 0, 2), expand=False)
+
+
+@_lines.register
+def _multiples(block: Multiples) -> _Lines:
+    yield from _all(Section(title, [chart]) for title, chart in block.charts.items())
+
+
+@_lines.register
+def _switch(block: Switch) -> _Lines:
+    yield from _all(block.panels[block.chosen].blocks)
+
+
+@_lines.register
+def _figures(block: Figures) -> _Lines:
+    for figure in block.figures:
+        yield _text([figure.name, ": ", Span(figure.value, "strong"), Span(figure.remark, "aside")])
+
+
+@_lines.register
+def _table(block: Table) -> _Lines:
+    headings = [each.text if isinstance(each, Cell) else each for each in block.headings]
+    count = len(headings) or 1 + max((len(row.cells) for row in block.rows), default=0)
+    table = _Columns(headings, [at < block.text_columns for at in range(count)])
+    for row in block.rows:
+        name = f"  {row.name}" if row.style == "minor" else row.name
+        cells = (_text(cell.text) for cell in row.cells)
+        table.add_row(_text(name), *cells, style="bold" if row.style == "key" else None)
+        if any(cell.aside for cell in row.cells):
+            table.add_row("", *(_text(cell.aside) for cell in row.cells), style="dim")
+    yield from (None, table, None)
+
+
+@_lines.register
+def _bars(block: Bars) -> _Lines:
+    shown = block.bars[: block.shown]
+    has_places, has_remarks = any(bar.place for bar in shown), bool(block.headings)
+    # Of the place, the figure, the remark and the name, these are the columns that are shown.
+    columns = [at for at, is_shown in enumerate((has_places, True, has_remarks, True)) if is_shown]
+    table = _Columns(block.headings, [at in (0, 3) for at in columns])
+    for column in table.columns[:-1]:
+        column.no_wrap = True
+
+    def add(bar: Bar, indent: str = "") -> None:
+        name = [indent, bar.name, Span(bar.detail, "aside") if bar.detail else ""]
+        figure = _text(bar.figure, _INKS[bar.direction])
+        cells = _text(bar.place), figure, _text(bar.remark), _text(name)
+        table.add_row(*(cells[at] for at in columns))
+
+    for bar in shown:
+        add(bar)
+        for part in bar.parts:
+            add(part, "└ ")
+    yield from (None, table)
+    if rest := len(block.bars) - len(shown):
+        yield _text(f"And {rest:,} {block.more}.", "dim")
+    yield None
+
+
+@_lines.register
+def _waterfall(block: Waterfall) -> _Lines:
+    table = _Columns(block.headings, [True, True, False, False])
+    for bar in (block.base, *block.steps, block.total):
+        is_level = bar is block.base or bar is block.total
+        cells = map(_text, (bar.name, bar.detail, bar.figure, bar.remark))
+        table.add_row(*cells, style="bold" if is_level else None)
+    yield from (None, table, None)
+
+
+@_lines.register
+def _highlights(block: Highlights) -> _Lines:
+    yield from (None, _Highlighted(block), None)
+
+
+class _Highlighted:
+    """A text in colour or, where the terminal has none, with a figure after each chunk."""
+
+    def __init__(self, block: Highlights) -> None:
+        self._block = block
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        has_colour = bool(console.color_system) and not console.no_color
+        if has_colour:
+            in_favour, against = (harmless(f" {words} ") for words in self._block.legend)
+            yield Text.assemble((in_favour, _tint("for", 1)), " ", (against, _tint("against", 1)))
+        for column, stretches in self._block.texts.items():
+            if column:
+                yield _text(column, "dim")
+            yield Text.assemble(*(_stretch(each, has_colour) for each in stretches))
+
+
+def _stretch(stretch: Stretch, has_colour: bool) -> Text:
+    text = printable(stretch.text)
+    if stretch.role == "unread":
+        start = one_line(text, _LONGEST_UNREAD)
+        return Text(f" [unread, {len(text):,} characters: {start}] ", "dim italic")
+    if stretch.role not in _TINTS:
+        return Text(text)
+    if has_colour:
+        return Text(text, _tint(stretch.role, stretch.strength))
+    return Text(f"{text} [{stretch.figure}]")
 
 
 def _tint(direction: str, strength: float) -> str:
-    return f"#000000 on {_TINTS[direction][(strength > 0.2) + (strength > 0.55)]}"
+    pale, medium, deep = _TINTS[direction]
+    colour = deep if strength > 0.55 else medium if strength > 0.2 else pale
+    return f"#000000 on {colour}"
 
 
-def _table(e: Explanation, words: Wording, top: int) -> Table:
-    table = Table(box=None, pad_edge=False, header_style="dim")
-    for heading in ("Rank", "Effect", "95% interval"):
-        table.add_column(heading, justify="left" if heading == "Rank" else "right", no_wrap=True)
-    table.add_column(Text(f"{words.noun.capitalize()} ({words.signs()})"), overflow="fold")
+class _Columns(rich.Table):
+    """A table without rules, which breaks no word if all of them can fit."""
 
-    def add(place: str, chunk: Chunk, direction: Direction, indent: str = "") -> None:
-        value = Text(words.number(chunk.value), _INKS[direction])
-        quote = Text(indent + words.names.quote(chunk, _LONGEST_QUOTE))
-        if not indent and (tag := words.names.tag(chunk)):
-            quote.append(f" ({tag})", "dim")
-        table.add_row(place, value, words.interval(chunk), quote)
+    def __init__(self, headings: Sequence[str], are_left: Sequence[bool]) -> None:
+        super().__init__(box=None, pad_edge=False, header_style="dim", show_header=bool(headings))
+        for heading, is_left in zip(headings or [""] * len(are_left), are_left, strict=True):
+            self.add_column(_text(heading), justify="left" if is_left else "right", overflow="fold")
 
-    largest = largest_effect(e)
-    rows = [row for at, row in enumerate(rank(e.chunks, largest)) if at < top or row.chunk.children]
-    for row in rows:
-        place = "unclear" if row.direction == "unclear" else row.place + " tie" * row.tied
-        add(place, row.chunk, row.direction)
-        is_one_column = e.row and len(row.chunk.children) == 1
-        for child in () if is_one_column else row.chunk.children:
-            add("", child, direction_of(child, largest), "└ ")
-    return table
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        if not any(column.no_wrap for column in self.columns):
+            self._narrow_between_words(console, options)
+        return super().__rich_console__(console, options)
+
+    def _narrow_between_words(self, console: Console, options: ConsoleOptions) -> None:
+        """Rich narrows the widest columns alike, and so breaks a word where another had room."""
+        sizes = [
+            measure_renderables(console, options, [column.header, *column.cells])
+            for column in self.columns
+        ]
+        room = options.max_width - _COLUMN_GAP * (len(sizes) - 1)
+        widths = [size.maximum for size in sizes]
+        if sum(size.minimum for size in sizes) <= room < sum(widths):
+            while sum(widths) > room:
+                loose = (at for at, size in enumerate(sizes) if widths[at] > size.minimum)
+                widths[max(loose, key=widths.__getitem__)] -= 1
+            for column, width in zip(self.columns, widths, strict=True):
+                column.width = width

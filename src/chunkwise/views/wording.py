@@ -1,25 +1,68 @@
-"""The sentences and numbers that every view shows, so that they all say the same."""
+"""The sentences about an explanation that every view shows, so that they all say the same."""
 
-from math import floor, log10
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import regex
 
 from chunkwise.errors import counted
-from chunkwise.explainers.text.predictor import CUT_BRINGS_MORE
 from chunkwise.explanation.methods import METHODS
 from chunkwise.explanation.parts import Chunk, Pair
 from chunkwise.explanation.record import Explanation
 from chunkwise.metrics.score import SHARE_TO_HOLD
+from chunkwise.notes import has_code
 from chunkwise.text.printable import one_line
-from chunkwise.views.naming import Names
-from chunkwise.views.pairs import MOST_CALLS_REFITTED, NamedPair, named_pairs
+from chunkwise.views.blocks import sentences
+from chunkwise.views.numbers import NumberFormat, decimals_for, percent
+from chunkwise.views.segments import Names
 
+LOG_ODDS = "The numbers are log-odds: 0 is an even chance, +2 about 88% and −2 about 12%."
 _REMOVALS = {"unk": "unknown tokens", "mask": "mask tokens"}
 _RIGHT_TO_LEFT = regex.compile(r"[\p{Bidi_Class=R}\p{Bidi_Class=AL}]")
 _MOST_QUOTED = 5
 
 
+class Verdict(NamedTuple):
+    """A prediction in words: "The model says", "spam", "probability 93.0%"."""
+
+    opening: str
+    prediction: str
+    sure: str
+
+
+def word_verdict(
+    predicted: str,
+    applying: Sequence[str] | None,
+    probability: float | None = None,
+    score: str = "",
+    windows: int = 0,
+) -> Verdict:
+    """Put a prediction in words. The labels and the score come already written for a reader.
+
+    Args:
+        predicted: The likeliest label.
+        applying: Every label that the model gives, or None if it gives only a score.
+        probability: Of the likeliest label.
+        score: What is shown if there is no probability.
+        windows: How many windows the probability or the score is a mean over.
+    """
+    if applying is None:
+        return Verdict("The model gives a score of", score, "")
+    sure = f"score {score}" if score else ""
+    if probability is not None:
+        sure = f"probability {percent(probability)}"
+    if sure and windows > 1:
+        sure += f" as a mean over {windows:,} windows"
+    if not applying:
+        return Verdict("The model gives no label; the nearest is", predicted, sure)
+    if also := [label for label in applying if label != predicted]:
+        sure = f"{sure}; also {', '.join(also)}".removeprefix("; ")
+    return Verdict("The model says", predicted, sure)
+
+
 class Wording:
+    """The sentences about a text's explanation. A method returns None if it has nothing to say."""
+
     def __init__(
         self, explanation: Explanation, longest_name: int | None = None, isolating: bool = True
     ) -> None:
@@ -30,35 +73,39 @@ class Wording:
         self.noun, self.names = one_line(e.settings.by), Names(e)
         self.whole = "row" if e.row else "text"
         largest = max(abs(chunk.value) for chunk in e.chunks) or abs(e.score) or 1.0
-        self._decimals = min(max(1 - floor(log10(largest)), 2), 6)
+        self.number = NumberFormat(decimals_for(largest, digits=2), signed=True)
 
     def name(self, label: str) -> str:
-        """A label written from right to left is isolated, or it would reorder what follows it."""
+        """Return a label, isolated if it runs from right to left, lest it reorder what follows."""
         line = one_line(label, self._longest_name)
         return f"\u2068{line}\u2069" if self._isolating and _RIGHT_TO_LEFT.search(line) else line
 
-    def number(self, value: float) -> str:
-        rounded = round(value, self._decimals)
-        return f"{rounded:{'+' if rounded else 'z'},.{self._decimals}f}".replace("-", "−")
-
     def interval(self, chunk: Chunk | Pair) -> str:
-        low, high = map(self.number, chunk.interval)
-        return "exact" if self._e.exact and not chunk.stderr else f"{low} to {high}"
+        is_exact = self._e.exact and not chunk.stderr
+        return "exact" if is_exact else self.number.interval(*chunk.interval)
 
     def gain(self) -> str:
         """Return the score less the baseline as they are shown, so that the three add up."""
         return self.number(self._rounded(self._e.score) - self._rounded(self._e.base))
 
     def rounding(self) -> str | None:
-        """Own up where the values as shown miss their sum."""
+        """Say so if the values, as they are shown, do not add up to their sum."""
         shown = self.number(sum(self._rounded(chunk.value) for chunk in self._e.chunks))
         return None if shown == self.gain() else "The bars add up exactly before they are rounded."
 
     def _rounded(self, value: float) -> float:
-        return round(value, self._decimals)
+        return round(value, self.number.decimals)
 
     def signs(self) -> str:
-        return f"+ for {self.label}, − {f'for {self.rival}' if self.rival else 'against'}"
+        return f"+ for {self.label}, − {self.opposite()}"
+
+    def opposite(self) -> str:
+        """Say what a negative value counts as."""
+        return f"for {self.rival}" if self.rival else "against"
+
+    def legend(self) -> tuple[str, str]:
+        """Say what the two colours of a highlighted text mean."""
+        return f"for {self.label}", f"for {self.rival}" if self.rival else "against it"
 
     def chances(self, of_base: bool) -> str | None:
         """Return the label's probability, and any rival's, at the baseline or at the score."""
@@ -87,8 +134,9 @@ class Wording:
         return f"{self.label} against {self.rival}" if self.rival else self.label
 
     def _level(self, score: float, probability: float | None) -> str:
-        is_plain = probability is None or self.rival
-        return self.number(score) + ("" if is_plain else f" ({percent(probability or 0)})")
+        if probability is None or self.rival:
+            return self.number(score)
+        return f"{self.number(score)} ({percent(probability)})"
 
     def scale(self) -> str | None:
         if self._e.scale == "log-ratio":
@@ -97,38 +145,35 @@ class Wording:
                 f"that {self.label} is twice as likely, and −0.7 that {self.rival} is."
             )
         if self._e.scale == "log-odds":
-            return "The numbers are log-odds: 0 is an even chance, +2 about 88% and −2 about 12%."
+            return LOG_ODDS
         return None
 
     def caveats(self) -> list[str]:
         """Return what must travel with the values where there is no room for the notes."""
-        e = self._e
-        unsure = f"The values did not converge: their estimated error is {e.error:.0%}."
-        return [unsure] * (not e.converged) + ["The model is noisy."] * bool(e.noise)
+        e, found = self._e, []
+        if not e.converged:
+            found.append(f"The values did not converge: their estimated error is {e.error:.0%}.")
+        if e.noise:
+            found.append("The model is noisy.")
+        return found
 
-    def verdict(self) -> tuple[str, str, str]:
-        """Return an opening, the prediction, and how sure the model is."""
-        e = self._e.for_label(self._e.predicted) if self._e.predicted in self._e.labels else None
-        predicted = self.name(self._e.predicted)
-        if (applying := self._e.predicted_labels) is None:
-            score = self._own_score(self._e.label, self._e.score)
-            target = f"for the target {self.label}" if len(self._e.labels) > 1 else ""
-            return "The model gives a score of", self.number(score), target
-        sure = ""
-        if e is not None and e.own_probability is not None:
-            sure = f"probability {percent(e.own_probability)}"
-        elif e is not None and e.scale == "score":
-            sure = f"score {self.number(self._own_score(e.label, e.score))}"
-        if sure and self._e.windows and not self._e.whole_text:
-            sure += " as a mean over windows"
-        if not applying:
-            return "No label applies; the nearest is", predicted, sure
-        if also := [self.name(label) for label in applying if label != self._e.predicted]:
-            sure = f"{sure}; also {', '.join(also)}".removeprefix("; ")
-        return "The model says", predicted, sure
+    def verdict(self) -> Verdict:
+        e, predicted = self._e, self.name(self._e.predicted)
+        if e.predicted_labels is None:
+            target = f"for the target {self.label}" if len(e.labels) > 1 else ""
+            return word_verdict(predicted, None, score=self._own_score(e))._replace(sure=target)
+        probability, score = None, ""
+        if e.predicted in e.labels:
+            own = e.for_label(e.predicted)
+            probability = own.own_probability
+            score = self._own_score(own) if own.scale == "score" else ""
+        applying = list(map(self.name, e.predicted_labels))
+        windows = 0 if e.whole_text else len(e.windows)
+        return word_verdict(predicted, applying, probability, score, windows)
 
-    def _own_score(self, label: str, explained: float) -> float:
-        return dict(self._e.whole_text).get(label, explained)
+    def _own_score(self, e: Explanation) -> str:
+        """Return the score of the whole text, even if a mean over windows was explained."""
+        return self.number(dict(e.whole_text).get(e.label, e.score))
 
     def flip(self) -> str | None:
         """Put the flip in words. A model whose answer is not a label has none."""
@@ -170,9 +215,6 @@ class Wording:
         kept = self._e.sufficient.chunks if self._e.sufficient else ()
         return [self._e.chunks[at] for at in kept] if len(kept) <= _MOST_QUOTED else []
 
-    def pairs(self, most_calls: int = MOST_CALLS_REFITTED) -> list[NamedPair]:
-        return named_pairs(self._e, most_calls)
-
     def no_effect(self) -> str:
         seen = "changes" if self._e.exact else "was seen to change"
         return f"No {self.noun} {seen} the model's score."
@@ -180,8 +222,8 @@ class Wording:
     def flip_check(self) -> str | None:
         if self._e.flip is None:
             return None
-        # Stored flips that predate this note were checked on the part that was read.
-        is_partial = self._e.unread and CUT_BRINGS_MORE not in self._e.notes
+        # Unless a note says that a cut brings more text into view, the unread part was left off.
+        is_partial = self._e.unread and not has_code(self._e.notes, "cut-brings-more")
         what = "the part that it read" if is_partial else "the text"
         other = "" if self._e.flip.changed else " Some other cut might change the label."
         return f"Checked by cutting {what} and asking the model again.{other}"
@@ -201,12 +243,12 @@ class Wording:
         if (score := self._e.explainability) is None:
             return None
         inputs, outputs, interaction = (f"{term:.3f}" for term in score.terms)
+        about = "about " if self._is_interaction_sampled() else ""
         return (
             f"Explainability E = {score.value:.3f} of 1: {inputs} for "
             f"{counted(score.inputs, 'column' if self._e.row else 'word')} read, {outputs} for "
             f"the {counted(score.outputs, self.noun)} with {SHARE_TO_HOLD:.0%} of the effect, "
-            f"{interaction} for an interaction of {'about ' * self._is_interaction_sampled()}"
-            f"{score.interaction:.2f}."
+            f"{interaction} for an interaction of {about}{score.interaction:.2f}."
         )
 
     def _is_interaction_sampled(self) -> bool:
@@ -217,12 +259,16 @@ class Wording:
         hidden = f"replaced by {filler}" if filler else "deleted"
         source = f"from {counted(self._e.calls, 'model call')}"
         source += f" of {counted(self._e.tokens, 'token')} in all" if self._e.tokens else ""
-        drafted = self._e.draft and (
-            f" Most combinations were scored from {one_line(self._e.draft)}, checked against the "
-            "model itself."
+        hiding = f"A hidden {self.noun} is {hidden}."
+        return sentences(self._values(source), self._draft(), hiding, self._side(), self._search())
+
+    def _draft(self) -> str | None:
+        if not (draft := self._e.draft):
+            return None
+        return (
+            f"Most combinations were scored from {one_line(draft)}, checked against the model "
+            "itself."
         )
-        said = [self._values(source) + (drafted or ""), f"A hidden {self.noun} is {hidden}."]
-        return " ".join(filter(None, [*said, self._side(), self._search()]))
 
     def _side(self) -> str | None:
         if (fixed := getattr(self._e.settings, "fixed", None)) is None:
@@ -238,8 +284,8 @@ class Wording:
             f"{float(f'{1 / bound:.2g}'):,.0f} combinations may have been missed."
         )
 
-    def quoted(self, chunk: Chunk) -> str:
-        return self.names.quote(chunk)
+    def quoted(self, chunk: Chunk, limit: int | None = None) -> str:
+        return self.names.quote(chunk, limit)
 
     def _values(self, source: str) -> str:
         e = self._e
@@ -248,9 +294,3 @@ class Wording:
         known = METHODS.get(e.settings.method)  # a later release may have made this
         title = known.title if known else one_line(e.settings.method)
         return f"{title} on {scale}, {source} ({accuracy})."
-
-
-def percent(probability: float) -> str:
-    if 0 < probability < 0.001:
-        return "under 0.1%"
-    return "over 99.9%" if 0.999 < probability < 1 else f"{probability:.1%}"

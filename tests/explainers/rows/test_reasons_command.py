@@ -1,6 +1,9 @@
 """``chunkwise reasons``: from a file as it was saved to a line for each row."""
 
+import base64
+import gzip
 import json
+import re
 import shutil
 
 import joblib
@@ -172,7 +175,7 @@ def test_a_number_that_could_be_a_thousand_is_not_guessed(reasons):
 def test_the_report_draws_any_listed_row_and_says_what_it_leaves_out(
     reasons, open_page, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("chunkwise.views.portfolio.MOST_LISTED", 20)
+    monkeypatch.setattr("chunkwise.views.reports.portfolio.MOST_LISTED", 20)
     hostile = "</script><img src=x onerror=alert(1)>"
     ALL.head(30).replace({"L0001": hostile}).to_csv("rows.csv", index=False)
     _, out, _ = reasons(*RULE, "--out", "out.csv", "--html", "out.html", "--json")
@@ -183,8 +186,9 @@ def test_the_report_draws_any_listed_row_and_says_what_it_leaves_out(
     assert page.locator("#rows > li").count() == json.loads(out)["declined"]
     page.fill("#search", last := lines.index[lines.decision == "Declined"][-1])
     page.click("#rows summary")
-    assert "against a cut-off of 25%" in page.inner_text("#rows h3")
-    drawn = [float(it.replace("−", "-")) for it in page.locator("[data-number]").all_inner_texts()]
+    assert "against a cut-off of 25%" in page.inner_text("#rows h2")
+    figures = page.locator("#rows .cw-value").all_inner_texts()
+    drawn = [float(it.split()[0].replace("−", "-")) for it in figures]
     line = lines.loc[last]
     steps = sorted(line.filter(regex="^value_"), key=abs, reverse=True)
     assert drawn == pytest.approx([line.base, *steps, line.score], abs=1e-3)
@@ -243,4 +247,6 @@ def test_a_stored_portfolio_reads_and_writes_as_one_in_memory_does(reasons, tmp_
     pd.testing.assert_frame_equal(written("held.csv"), written())
     with pytest.raises(cw.InputError, match="not one of chunkwise's outputs"):
         held.export("usual.csv")
-    assert all(id in held.to_html() for id in rows.index[[0, -1]])
+    packed = re.search(r'<script id="entries"[^>]*>([^<]*)', held.to_html())[1]
+    listed = json.loads(gzip.decompress(base64.b64decode(packed)))
+    assert [row["id"] for row in listed] == list(rows.index)

@@ -102,6 +102,3 @@ class RowBlock:
         """Return each fact for every row, with None where it is missing."""
         facts = self.facts.astype(object).where(self.facts.notna(), None)
         return {name: facts[name].tolist() for name in FACTS}
-
-
-About = PortfolioInfo  # TRANSITION

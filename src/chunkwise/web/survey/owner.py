@@ -19,8 +19,7 @@ from chunkwise.files.sheets import write_csv
 from chunkwise.study.results import analyze_study
 from chunkwise.study.store import ANSWER_COLUMNS, CONDITIONS, PEOPLE_COLUMNS, Study, opened
 from chunkwise.study.wording import StudyTexts
-from chunkwise.views import study as report
-from chunkwise.views.study_progress import progress
+from chunkwise.views.reports.study import owners_page
 from chunkwise.web.guard import Refusal, Secret
 from chunkwise.web.survey.pages import Pages, read_form, whole_number
 
@@ -49,9 +48,8 @@ def owners_routes(folder: Path, study: Study, wording: StudyTexts, secret: str) 
         with opened(folder) as own:
             people = own.people()
         analysis = analyze_study(folder)
-        desk = progress(people, analysis.planned)
-        desk |= {"proof": proof, "problem": problem, "done": _DONE.get(done)}
-        return HTMLResponse(report.page(analysis, desk=desk), status)
+        page = owners_page(analysis, people, proof, problem, _DONE.get(done, ""))
+        return HTMLResponse(page, status)
 
     @routes.get("/results")
     def results(done: str = "") -> Response:

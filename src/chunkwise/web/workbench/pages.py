@@ -13,11 +13,12 @@ from chunkwise.explanation.record import Explanation
 from chunkwise.models.outputs import labels_that_apply
 from chunkwise.text.printable import one_line
 from chunkwise.text.splitting import GRANULARITIES
-from chunkwise.views.pairs import MEANINGS
+from chunkwise.views.numbers import significant
 from chunkwise.views.ranking import direction_of, largest_effect, rank
+from chunkwise.views.reports.explanation import pairs_section
 from chunkwise.views.segments import segments
 from chunkwise.views.templating import Axis, script_named, templates
-from chunkwise.views.wording import Wording, percent
+from chunkwise.views.wording import Wording, word_verdict
 from chunkwise.web.workbench.browsing import SearchResults
 from chunkwise.web.workbench.questions import Service
 from chunkwise.web.workbench.sessions import Findings
@@ -56,7 +57,6 @@ def view(findings: Findings, label: int | None, versus: int | None) -> str:
         values=values,
         changes=trial.changes if trial else {},
         after=_Verdict(trial.prediction) if trial else None,
-        meanings=MEANINGS,
     )
 
 
@@ -79,30 +79,25 @@ def _render(template: str, **shown: object) -> str:
 
 
 class _Verdict:
-    """This is a prediction in words. It is known before there is an explanation to word."""
+    """A prediction in words, which is known before there is an explanation."""
 
     def __init__(self, prediction: TextPrediction) -> None:
         self._prediction = p = prediction
-        self.cautions, self.name = p.cautions, one_line(p.labels[p.predicted])
-        self.opening, self.sure = "says", ""
-        self.chances: list[tuple[str, float]] = []
+        self.cautions, predicted = p.cautions, p.labels[p.predicted]
+        applying = (predicted,) if p.exclusive else labels_that_apply(p.labels, p.scores, p.scale)
+        self.opening, self.name, self.sure = word_verdict(
+            one_line(predicted),
+            None if applying is None else list(map(one_line, applying)),
+            None if p.probabilities is None else float(p.probabilities[p.predicted]),
+            significant(p.scores[0], 4) if applying is None else "",
+            p.windows,
+        )
         self.has_degrees = p.probabilities is not None or p.scale == "score"
-        if p.probabilities is not None:
-            # Of two rivals, one's probability tells the other's.
-            if len(p.labels) > (2 if p.exclusive else 1):
-                order = np.argsort(-p.probabilities, kind="stable")[:_LABELS_SHOWN]
-                self.chances = [(p.labels[at], float(p.probabilities[at])) for at in order]
-            self.sure = f"probability {percent(p.probabilities[p.predicted])}"
-            if prediction.windows > 1:
-                self.sure += f" as a mean over {prediction.windows:,} windows"
-        applying = (self.name,) if p.exclusive else labels_that_apply(p.labels, p.scores, p.scale)
-        if applying is None:
-            self.opening, self.name = "gives a score of", f"{p.scores[0]:,.4g}".replace("-", "−")
-        elif not applying:
-            self.opening = "gives no label; the nearest is"
-        elif applying[1:]:
-            also = ", ".join(one_line(it) for it in applying if it != p.labels[p.predicted])
-            self.sure = f"{self.sure}; also {also}".removeprefix("; ")
+        self.chances: list[tuple[str, float]] = []
+        # Of two rivals, one's probability tells the other's.
+        if p.probabilities is not None and len(p.labels) > (2 if p.exclusive else 1):
+            order = np.argsort(-p.probabilities, kind="stable")[:_LABELS_SHOWN]
+            self.chances = [(p.labels[at], float(p.probabilities[at])) for at in order]
         self.labels_left_out = len(p.labels) - len(self.chances) if self.chances else 0
 
     def score_of(self, label: str) -> float | None:
@@ -122,7 +117,7 @@ class _Values:
             self.e = e = _as_chosen(whole, label, None)
             self.problem = str(error)
         self.words, self.segments, self._largest = Wording(e), segments(e), largest_effect(e)
-        self.rows, self.pairs = rank(e.chunks, self._largest), self.words.pairs()
+        self.rows, self.pairs = rank(e.chunks, self._largest), pairs_section(e)
         self._places = {chunk.start: at for at, chunk in enumerate(e.chunks)}
         drawn = [each for chunk in e.chunks for each in (chunk, *chunk.children)]
         self.axis = Axis([0.0, *(end for chunk in drawn for end in chunk.interval)])

@@ -1,15 +1,24 @@
+// The list of a run's documents, or of a table's rows. Users' text only ever goes in as text.
+//
+// An entry has an `id`, a `quote`, and perhaps: `labels` and how `sure` the model is, `flags`, a
+// `truth`, a `segment`, the `text` to search in place of the quote, a `rank` to sort by, and `has`,
+// which maps each choice that applies (a theme, say) to a quotation and its strength.
 "use strict";
 
 const PAGE_SIZE = 25;
 const QUOTED = 200; // characters of a text shown around a match
-const FIELDS = { q: "#search", label: "#label", show: "#flag" }; // by their names in the address
+const Z_95 = 1.959964;
 const CHOSEN = { theme: "Only those with the theme", mistakes: "Only mistakes pushed by", recurring: "Only those with" };
 const $ = (selector) => document.querySelector(selector);
-const blocks = document.querySelectorAll("script[data-block]");
-const blockSize = Number($("#index").dataset.blockSize);
+const copyOf = (template) => $(template).content.firstElementChild.cloneNode(true);
+const list = $(".cw-entries");
+const fields = [...document.querySelectorAll(".cw-filters [name]")];
 const choices = new Map([...document.querySelectorAll("[data-key]")].map((it) => [it.dataset.key, it]));
-const unpackedBlocks = new Map();
-let documents = [];
+const batches = document.querySelectorAll("script[data-batch]");
+const batchSize = Number($("#entries").dataset.batchSize);
+const unpackedBatches = new Map();
+const shared = JSON.parse($("#shared").textContent);
+let entries = [];
 let page = 0;
 let isTyping = false; // one search is one step back, however many keys it took
 
@@ -83,9 +92,9 @@ function mark(element, patterns) {
 }
 
 function quoteOf(entry, choice, patterns) {
-  const quote = entry.has[choice]?.[0] || entry.quote;
+  const quote = entry.has?.[choice]?.[0] || entry.quote;
   const absent = patterns.filter((pattern) => plain(quote).search(pattern) < 0);
-  const [first] = matchesIn(entry.text, absent);
+  const [first] = matchesIn(entry.text ?? "", absent);
   if (!first) return quote;
   const earliest = Math.max(first[0] - QUOTED / 2, 0);
   const start = earliest && earliest + entry.text.slice(earliest, first[0]).search(/(?<=\s)|$/);
@@ -114,22 +123,24 @@ function change(values, isKey = false) {
 }
 
 function matching(choice, patterns) {
-  const [query, label, flag] = Object.values(FIELDS).map((selector) => $(selector).value);
-  const id = plain(query).trim();
+  const chosen = fields.filter((it) => it.dataset.field && it.value);
+  const filters = chosen.filter((it) => it.dataset.field !== "rank").map((it) => [it.dataset.field, it.value]);
+  const isByRank = filters.length < chosen.length;
+  const id = plain($("#search").value).trim();
   const isNamed = (each) => id !== "" && (each.plainId ??= plain(each.id)) === id;
-  const says = (each, pattern) => (each.searched ??= plain(`${each.id}\n${each.text}`)).search(pattern) >= 0;
-  const push = (each) => each.has[choice]?.[1] ?? 0;
-  return documents
-    .filter((each) => (!label || each.labels?.includes(label)) && (!flag || each.flags.includes(flag)))
-    .filter((each) => (!choice || choice in each.has) && patterns.every((it) => says(each, it)))
-    .sort((a, b) => isNamed(b) - isNamed(a) || push(b) - push(a));
+  const searched = (each) => (each.searched ??= plain(`${each.id}\n${each.segment ?? ""}\n${each.text ?? each.quote}`));
+  const strength = (each) => (isByRank ? each.rank ?? -1e308 : each.has?.[choice]?.[1] ?? 0);
+  return entries
+    .filter((each) => filters.every(([field, value]) => each[field]?.includes(value)))
+    .filter((each) => (!choice || choice in each.has) && patterns.every((it) => searched(each).search(it) >= 0))
+    .sort((a, b) => isNamed(b) - isNamed(a) || strength(b) - strength(a));
 }
 
 function draw() {
   const state = address();
-  for (const [name, selector] of Object.entries(FIELDS)) {
-    const field = $(selector);
-    if (field.value !== (state.get(name) ?? "")) field.value = state.get(name) ?? "";
+  for (const field of fields) {
+    const value = state.get(field.name) ?? "";
+    if (field.value !== value) field.value = value;
     if (field.selectedIndex < 0) field.selectedIndex = 0;
   }
   const choice = choices.has(state.get("with")) ? state.get("with") : "";
@@ -146,24 +157,25 @@ function draw() {
   const first = page * PAGE_SIZE;
   const shown = matches.slice(first, first + PAGE_SIZE);
   const count = (value) => value.toLocaleString("en");
-  $("#documents").replaceChildren(...shown.map((it) => row(it, choice, patterns, opened.includes(it.name))));
+  list.replaceChildren(...shown.map((it) => listed(it, choice, patterns, opened.includes(it.name))));
   $("#found").textContent = shown.length
     ? `${count(first + 1)}–${count(first + shown.length)} of ${count(matches.length)}`
-    : "No documents match.";
+    : `No listed ${list.id} match.`;
   $("#previous").disabled = page === 0;
   $("#next").disabled = first + PAGE_SIZE >= matches.length;
-  return $("#documents").children[place - first];
+  return list.children[place - first];
 }
 
-function row(entry, choice, patterns, isOpen) {
-  const item = $("#row").content.firstElementChild.cloneNode(true);
+function listed(entry, choice, patterns, isOpen) {
+  const item = copyOf("#entry");
   const fill = (name, text) => (item.querySelector(`[data-${name}]`).textContent = text ?? "");
   fill("id", entry.id);
+  fill("segment", entry.segment);
   fill("label", entry.labels?.join(", "));
   fill("sure", entry.sure);
   fill("quote", quoteOf(entry, choice, patterns));
   fill("truth", entry.truth && `true label: ${entry.truth}`);
-  fill("flags", entry.flags.join(", "));
+  fill("flags", entry.flags?.join(", "));
   for (const each of item.querySelectorAll("[data-id], [data-quote]")) mark(each, patterns);
   const details = item.querySelector("details");
   details.addEventListener("toggle", () => open(entry, details.lastElementChild, patterns), { once: true });
@@ -180,38 +192,121 @@ function row(entry, choice, patterns, isOpen) {
   return item;
 }
 
+// Opening an entry
+
 async function open(entry, place, patterns) {
-  const block = Math.floor(entry.at / blockSize);
-  if (!unpackedBlocks.has(block)) unpackedBlocks.set(block, unpack(blocks[block]));
-  // Rendered, and escaped, by the same templates as a page of its own.
-  const html = (await unpackedBlocks.get(block))[entry.at % blockSize];
+  if (entry.values) return place.append(drawnRow(entry));
+  const html = batchSize ? await renderedInAdvance(entry) : "";
   if (html) place.innerHTML = html;
   else place.textContent = entry.text || "No text.";
   for (const each of html ? place.querySelectorAll(".cw-text") : [place]) mark(each, patterns);
 }
+
+// A document's explanation was rendered, and escaped, by the same macros as a page of its own.
+async function renderedInAdvance(entry) {
+  const batch = Math.floor(entry.at / batchSize);
+  if (!unpackedBatches.has(batch)) unpackedBatches.set(batch, unpack(batches[batch]));
+  return (await unpackedBatches.get(batch))[entry.at % batchSize];
+}
+
+// Rows are too many to render in advance, so a row's numbers are put into a copy of the specimen.
+
+const signed = new Intl.NumberFormat("en", {
+  minimumFractionDigits: shared.decimals,
+  maximumFractionDigits: shared.decimals,
+  signDisplay: "exceptZero",
+});
+const number = (value) => signed.format(value).replace("-", "−");
+
+function drawnRow(row) {
+  const panel = copyOf("#specimen");
+  const [note, reasons] = [panel.querySelector(".cw-note"), panel.querySelector("ol")];
+  panel.querySelector("h2").textContent = row.verdict;
+  note.append(row.note ?? "");
+  note.hidden = !row.note;
+  reasons.previousElementSibling.hidden = !row.reasons.length;
+  const specimen = reasons.firstElementChild;
+  reasons.replaceChildren(...row.reasons.map((reason) => drawnReason(specimen.cloneNode(true), reason)));
+  fillWaterfall(panel.querySelector(".cw-fall"), row);
+  return panel;
+}
+
+function drawnReason(item, [name, value, cause]) {
+  const [ofName, ofCause] = item.querySelectorAll("bdi");
+  ofName.textContent = name;
+  ofCause.textContent = cause ?? "";
+  ofCause.before(` (${number(value)})${cause === undefined ? "" : ": "}`);
+  return item;
+}
+
+function fillWaterfall(chart, row) {
+  const [first, specimen, last] = chart.children;
+  const [base, score] = row.ends;
+  let level = base;
+  const steps = shared.groups
+    .map(([name, columns], at) => ({ name, columns, value: row.values[at], margin: Z_95 * (row.stderr?.[at] ?? 0) }))
+    .sort((a, b) => Math.abs(b.value) - Math.abs(a.value))
+    .map((step) => ({ ...step, start: level, end: (level += step.value) }));
+  const ends = [base, ...steps.flatMap(({ end, margin }) => [end - margin, end + margin])];
+  const [low, high] = [Math.min(...ends), Math.max(...ends)];
+  const place = (value) => (100 * (value - low)) / (high - low || 1);
+
+  // `marks` maps a mark's class to the value where it stands, or to the two that it lies between.
+  function fill(line, figure, start, marks) {
+    line.querySelector(".cw-value").firstChild.data = number(figure);
+    line.querySelector(".cw-plot").style.setProperty("--zero", `${place(start)}%`);
+    for (const [kind, [from, to]] of Object.entries(marks)) {
+      const { style } = line.querySelector(`.cw-${kind}`);
+      style.left = `${place(Math.min(from, to ?? from))}%`;
+      if (to !== undefined) style.width = `${Math.abs(place(to) - place(from))}%`;
+    }
+  }
+
+  function drawnStep({ name, columns, value, margin, start, end }) {
+    const line = specimen.cloneNode(true);
+    fill(line, value, start, { onward: [end], bar: [start, end], whisker: [end - margin, end + margin] });
+    const cell = ([column, at]) => `${column === name ? "" : `${column} = `}${row.cells[at] || "missing"}`;
+    const [ofName, ofCells] = line.querySelectorAll("bdi");
+    ofName.textContent = name;
+    ofCells.textContent = columns.map(cell).join(", ");
+    const isClear = Math.abs(value) > Math.max(margin, Math.abs(steps[0].value) / 1000); // as in ranking.py
+    const direction = isClear ? (value > 0 ? "for" : "against") : "unclear";
+    line.querySelector(".cw-bar").className = `cw-bar cw-bar-${direction}`;
+    line.querySelector(".cw-value small").textContent = `${number(value - margin)} to ${number(value + margin)}`;
+    if (!margin) for (const each of line.querySelectorAll(".cw-whisker, .cw-value small")) each.remove();
+    return line;
+  }
+
+  fill(first, base, base, { onward: [base], level: [base] });
+  fill(last, score, score, { level: [score] });
+  specimen.replaceWith(...steps.map(drawnStep));
+}
+
+// Starting
 
 function toList(values) {
   change(values);
   $("#list").scrollIntoView();
 }
 
-unpack($("#index")).then((entries) => {
-  const copies = new Map(); // ids may repeat, but the address must name one document
-  documents = entries.map((entry, at) => {
+unpack($("#entries")).then((unpacked) => {
+  const copies = new Map(); // ids may repeat, but the address must name one entry
+  entries = unpacked.map((entry, at) => {
     copies.set(entry.id, (copies.get(entry.id) ?? 0) + 1);
     return { ...entry, at, name: copies.get(entry.id) > 1 ? `${entry.id}\t${copies.get(entry.id)}` : entry.id };
   });
-  for (const [name, selector] of Object.entries(FIELDS)) {
-    $(selector).addEventListener("input", () => change({ [name]: $(selector).value }, name === "q"));
+  for (const field of fields) {
+    field.addEventListener("input", () => change({ [field.name]: field.value }, field.name === "q"));
   }
   // The count beside a theme is of all its documents, so choosing it lets go of other filters.
+  const unfiltered = Object.fromEntries(fields.map((field) => [field.name, ""]));
   for (const [choice, button] of choices) {
-    button.addEventListener("click", () => toList({ with: choice, q: "", label: "", show: "" }));
+    button.addEventListener("click", () => toList({ with: choice, ...unfiltered }));
   }
   $("#having button").addEventListener("click", () => toList({ with: "" }));
   $("#previous").addEventListener("click", () => toList({ page: page > 1 ? page : "" }));
   $("#next").addEventListener("click", () => toList({ page: page + 2 }));
-  $("#jump").addEventListener("click", () => ($("#list").scrollIntoView(), $("#search").focus()));
+  $("#jump")?.addEventListener("click", () => ($("#list").scrollIntoView(), $("#search").focus()));
   addEventListener("popstate", () => {
     isTyping = false;
     draw()?.scrollIntoView();

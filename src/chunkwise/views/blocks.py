@@ -1,0 +1,360 @@
+"""The blocks that every report is built from.
+
+A report is a function from a result and a ``View`` to a ``Report``. Its blocks say what to show,
+and the two renderers decide how. Blocks hold no markup: the renderers escape every string, so
+users' text is safe anywhere in them.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from chunkwise.metrics.intervals import Interval
+from chunkwise.text.printable import one_line, printable
+from chunkwise.views.numbers import NumberFormat
+
+Direction = Literal["for", "against", "unclear"]
+# A label between the marks that keep right-to-left text from reordering the words around it.
+_ISOLATED = re.compile("\u2068([^\u2066-\u2069]*)\u2069")
+
+
+@dataclass(frozen=True)
+class View:
+    """Where a report will be shown. A terminal has room for less than a page."""
+
+    is_page: bool
+    top: int = 5  # the chunks of an explanation that a terminal lists
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str  # of the browser's tab; files/output_kinds.py knows our pages by how it begins
+    heading: "Words"  # of the page; a terminal leaves it out
+    blocks: Sequence["Block"]
+
+
+# Words: the text inside a block.
+
+
+@dataclass(slots=True)
+class Span:
+    """Words that are set apart from those around them."""
+
+    words: "Words"
+    style: Literal[
+        "name",  # users' text, which may run from right to left
+        "strong",
+        "emphasis",
+        "aside",  # small on a page, and in brackets in a terminal
+        "tag",  # the kind of a chunk
+        "opener",  # says that a bar has parts to open
+        "choice",  # a button that narrows the page's list to the entries that have ``key``
+        "jump",  # a button that leads to the page's list
+    ]
+    key: str = ""
+
+
+@dataclass(slots=True)
+class Message:
+    """A sentence that may name Python arguments in backticks, which a command shows as flags."""
+
+    text: str
+
+
+Words: TypeAlias = "str | Span | Message | Sequence[Words]"
+
+
+def name(text: str, limit: int | None = None) -> Span:
+    return Span(one_line(text, limit), "name")
+
+
+def strong(words: Words) -> Span:
+    return Span(words, "strong")
+
+
+def aside(words: Words) -> Words:
+    return Span(words, "aside") if words else ""
+
+
+def sentences(*parts: str | None) -> str:
+    """Join the sentences that are there."""
+    return " ".join(part for part in parts if part)
+
+
+def harmless(text: str) -> str:
+    """Return text on one line, with no character that could command a terminal or a browser."""
+    if text.isprintable():
+        return text
+    pieces = [re.sub("[\n\t]+", " ", printable(piece)) for piece in _ISOLATED.split(text)]
+    pieces[1::2] = [f"\u2068{label}\u2069" for label in pieces[1::2]]
+    return "".join(pieces)
+
+
+# Blocks of prose.
+
+
+@dataclass(slots=True)
+class Paragraph:
+    words: Words
+    # An answer is the report's main finding; a method closes the report, and says how it was made.
+    style: Literal["plain", "answer", "aside", "method"] = "plain"
+
+
+@dataclass(slots=True)
+class Quote:
+    text: str
+    direction: Direction = "unclear"
+    is_verbatim: bool = True  # if not, as a group's name is not, a terminal adds no quotation marks
+
+
+@dataclass(slots=True)
+class Notes:
+    """What a reader should know before trusting the numbers. Each note is shown as a message."""
+
+    notes: Sequence[str]
+
+
+@dataclass(slots=True)
+class Numbered:
+    items: Sequence[Words]
+
+
+# Blocks that hold other blocks.
+
+
+@dataclass(slots=True)
+class Section:
+    title: Words
+    blocks: Sequence["Block"]
+    caption: Words = ""  # how to read the charts, which only a page draws
+    anchor: str = ""
+
+
+@dataclass(slots=True)
+class Box:
+    """A shaded box: a report's findings, an explanation's flip, or its sufficient chunks."""
+
+    blocks: Sequence["Block"]
+    role: Literal["lead", "flip", "enough"] = "lead"
+
+
+@dataclass(slots=True)
+class Fold:
+    """Detail that a page shows when the summary is clicked, and a terminal indents beneath it."""
+
+    summary: Words
+    blocks: Sequence["Block"]
+    is_open: bool = False
+
+
+@dataclass(slots=True)
+class Multiples:
+    """Small charts, side by side where there is room."""
+
+    charts: Mapping[str, "Block"]  # by title
+
+
+@dataclass(slots=True)
+class Panel:
+    label: Words
+    blocks: Sequence["Block"]
+    contrast: str = ""  # the full name of a panel that sets one label against another
+
+
+@dataclass(slots=True)
+class Switch:
+    """Panels of which a page shows one at a time, without scripts. Contrasts come last."""
+
+    panels: Sequence[Panel]
+    chosen: int
+    remark: str = ""  # on the labels that are left out
+    before_contrasts: Words = ""
+
+
+# Blocks of numbers.
+
+
+@dataclass(slots=True)
+class Figure:
+    name: Words
+    value: str
+    remark: Words
+
+
+@dataclass(slots=True)
+class Figures:
+    """A few headline numbers, as tiles."""
+
+    figures: Sequence[Figure]
+
+
+@dataclass(slots=True)
+class Cell:
+    text: str
+    aside: str = ""  # shown beneath; usually an interval
+    verdict: str = ""  # a page colours "held" and "failed"
+    wraps: bool = False  # it holds words, which may run over several lines
+
+
+@dataclass(slots=True)
+class Row:
+    name: str
+    cells: Sequence[Cell]
+    style: Literal["plain", "key", "minor"] = "plain"
+
+
+@dataclass(slots=True)
+class Table:
+    headings: Sequence[str | Cell]  # the first is over the rows' names; a table may have none
+    rows: Sequence[Row]
+    text_columns: int = 1  # the first so many are aligned left
+    caption: str = ""
+    # On a phone each row of a wide table becomes a card, unless the table shrinks instead.
+    shrinks: bool = False
+
+
+def cell_of(figure: Interval | None, number: NumberFormat) -> Cell:
+    """Show a figure with its interval beneath it."""
+    if figure is None:
+        return Cell("–")
+    if figure.low is None or figure.high is None:
+        return Cell(number(figure.value))
+    return Cell(number(figure.value), number.interval(figure.low, figure.high))
+
+
+@dataclass(slots=True)
+class Bar:
+    name: Words
+    value: float
+    figure: str  # the value as it is written
+    remark: Words = ""  # beneath the figure; usually the interval as it is written
+    interval: tuple[float, float] | None = None
+    direction: Direction = "unclear"
+    detail: Words = ""  # beneath the name
+    place: Words = ""  # a rank or a count, before the name
+    parts: Sequence["Bar"] = ()  # which a page shows when the bar is clicked
+    below: Sequence["Block"] = ()  # such as examples; only a page has room for them
+    is_key: bool = False
+
+
+@dataclass(slots=True)
+class Bars:
+    """A bar chart. A terminal lists its figures."""
+
+    bars: Sequence[Bar]
+    # Of a terminal's columns: [place,] figure, remark and name. With none it omits the remarks.
+    headings: Sequence[str] = ()
+    shown: int | None = None  # a page folds the rest away, and a terminal only counts them
+    more: str = "more"  # what follows that count
+    reach: Sequence[float] = ()  # what the axis must hold; by default every bar and interval
+    is_drawn: bool = True
+
+
+@dataclass(slots=True)
+class Waterfall:
+    """Steps that lead from a baseline to a total, each starting where the last one ended."""
+
+    base: Bar
+    steps: Sequence[Bar]
+    total: Bar
+    cutoff: float | None = None
+    headings: Sequence[str] = ()  # of a terminal's columns: name, detail, figure and remark
+
+
+@dataclass(slots=True)
+class Histograms:
+    """Shares of documents in each tenth from 0% to 100%. Only a page draws them."""
+
+    counts: Mapping[str, Sequence[int]]  # by name
+
+
+@dataclass(slots=True)
+class Strip:
+    name: str
+    values: Sequence[float]
+    mean: Interval
+
+
+@dataclass(slots=True)
+class Strips:
+    """A dot for each value, and the mean with its interval. Only a page draws them."""
+
+    strips: Sequence[Strip]
+    number: NumberFormat
+
+
+# An explanation's text.
+
+
+@dataclass(slots=True)
+class Stretch:
+    """A piece of a highlighted text: a chunk, or what lies between chunks."""
+
+    text: str
+    role: Literal["for", "against", "unclear", "fixed", "unread", "plain"]
+    strength: float = 0.0  # as a share of the largest effect
+    figure: str = ""  # only a chunk has one
+    interval: str = ""
+    look: str | None = None  # a heading, code and quoted text are set in their own type
+
+
+@dataclass(slots=True)
+class Highlights:
+    texts: Mapping[str, Sequence[Stretch]]  # by the column that holds each, or "" for a lone text
+    legend: tuple[str, str]  # what the colours for and against mean
+    remark: str = ""
+    shows_figures: bool = True  # words and tokens are too small to carry theirs on a page
+
+
+# Blocks that only a page has.
+
+
+@dataclass(slots=True)
+class Filter:
+    id: str
+    name: str  # in the page's address
+    title: str
+    # Of an entry: the list that must hold the chosen value, or "rank" to sort by that number.
+    field: str
+    options: Mapping[str, str]  # from value to text; the first has the value "", and does nothing
+
+
+@dataclass(slots=True)
+class Listing:
+    """A list to search, filter and page through, whose entries open. See templates/list.js."""
+
+    noun: str  # in the plural
+    placeholder: str  # of the search field
+    filters: Sequence[Filter]
+    entries: str  # packed
+    # An opened entry is either rendered in advance, and packed in batches of so many...
+    batches: Sequence[str] = ()
+    batch_size: int = 0
+    # ...or the script fills its numbers into a copy of these blocks, with the help of ``shared``.
+    specimen: Sequence["Block"] = ()
+    shared: Mapping[str, object] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Embedded:
+    """HTML that another template has rendered and escaped, such as a form."""
+
+    html: str
+
+
+Block: TypeAlias = (
+    Paragraph | Quote | Notes | Numbered
+    | Section | Box | Fold | Multiples | Switch
+    | Figures | Table | Bars | Waterfall | Histograms | Strips
+    | Highlights | Listing | Embedded
+)  # fmt: skip
+
+
+def settings_in_words(settings: Mapping[str, object]) -> Words:
+    """List the settings that have a value, as a sentence for a report's last lines."""
+    words: list[Words] = []
+    for key, value in settings.items():
+        if value is not None:
+            words += [", " if words else "", one_line(key), " ", name(str(value))]
+    return [*words, "."] if words else ""

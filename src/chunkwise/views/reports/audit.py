@@ -1,0 +1,302 @@
+"""The report on an audit, in words for someone who must sign it off."""
+
+from collections.abc import Iterator
+
+from chunkwise.auditing.record import Audit, Findings
+from chunkwise.auditing.verdicts import (
+    BY_CONSTRUCTION,
+    FAILED,
+    FEWEST_DOCUMENTS,
+    HELD,
+    NAMES,
+    NOT_TESTED,
+    UNCLEAR,
+)
+from chunkwise.errors import counted
+from chunkwise.text.printable import one_line
+from chunkwise.views.blocks import (
+    Block,
+    Box,
+    Cell,
+    Histograms,
+    Notes,
+    Paragraph,
+    Report,
+    Row,
+    Section,
+    Span,
+    Table,
+    View,
+    Words,
+    cell_of,
+    name,
+    settings_in_words,
+    strong,
+)
+from chunkwise.views.numbers import NumberFormat
+
+# For each check: what is so if it holds, and what is so if it fails.
+_FINDINGS = {
+    "comprehensiveness": (
+        "its highlights matter to the model",
+        "its highlights matter little more to the model than random ones",
+    ),
+    "infidelity": (
+        "removing its highlights changes the label sooner than removing at random",
+        "removing its highlights changes the label hardly sooner than removing at random",
+    ),
+    "untrained": (
+        "its highlights depend on what the model learnt",
+        "its highlights owe little to what the model learnt, since an untrained model gets much "
+        "the same",
+    ),
+    "twin": (
+        "a twin of the model gets much the same highlights",
+        "a twin of the model gets other highlights",
+    ),
+    "stability": (
+        "a second run gives much the same highlights",
+        "a second run gives other highlights",
+    ),
+}
+_OVERALL = {HELD: "passed every check made", FAILED: "failed", UNCLEAR: "is not settled"}
+_TESTS = {
+    **{check: NAMES[check] for check in ("twin", "untrained", "stability")},
+    "removal": "Agreement between removal rules",
+}
+_CAPTIONS = {
+    "twin": "The model against its twin, where they give the same label: the Different "
+    "Initializations Test of Zafar et al. Higher is better.",
+    "untrained": "The model against its untrained copy: the Untrained Model Test of Zafar et al. "
+    "Lower is better.",
+    "stability": "The overlap between runs. Higher is better. An exact or deterministic method "
+    "has 100 by construction, which is no evidence, so those documents are left out of the last "
+    "two columns.",
+    "removal": "Unknown tokens against deletion. They are different questions, so disagreement is "
+    "no fault; it shows how much the highlights owe to that choice.",
+}
+_ON_THE_FIGURES = [
+    "Means over documents, in per cent, with 95% bootstrap intervals beneath. Jaccard is the "
+    "highlights that two explanations share, out of those in either. Few chunks agree often by "
+    "luck, so ",
+    Span("beyond chance", "emphasis"),
+    " rescales it: 0 is luck and 100 is full agreement. Checks of agreement turn on 50.",
+]
+_PER_CENT, _POINTS = NumberFormat(0, factor=100), NumberFormat(0, signed=True, factor=100)
+
+
+def report(audit: Audit, view: View) -> Report:
+    blocks = _page(audit) if view.is_page else _in_terminal(audit)
+    title = f"Audit of {one_line(str(audit.model['model']))}"
+    return Report(title, "Can these highlights be trusted?", [_subject(audit), *blocks])
+
+
+def _page(audit: Audit) -> Iterator[Block]:
+    yield _findings(audit)
+    rows = [
+        Row(explainer, [Cell(verdict, verdict=verdict) for verdict in findings.checks.values()])
+        for explainer, findings in audit.explainers.items()
+    ]
+    yield Section("The checks", [Table(["Highlights", *NAMES.values()], rows)])
+    yield Paragraph(
+        f"Highlights are the top {audit.settings['top']:.0%} of a text's chunks. A check holds or "
+        f"fails only if its whole 95% interval says so, on {FEWEST_DOCUMENTS} documents or more. "
+        "Passing shows that the highlights reflect the model, not that the model is right.",
+        "aside",
+    )
+    yield Notes([*_caveats(audit), *audit.notes])
+    yield from _histograms(audit, "twin")
+    yield from _histograms(audit, "untrained")
+    yield Section("The figures", [], _ON_THE_FIGURES)
+    for test in _CAPTIONS:
+        yield from _agreement(audit, test)
+    yield from _faithfulness(audit)
+    yield from _differences(audit)
+    yield _method(audit)
+
+
+def _in_terminal(audit: Audit) -> Iterator[Block]:
+    """Yield the checks with an explainer to a column, which fits a terminal, and the main means."""
+    if audit.explainers:
+        every = audit.explainers.values()
+        rows = [
+            Row(title, [Cell(it.checks[check]) for it in every]) for check, title in NAMES.items()
+        ]
+        yield Section("The checks", [Table(["", *audit.explainers], rows)])
+        yield _findings(audit)
+        yield from _means(audit)
+        yield from _differences(audit)
+    yield Notes([*_caveats(audit), *audit.notes])
+
+
+def _subject(audit: Audit) -> Paragraph:
+    names = {"twin": "twin", "untrained": "untrained copy"}
+    agree = "".join(
+        f" Its {names[role]} gives the same label to {share:.0%}."
+        for role, share in audit.agreement.items()
+    )
+    documents = counted(audit.documents, "document")
+    return Paragraph(name(f"{audit.model['model']} on {documents} of {audit.corpus}.{agree}"))
+
+
+def _findings(audit: Audit) -> Box:
+    return Box([Paragraph(_in_words(*each)) for each in audit.explainers.items()])
+
+
+def _in_words(explainer: str, findings: Findings) -> Words:
+    def checks(verdict: str) -> list[str]:
+        return [check for check, found in findings.checks.items() if found == verdict]
+
+    told = [f"It fails “{NAMES[check]}”: {_FINDINGS[check][1]}." for check in checks(FAILED)]
+    if held := [_FINDINGS[check][0] for check in checks(HELD)]:
+        told.append(f"What held: {'; '.join(held)}.")
+    if unclear := [_FINDINGS[check][0] for check in checks(UNCLEAR)]:
+        which = f" whether {', or whether '.join(unclear)}" if told else ""
+        told.append(f"The sample is too small to tell{which}.")
+    if untested := [f"“{NAMES[check]}”" for check in checks(NOT_TESTED)]:
+        told.append(f"Not tested: {', '.join(untested)}.")
+    overall = f"{explainer[:1].upper()}{explainer[1:]} {_OVERALL[findings.verdict]}."
+    return [strong(name(overall)), " ", " ".join(told)]
+
+
+def _caveats(audit: Audit) -> list[str]:
+    found = [pair for each in audit.explainers.values() for pair in each.checks.items()]
+    caveats = {
+        ("twin", NOT_TESTED): f"“{NAMES['twin']}” needs a second trained model that gives the "
+        "same labels (`twin=`), and its attributions.",
+        ("untrained", NOT_TESTED): f"“{NAMES['untrained']}” needs an untrained model "
+        "(`untrained=`), and its attributions.",
+        ("stability", NOT_TESTED): f"“{NAMES['stability']}” needs at least two runs.",
+        ("infidelity", NOT_TESTED): "No order of removal changed any document's label.",
+        ("stability", BY_CONSTRUCTION): "An exact or deterministic method repeats itself by "
+        "construction, which is no evidence that it is right.",
+    }
+    return [caveat for case, caveat in caveats.items() if case in found]
+
+
+def _histograms(audit: Audit, test: str) -> Iterator[Block]:
+    explainers = audit.explainers.items()
+    if counts := {title: it.histograms[test] for title, it in explainers if test in it.figures}:
+        yield Section(
+            f"{_TESTS[test]}, document by document",
+            [Histograms(counts)],
+            "The share of documents at each Jaccard, from no highlights in common (0%) to all of "
+            "them (100%).",
+        )
+
+
+def _table(
+    audit: Audit, title: str, caption: str, columns: dict[str, str], intervals: bool = True
+) -> Iterator[Block]:
+    """Yield a table with a row for each explainer that has the first column's measure, if any has.
+
+    ``columns`` maps a heading to a measure or, after a "#", to the number of documents in it.
+    """
+
+    def cell(findings: Findings, measure: str) -> Cell:
+        found = _cell(findings, measure)
+        is_reference = measure.endswith(("_chance", "_random"))
+        return found if intervals and not is_reference else Cell(found.text)
+
+    first = next(iter(columns.values()))
+    rows = [
+        Row(explainer, [cell(findings, measure) for measure in columns.values()])
+        for explainer, findings in audit.explainers.items()
+        if first in findings.figures
+    ]
+    if rows:
+        yield Section(title, [Table(["", *columns], rows)], caption)
+
+
+def _cell(findings: Findings, measure: str) -> Cell:
+    figure = findings.figures.get(measure.removeprefix("#"))
+    if measure.startswith("#"):
+        return Cell(f"{figure.count if figure else 0:,}")
+    if measure == "never_changed" and figure:
+        return Cell(f"{round(figure.value * figure.count):,} of {figure.count:,}")
+    if measure in ("chunks", "explainability"):
+        return cell_of(figure, NumberFormat(1 if measure == "chunks" else 3))
+    return cell_of(figure, _POINTS if measure.endswith("_gain") else _PER_CENT)
+
+
+def _means(audit: Audit) -> Iterator[Block]:
+    columns = {"Infidelity": "infidelity", "Random": "infidelity_random"}
+    columns |= {"No flip": "never_changed", "Twin": "twin", "Untrained": "untrained"}
+    columns |= {"Rerun": "stability", "Chance": "untrained_chance"}
+    title = f"Means in per cent: infidelity, then Jaccard@{audit.settings['top']:.0%}"
+    return _table(audit, title, "", columns, intervals=False)
+
+
+def _agreement(audit: Audit, test: str) -> Iterator[Block]:
+    columns = {"Jaccard": test, "Chance": f"{test}_chance"}
+    columns |= {"Beyond chance": f"{test}_corrected", "Documents": f"#{test}_corrected"}
+    return _table(audit, _TESTS[test], _CAPTIONS[test], columns)
+
+
+def _faithfulness(audit: Audit) -> Iterator[Block]:
+    def beside_random(heading: str, measure: str) -> dict[str, str]:
+        return {heading: measure, "At random": f"{measure}_random", "Gain": f"{measure}_gain"}
+
+    changes = {"Documents in the gain": "#infidelity_gain", "Never changed": "never_changed"}
+    changes["Where it changed"] = "infidelity_where_changed"
+    yield from _table(
+        audit,
+        NAMES["infidelity"],
+        "Infidelity is the share of tokens dropped, strongest chunk first, before the label "
+        "changes. Lower is better. A document whose label never changes counts as 100; the "
+        "gain leaves out those that no ranking changed.",
+        beside_random("Infidelity", "infidelity") | changes,
+    )
+    yield from _table(
+        audit,
+        NAMES["comprehensiveness"],
+        "Comprehensiveness is the points of probability lost when the highlights are removed. "
+        "Higher is better.",
+        beside_random("Lost", "comprehensiveness"),
+    )
+    yield from _table(
+        audit,
+        "Sufficiency",
+        "Points of probability lost when only the highlights are kept. Lower is better.",
+        beside_random("Lost", "sufficiency"),
+    )
+    yield from _table(
+        audit,
+        "Agreement with people",
+        "The share of highlights that overlap a rationale. A faithful explanation of a model "
+        "that reasons unlike people scores low here.",
+        beside_random("Marked", "rationales") | {"Documents": "#rationales"},
+    )
+    yield from _table(
+        audit,
+        "Size and explainability",
+        "Local E runs from 0 to 1, and is higher for fewer chunks that interact less.",
+        {"Chunks a document": "chunks", "Local E": "explainability"},
+    )
+
+
+def _differences(audit: Audit) -> Iterator[Block]:
+    tests = {"twin": "Twin", "untrained": "Untrained", "stability": "Rerun"}
+    tests["untrained_stability"] = "Rerun, untrained"
+    rows = [
+        Row(method, [cell_of(figures.get(test), _POINTS) for test in tests])
+        for method, figures in audit.differences.items()
+    ]
+    caption = (
+        "The median over documents of the sentences' Jaccard less the tokens', as in Zafar et al. "
+        "A positive figure favours sentences, or for the untrained model, a negative one. It does "
+        "not allow for chance, which with few sentences can move it either way by ten points or "
+        "more; the checks do."
+    )
+    if rows:
+        yield Section("Sentences minus tokens", [Table(["", *tests.values()], rows)], caption)
+
+
+def _method(audit: Audit) -> Paragraph:
+    facts = {
+        key: (" and ".join(map(str, value)) or "none") if isinstance(value, list | tuple) else value
+        for key, value in (audit.model | audit.settings).items()
+    }
+    tokens = f" of {audit.tokens:,} tokens in all" if audit.tokens else ""
+    made = f" {audit.calls:,} model calls{tokens}. Made with chunkwise {audit.version}."
+    return Paragraph([settings_in_words(facts), made], "method")

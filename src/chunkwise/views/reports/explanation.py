@@ -1,0 +1,418 @@
+"""The report on one explanation, of a text or of a row."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from math import log
+
+from chunkwise.errors import InputError
+from chunkwise.explainers.rows.decisions import written_cutoff
+from chunkwise.explanation.parts import Chunk, Reason
+from chunkwise.explanation.record import Explanation
+from chunkwise.text.printable import one_line
+from chunkwise.views.blocks import (
+    Bar,
+    Bars,
+    Block,
+    Box,
+    Figure,
+    Figures,
+    Highlights,
+    Notes,
+    Numbered,
+    Panel,
+    Paragraph,
+    Quote,
+    Report,
+    Section,
+    Span,
+    Stretch,
+    Switch,
+    View,
+    Waterfall,
+    Words,
+    aside,
+    name,
+    sentences,
+    settings_in_words,
+    strong,
+)
+from chunkwise.views.numbers import percent
+from chunkwise.views.ranking import (
+    MEANINGS,
+    MOST_CALLS_REFITTED,
+    Ranked,
+    can_answer,
+    direction_of,
+    largest_effect,
+    named_pairs,
+    rank,
+)
+from chunkwise.views.row_wording import RowWording, wording_of
+from chunkwise.views.segments import Segment, passages, segments
+
+# Every label repeats the text, so a page holds only so many labels, and so many characters.
+_MOST_PANELS = 30
+_MOST_CHARACTERS = 2_000_000
+_MOST_RIVALS = 4
+_MOST_OTHER_LABELS = 12
+_BARS_SHOWN = 12
+_REASONS_SHOWN = 4
+_LONGEST_ON_A_PAGE, _LONGEST_IN_A_TERMINAL = 220, 160  # characters of a quoted chunk
+
+
+def report(explanation: Explanation, view: View) -> Report:
+    if view.is_page:
+        return _page(explanation, MOST_CALLS_REFITTED)
+    return Report("", "", list(_in_terminal(explanation, view)))
+
+
+def quick_report(explanation: Explanation) -> Report:
+    """Return a page as one of thousands, without what it would take a fit to work out."""
+    return _page(explanation, most_calls=0)
+
+
+def pairs_section(explanation: Explanation) -> list[Block]:
+    """Return a page's section on the chunks that depend on each other, if any do."""
+    return list(_Label(explanation, View(is_page=True)).pairs(MOST_CALLS_REFITTED))
+
+
+def _page(e: Explanation, most_calls: int) -> Report:
+    """Contrasts and pairs are fitted anew to samples of up to ``most_calls`` coalitions."""
+    view, copies = View(is_page=True), _MOST_CHARACTERS // len(e.text)
+    by_score = sorted(e.outcomes, key=lambda outcome: (outcome.label != e.label, -outcome.score))
+    shown = sorted(by_score[: min(_MOST_PANELS, max(2, copies))], key=lambda it: -it.score)
+    rivals = min(_MOST_RIVALS, copies - len(shown)) if most_calls else 0
+    each = [*(e.for_label(outcome.label) for outcome in shown), *_contrasts(e, rivals)]
+    labels = [_Label(explanation, view) for explanation in each]
+    chosen = [(it.label, it.rival) for it in each].index((e.label, e.rival))
+    own = _Label(e, view)
+
+    blocks: list[Block] = [*own.statements(), Notes(e.notes)]
+    if e.decision:  # the adverse reasons are the same whichever label is shown
+        adverse = (it for it in labels if it.e.label == e.decision.label)
+        blocks += next(adverse, labels[0]).reasons()
+    panels = [it.panel(most_calls if at == chosen else None) for at, it in enumerate(labels)]
+    left_out = f"{len(shown)} of {len(e.labels)} labels, the highest scoring"
+    remark = left_out if len(shown) < len(e.labels) else ""
+    blocks.append(
+        Switch(panels, chosen, remark, f"Or for {own.words.label} against just one label")
+    )
+    blocks.append(_provenance(e))
+    opening, prediction, sure = own.words.verdict()
+    heading = [f"{opening} ", strong(Span(prediction, "name")), aside(sure)]
+    return Report(sentences(opening, prediction), heading, blocks)
+
+
+def _contrasts(e: Explanation, count: int) -> list[Explanation]:
+    """Return the label against its strongest rivals, as far as the explanation can tell."""
+    found = {e.rival: e} if e.contrast else {}
+    if count > 0 and len(e.labels) > 2 and can_answer(e, MOST_CALLS_REFITTED):
+        others = sorted((it for it in e.outcomes if it.label != e.label), key=lambda it: -it.score)
+        with suppress(InputError):  # the labels do not compete, or have no degrees
+            found |= {it.label: e.versus(it.label) for it in others[:count]}
+    return list(found.values())
+
+
+def _provenance(e: Explanation) -> Paragraph:
+    revision = f", revision {one_line(e.model.revision)}" if e.model.revision else ""
+    chosen = {key: value for key, value in vars(e.settings).items() if value is not None}
+    settings = settings_in_words(dict(e.model.details) | chosen)
+    made = f" Made with chunkwise {one_line(e.version)}."
+    return Paragraph(
+        ["Model: ", name(e.model.name), revision, ". Settings: ", settings, made], "aside"
+    )
+
+
+def _in_terminal(e: Explanation, view: View) -> Iterator[Block]:
+    label = _Label(e, view)
+    words = label.words
+    opening, prediction, sure = words.verdict()
+    if opening:
+        yield Paragraph([f"{opening} ", strong(prediction), f" ({sure})" if sure else ""])
+    else:  # a decision, which is a line by itself
+        yield from (Paragraph(prediction, "answer"), Paragraph(sure, "aside"))
+    yield from label.other_labels()
+    yield from label.reasons()
+    yield label.highlights({"": segments(e)})
+    yield label.chart() if label.largest else Section("", [Paragraph(words.no_effect())])
+    yield from label.pairs(MOST_CALLS_REFITTED)
+    yield Paragraph(words.balance())
+    if lean := words.lean():
+        yield Paragraph(lean)
+    yield from label.statements()
+    yield Notes(e.notes)
+    yield Paragraph(sentences(words.method(), words.explainability()), "method")
+
+
+class _Label:
+    """The blocks that show an explanation for one of its labels."""
+
+    def __init__(self, explanation: Explanation, view: View) -> None:
+        self.e, self.words, self._view = explanation, wording_of(explanation), view
+        self.largest = largest_effect(explanation)
+        self._longest = _LONGEST_ON_A_PAGE if view.is_page else _LONGEST_IN_A_TERMINAL
+
+    def panel(self, most_calls: int | None) -> Panel:
+        """Return what a page shows of this label; without ``most_calls``, all but its pairs."""
+        e, words = self.e, self.words
+        pairs = [] if most_calls is None else self.pairs(most_calls)
+        blocks: list[Block] = []
+        if isinstance(words, RowWording):
+            blocks += [] if e.decision else self.reasons()
+            if e.passages:
+                blocks.append(
+                    Section("The text, sentence by sentence", [self.highlights(passages(e))])
+                )
+            blocks += [self._waterfall(words), *pairs]
+        else:
+            remark = "Deeper colour means a stronger effect; no colour, no clear effect."
+            text = self.highlights({"": segments(e)}, remark)
+            blocks.append(Section(f"The text, {words.noun} by {words.noun}", [text]))
+            blocks += [self._what_mattered(), *pairs, self._sum()]
+        if lean := words.lean():
+            blocks.append(Paragraph(lean))
+        if on_numbers := sentences(words.scale(), words.rounding()):
+            blocks.append(Paragraph(on_numbers, "aside"))
+        limit = "This describes what the model responds to, not whether it is right."
+        blocks.append(Paragraph(sentences(words.method(), limit), "method"))
+        if explainability := words.explainability():
+            blocks.append(Paragraph(explainability, "aside"))
+        if words.rival:
+            return Panel(Span(words.rival, "name"), blocks, words.about())
+        chance = "" if e.own_probability is None else percent(e.own_probability)
+        return Panel([Span(words.label, "name"), aside(chance)], blocks)
+
+    def other_labels(self) -> Iterator[Block]:
+        e, own = self.e, dict(self.e.whole_text)
+        named = [
+            f"{self.words.name(it.label)} {percent(own.get(it.label, it.probability))}"
+            for it in sorted(e.outcomes, key=lambda it: -own.get(it.label, it.score))
+            if it.label != e.predicted and it.probability is not None
+        ]
+        if len(named) > _MOST_OTHER_LABELS:
+            named[_MOST_OTHER_LABELS - 1 :] = [f"and {len(named) - _MOST_OTHER_LABELS + 1:,} lower"]
+        if len(named) > 1:
+            yield Paragraph(f"Other labels: {', '.join(named)}", "aside")
+
+    def statements(self) -> Iterator[Block]:
+        """Yield what was checked with the model: the flip, and the chunks that suffice."""
+        e, words, is_page = self.e, self.words, self._view.is_page
+        if statement := words.flip():
+            is_whole = is_page and e.flip is not None and e.flip.changed
+            limit = None if is_whole else _LONGEST_IN_A_TERMINAL
+            check = words.flip_check() if is_page or e.row else None
+            yield Box(self._checked(statement, words.flipped_chunks(), limit, check), "flip")
+        if statement := words.sufficient():
+            how = f"Checked by cutting the other {words.noun}s and asking the model again."
+            limit, check = (None, how) if is_page else (_LONGEST_IN_A_TERMINAL, None)
+            yield Box(self._checked(statement, words.sufficient_chunks(), limit, check), "enough")
+
+    def _checked(
+        self, statement: str, chunks: list[Chunk], limit: int | None, check: str | None
+    ) -> list[Block]:
+        how = [Paragraph(check, "aside")] if check else []
+        return [Paragraph(statement, "answer"), *(self._quote(it, limit) for it in chunks), *how]
+
+    def _quote(self, chunk: Chunk, limit: int | None) -> Quote:
+        return Quote(self.words.quoted(chunk, limit), is_verbatim=not self.e.row)
+
+    def reasons(self) -> Iterator[Block]:
+        if not isinstance(words := self.words, RowWording):
+            return
+        try:
+            reasons = self.e.reasons(len(self.e.chunks))
+        except InputError:  # it was stopped before its groups were opened
+            return
+        shown = reasons[: _REASONS_SHOWN if self._view.is_page else self._view.top]
+        items = Numbered(list(map(self._reason, shown)))
+        blocks: list[Block] = [items if shown else Paragraph(words.no_reasons())]
+        if self._view.is_page and (rest := len(reasons) - len(shown)):
+            blocks.append(Paragraph(f"The chart has {rest} more, of smaller effect.", "aside"))
+        yield Section(words.reasons_heading(), blocks)
+
+    def _reason(self, reason: Reason) -> Words:
+        title, value = name(reason.wording or reason.group), self.words.number(reason.value)
+        group: Words = [name(reason.group), ", "] if reason.wording else ""
+        if not self._view.is_page:
+            cell = "" if reason.column is None else f": {reason.column} = {reason.cell}"
+            doubt = ", uncertain" if reason.uncertain else ""
+            return [title, " (", group, f"{value}{doubt})", one_line(cell, self._longest)]
+        words: list[Words] = [strong(title), " (", group, f"{value})"]
+        if reason.column in dict(self.e.passages):
+            words.append(", which says")
+        elif reason.column == reason.group:
+            words.append(", which is")
+        elif reason.column is not None:
+            words += [", most of all because ", name(reason.column), " is"]
+        if reason.cell is not None:
+            words += [" “", name(reason.cell, self._longest), "”"]
+        if reason.uncertain:
+            words.append(aside("Uncertain: its interval includes zero."))
+        return words
+
+    def highlights(self, texts: dict[str, list[Segment]], remark: str = "") -> Highlights:
+        stretches = {column: list(map(self._stretch, own)) for column, own in texts.items()}
+        shows_figures = bool(self.e.row) or self.words.noun not in ("word", "token")
+        return Highlights(stretches, self.words.legend(), remark, shows_figures)
+
+    def _stretch(self, segment: Segment) -> Stretch:
+        if (chunk := segment.chunk) is None:
+            return Stretch(segment.text, segment.role)
+        figure, interval = self.words.number(chunk.value), self.words.interval(chunk)
+        return Stretch(segment.text, segment.role, segment.strength, figure, interval, segment.look)
+
+    def _what_mattered(self) -> Section:
+        words, title = self.words, "What mattered most"
+        if not self.largest:
+            return Section(title, [Paragraph(words.no_effect())])
+        ranked = rank(self.e.chunks, self.largest)
+        caption = [
+            f"Bars to the right count for {words.label}, bars to the left {words.opposite()}."
+        ]
+        if not self.e.exact:
+            caption.append(
+                "The thin line is the 95% interval: where the exact number very likely lies."
+            )
+        if any(row.tied for row in ranked):
+            caption.append(f"A tie means that {words.noun}s are too close to put in order.")
+        if ranked[-1].direction == "unclear":
+            caption.append("A dash marks no clear effect.")
+        bars = list(map(self._ranked_bar, ranked))
+        chart = Bars(bars, shown=_BARS_SHOWN, more="more, of smaller or unclear effect")
+        return Section(title, [chart], " ".join(caption))
+
+    def chart(self) -> Bars:
+        """Return a terminal's chart: a text's strongest chunks, or all of a row's groups."""
+        ranked, words = rank(self.e.chunks, self.largest), self.words
+        top = len(ranked) if self.e.row else self._view.top
+        listed = [row for at, row in enumerate(ranked) if at < top or row.chunk.children]
+        headings = "Rank", "Effect", "95% interval", f"{words.noun.capitalize()} ({words.signs()})"
+        return Bars(list(map(self._ranked_bar, listed)), headings)
+
+    def _ranked_bar(self, row: Ranked) -> Bar:
+        chunk, names = row.chunk, self.words.names
+        bar = self._bar(chunk)
+        if self._view.is_page:
+            bar.place = [row.place, aside("tie")] if row.tied else row.place
+        elif row.direction == "unclear":
+            bar.place = "unclear"
+        else:
+            bar.place = f"{row.place} tie" if row.tied else row.place
+        if tag := names.tag(chunk):
+            bar.name = [bar.name, Span(tag, "tag")]
+        # A group of one column would only repeat itself.
+        if len(chunk.children) > (1 if self.e.row else 0):
+            bar.parts = list(map(self._bar, chunk.children))
+            bar.name = [bar.name, Span(f"{len(chunk.children)} parts", "opener")]
+        return bar
+
+    def _bar(self, chunk: Chunk) -> Bar:
+        return Bar(
+            Span(self.words.names.quote(chunk, self._longest), "name"),
+            chunk.value,
+            self.words.number(chunk.value),
+            self.words.interval(chunk),
+            chunk.interval,
+            direction_of(chunk, self.largest),
+        )
+
+    def pairs(self, most_calls: int) -> Iterator[Block]:
+        words, bars, lines = self.words, [], list[Block]()
+        for pair, kind in named_pairs(self.e, most_calls):
+            chunks = [self.e.chunks[at] for at in pair.chunks]
+            figure, interval = words.number(pair.value), words.interval(pair)
+            if self._view.is_page:
+                quotes = [
+                    Quote(words.names.quote(chunk, 110), direction_of(chunk, self.largest))
+                    for chunk in chunks
+                ]
+                title = [strong(kind), f": {MEANINGS[kind]}."]
+                bars.append(Bar(title, pair.value, figure, interval, below=quotes))
+            else:
+                lines.append(
+                    Paragraph([strong(kind), f" ({figure}, {interval}): {MEANINGS[kind]}"])
+                )
+                lines += [self._quote(chunk, 72) for chunk in chunks]
+        if lines:
+            yield Section("", lines)
+        if bars:
+            yield Section(
+                f"{words.noun.capitalize()}s that depend on each other",
+                [Bars(bars, is_drawn=False)],
+                "The number is what the two add together, beyond what each adds alone.",
+            )
+
+    def _sum(self) -> Section:
+        e, words = self.e, self.words
+
+        def with_chances(what: str, of_base: bool) -> str:
+            chances = words.chances(of_base)
+            return f"{what}: {chances}" if chances else what
+
+        hidden = with_chances(f"with every {words.noun} hidden", of_base=True)
+        figures = [
+            Figure("Baseline", words.number(e.base), hidden),
+            Figure(f"The {words.noun}s add", words.gain(), "all the bars together"),
+            Figure("Score", words.number(e.score), with_chances(words.read(), of_base=False)),
+        ]
+        return Section("How it adds up", [Figures(figures)])
+
+    def _waterfall(self, words: RowWording) -> Section:
+        e, cells, details = self.e, dict(self.e.row), _details(self.e)
+
+        def level(title: str, detail: str, value: float, probability: float | None) -> Bar:
+            chance = "" if probability is None else percent(probability)
+            return Bar(strong(title), value, words.number(value), chance, detail=detail)
+
+        def bar(chunk: Chunk, title: Words) -> Bar:
+            interval = words.interval(chunk) if chunk.stderr else ""
+            return replace(self._bar(chunk), name=title, remark=interval)
+
+        steps = []
+        for row in rank(e.chunks, self.largest):
+            step = bar(
+                row.chunk, [name(row.chunk.text, self._longest), " (tie)" if row.tied else ""]
+            )
+            step.detail = name(details[row.chunk.start], 300)
+            if len(columns := sorted(row.chunk.children, key=lambda it: -abs(it.value))) > 1:
+                step.parts = [
+                    bar(it, [name(it.text), " = ", name(cells[it.text])]) for it in columns
+                ]
+                step.detail = Span(f"{len(columns)} columns", "opener")
+            steps.append(step)
+        # A mean of log-odds, shown as a percentage, would be read as the rate of the outcome.
+        base_probability = e.base_probability if e.scale == "probability" else None
+        base = level("Baseline", words.baseline(), e.base, base_probability)
+        total = level("Score", "this row", e.score, None if e.contrast else e.probability)
+        place, written = _cutoff(e) or (None, None)
+        caption = sentences(
+            "Each bar starts where the one above ends.",
+            words.directions(),
+            None if written is None else f"The dashed line is the cut-off of {written}.",
+            None if e.exact else "The thin line is the 95% interval.",
+        )
+        return Section("How it adds up", [Waterfall(base, steps, total, place)], caption)
+
+
+def _details(e: Explanation) -> dict[int, str]:
+    """Map each chunk's start to its text column, or to the cells on its line of ``e.text``."""
+    groups = [chunk for chunk in e.chunks if e.column_of(chunk) is None]
+    ends = [*(chunk.start for chunk in groups[1:]), e.parts[0].end]
+    cells = {
+        group.start: e.text[group.end + len(": ") : end].strip()
+        for group, end in zip(groups, ends, strict=False)
+    }
+    return {chunk.start: e.column_of(chunk) or "" for chunk in e.chunks} | cells
+
+
+def _cutoff(e: Explanation) -> tuple[float, str] | None:
+    """Return the cut-off on the explanation's scale, and as the user gave it.
+
+    One label's logit, or a contrast, has no place that matches a probability.
+    """
+    it = e.decision
+    if it is None or it.cutoff is None or it.label != e.label or e.scale == "logit" or e.contrast:
+        return None
+    place = log(it.cutoff / (1 - it.cutoff)) if e.scale == "log-odds" else it.cutoff
+    return place, written_cutoff(it.cutoff, it.is_probability)
