@@ -19,9 +19,14 @@ def begun_by_the_first_release(job, texts, out):
     with sqlite3.connect(out / "run.sqlite") as db:
         added = "'$.split_version', '$.draft', '$.hold', '$.splitter', '$.chunks'"
         db.execute(f"UPDATE facts SET value = json_remove(value, {added}) WHERE name = 'settings'")
+    db.close()
+    edit_result(out, lambda result: result.get("settings", {}).pop("split_version", None))
+
+
+def edit_result(out, change):
+    with sqlite3.connect(out / "run.sqlite") as db:
         [[blob]] = db.execute("SELECT json FROM results")
-        result = json.loads(zlib.decompress(blob))
-        result.get("settings", {}).pop("split_version", None)
+        change(result := json.loads(zlib.decompress(blob)))
         db.execute("UPDATE results SET json = ?", [zlib.compress(json.dumps(result).encode())])
     db.close()
 
@@ -46,3 +51,28 @@ def test_a_mixed_run_keeps_what_it_holds_and_its_themes_say_that_it_is_mixed(tmp
     assert (old, old.explanation.settings.split_version) == (before, 1)
     assert new.explanation.chunks == cw.explain(keywords, CHAT).chunks
     assert "earlier release's rules: 1 document." in " ".join(run.themes().notes)
+
+
+def test_a_comparison_does_not_set_chunks_of_two_rules_against_each_other(tmp_path):
+    texts = [CHAT, PROSE]
+    begun_by_the_first_release(cw.explain_corpus, texts, tmp_path)
+
+    def with_another_first_chunk(result):
+        for outcome in result["outcomes"]:
+            outcome["chunks"][0] |= {"start": 0, "end": 9, "text": CHAT[:9], "value": 5.0}
+
+    edit_result(tmp_path, with_another_first_chunk)
+    mixed = cw.explain_corpus(keywords, texts, tmp_path, progress=False)
+    found = cw.compare(mixed, cw.explain_corpus(keywords, texts, progress=False))
+    assert (found.compared, len(found.changes)) == (2, 0)
+    assert [note.code for note in found.notes] == ["split-differently"]
+
+
+def test_a_runs_notes_keep_their_codes_and_an_earlier_releases_have_none(tmp_path):
+    corpus = [{"id": 1, "text": PROSE}, {"id": 1, "text": CHAT}]
+    run = cw.explain_corpus(keywords, corpus, tmp_path, progress=False)
+    assert [note.code for note in run.notes] == ["repeated-ids"]
+    with sqlite3.connect(tmp_path / "run.sqlite") as db:
+        db.execute("""REPLACE INTO facts VALUES ('notes', '["One.", "Two."]')""")
+    db.close()
+    assert [(note, note.code) for note in run.notes] == [("One.", "uncoded"), ("Two.", "uncoded")]

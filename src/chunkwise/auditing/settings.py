@@ -84,9 +84,9 @@ class AuditOptions:
     )
     attributions: Any = option(None, "Another tool's spans and scores, to audit.", metavar="FILE")
     methods: tuple[str, ...] | None = option(
-        None, "Of shap, shap-indirect and ig; by default all.", _methods
+        None, "The methods to test, of shap, shap-indirect and ig; by default all.", _methods
     )
-    by: tuple[str, ...] = option(UNITS, "token, sentence or both.", _units)
+    by: tuple[str, ...] = option(UNITS, "The chunks to test: token, sentence or both.", _units)
     runs: int = option(3, "How often to repeat an estimate, to see if it is stable.", whole(1, 100))
     top: float = option(0.25, "The share of chunks that counts as the highlights.", _share, "X")
     rationales_column: str | None = option(None, "The column of spans that people marked.")

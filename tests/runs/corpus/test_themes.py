@@ -255,3 +255,20 @@ def test_a_frame_gives_the_models_own_probability_and_not_the_mean_over_windows(
     [result] = run
     assert len(result.explanation.windows) > 1
     assert run.to_frame().probability[0] == pytest.approx(keywords([text])[0])
+
+
+def test_words_are_stemmed_in_the_runs_language():
+    """Each form of the verb is in one document, so only their stem can be a theme."""
+    verbs = "chantait chantaient chanterons chantez chanter chanté chantant chantera".split()  # noqa: SIM905
+
+    def sings(texts):
+        return np.array([0.9 if "chant" in text else 0.3 for text in texts])
+
+    texts = [f"Mot{at} seul{at}. Rien{at} {verb} ici{at}." for at, verb in enumerate(verbs)]
+    texts += [f"Mot{at} seul{at}. Rien{at} ici{at}." for at in range(8, 30)]
+    found = {
+        language: cw.explain_corpus(sings, texts, language=language, progress=False).themes()
+        for language in ("fr", "sw")  # Snowball has no algorithm for Swahili
+    }
+    assert [sorted(theme.documents) for theme in found["fr"]] == [list("12345678")]
+    assert not found["sw"]

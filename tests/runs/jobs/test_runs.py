@@ -105,7 +105,7 @@ def test_ray_survives_a_killed_worker_and_a_deadly_document(arguments, tmp_path,
 
 @pytest.mark.slow
 def test_on_the_callers_ray_models_load_once_and_the_cap_holds(tmp_path):
-    ran = in_a_process("-m", "jobs.on_a_cluster", tmp_path)
+    ran = in_a_process("-m", "runs.jobs.on_a_cluster", tmp_path)
     assert ran.returncode == 0, ran.stderr
     found = json.loads(ran.stdout.splitlines()[-1])
     assert 31 < found["capped calls"] <= 57  # of 66: 9 for the last check, and 26 planned a text

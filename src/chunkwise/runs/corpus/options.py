@@ -13,7 +13,7 @@ class CorpusOptions:
     label_column: str | None = option(None, "The column of true labels, if it is not clear.")
     encoding: str | None = option(None, "The file's encoding, if it is not recognised.")
     sheet: str | None = option(None, "The workbook's sheet; by default the largest visible one.")
-    limit: int | None = option(None, "Take only the first so many.", whole(1, sys.maxsize))
+    limit: int | None = option(None, "Take only the first N documents.", whole(1, sys.maxsize))
 
     def __post_init__(self) -> None:
         check_each(self)

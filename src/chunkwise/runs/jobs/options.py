@@ -18,13 +18,23 @@ def _resource(name: str, amount: object) -> object:
 
 @dataclass(frozen=True)
 class JobOptions:
-    max_calls: int | None = option(None, "Stop within so many calls; 0 only estimates.", whole(0))
+    max_calls: int | None = option(
+        None, "Stop before making more than N model calls; 0 only estimates the cost.", whole(0)
+    )
     retry_failed: bool = option(False, "Try again what failed before.")
-    executor: str = option("local", "local or ray.", one_of(("local", "ray")))
+    executor: str = option(
+        "local",
+        "Where the work runs: local, or ray for several processes or machines.",
+        one_of(("local", "ray")),
+    )
     address: str | None = option(None, "A Ray cluster to join; by default a private local one.")
     workers: int | None = option(None, "Ray workers; by default as many as fit.", whole(1, 10_000))
-    cpus_per_worker: float | None = option(None, "CPUs for each; by default 1.", _resource)
-    gpus_per_worker: float | None = option(None, "GPUs for each; may be a share.", _resource)
+    cpus_per_worker: float | None = option(
+        None, "CPUs for each Ray worker; by default 1.", _resource
+    )
+    gpus_per_worker: float | None = option(
+        None, "GPUs for each Ray worker, which may be a fraction.", _resource
+    )
 
     def __post_init__(self) -> None:
         check_each(self)

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from chunkwise.arrays import Floats, Indices
-from chunkwise.runs.themes.clustering import Direction, Sample, chunks_of
+from chunkwise.runs.themes.clustering import Direction, Features, Sample, chunks_of
 from chunkwise.runs.themes.features import BOTH_HALVES, by_document, find_features
 from chunkwise.runs.themes.terms import ChunkTerms
 from chunkwise.text.markup import rendered
@@ -60,6 +60,8 @@ class Grouping:
     documents: int = 0  # that it was fitted on
     halves: dict[bytes, int] = field(default_factory=dict)  # of those, by digest
     language: str = "en"  # in which words are stemmed
+    # For the chunks that it was fitted on, so that they need not be split into words again.
+    rule_of_text: dict[str, _Rule] = field(default_factory=dict)
 
     def assign(self, texts: Iterable[str]) -> list[int]:
         """Return each chunk's group, or -1. Values play no part, so they can then be measured."""
@@ -77,8 +79,14 @@ class Grouping:
         return found
 
     def _rule(self, text: str) -> _Rule:
-        rules = filter(None, map(self.rules.get, ChunkTerms.of(text, self.language).features()))
-        return min(rules, default=_Rule(len(self.rules), -1, BOTH_HALVES))
+        if (known := self.rule_of_text.get(text)) is not None:
+            return known
+        return _first_rule(self.rules, ChunkTerms.of(text, self.language))
+
+
+def _first_rule(rules: dict[str, _Rule], chunk: ChunkTerms) -> _Rule:
+    applying = filter(None, map(rules.get, chunk.features()))
+    return min(applying, default=_Rule(len(rules), -1, BOTH_HALVES))
 
 
 def sampled(items: Iterable[T], count: int) -> Iterator[T]:
@@ -104,29 +112,38 @@ def fit_grouping(documents: Iterable[Valued], language: str = "en") -> Grouping:
     half = np.array([halves[digest] for digest in digests])[document]
     if not (features := find_features(chunk_terms, document, half, values)):
         return Grouping((), {}, len(fitted_on))
-    sample, by_direction = Sample(chunk_terms, document, values), defaultdict(list)
+    found = _merged(features, Sample(chunk_terms, document, values), texts)
+    group_of = {feature.key: at for at, (_, own) in enumerate(found) for feature in own}
+    rules: dict[str, _Rule] = {}
+    # Singletons that a group has taken in come after the features that the search found.
+    for feature in [*features, *(feature for _, own in found for feature in own)]:
+        if feature.key not in rules:
+            rules[feature.key] = _Rule(len(rules), group_of.get(feature.key, -1), feature.found_in)
+    groups = tuple(group for group, _ in found)
+    known = {text: _first_rule(rules, own) for text, own in zip(texts, chunk_terms, strict=True)}
+    return Grouping(groups, rules, len(fitted_on), halves, language, known)
+
+
+def _merged(features: Features, sample: Sample, texts: list[str]) -> list[tuple[Group, Features]]:
+    """Merge the features of each direction into named groups, and return the strongest."""
+    by_direction = defaultdict(list)
     for feature in features:
         by_direction[feature.column, feature.sign].append(feature)
-    unclaimed, found = np.setdiff1d(np.arange(len(chunk_terms)), chunks_of(features)), []
+    unclaimed, found = np.setdiff1d(np.arange(len(texts)), chunks_of(features)), []
     for (column, sign), alike in by_direction.items():
         direction = Direction(sample, column, sign)
-        for each in direction.merged(alike, unclaimed):
-            unclaimed = np.setdiff1d(unclaimed, chunks := chunks_of(each), assume_unique=True)
+        for members in direction.merged(alike, unclaimed):
+            chunks = chunks_of(members)
+            unclaimed = np.setdiff1d(unclaimed, chunks, assume_unique=True)
             words = _words(chunks, sample, direction)
-            has_one_wording = not words or len({chunk_terms[at].wording for at in chunks}) == 1
-            name = (
-                rendered(texts[chunks[0]]) if has_one_wording else ", ".join(words[:_WORDS_IN_NAME])
-            )
+            if words and len({sample.chunk_terms[at].wording for at in chunks}) > 1:
+                name = ", ".join(words[:_WORDS_IN_NAME])
+            else:
+                name = rendered(texts[chunks[0]])
             group = Group(one_line(name, _LONGEST_NAME), words, column, sign)
-            found.append((strength(direction.values[chunks].mean(), len(chunks)), group, each))
-    found = sorted(found, key=lambda each: -each[0])[:_MOST_GROUPS]
-    group_of = {feature.key: at for at, (_, _, each) in enumerate(found) for feature in each}
-    rules: dict[str, _Rule] = {}
-    for feature in [*features, *(feature for _, _, each in found for feature in each)]:
-        rules.setdefault(
-            feature.key, _Rule(len(rules), group_of.get(feature.key, -1), feature.found_in)
-        )
-    return Grouping(tuple(group for _, group, _ in found), rules, len(fitted_on), halves, language)
+            found.append((strength(direction.values[chunks].mean(), len(chunks)), group, members))
+    found.sort(key=lambda each: -each[0])
+    return [(group, members) for _, group, members in found[:_MOST_GROUPS]]
 
 
 def _digest(texts: Sequence[str]) -> bytes:
