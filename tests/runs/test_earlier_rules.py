@@ -58,7 +58,7 @@ def test_a_comparison_does_not_set_chunks_of_two_rules_against_each_other(tmp_pa
     begun_by_the_first_release(cw.explain_corpus, texts, tmp_path)
 
     def with_another_first_chunk(result):
-        for outcome in result["outcomes"]:
+        for outcome in [result, *result["other_labels"]]:
             outcome["chunks"][0] |= {"start": 0, "end": 9, "text": CHAT[:9], "value": 5.0}
 
     edit_result(tmp_path, with_another_first_chunk)
@@ -76,3 +76,35 @@ def test_a_runs_notes_keep_their_codes_and_an_earlier_releases_have_none(tmp_pat
         db.execute("""REPLACE INTO facts VALUES ('notes', '["One.", "Two."]')""")
     db.close()
     assert [(note, note.code) for note in run.notes] == [("One.", "uncoded"), ("Two.", "uncoded")]
+
+
+@pytest.mark.parametrize("job", [cw.explain_corpus, cw.audit])
+def test_a_result_in_windows_and_without_probes_is_rechecked(job, tmp_path):
+    def model(texts):
+        return keywords(texts) * state["factor"]
+
+    def resume():
+        options = {"methods": "shap", "by": "sentence"} if job is cw.audit else {}
+        text = "So good. It is dull. It is superb. So awful."
+        return job(model, [text], tmp_path, long="windows", window=8, progress=False, **options)
+
+    state = {"factor": 1}
+    resume()
+    edit_result(tmp_path, lambda result: result.pop("witnesses"))
+    assert resume().counts["waiting"] == 0
+    state["factor"] = 0.5
+    with pytest.raises(cw.InputError, match="scores some of the run's documents differently"):
+        resume()
+
+
+def test_an_audits_score_over_windows_of_other_rules_is_not_taken_for_another_model(tmp_path):
+    def in_other_windows(result):
+        del result["witnesses"]
+        result["explainers"]["sentence SHAP"]["spans"][0][1] -= 1
+        result["predictions"]["trained"]["score"] += 1
+
+    options = {"methods": "shap", "by": "sentence", "long": "windows", "window": 8}
+    texts = ["So good. It is dull. It is superb. So awful."]
+    cw.audit(keywords, texts, tmp_path, progress=False, **options)
+    edit_result(tmp_path, in_other_windows)
+    assert cw.audit(keywords, texts, tmp_path, progress=False, **options).documents == 1

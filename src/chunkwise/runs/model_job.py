@@ -18,7 +18,6 @@ from chunkwise.models.visit import Trust, Visit
 from chunkwise.options import declared, gathered
 from chunkwise.runs.jobs.job import Job
 from chunkwise.runs.jobs.options import JobOptions
-from chunkwise.runs.rechecks import same_scores as same_scores  # BRIDGE
 from chunkwise.text.document import ModelInput
 from chunkwise.text.own import OwnSplitter
 

@@ -23,8 +23,8 @@ from sklearn.pipeline import make_pipeline
 from support import REVIEW, keywords
 
 import chunkwise as cw
+from chunkwise.models.identity import weights_digest
 from chunkwise.models.provenance import Provenance
-from chunkwise.models.weights import weights_digest
 
 TEXTS = ["So good. Fine.", "So dull. Fine.", "Good. Dull.", "Good. A refund.", "Dull. A refund."]
 AUDIT = {"by": "sentence", "methods": "shap"}

@@ -126,7 +126,7 @@ def test_runs_and_audits_of_a_function_are_checked(job, options, tmp_path):
 @pytest.mark.parametrize(
     ("job", "options"), [(cw.explain_corpus, {}), (cw.audit, {"by": "sentence", "methods": "shap"})]
 )
-def test_noise_that_a_result_without_witnesses_missed_is_no_other_model(
+def test_noise_that_a_result_without_probes_missed_is_no_other_model(
     job, options, tmp_path, monkeypatch
 ):
     def model(texts):

@@ -119,7 +119,7 @@ def with_notes(items: Iterable[Item]) -> Iterator[Item]:
         yield item._replace(text=packed)
 
 
-def text_and_notes(payload: Any) -> tuple[ModelInput, tuple[str, ...]]:
+def text_and_notes(payload: Any) -> tuple[ModelInput, tuple[Note, ...]]:
     """Undo ``with_notes``, once JSON has been through it."""
     if isinstance(payload, dict):
         notes = tuple(Note("extracted-text", note) for note in payload["notes"])

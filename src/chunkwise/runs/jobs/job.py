@@ -42,13 +42,13 @@ class Job(ABC):
     rechecks_on_resuming: ClassVar[int] = 0
     tasks_for_estimate: ClassVar[int] = 100  # held in memory together
 
+    @abstractmethod
     def recorded_settings(self) -> dict[str, Any]:
         """Return the settings that must not change on resuming. This loads no model."""
-        return self.recorded()  # type: ignore  # BRIDGE
 
+    @abstractmethod
     def fingerprint(self) -> dict[str, object]:
         """Load the model, and return the names and digests by which it is known."""
-        return self.identity()  # type: ignore  # BRIDGE
 
     @abstractmethod
     def plan(self, payload: Any) -> Work:
