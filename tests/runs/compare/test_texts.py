@@ -195,7 +195,7 @@ def test_the_command(run, command, tmp_path):
 
 
 def test_a_released_run_can_be_compared(tmp_path):
-    old = shutil.copytree(ROOT / "tests" / "release" / "stored" / "run", tmp_path / "old")
+    old = shutil.copytree(ROOT / "tests" / "formats" / "half-done-1" / "run", tmp_path / "old")
     c = cw.compare(old, old)
     assert (c.compared, c.changes) == (cw.Run(old).counts["explained"], ())
 
@@ -203,7 +203,7 @@ def test_a_released_run_can_be_compared(tmp_path):
 def test_the_page_in_a_browser(run, open_page):
     c = cw.compare(run(adding(OLD)), run(adding(NEW)))
     page = open_page(c.to_html(), viewport={"width": 360, "height": 800})
-    flips, stands = page.locator(".cw-change").all()
+    flips, stands = page.locator("section > .cw-fold").all()
     assert "yes → no, now right; probability of “no” 7.6% → 73.1%" in flips.inner_text()
     assert "It is <b>[bold]dull[/]" in flips.inner_text()
     assert "In all" not in stands.inner_text()

@@ -69,7 +69,7 @@ def test_scores_that_are_all_low_are_no_label(tmp_path):
     run = cw.explain_corpus(lambda texts: [[0.1, 0.05]] * len(texts), ["One."], labels=["A", "B"])
     [result] = run
     assert result.explanation.predicted_labels == ()
-    assert "No label applies" in result.explanation.to_html()
+    assert "The model gives no label; the nearest is" in result.explanation.to_html()
     run.export(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "<bdi>No label</bdi></dt><dd>1<" in page

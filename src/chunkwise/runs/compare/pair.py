@@ -127,7 +127,7 @@ class DocumentPair:
         return self.decisions is not None and self.old.applying != self.new.applying
 
     def _differences(self) -> Differences:
-        """It is not kept, since every document's pair stays in memory for the themes."""
+        """Make it afresh each time, since every pair stays in memory for the themes."""
         noise = Z_95 * (self.old.noise + self.new.noise)
         comparisons = len(self.spans) * (1 if self.is_mirrored else len(self.labels))
         return Differences(

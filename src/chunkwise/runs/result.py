@@ -1,1 +1,0 @@
-from chunkwise.runs.results import Result as Result  # BRIDGE
