@@ -75,7 +75,7 @@ _CAPTIONS = {
     "removal": "Unknown tokens against deletion. They are different questions, so disagreement is "
     "no fault; it shows how much the highlights owe to that choice.",
 }
-_ON_THE_FIGURES = [
+_ON_THE_FIGURES: Words = [
     "Means over documents, in per cent, with 95% bootstrap intervals beneath. Jaccard is the "
     "highlights that two explanations share, out of those in either. Few chunks agree often by "
     "luck, so ",

@@ -161,8 +161,9 @@ class _Parts:
 
     def _trend_bar(self, trend: Trend, is_first: bool) -> Bar:
         is_clear = trend.verdict != "unclear"
-        title = [strong(name(trend.name)), f" {trend.verdict if is_clear else 'no clear change'}"]
-        where = [" toward ", name(trend.label), f", in {counted(trend.count, 'document')}"]
+        verdict = trend.verdict if is_clear else "no clear change"
+        title: Words = [strong(name(trend.name)), f" {verdict}"]
+        where: Words = [" toward ", name(trend.label), f", in {counted(trend.count, 'document')}"]
         bar = self._bar(trend, title, where if self._c.themes else "")
         if not is_clear:
             bar.direction = "unclear"
@@ -177,7 +178,7 @@ class _Parts:
         bars: dict[int, Bar] = {}
         every = [(shift, change) for change in self._c.changes for shift in change.shifts]
         for shift, change in sorted(every, key=lambda each: -abs(each[0].value)):
-            where = [" toward ", name(change.label or ""), ", in ", self._id(change)]
+            where: Words = [" toward ", name(change.label or ""), ", in ", self._id(change)]
             bars.setdefault(key_of(shift.text), self._shift_bar(shift, where))
             if len(bars) == self._room.movers:
                 break
@@ -210,7 +211,7 @@ class _Parts:
     def _fold(self, change: Change, is_open: bool) -> Fold:
         bars = [self._shift_bar(shift) for shift in change.shifts[: self._room.shifts]]
         chart = [Bars(bars)] if bars else []
-        summary = [strong(self._id(change)), "  ", self._outcome(change)]
+        summary: Words = [strong(self._id(change)), "  ", self._outcome(change)]
         return Fold(summary, [*chart, Paragraph(self._account(change), "aside")], is_open)
 
     def _id(self, change: Change) -> Words:

@@ -100,7 +100,7 @@ def _page(e: Explanation, most_calls: int) -> Report:
     )
     blocks.append(_provenance(e))
     opening, prediction, sure = own.words.verdict()
-    heading = [f"{opening} ", strong(Span(prediction, "name")), aside(sure)]
+    heading: Words = [f"{opening} ", strong(Span(prediction, "name")), aside(sure)]
     return Report(sentences(opening, prediction), heading, blocks)
 
 
@@ -327,7 +327,7 @@ class _Label:
                     Quote(words.names.quote(chunk, 110), direction_of(chunk, self.largest))
                     for chunk in chunks
                 ]
-                title = [strong(kind), f": {MEANINGS[kind]}."]
+                title: Words = [strong(kind), f": {MEANINGS[kind]}."]
                 bars.append(Bar(title, pair.value, figure, interval, below=quotes))
             else:
                 lines.append(

@@ -38,6 +38,7 @@ from chunkwise.views.blocks import (
     Table,
     View,
     Waterfall,
+    Words,
     name,
     sentences,
     strong,
@@ -59,7 +60,7 @@ def report(portfolio: Portfolio, view: View) -> Report:
     number = NumberFormat(decimals_for(importance["importance"].max(), digits=3, least=1))
     blocks = (_page if view.is_page else _in_terminal)(portfolio, importance, number)
     source = portfolio.origin.name
-    heading = ["Reasons for ", strong(name(source))]
+    heading: Words = ["Reasons for ", strong(name(source))]
     return Report(f"Reasons for {one_line(source)}", heading, list(blocks))
 
 
@@ -207,7 +208,7 @@ def _by_segment(portfolio: Portfolio, groups: list[str], number: NumberFormat) -
             cells.append(Cell(number(it.importance), interval))
         rows.append(Row(one_line(str(segment)), cells))
     cut = f"The {len(shown)} most important groups; an export as xlsx has them all."
-    title = ["Importance by ", name(str(portfolio.origin.by))]
+    title: Words = ["Importance by ", name(str(portfolio.origin.by))]
     yield Section(title, [Table(["", "rows", *shown], rows)], cut if shown != groups else "")
 
 
@@ -243,7 +244,7 @@ def _specimen(info: PortfolioInfo) -> list[Block]:
         [Bar(blank, 1, "1", "0 to 2", (0, 2), detail=blank)],
         Bar(strong("Score"), 1, "1", detail="this row"),
     )
-    reasons = [Paragraph(f"What {lead}:", "aside"), Numbered([[strong(blank), blank]])]
+    reasons: list[Block] = [Paragraph(f"What {lead}:", "aside"), Numbered([[strong(blank), blank]])]
     return [Section("Verdict", [Notes([""]), *reasons, Paragraph(caption, "aside"), waterfall])]
 
 

@@ -137,8 +137,8 @@ def _theme_bar(theme: Theme, group: int, number: NumberFormat) -> Bar:
     if low > 0:
         bar.direction = _side(theme.effect)
     if len(theme.examples) > 1:
-        first, *rest = (["“", name(without_markup(it), 260), "”"] for it in theme.examples)
-        bar.below = [Fold(first, list(map(Paragraph, rest)))]
+        quotes: list[Words] = [["“", name(without_markup(it), 260), "”"] for it in theme.examples]
+        bar.below = [Fold(quotes[0], [Paragraph(quote) for quote in quotes[1:]])]
     return bar
 
 

@@ -117,7 +117,7 @@ def owners_page(
         done: What that request did.
     """
     desk: Any = templates().get_template("study_desk.html").module
-    progress = [_progress(people, analysis.planned), Embedded(desk.links())]
+    progress: list[Block] = [_progress(people, analysis.planned), Embedded(desk.links())]
     listed = Section("Participants", [Paragraph("Nobody has started yet.")], anchor="people")
     if people:
         latest = sorted(people, key=lambda each: each["last_seen"])[::-1][:_MOST_PEOPLE_LISTED]
@@ -132,7 +132,7 @@ def _page(
     analysis: Analysis, before_figures: Sequence[Block] = (), after_figures: Sequence[Block] = ()
 ) -> Report:
     effects = [Paragraph([sentence, aside(figures)]) for sentence, figures in _effects(analysis)]
-    blocks = [
+    blocks: list[Block] = [
         Box([Paragraph(Message(analysis.verdict.answer), "answer"), *effects]),
         Paragraph([name(_subject(analysis)), " ", _method(analysis)], "aside"),
         Notes(analysis.notes),
