@@ -162,7 +162,7 @@ class _Parts:
     def _trend_bar(self, trend: Trend, is_first: bool) -> Bar:
         is_clear = trend.verdict != "unclear"
         verdict = trend.verdict if is_clear else "no clear change"
-        title: Words = [strong(name(trend.name)), f" {verdict}"]
+        title: Words = [strong(name(trend.name)), f": {verdict}"]
         where: Words = [" toward ", name(trend.label), f", in {counted(trend.count, 'document')}"]
         bar = self._bar(trend, title, where if self._c.themes else "")
         if not is_clear:
