@@ -117,8 +117,8 @@ def test_format_version_1_keeps_its_fields(experiment):
 
 def test_the_report_in_a_browser(experiment, open_page):
     page = open_page(experiment[2].read_text("utf-8"), viewport={"width": 390, "height": 800})
-    assert page.locator(".cw-changes .cw-bar").count() == 2 * 6 * 6
-    assert page.locator(".cw-breakdown li").count() == 2 + 2
+    assert page.locator(".cw-multiples .cw-bar").count() == 2 * 6 * 6
+    assert page.locator(".cw-fall li").count() == 2 + 2
     [loss] = [
         each
         for each in experiment[0]["differences"]
