@@ -20,7 +20,8 @@ from workbenches import LABELS, TICKET, Watched, loaded, long_text, serving, tic
 import chunkwise as cw
 from chunkwise.explainers.text.explainer import Explainer
 from chunkwise.text.document import Document
-from chunkwise.views.wording import Wording, percent
+from chunkwise.views.numbers import percent
+from chunkwise.views.wording import Wording
 from chunkwise.web.workbench import browsing
 from chunkwise.web.workbench.questions import changed
 from chunkwise.web.workbench.sessions import MOST_SESSIONS
@@ -327,7 +328,7 @@ def test_from_start_to_finish_by_keyboard_alone(visit):
         with page.expect_download() as download:
             keys.press("Enter")
         saved = download.value.path().read_text("utf-8").split(' cw-first"')[1]
-        assert sorted(numbers_in(saved.split("</section>")[0])) == sorted(
+        assert sorted(numbers_in(saved.split('class="cw-panel')[0])) == sorted(
             numbers_in(page.content())
         )
         assert model.calls == calls

@@ -52,7 +52,7 @@ def view(findings: Findings, label: int | None, versus: int | None) -> str:
         values = _DRAWN[findings] = _Values(now.explanation, label, versus)
     return _render(
         "workbench_view.html",
-        answers=now,
+        findings=now,
         verdict=_Verdict(now.prediction) if now.prediction else None,
         values=values,
         changes=trial.changes if trial else {},
@@ -82,23 +82,31 @@ class _Verdict:
     """A prediction in words, which is known before there is an explanation."""
 
     def __init__(self, prediction: TextPrediction) -> None:
-        self._prediction = p = prediction
-        self.cautions, predicted = p.cautions, p.labels[p.predicted]
-        applying = (predicted,) if p.exclusive else labels_that_apply(p.labels, p.scores, p.scale)
+        self._prediction, self.cautions = prediction, prediction.cautions
+        labels, scores, probabilities = (
+            prediction.labels,
+            prediction.scores,
+            prediction.probabilities,
+        )
+        predicted = labels[prediction.predicted]
+        applying: tuple[str, ...] | None = (predicted,)
+        if not prediction.exclusive:
+            applying = labels_that_apply(labels, scores, prediction.scale)
         self.opening, self.name, self.sure = word_verdict(
             one_line(predicted),
             None if applying is None else list(map(one_line, applying)),
-            None if p.probabilities is None else float(p.probabilities[p.predicted]),
-            significant(p.scores[0], 4) if applying is None else "",
-            p.windows,
+            None if probabilities is None else float(probabilities[prediction.predicted]),
+            significant(scores[0], 4) if applying is None else "",
+            prediction.windows,
         )
-        self.has_degrees = p.probabilities is not None or p.scale == "score"
+        self.has_degrees = probabilities is not None or prediction.scale == "score"
+
+        # The likeliest labels are listed, unless the verdict's probability already tells them all.
         self.chances: list[tuple[str, float]] = []
-        # Of two rivals, one's probability tells the other's.
-        if p.probabilities is not None and len(p.labels) > (2 if p.exclusive else 1):
-            order = np.argsort(-p.probabilities, kind="stable")[:_LABELS_SHOWN]
-            self.chances = [(p.labels[at], float(p.probabilities[at])) for at in order]
-        self.labels_left_out = len(p.labels) - len(self.chances) if self.chances else 0
+        if probabilities is not None and len(labels) > (2 if prediction.exclusive else 1):
+            order = np.argsort(-probabilities, kind="stable")[:_LABELS_SHOWN]
+            self.chances = [(labels[at], float(probabilities[at])) for at in order]
+        self.labels_left_out = len(labels) - len(self.chances) if self.chances else 0
 
     def score_of(self, label: str) -> float | None:
         """A function's labels may be known only from its answers, so this one may be missing."""
