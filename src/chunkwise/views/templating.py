@@ -60,10 +60,10 @@ def fragment(report: Report, styled: bool = True) -> str:
     return str(_macros().Report(report, styled))
 
 
-def packed(value: object) -> str:
+def packed(value: object, level: int = 6) -> str:
     """Return JSON compressed for list.js. Base64 has no character that could end a script."""
     data = json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode()
-    return b64encode(gzip.compress(data, 6, mtime=0)).decode()
+    return b64encode(gzip.compress(data, level, mtime=0)).decode()
 
 
 def script_named(name: str) -> tuple[str, str]:

@@ -5,6 +5,7 @@ That keeps twenty thousand rows to a few megabytes, and out of the DOM.
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import pandas as pd
@@ -53,6 +54,8 @@ _LONGEST_CELL = 300
 _GROUPS_SHOWN, _GROUPS_BY_SEGMENT = 12, 8
 _PROBLEMS_SHOWN = 5
 _DECISIONS = ("Declined", "Approved")
+# The names of groups and columns come up in every row.
+_name_in_one_line = lru_cache(maxsize=1024)(one_line)
 
 
 def report(portfolio: Portfolio, view: View) -> Report:
@@ -227,7 +230,8 @@ def _listing(portfolio: Portfolio, number: NumberFormat) -> Listing:
     ]
     hint = "an id, a segment or a reason" if portfolio.origin.by else "an id or a reason"
     shared = {"groups": groups, "decimals": number.decimals}
-    return Listing("rows", hint, filters, packed(entries), specimen=_specimen(info), shared=shared)
+    rows = packed(entries, level=1)  # digits gain little from a slower compression
+    return Listing("rows", hint, filters, rows, specimen=_specimen(info), shared=shared)
 
 
 def _specimen(info: PortfolioInfo) -> list[Block]:
@@ -306,11 +310,11 @@ def _entry(row: RowRecord, info: PortfolioInfo) -> dict[str, Any]:
 
 def _reason(reason: Reason) -> list[Any]:
     """Return a reason's name, its value and, if it has one, its main column with the cell."""
-    title = one_line(reason.wording or reason.group)
+    title = _name_in_one_line(reason.wording or reason.group)
     found = [f"{title} (uncertain)" if reason.uncertain else title, _rounded(reason.value)]
     if reason.column is None:
         return found
-    column, cell = one_line(reason.column), one_line(reason.cell or "")
+    column, cell = _name_in_one_line(reason.column), one_line(reason.cell or "")
     return [*found, cell if column == title else f"{column} = {cell}"]
 
 
