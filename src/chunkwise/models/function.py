@@ -24,7 +24,7 @@ from chunkwise.text.spans import Span
 from chunkwise.text.splitting import COUNTED_WORD
 
 if TYPE_CHECKING:
-    from chunkwise.models.huggingface.window import TokenWindow
+    from chunkwise.models.huggingface.masker import TokenWindow
 
 BATCH_SIZE = 32
 # The window for a long text when none is stated: about what 512 tokens hold.
@@ -159,7 +159,7 @@ def _token_window(options: ModelOptions) -> "TokenWindow | None":
     if options.tokenizer is None:
         return None
     with needing("tokenizer", "transformers"):
-        from chunkwise.models.huggingface.window import TokenWindow
+        from chunkwise.models.huggingface.masker import TokenWindow
 
     return TokenWindow(options.tokenizer, options.window)
 

@@ -51,6 +51,7 @@ class ModelKind:
     """One row of the table."""
 
     description: str  # what messages call it
+    # It may raise a ModelError instead, for a model of this kind that cannot be loaded as given.
     matches: Callable[[Any, ModelOptions], bool]
     loader: str  # "module:function" within this package, imported only when it is needed
     options: tuple[str, ...]  # those that it takes, besides the ones that every model takes

@@ -7,7 +7,7 @@ import pytest
 from tiny_prompted import CHAT, GPT2, PROMPT, T5, plain_ids, tokenizer_of
 
 from chunkwise import InputError
-from chunkwise.models.huggingface.chat_template import ChatTemplate
+from chunkwise.models.huggingface.prompted import ChatTemplate
 from chunkwise.models.prompt import Prompt
 
 PIECES = ["Good", " film", ".", "\n", " ", "  ", "{text}", "{{ x }}", "😡", "é", "<", "|>", "我"]

@@ -10,8 +10,8 @@ from tiny import logits, tiny
 
 import chunkwise as cw
 from chunkwise.explainers.text import game as text_game
-from chunkwise.models.huggingface import drafts, matmul
-from chunkwise.models.huggingface.packed import PackedPass, check_packable, thinned, tokens_left
+from chunkwise.models.huggingface import device, drafts
+from chunkwise.models.huggingface.drafts import PackedPass, check_packable, thinned, tokens_left
 from chunkwise.models.huggingface.pooled import PooledClassifier, new_head
 from chunkwise.models.huggingface.tokenization import Tokens
 from chunkwise.models.shortcuts import Declined
@@ -163,12 +163,12 @@ def test_drafts_follow_a_model_that_is_trained_between_explanations(pair, monkey
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch lacks oneDNN")
 def test_quick_products_give_the_plain_answers(monkeypatch):
     model, tokenizer = tiny()
-    assert matmul.matmul_mode_for(model) is nullcontext
-    inputs, own, made = tokenizer(TEXT), matmul._by_onednn, []
-    monkeypatch.setattr(matmul, "_FEWEST_WEIGHTS", 1)
-    monkeypatch.setattr(matmul, "_is_amd_with_avx512", lambda: True)
-    monkeypatch.setattr(matmul, "_by_onednn", lambda *given: made.append(1) or own(*given))
-    with matmul.matmul_mode_for(model)():
+    assert device.matmul_mode_for(model) is nullcontext
+    inputs, own, made = tokenizer(TEXT), device._by_onednn, []
+    monkeypatch.setattr(device, "_FEWEST_WEIGHTS", 1)
+    monkeypatch.setattr(device, "_is_amd_with_avx512", lambda: True)
+    monkeypatch.setattr(device, "_by_onednn", lambda *given: made.append(1) or own(*given))
+    with device.matmul_mode_for(model)():
         found = logits(model, **inputs)
     assert found == pytest.approx(logits(model, **inputs), abs=1e-5)
     assert len(made) == 12

@@ -14,11 +14,10 @@ from chunkwise.errors import InputError, ModelError, describe
 from chunkwise.models.answers import read_answer
 from chunkwise.models.base import ModelInfo, TextModel, Traits
 from chunkwise.models.counting import BatchCounter
-from chunkwise.models.huggingface.device import is_out_of_memory
+from chunkwise.models.huggingface.device import is_out_of_memory, matmul_mode_for
 from chunkwise.models.huggingface.drafts import Drafter, token_drafts
 from chunkwise.models.huggingface.heads import Readout, ZeroShot
 from chunkwise.models.huggingface.masker import Stages, TokenMasker
-from chunkwise.models.huggingface.matmul import matmul_mode_for
 from chunkwise.models.huggingface.network import Network, as_floats
 from chunkwise.models.huggingface.tokenization import Tokens
 from chunkwise.models.masker import Draft, Masker, Path
