@@ -24,10 +24,11 @@ def test_a_footer_that_is_held_does_not_vanish_without_a_word(tmp_path):
     assert absent == "No quoted reply was found to hold in place."
     assert held in repr(themes)
     assert held in run.export(tmp_path / "report.html")
-    assert held in (tmp_path / "report.html").read_text("utf-8")
+    on_a_page = held.replace("`hold=`", "<code>hold=</code>")
+    assert on_a_page in (tmp_path / "report.html").read_text("utf-8")
     comparison = cw.compare(run, run)
     assert held in comparison.notes
-    assert held in comparison.to_html()
+    assert on_a_page in comparison.to_html()
 
 
 def test_so_is_the_side_of_a_pair_that_is_fixed():

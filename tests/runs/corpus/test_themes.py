@@ -209,7 +209,8 @@ def test_other_kinds_of_run(model, options, effect, tmp_path):
     assert (theme.words[0], theme.effect) == ("awful", pytest.approx(effect))
     assert set(run.to_frame().rival.fillna("")) == {options.get("versus", "")}
     run.export(tmp_path / "report.html")
-    assert f"<bdi>{theme.name}</bdi></button>" in (tmp_path / "report.html").read_text("utf-8")
+    button = f"<strong><bdi>{theme.name}</bdi></strong></button>"
+    assert button in (tmp_path / "report.html").read_text("utf-8")
 
 
 def test_labels_that_only_some_documents_measured():
