@@ -17,8 +17,9 @@ from chunkwise.errors import InputError, ModelError, describe, needing
 from chunkwise.models import sklearn
 from chunkwise.models.function import BATCH_SIZE, Function, FunctionModel
 from chunkwise.models.huggingface.device import choose_device
+from chunkwise.models.huggingface.folders import SETFIT_HEAD
 from chunkwise.models.huggingface.source import loading
-from chunkwise.models.kinds import SETFIT_HEAD, encoder_in, encoder_of_pipeline
+from chunkwise.models.kinds import encoder_in, encoder_of_pipeline
 from chunkwise.models.options import ModelOptions
 
 _EPSILONS = {"torch.bfloat16": 2.0**-7, "torch.float16": 2.0**-10}

@@ -7,27 +7,25 @@ A kind is recognised without importing its library, which may be slow or absent.
 
 import inspect
 import logging
-import os
 import pkgutil
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from chunkwise.errors import ModelError, brief, listed, needing
 from chunkwise.models.base import TextModel
+from chunkwise.models.huggingface.folders import (
+    SETFIT_HEAD,
+    check_transformers_folder,
+    files_at,
+    onnx_graphs,
+)
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.sklearn import is_estimator
 from chunkwise.models.tabular.libraries import is_native
 
-ADAPTER_CONFIG = "adapter_config.json"
-SETFIT_HEAD = "model_head.pkl"
-FOR_OTHER_FORMATS = (
-    "For another format, such as GGUF, MLflow, spaCy or Keras, serve the model and give its URL "
-    "with `protocol=`, or load it yourself and pass a function of a list of texts"
-)
 _ONNX_OBJECT = (
     "Give an ONNX model as its folder or its .onnx file, with config.json and the tokenizer "
     "beside it; or wrap it in a function of a list of texts."
@@ -83,29 +81,6 @@ def is_url(name: str) -> bool:
     return name.lower().startswith(("http://", "https://"))
 
 
-def check_transformers_folder(name: str) -> None:
-    """Refuse a file, or a folder that transformers did not write. A hub name passes."""
-    path = Path(os.path.expanduser(name))
-    configs = ("config.json", ADAPTER_CONFIG)
-    if os.path.isfile(path):
-        raise ModelError(
-            f"{name} is a file; give the model's folder, or a .skops file. {FOR_OTHER_FORMATS}."
-        )
-    if os.path.isdir(path) and not any((path / config).is_file() for config in configs):
-        inside = sorted(found.parent for config in configs for found in path.glob(f"*/{config}"))
-        if inside:
-            remedy = f"a model in it, such as {inside[0]}"
-        else:
-            remedy = f"what save_pretrained wrote. {FOR_OTHER_FORMATS}"
-        raise ModelError(f"The folder {name} has no config.json; give {remedy}.")
-
-
-def onnx_graphs(name: str) -> list[Path]:
-    """Return the ONNX files at a path, which exporters may put in a folder onnx below it."""
-    below = sorted(Path(os.path.expanduser(name)).glob("onnx/*"))
-    return [file for file in (*_files_at(name), *below) if file.suffix == ".onnx"]
-
-
 def encoder_in(parts: tuple[object, ...]) -> Any:
     """Return the sentence encoder among some objects, or None."""
     return next(filter(_is_encoder, parts), None)
@@ -128,15 +103,8 @@ def encoder_of_pipeline(pipeline: object) -> Any:
     return encoder_in(tuple(each.__self__ if inspect.ismethod(each) else each for each in held))
 
 
-def _files_at(name: str) -> list[Path]:
-    path = Path(os.path.expanduser(name))
-    if os.path.isdir(path):
-        return sorted(path.glob("*"))
-    return [path] if os.path.isfile(path) else []
-
-
 def _is_setfit_folder(name: str, options: ModelOptions) -> bool:
-    if not any(file.name == SETFIT_HEAD for file in _files_at(name)):
+    if not any(file.name == SETFIT_HEAD for file in files_at(name)):
         return False
     if not options.allow_pickle:
         raise ModelError(
@@ -148,7 +116,7 @@ def _is_setfit_folder(name: str, options: ModelOptions) -> bool:
 
 def _is_onnx(name: str, options: ModelOptions) -> bool:
     """Weights that transformers may load are preferred to an ONNX file beside them."""
-    for file in _files_at(name):
+    for file in files_at(name):
         is_pickled = file.match("*_model*.bin") and "openvino" not in file.name
         if file.suffix == ".safetensors" or (is_pickled and options.allow_pickle):
             return False

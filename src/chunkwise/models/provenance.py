@@ -7,12 +7,9 @@ from contextlib import suppress
 from functools import cached_property
 from hashlib import blake2b
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from chunkwise.models.identity import code_of, digest, weights_digest
-
-if TYPE_CHECKING:
-    from chunkwise.models.base import ModelInfo
 
 _READ_AT_ONCE = 2**20  # bytes
 _DIGESTED_ON_LOADING = 100 * 2**20  # bytes; a larger model is digested only when that is needed
@@ -23,6 +20,15 @@ _IN_A_FOLDER = (
     *("tokenizer.json", "*vocab*", "merges.txt", "special_tokens_map.json", "added_tokens.json"),
 )
 _SUBFOLDERS = ("onnx", "[0-9]_*")  # the second are a sentence encoder's modules
+
+
+class _Info(Protocol):
+    """A ``ModelInfo``, whose module imports this one."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def details(self) -> tuple[tuple[str, str], ...]: ...
 
 
 class Provenance:
@@ -77,7 +83,7 @@ class Provenance:
         """Return the digests that a job records. An object may be refitted, so it is read anew."""
         return {f"{whose} file": self.files, f"{whose} weights": weights_digest(self.given)}
 
-    def cache_keys(self, info: "ModelInfo") -> list[bytes]:
+    def cache_keys(self, info: _Info) -> list[bytes]:
         """Return the keys under which a cache on disk may hold this model's answers.
 
         New answers go under the first. Users have paid for what is stored under these digests,

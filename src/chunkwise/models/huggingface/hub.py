@@ -18,6 +18,7 @@ from transformers import (
 )
 
 from chunkwise.errors import ModelError, brief, listed, needing
+from chunkwise.models.huggingface.folders import ADAPTER_CONFIG, check_transformers_folder
 from chunkwise.models.huggingface.pooled import PooledClassifier, is_pooled
 from chunkwise.models.huggingface.source import (
     ASK_IT,
@@ -27,7 +28,6 @@ from chunkwise.models.huggingface.source import (
     loading,
     untrained_head,
 )
-from chunkwise.models.kinds import ADAPTER_CONFIG, check_transformers_folder
 from chunkwise.models.options import ModelOptions
 
 _WHOLE_MODELS = ("model.safetensors*", "pytorch_model.bin*")

@@ -13,6 +13,7 @@ from chunkwise.arrays import Floats
 from chunkwise.errors import ModelError, describe, listed
 from chunkwise.models.base import ModelInfo, TextModel, Traits
 from chunkwise.models.counting import NOT_COUNTED, BatchCounter
+from chunkwise.models.huggingface.folders import onnx_graphs
 from chunkwise.models.huggingface.heads import details_of, head_of, window_within
 from chunkwise.models.huggingface.masker import Stages, TokenMasker
 from chunkwise.models.huggingface.source import (
@@ -22,7 +23,6 @@ from chunkwise.models.huggingface.source import (
     untrained_head,
 )
 from chunkwise.models.huggingface.tokenization import Filled, Tokenizer, Tokens
-from chunkwise.models.kinds import onnx_graphs
 from chunkwise.models.masker import Masker
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import Outputs

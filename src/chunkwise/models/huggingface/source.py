@@ -25,7 +25,7 @@ from transformers.utils import cached_file
 from transformers.utils import logging as transformers_logging
 
 from chunkwise.errors import ChunkwiseError, ModelError, brief, describe
-from chunkwise.models.kinds import FOR_OTHER_FORMATS
+from chunkwise.models.huggingface.folders import FOR_OTHER_FORMATS
 
 _SECONDS_TO_ANSWER = 10
 _OF_LANGUAGE_MODELS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
