@@ -60,9 +60,13 @@ def fragment(report: Report, styled: bool = True) -> str:
     return str(_macros().Report(report, styled))
 
 
-def packed(value: object, level: int = 6) -> str:
-    """Return JSON compressed for list.js. Base64 has no character that could end a script."""
-    data = json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode()
+def packed(items: Iterable[object], level: int = 6) -> str:
+    """Return a JSON array compressed for list.js. Base64 has no character that could end a script.
+
+    Each item is encoded as it comes, so the items need not all be in memory at once.
+    """
+    encoder = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
+    data = f"[{','.join(map(encoder.encode, items))}]".encode()
     return b64encode(gzip.compress(data, level, mtime=0)).decode()
 
 

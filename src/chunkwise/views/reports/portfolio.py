@@ -216,8 +216,16 @@ def _by_segment(portfolio: Portfolio, groups: list[str], number: NumberFormat) -
 
 
 def _listing(portfolio: Portfolio, number: NumberFormat) -> Listing:
-    info, entries = portfolio.info, [_entry(row, portfolio.info) for row in _listed(portfolio)]
-    states = {state: state for state in sorted({entry["labels"][0] for entry in entries})}
+    info, seen = portfolio.info, set[str]()
+
+    def entries() -> Iterator[dict[str, Any]]:
+        for row in _listed(portfolio):
+            entry = _entry(row, info)
+            seen.update(entry["labels"])
+            yield entry
+
+    rows = packed(entries(), level=1)  # digits gain little from a slower compression
+    states = {state: state for state in sorted(seen)}
     orders = {"": "as given", "rank": "most adverse first" if info.rule else "highest first"}
     filters = [
         Filter("state", "show", "Show", "labels", {"": "all"} | states),
@@ -230,7 +238,6 @@ def _listing(portfolio: Portfolio, number: NumberFormat) -> Listing:
     ]
     hint = "an id, a segment or a reason" if portfolio.origin.by else "an id or a reason"
     shared = {"groups": groups, "decimals": number.decimals}
-    rows = packed(entries, level=1)  # digits gain little from a slower compression
     return Listing("rows", hint, filters, rows, specimen=_specimen(info), shared=shared)
 
 
@@ -303,9 +310,14 @@ def _entry(row: RowRecord, info: PortfolioInfo) -> dict[str, Any]:
         "rank": _rounded(info.sign * row.score),
         "ends": [_rounded(row.base or 0), _rounded(row.score)],
         "values": list(map(_rounded, row.values)),
-        # Only a missing number differs from itself.
-        "cells": [one_line(as_text(it), _LONGEST_CELL) if it == it else "" for it in row.cells],
+        "cells": list(map(_cell, row.cells)),
     }
+
+
+def _cell(cell: object) -> str:
+    if isinstance(cell, str) and cell.isprintable() and len(cell) <= _LONGEST_CELL:
+        return cell  # as most are, and there may be half a million
+    return "" if pd.isna(cell) is True else one_line(as_text(cell), _LONGEST_CELL)
 
 
 def _reason(reason: Reason) -> list[Any]:

@@ -133,7 +133,7 @@ class _List:
             keys = () if number is None else sorted(keys_of.get(number, ()))
             entry["has"] |= {f"recurring-{key}": ["", 0] for key in keys}
             entry["truth"] = one_line(self._truths.named(entry["truth"]))
-        return packed([entry for _, entry in self._entries])
+        return packed(entry for _, entry in self._entries)
 
     def batches(self) -> list[str]:
         return [*self._batches, packed(self._unpacked)]
