@@ -178,7 +178,10 @@ def test_the_page_says_how_a_bare_number_was_read():
     def loss_share(rows):
         return 0.2 + 0.02 * rows.debt
 
-    assert "give `scale=&#34;score&#34;`" in cw.explain_row(loss_share, X.iloc[0], X).to_html()
+    assert (
+        "give <code>scale=&#34;score&#34;</code>"
+        in cw.explain_row(loss_share, X.iloc[0], X).to_html()
+    )
     e = cw.explain_row(loss_share, X.iloc[0], X, scale="score")
     assert (e.notes, e.values[0]) == ((), pytest.approx(0.02 * (X.debt[0] - X.debt.mean())))
 

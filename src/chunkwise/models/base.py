@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol, runtime_checkable
 
 from chunkwise.errors import InputError, check_choice
 from chunkwise.models.counting import BatchCounter
@@ -77,7 +76,8 @@ class Traits:
 class TextModel(ABC):
     """A loaded model. ``cw.load_model`` makes one from any classifier.
 
-    The protocols below this class are the abilities that only some models have.
+    The small classes below are abilities that only some models inherit; test for one with
+    ``isinstance``.
     """
 
     info: ModelInfo
@@ -119,52 +119,52 @@ class TextModel(ABC):
         return 1
 
 
-@runtime_checkable
-class Streaming(Protocol):
+class Streaming(ABC):
     """A model whose answers arrive batch by batch, so that each can be stored at once."""
 
+    @abstractmethod
     def send(self, inputs: Sequence[ModelInput], counter: BatchCounter, receive: Receive) -> None:
         """Call the model, and hand each batch's answers to ``receive`` as they arrive."""
 
 
-@runtime_checkable
-class Billed(Protocol):
+class Billed(ABC):
     """A model that is paid for by the token."""
 
+    @abstractmethod
     def billed_tokens(self, document: Document) -> int:
         """Estimate the tokens that one call on a document costs."""
 
+    @abstractmethod
     def check_cap(self, tokens: int) -> None:
         """Raise ``Stopped`` if `max_tokens` might cut off work of this size, and so waste it."""
 
 
-@runtime_checkable
-class Sampling(Protocol):
+class Sampling(ABC):
     """A model that may draw its answers at random."""
 
     @property
+    @abstractmethod
     def samples_answers(self) -> bool:
         """Whether it is known to do so. A server shows this only with its first reply."""
 
 
-@runtime_checkable
-class Deciding(Protocol):
+class Deciding(ABC):
     """A model that may have its own decision rule, such as a tuned threshold."""
 
+    @abstractmethod
     def decide(self, inputs: Sequence[ModelInput]) -> list[int] | None:
         """Return the index of each input's label by that rule, or None if there is no rule."""
 
 
-@runtime_checkable
-class Timed(Protocol):
+class Timed(ABC):
     """A model whose speed can be estimated without timing it, so that results stay repeatable."""
 
+    @abstractmethod
     def seconds(self, document: Document) -> float | None:
         """Estimate how long one call on a document takes, or return None."""
 
 
-@runtime_checkable
-class Pipeline(Protocol):
+class Pipeline:
     """A scikit-learn pipeline or estimator, whose fitted steps can be read."""
 
     steps: Sequence[object]

@@ -14,7 +14,7 @@ import numpy as np
 
 from chunkwise.errors import ChunkwiseError, ModelError, brief, counted, describe, needing
 from chunkwise.models.answers import names_in, read_answer, read_names
-from chunkwise.models.base import ModelInfo, TextModel, Traits
+from chunkwise.models.base import Deciding, ModelInfo, TextModel, Traits
 from chunkwise.models.counting import BatchCounter
 from chunkwise.models.masker import Masker
 from chunkwise.models.options import ModelOptions
@@ -111,7 +111,7 @@ class OpaqueModel(TextModel):
         return _first_words(document, self._window or _WINDOW_WORDS) == document
 
 
-class FunctionModel(OpaqueModel):
+class FunctionModel(OpaqueModel, Deciding):
     """A function of this process, which is called in batches."""
 
     def __init__(self, function: Function, batch_size: int) -> None:

@@ -1,9 +1,10 @@
 """A masker says what a model is given when some chunks of a document are hidden."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 from chunkwise.arrays import Floats, Masks
 from chunkwise.models.counting import BatchCounter
@@ -85,18 +86,18 @@ class Masker:
         return ()
 
 
-@runtime_checkable
-class Drafting(Protocol):
+class Drafting(ABC):
     """A masker of a network that may have cheaper, approximate passes."""
 
+    @abstractmethod
     def draft_passes(self, spans: Sequence[Span], removal: str) -> list[Draft]:
         """Return what may stand in for ``hide``, the quickest first, or raise ``Declined``."""
 
 
-@runtime_checkable
-class Differentiable(Protocol):
+class Differentiable(ABC):
     """The masker of a model that ``has_gradients``."""
 
+    @abstractmethod
     def path(
         self, spans: Sequence[Span], removal: str, scale: str, label: int, counter: BatchCounter
     ) -> Path:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from chunkwise.errors import ModelError
+from chunkwise.models.base import Pipeline, Timed
 from chunkwise.models.function import Function, FunctionModel, classes_of
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import Kind
@@ -22,7 +23,7 @@ _METHODS: dict[str, Kind] = {
 }
 
 
-class EstimatorModel(FunctionModel):
+class EstimatorModel(FunctionModel, Pipeline, Timed):
     """A fitted pipeline, or a single estimator as a pipeline of one step."""
 
     def __init__(self, function: Function, steps: Sequence[object]) -> None:

@@ -13,7 +13,7 @@ from typing import Protocol
 import httpx
 
 from chunkwise.errors import InputError, ModelError, check_choice
-from chunkwise.models.base import Receive
+from chunkwise.models.base import Billed, Receive, Sampling, Streaming
 from chunkwise.models.counting import BatchCounter
 from chunkwise.models.function import BATCH_SIZE, OpaqueModel
 from chunkwise.models.http import protocols
@@ -107,8 +107,8 @@ def _routed(url: httpx.URL, protocol: str | None, served_model: str | None) -> h
     return url.copy_with(path=route.format(served_model))
 
 
-class EndpointModel(OpaqueModel):
-    """A model behind a URL, which is ``Streaming``."""
+class EndpointModel(OpaqueModel, Streaming):
+    """A model behind a URL."""
 
     def __init__(self, client: Client, service: Service, options: ModelOptions) -> None:
         concurrency = options.concurrency or _CONCURRENCY
@@ -133,8 +133,8 @@ class EndpointModel(OpaqueModel):
         self._sender.send(inputs, counter, receive)
 
 
-class ChatModel(EndpointModel):
-    """A prompted language model behind a URL, which is also ``Billed`` and ``Sampling``."""
+class ChatModel(EndpointModel, Billed, Sampling):
+    """A prompted language model behind a URL."""
 
     def __init__(self, client: Client, chat: Chat, options: ModelOptions) -> None:
         super().__init__(client, chat, options)

@@ -12,7 +12,7 @@ import torch
 from chunkwise.arrays import Floats, Indices
 from chunkwise.errors import InputError, ModelError, describe
 from chunkwise.models.answers import read_answer
-from chunkwise.models.base import ModelInfo, TextModel, Traits
+from chunkwise.models.base import ModelInfo, TextModel, Timed, Traits
 from chunkwise.models.counting import BatchCounter
 from chunkwise.models.huggingface.device import is_out_of_memory, matmul_mode_for
 from chunkwise.models.huggingface.drafts import Drafter, token_drafts
@@ -20,7 +20,7 @@ from chunkwise.models.huggingface.heads import Readout, ZeroShot
 from chunkwise.models.huggingface.masker import Stages, TokenMasker
 from chunkwise.models.huggingface.network import Network, as_floats
 from chunkwise.models.huggingface.tokenization import Tokens
-from chunkwise.models.masker import Draft, Masker, Path
+from chunkwise.models.masker import Differentiable, Draft, Drafting, Masker, Path
 from chunkwise.models.outputs import Outputs
 from chunkwise.models.shortcuts import Declined, ShortcutUse
 from chunkwise.scheduler import pause
@@ -33,7 +33,7 @@ _CHARACTERS_A_TOKEN = 4.5
 _OVERHEAD_SECONDS = 1e-4  # for hiding chunks and making batches
 
 
-class TransformerModel(TextModel):
+class TransformerModel(TextModel, Timed):
     """A sequence classifier in torch."""
 
     def __init__(self, stages: Stages[Network], info: ModelInfo) -> None:
@@ -133,8 +133,8 @@ class PipelineModel(TransformerModel):
         return self.readout.outputs(logits[:, None])
 
 
-class _NetworkMasker(TokenMasker):
-    """The masker of a torch network, which is also ``Drafting`` and ``Differentiable``."""
+class _NetworkMasker(TokenMasker, Drafting, Differentiable):
+    """The masker of a torch network, which adds draft passes and gradients."""
 
     def __init__(self, document: Document, model: TransformerModel) -> None:
         super().__init__(document, model.stages)
