@@ -47,7 +47,8 @@ def measure(folder, rows, outputs):
         arguments += [flag, name]
     command = [sys.executable, "-c", MEASURED, *arguments, "--quiet"]
     said = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, text=True, check=True).stdout
-    assert said.startswith(f"{rows:,} rows") and "in closed form" in said, said  # noqa: PT018
+    assert said.startswith(f"{rows:,} rows"), said
+    assert "in closed form" in " ".join(said.split()), said  # however its lines were wrapped
     seconds, megabytes, has_torch = said.split()[-3:]
     assert has_torch == "False"
     return float(seconds), float(megabytes)

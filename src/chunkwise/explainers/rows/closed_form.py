@@ -109,8 +109,8 @@ def closed_form(
     if scale is None:
         scale = next(iter(offered), None)
     if scale is None or scale not in offered:
-        reason = f"it is not a sum of terms on {f'the {scale}' if scale else 'any'} scale"
-        raise NoStructure(reason, is_noteworthy=False)
+        where = "any scale" if scale is None else f"the {scale} scale"
+        raise NoStructure(f"it is not a sum of terms on {where}", is_noteworthy=False)
     if reason := parts.obstacle or _too_much_work(parts):
         raise NoStructure(reason, scale=scale)
     return ClosedForm(parts, scale, offered[scale])

@@ -26,7 +26,6 @@ from chunkwise.notes import Note, code_of
 from chunkwise.options import declared, documenting, gathered
 from chunkwise.progress import progress_bar
 
-USUAL_SAMPLE = None  # TRANSITION
 _STOPPED = "The work was stopped before this row."
 
 
@@ -48,15 +47,10 @@ class RowExplainer:
         model: object,
         background: object,
         groups: GivenGroups = None,
-        *old: Any,  # TRANSITION
+        *,
         cache: Cache | None = None,
         **options: Any,
     ) -> None:
-        if old:  # TRANSITION
-            as_typed = options.pop("as_typed")
-            chosen = RowOptions(scale=old[0].scale, seed=old[0].seed, **options)
-            self._set_up(model, background, groups, chosen, cache, as_typed)
-            return
         for name in options:
             check_choice("option", name, declared(RowOptions))
         self._set_up(model, background, groups, RowOptions(**options), cache, ())

@@ -5,8 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from io import BytesIO
-from itertools import islice
+from itertools import islice, repeat
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -203,8 +202,7 @@ class Portfolio:
 
     def to_html(self, k: int = USUAL_REASONS) -> str:
         """Return one offline page, with importance, and each row's waterfall and ``k`` reasons."""
-        render.export_reasons(self._listing(k), page := BytesIO(), "html")
-        return page.getvalue().decode()
+        return render.to_html(self._listing(k))
 
     def export(
         self, to: str | os.PathLike[str], k: int = USUAL_REASONS, *, overwrite: bool = False
@@ -250,7 +248,7 @@ class Portfolio:
                 RowRecord,
                 map(str, block.ids),
                 block.numbers,
-                block.segments or [None] * len(block.numbers),
+                repeat(None) if block.segments is None else block.segments,
                 zip(*block.cells, strict=True),
                 results.values.to_numpy().tolist(),
                 results.stderr.to_numpy().tolist(),
