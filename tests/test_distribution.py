@@ -39,7 +39,9 @@ def test_what_is_imported_is_declared_and_nothing_else():
     extras = [
         it for name, it in PROJECT["optional-dependencies"].items() if name not in ("dev", "test")
     ]
-    assert imported == {plain(it) for each in (PROJECT["dependencies"], *extras) for it in each}
+    declared = {plain(it) for each in (PROJECT["dependencies"], *extras) for it in each}
+    # One extra names another, and snowballstemmer imports its own compiled form.
+    assert imported == declared - {"chunkwise", "pystemmer"}
 
 
 REVIEWS = ROOT / "examples" / "reviews.csv"

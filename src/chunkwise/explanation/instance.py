@@ -12,7 +12,6 @@ from chunkwise.explanation.evaluator import Evaluator
 from chunkwise.explanation.game import ModelGame
 from chunkwise.explanation.methods import METHODS, Method
 from chunkwise.explanation.settings import Settings
-from chunkwise.explanation.target import which_target as which_target  # TRANSITION
 from chunkwise.models.outputs import Outputs, check_same_labels
 from chunkwise.notes import Note
 from chunkwise.text.spans import Span

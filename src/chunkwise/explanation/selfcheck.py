@@ -13,10 +13,8 @@ from chunkwise.explanation.instance import Instance
 from chunkwise.explanation.methods import Attributions
 from chunkwise.explanation.parts import MOST_CHUNKS_CUT, Flip, Sufficient
 from chunkwise.models.outputs import PROBABILITY_FLOOR, SUREST_LOG_ODDS, Outputs
-from chunkwise.models.outputs import USUAL_PRECISION as USUAL_PRECISION  # TRANSITION
 from chunkwise.notes import Note
 
-NOT_DETERMINISTIC = "The model is not deterministic"
 _MOST_CALLS = 8
 _WHOLES_ASKED_AGAIN = 2
 # Noise in a score shows on nearly any repeat. A sampled label changes only near the boundary, and
@@ -101,9 +99,9 @@ class Noise:
     def note(self, label: int, instance: Instance, scale: str) -> Note:
         return Note(
             "not-deterministic",
-            f"{NOT_DETERMINISTIC}, or its answer depends on the rest of the batch: two calls on "
-            f"the same {instance.input.kind} differ by about {self.size(label):.2g} in {scale}. "
-            "The intervals allow for that.",
+            "The model is not deterministic, or its answer depends on the rest of the batch: two "
+            f"calls on the same {instance.input.kind} differ by about {self.size(label):.2g} "
+            f"in {scale}. The intervals allow for that.",
         )
 
 
@@ -182,7 +180,3 @@ def _noise_of_labels(scores: Floats, differs: Masks) -> Noise:
     step = np.ptp(scores, axis=0).max() or np.ptp(scores) or 1.0
     variance = np.full(scores.shape[1], share * step**2)
     return Noise(variance, variance)
-
-
-def difference_between(first: Outputs, second: Outputs) -> float:  # TRANSITION
-    return first.distance(second)
