@@ -1,4 +1,4 @@
-"""Explaining many rows a block at a time, all for one label and on one scale."""
+"""Explaining many rows a block at a time: their values and reasons, for one label and scale."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
+from chunkwise.arrays import Floats
 from chunkwise.attribution.estimators import ESTIMATORS, choose
 from chunkwise.errors import ChunkwiseError, InputError, ModelError, brief
 from chunkwise.explainers.rows.batch import RowBatch
@@ -17,12 +18,12 @@ from chunkwise.explainers.rows.cell_notes import cell_notes
 from chunkwise.explainers.rows.context import Fallback, Finding, RowContext
 from chunkwise.explainers.rows.decisions import outcome_word
 from chunkwise.explainers.rows.instance import explain_alone, plan_row
-from chunkwise.explainers.rows.reasons import reasons_of_batch, reasons_of_unopened
 from chunkwise.explainers.rows.uncertainty import ROUNDED, clipping
 from chunkwise.explanation.cache import Cache
 from chunkwise.explanation.instance import OWN_RULE
 from chunkwise.explanation.parts import Z_95, Reason
 from chunkwise.explanation.pipeline import run
+from chunkwise.explanation.reasons import ranked_reasons
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.target import which_target
 from chunkwise.models.outputs import (
@@ -35,6 +36,7 @@ from chunkwise.models.outputs import (
 )
 from chunkwise.models.sklearn import is_outlier_detector
 from chunkwise.models.tabular.imputation import predict_rows
+from chunkwise.models.tabular.reader import shown
 from chunkwise.notes import Note
 
 _Result = TypeVar("_Result")
@@ -143,7 +145,7 @@ class PreparedRows:
             batch, by_column = RowBatch(self.context, frame), None
             if is_grouped and self.finds_columns_cheaply:
                 by_column = batch.solved_columns()[..., self._label]
-            reasons = reasons_of_batch(self.info, batch, results.at(frame.index), by_column, count)
+            reasons = _reasons_of_batch(self.info, batch, results.at(frame.index), by_column, count)
             found |= zip(frame.index, reasons, strict=True)
         return [found.get(row, []) for row in rows.index]
 
@@ -305,7 +307,7 @@ class PreparedRows:
             is_closed=False,
         )
         if self.info.has_text:
-            block = replace(block, reasons={row.index[0]: reasons_of_unopened(self.info, found)})
+            block = replace(block, reasons={row.index[0]: _reasons_of_unopened(self.info, found)})
         notes = (note for note in (HIT_FLOOR, OWN_RULE, ROUNDED) if note in found.notes)
         return replace(block, notes=tuple(notes))
 
@@ -330,3 +332,46 @@ def _after_checks(context: RowContext, usual: Outputs) -> RowContext:
     if context.is_scale_unfit(usual.resolve_scale(None), float(clipping(usual).mean())):
         context = context.after("certain")
     return context
+
+
+def _reasons_of_batch(
+    info: PortfolioInfo, batch: RowBatch, results: RowBlock, by_column: Floats | None, count: int
+) -> list[list[Reason]]:
+    """Return each row's strongest reasons. ``by_column`` has the columns' values, if known."""
+    values, stderr = results.values.to_numpy(), results.stderr.to_numpy()
+    base, scores = results.facts[["base", "score"]].to_numpy().T
+    order, is_uncertain = ranked_reasons(values, stderr, base, scores, info.sign)
+    names = list(info.groups)
+    pieces_of = [np.flatnonzero(batch.player_of == group) for group in range(batch.players)]
+    cells = [batch.rows[column].array for column in batch.columns]
+
+    def reason(row: int, rank: int, group: int) -> Reason:
+        name, value, pieces = names[group], float(values[row, group]), pieces_of[group]
+        column = cell = column_value = None
+        if len(pieces) == 1:
+            main, column_value = pieces[0], value
+        elif by_column is not None:
+            main = pieces[np.argmax(info.sign * by_column[row, pieces])]
+            column_value = float(by_column[row, main])
+        if column_value is not None:
+            column, cell = str(batch.columns[main]), shown(cells[main][row])
+        error, uncertain = float(stderr[row, group]), bool(is_uncertain[row, rank])
+        wording = info.wording.get(name)
+        return Reason(name, value, column, cell, column_value, error, uncertain, wording)
+
+    return [
+        [reason(row, rank, group) for rank, group in enumerate(groups) if group >= 0]
+        for row, groups in enumerate(order[:, :count].tolist())
+    ]
+
+
+def _reasons_of_unopened(info: PortfolioInfo, explanation: Explanation) -> list[Reason]:
+    """Return all the reasons of a row of which only the values were worked out."""
+    unopened = replace(explanation, settings=replace(explanation.settings, refine=0))
+    reasons, cells = unopened.reasons(len(unopened.chunks)), dict(unopened.row)
+    for at, reason in enumerate(reasons):
+        column, *others = info.groups[reason.group]
+        if reason.column is None and not others:  # a group of one column is its own main column
+            cell = cells[column]
+            reasons[at] = replace(reason, column=column, cell=cell, column_value=reason.value)
+    return reasons

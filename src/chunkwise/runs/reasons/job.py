@@ -23,7 +23,7 @@ from chunkwise.models.function import FunctionModel
 from chunkwise.models.load import load, load_for_tables
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.tabular.options import TableOptions
-from chunkwise.notes import Note
+from chunkwise.notes import Note, code_of
 from chunkwise.progress import say
 from chunkwise.runs.jobs.job import Job, Work
 from chunkwise.runs.jobs.options import JobOptions
@@ -186,7 +186,8 @@ class FileReasons:
             raise InputError(f"The row {id} cannot be explained. {problems[0]}")
         explanation = job.explainer(refine=None).prepare().explain_row(row)
         on_files = (*self._file.notes(), *reading_notes.values(), *job.background.notes)
-        return replace(explanation, notes=(*explanation.notes, *on_files))
+        coded = (Note(code_of(note), note) for note in on_files)
+        return replace(explanation, notes=(*explanation.notes, *coded))
 
     def run(
         self, folder: Path, inputs: list[Path], options: JobOptions, progress: bool
@@ -226,7 +227,7 @@ class FileReasons:
 
     def _origin(self, job: ReasonsJob) -> Origin:
         file, columns = self._file, [each.name for each in job.types]
-        notes = [*file.notes(), *job.background.notes]
+        notes: list[str] = [*file.notes(), *job.background.notes]
         is_grouped = len(job.prepared.info.groups) < len(columns)
         if is_grouped and not (job.prepared.finds_columns_cheaply or job.columns):
             notes.insert(0, _NO_MAIN_COLUMNS)

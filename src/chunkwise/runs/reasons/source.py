@@ -151,8 +151,8 @@ class RowFile:
             self._remarks.append(column_note("decimal-mark", name, remark))
         return mark
 
-    def notes(self) -> list[Note]:
-        notes = [*self._table.notes.values(), *self._remarks]
+    def notes(self) -> list[str]:
+        notes: list[str] = [*self._table.notes.values(), *self._remarks]
         if self._repeats:
             text = f"Some ids repeat ({counted(self._repeats, 'time')}); every row is kept."
             notes.append(Note("repeated-ids", text))
@@ -246,13 +246,13 @@ def _columns(
 class TypedRows(NamedTuple):
     rows: pd.DataFrame
     problems: dict[int, str]  # by position
-    notes: dict[str, Note]  # the first of each kind
+    notes: dict[str, str]  # the first of each kind
 
 
 def typed(payload: Payload, types: Sequence[ColumnType]) -> TypedRows:
     """Read a payload's cells as their columns' types."""
     problems = {at: problem for at, problem in enumerate(payload["problems"]) if problem}
-    notes: dict[str, Note] = {}
+    notes: dict[str, str] = {}
     pairs = zip(types, payload["cells"], strict=True)
     columns = {own.name: own.read(cells, problems, notes) for own, cells in pairs}
     return TypedRows(pd.DataFrame(columns, dtype=object), problems, notes)
