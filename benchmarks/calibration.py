@@ -82,7 +82,7 @@ def transformer(n, rng):
     """The words of a review before the two-layer BERT of the comparison with peers."""
     from peers.cases import model_named
 
-    from chunkwise.explainers.text.instance import TextCase
+    from chunkwise.explainers.text.instance import TextPlanner
     from chunkwise.explainers.text.layout import TextRequest
     from chunkwise.explanation.settings import Settings
     from chunkwise.text.document import Document
@@ -91,7 +91,7 @@ def transformer(n, rng):
     ends = np.cumsum([len(word) + 1 for word in words]).tolist()
     spans = [Span(end - len(word) - 1, end - 1) for word, end in zip(words, ends, strict=True)]
     request = TextRequest(Document.of(" ".join(words)), Settings(), spans, keeps_separators=False)
-    [game] = TextCase(model, request).layout.games
+    [game] = TextPlanner(model, request).layout.games
 
     def score(z):
         with model.borrowed():

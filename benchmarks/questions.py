@@ -24,8 +24,8 @@ from sklearn.preprocessing import normalize
 
 import chunkwise as cw
 from chunkwise.attribution.exact import all_coalitions, enumerate_values, looked_up
-from chunkwise.attribution.pairs import SIGNS, companies, corners, enumerated_pairs
-from chunkwise.views.pairs import named_pairs
+from chunkwise.attribution.pairs import SIGNS, corners, enumerated_pairs, stratified_coalitions
+from chunkwise.views.ranking import named_pairs
 
 GOLDEN = ROOT / "tests" / "golden"
 UNTUNED = ["3225_3-delete", "6112_1-delete", "6112_1-unk", "9749_9-delete", "9749_9-unk"]
@@ -48,7 +48,7 @@ def truths(score, count, pairs, rng):
             zip(combinations(range(count), 2), enumerated_pairs(table, count), strict=True)
         )
         return enumerate_values(lambda _: table, count).values[:, 0], [every[it][0] for it in pairs]
-    company, weights, _ = companies(count - 2, 1500, rng)
+    company, weights, _ = stratified_coalitions(count - 2, 1500, rng)
     indices = [
         SIGNS @ score(corners(company, np.array(it))).reshape(4, -1) @ weights for it in pairs
     ]

@@ -11,7 +11,7 @@ from peers.cases import CASES
 from peers.race import games_of
 
 import chunkwise as cw
-from chunkwise.attribution.top_k import TIE
+from chunkwise.attribution.game import TIE
 
 SEEDS = {"tiny-25": 10, "distilbert-25": 1}
 

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from chunkwise.scheduler import batched, owner_thread, pause, side_by_side
+from chunkwise.scheduler import batched, interleaved, owner_thread, pause
 
 
 @pytest.fixture(autouse=True)
@@ -30,7 +30,7 @@ def test_requests_are_served_together_on_the_callers_thread():
             yield batched(serve, 10 * at + step)
 
     caller = threading.get_ident()
-    found = list(side_by_side(items, 3, 3, of_one_text=True))
+    found = list(interleaved(items, 3, 3, of_one_text=True))
     assert found == [(0, 0), (1, -10), (2, -20), (1, -11), (2, -21), (2, -22)]
     assert served == [([0, 10, 20], caller), ([11, 21], caller), ([22], caller)]
 
@@ -46,7 +46,7 @@ def test_no_more_than_so_many_are_begun_and_unfinished():
         begun.remove(at)
         yield at
 
-    assert sorted(side_by_side(items, 9, 4, of_one_text=False)) == [(at, at) for at in range(9)]
+    assert sorted(interleaved(items, 9, 4, of_one_text=False)) == [(at, at) for at in range(9)]
     assert max(most) == 4
 
 
@@ -68,5 +68,5 @@ def test_an_error_or_ctrl_c_unwinds_every_lane(mishap):
             unwound.append(at)
 
     with pytest.raises(mishap):
-        list(side_by_side(items, 3, 3, of_one_text=False))
+        list(interleaved(items, 3, 3, of_one_text=False))
     assert sorted(unwound) == [0, 1, 2]

@@ -25,7 +25,9 @@ GROUPS = {
     JobOptions: ([cw.explain_corpus, cw.audit], ["run", "audit"], "corpus.md#running"),
 }
 EACH_GROUP = pytest.mark.parametrize("group", GROUPS, ids=lambda group: group.__name__)
-SHELL_COMMAND = r"\b(chunkwise|pip|ray|llama-server|vllm|optimum-cli) [a-z-]"
+FLAG = r"(?<![\w(-])--(?!no-$)[a-z]{2}"
+# A whole shell command, or another program's own flag.
+OF_A_PROGRAM = r"\b(chunkwise|pip|ray|optimum-cli) [a-z-]"
 NOT_STORED = {"label", "progress", "cache"}  # options of a call, and not of its result
 
 
@@ -101,6 +103,6 @@ def test_only_the_command_line_names_flags():
             if not isinstance(node, ast.Constant) or id(node) in docstrings or "cli" in path.parts:
                 continue
             text = str(node.value)
-            if re.search(r"(?<![\w(-])--(?!no-$)[a-z]{2}", text) and not re.search(SHELL_COMMAND, text):
+            if re.search(FLAG, text) and not re.search(OF_A_PROGRAM, text):
                 found.append(f"{path.name}: {text}")
     assert found == []

@@ -14,7 +14,7 @@ from chunkwise.attribution.estimators import estimates
 from chunkwise.attribution.exact import enumerate_values
 from chunkwise.attribution.game import CachedGame
 from chunkwise.attribution.regression import paired_estimates
-from chunkwise.explainers.text.instance import TextCase
+from chunkwise.explainers.text.instance import TextPlanner
 from chunkwise.explainers.text.layout import TextRequest
 from chunkwise.explanation.evaluator import Evaluator
 from chunkwise.explanation.progress import CallCounter
@@ -38,7 +38,7 @@ class Game:
     def __init__(self, case, model, text):
         self.model, self.text = model, text
         self.options = {"by": case.by, "long": "windows" if case.window else "truncate"}
-        layout = TextCase(model, TextRequest(Document.of(text), Settings(**self.options))).layout
+        layout = TextPlanner(model, TextRequest(Document.of(text), Settings(**self.options))).layout
         assert not layout.unread
         self.players, self.windows = len(layout.chunks), layout.games
         wholes = np.array([scored(it.masker.whole()).on("log-odds")[0] for it in self.windows])

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from chunkwise import metrics
-from chunkwise.attribution.shapley import ShapleyValues, shapley
+from chunkwise.attribution.estimators import ShapleyValues, shapley
 from chunkwise.errors import ChunkwiseError, ChunkwiseWarning, InputError, ModelError, Stopped
 from chunkwise.explainers.text.explainer import Explainer, explain
 from chunkwise.explanation.cache import Cache

@@ -76,7 +76,7 @@ class _Lane:
         self._parked.release()
 
 
-class Lanes(Generic[T]):
+class Scheduler(Generic[T]):
     """A round-robin scheduler of lanes. Leaving its block abandons those that are unfinished.
 
     ``of_one_text`` says that the lanes are the windows of one text. Only such lanes are batched
@@ -152,13 +152,13 @@ def owner_thread() -> int:
     return lane.owner_thread if (lane := _current_lane()) else get_ident()
 
 
-def is_among_its_own() -> bool:
+def is_window_lane() -> bool:
     """Say whether this is the lane of one of a text's windows."""
     lane = _current_lane()
     return lane is not None and lane.of_one_text
 
 
-def side_by_side(
+def interleaved(
     items_of: Callable[[int], Iterator[T]], count: int, width: int, *, of_one_text: bool
 ) -> Iterator[tuple[int, T]]:
     """Yield the items of ``count`` iterators, each with its iterator's index, ``width`` at once."""
@@ -172,7 +172,7 @@ def side_by_side(
             found.append((at, item))
 
     waiting = list(reversed(range(count)))
-    with Lanes[None](of_one_text) as lanes:
+    with Scheduler[None](of_one_text) as lanes:
         while waiting or lanes:
             if waiting and len(lanes) < width:
                 lanes.add(partial(drain, waiting.pop()))

@@ -8,8 +8,7 @@ from support import ROOT, error
 
 from chunkwise.attribution.estimators import estimates
 from chunkwise.attribution.exact import enumerate_values
-from chunkwise.attribution.game import CachedGame
-from chunkwise.attribution.top_k import TopK
+from chunkwise.attribution.game import CachedGame, TopK
 from chunkwise.explanation.drafts import DraftGame, draft_shortcuts
 from chunkwise.explanation.shortcuts import Task, solve
 

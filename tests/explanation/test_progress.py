@@ -7,7 +7,7 @@ from samples import NETWORK
 from support import GOLDEN, REVIEW, Spy, error, keyword_logits
 
 import chunkwise as cw
-from chunkwise.explainers.text.instance import TextCase
+from chunkwise.explainers.text.instance import TextPlanner
 from chunkwise.explainers.text.layout import TextRequest
 from chunkwise.text.document import Document
 
@@ -58,7 +58,7 @@ def test_the_cost_is_known_before_any_call(explain):
 def test_a_plan_spends_the_whole_budget_and_calls_nothing():
     spy = Spy(saturating)
     settings = cw.Settings(budget=90, refine=2, refine_by="word")
-    plan = TextCase(cw.load_model(spy), TextRequest(Document.of(TEXT), settings)).plan()
+    plan = TextPlanner(cw.load_model(spy), TextRequest(Document.of(TEXT), settings)).plan()
     assert (plan.calls, spy.seen) == (90, [])
     assert min(*plan.for_games, plan.for_steps, plan.spare) > 0
 

@@ -315,6 +315,6 @@ def test_a_run_of_contrasts_resumes(tmp_path):
 def test_bounds_on_two_probabilities_bound_their_ratio():
     chances, low, high = np.array([[0.6, 0.3, 0.1], [0.5, 0.3, 0.01], [0.66, 0.3, 0.2]])
     aside = AnswerMetadata(low=tuple(logit(low)), high=tuple(logit(high)))
-    outputs = Outputs(("a", "b", "c"), "probabilities", chances[None], asides=(aside,))
+    outputs = Outputs(("a", "b", "c"), "probabilities", chances[None], metadata=(aside,))
     ends = np.log(6) + Contrast(0, 2).bounds(outputs)[0] * [-1, 1]
     assert ends == pytest.approx(np.log([0.5 / 0.2, 0.66 / 0.01]))

@@ -16,7 +16,7 @@ from support import ROOT
 
 from chunkwise.errors import InputError
 from chunkwise.files.documents.extracted import numeral
-from chunkwise.files.documents.reading import read_document, take
+from chunkwise.files.documents.reading import extract_text, read_document
 
 SAMPLES = ROOT / "tests" / "files" / "samples"
 
@@ -27,7 +27,7 @@ def sample(name):
 
 def taken(data, suffix, encoding=None):
     data = data.encode() if isinstance(data, str) else bytes(data)
-    return take(io.BytesIO(data), "it", encoding, suffix)[0]
+    return extract_text(io.BytesIO(data), "it", encoding, suffix)[0]
 
 
 def mail(body=None, subject="Refund", **how):

@@ -14,7 +14,7 @@ from support import REVIEW, ROOT
 
 import chunkwise as cw
 from chunkwise.cli import main
-from chunkwise.files.output import Kind, OutputFile, Work, kind_of
+from chunkwise.files.output import OutputFile, OutputKind, Work, output_kind
 
 FORMATS = ROOT / "tests" / "formats"
 # Written by release 0.1.0. The pages and the PNG are cut short, since only their start is read.
@@ -62,14 +62,14 @@ def test_a_users_file_needs_overwrite_and_our_own_does_not(work, flag, format, h
     assert (status, out, "--overwrite" in err) == (1, "", True)
     assert path.read_text() == "id,text\n1,My own work.\n"
     assert command(*COMMANDS[work], flag, path, "--overwrite")[0] == 0
-    assert kind_of(path) == Kind(work, format)
+    assert output_kind(path) == OutputKind(work, format)
     OutputFile(path, work, format).write("The next result.")
     assert path.read_text() == "The next result."
 
 
 @pytest.mark.parametrize("path", sorted(EARLIER.iterdir()), ids=lambda path: path.name)
 def test_the_outputs_of_release_0_1_are_known(path):
-    assert kind_of(path) == Kind(Work[path.stem.upper()], path.suffix[1:])
+    assert output_kind(path) == OutputKind(Work[path.stem.upper()], path.suffix[1:])
 
 
 def test_an_output_of_another_kind_is_kept(here, command):
@@ -91,7 +91,7 @@ def test_files_that_only_resemble_ours_are_not_known(here):
     )
     for name in ("run.xlsx", "run.parquet", "audit.json", "explanation.png"):
         Path(f"broken {name}").write_bytes((EARLIER / name).read_bytes()[:20])
-    assert [path.name for path in here.glob("*.*") if kind_of(path)] == ["x.csv"]
+    assert [path.name for path in here.glob("*.*") if output_kind(path)] == ["x.csv"]
 
 
 def test_a_moved_projects_corpus_is_kept(here, command, monkeypatch):
@@ -166,7 +166,7 @@ def test_files_are_written_though_the_reader_has_gone(work, as_json, here, monke
         patch.setattr(sys, "stderr", gone)
         with pytest.raises(SystemExit):
             main([*COMMANDS[work], "--html", "page.html", *more, *as_json])
-    assert kind_of(Path("page.html")) == Kind(work, "html")
+    assert output_kind(Path("page.html")) == OutputKind(work, "html")
     assert Path("also.csv").exists() == bool(more)
     assert not list(here.glob("*.run"))
 

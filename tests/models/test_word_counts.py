@@ -11,7 +11,7 @@ from support import error
 
 import chunkwise as cw
 from chunkwise.attribution import analytic as replica
-from chunkwise.explainers.text.instance import TextCase
+from chunkwise.explainers.text.instance import TextPlanner
 from chunkwise.explainers.text.layout import TextRequest
 from chunkwise.text.document import Document
 
@@ -69,7 +69,7 @@ def test_every_coalition_scores_as_in_the_pipeline(name, text):
 @pytest.mark.parametrize("name", PIPELINES)
 def test_gains_are_differences_of_scores(name):
     model = cw.load_model(PIPELINES[name]())
-    case = TextCase(model, TextRequest(Document.of(CHAT), cw.Settings()))
+    case = TextPlanner(model, TextRequest(Document.of(CHAT), cw.Settings()))
     game = case.layout.games[0].from_word_counts(model)
     masks = np.random.default_rng(0).random((30, 9)) < np.linspace(0, 1, 30)[:, None]
     for player in np.eye(9, dtype=bool):

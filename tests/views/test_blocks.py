@@ -12,7 +12,8 @@ from rich.console import Console
 from chunkwise.metrics.intervals import Interval
 from chunkwise.options import naming_flags
 from chunkwise.views import blocks as b
-from chunkwise.views import render, templating, terminal
+from chunkwise.views import html as templating
+from chunkwise.views import render, terminal
 from chunkwise.views.numbers import NumberFormat, decimals_for
 
 HEADINGS = ["", "sentence SHAP", "indirect SHAP", "token SHAP", "sentence IG", "token IG"]

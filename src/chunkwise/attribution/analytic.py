@@ -40,7 +40,7 @@ class AnalyticGame(Game):
         """Score coalitions in the game whose gains ``gains`` returns."""
 
 
-def replica_values(
+def analytic_values(
     game: AnalyticGame, tolerance: float, focus: int, rng: np.random.Generator
 ) -> Estimate:
     """Enumerate a small game. Sample a larger one, doubling the draws to reach the tolerance."""

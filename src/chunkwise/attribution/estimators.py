@@ -15,7 +15,7 @@ import numpy as np
 
 from chunkwise.arrays import Floats
 from chunkwise.attribution import exact, regression
-from chunkwise.attribution.exceptions import allowing_for_exceptions, is_searched
+from chunkwise.attribution.exception_search import allowing_for_exceptions, is_searched
 from chunkwise.attribution.game import CachedGame, Estimate, Game, GameFunction, Goal, TopK
 from chunkwise.errors import InputError, brief, check_choice, check_whole
 
@@ -228,7 +228,9 @@ def shapley(
         calls=cached.calls + cached.extra_calls,
         exact=estimate.exact,
         error=error,
-        converged=is_within(error, tolerance) and estimate.is_searched and not estimate.is_doubtful,
+        converged=is_within(error, tolerance)
+        and estimate.is_searched
+        and not estimate.is_unreliable,
         advice=advice,
         covariance=estimate.covariance,
     )

@@ -132,7 +132,7 @@ class Estimate:
     variance: Floats  # (players, outputs)
     covariance: Floats  # (players, players), of the output in focus
     exact: bool = False
-    is_doubtful: bool = False  # the game jumps, so the errors may be too small
+    is_unreliable: bool = False  # the game jumps, so the errors may be too small
     surrogate: Scorer | None = None  # a fit or cache that stands in for the game, up to a constant
     is_settled: bool = False  # the estimator stopped because the top chunks were known
     is_searched: bool = True  # false if there were too few calls to look for exceptions

@@ -64,7 +64,9 @@ def _weights_by_size(players: int) -> Floats:
     return np.array([[*weights, 0, 0], [0, *np.negative(weights), 0], [0, 0, *weights]])
 
 
-def companies(others: int, count: int, rng: np.random.Generator) -> tuple[Masks, Floats, Masks]:
+def stratified_coalitions(
+    others: int, count: int, rng: np.random.Generator
+) -> tuple[Masks, Floats, Masks]:
     """Return about ``count`` coalitions by rising size, their weights, and which are sampled.
 
     Each size has the same total weight. A size with few coalitions is enumerated. Small coalitions

@@ -26,7 +26,7 @@ from chunkwise.explainers.text.prepared import PreparedText
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import Settings
 from chunkwise.metrics.agreement import ranked, top_count
-from chunkwise.metrics.faithfulness import Judge, faithfulness
+from chunkwise.metrics.faithfulness import LabelConfidence, faithfulness
 from chunkwise.metrics.score import chunks_needed
 from chunkwise.models.base import TextModel
 from chunkwise.models.load import options_for_another
@@ -278,7 +278,7 @@ def _is_deterministic(kind: ExplainerKind, e: Explanation) -> bool:
     return kind.uses_gradients or e.exact
 
 
-def _judge(prepared: PreparedText) -> Judge:
+def _judge(prepared: PreparedText) -> LabelConfidence:
     """Return the function from masks to the label's confidence, and whether it is still given."""
     whole, scale, original, scores_of = prepared.scorer()
     label = original.argmax()

@@ -10,7 +10,7 @@ from chunkwise.explanation.settings import OWN_SPANS, Settings, named_settings
 from chunkwise.metrics.agreement import top_count
 from chunkwise.options import check_each, declared, option, whole
 from chunkwise.runs.model_job import recorded_settings
-from chunkwise.text.own import OwnSplitter
+from chunkwise.text.custom_chunks import CustomSplitter
 
 TRAINED, TWIN, UNTRAINED = ROLES = ("trained", "twin", "untrained")
 UNITS = ("token", "sentence")  # any other kind of chunk takes the place of sentences
@@ -107,7 +107,7 @@ class AuditSettings:
     top: float
     shap: Settings  # whose ``by`` is the kind of chunk that stands for sentences
     steps: int | None  # of Integrated Gradients, which SHAP's settings would refuse
-    splitter: OwnSplitter | None
+    splitter: CustomSplitter | None
 
     @classmethod
     def of(cls, options: AuditOptions, explaining: dict[str, Any]) -> "AuditSettings":
@@ -123,7 +123,7 @@ class AuditSettings:
             top=options.top,
             shap=named_settings(explaining | {"steps": None, "by": chunks}),
             steps=explaining.get("steps"),
-            splitter=OwnSplitter.of(chunks),
+            splitter=CustomSplitter.of(chunks),
         )
         if methods and not settings.explainers(has_gradients=True):
             raise InputError("shap-indirect explains sentences; add them to `by=`.")

@@ -15,7 +15,7 @@ from chunkwise.explainers.text.explainer import explain as explain_text
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import named_settings
 from chunkwise.files.documents.extracted import ExtractedText
-from chunkwise.files.documents.reading import read_document, take
+from chunkwise.files.documents.reading import extract_text, read_document
 from chunkwise.files.output import Work, output_files
 from chunkwise.models.base import TextModel
 from chunkwise.models.load import files_of, inputs_of, load_model
@@ -106,7 +106,7 @@ def _read_text(text: str | None, file: Path | None, encoding: str | None) -> Ext
     if file is not None and str(file) != "-":
         extracted, notice = read_document(file, encoding)
     elif text == "-" or file is not None or (text is None and not sys.stdin.isatty()):
-        extracted, notice = take(sys.stdin.buffer, "Standard input", encoding)
+        extracted, notice = extract_text(sys.stdin.buffer, "Standard input", encoding)
     elif text is None:
         raise InputError('Give a text: chunkwise explain "Some text", or --file FILE.')
     else:

@@ -40,7 +40,7 @@ class ScoreBounds:
         """``masks`` is None for scores of a game in which a chunk is opened."""
         if self._rounding:
             self._record_rounding(outputs, target)
-        if not outputs.asides:
+        if not outputs.metadata:
             return
         found = target.bounds(outputs)
         self._widest = np.maximum(self._widest, found.sum(axis=1).max(axis=0))

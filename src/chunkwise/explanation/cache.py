@@ -5,10 +5,10 @@ from functools import cached_property
 
 from chunkwise.errors import InputError, brief
 from chunkwise.models.base import TextModel
-from chunkwise.models.cache_file import CacheFile, Stored
+from chunkwise.models.cache_file import CacheFile, StoredAnswer
 from chunkwise.models.identity import digest
 from chunkwise.models.outputs import Outputs
-from chunkwise.models.visit import Visit
+from chunkwise.models.verification import Verification
 
 # By an input's digest: the outputs of the batch that it was in, and its row there.
 CacheEntries = dict[bytes, tuple[Outputs, int]]
@@ -58,7 +58,7 @@ def repeat_key(key: bytes, number: int) -> bytes:
 
 def is_failure(answer: Outputs) -> bool:
     """An empty or filtered reply may not come again, and its message may quote the user's text."""
-    return any(aside.refusal for aside in answer.asides)
+    return any(aside.refusal for aside in answer.metadata)
 
 
 class DiskCache:
@@ -68,23 +68,23 @@ class DiskCache:
     the question's first input, the whole text, as well.
     """
 
-    def __init__(self, model: TextModel, visit: Visit) -> None:
-        self._model, self._visit = model, visit
+    def __init__(self, model: TextModel, verification: Verification) -> None:
+        self._model, self._verification = model, verification
         self._scopes = (
             self._identities() if model.traits.is_remote else []
         )  # new answers go to the first
 
-    def get(self, key: bytes) -> list[Stored]:
+    def get(self, key: bytes) -> list[StoredAnswer]:
         """Return an input's answer in each series that has one."""
         self._scopes = self._scopes or [digest(each, key) for each in self._identities()]
         found = (each for scope in self._scopes for each in self._file.get(scope, key))
         return [each for each in found if not is_failure(each.answer)]
 
     def put(self, answers: dict[bytes, Outputs]) -> None:
-        scope, series = self._scopes[0], self._visit.series
+        scope, series = self._scopes[0], self._verification.series
         answers = {key: answer for key, answer in answers.items() if not is_failure(answer)}
         self._file.put(scope, series, answers)
-        if job := self._visit.job:
+        if job := self._verification.job:
             job.unchecked += [(scope, key, series) for key in answers]
 
     def _identities(self) -> list[bytes]:

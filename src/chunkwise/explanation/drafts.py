@@ -14,8 +14,7 @@ import numpy as np
 
 from chunkwise.arrays import Floats, Masks
 from chunkwise.attribution.estimators import USUAL_TOLERANCE, estimator_for
-from chunkwise.attribution.game import CachedGame, Estimate, Game, random_coalitions
-from chunkwise.attribution.top_k import TopK
+from chunkwise.attribution.game import CachedGame, Estimate, Game, TopK, random_coalitions
 from chunkwise.explanation.shortcuts import Round, Task
 from chunkwise.models.shortcuts import Declined
 

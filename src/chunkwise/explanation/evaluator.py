@@ -135,8 +135,10 @@ class Evaluator:
 
     def _in_parts(self, masked: Masked) -> Iterator[list[tuple[bytes, Any]]]:
         """Yield the inputs with their keys, as many at a time as probes are chosen among."""
-        visit = self._model and self._model.visit
-        is_choosing = self.recall or (visit and visit.wants_witnesses(of_coalitions=True))
+        verification = self._model and self._model.verification
+        is_choosing = self.recall or (
+            verification and verification.wants_probes(of_coalitions=True)
+        )
         part, size = [], 0
         for each in masked.inputs:
             part.append((_digest_of(data := masked.as_bytes(each)), each))
@@ -153,7 +155,7 @@ class Evaluator:
         found = self.recall.answers(inputs, masks, partial(self._afresh, masked))
         for key, answer in found.items():
             self._remember({key: (answer, 0)})
-            if answer.asides and answer.asides[0].tokens:
+            if answer.metadata and answer.metadata[0].tokens:
                 self.counter.tokens = self.counter.tokens or 0
         self._count_saved(len(found) - (self.counter.calls - before))
 
@@ -171,8 +173,8 @@ class Evaluator:
 
     def _offer_witnesses(self, part: list[tuple[bytes, Any]], masks: Masks | None) -> None:
         """A job keeps some of each document's answers, to ask about them again later."""
-        visit = self._model and self._model.visit
-        if not (visit and visit.wants_witnesses(of_coalitions=masks is not None)):
+        verification = self._model and self._model.verification
+        if not (verification and verification.wants_probes(of_coalitions=masks is not None)):
             return
         part = part[:_MOST_OFFERED]
         answers = [batch.row(at) for batch, at in (self._known[key] for key, _ in part)]
@@ -182,7 +184,7 @@ class Evaluator:
             is_fit &= masks.any(axis=1) & ~masks.all(axis=1)
         if len(places := np.flatnonzero(is_fit)):
             inputs, answers = [part[at][1] for at in places], [answers[at] for at in places]
-            visit.take_witnesses(inputs, answers, None if masks is None else masks[places])
+            verification.record_probes(inputs, answers, None if masks is None else masks[places])
 
     def _afresh(self, masked: Masked, inputs: list[Any]) -> list[Outputs]:
         """Call the model, and keep nothing."""
@@ -214,7 +216,7 @@ class Evaluator:
         counter = self.counter
 
         def counting(start: int, outputs: Outputs) -> None:
-            if spent := [it.tokens for it in outputs.asides if it.tokens is not None]:
+            if spent := [it.tokens for it in outputs.metadata if it.tokens is not None]:
                 counter.tokens = (counter.tokens or 0) + sum(spent)
             receive(start, outputs)
 
@@ -233,7 +235,7 @@ class Evaluator:
 
 
 def _check_same_source(first: Outputs, other: Outputs) -> None:
-    sources = {it.source for each in (first, other) for it in each.asides[:1] if it.source}
+    sources = {it.source for each in (first, other) for it in each.metadata[:1] if it.source}
     if len(sources) > 1:
         raise ModelError(
             f"Some answers came from one model and some from another: {listed(sorted(sources))}. "

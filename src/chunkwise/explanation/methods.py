@@ -18,9 +18,8 @@ from chunkwise.attribution.estimators import (
     is_within,
     unsearched_advice,
 )
-from chunkwise.attribution.exceptions import exception_bound
-from chunkwise.attribution.game import CachedGame, Estimate, Scorer
-from chunkwise.attribution.top_k import TIE, TopK
+from chunkwise.attribution.exception_search import exception_bound
+from chunkwise.attribution.game import TIE, CachedGame, Estimate, Scorer, TopK
 from chunkwise.errors import InputError, counted
 from chunkwise.explanation.drafts import DraftShortcut
 from chunkwise.explanation.game import CallRequest, DifferentiableGame, ModelGame
@@ -82,7 +81,7 @@ class Attributions:
     surrogate: Scorer | None = None  # the players' game, at no cost
     seen: Callable[[], Masks] | None = None  # the coalitions that were scored
     scored: Scorer | None = None  # gives the scores of those seen, if the values rest on them
-    is_doubtful: bool = False  # the game jumps, and there were too few calls to allow for it
+    is_unreliable: bool = False  # the game jumps, and there were too few calls to allow for it
     knows_top: bool = False  # the estimator stopped because the top chunks were known
     is_searched: bool = True  # or there were too few calls to look for a black box's exceptions
     extra_calls: int = 0  # that the search made, and that the values do not rest on
@@ -203,7 +202,7 @@ class Shapley(Method):
             surrogate=estimate.surrogate,
             seen=game.seen if game else None,
             scored=game,
-            is_doubtful=estimate.is_doubtful,
+            is_unreliable=estimate.is_unreliable,
             knows_top=estimate.is_settled,
             is_searched=estimate.is_searched,
             extra_calls=game.extra_calls if game else 0,
@@ -248,7 +247,7 @@ class Shapley(Method):
                 "The model gave one score to everything that was tried, which was not every "
                 "combination. A rare one may still change it, so no value is known to be zero.",
             )
-        if any(each.is_doubtful for each in results):
+        if any(each.is_unreliable for each in results):
             return False, Note(
                 "not-converged",
                 f"The budget of {budget:,} calls ran out too soon for a model whose score moves in "

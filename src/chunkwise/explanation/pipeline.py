@@ -19,7 +19,7 @@ from chunkwise.explanation.selfcheck import Noise, noise_in_coalitions, self_che
 from chunkwise.explanation.target import Contrast, LabelTarget, which_target
 from chunkwise.models.outputs import index_of_label
 from chunkwise.notes import Note
-from chunkwise.scheduler import side_by_side
+from chunkwise.scheduler import interleaved
 
 _MOST_SCORES = 200_000_000
 
@@ -180,7 +180,7 @@ def _rounds(plan: Plan, query: Query, is_watched: bool) -> Iterator[tuple[Attrib
 
     count = len(instance.games)
     width = 1 if method.uses_gradients else min(instance.traits.lanes, count)
-    in_turn = partial(side_by_side, count=count, width=width, of_one_text=True)
+    in_turn = partial(interleaved, count=count, width=width, of_one_text=True)
     latest: dict[int, Attributions] = {}
     # One round of every game gives an early estimate. Starting each again repeats no call, and
     # takes far less memory than keeping hundreds of estimators going in turns. Where games share

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import NamedTuple, Protocol
 
 from chunkwise.attribution.estimators import MOST_PLAYERS, enumerates
-from chunkwise.attribution.exceptions import MOST_EXTRA_CALLS
+from chunkwise.attribution.exception_search import MOST_EXTRA_CALLS
 from chunkwise.errors import InputError, counted
 from chunkwise.explanation.game import CallRequest, ModelGame
 from chunkwise.explanation.instance import Instance

@@ -9,7 +9,7 @@ from chunkwise.attribution.game import CHEAP_SECONDS
 from chunkwise.errors import Stopped, counted
 from chunkwise.explanation.record import Explanation
 from chunkwise.progress import Advance, duration, progress_bar, roughly, say
-from chunkwise.scheduler import is_among_its_own
+from chunkwise.scheduler import is_window_lane
 
 _LONG_JOB = 10.0  # seconds
 _ENOUGH_TO_JUDGE = 0.1
@@ -58,7 +58,7 @@ class CallCounter:
         self.calls += calls
         self._seconds += monotonic() - self._batch_began
         # A window's lane is another thread than the caller's, which reports between turns.
-        if self.report and not is_among_its_own():
+        if self.report and not is_window_lane():
             self.report()
         self._batch_began = monotonic()
 

@@ -1,9 +1,9 @@
 """Taking answers from caches, once a few fresh calls have shown that they are this model's.
 
-A cache groups its answers in *series*, each from one model (see ``models.visit``). For a batch of
-inputs, ``Recall.answers`` takes the most promising series, asks the model afresh about a few of
-the inputs that it holds (the *probes*), and uses the rest of the series only if those agree. No
-stored answer is used before that, so nothing has to be undone when a series is another model's.
+A cache groups its answers in *series*, each from one model (see ``models.verification``). For a
+batch of inputs, ``Recall.answers`` takes the most promising series, asks the model afresh about a
+few of the inputs that it holds (the *probes*), and uses the rest of the series only if those agree.
+No stored answer is used before that, so nothing has to be undone when a series is another model's.
 
 The probes are inputs that the batch needs anyway. Only repeating one, to tell noise from another
 model, is a call that would not have been made without a cache.
@@ -23,7 +23,7 @@ from chunkwise.models.cache_file import FIRST_SERIES
 from chunkwise.models.identity import digest
 from chunkwise.models.outputs import USUAL_PRECISION, Outputs
 from chunkwise.models.probes import Ask, Probes, are_only_labels, most_telling, probes_needed
-from chunkwise.models.visit import Visit
+from chunkwise.models.verification import Verification
 from chunkwise.notes import Note
 
 Answers = dict[bytes, Outputs]  # by an input's digest
@@ -44,8 +44,10 @@ class Recall:
 
     def __init__(self, kept: CacheEntries | None, model: TextModel | None) -> None:
         self._kept, self._model = kept, model
-        self._visit = visit = (model and model.visit) or Visit(probes_of(model))
-        self._disk = DiskCache(model, visit) if model and model.cache else None
+        self._verification = verification = (model and model.verification) or Verification(
+            probes_of(model)
+        )
+        self._disk = DiskCache(model, verification) if model and model.cache else None
         self._is_fixed = bool(model and model.provenance.is_fixed)
         # A model loaded from files is recognised by them, so what is in memory needs no probes.
         self._prefix = digest(model.info, model.provenance.stamp) if model else b""
@@ -66,7 +68,7 @@ class Recall:
                 f"model is still the same: {self.unreachable}"
             )
             return [Note("cache-unchecked", text)]
-        if self._has_rejected and not self._visit.trusted:
+        if self._has_rejected and not self._verification.trusted:
             text = (
                 "The model no longer gives the answers that the cache holds for it, so it was "
                 "asked afresh. Those answers are kept, and serve again if the earlier model comes "
@@ -83,7 +85,7 @@ class Recall:
                 held[series][key] = answer
         # A call of a local model costs little, so its whole text is always asked afresh.
         doubts_all = not (self._has_begun or self._model is None or self._model.traits.is_remote)
-        self._has_begun, found, probes = True, Answers(), self._visit.probes
+        self._has_begun, found, probes = True, Answers(), self._verification.probes
         repeat_limit = probes.repeats + self.saved + self.most_overspent
         while left := self._still_useful(held, found):
             series = max(left, key=lambda it: self._promise(it, left[it]))
@@ -130,7 +132,7 @@ class Recall:
         if self._kept and (remembered := self._kept.get(self._prefix + key)):
             found[_IN_MEMORY] = remembered[0]
         for series, answer, stored_at in self._disk.get(key) if self._disk else ():
-            if not self._visit.has_rejected(series):
+            if not self._verification.has_rejected(series):
                 found.setdefault(series, answer)
                 self._stored_at[series] = max(self._stored_at[series], stored_at)
         model = self._model
@@ -145,14 +147,14 @@ class Recall:
     def _trusts(self, series: bytes) -> bool:
         if series == _IN_MEMORY:
             return self._trusts_memory
-        return series == self._offline_series or self._visit.trusts(series)
+        return series == self._offline_series or self._verification.trusts(series)
 
     def _believes(self, series: bytes, about: bytes) -> bool:
         """Say whether a series is trusted, or has at least proved right about this one input."""
         if self._offline_series is not None or self._trusts(series):
             return self._trusts(series)
         then = self._answers_to_probes(series).get(about)
-        return then is not None and self._visit.probes.agree(about, then)
+        return then is not None and self._verification.probes.agree(about, then)
 
     def _promise(self, series: bytes, answers: Answers) -> tuple[bool, bool, int, float]:
         """Rank the series, so that as few as possible have to be checked."""
@@ -161,10 +163,10 @@ class Recall:
 
     def _agrees(self, series: bytes) -> bool:
         earlier = self._answers_to_probes(series)
-        return all(self._visit.probes.agree(key, then) for key, then in earlier.items())
+        return all(self._verification.probes.agree(key, then) for key, then in earlier.items())
 
     def _answers_to_probes(self, series: bytes) -> Answers:
-        for key in self._visit.probes.fresh.keys() - self._probed.keys():
+        for key in self._verification.probes.fresh.keys() - self._probed.keys():
             self._probed[key] = self._look_up(key)
         return {key: each[series] for key, each in self._probed.items() if series in each}
 
@@ -183,21 +185,26 @@ class Recall:
         stored = [answers[key] for key in keys]
         if not keys or len(keys) <= (count := self._probes_lacking(series, stored, masks[keys[0]])):
             return list(answers)
-        own, is_sampled = np.array([masks[key] for key in keys]), self._visit.probes.is_sampled()
+        own, is_sampled = (
+            np.array([masks[key] for key in keys]),
+            self._verification.probes.is_sampled(),
+        )
         return [keys[at] for at in most_telling(own, stored, count, is_sampled)]
 
     def _probes_lacking(self, series: bytes, stored: list[Outputs], mask: Masks) -> int:
-        needed = probes_needed(len(mask), are_only_labels(stored), self._visit.probes.is_sampled())
-        return max(needed - self._visit.passed[series], 1)
+        needed = probes_needed(
+            len(mask), are_only_labels(stored), self._verification.probes.is_sampled()
+        )
+        return max(needed - self._verification.passed[series], 1)
 
     def _probe(self, inputs: dict[bytes, Any], ask: Ask, left: dict[bytes, Answers]) -> None:
         """If a server is gone, its latest answers still serve one question, though not a job."""
-        visit = self._visit
+        verification = self._verification
         try:
-            visit.probes.ask(inputs, ask)
+            verification.probes.ask(inputs, ask)
         except ModelError as error:
             is_remote = self._disk and self._model and self._model.traits.is_remote
-            if not is_remote or visit.job or visit.probes.fresh or _IN_MEMORY in left:
+            if not is_remote or verification.job or verification.probes.fresh or _IN_MEMORY in left:
                 raise
             self.unreachable = error
             self._offline_series = max(left, key=self._stored_at.__getitem__)
@@ -210,32 +217,34 @@ class Recall:
         had_varied = any(it and _gap(it, earlier[key]) for key, it in repeats.items())
         # A model that samples gives any label sooner or later, so a stored one must be its usual
         # one. A false alarm here only costs calls, whereas a job's recheck would discard work.
-        return self._visit.probes.confirm(earlier, had_varied, most_repeats, least_share=0.5)
+        return self._verification.probes.confirm(earlier, had_varied, most_repeats, least_share=0.5)
 
     def _credit(self, series: bytes, confirmed: Answers, masks: dict[bytes, Masks]) -> None:
         """Count the probes that a series has passed, and trust it once they are enough."""
-        visit, stored = self._visit, list(confirmed.values())
+        verification, stored = self._verification, list(confirmed.values())
         only_labels = are_only_labels(stored)
         coalitions = [masks[key] for key in confirmed if _is_partial(masks.get(key))]
-        visit.passed[series] += len(coalitions)
+        verification.passed[series] += len(coalitions)
         # Any series but the unnamed first is filed under the digest of a fixed model's files.
         is_enough = self._is_fixed and series != FIRST_SERIES
         if coalitions:
-            needed = probes_needed(len(coalitions[0]), only_labels, visit.probes.is_sampled())
-            is_enough |= visit.passed[series] >= needed
+            needed = probes_needed(
+                len(coalitions[0]), only_labels, verification.probes.is_sampled()
+            )
+            is_enough |= verification.passed[series] >= needed
         if series == _IN_MEMORY:
             self._trusts_memory |= is_enough
             return
         if is_enough:
-            visit.trust(series)
-        if visit.job:
+            verification.trust(series)
+        if verification.job:
             enough = _PROBES_IN_A_JOB_OF_LABELS if only_labels else _PROBES_IN_A_JOB
-            visit.job.evidence[series] += len(stored) / enough
+            verification.job.evidence[series] += len(stored) / enough
 
     def _reject(self, series: bytes, held: dict[bytes, Answers]) -> None:
         del held[series]
         if series != _IN_MEMORY:
-            self._visit.reject(series)
+            self._verification.reject(series)
             self._has_rejected = True
         elif self._kept is not None:
             self._kept.clear()

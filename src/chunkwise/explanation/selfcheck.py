@@ -31,7 +31,7 @@ def self_check(instance: Instance, may_call_again: bool) -> Outputs | None:
     """
     precision, game = instance.traits.precision, instance.games[0]
     whole = game.whole()
-    if whole.asides and (refusal := whole.asides[0].refusal):
+    if whole.metadata and (refusal := whole.metadata[0].refusal):
         raise ModelError(refusal)
     again = game.again()
     if (difference := whole.distance(again)) <= precision:

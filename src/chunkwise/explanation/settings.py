@@ -5,18 +5,16 @@ from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any, ClassVar
 
-from chunkwise.attribution.estimators import ESTIMATORS, MOST_CALLS
-from chunkwise.attribution.shapley import check_tolerance
+from chunkwise.attribution.estimators import ESTIMATORS, MOST_CALLS, check_tolerance
 from chunkwise.errors import InputError, check_choice
 from chunkwise.explanation.methods import METHODS
 from chunkwise.models.base import REMOVALS
 from chunkwise.models.outputs import SCALES
 from chunkwise.options import check_each, gathered, one_of, option, whole
+from chunkwise.text.custom_chunks import CustomSplitter
 from chunkwise.text.document import SIDES
 from chunkwise.text.languages import language_code
-from chunkwise.text.outline import RULES
-from chunkwise.text.own import OwnSplitter
-from chunkwise.text.splitting import GRANULARITIES
+from chunkwise.text.outline import GRANULARITIES, RULES
 from chunkwise.text.structure import KINDS
 
 OWN_SPANS = "chunk"  # what ``by`` becomes when the user brings spans or a splitter
@@ -124,7 +122,7 @@ class Settings:
 
 def named_settings(arguments: Mapping[str, Any]) -> Settings:
     """Gather settings from a caller who brings no spans, but a granularity or a splitter."""
-    if OwnSplitter.of(by := arguments.get("by", Settings.by)):
+    if CustomSplitter.of(by := arguments.get("by", Settings.by)):
         return own_settings(arguments)
     check_choice("granularity", by, GRANULARITIES)
     return gathered(Settings, arguments)

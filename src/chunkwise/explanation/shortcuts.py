@@ -11,15 +11,15 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from chunkwise.arrays import Floats
-from chunkwise.attribution.analytic import AnalyticGame, replica_values
+from chunkwise.attribution.analytic import AnalyticGame, analytic_values
 from chunkwise.attribution.game import (
     CachedGame,
     Estimate,
     Scorer,
+    TopK,
     empty_and_full,
     random_coalitions,
 )
-from chunkwise.attribution.top_k import TopK
 from chunkwise.models.shortcuts import Declined, ShortcutUse
 
 CLOSED_FORM = "closed form"
@@ -127,5 +127,5 @@ class AnalyticShortcut:
             if abs(analytic(masks) - scores).max() > _ROUNDING * max(abs(scores).max(), 1):
                 task.calls -= real.calls - 2  # the empty and the full coalition are needed anyway
                 raise Declined("its scores differ from the model's")
-        estimate = replica_values(analytic, task.tolerance, task.focus, task.rng)
+        estimate = analytic_values(analytic, task.tolerance, task.focus, task.rng)
         yield Round(estimate, real.ends()[0], stand_in=self.name)

@@ -77,7 +77,7 @@ class Contrast:
     def bounds(self, outputs: Outputs) -> Floats:
         """Return how far the true contrast may lie below and above ours: (inputs, 2)."""
         scores, sides = outputs.on("log-odds")[:, None], [[-1], [1]]
-        ends = levels_of(scores + outputs.leeway("log-odds") * sides, "log-odds")
+        ends = levels_of(scores + outputs.distance_to_bounds("log-odds") * sides, "log-odds")
         found = abs(ends - levels_of(scores, "log-odds"))
         return found[:, :, self.label] + found[:, ::-1, self.rival]
 
@@ -115,7 +115,7 @@ class LabelTarget:
         return np.column_stack([scores, self.contrast.of(outputs)])
 
     def bounds(self, outputs: Outputs) -> Floats:
-        bounds = outputs.leeway(self.scale_of(outputs))
+        bounds = outputs.distance_to_bounds(self.scale_of(outputs))
         if self.contrast is None:
             return bounds
         return np.dstack([bounds, self.contrast.bounds(outputs)])

@@ -41,7 +41,7 @@ def binary_table(source: Source, kind: str, encoding: str | None) -> Table:
     return frame_table(frame, source.name)
 
 
-def holds_parts(folder: Path) -> bool:
+def is_parquet_folder(folder: Path) -> bool:
     """Say whether a folder is one table in Parquet files. One with any .txt file is a corpus."""
     return not any(folder.rglob("*.[tT][xX][tT]")) and any(_parts(folder))
 

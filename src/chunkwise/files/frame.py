@@ -25,8 +25,8 @@ from chunkwise.files.cells import (
     tidied,
 )
 from chunkwise.files.numbers import (
+    MarkEvidence,
     Number,
-    Numerals,
     UnclearMark,
     decimal_mark,
     is_multiple,
@@ -142,7 +142,7 @@ class _Column:
     def __init__(self, name: str, table: Table, row_numbers: Sequence[int]) -> None:
         self.name, self._table, self._row_numbers = name, table, row_numbers
         self.codes = array("i")
-        self.numerals, self.unit = Numerals(), ""
+        self.numerals, self.unit = MarkEvidence(), ""
         self._code_of: dict[Hashable, int] = {}
 
     def extend(self, cells: Sequence[Any]) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from chunkwise.errors import InputError, brief, find_name, listed
-from chunkwise.files.text import read_toml
+from chunkwise.files.source import read_toml
 
 Groups = dict[str, list[Hashable]]
 GivenGroups = Mapping[str, Iterable[Hashable]] | str | os.PathLike[str] | None

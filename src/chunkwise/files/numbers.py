@@ -1,6 +1,6 @@
 """Reads numbers as people type them, and decides whether a column's 46.600 is 46.6 or 46,600.
 
-``read_number`` reads one cell under both decimal marks. ``Numerals`` gathers what a column's
+``read_number`` reads one cell under both decimal marks. ``MarkEvidence`` gathers what a column's
 cells show of its mark, and ``decimal_mark`` weighs that with the other evidence.
 """
 
@@ -107,7 +107,7 @@ def _as_float(cell: object) -> float:
 
 
 class UnclearMark(Exception):
-    """Nothing shows a cell's decimal mark. ``place`` is as given to ``Numerals.add``."""
+    """Nothing shows a cell's decimal mark. ``place`` is as given to ``MarkEvidence.add``."""
 
     def __init__(self, cell: str, place: int) -> None:
         self.cell, self.place = cell, place
@@ -120,7 +120,7 @@ class UnclearMark(Exception):
         )
 
 
-class Numerals:
+class MarkEvidence:
     """The evidence that one column's cells give about its decimal mark."""
 
     def __init__(self) -> None:
@@ -179,8 +179,8 @@ def sizes_of(numbers: Any) -> Any:
 
 
 def decimal_mark(
-    column: Numerals,
-    in_file: Collection[Numerals] = (),
+    column: MarkEvidence,
+    in_file: Collection[MarkEvidence] = (),
     sizes: Any = (),
     stated: str | None = None,
     delimiter: str | None = None,

@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from chunkwise.errors import InputError
-from chunkwise.files.binary import holds_parts
+from chunkwise.files.binary import is_parquet_folder
 from chunkwise.files.documents.reading import is_document
 from chunkwise.private import scratch_folder
 
@@ -39,7 +39,7 @@ class Work(Enum):
     STUDY = "a study's results"
 
 
-class Kind(NamedTuple):
+class OutputKind(NamedTuple):
     """A kind of output file: what it holds, and its format."""
 
     work: Work
@@ -73,7 +73,7 @@ class OutputFile:
         overwrite: bool = False,
         making: Path | None = None,
     ) -> None:
-        self.path, self.format, self._kind = path, format, Kind(work, format)
+        self.path, self.format, self._kind = path, format, OutputKind(work, format)
         self._inputs, self._overwrite = list(filter(None, inputs)), overwrite
         self._check_replaceable()
         _check_place(path, making)
@@ -98,7 +98,7 @@ class OutputFile:
         is_file = os.path.isfile(target) and _descriptor_of(path) is None
         if self._overwrite or not is_file or not os.path.getsize(target):
             return
-        if (found := kind_of(target)) != self._kind:
+        if (found := output_kind(target)) != self._kind:
             what = found or "a file that is not one of chunkwise's outputs"
             raise InputError(f"Writing {path} would overwrite {what}. {_TO_OVERWRITE}")
         if any(it.name == target.name and not os.path.exists(it) for it in self._inputs):
@@ -199,7 +199,7 @@ def _is_read_from(target: Path, source: Path) -> bool:
         return target.samefile(source)
     # Results may be kept in a folder that is read, but not in place of its data or its model.
     is_of_a_model = target.with_name("config.json").exists() and target.suffix != ".html"
-    is_a_part = target.suffix == ".parquet" and holds_parts(source)
+    is_a_part = target.suffix == ".parquet" and is_parquet_folder(source)
     is_read = is_of_a_model or is_a_part or is_document(target)
     return is_read and target.is_relative_to(source.resolve())
 
@@ -235,7 +235,7 @@ _HEADERS = {
 _SHEET_NAMES = re.compile(r"(Chunks|Reasons|Importance|About)( \d+)?")
 
 
-def kind_of(path: Path) -> Kind | None:
+def output_kind(path: Path) -> OutputKind | None:
     """Return which of chunkwise's outputs a file is, or None if it is anything else."""
     unreadable = OSError, ValueError, KeyError, csv.Error, zipfile.BadZipFile, zlib.error
     with suppress(*unreadable), path.open("rb") as stream:
@@ -248,30 +248,30 @@ def kind_of(path: Path) -> Kind | None:
         if start.startswith(b"PK"):
             return _workbook(path)
         if start.startswith(b"\x89PNG"):
-            return Kind(Work.EXPLANATION, "png") if _is_our_png(start) else None
+            return OutputKind(Work.EXPLANATION, "png") if _is_our_png(start) else None
         if start.startswith(b"<?xml"):
             is_ours = "Matplotlib" in text and ">Effect on the " in text
-            return Kind(Work.EXPLANATION, "svg") if is_ours else None
+            return OutputKind(Work.EXPLANATION, "svg") if is_ours else None
         if page := _PAGE.match(text):
             works = (work for work, opening in _TITLES.items() if page[1].startswith(opening))
-            return Kind(next(works, Work.EXPLANATION), "html")
+            return OutputKind(next(works, Work.EXPLANATION), "html")
         if _EXPORTED_LINE.match(text):
-            return Kind(Work.RUN, "jsonl")
+            return OutputKind(Work.RUN, "jsonl")
         if re.match(r'\{\s*"format_version": ', text):
             fields = json.loads(start + stream.read()).keys()
             works = (work for work, needed in _JSON_FIELDS.items() if fields >= needed)
-            return next((Kind(work, "json") for work in works), None)
+            return next((OutputKind(work, "json") for work in works), None)
         return _table(next(csv.reader(io.StringIO(text, newline="")), []), "csv")
     return None
 
 
-def _table(columns: list[str], format: str) -> Kind | None:
+def _table(columns: list[str], format: str) -> OutputKind | None:
     header = "".join(name.replace("\t", " ") + "\t" for name in columns)
     works = (work for work, pattern in _HEADERS.items() if re.fullmatch(pattern, header))
-    return next((Kind(work, format) for work in works), None)
+    return next((OutputKind(work, format) for work in works), None)
 
 
-def _workbook(path: Path) -> Kind | None:
+def _workbook(path: Path) -> OutputKind | None:
     """Read only the header, which we write as inline strings.
 
     A spreadsheet program moves them to a shared table when it saves, so a workbook that someone
@@ -282,7 +282,7 @@ def _workbook(path: Path) -> Kind | None:
         with book.open("xl/worksheets/sheet1.xml") as sheet:
             cells = sheet.read(_BYTES_LOOKED_AT).decode(errors="replace")
     if sheets == ["Sheet1"] and "<sheetData/>" in cells:  # the export of a run with nothing done
-        return Kind(Work.RUN, "xlsx")
+        return OutputKind(Work.RUN, "xlsx")
     if not all(map(_SHEET_NAMES.fullmatch, sheets)):
         return None
     names = re.findall(r"<is><t[^>]*>([^<]*)</t>", cells.partition("</row>")[0])

@@ -8,7 +8,7 @@ import numpy as np
 from chunkwise.arrays import Floats, Indices, Masks
 
 # Coalitions -> the model's confidence in its original label, and whether it still predicts it.
-Judge = Callable[[Masks], tuple[Floats, Masks]]
+LabelConfidence = Callable[[Masks], tuple[Floats, Masks]]
 
 _STEPS_AT_ONCE = 8
 
@@ -23,7 +23,7 @@ class Faithfulness:
     sufficiency: float  # confidence lost with only the top chunks: lower is better
 
 
-def faithfulness(judge: Judge, order: Indices, shares: Floats, top: int) -> Faithfulness:
+def faithfulness(judge: LabelConfidence, order: Indices, shares: Floats, top: int) -> Faithfulness:
     """Measure infidelity (Zafar et al., appendix F), comprehensiveness and sufficiency (ERASER).
 
     ``order`` ranks the chunks, ``shares`` is each one's share of the text's tokens, and ``top`` is

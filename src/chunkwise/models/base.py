@@ -11,7 +11,7 @@ from chunkwise.models.counting import BatchCounter
 from chunkwise.models.masker import Masker
 from chunkwise.models.outputs import USUAL_PRECISION, Outputs
 from chunkwise.models.provenance import Provenance
-from chunkwise.models.visit import Visit
+from chunkwise.models.verification import Verification
 from chunkwise.notes import Note
 from chunkwise.text.document import Document, ModelInput
 
@@ -84,7 +84,7 @@ class TextModel(ABC):
     traits = Traits()
     provenance = Provenance()  # how runs and caches recognise it
     cache: Path | None = None  # the file that keeps its answers
-    visit: Visit | None = None  # set on a job's copy of the model, for each document
+    verification: Verification | None = None  # set on a job's copy of the model, for each document
 
     def __repr__(self) -> str:
         return f"<chunkwise model {self.info.name!r}>"

@@ -3,7 +3,7 @@
 It holds digests and scores, and never a text, a prompt or a key. Each write is a transaction, so
 threads and processes can share the file, and a kill loses only what had not yet arrived.
 
-A row's ``input`` is the input's digest, followed by the id of its series (see ``visit``).
+A row's ``input`` is the input's digest, followed by the id of its series (see ``verification``).
 """
 
 import json
@@ -35,7 +35,7 @@ _TABLE = """CREATE TABLE answers (
     PRIMARY KEY (model, input)) WITHOUT ROWID"""
 
 
-class Stored(NamedTuple):
+class StoredAnswer(NamedTuple):
     """One answer in a cache."""
 
     series: bytes
@@ -71,14 +71,14 @@ class CacheFile:
             _FORMAT.check(db, path)
             restrict_to_owner(path)
 
-    def get(self, model: bytes, key: bytes) -> list[Stored]:
+    def get(self, model: bytes, key: bytes) -> list[StoredAnswer]:
         """Return an input's answer in each series that has one, the latest first."""
         query = """SELECT input, json, stored FROM answers WHERE model = ? AND input BETWEEN ? AND ?
             ORDER BY stored DESC LIMIT ?"""
         last = key + b"\xff" * _SERIES_ID_SIZE
         with self._reporting_errors():
             rows = self._db.execute(query, [model, key, last, _MOST_SERIES]).fetchall()
-            return [Stored(it[len(key) :], decoded(text), when) for it, text, when in rows]
+            return [StoredAnswer(it[len(key) :], decoded(text), when) for it, text, when in rows]
 
     def put(self, model: bytes, series: bytes, answers: Mapping[bytes, Outputs]) -> None:
         """Store answers. An earlier one is kept, so that whoever has read it is not contradicted.
@@ -123,8 +123,8 @@ class CacheFile:
 
 def encoded(answer: Outputs) -> str:
     record = {field.name: getattr(answer, field.name) for field in fields(answer)}
-    record["values"], asides = answer.values[0].tolist(), record.pop("asides")
-    return json.dumps({**record, "aside": asdict(asides[0]) if asides else None})
+    record["values"], metadata = answer.values[0].tolist(), record.pop("metadata")
+    return json.dumps({**record, "aside": asdict(metadata[0]) if metadata else None})
 
 
 def decoded(text: str) -> Outputs:
@@ -132,7 +132,7 @@ def decoded(text: str) -> Outputs:
     record = _with_tuples(json.loads(text))
     meta, values = record.pop("aside"), np.array([record.pop("values")], dtype=np.float64)
     return Outputs(
-        **record, values=values, asides=(AnswerMetadata(**_with_tuples(meta)),) if meta else ()
+        **record, values=values, metadata=(AnswerMetadata(**_with_tuples(meta)),) if meta else ()
     )
 
 

@@ -20,8 +20,8 @@ from chunkwise.models.masker import Masker
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import Kind, Outputs, check_same_labels
 from chunkwise.text.document import Document, ModelInput
+from chunkwise.text.outline import COUNTED_WORD
 from chunkwise.text.spans import Span
-from chunkwise.text.splitting import COUNTED_WORD
 
 if TYPE_CHECKING:
     from chunkwise.models.huggingface.masker import TokenWindow

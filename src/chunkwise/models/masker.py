@@ -11,8 +11,8 @@ from chunkwise.models.counting import BatchCounter
 from chunkwise.models.outputs import Outputs
 from chunkwise.models.shortcuts import ShortcutUse
 from chunkwise.text.document import Document, ModelInput
+from chunkwise.text.outline import words
 from chunkwise.text.spans import Span, clipped, owners, trimmed
-from chunkwise.text.splitting import words
 
 MOST_INPUTS_AT_ONCE = 256
 Predict = Callable[[Sequence[ModelInput], BatchCounter], Outputs]

@@ -71,7 +71,7 @@ class Outputs:
     kind: Kind
     values: Floats  # (texts, labels)
     was_one_number: bool = False  # the model gave one number, taken as the second class's
-    asides: tuple[AnswerMetadata, ...] = ()  # one for each input, or none
+    metadata: tuple[AnswerMetadata, ...] = ()  # one for each input, or none
     are_margins: bool = False  # scores of independent labels, each of which applies from 0 up
     are_targets: bool = False  # of a regression: separate quantities, which cannot be compared
     epsilon: float = 0.0  # of the answer's floating-point type, if that is coarser than float64
@@ -89,7 +89,7 @@ class Outputs:
             )
 
     def row(self, at: int) -> "Outputs":
-        return replace(self, values=self.values[at : at + 1], asides=self.asides[at : at + 1])
+        return replace(self, values=self.values[at : at + 1], metadata=self.metadata[at : at + 1])
 
     @property
     def exclusive(self) -> bool:
@@ -148,11 +148,11 @@ class Outputs:
             return self.values
         return np.clip(self.on("log-odds"), -SUREST_LOG_ODDS, SUREST_LOG_ODDS)
 
-    def leeway(self, scale: str) -> Floats:
+    def distance_to_bounds(self, scale: str) -> Floats:
         """Return how far each true score may lie below and above ours: (texts, 2, labels)."""
         found = np.zeros((len(self.values), 2, len(self.labels)))
-        if bounded := [at for at, meta in enumerate(self.asides) if meta.low]:
-            ends = np.array([(self.asides[at].low, self.asides[at].high) for at in bounded])
+        if bounded := [at for at, meta in enumerate(self.metadata) if meta.low]:
+            ends = np.array([(self.metadata[at].low, self.metadata[at].high) for at in bounded])
             if scale != "log-odds":  # such a model's logits are its log-probabilities
                 ends = sigmoid(ends) if scale == "probability" else -np.logaddexp(0, -ends)
             found[bounded] = (ends - self.on(scale)[bounded, None]) * [[-1], [1]]
@@ -199,10 +199,12 @@ def hard_labels(chosen: Sequence[int], labels: tuple[str, ...]) -> Outputs:
 def joined(rows: Sequence[tuple[Outputs, int]]) -> Outputs:
     """Gather rows, each given by its batch and its place there."""
     values = np.array([batch.values[at] for batch, at in rows])
-    asides: tuple[AnswerMetadata, ...] = ()
-    if any(batch.asides for batch, _ in rows):
-        asides = tuple(batch.asides[at] if batch.asides else AnswerMetadata() for batch, at in rows)
-    return replace(rows[0][0], values=values, asides=asides)
+    metadata: tuple[AnswerMetadata, ...] = ()
+    if any(batch.metadata for batch, _ in rows):
+        metadata = tuple(
+            batch.metadata[at] if batch.metadata else AnswerMetadata() for batch, at in rows
+        )
+    return replace(rows[0][0], values=values, metadata=metadata)
 
 
 def check_same_labels(first: Outputs, other: Outputs) -> None:

@@ -245,9 +245,9 @@ class Probes:
 
 def _are_comparable(one: Outputs, other: Outputs) -> bool:
     is_alike = (one.labels, one.kind) == (other.labels, other.kind)
-    return is_alike and not any(meta.refusal for meta in (*one.asides, *other.asides))
+    return is_alike and not any(meta.refusal for meta in (*one.metadata, *other.metadata))
 
 
 def _sources_differ(one: Outputs, other: Outputs) -> bool:
     """Say whether a server has named two different models in its replies."""
-    return len({meta.source for meta in (*one.asides, *other.asides) if meta.source}) > 1
+    return len({meta.source for meta in (*one.metadata, *other.metadata) if meta.source}) > 1

@@ -7,7 +7,7 @@ from pathlib import Path
 from unicodedata import normalize
 
 from chunkwise.errors import InputError, ModelError, brief, listed
-from chunkwise.files.text import read_file
+from chunkwise.files.source import read_file
 from chunkwise.text.document import ModelInput
 from chunkwise.text.spans import encodable
 

@@ -97,7 +97,7 @@ def _check_steps(steps: Sequence[Any]) -> None:
         raise Declined(f"the vectorizer counts n-grams of more than {_LONGEST_GRAM} words")
 
 
-class Counted:
+class PieceCounts:
     """The term counts of a text's pieces, in order, and the decisions on any subset of them."""
 
     def __init__(self, model: WordCounts, pieces: Sequence[str]) -> None:

@@ -39,7 +39,7 @@ from chunkwise.runs.model_job import (
     seed_for,
 )
 from chunkwise.runs.rechecks import (
-    WITNESSES,
+    PROBES_KEY,
     for_a_document,
     most_probes,
     recheck,
@@ -48,8 +48,8 @@ from chunkwise.runs.rechecks import (
     without_cache,
 )
 from chunkwise.runs.results import Run
+from chunkwise.text.custom_chunks import CustomSplitter
 from chunkwise.text.document import Document
-from chunkwise.text.own import OwnSplitter
 from chunkwise.text.spans import Span
 
 
@@ -91,7 +91,7 @@ def explain_corpus(
     """
     arguments = dict(locals())
     check_option_names(options, declared(Settings))
-    settings, splitter = named_settings(options), OwnSplitter.of(options.get("by"))
+    settings, splitter = named_settings(options), CustomSplitter.of(options.get("by"))
     job = ExplainJob(model, gathered(ModelOptions, options), settings, label, splitter)
     running = job_options(arguments, job.loading)
     reading = gathered(CorpusOptions, arguments)
@@ -113,7 +113,7 @@ class ExplainJob(ModelJob):
     verb = "explain"
     settings: Settings
     label: str | int | None
-    splitter: OwnSplitter | None
+    splitter: CustomSplitter | None
 
     @cached_property
     def _explainer(self) -> Explainer:
@@ -161,7 +161,7 @@ class ExplainJob(ModelJob):
     def agrees_with(self, results: Sequence[str]) -> bool:
         model = self._explainer.model
         explanations = [Explanation.from_json(result) for result in results]
-        probes = [json.loads(result).get(WITNESSES, []) for result in results]
+        probes = [json.loads(result).get(PROBES_KEY, []) for result in results]
         for e in explanations:
             self._check_splitter(e)
         without_probes = [e for e, own in zip(explanations, probes, strict=True) if not own]

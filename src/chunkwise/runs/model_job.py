@@ -14,12 +14,12 @@ from chunkwise.explanation.settings import Settings
 from chunkwise.models.base import TextModel
 from chunkwise.models.load import is_hub_name, load
 from chunkwise.models.options import ModelOptions
-from chunkwise.models.visit import Trust, Visit
+from chunkwise.models.verification import JobVerification, Verification
 from chunkwise.options import declared, gathered
 from chunkwise.runs.jobs.job import Job
 from chunkwise.runs.jobs.options import JobOptions
+from chunkwise.text.custom_chunks import CustomSplitter
 from chunkwise.text.document import ModelInput
-from chunkwise.text.own import OwnSplitter
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def check_option_names(options: dict[str, Any], settings: Collection[str]) -> No
         check_choice("option", name, [*settings, *declared(ModelOptions)])
 
 
-def recorded_settings(settings: Settings, splitter: OwnSplitter | None) -> dict[str, Any]:
+def recorded_settings(settings: Settings, splitter: CustomSplitter | None) -> dict[str, Any]:
     """Return how documents are explained, as a job's folder records it."""
     return {**vars(settings), "splitter": splitter.name if splitter else None}
 
@@ -56,7 +56,10 @@ def load_for_job(model: object, options: ModelOptions) -> TextModel:
     """Return a copy of the model whose documents share one record of trusted cached answers."""
     loaded = load(model, options)
     own = copy(loaded)
-    own.provenance, own.visit = loaded.provenance, Visit(probes_of(own), Trust())
+    own.provenance, own.verification = (
+        loaded.provenance,
+        Verification(probes_of(own), JobVerification()),
+    )
     return own
 
 
@@ -69,7 +72,7 @@ def fingerprint_of(model: TextModel, given: object) -> dict[str, object]:
     return {**described, **model.provenance.digests()}
 
 
-def changed_splitter(splitter: OwnSplitter) -> InputError:
+def changed_splitter(splitter: CustomSplitter) -> InputError:
     return InputError(
         f"The splitter {splitter.name} now gives other chunks than it did for this folder's first "
         "documents. Restore it, or choose another folder."

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from chunkwise.errors import InputError, listed
-from chunkwise.files.output_kinds import Kind, Work, kind_of
+from chunkwise.files.output import OutputKind, Work, output_kind
 from chunkwise.notes import Note
 from chunkwise.runs.jobs.store import FILE_NAME, reading, writing
 
@@ -32,8 +32,10 @@ def purge(folder: Path) -> Purged:
         documents, inputs = store.purge(), store.fact("files") or []
         files = [it for it in folder.iterdir() if it.is_file() and str(it.resolve()) not in inputs]
         # The store is not opened as a file, since closing it would drop SQLite's locks.
-        kinds = {it: kind_of(it) for it in sorted(files) if not it.name.startswith(FILE_NAME)}
-        ours = {folder / name: Kind(Work.RUN, format) for format, name in EXPORT_NAMES.items()}
+        kinds = {it: output_kind(it) for it in sorted(files) if not it.name.startswith(FILE_NAME)}
+        ours = {
+            folder / name: OutputKind(Work.RUN, format) for format, name in EXPORT_NAMES.items()
+        }
         removed = [path for path, kind in ours.items() if kinds.get(path) == kind]
         try:
             for path in removed:

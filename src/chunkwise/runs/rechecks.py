@@ -20,37 +20,39 @@ from chunkwise.models.function import OpaqueModel
 from chunkwise.models.late_labels import finding_labels
 from chunkwise.models.outputs import SUREST_LOG_ODDS, Outputs
 from chunkwise.models.probes import Probes
-from chunkwise.models.visit import MOST_WITNESSES, Visit
+from chunkwise.models.verification import MOST_RECORDED_PROBES, Verification
 from chunkwise.text.document import ModelInput
 
-WITNESSES = "witnesses"  # the key of a stored result's probes, which is its last
-_FIELD = f', "{WITNESSES}": '  # no string in JSON holds this, since its quotes would be escaped
-Witnesses = list[list[Any]]  # each is [input, answer], as JSON reads it back
+PROBES_KEY = "witnesses"  # the key of a stored result's probes, which is its last
+_FIELD = f', "{PROBES_KEY}": '  # no string in JSON holds this, since its quotes would be escaped
+StoredProbes = list[list[Any]]  # each is [input, answer], as JSON reads it back
 
 
-def most_probes(model: TextModel, players: int = MOST_WITNESSES) -> int:
+def most_probes(model: TextModel, players: int = MOST_RECORDED_PROBES) -> int:
     """Return how many probes the result for a text of so many players may keep."""
     needs_them = isinstance(model, OpaqueModel) and not model.provenance.is_fixed
-    return min(MOST_WITNESSES, max(2**players - 1, 1)) if needs_them else 0
+    return min(MOST_RECORDED_PROBES, max(2**players - 1, 1)) if needs_them else 0
 
 
 def for_a_document(model: TextModel) -> TextModel:
     """Return a copy of a job's model that collects probes, and caches new answers apart."""
     own = copy(model)
-    trust = model.visit.job if model.visit else None
-    own.visit = Visit(probes_of(model), trust, witnesses=[] if most_probes(model) else None)
+    trust = model.verification.job if model.verification else None
+    own.verification = Verification(
+        probes_of(model), trust, probes_recorded=[] if most_probes(model) else None
+    )
     return own
 
 
 def without_cache(model: TextModel) -> TextModel:
     fresh = copy(model)
-    fresh.cache = fresh.visit = None
+    fresh.cache = fresh.verification = None
     return fresh
 
 
-def collected_probes(model: TextModel) -> Witnesses:
+def collected_probes(model: TextModel) -> StoredProbes:
     """Return what a model from ``for_a_document`` has collected, ready for JSON."""
-    collected = model.visit.witnesses if model.visit else None
+    collected = model.verification.probes_recorded if model.verification else None
     return [[item, json.loads(encoded(answer))] for item, answer in collected or ()]
 
 
@@ -60,12 +62,12 @@ def with_probes(result: str, model: TextModel) -> str:
     return f"{result[:-1]}{_FIELD}{json.dumps(probes)}}}" if probes else result
 
 
-def without_witnesses(result: str) -> str:
+def without_probes(result: str) -> str:
     return result.rpartition(_FIELD)[0] + "}" if _FIELD in result else result
 
 
 def recheck(
-    models: Sequence[tuple[TextModel, Sequence[Witnesses]]], other_checks: Iterable[bool]
+    models: Sequence[tuple[TextModel, Sequence[StoredProbes]]], other_checks: Iterable[bool]
 ) -> bool:
     """Say whether a job's models are unchanged, given each with the probes of some results.
 
@@ -77,7 +79,7 @@ def recheck(
     return is_same
 
 
-def still_gives(model: TextModel, probes_by_result: Sequence[Witnesses]) -> bool:
+def still_gives(model: TextModel, probes_by_result: Sequence[StoredProbes]) -> bool:
     """Say whether fresh calls give the probes' answers, allowing for the model's noise."""
     inputs: dict[bytes, ModelInput] = {}
     answers: dict[bytes, Outputs] = {}
@@ -132,7 +134,7 @@ def _file_cached_answers(model: TextModel, has_passed: bool) -> None:
 
     The others stay apart by document, since the model may have changed between any two.
     """
-    if model.cache and model.visit and (trust := model.visit.job):
+    if model.cache and model.verification and (trust := model.verification.job):
         stored, trust.unchecked = trust.unchecked, []
         if has_passed and stored:
             CacheFile(model.cache).move(stored, trust.home())

@@ -12,7 +12,7 @@ from chunkwise.explanation.parts import Z_95
 from chunkwise.explanation.record import Explanation
 from chunkwise.models.outputs import written_labels
 from chunkwise.runs.corpus.documents import text_and_notes
-from chunkwise.runs.jobs.store import STATUSES, Stored, reading
+from chunkwise.runs.jobs.store import STATUSES, StoredEntry, reading
 from chunkwise.runs.purging import purge
 from chunkwise.runs.themes.record import Themes
 from chunkwise.text.document import ModelInput
@@ -45,7 +45,7 @@ class Result:
     explanation: Explanation | None
 
     @classmethod
-    def of(cls, stored: Stored) -> "Result":
+    def of(cls, stored: StoredEntry) -> "Result":
         explanation = None if stored.json is None else Explanation.from_json(stored.json)
         text = None if stored.payload is None else text_and_notes(stored.payload)[0]
         return cls(stored.id, stored.truth, stored.status, stored.reason, text, explanation)

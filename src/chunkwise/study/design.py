@@ -18,8 +18,8 @@ from chunkwise.metrics.agreement import ranked
 from chunkwise.models.outputs import label_key, matching_label
 from chunkwise.runs.corpus.documents import Item
 from chunkwise.runs.results import Result, Run
+from chunkwise.text.outline import words
 from chunkwise.text.spans import Span, owners
-from chunkwise.text.splitting import words
 
 _TESTS = 6  # among which the verdict shares alpha: two kinds of highlight, on three measures
 _MOST_LABELS = 30

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 
 from chunkwise.errors import InputError, check_choice, find_name
-from chunkwise.files.text import read_toml
+from chunkwise.files.source import read_toml
 
 WORDING_FILE = "study.toml"
 _MOST_CHECKS = 20

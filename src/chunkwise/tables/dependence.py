@@ -18,12 +18,14 @@ import pandas as pd
 
 from chunkwise.arrays import Floats, Indices, Masks
 from chunkwise.attribution.linear import Features, LinearGame
-from chunkwise.attribution.trees.background import Background
 from chunkwise.attribution.trees.bits import batches
-from chunkwise.attribution.trees.crossing import Crossing, kinds_of
-from chunkwise.attribution.trees.dependence import on_each_and_the_rest
+from chunkwise.attribution.trees.dependence import (
+    Crossing,
+    distinct_row_numbers,
+    on_each_and_the_rest,
+)
 from chunkwise.attribution.trees.ensemble import Ensemble
-from chunkwise.attribution.trees.game import TreeGame
+from chunkwise.attribution.trees.game import Background, TreeGame
 from chunkwise.models.outputs import Outputs, index_of_label
 from chunkwise.models.tabular.decomposition import Decomposition
 from chunkwise.models.tabular.imputation import predict_mixed, predict_rows
@@ -129,7 +131,7 @@ class FromTerms:
         splits = np.bincount(terms.feature[terms.parent[terms.leaves]], minlength=len(terms.used))
         for is_in in self._sets:
             is_taken = is_in[self._parts.column_of]
-            kinds = kinds_of(bins[is_taken[terms.viewed]].T).max() + 1
+            kinds = distinct_row_numbers(bins[is_taken[terms.viewed]].T).max() + 1
             if leaves * kinds > _MOST_CROSSED_CELLS:
                 return np.inf
             per_product = 0.025 * outputs * min(splits[is_taken].sum(), kinds)

@@ -6,7 +6,7 @@ import regex
 
 from chunkwise.text.languages import SENTENCE_OPENERS
 from chunkwise.text.lines import Line
-from chunkwise.text.markup import rendered
+from chunkwise.text.markup import html_to_text
 
 _QUOTE_MARK = regex.compile(r">|&gt;")
 _COMPARISON = regex.compile(r"(?:>|&gt;)\s?[=\d.$]")
@@ -46,7 +46,7 @@ _MOST_SIGNATURE_LINES, _LONGEST_SIGNATURE_LINE = 15, 120
 
 def quotes_and_signatures(lines: Sequence[Line], is_chat: bool) -> Iterator[tuple[range, str]]:
     """Yield the lines of each quoted reply and signature, with its kind, in order."""
-    texts = [rendered(line.text).strip() if line.kind != "code" else "" for line in lines]
+    texts = [html_to_text(line.text).strip() if line.kind != "code" else "" for line in lines]
     start = 0
     for quote in [*_quotes(lines, texts), range(len(lines), len(lines))]:
         if not is_chat and (signature := _signature(texts, start, quote.start)):

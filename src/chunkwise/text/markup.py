@@ -56,7 +56,7 @@ def unpaired_tags(text: str, span: Span) -> list[Span]:
     return sorted([*found, *(each for spans in opened.values() for each in spans)])
 
 
-def rendered(text: str) -> str:
+def html_to_text(text: str) -> str:
     """Return a stretch of HTML as the plain text that a browser would make of it, roughly."""
     if "<" not in text and "&" not in text:
         return text

@@ -19,7 +19,7 @@ from chunkwise.text.markup import blanked
 from chunkwise.text.spans import Span, trimmed
 
 # Each kind of block, and what a reader calls one.
-NOUNS = {
+KIND_NAMES = {
     "quoted": "quoted reply",
     "signature": "signature",
     "turn": "turn",
@@ -30,7 +30,7 @@ NOUNS = {
     "row": "table row",
     "code": "code block",
 }
-KINDS = tuple(NOUNS)
+KINDS = tuple(KIND_NAMES)
 UNDIVIDED = ("quoted", "signature", "heading", "row", "code")  # one chunk, however long
 
 _STOP = r"""[\p{Sentence_Terminal}…][\s\p{Pe}\p{Pf}"'*_]{0,6}"""

@@ -12,8 +12,8 @@ from chunkwise.files.output import OutputFile, Work
 from chunkwise.files.sheets import Sheet, write_sheets
 from chunkwise.notes import Note
 from chunkwise.runs.corpus.documents import text_and_notes
-from chunkwise.runs.jobs.store import FILE_NAME, Store, Stored, reading
-from chunkwise.runs.rechecks import without_witnesses
+from chunkwise.runs.jobs.store import FILE_NAME, Store, StoredEntry, reading
+from chunkwise.runs.rechecks import without_probes
 from chunkwise.runs.results import COLUMNS, Result, chunk_rows
 from chunkwise.views import render
 
@@ -71,12 +71,12 @@ def format_of(to: Path | None, stated: str | None) -> str:
     return stated
 
 
-def _json_line(stored: Stored) -> bytes:
+def _json_line(stored: StoredEntry) -> bytes:
     record: dict[str, Any] = {"id": stored.id, "truth": stored.truth, "status": stored.status}
     if stored.json is not None:  # spliced in as it was stored
         if '"predicted_labels": ' not in stored.json:  # an older record lacks them
             record["predicted_labels"] = Explanation.from_json(stored.json).predicted_labels
-        return f"{json.dumps(record)[:-1]}, {without_witnesses(stored.json)[1:]}\n".encode()
+        return f"{json.dumps(record)[:-1]}, {without_probes(stored.json)[1:]}\n".encode()
     text = text_and_notes(stored.payload)[0] if stored.payload else stored.payload
     rest = {"format_version": FORMAT_VERSION, "text": text, "reason": stored.reason}
     return f"{json.dumps(record | rest)}\n".encode()

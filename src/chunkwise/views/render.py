@@ -31,7 +31,7 @@ REPORTS = {
 
 def to_html(result: object, whole_page: bool = True) -> str:
     """Return a self-contained page, or a fragment of one for a notebook."""
-    from chunkwise.views.templating import fragment, page
+    from chunkwise.views.html import fragment, page
 
     report = _report(result, is_page=True)
     return "".join(page(report)) if whole_page else fragment(report)
@@ -39,7 +39,7 @@ def to_html(result: object, whole_page: bool = True) -> str:
 
 def write_html(result: object, to: IO[bytes]) -> None:
     """Write a page piece by piece, which a page with a long list needs."""
-    from chunkwise.views.templating import page
+    from chunkwise.views.html import page
 
     to.writelines(piece.encode() for piece in page(_report(result, is_page=True)))
 

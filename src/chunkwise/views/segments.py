@@ -9,10 +9,10 @@ import regex
 
 from chunkwise.explanation.parts import Chunk
 from chunkwise.explanation.record import Explanation
-from chunkwise.text.markup import is_html, rendered
+from chunkwise.text.languages import ROLES
+from chunkwise.text.markup import html_to_text, is_html
 from chunkwise.text.printable import one_line, printable
-from chunkwise.text.structure import NOUNS
-from chunkwise.text.vocabulary import ROLES
+from chunkwise.text.structure import KIND_NAMES
 from chunkwise.views.ranking import direction_of, largest_effect
 
 Role = Literal["for", "against", "unclear", "fixed", "unread", "plain"]
@@ -112,14 +112,16 @@ class Names:
     def shown(self, text: str, kind: str | None = None) -> str:
         """Return some of the text without its markup."""
         if self._e.passages and is_html(text):
-            return rendered(text)
+            return html_to_text(text)
         if not self._is_tidied or _SCRIPT.match(text):
             return text
         if kind == "code":
             return (
-                rendered(text).strip("\n") if text.startswith("<") else str(_FENCES.sub("", text))
+                html_to_text(text).strip("\n")
+                if text.startswith("<")
+                else str(_FENCES.sub("", text))
             )
-        text = rendered(text) if self._is_html else text
+        text = html_to_text(text) if self._is_html else text
         text = text.strip() if kind else text
         marks = {"quoted": _QUOTE_MARKS, "heading": _HEADING_MARKS, "row": _TABLE_RULE}
         text = marks[kind].sub("", text) if kind in marks else text
@@ -136,7 +138,7 @@ class Names:
         """Say in a word or two what part of the document a chunk is in. Prose needs none."""
         if chunk.speaker and chunk.turn:
             return f"{one_line(chunk.speaker)}, turn {chunk.turn}"
-        return NOUNS.get(str(chunk.kind))
+        return KIND_NAMES.get(str(chunk.kind))
 
     def these(self, chunks: Sequence[Chunk]) -> str:
         """Name some chunks in a statement that goes on to quote them."""
@@ -152,7 +154,7 @@ class Names:
             is_whole = self._turns[chunk.speaker, chunk.turn] == 1 and not self._is_cut(chunk)
             return ("" if is_whole else "part of ") + _turn(chunk.speaker, chunk.turn)
         if chunk.kind in ("quoted", "signature") and self._kinds[chunk.kind] == 1:
-            return ("part of " if self._is_cut(chunk) else "") + f"the {NOUNS[chunk.kind]}"
+            return ("part of " if self._is_cut(chunk) else "") + f"the {KIND_NAMES[chunk.kind]}"
         return None
 
     def _is_cut(self, chunk: Chunk) -> bool:
@@ -167,7 +169,7 @@ class Names:
         noun, kinds = one_line(self._e.settings.by), {chunk.kind for chunk in chunks}
         if noun in ("sentence", "turn") and not kinds <= {noun, None}:
             is_named = len(kinds) == 1 and chunks[0].kind in _NEVER_DIVIDED
-            noun = NOUNS[str(chunks[0].kind)] if is_named else "passage"
+            noun = KIND_NAMES[str(chunks[0].kind)] if is_named else "passage"
         return f"this {noun}" if len(chunks) == 1 else f"these {_NUMBERS[len(chunks) - 2]} {noun}s"
 
 

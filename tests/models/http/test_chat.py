@@ -104,7 +104,7 @@ def test_bounds_hold_whatever_the_tokens_and_the_length_of_the_list():
             content = [server.step(*each, top) for each in steps]
             outputs = read_steps(prompt, steps_in(content), has_ended, str)
             truth, [ours] = np.log(p[:7] / (p[:7].sum() - p[:7])), outputs.on("log-odds")
-            [[below, above]] = outputs.leeway("log-odds")
+            [[below, above]] = outputs.distance_to_bounds("log-odds")
             assert (ours - below - 0.01 <= truth).all()
             assert (truth <= ours + above + 0.01).all()
             exact += (below + above < 1e-6).sum()

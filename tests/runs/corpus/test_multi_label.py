@@ -14,7 +14,7 @@ from sklearn.svm import LinearSVC
 
 import chunkwise as cw
 from chunkwise.explanation.storage import to_dict
-from chunkwise.views.templating import templates
+from chunkwise.views.html import templates
 from chunkwise.web.workbench.browsing import search
 
 LABELS = ["billing", "urgent, today", "legal"]

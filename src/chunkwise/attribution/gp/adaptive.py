@@ -12,7 +12,7 @@ from functools import lru_cache, partial
 import numpy as np
 
 from chunkwise.arrays import Floats, Masks
-from chunkwise.attribution.exceptions import (
+from chunkwise.attribution.exception_search import (
     allowing_for_exceptions,
     finds_exception,
     least_miss_that_matters,
@@ -59,7 +59,7 @@ _FOLDS = 3
 def adaptive_estimates(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
     """Yield the process's estimates while the game looks smooth, and sampled ones after that."""
     for estimate in _while_smooth(game, goal):
-        if not estimate.is_doubtful:
+        if not estimate.is_unreliable:
             yield estimate
             continue
         yield _widened(estimate, game, goal.focus)
@@ -87,14 +87,14 @@ def _while_smooth(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
     least_growth, most_growth = effort.growth
     if goal.top_k:  # any round may be the last, so they start sooner and stay small
         calls, least_growth, most_growth = 3 * players // 2 + 6, 1.15, _GROWTH_WHILE_SETTLING
-    calls, is_doubtful = min(calls, limit), False
+    calls, is_unreliable = min(calls, limit), False
     rough = search.extend_to(calls)
     while True:
-        is_doubtful = is_doubtful or is_tied(game(game.seen())[:, focus])
-        rough = replace(allowing_for_exceptions(rough, game, focus), is_doubtful=is_doubtful)
+        is_unreliable = is_unreliable or is_tied(game(game.seen())[:, focus])
+        rough = replace(allowing_for_exceptions(rough, game, focus), is_unreliable=is_unreliable)
         error, may_stop = rough.relative_error(focus), calls >= earliest_stop and tolerance > 0
         is_accurate = may_stop and error <= tolerance
-        is_enough = not is_doubtful and (is_accurate or goal.is_settled_by(rough))
+        is_enough = not is_unreliable and (is_accurate or goal.is_settled_by(rough))
         if is_enough and len(probing := probes(game, limit - calls, rng)):
             yield rough
             rough, calls = search.extend_with(probing), calls + len(probing)
@@ -110,11 +110,11 @@ def _while_smooth(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
                 estimate = replace(smooth + missed, surrogate=surrogate)
                 error = estimate.relative_error(focus)
                 is_done = calls == budget or (may_stop and error <= tolerance)
-                is_settled = not (is_done or is_doubtful) and goal.is_settled_by(estimate)
-            if (is_done or is_settled) and not is_doubtful:
-                is_doubtful = _fails_a_test(search, game, goal, estimate, weights is not None)
+                is_settled = not (is_done or is_unreliable) and goal.is_settled_by(estimate)
+            if (is_done or is_settled) and not is_unreliable:
+                is_unreliable = _fails_a_test(search, game, goal, estimate, weights is not None)
             yield replace(
-                estimate, is_doubtful=is_doubtful, is_settled=is_settled and not is_doubtful
+                estimate, is_unreliable=is_unreliable, is_settled=is_settled and not is_unreliable
             )
             if is_done or is_settled:
                 return

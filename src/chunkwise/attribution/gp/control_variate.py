@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chunkwise.arrays import Floats, Indices, Masks
-from chunkwise.attribution.exceptions import allowing_for_exceptions, finds_exception, probes
+from chunkwise.attribution.exception_search import allowing_for_exceptions, finds_exception, probes
 from chunkwise.attribution.game import (
     CachedGame,
     Estimate,

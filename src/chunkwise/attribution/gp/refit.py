@@ -16,7 +16,7 @@ from chunkwise.attribution.game import coalition_keys, is_tied
 from chunkwise.attribution.gp.effort import LIGHT, one_thread
 from chunkwise.attribution.gp.posterior import Posterior, ValuePosterior, reference_for
 from chunkwise.attribution.gp.process import ROUNDING, GaussianProcess, fitted, scaled
-from chunkwise.attribution.pairs import SIGNS, companies, corners, largest, pair_weights
+from chunkwise.attribution.pairs import SIGNS, corners, largest, pair_weights, stratified_coalitions
 
 # Factors on the variance. A process is overconfident about the data that it was fitted to, most of
 # all about pairs that stand out from the rest. These were tuned so that 95% intervals cover 95%.
@@ -88,7 +88,7 @@ class Refit:
         if self.players <= count:
             return np.arange(self.players)
         rng, toggles = np.random.default_rng(2), np.eye(self.players + 1, self.players, -1, bool)
-        masks, weights, _ = companies(self.players, _COALITIONS_TO_SCREEN, rng)
+        masks, weights, _ = stratified_coalitions(self.players, _COALITIONS_TO_SCREEN, rng)
         with one_thread():
             scores = np.array([self._mean(masks ^ toggle)[:, 0] for toggle in toggles])
         gains = (scores[1:] - scores[0]) * np.where(masks.T, -1, 1)
@@ -117,7 +117,9 @@ class Refit:
         if self._terms:
             return self._terms.pairs(pairs), np.zeros(len(pairs))
         rng = np.random.default_rng(3)
-        coalitions, weights, drawn = companies(self.players - 2, _COALITIONS_FOR_MEAN, rng)
+        coalitions, weights, drawn = stratified_coalitions(
+            self.players - 2, _COALITIONS_FOR_MEAN, rng
+        )
         scores = np.array([self._mean(corners(coalitions, pair)) for pair in pairs])
         each = SIGNS @ scores.reshape(len(pairs), 4, -1)
         misses = (self._scores * self._half_range - self._mean(self._seen))[:, 0]
@@ -128,7 +130,9 @@ class Refit:
     def _posterior_variances(self, pairs: Indices) -> Iterator[float]:
         """Yield the posterior variance of each pair's index."""
         rng, posterior = np.random.default_rng(4), self._posterior
-        coalitions, weights, _ = companies(self.players - 2, _COALITIONS_FOR_VARIANCE, rng)
+        coalitions, weights, _ = stratified_coalitions(
+            self.players - 2, _COALITIONS_FOR_VARIANCE, rng
+        )
         signed, process = np.outer(SIGNS, weights).ravel(), posterior.process
         seen = set(coalition_keys(self._seen))
         for pair in pairs:

@@ -98,14 +98,14 @@ class Crossing:
     def __init__(self, ensemble: Ensemble, bins: Bins, is_swapped: Masks) -> None:
         self._bins, self._outputs = bins, len(ensemble.intercept)
         self._block = block = LeafBlock(ensemble, slice(None), is_swapped.astype(np.intp), first=1)
-        self.kind_of_row = kinds_of(bins[is_swapped[ensemble.viewed]].T)
+        self.kind_of_row = distinct_row_numbers(bins[is_swapped[ensemble.viewed]].T)
         examples = np.unique(self.kind_of_row, return_index=True)[1]
         meeting = np.vstack([block.meeting(bins[:, examples]), everyone(len(examples))])
         own = np.flatnonzero(block.player == 1)
         siblings = meeting[block.narrowed[own]] ^ meeting[own]
         lefts = np.where(block.is_right[own, None], siblings, meeting[own])
         term_of = np.zeros(len(meeting), np.intp)
-        term_of[own] = kinds_of(lefts)
+        term_of[own] = distinct_row_numbers(lefts)
         firsts = np.unique(term_of[own], return_index=True)[1]
         self.swapped: Masks = unpacked(lefts[firsts], len(examples)).view(bool)  # (terms, kinds)
 
@@ -135,7 +135,7 @@ class Crossing:
         return found.reshape(self._outputs, len(self.swapped), rows)
 
 
-def kinds_of(table: NDArray[Any]) -> Indices:
+def distinct_row_numbers(table: NDArray[Any]) -> Indices:
     """Number a table's distinct rows."""
     if not table.size:
         return np.zeros(len(table), np.intp)

@@ -14,7 +14,7 @@ import torch
 from chunkwise.arrays import Indices
 from chunkwise.auditing.training.checkpoints import Checkpoints
 from chunkwise.errors import InputError, describe
-from chunkwise.models.huggingface.last_layer import answering
+from chunkwise.models.huggingface.last_layer import replacing_forward
 from chunkwise.models.huggingface.network import Network
 from chunkwise.models.huggingface.pooled import mean_pooled
 from chunkwise.models.huggingface.tokenization import Tokens
@@ -99,7 +99,7 @@ class Frozen:
                 extra = self._extra_outputs
                 output = state if extra is None else (state, *[None] * extra)
                 for layer in self._layers[:-tuned]:
-                    stack.enter_context(answering(layer, lambda *_, **__: output))
+                    stack.enter_context(replacing_forward(layer, lambda *_, **__: output))
             return mean_pooled(self._encoder, inputs)
 
     def _inputs(self, rows: Indices) -> dict[str, torch.Tensor]:

@@ -21,9 +21,8 @@ from chunkwise.explainers.rows.instance import explain_alone, plan_row
 from chunkwise.explainers.rows.uncertainty import ROUNDED, clipping
 from chunkwise.explanation.cache import Cache
 from chunkwise.explanation.instance import OWN_RULE
-from chunkwise.explanation.parts import Z_95, Reason
+from chunkwise.explanation.parts import Z_95, Reason, ranked_reasons
 from chunkwise.explanation.pipeline import run
-from chunkwise.explanation.reasons import ranked_reasons
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.target import which_target
 from chunkwise.models.outputs import (

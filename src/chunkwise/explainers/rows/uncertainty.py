@@ -10,8 +10,7 @@ import numpy as np
 
 from chunkwise.arrays import Floats
 from chunkwise.explanation.bounds import ScoreBounds
-from chunkwise.explanation.parts import Z_95
-from chunkwise.explanation.reasons import ROUNDING
+from chunkwise.explanation.parts import ROUNDING, Z_95
 from chunkwise.models.outputs import PROBABILITY_FLOOR, Outputs
 from chunkwise.models.tabular.decomposition import NEGLIGIBLE
 from chunkwise.notes import Note

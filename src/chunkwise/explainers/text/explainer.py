@@ -16,8 +16,8 @@ from chunkwise.models.base import TextModel
 from chunkwise.models.load import load_model
 from chunkwise.options import declared, documenting
 from chunkwise.progress import quiet_if
+from chunkwise.text.custom_chunks import CustomSplitter, Splitter, checked_spans
 from chunkwise.text.document import Document
-from chunkwise.text.own import OwnSplitter, Splitter, checked_spans
 from chunkwise.text.spans import Span
 
 CacheOption = Cache | str | os.PathLike[str] | None
@@ -47,9 +47,9 @@ class Explainer:
         for name in options:
             check_choice("option", name, declared(Settings))
         by = options.get("by", Settings.by)
-        chunking: OwnSplitter | list[Any] | None
+        chunking: CustomSplitter | list[Any] | None
         if isinstance(by, str) or callable(by):
-            settings, chunking = named_settings(options), OwnSplitter.of(by)
+            settings, chunking = named_settings(options), CustomSplitter.of(by)
         else:
             settings = own_settings(options)
             chunking = list(by) if isinstance(by, Iterable) else [by]
@@ -63,7 +63,7 @@ class Explainer:
         cls,
         model: TextModel,
         settings: Settings,
-        splitter: OwnSplitter | None = None,
+        splitter: CustomSplitter | None = None,
         label: str | int | None = None,
         cache: Cache | None = None,
     ) -> "Explainer":
@@ -77,7 +77,7 @@ class Explainer:
         self,
         model: TextModel,
         settings: Settings,
-        chunking: OwnSplitter | list[Any] | None,
+        chunking: CustomSplitter | list[Any] | None,
         label: str | int | None,
         cache: Cache | None,
     ) -> None:
@@ -129,7 +129,7 @@ class Explainer:
         """
         document, settings = Document.of(text), self.settings
         keeps_separators = self._chunking is None
-        if spans is None and isinstance(self._chunking, OwnSplitter):
+        if spans is None and isinstance(self._chunking, CustomSplitter):
             spans = self._chunking(document.text)
         elif spans is None and self._chunking is not None:
             spans = checked_spans(document.text, self._chunking)

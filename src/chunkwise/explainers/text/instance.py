@@ -29,9 +29,9 @@ from chunkwise.models.base import Billed, TextModel, samples_answers
 from chunkwise.models.outputs import HIT_FLOOR, ONLY_LABELS
 from chunkwise.notes import Note
 from chunkwise.text.languages import language_note
+from chunkwise.text.outline import COUNTED_WORD
 from chunkwise.text.spans import Span, encodable
-from chunkwise.text.splitting import COUNTED_WORD
-from chunkwise.text.structure import NOUNS, Block
+from chunkwise.text.structure import KIND_NAMES, Block
 
 _ORDERS = 16  # in which a chunk's pieces join, when it is opened
 _ENUMERATED_IF_EXACT = 2**14
@@ -59,7 +59,7 @@ _BROKEN_CHARACTERS = Note(
 )
 
 
-class TextCase:
+class TextPlanner:
     """One text laid before one model, for one question. Making it calls no model."""
 
     def __init__(self, model: TextModel, request: TextRequest) -> None:
@@ -214,7 +214,7 @@ class _TextRecorder:
         """Yield notes on answers that were bounded, odd, or taken from a cache unchecked."""
         evaluators = [game.evaluator for game in self.layout.games]
         answers = [answer for each in evaluators for answer in each.answers()]
-        metadata = [batch.asides[at] for batch, at in answers if batch.asides]
+        metadata = [batch.metadata[at] for batch, at in answers if batch.metadata]
         remarks = Counter(remark for each in metadata for remark in each.remarks)
         for remark, count in sorted(remarks.items()):
             yield Note("unusual-answers", f"In {count:,} of {len(answers):,} answers {remark}.")
@@ -257,9 +257,9 @@ class _TextRecorder:
 def _note_on_held(kinds: Sequence[str], held: Sequence[Block]) -> Note:
     counts = Counter(block.kind for block in held)
     if not counts:
-        nouns = " or ".join(NOUNS[kind] for kind in kinds)
+        nouns = " or ".join(KIND_NAMES[kind] for kind in kinds)
         return Note("nothing-held", f"Nothing is held: no {nouns} was found.")
-    parts = ", ".join(counted(counts[kind], NOUNS[kind]) for kind in kinds if counts[kind])
+    parts = ", ".join(counted(counts[kind], KIND_NAMES[kind]) for kind in kinds if counts[kind])
     return Note(
         "held",
         f"Held in place, and so not explained: {parts}. The model reads what is held every time, "

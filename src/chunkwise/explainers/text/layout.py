@@ -18,12 +18,10 @@ from chunkwise.models.base import TextModel
 from chunkwise.models.masker import Masker
 from chunkwise.text.document import Document
 from chunkwise.text.languages import language_code
-from chunkwise.text.outline import Outline
+from chunkwise.text.outline import Outline, joined_by_tokens, windows
 from chunkwise.text.separators import Separators
 from chunkwise.text.spans import Span, clipped, outside, owners, tiling, trimmed
-from chunkwise.text.splitting import joined_by_tokens
 from chunkwise.text.structure import Block
-from chunkwise.text.windows import windows
 
 
 @dataclass(frozen=True)

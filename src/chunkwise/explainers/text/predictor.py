@@ -105,7 +105,7 @@ class TextPredictor:
             known[item]() if (item := it.document.input()) in known else self._whole_of(it.document)
             for it in maskers
         ]
-        if any(aside.refusal for whole in wholes for aside in whole.asides):
+        if any(aside.refusal for whole in wholes for aside in whole.metadata):
             return None  # the model gave none of the labels
         return self._answer([each.seen for each in maskers], wholes, predicted, exclusive)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from chunkwise.arrays import Floats, Masks
 from chunkwise.errors import ModelError
-from chunkwise.explainers.text.instance import TextCase
+from chunkwise.explainers.text.instance import TextPlanner
 from chunkwise.explainers.text.layout import TextRequest
 from chunkwise.explanation.parts import MOST_CHUNKS_CUT
 from chunkwise.explanation.pipeline import run
@@ -75,7 +75,7 @@ class PreparedText:
         self._model, self._request, self._label = model, request, label
         self._finds_labels = finds_labels
         self._counters: list[CallCounter] = []  # one for each question
-        self._first = TextCase(model, request)  # which also serves the first question
+        self._first = TextPlanner(model, request)  # which also serves the first question
         instance, layout = self._first.instance, self._first.layout
         self.chunks: list[Span] = layout.chunks
         self.unread: list[Span] = layout.unread
@@ -109,14 +109,14 @@ class PreparedText:
     def predict(self, progress: Listener | None = None) -> TextPrediction:
         """Ask the model about the whole text. ``progress`` is called after each batch."""
 
-        def predict(case: TextCase) -> TextPrediction:
+        def predict(case: TextPlanner) -> TextPrediction:
             instance, counter = case.instance, case.instance.evaluator.counter
             if progress:
                 counter.report = lambda: progress(
                     Progress(counter.calls, self.calls_to_predict, counter.stop, lambda: None)
                 )
             outputs, scale, scores = instance.whole()
-            if outputs.asides and (refusal := outputs.asides[0].refusal):
+            if outputs.metadata and (refusal := outputs.metadata[0].refusal):
                 raise ModelError(refusal)
             predicted = instance.predictor.decide(scores).predicted
             cautions = list(instance.recorder.cautions())
@@ -172,7 +172,7 @@ class PreparedText:
         """
         label = self._label if label is None else label
 
-        def explain(case: TextCase) -> Explanation:
+        def explain(case: TextPlanner) -> Explanation:
             plan = case.plan(opened)
             if may_exceed_plan:
                 plan = plan.uncapped()
@@ -182,17 +182,17 @@ class PreparedText:
 
         return self._ask(explain, label, label_must_occur)
 
-    def _case(self, model: TextModel, question: int) -> TextCase:
+    def _case(self, model: TextModel, question: int) -> TextPlanner:
         """Lay the text out for one attempt at a question, and count its calls."""
         is_first = model is self._model and not self._counters
-        case = self._first if is_first else TextCase(model, self._request)
+        case = self._first if is_first else TextPlanner(model, self._request)
         # A later attempt replays the calls of the earlier ones, and so counts them too.
         self._counters[question:] = [case.instance.evaluator.counter]
         return case
 
     def _ask(
         self,
-        question: Callable[[TextCase], _Result],
+        question: Callable[[TextPlanner], _Result],
         label: str | int | None = None,
         label_must_occur: bool = False,
     ) -> _Result:

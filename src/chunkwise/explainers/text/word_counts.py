@@ -9,7 +9,7 @@ import numpy as np
 from chunkwise.arrays import Floats, Masks
 from chunkwise.attribution.analytic import AnalyticGame
 from chunkwise.models.outputs import Outputs, sigmoid, softmax
-from chunkwise.models.word_counts import Counted, WordCounts
+from chunkwise.models.word_counts import PieceCounts, WordCounts
 from chunkwise.text.separators import Separators
 from chunkwise.text.spans import Span
 
@@ -29,7 +29,7 @@ class CountedGame(AnalyticGame):
         self._separators, self._whole, self._scores_of = separators, whole, scores_of
         # The pieces that can be hidden alternate with the text between them, which always stays.
         edges = [part.start, *(edge for piece in separators.pieces for edge in piece), part.end]
-        self._counted = Counted(model, [text[start:end] for start, end in pairwise(edges)])
+        self._counted = PieceCounts(model, [text[start:end] for start, end in pairwise(edges)])
         self.players = separators.chunks
         self._groups: list[list[int]] = [[] for _ in range(self.players)]
         for at, player in enumerate(separators.owners):
@@ -58,7 +58,7 @@ class CountedGame(AnalyticGame):
             values = sigmoid(decisions * [-1, 1]) if is_margin else softmax(decisions)
         else:
             values = decisions * [-1, 1] if is_margin else decisions
-        return self._scores_of(replace(self._whole, values=values, asides=()))
+        return self._scores_of(replace(self._whole, values=values, metadata=()))
 
 
 def _with_gaps(kept: Masks) -> Masks:

@@ -51,10 +51,10 @@ def is_document(path: Path) -> bool:
 def read_document(path: Path, encoding: str | None) -> tuple[ExtractedText, str | None]:
     """Return a document's text, and a note if its encoding had to be guessed."""
     with opened(path) as stream:
-        return take(stream, str(path), encoding, path.suffix.lower())
+        return extract_text(stream, str(path), encoding, path.suffix.lower())
 
 
-def take(
+def extract_text(
     stream: BinaryIO, name: str, encoding: str | None, suffix: str = ""
 ) -> tuple[ExtractedText, str | None]:
     """Extract a stream's text. PDF and Word are known by content, and the rest by ``suffix``."""

@@ -107,7 +107,7 @@ class Chat:
         reply = ask(message)
         self._check_read_whole(message, reply, ask)
         outputs = self._outputs(reply)
-        [meta] = outputs.asides or [AnswerMetadata()]
+        [meta] = outputs.metadata or [AnswerMetadata()]
         spent = [each.billed_tokens for each in replies if each.billed_tokens is not None]
         meta = replace(
             meta,
@@ -115,7 +115,7 @@ class Chat:
             remarks=meta.remarks + remarks,
             source=self._client.secrets.hidden(reply.model) if reply.model else None,
         )
-        return replace(outputs, asides=(meta,))
+        return replace(outputs, metadata=(meta,))
 
     def _ask(self, message: str, replies: list[_Reply], abandoned: Event) -> _Reply:
         """Send a message. Until the server has answered once, change any field that it refuses."""
@@ -236,7 +236,7 @@ class Chat:
         )
         even = np.full((1, len(labels)), 1 / len(labels))
         kind: Kind = "logits" if self._has_logprobs else "one-hot probabilities"
-        return Outputs(labels, kind, np.log(even) if self._has_logprobs else even, asides=(meta,))
+        return Outputs(labels, kind, np.log(even) if self._has_logprobs else even, metadata=(meta,))
 
 
 class _RequestFields:

@@ -321,13 +321,13 @@ def _is_fraction(value: object) -> bool:
 
 def _with_rounding(outputs: Outputs) -> Outputs:
     """Treat probabilities rounded to about 0 as bounds, or their log-odds would jump."""
-    values, asides = outputs.values.copy(), []
+    values, metadata = outputs.values.copy(), []
     for row in values:
         if (np.round(row, 4) != row).any() or row.min() >= 100 * _HALF_A_UNIT:
-            asides.append(AnswerMetadata())
+            metadata.append(AnswerMetadata())
             continue
         ends = np.clip([row - _HALF_A_UNIT, row + _HALF_A_UNIT], 1e-9, 1 - 1e-9)
         low, high = np.log(ends / (1 - ends)).tolist()
-        asides.append(AnswerMetadata(low=tuple(low), high=tuple(high), remarks=(_ROUNDED,)))
+        metadata.append(AnswerMetadata(low=tuple(low), high=tuple(high), remarks=(_ROUNDED,)))
         row[:] = np.clip(row, _HALF_A_UNIT, 1 - _HALF_A_UNIT)
-    return replace(outputs, values=values, asides=tuple(asides))
+    return replace(outputs, values=values, metadata=tuple(metadata))

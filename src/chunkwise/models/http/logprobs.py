@@ -115,7 +115,7 @@ def read_steps(
     remarks = tuple(remark for remark, applies in found.items() if applies)
     meta = AnswerMetadata(low=ends[0], high=ends[1], remarks=remarks, refusal=refusal)
     values = np.log(estimate / estimate.sum())[None]
-    return Outputs(prompt.labels, "logits", values, asides=(meta,))
+    return Outputs(prompt.labels, "logits", values, metadata=(meta,))
 
 
 class _Masses:

@@ -48,7 +48,9 @@ class LastLayer:
     @contextmanager
     def in_place(self, attention_mask: torch.Tensor) -> Iterator[None]:
         """Inside the block, the network runs this in place of its own last layer."""
-        with answering(self._layer, lambda hidden, *_, **__: self.first(hidden, attention_mask)):
+        with replacing_forward(
+            self._layer, lambda hidden, *_, **__: self.first(hidden, attention_mask)
+        ):
             yield
 
     def first(self, hidden: torch.Tensor, counts: torch.Tensor) -> Any:
@@ -78,7 +80,7 @@ class LastLayer:
 
 
 @contextmanager
-def answering(part: torch.nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
+def replacing_forward(part: torch.nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
     """Inside the block, a part of a network runs another function instead of its own.
 
     Only on this thread: on another, its owner may be using the same model in production.

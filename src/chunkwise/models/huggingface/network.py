@@ -18,7 +18,7 @@ from chunkwise.errors import ModelError, describe
 from chunkwise.models.counting import BatchCounter
 from chunkwise.models.huggingface import device as devices
 from chunkwise.models.huggingface.anatomy import encoder_of, is_autocast, is_quantized, is_stock
-from chunkwise.models.huggingface.last_layer import LastLayer, answering
+from chunkwise.models.huggingface.last_layer import LastLayer, replacing_forward
 from chunkwise.models.huggingface.pooled import PooledClassifier
 from chunkwise.models.huggingface.tokenization import Ids, Tokens
 from chunkwise.models.shortcuts import Declined, ShortcutUse
@@ -134,7 +134,7 @@ class Network:
         Rounding depends on the shape of a pass, so sharing one between documents would make each
         result depend on the others in its run.
         """
-        if scheduler.is_among_its_own():
+        if scheduler.is_window_lane():
             return scheduler.batched(self._serve, (sequences, counter))
         return self._serve([(sequences, counter)])[0]
 
@@ -239,7 +239,7 @@ class Network:
                 return between(found.transpose(0, 1)).transpose(0, 1)
             raise ValueError("it rearranges the tokens before it embeds them")
 
-        with answering(embeddings, blend):
+        with replacing_forward(embeddings, blend):
             return self._shortened_forward(inputs)
 
 
@@ -288,8 +288,8 @@ def _in_passes(network: Network, requests: list[Request]) -> list[Floats]:
 
 def _checked_pass(network: Network, batch: list[Tokens]) -> Floats:
     """Run one pass. Where padding may matter, check the most padded row by running it alone."""
-    is_doubtful = not network.ignores_padding and len(batch[-1].ids) < len(batch[0].ids)
-    alone = network.launch(batch[-1:]) if is_doubtful else None
+    is_unreliable = not network.ignores_padding and len(batch[-1].ids) < len(batch[0].ids)
+    alone = network.launch(batch[-1:]) if is_unreliable else None
     try:
         landed = network.launch(batch)
     except ModelError as error:

@@ -128,11 +128,11 @@ class PromptedModel(TextModel):
             left -= len(found)
             if left:
                 counter.before_batch()
-        asides = (
+        metadata = (
             AnswerMetadata(tokens=len(prompt), remarks=(LITTLE_MASS,) if mass < AMPLE_MASS else ())
             for prompt, mass in zip(prompts, np.exp(values).sum(axis=1), strict=True)
         )
-        return Outputs(self._prompt.labels, "logits", values, asides=tuple(asides))
+        return Outputs(self._prompt.labels, "logits", values, metadata=tuple(metadata))
 
     def read(self, document: Document) -> Masker:
         start = document.parts[0].start

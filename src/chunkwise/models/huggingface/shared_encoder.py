@@ -13,7 +13,7 @@ from chunkwise.arrays import Floats
 from chunkwise.errors import ModelError
 from chunkwise.models.counting import BatchCounter
 from chunkwise.models.huggingface.anatomy import encoder_of, unwrapped
-from chunkwise.models.huggingface.last_layer import answering
+from chunkwise.models.huggingface.last_layer import replacing_forward
 from chunkwise.models.huggingface.network import Network
 from chunkwise.models.huggingface.tokenization import Tokens
 from chunkwise.models.huggingface.transformer import TransformerModel
@@ -68,10 +68,10 @@ class SharedEncoder(Network):
             encoded.append(encode(*given, **named))
             return encoded[0]
 
-        with answering(encoder, remembering):
+        with replacing_forward(encoder, remembering):
             logits = [super().forward(inputs)]
         for other in self._others:
-            with answering(other.module.base_model, lambda *_, **__: encoded[0]):
+            with replacing_forward(other.module.base_model, lambda *_, **__: encoded[0]):
                 logits.append(other.forward(inputs))
         return torch.cat(logits, dim=1)
 

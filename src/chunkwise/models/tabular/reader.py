@@ -19,8 +19,7 @@ from pandas.api.types import infer_dtype, is_scalar
 from chunkwise.arrays import Masks
 from chunkwise.errors import InputError, brief, find_name
 from chunkwise.files.cells import column_note, kind_of
-from chunkwise.files.decimal_mark import Numerals, UnclearMark, decimal_mark, sizes_of
-from chunkwise.files.numbers import read_number
+from chunkwise.files.numbers import MarkEvidence, UnclearMark, decimal_mark, read_number, sizes_of
 from chunkwise.files.rows import as_text
 from chunkwise.models.tabular.categories import ColumnCategories, is_respelt, quoted
 from chunkwise.models.tabular.imputation import in_pandas_or_numpy
@@ -208,7 +207,7 @@ class RowReader:
         for at, (row, cell) in enumerate(given.items()):
             if not isinstance(cell, str):
                 continue
-            problems, numerals, number = dict[int, str](), Numerals(), read_number(cell)
+            problems, numerals, number = dict[int, str](), MarkEvidence(), read_number(cell)
             if number and column_type.kind == "number":
                 numerals.add(cell, number, row)
             try:

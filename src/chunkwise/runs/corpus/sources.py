@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from chunkwise.errors import InputError, brief, counted, folded, listed
-from chunkwise.files.binary import holds_parts
+from chunkwise.files.binary import is_parquet_folder
 from chunkwise.files.documents.extracted import ExtractedText, in_words, tallied
 from chunkwise.files.documents.reading import is_document, read_document
 from chunkwise.files.rows import Row, Table, frame_table
@@ -26,7 +26,7 @@ def corpus_table(corpus: Any, stated: Columns, encoding: str | None, sheet: str 
     """Open a corpus. If it is an iterator, the table's rows can be read only once."""
     if isinstance(corpus, str | os.PathLike):
         path = Path(os.path.expanduser(corpus))
-        if os.path.isdir(path) and not holds_parts(path):
+        if os.path.isdir(path) and not is_parquet_folder(path):
             return _folder_table(path, encoding)
         expected = [*filter(None, vars(stated).values()), *USUAL_NAMES]
         if path.suffix.lower() == ".txt" and not stated.text:

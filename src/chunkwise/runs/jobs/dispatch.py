@@ -11,7 +11,7 @@ from typing import Protocol, TypeVar
 from chunkwise.errors import ChunkwiseError, ModelError, Stopped, counted
 from chunkwise.runs.jobs.job import Batch, Job, cost_of_recheck, work_on
 from chunkwise.runs.jobs.store import Store, Task, TaskResult
-from chunkwise.scheduler import Lanes
+from chunkwise.scheduler import Scheduler
 
 _Value = TypeVar("_Value")
 FinishedBatch = tuple[Batch, list[TaskResult]]
@@ -48,7 +48,7 @@ class LocalExecutor:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._batches: list[Batch] = []
-        self.lanes = Lanes[FinishedBatch]()
+        self.lanes = Scheduler[FinishedBatch]()
 
     @cached_property
     def _workers(self) -> int:

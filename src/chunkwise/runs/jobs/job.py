@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from chunkwise.errors import ChunkwiseError, Restart, Stopped, counted, describe
 from chunkwise.runs.jobs.store import Task, TaskResult
-from chunkwise.scheduler import side_by_side
+from chunkwise.scheduler import interleaved
 from chunkwise.text.spans import encodable
 
 
@@ -113,7 +113,7 @@ def work_on(job: Job, batch: Batch) -> list[TaskResult]:
         yield from _one_by_one(job, Batch([tasks[at]], None))
 
     with job.held():
-        found = dict(side_by_side(results_of, len(tasks), job.lanes(), of_one_text=False))
+        found = dict(interleaved(results_of, len(tasks), job.lanes(), of_one_text=False))
     return [found[at] for at in takewhile(found.__contains__, range(len(tasks)))]
 
 

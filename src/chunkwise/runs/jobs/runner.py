@@ -21,7 +21,7 @@ from chunkwise.runs.jobs.dispatch import (
     local_executor,
     model_agrees,
 )
-from chunkwise.runs.jobs.identity import differing, is_digest, new_digests, updated
+from chunkwise.runs.jobs.fingerprints import differing, is_digest, new_digests, updated
 from chunkwise.runs.jobs.job import Job, estimated_cost
 from chunkwise.runs.jobs.options import JobOptions
 from chunkwise.runs.jobs.ray import ray_executor

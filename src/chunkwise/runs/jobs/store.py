@@ -90,7 +90,7 @@ class TaskResult(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredEntry:
     """An entry as it is read back, with its payload's result if there is one."""
 
     id: str
@@ -276,7 +276,7 @@ class Store:
             WHERE truth IS NOT NULL AND {self._is_shown()} LIMIT ?"""
         return [truth for [truth] in self._db.execute(query, [most])]
 
-    def entries(self, statuses: Sequence[str]) -> Iterator[Stored]:
+    def entries(self, statuses: Sequence[str]) -> Iterator[StoredEntry]:
         """Stream the entries as they stand now, holding no lock while the caller has one of them.
 
         A reader that held one could keep a job from resuming for as long as it liked. So the list
@@ -293,7 +293,7 @@ class Store:
         )
         return self._listed()
 
-    def _listed(self) -> Iterator[Stored]:
+    def _listed(self) -> Iterator[StoredEntry]:
         query = """SELECT listed.rowid, id, truth, status, why, known_as, texts.text, json
             FROM listed LEFT JOIN texts USING (digest)
                 LEFT JOIN results ON results.text = number AND status = 'explained'
@@ -302,7 +302,9 @@ class Store:
         while rows := self._db.execute(query, [last]).fetchall():
             for _, name, truth, status, reason, number, data, blob in rows:
                 result = blob and zlib.decompress(blob).decode()
-                yield Stored(name, truth, status, reason, number, data and _decoded(data), result)
+                yield StoredEntry(
+                    name, truth, status, reason, number, data and _decoded(data), result
+                )
             last = rows[-1][0]
 
     def _is_set_aside(self) -> str:

@@ -18,7 +18,7 @@ from chunkwise.errors import ChunkwiseError, InputError, brief, counted, find_na
 from chunkwise.explainers.rows.summary import MISSING_SEGMENT
 from chunkwise.files.cells import ColumnType, column_note
 from chunkwise.files.groups import Groups, read_groups, read_wording
-from chunkwise.files.numbers import Numerals, UnclearMark, decimal_mark, sizes_of
+from chunkwise.files.numbers import MarkEvidence, UnclearMark, decimal_mark, sizes_of
 from chunkwise.files.rows import Row, as_text
 from chunkwise.files.table import open_table
 from chunkwise.models.function import FunctionModel
@@ -79,7 +79,7 @@ class RowFile:
                 f"it, name it in `drop=`. {error}"
             ) from None
         self._places = list(map(table.columns.index, names))
-        self._numerals = {name: Numerals() for name in columns}
+        self._numerals = {name: MarkEvidence() for name in columns}
         self._remarks: list[Note] = []
         self.rows, self.digest, self._repeats = self._survey()
 
@@ -133,14 +133,16 @@ class RowFile:
             own = types[name]
             if own.kind != "text":
                 is_number = own.kind == "number"
-                numerals = self._numerals[name] if is_number else Numerals()
+                numerals = self._numerals[name] if is_number else MarkEvidence()
                 sizes = sizes_of(column.dropna()) if is_number else ()
                 mark = self._mark(name, numerals, in_file, sizes)
                 own = replace(own, mark=mark, unit=background.units.get(name, ""), as_typed=False)
             found.append(own)
         return found
 
-    def _mark(self, name: str, column: Numerals, in_file: list[Numerals], sizes: Any) -> str:
+    def _mark(
+        self, name: str, column: MarkEvidence, in_file: list[MarkEvidence], sizes: Any
+    ) -> str:
         try:
             mark, remark = decimal_mark(
                 column, in_file, sizes, self._stated_mark, self._table.delimiter

@@ -17,7 +17,7 @@ from chunkwise.explanation.parts import Reason
 from chunkwise.explanation.record import Explanation
 from chunkwise.files.cells import ColumnType
 from chunkwise.notes import code_of, restored_notes
-from chunkwise.runs.jobs.store import STATUSES, Stored, reading, writing
+from chunkwise.runs.jobs.store import STATUSES, StoredEntry, reading, writing
 from chunkwise.runs.reasons.source import Background, typed
 
 FORMAT_VERSION = 1
@@ -115,7 +115,7 @@ class StoredRows:
     def background_hashes(self) -> dict[str, int]:
         return self._background_hashes
 
-    def _block(self, stored: Stored, rows: range) -> PortfolioBlock:
+    def _block(self, stored: StoredEntry, rows: range) -> PortfolioBlock:
         payload, groups = stored.payload, self.info.groups
         reasons: list[list[list[Any]]]
         if stored.json is None:  # the whole block failed, so each row is given the block's reason

@@ -14,7 +14,7 @@ from chunkwise.arrays import Floats, Indices
 from chunkwise.runs.themes.clustering import Direction, Features, Sample, chunks_of
 from chunkwise.runs.themes.features import BOTH_HALVES, by_document, find_features
 from chunkwise.runs.themes.terms import ChunkTerms
-from chunkwise.text.markup import rendered
+from chunkwise.text.markup import html_to_text
 from chunkwise.text.printable import one_line
 from chunkwise.text.spans import encodable
 
@@ -139,7 +139,7 @@ def _merged(features: Features, sample: Sample, texts: list[str]) -> list[tuple[
             if words and len({sample.chunk_terms[at].wording for at in chunks}) > 1:
                 name = ", ".join(words[:_WORDS_IN_NAME])
             else:
-                name = rendered(texts[chunks[0]])
+                name = html_to_text(texts[chunks[0]])
             group = Group(one_line(name, _LONGEST_NAME), words, column, sign)
             found.append((strength(direction.values[chunks].mean(), len(chunks)), group, members))
     found.sort(key=lambda each: -each[0])

@@ -16,13 +16,13 @@ from chunkwise.explanation.settings import OWN_SPANS, Settings
 from chunkwise.metrics.intervals import Interval
 from chunkwise.notes import Note
 from chunkwise.runs.corpus.truths import Labels, Truths, knows_one_label, one_label_note
-from chunkwise.runs.jobs.store import Store, Stored
+from chunkwise.runs.jobs.store import Store, StoredEntry
 from chunkwise.runs.themes.grouping import Group, Grouping, fit_grouping, sampled, strength
 from chunkwise.runs.themes.means import Effect, Mean
 from chunkwise.runs.themes.record import Theme, Themes
 from chunkwise.runs.themes.recurring import key_of
 from chunkwise.text.spans import Span, without
-from chunkwise.text.structure import NOUNS, blocks
+from chunkwise.text.structure import KIND_NAMES, blocks
 
 _POSITIONS = ("first", "early", "middle", "late", "last")
 _EXAMPLES = 5
@@ -112,7 +112,7 @@ class Measurer:
         self._positions = {name: Mean() for name in _POSITIONS}
         self._kinds: dict[str, Mean] = defaultdict(Mean)
 
-    def add(self, stored: Stored, e: Explanation) -> list[Presence]:
+    def add(self, stored: StoredEntry, e: Explanation) -> list[Presence]:
         is_new, truth = stored.number not in self._texts, self.truths.labels_of(stored.truth, e)
         self._texts.add(stored.number)
         self._held.add(e)
@@ -222,12 +222,12 @@ class HeldParts:
             return Note("held-in-place", text)
 
         if parts := [
-            f"every {NOUNS[kind]} (in {counted(count, 'document')})"
+            f"every {KIND_NAMES[kind]} (in {counted(count, 'document')})"
             for kind, count in self._documents.items()
             if count
         ]:
             yield held(", ".join(parts), " To see it, explain the corpus without `hold=`.")
-        if absent := [NOUNS[kind] for kind, count in self._documents.items() if not count]:
+        if absent := [KIND_NAMES[kind] for kind, count in self._documents.items() if not count]:
             yield Note("nothing-held", f"No {' or '.join(absent)} was found to hold in place.")
         if self._fixed is not None:
             yield held(f"the {self._fixed} text of each pair")
@@ -262,7 +262,7 @@ def _fitted(store: Store, truths: Truths) -> tuple[Grouping, list[str]]:
     """Return the groups, and the label of each column. ``truths`` learns the model's labels."""
     columns: dict[str, int] = {}
 
-    def texts_and_values(stored: Stored) -> tuple[list[str], Floats]:
+    def texts_and_values(stored: StoredEntry) -> tuple[list[str], Floats]:
         e = Explanation.from_json(stored.json or "")
         truths.learn(e)
         places = [columns.setdefault(label, len(columns)) for label in e.labels]
@@ -270,7 +270,7 @@ def _fitted(store: Store, truths: Truths) -> tuple[Grouping, list[str]]:
         values[:, places] = np.transpose([[c.value for c in it.chunks] for it in e.outcomes])
         return [chunk.text for chunk in e.chunks], values
 
-    def distinct() -> Iterator[Stored]:
+    def distinct() -> Iterator[StoredEntry]:
         seen = set()
         for stored in store.entries(["explained"]):
             if stored.json is not None and stored.number not in seen:

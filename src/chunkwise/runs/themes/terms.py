@@ -11,7 +11,7 @@ import snowballstemmer
 
 from chunkwise.errors import InputError
 from chunkwise.text.languages import language_code
-from chunkwise.text.markup import rendered
+from chunkwise.text.markup import html_to_text
 from chunkwise.text.spans import encodable
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー"
@@ -37,7 +37,7 @@ class ChunkTerms(NamedTuple):
 
     @classmethod
     def of(cls, text: str, language: str) -> "ChunkTerms":
-        plain = normalize("NFKC", rendered(encodable(text))).casefold().replace("’", "'")
+        plain = normalize("NFKC", html_to_text(encodable(text))).casefold().replace("’", "'")
         found = _WORD.findall(plain := _LONG_NUMBER.sub("000", plain))
         words = [word for word in found if _term(word, language)]
         terms = [_term(word, language) for word in words]

@@ -44,8 +44,8 @@ from chunkwise.views.blocks import (
     sentences,
     strong,
 )
+from chunkwise.views.html import packed
 from chunkwise.views.numbers import NumberFormat, decimals_for, percent
-from chunkwise.views.templating import packed
 from chunkwise.views.wording import LOG_ODDS
 
 MOST_LISTED = 20_000

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from chunkwise.metrics.intervals import Interval
 from chunkwise.runs.themes.record import Theme
 from chunkwise.text.printable import one_line
-from chunkwise.text.structure import NOUNS
+from chunkwise.text.structure import KIND_NAMES
 from chunkwise.version import __version__
 from chunkwise.views.blocks import (
     Bar,
@@ -185,7 +185,10 @@ def _places(run: RunOverview, noun: str) -> Iterator[Block]:
     charts, by_position = {}, run.themes.by_position
     if by_position:
         charts["By position"] = _means(by_position)
-    if len(kinds := {NOUNS.get(kind, kind): it for kind, it in run.themes.by_kind.items()}) > 1:
+    if (
+        len(kinds := {KIND_NAMES.get(kind, kind): it for kind, it in run.themes.by_kind.items()})
+        > 1
+    ):
         charts["By kind"] = _means(kinds)
     caption = sentences(
         f"How far the average {noun} pushes toward its document's prediction ({run.scale}), with "

@@ -18,12 +18,12 @@ from chunkwise.runs.jobs.store import Store
 from chunkwise.runs.results import Result
 from chunkwise.runs.themes.measuring import Measurer, Presence
 from chunkwise.runs.themes.recurring import RecurringChunks
-from chunkwise.text.markup import is_html, rendered
+from chunkwise.text.markup import html_to_text, is_html
 from chunkwise.text.printable import one_line, printable
+from chunkwise.views.html import fragment, packed
 from chunkwise.views.numbers import percent
 from chunkwise.views.reports.explanation import quick_report
 from chunkwise.views.segments import Names
-from chunkwise.views.templating import fragment, packed
 
 BATCH_SIZE = 50  # documents
 _USUAL_LIMIT, _MOST_LISTED = 20_000, 100_000
@@ -140,7 +140,7 @@ class _List:
 
 
 def without_markup(text: str) -> str:
-    return rendered(text) if is_html(text) else text
+    return html_to_text(text) if is_html(text) else text
 
 
 def _entry(

@@ -31,8 +31,8 @@ from chunkwise.views.blocks import (
     name,
     sentences,
 )
+from chunkwise.views.html import page, templates
 from chunkwise.views.numbers import NumberFormat
-from chunkwise.views.templating import page, templates
 
 _PER_CENT, _POINTS = NumberFormat(1, factor=100), NumberFormat(1, signed=True, factor=100)
 # Each figure's title and format.

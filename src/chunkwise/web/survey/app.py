@@ -19,7 +19,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import RedirectResponse
 
 from chunkwise.errors import InputError
-from chunkwise.files.text import read_file
+from chunkwise.files.source import read_file
 from chunkwise.progress import say
 from chunkwise.study.store import SECRET_FILE, Participant, Study, opened
 from chunkwise.study.wording import WORDING_FILE, StudyTexts, read_wording

@@ -14,7 +14,7 @@ from fastapi.responses import HTMLResponse
 from chunkwise.study.store import CONDITIONS, Study
 from chunkwise.study.wording import StudyTexts
 from chunkwise.text.spans import Span
-from chunkwise.views.templating import script_named, templates
+from chunkwise.views.html import script_named, templates
 from chunkwise.web.guard import read_body
 
 _SCRIPT, SCRIPT_HASH = script_named("survey.js")

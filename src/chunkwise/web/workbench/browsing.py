@@ -14,8 +14,8 @@ from chunkwise.notes import Note
 from chunkwise.options import declared
 from chunkwise.runs.corpus.documents import text_and_notes
 from chunkwise.runs.corpus.truths import Truths
-from chunkwise.runs.jobs.store import STATUSES, Stored, reading
-from chunkwise.runs.rechecks import WITNESSES, Witnesses
+from chunkwise.runs.jobs.store import STATUSES, StoredEntry, reading
+from chunkwise.runs.rechecks import PROBES_KEY, StoredProbes
 from chunkwise.runs.results import Result
 from chunkwise.text.document import ModelInput
 
@@ -34,7 +34,7 @@ class StoredExplanation:
 
     explanation: Explanation
     model: dict[str, Any]
-    witnesses: Witnesses
+    witnesses: StoredProbes
 
     def options_for(self, model: ModelInfo) -> dict[str, Any] | None:
         """Return the options that would make this explanation again, if a server could.
@@ -52,7 +52,7 @@ def search(folder: Path, words: str, start: int) -> SearchResults:
     """Find the documents whose id or text holds every word, in any order and case."""
     wanted = _folded(words).split()
 
-    def matches(stored: Stored) -> bool:
+    def matches(stored: StoredEntry) -> bool:
         text = text_and_notes(stored.payload)[0] if stored.payload else ""
         sides = [text] if isinstance(text, str) else text
         searched = _folded("\n".join([stored.id, *sides]))
@@ -83,7 +83,7 @@ def document_at(
         raise InputError("The run has no text there; search it again.")
     explained = None
     if stored.json is not None:
-        witnesses = json.loads(stored.json).get(WITNESSES, [])
+        witnesses = json.loads(stored.json).get(PROBES_KEY, [])
         explained = StoredExplanation(Explanation.from_json(stored.json), model, witnesses)
     return explained, *text_and_notes(stored.payload)
 

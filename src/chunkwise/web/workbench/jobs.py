@@ -18,7 +18,7 @@ from fastapi import Request
 from chunkwise.errors import describe
 from chunkwise.models.base import TextModel
 from chunkwise.progress import quiet_if
-from chunkwise.scheduler import Lanes, pause
+from chunkwise.scheduler import Scheduler, pause
 from chunkwise.web.guard import Refusal
 
 Update = dict[str, Any]  # what a job has published since its reader last looked
@@ -86,7 +86,7 @@ class QueuedJob:
 
 @dataclass
 class _Started:
-    lane: Lanes[Update]
+    lane: Scheduler[Update]
     seconds: float  # of the model's time that the job has had
 
 
@@ -155,7 +155,7 @@ class JobQueue:
         jobs = self._jobs.copy()
         for job in jobs:
             if job not in started:
-                started[job] = _Started(Lanes(), least)
+                started[job] = _Started(Scheduler(), least)
                 started[job].lane.add(partial(_last_update, job))
         job = min(reversed(jobs), key=lambda each: (not each.is_abandoned, started[each].seconds))
 

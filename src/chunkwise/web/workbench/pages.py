@@ -11,13 +11,13 @@ from chunkwise.explainers.text.prepared import TextPrediction
 from chunkwise.explanation.parts import Chunk
 from chunkwise.explanation.record import Explanation
 from chunkwise.models.outputs import labels_that_apply
+from chunkwise.text.outline import GRANULARITIES
 from chunkwise.text.printable import one_line
-from chunkwise.text.splitting import GRANULARITIES
+from chunkwise.views.html import Axis, script_named, templates
 from chunkwise.views.numbers import significant
 from chunkwise.views.ranking import direction_of, largest_effect, rank
 from chunkwise.views.reports.explanation import pairs_section
 from chunkwise.views.segments import segments
-from chunkwise.views.templating import Axis, script_named, templates
 from chunkwise.views.wording import Wording, word_verdict
 from chunkwise.web.workbench.browsing import SearchResults
 from chunkwise.web.workbench.questions import Service

@@ -19,7 +19,7 @@ from chunkwise.errors import InputError, brief, check_choice, listed
 from chunkwise.explanation.settings import Settings
 from chunkwise.options import declared
 from chunkwise.text.document import Document
-from chunkwise.text.splitting import GRANULARITIES
+from chunkwise.text.outline import GRANULARITIES
 from chunkwise.web.guard import Refusal, read_body
 
 _BYTES_PER_CHARACTER = 12  # at most, as JSON escapes it

@@ -17,7 +17,7 @@ from fastapi.responses import HTMLResponse, StreamingResponse
 
 from chunkwise.errors import InputError, check_whole
 from chunkwise.explanation.record import Explanation
-from chunkwise.files.documents.reading import take
+from chunkwise.files.documents.reading import extract_text
 from chunkwise.text.document import Document
 from chunkwise.web.guard import Refusal
 from chunkwise.web.workbench import browsing, pages
@@ -190,7 +190,9 @@ class PageRoutes:
         remedy = f"A file may be {_LARGEST_FILE // 10**6} MB."
         with self._reading:
             data = await read_bytes(request, "application/octet-stream", _LARGEST_FILE, remedy)
-            found, notice = await run_in_threadpool(take, BytesIO(data), "The file", None, suffix)
+            found, notice = await run_in_threadpool(
+                extract_text, BytesIO(data), "The file", None, suffix
+            )
         self._service.check_size(Document.of(found.text))
         session.file = found
         return json_response({"text": found.text, "notice": notice})

@@ -20,12 +20,12 @@ from chunkwise.models.cache_file import new_series
 from chunkwise.models.outputs import Outputs
 from chunkwise.models.probes import Probes, are_only_labels, most_telling
 
-MOST_WITNESSES = 5  # for one document: its whole text, and up to four coalitions
+MOST_RECORDED_PROBES = 5  # for one document: its whole text, and up to four coalitions
 _COALITIONS_IF_SCORED = 2  # a score reveals more than a label
 
 
 @dataclass
-class Trust:
+class JobVerification:
     """A job's verdicts on series. Its documents share them, so checks do not grow with a corpus."""
 
     series: bytes = field(default_factory=new_series)  # the job's own
@@ -42,16 +42,16 @@ class Trust:
 
 
 @dataclass
-class Visit:
+class Verification:
     """The verdicts on series, and the recorded probes, of one question or one document."""
 
     probes: Probes
-    job: Trust | None = None
+    job: JobVerification | None = None
     series: bytes = field(default_factory=new_series)  # where its new answers go
     trusted: set[bytes] = field(default_factory=set)
     rejected: set[bytes] = field(default_factory=set)
     passed: Counter[bytes] = field(default_factory=Counter)  # coalitions confirmed, by series
-    witnesses: list[tuple[Any, Outputs]] | None = None  # None where none are wanted
+    probes_recorded: list[tuple[Any, Outputs]] | None = None  # None where none are wanted
 
     def trusts(self, series: bytes) -> bool:
         if self.has_rejected(series):
@@ -73,18 +73,16 @@ class Visit:
         if series == self.series:
             self.series = new_series()
 
-    def wants_witnesses(self, of_coalitions: bool) -> bool:
+    def wants_probes(self, of_coalitions: bool) -> bool:
         """Say whether a batch is due: first the whole text, then the first batch of coalitions."""
         taken_before = 1 if of_coalitions else 0
-        return self.witnesses is not None and len(self.witnesses) == taken_before
+        return self.probes_recorded is not None and len(self.probes_recorded) == taken_before
 
-    def take_witnesses(
-        self, inputs: list[Any], answers: list[Outputs], masks: Masks | None
-    ) -> None:
+    def record_probes(self, inputs: list[Any], answers: list[Outputs], masks: Masks | None) -> None:
         """Record the most telling inputs of a batch. ``masks`` is None for the whole text."""
-        assert self.witnesses is not None
+        assert self.probes_recorded is not None
         chosen = [0]
         if masks is not None:
-            count = MOST_WITNESSES - 1 if are_only_labels(answers) else _COALITIONS_IF_SCORED
+            count = MOST_RECORDED_PROBES - 1 if are_only_labels(answers) else _COALITIONS_IF_SCORED
             chosen = most_telling(masks, answers, count, self.probes.is_sampled())
-        self.witnesses += [(inputs[at], answers[at]) for at in chosen]
+        self.probes_recorded += [(inputs[at], answers[at]) for at in chosen]

@@ -14,7 +14,7 @@ Splitter = Callable[[str], Iterable[tuple[int, int]]]
 
 
 @dataclass(frozen=True)
-class OwnSplitter:
+class CustomSplitter:
     """A user's splitter function.
 
     One given as "module:function" is kept by that name, so that each worker process can import it.
@@ -23,7 +23,7 @@ class OwnSplitter:
     given: str | Splitter
 
     @classmethod
-    def of(cls, by: object) -> "OwnSplitter | None":
+    def of(cls, by: object) -> "CustomSplitter | None":
         """Return the splitter that a ``by=`` argument gives, or None if it is not a splitter."""
         if isinstance(by, str) and IMPORT_PATH.fullmatch(by):
             if not callable(imported(by, InputError)):

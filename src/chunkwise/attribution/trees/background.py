@@ -1,3 +1,0 @@
-"""Moved to attribution.trees.game."""
-
-from chunkwise.attribution.trees.game import Background as Background

@@ -1,5 +1,0 @@
-"""Moved to files.output."""
-
-from chunkwise.files.output import Kind as Kind
-from chunkwise.files.output import Work as Work
-from chunkwise.files.output import kind_of as kind_of

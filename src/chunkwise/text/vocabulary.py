@@ -1,3 +1,0 @@
-"""Moved to text.languages."""
-
-from chunkwise.text.languages import ROLES as ROLES

@@ -1,3 +1,0 @@
-"""Moved to text.outline."""
-
-from chunkwise.text.outline import windows as windows

@@ -1,3 +1,0 @@
-from chunkwise.views.ranking import MEANINGS, named_pairs
-
-__all__ = ["MEANINGS", "named_pairs"]
