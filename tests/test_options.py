@@ -25,9 +25,6 @@ GROUPS = {
     JobOptions: ([cw.explain_corpus, cw.audit], ["run", "audit"], "corpus.md#running"),
 }
 EACH_GROUP = pytest.mark.parametrize("group", GROUPS, ids=lambda group: group.__name__)
-FLAG = r"(?<![\w(-])--(?!no-$)[a-z]{2}"
-# A whole shell command, or another program's own flag.
-OF_A_PROGRAM = r"\b(chunkwise|pip|ray|optimum-cli) [a-z-]"
 NOT_STORED = {"label", "progress", "cache"}  # options of a call, and not of its result
 
 
@@ -95,6 +92,8 @@ def test_a_message_names_an_argument_in_python_and_a_flag_on_the_command_line():
 
 def test_only_the_command_line_names_flags():
     """Elsewhere a flag may stand only in a whole shell command, or in a docstring."""
+    commands = [*COMMANDS.values(), *COMMANDS["study"].commands.values()]
+    ours = {it for each in commands for option in each.params for it in option.opts}
     found = []
     for path in (ROOT / "src" / "chunkwise").rglob("*.py"):
         tree = ast.parse(path.read_text(encoding="utf-8"))
@@ -103,6 +102,7 @@ def test_only_the_command_line_names_flags():
             if not isinstance(node, ast.Constant) or id(node) in docstrings or "cli" in path.parts:
                 continue
             text = str(node.value)
-            if re.search(FLAG, text) and not re.search(OF_A_PROGRAM, text):
+            is_a_command = re.search(r"\bchunkwise [a-z]", text)
+            if ours & set(re.findall(r"(?<![\w(-])--[\w-]+", text)) and not is_a_command:
                 found.append(f"{path.name}: {text}")
     assert found == []
