@@ -106,12 +106,14 @@ def counted(count: int, noun: str) -> str:
 
 
 def check_whole(name: str, value: object, least: int, most: int | None = None) -> int:
+    """``name`` is an argument's name, which a command shows as its flag, or else a phrase."""
     if isinstance(value, Integral) and not isinstance(value, bool):
         number = int(value)
         if least <= number and (most is None or number <= most):
             return number
     wanted = f"of at least {least:,}" if most is None else f"from {least:,} to {most:,}"
-    raise InputError(f"{name} must be a whole number {wanted}, not {brief(value)}.")
+    shown = f"`{name}=`" if name.isidentifier() else name
+    raise InputError(f"{shown} must be a whole number {wanted}, not {brief(value)}.")
 
 
 def brief(value: object, limit: int = 80) -> str:

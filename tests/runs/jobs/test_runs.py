@@ -250,7 +250,7 @@ def test_format_version_1_opens_and_resumes(tmp_path):
         (["--workers", "2"], "for the ray executor"),
         (["--executor", "ray", "--cpus-per-worker", "1.5"], "whole number, or a share"),
         (["--method", "ig"], "use --method shap"),
-        (["--limit", "0"], "limit must be"),
+        (["--limit", "0"], "--limit must be"),
         (["--out", "/dev/null/run"], "Choose another folder"),
     ],
 )
