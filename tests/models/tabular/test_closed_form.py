@@ -13,12 +13,14 @@ from lightgbm import LGBMRegressor
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
-from sklearn.impute import KNNImputer
+from sklearn.impute import KNNImputer, SimpleImputer
 from sklearn.linear_model import LogisticRegression, SGDClassifier
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
     FunctionTransformer,
     Normalizer,
+    OrdinalEncoder,
     PolynomialFeatures,
     StandardScaler,
 )
@@ -240,6 +242,26 @@ def test_a_wrong_answer_is_not_agreed_with():
 def test_a_category_that_the_background_lacks_belongs_to_its_column():
     model, table, scale = fitted("logistic")
     check(model, pd.concat([table[table.job == "a"].head(30), table[table.job == "b"]]), scale)
+
+
+@pytest.mark.filterwarnings("ignore:Skipping features without any observed values")
+@pytest.mark.parametrize("usual", [None, np.nan])
+def test_columns_after_an_imputers_empty_one_keep_their_own_values(usual):
+    """An imputer drops a column that held only NaN, and keeps one whose usual cell is None."""
+    table = WORDS[["job", "late", "age"]].astype(object)
+    table.insert(0, "note", pd.Series([usual] * len(table), dtype=object))
+    steps = SimpleImputer(strategy="most_frequent"), OrdinalEncoder(), DecisionTreeRegressor()
+    check(make_pipeline(*steps).fit(table, table.job > "c"), table, "score", groups=None)
+
+
+@pytest.mark.parametrize("name", ["logistic", "lightgbm"])
+def test_a_threshold_that_was_never_fitted_is_read_through(name):
+    model, table, scale = fitted(name)
+    wrapper = FixedThresholdClassifier(model, threshold=0.9)
+    check(wrapper, table, scale)
+    rows = table.iloc[30:70]
+    assert (wrapper.predict(rows) != model.predict(rows)).any()
+    assert formed(wrapper, table)[1].model.decide(rows) == wrapper.predict(rows).tolist()
 
 
 def test_a_model_without_a_split_gives_zeros():

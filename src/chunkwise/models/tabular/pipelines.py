@@ -144,7 +144,8 @@ def _inputs(step: Any, width: int) -> Indices | None:
     if kind is impute.MissingIndicator:
         return np.asarray(step.features_)
     if kind is impute.SimpleImputer:  # it drops the columns that were empty when it was fitted
-        kept = places[step.keep_empty_features | pd.notna(step.statistics_)]
+        is_nan = step.statistics_ != step.statistics_  # not pd.isna: a column of None is kept
+        kept = places[step.keep_empty_features | ~is_nan]
         return np.append(kept, step.indicator_.features_) if step.add_indicator else kept
     if isinstance(step, feature_selection.SelectorMixin) and kind.__module__.startswith("sklearn."):
         return np.asarray(step.get_support(indices=True))
