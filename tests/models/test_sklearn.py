@@ -81,5 +81,5 @@ def test_an_import_path():
 def test_a_pipeline_keeps_the_key_under_which_earlier_caches_hold_its_answers():
     steps = TfidfVectorizer(), LogisticRegression()
     model = cw.load_model(make_pipeline(*steps).fit(["good", "bad"], [1, 0]))
-    [key] = model.provenance.cache_keys(model.info)
+    [key] = model.cache_keys()
     assert key.hex() == "c3299f11952aab97741143e774e75d47"

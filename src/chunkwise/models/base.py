@@ -8,6 +8,7 @@ from pathlib import Path
 
 from chunkwise.errors import InputError, check_choice
 from chunkwise.models.counting import BatchCounter
+from chunkwise.models.identity import code_of, digest
 from chunkwise.models.masker import Masker
 from chunkwise.models.outputs import USUAL_PRECISION, Outputs
 from chunkwise.models.provenance import Provenance
@@ -100,6 +101,22 @@ class TextModel(ABC):
     @abstractmethod
     def fits(self, document: Document) -> bool:
         """Say whether a document is short enough to be one window of a long text."""
+
+    def cache_keys(self) -> list[bytes]:
+        """Return the keys under which a cache on disk may hold this model's answers.
+
+        New answers go under the first. Users have paid for what is stored under these digests,
+        so what goes into them must not change.
+        """
+        info, source = self.info, self.provenance
+        if self.traits.is_remote:
+            return [digest(source.origin)]  # whatever name the user gives it
+        # This key has the files' names, sizes and times. Release 0.1 wrote no other.
+        by_origin = digest(info, source.origin, code_of(source.code))
+        if source.files is None:
+            return [by_origin]
+        code = None if source.is_fixed else (info.name, code_of(source.code))
+        return [digest(source.files, info.details, source.options, code), by_origin]
 
     def recalled(self, outputs: Outputs) -> Outputs:
         """Return a cached answer as the model would give it now, when it may know more labels."""

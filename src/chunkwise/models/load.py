@@ -79,16 +79,15 @@ def load(model: object, options: ModelOptions) -> TextModel:
     else:
         loaded = kind_of(given, options).load(given, name, options)
     if not loaded.traits.is_remote:
-        loaded.provenance = _provenance(model, loaded, options)
+        loaded.provenance = _provenance(name, given, loaded, options)
     return _with_name_and_cache(loaded, options)
 
 
 def load_for_tables(model: object) -> FunctionModel:
     """Load a model that is to be given a table's rows. One that is loaded is returned as it is."""
     # A hub name is refused without trying it, since trying would import torch.
-    is_other_name = isinstance(model, str | os.PathLike) and not names_an_object(os.fspath(model))
-    loaded = None if is_other_name else load_model(model)
-    if loaded is not None and loaded.traits.is_remote:
+    loaded = None if is_hub_name(model) else load_model(model)
+    if loaded is not None and loaded.traits.is_remote:  # its URL may hold a key, so is not quoted
         raise ModelError(
             "An endpoint is given texts; for a table, wrap it in a function of a DataFrame."
         )
@@ -122,21 +121,22 @@ def _named_by(name: str, options: ModelOptions) -> object:
     return found
 
 
-def _provenance(model: object, loaded: TextModel, options: ModelOptions) -> Provenance:
-    chosen = [getattr(options, name) for name in _DECIDING]
+def _provenance(
+    name: str | None, given: object, loaded: TextModel, options: ModelOptions
+) -> Provenance:
+    """``given`` is the user's own object, or what ``name`` was found to name."""
+    chosen = [getattr(options, option) for option in _DECIDING]
     provenance = partial(
         Provenance,
         options=chosen,
-        origin=(*loaded.provenance.origin, loaded.info, chosen, file_stats(files_of(model))),
+        origin=(*loaded.provenance.origin, loaded.info, chosen, file_stats(files_of(name))),
         code=loaded.function.call if isinstance(loaded, FunctionModel) else None,
     )
-    if not isinstance(model, str | os.PathLike):
-        return provenance(given=model)
-    name = os.fspath(model)
+    if name is None:
+        return provenance(given=given)
     path = Path(os.path.expanduser(name))
     if saved.is_model_file(path) or not names_an_object(name):
         return provenance([path], is_fixed=True)
-    given = imported(name, ModelError)
     source = getattr(sys.modules.get(name.partition(":")[0]), "__file__", None)
     return provenance([Path(source)] if source else [], given)
 

@@ -257,6 +257,16 @@ def test_credentials_are_sent_and_in_no_result(serve, monkeypatch):
     assert "secret" not in cw.explain(with_password, REVIEW).to_json()
 
 
+def test_a_url_given_for_a_table_is_refused_without_quoting_its_credentials(serve):
+    server = serve(Toolkit)
+    url = server.url.replace("//", "//me:secret-word@") + "/?key=secret-key"
+    for model in (url, cw.load_model(url)):
+        with pytest.raises(cw.ModelError, match="An endpoint is given texts") as refusal:
+            cw.explain_row(model, np.zeros(2), np.eye(2))
+        assert "secret" not in str(refusal.value)
+    assert not server.requests
+
+
 @pytest.mark.parametrize(
     "change",
     [
