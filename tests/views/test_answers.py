@@ -1,5 +1,6 @@
 """Contrasts, pairs and sufficient sets as a reader meets them; and numbers and labels as shown."""
 
+import re
 from io import StringIO
 from xml.etree import ElementTree
 
@@ -13,7 +14,6 @@ import chunkwise as cw
 from chunkwise.cli import app
 from chunkwise.views import render
 from chunkwise.views.ranking import named_pairs
-from chunkwise.views.row_wording import wording_of
 
 TICKET = "I was charged $40. It went out twice, so $80. The app crashed. Now it freezes. Bye."
 LABELS = ["billing", "bug", "shipping", "praise", "other"]
@@ -84,14 +84,10 @@ def test_noise_is_not_named_as_a_pair():
 
 def test_the_sum_adds_up_as_it_is_shown():
     e = cw.explain(lambda it: [1 / (1 + np.exp(-0.104 - 1.004 * ("A" in t))) for t in it], "A. B.")
-    words = wording_of(e)
-    assert (words.number(e.base), words.gain(), words.number(e.score)) == (
-        "+0.10",
-        "+1.01",
-        "+1.11",
-    )
-    assert words.rounding() in e.to_html()
-    assert wording_of(cw.explain(keywords, REVIEW)).rounding() is None
+    html, rounding = e.to_html(), "The bars add up exactly before they are rounded."
+    assert re.findall("<dd>(.*?)<small>", html) == ["+0.10", "+1.01", "+1.11"]
+    assert rounding in html
+    assert rounding not in cw.explain(keywords, REVIEW).to_html()
 
 
 def test_an_arabic_label_does_not_reorder_its_sentence():

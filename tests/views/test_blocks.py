@@ -9,6 +9,7 @@ from typing import get_args
 import pytest
 from rich.console import Console
 
+from chunkwise.explanation.parts import Chunk
 from chunkwise.metrics.intervals import Interval
 from chunkwise.options import naming_flags
 from chunkwise.views import blocks as b
@@ -83,6 +84,7 @@ def test_a_new_report_is_one_file_and_one_row(tmp_path, monkeypatch, capsys, ope
 def test_every_block_has_both_renderers_and_keeps_text_as_text():
     bar = b.Bar(NASTY, 1, NASTY, NASTY, detail=NASTY, place=NASTY)
     inner = [b.Paragraph([b.strong(NASTY), b.Span(NASTY, "choice", NASTY[:11]), b.Message(NASTY)])]
+    segment = b.Segment(NASTY, "for", Chunk(0, 1, NASTY, 1.0, 0.0), 1)
     everywhere = [
         *inner,
         b.Quote(NASTY),
@@ -93,15 +95,15 @@ def test_every_block_has_both_renderers_and_keeps_text_as_text():
         b.Fold(NASTY, inner),
         b.Multiples({NASTY: inner[0]}),
         b.Switch([b.Panel(NASTY, inner), b.Panel(NASTY, inner, NASTY)], 0, NASTY, NASTY),
-        b.Figures([b.Figure(NASTY, NASTY, NASTY)]),
+        b.Figures([(NASTY, NASTY, NASTY)]),
         b.Table([NASTY, NASTY], [b.Row(NASTY, [b.Cell(NASTY, NASTY)])], caption=NASTY),
         b.Bars([bar], [NASTY] * 4),
         b.Waterfall(bar, [bar], bar),
-        b.Highlights({NASTY: [b.Stretch(NASTY, "for", 1, "+1")]}, (NASTY, NASTY), NASTY),
+        b.Highlights({NASTY: [segment]}, NumberFormat(1), lambda _: "exact", (NASTY, NASTY), NASTY),
     ]
     only_on_a_page = [
         b.Histograms({NASTY: [1, 2]}),
-        b.Strips([b.Strip(NASTY, [0, 1], Interval(0.5, 0, 1, 2))], NumberFormat(1)),
+        b.Strips({NASTY: ([0, 1], Interval(0.5, 0, 1, 2))}, NumberFormat(1)),
         b.Listing("rows", "", [b.Filter("a", "a", "A", "labels", {"": NASTY})], ""),
     ]
     assert {*map(type, everywhere + only_on_a_page), b.Embedded} == set(get_args(b.Block))

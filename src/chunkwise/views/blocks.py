@@ -2,14 +2,17 @@
 
 A report is a function from a result and a ``View`` to a ``Report``. Its blocks say what to show,
 and the two renderers decide how. Blocks hold no markup: the renderers escape every string, so
-users' text is safe anywhere in them.
+users' text is safe anywhere in them. They are Structs because so many dataclasses would take a
+tenth of the time of a process's first page.
 """
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, TypeAlias
 
+from msgspec import Struct
+
+from chunkwise.explanation.parts import Chunk
 from chunkwise.metrics.intervals import Interval
 from chunkwise.text.printable import one_line, printable
 from chunkwise.views.numbers import NumberFormat
@@ -19,17 +22,15 @@ Direction = Literal["for", "against", "unclear"]
 _ISOLATED = re.compile("\u2068([^\u2066-\u2069]*)\u2069")
 
 
-@dataclass(frozen=True)
-class View:
+class View(Struct):
     """Where a report will be shown. A terminal has room for less than a page."""
 
     is_page: bool
     top: int = 5  # the chunks of an explanation that a terminal lists
 
 
-@dataclass(frozen=True)
-class Report:
-    title: str  # of the browser's tab; files/output_kinds.py knows our pages by how it begins
+class Report(Struct):
+    title: str  # of the browser's tab; files/output.py knows our pages by how it begins
     heading: "Words"  # of the page; a terminal leaves it out
     blocks: Sequence["Block"]
 
@@ -37,15 +38,13 @@ class Report:
 # Words: the text inside a block.
 
 
-@dataclass(slots=True)
-class Span:
+class Span(Struct):
     """Words that are set apart from those around them."""
 
     words: "Words"
     style: Literal[
         "name",  # users' text, which may run from right to left
         "strong",
-        "emphasis",
         "aside",  # small on a page, and in brackets in a terminal
         "tag",  # the kind of a chunk
         "opener",  # says that a bar has parts to open
@@ -55,8 +54,7 @@ class Span:
     key: str = ""
 
 
-@dataclass(slots=True)
-class Message:
+class Message(Struct):
     """A sentence that may name Python arguments in backticks, which a command shows as flags."""
 
     text: str
@@ -94,53 +92,46 @@ def harmless(text: str) -> str:
 # Blocks of prose.
 
 
-@dataclass(slots=True)
-class Paragraph:
+class Paragraph(Struct):
     words: Words
     # An answer is the report's main finding; a method closes the report, and says how it was made.
     style: Literal["plain", "answer", "aside", "method"] = "plain"
 
 
-@dataclass(slots=True)
-class Quote:
+class Quote(Struct):
     text: str
     direction: Direction = "unclear"
     is_verbatim: bool = True  # if not, as a group's name is not, a terminal adds no quotation marks
 
 
-@dataclass(slots=True)
-class Notes:
+class Notes(Struct):
     """What a reader should know before trusting the numbers. Each note is shown as a message."""
 
     notes: Sequence[str]
 
 
-@dataclass(slots=True)
-class Numbered:
+class Numbered(Struct):
     items: Sequence[Words]
 
 
 # Blocks that hold other blocks.
 
 
-@dataclass(slots=True)
-class Section:
+class Section(Struct):
     title: Words
     blocks: Sequence["Block"]
     caption: Words = ""  # how to read the charts, which only a page draws
     anchor: str = ""
 
 
-@dataclass(slots=True)
-class Box:
+class Box(Struct):
     """A shaded box: a report's findings, an explanation's flip, or its sufficient chunks."""
 
     blocks: Sequence["Block"]
     role: Literal["lead", "flip", "enough"] = "lead"
 
 
-@dataclass(slots=True)
-class Fold:
+class Fold(Struct):
     """Detail that a page shows when the summary is clicked, and a terminal indents beneath it."""
 
     summary: Words
@@ -148,22 +139,19 @@ class Fold:
     is_open: bool = False
 
 
-@dataclass(slots=True)
-class Multiples:
+class Multiples(Struct):
     """Small charts, side by side where there is room."""
 
     charts: Mapping[str, "Block"]  # by title
 
 
-@dataclass(slots=True)
-class Panel:
+class Panel(Struct):
     label: Words
     blocks: Sequence["Block"]
     contrast: str = ""  # the full name of a panel that sets one label against another
 
 
-@dataclass(slots=True)
-class Switch:
+class Switch(Struct):
     """Panels of which a page shows one at a time, without scripts. Contrasts come last."""
 
     panels: Sequence[Panel]
@@ -175,37 +163,26 @@ class Switch:
 # Blocks of numbers.
 
 
-@dataclass(slots=True)
-class Figure:
-    name: Words
-    value: str
-    remark: Words
-
-
-@dataclass(slots=True)
-class Figures:
+class Figures(Struct):
     """A few headline numbers, as tiles."""
 
-    figures: Sequence[Figure]
+    tiles: Sequence[tuple[Words, str, str]]  # each a name, a figure and a remark
 
 
-@dataclass(slots=True)
-class Cell:
+class Cell(Struct):
     text: str
     aside: str = ""  # shown beneath; usually an interval
     verdict: str = ""  # a page colours "held" and "failed"
     wraps: bool = False  # it holds words, which may run over several lines
 
 
-@dataclass(slots=True)
-class Row:
+class Row(Struct):
     name: str
     cells: Sequence[Cell]
     style: Literal["plain", "key", "minor"] = "plain"
 
 
-@dataclass(slots=True)
-class Table:
+class Table(Struct):
     headings: Sequence[str | Cell]  # the first is over the rows' names; a table may have none
     rows: Sequence[Row]
     text_columns: int = 1  # the first so many are aligned left
@@ -223,8 +200,7 @@ def cell_of(figure: Interval | None, number: NumberFormat) -> Cell:
     return Cell(number(figure.value), number.interval(figure.low, figure.high))
 
 
-@dataclass(slots=True)
-class Bar:
+class Bar(Struct):
     name: Words
     value: float
     figure: str  # the value as it is written
@@ -238,8 +214,24 @@ class Bar:
     is_key: bool = False
 
 
-@dataclass(slots=True)
-class Bars:
+def bar_of(
+    name: Words, value: float, interval: tuple[float, float] | None, number: NumberFormat
+) -> Bar:
+    """Show an estimate with its interval. The bar is coloured if the interval leaves out zero."""
+    bar = Bar(name, value, number(value), "no interval", interval)
+    if interval is not None:
+        low, high = interval
+        bar.remark = number.interval(low, high)
+        if low > 0 or high < 0:
+            bar.direction = side_of(low)
+    return bar
+
+
+def side_of(effect: float) -> Direction:
+    return "for" if effect > 0 else "against"
+
+
+class Bars(Struct):
     """A bar chart. A terminal lists its figures."""
 
     bars: Sequence[Bar]
@@ -251,8 +243,7 @@ class Bars:
     is_drawn: bool = True
 
 
-@dataclass(slots=True)
-class Waterfall:
+class Waterfall(Struct):
     """Steps that lead from a baseline to a total, each starting where the last one ended."""
 
     base: Bar
@@ -262,46 +253,41 @@ class Waterfall:
     headings: Sequence[str] = ()  # of a terminal's columns: name, detail, figure and remark
 
 
-@dataclass(slots=True)
-class Histograms:
+class Histograms(Struct):
     """Shares of documents in each tenth from 0% to 100%. Only a page draws them."""
 
     counts: Mapping[str, Sequence[int]]  # by name
 
 
-@dataclass(slots=True)
-class Strip:
-    name: str
-    values: Sequence[float]
-    mean: Interval
-
-
-@dataclass(slots=True)
-class Strips:
+class Strips(Struct):
     """A dot for each value, and the mean with its interval. Only a page draws them."""
 
-    strips: Sequence[Strip]
+    strips: Mapping[str, tuple[Sequence[float], Interval]]  # by name
     number: NumberFormat
 
 
 # An explanation's text.
 
 
-@dataclass(slots=True)
-class Stretch:
-    """A piece of a highlighted text: a chunk, or what lies between chunks."""
+class Segment(Struct):
+    """A stretch of a text that is drawn in one way: a chunk, or what lies between two."""
 
     text: str
     role: Literal["for", "against", "unclear", "fixed", "unread", "plain"]
+    chunk: Chunk | None = None
     strength: float = 0.0  # as a share of the largest effect
-    figure: str = ""  # only a chunk has one
-    interval: str = ""
-    look: str | None = None  # a heading, code and quoted text are set in their own type
+
+    @property
+    def look(self) -> str | None:
+        """Return the kind of its chunk, if that is set in another type."""
+        kind = self.chunk.kind if self.chunk else None
+        return kind if kind in ("heading", "code", "quoted") else None
 
 
-@dataclass(slots=True)
-class Highlights:
-    texts: Mapping[str, Sequence[Stretch]]  # by the column that holds each, or "" for a lone text
+class Highlights(Struct):
+    texts: Mapping[str, Sequence[Segment]]  # by the column that holds each, or "" for a lone text
+    number: NumberFormat
+    interval: Callable[[Chunk], str]  # writes a chunk's interval
     legend: tuple[str, str]  # what the colours for and against mean
     remark: str = ""
     shows_figures: bool = True  # words and tokens are too small to carry theirs on a page
@@ -310,8 +296,7 @@ class Highlights:
 # Blocks that only a page has.
 
 
-@dataclass(slots=True)
-class Filter:
+class Filter(Struct):
     id: str
     name: str  # in the page's address
     title: str
@@ -320,8 +305,7 @@ class Filter:
     options: Mapping[str, str]  # from value to text; the first has the value "", and does nothing
 
 
-@dataclass(slots=True)
-class Listing:
+class Listing(Struct):
     """A list to search, filter and page through, whose entries open. See templates/list.js."""
 
     noun: str  # in the plural
@@ -333,11 +317,10 @@ class Listing:
     batch_size: int = 0
     # ...or the script fills its numbers into a copy of these blocks, with the help of ``shared``.
     specimen: Sequence["Block"] = ()
-    shared: Mapping[str, object] = field(default_factory=dict)
+    shared: Mapping[str, object] = {}
 
 
-@dataclass(slots=True)
-class Embedded:
+class Embedded(Struct):
     """HTML that another template has rendered and escaped, such as a form."""
 
     html: str

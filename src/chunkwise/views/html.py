@@ -1,6 +1,6 @@
 """The HTML renderer: a report's blocks as a self-contained page, or as a fragment of one.
 
-Each kind of block has a macro of its own name in templates/blocks.html.
+Each kind of block has a macro of its own name, in one of the templates of ``_MACRO_FILES``.
 """
 
 import gzip
@@ -34,10 +34,12 @@ from chunkwise.views.blocks import (
 )
 from chunkwise.views.numbers import percent, significant
 
+# Compiling a template takes longer than drawing a page, so the later ones are compiled only for a
+# block that the earlier ones lack. The first has all that a text's explanation needs.
+_MACRO_FILES = ("blocks.html", "figures.html", "list.html")
 _SPANS = {
     "name": "<bdi>{words}</bdi>",
     "strong": "<strong>{words}</strong>",
-    "emphasis": "<em>{words}</em>",
     "aside": " <small>{words}</small>",
     "tag": ' <bdi class="cw-kind">{words}</bdi>',
     "opener": ' <span class="cw-open">{words}</span>',
@@ -57,7 +59,7 @@ def page(report: Report) -> Iterator[str]:
 
 def fragment(report: Report, styled: bool = True) -> str:
     """Return a report for a notebook or, if it is not ``styled``, for inside one of our pages."""
-    return str(_macros().Report(report, styled))
+    return str(_macro("Report")(report, styled))
 
 
 def packed(items: Iterable[object], level: int = 6) -> str:
@@ -121,13 +123,13 @@ class Axis:
 
 
 @cache
-def _macros() -> Any:
-    return templates().get_template("blocks.html").module
+def _macro(name: str) -> Any:
+    modules = (templates().get_template(file).module for file in _MACRO_FILES)
+    return next(getattr(module, name) for module in modules if hasattr(module, name))
 
 
 def _blocks(blocks: Iterable[Block]) -> Markup:
-    macros = _macros()
-    return Markup("".join(getattr(macros, type(block).__name__)(block) for block in blocks))
+    return Markup("".join(_macro(type(block).__name__)(block) for block in blocks))
 
 
 def _words(words: Words) -> Markup:
@@ -149,9 +151,8 @@ def _levels(waterfall: Waterfall) -> list[float]:
 def _axis_of(chart: Bars | Waterfall | Strips) -> Axis:
     ends: list[float] = []
     if isinstance(chart, Strips):
-        for strip in chart.strips:
-            ends += strip.values
-            ends += [end for end in (strip.mean.low, strip.mean.high) if end is not None]
+        for values, mean in chart.strips.values():
+            ends += [*values, *(end for end in (mean.low, mean.high) if end is not None)]
     elif isinstance(chart, Waterfall):
         levels = _levels(chart)
         ends += [*levels, chart.total.value]

@@ -8,6 +8,7 @@ from typing import Any
 from chunkwise.errors import check_whole, counted, needing
 from chunkwise.explanation.parts import Z_95
 from chunkwise.explanation.record import Explanation
+from chunkwise.text.printable import one_line
 from chunkwise.views.blocks import sentences
 from chunkwise.views.ranking import largest_effect, rank
 from chunkwise.views.row_wording import wording_of
@@ -37,17 +38,24 @@ def plot(e: Explanation, count: int) -> Figure:
     rows, cells = rank(e.chunks, largest_effect(e)), dict(e.row)
     rows, rest = rows[:count], [row.chunk.value for row in rows[count:]]
     quotes = [words.names.quote(row.chunk, _LONGEST_QUOTE) for row in rows]
-    quotes = [words.names.with_cell(quote, cells.get(quote), _LONGEST_QUOTE) for quote in quotes]
+    # A row's column is named with what it holds; a group has no one cell.
+    quotes = [
+        one_line(f"{it} = {cells[it]}", _LONGEST_QUOTE) if it in cells else it for it in quotes
+    ]
     values = [row.chunk.value for row in rows]
     margins = [Z_95 * row.chunk.stderr for row in rows]
     opening, prediction, sure = words.verdict()
     title = sentences(opening, prediction, f"({sure})" if opening and sure else None)
-    aside = [f"For {words.balance()}", *words.caveats()]
-    if any(margins):
-        aside.insert(0, "Lines are 95% intervals.")
-    if rest:
-        others = counted(len(rest), f"other {words.noun}")
-        aside.insert(0, f"Not shown: {others}, {words.number(sum(rest))} in all.")
+    others = f"{counted(len(rest), f'other {words.noun}')}, {words.number(sum(rest))} in all"
+    # A slide has no room for the notes, but these two warnings must stay with the values.
+    unconverged = f"The values did not converge: their estimated error is {e.error:.0%}."
+    footnote = sentences(
+        f"Not shown: {others}." if rest else None,
+        "Lines are 95% intervals." if any(margins) else None,
+        f"For {words.balance()}",
+        None if e.converged else unconverged,
+        "The model is noisy." if e.noise else None,
+    )
 
     with rc_context({**_AS_WRITTEN, "font.size": 13, "text.color": _INK}):
         figure = _Figure(
@@ -80,7 +88,7 @@ def plot(e: Explanation, count: int) -> Figure:
         axes.spines[:].set_visible(False)
         axes.set_xlabel(fill(f"Effect on the {e.scale}: {words.signs()}", 60), color=_SOFT)
         figure.suptitle(fill(title, 75), x=0.013, ha="left", fontsize=19)
-        figure.supxlabel(fill(" ".join(aside), 135), x=0.013, ha="left", color=_SOFT, size=11)
+        figure.supxlabel(fill(footnote, 135), x=0.013, ha="left", color=_SOFT, size=11)
     return figure
 
 

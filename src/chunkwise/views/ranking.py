@@ -4,14 +4,13 @@ Neither claims more than the intervals support.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from chunkwise.explanation.parts import Z_95, Chunk, Pair
 from chunkwise.explanation.record import Explanation
-from chunkwise.views.blocks import Direction
+from chunkwise.views.blocks import Direction, side_of
 
 # Effects closer than this share of the largest are a tie, even when they are exact.
 _INDISTINGUISHABLE = 0.01
@@ -35,8 +34,7 @@ MEANINGS = {
 }
 
 
-@dataclass(frozen=True)
-class Ranked:
+class Ranked(NamedTuple):
     """A chunk with its place in the order."""
 
     chunk: Chunk
@@ -64,7 +62,7 @@ def direction_of(chunk: Chunk, largest: float) -> Direction:
     """Return "unclear" if the interval includes zero, or the effect is too small to see."""
     if not largest or abs(chunk.value) <= max(Z_95 * chunk.stderr, largest / 1000):
         return "unclear"
-    return "for" if chunk.value > 0 else "against"
+    return side_of(chunk.value)
 
 
 def rank(chunks: Sequence[Chunk], largest: float) -> list[Ranked]:

@@ -8,7 +8,7 @@ from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import RowSettings
 from chunkwise.text.printable import one_line
 from chunkwise.views.blocks import sentences
-from chunkwise.views.wording import Verdict, Wording
+from chunkwise.views.wording import Statement, Verdict, Wording
 
 _MEANS = {
     "log-odds": "log-odds",
@@ -30,7 +30,7 @@ class RowWording(Wording):
         self._background = counted(self._settings.background, "background row")
         self._group = "group" if self.noun == "chunk" else self.noun
         self._has_groups = explanation.column_of(explanation.chunks[0]) is None
-        self.is_one_score = explanation.predicted_labels is None
+        self._is_one_score = explanation.predicted_labels is None
 
     def verdict(self) -> Verdict:
         if (it := self._decision) is None or it.cutoff is None:
@@ -46,9 +46,9 @@ class RowWording(Wording):
             return "The reasons for declining" if it.declined else "What counts most against it"
         if it is not None and it.adverse != it.label:
             return f"What {'lowers' if it.sign < 0 else 'raises'} the score most"
-        if self.is_one_score:
+        if self._is_one_score:
             return "What raises the score most"
-        return f"The strongest reasons for {self.name(it.label) if it else self.about()}"
+        return f"The strongest reasons for {self.name(it.label) if it else self._about()}"
 
     def no_reasons(self) -> str:
         if self._decision and self._decision.cutoff is not None:
@@ -69,37 +69,34 @@ class RowWording(Wording):
         return f"the background's mean {e.scale}"
 
     def signs(self) -> str:
-        return "+ raises the score" if self.is_one_score else super().signs()
+        return "+ raises the score" if self._is_one_score else super().signs()
 
     def legend(self) -> tuple[str, str]:
-        return ("raises the score", "lowers it") if self.is_one_score else super().legend()
+        return ("raises the score", "lowers it") if self._is_one_score else super().legend()
 
     def directions(self) -> str:
         """Say what the two directions of a chart mean."""
-        if self.is_one_score:
+        if self._is_one_score:
             return "To the right raises the score, to the left lowers it."
         return f"To the right counts for {self.label}, to the left {self.opposite()}."
 
     def balance(self) -> str:
         e = self._e
         base, score = self.number(e.base), self._level(e.score, e.probability)
-        return f"{self.about()}: baseline {base} ({self.baseline()}); this row {score}."
+        return f"{self._about()}: baseline {base} ({self.baseline()}); this row {score}."
 
-    def flipped_chunks(self) -> list[Chunk]:
-        return super().flipped_chunks() if self._e.flip and self._e.flip.changed else []
-
-    def flip(self) -> str | None:
+    def flip_statement(self) -> Statement | None:
         flip, it = self._e.flip, self._decision
         if it is None or it.declined is None:
             return None
         if not isinstance(flip, RowFlip):
-            return f"Not tested: which {self.noun}s would change the decision."
+            return Statement(f"Not tested: which {self.noun}s would change the decision.")
         level = against(flip.level, it.cutoff, it.is_probability)
         if not flip.changed:
             found = "would change" if flip.is_certain else "was found that changes"
             typical = "made typical or cut" if self._e.passages else "were they typical"
-            nearest = f"The nearest gives {level}."
-            return f"No set of {self.noun}s, {typical}, {found} the decision. {nearest}"
+            claim = f"No set of {self.noun}s, {typical}, {found} the decision."
+            return Statement(f"{claim} The nearest gives {level}.", check=self._check(flip))
         if it.cutoff is None:
             label = self.name(it.label)
             then = f"the label would {'no longer be' if it.declined else 'be'} {label} ({level})"
@@ -107,11 +104,10 @@ class RowWording(Wording):
             then = f"it would be {outcome_word(not it.declined).lower()}, at {level}"
         if flip.share < 0.5:  # a few extreme scores carry the mean
             then = f"on average {then}, though not with most background rows' values"
-        return f"{self._were()}, {then}:"
+        chunks = [self._e.chunks[at] for at in flip.chunks]
+        return Statement(f"{self._were(chunks)}, {then}:", chunks, self._check(flip))
 
-    def flip_check(self) -> str | None:
-        if not isinstance(flip := self._e.flip, RowFlip):
-            return None
+    def _check(self, flip: RowFlip) -> str:
         said = []
         if flip.changed and len(flip.chunks) > 1:
             said.append("No fewer would do." if flip.is_certain else "Fewer might do.")
@@ -133,7 +129,7 @@ class RowWording(Wording):
         return one_line(chunk.text if column is None else f"{column}: “{chunk.text}”")
 
     def lean(self) -> str | None:
-        return None if self._settings.cutoff is not None or self.is_one_score else super().lean()
+        return None if self._settings.cutoff is not None or self._is_one_score else super().lean()
 
     def method(self) -> str:
         source = f"from {counted(self._e.calls, 'model call')}"
@@ -150,13 +146,12 @@ class RowWording(Wording):
         is_solved = self._settings.route == "closed form"
         return not self._e.exact or (is_solved and len(self._e.chunks) > MOST_SOLVED_PLAYERS)
 
-    def _were(self) -> str:
+    def _were(self, chunks: list[Chunk]) -> str:
         """Return the opening of a flip's statement, such as "Were this group typical"."""
 
         def these(count: int, noun: str) -> str:
             return f"this {noun}" if count == 1 else f"these {counted(count, noun)}"
 
-        chunks = self.flipped_chunks()
         cut = sum(self._e.column_of(chunk) is not None for chunk in chunks)
         changes = []
         if groups := len(chunks) - cut:

@@ -2,8 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
 
 import regex
 
@@ -13,9 +11,9 @@ from chunkwise.text.languages import ROLES
 from chunkwise.text.markup import html_to_text, is_html
 from chunkwise.text.printable import one_line, printable
 from chunkwise.text.structure import KIND_NAMES
+from chunkwise.views.blocks import Segment
 from chunkwise.views.ranking import direction_of, largest_effect
 
-Role = Literal["for", "against", "unclear", "fixed", "unread", "plain"]
 _NEVER_DIVIDED = ("heading", "row", "code")
 _ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth".split()  # noqa: SIM905
 _NUMBERS = ("two", "three", "four", "five")
@@ -32,24 +30,8 @@ _ELEMENT_END = regex.compile(r"(?i:</(?:pre|blockquote)>)", regex.REVERSE)
 _BLANK_LINES = regex.compile(r"\n\s*\n")
 
 
-@dataclass(frozen=True)
-class Segment:
-    """A stretch of the text that a view draws in one way: a chunk, or what lies between two."""
-
-    text: str  # printable
-    role: Role
-    chunk: Chunk | None = None
-    strength: float = 0.0  # as a share of the largest effect
-
-    @property
-    def look(self) -> str | None:
-        """Return the kind of its chunk, if that is set in another type."""
-        kind = self.chunk.kind if self.chunk else None
-        return kind if kind in ("heading", "code", "quoted") else None
-
-
 def segments(explanation: Explanation) -> list[Segment]:
-    """Return the whole text, in order."""
+    """Return the whole text in order, made printable."""
     text, largest = explanation.text, largest_effect(explanation)
     marked: list[tuple[int, int, Chunk | None]] = [(c.start, c.end, c) for c in explanation.chunks]
     marked += [(start, end, None) for start, end in explanation.unread]
@@ -129,10 +111,6 @@ class Names:
 
     def quote(self, chunk: Chunk, limit: int | None = None) -> str:
         return one_line(self.shown(chunk.text, chunk.kind), limit) or one_line(chunk.text, limit)
-
-    def with_cell(self, name: str, cell: str | None, limit: int) -> str:
-        """Name a row's column with what it holds. A group has no one cell."""
-        return name if cell is None else one_line(f"{name} = {cell}", limit)
 
     def tag(self, chunk: Chunk) -> str | None:
         """Say in a word or two what part of the document a chunk is in. Prose needs none."""

@@ -34,14 +34,16 @@ from chunkwise.views.blocks import (
     Quote,
     Report,
     Section,
+    Segment,
     Span,
-    Stretch,
     Strips,
     Switch,
     Table,
     Waterfall,
     Words,
+    aside,
     harmless,
+    strong,
 )
 
 _WIDEST = 100
@@ -55,7 +57,6 @@ _TINTS = {
 }
 _INKS = {"for": "#3d94d9", "against": "#d9821f", "unclear": "dim"}
 _PARAGRAPHS = {"plain": "", "answer": "bold", "aside": "dim", "method": "dim"}
-_SPANS = {"strong": "bold", "emphasis": "italic"}
 
 # What a block prints. None asks for a blank line, and several in a row give only one.
 _Lines = Iterator[RenderableType | None]
@@ -92,7 +93,7 @@ def _text(words: Words, style: str = "") -> Text:
         return Text.assemble(_text([" (", words.words, ")"], "dim"), style=style)
     if words.style in ("opener", "jump"):  # there is nothing to click
         return Text()
-    return Text.assemble(_text(words.words, _SPANS.get(words.style, "")), style=style)
+    return Text.assemble(_text(words.words, "bold" if words.style == "strong" else ""), style=style)
 
 
 @singledispatch
@@ -160,8 +161,8 @@ def _switch(block: Switch) -> _Lines:
 
 @_lines.register
 def _figures(block: Figures) -> _Lines:
-    for figure in block.figures:
-        yield _text([figure.name, ": ", Span(figure.value, "strong"), Span(figure.remark, "aside")])
+    for name, figure, remark in block.tiles:
+        yield _text([name, ": ", strong(figure), aside(remark)])
 
 
 @_lines.register
@@ -189,7 +190,7 @@ def _bars(block: Bars) -> _Lines:
         column.no_wrap = True
 
     def add(bar: Bar, indent: str = "") -> None:
-        name = [indent, bar.name, Span(bar.detail, "aside") if bar.detail else ""]
+        name = [indent, bar.name, aside(bar.detail)]
         figure = _text(bar.figure, _INKS[bar.direction])
         cells = _text(bar.place), figure, _text(bar.remark), _text(name)
         table.add_row(*(cells[at] for at in columns))
@@ -230,22 +231,21 @@ class _Highlighted:
         if has_colour:
             in_favour, against = (harmless(f" {words} ") for words in self._block.legend)
             yield Text.assemble((in_favour, _tint("for", 1)), " ", (against, _tint("against", 1)))
-        for column, stretches in self._block.texts.items():
+        for column, segments in self._block.texts.items():
             if column:
                 yield _text(column, "dim")
-            yield Text.assemble(*(_stretch(each, has_colour) for each in stretches))
+            yield Text.assemble(*(self._drawn(each, has_colour) for each in segments))
 
-
-def _stretch(stretch: Stretch, has_colour: bool) -> Text:
-    text = printable(stretch.text)
-    if stretch.role == "unread":
-        start = one_line(text, _LONGEST_UNREAD)
-        return Text(f" [unread, {len(text):,} characters: {start}] ", "dim italic")
-    if stretch.role not in _TINTS:
-        return Text(text)
-    if has_colour:
-        return Text(text, _tint(stretch.role, stretch.strength))
-    return Text(f"{text} [{stretch.figure}]")
+    def _drawn(self, segment: Segment, has_colour: bool) -> Text:
+        text = printable(segment.text)
+        if segment.role == "unread":
+            start = one_line(text, _LONGEST_UNREAD)
+            return Text(f" [unread, {len(text):,} characters: {start}] ", "dim italic")
+        if segment.chunk is None or segment.role == "unclear":
+            return Text(text)
+        if has_colour:
+            return Text(text, _tint(segment.role, segment.strength))
+        return Text(f"{text} [{self._block.number(segment.chunk.value)}]")
 
 
 def _tint(direction: str, strength: float) -> str:

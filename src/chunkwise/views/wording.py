@@ -30,6 +30,14 @@ class Verdict(NamedTuple):
     sure: str
 
 
+class Statement(NamedTuple):
+    """A claim that was checked with the model, such as that a cut changes the label."""
+
+    claim: str
+    chunks: Sequence[Chunk] = ()  # which it goes on to quote
+    check: str = ""  # how it was checked
+
+
 def word_verdict(
     predicted: str,
     applying: Sequence[str] | None,
@@ -71,7 +79,6 @@ class Wording:
         self.label = self.name(e.label)
         self.rival = None if e.rival is None else self.name(e.rival)
         self.noun, self.names = one_line(e.settings.by), Names(e)
-        self.whole = "row" if e.row else "text"
         largest = max(abs(chunk.value) for chunk in e.chunks) or abs(e.score) or 1.0
         self.number = NumberFormat(decimals_for(largest, digits=2), signed=True)
 
@@ -84,17 +91,9 @@ class Wording:
         is_exact = self._e.exact and not chunk.stderr
         return "exact" if is_exact else self.number.interval(*chunk.interval)
 
-    def gain(self) -> str:
-        """Return the score less the baseline as they are shown, so that the three add up."""
-        return self.number(self._rounded(self._e.score) - self._rounded(self._e.base))
-
-    def rounding(self) -> str | None:
-        """Say so if the values, as they are shown, do not add up to their sum."""
-        shown = self.number(sum(self._rounded(chunk.value) for chunk in self._e.chunks))
-        return None if shown == self.gain() else "The bars add up exactly before they are rounded."
-
-    def _rounded(self, value: float) -> float:
-        return round(value, self.number.decimals)
+    def quoted(self, chunk: Chunk, limit: int | None = None) -> str:
+        """Return a chunk as a statement quotes it."""
+        return self.names.quote(chunk, limit)
 
     def signs(self) -> str:
         return f"+ for {self.label}, − {self.opposite()}"
@@ -107,16 +106,6 @@ class Wording:
         """Say what the two colours of a highlighted text mean."""
         return f"for {self.label}", f"for {self.rival}" if self.rival else "against it"
 
-    def chances(self, of_base: bool) -> str | None:
-        """Return the label's probability, and any rival's, at the baseline or at the score."""
-        found = []
-        for label in (self._e.label, self._e.rival):
-            if it := next((each for each in self._e.outcomes if each.label == label), None):
-                if (probability := it.base_probability if of_base else it.probability) is None:
-                    return None
-                found.append(f"{percent(probability)} {self.name(it.label)}")
-        return ", ".join(found)
-
     def read(self) -> str:
         """Say what the score is of."""
         if self._e.unread:
@@ -126,17 +115,15 @@ class Wording:
     def balance(self) -> str:
         e = self._e
         return (
-            f"{self.about()}: baseline {self._level(e.base, e.base_probability)} with every "
+            f"{self._about()}: baseline {self._level(e.base, e.base_probability)} with every "
             f"{self.noun} hidden; score {self._level(e.score, e.probability)} {self.read()}."
         )
 
-    def about(self) -> str:
+    def _about(self) -> str:
         return f"{self.label} against {self.rival}" if self.rival else self.label
 
     def _level(self, score: float, probability: float | None) -> str:
-        if probability is None or self.rival:
-            return self.number(score)
-        return f"{self.number(score)} ({percent(probability)})"
+        return self.number(score) + ("" if self.rival else _in_brackets(probability))
 
     def scale(self) -> str | None:
         if self._e.scale == "log-ratio":
@@ -144,18 +131,7 @@ class Wording:
                 "The numbers are log-ratios: 0 means that the two labels are equally likely, +0.7 "
                 f"that {self.label} is twice as likely, and −0.7 that {self.rival} is."
             )
-        if self._e.scale == "log-odds":
-            return LOG_ODDS
-        return None
-
-    def caveats(self) -> list[str]:
-        """Return what must travel with the values where there is no room for the notes."""
-        e, found = self._e, []
-        if not e.converged:
-            found.append(f"The values did not converge: their estimated error is {e.error:.0%}.")
-        if e.noise:
-            found.append("The model is noisy.")
-        return found
+        return LOG_ODDS if self._e.scale == "log-odds" else None
 
     def verdict(self) -> Verdict:
         e, predicted = self._e, self.name(self._e.predicted)
@@ -175,58 +151,61 @@ class Wording:
         """Return the score of the whole text, even if a mean over windows was explained."""
         return self.number(dict(e.whole_text).get(e.label, e.score))
 
-    def flip(self) -> str | None:
-        """Put the flip in words. A model whose answer is not a label has none."""
+    def flip_statement(self) -> Statement | None:
+        """Say which cut changes the label. A model whose answer is not a label has none."""
         e, flip = self._e, self._e.flip
-        predicted = self.name(e.predicted)
         if flip is None:
             untested = f"Not tested: whether the label changes without some {self.noun}s."
-            return untested if e.predicted_labels else None
-        these = self.names.these([e.chunks[at] for at in flip.chunks])
-        sure = "" if flip.probability is None else f" ({percent(flip.probability)})"
-        if not flip.changed:
-            then = f"the label is still {predicted}{sure}"
-            # The cut is the one likeliest to change the label, which need not be the strongest.
-            values, cut = e.for_label(e.predicted).values, list(flip.chunks)
-            rest = [value for at, value in enumerate(values) if at not in cut]
-            if values[cut].min() < max([0, *rest]) - 1e-9 * abs(values).max():
-                return f"Even without {these}, {then}:"
-            return f"Even without its strongest evidence, {these}, {then}:"
-        if flip.label is None:
-            return f"Without {these} the label {predicted} no longer applies{sure}:"
-        return f"Without {these} the label becomes {self.name(flip.label)}{sure}:"
+            return Statement(untested) if e.predicted_labels else None
+        # Unless a note says that a cut brings more text into view, the unread part was left off.
+        is_partial = e.unread and not has_code(e.notes, "cut-brings-more")
+        what = "the part that it read" if is_partial else "the text"
+        check = f"Checked by cutting {what} and asking the model again."
+        chunks = [e.chunks[at] for at in flip.chunks]
+        these, sure = self.names.these(chunks), _in_brackets(flip.probability)
+        if flip.changed:
+            then = f"{self.name(e.predicted)} no longer applies"
+            if flip.label is not None:
+                then = f"becomes {self.name(flip.label)}"
+            return Statement(f"Without {these} the label {then}{sure}:", chunks, check)
+        # The cut is the one likeliest to change the label, which need not be the strongest.
+        values, cut = e.for_label(e.predicted).values, list(flip.chunks)
+        rest = [value for at, value in enumerate(values) if at not in cut]
+        if values[cut].min() >= max([0, *rest]) - 1e-9 * abs(values).max():
+            these = f"its strongest evidence, {these}"
+        claim = f"Even without {these}, the label is still {self.name(e.predicted)}{sure}:"
+        return Statement(claim, chunks, f"{check} Some other cut might change the label.")
 
-    def flipped_chunks(self) -> list[Chunk]:
-        """Return the chunks that the flip's statement goes on to quote."""
-        return [self._e.chunks[at] for at in self._e.flip.chunks] if self._e.flip else []
-
-    def sufficient(self) -> str | None:
+    def sufficient_statement(self) -> Statement | None:
         """Say which chunks keep the label by themselves, unless it took them all."""
         e, found = self._e, self._e.sufficient
         if found is None or len(found.chunks) == len(e.chunks):
             return None
-        sure = "" if found.probability is None else f" ({percent(found.probability)})"
-        then = f"the label is still {self.name(e.predicted)}{sure}"
-        if chunks := self.sufficient_chunks():
-            return f"With only {self.names.these(chunks)} {then}:"
-        return f"With only {len(found.chunks):,} of the {counted(len(e.chunks), self.noun)} {then}."
+        then = f"the label is still {self.name(e.predicted)}{_in_brackets(found.probability)}"
+        check = f"Checked by cutting the other {self.noun}s and asking the model again."
+        if 0 < len(found.chunks) <= _MOST_QUOTED:
+            chunks = [e.chunks[at] for at in found.chunks]
+            return Statement(f"With only {self.names.these(chunks)} {then}:", chunks, check)
+        some = f"{len(found.chunks):,} of the {counted(len(e.chunks), self.noun)}"
+        return Statement(f"With only {some} {then}.", check=check)
 
-    def sufficient_chunks(self) -> list[Chunk]:
-        kept = self._e.sufficient.chunks if self._e.sufficient else ()
-        return [self._e.chunks[at] for at in kept] if len(kept) <= _MOST_QUOTED else []
+    # BEGIN until the workbench uses the statements
+    def flip(self) -> str | None:
+        return it.claim if (it := self.flip_statement()) else None
 
-    def no_effect(self) -> str:
-        seen = "changes" if self._e.exact else "was seen to change"
-        return f"No {self.noun} {seen} the model's score."
+    def flipped_chunks(self) -> Sequence[Chunk]:
+        return it.chunks if (it := self.flip_statement()) else ()
 
     def flip_check(self) -> str | None:
-        if self._e.flip is None:
-            return None
-        # Unless a note says that a cut brings more text into view, the unread part was left off.
-        is_partial = self._e.unread and not has_code(self._e.notes, "cut-brings-more")
-        what = "the part that it read" if is_partial else "the text"
-        other = "" if self._e.flip.changed else " Some other cut might change the label."
-        return f"Checked by cutting {what} and asking the model again.{other}"
+        return it.check if (it := self.flip_statement()) else None
+
+    def sufficient(self) -> str | None:
+        return it.claim if (it := self.sufficient_statement()) else None
+
+    def sufficient_chunks(self) -> Sequence[Chunk]:
+        return it.chunks if (it := self.sufficient_statement()) else ()
+
+    # END
 
     def lean(self) -> str | None:
         """Return why the colours may seem to contradict the label."""
@@ -234,9 +213,10 @@ class Wording:
         stands = e.label in (e.predicted_labels or ())
         if not stands or e.contrast or e.base <= e.score:
             return None
+        whole = "row" if e.row else "text"
         return (
             f"The model leans toward {self.label} even with every {self.noun} hidden, so the "
-            f"{self.whole} as a whole can count against that label and the label still stand."
+            f"{whole} as a whole can count against that label and the label still stand."
         )
 
     def explainability(self) -> str | None:
@@ -284,9 +264,6 @@ class Wording:
             f"{float(f'{1 / bound:.2g}'):,.0f} combinations may have been missed."
         )
 
-    def quoted(self, chunk: Chunk, limit: int | None = None) -> str:
-        return self.names.quote(chunk, limit)
-
     def _values(self, source: str) -> str:
         e = self._e
         accuracy = "exact" if e.exact else f"estimated error {e.error:.1%}"
@@ -294,3 +271,7 @@ class Wording:
         known = METHODS.get(e.settings.method)  # a later release may have made this
         title = known.title if known else one_line(e.settings.method)
         return f"{title} on {scale}, {source} ({accuracy})."
+
+
+def _in_brackets(probability: float | None) -> str:
+    return "" if probability is None else f" ({percent(probability)})"

@@ -24,7 +24,6 @@ from chunkwise.views.blocks import (
     Report,
     Row,
     Section,
-    Span,
     Table,
     View,
     Words,
@@ -60,29 +59,89 @@ _FINDINGS = {
     ),
 }
 _OVERALL = {HELD: "passed every check made", FAILED: "failed", UNCLEAR: "is not settled"}
-_TESTS = {
-    **{check: NAMES[check] for check in ("twin", "untrained", "stability")},
-    "removal": "Agreement between removal rules",
-}
-_CAPTIONS = {
-    "twin": "The model against its twin, where they give the same label: the Different "
-    "Initializations Test of Zafar et al. Higher is better.",
-    "untrained": "The model against its untrained copy: the Untrained Model Test of Zafar et al. "
-    "Lower is better.",
-    "stability": "The overlap between runs. Higher is better. An exact or deterministic method "
-    "has 100 by construction, which is no evidence, so those documents are left out of the last "
-    "two columns.",
-    "removal": "Unknown tokens against deletion. They are different questions, so disagreement is "
-    "no fault; it shows how much the highlights owe to that choice.",
-}
-_ON_THE_FIGURES: Words = [
+_OTHER_MODELS = {"twin": "twin", "untrained": "untrained copy"}
+_ON_THE_FIGURES = (
     "Means over documents, in per cent, with 95% bootstrap intervals beneath. Jaccard is the "
     "highlights that two explanations share, out of those in either. Few chunks agree often by "
-    "luck, so ",
-    Span("beyond chance", "emphasis"),
-    " rescales it: 0 is luck and 100 is full agreement. Checks of agreement turn on 50.",
-]
+    "luck, so “beyond chance” rescales it: 0 is luck and 100 is full agreement. Checks of "
+    "agreement turn on 50."
+)
 _PER_CENT, _POINTS = NumberFormat(0, factor=100), NumberFormat(0, signed=True, factor=100)
+
+
+def _beside_chance(test: str) -> dict[str, str]:
+    corrected = {"Beyond chance": f"{test}_corrected", "Documents": f"#{test}_corrected"}
+    return {"Jaccard": test, "Chance": f"{test}_chance", **corrected}
+
+
+def _beside_random(heading: str, measure: str) -> dict[str, str]:
+    return {heading: measure, "At random": f"{measure}_random", "Gain": f"{measure}_gain"}
+
+
+# A page's tables by title, each with its caption and its columns. A column's heading maps to a
+# measure or, after a "#", to the number of documents in that measure.
+_TABLES = {
+    NAMES["twin"]: (
+        "The model against its twin, where they give the same label: the Different "
+        "Initializations Test of Zafar et al. Higher is better.",
+        _beside_chance("twin"),
+    ),
+    NAMES["untrained"]: (
+        "The model against its untrained copy: the Untrained Model Test of Zafar et al. Lower is "
+        "better.",
+        _beside_chance("untrained"),
+    ),
+    NAMES["stability"]: (
+        "The overlap between runs. Higher is better. An exact or deterministic method has 100 by "
+        "construction, which is no evidence, so those documents are left out of the last two "
+        "columns.",
+        _beside_chance("stability"),
+    ),
+    "Agreement between removal rules": (
+        "Unknown tokens against deletion. They are different questions, so disagreement is no "
+        "fault; it shows how much the highlights owe to that choice.",
+        _beside_chance("removal"),
+    ),
+    NAMES["infidelity"]: (
+        "Infidelity is the share of tokens dropped, strongest chunk first, before the label "
+        "changes. Lower is better. A document whose label never changes counts as 100; the gain "
+        "leaves out those that no ranking changed.",
+        {
+            **_beside_random("Infidelity", "infidelity"),
+            "Documents in the gain": "#infidelity_gain",
+            "Never changed": "never_changed",
+            "Where it changed": "infidelity_where_changed",
+        },
+    ),
+    NAMES["comprehensiveness"]: (
+        "Comprehensiveness is the points of probability lost when the highlights are removed. "
+        "Higher is better.",
+        _beside_random("Lost", "comprehensiveness"),
+    ),
+    "Sufficiency": (
+        "Points of probability lost when only the highlights are kept. Lower is better.",
+        _beside_random("Lost", "sufficiency"),
+    ),
+    "Agreement with people": (
+        "The share of highlights that overlap a rationale. A faithful explanation of a model that "
+        "reasons unlike people scores low here.",
+        _beside_random("Marked", "rationales") | {"Documents": "#rationales"},
+    ),
+    "Size and explainability": (
+        "Local E runs from 0 to 1, and is higher for fewer chunks that interact less.",
+        {"Chunks a document": "chunks", "Local E": "explainability"},
+    ),
+}
+# The columns of a terminal's one table.
+_MAIN_MEANS = {
+    "Infidelity": "infidelity",
+    "Random": "infidelity_random",
+    "No flip": "never_changed",
+    "Twin": "twin",
+    "Untrained": "untrained",
+    "Rerun": "stability",
+    "Chance": "untrained_chance",
+}
 
 
 def report(audit: Audit, view: View) -> Report:
@@ -105,12 +164,10 @@ def _page(audit: Audit) -> Iterator[Block]:
         "aside",
     )
     yield Notes([*_caveats(audit), *audit.notes])
-    yield from _histograms(audit, "twin")
-    yield from _histograms(audit, "untrained")
+    yield from _histograms(audit)
     yield Section("The figures", [], _ON_THE_FIGURES)
-    for test in _CAPTIONS:
-        yield from _agreement(audit, test)
-    yield from _faithfulness(audit)
+    for title, (caption, columns) in _TABLES.items():
+        yield from _table(audit, title, caption, columns)
     yield from _differences(audit)
     yield _method(audit)
 
@@ -124,15 +181,15 @@ def _in_terminal(audit: Audit) -> Iterator[Block]:
         ]
         yield Section("The checks", [Table(["", *audit.explainers], rows)])
         yield _findings(audit)
-        yield from _means(audit)
+        title = f"Means in per cent: infidelity, then Jaccard@{audit.settings['top']:.0%}"
+        yield from _table(audit, title, "", _MAIN_MEANS, intervals=False)
         yield from _differences(audit)
     yield Notes([*_caveats(audit), *audit.notes])
 
 
 def _subject(audit: Audit) -> Paragraph:
-    names = {"twin": "twin", "untrained": "untrained copy"}
     agree = "".join(
-        f" Its {names[role]} gives the same label to {share:.0%}."
+        f" Its {_OTHER_MODELS[role]} gives the same label to {share:.0%}."
         for role, share in audit.agreement.items()
     )
     documents = counted(audit.documents, "document")
@@ -174,24 +231,21 @@ def _caveats(audit: Audit) -> list[str]:
     return [caveat for case, caveat in caveats.items() if case in found]
 
 
-def _histograms(audit: Audit, test: str) -> Iterator[Block]:
+def _histograms(audit: Audit) -> Iterator[Block]:
     explainers = audit.explainers.items()
-    if counts := {title: it.histograms[test] for title, it in explainers if test in it.figures}:
-        yield Section(
-            f"{_TESTS[test]}, document by document",
-            [Histograms(counts)],
-            "The share of documents at each Jaccard, from no highlights in common (0%) to all of "
-            "them (100%).",
-        )
+    caption = (
+        "The share of documents at each Jaccard, from no highlights in common (0%) to all of them "
+        "(100%)."
+    )
+    for test in _OTHER_MODELS:
+        if counts := {title: it.histograms[test] for title, it in explainers if test in it.figures}:
+            yield Section(f"{NAMES[test]}, document by document", [Histograms(counts)], caption)
 
 
 def _table(
     audit: Audit, title: str, caption: str, columns: dict[str, str], intervals: bool = True
 ) -> Iterator[Block]:
-    """Yield a table with a row for each explainer that has the first column's measure, if any has.
-
-    ``columns`` maps a heading to a measure or, after a "#", to the number of documents in it.
-    """
+    """Yield a table of the explainers that have the first column's measure, if any has."""
 
     def cell(findings: Findings, measure: str) -> Cell:
         found = _cell(findings, measure)
@@ -217,62 +271,6 @@ def _cell(findings: Findings, measure: str) -> Cell:
     if measure in ("chunks", "explainability"):
         return cell_of(figure, NumberFormat(1 if measure == "chunks" else 3))
     return cell_of(figure, _POINTS if measure.endswith("_gain") else _PER_CENT)
-
-
-def _means(audit: Audit) -> Iterator[Block]:
-    columns = {"Infidelity": "infidelity", "Random": "infidelity_random"}
-    columns |= {"No flip": "never_changed", "Twin": "twin", "Untrained": "untrained"}
-    columns |= {"Rerun": "stability", "Chance": "untrained_chance"}
-    title = f"Means in per cent: infidelity, then Jaccard@{audit.settings['top']:.0%}"
-    return _table(audit, title, "", columns, intervals=False)
-
-
-def _agreement(audit: Audit, test: str) -> Iterator[Block]:
-    columns = {"Jaccard": test, "Chance": f"{test}_chance"}
-    columns |= {"Beyond chance": f"{test}_corrected", "Documents": f"#{test}_corrected"}
-    return _table(audit, _TESTS[test], _CAPTIONS[test], columns)
-
-
-def _faithfulness(audit: Audit) -> Iterator[Block]:
-    def beside_random(heading: str, measure: str) -> dict[str, str]:
-        return {heading: measure, "At random": f"{measure}_random", "Gain": f"{measure}_gain"}
-
-    changes = {"Documents in the gain": "#infidelity_gain", "Never changed": "never_changed"}
-    changes["Where it changed"] = "infidelity_where_changed"
-    yield from _table(
-        audit,
-        NAMES["infidelity"],
-        "Infidelity is the share of tokens dropped, strongest chunk first, before the label "
-        "changes. Lower is better. A document whose label never changes counts as 100; the "
-        "gain leaves out those that no ranking changed.",
-        beside_random("Infidelity", "infidelity") | changes,
-    )
-    yield from _table(
-        audit,
-        NAMES["comprehensiveness"],
-        "Comprehensiveness is the points of probability lost when the highlights are removed. "
-        "Higher is better.",
-        beside_random("Lost", "comprehensiveness"),
-    )
-    yield from _table(
-        audit,
-        "Sufficiency",
-        "Points of probability lost when only the highlights are kept. Lower is better.",
-        beside_random("Lost", "sufficiency"),
-    )
-    yield from _table(
-        audit,
-        "Agreement with people",
-        "The share of highlights that overlap a rationale. A faithful explanation of a model "
-        "that reasons unlike people scores low here.",
-        beside_random("Marked", "rationales") | {"Documents": "#rationales"},
-    )
-    yield from _table(
-        audit,
-        "Size and explainability",
-        "Local E runs from 0 to 1, and is higher for fewer chunks that interact less.",
-        {"Chunks a document": "chunks", "Local E": "explainability"},
-    )
 
 
 def _differences(audit: Audit) -> Iterator[Block]:

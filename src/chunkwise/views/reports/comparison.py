@@ -1,7 +1,7 @@
 """The report on a comparison of two runs."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from chunkwise.errors import counted
 from chunkwise.runs.compare.record import Change, Comparison, Shift, Trend
@@ -13,7 +13,6 @@ from chunkwise.views.blocks import (
     Block,
     Box,
     Cell,
-    Direction,
     Fold,
     Notes,
     Paragraph,
@@ -24,31 +23,29 @@ from chunkwise.views.blocks import (
     Table,
     View,
     Words,
+    bar_of,
     name,
     sentences,
+    side_of,
     strong,
 )
 from chunkwise.views.numbers import NumberFormat, decimals_for, percent
 
 
-@dataclass(frozen=True)
-class _Room:
-    """How many of each thing a view shows. The report says when there are more."""
+class _Room(NamedTuple):
+    """How many of each thing a view shows: by default, a terminal. The report counts the rest."""
 
-    moves: int
-    trends: int
-    movers: int
-    flipped: int
-    others: int
-    shifts: int
-    characters: int  # of a chunk
-    id_characters: int
+    moves: int = 6
+    trends: int = 5
+    movers: int = 4
+    flipped: int = 4
+    others: int = 2
+    shifts: int = 2
+    characters: int = 110  # of a chunk
+    id_characters: int = 60
 
 
-_TERMINAL = _Room(
-    moves=6, trends=5, movers=4, flipped=4, others=2, shifts=2, characters=110, id_characters=60
-)
-_PAGE = _Room(
+_ON_A_PAGE = _Room(
     moves=30,
     trends=60,
     movers=12,
@@ -81,7 +78,7 @@ class _Parts:
 
     def __init__(self, comparison: Comparison, view: View) -> None:
         self._c = c = comparison
-        self._is_page, self._room = view.is_page, _PAGE if view.is_page else _TERMINAL
+        self._is_page, self._room = view.is_page, _ON_A_PAGE if view.is_page else _Room()
         self._by, self._trend_noun = one_line(c.by), "group" if c.groups else "theme"
         self._clear = [it for it in c.themes or c.groups if it.verdict != "unclear"]
         sizes = [abs(it.value) for each in c.changes[:20] for it in each.shifts]
@@ -269,13 +266,13 @@ class _Parts:
         return self._bar(shift, name(shift.text, self._room.characters), where)
 
     def _bar(self, moved: Shift | Trend, title: Words, where: Words) -> Bar:
-        interval, remark = None, "no interval"
-        if moved.low is not None and moved.high is not None:
-            interval = moved.low, moved.high
-            remark = "exact" if moved.low == moved.high else self._number.interval(*interval)
-        figure, detail = self._number(moved.value), [" → ".join(self._ends(moved)), where]
-        direction: Direction = "for" if moved.value > 0 else "against"
-        return Bar(title, moved.value, figure, remark, interval, direction, detail)
+        low, high = moved.low, moved.high
+        interval = None if low is None or high is None else (low, high)
+        bar = bar_of(title, moved.value, interval, self._number)
+        if interval and low == high:
+            bar.remark = "exact"
+        bar.direction, bar.detail = side_of(moved.value), [" → ".join(self._ends(moved)), where]
+        return bar
 
     def _ends(self, moved: Shift | Trend) -> list[str]:
         """Write the value before and after. A group's importance is a size, and has no sign."""

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from math import log
+
+from msgspec.structs import replace
 
 from chunkwise.errors import InputError
 from chunkwise.explainers.rows.decisions import written_cutoff
@@ -15,7 +16,6 @@ from chunkwise.views.blocks import (
     Bars,
     Block,
     Box,
-    Figure,
     Figures,
     Highlights,
     Notes,
@@ -25,8 +25,8 @@ from chunkwise.views.blocks import (
     Quote,
     Report,
     Section,
+    Segment,
     Span,
-    Stretch,
     Switch,
     View,
     Waterfall,
@@ -49,7 +49,8 @@ from chunkwise.views.ranking import (
     rank,
 )
 from chunkwise.views.row_wording import RowWording, wording_of
-from chunkwise.views.segments import Segment, passages, segments
+from chunkwise.views.segments import passages, segments
+from chunkwise.views.wording import Statement
 
 # Every label repeats the text, so a page holds only so many labels, and so many characters.
 _MOST_PANELS = 30
@@ -135,7 +136,7 @@ def _in_terminal(e: Explanation, view: View) -> Iterator[Block]:
     yield from label.other_labels()
     yield from label.reasons()
     yield label.highlights({"": segments(e)})
-    yield label.chart() if label.largest else Section("", [Paragraph(words.no_effect())])
+    yield label.chart() if label.largest else Section("", [label.no_effect()])
     yield from label.pairs(MOST_CALLS_REFITTED)
     yield Paragraph(words.balance())
     if lean := words.lean():
@@ -172,14 +173,14 @@ class _Label:
             blocks += [self._what_mattered(), *pairs, self._sum()]
         if lean := words.lean():
             blocks.append(Paragraph(lean))
-        if on_numbers := sentences(words.scale(), words.rounding()):
+        if on_numbers := sentences(words.scale(), self._rounding()):
             blocks.append(Paragraph(on_numbers, "aside"))
         limit = "This describes what the model responds to, not whether it is right."
         blocks.append(Paragraph(sentences(words.method(), limit), "method"))
         if explainability := words.explainability():
             blocks.append(Paragraph(explainability, "aside"))
         if words.rival:
-            return Panel(Span(words.rival, "name"), blocks, words.about())
+            return Panel(Span(words.rival, "name"), blocks, f"{words.label} against {words.rival}")
         chance = "" if e.own_probability is None else percent(e.own_probability)
         return Panel([Span(words.label, "name"), aside(chance)], blocks)
 
@@ -197,22 +198,21 @@ class _Label:
 
     def statements(self) -> Iterator[Block]:
         """Yield what was checked with the model: the flip, and the chunks that suffice."""
-        e, words, is_page = self.e, self.words, self._view.is_page
-        if statement := words.flip():
-            is_whole = is_page and e.flip is not None and e.flip.changed
-            limit = None if is_whole else _LONGEST_IN_A_TERMINAL
-            check = words.flip_check() if is_page or e.row else None
-            yield Box(self._checked(statement, words.flipped_chunks(), limit, check), "flip")
-        if statement := words.sufficient():
-            how = f"Checked by cutting the other {words.noun}s and asking the model again."
-            limit, check = (None, how) if is_page else (_LONGEST_IN_A_TERMINAL, None)
-            yield Box(self._checked(statement, words.sufficient_chunks(), limit, check), "enough")
+        is_page, flip = self._view.is_page, self.e.flip
+        if statement := self.words.flip_statement():
+            is_whole = is_page and flip is not None and flip.changed
+            yield Box(self._stated(statement, is_whole), "flip")
+        if statement := self.words.sufficient_statement():
+            yield Box(self._stated(statement, is_whole=is_page), "enough")
 
-    def _checked(
-        self, statement: str, chunks: list[Chunk], limit: int | None, check: str | None
-    ) -> list[Block]:
-        how = [Paragraph(check, "aside")] if check else []
-        return [Paragraph(statement, "answer"), *(self._quote(it, limit) for it in chunks), *how]
+    def _stated(self, statement: Statement, is_whole: bool) -> list[Block]:
+        limit = None if is_whole else _LONGEST_IN_A_TERMINAL
+        blocks: list[Block] = [Paragraph(statement.claim, "answer")]
+        blocks += [self._quote(chunk, limit) for chunk in statement.chunks]
+        # How a text was checked goes without saying in a terminal; how a row was does not.
+        if statement.check and (self._view.is_page or self.e.row):
+            blocks.append(Paragraph(statement.check, "aside"))
+        return blocks
 
     def _quote(self, chunk: Chunk, limit: int | None) -> Quote:
         return Quote(self.words.quoted(chunk, limit), is_verbatim=not self.e.row)
@@ -236,8 +236,8 @@ class _Label:
         group: Words = [name(reason.group), ", "] if reason.wording else ""
         if not self._view.is_page:
             cell = "" if reason.column is None else f": {reason.column} = {reason.cell}"
-            doubt = ", uncertain" if reason.uncertain else ""
-            return [title, " (", group, f"{value}{doubt})", one_line(cell, self._longest)]
+            uncertain = ", uncertain" if reason.uncertain else ""
+            return [title, " (", group, f"{value}{uncertain})", one_line(cell, self._longest)]
         words: list[Words] = [strong(title), " (", group, f"{value})"]
         if reason.column in dict(self.e.passages):
             words.append(", which says")
@@ -252,20 +252,20 @@ class _Label:
         return words
 
     def highlights(self, texts: dict[str, list[Segment]], remark: str = "") -> Highlights:
-        stretches = {column: list(map(self._stretch, own)) for column, own in texts.items()}
-        shows_figures = bool(self.e.row) or self.words.noun not in ("word", "token")
-        return Highlights(stretches, self.words.legend(), remark, shows_figures)
+        words = self.words
+        shows_figures = bool(self.e.row) or words.noun not in ("word", "token")
+        return Highlights(
+            texts, words.number, words.interval, words.legend(), remark, shows_figures
+        )
 
-    def _stretch(self, segment: Segment) -> Stretch:
-        if (chunk := segment.chunk) is None:
-            return Stretch(segment.text, segment.role)
-        figure, interval = self.words.number(chunk.value), self.words.interval(chunk)
-        return Stretch(segment.text, segment.role, segment.strength, figure, interval, segment.look)
+    def no_effect(self) -> Paragraph:
+        seen = "changes" if self.e.exact else "was seen to change"
+        return Paragraph(f"No {self.words.noun} {seen} the model's score.")
 
     def _what_mattered(self) -> Section:
         words, title = self.words, "What mattered most"
         if not self.largest:
-            return Section(title, [Paragraph(words.no_effect())])
+            return Section(title, [self.no_effect()])
         ranked = rank(self.e.chunks, self.largest)
         caption = [
             f"Bars to the right count for {words.label}, bars to the left {words.opposite()}."
@@ -345,18 +345,34 @@ class _Label:
 
     def _sum(self) -> Section:
         e, words = self.e, self.words
+        about = [it for label in (e.label, e.rival) for it in e.outcomes if it.label == label]
 
-        def with_chances(what: str, of_base: bool) -> str:
-            chances = words.chances(of_base)
-            return f"{what}: {chances}" if chances else what
+        def with_chances(remark: str, chances: dict[str, float | None]) -> str:
+            if not chances or None in chances.values():
+                return remark
+            named = (f"{percent(it or 0)} {words.name(label)}" for label, it in chances.items())
+            return f"{remark}: {', '.join(named)}"
 
-        hidden = with_chances(f"with every {words.noun} hidden", of_base=True)
-        figures = [
-            Figure("Baseline", words.number(e.base), hidden),
-            Figure(f"The {words.noun}s add", words.gain(), "all the bars together"),
-            Figure("Score", words.number(e.score), with_chances(words.read(), of_base=False)),
+        hidden = f"with every {words.noun} hidden"
+        at_base = with_chances(hidden, {it.label: it.base_probability for it in about})
+        at_score = with_chances(words.read(), {it.label: it.probability for it in about})
+        tiles = [
+            ("Baseline", words.number(e.base), at_base),
+            (f"The {words.noun}s add", self._gain(), "all the bars together"),
+            ("Score", words.number(e.score), at_score),
         ]
-        return Section("How it adds up", [Figures(figures)])
+        return Section("How it adds up", [Figures(tiles)])
+
+    def _gain(self) -> str:
+        """Return the score less the baseline as they are shown, so that the three add up."""
+        number = self.words.number
+        return number(round(self.e.score, number.decimals) - round(self.e.base, number.decimals))
+
+    def _rounding(self) -> str | None:
+        """Say so if the values, as they are shown, do not add up to their sum."""
+        number = self.words.number
+        shown = number(sum(round(chunk.value, number.decimals) for chunk in self.e.chunks))
+        return None if shown == self._gain() else "The bars add up exactly before they are rounded."
 
     def _waterfall(self, words: RowWording) -> Section:
         e, cells, details = self.e, dict(self.e.row), _details(self.e)

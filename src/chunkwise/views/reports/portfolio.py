@@ -25,7 +25,6 @@ from chunkwise.views.blocks import (
     Bars,
     Block,
     Cell,
-    Figure,
     Figures,
     Filter,
     Listing,
@@ -167,7 +166,7 @@ def _page(portfolio: Portfolio, importance: pd.DataFrame, number: NumberFormat) 
         tiles.append((word, count, percent(count / totals.explained)))
     if totals.failed:
         tiles.append(("Failed", totals.failed, "each says why"))
-    yield Figures([Figure(title, f"{count:,}", remark) for title, count, remark in tiles])
+    yield Figures([(title, f"{count:,}", remark) for title, count, remark in tiles])
     yield Paragraph(sentences(_rule(info), method(info)))
     yield Notes([*left_out(portfolio), *portfolio.notes])
     if totals.explained:

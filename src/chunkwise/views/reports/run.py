@@ -11,8 +11,6 @@ from chunkwise.views.blocks import (
     Bar,
     Bars,
     Block,
-    Direction,
-    Figure,
     Figures,
     Filter,
     Fold,
@@ -26,9 +24,11 @@ from chunkwise.views.blocks import (
     View,
     Words,
     aside,
+    bar_of,
     name,
     sentences,
     settings_in_words,
+    side_of,
     strong,
 )
 from chunkwise.views.numbers import NumberFormat, decimals_for, percent, significant
@@ -85,7 +85,7 @@ def _counts(run: RunOverview) -> Iterator[Block]:
         ("Skipped", counts["skipped"], "documents"),
     ]
     tiles += [(title, count, remark) for title, count, remark in troubles if count]
-    yield Figures([Figure(name(title), f"{count:,}", remark) for title, count, remark in tiles])
+    yield Figures([(name(title), f"{count:,}", remark) for title, count, remark in tiles])
     if run.is_multi_label:
         mistake = (
             ", and is a mistake if any of its labels is wrong or missing" if run.judged else ""
@@ -107,10 +107,9 @@ def _themes(run: RunOverview, noun: str) -> Section:
         return Section(title, [Paragraph(nothing)], anchor="themes")
     reach: list[float] = []
     for theme in run.themes:
-        reach += [
-            abs(theme.effect),
-            *(_sizes(theme) if theme.measured_on > _FEW_FOR_A_THEME else ()),
-        ]
+        reach.append(abs(theme.effect))
+        if theme.measured_on > _FEW_FOR_A_THEME:
+            reach += _sizes(theme)
     number = _format_for(reach)
     bars = [_theme_bar(theme, run.group_of[theme], number) for theme in run.themes]
     unmeasured = ""
@@ -122,20 +121,18 @@ def _themes(run: RunOverview, noun: str) -> Section:
         f"A theme groups {noun}s that say similar things and push the same way; those both strong "
         f"and common come first. The bar is the mean effect of one such {noun} ({run.scale}), and "
         "the thin line its 95% interval, both measured on texts that the theme was not found in. "
-        f"The size of a grey bar is still in doubt{unmeasured}. A theme that should have no "
+        f"The size of a grey bar is still uncertain{unmeasured}. A theme that should have no "
         "bearing on the label is a shortcut. Choose one to see its documents."
     )
     return Section(title, [Bars(bars, shown=8, reach=reach)], caption, "themes")
 
 
 def _theme_bar(theme: Theme, group: int, number: NumberFormat) -> Bar:
-    size, (low, high) = abs(theme.effect), _sizes(theme)
-    bar = Bar(_choice_of(theme, f"theme-{group}"), size, number(size), "no interval")
+    low, high = _sizes(theme)
+    interval = (low, high) if theme.measured_on else None
+    bar = bar_of(_choice_of(theme, f"theme-{group}"), abs(theme.effect), interval, number)
     bar.place = [f"{len(theme.documents):,}", aside("texts")]
-    if theme.measured_on:
-        bar.interval, bar.remark = (low, high), number.interval(low, high)
-    if low > 0:
-        bar.direction = _side(theme.effect)
+    bar.direction = side_of(theme.effect) if low > 0 else "unclear"
     if len(theme.examples) > 1:
         quotes: list[Words] = [["“", name(without_markup(it), 260), "”"] for it in theme.examples]
         bar.below = [Fold(quotes[0], [Paragraph(quote) for quote in quotes[1:]])]
@@ -150,7 +147,7 @@ def _sizes(theme: Theme) -> tuple[float, float]:
 
 def _choice_of(theme: Theme, key: str) -> Words:
     button = Span(strong(name(theme.name)), "choice", key)
-    return [button, f" {_side(theme.effect)} ", name(theme.label)]
+    return [button, f" {side_of(theme.effect)} ", name(theme.label)]
 
 
 def _mistakes(run: RunOverview) -> Iterator[Block]:
@@ -185,10 +182,8 @@ def _places(run: RunOverview, noun: str) -> Iterator[Block]:
     charts, by_position = {}, run.themes.by_position
     if by_position:
         charts["By position"] = _means(by_position)
-    if (
-        len(kinds := {KIND_NAMES.get(kind, kind): it for kind, it in run.themes.by_kind.items()})
-        > 1
-    ):
+    kinds = {KIND_NAMES.get(kind, kind): mean for kind, mean in run.themes.by_kind.items()}
+    if len(kinds) > 1:
         charts["By kind"] = _means(kinds)
     caption = sentences(
         f"How far the average {noun} pushes toward its document's prediction ({run.scale}), with "
@@ -209,12 +204,9 @@ def _means(means: Mapping[str, Interval]) -> Bars:
     ends = [end for interval in intervals.values() for end in interval]
     number, bars = _format_for([*(mean.value for mean in means.values()), *ends]), []
     for title, mean in means.items():
-        bar = Bar(one_line(title), mean.value, number(mean.value), "too few texts")
-        if title in intervals:
-            low, high = intervals[title]
-            bar.interval, bar.remark = (low, high), number.interval(low, high)
-            if low > 0 or high < 0:
-                bar.direction = _side(low)
+        bar = bar_of(one_line(title), mean.value, intervals.get(title), number)
+        if bar.interval is None:
+            bar.remark = "too few texts"
         bars.append(bar)
     return Bars(bars)
 
@@ -226,8 +218,8 @@ def _recurring(run: RunOverview, noun: str) -> Section:
             Span(name(without_markup(each.text), 220), "choice", f"recurring-{each.key}"),
             abs(each.mean),
             significant(abs(each.mean), 3),
-            [f"{_side(each.mean)} ", name(each.label)],
-            direction=_side(each.mean),
+            [f"{side_of(each.mean)} ", name(each.label)],
+            direction=side_of(each.mean),
             place=[f"{each.documents:,}", aside("texts")],
         )
         for each in run.recurring
@@ -255,7 +247,3 @@ def _listing(run: RunOverview) -> Listing:
 
 def _format_for(values: list[float]) -> NumberFormat:
     return NumberFormat(decimals_for(max(map(abs, values)), digits=2))
-
-
-def _side(effect: float) -> Direction:
-    return "for" if effect > 0 else "against"

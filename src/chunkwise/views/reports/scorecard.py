@@ -32,8 +32,11 @@ from chunkwise.views.blocks import (
     Table,
     View,
     Waterfall,
+    Words,
+    bar_of,
     name,
     sentences,
+    side_of,
     strong,
 )
 from chunkwise.views.numbers import NumberFormat, decimals_for
@@ -132,7 +135,7 @@ def _overview(card: Scorecard) -> list[Row]:
 
     # Each setting gives one column, and the columns are put side by side.
     rows = [
-        replace(alike[0], cells=[row.cells[0] for row in alike])
+        Row(alike[0].name, [row.cells[0] for row in alike], alike[0].style)
         for alike in zip(*map(rows_of, card.summary), strict=True)
     ]
     return [row for row in rows if any(cell.text for cell in row.cells)]
@@ -199,11 +202,9 @@ def _changes(card: Scorecard, setting: str, measure: str) -> dict[str, Bar]:
     bars, number = {}, _format(card, measure, signed=True)
     for loss in card.differences:
         if (loss.setting, loss.measure) == (setting, measure):
-            value, low, high = -loss.value, -loss.high, -loss.low
-            bar = Bar(loss.learner, value, number(value), number.interval(low, high), (low, high))
-            if low > 0 or high < 0:
-                is_better = (value > 0) != (measure in _ERRORS)
-                bar.direction = "for" if is_better else "against"
+            bar = bar_of(loss.learner, -loss.value, (-loss.high, -loss.low), number)
+            if measure in _ERRORS and bar.direction != "unclear":  # a lower error is better
+                bar.direction = side_of(loss.value)
             bar.is_key = loss.learner == MEAN
             bars[loss.learner] = bar
     return bars
@@ -228,7 +229,7 @@ def _breakdown(card: Scorecard, on_the_chart: str = "") -> Iterator[Block]:
         headings=["Chunk", "Cells", "Effect", ""],
     )
     title = f"Row {found.row:,}" + (f". {found.decision}" if found.decision else "")
-    caption = Paragraph([Message(_caption(card, found)), on_the_chart], "aside")
+    caption = Paragraph([_caption(card, found), on_the_chart], "aside")
     notes = Notes([note for note in found.notes if note not in card.notes])
     yield Section(title, [caption, waterfall, notes])
 
@@ -255,7 +256,7 @@ def _with_weakest_summed(contributions: tuple[Contribution, ...]) -> list[Contri
     return [*kept, Contribution(counted(len(rest), "other"), value, low, high, {})]
 
 
-def _caption(card: Scorecard, found: Breakdown) -> str:
+def _caption(card: Scorecard, found: Breakdown) -> Words:
     what = f"the {found.scale} of {found.label}" if found.label != "score" else "the prediction"
     if found.label != "score" and card.target is not None:
         what = f"the {found.scale} that {card.target} is {found.label}"
@@ -264,11 +265,11 @@ def _caption(card: Scorecard, found: Breakdown) -> str:
     if card.model is None:
         caption += f", by the best learner of the {found.setting} setting ({found.learner}), "
         caption += "which was not trained on this row"
-    chosen = "" if card.settings["row"] else ", drawn at random (see `row=`)"
+    chosen = "" if card.settings["row"] else Message(", drawn at random (see `row=`)")
     truth = "" if found.truth is None else f"; its {card.target} is {found.truth}"
     is_sampled = any(each.high > each.low for each in found.contributions)
     margins = " Margins are 95% intervals, since the effects are estimated." if is_sampled else ""
-    return f"{caption}. It is {found.place} of the file{chosen}{truth}.{margins}"
+    return [f"{caption}. It is {found.place} of the file", chosen, f"{truth}.{margins}"]
 
 
 def _findings(card: Scorecard) -> list[str]:

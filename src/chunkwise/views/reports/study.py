@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 from chunkwise.errors import counted
@@ -22,7 +21,6 @@ from chunkwise.views.blocks import (
     Report,
     Row,
     Section,
-    Strip,
     Strips,
     Table,
     View,
@@ -94,7 +92,7 @@ def report(analysis: Analysis, view: View) -> Report:
     # These captions are about the statistics and not about a chart, so a terminal shows them too.
     for section in _tables(analysis, view):
         caption = [Paragraph(section.caption, "aside")] if section.caption else []
-        blocks.append(replace(section, blocks=[*section.blocks, *caption]))
+        blocks.append(Section(section.title, [*section.blocks, *caption]))
     return Report("", "", blocks)
 
 
@@ -124,8 +122,9 @@ def owners_page(
         form = Embedded(desk.form([each["participant"] for each in latest], proof, done))
         listed = Section("", [form, _participants(latest, len(people))], anchor="people")
     whole = _page(analysis, progress, [listed])
-    alert = [Embedded(desk.problem(problem))] if problem else []
-    return "".join(page(replace(whole, blocks=[*alert, *whole.blocks])))
+    if problem:
+        whole.blocks = [Embedded(desk.problem(problem)), *whole.blocks]
+    return "".join(page(whole))
 
 
 def _page(
@@ -200,10 +199,10 @@ def _dot_plots(analysis: Analysis) -> Iterator[Block]:
     who = "simulated participant" if analysis.simulated else "participant"
     caption = f"Each dot is a {who}. The line is the mean and its 95% interval."
     for at, (measure, (title, number)) in enumerate(_MEASURES.items()):
-        strips = [
-            Strip(condition, it.by_person[measure], it.measures[measure])
+        strips = {
+            condition: (it.by_person[measure], it.measures[measure])
             for condition, it in conditions.items()
-        ]
+        }
         yield Section(title, [Strips(strips, number)], "" if at else caption)
 
 
