@@ -19,8 +19,8 @@ from chunkwise.explainers.text.layout import TextRequest
 from chunkwise.explanation.evaluator import Evaluator
 from chunkwise.explanation.progress import CallCounter
 from chunkwise.explanation.settings import Settings
-from chunkwise.models.base import Pipeline
 from chunkwise.models.shortcuts import Declined
+from chunkwise.models.sklearn import EstimatorModel
 from chunkwise.text.document import Document
 from peers.recording import Recording
 
@@ -44,7 +44,7 @@ class Game:
         wholes = np.array([scored(it.masker.whole()).on("log-odds")[0] for it in self.windows])
         self.label = int(wholes.mean(axis=0).argmax())
         self._replica = None
-        if isinstance(model, Pipeline):
+        if isinstance(model, EstimatorModel):
             with suppress(Declined):
                 self._replica = self.windows[0].from_word_counts(model)
         # A model that is trained here gives other scores each time, and so another file.

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import Field, field, fields
+from functools import cache
 from inspect import signature
 from typing import Any, TypeVar, cast
 
@@ -18,8 +19,17 @@ from chunkwise.errors import check_choice, check_whole
 Check = Callable[[str, Any], Any]
 _Group = TypeVar("_Group")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-# An argument in a message: `budget=`, `long="windows"` or `draft=False`.
-_NAMED_ARGUMENT = re.compile(r"`(?P<name>[a-z_]+)=(?P<value>[^`]*)`")
+# An argument in a message is `budget=`, `long="windows"` or `draft=False`. What a message quotes
+# is not ours, and may have backticks of its own, so it is passed over.
+_ARGUMENT_OR_QUOTATION = re.compile(
+    r"""
+    `(?P<argument>[a-z_]+=[^`]*)`
+    | (?<!\w)(?P<mark>['"])(?:\\.|[^\\])*?(?:(?P=mark)|…)  # as `brief` writes a value, or its start
+    | “[^”]*”
+    | \b\w+(?:Error|Exception):\ [^)]*  # as `describe` writes another library's error
+    """,
+    re.VERBOSE,
+)
 _flags: ContextVar[Mapping[str, str] | None] = ContextVar("flags", default=None)
 
 
@@ -44,6 +54,12 @@ def whole(least: int, most: int | None = None) -> Check:
 
 
 def declared(group: Any) -> dict[str, Field[Any]]:
+    """Return the options of a group, which is a dataclass or an instance of one."""
+    return dict(_declared_by(group if isinstance(group, type) else type(group)))
+
+
+@cache  # a job builds its settings several times for each document
+def _declared_by(group: type) -> dict[str, Field[Any]]:
     return {each.name: each for each in fields(group) if "meaning" in each.metadata}
 
 
@@ -87,19 +103,32 @@ def naming_flags(flags: Mapping[str, str]) -> Iterator[None]:
         _flags.reset(earlier)
 
 
+def split_arguments(message: str) -> list[str]:
+    """Split a message into its words and, at the odd places, its arguments without backticks."""
+    if "`" not in message:
+        return [message]
+    pieces, position = [], 0
+    for found in _ARGUMENT_OR_QUOTATION.finditer(message):
+        if found["argument"]:
+            pieces += [message[position : found.start()], found["argument"]]
+            position = found.end()
+    return [*pieces, message[position:]]
+
+
 def for_reader(message: str) -> str:
     """Return a message with each argument spelt as the running command's flag, if it has one."""
-    flags = _flags.get() or {}
+    pieces = split_arguments(message)
+    pieces[1::2] = map(_as_flag, pieces[1::2])
+    return "".join(pieces)
 
-    def as_flag(found: re.Match[str]) -> str:
-        flag, value = flags.get(found["name"]), found["value"]
-        if flag is None:
-            return found[0]
-        if value == "False":
-            return f"--no-{flag.removeprefix('--')}"
-        if value in ("", "True"):
-            return flag
-        shown = value if " " in value else value.strip('"')
-        return f"{flag} {shown}"
 
-    return _NAMED_ARGUMENT.sub(as_flag, message)
+def _as_flag(argument: str) -> str:
+    name, _, value = argument.partition("=")
+    if (flag := (_flags.get() or {}).get(name)) is None:
+        return f"`{argument}`"
+    if value == "False":
+        return f"--no-{flag.removeprefix('--')}"
+    if value in ("", "True"):
+        return flag
+    shown = value if " " in value else value.strip('"')
+    return f"{flag} {shown}"

@@ -9,6 +9,7 @@ from support import GOLDEN, REVIEW, Spy, error, keyword_logits
 import chunkwise as cw
 from chunkwise.explainers.text.instance import TextPlanner
 from chunkwise.explainers.text.layout import TextRequest
+from chunkwise.explanation.pipeline import run
 from chunkwise.text.document import Document
 
 TEXT = f"{REVIEW} {REVIEW.replace('is', 'was')} So good. So dull."
@@ -135,3 +136,15 @@ def test_a_network_stops_too_and_comes_back_as_it_was(options):
     e = cw.explain(model, given, progress=lambda it: it.estimate and it.stop(), **options)
     assert e.calls < whole.calls
     assert all(weight.requires_grad for weight in model.network.module.parameters())
+
+
+def test_stopping_at_the_first_look_returns_its_rough_values():
+    plan = TextPlanner(
+        cw.load_model(saturating), TextRequest(Document.of(TEXT), cw.Settings())
+    ).plan()
+    plan.games[0].seconds = 0.5  # only a slow model gets a first look
+    e = run(plan, progress=lambda it: it.estimate and it.stop(), first_look=True)
+    assert (e.notes[0].code, e.converged) == ("unfinished", False)
+    assert e.values.sum() == pytest.approx(e.score - e.base)
+    with pytest.raises(cw.InputError, match="unfinished"):
+        e.pairs()

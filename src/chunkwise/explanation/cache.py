@@ -58,7 +58,7 @@ def repeat_key(key: bytes, number: int) -> bytes:
 
 def is_failure(answer: Outputs) -> bool:
     """An empty or filtered reply may not come again, and its message may quote the user's text."""
-    return any(aside.refusal for aside in answer.metadata)
+    return any(metadata.refusal for metadata in answer.metadata)
 
 
 class DiskCache:
@@ -70,9 +70,8 @@ class DiskCache:
 
     def __init__(self, model: TextModel, verification: Verification) -> None:
         self._model, self._verification = model, verification
-        self._scopes = (
-            self._identities() if model.traits.is_remote else []
-        )  # new answers go to the first
+        # New answers go to the first scope.
+        self._scopes = self._identities() if model.traits.is_remote else []
 
     def get(self, key: bytes) -> list[StoredAnswer]:
         """Return an input's answer in each series that has one."""

@@ -35,16 +35,30 @@ class DraftGame(Game):
     usual_error: float  # that it adds to the values, relative to their size
 
 
-class DraftShortcut:
-    """Estimate the values of a draft, if it is close enough to the model."""
+@dataclass
+class _Checks:
+    """What the drafts of one game share. The first to be tried fills it in."""
 
-    def __init__(self, draft: DraftGame, checks: "DraftChecks") -> None:
+    aim: float = 0.0  # the relative error that the values should reach
+    coalitions: Masks | None = None  # that are scored both ways
+    are_paid_for: bool = False  # the model has scored them
+
+
+class DraftShortcut:
+    """Estimates the values of a draft, if it is close enough to the model."""
+
+    def __init__(self, draft: DraftGame, checks: _Checks) -> None:
         self.draft, self.name, self._checks = draft, draft.name, checks
 
     def solve(self, task: Task) -> Iterator[Round]:
         players, focus, tolerance = task.game.players, task.focus, task.tolerance
-        aim = self._checks.aim(task)
-        error = self._measured_error(task, aim)
+        checks = self._checks
+        if checks.coalitions is None:
+            # A tolerance of 0 asks for what the budget can give. The error falls as 1 / calls.
+            usual_calls = _CALLS_A_PLAYER_AT_USUAL_TOLERANCE * players
+            checks.aim = tolerance or USUAL_TOLERANCE * usual_calls / task.calls
+            checks.coalitions = _coalitions_to_check(players, task.rng)
+        aim, error = checks.aim, self._measured_error(task, checks.coalitions)
         game = CachedGame(self.draft, players)
         top_k = task.top_k and _TopKWithDraftError(**vars(task.top_k), added=error.covariance)
         found = next(task.estimate(game, task.calls, tolerance, top_k))
@@ -61,10 +75,9 @@ class DraftShortcut:
         task.calls -= game.calls - 2  # the empty and the full coalition are the model's, and kept
         raise Declined("its error is too large a share of the tolerance")
 
-    def _measured_error(self, task: Task, aim: float) -> "_DraftError":
+    def _measured_error(self, task: Task, checked: Masks) -> "_DraftError":
         """Score a few coalitions both ways, and decline a draft that cannot meet the aim."""
-        real, players = task.game, task.game.players
-        checked = self._checks.coalitions(task)
+        real, players, aim = task.game, task.game.players, self._checks.aim
         if self.draft.usual_error > _SHARE_EXPECTED * aim:
             raise Declined("it is usually too rough for this tolerance")
         least = max(estimator_for("auto", players).least_calls(players), _LEAST_A_PLAYER * players)
@@ -81,29 +94,8 @@ class DraftShortcut:
         return error
 
 
-class DraftChecks:
-    """What the drafts of one game share: the accuracy aimed at, and the model's scores."""
-
-    def __init__(self) -> None:
-        self.are_paid_for = False
-        self._aim: float | None = None
-        self._coalitions: Masks | None = None
-
-    def aim(self, task: Task) -> float:
-        if self._aim is None:
-            # A tolerance of 0 asks for what the budget can give. The error falls as 1 / calls.
-            usual_calls = _CALLS_A_PLAYER_AT_USUAL_TOLERANCE * task.game.players
-            self._aim = task.tolerance or USUAL_TOLERANCE * usual_calls / task.calls
-        return self._aim
-
-    def coalitions(self, task: Task) -> Masks:
-        if self._coalitions is None:
-            self._coalitions = _coalitions_to_check(task.game.players, task.rng)
-        return self._coalitions
-
-
 def draft_shortcuts(drafts: list[DraftGame]) -> list[DraftShortcut]:
-    checks = DraftChecks()
+    checks = _Checks()
     return [DraftShortcut(draft, checks) for draft in drafts]
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from chunkwise.arrays import Masks
 from chunkwise.errors import ModelError, listed
-from chunkwise.explanation.cache import NOISY, CacheEntries, is_failure, repeat_key
+from chunkwise.explanation.cache import CacheEntries, is_failure, repeat_key
 from chunkwise.explanation.progress import CallCounter
 from chunkwise.explanation.recall import Recall
 from chunkwise.models.base import Receive, Streaming, TextModel
@@ -19,7 +19,7 @@ from chunkwise.models.masker import Masked
 from chunkwise.models.outputs import Outputs, check_same_labels, joined
 
 _INPUTS_HELD, _BYTES_HELD = 4096, 2**23  # at once, among which a cache's probes are chosen
-_MOST_OFFERED = 256  # among which a job's witnesses are chosen
+_MOST_OFFERED = 256  # among which a job's probes are chosen
 
 
 class Evaluator:
@@ -33,7 +33,7 @@ class Evaluator:
     ) -> None:
         self.hit_floor = False
         self.are_exclusive = True  # in every answer so far
-        self.counter, self._kept, self._model = counter, kept, model
+        self.counter, self._model = counter, model
         has_cache = kept is not None or (model and model.cache)
         self.recall = Recall(kept, model) if has_cache else None
         self._known: CacheEntries = {}
@@ -45,13 +45,12 @@ class Evaluator:
         first: list[tuple[bytes, Any]] = []
         waiting: dict[bytes, Any] = {}
         for part in self._in_parts(masked):
-            places = {key: len(keys) + at for at, (key, _) in enumerate(part)}
+            start = len(keys)
             keys += [key for key, _ in part]
             new = {key: it for key, it in part if key not in self._known and key not in waiting}
             if self.recall and new:
-                self._recall(
-                    masked, new, {} if masks is None else {k: masks[places[k]] for k in new}
-                )
+                rows = () if masks is None else masks[start : len(keys)]
+                self._recall(masked, new, dict(zip(keys[start:], rows, strict=False)))
             for key in (key for key in new if key not in self._known):
                 waiting[key] = new[key]
                 if len(waiting) == masked.at_once:
@@ -60,7 +59,7 @@ class Evaluator:
             first = first or part
         if waiting:
             self._ask(masked, waiting)
-        self._offer_witnesses(first, masks)
+        self._offer_probes(first, masks)
         outputs = joined([self._known[key] for key in keys])
         self.hit_floor |= bool(outputs.at_floor.any())
         self.are_exclusive &= outputs.exclusive
@@ -68,16 +67,15 @@ class Evaluator:
 
     def has(self, masked: Masked) -> bool:
         """Say whether this run has scored these inputs already."""
-        return all(_digest(masked, each) in self._known for each in masked.inputs)
+        return all(_digest(masked.as_bytes(each)) in self._known for each in masked.inputs)
 
     def again(self, masked: Masked) -> Outputs:
         """Score inputs afresh in one batch, to see how far two calls differ. One may come twice."""
         repeats, found, waiting = [], CacheEntries(), {}
         for each in masked.inputs:
-            self._repeats[own := _digest(masked, each)] += 1
-            repeats.append(repeat := repeat_key(own, self._repeats[own]))
-            if self.recall and (stored := self.recall.repeat(repeat, own)):
-                self._count_saved(1)
+            own, repeat, stored = self._next_repeat(masked, each)
+            repeats.append(repeat)
+            if stored:
                 found[repeat] = stored, 0
             elif self._stands_for_its_repeat(own):
                 found[repeat] = self._known[own]
@@ -93,14 +91,12 @@ class Evaluator:
         A cache keeps such a repeat too, so a later run finds the same noise at no cost.
         """
         [first] = known.inputs
-        self._repeats[own := _digest(known, first)] += 1
-        repeat = repeat_key(own, self._repeats[own])
-        if self.recall and (found := self.recall.repeat(repeat, own)):
-            self._count_saved(1)
-            return found
+        own, repeat, stored = self._next_repeat(known, first)
+        if stored:
+            return stored
         waiting = {repeat: first}
         for second in other.inputs:
-            key = _digest(other, second)
+            key = _digest(other.as_bytes(second))
             if not (key in self._known or (self.recall and self.recall.has(key, own))):
                 waiting[key] = second
         outputs, at = self._ask(known, waiting, repeats=[repeat])[repeat]
@@ -108,9 +104,9 @@ class Evaluator:
 
     def anew(self) -> "Evaluator":
         """Return an evaluator for another game, with the same counter and the same caches."""
-        scores = Evaluator(self.counter)
-        scores._kept, scores._model, scores.recall = self._kept, self._model, self.recall
-        return scores
+        other = Evaluator(self.counter)
+        other._model, other.recall = self._model, self.recall
+        return other
 
     def answers(self) -> Iterable[tuple[Outputs, int]]:
         """Return each distinct input's batch, and its row there."""
@@ -123,8 +119,18 @@ class Evaluator:
 
     def distrust(self) -> None:
         """Keep a noisy model's scores from another question, whose check might miss the noise."""
-        if self._kept is not None:
-            self._kept[NOISY] = next(iter(self._known.values()))
+        if self.recall:
+            self.recall.mark_noisy(next(iter(self._known.values())))
+
+    def _next_repeat(self, masked: Masked, one: Any) -> tuple[bytes, bytes, Outputs | None]:
+        """Return an input's key, the key of its next repeat, and that repeat if a cache has it."""
+        own = _digest(masked.as_bytes(one))
+        self._repeats[own] += 1
+        repeat = repeat_key(own, self._repeats[own])
+        stored = self.recall.repeat(repeat, own) if self.recall else None
+        if stored:
+            self._count_saved(1)
+        return own, repeat, stored
 
     def _stands_for_its_repeat(self, key: bytes) -> bool:
         """With the server gone, a stored score serves as its own repeat. A label may not, since
@@ -136,14 +142,13 @@ class Evaluator:
     def _in_parts(self, masked: Masked) -> Iterator[list[tuple[bytes, Any]]]:
         """Yield the inputs with their keys, as many at a time as probes are chosen among."""
         verification = self._model and self._model.verification
-        is_choosing = self.recall or (
-            verification and verification.wants_probes(of_coalitions=True)
-        )
+        is_recording = verification and verification.wants_probes(of_coalitions=True)
+        most = _INPUTS_HELD if self.recall or is_recording else masked.at_once
         part, size = [], 0
         for each in masked.inputs:
-            part.append((_digest_of(data := masked.as_bytes(each)), each))
+            part.append((_digest(data := masked.as_bytes(each)), each))
             size += len(data)
-            if len(part) >= (_INPUTS_HELD if is_choosing else masked.at_once) or size > _BYTES_HELD:
+            if len(part) >= most or size > _BYTES_HELD:
                 yield part
                 part, size = [], 0
         if part:
@@ -171,18 +176,18 @@ class Evaluator:
         is_limited = recall.most_overspent < inf
         self.counter.recalled = max(recall.saved, 0) if is_limited else recall.saved
 
-    def _offer_witnesses(self, part: list[tuple[bytes, Any]], masks: Masks | None) -> None:
+    def _offer_probes(self, part: list[tuple[bytes, Any]], masks: Masks | None) -> None:
         """A job keeps some of each document's answers, to ask about them again later."""
         verification = self._model and self._model.verification
         if not (verification and verification.wants_probes(of_coalitions=masks is not None)):
             return
         part = part[:_MOST_OFFERED]
         answers = [batch.row(at) for batch, at in (self._known[key] for key, _ in part)]
-        is_fit = np.array([not is_failure(each) for each in answers])
+        is_usable = np.array([not is_failure(each) for each in answers])
         if masks is not None:
             masks = masks[: len(part)]
-            is_fit &= masks.any(axis=1) & ~masks.all(axis=1)
-        if len(places := np.flatnonzero(is_fit)):
+            is_usable &= masks.any(axis=1) & ~masks.all(axis=1)
+        if len(places := np.flatnonzero(is_usable)):
             inputs, answers = [part[at][1] for at in places], [answers[at] for at in places]
             verification.record_probes(inputs, answers, None if masks is None else masks[places])
 
@@ -204,8 +209,7 @@ class Evaluator:
             if lasting := {key: it for key, it in new.items() if key not in repeats}:
                 self._remember(lasting)
             if self.recall:
-                rows = {key: outputs.row(at) for key, (_, at) in new.items()}
-                self.recall.keep(rows)
+                self.recall.keep({key: outputs.row(at) for key, (_, at) in new.items()})
 
         self._call(masked, list(waiting.values()), receive)
         return answered
@@ -243,9 +247,5 @@ def _check_same_source(first: Outputs, other: Outputs) -> None:
         )
 
 
-def _digest(masked: Masked, one: Any) -> bytes:
-    return _digest_of(masked.as_bytes(one))
-
-
-def _digest_of(data: bytes) -> bytes:
+def _digest(data: bytes) -> bytes:
     return blake2b(data, digest_size=16).digest()

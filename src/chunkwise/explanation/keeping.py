@@ -38,22 +38,24 @@ def with_score_table(game: ModelGame, result: Attributions) -> Attributions:
 def coalitions_to_keep(
     instance: Instance, results: Sequence[Attributions], query: Query, noise: Noise | None
 ) -> EvaluatedCoalitions | None:
-    """Return None where that would be more than an Explanation should carry."""
+    """Return None if they are more than an Explanation should carry, or if there are none yet."""
     games, numbers = [], 0
     for game, result in zip(instance.games, results, strict=True):
-        if game.players > MOST_PLAYERS:
+        is_first_look = not (result.exact or result.scored or result.surrogate)
+        if is_first_look or game.players > MOST_PLAYERS:
             return None
-        games.append(_kept(instance, game, result, query, noise))
+        games.append(_evaluated(instance, game, result, query, noise))
         if (numbers := numbers + games[-1].scores.size) > MOST_NUMBERS:
             return None
     return EvaluatedCoalitions(tuple(games), instance.games[0].target.contrast)
 
 
 def _is_complete(game: ModelGame, result: Attributions) -> bool:
+    """Say whether every coalition's score is known, or is cheap enough to work out."""
     return result.exact and not (game.closed_form and game.players > MOST_SOLVED_PLAYERS)
 
 
-def _kept(
+def _evaluated(
     instance: Instance, game: ModelGame, result: Attributions, query: Query, noise: Noise | None
 ) -> EvaluatedGame:
     players, columns, chunks = game.players, len(query.explained), tuple(game.chunk_of)
@@ -90,11 +92,9 @@ def _solved(table: Floats, players: int, values: Floats | None = None) -> Floats
 def _sample(game: ModelGame, result: Attributions) -> tuple[Masks, Floats]:
     """Return the coalitions that were paid for, or else some of a game that costs nothing."""
     ends = empty_and_full(game.players)
-    if result.scored and result.seen:
-        masks, score = result.seen(), result.scored
-    else:
-        assert result.surrogate is not None
-        masks, score = _spread_out(game.players), result.surrogate
+    masks = result.scored.seen() if result.scored else _spread_out(game.players)
+    score = result.scored or result.surrogate
+    assert score is not None
     masks = np.concatenate([ends, masks[masks.any(axis=1) & ~masks.all(axis=1)]])[:MOST_CALLS]
     return masks, score(masks)
 

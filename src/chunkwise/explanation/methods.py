@@ -1,13 +1,13 @@
 """The table of attribution methods. Each shares one game's score among its players."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from chunkwise.arrays import Floats, Masks
+from chunkwise.arrays import Floats
 from chunkwise.attribution import integrated_gradients
 from chunkwise.attribution.estimators import (
     USUAL_TOLERANCE,
@@ -29,30 +29,14 @@ from chunkwise.models.outputs import Outputs
 from chunkwise.models.shortcuts import ShortcutUse
 from chunkwise.notes import Note
 
+if TYPE_CHECKING:  # that module imports this one for its checks
+    from chunkwise.explanation.settings import Settings
+
 # Quadrature converges so fast that Integrated Gradients is always held to at least this.
 _IG_TOLERANCE = 0.01
 _MOST_IG_STEPS = 300
 # Fewer players are soon enumerated. With more, a first look may pick coalitions that go unused.
 _FIRST_LOOK_PLAYERS = range(4, 41)
-
-
-class MethodSettings(Protocol):
-    """The part of ``Settings`` that methods read. That class imports this module for its checks."""
-
-    @property
-    def estimator(self) -> str: ...
-    @property
-    def draft(self) -> bool: ...
-    @property
-    def removal(self) -> str | None: ...
-    @property
-    def settle(self) -> int | None: ...
-    @property
-    def steps(self) -> int | None: ...
-    @property
-    def tolerance(self) -> float: ...
-    @property
-    def versus(self) -> object: ...
 
 
 @dataclass(frozen=True)
@@ -79,8 +63,7 @@ class Attributions:
     loadings: Floats | None = None
     # Of Shapley values.
     surrogate: Scorer | None = None  # the players' game, at no cost
-    seen: Callable[[], Masks] | None = None  # the coalitions that were scored
-    scored: Scorer | None = None  # gives the scores of those seen, if the values rest on them
+    scored: CachedGame | None = None  # the coalitions and scores that the values rest on
     is_unreliable: bool = False  # the game jumps, and there were too few calls to allow for it
     knows_top: bool = False  # the estimator stopped because the top chunks were known
     is_searched: bool = True  # or there were too few calls to look for a black box's exceptions
@@ -117,34 +100,34 @@ class Method(ABC):
     uses_gradients: ClassVar[bool] = False
 
     @abstractmethod
-    def check(self, settings: MethodSettings) -> None:
+    def check(self, settings: "Settings") -> None:
         """Refuse settings that make no sense for this method."""
 
     @abstractmethod
-    def removal(self, model: TextModel, settings: MethodSettings) -> str:
+    def removal(self, model: TextModel, settings: "Settings") -> str:
         """Return how a chunk will be hidden, or refuse a model that the method cannot serve."""
 
     @abstractmethod
-    def request(self, game: ModelGame, settings: MethodSettings) -> CallRequest: ...
+    def request(self, game: ModelGame, settings: "Settings") -> CallRequest: ...
 
     def labels_served(self, outputs: Outputs, scale: str, focus: int) -> list[int]:
         return list(range(len(outputs.labels)))
 
     @abstractmethod
     def rounds(
-        self, game: ModelGame, query: Query, settings: MethodSettings, calls: int, seed: int
+        self, game: ModelGame, query: Query, settings: "Settings", calls: int, seed: int
     ) -> Iterator[Attributions]:
         """Yield ever better values. The last is the result."""
 
     @abstractmethod
     def verdict(
-        self, error: float, results: Sequence[Attributions], settings: MethodSettings, budget: int
+        self, error: float, results: Sequence[Attributions], settings: "Settings", budget: int
     ) -> tuple[bool, Note | None]:
         """Say whether the values converged, and how to go further if that is called for."""
 
 
 class Shapley(Method):
-    def check(self, settings: MethodSettings) -> None:
+    def check(self, settings: "Settings") -> None:
         if settings.steps is not None:
             raise InputError('`steps=` is for `method="ig"`; for SHAP, set `budget=`.')
         if settings.settle and settings.estimator != "auto":
@@ -153,17 +136,17 @@ class Shapley(Method):
                 "`estimator=`."
             )
 
-    def removal(self, model: TextModel, settings: MethodSettings) -> str:
+    def removal(self, model: TextModel, settings: "Settings") -> str:
         return model.traits.resolve_removal(settings.removal)
 
-    def request(self, game: ModelGame, settings: MethodSettings) -> CallRequest:
+    def request(self, game: ModelGame, settings: "Settings") -> CallRequest:
         if game.closed_form:
             return CallRequest(1, 1)  # for the whole, which the closed form is checked against
         least = estimator_for(settings.estimator, game.players).least_calls(game.players)
         return CallRequest(least, choose(game, settings.estimator, None, settings.tolerance)[1])
 
     def rounds(
-        self, game: ModelGame, query: Query, settings: MethodSettings, calls: int, seed: int
+        self, game: ModelGame, query: Query, settings: "Settings", calls: int, seed: int
     ) -> Iterator[Attributions]:
         if query.first_look and (rough := self._first_look(game, query, settings, calls, seed)):
             yield rough
@@ -200,7 +183,6 @@ class Shapley(Method):
             estimate.exact,
             loadings,
             surrogate=estimate.surrogate,
-            seen=game.seen if game else None,
             scored=game,
             is_unreliable=estimate.is_unreliable,
             knows_top=estimate.is_settled,
@@ -212,7 +194,7 @@ class Shapley(Method):
         )
 
     def _first_look(
-        self, game: ModelGame, query: Query, settings: MethodSettings, calls: int, seed: int
+        self, game: ModelGame, query: Query, settings: "Settings", calls: int, seed: int
     ) -> Attributions | None:
         """Return rough values after about one call a chunk, if the model is slow.
 
@@ -228,18 +210,16 @@ class Shapley(Method):
             return None
         # The first round will score the first draft that is accurate enough, or else the game.
         allowed = (settings.tolerance or USUAL_TOLERANCE) / 2
-        drafts = [
-            it.draft
-            for it in _shortcuts_for(game, settings, calls)
-            if isinstance(it, DraftShortcut)
-        ]
-        likely = next((draft for draft in drafts if draft.usual_error <= allowed), game)
-        scored = CachedGame(likely, players)
+        shortcuts = _shortcuts_for(game, settings, calls)
+        drafts = (each.draft for each in shortcuts if isinstance(each, DraftShortcut))
+        draft = next((each for each in drafts if each.usual_error <= allowed), None)
+        scored = CachedGame(draft or game, players)
         found = next(estimates(scored, "auto", least, settings.tolerance, seed, query.focus))
-        return Attributions(found.values, np.sqrt(found.variance), scored.ends()[0])
+        used = (ShortcutUse(draft.name, used=True),) if draft else ()
+        return Attributions(found.values, np.sqrt(found.variance), scored.ends()[0], shortcuts=used)
 
     def verdict(
-        self, error: float, results: Sequence[Attributions], settings: MethodSettings, budget: int
+        self, error: float, results: Sequence[Attributions], settings: "Settings", budget: int
     ) -> tuple[bool, Note | None]:
         if not all(each.exact for each in results) and not any(it.values.any() for it in results):
             return False, Note(
@@ -253,25 +233,24 @@ class Shapley(Method):
                 f"The budget of {budget:,} calls ran out too soon for a model whose score moves in "
                 "jumps. The intervals are widened by a rule of thumb; raise the budget.",
             )
-        if is_within(error, settings.tolerance) and not all(each.is_searched for each in results):
+        converged = is_within(error, settings.tolerance)
+        if converged and not all(each.is_searched for each in results):
             return False, Note("not-searched", unsearched_advice(budget))
         if settings.settle and any(each.knows_top for each in results):
-            return is_within(error, settings.tolerance), Note(
+            return converged, Note(
                 "settled",
                 f"It stopped early, as asked, once the top {counted(settings.settle, 'chunk')} had "
                 f"settled: very likely no other beats one there by more than {TIE:.0%} of the "
                 f"largest effect. The estimated error of the values is {error:.0%}.",
             )
         advice = budget_advice(budget, error, settings.tolerance)
-        return is_within(error, settings.tolerance), Note(
-            "not-converged", advice
-        ) if advice else None
+        return converged, Note("not-converged", advice) if advice else None
 
 
 class IntegratedGradients(Method):
     uses_gradients = True
 
-    def check(self, settings: MethodSettings) -> None:
+    def check(self, settings: "Settings") -> None:
         if settings.estimator != "auto":
             raise InputError("`estimator=` is for SHAP; for Integrated Gradients, set `steps=`.")
         if settings.settle:
@@ -284,7 +263,7 @@ class IntegratedGradients(Method):
                 '`removal="mask"`.'
             )
 
-    def removal(self, model: TextModel, settings: MethodSettings) -> str:
+    def removal(self, model: TextModel, settings: "Settings") -> str:
         if not model.traits.has_gradients:
             raise InputError(
                 "Integrated Gradients needs the gradients of a Hugging Face encoder or decoder, "
@@ -293,7 +272,7 @@ class IntegratedGradients(Method):
             )
         return settings.removal or "unk"  # nothing is removed: the path starts from this token
 
-    def request(self, game: ModelGame, settings: MethodSettings) -> CallRequest:
+    def request(self, game: ModelGame, settings: "Settings") -> CallRequest:
         # One call is for the whole text, and for the fixed rule one is for the baseline.
         if settings.steps:
             return CallRequest(settings.steps + 2, settings.steps + 2)
@@ -305,7 +284,7 @@ class IntegratedGradients(Method):
         return [0, 1] if is_mirrored else [focus]
 
     def rounds(
-        self, game: ModelGame, query: Query, settings: MethodSettings, calls: int, seed: int
+        self, game: ModelGame, query: Query, settings: "Settings", calls: int, seed: int
     ) -> Iterator[Attributions]:
         assert isinstance(game, DifferentiableGame)
         path, bases = game.path(query.focus), []
@@ -335,7 +314,7 @@ class IntegratedGradients(Method):
             )
 
     def verdict(
-        self, error: float, results: Sequence[Attributions], settings: MethodSettings, budget: int
+        self, error: float, results: Sequence[Attributions], settings: "Settings", budget: int
     ) -> tuple[bool, Note | None]:
         converged, gap = all(it.settled for it in results), max(it.gap for it in results)
         if converged or (gap <= _IG_TOLERANCE and not settings.tolerance):
@@ -355,7 +334,7 @@ METHODS: dict[str, Method] = {
 }
 
 
-def _shortcuts_for(game: ModelGame, settings: MethodSettings, calls: int) -> Sequence[Shortcut]:
+def _shortcuts_for(game: ModelGame, settings: "Settings", calls: int) -> Sequence[Shortcut]:
     if game.closed_form:
         return [ClosedFormShortcut(game.closed_form, game)]
     # A stand-in for the model gains nothing where the budget covers every coalition.

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 _ROUNDING = 1e-6  # of the scores' range; an interaction under it is the model's own rounding
 _FEWEST_SEARCHED = 16  # players of an estimated game, among whom pairs are sought
-_ASK_AGAIN = "explain it again with `versus=`"
 
 
 @dataclass(frozen=True)
@@ -91,12 +90,10 @@ class KeptQuestion:
 
     def _columns(self) -> Iterator[_Column]:
         for game in self.kept.games:
-            rows = len(game.chunks) if game.seen is not None else len(game.scores) - 2
-            added_variance = (
-                np.zeros((rows, game.scores.shape[1]))
-                if game.added_variance is None
-                else game.added_variance
-            )
+            added_variance = game.added_variance
+            if added_variance is None:
+                rows = len(game.scores) - 2 if game.seen is None else len(game.chunks)
+                added_variance = np.zeros((rows, game.scores.shape[1]))
             contrast = None if self.rival is None else Contrast(self.label, self.rival)
             if contrast is None or (self.labels, self.scale) == (2, "log-odds"):
                 yield _Column(game, game.scores[:, self.label], added_variance[:, self.label])
@@ -118,7 +115,7 @@ class KeptQuestion:
         if self.scale == "probability" and game.added_variance is not None:
             raise InputError(
                 "These probabilities are not exact, and their errors do not carry over to a "
-                f"log-ratio; {_ASK_AGAIN}."
+                "log-ratio; explain it again with `versus=`."
             )
         return levels_of(game.scores, self.scale) if game.levels is None else game.levels
 
@@ -127,12 +124,9 @@ def _strongest(column: _Column, count: int) -> Iterator[tuple[list[int], float, 
     """Yield one game's strongest pairs of players, with each one's index and its variance."""
     players = len(column.game.chunks)
     if column.game.seen is None:
-        top = largest(values := column.scores[2 + players :], count)
-        pairs, values, variances = (
-            every_pair(players)[top],
-            values[top],
-            column.added_variance[players:][top],
-        )
+        top = largest(column.scores[2 + players :], count)
+        pairs, values = every_pair(players)[top], column.scores[2 + players + top]
+        variances = column.added_variance[players + top]
     else:
         refit = column.refit()
         searched = refit.interacting(max(_FEWEST_SEARCHED, isqrt(2 * count) + 2))

@@ -17,7 +17,7 @@ import numpy as np
 
 from chunkwise.arrays import Masks
 from chunkwise.errors import ModelError
-from chunkwise.explanation.cache import CacheEntries, DiskCache, is_failure, repeat_key
+from chunkwise.explanation.cache import NOISY, CacheEntries, DiskCache, is_failure, repeat_key
 from chunkwise.models.base import TextModel, samples_answers
 from chunkwise.models.cache_file import FIRST_SERIES
 from chunkwise.models.identity import digest
@@ -44,9 +44,8 @@ class Recall:
 
     def __init__(self, kept: CacheEntries | None, model: TextModel | None) -> None:
         self._kept, self._model = kept, model
-        self._verification = verification = (model and model.verification) or Verification(
-            probes_of(model)
-        )
+        verification = (model and model.verification) or Verification(probes_of(model))
+        self._verification, self._probes = verification, verification.probes
         self._disk = DiskCache(model, verification) if model and model.cache else None
         self._is_fixed = bool(model and model.provenance.is_fixed)
         # A model loaded from files is recognised by them, so what is in memory needs no probes.
@@ -84,12 +83,12 @@ class Recall:
             for series, answer in self._look_up(key).items():
                 held[series][key] = answer
         # A call of a local model costs little, so its whole text is always asked afresh.
-        doubts_all = not (self._has_begun or self._model is None or self._model.traits.is_remote)
-        self._has_begun, found, probes = True, Answers(), self._verification.probes
+        must_ask = not (self._has_begun or self._model is None or self._model.traits.is_remote)
+        self._has_begun, found, probes = True, Answers(), self._probes
         repeat_limit = probes.repeats + self.saved + self.most_overspent
         while left := self._still_useful(held, found):
             series = max(left, key=lambda it: self._promise(it, left[it]))
-            if self._trusts(series) and not (doubts_all and series != _IN_MEMORY):
+            if self._trusts(series) and not (must_ask and series != _IN_MEMORY):
                 found |= left[series]
                 continue
             # Each pass either asks about more probes, or settles this series one way or the other.
@@ -126,6 +125,11 @@ class Recall:
         if self._disk and answers:
             self._disk.put(answers)
 
+    def mark_noisy(self, entry: tuple[Outputs, int]) -> None:
+        """Have a ``cw.Cache`` drop this input's answers at the next question."""
+        if self._kept is not None:
+            self._kept[NOISY] = entry
+
     def _look_up(self, key: bytes) -> Answers:
         """Return an input's answer in each series that may be this model's."""
         found = {}
@@ -154,7 +158,7 @@ class Recall:
         if self._offline_series is not None or self._trusts(series):
             return self._trusts(series)
         then = self._answers_to_probes(series).get(about)
-        return then is not None and self._verification.probes.agree(about, then)
+        return then is not None and self._probes.agree(about, then)
 
     def _promise(self, series: bytes, answers: Answers) -> tuple[bool, bool, int, float]:
         """Rank the series, so that as few as possible have to be checked."""
@@ -163,10 +167,10 @@ class Recall:
 
     def _agrees(self, series: bytes) -> bool:
         earlier = self._answers_to_probes(series)
-        return all(self._verification.probes.agree(key, then) for key, then in earlier.items())
+        return all(self._probes.agree(key, then) for key, then in earlier.items())
 
     def _answers_to_probes(self, series: bytes) -> Answers:
-        for key in self._verification.probes.fresh.keys() - self._probed.keys():
+        for key in self._probes.fresh.keys() - self._probed.keys():
             self._probed[key] = self._look_up(key)
         return {key: each[series] for key, each in self._probed.items() if series in each}
 
@@ -185,26 +189,20 @@ class Recall:
         stored = [answers[key] for key in keys]
         if not keys or len(keys) <= (count := self._probes_lacking(series, stored, masks[keys[0]])):
             return list(answers)
-        own, is_sampled = (
-            np.array([masks[key] for key in keys]),
-            self._verification.probes.is_sampled(),
-        )
-        return [keys[at] for at in most_telling(own, stored, count, is_sampled)]
+        own = np.array([masks[key] for key in keys])
+        return [keys[at] for at in most_telling(own, stored, count, self._probes.is_sampled())]
 
     def _probes_lacking(self, series: bytes, stored: list[Outputs], mask: Masks) -> int:
-        needed = probes_needed(
-            len(mask), are_only_labels(stored), self._verification.probes.is_sampled()
-        )
+        needed = probes_needed(len(mask), are_only_labels(stored), self._probes.is_sampled())
         return max(needed - self._verification.passed[series], 1)
 
     def _probe(self, inputs: dict[bytes, Any], ask: Ask, left: dict[bytes, Answers]) -> None:
         """If a server is gone, its latest answers still serve one question, though not a job."""
-        verification = self._verification
         try:
-            verification.probes.ask(inputs, ask)
+            self._probes.ask(inputs, ask)
         except ModelError as error:
             is_remote = self._disk and self._model and self._model.traits.is_remote
-            if not is_remote or verification.job or verification.probes.fresh or _IN_MEMORY in left:
+            if not is_remote or self._verification.job or self._probes.fresh or _IN_MEMORY in left:
                 raise
             self.unreachable = error
             self._offline_series = max(left, key=self._stored_at.__getitem__)
@@ -217,7 +215,7 @@ class Recall:
         had_varied = any(it and _gap(it, earlier[key]) for key, it in repeats.items())
         # A model that samples gives any label sooner or later, so a stored one must be its usual
         # one. A false alarm here only costs calls, whereas a job's recheck would discard work.
-        return self._verification.probes.confirm(earlier, had_varied, most_repeats, least_share=0.5)
+        return self._probes.confirm(earlier, had_varied, most_repeats, least_share=0.5)
 
     def _credit(self, series: bytes, confirmed: Answers, masks: dict[bytes, Masks]) -> None:
         """Count the probes that a series has passed, and trust it once they are enough."""
@@ -228,9 +226,7 @@ class Recall:
         # Any series but the unnamed first is filed under the digest of a fixed model's files.
         is_enough = self._is_fixed and series != FIRST_SERIES
         if coalitions:
-            needed = probes_needed(
-                len(coalitions[0]), only_labels, verification.probes.is_sampled()
-            )
+            needed = probes_needed(len(coalitions[0]), only_labels, self._probes.is_sampled())
             is_enough |= verification.passed[series] >= needed
         if series == _IN_MEMORY:
             self._trusts_memory |= is_enough

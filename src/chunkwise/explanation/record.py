@@ -12,15 +12,7 @@ from chunkwise.attribution.estimators import is_within
 from chunkwise.errors import InputError, check_choice, check_whole, needing
 from chunkwise.explanation import storage
 from chunkwise.explanation.coalitions import MOST_NUMBERS, MOST_PLAYERS, EvaluatedCoalitions
-from chunkwise.explanation.parts import (
-    Chunk,
-    Decision,
-    Flip,
-    Outcome,
-    Pair,
-    Reason,
-    Sufficient,
-)
+from chunkwise.explanation.parts import Chunk, Decision, Flip, Outcome, Pair, Reason, Sufficient
 from chunkwise.explanation.questions import KeptQuestion
 from chunkwise.explanation.settings import RowSettings, Settings
 from chunkwise.explanation.target import DO_NOT_COMPETE, NO_DEGREES, check_rivals

@@ -7,6 +7,7 @@ from math import comb, log
 import numpy as np
 
 from chunkwise.arrays import Floats, Masks
+from chunkwise.attribution.game import CachedGame
 from chunkwise.errors import ModelError
 from chunkwise.explanation.game import ModelGame
 from chunkwise.explanation.instance import Instance
@@ -117,12 +118,12 @@ def noise_in_coalitions(
     A model can be steady on a clear whole text and not on its parts, as one that samples a label
     is. ``differing`` is the self-check's second answer, if it differed from the first.
     """
-    game, result = max(zip(instance.games, results, strict=True), key=lambda it: _size(it[1]))
-    found = None
+    strongest = np.argmax([abs(each.values).sum() for each in results])
+    game, result, found = instance.games[strongest], results[strongest], None
     # On a tight budget, the flip keeps half of the calls that are left.
     most = min(instance.traits.most_repeats, max(calls - MOST_CHUNKS_CUT, (calls + 1) // 2))
-    if result.seen and result.scored and most > 0:
-        masks, scores = _least_explained_first(result)
+    if result.scored and most > 0:
+        masks, scores = _least_explained_first(result, result.scored)
         is_label = _are_labels(game, scores)
         if is_label or differing is None:
             count = max(len(masks), _FEWEST_REPEATS_OF_LABELS) if is_label else _REPEATS_OF_SCORES
@@ -142,20 +143,14 @@ def noise_in_coalitions(
         return _noise_of_labels(game.target.scores(game.whole()), np.ones(1, bool))
     if differing is None and found is None:
         return None
-    seen = results[0].seen() if results[0].seen else None
+    seen = results[0].scored.seen() if results[0].scored else None
     noise = Noise.measured(instance, differing or instance.games[0].whole(), seen, calls)
     return noise if found is None else Noise(noise.of_whole, np.maximum(noise.of_others, found))
 
 
-def _size(result: Attributions) -> float:
-    return float(abs(result.values).sum())
-
-
-def _least_explained_first(result: Attributions) -> tuple[Masks, Floats]:
+def _least_explained_first(result: Attributions, scored: CachedGame) -> tuple[Masks, Floats]:
     """Order the coalitions by how far a plain sum misses them: borderline ones come first."""
-    assert result.seen is not None
-    assert result.scored is not None
-    scores = result.scored(masks := result.seen())
+    scores = scored(masks := scored.seen())
     misses = abs(scores - result.base - masks @ result.values).max(axis=1)
     order = np.argsort(-misses.round(12), kind="stable")
     return masks[order], scores[order]

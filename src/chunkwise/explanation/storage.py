@@ -6,14 +6,7 @@ from typing import Any
 
 from chunkwise.errors import ChunkwiseError, InputError, check_format, describe
 from chunkwise.explanation.coalitions import EvaluatedCoalitions
-from chunkwise.explanation.parts import (
-    Chunk,
-    Decision,
-    Flip,
-    Outcome,
-    RowFlip,
-    Sufficient,
-)
+from chunkwise.explanation.parts import Chunk, Decision, Flip, Outcome, RowFlip, Sufficient
 from chunkwise.explanation.settings import RowSettings, Settings
 from chunkwise.formats import dump, load
 from chunkwise.models.base import ModelInfo

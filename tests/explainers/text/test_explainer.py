@@ -94,3 +94,8 @@ def test_notes_stored_without_codes_get_those_that_are_acted_on():
     record["notes"] = ["The model is not deterministic, or its answer depends on …", "Another."]
     notes = cw.Explanation.from_json(json.dumps(record)).notes
     assert [note.code for note in notes] == ["not-deterministic", "uncoded"]
+
+
+def test_a_whole_number_is_named_as_an_argument():
+    with pytest.raises(cw.InputError, match="`budget=` must be a whole number from 1 to"):
+        cw.Explainer(keywords, budget=0.5)

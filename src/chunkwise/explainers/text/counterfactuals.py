@@ -1,4 +1,4 @@
-"""The steps that check a statement with the model: a flip, and a sufficient set.
+"""The step that checks two statements with the model: a flip, and a sufficient set.
 
 A flip is the fewest chunks whose removal changes the label. A sufficient set is the fewest that
 keep the label on their own. The values suggest which sets to try. Each set is then really cut from
@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import combinations
 from math import comb
+from typing import TypeVar
 
 import numpy as np
 
@@ -22,7 +23,9 @@ from chunkwise.explanation.plan import StepCalls
 from chunkwise.explanation.result import PartialResult
 from chunkwise.explanation.settings import Settings
 
-MOST_SETS_KEPT = 3  # that the model is asked about, in search of a sufficient set
+_Check = TypeVar("_Check", Flip, Sufficient)
+
+_MOST_SETS_KEPT = 3  # that the model is asked about, in search of a sufficient set
 _MOST_CANDIDATES = 12  # chunks, among which a flip is sought
 _MOST_SETS = 256  # of one size, that are compared by an estimate
 _MOST_SETS_IF_TRUE = comb(16, 8)
@@ -30,67 +33,53 @@ _LARGEST_SEARCHED = 8  # past this, an estimate only adds the next strongest chu
 
 
 @dataclass(frozen=True)
-class FlipStep:
+class Counterfactuals:
+    """The step that finds the flip, and then the sufficient set with the calls that are left."""
+
     layout: Layout
     predictor: TextPredictor
+    settings: Settings
+    seeks_sufficient: bool
 
     def calls(self, is_enumerated: bool) -> StepCalls:
-        # A cut can move every window after it.
-        return StepCalls(reserve=MOST_CHUNKS_CUT * len(self.layout.games))
+        reserve = MOST_CHUNKS_CUT * len(self.layout.games)  # a cut can move every window after it
+        is_free = is_enumerated and self._cuts_are_coalitions
+        # Under the user's own budget, the sufficient set makes do with what the flip leaves.
+        if self.seeks_sufficient and not (is_free or self.settings.budget):
+            reserve += _MOST_SETS_KEPT
+        return StepCalls(reserve=reserve)
 
     def apply(self, result: PartialResult, shares: Sequence[int]) -> PartialResult:
         predicted, exclusive = result.decision.predicted, result.instance.is_exclusive
-        if (values := _values_for_prediction(result)) is None:
+        outcome = result.summarised()[0].get(predicted)
+        if outcome is None:  # Integrated Gradients explained only another label
             return result
         now = self.predictor.now(predicted, exclusive)
         if now.label != predicted:  # a plain score, or no label applies to begin with
             return result
+        values = np.array([chunk.value for chunk in outcome.chunks])
+        margin = partial(_margin, result)
 
-        def ask(cut: Sequence[int]) -> Prediction | None:
+        def without(cut: Sequence[int]) -> Prediction | None:
             spans = self.layout.cut(cut)
             return self.predictor.without(spans, predicted, exclusive, result.calls_left())
 
-        flip = find_flip(values, partial(_margin, result), ask, now, result.whole.labels)
-        return replace(result, flip=flip if _survives_noise(result, flip) else None)
-
-
-@dataclass(frozen=True)
-class SufficientStep:
-    layout: Layout
-    predictor: TextPredictor
-    settings: Settings
-
-    def calls(self, is_enumerated: bool) -> StepCalls:
-        """Under the user's own budget, it makes do with what the flip leaves."""
-        is_free = is_enumerated and self._cuts_are_coalitions
-        return StepCalls(reserve=0 if is_free or self.settings.budget else MOST_SETS_KEPT)
-
-    def apply(self, result: PartialResult, shares: Sequence[int]) -> PartialResult:
-        predicted, exclusive = result.decision.predicted, result.instance.is_exclusive
-        if (values := _values_for_prediction(result)) is None:
-            return result
-        now = self.predictor.now(predicted, exclusive)
-        if now.label != predicted:
-            return result
-
-        def ask(kept: Sequence[int]) -> Prediction | None:
+        def with_only(kept: Sequence[int]) -> Prediction | None:
             spans = self.layout.cut(sorted(set(range(len(values))).difference(kept)))
             return self.predictor.rest_alone(spans, predicted, exclusive, result.calls_left())
 
-        is_exact = all(each.exact for each in result.attributions)
-        is_true = is_exact and self._cuts_are_coalitions and len(self.layout.games) == 1
-        found = find_sufficient(values, partial(_margin, result), ask, now, is_true)
-        return replace(result, sufficient=found if _survives_noise(result, found) else None)
+        flip, sufficient = _find_flip(values, margin, without, now, result.whole.labels), None
+        if self.seeks_sufficient:
+            is_exact = all(each.exact for each in result.attributions)
+            is_true = is_exact and self._cuts_are_coalitions and len(self.layout.games) == 1
+            sufficient = _find_sufficient(values, margin, with_only, now, is_true)
+        return replace(
+            result, flip=_unless_noisy(result, flip), sufficient=_unless_noisy(result, sufficient)
+        )
 
     @property
     def _cuts_are_coalitions(self) -> bool:
         return self.settings.removal == "delete"
-
-
-def _values_for_prediction(result: PartialResult) -> Floats | None:
-    """Integrated Gradients may have explained only another label."""
-    outcome = result.summarised()[0].get(result.decision.predicted)
-    return None if outcome is None else np.array([chunk.value for chunk in outcome.chunks])
 
 
 def _margin(result: PartialResult, kept: Masks) -> Floats:
@@ -101,10 +90,12 @@ def _margin(result: PartialResult, kept: Masks) -> Floats:
     return scores[:, own] - (0.5 if result.query.scale == "probability" else 0.0)
 
 
-def _survives_noise(result: PartialResult, check: Flip | Sufficient | None) -> bool:
-    if check is None or result.noise is None:
-        return True
-    return not result.noise.could_undo(check, result.decision.predicted, result.query.scale)
+def _unless_noisy(result: PartialResult, check: _Check | None) -> _Check | None:
+    """Drop a finding that the model's noise could undo if the reader asked again."""
+    noise, predicted = result.noise, result.decision.predicted
+    if check and noise and noise.could_undo(check, predicted, result.query.scale):
+        return None
+    return check
 
 
 def _strongest_first(values: Floats) -> Indices:
@@ -112,7 +103,7 @@ def _strongest_first(values: Floats) -> Indices:
     return np.argsort(-np.round(values / (abs(values).max() or 1), 9), kind="stable")
 
 
-def find_flip(
+def _find_flip(
     values: Floats,
     margin: Callable[[Masks], Floats],
     ask: Callable[[Sequence[int]], Prediction | None],
@@ -166,7 +157,7 @@ def find_flip(
     return flip
 
 
-def find_sufficient(
+def _find_sufficient(
     values: Floats,
     margin: Callable[[Masks], Floats],
     ask: Callable[[Sequence[int]], Prediction | None],
@@ -205,7 +196,7 @@ def find_sufficient(
         return next((size for size in sizes if likeliest(size)[1]), otherwise)
 
     found, fails = _confirmed(tuple(range(chunks)), now, now), 0
-    for _ in range(MOST_SETS_KEPT):
+    for _ in range(_MOST_SETS_KEPT):
         if found is None or len(found.chunks) == fails + 1:
             break
         kept, _ = likeliest(expected(fails, len(found.chunks)) if fails else 1)

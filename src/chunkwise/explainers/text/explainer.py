@@ -20,7 +20,7 @@ from chunkwise.text.custom_chunks import CustomSplitter, Splitter, checked_spans
 from chunkwise.text.document import Document
 from chunkwise.text.spans import Span
 
-CacheOption = Cache | str | os.PathLike[str] | None
+_Chunking = CustomSplitter | list[Any] | None  # the user's own splitter or spans, if any
 
 
 class Explainer:
@@ -41,51 +41,40 @@ class Explainer:
         model: object,
         *,
         label: str | int | None = None,
-        cache: CacheOption = None,
+        cache: Cache | str | os.PathLike[str] | None = None,
         **options: Any,
     ) -> None:
+        known = declared(Settings)
         for name in options:
-            check_choice("option", name, declared(Settings))
+            check_choice("option", name, known)
         by = options.get("by", Settings.by)
-        chunking: CustomSplitter | list[Any] | None
+        chunking: _Chunking
         if isinstance(by, str) or callable(by):
             settings, chunking = named_settings(options), CustomSplitter.of(by)
         else:
             settings = own_settings(options)
             chunking = list(by) if isinstance(by, Iterable) else [by]
         path = cache if isinstance(cache, str | os.PathLike) else None
-        in_memory = Cache.checked(cache) if path is None else None
-        self._set_up(load_model(model, cache=path), settings, chunking, label, in_memory)
+        self._cache = Cache.checked(cache) if path is None else None
         self._given_model = model  # by which a cache in memory knows it
+        self._set_up(load_model(model, cache=path), settings, chunking, label)
 
     @classmethod
     def from_settings(
-        cls,
-        model: TextModel,
-        settings: Settings,
-        splitter: CustomSplitter | None = None,
-        label: str | int | None = None,
-        cache: Cache | None = None,
+        cls, model: TextModel, settings: Settings, splitter: CustomSplitter | None = None
     ) -> "Explainer":
         """Make an explainer from options that a job or a server has already checked."""
         explainer = cls.__new__(cls)
-        explainer._set_up(model, settings, splitter, label, cache)
-        explainer._given_model = model
+        explainer._cache = None
+        explainer._set_up(model, settings, splitter, label=None)
         return explainer
 
     def _set_up(
-        self,
-        model: TextModel,
-        settings: Settings,
-        chunking: CustomSplitter | list[Any] | None,
-        label: str | int | None,
-        cache: Cache | None,
+        self, model: TextModel, settings: Settings, chunking: _Chunking, label: str | int | None
     ) -> None:
         # A method that cannot serve this model is refused here, and not once for each text.
         METHODS[settings.method].removal(model, settings)
-        self.model, self.settings, self.label = model, settings, label
-        self._chunking = chunking  # the user's own splitter or spans, if any
-        self._cache = cache
+        self.model, self.settings, self.label, self._chunking = model, settings, label, chunking
 
     def __repr__(self) -> str:
         return f"<Explainer of {self.model.info.name!r}, by {self.settings.by}>"
@@ -185,6 +174,7 @@ def explain(
         cache: A ``cw.Cache`` that keeps the model's scores for another question, or the path of
             a file that keeps them on disk.
     """
-    options = {name: value for name, value in locals().items() if name in declared(Settings)}
+    arguments = locals()
+    options = {name: arguments[name] for name in declared(Settings)}
     Document.of(text)  # a text that cannot be explained is refused before a model loads
     return Explainer(model, label=label, cache=cache, **options).explain(text, progress=progress)

@@ -15,10 +15,11 @@ from chunkwise.explanation.game import ModelGame
 from chunkwise.explanation.settings import Settings
 from chunkwise.explanation.shortcuts import AnalyticShortcut, Shortcut, Unavailable
 from chunkwise.explanation.target import LabelTarget
-from chunkwise.models.base import Pipeline, TextModel, Timed
+from chunkwise.models.base import TextModel, Timed
 from chunkwise.models.masker import Differentiable, Draft, Drafting, Masked, Masker, Path
 from chunkwise.models.outputs import Outputs
 from chunkwise.models.shortcuts import Declined
+from chunkwise.models.sklearn import EstimatorModel
 from chunkwise.text.outline import Outline
 from chunkwise.text.separators import Separators
 from chunkwise.text.spans import Span, nearest, tiling
@@ -58,7 +59,7 @@ class TextGame(ModelGame):
         return self.evaluator.are_exclusive
 
     def whole(self) -> Outputs:
-        return self.evaluator.of(self.masker.whole())
+        return self._whole
 
     def again(self) -> Outputs:
         """Make the owner's call. Where the game's route is that too, make it in a mixed batch."""
@@ -87,7 +88,7 @@ class TextGame(ModelGame):
 
     def shortcuts(self) -> Sequence[Shortcut]:
         model, masker = self._model, self.masker
-        if isinstance(model, Pipeline) and model.steps:
+        if isinstance(model, EstimatorModel):
             return [AnalyticShortcut(_WORD_COUNTS, partial(self.from_word_counts, model))]
         if not isinstance(masker, Drafting):
             return []
@@ -101,7 +102,7 @@ class TextGame(ModelGame):
             [_TextDraft(self, it, self._separators, self._of_drafts) for it in passes]
         )
 
-    def from_word_counts(self, pipeline: Pipeline) -> AnalyticGame:
+    def from_word_counts(self, pipeline: EstimatorModel) -> AnalyticGame:
         """Return this game as arithmetic on a pipeline's weights. It has yet to be checked."""
         # SciPy is slow to import, and a model that is no pipeline does without it.
         from chunkwise.explainers.text.word_counts import CountedGame
@@ -121,6 +122,10 @@ class TextGame(ModelGame):
         scale = self.target.scale_of(whole)
         assert isinstance(self.masker, Differentiable)
         return self.masker.path(self.spans, self._removal, scale, label, self.evaluator.counter)
+
+    @cached_property
+    def _whole(self) -> Outputs:
+        return self.evaluator.of(self.masker.whole())
 
     @cached_property
     def _of_drafts(self) -> Evaluator:
@@ -161,7 +166,7 @@ class _TextDraft(DraftGame):
 
     def __call__(self, masks: Masks) -> Floats:
         real, is_end = self._real, masks.all(axis=1) | ~masks.any(axis=1)
-        scores = np.empty((len(masks), real.target.scores(real.whole()).shape[1]))
+        scores = np.empty((len(masks), len(real.whole().labels) + bool(real.target.contrast)))
         if is_end.any():
             scores[is_end] = real(masks[is_end])
         if not is_end.all():

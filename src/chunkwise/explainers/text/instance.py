@@ -11,7 +11,7 @@ import numpy as np
 from chunkwise.attribution import h_statistic
 from chunkwise.attribution.owen import FEWEST_ORDERS
 from chunkwise.errors import counted
-from chunkwise.explainers.text.counterfactuals import FlipStep, SufficientStep
+from chunkwise.explainers.text.counterfactuals import Counterfactuals
 from chunkwise.explainers.text.game import may_be_cheap
 from chunkwise.explainers.text.layout import Layout, TextRequest, lay_out, pieces_of
 from chunkwise.explainers.text.predictor import CUT_BRINGS_MORE, TextPredictor
@@ -21,7 +21,7 @@ from chunkwise.explanation.instance import CallTraits, Instance
 from chunkwise.explanation.local_score import LocalScore
 from chunkwise.explanation.methods import METHODS
 from chunkwise.explanation.parts import Outcome
-from chunkwise.explanation.plan import Plan, Step
+from chunkwise.explanation.plan import Plan
 from chunkwise.explanation.progress import CallCounter
 from chunkwise.explanation.refinement import Refinement
 from chunkwise.explanation.settings import Settings
@@ -67,9 +67,8 @@ class TextPlanner:
         settings = replace(request.settings, removal=removal)
         evaluator = Evaluator(CallCounter(), request.cache, model)
         self.layout = layout = lay_out(model, replace(request, settings=settings), evaluator)
-        self._predictor = TextPredictor(model, layout, settings)
-        self._seeks_sufficient = request.seeks_sufficient
-        self.instance = Instance(
+        predictor = TextPredictor(model, layout, settings)
+        self.instance = instance = Instance(
             input=request.document,
             chunks=layout.chunks,
             noun=settings.by,
@@ -77,8 +76,12 @@ class TextPlanner:
             evaluator=layout.games[0].evaluator,
             settings=settings,
             traits=_traits(model, layout),
-            predictor=self._predictor,
-            recorder=_TextRecorder(model, layout, settings, self._predictor),
+            predictor=predictor,
+            recorder=_TextRecorder(model, layout, settings, predictor),
+        )
+        self._refinement = Refinement(instance, _TextSubdivision(instance, layout), settings.refine)
+        self._counterfactuals = Counterfactuals(
+            layout, predictor, settings, request.seeks_sufficient
         )
 
     def plan(self, opened: Collection[int] = ()) -> Plan:
@@ -89,30 +92,18 @@ class TextPlanner:
         return self._plan.with_step(self._refinement, refinement)
 
     @cached_property
-    def _refinement(self) -> Refinement:
-        subdivision = _TextSubdivision(self.instance, self.layout)
-        return Refinement(self.instance, subdivision, self.instance.settings.refine)
-
-    @cached_property
     def _plan(self) -> Plan:
-        instance, layout, settings = self.instance, self.layout, self.instance.settings
-        rng = np.random.default_rng([settings.seed])
-        steps: list[Step] = [
-            LocalScore(instance, _words_read(layout), rng, h_statistic.USUAL_CALLS),
-            self._refinement,
-            FlipStep(layout, self._predictor),
-        ]
-        if self._seeks_sufficient:
-            steps.append(SufficientStep(layout, self._predictor, settings))
-        return Plan.of(instance, steps)
+        instance, words = self.instance, _words_read(self.layout)
+        rng = np.random.default_rng([instance.settings.seed])
+        local_score = LocalScore(instance, words, rng, h_statistic.USUAL_CALLS)
+        return Plan.of(instance, [local_score, self._refinement, self._counterfactuals])
 
 
 def _traits(model: TextModel, layout: Layout) -> CallTraits:
     tokens = None
     if isinstance(model, Billed):
-        tokens = sum(model.billed_tokens(it.masker.seen) for it in layout.games) // len(
-            layout.games
-        )
+        billed = [model.billed_tokens(game.masker.seen) for game in layout.games]
+        tokens = sum(billed) // len(billed)
     # A network that runs here has no source of noise that the whole text would not show.
     is_steady = model.traits.is_smooth and not model.traits.is_remote
     return CallTraits(

@@ -11,7 +11,8 @@ from chunkwise.errors import ModelError, brief
 from chunkwise.explainers.text.layout import Layout, in_windows
 from chunkwise.explanation.instance import OWN_RULE, ModelDecision
 from chunkwise.explanation.settings import Settings
-from chunkwise.models.base import Deciding, TextModel
+from chunkwise.models.base import TextModel
+from chunkwise.models.function import FunctionModel
 from chunkwise.models.outputs import Outputs, labels_that_apply, probabilities_of
 from chunkwise.notes import Note
 from chunkwise.text.document import Document
@@ -41,20 +42,19 @@ class TextPredictor:
         self.reads_it_all = len(layout.games) > 1 and not model.traits.has_known_window
         self.extra_calls = int(self.reads_it_all)
         self.has_cut = False
-        self._now: Prediction | None = None
         self.notes: list[Note] = []
         self.cautions: list[Note] = []
 
     def decide(self, scores: Floats) -> ModelDecision:
         """Return the model's label for the text, where ``scores`` are those being explained."""
-        highest, games = int(scores.argmax()), self._layout.games
+        highest, games, document = int(scores.argmax()), self._layout.games, self._layout.document
         self._read = [game.masker.seen for game in games]
         self._wholes = [game.whole() for game in games]
         if self.reads_it_all:
             self.reads_it_all = False
             with suppress(ModelError):  # a server may refuse so long a text after all
-                self._wholes = [self._whole_of(self._layout.document)]
-                self._read, self.reads_it_all = [self._layout.document], True
+                self._wholes = [self._evaluator.of(self._model.read(document).cut([[]]))]
+                self._read, self.reads_it_all = [document], True
         own = self._mean(self._wholes)
         decided = self._label(self._read, own, highest)
         if decided != own.argmax() and own[decided] < own.max():
@@ -72,16 +72,14 @@ class TextPredictor:
         return ModelDecision(decided, own_scores=own if self.reads_it_all else None)
 
     def now(self, predicted: int, exclusive: bool) -> Prediction:
-        """Return the answer for the text as it stands."""
-        if self._now is None:  # it may take a call of the model's own rule
-            self._now = self._answer(self._read, self._wholes, predicted, exclusive)
-        return self._now
+        """Return the answer for the text as it stands. It may take a call of the model's rule."""
+        return self._answer(self._read, self._wholes, predicted, exclusive)
 
     def without(
         self, cut: Sequence[Span], predicted: int, exclusive: bool, calls: int
     ) -> Prediction | None:
         """Ask about the text without some spans, unless that might take more than ``calls``."""
-        found = self._of(self._layout.document.without(cut), predicted, exclusive, calls)
+        found = self._ask(self._layout.document.without(cut), predicted, exclusive, calls)
         self.has_cut |= found is not None
         return found
 
@@ -91,39 +89,36 @@ class TextPredictor:
         """Ask the same, with any unread text cut too. An answer that is known needs no call."""
         left = self._layout.document.without(_merged([*cut, *self._layout.unread]))
         is_known = not calls and self._evaluator.has(self._model.read(left).cut([[]]))
-        return self._of(left, predicted, exclusive, calls + is_known)
+        return self._ask(left, predicted, exclusive, calls + is_known)
 
-    def _of(self, left: Document, predicted: int, exclusive: bool, calls: int) -> Prediction | None:
+    def _ask(
+        self, left: Document, predicted: int, exclusive: bool, calls: int
+    ) -> Prediction | None:
         is_one = self.reads_it_all or is_blank(left.text)
         windows = [left] if is_one else in_windows(self._model, left, self._settings)
-        maskers = list(map(self._model.read, windows))
         # Windows that the cut has not moved are scored already.
-        known = {game.masker.document.input(): game.whole for game in self._layout.games}
-        if sum(each.input() not in known for each in windows) > calls:
+        known = {game.masker.document.input(): game for game in self._layout.games}
+        games = [known.get(window.input()) for window in windows]
+        if games.count(None) > calls:
             return None
+        maskers = [self._model.read(window) for window in windows]
         wholes = [
-            known[item]() if (item := it.document.input()) in known else self._whole_of(it.document)
-            for it in maskers
+            game.whole() if game else self._evaluator.of(masker.cut([[]]))
+            for game, masker in zip(games, maskers, strict=True)
         ]
-        if any(aside.refusal for whole in wholes for aside in whole.metadata):
+        if any(metadata.refusal for whole in wholes for metadata in whole.metadata):
             return None  # the model gave none of the labels
         return self._answer([each.seen for each in maskers], wholes, predicted, exclusive)
-
-    def _whole_of(self, document: Document) -> Outputs:
-        return self._evaluator.of(self._model.read(document).cut([[]]))
 
     def _mean(self, wholes: list[Outputs]) -> Floats:
         scale = wholes[0].resolve_scale(self._settings.scale)
         return np.asarray(np.mean([whole.on(scale)[0] for whole in wholes], axis=0))
 
     def _label(self, read: list[Document], scores: Floats, if_tied: int) -> int:
-        model = self._model
-        if (
-            len(read) == 1
-            and isinstance(model, Deciding)
-            and (decided := model.decide([read[0].input()]))
-        ):
-            return decided[0]
+        if len(read) == 1 and isinstance(self._model, FunctionModel):
+            decided = self._model.decide([read[0].input()])
+            if decided:
+                return decided[0]
         return int(scores.argmax()) if scores.max() > scores[if_tied] else if_tied
 
     def _answer(

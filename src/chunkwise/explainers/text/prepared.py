@@ -109,8 +109,8 @@ class PreparedText:
     def predict(self, progress: Listener | None = None) -> TextPrediction:
         """Ask the model about the whole text. ``progress`` is called after each batch."""
 
-        def predict(case: TextPlanner) -> TextPrediction:
-            instance, counter = case.instance, case.instance.evaluator.counter
+        def predict(planner: TextPlanner) -> TextPrediction:
+            instance, counter = planner.instance, planner.instance.evaluator.counter
             if progress:
                 counter.report = lambda: progress(
                     Progress(counter.calls, self.calls_to_predict, counter.stop, lambda: None)
@@ -119,16 +119,9 @@ class PreparedText:
             if outputs.metadata and (refusal := outputs.metadata[0].refusal):
                 raise ModelError(refusal)
             predicted = instance.predictor.decide(scores).predicted
+            exclusive, windows = instance.is_exclusive, len(instance.games)
             cautions = list(instance.recorder.cautions())
-            return TextPrediction(
-                outputs,
-                scale,
-                scores,
-                predicted,
-                instance.is_exclusive,
-                len(instance.games),
-                cautions,
-            )
+            return TextPrediction(outputs, scale, scores, predicted, exclusive, windows, cautions)
 
         return self._ask(predict)
 
@@ -137,7 +130,7 @@ class PreparedText:
 
         The game gives each label's score for each mask of kept chunks, and repeats no call.
         """
-        instance = self._case(self._model, len(self._counters)).instance
+        instance = self._planner(self._model, len(self._counters)).instance
 
         def score(masks: Masks) -> Floats:
             each = [game(masks[:, game.chunk_of]) for game in instance.games]
@@ -172,8 +165,8 @@ class PreparedText:
         """
         label = self._label if label is None else label
 
-        def explain(case: TextPlanner) -> Explanation:
-            plan = case.plan(opened)
+        def explain(planner: TextPlanner) -> Explanation:
+            plan = planner.plan(opened)
             if may_exceed_plan:
                 plan = plan.uncapped()
             return run(
@@ -182,13 +175,13 @@ class PreparedText:
 
         return self._ask(explain, label, label_must_occur)
 
-    def _case(self, model: TextModel, question: int) -> TextPlanner:
+    def _planner(self, model: TextModel, question: int) -> TextPlanner:
         """Lay the text out for one attempt at a question, and count its calls."""
         is_first = model is self._model and not self._counters
-        case = self._first if is_first else TextPlanner(model, self._request)
+        planner = self._first if is_first else TextPlanner(model, self._request)
         # A later attempt replays the calls of the earlier ones, and so counts them too.
-        self._counters[question:] = [case.instance.evaluator.counter]
-        return case
+        self._counters[question:] = [planner.instance.evaluator.counter]
+        return planner
 
     def _ask(
         self,
@@ -199,7 +192,7 @@ class PreparedText:
         number = len(self._counters)
 
         def attempt(model: TextModel) -> _Result:
-            return question(self._case(model, number))
+            return question(self._planner(model, number))
 
         with self._model.borrowed():
             if not self._finds_labels:
