@@ -2,13 +2,16 @@
 
 import bz2
 import gzip
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from chunkwise.errors import InputError
 from chunkwise.files import source
-from chunkwise.files.source import Source, choose_encoding
+from chunkwise.files.source import Source, choose_encoding, decode
 
 
 @settings(derandomize=True, deadline=None, max_examples=300)
@@ -29,6 +32,31 @@ def test_reviews_saved_on_windows(reviews):
     assert {encoding for encoding, _ in found} == {"cp1252"}
     assert all("`encoding=`" in notice for _, notice in found)
     assert {notice.code for _, notice in found} == {"guessed-encoding"}
+
+
+@pytest.mark.parametrize("saved_as", ["utf-16-le", "utf-16-be"])
+def test_utf_16_without_a_mark_may_have_an_odd_passage(saved_as):
+    text = "“%2$s” ögesinde “%1$s” özniteliği bulunamadı"
+    found, note = decode(text.encode(saved_as), "it", None)
+    assert (found, note.code) == (text, "guessed-encoding")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Dateinamen sollten nicht mit einem Leerzeichen beginnen\0",
+        "Найден анонимный тег; теги не могут быть созданы.\0",
+    ],
+)
+def test_utf_8_with_a_stray_zero_byte_is_not_taken_for_utf_16(text):
+    assert choose_encoding(text.encode(), "it", None) == ("utf-8", None)
+    with pytest.raises(InputError, match="is not plain text"):
+        decode(text.encode(), "it", None)
+
+
+def test_importing_loads_nothing_for_compression_or_for_guessing_encodings():
+    code = "import sys, chunkwise; assert not {'xopen', 'charset_normalizer'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 @pytest.mark.parametrize("saved_as", ["utf-8", "utf-16", "utf-16-be", "cp1252"])

@@ -11,11 +11,9 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from math import inf
 from pathlib import Path
 from typing import IO, Any, BinaryIO
-
-from charset_normalizer import from_bytes
-from xopen import xopen
 
 from chunkwise.errors import ChunkwiseError, InputError, describe, listed
 from chunkwise.notes import Note
@@ -26,23 +24,25 @@ _ZIP = b"PK\x03\x04"
 _CUT_CHARACTER = re.compile(rb"[\x80-\xff]\Z|[\xd8-\xdb]")  # of UTF-8, or half a UTF-16 pair
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 
-MOST_BYTES = 4_000_004  # a million characters in any encoding, and a byte-order mark
+_MOST_BYTES = 4_000_004  # a million characters in any encoding, and a byte-order mark
 
 # Programs often declare an encoding and write its superset, so browsers read the superset too.
 _SUPERSETS = {"iso8859-1": "cp1252", "gb2312": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949"}
 _NOT_PLAIN_TEXT = {
     b"%PDF-": "a PDF",
-    b"PK\x03\x04": "a Word, Excel or zip file",
+    _ZIP: "a Word, Excel or zip file",
     b"\xd0\xcf\x11\xe0": "an old Word or Excel file",
     b"{\\rtf": "rich text (RTF)",
     b"\x1f\x8b": "compressed with gzip",
 }
 
+UTF_16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _BYTE_ORDER_MARKS = {  # UTF-32 comes first, since its little-endian mark begins with UTF-16's
     "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
-    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+    "utf-16": UTF_16_MARKS,
     "utf-8": (codecs.BOM_UTF8,),
 }
+_MOST_CHAOS = 0.2  # charset-normalizer's own limit on the share of a text that looks garbled
 
 
 class Source:
@@ -65,26 +65,26 @@ class Source:
             sample = bytearray(next((it for it in blocks if not it.isascii() or 0 in it), b""))
             while _CUT_CHARACTER.search(sample[-2:]) and (more := stream.read(4)):
                 sample += more
-        self.encoding, notice = choose_encoding(bytes(sample), self.name, stated)
-        return notice
+        self.encoding, note = choose_encoding(bytes(sample), self.name, stated)
+        return note
 
     @contextmanager
     def binary(self) -> Iterator[IO[bytes]]:
+        from xopen import xopen  # slow to import, and only tables need it
+
         try:
             with ExitStack() as stack:
                 # Given a descriptor and no name, xopen tells the compression from the content.
                 file = stack.enter_context(self.path.open("rb"))
                 nameless = stack.enter_context(open(file.fileno(), "rb", closefd=False))
                 is_zip = nameless.peek(len(_ZIP)).startswith(_ZIP)
-                opened = self._unzipped(nameless) if is_zip else xopen(nameless, "rb", threads=0)
-                yield stack.enter_context(opened)
+                stream = self._unzipped(nameless) if is_zip else xopen(nameless, "rb", threads=0)
+                yield stack.enter_context(stream)
         except ChunkwiseError:
             raise
         except Exception as error:  # each compression library raises errors of its own
-            if reason := getattr(error, "strerror", None):
-                raise InputError(
-                    f"Could not read {self.name}: {reason}. Check the path."
-                ) from error
+            if isinstance(error, OSError) and error.strerror:
+                raise _not_readable(self.path, error) from error
             raise InputError(
                 f"{self.name} is damaged or cut short ({describe(error)}); copy it again."
             ) from error
@@ -146,12 +146,12 @@ def opened(path: Path) -> Iterator[BinaryIO]:
         with path.open("rb") as stream:
             yield stream
     except OSError as error:
-        raise InputError(f"Could not read {path}: {error.strerror}. Check the path.") from error
+        raise _not_readable(path, error) from error
 
 
 def read_stream(stream: BinaryIO, name: str, encoding: str | None) -> tuple[str, Note | None]:
-    data = stream.read(MOST_BYTES + 1)
-    if len(data) > MOST_BYTES:
+    data = stream.read(_MOST_BYTES + 1)
+    if len(data) > _MOST_BYTES:
         raise InputError(f"{name} is over the limit of 4 MB; explain it in parts.")
     for start, what in _NOT_PLAIN_TEXT.items():
         if data.startswith(start):
@@ -167,7 +167,7 @@ def decode(
     Every kind of line end becomes a line feed, as in Python's own text files. ``declared`` is the
     encoding that a web page or an e-mail gives for itself.
     """
-    encoding, notice = choose_encoding(data, name, encoding or _declared_encoding(data, declared))
+    encoding, note = choose_encoding(data, name, encoding or _declared_encoding(data, declared))
     try:
         text = data.decode(encoding)
     except UnicodeError as error:
@@ -175,22 +175,7 @@ def decode(
     if "\0" in text:
         raise InputError(f"{name} is not plain text; save it as UTF-8, or give `encoding=`.")
     text = text.removeprefix("\ufeff").removesuffix("\x1a")  # the marks of old Windows and DOS
-    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip(), notice
-
-
-def _declared_encoding(data: bytes, declared: str | None) -> str | None:
-    """Return the encoding to use for a file that declares one, or None if it does not fit.
-
-    A file that was saved again as Unicode often still declares its old encoding.
-    """
-    if declared is None or data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return None
-    with suppress(LookupError, ValueError):
-        name = codecs.lookup(declared).name
-        meant = _SUPERSETS.get(name, name)
-        candidates = [meant] if data.isascii() else ["utf-8", meant]
-        return next((each for each in candidates if _decodes(data, each)), None)
-    return None
+    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip(), note
 
 
 def read_toml(path: Path, remedy: str) -> dict[str, Any]:
@@ -207,32 +192,64 @@ def without_code_fence(text: str) -> str:
     return "\n".join(["", *lines[1:-1]]) if fenced else text
 
 
+def check_encoding(name: str) -> None:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise InputError(f"Unknown encoding {name!r}; try utf-8, utf-16 or cp1252.") from None
+
+
 def choose_encoding(data: bytes, name: str, stated: str | None) -> tuple[str, Note | None]:
     """Return the encoding to read some bytes with, and a note if it was guessed.
 
     Bytes that fit no encoding get UTF-8, so that decoding them fails and says where.
     """
     if stated is not None:
-        try:
-            "a".encode(stated)
-        except (LookupError, ValueError):
-            raise InputError(f"Unknown encoding {stated!r}; try utf-8, utf-16 or cp1252.") from None
+        check_encoding(stated)
         return stated, None
     for encoding, marks in _BYTE_ORDER_MARKS.items():
         if data.startswith(marks):
             return encoding, None
-    # Given a free choice, charset-normalizer takes some valid UTF-8, and a fifth of Western texts
-    # from Windows, for something else. So it only chooses among the encodings that are plausible.
-    plausible = [] if _decodes(data, "utf-8") else ["cp1252"]
-    if 0 in data:
-        plausible += ["utf_16_le", "utf_16_be"]
-    if not plausible or (best := from_bytes(data, cp_isolation=plausible).best()) is None:
+    is_utf_8 = _decodes(data, "utf-8")
+    if is_utf_8 and 0 not in data:
         return "utf-8", None
-    encoding = best.encoding.replace("_", "-")
+    if (encoding := _guessed(data, "utf_8" if is_utf_8 else "cp1252")) == "utf-8":
+        return encoding, None
     return encoding, Note(
         "guessed-encoding",
         f"{name} is not UTF-8, and was read as {encoding}; if that is wrong, give `encoding=`.",
     )
+
+
+def _declared_encoding(data: bytes, declared: str | None) -> str | None:
+    """Return the encoding to use for a file that declares one, or None if it does not fit.
+
+    A file that was saved again as Unicode often still declares its old encoding.
+    """
+    if declared is None or data.startswith(UTF_16_MARKS):
+        return None
+    with suppress(LookupError, ValueError):
+        name = codecs.lookup(declared).name
+        meant = _SUPERSETS.get(name, name)
+        candidates = [meant] if data.isascii() else ["utf-8", meant]
+        return next((each for each in candidates if _decodes(data, each)), None)
+    return None
+
+
+def _guessed(data: bytes, usual: str) -> str:
+    """Return the ``usual`` encoding unless it garbles the text, else UTF-16 unless that does too.
+
+    charset-normalizer only measures the garbling. Given a free choice, it takes a fifth of Western
+    texts from Windows for something else, and UTF-8 with a stray zero byte for UTF-16. Given its
+    own threshold, it refuses a whole text for a few odd passages.
+    """
+    from charset_normalizer import from_bytes  # slow to import, and seldom needed
+
+    plausible = [usual, "utf_16_le", "utf_16_be"] if 0 in data else [usual]
+    matches = from_bytes(data, threshold=inf, cp_isolation=plausible, preemptive_behaviour=False)
+    fitting = [match.encoding for match in matches if match.chaos < _MOST_CHAOS]  # the best first
+    encoding = usual if usual in fitting else next(iter(fitting), "utf_8")
+    return encoding.replace("_", "-")
 
 
 def _decodes(data: bytes, encoding: str) -> bool:
@@ -241,6 +258,10 @@ def _decodes(data: bytes, encoding: str) -> bool:
     except UnicodeError:
         return False
     return True
+
+
+def _not_readable(path: Path, error: OSError) -> InputError:
+    return InputError(f"Could not read {path}: {error.strerror}. Check the path.")
 
 
 def _not_valid(name: str, encoding: str, where: str) -> InputError:

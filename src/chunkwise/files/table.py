@@ -12,8 +12,8 @@ from chunkwise.files.rows import MOST_COLUMNS, Table
 from chunkwise.files.source import Source
 from chunkwise.files.workbook import is_workbook, workbook_table
 
-_NOT_TABLES = {
-    "%PDF-": "a PDF",
+_NOT_TABLES = {  # by how the file begins, in lower case
+    "%pdf-": "a PDF",
     "{\\rtf": "rich text (RTF)",
     "<!doctype html": "a web page",
     "<html": "a web page",
@@ -54,15 +54,15 @@ def open_table(
 
 
 def _text_table(source: Source, expected: Collection[str], encoding: str | None) -> Table:
-    notice = source.choose_encoding(encoding)
+    note = source.choose_encoding(encoding)
     start = source.start.decode(source.encoding, errors="replace").lstrip("\ufeff \r\n").lower()
-    kinds = [kind for opening, kind in _NOT_TABLES.items() if start.startswith(opening.lower())]
+    kinds = [kind for opening, kind in _NOT_TABLES.items() if start.startswith(opening)]
     if kinds or start.count("\0") > len(start) / 20:
         raise InputError(
             f"{source.name} is {kinds[0] if kinds else 'in no format that chunkwise knows'}; save "
             "the table as CSV, JSON, Parquet or Excel."
         )
     table = json_table(source, expected) if is_json(source) else delimited_table(source, expected)
-    if notice:
-        table.notes["encoding"] = notice
+    if note:
+        table.notes["encoding"] = note
     return table

@@ -22,6 +22,7 @@ from chunkwise.files.documents.extracted import (
     too_deep,
 )
 from chunkwise.files.source import decode
+from chunkwise.notes import Note
 
 _MOST_TAGS = 500_000
 _CHARSET = re.compile(rb"""<(?:meta|\?xml)[^<>]{0,200}?(?:charset|encoding)=["']?([\w-]+)""", re.I)
@@ -48,12 +49,12 @@ _HEADINGS = {f"h{level}": level for level in range(1, 7)}
 _LONG_LINE = 45  # characters; after a longer one, a single line feed could pass for a hard wrap
 
 
-def read_html(data: bytes, encoding: str | None) -> tuple[ExtractedText, str | None]:
+def read(data: bytes, encoding: str | None) -> tuple[ExtractedText, Note | None]:
     declared = _CHARSET.search(data, 0, 4096)
-    markup, notice = decode(data, "The page", encoding, declared and declared[1].decode())
+    markup, note = decode(data, "The page", encoding, declared and declared[1].decode())
     text, left_out = shown_text(markup)
     source = "the text that the page shows, without its markup"
-    return ExtractedText(text, "web page", source, tuple(left_out)), notice
+    return ExtractedText(text, "web page", source, tuple(left_out)), note
 
 
 def shown_text(markup: str) -> tuple[str, list[str]]:

@@ -17,7 +17,8 @@ from chunkwise.files.documents.extracted import (
     tallied,
 )
 from chunkwise.files.documents.html import shown_text
-from chunkwise.files.source import decode
+from chunkwise.files.source import UTF_16_MARKS, decode
+from chunkwise.notes import Note
 
 _MOST_PARTS, _MOST_DEPTH, _LONGEST_HEADER = 1_000, 20, 10_000
 _MOST_LINES = 2_000_000
@@ -32,7 +33,6 @@ _LOSING_TEXT = (
 _ENDING_EARLY = (errors.CloseBoundaryNotFoundDefect, errors.InvalidBase64PaddingDefect)
 _STUB = 4  # a plain version with under a quarter of the HTML one's words only points to it
 _AS_TEXT = "save it as plain text"
-_UTF_16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 class _Bounded(EmailPolicy):  # type: ignore[type-arg,unused-ignore]
@@ -44,18 +44,16 @@ class _Bounded(EmailPolicy):  # type: ignore[type-arg,unused-ignore]
         return super().header_fetch_parse(name, value)
 
 
-def read_mail(data: bytes, encoding: str | None) -> tuple[ExtractedText, str | None]:
-    if data.startswith(_UTF_16):  # as Windows saves what was pasted
+def read(data: bytes, encoding: str | None) -> tuple[ExtractedText, Note | None]:
+    if data.startswith(UTF_16_MARKS):  # as Windows saves what was pasted
         data, encoding = decode(data, "The e-mail", None)[0].encode(), None
     message = _parsed(data.removeprefix(codecs.BOM_UTF8).lstrip())
     body = _Body(encoding)
     body.take(message, 0)
     subject = " ".join(str(message["subject"] or "").split())
     text = "\n\n".join(filter(None, [subject and f"Subject: {subject}", *body.passages]))
-    names = [
-        f"{counted(len(body.attached), 'attachment')} ({listed(dict.fromkeys(body.attached), 5)})"
-    ]
-    attached = names if body.attached else []
+    names = listed(dict.fromkeys(body.attached), 5)
+    attached = [f"{counted(len(body.attached), 'attachment')} ({names})"] if body.attached else []
     if not body.passages and not subject:
         only = f", only {attached[0]}; save that and explain it" if attached else "; check the file"
         raise Unreadable(f"has no subject and no text{only}.")
@@ -71,7 +69,7 @@ def read_mail(data: bytes, encoding: str | None) -> tuple[ExtractedText, str | N
     if not body.passages:
         body.warnings.append("The e-mail has no body, so only its subject is explained.")
     warnings = tuple(dict.fromkeys(body.warnings))
-    return ExtractedText(text, "e-mail", source, tuple(left_out), warnings), body.notice
+    return ExtractedText(text, "e-mail", source, tuple(left_out), warnings), body.note
 
 
 def _parsed(data: bytes) -> Any:
@@ -105,7 +103,7 @@ class _Body:
         self.counts: Counter[str] = Counter()
         self.left_out: list[str] = []
         self.warnings: list[str] = []
-        self.notice: str | None = None
+        self.note: Note | None = None
 
     def take(self, part: Any, depth: int) -> None:
         kind = part.get_content_type()
@@ -128,7 +126,7 @@ class _Body:
             self.attached.append(part.get_filename() or unnamed)
 
     def _choose(self, parts: list[Any], depth: int) -> None:
-        """The plainest version comes first, and is taken unless it is a stub."""
+        """Take one of a body's versions: the first, which is the plainest, unless it is a stub."""
         versions = [_Body(self._encoding) for _ in parts]
         for version, part in zip(versions, parts, strict=True):
             version.take(part, depth)
@@ -143,7 +141,7 @@ class _Body:
                 self.kinds += version.kinds
                 self.left_out += version.left_out
                 self.warnings += version.warnings
-                self.notice = version.notice or self.notice
+                self.note = version.note or self.note
             elif version.kinds:
                 shorter = "much shorter " if _STUB * words[at] < max(words) else ""
                 self.left_out.append(f"the body's {shorter}{version.kinds[0]} version")
@@ -157,8 +155,8 @@ class _Body:
     def _read(self, part: Any) -> None:
         data = part.get_payload(decode=True)
         self._check_whole(part)  # base64's faults are found in decoding it
-        text, notice = decode(data, "The body", self._encoding, part.get_content_charset())
-        self.notice = notice or self.notice
+        text, note = decode(data, "The body", self._encoding, part.get_content_charset())
+        self.note = note or self.note
         if part.get_content_type() == "text/html":
             text, left_out = shown_text(text)
             self.left_out += left_out

@@ -51,7 +51,7 @@ _WORD_GAP, _CELL_GAP, _BLOCK_GAP = 0.15, 1.5, 0.25
 _CLOSEST_LINES, _FURTHEST_LINES = 0.5, 2.3
 
 
-def read_pdf(data: bytes, encoding: str | None) -> tuple[ExtractedText, None]:
+def read(data: bytes, encoding: str | None) -> tuple[ExtractedText, None]:
     is_whole = _unpacks_whole(data) and b"%%EOF" in data[-4096:]
     with _ONE_AT_A_TIME, closing(_opened(data)) as document:
         if len(document) > MOST_PAGES:
@@ -64,12 +64,13 @@ def read_pdf(data: bytes, encoding: str | None) -> tuple[ExtractedText, None]:
                 pages.append(_page_text(characters))
                 check_length(length := length + len(pages[-1]))
                 pictured.append(_is_a_picture(page, counts))
-    return _taken(pages, pictured, counts, is_whole), None
+    return _described(pages, pictured, counts, is_whole), None
 
 
-def _taken(
+def _described(
     pages: list[str], pictured: list[bool], counts: Counter[str], is_whole: bool
 ) -> ExtractedText:
+    """Join the pages' texts, with an account of what was left out and what may be wrong."""
     text = _whole_words(_joined([page for page in pages if page]))
     if not (text or is_whole):
         raise damaged("a PDF", "it is damaged or cut short")
@@ -101,9 +102,10 @@ def _taken(
 
 
 def _unpacks_whole(data: bytes) -> bool:
-    """PDFium would unpack a gigabyte, and takes a damaged page for a shorter one.
+    """Say whether every stream unpacks, and refuse a file that unpacks to too much.
 
-    It leaves pictures packed, so they do not count. Encrypted streams cannot be looked into.
+    PDFium itself would unpack a gigabyte, and takes a damaged page for a shorter one. It leaves
+    pictures packed, so they do not count. Encrypted streams cannot be checked.
     """
     total, is_whole, starts = 0, True, [found.end() for found in _STREAM.finditer(data)]
     if len(starts) > _MOST_STREAMS:
@@ -135,7 +137,7 @@ def _opened(data: bytes) -> Any:
 
 
 def _joined(pages: list[str]) -> str:
-    """A sentence may go on from one page to the next."""
+    """Join pages with a blank line, or with a line end where a sentence runs on."""
     pieces = pages[:1]
     for before, page in pairwise(pages):
         goes_on = page[0].islower() and (before[-1].isalpha() or before[-1] == ",")
@@ -144,16 +146,19 @@ def _joined(pages: list[str]) -> str:
 
 
 def _whole_words(text: str) -> str:
-    """A hyphen at a line's end may be the word's own. The text's other words tell, or its habit."""
+    """Rejoin words that are split at a line's end, keeping the hyphen if it is the word's own.
+
+    A word is spelt as it is elsewhere in the text, or else as most of the other split words are.
+    """
     if not (splits := _SPLIT_WORD.findall(text.lower())):
         return text
     words = {*re.findall(r"\w+", text.lower()), *re.findall(r"\b(?=(\w+-\w+))", text.lower())}
     known = {
         halves: hyphen for halves in splits for hyphen in ("", "-") if hyphen.join(halves) in words
     }
-    habit = Counter(["-", *known.values(), *known.values()]).most_common(1)[0][0]
+    usual = Counter(["-", *known.values(), *known.values()]).most_common(1)[0][0]
     return _SPLIT_WORD.sub(
-        lambda it: known.get((it[1].lower(), it[2].lower()), habit).join(it.groups()), text
+        lambda it: known.get((it[1].lower(), it[2].lower()), usual).join(it.groups()), text
     ).replace("\x02", "-")
 
 
@@ -189,14 +194,17 @@ class _Word(NamedTuple):
 
 
 def _page_text(characters: Any) -> str:
-    """A hyphen that ends a line comes as U+0002, which is PDFium's mark for it."""
+    """Return a page's text, with PDFium's U+0002 for each hyphen that ends a line."""
     handle = characters.raw
     text = "".join(_character(handle, at) for at in range(characters.count_chars()))
     return _laid_out((_lines_of_letters if _RIGHT_TO_LEFT.search(text) else _lines)(handle, text))
 
 
 def _lines(handle: Any, text: str) -> list[list[_Word]]:
-    """PDFium ends a line at a footnote's mark, and on a sparse page, at almost any letter."""
+    """Group words into lines, rejoining those that PDFium breaks too soon.
+
+    It ends a line at a footnote's mark, and on a sparse page at almost any letter.
+    """
     lines: list[list[_Word]] = []
     has_ended = True
     for found in re.finditer(r"\n|[^\s\x02]+\x02?|\x02", text):
@@ -213,7 +221,7 @@ def _lines(handle: Any, text: str) -> list[list[_Word]]:
 
 
 def _lines_of_letters(handle: Any, text: str) -> list[list[_Word]]:
-    """PDFium jumbles right-to-left text, so its order is taken from where each letter stands."""
+    """Group letters into lines by where they stand, since PDFium jumbles right-to-left text."""
     lines: list[list[_Word]] = []
     for found in re.finditer("[\ud800-\udbff].|\\S", text):
         letter = _word(handle, found)

@@ -1,6 +1,5 @@
 """Reads a document of any kind. Each kind's library is imported only when it is needed."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 from io import BytesIO
@@ -15,11 +14,11 @@ from chunkwise.files.documents.extracted import (
     damaged,
     over_the_limit,
 )
-from chunkwise.files.source import choose_encoding, opened, read_stream
-from chunkwise.notes import Note, code_of
+from chunkwise.files.source import check_encoding, opened, read_stream
+from chunkwise.notes import Note
 
 MOST_BYTES = 100_000_000
-# By a name's ending: the module that reads such a file, and what messages call one.
+# By a name's ending: the module whose ``read`` takes such a file, and what messages call one.
 _READERS = {
     ".eml": ("mail", "an e-mail"),
     ".docx": ("word", "a Word file"),
@@ -48,7 +47,7 @@ def is_document(path: Path) -> bool:
     return not (path.name.startswith("~$") and path.suffix.lower() == ".docx")
 
 
-def read_document(path: Path, encoding: str | None) -> tuple[ExtractedText, str | None]:
+def read_document(path: Path, encoding: str | None) -> tuple[ExtractedText, Note | None]:
     """Return a document's text, and a note if its encoding had to be guessed."""
     with opened(path) as stream:
         return extract_text(stream, str(path), encoding, path.suffix.lower())
@@ -56,10 +55,10 @@ def read_document(path: Path, encoding: str | None) -> tuple[ExtractedText, str 
 
 def extract_text(
     stream: BinaryIO, name: str, encoding: str | None, suffix: str = ""
-) -> tuple[ExtractedText, str | None]:
+) -> tuple[ExtractedText, Note | None]:
     """Extract a stream's text. PDF and Word are known by content, and the rest by ``suffix``."""
     if encoding is not None:
-        choose_encoding(b"", name, encoding)
+        check_encoding(encoding)
     data = stream.read(MOST_BYTES + 1)
     suffix = next((it for start, it in _BY_CONTENT.items() if data.startswith(start)), suffix)
     try:
@@ -67,26 +66,24 @@ def extract_text(
             holds = (it for it in _IN_A_CONTAINER if it.encode("utf-16-le") in data)
             raise Unreadable(_IN_A_CONTAINER[next(holds)])
         if suffix in _READERS:
-            extracted, notice = _extracted(data, suffix, encoding)
-            return extracted, Note(code_of(notice), f"{name}: {notice}") if notice else None
+            extracted, note = _extracted(data, suffix, encoding)
+            return extracted, Note(note.code, f"{name}: {note}") if note else None
     except Unreadable as error:
         raise InputError(f"{name} {error}") from error
-    text, notice = read_stream(BytesIO(data), name, encoding)
+    text, note = read_stream(BytesIO(data), name, encoding)
     if suffix in _MARKDOWN:
         source = "the whole Markdown file, marks included"
-        return ExtractedText(text, "Markdown file", source), notice
-    return ExtractedText(text), notice
+        return ExtractedText(text, "Markdown file", source), note
+    return ExtractedText(text), note
 
 
-def _extracted(data: bytes, suffix: str, encoding: str | None) -> tuple[ExtractedText, str | None]:
+def _extracted(data: bytes, suffix: str, encoding: str | None) -> tuple[ExtractedText, Note | None]:
     if len(data) > MOST_BYTES:
         raise over_the_limit(f"{MOST_BYTES // 10**6} MB")
     module, kind = _READERS[suffix]
-    read: Callable[[bytes, str | None], tuple[ExtractedText, str | None]] = getattr(
-        import_module(f"{__package__}.{module}"), f"read_{module}"
-    )
+    reader = import_module(f"{__package__}.{module}")
     try:
-        extracted, notice = read(data, encoding)
+        extracted, note = reader.read(data, encoding)
     except Unreadable:
         raise
     except ChunkwiseError as error:
@@ -97,4 +94,4 @@ def _extracted(data: bytes, suffix: str, encoding: str | None) -> tuple[Extracte
     if not extracted.text.strip():
         only = f", only {'; '.join(extracted.left_out)}" if extracted.left_out else ""
         raise Unreadable(f"shows no text{only}. If it is a scan, run OCR on it first.")
-    return extracted, notice
+    return extracted, note

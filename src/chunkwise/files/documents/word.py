@@ -31,7 +31,7 @@ from chunkwise.files.documents.extracted import (
 )
 
 _W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
-_LEVELS = 9
+_LEVELS = 9  # of a list
 _MOST_ANCESTORS = 50  # of a style; they may form a ring
 _NUMERALS = {
     "decimal": "1",
@@ -60,7 +60,7 @@ _REFERENCES = {_W + "footnoteReference": "footnote", _W + "endnoteReference": "e
 _ON = ("on", "1", "true")
 
 
-def read_word(data: bytes, encoding: str | None) -> tuple[ExtractedText, None]:
+def read(data: bytes, encoding: str | None) -> tuple[ExtractedText, None]:
     _check_archive(zipfile.ZipFile(BytesIO(data)))
     document = docx.Document(BytesIO(data))
     if next(islice(document.element.iter(_W + "p"), _MOST_PARAGRAPHS, None), None) is not None:
@@ -101,7 +101,7 @@ def _check_archive(archive: zipfile.ZipFile) -> None:
         raise Unreadable("is in Strict Open XML; save it as an ordinary Word Document (.docx).")
 
 
-def value(element: Any, *path: str) -> str | None:
+def _value(element: Any, *path: str) -> str | None:
     """Return the ``w:val`` of the descendant at a path."""
     for name in path:  # several times as fast as find()
         if element is None or (element := next(element.iterchildren(_W + name), None)) is None:
@@ -121,15 +121,15 @@ class _Styles:
             if (style := self._by_id.get(name)) is None:
                 return
             yield style
-            name = value(style, "basedOn")
+            name = _value(style, "basedOn")
 
     def setting(self, element: Any, *path: str) -> str | None:
         """Return a paragraph's or a run's own setting, or else its style's."""
-        if (own := value(element, *path)) is not None:
+        if (own := _value(element, *path)) is not None:
             return own
-        name = value(element, path[0], "pStyle" if path[0] == "pPr" else "rStyle")
+        name = _value(element, path[0], "pStyle" if path[0] == "pPr" else "rStyle")
         if (key := (name, *path)) not in self._known:
-            inherited = (value(style, *path) for style in self.lineage(name))
+            inherited = (_value(style, *path) for style in self.lineage(name))
             self._known[key] = next(filter(None, inherited), None)
         return self._known[key]
 
@@ -161,48 +161,48 @@ class _Numbering:
         counts = self._counts.setdefault(definition, {})
 
         def start(at: int) -> int:
-            stated = value(overrides.get(at), "startOverride") or value(levels.get(at), "start")
+            stated = _value(overrides.get(at), "startOverride") or _value(levels.get(at), "start")
             return int(stated or 0)
 
-        if (own, depth) not in self._begun and value(overrides.get(depth), "startOverride"):
+        if (own, depth) not in self._begun and _value(overrides.get(depth), "startOverride"):
             counts.pop(depth, None)
         self._begun.add((own, depth))
         for at in range(depth):
             counts.setdefault(at, start(at))
         counts[depth] = counts[depth] + 1 if depth in counts else start(depth)
         for at in range(depth + 1, _LEVELS):
-            if depth < int(value(levels.get(at), "lvlRestart") or at):
+            if depth < int(_value(levels.get(at), "lvlRestart") or at):
                 counts.pop(at, None)
         return depth, self._written(levels, depth, counts)
 
     def _definition(self, own: Any) -> Any:
-        definition = self._definitions.get(value(own, "abstractNumId"))
-        for style in self._styles.lineage(value(definition, "numStyleLink")):
-            linked = self._lists.get(value(style, "pPr", "numPr", "numId"))
-            return self._definitions.get(value(linked, "abstractNumId"))
+        definition = self._definitions.get(_value(own, "abstractNumId"))
+        for style in self._styles.lineage(_value(definition, "numStyleLink")):
+            linked = self._lists.get(_value(style, "pPr", "numPr", "numId"))
+            return self._definitions.get(_value(linked, "abstractNumId"))
         return definition
 
     def _depth(self, paragraph: Any, levels: dict[int, Any]) -> int:
-        """A level may name the style that it numbers, in place of the style naming the level."""
+        """Return a paragraph's list level. Its style may name the level, or the level its style."""
         if (stated := self._styles.setting(paragraph, "pPr", "numPr", "ilvl")) is not None:
             return int(stated)
-        style = value(paragraph, "pPr", "pStyle")
-        return next((at for at, it in levels.items() if style and value(it, "pStyle") == style), 0)
+        style = _value(paragraph, "pPr", "pStyle")
+        return next((at for at, it in levels.items() if style and _value(it, "pStyle") == style), 0)
 
     def _written(self, levels: dict[int, Any], depth: int, counts: dict[int, int]) -> str:
-        if value(levels[depth], "numFmt") == "bullet":
+        if _value(levels[depth], "numFmt") == "bullet":
             return "-"
 
         def number(place: re.Match[str]) -> str:
             at = int(place[1]) - 1
-            style = value(levels.get(at), "numFmt") or "decimal"
+            style = _value(levels.get(at), "numFmt") or "decimal"
             if style == "none":
                 return ""
             self.has_other_numerals |= style not in _NUMERALS
-            is_legal = value(levels[depth], "isLgl") in ("on", "1", "true")
+            is_legal = _value(levels[depth], "isLgl") in _ON
             return numeral(counts.get(at, 1), "1" if is_legal else _NUMERALS.get(style, "1"))
 
-        return re.sub(r"%(\d)", number, value(levels[depth], "lvlText") or "").strip()
+        return re.sub(r"%(\d)", number, _value(levels[depth], "lvlText") or "").strip()
 
 
 def _by(parent: Any, tag: str, attribute: str) -> dict[str | None, Any]:
@@ -251,7 +251,7 @@ class _Body:
                 was_item, words = False, Flow()
                 continue
             self._inline(block, words, boxes, level)
-            if any(value(block, "pPr", "rPr", gone) for gone in ("del", "moveFrom")):
+            if any(_value(block, "pPr", "rPr", gone) for gone in ("del", "moveFrom")):
                 continue  # its end is deleted, so it runs into the next
             mark = self._numbering.mark(block)
             if text := words.text():
@@ -282,7 +282,7 @@ class _Body:
     def _table(self, table: Any, flow: Flow, depth: int) -> None:
         self.extracted["table"] += 1
         for row, level in self._within(table, depth, _W + "tr"):
-            if value(row, "trPr", "del"):
+            if _value(row, "trPr", "del"):
                 self.left_out["tracked deletion"] += 1
             else:
                 flow.row([self.text_of(*cell) for cell in self._within(row, level, _W + "tc")])
@@ -292,7 +292,7 @@ class _Body:
             if self._styles.setting(run, "rPr", "vanish") in _ON:
                 self.left_out["hidden passage"] += bool(run.findtext(_W + "t"))
                 continue
-            self._has_strokes |= any(value(run, "rPr", it) in _ON for it in ("strike", "dstrike"))
+            self._has_strokes |= any(_value(run, "rPr", it) in _ON for it in ("strike", "dstrike"))
             wanted = (_W + "t", _W + "br", _W + "cr", *_CHARACTERS, *_PICTURES, *_REFERENCES)
             for piece, below in self._within(run, level, *wanted):
                 if piece.tag in _PICTURES:
@@ -303,15 +303,15 @@ class _Body:
                     self.cited.add((_REFERENCES[piece.tag], piece.get(_W + "id")))
                 elif piece.tag in (_W + "br", _W + "cr"):
                     words.end_line()
-                elif piece.text and value(run, "rPr", "vertAlign") == "superscript":
+                elif piece.text and _value(run, "rPr", "vertAlign") == "superscript":
                     words.write(raised(piece.text))
                 else:
                     words.write(_CHARACTERS.get(piece.tag, piece.text))
 
     def _rank(self, paragraph: Any) -> int:
         """Return a heading's level, from 1, and 0 for any other paragraph."""
-        style = next(self._styles.lineage(value(paragraph, "pPr", "pStyle")), None)
-        named = re.fullmatch(r"title|heading (\d)", (value(style, "name") or "").lower())
+        style = next(self._styles.lineage(_value(paragraph, "pPr", "pStyle")), None)
+        named = re.fullmatch(r"title|heading (\d)", (_value(style, "name") or "").lower())
         return int(named[1] or 1) if named else 0
 
     def _marked(self, paragraph: Any, mark: tuple[int, str] | None, text: str) -> str:
