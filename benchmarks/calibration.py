@@ -22,7 +22,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import chunkwise as cw
 from chunkwise.explanation import progress
-from chunkwise.text.outline import split
+from chunkwise.text.outline import Outline
 from chunkwise.text.spans import Span
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -54,7 +54,8 @@ def sentences(n, rng):
     found = []
     while len(found) < n:
         text = labelled().text.iloc[rng.integers(3000, 10_000)]
-        found += [span.of(text) for span in split(text, Span(0, len(text)), "sentence", "en")]
+        whole = Span(0, len(text))
+        found += [span.of(text) for span in Outline(text, [whole], "en").split(whole, "sentence")]
     return found[:n]
 
 

@@ -1,5 +1,7 @@
 """Each route through a sum of trees, against sending every mixed row down them."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -69,6 +71,19 @@ def test_every_route_equals_enumeration(monkeypatch, group_of, by_table, has_roo
         lambda masks: score(masks[:, player]), groups - 1, inside.sum(), parent, 2**9, rng
     )
     np.testing.assert_allclose(by_column[2, inside], pieces, atol=1e-12)
+
+
+def test_threads_may_share_a_game_while_it_changes_its_route(monkeypatch):
+    monkeypatch.setattr(leaf, "pays_to_tabulate", lambda slots, _, __, rows, ___: rows > 3 * slots)
+    monkeypatch.setattr(game, "_CACHE_BYTES", 2**15)  # room for only some of the tables
+    rng = np.random.default_rng(0)
+    trees, table = [chain(rng.permutation(8), rng) for _ in range(3)], rng.random((70, 8))
+    rows, others = table[:40], table[40:]
+    played = TreeGame(Ensemble(trees, np.zeros(2)), others, np.arange(8), np.arange(8))
+    with ThreadPoolExecutor(8) as threads:
+        found = list(threads.map(lambda row: played.values(row[None])[0], rows))
+    expected = [enumerate_values(mean_of_mixtures(trees, row, others), 8).values for row in rows]
+    np.testing.assert_allclose(found, expected, atol=1e-12)
 
 
 def test_a_path_may_have_more_players_than_a_word_has_bits():

@@ -7,12 +7,17 @@ from support import ROOT
 
 import chunkwise as cw
 from chunkwise.text.languages import language_code, language_note
-from chunkwise.text.outline import Outline, split, windows
+from chunkwise.text.outline import Outline, windows
 from chunkwise.text.spans import Span, without
 
 
+def split(text, by, language):
+    whole = Span(0, len(text))
+    return Outline(text, [whole], language).split(whole, by)
+
+
 def pieces(text, by="sentence", language="en"):
-    return [span.of(text) for span in split(text, Span(0, len(text)), by, language)]
+    return [span.of(text) for span in split(text, by, language)]
 
 
 @pytest.mark.parametrize(
@@ -169,7 +174,7 @@ def test_boundaries_agree_with_the_treebanks(shared_data, name, least):
     found, true = set(), set()
     lines = (shared_data / f"ud_{name}.jsonl").read_text(encoding="utf-8").splitlines()
     for at, document in enumerate(map(json.loads, lines)):
-        spans = split(document["text"], Span(0, len(document["text"])), "sentence", name[:2])
+        spans = split(document["text"], "sentence", name[:2])
         found |= {(at, end) for _, end in spans[:-1]}
         true |= {(at, end) for _, end in document["sentences"][:-1]}
     assert 2 * len(found & true) / (len(found) + len(true)) >= least

@@ -15,7 +15,7 @@ import numpy as np
 
 from chunkwise.arrays import Floats, Masks
 from chunkwise.attribution import exact
-from chunkwise.attribution.game import Estimate, Game, random_coalitions
+from chunkwise.attribution.game import Estimate, Game, empty_and_full, random_coalitions
 from chunkwise.attribution.regression import least_budget, paired_estimates
 
 _MOST_ENUMERATED = 12
@@ -65,7 +65,7 @@ def _sampled_values(
     counts = np.r_[1, effort * (1 + np.round(extra)), 1]
     sizes = np.repeat(np.arange(players + 1), counts.astype(np.intp))
     weights = 1 / (counts[sizes] * (players + 1))
-    base, full = game.nearly(np.repeat([[False], [True]], players, axis=1))
+    base, full = game.nearly(empty_and_full(players))
     draws = (random_coalitions(sizes, players, rng) for _ in range(_REPEATS))
     repeats = np.array([np.tensordot(weights, game.gains(masks), 1) for masks in draws])
     repeats += (full - base - repeats.sum(axis=1, keepdims=True)) / players

@@ -220,6 +220,7 @@ def shapley(
     advice = budget_advice(calls, error, tolerance)
     if advice is None and not estimate.is_searched:
         advice = unsearched_advice(calls)
+    is_trusted = estimate.is_searched and not estimate.is_unreliable
     return ShapleyValues(
         values=estimate.values.reshape(shape),
         stderr=np.sqrt(estimate.variance).reshape(shape),
@@ -228,9 +229,7 @@ def shapley(
         calls=cached.calls + cached.extra_calls,
         exact=estimate.exact,
         error=error,
-        converged=is_within(error, tolerance)
-        and estimate.is_searched
-        and not estimate.is_unreliable,
+        converged=is_trusted and is_within(error, tolerance),
         advice=advice,
         covariance=estimate.covariance,
     )

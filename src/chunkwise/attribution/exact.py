@@ -39,11 +39,15 @@ def shapley_weights(masks: Masks) -> Floats:
     return weights
 
 
+def weights_of_others(others: int) -> Floats:
+    """Return the Shapley weight of one player's gain at each of the others' ``all_coalitions``."""
+    return _joining_weights(others + 1)[np.bitwise_count(np.arange(2**others))]
+
+
 def enumerate_values(score: Scorer, players: int) -> Estimate:
-    masks = all_coalitions(players)
-    scores = np.ascontiguousarray(score(masks).T)
+    scores = np.ascontiguousarray(score(all_coalitions(players)).T)
     # The coalitions of the other players come in the same order for every player.
-    weights = _joining_weights(players)[np.bitwise_count(np.arange(len(masks) // 2))]
+    weights = weights_of_others(players - 1)
     values = np.empty((players, len(scores)))
     for player in range(players):
         # Differences first, so that a player who never matters gets exactly zero.

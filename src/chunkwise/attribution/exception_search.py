@@ -19,14 +19,14 @@ from numpy.typing import NDArray
 
 from chunkwise.arrays import Indices, Masks
 from chunkwise.attribution.exact import all_coalitions
-from chunkwise.attribution.game import CachedGame, Estimate, Goal, coalition_keys, random_coalitions
+from chunkwise.attribution.game import CachedGame, Estimate, Goal, random_coalitions, unseen_among
 
 # A condition names this many players, and says of each whether it is present. A rule with a longer
 # condition applies so rarely that it must be very large to move the values.
-PLAYERS_IN_A_CONDITION = 5
+_PLAYERS_IN_A_CONDITION = 5
 _UNMET_AFTER_PROBING = 0.005  # probing stops when only this share of the conditions is unmet
 _UNMET_IF_SEARCHED = 0.03  # with more than this share unmet, an estimate is not called converged
-_MOST_SETS = comb(16, PLAYERS_IN_A_CONDITION)  # of players; past that, a sample stands for all
+_MOST_SETS = comb(16, _PLAYERS_IN_A_CONDITION)  # of players; past that, a sample stands for all
 _CANDIDATES = 16  # for each probe
 _ROWS_AT_ONCE = 64
 
@@ -69,7 +69,7 @@ class _Conditions:
 
 @lru_cache(maxsize=128)
 def _sets_of(players: int) -> Indices:
-    size = min(players, PLAYERS_IN_A_CONDITION)
+    size = min(players, _PLAYERS_IN_A_CONDITION)
     if comb(players, size) <= _MOST_SETS:
         return np.array(list(combinations(range(players), size))).T
     drawn = np.random.default_rng(0).integers(players, size=(3 * _MOST_SETS, size))
@@ -172,6 +172,4 @@ def _unseen_coalitions(seen: Masks, most: int, rng: np.random.Generator) -> Mask
         drawn = rng.permutation(all_coalitions(players))
     else:  # sizes near the middle most often have some players present and others absent
         drawn = random_coalitions(rng.binomial(players, rng.beta(3, 3, 3 * most)), players, rng)
-    known = set(coalition_keys(seen))
-    rows = {key: at for at, key in enumerate(coalition_keys(drawn)) if key not in known}
-    return drawn[list(rows.values())[:most]]
+    return unseen_among(drawn, seen)[:most]

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from time import monotonic
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from chunkwise.arrays import Floats, Indices, Masks
 from chunkwise.errors import ModelError, describe
@@ -79,18 +79,14 @@ class TopK:
         in_top, sizes = self._sampled_effects(values, covariance)
         chance = (sizes >= np.sort(sizes, axis=1)[:, [-in_top.sum()]]).mean(axis=0)
         uncertainty = np.sqrt(chance * (1 - chance))
-        emphasis: Floats = (_LEAST_EMPHASIS + uncertainty / (uncertainty.max() or 1))[
-            self._chunk_index
-        ]
-        return emphasis
+        by_chunk: Floats = _LEAST_EMPHASIS + uncertainty / (uncertainty.max() or 1)
+        return by_chunk[self._chunk_index]
 
     @property
-    def _chunk_index(self) -> NDArray[np.intp]:
+    def _chunk_index(self) -> Indices:
         return np.unique(self.chunk_of, return_inverse=True)[1]
 
-    def _sampled_effects(
-        self, values: Floats, covariance: Floats
-    ) -> tuple[NDArray[np.bool_], Floats]:
+    def _sampled_effects(self, values: Floats, covariance: Floats) -> tuple[Masks, Floats]:
         """Return which chunks are in the top now, and draws of the effects: (draws, chunks)."""
         groups = self._chunk_index
         members = (groups == np.arange(groups.max() + 1)[:, None]).astype(np.float64)
@@ -261,6 +257,13 @@ def coalition_keys(masks: Masks) -> list[bytes]:
     packed = np.ascontiguousarray(np.packbits(masks, axis=1))
     keys: list[bytes] = packed.view(f"V{packed.shape[1]}").ravel().tolist()
     return keys
+
+
+def unseen_among(drawn: Masks, seen: Masks) -> Masks:
+    """Return the distinct coalitions in ``drawn`` that are not in ``seen``, in the order drawn."""
+    known = set(coalition_keys(seen))
+    rows = {key: at for at, key in enumerate(coalition_keys(drawn)) if key not in known}
+    return drawn[list(rows.values())]
 
 
 def empty_and_full(players: int) -> Masks:

@@ -52,16 +52,11 @@ def owen_values(
 
 
 def _enumerated(score: Scorer, others: int, pieces: int) -> Floats:
-    coalitions = all_coalitions(others + 1)[
-        2**others :
-    ]  # those that hold the last player, the parent
-    weights = shapley_weights(coalitions)[-1]
+    with_parent = all_coalitions(others + 1)[2**others :]  # the parent is the last player
+    coalitions, weights = with_parent[:, :-1], shapley_weights(with_parent)[-1]
 
     def averaged(masks: Masks) -> Floats:
-        rows = [
-            np.tile(coalitions[:, :-1], (len(masks), 1)),
-            np.repeat(masks, len(coalitions), axis=0),
-        ]
+        rows = np.tile(coalitions, (len(masks), 1)), np.repeat(masks, len(coalitions), axis=0)
         mean: Floats = weights @ score(np.hstack(rows)).reshape(len(masks), len(coalitions), -1)
         return mean
 

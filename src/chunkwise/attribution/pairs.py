@@ -15,6 +15,7 @@ from chunkwise.arrays import Floats, Indices, Masks
 from chunkwise.attribution.exact import all_coalitions
 from chunkwise.attribution.game import random_coalitions
 
+SIGNS = np.array([1.0, -1.0, -1.0, 1.0])  # of a coalition's four ``corners`` in the index
 _COALITIONS_AT_ONCE = 2**14
 
 
@@ -83,9 +84,6 @@ def stratified_coalitions(
         weights += [1 / ((others + 1) * len(found[-1]))] * len(found[-1])
         drawn += [is_sampled] * len(found[-1])
     return np.concatenate(found), np.array(weights), np.array(drawn)
-
-
-SIGNS = np.array([1.0, -1.0, -1.0, 1.0])  # of a coalition's four ``corners`` in the index
 
 
 def corners(coalitions: Masks, pair: Indices) -> Masks:

@@ -30,7 +30,20 @@ from chunkwise.attribution.game import (
 )
 
 _ROWS_AT_ONCE = 4096
-_EVEN_DRAWS = 0.5
+_EVEN_DRAWS = 0.5  # for each draw that goes where the residuals are large
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Sampled coalitions, with their weights in the regression."""
+
+    masks: Masks
+    weights: Floats
+    unseen: Floats  # the share of each row's stratum not drawn: the finite-population correction
+
+    def with_complements(self) -> Masks:
+        """Return the empty and the full coalition, then the sample, then its complements."""
+        return np.concatenate([empty_and_full(self.masks.shape[1]), self.masks, ~self.masks])
 
 
 def least_budget(players: int) -> int:
@@ -72,12 +85,12 @@ def paired_estimates(
 
 
 def regress_pairs(
-    sample: "Sample", scores: Floats, focus: int, jump: Floats | None, dependence: float = 1
+    sample: Sample, scores: Floats, focus: int, jump: Floats | None, dependence: float = 1
 ) -> Estimate:
     """Regress on the differences within complementary pairs.
 
-    ``scores`` are those of the empty and the full coalition, then the sample, then its complements.
-    ``jump`` and ``dependence`` are as in ``_regress``.
+    ``scores`` are those of ``sample.with_complements()``. ``jump`` and ``dependence`` are as in
+    ``_regress``.
     """
     total, (own, of_complements) = scores[1] - scores[0], np.split(scores[2:], 2)
     # Only the part of the game that is odd under complement has Shapley values.
@@ -90,9 +103,8 @@ def unseen_jump(scores: Floats) -> Floats:
     It is the range of the k distinct scores over √(k − 1), or 1 if all scores are equal.
     """
     distinct = 1 + (np.diff(np.sort(scores, axis=0), axis=0) > 0).sum(axis=0)
-    return np.where(
-        distinct > 1, np.ptp(scores, axis=0) / np.sqrt(np.maximum(distinct - 1, 1)), 1.0
-    )
+    step = np.ptp(scores, axis=0) / np.sqrt(np.maximum(distinct - 1, 1))
+    return np.where(distinct > 1, step, 1.0)
 
 
 def paired_weights(players: int, size: int, rng: np.random.Generator) -> tuple[Masks, Floats]:
@@ -106,15 +118,6 @@ def paired_weights(players: int, size: int, rng: np.random.Generator) -> tuple[M
     half = np.concatenate([np.ones((1, players), dtype=bool), sample.masks])
     weights = np.column_stack([of_total, influence / 2])
     return np.concatenate([half, ~half]), np.hstack([weights, -weights])
-
-
-@dataclass(frozen=True)
-class Sample:
-    """Sampled coalitions, with their weights in the regression."""
-
-    masks: Masks
-    weights: Floats
-    unseen: Floats  # the share of each row's stratum not drawn: the finite-population correction
 
 
 class PairSampler:
@@ -218,9 +221,8 @@ def _regress(
     values, unseen_variance = shifts - shifts.mean(axis=0) + total / players, np.zeros(len(total))
     if jump is not None:
         misses = [abs(targets[rows] - it @ shifts).max(axis=0) for rows, it in _blocks(sample)]
-        unseen_variance = np.max([jump, abs(values).max(axis=0), *misses], axis=0) ** 2 / len(
-            targets
-        )
+        largest = np.max([jump, abs(values).max(axis=0), *misses], axis=0)
+        unseen_variance = largest**2 / len(targets)
     variance = np.zeros_like(shifts)
     covariance = np.zeros((players, players))
     for rows, design in _blocks(sample):

@@ -45,6 +45,8 @@ _DATE = re.compile(
 _ZERO_LED = re.compile(r"\s*0[0-9]+\s*")
 _MOST_CODES = 10  # so few different numbers may be categories, as "1" is beside "2-3"
 
+_ChooseMark = Callable[[], tuple[str, str | None]]  # ``decimal_mark``, given its evidence
+
 
 @dataclass(frozen=True)
 class Frame:
@@ -81,7 +83,7 @@ def read_frame(
     saved = table.as_saved() if fitted and table.as_saved else {}
     numbers, read = _read_columns(table, columns)
     inferred = [column for column in read if column.name not in categorical]
-    in_file = [column.numerals for column in inferred if not column.words]
+    in_file = [column.mark_evidence for column in inferred if not column.words]
     notes: list[str] = []
     data = {}
     for column in read:
@@ -89,16 +91,15 @@ def read_frame(
         if model_type and column.name in saved and not is_stated:
             data[column.name] = saved[column.name].set_axis(numbers)
             continue
-        if model_type and (
-            is_stated or any(isinstance(each, str) for each in model_type.categories)
-        ):
+        takes_text = model_type and any(isinstance(each, str) for each in model_type.categories)
+        if model_type and (is_stated or takes_text):
             values = column.for_a_model(replace(model_type, as_typed=is_stated), notes)
         elif is_stated:
-            values = np.array([column.text_of(cell) for cell in column.cells], dtype=object)
+            values = np.array([_tidy_text(cell) for cell in column.cells], dtype=object)
         else:
             mark = partial(
                 decimal_mark,
-                column.numerals,
+                column.mark_evidence,
                 in_file,
                 sizes.get(column.name, ()),
                 stated=decimal,
@@ -108,9 +109,8 @@ def read_frame(
             )
             values = column.typed(model_type, mark, has_codes, notes)
         series = pd.Series(values[np.frombuffer(column.codes, np.intc)], numbers).infer_objects()
-        data[column.name] = (
-            series.astype("category") if column.name in table.categorical else series
-        )
+        is_category = column.name in table.categorical
+        data[column.name] = series.astype("category") if is_category else series
     dates = [column.name for column in inferred if column.holds_dates()]
     units = {column.name: column.unit for column in read if column.unit}
     return Frame(pd.DataFrame(data, copy=False), dates, units, [*table.notes.values(), *notes])
@@ -142,7 +142,7 @@ class _Column:
     def __init__(self, name: str, table: Table, row_numbers: Sequence[int]) -> None:
         self.name, self._table, self._row_numbers = name, table, row_numbers
         self.codes = array("i")
-        self.numerals, self.unit = MarkEvidence(), ""
+        self.mark_evidence, self.unit = MarkEvidence(), ""
         self._code_of: dict[Hashable, int] = {}
 
     def extend(self, cells: Sequence[Any]) -> None:
@@ -166,14 +166,11 @@ class _Column:
                 continue
             if number := read_number(cell):
                 self._numbers[code] = number
-                self.numerals.add(cell, number, code)
+                self.mark_evidence.add(cell, number, code)
             elif is_missing_number(str(cell)):
                 self._missing_marks.append(code)
             else:
                 self.words.append(code)
-
-    def text_of(self, cell: object) -> str | float:
-        return np.nan if _is_blank(cell) else tidied(as_text(cell))
 
     def holds_dates(self) -> bool:
         cells = (self.cells[code] for code in self.words)
@@ -183,23 +180,20 @@ class _Column:
     def typed(
         self,
         model_type: ColumnType | None,
-        mark: Callable[[], tuple[str, str | None]],
+        choose_mark: _ChooseMark,
         has_codes: bool,
         notes: list[str],
     ) -> Any:
         """Decide the column's type, and return the value of each distinct cell.
 
-        ``mark`` decides the decimal mark, and is called only if the column is read as numbers.
+        ``choose_mark`` is called only if the column is read as numbers.
         """
         unit_counts = Counter(number.unit for number in self._numbers.values())
         units = [unit for unit in unit_counts if unit]
         few = len(self._numbers) <= _MOST_CODES
         # "36 months" and "60 months" may be two categories, unless the model takes only numbers.
-        are_labels = (
-            few
-            and any(map(str.isalpha, units))
-            and not (model_type and model_type.kind == "number")
-        )
+        needs_numbers = model_type is not None and model_type.kind == "number"
+        are_labels = few and any(map(str.isalpha, units)) and not needs_numbers
         if has_codes and (zero_led := self._zero_led()):
             if not model_type:
                 text = (
@@ -219,7 +213,7 @@ class _Column:
                 self.unit = units[0]
                 text = f"{brief(self.name)} is read as numbers, without its {listed(units)}."
                 notes.append(Note("unit-removed", text))
-            values = self._as_numbers(mark, notes)
+            values = self._as_numbers(choose_mark, notes)
             has_points = any(isinstance(cell, str) and "." in cell for cell in self.cells)
             return values.astype(np.float64) if model_type and has_points else values
         if self._numbers:
@@ -245,7 +239,7 @@ class _Column:
         self._note_missing([code for code in texts if pd.isna(values[code])], notes)
         if model_type.categories or model_type.as_typed:
             return values
-        untidy = (code for code, text in texts.items() if text != self.text_of(text))
+        untidy = (code for code, text in texts.items() if text != _tidy_text(text))
         if (code := next(untidy, None)) is not None:
             example = self._quoted(code)
             text = f"{brief(self.name)} goes to the model as it is typed, even {example}."
@@ -292,9 +286,9 @@ class _Column:
     def _count(self, codes: list[int]) -> int:
         return int(self._counts[codes].sum())
 
-    def _as_numbers(self, settle: Callable[[], tuple[str, str | None]], notes: list[str]) -> Any:
+    def _as_numbers(self, choose_mark: _ChooseMark, notes: list[str]) -> Any:
         try:
-            mark, remark = settle()
+            mark, remark = choose_mark()
         except UnclearMark as unclear:
             raise InputError(unclear.message(self.name, self._place(unclear.place))) from None
         if remark:
@@ -314,7 +308,7 @@ class _Column:
             code for code in self._missing_marks if MISSING.fullmatch(self.cells[code].strip())
         ]
         self._note_missing(missing, notes)
-        texts = np.array([self.text_of(cell) for cell in self.cells], dtype=object)
+        texts = np.array([_tidy_text(cell) for cell in self.cells], dtype=object)
         texts[missing] = np.nan
         spellings: dict[str, Counter[str]] = {}
         for text, count in zip(texts, self._counts.tolist(), strict=True):
@@ -350,6 +344,10 @@ class _Column:
 
 def _is_blank(cell: object) -> bool:
     return is_empty(cell) or cell != cell  # only NaN differs from itself
+
+
+def _tidy_text(cell: object) -> str | float:
+    return np.nan if _is_blank(cell) else tidied(as_text(cell))
 
 
 def _hashable(cell: object) -> Hashable:

@@ -2,8 +2,8 @@
 
 A file is written whole or not at all. It replaces only an earlier output of its own kind unless the
 user says to overwrite, and even then it never replaces an input or a store. Earlier outputs are
-recognised by their content, so one that the user has added to, such as an export with
-one more column, is kept.
+recognised by their content, so one that the user has added to, such as an export with one more
+column, is kept.
 """
 
 import csv
@@ -55,6 +55,37 @@ _STORED = re.compile(
 )
 _OPEN_STREAM = re.compile(r"/dev/(stdout|stderr)|(?:/dev|/proc/self)/fd/(\d+)")
 _TO_OVERWRITE = "Choose another name, or give `overwrite=True`."
+
+# What each kind of output looks like.
+_BYTES_LOOKED_AT = 1 << 20
+_PAGE = re.compile(
+    r"<!doctype html>\s*<html[^>]*>\s*<head>\s*(?:<meta [^>]*>\s*)*"
+    r"<title>([^<]*) · chunkwise</title>"
+)
+_TITLES: dict[Work, str | tuple[str, ...]] = {
+    Work.RUN: "Explanations of ",
+    Work.REASONS: "Reasons for ",
+    Work.AUDIT: "Audit of ",
+    Work.COMPARISON: ("From ", "Two runs of "),
+    Work.SCORECARD: "Explainability of ",
+    Work.STUDY: ("Study results", "Simulated study results"),
+}  # An explanation's title is the model's verdict, which may begin in many ways.
+_EXPORTED_LINE = re.compile(r'\{"id": ".*?, "truth": .*?, "status": "\w+", .*?"format_version": ')
+_JSON_FIELDS = {
+    Work.AUDIT: {"format_version", "explainers", "differences", "agreement"},
+    Work.STUDY: {"format_version", "verdict", "conditions", "pairwise"},
+}
+# Each pattern is matched against the names of the columns, each followed by a tab.
+_HEADERS = {
+    Work.RUN: "id\tdocument\tstatus\ttruth\tpredicted\tlabel\tprobability\tbase\tscore\tconverged\t"
+    "chunk\tstart\tend\ttext\tvalue\tstderr\tnotes\t(kind\tspeaker\t(rival\t)?)?",
+    Work.REASONS: r"([^\t]*\t){1,2}status\t"
+    r"((decision|predicted|probability)\w*\t|reason_\d+\w*\t)+"
+    r"label\tscale\tbase\tscore\t((value|stderr)_[^\t]*\t)+notes\t",
+    Work.STUDY: "participant\tcondition\tquestion\ttruth\tprediction\tanswer\tseconds\t"
+    "attention_check\tfinished\tcode\t",
+}
+_SHEET_NAMES = re.compile(r"(Chunks|Reasons|Importance|About)( \d+)?")
 
 
 class OutputFile:
@@ -202,37 +233,6 @@ def _is_read_from(target: Path, source: Path) -> bool:
     is_a_part = target.suffix == ".parquet" and is_parquet_folder(source)
     is_read = is_of_a_model or is_a_part or is_document(target)
     return is_read and target.is_relative_to(source.resolve())
-
-
-_BYTES_LOOKED_AT = 1 << 20
-_PAGE = re.compile(
-    r"<!doctype html>\s*<html[^>]*>\s*<head>\s*(?:<meta [^>]*>\s*)*"
-    r"<title>([^<]*) · chunkwise</title>"
-)
-_TITLES: dict[Work, str | tuple[str, ...]] = {
-    Work.RUN: "Explanations of ",
-    Work.REASONS: "Reasons for ",
-    Work.AUDIT: "Audit of ",
-    Work.COMPARISON: ("From ", "Two runs of "),
-    Work.SCORECARD: "Explainability of ",
-    Work.STUDY: ("Study results", "Simulated study results"),
-}  # An explanation's title is the model's verdict, which may begin in many ways.
-_EXPORTED_LINE = re.compile(r'\{"id": ".*?, "truth": .*?, "status": "\w+", .*?"format_version": ')
-_JSON_FIELDS = {
-    Work.AUDIT: {"format_version", "explainers", "differences", "agreement"},
-    Work.STUDY: {"format_version", "verdict", "conditions", "pairwise"},
-}
-# Each pattern is matched against the names of the columns, each followed by a tab.
-_HEADERS = {
-    Work.RUN: "id\tdocument\tstatus\ttruth\tpredicted\tlabel\tprobability\tbase\tscore\tconverged\t"
-    "chunk\tstart\tend\ttext\tvalue\tstderr\tnotes\t(kind\tspeaker\t(rival\t)?)?",
-    Work.REASONS: r"([^\t]*\t){1,2}status\t"
-    r"((decision|predicted|probability)\w*\t|reason_\d+\w*\t)+"
-    r"label\tscale\tbase\tscore\t((value|stderr)_[^\t]*\t)+notes\t",
-    Work.STUDY: "participant\tcondition\tquestion\ttruth\tprediction\tanswer\tseconds\t"
-    "attention_check\tfinished\tcode\t",
-}
-_SHEET_NAMES = re.compile(r"(Chunks|Reasons|Importance|About)( \d+)?")
 
 
 def output_kind(path: Path) -> OutputKind | None:

@@ -1,4 +1,4 @@
-"""Rows streamed into CSV, Parquet or a workbook. Users' text stays text in each."""
+"""Streams rows into CSV, Parquet or a workbook. Users' text stays text in each."""
 
 import csv
 import io
@@ -9,6 +9,7 @@ from itertools import chain, islice
 from typing import IO, Any, NamedTuple
 
 from chunkwise.errors import counted
+from chunkwise.notes import Note
 from chunkwise.private import scratch_folder
 
 _ROWS_AT_ONCE = 20_000
@@ -89,7 +90,7 @@ def _write_workbook(sheets: Sequence[Sheet], stream: IO[bytes]) -> list[str]:
         except xlsxwriter.exceptions.FileCreateError as error:
             raise error.args[0] from None  # the OSError, as from any other format
     note = f"Cut to Excel's {_LONGEST_CELL:,} characters: {counted(cut, 'cell')}, whole in parquet."
-    return [note] if cut else []
+    return [Note("cells-cut", note)] if cut else []
 
 
 def _fill(book: Any, sheet: Sheet) -> int:

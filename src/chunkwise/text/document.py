@@ -15,7 +15,7 @@ _BETWEEN_PAIR = "\n\n"  # for display only: the model gets the two sides apart
 
 
 def from_stored(text: str | list[str]) -> ModelInput:
-    """JSON gives a pair back as a list."""
+    """Rebuild an input from JSON, which gives a pair back as a list."""
     return text if isinstance(text, str) else (text[0], text[1])
 
 
@@ -36,8 +36,7 @@ class Document:
     def of(cls, given: object) -> "Document":
         if isinstance(given, Document):
             return given
-        is_pair = isinstance(given, tuple) and len(given) == 2
-        sides = list(given) if is_pair and isinstance(given, tuple) else [given]
+        sides = given if isinstance(given, tuple) and len(given) == 2 else (given,)
         texts = [str(side) for side in sides if isinstance(side, str)]
         if len(texts) < len(sides):
             raise InputError(
@@ -50,7 +49,7 @@ class Document:
                 "explain it in parts."
             )
         if any(map(is_blank, texts)):
-            what = "One side of the pair" if is_pair else "The text"
+            what = "One side of the pair" if len(sides) == 2 else "The text"
             raise InputError(f"{what} is empty; give at least one word to explain.")
         return cls._joined(texts)
 

@@ -219,7 +219,7 @@ _ROW = regex.compile(r"^\||\S ?\| |\S\t")
 
 
 def markers(lines: Sequence[Line]) -> list[Marker | None]:
-    """Return each line's marker, or None. A doubtful marker counts only if others confirm it.
+    """Return each line's marker, or None. One that may be prose counts only if others confirm it.
 
     A wrapped line may begin like a list item by chance, which is left to ``structure`` to judge.
     """

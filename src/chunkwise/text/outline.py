@@ -14,13 +14,32 @@ from chunkwise.text.spans import Span, between, clipped, is_blank, owners, trimm
 from chunkwise.text.structure import UNDIVIDED, Block, blocks
 
 RULES = 2  # the version of the splitting rules, which records store as ``split_version``
+GRANULARITIES = ("turn", "paragraph", "line", "sentence", "phrase", "word", "token")
 
 _LINE_END = r"(?>\r\n|[\n\r\x85\u2028])"
 _BREAK_TAG = r"(?i:<br\s{0,3}/?>)"
 _BLANK_LINE = rf"{_LINE_END}[^\S\r\n\x85\u2028]*+{_LINE_END}|[\f\u2029]|(?i:</?p>)"
 _PARAGRAPH_BREAK = regex.compile(rf"{_BLANK_LINE}|{_BREAK_TAG}(?:\s*+{_BREAK_TAG})+")
-
 _QUOTE_MARKS = regex.compile(r"(?m)^[ \t]*+>[> \t]*+")
+
+_LONGEST_PHRASE = 100
+_PHRASE_END = r"[,;:)\]،]+[\"'”’]*(?=\s)|[，、；：）]|\s[-–]{1,2}(?=\s)|—|\s(?=[(\[])"
+_ENGLISH_CLAUSE = r"\s(?=(?i:but|because|although|though|while|whereas|unless|until|which)\s)"
+_PHRASE_BOUNDARY = regex.compile(_PHRASE_END)
+_ENGLISH_PHRASE_BOUNDARY = regex.compile(f"{_PHRASE_END}|{_ENGLISH_CLAUSE}")
+
+_LETTER = r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}]]"
+_WORD = regex.compile(
+    # Without spaces to go by, a Han character or a run of kana stands for a word.
+    r"\p{Han}\p{M}*|[\p{Hiragana}\p{M}]+|\p{Katakana}[\p{Katakana}\p{M}ー]*"
+    rf"|{_LETTER}+(?:(?:['’\-]|(?<=\d)[.,:](?=\d)){_LETTER}+)*"
+    r"|(?:(?![\w\s])\X)+",
+    regex.VERSION1,
+)
+# A word as a reader counts them: whatever stands between spaces, or one Han or kana character.
+COUNTED_WORD = regex.compile(
+    r"[\p{Han}\p{Hiragana}\p{Katakana}]|[^\s\p{Han}\p{Hiragana}\p{Katakana}]+"
+)
 
 
 class Outline:
@@ -67,7 +86,7 @@ class Outline:
             found = self._sentences(region, divide_blocks=True)
             if by == "word":
                 return [word for sentence in found for word in words(text, sentence)]
-            return [it for each in found for it in phrases(text, each, self._language)]
+            return [it for each in found for it in _phrases(text, each, self._language)]
         if by == "sentence":
             # A block that is normally one chunk, such as code, is divided if it is all there is.
             return self._sentences(region, divide_blocks=len(self._overlapping(region)) == 1)
@@ -140,33 +159,6 @@ class Outline:
         return tidied
 
 
-def split(text: str, region: Span, by: str, language: str) -> list[Span]:
-    """Split a text that is all in one region."""
-    return Outline(text, [region], language).split(region, by)
-
-
-GRANULARITIES = ("turn", "paragraph", "line", "sentence", "phrase", "word", "token")
-
-_LONGEST_PHRASE = 100
-_PHRASE_END = r"[,;:)\]،]+[\"'”’]*(?=\s)|[，、；：）]|\s[-–]{1,2}(?=\s)|—|\s(?=[(\[])"
-_ENGLISH_CLAUSE = r"\s(?=(?i:but|because|although|though|while|whereas|unless|until|which)\s)"
-_PHRASE_BOUNDARY = regex.compile(_PHRASE_END)
-_ENGLISH_PHRASE_BOUNDARY = regex.compile(f"{_PHRASE_END}|{_ENGLISH_CLAUSE}")
-
-_LETTER = r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}]]"
-_WORD = regex.compile(
-    # Without spaces to go by, a Han character or a run of kana stands for a word.
-    r"\p{Han}\p{M}*|[\p{Hiragana}\p{M}]+|\p{Katakana}[\p{Katakana}\p{M}ー]*"
-    rf"|{_LETTER}+(?:(?:['’\-]|(?<=\d)[.,:](?=\d)){_LETTER}+)*"
-    r"|(?:(?![\w\s])\X)+",
-    regex.VERSION1,
-)
-# A word as a reader counts them: whatever stands between spaces, or one Han or kana character.
-COUNTED_WORD = regex.compile(
-    r"[\p{Han}\p{Hiragana}\p{Katakana}]|[^\s\p{Han}\p{Hiragana}\p{Katakana}]+"
-)
-
-
 def words(text: str, region: Span) -> list[Span]:
     """Return words and runs of punctuation."""
     return trimmed(text, (match.span() for match in _WORD.finditer(text, *region)))
@@ -184,7 +176,7 @@ def joined_by_tokens(spans: Sequence[Span], tokens: Sequence[Span]) -> list[Span
     return joined
 
 
-def phrases(text: str, sentence: Span, language: str) -> list[Span]:
+def _phrases(text: str, sentence: Span, language: str) -> list[Span]:
     """Split a sentence at commas and other clause boundaries, into phrases of two words or more."""
     boundary = _ENGLISH_PHRASE_BOUNDARY if language == "en" else _PHRASE_BOUNDARY
     cuts = [sentence.start]
@@ -200,10 +192,7 @@ def _count_words(text: str, region: Span) -> int:
     return sum(text[word.start].isalnum() for word in words(text, region))
 
 
-Fits = Callable[[Span], bool]
-
-
-def windows(outline: Outline, region: Span, fits: Fits) -> list[Span]:
+def windows(outline: Outline, region: Span, fits: Callable[[Span], bool]) -> list[Span]:
     """Pack a region's sentences into few windows, each of which ``fits`` the model.
 
     A sentence that does not fit by itself is split further, and in the end into words.

@@ -11,8 +11,8 @@ from itertools import compress, pairwise
 
 import numpy as np
 import regex
-from numpy.typing import NDArray
 
+from chunkwise.arrays import Masks
 from chunkwise.text.lines import LINE_END
 from chunkwise.text.outline import Outline
 from chunkwise.text.spans import Span, is_blank
@@ -51,7 +51,7 @@ class Separators:
         self.owners = np.array([served.start for _, served in found], np.intp)
         self._stops = np.array([served.stop for _, served in found], np.intp)
 
-    def kept(self, masks: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    def kept(self, masks: Masks) -> Masks:
         """Turn masks of chunks, (coalitions, chunks), into masks of pieces."""
         if len(self.pieces) == masks.shape[1]:
             return masks

@@ -144,12 +144,7 @@ class _BlockBuilder:
         has_more = at + 1 < len(self._lines) and not self._is_wrapped_onto(at + 1)
         if not line.kind and has_more and _is_heading(rest, marker):
             kind = "heading"
-        if (
-            marker
-            and marker.kind == "field"
-            and not line.kind
-            and _is_start_of_sentence(str(marker.label))
-        ):
+        if marker and not line.kind and _is_start_of_sentence(marker):
             kind, marker = None, None
         start = line.span.start
         marked = Span(start, start + marker.length) if marker and marker.length else None
@@ -176,13 +171,12 @@ class _BlockBuilder:
         if not before.is_full or self._texts[at - 1].endswith(":"):
             return marker
         is_unsure = marker.kind == "item" and before.width >= _USUAL_WIDTH and not list_marker
-        if self._paragraph_of[at] not in self._wrapped and not is_unsure:
+        is_wrapped = self._paragraph_of[at] in self._wrapped
+        if not is_wrapped and not is_unsure:
             return marker if list_marker or not self._ends_mid_phrase(at - 1) else None
         following = [each for each in self._markers[at + 1 : at + 4] if each]
         recurs = list_marker or any(each.style == marker.style for each in following)
-        is_sure = (
-            list_marker or self._ends_in_stop[at - 1] or self._paragraph_of[at] not in self._wrapped
-        )
+        is_sure = list_marker or self._ends_in_stop[at - 1] or not is_wrapped
         is_open = self._ends_mid_phrase(at - 1) or not is_sure
         return marker if recurs and not is_open else None
 
@@ -207,43 +201,45 @@ class _BlockBuilder:
     def _is_wrapped_onto(self, at: int) -> bool:
         """Say whether an unmarked line continues the one above it, which was only wrapped."""
         before, text, word = self._lines[at - 1], self._texts[at - 1], self._first_words[at]
-        paragraph = self._paragraph_of[at]
+        paragraph, is_wide = self._paragraph_of[at], before.width >= _USUAL_WIDTH
         if self._lines[at].gap != "line end" or _GREETING.fullmatch(text):
             return False
         if self._ends_in_stop[at - 1]:
             title = _TITLE_AT_END.match(text)
-            is_wrapped = paragraph in self._wrapped or before.width >= _USUAL_WIDTH
+            is_wrapped = paragraph in self._wrapped or is_wide
             is_title = bool(title) and title[1].lower() in LEADING_ABBREVIATIONS
             return is_title or (before.is_full and is_wrapped and not self._sentence_per_line)
         if self._sentence_per_line:
-            return word[:1].islower() and _LAST_WORD.match(text)[0] in CONNECTIVES
+            return word[:1].islower() and _ends_in_connective(text)
         if before.is_full and paragraph in self._wrapped:
             return True
         if word[:1].islower():
             is_short = len(text) < before.width / 2 and not (at > 1 and self._lines[at - 2].is_full)
-            is_list = paragraph not in self._punctuated and not (
-                before.is_full and before.width >= _USUAL_WIDTH
-            )
-            is_cut = text.endswith(":") or is_list or (is_short and before.width >= _USUAL_WIDTH)
+            is_list = paragraph not in self._punctuated and not (before.is_full and is_wide)
+            is_cut = text.endswith(":") or is_list or (is_short and is_wide)
             return self._ends_mid_phrase(at - 1) or not is_cut
         if not before.is_full:
-            return _LAST_WORD.match(text)[0] in CONNECTIVES
+            return _ends_in_connective(text)
         opens = word.lower() in SENTENCE_OPENERS["en"] and word != "I"
-        may_be_wrapped = before.width >= _USUAL_WIDTH and paragraph in self._punctuated
+        may_be_wrapped = is_wide and paragraph in self._punctuated
         return self._ends_mid_phrase(at - 1) or (may_be_wrapped and not opens)
 
     def _ends_mid_phrase(self, at: int) -> bool:
         text = self._texts[at]
-        return text.endswith(",") or _LAST_WORD.match(text)[0] in CONNECTIVES
+        return text.endswith(",") or _ends_in_connective(text)
 
     def _is_indented(self, at: int) -> bool:
         return self._lines[at].indent > self._lines[at - 1].indent
 
 
-def _is_start_of_sentence(label: str) -> bool:
-    """Say whether the words before a colon begin a sentence ("I want two things:") and no field."""
-    words = label.split()
-    return len(words) > 2 and words[0].lower() in SENTENCE_OPENERS["en"]
+def _ends_in_connective(text: str) -> bool:
+    return _LAST_WORD.match(text)[0] in CONNECTIVES
+
+
+def _is_start_of_sentence(marker: Marker) -> bool:
+    """Say whether what looks like a field's label only begins a sentence: "I want two things:"."""
+    words = str(marker.label).split()
+    return marker.kind == "field" and len(words) > 2 and words[0].lower() in SENTENCE_OPENERS["en"]
 
 
 def _is_heading(rest: str, marker: Marker | None) -> bool:

@@ -23,11 +23,11 @@ from chunkwise.attribution.game import (
     Estimate,
     Goal,
     Scorer,
-    coalition_keys,
     empty_and_full,
     is_tied,
     plain_sum,
     random_coalitions,
+    unseen_among,
 )
 from chunkwise.attribution.gp.control_variate import cross_fitted_estimates
 from chunkwise.attribution.gp.effort import LIGHT, Effort, effort_for, one_thread
@@ -215,9 +215,8 @@ class _Search:
         """Say whether the process predicts a few random coalitions far worse than it should."""
         calls, players = self._seen.shape
         sizes = self._rng.integers(1, players, 8 * calls)
-        drawn, seen = random_coalitions(sizes, players, self._rng), set(coalition_keys(self._seen))
-        rows = {key: at for at, key in enumerate(coalition_keys(drawn)) if key not in seen}
-        new = drawn[list(rows.values())[: min(round(_SHARE_CHECKED * calls), budget - calls)]]
+        unseen = unseen_among(random_coalitions(sizes, players, self._rng), self._seen)
+        new = unseen[: min(round(_SHARE_CHECKED * calls), budget - calls)]
         if not len(new):
             return False
         raw = self._game(self._seen)[:, [self._focus]]
@@ -288,10 +287,8 @@ class _Search:
 
 def _widened(estimate: Estimate, game: CachedGame, focus: int) -> Estimate:
     """Widen the errors by a rule of thumb, in case the budget has no room to do better."""
-    variance, covariance = (
-        _WIDER_IF_JUMPING**2 * estimate.variance,
-        _WIDER_IF_JUMPING**2 * estimate.covariance,
-    )
+    variance = _WIDER_IF_JUMPING**2 * estimate.variance
+    covariance = _WIDER_IF_JUMPING**2 * estimate.covariance
     if not game.is_smooth:  # the fit may have left out an exception, and so claim next to no error
         seen = game.seen()
         misses = abs(game(seen) - game.ends()[0] - seen @ estimate.values).max(axis=0)

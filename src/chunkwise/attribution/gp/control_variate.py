@@ -25,14 +25,13 @@ from chunkwise.attribution.game import (
     Estimate,
     Goal,
     Scorer,
-    coalition_keys,
-    empty_and_full,
     is_tied,
     plain_sum,
+    unseen_among,
 )
 from chunkwise.attribution.gp.effort import effort_for, one_thread
 from chunkwise.attribution.gp.pooling import Pooling
-from chunkwise.attribution.gp.posterior import Posterior, leave_pair_out, whitener_of
+from chunkwise.attribution.gp.posterior import Posterior, leave_pair_out, pair_products, whitener_of
 from chunkwise.attribution.gp.process import (
     MOST_CALLS,
     ROUNDING,
@@ -124,7 +123,7 @@ class _Fit(NamedTuple):
 
 def _cross_fitted(game: CachedGame, sample: Sample, goal: Goal, earlier: _Fit | None) -> _Fit:
     """Regress with and without the process as a control variate, and keep the better estimate."""
-    masks = np.concatenate([empty_and_full(game.players), sample.masks, ~sample.masks])
+    masks = sample.with_complements()
     scores, seen, focus = game(masks), game.seen(), goal.focus
     plain = regress_pairs(sample, scores, focus, unseen_jump(scores))
     misses = abs(game(seen) - scores[0] - seen @ plain.values).max(axis=0)
@@ -157,18 +156,15 @@ def _with_process(
     The residuals are None if the sample is too large for the process. ``error`` is the estimate's
     expected error, which says how accurately to solve the surrogate.
     """
-    drawn, chosen = set(coalition_keys(masks)), game.seen()
-    chosen = chosen[[key not in drawn for key in coalition_keys(chosen)]]
-    seen = np.concatenate([masks, chosen])[:MOST_CALLS]
+    seen = np.concatenate([masks, unseen_among(game.seen(), masks)])[:MOST_CALLS]
     scores, half_range = scaled(game(seen))
     with one_thread():
         prior, effort = GaussianProcess.prior(game.players), effort_for(game.seconds, game.players)
         rows = rows_for_step_game(len(seen), goal.rng)
         process = prior.refit(seen[rows], scores[rows, goal.focus], effort)
         posterior = Posterior(process, seen)
-        smooth, surrogate = posterior.surrogate(scores * half_range).solved(
-            goal.focus, error, goal.rng
-        )
+        mean = posterior.surrogate(scores * half_range)
+        smooth, surrogate = mean.solved(goal.focus, error, goal.rng)
     if len(masks) > len(seen):
         return smooth, surrogate, None
     first, misses = 2 + np.arange(len(sample.masks)), np.zeros((len(masks), scores.shape[1]))
@@ -187,7 +183,7 @@ def controlled_estimates(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
     # Early rounds show which sizes the model fits worst, so they are made even with no tolerance.
     for budget in rising_budgets(players, goal.budget, tolerance=1):
         sample = sampler.grow_to(budget // 2 - 1)
-        masks = np.concatenate([empty_and_full(players), sample.masks, ~sample.masks])
+        masks = sample.with_complements()
         scores = game(masks)
         jump = unseen_jump(scores) if is_tied(scores[:, focus]) else None
         estimate = regress_pairs(sample, scores, focus, jump)
@@ -238,15 +234,13 @@ class _PoolingControl:
         whitener = whitener_of(design.T @ design + np.eye(design.shape[1]))
         basis = design @ whitener.T
         projected = basis.T @ targets
-        one, other = np.split(basis[2:], 2)
-        pairs = (one, one), (one, other), (other, other)
-        a, b, c = (np.einsum("ij,ij->i", *pair)[:, None] for pair in pairs)
+        a, b, c = pair_products(*np.split(basis[2:], 2))
         misses = np.zeros_like(scores)
         residuals = np.split((targets - basis @ projected)[2:], 2)
         misses[2:] = leave_pair_out(1 - a, -b, 1 - c, *residuals) * misfit[2:, None]
         self.misfit = _typical_misses(misses[2:, focus], sizes[2:], masks.shape[1])
 
-        surrogate = Surrogate(process, whitener.T @ projected * half_range)
+        surrogate = Surrogate(process, whitener.T @ projected * half_range, kernel_terms=None)
         smooth, _ = surrogate.solved(focus, plain.error(focus) / 6, goal.rng)
         misses *= half_range
         misses[1] = raw[1] - raw[0] - smooth.values.sum(axis=0)

@@ -28,7 +28,7 @@ _MISFIT_SD = 0.2
 _STEPS = 25
 _FIRST_DAMPING = 3.0
 _SETTLED = 1e-3  # the fit stops when a step saves less than this share of the cost
-SHARED = len(_SHARED_MEAN)
+_SHARED = len(_SHARED_MEAN)
 
 
 class Response(NamedTuple):
@@ -53,13 +53,13 @@ class Pooling:
     @cached_property
     def terms(self) -> Floats:
         """Return what each player adds to the two sums: (2, players)."""
-        votes, log_weights = self.parameters[:-SHARED].reshape(2, -1)
+        votes, log_weights = self.parameters[:-_SHARED].reshape(2, -1)
         weights = np.exp(log_weights.clip(-20, 20)) * (2 / len(votes))
         return np.array([weights * votes * (len(votes) ** 0.5 / 2), weights])
 
     def response(self, votes: Floats, total: Floats) -> Response:
         """Evaluate the model at its two sums. The results keep the sums' shape and precision."""
-        bias, log_height, offset, logit, power = self.parameters[-SHARED:].tolist()
+        bias, log_height, offset, logit, power = self.parameters[-_SHARED:].tolist()
         averaging = (1 + tanh(min(max(logit, -12), 12) / 2)) / 2
         height, power = exp(min(max(log_height, -5), 5)), min(max(power, -2), 2)
         base = (1 - averaging) + averaging * np.maximum(total, 0)
@@ -87,12 +87,12 @@ class Pooling:
         players, found = kept.shape[1], self.response(*self.terms @ kept.T)
         by_votes, weights = found.by_sums[0], self.terms[1, :, None]
         derivatives = np.empty((len(self.parameters), len(kept)))
-        of_votes, of_weights = derivatives[:players], derivatives[players:-SHARED]
+        of_votes, of_weights = derivatives[:players], derivatives[players:-_SHARED]
         np.multiply(weights * (players**0.5 / 2), by_votes, out=of_votes)
         np.matmul(self.terms.T, np.array(found.by_sums), out=of_weights)
         of_votes *= kept.T
         of_weights *= kept.T
-        derivatives[-SHARED:] = found.by_shared
+        derivatives[-_SHARED:] = found.by_shared
         derivatives *= _prior_sd(players)[:, None]
         return found.score, found.slope, derivatives.T
 
@@ -103,9 +103,9 @@ class Pooling:
         """
         votes, weights = self.terms[:, :, None]
         moves = coefficients * _prior_sd(len(votes))[:, None]
-        of_votes, of_weights = np.split(moves[:-SHARED], 2)
+        of_votes, of_weights = np.split(moves[:-_SHARED], 2)
         first = weights * (len(votes) ** 0.5 / 2) * of_votes + votes * of_weights
-        return first, weights * of_weights, moves[-SHARED:]
+        return first, weights * of_weights, moves[-_SHARED:]
 
     def refit(
         self, kept: Floats, scores: Floats, misfit: Floats | None = None, steps: int = _STEPS

@@ -138,9 +138,8 @@ class Posterior:
 
     def misses_of_pairs(self, scores: Floats, first: Indices, second: Indices) -> Floats:
         """Return the errors at the rows ``first`` and then ``second``, leaving out each pair."""
-        weights, left, right = self._weights(scores), *self._whitener.T[[first, second]]
-        pairs = (left, left), (left, right), (right, right)
-        a, b, c = (np.einsum("ij,ij->i", *pair)[:, None] for pair in pairs)
+        weights = self._weights(scores)
+        a, b, c = pair_products(*self._whitener.T[[first, second]])
         return leave_pair_out(a, b, c, weights[first], weights[second])
 
     def surrogate(self, scores: Floats) -> Surrogate:
@@ -248,6 +247,12 @@ class ValuePosterior:
         waits[self._seen_rows[self._seen_rows >= 0]] = np.inf
         rows = waits.argsort()[: max(_FEWEST_CANDIDATES, _CANDIDATES_PER_CHOICE * count)]
         return rows[np.isfinite(waits[rows])]
+
+
+def pair_products(one: Floats, other: Floats) -> list[Floats]:
+    """Return one · one, one · other and other · other for each pair of rows, as columns."""
+    pairs = (one, one), (one, other), (other, other)
+    return [np.einsum("ij,ij->i", *pair)[:, None] for pair in pairs]
 
 
 def leave_pair_out(a: Floats, b: Floats, c: Floats, one: Floats, other: Floats) -> Floats:

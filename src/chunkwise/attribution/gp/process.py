@@ -158,10 +158,8 @@ class GaussianProcess:
         shapes[:_INNER_PRODUCTS] = [part @ part.T for part in basis.parts]
         smooth, steep, nugget = shapes[_INNER_PRODUCTS:]
         flat_shapes = shapes.reshape(len(shapes), -1)
-        prior_mean, precision = (
-            GaussianProcess.prior(players)._log_parameters(),
-            _prior_precision(players),
-        )
+        prior_mean = GaussianProcess.prior(players)._log_parameters()
+        precision = _prior_precision(players)
         removed, halves, smallness = 1 - kept, kept - 0.5, _smallness(basis.sizes, players)
 
         def cost(vector: Floats) -> tuple[float, Floats]:
@@ -191,14 +189,8 @@ class GaussianProcess:
 
         bounds = [(-12, 2)] * players + [(-22, 3)] * len(_VARIANCES) + [(-2, 3)]
         options = {"maxiter": effort.steps, "ftol": _SETTLED}
-        best = minimize(
-            cost,
-            self._log_parameters(),
-            jac=True,
-            method="L-BFGS-B",
-            bounds=bounds,
-            options=options,
-        ).x
+        start = self._log_parameters()
+        best = minimize(cost, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
         return GaussianProcess(pooling, np.exp(best[:players]), np.exp(best[players:-1]), best[-1])
 
     def _log_parameters(self) -> Floats:

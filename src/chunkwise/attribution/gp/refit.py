@@ -102,24 +102,18 @@ class Refit:
             top = largest(values, count)
             posterior_variance = np.array(list(self._posterior_variances(pairs[top])))
         standing = values[top] ** 2 / (np.mean(values**2) or 1)
-        variance = (
-            (_OF_PAIRS + _STANDING_OUT * standing) * self._variance_scale * posterior_variance
-        )
+        inflation = _OF_PAIRS + _STANDING_OUT * standing
+        variance = inflation * self._variance_scale * posterior_variance
         variance *= np.clip((self.players / _FEW_PLAYERS) ** 1.5, 1, _MOST_FOR_MANY)
-        return (
-            pairs[top],
-            values[top],
-            variance + sampling_variance[top] + _JUMPS_IN_PAIRS * self._jump_variance,
-        )
+        variance = variance + sampling_variance[top] + _JUMPS_IN_PAIRS * self._jump_variance
+        return pairs[top], values[top], variance
 
     def _indices(self, pairs: Indices) -> tuple[Floats, Floats]:
         """Return the pairs' indices, and the variance that comes of sampling the coalitions."""
         if self._terms:
             return self._terms.pairs(pairs), np.zeros(len(pairs))
-        rng = np.random.default_rng(3)
-        coalitions, weights, drawn = stratified_coalitions(
-            self.players - 2, _COALITIONS_FOR_MEAN, rng
-        )
+        others, rng = self.players - 2, np.random.default_rng(3)
+        coalitions, weights, drawn = stratified_coalitions(others, _COALITIONS_FOR_MEAN, rng)
         scores = np.array([self._mean(corners(coalitions, pair)) for pair in pairs])
         each = SIGNS @ scores.reshape(len(pairs), 4, -1)
         misses = (self._scores * self._half_range - self._mean(self._seen))[:, 0]
@@ -129,10 +123,8 @@ class Refit:
 
     def _posterior_variances(self, pairs: Indices) -> Iterator[float]:
         """Yield the posterior variance of each pair's index."""
-        rng, posterior = np.random.default_rng(4), self._posterior
-        coalitions, weights, _ = stratified_coalitions(
-            self.players - 2, _COALITIONS_FOR_VARIANCE, rng
-        )
+        others, rng, posterior = self.players - 2, np.random.default_rng(4), self._posterior
+        coalitions, weights, _ = stratified_coalitions(others, _COALITIONS_FOR_VARIANCE, rng)
         signed, process = np.outer(SIGNS, weights).ravel(), posterior.process
         seen = set(coalition_keys(self._seen))
         for pair in pairs:

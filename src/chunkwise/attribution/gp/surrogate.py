@@ -44,10 +44,7 @@ class Surrogate:
     """
 
     def __init__(
-        self,
-        process: GaussianProcess,
-        coefficients: Floats,
-        kernel_terms: KernelTerms | None = None,
+        self, process: GaussianProcess, coefficients: Floats, kernel_terms: KernelTerms | None
     ) -> None:
         self._process, self._kernel_terms = process, kernel_terms
         self.players = len(process.rates)

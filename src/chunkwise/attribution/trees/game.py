@@ -7,7 +7,7 @@ exact routes: a table for all patterns, which is cached, or a count for the patt
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 from scipy.sparse import csc_array
@@ -25,7 +25,7 @@ from chunkwise.attribution.trees.bits import (
 )
 from chunkwise.attribution.trees.ensemble import Bins, Ensemble, LeafBlock, LeafGroup
 
-T = TypeVar("T")
+_Entry = TypeVar("_Entry", LeafBlock, Floats)
 
 _ROWS_AT_ONCE = 2**15
 _BLOCK_CELLS = 2**27  # leaves × rows; the conditions on the way to those leaves then take 32 MB
@@ -41,6 +41,9 @@ class TreeGame:
     A coalition's score is the mean output over the background, with the coalition's columns set to
     the row's. ``column_of`` maps the trees' features to columns, and ``group_of`` columns to
     groups.
+
+    Threads may share one. Its caches only grow, and they decide only between exact routes, so a
+    race costs time and changes no result beyond rounding.
     """
 
     def __init__(
@@ -71,12 +74,9 @@ class TreeGame:
         if (is_alone := widths[self._group_of] == 1).any():
             found[:, is_alone] = self.values(features)[:, self._group_of[is_alone]]
         for group in np.flatnonzero(widths > 1).tolist():
-            found[:, self._group_of == group] = self._owen_values(features, group)
+            of_columns = self._in_batches(partial(self._values, group), features)
+            found[:, self._group_of == group] = of_columns
         return found
-
-    def _owen_values(self, features: Floats, group: int) -> Floats:
-        """Return the Owen values of one group's columns: (rows, its columns, outputs)."""
-        return self._in_batches(partial(self._values, group), features)
 
     def coalitions(self, features: Floats, masks: Masks) -> Floats:
         """Return the mean output with some groups set to each row's: (rows, masks, outputs)."""
@@ -87,6 +87,7 @@ class TreeGame:
         return np.concatenate([work(self._ensemble.bins(features[run])) for run in runs])
 
     def _values(self, refined: int | None, bins: Bins) -> Floats:
+        """Return the groups' Shapley values, or the Owen values of a ``refined`` one's columns."""
         player_of, first, players = self._group_of, 0, self._groups
         if refined is not None:  # its columns become players, numbered after the groups
             first, is_piece = self._groups, self._group_of == refined
@@ -105,22 +106,21 @@ class TreeGame:
         return found.transpose(2, 0, 1) + self._ensemble.intercept
 
 
-class _BoundedCache:
+class _BoundedCache(Generic[_Entry]):
     """A cache that keeps the first entries for as long as it has room, and never evicts."""
 
     def __init__(self) -> None:
-        self._entries: dict[Hashable, Any] = {}
+        self._entries: dict[Hashable, _Entry] = {}
         self.room = _CACHE_BYTES
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._entries
 
-    def get(self, key: Hashable, make: Callable[[], T]) -> T:
-        found: Any = self._entries[key] if key in self._entries else make()
-        if key not in self._entries and found.nbytes <= self.room:
-            self._entries[key], self.room = found, self.room - found.nbytes
-        result: T = found
-        return result
+    def get(self, key: Hashable, make: Callable[[], _Entry]) -> _Entry:
+        found = self._entries[key] if key in self._entries else make()
+        if key not in self._entries and (size := found.nbytes) <= self.room:
+            self._entries[key], self.room = found, self.room - size
+        return found
 
 
 class Background:
@@ -128,7 +128,7 @@ class Background:
 
     def __init__(self, ensemble: Ensemble, bins: Bins) -> None:
         self.ensemble, self.bins, self.rows = ensemble, bins, int(bins.shape[1])
-        self.blocks, self.tables = _BoundedCache(), _BoundedCache()
+        self.blocks, self.tables = _BoundedCache[LeafBlock](), _BoundedCache[Floats]()
 
     def each_block(self, player_of: Indices, first: int = 0) -> Iterator["BackgroundBlock"]:
         """Yield the leaves a block at a time, for one assignment of features to players."""

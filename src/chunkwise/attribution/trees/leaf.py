@@ -16,7 +16,7 @@ from math import comb
 import numpy as np
 
 from chunkwise.arrays import Floats, Indices, Masks
-from chunkwise.attribution.exact import all_coalitions, shapley_weights
+from chunkwise.attribution.exact import all_coalitions, shapley_weights, weights_of_others
 from chunkwise.attribution.trees.bits import Bits, batches, everyone, patterns, sizes, words_for
 
 _MOST_SLOTS_BY_BITS = 7  # beyond, 2^slots passes over words cost more than one over rows
@@ -151,7 +151,7 @@ def _order_chances(most: int, after: int) -> Floats:
 @cache
 def _weights(others: int, pieces: int) -> Floats:
     """Return what each coalition's score adds to each piece's value: (2^slots, pieces)."""
-    around = shapley_weights(all_coalitions(others + 1)[2**others :])[-1]
+    around = weights_of_others(others)
     within = shapley_weights(all_coalitions(pieces)).T
     return np.reshape(within[:, None, :] * around[:, None], (-1, pieces))
 
