@@ -8,6 +8,8 @@ import pytest
 from support import keywords
 
 import chunkwise as cw
+from chunkwise.text.outline import Outline
+from chunkwise.text.sentences import sentences
 
 PROSE = "So good. So dull."
 CHAT = "Customer: It is awful. So dull.\nAgent: It is superb."
@@ -97,14 +99,30 @@ def test_a_result_in_windows_and_without_probes_is_rechecked(job, tmp_path):
         resume()
 
 
-def test_an_audits_score_over_windows_of_other_rules_is_not_taken_for_another_model(tmp_path):
-    def in_other_windows(result):
-        del result["witnesses"]
-        result["explainers"]["sentence SHAP"]["spans"][0][1] -= 1
-        result["predictions"]["trained"]["score"] += 1
+def test_an_audit_is_rechecked_in_the_windows_of_its_own_rules(tmp_path, monkeypatch):
+    def model(texts):
+        return keywords(texts) * state["factor"]
 
-    options = {"methods": "shap", "by": "sentence", "long": "windows", "window": 8}
-    texts = ["So good. It is dull. It is superb. So awful."]
-    cw.audit(keywords, texts, tmp_path, progress=False, **options)
-    edit_result(tmp_path, in_other_windows)
-    assert cw.audit(keywords, texts, tmp_path, progress=False, **options).documents == 1
+    def audit(out):
+        options = {"methods": "shap", "by": "sentence", "long": "windows", "window": 8}
+        return cw.audit(model, [chat], out, runs=1, progress=False, **options)
+
+    def score_in(out):
+        found = []
+        edit_result(out, lambda result: found.append(result["predictions"]["trained"]["score"]))
+        return found[0]
+
+    def as_prose(outline, region, by):
+        return sentences(outline.text, region, "en")
+
+    chat, state = "Ann: awful\nBo: dull\nAnn: good it is, yes it is\nBo: superb", {"factor": 1}
+    with monkeypatch.context() as patched:
+        patched.setattr(Outline, "split", as_prose)
+        audit(tmp_path / "old")
+    edit_result(tmp_path / "old", lambda result: result.pop("witnesses"))
+    audit(tmp_path / "new")
+    assert score_in(tmp_path / "old") != pytest.approx(score_in(tmp_path / "new"))
+    assert audit(tmp_path / "old").documents == 1
+    state["factor"] = 0.5
+    with pytest.raises(cw.InputError, match="scores some of the run's documents differently"):
+        audit(tmp_path / "old")

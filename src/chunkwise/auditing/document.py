@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from copy import copy
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from chunkwise.attribution.estimators import ESTIMATORS
 from chunkwise.auditing.cases import Case, ToolAttributions
 from chunkwise.auditing.settings import (
     DIRECT,
+    EXPLAINERS,
     INDIRECT,
     TRAINED,
     TWIN,
@@ -22,6 +24,7 @@ from chunkwise.auditing.settings import (
 )
 from chunkwise.errors import InputError, ModelError, brief
 from chunkwise.explainers.text.explainer import Explainer
+from chunkwise.explainers.text.layout import in_windows
 from chunkwise.explainers.text.prepared import PreparedText
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import Settings
@@ -34,8 +37,10 @@ from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import labels_that_apply, matching_label, probabilities_of
 from chunkwise.notes import has_code
 from chunkwise.runs.model_job import fingerprint_of, load_for_job, seed_for
+from chunkwise.runs.rechecks import still_scores, still_scores_windows
 from chunkwise.text.document import Document
-from chunkwise.text.spans import Span, owners
+from chunkwise.text.outline import Outline
+from chunkwise.text.spans import Span, clipped, owners
 
 _RANDOM_RANKINGS = 4
 
@@ -101,7 +106,7 @@ class AuditedModels:
 class DocumentAudit:
     """The audit of one document.
 
-    Only ``predictions`` and ``result`` call the models, which must be borrowed meanwhile.
+    Making one calls no model. The methods that do need the models to be borrowed meanwhile.
     """
 
     def __init__(self, models: AuditedModels, settings: AuditSettings, case: Case) -> None:
@@ -165,6 +170,44 @@ class DocumentAudit:
             "explainers": found,
             "tokens": sum(prepared.spent.tokens for prepared in self._prepared),
         }
+
+    def other_chunks_in(self, result: dict[str, Any]) -> list[Span] | None:
+        """Return the chunks that a stored result had for sentences, if they are not today's."""
+        for name, found in result["explainers"].items():
+            if name in EXPLAINERS and EXPLAINERS[name].unit == "sentence":
+                stored = [Span(*span) for span in found["spans"]]
+                return None if stored == self.layout.chunks else stored
+        return None
+
+    def still_predicts(self, predictions: dict[str, Any], sentences: list[Span] | None) -> bool:
+        """Say whether the models give stored predictions, given any sentences of older rules."""
+        models = self._models.by_role
+        if not predictions.keys() <= models.keys():
+            return False
+        if sentences and len(self.layout.players) > 1:
+            # A score is a mean over windows, which an audit does not store. They are packed again.
+            outline = _StoredOutline(self._document, sentences)
+            return all(
+                still_scores_windows(
+                    models[role],
+                    in_windows(models[role], self._document, self._settings.shap, outline),
+                    {then["label"]: then["score"]},
+                    then["scale"],
+                )
+                for role, then in predictions.items()
+            )
+        now, trained = self.predictions(), self._models.trained
+
+        def ask_again(role: str) -> float:
+            return float(self.predictions()[role]["score"])
+
+        return all(
+            now[role]["label"] == then["label"]
+            and still_scores(
+                now[role]["score"], partial(ask_again, role), then["score"], then["scale"], trained
+            )
+            for role, then in predictions.items()
+        )
 
     def _prepare(
         self, role: str, settings: Settings, spans: list[Span] | None = None
@@ -272,6 +315,17 @@ class DocumentAudit:
         own, *random = (asdict(faithfulness(judge, order, shares, top)) for order in orders)
         at_random = {name: float(np.mean([each[name] for each in random])) for name in own}
         return {"spans": spans, "values": values, "faithfulness": own, "random": at_random}
+
+
+class _StoredOutline(Outline):
+    """A document whose sentences are those of a stored result, whatever rules found them."""
+
+    def __init__(self, document: Document, sentences: list[Span]) -> None:
+        super().__init__(document.text, document.parts, language="")
+        self._stored = sentences
+
+    def split(self, region: Span, by: str) -> list[Span]:
+        return clipped(self.text, self._stored, region)
 
 
 def _is_deterministic(kind: ExplainerKind, e: Explanation) -> bool:

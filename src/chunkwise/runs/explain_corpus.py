@@ -9,17 +9,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
-from chunkwise.arrays import Floats
 from chunkwise.explainers.text.explainer import Explainer
 from chunkwise.explanation.record import Explanation
-from chunkwise.explanation.settings import OWN_SPANS, Settings, named_settings
-from chunkwise.models.base import Billed, TextModel
-from chunkwise.models.late_labels import finding_labels
+from chunkwise.explanation.settings import Settings, named_settings
+from chunkwise.models.base import Billed
 from chunkwise.models.load import files_of, inputs_of
 from chunkwise.models.options import ModelOptions
-from chunkwise.models.outputs import Outputs
 from chunkwise.notes import has_code
 from chunkwise.options import declared, documenting, gathered
 from chunkwise.private import scratch_folder
@@ -43,9 +38,8 @@ from chunkwise.runs.rechecks import (
     for_a_document,
     most_probes,
     recheck,
-    still_scores,
+    still_scores_windows,
     with_probes,
-    without_cache,
 )
 from chunkwise.runs.results import Run
 from chunkwise.text.custom_chunks import CustomSplitter
@@ -178,28 +172,10 @@ class ExplainJob(ModelJob):
         """Say whether the model still gives an explanation's scores for the whole text."""
         if has_code(e.notes, "not-deterministic"):
             return True
-        model = self._explainer.model
-        scale = str(e.settings.scale)  # of the outcomes, even if the values are of a contrast
-
-        def ask() -> list[Outputs]:
-            fresh = without_cache(model)
-            return finding_labels(fresh, lambda own: self._ask_windows(own, e), known=e.labels)
-
-        def mean_scores(windows: list[Outputs]) -> Floats:
-            scores = [outputs.on(outputs.resolve_scale(scale))[0] for outputs in windows]
-            columns = [windows[0].labels.index(label) for label in e.labels]
-            return np.asarray(np.mean(scores, axis=0)[columns])
-
-        now, then = ask(), [outcome.score for outcome in e.outcomes]
-        if not set(e.labels) <= set(now[0].labels):
-            return False
-        return still_scores(mean_scores(now), lambda: mean_scores(ask()), then, scale, model)
-
-    def _ask_windows(self, model: TextModel, e: Explanation) -> list[Outputs]:
-        """Ask about the windows that were stored, since today's rules might choose others."""
-        document = Document(e.text, e.parts)
         side = 1 if self.settings.fixed == "first" else 0
-        as_one_chunk = Settings(by=OWN_SPANS, fixed=self.settings.fixed)
-        explainer = Explainer.from_settings(model, as_one_chunk)
+        document = Document(e.text, e.parts)
         windows = [document.with_part(side, span) for span in e.windows or [e.parts[side]]]
-        return [explainer.prepare(each, [each.parts[side]]).scorer()[0] for each in windows]
+        scores = {outcome.label: outcome.score for outcome in e.outcomes}
+        scale = str(e.settings.scale)  # of the outcomes, even if the values are of a contrast
+        model = self._explainer.model
+        return still_scores_windows(model, windows, scores, scale, self.settings.fixed)

@@ -12,7 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from chunkwise.arrays import Floats
+from chunkwise.explainers.text.explainer import Explainer
 from chunkwise.explanation.recall import probes_of
+from chunkwise.explanation.settings import OWN_SPANS, Settings
 from chunkwise.models.base import TextModel
 from chunkwise.models.cache_file import CacheFile, decoded, encoded
 from chunkwise.models.counting import NOT_COUNTED
@@ -21,7 +24,7 @@ from chunkwise.models.late_labels import finding_labels
 from chunkwise.models.outputs import SUREST_LOG_ODDS, Outputs
 from chunkwise.models.probes import Probes
 from chunkwise.models.verification import MOST_RECORDED_PROBES, Verification
-from chunkwise.text.document import ModelInput
+from chunkwise.text.document import Document, ModelInput
 
 PROBES_KEY = "witnesses"  # the key of a stored result's probes, which is its last
 _FIELD = f', "{PROBES_KEY}": '  # no string in JSON holds this, since its quotes would be escaped
@@ -100,6 +103,38 @@ def still_gives(model: TextModel, probes_by_result: Sequence[StoredProbes]) -> b
 
     labels = [answer.labels[answer.values.argmax()] for answer in answers.values()]
     return finding_labels(model, are_given_by, known=labels)
+
+
+def still_scores_windows(
+    model: TextModel,
+    windows: Sequence[Document],
+    scores: dict[str, float],
+    scale: str,
+    fixed: str | None = None,
+) -> bool:
+    """Say whether the model still gives these scores, by label, as its mean over the windows.
+
+    The windows are given, since today's rules might not choose those of a stored result.
+    """
+    side = 1 if fixed == "first" else 0
+    as_one_chunk = Settings(by=OWN_SPANS, fixed=fixed)
+
+    def answers_of(asked: TextModel) -> list[Outputs]:
+        explainer = Explainer.from_settings(asked, as_one_chunk)
+        return [explainer.prepare(each, [each.parts[side]]).scorer()[0] for each in windows]
+
+    def ask() -> list[Outputs]:
+        return finding_labels(without_cache(model), answers_of, known=scores)
+
+    def mean_scores(answers: list[Outputs]) -> Floats:
+        by_window = [outputs.on(outputs.resolve_scale(scale))[0] for outputs in answers]
+        columns = [answers[0].labels.index(label) for label in scores]
+        return np.asarray(np.mean(by_window, axis=0)[columns])
+
+    now, then = ask(), list(scores.values())
+    if not set(scores) <= set(now[0].labels):
+        return False
+    return still_scores(mean_scores(now), lambda: mean_scores(ask()), then, scale, model)
 
 
 def still_scores(
