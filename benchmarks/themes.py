@@ -22,7 +22,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 import chunkwise as cw
-from chunkwise.runs.jobs.store import Entry, TaskResult, writing
+from chunkwise.runs.jobs.store import Entry, writing
+from chunkwise.runs.jobs.tasks import TaskResult
 from chunkwise.runs.themes.grouping import fit_grouping
 from chunkwise.runs.themes.means import Effect
 from chunkwise.runs.themes.terms import ChunkTerms
@@ -194,7 +195,7 @@ def stored_run(count, folder):
         store.set_entries((Entry(str(at), None, it, None) for at, it in enumerate(wholes)), True)
         for first in range(0, count, 1000):
             some = range(first, first + 1000)
-            store.save([TaskResult(at + 1, 0, explanation(drawn[at])) for at in some])
+            store.tasks.save([TaskResult(at + 1, 0, explanation(drawn[at])) for at in some])
 
 
 def timed(count, folder, what):

@@ -10,7 +10,7 @@ from typing import Protocol, TypeVar
 
 from chunkwise.errors import ChunkwiseError, ModelError, Stopped, counted
 from chunkwise.runs.jobs.job import Batch, Job, cost_of_recheck, work_on
-from chunkwise.runs.jobs.store import Store, Task, TaskResult
+from chunkwise.runs.jobs.tasks import Task, TaskQueue, TaskResult
 from chunkwise.scheduler import Scheduler
 
 _Value = TypeVar("_Value")
@@ -93,21 +93,23 @@ def model_agrees(executor: Executor, results: list[str]) -> bool:
 class Dispatcher:
     """The loop that keeps the workers busy, within a cap on calls."""
 
-    def __init__(self, store: Store, executor: Executor, noun: str, max_calls: int | None) -> None:
-        self._store, self._executor, self._noun = store, executor, noun
-        self._waiting = store.waiting()
+    def __init__(
+        self, queue: TaskQueue, executor: Executor, noun: str, max_calls: int | None
+    ) -> None:
+        self._queue, self._executor, self._noun = queue, executor, noun
+        self._waiting = queue.waiting()
         self._put_back: deque[Task] = deque()  # handed out, but too costly for their allowance
         self._in_flight = 0  # batches
         self._failures_in_a_row = 0
         # The model is held to the earliest results, which later ones must never displace.
-        self._earliest = store.first_results(RESULTS_RECHECKED)
+        self._earliest = queue.first_results(RESULTS_RECHECKED)
         self._finished = self._unchecked = 0
         self._checked_at = monotonic()
         self._calls_per_check = 0
         # Calls that are neither made nor reserved, for a batch in flight or for the last check.
         self._unreserved = max_calls
         if max_calls:
-            first = store.first_tasks(RESULTS_RECHECKED)
+            first = queue.first_tasks(RESULTS_RECHECKED)
             self._calls_per_check = executor.call(partial(cost_of_recheck, tasks=first))
             self._unreserved = max(max_calls - self._calls_per_check, 0)
         self._is_near_cap = self._is_at_cap = False
@@ -116,7 +118,7 @@ class Dispatcher:
         """Yield tasks once they are stored, until none waits or the next might pass the cap."""
         while self._hand_out() or self._in_flight:
             for batch, results in self._executor.wait():
-                self._store.save(results)
+                self._queue.save(results)
                 self._account_for(batch, results)
                 yield batch.tasks[: len(results)]
                 self._check_if_due(results)
@@ -198,12 +200,12 @@ class Dispatcher:
         except ChunkwiseError as error:
             return error
         if not agrees:
-            forgotten = counted(self._store.forget_unchecked(), self._noun)
+            forgotten = counted(self._queue.forget_unchecked(), self._noun)
             raise ModelError(
                 f"The model changed during the run: it now gives the first {self._noun}s other "
                 f"scores or labels. The work on {forgotten} since the last good check is "
                 "discarded. Restore the model and resume, or choose another folder."
             )
-        self._store.keep_unchecked()
+        self._queue.keep_unchecked()
         self._unchecked, self._checked_at = 0, monotonic()
         return None

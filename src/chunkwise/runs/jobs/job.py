@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import Any, ClassVar, NamedTuple
 
 from chunkwise.errors import ChunkwiseError, Restart, Stopped, counted, describe
-from chunkwise.runs.jobs.store import Task, TaskResult
+from chunkwise.runs.jobs.tasks import Task, TaskResult
 from chunkwise.scheduler import interleaved
 from chunkwise.text.spans import encodable
 

@@ -23,7 +23,7 @@ from chunkwise.errors import (
 from chunkwise.runs.jobs.dispatch import Executor, FinishedBatch
 from chunkwise.runs.jobs.job import Batch, Job, work_on
 from chunkwise.runs.jobs.options import JobOptions
-from chunkwise.runs.jobs.store import TaskResult
+from chunkwise.runs.jobs.tasks import TaskResult
 
 _Value = TypeVar("_Value")
 

@@ -71,7 +71,7 @@ def carry_out(
                 what = counted(redone, job.noun)
                 tell(f"Note: The model changed before the run was cut off; redoing {what}.")
             if options.retry_failed or earlier.has_changed:
-                store.forget_failures()
+                store.tasks.forget_failures()
             store.set_facts(job=job.verb, settings=settings, model=fingerprint)
             if source.description:
                 tell(source.description)
@@ -87,7 +87,7 @@ class _EarlierWork:
 
     def __init__(self, store: Store, job: Job, folder: Path) -> None:
         self._store, self._job, self._folder = store, job, folder
-        self._results = store.first_results(RESULTS_RECHECKED)
+        self._results = store.tasks.first_results(RESULTS_RECHECKED)
         self.has_changed = False  # in settings or model, so that failures are worth trying again
         self.notes: list[str] = []
 
@@ -116,7 +116,8 @@ class _EarlierWork:
         count = job.rechecks_on_resuming
         if count and new_digests(then, now):
             count = _RECHECKS_FOR_A_NEW_DIGEST
-        others = [result for result in store.checked_results(count) if result not in self._results]
+        spread = store.tasks.checked_results(count)
+        others = [result for result in spread if result not in self._results]
         if not model_agrees(executor, [*self._results, *others]):
             raise InputError(
                 f"{self._folder} holds a run with another model: this one has the same name, but "
@@ -130,10 +131,10 @@ class _EarlierWork:
 
         Returns how many results wait to be done again.
         """
-        last = self._store.last_unchecked()
+        last = self._store.tasks.last_unchecked()
         if last and last not in self._results and not model_agrees(executor, [last]):
-            return self._store.forget_unchecked()
-        self._store.keep_unchecked()
+            return self._store.tasks.forget_unchecked()
+        self._store.tasks.keep_unchecked()
         return 0
 
     def _refuse_changes(
@@ -171,14 +172,14 @@ def _store_entries(store: Store, source: JobInput, noun: str, notes: Sequence[st
 def _do_waiting_tasks(
     store: Store, executor: Executor, job: Job, max_calls: int | None, progress: bool
 ) -> None:
-    tasks, size = store.work_left()
+    tasks, size = store.tasks.work_left()
     progress = progress and tasks > 0
     if progress:
         say(_estimate(store, executor, job, tasks))
     started, done, size_done = monotonic(), 0, 0
     prints_lines, next_line = progress and not shows_bars(), started + _FIRST_LINE
     with progress_bar("", progress) as advance:
-        for finished in Dispatcher(store, executor, job.noun, max_calls).run():
+        for finished in Dispatcher(store.tasks, executor, job.noun, max_calls).run():
             done += len(finished)
             size_done += sum(task.size for task in finished)  # a task's time goes by its size
             now = monotonic()
@@ -192,7 +193,7 @@ def _do_waiting_tasks(
 
 def _estimate(store: Store, executor: Executor, job: Job, tasks: int) -> str:
     """Say what the waiting tasks will cost, from the plans of some that are spread among them."""
-    spread = store.waiting(every=ceil(tasks / job.tasks_for_estimate))
+    spread = store.tasks.waiting(every=ceil(tasks / job.tasks_for_estimate))
     sample = list(islice(spread, job.tasks_for_estimate))
     of_sample = executor.call(partial(estimated_cost, tasks=sample))
     calls, tokens = (cost / max(len(sample), 1) * tasks for cost in of_sample)

@@ -12,9 +12,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
-from hashlib import blake2b
 from itertools import islice
-from math import ceil
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,6 +27,8 @@ from chunkwise.private import (
     create_private_folder,
     restrict_to_owner,
 )
+from chunkwise.runs.jobs.tasks import Task as Task
+from chunkwise.runs.jobs.tasks import TaskQueue, decoded, encoded
 
 _FORMAT = DatabaseFormat("run", application_id=0x43484B57, version=1)  # the id spells "CHKW"
 FILE_NAME = "run.sqlite"
@@ -54,7 +54,6 @@ _UNCHECKED = "CREATE TABLE IF NOT EXISTS unchecked (text INTEGER NOT NULL)"
 _STATUS = """CASE WHEN problem IS NOT NULL THEN 'skipped' WHEN results.text IS NULL THEN 'waiting'
     WHEN reason IS NOT NULL THEN 'failed' ELSE 'explained' END"""
 _WITH_RESULTS = "documents LEFT JOIN results USING (text)"
-_WAITING = "NOT EXISTS (SELECT 1 FROM results WHERE results.text = texts.number)"
 # Release 0.1 had no column for it. It put such documents last, and recorded their number.
 _SET_ASIDE_BY_PLACE = """(position > (SELECT max(position) FROM documents)
     - coalesce((SELECT value FROM facts WHERE name = 'kept'), 0))"""
@@ -72,23 +71,6 @@ class Entry(NamedTuple):
     problem: str | None
 
 
-class Task(NamedTuple):
-    """A payload that has no result yet. Entries with the same payload share one task."""
-
-    number: int  # of the payload in the store
-    size: int
-    payload: Any
-
-
-class TaskResult(NamedTuple):
-    """The outcome of a task: its result as JSON, or the reason for its failure."""
-
-    number: int
-    calls: int
-    json: str | None = None
-    reason: str | None = None
-
-
 @dataclass(frozen=True)
 class StoredEntry:
     """An entry as it is read back, with its payload's result if there is one."""
@@ -103,10 +85,11 @@ class StoredEntry:
 
 
 class Store:
-    """An open job store. ``reading`` and ``writing`` make one."""
+    """An open job store: its facts, entries and ``tasks``. ``reading`` and ``writing`` make one."""
 
     def __init__(self, connection: sqlite3.Connection, with_set_aside: bool = False) -> None:
         self._db, self._with_set_aside = connection, with_set_aside
+        self.tasks = TaskQueue(connection, self._shown_texts)
 
     def fact(self, name: str) -> Any:
         """Return a value that describes the whole job, such as its settings, or None."""
@@ -129,10 +112,12 @@ class Store:
     def set_notes(self, notes: Sequence[str]) -> None:
         self.set_facts(notes=list(notes), note_codes={note: code_of(note) for note in notes})
 
-    def set_entries(self, entries: Iterable[Entry], has_ids: bool, limit: int | None = None) -> int:
+    def set_entries(
+        self, entries: Iterable[Entry], has_ids: bool, limit: int | None = None
+    ) -> None:
         """Make these the job's entries, all at once, and set aside the other explained ones.
 
-        Past the limit, only entries that are already explained are taken. Returns their number.
+        Past the limit, only entries already explained are taken. The fact "kept" counts them.
         """
         db, entries = self._db, iter(entries)
         db.executescript(f"DROP TABLE IF EXISTS incoming; CREATE TABLE incoming {_DOCUMENTS}")
@@ -151,15 +136,11 @@ class Store:
             db.execute("ALTER TABLE incoming RENAME TO documents")
             db.execute("REPLACE INTO facts VALUES ('kept', ?)", [str(kept)])
             self._delete_unused()
-        return kept
-
-    def count_set_aside(self) -> int:
-        query = f"SELECT count(*) FROM documents WHERE {self._is_set_aside()}"
-        return int(self._db.execute(query).fetchone()[0])
 
     def notes_on_set_aside(self, noun: str = "document") -> list[Note]:
         """This note is not stored with the others, since a purge outdates it."""
-        if self._with_set_aside or not (count := self.count_set_aside()):
+        query = f"SELECT count(*) FROM documents WHERE {self._is_set_aside()}"
+        if self._with_set_aside or not (count := self._db.execute(query).fetchone()[0]):
             return []
         text = (
             f"Finished earlier but not in this corpus: {counted(count, noun)}, left out of every "
@@ -185,78 +166,6 @@ class Store:
                 "close it, and purge again."
             )
         return erased
-
-    def forget_failures(self) -> None:
-        with self._db:
-            self._db.execute("DELETE FROM results WHERE reason IS NOT NULL")
-
-    def waiting(self, every: int = 1) -> Iterator[Task]:
-        """Fetch a few at a time, since an open cursor would keep the log from being folded in."""
-        query = f"""SELECT number, size FROM texts
-            WHERE number > ? AND number % ? = 0 AND {_WAITING} ORDER BY number LIMIT 64"""
-        last = 0
-        while rows := self._db.execute(query, [last, every]).fetchall():
-            for number, size in rows:  # a payload may be large, so one is held at a time
-                found = self._db.execute("SELECT text FROM texts WHERE number = ?", [number])
-                yield Task(number, size, _decoded(found.fetchall()[0][0]))
-            last = rows[-1][0]
-
-    def work_left(self) -> tuple[int, int]:
-        """Return the number of tasks that wait, and their size in all."""
-        query = f"SELECT count(*), total(size) FROM texts WHERE {_WAITING}"
-        texts, size = self._db.execute(query).fetchone()
-        return texts, int(size)
-
-    def save(self, results: Sequence[TaskResult]) -> None:
-        rows = [
-            (number, calls, reason, text and zlib.compress(text.encode(), 1))
-            for number, calls, text, reason in results
-        ]
-        with self._db:
-            self._db.executemany("REPLACE INTO results VALUES (?, ?, ?, ?)", rows)
-            self._db.executemany("INSERT INTO unchecked VALUES (?)", [row[:1] for row in rows])
-
-    def last_unchecked(self) -> str | None:
-        """Return the latest result, if the model has not been checked since it was made."""
-        query = """SELECT json FROM unchecked JOIN results USING (text) WHERE reason IS NULL
-            ORDER BY unchecked.rowid DESC LIMIT 1"""
-        found = self._db.execute(query).fetchone()
-        return None if found is None else zlib.decompress(found[0]).decode()
-
-    def keep_unchecked(self) -> None:
-        with self._db:
-            self._db.execute("DELETE FROM unchecked")
-
-    def forget_unchecked(self) -> int:
-        """Delete the results made since the last check, and return their number."""
-        with self._db:
-            query = "DELETE FROM results WHERE text IN (SELECT text FROM unchecked)"
-            forgotten = self._db.execute(query).rowcount
-            self._db.execute("DELETE FROM unchecked")
-        return forgotten
-
-    def first_tasks(self, count: int) -> list[Task]:
-        """Return the tasks that have the first results, and then those that will."""
-        query = "SELECT number, size, text FROM texts WHERE number = ?"
-        rows = [self._db.execute(query, [it]).fetchall()[0] for it in self._first_done(count)]
-        done = [Task(number, size, _decoded(text)) for number, size, text in rows]
-        return [*done, *islice(self.waiting(), count - len(done))]
-
-    def first_results(self, count: int) -> list[str]:
-        query = "SELECT json FROM results WHERE text = ?"
-        rows = [self._db.execute(query, [it]).fetchall()[0] for it in self._first_done(count)]
-        return [zlib.decompress(blob).decode() for [blob] in rows]
-
-    def checked_results(self, count: int) -> list[str]:
-        """Return checked results from all through the run, the last of them included."""
-        query = f"""SELECT text FROM results WHERE reason IS NULL
-            AND text IN ({self._shown_texts()})
-            AND text NOT IN (SELECT text FROM unchecked) ORDER BY text DESC"""
-        numbers = self._db.execute(query).fetchall() if count else []
-        query = "SELECT json FROM results WHERE text = ?"
-        chosen = numbers[:: ceil(len(numbers) / count)] if numbers else []
-        found = (self._db.execute(query, number).fetchone()[0] for number in chosen)
-        return [zlib.decompress(blob).decode() for blob in found]
 
     def counts(self) -> dict[str, int]:
         query = f"""SELECT {_STATUS} AS status, count(*) FROM {_WITH_RESULTS}
@@ -303,7 +212,7 @@ class Store:
             for _, name, truth, status, reason, number, data, blob in rows:
                 result = blob and zlib.decompress(blob).decode()
                 yield StoredEntry(
-                    name, truth, status, reason, number, data and _decoded(data), result
+                    name, truth, status, reason, number, data and decoded(data), result
                 )
             last = rows[-1][0]
 
@@ -317,15 +226,6 @@ class Store:
 
     def _shown_texts(self) -> str:
         return f"SELECT text FROM documents WHERE text IS NOT NULL AND {self._is_shown()}"
-
-    def _first_done(self, count: int) -> list[int]:
-        """Checks send these to the model again, so texts that are set aside come last."""
-        numbers: list[int] = []
-        for among in ("IN", "NOT IN"):
-            query = f"""SELECT text FROM results WHERE reason IS NULL
-                AND text {among} ({self._shown_texts()}) ORDER BY text LIMIT ?"""
-            numbers += [number for [number] in self._db.execute(query, [count - len(numbers)])]
-        return numbers
 
     def _add(self, rows: Iterator[tuple[object, ...]]) -> int:
         added = 0
@@ -349,7 +249,7 @@ class Store:
         sought = {(digest, name) for digest, name, _, set_aside in rows if not set_aside}
         with suppress(InputError):  # a fault past the limit does not stop the job
             while sought and (entry := next(later, None)):
-                key = _encoded(entry.payload)[1], entry.id if has_ids else None
+                key = encoded(entry.payload)[1], entry.id if has_ids else None
                 if key in numbers:
                     sought.discard(key)
                     yield entry.id, entry.truth, numbers[key], None
@@ -362,7 +262,7 @@ class Store:
     def _incoming(self, entry: Entry) -> tuple[object, ...]:
         if entry.payload is None:
             return entry.id, entry.truth, None, entry.problem
-        data, digest = _encoded(entry.payload)
+        data, digest = encoded(entry.payload)
         known = self._db.execute("SELECT number FROM texts WHERE digest = ?", [digest]).fetchone()
         if known is None:
             query = "INSERT INTO texts VALUES (NULL, ?, ?, ?)"
@@ -448,13 +348,3 @@ def _with_clear_errors(folder: Path, is_writing: bool) -> Iterator[None]:
             f"Could not read {folder / FILE_NAME} ({error}); restore it from a copy, or start "
             "again in another folder."
         ) from error
-
-
-def _encoded(payload: Any) -> tuple[bytes, bytes]:
-    """Return a payload as it is stored, and the digest by which it is known."""
-    data = json.dumps(payload, ensure_ascii=False).encode("utf-8", "surrogatepass")
-    return data, blake2b(data, digest_size=16).digest()
-
-
-def _decoded(data: bytes) -> Any:
-    return json.loads(data.decode("utf-8", "surrogatepass"))
