@@ -40,10 +40,10 @@ class ExplanationSummary:
         """Labels are spelt as ``spelling`` first saw them, so POSITIVE is positive."""
 
         def spelt(label: str) -> str:
-            return label if needs_spelling else spelling.setdefault(keys[label], label)
+            return label if keys_collide else spelling.setdefault(keys[label], label)
 
         keys = {label: label_key(label) for label in (*e.labels, *(e.predicted_labels or ()))}
-        needs_spelling = len(set(keys.values())) < len(keys)  # to tell two labels apart
+        keys_collide = len(set(keys.values())) < len(keys)  # then only spelling tells them apart
         applying = e.predicted_labels
         # Beside a decision stands the model's own probability, and not the mean over windows.
         own = {} if e.probability is None else dict(e.whole_text or ())
@@ -96,7 +96,7 @@ class DocumentPair:
         return written_decision(self.old.applying), written_decision(self.new.applying)
 
     @cached_property
-    def is_chance(self) -> bool:
+    def is_flip_within_noise(self) -> bool:
         """Whether the decisions differ, but by no more than two calls of a noisy model do."""
         if not (self._decisions_differ and self.labels):
             return False
@@ -104,7 +104,7 @@ class DocumentPair:
 
     def change(self, name: str, truth: str | None) -> Change | None:
         """Return what changed for the document of this id, if anything did."""
-        flipped = self._decisions_differ and not self.is_chance
+        flipped = self._decisions_differ and not self.is_flip_within_noise
         if not self.labels:
             found = Change(name, self.decisions, flipped, truth, None, None, None, None, ())
             return found if flipped else None

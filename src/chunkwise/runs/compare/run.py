@@ -1,9 +1,8 @@
 """``cw.compare``: two runs in, what changed out."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from chunkwise.errors import InputError, brief
 from chunkwise.explainers.rows.portfolio import Portfolio
@@ -37,8 +36,7 @@ def compare(a: Comparable, b: Comparable) -> Comparison:
 
 def inputs_of(folder: Path) -> list[Path]:
     """Return the files that a run was made from, which no output may replace."""
-    with reading(folder, _job_in(folder)) as store:
-        return list(map(Path, store.fact("files") or ()))
+    return list(map(Path, _fact(folder, "files") or ()))
 
 
 def _opened(given: object) -> Run | Portfolio:
@@ -50,17 +48,14 @@ def _opened(given: object) -> Run | Portfolio:
             f"{brief(given)}."
         )
     folder = Path(os.path.expanduser(given))
-    return read_portfolio(folder) if _job_in(folder) == REASONS else Run(folder)
+    return read_portfolio(folder) if _fact(folder, "job") == REASONS else Run(folder)
 
 
-def _job_in(folder: Path) -> str:
+def _fact(folder: Path, name: str) -> Any:
     if not os.path.isfile(folder / FILE_NAME):
         raise InputError(
             f"There is no run in {folder}; give the folder of chunkwise run --out, or of "
             "chunkwise reasons --work."
         )
-    # Whatever else is wrong with the folder comes up again when it is opened as a run of texts.
-    with suppress(InputError), reading(folder, REASONS) as store:
-        if store.fact("job"):
-            return REASONS
-    return "explain"
+    with reading(folder, None) as store:
+        return store.fact(name)

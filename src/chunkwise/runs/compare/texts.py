@@ -104,7 +104,7 @@ def compare_texts(first: Run, second: Run) -> Comparison:
         applies = {
             "compared": True,
             "judged": truth is not None,
-            "flip-within-noise": pair.is_chance,
+            "flip-within-noise": pair.is_flip_within_noise,
             "split-differently": not pair.is_split_alike,
             "read-differently": pair.old.read != pair.new.read,
             "other-labels": not pair.labels,
@@ -112,7 +112,7 @@ def compare_texts(first: Run, second: Run) -> Comparison:
             "not-converged": not (earlier.converged and later.converged),
         }
         counts.update(name for name in applies if applies[name])
-        if pair.decisions and not pair.is_chance:
+        if pair.decisions and not pair.is_flip_within_noise:
             decisions[pair.decisions] += 1
         if change := pair.change(earlier.id, truth):
             changes.append(change)

@@ -36,7 +36,7 @@ class Columns:
 
 
 def find_columns(table: Table, sample: Sequence[Row], stated: Columns) -> Columns:
-    """Complete the columns that the user stated. Any doubt becomes one of the table's notes."""
+    """Complete the columns that the user stated. The table gets a note on any unclear choice."""
     text, identifier, label, pair, rationales = (
         None if name is None else find_name("column", name, table.columns)
         for name in vars(stated).values()

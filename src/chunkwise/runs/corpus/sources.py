@@ -186,7 +186,7 @@ class _FolderLog:
             self._with_warnings += 1
             if self._with_warnings == 1:
                 self._first_warning = f"{name}: {text.warnings[0]}"
-            self._notes["doubted"] = Note(
+            self._notes["warnings"] = Note(
                 "doubtful-text",
                 f"The text of {counted(self._with_warnings, 'document')} may be amiss, as in "
                 f"{self._first_warning}",

@@ -6,6 +6,7 @@ place, such as the wordings of a disclaimer. A *singleton* is a strong chunk tha
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -82,12 +83,8 @@ class Direction:
 
     def _singletons(self, unclaimed: Indices) -> Features:
         strongest = unclaimed[np.argsort(-self.values[unclaimed], kind="stable")[:_MOST_SINGLETONS]]
-        return [
-            Feature(
-                f"={self._sample.chunk_terms[at].wording}", self._column, self._sign, np.array([at])
-            )
-            for at in strongest
-        ]
+        keys = {at: f"={self._sample.chunk_terms[at].wording}" for at in strongest}
+        return [Feature(key, self._column, self._sign, np.array([at])) for at, key in keys.items()]
 
     def _mean(self, features: Features) -> float:
         return float(self.values[chunks_of(features)].mean())
@@ -156,22 +153,19 @@ class Direction:
             return clusters, others
         centres = self._centres([[feature] for feature in others])
         means = np.array([self._mean([feature]) for feature in others])
-        is_is_unclaimed, grown = np.ones(len(others), bool), []
+        is_unclaimed, grown = np.ones(len(others), bool), []
         for cluster in clusters:
             covered, room = self._sample.documents(cluster), len(chunks_of(cluster))
-            nearness = (
-                (centres @ self._centres([[feature] for feature in cluster]).T)
-                .toarray()
-                .max(axis=1)
-            )
-            nearness *= is_is_unclaimed & (means >= self._mean(cluster) / 2)
+            cosines = centres @ self._centres([[feature] for feature in cluster]).T
+            nearness = cosines.toarray().max(axis=1)
+            nearness *= is_unclaimed & (means >= self._mean(cluster) / 2)
             grown.append(list(cluster))
             for at in np.argsort(-nearness, kind="stable")[: np.sum(nearness >= _ALIKE)]:
                 size = len(others[at].chunks)  # a cluster may only double, or it would drift
                 if size <= room and len(covered & self._sample.documents([others[at]])) <= size / 4:
                     grown[-1].append(others[at])
-                    is_is_unclaimed[at], room = False, room - size
-        return grown, [feature for feature, it in zip(others, is_is_unclaimed, strict=True) if it]
+                    is_unclaimed[at], room = False, room - size
+        return grown, list(compress(others, is_unclaimed))
 
     def _paraphrases(self, cluster: Features, singletons: Features) -> Features:
         """Return the singletons as strong as a cluster's, if they keep out of its documents."""

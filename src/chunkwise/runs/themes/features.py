@@ -94,9 +94,8 @@ class _Search:
     def __init__(self, has: Any, keys: list[str], document: Indices, values: Floats) -> None:
         self._has, self._keys, self._document, self._values = has, keys, document, values
         self._is_unclaimed = np.ones(len(values), bool)
-        self._documents_with = np.bincount(
-            (by_document(document) @ has).tocsr().indices, None, len(keys)
-        )
+        in_documents = (by_document(document) @ has).tocsr()  # (documents, keys)
+        self._documents_with = np.bincount(in_documents.indices, minlength=len(keys))
         self._is_wording = np.array([key.startswith("=") for key in keys])
         self._weakest = max(_WEAKEST * np.abs(values).max(axis=1).mean(), 1e-9)
         # Normal scores, so that one extreme chunk cannot vouch for all of its words.
@@ -135,10 +134,8 @@ class _Search:
         z = np.abs(self._z(has.T @ self._scores, has.sum(axis=0), (counts * counts).sum(axis=0)))
         if not z.size:
             return words, np.inf
-        is_kept = (
-            false_discovery_control(2 * ndtr(-z), axis=None).reshape(z.shape)
-            <= _FALSE_DISCOVERY_RATE
-        )
+        adjusted = false_discovery_control(2 * ndtr(-z), axis=None).reshape(z.shape)
+        is_kept = adjusted <= _FALSE_DISCOVERY_RATE
         return words[is_kept.any(axis=1)], -float(ndtri(_FALSE_DISCOVERY_RATE * is_kept.mean() / 2))
 
     def _best_first(self, candidates: Indices, least_z: float) -> Iterator[Feature]:

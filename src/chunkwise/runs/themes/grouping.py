@@ -40,8 +40,8 @@ class _Rule(NamedTuple):
     """Where a feature sends a chunk. Of a chunk's rules, the one of least precedence wins."""
 
     precedence: int
-    group: int  # or -1
-    found_in: frozenset[int]  # as of a Feature
+    group: int  # or -1 for none
+    found_in: frozenset[int]  # the halves whose values cannot measure it
 
 
 class Members(NamedTuple):

@@ -41,10 +41,6 @@ class Mean:
         return self._first + self._y / max(self.size, 1)
 
     @property
-    def total(self) -> float:
-        return self.value * self.size
-
-    @property
     def stderr(self) -> float:
         if self.count < 2:
             return inf
