@@ -11,9 +11,8 @@ import numpy as np
 
 from chunkwise.study.analysis import analyse
 from chunkwise.study.design import size_for
-from chunkwise.study.measures import measures_of
 from chunkwise.study.store import CONDITIONS
-from chunkwise.study.verdict import MEASURES, Group, judge
+from chunkwise.study.verdict import MEASURES, Group, judge, measures_of
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from crowds import Crowd, simulate

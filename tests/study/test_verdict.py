@@ -15,9 +15,8 @@ from support import ROOT
 
 from chunkwise.errors import InputError
 from chunkwise.study.analysis import analyse
-from chunkwise.study.measures import bits_by_chance, without_pauses
 from chunkwise.study.results import analyze_study
-from chunkwise.study.verdict import Group, judge
+from chunkwise.study.verdict import Group, bits_by_chance, judge, without_pauses
 
 
 def crowds(seed, questions=50, classes=2, **conditions):

@@ -10,15 +10,13 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from chunkwise.cli.audit import audit
+from chunkwise.cli.audit import audit, train
 from chunkwise.cli.explain import explain
+from chunkwise.cli.explain import serve as serve_model
 from chunkwise.cli.options import command
-from chunkwise.cli.reasons import reasons
 from chunkwise.cli.runs import compare, export, purge, run
-from chunkwise.cli.score import score
-from chunkwise.cli.serve import serve as serve_model
 from chunkwise.cli.study import analyze, create, serve
-from chunkwise.cli.train import train
+from chunkwise.cli.tables import reasons, score
 from chunkwise.explanation.settings import Settings
 from chunkwise.models.options import ModelOptions
 from chunkwise.progress import say

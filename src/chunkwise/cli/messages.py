@@ -11,6 +11,7 @@ import typer
 from chunkwise.errors import ChunkwiseWarning, InputError, Stopped
 from chunkwise.files.output import OutputFile
 from chunkwise.progress import say
+from chunkwise.views import render
 
 SOME_NOT_DONE = 3  # the exit status when some documents failed or were skipped
 UNFINISHED = 5  # the exit status when a job stopped at a cap, and the same command would go on
@@ -18,15 +19,11 @@ UNFINISHED = 5  # the exit status when a job stopped at a cap, and the same comm
 Files = Mapping[OutputFile | None, Callable[[Any], str | bytes]]
 
 
-def write_and_show(
-    result: Any,
-    as_json: bool,
-    show: Callable[[Any], None],
-    files: Files,
-) -> None:
+def write_and_show(result: Any, as_json: bool, files: Files, top: int = 5) -> None:
     """Write each file that is wanted, and then print the result as JSON or for a person.
 
     The files come first because printing ends the command if its reader, such as head, has gone.
+    ``top`` is how many of an explanation's chunks are listed.
     """
     wanted = {file: content_of for file, content_of in files.items() if file is not None}
     try:
@@ -34,19 +31,19 @@ def write_and_show(
             file.write(content_of(result))
     except InputError:  # a full disk should not cost the result too
         with suppress(OSError, SystemExit):  # rich exits if the reader has gone
-            _print(result, as_json, show)
+            _print(result, as_json, top)
         raise
-    _print(result, as_json, show)
+    _print(result, as_json, top)
     if wanted:
         say(f"Wrote {' and '.join(str(file.path) for file in wanted)}")
 
 
-def _print(result: Any, as_json: bool, show: Callable[[Any], None]) -> None:
+def _print(result: Any, as_json: bool, top: int) -> None:
     if as_json:
         print(result.to_json(indent=2))
         say_notes(result.notes)
     else:
-        show(result)
+        render.show(result, top)
 
 
 def say_notes(notes: Iterable[str]) -> None:

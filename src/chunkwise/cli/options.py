@@ -7,7 +7,7 @@ from functools import partial, wraps
 from inspect import Parameter, signature
 from pathlib import Path
 from types import UnionType
-from typing import Annotated, Any, TypeVar, get_args, get_origin
+from typing import Annotated, Any, get_args, get_origin
 
 from typer import Argument, Exit, Option
 from typer.models import OptionInfo
@@ -21,7 +21,6 @@ from chunkwise.runs.corpus.options import CorpusOptions
 from chunkwise.runs.jobs.options import JobOptions
 from chunkwise.web.options import AddressOptions
 
-_Number = TypeVar("_Number", int, float)
 Chosen = dict[str, Any]  # some declared options, as keyword arguments
 
 
@@ -35,18 +34,6 @@ def option(default: Any, help_text: str, metavar: str) -> Any:
 
 def flag(name: str, help_text: str, default: bool = False) -> Any:
     return Option(default, name, help=help_text)
-
-
-def names(listed: str | None) -> list[str] | None:
-    return None if listed is None else [name.strip() for name in listed.split(",") if name.strip()]
-
-
-def numbers(name: str, listed: str, kind: type[_Number]) -> tuple[_Number, ...]:
-    try:
-        return tuple(map(kind, listed.split(",")))
-    except ValueError:
-        what = "whole numbers" if kind is int else "numbers"
-        raise InputError(f"{name} takes {what} with commas between, not {brief(listed)}.") from None
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +51,6 @@ CORPUS_HELP = "The texts: a table, or a folder of .txt, .eml, .docx, .pdf, .md o
 CORPUS = argument(..., CORPUS_HELP, "CORPUS")
 OUT = option(..., "The folder for the results. Give the same one again to resume.", "DIR")
 LABEL = option(None, "The label to explain; by default the predicted one.", "NAME")
-SEED = option(0, "The random seed. The same one gives the same result.", "N")
 JSON = flag("--json", "Print the result as JSON.")
 HTML = option(None, "Also write the result as a self-contained web page.", "FILE")
 OVERWRITE = flag("--overwrite", "Replace a file even if it is not an earlier output of this kind.")
@@ -150,10 +136,10 @@ def _as_flag(declaration: Field[Any]) -> tuple[Parameter, Callable[[Any], Any]]:
 
     if about.get("repeats"):
         repeated = parameter(list[str] | None, option(None, about["meaning"], "A,B"))
-        return repeated, lambda given: names(",".join(given)) if given else None
+        return repeated, lambda given: _names(",".join(given)) if given else None
 
     if items := [get_args(each)[0] for each in kinds if get_origin(each) is tuple]:
-        split = names if items[0] is str else partial(numbers, flag_for(name), kind=items[0])
+        split = _names if items[0] is str else partial(_numbers, flag_for(name), kind=items[0])
         with_commas = ",".join(map(str, default)) if default else None
         listed = option(with_commas, about["meaning"], about["metavar"] or "A,B")
         with_list = parameter(str | None, listed)
@@ -161,6 +147,18 @@ def _as_flag(declaration: Field[Any]) -> tuple[Parameter, Callable[[Any], Any]]:
 
     metavar = about["metavar"] or ("NAME" if str in kinds else "N")
     return parameter(kind, option(default, about["meaning"], metavar)), lambda given: given
+
+
+def _names(listed: str) -> list[str]:
+    return [name.strip() for name in listed.split(",") if name.strip()]
+
+
+def _numbers(name: str, listed: str, kind: type[float]) -> tuple[float, ...]:
+    try:
+        return tuple(map(kind, listed.split(",")))
+    except ValueError:
+        what = "whole numbers" if kind is int else "numbers"
+        raise InputError(f"{name} takes {what} with commas between, not {brief(listed)}.") from None
 
 
 def _expand_home(value: Any) -> Any:

@@ -20,6 +20,7 @@ from chunkwise.cli.messages import (
 from chunkwise.cli.options import argument, flag, flag_for, option
 from chunkwise.errors import counted, listed
 from chunkwise.files.output import Work, output_files
+from chunkwise.options import for_reader
 from chunkwise.progress import say
 from chunkwise.text.printable import one_line
 from chunkwise.views import render
@@ -78,10 +79,9 @@ def _summary(done: "Run", counts: dict[str, int], tokens: int | None, caps: list
     total, calls = counted(sum(counts.values()), "document"), counted(done.calls, "model call")
     billed = f" of {counted(tokens, 'token')} in all" if tokens else ""
     lines = [f"{total}: {by_status}. {calls}{billed}."]
-    problems = islice(done.problems(), _PROBLEMS_SHOWN)
-    lines += [
-        f"{each.status.capitalize()}: {one_line(each.id, 40)} ({each.reason})" for each in problems
-    ]
+    for each in islice(done.problems(), _PROBLEMS_SHOWN):
+        reason = for_reader(str(each.reason))
+        lines.append(f"{each.status.capitalize()}: {one_line(each.id, 40)} ({reason})")
     if (more := counts["failed"] + counts["skipped"] - _PROBLEMS_SHOWN) > 0:
         lines.append(f"Any export has the reasons for these and {more:,} more.")
     if counts["failed"]:
@@ -141,7 +141,7 @@ def compare(
 
     inputs = [*inputs_of(a), *inputs_of(b)] if html else []
     [page] = output_files(Work.COMPARISON, (html, "html"), inputs=inputs, overwrite=overwrite)
-    write_and_show(compare_runs(a, b), as_json, render.show, {page: render.to_html})
+    write_and_show(compare_runs(a, b), as_json, {page: render.to_html})
 
 
 def purge(folder: Path = argument(..., "The folder of a run or an audit.", "DIR")) -> None:

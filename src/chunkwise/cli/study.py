@@ -37,7 +37,7 @@ def create(
 
     design = StudyOptions(**designing)
     with resumable(out), results_only():
-        created = create_study(
+        size, notes = create_study(
             out,
             design,
             corpus=corpus,
@@ -48,8 +48,7 @@ def create(
             explaining=explaining,
             progress=not quiet,
         )
-    say_notes(created.notes)
-    size = created.size
+    say_notes(notes)
     lines = [
         f"A study of {counted(design.questions, 'question')} is in {out}.",
         f"Recruit {size.participants:,} people for each of its three conditions, "
@@ -94,4 +93,4 @@ def analyze(
         Work.STUDY, (html, "html"), (csv, "csv"), inputs=[source], overwrite=overwrite
     )
     analysis = analyze_study(source, **analysing, **of_table)
-    write_and_show(analysis, as_json, render.show, {page: render.to_html, answers: answers_as_csv})
+    write_and_show(analysis, as_json, {page: render.to_html, answers: answers_as_csv})

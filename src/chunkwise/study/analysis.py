@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from itertools import combinations
 from math import exp
 from numbers import Real
@@ -16,10 +16,9 @@ from chunkwise.metrics.information import information_transfer_rate
 from chunkwise.metrics.intervals import Interval
 from chunkwise.notes import Note
 from chunkwise.study.answers import Answer, Answers, Person
-from chunkwise.study.inference import Tallies, Test, clustered, compare, within_person_correlation
-from chunkwise.study.measures import measures_of
+from chunkwise.study.inference import Fractions, Test, clustered, compare, within_person_correlation
 from chunkwise.study.store import CONDITIONS
-from chunkwise.study.verdict import MEASURES, Group, Verdict, judge
+from chunkwise.study.verdict import MEASURES, Group, Verdict, judge, measures_of
 from chunkwise.version import __version__
 
 FORMAT_VERSION = 1
@@ -58,7 +57,7 @@ class Analysis:
     pairwise: list[Test]
     correlation: float  # between two answers of one person
     notes: list[str]
-    version: str = field(default=__version__)
+    version: str = __version__
 
     def to_json(self, indent: int | None = None) -> str:
         record = {each.name: getattr(self, each.name) for each in fields(Analysis)}
@@ -75,7 +74,7 @@ def analyse(answers: Answers, alpha: float | None = None, control: str | None = 
     enrolled = {name: [it for it in answers.people if it.condition == name] for name in names}
     conditions = {name: _condition(people) for name, people in enrolled.items()}
     correct = {
-        name: _tallies(counted, _is_correct)
+        name: _fractions(counted, _is_correct)
         for name, people in enrolled.items()
         if (counted := list(filter(_is_counted, people)))
     }
@@ -139,11 +138,11 @@ def _is_counted(person: Person) -> bool:
     return person.finished and person.attentive and bool(person.answers)
 
 
-def _tallies(
+def _fractions(
     people: list[Person],
     event: Callable[[Answer], bool],
     among: Callable[[Answer], bool] = lambda _: True,
-) -> Tallies:
+) -> Fractions:
     """Count for each person the answers with an ``event``, out of those that are ``among``."""
     events = [list(map(event, filter(among, person.answers))) for person in people]
     return np.array([(sum(each), len(each)) for each in events], np.float64).reshape(-1, 2)
@@ -151,7 +150,7 @@ def _tallies(
 
 def _condition(enrolled: list[Person]) -> Condition:
     people = list(filter(_is_counted, enrolled))
-    right = _tallies(people, _is_correct)
+    right = _fractions(people, _is_correct)
     each = {
         "accuracy": (right[:, 0] / right[:, 1]).tolist(),
         "seconds": [sum(it.seconds for it in person.answers) for person in people],
@@ -163,12 +162,12 @@ def _condition(enrolled: list[Person]) -> Condition:
 
     shares = {
         "accuracy": right,
-        "simulatability": _tallies(people, follows, lambda it: it.prediction is not None),
-        "followed_wrong": _tallies(
+        "simulatability": _fractions(people, follows, lambda it: it.prediction is not None),
+        "followed_wrong": _fractions(
             people, follows, lambda it: it.prediction not in (None, it.truth)
         ),
     }
-    figures = {name: clustered(tallies, high=1) for name, tallies in shares.items()}
+    figures = {name: clustered(fractions, high=1) for name, fractions in shares.items()}
     deviations = {}
     if accuracy := figures["accuracy"]:
         deviations["accuracy"] = (accuracy.value * (1 - accuracy.value)) ** 0.5

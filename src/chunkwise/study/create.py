@@ -3,7 +3,6 @@
 import secrets
 import sqlite3
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -31,12 +30,6 @@ from chunkwise.text.spans import Span, encodable
 from chunkwise.version import __version__
 
 
-@dataclass(frozen=True)
-class CreatedStudy:
-    size: design.SampleSize
-    notes: list[Note]
-
-
 def create_study(
     out: Path,
     options: StudyOptions,
@@ -48,8 +41,8 @@ def create_study(
     loading: Mapping[str, Any],
     explaining: Mapping[str, Any],
     progress: bool,
-) -> CreatedStudy:
-    """Write a study's folder.
+) -> tuple[design.SampleSize, list[Note]]:
+    """Write a study's folder. Return how many people it needs, and notes on it.
 
     Args:
         corpus: Labelled documents, for ``model`` to explain by token and by sentence.
@@ -72,9 +65,9 @@ def create_study(
             documents = Corpus.open(corpus, CorpusOptions(**reading))
             chosen = design.sample_documents(documents.labelled(), options.questions, seed)
             mention(documents.columns.described())
-            _say_notes(list(documents.table.notes.values()))
             loaded = load_model(model, **loading)
-            _say_notes(loaded.traits.cautions)
+            for note in (*documents.table.notes.values(), *loaded.traits.cautions):
+                say(f"Note: {note}")
             labels = Explainer(loaded).prepare(str(chosen[0].text)).predict().labels
             # Labels that cannot be matched are refused before the slow part.
             design.label_names([str(item.truth) for item in chosen], labels)
@@ -83,12 +76,7 @@ def create_study(
                 for by in ("sentence", "token")
             ]
     pairs = design.paired_results(runs, options.questions, seed)
-    return CreatedStudy(size, _write_study(out, pairs, labels, options.top, size))
-
-
-def _say_notes(notes: Sequence[str]) -> None:
-    for note in notes:
-        say(f"Note: {note}")
+    return size, _write_study(out, pairs, labels, options.top, size)
 
 
 def _refuse_unused_options(given: Mapping[str, Any]) -> None:
@@ -104,9 +92,8 @@ def _refuse_unused_options(given: Mapping[str, Any]) -> None:
 
 
 def _sample_size(options: StudyOptions) -> design.SampleSize:
-    if options.pilot is None:
-        accuracies, correlation = options.effect or USUAL_EFFECT, USUAL_CORRELATION
-    else:
+    accuracies, correlation = options.effect or USUAL_EFFECT, USUAL_CORRELATION
+    if options.pilot is not None:
         accuracies, correlation = _effect_in(options.pilot)
     if options.correlation is not None:
         correlation = options.correlation

@@ -9,8 +9,8 @@ from scipy import stats
 from chunkwise.arrays import Floats, Indices
 from chunkwise.metrics.intervals import Interval
 
-# One condition's (people, 2): each person's total, and what it is out of.
-Tallies = Floats
+# One condition's (people, 2): each person's numerator, such as right answers, and denominator.
+Fractions = Floats
 
 
 @dataclass(frozen=True)
@@ -28,19 +28,19 @@ class Test:
     difference: Interval | None  # of a pair: the second's accuracy minus the first's
 
 
-def clustered(tallies: Tallies, low: float = 0, high: float = np.inf) -> Interval | None:
+def clustered(fractions: Fractions, low: float = 0, high: float = np.inf) -> Interval | None:
     """Return a ratio of totals, with its cluster-robust 95% interval kept within bounds."""
-    people = int(np.count_nonzero(tallies[:, 1]))
+    people = int(np.count_nonzero(fractions[:, 1]))
     if not people:
         return None
-    value, variance = _ratio(tallies)
+    value, variance = _ratio(fractions)
     if people < 2:
         return Interval(value, None, None, people)
     margin = float(stats.t.ppf(0.975, people - 1) * np.sqrt(variance))
     return Interval(value, max(value - margin, low), min(value + margin, high), people)
 
 
-def compare(conditions: dict[str, Tallies], alpha: float) -> Test:
+def compare(conditions: dict[str, Fractions], alpha: float) -> Test:
     groups = list(conditions.values())
     totals = np.array([each.sum(axis=0) for each in groups])
     table = np.column_stack([totals[:, 0], totals[:, 1] - totals[:, 0]])
@@ -88,28 +88,28 @@ def difference_of_means(
     return Interval(gap, max(gap - margin, -within), min(gap + margin, within), int(sizes.sum()))
 
 
-def within_person_correlation(groups: Sequence[Tallies]) -> float:
+def within_person_correlation(groups: Sequence[Fractions]) -> float:
     """Return how much of the variance of a right answer lies between people, by moments."""
     # The sum of squares of people's scores: as seen, if answers were independent, and if each
     # person's were all alike.
     seen = by_luck = if_alike = 0.0
-    for tallies in groups:
-        (right, asked), share = tallies.T, _ratio(tallies)[0]
+    for fractions in groups:
+        (right, asked), share = fractions.T, _ratio(fractions)[0]
         seen += ((right - share * asked) ** 2).sum() * len(asked) / max(len(asked) - 1, 1)
         by_luck += share * (1 - share) * asked.sum()
         if_alike += share * (1 - share) * (asked**2).sum()
     return float(np.clip((seen - by_luck) / max(if_alike - by_luck, 1e-12), 0, 1))
 
 
-def _ratio(tallies: Tallies) -> tuple[float, float]:
+def _ratio(fractions: Fractions) -> tuple[float, float]:
     """Return the ratio of the totals, and its variance."""
-    totals, out_of = tallies[tallies[:, 1] > 0].T
+    totals, out_of = fractions[fractions[:, 1] > 0].T
     value, people = totals.sum() / out_of.sum(), len(totals)
     spread = ((totals - value * out_of) ** 2).sum() * people / max(people - 1, 1)
     return float(value), float(spread / out_of.sum() ** 2)
 
 
-def _welch_test(first: Tallies, second: Tallies) -> tuple[float, Interval]:
+def _welch_test(first: Fractions, second: Fractions) -> tuple[float, Interval]:
     """Return the p-value and the 95% interval of the second ratio minus the first."""
     ratios, variances = np.transpose([_ratio(first), _ratio(second)])
     sizes = np.array([len(first), len(second)])
@@ -127,7 +127,7 @@ def _welch_freedom(variances_of_means: Floats, sizes: Indices) -> float:
     return float(variances_of_means.sum() ** 2 / (variances_of_means**2 / (sizes - 1)).sum())
 
 
-def _anova(groups: Sequence[Tallies]) -> float:
+def _anova(groups: Sequence[Fractions]) -> float:
     shares = [each[:, 0] / each[:, 1] for each in groups]
     if not any(np.ptp(each) for each in shares):  # nobody differs from their own group
         return 0.0 if np.ptp(np.concatenate(shares)) else 1.0

@@ -70,14 +70,14 @@ def analyze_study(
         raise InputError(f"Give the path of a study or of a table, not {brief(type(folder))}.")
     path = Path(folder).expanduser()
     options = AnalysisOptions(alpha, control, questions)
-    if path.is_dir() and (control or questions or encoding or sheet):
+    if not path.is_dir():
+        answers = from_table(path, options.questions, encoding, sheet)
+    elif control or questions or encoding or sheet:
         raise InputError(
             "`control=`, `questions=`, `encoding=` and `sheet=` are for a table; leave them out."
         )
-    if path.is_dir():
-        answers = from_study(path)
     else:
-        answers = from_table(path, options.questions, encoding, sheet)
+        answers = from_study(path)
     found = analyse(answers, options.alpha, options.control)
     return StudyAnalysis(**vars(found), _path=path.absolute(), _rows=answers.rows)
 

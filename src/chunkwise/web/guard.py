@@ -30,18 +30,20 @@ _SERVER_FLAGS = {
     name: f"--{name.replace('_', '-')}"
     for group in (AddressOptions, WorkbenchLimits, ModelOptions)
     for name in declared(group)
-}
+} | {"encoding": "--encoding to chunkwise explain"}  # the workbench itself has no such option
+
+
+def for_client(message: str) -> str:
+    """Return a message with the server's own options spelt as flags."""
+    with naming_flags(_SERVER_FLAGS):
+        return for_reader(message)
 
 
 class Refusal(Exception):
     """A request that is not served, with the HTTP status and a message for the client."""
 
     def __init__(self, status: int, message: str) -> None:
-        with naming_flags(_SERVER_FLAGS):
-            with_flags = for_reader(message)
-        if with_flags != message:
-            with_flags += " Flags are given when the server is started."
-        self.status, self.message = status, with_flags
+        self.status, self.message = status, for_client(message)
 
     @classmethod
     def of(cls, error: Exception) -> "Refusal":

@@ -178,9 +178,9 @@ def test_the_search_for_exceptions_gives_way_to_a_low_cap():
 
 def test_a_refusal_names_a_requests_own_fields_and_the_servers_flags(client):
     detail = client.post("explain", json={"text": "Late.", "budget": 2001}).json()["detail"]
-    assert detail.endswith("or raise --max-calls. Flags are given when the server is started.")
+    assert detail.endswith("or start the server with a higher --max-calls.")
     assert Refusal(422, "Give `budget=`.").message == "Give `budget=`."
-    assert Refusal(502, "Give `labels=`.").message.startswith("Give --labels. Flags are")
+    assert Refusal(502, "Give `labels=`.").message == "Give --labels."
 
 
 def test_the_rate_is_bounded(monkeypatch):

@@ -23,8 +23,7 @@ from chunkwise.text.document import Document
 from chunkwise.views.numbers import percent
 from chunkwise.views.wording import Wording
 from chunkwise.web.workbench import browsing
-from chunkwise.web.workbench.questions import changed
-from chunkwise.web.workbench.sessions import MOST_SESSIONS
+from chunkwise.web.workbench.questions import MOST_SESSIONS, changed
 
 SESSION = "s" * 32
 CHARGED = "I was charged twice, and the parcel came late."
@@ -154,6 +153,28 @@ def test_what_cannot_be_asked_is_refused_and_old_sessions_make_room():
         assert ask(client, "view").status_code == 410
 
 
+def test_a_question_that_fails_leaves_an_empty_view():
+    with serving(loaded(), fixed="first") as client:
+        assert "one side of a pair" in ask(client, "explain", text="Late.").text
+        view = ask(client, "view")
+        assert (view.status_code, view.text.strip()) == (200, "")
+
+
+def test_advice_on_a_files_encoding_names_the_command_that_takes_one():
+    with serving(loaded()) as client:
+        for content, key in [
+            ("Très tard.".encode("cp1252"), "notice"),
+            (b"\0\1\2\3" * 30, "detail"),
+        ]:
+            reply = client.post(
+                "workbench/file",
+                params={"session": SESSION, "ending": ".txt"},
+                headers={"Content-Type": "application/octet-stream"},
+                content=content,
+            )
+            assert reply.json()[key].endswith("give --encoding to chunkwise explain.")
+
+
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     records = [{"id": f"t{at}", "text": f"Ticket {at} is late. Don’t wait."} for at in range(25)]
@@ -165,7 +186,7 @@ def test_a_runs_values_serve_only_for_the_model_that_made_them(run):
     model, stored = Watched(), list(run)[25].explanation
     with serving(loaded(model), run.folder) as client:
         followed(client, "take", place=25)
-        # The prediction, and then the whole text and two coalitions as witnesses.
+        # The prediction, and then the whole text and two coalitions as probes.
         assert (model.calls, ask(client, "page").text) == (1 + 3, stored.to_html())
         followed(client, "open", chunk=1)
         assert set(numbers_of(stored)) < set(numbers_in(ask(client, "view").text))
@@ -291,7 +312,7 @@ def test_from_start_to_finish_by_keyboard_alone(visit):
         assert values() == sorted(numbers_of(e))
         final = page.locator(".cw-whisker").evaluate_all("all => all.map(it => it.offsetWidth)")
         assert sum(final) < sum(rough) / 2
-        assert Wording(e).sufficient() in page.inner_text("#view")
+        assert Wording(e).sufficient_statement().claim in page.inner_text("#view")
         assert "The box was <b>red</b>." in page.inner_text(".cw-text")
 
         tab_to(page, "open-1")

@@ -34,7 +34,7 @@ class StoredExplanation:
 
     explanation: Explanation
     model: dict[str, Any]
-    witnesses: StoredProbes
+    probes: StoredProbes
 
     def options_for(self, model: ModelInfo) -> dict[str, Any] | None:
         """Return the options that would make this explanation again, if a server could.
@@ -83,8 +83,8 @@ def document_at(
         raise InputError("The run has no text there; search it again.")
     explained = None
     if stored.json is not None:
-        witnesses = json.loads(stored.json).get(PROBES_KEY, [])
-        explained = StoredExplanation(Explanation.from_json(stored.json), model, witnesses)
+        probes = json.loads(stored.json).get(PROBES_KEY, [])
+        explained = StoredExplanation(Explanation.from_json(stored.json), model, probes)
     return explained, *text_and_notes(stored.payload)
 
 

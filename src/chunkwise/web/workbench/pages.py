@@ -20,8 +20,7 @@ from chunkwise.views.reports.explanation import pairs_section
 from chunkwise.views.segments import segments
 from chunkwise.views.wording import Wording, word_verdict
 from chunkwise.web.workbench.browsing import SearchResults
-from chunkwise.web.workbench.questions import Service
-from chunkwise.web.workbench.sessions import Findings
+from chunkwise.web.workbench.questions import Findings, Service
 
 _SCRIPT, SCRIPT_HASH = script_named("workbench.js")
 _LABELS_SHOWN = 6
@@ -83,11 +82,8 @@ class _Verdict:
 
     def __init__(self, prediction: TextPrediction) -> None:
         self._prediction, self.cautions = prediction, prediction.cautions
-        labels, scores, probabilities = (
-            prediction.labels,
-            prediction.scores,
-            prediction.probabilities,
-        )
+        labels, scores = prediction.labels, prediction.scores
+        probabilities = prediction.probabilities
         predicted = labels[prediction.predicted]
         applying: tuple[str, ...] | None = (predicted,)
         if not prediction.exclusive:

@@ -1,7 +1,12 @@
-"""What clients ask of the served model: to explain a text, open a chunk, or try an edit."""
+"""What clients ask of the served model, and what each open page has found out so far.
 
+A program asks only for an explanation. A page may also open a chunk or try an edit, so it has a
+session, which holds its text, its results and the model's answers.
+"""
+
+from collections import OrderedDict
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +17,7 @@ from chunkwise.explanation.cache import Cache
 from chunkwise.explanation.progress import Progress
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import Settings
+from chunkwise.files.documents.extracted import ExtractedText
 from chunkwise.models.base import TextModel
 from chunkwise.notes import Note
 from chunkwise.runs.jobs.fingerprints import differing, is_digest
@@ -24,6 +30,8 @@ from chunkwise.web.workbench.browsing import StoredExplanation
 from chunkwise.web.workbench.jobs import QueuedJob
 
 Changes = Mapping[int, str | None]  # by a chunk's index: its new wording, or None to cut it out
+MOST_SESSIONS = 32
+_NAME_LENGTHS = range(32, 65)  # long enough that nobody can guess another's
 
 
 @dataclass(frozen=True)
@@ -85,16 +93,72 @@ class Service:
             raise Refusal(
                 413,
                 f"The text has {size:,} characters and this server takes {most:,}. Explain it in "
-                "parts, or raise `max_characters=`.",
+                "parts, or start the server with a higher `max_characters=`.",
             )
 
     def check_cost(self, calls: int) -> None:
         if calls > self.limits.max_calls:
             raise InputError(
                 f"That could take {calls:,} model calls and this server allows "
-                f"{self.limits.max_calls:,}. Use larger chunks or a lower budget, or raise "
-                "`max_calls=`."
+                f"{self.limits.max_calls:,}. Use larger chunks or a lower budget, or start the "
+                "server with a higher `max_calls=`."
             )
+
+
+@dataclass(eq=False)
+class Findings:
+    """All that is known so far about one question."""
+
+    question: Question
+    prediction: TextPrediction | None = None
+    explanation: Explanation | None = None
+    is_finished: bool = False
+    origin: str | None = None  # for a run's document: says whether its stored values are shown
+    opened: frozenset[int] = frozenset()
+    trial: Trial | None = None
+
+    def explained(self) -> Explanation:
+        if self.explanation is None:
+            raise Refusal(409, "There are no values yet. Press Explain, and wait for some.")
+        return self.explanation
+
+
+@dataclass
+class Session:
+    findings: Findings | None = None
+    job: QueuedJob | None = None  # the latest that explains, or opens a chunk
+    file: ExtractedText | None = None  # the latest that was dropped on the page
+    _cache: Cache = field(default_factory=Cache)
+
+    def cache(self, most_answers: int) -> Cache:
+        """Return the cache of the model's answers, emptied first if it has grown too large."""
+        if self._cache.size > most_answers:
+            self._cache = Cache()
+        return self._cache
+
+
+class Sessions:
+    """The sessions, by the names that their pages made up. The least recently used is dropped."""
+
+    def __init__(self) -> None:
+        self._by_name: OrderedDict[str, Session] = OrderedDict()
+
+    def named(self, name: str) -> Session:
+        """Return a session, which is begun if it is new."""
+        if len(name) not in _NAME_LENGTHS:
+            raise Refusal(400, "That request names no session. Reload the page.")
+        session = self._by_name.setdefault(name, Session())
+        self._by_name.move_to_end(name)
+        if len(self._by_name) > MOST_SESSIONS:
+            self._by_name.popitem(last=False)
+        return session
+
+    def with_findings(self, name: str) -> tuple[Session, Findings]:
+        """Return a session that has asked a question, and what has been found."""
+        session = self.named(name) if name in self._by_name else None
+        if session is None or session.findings is None:
+            raise Refusal(410, "The server no longer holds this text. Press Explain to go on.")
+        return session, session.findings
 
 
 class Inquiry:
@@ -165,7 +229,7 @@ class Inquiry:
         """Say whether a run's explanation is of today's chunks, and by the served model.
 
         The model is recognised as a run does on resuming: by its name, its files' digests and
-        its answers to the witnesses.
+        its answers to the stored probes.
         """
         model, explanation = self._service.model, stored.explanation
         if [Span(chunk.start, chunk.end) for chunk in explanation.chunks] != prepared.chunks:
@@ -179,7 +243,7 @@ class Inquiry:
         if not same_scores(now.scores, scores_then, now.scale, model):
             return False
         with model.borrowed():
-            return still_gives(model, [stored.witnesses])
+            return still_gives(model, [stored.probes])
 
 
 def changed(document: Document, edits: Mapping[Span, str], cut: list[Span]) -> Document:

@@ -18,11 +18,12 @@ from fastapi.responses import HTMLResponse, StreamingResponse
 from chunkwise.errors import InputError, check_whole
 from chunkwise.explanation.record import Explanation
 from chunkwise.files.documents.reading import extract_text
+from chunkwise.options import for_reader
 from chunkwise.text.document import Document
-from chunkwise.web.guard import Refusal
+from chunkwise.web.guard import Refusal, for_client
 from chunkwise.web.workbench import browsing, pages
 from chunkwise.web.workbench.jobs import JobQueue, QueuedJob
-from chunkwise.web.workbench.questions import Changes, Inquiry, Service
+from chunkwise.web.workbench.questions import Changes, Findings, Inquiry, Service, Session, Sessions
 from chunkwise.web.workbench.requests import (
     Body,
     Granularity,
@@ -31,7 +32,6 @@ from chunkwise.web.workbench.requests import (
     read_bytes,
     read_json,
 )
-from chunkwise.web.workbench.sessions import Findings, Session, Sessions
 
 _LARGEST_FILE = 20_000_000  # bytes
 _LAST_PLACE = 10**9  # in a run
@@ -125,9 +125,8 @@ class PageRoutes:
         options = stored.options_for(self._service.model.info) if stored else None
         if options is None:
             options, stored = body.options(), None
-        findings = Findings(
-            self._service.question(Document.of(text), options, notes), origin=origin
-        )
+        question = self._service.question(Document.of(text), options, notes)
+        findings = Findings(question, origin=origin)
         return self._explain(request, self._sessions.named(body.session), findings, stored)
 
     async def resume(self, request: Request) -> Response:
@@ -195,7 +194,7 @@ class PageRoutes:
             )
         self._service.check_size(Document.of(found.text))
         session.file = found
-        return json_response({"text": found.text, "notice": notice})
+        return json_response({"text": found.text, "notice": for_client(notice) if notice else None})
 
     async def search(self, request: Request) -> Response:
         body = await self._read(request, _SearchBody)
@@ -269,7 +268,7 @@ class PageRoutes:
                 yield {"calls": update.get("calls"), "fresh": is_fresh}
             # A job that is stopped before its first values has no result, and that is no failure.
             if "refusal" in update and not job.is_stopped:
-                yield {"detail": update["refusal"].message}
+                yield {"detail": for_reader(update["refusal"].message)}  # the page sets few options
             else:
                 yield {"done": True, "finished": not job.is_stopped}
 

@@ -1,12 +1,11 @@
-"""``chunkwise reasons``."""
+"""The commands for tables: ``chunkwise reasons`` and ``score``."""
 
 import gc
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -14,7 +13,6 @@ from chunkwise.cli import options
 from chunkwise.cli.messages import (
     SOME_NOT_DONE,
     UNFINISHED,
-    Files,
     results_only,
     resumable,
     say_notes,
@@ -24,22 +22,23 @@ from chunkwise.cli.options import Chosen, Flags, argument, flag, option
 from chunkwise.errors import InputError
 from chunkwise.explainers.rows.options import RowOptions
 from chunkwise.files.output import OutputFile, Work, output_files
-from chunkwise.models.load import files_of, names_an_object
+from chunkwise.models.load import files_of, load_model, names_an_object
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.tabular.options import TableOptions
 from chunkwise.options import declared
 from chunkwise.progress import say
 from chunkwise.runs.jobs.options import JobOptions
+from chunkwise.tables.options import ScoreOptions
 from chunkwise.views import render
-
-if TYPE_CHECKING:
-    from chunkwise.explainers.rows.portfolio import Portfolio
 
 # --top decides how many groups are opened, and a contrast is for one row at a time.
 _ROW_FLAGS = [name for name in declared(RowOptions) if name not in ("refine", "versus")]
 _TABLE_FLAGS = ["encoding", "sheet", "decimal", "categorical", "drop"]
 _MODEL_FLAGS = ["outputs", "labels", "batch_size", "allow_pickle"]
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
+_GROUPS = option(
+    None, "A TOML file of groups, or south-german-credit, hmeq or taiwan-credit.", "FILE"
+)
 
 
 @contextmanager
@@ -61,9 +60,7 @@ def reasons(
     file: Path = argument(..., "The rows to explain: CSV, Parquet, Excel and others.", "FILE"),
     model: str = option(..., "A fitted model's file, or package.module:object.", "NAME"),
     background: Path = option(..., "The rows to compare with, such as the training rows.", "FILE"),
-    groups: str | None = option(
-        None, "A TOML file of groups, or south-german-credit, hmeq or taiwan-credit.", "FILE"
-    ),
+    groups: str | None = _GROUPS,
     id_column: str | None = option(None, "The column of ids; by default rows are counted.", "NAME"),
     top: int = option(4, "The most reasons for a row.", "N"),
     out: Path | None = option(
@@ -88,8 +85,7 @@ def reasons(
     loading: Annotated[Chosen, Flags(ModelOptions, _MODEL_FLAGS)],
 ) -> None:
     """Give the reasons for the decision on each row of a table."""
-    if not names_an_object(model):
-        raise InputError(f"--model takes a model's file or package.module:object, not {model}.")
+    _check_model_name(model)
     row_options, table_options = RowOptions(**explaining), TableOptions(**reading)
     job_options = JobOptions(**running)
     inputs = [file, background, *files_of(groups, model)]
@@ -113,8 +109,7 @@ def reasons(
         )
         explanation = None if id is None else rows.explain_one(id)
     if explanation is not None:
-        pages: Files = dict.fromkeys(outputs, render.to_html)
-        return write_and_show(explanation, as_json, partial(render.show, top=top), pages)
+        return write_and_show(explanation, as_json, dict.fromkeys(outputs, render.to_html), top)
 
     first = outputs[0].path
     folder = work or first.with_name(f"{first.name}.run")
@@ -124,7 +119,10 @@ def reasons(
         if blocks["waiting"]:
             say("Stopped at --max-calls, so no file was written or replaced. To go on, run again.")
             raise typer.Exit(UNFINISHED)
-        left_out = _write(portfolio, outputs)
+        left_out = []  # notes on what the files have no room for
+        for each in outputs:
+            with each.open() as stream:
+                left_out += render.export_reasons(portfolio, stream, each.format)
     try:
         has_failures = portfolio.summary.failed > 0
         if as_json:
@@ -157,10 +155,42 @@ def _outputs(
     return [each for each in files if each is not None]
 
 
-def _write(portfolio: "Portfolio", outputs: list[OutputFile]) -> list[str]:
-    """Write each file, and return notes on anything that they leave out."""
-    left_out = []
-    for each in outputs:
-        with each.open() as stream:
-            left_out += render.export_reasons(portfolio, stream, each.format)
-    return left_out
+def score(
+    data: Path = argument(..., "A table: CSV, JSON, Parquet, Excel and others.", "DATA"),
+    target: str | None = option(None, "The column to predict.", "COLUMN"),
+    groups: str | None = _GROUPS,
+    model: str | None = option(
+        None, "Score your fitted model: its file, or package.module:object.", "NAME"
+    ),
+    as_json: bool = options.JSON,
+    html: Path | None = options.HTML,
+    overwrite: bool = options.OVERWRITE,
+    quiet: bool = options.QUIET,
+    *,
+    scoring: Annotated[Chosen, Flags(ScoreOptions)],
+    reading: Annotated[Chosen, Flags(TableOptions)],
+    loading: Annotated[Chosen, Flags(ModelOptions, ["outputs", "labels", "allow_pickle"])],
+) -> None:
+    """Score a table's models for explainability and performance."""
+    if model is None and (loading["outputs"] or loading["labels"]):
+        raise InputError("--outputs and --labels describe your own model; give --model too.")
+    if model is not None:
+        _check_model_name(model)
+    inputs = [data, *files_of(groups, model)]
+    [page] = output_files(Work.SCORECARD, (html, "html"), inputs=inputs, overwrite=overwrite)
+
+    from chunkwise.tables.score import score as run
+
+    with results_only():
+        fitted = None if model is None else load_model(model, **loading)
+        card = run(data, target, groups, model=fitted, progress=not quiet, **scoring, **reading)
+    write_and_show(card, as_json, {page: render.to_html})
+
+
+def _check_model_name(model: str) -> None:
+    """Refuse a hub name or a URL without loading it. It is not quoted, since it may hold a key."""
+    if not names_an_object(model):
+        raise InputError(
+            "--model takes a .skops file, a booster's .txt, .json, .ubj or .cbm file, or "
+            "package.module:object."
+        )
