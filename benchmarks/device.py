@@ -64,8 +64,8 @@ def in_a_run(texts, **options):
 
 def main():
     case = CASES["windows-100"]
-    stages = model_named(case.model).stages
-    bert = stages.network.module, stages.tokenizer._tokenizer
+    model = model_named(case.model)
+    bert = model.network.module, model.tokenizer._tokenizer
     long, reviews = (list(texts_of(it).values()) for it in (case, CASES["distilbert-10"]))
     sentences = [it for text in long for it in re.split(r"(?<=[.?!]) ", text)]
     short = [" ".join(sentences[at : at + 3]) for at in range(0, 120, 3)]

@@ -60,7 +60,7 @@ def test_a_zero_shot_template_with_an_unfilled_slot_is_refused(template):
     with pytest.raises(cw.InputError, match="nothing else in braces"):
         cw.load_model(pair, candidate_labels=["a", "b"], hypothesis_template=template)
     model = cw.load_model(pair, candidate_labels=["a", "{b}"], hypothesis_template="{{It}} is {}.")
-    assert model.stages.template.hypotheses == ("{It} is a.", "{It} is {b}.")
+    assert model.template.hypotheses == ("{It} is a.", "{It} is {b}.")
 
 
 def test_incomplete_folders_are_refused(tmp_path):

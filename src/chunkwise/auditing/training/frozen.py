@@ -14,7 +14,7 @@ import torch
 from chunkwise.arrays import Indices
 from chunkwise.auditing.training.checkpoints import Checkpoints
 from chunkwise.errors import InputError, describe
-from chunkwise.models.huggingface.last_layer import replacing_forward
+from chunkwise.models.huggingface.anatomy import replacing_forward
 from chunkwise.models.huggingface.network import Network
 from chunkwise.models.huggingface.pooled import mean_pooled
 from chunkwise.models.huggingface.tokenization import Tokens

@@ -138,11 +138,11 @@ def _tokenized(
     examples: Examples, tokenizer: Any, window: int | None, notes: list[str]
 ) -> list[Tokens]:
     """Tokenize each document, and add a note if some are cut off at the window."""
-    cutter = Tokenizer(tokenizer, window, None)
+    windowed = Tokenizer(tokenizer, window, None)
     filled = [Filled((str(item.text),)) for item in examples.items]
-    texts = [cutter.plain(each) for each in filled]
+    texts = [windowed.plain(each) for each in filled]
     pairs = zip(filled, texts, strict=True)
-    if cut := sum(len(tokens.ids) == window and not cutter.fits(each) for each, tokens in pairs):
+    if cut := sum(len(tokens.ids) == window and not windowed.fits(each) for each, tokens in pairs):
         text = f"Read only as far as {window} tokens: {counted(cut, 'document')}."
         notes.append(Note("documents-truncated", text))
     return texts

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -15,11 +15,8 @@ FORMAT_VERSION = 1
 ENCODER = "distilbert/distilbert-base-uncased"
 RECORD_FILE, TEST_FILE = "training.json", "test.jsonl"
 FOLDERS = {"trained": "init-1", "twin": "init-2", "untrained": "untrained"}
-RESULTS = (
-    *FOLDERS.values(),
-    TEST_FILE,
-    RECORD_FILE,
-)  # delivered in this order, so the record is last
+# They are delivered in this order, so the record's presence shows that all are there.
+RESULTS = (*FOLDERS.values(), TEST_FILE, RECORD_FILE)
 UNFINISHED = "unfinished"  # the folder of checkpoints
 
 
@@ -89,7 +86,7 @@ class Training:
     agreement: dict[str, float]  # with init-1: Table 6
     notes: list[str]
     recipe: Recipe
-    version: str = field(default=__version__)
+    version: str = __version__
 
     def to_json(self, indent: int | None = 2) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **formats.dump(self)}, indent=indent)

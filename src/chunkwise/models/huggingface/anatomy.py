@@ -1,74 +1,9 @@
-"""What can be seen of a loaded network: its wrapper, its layers, its reach and its arithmetic."""
+"""Any loaded network: its wrapper, its reach and its arithmetic, and replacing one of its parts."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
-
-from chunkwise.models.shortcuts import Declined
-
-
-class Layout(NamedTuple):
-    """Where a BERT-like architecture keeps the parts that the shortcuts compute with."""
-
-    classifier: str  # the name of its class for sequence classification
-    layers: str  # the path from the encoder to its list of layers
-    # Paths in a layer: query, key, value, attention's output, and the two feed-forward layers.
-    linear: tuple[str, ...]
-    norms: tuple[str, str]
-    activation: str  # the configuration's field that names it
-    # From a layer, its attention's result and its input, to its output.
-    after_attention: Callable[[Any, Any, Any], Any]
-    # From the classifier and its last layer's first position, (rows, 1, width), to logits.
-    head: Callable[[Any, Any], Any] = lambda module, first: module.classifier(first)
-
-
-def _after_bert_attention(layer: Any, attended: Any, given: Any) -> Any:
-    return layer.feed_forward_chunk(layer.attention.output(attended, given))
-
-
-def _after_distilbert_attention(layer: Any, attended: Any, given: Any) -> Any:
-    mixed = layer.sa_layer_norm(layer.attention.out_lin(attended) + given)
-    return layer.output_layer_norm(layer.ffn(mixed) + mixed)
-
-
-_ROBERTA = Layout(
-    "RobertaForSequenceClassification",
-    "encoder.layer",
-    (
-        *(f"attention.self.{name}" for name in ("query", "key", "value")),
-        *(f"{name}.dense" for name in ("attention.output", "intermediate", "output")),
-    ),
-    ("attention.output.LayerNorm", "output.LayerNorm"),
-    "hidden_act",
-    _after_bert_attention,
-)
-_LAYOUTS = {  # by the configuration's model_type
-    "roberta": _ROBERTA,
-    "xlm-roberta": _ROBERTA._replace(classifier="XLMRobertaForSequenceClassification"),
-    "electra": _ROBERTA._replace(classifier="ElectraForSequenceClassification"),
-    "bert": _ROBERTA._replace(
-        classifier="BertForSequenceClassification",
-        head=lambda module, first: module.classifier(module.bert.pooler(first)),
-    ),
-    "distilbert": Layout(
-        "DistilBertForSequenceClassification",
-        "transformer.layer",
-        (*(f"attention.{name}_lin" for name in ("q", "k", "v", "out")), "ffn.lin1", "ffn.lin2"),
-        ("sa_layer_norm", "output_layer_norm"),
-        "activation",
-        _after_distilbert_attention,
-        lambda module, first: module.classifier(module.pre_classifier(first[:, 0]).relu()),
-    ),
-}
-
-
-def layout_of(module: Any) -> Layout:
-    """Raise ``Declined`` for any architecture but a BERT-like encoder."""
-    config = module.config
-    if config.model_type not in _LAYOUTS:
-        raise Declined(f"the architecture {config.model_type} is not one of {', '.join(_LAYOUTS)}")
-    if getattr(config, "is_decoder", False):
-        raise Declined("the network is configured as a decoder")
-    return _LAYOUTS[config.model_type]
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from threading import get_ident
+from typing import Any
 
 
 def is_stock(module: Any) -> bool:
@@ -81,8 +16,23 @@ def unwrapped(module: Any) -> Any:
     return module.get_base_model() if hasattr(module, "get_base_model") else module
 
 
+def name_of(module: Any) -> str:
+    return str(module.config.name_or_path or type(module).__name__)
+
+
+def dtype_name(dtype: object) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
 def encoder_of(module: Any) -> Any:
     return getattr(unwrapped(module), "base_model", module)
+
+
+def first_position(module: Any) -> int:
+    """Return the position of a text's first token. RoBERTa counts from past its padding token."""
+    embeddings = getattr(encoder_of(module), "embeddings", None)
+    reserved = getattr(getattr(embeddings, "position_embeddings", None), "padding_idx", None)
+    return 0 if reserved is None else int(reserved) + 1
 
 
 def positions_of(module: Any) -> int | None:
@@ -90,11 +40,8 @@ def positions_of(module: Any) -> int | None:
     positions = getattr(module.config, "max_position_embeddings", None)
     if positions is None or positions <= 0:
         return None
-    embeddings = getattr(encoder_of(module), "embeddings", None)
-    reserved = getattr(getattr(embeddings, "position_embeddings", None), "padding_idx", None)
-    positions -= 0 if reserved is None else reserved + 1  # RoBERTa counts from past padding
     prompt = getattr(getattr(module, "active_peft_config", None), "num_virtual_tokens", None)
-    return int(positions - (prompt or 0))
+    return int(positions - first_position(module) - (prompt or 0))
 
 
 def reads_past_its_positions(module: Any) -> bool:
@@ -121,3 +68,21 @@ def is_altered(module: Any) -> bool:
         "forward" in vars(part) or part._forward_hooks or part._forward_pre_hooks
         for part in module.modules()
     )
+
+
+@contextmanager
+def replacing_forward(part: Any, forward: Callable[..., Any]) -> Iterator[None]:
+    """Inside the block, a part of a network runs another function instead of its own.
+
+    Only on this thread: on another, its owner may be using the same model in production.
+    """
+    own, plain, thread = vars(part).get("forward"), part.forward, get_ident()
+    vars(part)["forward"] = lambda *given, **named: (forward if get_ident() == thread else plain)(
+        *given, **named
+    )
+    try:
+        yield
+    finally:
+        del vars(part)["forward"]
+        if own:
+            vars(part)["forward"] = own

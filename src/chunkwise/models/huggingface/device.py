@@ -12,7 +12,7 @@ import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from chunkwise.errors import ModelError
+from chunkwise.errors import ModelError, describe
 
 # CUDA's allocator has an exception of its own. Its driver, cuBLAS and MPS raise RuntimeError.
 _OUT_OF_MEMORY = (
@@ -52,14 +52,15 @@ def policy_for(device: torch.device) -> Policy:
 
 def choose_device(name: str | None) -> torch.device:
     if name is None:
-        gpu = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else None
-        return torch.device(gpu or "cpu")
+        if torch.cuda.is_available():
+            return torch.device("cuda")
+        return torch.device("mps" if torch.mps.is_available() else "cpu")
     try:
         return torch.empty(0, device=name).device
     except Exception as error:
         raise ModelError(
-            f'The device {name!r} is not available here; use `device="cpu"`, or leave it out to '
-            "take a GPU if there is one."
+            f"The device {name!r} is not available here ({describe(error)}); use "
+            '`device="cpu"`, or leave it out to take a GPU if there is one.'
         ) from error
 
 
@@ -78,8 +79,9 @@ def moved(module: Any, device: torch.device) -> Any:
 def is_out_of_memory(error: BaseException | None) -> bool:
     if isinstance(error, ModelError):
         return is_out_of_memory(error.__cause__)
-    is_said = isinstance(error, RuntimeError) and any(sign in str(error) for sign in _OUT_OF_MEMORY)
-    return is_said or isinstance(error, torch.OutOfMemoryError)
+    if isinstance(error, torch.OutOfMemoryError):
+        return True
+    return isinstance(error, RuntimeError) and any(sign in str(error) for sign in _OUT_OF_MEMORY)
 
 
 def low_precision(device: torch.device) -> torch.dtype | None:

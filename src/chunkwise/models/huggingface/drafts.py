@@ -18,18 +18,18 @@ from numpy.typing import NDArray
 from torch.nn import functional
 
 from chunkwise.arrays import Floats, Indices, Masks
-from chunkwise.models.counting import BatchCounter, StopsOnly
-from chunkwise.models.huggingface.anatomy import is_altered, layout_of
+from chunkwise.models.counting import BatchCounter
+from chunkwise.models.huggingface.anatomy import dtype_name, first_position, is_altered
 from chunkwise.models.huggingface.device import ROWS_A_STEP, FastLinear, low_precision
 from chunkwise.models.huggingface.heads import Readout
-from chunkwise.models.huggingface.last_layer import LastLayer
+from chunkwise.models.huggingface.last_layer import LastLayer, layout_of
+from chunkwise.models.huggingface.masker import logits_of_inputs
 from chunkwise.models.huggingface.network import Network, as_floats
 from chunkwise.models.huggingface.pooled import PooledClassifier
 from chunkwise.models.huggingface.tokenization import Tokens
 from chunkwise.models.masker import Draft, Masked
 from chunkwise.models.outputs import Outputs
 from chunkwise.models.shortcuts import Declined
-from chunkwise.scheduler import pause
 
 _AT_EACH_END = 2  # tokens of a hidden run, kept because words attend most to their neighbours
 _ONE_IN = 4  # 1 in 8 would save a further 7% of the tokens, for nearly twice the error
@@ -168,8 +168,7 @@ class PackedPass:
             np.concatenate([each.columns() for each in batch], axis=1), axis=1, return_inverse=True
         )
         ids, places, types = self._padded(tokens)
-        reserved = encoder.embeddings.position_embeddings.padding_idx
-        places = places + (0 if reserved is None else reserved + 1)  # as RoBERTa counts
+        places = places + first_position(self._module)
         has_types = hasattr(encoder.embeddings, "token_type_embeddings")
         sides = {"token_type_ids": types[None]} if has_types else {}
         [found] = encoder.embeddings(input_ids=ids[None], position_ids=places[None], **sides)
@@ -218,25 +217,17 @@ class Drafter:
         module = self._network.module
         may_round = self._may_round and module.dtype == torch.float32
         dtype = low_precision(module.device) if may_round else None
-        return str(dtype).removeprefix("torch.") if dtype else None
+        return dtype_name(dtype) if dtype else None
 
     def logits(self, sequences: Sequence[Thinned], counter: BatchCounter) -> Floats:
-        lengths = np.array([len(each.places) for each in sequences])
-        waiting, found = np.argsort(-lengths, kind="stable").tolist(), dict[int, Floats]()
-        while waiting:
-            counter.before_batch()
-            pause()
-            longest = int(lengths[waiting[0]])
-            rows = waiting[: self._network.rows_at_once(longest)]
-            work = partial(self._batch, [sequences[row] for row in rows])
-            if (logits := self._network.within_memory(work, len(rows), longest)) is None:
-                continue
+        lengths, found = [len(each.places) for each in sequences], dict[int, Floats]()
+        run = partial(self._batch, sequences)
+        for rows, logits in self._network.in_passes(run, lengths, counter):
             found.update(zip(rows, logits, strict=True))
-            del waiting[: len(rows)]
-            counter.count(len(rows))
         return np.array([found[row] for row in range(len(sequences))])
 
-    def _batch(self, batch: list[Thinned]) -> Floats:
+    def _batch(self, sequences: Sequence[Thinned], rows: list[int]) -> Floats:
+        batch = [sequences[row] for row in rows]
         if self.rounding:
             logits = as_floats(self._pass(getattr(torch, self.rounding)).logits(batch))
             if np.isfinite(logits).all():  # float16 can overflow
@@ -277,9 +268,7 @@ def token_drafts(
         return np.asarray(np.sum(each, axis=0), np.float64)
 
     def score(inputs: list[list[Thinned]], counter: BatchCounter) -> Outputs:
-        *others, last = zip(*inputs, strict=True)
-        logits = [drafter.logits(sequences, StopsOnly(counter)) for sequences in others]
-        return readout.outputs(np.stack([*logits, drafter.logits(last, counter)], axis=1))
+        return readout.outputs(logits_of_inputs(drafter.logits, inputs, counter))
 
     def hide(thins: bool, masks: Masks) -> Masked:
         def sequence(tokens: Tokens, staying: Masks) -> Thinned:

@@ -16,41 +16,22 @@ from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import Kind, Outputs
 from chunkwise.text.document import ModelInput
 
-_ZERO_SHOT_OPTIONS = (
-    "multi_label",
-    "candidate_labels",
-    "hypothesis_template",
-    "device",
-    "revision",
-)
+_ZERO_SHOT_OPTIONS = ("multi_label", "candidate_labels", "hypothesis_template")
 HYPOTHESIS = "This example is {}."  # the zero-shot pipeline's own
 _NO_LIMIT = 10**6  # tokenizers without a limit state a huge one
 
 
+@dataclass(frozen=True)
 class Template:
-    """The usual template: a text or a pair is one sequence."""
+    """The way from a text or a pair to a network's sequences, of which there is usually one."""
+
+    truncation: str = "longest_first"  # the tokenizer's name for the side that is cut first
+    # A zero-shot model pairs a text with each label's hypothesis, which is never cut or hidden.
+    hypotheses: tuple[str, ...] = ()
 
     def fill(self, item: ModelInput) -> list[Filled]:
-        return [Filled((item,) if isinstance(item, str) else item)]
-
-
-@dataclass(frozen=True)
-class CutOnOneSide(Template):
-    """The template of a pipeline that says which side of a long pair is cut."""
-
-    truncation: str
-
-    def fill(self, item: ModelInput) -> list[Filled]:
-        return [each._replace(truncation=self.truncation) for each in super().fill(item)]
-
-
-@dataclass(frozen=True)
-class ZeroShot(Template):
-    """A template that pairs a text with each label's hypothesis, which is never cut or hidden."""
-
-    hypotheses: tuple[str, ...]
-
-    def fill(self, item: ModelInput) -> list[Filled]:
+        if not self.hypotheses:
+            return [Filled((item,) if isinstance(item, str) else item, self.truncation)]
         if not isinstance(item, str):
             raise InputError("A zero-shot model takes one text, not a pair; join the two.")
         return [Filled((item, hypothesis), "only_first") for hypothesis in self.hypotheses]
@@ -121,7 +102,7 @@ def _plain(config: Any, options: ModelOptions) -> tuple[Template, Readout]:
 
 def _zero_shot(config: Any, options: ModelOptions) -> tuple[Template, Readout]:
     """Read the logits as the zero-shot pipeline would."""
-    options.allow("a zero-shot model", *_ZERO_SHOT_OPTIONS)
+    options.allow("a zero-shot model", *_ZERO_SHOT_OPTIONS, "device", "dtype", "revision")
     labels = options.candidate_labels or ()
     template = options.hypothesis_template or HYPOTHESIS
     hypotheses = _hypotheses(template, labels)
@@ -137,7 +118,7 @@ def _zero_shot(config: Any, options: ModelOptions) -> tuple[Template, Readout]:
     if is_multi_label:  # entailment against contradiction, which is at the other end
         entailment[0 if entails[0] else -1] = -1
     kind: Kind = "multi-label logits" if is_multi_label else "logits"
-    return ZeroShot(hypotheses), Readout(labels, kind, entailment)
+    return Template(hypotheses=hypotheses), Readout(labels, kind, entailment)
 
 
 def _hypotheses(template: str, labels: tuple[str, ...]) -> tuple[str, ...]:

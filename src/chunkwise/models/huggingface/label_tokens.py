@@ -20,9 +20,9 @@ _MOST_STEMS = 10_000
 _ROWS_IN_DOUBLE = 32  # at once, each as long as the vocabulary
 _LEAST_LOG = -1e4  # for a token that the model rules out
 _LEAST_SHARE = 1e-12
+_MOST_ROWS = 32  # prompts in one pass
 # Batches of tables (stems, tokens), by the index of their prompts.
 Tables = Iterator[dict[int, Floats]]
-_MOST_ROWS = 32
 
 
 class LabelTokens:
@@ -108,7 +108,7 @@ class PlainPass:
 
     def __init__(self, network: Network, labels: LabelTokens, batch_size: int | None) -> None:
         self.module = module = network.module
-        self._network, self._labels = network, labels
+        self._network, self.labels = network, labels
         self.parameters = set(signature(unwrapped(module).forward).parameters)
         self.is_causal = not getattr(module.config, "is_encoder_decoder", False)
         self._answer_start = () if self.is_causal else _decoder_start(module)
@@ -132,7 +132,7 @@ class PlainPass:
                 yield dict(zip(rows, found, strict=True))
 
     def _tables(self, batch: list[TokenIds]) -> Floats:
-        labels, encoded = self._labels, dict[str, Any]()
+        labels, encoded = self.labels, dict[str, Any]()
         found = np.empty((len(batch), len(labels.stems), len(labels.tokens)))
         for stem in labels.longest_stems:
             logits, encoded = self._logits(batch, stem, encoded)

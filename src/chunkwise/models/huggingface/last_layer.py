@@ -1,21 +1,86 @@
-"""Where the head reads only the first position, the last layer is computed for that one alone.
+"""The layouts of BERT-like classifiers, and a shortcut through their last layer.
 
-One query needs no keys or values either: q · (W x) = (Wᵀ q) · x, and Σ p (W x) = W (Σ p x). So
-the layer costs next to nothing, which saves a sixth of a six-layer model.
+Their head reads only the first position, so the last layer is computed for that one alone. One
+query needs no keys or values either: q · (W x) = (Wᵀ q) · x, and Σ p (W x) = W (Σ p x). So the
+layer costs next to nothing, which saves a sixth of a six-layer model.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from operator import attrgetter
-from threading import get_ident
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from chunkwise.errors import describe
-from chunkwise.models.huggingface.anatomy import is_stock, layout_of
+from chunkwise.models.huggingface.anatomy import is_stock, replacing_forward
 from chunkwise.models.shortcuts import Declined
+
+
+class Layout(NamedTuple):
+    """Where a BERT-like architecture keeps the parts that the shortcuts compute with."""
+
+    classifier: str  # the name of its class for sequence classification
+    layers: str  # the path from the encoder to its list of layers
+    # Paths in a layer: query, key, value, attention's output, and the two feed-forward layers.
+    linear: tuple[str, ...]
+    norms: tuple[str, str]
+    activation: str  # the configuration's field that names it
+    # From a layer, its attention's result and its input, to its output.
+    after_attention: Callable[[Any, Any, Any], Any]
+    # From the classifier and its last layer's first position, (rows, 1, width), to logits.
+    head: Callable[[Any, Any], Any] = lambda module, first: module.classifier(first)
+
+
+def _after_bert_attention(layer: Any, attended: Any, given: Any) -> Any:
+    return layer.feed_forward_chunk(layer.attention.output(attended, given))
+
+
+def _after_distilbert_attention(layer: Any, attended: Any, given: Any) -> Any:
+    mixed = layer.sa_layer_norm(layer.attention.out_lin(attended) + given)
+    return layer.output_layer_norm(layer.ffn(mixed) + mixed)
+
+
+_ROBERTA = Layout(
+    "RobertaForSequenceClassification",
+    "encoder.layer",
+    (
+        *(f"attention.self.{name}" for name in ("query", "key", "value")),
+        *(f"{name}.dense" for name in ("attention.output", "intermediate", "output")),
+    ),
+    ("attention.output.LayerNorm", "output.LayerNorm"),
+    "hidden_act",
+    _after_bert_attention,
+)
+_LAYOUTS = {  # by the configuration's model_type
+    "roberta": _ROBERTA,
+    "xlm-roberta": _ROBERTA._replace(classifier="XLMRobertaForSequenceClassification"),
+    "electra": _ROBERTA._replace(classifier="ElectraForSequenceClassification"),
+    "bert": _ROBERTA._replace(
+        classifier="BertForSequenceClassification",
+        head=lambda module, first: module.classifier(module.bert.pooler(first)),
+    ),
+    "distilbert": Layout(
+        "DistilBertForSequenceClassification",
+        "transformer.layer",
+        (*(f"attention.{name}_lin" for name in ("q", "k", "v", "out")), "ffn.lin1", "ffn.lin2"),
+        ("sa_layer_norm", "output_layer_norm"),
+        "activation",
+        _after_distilbert_attention,
+        lambda module, first: module.classifier(module.pre_classifier(first[:, 0]).relu()),
+    ),
+}
+
+
+def layout_of(module: Any) -> Layout:
+    """Raise ``Declined`` for any architecture but a BERT-like encoder."""
+    config = module.config
+    if config.model_type not in _LAYOUTS:
+        raise Declined(f"the architecture {config.model_type} is not one of {', '.join(_LAYOUTS)}")
+    if getattr(config, "is_decoder", False):
+        raise Declined("the network is configured as a decoder")
+    return _LAYOUTS[config.model_type]
 
 
 class LastLayer:
@@ -45,13 +110,9 @@ class LastLayer:
             raise Declined("in a trial it differed from the network's own last layer")
         return last_layer
 
-    @contextmanager
-    def in_place(self, attention_mask: torch.Tensor) -> Iterator[None]:
+    def in_place(self, mask: torch.Tensor) -> AbstractContextManager[None]:
         """Inside the block, the network runs this in place of its own last layer."""
-        with replacing_forward(
-            self._layer, lambda hidden, *_, **__: self.first(hidden, attention_mask)
-        ):
-            yield
+        return replacing_forward(self._layer, lambda hidden, *_, **__: self.first(hidden, mask))
 
     def first(self, hidden: torch.Tensor, counts: torch.Tensor) -> Any:
         """Return the first position's output: (rows, tokens, width) to (rows, 1, width).
@@ -77,20 +138,3 @@ class LastLayer:
         plain, short = self._layer(hidden)[:, :1], self.first(hidden, hidden.new_ones(1, 5))
         rounding = 1e-4 if torch.finfo(module.dtype).bits >= 32 else 3e-2
         return bool((plain - short).norm() <= rounding * plain.norm())
-
-
-@contextmanager
-def replacing_forward(part: torch.nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
-    """Inside the block, a part of a network runs another function instead of its own.
-
-    Only on this thread: on another, its owner may be using the same model in production.
-    """
-    own, plain, thread = vars(part).get("forward"), part.forward, get_ident()
-    vars(part)["forward"] = lambda *given, **named: (forward if get_ident() == thread else plain)(
-        *given, **named
-    )
-    try:
-        yield
-    finally:
-        del vars(part)["forward"]
-        vars(part).update({"forward": own} if own else {})

@@ -1,15 +1,13 @@
-"""Maskers that know a model's tokenizer.
+"""Models and maskers that work on a Hugging Face tokenizer's tokens.
 
-``TokenMasker`` tokenizes a document once, and hides chunks as token ids. ``TokenWindow`` is for a
-function or an endpoint, which is given strings: the tokenizer only shows how much it reads. ONNX
-models and functions use this module too, so it must not import torch.
+A ``TokenModel`` takes token ids, so its masker tokenizes a document once and hides chunks as ids.
+``TokenWindow`` is for a function or an endpoint, which is given strings: the tokenizer only shows
+how much it reads. ONNX models and functions use this module too, so it must not import torch.
 """
 
 import os
 import re
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -18,10 +16,11 @@ from transformers import PreTrainedTokenizerFast
 
 from chunkwise.arrays import Floats, Indices, Masks
 from chunkwise.errors import InputError, brief
+from chunkwise.models.base import ModelInfo, TextModel, Traits
 from chunkwise.models.counting import NOT_COUNTED, BatchCounter, StopsOnly
 from chunkwise.models.huggingface.heads import Readout, Template, stated_limit
 from chunkwise.models.huggingface.source import Source, loading
-from chunkwise.models.huggingface.tokenization import Tokenizer, Tokens
+from chunkwise.models.huggingface.tokenization import Encoding, Tokenizer, Tokens
 from chunkwise.models.masker import MOST_INPUTS_AT_ONCE, Masked, Masker, Predict, whole_tokens
 from chunkwise.models.outputs import Outputs
 from chunkwise.text.document import Document, ModelInput
@@ -40,19 +39,20 @@ class TokenScorer(Protocol):
 _Scorer = TypeVar("_Scorer", bound=TokenScorer)
 
 
-@dataclass(frozen=True)
-class Stages(Generic[_Scorer]):
-    """The stages of a classifier, in the order in which a text passes through them."""
+class TokenModel(TextModel, Generic[_Scorer]):
+    """A classifier in four stages, which a text passes through in the order of the arguments."""
 
-    template: Template
-    tokenizer: Tokenizer
-    network: _Scorer
-    readout: Readout
-    may_round: bool = True  # drafts may compute in a lower precision than the network's
-    matmul_mode: Callable[[], AbstractContextManager[object]] = nullcontext
-
-    def fits(self, document: Document) -> bool:
-        return all(map(self.tokenizer.fits, self.template.fill(document.input())))
+    def __init__(
+        self,
+        template: Template,
+        tokenizer: Tokenizer,
+        network: _Scorer,
+        readout: Readout,
+        info: ModelInfo,
+    ) -> None:
+        self.template, self.tokenizer = template, tokenizer
+        self.network, self.readout, self.info = network, readout, info
+        self.traits = Traits(removals=tokenizer.removals, is_smooth=True)
 
     def predict(self, inputs: Sequence[ModelInput], counter: BatchCounter) -> Outputs:
         logits = []
@@ -63,12 +63,23 @@ class Stages(Generic[_Scorer]):
         return self.readout.outputs(np.array(logits))
 
     def score(self, inputs: list[list[Tokens]], counter: BatchCounter) -> Outputs:
-        # An input is one call however many sequences it has, so only the last one counts it.
-        *others, last = zip(*inputs, strict=True)
-        with self.matmul_mode():
-            logits = [self.network.logits(sequences, StopsOnly(counter)) for sequences in others]
-            logits.append(self.network.logits(last, counter))
-        return self.readout.outputs(np.stack(logits, axis=1))
+        return self.readout.outputs(logits_of_inputs(self.network.logits, inputs, counter))
+
+    def read(self, document: Document) -> Masker:
+        return TokenMasker(document, self)
+
+    def fits(self, document: Document) -> bool:
+        return all(map(self.tokenizer.fits, self.template.fill(document.input())))
+
+
+def logits_of_inputs(
+    logits: Callable[[Any, BatchCounter], Floats], inputs: list[list[Any]], counter: BatchCounter
+) -> Floats:
+    """Score inputs that have the same number of sequences: (inputs, sequences, logits)."""
+    # An input is one call however many sequences it has, so only the last one counts it.
+    *others, last = zip(*inputs, strict=True)
+    found = [logits(sequences, StopsOnly(counter)) for sequences in others]
+    return np.stack([*found, logits(last, counter)], axis=1)
 
 
 class TokenMasker(Masker):
@@ -76,13 +87,13 @@ class TokenMasker(Masker):
 
     knows_tokens = True
 
-    def __init__(self, document: Document, stages: Stages[Any]) -> None:
-        self._stages = stages
-        sequences = stages.template.fill(document.input())
-        self._encodings = [stages.tokenizer.encode(document, each) for each in sequences]
+    def __init__(self, document: Document, model: TokenModel[Any]) -> None:
+        self._model = model
+        sequences = model.template.fill(document.input())
+        self._encodings = [model.tokenizer.encode(document, each) for each in sequences]
         widest = max(self._encodings, key=lambda each: each.seen[0].end - each.seen[0].start)
         seen = Document(document.text, widest.seen)
-        super().__init__(document, seen, stages.predict, MOST_INPUTS_AT_ONCE)
+        super().__init__(document, seen, model.predict, MOST_INPUTS_AT_ONCE)
         self._placed = [span for span in widest.spans if span.end > span.start]
 
     def tokens(self, spans: Sequence[Span]) -> list[Span]:
@@ -103,13 +114,13 @@ class TokenMasker(Masker):
             [hidden(tokens, np.append(kept, True)[owner]) for tokens, owner in owned]
             for kept in masks
         )
-        return Masked(inputs, _as_bytes, self._stages.score)
+        return Masked(inputs, _as_bytes, self._model.score)
 
     def plain(self, counter: BatchCounter) -> Outputs:
-        return self._stages.predict([self.document.input()], counter)
+        return self._predict([self.document.input()], counter)
 
     def _hidden(self, removal: str, tokens: Tokens, stays: Masks) -> Tokens:
-        tokenizer, ids, types = self._stages.tokenizer, tokens.ids, tokens.types
+        tokenizer, ids, types = self._model.tokenizer, tokens.ids, tokens.types
         if removal != "delete":
             return Tokens(np.where(stays, ids, tokenizer.fillers[removal]), types)
         return tokenizer.not_empty(Tokens(ids[stays], None if types is None else types[stays]))
@@ -151,7 +162,7 @@ class TokenWindow:
         masker.knows_tokens = is_checked and seen != document
         return masker
 
-    def _encoded(self, document: Document) -> Any:
+    def _encoded(self, document: Document) -> Encoding:
         return self._tokenizer.encode(document, *Template().fill(document.input()))
 
 

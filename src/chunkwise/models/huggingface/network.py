@@ -17,8 +17,14 @@ from chunkwise.arrays import Floats
 from chunkwise.errors import ModelError, describe
 from chunkwise.models.counting import BatchCounter
 from chunkwise.models.huggingface import device as devices
-from chunkwise.models.huggingface.anatomy import encoder_of, is_autocast, is_quantized, is_stock
-from chunkwise.models.huggingface.last_layer import LastLayer, replacing_forward
+from chunkwise.models.huggingface.anatomy import (
+    encoder_of,
+    is_autocast,
+    is_quantized,
+    is_stock,
+    replacing_forward,
+)
+from chunkwise.models.huggingface.last_layer import LastLayer
 from chunkwise.models.huggingface.pooled import PooledClassifier
 from chunkwise.models.huggingface.tokenization import Ids, Tokens
 from chunkwise.models.shortcuts import Declined, ShortcutUse
@@ -36,6 +42,10 @@ _BORROWERS: dict["Network", int] = {}  # the thread that has borrowed each netwo
 Request = tuple[Sequence[Tokens], BatchCounter]  # sequences to score, and where to count them
 
 
+class _PaddingMatters(Exception):
+    """Padding changed the logits of a network that is not known to ignore it."""
+
+
 class Network:
     """A torch module, which may be the user's own, and the way to feed it batches."""
 
@@ -48,12 +58,12 @@ class Network:
         # its scales from the whole batch, so that each text would move the others' scores.
         self._most_rows = 1 if self._pad_id is None or self.is_quantized else batch_size or 1024
         is_known = is_stock(module) or isinstance(module, PooledClassifier)
-        self.ignores_padding = is_known and module.config.model_type in _PADDABLE
+        self._ignores_padding = is_known and module.config.model_type in _PADDABLE
         self._keywords = {"return_dict": True} if is_stock(module) else {}
         if "use_cache" in signature(module.forward).parameters:
             self._keywords["use_cache"] = False
         self._tokens_that_fit: int | None = None  # once memory has run out
-        self._in_flight: Callable[[], Floats] | None = None  # waits for the latest pass
+        self._in_flight: Callable[[], Floats] | None = None  # a function that waits for a pass
         self._last_layer: LastLayer | None = None
         self.shortcuts: tuple[ShortcutUse, ...] = ()  # as of the latest time that it was borrowed
 
@@ -63,11 +73,6 @@ class Network:
     @property
     def policy(self) -> devices.Policy:
         return devices.policy_for(self._device or self.module.device)
-
-    @property
-    def rounding(self) -> float:
-        """How far two passes of different shapes may differ, as a share of the largest logit."""
-        return 2e-2 if self.half_precision else 1e-4
 
     @property
     def half_precision(self) -> torch.dtype | None:
@@ -135,13 +140,63 @@ class Network:
         result depend on the others in its run.
         """
         if scheduler.is_window_lane():
-            return scheduler.batched(self._serve, (sequences, counter))
-        return self._serve([(sequences, counter)])[0]
+            return scheduler.batched(self._in_padded_passes, (sequences, counter))
+        return self._in_padded_passes([(sequences, counter)])[0]
 
-    def _serve(self, requests: list[Request]) -> list[Floats]:
-        return _in_passes(self, requests)
+    def _in_padded_passes(self, requests: list[Request]) -> list[Floats]:
+        """Score several requests in passes of similar lengths that fit in memory."""
+        sequences = [tokens for each, _ in requests for tokens in each]
+        counters = [counter for each, counter in requests for _ in each]
+        lengths = [len(tokens.ids) for tokens in sequences]
+        # BART and T5 refuse a batch whose rows differ in their number of end tokens.
+        end = getattr(self.module.config, "eos_token_id", None)
+        ends = [int((it.ids == end).sum()) if isinstance(end, int) else 0 for it in sequences]
+        waiting = sorted(range(len(sequences)), key=lambda row: (ends[row], -lengths[row]))
+        policy, found = self.policy, dict[int, Floats]()
+        may_pad = self._ignores_padding or policy.tries_padding
+        while waiting:
+            first = waiting[0]
+            counters[first].before_batch()
+            longest, rows, padding = lengths[first], list[int](), 0
+            shortest = longest / policy.stretch if may_pad else longest
+            for row in waiting[: self.rows_at_once(longest)]:
+                padding += longest - lengths[row]
+                if ends[row] != ends[first] or lengths[row] < shortest or padding > policy.padding:
+                    break
+                rows.append(row)
+            work = partial(self._checked_pass, [sequences[row] for row in rows])
+            try:
+                logits = self.within_memory(work, len(rows), longest)
+            except _PaddingMatters:  # only for these requests, so no later result depends on them
+                may_pad, logits = False, None
+            if logits is not None:
+                found.update(zip(rows, logits, strict=True))
+                del waiting[: len(rows)]
+                for counter, count in Counter(counters[row] for row in rows).items():
+                    counter.count(count)
+        cuts = np.cumsum([len(each) for each, _ in requests])[:-1]
+        return np.split(np.array([found[row] for row in range(len(sequences))]), cuts)
 
-    def launch(self, batch: Sequence[Tokens]) -> Callable[[], Floats]:
+    def _checked_pass(self, batch: list[Tokens]) -> Floats:
+        """Run one pass. Where padding may matter, check the most padded row by running it alone."""
+        needs_check = not self._ignores_padding and len(batch[-1].ids) < len(batch[0].ids)
+        alone = self._launch(batch[-1:]) if needs_check else None
+        try:
+            together = self._launch(batch)
+        except ModelError as error:
+            if alone and not devices.is_out_of_memory(error):
+                raise _PaddingMatters from error
+            raise
+        scheduler.pause()  # other lanes prepare their passes while the device runs this one
+        logits = together()
+        if alone:
+            # Passes of different shapes round differently, by this share of the largest logit.
+            rounding = 2e-2 if self.half_precision else 1e-4
+            if not abs(alone() - logits[-1]).max() <= rounding * abs(logits).max():
+                raise _PaddingMatters
+        return logits
+
+    def _launch(self, batch: Sequence[Tokens]) -> Callable[[], Floats]:
         """Start a pass, and return a function that waits for its logits.
 
         The pass before is fetched first. A device works in order, so fetching it later would mean
@@ -154,6 +209,21 @@ class Network:
             logits = self._shortened_forward(self.collate(batch))
         self._in_flight = cache(partial(as_floats, logits))
         return self._in_flight
+
+    def in_passes(
+        self, run: Callable[[list[int]], T], lengths: Sequence[int], counter: BatchCounter
+    ) -> Iterator[tuple[list[int], T]]:
+        """Call ``run`` on batches of row numbers, the longest rows first, and yield its results."""
+        waiting = sorted(range(len(lengths)), key=lambda row: -lengths[row])
+        while waiting:
+            scheduler.pause()
+            counter.before_batch()
+            longest = lengths[waiting[0]]
+            rows = waiting[: self.rows_at_once(longest)]
+            if (found := self.within_memory(partial(run, rows), len(rows), longest)) is not None:
+                del waiting[: len(rows)]
+                counter.count(len(rows))
+                yield rows, found
 
     def within_memory(self, work: Callable[[], T], rows: int, length: int) -> T | None:
         """Do a pass. If memory runs out, return None, and allow half its size from now on."""
@@ -245,59 +315,3 @@ class Network:
 
 def as_floats(tensor: torch.Tensor) -> Floats:
     return tensor.detach().cpu().double().numpy()
-
-
-class _PaddingMatters(Exception):
-    """Padding changed the logits of a network that is not known to ignore it."""
-
-
-def _in_passes(network: Network, requests: list[Request]) -> list[Floats]:
-    """Score several requests in passes of similar lengths that fit in memory."""
-    sequences = [tokens for each, _ in requests for tokens in each]
-    counters = [counter for each, counter in requests for _ in each]
-    lengths = [len(tokens.ids) for tokens in sequences]
-    # BART and T5 refuse a batch whose rows differ in their number of end tokens.
-    end = getattr(network.module.config, "eos_token_id", None)
-    ends = [int((it.ids == end).sum()) if isinstance(end, int) else 0 for it in sequences]
-    waiting = sorted(range(len(sequences)), key=lambda row: (ends[row], -lengths[row]))
-    policy, found = network.policy, dict[int, Floats]()
-    may_pad = network.ignores_padding or policy.tries_padding
-    while waiting:
-        first = waiting[0]
-        counters[first].before_batch()
-        longest, rows, padding = lengths[first], list[int](), 0
-        shortest = longest / policy.stretch if may_pad else longest
-        for row in waiting[: network.rows_at_once(longest)]:
-            padding += longest - lengths[row]
-            if ends[row] != ends[first] or lengths[row] < shortest or padding > policy.padding:
-                break
-            rows.append(row)
-        work = partial(_checked_pass, network, [sequences[row] for row in rows])
-        try:
-            logits = network.within_memory(work, len(rows), longest)
-        except _PaddingMatters:  # only for these requests, so that no later result depends on them
-            may_pad, logits = False, None
-        if logits is not None:
-            found.update(zip(rows, logits, strict=True))
-            del waiting[: len(rows)]
-            for counter, count in Counter(counters[row] for row in rows).items():
-                counter.count(count)
-    cuts = np.cumsum([len(each) for each, _ in requests])[:-1]
-    return np.split(np.array([found[row] for row in range(len(sequences))]), cuts)
-
-
-def _checked_pass(network: Network, batch: list[Tokens]) -> Floats:
-    """Run one pass. Where padding may matter, check the most padded row by running it alone."""
-    is_unreliable = not network.ignores_padding and len(batch[-1].ids) < len(batch[0].ids)
-    alone = network.launch(batch[-1:]) if is_unreliable else None
-    try:
-        landed = network.launch(batch)
-    except ModelError as error:
-        if alone and not devices.is_out_of_memory(error):
-            raise _PaddingMatters from error
-        raise
-    scheduler.pause()
-    logits = landed()
-    if alone and not abs(alone() - logits[-1]).max() <= network.rounding * abs(logits).max():
-        raise _PaddingMatters
-    return logits

@@ -11,22 +11,14 @@ from transformers import AutoConfig
 
 from chunkwise.arrays import Floats
 from chunkwise.errors import ModelError, describe, listed
-from chunkwise.models.base import ModelInfo, TextModel, Traits
+from chunkwise.models.base import ModelInfo, TextModel
 from chunkwise.models.counting import NOT_COUNTED, BatchCounter
 from chunkwise.models.huggingface.folders import onnx_graphs
 from chunkwise.models.huggingface.heads import details_of, head_of, window_within
-from chunkwise.models.huggingface.masker import Stages, TokenMasker
-from chunkwise.models.huggingface.source import (
-    Source,
-    is_language_model,
-    loading,
-    untrained_head,
-)
+from chunkwise.models.huggingface.masker import TokenModel
+from chunkwise.models.huggingface.source import Source, is_language_model, loading, untrained_head
 from chunkwise.models.huggingface.tokenization import Filled, Tokenizer, Tokens
-from chunkwise.models.masker import Masker
 from chunkwise.models.options import ModelOptions
-from chunkwise.models.outputs import Outputs
-from chunkwise.text.document import Document, ModelInput
 
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids", "position_ids")
 _TYPES = {"tensor(int64)": np.int64, "tensor(int32)": np.int32, "tensor(float)": np.float32}
@@ -59,26 +51,10 @@ def onnx_model(name: str, _: str | None, options: ModelOptions) -> TextModel:
         positions -= 2
     window = window_within(graph.width or max(positions, 0), tokenizer, options.window)
     template, readout = head_of(config, options)
-    cutter = Tokenizer(tokenizer, window, config.pad_token_id)
-    graph.detect_softmax([cutter.plain(Filled((text,))) for text in ("", "A short text.")])
+    windowed = Tokenizer(tokenizer, window, config.pad_token_id)
+    graph.detect_softmax([windowed.plain(Filled((text,))) for text in ("", "A short text.")])
     details = (("outputs", readout.kind), ("file", file.name), *details_of(window, options))
-    stages = Stages(template, cutter, graph, readout)
-    return _OnnxModel(stages, ModelInfo(name, details=details))
-
-
-class _OnnxModel(TextModel):
-    def __init__(self, stages: "Stages[_Graph]", info: ModelInfo) -> None:
-        self._stages, self.info = stages, info
-        self.traits = Traits(removals=stages.tokenizer.removals, is_smooth=True)
-
-    def predict(self, inputs: Sequence[ModelInput], counter: BatchCounter) -> Outputs:
-        return self._stages.predict(inputs, counter)
-
-    def read(self, document: Document) -> Masker:
-        return TokenMasker(document, self._stages)
-
-    def fits(self, document: Document) -> bool:
-        return self._stages.fits(document)
+    return TokenModel(template, windowed, graph, readout, ModelInfo(name, details=details))
 
 
 class _Graph:

@@ -17,7 +17,7 @@ from transformers import DynamicCache
 
 from chunkwise.arrays import Floats, Masks
 from chunkwise.errors import describe
-from chunkwise.models.huggingface.label_tokens import LabelTokens, PlainPass, Tables, TokenIds
+from chunkwise.models.huggingface.label_tokens import PlainPass, Tables, TokenIds
 from chunkwise.models.shortcuts import Declined, ShortcutUse
 
 _ROOT = -1
@@ -73,14 +73,9 @@ class PrefixTree:
     """
 
     def __init__(
-        self,
-        plain: PlainPass,
-        labels: LabelTokens,
-        instructions: TokenIds,
-        row: int = _NODES_PER_ROW,
-        gap: int = 0,
+        self, plain: PlainPass, instructions: TokenIds, row: int = _NODES_PER_ROW, gap: int = 0
     ) -> None:
-        self._plain, self._labels, self._instructions = plain, labels, instructions
+        self._plain, self._labels, self._instructions = plain, plain.labels, instructions
         self._row, self._gap = row, gap
         self._size = _NODES_PER_PASS.get(plain.module.device.type, _NODES_PER_PASS_ON_GPU)
         self._store = _NodeCache()
@@ -226,11 +221,8 @@ def _masks(module: Any, sees: torch.Tensor, depths: torch.Tensor) -> Any:
 class SharedPrefixPass:
     """A pass that uses a prefix tree for as long as that is seen to agree with the plain pass."""
 
-    def __init__(
-        self, plain: PlainPass, labels: LabelTokens, instructions: TokenIds, precision: float
-    ) -> None:
-        self._plain, self._labels = plain, labels
-        self._instructions, self._precision = instructions, precision
+    def __init__(self, plain: PlainPass, instructions: TokenIds, precision: float) -> None:
+        self._plain, self._instructions, self._precision = plain, instructions, precision
         self._tree: PrefixTree | None = None
         # For the present document: the longest prompt that was checked, and why the tree gave way.
         self._longest = 0
@@ -250,6 +242,11 @@ class SharedPrefixPass:
                     yield found
             except Declined as declined:
                 self._tree, self._failure = None, str(declined)
+            except Exception as error:  # the plain pass will either manage, or say what is wrong
+                self._tree, self._failure = None, f"it failed on this text ({describe(error)})"
+            except KeyboardInterrupt:
+                self._tree = None  # it is half computed
+                raise
         rest = list(left)
         for found in self._plain.tables(list(left.values())):
             yield {rest[at]: table for at, table in found.items()}
@@ -275,7 +272,7 @@ class SharedPrefixPass:
         a, b, c, d = map(tuple, np.random.default_rng(0).integers(vocabulary, size=(4, 3)).tolist())
         prompts = [a + b + c, a + b + d, a + c + d, a + c + b]
         try:
-            tree = PrefixTree(self._plain, self._labels, a, _SHORT_ROW, _GAP)
+            tree = PrefixTree(self._plain, a, _SHORT_ROW, _GAP)
             batches = [_in_order(tree.tables(each)) for each in (prompts[:3], prompts[3:])]
         except Exception as error:  # the network has no place for a mask, positions or our cache
             return f"its trial failed ({describe(error)})"
@@ -284,30 +281,22 @@ class SharedPrefixPass:
         return None
 
     def _checked(self, prompts: Sequence[TokenIds]) -> Tables:
-        """Yield the tree's tables, or raise ``Declined`` once it fails or is wrong.
+        """Yield the tree's tables, or raise ``Declined`` once one of them is wrong.
 
         Each prompt that is the document's longest so far, usually the first, is run both ways.
         That finds what only shows at length, and weights that changed after the instructions ran.
         """
-        try:
-            self._tree = self._tree or PrefixTree(self._plain, self._labels, self._instructions)
-            for found in self._tree.tables(prompts):
-                at = max(found, key=lambda each: len(prompts[each]))
-                if len(prompts[at]) > self._longest:
-                    if not self._agrees([prompts[at]], [found[at]]):
-                        raise Declined("on this text it differed from the plain pass")
-                    self._longest = len(prompts[at])
-                yield found
-        except KeyboardInterrupt:
-            self._tree = None  # it is half computed
-            raise
-        except Declined:
-            raise
-        except Exception as error:  # the plain pass will either manage, or say what is wrong
-            raise Declined(f"it failed on this text ({describe(error)})") from error
+        self._tree = self._tree or PrefixTree(self._plain, self._instructions)
+        for found in self._tree.tables(prompts):
+            at = max(found, key=lambda each: len(prompts[each]))
+            if len(prompts[at]) > self._longest:
+                if not self._agrees([prompts[at]], [found[at]]):
+                    raise Declined("on this text it differed from the plain pass")
+                self._longest = len(prompts[at])
+            yield found
 
     def _agrees(self, prompts: list[TokenIds], tables: list[Floats]) -> bool:
-        plainly = self._labels.rows(self._plain.next_logits(prompts))
+        plainly = self._plain.labels.rows(self._plain.next_logits(prompts))
         return bool(abs(plainly - [table[0] for table in tables]).max() <= self._precision)
 
 

@@ -8,6 +8,8 @@ import torch
 from chunkwise.errors import InputError, ModelError
 from chunkwise.models.base import ModelInfo
 from chunkwise.models.huggingface.anatomy import (
+    dtype_name,
+    name_of,
     positions_of,
     reads_past_its_positions,
     unwrapped,
@@ -15,7 +17,7 @@ from chunkwise.models.huggingface.anatomy import (
 from chunkwise.models.huggingface.device import choose_device, moved
 from chunkwise.models.huggingface.heads import (
     HYPOTHESIS,
-    CutOnOneSide,
+    Template,
     details_of,
     head_of,
     smallest,
@@ -23,7 +25,6 @@ from chunkwise.models.huggingface.heads import (
     window_within,
 )
 from chunkwise.models.huggingface.hub import fetch
-from chunkwise.models.huggingface.masker import Stages
 from chunkwise.models.huggingface.network import Network
 from chunkwise.models.huggingface.source import ASK_IT, is_language_model, untrained_head
 from chunkwise.models.huggingface.tokenization import Tokenizer
@@ -53,10 +54,10 @@ class _Truncation(NamedTuple):
 def from_name(name: str, _: str | None, options: ModelOptions) -> TransformerModel:
     device = choose_device(options.device)
     module, tokenizer, commit = fetch(name, options)
-    loaded = replace(options, device=None, dtype=None, revision=commit)
+    loaded = replace(options, device=None, revision=commit)
     adapter = getattr(module, "active_peft_config", None)
     model = _assemble(moved(module, device), tokenizer, loaded, was_in_checkpoint=not adapter)
-    model.stages = replace(model.stages, may_round=options.dtype is None)
+    model.may_round = options.dtype is None
     if adapter:
         base = ("adapter of", str(adapter.base_model_name_or_path))
         model.info = replace(model.info, details=(*model.info.details, base))
@@ -94,7 +95,7 @@ def from_pipeline(pipeline: Any, _: str | None, options: ModelOptions) -> Transf
         side, cut = None, stated_limit(tokenizer)  # it always cuts there
     else:
         keywords = {"top_k": None}
-        applied = _name_of(after.get("function_to_apply"))
+        applied = _value_of(after.get("function_to_apply"))
         if options.outputs is not None or options.multi_label is not None:
             keywords["function_to_apply"] = "none"  # the caller reads the logits another way
         elif applied:
@@ -135,12 +136,12 @@ def _truncation(settings: dict[str, Any], tokenizer: Any) -> tuple[str | None, i
     how, length = settings.get("truncation"), settings.get("max_length")
     if how is None:
         how = length is not None and not settings.get("padding")
-    if (side := _name_of(how)) in (None, "do_not_truncate"):
+    if (side := _value_of(how)) in (None, "do_not_truncate"):
         return None, None
     return side, length or stated_limit(tokenizer)
 
 
-def _name_of(setting: object) -> str | None:
+def _value_of(setting: object) -> str | None:
     return str(getattr(setting, "value", setting)).lower() if setting else None
 
 
@@ -151,8 +152,7 @@ def _assemble(
     truncation: _Truncation | None = None,
     was_in_checkpoint: bool = False,
 ) -> TransformerModel:
-    config = module.config
-    name = str(config.name_or_path or type(module).__name__)
+    config, name = module.config, name_of(module)
     if is_language_model(type(unwrapped(module)).__name__):
         raise untrained_head(name, ASK_IT)
     cautions = _check_head(module, name, was_in_checkpoint)
@@ -160,20 +160,20 @@ def _assemble(
     if truncation and not options.window:
         window, cuts = truncation.reach or window, truncation.reach is not None
     template, readout = head_of(config, options)
-    if (
-        truncation
-        and truncation.side in ("only_first", "only_second")
-        and not options.candidate_labels
-    ):
-        template = CutOnOneSide(truncation.side)
-    details = [("outputs", str(readout.kind)), ("dtype", str(module.dtype).removeprefix("torch."))]
-    details += details_of(window, options)
-    device = None if options.device is None else choose_device(options.device)
-    own_tokenizer = Tokenizer(tokenizer, window, getattr(config, "pad_token_id", None), cuts)
-    stages = Stages(template, own_tokenizer, Network(module, device, options.batch_size), readout)
-    model = TransformerModel(stages, ModelInfo(name, options.revision, tuple(details)))
+    side = truncation.side if truncation else None
+    if side in ("only_first", "only_second") and not template.hypotheses:
+        template = Template(side)
+    details = [("outputs", str(readout.kind)), ("dtype", dtype_name(module.dtype))]
+    info = ModelInfo(name, options.revision, (*details, *details_of(window, options)))
+    windowed = Tokenizer(tokenizer, window, getattr(config, "pad_token_id", None), cuts)
+    model = TransformerModel(template, windowed, network_for(module, options), readout, info)
     model.traits = replace(model.traits, cautions=cautions)
     return model
+
+
+def network_for(module: Any, options: ModelOptions) -> Network:
+    device = None if options.device is None else choose_device(options.device)
+    return Network(module, device, options.batch_size)
 
 
 def window_of(module: Any, tokenizer: Any, asked: int | None) -> int | None:

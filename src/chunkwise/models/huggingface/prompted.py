@@ -14,13 +14,13 @@ import torch
 from chunkwise.errors import InputError, ModelError, describe
 from chunkwise.models.base import STEPS_OF_ROUNDING, ModelInfo, TextModel, Traits
 from chunkwise.models.counting import BatchCounter
-from chunkwise.models.huggingface.anatomy import unwrapped
+from chunkwise.models.huggingface.anatomy import dtype_name, name_of, unwrapped
 from chunkwise.models.huggingface.device import choose_device, moved
+from chunkwise.models.huggingface.heads import details_of
 from chunkwise.models.huggingface.hub import fetch
 from chunkwise.models.huggingface.label_tokens import LabelTokens, PlainPass, TokenIds
-from chunkwise.models.huggingface.network import Network
 from chunkwise.models.huggingface.prefix_tree import SharedPrefixPass
-from chunkwise.models.huggingface.pretrained import module_and_tokenizer, window_of
+from chunkwise.models.huggingface.pretrained import module_and_tokenizer, network_for, window_of
 from chunkwise.models.masker import MOST_INPUTS_AT_ONCE, Masked, Masker, Predict, whole_tokens
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import AnswerMetadata, Outputs
@@ -69,9 +69,8 @@ class PromptedModel(TextModel):
     def __init__(self, module: Any, tokenizer: Any, prompt: Prompt, options: ModelOptions) -> None:
         _check_kinds(module, tokenizer)
         self._tokenizer, self._prompt = tokenizer, prompt
-        device = None if options.device is None else choose_device(options.device)
-        self._network = Network(module, device, options.batch_size)
-        self._labels = labels = LabelTokens(tokenizer, prompt.labels)
+        self._network = network_for(module, options)
+        labels = LabelTokens(tokenizer, prompt.labels)
         self._plain = plain = PlainPass(self._network, labels, options.batch_size)
         window = window_of(module, tokenizer, options.window)
         for_answer = max(map(len, labels.stems)) if plain.is_causal else 0
@@ -84,16 +83,11 @@ class PromptedModel(TextModel):
             precision = _PRECISION.get(dtype, self.traits.precision)
             rounding = steps * torch.finfo(dtype).eps
             self.traits = replace(self.traits, precision=precision, rounding=rounding)
-        self.passes = SharedPrefixPass(
-            plain, labels, self.chat.instructions(), self.traits.precision
-        )
+        self.passes = SharedPrefixPass(plain, self.chat.instructions(), self.traits.precision)
         # More prompts at once share more, but a cache on disk is written only between batches.
         self.at_once = MOST_INPUTS_AT_ONCE if options.cache is None else 32
-        details = [*prompt.details, ("dtype", str(module.dtype).removeprefix("torch."))]
-        if window:
-            details.append(("window", f"{window} tokens"))
-        name = str(module.config.name_or_path or type(module).__name__)
-        self.info = ModelInfo(name, options.revision, tuple(details))
+        details = *prompt.details, ("dtype", dtype_name(module.dtype)), *details_of(window, options)
+        self.info = ModelInfo(name_of(module), options.revision, details)
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
@@ -123,7 +117,7 @@ class PromptedModel(TextModel):
         left = len(inputs)
         counter.before_batch()
         for found in self.passes.tables(prompts):
-            values[list(found)] = list(map(self._labels.log_probabilities, found.values()))
+            values[list(found)] = list(map(self._plain.labels.log_probabilities, found.values()))
             counter.count(len(found))
             left -= len(found)
             if left:

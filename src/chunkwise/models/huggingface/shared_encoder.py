@@ -12,8 +12,7 @@ import torch
 from chunkwise.arrays import Floats
 from chunkwise.errors import ModelError
 from chunkwise.models.counting import BatchCounter
-from chunkwise.models.huggingface.anatomy import encoder_of, unwrapped
-from chunkwise.models.huggingface.last_layer import replacing_forward
+from chunkwise.models.huggingface.anatomy import encoder_of, replacing_forward, unwrapped
 from chunkwise.models.huggingface.network import Network
 from chunkwise.models.huggingface.tokenization import Tokens
 from chunkwise.models.huggingface.transformer import TransformerModel
@@ -34,7 +33,10 @@ def untrained_copy(model: TransformerModel, seed: int) -> TransformerModel:
             layer.cpu().reset_parameters()
             layer.to(module.device)
     info = replace(model.info, name=f"{model.info.name}, untrained")
-    return TransformerModel(replace(model.stages, network=model.network.for_module(fresh)), info)
+    network = model.network.for_module(fresh)
+    untrained = TransformerModel(model.template, model.tokenizer, network, model.readout, info)
+    untrained.may_round = model.may_round
+    return untrained
 
 
 class SharedEncoder(Network):
@@ -108,7 +110,6 @@ def sharing_encoders(
         for place, name in enumerate(group):
             member = copy(models[name])
             member.network = _Member(member.network, shared, place)
-            member.stages = replace(member.stages, network=member.network)
             joined[name] = member, shared
     return joined
 

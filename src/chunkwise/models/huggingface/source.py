@@ -54,9 +54,8 @@ class Source:
         if not os.path.isdir(path) and (name.startswith((".", "/", "~")) or name.count("/") > 1):
             raise ModelError(f"There is no model folder {name}; check the path.")
         with loading(name):
-            return cls(
-                name, path, revision, os.path.isdir(path) or not _hub_answers(path, revision)
-            )
+            is_offline = os.path.isdir(path) or not _hub_answers(path, revision)
+        return cls(name, path, revision, is_offline)
 
     def load(self, kind: Any, **keywords: Any) -> Any:
         where = {"revision": self.revision, "local_files_only": self.is_offline}
@@ -76,7 +75,7 @@ class Source:
         """Say whether the hub has a file, without fetching it."""
         try:
             get_hf_file_metadata(hf_hub_url(self.path, name, revision=self.revision))
-        except Exception:  # absent, refused or unreachable
+        except Exception:  # the caller then raises the error that made it ask
             return False
         return True
 

@@ -9,21 +9,20 @@ from typing import Any
 import numpy as np
 import torch
 
-from chunkwise.arrays import Floats, Indices
+from chunkwise.arrays import Floats
 from chunkwise.errors import InputError, ModelError, describe
 from chunkwise.models.answers import read_answer
-from chunkwise.models.base import ModelInfo, TextModel, Timed, Traits
+from chunkwise.models.base import ModelInfo, Timed
 from chunkwise.models.counting import BatchCounter
 from chunkwise.models.huggingface.device import is_out_of_memory, matmul_mode_for
 from chunkwise.models.huggingface.drafts import Drafter, token_drafts
-from chunkwise.models.huggingface.heads import Readout, ZeroShot
-from chunkwise.models.huggingface.masker import Stages, TokenMasker
+from chunkwise.models.huggingface.heads import Readout, Template
+from chunkwise.models.huggingface.masker import TokenMasker, TokenModel
 from chunkwise.models.huggingface.network import Network, as_floats
-from chunkwise.models.huggingface.tokenization import Tokens
+from chunkwise.models.huggingface.tokenization import Tokenizer, Tokens
 from chunkwise.models.masker import Differentiable, Draft, Drafting, Masker, Path
 from chunkwise.models.outputs import Outputs
 from chunkwise.models.shortcuts import Declined, ShortcutUse
-from chunkwise.scheduler import pause
 from chunkwise.text.document import Document, ModelInput
 from chunkwise.text.spans import Span, encodable
 
@@ -33,33 +32,33 @@ _CHARACTERS_A_TOKEN = 4.5
 _OVERHEAD_SECONDS = 1e-4  # for hiding chunks and making batches
 
 
-class TransformerModel(TextModel, Timed):
+class TransformerModel(TokenModel[Network], Timed):
     """A sequence classifier in torch."""
 
-    def __init__(self, stages: Stages[Network], info: ModelInfo) -> None:
-        self.stages = replace(stages, matmul_mode=matmul_mode_for(stages.network.module))
-        self.info = info
+    may_round = True  # drafts may compute in a lower precision than the network's
+
+    def __init__(
+        self,
+        template: Template,
+        tokenizer: Tokenizer,
+        network: Network,
+        readout: Readout,
+        info: ModelInfo,
+    ) -> None:
+        super().__init__(template, tokenizer, network, readout, info)
+        self._matmul_mode = matmul_mode_for(network.module)
         # One for each open ``borrowed`` block. Copies of the model share the list.
         self.drafters: list[Drafter] = []
-        self.network, self.tokenizer, self.readout = (
-            stages.network,
-            stages.tokenizer,
-            stages.readout,
-        )
         # An encoder-decoder embeds the text twice, so it has no one path to integrate along.
-        embeds_twice = getattr(self.network.module.config, "is_encoder_decoder", False)
-        self.traits = Traits(
-            removals=self.tokenizer.removals,
-            has_gradients=not (embeds_twice or self.network.is_quantized),
-            is_smooth=True,
-        )
-        if dtype := self.network.half_precision:
+        embeds_twice = getattr(network.module.config, "is_encoder_decoder", False)
+        self.traits = replace(self.traits, has_gradients=not (embeds_twice or network.is_quantized))
+        if dtype := network.half_precision:
             self.traits = self.traits.in_half_precision(torch.finfo(dtype).eps)
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
         with self.network.borrowed():
-            self.drafters.append(Drafter(self.network, self.stages.may_round))
+            self.drafters.append(Drafter(self.network, self.may_round))
             try:
                 yield
             finally:
@@ -72,22 +71,28 @@ class TransformerModel(TextModel, Timed):
     def held(self) -> AbstractContextManager[object]:
         return self.network.held()
 
-    def predict(self, inputs: Sequence[ModelInput], counter: BatchCounter) -> Outputs:
-        return self.stages.predict(inputs, counter)
+    def score(self, inputs: list[list[Tokens]], counter: BatchCounter) -> Outputs:
+        with self._matmul_mode():
+            return super().score(inputs, counter)
 
     def seconds(self, document: Document) -> float | None:
-        return None if self.network.is_quantized else _seconds_a_pass(self.network.module, document)
+        """Each token is multiplied by each weight once, except embeddings, which are looked up."""
+        if self.network.is_quantized:
+            return None
+        module = self.network.module
+        layers = (part for part in module.modules() if not isinstance(part, torch.nn.Embedding))
+        weights = sum(it.numel() for part in layers for it in part.parameters(recurse=False))
+        tokens = sum(part.end - part.start for part in document.parts) / _CHARACTERS_A_TOKEN
+        speed = _OPERATIONS_A_SECOND.get(module.device.type, _OPERATIONS_A_SECOND_ON_GPU)
+        return float(_OVERHEAD_SECONDS + 2 * weights * tokens / speed)
 
     def read(self, document: Document) -> Masker:
         return _NetworkMasker(document, self)
 
-    def fits(self, document: Document) -> bool:
-        return self.stages.fits(document)
-
     def check_call(self, item: ModelInput, counter: BatchCounter) -> Outputs:
         """Make a call that shares no code with the game, to check it against."""
         logits = []
-        for filled in self.stages.template.fill(item):
+        for filled in self.template.fill(item):
             encoded = self.tokenizer.call(filled, return_tensors="pt")
             with torch.no_grad():
                 found = self.network.forward(dict(encoded.to(self.network.module.device)))
@@ -106,14 +111,14 @@ class PipelineModel(TransformerModel):
     def __init__(
         self, model: TransformerModel, pipeline: Any, keywords: dict[str, Any], limit: int | None
     ) -> None:
-        super().__init__(model.stages, model.info)
+        super().__init__(model.template, model.tokenizer, model.network, model.readout, model.info)
         self.traits = model.traits
         self._pipeline, self._keywords, self._limit = pipeline, keywords, limit
 
     def check_call(self, item: ModelInput, counter: BatchCounter) -> Outputs:
-        keywords, template = self._keywords, self.stages.template
+        keywords, template = self._keywords, self.template
         if self._limit and not all(map(self.tokenizer.fits, filled := template.fill(item))):
-            if isinstance(template, ZeroShot):  # this pipeline cannot be told where to cut
+            if template.hypotheses:  # a zero-shot pipeline cannot be told where to cut
                 return super().check_call(item, counter)
             keywords = keywords | {"truncation": filled[0].truncation, "max_length": self._limit}
         sides = [encodable(side) for side in ([item] if isinstance(item, str) else item)]
@@ -125,7 +130,7 @@ class PipelineModel(TransformerModel):
                 f"The pipeline failed ({describe(error)}); check that it runs on its own."
             ) from error
         counter.count(1)
-        if isinstance(template, ZeroShot):
+        if template.hypotheses:
             return read_answer(answer, 1, "probabilities", self.readout.labels)
         names = tuple(name for _, name in sorted(self.network.module.config.id2label.items()))
         scores = read_answer(answer, 1, "scores", names).values
@@ -136,9 +141,7 @@ class PipelineModel(TransformerModel):
 class _NetworkMasker(TokenMasker, Drafting, Differentiable):
     """The masker of a torch network, which adds draft passes and gradients."""
 
-    def __init__(self, document: Document, model: TransformerModel) -> None:
-        super().__init__(document, model.stages)
-        self._model = model
+    _model: TransformerModel
 
     def plain(self, counter: BatchCounter) -> Outputs:
         return self._model.check_call(self.document.input(), counter)
@@ -161,66 +164,41 @@ class _NetworkMasker(TokenMasker, Drafting, Differentiable):
     def path(
         self, spans: Sequence[Span], removal: str, scale: str, label: int, counter: BatchCounter
     ) -> Path:
-        model = self._model
-        if (baseline := model.tokenizer.baselines.get(removal)) is None:
+        """Move the word embeddings of the spans from the baseline token's to the text's."""
+        network, readout = self._model.network, self._model.readout
+        if (token := self._model.tokenizer.baselines.get(removal)) is None:
             raise InputError(
                 f"Integrated Gradients starts from the {removal} token, and this tokenizer has "
                 'none; use `method="shap"`.'
             )
-        owned, score = self._owned(spans), (scale, label)
-        return _embedding_path(
-            model.network, model.readout, owned, len(spans), baseline, score, counter
-        )
+        sequences = self._owned(spans)
+        baselines = [np.where(owner < 0, tokens.ids, token) for tokens, owner in sequences]
+        # The backward pass keeps every layer's activations, hence half the usual batch.
+        length = 2 * sum(map(len, baselines))
 
+        @torch.inference_mode(False)
+        @torch.enable_grad()
+        def step(points: Floats, rows: list[int]) -> tuple[Floats, Floats]:
+            # A share for each span and one for the fixed tokens: its gradient is the span's slope.
+            shares = torch.tensor(points[rows], dtype=torch.float32, device=network.module.device)
+            shares = shares[:, None].repeat(1, len(spans) + 1).requires_grad_()
+            with _or_use_shap():
+                by_sequence = [
+                    network.forward_between(tokens, baseline, shares[:, owner])
+                    for (tokens, owner), baseline in zip(sequences, baselines, strict=True)
+                ]
+            logits = torch.stack(by_sequence, dim=1)
+            pull = readout.slopes_by_logit(readout.outputs(as_floats(logits)).slopes(scale, label))
+            with _or_use_shap():
+                [slopes] = torch.autograd.grad(logits, shares, torch.from_numpy(pull).to(logits))
+            return as_floats(logits), as_floats(slopes)[:, :-1]
 
-def _embedding_path(
-    network: Network,
-    readout: Readout,
-    sequences: Sequence[tuple[Tokens, Indices]],
-    spans: int,
-    baseline_id: int,
-    score: tuple[str, int],
-    counter: BatchCounter,
-) -> Path:
-    """Return the path along which word embeddings move from a baseline token's to the text's.
+        def along(points: Floats) -> tuple[Outputs, Floats]:
+            passes = network.in_passes(partial(step, points), [length] * len(points), counter)
+            logits, slopes = zip(*(found for _, found in passes), strict=True)
+            return readout.outputs(np.concatenate(logits)), np.concatenate(slopes)
 
-    Each sequence comes with every token's span, or -1. ``score`` is a scale and a label.
-    """
-    baselines = [np.where(owner < 0, tokens.ids, baseline_id) for tokens, owner in sequences]
-    # The backward pass keeps every layer's activations, hence half the usual batch.
-    length = 2 * sum(map(len, baselines))
-
-    @torch.inference_mode(False)
-    @torch.enable_grad()
-    def step(points: Floats) -> tuple[Floats, Floats]:
-        # A share for each span and one for the fixed tokens: its gradient is the span's slope.
-        shares = torch.tensor(points, dtype=torch.float32, device=network.module.device)
-        shares = shares[:, None].repeat(1, spans + 1).requires_grad_()
-        with _or_use_shap():
-            by_sequence = [
-                network.forward_between(tokens, baseline, shares[:, owner])
-                for (tokens, owner), baseline in zip(sequences, baselines, strict=True)
-            ]
-        logits = torch.stack(by_sequence, dim=1)
-        pull = readout.slopes_by_logit(readout.outputs(as_floats(logits)).slopes(*score))
-        with _or_use_shap():
-            [slopes] = torch.autograd.grad(logits, shares, torch.from_numpy(pull).to(logits))
-        return as_floats(logits), as_floats(slopes)[:, :-1]
-
-    def along(points: Floats) -> tuple[Outputs, Floats]:
-        steps = []
-        while len(points):
-            pause()
-            counter.before_batch()
-            batch = points[: network.rows_at_once(length)]
-            if found := network.within_memory(partial(step, batch), len(batch), length):
-                steps.append(found)
-                points = points[len(batch) :]
-                counter.count(len(batch))
-        logits, slopes = (np.concatenate(each) for each in zip(*steps, strict=True))
-        return readout.outputs(logits), slopes
-
-    return along
+        return along
 
 
 @contextmanager
@@ -235,15 +213,3 @@ def _or_use_shap() -> Iterator[None]:
             "Integrated Gradients cannot follow this model's gradients "
             f'({describe(error.__cause__ or error)}); use `method="shap"`, which needs none.'
         ) from error
-
-
-def _seconds_a_pass(module: Any, document: Document) -> float:
-    """Estimate a pass's time from the network's size and device.
-
-    Each token is multiplied by each weight once, except for the embeddings, which are looked up.
-    """
-    layers = (part for part in module.modules() if not isinstance(part, torch.nn.Embedding))
-    weights = sum(weight.numel() for part in layers for weight in part.parameters(recurse=False))
-    tokens = sum(part.end - part.start for part in document.parts) / _CHARACTERS_A_TOKEN
-    speed = _OPERATIONS_A_SECOND.get(module.device.type, _OPERATIONS_A_SECOND_ON_GPU)
-    return float(_OVERHEAD_SECONDS + 2 * weights * tokens / speed)

@@ -7,6 +7,7 @@ number are the outcomes of the splits.
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -67,16 +68,8 @@ def predictor(model: Any) -> Predictor:
             """The model may hold a threshold of its own."""
             return [labels.index(str(each)) for each in np.ravel(giving("Class")(rows))]
 
-        return Predictor(
-            name,
-            objective,
-            "probabilities",
-            giving("Probability"),
-            raw,
-            labels,
-            is_multi_label=objective == "MultiClassOneVsAll",
-            decide=decide,
-        )
+        found = Predictor(name, objective, "probabilities", giving("Probability"), raw, labels)
+        return replace(found, is_multi_label=objective == "MultiClassOneVsAll", decide=decide)
     if objective in _EXPONENTIAL:
         return Predictor(name, objective, "scores", giving("Exponent"), raw)
     if objective == "RMSEWithUncertainty":  # the second output is the spread

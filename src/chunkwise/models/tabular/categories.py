@@ -1,7 +1,6 @@
 """A column's categories, and which of them a differently spelt cell stands for."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -21,50 +20,42 @@ _NO_CATEGORY = "chunkwise: no model was fitted on this"
 _LONGEST_QUOTED = 80  # characters
 
 
-@dataclass(frozen=True)
 class ColumnCategories:
     """One column's type and categories, with what the model itself records of them."""
 
-    name: Hashable
-    type: ColumnType
-    model_keeps: Literal["list", "hashes"] | None  # with None, the categories are the background's
-    may_respell: bool
-
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         model: TableModel,
         background: pd.DataFrame,
         name: Hashable,
         recorded: ColumnType,
         as_typed: bool,
         is_free_text: bool,
-    ) -> "ColumnCategories":
+    ) -> None:
         """``recorded`` is the column's entry in ``TableModel.recorded_types``."""
-        model_keeps: Literal["list", "hashes"] | None
+        self._model, self._name = model, name
+        self.model_keeps: Literal["list", "hashes"] | None
         if recorded.categories:
-            model_keeps, categories = "list", recorded.categories
+            self.model_keeps, known = "list", recorded.categories
         elif recorded.as_typed:
-            model_keeps, categories = "hashes", _hashed_categories(model, background, name)
+            self.model_keeps, known = "hashes", _hashed_categories(model, background, name)
         else:
-            model_keeps, categories = None, [] if is_free_text else _found_in(background[name])
+            self.model_keeps, known = None, [] if is_free_text else _found_in(background[name])
         kind, is_fixed = kind_of(background[name]), as_typed or is_free_text
-        column_type = ColumnType(
-            str(name), kind, categories, as_typed=recorded.as_typed or is_fixed
-        )
-        return cls(name, column_type, model_keeps, may_respell=kind == "text" and not is_fixed)
+        self.type = ColumnType(str(name), kind, known, as_typed=recorded.as_typed or is_fixed)
+        self._may_respell = kind == "text" and not is_fixed
 
     def spellings(self, cells: pd.Series) -> dict[Any, Any]:
         """Map each distinct cell to the category that it stands for, or else to itself."""
         distinct = cells.dropna().unique().tolist()
-        return {it: self.type.category_of(it) if self.may_respell else it for it in distinct}
+        return {it: self.type.category_of(it) if self._may_respell else it for it in distinct}
 
     def read(
-        self, cells: pd.Series, model: TableModel, background: pd.DataFrame
+        self, cells: pd.Series, background: pd.DataFrame
     ) -> dict[Any, tuple[object, Note | None]]:
         """Map each distinct cell to what the model should be given, and to any note on that."""
         spellings = self.spellings(cells)
-        distinct_to_model = self._distinct_to_model(spellings, model, background)
+        distinct_to_model = self._distinct_to_model(spellings, background)
         found: dict[Any, tuple[object, Note | None]] = {}
         for cell, category in spellings.items():
             if cell in distinct_to_model:
@@ -75,9 +66,7 @@ class ColumnCategories:
                 found[cell] = category, self._unseen(cell)
         return found
 
-    def _distinct_to_model(
-        self, spellings: dict[Any, Any], model: TableModel, background: pd.DataFrame
-    ) -> set[str]:
+    def _distinct_to_model(self, spellings: dict[Any, Any], background: pd.DataFrame) -> set[str]:
         """Return the cells that the background lacks, but the model knows as categories.
 
         If the model lists no categories, the background only stands in for that list, and may
@@ -88,21 +77,21 @@ class ColumnCategories:
             return set()
         words = {cell: usual for cell, usual in spellings.items() if isinstance(cell, str)}
         respelt = {cell: usual for cell, usual in words.items() if usual != cell}
-        suspects = _told_apart(model, background, self.name, respelt)
+        suspects = _told_apart(self._model, background, self._name, respelt)
         if self.model_keeps == "hashes":
             suspects += [cell for cell in words if cell not in respelt]
-        return set(_recognised(model, background, self.name, suspects))
+        return set(_recognised(self._model, background, self._name, suspects))
 
     def _misspelt(self, cell: object, category: object) -> Note:
         return Note(
             "misspelt-background",
-            f"In {brief(self.name)}, the model knows {quoted(as_text(cell))} apart from the "
+            f"In {brief(self._name)}, the model knows {quoted(as_text(cell))} apart from the "
             f"background's {quoted(category)}, so it is left as it is. If they are one category, "
             "spell the background as the training rows were.",
         )
 
     def _unseen(self, cell: object) -> Note:
-        name, typed = brief(self.name), quoted(as_text(cell))
+        name, typed = brief(self._name), quoted(as_text(cell))
         some = listed(sorted(map(as_text, filter(pd.notna, self.type.categories))), 4)
         if self.model_keeps == "list":
             text = f"the model was not fitted on {typed}; it knows {some}"

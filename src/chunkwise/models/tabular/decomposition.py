@@ -109,10 +109,11 @@ class Decomposition:
                 return _may_mix_groups(trace.mixing)
             by_column = Trace(structure.steps, columns).of(structure.sources)
         # A feature of several columns is filed under the first column of their group.
-        is_joint, first_of = by_column == SEVERAL, np.unique(self.group_of, return_index=True)[1]
-        self.joint_groups: list[int] = np.unique(by_group[is_joint]).tolist()
+        is_combined = by_column == SEVERAL
+        _, first_of = np.unique(self.group_of, return_index=True)
+        self.joint_groups: list[int] = np.unique(by_group[is_combined]).tolist()
         self.column_of: Indices = np.maximum(by_column, 0)  # by feature
-        self.column_of[is_joint] = first_of[by_group[is_joint]]
+        self.column_of[is_combined] = first_of[by_group[is_combined]]
         return None
 
     def _coarse_rounding(self) -> str | None:
@@ -148,10 +149,8 @@ class Decomposition:
         if len(self.answers.labels) == 2:
             contrast = np.array([[1.0, -1.0], [-1.0, 1.0]])
             offset = (link.offset + np.zeros(2)) @ contrast
-            return {
-                "log-odds": replace(link, mix=link.mix @ contrast, offset=offset),
-                "logit": link,
-            }
+            log_odds = replace(link, mix=link.mix @ contrast, offset=offset)
+            return {"log-odds": log_odds, "logit": link}
         return {"logit": link}
 
     def features(self, rows: pd.DataFrame) -> Features:
@@ -171,9 +170,8 @@ class Decomposition:
         # The error bars allow for the rounding seen in the check, so no row may be off by more.
         typical = self.link.before(self.outputs(self.table_features[:1]))
         ranges = np.maximum(self._range, abs(self.link.before(outputs) - typical))
-        is_near = self._differences(outputs, answers) <= np.maximum(
-            self._rounding, NEGLIGIBLE * ranges
-        )
+        allowed = np.maximum(self._rounding, NEGLIGIBLE * ranges)
+        is_near = self._differences(outputs, answers) <= allowed
         is_within_rounding: Masks = (is_near | (ranges == 0)).all(axis=1)
         return self._matches(self.link, outputs, answers) & is_within_rounding
 

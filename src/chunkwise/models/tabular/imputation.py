@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 
 from chunkwise.arrays import Indices
 from chunkwise.errors import InputError, brief, listed
@@ -38,7 +39,7 @@ class BoundModel:
         frame = as_frame(table, name)
         stated = groups_among(groups, frame.columns)
         form = "arrays" if isinstance(table, np.ndarray) else "DataFrames"
-        bound = TableModel(model, frame.columns, "sparse matrices" if is_sparse(table) else form)
+        bound = TableModel(model, frame.columns, "sparse matrices" if issparse(table) else form)
         read = set(bound.columns)
         unread = [column for column in frame.columns if column not in read]
         notes = [*bound.notes, *bound.unseen(frame[bound.columns])]
@@ -55,7 +56,7 @@ def is_sparse(table: object) -> bool:
 
 def in_pandas_or_numpy(table: Any, name: str) -> Any:
     """Convert a polars or Arrow table, or a sparse matrix, and leave anything else as it is."""
-    if not is_sparse(table):
+    if not issparse(table):
         return as_pandas(table)
     if np.prod(table.shape) > _MOST_SPARSE_CELLS:
         raise InputError(f"{name} has over {_MOST_SPARSE_CELLS:,} cells; give fewer of its rows.")

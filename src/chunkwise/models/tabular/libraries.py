@@ -12,7 +12,6 @@ models or files turns up. The module defines:
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from importlib import import_module
-from operator import attrgetter
 from types import ModuleType
 from typing import Any
 
@@ -33,7 +32,7 @@ class Library:
     name: str  # for messages
     package: str  # that defines its models' classes
     # Whether a model has the library's own interface, and not scikit-learn's.
-    is_native: Callable[[object], bool] | None = None
+    is_native: Callable[[object], bool] = lambda _: False
     suffixes: tuple[str, ...] = ()
     magic: bytes | None = None  # a pattern for how its files begin
 
@@ -73,30 +72,19 @@ LIBRARIES = [
 ]
 
 
-@dataclass(frozen=True)
-class Wrapper:
-    """An estimator that hands its input, unchanged, to a model inside it."""
-
-    inner: Callable[[Any], Any]
-    keeps_scores: bool = True
-
-
-_SEARCH = Wrapper(attrgetter("best_estimator_"))
+# Estimators that answer with the scores of a model inside them. The first attribute that is set
+# holds it: a fixed threshold may be put around a fitted model, and never be fitted itself.
 _WRAPPERS = {
-    "CalibratedClassifierCV": Wrapper(
-        lambda it: it.calibrated_classifiers_[0].estimator, keeps_scores=False
-    ),
-    "FixedThresholdClassifier": Wrapper(lambda it: getattr(it, "estimator_", it.estimator)),
-    "FrozenEstimator": Wrapper(attrgetter("estimator")),
-    "TunedThresholdClassifierCV": Wrapper(attrgetter("estimator_")),
+    "FixedThresholdClassifier": ("estimator_", "estimator"),
+    "FrozenEstimator": ("estimator",),
+    "TunedThresholdClassifierCV": ("estimator_",),
 }
 
 
-def wrapper_of(model: object) -> Wrapper | None:
-    """Return the kind of wrapper that a model is. A search of any library counts as one."""
-    if type(model).__name__ not in _WRAPPERS and hasattr(model, "best_estimator_"):
-        return _SEARCH
-    return _WRAPPERS.get(type(model).__name__)
+def wrapped_by(model: object) -> Any:
+    """Return the model that a wrapper or a fitted search stands for, or else None."""
+    names = _WRAPPERS.get(type(model).__name__, ("best_estimator_",))
+    return next((getattr(model, name) for name in names if hasattr(model, name)), None)
 
 
 def library_of(model: object) -> Library | None:
@@ -111,7 +99,7 @@ def package_of(kind: type) -> str:
 
 def is_native(model: object) -> bool:
     library = library_of(model)
-    return library is not None and library.is_native is not None and library.is_native(model)
+    return library is not None and library.is_native(model)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_matrix
 
 from chunkwise.errors import ChunkwiseError, ModelError, brief, counted, find_name, folded, listed
 from chunkwise.files.cells import ColumnType
@@ -106,8 +107,6 @@ class TableModel:
         if schema.constant_at is not None:
             given.insert(schema.constant_at, "const", 1.0, allow_duplicates=True)
         if self._form == "sparse matrices":  # not an array: XGBoost reads absent cells as missing
-            from scipy.sparse import csr_matrix
-
             return csr_matrix(given.to_numpy())
         if self._form == "DataFrames":
             return given

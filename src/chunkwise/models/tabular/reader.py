@@ -76,11 +76,10 @@ class RowReader:
         as_typed: Collection[Hashable] = (),
         texts: Collection[Hashable] = (),
     ) -> None:
-        self._model, self._texts = model, texts
-        self.background = background
+        self.background, self._texts = background, texts
         self.notes: list[Note] = []
         self._categories = {
-            name: ColumnCategories.of(
+            name: ColumnCategories(
                 model, background, name, recorded, name in as_typed, name in texts
             )
             for name, recorded in model.recorded_types(background).items()
@@ -234,7 +233,7 @@ class RowReader:
         """Respell what stands for one of the categories, and remark on what stands for none."""
         unusual = given[~given.isin(self.types[name].categories) & given.notna()].astype(_OBJECT)
         unusual = unusual[np.array([is_scalar(cell) for cell in unusual], bool)]
-        readings = self._categories[name].read(unusual, self._model, self.background)
+        readings = self._categories[name].read(unusual, self.background)
         cells = given
         for cell, rows in unusual.groupby(unusual, sort=False).groups.items():
             category, note = readings[cell]

@@ -10,7 +10,7 @@ import pandas as pd
 from chunkwise.arrays import Indices, Masks
 from chunkwise.errors import brief, folded, listed
 from chunkwise.files.rows import as_text
-from chunkwise.models.tabular.libraries import library_of, wrapper_of
+from chunkwise.models.tabular.libraries import library_of, wrapped_by
 from chunkwise.notes import Note
 
 
@@ -76,7 +76,7 @@ class Categories(ColumnInput):
     """Categories that the model lists. Their order is the model's, whatever the table's is."""
 
     known: Sequence[Any]
-    unseen_is_missing: bool = False
+    unseenis_missing: bool = False
 
     def codes(self, column: pd.Series) -> Indices:
         """Return each cell's position in ``known``, or -1. The number 7 matches "7" too."""
@@ -89,7 +89,7 @@ class Categories(ColumnInput):
 
     def convert(self, column: pd.Series) -> tuple[Any, Masks]:
         codes = self.codes(column)
-        refused = (codes < 0) & column.notna().to_numpy() & (not self.unseen_is_missing)
+        refused = (codes < 0) & column.notna().to_numpy() & (not self.unseenis_missing)
         return pd.Categorical.from_codes(codes, pd.Index(self.known)), refused
 
     def why_not(self, cell: object) -> str:
@@ -194,14 +194,13 @@ def encoded_categories(step: Any, names: Any = None) -> dict[str, set[object]]:
 
 def _unwrapped(estimator: Any) -> Any:
     """Return the innermost model that is given the same columns."""
-    if type(estimator).__name__ == "Pipeline" and len(estimator.steps) == 1:
+    kind = type(estimator).__name__
+    if kind == "Pipeline" and len(estimator.steps) == 1:
         return _unwrapped(estimator.steps[0][1])
-    if (wrapper := wrapper_of(estimator)) is None:
-        return estimator
-    try:
-        return _unwrapped(wrapper.inner(estimator))
-    except AttributeError:  # the wrapper is not fitted, which its first prediction will report
-        return estimator
+    if kind == "CalibratedClassifierCV" and hasattr(estimator, "calibrated_classifiers_"):
+        return _unwrapped(estimator.calibrated_classifiers_[0].estimator)
+    inner = wrapped_by(estimator)
+    return estimator if inner is None else _unwrapped(inner)
 
 
 def _is_missing(cell: Any) -> bool:

@@ -11,7 +11,7 @@ from scipy.sparse import issparse
 from chunkwise.arrays import Floats, Indices
 from chunkwise.attribution.linear import Features
 from chunkwise.attribution.trees.ensemble import Ensemble
-from chunkwise.models.tabular.libraries import library_of, package_of, wrapper_of
+from chunkwise.models.tabular.libraries import library_of, package_of, wrapped_by
 
 # A feature's source is the position of one input, or else one of these.
 SEVERAL, CONSTANT = -1, -2
@@ -65,8 +65,8 @@ def structure_of(estimator: Any, width: int) -> Structure:
         raise unsupported(f"{kind.__name__} is not one of {library.name}'s own classes")
     if is_patched(estimator):
         raise unsupported(f"a method of this {kind.__name__} has been replaced")
-    if (wrapper := wrapper_of(estimator)) and wrapper.keeps_scores:
-        return structure_of(wrapper.inner(estimator), width)
+    if (inner := wrapped_by(estimator)) is not None:
+        return structure_of(inner, width)
     if library.package == "sklearn" and kind.__name__ == "Pipeline":
         return _of_pipeline([step for _, step in estimator.steps], width)
     structure: Structure = library.module().structure(estimator, width)
