@@ -71,11 +71,11 @@ class DiskCache:
     def __init__(self, model: TextModel, verification: Verification) -> None:
         self._model, self._verification = model, verification
         # New answers go to the first scope.
-        self._scopes = self._identities() if model.traits.is_remote else []
+        self._scopes = model.cache_keys() if model.traits.is_remote else []
 
     def get(self, key: bytes) -> list[StoredAnswer]:
         """Return an input's answer in each series that has one."""
-        self._scopes = self._scopes or [digest(each, key) for each in self._identities()]
+        self._scopes = self._scopes or [digest(each, key) for each in self._model.cache_keys()]
         found = (each for scope in self._scopes for each in self._file.get(scope, key))
         return [each for each in found if not is_failure(each.answer)]
 
@@ -85,9 +85,6 @@ class DiskCache:
         self._file.put(scope, series, answers)
         if job := self._verification.job:
             job.unchecked += [(scope, key, series) for key in answers]
-
-    def _identities(self) -> list[bytes]:
-        return self._model.provenance.cache_keys(self._model.info)
 
     @cached_property
     def _file(self) -> CacheFile:

@@ -1,6 +1,5 @@
 """Choosing the coalitions that an Explanation keeps. It makes no model call and fits nothing."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
 
@@ -18,67 +17,72 @@ from chunkwise.explanation.coalitions import (
     EvaluatedGame,
 )
 from chunkwise.explanation.game import MOST_SOLVED_PLAYERS, ModelGame
-from chunkwise.explanation.instance import Instance
-from chunkwise.explanation.methods import Attributions, Query
+from chunkwise.explanation.methods import Attributions
 from chunkwise.explanation.parts import Z_95
+from chunkwise.explanation.result import PartialResult
 from chunkwise.explanation.selfcheck import Noise
 from chunkwise.explanation.target import LINEAR_SCALES, levels_of
 
 _FREE_CALLS_PER_PLAYER = 10  # of a game that is mere arithmetic
 
 
-def with_score_table(game: ModelGame, result: Attributions) -> Attributions:
-    """Score a complete game's coalitions once, for all the steps that read every one."""
-    if not _is_complete(game, result) or result.surrogate is None:
+def with_score_tables(result: PartialResult) -> PartialResult:
+    """Score each complete game's coalitions once, for all the steps that read every one."""
+    tabled = list(result.attributions)
+    for at, (game, found) in enumerate(zip(result.instance.games, tabled, strict=True)):
+        if found.surrogate and _is_complete(game, found):
+            table = found.surrogate(all_coalitions(game.players))
+            tabled[at] = replace(found, surrogate=partial(looked_up, table))
+    return replace(result, attributions=tuple(tabled))
+
+
+def with_coalitions(result: PartialResult) -> PartialResult:
+    """Keep the games' scores, unless they are more than an Explanation should carry."""
+    instance, games, numbers = result.instance, [], 0
+    if instance.method.on_tokens:  # a game of tokens says nothing of pairs of chunks
         return result
-    table = result.surrogate(all_coalitions(game.players))
-    return replace(result, surrogate=partial(looked_up, table))
-
-
-def coalitions_to_keep(
-    instance: Instance, results: Sequence[Attributions], query: Query, noise: Noise | None
-) -> EvaluatedCoalitions | None:
-    """Return None if they are more than an Explanation should carry, or if there are none yet."""
-    games, numbers = [], 0
-    for game, result in zip(instance.games, results, strict=True):
-        is_first_look = not (result.exact or result.scored or result.surrogate)
+    for game, found in zip(instance.games, result.attributions, strict=True):
+        is_first_look = not (found.exact or found.scored or found.surrogate)
         if is_first_look or game.players > MOST_PLAYERS:
-            return None
-        games.append(_evaluated(instance, game, result, query, noise))
-        if (numbers := numbers + games[-1].scores.size) > MOST_NUMBERS:
-            return None
-    return EvaluatedCoalitions(tuple(games), instance.games[0].target.contrast)
+            return result
+        games.append(_evaluated(result, game, found))
+        numbers += games[-1].scores.size
+        if numbers > MOST_NUMBERS:
+            return result
+    kept = EvaluatedCoalitions(tuple(games), instance.games[0].target.contrast)
+    return replace(result, kept=kept)
 
 
-def _is_complete(game: ModelGame, result: Attributions) -> bool:
+def _is_complete(game: ModelGame, found: Attributions) -> bool:
     """Say whether every coalition's score is known, or is cheap enough to work out."""
-    return result.exact and not (game.closed_form and game.players > MOST_SOLVED_PLAYERS)
+    return found.exact and not (game.closed_form and game.players > MOST_SOLVED_PLAYERS)
 
 
-def _evaluated(
-    instance: Instance, game: ModelGame, result: Attributions, query: Query, noise: Noise | None
-) -> EvaluatedGame:
-    players, columns, chunks = game.players, len(query.explained), tuple(game.chunk_of)
-    added = _added_variance(game, result, noise, columns)
-    if not _is_complete(game, result):
-        seen, scores = _sample(game, result)
+def _evaluated(result: PartialResult, game: ModelGame, found: Attributions) -> EvaluatedGame:
+    instance, scale, columns = result.instance, result.query.scale, len(result.query.explained)
+    players, chunks = game.players, tuple(game.chunk_of)
+
+    def with_sampling_error(variance: Floats, values: Floats) -> Floats | None:
+        total = variance + instance.with_sampling_error(values, np.zeros_like(values))[1]
+        return total if total.any() else None
+
+    added = _added_variance(game, found, result.noise, columns)
+    if not _is_complete(game, found):
+        seen, scores = _sample(game, found)
         if len(seen) < 1 << players:  # KernelSHAP may have drawn them all
-            added += instance.with_sampling_error(result.values, np.zeros_like(result.values))[1]
-            return EvaluatedGame(
-                chunks, seen, scores[:, :columns], None, added if added.any() else None
-            )
+            variance = with_sampling_error(added, found.values)
+            return EvaluatedGame(chunks, seen, scores[:, :columns], None, variance)
 
-    table = result.surrogate(all_coalitions(players)) if result.surrogate else result.base[None]
-    solved = _solved(table, players, result.values if result.exact else None)
+    table = found.surrogate(all_coalitions(players)) if found.surrogate else found.base[None]
+    solved = _solved(table, players, found.values if found.exact else None)
     # A pair's index is like a difference of two values, each of which has the added variance.
-    added = np.vstack([added, 2 * added[every_pair(players)].sum(axis=1)])
-    if instance.sampling:
-        added += instance.with_sampling_error(solved[2:], np.zeros_like(solved[2:]))[1]
+    of_pairs = 2 * added[every_pair(players)].sum(axis=1)
+    variance = with_sampling_error(np.vstack([added, of_pairs]), solved[2:])
     labels, levels = columns - bool(game.target.contrast), None
-    is_own_contrast = query.scale in LINEAR_SCALES or (labels, query.scale) == (2, "log-odds")
+    is_own_contrast = scale in LINEAR_SCALES or (labels, scale) == (2, "log-odds")
     if labels > 1 and not (is_own_contrast or instance.input.kind == "row"):
-        levels = _solved(levels_of(table[:, :labels], query.scale), players)
-    return EvaluatedGame(chunks, None, solved[:, :columns], levels, added if added.any() else None)
+        levels = _solved(levels_of(table[:, :labels], scale), players)
+    return EvaluatedGame(chunks, None, solved[:, :columns], levels, variance)
 
 
 def _solved(table: Floats, players: int, values: Floats | None = None) -> Floats:
@@ -89,11 +93,11 @@ def _solved(table: Floats, players: int, values: Floats | None = None) -> Floats
     return np.vstack([table[[0, -1]], values, enumerated_pairs(table, players)])
 
 
-def _sample(game: ModelGame, result: Attributions) -> tuple[Masks, Floats]:
+def _sample(game: ModelGame, found: Attributions) -> tuple[Masks, Floats]:
     """Return the coalitions that were paid for, or else some of a game that costs nothing."""
     ends = empty_and_full(game.players)
-    masks = result.scored.seen() if result.scored else _spread_out(game.players)
-    score = result.scored or result.surrogate
+    masks = found.scored.seen() if found.scored else _spread_out(game.players)
+    score = found.scored or found.surrogate
     assert score is not None
     masks = np.concatenate([ends, masks[masks.any(axis=1) & ~masks.all(axis=1)]])[:MOST_CALLS]
     return masks, score(masks)
@@ -110,7 +114,7 @@ def _spread_out(players: int) -> Masks:
 
 
 def _added_variance(
-    game: ModelGame, result: Attributions, noise: Noise | None, columns: int
+    game: ModelGame, found: Attributions, noise: Noise | None, columns: int
 ) -> Floats:
     """Return the variance that noise, bounds, rounding and drafts add to each value."""
     added = np.zeros((game.players, columns))
@@ -118,6 +122,6 @@ def _added_variance(
         added += noise.in_values(game.players)
     if game.bounds and game.players:
         added += (game.bounds.of_values() / Z_95) ** 2 + game.bounds.rounding_variance(game.players)
-    if result.draft and result.scored:  # drafts add the same to every value, so no more than this
-        added += result.stderr.min(axis=0) ** 2
+    if found.draft and found.scored:  # drafts add the same to every value, so no more than this
+        added += found.stderr.min(axis=0) ** 2
     return added

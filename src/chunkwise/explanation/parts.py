@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from chunkwise.arrays import Floats, Indices, Masks
 from chunkwise.metrics.score import Explainability
 
 Z_95 = 1.959964
 ROUNDING = 1e-9  # of the scores' own size
+MOST_CHUNKS_CUT = 5  # by a flip, at one call for each size
 
 
 def ranked_reasons(
@@ -29,7 +31,9 @@ def ranked_reasons(
     return np.where(counts, order, -1), is_uncertain & counts
 
 
-MOST_CHUNKS_CUT = 5  # by a flip, at one call for each size
+def main_column(values: ArrayLike, sign: int) -> int:
+    """Return which of a group's columns adds most to its reason; of equals, the first."""
+    return int(np.argmax(np.multiply(sign, values)))
 
 
 @dataclass(frozen=True)

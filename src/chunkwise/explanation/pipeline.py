@@ -9,7 +9,7 @@ from itertools import islice
 import numpy as np
 
 from chunkwise.errors import InputError, Stopped, warn_user
-from chunkwise.explanation.keeping import coalitions_to_keep, with_score_table
+from chunkwise.explanation.keeping import with_coalitions, with_score_tables
 from chunkwise.explanation.methods import Attributions, Query
 from chunkwise.explanation.plan import Plan
 from chunkwise.explanation.progress import Announcer, Listener, Progress
@@ -38,7 +38,7 @@ def run(
     ``values_only`` gives the same values, with no step after them. ``first_look`` gives a
     listener rough values early.
     """
-    counter = plan.instance.evaluator.counter
+    counter, most, tokens = plan.instance.evaluator.counter, plan.most_calls, plan.tokens
     latest: PartialResult | None = None
     with ExitStack() as stack:
         listener = progress
@@ -51,8 +51,7 @@ def run(
             def estimate() -> Explanation | None:
                 return result.explanation if result else None
 
-            state = counter.calls, plan.most_calls, counter.stop
-            listener(Progress(*state, estimate, counter.tokens, plan.tokens))
+            listener(Progress(counter.calls, most, counter.stop, estimate, counter.tokens, tokens))
 
         counter.report = report
         try:
@@ -69,7 +68,8 @@ def run(
             if not counter.is_stopped:
                 latest = replace(latest, cautions=[Note("token-cap", str(stop)), *latest.cautions])
             latest = replace(latest, calls=counter.calls)
-            latest = latest if values_only else _with_coalitions(latest)
+            if not (values_only or latest.kept):
+                latest = with_coalitions(latest)
         finally:
             counter.report = None  # or a cycle would hold the scores until the collector came
     assert latest is not None
@@ -111,8 +111,7 @@ def _results(
     yield result
 
     if not values_only:
-        tabled = tuple(map(with_score_table, instance.games, result.attributions))
-        result = _with_coalitions(replace(result, attributions=tabled))
+        result = with_coalitions(with_score_tables(result))
         for step, shares in plan.steps:
             result = step.apply(result, shares)
     yield replace(result, calls=counter.calls, unfinished=None)
@@ -157,13 +156,6 @@ def _with_noise(result: PartialResult, noise: Noise) -> PartialResult:
     instance, query = result.instance, result.query
     note = noise.note(query.focus, instance, query.scale)
     return replace(result, noise=noise, cautions=[note, *instance.recorder.cautions()])
-
-
-def _with_coalitions(result: PartialResult) -> PartialResult:
-    if result.kept or result.instance.method.on_tokens:  # a game of tokens says nothing of pairs
-        return result
-    kept = coalitions_to_keep(result.instance, result.attributions, result.query, result.noise)
-    return replace(result, kept=kept)
 
 
 def _rounds(plan: Plan, query: Query, is_watched: bool) -> Iterator[tuple[Attributions, ...]]:

@@ -11,9 +11,22 @@ from chunkwise.arrays import Floats
 from chunkwise.attribution.estimators import is_within
 from chunkwise.errors import InputError, check_choice, check_whole, needing
 from chunkwise.explanation import storage
-from chunkwise.explanation.coalitions import MOST_NUMBERS, MOST_PLAYERS, EvaluatedCoalitions
-from chunkwise.explanation.parts import Chunk, Decision, Flip, Outcome, Pair, Reason, Sufficient
-from chunkwise.explanation.questions import KeptQuestion
+from chunkwise.explanation.coalitions import (
+    MOST_NUMBERS,
+    MOST_PLAYERS,
+    EvaluatedCoalitions,
+    KeptQuestion,
+)
+from chunkwise.explanation.parts import (
+    Chunk,
+    Decision,
+    Flip,
+    Outcome,
+    Pair,
+    Reason,
+    Sufficient,
+    main_column,
+)
 from chunkwise.explanation.settings import RowSettings, Settings
 from chunkwise.explanation.target import DO_NOT_COMPETE, NO_DEGREES, check_rivals
 from chunkwise.metrics.score import Explainability
@@ -254,7 +267,7 @@ class Explanation:
         if (column := self.column_of(chunk)) is not None:
             group, cause = column, (column, chunk.text, chunk.value)
         elif chunk.children:
-            main = max(chunk.children, key=lambda child: sign * child.value)
+            main = chunk.children[main_column([child.value for child in chunk.children], sign)]
             cause = main.text, dict(self.row)[main.text], main.value
         wording = dict(self.wording).get(group)
         return Reason(group, chunk.value, *cause, chunk.stderr, uncertain, wording)

@@ -118,7 +118,7 @@ def noise_in_coalitions(
     A model can be steady on a clear whole text and not on its parts, as one that samples a label
     is. ``differing`` is the self-check's second answer, if it differed from the first.
     """
-    strongest = np.argmax([abs(each.values).sum() for each in results])
+    strongest = int(np.argmax([abs(each.values).sum() for each in results]))
     game, result, found = instance.games[strongest], results[strongest], None
     # On a tight budget, the flip keeps half of the calls that are left.
     most = min(instance.traits.most_repeats, max(calls - MOST_CHUNKS_CUT, (calls + 1) // 2))
