@@ -19,7 +19,7 @@ from chunkwise.models.huggingface import device
 from chunkwise.models.options import ModelOptions
 from chunkwise.runs.explain_corpus import ExplainJob
 from chunkwise.runs.jobs.job import Batch, work_on
-from chunkwise.runs.jobs.store import Task
+from chunkwise.runs.jobs.tasks import Task
 
 SENTENCES = ["The cast is superb.", "The plot drags on for far too long.", "I left.", "Why not?"]
 TEXT = " ".join(SENTENCES)

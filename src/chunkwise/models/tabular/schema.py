@@ -76,7 +76,7 @@ class Categories(ColumnInput):
     """Categories that the model lists. Their order is the model's, whatever the table's is."""
 
     known: Sequence[Any]
-    unseenis_missing: bool = False
+    unseen_is_missing: bool = False
 
     def codes(self, column: pd.Series) -> Indices:
         """Return each cell's position in ``known``, or -1. The number 7 matches "7" too."""
@@ -89,7 +89,7 @@ class Categories(ColumnInput):
 
     def convert(self, column: pd.Series) -> tuple[Any, Masks]:
         codes = self.codes(column)
-        refused = (codes < 0) & column.notna().to_numpy() & (not self.unseenis_missing)
+        refused = (codes < 0) & column.notna().to_numpy() & (not self.unseen_is_missing)
         return pd.Categorical.from_codes(codes, pd.Index(self.known)), refused
 
     def why_not(self, cell: object) -> str:
