@@ -40,7 +40,7 @@ class Game:
         self.options = {"by": case.by, "long": "windows" if case.window else "truncate"}
         layout = TextPlanner(model, TextRequest(Document.of(text), Settings(**self.options))).layout
         assert not layout.unread
-        self.players, self.windows = len(layout.chunks), layout.games
+        self.layout, self.players, self.windows = layout, len(layout.chunks), layout.games
         wholes = np.array([scored(it.masker.whole()).on("log-odds")[0] for it in self.windows])
         self.label = int(wholes.mean(axis=0).argmax())
         self._replica = None

@@ -88,10 +88,8 @@ class PlainLoop:
     def _of_prompts(self, masks):
         """It reads only "Yes" and "No", and so differs a little from the sum over spellings."""
         game = self._game
-        window = game.windows[0]
-        texts = [
-            window.masker.seen.input(window.cut(window.spans, np.flatnonzero(~it))) for it in masks
-        ]
+        document = game.windows[0].masker.seen
+        texts = [document.input(game.layout.cut(np.flatnonzero(~it))) for it in masks]
         return (2 * game.label - 1) * plainly(*_language_model(game.model.info.name), PROMPT, texts)
 
     def _of_texts(self, masks):

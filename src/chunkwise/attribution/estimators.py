@@ -238,4 +238,4 @@ def shapley(
 def check_tolerance(name: str, value: object) -> float:
     if isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) <= 1:
         return float(value)
-    raise InputError(f"{name} is a relative error from 0 to 1 (0.1 is 10%), not {brief(value)}.")
+    raise InputError(f"`{name}=` is a relative error from 0 to 1 (0.1 is 10%), not {brief(value)}.")
