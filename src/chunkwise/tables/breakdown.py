@@ -8,7 +8,6 @@ import pandas as pd
 from chunkwise.errors import ChunkwiseError, InputError, brief, check_whole
 from chunkwise.explainers.rows.decisions import Rule
 from chunkwise.explainers.rows.explainer import RowExplainer
-from chunkwise.explainers.rows.options import RowOptions
 from chunkwise.files.groups import Groups
 from chunkwise.models.tabular.dataset import Dataset
 from chunkwise.models.tabular.reader import shown
@@ -60,9 +59,15 @@ def _breakdown(example: Example, dataset: Dataset, scale: str, seed: int) -> Bre
     rule, position = example.rule, example.position
     rows, chunks = len(example.background), example.groups or example.background.columns
     is_cheap = rows * 2 ** len(chunks) <= _MOST_ROWS_PREDICTED
-    options = RowOptions(scale=scale, seed=seed, sample=rows if is_cheap else None, refine=0)
-    explainer = RowExplainer.from_options(
-        example.model, example.background, example.groups, options, as_typed=dataset.as_typed
+    explainer = RowExplainer(
+        example.model,
+        example.background,
+        example.groups,
+        as_typed=dataset.as_typed,
+        scale=scale,
+        seed=seed,
+        sample=rows if is_cheap else None,
+        refine=0,
     )
     e = explainer.explain(example.row, label=rule.label if rule else example.target, progress=False)
     decision = None

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -106,7 +106,7 @@ class Scorecard:
     cutoff: str | None = None  # in words
     domain_is_original: bool = False
     breakdown: Breakdown | None = None
-    version: str = field(default=__version__)
+    version: str = __version__
 
     def gain(self, entry: Entry) -> float | None:
         """Return the gain in E over the first setting, as a share of it."""

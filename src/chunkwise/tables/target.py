@@ -11,7 +11,7 @@ import pandas as pd
 
 from chunkwise.arrays import Indices
 from chunkwise.errors import InputError, ModelError, brief, find_name, listed
-from chunkwise.explainers.rows.decisions import Rule, check_rule
+from chunkwise.explainers.rows.decisions import Rule, check_rule, written_cutoff
 from chunkwise.models.outputs import Outputs, label_key, matching_label
 from chunkwise.models.tabular.dataset import Dataset
 from chunkwise.tables.options import CLASSIFICATION, REGRESSION, ScoreOptions
@@ -122,7 +122,7 @@ def rule_for(outputs: Outputs, target: TargetColumn | None, options: ScoreOption
 def cutoff_in_words(rule: Rule | None) -> str | None:
     if rule is None or rule.cutoff is None:
         return None
-    mark = f"{100 * rule.cutoff:.12g}%" if rule.is_probability else f"{rule.cutoff:,.12g}"
+    mark = written_cutoff(rule.cutoff, rule.is_probability)
     level = "probability" if rule.is_probability else "score"
     if rule.label != "score":
         level += f" of {brief(rule.label)}"

@@ -85,6 +85,26 @@ def test_changing_the_background_or_the_groups_afterwards_changes_nothing(model)
     np.testing.assert_allclose(explainer.explain_rows(ROWS[:2]).values, truth.values, atol=1e-13)
 
 
+def test_a_model_that_is_edited_later_is_not_explained_by_its_old_terms():
+    """The row's ``a`` is 0, so its own answer does not show that the weight of ``a`` has gone."""
+    model, row = LinearRegression().fit(TABLE, TABLE.sum(axis=1)), TABLE.head(1).assign(a=0.0)
+    explainer = cw.RowExplainer(model, TABLE)
+    assert explainer.explain_rows(row).values.a[0] == pytest.approx(-TABLE.a.mean())
+    model.coef_[0] = 0
+    truth = (model.coef_ * (row - TABLE.mean())).to_numpy()
+    np.testing.assert_allclose([explainer.explain(row).values], truth, atol=1e-12)
+    np.testing.assert_allclose(explainer.explain_rows(row).values, truth, atol=1e-12)
+
+
+def test_changing_the_rows_afterwards_changes_nothing():
+    rows = ROWS.set_axis(pd.Index(list("xyz"), name="id")).copy()
+    truth, found = (cw.explain_rows(BOOSTED, it, TABLE, GROUPS) for it in (rows.copy(), rows))
+    rows.iloc[:, :], rows.index.name = 5.0, "renamed"
+    assert found.values.index.name == "id"
+    pd.testing.assert_frame_equal(found.reasons(), truth.reasons())
+    assert numbers(found[1]) == pytest.approx(numbers(truth[1]))
+
+
 def test_a_label_for_one_call_is_not_kept():
     explainer = cw.RowExplainer(BOOSTED, TABLE, label=0)
     assert [explainer.explain(ROWS.iloc[0], label=it).label for it in (1, None)] == ["1", "0"]

@@ -16,12 +16,7 @@ from chunkwise.arrays import Floats, Indices, Masks
 from chunkwise.attribution.exact import all_coalitions, enumerate_values
 from chunkwise.explainers.rows.context import Fallback, RowContext
 from chunkwise.explainers.rows.layout import Passage, with_cuts
-from chunkwise.explainers.rows.uncertainty import (
-    clipping,
-    counted_rounding,
-    rounding_steps,
-    sampling_variance,
-)
+from chunkwise.explainers.rows.rounding import clipping, counted_rounding, rounding_steps
 from chunkwise.models.outputs import Outputs
 from chunkwise.models.tabular.imputation import Sources, mixed_rows, predict_mixed, predict_rows
 
@@ -71,29 +66,18 @@ class RowBatch:
         sizes = [*map(len, context.groups.values()), *[1] * sentences]
         self.players = len(sizes)
         self.player_of: Indices = np.repeat(np.arange(self.players), sizes)  # for each piece
-        self._size = len(context.background)
+        self._size, self._parts = len(context.background.rows), context.background.parts
 
     @cached_property
     def table(self) -> pd.DataFrame:
         """The background with the rows beneath it."""
-        return self.beneath(self.context.background)
+        return self.beneath(self.context.background.rows)
 
     def beneath(self, others: pd.DataFrame) -> pd.DataFrame:
         """Put the rows beneath others, whose dtypes are widened wherever the rows' had to be."""
         usual = others.dtypes
         wider = {name: dtype for name, dtype in self.rows.dtypes.items() if dtype != usual[name]}
         return pd.concat([others.astype(wider) if wider else others, self.rows], ignore_index=True)
-
-    def check_closed_form(self, answers: Outputs) -> None:
-        """Fall back on calling the model unless the closed form gives these answers of its."""
-        closed = self.context.closed
-        if closed and not closed.agrees(self.rows, answers).all():
-            raise Fallback("failed check")
-
-    def check_scale(self, scale: str, clipped: Floats) -> None:
-        """Fall back on probabilities if the floor would decide log-odds that nobody asked for."""
-        if self.context.is_scale_unfit(scale, float(clipped.max())):
-            raise Fallback("certain")
 
     def solved(self) -> RowValues:
         """Return every label's values from the closed form."""
@@ -128,13 +112,13 @@ class RowBatch:
             clipping=clipping(answers)[:, None],
         )
         every = Averages(*(np.hstack(parts) for parts in zip(empty, between, full, strict=True)))
-        self.check_scale(scale, every.clipping)
+        self.context.check_scale(scale, every.clipping.max())
 
         rows, coalitions, estimates, _ = every.means.shape
         scores = every.means.swapaxes(0, 1).reshape(coalitions, -1)
         values = enumerate_values(lambda _: scores, self.players).values
         reach = every.reach.max(axis=1)
-        values, variance = self.with_sampling_variance(
+        values, variance = self.context.background.with_variance(
             values.reshape(self.players, rows, estimates), reach
         )
         return RowValues(
@@ -145,22 +129,11 @@ class RowBatch:
             hit_floor=scale == "log-odds" and bool(every.clipping.any()),
         )
 
-    def with_sampling_variance(self, values: Floats, reach: Floats) -> tuple[Floats, Floats]:
-        """Split values of ``Averages.means`` into the whole background's, and their variance.
-
-        The last axis of ``values`` is (1 + parts) × outputs, and that of both results is outputs.
-        """
-        context = self.context
-        if not context.is_sampled:
-            return values, np.zeros_like(values)
-        whole, *parts = np.split(values, 1 + context.parts, axis=-1)
-        return whole, sampling_variance(np.array(parts), self._size, context.available, reach)
-
     def averages(
         self, kept: Masks, own: Floats, measure: Measure, watch: Watcher | None = None
     ) -> Averages:
         """Ask the model about each row's mixtures for these masks. ``own`` has the rows' scores."""
-        sums = _Sums(own, len(kept), self._size, self.context.parts)
+        sums = _Sums(own, len(kept), self._size, self._parts)
         for numbers, outputs in predict_mixed(self.context.model, *self._mixing(kept)):
             if watch:
                 watch(numbers, outputs)
@@ -202,7 +175,7 @@ class RowBatch:
         outputs = predict_rows(self.context.model, self.table.head(self._size))
         numbers = np.arange(len(own) * self._size)
         measured = (*measure(outputs), clipping(outputs))
-        sums = _Sums(own, 1, self._size, self.context.parts)
+        sums = _Sums(own, 1, self._size, self._parts)
         sums.add(numbers, *(np.concatenate([each] * len(own)) for each in measured))
         return sums.averages()
 

@@ -16,7 +16,7 @@ from chunkwise.models.tabular.model import TableModel
 from chunkwise.models.tabular.structure import Linear, NoStructure
 
 _MOST_CELLS = 5 * 10**10  # leaves × background rows, about a minute's work
-_MOST_JOINT_COLUMNS = 6  # in a group that a step may combine; each subset of them is solved apart
+_MOST_COMBINED = 6  # columns of a group that a step may combine; each subset is solved apart
 
 
 class ClosedForm:
@@ -55,7 +55,7 @@ class ClosedForm:
         found = self._game.column_values(self._parts.features(rows))
         for group in self._parts.joint_groups:
             for at in range(len(rows)):
-                found[at, self._parts.group_of == group] = self._joint(rows.iloc[[at]], group)
+                found[at, self._parts.group_of == group] = self._combined(rows.iloc[[at]], group)
         return found @ self._link.mix
 
     def coalitions(self, rows: pd.DataFrame, masks: Masks) -> Floats:
@@ -73,7 +73,7 @@ class ClosedForm:
             return LinearGame(parts.terms.coefficients, parts.terms.intercept, *played)
         return TreeGame(parts.terms, *played)
 
-    def _joint(self, row: pd.DataFrame, group: int) -> Floats:
+    def _combined(self, row: pd.DataFrame, group: int) -> Floats:
         """Return the Owen values of columns that a step may combine: (its columns, outputs).
 
         Copy some of them from the row into the whole background. The group's value against that
@@ -120,6 +120,6 @@ def _too_much_work(parts: Decomposition) -> str | None:
     leaves = 0 if isinstance(parts.terms, Linear) else len(parts.terms.leaves)
     if leaves * len(parts.table) > _MOST_CELLS:
         return f"its {leaves:,} leaves are too many for so large a background"
-    if (np.bincount(parts.group_of)[parts.joint_groups] > _MOST_JOINT_COLUMNS).any():
-        return f"a step of its pipeline may combine over {_MOST_JOINT_COLUMNS} columns of a group"
+    if (np.bincount(parts.group_of)[parts.joint_groups] > _MOST_COMBINED).any():
+        return f"a step of its pipeline may combine over {_MOST_COMBINED} columns of a group"
     return None

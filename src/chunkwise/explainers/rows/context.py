@@ -1,19 +1,19 @@
 """What all rows that are explained against one background share, prepared once."""
 
-from collections.abc import Callable, Collection, Hashable
-from copy import copy, deepcopy
+from collections.abc import Collection, Hashable
+from copy import copy
 from dataclasses import replace
-from typing import Literal, Protocol, Self, TypeVar
+from typing import Literal
 
-import numpy as np
 import pandas as pd
 
 from chunkwise.errors import Restart, check_whole, listed
+from chunkwise.explainers.rows.background import PARTS_OF_SAMPLE, BackgroundSample
 from chunkwise.explainers.rows.closed_form import ClosedForm, closed_form
 from chunkwise.explainers.rows.decisions import DIRECTIONS, Rule
 from chunkwise.explainers.rows.layout import text_columns
 from chunkwise.explainers.rows.options import RowOptions
-from chunkwise.explainers.rows.uncertainty import MOST_CLIPPING, PARTS_OF_SAMPLE
+from chunkwise.explainers.rows.rounding import MOST_CLIPPING
 from chunkwise.explanation.shortcuts import CLOSED_FORM
 from chunkwise.files.groups import GivenGroups, read_wording, restricted
 from chunkwise.models.load import load_for_tables
@@ -55,31 +55,12 @@ class Fallback(Restart):
         self.finding = finding
 
 
-class _Adaptable(Protocol):
-    def after(self, finding: Finding, /) -> Self: ...
-
-
-_State = TypeVar("_State", bound=_Adaptable)
-_Result = TypeVar("_Result")
-
-
-def with_fallbacks(state: _State, work: Callable[[_State], _Result]) -> _Result:
-    """Do some work, and begin it again after each finding. ``state`` itself is left as it is."""
-    while True:
-        try:
-            return work(state)
-        except Fallback as fallback:
-            state = state.after(fallback.finding)
-
-
 class RowContext:
     """A model bound to its background, groups and options. Explaining a row never changes it.
 
     Making one calls the model only to check a closed form, or to learn CatBoost's categories.
 
     Attributes:
-        full_background: Every row that was given, in the model's columns.
-        background: The rows that are used: all of them, or a sample.
         groups: Each group's columns, without the text columns.
         settings: The engine's settings. Its scale is None until something settles it.
         closed: The model's closed form, if it is in use.
@@ -106,7 +87,6 @@ class RowContext:
 
         # The copy keeps later changes to the caller's table out of the results.
         self.reader = RowReader(self.model, bound.table.copy(), as_typed, self.text_columns)
-        self.full_background = self.reader.background
         self.notes = (*self._notes_on_background(bound), *self._notes_on_grouped_text())
 
         is_a_score = str(options.adverse) in DIRECTIONS and self.model.is_read_unasked
@@ -114,27 +94,15 @@ class RowContext:
             self.model.take_as_scores()
 
         # Hidden text is cut and not replaced, so with no other column one row is all it takes.
-        self.available = len(self.full_background) if self.groups else 1
-        fewest = min(self.available, 2 * PARTS_OF_SAMPLE)
-        sample = _USUAL_SAMPLE if options.sample is None else options.sample
-        self._draw_sample(check_whole("sample", sample, fewest))
+        full = self.reader.background
+        available = len(full) if self.groups else 1
+        most = _USUAL_SAMPLE if options.sample is None else options.sample
+        most = check_whole("sample", most, min(available, 2 * PARTS_OF_SAMPLE))
+        self.background = BackgroundSample.of(full, available, most, options.seed)
 
         self.findings: tuple[Finding, ...] = ()
         self.closed: ClosedForm | None = None
         self._choose_route()
-
-    @property
-    def background(self) -> pd.DataFrame:
-        return self.full_background if self.closed else self.sample
-
-    @property
-    def is_sampled(self) -> bool:
-        return len(self.background) < self.available
-
-    @property
-    def parts(self) -> int:
-        """The number of parts that the background is split into, to estimate a sample's error."""
-        return PARTS_OF_SAMPLE if self.is_sampled else 1
 
     def after(self, *findings: Finding) -> "RowContext":
         """Return a copy that explains every row as these findings about the model require."""
@@ -153,28 +121,31 @@ class RowContext:
         later.settings = replace(self.settings, scale=scale)
         return later
 
-    def is_scale_unfit(self, scale: str, clipping: float) -> bool:
-        """Say whether log-odds were chosen by default, and the probability floor decides them."""
-        return scale == "log-odds" and self.settings.scale is None and clipping > MOST_CLIPPING
+    def check_closed_form(self, rows: pd.DataFrame, answers: Outputs) -> None:
+        """Fall back on calling the model unless the closed form gives these answers of its."""
+        if self.closed and not self.closed.agrees(rows, answers).all():
+            raise Fallback("failed check")
+
+    def check_scale(self, scale: str, clipping: float) -> None:
+        """Fall back on probabilities if the floor would decide log-odds that nobody asked for."""
+        if scale == "log-odds" and self.settings.scale is None and clipping > MOST_CLIPPING:
+            raise Fallback("certain")
 
     def rule(self, outputs: Outputs) -> Rule | None:
         """Return the decision rule, if there is one, given any answer of the model's."""
         cutoff, adverse = self.options.cutoff, self.options.adverse
         return None if adverse is None else Rule.of(cutoff, adverse, outputs)
 
-    def generator(self) -> np.random.Generator:
-        """Return one row's random numbers, which continue from those that drew the sample."""
-        return deepcopy(self._rng)
-
     def notes_on_method(self, outputs: Outputs) -> list[Note]:
         """Return notes on how answers like these were read, and on any sample."""
-        notes = []
+        notes, background = [], self.background
         if self.model.is_read_unasked and outputs.was_one_number:
             notes.append(_READ_AS_PROBABILITY)
-        if self.is_sampled:
+        if background.is_sampled:
             text = (
-                f"The background is {len(self.sample):,} of the {self.available:,} rows given, "
-                "drawn at random. The intervals allow for that; raise `sample=` to narrow them."
+                f"The background is {len(background.rows):,} of the {background.available:,} rows "
+                "given, drawn at random. The intervals allow for that; raise `sample=` to narrow "
+                "them."
             )
             notes.append(Note("sampled-background", text))
         return notes
@@ -185,7 +156,7 @@ class RowContext:
         # The reader has respelt the background, so fewer of its categories are unseen.
         outdated = self.model.unseen(bound.table)
         still_true = (note for note in bound.notes if note not in outdated)
-        return (*still_true, *self.reader.notes, *self.model.unseen(self.full_background))
+        return (*still_true, *self.reader.notes, *self.model.unseen(self.reader.background))
 
     def _notes_on_grouped_text(self) -> list[Note]:
         groups = self._groups_with_text.values()
@@ -196,28 +167,23 @@ class RowContext:
         text = f"Explained as text, and not within a group: {listed(taken)}."
         return [Note("text-out-of-group", text)]
 
-    def _draw_sample(self, most: int) -> None:
-        self._rng = np.random.default_rng(self.options.seed)
-        self.sample = self.full_background.head(self.available)
-        if self.available > most:
-            self.sample = self.sample.take(self._rng.choice(self.available, most, replace=False))
-
     def _choose_route(self) -> None:
         """Use the closed form if possible. By default the scale is the closed form's either way."""
-        options = self.options
+        options, full = self.options, self.background.full
         if reason := self._reason_not_to_try_closed_form():
             self.shortcut = ShortcutUse(CLOSED_FORM, False, reason)
             if options.scale is None and options.versus is None and self._adds_probabilities():
                 self.settings = replace(self.settings, scale="probability")
             return
         try:
-            self.closed = closed_form(self.model, self.full_background, self.groups, options.scale)
+            self.closed = closed_form(self.model, full, self.groups, options.scale)
         except NoStructure as refusal:
             self.shortcut = ShortcutUse(CLOSED_FORM, False, refusal.reason)
             if refusal.is_noteworthy:
                 self._give_up_closed_form(refusal.reason, refusal.scale)
         else:
             self.shortcut = ShortcutUse(CLOSED_FORM, True)
+            self.background = replace(self.background, rows=full)
             self.settings = replace(self.settings, scale=self.closed.scale)
 
     def _reason_not_to_try_closed_form(self) -> str | None:
@@ -228,14 +194,14 @@ class RowContext:
             return "`versus=` asks for a log-ratio of two labels"
         if options.estimator == "kernel":
             return '`estimator="kernel"` was asked for'
-        if options.sample is not None and self.is_sampled:
+        if options.sample is not None and self.background.is_sampled:
             return "`sample=` asks for only some of the background"
         return None
 
     def _adds_probabilities(self) -> bool:
         """Say whether the model is a sum on the probability scale, as a forest is."""
         try:
-            terms = decomposed(self.model, self.sample, self._groups_with_text)
+            terms = decomposed(self.model, self.background.drawn, self._groups_with_text)
         except NoStructure:
             return False
         return "probability" in terms.additive_scales
@@ -248,5 +214,8 @@ class RowContext:
         if scale is None and its_scale == "probability":
             scale = its_scale
         self.settings = replace(self.settings, scale=scale)
-        if self.available * 2 ** len(self.groups) <= _MOST_MIXTURES_UNSAMPLED:
-            self._draw_sample(self.available)
+        background, available = self.background, self.background.available
+        if available * 2 ** len(self.groups) <= _MOST_MIXTURES_UNSAMPLED:
+            seed = self.options.seed
+            background = BackgroundSample.of(background.full, available, available, seed)
+        self.background = replace(background, rows=background.drawn)

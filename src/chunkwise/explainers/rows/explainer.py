@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 
 from chunkwise.errors import InputError, Stopped, brief, check_choice, counted, find_name, warn_user
 from chunkwise.explainers.rows.block import RowBlock
 from chunkwise.explainers.rows.cell_notes import CHANGED_ANSWER
-from chunkwise.explainers.rows.context import RowContext, with_fallbacks
+from chunkwise.explainers.rows.context import Fallback, RowContext
 from chunkwise.explainers.rows.instance import explain_alone
 from chunkwise.explainers.rows.options import RowOptions
 from chunkwise.explainers.rows.portfolio import Origin, Portfolio, PortfolioBlock, column_hashes
@@ -21,7 +22,7 @@ from chunkwise.explanation.parts import Reason
 from chunkwise.explanation.progress import Listener, Progress
 from chunkwise.explanation.record import Explanation
 from chunkwise.files.groups import GivenGroups
-from chunkwise.models.tabular.imputation import as_frame, is_sparse
+from chunkwise.models.tabular.imputation import as_frame
 from chunkwise.notes import Note, code_of
 from chunkwise.options import declared, documenting, gathered
 from chunkwise.progress import progress_bar
@@ -32,13 +33,14 @@ _STOPPED = "The work was stopped before this row."
 class RowExplainer:
     """An explainer of a table's rows: a model, a background and groups that are prepared once.
 
-    Explaining one row never changes the result for another, so an explainer can be kept for as
-    long as the model is, and used on several threads at once if the model can. It keeps its own
-    copy of the background.
+    Explaining one row never changes the result for another, so an explainer can be kept, and
+    used on several threads at once if the model can. It keeps its own copy of the background, but
+    not of the model: make a new explainer after refitting or editing that.
 
     Args:
         model: As for ``cw.explain_row``, and so are ``background`` and ``groups``.
         cache: As for ``cw.explain``.
+        as_typed: Columns whose categories are never respelt, as ``categorical`` in ``cw.score``.
         options: Any other options of ``cw.explain_row``, except ``progress``.
     """
 
@@ -49,46 +51,20 @@ class RowExplainer:
         groups: GivenGroups = None,
         *,
         cache: Cache | None = None,
+        as_typed: Collection[Hashable] = (),
         **options: Any,
     ) -> None:
         for name in options:
             check_choice("option", name, declared(RowOptions))
-        self._set_up(model, background, groups, RowOptions(**options), cache, ())
-
-    @classmethod
-    def from_options(
-        cls,
-        model: object,
-        background: object,
-        groups: GivenGroups,
-        options: RowOptions,
-        cache: Cache | None = None,
-        as_typed: Collection[Hashable] = (),
-    ) -> "RowExplainer":
-        """Make an explainer from checked options. Columns ``as_typed`` are never respelt."""
-        explainer = cls.__new__(cls)
-        explainer._set_up(model, background, groups, options, cache, as_typed)
-        return explainer
-
-    def _set_up(
-        self,
-        model: object,
-        background: object,
-        groups: GivenGroups,
-        options: RowOptions,
-        cache: Cache | None,
-        as_typed: Collection[Hashable],
-    ) -> None:
         if not isinstance(cache, Cache | None):
             raise InputError(f"For a table, `cache=` must be a cw.Cache(), not {brief(cache)}.")
-        self._options, self._cache = options, cache
+        self._options, self._cache = RowOptions(**options), cache
         with _warning_filters_kept:
-            self._context = RowContext(model, background, groups, options, as_typed)
-        self._prepared: dict[str, PreparedRows] = {}
+            self._context = RowContext(model, background, groups, self._options, as_typed)
 
     def __repr__(self) -> str:
         context = self._context
-        rows = counted(len(context.background), "background row")
+        rows = counted(len(context.background.rows), "background row")
         return f"<RowExplainer of {context.model.info.name!r}, against {rows}>"
 
     def explain(
@@ -123,13 +99,14 @@ class RowExplainer:
             label: The label to explain this time, in place of the explainer's own.
             progress: As for ``cw.explain_rows``.
         """
-
-        def explain_all(prepared: PreparedRows) -> tuple[PreparedRows, RowBlock]:
-            return prepared, RowBlock.joined(list(_explain_blocks(prepared, rows, progress)))
-
         with _warning_filters_kept:
             table, rows = _given_and_read(X, self._context)
-            prepared, results = with_fallbacks(self.prepare(label), explain_all)
+            prepared, results = self.prepare(label), None
+            while results is None:
+                try:
+                    results = RowBlock.joined(list(_explain_blocks(prepared, rows, progress)))
+                except Fallback as fallback:
+                    prepared = prepared.after(fallback.finding)
         cautions = _cautions(results)
         for caution in [*cautions, NOISY] if prepared.info.is_noisy else cautions:
             warn_user(caution)
@@ -138,10 +115,7 @@ class RowExplainer:
     def prepare(self, label: str | int | None = None) -> PreparedRows:
         """Settle the label and the scale for many rows, for a job that brings them in blocks."""
         label = self._options.label if label is None else label
-        key = repr(label)  # since True and 1 are equal, but may name different labels
-        if key not in self._prepared:
-            self._prepared[key] = PreparedRows(self._context, label, self._cache)
-        return self._prepared[key]
+        return PreparedRows(self._context, label, self._cache)
 
 
 @documenting(RowOptions)
@@ -187,7 +161,7 @@ def explain_row(
         cache: As for ``cw.explain``.
     """
     options = gathered(RowOptions, locals())
-    explainer = RowExplainer.from_options(model, background, groups, options, cache)
+    explainer = RowExplainer(model, background, groups, cache=cache, **vars(options))
     return explainer.explain(row, progress=progress)
 
 
@@ -229,14 +203,14 @@ def explain_rows(
         cache: As for ``cw.explain``.
     """
     options = gathered(RowOptions, locals())
-    explainer = RowExplainer.from_options(model, background, groups, options, cache)
+    explainer = RowExplainer(model, background, groups, cache=cache, **vars(options))
     return explainer.explain_rows(X, progress=progress)
 
 
 def _given_and_read(X: object, context: RowContext) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return a copy of the rows as they were given, and the model's columns of it by position."""
     table, columns = as_frame(X, "X").copy(), context.given_columns
-    if isinstance(X, np.ndarray) or is_sparse(X):
+    if isinstance(X, np.ndarray) or issparse(X):
         if table.shape[1] != len(columns):
             raise InputError(
                 f"X has {table.shape[1]:,} columns without names, and the background has "
@@ -248,7 +222,7 @@ def _given_and_read(X: object, context: RowContext) -> tuple[pd.DataFrame, pd.Da
         rows = table[[names[find_name("column", each, names)] for each in needed]]
     except InputError as error:
         raise InputError(f"X lacks one of the background's columns. {error}") from None
-    index = X.index if isinstance(X, pd.DataFrame) else table.index
+    index = X.index.copy() if isinstance(X, pd.DataFrame) else table.index
     return table.set_axis(index), rows.set_axis(needed, axis=1)
 
 
@@ -324,7 +298,7 @@ class _RowsInMemory:
             return self._prepared.explain_row(self._rows.iloc[[position]])
 
     def background_hashes(self) -> dict[str, int]:
-        return column_hashes(self._prepared.context.full_background)
+        return column_hashes(self._prepared.context.background.full)
 
     def _reasons(self, count: int, columns: bool) -> Iterator[list[Reason]]:
         size = self._prepared.most_rows

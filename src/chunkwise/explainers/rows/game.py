@@ -1,20 +1,15 @@
 """A batch of one row as the engine's game, with its calls counted and its scores remembered."""
 
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from chunkwise.arrays import Floats, Indices, Masks
 from chunkwise.attribution.game import Scorer, coalition_keys
 from chunkwise.errors import InputError
 from chunkwise.explainers.rows.batch import RowBatch
-from chunkwise.explainers.rows.uncertainty import (
-    Rounding,
-    clipping,
-    counted_rounding,
-    rounding_steps,
-)
+from chunkwise.explainers.rows.rounding import Rounding, clipping, counted_rounding, rounding_steps
 from chunkwise.explanation.evaluator import Evaluator
 from chunkwise.explanation.game import ModelGame
 from chunkwise.explanation.shortcuts import ClosedSolution
@@ -41,7 +36,8 @@ class RowGame(ModelGame):
         self.batch, self._context, self.counter = batch, batch.context, evaluator.counter
         self.spans, self.players, self.chunk_of = spans, len(spans), list(range(len(spans)))
         self.target = LabelTarget(self._context.settings.scale)
-        affordable = max(_ALWAYS_AFFORDABLE, _AFFORDABLE_ROWS // len(self._context.background))
+        self._background = self._context.background
+        affordable = max(_ALWAYS_AFFORDABLE, _AFFORDABLE_ROWS // len(self._background.rows))
         self.affordable = min(affordable, _MOST_AFFORDABLE)
         self._of_row, self._of_mixtures = evaluator, evaluator.anew()
         self._mixtures_hit_floor, self._are_mixtures_exclusive = False, True
@@ -73,11 +69,16 @@ class RowGame(ModelGame):
         return self._mixtures_hit_floor or self._of_row.hit_floor
 
     def whole(self) -> Outputs:
-        return self._of_row.of(Masked([b"row"], bytes, lambda *_: self._predict_row()))
+        return self._of_row.of(Masked([b"row"], bytes, lambda *_: self._predict(self.batch.rows)))
 
     def again(self) -> Outputs:
         """Score the row in a batch with some of the background, unless batches are of one."""
-        return self._predict_row(others=min(_MIXED_BATCH, self._context.model.batch_size) - 1)
+        batch, others = self.batch, min(_MIXED_BATCH, self._context.model.batch_size) - 1
+        rows = batch.beneath(self._background.rows.tail(others)) if others else batch.rows
+        outputs = self._predict(rows)
+        # This catches noise, and a refitted model that happens to give the row its old answer.
+        self._context.check_closed_form(rows, outputs)
+        return outputs.row(len(rows) - 1)
 
     def repeated(self, masks: Masks) -> Floats:
         return np.array([self._afresh(kept) for kept in masks])
@@ -88,17 +89,14 @@ class RowGame(ModelGame):
         finer[player_of == player] = self.players - 1 + np.arange(len(children))
         return lambda masks: self._score(masks[:, finer]), list(range(len(children)))
 
-    def _predict_row(self, others: int = 0) -> Outputs:
-        """Call the model on the row, in one batch with so many of the background's rows."""
-        batch, context = self.batch, self._context
-        rows = batch.beneath(context.background.tail(others)) if others else batch.rows
-        outputs = predict_rows(context.model, rows)
+    def _predict(self, rows: pd.DataFrame) -> Outputs:
+        outputs = predict_rows(self._context.model, rows)
         self.counter.count(1)
-        return replace(outputs, values=outputs.values[-1:])
+        return outputs
 
     def _afresh(self, kept: Masks) -> Floats:
         if kept.all():
-            return np.asarray(self._measure(self._predict_row())[0][0])
+            return np.asarray(self._measure(self._predict(self.batch.rows))[0][0])
         own, _ = self._measure(self.whole())
         self.counter.count(1)
         averages = self.batch.averages(kept[None, self.batch.player_of], own, self._measure)
@@ -106,11 +104,11 @@ class RowGame(ModelGame):
 
     def _score(self, kept: Masks) -> Floats:
         """Score masks of pieces. With all of them kept, every mixture is the row itself."""
-        whole, context = self.whole(), self._context
+        whole, background = self.whole(), self._background
         scale = self.target.scale_of(whole)
-        self.batch.check_scale(scale, clipping(whole))
+        self._context.check_scale(scale, clipping(whole).max())
         own, own_steps = self._measure(whole)
-        scores = np.tile(own, (len(kept), 1 + context.parts if context.is_sampled else 1))
+        scores = np.tile(own, (len(kept), 1 + background.parts if background.is_sampled else 1))
         is_mixed = ~kept.all(axis=1)
         if not is_mixed.any():
             return scores
@@ -120,14 +118,14 @@ class RowGame(ModelGame):
             counter.count(len(masks))
             return Outputs(whole.labels, "scores", packed)
 
-        at_once = max(context.model.batch_size // len(context.background), 1)
+        at_once = max(self._context.model.batch_size // len(background.rows), 1)
         question = f"{scale} {self.target.contrast}".encode()
         masked = Masked(kept[is_mixed], lambda mask: question + bytes(mask), average, at_once)
         packed = self._of_mixtures.of(masked, kept[is_mixed]).values
         means, reach, steps, flags = np.hsplit(packed, scores.shape[1] + own.size * np.arange(3))
         clipped, is_multi_label = flags.T
 
-        self.batch.check_scale(scale, clipped)
+        self._context.check_scale(scale, clipped.max())
         self._mixtures_hit_floor |= bool(clipped.any())
         self._are_mixtures_exclusive &= not is_multi_label.any()
         self.reach = np.maximum(self.reach, reach.max(axis=0))
@@ -141,7 +139,7 @@ class RowGame(ModelGame):
 
         The line ends with whether any answer had labels that do not compete.
         """
-        is_multi_label, size = np.zeros(len(kept)), len(self._context.background)
+        is_multi_label, size = np.zeros(len(kept)), len(self._background.rows)
 
         def watch(numbers: Indices, outputs: Outputs) -> None:
             if not outputs.exclusive:
@@ -192,13 +190,8 @@ class ClosedGame(RowGame):
         return False  # its log-odds come from the terms, and not from probabilities
 
     def whole_scores(self) -> tuple[str, Floats]:
-        self.batch.check_closed_form(self.whole())
+        self._context.check_closed_form(self.batch.rows, self.whole())
         return self._closed.scale, self._closed.scores(self.batch.rows)[0]
-
-    def again(self) -> Outputs:
-        """The self-check's second answer is held to the closed form too, so noise falls back."""
-        self.batch.check_closed_form(outputs := super().again())
-        return outputs
 
     def values(self) -> tuple[Floats, Floats]:
         solved = self.batch.solved()

@@ -12,12 +12,12 @@ from chunkwise.arrays import Floats
 from chunkwise.attribution.owen import FEWEST_ORDERS
 from chunkwise.explainers.rows.batch import RowBatch
 from chunkwise.explainers.rows.cell_notes import CHANGED_ANSWER, cell_notes
-from chunkwise.explainers.rows.context import RowContext, with_fallbacks
+from chunkwise.explainers.rows.context import Fallback, RowContext
 from chunkwise.explainers.rows.decisions import Rule
 from chunkwise.explainers.rows.flip import RuleOnMeans, find_row_flip
 from chunkwise.explainers.rows.game import ClosedGame, RowGame
 from chunkwise.explainers.rows.layout import Passage, RowLayout
-from chunkwise.explainers.rows.uncertainty import ROUNDED
+from chunkwise.explainers.rows.rounding import ROUNDED
 from chunkwise.explanation.cache import Cache, kept_in
 from chunkwise.explanation.evaluator import Evaluator
 from chunkwise.explanation.game import CallRequest, ModelGame
@@ -51,18 +51,14 @@ def explain_alone(
 ) -> Explanation:
     """Explain one row in full. What it reveals about the model holds for this row only."""
     spent = 0
-
-    def attempt(context: RowContext) -> Explanation:
-        nonlocal spent
+    while True:
         plan = plan_row(context, row, cache, spent)
         # A closed form's time is not in its few calls, so they would foretell a wrong wait.
         shown = False if context.closed and progress is None else progress
         try:
             return run(plan, label, shown, warn=warn)
-        finally:
-            spent = plan.instance.evaluator.counter.calls
-
-    return with_fallbacks(context, attempt)
+        except Fallback as fallback:
+            context, spent = context.after(fallback.finding), plan.instance.evaluator.counter.calls
 
 
 def plan_row(context: RowContext, row: object, cache: Cache | None = None, spent: int = 0) -> Plan:
@@ -72,17 +68,18 @@ def plan_row(context: RowContext, row: object, cache: Cache | None = None, spent
     passages = [Passage(name, frame[name].iloc[0], language) for name in context.text_columns]
     layout, batch = RowLayout(frame, context.groups, passages), RowBatch(context, frame, passages)
 
-    entries = None
+    background, entries = context.background, None
     if cache is not None:
         pieces = tuple(batch.columns), tuple(layout.sentences)
-        key = blake2b(pickle.dumps(batch.table)).digest(), context.parts, context.model.info, pieces
+        table = blake2b(pickle.dumps(batch.table)).digest()
+        key = table, background.parts, context.model.info, pieces
         entries = kept_in(cache, context.given_model, key)
     evaluator = Evaluator(CallCounter(), entries)
     evaluator.counter.calls = spent
     game = (ClosedGame if context.closed else RowGame)(batch, layout.chunks, evaluator)
 
     def with_sampling_error(values: Floats, variance: Floats) -> tuple[Floats, Floats]:
-        values, of_sample = batch.with_sampling_variance(values, game.reach)
+        values, of_sample = background.with_variance(values, game.reach)
         return values, variance[:, : values.shape[1]] + of_sample
 
     predictor = _RowPredictor(game, read, spent)
@@ -96,9 +93,9 @@ def plan_row(context: RowContext, row: object, cache: Cache | None = None, spent
         traits=CallTraits(USUAL_PRECISION, _MOST_REPEATS),
         predictor=predictor,
         recorder=_RowRecorder(context, layout, game, predictor),
-        sampling=with_sampling_error if context.is_sampled else None,
+        sampling=with_sampling_error if background.is_sampled else None,
     )
-    rng, refine = context.generator(), context.options.refine  # the steps draw from it in turn
+    rng, refine = background.generator(), context.options.refine  # the steps draw from it in turn
     steps: list[Step] = [
         LocalScore(instance, len(layout.input.fields), rng),
         Refinement(instance, _Columns(layout, predictor, refine, rng), refine),
@@ -226,7 +223,7 @@ class _RowRecorder:
         in_effect = {
             "by": layout.noun,
             "scale": scale,
-            "background": len(context.background),
+            "background": len(context.background.rows),
             "route": "closed form" if context.closed else "model",
             "language": context.options.language if layout.passages else None,
             "cutoff": decision.cutoff if decision else None,

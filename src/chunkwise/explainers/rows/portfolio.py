@@ -1,9 +1,9 @@
 """``cw.Portfolio``: the values and reasons of many rows, held in memory or read from a store."""
 
 import os
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice, repeat
 from pathlib import Path
@@ -13,8 +13,13 @@ import numpy as np
 import pandas as pd
 
 from chunkwise.errors import InputError, brief, check_whole, counted, find_name, folded
-from chunkwise.explainers.rows.block import PortfolioInfo, RowBlock
-from chunkwise.explainers.rows.summary import MISSING_SEGMENT, Importance, PortfolioSummary
+from chunkwise.explainers.rows.block import (
+    MISSING_SEGMENT,
+    Importance,
+    PortfolioInfo,
+    PortfolioSummary,
+    RowBlock,
+)
 from chunkwise.explanation.parts import Reason
 from chunkwise.explanation.record import Explanation
 from chunkwise.files.cells import spelling_key
@@ -63,7 +68,6 @@ class PortfolioBlock:
     typed_cells: Callable[[], pd.DataFrame]
     # Given the most reasons, and whether main columns are worth model calls: each row's reasons.
     reasons: Callable[[int, bool], Iterable[list[Reason]]]
-    reading_notes: Mapping[str, str] = field(default_factory=dict)  # by kind
 
 
 class PortfolioSource(Protocol):
@@ -144,8 +148,9 @@ class Portfolio:
     @cached_property
     def notes(self) -> tuple[str, ...]:
         """What a reader should know before trusting the numbers."""
-        summary, reading_notes = self._summed_up
-        return (*self._cautions, *summary.notes(), *self.origin.notes, *reading_notes)
+        summary = self.summary
+        of_reading = summary.reading_notes.values()
+        return (*self._cautions, *summary.notes(), *self.origin.notes, *of_reading)
 
     def __len__(self) -> int:
         return len(self._table)
@@ -219,9 +224,12 @@ class Portfolio:
 
     # Reports read the members below, which hold only one block of a stored portfolio at a time.
 
-    @property
+    @cached_property
     def summary(self) -> PortfolioSummary:
-        return self._summed_up[0]
+        summary = PortfolioSummary(self.source.info)
+        for block in self.source.blocks():
+            summary.add(block.results, block.segments)
+        return summary
 
     @cached_property
     def info(self) -> PortfolioInfo:
@@ -267,16 +275,6 @@ class Portfolio:
     @cached_property
     def _results(self) -> RowBlock:
         return RowBlock.joined([block.results for block in self.source.blocks()])
-
-    @cached_property
-    def _summed_up(self) -> tuple[PortfolioSummary, list[str]]:
-        """The summary, and the first note of each kind on reading cells, from one pass."""
-        summary, reading_notes = PortfolioSummary(self.source.info), dict[str, str]()
-        for block in self.source.blocks():
-            summary.add(block.results, block.segments)
-            for kind, note in block.reading_notes.items():
-                reading_notes.setdefault(kind, note)
-        return summary, list(reading_notes.values())
 
     def _reasons(self, k: int, columns: bool) -> Iterator[list[Reason]]:
         for block in self.source.blocks():

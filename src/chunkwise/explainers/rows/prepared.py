@@ -18,7 +18,7 @@ from chunkwise.explainers.rows.cell_notes import cell_notes
 from chunkwise.explainers.rows.context import Fallback, Finding, RowContext
 from chunkwise.explainers.rows.decisions import outcome_word
 from chunkwise.explainers.rows.instance import explain_alone, plan_row
-from chunkwise.explainers.rows.uncertainty import ROUNDED, clipping
+from chunkwise.explainers.rows.rounding import ROUNDED, clipping
 from chunkwise.explanation.cache import Cache
 from chunkwise.explanation.instance import OWN_RULE
 from chunkwise.explanation.parts import Z_95, Reason, ranked_reasons
@@ -41,7 +41,7 @@ from chunkwise.notes import Note
 _Result = TypeVar("_Result")
 _MOST_ROWS, _MOST_CELLS = 2500, 100_000  # in a block
 _MOST_MIXTURES = 2_000_000  # in a block; a row that needs more is explained alone
-_ROWS_ASKED_AGAIN = 4
+_ROWS_CHECKED, _ROWS_ASKED_AGAIN = 64, 4  # of the background: against a closed form, and for noise
 _CALLS_FOR_CHECKS = 2  # for each row, besides its coalitions
 NOISY = Note(
     "not-deterministic",
@@ -62,7 +62,7 @@ class PreparedRows:
         if context.options.versus is not None:
             raise InputError("`versus=` is for one row at a time; leave it out for many rows.")
         self._asked_label, self._cache = label, cache
-        usual = predict_rows(context.model, context.sample)
+        usual = predict_rows(context.model, context.background.drawn)
         self.context = context = _after_checks(context, usual)
         self._rule = context.rule(usual)
         self._label, label_note = self._choose_label(usual)
@@ -72,7 +72,7 @@ class PreparedRows:
         if not (context.closed or context.text_columns):
             self._calls_a_row, is_enumerated = _calls_for_values(context)
         is_enumerated = is_enumerated and not self._is_noisy
-        mixtures = (self._calls_a_row or _MOST_MIXTURES) * len(context.sample)
+        mixtures = (self._calls_a_row or _MOST_MIXTURES) * len(context.background.drawn)
         self._shares_calls = is_enumerated and mixtures <= _MOST_MIXTURES and cache is None
         self.most_rows = max(min(_MOST_ROWS, _MOST_CELLS // len(context.model.columns)), 1)
         self.block_size = self.most_rows
@@ -88,10 +88,6 @@ class PreparedRows:
         """Whether each reason's main column comes with no model call, for many rows at once."""
         return self.context.closed is not None and self.context.closed.opens_rows_together
 
-    @property
-    def rows_predicted(self) -> int:
-        return self.context.model.rows_predicted
-
     def most_calls(self, rows: pd.DataFrame, columns: bool) -> int:
         """Return the most calls that some rows take. A call scores the whole background."""
         if self.context.closed:
@@ -106,7 +102,7 @@ class PreparedRows:
     def probe(self, rows: pd.DataFrame, of_background: int) -> list[list[float]]:
         """Return the model's answers for the background's first rows, and then for these."""
         context = self.context
-        frames = [context.full_background.head(of_background), *context.reader.read(rows).frames]
+        frames = [context.background.full.head(of_background), *context.reader.read(rows).frames]
         return [answer for frame in frames for answer in self._predict(frame).values.tolist()]
 
     def explain_block(self, rows: pd.DataFrame, problems: dict[int, str] | None = None) -> RowBlock:
@@ -197,9 +193,9 @@ class PreparedRows:
             wording=context.wording,
             rule=self._rule,
             has_text=bool(context.text_columns),
-            background=len(context.background),
+            background=len(context.background.rows),
             is_closed=closed is not None,
-            is_exact=closed is not None or (is_enumerated and not context.is_sampled),
+            is_exact=closed is not None or (is_enumerated and not context.background.is_sampled),
             tolerance=context.options.tolerance,
             notes=(*notes, *context.notes_on_method(usual)),
         )
@@ -216,7 +212,7 @@ class PreparedRows:
             return
         rows = rows[~rows.index.isin(problems)]
         answers = replace(parts[0], values=np.concatenate([part.values for part in parts]))
-        RowBatch(self.context, rows).check_closed_form(answers)
+        self.context.check_closed_form(rows, answers)
 
         def together(some: pd.DataFrame) -> RowBlock:
             own = answers.values[rows.index.get_indexer(some.index)]
@@ -239,7 +235,7 @@ class PreparedRows:
             raise
         except ChunkwiseError as error:
             if isinstance(error, ModelError):  # if it fails here too, no row is to blame
-                self._predict(self.context.sample.head(1))
+                self._predict(self.context.background.drawn.head(1))
             if len(rows) == 1:
                 problems[rows.index[0]] = str(error)
                 return
@@ -313,7 +309,7 @@ class PreparedRows:
 
 def _calls_for_values(context: RowContext) -> tuple[int, bool]:
     """Return the calls that any row's values take, and whether they score every coalition."""
-    plan, options = plan_row(context, context.sample.head(1)), context.options
+    plan, options = plan_row(context, context.background.drawn.head(1)), context.options
     estimator, calls = choose(
         plan.games[0], options.estimator, plan.for_games[0], options.tolerance
     )
@@ -321,16 +317,20 @@ def _calls_for_values(context: RowContext) -> tuple[int, bool]:
 
 
 def _after_checks(context: RowContext, usual: Outputs) -> RowContext:
-    """Apply what the answers for the background show: noise, or probabilities of 0 or 1."""
+    """Apply what the background's answers show: noise, a refit, or probabilities of 0 or 1."""
+    rows = context.background.drawn.head(_ROWS_CHECKED)
     if "noisy" not in context.findings:
-        for at in range(min(len(context.sample), _ROWS_ASKED_AGAIN)):
-            again = predict_rows(context.model, context.sample.iloc[[at]])
-            if not again.close_to(usual.row(at)):
+        for at in range(min(len(rows), _ROWS_ASKED_AGAIN)):
+            if not predict_rows(context.model, rows.iloc[[at]]).close_to(usual.row(at)):
                 context = context.after("noisy")
                 break
-    if context.is_scale_unfit(usual.resolve_scale(None), float(clipping(usual).mean())):
-        context = context.after("certain")
-    return context
+    while True:
+        try:
+            context.check_closed_form(rows, replace(usual, values=usual.values[: len(rows)]))
+            context.check_scale(usual.resolve_scale(None), clipping(usual).mean())
+            return context
+        except Fallback as fallback:
+            context = context.after(fallback.finding)
 
 
 def _reasons_of_batch(

@@ -30,7 +30,7 @@ from chunkwise.runs.jobs.options import JobOptions
 from chunkwise.runs.jobs.runner import JobInput, carry_out
 from chunkwise.runs.jobs.store import FILE_NAME, Entry, reading, writing
 from chunkwise.runs.reasons import stored
-from chunkwise.runs.reasons.source import Background, Payload, read_both, typed
+from chunkwise.runs.reasons.source import BackgroundFile, Payload, read_both, typed
 
 _MOST_REASONS = 100
 _PROBE_ROWS = 16  # of each block, and of the background, on which the model is later asked again
@@ -51,7 +51,7 @@ class ReasonsJob(Job):
 
     model_name: str
     loading: ModelOptions
-    background: Background
+    background: BackgroundFile
     options: RowOptions
     top: int  # the most reasons for a row
     columns: bool  # whether main columns are found even where that takes model calls
@@ -75,9 +75,9 @@ class ReasonsJob(Job):
         return prepared.after(*self.findings) if self.findings else prepared
 
     def explainer(self, refine: int | None) -> RowExplainer:
-        background, options = self.background, replace(self.options, refine=refine)
-        return RowExplainer.from_options(
-            self.model, background.table, background.groups, options, as_typed=background.as_typed
+        background, options = self.background, vars(self.options) | {"refine": refine}
+        return RowExplainer(
+            self.model, background.table, background.groups, as_typed=background.as_typed, **options
         )
 
     def recorded_settings(self) -> dict[str, Any]:
@@ -109,7 +109,7 @@ class ReasonsJob(Job):
         for result in map(json.loads, results):
             if any(result["facts"]["is_closed"]) and not info.is_closed:
                 return False  # its closed form is no longer trusted
-            probe = result["witness"]
+            probe = result["witness"]  # its name in stored runs
             now, then = self._answers(probe["rows"]), np.array(probe["answers"])
             is_same = np.shape(now) == then.shape and np.allclose(now, then, rtol=1e-4, atol=1e-6)
             if not (is_same or info.is_noisy):
@@ -122,10 +122,8 @@ class ReasonsJob(Job):
 
     def plan(self, payload: Payload) -> Work:
         prepared, (rows, problems, reading_notes) = self.prepared, typed(payload, self.types)
-        most_calls, predicted_before = (
-            prepared.most_calls(rows, self.columns),
-            prepared.rows_predicted,
-        )
+        most_calls, model = prepared.most_calls(rows, self.columns), prepared.context.model
+        predicted_before = model.rows_predicted
 
         def run() -> str:
             block = prepared.explain_block(rows, problems)
@@ -139,7 +137,7 @@ class ReasonsJob(Job):
 
         def calls_made() -> int:
             """As for one row, a call is the whole background's worth of predictions."""
-            predicted = prepared.rows_predicted - predicted_before
+            predicted = model.rows_predicted - predicted_before
             return min(ceil(predicted / prepared.info.background), most_calls)
 
         return Work(most_calls, run, calls_made)

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from chunkwise.errors import ChunkwiseError, InputError, brief, counted, find_name, folded, listed
-from chunkwise.explainers.rows.summary import MISSING_SEGMENT
+from chunkwise.explainers.rows.block import MISSING_SEGMENT
 from chunkwise.files.cells import ColumnType, column_note
 from chunkwise.files.groups import Groups, read_groups, read_wording
 from chunkwise.files.numbers import MarkEvidence, UnclearMark, decimal_mark, sizes_of
@@ -38,7 +38,7 @@ Payload = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Background:
+class BackgroundFile:
     """The background's file, as it was read."""
 
     table: pd.DataFrame  # of the model's columns
@@ -81,7 +81,7 @@ class RowFile:
         self._places = list(map(table.columns.index, names))
         self._numerals = {name: MarkEvidence() for name in columns}
         self._remarks: list[Note] = []
-        self.rows, self.digest, self._repeats = self._survey()
+        self.digest, self._repeats = self._survey()
 
     def payloads(self, size: int) -> Iterator[Payload]:
         rows, done = self._table.rows(), 0
@@ -122,7 +122,7 @@ class RowFile:
         """Return the sizes of each column's numbers, where its own cells settle them."""
         return {name: numerals.sizes() for name, numerals in self._numerals.items()}
 
-    def types(self, model: FunctionModel, background: Background) -> list[ColumnType]:
+    def types(self, model: FunctionModel, background: BackgroundFile) -> list[ColumnType]:
         """Return each column's type, as the background has it and as this file writes it."""
         table = background.table
         bound = TableModel(model, table.columns)
@@ -160,8 +160,8 @@ class RowFile:
             notes.append(Note("repeated-ids", text))
         return notes
 
-    def _survey(self) -> tuple[int, str, int]:
-        """Return the number of rows, a digest of what is read of them, and how many ids repeat."""
+    def _survey(self) -> tuple[str, int]:
+        """Return a digest of what is read of the rows, and how many ids repeat."""
         digest, ids, segments = blake2b(digest_size=8), array("q"), set[str]()
         for payload in self.payloads(_ROWS_AT_ONCE):
             digest.update(json.dumps(payload).encode())
@@ -177,7 +177,7 @@ class RowFile:
         if not ids:
             raise InputError(f"{self._table.name} has a header but no rows.")
         repeats = int((np.diff(np.sort(np.frombuffer(ids, np.int64))) == 0).sum())
-        return len(ids), digest.hexdigest(), repeats
+        return digest.hexdigest(), repeats
 
     def _texts(self, rows: list[Row], name: str | None) -> list[str]:
         cells = _cells(rows, self._table.columns.index(name)) if name else []
@@ -193,7 +193,7 @@ def read_both(
     options: TableOptions,
     id_column: str | None,
     by: str | None,
-) -> tuple[RowFile, Background]:
+) -> tuple[RowFile, BackgroundFile]:
     """Read the rows and their background. Either may settle what the other leaves open."""
     stated = read_groups(groups)
     with _in_background():
@@ -213,7 +213,9 @@ def read_both(
     if unread := [name for name in others if folded(name) in named]:
         text = f"In a group, but not read by the model: {listed(unread)}."
         notes.append(Note("unread-columns", text))
-    return rows, Background(dataset.features, worded, tuple(notes), dataset.units, dataset.as_typed)
+    return rows, BackgroundFile(
+        dataset.features, worded, tuple(notes), dataset.units, dataset.as_typed
+    )
 
 
 @contextmanager

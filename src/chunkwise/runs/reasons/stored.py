@@ -18,7 +18,7 @@ from chunkwise.explanation.record import Explanation
 from chunkwise.files.cells import ColumnType
 from chunkwise.notes import code_of, restored_notes
 from chunkwise.runs.jobs.store import STATUSES, StoredEntry, reading, writing
-from chunkwise.runs.reasons.source import Background, typed
+from chunkwise.runs.reasons.source import BackgroundFile, typed
 
 FORMAT_VERSION = 1
 VERB = "reasons"
@@ -41,7 +41,7 @@ def stored_form(
 
 
 def store_description(
-    folder: Path, info: PortfolioInfo, origin: Origin, background: Background
+    folder: Path, info: PortfolioInfo, origin: Origin, background: BackgroundFile
 ) -> None:
     """Store what only the model and the files can tell, so that the folder stands alone."""
     described = {
@@ -120,15 +120,15 @@ class StoredRows:
         reasons: list[list[list[Any]]]
         if stored.json is None:  # the whole block failed, so each row is given the block's reason
             results = RowBlock.failed(dict.fromkeys(rows, str(stored.reason)), groups)
-            reasons, reading_notes = [[] for _ in rows], {}
+            reasons = [[] for _ in rows]
         else:
             found = json.loads(stored.json)
             results = RowBlock.of(rows, groups, found["values"], found["stderr"], **found["facts"])
             notes = restored_notes(found["notes"], found.get("note_codes"))
-            results = replace(results, notes=notes)
             reasons, texts = found["reasons"], found["reading"]
             coded = restored_notes(list(texts.values()), found.get("reading_codes"))
-            reading_notes = dict(zip(texts, coded, strict=True))
+            by_kind = dict(zip(texts, coded, strict=True))
+            results = replace(results, notes=notes, reading_notes=by_kind)
         return PortfolioBlock(
             results=results,
             ids=payload["ids"],
@@ -137,7 +137,6 @@ class StoredRows:
             cells=payload["cells"],
             typed_cells=lambda: typed(payload, self._types).rows,
             reasons=partial(self._reasons, reasons),
-            reading_notes=reading_notes,
         )
 
     def _reasons(

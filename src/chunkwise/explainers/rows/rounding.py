@@ -1,7 +1,6 @@
-"""What a row's values may be off by, besides the estimator's own error.
+"""How far a model's rounding, and the floor under its probabilities, may move a row's values.
 
-One cause is a background that is only a sample. The other is a model that rounds its answers
-coarsely, as one in single precision does when its scores are large and close together.
+Rounding matters for a model in single precision whose scores are large and close together.
 """
 
 from dataclasses import dataclass
@@ -10,14 +9,10 @@ import numpy as np
 
 from chunkwise.arrays import Floats
 from chunkwise.explanation.bounds import ScoreBounds
-from chunkwise.explanation.parts import ROUNDING, Z_95
 from chunkwise.models.outputs import PROBABILITY_FLOOR, Outputs
 from chunkwise.models.tabular.decomposition import NEGLIGIBLE
 from chunkwise.notes import Note
 
-PARTS_OF_SAMPLE = 20
-_STUDENT = (2.093 / 1.96) ** 2  # since the sample's variance is itself estimated from 20 parts
-_CHANCE_SKEW = 1.0  # a skewness that 20 parts from a normal distribution seldom exceed
 MOST_CLIPPING = 0.1  # in log-odds, of a coalition's score; past this the floor could sway a ranking
 _NEAR_FLOOR = 1e-5  # a quick test that spares most batches the exact one
 _INFINITE = 1e9  # stands for infinity, which a game's cache cannot hold
@@ -26,34 +21,6 @@ ROUNDED = Note(
     "The model's scores are rounded coarsely for how little they differ, as in single precision. "
     "The intervals allow for that.",
 )
-
-
-def sampling_variance(by_part: Floats, used: int, available: int, reach: Floats) -> Floats:
-    """Return the variance that sampling adds to values, given each part's values: (parts, ...).
-
-    Parts that all agree do not show that the rows left out agree too, since a rare kind of row may
-    be in none of them. So the error is at least what one more row would make if it added as much
-    again as the value. For a value of 0 that row is taken to add ``reach``, the furthest that any
-    mixed row's score lay from the explained row's; or 1, if no score differed at all.
-    """
-    of_parts = _STUDENT * by_part.var(axis=0, ddof=1) / len(by_part) * _skew_factor(by_part) ** 2
-    size, reach = abs(by_part).max(axis=0), np.where(reach > 0, reach, 1.0)
-    of_one_row = (np.where(size > ROUNDING * reach, size, reach) / used) ** 2
-    variance: Floats = np.maximum(of_parts, of_one_row) * (1 - used / available)
-    return variance
-
-
-def _skew_factor(by_part: Floats) -> Floats:
-    """Return the factor by which an interval grows when a few rare rows make most of a value.
-
-    A sample with too few of them understates both the value and its spread. The factor is the
-    first-order term of the score interval for a count, and the parts' skewness shows the count.
-    """
-    centred = by_part - by_part.mean(axis=0)
-    spread = centred.std(axis=0)
-    skewness = ((centred / np.where(spread > 0, spread, 1)) ** 3).mean(axis=0)
-    factor: Floats = 1 + Z_95 * np.maximum(abs(skewness) - _CHANCE_SKEW, 0) / len(by_part) ** 0.5
-    return factor
 
 
 def clipping(outputs: Outputs) -> Floats:
