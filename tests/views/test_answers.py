@@ -85,7 +85,8 @@ def test_noise_is_not_named_as_a_pair():
 def test_the_sum_adds_up_as_it_is_shown():
     e = cw.explain(lambda it: [1 / (1 + np.exp(-0.104 - 1.004 * ("A" in t))) for t in it], "A. B.")
     html, rounding = e.to_html(), "The bars add up exactly before they are rounded."
-    assert re.findall("<dd>(.*?)<small>", html) == ["+0.10", "+1.01", "+1.11"]
+    of_both_labels = ["+0.10", "+1.01", "+1.11", "−0.10", "−1.01", "−1.11"]
+    assert re.findall("<dd>(.*?)<small>", html) == of_both_labels
     assert rounding in html
     assert rounding not in cw.explain(keywords, REVIEW).to_html()
 
