@@ -24,9 +24,9 @@ from sklearn.pipeline import make_pipeline
 import chunkwise as cw
 from chunkwise.runs.jobs.store import Entry, writing
 from chunkwise.runs.jobs.tasks import TaskResult
+from chunkwise.runs.themes.features import ChunkTerms
 from chunkwise.runs.themes.grouping import fit_grouping
 from chunkwise.runs.themes.means import Effect
-from chunkwise.runs.themes.terms import ChunkTerms
 
 CORPORA = {"hyperpartisan": "hyperpartisan", "review_polarity": "negative"}
 PLANTINGS = {

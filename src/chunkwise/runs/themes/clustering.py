@@ -14,8 +14,7 @@ from scipy import sparse
 from scipy.cluster.hierarchy import fcluster, linkage
 
 from chunkwise.arrays import Floats, Indices
-from chunkwise.runs.themes.features import Feature, by_document, incidence, summing
-from chunkwise.runs.themes.terms import ChunkTerms
+from chunkwise.runs.themes.features import ChunkTerms, Feature, by_document, incidence, summing
 
 Features = list[Feature]
 

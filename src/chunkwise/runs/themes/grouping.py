@@ -12,8 +12,7 @@ import numpy as np
 
 from chunkwise.arrays import Floats, Indices
 from chunkwise.runs.themes.clustering import Direction, Features, Sample, chunks_of
-from chunkwise.runs.themes.features import BOTH_HALVES, by_document, find_features
-from chunkwise.runs.themes.terms import ChunkTerms
+from chunkwise.runs.themes.features import BOTH_HALVES, ChunkTerms, by_document, find_features
 from chunkwise.text.markup import html_to_text
 from chunkwise.text.printable import one_line
 from chunkwise.text.spans import encodable

@@ -277,9 +277,7 @@ def _fitted(store: Store, truths: Truths) -> tuple[Grouping, list[str]]:
                 seen.add(stored.number)
                 yield stored
 
-    count, language = 0, Settings.language
-    for count, stored in enumerate(distinct(), 1):
-        if count == 1:  # every document of a run has the same
-            language = str(Explanation.from_json(stored.json or "").settings.language)
+    count = sum(1 for _ in distinct())
+    language = (store.fact("settings") or {}).get("language", Settings.language)
     grouping = fit_grouping(map(texts_and_values, sampled(distinct(), count)), language)
     return grouping, list(columns)
