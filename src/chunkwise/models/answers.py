@@ -52,12 +52,12 @@ def read_answer(
             f"The model returned {columns} scores a {noun}, but there are {len(labels)} labels; "
             "name one label for each score."
         )
-    return Outputs(labels, kind, values, was_one_number, epsilon=_epsilon(answer))
+    return Outputs(labels, kind, values, was_one_number, epsilon=epsilon_of(answer))
 
 
-def _epsilon(answer: Any) -> float:
+def epsilon_of(array: Any) -> float:
     """Return the precision of an array's or a tensor's floats, or 0 if it is double or unknown."""
-    return _EPSILONS.get(str(getattr(answer, "dtype", "")).removeprefix("torch."), 0.0)
+    return _EPSILONS.get(str(getattr(array, "dtype", "")).removeprefix("torch."), 0.0)
 
 
 def _table(answer: Any) -> tuple[tuple[str, ...] | None, Floats]:

@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from chunkwise.errors import InputError, check_choice
-from chunkwise.models.counting import BatchCounter
 from chunkwise.models.identity import code_of, digest
-from chunkwise.models.masker import Masker
+from chunkwise.models.masker import BatchCounter, Masker
 from chunkwise.models.outputs import USUAL_PRECISION, Outputs
 from chunkwise.models.provenance import Provenance
 from chunkwise.models.verification import Verification

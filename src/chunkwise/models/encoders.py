@@ -9,20 +9,23 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import joblib
 import numpy as np
+from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils.validation import check_is_fitted
 
 from chunkwise.errors import InputError, ModelError, describe, needing
 from chunkwise.models import sklearn
-from chunkwise.models.function import BATCH_SIZE, Function, FunctionModel
+from chunkwise.models.answers import epsilon_of
+from chunkwise.models.function import Function, FunctionModel
 from chunkwise.models.huggingface.device import choose_device
 from chunkwise.models.huggingface.folders import SETFIT_HEAD
 from chunkwise.models.huggingface.source import loading
 from chunkwise.models.kinds import encoder_in, encoder_of_pipeline
 from chunkwise.models.options import ModelOptions
 
-_EPSILONS = {"torch.bfloat16": 2.0**-7, "torch.float16": 2.0**-10}
 _FIRST_BIAS = 1e-2  # what SetFit's own head is initialised with
 
 
@@ -30,9 +33,8 @@ def from_pair(pair: tuple[Any, Any], name: str | None, options: ModelOptions) ->
     encoder = encoder_in(pair)
     [head] = [part for part in pair if part is not encoder]
     name = name or f"{_name_of(encoder)} → {type(head).__name__}"
-    return _with_head(
-        encoder, partial(encoder.encode, show_progress_bar=False), head, name, options
-    )
+    embed = partial(encoder.encode, show_progress_bar=False)
+    return _with_head(encoder, embed, head, name, options)
 
 
 def from_pipeline(pipeline: Any, name: str | None, options: ModelOptions) -> FunctionModel:
@@ -54,7 +56,6 @@ def from_setfit_folder(name: str, _: str | None, options: ModelOptions) -> Funct
     head_file = path / SETFIT_HEAD if path.is_dir() else path
     with needing("A SetFit model", "sentence-transformers"):
         from sentence_transformers import SentenceTransformer
-    import joblib
 
     with loading(name):
         device, saved = choose_device(options.device), head_file.with_name("config_setfit.json")
@@ -131,12 +132,13 @@ class _EncodedModel(FunctionModel):
                 raise InputError(f"This model reads at most {limit} tokens; lower `window=`.")
             is_narrowed = (options.window or limit) < limit
             options = replace(options, tokenizer=tokenizer, window=options.window or limit)
-        super().__init__(replace(function, options=options), options.batch_size or BATCH_SIZE)
+        super().__init__(replace(function, options=options))
         self.reads_past_window = is_narrowed
         # A head sees only the embedding, and so can have no rule about sentences.
         self.traits = replace(self.traits, is_smooth=True)
-        if epsilons := [_EPSILONS[name] for name in _EPSILONS.keys() & _dtypes_of(encoder)]:
-            self.traits = self.traits.in_half_precision(max(epsilons))
+        epsilon = max(map(epsilon_of, encoder.parameters()), default=0.0)
+        if epsilon > np.finfo(np.float32).eps:
+            self.traits = self.traits.in_half_precision(epsilon)
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
@@ -149,14 +151,7 @@ class _EncodedModel(FunctionModel):
                 part.training = training
 
 
-def _dtypes_of(encoder: Any) -> set[str]:
-    return {str(weight.dtype) for weight in encoder.parameters()}
-
-
 def _check_fitted(head: Any, name: str) -> None:
-    from sklearn.exceptions import NotFittedError
-    from sklearn.utils.validation import check_is_fitted
-
     try:
         check_is_fitted(head)
     except NotFittedError as error:

@@ -15,8 +15,7 @@ import numpy as np
 from chunkwise.errors import ChunkwiseError, ModelError, brief, counted, describe, needing
 from chunkwise.models.answers import names_in, read_answer, read_names
 from chunkwise.models.base import Deciding, ModelInfo, TextModel, Traits
-from chunkwise.models.counting import BatchCounter
-from chunkwise.models.masker import Masker
+from chunkwise.models.masker import BatchCounter, Masker
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import Kind, Outputs, check_same_labels
 from chunkwise.text.document import Document, ModelInput
@@ -46,6 +45,7 @@ class Function:
     gives_targets: bool = False  # it is a regression, so several outputs are separate quantities
 
     def decide(self, inputs: Any) -> list[int] | None:
+        """Return each input's label by the model's own rule, such as a tuned threshold, if any."""
         try:
             return self.rule(inputs) if self.rule else None
         except Exception as error:
@@ -114,8 +114,10 @@ class OpaqueModel(TextModel):
 class FunctionModel(OpaqueModel, Deciding):
     """A function of this process, which is called in batches."""
 
-    def __init__(self, function: Function, batch_size: int) -> None:
-        super().__init__(function.name, function.kind, function.options, batch_size)
+    def __init__(self, function: Function, batch_size: int = BATCH_SIZE) -> None:
+        """``batch_size`` holds unless the user has stated one."""
+        options = function.options
+        super().__init__(function.name, function.kind, options, options.batch_size or batch_size)
         self.function = function
 
     def predict(self, inputs: Sequence[ModelInput], counter: BatchCounter) -> Outputs:
@@ -144,7 +146,7 @@ def function_model(call: Any, name: str | None, options: ModelOptions) -> Functi
         owner,
         gives_targets=method == "predict" and hasattr(owner, "fit") and not is_classifier,
     )
-    return FunctionModel(function, options.batch_size or BATCH_SIZE)
+    return FunctionModel(function)
 
 
 def classes_of(estimator: object) -> tuple[str, ...] | None:

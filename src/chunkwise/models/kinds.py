@@ -16,12 +16,7 @@ from typing import Any
 
 from chunkwise.errors import ModelError, brief, listed, needing
 from chunkwise.models.base import TextModel
-from chunkwise.models.huggingface.folders import (
-    SETFIT_HEAD,
-    check_transformers_folder,
-    files_at,
-    onnx_graphs,
-)
+from chunkwise.models.huggingface import folders
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.sklearn import is_estimator
 from chunkwise.models.tabular.libraries import is_native
@@ -104,7 +99,7 @@ def encoder_of_pipeline(pipeline: object) -> Any:
 
 
 def _is_setfit_folder(name: str, options: ModelOptions) -> bool:
-    if not any(file.name == SETFIT_HEAD for file in files_at(name)):
+    if not any(file.name == folders.SETFIT_HEAD for file in folders.files_at(name)):
         return False
     if not options.allow_pickle:
         raise ModelError(
@@ -116,11 +111,11 @@ def _is_setfit_folder(name: str, options: ModelOptions) -> bool:
 
 def _is_onnx(name: str, options: ModelOptions) -> bool:
     """Weights that transformers may load are preferred to an ONNX file beside them."""
-    for file in files_at(name):
+    for file in folders.files_at(name):
         is_pickled = file.match("*_model*.bin") and "openvino" not in file.name
         if file.suffix == ".safetensors" or (is_pickled and options.allow_pickle):
             return False
-    if not (graphs := onnx_graphs(name)):
+    if not (graphs := folders.onnx_graphs(name)):
         return False
     if options.prompt is not None:
         raise ModelError(f"{name} is in ONNX, which cannot be prompted here; give the original.")
@@ -137,7 +132,7 @@ def _is_not_about_torch(record: logging.LogRecord) -> bool:
 
 
 def _is_for_transformers(name: str, _: ModelOptions) -> bool:
-    check_transformers_folder(name)  # before torch is imported, which is slow or impossible
+    folders.check_transformers_folder(name)  # before torch is imported, which is slow or impossible
     return True
 
 

@@ -1,20 +1,53 @@
-"""A masker says what a model is given when some chunks of a document are hidden."""
+"""How a model scores the coalitions of one document.
+
+A masker says what the model is given when some chunks are hidden. Scoring reports each batch to a
+counter, and may take a shortcut, or decline one with a reason.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import Any
+from typing import Any, Protocol
 
 from chunkwise.arrays import Floats, Masks
-from chunkwise.models.counting import BatchCounter
 from chunkwise.models.outputs import Outputs
-from chunkwise.models.shortcuts import ShortcutUse
 from chunkwise.text.document import Document, ModelInput
 from chunkwise.text.outline import words
 from chunkwise.text.spans import Span, clipped, owners, trimmed
 
 MOST_INPUTS_AT_ONCE = 256
+
+
+class BatchCounter(Protocol):
+    """What a model tells about each batch of inputs that it scores."""
+
+    def before_batch(self) -> None:
+        """Raise ``Stopped`` if the user has stopped the work, so that the batch is not started."""
+
+    def count(self, calls: int) -> None:
+        """Record that a batch of this many inputs has been scored."""
+
+
+class StopsOnly:
+    """A counter for passes that can be stopped like any other, but are not calls of their own."""
+
+    def __init__(self, counter: BatchCounter) -> None:
+        self.before_batch = counter.before_batch
+
+    def count(self, calls: int) -> None:
+        pass
+
+
+class _NotCounted:
+    def before_batch(self) -> None:
+        pass
+
+    def count(self, calls: int) -> None:
+        pass
+
+
+NOT_COUNTED: BatchCounter = _NotCounted()
 Predict = Callable[[Sequence[ModelInput], BatchCounter], Outputs]
 # From points between the baseline (0) and the text (1), to the outputs there and the slope of
 # one score along each span.
@@ -39,6 +72,22 @@ class Draft:
     usual_error: float  # the error that it adds to the values, relative to their size
     hide: Callable[[Masks], Masked]
     costs: Callable[[Masks], Floats | None]  # of each coalition, or None if all cost the same
+
+
+@dataclass(frozen=True)
+class ShortcutUse:
+    """Whether an explanation took one fast route, such as "word counts", and if not, why not."""
+
+    name: str
+    used: bool
+    reason: str | None = None
+
+
+class Declined(Exception):
+    """A shortcut does not suit this model or input. The message is the reason, as a clause.
+
+    The caller takes the ordinary route, and records the reason in a ``ShortcutUse``.
+    """
 
 
 class Masker:

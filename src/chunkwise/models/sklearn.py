@@ -27,7 +27,7 @@ class EstimatorModel(FunctionModel, Pipeline, Timed):
     """A fitted pipeline, or a single estimator as a pipeline of one step."""
 
     def __init__(self, function: Function, steps: Sequence[object]) -> None:
-        super().__init__(function, function.options.batch_size or _BATCH_SIZE)
+        super().__init__(function, _BATCH_SIZE)
         self.steps = steps
         self._is_linear_in_words = _is_linear_in_words(steps)
 
@@ -45,9 +45,8 @@ def is_estimator(model: object) -> bool:
 
 def estimator_model(estimator: Any, name: str | None, options: ModelOptions) -> FunctionModel:
     wants_raw = options.outputs in ("logits", "scores") and hasattr(estimator, "decision_function")
-    method = (
-        "decision_function" if wants_raw else next(m for m in _METHODS if hasattr(estimator, m))
-    )
+    usual = next(method for method in _METHODS if hasattr(estimator, method))
+    method = "decision_function" if wants_raw else usual
     is_detector = is_outlier_detector(estimator)
     classes = tuple(map(str, _OUTLIER_AND_INLIER)) if is_detector else classes_of(estimator)
     if method == "predict" and len(getattr(estimator, "classes_", ())):

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from chunkwise.arrays import Floats, Indices, Masks
-from chunkwise.models.shortcuts import Declined
+from chunkwise.models.masker import Declined
 
 _VECTORIZERS = ("CountVectorizer", "TfidfVectorizer")
 _MOST_LABELS, _LONGEST_GRAM = 64, 4
@@ -139,10 +139,8 @@ class PieceCounts:
         merge = sparse.csr_array((np.ones(len(members)), np.transpose(members)), shape)
         changes, model = (merge @ self._shared).tocoo(), self._model
         group, column, firsts = changes.row, changes.col, [group[0] for group in groups]
-        weights, scales = (
-            self._weights[self._is_shared][column],
-            self._sizes[self._is_shared][column],
-        )
+        weights = self._weights[self._is_shared][column]
+        scales = self._sizes[self._is_shared][column]
 
         def summing(factors: Floats) -> Any:  # from the changes, to their groups' totals
             return sparse.csr_array(

@@ -24,8 +24,8 @@ from models.http.chat_servers import (
 from support import REVIEW, REVIEW_VALUES, brute_force, keyword_logits, keywords
 
 import chunkwise as cw
-from chunkwise.models.counting import NOT_COUNTED
 from chunkwise.models.http.logprobs import read_steps, steps_in
+from chunkwise.models.masker import NOT_COUNTED
 from chunkwise.models.prompt import Prompt
 
 SENTENCES = [f"{each.strip()}." for each in REVIEW.split(".")[:-1]]

@@ -11,8 +11,8 @@ from models.http.servers import Tei, Toolkit
 from support import REVIEW, REVIEW_VALUES, keyword_logits
 
 import chunkwise as cw
-from chunkwise.models.counting import NOT_COUNTED
 from chunkwise.models.http import client
+from chunkwise.models.masker import NOT_COUNTED
 
 TEXTS = [f"Review {at} is good. It is dull." for at in range(128)]
 ROUTES = [

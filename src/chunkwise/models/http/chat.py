@@ -13,14 +13,13 @@ from typing import Any
 import numpy as np
 
 from chunkwise.errors import InputError, ModelError, Stopped, listed
-from chunkwise.models.http.client import Client, Refusal
+from chunkwise.models.http.client import BYTES_A_TOKEN, Client, Refusal
 from chunkwise.models.http.logprobs import Step, are_all_certain, read_steps, steps_in
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import PROBABILITY_FLOOR, AnswerMetadata, Kind, Outputs, hard_labels
 from chunkwise.models.prompt import Prompt
 from chunkwise.text.document import ModelInput
 
-_BYTES_A_TOKEN = 4  # in English
 _TEMPLATE_TOKENS = 40  # about as many tokens as a chat template adds
 _SMALLEST_CONTEXT = 120  # tokens
 _PADDING = "Please read what follows with care, and then answer it.\n"
@@ -86,7 +85,7 @@ class Chat:
         self._uncut_bytes = self._uncut_tokens = 0  # the most that it is known to read whole
 
     @property
-    def samples_labels(self) -> bool:
+    def samples_answers(self) -> bool:
         """Whether it gives hard labels, and is not known to give the likeliest one each time."""
         is_drawn = self._fields.may_sample or self._has_thought
         return self.is_settled and not self._has_logprobs and is_drawn
@@ -145,16 +144,15 @@ class Chat:
         with self.spending.reserving(size + self._template_tokens + limit + hidden_tokens):
             reply = self._reply(self._client.post(request, abandoned))
             self.spending.add(reply.billed_tokens or self._estimated_tokens(message))
-            written = (reply.billed_tokens or 0) - (
-                reply.prompt_tokens or size + self._template_tokens
-            )
+            read = reply.prompt_tokens or size + self._template_tokens
+            written = (reply.billed_tokens or 0) - read
             self._most_hidden_tokens = max(self._most_hidden_tokens, written - limit)
         self._template_tokens = max(self._template_tokens, (reply.prompt_tokens or 0) - size)
         return reply
 
     def _estimated_tokens(self, message: str) -> int:
         written = self._fields.answer_limit + self._most_hidden_tokens
-        return len(message.encode()) // _BYTES_A_TOKEN + self._template_tokens + written
+        return len(message.encode()) // BYTES_A_TOKEN + self._template_tokens + written
 
     def _reply(self, body: str) -> _Reply:
         try:
@@ -231,9 +229,8 @@ class Chat:
             f"The model answered {self._client.secrets.quoted(text)}, which is none of the labels "
             f"{listed(labels)}. End the prompt by asking for one of them and nothing else."
         )
-        meta = AnswerMetadata(
-            None, (-far,) * len(labels), (far,) * len(labels), (_NO_LABEL,), refusal
-        )
+        low, high = (-far,) * len(labels), (far,) * len(labels)
+        meta = AnswerMetadata(low=low, high=high, remarks=(_NO_LABEL,), refusal=refusal)
         even = np.full((1, len(labels)), 1 / len(labels))
         kind: Kind = "logits" if self._has_logprobs else "one-hot probabilities"
         return Outputs(labels, kind, np.log(even) if self._has_logprobs else even, metadata=(meta,))
@@ -299,11 +296,8 @@ class _RequestFields:
         elif "output limit was reached" in text:
             return self.get_past_thinking()
         elif re.search(r"log.?prob|top_n_tokens", text):
-            is_too_many = (
-                re.search(r"top_|greater than", text)
-                and fields.get("top_logprobs") == _TOP_LOGPROBS
-            )
-            if is_too_many:
+            is_too_many = re.search(r"top_|greater than", text)
+            if is_too_many and fields.get("top_logprobs") == _TOP_LOGPROBS:
                 fields["top_logprobs"] = _FEWER_TOP_LOGPROBS
             else:
                 self._do_without_logprobs()

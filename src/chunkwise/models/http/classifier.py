@@ -15,7 +15,7 @@ from chunkwise.models.answers import read_answer
 from chunkwise.models.function import BATCH_SIZE
 from chunkwise.models.http import protocols
 from chunkwise.models.http.client import STARTING, Client, Refusal
-from chunkwise.models.http.protocols import PROTOCOLS, REFUSED_BY_TEI, Protocol
+from chunkwise.models.http.protocols import PROTOCOLS, REFUSED_BY_TEI
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import AnswerMetadata, Outputs, hard_labels, label_key, matching_label
 from chunkwise.text.document import ModelInput
@@ -23,6 +23,7 @@ from chunkwise.text.document import ModelInput
 _OWN = "own"  # the protocol that is nothing but the user's request and response
 _HALF_A_UNIT = 5e-5  # of the four decimals that KServe's Hugging Face server keeps
 _ROUNDED = "a probability was rounded to nearly 0 or 1, and the intervals allow for that"
+_FRACTION = re.compile(r"-?\d+\.0*[1-9].*|.*\de-\d+")
 _FOR_SCORES = {
     "mlflow": 'log the model with pyfunc_predict_fn="predict_proba", or top_k=None for a pipeline',
     "kserve": "start Hugging Face's server with --return_probabilities or --return_raw_logits",
@@ -115,17 +116,18 @@ class Classifier:
         return name != _OWN and PROTOCOLS[name].names_every_label and not self._response
 
     def _outputs(self, name: str, batch: list[ModelInput], abandoned: Event) -> Outputs:
-        client, protocol = self._client, PROTOCOLS.get(name)
+        client, names_every_label = self._client, self._names_every_label(name)
         body = client.post(self._request_for(name, batch), abandoned)
         try:
-            rows = self._rows(protocol, reply := json.loads(body), len(batch))
+            reply = json.loads(body)
+            rows = self._rows(name, reply, len(batch))
             # A message from further on would quote the rows, or a result name a label.
             if client.secrets.are_in(ascii(rows)):
                 raise _Unreadable
-            outputs = self._reader.read(rows, self._names_every_label(name))
+            outputs = self._reader.read(rows, names_every_label)
         except (ValueError, RecursionError, TypeError, LookupError, _Unreadable):
             wanted = "a row of scores for each"
-            if self._names_every_label(name):
+            if names_every_label:
                 wanted = "a list of every label's {label, score} for each"
             raise ModelError(
                 f"{client.name} answered {client.secrets.quoted(body)} for "
@@ -141,17 +143,15 @@ class Classifier:
     def _request_for(self, name: str, batch: list[ModelInput]) -> Any:
         if self._request:
             return self._request(batch)
-        request, model = (
-            PROTOCOLS[name].request(batch, self._wants_logits),
-            self._options.served_model,
-        )
+        request = PROTOCOLS[name].request(batch, self._wants_logits)
+        model = self._options.served_model
         return request | {"model": model} if name == "vllm" and model else request
 
-    def _rows(self, protocol: Protocol | None, reply: Any, count: int) -> list[Any]:
+    def _rows(self, name: str, reply: Any, count: int) -> list[Any]:
         if self._response:
             rows = self._response(reply)
         else:
-            rows = protocol.rows(reply, count) if protocol else reply
+            rows = reply if name == _OWN else PROTOCOLS[name].rows(reply, count)
         rows = rows.tolist() if hasattr(rows, "tolist") else rows
         is_list = isinstance(rows, list | tuple)
         if count == 1 and not (is_list and len(rows) == 1) and (self._takes_one or self._response):
@@ -171,20 +171,15 @@ class Classifier:
         """Check the labels' order against the winner's name, and that logits are really logits."""
         for each in reply["data"]:
             scores, winner = np.array(each["probs"]), each.get("label")
-            if len(scores) == 1:
-                continue
-            if winner in outputs.labels and scores[outputs.labels.index(winner)] < scores.max():
+            is_named = len(scores) > 1 and winner in outputs.labels
+            if is_named and scores[outputs.labels.index(winner)] < scores.max():
                 raise ModelError(
                     f"{self._client.name} has {brief(winner)} at place {scores.argmax()}, counting "
                     "from 0; give `labels=` in the order of the model's id2label."
                 )
         values = outputs.values
-        if (
-            self._wants_logits
-            and values.shape[1] > 1
-            and values.min() > 0
-            and np.allclose(values.sum(1), 1)
-        ):
+        are_probabilities = values.min() > 0 and np.allclose(values.sum(1), 1)
+        if self._wants_logits and values.shape[1] > 1 and are_probabilities:
             raise ModelError(
                 f"{self._client.name} gave probabilities when asked for logits, as older versions "
                 "of vLLM do; leave `outputs=` out."
@@ -199,12 +194,12 @@ class _RowReader:
 
     def __init__(self, name: str, options: ModelOptions) -> None:
         self._name, self._options, self._kind = name, options, options.kind("probabilities")
-        self.are_labels: bool | None = None if self._kind.endswith("probabilities") else False
+        self._are_labels: bool | None = None if self._kind.endswith("probabilities") else False
 
     def read(self, rows: list[Any], names_every_label: bool) -> Outputs:
         rows = [self._unwrapped(row) for row in rows]
         winners = [self._winner(row, names_every_label) for row in rows]
-        are_labels = None not in winners if self.are_labels is None else self.are_labels
+        are_labels = None not in winners if self._are_labels is None else self._are_labels
         if not are_labels:
             if any(isinstance(winner, str | bool) for winner in winners):
                 raise self._only_labels()
@@ -217,7 +212,7 @@ class _RowReader:
             )
         else:
             outputs = self._hard_labels(winners)
-        self.are_labels = are_labels
+        self._are_labels = are_labels
         return outputs
 
     def _unwrapped(self, row: Any) -> Any:
@@ -314,9 +309,7 @@ class _RowReader:
 
 
 def _is_fraction(value: object) -> bool:
-    return isinstance(value, float | str) and bool(
-        re.fullmatch(r"-?\d+\.0*[1-9].*|.*\de-\d+", str(value))
-    )
+    return isinstance(value, float | str) and bool(_FRACTION.fullmatch(str(value)))
 
 
 def _with_rounding(outputs: Outputs) -> Outputs:

@@ -53,7 +53,7 @@ _REMEDIES = {
     424: "The model behind it failed, or is no classifier; see the server's log.",
 }
 _SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
-_BYTES_A_TOKEN = 4
+BYTES_A_TOKEN = 4  # in English
 
 
 class Refusal(ModelError):
@@ -243,7 +243,7 @@ def _seconds_asked(headers: Mapping[str, str]) -> float:
 def _seconds_until_room(headers: Mapping[str, str], requests: int, size: int) -> float:
     """Return how long until a limit has room for some more requests of ``size`` bytes."""
     waits = [0.0]
-    for unit, needed in (("requests", requests), ("tokens", requests * size / _BYTES_A_TOKEN)):
+    for unit, needed in (("requests", requests), ("tokens", requests * size / BYTES_A_TOKEN)):
         with suppress(KeyError, ValueError):
             if float(headers[f"x-ratelimit-remaining-{unit}"]) < needed:
                 # A duration as Go writes it: 20ms, 7.5s, 2m0s.

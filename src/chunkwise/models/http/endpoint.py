@@ -14,7 +14,6 @@ import httpx
 
 from chunkwise.errors import InputError, ModelError, check_choice
 from chunkwise.models.base import Billed, Receive, Sampling, Streaming
-from chunkwise.models.counting import BatchCounter
 from chunkwise.models.function import BATCH_SIZE, OpaqueModel
 from chunkwise.models.http import protocols
 from chunkwise.models.http.chat import Chat
@@ -22,6 +21,7 @@ from chunkwise.models.http.classifier import Classifier
 from chunkwise.models.http.client import PERHAPS_TOO_LARGE, Client, Refusal, parsed_url
 from chunkwise.models.http.secrets import is_credential, read_headers
 from chunkwise.models.identity import code_of, digest
+from chunkwise.models.masker import BatchCounter
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import Outputs, check_same_labels, joined
 from chunkwise.models.provenance import Provenance
@@ -94,11 +94,8 @@ def _routed(url: httpx.URL, protocol: str | None, served_model: str | None) -> h
         return url.copy_with(path=f"{root}/chat/completions")
     if protocol == "kserve" and path.startswith("/v1/models/") and ":" not in path:
         return url.copy_with(path=f"{path}:predict")
-    if (
-        protocol is None
-        or not (route := protocols.PROTOCOLS[protocol].route)
-        or path not in ("", "/v1")
-    ):
+    route = protocols.PROTOCOLS[protocol].route if protocol else ""
+    if not route or path not in ("", "/v1"):
         return url
     if "{}" in route and served_model is None:
         raise InputError(
@@ -147,7 +144,7 @@ class ChatModel(EndpointModel, Billed, Sampling):
 
     @property
     def samples_answers(self) -> bool:
-        return self._chat.samples_labels
+        return self._chat.samples_answers
 
     def billed_tokens(self, document: Document) -> int:
         return self._chat.billed_tokens(document.input())

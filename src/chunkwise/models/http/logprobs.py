@@ -125,10 +125,10 @@ class _Masses:
         self._labels = prompt.labels
         self._keys = [_key(label) or answer_key(label) for label in prompt.labels]
         self._spellings = np.array([len(spellings(label)) for label in prompt.labels])
+        # Each label's probability, and the part of it that was known only by the label's start.
+        self.known, self.by_start = np.zeros((2, len(self._keys)))
         # For a label that is not listed: the most that one spelling can have, and all together.
-        self.known, self.by_start, self._most_of_one, self._most_of_all = np.zeros(
-            (4, len(self._keys))
-        )
+        self._most_of_one, self._most_of_all = np.zeros((2, len(self._keys)))
         self.shared: list[tuple[float, list[int]]] = []
         self.undecided: list[int] = []  # among which the answer that was given may be any
 
@@ -141,11 +141,13 @@ class _Masses:
             # A label that is listed as one token is not also written in pieces of that token.
             longer = {at for it, ats in spelt.items() if it.startswith(token) for at in ats}
             begun = self._begun_by(text) if token else []  # the end of an answer has no text
+            is_only_marks = text.isascii() and not _key(_text(text))  # such as a space or **
             if token == step.chosen and begun and not is_last:
                 is_followed = True
-                unlisted -= {*whole, *begun} if _key(_text(text)) or not text.isascii() else set()
+                if not is_only_marks:
+                    unlisted -= {*whole, *begun}
                 continue
-            if text.isascii() and not (whole or _key(_text(text))):
+            if is_only_marks and not whole:
                 continue
             labels = [*whole, *(at for at in begun if at not in longer)]
             unlisted -= set(labels)

@@ -132,9 +132,7 @@ def _spellings(secret: str) -> str:
         lambda run: f".{{1,{12 * len(run[0])}}}?",
         re.sub(r"^[^A-Za-z0-9]+|[^A-Za-z0-9]+$", "", secret),
     )
-    cut_short = (
-        re.escape(secret[:_DISTINCTIVE_LENGTH]) + r"[^\s\"']*"
-        if len(secret) > _DISTINCTIVE_LENGTH
-        else ""
-    )
+    cut_short = ""
+    if len(secret) > _DISTINCTIVE_LENGTH:
+        cut_short = re.escape(secret[:_DISTINCTIVE_LENGTH]) + r"[^\s\"']*"
     return "|".join(filter(None, [re.escape(secret), escaped, cut_short]))
