@@ -99,12 +99,13 @@ def test_a_result_in_windows_and_without_probes_is_rechecked(job, tmp_path):
         resume()
 
 
-def test_an_audit_is_rechecked_in_the_windows_of_its_own_rules(tmp_path, monkeypatch):
+@pytest.mark.parametrize("unit", ["sentence", "token"])
+def test_an_audit_is_rechecked_in_the_windows_of_its_own_rules(unit, tmp_path, monkeypatch):
     def model(texts):
         return keywords(texts) * state["factor"]
 
     def audit(out):
-        options = {"methods": "shap", "by": "sentence", "long": "windows", "window": 8}
+        options = {"methods": "shap", "by": unit, "long": "windows", "window": 8}
         return cw.audit(model, [chat], out, runs=1, progress=False, **options)
 
     def score_in(out):

@@ -173,10 +173,15 @@ class DocumentAudit:
 
     def other_chunks_in(self, result: dict[str, Any]) -> list[Span] | None:
         """Return the chunks that a stored result had for sentences, if they are not today's."""
-        for name, found in result["explainers"].items():
-            if name in EXPLAINERS and EXPLAINERS[name].unit == "sentence":
-                stored = [Span(*span) for span in found["spans"]]
-                return None if stored == self.layout.chunks else stored
+        stored = {
+            EXPLAINERS[name].unit: [Span(*span) for span in found["spans"]]
+            for name, found in result["explainers"].items()
+            if name in EXPLAINERS
+        }
+        if "sentence" in stored:
+            return None if stored["sentence"] == self._spans["sentence"] else stored["sentence"]
+        if "token" in stored and stored["token"] != self._spans["token"]:
+            return _sentences_of(stored["token"])
         return None
 
     def still_predicts(self, predictions: dict[str, Any], sentences: list[Span] | None) -> bool:
@@ -326,6 +331,14 @@ class _StoredOutline(Outline):
 
     def split(self, region: Span, by: str) -> list[Span]:
         return clipped(self.text, self._stored, region)
+
+
+def _sentences_of(tokens: list[Span]) -> list[Span]:
+    """Join the tokens that touch. They take in the spaces within a sentence, and no others."""
+    found = tokens[:1]
+    for token in tokens[1:]:
+        found.append(Span(found.pop().start, token.end) if found[-1].end == token.start else token)
+    return found
 
 
 def _is_deterministic(kind: ExplainerKind, e: Explanation) -> bool:

@@ -27,7 +27,6 @@ from chunkwise.private import (
     create_private_folder,
     restrict_to_owner,
 )
-from chunkwise.runs.jobs.tasks import Task as Task
 from chunkwise.runs.jobs.tasks import TaskQueue, decoded, encoded
 
 _FORMAT = DatabaseFormat("run", application_id=0x43484B57, version=1)  # the id spells "CHKW"
