@@ -5,8 +5,10 @@ from sklearn.dummy import DummyClassifier
 
 import chunkwise as cw
 from chunkwise.models import kinds
-from chunkwise.models.base import Billed, Deciding, Pipeline, Sampling, Streaming, Timed
+from chunkwise.models.base import Billed, Sampling, Streaming, Timed
+from chunkwise.models.function import FunctionModel
 from chunkwise.models.options import ModelOptions
+from chunkwise.models.sklearn import EstimatorModel
 from chunkwise.options import declared
 
 OTHER = "For another format, such as GGUF, MLflow, spaCy or Keras, serve the model"
@@ -55,8 +57,8 @@ def test_a_new_kind_is_one_row(monkeypatch):
 @pytest.mark.parametrize(
     ("given", "options", "abilities"),
     [
-        (len, {}, {Deciding}),
-        (DummyClassifier().fit([[0], [1]], [0, 1]), {}, {Deciding, Pipeline, Timed}),
+        (len, {}, {FunctionModel}),
+        (DummyClassifier().fit([[0], [1]], [0, 1]), {}, {FunctionModel, EstimatorModel, Timed}),
         ("http://127.0.0.1/predict", {}, {Streaming}),
         (
             "http://127.0.0.1",
@@ -67,5 +69,5 @@ def test_a_new_kind_is_one_row(monkeypatch):
 )
 def test_a_model_has_only_its_own_abilities(given, options, abilities):
     model = cw.load_model(given, **options)  # which sends no request
-    every = (Billed, Deciding, Pipeline, Sampling, Streaming, Timed)
+    every = (Billed, FunctionModel, EstimatorModel, Sampling, Streaming, Timed)
     assert {ability for ability in every if isinstance(model, ability)} == abilities

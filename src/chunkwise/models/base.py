@@ -164,26 +164,12 @@ class Sampling(ABC):
         """Whether it is known to do so. A server shows this only with its first reply."""
 
 
-class Deciding(ABC):
-    """A model that may have its own decision rule, such as a tuned threshold."""
-
-    @abstractmethod
-    def decide(self, inputs: Sequence[ModelInput]) -> list[int] | None:
-        """Return the index of each input's label by that rule, or None if there is no rule."""
-
-
 class Timed(ABC):
     """A model whose speed can be estimated without timing it, so that results stay repeatable."""
 
     @abstractmethod
     def seconds(self, document: Document) -> float | None:
         """Estimate how long one call on a document takes, or return None."""
-
-
-class Pipeline:
-    """A scikit-learn pipeline or estimator, whose fitted steps can be read."""
-
-    steps: Sequence[object]
 
 
 def samples_answers(model: TextModel) -> bool:

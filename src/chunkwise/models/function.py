@@ -14,7 +14,7 @@ import numpy as np
 
 from chunkwise.errors import ChunkwiseError, ModelError, brief, counted, describe, needing
 from chunkwise.models.answers import names_in, read_answer, read_names
-from chunkwise.models.base import Deciding, ModelInfo, TextModel, Traits
+from chunkwise.models.base import ModelInfo, TextModel, Traits
 from chunkwise.models.masker import BatchCounter, Masker
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import Kind, Outputs, check_same_labels
@@ -111,7 +111,7 @@ class OpaqueModel(TextModel):
         return _first_words(document, self._window or _WINDOW_WORDS) == document
 
 
-class FunctionModel(OpaqueModel, Deciding):
+class FunctionModel(OpaqueModel):
     """A function of this process, which is called in batches."""
 
     def __init__(self, function: Function, batch_size: int = BATCH_SIZE) -> None:

@@ -4,12 +4,13 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
 from hashlib import blake2b
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
-from chunkwise.models.identity import code_of, digest, weights_digest
+from chunkwise.models.identity import weights_digest
 
 _READ_AT_ONCE = 2**20  # bytes
 _DIGESTED_ON_LOADING = 100 * 2**20  # bytes; a larger model is digested only when that is needed
@@ -22,41 +23,19 @@ _IN_A_FOLDER = (
 _SUBFOLDERS = ("onnx", "[0-9]_*")  # the second are a sentence encoder's modules
 
 
-class _Info(Protocol):
-    """A ``ModelInfo``, whose module imports this one."""
-
-    @property
-    def name(self) -> str: ...
-    @property
-    def details(self) -> tuple[tuple[str, str], ...]: ...
-
-
+@dataclass(eq=False, repr=False)  # an endpoint's origin holds its headers
 class Provenance:
-    """Where a model came from, by which runs and caches tell it from any other.
+    """Where a model came from, by which runs and caches tell it from any other."""
 
-    Args:
-        paths: The files and folders that it was loaded from.
-        given: The user's own object or function, which may be refitted or edited at any time.
-        is_fixed: chunkwise loaded it from files or a commit, so nothing can alter it.
-        options: The options that decide its answers and are not in its ``ModelInfo``.
-        origin: Everything known at loading that decides its answers.
-        code: The function that is called for its answers, if there is one.
-        is_remote: It is an endpoint, which is known by its ``origin`` alone.
-    """
+    paths: Sequence[Path] = ()  # the files and folders that it was loaded from
+    given: object = None  # the user's own object, which may be refitted or edited at any time
+    is_fixed: bool = False  # chunkwise loaded it from files or a commit, so nothing can alter it
+    options: object = None  # those that decide its answers and are not in its ``ModelInfo``
+    origin: tuple[object, ...] = ()  # everything known at loading that decides its answers
+    code: object = None  # the function that is called for its answers, if there is one
 
-    def __init__(
-        self,
-        paths: Sequence[Path] = (),
-        given: object = None,
-        is_fixed: bool = False,
-        options: object = None,
-        origin: tuple[object, ...] = (),
-        code: object = None,
-        is_remote: bool = False,
-    ) -> None:
-        self._files = [file for path in paths for file in _files_at(path.absolute(), set())]
-        self.given, self.is_fixed, self.options = given, is_fixed, options
-        self.origin, self.code, self._is_remote = origin, code, is_remote
+    def __post_init__(self) -> None:
+        self._files = [file for path in self.paths for file in _files_at(path.absolute(), set())]
         self._state = _sizes_and_times(self._files)
         is_small = sum(size for size, _ in self._state) <= _DIGESTED_ON_LOADING
         # A cheap value that differs between two loads of different files, for caches in memory.
@@ -82,21 +61,6 @@ class Provenance:
     def digests(self, whose: str = "its") -> dict[str, str | None]:
         """Return the digests that a job records. An object may be refitted, so it is read anew."""
         return {f"{whose} file": self.files, f"{whose} weights": weights_digest(self.given)}
-
-    def cache_keys(self, info: _Info) -> list[bytes]:
-        """Return the keys under which a cache on disk may hold this model's answers.
-
-        New answers go under the first. Users have paid for what is stored under these digests,
-        so what goes into them must not change.
-        """
-        if self._is_remote:
-            return [digest(self.origin)]  # whatever name the user gives it
-        # This key has the files' names, sizes and times. Release 0.1 wrote no other.
-        by_origin = digest(info, self.origin, code_of(self.code))
-        if self.files is None:
-            return [by_origin]
-        code = None if self.is_fixed else (info.name, code_of(self.code))
-        return [digest(self.files, info.details, self.options, code), by_origin]
 
 
 def file_stats(paths: Iterable[Path]) -> list[tuple[str, int, int]]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from chunkwise.errors import ModelError
-from chunkwise.models.base import Pipeline, Timed
+from chunkwise.models.base import Timed
 from chunkwise.models.function import Function, FunctionModel, classes_of
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import Kind
@@ -23,7 +23,7 @@ _METHODS: dict[str, Kind] = {
 }
 
 
-class EstimatorModel(FunctionModel, Pipeline, Timed):
+class EstimatorModel(FunctionModel, Timed):
     """A fitted pipeline, or a single estimator as a pipeline of one step."""
 
     def __init__(self, function: Function, steps: Sequence[object]) -> None:

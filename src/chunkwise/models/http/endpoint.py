@@ -82,7 +82,7 @@ def endpoint_model(url: str, _: str | None, options: ModelOptions) -> "EndpointM
     ]
     info = model.info
     origin = (info.name, info.revision, info.details, protocol, options.labels, sorted(choosing))
-    model.provenance = Provenance(origin=origin, is_remote=True)
+    model.provenance = Provenance(origin=origin)
     return model
 
 
