@@ -6,9 +6,16 @@ import sys
 from dataclasses import dataclass
 from typing import get_args
 
+import numpy as np
+import pandas as pd
 import pytest
+from markupsafe import escape
 from rich.console import Console
+from sklearn.linear_model import LogisticRegression
+from support import REVIEW, keywords
 
+import chunkwise as cw
+from chunkwise.errors import brief, describe
 from chunkwise.explanation.parts import Chunk
 from chunkwise.metrics.intervals import Interval
 from chunkwise.options import naming_flags
@@ -122,6 +129,44 @@ def test_an_argument_is_a_flag_in_a_command_and_code_elsewhere():
         assert "Raise --budget, or give <code>long=" in as_html(notes)
         assert "It says `&lt;b&gt;`." in as_html(notes)
         assert printed(notes).startswith('Note: Raise --budget, or give `long="<cut>"`.')
+
+
+@pytest.mark.parametrize(
+    "quotation",
+    [
+        brief("use `budget=3`"),
+        brief("it's `budget=3`"),
+        brief("`budget=3` and much more", 16),
+        "“`budget=3`”",
+        f"({describe(ValueError('set `budget=3`'))})",
+    ],
+)
+def test_what_a_note_quotes_is_never_taken_for_an_argument(quotation):
+    notes = [b.Notes([f"The model's column has {quotation}; raise `budget=`."])]
+    assert f"{escape(quotation)}; raise <code>budget=</code>." in as_html(notes)
+    with naming_flags({"budget": "--budget"}):
+        assert f"{escape(quotation)}; raise --budget." in as_html(notes)
+        assert f"{quotation}; raise --budget." in printed(notes)
+
+
+def test_a_scorecard_leaves_the_names_of_its_target_and_label_alone(capsys):
+    x = np.random.default_rng(0).normal(size=60)
+    table = pd.DataFrame({"x": x, "y": x[::-1], "`seed=1`": np.where(x > 0, "`row=2`", "no")})
+    model = LogisticRegression().fit(table[["x", "y"]], table["`seed=1`"])
+    card = cw.score(table, "`seed=1`", model=model, positive="`row=2`", progress=False)
+    with naming_flags({"seed": "--seed", "row": "--row"}):
+        render.show(card)
+        views = [" ".join(capsys.readouterr().out.split()), card.to_html()]
+    for view in views:
+        assert "that `seed=1` is `row=2`" in view
+        assert "drawn at random (see --row)" in view
+
+
+def test_a_text_s_page_compiles_one_file_of_macros(monkeypatch):
+    """Compiling takes most of the time of a process's first page."""
+    monkeypatch.setattr(templating, "_MACRO_FILES", ("blocks.html",))
+    templating._macro.cache_clear()
+    assert "What mattered most" in cw.explain(keywords, REVIEW, refine=1).to_html()
 
 
 @pytest.mark.parametrize("width", [74, 80, 91, 100])

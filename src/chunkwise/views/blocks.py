@@ -33,6 +33,7 @@ class Report(Struct):
     title: str  # of the browser's tab; files/output.py knows our pages by how it begins
     heading: "Words"  # of the page; a terminal leaves it out
     blocks: Sequence["Block"]
+    banner: Sequence["Block"] = ()  # above a page's heading
 
 
 # Words: the text inside a block.

@@ -5,7 +5,6 @@ Each kind of block has a macro of its own name, in one of the templates of ``_MA
 
 import gzip
 import json
-import re
 from base64 import b64encode
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -17,7 +16,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup, escape
 
-from chunkwise.options import for_reader
+from chunkwise.options import for_reader, split_arguments
 from chunkwise.text.printable import one_line, printable
 from chunkwise.views.blocks import (
     Bars,
@@ -46,7 +45,6 @@ _SPANS = {
     "choice": '<button type="button" class="cw-link" data-key="{key}">{words}</button>',
     "jump": '<button type="button" class="cw-link" id="jump">{words}</button>',
 }
-_ARGUMENT = re.compile(r"`([a-z_]+=[^`]*)`")
 
 
 def page(report: Report) -> Iterator[str]:
@@ -133,14 +131,20 @@ def _blocks(blocks: Iterable[Block]) -> Markup:
 
 
 def _words(words: Words) -> Markup:
+    return Markup(_escaped(words))
+
+
+def _escaped(words: Words) -> str:
     if isinstance(words, str):
         return escape(harmless(words))
     if isinstance(words, Span):
-        return Markup(_SPANS[words.style].format(words=_words(words.words), key=escape(words.key)))
+        key = escape(words.key) if words.key else ""
+        return _SPANS[words.style].format(words=_escaped(words.words), key=key)
     if isinstance(words, Message):
-        escaped = str(escape(one_line(for_reader(words.text))))
-        return Markup(_ARGUMENT.sub(r"<code>\1</code>", escaped))
-    return Markup("".join(map(_words, words)))
+        pieces = list(map(_escaped, split_arguments(one_line(for_reader(words.text)))))
+        pieces[1::2] = [f"<code>{argument}</code>" for argument in pieces[1::2]]
+        return "".join(pieces)
+    return "".join(map(_escaped, words))
 
 
 def _levels(waterfall: Waterfall) -> list[float]:

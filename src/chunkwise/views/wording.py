@@ -189,24 +189,6 @@ class Wording:
         some = f"{len(found.chunks):,} of the {counted(len(e.chunks), self.noun)}"
         return Statement(f"With only {some} {then}.", check=check)
 
-    # BEGIN until the workbench uses the statements
-    def flip(self) -> str | None:
-        return it.claim if (it := self.flip_statement()) else None
-
-    def flipped_chunks(self) -> Sequence[Chunk]:
-        return it.chunks if (it := self.flip_statement()) else ()
-
-    def flip_check(self) -> str | None:
-        return it.check if (it := self.flip_statement()) else None
-
-    def sufficient(self) -> str | None:
-        return it.claim if (it := self.sufficient_statement()) else None
-
-    def sufficient_chunks(self) -> Sequence[Chunk]:
-        return it.chunks if (it := self.sufficient_statement()) else ()
-
-    # END
-
     def lean(self) -> str | None:
         """Return why the colours may seem to contradict the label."""
         e = self._e

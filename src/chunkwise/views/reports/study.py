@@ -123,7 +123,7 @@ def owners_page(
         listed = Section("", [form, _participants(latest, len(people))], anchor="people")
     whole = _page(analysis, progress, [listed])
     if problem:
-        whole.blocks = [Embedded(desk.problem(problem)), *whole.blocks]
+        whole.banner = [Embedded(desk.problem(problem))]
     return "".join(page(whole))
 
 
