@@ -50,10 +50,6 @@ class BoundModel:
         return cls(bound, frame[bound.columns], chunks, tuple(notes))
 
 
-def is_sparse(table: object) -> bool:
-    return type(table).__module__.startswith("scipy.sparse")
-
-
 def in_pandas_or_numpy(table: Any, name: str) -> Any:
     """Convert a polars or Arrow table, or a sparse matrix, and leave anything else as it is."""
     if not issparse(table):
