@@ -21,7 +21,7 @@ from chunkwise.explainers.rows.instance import explain_alone, plan_row
 from chunkwise.explainers.rows.rounding import ROUNDED, clipping
 from chunkwise.explanation.cache import Cache
 from chunkwise.explanation.instance import OWN_RULE
-from chunkwise.explanation.parts import Z_95, Reason, ranked_reasons
+from chunkwise.explanation.parts import Z_95, Reason, main_column, ranked_reasons
 from chunkwise.explanation.pipeline import run
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.target import which_target
@@ -350,7 +350,7 @@ def _reasons_of_batch(
         if len(pieces) == 1:
             main, column_value = pieces[0], value
         elif by_column is not None:
-            main = pieces[np.argmax(info.sign * by_column[row, pieces])]
+            main = pieces[main_column(by_column[row, pieces], info.sign)]
             column_value = float(by_column[row, main])
         if column_value is not None:
             column, cell = str(batch.columns[main]), shown(cells[main][row])

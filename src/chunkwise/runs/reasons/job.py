@@ -75,7 +75,7 @@ class ReasonsJob(Job):
         return prepared.after(*self.findings) if self.findings else prepared
 
     def explainer(self, refine: int | None) -> RowExplainer:
-        background, options = self.background, vars(self.options) | {"refine": refine}
+        background, options = self.background, vars(replace(self.options, refine=refine))
         return RowExplainer(
             self.model, background.table, background.groups, as_typed=background.as_typed, **options
         )
