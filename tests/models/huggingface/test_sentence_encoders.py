@@ -131,6 +131,14 @@ def test_a_loaded_setfit_model_with_a_head_of_torch(encoder):
         cw.load_model(model)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_rounding_is_allowed_for_only_in_half_precision(dtype, encoder):
+    head = fitted(encoder)
+    traits = cw.load_model((encoder.to(dtype), head)).traits
+    expected = (1e-3, 0) if dtype == torch.float32 else (0.1, 3 * torch.finfo(dtype).eps)
+    assert (traits.precision, traits.rounding) == expected
+
+
 def test_an_encoder_without_a_trained_head(encoder, tmp_path):
     encoder.save(str(tmp_path / "bare"), create_model_card=False)
     for given in (encoder, tmp_path / "bare"):
