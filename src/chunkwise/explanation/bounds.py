@@ -6,7 +6,7 @@ that the second can rise, and too low likewise. More calls do not reduce this er
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
@@ -15,9 +15,6 @@ from chunkwise.attribution.game import coalition_keys
 from chunkwise.explanation.parts import Z_95
 from chunkwise.explanation.target import Target
 from chunkwise.models.outputs import Outputs, sigmoid
-
-if TYPE_CHECKING:
-    from chunkwise.explanation.game import ModelGame
 
 # Rounding inside a network moves every score alike, and that of the score itself grows with it.
 _SCORE_THAT_DOUBLES_ROUNDING = 7.0
@@ -92,7 +89,12 @@ class ScoreBounds:
         return self._widest
 
 
-def chunks_widened(variance: Floats, games: Sequence["ModelGame"]) -> Floats:
+class _Bounded(Protocol):
+    chunk_of: list[int]
+    bounds: ScoreBounds | None
+
+
+def chunks_widened(variance: Floats, games: Sequence[_Bounded]) -> Floats:
     """Widen the variances (chunks, labels) until their intervals hold whatever the bounds allow."""
     off, rounded = np.zeros((2, *variance.shape))
     for game in games:
@@ -104,7 +106,7 @@ def chunks_widened(variance: Floats, games: Sequence["ModelGame"]) -> Floats:
     return _widened(variance + rounded, off)
 
 
-def children_widened(variance: Floats, games: Sequence["ModelGame"]) -> Floats:
+def children_widened(variance: Floats, games: Sequence[_Bounded]) -> Floats:
     off = sum((game.bounds.of_any() for game in games if game.bounds), np.zeros(1))
     # A child is one player among its siblings and the other chunks.
     for game in games:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar, Protocol
 
 import numpy as np
 
@@ -29,14 +29,30 @@ from chunkwise.models.outputs import Outputs
 from chunkwise.models.shortcuts import ShortcutUse
 from chunkwise.notes import Note
 
-if TYPE_CHECKING:  # that module imports this one for its checks
-    from chunkwise.explanation.settings import Settings
-
 # Quadrature converges so fast that Integrated Gradients is always held to at least this.
 _IG_TOLERANCE = 0.01
 _MOST_IG_STEPS = 300
 # Fewer players are soon enumerated. With more, a first look may pick coalitions that go unused.
 _FIRST_LOOK_PLAYERS = range(4, 41)
+
+
+class MethodSettings(Protocol):
+    """The part of ``Settings`` that methods read. That class imports this module for its checks."""
+
+    @property
+    def estimator(self) -> str: ...
+    @property
+    def draft(self) -> bool: ...
+    @property
+    def removal(self) -> str | None: ...
+    @property
+    def settle(self) -> int | None: ...
+    @property
+    def steps(self) -> int | None: ...
+    @property
+    def tolerance(self) -> float: ...
+    @property
+    def versus(self) -> object: ...
 
 
 @dataclass(frozen=True)
@@ -100,34 +116,34 @@ class Method(ABC):
     uses_gradients: ClassVar[bool] = False
 
     @abstractmethod
-    def check(self, settings: "Settings") -> None:
+    def check(self, settings: MethodSettings) -> None:
         """Refuse settings that make no sense for this method."""
 
     @abstractmethod
-    def removal(self, model: TextModel, settings: "Settings") -> str:
+    def removal(self, model: TextModel, settings: MethodSettings) -> str:
         """Return how a chunk will be hidden, or refuse a model that the method cannot serve."""
 
     @abstractmethod
-    def request(self, game: ModelGame, settings: "Settings") -> CallRequest: ...
+    def request(self, game: ModelGame, settings: MethodSettings) -> CallRequest: ...
 
     def labels_served(self, outputs: Outputs, scale: str, focus: int) -> list[int]:
         return list(range(len(outputs.labels)))
 
     @abstractmethod
     def rounds(
-        self, game: ModelGame, query: Query, settings: "Settings", calls: int, seed: int
+        self, game: ModelGame, query: Query, settings: MethodSettings, calls: int, seed: int
     ) -> Iterator[Attributions]:
         """Yield ever better values. The last is the result."""
 
     @abstractmethod
     def verdict(
-        self, error: float, results: Sequence[Attributions], settings: "Settings", budget: int
+        self, error: float, results: Sequence[Attributions], settings: MethodSettings, budget: int
     ) -> tuple[bool, Note | None]:
         """Say whether the values converged, and how to go further if that is called for."""
 
 
 class Shapley(Method):
-    def check(self, settings: "Settings") -> None:
+    def check(self, settings: MethodSettings) -> None:
         if settings.steps is not None:
             raise InputError('`steps=` is for `method="ig"`; for SHAP, set `budget=`.')
         if settings.settle and settings.estimator != "auto":
@@ -136,17 +152,17 @@ class Shapley(Method):
                 "`estimator=`."
             )
 
-    def removal(self, model: TextModel, settings: "Settings") -> str:
+    def removal(self, model: TextModel, settings: MethodSettings) -> str:
         return model.traits.resolve_removal(settings.removal)
 
-    def request(self, game: ModelGame, settings: "Settings") -> CallRequest:
+    def request(self, game: ModelGame, settings: MethodSettings) -> CallRequest:
         if game.closed_form:
             return CallRequest(1, 1)  # for the whole, which the closed form is checked against
         least = estimator_for(settings.estimator, game.players).least_calls(game.players)
         return CallRequest(least, choose(game, settings.estimator, None, settings.tolerance)[1])
 
     def rounds(
-        self, game: ModelGame, query: Query, settings: "Settings", calls: int, seed: int
+        self, game: ModelGame, query: Query, settings: MethodSettings, calls: int, seed: int
     ) -> Iterator[Attributions]:
         if query.first_look and (rough := self._first_look(game, query, settings, calls, seed)):
             yield rough
@@ -194,7 +210,7 @@ class Shapley(Method):
         )
 
     def _first_look(
-        self, game: ModelGame, query: Query, settings: "Settings", calls: int, seed: int
+        self, game: ModelGame, query: Query, settings: MethodSettings, calls: int, seed: int
     ) -> Attributions | None:
         """Return rough values after about one call a chunk, if the model is slow.
 
@@ -219,7 +235,7 @@ class Shapley(Method):
         return Attributions(found.values, np.sqrt(found.variance), scored.ends()[0], shortcuts=used)
 
     def verdict(
-        self, error: float, results: Sequence[Attributions], settings: "Settings", budget: int
+        self, error: float, results: Sequence[Attributions], settings: MethodSettings, budget: int
     ) -> tuple[bool, Note | None]:
         if not all(each.exact for each in results) and not any(it.values.any() for it in results):
             return False, Note(
@@ -250,7 +266,7 @@ class Shapley(Method):
 class IntegratedGradients(Method):
     uses_gradients = True
 
-    def check(self, settings: "Settings") -> None:
+    def check(self, settings: MethodSettings) -> None:
         if settings.estimator != "auto":
             raise InputError("`estimator=` is for SHAP; for Integrated Gradients, set `steps=`.")
         if settings.settle:
@@ -263,7 +279,7 @@ class IntegratedGradients(Method):
                 '`removal="mask"`.'
             )
 
-    def removal(self, model: TextModel, settings: "Settings") -> str:
+    def removal(self, model: TextModel, settings: MethodSettings) -> str:
         if not model.traits.has_gradients:
             raise InputError(
                 "Integrated Gradients needs the gradients of a Hugging Face encoder or decoder, "
@@ -272,7 +288,7 @@ class IntegratedGradients(Method):
             )
         return settings.removal or "unk"  # nothing is removed: the path starts from this token
 
-    def request(self, game: ModelGame, settings: "Settings") -> CallRequest:
+    def request(self, game: ModelGame, settings: MethodSettings) -> CallRequest:
         # One call is for the whole text, and for the fixed rule one is for the baseline.
         if settings.steps:
             return CallRequest(settings.steps + 2, settings.steps + 2)
@@ -284,7 +300,7 @@ class IntegratedGradients(Method):
         return [0, 1] if is_mirrored else [focus]
 
     def rounds(
-        self, game: ModelGame, query: Query, settings: "Settings", calls: int, seed: int
+        self, game: ModelGame, query: Query, settings: MethodSettings, calls: int, seed: int
     ) -> Iterator[Attributions]:
         assert isinstance(game, DifferentiableGame)
         path, bases = game.path(query.focus), []
@@ -314,7 +330,7 @@ class IntegratedGradients(Method):
             )
 
     def verdict(
-        self, error: float, results: Sequence[Attributions], settings: "Settings", budget: int
+        self, error: float, results: Sequence[Attributions], settings: MethodSettings, budget: int
     ) -> tuple[bool, Note | None]:
         converged, gap = all(it.settled for it in results), max(it.gap for it in results)
         if converged or (gap <= _IG_TOLERANCE and not settings.tolerance):
@@ -334,7 +350,7 @@ METHODS: dict[str, Method] = {
 }
 
 
-def _shortcuts_for(game: ModelGame, settings: "Settings", calls: int) -> Sequence[Shortcut]:
+def _shortcuts_for(game: ModelGame, settings: MethodSettings, calls: int) -> Sequence[Shortcut]:
     if game.closed_form:
         return [ClosedFormShortcut(game.closed_form, game)]
     # A stand-in for the model gains nothing where the budget covers every coalition.

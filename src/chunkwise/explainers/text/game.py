@@ -50,6 +50,7 @@ class TextGame(ModelGame):
         self.is_smooth = model.traits.is_smooth
         self._model, self._removal = model, str(settings.removal)
         self._outline = outline  # that says where the separators are
+        self._whole: Outputs | None = None
 
     def __call__(self, masks: Masks) -> Floats:
         return self._score(self._separators, masks)
@@ -59,6 +60,10 @@ class TextGame(ModelGame):
         return self.evaluator.are_exclusive
 
     def whole(self) -> Outputs:
+        # Not a cached_property: before Python 3.12 all instances share its lock, so a lane that
+        # paused during this call would block every other lane.
+        if self._whole is None:
+            self._whole = self.evaluator.of(self.masker.whole())
         return self._whole
 
     def again(self) -> Outputs:
@@ -122,10 +127,6 @@ class TextGame(ModelGame):
         scale = self.target.scale_of(whole)
         assert isinstance(self.masker, Differentiable)
         return self.masker.path(self.spans, self._removal, scale, label, self.evaluator.counter)
-
-    @cached_property
-    def _whole(self) -> Outputs:
-        return self.evaluator.of(self.masker.whole())
 
     @cached_property
     def _of_drafts(self) -> Evaluator:
