@@ -6,10 +6,41 @@ from itertools import groupby
 
 import pytest
 from support import REVIEW
+from workbenches import loaded, tickets
 
 import chunkwise as cw
 from chunkwise.scheduler import pause
 from chunkwise.web.workbench.jobs import JobQueue
+
+
+def answers_to(model, works):
+    """Queue all the works before the first begins, and return their results."""
+
+    async def together():
+        queue = JobQueue(model, len(works))
+        jobs = [queue.add(work) for work in works]
+        with queue.running():
+            return [await asyncio.wait_for(job.result(), 120) for job in jobs]
+
+    with ThreadPoolExecutor() as pool:  # Playwright may have left a loop running on this thread
+        return pool.submit(asyncio.run, together()).result()
+
+
+def test_jobs_that_give_way_during_their_first_calls_do_not_block_each_other():
+    def pausing(texts):
+        pause()
+        return tickets(texts)
+
+    model, texts = (
+        loaded(pausing),
+        ["Late. Thanks.", "A refund. It is late.", "I was charged. Thanks."],
+    )
+
+    def work_on(text):
+        return lambda _: cw.explain(model, text).to_json()
+
+    alone = [cw.explain(model, text).to_json() for text in texts]
+    assert answers_to(model, list(map(work_on, texts))) == alone
 
 
 def classifier():
@@ -38,14 +69,7 @@ def test_a_network_is_shared_without_changing_its_answers(make):
 
         return lambda _: cw.explain(model, text, progress=watch)
 
-    async def together():
-        queue = JobQueue(model, len(texts))
-        jobs = [queue.add(work_on(text)) for text in texts]
-        with queue.running():
-            return [await job.result() for job in jobs]
-
-    with ThreadPoolExecutor() as pool:  # Playwright may have left a loop running on this thread
-        answers = pool.submit(asyncio.run, together()).result()
+    answers = answers_to(model, list(map(work_on, texts)))
     for text, found in zip(texts, answers, strict=True):
         assert found.values == pytest.approx(cw.explain(model, text).values, abs=1e-5)
     assert len(list(groupby(order))) > 2 * len(texts)
