@@ -296,6 +296,9 @@ def test_refused_answers_and_enter_in_a_browser(folder, browser):
         name.press("Enter")
         desk.get_by_role("button", name="Release").click()  # with the box still ticked
         desk.get_by_text("Nothing was changed").wait_for()
+        assert (
+            desk.get_by_role("alert").bounding_box()["y"] < desk.locator("h1").bounding_box()["y"]
+        )
         assert (sent, rows(folder, status)) == (["release"], [(0, 0)])
 
         name.fill("ann")
