@@ -8,6 +8,8 @@ _ACTIVE = regex.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\p{Cs}\u202a-\u202e\u2066-
 
 
 def printable(text: str) -> str:
+    if text.isprintable():  # as most text is, and then neither pattern can match
+        return text
     return str(_ACTIVE.sub(_stand_in, _LINE_END.sub("\n", text)))
 
 
