@@ -41,7 +41,7 @@ def followed(client, route, **fields):
 
 def numbers_in(html):
     """The values of a view's or a page's bars."""
-    return re.findall(r'class="cw-value">([^<]*)', html)
+    return re.findall(r'class="cw-value">([^<]*?) ?<', html)
 
 
 def numbers_of(e):
