@@ -225,7 +225,7 @@ def test_a_study_that_stops_at_its_cap_says_unfinished(here, command, monkeypatc
     def capped(*_, **__):
         raise cw.Stopped("Stopped at --max-tokens.")
 
-    monkeypatch.setattr("chunkwise.runs.explain_corpus.explain_corpus", capped)
+    monkeypatch.setattr("chunkwise.study.create.explain_corpus", capped)
     Path("labelled.csv").write_text("text,label\nSo good.,1\nSo dull.,0\n")
     status, _, err = command(
         "study", "create", "labelled.csv", *MODEL, "--questions", 2, "--out", "s"
