@@ -139,7 +139,7 @@ def test_a_theme_is_measured_on_texts_that_it_was_not_found_in(tmp_path):
     assert (rare.effect, len(rare.documents)) == (pytest.approx(10.5), 4)
     assert "too rare for an interval" in repr(rare)
     run.export(tmp_path / "report.html")
-    assert "10.50<small>no interval" in (tmp_path / "report.html").read_text("utf-8")
+    assert "10.50 <small>no interval" in (tmp_path / "report.html").read_text("utf-8")
 
 
 def test_values_that_have_nothing_to_do_with_words_make_no_themes():
