@@ -19,7 +19,7 @@ from chunkwise.explainers.text.layout import TextRequest
 from chunkwise.explanation.evaluator import Evaluator
 from chunkwise.explanation.progress import CallCounter
 from chunkwise.explanation.settings import Settings
-from chunkwise.models.shortcuts import Declined
+from chunkwise.models.masker import Declined
 from chunkwise.models.sklearn import EstimatorModel
 from chunkwise.text.document import Document
 from peers.recording import Recording

@@ -26,7 +26,7 @@ from chunkwise.metrics.intervals import Interval
 from chunkwise.metrics.score import Explainability
 from chunkwise.models.base import ModelInfo, TextModel
 from chunkwise.models.load import load_model
-from chunkwise.models.shortcuts import ShortcutUse
+from chunkwise.models.masker import ShortcutUse
 from chunkwise.notes import Note
 from chunkwise.text.spans import Span
 from chunkwise.version import __version__

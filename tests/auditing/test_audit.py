@@ -10,7 +10,7 @@ import pytest
 from support import ROOT, SCROLLING, Spy, in_a_process, shape_of
 
 import chunkwise as cw
-from chunkwise.auditing.verdicts import objections
+from chunkwise.auditing.record import objections
 from chunkwise.runs.jobs.store import reading
 
 REPORTS = [planted.report(number) for number in range(60)]

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import chunkwise as cw
+from chunkwise.auditing.record import verdict_of
 from chunkwise.auditing.summary import measures_of
-from chunkwise.auditing.verdicts import verdict_of
 from chunkwise.metrics.faithfulness import Faithfulness, faithfulness
 from chunkwise.metrics.intervals import Interval, bootstrapped
 

@@ -79,3 +79,9 @@ def test_the_sample_of_a_large_file_cuts_no_character(saved_as, shift, tmp_path,
 def test_compression_is_told_from_the_content_and_not_the_name(name, pack, tmp_path):
     (tmp_path / name).write_bytes(pack(b"a,b\n1,2\n"))
     assert list(Source(tmp_path / name).lines()) == ["a,b\n", "1,2\n"]
+
+
+def test_japanese_that_is_valid_ascii_is_not_taken_for_it():
+    text = "この映画は素晴らしい。The plot is dull."
+    read, note = decode(text.encode("iso2022_jp"), "it", None)
+    assert (read, note.code) == (text, "guessed-encoding")

@@ -112,8 +112,7 @@ def export(
     ),
 ) -> None:
     """Write a run's explanations as data, or as an offline report."""
-    from chunkwise.runs.purging import EXPORT_NAMES
-    from chunkwise.runs.results import Run
+    from chunkwise.runs.results import EXPORT_NAMES, Run
 
     folder = Run(folder).folder
     is_piped = to == Path("-")
@@ -146,7 +145,7 @@ def compare(
 
 def purge(folder: Path = argument(..., "The folder of a run or an audit.", "DIR")) -> None:
     """Erase from a run the documents that have left its corpus."""
-    from chunkwise.runs.purging import purge as erase
+    from chunkwise.runs.results import purge as erase
 
     purged = erase(folder)
     print(one_line(f"Erased {counted(purged.documents, 'document')} from {folder}."))

@@ -16,7 +16,7 @@ from chunkwise.arrays import Floats, Masks
 from chunkwise.attribution.estimators import USUAL_TOLERANCE, estimator_for
 from chunkwise.attribution.game import CachedGame, Estimate, Game, TopK, random_coalitions
 from chunkwise.explanation.shortcuts import Round, Task
-from chunkwise.models.shortcuts import Declined
+from chunkwise.models.masker import Declined
 
 _PAIRS_CHECKED, _MOST_PAIRS_CHECKED = 2, 6
 _PLAYERS_A_PAIR = 16

@@ -25,8 +25,8 @@ from chunkwise.explanation.drafts import DraftShortcut
 from chunkwise.explanation.game import CallRequest, DifferentiableGame, ModelGame
 from chunkwise.explanation.shortcuts import ClosedFormShortcut, Round, Shortcut, Task, solve
 from chunkwise.models.base import TextModel
+from chunkwise.models.masker import ShortcutUse
 from chunkwise.models.outputs import Outputs
-from chunkwise.models.shortcuts import ShortcutUse
 from chunkwise.notes import Note
 
 # Quadrature converges so fast that Integrated Gradients is always held to at least this.

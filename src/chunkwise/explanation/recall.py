@@ -22,8 +22,14 @@ from chunkwise.models.base import TextModel, samples_answers
 from chunkwise.models.cache_file import FIRST_SERIES
 from chunkwise.models.identity import digest
 from chunkwise.models.outputs import USUAL_PRECISION, Outputs
-from chunkwise.models.probes import Ask, Probes, are_only_labels, most_telling, probes_needed
-from chunkwise.models.verification import Verification
+from chunkwise.models.verification import (
+    Ask,
+    Probes,
+    Verification,
+    are_only_labels,
+    most_telling,
+    probes_needed,
+)
 from chunkwise.notes import Note
 
 Answers = dict[bytes, Outputs]  # by an input's digest

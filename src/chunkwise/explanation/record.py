@@ -31,8 +31,8 @@ from chunkwise.explanation.settings import RowSettings, Settings
 from chunkwise.explanation.target import DO_NOT_COMPETE, NO_DEGREES, check_rivals
 from chunkwise.metrics.score import Explainability
 from chunkwise.models.base import ModelInfo
+from chunkwise.models.masker import ShortcutUse
 from chunkwise.models.outputs import index_of_label, labels_that_apply
-from chunkwise.models.shortcuts import ShortcutUse
 from chunkwise.notes import Note
 from chunkwise.text.printable import one_line
 from chunkwise.text.spans import Span

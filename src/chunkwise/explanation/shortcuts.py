@@ -20,7 +20,7 @@ from chunkwise.attribution.game import (
     empty_and_full,
     random_coalitions,
 )
-from chunkwise.models.shortcuts import Declined, ShortcutUse
+from chunkwise.models.masker import Declined, ShortcutUse
 
 CLOSED_FORM = "closed form"
 _COALITIONS_CHECKED = 8  # besides the empty and the full one

@@ -10,7 +10,7 @@ from chunkwise.explanation.parts import Chunk, Decision, Flip, Outcome, RowFlip,
 from chunkwise.explanation.settings import RowSettings, Settings
 from chunkwise.formats import dump, load
 from chunkwise.models.base import ModelInfo
-from chunkwise.models.shortcuts import ShortcutUse
+from chunkwise.models.masker import ShortcutUse
 from chunkwise.notes import code_of, restored_notes
 from chunkwise.text.spans import Span
 

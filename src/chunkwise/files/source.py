@@ -42,6 +42,8 @@ _BYTE_ORDER_MARKS = {  # UTF-32 comes first, since its little-endian mark begins
     "utf-16": UTF_16_MARKS,
     "utf-8": (codecs.BOM_UTF8,),
 }
+# ISO-2022-JP is valid ASCII, so only its own escape sequence tells it from UTF-8.
+_SHIFT_TO_JAPANESE = b"\x1b$B"
 _MOST_CHAOS = 0.2  # charset-normalizer's own limit on the share of a text that looks garbled
 
 
@@ -211,9 +213,11 @@ def choose_encoding(data: bytes, name: str, stated: str | None) -> tuple[str, No
         if data.startswith(marks):
             return encoding, None
     is_utf_8 = _decodes(data, "utf-8")
-    if is_utf_8 and 0 not in data:
+    if _SHIFT_TO_JAPANESE in data and _decodes(data, "iso2022_jp"):
+        encoding = "iso2022_jp"
+    elif is_utf_8 and 0 not in data:
         return "utf-8", None
-    if (encoding := _guessed(data, "utf_8" if is_utf_8 else "cp1252")) == "utf-8":
+    elif (encoding := _guessed(data, "utf_8" if is_utf_8 else "cp1252")) == "utf-8":
         return encoding, None
     return encoding, Note(
         "guessed-encoding",

@@ -18,12 +18,11 @@ from chunkwise.explanation.recall import probes_of
 from chunkwise.explanation.settings import OWN_SPANS, Settings
 from chunkwise.models.base import TextModel
 from chunkwise.models.cache_file import CacheFile, decoded, encoded
-from chunkwise.models.counting import NOT_COUNTED
 from chunkwise.models.function import OpaqueModel
 from chunkwise.models.late_labels import finding_labels
+from chunkwise.models.masker import NOT_COUNTED
 from chunkwise.models.outputs import SUREST_LOG_ODDS, Outputs
-from chunkwise.models.probes import Probes
-from chunkwise.models.verification import MOST_RECORDED_PROBES, Verification
+from chunkwise.models.verification import MOST_RECORDED_PROBES, Probes, Verification
 from chunkwise.text.document import Document, ModelInput
 
 PROBES_KEY = "witnesses"  # the key of a stored result's probes, which is its last

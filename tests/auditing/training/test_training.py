@@ -15,10 +15,10 @@ import chunkwise as cw
 from chunkwise.auditing.training.checkpoints import Checkpoints
 from chunkwise.auditing.training.examples import split_examples
 from chunkwise.auditing.training.frozen import Frozen
-from chunkwise.models.counting import NOT_COUNTED
 from chunkwise.models.huggingface.network import Network
 from chunkwise.models.huggingface.pooled import PooledClassifier, mean_pooled
 from chunkwise.models.huggingface.tokenization import Filled, Tokenizer
+from chunkwise.models.masker import NOT_COUNTED
 from chunkwise.runs.corpus.documents import Item
 
 SAMPLE = ROOT / "tests" / "formats" / "models-1"

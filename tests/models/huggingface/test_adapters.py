@@ -9,7 +9,7 @@ import transformers as hf
 from small import TEXT, network, saved, words
 
 import chunkwise as cw
-from chunkwise.models.counting import NOT_COUNTED
+from chunkwise.models.masker import NOT_COUNTED
 
 
 def trained(folder, config, kind="bert", auto=hf.AutoModelForSequenceClassification, **settings):

@@ -14,7 +14,7 @@ from chunkwise.models.huggingface import device, drafts
 from chunkwise.models.huggingface.drafts import PackedPass, check_packable, thinned, tokens_left
 from chunkwise.models.huggingface.pooled import PooledClassifier, new_head
 from chunkwise.models.huggingface.tokenization import Tokens
-from chunkwise.models.shortcuts import Declined
+from chunkwise.models.masker import Declined
 
 WORDS = ["good", "dull", "plot", "music", "long", "awful", "actors", "liked", "never", "again"]
 TEXT = " ".join(

@@ -5,7 +5,7 @@ import pytest
 from support import GOLDEN, brute_force, error
 
 import chunkwise as cw
-from chunkwise.models.counting import NOT_COUNTED
+from chunkwise.models.masker import NOT_COUNTED
 from chunkwise.text.document import Document
 from chunkwise.text.spans import Span
 

@@ -23,7 +23,7 @@ from tiny_prompted import (
 )
 
 import chunkwise as cw
-from chunkwise.models.counting import NOT_COUNTED
+from chunkwise.models.masker import NOT_COUNTED
 
 
 @pytest.fixture(scope="module")

@@ -16,8 +16,8 @@ from tiny_prompted import (
 )
 
 import chunkwise as cw
-from chunkwise.models.counting import NOT_COUNTED
 from chunkwise.models.huggingface import prefix_tree
+from chunkwise.models.masker import NOT_COUNTED
 from chunkwise.text.document import Document
 
 TEXTS = [

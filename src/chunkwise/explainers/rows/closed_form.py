@@ -31,7 +31,7 @@ class ClosedForm:
         self._parts, self._link = parts, link
         self._game = self._game_against(parts.table_features)
         # Where a step combines columns, their values are still exact, but are found row by row.
-        self.opens_rows_together = not parts.joint_groups
+        self.opens_rows_together = not parts.groups_with_interactions
 
     @property
     def base(self) -> Floats:
@@ -53,7 +53,7 @@ class ClosedForm:
     def column_values(self, rows: pd.DataFrame) -> Floats:
         """Return Owen values, which add up to their group's value: (rows, columns, labels)."""
         found = self._game.column_values(self._parts.features(rows))
-        for group in self._parts.joint_groups:
+        for group in self._parts.groups_with_interactions:
             for at in range(len(rows)):
                 found[at, self._parts.group_of == group] = self._combined(rows.iloc[[at]], group)
         return found @ self._link.mix
@@ -120,6 +120,6 @@ def _too_much_work(parts: Decomposition) -> str | None:
     leaves = 0 if isinstance(parts.terms, Linear) else len(parts.terms.leaves)
     if leaves * len(parts.table) > _MOST_CELLS:
         return f"its {leaves:,} leaves are too many for so large a background"
-    if (np.bincount(parts.group_of)[parts.joint_groups] > _MOST_COMBINED).any():
+    if (np.bincount(parts.group_of)[parts.groups_with_interactions] > _MOST_COMBINED).any():
         return f"a step of its pipeline may combine over {_MOST_COMBINED} columns of a group"
     return None

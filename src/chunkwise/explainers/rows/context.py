@@ -17,8 +17,8 @@ from chunkwise.explainers.rows.rounding import MOST_CLIPPING
 from chunkwise.explanation.shortcuts import CLOSED_FORM
 from chunkwise.files.groups import GivenGroups, read_wording, restricted
 from chunkwise.models.load import load_for_tables
+from chunkwise.models.masker import ShortcutUse
 from chunkwise.models.outputs import Outputs
-from chunkwise.models.shortcuts import ShortcutUse
 from chunkwise.models.tabular.decomposition import FAILED_CHECK, decomposed, no_closed_form_note
 from chunkwise.models.tabular.imputation import BoundModel, as_frame
 from chunkwise.models.tabular.reader import RowReader
@@ -89,7 +89,7 @@ class RowContext:
         self.reader = RowReader(self.model, bound.table.copy(), as_typed, self.text_columns)
         self.notes = (*self._notes_on_background(bound), *self._notes_on_grouped_text())
 
-        is_a_score = str(options.adverse) in DIRECTIONS and self.model.is_read_unasked
+        is_a_score = str(options.adverse) in DIRECTIONS and self.model.assumes_probabilities
         if options.scale == "score" or (options.scale is None and is_a_score):
             self.model.take_as_scores()
 
@@ -139,7 +139,7 @@ class RowContext:
     def notes_on_method(self, outputs: Outputs) -> list[Note]:
         """Return notes on how answers like these were read, and on any sample."""
         notes, background = [], self.background
-        if self.model.is_read_unasked and outputs.was_one_number:
+        if self.model.assumes_probabilities and outputs.was_one_number:
             notes.append(_READ_AS_PROBABILITY)
         if background.is_sampled:
             text = (

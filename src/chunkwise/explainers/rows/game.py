@@ -14,8 +14,7 @@ from chunkwise.explanation.evaluator import Evaluator
 from chunkwise.explanation.game import ModelGame
 from chunkwise.explanation.shortcuts import ClosedSolution
 from chunkwise.explanation.target import LabelTarget
-from chunkwise.models.counting import BatchCounter
-from chunkwise.models.masker import Masked
+from chunkwise.models.masker import BatchCounter, Masked
 from chunkwise.models.outputs import PROBABILITY_FLOOR, Outputs
 from chunkwise.models.tabular.imputation import predict_rows
 from chunkwise.text.spans import Span

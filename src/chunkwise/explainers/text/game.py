@@ -16,9 +16,8 @@ from chunkwise.explanation.settings import Settings
 from chunkwise.explanation.shortcuts import AnalyticShortcut, Shortcut, Unavailable
 from chunkwise.explanation.target import LabelTarget
 from chunkwise.models.base import TextModel, Timed
-from chunkwise.models.masker import Differentiable, Draft, Drafting, Masked, Masker, Path
+from chunkwise.models.masker import Declined, Differentiable, Draft, Drafting, Masked, Masker, Path
 from chunkwise.models.outputs import Outputs
-from chunkwise.models.shortcuts import Declined
 from chunkwise.models.sklearn import EstimatorModel
 from chunkwise.text.outline import Outline
 from chunkwise.text.separators import Separators

@@ -59,7 +59,7 @@ def too_deep() -> Unreadable:
     return over_the_limit(f"{MOST_DEPTH} levels of nesting", "save it as plain text")
 
 
-def tallied(counts: Mapping[str, int]) -> list[str]:
+def counted_each(counts: Mapping[str, int]) -> list[str]:
     """Return phrases such as "2 pictures"."""
     return [counted(count, noun) for noun, count in counts.items() if count]
 

@@ -12,13 +12,13 @@ from chunkwise.files.documents.extracted import (
     PARAGRAPH,
     ExtractedText,
     Flow,
+    counted_each,
     heading,
     list_item,
     numeral,
     over_the_limit,
     quoted,
     raised,
-    tallied,
     too_deep,
 )
 from chunkwise.files.source import decode
@@ -69,7 +69,7 @@ def shown_text(markup: str) -> tuple[str, list[str]]:
     text = page.text_of(root, 0, False)
     title = ["the title"] if (root.findtext("head/title") or "").strip() else []
     links = ["the links' addresses"] if root.find(".//a[@href]") is not None else []
-    return text, [*title, *tallied(page.left_out), *links]
+    return text, [*title, *counted_each(page.left_out), *links]
 
 
 class _Page:

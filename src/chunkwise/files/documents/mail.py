@@ -11,10 +11,10 @@ from chunkwise.errors import counted, listed
 from chunkwise.files.documents.extracted import (
     ExtractedText,
     Unreadable,
+    counted_each,
     damaged,
     in_words,
     over_the_limit,
-    tallied,
 )
 from chunkwise.files.documents.html import shown_text
 from chunkwise.files.source import UTF_16_MARKS, decode
@@ -61,7 +61,7 @@ def read(data: bytes, encoding: str | None) -> tuple[ExtractedText, Note | None]
     parts += [f"{in_words(dict.fromkeys(body.kinds))} body"] if body.passages else []
     left_out = [
         *attached,
-        *tallied(body.counts),
+        *counted_each(body.counts),
         *dict.fromkeys(body.left_out),
         "the other headers, such as sender and date",
     ]

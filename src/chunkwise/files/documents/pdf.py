@@ -18,11 +18,11 @@ from chunkwise.files.documents.extracted import (
     ExtractedText,
     Unreadable,
     check_length,
+    counted_each,
     damaged,
     in_words,
     over_the_limit,
     raised,
-    tallied,
 )
 
 MOST_PAGES = 1_000
@@ -98,7 +98,7 @@ def _described(
     read = len(pages) - len(empty)
     extent = counted(read, "page") if not empty else f"{read:,} of {len(pages):,} pages"
     source = f"the PDF's text ({extent}), with any headers, footers and page numbers"
-    return ExtractedText(text, "PDF", source, (*left_out, *tallied(counts)), tuple(warnings))
+    return ExtractedText(text, "PDF", source, (*left_out, *counted_each(counts)), tuple(warnings))
 
 
 def _unpacks_whole(data: bytes) -> bool:

@@ -20,13 +20,13 @@ from chunkwise.files.documents.extracted import (
     ExtractedText,
     Flow,
     Unreadable,
+    counted_each,
     heading,
     in_words,
     list_item,
     numeral,
     over_the_limit,
     raised,
-    tallied,
     too_deep,
 )
 
@@ -83,7 +83,7 @@ def read(data: bytes, encoding: str | None) -> tuple[ExtractedText, None]:
         for kind in ("header", "footer")
         if any(it.text for part in related.get(kind, []) for it in part.iter(_W + "t"))
     ]
-    left_out = (*margins, *tallied(body.left_out))
+    left_out = (*margins, *counted_each(body.left_out))
     return ExtractedText(flow.text(), "Word file", body.source(), left_out, body.warnings()), None
 
 

@@ -18,7 +18,6 @@ from numpy.typing import NDArray
 from torch.nn import functional
 
 from chunkwise.arrays import Floats, Indices, Masks
-from chunkwise.models.counting import BatchCounter
 from chunkwise.models.huggingface.anatomy import dtype_name, first_position, is_altered
 from chunkwise.models.huggingface.device import ROWS_A_STEP, FastLinear, low_precision
 from chunkwise.models.huggingface.heads import Readout
@@ -27,9 +26,8 @@ from chunkwise.models.huggingface.masker import logits_of_inputs
 from chunkwise.models.huggingface.network import Network, as_floats
 from chunkwise.models.huggingface.pooled import PooledClassifier
 from chunkwise.models.huggingface.tokenization import Tokens
-from chunkwise.models.masker import Draft, Masked
+from chunkwise.models.masker import BatchCounter, Declined, Draft, Masked
 from chunkwise.models.outputs import Outputs
-from chunkwise.models.shortcuts import Declined
 
 _AT_EACH_END = 2  # tokens of a hidden run, kept because words attend most to their neighbours
 _ONE_IN = 4  # 1 in 8 would save a further 7% of the tokens, for nearly twice the error

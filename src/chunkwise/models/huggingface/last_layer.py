@@ -15,7 +15,7 @@ import torch
 
 from chunkwise.errors import describe
 from chunkwise.models.huggingface.anatomy import is_stock, replacing_forward
-from chunkwise.models.shortcuts import Declined
+from chunkwise.models.masker import Declined
 
 
 class Layout(NamedTuple):

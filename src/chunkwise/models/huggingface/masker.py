@@ -17,11 +17,19 @@ from transformers import PreTrainedTokenizerFast
 from chunkwise.arrays import Floats, Indices, Masks
 from chunkwise.errors import InputError, brief
 from chunkwise.models.base import ModelInfo, TextModel, Traits
-from chunkwise.models.counting import NOT_COUNTED, BatchCounter, StopsOnly
 from chunkwise.models.huggingface.heads import Readout, Template, stated_limit
 from chunkwise.models.huggingface.source import Source, loading
 from chunkwise.models.huggingface.tokenization import Encoding, Tokenizer, Tokens
-from chunkwise.models.masker import MOST_INPUTS_AT_ONCE, Masked, Masker, Predict, whole_tokens
+from chunkwise.models.masker import (
+    MOST_INPUTS_AT_ONCE,
+    NOT_COUNTED,
+    BatchCounter,
+    Masked,
+    Masker,
+    Predict,
+    StopsOnly,
+    whole_tokens,
+)
 from chunkwise.models.outputs import Outputs
 from chunkwise.text.document import Document, ModelInput
 from chunkwise.text.spans import Span, owners

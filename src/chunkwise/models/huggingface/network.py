@@ -15,7 +15,6 @@ import torch
 from chunkwise import scheduler
 from chunkwise.arrays import Floats
 from chunkwise.errors import ModelError, describe
-from chunkwise.models.counting import BatchCounter
 from chunkwise.models.huggingface import device as devices
 from chunkwise.models.huggingface.anatomy import (
     encoder_of,
@@ -27,7 +26,7 @@ from chunkwise.models.huggingface.anatomy import (
 from chunkwise.models.huggingface.last_layer import LastLayer
 from chunkwise.models.huggingface.pooled import PooledClassifier
 from chunkwise.models.huggingface.tokenization import Ids, Tokens
-from chunkwise.models.shortcuts import Declined, ShortcutUse
+from chunkwise.models.masker import BatchCounter, Declined, ShortcutUse
 
 T = TypeVar("T")
 

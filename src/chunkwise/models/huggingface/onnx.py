@@ -12,12 +12,12 @@ from transformers import AutoConfig
 from chunkwise.arrays import Floats
 from chunkwise.errors import ModelError, describe, listed
 from chunkwise.models.base import ModelInfo, TextModel
-from chunkwise.models.counting import NOT_COUNTED, BatchCounter
 from chunkwise.models.huggingface.folders import onnx_graphs
 from chunkwise.models.huggingface.heads import details_of, head_of, window_within
 from chunkwise.models.huggingface.masker import TokenModel
 from chunkwise.models.huggingface.source import Source, is_language_model, loading, untrained_head
 from chunkwise.models.huggingface.tokenization import Filled, Tokenizer, Tokens
+from chunkwise.models.masker import NOT_COUNTED, BatchCounter
 from chunkwise.models.options import ModelOptions
 
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids", "position_ids")

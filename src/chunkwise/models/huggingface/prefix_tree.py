@@ -18,7 +18,7 @@ from transformers import DynamicCache
 from chunkwise.arrays import Floats, Masks
 from chunkwise.errors import describe
 from chunkwise.models.huggingface.label_tokens import PlainPass, Tables, TokenIds
-from chunkwise.models.shortcuts import Declined, ShortcutUse
+from chunkwise.models.masker import Declined, ShortcutUse
 
 _ROOT = -1
 # A pass takes prompts until it has this many new nodes, and is cut in two at twice as many.

@@ -13,7 +13,6 @@ import torch
 
 from chunkwise.errors import InputError, ModelError, describe
 from chunkwise.models.base import STEPS_OF_ROUNDING, ModelInfo, TextModel, Traits
-from chunkwise.models.counting import BatchCounter
 from chunkwise.models.huggingface.anatomy import dtype_name, name_of, unwrapped
 from chunkwise.models.huggingface.device import choose_device, moved
 from chunkwise.models.huggingface.heads import details_of
@@ -21,11 +20,18 @@ from chunkwise.models.huggingface.hub import fetch
 from chunkwise.models.huggingface.label_tokens import LabelTokens, PlainPass, TokenIds
 from chunkwise.models.huggingface.prefix_tree import SharedPrefixPass
 from chunkwise.models.huggingface.pretrained import module_and_tokenizer, network_for, window_of
-from chunkwise.models.masker import MOST_INPUTS_AT_ONCE, Masked, Masker, Predict, whole_tokens
+from chunkwise.models.masker import (
+    MOST_INPUTS_AT_ONCE,
+    BatchCounter,
+    Masked,
+    Masker,
+    Predict,
+    ShortcutUse,
+    whole_tokens,
+)
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import AnswerMetadata, Outputs
 from chunkwise.models.prompt import AMPLE_MASS, LEAST_MASS, LITTLE_MASS, Prompt, single_text
-from chunkwise.models.shortcuts import ShortcutUse
 from chunkwise.text.document import Document, ModelInput
 from chunkwise.text.spans import Span, encodable, owners
 

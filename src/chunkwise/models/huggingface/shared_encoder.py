@@ -11,11 +11,11 @@ import torch
 
 from chunkwise.arrays import Floats
 from chunkwise.errors import ModelError
-from chunkwise.models.counting import BatchCounter
 from chunkwise.models.huggingface.anatomy import encoder_of, replacing_forward, unwrapped
 from chunkwise.models.huggingface.network import Network
 from chunkwise.models.huggingface.tokenization import Tokens
 from chunkwise.models.huggingface.transformer import TransformerModel
+from chunkwise.models.masker import BatchCounter
 
 
 def untrained_copy(model: TransformerModel, seed: int) -> TransformerModel:

@@ -13,16 +13,23 @@ from chunkwise.arrays import Floats
 from chunkwise.errors import InputError, ModelError, describe
 from chunkwise.models.answers import read_answer
 from chunkwise.models.base import ModelInfo, Timed
-from chunkwise.models.counting import BatchCounter
 from chunkwise.models.huggingface.device import is_out_of_memory, matmul_mode_for
 from chunkwise.models.huggingface.drafts import Drafter, token_drafts
 from chunkwise.models.huggingface.heads import Readout, Template
 from chunkwise.models.huggingface.masker import TokenMasker, TokenModel
 from chunkwise.models.huggingface.network import Network, as_floats
 from chunkwise.models.huggingface.tokenization import Tokenizer, Tokens
-from chunkwise.models.masker import Differentiable, Draft, Drafting, Masker, Path
+from chunkwise.models.masker import (
+    BatchCounter,
+    Declined,
+    Differentiable,
+    Draft,
+    Drafting,
+    Masker,
+    Path,
+    ShortcutUse,
+)
 from chunkwise.models.outputs import Outputs
-from chunkwise.models.shortcuts import Declined, ShortcutUse
 from chunkwise.text.document import Document, ModelInput
 from chunkwise.text.spans import Span, encodable
 

@@ -111,7 +111,7 @@ class Decomposition:
         # A feature of several columns is filed under the first column of their group.
         is_combined = by_column == SEVERAL
         _, first_of = np.unique(self.group_of, return_index=True)
-        self.joint_groups: list[int] = np.unique(by_group[is_combined]).tolist()
+        self.groups_with_interactions: list[int] = np.unique(by_group[is_combined]).tolist()
         self.column_of: Indices = np.maximum(by_column, 0)  # by feature
         self.column_of[is_combined] = first_of[by_group[is_combined]]
         return None

@@ -82,7 +82,7 @@ class TableModel:
         return self._function.decide(self.as_given(rows))
 
     @property
-    def is_read_unasked(self) -> bool:
+    def assumes_probabilities(self) -> bool:
         """Whether the answers are taken for probabilities only because that is the default."""
         function = self._function
         is_stated = bool(function.options.outputs or function.labels)

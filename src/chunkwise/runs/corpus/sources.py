@@ -9,7 +9,7 @@ from typing import Any
 
 from chunkwise.errors import InputError, brief, counted, folded, listed
 from chunkwise.files.binary import is_parquet_folder
-from chunkwise.files.documents.extracted import ExtractedText, in_words, tallied
+from chunkwise.files.documents.extracted import ExtractedText, counted_each, in_words
 from chunkwise.files.documents.reading import is_document, read_document
 from chunkwise.files.rows import Row, Table, frame_table
 from chunkwise.files.source import Source
@@ -179,8 +179,8 @@ class _FolderLog:
         self._kinds[text.kind] += 1
         self._notes["taken"] = Note(
             "extracted-text",
-            f"Text was taken from {in_words(tallied(self._kinds))}. A document's explanation says "
-            "in its notes what was taken and what was left out.",
+            f"Text was taken from {in_words(counted_each(self._kinds))}. A document's "
+            "explanation says in its notes what was taken and what was left out.",
         )
         if text.warnings:
             self._with_warnings += 1

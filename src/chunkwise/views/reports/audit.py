@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from chunkwise.auditing.record import Audit, Findings
-from chunkwise.auditing.verdicts import (
+from chunkwise.auditing.record import (
     BY_CONSTRUCTION,
     FAILED,
     FEWEST_DOCUMENTS,
@@ -11,6 +10,8 @@ from chunkwise.auditing.verdicts import (
     NAMES,
     NOT_TESTED,
     UNCLEAR,
+    Audit,
+    Findings,
 )
 from chunkwise.errors import counted
 from chunkwise.text.printable import one_line

@@ -20,7 +20,7 @@ from chunkwise.explanation.settings import Settings
 from chunkwise.files.documents.extracted import ExtractedText
 from chunkwise.models.base import TextModel
 from chunkwise.notes import Note
-from chunkwise.runs.jobs.fingerprints import differing, is_digest
+from chunkwise.runs.jobs.runner import differing, is_digest
 from chunkwise.runs.rechecks import same_scores, still_gives
 from chunkwise.text.document import Document
 from chunkwise.text.spans import Span, is_blank

@@ -1,4 +1,0 @@
-"""Moved to ``masker``."""
-
-from chunkwise.models.masker import Declined as Declined
-from chunkwise.models.masker import ShortcutUse as ShortcutUse
