@@ -1,1 +1,1 @@
-"""The one way from a subject, through a plan and a run, to an Explanation."""
+"""The Explanation, and the pipeline that fills it: plan, check, solve the games, take the steps."""

@@ -132,7 +132,7 @@ class PartialResult:
 
     @cached_property
     def explanation(self) -> Explanation:
-        """It is built only if someone looks, since most early results are never looked at."""
+        """The result as an Explanation, built on demand since most early ones are never read."""
         instance, query, results = self.instance, self.query, self.attributions
         outcomes, error = self.summarised()
         converged, shortfall = self._verdict(outcomes[query.focus], error)
