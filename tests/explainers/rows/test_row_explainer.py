@@ -96,6 +96,17 @@ def test_a_model_that_is_edited_later_is_not_explained_by_its_old_terms():
     np.testing.assert_allclose(explainer.explain_rows(row).values, truth, atol=1e-12)
 
 
+def test_an_edit_that_shows_in_only_one_background_row_is_noticed():
+    table = pd.DataFrame(np.random.default_rng(1).normal(size=(2000, 2)), columns=["a", "b"])
+    table["rare"] = np.where(table.index == 1000, 2000.0, 0.0)
+    model, row = LinearRegression().fit(table, table.sum(axis=1)), table.head(1)
+    explainer = cw.RowExplainer(model, table)
+    assert explainer.explain(row).values[2] == pytest.approx(-1)
+    model.coef_[2] = 0
+    assert explainer.explain(row).values[2] == pytest.approx(0, abs=1e-9)
+    assert explainer.explain_rows(row).values.rare[0] == pytest.approx(0, abs=1e-9)
+
+
 def test_changing_the_rows_afterwards_changes_nothing():
     rows = ROWS.set_axis(pd.Index(list("xyz"), name="id")).copy()
     truth, found = (cw.explain_rows(BOOSTED, it, TABLE, GROUPS) for it in (rows.copy(), rows))

@@ -22,6 +22,7 @@ from chunkwise.explanation.parts import Reason
 from chunkwise.explanation.progress import Listener, Progress
 from chunkwise.explanation.record import Explanation
 from chunkwise.files.groups import GivenGroups
+from chunkwise.models.identity import weights_digest
 from chunkwise.models.tabular.imputation import as_frame
 from chunkwise.notes import Note, code_of
 from chunkwise.options import declared, documenting, gathered
@@ -34,8 +35,8 @@ class RowExplainer:
     """An explainer of a table's rows: a model, a background and groups that are prepared once.
 
     Explaining one row never changes the result for another, so an explainer can be kept, and
-    used on several threads at once if the model can. It keeps its own copy of the background, but
-    not of the model: make a new explainer after refitting or editing that.
+    used on several threads at once if the model can. It keeps its own copy of the background.
+    If the model is refitted or edited later, the explainer drops its closed form and calls it.
 
     Args:
         model: As for ``cw.explain_row``, and so are ``background`` and ``groups``.
@@ -61,6 +62,7 @@ class RowExplainer:
         self._options, self._cache = RowOptions(**options), cache
         with _warning_filters_kept:
             self._context = RowContext(model, background, groups, self._options, as_typed)
+        self._weights = weights_digest(model) if self._context.closed else None
 
     def __repr__(self) -> str:
         context = self._context
@@ -83,7 +85,7 @@ class RowExplainer:
         """
         label = self._options.label if label is None else label
         with _warning_filters_kept:
-            return explain_alone(self._context, row, label, self._cache, progress, warn=True)
+            return explain_alone(self._current(), row, label, self._cache, progress, warn=True)
 
     def explain_rows(
         self,
@@ -115,7 +117,17 @@ class RowExplainer:
     def prepare(self, label: str | int | None = None) -> PreparedRows:
         """Settle the label and the scale for many rows, for a job that brings them in blocks."""
         label = self._options.label if label is None else label
-        return PreparedRows(self._context, label, self._cache)
+        return PreparedRows(self._current(), label, self._cache)
+
+    def _current(self) -> RowContext:
+        """Drop a closed form that was read from other weights than the model has now.
+
+        Comparing answers is not enough, since an edit may show in only a few background rows.
+        """
+        context = self._context
+        if context.closed and weights_digest(context.given_model) != self._weights:
+            return context.after("failed check")
+        return context
 
 
 @documenting(RowOptions)
