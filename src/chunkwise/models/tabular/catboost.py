@@ -20,9 +20,10 @@ from chunkwise.arrays import Floats
 from chunkwise.attribution.trees.ensemble import Ensemble, Tree
 from chunkwise.errors import ModelError, needing
 from chunkwise.models.outputs import Kind
+from chunkwise.models.tabular.inputs import as_pandas, input_values
 from chunkwise.models.tabular.libraries import Predictor, numbered_labels
 from chunkwise.models.tabular.schema import ColumnInput, Hashed, Numbers, Schema, are_made_up
-from chunkwise.models.tabular.structure import Structure, as_pandas, input_values, unsupported
+from chunkwise.models.tabular.structure import Structure, unsupported
 
 _CLASSIFYING = ("Logloss", "CrossEntropy", "Focal", "MultiClass", "MultiClassOneVsAll")
 _MULTI_LABEL = ("MultiLogloss", "MultiCrossEntropy")

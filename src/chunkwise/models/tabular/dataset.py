@@ -16,10 +16,10 @@ from chunkwise.files.groups import GivenGroups, Groups, groups_among, read_group
 from chunkwise.files.rows import Table, as_text, frame_table
 from chunkwise.files.table import open_table
 from chunkwise.models.function import FunctionModel
+from chunkwise.models.tabular.inputs import as_pandas
 from chunkwise.models.tabular.model import TableModel
 from chunkwise.models.tabular.options import TableOptions
 from chunkwise.models.tabular.reader import RowReader
-from chunkwise.models.tabular.structure import as_pandas
 from chunkwise.notes import Note
 
 # A name that makes a column of mostly different values more likely to hold identifiers.

@@ -13,8 +13,8 @@ from chunkwise.errors import InputError, brief, listed
 from chunkwise.files.groups import GivenGroups, Groups, covering, groups_among, restricted
 from chunkwise.models.function import FunctionModel
 from chunkwise.models.outputs import Outputs, check_same_labels
+from chunkwise.models.tabular.inputs import as_pandas
 from chunkwise.models.tabular.model import TableModel
-from chunkwise.models.tabular.structure import as_pandas
 from chunkwise.notes import Note
 
 _MOST_SPARSE_CELLS = 200_000_000

@@ -13,17 +13,15 @@ from chunkwise.arrays import Floats
 from chunkwise.attribution.trees.ensemble import Ensemble, Tree
 from chunkwise.errors import ModelError, listed, needing
 from chunkwise.models.outputs import Kind
-from chunkwise.models.tabular.libraries import Predictor, is_native, numbered_labels
-from chunkwise.models.tabular.schema import Categories, ColumnInput, Numbers, Schema, are_made_up
-from chunkwise.models.tabular.structure import (
-    Structure,
+from chunkwise.models.tabular.inputs import (
     as_pandas,
     categorical_places,
     input_values,
-    set_bits,
-    unsupported,
     with_categories,
 )
+from chunkwise.models.tabular.libraries import Predictor, is_native, numbered_labels
+from chunkwise.models.tabular.schema import Categories, ColumnInput, Numbers, Schema, are_made_up
+from chunkwise.models.tabular.structure import Structure, set_bits, unsupported
 
 _CLASSIFYING = ("binary", "multiclass", "multiclassova")
 _KINDS: dict[str, Kind] = {

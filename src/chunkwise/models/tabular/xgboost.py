@@ -11,6 +11,12 @@ from chunkwise.arrays import Floats
 from chunkwise.attribution.trees.ensemble import Ensemble, Tree
 from chunkwise.errors import ModelError, needing
 from chunkwise.models.outputs import sigmoid, softmax
+from chunkwise.models.tabular.inputs import (
+    as_pandas,
+    categorical_places,
+    input_values,
+    with_categories,
+)
 from chunkwise.models.tabular.libraries import Predictor, is_native, numbered_labels
 from chunkwise.models.tabular.schema import (
     Categories,
@@ -20,14 +26,7 @@ from chunkwise.models.tabular.schema import (
     Unrecorded,
     are_made_up,
 )
-from chunkwise.models.tabular.structure import (
-    Linear,
-    Structure,
-    as_pandas,
-    categorical_places,
-    input_values,
-    with_categories,
-)
+from chunkwise.models.tabular.structure import Linear, Structure
 from chunkwise.notes import Note
 
 _BINARY = ("binary:logistic", "binary:logitraw")

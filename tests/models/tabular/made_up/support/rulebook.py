@@ -4,9 +4,10 @@ import numpy as np
 
 from chunkwise.attribution.trees.ensemble import Ensemble, Tree
 from chunkwise.errors import needing
+from chunkwise.models.tabular.inputs import input_values
 from chunkwise.models.tabular.libraries import Predictor
 from chunkwise.models.tabular.schema import Numbers, Schema
-from chunkwise.models.tabular.structure import Structure, input_values
+from chunkwise.models.tabular.structure import Structure
 
 
 def read(path):
