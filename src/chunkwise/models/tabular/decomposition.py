@@ -19,7 +19,6 @@ from chunkwise.models.outputs import Outputs, sigmoid, softmax
 from chunkwise.models.tabular.imputation import gathered_rows, predict_rows
 from chunkwise.models.tabular.model import TableModel
 from chunkwise.models.tabular.structure import (
-    SEVERAL,
     Linear,
     NoStructure,
     structure_of,
@@ -97,22 +96,25 @@ class Decomposition:
 
     def _trace(self) -> str | None:
         """Find the column or the group that each feature is made from, or say why there is none."""
-        structure, columns = self._structure, np.arange(len(self.group_of))
-        by_column = by_group = structure.sources
-        self._has_unknown_steps = False
+        structure, width = self._structure, len(self.group_of)
+        self._has_unknown_steps, unknown = False, []
+        made_from: Masks  # (features, columns)
         if structure.steps:
             from chunkwise.models.tabular.pipelines import Trace  # which imports scikit-learn
 
-            trace = Trace(structure.steps, self.group_of)
-            by_group, self._has_unknown_steps = trace.of(structure.sources), trace.has_unknown_steps
-            if SEVERAL in by_group:
-                return _may_mix_groups(trace.mixing)
-            by_column = Trace(structure.steps, columns).of(structure.sources)
+            trace = Trace(structure.steps, self._model.columns)
+            made_from = trace.of(structure.sources)
+            self._has_unknown_steps, unknown = trace.has_unknown_steps, trace.unknown
+        else:
+            made_from = structure.sources[:, None] == np.arange(width)
+        self.column_of: Indices = made_from.argmax(axis=1)  # by feature
+        by_group = self.group_of[self.column_of]
+        if (made_from & (self.group_of != by_group[:, None])).any():
+            return _may_mix_groups(unknown)
         # A feature of several columns is filed under the first column of their group.
-        is_combined = by_column == SEVERAL
+        is_combined = made_from.sum(axis=1) > 1
         _, first_of = np.unique(self.group_of, return_index=True)
         self.groups_with_interactions: list[int] = np.unique(by_group[is_combined]).tolist()
-        self.column_of: Indices = np.maximum(by_column, 0)  # by feature
         self.column_of[is_combined] = first_of[by_group[is_combined]]
         return None
 

@@ -7,7 +7,7 @@ of values. So every output of any other step counts as made from all the inputs 
 
 import dis
 import inspect
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
@@ -17,9 +17,9 @@ import pandas as pd
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from sklearn import compose, feature_selection, frozen, impute, pipeline, preprocessing
 
-from chunkwise.arrays import Indices
+from chunkwise.arrays import Indices, Masks
 from chunkwise.errors import describe
-from chunkwise.models.tabular.structure import CONSTANT, SEVERAL, is_patched, is_skipped
+from chunkwise.models.tabular.structure import CONSTANT, is_patched, is_skipped
 
 _ONE_TO_ONE = (
     preprocessing.Binarizer,
@@ -32,8 +32,9 @@ _ONE_TO_ONE = (
     preprocessing.StandardScaler,
 )
 _OUR_STEPS = "chunkwise.tables.features"  # named and not imported, since it is in a higher layer
-# For a table of any width, what each column is made from: a source for each, or one for all.
-Sources = Indices | int
+Inputs = frozenset[int]  # the positions of the columns that something is made from
+# What a table is made from: a set for each of its columns, or one for all if its width is unknown.
+Sources = list[Inputs] | Inputs
 
 # What the function of a FunctionTransformer may use.
 _FUNCTIONS = (np.clip, np.nan_to_num, np.round)  # that work cell by cell, besides the ufuncs
@@ -46,18 +47,37 @@ _OPAQUE_INSTRUCTIONS = {"IMPORT_NAME", "MAKE_FUNCTION", "PUSH_EXC_INFO"}
 
 
 class Trace:
-    """The sources of the inputs, such as their columns or groups, followed through some steps."""
+    """The columns that each output of some steps is made from. A set may be too large, never small.
 
-    def __init__(self, steps: Iterable[Any], sources: Indices) -> None:
+    Attributes:
+        has_unknown_steps: Whether any step could not be followed, and so may look across rows.
+        unknown: A description of each such step that was given more than one column.
+    """
+
+    def __init__(
+        self,
+        steps: Iterable[Any],
+        columns: Sequence[Hashable],
+        declared: Mapping[str, Sequence[Hashable]] | None = None,
+    ) -> None:
         self.has_unknown_steps = False
-        self.mixing: list[str] = []  # a description of each step that may combine sources
-        self._found = self._in_turn(steps, sources)
+        self.unknown: list[str] = []
+        self._width = len(columns)
+        self._found = self._in_turn(steps, [frozenset([at]) for at in range(len(columns))])
 
-    def of(self, outputs: Indices) -> Indices:
-        """Return the sources of some of the last step's outputs. ``CONSTANT`` stays as it is."""
+    def of(self, outputs: Indices) -> Masks:
+        """Mark the columns that the last step's outputs are made from: (outputs, columns)."""
         found = self._found
-        own = found if isinstance(found, int) else found[np.maximum(outputs, 0)]
-        return np.where(outputs == CONSTANT, CONSTANT, own)
+        # Thousands of one-hot features share a few sets, so each set is marked once.
+        numbers: dict[Inputs, int] = {frozenset(): 0}
+        rows = [
+            0 if at == CONSTANT else numbers.setdefault(_at(found, at), len(numbers))
+            for at in outputs.tolist()
+        ]
+        masks = np.zeros((len(numbers), self._width), bool)
+        for mask, columns in zip(masks, numbers, strict=True):
+            mask[list(columns)] = True
+        return masks[rows]
 
     def _in_turn(self, steps: Iterable[Any], sources: Sources) -> Sources:
         for step in steps:
@@ -65,22 +85,21 @@ class Trace:
         return sources
 
     def _through(self, step: Any, sources: Sources) -> Sources:
-        if is_skipped(step):
+        if is_skipped(step) or not isinstance(sources, list):
             return sources
         described = type(step).__name__
-        if not (isinstance(sources, int) or is_patched(step)):
+        if not is_patched(step):
             try:
                 if (found := self._by_type(step, sources)) is not None:
                     return found
             except _CannotFollow as reason:
                 described += f": {reason}"
         self.has_unknown_steps = True
-        source = _shared(sources)
-        if source == SEVERAL and not isinstance(sources, int):
-            self.mixing.append(described)
-        return source
+        if len(shared := _joined(sources)) > 1:
+            self.unknown.append(described)
+        return shared
 
-    def _by_type(self, step: Any, sources: Indices) -> Sources | None:
+    def _by_type(self, step: Any, sources: list[Inputs]) -> Sources | None:
         kind = type(step)
         if kind is pipeline.Pipeline:
             return self._in_turn((each for _, each in step.steps), sources)
@@ -91,43 +110,43 @@ class Trace:
         if kind is pipeline.FeatureUnion:
             return self._of_union(step, sources)
         if kind is preprocessing.PolynomialFeatures:
-            return self._of_terms(step, sources, step.powers_ > 0)
+            return _of_terms(sources, map(np.flatnonzero, step.powers_))
         if kind is preprocessing.FunctionTransformer:
-            return self._of_terms(step, sources, _inputs_of_function(step, len(sources)))
+            return _of_terms(sources, _inputs_of_function(step, len(sources)))
         if (kind.__module__, kind.__name__) == (_OUR_STEPS, "ConstructedFeatures"):
             places = {column: at for at, column in enumerate(step._columns)}
-            groups = ([places[column] for column in members] for members in step.groups_.values())
-            return np.array([_shared(sources[members]) for members in groups])
+            return _of_terms(sources, (map(places.__getitem__, it) for it in step.groups_.values()))
         inputs = _inputs(step, len(sources))
-        return None if inputs is None else sources[inputs]
+        return None if inputs is None else [sources[at] for at in inputs.tolist()]
 
-    def _of_terms(self, step: Any, sources: Indices, terms: Iterable[Any]) -> Indices:
-        """Each of ``terms`` picks the inputs of one output."""
-        found = np.array([_shared(sources[inputs]) for inputs in terms])
-        if SEVERAL in found:
-            self.mixing.append(type(step).__name__)
-        return found
-
-    def _of_column_transformer(self, step: Any, sources: Indices) -> Indices:
-        found = np.full(max(part.stop for part in step.output_indices_.values()), SEVERAL)
+    def _of_column_transformer(self, step: Any, sources: list[Inputs]) -> list[Inputs]:
+        found = [_joined(sources)] * max(part.stop for part in step.output_indices_.values())
         for name, each, _ in step.transformers_:
             if (outputs := step.output_indices_[name]).stop > outputs.start:
-                given = sources[step._transformer_to_input_indices[name]]
-                found[outputs] = self._through(each, given)
+                given = [sources[at] for at in step._transformer_to_input_indices[name]]
+                made = self._through(each, given)
+                found[outputs] = [_at(made, at) for at in range(outputs.stop - outputs.start)]
         return found
 
-    def _of_union(self, step: Any, sources: Indices) -> Sources:
+    def _of_union(self, step: Any, sources: list[Inputs]) -> Sources:
         kept = (each for _, each in step.transformer_list if each != "drop")
         parts = [self._through(each, sources) for each in kept]
-        joined = np.hstack(parts)
+        joined = [it for part in parts for it in (part if isinstance(part, list) else [part])]
         # If one part's width is not known, nor is the place of any output after it.
-        return _shared(joined) if any(isinstance(part, int) for part in parts) else joined
+        return joined if all(isinstance(part, list) for part in parts) else _joined(joined)
 
 
-def _shared(sources: Sources) -> int:
-    """Return the source of something that may be made from all of these."""
-    distinct = set(np.ravel(sources).tolist()) - {CONSTANT}
-    return SEVERAL if len(distinct) > 1 else int(next(iter(distinct), CONSTANT))
+def _at(sources: Sources, output: int) -> Inputs:
+    return sources[output] if isinstance(sources, list) else sources
+
+
+def _joined(sources: Iterable[Inputs]) -> Inputs:
+    return frozenset().union(*set(sources))
+
+
+def _of_terms(sources: list[Inputs], terms: Iterable[Iterable[int]]) -> list[Inputs]:
+    """Each of ``terms`` picks the inputs of one output."""
+    return [_joined(sources[at] for at in inputs) for inputs in terms]
 
 
 def _inputs(step: Any, width: int) -> Indices | None:
