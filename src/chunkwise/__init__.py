@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from chunkwise import metrics
 from chunkwise.attribution.estimators import ShapleyValues, shapley
 from chunkwise.errors import ChunkwiseError, ChunkwiseWarning, InputError, ModelError, Stopped
+from chunkwise.explainers.rows.reasons import Reasons
 from chunkwise.explainers.text.explainer import Explainer, explain
 from chunkwise.explanation.cache import Cache
 from chunkwise.explanation.parts import (
@@ -54,7 +55,7 @@ __all__ = [  # noqa: RUF022 (in the order of docs/api.md)
     "explain", "explain_row", "explain_rows", "explain_corpus", "audit", "load_model", "shapley",
     "interaction_strength", "explainability", "metrics", "DomainSelector", "ConstructedFeatures",
     "Cache", "Note", "Progress", "TextModel", "ModelInfo", "Settings", "RowSettings",
-    "Explanation", "Chunk", "Outcome", "Flip", "Decision", "RowFlip", "Reason", "Span",
+    "Explanation", "Chunk", "Outcome", "Flip", "Decision", "RowFlip", "Reason", "Reasons", "Span",
     "Pair", "Sufficient", "ShortcutUse",
     "Explainability", "ShapleyValues", "InteractionStrength", "Portfolio",
     "Run", "Result", "Audit", "Findings", "Interval",

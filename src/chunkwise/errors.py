@@ -16,7 +16,11 @@ class ChunkwiseError(Exception):
 
 
 class InputError(ChunkwiseError, ValueError):
-    """A text, file or option cannot be used."""
+    """A text, file or option cannot be used. If one cell of a row is why, ``column`` names it."""
+
+    def __init__(self, *args: object, column: object = None) -> None:
+        super().__init__(*args)
+        self.column = None if column is None else str(column)
 
 
 class ModelError(ChunkwiseError):

@@ -8,6 +8,7 @@ import numpy as np
 
 from chunkwise.arrays import Floats, Masks
 from chunkwise.errors import InputError, brief, listed
+from chunkwise.explanation.parts import Decision
 from chunkwise.models.outputs import Outputs, matching_label
 
 DIRECTIONS = ("low", "high")
@@ -95,6 +96,19 @@ class Rule:
             return self.levels(outputs) >= 0.5
         labels = outputs.values.argmax(axis=1) if decided is None else np.array(decided)
         return np.asarray(labels == self.index)
+
+    def decision(self, outputs: Outputs, decided: list[int] | None = None) -> Decision:
+        """Return the decision on one row, given what ``declined`` takes."""
+        declined = self.declined(outputs, decided)
+        return Decision(
+            adverse=self.adverse,
+            cutoff=self.cutoff,
+            label=self.label,
+            sign=self.sign,
+            level=float(self.levels(outputs)[0]),
+            is_probability=self.is_probability,
+            declined=None if declined is None else bool(declined[0]),
+        )
 
     def words(self, level: float, declined: bool) -> str:
         """Return a line such as "Declined: 36% against a cut-off of 20%"."""

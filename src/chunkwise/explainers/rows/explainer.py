@@ -9,14 +9,31 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 
-from chunkwise.errors import InputError, Stopped, brief, check_choice, counted, find_name, warn_user
+from chunkwise.errors import (
+    InputError,
+    Stopped,
+    brief,
+    check_choice,
+    check_whole,
+    counted,
+    find_name,
+    warn_user,
+)
 from chunkwise.explainers.rows.block import RowBlock
 from chunkwise.explainers.rows.cell_notes import CHANGED_ANSWER
 from chunkwise.explainers.rows.context import Fallback, RowContext
 from chunkwise.explainers.rows.instance import explain_alone
+from chunkwise.explainers.rows.live import LiveRows
 from chunkwise.explainers.rows.options import RowOptions
-from chunkwise.explainers.rows.portfolio import Origin, Portfolio, PortfolioBlock, column_hashes
+from chunkwise.explainers.rows.portfolio import (
+    USUAL_REASONS,
+    Origin,
+    Portfolio,
+    PortfolioBlock,
+    column_hashes,
+)
 from chunkwise.explainers.rows.prepared import NOISY, PreparedRows
+from chunkwise.explainers.rows.reasons import Reasons
 from chunkwise.explanation.cache import Cache
 from chunkwise.explanation.parts import Reason
 from chunkwise.explanation.progress import Listener, Progress
@@ -63,6 +80,8 @@ class RowExplainer:
         with _warning_filters_kept:
             self._context = RowContext(model, background, groups, self._options, as_typed)
         self._weights = weights_digest(model) if self._context.closed else None
+        self._live: LiveRows | None = None
+        self._lock = Lock()
 
     def __repr__(self) -> str:
         context = self._context
@@ -86,6 +105,26 @@ class RowExplainer:
         label = self._options.label if label is None else label
         with _warning_filters_kept:
             return explain_alone(self._current(), row, label, self._cache, progress, warn=True)
+
+    def reasons(self, row: object, k: int = USUAL_REASONS, *, columns: bool = False) -> Reasons:
+        """Return one row's ``k`` strongest reasons with its decision, quickly enough for a service.
+
+        They are the reasons that ``explain_rows`` gives. Nothing is warned of, so read ``notes``.
+
+        Args:
+            row: A dict, or anything else that ``explain`` takes.
+            k: The most reasons.
+            columns: As for ``Portfolio.reasons``.
+        """
+        count = check_whole("k", k, 0)
+        with _warning_filters_kept:
+            return self._ready().reasons(row, count, columns)
+
+    def warm_up(self) -> "RowExplainer":
+        """Do now what the first call of ``reasons`` would have to, and return the explainer."""
+        with _warning_filters_kept:
+            self._ready()
+        return self
 
     def explain_rows(
         self,
@@ -118,6 +157,14 @@ class RowExplainer:
         """Settle the label and the scale for many rows, for a job that brings them in blocks."""
         label = self._options.label if label is None else label
         return PreparedRows(self._current(), label, self._cache)
+
+    def _ready(self) -> LiveRows:
+        with self._lock:
+            if self._live is None:
+                self._live = LiveRows(self.prepare())
+        if self._current() is not self._context:
+            return self._live.after("failed check")
+        return self._live
 
     def _current(self) -> RowContext:
         """Drop a closed form that was read from other weights than the model has now.

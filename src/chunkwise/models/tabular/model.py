@@ -1,6 +1,6 @@
 """Models of table rows: fitted models of several libraries, and functions of a DataFrame."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -135,12 +135,16 @@ class TableModel:
 
     def problems(self, rows: pd.DataFrame) -> dict[int, str]:
         """Say, by position, which rows hold a cell that the model is known to refuse."""
-        found: dict[int, str] = {}
+        return {row: why for row, (_, why) in self.refusals(rows).items()}
+
+    def refusals(self, rows: pd.DataFrame) -> dict[int, tuple[Hashable, str]]:
+        """Return the same ``problems``, each with its column."""
+        found: dict[int, tuple[Hashable, str]] = {}
         for at, expected in self._to_convert(rows):
             column = rows.iloc[:, at]
             _, refused = expected.convert(column)
             for row in np.flatnonzero(refused).tolist():
-                found.setdefault(row, expected.refusal(column, row))
+                found.setdefault(row, (column.name, expected.refusal(column, row)))
         return found
 
     def unseen(self, rows: pd.DataFrame) -> list[Note]:

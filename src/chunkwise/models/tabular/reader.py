@@ -42,6 +42,7 @@ class ReadRows:
 
     frames: list[pd.DataFrame] = field(default_factory=list)
     problems: dict[int, str] = field(default_factory=dict)  # why a row is in no frame
+    at_fault: dict[int, Hashable] = field(default_factory=dict)  # the column of each problem
     remarks: dict[int, list[str]] = field(default_factory=dict)
     given: dict[Hashable, pd.Series] = field(default_factory=dict)
     changed: dict[Hashable, set[int]] = field(default_factory=dict)  # rows whose value changed
@@ -56,6 +57,11 @@ class ReadRows:
     @property
     def differs(self) -> bool:
         return any(self.changed.values()) or any(map(self.retyped, self.frames))
+
+    def refuse(self, row: int, column: Hashable, why: str) -> None:
+        """Record a row's problem, unless it has one."""
+        self.problems.setdefault(row, why)
+        self.at_fault.setdefault(row, column)
 
     def remark(self, rows: Iterable[int], note: str) -> None:
         for row in rows:
@@ -91,15 +97,15 @@ class RowReader:
 
     def one(self, row: object, every_column: pd.Index) -> ReadRows:
         """Read one row in any form. A bare list must hold a cell for ``every_column``."""
-        columns = _columns_of(in_pandas_or_numpy(row, "The row"), every_column)
-        try:
-            cells = {name: columns[find_name("column", name, columns)] for name in self.types}
-        except InputError as error:
-            raise InputError(f"The row lacks one of the background's columns. {error}") from None
-        read = self.read(pd.DataFrame(cells))
+        read = self.read(self.as_table(row, every_column))
         if read.problems:
-            raise InputError(read.problems[0])
+            raise InputError(read.problems[0], column=read.at_fault[0])
         return read
+
+    def as_table(self, row: object, every_column: pd.Index) -> pd.DataFrame:
+        """Return one row's cells in the model's columns, as they were given."""
+        columns = _columns_of(in_pandas_or_numpy(row, "The row"), every_column)
+        return pd.DataFrame({name: columns[_key_of(name, columns)] for name in self.types})
 
     def read(self, rows: pd.DataFrame) -> ReadRows:
         """Read rows that have the model's columns and an index of distinct numbers.
@@ -195,7 +201,7 @@ class RowReader:
             can_hold = cache(partial(_can_hold, dtype))
             refused = np.array([not (is_scalar(cell) and can_hold(cell)) for cell in cells], bool)
         for row, cell in cells[refused].astype(_OBJECT).items():
-            read.problems.setdefault(row, f"The row's {brief(name)} is {brief(cell)}, {why}.")
+            read.refuse(row, name, f"The row's {brief(name)} is {brief(cell)}, {why}.")
         return fits
 
     def _parsed(self, name: Hashable, given: pd.Series, read: ReadRows) -> pd.Series:
@@ -212,17 +218,18 @@ class RowReader:
             try:
                 mark, remark = decimal_mark(numerals, sizes=sizes)
             except UnclearMark:
-                read.problems[row] = (
+                why = (
                     f"The row's {brief(name)} is {brief(cell)}, whose mark may be for decimals or "
                     "for thousands; give it as a number."
                 )
+                read.refuse(row, name, why)
                 continue
             notes: dict[str, str] = {}
             [value] = replace(column_type, mark=mark).read([cell], problems, notes)
             if not problems:
                 cells[at] = value
             elif number:
-                read.problems.setdefault(row, problems[0])
+                read.refuse(row, name, problems[0])
             for note in notes.values():
                 read.remark([row], note)
             if remark:
@@ -259,6 +266,14 @@ def shown(cell: Any) -> str:
         return f"{cell:.0f}" if 1e5 <= abs(float(cell)) < 1e15 else f"{cell:.6g}"
     text = str(cell)
     return text if len(text) <= _LONGEST_SHOWN else text[: _LONGEST_SHOWN - 1] + "…"
+
+
+def _key_of(column: Hashable, keys: Collection[str]) -> str:
+    try:
+        return find_name("column", column, keys)
+    except InputError as error:
+        why = f"The row lacks one of the background's columns. {error}"
+        raise InputError(why, column=column) from None
 
 
 def _columns_of(row: object, every_column: pd.Index) -> dict[str, pd.Series]:
