@@ -59,6 +59,7 @@ class Trace:
         steps: Iterable[Any],
         columns: Sequence[Hashable],
         declared: Mapping[str, Sequence[Hashable]] | None = None,
+        rows: Any = None,
     ) -> None:
         self.has_unknown_steps = False
         self.unknown: list[str] = []
