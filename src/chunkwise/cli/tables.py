@@ -32,11 +32,11 @@ from chunkwise.tables.options import ScoreOptions
 from chunkwise.views import render
 
 # --top decides how many groups are opened, and a contrast is for one row at a time.
-_ROW_FLAGS = [name for name in declared(RowOptions) if name not in ("refine", "versus")]
-_TABLE_FLAGS = ["encoding", "sheet", "decimal", "categorical", "drop"]
-_MODEL_FLAGS = ["outputs", "labels", "batch_size", "allow_pickle"]
+ROW_FLAGS = [name for name in declared(RowOptions) if name not in ("refine", "versus")]
+TABLE_FLAGS = ["encoding", "sheet", "decimal", "categorical", "drop"]
+MODEL_FLAGS = ["outputs", "labels", "batch_size", "allow_pickle"]
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
-_GROUPS = option(
+GROUPS = option(
     None, "A TOML file of groups, or south-german-credit, hmeq or taiwan-credit.", "FILE"
 )
 
@@ -60,7 +60,7 @@ def reasons(
     file: Path = argument(..., "The rows to explain: CSV, Parquet, Excel and others.", "FILE"),
     model: str = option(..., "A fitted model's file, or package.module:object.", "NAME"),
     background: Path = option(..., "The rows to compare with, such as the training rows.", "FILE"),
-    groups: str | None = _GROUPS,
+    groups: str | None = GROUPS,
     id_column: str | None = option(None, "The column of ids; by default rows are counted.", "NAME"),
     top: int = option(4, "The most reasons for a row.", "N"),
     out: Path | None = option(
@@ -79,13 +79,13 @@ def reasons(
     as_json: bool = options.JSON,
     quiet: bool = options.QUIET,
     *,
-    explaining: Annotated[Chosen, Flags(RowOptions, _ROW_FLAGS)],
-    reading: Annotated[Chosen, Flags(TableOptions, _TABLE_FLAGS)],
+    explaining: Annotated[Chosen, Flags(RowOptions, ROW_FLAGS)],
+    reading: Annotated[Chosen, Flags(TableOptions, TABLE_FLAGS)],
     running: options.Running,
-    loading: Annotated[Chosen, Flags(ModelOptions, _MODEL_FLAGS)],
+    loading: Annotated[Chosen, Flags(ModelOptions, MODEL_FLAGS)],
 ) -> None:
     """Give the reasons for the decision on each row of a table."""
-    _check_model_name(model)
+    check_model_name(model)
     row_options, table_options = RowOptions(**explaining), TableOptions(**reading)
     job_options = JobOptions(**running)
     inputs = [file, background, *files_of(groups, model)]
@@ -158,7 +158,7 @@ def _outputs(
 def score(
     data: Path = argument(..., "A table: CSV, JSON, Parquet, Excel and others.", "DATA"),
     target: str | None = option(None, "The column to predict.", "COLUMN"),
-    groups: str | None = _GROUPS,
+    groups: str | None = GROUPS,
     model: str | None = option(
         None, "Score your fitted model: its file, or package.module:object.", "NAME"
     ),
@@ -175,7 +175,7 @@ def score(
     if model is None and (loading["outputs"] or loading["labels"]):
         raise InputError("--outputs and --labels describe your own model; give --model too.")
     if model is not None:
-        _check_model_name(model)
+        check_model_name(model)
     inputs = [data, *files_of(groups, model)]
     [page] = output_files(Work.SCORECARD, (html, "html"), inputs=inputs, overwrite=overwrite)
 
@@ -187,7 +187,7 @@ def score(
     write_and_show(card, as_json, {page: render.to_html})
 
 
-def _check_model_name(model: str) -> None:
+def check_model_name(model: str) -> None:
     """Refuse a hub name or a URL without loading it. It is not quoted, since it may hold a key."""
     if not names_an_object(model):
         raise InputError(

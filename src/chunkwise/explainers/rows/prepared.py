@@ -65,7 +65,7 @@ class PreparedRows:
         usual = predict_rows(context.model, context.background.drawn)
         self.context = context = _after_checks(context, usual)
         self._rule = context.rule(usual)
-        self._label, label_note = self._choose_label(usual)
+        self.label_index, label_note = self._choose_label(usual)
         self._is_noisy = "noisy" in context.findings
 
         self._calls_a_row, is_enumerated = 0, False
@@ -139,7 +139,7 @@ class PreparedRows:
         for frame in self.context.reader.read(others).frames:
             batch, by_column = RowBatch(self.context, frame), None
             if is_grouped and self.finds_columns_cheaply:
-                by_column = batch.solved_columns()[..., self._label]
+                by_column = batch.solved_columns()[..., self.label_index]
             reasons = _reasons_of_batch(self.info, batch, results.at(frame.index), by_column, count)
             found |= zip(frame.index, reasons, strict=True)
         return [found.get(row, []) for row in rows.index]
@@ -187,7 +187,7 @@ class PreparedRows:
         groups = context.groups | {str(column): [column] for column in context.text_columns}
         return PortfolioInfo(
             model=context.model.info.name,
-            label=usual.labels[self._label],
+            label=usual.labels[self.label_index],
             scale=closed.scale if closed else usual.resolve_scale(context.settings.scale),
             groups={name: list(map(str, members)) for name, members in groups.items()},
             wording=context.wording,
@@ -243,7 +243,7 @@ class PreparedRows:
                 yield from self._by_halves(work, half, problems)
 
     def _explain_together(self, rows: pd.DataFrame, answers: Outputs) -> RowBlock:
-        batch, label, scale = RowBatch(self.context, rows), self._label, self.info.scale
+        batch, label, scale = RowBatch(self.context, rows), self.label_index, self.info.scale
         if self.context.closed:
             found, at = batch.solved(), label
             score = found.base[:, at] + found.values[..., at].sum(axis=1)
@@ -260,7 +260,7 @@ class PreparedRows:
             found.values[..., at] + 0.0,  # adding zero turns −0 into 0
             # Rounding is not random, so it adds to an interval's width in full.
             np.sqrt(found.variance[..., at]) + rounding / Z_95,
-            predicted=self._predicted_labels(answers, decided),
+            predicted=self.predicted_labels(answers, decided),
             decision=None if declined is None else list(map(outcome_word, declined)),
             probability=None if scale == "score" else answers.on("probability")[:, label],
             score=score,
@@ -270,7 +270,7 @@ class PreparedRows:
         notes = {HIT_FLOOR: found.hit_floor, ROUNDED: rounding.any(), OWN_RULE: decided != highest}
         return replace(block, notes=tuple(note for note, applies in notes.items() if applies))
 
-    def _predicted_labels(self, answers: Outputs, decided: list[int]) -> list[str]:
+    def predicted_labels(self, answers: Outputs, decided: list[int]) -> list[str]:
         if answers.are_targets:
             return [self.info.label] * len(decided)
         predicted = [answers.labels[at] for at in decided]

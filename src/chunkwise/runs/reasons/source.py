@@ -199,9 +199,36 @@ def read_both(
     with _in_background():
         names, others = _columns(background, model, stated, options, id_column)
     rows = RowFile(path, names, options, id_column, by)
+    return rows, _background(background, model, groups, options, others, rows.sizes())
+
+
+def read_background(
+    path: Path,
+    model: FunctionModel,
+    groups: str | None,
+    options: TableOptions,
+    id_column: str | None = None,
+) -> BackgroundFile:
+    """Read a background alone, for rows that do not come in a file."""
+    stated = read_groups(groups)
+    with _in_background():
+        _, others = _columns(path, model, stated, options, id_column)
+    return _background(path, model, groups, options, others, None)
+
+
+def _background(
+    path: Path,
+    model: FunctionModel,
+    groups: str | None,
+    options: TableOptions,
+    others: list[str],
+    sizes: dict[str, Any] | None,
+) -> BackgroundFile:
+    """``others`` are the columns that the model does not read, and ``sizes`` those of the rows."""
+    stated = read_groups(groups)
     with _in_background():
         reading = replace(options, drop=tuple(others))
-        dataset = read_dataset(background, None, stated, reading, model=model, sizes=rows.sizes())
+        dataset = read_dataset(path, None, stated, reading, model=model, sizes=sizes)
     wording = read_wording(groups)
     worded = {
         name: {"columns": members, "wording": wording[name]} if name in wording else members
@@ -213,9 +240,7 @@ def read_both(
     if unread := [name for name in others if folded(name) in named]:
         text = f"In a group, but not read by the model: {listed(unread)}."
         notes.append(Note("unread-columns", text))
-    return rows, BackgroundFile(
-        dataset.features, worded, tuple(notes), dataset.units, dataset.as_typed
-    )
+    return BackgroundFile(dataset.features, worded, tuple(notes), dataset.units, dataset.as_typed)
 
 
 @contextmanager
