@@ -1,29 +1,23 @@
-"""CatBoost's models, read from the JSON that it exports.
-
-How CatBoost splits on a category depends on hashes and counts that it does not export in a usable
-form. So it is asked which leaf each category reaches: in a symmetric tree, the bits of a leaf's
-number are the outcomes of the splits.
-"""
+"""CatBoost's models: how to call them, what they take, and their trees, read from its JSON."""
 
 import json
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from chunkwise.arrays import Floats
+from chunkwise.arrays import Indices
 from chunkwise.attribution.trees.ensemble import Ensemble, Tree
 from chunkwise.errors import ModelError, needing
 from chunkwise.models.outputs import Kind
-from chunkwise.models.tabular.inputs import as_pandas, input_values
+from chunkwise.models.tabular.catboost_splits import SplitReader
 from chunkwise.models.tabular.libraries import Predictor, numbered_labels
 from chunkwise.models.tabular.schema import ColumnInput, Hashed, Numbers, Schema, are_made_up
-from chunkwise.models.tabular.structure import Structure, unsupported
+from chunkwise.models.tabular.structure import NoStructure, Structure, unsupported
 
 _CLASSIFYING = ("Logloss", "CrossEntropy", "Focal", "MultiClass", "MultiClassOneVsAll")
 _MULTI_LABEL = ("MultiLogloss", "MultiCrossEntropy")
@@ -33,7 +27,6 @@ _SCORING = (
     *("MultiRMSE", "MultiRMSEWithMissingValues", "LogLinQuantile", "Cox", "SurvivalAft"),
     *("YetiRank", "YetiRankPairwise", "PairLogit", "PairLogitPairwise", "QueryRMSE"),
 )
-_Split = dict[str, Any]
 
 
 def read(path: Path) -> object:
@@ -91,89 +84,84 @@ def schema(model: Any) -> Schema | None:
 
 
 def structure(model: Any, width: int) -> Structure:
-    with TemporaryDirectory() as folder:
-        path = Path(folder, "model.json")
-        model.save_model(str(path), format="json")
-        saved = json.loads(path.read_bytes())
+    if model.get_text_feature_indices() or model.get_embedding_feature_indices():
+        raise unsupported("it has text or embedding features")
+    saved = json.loads(_exported(model, "json"))
+    tables = saved.get("ctr_data") or {}
+    if tables and _has_namesakes(model):
+        raise NoStructure(
+            "it has several tables for one counter, of which CatBoost exports only one"
+        )
     factor, bias = saved["scale_and_bias"]
-    intercept = np.array(bias, np.float64, ndmin=1)
-    reader = _SplitReader(saved["features_info"])
-    trees = [
-        _symmetric(tree, at, reader, factor)
-        for at, tree in enumerate(saved.get("oblivious_trees", []))
-    ]
+    reader = SplitReader(saved["features_info"], tables)
+    trees = [_symmetric(tree, reader, factor) for tree in saved.get("oblivious_trees", [])]
     trees += [_nested(tree, reader, factor) for tree in saved.get("trees", [])]
-    ensemble = Ensemble(trees, intercept)
-    inputs, tree, level = np.array(reader.features, np.intp).reshape(-1, 3)[ensemble.used].T
-
-    def features(given: Any) -> Floats:
-        given = as_pandas(given)
-        cells = np.empty((given.shape[0], len(inputs)), order="F")
-        cells[:, tree < 0] = input_values(given, inputs[tree < 0], np.float32)
-        for place in np.unique(inputs[tree >= 0]):
-            table, of_column = pd.DataFrame(given), inputs == place
-            codes = pd.factorize(table.iloc[:, place], use_na_sentinel=False)[0]
-            leaves = model.calc_leaf_indexes(table.take(np.unique(codes, True)[1]))
-            cells[:, of_column] = (leaves[:, tree[of_column]] >> level[of_column] & 1)[codes]
-        return cells
-
-    return Structure(ensemble, features, inputs)
+    return reader.structure(Ensemble(trees, np.array(bias, np.float64, ndmin=1)))
 
 
-class _SplitReader:
-    """The features that splits read: columns of numbers, and a 0/1 for each split on a category."""
-
-    def __init__(self, info: dict[str, Any]) -> None:
-        self._numbers = {it["feature_index"]: it for it in info.get("float_features", [])}
-        categories = info.get("categorical_features", [])
-        self._places = {it["feature_index"]: it["flat_feature_index"] for it in categories}
-        # Splits are numbered through the numbers' borders, the one-hot values, then the counters.
-        first = sum(len(it["borders"] or ()) for it in self._numbers.values())
-        first += sum(len(it.get("values", ())) for it in categories)
-        counted = (it["elements"] for it in info.get("ctrs", []) for _ in it["borders"])
-        self._counted = dict(enumerate(counted, first))
-        # For each feature: its input, and the tree and level of its split, or -1 for a number.
-        self.features: list[tuple[int, int, int]] = []
-        self._known: dict[tuple[str, int], int] = {}
-
-    def read(self, split: _Split, tree: int = -1, level: int = -1) -> tuple[int, float, bool]:
-        """Return a split's feature and threshold, and whether missing cells go left."""
-        if split["split_type"] == "FloatFeature":
-            number = self._numbers[split["float_feature_index"]]
-            place = number["flat_feature_index"]
-            feature = self._numbered(("number", place), (place, -1, -1))
-            missing_left = number["nan_value_treatment"] != "AsTrue"
-            return feature, float(np.float32(split["border"])), missing_left
-        columns = [split]
-        if split["split_type"] != "OneHotFeature":
-            columns = self._counted.get(split["split_index"], [])
-        if tree < 0:
-            raise unsupported("its trees split on categories and are not symmetric")
-        if len(columns) != 1:
-            raise unsupported("its trees split on combinations of categorical columns")
-        source = self._places[columns[0]["cat_feature_index"]], tree, level
-        return self._numbered(("split", split["split_index"]), source), 0.5, True
-
-    def _numbered(self, key: tuple[str, int], feature: tuple[int, int, int]) -> int:
-        if key not in self._known:
-            self._known[key] = len(self.features)
-            self.features.append(feature)
-        return self._known[key]
+def _exported(model: Any, form: str) -> bytes:
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "model")
+        model.save_model(str(path), format=form)
+        return path.read_bytes()
 
 
-def _symmetric(tree: dict[str, Any], place: int, reader: _SplitReader, factor: float) -> Tree:
+def _has_namesakes(model: Any) -> bool:
+    """Say whether two tables of counts share a projection and a type, which is their name in JSON.
+
+    Only the binary format shows it. That has a mark, the trees, the number of tables, and the
+    tables. The trees and each table are a FlatBuffer after its size.
+    """
+    from catboost import CatBoostError
+
+    try:
+        cbm = _exported(model, "cbm")
+    except CatBoostError:  # it cannot save a sum of models that keeps the tables of each
+        return True
+
+    def number(at: int, size: int = 4, signed: bool = False) -> int:
+        return int.from_bytes(cbm[at : at + size], "little", signed=signed)
+
+    def field(pointer: int, index: int) -> int:
+        """Return where a field is in the record that is pointed at, or 0 if it has its default."""
+        record = pointer + number(pointer)
+        layout, entry = record - number(record, signed=True), 4 + 2 * index
+        offset = number(layout + entry, 2) if entry < number(layout, 2) else 0
+        return offset and record + offset
+
+    def vector(pointer: int, item_size: int) -> bytes:
+        start = pointer + number(pointer)
+        return cbm[start + 4 : start + 4 + item_size * number(start)] if pointer else b""
+
+    count, at, names = number(8 + number(4)), 12 + number(4), set()
+    for _ in range(count):
+        base = field(at + 4, 0)
+        projection, kind = field(base, 0), field(base, 1)
+        # Its categories, its splits of numbers, and its one-hot values.
+        parts = (vector(field(projection, index), size) for index, size in enumerate((4, 8, 8)))
+        names.add((kind and cbm[kind], *parts))
+        at += 4 + number(at)
+    return len(names) < count
+
+
+def _symmetric(tree: dict[str, Any], reader: SplitReader, factor: float) -> Tree:
     """Lay a tree out by levels, with the split that gives a leaf's highest bit at the root."""
-    splits = [reader.read(split, place, level) for level, split in enumerate(tree["splits"] or [])]
-    leaves = 2 ** len(splits)
-    by_level = np.array([*splits[::-1], (0, 0, 0)], np.float64)
-    feature, threshold, missing_left = np.repeat(by_level, 2 ** np.arange(len(by_level)), axis=0).T
-    nodes = np.arange(2 * leaves - 1)
-    left = np.where(nodes < leaves - 1, 2 * nodes + 1, -1)
-    value = factor * np.reshape(tree["leaf_values"], (leaves, -1))
-    return Tree(left, left + 1, feature, threshold, missing_left, np.vstack([value[1:], value]))
+    splits = [reader.read(split) for split in tree["splits"] or []]
+    left, right, level = _full_tree(len(splits))
+    feature, threshold, missing_left = np.array([*splits[::-1], (0, 0, 0)], np.float64)[level].T
+    value = factor * np.array(tree["leaf_values"], np.float64).reshape(2 ** len(splits), -1)
+    return Tree(left, right, feature, threshold, missing_left, np.concatenate([value[1:], value]))
 
 
-def _nested(root: dict[str, Any], reader: _SplitReader, factor: float) -> Tree:
+@cache
+def _full_tree(depth: int) -> tuple[Indices, Indices, Indices]:
+    """Return each node's children and level."""
+    level = np.repeat(np.arange(depth + 1), 2 ** np.arange(depth + 1))
+    left = np.where(level < depth, 2 * np.arange(len(level)) + 1, -1)
+    return left, left + 1, level
+
+
+def _nested(root: dict[str, Any], reader: SplitReader, factor: float) -> Tree:
     nodes, left, splits = [root], [], []
     for node in nodes:  # which grows as it is read
         left.append(len(nodes) if "split" in node else -1)

@@ -72,6 +72,8 @@ class Decomposition:
         if model.gives_only_labels:
             raise unsupported("it gives only labels")
         self._structure = structure_of(model.estimator, len(model.columns))
+        if self._structure.joint is not None:
+            raise unsupported("its trees split on combinations of categorical columns")
         self.terms, self._rng = self._structure.terms, np.random.default_rng(0)
         places = {column: at for at, members in enumerate(groups.values()) for column in members}
         self.group_of: Indices = np.array([places[column] for column in model.columns])

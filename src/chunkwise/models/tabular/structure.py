@@ -1,13 +1,15 @@
 """A fitted model read as a sum of trees or of linear terms, and helpers for reading one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from chunkwise.arrays import Floats, Indices
 from chunkwise.attribution.linear import Features
+from chunkwise.attribution.trees.bits import Bits
 from chunkwise.attribution.trees.ensemble import Ensemble
 from chunkwise.models.tabular.libraries import library_of, package_of, wrapped_by
 
@@ -40,6 +42,26 @@ class Linear:
     intercept: Floats
 
 
+class JointFeatures(Protocol):
+    """Features of 0 or 1 that an estimator itself makes from several of its inputs."""
+
+    # For each such feature, numbered as in ``Structure.features``: its distinct inputs' positions.
+    inputs: Mapping[int, tuple[int, ...]]
+
+    def cells(self, given: Any) -> NDArray[Any]:
+        """Return all that these features read of what predict takes: (rows, ...)."""
+
+    def against(
+        self, background: NDArray[Any], mixtures: Sequence[tuple[int, tuple[int, ...]]]
+    ) -> Callable[[NDArray[Any]], Bits]:
+        """Prepare to mix rows with the background's ``cells``.
+
+        A mixture is a feature, and those of its inputs that are kept from the explained row. The
+        function, which is safe on many threads, takes one row's cells. It returns the background
+        rows with which each mixture's feature is 0: (mixtures, words).
+        """
+
+
 @dataclass(frozen=True)
 class Structure:
     """A model's terms, which add up to its outputs before any link, such as a sigmoid."""
@@ -49,6 +71,7 @@ class Structure:
     sources: Indices  # for each feature, the one input of the last estimator that it is made from
     is_single: bool = False  # the library adds up in single precision
     steps: tuple[Any, ...] = ()  # of a pipeline, which come before the last estimator
+    joint: JointFeatures | None = None  # the features whose source is SEVERAL
 
 
 def structure_of(estimator: Any, width: int) -> Structure:
