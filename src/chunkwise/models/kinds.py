@@ -19,7 +19,7 @@ from chunkwise.models.base import TextModel
 from chunkwise.models.huggingface import folders
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.sklearn import is_estimator
-from chunkwise.models.tabular.libraries import is_native
+from chunkwise.models.tabular.libraries import is_a, is_native, is_scorecard
 
 _ONNX_OBJECT = (
     "Give an ONNX model as its folder or its .onnx file, with config.json and the tokenizer "
@@ -87,7 +87,7 @@ def encoder_of_pipeline(pipeline: object) -> Any:
     The step may hold the encoder, its ``encode``, or a function that calls it. Without the encoder
     we could not know its window, and would credit chunks that it never reads.
     """
-    steps = getattr(pipeline, "steps", None) if _is_a(pipeline, "sklearn", "Pipeline") else None
+    steps = getattr(pipeline, "steps", None) if is_a(pipeline, "sklearn", "Pipeline") else None
     if not steps:
         return None
     held = list(getattr(steps[0][1], "__dict__", {}).values())
@@ -136,16 +136,8 @@ def _is_for_transformers(name: str, _: ModelOptions) -> bool:
     return True
 
 
-def _is_a(thing: object, package: str, name: str | None = None) -> bool:
-    """Test an object's class, or only its package, without importing that package."""
-    return any(
-        kind.__module__.split(".")[0] == package and name in (None, kind.__name__)
-        for kind in type(thing).__mro__
-    )
-
-
 def _is_encoder(thing: object) -> bool:
-    return _is_a(thing, "sentence_transformers", "SentenceTransformer")
+    return is_a(thing, "sentence_transformers", "SentenceTransformer")
 
 
 def _is_setfit(model: object, _: ModelOptions) -> bool:
@@ -162,8 +154,12 @@ def _is_encoder_pipeline(model: object, _: ModelOptions) -> bool:
     return encoder_of_pipeline(model) is not None and is_estimator(model)
 
 
+def _is_points(model: Any, _: ModelOptions) -> bool:
+    return inspect.ismethod(model) and model.__name__ == "score" and is_scorecard(model.__self__)
+
+
 def _is_from_transformers(model: object) -> bool:
-    return isinstance(model, tuple) or _is_a(model, "transformers")
+    return isinstance(model, tuple) or is_a(model, "transformers")
 
 
 def _refuse_lookalike(model: object, options: ModelOptions) -> None:
@@ -172,7 +168,7 @@ def _refuse_lookalike(model: object, options: ModelOptions) -> None:
         return
     for part in model if isinstance(model, tuple) and len(model) == 2 else (model,):
         for (package, name), advice in _LOOKALIKES.items():
-            if _is_a(part, package, name):
+            if is_a(part, package, name):
                 raise ModelError(advice)
 
 
@@ -241,7 +237,7 @@ OBJECT_KINDS = (
     ),
     ModelKind(
         "a pipeline, which has its own device",
-        lambda model, _: _is_a(model, "transformers") and hasattr(model, "_postprocess_params"),
+        lambda model, _: is_a(model, "transformers") and hasattr(model, "_postprocess_params"),
         "huggingface.pretrained:from_pipeline",
         _CLASSIFIER,
         _TORCH,
@@ -265,6 +261,7 @@ OBJECT_KINDS = (
         "sklearn:estimator_model",
         (*_READING, "tokenizer"),
     ),
+    ModelKind("a Scorecard's points", _is_points, "sklearn:points_model", ("outputs", "labels")),
     ModelKind(
         "a function",
         lambda model, _: callable(model),

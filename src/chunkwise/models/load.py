@@ -18,7 +18,9 @@ from chunkwise.models.function import FunctionModel
 from chunkwise.models.kinds import is_url, kind_of
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.provenance import Provenance, file_stats
+from chunkwise.models.sklearn import EstimatorModel, points_model
 from chunkwise.models.tabular import saved
+from chunkwise.models.tabular.libraries import is_scorecard, last_estimator
 from chunkwise.options import documenting, gathered
 
 # The options that decide a model's answers and are not in its ``ModelInfo``.
@@ -58,9 +60,9 @@ def load_model(
     Args:
         model: A Hugging Face name, folder (an adapter's, SetFit's or ONNX too), pipeline or
             (model, tokenizer); (sentence encoder, classifier); a function, async or not, of a list
-            of texts or of a DataFrame; a fitted scikit-learn, LightGBM, XGBoost, CatBoost or
-            statsmodels model, or its file; a ``package.module:object`` that names any of these;
-            or an endpoint's URL.
+            of texts or of a DataFrame; a fitted scikit-learn, LightGBM, XGBoost, CatBoost,
+            statsmodels, optbinning or InterpretML model, or its file; a ``package.module:object``
+            that names any of these; or an endpoint's URL.
     """
     return load(model, gathered(ModelOptions, locals()))
 
@@ -83,8 +85,13 @@ def load(model: object, options: ModelOptions) -> TextModel:
     return _with_name_and_cache(loaded, options)
 
 
-def load_for_tables(model: object) -> FunctionModel:
-    """Load a model that is to be given a table's rows. One that is loaded is returned as it is."""
+def load_for_tables(
+    model: object, scale: str | None = None, adverse: object = None
+) -> FunctionModel:
+    """Load a model that is to be given a table's rows. One that is loaded is not loaded again.
+
+    A scorecard has both probabilities and points, and ``scale`` and ``adverse`` choose which.
+    """
     # A hub name is refused without trying it, since trying would import torch.
     loaded = None if is_hub_name(model) else load_model(model)
     if loaded is not None and loaded.traits.is_remote:  # its URL may hold a key, so is not quoted
@@ -102,7 +109,27 @@ def load_for_tables(model: object) -> FunctionModel:
             "A cache file keeps answers about texts. For a table, load the model without "
             "`cache=`, and pass `cache=cw.Cache()` to explain_row."
         )
-    return loaded
+    if not _asks_for_points(loaded, scale, adverse):
+        return loaded
+    function = loaded.function
+    points = points_model(function.estimator, loaded.info.name, function.options)
+    points.provenance = copy(loaded.provenance)
+    points.provenance.origin += (points.info, "points")
+    points.provenance.options = [loaded.provenance.options, "points"]
+    return points
+
+
+def _asks_for_points(model: FunctionModel, scale: str | None, adverse: object) -> bool:
+    """A scorecard that was never scaled has points too, but only in the units of its estimator."""
+    function = model.function
+    card = last_estimator(function.estimator)
+    if not (isinstance(model, EstimatorModel) and is_scorecard(card)):
+        return False
+    is_scaled = card.scaling_method is not None
+    if scale == "score":
+        return is_scaled or not function.gives_targets
+    is_direction = str(adverse) in {"low", "high"} - set(function.labels or ())
+    return is_scaled and is_direction and scale is None
 
 
 def _named_by(name: str, options: ModelOptions) -> object:

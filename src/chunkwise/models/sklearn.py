@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from chunkwise.models.base import Timed
 from chunkwise.models.function import Function, FunctionModel, classes_of
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import Kind
+from chunkwise.models.tabular.libraries import is_scorecard, last_estimator, methods_of
 from chunkwise.text.document import Document
 
 _SECONDS_A_CHARACTER = 5e-8  # to count the words of a text that is half hidden
@@ -43,7 +45,10 @@ def is_estimator(model: object) -> bool:
     return hasattr(model, "fit") and hasattr(model, "predict")
 
 
-def estimator_model(estimator: Any, name: str | None, options: ModelOptions) -> FunctionModel:
+def estimator_model(fitted: Any, name: str | None, options: ModelOptions) -> FunctionModel:
+    if options.outputs == "scores" and is_scorecard(last_estimator(fitted)):
+        return points_model(fitted, name, options)
+    estimator = methods_of(fitted)
     wants_raw = options.outputs in ("logits", "scores") and hasattr(estimator, "decision_function")
     usual = next(method for method in _METHODS if hasattr(estimator, method))
     method = "decision_function" if wants_raw else usual
@@ -61,9 +66,9 @@ def estimator_model(estimator: Any, name: str | None, options: ModelOptions) -> 
             "explain; leave `outputs=` out, and the log-odds of its probabilities are explained."
         )
     kind = options.kind(_METHODS[method])
-    steps = [step for _, step in getattr(estimator, "steps", [("", estimator)])]
+    steps = [step for _, step in getattr(fitted, "steps", [("", fitted)])]
     if method == "decision_function" and len(classes or ()) > 2 and _pairwise_parameters(estimator):
-        estimator = _against_the_rest(estimator)
+        fitted = estimator = _against_the_rest(estimator)
 
     # Caches on disk know the model by this function's bytecode, constants and variable names, its
     # message included. Any edit to it would orphan them.
@@ -96,12 +101,27 @@ def estimator_model(estimator: Any, name: str | None, options: ModelOptions) -> 
         kind,
         labels,
         options,
-        estimator,
+        fitted,
         rule if decides else None,
         gives_margins=bool(is_multi_label) and kind == "scores",
         gives_targets=method == "predict",
     )
     return EstimatorModel(function, steps)
+
+
+def points_model(given: Any, name: str | None, options: ModelOptions) -> FunctionModel:
+    """Load the points of a scorecard, of a pipeline that ends in one, or of its ``score``."""
+    from chunkwise.models.tabular.optbinning import in_points
+
+    if options.outputs not in (None, "scores"):
+        raise ModelError(
+            f"A Scorecard's score gives points, not {options.outputs}; leave `outputs=` out, or "
+            "give the Scorecard itself."
+        )
+    labels = options.labels if len(options.labels or ()) == 1 else ("points",)
+    points = in_points(getattr(given, "__self__", given))
+    options = replace(options, outputs="scores", labels=labels)
+    return estimator_model(points, name or "Scorecard", options)
 
 
 def is_outlier_detector(estimator: Any) -> bool:

@@ -7,12 +7,13 @@ models or files turns up. The module defines:
     structure(model, width) -> Structure    its trees or linear terms, or else NoStructure is raised
     predictor(model) -> Predictor           how to call it, if its row has ``is_native``
     read(path) -> model                     if its row has ``magic``
+    methods(model, last) -> Methods | None  what it really offers, if its row has ``may_mislead``
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from importlib import import_module
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import Kind
 
 _BATCH_SIZE = 256
+# What stands in for an estimator: those of scikit-learn's methods that work, and ``classes_``.
+Methods = SimpleNamespace
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ class Library:
     is_native: Callable[[object], bool] = lambda _: False
     suffixes: tuple[str, ...] = ()
     magic: bytes | None = None  # a pattern for how its files begin
+    # Whether an estimator's methods may not do what scikit-learn's methods of those names do.
+    may_mislead: Callable[[object], bool] = lambda _: False
 
     def module(self) -> ModuleType:
         return import_module(f"{__package__}.{self.package}")
@@ -55,6 +60,7 @@ LIBRARIES = [
         is_native=lambda it: hasattr(it, "inplace_predict"),
         suffixes=(".json", ".ubj"),
         magic=rb'\s*\{(\s*"|[LlIiU].{1,8})learner',
+        may_mislead=lambda it: hasattr(it, "predict_proba"),
     ),
     Library(
         "CatBoost",
@@ -68,6 +74,8 @@ LIBRARIES = [
         "statsmodels",
         is_native=lambda it: hasattr(it, "predict") and not hasattr(it, "predict_proba"),
     ),
+    Library("optbinning", "optbinning", may_mislead=lambda it: is_scorecard(it)),
+    Library("InterpretML", "interpret"),
     Library("scikit-learn", "sklearn"),
 ]
 
@@ -94,7 +102,35 @@ def library_of(model: object) -> Library | None:
 
 
 def package_of(kind: type) -> str:
-    return kind.__module__.partition(".")[0]
+    """A class that is defined in a library's module here counts as that library's own."""
+    return kind.__module__.removeprefix(f"{__package__}.").partition(".")[0]
+
+
+def is_a(thing: object, package: str, *names: str) -> bool:
+    """Test an object's class, or only its package, without importing that package."""
+    return any(
+        package_of(kind) == package and (not names or kind.__name__ in names)
+        for kind in type(thing).__mro__
+    )
+
+
+def is_scorecard(model: object) -> bool:
+    return is_a(model, "optbinning", "Scorecard")
+
+
+def last_estimator(model: Any) -> Any:
+    """Return the estimator whose answers a pipeline or a wrapper passes on."""
+    inner = model.steps[-1][1] if is_a(model, "sklearn", "Pipeline") else wrapped_by(model)
+    return model if inner is None else last_estimator(inner)
+
+
+def methods_of(estimator: object) -> Any:
+    """Return the estimator, or a stand-in whose methods mean what they do in scikit-learn."""
+    last = last_estimator(estimator)
+    library = library_of(last)
+    if library is None or not library.may_mislead(last):
+        return estimator
+    return library.module().methods(estimator, last) or estimator
 
 
 def is_native(model: object) -> bool:

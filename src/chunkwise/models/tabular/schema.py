@@ -10,8 +10,10 @@ import pandas as pd
 from chunkwise.arrays import Indices, Masks
 from chunkwise.errors import brief, folded, listed
 from chunkwise.files.rows import as_text
-from chunkwise.models.tabular.libraries import library_of, wrapped_by
+from chunkwise.models.tabular.libraries import is_a, library_of, wrapped_by
 from chunkwise.notes import Note
+
+_ENCODERS = ("OneHotEncoder", "OrdinalEncoder", "TargetEncoder")
 
 
 class ColumnInput:
@@ -104,6 +106,21 @@ class Levels(Categories):
         return pd.Index(self.known).to_numpy()[codes], codes < 0
 
 
+class OpenCategories(Categories):
+    """Categories that are passed as themselves, to a model that has a bin for any other cell."""
+
+    def accepts_dtype(self, dtype: object) -> bool:
+        if isinstance(dtype, pd.StringDtype):
+            return all(isinstance(each, str) for each in self.known)
+        is_numeric = pd.api.types.is_numeric_dtype(dtype)
+        return is_numeric and not any(isinstance(each, str) for each in self.known)
+
+    def convert(self, column: pd.Series) -> tuple[Any, Masks]:
+        codes, known = self.codes(column), np.array([*self.known, None], object)
+        cells = np.where(codes < 0, column.to_numpy(object, na_value=np.nan), known[codes])
+        return pd.Series(cells, column.index, cells.dtype), np.zeros(len(column), bool)
+
+
 @dataclass(frozen=True)
 class Unrecorded(ColumnInput):
     """Categories that the model does not list, so that only a pandas category gives their codes."""
@@ -161,12 +178,17 @@ def schema_of(estimator: Any) -> Schema:
     schema: Schema | None = library.module().schema(inner) if library else None
     if schema is not None:
         return schema
-    names = getattr(estimator, "feature_names_in_", None)
+    names = _names_in(estimator, "feature_names_in_") or _names_in(estimator, "feature_names_")
     if names is None:
-        names = getattr(estimator, "feature_names_", None)
-    if names is None:
-        return Schema(width=getattr(estimator, "n_features_in_", None))
-    return Schema(list(names), len(names), is_named=not are_made_up(names, "", "Column_"))
+        width = getattr(estimator, "n_features_in_", None)
+        return Schema(width=int(width) if isinstance(width, int | np.integer) else None)
+    return Schema(names, len(names), is_named=not are_made_up(names, "", "Column_"))
+
+
+def _names_in(estimator: object, attribute: str) -> list[Any] | None:
+    """Another library may use the attribute for something else, such as a method or a dict."""
+    names = getattr(estimator, attribute, None)
+    return list(names) if isinstance(names, list | tuple | np.ndarray | pd.Index) else None
 
 
 def are_made_up(names: Sequence[str], *prefixes: str) -> bool:
@@ -175,29 +197,34 @@ def are_made_up(names: Sequence[str], *prefixes: str) -> bool:
 
 
 def encoded_categories(step: Any, names: Any = None) -> dict[str, set[object]]:
-    """Return the categories of columns that go straight to an encoder, by their folded names."""
+    """Return the categories of columns that go straight to an encoder, by their folded names.
+
+    Steps are known by their classes, since other libraries keep other things under the same
+    attributes: skrub's ``transformers_`` is a dict, and its ``categories_`` are one column's.
+    """
     step = _unwrapped(step)
-    names = getattr(step, "feature_names_in_", names)
-    if hasattr(step, "steps"):
+    names = _names_in(step, "feature_names_in_") or names
+    if is_a(step, "sklearn", "Pipeline"):
         for _, inner in step.steps:
-            if not (hasattr(inner, "statistics_") and names is not None):
+            if names is None or not is_a(inner, "sklearn", "SimpleImputer"):
                 return encoded_categories(inner, names)
             names = inner.get_feature_names_out(names)  # an imputer leaves known cells alone
-    if hasattr(step, "transformers_"):
-        found = (encoded_categories(inner) for _, inner, _ in step.transformers_)
+    if is_a(step, "sklearn", "ColumnTransformer"):
+        found = (encoded_categories(inner) for _, inner, _ in getattr(step, "transformers_", ()))
         return {name: known for each in found for name, known in each.items()}
-    if hasattr(step, "categories_") and names is not None:
+    if is_a(step, "sklearn", *_ENCODERS) and hasattr(step, "categories_") and names is not None:
         return {folded(n): set(known) for n, known in zip(names, step.categories_, strict=True)}
-    own_encoder = getattr(step, "_preprocessor", None)  # histogram boosting's
-    return {} if own_encoder is None else encoded_categories(own_encoder)
+    if is_a(step, "sklearn", "BaseHistGradientBoosting"):  # which has an encoder of its own
+        return encoded_categories(getattr(step, "_preprocessor", None))
+    return {}
 
 
 def _unwrapped(estimator: Any) -> Any:
     """Return the innermost model that is given the same columns."""
-    kind = type(estimator).__name__
-    if kind == "Pipeline" and len(estimator.steps) == 1:
+    if is_a(estimator, "sklearn", "Pipeline") and len(estimator.steps) == 1:
         return _unwrapped(estimator.steps[0][1])
-    if kind == "CalibratedClassifierCV" and hasattr(estimator, "calibrated_classifiers_"):
+    is_calibrated = is_a(estimator, "sklearn", "CalibratedClassifierCV")
+    if is_calibrated and hasattr(estimator, "calibrated_classifiers_"):
         return _unwrapped(estimator.calibrated_classifiers_[0].estimator)
     inner = wrapped_by(estimator)
     return estimator if inner is None else _unwrapped(inner)

@@ -2,10 +2,12 @@
 
 import json
 import re
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from chunkwise.arrays import Floats
 from chunkwise.attribution.trees.ensemble import Ensemble, Tree
@@ -17,7 +19,7 @@ from chunkwise.models.tabular.inputs import (
     input_values,
     with_categories,
 )
-from chunkwise.models.tabular.libraries import Predictor, is_native, numbered_labels
+from chunkwise.models.tabular.libraries import Methods, Predictor, is_native, numbered_labels
 from chunkwise.models.tabular.schema import (
     Categories,
     ColumnInput,
@@ -43,7 +45,10 @@ _NOT_RECORDED = (
     "this XGBoost model does not record its categories (XGBoost keeps them from version 3.1 on, "
     "and not in a slice of a model)"
 )
-_GARBLED = "XGBoost's record of its categories is cut short, as it is when any is not ASCII"
+_GARBLED = (
+    "XGBoost's record of its categories is cut short, as it is up to version 3.2 when any is not "
+    "ASCII"
+)
 
 # A model ends with the version that saved it: in JSON, or in UBJSON, whose array may be typed.
 _VERSIONS = (
@@ -80,11 +85,27 @@ def _recorded_categories(booster: Any) -> dict[int, Categories | Unrecorded]:
 
 
 def _categories(stored: Any) -> Categories | Unrecorded:
-    try:
-        known = stored.to_pylist()
-    except UnicodeDecodeError:
+    known = _decoded(stored)
+    if known is None or not (all(str(it).isascii() for it in known) or _records_any_text()):
         return Unrecorded(_GARBLED)
-    return Categories(known) if all(str(it).isascii() for it in known) else Unrecorded(_GARBLED)
+    return Categories(known)
+
+
+def _decoded(stored: Any) -> list[Any] | None:
+    try:
+        return list(stored.to_pylist())
+    except UnicodeDecodeError:
+        return None
+
+
+@cache
+def _records_any_text() -> bool:
+    """Some versions count characters where they mean bytes, which may still leave valid text."""
+    from xgboost import DMatrix
+
+    matrix = DMatrix(pd.DataFrame({"c": pd.Categorical(["éa"])}), enable_categorical=True)
+    [(_, stored)] = matrix.get_categories(export_to_arrow=True).to_arrow()
+    return _decoded(stored) == ["éa"]
 
 
 def read(path: Path) -> object:
@@ -159,6 +180,28 @@ def predictor(booster: Any) -> Predictor:
     if objective in _SCORING:
         return Predictor(name, objective, "scores", predict, logits)
     return Predictor(name, objective, None, logits, logits)
+
+
+def methods(model: Any, last: Any) -> Methods | None:
+    """With ``binary:logitraw``, ``predict_proba`` gives the log-odds, and 1 minus them."""
+    if (booster := _booster_of(last)) is None:
+        return None
+    objective, outputs = _objective_and_outputs(booster)
+    if objective != "binary:logitraw":
+        return None
+
+    def log_odds(rows: object) -> Any:
+        answer = model.predict_proba(rows).astype(np.float64)
+        return answer if outputs > 1 else answer[:, 1]
+
+    if outputs > 1:  # a yes or no for each of several targets
+        return Methods(predict_proba=lambda rows: sigmoid(log_odds(rows)))
+    return Methods(
+        predict_proba=lambda rows: sigmoid(np.outer(log_odds(rows), [-1, 1])),
+        decision_function=log_odds,
+        predict=model.predict,
+        classes_=last.classes_,
+    )
 
 
 def schema(model: Any) -> Schema | None:
