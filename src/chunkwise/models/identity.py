@@ -102,8 +102,13 @@ def weights_digest(given: object) -> str | None:
     Counters, logs and memos change while the model stays the same, so an object that is not
     recognised as a fitted model contributes nothing.
     """
-    found = set(filter(None, map(_digest_of, _models_in(given, set(), _DEPTH))))
+    found = set(filter(None, map(_digest_of, models_in(given))))
     return " ".join(sorted(found)) or None
+
+
+def models_in(given: object) -> Iterator[object]:
+    """Yield the fitted models that an object is, holds or calls."""
+    return _models_in(given, set(), _DEPTH)
 
 
 def _models_in(value: Any, seen: set[int], depth: int) -> Iterator[object]:
@@ -111,16 +116,16 @@ def _models_in(value: Any, seen: set[int], depth: int) -> Iterator[object]:
     if id(value) in seen or isinstance(value, type | ModuleType):
         return
     seen.add(id(value))
-    if _is_model(value):
+    if is_model(value):
         yield value
     if hasattr(type(value), "provenance"):  # chunkwise has loaded it, perhaps from an object
         yield from _models_in(value.provenance.given, seen, _DEPTH)
-    elif depth and not _is_model(value):
+    elif depth and not is_model(value):
         for part in _objects_used_by(value):
             yield from _models_in(part, seen, depth - 1)
 
 
-def _is_model(value: object) -> bool:
+def is_model(value: object) -> bool:
     """Recognise a model by a method of its class, so that no library has to be imported."""
     marks = ("fit", "named_parameters", "model_to_string", "save_raw", "cov_params", "provenance")
     return any(hasattr(type(value), mark) for mark in marks)
@@ -165,7 +170,7 @@ def _learnt_by(value: Any, seen: dict[int, object]) -> Iterator[bytes]:
             yield from _learnt_by(each, seen)
     elif id(value) in seen or isinstance(value, type):
         return
-    elif _is_model(value) or library in _READ_IN_FULL:
+    elif is_model(value) or library in _READ_IN_FULL:
         seen[id(value)] = value
         yield from _fitted_state(value, library, seen)
 
@@ -194,7 +199,7 @@ def _fitted_state(model: Any, library: str, seen: dict[int, object]) -> Iterator
             is_fitted = library in _READ_IN_FULL or name.endswith("_") or name == "steps"
             if name == "vocabulary_" and isinstance(value, dict):
                 yield ascii(sorted(value, key=value.__getitem__)).encode()
-            elif (is_fitted or _is_model(value)) and name not in _TIMINGS:
+            elif (is_fitted or is_model(value)) and name not in _TIMINGS:
                 yield from _learnt_by(value, seen)
 
 

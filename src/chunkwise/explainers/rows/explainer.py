@@ -123,7 +123,7 @@ class RowExplainer:
     def warm_up(self) -> "RowExplainer":
         """Do now what the first call of ``reasons`` would have to, and return the explainer."""
         with _warning_filters_kept:
-            self._ready()
+            self._ready().warm_up()
         return self
 
     def explain_rows(
@@ -161,10 +161,8 @@ class RowExplainer:
     def _ready(self) -> LiveRows:
         with self._lock:
             if self._live is None:
-                self._live = LiveRows(self.prepare())
-        if self._current() is not self._context:
-            return self._live.after("failed check")
-        return self._live
+                self._live = LiveRows(self.prepare(), self._weights)
+            return self._live
 
     def _current(self) -> RowContext:
         """Drop a closed form that was read from other weights than the model has now.
@@ -173,6 +171,8 @@ class RowExplainer:
         """
         context = self._context
         if context.closed and weights_digest(context.given_model) != self._weights:
+            if self._live:
+                self._live.suspect_model()
             return context.after("failed check")
         return context
 

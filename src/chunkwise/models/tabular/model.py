@@ -13,6 +13,8 @@ from chunkwise.files.cells import ColumnType
 from chunkwise.models.base import ModelInfo
 from chunkwise.models.function import FunctionModel
 from chunkwise.models.outputs import Outputs
+from chunkwise.models.tabular.inputs import is_coded_as
+from chunkwise.models.tabular.libraries import package_of
 from chunkwise.models.tabular.schema import (
     Categories,
     ColumnInput,
@@ -26,6 +28,17 @@ from chunkwise.models.tabular.schema import (
 from chunkwise.notes import Note
 
 _MOST_ROWS, _MOST_CELLS = 50_000, 1_000_000  # in one call, unless the user states a batch size
+_NEAR_TIE = 1e-5  # libraries break ties differently, and some before they round to probabilities
+_PICK_TOP_SCORE = {
+    "sklearn.CalibratedClassifierCV",
+    "sklearn.DecisionTreeClassifier",
+    "sklearn.ExtraTreesClassifier",
+    "sklearn.GradientBoostingClassifier",
+    "sklearn.HistGradientBoostingClassifier",
+    "sklearn.LogisticRegression",
+    "sklearn.LogisticRegressionCV",
+    "sklearn.RandomForestClassifier",
+}
 
 
 class TableModel:
@@ -35,7 +48,7 @@ class TableModel:
         """``form`` is what the user's table was: DataFrames, arrays or sparse matrices."""
         self._function = function = model.function
         self.info = ModelInfo(model.info.name, details=(("outputs", function.kind),))
-        self.rows_predicted = 0
+        self.rows_predicted, self.given_form = 0, form
         self.estimator: Any = function.estimator  # the fitted object, if there is one
         self._schema = schema = _for_table(schema_of(self.estimator), columns)
         self.notes = schema.notes
@@ -77,8 +90,17 @@ class TableModel:
             return replace(outputs, are_targets=not _may_be_one_answer(outputs))
         return outputs
 
-    def decide(self, rows: pd.DataFrame) -> list[int] | None:
-        """Return each row's label by the model's own rule, if that may not be the top score."""
+    def decide(self, rows: pd.DataFrame, answers: Outputs | None = None) -> list[int] | None:
+        """Return each row's label by the model's own rule, if that may not be the top score.
+
+        The rows' ``answers`` spare most models a second call.
+        """
+        if self._function.rule is None:
+            return None
+        if answers is not None and answers.exclusive and _picks_top_score(self.estimator):
+            runner_up, top = np.sort(answers.values, axis=1)[:, -2:].T
+            if (top - runner_up > _NEAR_TIE).all():
+                return None
         return self._function.decide(self.as_given(rows))
 
     @property
@@ -169,7 +191,30 @@ class TableModel:
 
     def _to_convert(self, rows: pd.DataFrame) -> list[tuple[int, ColumnInput]]:
         inputs, dtypes = self._inputs_for(rows), list(rows.dtypes)
-        return [(at, each) for at, each in inputs.items() if not each.accepts_dtype(dtypes[at])]
+        return [(at, each) for at, each in inputs.items() if not _takes_as_it_is(each, dtypes[at])]
+
+
+def _takes_as_it_is(expected: ColumnInput, dtype: Any) -> bool:
+    if type(expected) is Categories and is_coded_as(dtype, expected.known):
+        return not dtype.ordered
+    return expected.accepts_dtype(dtype)
+
+
+def _picks_top_score(estimator: Any) -> bool:
+    """Say whether a model's class proves that its ``predict`` gives the label of the top score."""
+    kind = type(estimator)
+    name = f"{package_of(kind)}.{kind.__name__}"
+    if "predict" in getattr(estimator, "__dict__", ()):
+        return False
+    if name == "sklearn.Pipeline":
+        return _picks_top_score(estimator.steps[-1][1])
+    if name == "catboost.CatBoostClassifier":
+        return len(estimator.classes_) > 2 or estimator.get_probability_threshold() == 0.5
+    if name == "xgboost.XGBClassifier":
+        return estimator.objective in ("binary:logistic", "multi:softprob")
+    if name == "lightgbm.LGBMClassifier":
+        return not callable(estimator.objective)
+    return name in _PICK_TOP_SCORE
 
 
 def _may_be_one_answer(outputs: Outputs) -> bool:

@@ -6,11 +6,9 @@ A row is read in the same way whether it comes alone or with others.
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from decimal import Decimal
 from functools import cache, partial
 from itertools import compress
-from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,17 +17,19 @@ from pandas.api.types import infer_dtype, is_scalar
 from chunkwise.arrays import Masks
 from chunkwise.errors import InputError, brief, find_name
 from chunkwise.files.cells import column_note, kind_of
-from chunkwise.files.numbers import MarkEvidence, UnclearMark, decimal_mark, read_number, sizes_of
+from chunkwise.files.numbers import MarkEvidence, UnclearMark, decimal_mark, read_number
 from chunkwise.files.rows import as_text
 from chunkwise.models.tabular.categories import ColumnCategories, is_respelt, quoted
+from chunkwise.models.tabular.columns import ColumnFacts, as_floats
 from chunkwise.models.tabular.imputation import in_pandas_or_numpy
 from chunkwise.models.tabular.model import TableModel
 from chunkwise.notes import Note
 
 # Given plain `object`, pandas looks it up under catch_warnings, which is not safe on threads.
 _OBJECT = np.dtype(object)
-_FAR = 20  # a number is far if it is beyond the background's range by this factor
-_FEWEST_FOR_RANGE = 20  # cells of the background
+_NUMBERS = {int, float, np.int32, np.int64, np.float32, np.float64}
+_FLOATS = (float, np.floating)
+_MOST_EXACT = 2**53  # whole numbers below this are floats too
 _LONGEST_SHOWN = 200  # characters of a cell
 
 
@@ -42,7 +42,6 @@ class ReadRows:
 
     frames: list[pd.DataFrame] = field(default_factory=list)
     problems: dict[int, str] = field(default_factory=dict)  # why a row is in no frame
-    at_fault: dict[int, Hashable] = field(default_factory=dict)  # the column of each problem
     remarks: dict[int, list[str]] = field(default_factory=dict)
     given: dict[Hashable, pd.Series] = field(default_factory=dict)
     changed: dict[Hashable, set[int]] = field(default_factory=dict)  # rows whose value changed
@@ -58,10 +57,10 @@ class ReadRows:
     def differs(self) -> bool:
         return any(self.changed.values()) or any(map(self.retyped, self.frames))
 
-    def refuse(self, row: int, column: Hashable, why: str) -> None:
-        """Record a row's problem, unless it has one."""
-        self.problems.setdefault(row, why)
-        self.at_fault.setdefault(row, column)
+    @property
+    def sentences(self) -> int:
+        """The number of things that there are to say of the cells."""
+        return sum(map(len, [*self.remarks.values(), *self.respelt.values()]))
 
     def remark(self, rows: Iterable[int], note: str) -> None:
         for row in rows:
@@ -94,18 +93,34 @@ class RowReader:
         for name, categories in self._categories.items():
             if categories.model_keeps:
                 self._respell_background(name)
+        self.facts = {
+            name: ColumnFacts.of(column, self.types[name].kind == "number")
+            for name, column in self.background.items()
+        }
+        self._dtypes = dict(self.background.dtypes)
+        # By column, type and value: what a usual cell is read as, and as what it came if changed.
+        self._read_before: dict[tuple[Hashable, type, object], tuple[Any, pd.Series | None]] = {}
 
     def one(self, row: object, every_column: pd.Index) -> ReadRows:
-        """Read one row in any form. A bare list must hold a cell for ``every_column``."""
-        read = self.read(self.as_table(row, every_column))
-        if read.problems:
-            raise InputError(read.problems[0], column=read.at_fault[0])
+        """Read one row in any form, as ``read`` would. A list has a cell for ``every_column``.
+
+        pandas takes longer over one cell than most models take over a row, so it is spared the
+        plain numbers, and the categories and gaps that have been read before.
+        """
+        given, read, columns = _cells_of(row, every_column), ReadRows(), {}
+        for name in self.types:
+            cell = given[_key_of(name, given)]
+            plain = self._plain_number(name, cell)
+            columns[name] = self._cell(name, cell, read) if plain is None else plain
+            if read.problems:
+                raise InputError(read.problems[0], column=name)
+        read.frames.append(pd.DataFrame(columns, copy=False))
         return read
 
     def as_table(self, row: object, every_column: pd.Index) -> pd.DataFrame:
         """Return one row's cells in the model's columns, as they were given."""
-        columns = _columns_of(in_pandas_or_numpy(row, "The row"), every_column)
-        return pd.DataFrame({name: columns[_key_of(name, columns)] for name in self.types})
+        given = _cells_of(row, every_column)
+        return pd.DataFrame({name: _as_series(given[_key_of(name, given)]) for name in self.types})
 
     def read(self, rows: pd.DataFrame) -> ReadRows:
         """Read rows that have the model's columns and an index of distinct numbers.
@@ -114,23 +129,72 @@ class RowReader:
         frame of their own, so that they do not change how the model sees the other rows.
         """
         read, columns, wide = ReadRows(), {}, {}
-        for name, background in self.background.items():
-            columns[name], fits = self._column(name, rows[name], background, read)
+        for name in self._dtypes:
+            columns[name], fits = self._column(name, rows[name], read)
             if not fits.all():
                 wide[name] = ~fits
+        if len(rows) and not (wide or read.problems):
+            cells = {name: _cast(columns[name], dtype) for name, dtype in self._dtypes.items()}
+            read.frames.append(pd.DataFrame(cells))
+            return read
         # Rows share a frame if they need the same columns widened.
         patterns = np.column_stack([rows.index.isin(list(read.problems)), *wide.values()])
         distinct, pattern_of = np.unique(patterns, axis=0, return_inverse=True)
         for at, (is_refused, *are_wide) in enumerate(distinct):
             if is_refused:
                 continue
-            dtypes = dict(self.background.dtypes)
+            dtypes = dict(self._dtypes)
             for name in compress(wide, are_wide):
-                dtypes[name] = np.dtype(float) if dtypes[name].kind in "iu" else _OBJECT
+                dtypes[name] = _widened(dtypes[name])
             chosen = slice(None) if len(distinct) == 1 else pattern_of.ravel() == at
             cells = {name: _cast(columns[name][chosen], dtypes[name]) for name in columns}
             read.frames.append(pd.DataFrame(cells))
         return read
+
+    def _plain_number(self, name: Hashable, cell: Any) -> Any:
+        """Return as a column a number that fits its dtype exactly and needs no note, or None."""
+        column_type, dtype = self.types[name], self._dtypes[name]
+        if isinstance(cell, _Typed) and cell.column.dtype == dtype:
+            cell = cell.column.array[0]
+        if type(cell) not in _NUMBERS or dtype.kind not in "iuf" or column_type.categories:
+            return None
+        number = cell.item() if isinstance(cell, np.generic) else cell
+        if not abs(number) < _MOST_EXACT or self.facts[name].is_far(number):
+            return None
+        plain = getattr(dtype, "numpy_dtype", dtype)
+        if plain != np.float64 and not _holds_exactly(plain, number):
+            return None
+        column = np.array([number], plain)
+        return column if dtype is plain else pd.array(column, dtype)
+
+    def _cell(self, name: Hashable, cell: Any, read: ReadRows) -> Any:
+        """Return any cell as a column, and add what became of it to the one row's ``read``."""
+        dtype, key = self._dtypes[name], self._key_if_usual(name, cell)
+        if key in self._read_before:
+            column, changed_from = self._read_before[key]
+            if changed_from is not None:
+                read.given[name], read.changed[name] = changed_from, {0}
+            return column.copy()
+        said = read.sentences
+        cells, fits = self._column(name, _as_series(cell), read)
+        if read.problems:
+            return None
+        column = _cast(cells, dtype if fits.all() else _widened(dtype))
+        # A frame is quicker to make of arrays, but pandas would infer a dtype for one of objects.
+        column = column if column.dtype == _OBJECT else column.array
+        if key and read.sentences == said:
+            changed_from = read.given[name] if read.changed[name] else None
+            self._read_before[key] = column.copy(), changed_from
+        return column
+
+    def _key_if_usual(self, name: Hashable, cell: Any) -> Any:
+        """Return a key for a category, a gap or a truth value. There are only so many of those."""
+        if cell is None or type(cell) is bool:
+            return name, type(cell), cell
+        if type(cell) in _NUMBERS and cell != cell:
+            return name, type(cell), None
+        is_category = (type(cell) is str or type(cell) in _NUMBERS) and self.types[name].has(cell)
+        return (name, type(cell), str(cell)) if is_category else None
 
     def _respell_background(self, name: Hashable) -> None:
         column = self.background[name]
@@ -148,36 +212,32 @@ class RowReader:
         )
         self.notes.append(Note("background-respelt", text))
 
-    def _column(
-        self, name: Hashable, given: pd.Series, background: pd.Series, read: ReadRows
-    ) -> tuple[pd.Series, Masks]:
+    def _column(self, name: Hashable, given: pd.Series, read: ReadRows) -> tuple[pd.Series, Masks]:
         """Return a column's values, and which of them the background's dtype can hold."""
-        column_type, dtype = self.types[name], background.dtype
+        column_type, dtype, facts = self.types[name], self._dtypes[name], self.facts[name]
         if column_type.kind != "text" and kind_of(given) == "text":
             given = self._parsed(name, given.astype(_OBJECT), read)
         read.given[name], read.changed[name] = given, set()
         cells = self._as_categories(name, given, read) if column_type.categories else given
         is_missing = cells.isna().to_numpy()
-        if is_missing.any() and name not in self._texts and not background.hasnans:
+        if is_missing.any() and name not in self._texts and not facts.has_missing:
             never = f"{brief(name)} is missing, as it never is in the background."
             read.remark(cells.index[is_missing], Note("unseen-missing", never))
         if column_type.kind == "number" and not column_type.categories:
-            _remark_on_far(name, cells, background, read)
+            _remark_on_far(name, cells, facts, read)
         if is_missing.any() and given.dtype == _OBJECT and dtype != _OBJECT:  # None will become NaN
             missing = given[is_missing].items()
             read.changed[name].update(row for row, cell in missing if not isinstance(cell, float))
-        return cells, self._fitting(name, cells, background, read)
+        return cells, self._fitting(name, cells, read)
 
-    def _fitting(
-        self, name: Hashable, cells: pd.Series, background: pd.Series, read: ReadRows
-    ) -> Masks:
+    def _fitting(self, name: Hashable, cells: pd.Series, read: ReadRows) -> Masks:
         """Say which cells fit the background's dtype, and refuse any that widening cannot help."""
-        dtype, is_missing = background.dtype, cells.isna().to_numpy()
+        dtype, is_missing = self._dtypes[name], cells.isna().to_numpy()
         fits, refused = np.ones(len(cells), bool), np.zeros(len(cells), bool)
         if dtype == _OBJECT or dtype == cells.dtype:
             return fits
         why = f"which the background's column of {dtype} cannot hold; give both the same type"
-        if _is_category(background):
+        if isinstance(dtype, pd.CategoricalDtype):
             fits = is_missing | cells.isin(dtype.categories).to_numpy()
             # A model that records no categories may go by their codes, and a new one has none.
             if not self._categories[name].model_keeps:
@@ -188,7 +248,7 @@ class RowReader:
             )
         elif dtype.kind in "iuf":
             plain = getattr(dtype, "numpy_dtype", dtype)
-            numbers = _as_floats(cells)
+            numbers = as_floats(cells)
             refused = np.isnan(numbers) & ~is_missing
             if dtype.kind == "f":
                 with np.errstate(over="ignore", invalid="ignore"):
@@ -201,13 +261,12 @@ class RowReader:
             can_hold = cache(partial(_can_hold, dtype))
             refused = np.array([not (is_scalar(cell) and can_hold(cell)) for cell in cells], bool)
         for row, cell in cells[refused].astype(_OBJECT).items():
-            read.refuse(row, name, f"The row's {brief(name)} is {brief(cell)}, {why}.")
+            read.problems.setdefault(row, f"The row's {brief(name)} is {brief(cell)}, {why}.")
         return fits
 
     def _parsed(self, name: Hashable, given: pd.Series, read: ReadRows) -> pd.Series:
         """Parse text in a column of numbers or dates, as in a file. Other text is left alone."""
-        column_type = self.types[name]
-        sizes = sizes_of(_as_floats(self.background[name])) if column_type.kind == "number" else ()
+        column_type, sizes = self.types[name], np.array(self.facts[name].sizes)
         cells = given.to_numpy(copy=True)
         for at, (row, cell) in enumerate(given.items()):
             if not isinstance(cell, str):
@@ -222,14 +281,14 @@ class RowReader:
                     f"The row's {brief(name)} is {brief(cell)}, whose mark may be for decimals or "
                     "for thousands; give it as a number."
                 )
-                read.refuse(row, name, why)
+                read.problems.setdefault(row, why)
                 continue
             notes: dict[str, str] = {}
             [value] = replace(column_type, mark=mark).read([cell], problems, notes)
             if not problems:
                 cells[at] = value
             elif number:
-                read.refuse(row, name, problems[0])
+                read.problems.setdefault(row, problems[0])
             for note in notes.values():
                 read.remark([row], note)
             if remark:
@@ -260,10 +319,12 @@ class RowReader:
 
 def shown(cell: Any) -> str:
     """Write a cell for people to read."""
+    if isinstance(cell, _FLOATS):
+        if cell != cell:
+            return "missing"
+        return f"{cell:.0f}" if 1e5 <= abs(float(cell)) < 1e15 else f"{cell:.6g}"
     if is_scalar(cell) and pd.isna(cell):
         return "missing"
-    if isinstance(cell, float | np.floating):
-        return f"{cell:.0f}" if 1e5 <= abs(float(cell)) < 1e15 else f"{cell:.6g}"
     text = str(cell)
     return text if len(text) <= _LONGEST_SHOWN else text[: _LONGEST_SHOWN - 1] + "…"
 
@@ -276,34 +337,42 @@ def _key_of(column: Hashable, keys: Collection[str]) -> str:
         raise InputError(why, column=column) from None
 
 
-def _columns_of(row: object, every_column: pd.Index) -> dict[str, pd.Series]:
+class _Typed(NamedTuple):
+    """The cell of a DataFrame of one row, which comes with a dtype."""
+
+    column: pd.Series
+
+
+def _as_series(cell: object) -> pd.Series:
+    if isinstance(cell, _Typed):
+        return cell.column.reset_index(drop=True)
+    return pd.Series([cell], dtype=_OBJECT)
+
+
+def _cells_of(row: object, every_column: pd.Index) -> dict[str, Any]:
+    row = in_pandas_or_numpy(row, "The row")
     if isinstance(row, pd.DataFrame):
         if len(row) != 1:
             raise InputError(f"Give one row to explain, not {len(row):,}: X.iloc[[0]], say.")
-        return {str(name): column.reset_index(drop=True) for name, column in row.items()}
+        return {str(name): _Typed(column) for name, column in row.items()}
     if isinstance(row, np.ndarray | list | tuple):
         cells = np.asarray(row, dtype=_OBJECT).ravel()
         if len(cells) == len(every_column):
             row = dict(zip(every_column, cells, strict=True))
     if isinstance(row, pd.Series | Mapping):
-        return {str(name): pd.Series([cell], dtype=_OBJECT) for name, cell in row.items()}
+        return {str(name): cell for name, cell in row.items()}
     raise InputError(
         f"The row must be a Series, a dict, a DataFrame of one row, or {len(every_column):,} cells "
         f"in the background's order, not {brief(row)}."
     )
 
 
-def _remark_on_far(name: Hashable, cells: pd.Series, background: pd.Series, read: ReadRows) -> None:
+def _remark_on_far(name: Hashable, cells: pd.Series, facts: ColumnFacts, read: ReadRows) -> None:
     """Catch numbers in the wrong unit, such as an income in thousands, which a model accepts."""
-    known, numbers = _as_floats(background), _as_floats(cells)
-    known = known[np.isfinite(known)]
-    if len(known) < _FEWEST_FOR_RANGE:
+    if facts.span is None:
         return
-    least, most, sizes = known.min(), known.max(), abs(numbers)
-    largest = max(-least, most)
-    is_too_large = (sizes / _FAR > largest) & (largest > 0)
-    is_too_small = (sizes > 0) & (sizes < least / _FAR)
-    is_far = is_too_large | is_too_small
+    numbers, (least, most) = as_floats(cells), facts.span
+    is_far = facts.is_far(numbers)
     for row, number in zip(cells.index[is_far], numbers[is_far], strict=True):
         outside = f"{shown(number)} is far outside the background's {shown(least)} to {shown(most)}"
         read.remark([row], Note("far-outside", f"In {brief(name)}, {outside}; check its unit."))
@@ -313,18 +382,15 @@ def _is_category(column: pd.Series) -> bool:
     return isinstance(column.dtype, pd.CategoricalDtype)
 
 
-def _as_floats(cells: pd.Series) -> Any:
-    """Return NaN for what is missing or not a number."""
-    if cells.dtype.kind in "biuf":
-        return cells.to_numpy(np.float64, na_value=np.nan)
-    if infer_dtype(cells, skipna=False) == "floating":
-        return cells.to_numpy(np.float64)
-    numbers = np.full(len(cells), np.nan)
-    for at, cell in enumerate(cells):
-        if isinstance(cell, Real | Decimal | np.bool_):
-            with suppress(OverflowError):
-                numbers[at] = cell
-    return numbers
+def _widened(dtype: Any) -> Any:
+    return np.dtype(float) if dtype.kind in "iu" else _OBJECT
+
+
+def _holds_exactly(dtype: Any, number: float) -> bool:
+    if dtype.kind == "f":
+        return abs(number) <= float(np.finfo(dtype).max) and float(dtype.type(number)) == number
+    limits = np.iinfo(dtype)
+    return bool(number % 1 == 0 and limits.min <= number <= limits.max)
 
 
 def _can_hold(dtype: Any, cell: Any) -> bool:
