@@ -113,7 +113,7 @@ class LiveRows:
         count: int,
         notes: list[Note],
     ) -> Reasons:
-        info, closed, label = self._info, self._context.closed, self._prepared._label
+        info, closed, label = self._info, self._context.closed, self._prepared.label_index
         assert closed is not None
         [frame] = read.frames
         self._context.check_closed_form(frame, answers)
@@ -174,11 +174,11 @@ class LiveRows:
         return Reason(name, value, str(column), cell, column_value, error, uncertain, wording)
 
     def _probability(self, answers: Outputs) -> float:
-        return float(answers.on("probability")[0, self._prepared._label])
+        return float(answers.on("probability")[0, self._prepared.label_index])
 
     def _predicted(self, answers: Outputs, decided: list[int] | None) -> str:
         decided = decided or [int(answers.values.argmax())]
-        return self._prepared._predicted_labels(answers, decided)[0]
+        return self._prepared.predicted_labels(answers, decided)[0]
 
     def _answers(self, row: pd.DataFrame) -> Outputs:
         """Ask the model about the row. If it fails, find the cell that is to blame."""

@@ -63,7 +63,7 @@ def categorical_places(given: Any) -> list[int]:
 
 def with_categories(given: pd.DataFrame, categories: Mapping[int, Sequence[Any]]) -> pd.DataFrame:
     """Give categorical columns, by position, the categories that a model was fitted on."""
-    recoded, dtypes = given.copy(deep=False), list(given.dtypes)
+    recoded, dtypes = given.copy(deep=False), given.dtypes.tolist()
     for place, fitted in categories.items():
         if not is_coded_as(dtypes[place], fitted):
             recoded.isetitem(place, given.iloc[:, place].cat.set_categories(fitted))

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,7 @@ class TableModel:
         elif schema.width is not None and form == "DataFrames":
             form = "arrays"
         self._form = form
+        self._last_converted: tuple[list[Any], list[tuple[int, ColumnInput]]] = [], []
         self.batch_size = function.options.batch_size or max(
             min(_MOST_ROWS, _MOST_CELLS // len(self.columns)), 1
         )
@@ -190,8 +192,15 @@ class TableModel:
         return schema.inputs_for(rows) if schema.inputs_for else schema.inputs
 
     def _to_convert(self, rows: pd.DataFrame) -> list[tuple[int, ColumnInput]]:
-        inputs, dtypes = self._inputs_for(rows), list(rows.dtypes)
-        return [(at, each) for at, each in inputs.items() if not _takes_as_it_is(each, dtypes[at])]
+        dtypes, (last_dtypes, last_found) = rows.dtypes.tolist(), self._last_converted
+        # By identity, since categorical dtypes are equal whatever their categories' order.
+        if len(dtypes) == len(last_dtypes) and all(map(is_, dtypes, last_dtypes)):
+            return last_found
+        inputs = self._inputs_for(rows)
+        found = [(at, each) for at, each in inputs.items() if not _takes_as_it_is(each, dtypes[at])]
+        if self._schema.inputs_for is None or not found:  # or else the cells may have had a say
+            self._last_converted = dtypes, found
+        return found
 
 
 def _takes_as_it_is(expected: ColumnInput, dtype: Any) -> bool:

@@ -6,6 +6,7 @@ A row is read in the same way whether it comes alone or with others.
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from functools import cache, partial
 from itertools import compress
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ import pandas as pd
 from pandas.api.types import infer_dtype, is_scalar
 
 from chunkwise.arrays import Masks
-from chunkwise.errors import InputError, brief, find_name
+from chunkwise.errors import InputError, brief, folded, listed
 from chunkwise.files.cells import column_note, kind_of
 from chunkwise.files.numbers import MarkEvidence, UnclearMark, decimal_mark, read_number
 from chunkwise.files.rows import as_text
@@ -109,7 +110,7 @@ class RowReader:
         """
         given, read, columns = _cells_of(row, every_column), ReadRows(), {}
         for name in self.types:
-            cell = given[_key_of(name, given)]
+            cell = given[_key_of(name, given, every_column)]
             plain = self._plain_number(name, cell)
             columns[name] = self._cell(name, cell, read) if plain is None else plain
             if read.problems:
@@ -120,7 +121,8 @@ class RowReader:
     def as_table(self, row: object, every_column: pd.Index) -> pd.DataFrame:
         """Return one row's cells in the model's columns, as they were given."""
         given = _cells_of(row, every_column)
-        return pd.DataFrame({name: _as_series(given[_key_of(name, given)]) for name in self.types})
+        keys = {name: _key_of(name, given, every_column) for name in self.types}
+        return pd.DataFrame({name: _as_series(given[key]) for name, key in keys.items()})
 
     def read(self, rows: pd.DataFrame) -> ReadRows:
         """Read rows that have the model's columns and an index of distinct numbers.
@@ -329,12 +331,25 @@ def shown(cell: Any) -> str:
     return text if len(text) <= _LONGEST_SHOWN else text[: _LONGEST_SHOWN - 1] + "…"
 
 
-def _key_of(column: Hashable, keys: Collection[str]) -> str:
-    try:
-        return find_name("column", column, keys)
-    except InputError as error:
-        why = f"The row lacks one of the background's columns. {error}"
-        raise InputError(why, column=column) from None
+def _key_of(column: Hashable, keys: Collection[str], columns: pd.Index) -> str:
+    """Find a column's key, whose case and spacing may differ."""
+    if (name := str(column)) in keys:
+        return name
+    alike = [key for key in keys if folded(key) == folded(name)]
+    if len(alike) == 1:
+        return alike[0]
+    if alike:
+        why = f"The column {brief(name)} could be {listed(alike)}; spell it exactly."
+        raise InputError(why, column=name)
+    taken = set(map(str, columns))
+    spare = {folded(key): key for key in keys if key not in taken}
+    near = get_close_matches(folded(name), spare, n=1)
+    hint = f"Did you mean {brief(spare[near[0]])} for it? " if near else ""
+    raise InputError(
+        f"The row lacks one of the background's columns, {brief(name)}. {hint}Give each that the "
+        "model reads, with None (null) for a missing cell.",
+        column=name,
+    )
 
 
 class _Typed(NamedTuple):
