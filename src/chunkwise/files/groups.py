@@ -1,4 +1,4 @@
-"""Named groups of columns: from a dict, a TOML file, or one of the shipped mappings."""
+"""Named lists of columns, which are groups or a feature's sources: from a dict or a TOML file."""
 
 import os
 from collections.abc import Hashable, Iterable, Mapping
@@ -13,6 +13,7 @@ GivenGroups = Mapping[str, Iterable[Hashable]] | str | os.PathLike[str] | None
 
 _SHIPPED = {path.stem: path for path in sorted((Path(__file__).parent / "mappings").glob("*.toml"))}
 _EXAMPLE = 'capacity = ["income", "debt"]'
+_FEATURE = 'LTV = ["LOAN", "VALUE"]'
 _WORDED = 'capacity = {columns = ["income", "debt"], wording = "Too much debt"}'
 
 
@@ -20,8 +21,7 @@ def read_groups(given: GivenGroups) -> Groups:
     """Return the groups as the user spelt them."""
     groups = {}
     for name, (columns, _) in _entries(given).items():
-        is_list = isinstance(columns, Iterable) and not isinstance(columns, str | Mapping)
-        members: list[Hashable] = list(columns) if is_list else [columns]
+        members = _members(columns)
         if not members or not all(isinstance(member, Hashable) for member in members):
             raise InputError(f"The group {brief(name)} must list its columns, as in {_EXAMPLE}.")
         groups[name] = members
@@ -31,6 +31,27 @@ def read_groups(given: GivenGroups) -> Groups:
 def read_wording(given: GivenGroups) -> dict[str, str]:
     """Return what the user calls each group when it is a reason, for those that have wording."""
     return {name: wording for name, (_, wording) in _entries(given).items() if wording}
+
+
+def read_sources(given: object) -> dict[str, tuple[str, ...]]:
+    """Return the columns that each feature is declared to be made from. A constant has none."""
+    if isinstance(given, str | os.PathLike):
+        path = Path(os.path.expanduser(given))
+        given = read_toml(path, f"write a line for each feature, as in {_FEATURE}")
+    if not isinstance(given, Mapping):
+        raise InputError(
+            f"`sources=` must map features to lists of columns, or name a TOML file, not "
+            f"{brief(given)}."
+        )
+    sources = {}
+    for feature, columns in given.items():
+        members = _members(columns)
+        if not all(isinstance(member, Hashable) for member in members):
+            raise InputError(
+                f"In `sources=`, {brief(feature)} must list its columns, as in {_FEATURE}."
+            )
+        sources[str(feature)] = tuple(map(str, members))
+    return sources
 
 
 def groups_among(given: GivenGroups, columns: Iterable[Hashable]) -> Groups:
@@ -67,6 +88,11 @@ def covering(groups: Groups, columns: Iterable[Hashable]) -> Groups:
             "a group, or rename the group."
         )
     return groups | alone
+
+
+def _members(columns: Any) -> list[Hashable]:
+    is_list = isinstance(columns, Iterable) and not isinstance(columns, str | Mapping)
+    return list(columns) if is_list else [columns]
 
 
 def _entries(given: GivenGroups) -> dict[str, tuple[Any, str | None]]:

@@ -197,6 +197,7 @@ def explain_row(
     budget: int | None = None,
     sample: int | None = None,
     seed: int = 0,
+    sources: GivenGroups = None,
     progress: bool | Listener | None = None,
     cache: Cache | None = None,
 ) -> Explanation:
@@ -243,6 +244,7 @@ def explain_rows(
     budget: int | None = None,
     sample: int | None = None,
     seed: int = 0,
+    sources: GivenGroups = None,
     progress: bool | Listener | None = None,
     cache: Cache | None = None,
 ) -> Portfolio:

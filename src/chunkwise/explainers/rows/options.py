@@ -6,6 +6,7 @@ from typing import Any
 
 from chunkwise.explainers.rows.decisions import check_rule
 from chunkwise.explanation.settings import Settings
+from chunkwise.files.groups import read_sources
 from chunkwise.options import check_each, declared, gathered, option, whole
 from chunkwise.text.languages import language_code
 
@@ -74,6 +75,14 @@ class RowOptions:
         "1,000. Sampling widens the standard errors.",
     )
     seed: int = _as_for_texts("seed")
+    sources: Any = option(
+        None,
+        "The columns that each feature is made from, where a step of your own hides that: a "
+        'mapping, or a TOML file of lines like LTV = ["LOAN", "VALUE"]. An output with an input\'s '
+        "name counts as made from that input alone.",
+        lambda _, given: read_sources(given),
+        metavar="FILE",
+    )
 
     def __post_init__(self) -> None:
         language_code(self.language)

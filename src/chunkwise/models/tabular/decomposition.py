@@ -104,7 +104,8 @@ class Decomposition:
         if structure.steps:
             from chunkwise.models.tabular.pipelines import Trace  # which imports scikit-learn
 
-            trace = Trace(structure.steps, self._model.columns)
+            rows = self._model.as_given(self.table)
+            trace = Trace(structure.steps, self._model.columns, None, rows)
             made_from = trace.of(structure.sources)
             self._has_unknown_steps, unknown = trace.has_unknown_steps, trace.unknown
         else:
