@@ -1,15 +1,22 @@
-"""Each route through a sum of trees, against sending every mixed row down them."""
+"""Each route through a sum of trees or of linear terms, against scoring every mixed row."""
 
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
+from chunkwise.attribution.cubes import Rows
 from chunkwise.attribution.exact import all_coalitions, enumerate_values
+from chunkwise.attribution.linear import LinearGame
 from chunkwise.attribution.owen import owen_values
-from chunkwise.attribution.trees import game, leaf
+from chunkwise.attribution.trees import game
 from chunkwise.attribution.trees.ensemble import Ensemble, Tree
 from chunkwise.attribution.trees.game import TreeGame
+
+GROUPINGS = [[0, 1, 0, 2, 1, 0, 3, 4, 0], [0, 1, 2, 3, 4, 5, 6, 7, 7], [0] * 9]
+# The columns of each feature: its own; or also some that span columns and groups, and a constant.
+PLAIN = [[column] for column in range(9)]
+SPANNING = [*PLAIN, [0, 8], [1, 3], [0, 2, 6, 7], [], [7, 8]]
 
 
 def chain(features, rng):
@@ -19,6 +26,14 @@ def chain(features, rng):
     feature, threshold = np.append(features, 0)[nodes // 2], rng.random(len(nodes)) / 4
     value = rng.normal(size=(len(nodes), 2))
     return Tree(left, left + 1, feature, threshold, nodes % 3 == 0, value)
+
+
+def bush(features, rng):
+    """A full tree of depth 5, in which some leaves are worth nothing."""
+    nodes = np.arange(63)
+    left = np.where(nodes < 31, 2 * nodes + 1, -1)
+    value = rng.normal(size=(63, 2)) * (rng.random((63, 2)) < 0.6)
+    return Tree(left, left + 1, rng.integers(features, size=63), rng.random(63), nodes % 2, value)
 
 
 def walked(trees, rows):
@@ -33,68 +48,118 @@ def walked(trees, rows):
     return total
 
 
-def mean_of_mixtures(trees, row, others):
-    def score(masks):
-        mixed = np.where(masks[:, None], row, others).reshape(-1, len(row))
-        return walked(trees, mixed).reshape(len(masks), len(others), -1).mean(axis=1)
+class Case:
+    def __init__(self, columns, others, of_features):
+        self.columns, self.others, self.of_features = columns, others, of_features
+        self.sources = np.array([np.isin(range(others.shape[1]), each) for each in columns])
 
-    return score
+    def features(self, table):
+        return np.column_stack([table[:, each].sum(axis=1) % 1 for each in self.columns])
+
+    def rows(self, table):
+        def mixed(kept):
+            return (self.features(np.where(it, row, self.others)) for row in table for it in kept)
+
+        return Rows(self.features(table), mixed)
+
+    def trees(self, trees, group_of):
+        ensemble = Ensemble(trees, np.zeros(2))
+        assert len(ensemble.used) == len(self.columns)
+        return TreeGame(ensemble, self.features(self.others), self.sources, np.array(group_of))
+
+    def each(self, row, masks):
+        mixed = np.where(masks[:, None], row, self.others).reshape(-1, len(row))
+        return self.of_features(self.features(mixed)).reshape(len(masks), len(self.others), -1)
+
+    def check(self, played, table, group_of):
+        group_of, rng = np.array(group_of), np.random.default_rng(1)
+        rows, groups, row = self.rows(table), group_of.max() + 1, table[-1]
+        every = all_coalitions(groups)[:, group_of]
+        for masks in every, rng.random((9, 9)) < 0.5, all_coalitions(9)[40:200]:
+            truth = self.each(row, masks)
+            *_, each = played.scores(rows, masks, each=True)
+            *_, means = played.scores(rows, masks)
+            np.testing.assert_allclose(each, truth, atol=1e-12)
+            np.testing.assert_allclose(means[:, 0], truth.mean(axis=1), atol=1e-12)
+        truth = self.each(row, every).mean(axis=1)
+        expected = enumerate_values(lambda _: truth, groups).values
+        np.testing.assert_allclose(played.base, truth[0], atol=1e-12)
+        np.testing.assert_allclose(played.values(rows)[-1], expected, atol=1e-12)
+
+        opened = int(group_of[-1])
+        inside = group_of == opened
+        player = np.where(inside, groups - 2 + np.cumsum(inside), group_of - (group_of > opened))
+
+        def score(masks):
+            return self.each(row, masks[:, player]).mean(axis=1)
+
+        parent = expected[opened], np.zeros(2)
+        pieces, _ = owen_values(score, groups - 1, inside.sum(), parent, 2**9, rng)
+        np.testing.assert_allclose(played.values(rows, opened)[-1], pieces, atol=1e-12)
 
 
 @pytest.mark.parametrize("has_room", [True, False])
-@pytest.mark.parametrize("by_table", [True, False])
-@pytest.mark.parametrize("group_of", [[0, 1, 0, 2, 1, 0, 3, 4, 0], [0, 1, 2, 3, 4, 5, 6, 7, 7]])
-def test_every_route_equals_enumeration(monkeypatch, group_of, by_table, has_room):
-    for name in ("pays_to_tabulate", "pays_to_tabulate_shares"):
-        monkeypatch.setattr(leaf, name, lambda *_: by_table)
-    if not has_room:  # and several blocks of leaves, and batches of rows
-        monkeypatch.setattr(game, "_CACHE_BYTES", 0)
-        monkeypatch.setattr(game, "_BLOCK_CELLS", 11 * 70)  # leaves × background rows
-        monkeypatch.setattr(game, "_ROWS_AT_ONCE", 2)
-    rng, group_of = np.random.default_rng(0), np.array(group_of)
-    trees = [chain([*rng.permutation(9), *rng.integers(9, size=4)], rng) for _ in range(2)]
+@pytest.mark.parametrize("most_slots", [0, 3, 14])
+@pytest.mark.parametrize("columns", [PLAIN, SPANNING])
+@pytest.mark.parametrize("group_of", GROUPINGS)
+def test_every_route_equals_enumeration(monkeypatch, group_of, columns, most_slots, has_room):
+    monkeypatch.setattr(game, "_SLOTS_FOR_ROWS", {0: most_slots})
+    if not has_room:  # so there are several runs of leaves, and of the background
+        monkeypatch.setattr(game, "_KEPT_BYTES", 0)
+        monkeypatch.setattr(game, "_RUN_BYTES", 300)
+        monkeypatch.setattr(game, "_WORDS_AT_ONCE", 1)
+    rng, width = np.random.default_rng(0), len(columns)
+    trees = [chain([*rng.permutation(width), *rng.integers(width, size=4)], rng) for _ in range(2)]
+    trees += [bush(width, rng) for _ in range(3)]
     table = np.where(rng.random((73, 9)) < 0.1, np.nan, rng.random((73, 9)))
-    rows, others, groups = table[:3], table[3:], group_of.max() + 1
-    played = TreeGame(Ensemble(trees, np.zeros(2)), others, np.arange(9), group_of)
-    values, by_column = played.values(rows), played.column_values(rows)
-    scores = played.coalitions(rows, all_coalitions(groups))
+    case = Case(columns, table[3:], lambda features: walked(trees, features))
+    case.check(case.trees(trees, group_of), table[:3], group_of)
 
-    score, opened = mean_of_mixtures(trees, rows[2], others), group_of[-1]
-    truth = score(all_coalitions(groups)[:, group_of])
-    expected = enumerate_values(lambda _: truth, groups).values
-    np.testing.assert_allclose(scores[2], truth, atol=1e-12)
-    np.testing.assert_allclose(values[2], expected, atol=1e-12)
-    inside = group_of == opened
-    player = np.where(inside, groups - 2 + np.cumsum(inside), group_of - (group_of > opened))
-    parent = expected[opened], np.zeros(2)
-    pieces, _ = owen_values(
-        lambda masks: score(masks[:, player]), groups - 1, inside.sum(), parent, 2**9, rng
-    )
-    np.testing.assert_allclose(by_column[2, inside], pieces, atol=1e-12)
+
+@pytest.mark.parametrize("columns", [PLAIN, SPANNING])
+@pytest.mark.parametrize("group_of", GROUPINGS)
+def test_linear_terms_equal_enumeration(group_of, columns):
+    rng = np.random.default_rng(0)
+    table, weights, intercept = rng.random((23, 9)), rng.normal(size=(len(columns), 2)), np.ones(2)
+    case = Case(columns, table[3:], lambda features: features @ weights + intercept)
+    background = case.features(case.others)
+    played = LinearGame(weights, intercept, background, case.sources, np.array(group_of))
+    case.check(played, table[:3], group_of)
+
+
+def test_many_rows_against_a_large_background_get_what_each_gets_by_the_walk(monkeypatch):
+    rng = np.random.default_rng(0)
+    trees, table = [bush(9, rng) for _ in range(4)], rng.random((5000, 9))
+    case = Case(PLAIN, table[300:], None)
+    by_tables = case.trees(trees, GROUPINGS[0]).values(case.rows(table[:300]))
+    monkeypatch.setattr(game, "_SLOTS_FOR_ROWS", {0: 0})
+    by_walk = case.trees(trees, GROUPINGS[0]).values(case.rows(table[:300]))
+    np.testing.assert_allclose(by_tables, by_walk, atol=1e-12)
 
 
 def test_threads_may_share_a_game_while_it_changes_its_route(monkeypatch):
-    monkeypatch.setattr(leaf, "pays_to_tabulate", lambda slots, _, __, rows, ___: rows > 3 * slots)
-    monkeypatch.setattr(game, "_CACHE_BYTES", 2**15)  # room for only some of the tables
+    monkeypatch.setattr(game, "_SLOTS_FOR_ROWS", {3 * slots: slots for slots in range(9)})
+    monkeypatch.setattr(game, "_KEPT_BYTES", 2**15)  # room for only some of the tables
     rng = np.random.default_rng(0)
     trees, table = [chain(rng.permutation(8), rng) for _ in range(3)], rng.random((70, 8))
-    rows, others = table[:40], table[40:]
-    played = TreeGame(Ensemble(trees, np.zeros(2)), others, np.arange(8), np.arange(8))
+    case = Case(PLAIN[:8], table[40:], lambda features: walked(trees, features))
+    played = case.trees(trees, range(8))
     with ThreadPoolExecutor(8) as threads:
-        found = list(threads.map(lambda row: played.values(row[None])[0], rows))
-    expected = [enumerate_values(mean_of_mixtures(trees, row, others), 8).values for row in rows]
+        found = list(threads.map(lambda row: played.values(case.rows(row[None]))[0], table[:40]))
+    truths = (case.each(row, all_coalitions(8)).mean(axis=1) for row in table[:40])
+    expected = [enumerate_values(lambda _, truth=truth: truth, 8).values for truth in truths]
     np.testing.assert_allclose(found, expected, atol=1e-12)
 
 
 def test_a_path_may_have_more_players_than_a_word_has_bits():
     rng = np.random.default_rng(0)
-    trees, table = [chain(np.arange(70), rng)], np.ones((2, 70))
+    trees, table = [chain(np.arange(70), rng)], np.full((2, 70), 0.9)
     varied = [3, 40, 64, 66, 69]  # all others are the same in both rows, and so get nothing
-    table[0, varied[2::2]] = table[1, varied[:2]] = table[1, 66] = -1
-    played = TreeGame(Ensemble(trees, np.zeros(2)), table[1:], np.arange(70), np.arange(70))
-    masks = np.zeros((32, 70), bool)
+    table[0, varied[2::2]] = table[1, varied[:2]] = table[1, 66] = 0
+    case = Case([[at] for at in range(70)], table[1:], lambda features: walked(trees, features))
+    played, masks = case.trees(trees, range(70)), np.zeros((32, 70), bool)
     masks[:, varied] = all_coalitions(5)
-    truth, expected = mean_of_mixtures(trees, table[0], table[1:])(masks), np.zeros((70, 2))
-    expected[varied] = enumerate_values(lambda _: truth, 5).values
-    np.testing.assert_allclose(played.coalitions(table[:1], masks)[0], truth, atol=1e-12)
-    np.testing.assert_allclose(played.values(table[:1])[0], expected, atol=1e-12)
+    truth, expected = case.each(table[0], masks), np.zeros((70, 2))
+    expected[varied] = enumerate_values(lambda _: truth[:, 0], 5).values
+    np.testing.assert_allclose(next(played.scores(case.rows(table[:1]), masks)), truth, atol=1e-12)
+    np.testing.assert_allclose(played.values(case.rows(table[:1]))[0], expected, atol=1e-12)

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from chunkwise.arrays import Indices, Masks
+from chunkwise.compiled import compiled
 
 Bits = NDArray[np.uint64]
 Flags = NDArray[np.uint8]  # 0 or 1
-Patterns = NDArray[np.unsignedinteger]  # as narrow as will do; past 64 bits, Python's own integers
 
 _AT_ONCE = 2**17  # numbers in a working array, which then stays in the processor's cache
 
@@ -57,14 +57,12 @@ def members(sets: Bits) -> Iterator[tuple[Indices, Indices]]:
         words, place, word = words.take(going), place.take(going), word.take(going)
 
 
-def patterns(bits: Bits, rows: int) -> Patterns:
-    """Give each row a number, whose bit i says whether it is in ``bits[i]``."""
-    return numbered(unpacked(bits, rows))
-
-
-def numbered(flags: Flags) -> Patterns:
-    found = np.zeros(flags.shape[1:], np.min_scalar_type(2 ** len(flags) - 1))
-    for each in flags[::-1]:
-        found += found
-        found += each
-    return found
+@compiled
+def count_of(word: int | np.uint64) -> int:
+    """Count the bits of one word. The compiler knows this sum, and makes it one instruction."""
+    bits = np.uint64(word)
+    bits -= bits >> np.uint64(1) & np.uint64(0x5555555555555555)
+    pairs = np.uint64(0x3333333333333333)
+    bits = (bits & pairs) + (bits >> np.uint64(2) & pairs)
+    bits = bits + (bits >> np.uint64(4)) & np.uint64(0x0F0F0F0F0F0F0F0F)
+    return int(np.intp(bits * np.uint64(0x0101010101010101) >> np.uint64(56)))

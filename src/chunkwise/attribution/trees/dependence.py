@@ -6,6 +6,7 @@ w·a·mean(b), and on the rest Σ w·mean(a)·b. That holds only on the trees' o
 other, ``Crossing`` gives the outputs that must be transformed and then averaged.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,28 +15,50 @@ from scipy.sparse import csr_array
 
 from chunkwise.arrays import Floats, Indices, Masks
 from chunkwise.attribution.trees.bits import Bits, batches, everyone, members, sizes, unpacked
-from chunkwise.attribution.trees.ensemble import Bins, Ensemble, LeafBlock
-from chunkwise.attribution.trees.game import Background, BackgroundBlock
+from chunkwise.attribution.trees.conditions import LeafBlock
+from chunkwise.attribution.trees.ensemble import Bins, Ensemble
 
 _SPARSE = 1 / 40  # with a smaller share of bits set, it is quicker to visit each
+_BLOCK_CELLS = 2**27  # leaves × rows; the conditions on the way to those leaves then take 32 MB
+_MOST_LEAVES = 4096  # in a block
 
 
-def on_each_and_the_rest(background: Background, player_of: Indices, players: int) -> Floats:
+def on_each_and_the_rest(ensemble: Ensemble, bins: Bins, player_of: Indices, players: int) -> Floats:
     """Return the dependence on each player, and the dependence on all others less the output.
 
     The shape is (2, players, rows, outputs), and each is right up to a constant.
     """
-    found = np.zeros((2, len(background.ensemble.intercept), players, background.rows))
-    for block in background.each_block(player_of):
-        _add_block(found[0], found[1], block)
+    found = np.zeros((2, len(ensemble.intercept), players, bins.shape[1]))
+    for block in _blocks(ensemble, bins.shape[1], player_of, 0):
+        _add_block(found[0], found[1], block, block.meeting(bins))
     return found.transpose(0, 2, 3, 1)
 
 
-def _add_block(own: Floats, rest: Floats, block: BackgroundBlock) -> None:
-    meeting, rows = block.meeting, block.rows
+def on_some(ensemble: Ensemble, bins: Bins, features: Masks) -> Floats:
+    """Return the dependence on some features together, up to a constant: (rows, outputs)."""
+    rows = bins.shape[1]
+    found = np.zeros((len(ensemble.intercept), 1, rows))
+    for block in _blocks(ensemble, rows, features.astype(np.intp), 1):
+        meeting = block.meeting(bins)
+        counts, weights = sizes(meeting), np.zeros((len(meeting), len(found)))
+        for leaf_group in block.leaf_groups:
+            share = counts[leaf_group.conditions[0], None] / rows if leaf_group.others else 1
+            np.add.at(weights, leaf_group.conditions[-1], share * leaf_group.value.toarray())
+        own = np.flatnonzero(weights.any(axis=1))
+        _add(found, meeting[own], counts[own], np.zeros_like(own)[None], weights[None, own])
+    return found[:, 0].T
+
+
+def _blocks(ensemble: Ensemble, rows: int, player_of: Indices, first: int) -> Iterator[LeafBlock]:
+    for run in batches(len(ensemble.leaves), max(rows, _BLOCK_CELLS // _MOST_LEAVES), _BLOCK_CELLS):
+        yield LeafBlock(ensemble, run, player_of, first)
+
+
+def _add_block(own: Floats, rest: Floats, block: LeafBlock, meeting: Bits) -> None:
+    rows = own.shape[-1]
     counts = sizes(meeting)
     weights = np.zeros((len(meeting), len(own)))  # by condition, which leaves share
-    for leaf_group in block.leaves.leaf_groups:
+    for leaf_group in block.leaf_groups:
         values = leaf_group.value.toarray()
         for run in batches(leaf_group.leaves, leaf_group.slots * meeting.shape[1]):
             conditions, players = leaf_group.conditions[:, run], leaf_group.players[:, run]
@@ -49,7 +72,7 @@ def _add_block(own: Floats, rest: Floats, block: BackgroundBlock) -> None:
             _add(rest, inside, within, players, averaged - values[run])
             flat = nearly.reshape(near.size, -1), near.ravel(), players.reshape(1, -1)
             _add(rest, *flat, averaged.reshape(1, near.size, -1))
-    _add(own, meeting, counts, block.leaves.player[None], weights[None])
+    _add(own, meeting, counts, block.player[None], weights[None])
 
 
 def _all_but_each(sets: Bits, rows: int) -> Bits:

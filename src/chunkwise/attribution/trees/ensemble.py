@@ -1,18 +1,20 @@
-"""A sum of binary trees in one form, whichever library grew them, and its leaves' conditions."""
+"""A sum of binary trees in one form, whichever library grew them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import csr_array
 
-from chunkwise.arrays import Floats, Indices
-from chunkwise.attribution.trees.bits import Bits, batches, everyone, packed, words_for
+from chunkwise.arrays import Floats, Indices, Masks
+from chunkwise.attribution.trees.bits import Bits, batches, words_for
+from chunkwise.compiled import compiled
 
-Bins = NDArray[np.unsignedinteger]  # (views, rows)
+Int32s = NDArray[np.int32]
+Bins = Int32s  # (views, rows)
+LeafValues = tuple[Indices, Indices, Floats]  # where each node's entries start; their outputs, values
 
 # A view is a feature together with how a node reads it: as a number with missing values sent right,
 # as one with missing values sent left, or as a category. A row has one bin in each view.
@@ -46,11 +48,11 @@ class Ensemble:
 
         left, right, feature = (joined(name, np.intp) for name in ("left", "right", "feature"))
         forks, shift = np.flatnonzero(left >= 0), np.repeat(starts[:-1], counts)
-        self._children = np.where(left >= 0, shift + np.array([right, left]), -1).T
+        self.children = np.where(left >= 0, shift + np.array([right, left]), -1).T.copy()
         self.parent = np.full(len(left), -1)
-        self.parent[self._children[forks]] = forks[:, None]
+        self.parent[self.children[forks]] = forks[:, None]
         self.is_left = np.zeros(len(left), bool)
-        self.is_left[self._children[forks, 1]] = True
+        self.is_left[self.children[forks, 1]] = True
         # From here on, features are numbered among those that some tree uses.
         self.feature = np.zeros(len(left), np.intp)
         self.used, self.feature[forks] = np.unique(feature[forks], return_inverse=True)
@@ -60,7 +62,12 @@ class Ensemble:
         self.intercept: Floats = intercept + is_root @ self.value  # and trees that are one leaf
         self._roots = np.flatnonzero(is_root & (left >= 0))
         self.trees = len(self._roots)
-        self.leaves = np.flatnonzero((self.parent >= 0) & (np.diff(self.value.indptr) > 0))
+        self.leaf_values = self.values_of(np.arange(len(left)))
+        self.preorder, self.depth = _preorder(self._roots, self.children)
+        depths = self.depth[self.preorder]
+        self.leaves = self.preorder[np.diff(self.value.indptr)[self.preorder] > 0]
+        by_depth = self.preorder[np.argsort(depths, kind="stable")]
+        self._levels = np.split(by_depth, np.cumsum(np.bincount(depths)))[1:-1]  # below the roots
 
         categories = {
             start + node: np.asarray(codes, np.float64)
@@ -77,7 +84,7 @@ class Ensemble:
     ) -> None:
         """Number the distinct tests, and turn each into a question about a row's bin."""
         self.test = np.zeros(len(way), np.intp)  # by node
-        self._views: list[tuple[int, int, Floats]] = []  # feature, way, thresholds or codes
+        views: list[tuple[int, int, Floats]] = []  # feature, way, thresholds or codes
         view_of, cut_of, members = [], [], [np.zeros(0, bool)]
         keys = self.feature[forks] * len(_WAYS) + way[forks]
         order = np.argsort(keys, kind="stable")
@@ -100,63 +107,78 @@ class Ensemble:
                 cuts = np.arange(len(points))
             self.test[nodes] = tests + test.ravel()
             tests += len(cuts)
-            view_of.append(np.full(len(cuts), len(self._views)))
+            view_of.append(np.full(len(cuts), len(views)))
             cut_of.append(cuts)
-            self._views.append((*divmod(int(key), len(_WAYS)), points))
+            views.append((*divmod(int(key), len(_WAYS)), points))
         # By test: the last bin that goes left, or the complement of where its flags start.
-        self._view, self._cut = (np.concatenate([forks[:0], *it]) for it in (view_of, cut_of))
-        self._members = np.concatenate(members)
-        self._view_by_node, self._cut_by_node = (
-            np.append(it, 0)[self.test] for it in (self._view, self._cut)
+        self.view, self.cut = (
+            np.concatenate([forks[:0], *it]).astype(np.int32) for it in (view_of, cut_of)
         )
-        self.viewed = np.array([feature for feature, _, _ in self._views], np.intp)
+        self.members: Masks = np.concatenate(members)
+        self._points = np.concatenate([np.zeros(0), *(points for _, _, points in views)])
+        ends = np.cumsum([len(points) for _, _, points in views])
+        described = [(*it[:2], end - len(it[2]), end) for it, end in zip(views, ends, strict=True)]
+        self._views = np.array(described, np.intp).reshape(-1, 4)
+        self.viewed: Indices = self._views[:, 0]
+        # A feature's tests are numbered in a row, from its start.
+        self.test_starts = np.searchsorted(self.viewed[self.view], np.arange(len(self.used) + 1))
+
+    def values_of(self, nodes: Indices) -> LeafValues:
+        own = self.value[nodes]
+        return own.indptr.astype(np.intp), own.indices.astype(np.intp), own.data
+
+    def on_paths(self, leaves: Indices) -> Masks:
+        """Say which nodes are on the way to any of these leaves."""
+        found, nodes = np.zeros(len(self.parent) + 1, bool), leaves
+        found[-1] = True  # which stands for a root's parent
+        while len(nodes):
+            found[nodes] = True
+            nodes = self.parent[nodes]
+            nodes = nodes[~found[nodes]]
+        return found[:-1]
+
+    def forks_above(self, leaves: Indices) -> Indices:
+        return np.flatnonzero(self.on_paths(leaves) & (self.children[:, 0] >= 0))
+
+    def leaves_below(self, features: Masks) -> Indices:
+        """Return the leaves whose paths test any of these features."""
+        is_below = np.zeros(len(self.parent), bool)
+        if features.any():
+            for nodes in self._levels:
+                forks = self.parent[nodes]
+                is_below[nodes] = is_below[forks] | features[self.feature[forks]]
+        return self.leaves[is_below[self.leaves]]
 
     def bins(self, features: Floats) -> Bins:
         """Turn features (rows, used) into bins. Rows in one bin pass exactly the same tests."""
-        most = max((len(points) + 1 for _, _, points in self._views), default=0)
-        bins = np.empty((len(self._views), len(features)), np.min_scalar_type(most))
-        for view, (feature, way, points) in enumerate(self._views):
-            cells = features[:, feature]
-            places = np.searchsorted(points, cells)  # NaN sorts last
-            if way == _CATEGORIES:
-                places[np.append(points, np.nan)[places] != cells] = len(points)
-            if way != _GAPS_RIGHT:
-                places[np.isnan(cells)] = 0 if way == _GAPS_LEFT else len(points) + 1
-            bins[view] = places
-        return bins
+        found = np.empty((len(self._views), len(features)), np.int32)
+        _bins(np.array(features, np.float64, order="C"), self._views, self._points, found)
+        return found
 
     def going_left(self, tests: Indices, bins: Bins) -> Bits:
-        """Return the rows that each test sends left: (tests, words)."""
-        rows = bins.shape[1]
-        found = np.empty((len(tests), words_for(rows)), np.uint64)
-        for batch in batches(len(tests), rows // 4):
-            cells, cuts = bins[self._view[tests[batch]]], self._cut[tests[batch], None]
-            left = cells <= cuts.astype(bins.dtype)
-            if (of_sets := cuts[:, 0] < 0).any():
-                left[of_sets] = self._members.take(~cuts[of_sets] + cells[of_sets])
-            found[batch] = packed(left)
+        """Return the rows that each of these ascending tests sends left: (tests, words)."""
+        found = np.zeros((len(tests), words_for(bins.shape[1])), np.uint64)
+        bins = np.ascontiguousarray(bins)
+        _going_left(self.view[tests], self.cut[tests], self.members, bins, found)
+        return found
+
+    def going_left_on(self, feature: int, cells: Floats) -> Bits:
+        """Return ``going_left`` for all the tests of one feature, given its cells."""
+        tests = slice(*self.test_starts[feature : feature + 2])
+        view = self.view[tests]
+        views = self._views[view[0] : view[-1] + 1] * [0, 1, 1, 1]
+        bins = np.empty((len(views), len(cells)), np.int32)
+        _bins(np.array(cells[:, None], order="C"), views, self._points, bins)
+        found = np.zeros((len(view), words_for(len(cells))), np.uint64)
+        _going_left(view - view[0], self.cut[tests], self.members, bins, found)
         return found
 
     def outputs(self, bins: Bins) -> Floats:
         """Send each row down each tree: (rows, outputs)."""
-        rows, trees = bins.shape[1], self.trees
-        found = np.tile(self.intercept, (rows, 1))
-        view, cut, children = self._view_by_node, self._cut_by_node, self._children.ravel()
-        for batch in batches(rows, trees * 4):
-            count, cells = batch.stop - batch.start, bins[:, batch].T.ravel()
-            ends = np.empty(count * trees, np.intp)
-            nodes, places = np.tile(self._roots, count), np.arange(len(ends))
-            starts = places // max(trees, 1) * len(bins)
-            while len(nodes):
-                cell, cuts = cells.take(starts + view.take(nodes)), cut.take(nodes)
-                left = cell <= cuts
-                if self._members.size and (of_sets := cuts < 0).any():
-                    left[of_sets] = self._members.take(~cuts[of_sets] + cell[of_sets])
-                ends[places] = nodes = children.take(2 * nodes + left)
-                going = np.flatnonzero(children.take(2 * nodes) >= 0)
-                nodes, places, starts = nodes.take(going), places.take(going), starts.take(going)
-            reached = (np.ones(len(ends)), ends, np.arange(count + 1) * trees)
-            found[batch] += (csr_array(reached, (count, len(view))) @ self.value).toarray()
+        found = np.tile(self.intercept, (bins.shape[1], 1))
+        nodes, tests = (self._roots, self.children, self.test), (self.view, self.cut, self.members)
+        for run in batches(len(found), len(bins)):
+            _add_outputs(*nodes, *tests, self.leaf_values, bins[:, run].copy(), found[run])
         return found
 
 
@@ -170,95 +192,84 @@ def _leaf_values(trees: Sequence[Tree], starts: Indices, outputs: int) -> csr_ar
     return csr_array((values, (nodes, columns)), shape=(starts[-1], outputs))
 
 
-@dataclass(frozen=True, eq=False)
-class LeafGroup:
-    """Leaves that have the same number of conditions, so that they can share arrays.
-
-    A leaf's conditions fill its *slots*, in the order of their players.
-    """
-
-    conditions: Indices  # (slots, leaves), among the block's
-    players: Indices  # (slots, leaves)
-    others: int  # how many of the first slots hold players whose values are not wanted
-    value: csr_array  # (leaves, outputs)
-
-    @property
-    def slots(self) -> int:
-        return len(self.players)
-
-    @property
-    def leaves(self) -> int:
-        return int(self.players.shape[1])
+@compiled
+def _preorder(roots: Indices, children: Indices) -> tuple[Indices, Indices]:
+    """Return the nodes with each before those below it, and every node's depth."""
+    order, waiting = np.empty(len(children), np.intp), np.empty(len(children), np.intp)
+    depth, done = np.zeros(len(children), np.intp), 0
+    for root in roots:
+        waiting[0], count = root, 1
+        while count:
+            count -= 1
+            order[done] = node = waiting[count]
+            done += 1
+            for side in range(2 if children[node, 0] >= 0 else 0):
+                waiting[count] = child = children[node, side]
+                depth[child], count = depth[node] + 1, count + 1
+    return order[:done], depth
 
 
-class LeafBlock:
-    """A run of leaves, with the conditions on the paths to them.
-
-    A branch's condition is its own test and all the tests above it that belong to the same player,
-    so it *narrows* that player's previous condition. The values of players numbered below ``first``
-    are not wanted, and a leaf that has only such players is left out.
-    """
-
-    def __init__(self, ensemble: Ensemble, run: slice, player_of: Indices, first: int) -> None:
-        self._ensemble = ensemble
-        leaf, branch = _paths(ensemble, ensemble.leaves[run])
-        player = player_of[ensemble.feature[ensemble.parent[branch]]]
-        counted = np.isin(leaf, leaf[player >= first], kind="table")
-        key = (leaf * (player.max() + 1) + player)[counted]
-        order = np.argsort(key, kind="stable")
-        leaf, branch, player = (each[counted][order] for each in (leaf, branch, player))
-        opens = np.diff(key[order], prepend=-1) > 0
-        steps = np.arange(len(leaf))
-        rank = steps - np.maximum.accumulate(steps * opens)  # among the player's tests on the path
-
-        # In order of rank, each condition comes after the one that it narrows.
-        nodes = len(ensemble.parent)
-        ranked, seen, condition = np.unique(rank * nodes + branch, True, True)
-        self._levels = np.flatnonzero(np.diff(ranked // nodes, prepend=0, append=nodes))
-        self.narrowed: Indices = np.where(rank[seen] > 0, condition[seen - 1], -1)
-        self.is_right = ~ensemble.is_left[branch[seen]]
-        tests = ensemble.test[ensemble.parent[branch[seen]]]
-        self._tests, self._test = np.unique(tests, return_inverse=True)
-        self.player: Indices = player[seen]  # by condition
-
-        closes = np.roll(opens, -1)
-        value = ensemble.value[ensemble.leaves[run]]
-        self.leaf_groups = list(
-            _grouped(leaf[closes], condition[closes], player[closes], first, value)
-        )
-
-    @property
-    def nbytes(self) -> int:
-        return 40 * len(self.player) + sum(16 * it.players.size for it in self.leaf_groups)
-
-    def meeting(self, bins: Bins) -> Bits:
-        """Return the rows that meet each condition: (conditions, words)."""
-        found = self._ensemble.going_left(self._tests, bins)[self._test]
-        np.bitwise_xor(found, everyone(bins.shape[1]), out=found, where=self.is_right[:, None])
-        for start, end in pairwise(self._levels):
-            found[start:end] &= found[self.narrowed[start:end]]
-        return found
+@compiled
+def _bins(features: Floats, views: Indices, points: Floats, found: Bins) -> None:
+    """Each of ``views`` is a feature, a way, and where its thresholds or codes begin and end."""
+    for view in range(len(views)):
+        feature, way, begin, end = views[view, 0], views[view, 1], views[view, 2], views[view, 3]
+        for row in range(len(features)):
+            cell, place, left = features[row, feature], begin, end - begin
+            while left > 1:  # a binary search without a branch to mispredict
+                half = left >> 1
+                place += half if points[place + half - 1] < cell else 0
+                left -= half
+            place += left == 1 and points[place] < cell
+            if cell != cell:
+                place = begin if way == _GAPS_LEFT else end + (way == _CATEGORIES)
+            elif way == _CATEGORIES and (place == end or points[place] != cell):
+                place = end
+            found[view, row] = place - begin
 
 
-def _paths(ensemble: Ensemble, leaves: Indices) -> tuple[Indices, Indices]:
-    """Return a (leaf, branch) pair for every branch on each leaf's path, higher branches first."""
-    steps, places, nodes = [], np.arange(len(leaves)), leaves
-    while len(nodes):
-        steps.append((places, nodes))
-        nodes = ensemble.parent[nodes]
-        goes_on = ensemble.parent[nodes] >= 0
-        places, nodes = places[goes_on], nodes[goes_on]
-    places, nodes = map(np.concatenate, zip(*reversed(steps), strict=True))
-    return places, nodes
+@compiled
+def _going_left(view: Int32s, cut: Int32s, members: Masks, bins: Bins, found: Bits) -> None:
+    """Add a row to the first threshold that sends it left, and then pass it on to the higher ones."""
+    begin = 0
+    while begin < len(view):
+        end, seen = begin + 1, view[begin]
+        while cut[begin] >= 0 and end < len(view) and view[end] == seen:
+            end += 1
+        first_left, test = np.empty(max(cut[end - 1] + 1, 0), np.intp), begin
+        for cell in range(len(first_left)):
+            test += cell > cut[test]
+            first_left[cell] = test
+        for row in range(bins.shape[1]):
+            cell, bit = bins[seen, row], np.uint64(1) << np.uint64(row & 63)
+            if cell < len(first_left):
+                found[first_left[cell], row >> 6] |= bit
+            elif cut[begin] < 0 and members[~cut[begin] + cell]:
+                found[begin, row >> 6] |= bit
+        for test in range(begin + 1, end):
+            for word in range(found.shape[1]):
+                found[test, word] |= found[test - 1, word]
+        begin = end
 
 
-def _grouped(
-    leaf: Indices, condition: Indices, player: Indices, first: int, value: csr_array
-) -> Iterator[LeafGroup]:
-    slots = np.bincount(leaf)
-    others = np.bincount(leaf[player < first], minlength=len(slots))
-    starts = np.cumsum(slots) - slots
-    for size, count in sorted({*zip(slots.tolist(), others.tolist(), strict=True)} - {(0, 0)}):
-        alike = np.flatnonzero((slots == size) & (others == count))
-        at = starts[alike] + np.arange(size)[:, None]
-        yield LeafGroup(condition[at], player[at], count, value[alike])
+@compiled
+def _add_outputs(
+    roots: Indices,
+    children: Indices,
+    test: Indices,
+    view: Int32s,
+    cut: Int32s,
+    members: Masks,
+    values: LeafValues,
+    bins: Bins,
+    found: Floats,
+) -> None:
+    starts, outputs, worth = values
+    for root in roots:
+        for row in range(bins.shape[1]):
+            node = root
+            while children[node, 0] >= 0:
+                cell, last = bins[view[test[node]], row], cut[test[node]]
+                node = children[node, np.intp(cell <= last if last >= 0 else members[~last + cell])]
+            for entry in range(starts[node], starts[node + 1]):
+                found[row, outputs[entry]] += worth[entry]

@@ -1,270 +1,326 @@
 """``TreeGame``: sums the values of all leaves against a background, for many rows at once.
 
-Leaves are taken a block at a time, to bound memory. Each group of leaves goes by the cheaper of two
-exact routes: a table for all patterns, which is cached, or a count for the patterns at hand.
+Each leaf goes by one of two exact routes: its table, or the walk. Leaves are taken a run at a time,
+to bound memory.
 """
 
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
-from functools import cached_property, partial
-from typing import Generic, TypeVar
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache
+from itertools import repeat
+from math import comb
 
 import numpy as np
-from scipy.sparse import csc_array
 
 from chunkwise.arrays import Floats, Indices, Masks
-from chunkwise.attribution.trees import leaf
-from chunkwise.attribution.trees.bits import (
-    Bits,
-    batches,
-    everyone,
-    numbered,
-    patterns,
-    sizes,
-    unpacked,
+from chunkwise.attribution.cubes import (
+    BACKGROUND,
+    NOT_FREE,
+    OWN,
+    Cubes,
+    Rows,
+    opening,
+    players_in_each,
 )
-from chunkwise.attribution.trees.ensemble import Bins, Ensemble, LeafBlock, LeafGroup
+from chunkwise.attribution.trees import walk
+from chunkwise.attribution.trees.bits import Bits, batches, everyone, words_for
+from chunkwise.attribution.trees.ensemble import Bins, Ensemble
+from chunkwise.attribution.trees.tables import LeafTables, Slots
 
-_Entry = TypeVar("_Entry", LeafBlock, Floats)
+_KEPT_BYTES = 2**27  # of tables for the groups, and as many for all their columns
+_RUN_BYTES = 2**26  # of one run's tables, or of its sets of the background's rows
+# A table of s slots costs about as much as 2^s ÷ 8 walks. Few steps, so that few are made in vain.
+_SLOTS_FOR_ROWS = {0: 4, 8: 8, 256: 11, 2048: 14}
+_MOST_FREE = {walk.TOTALS: 8, walk.EACH: 5}  # a cube has 3^free sums
+_FEWEST_IN_CUBE = 5  # coalitions; fewer are quicker one by one
+_WORDS_AT_ONCE = 16  # of the background, for its rows' own outputs
 
-_ROWS_AT_ONCE = 2**15
-_BLOCK_CELLS = 2**27  # leaves × rows; the conditions on the way to those leaves then take 32 MB
-_CACHE_BYTES = 2**27
 
-_CASES_AT_ONCE = 2**20  # leaves × rows × slots
-_MOST_SLOTS_NUMBERED = 40  # so that a leaf and a pattern fit in one integer
+@dataclass(frozen=True)
+class _Walked:
+    """A run of leaves to walk to, and the tests on the way."""
+
+    forest: walk.Forest
+    tests: Indices
+
+
+class _Play:
+    """One assignment of columns to players, with the tables that are kept for it."""
+
+    def __init__(
+        self, ensemble: Ensemble, sources: Masks, player_of: Indices, first: int, room: float
+    ) -> None:
+        self.first, self.rows_so_far = first, 0
+        is_plain = players_in_each(sources, player_of) == 1
+        self.slots = Slots(ensemble, np.where(is_plain, player_of[sources.argmax(axis=1)], -1), first)
+        self.leaves = ensemble.leaves_below(sources[:, player_of >= first].any(axis=1))
+        self._has_table = ~np.isin(self.leaves, ensemble.leaves_below(~is_plain), kind="table")
+        is_asked = np.zeros(len(sources), bool)
+        is_asked[ensemble.feature[ensemble.forks_above(self.leaves)]] = True
+        self.cubes = Cubes(sources & is_asked[:, None], player_of)
+
+        plain = self.leaves[self._has_table]
+        sizes = np.bincount(self.slots.count[plain], 8 * self.slots.table_sizes(plain), 1)
+        fitting = int(np.searchsorted(np.cumsum(sizes), room, "right")) - 1
+        self.most_slots = len(sizes) - 1
+        self.most_kept = min(fitting, max(_SLOTS_FOR_ROWS.values()))
+        self.kept: tuple[int, list[LeafTables | _Walked]] = (-1, [])
+
+    def split(self, most_slots: int) -> tuple[Indices, Indices]:
+        """Return the leaves to tabulate, and those to walk to."""
+        by_table = self._has_table & (self.slots.count[self.leaves] <= most_slots)
+        return self.leaves[by_table], self.leaves[~by_table]
 
 
 class TreeGame:
     """The games of a sum of trees, one for each row. The players are groups of columns.
 
     A coalition's score is the mean output over the background, with the coalition's columns set to
-    the row's. ``column_of`` maps the trees' features to columns, and ``group_of`` columns to
-    groups.
+    the row's. ``sources`` (features, columns) says what the trees' features are made from, and
+    ``group_of`` maps columns to groups.
 
-    Threads may share one. Its caches only grow, and they decide only between exact routes, so a
-    race costs time and changes no result beyond rounding.
+    Threads may share one. What it keeps only decides between exact routes, so a race costs time
+    and changes no result beyond rounding; and after ``prepare``, not even that for a single row.
     """
 
     def __init__(
-        self, ensemble: Ensemble, background: Floats, column_of: Indices, group_of: Indices
+        self, ensemble: Ensemble, background: Floats, sources: Masks, group_of: Indices
     ) -> None:
-        self._ensemble, self._column_of, self._group_of = ensemble, column_of, group_of
-        self._groups, self._outputs = int(group_of.max()) + 1, len(ensemble.intercept)
-        self._background = Background(ensemble, ensemble.bins(background))
-        self._rows_so_far: Counter[int | None] = Counter()  # by refined group
+        self._ensemble, self._sources, self._group_of = ensemble, sources, group_of
+        self._features, self._bins = background, ensemble.bins(background)
+        self._size, self._outputs = len(background), len(ensemble.intercept)
+        self._set_bytes = 8 * words_for(self._size)
+        self._played, self._cubes_for = cache(self._play), lru_cache(64)(self._cubes)
+        # A path has at most this many players.
+        spread = int(sources.sum(axis=1).max(initial=0))
+        self._chances = _chances(min(int(ensemble.depth.max()) * spread, len(group_of)) + 2)
 
     @cached_property
     def base(self) -> Floats:
-        """Return the background's mean output."""
-        nobody = np.zeros((1, self._groups), bool)
-        return np.asarray(self._coalitions(nobody, self._background.bins[:, :1])[0, 0])
+        """The background's mean output."""
+        rows = Rows(self._features[:1], lambda _: iter(()))
+        return next(self.scores(rows, np.zeros((1, len(self._group_of)), bool)))[0, 0]
 
-    def scores(self, features: Floats) -> Floats:
-        return self._in_batches(self._ensemble.outputs, features)
+    def prepare(self, group: int | None = None) -> None:
+        """Make now all the tables that ``values`` would come to keep."""
+        play = self._played(group)
+        if play.kept[0] < play.most_kept:
+            play.kept = play.most_kept, list(self._runs(play, play.most_kept))
 
-    def values(self, features: Floats) -> Floats:
-        """Return the groups' Shapley values: (rows, groups, outputs)."""
-        return self._in_batches(partial(self._values, None), features)
+    def values(self, rows: Rows, group: int | None = None) -> Floats:
+        """Return the groups' Shapley values, or the Owen values of one group's columns.
 
-    def column_values(self, features: Floats) -> Floats:
-        """Return the columns' Owen values: (rows, columns, outputs)."""
+        The shape is (rows, players, outputs).
+        """
+        play, bins = self._played(group), self._ensemble.bins(rows.features)
+        found = np.zeros((play.cubes.free - play.first, self._outputs, len(rows)))
+        walked = []
+        for run in self._runs_for(play, len(rows)):
+            if isinstance(run, LeafTables):
+                run.add_values(found, bins)
+            else:
+                walked.append(run)
+        values = found.transpose(2, 0, 1)
+        if not walked:
+            return values
+        sums = np.zeros((*values.shape, 1))
+        if len(play.cubes.mixtures):
+            for at, mixed in enumerate(self._mixed(rows, play.cubes)):
+                self._walk(walked, play.cubes, mixed, bins[:, [at]], sums[at : at + 1], play.first)
+        else:
+            self._walk(walked, play.cubes, None, bins, sums, play.first)
+        return values + sums[..., 0] / self._size
+
+    def scores(self, rows: Rows, kept: Masks, each: bool = False) -> Iterator[Floats]:
+        """Yield each row's outputs with these sets of columns kept: (sets, 1, outputs).
+
+        Those are means over the background. With ``each``, the middle axis has its every row.
+        """
+        task, bins = walk.EACH if each else walk.TOTALS, self._ensemble.bins(rows.features)
+        parts = self._cubes_for(kept.tobytes(), task)
+        mixed = [self._mixed(rows, cubes) for cubes, *_ in parts]
+        for row in range(len(rows)):
+            found = np.empty((len(kept), self._size if each else 1, self._outputs))
+            for (cubes, sets, cube, corner), versions in zip(parts, mixed, strict=True):
+                outputs = self._corners(cubes, next(versions), bins[:, [row]], task)
+                found[sets] = outputs[cube, corner].swapaxes(1, 2)
+            yield (found if each else found / self._size) + self._ensemble.intercept
+
+    def _play(self, group: int | None) -> _Play:
+        player_of, first = opening(self._group_of, group)
         widths = np.bincount(self._group_of)
-        found = np.zeros((len(features), len(self._group_of), self._outputs))
-        if (is_alone := widths[self._group_of] == 1).any():
-            found[:, is_alone] = self.values(features)[:, self._group_of[is_alone]]
-        for group in np.flatnonzero(widths > 1).tolist():
-            of_columns = self._in_batches(partial(self._values, group), features)
-            found[:, self._group_of == group] = of_columns
-        return found
+        share = 1 if group is None else widths[group] / max(widths[widths > 1].sum(), 1)
+        return _Play(self._ensemble, self._sources, player_of, first, share * _KEPT_BYTES)
 
-    def coalitions(self, features: Floats, masks: Masks) -> Floats:
-        """Return the mean output with some groups set to each row's: (rows, masks, outputs)."""
-        return self._in_batches(partial(self._coalitions, masks), features)
+    def _runs_for(self, play: _Play, rows: int) -> Iterator[LeafTables | _Walked]:
+        """Keep the tables that pay over all rows so far; make larger ones if these rows repay it."""
+        play.rows_so_far += rows
+        now, ever = (min(_slots_for(it), play.most_slots) for it in (rows, play.rows_so_far))
+        if rows > 1 and now > play.most_kept:
+            return self._runs(play, now)
+        if play.kept[0] < (most := min(ever, play.most_kept)):
+            play.kept = most, list(self._runs(play, most))
+        return iter(play.kept[1])
 
-    def _in_batches(self, work: Callable[[Bins], Floats], features: Floats) -> Floats:
-        runs = batches(len(features), 1, _ROWS_AT_ONCE)
-        return np.concatenate([work(self._ensemble.bins(features[run])) for run in runs])
+    def _runs(self, play: _Play, most_slots: int) -> Iterator[LeafTables | _Walked]:
+        tabulated, walked = play.split(most_slots)
+        for leaves in self._in_runs(tabulated, 8 * play.slots.table_sizes(tabulated)):
+            tests, places = self._tests_above(leaves)
+            going_left = self._going_left(tests), places
+            yield LeafTables(
+                self._ensemble, play.slots, leaves, going_left, self._size, self._chances
+            )
+        yield from map(self._walked, self._in_runs(walked))
 
-    def _values(self, refined: int | None, bins: Bins) -> Floats:
-        """Return the groups' Shapley values, or the Owen values of a ``refined`` one's columns."""
-        player_of, first, players = self._group_of, 0, self._groups
-        if refined is not None:  # its columns become players, numbered after the groups
-            first, is_piece = self._groups, self._group_of == refined
-            player_of = np.where(is_piece, first + np.cumsum(is_piece) - 1, player_of)
-            players = int(is_piece.sum())
-        self._rows_so_far[refined] += bins.shape[1]
-        found = np.zeros((players, self._outputs, bins.shape[1]))
-        for block in self._background.each_block(player_of[self._column_of], first):
-            _add_values(found, block, bins, first, self._rows_so_far[refined])
-        return found.transpose(2, 0, 1)
-
-    def _coalitions(self, masks: Masks, bins: Bins) -> Floats:
-        found = np.zeros((len(masks), self._outputs, bins.shape[1]))
-        for block in self._background.each_block(self._group_of[self._column_of]):
-            _add_scores(found, block, bins, masks)
-        return found.transpose(2, 0, 1) + self._ensemble.intercept
-
-
-class _BoundedCache(Generic[_Entry]):
-    """A cache that keeps the first entries for as long as it has room, and never evicts."""
-
-    def __init__(self) -> None:
-        self._entries: dict[Hashable, _Entry] = {}
-        self.room = _CACHE_BYTES
-
-    def __contains__(self, key: Hashable) -> bool:
-        return key in self._entries
-
-    def get(self, key: Hashable, make: Callable[[], _Entry]) -> _Entry:
-        found = self._entries[key] if key in self._entries else make()
-        if key not in self._entries and (size := found.nbytes) <= self.room:
-            self._entries[key], self.room = found, self.room - size
-        return found
-
-
-class Background:
-    """The background's rows as bins, with caches of what has been computed from them."""
-
-    def __init__(self, ensemble: Ensemble, bins: Bins) -> None:
-        self.ensemble, self.bins, self.rows = ensemble, bins, int(bins.shape[1])
-        self.blocks, self.tables = _BoundedCache[LeafBlock](), _BoundedCache[Floats]()
-
-    def each_block(self, player_of: Indices, first: int = 0) -> Iterator["BackgroundBlock"]:
-        """Yield the leaves a block at a time, for one assignment of features to players."""
-        each = max(self.rows, _ROWS_AT_ONCE)
-        for run in batches(len(self.ensemble.leaves), each, _BLOCK_CELLS):
-            key = player_of.tobytes(), first, run.start
-            block = self.blocks.get(key, partial(LeafBlock, self.ensemble, run, player_of, first))
-            yield BackgroundBlock(block, self, key)
-
-
-class BackgroundBlock:
-    """A block of leaves with the background, whose rows are read only if they are needed."""
-
-    def __init__(self, leaves: LeafBlock, background: Background, key: Hashable) -> None:
-        self.leaves, self._background, self._key = leaves, background, key
-        self.rows, self.tables = background.rows, background.tables
+    def _in_runs(self, leaves: Indices, sizes: Floats | float = 0.0) -> list[Indices]:
+        of_sets = 0 if self._all_going_left is not None else self._set_bytes
+        run_of = np.cumsum(np.broadcast_to(sizes + of_sets, leaves.shape)) // _RUN_BYTES
+        return np.split(leaves, np.flatnonzero(np.diff(run_of)) + 1) if len(leaves) else []
 
     @cached_property
-    def meeting(self) -> Bits:
-        return self.leaves.meeting(self._background.bins)
+    def _all_going_left(self) -> Bits | None:
+        """The background's rows that each test sends left, if there is room for them all."""
+        tests = np.arange(len(self._ensemble.cut))
+        if len(tests) * self._set_bytes > _RUN_BYTES:
+            return None
+        return np.vstack([self._ensemble.going_left(tests, self._bins), everyone(self._size)])
 
-    def key(self, kind: str, leaf_group: LeafGroup, part: slice) -> Hashable:
-        return self._key, kind, leaf_group.slots, leaf_group.others, part.start
+    def _tests_above(self, leaves: Indices) -> tuple[Indices, Indices]:
+        """Return the tests whose sets these leaves need, and the place of each node's among them."""
+        ensemble = self._ensemble
+        if self._all_going_left is not None:
+            return leaves[:0], ensemble.test
+        tests = np.unique(ensemble.test[ensemble.forks_above(leaves)])
+        return tests, np.searchsorted(tests, ensemble.test)
 
-    def shares(self, leaf_group: LeafGroup, part: slice) -> Floats:
-        return leaf.hidden_shares(self.meeting, leaf_group.conditions[:, part], self.rows)
+    def _going_left(self, tests: Indices) -> Bits:
+        """Return the tests' sets of background rows, followed by the set of them all."""
+        if self._all_going_left is not None:
+            return self._all_going_left
+        return np.vstack([self._ensemble.going_left(tests, self._bins), everyone(self._size)])
 
+    @cached_property
+    def _every_leaf(self) -> list[_Walked]:
+        return list(map(self._walked, self._in_runs(self._ensemble.leaves)))
 
-def _add_values(found: Floats, block: BackgroundBlock, bins: Bins, first: int, asked: int) -> None:
-    """Add a block's values to ``found`` (players, outputs, rows), numbered from ``first``.
-
-    ``asked`` counts these rows and all earlier ones, since a cached table pays off over them all.
-    """
-    players, _, rows = found.shape
-    meeting, flat = block.leaves.meeting(bins), found.reshape(-1, rows)
-    for leaf_group in block.leaves.leaf_groups:
-        pieces = leaf_group.slots - leaf_group.others
-        table_bytes = 8 * pieces * leaf_group.leaves * 2**leaf_group.slots
-        fits = table_bytes <= block.tables.room
-        is_cached = block.key("values", leaf_group, slice(0, 0)) in block.tables
-        by_table = is_cached or leaf.pays_to_tabulate(
-            leaf_group.slots, pieces, leaf_group.leaves, asked if fits else rows, block.rows
+    def _walked(self, leaves: Indices) -> _Walked:
+        ensemble = self._ensemble
+        nodes = ensemble.preorder[ensemble.on_paths(leaves)[ensemble.preorder]]
+        number = np.full(len(ensemble.parent) + 1, -1)  # the last stands for no child
+        number[nodes] = np.arange(len(nodes))
+        (tests, places), test = self._tests_above(leaves), ensemble.test[nodes]
+        feature = np.where(ensemble.children[nodes, 0] < 0, -1, ensemble.feature[nodes])
+        of_test = ensemble.view[test], ensemble.cut[test], places[nodes]
+        rank = test - ensemble.test_starts[feature]
+        table = np.column_stack([number[ensemble.children[nodes]], feature, *of_test, rank])
+        forest = walk.Forest(
+            roots=np.flatnonzero(ensemble.parent[nodes] < 0),
+            nodes=table.astype(np.int32),
+            depth=int(ensemble.depth[leaves].max()),
+            values=ensemble.values_of(nodes),
+            members=ensemble.members,
         )
-        route = _looked_up if by_table else _counted
-        for run, values in route(block, leaf_group, meeting, rows):
-            targets = leaf_group.players[leaf_group.others :, run] - first
-            flat += _summing_matrix(leaf_group, run, targets, players) @ values.reshape(-1, rows)
+        return _Walked(forest, tests)
+
+    def _mixed(self, rows: Rows, cubes: Cubes) -> Iterator[tuple[Indices, Bits] | None]:
+        """Yield for each row where each mixed version's sets begin, and those sets."""
+        if not len(cubes.mixtures):
+            return repeat(None)
+        if (splits := rows.mixed_splits(cubes)) is not None:
+            return zip(repeat(np.arange(len(cubes.feature_of))), splits)
+        mixed = rows.mixed(cubes.mixtures)
+        return (self._mixed_sets(cubes, own, mixed) for own in rows.features)
+
+    def _mixed_sets(self, cubes: Cubes, own: Floats, mixed: Iterator[Floats]) -> tuple[Indices, Bits]:
+        """A step that cannot be followed leaves most features as they were, and those cost nothing."""
+        starts, sets, count = np.empty_like(cubes.feature_of), [everyone(self._size)[None][:0]], 0
+        for run in cubes.by_mixture():
+            features = cubes.feature_of[run]
+            cells = next(mixed)[:, features]
+            is_own = _are_same(cells, own[features])
+            is_new = ~is_own & ~_are_same(cells, self._features[:, features])
+            starts[run] = np.where(is_own, OWN, BACKGROUND)
+            for at in np.flatnonzero(is_new).tolist():
+                sets.append(self._ensemble.going_left_on(features[at], cells[:, at]))
+                starts[run.start + at], count = count, count + len(sets[-1])
+        return starts, np.concatenate(sets)
+
+    def _walk(
+        self,
+        runs: list[_Walked],
+        cubes: Cubes,
+        mixed: tuple[Indices, Bits] | None,
+        bins: Bins,
+        found: Floats,
+        first: int = 0,
+        task: int = walk.VALUES,
+        words: slice = slice(None),
+    ) -> None:
+        for run in runs:
+            sets, versions = self._going_left(run.tests)[:, words], cubes.versions
+            if mixed is not None:
+                starts, more = mixed
+                starts = np.where(starts < 0, starts, starts + len(sets))
+                versions = np.append(starts, [BACKGROUND, OWN])[versions]
+                sets = np.vstack([sets, more[:, words], sets[-1]])
+            arrays = cubes.player_starts, cubes.players, cubes.entry_starts, versions
+            sets, bins = np.ascontiguousarray(sets), np.ascontiguousarray(bins)
+            played = walk.Versions(*arrays, cubes.free)
+            walk.walk(run.forest, played, bins, sets, task, first, self._chances, found)
+
+    def _corners(
+        self, cubes: Cubes, mixed: tuple[Indices, Bits] | None, bins: Bins, task: int
+    ) -> Floats:
+        """Return the trees' sums: (cubes, coalitions of the free players, outputs, 1 or rows)."""
+        words, parts = words_for(self._size), []
+        for run in batches(words, 1, _WORDS_AT_ONCE if task == walk.EACH else words):
+            width = 64 * (run.stop - run.start) if task == walk.EACH else 1
+            sums = np.zeros((len(cubes.versions), 3**cubes.free, self._outputs, width))
+            self._walk(self._every_leaf, cubes, mixed, bins, sums, task=task, words=run)
+            # What holds while a player is open holds both when it is hidden and when it is kept.
+            for player in reversed(range(cubes.free)):
+                sums = sums.reshape(-1, 3, 3**player * self._outputs * width)
+                sums = sums[:, [walk.OPEN]] + sums[:, walk.HIDDEN :]
+            parts.append(sums.reshape(len(cubes.versions), -1, self._outputs, width))
+        return np.concatenate(parts, axis=-1)[..., : self._size]
+
+    def _cubes(self, masks: bytes, task: int) -> list[tuple[Cubes, Indices, Indices, Indices]]:
+        """Cover sets of columns with cubes. Each part says which sets are where among its cubes."""
+        kept = np.frombuffer(masks, bool).reshape(-1, len(self._group_of))
+        # Columns that are kept and hidden together are one player. The first few are free.
+        alike: dict[bytes, list[int]] = {}
+        for column in np.argsort(self._group_of, kind="stable").tolist():
+            if kept[:, column].any() and not kept[:, column].all():
+                alike.setdefault(kept[:, column].tobytes(), []).append(column)
+        free, player_of = list(alike.values())[: _MOST_FREE[task]], np.full(kept.shape[1], NOT_FREE)
+        for player, columns in enumerate(free):
+            player_of[columns] = player
+        fixed = kept & (player_of == NOT_FREE)
+        _, cube, counts = np.unique(fixed, axis=0, return_inverse=True, return_counts=True)
+        in_cube = counts[cube.ravel()] >= max(_FEWEST_IN_CUBE, 2 ** len(free) // 8)
+
+        parts = []
+        if len(sets := np.flatnonzero(in_cube)):
+            distinct, cube = np.unique(fixed[sets], axis=0, return_inverse=True)
+            corner = kept[sets][:, [columns[0] for columns in free]] @ (1 << np.arange(len(free)))
+            parts.append((Cubes(self._sources, player_of, distinct), sets, cube.ravel(), corner))
+        if len(sets := np.flatnonzero(~in_cube)):
+            alone = Cubes(self._sources, np.full_like(player_of, NOT_FREE), kept[sets])
+            parts.append((alone, sets, np.arange(len(sets)), np.zeros_like(sets)))
+        return parts
 
 
-def _looked_up(
-    block: BackgroundBlock, leaf_group: LeafGroup, meeting: Bits, rows: int
-) -> Iterator[tuple[slice, Floats]]:
-    """Yield runs of leaves with their values (pieces, leaves, rows), from cached tables."""
-    pieces = leaf_group.slots - leaf_group.others
-    for part in batches(leaf_group.leaves, pieces << leaf_group.slots):
-        key = block.key("values", leaf_group, part)
-        table = block.tables.get(key, partial(_table, block, leaf_group, part))
-        for run in batches(table.shape[1], rows * pieces):
-            among = slice(part.start + run.start, part.start + run.stop)
-            met = patterns(meeting[leaf_group.conditions[:, among]], rows)
-            cells = met + (np.arange(run.start, run.stop) << leaf_group.slots)[:, None]
-            yield among, table.reshape(pieces, -1).take(cells, axis=1, mode="clip")
+def _slots_for(rows: int) -> int:
+    return max(slots for least, slots in _SLOTS_FOR_ROWS.items() if rows >= least)
 
 
-def _table(block: BackgroundBlock, leaf_group: LeafGroup, part: slice) -> Floats:
-    return leaf.tabulated(block.shares(leaf_group, part), leaf_group.others)
+def _are_same(cells: Floats, others: Floats) -> Masks:
+    """Say which columns have the same bits throughout, so that NaN equals NaN."""
+    return np.asarray((cells.view(np.uint64) == others.view(np.uint64)).all(axis=0))
 
 
-def _counted(
-    block: BackgroundBlock, leaf_group: LeafGroup, meeting: Bits, rows: int
-) -> Iterator[tuple[slice, Floats]]:
-    """Yield the same as ``_looked_up``, by counting for only the patterns that occur."""
-    for run in batches(leaf_group.leaves, rows * leaf_group.slots, _CASES_AT_ONCE):
-        conditions = leaf_group.conditions[:, run]
-        cases = inverse = np.arange(conditions.shape[1] * rows)
-        if leaf_group.slots <= _MOST_SLOTS_NUMBERED:  # rows of one pattern are counted once
-            met = patterns(meeting[conditions], rows).astype(np.intp).ravel()
-            _, cases, inverse = np.unique(met + (cases // rows << leaf_group.slots), True, True)
-        flags = unpacked(meeting[conditions], rows).reshape(leaf_group.slots, -1)[:, cases] > 0
-        asked = conditions[:, cases // rows]
-        values = leaf.counted(block.meeting, asked, flags, leaf_group.others, block.rows)
-        yield run, values.take(inverse, axis=1)
-
-
-def _summing_matrix(leaf_group: LeafGroup, run: slice, targets: Indices, players: int) -> csc_array:
-    """Return the matrix that scales values (pieces × leaves) by leaf and sums them by player."""
-    value, outputs = leaf_group.value, leaf_group.value.shape[1]
-    ends = value.indptr[run.start : run.stop + 1]
-    cells, widths = slice(ends[0], ends[-1]), np.diff(ends)
-    places = np.repeat(targets, widths, axis=1) * outputs + value.indices[cells]
-    starts = np.concatenate([[0], np.cumsum(np.tile(widths, len(targets)))])
-    data = np.tile(value.data[cells], len(targets))
-    return csc_array((data, places.ravel(), starts), shape=(players * outputs, targets.size))
-
-
-def _add_scores(found: Floats, block: BackgroundBlock, bins: Bins, masks: Masks) -> None:
-    """Add a block's part of each coalition's score to ``found`` (masks, outputs, rows)."""
-    rows, meeting = bins.shape[1], block.leaves.meeting(bins)
-    by_player = np.ascontiguousarray(masks.T).view(np.uint8)
-    for leaf_group in block.leaves.leaf_groups:
-        is_cached = block.key("shares", leaf_group, slice(0, 0)) in block.tables
-        by_table = is_cached or leaf.pays_to_tabulate_shares(
-            leaf_group.slots, len(masks), rows, block.rows
-        )
-        value = leaf_group.value.toarray()
-        for part in batches(leaf_group.leaves, 2**leaf_group.slots if by_table else 1):
-            if by_table:
-                key = block.key("shares", leaf_group, part)
-                table = block.tables.get(key, partial(block.shares, leaf_group, part))
-            for run in batches(part.stop - part.start, max(rows, len(masks))):
-                among = slice(part.start + run.start, part.start + run.stop)
-                failed = patterns(~meeting[leaf_group.conditions[:, among]], rows)  # (leaves, rows)
-                kept = np.ascontiguousarray(numbered(by_player[leaf_group.players[:, among]]).T)
-                for some in batches(len(masks), failed.size):
-                    reached = (kept[some, :, None] & failed) == 0  # (masks, leaves, rows)
-                    if by_table:
-                        cells = kept[some] * np.intp(table.shape[1])
-                        shares = table.take(cells + np.arange(run.start, run.stop))
-                    else:
-                        shares = _counted_shares(
-                            block, leaf_group, among, masks[some], reached.any(axis=2)
-                        )
-                    found[some] += (shares[:, None] * value[among].T) @ reached.astype(np.float64)
-
-
-def _counted_shares(
-    block: BackgroundBlock, leaf_group: LeafGroup, among: slice, masks: Masks, wanted: Masks
-) -> Floats:
-    """Count the background's rows that meet the hidden conditions: (masks, leaves)."""
-    shares, (mask, at) = np.zeros(wanted.shape), np.nonzero(wanted)
-    anyone = everyone(block.rows)
-    for batch in batches(len(mask), len(anyone)):
-        leaves = among.start + at[batch]
-        reaching = np.tile(anyone, (len(leaves), 1))
-        for players, conditions in zip(leaf_group.players, leaf_group.conditions, strict=True):
-            hidden = np.flatnonzero(~masks[mask[batch], players[leaves]])
-            reaching[hidden] &= block.meeting[conditions[leaves[hidden]]]
-        shares[mask[batch], at[batch]] = sizes(reaching) / block.rows
-    return shares
+@cache
+def _chances(most: int) -> Floats:
+    """Return the chance that a player comes after n given players and before m others: (n, m)."""
+    sizes = range(most)
+    return np.array([[1 / ((n + m + 1) * comb(n + m, m)) for m in sizes] for n in sizes])

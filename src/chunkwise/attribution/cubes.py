@@ -1,0 +1,113 @@
+"""Which version of each feature a coalition's mixed rows have.
+
+A feature is made from some columns, its *sources*. If a coalition keeps them all, the feature is the
+explained row's own, and if it keeps none, it is the background row's. Otherwise it has a *mixed
+version*, which must be computed on the mixed rows. A ratio of two columns has two of those.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from chunkwise.arrays import Indices, Masks
+from chunkwise.attribution.exact import all_coalitions
+
+Features = Any  # (rows, features): an array or a sparse matrix
+# A version is one of these, or else the number of a mixed version.
+OWN, BACKGROUND = -1, -2
+NOT_FREE = -1
+
+
+class Cubes:
+    """Sets of coalitions. Each cube keeps its ``fixed`` columns, and any subset of the free players.
+
+    A feature that is made from k free players has 2^k *entries* in each cube, one for each subset of
+    those players, in the order of ``all_coalitions``.
+
+    Attributes:
+        players: The free players of each feature, which begin at its ``player_starts``.
+        versions: (cubes, entries). A feature's entries begin at its ``entry_starts``.
+        mixtures: (mixtures, columns), the distinct sets of columns that mixed versions keep.
+        feature_of, mixture_of: What each mixed version is of, in the order of the mixtures.
+    """
+
+    def __init__(self, sources: Masks, player_of: Indices, fixed: Masks | None = None) -> None:
+        """``sources`` is (features, columns), and ``player_of`` is by column."""
+        fixed = np.zeros((1, len(player_of)), bool) if fixed is None else fixed
+        self.player_of, self.free = player_of, int(player_of.max()) + 1
+        numbers: dict[bytes, int] = {}
+        alike: dict[bytes, tuple[Indices, Indices]] = {}  # features of the same sources
+        for columns in sources:
+            if columns.tobytes() not in alike:
+                alike[columns.tobytes()] = _entries(columns, player_of, fixed, numbers)
+        found = [alike[columns.tobytes()] for columns in sources]
+        counts = np.array([len(players) for players, _ in found], np.intp)
+        self.player_starts = np.cumsum([0, *counts])
+        self.entry_starts = np.cumsum([0, *1 << counts])
+        self.players = np.concatenate([counts[:0], *(players for players, _ in found)])
+        self.versions = np.hstack([np.zeros((len(fixed), 0), np.intp), *(it for _, it in found)])
+        self.mixtures: Masks = np.frombuffer(b"".join(numbers), bool).reshape(-1, len(player_of))
+
+        is_mixed = self.versions >= 0
+        feature = np.repeat(np.arange(len(sources)), 1 << counts)
+        pairs = (self.versions * len(sources) + feature)[is_mixed]
+        distinct, self.versions[is_mixed] = np.unique(pairs, return_inverse=True)
+        self.mixture_of, self.feature_of = np.divmod(distinct, max(len(sources), 1))
+
+    def by_mixture(self) -> list[slice]:
+        """Return the mixed versions of each mixture."""
+        ends = np.searchsorted(self.mixture_of, np.arange(len(self.mixtures) + 1)).tolist()
+        return list(map(slice, ends, ends[1:]))
+
+
+def _entries(
+    sources: Masks, player_of: Indices, fixed: Masks, numbers: dict[bytes, int]
+) -> tuple[Indices, Indices]:
+    """Return a feature's free players, and its version or its mixture's number at each entry."""
+    columns = np.flatnonzero(sources)
+    players = np.setdiff1d(player_of[columns], [NOT_FREE])
+    of_subsets = all_coalitions(len(players)) @ (players[:, None] == player_of[columns])
+    kept = fixed[:, None, columns] | of_subsets  # (cubes, entries, its columns)
+    found = np.where(kept.all(axis=2), OWN, BACKGROUND)
+    whole = np.zeros(len(sources), bool)
+    for cube, entry in np.argwhere(kept.any(axis=2) & (found != OWN)).tolist():
+        whole[columns] = kept[cube, entry]
+        found[cube, entry] = numbers.setdefault(whole.tobytes(), len(numbers))
+    return players, found
+
+
+def players_in_each(sources: Masks, player_of: Indices) -> Indices:
+    """Count the players that each feature is made from."""
+    counts = np.zeros(len(sources), np.intp)
+    for player in np.unique(player_of):
+        counts += sources[:, player_of == player].any(axis=1)
+    return counts
+
+
+def opening(group_of: Indices, group: int | None) -> tuple[Indices, int]:
+    """Return each column's player, and the first player whose value is wanted.
+
+    The columns of an opened ``group`` become players, numbered after the groups.
+    """
+    if group is None:
+        return group_of, 0
+    first, is_piece = int(group_of.max()) + 1, group_of == group
+    return np.where(is_piece, first + np.cumsum(is_piece) - 1, group_of), first
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The rows to explain, as the terms of a model read them."""
+
+    features: Features
+    # Given sets of kept columns, this yields the features of the background with those columns
+    # taken from a row: for the first row and each set in turn, then for the next row.
+    mixed: Callable[[Masks], Iterator[Features]]
+    # A library's own quick way to mixed versions that are 0 or 1, or None if it has none for these.
+    # For each row it yields the background rows for which each version is 0, as bits.
+    mixed_splits: Callable[[Cubes], Iterator[Any] | None] = lambda _: None
+
+    def __len__(self) -> int:
+        return int(self.features.shape[0])
