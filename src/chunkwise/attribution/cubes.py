@@ -104,7 +104,7 @@ class Rows:
     features: Features
     # Given sets of kept columns, this yields the features of the background with those columns
     # taken from a row: for the first row and each set in turn, then for the next row.
-    mixed: Callable[[Masks], Iterator[Features]]
+    mixed: Callable[[Masks], Iterator[Features]] = lambda _: iter(())
     # A library's own quick way to mixed versions that are 0 or 1, or None if it has none for these.
     # For each row it yields the background rows for which each version is 0, as bits.
     mixed_splits: Callable[[Cubes], Iterator[Any] | None] = lambda _: None

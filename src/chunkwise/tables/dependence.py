@@ -17,15 +17,16 @@ import numpy as np
 import pandas as pd
 
 from chunkwise.arrays import Floats, Indices, Masks
-from chunkwise.attribution.linear import Features, LinearGame
+from chunkwise.attribution.cubes import Features, Rows
+from chunkwise.attribution.linear import LinearGame
 from chunkwise.attribution.trees.bits import batches
 from chunkwise.attribution.trees.dependence import (
     Crossing,
     distinct_row_numbers,
     on_each_and_the_rest,
+    on_some,
 )
 from chunkwise.attribution.trees.ensemble import Ensemble
-from chunkwise.attribution.trees.game import Background, TreeGame
 from chunkwise.models.outputs import Outputs, index_of_label
 from chunkwise.models.tabular.decomposition import Decomposition
 from chunkwise.models.tabular.imputation import predict_mixed, predict_rows
@@ -100,7 +101,9 @@ class FromTerms:
     def __init__(
         self, parts: Decomposition, calling: ByCalling, scale: str | None, label: str | int | None
     ) -> None:
-        self._parts, self._calling, self._terms = parts, calling, parts.terms
+        """``parts`` must be one sum, in which each feature is made from one chunk's columns."""
+        self._parts, self._calling, [self._sum] = parts, calling, parts.sums
+        self._terms, self._column_of = self._sum.terms, self._sum.sources.argmax(axis=1)
         columns, labels = calling.model.columns, parts.answers.labels
         self._chunk_of = np.empty(len(columns), np.intp)
         for at, members in enumerate(calling.chunks):
@@ -116,7 +119,8 @@ class FromTerms:
         self.is_a_sum = link is not None
         # Two classes' probabilities have the same sums of squares, so one will do for both.
         is_as_given = scale in (None, "score", "probability")
-        self._is_logistic = is_as_given and (parts.link.name, len(parts.link.mix)) == ("sigmoid", 1)
+        own = parts.fits[0].link
+        self._is_logistic = is_as_given and (own.name, len(own.mix)) == ("sigmoid", 1)
 
     def cost(self, table: pd.DataFrame) -> float:
         """Estimate the time in nanoseconds, which is used only to choose between the routes."""
@@ -127,10 +131,10 @@ class FromTerms:
         per_cell = 3 if self._is_logistic else 50 * len(self._parts.answers.labels)
         if isinstance(terms, Linear):
             return per_cell * self._calling.predictions_for(table, np.inf)
-        bins, cost = terms.bins(self._parts.features(table)), 0.0
+        bins, cost = terms.bins(self._sum.features(table)), 0.0
         splits = np.bincount(terms.feature[terms.parent[terms.leaves]], minlength=len(terms.used))
         for is_in in self._sets:
-            is_taken = is_in[self._parts.column_of]
+            is_taken = is_in[self._column_of]
             kinds = distinct_row_numbers(bins[is_taken[terms.viewed]].T).max() + 1
             if leaves * kinds > _MOST_CROSSED_CELLS:
                 return np.inf
@@ -143,8 +147,8 @@ class FromTerms:
         return 300 + (0 if isinstance(self._terms, Linear) else 50 * self._terms.trees)
 
     def __call__(self, table: pd.DataFrame) -> Dependences:
-        features = self._parts.features(table)
-        outputs, chunks = self._parts.outputs(features), len(self._calling.chunks)
+        features = self._sum.features(table)
+        outputs, chunks = self._sum.outputs(features), len(self._calling.chunks)
         if self._mix is not None:
             return self._of_a_sum(features, outputs, self._mix)
         crossed = partial(self._crossed, table, features, outputs)
@@ -156,24 +160,20 @@ class FromTerms:
 
     def _of_a_sum(self, features: Features, outputs: Floats, mix: Floats) -> Dependences:
         terms, chunks = self._terms, len(self._calling.chunks)
-        played = features, self._parts.column_of, self._chunk_of
-        game: LinearGame | TreeGame
         if isinstance(terms, Ensemble):
-            game, player_of = TreeGame(terms, *played), self._chunk_of[self._parts.column_of]
-            background = Background(terms, terms.bins(features))
-            own, rest = on_each_and_the_rest(background, player_of, chunks)
+            bins = terms.bins(features)
+            own, rest = on_each_and_the_rest(terms, bins, self._chunk_of[self._column_of], chunks)
+            of_pairs = (on_some(terms, bins, it[self._column_of]) for it in self._sets[chunks:])
         else:
+            played = features, self._sum.sources, self._chunk_of
             game = LinearGame(terms.coefficients, terms.intercept, *played)
-            own = game.values(features).swapaxes(0, 1)
+            own = game.values(Rows(features)).swapaxes(0, 1)
             rest = -own
-        masks = [np.isin(range(chunks), self._chunk_of[is_in]) for is_in in self._sets[chunks:]]
-
-        def of_pairs() -> Iterator[Floats]:
-            for some in batches(len(masks), outputs.size, _MOST_CELLS):
-                yield from game.coalitions(features, np.array(masks[some])).swapaxes(0, 1) @ mix
-
+            of_pairs = (
+                own[np.unique(self._chunk_of[it])].sum(axis=0) for it in self._sets[chunks:]
+            )
         of_chunks = ((a @ mix, (outputs + b) @ mix) for a, b in zip(own, rest, strict=True))
-        return Dependences(outputs @ mix, of_chunks, of_pairs())
+        return Dependences(outputs @ mix, of_chunks, (each @ mix for each in of_pairs))
 
     def _crossed(
         self, table: pd.DataFrame, features: Features, outputs: Floats, is_in: Masks
@@ -200,7 +200,7 @@ class FromTerms:
         self, table: pd.DataFrame, features: Features, is_in: Masks
     ) -> tuple[Floats | Masks, Callable[[slice], Floats], Indices]:
         """Return what ``Crossing`` does, for trees or for a linear model."""
-        terms, is_taken = self._terms, is_in[self._parts.column_of]
+        terms, is_taken = self._terms, is_in[self._column_of]
         if isinstance(terms, Ensemble):
             crossing = Crossing(terms, terms.bins(features), is_taken)
             return crossing.swapped, crossing.kept, crossing.kind_of_row
@@ -212,7 +212,7 @@ class FromTerms:
     def _measured(self, outputs: Floats) -> Floats:
         """Go from (outputs, cells), which this may overwrite, to (measures, cells)."""
         if not self._is_logistic:
-            return self._calling.read(self._parts.answers_from(outputs.T)).T
+            return self._calling.read(self._parts.answers_from([outputs.T])).T
         with np.errstate(over="ignore"):
             np.exp(outputs, out=outputs)
         outputs += 1

@@ -15,13 +15,16 @@ import numpy as np
 import pandas as pd
 
 from chunkwise.arrays import Floats
+from chunkwise.attribution.cubes import players_in_each
 from chunkwise.errors import InputError, brief, check_choice, check_whole, find_name
 from chunkwise.files.groups import GivenGroups
 from chunkwise.models.load import load_for_tables
 from chunkwise.models.outputs import Outputs, index_of_label
-from chunkwise.models.tabular.decomposition import FAILED_CHECK, decomposed, no_closed_form_note
-from chunkwise.models.tabular.imputation import BoundModel, predict_rows
-from chunkwise.models.tabular.structure import NoStructure
+from chunkwise.models.tabular.composites import is_composite
+from chunkwise.models.tabular.decomposition import decomposed, no_closed_form_note
+from chunkwise.models.tabular.imputation import BoundModel, group_numbers, predict_rows
+from chunkwise.models.tabular.links import FAILED_CHECK
+from chunkwise.models.tabular.structure import NoStructure, unsupported
 from chunkwise.notes import Note
 from chunkwise.tables.dependence import ByCalling, Dependences, FromTerms
 from chunkwise.tables.options import SUMMARIES
@@ -90,7 +93,7 @@ def interaction_strength(
     """
     check_choice("summary", summary, SUMMARIES)
     rng = np.random.default_rng(check_whole("seed", seed, 0))
-    bound = BoundModel.of(load_for_tables(model), X, groups, "X")
+    bound = BoundModel.of(load_for_tables(model, scale), X, groups, "X")
     if scale in (None, "score"):
         bound.model.take_as_scores()
 
@@ -184,9 +187,14 @@ def _pairs(given: bool | Iterable[Pair], names: list[str]) -> list[Pair]:
 def _from_terms(
     bound: BoundModel, calling: ByCalling, scale: str | None, label: str | int | None
 ) -> FromTerms:
-    parts = decomposed(bound.model, bound.table, bound.chunks)
+    if is_composite(bound.model.estimator):
+        raise unsupported("it is made of several models")
+    parts = decomposed(bound.model, bound.table)
+    [terms] = parts.sums
     if parts.obstacle:
         raise NoStructure(parts.obstacle)
+    if (players_in_each(terms.sources, group_numbers(bound.chunks, bound.model.columns)) > 1).any():
+        raise NoStructure("some of its features may combine columns of different groups")
     if not parts.agrees(bound.table, predict_rows(bound.model, bound.table)).all():
         raise NoStructure(FAILED_CHECK)
     return FromTerms(parts, calling, scale, label)

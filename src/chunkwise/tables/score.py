@@ -72,7 +72,7 @@ def score(
         raise InputError("Give `target=`, the column to predict; or `model=`, to score your own.")
     options, reading = gathered(ScoreOptions, locals()), gathered(TableOptions, locals())
     if model is not None:
-        fitted = load_for_tables(model)
+        fitted = load_for_tables(model, options.scale)
         dataset = read_dataset(data, target, groups, reading, model=fitted)
         return _score_fitted(fitted, dataset, options)
     dataset = read_dataset(data, target, groups, reading)

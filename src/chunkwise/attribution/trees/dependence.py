@@ -23,7 +23,9 @@ _BLOCK_CELLS = 2**27  # leaves × rows; the conditions on the way to those leave
 _MOST_LEAVES = 4096  # in a block
 
 
-def on_each_and_the_rest(ensemble: Ensemble, bins: Bins, player_of: Indices, players: int) -> Floats:
+def on_each_and_the_rest(
+    ensemble: Ensemble, bins: Bins, player_of: Indices, players: int
+) -> Floats:
     """Return the dependence on each player, and the dependence on all others less the output.
 
     The shape is (2, players, rows, outputs), and each is right up to a constant.

@@ -14,7 +14,9 @@ from chunkwise.compiled import compiled
 
 Int32s = NDArray[np.int32]
 Bins = Int32s  # (views, rows)
-LeafValues = tuple[Indices, Indices, Floats]  # where each node's entries start; their outputs, values
+LeafValues = tuple[
+    Indices, Indices, Floats
+]  # where each node's entries start; their outputs, values
 
 # A view is a feature together with how a node reads it: as a number with missing values sent right,
 # as one with missing values sent left, or as a category. A row has one bin in each view.

@@ -52,7 +52,9 @@ class _Play:
     ) -> None:
         self.first, self.rows_so_far = first, 0
         is_plain = players_in_each(sources, player_of) == 1
-        self.slots = Slots(ensemble, np.where(is_plain, player_of[sources.argmax(axis=1)], -1), first)
+        self.slots = Slots(
+            ensemble, np.where(is_plain, player_of[sources.argmax(axis=1)], -1), first
+        )
         self.leaves = ensemble.leaves_below(sources[:, player_of >= first].any(axis=1))
         self._has_table = ~np.isin(self.leaves, ensemble.leaves_below(~is_plain), kind="table")
         is_asked = np.zeros(len(sources), bool)
@@ -98,8 +100,8 @@ class TreeGame:
     @cached_property
     def base(self) -> Floats:
         """The background's mean output."""
-        rows = Rows(self._features[:1], lambda _: iter(()))
-        return next(self.scores(rows, np.zeros((1, len(self._group_of)), bool)))[0, 0]
+        nothing = np.zeros((1, len(self._group_of)), bool)
+        return np.asarray(next(self.scores(Rows(self._features[:1]), nothing))[0, 0])
 
     def prepare(self, group: int | None = None) -> None:
         """Make now all the tables that ``values`` would come to keep."""
@@ -231,7 +233,9 @@ class TreeGame:
         mixed = rows.mixed(cubes.mixtures)
         return (self._mixed_sets(cubes, own, mixed) for own in rows.features)
 
-    def _mixed_sets(self, cubes: Cubes, own: Floats, mixed: Iterator[Floats]) -> tuple[Indices, Bits]:
+    def _mixed_sets(
+        self, cubes: Cubes, own: Floats, mixed: Iterator[Floats]
+    ) -> tuple[Indices, Bits]:
         """A step that cannot be followed leaves most features as they were, and those cost nothing."""
         starts, sets, count = np.empty_like(cubes.feature_of), [everyone(self._size)[None][:0]], 0
         for run in cubes.by_mixture():

@@ -224,7 +224,10 @@ def _look_up(
             for entry in range(value_starts[node[at]], value_starts[node[at] + 1]):
                 output, value = np.uint64(outputs[entry]), worth[entry]
                 for piece in range(pieces[at]):
-                    player, cell = np.uint64(players[listed + piece]), np.uint64(starts[leaf] + piece)
+                    player, cell = (
+                        np.uint64(players[listed + piece]),
+                        np.uint64(starts[leaf] + piece),
+                    )
                     for row in range(rows):
                         added = value * tables[cell + failed[here, row] * width]
                         found[player, output, shift + np.uint64(row)] += added

@@ -146,8 +146,14 @@ def walk(
                         split = split if version == BACKGROUND else version + nodes[node, 6]
                         waiting = _push(steps, waiting, other, below, player, OPEN, split, 1 - side)
                         waiting = _push(steps, waiting, same, below, player, OPEN, split, side)
-                    elif end - begin == 1 and version == BACKGROUND and versions[cube, entry + 1] == OWN:
-                        waiting = _push(steps, waiting, other, below, player, HIDDEN, split, 1 - side)
+                    elif (
+                        end - begin == 1
+                        and version == BACKGROUND
+                        and versions[cube, entry + 1] == OWN
+                    ):
+                        waiting = _push(
+                            steps, waiting, other, below, player, HIDDEN, split, 1 - side
+                        )
                         waiting = _push(steps, waiting, same, below, player, OPEN, split, side)
                     else:
                         waiting = _push(steps, waiting, node, below, player, HIDDEN, anyone, 1)
@@ -164,7 +170,14 @@ def walk(
 
 @compiled
 def _push(
-    steps: Indices, waiting: int, node: int, level: int, player: int, becomes: int, split: int, side: int
+    steps: Indices,
+    waiting: int,
+    node: int,
+    level: int,
+    player: int,
+    becomes: int,
+    split: int,
+    side: int,
 ) -> int:
     if node < 0:
         return waiting

@@ -14,11 +14,18 @@ import pandas as pd
 
 from chunkwise.arrays import Floats, Indices, Masks
 from chunkwise.attribution.exact import all_coalitions, enumerate_values
+from chunkwise.explainers.rows.closed_form import Solution
 from chunkwise.explainers.rows.context import Fallback, RowContext
 from chunkwise.explainers.rows.layout import Passage, with_cuts
 from chunkwise.explainers.rows.rounding import clipping, counted_rounding, rounding_steps
 from chunkwise.models.outputs import Outputs
-from chunkwise.models.tabular.imputation import Sources, mixed_rows, predict_mixed, predict_rows
+from chunkwise.models.tabular.imputation import (
+    Sources,
+    beneath,
+    mixed_rows,
+    predict_mixed,
+    predict_rows,
+)
 
 _MIXTURES_ASKED_AGAIN = 8  # for each row: a model may be steady on real rows and noisy on these
 # From the model's answers to the scores of interest and their steps of rounding: (rows, outputs).
@@ -67,32 +74,44 @@ class RowBatch:
         self.players = len(sizes)
         self.player_of: Indices = np.repeat(np.arange(self.players), sizes)  # for each piece
         self._size, self._parts = len(context.background.rows), context.background.parts
+        self._solution: Solution | None = None
+        self._by_terms: Outputs | None = None
+
+    @property
+    def places(self) -> Indices:
+        """The place of each of the groups' columns among the model's."""
+        place_of = {column: at for at, column in enumerate(self.context.model.columns)}
+        return np.array([place_of[column] for column in self.columns], np.intp)
 
     @cached_property
     def table(self) -> pd.DataFrame:
         """The background with the rows beneath it."""
-        return self.beneath(self.context.background.rows)
+        return beneath(self.context.background.rows, self.rows)
 
-    def beneath(self, others: pd.DataFrame) -> pd.DataFrame:
-        """Put the rows beneath others, whose dtypes are widened wherever the rows' had to be."""
-        usual = others.dtypes
-        wider = {name: dtype for name, dtype in self.rows.dtypes.items() if dtype != usual[name]}
-        return pd.concat([others.astype(wider) if wider else others, self.rows], ignore_index=True)
+    @property
+    def solution(self) -> Solution:
+        """The rows' games in closed form."""
+        if self._solution is None:  # not a cached_property, whose lock all threads would share
+            assert self.context.closed is not None
+            self._solution = self.context.closed.solve(self.rows)
+        return self._solution
 
-    def solved(self) -> RowValues:
-        """Return every label's values from the closed form."""
-        closed = self.context.closed
+    def solved(self, answers: Outputs | None = None) -> RowValues:
+        """Return every label's values from the closed form, checked on the model's ``answers``."""
+        closed, solution = self.context.closed, self.solution
         assert closed is not None
-        values = closed.values(self.rows)
-        base = np.tile(closed.base, (len(values), 1))
-        return RowValues(values, np.zeros_like(values), base, closed.rounding(values))
+        if answers is not None and not solution.agrees(answers).all():
+            raise Fallback("failed check")
+        values, base = solution.values, np.tile(closed.base, (len(self.rows), 1))
+        return RowValues(values, np.zeros_like(values), base, solution.rounding)
 
     def solved_columns(self) -> Floats:
         """Return the columns' Owen values from the closed form: (rows, columns, labels)."""
-        closed = self.context.closed
-        assert closed is not None
-        places = {column: at for at, column in enumerate(self.rows)}
-        return closed.column_values(self.rows)[:, [places[column] for column in self.columns]]
+        return self.solution.column_values()[:, self.places]
+
+    def by_column(self, kept: Masks) -> Masks:
+        """Put masks of the groups' columns in the order of the model's."""
+        return kept[:, np.argsort(self.places)]
 
     def enumerated(self, answers: Outputs, scale: str, label: int) -> RowValues:
         """Return one label's values by scoring every coalition. ``answers`` are the rows' own."""
@@ -104,7 +123,7 @@ class RowBatch:
         # The empty coalition has the same mixtures for every row, and the full one is the row.
         masks = all_coalitions(self.players)[1:-1, self.player_of]
         empty = self._averages_of_background(own, measure)
-        between = self._averages_checked_for_noise(masks, own, measure)
+        between = self._checked_averages(masks, own, measure)
         full = Averages(
             means=np.zeros_like(empty.means),
             reach=np.zeros_like(empty.reach),
@@ -132,9 +151,13 @@ class RowBatch:
     def averages(
         self, kept: Masks, own: Floats, measure: Measure, watch: Watcher | None = None
     ) -> Averages:
-        """Ask the model about each row's mixtures for these masks. ``own`` has the rows' scores."""
-        sums = _Sums(own, len(kept), self._size, self._parts)
-        for numbers, outputs in predict_mixed(self.context.model, *self._mixing(kept)):
+        """Score each row's mixtures for these masks. ``own`` has the rows' scores."""
+        sums = _Sums(self._comparable(own, measure), len(kept), self._size, self._parts)
+        if terms := self.context.terms:
+            answers = terms.predict_mixed(self.rows, self.by_column(kept))
+        else:
+            answers = predict_mixed(self.context.model, *self._mixing(kept))
+        for numbers, outputs in answers:
             if watch:
                 watch(numbers, outputs)
             sums.add(numbers, *measure(outputs), clipping(outputs))
@@ -144,6 +167,14 @@ class RowBatch:
         """Yield the mixtures for these masks, as many at a time as the model takes."""
         batches = mixed_rows(*self._mixing(kept), self.context.model.batch_size)
         return (rows for _, rows in batches)
+
+    def _comparable(self, own: Floats, measure: Measure) -> Floats:
+        """Return the rows' scores as their mixtures are scored, so that rounding makes no value."""
+        if not (terms := self.context.terms):
+            return own
+        if self._by_terms is None:
+            self._by_terms = terms.predict(self.rows)
+        return measure(self._by_terms)[0]
 
     def _mixing(self, kept: Masks) -> tuple[pd.DataFrame, int, Sources]:
         """Return a table, the number of mixtures, and the table's row that each cell comes from.
@@ -172,30 +203,43 @@ class RowBatch:
 
     def _averages_of_background(self, own: Floats, measure: Measure) -> Averages:
         """Average the empty coalition for every row, from one prediction of the background."""
-        outputs = predict_rows(self.context.model, self.table.head(self._size))
+        model, terms = self.context.model, self.context.terms
+        outputs = terms.of_background if terms else predict_rows(model, self.table.head(self._size))
         numbers = np.arange(len(own) * self._size)
         measured = (*measure(outputs), clipping(outputs))
-        sums = _Sums(own, 1, self._size, self._parts)
+        sums = _Sums(self._comparable(own, measure), 1, self._size, self._parts)
         sums.add(numbers, *(np.concatenate([each] * len(own)) for each in measured))
         return sums.averages()
 
-    def _averages_checked_for_noise(self, kept: Masks, own: Floats, measure: Measure) -> Averages:
-        """Average, ask about a few of each row's mixtures again, and fall back if they differ."""
+    def _checked_averages(self, kept: Masks, own: Floats, measure: Measure) -> Averages:
+        """Average, ask the model about a few of each row's mixtures, and fall back if it differs."""
         per_row = len(kept) * self._size
-        picked = np.random.default_rng(0).permutation(per_row)[:_MIXTURES_ASKED_AGAIN]
+        count = min(per_row, _MIXTURES_ASKED_AGAIN)
+        picked = np.random.default_rng(0).choice(per_row, count, replace=False)
         repeated = np.sort(np.add.outer(np.arange(len(own)) * per_row, picked), axis=None)
-        first_answers: list[Floats] = []
+        first_answers: dict[int, Floats] = {}
 
         def keep_answers(numbers: Indices, outputs: Outputs) -> None:
             start, end = np.searchsorted(repeated, [numbers[0], numbers[-1] + 1])
-            first_answers.extend(outputs.values[repeated[start:end] - numbers[0]])
+            first_answers.update(enumerate(outputs.values[repeated[start:end] - numbers[0]], start))
 
         averages = self.averages(kept, own, measure, keep_answers)
         table, _, sources_of = self._mixing(kept)
-        first, model = np.array(first_answers), self.context.model
-        for at, again in predict_mixed(model, table, len(first), lambda n: sources_of(repeated[n])):
-            if not again.close_to(replace(again, values=first[at])):
+        first = np.array([first_answers[at] for at in range(len(repeated))])
+        model, terms = self.context.model, self.context.terms
+        asked = mixed_rows(table, len(first), lambda at: sources_of(repeated[at]), model.batch_size)
+        for at, mixtures in asked:
+            again = model.predict(mixtures)
+            before = replace(again, values=first[at])
+            if again.close_to(before):
+                continue
+            if terms is None:
                 raise Fallback("noisy")
+            # A steep link may magnify the model's own rounding, which `agrees` allows for.
+            if not (
+                terms.agrees(mixtures, again).all() and terms.predict(mixtures).close_to(before)
+            ):
+                raise Fallback("failed check")
         return averages
 
 

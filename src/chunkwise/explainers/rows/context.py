@@ -9,9 +9,10 @@ import pandas as pd
 
 from chunkwise.errors import Restart, check_whole, listed
 from chunkwise.explainers.rows.background import PARTS_OF_SAMPLE, BackgroundSample
-from chunkwise.explainers.rows.closed_form import ClosedForm, closed_form
+from chunkwise.explainers.rows.closed_form import FEW_PASSES, ClosedForm, closed_form
 from chunkwise.explainers.rows.decisions import DIRECTIONS, Rule
 from chunkwise.explainers.rows.layout import text_columns
+from chunkwise.explainers.rows.mixtures import MixturesFromTerms
 from chunkwise.explainers.rows.options import RowOptions
 from chunkwise.explainers.rows.rounding import MOST_CLIPPING
 from chunkwise.explanation.shortcuts import CLOSED_FORM
@@ -19,14 +20,18 @@ from chunkwise.files.groups import GivenGroups, read_wording, restricted
 from chunkwise.models.load import load_for_tables
 from chunkwise.models.masker import ShortcutUse
 from chunkwise.models.outputs import Outputs
-from chunkwise.models.tabular.decomposition import FAILED_CHECK, decomposed, no_closed_form_note
-from chunkwise.models.tabular.imputation import BoundModel, as_frame
+from chunkwise.models.tabular.declaration import Declaration
+from chunkwise.models.tabular.decomposition import decomposed, no_closed_form_note
+from chunkwise.models.tabular.imputation import BoundModel, as_frame, group_numbers
+from chunkwise.models.tabular.links import FAILED_CHECK
 from chunkwise.models.tabular.reader import RowReader
 from chunkwise.models.tabular.structure import NoStructure
 from chunkwise.notes import Note
 
 _USUAL_SAMPLE = 1000
 _MOST_MIXTURES_UNSAMPLED = 250_000  # for one row, by a model that might have had a closed form
+_MOST_CHEAP_MIXTURES, _MOST_CHEAP_LEAVES = 1_000_000, 100_000  # by terms: well under a second
+_TERMS = "terms"
 _ON_PROBABILITY_SCALE = Note(
     "probability-scale",
     "Values are on the probability scale, because the model gives some probabilities of 0 or 1, or "
@@ -41,7 +46,7 @@ _READ_AS_PROBABILITY = Note(
 
 # A fact about the model that changes how every row is explained, whichever row reveals it.
 # Stored runs keep these names.
-#   "failed check": the closed form did not give the model's own answer, so the model is called.
+#   "failed check": the model's terms did not give the model's own answer, so the model is called.
 #   "certain": the model gave a probability of 0 or 1, so the default scale is probability.
 #   "noisy": the model gave two answers for one input, so each row's noise is measured.
 Finding = Literal["failed check", "certain", "noisy"]
@@ -64,7 +69,7 @@ class RowContext:
         groups: Each group's columns, without the text columns.
         settings: The engine's settings. Its scale is None until something settles it.
         closed: The model's closed form, if it is in use.
-        shortcut: Whether it is in use, and if not, why.
+        terms: What answers for mixed rows in place of the model, if there is no closed form.
     """
 
     def __init__(
@@ -76,7 +81,8 @@ class RowContext:
         as_typed: Collection[Hashable] = (),
     ) -> None:
         self.given_model, self.options, self.settings = model, options, options.as_settings()
-        bound = BoundModel.of(load_for_tables(model), background, groups, "background")
+        loaded = load_for_tables(model, options.scale, options.adverse)
+        bound = BoundModel.of(loaded, background, groups, "background")
         self.model = bound.model
         self.given_columns: pd.Index = as_frame(background, "background").columns
         self.text_columns = text_columns(options.text, bound.table)
@@ -102,14 +108,33 @@ class RowContext:
 
         self.findings: tuple[Finding, ...] = ()
         self.closed: ClosedForm | None = None
+        self.terms: MixturesFromTerms | None = None
+        self.has_cheap_mixtures = False
         self._choose_route()
+
+    @property
+    def route(self) -> str:
+        return CLOSED_FORM if self.closed else _TERMS if self.terms else "model"
+
+    @property
+    def reads_model(self) -> bool:
+        """Whether anything that was read from the model's weights stands in for it."""
+        return self.closed is not None or self.terms is not None
+
+    @property
+    def shortcut(self) -> ShortcutUse:
+        return ShortcutUse(CLOSED_FORM, self.closed is not None, self._why_not_closed)
+
+    @property
+    def shortcuts(self) -> tuple[ShortcutUse, ...]:
+        return (self.shortcut, ShortcutUse(_TERMS, True)) if self.terms else (self.shortcut,)
 
     def after(self, *findings: Finding) -> "RowContext":
         """Return a copy that explains every row as these findings about the model require."""
         later, new = copy(self), set(findings) - set(self.findings)
         later.findings = tuple(dict.fromkeys([*self.findings, *findings]))
-        if self.closed and new & {"failed check", "noisy"}:
-            later._give_up_closed_form(FAILED_CHECK, self.closed.scale)
+        if self.reads_model and new & {"failed check", "noisy"}:
+            later._call_the_model(FAILED_CHECK)
         if "certain" in new:
             later.settings = replace(later.settings, scale="probability")
             later.notes += (_ON_PROBABILITY_SCALE,)
@@ -122,8 +147,8 @@ class RowContext:
         return later
 
     def check_closed_form(self, rows: pd.DataFrame, answers: Outputs) -> None:
-        """Fall back on calling the model unless the closed form gives these answers of its."""
-        if self.closed and not self.closed.agrees(rows, answers).all():
+        """Fall back on calling the model unless its terms give these answers of its."""
+        if (read := self.closed or self.terms) and not read.agrees(rows, answers).all():
             raise Fallback("failed check")
 
     def check_scale(self, scale: str, clipping: float) -> None:
@@ -168,23 +193,50 @@ class RowContext:
         return [Note("text-out-of-group", text)]
 
     def _choose_route(self) -> None:
-        """Use the closed form if possible. By default the scale is the closed form's either way."""
-        options, full = self.options, self.background.full
-        if reason := self._reason_not_to_try_closed_form():
-            self.shortcut = ShortcutUse(CLOSED_FORM, False, reason)
-            if options.scale is None and options.versus is None and self._adds_probabilities():
-                self.settings = replace(self.settings, scale="probability")
+        """Use the closed form if possible, or else the terms on mixed rows, or else the model.
+
+        By default the scale is the closed form's, whichever is used.
+        """
+        options, declined = self.options, self._reason_not_to_try_closed_form()
+        self._why_not_closed = declined
+        if self.text_columns and (options.scale or options.versus) is not None:
             return
+        sources = options.sources
+        declaration = None if sources is None else Declaration(sources, self.model.columns)
+        table = self.background.drawn if declined else self.background.full
         try:
-            self.closed = closed_form(self.model, full, self.groups, options.scale)
+            parts = decomposed(self.model, table, declaration)
         except NoStructure as refusal:
-            self.shortcut = ShortcutUse(CLOSED_FORM, False, refusal.reason)
-            if refusal.is_noteworthy:
-                self._give_up_closed_form(refusal.reason, refusal.scale)
-        else:
-            self.shortcut = ShortcutUse(CLOSED_FORM, True)
-            self.background = replace(self.background, rows=full)
-            self.settings = replace(self.settings, scale=self.closed.scale)
+            self._why_not_closed = declined or refusal.reason
+            if refusal.is_noteworthy and not declined:
+                self._call_the_model(refusal.reason)
+            return
+        if "probability" in parts.additive_scales and (options.scale or options.versus) is None:
+            self.settings = replace(self.settings, scale="probability")
+        if self.text_columns:
+            return
+        if declaration:
+            self.notes += tuple(declaration.conclude())
+        group_of = group_numbers(self.groups, self.model.columns)
+        if not declined:
+            try:
+                self.closed = closed_form(parts, group_of, options.scale)
+            except NoStructure as refusal:
+                self._why_not_closed = refusal.reason
+            else:
+                self.background = replace(self.background, rows=table)
+                self.settings = replace(self.settings, scale=self.closed.scale)
+                return
+        if parts.obstacle or not parts.is_rounded_finely:
+            if not declined:
+                self._call_the_model(parts.obstacle or "its own rounding is too coarse")
+            return
+        # Running a user's step on every mixture costs about as much as calling a quick model.
+        passes = max(each.passes_of_steps(group_of) for each in parts.sums)
+        leaves = sum(each.leaves for each in parts.sums)
+        self.has_cheap_mixtures = passes <= FEW_PASSES and leaves <= _MOST_CHEAP_LEAVES
+        self._use_whole_background(_MOST_CHEAP_MIXTURES if self.has_cheap_mixtures else None)
+        self.terms = MixturesFromTerms(parts, self.background.rows, group_of)
 
     def _reason_not_to_try_closed_form(self) -> str | None:
         options = self.options
@@ -198,24 +250,24 @@ class RowContext:
             return "`sample=` asks for only some of the background"
         return None
 
-    def _adds_probabilities(self) -> bool:
-        """Say whether the model is a sum on the probability scale, as a forest is."""
-        try:
-            terms = decomposed(self.model, self.background.drawn, self._groups_with_text)
-        except NoStructure:
-            return False
-        return "probability" in terms.additive_scales
-
-    def _give_up_closed_form(self, reason: str, its_scale: str | None) -> None:
-        """Call the model instead. Keep a forest's scale, and the whole background if affordable."""
-        self.closed, self.shortcut = None, ShortcutUse(CLOSED_FORM, False, reason)
+    def _call_the_model(self, reason: str) -> None:
+        """Give up the model's terms, but keep the scale of a forest's."""
+        if self.closed and self.options.scale is None and self.closed.scale != "probability":
+            self.settings = replace(self.settings, scale=None)
+        self.closed = self.terms = None
+        self.has_cheap_mixtures, self._why_not_closed = False, reason
         self.notes += (no_closed_form_note(reason),)
-        scale = self.options.scale
-        if scale is None and its_scale == "probability":
-            scale = its_scale
-        self.settings = replace(self.settings, scale=scale)
-        background, available = self.background, self.background.available
-        if available * 2 ** len(self.groups) <= _MOST_MIXTURES_UNSAMPLED:
-            seed = self.options.seed
-            background = BackgroundSample.of(background.full, available, available, seed)
-        self.background = replace(background, rows=background.drawn)
+        self.background = replace(self.background, rows=self.background.drawn)
+        if self.options.sample is None and not self.background.is_sampled:
+            self._draw(_USUAL_SAMPLE)
+        self._use_whole_background()
+
+    def _use_whole_background(self, most_mixtures: int | None = None) -> None:
+        """Do without a sample if the user asked for none, and a row's mixtures are few enough."""
+        available, most = self.background.available, most_mixtures or _MOST_MIXTURES_UNSAMPLED
+        if self.options.sample is None and available * 2 ** len(self.groups) <= most:
+            self._draw(available)
+
+    def _draw(self, most: int) -> None:
+        full, available = self.background.full, self.background.available
+        self.background = BackgroundSample.of(full, available, most, self.options.seed)

@@ -1,11 +1,10 @@
 """A batch of one row as the engine's game, with its calls counted and its scores remembered."""
 
-from functools import cached_property
-
 import numpy as np
 import pandas as pd
 
 from chunkwise.arrays import Floats, Indices, Masks
+from chunkwise.attribution.exact import all_coalitions, looked_up
 from chunkwise.attribution.game import Scorer, coalition_keys
 from chunkwise.errors import InputError
 from chunkwise.explainers.rows.batch import RowBatch
@@ -16,12 +15,14 @@ from chunkwise.explanation.shortcuts import ClosedSolution
 from chunkwise.explanation.target import LabelTarget
 from chunkwise.models.masker import BatchCounter, Masked
 from chunkwise.models.outputs import PROBABILITY_FLOOR, Outputs
-from chunkwise.models.tabular.imputation import predict_rows
+from chunkwise.models.tabular.imputation import beneath, predict_rows
 from chunkwise.text.spans import Span
 
+_MOST_SCORED_TOGETHER = 8  # players, all of whose coalitions a closed form scores in one walk
 _MIXED_BATCH = 16  # the rows of the batch in which the row is scored again
 _ALWAYS_AFFORDABLE, _MOST_AFFORDABLE = 2**8, 2**14  # coalitions
 _AFFORDABLE_ROWS = 500_000  # predicted, which decides between those two
+_AFFORDABLE_BY_TERMS = 5_000_000
 
 
 class RowGame(ModelGame):
@@ -36,7 +37,8 @@ class RowGame(ModelGame):
         self.spans, self.players, self.chunk_of = spans, len(spans), list(range(len(spans)))
         self.target = LabelTarget(self._context.settings.scale)
         self._background = self._context.background
-        affordable = max(_ALWAYS_AFFORDABLE, _AFFORDABLE_ROWS // len(self._background.rows))
+        rows = _AFFORDABLE_BY_TERMS if self._context.has_cheap_mixtures else _AFFORDABLE_ROWS
+        affordable = max(_ALWAYS_AFFORDABLE, rows // len(self._background.rows))
         self.affordable = min(affordable, _MOST_AFFORDABLE)
         self._of_row, self._of_mixtures = evaluator, evaluator.anew()
         self._mixtures_hit_floor, self._are_mixtures_exclusive = False, True
@@ -73,7 +75,7 @@ class RowGame(ModelGame):
     def again(self) -> Outputs:
         """Score the row in a batch with some of the background, unless batches are of one."""
         batch, others = self.batch, min(_MIXED_BATCH, self._context.model.batch_size) - 1
-        rows = batch.beneath(self._background.rows.tail(others)) if others else batch.rows
+        rows = beneath(self._background.rows.tail(others), batch.rows) if others else batch.rows
         outputs = self._predict(rows)
         # This catches noise, and a refitted model that happens to give the row its old answer.
         self._context.check_closed_form(rows, outputs)
@@ -118,6 +120,8 @@ class RowGame(ModelGame):
             return Outputs(whole.labels, "scores", packed)
 
         at_once = max(self._context.model.batch_size // len(background.rows), 1)
+        if self._context.terms:
+            at_once = self._context.terms.masks_at_once
         question = f"{scale} {self.target.contrast}".encode()
         masked = Masked(kept[is_mixed], lambda mask: question + bytes(mask), average, at_once)
         packed = self._of_mixtures.of(masked, kept[is_mixed]).values
@@ -172,9 +176,14 @@ class ClosedGame(RowGame):
         super().__init__(batch, spans, evaluator)
         assert batch.context.closed is not None
         self._closed = batch.context.closed
+        self._every: Floats | None = None  # the scores of all coalitions
 
     def __call__(self, masks: Masks) -> Floats:
-        return np.asarray(self._closed.coalitions(self.batch.rows, masks)[0])
+        if self.players > _MOST_SCORED_TOGETHER:
+            return self._score(masks[:, self.batch.player_of])
+        if self._every is None:
+            self._every = self._score(all_coalitions(self.players)[:, self.batch.player_of])
+        return looked_up(self._every, masks)
 
     @property
     def closed_form(self) -> ClosedSolution:
@@ -189,17 +198,20 @@ class ClosedGame(RowGame):
         return False  # its log-odds come from the terms, and not from probabilities
 
     def whole_scores(self) -> tuple[str, Floats]:
-        self._context.check_closed_form(self.batch.rows, self.whole())
-        return self._closed.scale, self._closed.scores(self.batch.rows)[0]
+        self.batch.solved(self.whole())
+        return self._closed.scale, self.batch.solution.scores[0]
 
     def values(self) -> tuple[Floats, Floats]:
         solved = self.batch.solved()
         self.bounds = Rounding(solved.rounding[0], self.players)
         return solved.values[0], solved.base[0]
 
-    def values_within(self, player: int) -> Floats:
-        return np.asarray(self._column_values[self.batch.player_of == player])
+    def opens(self, player: int) -> bool:
+        return self._closed.opens(player)
 
-    @cached_property
-    def _column_values(self) -> Floats:
-        return np.asarray(self.batch.solved_columns()[0])
+    def values_within(self, player: int) -> Floats:
+        places = self.batch.places[self.batch.player_of == player]
+        return np.asarray(self.batch.solution.column_values([player])[0, places])
+
+    def _score(self, kept: Masks) -> Floats:
+        return np.asarray(self.batch.solution.coalitions(self.batch.by_column(kept))[0])

@@ -10,7 +10,7 @@ import numpy as np
 from chunkwise.arrays import Floats
 from chunkwise.explanation.bounds import ScoreBounds
 from chunkwise.models.outputs import PROBABILITY_FLOOR, Outputs
-from chunkwise.models.tabular.decomposition import NEGLIGIBLE
+from chunkwise.models.tabular.links import NEGLIGIBLE
 from chunkwise.notes import Note
 
 MOST_CLIPPING = 0.1  # in log-odds, of a coalition's score; past this the floor could sway a ranking

@@ -1,6 +1,6 @@
 """A model bound to a table, and its predictions on rows that are mixed from that table's cells."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -79,6 +79,19 @@ def as_frame(table: object, name: str) -> pd.DataFrame:
         twice = listed(names[names.duplicated()].unique())
         raise InputError(f"{name} has more than one column called {twice}; rename them.")
     return table.reset_index(drop=True)
+
+
+def beneath(others: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
+    """Put rows beneath others, whose dtypes are widened wherever the rows' had to be."""
+    usual = others.dtypes
+    wider = {name: dtype for name, dtype in rows.dtypes.items() if dtype != usual[name]}
+    return pd.concat([others.astype(wider) if wider else others, rows], ignore_index=True)
+
+
+def group_numbers(groups: Groups, columns: Sequence[Hashable]) -> Indices:
+    """Return the position of each column's group."""
+    places = {column: at for at, members in enumerate(groups.values()) for column in members}
+    return np.array([places[column] for column in columns])
 
 
 def mixed_rows(

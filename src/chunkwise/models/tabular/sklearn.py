@@ -9,7 +9,7 @@ from sklearn import dummy, ensemble, tree
 from sklearn.base import is_classifier
 
 from chunkwise.arrays import Floats, Indices
-from chunkwise.attribution.linear import Features
+from chunkwise.attribution.cubes import Features
 from chunkwise.attribution.trees.ensemble import Ensemble, Tree
 from chunkwise.models.tabular.structure import Linear, Structure, set_bits, unsupported
 

@@ -12,7 +12,7 @@ from chunkwise.arrays import Floats
 from chunkwise.errors import ModelError
 from chunkwise.models.tabular.libraries import Predictor, numbered_labels
 from chunkwise.models.tabular.schema import ColumnInput, Levels, Numbers, Schema
-from chunkwise.models.tabular.structure import CONSTANT, Linear, Structure, unsupported
+from chunkwise.models.tabular.structure import CONSTANT, SEVERAL, Linear, Structure
 from chunkwise.notes import Note
 
 # By class, or a class that it derives from. Others forecast in time or need their clusters.
@@ -101,7 +101,7 @@ def schema(results: Any) -> Schema | None:
 
 def structure(results: Any, width: int) -> Structure:
     """Read the coefficients. The features are the columns of the design matrix."""
-    model = results.model
+    model, several = results.model, dict[int, tuple[int, ...]]()
     if (terms := _terms(model)) is None:
         sources = np.arange(width)
         if model.exog.shape[1] > width:  # its constant is not among the table's columns
@@ -110,10 +110,12 @@ def structure(results: Any, width: int) -> Structure:
         names, formula = _columns_in([it for term in terms for it in term]), _formula(model)
         sources = np.full(model.exog.shape[1], CONSTANT)
         for term, columns in zip(formula.terms, map(_columns_in, terms), strict=True):
-            if len(columns) > 1:
-                raise unsupported("a term of its formula combines several columns")
-            if columns:
-                sources[formula.term_slices[term]] = names.index(columns[0])
+            inputs, features = tuple(map(names.index, columns)), formula.term_slices[term]
+            if len(inputs) > 1:
+                sources[features] = SEVERAL
+                several |= dict.fromkeys(range(len(sources))[features], inputs)
+            elif inputs:
+                sources[features] = inputs[0]
 
     # Further parameters, such as a dispersion, belong to no column.
     weights = np.asarray(results.params, np.float64)[: len(sources)].reshape(len(sources), -1)
@@ -123,7 +125,8 @@ def structure(results: Any, width: int) -> Structure:
     def features(given: Any) -> Floats:
         return np.asarray(results._transform_predict_exog(given)[0], np.float64)
 
-    return Structure(Linear(weights, np.zeros(weights.shape[1])), features, sources)
+    linear = Linear(weights, np.zeros(weights.shape[1]))
+    return Structure(linear, features, sources, several=several)
 
 
 def _ancestry(results: Any) -> set[str]:

@@ -1,14 +1,14 @@
 """A fitted model read as a sum of trees or of linear terms, and helpers for reading one."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from chunkwise.arrays import Floats, Indices
-from chunkwise.attribution.linear import Features
+from chunkwise.attribution.cubes import Features
 from chunkwise.attribution.trees.bits import Bits
 from chunkwise.attribution.trees.ensemble import Ensemble
 from chunkwise.models.tabular.libraries import library_of, package_of, wrapped_by
@@ -71,7 +71,9 @@ class Structure:
     sources: Indices  # for each feature, the one input of the last estimator that it is made from
     is_single: bool = False  # the library adds up in single precision
     steps: tuple[Any, ...] = ()  # of a pipeline, which come before the last estimator
-    joint: JointFeatures | None = None  # the features whose source is SEVERAL
+    joint: JointFeatures | None = None
+    # The inputs of each feature whose source is SEVERAL, unless it is one of the joint ones.
+    several: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
 
 
 def structure_of(estimator: Any, width: int) -> Structure:
@@ -89,15 +91,13 @@ def structure_of(estimator: Any, width: int) -> Structure:
     if (inner := wrapped_by(estimator)) is not None:
         return structure_of(inner, width)
     if library.package == "sklearn" and kind.__name__ == "Pipeline":
-        return _of_pipeline([step for _, step in estimator.steps], width)
+        *before, last = (step for _, step in estimator.steps if not is_skipped(step))
+        return behind_steps(before, structure_of(last, getattr(last, "n_features_in_", width)))
     structure: Structure = library.module().structure(estimator, width)
     return structure
 
 
-def _of_pipeline(steps: list[Any], width: int) -> Structure:
-    *before, last = (step for step in steps if not is_skipped(step))
-    inner = structure_of(last, getattr(last, "n_features_in_", width))
-
+def behind_steps(before: Sequence[Any], inner: Structure) -> Structure:
     def features(given: Any) -> Any:
         for step in before:
             given = step.transform(given)
