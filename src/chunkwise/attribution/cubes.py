@@ -1,7 +1,7 @@
 """Which version of each feature a coalition's mixed rows have.
 
-A feature is made from some columns, its *sources*. If a coalition keeps them all, the feature is the
-explained row's own, and if it keeps none, it is the background row's. Otherwise it has a *mixed
+A feature is made from some columns, its *sources*. If a coalition keeps them all, the feature is
+the explained row's own, and if it keeps none, it is the background row's. Otherwise it has a *mixed
 version*, which must be computed on the mixed rows. A ratio of two columns has two of those.
 """
 
@@ -21,10 +21,10 @@ NOT_FREE = -1
 
 
 class Cubes:
-    """Sets of coalitions. Each cube keeps its ``fixed`` columns, and any subset of the free players.
+    """Sets of coalitions. Each cube keeps its ``fixed`` columns and any of the free players.
 
-    A feature that is made from k free players has 2^k *entries* in each cube, one for each subset of
-    those players, in the order of ``all_coalitions``.
+    A feature that is made from k free players has 2^k *entries* in each cube, one for each subset
+    of those players, in the order of ``all_coalitions``.
 
     Attributes:
         players: The free players of each feature, which begin at its ``player_starts``.

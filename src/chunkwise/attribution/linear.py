@@ -33,7 +33,7 @@ class LinearGame:
         cells = features, term_of.ravel()[features] * len(intercept) + outputs
         size = len(coefficients), len(self._sources) * len(intercept)
         self._by_term = csr_array((coefficients.ravel(), cells), size)
-        # Terms are kept as differences from one row's, so that one that never varies gets exactly 0.
+        # Terms are measured from one row's, so that one that never varies gets exactly 0.
         self._first: Floats | float = 0.0
         self._first = self._terms(background[:1])
         self._background = self._terms(background)

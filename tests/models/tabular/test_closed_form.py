@@ -9,7 +9,7 @@ import pytest
 import statsmodels.api as sm
 from additive_models import AMOUNT, CASES, CAT, CODED, FULL, GRADE, GROUPS, LGB, WORDS, YES, fitted
 from catboost import CatBoostClassifier
-from lightgbm import LGBMRegressor
+from lightgbm import LGBMClassifier, LGBMRegressor
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
@@ -30,14 +30,15 @@ import chunkwise as cw
 from chunkwise.attribution.exact import all_coalitions
 from chunkwise.explainers.rows.closed_form import closed_form
 from chunkwise.models.tabular import decomposition
-from chunkwise.models.tabular.imputation import BoundModel, predict_rows
+from chunkwise.models.tabular.imputation import BoundModel, group_numbers, predict_rows
 from chunkwise.models.tabular.structure import NoStructure, structure_of
 
 
 def formed(model, background, groups=GROUPS, scale=None):
     bound = BoundModel.of(cw.load_model(model), background, groups, "background")
     try:
-        return closed_form(bound.model, bound.table, bound.chunks, scale), bound
+        parts = decomposition.decomposed(bound.model, bound.table)
+        return closed_form(parts, group_numbers(bound.chunks, bound.model.columns), scale), bound
     except NoStructure:
         return None, bound
 
@@ -78,19 +79,20 @@ def centred(scores):
 def check(model, table, scale, groups=GROUPS, asked=None):
     form, bound = formed(model, table.head(30), groups, asked)
     assert form.scale == scale
-    rows = table.iloc[30:32]
-    outputs = predict_rows(bound.model, rows[bound.model.columns])
+    rows = table.iloc[30:32][bound.model.columns]
+    outputs, solution = predict_rows(bound.model, rows), form.solve(rows)
     assert form.agrees(rows, outputs).all()
+    assert solution.agrees(outputs).all()
     shift = centred if scale == "logit" and outputs.kind == "probabilities" else np.asarray
-    masks = all_coalitions(len(bound.chunks))
-    found = form.values(rows), form.column_values(rows), form.coalitions(rows, masks)
+    masks = all_coalitions(len(bound.chunks))[:, form.group_of]
+    found = solution.values, solution.column_values(), solution.coalitions(masks)
     assert abs(found[0]).max() > 0.01
     for at in range(len(rows)):
         expected = brute_force(bound, rows.iloc[[at]], scale)
         for ours, truth in zip(found, expected, strict=True):
             np.testing.assert_allclose(shift(ours[at]), truth, rtol=0, atol=1e-6)
-    assert not form.rounding(found[0]).any()
-    np.testing.assert_allclose(form.base + found[0].sum(axis=1), form.scores(rows), atol=1e-12)
+    assert not solution.rounding.any()
+    np.testing.assert_allclose(solution.scores, found[2][:, -1], atol=1e-12)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -124,7 +126,7 @@ def test_columns_get_shaps_interventional_values(name):
     table = FULL.astype(np.float32).astype(np.float64) if "boosting" in name else CODED.round(0)
     model.fit(table, YES)
     explainer = shap.TreeExplainer(model, table.head(90), feature_perturbation="interventional")
-    ours = formed(model, table.head(90), None)[0].values(table.tail(20))[..., -1]
+    ours = formed(model, table.head(90), None)[0].solve(table.tail(20)).values[..., -1]
     np.testing.assert_allclose(ours, explainer.shap_values(table.tail(20)), rtol=0, atol=1e-6)
 
 
@@ -168,18 +170,31 @@ def piped(step):
         piped(patched(StandardScaler())),
         piped(PolynomialFeatures()),
         piped(FunctionTransformer(lambda d: d.assign(ratio=d.debt * d.age))),
+        lambda: make_pipeline(PCA(), LGBMClassifier(**LGB)).fit(FULL, YES),
+        lambda: make_pipeline(PolynomialFeatures(), LGBMClassifier(**LGB)).fit(FULL, YES),
+        lambda: sm.Logit.from_formula("y ~ income * debt + age:job", FULL.assign(y=1 * YES)).fit(),
+    ],
+)
+def test_features_may_be_made_from_several_groups(make):
+    model = make()
+    check(model, FULL, "log-odds")
+    check(model, FULL, "log-odds", groups=None)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
         piped(FunctionTransformer(lambda d: d - d.mean())),  # looks across rows
         lambda: WithPolicy().fit(FULL, YES),
         lambda: LGBMRegressor(**LGB, linear_tree=True).fit(FULL, AMOUNT),
         lambda: LGBMRegressor(**LGB, objective="poisson").fit(FULL, GRADE),
         lambda: SGDClassifier(loss="modified_huber", random_state=0).fit(FULL, YES),
-        lambda: sm.OLS.from_formula("y ~ income * debt", FULL.assign(y=AMOUNT)).fit(),
         lambda: sm.OLS.from_formula("y ~ I(debt - debt.mean())", FULL.assign(y=AMOUNT)).fit(),
         lambda: sm.Probit(YES, FULL).fit(disp=0),
         lambda: lambda rows: rows.income > 0,
     ],
 )
-def test_what_is_no_sum_of_single_columns_has_none(make):
+def test_what_is_no_sum_has_none(make):
     assert formed(make(), FULL)[0] is None
 
 
@@ -189,9 +204,20 @@ def test_there_is_none_on_another_scale():
     assert formed(*fitted("forest")[:2], scale="log-odds")[0] is None
 
 
-def test_catboosts_counters_of_several_columns_have_none():
+def test_catboosts_counters_may_join_several_groups():
     model = CatBoostClassifier(**CAT | {"iterations": 40}, max_ctr_complexity=3)
-    assert formed(model.fit(WORDS, YES, cat_features=["job", "late"]), WORDS)[0] is None
+    model.fit(WORDS, YES, cat_features=["job", "late"])
+    assert structure_of(model, 5).joint.inputs
+    check(model, WORDS, "log-odds")
+
+
+@pytest.mark.parametrize("step", [lambda d: d.fillna(0), lambda d: d.assign(age=d.age * d.income)])
+def test_catboosts_counters_may_read_what_a_pipeline_makes(step):
+    last = CatBoostClassifier(**CAT | {"iterations": 60}, max_ctr_complexity=3)
+    model = make_pipeline(FunctionTransformer(step), last)
+    model.fit(WORDS, YES, catboostclassifier__cat_features=["job", "late"])
+    assert any(4 in inputs for inputs in structure_of(model, 5).joint.inputs.values())
+    check(model, WORDS, "log-odds")
 
 
 def test_a_misreading_that_only_mixtures_show_is_noticed(monkeypatch):
@@ -220,7 +246,7 @@ def within_groups():
 def test_steps_may_combine_the_columns_of_one_group(step, last, target, scale):
     model = make_pipeline(step, last).fit(FULL, target)
     check(model, FULL, scale)
-    assert formed(model, FULL, None)[0] is None
+    check(model, FULL, scale, groups=None)
 
 
 def test_a_step_that_looks_across_rows_only_for_one_row_is_noticed_at_that_row():
@@ -228,7 +254,9 @@ def test_a_step_that_looks_across_rows_only_for_one_row_is_noticed_at_that_row()
     model = piped(make_column_transformer((filling, ["debt"]), remainder="passthrough"))()
     form, bound = formed(model, FULL)
     rows = FULL.head(3).assign(debt=[0.5, np.nan, 1])
-    assert form.agrees(rows, predict_rows(bound.model, rows)).tolist() == [True, False, True]
+    answers = predict_rows(bound.model, rows)
+    assert form.agrees(rows, answers).tolist() == [True, False, True]
+    assert form.solve(rows).agrees(answers).tolist() == [True, False, True]
 
 
 def test_a_wrong_answer_is_not_agreed_with():
@@ -237,6 +265,7 @@ def test_a_wrong_answer_is_not_agreed_with():
     outputs = predict_rows(bound.model, table.head(2))
     nudged = replace(outputs, values=outputs.values + np.array([[0, 0], [1e-4, -1e-4]]))
     assert form.agrees(table.head(2), nudged).tolist() == [True, False]
+    assert form.solve(table.head(2)).agrees(nudged).tolist() == [True, False]
 
 
 def test_a_category_that_the_background_lacks_belongs_to_its_column():
@@ -266,5 +295,5 @@ def test_a_threshold_that_was_never_fitted_is_read_through(name):
 
 def test_a_model_without_a_split_gives_zeros():
     form, _ = formed(DecisionTreeRegressor().fit(FULL, np.full(400, 2.0)), FULL)
-    assert form.base.tolist() == form.scores(FULL.head(1))[0].tolist() == [2]
-    assert not form.column_values(FULL.head(2)).any()
+    assert form.base.tolist() == form.solve(FULL.head(1)).scores[0].tolist() == [2]
+    assert not form.solve(FULL.head(2)).column_values().any()

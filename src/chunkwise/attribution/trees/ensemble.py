@@ -14,9 +14,8 @@ from chunkwise.compiled import compiled
 
 Int32s = NDArray[np.int32]
 Bins = Int32s  # (views, rows)
-LeafValues = tuple[
-    Indices, Indices, Floats
-]  # where each node's entries start; their outputs, values
+# Where each node's entries start, and then each entry's output and value.
+LeafValues = tuple[Indices, Indices, Floats]
 
 # A view is a feature together with how a node reads it: as a number with missing values sent right,
 # as one with missing values sent left, or as a category. A row has one bin in each view.
@@ -232,7 +231,7 @@ def _bins(features: Floats, views: Indices, points: Floats, found: Bins) -> None
 
 @compiled
 def _going_left(view: Int32s, cut: Int32s, members: Masks, bins: Bins, found: Bits) -> None:
-    """Add a row to the first threshold that sends it left, and then pass it on to the higher ones."""
+    """Add a row to the first threshold that sends it left, and pass it on to the higher ones."""
     begin = 0
     while begin < len(view):
         end, seen = begin + 1, view[begin]

@@ -155,7 +155,7 @@ class TreeGame:
         return _Play(self._ensemble, self._sources, player_of, first, share * _KEPT_BYTES)
 
     def _runs_for(self, play: _Play, rows: int) -> Iterator[LeafTables | _Walked]:
-        """Keep the tables that pay over all rows so far; make larger ones if these rows repay it."""
+        """Keep the tables that pay over all rows so far, or make larger ones just for these."""
         play.rows_so_far += rows
         now, ever = (min(_slots_for(it), play.most_slots) for it in (rows, play.rows_so_far))
         if rows > 1 and now > play.most_kept:
@@ -188,7 +188,7 @@ class TreeGame:
         return np.vstack([self._ensemble.going_left(tests, self._bins), everyone(self._size)])
 
     def _tests_above(self, leaves: Indices) -> tuple[Indices, Indices]:
-        """Return the tests whose sets these leaves need, and the place of each node's among them."""
+        """Return the tests whose sets these leaves need, and each node's place among them."""
         ensemble = self._ensemble
         if self._all_going_left is not None:
             return leaves[:0], ensemble.test
@@ -236,7 +236,7 @@ class TreeGame:
     def _mixed_sets(
         self, cubes: Cubes, own: Floats, mixed: Iterator[Floats]
     ) -> tuple[Indices, Bits]:
-        """A step that cannot be followed leaves most features as they were, and those cost nothing."""
+        """Most outputs of an unknown step turn out unmixed, and those need no new sets."""
         starts, sets, count = np.empty_like(cubes.feature_of), [everyone(self._size)[None][:0]], 0
         for run in cubes.by_mixture():
             features = cubes.feature_of[run]

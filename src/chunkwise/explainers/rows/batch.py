@@ -212,7 +212,7 @@ class RowBatch:
         return sums.averages()
 
     def _checked_averages(self, kept: Masks, own: Floats, measure: Measure) -> Averages:
-        """Average, ask the model about a few of each row's mixtures, and fall back if it differs."""
+        """Average, and fall back unless the model confirms a few of each row's mixtures."""
         per_row = len(kept) * self._size
         count = min(per_row, _MIXTURES_ASKED_AGAIN)
         picked = np.random.default_rng(0).choice(per_row, count, replace=False)

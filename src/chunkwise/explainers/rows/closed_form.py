@@ -74,7 +74,7 @@ class ClosedForm:
         return not self._sum.may_look_across_rows and (self._sum.sources.sum(axis=1) <= 1).all()
 
     def cell_classes(self) -> Indices | None:
-        """Number each column's cells of the background, so that the trees treat equal numbers alike.
+        """Number the background's cells so that, in a column, the trees treat equal numbers alike.
 
         That can be told only for trees whose every feature is made from one column.
         """

@@ -224,7 +224,7 @@ class _RowRecorder:
             "by": layout.noun,
             "scale": scale,
             "background": len(context.background.rows),
-            "route": "closed form" if context.closed else "model",
+            "route": context.route,
             "language": context.options.language if layout.passages else None,
             "cutoff": decision.cutoff if decision else None,
             "adverse": decision.adverse if decision else None,
@@ -239,5 +239,5 @@ class _RowRecorder:
             "passages": tuple(layout.passages),
             "wording": tuple(context.wording.items()),
             "decision": decision,
-            "shortcuts": (context.shortcut,),
+            "shortcuts": context.shortcuts,
         }

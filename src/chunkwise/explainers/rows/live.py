@@ -116,10 +116,12 @@ class LiveRows:
         info, closed, label = self._info, self._context.closed, self._prepared.label_index
         assert closed is not None
         [frame] = read.frames
-        self._context.check_closed_form(frame, answers)
-        every = closed.values(frame)
+        solution = closed.solve(frame)
+        if not solution.agrees(answers).all():
+            raise Fallback("failed check")
+        every = solution.values
         values, base = every[0, :, label] + 0.0, float(closed.base[label])  # no −0
-        error, score = float(closed.rounding(every)[0, label]) / Z_95, base + float(values.sum())
+        error, score = float(solution.rounding[0, label]) / Z_95, base + float(values.sum())
         [order], [is_uncertain] = ranked_reasons(
             values[None], np.array([[error]]), base, np.array([score]), info.sign
         )
@@ -127,7 +129,7 @@ class LiveRows:
         by_column = None
         is_grouped = any(len(self._places[group]) > 1 for group in strongest)
         if is_grouped and self._prepared.finds_columns_cheaply:
-            by_column = closed.column_values(frame)[0, :, label]
+            by_column = solution.column_values(strongest)[0, :, label]
         reasons = (
             self._reason(frame, group, float(values[group]), error, uncertain, by_column)
             for group, uncertain in zip(strongest, is_uncertain.tolist(), strict=False)
