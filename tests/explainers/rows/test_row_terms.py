@@ -162,15 +162,17 @@ def test_it_equals_brute_force(name):
     assert not portfolio.stderr.to_numpy().any()
     assert not e.stderr.any()
     assert not [note for note in portfolio.notes if note.code == "no-closed-form"]
+    # XGBoost adds in single precision, and the steep parts of isotonic calibration magnify that.
+    most = 1e-5 if name == "isotonic xgboost" else 1e-6
     for at in reversed(range(len(rows))):
         by_column, base = brute_force(model, rows.iloc[[at]], background, portfolio.scale)
         truth = [sum(by_column[column] for column in members) for members in MEMBERS]
-        np.testing.assert_allclose(portfolio.values.iloc[at], truth, rtol=0, atol=1e-6)
-        assert portfolio.scores.base.iloc[at] == pytest.approx(base, abs=1e-6)
-    np.testing.assert_allclose(e.values, truth, rtol=0, atol=1e-6)
+        np.testing.assert_allclose(portfolio.values.iloc[at], truth, rtol=0, atol=most)
+        assert portfolio.scores.base.iloc[at] == pytest.approx(base, abs=most)
+    np.testing.assert_allclose(e.values, truth, rtol=0, atol=most)
     children = [child.value for chunk in e.chunks for child in chunk.children]
     expected = [by_column[column] for members in MEMBERS for column in members]
-    np.testing.assert_allclose(children, expected, rtol=0, atol=1e-6)
+    np.testing.assert_allclose(children, expected, rtol=0, atol=most)
 
 
 def test_the_model_is_asked_about_few_rows_and_is_left_as_it_was(monkeypatch):

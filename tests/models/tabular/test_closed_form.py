@@ -211,12 +211,15 @@ def test_catboosts_counters_may_join_several_groups():
     check(model, WORDS, "log-odds")
 
 
-@pytest.mark.parametrize("step", [lambda d: d.fillna(0), lambda d: d.assign(age=d.age * d.income)])
+@pytest.mark.parametrize(
+    "step",
+    [lambda d: d.assign(debt=d.debt + 1), lambda d: d.assign(late=d.late + 10 * (d.age > 0))],
+)
 def test_catboosts_counters_may_read_what_a_pipeline_makes(step):
     last = CatBoostClassifier(**CAT | {"iterations": 60}, max_ctr_complexity=3)
     model = make_pipeline(FunctionTransformer(step), last)
     model.fit(WORDS, YES, catboostclassifier__cat_features=["job", "late"])
-    assert any(4 in inputs for inputs in structure_of(model, 5).joint.inputs.values())
+    assert any(3 in inputs for inputs in structure_of(model, 5).joint.inputs.values())
     check(model, WORDS, "log-odds")
 
 

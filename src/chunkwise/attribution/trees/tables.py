@@ -32,7 +32,8 @@ class Slots:
 
     def __init__(self, ensemble: Ensemble, player_of: Indices, first: int) -> None:
         self.first = first
-        self.player: Indices = player_of[ensemble.feature[ensemble.parent]]  # of a node's branch
+        self.player, below = np.zeros_like(ensemble.parent), ensemble.parent >= 0  # of each branch
+        self.player[below] = player_of[ensemble.feature[ensemble.parent[below]]]
         self.slot, self.count, self.pieces = _slots(
             ensemble.preorder, ensemble.parent, self.player, first
         )
