@@ -201,7 +201,7 @@ class RowContext:
         self._why_not_closed = declined
         if self.text_columns and (options.scale or options.versus) is not None:
             return
-        sources = getattr(options, "sources", None)
+        sources = options.sources
         declaration = None if sources is None else Declaration(sources, self.model.columns)
         table = self.background.drawn if declined else self.background.full
         try:
