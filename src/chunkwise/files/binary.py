@@ -3,14 +3,15 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from chunkwise.errors import ChunkwiseError, InputError, counted, describe, listed
-from chunkwise.files.rows import Row, Table, frame_table
+from chunkwise.files.rows import Block, Row, Table, frame_table
 from chunkwise.files.source import Source
 
-_ROWS_AT_ONCE = 1024
+_ROWS_AT_ONCE = 2048
 _STARTS = {
     "Parquet": rb"PAR1\x15",
     "Feather": rb"ARROW1\0\0",
@@ -125,15 +126,63 @@ def _arrow_table(
         number = 0
         with reading(name, "a table"):
             for batch in batches():
-                for cells in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+                for cells in zip(*map(_cells_of, batch.columns), strict=True):
                     yield Row(number := number + 1, cells)
+
+    def blocks(size: int, places: Sequence[int]) -> Iterator[Block]:
+        first = 1
+        with reading(name, "a table"):
+            for pieces in _in_pieces(batches(), size):
+                count = sum(map(len, pieces))
+                columns = [
+                    list(chain.from_iterable(_cells_of(piece.column(at)) for piece in pieces))
+                    for at in places
+                ]
+                yield Block(list(range(first, first + count)), [None] * count, columns)
+                first += count
 
     def as_saved() -> Any:
         with reading(name, "a table"):
             return arrow.Table.from_batches(batches(), schema).drop_columns(untyped).to_pandas()
 
     categorical = frozenset(each.name for each in schema if arrow.types.is_dictionary(each.type))
-    return Table(name, list(schema.names), rows, "row", categorical=categorical, as_saved=as_saved)
+    table = Table(name, list(schema.names), rows, "row", categorical=categorical, as_saved=as_saved)
+    table.stored_blocks = blocks
+    return table
+
+
+def _in_pieces(batches: Iterator[Any], size: int) -> Iterator[list[Any]]:
+    """Regroup Arrow's batches into lists of slices that have ``size`` rows, but for the last."""
+    pieces, room = [], size
+    for batch in batches:
+        start = 0
+        while start < len(batch):
+            pieces.append(piece := batch.slice(start, room))
+            start, room = start + len(piece), room - len(piece)
+            if not room:
+                yield pieces
+                pieces, room = [], size
+    if pieces:
+        yield pieces
+
+
+def _cells_of(column: Any) -> list[Any]:
+    """Return what ``to_pylist`` does, but for the usual types through NumPy, which is quicker."""
+    from pyarrow import types
+
+    kind = column.type
+    if types.is_string(kind) or types.is_large_string(kind):
+        cells = column.to_numpy(zero_copy_only=False)
+    elif types.is_integer(kind) or types.is_float32(kind) or types.is_float64(kind):
+        cells = column.fill_null(0).to_numpy() if column.null_count else column.to_numpy()
+    elif types.is_dictionary(kind) and types.is_string(kind.value_type):
+        return _cells_of(column.dictionary_decode())
+    else:
+        return list(column.to_pylist())
+    if column.null_count:
+        cells = cells.astype(object)
+        cells[column.is_null().to_numpy(zero_copy_only=False)] = None
+    return list(cells.tolist())
 
 
 @contextmanager

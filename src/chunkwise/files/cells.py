@@ -3,13 +3,16 @@
 import datetime
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from math import isinf, nan
+from types import NoneType
 from typing import Any
 from unicodedata import normalize
 
+import numpy as np
 import pandas as pd
 
 from chunkwise.errors import brief, folded
@@ -29,6 +32,7 @@ _KINDS = {
 BOOLEAN_WORDS = {"true": True, "false": False}
 _BOOLEANS = BOOLEAN_WORDS | {"1": True, "0": False, "1.0": True, "0.0": False}
 _WHOLE = re.compile(r"0*([0-9]+)(\.0)?")
+_PLAIN_NUMBER = {mark: re.compile(rf"-?[0-9]{{1,25}}([{mark}][0-9]{{1,25}})?") for mark in ".,"}
 _AddNote = Callable[[str, str, str], None]  # takes a code, a kind and a remark
 
 
@@ -60,20 +64,46 @@ class ColumnType:
         A cell that cannot be read is NaN, and its message is added to ``problems`` under its
         position. ``notes`` keeps the first note of each kind for each column.
         """
-        read, found = getattr(self, f"_{self.kind}"), list[Any]()
+        read, kinds = getattr(self, f"_{self.kind}"), set(map(type, cells)) - {NoneType}
 
         def note(code: str, kind: str, remark: str) -> None:
             if (key := f"{kind} {self.name}") not in notes:
                 notes[key] = column_note(code, self.name, remark)
 
-        for at, cell in enumerate(cells):
+        found, others = self._plain_numbers(cells, kinds)
+        # Cells are read once for each spelling. Other equal cells, such as 1 and True, may differ.
+        known: dict[str, object] = {}
+        for at in others:
+            if type(cell := cells[at]) is str and cell in known:
+                found[at] = known[cell]
+                continue
             is_gap = cell is None or cell != cell or (self.kind != "text" and is_empty(cell))
             try:
-                found.append(nan if is_gap else read(cell, note))
+                found[at] = nan if is_gap else read(cell, note)
             except _Unreadable as why:
                 problems.setdefault(at, f"Column {brief(self.name)} has {brief(cell, 40)}, {why}.")
-                found.append(nan)
-        return pd.Series(found, dtype=object).to_numpy()
+                found[at] = nan
+            else:
+                if type(cell) is str:
+                    known[cell] = found[at]
+        return np.fromiter(found, object, len(found))
+
+    def _plain_numbers(
+        self, cells: Sequence[Any], kinds: set[type]
+    ) -> tuple[list[Any], Iterable[int]]:
+        """Read the cells that are plainly numbers, as most are. Return the others' places too."""
+        if self.kind == "number" and kinds <= {int, float}:
+            with suppress(OverflowError):
+                numbers = np.array(cells, np.float64)  # None becomes NaN
+                return numbers.tolist(), np.flatnonzero(np.isinf(numbers)).tolist()
+        elif self.kind == "number" and kinds == {str}:
+            is_plain, mark = _PLAIN_NUMBER[self.mark].fullmatch, self.mark
+            found = [
+                (float(it.replace(mark, ".")) if is_plain(it) else None) if it else nan
+                for it in cells
+            ]
+            return found, [at for at, each in enumerate(found) if each is None]
+        return [nan] * len(cells), range(len(cells))
 
     def has(self, cell: object) -> bool:
         """Say whether a cell is one of the categories. The number 7 is the category "7" too."""

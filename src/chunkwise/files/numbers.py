@@ -128,6 +128,7 @@ class MarkEvidence:
         self.unclear: dict[str, tuple[Number, int]] = {}  # cells such as 46.600, with their places
         self._clear: set[Number] = set()
         self._surveyed = 0
+        self._spent: set[str] = set()  # cells that would show nothing more if they came again
         self.has_three_places = False  # as in 0.280, which shows that zeros are padded
         self.has_bare = False  # as in 950, which a format of three places would not write
 
@@ -147,6 +148,10 @@ class MarkEvidence:
 
     def survey(self, cells: Sequence[Any], places: Sequence[int]) -> None:
         """Add a streamed column's next cells, skipping those that cannot change the result."""
+        if self._surveyed > _MOST_KEPT and (
+            str not in set(map(type, cells)) or not any(map(_has_mark, set(cells) - self._spent))
+        ):
+            return
         for cell, place in zip(cells, places, strict=True):
             if is_empty(cell):
                 continue
@@ -155,10 +160,12 @@ class MarkEvidence:
                 is_settled = self.shown.total() >= _CLEAR_LEAD or len(self.unclear) >= _MOST_KEPT
                 if is_settled or not (self._clear or self.unclear):  # or it holds only text
                     return
-                if not (isinstance(cell, str) and ("." in cell or "," in cell)):
+                if not _has_mark(cell):
                     continue
             if cell not in self.unclear and (number := read_number(cell)):
                 self.add(cell, number, place)
+                if _has_mark(cell) and number in self._clear and len(self._spent) < _MOST_KEPT:
+                    self._spent.add(cell)
 
     @property
     def own_mark(self) -> str | None:
@@ -170,6 +177,10 @@ class MarkEvidence:
             return sizes_of([])
         numbers = (*self._clear, *(number for number, _ in self.unclear.values()))
         return sizes_of([number.under(self.own_mark or ".") for number in numbers])
+
+
+def _has_mark(cell: object) -> bool:
+    return isinstance(cell, str) and ("." in cell or "," in cell)
 
 
 def sizes_of(numbers: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice, zip_longest
 from typing import Any, NamedTuple
 
 from chunkwise.notes import Note
@@ -15,6 +16,14 @@ class Row(NamedTuple):
     number: int  # where a person would find it in the file
     cells: Sequence[Any]  # text as it was typed; numbers, dates and None where the format has them
     problem: str | None = None  # why it could not be read
+
+
+class Block(NamedTuple):
+    """Consecutive rows of a table, by column."""
+
+    numbers: list[int]
+    problems: list[str | None]
+    columns: list[list[Any]]  # of cells as in a ``Row``
 
 
 @dataclass
@@ -32,6 +41,20 @@ class Table:
     is_padded: bool = False  # spaces after separators were skipped
     # The DataFrame that pandas makes of it, if the format stores each column's type.
     as_saved: Callable[[], Any] | None = None
+    # A quicker way to the same ``blocks``, if the format is stored by column.
+    stored_blocks: Callable[[int, Sequence[int]], Iterator[Block]] | None = None
+
+    def blocks(self, size: int, places: Sequence[int]) -> Iterator[Block]:
+        """Yield the columns at these places, ``size`` rows at a time."""
+        if self.stored_blocks:
+            yield from self.stored_blocks(size, places)
+            return
+        rows = self.rows()
+        while batch := list(islice(rows, size)):
+            numbers, cells, problems = zip(*batch, strict=True)
+            # A row that could not be read may be short. The names make every column present.
+            columns = list(zip_longest(self.columns, *cells))
+            yield Block(list(numbers), list(problems), [list(columns[at][1:]) for at in places])
 
     def add_note(self, code: str, text: str) -> None:
         self.notes[code] = Note(code, text)

@@ -3,8 +3,9 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from itertools import chain, islice
 from typing import IO, Any, NamedTuple
 
@@ -12,9 +13,19 @@ from chunkwise.errors import counted
 from chunkwise.notes import Note
 from chunkwise.private import scratch_folder
 
-_ROWS_AT_ONCE = 20_000
+_ROWS_AT_ONCE, _ROWS_A_GROUP = 1000, 20_000  # turned into columns; in a row group of Parquet
 _ROWS_A_SHEET, _LONGEST_CELL = 1_048_575, 32_767  # Excel's limits
 _LIKE_A_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠](?!\d+(\.\d+)?\Z)|=")
+
+
+@dataclass(frozen=True)
+class ByColumn:
+    """A sheet's rows in blocks, each a list of columns, which is the quicker way to write many."""
+
+    blocks: Iterable[Sequence[Sequence[Any]]]
+
+    def __iter__(self) -> Iterator[Sequence[Any]]:
+        return chain.from_iterable(zip(*columns, strict=True) for columns in self.blocks)
 
 
 class Sheet(NamedTuple):
@@ -29,24 +40,40 @@ def write_sheets(sheets: Sequence[Sheet], stream: IO[bytes], format: str) -> lis
     if format == "xlsx":
         return _write_workbook(sheets, stream)
     if format == "csv":
-        _write_csv_rows(chain([list(sheets[0].columns)], sheets[0].rows), stream)
+        _write_csv_rows(list(sheets[0].columns), sheets[0].rows, stream)
     else:
         _write_parquet(sheets[0], stream)
     return []
 
 
 def write_csv(columns: Sequence[str], records: list[dict[str, Any]], stream: IO[bytes]) -> None:
-    _write_csv_rows(chain([columns], ([each[it] for it in columns] for each in records)), stream)
+    _write_csv_rows(columns, ([each[it] for it in columns] for each in records), stream)
 
 
-def _write_csv_rows(rows: Iterable[Sequence[Any]], stream: IO[bytes]) -> None:
-    """Put an apostrophe before text that a spreadsheet would otherwise run as a formula."""
-    text = io.TextIOWrapper(stream, "utf-8", newline="")
-    csv.writer(text).writerows(
-        [f"'{c}" if isinstance(c, str) and _LIKE_A_FORMULA.match(c) else c for c in row]
-        for row in rows
-    )
+def _blocks(rows: Iterable[Sequence[Any]]) -> Iterator[Sequence[Sequence[Any]]]:
+    if isinstance(rows, ByColumn):
+        yield from rows.blocks
+        return
+    rows = iter(rows)
+    while batch := list(islice(rows, _ROWS_AT_ONCE)):
+        yield list(zip(*batch, strict=True))
+
+
+def _write_csv_rows(header: Sequence[str], rows: Iterable[Sequence[Any]], to: IO[bytes]) -> None:
+    text = io.TextIOWrapper(to, "utf-8", newline="")
+    writer = csv.writer(text)
+    writer.writerow(_kept_as_text(header))
+    for columns in _blocks(rows):
+        writer.writerows(zip(*map(_kept_as_text, columns), strict=True))
     text.detach()
+
+
+def _kept_as_text(cells: Sequence[Any]) -> Sequence[Any]:
+    """Put an apostrophe before text that a spreadsheet would otherwise run as a formula."""
+    if not any(issubclass(kind, str) for kind in set(map(type, cells))):
+        return cells
+    unsafe = {it for it in set(cells) if isinstance(it, str) and _LIKE_A_FORMULA.match(it)}
+    return [f"'{cell}" if cell in unsafe else cell for cell in cells] if unsafe else cells
 
 
 def _write_parquet(sheet: Sheet, stream: IO[bytes]) -> None:
@@ -55,11 +82,15 @@ def _write_parquet(sheet: Sheet, stream: IO[bytes]) -> None:
 
     types = {str: arrow.string(), int: arrow.int64(), float: arrow.float64(), bool: arrow.bool_()}
     schema = arrow.schema([(name, types[kind]) for name, kind in sheet.columns.items()])
-    rows = iter(sheet.rows)
     with pyarrow.parquet.ParquetWriter(stream, schema) as writer:
-        while batch := list(islice(rows, _ROWS_AT_ONCE)):
-            writer.write_batch(arrow.record_batch(list(zip(*batch, strict=True)), schema=schema))
-            del batch  # or two would be held while the next is gathered
+        held, count = [], 0
+        for columns in _blocks(sheet.rows):
+            held.append(arrow.record_batch(list(columns), schema=schema))
+            if (count := count + len(columns[0])) >= _ROWS_A_GROUP:
+                writer.write_table(arrow.Table.from_batches(held))
+                held, count = [], 0
+        if held:
+            writer.write_table(arrow.Table.from_batches(held))
 
 
 class _Detachable:
@@ -105,6 +136,8 @@ def _fill(book: Any, sheet: Sheet) -> int:
                 # XlsxWriter takes a string between <r> and </r> for its own markup.
                 plain = f"{cell} " if cell.startswith("<r>") and cell.endswith("</r>") else cell
                 page.write_string(at, column, plain[:_LONGEST_CELL], style)
+            elif type(cell) is float:
+                page.write_number(at, column, cell)
             elif cell is not None:
                 page.write(at, column, cell)
 

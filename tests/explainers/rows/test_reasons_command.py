@@ -5,10 +5,12 @@ import gzip
 import json
 import re
 import shutil
+import tomllib
 
 import joblib
 import numpy as np
 import pandas as pd
+import pyarrow.parquet
 import pytest
 from lightgbm import LGBMClassifier
 from support import ROOT, in_a_process
@@ -101,6 +103,40 @@ def test_a_file_of_only_bad_rows_still_says_why(reasons):
     ALL.head(2).assign(income="lots").to_csv("rows.csv", index=False)
     assert reasons(*RULE, "--by", "branch", "--out", "out.csv", "--html", "out.html")[0] == 3
     assert written().notes.str.contains("'income' has 'lots'").all()
+
+
+def test_the_tables_columns_and_types_are_the_same_whatever_fills_them(reasons, tmp_path):
+    worded = tomllib.loads(WORDED.read_text())
+    bare = {name: it["columns"] if isinstance(it, dict) else it for name, it in worded.items()}
+    (tmp_path / "bare.toml").write_text("".join(f"{k} = {v}\n" for k, v in bare.items()))
+    ALL.head(2).assign(income="lots").to_csv("bad.csv", index=False)
+
+    def made(*flags, **files):
+        reasons(*flags, "--out", "out.parquet", **files)
+        table = pyarrow.parquet.read_table("out.parquet")
+        (tmp_path / "out.parquet").unlink()
+        return table
+
+    usual, unworded = made(*RULE), made(*RULE, "--groups", "bare.toml")
+    all_failed, estimated = made(*RULE, file="bad.csv"), made("--sample", 40)
+    assert all(it.schema == usual.schema for it in (unworded, all_failed, estimated))
+    assert unworded["reason_1"] == unworded["reason_1_group"] == usual["reason_1_group"]
+    assert usual["reason_1"] != usual["reason_1_group"]
+    assert set(usual["stderr_capacity"].to_pylist()) == {0}
+    assert min(estimated["stderr_capacity"].to_pylist()) > 0
+    assert estimated["decision"].null_count == 30
+    filled = [name for name in all_failed.column_names if not all_failed[name].null_count]
+    assert filled == ["loan_id", "status", "notes"]
+
+
+def test_a_run_that_was_begun_in_smaller_blocks_goes_on_in_them(reasons, monkeypatch, tmp_path):
+    reasons("--out", "whole.csv")
+    assert reasons("--out", "out.csv", "--max-calls", 4)[0] == 5
+    monkeypatch.setattr("chunkwise.explainers.rows.prepared._USUAL_ROWS", 16)
+    monkeypatch.setattr("chunkwise.explainers.rows.prepared._MOST_ROWS", 64)
+    assert "Resuming after 1. 1 block of up to 16 rows" in reasons("--out", "out.csv")[2]
+    assert (tmp_path / "out.csv").read_bytes() == (tmp_path / "whole.csv").read_bytes()
+    assert "1 block of up to 64 rows" in reasons("--out", "out.csv")[2]
 
 
 def test_a_stopped_run_resumes_and_refuses_any_change(reasons, tmp_path):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from chunkwise.attribution.estimators import USUAL_TOLERANCE
 from chunkwise.errors import counted
@@ -85,6 +86,8 @@ class RowBlock:
 
     @classmethod
     def joined(cls, blocks: Sequence["RowBlock"]) -> "RowBlock":
+        if len(blocks) == 1 and blocks[0].facts.index.is_monotonic_increasing:
+            return blocks[0]
         return cls(
             facts=pd.concat([block.facts for block in blocks]).sort_index(),
             values=pd.concat([block.values for block in blocks]).sort_index(),
@@ -93,19 +96,32 @@ class RowBlock:
             reasons={row: own for block in blocks for row, own in block.reasons.items()},
         )
 
+    @property
+    def failed_rows(self) -> list[int]:
+        return list(self.facts.index[self.facts["problem"].notna().to_numpy()])
+
     def at(self, rows: pd.Index) -> "RowBlock":
         """Return the numbers and facts of some rows."""
+        if rows.equals(self.facts.index):
+            return RowBlock(self.facts, self.values, self.stderr)
         return RowBlock(self.facts.loc[rows], self.values.loc[rows], self.stderr.loc[rows])
 
     def with_cell_notes(self, notes: Mapping[int, Note]) -> "RowBlock":
-        index = self.facts.index
-        column = pd.Series([notes.get(row) for row in index], index, object)
+        index, cells = self.facts.index, np.full(len(self.facts), None, object)
+        cells[index.get_indexer(list(notes))] = np.fromiter(notes.values(), object)
+        column = pd.Series(cells, index, object)
         return replace(self, facts=self.facts.assign(notes=column))
 
     def facts_as_lists(self) -> dict[str, list[Any]]:
         """Return each fact for every row, with None where it is missing."""
-        facts = self.facts.astype(object).where(self.facts.notna(), None)
-        return {name: facts[name].tolist() for name in FACTS}
+        return {name: with_none(self.facts[name].to_numpy()).tolist() for name in FACTS}
+
+
+def with_none(cells: NDArray[Any]) -> NDArray[np.object_]:
+    """Return cells as objects, with None for every kind of missing one."""
+    found = cells.astype(object)
+    found[pd.isna(cells)] = None
+    return found
 
 
 MISSING_SEGMENT = "(missing)"
@@ -133,7 +149,7 @@ class PortfolioSummary:
         facts = block.facts
         self.rows += len(facts)
         self.failed += int(facts["problem"].notna().sum())
-        self.decisions.update(facts["decision"].dropna())
+        self.decisions.update(facts["decision"].dropna().tolist())
         self.importance.add(block, segments)
         self._notes |= dict.fromkeys(block.notes)
         for kind, note in block.reading_notes.items():

@@ -1,6 +1,5 @@
 """``cw.RowExplainer``, and ``cw.explain_row`` and ``cw.explain_rows`` on top of it."""
 
-import warnings
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from threading import Event, Lock
 from typing import Any
@@ -22,20 +21,18 @@ from chunkwise.errors import (
 from chunkwise.explainers.rows.block import RowBlock
 from chunkwise.explainers.rows.cell_notes import CHANGED_ANSWER
 from chunkwise.explainers.rows.context import Fallback, RowContext
+from chunkwise.explainers.rows.in_memory import RowsInMemory
 from chunkwise.explainers.rows.instance import explain_alone
 from chunkwise.explainers.rows.live import LiveRows
 from chunkwise.explainers.rows.options import RowOptions
 from chunkwise.explainers.rows.portfolio import (
     USUAL_REASONS,
-    Origin,
     Portfolio,
-    PortfolioBlock,
-    column_hashes,
 )
 from chunkwise.explainers.rows.prepared import NOISY, PreparedRows
 from chunkwise.explainers.rows.reasons import Reasons
+from chunkwise.explainers.rows.warning_filters import warning_filters_kept as _warning_filters_kept
 from chunkwise.explanation.cache import Cache
-from chunkwise.explanation.parts import Reason
 from chunkwise.explanation.progress import Listener, Progress
 from chunkwise.explanation.record import Explanation
 from chunkwise.files.groups import GivenGroups
@@ -151,7 +148,7 @@ class RowExplainer:
         cautions = _cautions(results)
         for caution in [*cautions, NOISY] if prepared.info.is_noisy else cautions:
             warn_user(caution)
-        return Portfolio(_RowsInMemory(prepared, table, rows, results), cautions)
+        return Portfolio(RowsInMemory(prepared, table, rows, results), cautions)
 
     def prepare(self, label: str | int | None = None) -> PreparedRows:
         """Settle the label and the scale for many rows, for a job that brings them in blocks."""
@@ -326,75 +323,3 @@ def _cautions(results: RowBlock) -> list[Note]:
         )
         cautions.append(Note("rows-failed", text))
     return cautions
-
-
-class _RowsInMemory:
-    """A portfolio's source that still has the model, and so can answer further questions."""
-
-    def __init__(
-        self, prepared: PreparedRows, table: pd.DataFrame, rows: pd.DataFrame, results: RowBlock
-    ) -> None:
-        self._prepared, self._table, self._rows, self._results = prepared, table, rows, results
-        self.info = prepared.info
-        id_column = None if table.index.name is None else str(table.index.name)
-        self.origin = Origin("the rows", list(map(str, rows)), id_column=id_column)
-
-    def blocks(self) -> Iterator[PortfolioBlock]:
-        rows = self._rows
-        yield PortfolioBlock(
-            results=self._results,
-            ids=self._table.index,
-            numbers=range(len(rows)),
-            segments=None,
-            cells=(own.astype(object).where(own.notna(), None).tolist() for _, own in rows.items()),
-            typed_cells=lambda: rows,
-            reasons=self._reasons,
-        )
-
-    def table(self) -> pd.DataFrame:
-        return self._table
-
-    def explanation(self, position: int) -> Explanation:
-        with _warning_filters_kept:
-            return self._prepared.explain_row(self._rows.iloc[[position]])
-
-    def background_hashes(self) -> dict[str, int]:
-        return column_hashes(self._prepared.context.background.full)
-
-    def _reasons(self, count: int, columns: bool) -> Iterator[list[Reason]]:
-        size = self._prepared.most_rows
-        for start in range(0, len(self._rows), size):
-            some = self._rows[start : start + size]
-            with _warning_filters_kept:
-                reasons = self._prepared.reasons(some, self._results, count, columns)
-            yield from reasons
-
-
-class _WarningFilterGuard:
-    """A guard that keeps the host's warning filters as they were when threads explain rows at once.
-
-    pandas and scikit-learn use ``warnings.catch_warnings`` inside ordinary calls. It swaps the one
-    list of filters for a copy and later swaps back, so two threads that interleave can leave one
-    thread's copy in place for good. We make those calls on the user's threads, so we undo that.
-    """
-
-    def __init__(self) -> None:
-        self._lock, self._inside, self._overlapped = Lock(), 0, False
-        self._filters = warnings.filters
-
-    def __enter__(self) -> None:
-        with self._lock:
-            self._overlapped = self._inside > 0
-            if not self._inside:
-                self._filters = warnings.filters
-            self._inside += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._inside -= 1
-            # The list itself is put back, and not a copy, so filters added to it meanwhile stay.
-            if self._overlapped and not self._inside:
-                warnings.filters = self._filters
-
-
-_warning_filters_kept = _WarningFilterGuard()

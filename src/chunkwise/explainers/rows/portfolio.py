@@ -1,6 +1,7 @@
 """``cw.Portfolio``: the values and reasons of many rows, held in memory or read from a store."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
@@ -20,6 +21,7 @@ from chunkwise.explainers.rows.block import (
     PortfolioSummary,
     RowBlock,
 )
+from chunkwise.explainers.rows.reason_lines import ReasonLines
 from chunkwise.explanation.parts import Reason
 from chunkwise.explanation.record import Explanation
 from chunkwise.files.cells import spelling_key
@@ -28,10 +30,7 @@ from chunkwise.views import render
 
 EXPORT_FORMATS = ("xlsx", "csv", "parquet", "html")
 USUAL_REASONS = 4
-_LINES_AT_ONCE = 10_000
 _REASON_COLUMNS = {
-    "position": int,
-    "rank": int,
     "group": object,
     "wording": object,
     "value": float,
@@ -66,8 +65,8 @@ class PortfolioBlock:
     segments: Sequence[str] | None
     cells: Iterable[Sequence[Any]]  # for each of the model's columns, as they were given
     typed_cells: Callable[[], pd.DataFrame]
-    # Given the most reasons, and whether main columns are worth model calls: each row's reasons.
-    reasons: Callable[[int, bool], Iterable[list[Reason]]]
+    # Given the most reasons, and whether main columns are worth model calls: the rows' reasons.
+    reasons: Callable[[int, bool], ReasonLines]
 
 
 class PortfolioSource(Protocol):
@@ -123,6 +122,7 @@ class Portfolio:
     def __init__(self, source: PortfolioSource, cautions: Sequence[str] = ()) -> None:
         self.source, self.origin, self._cautions = source, source.origin, tuple(cautions)
         self.label, self.scale = source.info.label, source.info.scale
+        self._summary: PortfolioSummary | None = None
 
     @cached_property
     def values(self) -> pd.DataFrame:
@@ -179,15 +179,10 @@ class Portfolio:
         With no closed form, finding a group's main column takes some 20 times the model calls
         that the values did, and is done only if you ask for ``columns``.
         """
-        lines = (
-            {"position": position, "rank": rank, **vars(reason)}
-            for position, reasons in enumerate(self._reasons(check_whole("k", k, 0), columns))
-            for rank, reason in enumerate(reasons, 1)
-        )
-        # A frame is far smaller than its lines as dicts, so only some are held at a time.
-        frames = [_frame_of_reasons(list(islice(lines, _LINES_AT_ONCE)))]
-        while more := list(islice(lines, _LINES_AT_ONCE)):
-            frames.append(_frame_of_reasons(more))
+        count, start, frames = check_whole("k", k, 0), 0, []
+        for block in self.source.blocks():
+            frames.append(_frame_of_reasons(block.reasons(count, columns), start))
+            start += len(block.numbers)
         table = pd.concat(frames, ignore_index=True)
         table.insert(0, "row", self._table.index.to_flat_index().take(table["position"]))
         return table
@@ -224,24 +219,29 @@ class Portfolio:
 
     # Reports read the members below, which hold only one block of a stored portfolio at a time.
 
-    @cached_property
+    @property
     def summary(self) -> PortfolioSummary:
+        if self._summary is None:
+            deque(self.blocks(), maxlen=0)
+        assert self._summary is not None
+        return self._summary
+
+    def blocks(self) -> Iterator[PortfolioBlock]:
+        """Yield the source's blocks. The first whole pass also makes the summary."""
+        if self._summary is not None:
+            yield from self.source.blocks()
+            return
         summary = PortfolioSummary(self.source.info)
         for block in self.source.blocks():
             summary.add(block.results, block.segments)
-        return summary
+            yield block
+        self._summary = summary
 
     @cached_property
     def info(self) -> PortfolioInfo:
         # A model's coarse rounding gives errors even to a closed form, and shows only in the rows.
         is_exact = self.source.info.is_exact and not self.summary.has_errors
         return replace(self.source.info, is_exact=is_exact)
-
-    @property
-    def has_main_columns(self) -> bool:
-        """Whether any reason that a report lists names its main column."""
-        rows = self._reasons(self.origin.top, columns=False)
-        return any(reason.column for reasons in rows for reason in reasons)
 
     def importance_by_segment(self) -> pd.DataFrame | None:
         """Return importance within the segments that the rows came with, if they have any."""
@@ -275,10 +275,6 @@ class Portfolio:
     @cached_property
     def _results(self) -> RowBlock:
         return RowBlock.joined([block.results for block in self.source.blocks()])
-
-    def _reasons(self, k: int, columns: bool) -> Iterator[list[Reason]]:
-        for block in self.source.blocks():
-            yield from block.reasons(k, columns)
 
     def _listing(self, k: int) -> "Portfolio":
         """Return a copy whose reports give ``k`` reasons for a row."""
@@ -316,8 +312,11 @@ def export_format(path: Path) -> str:
     return format
 
 
-def _frame_of_reasons(lines: list[dict[str, Any]]) -> pd.DataFrame:
-    return pd.DataFrame(lines, columns=list(_REASON_COLUMNS), dtype=object).astype(_REASON_COLUMNS)
+def _frame_of_reasons(reasons: ReasonLines, first_position: int) -> pd.DataFrame:
+    columns = {"position": first_position + reasons.rows, "rank": reasons.ranks + 1}
+    for name, kind in _REASON_COLUMNS.items():
+        columns[name] = pd.Series(reasons.field(name).astype(kind), dtype=kind)
+    return pd.DataFrame(columns)
 
 
 def column_key(name: Hashable) -> str:

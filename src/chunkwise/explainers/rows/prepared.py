@@ -1,6 +1,6 @@
 """Explaining many rows a block at a time: their values and reasons, for one label and scale."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -9,7 +9,6 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
-from chunkwise.arrays import Floats
 from chunkwise.attribution.estimators import ESTIMATORS, choose
 from chunkwise.errors import ChunkwiseError, InputError, ModelError, brief
 from chunkwise.explainers.rows.batch import RowBatch
@@ -18,10 +17,11 @@ from chunkwise.explainers.rows.cell_notes import cell_notes
 from chunkwise.explainers.rows.context import Fallback, Finding, RowContext
 from chunkwise.explainers.rows.decisions import outcome_word
 from chunkwise.explainers.rows.instance import explain_alone, plan_row
+from chunkwise.explainers.rows.reason_lines import ReasonLines, reasons_of_rows
 from chunkwise.explainers.rows.rounding import ROUNDED, clipping
 from chunkwise.explanation.cache import Cache
 from chunkwise.explanation.instance import OWN_RULE
-from chunkwise.explanation.parts import Z_95, Reason, main_column, ranked_reasons
+from chunkwise.explanation.parts import Z_95, Reason
 from chunkwise.explanation.pipeline import run
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.target import which_target
@@ -35,11 +35,12 @@ from chunkwise.models.outputs import (
 )
 from chunkwise.models.sklearn import is_outlier_detector
 from chunkwise.models.tabular.imputation import predict_rows
-from chunkwise.models.tabular.reader import shown
 from chunkwise.notes import Note
 
 _Result = TypeVar("_Result")
-_MOST_ROWS, _MOST_CELLS = 2500, 100_000  # in a block
+# In a block. Each costs some 50 ms whatever its size, which only the quickest routes notice.
+_MOST_ROWS, _MOST_CELLS = 10_000, 400_000
+_USUAL_ROWS, _USUAL_CELLS = 2500, 100_000
 _MOST_MIXTURES = 2_000_000  # in a block; a row that needs more is explained alone
 _ROWS_CHECKED, _ROWS_ASKED_AGAIN = 64, 4  # of the background: against a closed form, and for noise
 _CALLS_FOR_CHECKS = 2  # for each row, besides its coalitions
@@ -74,10 +75,12 @@ class PreparedRows:
         is_enumerated = is_enumerated and not self._is_noisy
         mixtures = (self._calls_a_row or _MOST_MIXTURES) * len(context.background.drawn)
         self._shares_calls = is_enumerated and mixtures <= _MOST_MIXTURES and cache is None
-        self.most_rows = max(min(_MOST_ROWS, _MOST_CELLS // len(context.model.columns)), 1)
-        self.block_size = self.most_rows
+        width = len(context.model.columns)
+        largest = max(min(_MOST_ROWS, _MOST_CELLS // width), 1)
+        self.usual_block_size = max(min(largest, _USUAL_ROWS, _USUAL_CELLS // width), 1)
         if not context.closed:
-            self.block_size = max(min(self.most_rows, _MOST_MIXTURES // mixtures), 1)
+            self.usual_block_size = max(min(self.usual_block_size, _MOST_MIXTURES // mixtures), 1)
+        self.block_size = largest if self.finds_columns_cheaply else self.usual_block_size
         self.info = self._describe(usual, is_enumerated, label_note)
 
     def after(self, *findings: Finding) -> "PreparedRows":
@@ -107,12 +110,14 @@ class PreparedRows:
 
     def explain_block(self, rows: pd.DataFrame, problems: dict[int, str] | None = None) -> RowBlock:
         """Return the rows' values. Those already in ``problems`` are recorded as failed."""
-        problems = dict(problems or {})
-        read = self.context.reader.read(rows.drop(index=list(problems)))
-        problems |= read.problems
-        blocks = [block for frame in read.frames for block in self._explain_frame(frame, problems)]
-        joined = RowBlock.joined([*blocks, RowBlock.failed(problems, self.info.groups)])
-        return joined.with_cell_notes(cell_notes(self.context, read, problems))
+        return self._read_and_explain(rows, problems)[0]
+
+    def explain_with_reasons(
+        self, rows: pd.DataFrame, count: int, columns: bool, problems: dict[int, str] | None = None
+    ) -> tuple[RowBlock, ReasonLines]:
+        """Return both ``explain_block`` and ``reasons``, from one reading of the rows."""
+        block, frames = self._read_and_explain(rows, problems)
+        return block, self._reasons(rows, frames, block, count, columns)
 
     def explain_row(self, row: pd.DataFrame) -> Explanation:
         """Explain one row in full, as ``cw.explain_row`` would for this label."""
@@ -120,29 +125,61 @@ class PreparedRows:
 
     def reasons(
         self, rows: pd.DataFrame, results: RowBlock, count: int, columns: bool
-    ) -> list[list[Reason]]:
+    ) -> ReasonLines:
         """Return each row's strongest reasons. A row that failed has none.
 
         Where main columns take model calls, they are found only if ``columns`` is set.
         """
-        explained = rows.index[results.facts.loc[rows.index, "problem"].isna().to_numpy()]
-        found = {row: results.reasons[row][:count] for row in explained if row in results.reasons}
+        results = replace(results.at(rows.index), reasons=results.reasons)
+        frames = self.context.reader.read(_without(rows, results.failed_rows)).frames
+        return self._reasons(rows, frames, results, count, columns)
+
+    def _read_and_explain(
+        self, rows: pd.DataFrame, problems: dict[int, str] | None
+    ) -> tuple[RowBlock, list[pd.DataFrame]]:
+        """Return the rows' values, and the frames in which the model was given them."""
+        problems = dict(problems or {})
+        read = self.context.reader.read(_without(rows, problems))
+        problems |= read.problems
+        blocks = [block for frame in read.frames for block in self._explain_frame(frame, problems)]
+        if problems or not blocks:
+            blocks.append(RowBlock.failed(problems, self.info.groups))
+        notes = cell_notes(self.context, read, problems)
+        return RowBlock.joined(blocks).with_cell_notes(notes), read.frames
+
+    def _reasons(
+        self,
+        rows: pd.DataFrame,
+        frames: list[pd.DataFrame],
+        results: RowBlock,
+        count: int,
+        columns: bool,
+    ) -> ReasonLines:
+        """``results`` are those of just these rows, and ``frames`` hold them as they were read."""
+        failed, found = results.failed_rows, dict[int, list[Reason]]()
+        if results.reasons:
+            found = {it: results.reasons[it][:count] for it in rows.index if it in results.reasons}
         is_grouped = any(len(members) > 1 for members in self.info.groups.values())
         if columns and is_grouped and not self.finds_columns_cheaply:
             # Mixtures of columns must not move a row to another scale than the rest.
             context = self.context.on_scale(self.info.scale)
-            for row in explained:
+            for row in _without(rows, failed).index:
                 with suppress(ModelError):  # on some mixture of columns; the groups' reasons stand
                     whole = explain_alone(context, rows.loc[[row]], self.info.label, self._cache)
                     found[row] = whole.reasons(count)
-        others = rows.loc[explained.difference(list(found))]
-        for frame in self.context.reader.read(others).frames:
+        parts = []
+        if found:
+            parts.append((rows.index.get_indexer(list(found)), ReasonLines.of([*found.values()])))
+        for frame in (_without(each, [*failed, *found]) for each in frames):
+            if frame.empty:
+                continue
             batch, by_column = RowBatch(self.context, frame), None
             if is_grouped and self.finds_columns_cheaply:
                 by_column = batch.solved_columns()[..., self.label_index]
-            reasons = _reasons_of_batch(self.info, batch, results.at(frame.index), by_column, count)
-            found |= zip(frame.index, reasons, strict=True)
-        return [found.get(row, []) for row in rows.index]
+            cells = [frame[column] for column in batch.columns]
+            own = reasons_of_rows(self.info, cells, results.at(frame.index), by_column, count)
+            parts.append((rows.index.get_indexer(frame.index), own))
+        return ReasonLines.placed(parts, len(rows))
 
     def _choose_label(self, usual: Outputs) -> tuple[int, Note | None]:
         """Return the one label that all values are about, and a note if the user left it open."""
@@ -207,10 +244,10 @@ class PreparedRows:
         """Explain rows that share their dtypes, and add those that fail to ``problems``."""
         problems |= {rows.index[at]: why for at, why in self.context.model.problems(rows).items()}
         # Rows that the model refuses are found first, by the cheapest call.
-        parts = list(self._by_halves(self._predict, rows[~rows.index.isin(problems)], problems))
+        parts = list(self._by_halves(self._predict, _without(rows, problems), problems))
         if not parts:
             return
-        rows = rows[~rows.index.isin(problems)]
+        rows = _without(rows, problems)
         answers = replace(parts[0], values=np.concatenate([part.values for part in parts]))
         self.context.check_closed_form(rows, answers)
 
@@ -252,7 +289,7 @@ class PreparedRows:
             score = answers.on(scale)[:, label]
         rounding = found.rounding[:, [at]]
         highest = answers.values.argmax(axis=1).tolist()
-        decided = self.context.model.decide(batch.rows) or highest
+        decided = self.context.model.decide(batch.rows, answers) or highest
         declined = self._rule.declined(answers, decided) if self._rule else None
         block = RowBlock.of(
             rows.index,
@@ -261,7 +298,7 @@ class PreparedRows:
             # Rounding is not random, so it adds to an interval's width in full.
             np.sqrt(found.variance[..., at]) + rounding / Z_95,
             predicted=self.predicted_labels(answers, decided),
-            decision=None if declined is None else list(map(outcome_word, declined)),
+            decision=None if declined is None else list(map(outcome_word, declined.tolist())),
             probability=None if scale == "score" else answers.on("probability")[:, label],
             score=score,
             base=found.base[:, at],
@@ -333,35 +370,8 @@ def _after_checks(context: RowContext, usual: Outputs) -> RowContext:
             context = context.after(fallback.finding)
 
 
-def _reasons_of_batch(
-    info: PortfolioInfo, batch: RowBatch, results: RowBlock, by_column: Floats | None, count: int
-) -> list[list[Reason]]:
-    """Return each row's strongest reasons. ``by_column`` has the columns' values, if known."""
-    values, stderr = results.values.to_numpy(), results.stderr.to_numpy()
-    base, scores = results.facts[["base", "score"]].to_numpy().T
-    order, is_uncertain = ranked_reasons(values, stderr, base, scores, info.sign)
-    names = list(info.groups)
-    pieces_of = [np.flatnonzero(batch.player_of == group) for group in range(batch.players)]
-    cells = [batch.rows[column].array for column in batch.columns]
-
-    def reason(row: int, rank: int, group: int) -> Reason:
-        name, value, pieces = names[group], float(values[row, group]), pieces_of[group]
-        column = cell = column_value = None
-        if len(pieces) == 1:
-            main, column_value = pieces[0], value
-        elif by_column is not None:
-            main = pieces[main_column(by_column[row, pieces], info.sign)]
-            column_value = float(by_column[row, main])
-        if column_value is not None:
-            column, cell = str(batch.columns[main]), shown(cells[main][row])
-        error, uncertain = float(stderr[row, group]), bool(is_uncertain[row, rank])
-        wording = info.wording.get(name)
-        return Reason(name, value, column, cell, column_value, error, uncertain, wording)
-
-    return [
-        [reason(row, rank, group) for rank, group in enumerate(groups) if group >= 0]
-        for row, groups in enumerate(order[:, :count].tolist())
-    ]
+def _without(rows: pd.DataFrame, left_out: Collection[int]) -> pd.DataFrame:
+    return rows[~rows.index.isin(list(left_out))] if left_out else rows
 
 
 def _reasons_of_unopened(info: PortfolioInfo, explanation: Explanation) -> list[Reason]:

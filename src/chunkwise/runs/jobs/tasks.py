@@ -12,6 +12,8 @@ from itertools import islice
 from math import ceil
 from typing import Any, NamedTuple
 
+import msgspec
+
 _WAITING = "NOT EXISTS (SELECT 1 FROM results WHERE results.text = texts.number)"
 
 
@@ -129,5 +131,9 @@ def encoded(payload: Any) -> tuple[bytes, bytes]:
     return data, blake2b(data, digest_size=16).digest()
 
 
-def decoded(data: bytes) -> Any:
-    return json.loads(data.decode("utf-8", "surrogatepass"))
+def decoded(data: bytes | str) -> Any:
+    """Parse a payload or a result. msgspec is the quicker, but refuses NaN and lone surrogates."""
+    try:
+        return msgspec.json.decode(data)
+    except (msgspec.DecodeError, UnicodeError):
+        return json.loads(data if isinstance(data, str) else data.decode("utf-8", "surrogatepass"))

@@ -1,6 +1,5 @@
 """A file's reasons as a job: blocks of rows in, stored results out, here or on Ray."""
 
-import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
@@ -29,10 +28,12 @@ from chunkwise.runs.jobs.job import Job, Work
 from chunkwise.runs.jobs.options import JobOptions
 from chunkwise.runs.jobs.runner import JobInput, carry_out
 from chunkwise.runs.jobs.store import FILE_NAME, Entry, reading, writing
+from chunkwise.runs.jobs.tasks import decoded
 from chunkwise.runs.reasons import stored
-from chunkwise.runs.reasons.source import BackgroundFile, Payload, read_both, typed
+from chunkwise.runs.reasons.source import BackgroundFile, Payload, TypedRows, read_both, typed
 
 _MOST_REASONS = 100
+_BLOCK_SIZE = "the rows in a block"  # in a fingerprint
 _PROBE_ROWS = 16  # of each block, and of the background, on which the model is later asked again
 _NO_MAIN_COLUMNS = Note(
     "no-main-columns",
@@ -58,6 +59,7 @@ class ReasonsJob(Job):
     types: list[ColumnType]
     file_digest: str
     findings: tuple[Finding, ...] = ()  # that earlier blocks made about the model
+    begun_with: int | None = None  # rows in a block, in the run that is resumed
     loaded: FunctionModel | None = field(default=None, compare=False)  # if this process has it
 
     def __getstate__(self) -> dict[str, Any]:
@@ -73,6 +75,12 @@ class ReasonsJob(Job):
         """The explainer of the blocks, which opens into columns only the reasons that it keeps."""
         prepared = self.explainer(refine=self.top).prepare()
         return prepared.after(*self.findings) if self.findings else prepared
+
+    @property
+    def block_size(self) -> int:
+        """A run that was begun in blocks of the usual size goes on in them."""
+        usual = self.prepared.usual_block_size
+        return usual if self.begun_with == usual else self.prepared.block_size
 
     def explainer(self, refine: int | None) -> RowExplainer:
         background, options = self.background, vars(replace(self.options, refine=refine))
@@ -101,12 +109,12 @@ class ReasonsJob(Job):
             "its name": Path(info.model).name,
             "its scale": info.scale,
             **self.model.provenance.digests(),
-            "the rows in a block": self.prepared.block_size,
+            _BLOCK_SIZE: self.block_size,
         }
 
     def agrees_with(self, results: Sequence[str]) -> bool:
         info = self.prepared.info
-        for result in map(json.loads, results):
+        for result in map(decoded, results):
             if any(result["facts"]["is_closed"]) and not info.is_closed:
                 return False  # its closed form is no longer trusted
             probe = result["witness"]  # its name in stored runs
@@ -117,23 +125,21 @@ class ReasonsJob(Job):
         return True
 
     def to_do(self, tasks: int) -> str:
-        rows = counted(self.prepared.block_size, "row")
+        rows = counted(self.block_size, "row")
         return f"{counted(tasks, 'block')} of up to {rows} to explain"
 
     def plan(self, payload: Payload) -> Work:
-        prepared, (rows, problems, reading_notes) = self.prepared, typed(payload, self.types)
+        prepared, (rows, problems, reading_notes) = self.prepared, self._typed(payload)
         most_calls, model = prepared.most_calls(rows, self.columns), prepared.context.model
         predicted_before = model.rows_predicted
 
         def run() -> str:
-            block = prepared.explain_block(rows, problems)
-            reasons = prepared.reasons(rows, block, self.top, self.columns)
+            block, reasons = prepared.explain_with_reasons(rows, self.top, self.columns, problems)
             explained = np.flatnonzero(block.facts["problem"].isna())[:_PROBE_ROWS]
             cells = [[column[at] for at in explained] for column in payload["cells"]]
             probe = {"problems": [], "cells": cells}
-            result = stored.stored_form(block, reasons, reading_notes)
-            result["witness"] = {"rows": probe, "answers": self._answers(probe)}
-            return json.dumps(result)
+            witness = {"rows": probe, "answers": self._answers(probe)}
+            return stored.stored_form(block, reasons, reading_notes, witness)
 
         def calls_made() -> int:
             """As for one row, a call is the whole background's worth of predictions."""
@@ -143,7 +149,11 @@ class ReasonsJob(Job):
         return Work(most_calls, run, calls_made)
 
     def _answers(self, payload: Payload) -> list[list[float]]:
-        return self.prepared.probe(typed(payload, self.types).rows, _PROBE_ROWS)
+        return self.prepared.probe(self._typed(payload).rows, _PROBE_ROWS)
+
+    def _typed(self, payload: Payload) -> TypedRows:
+        dtypes = self.background.table.dtypes
+        return typed(payload, self.types, set(dtypes.index[dtypes == np.float64]))
 
 
 class FileReasons:
@@ -196,13 +206,13 @@ class FileReasons:
         them all. The run then starts again, and stores the finding in case it is resumed.
         """
         job = self._job
-        block_size = job.prepared.block_size  # first, so that a refusal leaves no folder behind
+        block_size = job.block_size  # first, so that a refusal leaves no folder behind
         with writing(folder, job.verb) as store:
             findings, earlier_calls = store.fact("findings") or [], store.calls()
-        if findings:
-            job = replace(job, findings=tuple(findings))
-            block_size = job.prepared.block_size
-        payloads = enumerate(self._file.payloads(block_size), 1)
+            begun_with = (store.fact("model") or {}).get(_BLOCK_SIZE, block_size)
+        if findings or begun_with != block_size:
+            job = replace(job, findings=tuple(findings), begun_with=begun_with)
+        payloads = enumerate(self._file.payloads(job.block_size), 1)
         entries = (Entry(str(number), None, payload, None) for number, payload in payloads)
         source = JobInput(self._file.name, entries, True, None, None, list, inputs)
         try:

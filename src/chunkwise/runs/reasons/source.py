@@ -2,13 +2,13 @@
 
 import json
 from array import array
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from hashlib import blake2b
-from itertools import islice
 from pathlib import Path
+from types import NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from chunkwise.explainers.rows.block import MISSING_SEGMENT
 from chunkwise.files.cells import ColumnType, column_note
 from chunkwise.files.groups import Groups, read_groups, read_wording
 from chunkwise.files.numbers import MarkEvidence, UnclearMark, decimal_mark, sizes_of
-from chunkwise.files.rows import Row, as_text
+from chunkwise.files.rows import as_text
 from chunkwise.files.table import open_table
 from chunkwise.models.function import FunctionModel
 from chunkwise.models.tabular.dataset import read_dataset
@@ -84,18 +84,19 @@ class RowFile:
         self.digest, self._repeats = self._survey()
 
     def payloads(self, size: int) -> Iterator[Payload]:
-        rows, done = self._table.rows(), 0
-        while batch := list(islice(rows, size)):
-            places = [str(done + at) for at in range(1, len(batch) + 1)]
-            done += len(batch)
+        own = [name for name in (self.id_column, self.by) if name]
+        places, done = [*self._places, *map(self._table.columns.index, own)], 0
+        for numbers, problems, columns in self._table.blocks(size, places):
+            texts = dict(zip(own, map(_as_texts, columns[len(self._places) :]), strict=True))
+            counted_from_one = map(str, range(done + 1, done + len(numbers) + 1))
+            done += len(numbers)
+            segments = texts[self.by] if self.by else []
             yield {
-                "ids": self._texts(batch, self.id_column) or places,
-                "segments": [
-                    text.strip() or MISSING_SEGMENT for text in self._texts(batch, self.by)
-                ],
-                "numbers": [row.number for row in batch],
-                "problems": list(map(_problem_of, batch)),
-                "cells": [list(map(_as_json, _cells(batch, at))) for at in self._places],
+                "ids": texts[self.id_column] if self.id_column else list(counted_from_one),
+                "segments": [text.strip() or MISSING_SEGMENT for text in segments],
+                "numbers": numbers,
+                "problems": [f"Could not be read: {it}." if it else None for it in problems],
+                "cells": list(map(_as_json, columns[: len(self._places)])),
             }
 
     def only(self, wanted: str) -> Payload:
@@ -178,11 +179,6 @@ class RowFile:
             raise InputError(f"{self._table.name} has a header but no rows.")
         repeats = int((np.diff(np.sort(np.frombuffer(ids, np.int64))) == 0).sum())
         return digest.hexdigest(), repeats
-
-    def _texts(self, rows: list[Row], name: str | None) -> list[str]:
-        cells = _cells(rows, self._table.columns.index(name)) if name else []
-        # A cell that is not equal to itself is NaN.
-        return [encodable(as_text(cell)) if cell == cell else "" for cell in cells]
 
 
 def read_both(
@@ -278,24 +274,33 @@ class TypedRows(NamedTuple):
     notes: dict[str, str]  # the first of each kind
 
 
-def typed(payload: Payload, types: Sequence[ColumnType]) -> TypedRows:
-    """Read a payload's cells as their columns' types."""
+def typed(payload: Payload, types: Sequence[ColumnType], floats: Collection[str] = ()) -> TypedRows:
+    """Read a payload's cells as their columns' types.
+
+    They are objects, which take any dtype without comment, except in the columns of ``floats``.
+    """
     problems = {at: problem for at, problem in enumerate(payload["problems"]) if problem}
     notes: dict[str, str] = {}
-    pairs = zip(types, payload["cells"], strict=True)
-    columns = {own.name: own.read(cells, problems, notes) for own, cells in pairs}
-    return TypedRows(pd.DataFrame(columns, dtype=object), problems, notes)
+    columns = {}
+    for own, cells in zip(types, payload["cells"], strict=True):
+        values = own.read(cells, problems, notes)
+        is_float = own.kind == "number" and own.name in floats
+        columns[own.name] = values.astype(float) if is_float else pd.Series(values, dtype=object)
+    return TypedRows(pd.DataFrame(columns, copy=False), problems, notes)
 
 
-def _problem_of(row: Row) -> str | None:
-    return f"Could not be read: {row.problem}." if row.problem else None
+def _as_texts(cells: list[Any]) -> list[str]:
+    if set(map(type, cells)) <= {str} and "".join(cells).isascii():
+        return cells
+    # A cell that is not equal to itself is NaN.
+    return [encodable(as_text(cell)) if cell == cell else "" for cell in cells]
 
 
-def _cells(rows: list[Row], at: int) -> list[Any]:
-    return [row.cells[at] if at < len(row.cells) else None for row in rows]
+def _as_json(cells: list[Any]) -> list[Any]:
+    def converted(cell: object) -> object:
+        if cell is None or isinstance(cell, str | int | float):
+            return cell
+        return float(cell) if isinstance(cell, Decimal) else str(cell)
 
-
-def _as_json(cell: object) -> object:
-    if cell is None or isinstance(cell, str | int | float):
-        return cell
-    return float(cell) if isinstance(cell, Decimal) else str(cell)
+    is_json = set(map(type, cells)) <= {NoneType, str, int, float, bool}
+    return cells if is_json else list(map(converted, cells))

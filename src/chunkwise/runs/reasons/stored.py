@@ -1,23 +1,26 @@
 """How a file's reasons are kept in a run's folder, and the Portfolio that reads them back."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
+import numpy as np
 import pandas as pd
 
 from chunkwise import formats
 from chunkwise.errors import InputError, check_format, counted
 from chunkwise.explainers.rows.block import PortfolioInfo, RowBlock
 from chunkwise.explainers.rows.portfolio import Origin, Portfolio, PortfolioBlock, column_hashes
-from chunkwise.explanation.parts import Reason
+from chunkwise.explainers.rows.reason_lines import ReasonLines
 from chunkwise.explanation.record import Explanation
 from chunkwise.files.cells import ColumnType
 from chunkwise.notes import code_of, restored_notes
 from chunkwise.runs.jobs.store import STATUSES, StoredEntry, reading, writing
+from chunkwise.runs.jobs.tasks import decoded
 from chunkwise.runs.reasons.source import BackgroundFile, typed
 
 FORMAT_VERSION = 1
@@ -25,19 +28,26 @@ VERB = "reasons"
 
 
 def stored_form(
-    block: RowBlock, reasons: Sequence[list[Reason]], reading_notes: Mapping[str, str]
-) -> dict[str, Any]:
-    """Return a block's results as JSON data. A reason is a bare list of its fields, in order."""
-    return {
+    block: RowBlock, reasons: ReasonLines, reading_notes: Mapping[str, str], witness: object
+) -> str:
+    """Return a block's results as JSON. A reason is a bare list of its fields, in order."""
+    results = {
         "facts": block.facts_as_lists(),
         "values": block.values.to_numpy().tolist(),
         "stderr": block.stderr.to_numpy().tolist(),
-        "reasons": [[list(vars(reason).values()) for reason in own] for own in reasons],
+        "reasons": reasons.as_lists(),
         "notes": block.notes,
         "note_codes": list(map(code_of, block.notes)),
         "reading": reading_notes,
         "reading_codes": list(map(code_of, reading_notes.values())),
     }
+    try:
+        # msgspec writes numbers far more quickly, but NaN and infinity as null. That will do for a
+        # failed row's values, but the witness's cells must come back as they were.
+        whole = results | {"witness": msgspec.Raw(json.dumps(witness))}
+        return msgspec.json.encode(whole, enc_hook=formats.dump).decode()
+    except UnicodeError:  # a lone surrogate
+        return json.dumps(results | {"witness": witness})
 
 
 def store_description(
@@ -122,8 +132,9 @@ class StoredRows:
             results = RowBlock.failed(dict.fromkeys(rows, str(stored.reason)), groups)
             reasons = [[] for _ in rows]
         else:
-            found = json.loads(stored.json)
-            results = RowBlock.of(rows, groups, found["values"], found["stderr"], **found["facts"])
+            found = decoded(stored.json)
+            values, stderr = (np.array(found[it], np.float64) for it in ("values", "stderr"))
+            results = RowBlock.of(rows, groups, values, stderr, **found["facts"])
             notes = restored_notes(found["notes"], found.get("note_codes"))
             reasons, texts = found["reasons"], found["reading"]
             coded = restored_notes(list(texts.values()), found.get("reading_codes"))
@@ -139,13 +150,11 @@ class StoredRows:
             reasons=partial(self._reasons, reasons),
         )
 
-    def _reasons(
-        self, stored: list[list[list[Any]]], count: int, columns: bool
-    ) -> Iterator[list[Reason]]:
+    def _reasons(self, stored: list[list[list[Any]]], count: int, columns: bool) -> ReasonLines:
         if count > self.origin.top or columns:
             raise InputError(
                 f"The run in {self._folder} holds only {counted(self.origin.top, 'reason')} for "
                 "each row, with the columns that were found then; run chunkwise reasons again for "
                 "more."
             )
-        return ([Reason(*fields) for fields in own[:count]] for own in stored)
+        return ReasonLines.of_lists(stored).strongest(count)

@@ -74,7 +74,7 @@ def summary(portfolio: Portfolio) -> dict[str, Any]:
         "explained": counts.explained,
         "failed": counts.failed,
     }
-    if counts.decisions:
+    if counts.decisions or (info.rule and not counts.explained):
         found |= {word.lower(): counts.decisions[word] for word in _DECISIONS}
     return found | {
         "label": info.label,

@@ -1,0 +1,63 @@
+"""The source of a Portfolio that ``explain_rows`` returns."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import pandas as pd
+
+from chunkwise.explainers.rows.block import RowBlock
+from chunkwise.explainers.rows.portfolio import Origin, PortfolioBlock, column_hashes
+from chunkwise.explainers.rows.prepared import PreparedRows
+from chunkwise.explainers.rows.reason_lines import ReasonLines
+from chunkwise.explainers.rows.warning_filters import warning_filters_kept
+from chunkwise.explanation.record import Explanation
+
+_CELLS_IN_A_BLOCK = 250_000
+
+
+class RowsInMemory:
+    """A portfolio's source that still has the model, and so can answer further questions."""
+
+    def __init__(
+        self, prepared: PreparedRows, table: pd.DataFrame, rows: pd.DataFrame, results: RowBlock
+    ) -> None:
+        self._prepared, self._table, self._rows, self._results = prepared, table, rows, results
+        self.info = prepared.info
+        id_column = None if table.index.name is None else str(table.index.name)
+        self.origin = Origin("the rows", list(map(str, rows)), id_column=id_column)
+
+    def blocks(self) -> Iterator[PortfolioBlock]:
+        count, columns = self._rows.shape
+        size = max(_CELLS_IN_A_BLOCK // columns, 1)
+        for start in range(0, count, size):
+            yield self._block(slice(start, start + size))
+
+    def table(self) -> pd.DataFrame:
+        return self._table
+
+    def explanation(self, position: int) -> Explanation:
+        with warning_filters_kept:
+            return self._prepared.explain_row(self._rows.iloc[[position]])
+
+    def background_hashes(self) -> dict[str, int]:
+        return column_hashes(self._prepared.context.background.full)
+
+    def _block(self, places: slice) -> PortfolioBlock:
+        rows, whole = self._rows.iloc[places], self._results
+        results = replace(whole.at(rows.index), notes=whole.notes, reasons=whole.reasons)
+        return PortfolioBlock(
+            results=results,
+            ids=self._table.index[places],
+            numbers=range(len(self._rows))[places],
+            segments=None,
+            cells=(own.astype(object).where(own.notna(), None).tolist() for _, own in rows.items()),
+            typed_cells=lambda: rows,
+            reasons=partial(self._reasons, rows, results),
+        )
+
+    def _reasons(
+        self, rows: pd.DataFrame, results: RowBlock, count: int, columns: bool
+    ) -> ReasonLines:
+        with warning_filters_kept:
+            return self._prepared.reasons(rows, results, count, columns)

@@ -1,0 +1,119 @@
+"""The reasons of many rows, kept in arrays, since an object for each costs more than finding it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
+from itertools import chain, islice, starmap
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from chunkwise.arrays import Floats, Indices
+from chunkwise.explainers.rows.block import PortfolioInfo, RowBlock
+from chunkwise.explanation.parts import Reason, ranked_reasons
+from chunkwise.models.tabular.reader import shown
+
+_FIELDS = [each.name for each in fields(Reason)]
+
+
+@dataclass(frozen=True, eq=False)
+class ReasonLines:
+    """A line for each reason, by row and then by rank. Iterating gives each row's ``Reason``s."""
+
+    counts: Indices  # of each row's reasons
+    lines: NDArray[np.object_]  # (reasons, the fields of a Reason)
+
+    @classmethod
+    def of_lists(cls, rows: Sequence[Sequence[Sequence[Any]]]) -> "ReasonLines":
+        """Build from each row's reasons, each a list of its fields."""
+        counts = np.fromiter(map(len, rows), np.intp, len(rows))
+        cells = chain.from_iterable(chain.from_iterable(rows))
+        return cls(counts, np.fromiter(cells, object).reshape(-1, len(_FIELDS)))
+
+    @classmethod
+    def of(cls, rows: Sequence[Sequence[Reason]]) -> "ReasonLines":
+        return cls.of_lists([[list(vars(reason).values()) for reason in own] for own in rows])
+
+    @classmethod
+    def placed(cls, parts: Sequence[tuple[Indices, "ReasonLines"]], rows: int) -> "ReasonLines":
+        """Join parts, each given with its rows' places. A row in none of them has no reasons."""
+        parts = [(np.zeros(0, np.intp), cls.of([])), *parts]
+        row_of = np.concatenate([np.repeat(places, part.counts) for places, part in parts])
+        lines = np.concatenate([part.lines for _, part in parts])
+        return cls(np.bincount(row_of, minlength=rows), lines[np.argsort(row_of, kind="stable")])
+
+    @property
+    def rows(self) -> Indices:
+        """The place of each line's row."""
+        return np.repeat(np.arange(len(self.counts)), self.counts)
+
+    @property
+    def ranks(self) -> Indices:
+        """Each line's rank in its row, from 0."""
+        starts = np.cumsum(self.counts) - self.counts
+        return np.arange(len(self.lines)) - np.repeat(starts, self.counts)
+
+    def field(self, name: str) -> NDArray[np.object_]:
+        return self.lines[:, _FIELDS.index(name)]
+
+    def strongest(self, count: int) -> "ReasonLines":
+        if count >= self.counts.max(initial=0):
+            return self
+        return ReasonLines(np.minimum(self.counts, count), self.lines[self.ranks < count])
+
+    def as_lists(self) -> list[list[list[Any]]]:
+        lines = iter(self.lines.tolist())
+        return [list(islice(lines, count)) for count in self.counts.tolist()]
+
+    def __iter__(self) -> Iterator[list[Reason]]:
+        return (list(starmap(Reason, own)) for own in self.as_lists())
+
+
+def reasons_of_rows(
+    info: PortfolioInfo,
+    columns: Sequence[pd.Series],
+    results: RowBlock,
+    by_column: Floats | None,
+    count: int,
+) -> ReasonLines:
+    """Return each row's strongest reasons.
+
+    ``columns`` hold the rows' cells, group after group. ``by_column`` has their values in the same
+    order, if those are known: (rows, columns).
+    """
+    values, stderr = results.values.to_numpy(), results.stderr.to_numpy()
+    base, scores = results.facts["base"].to_numpy(), results.facts["score"].to_numpy()
+    order, is_uncertain = ranked_reasons(values, stderr, base, scores, info.sign)
+    rows, ranks = np.nonzero(order[:, :count] >= 0)
+    groups = order[rows, ranks]
+
+    sizes = np.array([len(members) for members in info.groups.values()])
+    starts, value = np.cumsum(sizes) - sizes, values[rows, groups]
+    # A group of one column is its own main column, and -1 stands for one that is not known.
+    main, column_value = np.where(sizes == 1, starts, -1)[groups], value.copy()
+    if by_column is not None:
+        for group in np.flatnonzero(sizes > 1):
+            own = np.flatnonzero(groups == group)
+            pieces = by_column[rows[own], starts[group] : starts[group] + sizes[group]]
+            main[own] = starts[group] + (info.sign * pieces).argmax(axis=1)  # of equals, the first
+            column_value[own] = by_column[rows[own], main[own]]
+    cells = np.full(len(rows), None, object)
+    for at in np.unique(main[main >= 0]):
+        own = np.flatnonzero(main == at)
+        cells[own] = list(map(shown, columns[at].array.take(rows[own]).tolist()))
+
+    found = {
+        "group": np.array(list(info.groups), object)[groups],
+        "value": value,
+        "column": np.array([*(str(column.name) for column in columns), None], object)[main],
+        "cell": cells,
+        "column_value": np.where(main >= 0, column_value.astype(object), np.array(None)),
+        "stderr": stderr[rows, groups],
+        "uncertain": is_uncertain[rows, ranks],
+        "wording": np.array(list(map(info.wording.get, info.groups)), object)[groups],
+    }
+    lines = np.empty((len(rows), len(_FIELDS)), object)
+    for at, name in enumerate(_FIELDS):
+        lines[:, at] = found[name]
+    return ReasonLines(np.bincount(rows, minlength=len(values)), lines)
