@@ -10,8 +10,10 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 import xgboost
+from mixtures import assert_exact
 from scipy.special import expit, softmax
 from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.pipeline import make_pipeline
 
 import chunkwise as cw
 from chunkwise.models.tabular.model import TableModel
@@ -205,16 +207,50 @@ def test_an_unseen_category_is_missing_to_lightgbm_and_refused_for_xgboost():
 
 
 def test_categories_that_are_not_recorded_are_never_guessed():
-    accented = X.assign(job=X.job.cat.rename_categories({"Self": "Indépendant"}))
-    for booster, table in ((xgb(BAD)[:3], X), (xgb(BAD, accented), accented)):
-        assert_answers(booster, booster.predict(matrix(table)), "scores", table)
-        with pytest.raises(cw.ModelError, match=r"'job'.*XGBoost.*as a pandas category"):
-            answers(booster, table.astype({"job": str}))
+    booster = xgb(BAD)[:3]
+    assert_answers(booster, booster.predict(matrix(X)), "scores", X)
+    with pytest.raises(cw.ModelError, match=r"'job'.*XGBoost.*as a pandas category"):
+        answers(booster, X.astype({"job": str}))
     coded = X.assign(job=X.job.cat.codes, branch=X.branch.cat.codes)
     with pytest.raises(cw.ModelError, match="numbered categories and does not record"):
         answers(lgb(BAD, coded, ["job"]))
     with pytest.raises(cw.ModelError, match="CatBoost takes no missing category"):
         answers(cat(BAD, "Logloss"), PLAIN.assign(job=PLAIN.job[1:]))
+
+
+# Cut short by XGBoost 3.2, the first record is not valid text, and the second is other text.
+@pytest.mark.parametrize("jobs", [["Indépendant", "NA", "x", "東京"], ["éa", "b", "c", "d"]])
+def test_categories_beyond_ascii_are_used_if_xgboost_records_them_whole(jobs):
+    table = X.assign(job=X.job.cat.rename_categories(jobs))
+    booster, as_text = xgb(RISK, table), table.astype({"job": str})
+
+    def own(rows):
+        return booster.predict(matrix(rows.astype(table.dtypes)))
+
+    assert_exact(booster, own, table[30:32], table[:20], {})
+    saved = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]
+    if len(saved["cats"]["enc"][1]["values"]) == len("".join(jobs).encode()):
+        assert_exact(booster, own, as_text[30:32], as_text[:20], {})
+    else:
+        with pytest.raises(cw.ModelError, match=r"'job'.*cut short.*as a pandas category"):
+            answers(booster, as_text)
+
+
+def test_xgboosts_raw_logits_are_log_odds():
+    settings = {"n_estimators": 5, "max_depth": 3, "n_jobs": 1, "enable_categorical": True}
+    model = xgboost.XGBClassifier(objective="binary:logitraw", **settings).fit(X, BAD)
+
+    def margin(rows):
+        return model.predict(rows, output_margin=True)
+
+    for given in (model, cw.load_model(model, outputs="logits"), make_pipeline(model)):
+        assert_exact(given, margin, X[30:31], X[:20], {}, label=1)
+    assert_answers(model, expit(margin(X)), "probabilities")
+    # Its own predict compares the log-odds with one half.
+    decisions = cw.explain_rows(model, X, X[:20], adverse=1).scores.decision
+    assert list(decisions.str.lower() == "declined") == list(model.predict(X) == 1)
+    model.fit(X, np.column_stack([BAD, X.age > 40]))
+    assert answers(model).values == pytest.approx(expit(margin(X)), abs=1e-6)
 
 
 def test_a_category_among_numbers_is_read_by_its_value():

@@ -13,7 +13,7 @@ from chunkwise.arrays import Floats, Indices
 from chunkwise.models.tabular.inputs import as_pandas
 
 MISSING = 0  # the bin of a missing cell
-_FEW_ROWS = 32  # for so few, the overhead of pandas outweighs a loop over the cells
+FEW_ROWS = 32  # for so few, the overhead of pandas outweighs a loop over the cells
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Members:
     spelt: Callable[[Any], Hashable] = lambda cell: cell
 
     def __call__(self, cells: NDArray[Any]) -> Indices:
-        if len(cells) <= _FEW_ROWS:
+        if len(cells) <= FEW_ROWS:
             return np.array([self._of(cell) for cell in cells.tolist()], np.intp)
         codes, distinct = pd.factorize(cells)
         bins: Indices = np.array([*map(self._of, distinct.tolist()), MISSING], np.intp)[codes]
@@ -59,14 +59,21 @@ def binned(given: Any, inputs: Sequence[int], binnings: Sequence[Binning]) -> In
     given = given.toarray() if issparse(given) else as_pandas(given)
     if not isinstance(given, pd.DataFrame):
         columns: Any = np.asarray(given).T
-    elif len(given) <= _FEW_ROWS:
-        columns = given.to_numpy(np.dtype(object), na_value=np.nan).T
+    elif len(given) <= FEW_ROWS:
+        columns = as_objects(given).T
     else:
         columns = {at: _cells(given.iloc[:, at]) for at in set(inputs)}
     bins = np.empty((len(binnings), len(given)), np.intp)
     for row, at, binning in zip(bins, inputs, binnings, strict=True):
         row[:] = binning(columns[at])
     return bins
+
+
+def as_objects(rows: pd.DataFrame) -> Any:
+    """Copy a few rows to an array, with NaN for any missing cell. No Series is made of a column."""
+    cells = rows.to_numpy(np.dtype(object), copy=True)
+    cells[pd.isna(cells)] = np.nan
+    return cells
 
 
 def _cells(column: pd.Series) -> Any:

@@ -34,7 +34,7 @@ def schema(model: Any) -> Schema | None:
 
 
 def _input(bins: Any) -> ColumnInput:
-    """It keeps categories as text, and takes any column of just two numbers for categories."""
+    """It keeps categories as text, even those that it was given as numbers or booleans."""
     if not isinstance(bins, dict):
         return Numbers()
     numbers = [_number(text) for text in bins]

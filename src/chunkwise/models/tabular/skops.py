@@ -18,6 +18,7 @@ from sklearn.ensemble._hist_gradient_boosting.predictor import TreePredictor
 from sklearn.tree._tree import TREE_LEAF, Tree
 
 from chunkwise.errors import ModelError
+from chunkwise.models.tabular.libraries import is_a
 
 # These types hold data, and call only other objects in the file, which are checked too.
 _PLAIN = {
@@ -57,6 +58,12 @@ _BOOSTERS = {
     "xgboost.sklearn.XGBClassifier",
     "xgboost.sklearn.XGBRegressor",
 }
+# These hold tables. Compiled code reads only their bins' edges, which are checked on loading.
+_MACHINES = {
+    f"interpret.glassbox._ebm._ebm.{privacy}ExplainableBoosting{task}"
+    for privacy in ("", "DP")
+    for task in ("Classifier", "Regressor")
+}
 # What a search or a selector keeps from its fitting: pure functions of arrays, and splitters.
 _LEFT_FROM_FITTING = {
     f"{each.__module__}.{each.__name__}"
@@ -67,7 +74,7 @@ _LEFT_FROM_FITTING = {
     )
     for each in (getattr(module, name) for name in module.__all__ if name.endswith(endings))
 }
-_TRUSTED = _PLAIN | _TREES | _BOOSTERS | _LEFT_FROM_FITTING
+_TRUSTED = _PLAIN | _TREES | _BOOSTERS | _MACHINES | _LEFT_FROM_FITTING
 _TORCH_SUPPORT = "sklearn.externals.array_api_compat.torch"  # which imports torch
 
 
@@ -82,8 +89,8 @@ def read(path: Path, trusts_all: bool) -> object:
     model = io.load(path, trusted=found)
     if not all(_is_sound(part, owner) for part, owner in _parts(model)):
         raise ModelError(
-            f"{path} is damaged: one of its trees points outside its nodes or its columns. Save "
-            "the model again."
+            f"{path} is damaged: one of its trees points outside its nodes or its columns, or its "
+            "bins are malformed. Save the model again."
         )
     return model
 
@@ -135,10 +142,19 @@ def _is_sound(part: Any, owner: Any) -> bool:
         are_categorical = owner._bin_mapper.is_categorical_[of_categories["feature_idx"]]
         in_sets = (of_categories["bitset_idx"] < len(sets)).all() and sets.shape[1] == 8
         return bool(are_categorical.all() and in_sets)
+    if is_a(part, "interpret", "EBMModel"):
+        return all(_are_bins(level) for levels in getattr(part, "bins_", ()) for level in levels)
     stages = getattr(part, "__dict__", {}).get("estimators_")
     if isinstance(stages, np.ndarray):  # gradient boosting checks its input for one tree only
         return len({getattr(each, "n_features_in_", None) for each in stages.flat}) == 1
     return True
+
+
+def _are_bins(level: object) -> bool:
+    """Categories are a dict, and edges are read as so many doubles in a row."""
+    if type(level) is not np.ndarray:
+        return type(level) is dict
+    return level.ndim == 1 and level.dtype == np.float64 and level.flags.c_contiguous
 
 
 def _is_well_formed(splits: Any, left: Any, right: Any, columns: Any, width: int) -> bool:
