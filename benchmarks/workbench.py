@@ -1,30 +1,37 @@
-"""How soon the workbench shows values, and what a load does to the server's memory.
+"""How soon the workbench shows values, and what a load of texts or of rows does to the server.
 
-Both start ``chunkwise serve`` on loopback. The first needs Chromium, and the second Linux's /proc.
+Each starts ``chunkwise serve`` on loopback. The first needs Chromium, and the loads Linux's /proc.
 """
 
 import argparse
 import asyncio
+import json
 import os
 import re
 import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections import Counter
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import httpx
 import numpy as np
-from common import ROOT, machine
+import pandas as pd
+from common import ROOT, data_file, machine
 from playwright.sync_api import sync_playwright
 
 import chunkwise as cw
 
 VISITS = 3
 CLIENTS, TEXTS = 50, 12
+ROWS = 1000  # in each wave, and in the long list
 WORDS = {"superb": 3.0, "good": 1.0, "dull": -0.5, "awful": -2.0}
 # It notes when each thing first appears, in seconds from the press of Explain.
 WATCH = """() => {
@@ -56,6 +63,15 @@ def served(*flags):
             yield next(filter(None, said))[1], server.pid
         finally:
             server.terminate()
+
+
+def megabytes(pid):
+    return int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+
+
+def processor_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def first_values():
@@ -117,22 +133,99 @@ async def load(link, pid, waves):
             )
             while (await http.get("health")).json()["jobs"]:
                 await asyncio.sleep(0.05)
-            resident = re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]
             outcomes = ", ".join(f"{count} {name}" for name, count in sorted(found.items()))
             seconds = time.perf_counter() - start
-            print(f"| {wave + 1} | {outcomes} | {seconds:.1f} | {int(resident) / 1024:.0f} MB |")
+            print(f"| {wave + 1} | {outcomes} | {seconds:.1f} | {megabytes(pid):.0f} MB |")
             if found["WRONG"]:
                 raise SystemExit("Some answers were neither cw.explain's nor a refusal.")
 
 
+def ask(link, bodies):
+    """Send bodies in turn on one connection. Return each reply, and the seconds that it took."""
+    address, replies = urlsplit(link), []
+    headers = {
+        "Authorization": f"Bearer {link.partition('token=')[2]}",
+        "Content-Type": "application/json",
+    }
+    with closing(HTTPConnection(address.hostname, address.port, timeout=600)) as connection:
+        for body in bodies:
+            start = time.perf_counter()
+            connection.request("POST", "/reasons", json.dumps(body).encode(), headers)
+            replies.append((connection.getresponse().read(), time.perf_counter() - start))
+    return replies
+
+
+def waits(replies):
+    middle, worst = 1000 * np.quantile([seconds for _, seconds in replies], [0.5, 0.99])
+    return f"{middle:.1f} ms | {worst:.1f} ms"
+
+
+def rows(folder, waves):
+    from lightgbm import LGBMClassifier
+
+    X = pd.read_csv(data_file("hmeq.csv"), dtype={"REASON": "category", "JOB": "category"})
+    bad, file = X.pop("BAD"), f"{folder}/hmeq.txt"
+    LGBMClassifier(n_jobs=1, verbose=-1).fit(X, bad).booster_.save_model(file)
+    applicants = json.loads(X.sample(ROWS, random_state=0).to_json(orient="records"))
+    explainer = cw.RowExplainer(file, X, "hmeq", adverse=1, cutoff=0.2).warm_up()
+    start = time.process_time()
+    expected = [explainer.reasons(row).values for row in applicants]
+    in_python = (time.process_time() - start) / ROWS
+
+    flags = ["--model", file, "--background", data_file("hmeq.csv"), "--groups", "hmeq"]
+    with served(*flags, "--adverse", "1", "--cutoff", "0.2") as (link, pid):
+        start, serial = processor_seconds(pid), ask(link, applicants)
+        in_server = (processor_seconds(pid) - start) / ROWS
+        for (reply, _), values in zip(serial, expected, strict=True):
+            np.testing.assert_allclose([*json.loads(reply)["values"].values()], [*values.values()])
+        print(
+            f"\nPOST /reasons, for LightGBM on HMEQ. A row takes {1000 * in_python:.1f} ms of "
+            f"processor time in Python, and {1000 * in_server:.1f} ms in the server.\n"
+        )
+        print("| Load | Serial answers | Rows a second | Median | 99th centile | Server's memory |")
+        print("| --- " * 6 + "|")
+
+        def report(load, replies, wanted, seconds):
+            equal = sum(one == other for (one, _), (other, _) in zip(replies, wanted, strict=True))
+            share, rate = f"{equal:,} of {len(replies):,}", len(replies) / seconds
+            print(f"| {load} | {share} | {rate:.0f} | {waits(replies)} | {megabytes(pid):.0f} MB |")
+            if equal < len(replies):
+                raise SystemExit("Some answers were not those that one client got.")
+
+        again = ask(link, applicants)
+        report("One client", again, serial, sum(seconds for _, seconds in again))
+        with ThreadPoolExecutor(CLIENTS) as pool:
+            long, beside = pool.submit(ask, link, [applicants]), []
+            while not long.done():
+                beside += ask(link, [applicants[len(beside) % ROWS]])
+            [(listed, seconds)] = long.result()
+            if json.loads(listed) != [json.loads(reply) for reply, _ in serial]:
+                raise SystemExit("A list's answers were not those of its rows alone.")
+            wanted = [serial[at % ROWS] for at in range(len(beside))]
+            report(f"One, beside a list of {ROWS:,} ({seconds:.1f} s)", beside, wanted, seconds)
+            shares = [
+                applicants[at : at + ROWS // CLIENTS] for at in range(0, ROWS, ROWS // CLIENTS)
+            ]
+            for wave in range(waves):
+                start = time.perf_counter()
+                replies = [it for own in pool.map(ask, [link] * CLIENTS, shares) for it in own]
+                seconds = time.perf_counter() - start
+                report(f"{CLIENTS} clients, wave {wave + 1}", replies, serial, seconds)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", nargs="?", choices=["first", "load"], help="by default, both")
+    parser.add_argument(
+        "part", nargs="?", choices=["first", "load", "rows"], help="by default, all"
+    )
     parser.add_argument("waves", nargs="?", type=int, default=10)
     asked = parser.parse_args()
     print(machine())
-    if asked.part != "load":
+    if asked.part in (None, "first"):
         first_values()
-    if asked.part != "first":
+    if asked.part in (None, "load"):
         with served("--model", "workbench:mood") as server:
             asyncio.run(load(*server, asked.waves))
+    if asked.part in (None, "rows"):
+        with tempfile.TemporaryDirectory() as scratch:
+            rows(scratch, asked.waves)

@@ -15,8 +15,7 @@ import chunkwise as cw
 from chunkwise.options import declared
 from chunkwise.web.options import WorkbenchLimits
 from chunkwise.web.workbench.app import Token, workbench
-from chunkwise.web.workbench.jobs import JobQueue
-from chunkwise.web.workbench.questions import Service
+from chunkwise.web.workbench.texts import served_texts
 
 LABELS = ["billing", "delivery", "<i>other</i>"]
 CUES = {"charged": (3, 0, 0), "refund": (1.5, 0, 0), "late": (0, 2.5, 0), "thanks": (0, 0, 1)}
@@ -81,9 +80,15 @@ def until(condition):
 def serving(model, run=None, token=None, most_jobs=32, most_calls=2000, **defaults):
     """Yield a client of a new server, with its jobs as ``queue``."""
     defaults = {name: it.default for name, it in declared(cw.Settings).items()} | defaults
-    service = Service(model, defaults, WorkbenchLimits(5000, most_calls, most_jobs))
-    queue, token = JobQueue(model, most_jobs), token and Token(token)
-    app = workbench(service, queue, run, {"127.0.0.1", "localhost"}, None, token)
+    limits = WorkbenchLimits(5000, most_calls, max_jobs=most_jobs)
+    with client_of(served_texts(model, defaults, run, limits), token) as client:
+        yield client
+
+
+@contextmanager
+def client_of(served, token=None):
+    queue = served.queue
+    app = workbench(served, {"127.0.0.1", "localhost"}, None, token and Token(token))
     server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=1))
     with socket.create_server(("127.0.0.1", 0), backlog=200) as listener, queue.running():
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

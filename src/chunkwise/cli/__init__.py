@@ -12,9 +12,9 @@ import typer
 
 from chunkwise.cli.audit import audit, train
 from chunkwise.cli.explain import explain
-from chunkwise.cli.explain import serve as serve_model
 from chunkwise.cli.options import command
 from chunkwise.cli.runs import compare, export, purge, run
+from chunkwise.cli.serve import serve as serve_model
 from chunkwise.cli.study import analyze, create, serve
 from chunkwise.cli.tables import reasons, score
 from chunkwise.explanation.settings import Settings

@@ -1,4 +1,4 @@
-"""The commands for one text at a time: ``chunkwise explain`` and ``serve``."""
+"""The command for one text at a time: ``chunkwise explain``."""
 
 import os
 import sys
@@ -9,8 +9,8 @@ from typing import Annotated
 
 from chunkwise.cli import options
 from chunkwise.cli.messages import Files, results_only, say_notes, write_and_show
-from chunkwise.cli.options import Chosen, Flags, argument, flag, option
-from chunkwise.errors import InputError, check_whole, needing
+from chunkwise.cli.options import Chosen, Flags, argument, option
+from chunkwise.errors import InputError, check_whole
 from chunkwise.explainers.text.explainer import explain as explain_text
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import named_settings
@@ -23,13 +23,12 @@ from chunkwise.progress import say
 from chunkwise.runs.corpus.options import CorpusOptions
 from chunkwise.text.document import Document
 from chunkwise.views import render
-from chunkwise.web.options import AddressOptions, WorkbenchLimits
 
 DEMO_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 _MISSING_CHARACTERS = (
     "The picture's font lacks some of the characters, which are drawn as boxes; use --svg."
 )
-_MODEL_OR_DEMO = option(
+MODEL_OR_DEMO = option(
     None, f"{options.MODEL_HELP} By default, a demo model of English sentiment.", "NAME"
 )
 
@@ -40,7 +39,7 @@ def explain(
         None, "Read the text from a file: plain text, .eml, .docx, .pdf, .md or .html.", "FILE"
     ),
     pair: str | None = option(None, "For a model of pairs: the second text.", "TEXT"),
-    model: str | None = _MODEL_OR_DEMO,
+    model: str | None = MODEL_OR_DEMO,
     as_json: bool = options.JSON,
     html: Path | None = options.HTML,
     png: Path | None = option(None, "Also draw the top chunks as a PNG picture.", "FILE"),
@@ -73,7 +72,7 @@ def explain(
         render.check_picture(top)
 
     with results_only():
-        loaded = _load_or_demo(model, loading)
+        loaded = load_or_demo(model, loading)
         explanation = explain_text(loaded, given, label=label, progress=not quiet, **explaining)
     explanation = replace(explanation, notes=(*explanation.notes, *extracted.notes))
 
@@ -94,7 +93,7 @@ def explain(
     say_notes(picture_notes)
 
 
-def _load_or_demo(model: str | None, loading: Chosen) -> TextModel:
+def load_or_demo(model: str | None, loading: Chosen) -> TextModel:
     loaded = load_model(DEMO_MODEL if model is None else model, **loading)
     if model is None:
         say(f"No --model given, so this is the demo model, {DEMO_MODEL}.")
@@ -117,30 +116,3 @@ def _read_text(text: str | None, file: Path | None, encoding: str | None) -> Ext
     if notice:
         say(notice)
     return extracted
-
-
-def serve(
-    model: str | None = _MODEL_OR_DEMO,
-    run: Path | None = option(None, "A folder from chunkwise run, to browse its documents.", "DIR"),
-    no_token: bool = flag(
-        "--no-token", "Ask for no token, so any user of this machine gets in. On loopback only."
-    ),
-    *,
-    address: options.Address,
-    limits: Annotated[Chosen, Flags(WorkbenchLimits)],
-    explaining: options.Explaining,
-    loading: options.Loading,
-) -> None:
-    """Serve a text model's explanations to a browser and to programs.
-
-    Requests need the token in the link that is printed. To choose your own, set CHUNKWISE_TOKEN.
-    The options of explain become the defaults of every request.
-    """
-    with needing("Serving a model", "fastapi", "uvicorn", "werkzeug"):
-        from chunkwise.web.workbench import app
-
-    load = partial(_load_or_demo, model, loading)
-    with results_only():
-        app.serve(
-            load, explaining, run, AddressOptions(**address), WorkbenchLimits(**limits), no_token
-        )

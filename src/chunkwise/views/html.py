@@ -70,9 +70,10 @@ def packed(items: Iterable[object], level: int = 6) -> str:
     return b64encode(gzip.compress(data, level, mtime=0)).decode()
 
 
-def script_named(name: str) -> tuple[str, str]:
-    """Return a script, and the digest by which a page's security policy allows it."""
-    script = (files("chunkwise.views") / "templates" / name).read_text(encoding="utf-8")
+def script_named(*names: str) -> tuple[str, str]:
+    """Return some files as one script, and the digest by which a security policy allows it."""
+    folder = files("chunkwise.views") / "templates"
+    script = "".join((folder / name).read_text(encoding="utf-8") for name in names)
     return script, b64encode(sha256(script.encode()).digest()).decode()
 
 

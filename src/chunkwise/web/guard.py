@@ -24,13 +24,17 @@ from chunkwise.web.options import AddressOptions, WorkbenchLimits
 SHORTEST_SECRET = 16
 _SECONDS_FOR_A_BODY = 20
 _MOST_SENDERS = 200_000
+
+
+def flags_of(*groups: type) -> dict[str, str]:
+    return {name: f"--{name.replace('_', '-')}" for group in groups for name in declared(group)}
+
+
 # No request can set these options, so a reply names their flags. It leaves any other argument as
 # it is, since that is also the name of the request's field.
-_SERVER_FLAGS = {
-    name: f"--{name.replace('_', '-')}"
-    for group in (AddressOptions, WorkbenchLimits, ModelOptions)
-    for name in declared(group)
-} | {"encoding": "--encoding to chunkwise explain"}  # the workbench itself has no such option
+_SERVER_FLAGS = flags_of(AddressOptions, WorkbenchLimits, ModelOptions) | {
+    "encoding": "--encoding to chunkwise explain"  # the workbench itself has no such option
+}
 
 
 def for_client(message: str) -> str:
@@ -44,6 +48,9 @@ class Refusal(Exception):
 
     def __init__(self, status: int, message: str) -> None:
         self.status, self.message = status, for_client(message)
+
+    def __str__(self) -> str:
+        return self.message
 
     @classmethod
     def of(cls, error: Exception) -> "Refusal":

@@ -26,12 +26,36 @@ class WorkbenchLimits:
     """The most that clients may ask of the workbench's model."""
 
     max_characters: int = option(
-        100_000, "Refuse a text with more characters than this.", whole(1, MOST_CHARACTERS)
+        100_000, "Refuse a text or a row with more characters.", whole(1, MOST_CHARACTERS)
     )
     max_calls: int = option(
         10_000, "Refuse a request that could take more model calls.", whole(1, MOST_CALLS)
     )
-    max_jobs: int = option(32, "The most requests to work on at once.", whole(1, 256))
+    max_rows: int = option(
+        1000, "For a table: refuse a list of more rows than this.", whole(1, 100_000)
+    )
+    max_jobs: int | None = option(
+        None, "The most requests to work on at once; by default 32, or 128 for rows.", whole(1, 256)
+    )
+    max_rate: int | None = option(
+        None,
+        "The most requests a second from one address; by default 30, or 1,000 for rows.",
+        whole(1),
+    )
+
+    def __post_init__(self) -> None:
+        check_each(self)
+
+
+@dataclass(frozen=True)
+class AnswerOptions:
+    """What the answer on a served row holds."""
+
+    top: int = option(4, "The most reasons for a row, unless a request gives k.", whole(1))
+    columns: bool = option(
+        False, "Find each reason's main column even if that takes many more model calls."
+    )
+    id_column: str | None = option(None, "The column of ids, which answers repeat.")
 
     def __post_init__(self) -> None:
         check_each(self)

@@ -240,26 +240,6 @@ def test_a_retrained_model_with_the_same_score_gets_its_own_values(tmp_path, is_
         assert numbers_in(page) == numbers_in(e.to_html())
 
 
-@pytest.fixture
-def visit(browser):
-    """Opens a server's page. At the end, no script may have failed or reached another address."""
-    contexts, trouble = [], []
-
-    def visited(client, **options):
-        contexts.append(browser.new_context(**options))
-        page, url = contexts[-1].new_page(), str(client.base_url)
-        page.on("request", lambda it: url in it.url or trouble.append(it.url))
-        page.on("console", lambda it: "status of 4" in it.text or trouble.append(it.text))
-        page.on("pageerror", trouble.append)
-        page.goto(url)
-        return page
-
-    yield visited
-    for context in contexts:
-        context.close()
-    assert not trouble
-
-
 def reaches(page, state):
     page.wait_for_selector(f'#result[data-state="{state}"]')
 

@@ -78,6 +78,14 @@ def pairs_section(explanation: Explanation) -> list[Block]:
     return list(_Label(explanation, View(is_page=True)).pairs(MOST_CALLS_REFITTED))
 
 
+def form_report(e: Explanation, top: int) -> Report:
+    """Return what is shown beside a row's form: one label, with its reasons and waterfall first."""
+    label = _Label(e, View(is_page=True))
+    blocks: list[Block] = [Notes(e.notes), *label.reasons(top), *label.of_row()]
+    blocks += [*label.statements(), *label.small_print(), _provenance(e)]
+    return label.headed(blocks)
+
+
 def _page(e: Explanation, most_calls: int) -> Report:
     """Contrasts and pairs are fitted anew to samples of up to ``most_calls`` coalitions."""
     view, copies = View(is_page=True), _MOST_CHARACTERS // len(e.text)
@@ -100,9 +108,7 @@ def _page(e: Explanation, most_calls: int) -> Report:
         Switch(panels, chosen, remark, f"Or for {own.words.label} against just one label")
     )
     blocks.append(_provenance(e))
-    opening, prediction, sure = own.words.verdict()
-    heading: Words = [f"{opening} ", strong(Span(prediction, "name")), aside(sure)]
-    return Report(sentences(opening, prediction), heading, blocks)
+    return own.headed(blocks)
 
 
 def _contrasts(e: Explanation, count: int) -> list[Explanation]:
@@ -154,6 +160,12 @@ class _Label:
         self.largest = largest_effect(explanation)
         self._longest = _LONGEST_ON_A_PAGE if view.is_page else _LONGEST_IN_A_TERMINAL
 
+    def headed(self, blocks: list[Block]) -> Report:
+        """Return a page of these blocks, under the model's verdict."""
+        opening, prediction, sure = self.words.verdict()
+        heading: Words = [f"{opening} ", strong(Span(prediction, "name")), aside(sure)]
+        return Report(sentences(opening, prediction), heading, blocks)
+
     def panel(self, most_calls: int | None) -> Panel:
         """Return what a page shows of this label; without ``most_calls``, all but its pairs."""
         e, words = self.e, self.words
@@ -161,28 +173,35 @@ class _Label:
         blocks: list[Block] = []
         if isinstance(words, RowWording):
             blocks += [] if e.decision else self.reasons()
-            if e.passages:
-                blocks.append(
-                    Section("The text, sentence by sentence", [self.highlights(passages(e))])
-                )
-            blocks += [self._waterfall(words), *pairs]
+            blocks += [*self.of_row(), *pairs]
         else:
             remark = "Deeper colour means a stronger effect; no colour, no clear effect."
             text = self.highlights({"": segments(e)}, remark)
             blocks.append(Section(f"The text, {words.noun} by {words.noun}", [text]))
             blocks += [self._what_mattered(), *pairs, self._sum()]
-        if lean := words.lean():
-            blocks.append(Paragraph(lean))
-        if on_numbers := sentences(words.scale(), self._rounding()):
-            blocks.append(Paragraph(on_numbers, "aside"))
-        limit = "This describes what the model responds to, not whether it is right."
-        blocks.append(Paragraph(sentences(words.method(), limit), "method"))
-        if explainability := words.explainability():
-            blocks.append(Paragraph(explainability, "aside"))
+        blocks += self.small_print()
         if words.rival:
             return Panel(Span(words.rival, "name"), blocks, f"{words.label} against {words.rival}")
         chance = "" if e.own_probability is None else percent(e.own_probability)
         return Panel([Span(words.label, "name"), aside(chance)], blocks)
+
+    def of_row(self) -> Iterator[Block]:
+        """Yield a row's waterfall, after any text that the row has."""
+        assert isinstance(self.words, RowWording)
+        if self.e.passages:
+            yield Section("The text, sentence by sentence", [self.highlights(passages(self.e))])
+        yield self._waterfall(self.words)
+
+    def small_print(self) -> Iterator[Block]:
+        words = self.words
+        if lean := words.lean():
+            yield Paragraph(lean)
+        if on_numbers := sentences(words.scale(), self._rounding()):
+            yield Paragraph(on_numbers, "aside")
+        limit = "This describes what the model responds to, not whether it is right."
+        yield Paragraph(sentences(words.method(), limit), "method")
+        if explainability := words.explainability():
+            yield Paragraph(explainability, "aside")
 
     def other_labels(self) -> Iterator[Block]:
         e, own = self.e, dict(self.e.whole_text)
@@ -217,14 +236,14 @@ class _Label:
     def _quote(self, chunk: Chunk, limit: int | None) -> Quote:
         return Quote(self.words.quoted(chunk, limit), is_verbatim=not self.e.row)
 
-    def reasons(self) -> Iterator[Block]:
+    def reasons(self, on_a_page: int = _REASONS_SHOWN) -> Iterator[Block]:
         if not isinstance(words := self.words, RowWording):
             return
         try:
             reasons = self.e.reasons(len(self.e.chunks))
         except InputError:  # it was stopped before its groups were opened
             return
-        shown = reasons[: _REASONS_SHOWN if self._view.is_page else self._view.top]
+        shown = reasons[: on_a_page if self._view.is_page else self._view.top]
         items = Numbered(list(map(self._reason, shown)))
         blocks: list[Block] = [items if shown else Paragraph(words.no_reasons())]
         if self._view.is_page and (rest := len(reasons) - len(shown)):

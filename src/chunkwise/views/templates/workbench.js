@@ -1,40 +1,12 @@
-"use strict";
-// The server draws every result, with users' text escaped. This script only asks and places.
-const $ = (id) => document.getElementById(id);
+// The workbench for texts. It follows workbench_frame.js.
 const session = Array.from(crypto.getRandomValues(new Uint8Array(16)), (byte) =>
   byte.toString(16).padStart(2, "0")).join("");
-// The token stays in the address, so a reload keeps it and each server's tab has its own.
-const token = new URLSearchParams(location.search).get("token");
 let shown = {};  // the label and its rival, by index, where the reader has chosen them
 let changes = {};  // by a chunk's index: its new wording, or null if it is hidden
 let version = null;  // the text with those changes
 let questions = 0;  // a reply to any but the latest is passed over
 
-async function send(path, body, type) {
-  const options = { method: "POST", headers: { "Content-Type": type }, body };
-  if (token) options.headers.Authorization = `Bearer ${token}`;
-  // location.href may hold a password, and fetch refuses such an address.
-  const address = new URL(`workbench/${path}`, location.origin + location.pathname);
-  const reply = await fetch(address, options).catch(() => {
-    throw new Error("The server did not answer. Check that it is still running.");
-  });
-  if (reply.ok) return reply;
-  const said = await reply.json().catch(() => ({}));
-  throw new Error(said.detail ?? `The server answered ${reply.status}. Try again soon.`);
-}
-
 const post = (path, fields) => send(path, JSON.stringify({ session, ...fields }), "application/json");
-
-// Every action runs through this, so that no failure is silent.
-async function attempt(action) {
-  $("problem").textContent = "";
-  try {
-    await action();
-  } catch (error) {
-    $("problem").textContent = error.message;
-    $("problem").scrollIntoView({ block: "nearest" });
-  }
-}
 
 function inTurn() {
   let last = Promise.resolve();
@@ -189,7 +161,6 @@ const actions = {
   more: list,
 };
 
-const on = (target, event, action) => target.addEventListener(event, (it) => attempt(() => action(it)));
 document.addEventListener("click", ({ target }) => {
   const button = target.closest("[data-act]");
   if (button) attempt(() => actions[button.dataset.act](Number(button.dataset.at), button));

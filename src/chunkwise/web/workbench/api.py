@@ -1,5 +1,6 @@
-"""The routes for programs, and their OpenAPI description."""
+"""The routes for programs that send texts, and what their description shares with that of rows."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
@@ -76,9 +77,7 @@ def api_routes(service: Service, queue: JobQueue) -> APIRouter:
             "model": ExplanationReply,
             "content": {"text/html": {"schema": {"type": "string"}}},
         },
-        **{
-            status: {"description": why, "model": RefusalReply} for status, why in _REFUSALS.items()
-        },
+        **described_refusals({}),
     }
     # The route reads its own body, since FastAPI would put no bound on its size.
     body = {"application/json": {"schema": body_model.model_json_schema()}}
@@ -107,9 +106,19 @@ def api_routes(service: Service, queue: JobQueue) -> APIRouter:
             explanation = service.explain(question, job)
             return explanation.to_html() if format == "html" else explanation.to_json()
 
-        job = queue.add(work)
-        job.abandon_after(request)
-        return Response(await job.result(), media_type=_MEDIA_TYPES[format])
+        return Response(await queue.answer(request, work), media_type=_MEDIA_TYPES[format])
+
+    return router
+
+
+def described_refusals(own: Mapping[int, str]) -> dict[int | str, dict[str, Any]]:
+    """Describe the refusals for OpenAPI. A route may have its ``own`` causes for some."""
+    causes = {**_REFUSALS, **own}
+    return {status: {"description": why, "model": RefusalReply} for status, why in causes.items()}
+
+
+def health_route(queue: JobQueue) -> APIRouter:
+    router = APIRouter()
 
     @router.get(
         "/health",
@@ -120,6 +129,7 @@ def api_routes(service: Service, queue: JobQueue) -> APIRouter:
     )
     async def health() -> HealthReply:
         """Report the number of jobs in hand. It needs no token, and makes no model call."""
+        queue.check_model()
         return HealthReply(status="ok", jobs=len(queue))
 
     return router

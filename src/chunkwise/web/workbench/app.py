@@ -6,34 +6,25 @@ user's server on this machine would receive it.
 
 import os
 import secrets
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from importlib import import_module
-from pathlib import Path
-from typing import Any
 from urllib.parse import SplitResult
 
-from fastapi import FastAPI, Request, Response
+from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.responses import PlainTextResponse
 
 from chunkwise.errors import InputError
-from chunkwise.explanation.settings import named_settings
-from chunkwise.models.base import TextModel
 from chunkwise.progress import say
-from chunkwise.runs.results import Run
 from chunkwise.version import __version__
 from chunkwise.web.guard import SHORTEST_SECRET, Guard, RateLimit, Refusal, Secret, address_of
 from chunkwise.web.listening import Site, listening
-from chunkwise.web.options import AddressOptions, WorkbenchLimits
-from chunkwise.web.workbench.api import api_routes
+from chunkwise.web.options import AddressOptions
 from chunkwise.web.workbench.jobs import JobQueue
-from chunkwise.web.workbench.pages import SCRIPT_HASH
-from chunkwise.web.workbench.questions import Service
 from chunkwise.web.workbench.requests import json_response
-from chunkwise.web.workbench.routes import PageRoutes
 
 _TOKEN_VARIABLE = "CHUNKWISE_TOKEN"
 _SPARE_CONNECTIONS = 200  # beyond those of the jobs, so that refusals get through
+_SECONDS_IN_A_BURST = 10  # an address may send so many seconds' worth of requests at once
 _OPEN_THE_LINK = (
     "This server needs its token. Open the whole link that chunkwise serve printed, which changes "
     "each time it starts. A program sends the token as Authorization: Bearer TOKEN."
@@ -68,22 +59,19 @@ class Token:
         return cls(own)
 
 
-def serve(
-    load: Callable[[], TextModel],
-    defaults: Mapping[str, Any],
-    run: Path | None,
-    address: AddressOptions,
-    limits: WorkbenchLimits,
-    no_token: bool,
-) -> None:
-    """Serve a model until Ctrl-C. It is loaded only once everything else has been checked."""
-    budget = named_settings(defaults).budget
-    if budget is not None and budget > limits.max_calls:
-        raise InputError(
-            f"`budget=` is {budget:,} and `max_calls=` is {limits.max_calls:,}, so requests would "
-            "be refused; lower the first or raise the second."
-        )
-    folder = None if run is None else Run(run).folder
+@dataclass(frozen=True)
+class Served:
+    """A model that is ready to be served, whether of texts or of rows."""
+
+    queue: JobQueue
+    routers: Collection[APIRouter]
+    script_hash: str  # of its page's script
+    endpoint: str  # that programs POST to
+    rate: int  # the most requests a second from one address
+
+
+def serve(prepare: Callable[[], Served], address: AddressOptions, no_token: bool) -> None:
+    """Serve a model until Ctrl-C. It is prepared only once everything else has been checked."""
     token = None if no_token else Token.from_environment()
     with listening(address) as site:
         if no_token and (site.public or not site.is_loopback):
@@ -91,29 +79,22 @@ def serve(
                 "`no_token=True` works only on loopback and without `public_name=`, since anyone "
                 "who reached this server could call the model and read the run. Leave it out."
             )
-        service = Service(load(), defaults, limits)
-        import_module("chunkwise.attribution.gp.adaptive")  # or the first question waits for SciPy
-        queue = JobQueue(service.model, limits.max_jobs)
-        app = workbench(service, queue, folder, site.hosts, site.public, token)
-        _announce(site, token)
+        served = prepare()
+        app, queue = workbench(served, site.hosts, site.public, token), served.queue
+        _announce(site, token, served.endpoint)
         with queue.running():
-            site.serve(app, limits.max_jobs + _SPARE_CONNECTIONS, queue.close)
+            site.serve(app, queue.most_jobs + _SPARE_CONNECTIONS, queue.close)
 
 
 def workbench(
-    service: Service,
-    queue: JobQueue,
-    run: Path | None,
-    hosts: Collection[str] | None,
-    public: SplitResult | None,
-    token: Token | None,
+    served: Served, hosts: Collection[str] | None, public: SplitResult | None, token: Token | None
 ) -> FastAPI:
     # FastAPI's pages of documentation would load their scripts from another site.
     app = FastAPI(title="chunkwise", version=__version__, docs_url=None, redoc_url=None)
-    access = _Access(public, token)
-    app.add_middleware(Guard, hosts, SCRIPT_HASH, access.admit, access.refuse)
-    app.include_router(api_routes(service, queue))
-    app.include_router(PageRoutes(service, queue, run).router())
+    access = _Access(public, token, served.rate)
+    app.add_middleware(Guard, hosts, served.script_hash, access.admit, access.refuse)
+    for router in served.routers:
+        app.include_router(router)
     if token:
         description = app.openapi()  # FastAPI keeps this dictionary, and serves it
         schemes = {"token": {"type": "http", "scheme": "bearer"}}
@@ -125,11 +106,11 @@ def workbench(
 class _Access:
     """The workbench's own part of the guard: no other site, a bounded rate, and the token."""
 
-    def __init__(self, public: SplitResult | None, token: Token | None) -> None:
+    def __init__(self, public: SplitResult | None, token: Token | None, rate: int) -> None:
         self._public_origin = f"{public.scheme}://{public.netloc}" if public else None
         self._secret = Secret(token.value) if token else None
         self._is_in_link = token is not None and token.is_in_link
-        self._rate = RateLimit(burst=300, per_second=30, remedy="try again")
+        self._rate = RateLimit(_SECONDS_IN_A_BURST * rate, rate, "try again, or see `max_rate=`")
 
     def admit(self, request: Request) -> None:
         # This comes before the rate, so that another site cannot use up the owner's allowance.
@@ -164,7 +145,7 @@ class _Access:
         return headers.get("Sec-Fetch-Site", "none") not in ("same-origin", "none")
 
 
-def _announce(site: Site, token: Token | None) -> None:
+def _announce(site: Site, token: Token | None, endpoint: str) -> None:
     query = f"?token={token.value}" if token and token.is_in_link else ""
     say(f"Serving at {site.url}{query} until Ctrl-C. Open that link in a browser.")
     if site.public:
@@ -172,9 +153,9 @@ def _announce(site: Site, token: Token | None) -> None:
     if token is None:
         say("With `no_token=True`, every user of this machine can call the model and read the run.")
     elif token.is_in_link:
-        say("Programs POST to /explain, with the link's token as Authorization: Bearer TOKEN.")
+        say(f"Programs POST to {endpoint}, with the link's token as Authorization: Bearer TOKEN.")
     else:
         say(f"A browser will ask for a password: give {_TOKEN_VARIABLE}, with any user name.")
     if not site.is_loopback:
         say("From another machine, put this machine's name or address in the link.")
-        say("The token and the texts are not encrypted; put a proxy with HTTPS in front.")
+        say("The token and the requests are not encrypted; put a proxy with HTTPS in front.")

@@ -6,9 +6,9 @@ thread at a time calls the model, and a job whose client has left is dropped at 
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
+from math import inf
 from threading import Condition, Thread
 from time import monotonic
 from typing import Any
@@ -22,7 +22,7 @@ from chunkwise.scheduler import Scheduler, pause
 from chunkwise.web.guard import Refusal
 
 Update = dict[str, Any]  # what a job has published since its reader last looked
-_SECONDS_TO_END = 5
+_SECONDS_TO_END, _SECONDS_BETWEEN_CHECKS = 5, 1.0
 _CLOSED = "The server is shutting down. Try again once it is back."
 _watchers: set[asyncio.Task[None]] = set()  # the event loop holds its tasks only weakly
 
@@ -30,8 +30,10 @@ _watchers: set[asyncio.Task[None]] = set()  # the event loop holds its tasks onl
 class QueuedJob:
     """Work that runs on the queue's thread, and publishes updates to the event loop."""
 
-    def __init__(self, work: "Callable[[QueuedJob], object]") -> None:
+    def __init__(self, work: "Callable[[QueuedJob], object]", is_brief: bool, clock: float) -> None:
         self.work = work
+        self.is_brief = is_brief  # it never gives way, so it needs no thread of its own
+        self.seconds = clock  # of the model's time: the queue's clock, and then what it has had
         self.is_stopped = False  # its client wants the best answer so far
         self.is_abandoned = False  # nobody wants its answer
         self._loop, self._has_update = asyncio.get_running_loop(), asyncio.Event()
@@ -84,35 +86,59 @@ class QueuedJob:
         watcher.add_done_callback(_watchers.discard)
 
 
-@dataclass
-class _Started:
-    lane: Scheduler[Update]
-    seconds: float  # of the model's time that the job has had
-
-
 class JobQueue:
-    """The jobs in hand. Whichever has had the least time runs next."""
+    """The jobs in hand. Whichever has had the least time runs next.
 
-    def __init__(self, model: TextModel, most_jobs: int) -> None:
-        self._model, self._most_jobs = model, most_jobs
+    A new job is counted as having had an equal share all along, which is what the queue's clock
+    measures. So brief jobs run in the order that they came, and neither they nor a long job can
+    keep the other waiting.
+
+    ``model`` is given if it reads texts, and so may need to be put in inference mode. A model is
+    taken to hang once a turn has lasted for ``patience`` seconds.
+    """
+
+    def __init__(self, model: TextModel | None, most_jobs: int, patience: float = inf) -> None:
+        self._model, self.most_jobs, self._patience = model, most_jobs, patience
         self._jobs: list[QueuedJob] = []
         self._changed, self._is_closed = Condition(), False
+        self._clock, self._turn_began = 0.0, inf
 
     def __len__(self) -> int:
         return len(self._jobs)
 
-    def add(self, work: Callable[[QueuedJob], object]) -> QueuedJob:
+    def add(self, work: Callable[[QueuedJob], object], is_brief: bool = False) -> QueuedJob:
+        self.check_model()
         with self._changed:
             if self._is_closed:
                 raise Refusal(503, _CLOSED)
-            if len(self._jobs) >= self._most_jobs:
+            if len(self._jobs) >= self.most_jobs:
                 raise Refusal(
-                    503, f"The model is busy with {self._most_jobs:,} requests. Try again soon."
+                    503, f"The model is busy with {self.most_jobs:,} requests. Try again soon."
                 )
-            job = QueuedJob(work)
+            job = QueuedJob(work, is_brief, self._clock)
             self._jobs.append(job)
             self._changed.notify()
         return job
+
+    async def answer(
+        self, request: Request, work: Callable[[QueuedJob], object], is_brief: bool = False
+    ) -> Any:
+        """Return the result of some work, unless its client leaves or the model hangs."""
+        job = self.add(work, is_brief)
+        job.abandon_after(request)
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(self._patience, _SECONDS_BETWEEN_CHECKS)):
+                    return await job.result()
+            self.check_model()
+
+    def check_model(self) -> None:
+        if (seconds := monotonic() - self._turn_began) > self._patience:
+            raise Refusal(
+                503,
+                f"The model has not answered for {seconds:,.0f} seconds. Try again soon; if it "
+                "stays so, restart the server.",
+            )
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -134,14 +160,14 @@ class JobQueue:
             self._changed.notify()
 
     def _run(self) -> None:
-        started: dict[QueuedJob, _Started] = {}
+        lanes: dict[QueuedJob, Scheduler[Update]] = {}
         # Enter inference mode once for all jobs: one that left it would reset the model under
         # the others.
-        with self._model.borrowed(), quiet_if(True):
+        with self._model.borrowed() if self._model else nullcontext(), quiet_if(True):
             while self._wait_for_work():
-                self._give_one_turn(started)
-            for each in started.values():
-                each.lane.__exit__()
+                self._give_one_turn(lanes)
+            for lane in lanes.values():
+                lane.__exit__()
 
     def _wait_for_work(self) -> bool:
         """Return True when there is a job, or False when the queue has been closed."""
@@ -149,28 +175,36 @@ class JobQueue:
             self._changed.wait_for(lambda: self._jobs or self._is_closed)
             return not self._is_closed
 
-    def _give_one_turn(self, started: dict[QueuedJob, _Started]) -> None:
-        # A new job starts level with the one that has had least time, and wins the tie.
-        least = min((each.seconds for each in started.values()), default=0.0)
+    def _give_one_turn(self, lanes: dict[QueuedJob, Scheduler[Update]]) -> None:
         jobs = self._jobs.copy()
-        for job in jobs:
-            if job not in started:
-                started[job] = _Started(Scheduler(), least)
-                started[job].lane.add(partial(_last_update, job))
-        job = min(reversed(jobs), key=lambda each: (not each.is_abandoned, started[each].seconds))
-
-        began, lane = monotonic(), started[job].lane
-        if job.is_abandoned:
-            lane.__exit__()
-            ended: list[Update] = [{"refusal": Refusal(409, "Another question took its place.")}]
-        else:
-            ended = lane.turn()
-        started[job].seconds += monotonic() - began
-        for update in ended:
-            del started[job]
-            with self._changed:
+        job = min(jobs, key=lambda each: (not each.is_abandoned, each.seconds))
+        self._turn_began = monotonic()
+        ended = _turn_of(job, lanes)
+        seconds, self._turn_began = monotonic() - self._turn_began, inf
+        job.seconds += seconds
+        with self._changed:
+            if ended:
                 self._jobs.remove(job)
+            # Time that a finished job did not use is not saved up for those to come.
+            least = min((each.seconds for each in self._jobs), default=0.0)
+            self._clock = max(self._clock + seconds / len(jobs), least)
+        for update in ended:
+            lanes.pop(job, None)
             job.publish(**update)
+
+
+def _turn_of(job: QueuedJob, lanes: dict[QueuedJob, Scheduler[Update]]) -> list[Update]:
+    """Run a job until it gives way. If it has ended, return its last update in a list."""
+    if job.is_abandoned:
+        if job in lanes:
+            lanes[job].__exit__()
+        return [{"refusal": Refusal(409, "Another question took its place.")}]
+    if job.is_brief:
+        return [_last_update(job)]
+    if job not in lanes:
+        lanes[job] = Scheduler()
+        lanes[job].add(partial(_last_update, job))
+    return lanes[job].turn()
 
 
 def _last_update(job: QueuedJob) -> Update:

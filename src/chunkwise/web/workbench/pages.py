@@ -22,7 +22,7 @@ from chunkwise.views.wording import Wording, word_verdict
 from chunkwise.web.workbench.browsing import SearchResults
 from chunkwise.web.workbench.questions import Findings, Service
 
-_SCRIPT, SCRIPT_HASH = script_named("workbench.js")
+_SCRIPT, SCRIPT_HASH = script_named("workbench_frame.js", "workbench.js")
 _LABELS_SHOWN = 6
 # Contrasts and pairs take up to a second to fit, and hiding a sentence should not wait for that.
 _DRAWN: "WeakKeyDictionary[Findings, _Values]" = WeakKeyDictionary()

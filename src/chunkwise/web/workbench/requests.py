@@ -1,7 +1,7 @@
 """Reading a request's JSON into a pydantic model, which both checks it and describes it."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Request, Response
@@ -80,32 +80,44 @@ def explain_body(defaults: Mapping[str, Any], max_characters: int) -> type[Body]
 
 
 async def read_json(request: Request, model: type[_Body], max_characters: int) -> _Body:
-    most_bytes = _BYTES_PER_CHARACTER * max_characters + _BYTES_OF_OPTIONS
     remedy = f"This server takes texts of {max_characters:,} characters; see `max_characters=`."
-    body = await read_bytes(request, "application/json", most_bytes, remedy)
-    try:
-        given = json.loads(body)  # pydantic's own parser refuses lone surrogates
-    except (ValueError, RecursionError):
-        raise Refusal(400, 'That is not JSON. Send an object, such as {"text": "…"}.') from None
+    given = await read_any_json(request, most_bytes(max_characters), remedy, '{"text": "…"}')
     if not isinstance(given, dict):
         raise InputError('Send one JSON object, such as {"text": "…"}.')
-    if "model" in given:
-        raise InputError("A request cannot name a model; it is chosen when the server starts.")
-    for name in given:
-        check_choice("field", name[:80], model.model_fields)  # which suggests the nearest name
+    check_fields(given, model.model_fields)
     try:
         return model.model_validate(given)
     except ValidationError as error:
         raise InputError(_first_problem(error, model, given)) from None
 
 
-async def read_bytes(
-    request: Request, media_type: str, most_bytes: int, if_too_large: str
-) -> bytes:
+async def read_any_json(
+    request: Request, most: int, if_too_large: str, example: str, **hooks: Any
+) -> object:
+    body = await read_bytes(request, "application/json", most, if_too_large)
+    try:
+        return json.loads(body, **hooks)  # pydantic's own parser refuses lone surrogates
+    except (ValueError, RecursionError):
+        raise Refusal(400, f"That is not JSON. Send an object, such as {example}.") from None
+
+
+def most_bytes(characters: int) -> int:
+    """Return the most that a body needs for so much text, and for any options."""
+    return _BYTES_PER_CHARACTER * characters + _BYTES_OF_OPTIONS
+
+
+def check_fields(given: Collection[str], known: Collection[str]) -> None:
+    if "model" in given:
+        raise InputError("A request cannot name a model; it is chosen when the server starts.")
+    for name in given:
+        check_choice("field", name[:80], known)  # which suggests the nearest name
+
+
+async def read_bytes(request: Request, media_type: str, most: int, if_too_large: str) -> bytes:
     """Read a body of a type that no browser sends to another site without that site's consent."""
     if request.headers.get("Content-Type", "").partition(";")[0].strip().lower() != media_type:
         raise Refusal(415, f"Send the header Content-Type: {media_type}.")
-    return await read_body(request, most_bytes, if_too_large, "Send it again.")
+    return await read_body(request, most, if_too_large, "Send it again.")
 
 
 def document_of(text: str, pair: str | None) -> Document:

@@ -1,0 +1,152 @@
+"""The command ``chunkwise serve``, for a model of texts or of a table's rows."""
+
+import warnings
+from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from chunkwise.cli import options, tables
+from chunkwise.cli.explain import MODEL_OR_DEMO, load_or_demo
+from chunkwise.cli.messages import results_only, say_notes
+from chunkwise.cli.options import Chosen, Flags, flag, flag_for, option
+from chunkwise.errors import InputError, needing
+from chunkwise.explainers.rows.options import RowOptions
+from chunkwise.explanation.settings import Settings, named_settings
+from chunkwise.models.load import load_for_tables, load_model
+from chunkwise.models.options import ModelOptions
+from chunkwise.models.tabular.options import TableOptions
+from chunkwise.options import declared
+from chunkwise.web.options import AddressOptions, AnswerOptions, WorkbenchLimits
+
+if TYPE_CHECKING:
+    from chunkwise.web.workbench.app import Served
+
+# The other flags of `reasons` mean the same for texts, and come with those of `explain`.
+_ROW_FLAGS = [name for name in tables.ROW_FLAGS if name not in declared(Settings)]
+
+
+def serve(
+    model: str | None = MODEL_OR_DEMO,
+    run: Path | None = option(None, "A folder from chunkwise run, to browse its documents.", "DIR"),
+    background: Path | None = option(
+        None,
+        "To serve a table's model: the rows to compare with, such as the training rows.",
+        "FILE",
+    ),
+    groups: str | None = tables.GROUPS,
+    no_token: bool = flag(
+        "--no-token", "Ask for no token, so any user of this machine gets in. On loopback only."
+    ),
+    *,
+    of_rows: Annotated[Chosen, Flags(RowOptions, _ROW_FLAGS)],
+    answering: Annotated[Chosen, Flags(AnswerOptions)],
+    reading: Annotated[Chosen, Flags(TableOptions, tables.TABLE_FLAGS)],
+    address: options.Address,
+    limits: Annotated[Chosen, Flags(WorkbenchLimits)],
+    explaining: options.Explaining,
+    loading: options.Loading,
+) -> None:
+    """Serve a model's explanations to a browser and to programs.
+
+    For a model of texts, the options of explain become the defaults of POST /explain. With
+    --background the model reads a table's rows, and POST /reasons answers as reasons would.
+
+    Requests need the token in the link that is printed. To choose your own, set CHUNKWISE_TOKEN.
+    """
+    with needing("Serving a model", "fastapi", "uvicorn", "werkzeug"):
+        from chunkwise.web.workbench import app
+
+    bounds = WorkbenchLimits(**limits)
+    if background is None:
+        given = ["groups"] if groups else []
+        given += _given(RowOptions, of_rows) + _given(AnswerOptions, answering)
+        given += _given(TableOptions, reading)
+        given += _given(WorkbenchLimits, {"max_rows": bounds.max_rows})
+        _refuse(given, "a table's rows", "give --background too, such as the training rows")
+        prepare = partial(_texts, model, loading, explaining, _checked_run(run), bounds)
+        _check_budget(explaining, bounds)
+    else:
+        given = ["run"] if run else []
+        given += _given(Settings, explaining, but=tables.ROW_FLAGS)
+        given += _given(ModelOptions, loading, but=[*tables.MODEL_FLAGS, "name"])
+        _refuse(given, "texts", "with --background, leave that out")
+        if model is None:
+            raise InputError("Give --model too: the fitted model that reads these rows.")
+        tables.check_model_name(model)
+        shared = {name: explaining[name] for name in tables.ROW_FLAGS if name in explaining}
+        chosen = (
+            RowOptions(**of_rows, **shared),
+            TableOptions(**reading),
+            AnswerOptions(**answering),
+        )
+        prepare = partial(_rows, model, loading, background, groups, *chosen, bounds)
+    with results_only():  # which also puts the filters of warnings back
+        app.serve(prepare, AddressOptions(**address), no_token)
+
+
+def _given(group: type, chosen: Chosen, but: Collection[str] = ()) -> list[str]:
+    """Return the options that were not left at their defaults."""
+    known = declared(group)
+    changed = (name for name, value in chosen.items() if value != known[name].default)
+    return [name for name in changed if name not in but]
+
+
+def _refuse(names: list[str], kind: str, remedy: str) -> None:
+    if names:
+        verb = "is" if len(names) == 1 else "are"
+        raise InputError(f"{', '.join(map(flag_for, names))} {verb} only for {kind}; {remedy}.")
+
+
+def _checked_run(run: Path | None) -> Path | None:
+    from chunkwise.runs.results import Run
+
+    return None if run is None else Run(run).folder
+
+
+def _check_budget(explaining: Chosen, limits: WorkbenchLimits) -> None:
+    budget = named_settings(explaining).budget
+    if budget is not None and budget > limits.max_calls:
+        raise InputError(
+            f"`budget=` is {budget:,} and `max_calls=` is {limits.max_calls:,}, so requests would "
+            "be refused; lower the first or raise the second."
+        )
+
+
+def _texts(
+    model: str | None, loading: Chosen, defaults: Chosen, run: Path | None, limits: WorkbenchLimits
+) -> "Served":
+    from chunkwise.web.workbench.texts import check_reads_texts, served_texts
+
+    loaded = load_or_demo(model, loading)
+    check_reads_texts(loaded)
+    return served_texts(loaded, defaults, run, limits)
+
+
+def _rows(
+    model: str,
+    loading: Chosen,
+    background: Path,
+    groups: str | None,
+    chosen: RowOptions,
+    reading: TableOptions,
+    answering: AnswerOptions,
+    limits: WorkbenchLimits,
+) -> "Served":
+    from chunkwise.explainers.rows.explainer import RowExplainer
+    from chunkwise.runs.reasons.source import read_background
+    from chunkwise.web.workbench.rows.routes import served_rows
+    from chunkwise.web.workbench.rows.service import RowService
+
+    loaded = load_for_tables(load_model(model, **loading))
+    reading = replace(reading, categorical=(*reading.categorical, *(chosen.text or ())))
+    file = read_background(background, loaded, groups, reading, answering.id_column)
+    explainer = RowExplainer(
+        loaded, file.table, file.groups, as_typed=file.as_typed, **vars(chosen)
+    )
+    service = RowService(explainer, answering, limits, file.units)
+    say_notes([*file.notes, *service.info.notes])
+    served = served_rows(service)
+    warnings.simplefilter("ignore")  # from now on, a library's warning could quote an applicant
+    return served
