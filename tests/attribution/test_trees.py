@@ -104,10 +104,9 @@ class Case:
 @pytest.mark.parametrize("group_of", GROUPINGS)
 def test_every_route_equals_enumeration(monkeypatch, group_of, columns, most_slots, has_room):
     monkeypatch.setattr(game, "_SLOTS_FOR_ROWS", {0: most_slots})
-    if not has_room:  # so there are several runs of leaves, and of the background
+    if not has_room:  # so there are several runs of leaves
         monkeypatch.setattr(game, "_KEPT_BYTES", 0)
         monkeypatch.setattr(game, "_RUN_BYTES", 300)
-        monkeypatch.setattr(game, "_WORDS_AT_ONCE", 1)
     rng, width = np.random.default_rng(0), len(columns)
     trees = [chain([*rng.permutation(width), *rng.integers(width, size=4)], rng) for _ in range(2)]
     trees += [bush(width, rng) for _ in range(3)]
@@ -163,3 +162,10 @@ def test_a_path_may_have_more_players_than_a_word_has_bits():
     expected[varied] = enumerate_values(lambda _: truth[:, 0], 5).values
     np.testing.assert_allclose(next(played.scores(case.rows(table[:1]), masks)), truth, atol=1e-12)
     np.testing.assert_allclose(played.values(case.rows(table[:1]))[0], expected, atol=1e-12)
+
+
+def test_a_background_may_fill_several_blocks():
+    rng = np.random.default_rng(0)
+    trees, table = [bush(len(SPANNING), rng) for _ in range(3)], rng.random((2101, 9))
+    case = Case(SPANNING, table[1:], lambda features: walked(trees, features))
+    case.check(case.trees(trees, GROUPINGS[0]), table[:1], GROUPINGS[0])

@@ -8,7 +8,8 @@ from sklearn.linear_model import LinearRegression
 from sklearn.tree import DecisionTreeRegressor
 
 import chunkwise as cw
-from chunkwise.models.tabular.decomposition import FAILED_CHECK, no_closed_form_note
+from chunkwise.models.tabular.decomposition import no_closed_form_note
+from chunkwise.models.tabular.links import FAILED_CHECK
 
 TABLE = pd.DataFrame(np.random.default_rng(0).normal(size=(1100, 5)), columns=list("abcde"))
 SMALL, GROUPS = TABLE[:80], {"db": ["d", "b"], "ca": ["c", "a"]}

@@ -24,6 +24,7 @@ from chunkwise.attribution.cubes import (
 )
 from chunkwise.attribution.trees import walk
 from chunkwise.attribution.trees.bits import Bits, batches, everyone, words_for
+from chunkwise.attribution.trees.blocks import WORDS, padded
 from chunkwise.attribution.trees.ensemble import Bins, Ensemble
 from chunkwise.attribution.trees.tables import LeafTables, Slots
 
@@ -33,7 +34,6 @@ _RUN_BYTES = 2**26  # of one run's tables, or of its sets of the background's ro
 _SLOTS_FOR_ROWS = {0: 4, 8: 8, 256: 11, 2048: 14}
 _MOST_FREE = {walk.TOTALS: 8, walk.EACH: 5}  # a cube has 3^free sums
 _FEWEST_IN_CUBE = 5  # coalitions; fewer are quicker one by one
-_WORDS_AT_ONCE = 16  # of the background, for its rows' own outputs
 
 
 @dataclass(frozen=True)
@@ -185,7 +185,7 @@ class TreeGame:
         tests = np.arange(len(self._ensemble.cut))
         if len(tests) * self._set_bytes > _RUN_BYTES:
             return None
-        return np.vstack([self._ensemble.going_left(tests, self._bins), everyone(self._size)])
+        return padded(self._ensemble.going_left(tests, self._bins), everyone(self._size)[None])
 
     def _tests_above(self, leaves: Indices) -> tuple[Indices, Indices]:
         """Return the tests whose sets these leaves need, and each node's place among them."""
@@ -199,7 +199,7 @@ class TreeGame:
         """Return the tests' sets of background rows, followed by the set of them all."""
         if self._all_going_left is not None:
             return self._all_going_left
-        return np.vstack([self._ensemble.going_left(tests, self._bins), everyone(self._size)])
+        return padded(self._ensemble.going_left(tests, self._bins), everyone(self._size)[None])
 
     @cached_property
     def _every_leaf(self) -> list[_Walked]:
@@ -266,7 +266,7 @@ class TreeGame:
                 starts, more = mixed
                 starts = np.where(starts < 0, starts, starts + len(sets))
                 versions = np.append(starts, [BACKGROUND, OWN])[versions]
-                sets = np.vstack([sets, more[:, words], sets[-1]])
+                sets = np.vstack([sets, padded(more)[:, words], sets[-1]])
             arrays = cubes.player_starts, cubes.players, cubes.entry_starts, versions
             sets, bins = np.ascontiguousarray(sets), np.ascontiguousarray(bins)
             played = walk.Versions(*arrays, cubes.free)
@@ -277,10 +277,11 @@ class TreeGame:
     ) -> Floats:
         """Return the trees' sums: (cubes, coalitions of the free players, outputs, 1 or rows)."""
         words, parts = words_for(self._size), []
-        for run in batches(words, 1, _WORDS_AT_ONCE if task == walk.EACH else words):
+        for run in batches(words, 1, WORDS if task == walk.EACH else words):
             width = 64 * (run.stop - run.start) if task == walk.EACH else 1
+            block = slice(run.start, run.start + WORDS) if task == walk.EACH else slice(None)
             sums = np.zeros((len(cubes.versions), 3**cubes.free, self._outputs, width))
-            self._walk(self._every_leaf, cubes, mixed, bins, sums, task=task, words=run)
+            self._walk(self._every_leaf, cubes, mixed, bins, sums, task=task, words=block)
             # What holds while a player is open holds both when it is hidden and when it is kept.
             for player in reversed(range(cubes.free)):
                 sums = sums.reshape(-1, 3, 3**player * self._outputs * width)

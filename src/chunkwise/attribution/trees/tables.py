@@ -15,12 +15,12 @@ from typing import NamedTuple
 import numpy as np
 
 from chunkwise.arrays import Floats, Indices, Masks
-from chunkwise.attribution.trees.bits import Bits, count_of, everyone
+from chunkwise.attribution.trees.bits import Bits, count_of
+from chunkwise.attribution.trees.blocks import WORDS, both, load, size, store, where
 from chunkwise.attribution.trees.ensemble import Bins, Ensemble, Int32s, LeafValues
 from chunkwise.compiled import compiled
 
 _ROWS_AT_ONCE = 256  # whose patterns and values stay in the processor's first cache
-_WORDS_AT_ONCE = 64
 
 
 class Slots:
@@ -84,7 +84,9 @@ class LeafTables:
         rows: int,
         chances: Floats,
     ) -> None:
-        """``going_left`` has sets of the background's ``rows``, and the place of each node's."""
+        """``going_left`` has sets of the background's ``rows``, the last of them all, and each
+        node's place among those.
+        """
         self._ensemble = ensemble
         nodes = ensemble.preorder[ensemble.on_paths(leaves)[ensemble.preorder]]
         nodes = nodes[ensemble.parent[nodes] >= 0]
@@ -103,8 +105,8 @@ class LeafTables:
         self._tables = np.empty(sizes.sum())  # for each leaf (patterns, pieces)
         self._players = np.empty(slots.pieces[leaves].sum(), np.int32)  # of each leaf's pieces
         paths = ensemble.parent, ensemble.is_left, slots.slot, slots.count, slots.player
-        bits, filled = (*going_left, everyone(rows)), (self._tables, self._players)
-        _tabulate(leaves, *paths, slots.first, *bits, rows, chances, *filled)
+        filled = self._tables, self._players
+        _tabulate(leaves, *paths, slots.first, *going_left, rows, chances, *filled)
 
     def add_values(self, found: Floats, bins: Bins) -> None:
         """Add to ``found``, which is (pieces, outputs, rows)."""
@@ -123,35 +125,34 @@ def _tabulate(
     first: int,
     going_left: Bits,
     place: Indices,
-    anyone: Bits,
     rows: int,
     chances: Floats,
     tables: Floats,
     players: Int32s,
 ) -> None:
-    most, start, listed = 0, 0, 0
+    most, start, listed, words = 0, 0, 0, going_left.shape[1]
     for leaf in leaves:
         most = max(most, count[leaf])
-    meeting = np.empty((most, len(anyone)), np.uint64)
-    sets, counts = np.empty((1 << most, _WORDS_AT_ONCE), np.uint64), np.empty(1 << most, np.intp)
+    meeting = np.empty((most, words), np.uint64)
+    sets, counts = np.empty((1 << most, WORDS), np.uint64), np.empty(1 << most, np.intp)
     player_in, piece_slots = np.empty(most, np.intp), np.empty(most, np.intp)
     for leaf in leaves:
         slots, node = count[leaf], leaf
         for at in range(slots):
-            for word in range(len(anyone)):
-                meeting[at, word] = anyone[word]
+            for word in range(0, words, WORDS):
+                store(meeting, at, word, load(going_left, len(going_left) - 1, word))
         while parent[node] >= 0:
             at, test = slot[node], place[parent[node]]
-            flip = np.uint64(0) if is_left[node] else ~np.uint64(0)
-            for word in range(len(anyone)):
-                meeting[at, word] &= going_left[test, word] ^ flip
+            for word in range(0, words, WORDS):
+                left = load(going_left, test, word)
+                store(meeting, at, word, where(load(meeting, at, word), left, is_left[node]))
             player_in[at], node = player[node], parent[node]
         pieces = of_pieces = 0
         for at in range(slots):
             if player_in[at] >= first:
                 piece_slots[pieces], players[listed + pieces] = at, player_in[at] - first
                 pieces, of_pieces = pieces + 1, of_pieces | 1 << at
-        _count_meeting(meeting, slots, anyone, sets, counts)
+        _count_meeting(meeting, slots, going_left, sets, counts)
 
         # First, what each coalition adds to each piece, filed under the players that it hides.
         for hidden in range(1 << slots):
@@ -172,23 +173,22 @@ def _tabulate(
 
 
 @compiled
-def _count_meeting(meeting: Bits, slots: int, anyone: Bits, sets: Bits, counts: Indices) -> None:
+def _count_meeting(
+    meeting: Bits, slots: int, going_left: Bits, sets: Bits, counts: Indices
+) -> None:
     """For each subset of the slots, count the rows that meet all its conditions."""
     for subset in range(1 << slots):
         counts[subset] = 0
-    for begin in range(0, len(anyone), _WORDS_AT_ONCE):
-        words, shift = min(_WORDS_AT_ONCE, len(anyone) - begin), np.uint64(begin)
-        for word in range(words):
-            sets[0, word] = anyone[shift + np.uint64(word)]
-            counts[0] += count_of(sets[0, word])
+    for word in range(0, going_left.shape[1], WORDS):
+        anyone = load(going_left, len(going_left) - 1, word)
+        store(sets, 0, 0, anyone)
+        counts[0] += size(anyone)
         for at in range(slots):
+            meets = load(meeting, at, word)
             for fewer in range(1 << at):
-                subset, total = fewer + (1 << at), 0
-                for word in range(words):
-                    both = sets[fewer, word] & meeting[at, shift + np.uint64(word)]
-                    sets[subset, word] = both
-                    total += count_of(both)
-                counts[subset] += total
+                block = both(load(sets, fewer, 0), meets)
+                store(sets, fewer + (1 << at), 0, block)
+                counts[fewer + (1 << at)] += size(block)
 
 
 @compiled

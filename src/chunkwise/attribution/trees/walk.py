@@ -20,7 +20,18 @@ import numpy as np
 
 from chunkwise.arrays import Floats, Indices
 from chunkwise.attribution.cubes import BACKGROUND, OWN
-from chunkwise.attribution.trees.bits import Bits, count_of
+from chunkwise.attribution.trees.bits import Bits
+from chunkwise.attribution.trees.blocks import (
+    WORDS,
+    both,
+    either,
+    filled_words,
+    load,
+    lowest_bit,
+    size,
+    store,
+    where,
+)
 from chunkwise.attribution.trees.ensemble import Bins, Int32s, LeafValues
 from chunkwise.compiled import compiled
 
@@ -82,7 +93,8 @@ def walk(
     state, meeting, path = np.zeros(free, np.intp), np.zeros(free, np.intp), np.zeros(free, np.intp)
     undo, steps = np.empty((levels, 3), np.intp), np.empty((levels + 1, 6), np.intp)
     on_path = min(free, len(chances))
-    classes = np.empty(((on_path // 2 + 2) ** 2 if task == VALUES else 1 << free, words), np.uint64)
+    most_classes = (on_path // 2 + 2) ** 2 if task == VALUES else 1 << free
+    classes = np.empty((most_classes, words), np.uint64)
     scratch = np.empty(max(len(classes), free), np.intp)
 
     for job in range(len(found)):
@@ -100,8 +112,7 @@ def walk(
                 if waiting < 0:
                     break
                 node, player, becomes = steps[waiting, 0], steps[waiting, 2], steps[waiting, 3]
-                split = steps[waiting, 4]
-                flip = np.uint64(0) if steps[waiting, 5] else ~np.uint64(0)
+                split, is_left = steps[waiting, 4], steps[waiting, 5] == 1
 
                 # Take the step.
                 rows, length, met = going[level - 1], path_length[level - 1], 0
@@ -112,15 +123,17 @@ def walk(
                     if met == 0:
                         path[length], length = player, length + 1
                 if player != _NOBODY and becomes == OPEN:
-                    for word in range(words):
-                        sets[level, word] = sets[met, word] & (going_left[split, word] ^ flip)
+                    for word in range(0, words, WORDS):
+                        left = load(going_left, split, word)
+                        store(sets, level, word, where(load(sets, met, word), left, is_left))
                     meeting[player] = level
                 elif split >= 0:
-                    remaining = np.uint64(0)
-                    for word in range(words):
-                        left = sets[rows, word] & sets[met, word] & (going_left[split, word] ^ flip)
-                        sets[level, word] = left
-                        remaining |= left
+                    remaining = 0
+                    for word in range(0, words, WORDS):
+                        block = both(load(sets, rows, word), load(sets, met, word))
+                        block = where(block, load(going_left, split, word), is_left)
+                        store(sets, level, word, block)
+                        remaining |= filled_words(block)
                     if remaining == 0:
                         continue
                     rows = level
@@ -209,9 +222,9 @@ def _add_values(
     """
     words = sets.shape[1]
     kept = hidden = others_kept = others_hidden = 0
-    for word in range(words):
-        classes[0, word] = sets[rows, word]
-    width = size = 1  # class number = others failed × width + pieces failed
+    for word in range(0, words, WORDS):
+        store(classes, 0, word, load(sets, rows, word))
+    width = count = 1  # class number = others failed × width + pieces failed
     for is_piece in (True, False):
         for at in range(length):
             player = path[at]
@@ -224,27 +237,30 @@ def _add_values(
                 others_hidden += not is_piece and not is_kept
                 continue
             met, step = meeting[player], 1 if is_piece else width
-            for new in range(size, size + step):
-                for word in range(words):
-                    classes[new, word] = 0
-            for old in range(size - 1, -1, -1):
-                new = old + step
-                for word in range(words):
-                    failing = classes[old, word] & ~sets[met, word]
-                    classes[old, word] ^= failing
-                    classes[new, word] |= failing
-            size += step
+            for word in range(0, words, WORDS):
+                meets = load(sets, met, word)
+                for old in range(count - 1, -1, -1):
+                    block = load(classes, old, word)
+                    store(classes, old, word, both(block, meets))
+                    failing = where(block, meets, False)
+                    if old + step < count:
+                        failing = either(failing, load(classes, old + step, word))
+                    store(classes, old + step, word, failing)
+            count += step
             width += is_piece
 
     value_starts, outputs, worth = values
-    for number in range(size):
+    needed, others = kept - 1, others_kept
+    for number in range(count):
+        needed += 1
+        if needed == kept + width:
+            needed, others = kept, others + 1
         total = 0
-        for word in range(words):
-            total += count_of(classes[number, word])
+        for word in range(0, words, WORDS):
+            total += size(load(classes, number, word))
         if total == 0:
             continue
-        needed = kept + number % width
-        around = chances[others_kept + number // width, others_hidden]
+        around = chances[others, others_hidden]
         gain, loss = around * chances[needed - 1, hidden], around * chances[needed, hidden - 1]
         for at in range(length):
             player = path[at]
@@ -252,11 +268,12 @@ def _add_values(
                 continue
             if state[player] != OPEN:
                 share = total * (gain if state[player] == KEPT else -loss)
-            elif number % width:
-                met, count = meeting[player], 0
-                for word in range(words):
-                    count += count_of(classes[number, word] & ~sets[met, word])
-                share = count * gain
+            elif needed > kept:
+                met, failures = meeting[player], 0
+                for word in range(0, words, WORDS):
+                    block = load(classes, number, word)
+                    failures += size(where(block, load(sets, met, word), False))
+                share = failures * gain
             else:
                 continue
             for entry in range(value_starts[leaf], value_starts[leaf + 1]):
@@ -280,45 +297,47 @@ def _add_outputs(
     job: int,
 ) -> None:
     """Class the background's rows by which open players they fail, since those must be kept."""
-    words, size = sets.shape[1], 1
+    words, count = sets.shape[1], 1
     states[0] = 0
-    for word in range(words):
-        classes[0, word] = sets[rows, word]
+    for word in range(0, words, WORDS):
+        store(classes, 0, word, load(sets, rows, word))
     for at in range(length):
         player = path[at]
         met, digit = meeting[player], _POWERS[player]
-        for old in range(size):
+        for old in range(count):
             if state[player] != OPEN:
                 states[old] += state[player] * digit
                 continue
-            any_meet = any_fail = np.uint64(0)
-            for word in range(words):
-                failing = classes[old, word] & ~sets[met, word]
-                classes[size, word] = failing
-                any_meet |= classes[old, word] ^ failing
-                any_fail |= failing
-            if any_meet == 0:
+            any_meet = any_fail = 0
+            for word in range(0, words, WORDS):
+                block, meets = load(classes, old, word), load(sets, met, word)
+                meeting_rows, failing = both(block, meets), where(block, meets, False)
+                store(classes, old, word, meeting_rows)
+                store(classes, count, word, failing)
+                any_meet |= filled_words(meeting_rows)
+                any_fail |= filled_words(failing)
+            if any_meet:
+                states[count] = states[old] + KEPT * digit
+                count += any_fail != 0
+            else:
                 states[old] += KEPT * digit
-            elif any_fail != 0:
-                for word in range(words):
-                    classes[old, word] &= sets[met, word]
-                states[size] = states[old] + KEPT * digit
-                size += 1
+                for word in range(0, words, WORDS):
+                    store(classes, old, word, load(classes, count, word))
 
     value_starts, outputs, worth = values
     for entry in range(value_starts[leaf], value_starts[leaf + 1]):
         output, value = outputs[entry], worth[entry]
-        for number in range(size):
+        for number in range(count):
             at = states[number]
-            if task == TOTALS:
-                total = 0
-                for word in range(words):
-                    total += count_of(classes[number, word])
-                found[job, at, output, 0] += total * value
-                continue
-            for word in range(words):
-                bits, begin = classes[number, word], np.uint64(64 * word)
-                if bits:
+            for first in range(0, words, WORDS):
+                block = load(classes, number, first)
+                if task == TOTALS:
+                    found[job, at, output, 0] += size(block) * value
+                    continue
+                filled = filled_words(block)
+                while filled:
+                    word, filled = first + lowest_bit(filled), filled & (filled - 1)
+                    bits, begin = classes[number, word], np.uint64(64 * word)
                     for bit in range(64):
                         added = value if bits >> np.uint64(bit) & np.uint64(1) else 0.0
                         found[job, at, output, begin + np.uint64(bit)] += added
