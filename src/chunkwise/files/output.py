@@ -37,13 +37,14 @@ class Work(Enum):
     COMPARISON = "a comparison"
     SCORECARD = "a scorecard"
     STUDY = "a study's results"
+    EXPLAINER = "a saved explainer"
 
 
 class OutputKind(NamedTuple):
     """A kind of output file: what it holds, and its format."""
 
     work: Work
-    format: str  # html, csv, xlsx, parquet, jsonl, json, png or svg
+    format: str  # html, csv, xlsx, parquet, jsonl, json, png, svg or zip
 
     def __str__(self) -> str:
         return f"{self.work.value} as {self.format}"
@@ -58,6 +59,7 @@ _TO_OVERWRITE = "Choose another name, or give `overwrite=True`."
 
 # What each kind of output looks like.
 _BYTES_LOOKED_AT = 1 << 20
+SAVED_EXPLAINER = "chunkwise-explainer.json"  # the one file in its zip
 _PAGE = re.compile(
     r"<!doctype html>\s*<html[^>]*>\s*<head>\s*(?:<meta [^>]*>\s*)*"
     r"<title>([^<]*) · chunkwise</title>"
@@ -246,6 +248,9 @@ def output_kind(path: Path) -> OutputKind | None:
 
             return _table(pyarrow.parquet.read_schema(stream).names, "parquet")
         if start.startswith(b"PK"):
+            with zipfile.ZipFile(path) as archive:
+                if archive.namelist() == [SAVED_EXPLAINER]:
+                    return OutputKind(Work.EXPLAINER, "zip")
             return _workbook(path)
         if start.startswith(b"\x89PNG"):
             return OutputKind(Work.EXPLANATION, "png") if _is_our_png(start) else None

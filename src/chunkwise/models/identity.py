@@ -106,6 +106,18 @@ def weights_digest(given: object) -> str | None:
     return " ".join(sorted(found)) or None
 
 
+def state_digest(given: object) -> str | None:
+    """Return ``weights_digest`` with what that leaves out, but cannot take in without changing.
+
+    That is the bins and points of optbinning's scorecards, which are private attributes.
+    """
+    found = [weights_digest(given)]
+    for card in (it for it in models_in(given) if hasattr(it, "_df_scorecard")):
+        table = card.table(style="detailed")[["Bin", "Points"]] if card._is_fitted else None
+        found.append(digest(None if table is None else table.to_csv(float_format="%.7g")).hex())
+    return " ".join(filter(None, found)) or None
+
+
 def models_in(given: object) -> Iterator[object]:
     """Yield the fitted models that an object is, holds or calls."""
     return _models_in(given, set(), _DEPTH)

@@ -1,6 +1,8 @@
 """``cw.RowExplainer``, and ``cw.explain_row`` and ``cw.explain_rows`` on top of it."""
 
+import os
 from collections.abc import Collection, Hashable, Iterable, Iterator
+from contextlib import suppress
 from threading import Event, Lock
 from typing import Any
 
@@ -10,6 +12,7 @@ from scipy.sparse import issparse
 
 from chunkwise.errors import (
     InputError,
+    ModelError,
     Stopped,
     brief,
     check_choice,
@@ -18,6 +21,7 @@ from chunkwise.errors import (
     find_name,
     warn_user,
 )
+from chunkwise.explainers.rows import saving
 from chunkwise.explainers.rows.block import RowBlock
 from chunkwise.explainers.rows.cell_notes import CHANGED_ANSWER
 from chunkwise.explainers.rows.context import Fallback, RowContext
@@ -31,12 +35,12 @@ from chunkwise.explainers.rows.portfolio import (
 )
 from chunkwise.explainers.rows.prepared import NOISY, PreparedRows
 from chunkwise.explainers.rows.reasons import Reasons
-from chunkwise.explainers.rows.warning_filters import warning_filters_kept as _warning_filters_kept
+from chunkwise.explainers.rows.warning_filters import warning_filters_kept
 from chunkwise.explanation.cache import Cache
 from chunkwise.explanation.progress import Listener, Progress
 from chunkwise.explanation.record import Explanation
 from chunkwise.files.groups import GivenGroups
-from chunkwise.models.identity import weights_digest
+from chunkwise.models.identity import state_digest
 from chunkwise.models.tabular.imputation import as_frame
 from chunkwise.notes import Note, code_of
 from chunkwise.options import declared, documenting, gathered
@@ -71,14 +75,26 @@ class RowExplainer:
     ) -> None:
         for name in options:
             check_choice("option", name, declared(RowOptions))
+        with warning_filters_kept:
+            context = RowContext(model, background, groups, RowOptions(**options), as_typed)
+        if context.background.is_sampled:  # the rest are not saved, so no reading may rest on them
+            context.reader.background = context.background.rows
+        self._start(context, cache)
+
+    def _start(self, context: RowContext, cache: Cache | None) -> None:
         if not isinstance(cache, Cache | None):
             raise InputError(f"For a table, `cache=` must be a cw.Cache(), not {brief(cache)}.")
-        self._options, self._cache = RowOptions(**options), cache
-        with _warning_filters_kept:
-            self._context = RowContext(model, background, groups, self._options, as_typed)
-        self._weights = weights_digest(model) if self._context.closed else None
+        self._context, self._options, self._cache = context, context.options, cache
+        self._weights = state_digest(context.given_model) if context.reads_model else None
         self._live: LiveRows | None = None
         self._lock = Lock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, such as joblib sends to a worker, warms up for itself."""
+        return vars(self) | {"_live": None, "_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=Lock())
 
     def __repr__(self) -> str:
         context = self._context
@@ -100,7 +116,7 @@ class RowExplainer:
             progress: As for ``cw.explain``.
         """
         label = self._options.label if label is None else label
-        with _warning_filters_kept:
+        with warning_filters_kept:
             return explain_alone(self._current(), row, label, self._cache, progress, warn=True)
 
     def reasons(self, row: object, k: int = USUAL_REASONS, *, columns: bool = False) -> Reasons:
@@ -114,12 +130,12 @@ class RowExplainer:
             columns: As for ``Portfolio.reasons``.
         """
         count = check_whole("k", k, 0)
-        with _warning_filters_kept:
+        with warning_filters_kept:
             return self._ready().reasons(row, count, columns)
 
     def warm_up(self) -> "RowExplainer":
         """Do now what the first call of ``reasons`` would have to, and return the explainer."""
-        with _warning_filters_kept:
+        with warning_filters_kept:
             self._ready().warm_up()
         return self
 
@@ -137,7 +153,7 @@ class RowExplainer:
             label: The label to explain this time, in place of the explainer's own.
             progress: As for ``cw.explain_rows``.
         """
-        with _warning_filters_kept:
+        with warning_filters_kept:
             table, rows = _given_and_read(X, self._context)
             prepared, results = self.prepare(label), None
             while results is None:
@@ -149,6 +165,30 @@ class RowExplainer:
         for caution in [*cautions, NOISY] if prepared.info.is_noisy else cautions:
             warn_user(caution)
         return Portfolio(RowsInMemory(prepared, table, rows, results), cautions)
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the groups, the options and what is needed of the background, but not the model.
+
+        A file that is not a saved explainer is replaced only with ``overwrite``.
+        """
+        with warning_filters_kept:
+            if self._current() is not self._context:
+                raise ModelError(
+                    "The model has changed since this explainer was made; make a new one to save."
+                )
+            saving.save(self._context, path, overwrite)
+
+    @classmethod
+    def load(
+        cls, path: str | os.PathLike[str], model: object, *, cache: Cache | None = None
+    ) -> "RowExplainer":
+        """Read a saved explainer and warm it up. Any other model than its own is refused."""
+        explainer = cls.__new__(cls)
+        with warning_filters_kept:
+            explainer._start(saving.load(path, model), cache)
+        with suppress(InputError):  # `explain` may serve where `reasons` cannot, as with `versus=`
+            explainer.warm_up()
+        return explainer
 
     def prepare(self, label: str | int | None = None) -> PreparedRows:
         """Settle the label and the scale for many rows, for a job that brings them in blocks."""
@@ -167,7 +207,7 @@ class RowExplainer:
         Comparing answers is not enough, since an edit may show in only a few background rows.
         """
         context = self._context
-        if context.closed and weights_digest(context.given_model) != self._weights:
+        if context.reads_model and state_digest(context.given_model) != self._weights:
             if self._live:
                 self._live.suspect_model()
             return context.after("failed check")

@@ -1,14 +1,15 @@
 """One row's reasons at once, from all that was worked out for the model and the background."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from threading import Lock
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from chunkwise.arrays import Floats
 from chunkwise.errors import ChunkwiseError, InputError, ModelError, brief, folded, listed
+from chunkwise.explainers.rows.batch import RowBatch
 from chunkwise.explainers.rows.cell_notes import CHANGED_ANSWER, cell_notes
 from chunkwise.explainers.rows.context import Fallback, Finding, RowContext
 from chunkwise.explainers.rows.prepared import PreparedRows
@@ -16,8 +17,8 @@ from chunkwise.explainers.rows.reasons import Reasons
 from chunkwise.explainers.rows.rounding import ROUNDED
 from chunkwise.explanation.instance import OWN_RULE
 from chunkwise.explanation.parts import Z_95, Reason, main_column, ranked_reasons
-from chunkwise.models.identity import weights_digest
-from chunkwise.models.outputs import Outputs
+from chunkwise.models.identity import state_digest
+from chunkwise.models.outputs import HIT_FLOOR, Outputs
 from chunkwise.models.tabular.imputation import predict_rows
 from chunkwise.models.tabular.reader import ReadRows, shown
 from chunkwise.models.watch import ModelWatch
@@ -26,15 +27,25 @@ from chunkwise.notes import Note, has_code
 _ROWS_TRIED = 256  # of the background: with a cell of None, and on a model that may have changed
 
 
+class _Found(NamedTuple):
+    reasons: list[Reason]
+    values: list[float]
+    stderr: list[float]
+    base: float
+    score: float
+    on_cells: Sequence[str]  # notes
+    on_method: Sequence[str]
+
+
 class LiveRows:
     """Rows that come one at a time. Each gets the reasons that it would get in a table alone.
 
-    A closed form takes one call of the model and no tables of results. Any other model's calls
-    take far longer than those tables do, so its row is explained as a block of one.
+    Exact values are found without the tables that hold a block's results. An estimate takes far
+    longer than those tables do, so such a row is explained as a block of one.
     """
 
     def __init__(self, prepared: PreparedRows, weights: str | None = None) -> None:
-        """``weights`` is the digest of the model that any closed form was read from."""
+        """``weights`` is the digest of the model that any closed form or terms were read from."""
         self._prepared, self._info = prepared, prepared.info
         self._context = context = prepared.context
         self._later: dict[Finding, LiveRows] = {}
@@ -42,15 +53,22 @@ class LiveRows:
         self._keys = {str(column) for column in context.given_columns}
         self._names = list(self._info.groups)
         places = {column: at for at, column in enumerate(context.model.columns)}
-        self._places = [[places[it] for it in members] for members in context.groups.values()]
+        self._members = list(context.groups.values())
+        # A closed form gives a group's columns in the model's order.
+        self._places = [np.argsort([places[it] for it in own]).argsort() for own in self._members]
+        cheap = prepared.finds_columns_cheaply
+        solved = [at for at, own in enumerate(self._members) if cheap or len(own) == 1]
+        self._solved_groups = [solved, solved]
         self._takes_none_as_nan: dict[Hashable, bool] = {}
-        self._changes = _Changes(context, weights) if context.closed else None
+        self._changes = _Changes(context, weights) if context.reads_model else None
 
     def warm_up(self) -> None:
         """Do what the first rows would otherwise wait for: tables, compiled code and gaps."""
         context = self._context
-        if not context.closed:
+        if not context.reads_model:
             return
+        if context.closed:
+            context.closed.prepare()
         for name, facts in context.reader.facts.items():
             if facts.has_missing:
                 self._is_none_harmless(name)
@@ -77,110 +95,95 @@ class LiveRows:
             self._changes.is_suspected = True
 
     def _reasons(self, row: object, count: int, columns: bool) -> Reasons:
-        context = self._context
+        context, info, prepared = self._context, self._info, self._prepared
         read = context.reader.one(row, context.given_columns)
-        answers = self._answers(read.frames[0])
-        decided = context.model.decide(read.frames[0], answers)
-        notes = self._notes_on_keys(row)
-        if context.closed and (self._prepared.finds_columns_cheaply or not columns):
-            return self._solved(read, answers, decided, count, notes)
-
-        info, given = self._info, context.reader.as_table(row, context.given_columns)
-        block = self._prepared.explain_block(given)
-        facts = {name: fact for name, [fact] in block.facts_as_lists().items()}
-        if facts["problem"]:
-            raise ModelError(facts["problem"])
-        [reasons] = self._prepared.reasons(given, block, count, columns)
-        return Reasons(
-            tuple(reasons),
-            decision=info.rule.decision(answers, decided) if info.rule else None,
-            values=dict(zip(self._names, block.values.iloc[0].tolist(), strict=True)),
-            stderr=dict(zip(self._names, block.stderr.iloc[0].tolist(), strict=True)),
-            notes=(*filter(None, [facts["notes"]]), *notes, *info.notes, *block.notes),
-            label=info.label,
-            scale=info.scale,
-            base=facts["base"],
-            score=facts["score"],
-            probability=None if info.scale == "score" else self._probability(answers),
-            predicted=self._predicted(answers, decided),
-        )
-
-    def _solved(
-        self,
-        read: ReadRows,
-        answers: Outputs,
-        decided: list[int] | None,
-        count: int,
-        notes: list[Note],
-    ) -> Reasons:
-        info, closed, label = self._info, self._context.closed, self._prepared.label_index
-        assert closed is not None
         [frame] = read.frames
-        solution = closed.solve(frame)
-        if not solution.agrees(answers).all():
-            raise Fallback("failed check")
-        every = solution.values
-        values, base = every[0, :, label] + 0.0, float(closed.base[label])  # no −0
-        error, score = float(solution.rounding[0, label]) / Z_95, base + float(values.sum())
-        [order], [is_uncertain] = ranked_reasons(
-            values[None], np.array([[error]]), base, np.array([score]), info.sign
-        )
-        strongest = [group for group in order[:count].tolist() if group >= 0]
-        by_column = None
-        is_grouped = any(len(self._places[group]) > 1 for group in strongest)
-        if is_grouped and self._prepared.finds_columns_cheaply:
-            by_column = solution.column_values(strongest)[0, :, label]
-        reasons = (
-            self._reason(frame, group, float(values[group]), error, uncertain, by_column)
-            for group, uncertain in zip(strongest, is_uncertain.tolist(), strict=False)
-        )
-        notes = [*self._notes_on_cells(read), *notes, *info.notes]
-        if error:
-            notes.append(ROUNDED)
-        if decided not in (None, [answers.values.argmax()]):
+        answers = self._answers(frame)
+        decided = context.model.decide(frame, answers) or [int(answers.values.argmax())]
+        solved = self._solved_groups[bool(columns)]
+        if (context.closed or prepared._shares_calls) and (
+            not columns or len(solved) == len(self._names)
+        ):
+            found = self._at_once(read, answers, count, solved)
+        else:
+            found = self._as_a_block(row, count, columns)
+        notes = [*found.on_cells, *self._notes_on_keys(row), *info.notes, *found.on_method]
+        if decided != [answers.values.argmax()] and OWN_RULE not in notes:
             notes.append(OWN_RULE)
+        probability = None
+        if info.scale != "score":
+            probability = float(answers.on("probability")[0, prepared.label_index])
         return Reasons(
-            tuple(reasons),
+            tuple(found.reasons),
             decision=info.rule.decision(answers, decided) if info.rule else None,
-            values=dict(zip(self._names, values.tolist(), strict=True)),
-            stderr=dict.fromkeys(self._names, error),
+            values=dict(zip(self._names, found.values, strict=True)),
+            stderr=dict(zip(self._names, found.stderr, strict=True)),
             notes=tuple(notes),
             label=info.label,
             scale=info.scale,
-            base=base,
-            score=score,
-            probability=None if info.scale == "score" else self._probability(answers),
-            predicted=self._predicted(answers, decided),
+            base=found.base,
+            score=found.score,
+            probability=probability,
+            predicted=prepared.predicted_labels(answers, decided)[0],
         )
 
-    def _reason(
-        self,
-        row: pd.DataFrame,
-        group: int,
-        value: float,
-        error: float,
-        uncertain: bool,
-        by_column: Floats | None,
-    ) -> Reason:
-        name, places = self._names[group], self._places[group]
-        wording = self._info.wording.get(name)
-        if len(places) == 1:
-            main, column_value = places[0], value
-        elif by_column is None:
-            return Reason(name, value, None, None, None, error, uncertain, wording)
+    def _as_a_block(self, row: object, count: int, columns: bool) -> _Found:
+        given = self._context.reader.as_table(row, self._context.given_columns)
+        block, [reasons] = self._prepared.explain_with_reasons(given, count, columns)
+        facts = {name: fact for name, [fact] in block.facts_as_lists().items()}
+        if facts["problem"]:
+            raise ModelError(facts["problem"])
+        numbers = block.values.iloc[0].tolist(), block.stderr.iloc[0].tolist()
+        on_cells = [facts["notes"]] if facts["notes"] else []
+        return _Found(reasons, *numbers, facts["base"], facts["score"], on_cells, block.notes)
+
+    def _at_once(self, read: ReadRows, answers: Outputs, count: int, solved: list[int]) -> _Found:
+        """``solved`` are the groups whose main column is to be found."""
+        context, info, label = self._context, self._info, self._prepared.label_index
+        [frame], solution, hit_floor = read.frames, None, False
+        if context.closed:
+            solution = context.closed.solve(frame)
+            if not solution.agrees(answers).all():
+                raise Fallback("failed check")
+            values, rounding = solution.values[0, :, label], solution.rounding[0, label]
+            base, stderr = context.closed.base[label], np.zeros(len(values))
+            score = base + values.sum()
         else:
-            main = places[main_column(by_column[places], self._info.sign)]
-            column_value = float(by_column[main])
-        column = self._context.model.columns[main]
-        cell = shown(row[column].array[0])
-        return Reason(name, value, str(column), cell, column_value, error, uncertain, wording)
-
-    def _probability(self, answers: Outputs) -> float:
-        return float(answers.on("probability")[0, self._prepared.label_index])
-
-    def _predicted(self, answers: Outputs, decided: list[int] | None) -> str:
-        decided = decided or [int(answers.values.argmax())]
-        return self._prepared.predicted_labels(answers, decided)[0]
+            context.check_closed_form(frame, answers)
+            found = RowBatch(context, frame).enumerated(answers, info.scale, label)
+            values, rounding, hit_floor = (
+                found.values[0, :, 0],
+                found.rounding[0, 0],
+                found.hit_floor,
+            )
+            base, stderr = found.base[0, 0], np.sqrt(found.variance[0, :, 0])
+            score = answers.on(info.scale)[0, label]
+        values, stderr = values + 0.0, stderr + rounding / Z_95  # adding zero turns −0 into 0
+        [order], [is_uncertain] = ranked_reasons(
+            values[None], stderr[None], base, np.array([score]), info.sign
+        )
+        reasons = []
+        for group, uncertain in zip(order[:count].tolist(), is_uncertain.tolist(), strict=False):
+            if group < 0:
+                break
+            name, value, members = self._names[group], float(values[group]), self._members[group]
+            column = cell = column_value = None
+            if group in solved:
+                within = np.array([value])
+                if solution and len(members) > 1:
+                    within = solution.values_within(group)[0, self._places[group], label]
+                main = main_column(within, info.sign)
+                column, column_value = str(members[main]), float(within[main])
+                cell = shown(frame[members[main]].array[0])
+            error, wording = float(stderr[group]), info.wording.get(name)
+            reasons.append(
+                Reason(name, value, column, cell, column_value, error, uncertain, wording)
+            )
+        on_method = [
+            note for note, applies in [(HIT_FLOOR, hit_floor), (ROUNDED, rounding)] if applies
+        ]
+        numbers = values.tolist(), stderr.tolist(), float(base), float(score)
+        return _Found(reasons, *numbers, self._notes_on_cells(read), on_method)
 
     def _answers(self, row: pd.DataFrame) -> Outputs:
         """Ask the model about the row. If it fails, find the cell that is to blame."""
@@ -243,7 +246,7 @@ class LiveRows:
 
 
 class _Changes:
-    """Whether a model has been refitted or edited since its closed form was read.
+    """Whether a model has been refitted or edited since its trees or terms were read.
 
     A digest of the weights takes longer than a row may, so it is made only on suspicion. It leaves
     out what is not a number, such as an encoder's categories, so answers are compared too.
@@ -260,7 +263,7 @@ class _Changes:
         model, is_same = self._context.given_model, False
         watch = ModelWatch(model)  # first, so that it sees an edit made during the digest
         with suppress(ChunkwiseError):
-            is_same = weights_digest(model) == self._weights and self._ask().close_to(self._answers)
+            is_same = state_digest(model) == self._weights and self._ask().close_to(self._answers)
         self.is_suspected, self._watch = not is_same, watch
         return not is_same
 

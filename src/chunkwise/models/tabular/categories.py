@@ -41,14 +41,14 @@ class ColumnCategories:
             self.model_keeps, known = "hashes", _hashed_categories(model, background, name)
         else:
             self.model_keeps, known = None, [] if is_free_text else _found_in(background[name])
-        kind, is_fixed = kind_of(background[name]), as_typed or is_free_text
-        self.type = ColumnType(str(name), kind, known, as_typed=recorded.as_typed or is_fixed)
-        self._may_respell = kind == "text" and not is_fixed
+        kind, self._is_fixed = kind_of(background[name]), as_typed or is_free_text
+        self.type = ColumnType(str(name), kind, known, as_typed=recorded.as_typed or self._is_fixed)
 
     def spellings(self, cells: pd.Series) -> dict[Any, Any]:
         """Map each distinct cell to the category that it stands for, or else to itself."""
         distinct = cells.dropna().unique().tolist()
-        return {it: self.type.category_of(it) if self._may_respell else it for it in distinct}
+        may_respell = self.type.kind == "text" and not self._is_fixed
+        return {it: self.type.category_of(it) if may_respell else it for it in distinct}
 
     def read(
         self, cells: pd.Series, background: pd.DataFrame

@@ -31,6 +31,7 @@ from chunkwise.notes import Note
 _MOST_ROWS, _MOST_CELLS = 50_000, 1_000_000  # in one call, unless the user states a batch size
 _NEAR_TIE = 1e-5  # libraries break ties differently, and some before they round to probabilities
 _PICK_TOP_SCORE = {
+    "interpret.ExplainableBoostingClassifier",
     "sklearn.CalibratedClassifierCV",
     "sklearn.DecisionTreeClassifier",
     "sklearn.ExtraTreesClassifier",
@@ -217,6 +218,8 @@ def _picks_top_score(estimator: Any) -> bool:
         return False
     if name == "sklearn.Pipeline":
         return _picks_top_score(estimator.steps[-1][1])
+    if name == "optbinning.Scorecard":
+        return _picks_top_score(estimator.estimator_)
     if name == "catboost.CatBoostClassifier":
         return len(estimator.classes_) > 2 or estimator.get_probability_threshold() == 0.5
     if name == "xgboost.XGBClassifier":

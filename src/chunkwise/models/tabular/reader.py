@@ -3,31 +3,28 @@
 A row is read in the same way whether it comes alone or with others.
 """
 
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
 from functools import cache, partial
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_scalar
 
 from chunkwise.arrays import Masks
-from chunkwise.errors import InputError, brief, folded, listed
+from chunkwise.errors import InputError, brief
 from chunkwise.files.cells import column_note, kind_of
 from chunkwise.files.numbers import MarkEvidence, UnclearMark, decimal_mark, read_number
 from chunkwise.files.rows import as_text
 from chunkwise.models.tabular.categories import ColumnCategories, is_respelt, quoted
 from chunkwise.models.tabular.columns import ColumnFacts, as_floats
-from chunkwise.models.tabular.imputation import in_pandas_or_numpy
+from chunkwise.models.tabular.given_row import OBJECT, TypedCell, as_series, cells_of, key_of
 from chunkwise.models.tabular.model import TableModel
 from chunkwise.notes import Note
 
-# Given plain `object`, pandas looks it up under catch_warnings, which is not safe on threads.
-_OBJECT = np.dtype(object)
 _NUMBERS = {int, float, np.int32, np.int64, np.float32, np.float64}
 _FLOATS = (float, np.floating)
 _MOST_EXACT = 2**53  # whole numbers below this are floats too
@@ -52,7 +49,7 @@ class ReadRows:
     def retyped(self, frame: pd.DataFrame) -> list[Hashable]:
         """Return the columns that came with another dtype. A dict's cells come with none."""
         dtypes = {name: cells.dtype for name, cells in self.given.items()}
-        return [it for it in dtypes if dtypes[it] != _OBJECT and dtypes[it] != frame[it].dtype]
+        return [it for it in dtypes if dtypes[it] != OBJECT and dtypes[it] != frame[it].dtype]
 
     @property
     def differs(self) -> bool:
@@ -82,7 +79,7 @@ class RowReader:
         as_typed: Collection[Hashable] = (),
         texts: Collection[Hashable] = (),
     ) -> None:
-        self.background, self._texts = background, texts
+        self.background, self.as_typed, self._texts = background, as_typed, texts
         self.notes: list[Note] = []
         self._categories = {
             name: ColumnCategories(
@@ -108,9 +105,9 @@ class RowReader:
         pandas takes longer over one cell than most models take over a row, so it is spared the
         plain numbers, and the categories and gaps that have been read before.
         """
-        given, read, columns = _cells_of(row, every_column), ReadRows(), {}
+        given, read, columns = cells_of(row, every_column), ReadRows(), {}
         for name in self.types:
-            cell = given[_key_of(name, given, every_column)]
+            cell = given[key_of(name, given, every_column)]
             plain = self._plain_number(name, cell)
             columns[name] = self._cell(name, cell, read) if plain is None else plain
             if read.problems:
@@ -120,9 +117,9 @@ class RowReader:
 
     def as_table(self, row: object, every_column: pd.Index) -> pd.DataFrame:
         """Return one row's cells in the model's columns, as they were given."""
-        given = _cells_of(row, every_column)
-        keys = {name: _key_of(name, given, every_column) for name in self.types}
-        return pd.DataFrame({name: _as_series(given[key]) for name, key in keys.items()})
+        given = cells_of(row, every_column)
+        keys = {name: key_of(name, given, every_column) for name in self.types}
+        return pd.DataFrame({name: as_series(given[key]) for name, key in keys.items()})
 
     def read(self, rows: pd.DataFrame) -> ReadRows:
         """Read rows that have the model's columns and an index of distinct numbers.
@@ -153,10 +150,23 @@ class RowReader:
             read.frames.append(pd.DataFrame(cells))
         return read
 
+    def categories_from_background(self, name: Hashable) -> Collection[object] | None:
+        """Return a column's categories, or None if the model lists them."""
+        return None if self._categories[name].model_keeps == "list" else self.types[name].categories
+
+    def restore(
+        self, name: Hashable, kind: str, categories: Collection[object] | None, facts: ColumnFacts
+    ) -> None:
+        """Take on what was learnt of a column from a background of which this has only part."""
+        column = self._categories[name]
+        known = column.type.categories if categories is None else categories
+        self.types[name] = column.type = replace(column.type, kind=kind, categories=known)
+        self.facts[name] = facts
+
     def _plain_number(self, name: Hashable, cell: Any) -> Any:
         """Return as a column a number that fits its dtype exactly and needs no note, or None."""
         column_type, dtype = self.types[name], self._dtypes[name]
-        if isinstance(cell, _Typed) and cell.column.dtype == dtype:
+        if isinstance(cell, TypedCell) and cell.column.dtype == dtype:
             cell = cell.column.array[0]
         if type(cell) not in _NUMBERS or dtype.kind not in "iuf" or column_type.categories:
             return None
@@ -178,12 +188,12 @@ class RowReader:
                 read.given[name], read.changed[name] = changed_from, {0}
             return column.copy()
         said = read.sentences
-        cells, fits = self._column(name, _as_series(cell), read)
+        cells, fits = self._column(name, as_series(cell), read)
         if read.problems:
             return None
         column = _cast(cells, dtype if fits.all() else _widened(dtype))
         # A frame is quicker to make of arrays, but pandas would infer a dtype for one of objects.
-        column = column if column.dtype == _OBJECT else column.array
+        column = column if column.dtype == OBJECT else column.array
         if key and read.sentences == said:
             changed_from = read.given[name] if read.changed[name] else None
             self._read_before[key] = column.copy(), changed_from
@@ -204,7 +214,7 @@ class RowReader:
         respelt = {cell: fitted for cell, fitted in spellings.items() if is_respelt(cell, fitted)}
         if not respelt:
             return
-        cells = column.astype(_OBJECT).map(lambda cell: respelt.get(cell, cell))
+        cells = column.astype(OBJECT).map(lambda cell: respelt.get(cell, cell))
         self.background = self.background.copy()
         self.background[name] = cells.astype("category" if _is_category(column) else column.dtype)
         typed, fitted = next(iter(respelt.items()))
@@ -218,7 +228,7 @@ class RowReader:
         """Return a column's values, and which of them the background's dtype can hold."""
         column_type, dtype, facts = self.types[name], self._dtypes[name], self.facts[name]
         if column_type.kind != "text" and kind_of(given) == "text":
-            given = self._parsed(name, given.astype(_OBJECT), read)
+            given = self._parsed(name, given.astype(OBJECT), read)
         read.given[name], read.changed[name] = given, set()
         cells = self._as_categories(name, given, read) if column_type.categories else given
         is_missing = cells.isna().to_numpy()
@@ -227,7 +237,7 @@ class RowReader:
             read.remark(cells.index[is_missing], Note("unseen-missing", never))
         if column_type.kind == "number" and not column_type.categories:
             _remark_on_far(name, cells, facts, read)
-        if is_missing.any() and given.dtype == _OBJECT and dtype != _OBJECT:  # None will become NaN
+        if is_missing.any() and given.dtype == OBJECT and dtype != OBJECT:  # None will become NaN
             missing = given[is_missing].items()
             read.changed[name].update(row for row, cell in missing if not isinstance(cell, float))
         return cells, self._fitting(name, cells, read)
@@ -236,11 +246,14 @@ class RowReader:
         """Say which cells fit the background's dtype, and refuse any that widening cannot help."""
         dtype, is_missing = self._dtypes[name], cells.isna().to_numpy()
         fits, refused = np.ones(len(cells), bool), np.zeros(len(cells), bool)
-        if dtype == _OBJECT or dtype == cells.dtype:
+        if dtype == OBJECT or dtype == cells.dtype:
             return fits
         why = f"which the background's column of {dtype} cannot hold; give both the same type"
         if isinstance(dtype, pd.CategoricalDtype):
             fits = is_missing | cells.isin(dtype.categories).to_numpy()
+            if dtype.categories.dtype.kind in "iuf" and cells.dtype.kind in "bO":
+                # True is among 0 and 1, but pandas would then convert it to a missing cell.
+                fits &= np.array([not isinstance(cell, bool | np.bool_) for cell in cells], bool)
             # A model that records no categories may go by their codes, and a new one has none.
             if not self._categories[name].model_keeps:
                 refused = ~fits
@@ -262,7 +275,7 @@ class RowReader:
         elif not (isinstance(dtype, pd.StringDtype) and infer_dtype(cells) == "string"):
             can_hold = cache(partial(_can_hold, dtype))
             refused = np.array([not (is_scalar(cell) and can_hold(cell)) for cell in cells], bool)
-        for row, cell in cells[refused].astype(_OBJECT).items():
+        for row, cell in cells[refused].astype(OBJECT).items():
             read.problems.setdefault(row, f"The row's {brief(name)} is {brief(cell)}, {why}.")
         return fits
 
@@ -295,11 +308,11 @@ class RowReader:
                 read.remark([row], note)
             if remark:
                 read.remark([row], column_note("decimal-mark", str(name), remark))
-        return pd.Series(cells, given.index, _OBJECT)
+        return pd.Series(cells, given.index, OBJECT)
 
     def _as_categories(self, name: Hashable, given: pd.Series, read: ReadRows) -> pd.Series:
         """Respell what stands for one of the categories, and remark on what stands for none."""
-        unusual = given[~given.isin(self.types[name].categories) & given.notna()].astype(_OBJECT)
+        unusual = given[~given.isin(self.types[name].categories) & given.notna()].astype(OBJECT)
         unusual = unusual[np.array([is_scalar(cell) for cell in unusual], bool)]
         readings = self._categories[name].read(unusual, self.background)
         cells = given
@@ -313,7 +326,7 @@ class RowReader:
                     read.respelt.setdefault(row, []).append(change)
             if category != cell:
                 if cells is given:
-                    cells = given.astype(_OBJECT).copy()
+                    cells = given.astype(OBJECT).copy()
                 cells[rows] = category
                 read.changed[name].update(rows)
         return cells
@@ -329,57 +342,6 @@ def shown(cell: Any) -> str:
         return "missing"
     text = str(cell)
     return text if len(text) <= _LONGEST_SHOWN else text[: _LONGEST_SHOWN - 1] + "…"
-
-
-def _key_of(column: Hashable, keys: Collection[str], columns: pd.Index) -> str:
-    """Find a column's key, whose case and spacing may differ."""
-    if (name := str(column)) in keys:
-        return name
-    alike = [key for key in keys if folded(key) == folded(name)]
-    if len(alike) == 1:
-        return alike[0]
-    if alike:
-        why = f"The column {brief(name)} could be {listed(alike)}; spell it exactly."
-        raise InputError(why, column=name)
-    taken = set(map(str, columns))
-    spare = {folded(key): key for key in keys if key not in taken}
-    near = get_close_matches(folded(name), spare, n=1)
-    hint = f"Did you mean {brief(spare[near[0]])} for it? " if near else ""
-    raise InputError(
-        f"The row lacks one of the background's columns, {brief(name)}. {hint}Give each that the "
-        "model reads, with None (null) for a missing cell.",
-        column=name,
-    )
-
-
-class _Typed(NamedTuple):
-    """The cell of a DataFrame of one row, which comes with a dtype."""
-
-    column: pd.Series
-
-
-def _as_series(cell: object) -> pd.Series:
-    if isinstance(cell, _Typed):
-        return cell.column.reset_index(drop=True)
-    return pd.Series([cell], dtype=_OBJECT)
-
-
-def _cells_of(row: object, every_column: pd.Index) -> dict[str, Any]:
-    row = in_pandas_or_numpy(row, "The row")
-    if isinstance(row, pd.DataFrame):
-        if len(row) != 1:
-            raise InputError(f"Give one row to explain, not {len(row):,}: X.iloc[[0]], say.")
-        return {str(name): _Typed(column) for name, column in row.items()}
-    if isinstance(row, np.ndarray | list | tuple):
-        cells = np.asarray(row, dtype=_OBJECT).ravel()
-        if len(cells) == len(every_column):
-            row = dict(zip(every_column, cells, strict=True))
-    if isinstance(row, pd.Series | Mapping):
-        return {str(name): cell for name, cell in row.items()}
-    raise InputError(
-        f"The row must be a Series, a dict, a DataFrame of one row, or {len(every_column):,} cells "
-        f"in the background's order, not {brief(row)}."
-    )
 
 
 def _remark_on_far(name: Hashable, cells: pd.Series, facts: ColumnFacts, read: ReadRows) -> None:
@@ -398,7 +360,7 @@ def _is_category(column: pd.Series) -> bool:
 
 
 def _widened(dtype: Any) -> Any:
-    return np.dtype(float) if dtype.kind in "iu" else _OBJECT
+    return np.dtype(float) if dtype.kind in "iu" else OBJECT
 
 
 def _holds_exactly(dtype: Any, number: float) -> bool:
@@ -412,7 +374,7 @@ def _can_hold(dtype: Any, cell: Any) -> bool:
     with suppress(TypeError, ValueError, OverflowError):
         # pandas would guess at the order of a date's parts, with a warning.
         if not (isinstance(cell, str) and dtype.kind in "mM"):
-            kept = pd.Series([cell], dtype=_OBJECT).astype(dtype).iloc[0]
+            kept = pd.Series([cell], dtype=OBJECT).astype(dtype).iloc[0]
             return bool(pd.isna(kept) if pd.isna(cell) else kept == cell)
     return False
 
@@ -421,6 +383,6 @@ def _cast(cells: pd.Series, dtype: Any) -> pd.Series:
     if _is_category(cells) and isinstance(dtype, pd.CategoricalDtype):
         return cells.cat.set_categories(dtype.categories, dtype.ordered)
     if dtype.kind in "iuf" and cells.dtype != dtype and cells.hasnans:
-        cells = cells.astype(_OBJECT).where(cells.notna(), np.nan)
+        cells = cells.astype(OBJECT).where(cells.notna(), np.nan)
     with np.errstate(over="ignore"):
         return cells.astype(dtype)
