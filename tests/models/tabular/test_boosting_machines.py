@@ -57,13 +57,13 @@ def test_several_classes_equal_brute_force():
 def test_links_equal_brute_force():
     counts = Regressor(objective="poisson_deviance", interactions=TERMS[:2], **QUICK)
     counts.fit(X, np.exp(AMOUNT).round())
-    assert_exact(counts, counts.predict, ROWS[:2], USUAL, GROUPS, route="model")
+    assert_exact(counts, counts.predict, ROWS[:2], USUAL, GROUPS, route="terms")
 
     def probability(rows):
         return machine().predict_proba(rows)[:, 1]
 
     options = {"scale": "probability", "label": True}
-    assert_exact(machine(), probability, ROWS[:2], USUAL, GROUPS, route="model", **options)
+    assert_exact(machine(), probability, ROWS[:2], USUAL, GROUPS, route="terms", **options)
 
 
 def test_it_may_follow_a_step_and_may_have_been_edited_or_merged():

@@ -86,6 +86,19 @@ def test_a_continuous_target_has_predictions_and_points():
     assert_exact(unscaled, unscaled.predict, ROWS[:1], USUAL, GROUPS, adverse="high", cutoff=1)
 
 
+def with_ratio(rows):
+    return rows.assign(ratio=rows.debt / (rows.late + 2))
+
+
+def test_it_picks_its_variables_by_name_from_what_a_step_makes():
+    card = fit(SCALED, {}, EMPIRICAL, table=with_ratio(X)[["ratio", "age", "job", "income"]])
+    model = make_pipeline(FunctionTransformer(with_ratio).fit(X), card)
+    assert_exact(model, model.decision_function, ROWS[1:2], USUAL, GROUPS, label=1)
+    assert_exact(
+        model, lambda rows: card.score(with_ratio(rows)), ROWS[1:2], USUAL, GROUPS, scale="score"
+    )
+
+
 def test_estimators_that_are_not_logistic():
     card = fit(SCALED, estimator=LinearSVC())
     assert_exact(card, card.decision_function, ROWS[:1], USUAL, GROUPS, label=1)
@@ -103,8 +116,7 @@ def test_estimators_that_are_not_logistic():
 )
 def test_asking_for_a_score_gives_points(options):
     card = card_of("plain")
-    in_pipeline = make_pipeline(FunctionTransformer().fit(X), card)
-    for model in (card, cw.load_model(card), in_pipeline, cw.load_model(card, outputs="scores")):
+    for model in (card, cw.load_model(card, outputs="scores")):
         assert_exact(model, card.score, ROWS[:1], USUAL, GROUPS, **options)
 
 

@@ -126,23 +126,20 @@ def structure(model: Any, width: int) -> Structure:
     process = card.binning_process_
     _check_own(card, "Scorecard")
     _check_own(process, "BinningProcess")
-    selected = process.get_support(indices=True)
+    # The process is listed as a step, which shows where in its input each variable stands.
+    selected = np.arange(process.get_support().sum())
     if card is not model:
         points = _looked_up(process, lambda rows: _points_by_variable(card, rows))
         terms = Linear(np.ones((len(selected), 1)), np.array([card.intercept_], np.float64))
-        return Structure(terms, points, selected)
+        return Structure(terms, points, selected, steps=(process,))
 
     def as_fitted(rows: pd.DataFrame) -> Any:
         return card._transform(rows, None, card._metric_special, card._metric_missing)
 
     inner, evidence = structure_of(card.estimator_, len(selected)), _looked_up(process, as_fitted)
-    if inner.steps:
-        raise NoStructure("its estimator is a pipeline, whose steps may combine its variables")
-    return replace(
-        inner,
-        features=lambda given: inner.features(evidence(given)),
-        sources=selected[inner.sources],
-    )
+    if inner.steps or inner.joint:
+        raise NoStructure("the estimator in its Scorecard makes features of its own")
+    return replace(inner, features=lambda given: inner.features(evidence(given)), steps=(process,))
 
 
 def _check_own(part: object, *names: str) -> None:
@@ -167,24 +164,21 @@ def _looked_up(process: Any, transform: Callable[[pd.DataFrame], Any]) -> Callab
 
     The library takes milliseconds for one row, so it is asked once, about a cell from every bin.
     """
-    names, selected = list(process.variable_names), process.get_support(indices=True).tolist()
-    variables = [process.get_binned_variable(names[at]) for at in selected]
+    selected = process.get_support(names=True).tolist()
+    variables = map(process.get_binned_variable, selected)
     binnings, examples = zip(*map(_binning, variables), strict=True)
     most = max(map(len, examples))
     columns = {
-        names[at]: pd.Series(np.resize(cells, most), dtype=cells.dtype)
-        for at, cells in zip(selected, examples, strict=True)
+        name: pd.Series(np.resize(cells, most), dtype=cells.dtype)
+        for name, cells in zip(selected, examples, strict=True)
     }
-    table = np.asarray(transform(pd.DataFrame(columns).reindex(columns=names)), np.float64)
-    places = np.arange(len(selected))
+    rows = pd.DataFrame(columns).reindex(columns=process.variable_names)
+    table = np.asarray(transform(rows), np.float64)  # (bins, variables)
 
-    def features(given: Any) -> Floats:
-        # A scorecard picks its variables by name, and does not record where they stood.
-        if list(given.columns[: len(names)]) != names:
-            raise NoStructure(
-                "its Scorecard is given other columns than its variables, or in another order"
-            )
-        found: Floats = table[binned(given, selected, binnings).T, places]
+    def features(given: pd.DataFrame) -> Floats:
+        places = dict(zip(given.columns.tolist(), count()))
+        bins = binned(given, [places[name] for name in selected], binnings)
+        found: Floats = table[bins.T, np.arange(len(selected))]
         return found
 
     return features

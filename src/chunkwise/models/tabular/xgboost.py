@@ -49,7 +49,7 @@ _NOT_RECORDED = (
     "and not in a slice of a model)"
 )
 _GARBLED = (
-    "XGBoost's record of its categories is cut short, as it is up to version 3.2 when any is not "
+    "XGBoost's record of its categories is cut short, as version 3.2 leaves it when any is not "
     "ASCII"
 )
 
