@@ -207,10 +207,16 @@ def test_an_unseen_category_is_missing_to_lightgbm_and_refused_for_xgboost():
 
 
 def test_categories_that_are_not_recorded_are_never_guessed():
-    booster = xgb(BAD)[:3]
-    assert_answers(booster, booster.predict(matrix(X)), "scores", X)
-    with pytest.raises(cw.ModelError, match=r"'job'.*XGBoost.*as a pandas category"):
-        answers(booster, X.astype({"job": str}))
+    saved = json.loads(xgb(BAD).save_raw("json"))
+    del saved["learner"]["gradient_booster"]["model"]["cats"]  # as before version 3.1
+    old = xgboost.Booster(model_file=bytearray(json.dumps(saved).encode()))
+    for booster in (old, xgb(BAD)[:3]):  # only some versions keep them in a slice
+        assert_answers(booster, own := booster.predict(matrix(X)), "scores", X)
+        if booster is old or booster.get_categories(export_to_arrow=True).empty():
+            with pytest.raises(cw.ModelError, match=r"'job'.*XGBoost.*as a pandas category"):
+                answers(booster, X.astype({"job": str}))
+        else:
+            assert_answers(booster, own, "scores", PLAIN)
     coded = X.assign(job=X.job.cat.codes, branch=X.branch.cat.codes)
     with pytest.raises(cw.ModelError, match="numbered categories and does not record"):
         answers(lgb(BAD, coded, ["job"]))

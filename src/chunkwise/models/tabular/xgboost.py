@@ -46,7 +46,7 @@ _SCORING = (
 )
 _NOT_RECORDED = (
     "this XGBoost model does not record its categories (XGBoost keeps them from version 3.1 on, "
-    "and not in a slice of a model)"
+    "but version 3.2 not in a slice of a model)"
 )
 _GARBLED = (
     "XGBoost's record of its categories is cut short, as version 3.2 leaves it when any is not "
