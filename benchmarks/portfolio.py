@@ -15,11 +15,13 @@ import pandas as pd
 from common import ROOT, data_file, machine
 from lightgbm import LGBMClassifier
 
-RUNS = [  # rows, trees, and what is written
-    (5_000, 300, ["reasons.xlsx"]),
-    (5_000, 300, ["reasons.xlsx", "report.html"]),
-    (30_000, 100, ["reasons.csv", "report.html"]),
-    (300_000, 100, ["reasons.csv", "report.html"]),
+RUNS = [  # rows, trees, what is read, and what is written
+    (5_000, 300, "rows.csv", ["reasons.xlsx"]),
+    (5_000, 300, "rows.csv", ["reasons.xlsx", "report.html"]),
+    (30_000, 100, "rows.csv", ["reasons.csv", "report.html"]),
+    (300_000, 100, "rows.csv", ["reasons.csv", "report.html"]),
+    (30_000, 100, "rows.parquet", ["reasons.parquet"]),
+    (300_000, 100, "rows.parquet", ["reasons.parquet"]),
 ]
 MEASURED = f"""
 import sys, time
@@ -40,8 +42,8 @@ def applicants(X, rows):
     return drawn.assign(ID=[f"A{at:06}" for at in range(rows)])
 
 
-def measure(folder, rows, outputs):
-    arguments = ["reasons", "rows.csv", "--model", "model.txt", "--background", "background.csv"]
+def measure(folder, rows, file, outputs):
+    arguments = ["reasons", file, "--model", "model.txt", "--background", "background.csv"]
     arguments += ["--groups", "hmeq", "--id-column", "ID", "--adverse", "1", "--cutoff", "0.2"]
     for flag, name in zip(("--out", "--html"), outputs, strict=False):
         arguments += [flag, name]
@@ -58,13 +60,14 @@ if __name__ == "__main__":
     loans = pd.read_csv(data_file("hmeq.csv")).astype({"REASON": "category", "JOB": "category"})
     X = loans.drop(columns="BAD")
     model = LGBMClassifier(n_estimators=300, random_state=0, verbose=-1).fit(X, loans["BAD"])
-    print("    rows trees  processor s  ms a row  peak MB  written", flush=True)
+    print("    rows trees  processor s  ms a row  peak MB  files", flush=True)
     with tempfile.TemporaryDirectory() as where:
         X.to_csv(Path(where, "background.csv"), index=False)
-        for rows, trees, outputs in RUNS:
+        for rows, trees, file, outputs in RUNS:
             model.booster_.save_model(Path(where, "model.txt"), num_iteration=trees)
-            applicants(X, rows).to_csv(Path(where, "rows.csv"), index=False)
-            seconds, megabytes = measure(where, rows, outputs)
+            save = pd.DataFrame.to_csv if file.endswith(".csv") else pd.DataFrame.to_parquet
+            save(applicants(X, rows), Path(where, file), index=False)
+            seconds, megabytes = measure(where, rows, file, outputs)
             figures = f"{rows:8,} {trees:5} {seconds:12.1f} {1000 * seconds / rows:9.2f}"
-            print(f"{figures} {megabytes:8.0f}  {', '.join(outputs)}", flush=True)
+            print(f"{figures} {megabytes:8.0f}  {file} to {', '.join(outputs)}", flush=True)
     print(machine())

@@ -1,6 +1,6 @@
 """The frozen parts that an Explanation is made of."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,7 @@ from chunkwise.metrics.score import Explainability
 Z_95 = 1.959964
 ROUNDING = 1e-9  # of the scores' own size
 MOST_CHUNKS_CUT = 5  # by a flip, at one call for each size
+NOT_OPENED = "columns-not-opened"  # the code of a note on groups that could not be opened
 
 
 def ranked_reasons(
@@ -45,7 +46,8 @@ class Chunk:
     text: str
     value: float
     stderr: float
-    children: tuple["Chunk", ...] = ()  # finer chunks whose values add up to this one's
+    # Finer chunks whose values add up to this one's. They may take calls, so no hash reads them.
+    children: tuple["Chunk", ...] = field(default=(), hash=False)
     # The part of the document that it is, or is in, such as "quoted"; in prose, its granularity.
     kind: str | None = None
     speaker: str | None = None  # in a conversation

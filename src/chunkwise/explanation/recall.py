@@ -131,6 +131,12 @@ class Recall:
         if self._disk and answers:
             self._disk.put(answers)
 
+    def check_again(self) -> None:
+        """Take what a ``cw.Cache`` holds on trust no longer, since time has passed."""
+        self._trusts_memory = self._is_fixed
+        self._verification.passed[_IN_MEMORY] = 0
+        self._probed.clear()
+
     def mark_noisy(self, entry: tuple[Outputs, int]) -> None:
         """Have a ``cw.Cache`` drop this input's answers at the next question."""
         if self._kept is not None:

@@ -18,6 +18,7 @@ from chunkwise.explanation.coalitions import (
     KeptQuestion,
 )
 from chunkwise.explanation.parts import (
+    NOT_OPENED,
     Chunk,
     Decision,
     Flip,
@@ -33,7 +34,7 @@ from chunkwise.metrics.score import Explainability
 from chunkwise.models.base import ModelInfo
 from chunkwise.models.masker import ShortcutUse
 from chunkwise.models.outputs import index_of_label, labels_that_apply
-from chunkwise.notes import Note
+from chunkwise.notes import Note, has_code
 from chunkwise.text.printable import one_line
 from chunkwise.text.spans import Span
 from chunkwise.version import __version__
@@ -247,14 +248,22 @@ class Explanation:
         """
         if not self.row:
             raise InputError("Reasons name a table's columns; for a text, use top().")
-        first = self.chunks[0]
-        if self.settings.refine is None and not first.children and self.column_of(first) is None:
+        if self._stopped_before_opening():
             raise InputError("This explanation stopped before its groups were opened; use top().")
         outcome, sign = self._outcome, 1
         if self.decision:
             outcome, sign = self.for_label(self.decision.label)._outcome, self.decision.sign
         found = list(outcome.reasons(sign).items())[: check_whole("count", count, 0)]
         return [self._reason(outcome.chunks[at], sign, uncertain) for at, uncertain in found]
+
+    def opened(self) -> "Explanation":
+        """Return it with every group opened that would be on demand, and no hold on the model."""
+        return self
+
+    def _stopped_before_opening(self) -> bool:
+        first = self.chunks[0]
+        is_unopened = not first.children and self.column_of(first) is None
+        return self.settings.refine is None and is_unopened and not has_code(self.notes, NOT_OPENED)
 
     def column_of(self, chunk: Chunk) -> str | None:
         """Return the text column that holds a row's sentence, or None for any other chunk."""
@@ -273,7 +282,7 @@ class Explanation:
         return Reason(group, chunk.value, *cause, chunk.stderr, uncertain, wording)
 
     def to_json(self, indent: int | None = None) -> str:
-        return json.dumps(storage.to_dict(self), indent=indent, allow_nan=False)
+        return json.dumps(storage.to_dict(self.opened()), indent=indent, allow_nan=False)
 
     @classmethod
     def from_json(cls, source: str | bytes) -> "Explanation":
@@ -281,7 +290,7 @@ class Explanation:
 
     def to_html(self) -> str:
         """Return one self-contained page, which needs no network and no scripts."""
-        return render.to_html(self)
+        return render.to_html(self.opened())
 
     def plot(self, count: int = 8) -> "Figure":
         """Return a matplotlib figure of the strongest chunks, with their intervals."""
@@ -325,7 +334,7 @@ class Explanation:
         return self.text[chunk.end + 2 : next(later, self.parts[0].end)].strip()
 
     def _repr_html_(self) -> str:
-        return render.to_html(self, whole_page=False)
+        return render.to_html(self.opened(), whole_page=False)
 
     def __repr__(self) -> str:
         about = repr(self.label) + ("" if self.rival is None else f" against {self.rival!r}")

@@ -14,6 +14,7 @@ from chunkwise.explanation.bounds import chunks_widened
 from chunkwise.explanation.coalitions import EvaluatedCoalitions
 from chunkwise.explanation.instance import Instance, ModelDecision
 from chunkwise.explanation.methods import Attributions, Query
+from chunkwise.explanation.on_demand import Opener, UnopenedExplanation
 from chunkwise.explanation.parts import Chunk, Flip, Outcome, Sufficient
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.selfcheck import Noise
@@ -59,6 +60,7 @@ class PartialResult:
     sufficient: Sufficient | None = None
     notes: tuple[Note, ...] = ()  # that the steps have added
     unfinished: Note | None = VALUES_UNFINISHED
+    opener: Opener | None = None  # if some chunks are opened only on demand
 
     def calls_left(self) -> int:
         """Answers from a cache count as spent, so that a cache changes nothing but the cost."""
@@ -143,7 +145,8 @@ class PartialResult:
         bounds = [each.exception_bound for each in results if each.exception_bound is not None]
         fields = instance.recorder.fields(query.scale)
         tried = [*fields.pop("shortcuts", ()), *(use for it in results for use in it.shortcuts)]
-        return Explanation(
+        kind = partial(UnopenedExplanation, opener=self.opener) if self.opener else Explanation
+        return kind(
             text=instance.input.text,
             label=outcomes[query.focus].label,
             predicted=self.whole.labels[self.decision.predicted],

@@ -145,7 +145,7 @@ class RowSettings:
     budget: int | None
     background: int  # rows used
     seed: int
-    route: str = "model"  # or "closed form", where the values needed no call of it
+    route: str = "model"  # or, where its weights stood in for it, "closed form" or "terms"
     cutoff: float | None = None
     adverse: str | None = None
     refine: int | None = None  # None opens every group

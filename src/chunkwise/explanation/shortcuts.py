@@ -90,6 +90,9 @@ class ClosedSolution(Protocol):
     def values(self) -> tuple[Floats, Floats]:
         """Return the Shapley values (players, labels), and the base."""
 
+    def opens(self, player: int) -> bool:
+        """Say whether a player's pieces have a closed form too. If not, they are estimated."""
+
     def values_within(self, player: int) -> Floats:
         """Return the Owen values of one player's pieces: (pieces, labels)."""
 

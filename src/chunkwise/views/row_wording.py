@@ -135,6 +135,8 @@ class RowWording(Wording):
         source = f"from {counted(self._e.calls, 'model call')}"
         if self._settings.route == "closed form":
             source = "in closed form, checked against the model"
+        elif self._settings.route == "terms":
+            source = "worked out from the model's trees or terms, and checked against the model"
         averaged = f"A hidden {self._group} is averaged over {self._background}."
         return sentences(
             self._values(source),

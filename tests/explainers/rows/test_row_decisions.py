@@ -163,7 +163,7 @@ def test_only_the_reasons_asked_for_are_opened():
     every, one, none = (
         cw.explain_row(points, ROW, TABLE, GROUPS, refine=it, **options) for it in (None, 1, 0)
     )
-    assert none.calls == 2**4 + 4 < one.calls < every.calls
+    assert none.calls == 2**4 + 4 < one.calls < every.opened().calls
     assert one.reasons(1) == every.reasons(1)
     assert [len(chunk.children) for chunk in one.chunks] == [2, 0, 1, 1]
     assert [(it.group, it.column) for it in none.reasons()] == [("ab", None), ("e", "e")]

@@ -56,13 +56,13 @@ def test_any_order_and_several_threads_give_what_fresh_calls_give(model, options
         sys.setswitchinterval(interval)
 
     for at, e in zip(order * 2, [*in_turn, *together], strict=True):
+        # Trees switch to tables once they have seen enough rows, which changes only the rounding.
+        np.testing.assert_allclose(numbers(e), numbers(fresh[at]), rtol=0, atol=1e-13)
         assert (e.settings, e.notes, e.calls) == (
             fresh[at].settings,
             fresh[at].notes,
             fresh[at].calls,
         )
-        # Trees switch to tables once they have seen enough rows, which changes only the rounding.
-        np.testing.assert_allclose(numbers(e), numbers(fresh[at]), rtol=0, atol=1e-13)
     for found in (explainer.explain_rows(ROWS[:2]), batch.result()):
         assert (found.scale, found.notes) == (fresh_rows.scale, fresh_rows.notes)
         np.testing.assert_allclose(found.values, fresh_rows.values, rtol=0, atol=1e-13)

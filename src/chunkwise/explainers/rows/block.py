@@ -44,6 +44,7 @@ class PortfolioInfo:
     is_exact: bool
     tolerance: float
     notes: tuple[str, ...]
+    is_by_terms: bool = False  # mixed rows were scored from the model's trees or terms
 
     @property
     def sign(self) -> int:

@@ -17,6 +17,11 @@ from chunkwise.explainers.rows.decisions import Rule
 from chunkwise.explainers.rows.flip import RuleOnMeans, find_row_flip
 from chunkwise.explainers.rows.game import ClosedGame, RowGame
 from chunkwise.explainers.rows.layout import Passage, RowLayout
+from chunkwise.explainers.rows.opening import (
+    OpeningOnDemand,
+    groups_to_open_later,
+    without_unused_rows,
+)
 from chunkwise.explainers.rows.rounding import ROUNDED
 from chunkwise.explanation.cache import Cache, kept_in
 from chunkwise.explanation.evaluator import Evaluator
@@ -64,6 +69,8 @@ def explain_alone(
 def plan_row(context: RowContext, row: object, cache: Cache | None = None, spent: int = 0) -> Plan:
     """Plan a row's explanation, with no model call. ``spent`` are the calls of failed attempts."""
     read = context.reader.one(row, context.given_columns)
+    if later := groups_to_open_later(context):
+        context = without_unused_rows(context)
     [frame], language = read.frames, context.options.language
     passages = [Passage(name, frame[name].iloc[0], language) for name in context.text_columns]
     layout, batch = RowLayout(frame, context.groups, passages), RowBatch(context, frame, passages)
@@ -96,9 +103,10 @@ def plan_row(context: RowContext, row: object, cache: Cache | None = None, spent
         sampling=with_sampling_error if background.is_sampled else None,
     )
     rng, refine = background.generator(), context.options.refine  # the steps draw from it in turn
+    refinement = Refinement(instance, _Columns(layout, predictor, refine, rng), refine)
     steps: list[Step] = [
         LocalScore(instance, len(layout.input.fields), rng),
-        Refinement(instance, _Columns(layout, predictor, refine, rng), refine),
+        OpeningOnDemand(refinement, game, later, rng) if later else refinement,
         _RowFlipStep(game, predictor),
     ]
     return Plan.of(instance, steps)

@@ -17,7 +17,7 @@ from chunkwise.explainers.rows.cell_notes import cell_notes
 from chunkwise.explainers.rows.context import Fallback, Finding, RowContext
 from chunkwise.explainers.rows.decisions import outcome_word
 from chunkwise.explainers.rows.instance import explain_alone, plan_row
-from chunkwise.explainers.rows.reason_lines import ReasonLines, reasons_of_rows
+from chunkwise.explainers.rows.reason_lines import ReasonLines, reasons_of_batch
 from chunkwise.explainers.rows.rounding import ROUNDED, clipping
 from chunkwise.explanation.cache import Cache
 from chunkwise.explanation.instance import OWN_RULE
@@ -38,6 +38,7 @@ from chunkwise.models.tabular.imputation import predict_rows
 from chunkwise.notes import Note
 
 _Result = TypeVar("_Result")
+_Batches = list[tuple[pd.Index, RowBatch]]  # each with the positions of its rows
 # In a block. Each costs some 50 ms whatever its size, which only the quickest routes notice.
 _MOST_ROWS, _MOST_CELLS = 10_000, 400_000
 _USUAL_ROWS, _USUAL_CELLS = 2500, 100_000
@@ -78,9 +79,9 @@ class PreparedRows:
         width = len(context.model.columns)
         largest = max(min(_MOST_ROWS, _MOST_CELLS // width), 1)
         self.usual_block_size = max(min(largest, _USUAL_ROWS, _USUAL_CELLS // width), 1)
-        if not context.closed:
-            self.usual_block_size = max(min(self.usual_block_size, _MOST_MIXTURES // mixtures), 1)
-        self.block_size = largest if self.finds_columns_cheaply else self.usual_block_size
+        most = context.closed.rows_at_once if context.closed else _MOST_MIXTURES // mixtures
+        self.usual_block_size = max(int(min(self.usual_block_size, most)), 1)
+        self.block_size = largest if most == np.inf else self.usual_block_size
         self.info = self._describe(usual, is_enumerated, label_note)
 
     def after(self, *findings: Finding) -> "PreparedRows":
@@ -88,14 +89,24 @@ class PreparedRows:
 
     @property
     def finds_columns_cheaply(self) -> bool:
-        """Whether each reason's main column comes with no model call, for many rows at once."""
-        return self.context.closed is not None and self.context.closed.opens_rows_together
+        """Whether every reason's main column comes with no model call, for many rows at once."""
+        return len(self.solved_groups(columns=False)) == len(self.info.groups)
+
+    def solved_groups(self, columns: bool) -> list[int]:
+        """Return the groups whose main column is found with no model call.
+
+        Those whose closed form is dear are among them only if ``columns`` are asked for.
+        """
+        closed, groups = self.context.closed, enumerate(self.info.groups.values())
+        opens = closed and (closed.opens if columns else closed.opens_quickly)
+        return [at for at, members in groups if len(members) == 1 or (opens and opens(at))]
 
     def most_calls(self, rows: pd.DataFrame, columns: bool) -> int:
         """Return the most calls that some rows take. A call scores the whole background."""
-        if self.context.closed:
-            return 2  # for their scores and their labels
         calls = self._calls_a_row * len(rows)
+        if self.context.closed:
+            calls = 2  # for their scores and their labels
+            columns = columns and len(self.solved_groups(columns)) < len(self.info.groups)
         if columns or self.info.has_text:
             for at in range(len(rows)):
                 with suppress(InputError):  # the row will be recorded as a problem, at no cost
@@ -116,8 +127,8 @@ class PreparedRows:
         self, rows: pd.DataFrame, count: int, columns: bool, problems: dict[int, str] | None = None
     ) -> tuple[RowBlock, ReasonLines]:
         """Return both ``explain_block`` and ``reasons``, from one reading of the rows."""
-        block, frames = self._read_and_explain(rows, problems)
-        return block, self._reasons(rows, frames, block, count, columns)
+        block, frames, solved = self._read_and_explain(rows, problems)
+        return block, self._reasons(rows, solved or self._batches(frames), block, count, columns)
 
     def explain_row(self, row: pd.DataFrame) -> Explanation:
         """Explain one row in full, as ``cw.explain_row`` would for this label."""
@@ -132,54 +143,52 @@ class PreparedRows:
         """
         results = replace(results.at(rows.index), reasons=results.reasons)
         frames = self.context.reader.read(_without(rows, results.failed_rows)).frames
-        return self._reasons(rows, frames, results, count, columns)
+        return self._reasons(rows, self._batches(frames), results, count, columns)
 
     def _read_and_explain(
         self, rows: pd.DataFrame, problems: dict[int, str] | None
-    ) -> tuple[RowBlock, list[pd.DataFrame]]:
-        """Return the rows' values, and the frames in which the model was given them."""
-        problems = dict(problems or {})
+    ) -> tuple[RowBlock, list[pd.DataFrame], _Batches]:
+        """Return the values, the frames that the model was given, and any solved batches."""
+        problems, solved = dict(problems or {}), _Batches()
         read = self.context.reader.read(_without(rows, problems))
         problems |= read.problems
-        blocks = [block for frame in read.frames for block in self._explain_frame(frame, problems)]
+        blocks = [
+            it for frame in read.frames for it in self._explain_frame(frame, problems, solved)
+        ]
         if problems or not blocks:
             blocks.append(RowBlock.failed(problems, self.info.groups))
-        notes = cell_notes(self.context, read, problems)
-        return RowBlock.joined(blocks).with_cell_notes(notes), read.frames
+        block = RowBlock.joined(blocks).with_cell_notes(cell_notes(self.context, read, problems))
+        return block, [_without(frame, problems) for frame in read.frames], solved
+
+    def _batches(self, frames: list[pd.DataFrame]) -> _Batches:
+        return [(frame.index, RowBatch(self.context, frame)) for frame in frames if len(frame)]
 
     def _reasons(
-        self,
-        rows: pd.DataFrame,
-        frames: list[pd.DataFrame],
-        results: RowBlock,
-        count: int,
-        columns: bool,
+        self, rows: pd.DataFrame, batches: _Batches, results: RowBlock, count: int, columns: bool
     ) -> ReasonLines:
-        """``results`` are those of just these rows, and ``frames`` hold them as they were read."""
-        failed, found = results.failed_rows, dict[int, list[Reason]]()
-        if results.reasons:
-            found = {it: results.reasons[it][:count] for it in rows.index if it in results.reasons}
-        is_grouped = any(len(members) > 1 for members in self.info.groups.values())
-        if columns and is_grouped and not self.finds_columns_cheaply:
-            # Mixtures of columns must not move a row to another scale than the rest.
-            context = self.context.on_scale(self.info.scale)
-            for row in _without(rows, failed).index:
+        """``results`` are those of just these rows, and ``batches`` hold the explained ones."""
+        info, solved = self.info, self.solved_groups(columns)
+        parts = [
+            (
+                rows.index.get_indexer(index),
+                reasons_of_batch(info, batch, results.at(index), count, solved, self.label_index),
+            )
+            for index, batch in batches
+        ]
+        lines = ReasonLines.placed(parts, len(rows))
+        if not (info.has_text or (columns and len(solved) < len(info.groups))):
+            return lines
+
+        found = dict(zip(rows.index, lines, strict=True))
+        found |= {row: results.reasons[row][:count] for row in found if row in results.reasons}
+        # Mixtures of columns must not move a row to another scale than the rest.
+        context = self.context.on_scale(info.scale)
+        for row, reasons in found.items():
+            if columns and any(reason.column is None for reason in reasons):
                 with suppress(ModelError):  # on some mixture of columns; the groups' reasons stand
-                    whole = explain_alone(context, rows.loc[[row]], self.info.label, self._cache)
+                    whole = explain_alone(context, rows.loc[[row]], info.label, self._cache)
                     found[row] = whole.reasons(count)
-        parts = []
-        if found:
-            parts.append((rows.index.get_indexer(list(found)), ReasonLines.of([*found.values()])))
-        for frame in (_without(each, [*failed, *found]) for each in frames):
-            if frame.empty:
-                continue
-            batch, by_column = RowBatch(self.context, frame), None
-            if is_grouped and self.finds_columns_cheaply:
-                by_column = batch.solved_columns()[..., self.label_index]
-            cells = [frame[column] for column in batch.columns]
-            own = reasons_of_rows(self.info, cells, results.at(frame.index), by_column, count)
-            parts.append((rows.index.get_indexer(frame.index), own))
-        return ReasonLines.placed(parts, len(rows))
+        return ReasonLines.of(list(found.values()))
 
     def _choose_label(self, usual: Outputs) -> tuple[int, Note | None]:
         """Return the one label that all values are about, and a note if the user left it open."""
@@ -235,13 +244,19 @@ class PreparedRows:
             is_exact=closed is not None or (is_enumerated and not context.background.is_sampled),
             tolerance=context.options.tolerance,
             notes=(*notes, *context.notes_on_method(usual)),
+            is_by_terms=context.terms is not None,
         )
 
     def _predict(self, rows: pd.DataFrame) -> Outputs:
         return predict_rows(self.context.model, rows)
 
-    def _explain_frame(self, rows: pd.DataFrame, problems: dict[int, str]) -> Iterator[RowBlock]:
-        """Explain rows that share their dtypes, and add those that fail to ``problems``."""
+    def _explain_frame(
+        self, rows: pd.DataFrame, problems: dict[int, str], solved: _Batches
+    ) -> Iterator[RowBlock]:
+        """Explain rows that share their dtypes.
+
+        Those that fail are added to ``problems``, and batches in closed form to ``solved``.
+        """
         problems |= {rows.index[at]: why for at, why in self.context.model.problems(rows).items()}
         # Rows that the model refuses are found first, by the cheapest call.
         parts = list(self._by_halves(self._predict, _without(rows, problems), problems))
@@ -249,11 +264,16 @@ class PreparedRows:
             return
         rows = _without(rows, problems)
         answers = replace(parts[0], values=np.concatenate([part.values for part in parts]))
-        self.context.check_closed_form(rows, answers)
+        if not self.context.closed:  # whose values are checked as they are found
+            self.context.check_closed_form(rows, answers)
 
         def together(some: pd.DataFrame) -> RowBlock:
             own = answers.values[rows.index.get_indexer(some.index)]
-            return self._explain_together(some, replace(answers, values=own))
+            batch = RowBatch(self.context, some)
+            block = self._explain_together(some.index, batch, replace(answers, values=own))
+            if self.context.closed:
+                solved.append((some.index, batch))
+            return block
 
         if self.context.closed or self._shares_calls:
             yield from self._by_halves(together, rows, problems)
@@ -279,10 +299,10 @@ class PreparedRows:
             for half in (rows[: len(rows) // 2], rows[len(rows) // 2 :]):
                 yield from self._by_halves(work, half, problems)
 
-    def _explain_together(self, rows: pd.DataFrame, answers: Outputs) -> RowBlock:
-        batch, label, scale = RowBatch(self.context, rows), self.label_index, self.info.scale
+    def _explain_together(self, rows: pd.Index, batch: RowBatch, answers: Outputs) -> RowBlock:
+        label, scale = self.label_index, self.info.scale
         if self.context.closed:
-            found, at = batch.solved(), label
+            found, at = batch.solved(answers), label
             score = found.base[:, at] + found.values[..., at].sum(axis=1)
         else:
             found, at = batch.enumerated(answers, scale, label), 0
@@ -292,7 +312,7 @@ class PreparedRows:
         decided = self.context.model.decide(batch.rows, answers) or highest
         declined = self._rule.declined(answers, decided) if self._rule else None
         block = RowBlock.of(
-            rows.index,
+            rows,
             self.info.groups,
             found.values[..., at] + 0.0,  # adding zero turns −0 into 0
             # Rounding is not random, so it adds to an interval's width in full.

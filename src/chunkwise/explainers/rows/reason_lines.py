@@ -1,15 +1,15 @@
 """The reasons of many rows, kept in arrays, since an object for each costs more than finding it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from itertools import chain, islice, starmap
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
-from chunkwise.arrays import Floats, Indices
+from chunkwise.arrays import Indices
+from chunkwise.explainers.rows.batch import RowBatch
 from chunkwise.explainers.rows.block import PortfolioInfo, RowBlock
 from chunkwise.explanation.parts import Reason, ranked_reasons
 from chunkwise.models.tabular.reader import shown
@@ -70,34 +70,35 @@ class ReasonLines:
         return (list(starmap(Reason, own)) for own in self.as_lists())
 
 
-def reasons_of_rows(
+def reasons_of_batch(
     info: PortfolioInfo,
-    columns: Sequence[pd.Series],
+    batch: RowBatch,
     results: RowBlock,
-    by_column: Floats | None,
     count: int,
+    solved: Iterable[int],
+    label: int,
 ) -> ReasonLines:
-    """Return each row's strongest reasons.
-
-    ``columns`` hold the rows' cells, group after group. ``by_column`` has their values in the same
-    order, if those are known: (rows, columns).
-    """
+    """Return each row's strongest reasons, with the main columns of the ``solved`` groups."""
     values, stderr = results.values.to_numpy(), results.stderr.to_numpy()
     base, scores = results.facts["base"].to_numpy(), results.facts["score"].to_numpy()
     order, is_uncertain = ranked_reasons(values, stderr, base, scores, info.sign)
     rows, ranks = np.nonzero(order[:, :count] >= 0)
     groups = order[rows, ranks]
 
-    sizes = np.array([len(members) for members in info.groups.values()])
-    starts, value = np.cumsum(sizes) - sizes, values[rows, groups]
-    # A group of one column is its own main column, and -1 stands for one that is not known.
-    main, column_value = np.where(sizes == 1, starts, -1)[groups], value.copy()
-    if by_column is not None:
-        for group in np.flatnonzero(sizes > 1):
-            own = np.flatnonzero(groups == group)
-            pieces = by_column[rows[own], starts[group] : starts[group] + sizes[group]]
-            main[own] = starts[group] + (info.sign * pieces).argmax(axis=1)  # of equals, the first
-            column_value[own] = by_column[rows[own], main[own]]
+    value, columns = values[rows, groups], [batch.rows[column] for column in batch.columns]
+    main, column_value = np.full(len(rows), -1), value.copy()  # -1 is for a column not known
+    for group in solved:
+        own, pieces = np.flatnonzero(groups == group), np.flatnonzero(batch.player_of == group)
+        if group >= batch.players or not len(own):  # a text's reasons are its sentences
+            continue
+        main[own] = pieces[0]
+        if len(pieces) > 1:
+            # A solution has the columns in the model's order, and a batch in the group's.
+            within = batch.solution.values_within(group, rows[own])
+            by_column = within[:, batch.places[pieces].argsort().argsort(), label]
+            strongest = (info.sign * by_column).argmax(axis=1)  # of equals, the first
+            main[own] = pieces[strongest]
+            column_value[own] = by_column[np.arange(len(own)), strongest]
     cells = np.full(len(rows), None, object)
     for at in np.unique(main[main >= 0]):
         own = np.flatnonzero(main == at)

@@ -37,8 +37,8 @@ _BLOCK_SIZE = "the rows in a block"  # in a fingerprint
 _PROBE_ROWS = 16  # of each block, and of the background, on which the model is later asked again
 _NO_MAIN_COLUMNS = Note(
     "no-main-columns",
-    "With no closed form for its columns, each reason's main column takes much more work, and is "
-    "left out. To have them, add `columns=True`.",
+    "Where a group's columns have no quick closed form, its main column takes much more work, and "
+    "is left out. To have them all, add `columns=True`.",
 )
 
 
@@ -78,9 +78,10 @@ class ReasonsJob(Job):
 
     @property
     def block_size(self) -> int:
-        """A run that was begun in blocks of the usual size goes on in them."""
-        usual = self.prepared.usual_block_size
-        return usual if self.begun_with == usual else self.prepared.block_size
+        """Larger blocks are only for quick rows, and not for a run that was begun without them."""
+        prepared, usual = self.prepared, self.prepared.usual_block_size
+        is_slow = self.columns and not prepared.finds_columns_cheaply
+        return usual if is_slow or self.begun_with == usual else prepared.block_size
 
     def explainer(self, refine: int | None) -> RowExplainer:
         background, options = self.background, vars(replace(self.options, refine=refine))
@@ -192,7 +193,7 @@ class FileReasons:
         row, problems, reading_notes = typed(self._file.only(id.strip()), job.types)
         if problems:
             raise InputError(f"The row {id} cannot be explained. {problems[0]}")
-        explanation = job.explainer(refine=None).prepare().explain_row(row)
+        explanation = job.explainer(refine=None).prepare().explain_row(row).opened()
         on_files = (*self._file.notes(), *reading_notes.values(), *job.background.notes)
         coded = (Note(code_of(note), note) for note in on_files)
         return replace(explanation, notes=(*explanation.notes, *coded))
@@ -236,8 +237,7 @@ class FileReasons:
     def _origin(self, job: ReasonsJob) -> Origin:
         file, columns = self._file, [each.name for each in job.types]
         notes: list[str] = [*file.notes(), *job.background.notes]
-        is_grouped = len(job.prepared.info.groups) < len(columns)
-        if is_grouped and not (job.prepared.finds_columns_cheaply or job.columns):
+        if not (job.prepared.finds_columns_cheaply or job.columns):
             notes.insert(0, _NO_MAIN_COLUMNS)
         return Origin(file.name, columns, file.unit, file.id_column, file.by, job.top, tuple(notes))
 

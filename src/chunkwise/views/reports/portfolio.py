@@ -109,6 +109,8 @@ def headline(portfolio: Portfolio) -> str:
 def method(info: PortfolioInfo) -> str:
     how = "Exact Shapley values" if info.is_exact else "Estimated Shapley values"
     route = ", in closed form" if info.is_closed else ""
+    if info.is_by_terms:
+        route = ", worked out from the model's trees or terms"
     return (
         f"{how} of {_quantity(info)}, against {counted(info.background, 'background row')}{route}. "
         f"A row's reasons are the groups that {'raise' if info.sign > 0 else 'lower'} it most."
