@@ -1,5 +1,8 @@
 """Declared sources are used only where nothing is proved, and only if no test refutes them."""
 
+import json
+
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +11,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
-from traced import AMOUNTS, LOANS, traced
+from traced import AMOUNTS, LOANS, assert_exact, boosted, traced
 
 import chunkwise as cw
 from chunkwise.explainers.rows.options import RowOptions
@@ -19,10 +22,14 @@ LTV = {"LTV": ["LOAN", "VALUE"]}
 NUMBERS = LOANS[AMOUNTS]
 
 
+def with_ltv(X):
+    return X.assign(LTV=X.LOAN / X.VALUE)
+
+
 class Hidden(BaseEstimator, TransformerMixin):
     """Applies a function in a way that cannot be followed."""
 
-    def __init__(self, function=lambda X: X.assign(LTV=X.LOAN / X.VALUE)):
+    def __init__(self, function=with_ltv):
         self.function = function
 
     def fit(self, X, y=None):
@@ -139,6 +146,45 @@ def test_a_step_that_cannot_be_tested_is_refused():
     dummies = Hidden(lambda X: pd.get_dummies(X[["LOAN", "WHY"]]))
     declared = {f"WHY_{it}": ["WHY"] for it in LOANS.WHY}
     assert "cannot be tested" in refusal(dummies, declared)
+
+
+def coded_with_ltv(X):
+    return X.assign(LTV=X.LOAN / X.VALUE, JOB=X.JOB == "self", WHY=X.WHY == "car")
+
+
+@pytest.fixture(scope="module")
+def model():
+    return boosted(Hidden(coded_with_ltv))
+
+
+def test_declared_values_are_exact_and_say_what_they_rest_on(model):
+    found = assert_exact(model, {name: [name] for name in LOANS}, sources=LTV)
+    assert all("declared-sources" in [note.code for note in each.notes] for each in found)
+    undeclared = cw.explain_row(model, LOANS.iloc[0], LOANS.head(40))
+    np.testing.assert_allclose(undeclared.values, found[0].values, atol=1e-9)
+    assert "declared-sources" not in [note.code for note in undeclared.notes]
+
+
+def test_a_wrong_declaration_gives_no_values(model):
+    with pytest.raises(cw.InputError, match="also changes with 'VALUE'"):
+        cw.explain_row(model, LOANS.iloc[0], LOANS, sources={"LTV": ["LOAN"]})
+    with pytest.raises(cw.InputError, match="'DTI', which no step of the model makes"):
+        cw.explain_rows(model, LOANS.head(2), LOANS, sources=LTV | {"DTI": ["DEBT"]})
+
+
+def test_the_command_takes_a_file_of_sources(model, command, tmp_path):
+    joblib.dump(model, saved := tmp_path / "model.joblib")
+    LOANS.head(40).to_csv(rows := tmp_path / "loans.csv", index=False)
+    sources = tmp_path / "sources.toml"
+    given = [rows, "--model", saved, "--allow-pickle", "--background", rows, "--sources", sources]
+    sources.write_text('LTV = ["LOAN"]')
+    status, _, complaint = command("reasons", *given, "--id", "1")
+    assert status == 1
+    assert "By --sources, the step Hidden makes 'LTV' from 'LOAN', but" in complaint
+    sources.write_text('LTV = ["LOAN", "VALUE"]')
+    status, printed, _ = command("reasons", *given, "--out", tmp_path / "reasons.csv", "--json")
+    assert status == 0
+    assert any("rest on" in note for note in json.loads(printed)["notes"])
 
 
 def test_the_option_is_a_mapping_or_a_file(tmp_path):

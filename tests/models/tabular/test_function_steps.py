@@ -1,4 +1,4 @@
-"""A ``FunctionTransformer`` keeps the closed form only where its arithmetic can be followed."""
+"""The values are exact whether or not the code of a ``FunctionTransformer`` can be followed."""
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ from sklearn.preprocessing import FunctionTransformer
 from support import brute_force
 
 import chunkwise as cw
+from chunkwise.models.tabular.pipelines import Trace
 
 X = pd.DataFrame(np.random.default_rng(0).lognormal(size=(150, 3)), columns=["a", "b", "c"])
 Y = X.a + X.b / X.c
@@ -17,7 +18,7 @@ AMOUNTS, RARE_A, RARE_B = ["c", "a"], X.a[7], X.b[90]
 
 
 def explained(*steps, groups=None):
-    """Return the route, having checked the values against brute force."""
+    """Return the columns that any feature may combine, having checked against brute force."""
     model = make_pipeline(*steps, LinearRegression()).fit(X, Y)
     members = list(groups.values()) if groups else [[name] for name in X]
 
@@ -27,7 +28,8 @@ def explained(*steps, groups=None):
 
     e = cw.explain_row(model, X.iloc[7], X, groups)
     np.testing.assert_allclose(e.values, brute_force(value, len(members)), atol=1e-9)
-    return e.settings.route
+    sources = Trace(model[:-1], list(X), None, X).of(np.arange(model[-1].n_features_in_))
+    return set(X.columns[sources[sources.sum(axis=1) > 1].any(axis=0)])
 
 
 def logs_of_amounts(rows):
@@ -48,19 +50,19 @@ def logs_of_amounts(rows):
         logs_of_amounts,
     ],
 )
-def test_arithmetic_on_one_column_at_a_time_keeps_the_closed_form(function):
-    assert explained(FunctionTransformer(function)) == "closed form"
+def test_arithmetic_on_one_column_at_a_time_combines_none(function):
+    assert explained(FunctionTransformer(function)) == set()
 
 
 def test_so_it_does_on_an_array_and_with_arguments():
     step = FunctionTransformer(lambda x, shift: np.log(x + shift), kw_args={"shift": 2})
-    assert explained(SimpleImputer(), step) == "closed form"
+    assert explained(SimpleImputer(), step) == set()
 
 
-def test_a_ratio_keeps_it_if_its_columns_are_in_one_group():
+def test_a_ratio_combines_its_columns_within_a_group_or_across_groups():
     step = FunctionTransformer(lambda x: x.assign(ratio=x.b / x.c))
-    assert explained(step, groups={"a": ["a"], "bc": ["b", "c"]}) == "closed form"
-    assert explained(step, groups={"ab": ["a", "b"], "c": ["c"]}) == "model"
+    assert explained(step, groups={"a": ["a"], "bc": ["b", "c"]}) == {"b", "c"}
+    assert explained(step, groups={"ab": ["a", "b"], "c": ["c"]}) == {"b", "c"}
 
 
 def rare_rule(rows):
@@ -122,4 +124,4 @@ def by_place(rows):
     ],
 )
 def test_a_rare_rule_across_columns_is_in_the_values_however_it_is_written(function):
-    assert explained(FunctionTransformer(function)) == "model"
+    assert explained(FunctionTransformer(function)) == {"a", "b", "c"}

@@ -152,10 +152,19 @@ def test_so_it_is_on_an_array_inside_a_column_transformer(function):
     assert_tight(step.fit(LOANS))
 
 
+@pytest.mark.parametrize("function", [np.log1p, lambda X: np.sqrt(X).toarray()[:, ::-1]])
+def test_a_sparse_matrix_may_be_made_dense(function):
+    step = make_pipeline(OneHotEncoder(), FunctionTransformer(function))
+    assert_tight(step.fit(LOANS[["JOB", "WHY"]]), LOANS[["JOB", "WHY"]])
+    with pytest.raises(CannotFollow):  # which multiplies matrices
+        follow(lambda X: X * np.ones(8), {}, step[0].transform(LOANS[["JOB", "WHY"]]))
+
+
 def test_a_class_is_followed_through_its_methods_and_fitted_constants():
     assert not assert_tight(AddRatios().fit(LOANS)).has_unknown_steps
-    groups = {"capacity": AMOUNTS, "job": ["JOB"], "why": ["WHY"]}
-    assert_exact(boosted(AddRatios()), groups)
+    model = boosted(AddRatios())
+    assert_exact(model, {"capacity": AMOUNTS, "job": ["JOB"], "why": ["WHY"]})
+    assert_exact(model, {"loan": ["LOAN", "WHY"], "value": ["VALUE"], "other": ["DEBT", "JOB"]})
 
 
 def test_columns_are_found_by_name_when_the_table_has_another_order_than_in_fitting():
@@ -231,6 +240,18 @@ def by_row_labels(X):
     return X
 
 
+def into_itself(X):
+    X[["DEBT", "LOAN", "VALUE"]] = X  # pandas sets one column, and then reads the next
+    return X
+
+
+def written_back(X):
+    loan = X["LOAN"]
+    X["LOAN"] = 0
+    loan += X["DEBT"]
+    return X
+
+
 def by_type(X):
     match X:
         case pd.DataFrame():
@@ -284,6 +305,10 @@ def by_type(X):
         forgives,
         by_row_labels,
         by_type,
+        into_itself,
+        written_back,
+        lambda X: X.clip(upper=np.nan),  # these two may return the very same table
+        lambda X: X.pipe(lambda same: same),
     ],
 )
 def test_code_that_could_look_across_rows_or_spot_the_stand_in_is_not_followed(function):

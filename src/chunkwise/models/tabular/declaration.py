@@ -6,7 +6,6 @@ columns for one pair of values that was not tried. So a result that rests on one
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from copy import deepcopy
 from difflib import get_close_matches
 from typing import Any
 
@@ -52,9 +51,10 @@ class Declaration:
         known = {name: frozenset([at]) for name, at in self._place_of.items()}
         if isinstance(given, pd.DataFrame):
             known |= dict(zip(map(str, given.columns), sources, strict=True))
-        if missing := [name for name in names if name not in known | self._declared]:
+        known |= self._declared
+        if missing := [name for name in names if name not in known]:
             raise InputError(self._undeclared(kind, missing, names))
-        found = [self._declared[it] if it in self._declared else known[it] for it in names]
+        found = [known[name] for name in names]
         for column, moved in _effects(step, sources, given):
             for at in np.flatnonzero(moved):
                 if column not in found[at]:
@@ -103,11 +103,15 @@ class Declaration:
         )
 
 
+def width_of(table: Any) -> int:
+    shape: Sequence[int] = getattr(table, "shape", ())
+    return shape[1] if len(shape) == 2 else 1
+
+
 def _feature_names(step: Any, made: Any) -> list[str]:
     if isinstance(made, pd.DataFrame):
         return [str(name) for name in made.columns]
-    shape = getattr(made, "shape", ())
-    width = shape[1] if len(shape) == 2 else 1
+    width = width_of(made)
     with suppress(Exception):  # the method is optional, and often needs names that it never got
         if len(names := step.get_feature_names_out()) == width:
             return [str(name) for name in names]
@@ -148,13 +152,13 @@ def _effects(step: Any, sources: Sources, given: Any) -> Iterator[tuple[int, Mas
 
 def _notable_rows(cells: pd.Series, most: int) -> Indices:
     """Return a row with a gap, one with each extreme and with zero, and then with common values."""
-    cells = cells.reset_index(drop=True).infer_objects()
-    marks = [cells.isna()]
-    if pd.api.types.is_numeric_dtype(cells):
-        marks += [cells == value for value in (cells.min(), cells.max(), 0)]
-    marks += [cells == value for value in cells.value_counts().index[:most]]
-    found = (np.flatnonzero(mark.fillna(False))[:1] for mark in marks)
-    return np.asarray(pd.unique(np.concatenate(list(found)))[:most])
+    codes, values = pd.factorize(cells.infer_objects())  # a gap's code is -1
+    wanted = [-1]
+    if pd.api.types.is_numeric_dtype(values) and len(values):
+        wanted += [values.argmin(), values.argmax(), *np.flatnonzero(values == 0)]
+    wanted += np.argsort(-np.bincount(codes + 1)[1:], kind="stable")[:most].tolist()
+    found = [row for code in dict.fromkeys(wanted) for row in np.flatnonzero(codes == code)[:1]]
+    return np.array(found[:most])
 
 
 def _with_cells(base: Any, given: Any, inputs: list[int], donors: Indices) -> Any:
@@ -170,7 +174,7 @@ def _with_cells(base: Any, given: Any, inputs: list[int], donors: Indices) -> An
 def _cells(step: Any, rows: Any, shape: tuple[int, ...] | None = None) -> Any:
     """Return what a step makes of some rows: (rows, outputs)."""
     try:
-        made = step.transform(deepcopy(rows))
+        made = step.transform(rows.copy())
         cells = np.asarray(made.toarray() if issparse(made) else made)
         return cells.reshape(shape or (len(rows), -1))
     except Exception as error:

@@ -16,7 +16,7 @@ from sklearn.utils import _safe_indexing
 
 from chunkwise.arrays import Indices, Masks
 from chunkwise.errors import describe
-from chunkwise.models.tabular.declaration import Declaration, Sources
+from chunkwise.models.tabular.declaration import Declaration, Sources, width_of
 from chunkwise.models.tabular.libraries import package_of
 from chunkwise.models.tabular.library_steps import Terms, keeps_to_each_row, terms_of
 from chunkwise.models.tabular.stand_in import CannotFollow
@@ -92,19 +92,19 @@ class Trace:
             self._declared.notice(step, made)
         try:
             found = self._proved(step, sources, given)
-            if len(found) != _width(made):
+            if len(found) != width_of(made):
                 raise CannotFollow("it has another number of outputs than was expected")
             return found, made
         except CannotFollow as reason:
             described = ": ".join(filter(None, [kind[1], str(reason)]))
-        self.has_unknown_steps, shared = True, _joined(sources)
-        if len(shared) > 1:
+        self.has_unknown_steps = True
+        if len(set(sources)) > 1:
             if self._declared and isinstance(given, pd.DataFrame | np.ndarray):
                 self._writers += not pd.DataFrame(own).equals(pd.DataFrame(given))
                 return self._declared.tested(step, sources, given, made), made
             self._writers += 1
             self.unknown.append(described)
-        return [shared] * _width(made), made
+        return [_joined(sources)] * width_of(made), made
 
     def _proved(self, step: Any, sources: Sources, given: Any) -> Sources:
         if is_patched(step):
@@ -138,7 +138,7 @@ class Trace:
 
     def _of_function(self, step: Any, sources: Sources, given: Any) -> Sources:
         function = step.func
-        if function is None or (issparse(given) and function in (np.log1p, np.sqrt, np.abs)):
+        if function is None:
             return sources
         if step.validate and not issparse(given):
             given = np.asarray(given)
@@ -147,7 +147,7 @@ class Trace:
     def _of_code(self, function: Any, options: Any, sources: Sources, given: Any) -> Sources:
         followed = follow(function, options, given)
         self.has_unknown_steps |= followed.may_depend_on_batch
-        self._writers += followed.changes_its_input and len(_joined(sources)) > 1
+        self._writers += followed.changes_its_input and len(set(sources)) > 1
         return _of_terms(sources, followed.inputs)
 
     def _of_column_transformer(self, step: Any, sources: Sources, given: Any) -> Sources:
@@ -192,11 +192,6 @@ class Trace:
         kept = [it for name, it in by_name.items() if step.keep_original or name not in chosen]
         made, _ = self._through(step.transformer_, [by_name[it] for it in chosen], given[chosen])
         return kept + made
-
-
-def _width(table: Any) -> int:
-    shape = getattr(table, "shape", ())
-    return int(shape[1]) if len(shape) == 2 else 1
 
 
 def _joined(sources: Iterable[frozenset[int]]) -> frozenset[int]:

@@ -99,6 +99,9 @@ class StandIn(NDArrayOperatorsMixin):
     _names: list[Hashable] | None  # None for an array, or where pandas would make them up
     _is_flat: bool
     _is_mask: bool  # surely Boolean, so that it picks rows and does not name them
+    _origin: "tuple[StandIn, Hashable] | None" = (
+        None  # the table and name of a column taken from one
+    )
 
     def __init__(
         self,
@@ -117,6 +120,7 @@ class StandIn(NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *given: Any, **options: Any) -> Any:
         targets = options.pop("out", ())  # as in a += b
+        options.pop("dtype", None)
         require(method == "__call__" and not (ufunc.signature or options) and ufunc.nout == 1)
         is_mask = {types[-1] for types in ufunc.types} - {"O"} == {"?"} or (
             ufunc in _LOGIC and all(isinstance(it, StandIn) and it._is_mask for it in given)
@@ -232,6 +236,7 @@ class StandIn(NDArrayOperatorsMixin):
         # pandas 2 passes the table itself and pandas 3 a copy, which differ if it is changed.
         table = StandIn(self._columns, self._rows, self._named())
         result = function(table, *given, **options)
+        require(isinstance(result, StandIn) and result is not table)
         require((table._columns, table._names) == (self._columns, self._names))
         return result
 
@@ -268,15 +273,18 @@ class StandIn(NDArrayOperatorsMixin):
         require(len(given) <= most and options.keys() <= keywords)
         is_in_place, axis = options.pop("inplace", False), options.pop("axis", None)
         operands = [*given, *options.values()]
+        if method == "clip" and not self._is_flat:  # with no limit, pandas 2 returns the same table
+            require(any(map(_is_limit, operands)))
         if method == "fillna" and not self._is_flat and isinstance(operands[0], dict | ByName):
             result = self._looked_up(operands)
         else:
             # pandas reads a list or a Series as a value for each column, unless the axis is 0.
-            is_down = axis in (0, "index")
+            is_down = axis in (0, "index") and not self._is_flat
             result = combined(self, *operands, is_down=is_down, is_mask=method in _TRUE_OR_FALSE)
         if method not in _TRUE_OR_FALSE | _ARITHMETIC:  # with nothing to change, it may be a view
             pairs = zip(result._columns, self._columns, strict=True)
             result._columns[:] = [Column(new.inputs, old.written) for new, old in pairs]
+            vars(result)["_origin"] = self._origin
         return self._write(result) if is_in_place else result
 
     def _summary(self, method: str, axis: Any = 0, *, skipna: Any = True, ddof: int = 1) -> Any:
@@ -291,9 +299,16 @@ class StandIn(NDArrayOperatorsMixin):
 
     def _write(self, value: Any) -> "StandIn":
         """Record a change in place. The old cells still count, as some of them may be left."""
-        result = combined(self, value)
-        for old, new in zip(self._columns, result._columns, strict=True):
-            old.written.update(new.inputs)
+        if self._origin and self._origin[1] in self._origin[0]._named():
+            # pandas 2 writes a column back under its name, even if another has that name by now.
+            table, name = self._origin
+            require(table[name]._columns[0].written is self._columns[0].written)
+        is_settled = False
+        while not is_settled:  # the value may be a view, and show one column's change to the next
+            pairs = list(zip(self._columns, combined(self, value)._columns, strict=True))
+            is_settled = all(new.inputs <= old.sources for old, new in pairs)
+            for old, new in pairs:
+                old.written.update(new.inputs)
         vars(self)["_is_mask"] = self._is_mask and isinstance(value, StandIn) and value._is_mask
         return self
 
@@ -304,7 +319,9 @@ class StandIn(NDArrayOperatorsMixin):
 
     def _taken(self, places: list[int], is_flat: bool) -> "StandIn":
         names = None if self._names is None else [self._names[at] for at in places]
-        return StandIn([self._columns[at] for at in places], self._rows, names, is_flat)
+        part = StandIn([self._columns[at] for at in places], self._rows, names, is_flat)
+        vars(part)["_origin"] = (self, names[0]) if is_flat and names else None
+        return part
 
     def _by_place(self, key: Any) -> "StandIn":
         chosen = _after_every_row(key)
@@ -345,7 +362,7 @@ class StandIn(NDArrayOperatorsMixin):
             if self._rows is NO_ROWS_YET:
                 vars(self)["_rows"] = NEW_INDEX if value._rows is ARRAY else value._rows
             shared_rows([self, value])
-            require(not (value._is_flat and _is_list(key)))
+            require(value is not self and not (value._is_flat and _is_list(key)))
             columns = value.copy()._columns
         else:
             _constant(value)
@@ -408,6 +425,12 @@ def _holds_constants(value: Any) -> bool:
     if isinstance(value, dict | ByName):
         return all(map(_holds_constants, value.items()))
     return all(map(_holds_constants, value)) if _is_list(value) else isinstance(value, CONSTANTS)
+
+
+def _is_limit(bound: Any) -> bool:
+    if isinstance(bound, ByName):
+        bound = list(bound.to_dict().values())
+    return _holds_constants(bound) and not np.all(pd.isna(bound))
 
 
 def _constant(value: Any) -> Any:

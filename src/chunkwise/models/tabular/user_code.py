@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 from sklearn.utils.validation import check_is_fitted
 
 from chunkwise.errors import describe
@@ -64,7 +65,9 @@ def follow(function: Callable[..., Any], options: Mapping[str, Any], given: Any)
     copier = _Copier()
     try:
         table, before = _stand_in_for(given), _stand_in_for(given)
-        result = copier.copy(function)(table, **copier.copy(dict(options)))
+        argument = _Sparse(table) if issparse(given) else table
+        result = copier.copy(function)(argument, **copier.copy(dict(options)))
+        result = result.toarray() if isinstance(result, _Sparse) else result
         require(isinstance(result, StandIn) and isinstance(result._rows, Opaque))
     except CannotFollow:
         raise
@@ -79,7 +82,20 @@ def follow(function: Callable[..., Any], options: Mapping[str, Any], given: Any)
     )
 
 
+class _Sparse(Opaque):
+    """A stand-in for a sparse matrix, on which ``*`` and ``[]`` would mean something else."""
+
+    def __init__(self, dense: StandIn) -> None:
+        self.toarray = dense.copy
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *given: Any, **options: Any) -> Any:
+        require(ufunc.nin == 1 and not options)
+        return _Sparse(getattr(ufunc, method)(self.toarray()))
+
+
 def _stand_in_for(given: Any) -> StandIn:
+    if issparse(given):
+        given = np.empty((0, given.shape[1]))
     if type(given) is pd.Series:
         names = None if given.name is None else [given.name]
         return StandIn([Column(frozenset([0]))], GIVEN_INDEX, names, is_flat=True)
@@ -247,8 +263,9 @@ def _select(conditions: list[Any], choices: list[Any], default: Any = 0) -> Stan
     return combined(*_parts(conditions), *_parts(choices), default).values
 
 
-def _clip(cells: Any, a_min: Any = None, a_max: Any = None) -> Any:
-    return _table(cells).clip(a_min, a_max)
+def _clip(cells: Any, a_min: Any = None, a_max: Any = None, **limits: Any) -> Any:
+    require(limits.keys() <= {"min", "max"})
+    return _table(cells).clip(limits.get("min", a_min), limits.get("max", a_max))
 
 
 def _round(cells: Any, decimals: int = 0) -> Any:
