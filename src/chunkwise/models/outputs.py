@@ -97,7 +97,7 @@ class Outputs:
         if len(self.labels) == 1 or self.are_margins or self.are_targets:
             return False
         if self.kind == "probabilities":
-            return bool(np.allclose(self.values.sum(axis=1), 1, atol=0.011))  # perhaps rounded
+            return bool((abs(self.values.sum(axis=1) - 1) <= 0.01101).all())  # perhaps rounded
         return not self.kind.startswith("multi-label")
 
     @property

@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 from scipy.sparse import issparse
 
 from chunkwise.arrays import Floats, Indices
-from chunkwise.models.tabular.inputs import as_pandas
+from chunkwise.models.tabular.inputs import FEW_ROWS, as_objects, as_pandas
 
 MISSING = 0  # the bin of a missing cell
-FEW_ROWS = 32  # for so few, the overhead of pandas outweighs a loop over the cells
 
 
 @dataclass(frozen=True)
@@ -67,13 +66,6 @@ def binned(given: Any, inputs: Sequence[int], binnings: Sequence[Binning]) -> In
     for row, at, binning in zip(bins, inputs, binnings, strict=True):
         row[:] = binning(columns[at])
     return bins
-
-
-def as_objects(rows: pd.DataFrame) -> Any:
-    """Copy a few rows to an array, with NaN for any missing cell. No Series is made of a column."""
-    cells = rows.to_numpy(np.dtype(object), copy=True)
-    cells[pd.isna(cells)] = np.nan
-    return cells
 
 
 def _cells(column: pd.Series) -> Any:

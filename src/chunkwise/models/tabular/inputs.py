@@ -9,6 +9,8 @@ from scipy.sparse import issparse
 
 from chunkwise.arrays import Floats, Indices
 
+FEW_ROWS = 32  # for so few, the overhead of pandas outweighs a loop over the cells
+
 
 def input_values(given: Any, inputs: Indices, dtype: type, absent: float = 0.0) -> Floats:
     """Pick some inputs, rounded to ``dtype``. A category is its code, and a missing cell is NaN.
@@ -44,27 +46,46 @@ def _floats(column: pd.Series) -> Any:
     return column.to_numpy(np.float64, na_value=np.nan)
 
 
-def is_coded_as(dtype: object, fitted: Sequence[Any]) -> bool:
-    """Say whether a dtype has just the categories that a model was fitted on, in their order."""
-    if not isinstance(dtype, pd.CategoricalDtype):
-        return False
-    own = dtype.categories.tolist()
-    return own == list(fitted) and list(map(type, own)) == list(map(type, fitted))
+def as_objects(rows: pd.DataFrame) -> Any:
+    """Copy a few rows to an array, with NaN for any missing cell. No Series is made of a column."""
+    cells = rows.to_numpy(np.dtype(object), copy=True)
+    cells[pd.isna(cells)] = np.nan
+    return cells
 
 
 def as_pandas(given: Any) -> Any:
+    if isinstance(given, pd.DataFrame):  # which is slow to say that it lacks an attribute
+        return given
     return given.to_pandas() if hasattr(given, "to_pandas") else given
 
 
 def categorical_places(given: Any) -> list[int]:
-    dtypes = given.dtypes if isinstance(given, pd.DataFrame) else []
+    dtypes = given.dtypes.tolist() if isinstance(given, pd.DataFrame) else []
     return [at for at, dtype in enumerate(dtypes) if isinstance(dtype, pd.CategoricalDtype)]
 
 
-def with_categories(given: pd.DataFrame, categories: Mapping[int, Sequence[Any]]) -> pd.DataFrame:
-    """Give categorical columns, by position, the categories that a model was fitted on."""
-    recoded, dtypes = given.copy(deep=False), given.dtypes.tolist()
-    for place, fitted in categories.items():
-        if not is_coded_as(dtypes[place], fitted):
-            recoded.isetitem(place, given.iloc[:, place].cat.set_categories(fitted))
-    return recoded
+def codes_of(categories: Sequence[Any]) -> dict[Any, int]:
+    return {category: code for code, category in enumerate(categories)}
+
+
+def coded_values(
+    given: Any,
+    inputs: Indices,
+    dtype: type,
+    codes: Mapping[int, Mapping[Any, int]],
+    absent: float = 0.0,
+) -> Floats:
+    """Return ``input_values``, with the ``codes`` that a model gave each column's categories."""
+    places = categorical_places(given)
+    is_few = isinstance(given, pd.DataFrame) and len(given) <= FEW_ROWS
+    if is_few and not places:
+        given = given.to_numpy(np.float64, na_value=np.nan)
+    elif is_few and all(place in codes for place in places):
+        given = as_objects(given)
+        for place in places:
+            given[:, place] = [codes[place].get(cell, np.nan) for cell in given[:, place]]
+    elif places:
+        given = given.copy(deep=False)
+        for place in (each for each in places if each in codes):
+            given.isetitem(place, given.iloc[:, place].cat.set_categories(list(codes[place])))
+    return input_values(given, inputs, dtype, absent)

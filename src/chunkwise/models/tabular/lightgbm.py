@@ -16,8 +16,8 @@ from chunkwise.models.outputs import Kind
 from chunkwise.models.tabular.inputs import (
     as_pandas,
     categorical_places,
-    input_values,
-    with_categories,
+    coded_values,
+    codes_of,
 )
 from chunkwise.models.tabular.libraries import Predictor, is_native, numbered_labels
 from chunkwise.models.tabular.schema import Categories, ColumnInput, Numbers, Schema, are_made_up
@@ -158,14 +158,14 @@ def structure(model: Any, width: int) -> Structure:
     trees = [_tree(block, header.factor, at % header.outputs) for at, block in enumerate(blocks)]
     ensemble = Ensemble(trees, np.zeros(header.outputs))
     inputs, way = np.divmod(ensemble.used, len(_WAYS))
+    codes = list(map(codes_of, booster.pandas_categorical or []))
 
     def features(given: Any) -> Floats:
         given = as_pandas(given)
-        if places := categorical_places(given):
-            fitted = dict(zip(places, booster.pandas_categorical, strict=True))
-            given = with_categories(given, fitted)
+        places = categorical_places(given)
+        fitted = dict(zip(places, codes, strict=True)) if places else {}
         is_whole = isinstance(given, np.ndarray) and given.dtype.kind in "iu"
-        cells = input_values(given, inputs, np.float32 if is_whole else np.float64)
+        cells = coded_values(given, inputs, np.float32 if is_whole else np.float64, fitted)
         cells = np.where(abs(cells) <= _ZERO, np.where(way == _ZERO_IS_MISSING, np.nan, 0), cells)
         return np.where(way == _CODE, np.trunc(cells), cells)
 

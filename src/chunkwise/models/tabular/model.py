@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from operator import is_
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,6 @@ from chunkwise.files.cells import ColumnType
 from chunkwise.models.base import ModelInfo
 from chunkwise.models.function import FunctionModel
 from chunkwise.models.outputs import Outputs
-from chunkwise.models.tabular.inputs import is_coded_as
 from chunkwise.models.tabular.libraries import package_of
 from chunkwise.models.tabular.schema import (
     Categories,
@@ -29,6 +28,7 @@ from chunkwise.models.tabular.schema import (
 from chunkwise.notes import Note
 
 _MOST_ROWS, _MOST_CELLS = 50_000, 1_000_000  # in one call, unless the user states a batch size
+_MOST_REMEMBERED = 1000  # categories of one column
 _NEAR_TIE = 1e-5  # libraries break ties differently, and some before they round to probabilities
 _PICK_TOP_SCORE = {
     "interpret.ExplainableBoostingClassifier",
@@ -41,6 +41,33 @@ _PICK_TOP_SCORE = {
     "sklearn.LogisticRegressionCV",
     "sklearn.RandomForestClassifier",
 }
+
+
+class _Conversion(NamedTuple):
+    """How the column at one place becomes what the model expects there."""
+
+    at: int
+    expected: ColumnInput
+    # What single categories became, since converting one takes longer than many a prediction.
+    remembered: dict[tuple[type, object], pd.Categorical]
+
+    def of(self, rows: pd.DataFrame) -> Any:
+        """Return the column for the model, or None if it will do as it is."""
+        column = rows.iloc[:, self.at]
+        cell = column.array[0] if len(column) == 1 else None
+        is_plain_text = type(cell) is str and not isinstance(column.dtype, pd.CategoricalDtype)
+        if is_plain_text and isinstance(self.expected, Hashed):
+            return None
+        key = (type(cell), cell) if isinstance(cell, str | int | np.integer) else None
+        if key in self.remembered:
+            return self.remembered[key].copy()
+        converted, refused = self.expected.convert(column)
+        if refused.any():
+            raise ModelError(self.expected.refusal(column, int(refused.argmax())))
+        is_category = isinstance(converted, pd.Categorical) and not converted.isna().any()
+        if key and is_category and len(self.remembered) < _MOST_REMEMBERED:
+            self.remembered[key] = converted.copy()
+        return converted
 
 
 class TableModel:
@@ -62,7 +89,7 @@ class TableModel:
         elif schema.width is not None and form == "DataFrames":
             form = "arrays"
         self._form = form
-        self._last_converted: tuple[list[Any], list[tuple[int, ColumnInput]]] = [], []
+        self._last_converted: tuple[list[Any], list[_Conversion]] = [], []
         self.batch_size = function.options.batch_size or max(
             min(_MOST_ROWS, _MOST_CELLS // len(self.columns)), 1
         )
@@ -122,12 +149,10 @@ class TableModel:
     def as_given(self, rows: pd.DataFrame) -> Any:
         """Return rows of ``columns`` as the model's own predict takes them."""
         schema, given = self._schema, rows.copy(deep=False)
-        for at, expected in self._to_convert(rows):
-            column, refused = expected.convert(rows.iloc[:, at])
-            if refused.any():
-                raise ModelError(expected.refusal(rows.iloc[:, at], int(refused.argmax())))
-            given.isetitem(at, column)
-        if self._form == "DataFrames" and schema.names is not None:
+        for conversion in self._to_convert(rows):
+            if (column := conversion.of(rows)) is not None:
+                given.isetitem(conversion.at, column)
+        if self._form == "DataFrames" and schema.names not in (None, given.columns.tolist()):
             given.columns = schema.names
         if schema.constant_at is not None:
             given.insert(schema.constant_at, "const", 1.0, allow_duplicates=True)
@@ -165,7 +190,7 @@ class TableModel:
     def refusals(self, rows: pd.DataFrame) -> dict[int, tuple[Hashable, str]]:
         """Return the same ``problems``, each with its column."""
         found: dict[int, tuple[Hashable, str]] = {}
-        for at, expected in self._to_convert(rows):
+        for at, expected, _ in self._to_convert(rows):
             column = rows.iloc[:, at]
             _, refused = expected.convert(column)
             for row in np.flatnonzero(refused).tolist():
@@ -192,21 +217,30 @@ class TableModel:
         schema = self._schema
         return schema.inputs_for(rows) if schema.inputs_for else schema.inputs
 
-    def _to_convert(self, rows: pd.DataFrame) -> list[tuple[int, ColumnInput]]:
+    def _to_convert(self, rows: pd.DataFrame) -> list[_Conversion]:
         dtypes, (last_dtypes, last_found) = rows.dtypes.tolist(), self._last_converted
         # By identity, since categorical dtypes are equal whatever their categories' order.
         if len(dtypes) == len(last_dtypes) and all(map(is_, dtypes, last_dtypes)):
             return last_found
         inputs = self._inputs_for(rows)
-        found = [(at, each) for at, each in inputs.items() if not _takes_as_it_is(each, dtypes[at])]
-        if self._schema.inputs_for is None or not found:  # or else the cells may have had a say
+        unfit = (at for at, each in inputs.items() if not _takes_as_it_is(each, dtypes[at]))
+        found = [_Conversion(at, inputs[at], {}) for at in unfit]
+        # A model may match its categories to columns by their cells, but not if those are text.
+        if self._schema.inputs_for is None or all(_lists_text(it.expected) for it in found):
             self._last_converted = dtypes, found
         return found
 
 
+def _lists_text(expected: ColumnInput) -> bool:
+    return isinstance(expected, Categories) and any(isinstance(it, str) for it in expected.known)
+
+
 def _takes_as_it_is(expected: ColumnInput, dtype: Any) -> bool:
-    if type(expected) is Categories and is_coded_as(dtype, expected.known):
-        return not dtype.ordered
+    if type(expected) is Categories and isinstance(dtype, pd.CategoricalDtype):
+        own, known = (
+            [(type(it), it) for it in each] for each in (dtype.categories, expected.known)
+        )
+        return own == known and not dtype.ordered
     return expected.accepts_dtype(dtype)
 
 

@@ -2,25 +2,22 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from chunkwise.arrays import Floats, Indices
+from chunkwise.arrays import Floats
 from chunkwise.attribution.trees.ensemble import Ensemble, Tree
 from chunkwise.errors import ModelError, needing
 from chunkwise.models.outputs import sigmoid, softmax
-from chunkwise.models.tabular.bins import FEW_ROWS, as_objects
 from chunkwise.models.tabular.inputs import (
     as_pandas,
-    categorical_places,
+    coded_values,
+    codes_of,
     input_values,
-    with_categories,
 )
 from chunkwise.models.tabular.libraries import Methods, Predictor, is_native, numbered_labels
 from chunkwise.models.tabular.schema import (
@@ -261,34 +258,14 @@ def structure(model: Any, width: int) -> Structure:
     # Each input makes two features: the number as it is, and the code of a category.
     inputs, is_code = np.divmod(ensemble.used, 2)
     fitted = {at: each.known for at, each in recorded.items() if isinstance(each, Categories)}
-    values = _values_of(inputs, {at: known for at, known in fitted.items() if known})
+    codes = {at: codes_of(known) for at, known in fitted.items() if known}
 
     def features(given: Any) -> Floats:
-        cells = values(as_pandas(given))
+        cells = coded_values(as_pandas(given), inputs, np.float32, codes, absent=np.nan)
         cells[cells == missing] = np.nan
         return np.floor(cells, out=cells, where=is_code == 1)
 
     return Structure(ensemble, features, inputs, is_single=True)
-
-
-def _values_of(inputs: Indices, fitted: Mapping[int, Sequence[Any]]) -> Callable[[Any], Floats]:
-    """Return a function that reads some inputs as XGBoost does, with categories as fitted codes."""
-    codes = {at: dict(zip(known, count())) for at, known in fitted.items()}
-
-    def values(given: Any) -> Floats:
-        places = categorical_places(given)
-        is_few = isinstance(given, pd.DataFrame) and len(given) <= FEW_ROWS
-        if is_few and not places:
-            given = given.to_numpy(np.float64, na_value=np.nan)
-        elif is_few and all(at in codes for at in places):
-            given = as_objects(given)
-            for at in places:
-                given[:, at] = [codes[at].get(cell, np.nan) for cell in given[:, at]]
-        elif known := {at: fitted[at] for at in places if at in fitted}:
-            given = with_categories(given, known)
-        return input_values(given, inputs, np.float32, absent=np.nan)
-
-    return values
 
 
 def _linear(weights: Floats, intercept: Floats, missing: Floats) -> Structure:
