@@ -160,6 +160,16 @@ def waits(replies):
     return f"{middle:.1f} ms | {worst:.1f} ms"
 
 
+def check_same(answers, wanted):
+    """Stop unless two texts of JSON differ by no more than rounding."""
+    ours, theirs = [], []
+    if json.loads(answers, parse_float=ours.append) != json.loads(
+        wanted, parse_float=theirs.append
+    ):
+        raise SystemExit("An answer was not the one that a lone client got.")
+    np.testing.assert_allclose(np.array(ours, float), np.array(theirs, float), 0, 1e-9)
+
+
 def rows(folder, waves):
     from lightgbm import LGBMClassifier
 
@@ -180,17 +190,21 @@ def rows(folder, waves):
             np.testing.assert_allclose([*json.loads(reply)["values"].values()], [*values.values()])
         print(
             f"\nPOST /reasons, for LightGBM on HMEQ. A row takes {1000 * in_python:.1f} ms of "
-            f"processor time in Python, and {1000 * in_server:.1f} ms in the server.\n"
+            f"processor time in Python, and {1000 * in_server:.1f} ms in the server. Every "
+            "answer is checked to 1e-9 against the one that a lone client got.\n"
         )
-        print("| Load | Serial answers | Rows a second | Median | 99th centile | Server's memory |")
+        print(
+            "| Load | Equal to the bit | Rows a second | Median | 99th centile | Server's memory |"
+        )
         print("| --- " * 6 + "|")
 
         def report(load, replies, wanted, seconds):
-            equal = sum(one == other for (one, _), (other, _) in zip(replies, wanted, strict=True))
+            pairs = [(one, other) for (one, _), (other, _) in zip(replies, wanted, strict=True)]
+            for pair in pairs:
+                check_same(*pair)
+            equal = sum(one == other for one, other in pairs)
             share, rate = f"{equal:,} of {len(replies):,}", len(replies) / seconds
             print(f"| {load} | {share} | {rate:.0f} | {waits(replies)} | {megabytes(pid):.0f} MB |")
-            if equal < len(replies):
-                raise SystemExit("Some answers were not those that one client got.")
 
         again = ask(link, applicants)
         report("One client", again, serial, sum(seconds for _, seconds in again))
@@ -199,8 +213,7 @@ def rows(folder, waves):
             while not long.done():
                 beside += ask(link, [applicants[len(beside) % ROWS]])
             [(listed, seconds)] = long.result()
-            if json.loads(listed) != [json.loads(reply) for reply, _ in serial]:
-                raise SystemExit("A list's answers were not those of its rows alone.")
+            check_same(listed, b"[" + b",".join(reply for reply, _ in serial) + b"]")
             wanted = [serial[at % ROWS] for at in range(len(beside))]
             report(f"One, beside a list of {ROWS:,} ({seconds:.1f} s)", beside, wanted, seconds)
             shares = [

@@ -1,7 +1,7 @@
 """The command ``chunkwise serve``, for a model of texts or of a table's rows."""
 
 import warnings
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,6 +14,7 @@ from chunkwise.cli.options import Chosen, Flags, flag, flag_for, option
 from chunkwise.errors import InputError, needing
 from chunkwise.explainers.rows.options import RowOptions
 from chunkwise.explanation.settings import Settings, named_settings
+from chunkwise.models.base import TextModel
 from chunkwise.models.load import load_for_tables, load_model
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.tabular.options import TableOptions
@@ -21,10 +22,12 @@ from chunkwise.options import declared
 from chunkwise.web.options import AddressOptions, AnswerOptions, WorkbenchLimits
 
 if TYPE_CHECKING:
+    from chunkwise.explainers.rows.explainer import RowExplainer
     from chunkwise.web.workbench.app import Served
 
 # The other flags of `reasons` mean the same for texts, and come with those of `explain`.
 _ROW_FLAGS = [name for name in tables.ROW_FLAGS if name not in declared(Settings)]
+_ExplainerAndUnits = tuple["RowExplainer", Mapping[str, str]]
 
 
 def serve(
@@ -36,6 +39,9 @@ def serve(
         "FILE",
     ),
     groups: str | None = tables.GROUPS,
+    explainer: Path | None = option(
+        None, "A file from RowExplainer.save, in place of --background and its options.", "FILE"
+    ),
     no_token: bool = flag(
         "--no-token", "Ask for no token, so any user of this machine gets in. On loopback only."
     ),
@@ -51,37 +57,41 @@ def serve(
     """Serve a model's explanations to a browser and to programs.
 
     For a model of texts, the options of explain become the defaults of POST /explain. With
-    --background the model reads a table's rows, and POST /reasons answers as reasons would.
+    --background or --explainer the model reads a table's rows, and POST /reasons answers as
+    reasons would.
 
     Requests need the token in the link that is printed. To choose your own, set CHUNKWISE_TOKEN.
     """
     with needing("Serving a model", "fastapi", "uvicorn", "werkzeug"):
         from chunkwise.web.workbench import app
 
-    bounds = WorkbenchLimits(**limits)
-    if background is None:
-        given = ["groups"] if groups else []
-        given += _given(RowOptions, of_rows) + _given(AnswerOptions, answering)
-        given += _given(TableOptions, reading)
+    bounds, answers = WorkbenchLimits(**limits), AnswerOptions(**answering)
+    on_background = ["groups"] if groups else []
+    on_background += _given(RowOptions, of_rows) + _given(TableOptions, reading)
+    if not (background or explainer):
+        given = on_background + _given(AnswerOptions, answering)
         given += _given(WorkbenchLimits, {"max_rows": bounds.max_rows})
-        _refuse(given, "a table's rows", "give --background too, such as the training rows")
-        prepare = partial(_texts, model, loading, explaining, _checked_run(run), bounds)
+        _refuse(given, "only for a table's rows; give --background too, such as the training rows")
         _check_budget(explaining, bounds)
+        prepare = partial(_texts, model, loading, explaining, _checked_run(run), bounds)
     else:
         given = ["run"] if run else []
         given += _given(Settings, explaining, but=tables.ROW_FLAGS)
         given += _given(ModelOptions, loading, but=[*tables.MODEL_FLAGS, "name"])
-        _refuse(given, "texts", "with --background, leave that out")
+        _refuse(given, "only for texts; to serve a table's rows, leave that out")
         if model is None:
-            raise InputError("Give --model too: the fitted model that reads these rows.")
+            raise InputError("Give --model too: the fitted model that reads the rows.")
         tables.check_model_name(model)
         shared = {name: explaining[name] for name in tables.ROW_FLAGS if name in explaining}
-        chosen = (
-            RowOptions(**of_rows, **shared),
-            TableOptions(**reading),
-            AnswerOptions(**answering),
-        )
-        prepare = partial(_rows, model, loading, background, groups, *chosen, bounds)
+        if explainer:
+            given = (["background"] if background else []) + on_background
+            _refuse(given + _given(Settings, shared), "settled by --explainer; leave that out")
+            make = partial(_saved, explainer)
+        else:
+            assert background is not None
+            chosen = RowOptions(**of_rows, **shared), TableOptions(**reading)
+            make = partial(_from_background, background, groups, *chosen, answers.id_column)
+        prepare = partial(_rows, model, loading, make, answers, bounds)
     with results_only():  # which also puts the filters of warnings back
         app.serve(prepare, AddressOptions(**address), no_token)
 
@@ -93,10 +103,10 @@ def _given(group: type, chosen: Chosen, but: Collection[str] = ()) -> list[str]:
     return [name for name in changed if name not in but]
 
 
-def _refuse(names: list[str], kind: str, remedy: str) -> None:
+def _refuse(names: list[str], why: str) -> None:
     if names:
         verb = "is" if len(names) == 1 else "are"
-        raise InputError(f"{', '.join(map(flag_for, names))} {verb} only for {kind}; {remedy}.")
+        raise InputError(f"{', '.join(map(flag_for, names))} {verb} {why}.")
 
 
 def _checked_run(run: Path | None) -> Path | None:
@@ -127,26 +137,40 @@ def _texts(
 def _rows(
     model: str,
     loading: Chosen,
-    background: Path,
-    groups: str | None,
-    chosen: RowOptions,
-    reading: TableOptions,
-    answering: AnswerOptions,
+    make: Callable[[TextModel], _ExplainerAndUnits],
+    answers: AnswerOptions,
     limits: WorkbenchLimits,
 ) -> "Served":
-    from chunkwise.explainers.rows.explainer import RowExplainer
-    from chunkwise.runs.reasons.source import read_background
     from chunkwise.web.workbench.rows.routes import served_rows
     from chunkwise.web.workbench.rows.service import RowService
 
-    loaded = load_for_tables(load_model(model, **loading))
-    reading = replace(reading, categorical=(*reading.categorical, *(chosen.text or ())))
-    file = read_background(background, loaded, groups, reading, answering.id_column)
-    explainer = RowExplainer(
-        loaded, file.table, file.groups, as_typed=file.as_typed, **vars(chosen)
-    )
-    service = RowService(explainer, answering, limits, file.units)
-    say_notes([*file.notes, *service.info.notes])
+    explainer, units = make(load_model(model, **loading))
+    service = RowService(explainer, answers, limits, units)
+    say_notes(service.info.notes)
     served = served_rows(service)
     warnings.simplefilter("ignore")  # from now on, a library's warning could quote an applicant
     return served
+
+
+def _saved(path: Path, model: TextModel) -> _ExplainerAndUnits:
+    from chunkwise.explainers.rows.explainer import RowExplainer
+
+    return RowExplainer.load(path, model), {}
+
+
+def _from_background(
+    path: Path,
+    groups: str | None,
+    chosen: RowOptions,
+    reading: TableOptions,
+    id_column: str | None,
+    model: TextModel,
+) -> _ExplainerAndUnits:
+    from chunkwise.explainers.rows.explainer import RowExplainer
+    from chunkwise.runs.reasons.source import read_background
+
+    reading = replace(reading, categorical=(*reading.categorical, *(chosen.text or ())))
+    file = read_background(path, load_for_tables(model), groups, reading, id_column)
+    say_notes(file.notes)
+    explainer = RowExplainer(model, file.table, file.groups, as_typed=file.as_typed, **vars(chosen))
+    return explainer, file.units

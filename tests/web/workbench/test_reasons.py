@@ -14,6 +14,7 @@ import pandas as pd
 import pytest
 import skops.io
 from applicants import JOBS, MODEL, ROW, TABLE, Held, explainer_of, risk, serving_rows
+from fastapi.testclient import TestClient
 from support import ROOT
 from workbenches import until
 
@@ -266,6 +267,7 @@ def files(tmp_path_factory):
     written.to_csv(folder / "b.csv", sep=";", index=False)
     (folder / "g.toml").write_text('capacity = ["income", "debt"]')
     TABLE.to_csv(folder / "plain.csv", index=False)
+    explainer_of().save(folder / "e.zip")
     return folder
 
 
@@ -282,9 +284,11 @@ def files(tmp_path_factory):
         ("+ --refine 2 --versus good", "--refine, --versus are only for texts"),
         ("+ --adverse default", "--adverse must be one of its labels"),
         ("+ --adverse bad --cutoff 30", "between 0 and 1"),
+        ("+ --explainer e.zip --seed 1", "--background, --seed are settled by --explainer"),
+        ("--explainer e.zip --model applicants:risk", "This is not the model"),
         ("+ --groups hmeq", "Unknown column"),
         ("+ --drop income", "lacks a column that the model reads"),
-        ("+ --estimator kernel --max-calls 3", "higher --max-calls"),
+        ("--background plain.csv --model applicants:risk --max-calls 3", "higher --max-calls"),
         ("--background plain.csv --model support:keywords", "The model"),
     ],
 )
@@ -297,6 +301,20 @@ def test_a_fault_that_every_row_would_meet_stops_the_start(
     status, _, message = command("serve", "--port", 0, *flags)
     assert status == 1
     assert said in message
+
+
+def test_a_saved_explainer_is_served(client, command, files, monkeypatch):
+    answers = []
+
+    def ask(site, app, *_):
+        with TestClient(app, "http://localhost") as own:
+            answers.append(post(own, ROW).json())
+            assert "Declined" in own.post("workbench/row", json=ROW).json()["verdict"]
+
+    monkeypatch.setattr("chunkwise.web.listening.Site.serve", ask)
+    flags = "--model", files / "m.skops", "--explainer", files / "e.zip", "--id-column", "case"
+    assert command("serve", "--port", 0, "--no-token", *flags)[0] == 0
+    assert answers == [post(client, ROW).json()]
 
 
 def test_a_model_of_pairs_is_not_taken_for_one_of_rows(command, monkeypatch):

@@ -4,15 +4,16 @@ They are summaries of the background, and show none of its rows.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import floor, log10
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from chunkwise.explainers.rows.context import RowContext
+from chunkwise.explainers.rows.saving import LoadedContext
 from chunkwise.files.cells import ColumnType
-from chunkwise.models.tabular.reader import RowReader
 
 Cell = str | int | float | bool | None  # as JSON has it
 _MOST_CHOICES = 200
@@ -30,12 +31,13 @@ class Column:
     choices: tuple[Cell, ...] = ()
     usual: tuple[float, float] | None = None  # the range that holds most of its numbers
     unit: str = ""  # that the background's file writes its numbers with
+    is_masked: bool = False  # its numbers stand in for others that the model treats alike
 
     @property
     def hint(self) -> str:
         if self.kind in _JSON_FORMATS and not self.choices:
             return "as 2024-12-31"
-        if self.usual is None:
+        if self.usual is None or self.is_masked:
             return ""
         low, high = (f"{end:.15g}" for end in self.usual)
         return f"mostly {low if low == high else f'{low} to {high}'} {self.unit}".rstrip()
@@ -49,14 +51,16 @@ class Column:
         return {**described, "description": f"It is {self.hint}."} if self.hint else described
 
 
-def columns_of(reader: RowReader, units: Mapping[str, str]) -> dict[str, Column]:
-    return {
-        own.name: _column(own, reader.background[name].dropna(), units.get(own.name, ""))
-        for name, own in reader.types.items()
-    }
+def columns_of(context: RowContext, units: Mapping[str, str]) -> dict[str, Column]:
+    reader, columns = context.reader, {}
+    is_masked = isinstance(context, LoadedContext) and context.is_masked
+    for name, own in reader.types.items():
+        column = _column(own, reader.background[name].dropna())
+        columns[own.name] = replace(column, unit=units.get(own.name, ""), is_masked=is_masked)
+    return columns
 
 
-def _column(own: ColumnType, cells: pd.Series, unit: str) -> Column:
+def _column(own: ColumnType, cells: pd.Series) -> Column:
     known = [False, True] if own.kind == "boolean" else list(filter(pd.notna, own.categories))
     if known:
         # A cell is given the model's spelling, and one that the model does not know is no start.
@@ -69,7 +73,7 @@ def _column(own: ColumnType, cells: pd.Series, unit: str) -> Column:
         numbers = cells.to_numpy(np.float64)
         if (numbers := numbers[np.isfinite(numbers)]).size:
             low, middle, high = _rounded(np.quantile(numbers, _USUAL, method="lower").tolist())
-            return Column(own.name, own.kind, middle, usual=(low, high), unit=unit)
+            return Column(own.name, own.kind, middle, usual=(low, high))
     elif len(cells):
         middle_time = None if own.kind == "text" else cells.sort_values().iloc[len(cells) // 2]
         return Column(own.name, own.kind, _as_json(middle_time) or _ANY_TEXT)

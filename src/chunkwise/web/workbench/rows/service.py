@@ -37,7 +37,7 @@ class RowService:
         self._explainer, self.chosen, self.limits = explainer.warm_up(), chosen, limits
         self._prepared = prepared = explainer.prepare()
         self.info = prepared.info
-        self.columns = columns_of(prepared.context.reader, units)
+        self.columns = columns_of(prepared.context, units)
         self.typical = {name: column.typical for name, column in self.columns.items()}
         self._by_folded = {folded(name): column for name, column in self.columns.items()}
         self.most_rows = limits.max_rows
@@ -76,7 +76,7 @@ class RowService:
             pause()
 
     def _most_calls(self, cells: Mapping[str, Any], columns: bool) -> int:
-        if self.info.is_closed:
+        if self._prepared.context.reads_model and not self.info.has_text:  # so calls are few
             return 0
         return self._prepared.most_calls(pd.DataFrame([cells], dtype=object), columns)
 
