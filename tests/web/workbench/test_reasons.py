@@ -141,7 +141,7 @@ def test_null_and_nan_are_missing_and_odd_cells_get_notes(client):
         (7, 422, "A row is a JSON object"),
         ([ROW] * 21, 413, "21 rows and this server takes 20"),
         ([ROW] * 2000, 413, "too large"),
-        ("{'income': 1}", 400, "not JSON"),
+        ('{"income": 1,\n}', 400, "line 2 column 1"),
         ("[" * 50_000, 400, "not JSON"),
     ],
     ids=lambda value: str(value)[:30],

@@ -97,8 +97,10 @@ async def read_any_json(
     body = await read_bytes(request, "application/json", most, if_too_large)
     try:
         return json.loads(body, **hooks)  # pydantic's own parser refuses lone surrogates
-    except (ValueError, RecursionError):
-        raise Refusal(400, f"That is not JSON. Send an object, such as {example}.") from None
+    except (ValueError, RecursionError) as error:
+        cause = f" ({error})" if isinstance(error, json.JSONDecodeError) else ""  # with its line
+        why = f"That is not JSON{cause}. Send an object, such as {example}."
+        raise Refusal(400, why) from None
 
 
 def most_bytes(characters: int) -> int:
