@@ -14,8 +14,8 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from sklearn.utils.validation import check_is_fitted
 from traced import AMOUNTS, LOANS, assert_exact, assert_tight, boosted, traced
 
+from chunkwise.models.tabular.operands import CannotFollow
 from chunkwise.models.tabular.pipelines import Trace
-from chunkwise.models.tabular.stand_in import CannotFollow
 from chunkwise.models.tabular.user_code import follow
 
 RISK = {"clerk": 1, "sales": 2, "self": 5}

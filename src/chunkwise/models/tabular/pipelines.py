@@ -19,7 +19,7 @@ from chunkwise.errors import describe
 from chunkwise.models.tabular.declaration import Declaration, Sources, width_of
 from chunkwise.models.tabular.libraries import package_of
 from chunkwise.models.tabular.library_steps import Terms, keeps_to_each_row, terms_of
-from chunkwise.models.tabular.stand_in import CannotFollow
+from chunkwise.models.tabular.operands import CannotFollow
 from chunkwise.models.tabular.structure import CONSTANT, is_patched, is_skipped
 from chunkwise.models.tabular.user_code import follow
 

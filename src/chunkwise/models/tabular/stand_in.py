@@ -8,16 +8,29 @@ records too much.
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import date, timedelta
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from chunkwise.models.tabular.operands import (
+    CONSTANTS,
+    ByName,
+    Opaque,
+    after_every_row,
+    constant,
+    holds_constants,
+    is_all,
+    is_limit,
+    is_list,
+    names_in,
+    refuse,
+    require,
+)
+
 BATCH = -1  # among a column's inputs: its type, such as its categories, may depend on other rows
-CONSTANTS = (int, float, str, type(None), type(pd.NA), date, timedelta, np.generic, np.dtype)
 
 _ARITHMETIC = {"add", "div", "floordiv", "mod", "mul", "pow", "sub", "truediv"}
 _ARITHMETIC |= {f"r{name}" for name in _ARITHMETIC} | {"divide", "multiply", "subtract"}
@@ -38,42 +51,9 @@ _SUMMARIES = {"all", "any", "count", "max", "mean", "median", "min", "prod", "st
 _LOGIC = (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert)
 
 
-class CannotFollow(Exception):
-    """What some code makes each output from cannot be proved. The message says why."""
-
-
-def refuse(*_: object, **__: object) -> NoReturn:
-    raise CannotFollow("it uses an operation that may look at the cells or across rows")
-
-
-def require(condition: object) -> None:
-    if not condition:
-        refuse()
-
-
-class Opaque:
-    """Something about the rows, such as their index or number, that can only be passed on."""
-
-    __array__ = __bool__ = __eq__ = __format__ = __iter__ = __repr__ = refuse
-
-
 # The rows of a stand-in are an array's, or have one of these indexes, or were picked by a mask.
 # pandas pairs rows by their index, so only equal indexes keep each row to itself.
 ARRAY, GIVEN_INDEX, NEW_INDEX, NO_ROWS_YET = (Opaque() for _ in range(4))
-
-
-class ByName:
-    """A constant Series, such as each column's median, without the methods that are not proved."""
-
-    def __init__(self, values: dict[str, Any]) -> None:
-        self.index = pd.Index(list(values))
-        self.get, self.items, self.to_dict = values.get, values.items, values.copy
-        self._values = values
-
-    def __getitem__(self, name: str) -> Any:
-        return self._values[name]
-
-    __bool__ = __eq__ = __iter__ = refuse
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,14 +132,14 @@ class StandIn(NDArrayOperatorsMixin):
 
     def __getitem__(self, key: Any) -> "StandIn":
         if self._rows is ARRAY:
-            is_new_axis = self._is_flat and _after_every_row(key) is None
+            is_new_axis = self._is_flat and after_every_row(key) is None
             return self.reshape(-1, 1) if is_new_axis else self._by_place(key)
         names = self._named()
-        return self._taken([names.index(it) for it in _listed(key)], not _is_list(key))
+        return self._taken([names.index(it) for it in names_in(key)], not is_list(key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if self._is_flat:
-            self._write(combined(self, _mask(key), _constant(value)))
+            self._write(combined(self, _mask(key), constant(value)))
         elif self._rows is ARRAY:
             self._by_place(key)._write(value)
         else:
@@ -218,14 +198,14 @@ class StandIn(NDArrayOperatorsMixin):
         inplace: bool = False,
     ) -> "StandIn":
         require(labels is None or axis in (1, "columns"))
-        dropped = _listed(columns if labels is None else labels)
+        dropped = names_in(columns if labels is None else labels)
         kept = self[[name for name in self._named() if name not in dropped]]
         if inplace:
             vars(self).update(vars(kept))
         return self if inplace else kept
 
     def isin(self, values: Any) -> "StandIn":
-        require(_is_list(values) or isinstance(values, set | frozenset))
+        require(is_list(values) or isinstance(values, set | frozenset))
         return self._looked_up(list(values), is_mask=True)
 
     def map(self, table: Any) -> "StandIn":
@@ -265,7 +245,7 @@ class StandIn(NDArrayOperatorsMixin):
         return StandIn(self._columns, self._rows, self._names if name is None else [name])
 
     def to_numpy(self, dtype: Any = float, *, copy: bool = False, na_value: Any = 0) -> "StandIn":
-        _constant(na_value)
+        constant(na_value)
         return self.astype(dtype).values
 
     def _by_cell(self, method: str, *given: Any, **options: Any) -> "StandIn":
@@ -274,7 +254,7 @@ class StandIn(NDArrayOperatorsMixin):
         is_in_place, axis = options.pop("inplace", False), options.pop("axis", None)
         operands = [*given, *options.values()]
         if method == "clip" and not self._is_flat:  # with no limit, pandas 2 returns the same table
-            require(any(map(_is_limit, operands)))
+            require(any(map(is_limit, operands)))
         if method == "fillna" and not self._is_flat and isinstance(operands[0], dict | ByName):
             result = self._looked_up(operands)
         else:
@@ -294,7 +274,7 @@ class StandIn(NDArrayOperatorsMixin):
 
     def _looked_up(self, table: Any, is_mask: bool = False) -> "StandIn":
         """Return the result of looking each cell up among constants."""
-        require(_holds_constants(table))
+        require(holds_constants(table))
         return StandIn(self._columns, self._rows, self._names, self._is_flat, is_mask)
 
     def _write(self, value: Any) -> "StandIn":
@@ -324,9 +304,9 @@ class StandIn(NDArrayOperatorsMixin):
         return part
 
     def _by_place(self, key: Any) -> "StandIn":
-        chosen = _after_every_row(key)
+        chosen = after_every_row(key)
         require(not self._is_flat)
-        places = np.arange(len(self._columns))[list(chosen) if _is_list(chosen) else chosen]
+        places = np.arange(len(self._columns))[list(chosen) if is_list(chosen) else chosen]
         require(places.ndim <= 1)
         return self._taken(np.atleast_1d(places).tolist(), is_flat=places.ndim == 0)
 
@@ -334,7 +314,7 @@ class StandIn(NDArrayOperatorsMixin):
         require(isinstance(key, tuple))
         rows, names = key
         part = self[names]
-        if _is_all(rows):
+        if is_all(rows):
             return part
         shared_rows([self, _mask(rows)])
         require(isinstance(self._rows, Opaque))
@@ -345,11 +325,11 @@ class StandIn(NDArrayOperatorsMixin):
         rows, names = key
         if isinstance(value, StandIn) and value._rows is rows:
             value = StandIn(value._columns, self._rows, value._names, value._is_flat)
-        for name in _listed(names):
+        for name in names_in(names):
             if name not in self._named():
                 self[name] = np.nan
         part = self[names]
-        if not _is_all(rows):
+        if not is_all(rows):
             # An array has a cell for each row that is picked, and not for each row.
             require(not isinstance(value, StandIn) or value._rows is not ARRAY)
             require(isinstance(value, (StandIn, *CONSTANTS)))
@@ -357,15 +337,15 @@ class StandIn(NDArrayOperatorsMixin):
         part._write(value)
 
     def _set_columns(self, key: Any, value: Any) -> None:
-        names, chosen = self._named(), _listed(key)
+        names, chosen = self._named(), names_in(key)
         if isinstance(value, StandIn):
             if self._rows is NO_ROWS_YET:
                 vars(self)["_rows"] = NEW_INDEX if value._rows is ARRAY else value._rows
             shared_rows([self, value])
-            require(value is not self and not (value._is_flat and _is_list(key)))
+            require(value is not self and not (value._is_flat and is_list(key)))
             columns = value.copy()._columns
         else:
-            _constant(value)
+            constant(value)
             require(self._rows is not NO_ROWS_YET)
             columns = [Column() for _ in chosen]
         for name, column in zip(chosen, columns, strict=True):
@@ -403,9 +383,9 @@ def combined(*operands: Any, is_down: bool = False, is_mask: bool = False) -> St
         require(len(each._columns) == width or (len(each._columns) == 1 and each._rows is ARRAY))
     for each in operands:
         if not isinstance(each, (StandIn, *CONSTANTS)):  # then it must have a value for each column
-            require(tables and not is_down and _holds_constants(each))
+            require(tables and not is_down and holds_constants(each))
             is_in_order = isinstance(each, ByName) and list(each.index) == names
-            require(is_in_order or (_is_list(each) and np.shape(each) == (width,)))
+            require(is_in_order or (is_list(each) and np.shape(each) == (width,)))
     columns = [
         Column(frozenset().union(*(it._columns[at % len(it._columns)].sources for it in parts)))
         for at in range(width)
@@ -421,45 +401,7 @@ def shared_rows(parts: Sequence[StandIn]) -> object:
     return rows
 
 
-def _holds_constants(value: Any) -> bool:
-    if isinstance(value, dict | ByName):
-        return all(map(_holds_constants, value.items()))
-    return all(map(_holds_constants, value)) if _is_list(value) else isinstance(value, CONSTANTS)
-
-
-def _is_limit(bound: Any) -> bool:
-    if isinstance(bound, ByName):
-        bound = list(bound.to_dict().values())
-    return _holds_constants(bound) and not np.all(pd.isna(bound))
-
-
-def _constant(value: Any) -> Any:
-    require(isinstance(value, CONSTANTS))
-    return value
-
-
 def _mask(key: Any) -> StandIn:
     if not (isinstance(key, StandIn) and key._is_mask):
         refuse()
     return key
-
-
-def _is_list(key: Any) -> bool:
-    return isinstance(key, list | tuple | np.ndarray | pd.Index)
-
-
-def _listed(key: Any) -> list[Any]:
-    """Refuse a key that is not a name or a list of names, such as a mask, which picks rows."""
-    names = list(key) if _is_list(key) and not isinstance(key, tuple) else [key]
-    require(all(isinstance(it, str) or type(it) in (int, np.int64) for it in names))
-    return names
-
-
-def _is_all(key: Any) -> bool:
-    return isinstance(key, slice) and key == slice(None)
-
-
-def _after_every_row(key: Any) -> Any:
-    """Return the second half of a key like ``[:, 2]``."""
-    require(isinstance(key, tuple) and len(key) == 2 and _is_all(key[0]))
-    return key[1]

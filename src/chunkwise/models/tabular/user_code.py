@@ -22,21 +22,23 @@ from scipy.sparse import issparse
 from sklearn.utils.validation import check_is_fitted
 
 from chunkwise.errors import describe
+from chunkwise.models.tabular.operands import (
+    CONSTANTS,
+    ByName,
+    CannotFollow,
+    Opaque,
+    refuse,
+    require,
+)
 from chunkwise.models.tabular.stand_in import (
     ARRAY,
     BATCH,
-    CONSTANTS,
     GIVEN_INDEX,
     NEW_INDEX,
     NO_ROWS_YET,
-    ByName,
-    CannotFollow,
     Column,
-    Opaque,
     StandIn,
     combined,
-    refuse,
-    require,
     shared_rows,
 )
 
