@@ -62,6 +62,29 @@ class Cubes:
         return list(map(slice, ends, ends[1:]))
 
 
+def without_idle_players(cubes: Cubes, versions: Indices) -> tuple[Indices, ...]:
+    """Drop each feature's players that never change its version, given the ``versions`` of one row.
+
+    Return the player starts, the players, the entry starts and the versions.
+    """
+    players, tables = [], []
+    for feature in range(len(cubes.player_starts) - 1):
+        own = cubes.players[
+            cubes.player_starts[feature] : cubes.player_starts[feature + 1]
+        ].tolist()
+        table = versions[:, cubes.entry_starts[feature] : cubes.entry_starts[feature + 1]]
+        for at in reversed(range(len(own) if len(own) > 1 else 0)):
+            halves = table.reshape(len(table), -1, 2, 1 << at)
+            if (halves[:, :, 0] == halves[:, :, 1]).all():
+                table = halves[:, :, 0].reshape(len(table), -1)
+                del own[at]
+        players.append(own)
+        tables.append(table)
+    counts = np.array(list(map(len, players)), np.intp)
+    flat = np.array([player for own in players for player in own], np.intp)
+    return np.cumsum([0, *counts]), flat, np.cumsum([0, *1 << counts]), np.hstack(tables)
+
+
 def _entries(
     sources: Masks, player_of: Indices, fixed: Masks, numbers: dict[bytes, int]
 ) -> tuple[Indices, Indices]:

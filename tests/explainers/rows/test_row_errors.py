@@ -57,9 +57,8 @@ def test_a_rule_that_only_mixed_rows_set_off_is_in_every_rows_values():
     truth = true_values(model.decision_function, rows, LOANS)
     found = cw.explain_rows(model, rows, LOANS)
     np.testing.assert_allclose(found.values, truth, atol=1e-7)
-    assert "may combine columns of different groups" in " ".join(found.notes)
     e = cw.explain_row(model, rows.iloc[0], LOANS, label=True)
-    assert (e.settings.route, e.exact) == ("model", True)
+    assert (e.settings.route, e.exact) == ("closed form", True)
     np.testing.assert_allclose(e.values, truth[0], atol=1e-7)
 
 

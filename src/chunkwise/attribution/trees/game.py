@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from itertools import repeat
 from math import comb
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from chunkwise.attribution.cubes import (
     Rows,
     opening,
     players_in_each,
+    without_idle_players,
 )
 from chunkwise.attribution.trees import walk
 from chunkwise.attribution.trees.bits import Bits, batches, everyone, words_for
@@ -42,6 +44,13 @@ class _Walked:
 
     forest: walk.Forest
     tests: Indices
+
+
+class _Mixed(NamedTuple):
+    """The versions of the features for one row, and the sets that their tests send left."""
+
+    versions: walk.Versions
+    sets: Bits | None
 
 
 class _Play:
@@ -126,11 +135,10 @@ class TreeGame:
         if not walked:
             return values
         sums = np.zeros((*values.shape, 1))
-        if len(play.cubes.mixtures):
-            for at, mixed in enumerate(self._mixed(rows, play.cubes)):
-                self._walk(walked, play.cubes, mixed, bins[:, [at]], sums[at : at + 1], play.first)
-        else:
-            self._walk(walked, play.cubes, None, bins, sums, play.first)
+        # With no mixed versions, all rows share one call.
+        runs = batches(len(rows), 1, 1 if len(play.cubes.mixtures) else len(rows))
+        for some, mixed in zip(runs, self._mixed(rows, play.cubes), strict=False):
+            self._walk(walked, mixed, bins[:, some], sums[some], play.first)
         return values + sums[..., 0] / self._size
 
     def scores(self, rows: Rows, kept: Masks, each: bool = False) -> Iterator[Floats]:
@@ -143,8 +151,8 @@ class TreeGame:
         mixed = [self._mixed(rows, cubes) for cubes, *_ in parts]
         for row in range(len(rows)):
             found = np.empty((len(kept), self._size if each else 1, self._outputs))
-            for (cubes, sets, cube, corner), versions in zip(parts, mixed, strict=True):
-                outputs = self._corners(cubes, next(versions), bins[:, [row]], task)
+            for (_, sets, cube, corner), versions in zip(parts, mixed, strict=True):
+                outputs = self._corners(next(versions), bins[:, [row]], task)
                 found[sets] = outputs[cube, corner].swapaxes(1, 2)
             yield (found if each else found / self._size) + self._ensemble.intercept
 
@@ -224,36 +232,45 @@ class TreeGame:
         )
         return _Walked(forest, tests)
 
-    def _mixed(self, rows: Rows, cubes: Cubes) -> Iterator[tuple[Indices, Bits] | None]:
-        """Yield for each row where each mixed version's sets begin, and those sets."""
+    def _mixed(self, rows: Rows, cubes: Cubes) -> Iterator[_Mixed]:
+        """Yield each row's versions of the features."""
+        arrays = cubes.player_starts, cubes.players, cubes.entry_starts, cubes.versions
+        as_listed = walk.Versions(*arrays, cubes.free)
         if not len(cubes.mixtures):
-            return repeat(None)
+            return repeat(_Mixed(as_listed, None))
         if (splits := rows.mixed_splits(cubes)) is not None:
-            return zip(repeat(np.arange(len(cubes.feature_of))), splits)
+            return (_Mixed(as_listed, padded(sets)) for sets in splits)
         mixed = rows.mixed(cubes.mixtures)
-        return (self._mixed_sets(cubes, own, mixed) for own in rows.features)
+        return (self._compared(cubes, own, mixed) for own in rows.features)
 
-    def _mixed_sets(
-        self, cubes: Cubes, own: Floats, mixed: Iterator[Floats]
-    ) -> tuple[Indices, Bits]:
-        """Most outputs of an unknown step turn out unmixed, and those need no new sets."""
+    def _compared(self, cubes: Cubes, own: Floats, mixed: Iterator[Floats]) -> _Mixed:
+        """Make sets for one row's mixed versions, once for all that have the very same cells.
+
+        Most outputs of a step that cannot be followed turn out to depend on one player. Comparing
+        them on every mixture proves that for this row, and the walk is then as short as ever.
+        """
         starts, sets, count = np.empty_like(cubes.feature_of), [everyone(self._size)[None][:0]], 0
+        known: dict[int, dict[bytes, int]] = {}
         for run in cubes.by_mixture():
-            features = cubes.feature_of[run]
-            cells = next(mixed)[:, features]
-            is_own = _are_same(cells, own[features])
-            is_new = ~is_own & ~_are_same(cells, self._features[:, features])
-            starts[run] = np.where(is_own, OWN, BACKGROUND)
-            for at in np.flatnonzero(is_new).tolist():
-                sets.append(self._ensemble.going_left_on(features[at], cells[:, at]))
-                starts[run.start + at], count = count, count + len(sets[-1])
-        return starts, np.concatenate(sets)
+            table = next(mixed)
+            for at, feature in enumerate(cubes.feature_of[run].tolist(), run.start):
+                if feature not in known:
+                    usual, kept = self._features[:, feature], np.full(self._size, own[feature])
+                    known[feature] = {usual.tobytes(): BACKGROUND, kept.tobytes(): OWN}
+                cells = table[:, feature]
+                starts[at] = start = known[feature].setdefault(cells.tobytes(), count)
+                if start == count:
+                    sets.append(self._ensemble.going_left_on(feature, cells))
+                    count += len(sets[-1])
+        versions = np.append(starts, [BACKGROUND, OWN])[cubes.versions]
+        return _Mixed(
+            walk.Versions(*without_idle_players(cubes, versions), cubes.free), padded(*sets)
+        )
 
     def _walk(
         self,
         runs: list[_Walked],
-        cubes: Cubes,
-        mixed: tuple[Indices, Bits] | None,
+        mixed: _Mixed,
         bins: Bins,
         found: Floats,
         first: int = 0,
@@ -261,31 +278,25 @@ class TreeGame:
         words: slice = slice(None),
     ) -> None:
         for run in runs:
-            sets, versions = self._going_left(run.tests)[:, words], cubes.versions
-            if mixed is not None:
-                starts, more = mixed
-                starts = np.where(starts < 0, starts, starts + len(sets))
-                versions = np.append(starts, [BACKGROUND, OWN])[versions]
-                sets = np.vstack([sets, padded(more)[:, words], sets[-1]])
-            arrays = cubes.player_starts, cubes.players, cubes.entry_starts, versions
-            sets, bins = np.ascontiguousarray(sets), np.ascontiguousarray(bins)
-            played = walk.Versions(*arrays, cubes.free)
-            walk.walk(run.forest, played, bins, sets, task, first, self._chances, found)
+            sets = self._going_left(run.tests)[:, words]
+            if mixed.sets is not None:
+                sets = np.concatenate([mixed.sets[:, words], sets])
+            shift = 0 if mixed.sets is None else len(mixed.sets)
+            given = np.ascontiguousarray(bins), np.ascontiguousarray(sets), shift
+            walk.walk(run.forest, mixed.versions, *given, task, first, self._chances, found)
 
-    def _corners(
-        self, cubes: Cubes, mixed: tuple[Indices, Bits] | None, bins: Bins, task: int
-    ) -> Floats:
+    def _corners(self, mixed: _Mixed, bins: Bins, task: int) -> Floats:
         """Return the trees' sums: (cubes, coalitions of the free players, outputs, 1 or rows)."""
-        words, parts = words_for(self._size), []
+        cubes, words, parts = mixed.versions, words_for(self._size), []
         for run in batches(words, 1, WORDS if task == walk.EACH else words):
             width = 64 * (run.stop - run.start) if task == walk.EACH else 1
             block = slice(run.start, run.start + WORDS) if task == walk.EACH else slice(None)
             sums = np.zeros((len(cubes.versions), 3**cubes.free, self._outputs, width))
-            self._walk(self._every_leaf, cubes, mixed, bins, sums, task=task, words=block)
+            self._walk(self._every_leaf, mixed, bins, sums, task=task, words=block)
             # What holds while a player is open holds both when it is hidden and when it is kept.
             for player in reversed(range(cubes.free)):
                 sums = sums.reshape(-1, 3, 3**player * self._outputs * width)
-                sums = sums[:, [walk.OPEN]] + sums[:, walk.HIDDEN :]
+                sums = sums[:, : walk.HIDDEN] + sums[:, walk.HIDDEN :]
             parts.append(sums.reshape(len(cubes.versions), -1, self._outputs, width))
         return np.concatenate(parts, axis=-1)[..., : self._size]
 
@@ -317,11 +328,6 @@ class TreeGame:
 
 def _slots_for(rows: int) -> int:
     return max(slots for least, slots in _SLOTS_FOR_ROWS.items() if rows >= least)
-
-
-def _are_same(cells: Floats, others: Floats) -> Masks:
-    """Say which columns have the same bits throughout, so that NaN equals NaN."""
-    return np.asarray((cells.view(np.uint64) == others.view(np.uint64)).all(axis=0))
 
 
 @cache

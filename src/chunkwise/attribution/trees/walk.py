@@ -70,6 +70,7 @@ def walk(
     cubes: Versions,
     bins: Bins,
     going_left: Bits,
+    mixed_sets: int,
     task: int,
     first: int,
     chances: Floats,
@@ -77,7 +78,9 @@ def walk(
 ) -> None:
     """Walk for each row of ``bins`` and each cube, of which one or the other must be single.
 
-    The last set of ``going_left`` is the whole background. For ``VALUES``, ``found`` is (rows,
+    ``going_left`` has the ``mixed_sets``, the background's, and last the whole background.
+
+    For ``VALUES``, ``found`` is (rows,
     players from ``first`` on, outputs, 1). Otherwise it is (rows or cubes, states, outputs, 1 or
     background rows), where the states of the players are the digits of a number in base 3.
     """
@@ -150,7 +153,11 @@ def walk(
                             player = players[at]
                         elif state[players[at]] == KEPT:
                             entry += 1 << (at - begin)
-                    version, split, below = versions[cube, entry], nodes[node, 5], level + 1
+                    version, split, below = (
+                        versions[cube, entry],
+                        mixed_sets + nodes[node, 5],
+                        level + 1,
+                    )
                     if player == _NOBODY and version == OWN:
                         node = nodes[node, side]
                         continue

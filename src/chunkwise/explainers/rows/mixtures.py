@@ -6,6 +6,7 @@ of a row's mixtures come from a few walks down the trees, and the model's own co
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ from chunkwise.models.tabular.decomposition import Decomposition
 from chunkwise.models.tabular.sums import SumGame
 
 _MOST_CELLS = 2**22  # mixtures × outputs, that are held at once
-_ANSWERS_AT_ONCE = 2**15  # which stay in the processor's cache
+_ANSWERS_AT_ONCE = 2**17  # enough to outweigh what scikit-learn spends on a call
 
 
 class MixturesFromTerms:
@@ -49,13 +50,19 @@ class MixturesFromTerms:
         for masks in batches(len(kept), 1, self.masks_at_once):
             games = zip(self._played, given, strict=True)
             scores = [played.game.scores(own, kept[masks], each=True) for played, own in games]
-            for row, of_sums in enumerate(zip(*scores, strict=True)):
-                outputs = [each.reshape(-1, each.shape[-1]) for each in of_sums]
-                first = (row * len(kept) + masks.start) * size
+            per_row = (masks.stop - masks.start) * size
+            # Rows can share a batch only if their mixtures' numbers follow on.
+            most = _ANSWERS_AT_ONCE if per_row == len(kept) * size else 1
+            for some in batches(len(rows), per_row, most):
+                taken = (np.concatenate(list(islice(it, some.stop - some.start))) for it in scores)
+                outputs = [each.reshape(-1, each.shape[-1]) for each in taken]
+                first = (some.start * len(kept) + masks.start) * size
                 for run in batches(len(outputs[0]), 1, _ANSWERS_AT_ONCE):
                     numbers = np.arange(first + run.start, first + run.stop)
                     yield numbers, self._answers([each[run] for each in outputs])
 
     def _answers(self, outputs: list[Floats]) -> Outputs:
         """These have all their digits, even if the model's own are in single precision."""
-        return replace(self._parts.answers_from(outputs), epsilon=0.0)
+        answers = self._parts.answers_from(outputs)
+        # Sums across a few labels are much quicker with each label's numbers together.
+        return replace(answers, values=np.asfortranarray(answers.values), epsilon=0.0)

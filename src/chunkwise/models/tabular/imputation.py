@@ -105,10 +105,12 @@ def mixed_rows(
 
 def gathered_rows(table: pd.DataFrame, sources: Mapping[Hashable, Indices]) -> pd.DataFrame:
     """Take each column's cells from its own list of rows."""
-    # Taken as Series, so that no dtype is inferred anew.
-    columns = {
-        name: column.take(sources[name]).reset_index(drop=True) for name, column in table.items()
-    }
+    columns = {}
+    for name, column in table.items():
+        is_plain = isinstance(column.dtype, np.dtype)
+        cells = (column.to_numpy() if is_plain else column.array).take(sources[name])
+        # As a Series with its dtype, so that none is inferred anew.
+        columns[name] = pd.Series(cells, dtype=column.dtype, copy=False)
     return pd.DataFrame(columns, copy=False)
 
 
