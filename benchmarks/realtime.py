@@ -133,7 +133,8 @@ def one_row(name):
             theirs.append(seconds(peer.shap_values, row) if peer else np.nan)
         ours, own, theirs = (1e3 * median(each) for each in (ours, own, theirs))
         print(
-            f"{name}, {kind}: {ours:.2f} ms against {len(background):,} rows, after {preparing:.1f} s;",
+            f"{name}, {kind}, against {len(background):,} rows: {ours:.2f} ms",
+            f"after {preparing:.1f} s of preparing;",
             f"{ours / own:.1f} times predict_proba's {own:.2f}",
             f"and {theirs / ours:.1f} times less than shap's {theirs:.1f}" if peer else "",
             flush=True,
@@ -158,7 +159,7 @@ def batch(name):
         median(batch_time(name, kind, ROWS) for _ in range(5))
         for kind in ("plain", "a ratio inside a group")
     )
-    print(f"{name}: {plain:.3f} ms a row, {theirs / plain:,.0f} times less than shap's {theirs:.0f}")
+    print(f"{name}: {plain:.3f} ms a row, shap's {theirs:.0f} over {theirs / plain:,.0f}")
     print(f"{name}: with a ratio inside a group, {inside / plain:.2f} times as long", flush=True)
 
 

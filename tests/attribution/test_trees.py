@@ -1,6 +1,7 @@
 """Each route through a sum of trees or of linear terms, against scoring every mixed row."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -34,6 +35,13 @@ def bush(features, rng):
     left = np.where(nodes < 31, 2 * nodes + 1, -1)
     value = rng.normal(size=(63, 2)) * (rng.random((63, 2)) < 0.6)
     return Tree(left, left + 1, rng.integers(features, size=63), rng.random(63), nodes % 2, value)
+
+
+def symmetric(features, rng):
+    """A tree of depth 5 with one test for each level, of which two are the same."""
+    tree, levels = bush(features, rng), np.array([0, 1, 2, 1, 3, 0]).repeat(2 ** np.arange(6))
+    same = {name: getattr(tree, name)[levels] for name in ("feature", "threshold", "missing_left")}
+    return replace(tree, **same)
 
 
 def walked(trees, rows):
@@ -84,7 +92,8 @@ class Case:
         truth = self.each(row, every).mean(axis=1)
         expected = enumerate_values(lambda _: truth, groups).values
         np.testing.assert_allclose(played.base, truth[0], atol=1e-12)
-        np.testing.assert_allclose(played.values(rows)[-1], expected, atol=1e-12)
+        for given in rows, self.rows(table[-1:]):
+            np.testing.assert_allclose(played.values(given)[-1], expected, atol=1e-12)
 
         opened = int(group_of[-1])
         inside = group_of == opened
@@ -109,7 +118,7 @@ def test_every_route_equals_enumeration(monkeypatch, group_of, columns, most_slo
         monkeypatch.setattr(game, "_RUN_BYTES", 300)
     rng, width = np.random.default_rng(0), len(columns)
     trees = [chain([*rng.permutation(width), *rng.integers(width, size=4)], rng) for _ in range(2)]
-    trees += [bush(width, rng) for _ in range(3)]
+    trees += [grow(width, rng) for grow in (bush, symmetric) * 3]
     table = np.where(rng.random((73, 9)) < 0.1, np.nan, rng.random((73, 9)))
     case = Case(columns, table[3:], lambda features: walked(trees, features))
     case.check(case.trees(trees, group_of), table[:3], group_of)

@@ -62,7 +62,9 @@ class Cubes:
         return list(map(slice, ends, ends[1:]))
 
 
-def without_idle_players(cubes: Cubes, versions: Indices) -> tuple[Indices, ...]:
+def without_idle_players(
+    cubes: Cubes, versions: Indices
+) -> tuple[Indices, Indices, Indices, Indices]:
     """Drop each feature's players that never change its version, given the ``versions`` of one row.
 
     Return the player starts, the players, the entry starts and the versions.

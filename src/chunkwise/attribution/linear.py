@@ -74,7 +74,7 @@ class LinearGame:
     def _play(self, group: int | None) -> tuple[Cubes, csr_array]:
         """Return what each term, and then each mixed version, adds to each player's value."""
         player_of, first = opening(self._group_of, group)
-        is_wanted = self._sources[:, player_of >= first].any(axis=1)
+        is_wanted = self._sources @ (player_of >= first)
         cubes, terms = Cubes(self._sources & is_wanted[:, None], player_of), len(self._sources)
         cells = [np.zeros((3, 0))]
         for term in np.flatnonzero(is_wanted):
@@ -86,9 +86,9 @@ class LinearGame:
             weights = np.kron(shapley_weights(all_coalitions(len(pieces))), around)[:, 1:]
             places = np.where(versions == OWN, term, terms + versions)
             cells.append(np.reshape(np.broadcast_arrays(weights, pieces[:, None], places), (3, -1)))
-        data, *places = np.hstack(cells)
+        data, *indices = np.hstack(cells)
         shape = cubes.free - first, terms + len(cubes.feature_of)
-        return cubes, csr_array((data, np.array(places, np.intp)), shape)
+        return cubes, csr_array((data, np.array(indices, np.intp)), shape)
 
     def _mixed(self, rows: Rows, cubes: Cubes) -> Iterator[Floats]:
         """Yield each row's mixed versions of terms: (versions, background, outputs)."""

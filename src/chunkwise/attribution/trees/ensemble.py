@@ -79,6 +79,9 @@ class Ensemble:
         way = self._missing_left.astype(np.intp)
         way[list(categories)] = _CATEGORIES
         self._index(forks, way, joined("threshold", np.float64), categories)
+        self.tree_of = np.repeat(np.arange(len(trees)), counts)  # by node
+        used_in = np.unique(self.tree_of[forks] * len(self.cut) + self.test[forks])
+        self.tests_in = np.bincount(used_in // max(len(self.cut), 1), minlength=len(trees))
 
     def _index(
         self, forks: Indices, way: Indices, threshold: Floats, categories: Mapping[int, Floats]
@@ -148,7 +151,7 @@ class Ensemble:
             for nodes in self._levels:
                 forks = self.parent[nodes]
                 is_below[nodes] = is_below[forks] | features[self.feature[forks]]
-        return self.leaves[is_below[self.leaves]]
+        return np.asarray(self.leaves[is_below[self.leaves]])
 
     def bins(self, features: Floats) -> Bins:
         """Turn features (rows, used) into bins. Rows in one bin pass exactly the same tests."""
@@ -167,7 +170,8 @@ class Ensemble:
         """Return ``going_left`` for all the tests of one feature, given its cells."""
         tests = slice(*self.test_starts[feature : feature + 2])
         view = self.view[tests]
-        views = self._views[view[0] : view[-1] + 1] * [0, 1, 1, 1]
+        views = self._views[view[0] : view[-1] + 1].copy()
+        views[:, 0] = 0  # the feature's place among the cells
         bins = np.empty((len(views), len(cells)), np.int32)
         _bins(np.array(cells[:, None], order="C"), views, self._points, bins)
         found = np.zeros((len(view), words_for(len(cells))), np.uint64)

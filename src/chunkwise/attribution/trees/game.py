@@ -28,7 +28,7 @@ from chunkwise.attribution.trees import walk
 from chunkwise.attribution.trees.bits import Bits, batches, everyone, words_for
 from chunkwise.attribution.trees.blocks import WORDS, padded
 from chunkwise.attribution.trees.ensemble import Bins, Ensemble
-from chunkwise.attribution.trees.tables import LeafTables, Slots
+from chunkwise.attribution.trees.tables import MOST_TESTS_MERGED, Slots, Tables, tabulated
 
 _KEPT_BYTES = 2**27  # of tables for the groups, and as many for all their columns
 _RUN_BYTES = 2**26  # of one run's tables, or of its sets of the background's rows
@@ -64,23 +64,26 @@ class _Play:
         self.slots = Slots(
             ensemble, np.where(is_plain, player_of[sources.argmax(axis=1)], -1), first
         )
-        self.leaves = ensemble.leaves_below(sources[:, player_of >= first].any(axis=1))
+        self.leaves = ensemble.leaves_below(sources @ (player_of >= first))
         self._has_table = ~np.isin(self.leaves, ensemble.leaves_below(~is_plain), kind="table")
         is_asked = np.zeros(len(sources), bool)
         is_asked[ensemble.feature[ensemble.forks_above(self.leaves)]] = True
         self.cubes = Cubes(sources & is_asked[:, None], player_of)
 
+        self._is_merged = ensemble.tests_in[ensemble.tree_of[self.leaves]] <= MOST_TESTS_MERGED
         plain = self.leaves[self._has_table]
-        sizes = np.bincount(self.slots.count[plain], 8 * self.slots.table_sizes(plain), 1)
+        taken = 8 * self.slots.table_sizes(plain) * ~self._is_merged[self._has_table]
+        sizes = np.bincount(self.slots.count[plain], taken, 1)  # in bytes, by the number of slots
         fitting = int(np.searchsorted(np.cumsum(sizes), room, "right")) - 1
         self.most_slots = len(sizes) - 1
         self.most_kept = min(fitting, max(_SLOTS_FOR_ROWS.values()))
-        self.kept: tuple[int, list[LeafTables | _Walked]] = (-1, [])
+        self.kept: tuple[int, list[Tables | _Walked]] = (-1, [])
 
-    def split(self, most_slots: int) -> tuple[Indices, Indices]:
-        """Return the leaves to tabulate, and those to walk to."""
+    def split(self, most_slots: int) -> list[Indices]:
+        """Return the leaves to tabulate by tree, those to tabulate alone, and those to walk to."""
         by_table = self._has_table & (self.slots.count[self.leaves] <= most_slots)
-        return self.leaves[by_table], self.leaves[~by_table]
+        parts = by_table & self._is_merged, by_table & ~self._is_merged, ~by_table
+        return [self.leaves[part] for part in parts]
 
 
 class TreeGame:
@@ -127,8 +130,8 @@ class TreeGame:
         found = np.zeros((play.cubes.free - play.first, self._outputs, len(rows)))
         walked = []
         for run in self._runs_for(play, len(rows)):
-            if isinstance(run, LeafTables):
-                run.add_values(found, bins)
+            if isinstance(run, Tables):
+                run.add_values(found.reshape(-1, len(rows)), bins)
             else:
                 walked.append(run)
         values = found.transpose(2, 0, 1)
@@ -162,7 +165,7 @@ class TreeGame:
         share = 1 if group is None else widths[group] / max(widths[widths > 1].sum(), 1)
         return _Play(self._ensemble, self._sources, player_of, first, share * _KEPT_BYTES)
 
-    def _runs_for(self, play: _Play, rows: int) -> Iterator[LeafTables | _Walked]:
+    def _runs_for(self, play: _Play, rows: int) -> Iterator[Tables | _Walked]:
         """Keep the tables that pay over all rows so far, or make larger ones just for these."""
         play.rows_so_far += rows
         now, ever = (min(_slots_for(it), play.most_slots) for it in (rows, play.rows_so_far))
@@ -172,14 +175,15 @@ class TreeGame:
             play.kept = most, list(self._runs(play, most))
         return iter(play.kept[1])
 
-    def _runs(self, play: _Play, most_slots: int) -> Iterator[LeafTables | _Walked]:
-        tabulated, walked = play.split(most_slots)
-        for leaves in self._in_runs(tabulated, 8 * play.slots.table_sizes(tabulated)):
-            tests, places = self._tests_above(leaves)
-            going_left = self._going_left(tests), places
-            yield LeafTables(
-                self._ensemble, play.slots, leaves, going_left, self._size, self._chances
-            )
+    def _runs(self, play: _Play, most_slots: int) -> Iterator[Tables | _Walked]:
+        *by_table, walked = play.split(most_slots)
+        for part in by_table:
+            for leaves in self._in_runs(part, 8 * play.slots.table_sizes(part)):
+                tests, places = self._tests_above(leaves)
+                going_left = self._going_left(tests), places
+                yield tabulated(
+                    self._ensemble, play.slots, leaves, going_left, self._size, self._chances
+                )
         yield from map(self._walked, self._in_runs(walked))
 
     def _in_runs(self, leaves: Indices, sizes: Floats | float = 0.0) -> list[Indices]:

@@ -145,7 +145,7 @@ def walk(
                 # Follow the row until the way depends on the background or on an open player.
                 while node >= 0 and nodes[node, 2] >= 0:
                     feature, cell, cut = nodes[node, 2], bins[nodes[node, 3], row], nodes[node, 4]
-                    side = np.intp(cell <= cut if cut >= 0 else members[~cut + cell])
+                    side = 1 * (cell <= cut if cut >= 0 else members[~cut + cell])
                     begin, end = player_starts[feature], player_starts[feature + 1]
                     entry, player = entry_starts[feature], _NOBODY
                     for at in range(begin, end):

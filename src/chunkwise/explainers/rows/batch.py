@@ -105,10 +105,6 @@ class RowBatch:
         values, base = solution.values, np.tile(closed.base, (len(self.rows), 1))
         return RowValues(values, np.zeros_like(values), base, solution.rounding)
 
-    def solved_columns(self) -> Floats:
-        """Return the columns' Owen values from the closed form: (rows, columns, labels)."""
-        return self.solution.column_values()[:, self.places]
-
     def by_column(self, kept: Masks) -> Masks:
         """Put masks of the groups' columns in the order of the model's."""
         return kept[:, np.argsort(self.places)]

@@ -53,10 +53,6 @@ class ClosedForm:
         return bool((players_in_each(self._sum.sources, self.group_of) > 1).any())
 
     @property
-    def opens_rows_together(self) -> bool:
-        return all(map(self.opens_quickly, range(len(self._widths))))
-
-    @property
     def rows_at_once(self) -> float:
         """The most rows that a block should have, so that progress is shown and saved often."""
         if not self._spans_groups:

@@ -110,12 +110,12 @@ def structure(results: Any, width: int) -> Structure:
         names, formula = _columns_in([it for term in terms for it in term]), _formula(model)
         sources = np.full(model.exog.shape[1], CONSTANT)
         for term, columns in zip(formula.terms, map(_columns_in, terms), strict=True):
-            inputs, features = tuple(map(names.index, columns)), formula.term_slices[term]
+            inputs, own = tuple(map(names.index, columns)), formula.term_slices[term]
             if len(inputs) > 1:
-                sources[features] = SEVERAL
-                several |= dict.fromkeys(range(len(sources))[features], inputs)
+                sources[own] = SEVERAL
+                several |= dict.fromkeys(range(len(sources))[own], inputs)
             elif inputs:
-                sources[features] = inputs[0]
+                sources[own] = inputs[0]
 
     # Further parameters, such as a dispersion, belong to no column.
     weights = np.asarray(results.params, np.float64)[: len(sources)].reshape(len(sources), -1)

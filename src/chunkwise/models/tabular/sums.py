@@ -89,8 +89,8 @@ class Sum:
         players = players_in_each(self.sources, player_of)
         if players.max(initial=0) > MOST_PLAYERS_OF_A_FEATURE:
             return np.inf
-        spanning = np.flatnonzero(players > 1)
-        if (joint := self.structure.joint) and set(spanning.tolist()) <= joint.inputs.keys():
+        spanning = np.flatnonzero(players > 1).tolist()
+        if (joint := self.structure.joint) and set(spanning) <= joint.inputs.keys():
             inputs = sorted({each for feature in spanning for each in joint.inputs[feature]})
             if (players_in_each(self.sources_of_inputs[inputs], player_of) <= 1).all():
                 return 0
