@@ -145,3 +145,15 @@ def test_a_file_whose_edges_compiled_code_would_overrun_is_refused(tmp_path):
     skops.io.dump(model, tmp_path / "m.skops")
     with pytest.raises(cw.ModelError, match="is damaged"):
         cw.load_model(tmp_path / "m.skops")
+
+
+def test_a_saved_explainer_knows_its_machine_from_a_file(tmp_path):
+    explainer, row = cw.RowExplainer(machine(), USUAL, GROUPS, adverse=True), ROWS.iloc[1].to_dict()
+    explainer.save(saved := tmp_path / "explainer")
+    skops.io.dump(machine(), file := tmp_path / "m.skops")
+    loaded = cw.RowExplainer.load(saved, file)
+    assert loaded.reasons(row).values == pytest.approx(explainer.reasons(row).values)
+    edited = deepcopy(machine())
+    edited.term_scores_[1][-1] = 1  # of a job that it has not seen, which no saved row has
+    with pytest.raises(cw.ChunkwiseError, match="weights differ"):
+        cw.RowExplainer.load(saved, edited)

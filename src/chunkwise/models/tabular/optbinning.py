@@ -44,13 +44,12 @@ class Points(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def __init__(self, card: Any) -> None:
         self.card = card
+        # A digest of a model's weights reads the attributes whose names end in an underscore.
+        self.points_ = card.table().Points.to_numpy(np.float64, copy=True)
 
     def fit(self, X: object, y: object = None) -> "Points":
         """A pipeline asks for this method, though the scorecard is already fitted."""
         return self
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return True
 
     def predict(self, X: Any) -> Any:
         return self.card.score(X)
