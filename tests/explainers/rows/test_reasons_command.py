@@ -109,7 +109,7 @@ def test_the_tables_columns_and_types_are_the_same_whatever_fills_them(reasons, 
     worded = tomllib.loads(WORDED.read_text())
     bare = {name: it["columns"] if isinstance(it, dict) else it for name, it in worded.items()}
     (tmp_path / "bare.toml").write_text("".join(f"{k} = {v}\n" for k, v in bare.items()))
-    ALL.head(2).assign(income="lots").to_csv("bad.csv", index=False)
+    ALL.head(2).assign(income="lots").rename(columns=str.upper).to_csv("bad.csv", index=False)
 
     def made(*flags, **files):
         reasons(*flags, "--out", "out.parquet", **files)

@@ -56,9 +56,7 @@ class LiveRows:
         self._members = list(context.groups.values())
         # A closed form gives a group's columns in the model's order.
         self._places = [np.argsort([places[it] for it in own]).argsort() for own in self._members]
-        cheap = prepared.finds_columns_cheaply
-        solved = [at for at, own in enumerate(self._members) if cheap or len(own) == 1]
-        self._solved_groups = [solved, solved]
+        self._solved_groups = [prepared.solved_groups(columns) for columns in (False, True)]
         self._takes_none_as_nan: dict[Hashable, bool] = {}
         self._changes = _Changes(context, weights) if context.reads_model else None
 
@@ -101,7 +99,7 @@ class LiveRows:
         answers = self._answers(frame)
         decided = context.model.decide(frame, answers) or [int(answers.values.argmax())]
         solved = self._solved_groups[bool(columns)]
-        if (context.closed or prepared._shares_calls) and (
+        if (context.closed or prepared.shares_calls) and (
             not columns or len(solved) == len(self._names)
         ):
             found = self._at_once(read, answers, count, solved)

@@ -75,7 +75,7 @@ class PreparedRows:
             self._calls_a_row, is_enumerated = _calls_for_values(context)
         is_enumerated = is_enumerated and not self._is_noisy
         mixtures = (self._calls_a_row or _MOST_MIXTURES) * len(context.background.drawn)
-        self._shares_calls = is_enumerated and mixtures <= _MOST_MIXTURES and cache is None
+        self.shares_calls = is_enumerated and mixtures <= _MOST_MIXTURES and cache is None
         width = len(context.model.columns)
         largest = max(min(_MOST_ROWS, _MOST_CELLS // width), 1)
         self.usual_block_size = max(min(largest, _USUAL_ROWS, _USUAL_CELLS // width), 1)
@@ -275,7 +275,7 @@ class PreparedRows:
                 solved.append((some.index, batch))
             return block
 
-        if self.context.closed or self._shares_calls:
+        if self.context.closed or self.shares_calls:
             yield from self._by_halves(together, rows, problems)
         else:
             for row in rows.index:

@@ -182,6 +182,8 @@ class FileReasons:
         self._file, usual = read_both(
             file, background, loaded, groups, table_options, id_column, by
         )
+        # As the options spell them, so that the output's header does not vary with the file's.
+        self._id_and_segment = id_column or None, by or None
         types, digest = self._file.types(loaded, usual), self._file.digest
         self._job = ReasonsJob(
             model, loading, usual, options, top, columns, types, digest, loaded=loaded
@@ -239,7 +241,7 @@ class FileReasons:
         notes: list[str] = [*file.notes(), *job.background.notes]
         if not (job.prepared.finds_columns_cheaply or job.columns):
             notes.insert(0, _NO_MAIN_COLUMNS)
-        return Origin(file.name, columns, file.unit, file.id_column, file.by, job.top, tuple(notes))
+        return Origin(file.name, columns, file.unit, *self._id_and_segment, job.top, tuple(notes))
 
 
 def remove_run(folder: Path) -> None:
