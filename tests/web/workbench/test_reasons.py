@@ -80,7 +80,7 @@ def test_a_column_may_have_the_name_of_a_field(names):
 
 
 BAD_ROWS = [
-    (with_cell("income", '"lots"'), "income", "lots"),
+    (with_cell("income", '"lots"'), "income", "'lots', which is not a number"),
     (with_cell("income", "null"), "income", "missing"),
     (with_cell("income", "NaN"), "income", "missing"),
     (with_cell("income", "-Infinity"), "income", "infinite"),
@@ -220,6 +220,16 @@ def test_calls_are_bounded_for_a_list_and_for_a_long_text():
             client.post("workbench/row", json=long),
         ):
             assert (reply.status_code, "allows 200" in reply.text) == (422, True)
+
+
+def test_a_black_box_is_drawn_with_its_columns_and_all_the_calls_that_they_took():
+    explainer = explainer_of(risk)
+    with serving_rows(explainer) as client:
+        html = client.post("workbench/row", json=ROW).json()["html"]
+        failed = client.post("workbench/row", json=ROW | {"late": 99})
+    assert "most of all because" in html
+    assert f"from {explainer.explain(ROW).opened().calls} model calls" in html
+    assert (failed.status_code, failed.json()["column"]) == (422, "late")
 
 
 def test_fifty_clients_get_the_serial_answers(client):

@@ -7,10 +7,12 @@ from typing import Any
 
 import pandas as pd
 
-from chunkwise.errors import InputError, brief, folded
+from chunkwise.errors import InputError, ModelError, brief, folded
 from chunkwise.explainers.rows.explainer import RowExplainer
 from chunkwise.explainers.rows.reasons import Reasons
 from chunkwise.explanation.record import Explanation
+from chunkwise.files.cells import is_missing_number
+from chunkwise.files.numbers import read_number
 from chunkwise.scheduler import pause
 from chunkwise.text.spans import encodable
 from chunkwise.web.guard import Refusal
@@ -53,8 +55,17 @@ class RowService:
         """Explain a row in full, and give way to other jobs after each batch of calls."""
         cells = self._checked(row)
         self._check_calls(self._most_calls(cells, columns=True))
-        self._explainer.reasons(cells, 0)  # which finds the cell to blame if the model fails
-        return self._explainer.explain(cells, label=self.info.label, progress=lambda _: pause())
+        try:
+            found = self._explainer.explain(
+                cells, label=self.info.label, progress=lambda _: pause()
+            )
+        except ModelError:
+            self._explainer.reasons(cells, 0)  # which names the cell to blame, if there is one
+            raise
+        for group in found.chunks:
+            if group.children:  # a black box is called for them only now
+                pause()
+        return found.opened()
 
     def id_of(self, row: object) -> dict[str, Cell]:
         """Return the row's id as a field of its answer, if it has a usable one."""
@@ -108,10 +119,12 @@ class RowService:
 
 
 def _checked_cell(column: Column, cell: object) -> object:
+    if isinstance(cell, str) and column.unit:
+        cell = cell.strip().removesuffix(column.unit).removeprefix(column.unit)
     if isinstance(cell, str) and encodable(cell) != cell:
         fault = "has half of a character, a lone surrogate; send the text whole"
-    elif isinstance(cell, str) and column.unit:
-        return cell.strip().removesuffix(column.unit).removeprefix(column.unit)
+    elif isinstance(cell, str) and column.usual and not _is_number_or_gap(cell):
+        fault = f"is {brief(cell, 40)}, which is not a number; correct it, or leave it missing"
     elif cell is _GIVEN_TWICE:
         fault = "is given twice; give it once"
     elif isinstance(cell, list | dict):
@@ -123,6 +136,10 @@ def _checked_cell(column: Column, cell: object) -> object:
     else:
         return cell
     raise InputError(f"The row's {brief(column.name)} {fault}.", column=column.name)
+
+
+def _is_number_or_gap(text: str) -> bool:
+    return not text.strip() or is_missing_number(text) or read_number(text) is not None
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
