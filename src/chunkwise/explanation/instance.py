@@ -61,7 +61,7 @@ class Recorder(Protocol):
     """Supplies the parts of an Explanation that depend on the kind of input."""
 
     def place_of(self, span: Span, parent: Span | None = None) -> dict[str, Any]:
-        """Return a chunk's ``kind``, ``speaker`` and ``turn``, as far as it has them."""
+        """Return a chunk's ``kind``, ``speaker``, ``field`` and the like, as far as it has them."""
 
     def cautions(self) -> Sequence[Note]:
         """Return the notes that deserve a warning too."""

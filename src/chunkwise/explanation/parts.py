@@ -1,6 +1,7 @@
 """The frozen parts that an Explanation is made of."""
 
-from dataclasses import dataclass, field
+import dataclasses
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -47,11 +48,14 @@ class Chunk:
     value: float
     stderr: float
     # Finer chunks whose values add up to this one's. They may take calls, so no hash reads them.
-    children: tuple["Chunk", ...] = field(default=(), hash=False)
+    children: tuple["Chunk", ...] = dataclasses.field(default=(), hash=False)
     # The part of the document that it is, or is in, such as "quoted"; in prose, its granularity.
     kind: str | None = None
     speaker: str | None = None  # in a conversation
     turn: int | None = None  # which of that speaker's turns, from 1
+    field: str | None = None  # of an input with several texts; in a chat by itself, the role
+    item: int | None = None  # the position of its item in a list, or of its message
+    role: str | None = None  # of its message
 
     @property
     def interval(self) -> tuple[float, float]:

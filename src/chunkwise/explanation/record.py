@@ -35,6 +35,8 @@ from chunkwise.models.base import ModelInfo
 from chunkwise.models.masker import ShortcutUse
 from chunkwise.models.outputs import index_of_label, labels_that_apply
 from chunkwise.notes import Note, has_code
+from chunkwise.text.document import Document, ModelInput
+from chunkwise.text.form import Form
 from chunkwise.text.printable import one_line
 from chunkwise.text.spans import Span
 from chunkwise.version import __version__
@@ -61,7 +63,7 @@ class Explanation:
     exact: bool
     converged: bool
     flip: Flip | None
-    parts: tuple[Span, ...]  # the whole text, or the two sides of a pair
+    parts: tuple[Span, ...]  # the whole text, or each text of a pair, of fields or of a chat
     unread: tuple[Span, ...]  # past the model's window
     windows: tuple[Span, ...]  # if the score is a mean over several
     notes: tuple[Note, ...]  # what a reader should know before trusting the numbers
@@ -90,6 +92,12 @@ class Explanation:
     exception_bound: float | None = None
     # The fast routes that were tried, and why any of them gave way.
     shortcuts: tuple[ShortcutUse, ...] = ()
+    form: Form | None = None  # of fields or a chat: what each of ``parts`` is
+
+    @property
+    def input(self) -> ModelInput:
+        """Return what was explained: the text, the pair, the dict of fields or the messages."""
+        return dict(self.row) or Document(self.text, self.parts, self.form).input()
 
     @property
     def predicted_labels(self) -> tuple[str, ...] | None:

@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import Any, ClassVar
 
 from chunkwise.attribution.estimators import ESTIMATORS, MOST_CALLS, check_tolerance
-from chunkwise.errors import InputError, check_choice
+from chunkwise.errors import InputError, brief, check_choice
 from chunkwise.explanation.methods import METHODS
 from chunkwise.models.base import REMOVALS
 from chunkwise.models.outputs import SCALES
@@ -21,11 +21,14 @@ OWN_SPANS = "chunk"  # what ``by`` becomes when the user brings spans or a split
 _LONG = ("truncate", "windows")
 
 
-def _kinds(name: str, given: object) -> tuple[str, ...] | None:
-    kinds = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    for kind in kinds:
-        check_choice(f"part to {name}", kind, KINDS)
-    return tuple(kind for kind in KINDS if kind in kinds) or None
+def _held(name: str, given: object) -> tuple[str, ...] | None:
+    """Names that are not kinds can be checked only against an input, whose fields they may be."""
+    parts = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if others := [part for part in parts if not isinstance(part, str)]:
+        raise InputError(
+            f"`{name}=` takes names of fields, roles or kinds, not {brief(others[0])}."
+        )
+    return (*(kind for kind in KINDS if kind in parts), *sorted(set(parts) - set(KINDS))) or None
 
 
 def _label(name: str, given: object) -> str | int:
@@ -38,8 +41,8 @@ class Settings:
 
     by: str = option(
         "sentence",
-        "What a chunk is: turn, paragraph, line, sentence, phrase, word or token; or your own "
-        "splitter, as package.module:function.",
+        "What a chunk is: field, item, turn, paragraph, line, sentence, phrase, word or token; or "
+        "your own splitter, as package.module:function.",
         metavar="CHUNK",
     )
     language: str = option(
@@ -98,7 +101,10 @@ class Settings:
     )
     seed: int = option(0, "The random seed. The same one gives the same result.", whole(0))
     hold: tuple[str, ...] | None = option(
-        None, "Parts to keep in place, unexplained: quoted, signature, …", _kinds, repeats=True
+        None,
+        "What to keep in place, unexplained: a field, a role, or quoted, signature, …",
+        _held,
+        repeats=True,
     )
     # Not an option, but a fact that results record: the version of the rules that found the chunks.
     split_version: int = field(default=RULES, kw_only=True)

@@ -12,6 +12,7 @@ from chunkwise.formats import dump, load
 from chunkwise.models.base import ModelInfo
 from chunkwise.models.masker import ShortcutUse
 from chunkwise.notes import code_of, restored_notes
+from chunkwise.text.form import Form
 from chunkwise.text.spans import Span
 
 FORMAT_VERSION = 1
@@ -42,6 +43,7 @@ class _PlainFields:
     exception_bound: float | None = None
     sufficient: Sufficient | None = None
     decision: Decision | None = None
+    form: Form | None = None
 
 
 def to_dict(e: Any) -> dict[str, Any]:
@@ -70,6 +72,7 @@ def to_dict(e: Any) -> dict[str, Any]:
         "flip": dump(e.flip),
         "sufficient": dump(e.sufficient),
         "parts": e.parts,
+        "form": dump(e.form),
         "unread": e.unread,
         "windows": e.windows,
         "row": dict(e.row) or None,

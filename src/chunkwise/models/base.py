@@ -93,6 +93,15 @@ class TextModel(ABC):
     def predict(self, inputs: Sequence[ModelInput], counter: BatchCounter) -> Outputs:
         """Call the model as its owner would."""
 
+    def check_input(self, document: Document) -> None:
+        """Refuse, before any call, an input of a shape that this model cannot take."""
+        if document.form:
+            what = "a list of messages" if document.form.is_chat else "a dict of fields"
+            raise InputError(
+                f"This model reads a text or a pair, not {what}. Give it the text that it gets in "
+                "production, or wrap it in a function that takes a list of such inputs."
+            )
+
     @abstractmethod
     def read(self, document: Document) -> Masker:
         """Prepare to hide parts of a document from this model, without calling it."""

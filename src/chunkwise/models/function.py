@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cache
 from inspect import isawaitable
@@ -12,7 +13,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from chunkwise.errors import ChunkwiseError, ModelError, brief, counted, describe, needing
+from chunkwise.errors import (
+    ChunkwiseError,
+    InputError,
+    ModelError,
+    brief,
+    counted,
+    describe,
+    listed,
+    needing,
+)
 from chunkwise.models.answers import names_in, read_answer, read_names
 from chunkwise.models.base import ModelInfo, TextModel, Traits
 from chunkwise.models.masker import BatchCounter, Masker
@@ -28,6 +38,13 @@ if TYPE_CHECKING:
 BATCH_SIZE = 32
 # The window for a long text when none is stated: about what 512 tokens hold.
 _WINDOW_WORDS = 350
+# Steps that would have recorded a DataFrame's columns, had they been fitted on one.
+_READERS_OF_DICTS = ("DictVectorizer", "FeatureHasher", "FunctionTransformer")
+_WHAT_IS_GIVEN = {
+    dict: "lists of up to {} dicts, with some texts cut short or empty; keep any field that is a "
+    "category in place with `hold=`",
+    list: "lists of up to {} chats, each a list of messages, some of them empty",
+}
 
 
 @dataclass(frozen=True)
@@ -122,15 +139,62 @@ class FunctionModel(OpaqueModel):
 
     def predict(self, inputs: Sequence[ModelInput], counter: BatchCounter) -> Outputs:
         answers, size = [], self._batch_size
-        given = f"lists of up to {size} texts, some of them empty"
+        given = _WHAT_IS_GIVEN.get(type(inputs[0]), "lists of up to {} texts, some of them empty")
+        if isinstance(inputs[0], dict) and self._takes_frames:
+            given = given.replace("lists", "DataFrames").replace("dicts", "rows")
         for start in range(0, len(inputs), size):
-            answers.append(self.function.answer(list(inputs[start : start + size]), "text", given))
+            batch = self._batch(inputs[start : start + size])
+            answers.append(self.function.answer(batch, "text", given.format(size)))
             check_same_labels(answers[0], answers[-1])
             counter.count(len(answers[-1].values))
         return replace(answers[0], values=np.concatenate([answer.values for answer in answers]))
 
     def decide(self, inputs: Sequence[ModelInput]) -> list[int] | None:
-        return self.function.decide(list(inputs))
+        return self.function.decide(self._batch(inputs))
+
+    def check_input(self, document: Document) -> None:
+        """A function takes whatever it is given. A fitted model says which columns it reads."""
+        form, estimator = document.form, self.function.estimator
+        if form is None or not hasattr(estimator, "fit"):
+            return
+        if type(_first_step(estimator)).__module__ == "sklearn.feature_extraction.text":
+            # Given a DataFrame, it would read the columns' names as the texts.
+            super().check_input(document)
+        if form.is_chat:
+            return
+        if missing := [name for name in _columns_of(estimator) if name not in form.names]:
+            raise InputError(
+                f"The input lacks {listed(missing)}, which the model was fitted on; its fields "
+                f"are {listed(form.names)}."
+            )
+
+    @property
+    def _takes_frames(self) -> bool:
+        estimator = self.function.estimator
+        may_read_dicts = type(_first_step(estimator)).__name__ in _READERS_OF_DICTS
+        return hasattr(estimator, "fit") and (bool(_columns_of(estimator)) or not may_read_dicts)
+
+    def _batch(self, inputs: Sequence[ModelInput]) -> Any:
+        if isinstance(inputs[0], str | tuple):
+            return list(inputs)
+        if isinstance(inputs[0], list) or not self._takes_frames:
+            return deepcopy(list(inputs))  # a model may edit them, and they may be asked again
+        import pandas as pd
+
+        frame = pd.DataFrame(deepcopy(list(inputs)))
+        return frame[_columns_of(self.function.estimator) or list(frame)]
+
+
+def _first_step(estimator: Any) -> Any:
+    estimator = getattr(estimator, "best_estimator_", estimator)
+    steps = getattr(estimator, "steps", None)
+    return _first_step(steps[0][1]) if isinstance(steps, list) and steps else estimator
+
+
+def _columns_of(estimator: Any) -> list[str]:
+    """Return the columns that a model was fitted on, if it records them."""
+    names = getattr(estimator, "feature_names_in_", getattr(estimator, "feature_names_", None))
+    return [] if names is None else list(map(str, names))
 
 
 def function_model(call: Any, name: str | None, options: ModelOptions) -> FunctionModel:
@@ -167,7 +231,7 @@ def _token_window(options: ModelOptions) -> "TokenWindow | None":
 
 
 def _first_words(document: Document, limit: int) -> Document:
-    """Cut a document to ``limit`` words. Of a pair, the longer side is cut first."""
+    """Cut a document to ``limit`` words. Of several texts, the longest is cut first."""
     ends = [
         [word.end() for word in islice(COUNTED_WORD.finditer(document.text, *part), limit + 1)]
         for part in document.parts
@@ -176,10 +240,10 @@ def _first_words(document: Document, limit: int) -> Document:
     while sum(counts) > limit:
         counts[counts.index(max(counts))] -= 1
     parts = (
-        part if count == len(side) else Span(part.start, side[count - 1])
+        part if count == len(side) else Span(part.start, [part.start, *side][count])
         for part, side, count in zip(document.parts, ends, counts, strict=True)
     )
-    return Document(document.text, tuple(parts))
+    return document.with_parts(list(parts))
 
 
 def awaited(answer: Any) -> Any:

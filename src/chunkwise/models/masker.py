@@ -111,7 +111,8 @@ class Masker:
 
     def players(self, spans: Sequence[Span]) -> list[Span]:
         """Return the parts of some spans that reach the model."""
-        return [piece for part in self.seen.parts for piece in clipped(self.seen.text, spans, part)]
+        text = self.seen.text
+        return [piece for region in self.seen.regions for piece in clipped(text, spans, region)]
 
     def whole(self) -> Masked:
         """Hide nothing, by the same route as ``hide``."""

@@ -14,7 +14,8 @@ from chunkwise.text.spans import Span, between, clipped, is_blank, owners, trimm
 from chunkwise.text.structure import UNDIVIDED, Block, blocks
 
 RULES = 2  # the version of the splitting rules, which records store as ``split_version``
-GRANULARITIES = ("turn", "paragraph", "line", "sentence", "phrase", "word", "token")
+WHOLE_TEXTS = ("field", "item")  # these split an input only between its texts
+GRANULARITIES = (*WHOLE_TEXTS, "turn", "paragraph", "line", "sentence", "phrase", "word", "token")
 
 _LINE_END = r"(?>\r\n|[\n\r\x85\u2028])"
 _BREAK_TAG = r"(?i:<br\s{0,3}/?>)"
@@ -45,8 +46,7 @@ COUNTED_WORD = regex.compile(
 class Outline:
     """A document's blocks, from which its chunks at any granularity are found.
 
-    ``parts`` is the whole text, or the two sides of a pair. No chunk crosses from one part into
-    another.
+    ``parts`` are an input's texts. Only a whole field crosses from one into another.
     """
 
     def __init__(self, text: str, parts: Sequence[Span], language: str) -> None:
@@ -82,6 +82,10 @@ class Outline:
     def split(self, region: Span, by: str) -> list[Span]:
         """Split a part, or one of its chunks. Tokens are the model's, and are not found here."""
         text = self.text
+        if by == "field":
+            return trimmed(text, [region])
+        if by == "item":
+            return trimmed(text, clipped(text, self._parts, region))
         if by in ("phrase", "word"):
             found = self._sentences(region, divide_blocks=True)
             if by == "word":

@@ -1,10 +1,11 @@
 """``cw.Explainer``, and ``cw.explain`` on top of it."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from chunkwise.errors import check_choice
+from chunkwise.explainers.text.holding import Holding
 from chunkwise.explainers.text.layout import TextRequest
 from chunkwise.explainers.text.prepared import PreparedText
 from chunkwise.explanation.cache import Cache, kept_in
@@ -18,8 +19,9 @@ from chunkwise.options import declared, documenting
 from chunkwise.progress import quiet_if
 from chunkwise.text.custom_chunks import CustomSplitter, Splitter, checked_spans
 from chunkwise.text.document import Document
-from chunkwise.text.spans import Span
+from chunkwise.text.spans import Span, is_blank
 
+Given = str | tuple[str, str] | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 _Chunking = CustomSplitter | list[Any] | None  # the user's own splitter or spans, if any
 
 
@@ -81,7 +83,7 @@ class Explainer:
 
     def explain(
         self,
-        text: str | tuple[str, str],
+        text: Given,
         *,
         label: str | int | None = None,
         progress: bool | Listener | None = None,
@@ -89,7 +91,7 @@ class Explainer:
         """Share the model's score for a text among the text's chunks.
 
         Args:
-            text: A string, or a tuple of two for a model of pairs.
+            text: As for ``cw.explain``.
             label: The label to explain this time, in place of the explainer's own.
             progress: As for ``cw.explain``.
         """
@@ -100,7 +102,7 @@ class Explainer:
 
     def prepare(
         self,
-        text: str | tuple[str, str] | Document,
+        text: Given | Document,
         spans: list[Span] | None = None,
         *,
         seeks_sufficient: bool = True,
@@ -110,7 +112,7 @@ class Explainer:
         """Split a text and plan its explanation, without calling the model.
 
         Args:
-            text: A string, a pair, or a document.
+            text: As for ``cw.explain``, or a document.
             spans: Chunks to use in place of those that ``by`` would find.
             seeks_sufficient: Whether to look for the fewest chunks that keep the label.
             finds_labels: Whether to begin again when a function answers with a new label.
@@ -119,7 +121,7 @@ class Explainer:
         document, settings = Document.of(text), self.settings
         keeps_separators = self._chunking is None
         if spans is None and isinstance(self._chunking, CustomSplitter):
-            spans = self._chunking(document.text)
+            spans = self._own_chunks(document, self._chunking)
         elif spans is None and self._chunking is not None:
             spans = checked_spans(document.text, self._chunking)
         entries = None
@@ -132,11 +134,23 @@ class Explainer:
         )
         return PreparedText(self.model, request, self.label, finds_labels)
 
+    @staticmethod
+    def _own_chunks(document: Document, splitter: CustomSplitter) -> list[Span]:
+        """A user's splitter is given each of the fields' texts alone, as they know it."""
+        if document.form is None:
+            return splitter(document.text)
+        return [
+            Span(part.start + start, part.start + end)
+            for part in document.parts
+            if not is_blank(text := part.of(document.text))
+            for start, end in splitter(text)
+        ]
+
 
 @documenting(Settings)
 def explain(
     model: object,
-    text: str | tuple[str, str],
+    text: Given,
     *,
     by: str | Iterable[tuple[int, int]] | Splitter = "sentence",
     method: str = "shap",
@@ -164,10 +178,11 @@ def explain(
 
     Args:
         model: Anything that ``cw.load_model`` takes or returns.
-        text: A string, or a tuple of two for a model of pairs.
-        by: turn, paragraph, line, sentence, phrase, word or token; a list of (start, end); or a
-            function from the text to one, or its name as ``package.module:function``. Text outside
-            the chunks stays.
+        text: A string; a tuple of two for a model of pairs; a dict of fields, each a text, a list
+            of texts or a single value; or a list of ``{"role", "content"}`` messages.
+        by: field, item, turn, paragraph, line, sentence, phrase, word or token; a list of
+            (start, end); or a function from the text to one, or its name as
+            ``package.module:function``. Text outside the chunks stays.
         label: The label to explain, by name or index; by default the predicted one.
         progress: Whether to report on standard error, by default only for a long job; or a
             function to call with each ``cw.Progress``.
@@ -176,5 +191,7 @@ def explain(
     """
     arguments = locals()
     options = {name: arguments[name] for name in declared(Settings)}
-    Document.of(text)  # a text that cannot be explained is refused before a model loads
+    options["hold"] = Settings(hold=options["hold"]).hold  # which may have been an iterator
+    # What cannot be explained is refused before a model loads.
+    Holding(Document.of(text), Settings(fixed=fixed, hold=options["hold"]))
     return Explainer(model, label=label, cache=cache, **options).explain(text, progress=progress)

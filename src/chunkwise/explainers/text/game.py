@@ -113,8 +113,8 @@ class TextGame(ModelGame):
         from chunkwise.models.word_counts import WordCounts
 
         seen = self.masker.seen
-        if len(seen.parts) > 1:
-            raise Declined("the input is a pair of texts")
+        if seen.form or len(seen.parts) > 1:
+            raise Declined(f"the input is {'not one text' if seen.form else 'a pair of texts'}")
         counts = WordCounts.read(pipeline.steps)
         return CountedGame(
             counts, seen.text, seen.parts[0], self._separators, self.whole(), self.target.scores

@@ -1,7 +1,8 @@
 """Putting a text before a model: its instance, its steps, and what its result records."""
 
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,7 +11,6 @@ import numpy as np
 
 from chunkwise.attribution import h_statistic
 from chunkwise.attribution.owen import FEWEST_ORDERS
-from chunkwise.errors import counted
 from chunkwise.explainers.text.counterfactuals import Counterfactuals
 from chunkwise.explainers.text.game import may_be_cheap
 from chunkwise.explainers.text.layout import Layout, TextRequest, lay_out, pieces_of
@@ -29,26 +29,19 @@ from chunkwise.models.base import Billed, TextModel, samples_answers
 from chunkwise.models.outputs import HIT_FLOOR, ONLY_LABELS
 from chunkwise.notes import Note
 from chunkwise.text.languages import language_note
-from chunkwise.text.outline import COUNTED_WORD
+from chunkwise.text.outline import COUNTED_WORD, WHOLE_TEXTS
 from chunkwise.text.spans import Span, encodable
-from chunkwise.text.structure import KIND_NAMES, Block
 
 _ORDERS = 16  # in which a chunk's pieces join, when it is opened
 _ENUMERATED_IF_EXACT = 2**14
 _MOST_REPEATS = 16
 # The first of these that cuts a chunk in two or more is its default refinement.
-_FINER = {"word": ("token",), "phrase": ("word",)}
 _FINER_OTHERWISE = ("sentence", "phrase", "word")
+_FINER = {"word": ("token",), "phrase": ("word",), "field": ("item", *_FINER_OTHERWISE)}
 _NO_TURNS = Note(
     "no-turns",
     'No turns were found, such as lines that begin "Customer:" and "Agent:", so the chunks are the '
     "text's paragraphs and other blocks.",
-)
-_BOTH_SIDES = Note(
-    "both-sides",
-    "Both texts of the pair are explained, so the baseline is the model's score with both hidden. "
-    'If the first is a query or a question, hold it in place with `fixed="first"`, and only the '
-    "second is explained.",
 )
 _WORDS_FOR_TOKENS = Note(
     "words-for-tokens", "This model's tokenizer is not known, so words stand for its tokens."
@@ -168,7 +161,26 @@ class _TextRecorder:
     predictor: TextPredictor
 
     def place_of(self, span: Span, parent: Span | None = None) -> dict[str, Any]:
+        return self._in_outline(span, parent) | self._in_input(span)
+
+    def _in_input(self, span: Span) -> dict[str, Any]:
+        document = self.layout.document
+        if document.form is None and len(document.parts) == 1:
+            return {}
+        at = bisect_right(document.parts, span.start, key=lambda part: part.end)
+        place, is_inside = document.places[at], span.end <= document.parts[at].end
+        is_whole_list = self.settings.by == "field" and span in self._chunks and not place.role
+        item = place.item if is_inside and not is_whole_list else None
+        return {"field": place.field, "item": item, "role": place.role}
+
+    @cached_property
+    def _chunks(self) -> set[Span]:
+        return set(self.layout.chunks)
+
+    def _in_outline(self, span: Span, parent: Span | None) -> dict[str, Any]:
         block = self.layout.outline.block_of(span)
+        if self.settings.by in WHOLE_TEXTS and not parent:
+            return {"kind": None}
         if block is None or block.kind is None:
             own = "paragraph" if self.settings.by == "turn" else self.settings.by
             return {"kind": None if parent else own}
@@ -197,6 +209,7 @@ class _TextRecorder:
             "settings": replace(self.settings, scale=scale),
             "shortcuts": [use for game in layout.games for use in game.masker.shortcuts()],
             "parts": layout.document.parts,
+            "form": layout.document.form and layout.document.form.storable(),
             "unread": tuple(layout.unread),
             "windows": tuple(layout.windows) if len(layout.games) > 1 else (),
         }
@@ -228,10 +241,7 @@ class _TextRecorder:
                 f"The text {cause}. What is explained is the mean of the model's {scale} over "
                 f"{len(layout.games):,} windows, each read alone.",
             )
-        if len(layout.document.parts) > 1 and settings.fixed is None:
-            yield _BOTH_SIDES
-        if settings.hold:
-            yield _note_on_held(settings.hold, layout.held)
+        yield from layout.holding.notes(layout.held)
         if settings.by == "turn" and not any(block.turn for block in layout.outline.blocks):
             yield _NO_TURNS
         if settings.by in ("sentence", "phrase") and (note := language_note(settings.language)):
@@ -243,16 +253,3 @@ class _TextRecorder:
             yield _WORDS_FOR_TOKENS
         if masker.knows_tokens and encodable(layout.document.text) != layout.document.text:
             yield _BROKEN_CHARACTERS
-
-
-def _note_on_held(kinds: Sequence[str], held: Sequence[Block]) -> Note:
-    counts = Counter(block.kind for block in held)
-    if not counts:
-        nouns = " or ".join(KIND_NAMES[kind] for kind in kinds)
-        return Note("nothing-held", f"Nothing is held: no {nouns} was found.")
-    parts = ", ".join(counted(counts[kind], KIND_NAMES[kind]) for kind in kinds if counts[kind])
-    return Note(
-        "held",
-        f"Held in place, and so not explained: {parts}. The model reads what is held every time, "
-        "so its effect is part of the baseline.",
-    )

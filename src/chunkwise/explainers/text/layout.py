@@ -10,6 +10,7 @@ from itertools import chain, groupby
 
 from chunkwise.errors import InputError
 from chunkwise.explainers.text.game import TextGame
+from chunkwise.explainers.text.holding import Holding
 from chunkwise.explanation.cache import CacheEntries
 from chunkwise.explanation.evaluator import Evaluator
 from chunkwise.explanation.methods import METHODS
@@ -45,7 +46,8 @@ class Layout:
     chunks: list[Span]
     unread: list[Span]
     outline: Outline
-    held: list[Block]
+    holding: Holding
+    held: list[Block]  # for their kind
     keeps_separators: bool
 
     def cut(self, chosen: Sequence[int]) -> list[Span]:
@@ -56,23 +58,26 @@ class Layout:
 
 def lay_out(model: TextModel, request: TextRequest, evaluator: Evaluator) -> Layout:
     document, settings = request.document, request.settings
-    outline, free = _outline(document, settings), _free_sides(document, settings)
+    model.check_input(document)
+    outline, holding = _outline(document, settings), Holding(document, settings)
+    free = holding.free
     windowed = in_windows(model, document, settings, outline)
     maskers = [model.read(window) for window in windowed]
 
     regions = [document.parts[side] for side in free]
+    if settings.by == "field":
+        whole = dict.fromkeys(owners(trimmed(document.text, regions), document.regions))
+        regions = [document.regions[at] for at in whole]
     if request.spans is None:
         pieces = (pieces_of(region, settings.by, maskers, outline) for region in regions)
     else:
         pieces = (clipped(document.text, request.spans, region) for region in regions)
     chunks = list(chain.from_iterable(pieces))
-    held = outline.held(settings.hold) if settings.hold else []
+    held = outline.held(holding.kinds) if holding.kinds else []
     if held:
         chunks = outside(document.text, chunks, [block.span for block in held])
-        if not chunks:
-            raise InputError(
-                "Every part of the text is held, so none is left to explain; hold less."
-            )
+    if not chunks and (held or (document.form and settings.hold)):
+        raise holding.nothing_left()
     chunks = _read_by_the_model(document.text, chunks, maskers)
 
     games, separating = [], outline if request.keeps_separators else None
@@ -96,6 +101,7 @@ def lay_out(model: TextModel, request: TextRequest, evaluator: Evaluator) -> Lay
         chunks=chunks,
         unread=sorted({span for masker in maskers for span in _unread(masker)}),
         outline=outline,
+        holding=holding,
         held=held,
         keeps_separators=request.keeps_separators,
     )
@@ -106,7 +112,9 @@ def in_windows(
 ) -> list[Document]:
     if settings.long != "windows":
         return [document]
-    free = _free_sides(document, settings)
+    if model.fits(document):
+        return [document]
+    free = Holding(document, settings).free
     spans = _window_spans(model, document, free, outline or _outline(document, settings))
     return [document.with_part(free[0], span) for span in spans]
 
@@ -135,21 +143,15 @@ def _tokens_of(chunks: list[Span], masker: Masker) -> list[Span]:
     ]
 
 
-def _free_sides(document: Document, settings: Settings) -> list[int]:
-    """Return the places of the fields that are explained."""
-    if settings.fixed is not None and settings.fixed not in document.fields:
-        raise InputError(
-            "`fixed=` holds one side of a pair still; give two texts, or leave it out."
-        )
-    return [at for at, name in enumerate(document.fields) if name != settings.fixed]
-
-
 def _window_spans(
     model: TextModel, document: Document, free: list[int], outline: Outline
 ) -> list[Span]:
     part = document.parts[free[0]]
-    if model.fits(document):
-        return [part]
+    if len(free) > 1 and document.form:
+        raise InputError(
+            "The input is longer than the model reads, and only one of its texts can be cut into "
+            "windows; keep the others in place with `hold=`."
+        )
     if len(free) > 1:
         raise InputError(
             "Only one side of a pair can be cut into windows; hold the other still with `fixed=`."
@@ -159,7 +161,8 @@ def _window_spans(
         return model.fits(document.with_part(free[0], span))
 
     if len(document.parts) > 1 and not fits(Span(part.start, part.start + 1)):
-        raise InputError("The fixed side alone fills the model's window; shorten it.")
+        what = "What is held" if document.form else "The fixed side"
+        raise InputError(f"{what} alone fills the model's window; shorten it.")
     return windows(outline, part, fits)
 
 
@@ -175,6 +178,6 @@ def _unread(masker: Masker) -> list[Span]:
 def _read_by_the_model(text: str, chunks: list[Span], maskers: list[Masker]) -> list[Span]:
     """Clip the chunks to a lone window. With several, a chunk stays whole if any reads it."""
     if len(maskers) == 1:
-        return [piece for part in maskers[0].seen.parts for piece in clipped(text, chunks, part)]
+        return [piece for part in maskers[0].seen.regions for piece in clipped(text, chunks, part)]
     seen = sorted({part for masker in maskers for part in masker.seen.parts})
     return [chunk for chunk, owner in zip(chunks, owners(chunks, seen), strict=True) if owner >= 0]

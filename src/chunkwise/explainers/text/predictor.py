@@ -97,8 +97,8 @@ class TextPredictor:
         is_one = self.reads_it_all or is_blank(left.text)
         windows = [left] if is_one else in_windows(self._model, left, self._settings)
         # Windows that the cut has not moved are scored already.
-        known = {game.masker.document.input(): game for game in self._layout.games}
-        games = [known.get(window.input()) for window in windows]
+        known = {ascii(game.masker.document.input()): game for game in self._layout.games}
+        games = [known.get(ascii(window.input())) for window in windows]
         if games.count(None) > calls:
             return None
         maskers = [self._model.read(window) for window in windows]
