@@ -1,20 +1,25 @@
 """A prompt makes a classifier of a language model: the question, and the answers that count."""
 
+import json
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from unicodedata import normalize
 
 from chunkwise.errors import InputError, ModelError, brief, listed
 from chunkwise.files.source import read_file
-from chunkwise.text.document import ModelInput
+from chunkwise.models.template import (
+    NAME_IN_BRACES,
+    PLACE,
+    WHERE_SLOTS_GO,
+    Escape,
+    Template,
+    check_messages,
+    messages_in,
+)
+from chunkwise.text.document import Document, ModelInput
 from chunkwise.text.spans import encodable
 
-PLACE = "{text}"
-# Only a name in braces is a slot, so JSON, {} and {Yes, No} are text and need no escaping.
-# The name may be written as templates do: { question }, {user.name}, {docs[0]} or {question!r}.
-_NAME_IN_BRACES = re.compile(r"(?<!\{)(\{+)( ?[^\W\d]\w*(?:[.-]\w+|\[\w+\])*(?:![rsa])? ?)(\}+)")
 # Where the labels hold less of the probability than this, the model is not answering the question.
 LEAST_MASS = 0.1
 # A small model that does answer often spends half its probability on "The" or "I".
@@ -26,60 +31,44 @@ _AROUND_AN_ANSWER = " .!,;:*_`\"'“”‘’。"
 
 
 def prompt_text(name: str, given: object) -> str:
-    """Return a prompt as written, once its slots have been checked."""
-    written = _written(name, given)
-    slots = _parse(written)[1]
-    if unfilled := [slot for slot in dict.fromkeys(slots) if slot != PLACE]:
-        first = unfilled[0]
-        raise InputError(
-            f"The {name} has {listed(unfilled)}, which nothing fills: only {PLACE} is filled in. "
-            f"Write the words in its place, or write {{{first}}} to send {first} as it is."
-        )
-    if not slots:
-        raise InputError(
-            f"The {name} has only {{{PLACE}}}, which is sent as the literal word {PLACE}. Write "
-            f"{PLACE}, with single braces, where each text goes."
-        )
+    """Return a prompt as written, or its messages as JSON, once its slots have been checked."""
+    if isinstance(given, list | tuple):
+        check_messages(given)
+        written = _as_json([each if isinstance(each, str) else dict(each) for each in given])
+        if messages_in(written) is None:
+            raise InputError(f"`{name}=` is a list with no messages in it: {brief(given)}.")
+    else:
+        written = _written(name, given)
+        if messages := messages_in(written):
+            written = _as_json(messages)  # so that a file's layout is not part of a cache's keys
+    Template.of(written)
     return written
 
 
-def _parse(written: str) -> tuple[list[str], list[str]]:
-    """Return the literal pieces of a prompt, and the slots between them.
-
-    Around a name, two braces stand for one, as in ``str.format``. Braces that have no partner on
-    the name's other side belong to the text, as in the JSON ``{"a": {"b": {text}}}``.
-    """
-    pieces, slots, end = [""], [], 0
-    for found in _NAME_IN_BRACES.finditer(written):
-        opening, name, closing = found.groups()
-        depth = min(len(opening), len(closing))
-        dropped = (depth + 1) // 2
-        pieces[-1] += written[end : found.start()] + opening[dropped:]
-        if depth % 2:
-            slots.append(f"{{{name}}}")
-            pieces.append(closing[dropped:])
-        else:
-            pieces[-1] += name + closing[dropped:]
-        end = found.end()
-    pieces[-1] += written[end:]
-    return pieces, slots
+def _as_json(messages: list[object]) -> str:
+    return encodable(json.dumps(messages, ensure_ascii=False, sort_keys=True))
 
 
 def _written(name: str, given: object) -> str:
     """Return the prompt itself, or the content of the file that it names."""
-    if isinstance(given, str) and PLACE in given:
-        return encodable(given)
     if not isinstance(given, str | os.PathLike):
-        raise InputError(f"`{name}=` must be a string or a file's path, not {brief(given)}.")
-    path = os.path.expanduser(given)
-    if isinstance(given, str) and not os.path.isfile(path):
         raise InputError(
-            f"The {name} {brief(given)} has no {PLACE}, and is not the name of a file. Put "
-            f"{PLACE} where each text goes, or check the path."
+            f"`{name}=` must be a string, a list of messages or a file's path, not {brief(given)}."
+        )
+    path = os.path.expanduser(given)
+    if isinstance(given, str) and (PLACE in given or not os.path.isfile(path)):
+        if NAME_IN_BRACES.search(given):
+            return encodable(given)
+        raise InputError(
+            f"The {name} {brief(given)} has no {PLACE}, and is not the name of a file. "
+            f"{WHERE_SLOTS_GO} Or check the path."
         )
     text, _ = read_file(Path(path), None)
-    if PLACE not in text:
-        raise InputError(f"The {name} in {path} has no {PLACE}; put that where each text goes.")
+    if not NAME_IN_BRACES.search(text):
+        raise InputError(f"The {name} in {path} has no {PLACE}. {WHERE_SLOTS_GO}")
+    is_json_list = Path(path).suffix == ".json" and text.lstrip().startswith("[")
+    if is_json_list and '"role"' in text and messages_in(text) is None:
+        raise InputError(f"The messages in {path} are not valid JSON; check its commas and quotes.")
     return text
 
 
@@ -87,12 +76,13 @@ def _written(name: str, given: object) -> str:
 class Prompt:
     """A question for a language model, and the labels that count as its answers."""
 
-    pieces: tuple[str, ...]  # as they are sent, with the user's text between each two
+    template: Template
     labels: tuple[str, ...]
 
     @classmethod
     def of(cls, given: object, labels: tuple[str, ...] | None) -> "Prompt":
-        pieces = _parse(prompt_text("prompt", given))[0]
+        """With no prompt given, the input is a chat, and the answer is the next turn of it."""
+        template = Template.of(None if given is None else prompt_text("prompt", given))
         if not labels or len(labels) < 2:
             raise InputError(
                 "A prompted model needs two or more labels, the answers that the prompt asks "
@@ -106,28 +96,26 @@ class Prompt:
                 f"The labels {listed(alike)} differ only in case or spacing, so they count as "
                 "the same answer; give each answer once."
             )
-        return cls(tuple(pieces), labels)
-
-    @property
-    def text(self) -> str:
-        """What is sent, with {text} in the text's place."""
-        return PLACE.join(self.pieces)
+        return cls(template, labels)
 
     @property
     def details(self) -> tuple[tuple[str, str], ...]:
-        """The prompt's part of a ``ModelInfo``, which results show and a resumed job checks.
+        """The prompt's part of a ``ModelInfo``, which results show and a resumed job checks."""
+        wording, *rest = self.template.details
+        return wording, ("labels", ", ".join(self.labels)), *rest
 
-        Caches are keyed by it, so it holds what the model is sent, however the user escaped that.
-        """
-        details = [("prompt", self.text), ("labels", ", ".join(self.labels))]
-        if any(PLACE in piece for piece in self.pieces):  # a literal one looks like a slot there
-            escaped = (piece.replace(PLACE, f"{{{PLACE}}}") for piece in self.pieces)
-            details.append(("prompt with escapes", PLACE.join(escaped)))
-        return tuple(details)
+    def check(self, document: Document) -> None:
+        """Refuse an input unless each slot has a field and each field a slot."""
+        self.template.check(document.input())
+
+    def messages(self, item: ModelInput, escape: Escape = str) -> list[dict[str, str]]:
+        """Return the messages to send. ``escape`` is applied to all that comes from the input."""
+        turns = self.template.turns(item, escape)
+        return [{"role": turn.role, "content": turn.content} for turn in turns]
 
     def fill(self, item: ModelInput) -> str:
-        """Put a text in its place. Braces in the text stay as they are."""
-        return encodable(single_text(item)).join(self.pieces)
+        [message] = self.messages(item)
+        return message["content"]
 
     def label_of(self, answer: str) -> int | None:
         """Return the label that a whole answer is, such as " yes" or "**Yes.**", if it is one."""

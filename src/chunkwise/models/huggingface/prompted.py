@@ -275,7 +275,7 @@ class ChatTemplate:
         kept = message.strip() if self._trims else message
         start = len(self._opening)
         end, at, texts = start + len(kept), start - message.index(kept), []
-        for piece in self._prompt.pieces[:-1]:
+        for piece in self._prompt.template.wordings[0].pieces[:-1]:
             at += len(piece) + len(text)
             texts.append(Span(max(at - len(text), start), min(at, end)))
         return self._opening + kept + self._closing, [it for it in texts if it.start < it.end]
