@@ -118,7 +118,7 @@ def state_digest(given: object) -> str | None:
     return " ".join(filter(None, found)) or None
 
 
-def models_in(given: object) -> Iterator[object]:
+def models_in(given: object) -> Iterator[Any]:
     """Yield the fitted models that an object is, holds or calls."""
     return _models_in(given, set(), _DEPTH)
 

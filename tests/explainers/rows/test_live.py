@@ -86,6 +86,20 @@ def test_a_ratio_within_or_across_groups(top, columns):
     assert_as_in_a_table(explainer, NUMBERS.head(4), columns=columns)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", ["lightgbm", "xgboost"])
+def test_a_booster_of_numbers_answers_as_it_does_for_a_frame(kind):
+    table = TABLE.drop(columns="job")
+    model = unfitted(kind).fit(table, BAD)
+    booster = model.booster_ if kind == "lightgbm" else model.get_booster()
+    for given, error in [(model, 0), (booster, 1e-6)]:
+        explainer = cw.RowExplainer(given, table, **RULE)
+        found = [explainer.reasons(row) for row in as_json(table.head(8))]
+        truth = pytest.approx(model.predict_proba(table.head(8))[:, 1], rel=0, abs=error)
+        assert np.array([each.decision.level for each in found]) == truth
+        assert not any(each.notes for each in found)
+
+
 def test_a_score_whose_low_values_are_adverse():
     points = LinearRegression().fit(NUMBERS, 600 - 50 * BAD)
     explainer = cw.RowExplainer(points, NUMBERS, {"a": ["income", "late"]}, adverse="low")

@@ -202,13 +202,13 @@ class LiveRows:
         model = self._context.model
         usual = self._context.background.drawn.head(1).reset_index(drop=True)
         model.predict(usual)  # if it fails here too, no cell is to blame
-        for at, (column, cell) in enumerate(row.items()):
+        for at, (_, cell) in enumerate(row.items()):
             trial = usual.copy()
             trial.isetitem(at, cell)
             try:
                 model.predict(trial)
             except ModelError:
-                return column
+                return self._context.model.columns[at]
         return None
 
     def _notes_on_keys(self, row: object) -> list[Note]:

@@ -14,6 +14,7 @@ from chunkwise.files.cells import ColumnType
 from chunkwise.models.base import ModelInfo
 from chunkwise.models.function import FunctionModel
 from chunkwise.models.outputs import Outputs
+from chunkwise.models.tabular.inputs import FEW_ROWS
 from chunkwise.models.tabular.libraries import package_of
 from chunkwise.models.tabular.schema import (
     Categories,
@@ -25,11 +26,18 @@ from chunkwise.models.tabular.schema import (
     encoded_categories,
     schema_of,
 )
+from chunkwise.models.tabular.structure import is_patched
 from chunkwise.notes import Note
 
 _MOST_ROWS, _MOST_CELLS = 50_000, 1_000_000  # in one call, unless the user states a batch size
 _MOST_REMEMBERED = 1000  # categories of one column
 _NEAR_TIE = 1e-5  # libraries break ties differently, and some before they round to probabilities
+_READ_ARRAYS_ALIKE = {
+    "lightgbm.Booster",
+    "xgboost.Booster",
+    "xgboost.XGBClassifier",
+    "xgboost.XGBRegressor",
+}
 _PICK_TOP_SCORE = {
     "interpret.ExplainableBoostingClassifier",
     "sklearn.CalibratedClassifierCV",
@@ -81,7 +89,7 @@ class TableModel:
         self.estimator: Any = function.estimator  # the fitted object, if there is one
         self._schema = schema = _for_table(schema_of(self.estimator), columns)
         self.notes = schema.notes
-        self.columns = list(columns)  # those that the model reads, in its own order
+        self.columns: list[Hashable] = list(columns)  # those that the model reads, in its own order
         if schema.is_named:
             self.columns = _columns_for(schema.names or [], columns)
         if schema.is_named or (schema.needs_frame and form != "sparse matrices"):
@@ -148,8 +156,11 @@ class TableModel:
 
     def as_given(self, rows: pd.DataFrame) -> Any:
         """Return rows of ``columns`` as the model's own predict takes them."""
-        schema, given = self._schema, rows.copy(deep=False)
-        for conversion in self._to_convert(rows):
+        schema, conversions = self._schema, self._to_convert(rows)
+        if len(rows) <= FEW_ROWS and not conversions and self._may_take_array(rows):
+            return rows.to_numpy(np.float64)
+        given = rows.copy(deep=False)
+        for conversion in conversions:
             if (column := conversion.of(rows)) is not None:
                 given.isetitem(conversion.at, column)
         if self._form == "DataFrames" and schema.names not in (None, given.columns.tolist()):
@@ -212,6 +223,21 @@ class TableModel:
                 )
                 notes.append(Note("unseen-category", text))
         return notes
+
+    def _may_take_array(self, rows: pd.DataFrame) -> bool:
+        """Say whether the model reads an array of these rows just as it reads their frame.
+
+        Some boosters take many times longer over a small frame than over their trees. LightGBM's
+        estimators are not among them, since they warn of an array's lack of names.
+        """
+        model, kind = self.estimator, type(self.estimator)
+        return (
+            f"{package_of(kind)}.{kind.__name__}" in _READ_ARRAYS_ALIKE
+            and self._form == "DataFrames"
+            and getattr(model, "booster", None) in (None, "gbtree")
+            and not is_patched(model)
+            and all(isinstance(it, np.dtype) and it.kind in "if" for it in rows.dtypes.tolist())
+        )
 
     def _inputs_for(self, rows: pd.DataFrame) -> Mapping[int, ColumnInput]:
         schema = self._schema

@@ -58,7 +58,7 @@ class ReadRows:
     @property
     def sentences(self) -> int:
         """The number of things that there are to say of the cells."""
-        return sum(map(len, [*self.remarks.values(), *self.respelt.values()]))
+        return sum(map(len, self.remarks.values())) + sum(map(len, self.respelt.values()))
 
     def remark(self, rows: Iterable[int], note: str) -> None:
         for row in rows:
