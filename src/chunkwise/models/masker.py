@@ -105,6 +105,11 @@ class Masker:
         self.seen = seen  # the part of the document that is inside the model's window
         self._predict, self._at_once = predict, min(batch_size, MOST_INPUTS_AT_ONCE)
 
+    @property
+    def keeps_line_ends(self) -> bool:
+        """Whether a hidden line leaves its line end behind."""
+        return self.knows_tokens
+
     def tokens(self, spans: Sequence[Span]) -> list[Span]:
         """Return the smallest pieces of some spans that can be hidden."""
         return [word for span in spans for word in words(self.seen.text, span)]

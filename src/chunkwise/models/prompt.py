@@ -4,6 +4,7 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from unicodedata import normalize
 
 from chunkwise.errors import InputError, ModelError, brief, listed
@@ -108,14 +109,13 @@ class Prompt:
         """Refuse an input unless each slot has a field and each field a slot."""
         self.template.check(document.input())
 
-    def messages(self, item: ModelInput, escape: Escape = str) -> list[dict[str, str]]:
+    def messages(self, item: ModelInput, escape: Escape = str) -> list[dict[str, Any]]:
         """Return the messages to send. ``escape`` is applied to all that comes from the input."""
-        turns = self.template.turns(item, escape)
-        return [{"role": turn.role, "content": turn.content} for turn in turns]
+        return [turn.message for turn in self.template.turns(item, escape)]
 
     def fill(self, item: ModelInput) -> str:
         [message] = self.messages(item)
-        return message["content"]
+        return str(message["content"])
 
     def label_of(self, answer: str) -> int | None:
         """Return the label that a whole answer is, such as " yes" or "**Yes.**", if it is one."""
@@ -134,14 +134,6 @@ class Prompt:
             f"{rather}. End the prompt by asking for one of the labels and nothing else, name "
             "the labels as the model says them, or use a model tuned to follow instructions."
         )
-
-
-def single_text(item: ModelInput) -> str:
-    if not isinstance(item, str):
-        raise InputError(
-            "A prompted model takes one text, not a pair; write the other into the prompt."
-        )
-    return item
 
 
 def answer_key(answer: str) -> str:

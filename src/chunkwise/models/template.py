@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from chunkwise.errors import InputError, brief, listed
@@ -17,6 +17,7 @@ CHAT = "{messages}"
 NAME_IN_BRACES = re.compile(r"(?<!\{)(\{+)( ?[^\W\d]\w*(?:[.-]\w+|\[\w+\])*(?:![rsa])? ?)(\}+)")
 _BETWEEN_ITEMS = "\n\n"
 _INDENT = "  "
+_ROLE = re.compile(r"[\w-]+")
 
 Escape = Callable[[str], str]
 
@@ -28,6 +29,24 @@ class Turn:
     role: str
     content: str
     filled: tuple[Span, ...]  # the parts of the content that came from the input
+    extra: tuple[tuple[str, Any], ...] = ()  # the other keys of a chat's message, such as a name
+
+    @classmethod
+    def of(cls, message: Mapping[str, Any], escape: Escape = str) -> "Turn":
+        """Take a message of the input."""
+        own = {
+            key: escape(encodable(value)) if isinstance(value, str) else value
+            for key, value in message.items()
+        }
+        role, content = own.pop("role"), own.pop("content")
+        return cls(role, content, (), tuple(own.items())).wholly_filled()
+
+    @property
+    def message(self) -> dict[str, Any]:
+        return {"role": self.role, "content": self.content, **dict(self.extra)}
+
+    def wholly_filled(self) -> "Turn":
+        return replace(self, filled=(Span(0, len(self.content)),))
 
 
 @dataclass(frozen=True)
@@ -62,8 +81,7 @@ class _Wording:
 
     def turns(self, fields: Mapping[str, Any], escape: Escape) -> list[Turn]:
         if self.role is None:
-            said = [(it["role"], escape(encodable(it["content"]))) for it in fields[self.slots[0]]]
-            return [Turn(role, text, (Span(0, len(text)),)) for role, text in said]
+            return [Turn.of(message, escape) for message in fields[self.slots[0]]]
         content, filled = self.pieces[0], []
         for slot, piece in zip(self.slots, self.pieces[1:], strict=True):
             text = escape(encodable(_as_text(fields[slot])))
@@ -102,8 +120,30 @@ class Template:
 
     @property
     def begins_answer(self) -> bool:
-        """Whether the prompt's own last message is the assistant's, for the model to continue."""
-        return self.wordings[-1].role == "assistant"
+        """Whether it ends with the assistant's first words, for the model to continue.
+
+        An assistant's message that ends in a slot is an answer to be judged, and is complete.
+        """
+        return self.wordings[-1].role == "assistant" and bool(self.ending.strip())
+
+    @property
+    def is_one_text(self) -> bool:
+        return [wording.role for wording in self.wordings] == ["user"]
+
+    @property
+    def takes_turns(self) -> bool:
+        """Whether some of the messages are the input's own."""
+        return any(wording.role is None for wording in self.wordings)
+
+    @property
+    def ending(self) -> str:
+        """The prompt's own last words, after its last slot."""
+        return self.wordings[-1].pieces[-1]
+
+    def without_last_character(self) -> "Template":
+        *others, last = self.wordings
+        shorter = replace(last, pieces=(*last.pieces[:-1], self.ending[:-1]))
+        return replace(self, wordings=(*others, shorter))
 
     @property
     def details(self) -> tuple[tuple[str, str], ...]:
@@ -151,6 +191,12 @@ class Template:
                 f"The prompt has no slot for {listed(unread)}, so the model would never read it. "
                 f"{remedy}, or leave it out of the input."
             )
+        chats = filter(_is_chat, fields.values())
+        for role in (message["role"] for chat in chats for message in chat):
+            if not _ROLE.fullmatch(role):  # a template writes it among its own markers
+                raise InputError(
+                    f'A message has the role {brief(role)}; give one word, such as "user".'
+                )
         for wording in self.wordings:
             if wording.role is None and not _is_chat(fields[name := wording.slots[0]]):
                 raise InputError(
@@ -195,7 +241,7 @@ def _wording(entry: object) -> _Wording:
             return wording
     elif isinstance(entry, Mapping) and set(entry) == {"role", "content"}:
         role, content = entry["role"], entry["content"]
-        if isinstance(role, str) and role.isidentifier() and isinstance(content, str):
+        if isinstance(role, str) and _ROLE.fullmatch(role) and isinstance(content, str):
             return _Wording.of(role, content)
     raise InputError(
         f'The prompt has {brief(entry)} among its messages. Each must be {{"role": "user", '
@@ -212,10 +258,12 @@ def _is_chat(value: object) -> bool:
 
 
 def _as_text(value: object) -> str:
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return _BETWEEN_ITEMS.join(map(_as_text, value))
     if not isinstance(value, Mapping):
         return str(value)
     # Only a role begins a line of a transcript, so no message can pass for another speaker's.
-    first, *rest = f"{value['role']}: {value['content']}".splitlines(keepends=True)
+    turn = Turn.of(value)
+    about = "".join(f" ({key}: {each})" for key, each in turn.extra)
+    first, *rest = f"{turn.role}{about}: {turn.content}".splitlines(keepends=True)
     return first + "".join(_INDENT + line if line.strip() else line for line in rest)

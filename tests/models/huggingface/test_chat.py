@@ -7,14 +7,14 @@ import pytest
 from tiny_prompted import CHAT, GPT2, PROMPT, T5, plain_ids, tokenizer_of
 
 from chunkwise import InputError
-from chunkwise.models.huggingface.prompted import ChatTemplate
-from chunkwise.models.prompt import Prompt
+from chunkwise.models.huggingface.prompted import PromptTokenizer
+from chunkwise.models.template import Template
 
 PIECES = ["Good", " film", ".", "\n", " ", "  ", "{text}", "{{ x }}", "😡", "é", "<", "|>", "我"]
 
 
 def chat(tokenizer, prompt=PROMPT, room=None):
-    return ChatTemplate(tokenizer, Prompt.of(prompt, ("No", "Yes")), room)
+    return PromptTokenizer(tokenizer, Template.of(prompt), room)
 
 
 @pytest.fixture(scope="module")

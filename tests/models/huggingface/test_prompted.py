@@ -122,7 +122,7 @@ def test_refusals(pair):
         prompted(tiny())
     with pytest.raises(cw.ModelError, match="needs its tokenizer"):
         prompted(pair[0])
-    with pytest.raises(cw.InputError, match="one text, not a pair"):
+    with pytest.raises(cw.InputError, match="which nothing fills"):
         cw.explain(prompted(pair), ("One.", "Two."))
     with pytest.raises(cw.InputError, match="`multi_label=` does not apply"):
         prompted(pair, multi_label=True)

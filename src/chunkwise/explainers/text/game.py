@@ -137,7 +137,7 @@ class TextGame(ModelGame):
 
     def _separators_of(self, spans: list[Span]) -> Separators:
         # A token may begin with the line end before it, which would then give it the wrong owner.
-        return Separators(self._outline, spans, line_ends=not self.masker.knows_tokens)
+        return Separators(self._outline, spans, line_ends=not self.masker.keeps_line_ends)
 
     def _hidden(self, separators: Separators, masks: Masks) -> Masked:
         return self.masker.hide(separators.pieces, self._removal, separators.kept(masks))

@@ -10,31 +10,61 @@ from typing import Any
 import numpy as np
 
 from chunkwise.arrays import Floats
-from chunkwise.errors import InputError, ModelError, brief
+from chunkwise.errors import InputError, ModelError, brief, listed
 from chunkwise.models.huggingface.tokenization import Filled
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import Kind, Outputs
+from chunkwise.models.template import Turn
 from chunkwise.text.document import ModelInput
 
 _ZERO_SHOT_OPTIONS = ("multi_label", "candidate_labels", "hypothesis_template")
 HYPOTHESIS = "This example is {}."  # the zero-shot pipeline's own
+_PAIR = ("text", "text_pair")  # as transformers names the sides
 _NO_LIMIT = 10**6  # tokenizers without a limit state a huge one
 
 
 @dataclass(frozen=True)
 class Template:
-    """The way from a text or a pair to a network's sequences, of which there is usually one."""
+    """The way from an input to a network's sequences, of which there is usually one."""
 
     truncation: str = "longest_first"  # the tokenizer's name for the side that is cut first
     # A zero-shot model pairs a text with each label's hypothesis, which is never cut or hidden.
     hypotheses: tuple[str, ...] = ()
 
     def fill(self, item: ModelInput) -> list[Filled]:
+        own = _sequence_of(item)
         if not self.hypotheses:
-            return [Filled((item,) if isinstance(item, str) else item, self.truncation)]
-        if not isinstance(item, str):
-            raise InputError("A zero-shot model takes one text, not a pair; join the two.")
-        return [Filled((item, hypothesis), "only_first") for hypothesis in self.hypotheses]
+            return [own._replace(truncation=self.truncation)]
+        if len(own.sides) != 1:
+            what = "a chat" if own.turns else "a pair"
+            raise InputError(f"A zero-shot model takes one text, not {what}; join its texts.")
+        return [
+            own._replace(sides=(*own.sides, hypothesis), truncation="only_first")
+            for hypothesis in self.hypotheses
+        ]
+
+
+def _sequence_of(item: ModelInput) -> Filled:
+    """Take fields only where it is plain how the model was trained to read them."""
+    if isinstance(item, str | tuple):
+        return Filled((item,) if isinstance(item, str) else item)
+    values = [item] if isinstance(item, list) else list(item.values())
+    if len(values) == 1 and isinstance(only := values[0], list) and only:
+        if isinstance(only[0], dict):
+            return Filled((), turns=tuple(map(Turn.of, only)))
+    elif isinstance(item, dict) and all(isinstance(value, str) for value in values):
+        if len(values) == 1:
+            return Filled(tuple(values), is_literal=True)
+        if set(item) == set(_PAIR):
+            is_swapped = tuple(item) != _PAIR
+            return Filled(
+                tuple(map(item.__getitem__, _PAIR)), is_literal=True, is_swapped=is_swapped
+            )
+    raise InputError(
+        f'A Hugging Face classifier takes one text, {{"text": …, "text_pair": …}} or a chat, and '
+        f"nothing says how this one reads {listed(item)}. Wrap it in a function of a list of "
+        "dicts, which joins the fields as they were joined in training."
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,11 +30,11 @@ class LabelTokens:
 
     A *stem* is an unfinished spelling, beginning with the empty one. The model's answer for one
     text is a *table* (stems, tokens): the log-probability that each of ``tokens`` comes next after
-    each of ``stems``.
+    each of ``stems``. If ``after_space``, the prompt's last space is part of every spelling.
     """
 
-    def __init__(self, tokenizer: Any, labels: tuple[str, ...]) -> None:
-        owner = _owners(tokenizer, labels)
+    def __init__(self, tokenizer: Any, labels: tuple[str, ...], after_space: bool = False) -> None:
+        owner = _owners(tokenizer, labels, after_space)
         self.stems = sorted({ids[:end] for ids in owner for end in range(len(ids))})
         if len(self.stems) > _MOST_STEMS:
             raise InputError(
@@ -76,19 +76,21 @@ class LabelTokens:
         return found
 
 
-def _owners(tokenizer: Any, labels: tuple[str, ...]) -> dict[TokenIds, int]:
+def _owners(tokenizer: Any, labels: tuple[str, ...], after_space: bool) -> dict[TokenIds, int]:
     """Map every way to write a label in tokens to that label's index."""
 
     def encode(text: str) -> TokenIds:
         return tuple(tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True))
 
     owner: dict[TokenIds, int] = {}
-    line = encode("\n")
+    before = ":" if after_space else "\n"
+    begun = encode(before)
     for at, label in enumerate(labels):
         # SentencePiece puts a space before a text, which an answer on a new line does not have.
-        on_a_line = [encode("\n" + each) for each in spellings(label)]
-        ways = [ids[len(line) :] for ids in on_a_line if ids[: len(line)] == line]
-        ways += map(encode, spellings(label))
+        spelt = [each for each in spellings(label) if each.startswith(" ") or not after_space]
+        continued = [encode(before + each) for each in spelt]
+        ways = [ids[len(begun) :] for ids in continued if ids[: len(begun)] == begun]
+        ways += map(encode, spelt)
         if not (ways := [ids for ids in ways if ids and tokenizer.unk_token_id not in ids]):
             raise InputError(
                 f"This model's tokenizer cannot write the label {brief(label)}; ask for other "

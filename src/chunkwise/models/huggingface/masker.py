@@ -19,7 +19,7 @@ from chunkwise.errors import InputError, brief
 from chunkwise.models.base import ModelInfo, TextModel, Traits
 from chunkwise.models.huggingface.heads import Readout, Template, stated_limit
 from chunkwise.models.huggingface.source import Source, loading
-from chunkwise.models.huggingface.tokenization import Encoding, Tokenizer, Tokens
+from chunkwise.models.huggingface.tokenization import Encoding, Filled, Tokenizer, Tokens
 from chunkwise.models.masker import (
     MOST_INPUTS_AT_ONCE,
     NOT_COUNTED,
@@ -73,6 +73,10 @@ class TokenModel(TextModel, Generic[_Scorer]):
     def score(self, inputs: list[list[Tokens]], counter: BatchCounter) -> Outputs:
         return self.readout.outputs(logits_of_inputs(self.network.logits, inputs, counter))
 
+    def check_input(self, document: Document) -> None:
+        if document.form:
+            self.tokenizer.check(self.template.fill(document.input())[0])
+
     def read(self, document: Document) -> Masker:
         return TokenMasker(document, self)
 
@@ -100,9 +104,9 @@ class TokenMasker(Masker):
         sequences = model.template.fill(document.input())
         self._encodings = [model.tokenizer.encode(document, each) for each in sequences]
         widest = max(self._encodings, key=lambda each: each.seen[0].end - each.seen[0].start)
-        seen = Document(document.text, widest.seen)
+        seen = document.with_parts(widest.seen)
         super().__init__(document, seen, model.predict, MOST_INPUTS_AT_ONCE)
-        self._placed = [span for span in widest.spans if span.end > span.start]
+        self._placed = sorted(span for span in widest.spans if span.end > span.start)
 
     def tokens(self, spans: Sequence[Span]) -> list[Span]:
         return whole_tokens(self.seen.text, self._placed, spans)
@@ -151,7 +155,7 @@ class TokenWindow:
         self._tokenizer = Tokenizer(loaded, self.size, None)
 
     def fits(self, document: Document) -> bool:
-        return all(map(self._tokenizer.fits, Template().fill(document.input())))
+        return self._tokenizer.fits(_sides_of(document))
 
     def read(
         self, document: Document, predict: Predict, batch_size: int, is_checked: bool
@@ -162,16 +166,25 @@ class TokenWindow:
         ignores the rest.
         """
         encoding = self._encoded(document)
-        seen = Document(document.text, encoding.seen)
+        seen = document.with_parts(encoding.seen)
         if seen != document and self._encoded(seen).tokens.as_bytes() != encoding.tokens.as_bytes():
             # The window ends inside a word, whose start alone has other tokens. Send all of it.
-            seen = Document(document.text, tuple(_widened(document, seen)))
+            seen = document.with_parts(_widened(document, seen))
         masker = _WindowMasker(document, seen, predict, batch_size, encoding.spans)
         masker.knows_tokens = is_checked and seen != document
         return masker
 
     def _encoded(self, document: Document) -> Encoding:
-        return self._tokenizer.encode(document, *Template().fill(document.input()))
+        return self._tokenizer.encode(document, _sides_of(document))
+
+
+def _sides_of(document: Document) -> Filled:
+    if document.form:
+        raise InputError(
+            "`tokenizer=` shows how much of a text or a pair is read, and cannot know how this "
+            "model joins fields or messages. Leave it out; `window=` then counts words."
+        )
+    return Filled(tuple(document.fields.values()))
 
 
 class _WindowMasker(Masker):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 
 from chunkwise.errors import InputError, ModelError
-from chunkwise.models.base import ModelInfo
+from chunkwise.models.base import ModelInfo, TextModel
 from chunkwise.models.huggingface.anatomy import (
     dtype_name,
     name_of,
@@ -26,7 +26,12 @@ from chunkwise.models.huggingface.heads import (
 )
 from chunkwise.models.huggingface.hub import fetch
 from chunkwise.models.huggingface.network import Network
-from chunkwise.models.huggingface.source import ASK_IT, is_language_model, untrained_head
+from chunkwise.models.huggingface.source import (
+    ASK_IT,
+    NotAClassifier,
+    is_language_model,
+    untrained_head,
+)
 from chunkwise.models.huggingface.tokenization import Tokenizer
 from chunkwise.models.huggingface.transformer import PipelineModel, TransformerModel
 from chunkwise.models.options import ModelOptions, label_names
@@ -51,9 +56,14 @@ class _Truncation(NamedTuple):
     side: str | None  # the tokenizer's name for the side of a pair that is cut
 
 
-def from_name(name: str, _: str | None, options: ModelOptions) -> TransformerModel:
+def from_name(name: str, _: str | None, options: ModelOptions) -> TextModel:
     device = choose_device(options.device)
-    module, tokenizer, commit = fetch(name, options)
+    try:
+        module, tokenizer, commit = fetch(name, options)
+    except NotAClassifier:
+        if not options.labels:
+            raise
+        return _for_chats(name, options)
     loaded = replace(options, device=None, revision=commit)
     adapter = getattr(module, "active_peft_config", None)
     model = _assemble(moved(module, device), tokenizer, loaded, was_in_checkpoint=not adapter)
@@ -64,13 +74,29 @@ def from_name(name: str, _: str | None, options: ModelOptions) -> TransformerMod
     return model
 
 
-def from_pair(given: object, _: str | None, options: ModelOptions) -> TransformerModel:
+def _for_chats(given: object, options: ModelOptions) -> TextModel:
+    """Take a language model with labels and no prompt, which scores the next turn of a chat."""
+    from chunkwise.models.huggingface import prompted  # which imports this module
+
+    options.allow("a language model", "labels", "device", "dtype", "revision")
+    if isinstance(given, str):
+        return prompted.from_name(given, given, options)
+    return prompted.from_objects(given, None, options)
+
+
+def _generates(module: Any) -> bool:
+    return is_language_model(type(unwrapped(module)).__name__)
+
+
+def from_pair(given: object, _: str | None, options: ModelOptions) -> TextModel:
     pair = module_and_tokenizer(given)
     if pair is None or not hasattr(pair[0], "config"):
         raise ModelError(
             "A Hugging Face model needs its tokenizer: pass (model, tokenizer), a pipeline or a "
             "name."
         )
+    if options.labels and _generates(pair[0]):
+        return _for_chats(given, options)
     return _assemble(*pair, options)
 
 
@@ -83,8 +109,10 @@ def module_and_tokenizer(given: object) -> tuple[Any, Any] | None:
     return None
 
 
-def from_pipeline(pipeline: Any, _: str | None, options: ModelOptions) -> TransformerModel:
+def from_pipeline(pipeline: Any, _: str | None, options: ModelOptions) -> TextModel:
     """Take a pipeline's network, and read and cut texts as the pipeline's settings say."""
+    if options.labels and _generates(pipeline.model):
+        return _for_chats(pipeline, options)
     before, after = pipeline._preprocess_params, pipeline._postprocess_params
     module, tokenizer = pipeline.model, pipeline.tokenizer
     keywords: dict[str, Any]  # for the call of the pipeline that checks each explanation
@@ -153,7 +181,7 @@ def _assemble(
     was_in_checkpoint: bool = False,
 ) -> TransformerModel:
     config, name = module.config, name_of(module)
-    if is_language_model(type(unwrapped(module)).__name__):
+    if _generates(module):
         raise untrained_head(name, ASK_IT)
     cautions = _check_head(module, name, was_in_checkpoint)
     window, cuts = window_of(module, tokenizer, options.window), True

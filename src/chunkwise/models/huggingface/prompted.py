@@ -5,21 +5,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
 
-from chunkwise.errors import InputError, ModelError, describe
+from chunkwise.errors import InputError, ModelError
 from chunkwise.models.base import STEPS_OF_ROUNDING, ModelInfo, TextModel, Traits
 from chunkwise.models.huggingface.anatomy import dtype_name, name_of, unwrapped
+from chunkwise.models.huggingface.chat import BEGUN_ANSWER, NEW_ANSWER, ChatTemplate
 from chunkwise.models.huggingface.device import choose_device, moved
 from chunkwise.models.huggingface.heads import details_of
 from chunkwise.models.huggingface.hub import fetch
 from chunkwise.models.huggingface.label_tokens import LabelTokens, PlainPass, TokenIds
 from chunkwise.models.huggingface.prefix_tree import SharedPrefixPass
 from chunkwise.models.huggingface.pretrained import module_and_tokenizer, network_for, window_of
+from chunkwise.models.huggingface.source import ASK_IT, untrained_head
 from chunkwise.models.masker import (
     MOST_INPUTS_AT_ONCE,
     BatchCounter,
@@ -31,13 +32,13 @@ from chunkwise.models.masker import (
 )
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import AnswerMetadata, Outputs
-from chunkwise.models.prompt import AMPLE_MASS, LEAST_MASS, LITTLE_MASS, Prompt, single_text
+from chunkwise.models.prompt import AMPLE_MASS, LEAST_MASS, LITTLE_MASS, Prompt
+from chunkwise.models.template import Template, Turn
 from chunkwise.text.document import Document, ModelInput
-from chunkwise.text.spans import Span, encodable, owners
+from chunkwise.text.spans import Span, encodable
 
 # A language model's logits reach 30 or so, where bfloat16 moves in steps of an eighth.
 _PRECISION = {torch.bfloat16: 0.5, torch.float16: 0.1}
-_MARK = "\ue000message\ue000"  # stands for the message while the template is filled
 _LEAST_ROOM = 4  # tokens of text
 _CHARACTERS_PER_TOKEN = 10  # generously
 
@@ -76,15 +77,20 @@ class PromptedModel(TextModel):
         _check_kinds(module, tokenizer)
         self._tokenizer, self._prompt = tokenizer, prompt
         self._network = network_for(module, options)
-        labels = LabelTokens(tokenizer, prompt.labels)
+        template = prompt.template
+        if template.written is None and not getattr(tokenizer, "chat_template", None):
+            raise untrained_head(name_of(module), ASK_IT)
+        if moves_space := _ends_inside_a_token(module, tokenizer, prompt):
+            template = template.without_last_character()
+        labels = LabelTokens(tokenizer, prompt.labels, moves_space)
         self._plain = plain = PlainPass(self._network, labels, options.batch_size)
         window = window_of(module, tokenizer, options.window)
         for_answer = max(map(len, labels.stems)) if plain.is_causal else 0
-        self.chat = ChatTemplate(tokenizer, prompt, window - for_answer if window else None)
+        self.chat = PromptTokenizer(tokenizer, template, window - for_answer if window else None)
         if dtype := self._network.half_precision:
             # The labels' logits are themselves rounded, and the more coarsely the larger they are.
             with self._network.borrowed():
-                [logits] = plain.next_logits([self.chat.tokens("")])
+                [logits] = plain.next_logits([self.chat.blank()])
             steps = STEPS_OF_ROUNDING + abs(float(logits.max())) / 2
             precision = _PRECISION.get(dtype, self.traits.precision)
             rounding = steps * torch.finfo(dtype).eps
@@ -93,6 +99,8 @@ class PromptedModel(TextModel):
         # More prompts at once share more, but a cache on disk is written only between batches.
         self.at_once = MOST_INPUTS_AT_ONCE if options.cache is None else 32
         details = *prompt.details, ("dtype", dtype_name(module.dtype)), *details_of(window, options)
+        if moves_space:  # so that no cache gives the answers to the prompt with its space
+            details += (("final space", "read with the labels"),)
         self.info = ModelInfo(name_of(module), options.revision, details)
 
     @contextmanager
@@ -134,9 +142,15 @@ class PromptedModel(TextModel):
         )
         return Outputs(self._prompt.labels, "logits", values, metadata=tuple(metadata))
 
+    def check_input(self, document: Document) -> None:
+        self.chat.check(document.input())
+
     def read(self, document: Document) -> Masker:
+        if not isinstance(item := document.input(), str):
+            self.chat.tokens(item)  # which refuses one that is too long
+            return _PromptMasker(document, document, self)
         start = document.parts[0].start
-        seen = document.with_part(0, Span(start, start + self.chat.reach(document.input())))
+        seen = document.with_part(0, Span(start, start + self.chat.reach(item)))
         return _PromptMasker(document, seen, self)
 
     def fits(self, document: Document) -> bool:
@@ -158,9 +172,16 @@ class _PromptMasker(Masker):
 
     @cached_property
     def _placed(self) -> list[Span]:
-        [part] = self.seen.parts
-        spans = self._model.chat.token_spans(part.of(self.seen.text))
-        return [Span(part.start + start, part.start + end) for start, end in spans]
+        return [
+            Span(part.start + start, part.start + end)
+            for part in self.seen.parts
+            for start, end in self._model.chat.token_spans(part.of(self.seen.text))
+        ]
+
+    @property
+    def keeps_line_ends(self) -> bool:
+        """Fields and chats lose them, as on a server. Users' caches hold plain texts with them."""
+        return isinstance(self.document.input(), str)
 
     def shortcuts(self) -> tuple[ShortcutUse, ...]:
         return self._shortcuts
@@ -191,136 +212,108 @@ def _check_kinds(module: Any, tokenizer: Any) -> None:
         )
 
 
-class ChatTemplate:
+class PromptTokenizer:
     """A prompt inside a tokenizer's chat template.
 
-    ``room`` is the most tokens that the whole may have. To fit it, only the user's text is cut.
-    Control tokens that the text spells, such as <|im_end|>, are tokenized as ordinary text.
+    ``room`` is the most tokens that the whole may have. To fit it, a plain text is cut, and never
+    the prompt. Fields and chats that do not fit are refused: nothing says which should give way.
     """
 
-    def __init__(self, tokenizer: Any, prompt: Prompt, room: int | None) -> None:
-        self._tokenizer, self._prompt, self._room = tokenizer, prompt, room
-        template = str(getattr(tokenizer, "chat_template", None) or "")
-        self.has_template = bool(template)
-        self._opening, self._closing = self._around(_MARK)
-        self._trims = self._around(f" {_MARK} ") == (self._opening, self._closing)
-        # Templates also use control tokens that are not marked as special, such as <think>.
-        self._controls: set[int] = {*tokenizer.all_special_ids} | {
-            at
-            for at, token in tokenizer.added_tokens_decoder.items()
-            if token.special or (token.content.strip() and token.content in template)
-        }
-        if room is not None and (alone := len(self._uncut(""))) + _LEAST_ROOM > room:
+    def __init__(self, tokenizer: Any, template: Template, room: int | None) -> None:
+        self._tokenizer, self._template, self._room = tokenizer, template, room
+        self._chat = ChatTemplate(tokenizer, BEGUN_ANSWER if template.begins_answer else NEW_ANSWER)
+        if not (self._chat.exists or template.is_one_text):
+            raise InputError(
+                "This model's tokenizer has no chat template, so it takes no list of messages. "
+                'Set its chat_template, or give one text, such as `prompt="{messages} … Answer:"`.'
+            )
+        if template.takes_turns:
+            return  # nothing can be tried without a chat
+        self._chat.check(self._sample(""))
+        if room is not None and (alone := len(self.blank())) + _LEAST_ROOM > room:
             raise InputError(
                 f"The prompt alone takes {alone:,} tokens and the window has room for {room:,}, "
                 "which leaves none for the text; shorten the prompt, or raise `window=`."
             )
 
+    def check(self, item: ModelInput) -> None:
+        self._chat.check(self._template.turns(item))
+
+    def blank(self) -> TokenIds:
+        """Return the tokens of the prompt with nothing in its slots."""
+        return self._encoded(self._sample(""))
+
     def instructions(self) -> TokenIds:
         """Return the tokens that come before any text."""
-        one, other = self._uncut("A"), self._uncut("1")
+        if self._template.takes_turns:  # the chat's first role decides even the first of them
+            return ()
+        one, other = (self._encoded(self._sample(text)) for text in "A1")
         return one[: next((at for at, it in enumerate(one) if other[at : at + 1] != (it,)), 0)]
 
     def tokens(self, item: ModelInput) -> TokenIds:
-        found = self._uncut(text := self._head(item))
-        return found if self._has_room(found) else self._uncut(text[: self.reach(text)])
+        if isinstance(item, str):
+            found = self._uncut(text := self._head(item))
+            return found if self._has_room(found) else self._uncut(text[: self.reach(text)])
+        if not self._has_room(found := self._uncut(item)):
+            raise InputError(
+                f"With its prompt, the input takes {len(found):,} tokens, and the window has room "
+                f"for {self._room:,}. Shorten it, or raise `window=`; or hold all but one of its "
+                'texts, and give `long="windows"`.'
+            )
+        return found
 
     def fits(self, item: ModelInput) -> bool:
-        return self._has_room(self._uncut(self._head(item)))
+        return self._has_room(self._uncut(self._head(item) if isinstance(item, str) else item))
 
-    def reach(self, item: ModelInput) -> int:
+    def reach(self, text: str) -> int:
         """Return how many of a text's characters fit in the prompt."""
-        if self.fits(text := self._head(item)):
-            return len(text)
-        ends = [0, *(span.end for span in self.token_spans(text)[: self._room])]
-        return ends[bisect_left(ends, True, key=lambda end: not self.fits(text[:end])) - 1]
+        if self.fits(head := self._head(text)):
+            return len(head)
+        ends = [0, *(span.end for span in self.token_spans(head)[: self._room])]
+        return ends[bisect_left(ends, True, key=lambda end: not self.fits(head[:end])) - 1]
 
     def token_spans(self, text: str) -> list[Span]:
-        return self._encode(encodable(text), split_special_tokens=True)[1]
+        return self._chat.token_spans(encodable(text))
 
-    def _head(self, item: ModelInput) -> str:
+    def _head(self, text: str) -> str:
         """Drop what is far past the window, so that a book costs no more than its first pages."""
-        text, room = single_text(item), self._room
+        room = self._room
         end = _CHARACTERS_PER_TOKEN * room if room else len(text)
         while room and end < len(text) and len(self.token_spans(text[:end])) < 2 * room:
             end *= 2
         return text[:end]
 
-    def _uncut(self, text: str) -> TokenIds:
-        whole, texts = self._written(text)
-        ids, spans = self._encode(whole, add_special_tokens=not self.has_template)
-        controls = [
-            at for at, token in enumerate(ids) if self._is_control(token, spans[at].of(whole))
-        ]
-        inside = owners([_without_spaces(whole, spans[at]) for at in controls], texts)
-        forged = {at for at, owner in zip(controls, inside, strict=True) if owner >= 0}
-        # A forged control token is one inside the user's text. A tokenizer reads each stretch
-        # between control tokens separately, so only the stretches with a forged one are read again.
-        found: list[int] = []
-        for before, after in pairwise([-1, *sorted({*controls} - forged), len(ids)]):
-            if forged.isdisjoint(range(before + 1, after)):
-                found += ids[before + 1 : after]
-            else:
-                found += self._as_text(whole[spans[before + 1].start : spans[after - 1].end])
-            found += ids[after : after + 1]
+    def _sample(self, text: str) -> list[Turn]:
+        """Put one text in every slot. No made-up chat is sure to suit the messages around it."""
+        if self._template.takes_turns:
+            begun = [Turn("assistant", "A", ())] if self._template.begins_answer else []
+            return [Turn("user", text, ()), *begun]
+        return self._template.turns(dict.fromkeys(self._template.slots, text))
+
+    def _uncut(self, item: ModelInput) -> TokenIds:
+        return self._encoded(self._template.turns(item))
+
+    def _encoded(self, turns: list[Turn]) -> TokenIds:
+        ids, _ = self._chat.encode(self._chat.write(turns))
         # A network cannot run on no tokens, so the empty prompt is the mark that starts a text.
-        return tuple(found or [self._tokenizer.bos_token_id or self._tokenizer.eos_token_id or 0])
+        return tuple(ids or [self._tokenizer.bos_token_id or self._tokenizer.eos_token_id or 0])
 
     def _has_room(self, tokens: TokenIds) -> bool:
         return self._room is None or len(tokens) <= self._room
 
-    def _written(self, text: str) -> tuple[str, list[Span]]:
-        """Return the string that the model reads, and where the user's text is in it."""
-        message = self._prompt.fill(text)
-        kept = message.strip() if self._trims else message
-        start = len(self._opening)
-        end, at, texts = start + len(kept), start - message.index(kept), []
-        for piece in self._prompt.template.wordings[0].pieces[:-1]:
-            at += len(piece) + len(text)
-            texts.append(Span(max(at - len(text), start), min(at, end)))
-        return self._opening + kept + self._closing, [it for it in texts if it.start < it.end]
 
-    def _is_control(self, token: int, source: str) -> bool:
-        if token == self._tokenizer.unk_token_id:  # it also stands for any unknown character
-            return bool(source.strip() == self._tokenizer.unk_token)
-        return token in self._controls
+def _ends_inside_a_token(module: Any, tokenizer: Any, prompt: Prompt) -> bool:
+    """Say whether the answer continues a final space, which this tokenizer joins to a label.
 
-    def _as_text(self, stretch: str) -> list[int]:
-        """Tokenize without control tokens. One that the tokenizer insists on is spelt out."""
-        found = []
-        for token, span in zip(*self._encode(stretch, split_special_tokens=True), strict=True):
-            if self._is_control(token, source := span.of(stretch)):
-                found += [each for letter in source for each in self._encode(letter)[0]]
-            else:
-                found.append(token)
-        return found
-
-    def _encode(self, text: str, **keywords: bool) -> tuple[list[int], list[Span]]:
-        keywords = {"add_special_tokens": False, "verbose": False} | keywords
-        encoded = self._tokenizer(text, return_offsets_mapping=True, **keywords)
-        return encoded["input_ids"], [Span(*edges) for edges in encoded["offset_mapping"]]
-
-    def _around(self, message: str) -> tuple[str, str]:
-        """Return what the template writes around the mark. It never sees a user's text."""
-        if not self.has_template:
-            return message.partition(_MARK)[::2]
-        try:
-            opening, closing = self._tokenizer.apply_chat_template(
-                [{"role": "user", "content": message}],
-                tokenize=False,
-                add_generation_prompt=True,
-                enable_thinking=False,
-            ).split(_MARK)
-        except Exception as error:
-            raise ModelError(
-                f"The chat template does not take one user's message ({describe(error)}). Set "
-                "the tokenizer's chat_template to None, and write the template into the prompt."
-            ) from error
-        return opening, closing
-
-
-def _without_spaces(text: str, span: Span) -> Span:
-    """Trim a control token's span, which may take in spaces that are part of the user's text."""
-    source = span.of(text)
-    start = span.end - len(source.lstrip())
-    return Span(start, start + len(source.strip()))
+    A model has seen "Mood: good" only as "Mood:" and " good", so after a lone space it expects
+    anything but a word. Before a digit, many tokenizers do leave the space alone.
+    """
+    template = prompt.template
+    is_continued = template.begins_answer or not getattr(tokenizer, "chat_template", None)
+    is_causal = not getattr(module.config, "is_encoder_decoder", False)
+    if not (is_causal and is_continued and template.ending.endswith(" ")):
+        return False
+    encode = partial(tokenizer.encode, add_special_tokens=False)
+    alone = encode("A: ")
+    answers = (encode(f"A: {label.strip()}") for label in prompt.labels)
+    return any(answer[: len(alone)] != alone for answer in answers)

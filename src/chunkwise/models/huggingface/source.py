@@ -31,12 +31,17 @@ _SECONDS_TO_ANSWER = 10
 _OF_LANGUAGE_MODELS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
 ASK_IT = (
     ' It is a language model, so ask it a question: `prompt="… {text} …"` with its answers '
-    "as `labels=`."
+    "as `labels=`. For a chat's next turn, give a model with a chat template `labels=` alone."
 )
 GIVE_IT_A_HEAD = (
     " It gives embeddings, so fit a scikit-learn classifier on them and pass (encoder, "
-    "classifier), or use a SetFit model."
+    "classifier), or use a SetFit model. To explain the similarity of two texts, set "
+    '`outputs="similarity"`.'
 )
+
+
+class NotAClassifier(ModelError):
+    """A language model was given where a classifier was expected."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +112,7 @@ def loading(name: str) -> Iterator[None]:
 
 
 def untrained_head(name: str, advice: str = "") -> ModelError:
-    return ModelError(
+    return (NotAClassifier if advice == ASK_IT else ModelError)(
         f"{name} has no trained head for classifying a text, so its answers would be random. "
         f"Use a model fine-tuned for sequence classification.{advice}"
     )

@@ -100,9 +100,13 @@ class TransformerModel(TokenModel[Network], Timed):
         """Make a call that shares no code with the game, to check it against."""
         logits = []
         for filled in self.template.fill(item):
-            encoded = self.tokenizer.call(filled, return_tensors="pt")
+            if filled.turns:
+                inputs = self.network.collate([self.tokenizer.plain(filled)])
+            else:
+                encoded = self.tokenizer.call(filled, return_tensors="pt")
+                inputs = dict(encoded.to(self.network.module.device))
             with torch.no_grad():
-                found = self.network.forward(dict(encoded.to(self.network.module.device)))
+                found = self.network.forward(inputs)
             logits.append(as_floats(found)[0])
         counter.count(1)
         return self.readout.outputs(np.array([logits]))
@@ -124,11 +128,17 @@ class PipelineModel(TransformerModel):
 
     def check_call(self, item: ModelInput, counter: BatchCounter) -> Outputs:
         keywords, template = self._keywords, self.template
-        if self._limit and not all(map(self.tokenizer.fits, filled := template.fill(item))):
+        filled = template.fill(item)
+        # No pipeline takes a chat, and a zero-shot one cannot be told to read a field as text.
+        if filled[0].turns or (filled[0].is_literal and template.hypotheses):
+            return super().check_call(item, counter)
+        if filled[0].is_literal:
+            keywords = keywords | {"split_special_tokens": True}
+        if self._limit and not all(map(self.tokenizer.fits, filled)):
             if template.hypotheses:  # a zero-shot pipeline cannot be told where to cut
                 return super().check_call(item, counter)
             keywords = keywords | {"truncation": filled[0].truncation, "max_length": self._limit}
-        sides = [encodable(side) for side in ([item] if isinstance(item, str) else item)]
+        sides = [encodable(side) for side in filled[0].sides[: 1 if template.hypotheses else 2]]
         given = sides[0] if len(sides) == 1 else {"text": sides[0], "text_pair": sides[1]}
         try:
             answer = self._pipeline([given], **keywords)
