@@ -47,7 +47,7 @@ class RowOptions:
     refine: int | None = option(
         None,
         "How many of the strongest reasons to open into their columns, which takes most of the "
-        "model calls. By default every group is opened.",
+        "model calls. By default each group is opened when its columns are first needed.",
         whole(0),
     )
     scale: str | None = _as_for_texts(
