@@ -34,7 +34,7 @@ OUTPUTS = [
     *((Work.EXPLANATION, f"--{it}", it) for it in ("html", "png", "svg")),
     *((Work.RUN, "--to", it) for it in ("jsonl", "csv", "parquet", "xlsx", "html")),
     *((Work.REASONS, "--out", it) for it in ("csv", "parquet", "xlsx")),
-    *((work, "--html", "html") for work in Work if work not in (Work.EXPLANATION, Work.RUN)),
+    *((work, "--html", "html") for work in COMMANDS if work not in (Work.EXPLANATION, Work.RUN)),
     (Work.STUDY, "--csv", "csv"),
 ]
 
@@ -155,7 +155,7 @@ def test_an_empty_file_and_an_open_stream_are_written_to(here):
 
 
 @pytest.mark.parametrize("as_json", [[], ["--json"]])
-@pytest.mark.parametrize("work", [work for work in Work if work is not Work.RUN])
+@pytest.mark.parametrize("work", [work for work in COMMANDS if work is not Work.RUN])
 def test_files_are_written_though_the_reader_has_gone(work, as_json, here, monkeypatch):
     reader, writer = os.pipe()
     os.close(reader)
