@@ -92,6 +92,8 @@ def test_every_block_has_both_renderers_and_keeps_text_as_text():
     bar = b.Bar(NASTY, 1, NASTY, NASTY, detail=NASTY, place=NASTY)
     inner = [b.Paragraph([b.strong(NASTY), b.Span(NASTY, "choice", NASTY[:11]), b.Message(NASTY)])]
     segment = b.Segment(NASTY, "for", Chunk(0, 1, NASTY, 1.0, 0.0), 1)
+    items = [b.Item([segment]), b.Item([segment], 1), b.Item([segment], 2, NASTY, NASTY)]
+    field = b.Field(items, NASTY, NASTY)
     everywhere = [
         *inner,
         b.Quote(NASTY),
@@ -106,7 +108,7 @@ def test_every_block_has_both_renderers_and_keeps_text_as_text():
         b.Table([NASTY, NASTY], [b.Row(NASTY, [b.Cell(NASTY, NASTY)])], caption=NASTY),
         b.Bars([bar], [NASTY] * 4),
         b.Waterfall(bar, [bar], bar),
-        b.Highlights({NASTY: [segment]}, NumberFormat(1), lambda _: "exact", (NASTY, NASTY), NASTY),
+        b.Highlights([field], NumberFormat(1), lambda _: "exact", (NASTY, NASTY), NASTY),
     ]
     only_on_a_page = [
         b.Histograms({NASTY: [1, 2]}),

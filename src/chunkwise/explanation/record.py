@@ -305,12 +305,22 @@ class Explanation:
         return render.plot(self, count)
 
     def to_frame(self) -> "pandas.DataFrame":
-        """Return a row for each chunk, with its 95% interval as ``low`` and ``high``."""
+        """Return a row for each chunk, with its 95% interval as ``low`` and ``high``.
+
+        Fields and chats add the columns ``field``, ``item`` and ``role``.
+        """
         import pandas
 
         rows = [(c.start, c.end, c.text, c.value, c.stderr, *c.interval) for c in self.chunks]
         columns = ["start", "end", "text", "value", "stderr", "low", "high"]
-        return pandas.DataFrame(rows, columns=columns)
+        frame = pandas.DataFrame(rows, columns=columns)
+        if self.form is None:
+            return frame
+        return frame.assign(
+            field=[chunk.field for chunk in self.chunks],
+            item=pandas.array([chunk.item for chunk in self.chunks], "Int64"),
+            role=[chunk.role for chunk in self.chunks],
+        )
 
     def to_shap(self) -> Any:
         """Return a ``shap.Explanation`` for shap's own plots."""
@@ -322,6 +332,13 @@ class Explanation:
         # Its other plots write "display_data = feature name".
         names = [chunk.text for chunk in self.chunks]
         shown = [f"{self.settings.by} {at + 1}" for at in range(len(names))]
+        if self.form:
+            shown = list(map(str, render.sources(self)))
+            # Held texts lie between the chunks, and would seem to share a neighbour's value.
+            pieces = [
+                f"{chunk.text} " if source == before else f"[{source}] {chunk.text} "
+                for chunk, source, before in zip(self.chunks, shown, [None, *shown], strict=False)
+            ]
         if self.row:
             names = [self.column_of(chunk) or chunk.text for chunk in self.chunks]
             shown = pieces = [self._held_by(chunk) for chunk in self.chunks]

@@ -48,6 +48,7 @@ class Span(Struct):
         "strong",
         "aside",  # small on a page, and in brackets in a terminal
         "tag",  # the kind of a chunk
+        "source",  # the field or the message that a chunk is from, which comes before it
         "opener",  # says that a bar has parts to open
         "choice",  # a button that narrows the page's list to the entries that have ``key``
         "jump",  # a button that leads to the page's list
@@ -74,6 +75,10 @@ def strong(words: Words) -> Span:
 
 def aside(words: Words) -> Words:
     return Span(words, "aside") if words else ""
+
+
+def sourced(source: str | None, words: Words) -> Words:
+    return [Span(source, "source"), words] if source else words
 
 
 def sentences(*parts: str | None) -> str:
@@ -103,6 +108,7 @@ class Quote(Struct):
     text: str
     direction: Direction = "unclear"
     is_verbatim: bool = True  # if not, as a group's name is not, a terminal adds no quotation marks
+    source: str | None = None  # the field or the message that it is from
 
 
 class Notes(Struct):
@@ -277,6 +283,7 @@ class Segment(Struct):
     role: Literal["for", "against", "unclear", "fixed", "unread", "plain"]
     chunk: Chunk | None = None
     strength: float = 0.0  # as a share of the largest effect
+    has_figure: bool = True  # a chunk that is a whole list has its figure beside the list's name
 
     @property
     def look(self) -> str | None:
@@ -285,13 +292,35 @@ class Segment(Struct):
         return kind if kind in ("heading", "code", "quoted") else None
 
 
+class Item(Struct):
+    """One text: all of a field, an item of a list, or a message."""
+
+    segments: Sequence[Segment]
+    number: int | None = None  # in its list or chat, from 1
+    role: str | None = None
+    remark: str = ""
+
+
+class Field(Struct):
+    """A field of the input, a side of a pair, or a row's text column."""
+
+    items: Sequence[Item]
+    name: str | None = None  # a lone text or chat has none
+    remark: str = ""
+
+
 class Highlights(Struct):
-    texts: Mapping[str, Sequence[Segment]]  # by the column that holds each, or "" for a lone text
+    fields: Sequence[Field]
     number: NumberFormat
     interval: Callable[[Chunk], str]  # writes a chunk's interval
     legend: tuple[str, str]  # what the colours for and against mean
     remark: str = ""
     shows_figures: bool = True  # words and tokens are too small to carry theirs on a page
+
+    @property
+    def has_unread(self) -> bool:
+        items = (item for field in self.fields for item in field.items)
+        return any(each.role == "unread" for item in items for each in item.segments)
 
 
 # Blocks that only a page has.
@@ -340,5 +369,8 @@ def settings_in_words(settings: Mapping[str, object]) -> Words:
     words: list[Words] = []
     for key, value in settings.items():
         if value is not None:
-            words += [", " if words else "", one_line(key), " ", name(str(value))]
+            written = (
+                " and ".join(value) if key == "hold" and isinstance(value, Sequence) else value
+            )
+            words += [", " if words else "", one_line(key), " ", name(str(written))]
     return [*words, "."] if words else ""

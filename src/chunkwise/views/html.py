@@ -41,6 +41,7 @@ _SPANS = {
     "strong": "<strong>{words}</strong>",
     "aside": " <small>{words}</small>",
     "tag": ' <bdi class="cw-kind">{words}</bdi>',
+    "source": '<bdi class="cw-source">{words}</bdi> ',
     "opener": ' <span class="cw-open">{words}</span>',
     "choice": '<button type="button" class="cw-link" data-key="{key}">{words}</button>',
     "jump": '<button type="button" class="cw-link" id="jump">{words}</button>',

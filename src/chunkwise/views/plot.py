@@ -42,6 +42,11 @@ def plot(e: Explanation, count: int) -> Figure:
     quotes = [
         one_line(f"{it} = {cells[it]}", _LONGEST_QUOTE) if it in cells else it for it in quotes
     ]
+    sources = [words.names.source(row.chunk) for row in rows]
+    quotes = [
+        f"{source}: “{one_line(quote, max(_LONGEST_QUOTE - len(source), 24))}”" if source else quote
+        for source, quote in zip(sources, quotes, strict=True)
+    ]
     values = [row.chunk.value for row in rows]
     margins = [Z_95 * row.chunk.stderr for row in rows]
     opening, prediction, sure = words.verdict()
@@ -52,7 +57,7 @@ def plot(e: Explanation, count: int) -> Figure:
     footnote = sentences(
         f"Not shown: {others}." if rest else None,
         "Lines are 95% intervals." if any(margins) else None,
-        f"For {words.balance()}",
+        f"For {'the ' if words.quantity else ''}{words.balance()}",
         None if e.converged else unconverged,
         "The model is noisy." if e.noise else None,
     )
@@ -86,7 +91,7 @@ def plot(e: Explanation, count: int) -> Figure:
         axes.set_xticks([])
         axes.tick_params(left=False)
         axes.spines[:].set_visible(False)
-        axes.set_xlabel(fill(f"Effect on the {e.scale}: {words.signs()}", 60), color=_SOFT)
+        axes.set_xlabel(fill(f"Effect on the {words.measure()}: {words.signs()}", 60), color=_SOFT)
         figure.suptitle(fill(title, 75), x=0.013, ha="left", fontsize=19)
         figure.supxlabel(fill(footnote, 135), x=0.013, ha="left", color=_SOFT, size=11)
     return figure

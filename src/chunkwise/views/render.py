@@ -62,6 +62,13 @@ def plot(explanation: Any, count: int) -> "Figure":
     return plot(explanation, count)
 
 
+def sources(explanation: Any) -> list[str | None]:
+    """Say which field, item or message each chunk is from, as a page does."""
+    from chunkwise.views.segments import Names
+
+    return list(map(Names(explanation).source, explanation.chunks))
+
+
 def check_picture(count: int) -> None:
     """Refuse a picture that could not be drawn, before any work is spent on its explanation."""
     from chunkwise.views.plot import MOST_BARS

@@ -10,6 +10,7 @@ from rich import table as rich
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.measure import measure_renderables
 from rich.padding import Padding
+from rich.segment import Segment as Piece
 from rich.text import Text
 
 from chunkwise.options import for_reader
@@ -21,6 +22,7 @@ from chunkwise.views.blocks import (
     Box,
     Cell,
     Embedded,
+    Field,
     Figures,
     Fold,
     Highlights,
@@ -43,6 +45,7 @@ from chunkwise.views.blocks import (
     Words,
     aside,
     harmless,
+    sourced,
     strong,
 )
 
@@ -91,6 +94,8 @@ def _text(words: Words, style: str = "") -> Text:
         return Text.assemble(*map(_text, words), style=style)
     if words.style in ("aside", "tag"):
         return Text.assemble(_text([" (", words.words, ")"], "dim"), style=style)
+    if words.style == "source":
+        return Text.assemble(_text([words.words, ": "], "dim"), style=style)
     if words.style in ("opener", "jump"):  # there is nothing to click
         return Text()
     return Text.assemble(_text(words.words, "bold" if words.style == "strong" else ""), style=style)
@@ -113,7 +118,13 @@ def _paragraph(block: Paragraph) -> _Lines:
 
 @_lines.register
 def _quote(block: Quote) -> _Lines:
-    yield _text(f"  “{block.text}”" if block.is_verbatim else f"  {block.text}")
+    quoted = f"“{block.text}”" if block.is_verbatim else block.text
+    if block.source is None:
+        yield _text(f"  {quoted}")
+    else:  # in a column of its own, so that its later lines cannot pass for another field's
+        table = rich.Table.grid(rich.Column(no_wrap=True), rich.Column(overflow="fold"))
+        table.add_row(_text(["  ", sourced(block.source, "")]), _text(quoted))
+        yield table
 
 
 @_lines.register
@@ -231,10 +242,24 @@ class _Highlighted:
         if has_colour:
             in_favour, against = (harmless(f" {words} ") for words in self._block.legend)
             yield Text.assemble((in_favour, _tint("for", 1)), " ", (against, _tint("against", 1)))
-        for column, segments in self._block.texts.items():
-            if column:
-                yield _text(column, "dim")
-            yield Text.assemble(*(self._drawn(each, has_colour) for each in segments))
+        for field in self._block.fields:
+            yield from self._field(field, has_colour)
+
+    def _field(self, field: Field, has_colour: bool) -> RenderResult:
+        if field.name is not None:
+            yield _heading([strong(field.name), aside(field.remark)])
+        indent = "" if field.name is None else "  "
+        for item in field.items:
+            text = Text.assemble(*(self._drawn(each, has_colour) for each in item.segments))
+            if item.number is None:
+                yield text if field.name is None else _Ruled(text, indent)
+                continue
+            number = f"{indent}{item.number:>{len(str(len(field.items)))}}. "
+            if item.role is not None or not item.segments:
+                yield _heading([number, strong(item.role or ""), aside(item.remark)])
+                number = " " * len(number)
+            if item.segments:
+                yield _Ruled(text, number)
 
     def _drawn(self, segment: Segment, has_colour: bool) -> Text:
         text = printable(segment.text)
@@ -245,7 +270,29 @@ class _Highlighted:
             return Text(text)
         if has_colour:
             return Text(text, _tint(segment.role, segment.strength))
-        return Text(f"{text} [{self._block.number(segment.chunk.value)}]")
+        figure = f" [{self._block.number(segment.chunk.value)}]" if segment.has_figure else ""
+        return Text(text + figure)
+
+
+def _heading(words: Words) -> Text:
+    """Return words that keep to one line, lest their end should pass for another heading."""
+    text = _text(words)
+    text.no_wrap, text.overflow = True, "ellipsis"
+    return text
+
+
+class _Ruled:
+    """A text with a rule before every line, so that none of its lines can pass for a heading."""
+
+    def __init__(self, text: Text, margin: str) -> None:
+        self._text, self._margin = text, margin
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        rule, margin = "| " if options.ascii_only else "│ ", self._margin
+        inside = options.update(width=max(options.max_width - len(margin) - len(rule), 8))
+        for line in console.render_lines(self._text, inside, pad=False):
+            yield from (Piece(margin), Piece(rule, console.get_style("dim")), *line, Piece.line())
+            margin = " " * len(margin)
 
 
 def _tint(direction: str, strength: float) -> str:

@@ -20,6 +20,18 @@ LOG_ODDS = "The numbers are log-odds: 0 is an even chance, +2 about 88% and −2
 _REMOVALS = {"unk": "unknown tokens", "mask": "mask tokens"}
 _RIGHT_TO_LEFT = regex.compile(r"[\p{Bidi_Class=R}\p{Bidi_Class=AL}]")
 _MOST_QUOTED = 5
+# The scores that a reader knows by name, and how to read their numbers.
+_QUANTITIES = {
+    "rating": "The numbers are points on the rating's scale. Where the model gives each rating a "
+    "probability, the rating shown is their mean, so it may lie between two.",
+    "similarity": "The similarity is the cosine of the two texts' embeddings, from −1 to 1.",
+}
+_WHEN_HIDDEN = {
+    "item": "A hidden item leaves its list.",
+    "field": "A hidden field is left empty.",
+    "message": "A hidden message stays in the chat, with no text.",
+    "part": "A hidden item leaves its list, and a hidden field or message is left empty.",
+}
 
 
 class Verdict(NamedTuple):
@@ -38,12 +50,18 @@ class Statement(NamedTuple):
     check: str = ""  # how it was checked
 
 
+def quantity_of(labels: Sequence[str]) -> str | None:
+    """Return what a model's one plain score is, if it is a rating or a similarity."""
+    return labels[0] if len(labels) == 1 and labels[0] in _QUANTITIES else None
+
+
 def word_verdict(
     predicted: str,
     applying: Sequence[str] | None,
     probability: float | None = None,
     score: str = "",
     windows: int = 0,
+    quantity: str | None = None,
 ) -> Verdict:
     """Put a prediction in words. The labels and the score come already written for a reader.
 
@@ -53,9 +71,10 @@ def word_verdict(
         probability: Of the likeliest label.
         score: What is shown if there is no probability.
         windows: How many windows the probability or the score is a mean over.
+        quantity: What the score is, if it has a better name.
     """
     if applying is None:
-        return Verdict("The model gives a score of", score, "")
+        return Verdict(f"The model gives a {quantity or 'score'} of", score, "")
     sure = f"score {score}" if score else ""
     if probability is not None:
         sure = f"probability {percent(probability)}"
@@ -78,9 +97,18 @@ class Wording:
         self._longest_name, self._isolating = longest_name, isolating
         self.label = self.name(e.label)
         self.rival = None if e.rival is None else self.name(e.rival)
-        self.noun, self.names = one_line(e.settings.by), Names(e)
+        self.names = Names(e)
+        self.noun = self.names.noun
+        self.whole = "pair" if len(e.parts) > 1 and not e.row else "text"
+        if e.form:
+            self.whole = "chat" if e.form.is_chat else "input"
+        self._holds = has_code(e.notes, "held") or bool(getattr(e.settings, "fixed", None))
+        is_plain_score = e.predicted_labels is None and not e.row
+        self.quantity = quantity_of(e.labels) if is_plain_score else None
         largest = max(abs(chunk.value) for chunk in e.chunks) or abs(e.score) or 1.0
         self.number = NumberFormat(decimals_for(largest, digits=2), signed=True)
+        # A rating of "+4.2" would be read as a change.
+        self.level = NumberFormat(self.number.decimals, signed=not self.quantity)
 
     def name(self, label: str) -> str:
         """Return a label, isolated if it runs from right to left, lest it reorder what follows."""
@@ -96,34 +124,52 @@ class Wording:
         return self.names.quote(chunk, limit)
 
     def signs(self) -> str:
+        if self.quantity:
+            return f"+ raises the {self.quantity}, − lowers it"
         return f"+ for {self.label}, − {self.opposite()}"
 
     def opposite(self) -> str:
         """Say what a negative value counts as."""
         return f"for {self.rival}" if self.rival else "against"
 
+    def sides(self) -> str:
+        """Say how to read a chart's bars."""
+        if self.quantity:
+            return f"Bars to the right raise the {self.quantity}, bars to the left lower it."
+        return f"Bars to the right count for {self.label}, bars to the left {self.opposite()}."
+
+    def measure(self) -> str:
+        """Say what the values are changes in."""
+        return self.quantity or self._e.scale
+
+    def hidden(self) -> str:
+        """Say what the baseline is the score of."""
+        return f"with every {self.noun} hidden{' except what is held' if self._holds else ''}"
+
     def legend(self) -> tuple[str, str]:
         """Say what the two colours of a highlighted text mean."""
+        if self.quantity:
+            return f"raises the {self.quantity}", "lowers it"
         return f"for {self.label}", f"for {self.rival}" if self.rival else "against it"
 
     def read(self) -> str:
         """Say what the score is of."""
         if self._e.unread:
             return "with the part that the model read"
-        return "as a mean over windows" if self._e.windows else "with the whole text"
+        return "as a mean over windows" if self._e.windows else f"with the whole {self.whole}"
 
     def balance(self) -> str:
         e = self._e
         return (
-            f"{self._about()}: baseline {self._level(e.base, e.base_probability)} with every "
-            f"{self.noun} hidden; score {self._level(e.score, e.probability)} {self.read()}."
+            f"{self._about()}: baseline {self._level(e.base, e.base_probability)} "
+            f"{self.hidden()}; score {self._level(e.score, e.probability)} {self.read()}."
         )
 
     def _about(self) -> str:
         return f"{self.label} against {self.rival}" if self.rival else self.label
 
     def _level(self, score: float, probability: float | None) -> str:
-        return self.number(score) + ("" if self.rival else _in_brackets(probability))
+        return self.level(score) + ("" if self.rival else _in_brackets(probability))
 
     def scale(self) -> str | None:
         if self._e.scale == "log-ratio":
@@ -131,13 +177,14 @@ class Wording:
                 "The numbers are log-ratios: 0 means that the two labels are equally likely, +0.7 "
                 f"that {self.label} is twice as likely, and −0.7 that {self.rival} is."
             )
-        return LOG_ODDS if self._e.scale == "log-odds" else None
+        return LOG_ODDS if self._e.scale == "log-odds" else _QUANTITIES.get(str(self.quantity))
 
     def verdict(self) -> Verdict:
         e, predicted = self._e, self.name(self._e.predicted)
         if e.predicted_labels is None:
             target = f"for the target {self.label}" if len(e.labels) > 1 else ""
-            return word_verdict(predicted, None, score=self._own_score(e))._replace(sure=target)
+            said = word_verdict(predicted, None, score=self._own_score(e), quantity=self.quantity)
+            return said._replace(sure=target)
         probability, score = None, ""
         if e.predicted in e.labels:
             own = e.for_label(e.predicted)
@@ -149,7 +196,7 @@ class Wording:
 
     def _own_score(self, e: Explanation) -> str:
         """Return the score of the whole text, even if a mean over windows was explained."""
-        return self.number(dict(e.whole_text).get(e.label, e.score))
+        return self.level(dict(e.whole_text).get(e.label, e.score))
 
     def flip_statement(self) -> Statement | None:
         """Say which cut changes the label. A model whose answer is not a label has none."""
@@ -159,7 +206,7 @@ class Wording:
             return Statement(untested) if e.predicted_labels else None
         # Unless a note says that a cut brings more text into view, the unread part was left off.
         is_partial = e.unread and not has_code(e.notes, "cut-brings-more")
-        what = "the part that it read" if is_partial else "the text"
+        what = "the part that it read" if is_partial else f"the {self.whole}"
         check = f"Checked by cutting {what} and asking the model again."
         chunks = [e.chunks[at] for at in flip.chunks]
         these, sure = self.names.these(chunks), _in_brackets(flip.probability)
@@ -182,6 +229,7 @@ class Wording:
         if found is None or len(found.chunks) == len(e.chunks):
             return None
         then = f"the label is still {self.name(e.predicted)}{_in_brackets(found.probability)}"
+        then = f"and what is held, {then}" if self._holds else then
         check = f"Checked by cutting the other {self.noun}s and asking the model again."
         if 0 < len(found.chunks) <= _MOST_QUOTED:
             chunks = [e.chunks[at] for at in found.chunks]
@@ -195,10 +243,10 @@ class Wording:
         stands = e.label in (e.predicted_labels or ())
         if not stands or e.contrast or e.base <= e.score:
             return None
-        whole = "row" if e.row else "text"
+        whole = "rest" if self._holds else "row" if e.row else self.whole
         return (
-            f"The model leans toward {self.label} even with every {self.noun} hidden, so the "
-            f"{whole} as a whole can count against that label and the label still stand."
+            f"The model leans toward {self.label} even {self.hidden()}, so the {whole} as a whole "
+            "can count against that label and the label still stand."
         )
 
     def explainability(self) -> str | None:
@@ -222,6 +270,8 @@ class Wording:
         source = f"from {counted(self._e.calls, 'model call')}"
         source += f" of {counted(self._e.tokens, 'token')} in all" if self._e.tokens else ""
         hiding = f"A hidden {self.noun} is {hidden}."
+        if self._e.form and not filler:
+            hiding = _WHEN_HIDDEN.get(self.noun, hiding)
         return sentences(self._values(source), self._draft(), hiding, self._side(), self._search())
 
     def _draft(self) -> str | None:
@@ -249,7 +299,9 @@ class Wording:
     def _values(self, source: str) -> str:
         e = self._e
         accuracy = "exact" if e.exact else f"estimated error {e.error:.1%}"
-        scale = "the model's own score" if e.scale == "score" else f"the {e.scale} scale"
+        scale = (
+            f"the model's own {self.measure()}" if e.scale == "score" else f"the {e.scale} scale"
+        )
         known = METHODS.get(e.settings.method)  # a later release may have made this
         title = known.title if known else one_line(e.settings.method)
         return f"{title} on {scale}, {source} ({accuracy})."

@@ -16,6 +16,7 @@ from chunkwise.views.blocks import (
     Bars,
     Block,
     Box,
+    Field,
     Figures,
     Highlights,
     Notes,
@@ -25,7 +26,6 @@ from chunkwise.views.blocks import (
     Quote,
     Report,
     Section,
-    Segment,
     Span,
     Switch,
     View,
@@ -35,8 +35,10 @@ from chunkwise.views.blocks import (
     name,
     sentences,
     settings_in_words,
+    sourced,
     strong,
 )
+from chunkwise.views.fields import fields
 from chunkwise.views.numbers import percent
 from chunkwise.views.ranking import (
     MEANINGS,
@@ -49,7 +51,7 @@ from chunkwise.views.ranking import (
     rank,
 )
 from chunkwise.views.row_wording import RowWording, wording_of
-from chunkwise.views.segments import passages, segments
+from chunkwise.views.segments import passages
 from chunkwise.views.wording import Statement
 
 # Every label repeats the text, so a page holds only so many labels, and so many characters.
@@ -141,7 +143,7 @@ def _in_terminal(e: Explanation, view: View) -> Iterator[Block]:
         yield from (Paragraph(prediction, "answer"), Paragraph(sure, "aside"))
     yield from label.other_labels()
     yield from label.reasons()
-    yield label.highlights({"": segments(e)})
+    yield label.highlights(fields(e))
     yield label.chart() if label.largest else Section("", [label.no_effect()])
     yield from label.pairs(MOST_CALLS_REFITTED)
     yield Paragraph(words.balance())
@@ -176,8 +178,8 @@ class _Label:
             blocks += [*self.of_row(), *pairs]
         else:
             remark = "Deeper colour means a stronger effect; no colour, no clear effect."
-            text = self.highlights({"": segments(e)}, remark)
-            blocks.append(Section(f"The text, {words.noun} by {words.noun}", [text]))
+            text = self.highlights(fields(e), remark)
+            blocks.append(Section(f"The {words.whole}, {words.noun} by {words.noun}", [text]))
             blocks += [self._what_mattered(), *pairs, self._sum()]
         blocks += self.small_print()
         if words.rival:
@@ -234,7 +236,8 @@ class _Label:
         return blocks
 
     def _quote(self, chunk: Chunk, limit: int | None) -> Quote:
-        return Quote(self.words.quoted(chunk, limit), is_verbatim=not self.e.row)
+        source = self.words.names.source(chunk)
+        return Quote(self.words.quoted(chunk, limit), is_verbatim=not self.e.row, source=source)
 
     def reasons(self, on_a_page: int = _REASONS_SHOWN) -> Iterator[Block]:
         if not isinstance(words := self.words, RowWording):
@@ -270,7 +273,7 @@ class _Label:
             words.append(aside("Uncertain: its interval includes zero."))
         return words
 
-    def highlights(self, texts: dict[str, list[Segment]], remark: str = "") -> Highlights:
+    def highlights(self, texts: list[Field], remark: str = "") -> Highlights:
         words = self.words
         shows_figures = bool(self.e.row) or words.noun not in ("word", "token")
         return Highlights(
@@ -286,9 +289,7 @@ class _Label:
         if not self.largest:
             return Section(title, [self.no_effect()])
         ranked = rank(self.e.chunks, self.largest)
-        caption = [
-            f"Bars to the right count for {words.label}, bars to the left {words.opposite()}."
-        ]
+        caption = [words.sides()]
         if not self.e.exact:
             caption.append(
                 "The thin line is the 95% interval: where the exact number very likely lies."
@@ -318,11 +319,14 @@ class _Label:
             bar.place = "unclear"
         else:
             bar.place = f"{row.place} tie" if row.tied else row.place
+        bar.name = sourced(names.source(chunk), bar.name)
         if tag := names.tag(chunk):
             bar.name = [bar.name, Span(tag, "tag")]
         # A group of one column would only repeat itself.
         if len(chunk.children) > (1 if self.e.row else 0):
             bar.parts = list(map(self._bar, chunk.children))
+            for part, child in zip(bar.parts, chunk.children, strict=True):
+                part.name = sourced(names.source_within(child, chunk), part.name)
             bar.name = [bar.name, Span(f"{len(chunk.children)} parts", "opener")]
         return bar
 
@@ -343,7 +347,11 @@ class _Label:
             figure, interval = words.number(pair.value), words.interval(pair)
             if self._view.is_page:
                 quotes = [
-                    Quote(words.names.quote(chunk, 110), direction_of(chunk, self.largest))
+                    Quote(
+                        words.names.quote(chunk, 110),
+                        direction_of(chunk, self.largest),
+                        source=words.names.source(chunk),
+                    )
                     for chunk in chunks
                 ]
                 title: Words = [strong(kind), f": {MEANINGS[kind]}."]
@@ -372,13 +380,12 @@ class _Label:
             named = (f"{percent(it or 0)} {words.name(label)}" for label, it in chances.items())
             return f"{remark}: {', '.join(named)}"
 
-        hidden = f"with every {words.noun} hidden"
-        at_base = with_chances(hidden, {it.label: it.base_probability for it in about})
+        at_base = with_chances(words.hidden(), {it.label: it.base_probability for it in about})
         at_score = with_chances(words.read(), {it.label: it.probability for it in about})
         tiles = [
-            ("Baseline", words.number(e.base), at_base),
+            ("Baseline", words.level(e.base), at_base),
             (f"The {words.noun}s add", self._gain(), "all the bars together"),
-            ("Score", words.number(e.score), at_score),
+            ((words.quantity or "score").capitalize(), words.level(e.score), at_score),
         ]
         return Section("How it adds up", [Figures(tiles)])
 

@@ -5,11 +5,12 @@ browser unpacks on demand. That keeps ten thousand of them small, and out of the
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from contextlib import closing
 from typing import Any
 
 from chunkwise.errors import InputError
+from chunkwise.explanation.parts import Chunk
 from chunkwise.explanation.record import Explanation
 from chunkwise.notes import Note
 from chunkwise.options import for_reader
@@ -118,7 +119,7 @@ class _List:
     ) -> None:
         if len(self) >= self._limit or self._characters >= _MOST_CHARACTERS:
             return
-        text = result.text if isinstance(result.text, str) else "\n\n".join(result.text or ())
+        text = searchable(result.text)
         self._characters += len(text)
         self._entries.append((number, _entry(result, without_markup(text), is_mistake, present)))
         e = result.explanation
@@ -139,6 +140,23 @@ class _List:
         return [*self._batches, packed(self._unpacked)]
 
 
+def searchable(given: object) -> str:
+    """Return all the texts of a run's input, even of one that could not be explained."""
+    if isinstance(given, Mapping):
+        given = list(given.values())
+    if not isinstance(given, list | tuple):
+        return given if isinstance(given, str) else ""
+    texts = (it.get("content") if isinstance(it, Mapping) else it for it in given)
+    return "\n\n".join(filter(None, map(searchable, texts)))
+
+
+def _quoted(names: Names, chunk: Chunk) -> str:
+    source = names.source(chunk)
+    return one_line(
+        f"{source}: {names.quote(chunk)}" if source else names.quote(chunk), _LONGEST_QUOTE
+    )
+
+
 def without_markup(text: str) -> str:
     return html_to_text(text) if is_html(text) else text
 
@@ -153,14 +171,14 @@ def _entry(
         return entry | {"flags": [result.status], "quote": reason}
     own, names = e.for_label(e.predicted) if e.predicted in e.labels else e, Names(e)
     for group, chunk, push, is_behind in present:
-        has[f"theme-{group}"] = names.quote(chunk, _LONGEST_QUOTE), float(f"{push:.3g}")
+        has[f"theme-{group}"] = _quoted(names, chunk), float(f"{push:.3g}")
         if is_behind:
             has[f"mistakes-{group}"] = has[f"theme-{group}"]
     best = own.top(1, side="for")
     flags = {"mistake": is_mistake, "not converged": not e.converged, "part unread": e.unread}
     return entry | {
         "flags": [flag for flag, applies in flags.items() if applies],
-        "quote": one_line(names.quote(best[0]) if best else text, _LONGEST_QUOTE),
+        "quote": _quoted(names, best[0]) if best else one_line(text, _LONGEST_QUOTE),
         "labels": _counted_under(e),
         "sure": _sureness(e),
     }

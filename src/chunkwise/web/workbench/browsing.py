@@ -18,6 +18,7 @@ from chunkwise.runs.jobs.store import STATUSES, StoredEntry, reading
 from chunkwise.runs.rechecks import PROBES_KEY, StoredProbes
 from chunkwise.runs.results import Result
 from chunkwise.text.document import ModelInput
+from chunkwise.views.reports.run_overview import searchable
 
 _PAGE_SIZE = 20
 
@@ -54,8 +55,7 @@ def search(folder: Path, words: str, start: int) -> SearchResults:
 
     def matches(stored: StoredEntry) -> bool:
         text = text_and_notes(stored.payload)[0] if stored.payload else ""
-        sides = [text] if isinstance(text, str) else text
-        searched = _folded("\n".join([stored.id, *sides]))
+        searched = _folded(f"{stored.id}\n{searchable(text)}")
         return all(word in searched for word in wanted)
 
     with reading(folder) as store:

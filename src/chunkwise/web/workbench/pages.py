@@ -13,12 +13,13 @@ from chunkwise.explanation.record import Explanation
 from chunkwise.models.outputs import labels_that_apply
 from chunkwise.text.outline import GRANULARITIES
 from chunkwise.text.printable import one_line
+from chunkwise.views.fields import fields
 from chunkwise.views.html import Axis, script_named, templates
 from chunkwise.views.numbers import significant
 from chunkwise.views.ranking import direction_of, largest_effect, rank
 from chunkwise.views.reports.explanation import pairs_section
-from chunkwise.views.segments import segments
-from chunkwise.views.wording import Wording, word_verdict
+from chunkwise.views.reports.run_overview import searchable
+from chunkwise.views.wording import Wording, quantity_of, word_verdict
 from chunkwise.web.workbench.browsing import SearchResults
 from chunkwise.web.workbench.questions import Findings, Service
 
@@ -40,7 +41,7 @@ def home(service: Service, run: Path | None) -> str:
 
 
 def documents(found: SearchResults) -> str:
-    return _render("workbench_documents.html", found=found)
+    return _render("workbench_documents.html", found=found, text_of=searchable)
 
 
 def view(findings: Findings, label: int | None, versus: int | None) -> str:
@@ -94,6 +95,7 @@ class _Verdict:
             None if probabilities is None else float(probabilities[prediction.predicted]),
             significant(scores[0], 4) if applying is None else "",
             prediction.windows,
+            quantity_of(labels),
         )
         self.has_degrees = probabilities is not None or prediction.scale == "score"
 
@@ -120,7 +122,7 @@ class _Values:
         except InputError as error:
             self.e = e = _as_chosen(whole, label, None)
             self.problem = str(error)
-        self.words, self.segments, self._largest = Wording(e), segments(e), largest_effect(e)
+        self.words, self.fields, self._largest = Wording(e), fields(e), largest_effect(e)
         self.rows, self.pairs = rank(e.chunks, self._largest), pairs_section(e)
         self._places = {chunk.start: at for at, chunk in enumerate(e.chunks)}
         drawn = [each for chunk in e.chunks for each in (chunk, *chunk.children)]
