@@ -134,10 +134,11 @@ class Mlflow(Server):
     def respond(self, route, request):
         if route != ("POST", "/invocations"):
             return 404, {"detail": "Not Found"}
-        if len(request.keys() & {"inputs", "instances", "dataframe_split"}) != 1:
+        forms = request.keys() & {"inputs", "instances", "dataframe_split", "dataframe_records"}
+        if len(forms) != 1:
             return 400, {"error_code": "BAD_REQUEST", "message": "exactly one of the input fields"}
-        self.inputs += request["inputs"]
-        return 200, {"predictions": self.predict(request["inputs"])}
+        self.inputs += (inputs := request[forms.pop()])
+        return 200, {"predictions": self.predict(inputs)}
 
 
 class Kserve(Mlflow):

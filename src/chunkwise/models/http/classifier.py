@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
 from threading import Event
 from typing import Any
 
@@ -13,14 +12,18 @@ import numpy as np
 from chunkwise.errors import InputError, ModelError, brief, counted, listed
 from chunkwise.models.answers import read_answer
 from chunkwise.models.function import BATCH_SIZE
-from chunkwise.models.http import protocols
+from chunkwise.models.http import protocols, tensors
 from chunkwise.models.http.client import STARTING, Client, Refusal
 from chunkwise.models.http.protocols import PROTOCOLS, REFUSED_BY_TEI
+from chunkwise.models.http.records import ONE, RequestTemplate, as_json
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import AnswerMetadata, Outputs, hard_labels, label_key, matching_label
-from chunkwise.text.document import ModelInput
+from chunkwise.text.document import Document, ModelInput
 
 _OWN = "own"  # the protocol that is nothing but the user's request and response
+_V2 = "KServe V2"
+_SHAPES: dict[type, str] = {tuple: "pairs", dict: "fields", list: "chats"}
+_NEEDS_A_TABLE = "If using all scalar values"  # pandas' words, when it is given one record
 _HALF_A_UNIT = 5e-5  # of the four decimals that KServe's Hugging Face server keeps
 _ROUNDED = "a probability was rounded to nearly 0 or 1, and the intervals allow for that"
 _FRACTION = re.compile(r"-?\d+\.0*[1-9].*|.*\de-\d+")
@@ -48,20 +51,48 @@ class Classifier:
         if callable(request):
             self._request = protocols.guarded("request", request, client.secrets.hidden)
         elif request is not None:
-            self._request = partial(protocols.filled, request)
-            self._takes_one = protocols.takes_one_text(request)
+            self._request = RequestTemplate(request)
+            self._takes_one = self._request.takes_one
         if callable(options.response):
             self._response = protocols.guarded("response", options.response, client.secrets.hidden)
         elif options.response is not None:
             self._response = protocols.read_path(options.response)
-        if self._response and not (self._request or options.protocol):
-            raise InputError("`response=` needs `request=` or `protocol=`, to say what is sent.")
+        self._protocols = {**PROTOCOLS, _V2: protocols.of_tensors(tensors.Signature())}
         self._protocol = options.protocol or (_OWN if self._request else None)
-        self.largest_batch = self._batch_size if self._protocol and not self._takes_one else 1
+        self._metadata_path = None  # where a model of tensors says what it takes, until it has
+        if options.protocol in (None, "kserve") and (v2 := tensors.PATH.fullmatch(client.url.path)):
+            self._protocol, self._metadata_path = _V2, None if self._request else v2["model"]
+        if self._response and not self._protocol:
+            raise InputError("`response=` needs `request=` or `protocol=`, to say what is sent.")
+        takes_batches = self._protocol and not (self._takes_one or self._metadata_path)
+        self.largest_batch = self._batch_size if takes_batches else 1
         self.is_settled = bool(self._protocol and self._names_every_label(self._protocol))
+
+    def check_input(self, document: Document) -> None:
+        """Refuse an input that the request has no place for, by making one that is not sent."""
+        given = as_json(document.input())
+        if isinstance(self._request, RequestTemplate):
+            self._request([given])
+        if self._request:
+            return
+        protocol = self._protocols[self._protocol or "huggingface"]
+        if isinstance(given, protocol.takes):
+            protocol.request([given], self._wants_logits)
+            return
+        shape, own = _SHAPES[type(given)], f'`request=` with "{ONE}" where one input goes'
+        if self._protocol != _V2 and not self._options.protocol:
+            raise InputError(
+                f"For {shape}, say how {self._client.name} takes them: give `protocol=`, or {own}."
+            )
+        raise InputError(
+            f"The {self._protocol} protocol has no {shape}; give the input that the server gets in "
+            f"production, or {own}."
+        )
 
     def answer(self, batch: list[ModelInput], abandoned: Event) -> Outputs:
         try:
+            if self._metadata_path:
+                self._read_signature(self._metadata_path, abandoned)
             if self._protocol:
                 outputs = self._outputs(self._protocol, batch, abandoned)
             else:
@@ -72,9 +103,29 @@ class Classifier:
                 raise ModelError(
                     f'{self._client.name} is Text Embeddings Inference; set `protocol="tei"`.'
                 ) from None
-            raise
+            if self._protocol != "kserve" or self._request or _NEEDS_A_TABLE not in refusal.text:
+                raise
+            # KServe's servers for scikit-learn and boosters read each instance as a whole table.
+            self._request = RequestTemplate({"instances": [protocols.EVERY]})
+            outputs = self._outputs("kserve", batch, abandoned)
         self.is_settled = True
         return outputs
+
+    def _read_signature(self, path: str, abandoned: Event) -> None:
+        signature = tensors.Signature(self._page(path, abandoned))
+        self._protocols[_V2], self._metadata_path = protocols.of_tensors(signature), None
+        self.largest_batch = self._batch_size if signature.takes_batches else 1
+
+    def _page(self, path: str, abandoned: Event) -> Any:
+        """Return the JSON in which a server describes itself, or None if it has none there."""
+        try:
+            return json.loads(self._client.get(path, abandoned))
+        except Refusal as refusal:
+            if refusal.status in (429, *STARTING):
+                raise
+        except (ValueError, RecursionError):
+            pass
+        return None
 
     def _first_contact(self, batch: list[ModelInput], abandoned: Event) -> Outputs:
         """Find the protocol. It is settled only once the server has scored an input by it."""
@@ -93,15 +144,7 @@ class Classifier:
 
     def _says_it_is_tei(self, abandoned: Event) -> bool:
         root = re.sub(r"(/predict|/invocations)?/*$", "", self._client.url.path, count=1)
-        try:
-            info = json.loads(self._client.get(f"{root}/info", abandoned))
-        except Refusal as refusal:
-            if refusal.status in (429, *STARTING):
-                raise
-            return False
-        except (ValueError, RecursionError):
-            return False
-        match info:
+        match info := self._page(f"{root}/info", abandoned):
             case {"model_type": {"embedding": _}}:
                 raise ModelError(
                     f"{self._client.name} serves embeddings, not labels; give a classifier's URL."
@@ -113,7 +156,7 @@ class Classifier:
         return False
 
     def _names_every_label(self, name: str) -> bool:
-        return name != _OWN and PROTOCOLS[name].names_every_label and not self._response
+        return name != _OWN and self._protocols[name].names_every_label and not self._response
 
     def _outputs(self, name: str, batch: list[ModelInput], abandoned: Event) -> Outputs:
         client, names_every_label = self._client, self._names_every_label(name)
@@ -141,9 +184,10 @@ class Classifier:
         return outputs
 
     def _request_for(self, name: str, batch: list[ModelInput]) -> Any:
+        inputs = list(map(as_json, batch))
         if self._request:
-            return self._request(batch)
-        request = PROTOCOLS[name].request(batch, self._wants_logits)
+            return self._request(inputs)
+        request = self._protocols[name].request(inputs, self._wants_logits)
         model = self._options.served_model
         return request | {"model": model} if name == "vllm" and model else request
 
@@ -151,7 +195,7 @@ class Classifier:
         if self._response:
             rows = self._response(reply)
         else:
-            rows = reply if name == _OWN else PROTOCOLS[name].rows(reply, count)
+            rows = reply if name == _OWN else self._protocols[name].rows(reply, count)
         rows = rows.tolist() if hasattr(rows, "tolist") else rows
         is_list = isinstance(rows, list | tuple)
         if count == 1 and not (is_list and len(rows) == 1) and (self._takes_one or self._response):

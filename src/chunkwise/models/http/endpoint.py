@@ -113,10 +113,16 @@ class EndpointModel(OpaqueModel, Streaming):
         kind = options.kind("probabilities")
         super().__init__(client.name, kind, options, batch_size * concurrency)
         self.traits = replace(self.traits, is_remote=True)
-        self._sender = Sender(service, concurrency, batch_size)
+        self._service, self._sender = service, Sender(service, concurrency, batch_size)
         served = [("served_model", options.served_model)] if options.served_model else []
         details = (*self.info.details, *served)
         self.info = replace(self.info, revision=options.revision, details=details)
+
+    def check_input(self, document: Document) -> None:
+        if isinstance(self._service, Classifier):
+            self._service.check_input(document)
+        else:
+            super().check_input(document)
 
     def predict(self, inputs: Sequence[ModelInput], counter: BatchCounter) -> Outputs:
         batches: dict[int, Outputs] = {}

@@ -11,12 +11,12 @@ from functools import partial
 from typing import Any
 
 from chunkwise.errors import InputError, ModelError, brief
+from chunkwise.models.http import tensors
 from chunkwise.models.http.secrets import is_credential
-from chunkwise.text.document import ModelInput
 
 _EVERY_LABEL = 10_000  # Hugging Face's top_k, which is 1 unless given
 REFUSED_BY_TEI = "expected a string, a pair of strings"  # when sent a plain list of texts
-EVERY, ONE = "{texts}", "{text}"
+EVERY = "{texts}"
 _KEYS = re.compile(r"[\w-]+(\.[\w-]+)*")
 _STEP = re.compile(r"\[(\d*|\*)\]|\.?([^.\[\]]+)")
 
@@ -25,13 +25,14 @@ _STEP = re.compile(r"\[(\d*|\*)\]|\.?([^.\[\]]+)")
 class Protocol:
     """How one kind of server is asked for a classifier's scores."""
 
-    request: Callable[[list[ModelInput], bool], Any]  # from inputs, and whether logits are wanted
+    request: Callable[[list[Any], bool], Any]  # from inputs as JSON, and whether to give logits
     rows: Callable[[Any, int], Any]  # from a reply and the number of inputs, to a row for each
     route: str = ""  # the path, where a URL has none; {} is the served model
     names_every_label: bool = False  # so a lone score is that of a model with one label
+    takes: tuple[type, ...] = (str, tuple)  # of texts, pairs, dicts of fields and lists of messages
 
 
-def _hugging_face_request(batch: list[ModelInput], raw: bool) -> Any:
+def _hugging_face_request(batch: list[Any], raw: bool) -> Any:
     items = [
         item if isinstance(item, str) else {"text": item[0], "text_pair": item[1]} for item in batch
     ]
@@ -41,7 +42,7 @@ def _hugging_face_request(batch: list[ModelInput], raw: bool) -> Any:
     return {"inputs": items[0] if is_lone_text else items, "parameters": parameters}
 
 
-def _tei_request(batch: list[ModelInput], raw: bool) -> Any:
+def _tei_request(batch: list[Any], raw: bool) -> Any:
     # Each input in its own list, or two texts would be read as one pair. TEI refuses the empty
     # string, and a space has no more tokens.
     sides = [[item] if isinstance(item, str) else item for item in batch]
@@ -55,9 +56,7 @@ def _labelled_scores(reply: Any, inputs: int) -> Any:
     return [reply] if inputs == 1 and is_bare else reply
 
 
-def _vllm_request(batch: list[ModelInput], raw: bool) -> Any:
-    if not all(isinstance(item, str) for item in batch):
-        raise InputError("vLLM's /classify takes single texts, and no pairs; give one text.")
+def _vllm_request(batch: list[Any], raw: bool) -> Any:
     # A decoder's tokenizer makes no token of the empty string, and vLLM refuses that.
     return {"input": [text or " " for text in batch], **({"use_activation": False} if raw else {})}
 
@@ -67,6 +66,11 @@ def _vllm_rows(reply: Any, inputs: int) -> Any:
     return [each["probs"] for each in sorted(reply["data"], key=lambda each: each["index"])]
 
 
+def _mlflow_request(batch: list[Any], raw: bool) -> Any:
+    # Records reach the model as a DataFrame. MLflow takes "instances" too, but reshapes them.
+    return {"dataframe_records" if isinstance(batch[0], dict) else "inputs": batch}
+
+
 def _predictions(reply: Any, inputs: int) -> Any:
     return reply["predictions"]
 
@@ -74,13 +78,20 @@ def _predictions(reply: Any, inputs: int) -> Any:
 PROTOCOLS = {
     "huggingface": Protocol(_hugging_face_request, _labelled_scores, names_every_label=True),
     "tei": Protocol(_tei_request, _labelled_scores, names_every_label=True),
-    # MLflow takes "instances" too, but reshapes them.
-    "mlflow": Protocol(lambda batch, raw: {"inputs": batch}, _predictions, "/invocations"),
+    "mlflow": Protocol(_mlflow_request, _predictions, "/invocations", takes=(str, tuple, dict)),
     "kserve": Protocol(
-        lambda batch, raw: {"instances": batch}, _predictions, "/v1/models/{}:predict"
+        lambda batch, raw: {"instances": batch},
+        _predictions,
+        "/v1/models/{}:predict",
+        takes=(str, tuple, dict, list),
     ),
-    "vllm": Protocol(_vllm_request, _vllm_rows, "/classify"),
+    "vllm": Protocol(_vllm_request, _vllm_rows, "/classify", takes=(str,)),
 }
+
+
+def of_tensors(signature: tensors.Signature) -> Protocol:
+    """Return KServe V2, which is known by its URL, and whose request depends on the model."""
+    return Protocol(lambda batch, raw: signature.request(batch), tensors.rows_of, takes=(str, dict))
 
 
 def read_template(given: object) -> Any:
@@ -98,27 +109,6 @@ def read_template(given: object) -> Any:
             f'`request=` must be JSON such as {{"instances": "{EVERY}"}}, the name of the field '
             "that takes the texts, or a function of a list of texts."
         ) from None
-
-
-def takes_one_text(template: Any) -> bool:
-    places = {value for _, value in strings_in(template)} & {EVERY, ONE}
-    if len(places) != 1:
-        raise InputError(
-            f'`request=` must have either "{EVERY}" where the list of texts goes, or "{ONE}" for '
-            "one text a request, as a string of its own."
-        )
-    return ONE in places
-
-
-def filled(template: Any, batch: list[ModelInput]) -> Any:
-    """Put texts into a template as values, so that nothing in them can change its shape."""
-    if isinstance(template, dict):
-        return {key: filled(value, batch) for key, value in template.items()}
-    if isinstance(template, list):
-        return [filled(value, batch) for value in template]
-    if template == EVERY:
-        return batch
-    return batch[0] if template == ONE else template
 
 
 def strings_in(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
@@ -171,5 +161,8 @@ def _followed(steps: list[str], value: Any) -> Any:
     for at, step in enumerate(steps):
         if not step:
             return [_followed(steps[at + 1 :], each) for each in value]
-        value = value[step] if isinstance(value, Mapping) else value[int(step)]
+        if step == "data" and tensors.is_tensor(value):
+            value = tensors.shaped(value)
+        else:
+            value = value[step] if isinstance(value, Mapping) else value[int(step)]
     return value
