@@ -23,7 +23,7 @@ from chunkwise.errors import (
     listed,
     needing,
 )
-from chunkwise.models.answers import names_in, read_answer, read_names
+from chunkwise.models.answers import UnknownLabel, names_in, read_answer, read_names
 from chunkwise.models.base import ModelInfo, TextModel, Traits
 from chunkwise.models.masker import BatchCounter, Masker
 from chunkwise.models.options import ModelOptions
@@ -143,8 +143,12 @@ class FunctionModel(OpaqueModel):
         if isinstance(inputs[0], dict) and self._takes_frames:
             given = given.replace("lists", "DataFrames").replace("dicts", "rows")
         for start in range(0, len(inputs), size):
-            batch = self._batch(inputs[start : start + size])
-            answers.append(self.function.answer(batch, "text", given.format(size)))
+            batch = inputs[start : start + size]
+            try:
+                answers.append(self.function.answer(self._batch(batch), "text", given.format(size)))
+            except UnknownLabel as unknown:
+                unknown.inputs = batch  # and not the copy, which the function may have edited
+                raise
             check_same_labels(answers[0], answers[-1])
             counter.count(len(answers[-1].values))
         return replace(answers[0], values=np.concatenate([answer.values for answer in answers]))

@@ -36,7 +36,7 @@ def finding_labels(
     except UnknownLabel as first:
         if not isinstance(model, FunctionModel) or model.function.labels or not len(first.inputs):
             raise
-        log = _AnswerLog(model.function.call)
+        log = _AnswerLog(lambda inputs: model.function.call(model._batch(inputs)))
         log.keep(first.inputs, first.names)
     expected = [*known, *([] if wanted is None else [str(wanted)])]
     while True:
@@ -73,30 +73,33 @@ class _AnswerLog:
     """Every answer that the function has given, for playing back.
 
     A text has one answer for each time that it was asked about, so that noise still shows.
+    Inputs are known by their ``ascii``, since a dict cannot be hashed, and 1 == 1.0 == True.
     """
 
     def __init__(self, call: Callable[[Any], object]) -> None:
         self._call = call
-        self._answers: defaultdict[ModelInput, list[str]] = defaultdict(list)
+        self._answers: defaultdict[str, list[str]] = defaultdict(list)
         self.calls = 0
         self.names: dict[str, None] = {}  # in the order first given
 
     def keep(self, texts: Sequence[ModelInput], names: Sequence[str]) -> None:
         for text, name in zip(texts, names, strict=True):
-            self._answers[text].append(name)
+            self._answers[ascii(text)].append(name)
         self.names |= dict.fromkeys(names)
         self.calls += len(texts)
 
     def playback(self) -> Callable[[list[ModelInput]], list[str]]:
-        asked = Counter[ModelInput]()
+        asked = Counter[str]()
 
         def answer(texts: list[ModelInput]) -> list[str]:
-            turns = []
+            turns, new = [], []
             for text in texts:
-                turns.append((text, asked[text]))
-                asked[text] += 1
-            if new := [text for text, turn in turns if turn >= len(self._answers[text])]:
-                given = awaited(self._call(list(new)))
+                turns.append((key := ascii(text), asked[key]))
+                if asked[key] >= len(self._answers[key]):
+                    new.append(text)
+                asked[key] += 1
+            if new:
+                given = awaited(self._call(new))
                 names = names_in(given, None)
                 if names is None or len(names) != len(new):
                     raise ModelError(
@@ -104,7 +107,7 @@ class _AnswerLog:
                         "a list of texts, and return one label for each."
                     )
                 self.keep(new, names)
-            return [self._answers[text][turn] for text, turn in turns]
+            return [self._answers[key][turn] for key, turn in turns]
 
         return answer
 
@@ -115,7 +118,13 @@ class _Labelled(FunctionModel):
     def __init__(self, model: FunctionModel, log: _AnswerLog, labels: tuple[str, ...]) -> None:
         vars(self).update(vars(model))
         self.function = replace(model.function, call=log.playback(), labels=labels)
-        self._log = log
+        self._log, self._model = log, model
+
+    def decide(self, inputs: Sequence[ModelInput]) -> list[int] | None:
+        return self._model.decide(inputs)
+
+    def _batch(self, inputs: Sequence[ModelInput]) -> Any:
+        return list(inputs)  # the log puts those that are new in the function's own form
 
     def recalled(self, outputs: Outputs) -> Outputs:
         names = [outputs.labels[at] for at in outputs.values.argmax(axis=1)]
