@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,12 +19,16 @@ from sklearn.utils.validation import check_is_fitted
 from chunkwise.errors import InputError, ModelError, describe, needing
 from chunkwise.models import sklearn
 from chunkwise.models.answers import epsilon_of
+from chunkwise.models.base import TextModel, Traits
 from chunkwise.models.function import Function, FunctionModel
 from chunkwise.models.huggingface.device import choose_device
 from chunkwise.models.huggingface.folders import SETFIT_HEAD
 from chunkwise.models.huggingface.source import loading
 from chunkwise.models.kinds import encoder_in, encoder_of_pipeline
+from chunkwise.models.masker import Masker
 from chunkwise.models.options import ModelOptions
+from chunkwise.text.document import Document
+from chunkwise.text.spans import Span
 
 _FIRST_BIAS = 1e-2  # what SetFit's own head is initialised with
 
@@ -32,7 +36,7 @@ _FIRST_BIAS = 1e-2  # what SetFit's own head is initialised with
 def from_pair(pair: tuple[Any, Any], name: str | None, options: ModelOptions) -> FunctionModel:
     encoder = encoder_in(pair)
     [head] = [part for part in pair if part is not encoder]
-    name = name or f"{_name_of(encoder)} → {type(head).__name__}"
+    name = name or f"{name_of(encoder)} → {type(head).__name__}"
     embed = partial(encoder.encode, show_progress_bar=False)
     return _with_head(encoder, embed, head, name, options)
 
@@ -40,13 +44,17 @@ def from_pair(pair: tuple[Any, Any], name: str | None, options: ModelOptions) ->
 def from_pipeline(pipeline: Any, name: str | None, options: ModelOptions) -> FunctionModel:
     encoder = encoder_of_pipeline(pipeline)
     plain = sklearn.estimator_model(pipeline, name, replace(options, tokenizer=None))
-    name = name or f"{_name_of(encoder)} → {type(pipeline.steps[-1][1]).__name__}"
-    return _EncodedModel(encoder, replace(plain.function, name=name, options=options))
+    name = name or f"{name_of(encoder)} → {type(pipeline.steps[-1][1]).__name__}"
+    function, step = replace(plain.function, name=name, options=options), pipeline.steps[0][1]
+    call = getattr(step, "func", None)
+    call = call.func if isinstance(call, partial) else call
+    is_bare = getattr(call, "__self__", None) is encoder  # so it embeds its input as it comes
+    return (_EncodedModel if is_bare else _EncodingPipeline)(encoder, function)
 
 
 def from_setfit(model: Any, name: str | None, options: ModelOptions) -> FunctionModel:
     embed = partial(model.encode, show_progress_bar=False)
-    name = name or f"SetFit on {_name_of(model.model_body)}"
+    name = name or f"SetFit on {name_of(model.model_body)}"
     return _with_head(model.model_body, embed, model.model_head, name, options, model.labels)
 
 
@@ -135,20 +143,57 @@ class _EncodedModel(FunctionModel):
         super().__init__(replace(function, options=options))
         self.reads_past_window = is_narrowed
         # A head sees only the embedding, and so can have no rule about sentences.
-        self.traits = replace(self.traits, is_smooth=True)
-        epsilon = max(map(epsilon_of, encoder.parameters()), default=0.0)
-        if epsilon > np.finfo(np.float32).eps:
-            self.traits = self.traits.in_half_precision(epsilon)
+        self.traits = traits_of(encoder, self.traits)
 
-    @contextmanager
-    def borrowed(self) -> Iterator[None]:
-        """Restore the training mode afterwards, since ``encode`` turns it off."""
-        modes = [(part, part.training) for part in self._encoder.modules()]
-        try:
-            yield
-        finally:
-            for part, training in modes:
-                part.training = training
+    def check_input(self, document: Document) -> None:
+        """The library would read a dict or a chat in a way of its own, which no head has seen."""
+        TextModel.check_input(self, document)
+
+    def borrowed(self) -> AbstractContextManager[object]:
+        return in_its_mode(self._encoder)
+
+
+class _EncodingPipeline(_EncodedModel):
+    """A pipeline whose first step calls an encoder in its own way, and so may take fields.
+
+    How it joins them is unknown, so they are explained only if all fit in the window together.
+    """
+
+    def check_input(self, document: Document) -> None:
+        FunctionModel.check_input(self, document)
+        if document.form and self.traits.has_known_window and not self.fits(document):
+            raise InputError(
+                "These texts together are more than the pipeline's encoder reads, and nothing says "
+                "how it joins them or which it cuts. Shorten them, or pass the pipeline's "
+                "predict_proba as the model, which does not report unread text."
+            )
+
+    def read(self, document: Document) -> Masker:
+        if document.form:
+            return Masker(document, document, self.predict, self._batch_size)
+        return super().read(document)
+
+    def fits(self, document: Document) -> bool:
+        joined = Document(document.text, (Span(0, len(document.text)),))
+        return super().fits(joined if document.form else document)
+
+
+def traits_of(encoder: Any, traits: Traits) -> Traits:
+    """Add to a model's traits what follows from its being this network."""
+    traits = replace(traits, is_smooth=True)
+    epsilon = max(map(epsilon_of, encoder.parameters()), default=0.0)
+    return traits.in_half_precision(epsilon) if epsilon > np.finfo(np.float32).eps else traits
+
+
+@contextmanager
+def in_its_mode(encoder: Any) -> Iterator[None]:
+    """Restore the training mode afterwards, since ``encode`` turns it off."""
+    modes = [(part, part.training) for part in encoder.modules()]
+    try:
+        yield
+    finally:
+        for part, training in modes:
+            part.training = training
 
 
 def _check_fitted(head: Any, name: str) -> None:
@@ -167,6 +212,6 @@ def _untrained(name: str) -> ModelError:
     return ModelError(f"The head of {name} has not been trained; fit it first.")
 
 
-def _name_of(encoder: Any) -> str:
+def name_of(encoder: Any) -> str:
     found = getattr(getattr(encoder, "tokenizer", None), "name_or_path", None)
     return str(found or type(encoder).__name__)

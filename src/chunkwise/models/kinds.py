@@ -1,7 +1,7 @@
 """The table of the kinds of model that ``cw.load_model`` accepts.
 
 To add a kind, write a module with a function ``(given, name, options) -> TextModel``, and add a row
-to ``NAMED_KINDS`` or ``OBJECT_KINDS``, where the first match wins.
+to ``NAMED_KINDS``, ``OBJECT_KINDS`` or ``EMBEDDING_KINDS``, where the first match wins.
 A kind is recognised without importing its library, which may be slow or absent.
 """
 
@@ -29,7 +29,8 @@ _ONNX_OBJECT = (
 _LOOKALIKES = {
     ("sentence_transformers", "SentenceTransformer"): (
         "A SentenceTransformer gives embeddings, and not labels. Fit a scikit-learn classifier on "
-        "them and pass (encoder, classifier), or use a SetFit model."
+        "them and pass (encoder, classifier), or use a SetFit model. To explain the similarity of "
+        'two texts, set `outputs="similarity"`.'
     ),
     ("sentence_transformers", "CrossEncoder"): (
         "Give a CrossEncoder's name or folder, or pass (its.model, its.tokenizer)."
@@ -62,6 +63,8 @@ class ModelKind:
 
 def kind_of(given: object, options: ModelOptions) -> ModelKind:
     """Return the first kind that matches a URL, a Hugging Face name, a folder or an object."""
+    if options.outputs == "similarity":
+        return _kind_that_embeds(given, options)
     _refuse_lookalike(given, options)
     for kind in NAMED_KINDS if isinstance(given, str) else OBJECT_KINDS:
         if kind.matches(given, options):
@@ -69,6 +72,18 @@ def kind_of(given: object, options: ModelOptions) -> ModelKind:
     raise ModelError(
         f"{brief(given)} is not a model. Give a Hugging Face name, folder, pipeline or (model, "
         "tokenizer), a scikit-learn pipeline, a URL, or a function of a list of texts."
+    )
+
+
+def _kind_that_embeds(given: object, options: ModelOptions) -> ModelKind:
+    for kind in EMBEDDING_KINDS:
+        if kind.matches(given, options):
+            return kind
+    # A URL may hold a key, so it is not quoted.
+    what = "an endpoint" if isinstance(given, str) else f"a {type(given).__name__}"
+    raise ModelError(
+        '`outputs="similarity"` needs a sentence-transformers model, its name or folder, or a '
+        f"function that embeds a list of texts, and not {what}; wrap it in such a function."
     )
 
 
@@ -138,6 +153,17 @@ def _is_for_transformers(name: str, _: ModelOptions) -> bool:
 
 def _is_encoder(thing: object) -> bool:
     return is_a(thing, "sentence_transformers", "SentenceTransformer")
+
+
+def _is_encoder_or_its_method(model: Any, _: ModelOptions) -> bool:
+    is_encode = inspect.ismethod(model) and model.__name__ == "encode"
+    return _is_encoder(model.__self__ if is_encode else model)
+
+
+def _is_plain_function(model: object, _: ModelOptions) -> bool:
+    """These libraries' networks can be called too, but not with texts."""
+    is_network = is_a(model, "sentence_transformers") or is_a(model, "transformers")
+    return callable(model) and not is_network
 
 
 def _is_setfit(model: object, _: ModelOptions) -> bool:
@@ -267,5 +293,26 @@ OBJECT_KINDS = (
         lambda model, _: callable(model),
         "function:function_model",
         (*_READING, "tokenizer"),
+    ),
+)
+EMBEDDING_KINDS = (
+    ModelKind(
+        "a sentence encoder",
+        lambda name, _: isinstance(name, str) and not is_url(name),
+        "retriever:from_name",
+        ("outputs", "device", "dtype", "revision"),
+        ("sentence-transformers",),
+    ),
+    ModelKind(
+        "a loaded sentence encoder",
+        _is_encoder_or_its_method,
+        "retriever:from_encoder",
+        ("outputs",),
+    ),
+    ModelKind(
+        "a function that embeds",
+        _is_plain_function,
+        "similarity:from_function",
+        ("outputs", "tokenizer"),
     ),
 )

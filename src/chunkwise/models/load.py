@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -41,7 +41,7 @@ def load_model(
     revision: str | None = None,
     candidate_labels: Iterable[str] | None = None,
     hypothesis_template: str | None = None,
-    prompt: str | os.PathLike[str] | None = None,
+    prompt: str | os.PathLike[str] | Sequence[Mapping[str, str] | str] | None = None,
     protocol: str | None = None,
     served_model: str | None = None,
     request: object = None,
@@ -62,7 +62,8 @@ def load_model(
             (model, tokenizer); (sentence encoder, classifier); a function, async or not, of a list
             of texts or of a DataFrame; a fitted scikit-learn, LightGBM, XGBoost, CatBoost,
             statsmodels, optbinning or InterpretML model, or its file; a ``package.module:object``
-            that names any of these; or an endpoint's URL.
+            that names any of these; or an endpoint's URL. With ``outputs="similarity"``, a sentence
+            encoder or its name, or a function that embeds a list of texts.
     """
     return load(model, gathered(ModelOptions, locals()))
 
@@ -157,13 +158,13 @@ def _provenance(
         Provenance,
         options=chosen,
         origin=(*loaded.provenance.origin, loaded.info, chosen, file_stats(files_of(name))),
-        code=loaded.function.call if isinstance(loaded, FunctionModel) else None,
+        code=loaded.function.call if isinstance(loaded, FunctionModel) else loaded.provenance.code,
     )
     if name is None:
         return provenance(given=given)
     path = Path(os.path.expanduser(name))
     if saved.is_model_file(path) or not names_an_object(name):
-        return provenance([path], is_fixed=True)
+        return provenance([path, *loaded.provenance.paths], is_fixed=True)
     source = getattr(sys.modules.get(name.partition(":")[0]), "__file__", None)
     return provenance([Path(source)] if source else [], given)
 

@@ -10,7 +10,7 @@ from chunkwise.models.outputs import Kind
 from chunkwise.models.prompt import prompt_text
 from chunkwise.options import check_each, one_of, option, whole
 
-_OUTPUTS = ("probabilities", "logits", "scores")
+_OUTPUTS = ("probabilities", "logits", "scores", "similarity")
 _FOR_EVERY_MODEL = ("window", "batch_size", "allow_pickle", "name", "cache")
 
 
@@ -42,7 +42,9 @@ class ModelOptions:
     """The options of ``cw.load_model``. Each kind of model in ``kinds`` takes some of them."""
 
     outputs: str | None = option(
-        None, "What the model returns: probabilities, logits or scores.", one_of(_OUTPUTS)
+        None,
+        "What the model returns: probabilities, logits or scores; or similarity, if it embeds.",
+        one_of(_OUTPUTS),
     )
     labels: tuple[str, ...] | None = option(
         None, "Names for the model's outputs, in order.", label_names

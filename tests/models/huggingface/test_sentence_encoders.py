@@ -7,6 +7,7 @@ from unittest.mock import patch
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import transformers as hf
@@ -16,7 +17,7 @@ from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from small import SENTENCES, TEXT, network, saved, words
-from support import Spy, keywords
+from support import Spy, brute_force, keywords, logit
 
 import chunkwise as cw
 from chunkwise.models import kinds
@@ -176,3 +177,28 @@ def test_a_window_that_the_function_reads_past_is_found_out():
     model = cw.load_model(keywords, tokenizer=words(), window=8)
     with pytest.raises(cw.ChunkwiseError, match="reads past its window"):
         cw.explain(model, TEXT)
+
+
+@pytest.mark.parametrize("given", [{"text": "It ends."}, [{"role": "user", "content": "It ends."}]])
+def test_a_bare_encoder_takes_no_fields_or_chats(encoder, given):
+    head = fitted(encoder)
+    for model in (encoder, head), make_pipeline(FunctionTransformer(encoder.encode), head):
+        with pytest.raises(cw.InputError, match="reads a text or a pair"):
+            cw.explain(model, given)
+
+
+def test_a_pipeline_that_joins_fields_for_its_encoder(encoder):
+    step = FunctionTransformer(lambda rows: encoder.encode(list(rows.subject + " " + rows.body)))
+    rows = pd.DataFrame({"subject": SENTENCES, "body": SENTENCES[::-1]})
+    pipeline = make_pipeline(step, LogisticRegression()).fit(rows, [0, 1, 0, 1])
+    ticket = {"subject": "Why not?", "body": "It ends."}
+
+    def value(kept):
+        row = {name: text * (at in kept) for at, (name, text) in enumerate(ticket.items())}
+        return logit(pipeline.predict_proba(pd.DataFrame([row]))[0, 1])
+
+    e = cw.explain(pipeline, ticket, label="1")
+    assert e.values == pytest.approx(brute_force(value, 2), abs=1e-4)
+    with pytest.raises(cw.InputError, match="pass the pipeline's predict_proba"):
+        cw.explain(pipeline, ticket | {"body": TEXT})
+    assert len(cw.explain(pipeline.predict_proba, ticket | {"body": TEXT}).chunks) == 5
