@@ -53,7 +53,7 @@ def test_no_argument_goes_unread():
     assert set(signature(cw.load_model).parameters) - set(declared(ModelOptions)) == {"model"}
     of_rows = {name: it.default for name, it in signature(cw.explain_row).parameters.items()}
     own = {"model", "row", "background", "groups", "sample", *NOT_STORED}
-    own |= {"cutoff", "adverse", "text", "refine"}
+    own |= {"cutoff", "adverse", "text", "refine", "sources"}
     assert {(name, of_rows[name]) for name in of_rows.keys() - own} <= defaults(cw.Settings).items()
 
 
