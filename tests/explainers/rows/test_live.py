@@ -23,6 +23,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from threadpoolctl import threadpool_info
 
 import chunkwise as cw
+from chunkwise.models.tabular.reader import RowReader
 
 SOME = TABLE.head(8)
 ROW = as_json(TABLE.dropna())[0]
@@ -98,6 +99,21 @@ def test_a_booster_of_numbers_answers_as_it_does_for_a_frame(kind):
         truth = pytest.approx(model.predict_proba(table.head(8))[:, 1], rel=0, abs=error)
         assert np.array([each.decision.level for each in found]) == truth
         assert not any(each.notes for each in found)
+
+
+@pytest.mark.parametrize("kind", ["lightgbm", "xgboost", "catboost"])
+def test_a_dict_of_numbers_needs_no_frame_and_gets_what_a_frame_gets(kind, monkeypatch):
+    table = TABLE.drop(columns="job").astype({"late": np.int8, "years": np.float32})
+    model = unfitted(kind)
+    if kind == "catboost":
+        model.set_params(cat_features=[])
+    explainer = cw.RowExplainer(model.fit(table, BAD), table, {"a": ["late", "income"]}, **RULE)
+    rows = as_json(table.head(30))
+    assert any(None in row.values() for row in rows)
+    by_frame = [explainer.reasons(table.iloc[[at]]) for at in range(len(rows))]
+    assert "check its unit" in explainer.reasons(rows[0] | {"income": 1e12}).notes[0]
+    monkeypatch.setattr(RowReader, "one", None)
+    assert [vars(explainer.reasons(row)) for row in rows] == list(map(vars, by_frame))
 
 
 def test_a_score_whose_low_values_are_adverse():

@@ -104,7 +104,7 @@ def test_a_model_without_a_closed_form_says_why(model, reason):
 def test_the_note_says_why_a_function_could_not_be_followed():
     step = FunctionTransformer(lambda table: table.apply(abs))
     found = cw.explain_row(make_pipeline(step, LinearRegression()).fit(X, Y), X.iloc[0], X, GROUPS)
-    [note] = [it for it in found.notes if it.code == "no-closed-form"]
+    [note] = [it for it in found.notes if it.code == "step-not-followed"]
     assert "FunctionTransformer" in note
     assert "apply is not known to work within a row" in note
 

@@ -60,6 +60,14 @@ class Fallback(Restart):
         self.finding = finding
 
 
+def _note_on_unknown(steps: list[str]) -> Note:
+    text = (
+        f"A step of the pipeline could not be followed ({'; '.join(dict.fromkeys(steps))}), so it "
+        "was run on mixed rows. To skip that, name each new feature's columns in `sources=`."
+    )
+    return Note("step-not-followed", text)
+
+
 class RowContext:
     """A model bound to its background, groups and options. Explaining a row never changes it.
 
@@ -199,10 +207,11 @@ class RowContext:
         """
         options, declined = self.options, self._reason_not_to_try_closed_form()
         self._why_not_closed = declined
-        if self.text_columns and (options.scale or options.versus) is not None:
-            return
         sources = options.sources
         declaration = None if sources is None else Declaration(sources, self.model.columns)
+        is_scale_open = options.scale is None and options.versus is None
+        if self.text_columns and not is_scale_open:
+            return
         table = self.background.drawn if declined else self.background.full
         try:
             parts = decomposed(self.model, table, declaration)
@@ -211,13 +220,16 @@ class RowContext:
             if refusal.is_noteworthy and not declined:
                 self._call_the_model(refusal.reason)
             return
-        if "probability" in parts.additive_scales and (options.scale or options.versus) is None:
+        if "probability" in parts.additive_scales and is_scale_open:
             self.settings = replace(self.settings, scale="probability")
         if self.text_columns:
             return
         if declaration:
             self.notes += tuple(declaration.conclude())
         group_of = group_numbers(self.groups, self.model.columns)
+        passes = max(each.passes_of_steps(group_of) for each in parts.sums)
+        if passes and (unknown := [step for each in parts.sums for step in each.unknown_steps]):
+            self.notes += (_note_on_unknown(unknown),)
         if not declined:
             try:
                 self.closed = closed_form(parts, group_of, options.scale)
@@ -232,7 +244,6 @@ class RowContext:
                 self._call_the_model(parts.obstacle or "its own rounding is too coarse")
             return
         # Running a user's step on every mixture costs about as much as calling a quick model.
-        passes = max(each.passes_of_steps(group_of) for each in parts.sums)
         leaves = sum(each.leaves for each in parts.sums)
         self.has_cheap_mixtures = passes <= FEW_PASSES and leaves <= _MOST_CHEAP_LEAVES
         self._use_whole_background(_MOST_CHEAP_MIXTURES if self.has_cheap_mixtures else None)

@@ -1,6 +1,6 @@
 """One row's reasons at once, from all that was worked out for the model and the background."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from threading import Lock
 from typing import NamedTuple
@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from chunkwise.arrays import Floats
 from chunkwise.errors import ChunkwiseError, InputError, ModelError, brief, folded, listed
 from chunkwise.explainers.rows.batch import RowBatch
 from chunkwise.explainers.rows.cell_notes import CHANGED_ANSWER, cell_notes
@@ -25,6 +26,15 @@ from chunkwise.models.watch import ModelWatch
 from chunkwise.notes import Note, has_code
 
 _ROWS_TRIED = 256  # of the background: with a cell of None, and on a model that may have changed
+
+
+class _Asked(NamedTuple):
+    """A row as the model was given it, and what the model said."""
+
+    read: ReadRows | Floats
+    answers: Outputs
+    decided: list[int] | None  # unless it is the label of the top score
+    cell: Callable[[Hashable], object]
 
 
 class _Found(NamedTuple):
@@ -59,6 +69,12 @@ class LiveRows:
         self._solved_groups = [prepared.solved_groups(columns) for columns in (False, True)]
         self._takes_none_as_nan: dict[Hashable, bool] = {}
         self._changes = _Changes(context, weights) if context.reads_model else None
+        self._on_numbers = None
+        if context.closed:
+            self._on_numbers = context.model.on_numbers(context.background.drawn.head(_ROWS_TRIED))
+        # A bare booster reads None as NaN, and only a column of floats holds either as it is.
+        facts, dtypes = context.reader.facts, context.background.drawn.dtypes
+        self._gaps = {it for it in facts if facts[it].has_missing and dtypes[it].kind == "f"}
 
     def warm_up(self) -> None:
         """Do what the first rows would otherwise wait for: tables, compiled code and gaps."""
@@ -94,15 +110,12 @@ class LiveRows:
 
     def _reasons(self, row: object, count: int, columns: bool) -> Reasons:
         context, info, prepared = self._context, self._info, self._prepared
-        read = context.reader.one(row, context.given_columns)
-        [frame] = read.frames
-        answers = self._answers(frame)
-        decided = context.model.decide(frame, answers) or [int(answers.values.argmax())]
-        solved = self._solved_groups[bool(columns)]
-        if (context.closed or prepared.shares_calls) and (
-            not columns or len(solved) == len(self._names)
-        ):
-            found = self._at_once(read, answers, count, solved)
+        asked = self._ask_about_numbers(row) or self._ask(row)
+        answers, solved = asked.answers, self._solved_groups[bool(columns)]
+        decided = asked.decided or [int(answers.values.argmax())]
+        is_exact = context.closed or prepared.shares_calls
+        if is_exact and (not columns or len(solved) == len(self._names)):
+            found = self._at_once(asked, count, solved)
         else:
             found = self._as_a_block(row, count, columns)
         notes = [*found.on_cells, *self._notes_on_keys(row), *info.notes, *found.on_method]
@@ -125,6 +138,27 @@ class LiveRows:
             predicted=prepared.predicted_labels(answers, decided)[0],
         )
 
+    def _ask(self, row: object) -> _Asked:
+        context = self._context
+        read = context.reader.one(row, context.given_columns)
+        [frame] = read.frames
+        answers = self._answers(frame)
+        decided = context.model.decide(frame, answers)
+        return _Asked(read, answers, decided, lambda column: frame[column].array[0])
+
+    def _ask_about_numbers(self, row: object) -> _Asked | None:
+        """Spare a bare booster's row any DataFrame, if it is a dict with nothing unusual in it."""
+        model = self._context.model
+        if self._on_numbers is None or type(row) is not dict:
+            return None
+        if (cells := self._context.reader.numbers(row, self._gaps)) is None:
+            return None
+        array = np.array([cells], np.float64)
+        answers = self._on_numbers(array)
+        if not model.picks_top_score(answers):
+            return None
+        return _Asked(array, answers, None, dict(zip(model.columns, cells, strict=True)).get)
+
     def _as_a_block(self, row: object, count: int, columns: bool) -> _Found:
         given = self._context.reader.as_table(row, self._context.given_columns)
         block, [reasons] = self._prepared.explain_with_reasons(given, count, columns)
@@ -135,10 +169,11 @@ class LiveRows:
         on_cells = [facts["notes"]] if facts["notes"] else []
         return _Found(reasons, *numbers, facts["base"], facts["score"], on_cells, block.notes)
 
-    def _at_once(self, read: ReadRows, answers: Outputs, count: int, solved: list[int]) -> _Found:
+    def _at_once(self, asked: _Asked, count: int, solved: list[int]) -> _Found:
         """``solved`` are the groups whose main column is to be found."""
         context, info, label = self._context, self._info, self._prepared.label_index
-        [frame], solution, hit_floor = read.frames, None, False
+        read, answers, solution, hit_floor = asked.read, asked.answers, None, False
+        frame = read.frames[0] if isinstance(read, ReadRows) else read
         if context.closed:
             solution = context.closed.solve(frame)
             if not solution.agrees(answers).all():
@@ -172,7 +207,7 @@ class LiveRows:
                     within = solution.values_within(group)[0, self._places[group], label]
                 main = main_column(within, info.sign)
                 column, column_value = str(members[main]), float(within[main])
-                cell = shown(frame[members[main]].array[0])
+                cell = shown(asked.cell(members[main]))
             error, wording = float(stderr[group]), info.wording.get(name)
             reasons.append(
                 Reason(name, value, column, cell, column_value, error, uncertain, wording)
@@ -181,7 +216,8 @@ class LiveRows:
             note for note, applies in [(HIT_FLOOR, hit_floor), (ROUNDED, rounding)] if applies
         ]
         numbers = values.tolist(), stderr.tolist(), float(base), float(score)
-        return _Found(reasons, *numbers, self._notes_on_cells(read), on_method)
+        on_cells = self._notes_on_cells(read) if isinstance(read, ReadRows) else []
+        return _Found(reasons, *numbers, on_cells, on_method)
 
     def _answers(self, row: pd.DataFrame) -> Outputs:
         """Ask the model about the row. If it fails, find the cell that is to blame."""

@@ -1,6 +1,7 @@
 """Models of table rows: fitted models of several libraries, and functions of a DataFrame."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from operator import is_
 from typing import Any, NamedTuple
@@ -9,12 +10,12 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_matrix
 
+from chunkwise.arrays import Floats
 from chunkwise.errors import ChunkwiseError, ModelError, brief, counted, find_name, folded, listed
 from chunkwise.files.cells import ColumnType
 from chunkwise.models.base import ModelInfo
 from chunkwise.models.function import FunctionModel
 from chunkwise.models.outputs import Outputs
-from chunkwise.models.tabular.inputs import FEW_ROWS
 from chunkwise.models.tabular.libraries import package_of
 from chunkwise.models.tabular.schema import (
     Categories,
@@ -32,8 +33,13 @@ from chunkwise.notes import Note
 _MOST_ROWS, _MOST_CELLS = 50_000, 1_000_000  # in one call, unless the user states a batch size
 _MOST_REMEMBERED = 1000  # categories of one column
 _NEAR_TIE = 1e-5  # libraries break ties differently, and some before they round to probabilities
-_READ_ARRAYS_ALIKE = {
+_BOOSTERS = {
+    "catboost.CatBoost",
+    "catboost.CatBoostClassifier",
+    "catboost.CatBoostRegressor",
     "lightgbm.Booster",
+    "lightgbm.LGBMClassifier",
+    "lightgbm.LGBMRegressor",
     "xgboost.Booster",
     "xgboost.XGBClassifier",
     "xgboost.XGBRegressor",
@@ -128,17 +134,51 @@ class TableModel:
             return replace(outputs, are_targets=not _may_be_one_answer(outputs))
         return outputs
 
+    def on_numbers(self, rows: pd.DataFrame) -> Callable[[Floats], Outputs] | None:
+        """Return a way to ask a bare booster about an array, if it answers these rows just alike.
+
+        One row then takes a tenth of the time, since neither side makes or checks a DataFrame.
+        """
+        model, kind = self.estimator, type(self.estimator)
+        name = f"{package_of(kind)}.{kind.__name__}"
+        is_numeric = all(isinstance(it, np.dtype) and it.kind in "if" for it in rows.dtypes)
+        if name not in _BOOSTERS or is_patched(model) or not is_numeric or self._to_convert(rows):
+            return None
+        if self._form == "sparse matrices":  # whose absent cells XGBoost reads as missing
+            return None
+        usual = self.predict(rows)
+
+        def predict(cells: Floats) -> Outputs:
+            if not name.startswith("lightgbm.LGBM"):
+                return replace(usual, values=self._function.answer(cells, "row", "arrays").values)
+            # LightGBM's estimators warn that an array has no names, so their booster is asked.
+            answers = model.booster_.predict(cells, num_threads=1).reshape(len(cells), -1)
+            is_binary = answers.shape[1] < len(usual.labels)
+            return replace(
+                usual, values=np.hstack([1 - answers, answers]) if is_binary else answers
+            )
+
+        with suppress(ModelError):
+            if np.array_equal(predict(rows.to_numpy(np.float64)).values, usual.values):
+                return predict
+        return None
+
+    def picks_top_score(self, answers: Outputs) -> bool:
+        """Say whether the model's own labels for these answers must be those of the top score."""
+        if self._function.rule is None:
+            return True
+        if not (answers.exclusive and _picks_top_score(self.estimator)):
+            return False
+        runner_up, top = np.sort(answers.values, axis=1)[:, -2:].T
+        return bool((top - runner_up > _NEAR_TIE).all())
+
     def decide(self, rows: pd.DataFrame, answers: Outputs | None = None) -> list[int] | None:
         """Return each row's label by the model's own rule, if that may not be the top score.
 
         The rows' ``answers`` spare most models a second call.
         """
-        if self._function.rule is None:
+        if self._function.rule is None or (answers is not None and self.picks_top_score(answers)):
             return None
-        if answers is not None and answers.exclusive and _picks_top_score(self.estimator):
-            runner_up, top = np.sort(answers.values, axis=1)[:, -2:].T
-            if (top - runner_up > _NEAR_TIE).all():
-                return None
         return self._function.decide(self.as_given(rows))
 
     @property
@@ -156,9 +196,9 @@ class TableModel:
 
     def as_given(self, rows: pd.DataFrame) -> Any:
         """Return rows of ``columns`` as the model's own predict takes them."""
+        if isinstance(rows, np.ndarray):  # as for ``on_numbers``
+            return rows
         schema, conversions = self._schema, self._to_convert(rows)
-        if len(rows) <= FEW_ROWS and not conversions and self._may_take_array(rows):
-            return rows.to_numpy(np.float64)
         given = rows.copy(deep=False)
         for conversion in conversions:
             if (column := conversion.of(rows)) is not None:
@@ -223,21 +263,6 @@ class TableModel:
                 )
                 notes.append(Note("unseen-category", text))
         return notes
-
-    def _may_take_array(self, rows: pd.DataFrame) -> bool:
-        """Say whether the model reads an array of these rows just as it reads their frame.
-
-        Some boosters take many times longer over a small frame than over their trees. LightGBM's
-        estimators are not among them, since they warn of an array's lack of names.
-        """
-        model, kind = self.estimator, type(self.estimator)
-        return (
-            f"{package_of(kind)}.{kind.__name__}" in _READ_ARRAYS_ALIKE
-            and self._form == "DataFrames"
-            and getattr(model, "booster", None) in (None, "gbtree")
-            and not is_patched(model)
-            and all(isinstance(it, np.dtype) and it.kind in "if" for it in rows.dtypes.tolist())
-        )
 
     def _inputs_for(self, rows: pd.DataFrame) -> Mapping[int, ColumnInput]:
         schema = self._schema

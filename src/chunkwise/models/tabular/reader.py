@@ -3,7 +3,7 @@
 A row is read in the same way whether it comes alone or with others.
 """
 
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -114,6 +114,22 @@ class RowReader:
                 raise InputError(read.problems[0], column=name)
         read.frames.append(pd.DataFrame(columns, copy=False))
         return read
+
+    def numbers(self, row: Mapping[Any, Any], gaps: Collection[Hashable]) -> list[Any] | None:
+        """Return a dict's cells if ``one`` would take each as a number, and say nothing of it.
+
+        The columns in ``gaps`` may hold None or NaN.
+        """
+        found = []
+        for name in self.types:
+            cell = row.get(name, "")
+            if name in gaps and (cell is None or (isinstance(cell, float) and cell != cell)):
+                found.append(np.nan)
+            elif (column := self._plain_number(name, cell)) is None:
+                return None
+            else:
+                found.append(column[0])
+        return found
 
     def as_table(self, row: object, every_column: pd.Index) -> pd.DataFrame:
         """Return one row's cells in the model's columns, as they were given."""
