@@ -112,9 +112,9 @@ def test_a_file_of_messages_on_the_command_line(command, tmp_path):
     prompt = [MESSAGES[0], {"role": "user", "content": "{text}"}]
     (path := tmp_path / "prompt.json").write_text(json.dumps(prompt))
     flags = ["--model", tmp_path, "--labels", "No,Yes", "--label", "Yes", "--prompt", path]
-    status, _, _ = command("explain", "May I go?", *flags, "-o", tmp_path / "e.json")
+    status, printed, _ = command("explain", "May I go?", *flags, "--json")
     expected = log_odds(pair, ids_of(pair[1], MESSAGES))
-    e = cw.Explanation.from_json((tmp_path / "e.json").read_text())
+    e = cw.Explanation.from_json(printed)
     assert (status, e.score) == (0, pytest.approx(expected, abs=1e-3))
 
 

@@ -20,9 +20,8 @@ from chunkwise.auditing.training.recipe import FOLDERS, RECORD_FILE, TEST_FILE, 
 from chunkwise.errors import InputError, ModelError, counted, describe
 from chunkwise.models.huggingface.device import choose_device
 from chunkwise.models.huggingface.hub import fetch
-from chunkwise.models.huggingface.network import Network
+from chunkwise.models.huggingface.network import Network, window_of
 from chunkwise.models.huggingface.pooled import PooledClassifier, new_head
-from chunkwise.models.huggingface.pretrained import window_of
 from chunkwise.models.huggingface.source import quietly
 from chunkwise.models.huggingface.tokenization import Filled, Tokenizer, Tokens
 from chunkwise.models.options import ModelOptions

@@ -54,7 +54,7 @@ def _sequence_of(item: ModelInput) -> Filled:
             return Filled((), turns=tuple(map(Turn.of, only)))
     elif isinstance(item, dict) and all(isinstance(value, str) for value in values):
         if len(values) == 1:
-            return Filled(tuple(values), is_literal=True)
+            return Filled(tuple(item.values()), is_literal=True)
         if set(item) == set(_PAIR):
             is_swapped = tuple(item) != _PAIR
             return Filled(

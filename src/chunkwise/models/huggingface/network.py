@@ -21,12 +21,15 @@ from chunkwise.models.huggingface.anatomy import (
     is_autocast,
     is_quantized,
     is_stock,
+    positions_of,
     replacing_forward,
 )
+from chunkwise.models.huggingface.heads import window_within
 from chunkwise.models.huggingface.last_layer import LastLayer
 from chunkwise.models.huggingface.pooled import PooledClassifier
 from chunkwise.models.huggingface.tokenization import Ids, Tokens
 from chunkwise.models.masker import BatchCounter, Declined, ShortcutUse
+from chunkwise.models.options import ModelOptions
 
 T = TypeVar("T")
 
@@ -314,3 +317,21 @@ class Network:
 
 def as_floats(tensor: torch.Tensor) -> Floats:
     return tensor.detach().cpu().double().numpy()
+
+
+def module_and_tokenizer(given: object) -> tuple[Any, Any] | None:
+    """Return the two parts of a pair that the user may have given in either order."""
+    if isinstance(given, tuple) and len(given) == 2:
+        for module, tokenizer in (given, given[::-1]):
+            if isinstance(module, torch.nn.Module) and hasattr(tokenizer, "unk_token_id"):
+                return module, tokenizer
+    return None
+
+
+def network_for(module: Any, options: ModelOptions) -> Network:
+    device = None if options.device is None else devices.choose_device(options.device)
+    return Network(module, device, options.batch_size)
+
+
+def window_of(module: Any, tokenizer: Any, asked: int | None) -> int | None:
+    return window_within(positions_of(module), tokenizer, asked)

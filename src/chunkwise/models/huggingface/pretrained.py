@@ -7,6 +7,7 @@ import torch
 
 from chunkwise.errors import InputError, ModelError
 from chunkwise.models.base import ModelInfo, TextModel
+from chunkwise.models.huggingface import prompted
 from chunkwise.models.huggingface.anatomy import (
     dtype_name,
     name_of,
@@ -22,10 +23,9 @@ from chunkwise.models.huggingface.heads import (
     head_of,
     smallest,
     stated_limit,
-    window_within,
 )
 from chunkwise.models.huggingface.hub import fetch
-from chunkwise.models.huggingface.network import Network
+from chunkwise.models.huggingface.network import module_and_tokenizer, network_for, window_of
 from chunkwise.models.huggingface.source import (
     ASK_IT,
     NotAClassifier,
@@ -76,8 +76,6 @@ def from_name(name: str, _: str | None, options: ModelOptions) -> TextModel:
 
 def _for_chats(given: object, options: ModelOptions) -> TextModel:
     """Take a language model with labels and no prompt, which scores the next turn of a chat."""
-    from chunkwise.models.huggingface import prompted  # which imports this module
-
     options.allow("a language model", "labels", "device", "dtype", "revision")
     if isinstance(given, str):
         return prompted.from_name(given, given, options)
@@ -98,15 +96,6 @@ def from_pair(given: object, _: str | None, options: ModelOptions) -> TextModel:
     if options.labels and _generates(pair[0]):
         return _for_chats(given, options)
     return _assemble(*pair, options)
-
-
-def module_and_tokenizer(given: object) -> tuple[Any, Any] | None:
-    """Return the two parts of a pair that the user may have given in either order."""
-    if isinstance(given, tuple) and len(given) == 2:
-        for module, tokenizer in (given, given[::-1]):
-            if isinstance(module, torch.nn.Module) and hasattr(tokenizer, "unk_token_id"):
-                return module, tokenizer
-    return None
 
 
 def from_pipeline(pipeline: Any, _: str | None, options: ModelOptions) -> TextModel:
@@ -197,15 +186,6 @@ def _assemble(
     model = TransformerModel(template, windowed, network_for(module, options), readout, info)
     model.traits = replace(model.traits, cautions=cautions)
     return model
-
-
-def network_for(module: Any, options: ModelOptions) -> Network:
-    device = None if options.device is None else choose_device(options.device)
-    return Network(module, device, options.batch_size)
-
-
-def window_of(module: Any, tokenizer: Any, asked: int | None) -> int | None:
-    return window_within(positions_of(module), tokenizer, asked)
 
 
 def _check_head(module: Any, name: str, was_in_checkpoint: bool) -> tuple[Note, ...]:

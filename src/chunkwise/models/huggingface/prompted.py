@@ -18,8 +18,8 @@ from chunkwise.models.huggingface.device import choose_device, moved
 from chunkwise.models.huggingface.heads import details_of
 from chunkwise.models.huggingface.hub import fetch
 from chunkwise.models.huggingface.label_tokens import LabelTokens, PlainPass, TokenIds
+from chunkwise.models.huggingface.network import module_and_tokenizer, network_for, window_of
 from chunkwise.models.huggingface.prefix_tree import SharedPrefixPass
-from chunkwise.models.huggingface.pretrained import module_and_tokenizer, network_for, window_of
 from chunkwise.models.huggingface.source import ASK_IT, untrained_head
 from chunkwise.models.masker import (
     MOST_INPUTS_AT_ONCE,
