@@ -92,23 +92,35 @@ def _entries(
 ) -> tuple[Indices, Indices]:
     """Return a feature's free players, and its version or its mixture's number at each entry."""
     columns = np.flatnonzero(sources)
+    if len(columns) <= 1:  # as most features are, and they have no mixed version
+        players = player_of[columns][player_of[columns] != NOT_FREE]
+        found = np.full((len(fixed), 1 + len(players)), OWN)
+        found[~fixed[:, columns].all(axis=1), 0] = BACKGROUND
+        return players, found
     players = np.setdiff1d(player_of[columns], [NOT_FREE])
-    of_subsets = all_coalitions(len(players)) @ (players[:, None] == player_of[columns])
-    kept = fixed[:, None, columns] | of_subsets  # (cubes, entries, its columns)
+    of_subsets = all_coalitions(len(players)) @ (players[:, None] == player_of)
+    kept = fixed[:, None, columns] | of_subsets[:, columns]  # (cubes, entries, its columns)
     found = np.where(kept.all(axis=2), OWN, BACKGROUND)
-    whole = np.zeros(len(sources), bool)
     for cube, entry in np.argwhere(kept.any(axis=2) & (found != OWN)).tolist():
-        whole[columns] = kept[cube, entry]
+        # Players are kept whole, so that features of the same players share their mixtures.
+        whole = of_subsets[entry] | fixed[cube] & sources
         found[cube, entry] = numbers.setdefault(whole.tobytes(), len(numbers))
     return players, found
 
 
 def players_in_each(sources: Masks, player_of: Indices) -> Indices:
     """Count the players that each feature is made from."""
-    counts = np.zeros(len(sources), np.intp)
-    for player in np.unique(player_of):
-        counts += sources[:, player_of == player].any(axis=1)
-    return counts
+    features, columns = np.nonzero(sources)
+    players = int(player_of.max()) + 1
+    pairs = np.unique(features * players + player_of[columns])
+    return np.bincount(pairs // players, minlength=len(sources))
+
+
+def distinct_sets(sets: Masks) -> tuple[Masks, Indices]:
+    """Return the distinct rows, and each row's place among them. ``np.unique`` is slow if wide."""
+    numbers: dict[bytes, int] = {}
+    places = np.array([numbers.setdefault(it.tobytes(), len(numbers)) for it in sets], np.intp)
+    return sets[np.unique(places, return_index=True)[1]], places
 
 
 def opening(group_of: Indices, group: int | None) -> tuple[Indices, int]:

@@ -1,13 +1,22 @@
 """Exact Shapley values of a linear model against a background, for any number of rows."""
 
 from collections.abc import Iterator
-from functools import cache
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from chunkwise.arrays import Floats, Indices, Masks
-from chunkwise.attribution.cubes import BACKGROUND, NOT_FREE, OWN, Cubes, Features, Rows, opening
+from chunkwise.attribution.cubes import (
+    BACKGROUND,
+    NOT_FREE,
+    OWN,
+    Cubes,
+    Features,
+    Rows,
+    distinct_sets,
+    opening,
+    players_in_each,
+)
 from chunkwise.attribution.exact import all_coalitions, shapley_weights, weights_of_others
 
 
@@ -28,9 +37,9 @@ class LinearGame:
         group_of: Indices,
     ) -> None:
         self._group_of, self._outputs = group_of, len(intercept)
-        self._sources, term_of = np.unique(sources, axis=0, return_inverse=True)
+        self._sources, term_of = distinct_sets(sources)
         features, outputs = np.indices(coefficients.shape).reshape(2, -1)
-        cells = features, term_of.ravel()[features] * len(intercept) + outputs
+        cells = features, term_of[features] * len(intercept) + outputs
         size = len(coefficients), len(self._sources) * len(intercept)
         self._by_term = csr_array((coefficients.ravel(), cells), size)
         # Terms are measured from one row's, so that one that never varies gets exactly 0.
@@ -39,7 +48,7 @@ class LinearGame:
         self._background = self._terms(background)
         self._mean, self._rest = self._background.mean(axis=0), intercept + self._first[0].sum(0)
         self.base: Floats = self._rest + self._mean.sum(axis=0)
-        self._played = cache(self._play)
+        self._plays: dict[int | None, tuple[Cubes, csr_array]] = {}
 
     def prepare(self, group: int | None = None) -> None:
         self._played(group)
@@ -53,7 +62,7 @@ class LinearGame:
         # Measured from the background's mean, a term's entry for the background is 0.
         own = self._terms(rows.features) - self._mean
         entries = np.concatenate([own, means - self._mean[cubes.feature_of]], axis=1)
-        values: Floats = weights @ entries.swapaxes(0, 1).reshape(entries.shape[1], -1)
+        values: Floats = weights @ entries.swapaxes(0, 1).reshape(-1, len(rows) * self._outputs)
         return values.reshape(-1, len(rows), self._outputs).swapaxes(0, 1)
 
     def scores(self, rows: Rows, kept: Masks, each: bool = False) -> Iterator[Floats]:
@@ -71,13 +80,20 @@ class LinearGame:
                 found += (has_version @ mixed.reshape(len(mixed), -1)).reshape(found.shape)
             yield found
 
+    def _played(self, group: int | None) -> tuple[Cubes, csr_array]:
+        return self._plays.get(group) or self._plays.setdefault(group, self._play(group))
+
     def _play(self, group: int | None) -> tuple[Cubes, csr_array]:
         """Return what each term, and then each mixed version, adds to each player's value."""
         player_of, first = opening(self._group_of, group)
-        is_wanted = self._sources @ (player_of >= first)
-        cubes, terms = Cubes(self._sources & is_wanted[:, None], player_of), len(self._sources)
-        cells = [np.zeros((3, 0))]
-        for term in np.flatnonzero(is_wanted):
+        is_wanted = self._sources[:, player_of >= first].any(axis=1)
+        is_plain = players_in_each(self._sources, player_of) == 1
+        spanning = is_wanted & ~is_plain
+        cubes, terms = Cubes(self._sources & spanning[:, None], player_of), len(self._sources)
+        plain = np.flatnonzero(is_wanted & is_plain)
+        piece_of = player_of[self._sources[plain].argmax(axis=1)] - first
+        cells = [np.array([np.ones(len(plain)), piece_of, plain])]
+        for term in np.flatnonzero(spanning):
             players = cubes.players[slice(*cubes.player_starts[term : term + 2])]
             versions = cubes.versions[0, slice(*cubes.entry_starts[term : term + 2])][1:]
             pieces = players[players >= first] - first

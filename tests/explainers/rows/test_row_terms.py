@@ -1,9 +1,11 @@
 """Links, calibration, votes and stacks, against calling the real model on every mixed row."""
 
+import pickle
 from functools import cache
 from itertools import permutations, product
 
 import catboost as cb
+import cloudpickle
 import lightgbm as lgb
 import numpy as np
 import pandas as pd
@@ -258,3 +260,31 @@ def test_a_mixture_that_the_model_cannot_answer_is_not_answered_for_it(last):
     with pytest.warns(UserWarning, match="Not explained: 1 row"):
         portfolio = cw.explain_rows(model, rows, table)
     assert portfolio.values.isna().all(axis=1).tolist() == [False, True]
+
+
+@pytest.mark.parametrize("method", [None, "temperature"])
+def test_forests_that_are_unanimous_give_probabilities_of_exactly_0_and_1(method):
+    forests = [(str(size), en.RandomForestClassifier(size, random_state=0)) for size in (20, 21)]
+    model = en.VotingClassifier(forests, voting="soft")
+    if method:
+        if "temperature" not in CalibratedClassifierCV.__doc__:
+            pytest.skip("needs scikit-learn 1.8")
+        model = CalibratedClassifierCV(forests[0][1], method=method, cv=2)
+    model.fit(FULL, FULL.debt > FULL.debt.median())
+    ours, called = (
+        cw.explain_row(it, FULL.head(1), FULL.tail(40), GROUPS, label=1)
+        for it in (model, lambda rows: model.predict_proba(rows))
+    )
+    assert (ours.settings.route, ours.settings.scale) == ("terms", called.settings.scale)
+    np.testing.assert_allclose(ours.values, called.values, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "name", ["probabilities", "a logistic's probabilities", "calibrated counters"]
+)
+def test_an_explainer_can_be_sent_to_another_process(name):
+    model, table, _ = fitted(name)
+    explainer = cw.RowExplainer(model, table.tail(40), GROUPS)
+    first = explainer.explain_rows(table.head(3))
+    copied = pickle.loads(cloudpickle.dumps(explainer))
+    np.testing.assert_allclose(copied.explain_rows(table.head(3)).values, first.values, atol=1e-12)

@@ -269,12 +269,24 @@ def _add_outputs(
     bins: Bins,
     found: Floats,
 ) -> None:
+    """All rows go down a level together, so that the processor need not wait for each step."""
     starts, outputs, worth = values
+    rows = bins.shape[1]
+    node_of, going = np.empty(rows, np.uint64), np.empty(rows, np.uint64)
     for root in roots:
-        for row in range(bins.shape[1]):
-            node = root
-            while children[node, 0] >= 0:
-                cell, last = bins[view[test[node]], row], cut[test[node]]
-                node = children[node, np.intp(cell <= last if last >= 0 else members[~last + cell])]
+        for row in range(rows):
+            node_of[row], going[row] = root, row
+        count = rows
+        while count:
+            before, count = count, 0
+            for at in range(before):
+                own = going[at]
+                asked = np.uint64(test[node_of[own]])
+                cell, last = bins[np.uint64(view[asked]), own], cut[asked]
+                side = np.uint64(cell <= last if last >= 0 else members[~last + cell])
+                node_of[own], going[np.uint64(count)] = children[node_of[own], side], own
+                count += children[node_of[own], 0] >= 0
+        for row in range(rows):
+            node = np.intp(node_of[row])
             for entry in range(starts[node], starts[node + 1]):
                 found[row, outputs[entry]] += worth[entry]

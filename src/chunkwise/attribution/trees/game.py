@@ -6,9 +6,8 @@ to bound memory.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 from itertools import repeat
-from math import comb
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +19,7 @@ from chunkwise.attribution.cubes import (
     OWN,
     Cubes,
     Rows,
+    distinct_sets,
     opening,
     players_in_each,
     without_idle_players,
@@ -36,6 +36,8 @@ _RUN_BYTES = 2**26  # of one run's tables, or of its sets of the background's ro
 _SLOTS_FOR_ROWS = {0: 4, 8: 8, 256: 11, 2048: 14}
 _MOST_FREE = {walk.TOTALS: 8, walk.EACH: 5}  # a cube has 3^free sums
 _FEWEST_IN_CUBE = 5  # coalitions; fewer are quicker one by one
+_COVERS_KEPT = 64
+_Cover = list[tuple[Cubes, Indices, Indices, Indices]]
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,8 @@ class TreeGame:
         self._features, self._bins = background, ensemble.bins(background)
         self._size, self._outputs = len(background), len(ensemble.intercept)
         self._set_bytes = 8 * words_for(self._size)
-        self._played, self._cubes_for = cache(self._play), lru_cache(64)(self._cubes)
+        self._plays: dict[int | None, _Play] = {}
+        self._covers: dict[tuple[bytes, int], _Cover] = {}
         # A path has at most this many players.
         spread = int(sources.sum(axis=1).max(initial=0))
         self._chances = _chances(min(int(ensemble.depth.max()) * spread, len(group_of)) + 2)
@@ -150,7 +153,7 @@ class TreeGame:
         Those are means over the background. With ``each``, the middle axis has its every row.
         """
         task, bins = walk.EACH if each else walk.TOTALS, self._ensemble.bins(rows.features)
-        parts = self._cubes_for(kept.tobytes(), task)
+        parts = self._cubes_for(kept, task)
         mixed = [self._mixed(rows, cubes) for cubes, *_ in parts]
         for row in range(len(rows)):
             found = np.empty((len(kept), self._size if each else 1, self._outputs))
@@ -158,6 +161,9 @@ class TreeGame:
                 outputs = self._corners(next(versions), bins[:, [row]], task)
                 found[sets] = outputs[cube, corner].swapaxes(1, 2)
             yield (found if each else found / self._size) + self._ensemble.intercept
+
+    def _played(self, group: int | None) -> _Play:
+        return self._plays.get(group) or self._plays.setdefault(group, self._play(group))
 
     def _play(self, group: int | None) -> _Play:
         player_of, first = opening(self._group_of, group)
@@ -304,9 +310,16 @@ class TreeGame:
             parts.append(sums.reshape(len(cubes.versions), -1, self._outputs, width))
         return np.concatenate(parts, axis=-1)[..., : self._size]
 
-    def _cubes(self, masks: bytes, task: int) -> list[tuple[Cubes, Indices, Indices, Indices]]:
+    def _cubes_for(self, kept: Masks, task: int) -> _Cover:
+        """Rows are often asked about the very same sets, so some covers are kept."""
+        if (cover := self._covers.get(key := (kept.tobytes(), task))) is None:
+            if len(self._covers) >= _COVERS_KEPT:
+                self._covers = {}
+            cover = self._covers[key] = self._cubes(kept, task)
+        return cover
+
+    def _cubes(self, kept: Masks, task: int) -> _Cover:
         """Cover sets of columns with cubes. Each part says which sets are where among its cubes."""
-        kept = np.frombuffer(masks, bool).reshape(-1, len(self._group_of))
         # Columns that are kept and hidden together are one player. The first few are free.
         alike: dict[bytes, list[int]] = {}
         for column in np.argsort(self._group_of, kind="stable").tolist():
@@ -316,14 +329,14 @@ class TreeGame:
         for player, columns in enumerate(free):
             player_of[columns] = player
         fixed = kept & (player_of == NOT_FREE)
-        _, cube, counts = np.unique(fixed, axis=0, return_inverse=True, return_counts=True)
-        in_cube = counts[cube.ravel()] >= max(_FEWEST_IN_CUBE, 2 ** len(free) // 8)
+        _, cube = distinct_sets(fixed)
+        in_cube = np.bincount(cube)[cube] >= max(_FEWEST_IN_CUBE, 2 ** len(free) // 8)
 
         parts = []
         if len(sets := np.flatnonzero(in_cube)):
-            distinct, cube = np.unique(fixed[sets], axis=0, return_inverse=True)
+            distinct, cube = distinct_sets(fixed[sets])
             corner = kept[sets][:, [columns[0] for columns in free]] @ (1 << np.arange(len(free)))
-            parts.append((Cubes(self._sources, player_of, distinct), sets, cube.ravel(), corner))
+            parts.append((Cubes(self._sources, player_of, distinct), sets, cube, corner))
         if len(sets := np.flatnonzero(~in_cube)):
             alone = Cubes(self._sources, np.full_like(player_of, NOT_FREE), kept[sets])
             parts.append((alone, sets, np.arange(len(sets)), np.zeros_like(sets)))
@@ -337,5 +350,6 @@ def _slots_for(rows: int) -> int:
 @cache
 def _chances(most: int) -> Floats:
     """Return the chance that a player comes after n given players and before m others: (n, m)."""
-    sizes = range(most)
-    return np.array([[1 / ((n + m + 1) * comb(n + m, m)) for m in sizes] for n in sizes])
+    n, m = np.ogrid[:most, :most]
+    # That is n! m! / (n + m + 1)!, built up a factor at a time.
+    return np.cumprod(np.maximum(m, 1) / (n + m + 1), axis=1)

@@ -15,10 +15,11 @@ import pandas as pd
 from chunkwise.arrays import Floats, Indices, Masks
 from chunkwise.attribution.exact import all_coalitions, enumerate_values
 from chunkwise.explainers.rows.closed_form import Solution
-from chunkwise.explainers.rows.context import Fallback, RowContext
+from chunkwise.explainers.rows.context import RowContext
 from chunkwise.explainers.rows.layout import Passage, with_cuts
 from chunkwise.explainers.rows.rounding import clipping, counted_rounding, rounding_steps
 from chunkwise.models.outputs import Outputs
+from chunkwise.models.tabular.findings import Fallback
 from chunkwise.models.tabular.imputation import (
     Sources,
     beneath,

@@ -1,7 +1,6 @@
 """Exact values against a whole background, on the scale where a model is one sum of terms."""
 
 from collections.abc import Iterable
-from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -35,22 +34,28 @@ class ClosedForm:
         self._played = SumGame(self._sum, self._sum.table, group_of)
         self.base: Floats = link.before(self._played.game.base)  # the mean score for each label
         self._widths = np.bincount(group_of)
-        self.opens, self.opens_quickly = cache(self._opens), cache(self._opens_quickly)
+        players = players_in_each(self._sum.sources, group_of)
+        self._spans_groups = bool((players > 1).any())
+        # The groups that have a feature made from several of their columns.
+        joining = self._sum.sources[self._sum.sources.sum(axis=1) > 1].any(axis=0)
+        self._joins_columns = set(group_of[joining].tolist())
+        self._opens: dict[int, bool] = {}
 
-    def _opens(self, group: int) -> bool:
+    def opens(self, group: int) -> bool:
         """Say whether a group's columns have a closed form too. If not, they are estimated."""
-        passes = self._sum.passes_of_steps(opening(self.group_of, group)[0])
-        return bool(self._widths[group] == 1 or passes <= _MOST_PASSES_TO_OPEN)
+        if self._widths[group] == 1 or not (self._spans_groups or group in self._joins_columns):
+            return True
+        if group not in self._opens:
+            terms, (player_of, _) = self._sum, opening(self.group_of, group)
+            has_room = terms.has_room_for_versions(player_of, len(terms.table))
+            self._opens[group] = (
+                has_room and terms.passes_of_steps(player_of) <= _MOST_PASSES_TO_OPEN
+            )
+        return self._opens[group]
 
-    def _opens_quickly(self, group: int) -> bool:
+    def opens_quickly(self, group: int) -> bool:
         """Say whether a group's columns cost little more than the values of the groups do."""
-        sources, (player_of, _) = self._sum.sources, opening(self.group_of, group)
-        is_plain = (players_in_each(sources, player_of) <= 1).all()
-        return bool(is_plain or (self._spans_groups and self.opens(group)))
-
-    @property
-    def _spans_groups(self) -> bool:
-        return bool((players_in_each(self._sum.sources, self.group_of) > 1).any())
+        return self.opens(group) if self._spans_groups else group not in self._joins_columns
 
     @property
     def rows_at_once(self) -> float:
@@ -175,6 +180,8 @@ def _too_much_work(parts: Decomposition, group_of: Indices) -> str | None:
     [terms] = parts.sums
     if terms.leaves * len(terms.table) > _MOST_CELLS:
         return f"its {terms.leaves:,} leaves are too many for so large a background"
-    if terms.passes_of_steps(group_of) > max(FEW_PASSES, _MOST_ROWS_STEPPED / len(terms.table)):
+    size = len(terms.table)
+    is_quick = terms.passes_of_steps(group_of) <= max(FEW_PASSES, _MOST_ROWS_STEPPED / size)
+    if not (is_quick and terms.has_room_for_versions(group_of, size)):
         return "its features combine too many groups for so large a background"
     return None

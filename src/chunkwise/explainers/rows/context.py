@@ -3,11 +3,10 @@
 from collections.abc import Collection, Hashable
 from copy import copy
 from dataclasses import replace
-from typing import Literal
 
 import pandas as pd
 
-from chunkwise.errors import Restart, check_whole, listed
+from chunkwise.errors import check_whole, listed
 from chunkwise.explainers.rows.background import PARTS_OF_SAMPLE, BackgroundSample
 from chunkwise.explainers.rows.closed_form import FEW_PASSES, ClosedForm, closed_form
 from chunkwise.explainers.rows.decisions import DIRECTIONS, Rule
@@ -22,13 +21,14 @@ from chunkwise.models.masker import ShortcutUse
 from chunkwise.models.outputs import Outputs
 from chunkwise.models.tabular.declaration import Declaration
 from chunkwise.models.tabular.decomposition import decomposed, no_closed_form_note
+from chunkwise.models.tabular.findings import Fallback, Finding
 from chunkwise.models.tabular.imputation import BoundModel, as_frame, group_numbers
 from chunkwise.models.tabular.links import FAILED_CHECK
 from chunkwise.models.tabular.reader import RowReader
 from chunkwise.models.tabular.structure import NoStructure
 from chunkwise.notes import Note
 
-_USUAL_SAMPLE = 1000
+_USUAL_SAMPLE, _USUAL_CALLS = 1000, 256
 _MOST_MIXTURES_UNSAMPLED = 250_000  # for one row, by a model that might have had a closed form
 _MOST_CHEAP_MIXTURES, _MOST_CHEAP_LEAVES = 1_000_000, 100_000  # by terms: well under a second
 _TERMS = "terms"
@@ -43,21 +43,6 @@ _READ_AS_PROBABILITY = Note(
     "the label 0 has the opposite signs. If the number is an amount or a share, such as a loss, "
     'give `scale="score"`.',
 )
-
-# A fact about the model that changes how every row is explained, whichever row reveals it.
-# Stored runs keep these names.
-#   "failed check": the model's terms did not give the model's own answer, so the model is called.
-#   "certain": the model gave a probability of 0 or 1, so the default scale is probability.
-#   "noisy": the model gave two answers for one input, so each row's noise is measured.
-Finding = Literal["failed check", "certain", "noisy"]
-
-
-class Fallback(Restart):
-    """A finding that voids the work so far, which must be done again ``after`` it."""
-
-    def __init__(self, finding: Finding) -> None:
-        super().__init__(finding)
-        self.finding = finding
 
 
 def _note_on_unknown(steps: list[str]) -> Note:
@@ -243,11 +228,17 @@ class RowContext:
             if not declined:
                 self._call_the_model(parts.obstacle or "its own rounding is too coarse")
             return
+        size = len(self.background.drawn)
+        if not all(it.has_room_for_versions(group_of, size, _USUAL_CALLS) for it in parts.sums):
+            return  # as for deep trees on principal components, which the model scores quicker
         # Running a user's step on every mixture costs about as much as calling a quick model.
         leaves = sum(each.leaves for each in parts.sums)
         self.has_cheap_mixtures = passes <= FEW_PASSES and leaves <= _MOST_CHEAP_LEAVES
         self._use_whole_background(_MOST_CHEAP_MIXTURES if self.has_cheap_mixtures else None)
-        self.terms = MixturesFromTerms(parts, self.background.rows, group_of)
+        try:
+            self.terms = MixturesFromTerms(parts, self.background.rows, group_of)
+        except Fallback:  # on rows that were not among those checked
+            self._call_the_model(FAILED_CHECK)
 
     def _reason_not_to_try_closed_form(self) -> str | None:
         options = self.options

@@ -24,7 +24,7 @@ from chunkwise.errors import (
 from chunkwise.explainers.rows import saving
 from chunkwise.explainers.rows.block import RowBlock
 from chunkwise.explainers.rows.cell_notes import CHANGED_ANSWER
-from chunkwise.explainers.rows.context import Fallback, RowContext
+from chunkwise.explainers.rows.context import RowContext
 from chunkwise.explainers.rows.in_memory import RowsInMemory
 from chunkwise.explainers.rows.instance import explain_alone
 from chunkwise.explainers.rows.live import LiveRows
@@ -41,6 +41,7 @@ from chunkwise.explanation.progress import Listener, Progress
 from chunkwise.explanation.record import Explanation
 from chunkwise.files.groups import GivenGroups
 from chunkwise.models.identity import state_digest
+from chunkwise.models.tabular.findings import Fallback
 from chunkwise.models.tabular.imputation import as_frame
 from chunkwise.notes import Note, code_of
 from chunkwise.options import declared, documenting, gathered

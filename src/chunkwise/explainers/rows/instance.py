@@ -12,7 +12,7 @@ from chunkwise.arrays import Floats
 from chunkwise.attribution.owen import FEWEST_ORDERS
 from chunkwise.explainers.rows.batch import RowBatch
 from chunkwise.explainers.rows.cell_notes import CHANGED_ANSWER, cell_notes
-from chunkwise.explainers.rows.context import Fallback, RowContext
+from chunkwise.explainers.rows.context import RowContext
 from chunkwise.explainers.rows.decisions import Rule
 from chunkwise.explainers.rows.flip import RuleOnMeans, find_row_flip
 from chunkwise.explainers.rows.game import ClosedGame, RowGame
@@ -37,6 +37,7 @@ from chunkwise.explanation.refinement import Refinement
 from chunkwise.explanation.result import PartialResult
 from chunkwise.explanation.settings import RowSettings
 from chunkwise.models.outputs import HIT_FLOOR, USUAL_PRECISION
+from chunkwise.models.tabular.findings import Fallback
 from chunkwise.models.tabular.reader import ReadRows
 from chunkwise.notes import Note
 from chunkwise.options import gathered

@@ -12,7 +12,7 @@ from chunkwise.arrays import Floats
 from chunkwise.errors import ChunkwiseError, InputError, ModelError, brief, folded, listed
 from chunkwise.explainers.rows.batch import RowBatch
 from chunkwise.explainers.rows.cell_notes import CHANGED_ANSWER, cell_notes
-from chunkwise.explainers.rows.context import Fallback, Finding, RowContext
+from chunkwise.explainers.rows.context import RowContext
 from chunkwise.explainers.rows.prepared import PreparedRows
 from chunkwise.explainers.rows.reasons import Reasons
 from chunkwise.explainers.rows.rounding import ROUNDED
@@ -20,6 +20,7 @@ from chunkwise.explanation.instance import OWN_RULE
 from chunkwise.explanation.parts import Z_95, Reason, main_column, ranked_reasons
 from chunkwise.models.identity import state_digest
 from chunkwise.models.outputs import HIT_FLOOR, Outputs
+from chunkwise.models.tabular.findings import Fallback, Finding
 from chunkwise.models.tabular.imputation import predict_rows
 from chunkwise.models.tabular.reader import ReadRows, shown
 from chunkwise.models.watch import ModelWatch

@@ -49,7 +49,7 @@ class MixturesFromTerms:
         size, given = self._size, [played.rows(rows) for played in self._played]
         for masks in batches(len(kept), 1, self.masks_at_once):
             games = zip(self._played, given, strict=True)
-            scores = [played.game.scores(own, kept[masks], each=True) for played, own in games]
+            scores = [played.outputs_of_mixtures(own, kept[masks]) for played, own in games]
             per_row = (masks.stop - masks.start) * size
             # Rows can share a batch only if their mixtures' numbers follow on.
             most = _ANSWERS_AT_ONCE if per_row == len(kept) * size else 1

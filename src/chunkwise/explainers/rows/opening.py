@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from chunkwise.errors import ChunkwiseError, warn_user
-from chunkwise.explainers.rows.context import Fallback, RowContext
+from chunkwise.explainers.rows.context import RowContext
 from chunkwise.explainers.rows.game import RowGame
 from chunkwise.explainers.rows.warning_filters import warning_filters_kept
 from chunkwise.explanation.on_demand import UnopenedChunk
@@ -25,6 +25,7 @@ from chunkwise.explanation.refinement import Children, Refinement
 from chunkwise.explanation.result import PartialResult
 from chunkwise.models.identity import weights_digest
 from chunkwise.models.outputs import USUAL_PRECISION, Outputs
+from chunkwise.models.tabular.findings import Fallback
 from chunkwise.models.tabular.imputation import gathered_rows, predict_rows
 from chunkwise.notes import Note
 

@@ -14,7 +14,7 @@ from chunkwise.errors import ChunkwiseError, InputError, ModelError, brief
 from chunkwise.explainers.rows.batch import RowBatch
 from chunkwise.explainers.rows.block import PortfolioInfo, RowBlock
 from chunkwise.explainers.rows.cell_notes import cell_notes
-from chunkwise.explainers.rows.context import Fallback, Finding, RowContext
+from chunkwise.explainers.rows.context import RowContext
 from chunkwise.explainers.rows.decisions import outcome_word
 from chunkwise.explainers.rows.instance import explain_alone, plan_row
 from chunkwise.explainers.rows.reason_lines import ReasonLines, reasons_of_batch
@@ -34,6 +34,7 @@ from chunkwise.models.outputs import (
     written_labels,
 )
 from chunkwise.models.sklearn import is_outlier_detector
+from chunkwise.models.tabular.findings import Fallback, Finding
 from chunkwise.models.tabular.imputation import predict_rows
 from chunkwise.notes import Note
 

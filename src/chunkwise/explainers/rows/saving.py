@@ -23,7 +23,7 @@ from scipy.sparse import csr_matrix
 from chunkwise import formats
 from chunkwise.errors import ChunkwiseError, InputError, ModelError, check_format, describe
 from chunkwise.explainers.rows.background import BackgroundSample
-from chunkwise.explainers.rows.context import Finding, RowContext
+from chunkwise.explainers.rows.context import RowContext
 from chunkwise.explainers.rows.masking import masked_background
 from chunkwise.explainers.rows.options import RowOptions
 from chunkwise.explainers.rows.prepared import PreparedRows
@@ -33,6 +33,7 @@ from chunkwise.models.identity import code_of, digest, is_model, state_digest
 from chunkwise.models.load import load_for_tables
 from chunkwise.models.outputs import Outputs
 from chunkwise.models.tabular.columns import ColumnFacts
+from chunkwise.models.tabular.findings import Finding
 from chunkwise.models.tabular.imputation import predict_rows
 from chunkwise.notes import Note
 from chunkwise.private import create_private_file, restrict_to_owner

@@ -6,13 +6,16 @@ here. The model is copied with a stand-in for each member, and the copy's own me
 
 from collections.abc import Callable
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy.sparse import issparse
 
 from chunkwise.arrays import Floats
+from chunkwise.models.tabular.findings import Fallback
 from chunkwise.models.tabular.inputs import input_values
 from chunkwise.models.tabular.libraries import package_of, wrapped_by
 from chunkwise.models.tabular.structure import (
@@ -46,6 +49,7 @@ class Composite:
 
     structures: list[Structure]
     answers: list[Floats]  # of each of those, on the rows that the model was taken apart with
+    methods: list[str]  # that gave those answers
     combine: Callable[[list[Floats]], Floats]
 
 
@@ -61,7 +65,8 @@ def taken_apart(estimator: Any, method: str, given: Any) -> Composite:
             raise unsupported("one of its members gives only labels")
         structure = _Inputs.structure(given) if estimator is _INPUTS else None
         structure = structure or structure_of(estimator, given.shape[1])
-        return Composite([structure], [_as_table(getattr(estimator, method)(given))], _only)
+        answer = _as_table(getattr(estimator, method)(given))
+        return Composite([structure], [answer], [method], _only)
 
     steps, model = _steps_and_last(estimator)
     for step in steps:
@@ -87,8 +92,32 @@ def taken_apart(estimator: Any, method: str, given: Any) -> Composite:
         rows = np.broadcast_to(0.0, (len(answers[0]), 1))
         return _as_table(getattr(_with_stand_ins(model, replay), method)(rows))
 
-    structures = [behind_steps(steps, each) for part in parts for each in part.structures]
-    return Composite(structures, [each for part in parts for each in part.answers], combine)
+    earlier = [_leaving_its_input(each) for part in parts[:-1] for each in part.structures]
+    structures = [behind_steps(steps, each) for each in [*earlier, *parts[-1].structures]]
+    answers = [each for part in parts for each in part.answers]
+    return Composite(structures, answers, [it for part in parts for it in part.methods], combine)
+
+
+def _leaving_its_input(member: Structure) -> Structure:
+    """All members get the very same table, so a cell that one changes is changed for the next."""
+
+    def features(given: Any) -> Any:
+        before = given.copy()
+        found = member.features(given)
+        if not _has_same_cells(before, given):
+            raise Fallback("failed check")
+        return found
+
+    return replace(member, features=features) if member.steps else member
+
+
+def _has_same_cells(before: Any, after: Any) -> bool:
+    """Columns may have been added. A later member that needs one fails the check without it."""
+    if isinstance(before, pd.DataFrame):
+        return bool(before.equals(after) or before.equals(after.reindex(columns=before.columns)))
+    if issparse(before):
+        before, after = before.tocsr().data, after.tocsr().data
+    return bool(pd.DataFrame(before).equals(pd.DataFrame(after)))
 
 
 def _only(answers: list[Floats]) -> Floats:

@@ -18,6 +18,7 @@ from chunkwise.errors import InputError, describe
 from chunkwise.models.outputs import Outputs
 from chunkwise.models.tabular.composites import is_composite, taken_apart
 from chunkwise.models.tabular.declaration import Declaration
+from chunkwise.models.tabular.findings import Fallback
 from chunkwise.models.tabular.imputation import gathered_rows, predict_rows
 from chunkwise.models.tabular.links import NEGLIGIBLE, Link, LinkFit
 from chunkwise.models.tabular.model import TableModel
@@ -26,6 +27,7 @@ from chunkwise.models.tabular.sums import Sum
 from chunkwise.notes import Note
 
 _CHECKED_ROWS = 512  # real ones, and as many mixtures
+_LEAST_SHARE = 1e-13
 
 
 class Decomposition:
@@ -54,11 +56,13 @@ class Decomposition:
         rows = pd.concat([table.take(real), mixtures], ignore_index=True)
         self.answers = predict_rows(model, rows)
         answers = [self.answers.values]
+        self._are_probabilities = [self.answers.kind.endswith("probabilities")]
         if not self.is_one_sum:
             method = _method_for(model.estimator, self.answers)
             composite = taken_apart(model.estimator, method, model.as_given(rows))
             self.sums = [Sum(model, table, it, declaration) for it in composite.structures]
             answers, combine = composite.answers, composite.combine
+            self._are_probabilities = [it == "predict_proba" for it in composite.methods]
             outer = LinkFit(combine(answers), self.answers.values, 1, is_single=True).link
             self._combine = lambda answers: outer(combine(answers))
 
@@ -103,6 +107,9 @@ class Decomposition:
     def answers_from(self, outputs: list[Floats]) -> Outputs:
         """Return the model's answers, given the outputs of each sum."""
         answers = [fit.link(own) for fit, own in zip(self.fits, outputs, strict=True)]
+        for at, fit in enumerate(self.fits):
+            if self._are_probabilities[at] and fit.link.name == "identity":
+                answers[at] = _as_shares(answers[at])
         values = answers[0] if self._combine is None else self._combine(answers)
         return replace(self.answers, values=values)
 
@@ -143,6 +150,8 @@ def decomposed(
         return Decomposition(model, table, declaration)
     except (NoStructure, InputError):  # the second is about a declaration
         raise
+    except Fallback:
+        raise NoStructure("one of its members changes the table that the next is given") from None
     except Exception as error:
         # Another version of a library may store its trees differently, or a step may refuse the
         # rows. The model is then called instead, and the result's note gives this reason.
@@ -152,6 +161,14 @@ def decomposed(
 def no_closed_form_note(reason: object) -> Note:
     text = f"The model was called on mixed rows, and no closed form was used, because {reason}."
     return Note("no-closed-form", text)
+
+
+def _as_shares(sums: Floats) -> Floats:
+    """Make a forest's unanimous votes exactly 0 and 1, as its own are.
+
+    Added in another order they may miss by a last digit, and a share below 0 has no logarithm.
+    """
+    return np.where(sums < _LEAST_SHARE, 0.0, np.where(sums > 1 - _LEAST_SHARE, 1.0, sums))
 
 
 def _method_for(estimator: object, answers: Outputs) -> str:

@@ -1,7 +1,8 @@
 """One sum of trees or linear terms, with the columns that its features are made from."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
+from itertools import islice
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -10,18 +11,22 @@ import pandas as pd
 from scipy.sparse import issparse
 
 from chunkwise.arrays import Floats, Indices, Masks
-from chunkwise.attribution.cubes import Cubes, Features, Rows, players_in_each
+from chunkwise.attribution.cubes import Cubes, Features, Rows, distinct_sets, players_in_each
 from chunkwise.attribution.linear import LinearGame
 from chunkwise.attribution.trees.bits import Bits
 from chunkwise.attribution.trees.game import TreeGame
 from chunkwise.errors import ModelError, describe
 from chunkwise.models.tabular.declaration import Declaration
+from chunkwise.models.tabular.findings import Fallback
 from chunkwise.models.tabular.imputation import beneath, mixed_rows
 from chunkwise.models.tabular.model import TableModel
 from chunkwise.models.tabular.structure import Linear, Structure
 
 _OTHER_ROWS = 64  # of the table, that join a batch to show whether a step looks across rows
 MOST_PLAYERS_OF_A_FEATURE = 8  # it has a version for each subset of them
+_MOST_BYTES = 2**28  # of what a game holds for one row's mixtures
+_MANY_OUTPUTS = 16  # of linear terms, as when a stack passes its inputs on
+_STEPPED_AGAIN, _ROWS_AROUND = 256, 512  # of a batch of mixtures, and of the background
 
 
 class Sum:
@@ -70,7 +75,10 @@ class Sum:
 
     def features(self, rows: pd.DataFrame) -> Features:
         """``rows`` have just the model's columns."""
-        return self.structure.features(self.model.as_given(rows))
+        features = self.structure.features(self.model.as_given(rows))
+        if features.shape[0] != len(rows):
+            raise ModelError(f"The model's steps made {features.shape[0]:,} rows of {len(rows):,}.")
+        return features
 
     def outputs(self, features: Features) -> Floats:
         if isinstance(self.terms, Linear):
@@ -94,24 +102,56 @@ class Sum:
             inputs = sorted({each for feature in spanning for each in joint.inputs[feature]})
             if (players_in_each(self.sources_of_inputs[inputs], player_of) <= 1).all():
                 return 0
-        return len(Cubes(np.unique(self.sources[spanning], axis=0), player_of).mixtures)
+        return len(Cubes(distinct_sets(self.sources[spanning])[0], player_of).mixtures)
+
+    def has_room_for_versions(self, player_of: Indices, size: int, most: float = np.inf) -> bool:
+        """Say whether the walk can hold one row's mixed versions, ``most`` for a feature.
+
+        Each has a set of the background's ``size`` rows for every test of its feature.
+        """
+        if isinstance(self.terms, Linear):
+            return True
+        players = players_in_each(self.sources, player_of).clip(1, 64)
+        sets = np.minimum(2.0**players - 2, most) @ np.diff(self.terms.test_starts)
+        return bool(sets * max(size, 1024) / 8 <= _MOST_BYTES)
 
 
 class SumGame:
     """A sum's games against some background rows, whose ``game`` takes what ``rows`` returns."""
 
     def __init__(self, terms: Sum, background: pd.DataFrame, group_of: Indices) -> None:
-        self._sum, self._background = terms, background
+        self._sum, self._background, self._group_of = terms, background, group_of
         is_whole = background is terms.table
         self.features = terms.table_features if is_whole else terms.features(background)
-        played = self.features, terms.sources, group_of
-        self.game: LinearGame | TreeGame
-        if isinstance(terms.terms, Linear):
-            self.game = LinearGame(terms.terms.coefficients, terms.terms.intercept, *played)
-        else:
-            self.game = TreeGame(terms.terms, *played)
         self._usual_oddities = _oddities(self.features).any(axis=1)
         self._splitters = WeakKeyDictionary[Cubes, Callable[[Any], Bits] | None]()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_splitters": None}  # weak references cannot be pickled
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _splitters=WeakKeyDictionary())
+
+    @cached_property
+    def game(self) -> LinearGame | TreeGame:
+        terms, played = self._sum.terms, (self.features, self._sum.sources, self._group_of)
+        if isinstance(terms, Linear):
+            return LinearGame(terms.coefficients, terms.intercept, *played)
+        return TreeGame(terms, *played)
+
+    def outputs_of_mixtures(self, rows: Rows, kept: Masks) -> Iterator[Floats]:
+        """Yield each row's outputs with these sets of columns kept: (sets, background, outputs)."""
+        if self._has_room_to_play(kept):
+            return self.game.scores(rows, kept, each=True)
+        outputs = map(self._sum.outputs, rows.mixed(kept))
+        return (np.array(list(islice(outputs, len(kept)))) for _ in range(len(rows)))
+
+    def _has_room_to_play(self, kept: Masks) -> bool:
+        terms, size = self._sum.terms, len(self._background)
+        if isinstance(terms, Linear):  # whose game holds every term's every output
+            is_wide = len(terms.intercept) > _MANY_OUTPUTS
+            return not is_wide or size * terms.coefficients.nbytes <= _MOST_BYTES
+        return self._sum.has_room_for_versions(distinct_sets(kept.T)[1], size, len(kept))
 
     def rows(self, rows: pd.DataFrame, features: Features | None = None) -> Rows:
         features = self._sum.features(rows) if features is None else features
@@ -138,6 +178,8 @@ class SumGame:
         model = self._sum.model
         try:
             features = self._sum.features(mixtures)
+        except Fallback:
+            raise
         except Exception as error:  # of the user's own step
             model.predict(mixtures.head(model.batch_size))  # which words it as for any model
             raise ModelError(f"A step failed on mixed rows with {describe(error)}.") from error
@@ -145,7 +187,24 @@ class SumGame:
         is_new = oddities.any(axis=1) & ~self._usual_oddities
         if is_new.any():
             model.predict(mixtures.take(np.unique(oddities.argmax(axis=1)[is_new])))
+        if self._sum.may_look_across_rows:
+            self._check_steadiness(mixtures, features)
         return features
+
+    def _check_steadiness(self, mixtures: pd.DataFrame, features: Features) -> None:
+        """Put some mixtures through the steps again, among many of the background's rows.
+
+        A kept column is the same in all of a coalition's mixtures. So a step that fills gaps with
+        the batch's median, say, may pass every check on real rows and still go wrong here.
+        """
+        terms, count = self._sum, min(len(mixtures), _STEPPED_AGAIN)
+        some = np.random.default_rng(0).choice(len(mixtures), count, replace=False)
+        around = self._background.take(np.arange(_ROWS_AROUND) % len(self._background))
+        again = terms.features(beneath(around, mixtures.take(some)))[_ROWS_AROUND:]
+        first, second = terms.outputs(features[some]), terms.outputs(again)
+        # A step in single precision may round differently in another batch.
+        if (abs(first - second) > 1e-5 * (abs(first).max() + terms.usual_size)).any():
+            raise Fallback("noisy")
 
     def _mixed_splits(self, rows: pd.DataFrame, cubes: Cubes) -> Iterator[Bits] | None:
         if self._sum.structure.joint is None:

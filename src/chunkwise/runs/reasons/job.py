@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from chunkwise.errors import InputError, check_whole, counted
-from chunkwise.explainers.rows.context import Fallback, Finding
 from chunkwise.explainers.rows.explainer import RowExplainer
 from chunkwise.explainers.rows.options import RowOptions
 from chunkwise.explainers.rows.portfolio import Origin, Portfolio
@@ -21,6 +20,7 @@ from chunkwise.files.cells import ColumnType
 from chunkwise.models.function import FunctionModel
 from chunkwise.models.load import load, load_for_tables
 from chunkwise.models.options import ModelOptions
+from chunkwise.models.tabular.findings import Fallback, Finding
 from chunkwise.models.tabular.options import TableOptions
 from chunkwise.notes import Note, code_of
 from chunkwise.progress import say
