@@ -28,7 +28,10 @@ def _held(name: str, given: object) -> tuple[str, ...] | None:
         raise InputError(
             f"`{name}=` takes names of fields, roles or kinds, not {brief(others[0])}."
         )
-    return (*(kind for kind in KINDS if kind in parts), *sorted(set(parts) - set(KINDS))) or None
+    return (
+        *(kind for kind in KINDS if kind in parts),
+        *sorted(set(map(str, parts)) - set(KINDS)),
+    ) or None
 
 
 def _label(name: str, given: object) -> str | int:

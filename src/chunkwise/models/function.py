@@ -15,14 +15,13 @@ import numpy as np
 
 from chunkwise.errors import (
     ChunkwiseError,
-    InputError,
     ModelError,
     brief,
     counted,
     describe,
-    listed,
     needing,
 )
+from chunkwise.models import records
 from chunkwise.models.answers import UnknownLabel, names_in, read_answer, read_names
 from chunkwise.models.base import ModelInfo, TextModel, Traits
 from chunkwise.models.masker import BatchCounter, Masker
@@ -38,13 +37,6 @@ if TYPE_CHECKING:
 BATCH_SIZE = 32
 # The window for a long text when none is stated: about what 512 tokens hold.
 _WINDOW_WORDS = 350
-# Steps that would have recorded a DataFrame's columns, had they been fitted on one.
-_READERS_OF_DICTS = ("DictVectorizer", "FeatureHasher", "FunctionTransformer")
-_WHAT_IS_GIVEN = {
-    dict: "lists of up to {} dicts, with some texts cut short or empty; keep any field that is a "
-    "category in place with `hold=`",
-    list: "lists of up to {} chats, each a list of messages, some of them empty",
-}
 
 
 @dataclass(frozen=True)
@@ -139,13 +131,11 @@ class FunctionModel(OpaqueModel):
 
     def predict(self, inputs: Sequence[ModelInput], counter: BatchCounter) -> Outputs:
         answers, size = [], self._batch_size
-        given = _WHAT_IS_GIVEN.get(type(inputs[0]), "lists of up to {} texts, some of them empty")
-        if isinstance(inputs[0], dict) and self._takes_frames:
-            given = given.replace("lists", "DataFrames").replace("dicts", "rows")
+        given = self._described(inputs[0])
         for start in range(0, len(inputs), size):
             batch = inputs[start : start + size]
             try:
-                answers.append(self.function.answer(self._batch(batch), "text", given.format(size)))
+                answers.append(self.function.answer(self._batch(batch), "text", given))
             except UnknownLabel as unknown:
                 unknown.inputs = batch  # and not the copy, which the function may have edited
                 raise
@@ -158,47 +148,30 @@ class FunctionModel(OpaqueModel):
 
     def check_input(self, document: Document) -> None:
         """A function takes whatever it is given. A fitted model says which columns it reads."""
-        form, estimator = document.form, self.function.estimator
-        if form is None or not hasattr(estimator, "fit"):
-            return
-        if type(_first_step(estimator)).__module__ == "sklearn.feature_extraction.text":
-            # Given a DataFrame, it would read the columns' names as the texts.
-            super().check_input(document)
-        if form.is_chat:
-            return
-        if missing := [name for name in _columns_of(estimator) if name not in form.names]:
-            raise InputError(
-                f"The input lacks {listed(missing)}, which the model was fitted on; its fields "
-                f"are {listed(form.names)}."
-            )
-
-    @property
-    def _takes_frames(self) -> bool:
         estimator = self.function.estimator
-        may_read_dicts = type(_first_step(estimator)).__name__ in _READERS_OF_DICTS
-        return hasattr(estimator, "fit") and (bool(_columns_of(estimator)) or not may_read_dicts)
+        if records.reads_only_strings(estimator):
+            super().check_input(document)
+        if hasattr(estimator, "fit"):
+            records.check_columns(estimator, document)
+
+    def _described(self, example: ModelInput) -> str:
+        """Say what the model is given, for when it fails."""
+        most = f"up to {self._batch_size}"
+        if isinstance(example, list):
+            return f"lists of {most} chats, each a list of messages, some of them empty"
+        if not isinstance(example, dict):
+            return f"lists of {most} texts, some of them empty"
+        is_frame = records.takes_frames(self.function.estimator)
+        return (
+            (f"DataFrames of {most} rows" if is_frame else f"lists of {most} dicts")
+            + ", with some texts cut short or empty; keep any field that is a category in place "
+            "with `hold=`"
+        )
 
     def _batch(self, inputs: Sequence[ModelInput]) -> Any:
-        if isinstance(inputs[0], str | tuple):
-            return list(inputs)
-        if isinstance(inputs[0], list) or not self._takes_frames:
-            return deepcopy(list(inputs))  # a model may edit them, and they may be asked again
-        import pandas as pd
-
-        frame = pd.DataFrame(deepcopy(list(inputs)))
-        return frame[_columns_of(self.function.estimator) or list(frame)]
-
-
-def _first_step(estimator: Any) -> Any:
-    estimator = getattr(estimator, "best_estimator_", estimator)
-    steps = getattr(estimator, "steps", None)
-    return _first_step(steps[0][1]) if isinstance(steps, list) and steps else estimator
-
-
-def _columns_of(estimator: Any) -> list[str]:
-    """Return the columns that a model was fitted on, if it records them."""
-    names = getattr(estimator, "feature_names_in_", getattr(estimator, "feature_names_", None))
-    return [] if names is None else list(map(str, names))
+        if isinstance(inputs[0], dict) and records.takes_frames(self.function.estimator):
+            return records.as_frame(self.function.estimator, inputs)
+        return deepcopy(list(inputs))  # a model may edit dicts, and they may be asked about again
 
 
 def function_model(call: Any, name: str | None, options: ModelOptions) -> FunctionModel:

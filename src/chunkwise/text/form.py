@@ -81,9 +81,9 @@ def form_of(given: object) -> tuple[Form, list[str]] | None:
     """Take apart a dict of fields or a list of messages. Anything else gives None."""
     if type(given).__name__ == "Series" and hasattr(given, "items"):  # a row of a DataFrame
         given = dict(given.items())
-    constants = []
+    constants, found = [], list[tuple[Place, str]]()
     if isinstance(given, Mapping):
-        names, found = tuple(given), []
+        names = tuple(given)
         for name, value in given.items():
             if not isinstance(name, str):
                 raise InputError(f"A field's name must be a string, not {brief(name)}.")

@@ -11,6 +11,7 @@ import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
@@ -212,6 +213,21 @@ def test_a_pipeline_gets_a_dataframe(form, given):
     np.testing.assert_allclose(e.values, truth, atol=1e-9)
 
 
+@pytest.mark.parametrize("gap", [None, np.nan])
+@pytest.mark.parametrize("imputes", [True, False])
+def test_a_gap_is_read_as_it_was_in_the_training_table(gap, imputes):
+    table = TICKETS.assign(
+        tier=TICKETS.tier.mask(TICKETS.age < 1), age=TICKETS.age.replace(0, np.nan)
+    )
+    tier = make_pipeline(*[SimpleImputer(strategy="most_frequent")] * imputes, OneHotEncoder())
+    steps = (TfidfVectorizer(), "body"), (tier, ["tier"]), (SimpleImputer(), ["age"])
+    model = make_pipeline(make_column_transformer(*steps), LogisticRegression()).fit(
+        table, [1, 0] * 4
+    )
+    e = cw.explain(model, table.iloc[0].to_dict() | {"tier": gap, "age": gap}, label=1)
+    assert e.score == pytest.approx(model.decision_function(table)[0])
+
+
 def test_a_pipeline_that_reads_dicts_gets_dicts():
     records = TICKETS.to_dict("records")
     model = make_pipeline(DictVectorizer(), LogisticRegression()).fit(records, [1, 0] * 4)
@@ -232,6 +248,8 @@ def test_a_pipeline_says_what_it_cannot_take():
         cw.explain(pipeline(), {"subject": "Hi", "body": "Hello.", "age": 1})
     with pytest.raises(cw.ModelError, match=r"category in place with `hold=`"):
         cw.explain(pipeline(), TICKET)
+    with pytest.raises(cw.InputError, match="give a dict"):
+        cw.explain(pipeline(), "It broke.")
     words = make_pipeline(TfidfVectorizer(), LogisticRegression()).fit(TICKETS.body, [1, 0] * 4)
     with pytest.raises(cw.InputError, match="not a dict of fields"):
         cw.explain(words, {"body": "It broke."})

@@ -27,7 +27,7 @@ def padded(*sets: Bits) -> Bits:
     return found
 
 
-class _BlockType(types.Type):
+class _BlockType(types.Type):  # type: ignore[misc]
     pass
 
 

@@ -162,14 +162,15 @@ def _cells(given: Any, numbers: Indices, categories: Indices) -> Floats:
     with np.errstate(over="ignore"):
         found[:, : len(numbers)] = picked.astype(np.float32)
     picked = given[:, categories]
-    hashes = _hashes(picked.ravel()) if len(given) > _FEW_ROWS else [*map(_hash, picked.flat)]
-    found[:, len(numbers) :] = np.reshape(hashes, picked.shape)
+    is_few = len(given) <= _FEW_ROWS
+    hashed = np.array([*map(_hash, picked.flat)]) if is_few else _hashes(picked.ravel())
+    found[:, len(numbers) :] = hashed.reshape(picked.shape)
     return found
 
 
 def _hashes(cells: Any) -> Floats:
     codes, distinct = pd.factorize(cells, use_na_sentinel=False)
-    return np.array([*map(_hash, distinct.tolist())], np.float64)[codes]
+    return np.asarray(np.array([*map(_hash, distinct.tolist())], np.float64)[codes])
 
 
 def _hash(category: object) -> int:

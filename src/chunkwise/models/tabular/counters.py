@@ -89,7 +89,7 @@ class Counters:
         for counter in dict.fromkeys(split.counter for split in splits.values()):
             sharing[counter.projection].append(counter)
         self._number = {projection: at for at, projection in enumerate(sharing)}
-        tables, values = [], {}
+        tables, values = [], dict[Any, Any]()
         for counters in sharing.values():
             table, by_counter = _hash_table(counters)
             tables.append(table)

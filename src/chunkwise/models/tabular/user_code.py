@@ -165,7 +165,7 @@ class _Copier:
         if function.__globals__.get("__name__") == "sklearn.utils._set_output":
             # scikit-learn wraps each transform, only to put its result in another kind of table.
             return self.copy(vars(function)["__wrapped__"])
-        code, scope = function.__code__, {"__builtins__": {}}
+        code, scope = function.__code__, dict[str, Any](__builtins__={})
         cells = tuple(CellType() for _ in code.co_freevars)
         made = FunctionType(code, scope, closure=cells)
         self._copies[id(function)] = function, made  # early, since it may call itself
@@ -182,7 +182,8 @@ class _Copier:
 
     def _owner(self, owner: Any) -> "_Attributes":
         """Stand in for ``self``. Only the attributes that are read need be harmless."""
-        require(type(owner).__getattribute__ is object.__getattribute__)
+        lookup: object = type(owner).__getattribute__
+        require(lookup is object.__getattribute__)
 
         def read(name: str) -> Any:
             value = inspect.getattr_static(owner, name)
