@@ -45,6 +45,14 @@ def test_a_step_that_drops_or_repeats_mixed_rows_gives_no_values(step, last):
 
 
 @pytest.mark.parametrize("last", LAST)
+def test_a_step_that_adds_a_column_for_mixed_rows_gives_no_values(last):
+    step = unknown(lambda d: np.c_[d.d, d] if is_rare(d).any() else d.to_numpy())
+    model = make_pipeline(step, LAST[last]()).fit(TABLE, TARGET)
+    with pytest.raises(cw.ModelError):
+        cw.explain_row(model, ROW, BACKGROUND, GROUPS)
+
+
+@pytest.mark.parametrize("last", LAST)
 def test_a_step_that_is_random_on_some_mixed_rows_is_not_exact(last):
     rng = np.random.default_rng(0)
     step = unknown(lambda d: d.assign(a=d.a + is_rare(d) * rng.normal(0, 5, len(d))))

@@ -129,6 +129,8 @@ def predict_mixed(
 
 def predict_rows(model: TableModel, table: pd.DataFrame) -> Outputs:
     """Return predictions for the table's own rows."""
-    batches = predict_mixed(model, table, len(table), lambda rows: dict.fromkeys(table, rows))
-    parts = [outputs for _, outputs in batches]
+    starts, size = range(0, len(table), model.batch_size), model.batch_size
+    parts = [model.predict(table.iloc[at : at + size].reset_index(drop=True)) for at in starts]
+    for each in parts:
+        check_same_labels(parts[0], each)
     return replace(parts[0], values=np.concatenate([each.values for each in parts]))

@@ -11,6 +11,7 @@ from chunkwise.arrays import Floats, Indices
 from chunkwise.attribution.cubes import Features
 from chunkwise.attribution.trees.bits import Bits
 from chunkwise.attribution.trees.ensemble import Ensemble
+from chunkwise.models.tabular.findings import Fallback
 from chunkwise.models.tabular.libraries import library_of, package_of, wrapped_by
 
 # A feature's source is the position of one input, or else one of these.
@@ -98,9 +99,16 @@ def structure_of(estimator: Any, width: int) -> Structure:
 
 
 def behind_steps(before: Sequence[Any], inner: Structure) -> Structure:
+    usual: list[object] = []  # the columns that the steps made of the first rows
+
     def features(given: Any) -> Any:
         for step in before:
             given = step.transform(given)
+        # Terms read their inputs by position, and a step such as get_dummies may move those.
+        columns = list(given.columns) if hasattr(given, "columns") else np.shape(given)[1:]
+        usual[:] = usual or [columns]
+        if columns != usual[0]:
+            raise Fallback("failed check")
         return inner.features(given)
 
     return replace(inner, features=features, steps=(*before, *inner.steps))
