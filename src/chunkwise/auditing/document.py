@@ -36,7 +36,8 @@ from chunkwise.models.load import options_for_another
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import labels_that_apply, matching_label, probabilities_of
 from chunkwise.notes import has_code
-from chunkwise.runs.model_job import fingerprint_of, load_for_job, seed_for
+from chunkwise.runs.corpus.payloads import unpacked_input
+from chunkwise.runs.model_job import fingerprint_of, load_for_job, seed_for, settings_of
 from chunkwise.runs.rechecks import still_scores, still_scores_windows
 from chunkwise.text.document import Document
 from chunkwise.text.outline import Outline
@@ -110,9 +111,13 @@ class DocumentAudit:
     """
 
     def __init__(self, models: AuditedModels, settings: AuditSettings, case: Case) -> None:
+        given = unpacked_input(case.text)
+        self._document, self._seed = Document.of(given), seed_for(given, settings.shap)
+        settings = replace(settings, shap=settings_of(self._document, settings.shap))
         self._models, self._settings, self._case = models, settings, case
-        self._document, self._seed = Document.of(case.text), seed_for(case.text, settings.shap)
-        self._own_spans = settings.splitter(case.text) if settings.splitter else None
+        # The explainer gives a splitter each text of some fields alone.
+        splitter = settings.splitter
+        self._own_spans = splitter(given) if splitter and isinstance(given, str) else None
         self._prepared: list[PreparedText] = []  # all that may have called a model
         self._runs: dict[ExplainerKind, dict[str, list[Explanation]]] = {}  # by role
         has_gradients = all(model.traits.has_gradients for model in models.by_role.values())
@@ -198,6 +203,7 @@ class DocumentAudit:
                     in_windows(models[role], self._document, self._settings.shap, outline),
                     {then["label"]: then["score"]},
                     then["scale"],
+                    self._settings.shap,
                 )
                 for role, then in predictions.items()
             )

@@ -136,7 +136,9 @@ def _as_flag(declaration: Field[Any]) -> tuple[Parameter, Callable[[Any], Any]]:
 
     if about.get("repeats"):
         repeated = parameter(list[str] | None, option(None, about["meaning"], "A,B"))
-        return repeated, lambda given: _names(",".join(given)) if given else None
+        # A column's name may hold a comma, so only the reader of its table can split those.
+        read = str if declaration.type is Any else _names
+        return repeated, lambda given: read(",".join(given)) if given else None
 
     if items := [get_args(each)[0] for each in kinds if get_origin(each) is tuple]:
         split = _names if items[0] is str else partial(_numbers, flag_for(name), kind=items[0])

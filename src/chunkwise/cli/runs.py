@@ -28,8 +28,11 @@ from chunkwise.views import render
 if TYPE_CHECKING:
     from chunkwise.runs.results import Run
 
-_PROBLEMS_SHOWN = 5
+_PROBLEMS_SHOWN, _FIELDS_SHOWN = 5, 8
 _CAPS = ("max_calls", "max_tokens")
+OTHER_COLUMNS = option(
+    None, "Columns that the model reads beside the texts, such as a tier; not explained.", "A,B"
+)
 
 
 def run(
@@ -41,6 +44,7 @@ def run(
     pair_column: str | None = option(
         None, "For a model of pairs: the column of second texts.", "NAME"
     ),
+    other_columns: list[str] | None = OTHER_COLUMNS,
     label: str | None = options.LABEL,
     *,
     of_corpus: options.OfCorpus,
@@ -55,6 +59,7 @@ def run(
     from chunkwise.runs.explain_corpus import explain_corpus
 
     chosen = of_corpus | running | explaining | loading
+    chosen["other_columns"] = ",".join(other_columns) if other_columns else None
     with resumable(out), results_only():
         done = explain_corpus(
             model, corpus, out, pair_column=pair_column, progress=not quiet, label=label, **chosen
@@ -79,6 +84,8 @@ def _summary(done: "Run", counts: dict[str, int], tokens: int | None, caps: list
     total, calls = counted(sum(counts.values()), "document"), counted(done.calls, "model call")
     billed = f" of {counted(tokens, 'token')} in all" if tokens else ""
     lines = [f"{total}: {by_status}. {calls}{billed}."]
+    if sizes := _field_importance(done):
+        lines.append(f"How much each field matters, as its mean absolute value: {sizes}.")
     for each in islice(done.problems(), _PROBLEMS_SHOWN):
         reason = for_reader(str(each.reason))
         lines.append(f"{each.status.capitalize()}: {one_line(each.id, 40)} ({reason})")
@@ -93,6 +100,11 @@ def _summary(done: "Run", counts: dict[str, int], tokens: int | None, caps: list
     if counts["explained"]:
         lines.append(f"For a report: chunkwise export {done.folder} --format html")
     return lines
+
+
+def _field_importance(done: "Run") -> str:
+    sizes = [f"{one_line(name, 40)} {it.value:.3g}" for name, it in done.field_importance().items()]
+    return ", ".join(sizes[:_FIELDS_SHOWN] + ["…"] * (len(sizes) > _FIELDS_SHOWN))
 
 
 def export(

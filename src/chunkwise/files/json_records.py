@@ -19,6 +19,7 @@ _BLOCK = 2**16
 _BEFORE = re.compile(r"(?:\s|(?:```|//).*\n)*+")
 _BETWEEN = re.compile(r"[\s,]*")
 _STARTS_AS_JSON = re.compile(r'\{\s*["}]|\[\s*["{\[\]]')
+_CHATS_AS_LINES = re.compile(r'\[ *\{ *"(?:role|content)".*\] *\n\s*\[')
 _DECODER = json.JSONDecoder(strict=False)
 
 
@@ -29,7 +30,9 @@ def is_json(source: Source) -> bool:
 def json_table(source: Source, expected: Collection[str]) -> Table:
     records: _Records
     notes: dict[str, str] = {}
-    if _opening(source).startswith("["):
+    if _CHATS_AS_LINES.match(_opening(source)):
+        records, unit = lambda: _lines(source), "line"
+    elif _opening(source).startswith("["):
         records, unit = lambda: enumerate(map(_record, _items(source)), 1), "record"
     elif _is_lines(source):
         records, unit = lambda: _lines(source), "line"
@@ -151,6 +154,9 @@ def _unwrapped(
         return [dict(zip(map(str, names), row, strict=True)) for row in rows]
     lists = [key for key, value in whole.items() if value and _holds_only(value, dict)]
     is_a_record = any(isinstance(value, str) and len(value.split()) > 8 for value in values)
+    for key in lists:  # JSON Lines of one chat, which look like an API's answer
+        if _is_chat(whole[key]) and (".jsonl" in name or folded(key) in map(folded, expected)):
+            return [whole]
     if len(lists) > 1:
         raise InputError(f"{name} holds several tables ({listed(lists)}); save the one you want.")
     if lists and not is_a_record:
@@ -196,10 +202,16 @@ def _holds_only(value: object, kind: type) -> bool:
     return isinstance(value, list) and all(isinstance(item, kind) for item in value)
 
 
+def _is_chat(value: Any) -> bool:
+    return bool(value) and _holds_only(value, dict) and "role" in value[0]
+
+
 def _record(item: Any) -> dict[str, Any] | str:
     """Flatten an item into a record, or return the reason why it is not one."""
     if isinstance(item, str):  # a plain list of texts
         return {"text": item}
+    if _is_chat(item):
+        return {"messages": item}
     if not isinstance(item, dict):
         return f"it is {brief(item, 30)}, not an object with named fields"
     flat = {}

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import starmap
 from typing import Any
 
 from chunkwise.explainers.text.explainer import Explainer
+from chunkwise.explainers.text.holding import Holding
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import Settings, named_settings
 from chunkwise.models.base import Billed
@@ -18,23 +20,28 @@ from chunkwise.models.options import ModelOptions
 from chunkwise.notes import has_code
 from chunkwise.options import declared, documenting, gathered
 from chunkwise.private import scratch_folder
-from chunkwise.runs.corpus.documents import Corpus, text_and_notes, with_notes
+from chunkwise.runs.corpus.documents import Corpus, with_notes
 from chunkwise.runs.corpus.options import CorpusOptions
+from chunkwise.runs.corpus.payloads import text_and_notes
 from chunkwise.runs.jobs.job import Work
 from chunkwise.runs.jobs.options import JobOptions
 from chunkwise.runs.jobs.runner import carry_out
 from chunkwise.runs.model_job import (
     ModelJob,
     changed_splitter,
+    check_model,
     check_option_names,
     fingerprint_of,
     job_options,
     load_for_job,
     recorded_settings,
     seed_for,
+    settings_for,
+    settings_of,
 )
 from chunkwise.runs.rechecks import (
     PROBES_KEY,
+    document_of,
     for_a_document,
     most_probes,
     recheck,
@@ -53,7 +60,8 @@ def explain_corpus(
     corpus: object,
     out: str | os.PathLike[str] | None = None,
     *,
-    text_column: str | None = None,
+    text_column: str | Sequence[str] | None = None,
+    other_columns: str | Sequence[str] | None = None,
     id_column: str | None = None,
     label_column: str | None = None,
     pair_column: str | None = None,
@@ -76,8 +84,9 @@ def explain_corpus(
     Args:
         model: Anything that ``cw.load_model`` takes or returns.
         corpus: A table file, a folder of documents, a DataFrame, a dict or Series of texts by
-            id, or an iterable of texts or of dicts.
+            id, or an iterable of texts, of dicts or of chats.
         out: The folder for the results. Without one, they last only as long as the Run does.
+        other_columns: Columns that the model reads beside the texts, and that are not explained.
         pair_column: The second text, for a model of pairs.
         progress: Whether to report on standard error.
         label: The label to explain; by default each document's predicted one.
@@ -86,13 +95,13 @@ def explain_corpus(
     arguments = dict(locals())
     check_option_names(options, declared(Settings))
     settings, splitter = named_settings(options), CustomSplitter.of(options.get("by"))
-    job = ExplainJob(model, gathered(ModelOptions, options), settings, label, splitter)
-    running = job_options(arguments, job.loading)
-    reading = gathered(CorpusOptions, arguments)
+    loading, reading = gathered(ModelOptions, options), gathered(CorpusOptions, arguments)
+    running = job_options(arguments, loading)
     with ExitStack() as cleanup:
         if out is None:
             out = cleanup.enter_context(scratch_folder())
-        documents = Corpus.open(corpus, reading, pair_column)
+        documents = Corpus.open(corpus, reading, pair_column, other_columns=other_columns)
+        job = ExplainJob(model, loading, settings_for(documents, settings), label, splitter)
         files = [*inputs_of(model, options), *files_of(options.get("by"))]
         source = documents.job_input(with_notes(documents), files)
         run = Run(carry_out(job, source, out, running, progress))
@@ -102,7 +111,7 @@ def explain_corpus(
 
 @dataclass(frozen=True)
 class ExplainJob(ModelJob):
-    """The job of a corpus run. A payload is a text, and its result is an explanation."""
+    """The job of a corpus run. A payload is an input, and its result is an explanation."""
 
     verb = "explain"
     settings: Settings
@@ -121,6 +130,9 @@ class ExplainJob(ModelJob):
     def fingerprint(self) -> dict[str, object]:
         return fingerprint_of(self._explainer.model, self.model)
 
+    def check(self, examples: Sequence[Any]) -> None:
+        check_model(self._explainer.model, examples)
+
     def cautions(self) -> Sequence[str]:
         return self._explainer.model.traits.cautions
 
@@ -133,15 +145,16 @@ class ExplainJob(ModelJob):
     def plan(self, payload: Any) -> Work:
         text, notes_on_file = text_and_notes(payload)
         model = for_a_document(self._explainer.model)
-        settings = replace(self.settings, seed=seed_for(text, self.settings))
-        prepared = Explainer.from_settings(model, settings, self.splitter).prepare(text)
+        document = Document.of(text)
+        settings = replace(settings_of(document, self.settings), seed=seed_for(text, self.settings))
+        prepared = Explainer.from_settings(model, settings, self.splitter).prepare(document)
         cost = prepared.cost()
 
         def run() -> str:
             if isinstance(model, Billed):
                 model.check_cap(cost.tokens or 0)
             e = prepared.explain(self.label)
-            return with_probes(replace(e, notes=(*e.notes, *notes_on_file)).to_json(), model)
+            return with_probes(replace(e, notes=(*e.notes, *notes_on_file)).to_json(), model, text)
 
         windows = prepared.players
         return Work(
@@ -153,29 +166,31 @@ class ExplainJob(ModelJob):
         )
 
     def agrees_with(self, results: Sequence[str]) -> bool:
-        model = self._explainer.model
-        explanations = [Explanation.from_json(result) for result in results]
-        probes = [json.loads(result).get(PROBES_KEY, []) for result in results]
-        for e in explanations:
-            self._check_splitter(e)
-        without_probes = [e for e, own in zip(explanations, probes, strict=True) if not own]
+        model, probes, without_probes = self._explainer.model, [], []
+        for result in results:
+            e, stored = Explanation.from_json(result), json.loads(result)
+            document = document_of(e, stored)
+            self._check_splitter(e, document)
+            probes.append(stored.get(PROBES_KEY, []))
+            if not probes[-1]:
+                without_probes.append((e, document))
         with model.borrowed():
-            return recheck([(model, probes)], map(self._scores_as_before, without_probes))
+            return recheck([(model, probes)], starmap(self._scores_as_before, without_probes))
 
-    def _check_splitter(self, e: Explanation) -> None:
+    def _check_splitter(self, e: Explanation, document: Document) -> None:
         if self.splitter:
-            chunks = self._explainer.prepare(Document(e.text, e.parts)).chunks
-            if chunks != [Span(chunk.start, chunk.end) for chunk in e.chunks]:
+            settings = settings_of(document, self.settings)
+            explainer = Explainer.from_settings(self._explainer.model, settings, self.splitter)
+            if explainer.prepare(document).chunks != [Span(it.start, it.end) for it in e.chunks]:
                 raise changed_splitter(self.splitter)
 
-    def _scores_as_before(self, e: Explanation) -> bool:
+    def _scores_as_before(self, e: Explanation, document: Document) -> bool:
         """Say whether the model still gives an explanation's scores for the whole text."""
         if has_code(e.notes, "not-deterministic"):
             return True
-        side = 1 if self.settings.fixed == "first" else 0
-        document = Document(e.text, e.parts)
+        settings = settings_of(document, self.settings)
+        side = Holding(document, settings).free[0]
         windows = [document.with_part(side, span) for span in e.windows or [e.parts[side]]]
         scores = {outcome.label: outcome.score for outcome in e.outcomes}
         scale = str(e.settings.scale)  # of the outcomes, even if the values are of a contrast
-        model = self._explainer.model
-        return still_scores_windows(model, windows, scores, scale, self.settings.fixed)
+        return still_scores_windows(self._explainer.model, windows, scores, scale, settings)

@@ -14,7 +14,9 @@ import numpy as np
 
 from chunkwise.arrays import Floats
 from chunkwise.explainers.text.explainer import Explainer
+from chunkwise.explainers.text.holding import Holding
 from chunkwise.explanation.recall import probes_of
+from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import OWN_SPANS, Settings
 from chunkwise.models.base import TextModel
 from chunkwise.models.cache_file import CacheFile, decoded, encoded
@@ -23,9 +25,11 @@ from chunkwise.models.late_labels import finding_labels
 from chunkwise.models.masker import NOT_COUNTED
 from chunkwise.models.outputs import SUREST_LOG_ODDS, Outputs
 from chunkwise.models.verification import MOST_RECORDED_PROBES, Probes, Verification
+from chunkwise.runs.corpus.payloads import as_recorded, packed_input, unpacked_input
 from chunkwise.text.document import Document, ModelInput
 
-PROBES_KEY = "witnesses"  # the key of a stored result's probes, which is its last
+PROBES_KEY = "witnesses"  # the key of a stored result's probes, after the explanation's own
+_INPUT_KEY = "packed_input"  # follows them, if the explanation's record of the input is not exact
 _FIELD = f', "{PROBES_KEY}": '  # no string in JSON holds this, since its quotes would be escaped
 StoredProbes = list[list[Any]]  # each is [input, answer], as JSON reads it back
 
@@ -55,17 +59,26 @@ def without_cache(model: TextModel) -> TextModel:
 def collected_probes(model: TextModel) -> StoredProbes:
     """Return what a model from ``for_a_document`` has collected, ready for JSON."""
     collected = model.verification.probes_recorded if model.verification else None
-    return [[item, json.loads(encoded(answer))] for item, answer in collected or ()]
+    return [[packed_input(item), json.loads(encoded(answer))] for item, answer in collected or ()]
 
 
-def with_probes(result: str, model: TextModel) -> str:
-    """Append the probes to a result's JSON, without parsing it again."""
-    probes = collected_probes(model)
-    return f"{result[:-1]}{_FIELD}{json.dumps(probes)}}}" if probes else result
+def with_probes(result: str, model: TextModel, given: ModelInput) -> str:
+    """Append what a recheck needs to a result's JSON, without parsing it again."""
+    added: dict[str, Any] = {PROBES_KEY: collected_probes(model)}
+    if as_recorded(given) != given:
+        added[_INPUT_KEY] = packed_input(given)
+    return f"{result[:-1]}, {json.dumps(added)[1:]}" if any(added.values()) else result
 
 
 def without_probes(result: str) -> str:
-    return result.rpartition(_FIELD)[0] + "}" if _FIELD in result else result
+    return result.partition(_FIELD)[0] + "}" if _FIELD in result else result
+
+
+def document_of(e: Explanation, stored: dict[str, Any]) -> Document:
+    """Return what the model was given for a stored result, with any dates and NaNs as they were."""
+    if _INPUT_KEY in stored:
+        return Document.of(unpacked_input(stored[_INPUT_KEY]))
+    return Document(e.text, e.parts, e.form)
 
 
 def recheck(
@@ -88,7 +101,7 @@ def still_gives(model: TextModel, probes_by_result: Sequence[StoredProbes]) -> b
     for probes in probes_by_result:
         for item, answer in probes:
             key = ascii(item).encode()
-            inputs[key] = item if isinstance(item, str) else tuple(item)
+            inputs[key] = unpacked_input(item)
             answers[key] = decoded(json.dumps(answer))
 
     def are_given_by(asked: TextModel) -> bool:
@@ -109,18 +122,18 @@ def still_scores_windows(
     windows: Sequence[Document],
     scores: dict[str, float],
     scale: str,
-    fixed: str | None = None,
+    settings: Settings,
 ) -> bool:
     """Say whether the model still gives these scores, by label, as its mean over the windows.
 
     The windows are given, since today's rules might not choose those of a stored result.
     """
-    side = 1 if fixed == "first" else 0
-    as_one_chunk = Settings(by=OWN_SPANS, fixed=fixed)
+    as_whole_texts = Settings(by=OWN_SPANS, fixed=settings.fixed)
+    free = Holding(windows[0], settings).free
 
     def answers_of(asked: TextModel) -> list[Outputs]:
-        explainer = Explainer.from_settings(asked, as_one_chunk)
-        return [explainer.prepare(each, [each.parts[side]]).scorer()[0] for each in windows]
+        explainer = Explainer.from_settings(asked, as_whole_texts)
+        return [explainer.prepare(it, [it.parts[at] for at in free]).scorer()[0] for it in windows]
 
     def ask() -> list[Outputs]:
         return finding_labels(without_cache(model), answers_of, known=scores)

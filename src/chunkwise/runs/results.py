@@ -11,10 +11,12 @@ from chunkwise.errors import InputError, listed, warn_user
 from chunkwise.explanation.parts import Z_95
 from chunkwise.explanation.record import Explanation
 from chunkwise.files.output import OutputKind, Work, output_kind
+from chunkwise.metrics.intervals import Interval
 from chunkwise.models.outputs import written_labels
 from chunkwise.notes import Note
-from chunkwise.runs.corpus.documents import text_and_notes
+from chunkwise.runs.corpus.payloads import text_and_notes
 from chunkwise.runs.jobs.store import FILE_NAME, STATUSES, StoredEntry, reading, writing
+from chunkwise.runs.themes.places import FieldImportance
 from chunkwise.runs.themes.record import Themes
 from chunkwise.text.document import ModelInput
 from chunkwise.text.spans import encodable
@@ -70,7 +72,7 @@ COLUMNS: dict[str, type] = {
     **{"id": str, "document": int, "status": str, "truth": str, "predicted": str, "label": str},
     **{"probability": float, "base": float, "score": float, "converged": bool, "chunk": int},
     **{"start": int, "end": int, "text": str, "value": float, "stderr": float, "notes": str},
-    **{"kind": str, "speaker": str, "rival": str},
+    **{"kind": str, "speaker": str, "rival": str, "field": str, "item": int, "role": str},
 }
 _DTYPES = {int: "Int64", float: "float64", bool: "boolean", str: "string"}
 _ROWS_AT_ONCE = 20_000
@@ -84,7 +86,7 @@ class Result:
     truth: str | None  # the corpus's own label
     status: str  # "explained", "failed", "skipped" or "waiting"
     reason: str | None  # why it failed or was skipped
-    text: ModelInput | None
+    text: ModelInput | None  # the text, the pair, the dict of fields or the messages
     explanation: Explanation | None
 
     @classmethod
@@ -150,6 +152,19 @@ class Run:
 
         with reading(self.folder) as store:
             return themes_in(store)
+
+    def field_importance(self) -> dict[str, Interval]:
+        """Return the mean size of each explained field's total value, the largest first."""
+        fields, seen = FieldImportance(), set()
+        with reading(self.folder) as store:
+            for stored in store.entries(["explained"]):
+                if stored.json is None or stored.number in seen:  # copies count once
+                    continue
+                if (e := Explanation.from_json(stored.json)).form is None:
+                    break
+                seen.add(stored.number)
+                fields.add(e)
+        return fields.summary()
 
     def to_frame(self) -> "pandas.DataFrame":
         """Return a row for each chunk, and one for each document that has none."""

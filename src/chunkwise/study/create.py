@@ -63,7 +63,8 @@ def create_study(
     if corpus is not None:
         with quiet_if(not progress):
             documents = Corpus.open(corpus, CorpusOptions(**reading))
-            chosen = design.sample_documents(documents.labelled(), options.questions, seed)
+            labelled = documents.labelled("A study")
+            chosen = design.sample_documents(labelled, options.questions, seed)
             mention(documents.columns.described())
             loaded = load_model(model, **loading)
             for note in (*documents.table.notes.values(), *loaded.traits.cautions):

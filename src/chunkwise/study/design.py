@@ -115,6 +115,11 @@ def paired_results(runs: Sequence[Run], count: int, seed: int) -> list[tuple[Res
 def _granularity(run: Run) -> str:
     """Return what a run explains by. Words stand in for tokens."""
     for result in run:
+        if result.explanation and result.explanation.form:
+            raise InputError(
+                f"A study takes plain texts, and the run in {run.folder} is of fields or chats; "
+                "give runs of one column of texts."
+            )
         if result.explanation:
             by = result.explanation.settings.by
             return "token" if by == "word" else by

@@ -11,7 +11,7 @@ from chunkwise.explanation.storage import FORMAT_VERSION
 from chunkwise.files.output import OutputFile, Work
 from chunkwise.files.sheets import Sheet, write_sheets
 from chunkwise.notes import Note
-from chunkwise.runs.corpus.documents import text_and_notes
+from chunkwise.runs.corpus.payloads import as_recorded, text_and_notes
 from chunkwise.runs.jobs.store import FILE_NAME, Store, StoredEntry, reading
 from chunkwise.runs.rechecks import without_probes
 from chunkwise.runs.results import COLUMNS, Result, chunk_rows
@@ -77,6 +77,6 @@ def _json_line(stored: StoredEntry) -> bytes:
         if '"predicted_labels": ' not in stored.json:  # an older record lacks them
             record["predicted_labels"] = Explanation.from_json(stored.json).predicted_labels
         return f"{json.dumps(record)[:-1]}, {without_probes(stored.json)[1:]}\n".encode()
-    text = text_and_notes(stored.payload)[0] if stored.payload else stored.payload
+    text = as_recorded(text_and_notes(stored.payload)[0]) if stored.payload else stored.payload
     rest = {"format_version": FORMAT_VERSION, "text": text, "reason": stored.reason}
     return f"{json.dumps(record | rest)}\n".encode()

@@ -51,7 +51,7 @@ def train(
         window=window, device=device, revision=revision, allow_pickle=allow_pickle
     )
     documents = Corpus.open(corpus, reading)
-    examples = split_examples(documents.labelled(), recipe.seed)
+    examples = split_examples(documents.labelled("Training"), recipe.seed)
     examples.notes[:0] = documents.table.notes.values()
     with quiet_if(not progress):
         mention(documents.columns.described())

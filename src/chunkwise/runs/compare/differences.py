@@ -86,15 +86,15 @@ class Differences:
         flipped: bool,
         truth: str | None = None,
     ) -> Change:
-        """Make a case's record. ``chunks`` gives each chunk's text, and any start and end."""
+        """Make a case's record. ``chunks`` gives each chunk's text, and any place that it has."""
         scores, bases, probabilities = (
             tuple(numbers[:, case].tolist())
             for numbers in (self.scores, self.bases, self.probabilities)
         )
         before, after = self.values[:, case].tolist()
         shifts = [
-            Shift(text, old, new, new - old - margin, new - old + margin, *span)
-            for (text, *span), old, new, margin, size in zip(
+            Shift(text, old, new, new - old - margin, new - old + margin, **dict(*place))
+            for (text, *place), old, new, margin, size in zip(
                 chunks, before, after, self._margins[case].tolist(), self.clear[case], strict=True
             )
             if size

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,10 +14,39 @@ from chunkwise.models.outputs import label_key, written_labels
 from chunkwise.runs.compare.differences import Differences
 from chunkwise.runs.compare.record import Change
 from chunkwise.runs.corpus.truths import knows_one_label
+from chunkwise.runs.themes.places import Where, places_of
 
 
 def written_decision(labels: Iterable[str]) -> str:
     return written_labels(sorted(labels), ", ")
+
+
+class _Chunk(NamedTuple):
+    """A chunk as two runs know it, in whichever order they had the fields."""
+
+    where: Where
+    item: int | None
+    start: int  # from the start of its field
+    end: int
+
+
+def input_key(e: Explanation) -> object:
+    """Return what is equal for two explanations of the same input, as two dicts would be."""
+    if e.form is None or e.form.is_chat:
+        return e.text, e.parts, e.form
+    texts = zip(e.form.places, (part.of(e.text) for part in e.parts), strict=True)
+    return frozenset(e.form.names), frozenset(e.form.constants), frozenset(texts)
+
+
+def _chunks_of(e: Explanation) -> tuple[_Chunk, ...]:
+    starts: dict[str | None, int] = {}
+    for place, part in zip(e.form.places, e.parts, strict=True) if e.form else ():
+        starts.setdefault(place.field, part.start)
+    found = []
+    for where, chunk in zip(places_of(e), e.chunks, strict=True):
+        origin = starts.get(where.field, 0)
+        found.append(_Chunk(where, chunk.item, chunk.start - origin, chunk.end - origin))
+    return tuple(found)
 
 
 @dataclass(frozen=True)
@@ -25,6 +55,7 @@ class ExplanationSummary:
 
     text: str
     spans: tuple[tuple[int, int], ...]
+    chunks: tuple[_Chunk, ...]
     read: int  # how many characters the model read
     labels: tuple[str, ...]
     applying: tuple[str, ...] | None  # the decision; None for a bare score
@@ -51,6 +82,7 @@ class ExplanationSummary:
         return cls(
             text=e.text,
             spans=tuple((chunk.start, chunk.end) for chunk in e.chunks),
+            chunks=_chunks_of(e),
             read=len(e.text) - sum(span.end - span.start for span in e.unread),
             labels=tuple(map(spelt, e.labels)),
             applying=None if applying is None else tuple(sorted(map(spelt, applying))),
@@ -69,16 +101,17 @@ class DocumentPair:
     def __init__(self, old: ExplanationSummary, new: ExplanationSummary) -> None:
         self.old, self.new = old, new
         # A model that reads further has more chunks. Any other difference makes two games.
-        self.is_split_alike = old.spans == new.spans or old.read != new.read
+        self.is_split_alike = set(old.chunks) == set(new.chunks) or old.read != new.read
         rows = [{label: at for at, label in enumerate(it.labels)} for it in (old, new)]
-        columns = [{span: at for at, span in enumerate(it.spans)} for it in (old, new)]
+        columns = [{chunk: at for at, chunk in enumerate(it.chunks)} for it in (old, new)]
         self.labels = [label for label in old.labels if label in rows[1]]
-        self.spans = [span for span in old.spans if self.is_split_alike and span in columns[1]]
+        self._chunks = [it for it in old.chunks if self.is_split_alike and it in columns[1]]
+        self.spans = [old.spans[columns[0][chunk]] for chunk in self._chunks]
         self.is_mirrored = old.is_mirrored and new.is_mirrored
         outcomes, values, stderr = [], [], []
         for summary, row, column in zip((old, new), rows, columns, strict=True):
             labels = np.array([row[label] for label in self.labels], np.intp)
-            shared = np.ix_(labels, np.array([column[span] for span in self.spans], np.intp))
+            shared = np.ix_(labels, np.array([column[it] for it in self._chunks], np.intp))
             outcomes.append(summary.outcomes[:, labels])
             values.append(summary.values[shared])
             stderr.append(summary.stderr[shared])
@@ -88,6 +121,10 @@ class DocumentPair:
     @property
     def texts(self) -> list[str]:
         return [self.old.text[start:end] for start, end in self.spans]
+
+    @property
+    def places(self) -> list[Where]:
+        return [chunk.where for chunk in self._chunks]
 
     @cached_property
     def decisions(self) -> tuple[str, str] | None:
@@ -112,9 +149,13 @@ class DocumentPair:
         if not (flipped or differences.has_changed.any()):
             return None
         at = self._label_to_show(differences)
+        places = [
+            {"start": start, "end": end, "item": chunk.item, **chunk.where._asdict()}
+            for (start, end), chunk in zip(self.spans, self._chunks, strict=True)
+        ]
         return differences.change(
             at,
-            [(text, *span) for text, span in zip(self.texts, self.spans, strict=True)],
+            zip(self.texts, places, strict=True),
             id=name,
             label=self.labels[at],
             decisions=self.decisions,

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from chunkwise.formats import dump
+from chunkwise.runs.themes.places import InField
 from chunkwise.version import __version__
 from chunkwise.views import render
 
@@ -16,7 +17,7 @@ FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
-class Shift:
+class Shift(InField):
     """A change in a chunk's or a group's value that is beyond its error bars."""
 
     text: str  # of a chunk; a group's name
@@ -26,6 +27,7 @@ class Shift:
     high: float
     start: int | None = None  # of a chunk, in its document
     end: int | None = None
+    item: int | None = None  # as a chunk has
 
     @property
     def value(self) -> float:
@@ -60,7 +62,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Trend:
+class Trend(InField):
     """A theme's mean value, or a group's mean absolute value, in each of two runs."""
 
     name: str
@@ -118,7 +120,7 @@ class Comparison:
         """Return a line for each shift, and one for each change that has none."""
         import pandas
 
-        of_shift = ["text", "before", "after", "value", "low", "high"]
+        of_shift = ["text", "before", "after", "value", "low", "high", "field", "item", "role"]
         lines = [
             [
                 *(each.id, each.flipped, *(each.decisions or (None, None)), each.label),

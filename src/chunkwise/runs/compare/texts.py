@@ -17,7 +17,12 @@ from chunkwise.runs.compare.differences import (
     refusal,
     within_noise_note,
 )
-from chunkwise.runs.compare.pair import DocumentPair, ExplanationSummary, written_decision
+from chunkwise.runs.compare.pair import (
+    DocumentPair,
+    ExplanationSummary,
+    input_key,
+    written_decision,
+)
 from chunkwise.runs.compare.record import Change, Comparison
 from chunkwise.runs.compare.themes import changed_themes
 from chunkwise.runs.corpus.truths import Labels, Truths, one_label_note
@@ -58,19 +63,23 @@ class _RunReader:
         self.language = Settings.language
         self.meaning: dict[str, object] = {}
         self.labels: dict[str, None] = {}  # an ordered set
+        self.has_fields = False
         self.documents = 0  # of any status
         self.notes_on_truths: list[Note] = []
 
     def __iter__(self) -> Iterator[tuple[Explanation, _Document]]:
         with reading(self._run.folder) as store:
             truths = Truths(store)
+            # The run's own, since a document records only the held roles that it has.
+            hold = tuple((store.fact("settings") or {}).get("hold") or ()) or None
         blanks = 0
         for result in self._run:
             self.documents += 1
             if (e := result.explanation) is None:
                 continue
             self.model, self.language = e.model.name, str(e.settings.language)
-            self.meaning = {name: getattr(e.settings, name) for name in _MEANING}
+            self.meaning = {name: getattr(e.settings, name) for name in _MEANING} | {"hold": hold}
+            self.has_fields = e.form is not None
             summary = ExplanationSummary.of(e, self._spelling)
             self.labels |= dict.fromkeys([*summary.labels, *(summary.applying or ())])
             blanks += result.truth is None
@@ -81,23 +90,23 @@ class _RunReader:
 
 
 def compare_texts(first: Run, second: Run) -> Comparison:
-    """Documents are paired by their text, so neither ids nor order need agree."""
+    """Documents are paired by their whole input, so neither ids nor order need agree."""
     spelling: dict[object, str] = {}  # of labels, shared by both runs
     old, new = _RunReader(first, spelling), _RunReader(second, spelling)
     unpaired = defaultdict[object, deque[_Document]](deque)
     for e, document in old:
-        unpaired[e.text, e.parts].append(document)
+        unpaired[input_key(e)].append(document)
 
     counts = Counter[str]()  # of compared documents, by what is true of them
     decisions, changes, held = Counter[tuple[str, str]](), list[Change](), HeldParts()
     distinct: dict[object, DocumentPair] = {}
     for e, later in new:
         check_alike(old.meaning, new.meaning)
-        if not (copies := unpaired.get((e.text, e.parts))):
+        if not (copies := unpaired.get(key := input_key(e))):
             continue
         earlier = copies.popleft()
         pair = DocumentPair(earlier.summary, later.summary)
-        distinct[pair.old.text, e.parts] = pair
+        distinct[key] = pair
         held.add(e)
         labels = later.truth if earlier.truth is None else earlier.truth
         truth = _as_decision(labels, (*old.labels, *new.labels))
@@ -144,7 +153,8 @@ def _as_decision(truth: Labels | None, known: tuple[str, ...]) -> str | None:
 
 def _check_comparable(old: _RunReader, new: _RunReader, counts: Counter[str]) -> None:
     if not counts["compared"]:
-        raise refusal("no text is explained in both. Run both models on the same corpus.")
+        columns = ", with the same columns" if old.has_fields or new.has_fields else ""
+        raise refusal(f"no text is explained in both. Run both models on the same corpus{columns}.")
     if not old.labels.keys() & new.labels.keys():
         raise refusal(
             f"the first model's labels are {listed(old.labels)}, and the second's are "

@@ -10,9 +10,11 @@ from chunkwise.arrays import Floats
 from chunkwise.runs.compare.differences import ranked, trend_of, verdict_on
 from chunkwise.runs.compare.pair import DocumentPair
 from chunkwise.runs.compare.record import Trend
+from chunkwise.runs.themes.by_field import Placed, fit_by_field
 from chunkwise.runs.themes.features import FOR_OVER_AGAINST
-from chunkwise.runs.themes.grouping import Members, fit_grouping, sampled
+from chunkwise.runs.themes.grouping import Members, sampled
 from chunkwise.runs.themes.means import can_measure
+from chunkwise.runs.themes.places import Where
 from chunkwise.runs.themes.recurring import key_of
 
 _EXAMPLES = 4
@@ -30,26 +32,26 @@ def changed_themes(pairs: Sequence[DocumentPair], language: str) -> tuple[Trend,
     labels = list(dict.fromkeys(label for pair in pairs for label in pair.labels))
     columns = {label: at for at, label in enumerate(labels)}
 
-    def moves(pair: DocumentPair) -> tuple[list[str], Floats]:
+    def moves(pair: DocumentPair) -> Placed:
         found = np.full((len(pair.spans), len(labels)), np.nan)
         found[:, [columns[label] for label in pair.labels]] = (pair.values[1] - pair.values[0]).T
-        return pair.texts, found
+        return pair.texts, found, pair.places
 
-    grouping = fit_grouping(map(moves, sampled(pairs, len(pairs))), language)
+    grouping = fit_by_field(map(moves, sampled(pairs, len(pairs))), language)
     members = defaultdict[int, list[_Member]](list)
     for pair in pairs if grouping.groups else ():
-        for number, own in grouping.members(pair.texts).items():
+        for number, own in grouping.members(pair.texts, pair.places).items():
             members[number].append((pair, own))
     comparisons = len(members) * (1 if all(it.is_mirrored for it in pairs) else len(labels))
     found = {
-        _trend(grouping.groups[number].name, members[number], comparisons): members[number]
-        for number in sorted(members)
+        _trend(grouping.groups[number].name, grouping.places[number], own, comparisons): own
+        for number, own in sorted(members.items())
     }
     measured = [_held_out(trend, found[trend], comparisons) for trend in ranked(found)]
     return tuple(sorted(measured, key=lambda trend: trend.verdict == "unclear"))
 
 
-def _trend(name: str, members: list[_Member], comparisons: int) -> Trend:
+def _trend(name: str, place: Where, members: list[_Member], comparisons: int) -> Trend:
     """Return a theme's trend in all its documents, which luck may have inflated."""
     label, sign = _label_to_show(members)
     holding = [(pair, own.chunks) for pair, own in members if label in pair.labels]
@@ -64,7 +66,7 @@ def _trend(name: str, members: list[_Member], comparisons: int) -> Trend:
         if len(examples) == _EXAMPLES:
             break
     trend = trend_of(name, label, *_sums(holding, label), comparisons)
-    return replace(trend, examples=tuple(examples.values()))
+    return replace(trend, examples=tuple(examples.values()), **place._asdict())
 
 
 def _held_out(whole: Trend, members: list[_Member], comparisons: int) -> Trend:
@@ -81,7 +83,9 @@ def _held_out(whole: Trend, members: list[_Member], comparisons: int) -> Trend:
     own = trend_of(whole.name, label, *_sums(holding, label), comparisons)
     if whole.verdict != "unclear" and own.value * whole.value > 0:
         own = replace(own, verdict=verdict_on(own.before, own.after))
-    return replace(own, count=whole.count, examples=whole.examples)
+    return replace(
+        own, count=whole.count, examples=whole.examples, field=whole.field, role=whole.role
+    )
 
 
 def _sums(holding: list[tuple[DocumentPair, list[int]]], label: str) -> tuple[Floats, Floats]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from chunkwise.errors import InputError, brief, find_name, folded, listed
 from chunkwise.files.rows import Row, Table
 from chunkwise.notes import Note
+from chunkwise.runs.corpus.fields import holds_messages
 
 # In each list the first name wins. Without it, a table may have only one of the others.
 TEXT_NAMES = (
@@ -29,20 +30,26 @@ class Columns:
     pair: str | None = None
     rationales: str | None = None
 
-    def described(self) -> str:
+    def described(self, texts: str | None = None) -> str:
+        texts = texts or f"Text from {listed(filter(None, [self.text, self.pair]))}"
         ids = f"ids from {brief(self.id)}" if self.id else "documents numbered from 1"
         labels = f", true labels from {brief(self.label)}" if self.label else ""
-        return f"Text from {listed(filter(None, [self.text, self.pair]))}, {ids}{labels}."
+        return f"{texts}, {ids}{labels}."
 
 
-def find_columns(table: Table, sample: Sequence[Row], stated: Columns) -> Columns:
-    """Complete the columns that the user stated. The table gets a note on any unclear choice."""
+def find_columns(
+    table: Table, sample: Sequence[Row], stated: Columns, fields: Sequence[str] = ()
+) -> Columns:
+    """Complete the columns that the user stated. The table gets a note on any unclear choice.
+
+    The columns in ``fields`` go to the model, so none is taken for an id or a true label.
+    """
     text, identifier, label, pair, rationales = (
         None if name is None else find_name("column", name, table.columns)
         for name in vars(stated).values()
     )
     rationales = rationales or next(iter(_named(table.columns, ["rationales"])), None)
-    taken = (text, identifier, label, pair, rationales)
+    taken = (text, identifier, label, pair, rationales, *fields)
     free = [name for name in table.columns if name not in taken]
     text = text or _text_column(table, free, sample)
     free = [name for name in free if name != text]
@@ -75,13 +82,20 @@ def _text_column(table: Table, free: list[str], sample: Sequence[Row]) -> str:
         return 2 * spaced > len(texts) and sum(map(len, texts)) >= _SHORTEST_PROSE * len(texts)
 
     named, prose = _named(free, TEXT_NAMES), list(filter(holds_prose, free))
+    chats = [name for name in free if holds_messages(table, sample, name)]
+    if (named or prose) and (unread := [name for name in chats if name not in named]):
+        table.notes["chats"] = Note(
+            "chats-passed-over",
+            f"The messages in {brief(unread[0])} are not read; to explain them, name that column "
+            "in `text_column=`.",
+        )
     if len(named) == 1 and (folded(named[0]) == "text" or set(prose) <= set(named)):
         return named[0]
-    candidates = list(dict.fromkeys([*named, *prose])) or free
+    candidates = list(dict.fromkeys([*named, *prose])) or chats or free
     if len(candidates) != 1:
         raise InputError(
             f"It is not clear which column of {table.name} holds the text; choose from "
-            f"{listed(candidates or table.columns)} with `text_column=`."
+            f"{listed(candidates or table.columns)} with `text_column=`, which may name several."
         )
     [name] = candidates
     if len(name.split()) > 3 or len(name) > 30 or name[-1] in ".!?。":  # a sentence, not a name

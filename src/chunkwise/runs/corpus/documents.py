@@ -2,21 +2,30 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from chunkwise.errors import InputError, brief
 from chunkwise.files.documents.extracted import ExtractedText
 from chunkwise.files.rows import Row, Table, as_text
-from chunkwise.notes import Note
 from chunkwise.runs.corpus.columns import Columns, find_columns
+from chunkwise.runs.corpus.fields import (
+    FieldReader,
+    Named,
+    is_one_name,
+    named_columns,
+    names_in,
+    no_text_named,
+)
 from chunkwise.runs.corpus.options import CorpusOptions
+from chunkwise.runs.corpus.payloads import payload_of
+from chunkwise.runs.corpus.payloads import text_and_notes as text_and_notes
 from chunkwise.runs.corpus.sources import corpus_table
 from chunkwise.runs.jobs.runner import JobInput
 from chunkwise.runs.jobs.store import Entry
-from chunkwise.text.document import Document, ModelInput, from_stored
+from chunkwise.text.document import Document, ModelInput
 from chunkwise.text.spans import encodable
 
 _ROWS_LOOKED_AT = 200
@@ -39,6 +48,8 @@ class Corpus:
 
     table: Table
     columns: Columns
+    fields: FieldReader | None  # unless its inputs are texts or pairs
+    sample: list[Row]
     rows: Iterator[Row]
     limit: int | None
     files: list[Path]
@@ -51,21 +62,54 @@ class Corpus:
         options: CorpusOptions,
         pair_column: str | None = None,
         rationales_column: str | None = None,
+        other_columns: object = None,
     ) -> "Corpus":
-        named = options.text_column, options.id_column, options.label_column
-        stated = Columns(*named, pair_column, rationales_column)
-        table = corpus_table(given, stated, options.encoding, options.sheet)
+        named, other_columns = _kept(options.text_column), _kept(other_columns)
+        roles = options.id_column, options.label_column, pair_column, rationales_column
+        stated = Columns(next(iter(names_in(named)), None), *roles)
+        also = [*names_in(named), *names_in(other_columns)]
+        table = corpus_table(given, stated, options.encoding, options.sheet, also)
         rows = table.rows()
         sample = list(islice(rows, 1 if table.unit == "file" else _ROWS_LOOKED_AT))
         if not sample:
             raise InputError(f"There are no documents in {table.name}.")
-        files = [Path(given).expanduser()] if isinstance(given, str | os.PathLike) else []
-        columns = find_columns(table, sample, stated)
-        has_an_end = isinstance(given, Sized | os.PathLike)
-        return cls(table, columns, chain(sample, rows), options.limit, files, has_an_end)
 
-    def labelled(self) -> Iterator[Item]:
-        """Return the documents up to the limit, for work that needs their true labels."""
+        texts = [] if named is None else named_columns(table, named)
+        if not texts and named is not None:
+            raise no_text_named()
+        others = [] if other_columns is None else named_columns(table, other_columns, True)
+        is_alone = not others and (not texts or is_one_name(named, texts))
+        if pair_column is not None and not is_alone:
+            raise InputError(
+                "`pair_column=` is for a model of two texts and nothing else. For fields, leave "
+                "it out, and name every text in `text_column=`."
+            )
+        stated = replace(stated, text=texts[0].column if texts else None)
+        columns = find_columns(table, sample, stated, [it.column for it in (*texts, *others)])
+        texts = texts or [Named(str(columns.text), str(columns.text))]
+        fields = None if columns.pair else FieldReader.of(table, sample, texts, others, is_alone)
+
+        files = [Path(given).expanduser()] if isinstance(given, str | os.PathLike) else []
+        has_an_end = isinstance(given, Sized | os.PathLike)
+        rows = chain(sample, rows)
+        return cls(table, columns, fields, sample, rows, options.limit, files, has_an_end)
+
+    def described(self) -> str:
+        return self.columns.described(self.fields.described() if self.fields else None)
+
+    def examples(self) -> list[ModelInput]:
+        """Return inputs that have the shape of the corpus's, to check options and models with."""
+        if self.fields is None:
+            return [("A text.", "Another.") if self.columns.pair else "A text."]
+        return [item.text for item in self._items(self.sample) if item.text is not None]
+
+    def labelled(self, work: str) -> Iterator[Item]:
+        """Return the documents up to the limit, for work on plain texts with true labels."""
+        if self.fields:
+            raise InputError(
+                f"{work} takes plain texts, and not fields, lists or chats; name one column of "
+                "texts with `text_column=`."
+            )
         if self.columns.label is None:
             raise InputError(
                 f"It is not clear which column of {self.table.name} holds the true labels; name it "
@@ -75,7 +119,8 @@ class Corpus:
 
     def job_input(self, items: Iterable[Item], other_files: list[Path]) -> JobInput:
         """Make a job's input of these documents, whose texts have been packed as payloads."""
-        is_plain = self.columns == Columns("text", "id", "label")  # which leaves nothing to tell
+        # The usual columns leave nothing to tell.
+        is_plain = self.columns == Columns("text", "id", "label") and not self.fields
         # The store may read past the limit, to find the documents that it has already explained.
         items = items if self.has_an_end else islice(items, self.limit)
         return JobInput(
@@ -83,21 +128,28 @@ class Corpus:
             entries=(Entry(item.id, item.truth, item.text, item.problem) for item in items),
             has_ids=self.columns.id is not None,
             limit=self.limit,
-            description=None if is_plain else self.columns.described(),
+            description=None if is_plain else self.described(),
             notes=self.table.notes.values,
             files=[*self.files, *other_files],
+            examples=self.examples(),
         )
 
     def __iter__(self) -> Iterator[Item]:
+        return self._items(self.rows)
+
+    def _items(self, rows: Iterable[Row]) -> Iterator[Item]:
         text_at, id_at, label_at, pair_at, rationales_at = (
             None if name is None else self.table.columns.index(name)
             for name in vars(self.columns).values()
         )
-        for number, row in enumerate(self.rows, 1):
+        places = [at for at in (text_at, pair_at) if at is not None]
+        for number, row in enumerate(rows, 1):
             identifier = str(number) if id_at is None else as_name(row.cells[id_at])
             truth = None if label_at is None else as_name(row.cells[label_at]) or None
             try:
-                text = _text_of(row, [at for at in (text_at, pair_at) if at is not None])
+                if row.problem:
+                    raise InputError(f"{row.problem}.")
+                text = self.fields.input_of(row) if self.fields else _text_of(row, places)
                 marked = None if rationales_at is None else row.cells[rationales_at]
                 marked = None if _is_nan(marked) else marked
                 cell = row.cells[text_at or 0]
@@ -109,22 +161,14 @@ class Corpus:
 
 
 def with_notes(items: Iterable[Item]) -> Iterator[Item]:
-    """Pack each text with its notes, as a payload. A text that has none is stored bare.
-
-    A result is keyed by its payload, so a change of this packing would make stored runs do their
-    documents again. That is why the notes' code is not in it.
-    """
+    """Pack each input with its notes, as a payload."""
     for item in items:
-        packed: Any = {"text": item.text, "notes": item.notes} if item.notes else item.text
-        yield item._replace(text=packed)
+        yield item if item.text is None else item._replace(text=payload_of(item.text, item.notes))
 
 
-def text_and_notes(payload: Any) -> tuple[ModelInput, tuple[Note, ...]]:
-    """Undo ``with_notes``, once JSON has been through it."""
-    if isinstance(payload, dict):
-        notes = tuple(Note("extracted-text", note) for note in payload["notes"])
-        return from_stored(payload["text"]), notes
-    return from_stored(payload), ()
+def _kept(names: object) -> object:
+    """An iterator of names can be read only once."""
+    return list(names) if isinstance(names, Iterator) else names
 
 
 def as_name(cell: object) -> str:
@@ -137,8 +181,6 @@ def _is_nan(cell: object) -> bool:
 
 
 def _text_of(row: Row, places: list[int]) -> ModelInput:
-    if row.problem:
-        raise InputError(f"{row.problem}.")
     sides = []
     for cell in (row.cells[at] for at in places):
         cell = cell.text if isinstance(cell, ExtractedText) else cell

@@ -2,13 +2,16 @@
 
 import sys
 from dataclasses import dataclass
+from typing import Any
 
 from chunkwise.options import check_each, option, whole
 
 
 @dataclass(frozen=True)
 class CorpusOptions:
-    text_column: str | None = option(None, "The column of texts, if it is not clear.")
+    text_column: Any = option(
+        None, "The column of texts, if it is not clear; or several, as fields.", repeats=True
+    )
     id_column: str | None = option(None, "The column of ids, if it is not clear.")
     label_column: str | None = option(None, "The column of true labels, if it is not clear.")
     encoding: str | None = option(None, "The file's encoding, if it is not recognised.")

@@ -19,16 +19,22 @@ from chunkwise.runs.corpus.columns import TEXT_NAMES, USUAL_NAMES, Columns
 
 _DOCUMENT_KINDS = ".txt, .eml, .docx, .pdf, .md or .html"
 _NAMES_SHOWN = 3
+_BARE_LIST = object()  # marks a list that may be a pair, a row or several texts
 _RECORDS_LOOKED_AT = 200
 
 
-def corpus_table(corpus: Any, stated: Columns, encoding: str | None, sheet: str | None) -> Table:
-    """Open a corpus. If it is an iterator, the table's rows can be read only once."""
+def corpus_table(
+    corpus: Any, stated: Columns, encoding: str | None, sheet: str | None, also: Iterable[str] = ()
+) -> Table:
+    """Open a corpus. If it is an iterator, the table's rows can be read only once.
+
+    ``also`` has more names of columns that the user gave.
+    """
     if isinstance(corpus, str | os.PathLike):
         path = Path(os.path.expanduser(corpus))
         if os.path.isdir(path) and not is_parquet_folder(path):
             return _folder_table(path, encoding)
-        expected = [*filter(None, vars(stated).values()), *USUAL_NAMES]
+        expected = [*filter(None, vars(stated).values()), *also, *USUAL_NAMES]
         if path.suffix.lower() == ".txt" and not stated.text:
             return _table_or_lines(path, expected, encoding)
         if path.suffix.lower() in (".eml", ".docx", ".pdf") and os.path.isfile(path):
@@ -45,8 +51,8 @@ def corpus_table(corpus: Any, stated: Columns, encoding: str | None, sheet: str 
         return _data_frame(corpus.to_pandas())
     if hasattr(corpus, "collect_schema"):
         raise InputError("The corpus is a lazy frame; give what its collect() returns.")
-    if hasattr(corpus, "items"):  # a dict or a Series, of texts by id
-        return _records({"id": key, "text": text} for key, text in corpus.items())
+    if hasattr(corpus, "items"):  # a dict or a Series, of inputs by id
+        return _records({**_record(given), "id": key} for key, given in corpus.items())
     if not isinstance(corpus, Iterable) or isinstance(corpus, bytes):
         raise InputError(
             "The corpus must be a file, a folder, a DataFrame, or an iterable of texts or dicts, "
@@ -85,15 +91,23 @@ def _data_frame(frame: Any) -> Table:
     return frame_table(frame, "the DataFrame")
 
 
+def _record(item: Any) -> Mapping[Any, Any]:
+    if isinstance(item, Mapping):
+        return item
+    is_bare = isinstance(item, tuple | list) and not all(isinstance(it, Mapping) for it in item[:1])
+    return {"text": item, _BARE_LIST: is_bare}
+
+
 def _records(items: Iterable[Any]) -> Table:
-    records = (item if isinstance(item, Mapping) else {"text": item} for item in items)
+    records = map(_record, items)
     first = list(islice(records, _RECORDS_LOOKED_AT))
-    if first and isinstance(first[0].get("text"), tuple | list):
+    if first and first[0].get(_BARE_LIST):
         raise InputError(
-            f"The corpus starts with {brief(first[0]['text'])}; give texts, or dicts such as "
-            '{"id": 7, "text": "…"}.'
+            f"The corpus starts with {brief(first[0]['text'])}; give texts, lists of messages, or "
+            'dicts such as {"id": 7, "text": "…"}.'
         )
-    keys = list({key: None for record in first for key in record}) or ["text"]
+    keys = list({key: None for record in first for key in record if key is not _BARE_LIST})
+    keys = keys or ["text"]
 
     def rows() -> Iterator[Row]:
         numbered = enumerate(chain(first, records), 1)

@@ -58,6 +58,9 @@ class Job(ABC):
     def agrees_with(self, results: Sequence[str]) -> bool:
         """Ask the model again, and say whether it gives the answers that these results record."""
 
+    def check(self, examples: Sequence[Any]) -> None:  # noqa: B027
+        """Refuse a model that could take none of the input, given some examples of it."""
+
     def to_do(self, tasks: int) -> str:
         """Describe the work that is left, for the estimate of its cost."""
         return f"{counted(tasks, self.noun)} to {self.verb}"

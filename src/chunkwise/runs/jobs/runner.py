@@ -106,6 +106,7 @@ class JobInput:
     description: str | None  # of how they were read
     notes: Callable[[], Iterable[str]]  # complete only once the entries have been read
     files: list[Path]  # that the job reads, and that no output may replace
+    examples: Sequence[Any] = ()  # for ``Job.check``
 
 
 def carry_out(
@@ -119,6 +120,8 @@ def carry_out(
         settings = earlier.check_settings()
         is_local = options.executor == "local"
         with local_executor(job) if is_local else ray_executor(job, options, tell) as executor:
+            examples = source.examples  # apart from the source, which Ray could not pickle
+            executor.call(lambda own: own.check(examples))
             fingerprint = earlier.check_model(executor, options.retry_failed)
             if redone := earlier.forget_work_of_another_model(executor):
                 what = counted(redone, job.noun)

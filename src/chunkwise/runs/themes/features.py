@@ -140,20 +140,25 @@ def by_document(document: Indices) -> Any:
 
 
 def find_features(
-    chunk_terms: Sequence[ChunkTerms], document: Indices, half: Indices, values: Floats
+    chunk_terms: Sequence[ChunkTerms],
+    document: Indices,
+    half: Indices,
+    values: Floats,
+    usual: float | None = None,
 ) -> list[Feature]:
     """Return the features in order of precedence.
 
     ``document`` (chunks) numbers each chunk's document, ``half`` (chunks) says which half that is
-    in, and ``values`` is (chunks, labels).
+    in, and ``values`` is (chunks, labels). ``usual`` is the size of an average chunk's value, if
+    that is not of these chunks alone.
     """
     has, keys = incidence(each.features() for each in chunk_terms)
-    whole = _Search(has.tocsc(), keys, document, values)
+    whole = _Search(has.tocsc(), keys, document, values, usual)
     # A sentence that recurs has no other words to be lucky in, so every document measures it.
     features = [replace(feature, found_in=frozenset()) for feature in whole.sentences()]
     for own in np.unique(half).tolist():
         rows = np.flatnonzero(half == own)
-        part = _Search(has[rows].tocsc(), keys, document[rows], values[rows])
+        part = _Search(has[rows].tocsc(), keys, document[rows], values[rows], usual)
         part.sentences()  # which claims their chunks, so that no word is credited with them
         features += whole.claimed(
             replace(feature, found_in=frozenset([own])) for feature in part.words()
@@ -165,13 +170,15 @@ def find_features(
 class _Search:
     """A greedy search for the feature that accounts for most of the values not yet claimed."""
 
-    def __init__(self, has: Any, keys: list[str], document: Indices, values: Floats) -> None:
+    def __init__(
+        self, has: Any, keys: list[str], document: Indices, values: Floats, usual: float | None
+    ) -> None:
         self._has, self._keys, self._document, self._values = has, keys, document, values
         self._is_unclaimed = np.ones(len(values), bool)
         in_documents = (by_document(document) @ has).tocsr()  # (documents, keys)
         self._documents_with = np.bincount(in_documents.indices, minlength=len(keys))
         self._is_wording = np.array([key.startswith("=") for key in keys])
-        self._weakest = max(_WEAKEST * np.abs(values).max(axis=1).mean(), 1e-9)
+        self._weakest = max(_WEAKEST * (usual or np.abs(values).max(axis=1).mean()), 1e-9)
         # Normal scores, so that one extreme chunk cannot vouch for all of its words.
         self._scores = ndtri(rankdata(values, axis=0) / (len(values) + 1))
         # The covariance (labels) of the scores of two chunks of one document.

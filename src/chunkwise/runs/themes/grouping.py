@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from itertools import compress
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,9 +18,10 @@ from chunkwise.text.printable import one_line
 from chunkwise.text.spans import encodable
 
 T = TypeVar("T")
+_Chunked = TypeVar("_Chunked", bound=tuple[Any, ...])  # whose first item is the chunks
 Valued = tuple[Sequence[str], Floats]  # a document's chunks, and their values (chunks, labels)
 
-MOST_DOCUMENTS, _MOST_CHUNKS, _MOST_GROUPS = 5_000, 60_000, 60
+MOST_DOCUMENTS, _MOST_CHUNKS, MOST_GROUPS = 5_000, 60_000, 60
 _WORDS_KEPT, _WORDS_IN_NAME, _LONGEST_NAME = 8, 4, 80
 _FAINTEST_WORD = 1 / 12  # of the weight of a group's first
 
@@ -33,6 +34,7 @@ class Group:
     words: tuple[str, ...]
     column: int  # of the label that it counts for or against
     sign: int
+    strength: float  # in the chunks that it was fitted on
 
 
 class _Rule(NamedTuple):
@@ -94,9 +96,14 @@ def sampled(items: Iterable[T], count: int) -> Iterator[T]:
     return compress(items, chosen)
 
 
-def fit_grouping(documents: Iterable[Valued], language: str = "en") -> Grouping:
-    """Fit groups to distinct documents. A value that is not known is NaN, or has no column."""
-    fitted_on = _bounded_sample(documents)
+def fit_grouping(
+    documents: Iterable[Valued], language: str = "en", usual: float | None = None
+) -> Grouping:
+    """Fit groups to distinct documents. A value that is not known is NaN, or has no column.
+
+    A group must be strong beside the ``usual`` size of a value, by default that of these chunks.
+    """
+    fitted_on = bounded_sample(documents)
     if len(fitted_on) < 2:
         return Grouping((), {}, len(fitted_on))
     texts = [text for each, _ in fitted_on for text in each]
@@ -109,7 +116,7 @@ def fit_grouping(documents: Iterable[Valued], language: str = "en") -> Grouping:
     digests = [_digest(each) for each, _ in fitted_on]
     halves = {digest: at % 2 for at, digest in enumerate(sorted(set(digests)))}
     half = np.array([halves[digest] for digest in digests])[document]
-    if not (features := find_features(chunk_terms, document, half, values)):
+    if not (features := find_features(chunk_terms, document, half, values, usual)):
         return Grouping((), {}, len(fitted_on))
     found = _merged(features, Sample(chunk_terms, document, values), texts)
     group_of = {feature.key: at for at, (_, own) in enumerate(found) for feature in own}
@@ -139,20 +146,19 @@ def _merged(features: Features, sample: Sample, texts: list[str]) -> list[tuple[
                 name = ", ".join(words[:_WORDS_IN_NAME])
             else:
                 name = html_to_text(texts[chunks[0]])
-            group = Group(one_line(name, _LONGEST_NAME), words, column, sign)
-            found.append((strength(direction.values[chunks].mean(), len(chunks)), group, members))
-    found.sort(key=lambda each: -each[0])
-    return [(group, members) for _, group, members in found[:_MOST_GROUPS]]
+            size = strength(direction.values[chunks].mean(), len(chunks))
+            found.append((Group(one_line(name, _LONGEST_NAME), words, column, sign, size), members))
+    return sorted(found, key=lambda each: -each[0].strength)[:MOST_GROUPS]
 
 
 def _digest(texts: Sequence[str]) -> bytes:
     return blake2b(encodable("\n".join(texts)).encode(), digest_size=8).digest()
 
 
-def _bounded_sample(documents: Iterable[Valued]) -> list[Valued]:
+def bounded_sample(documents: Iterable[_Chunked]) -> list[_Chunked]:
     """Keep a random sample of whole documents, of a bounded number of chunks."""
     rng, chunks = np.random.default_rng(0), 0
-    heap: list[tuple[float, int, Valued]] = []
+    heap: list[tuple[float, int, _Chunked]] = []
     for at, each in enumerate(documents):
         if len(each[0]):
             heapq.heappush(heap, (rng.random(), at, each))

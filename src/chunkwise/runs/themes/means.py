@@ -36,6 +36,13 @@ class Mean:
         self._y, self._yy = self._y + y, self._yy + y * y
         self._yn, self._nn = self._yn + y * size, self._nn + size * size
 
+    def add_zeros(self, documents: int) -> None:
+        """Add so many documents, each with one value of 0."""
+        y = -self._first * documents
+        self.count, self.size = self.count + documents, self.size + documents
+        self._y, self._yy = self._y + y, self._yy - y * self._first
+        self._yn, self._nn = self._yn + y, self._nn + documents
+
     @property
     def value(self) -> float:
         return self._first + self._y / max(self.size, 1)

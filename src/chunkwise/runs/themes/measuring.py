@@ -9,7 +9,8 @@ import numpy as np
 from scipy.stats import binomtest
 
 from chunkwise.arrays import Floats
-from chunkwise.errors import counted
+from chunkwise.errors import counted, listed
+from chunkwise.explainers.text.holding import Holding
 from chunkwise.explanation.parts import Chunk
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import OWN_SPANS, Settings
@@ -17,10 +18,13 @@ from chunkwise.metrics.intervals import Interval
 from chunkwise.notes import Note
 from chunkwise.runs.corpus.truths import Labels, Truths, knows_one_label, one_label_note
 from chunkwise.runs.jobs.store import Store, StoredEntry
-from chunkwise.runs.themes.grouping import Group, Grouping, fit_grouping, sampled, strength
+from chunkwise.runs.themes.by_field import FieldGroupings, Placed, fit_by_field
+from chunkwise.runs.themes.grouping import Group, sampled, strength
 from chunkwise.runs.themes.means import Effect, Mean
+from chunkwise.runs.themes.places import FieldImportance, Where, places_of
 from chunkwise.runs.themes.record import Theme, Themes
 from chunkwise.runs.themes.recurring import key_of
+from chunkwise.text.document import Document
 from chunkwise.text.spans import Span, without
 from chunkwise.text.structure import KIND_NAMES, blocks
 
@@ -58,6 +62,7 @@ class _GroupTotals:
     """What the documents so far have shown of one group."""
 
     group: Group
+    place: Where
     label: str
     effect: Effect
     examples: dict[int, tuple[float, str]] = field(default_factory=dict)  # by wording
@@ -88,6 +93,8 @@ class _GroupTotals:
             tuple(self.mistakes),
             _error_rate(self.is_wrong),
             self.effect.measured_on,
+            field=self.place.field,
+            role=self.place.role,
         )
 
 
@@ -101,8 +108,8 @@ class Measurer:
         self.truths = Truths(store)
         self._grouping, labels = _fitted(store, self.truths)
         self._groups = [
-            _GroupTotals(each, labels[each.column], Effect(each.sign))
-            for each in self._grouping.groups
+            _GroupTotals(each, place, labels[each.column], Effect(each.sign))
+            for each, place in zip(self._grouping.groups, self._grouping.places, strict=True)
         ]
         self._texts: set[int | None] = set()
         self._held = HeldParts()
@@ -111,6 +118,7 @@ class Measurer:
         self._is_wrong: Counter[bool] = Counter()
         self._positions = {name: Mean() for name in _POSITIONS}
         self._kinds: dict[str, Mean] = defaultdict(Mean)
+        self._fields = FieldImportance()
 
     def add(self, stored: StoredEntry, e: Explanation) -> list[Presence]:
         is_new, truth = stored.number not in self._texts, self.truths.labels_of(stored.truth, e)
@@ -126,8 +134,9 @@ class Measurer:
         values = {it.label: np.array([chunk.value for chunk in it.chunks]) for it in e.outcomes}
         if is_new:
             self._add_positions_and_kinds(e, values)
-        found = []
-        for number, members in self._grouping.members([chunk.text for chunk in e.chunks]).items():
+            self._fields.add(e)
+        found, texts = [], [chunk.text for chunk in e.chunks]
+        for number, members in self._grouping.members(texts, places_of(e)).items():
             totals = self._groups[number]
             if totals.label not in values:
                 continue
@@ -161,6 +170,7 @@ class Measurer:
             {name: mean.summary() for name, mean in sorted(self._kinds.items())},
             _error_rate(self._is_wrong),
             tuple(self._notes()),
+            self._fields.summary(),
         )
         return themes, order
 
@@ -189,7 +199,7 @@ class Measurer:
             by_kind[chunk.kind or str(e.settings.by)].append(value)
         for kind, own in by_kind.items():
             self._kinds[kind].add(sum(own), len(own))
-        if len(toward) >= 3:
+        if len(toward) >= 3 and e.form is None:  # among fields, a position says only which it is
             # Every text counts once in each place, or short ones, whose chunks are worth more,
             # would make the ends seem to matter.
             first, *inner, last = toward
@@ -203,6 +213,7 @@ class HeldParts:
 
     def __init__(self) -> None:
         self._documents: Counter[str] = Counter()  # by the kind of part that is held
+        self._names: Counter[str] = Counter()  # the same, by field or role
         self._fixed: str | None = None
         self._partly_split = 0  # documents in which the user's splitter left words out
 
@@ -210,8 +221,14 @@ class HeldParts:
         assert isinstance(e.settings, Settings)
         self._fixed = e.settings.fixed
         if e.settings.hold:
-            present = {block.kind for part in e.parts for block in blocks(e.text, part)}
-            self._documents.update({kind: int(kind in present) for kind in e.settings.hold})
+            document = Document(e.text, e.parts, e.form)
+            holding = Holding(document, e.settings)
+            free = [e.parts[at] for at in holding.free] if holding.kinds else []
+            present = {block.kind for part in free for block in blocks(e.text, part)}
+            self._documents.update({kind: int(kind in present) for kind in holding.kinds})
+            names = {name for it in document.places for name in (it.field, it.role)}
+            held = (name for name in e.settings.hold if name not in holding.kinds)
+            self._names.update(name for name in held if name in names)
         elif e.settings.by == OWN_SPANS and not e.settings.fixed:
             seen = sorted([*(Span(chunk.start, chunk.end) for chunk in e.chunks), *e.unread])
             self._partly_split += any(map(str.isalnum, without(e.text, Span(0, len(e.text)), seen)))
@@ -229,6 +246,8 @@ class HeldParts:
             yield held(", ".join(parts), " To see it, explain the corpus without `hold=`.")
         if absent := [KIND_NAMES[kind] for kind, count in self._documents.items() if not count]:
             yield Note("nothing-held", f"No {' or '.join(absent)} was found to hold in place.")
+        if self._names:
+            yield held(listed(self._names))
         if self._fixed is not None:
             yield held(f"the {self._fixed} text of each pair")
         if self._partly_split:
@@ -258,17 +277,17 @@ def _error_rate(is_wrong: Counter[bool]) -> Interval | None:
     return Interval(is_wrong[True] / count, float(low), float(high), count)
 
 
-def _fitted(store: Store, truths: Truths) -> tuple[Grouping, list[str]]:
+def _fitted(store: Store, truths: Truths) -> tuple[FieldGroupings, list[str]]:
     """Return the groups, and the label of each column. ``truths`` learns the model's labels."""
     columns: dict[str, int] = {}
 
-    def texts_and_values(stored: StoredEntry) -> tuple[list[str], Floats]:
+    def texts_and_values(stored: StoredEntry) -> Placed:
         e = Explanation.from_json(stored.json or "")
         truths.learn(e)
         places = [columns.setdefault(label, len(columns)) for label in e.labels]
         values = np.full((len(e.chunks), len(columns)), np.nan)
         values[:, places] = np.transpose([[c.value for c in it.chunks] for it in e.outcomes])
-        return [chunk.text for chunk in e.chunks], values
+        return [chunk.text for chunk in e.chunks], values, places_of(e)
 
     def distinct() -> Iterator[StoredEntry]:
         seen = set()
@@ -279,5 +298,5 @@ def _fitted(store: Store, truths: Truths) -> tuple[Grouping, list[str]]:
 
     count = sum(1 for _ in distinct())
     language = (store.fact("settings") or {}).get("language", Settings.language)
-    grouping = fit_grouping(map(texts_and_values, sampled(distinct(), count)), language)
+    grouping = fit_by_field(map(texts_and_values, sampled(distinct(), count)), language)
     return grouping, list(columns)

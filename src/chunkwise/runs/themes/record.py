@@ -1,11 +1,12 @@
 """What a model relies on over a run: the frozen records that ``Run.themes()`` returns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, overload
 
 from chunkwise.errors import counted
 from chunkwise.metrics.intervals import Interval
+from chunkwise.runs.themes.places import InField
 from chunkwise.text.printable import one_line
 
 if TYPE_CHECKING:
@@ -15,7 +16,7 @@ _SHOWN = 10
 
 
 @dataclass(frozen=True, repr=False)
-class Theme:
+class Theme(InField):
     """The chunks, in many documents, that say similar things and push the same way."""
 
     name: str  # its main words, or its text if it has only one wording
@@ -35,8 +36,9 @@ class Theme:
     def __repr__(self) -> str:
         low, high = self.interval
         interval = f"{low:+.3g} to {high:+.3g}" if self.measured_on else "too rare for an interval"
+        where = f" in {one_line(self.where)!r}" if self.where else ""
         return (
-            f"<Theme {self.name!r}: {self.effect:+.3g} ({interval}) on "
+            f"<Theme {self.name!r}{where}: {self.effect:+.3g} ({interval}) on "
             f"{one_line(self.label)!r}, in {counted(len(self.documents), 'document')}>"
         )
 
@@ -51,6 +53,8 @@ class Themes(Sequence[Theme]):
     by_kind: dict[str, Interval]
     error_rate: Interval | None  # among all documents that have a true label
     notes: tuple[str, ...]
+    # The mean size of each explained field's total value, the largest first.
+    field_importance: dict[str, Interval] = field(default_factory=dict)
 
     @property
     def behind_mistakes(self) -> tuple[Theme, ...]:
@@ -65,10 +69,11 @@ class Themes(Sequence[Theme]):
         rows = [
             (it.name, it.label, it.effect, *it.interval, it.chunks, len(it.documents),
              len(it.mistakes), it.error_rate and it.error_rate.value, it.examples[0],
-             it.measured_on)
+             it.measured_on, it.field, it.role)
             for it in self
         ]  # fmt: skip
-        return pandas.DataFrame(rows, columns=[*columns, "error_rate", "example", "measured_on"])
+        columns += ["error_rate", "example", "measured_on", "field", "role"]
+        return pandas.DataFrame(rows, columns=columns)
 
     @overload
     def __getitem__(self, at: int) -> Theme: ...

@@ -9,6 +9,7 @@ from itertools import repeat
 
 from chunkwise.errors import folded
 from chunkwise.explanation.record import Explanation
+from chunkwise.runs.themes.places import InField, Where, places_of
 from chunkwise.text.spans import encodable
 
 _NUMBER = re.compile(r"\d{2,}")
@@ -16,7 +17,7 @@ _FEWEST_WORDS = 3  # to be sought at the end of other chunks; "Great." ends too 
 
 
 @dataclass(frozen=True)
-class Recurring:
+class Recurring(InField):
     """A chunk that stands in several documents."""
 
     key: int
@@ -26,9 +27,10 @@ class Recurring:
     mean: float  # of its value for that label, in each distinct text where it stands alone
 
 
-def key_of(text: str) -> int:
+def key_of(text: str, where: str | None = None) -> int:
     """Ignore case, spacing and long numbers, so that "Ticket 4711" is "Ticket 4712"."""
-    return int.from_bytes(blake2b(_plain(text).encode(), digest_size=6).digest())
+    written = _plain(text) if where is None else f"{_plain(text)} {where!a}"
+    return int.from_bytes(blake2b(written.encode(), digest_size=6).digest())
 
 
 def _plain(text: str) -> str:
@@ -41,9 +43,10 @@ class RecurringChunks:
     def __init__(self) -> None:
         self._copies: Counter[int] = Counter()
         self._labels: dict[str, int] = {}
+        self._places: dict[Where, int] = {}
         self._db = sqlite3.connect("")
         self._db.executescript(
-            "CREATE TABLE chunks (key INTEGER, number INTEGER, text TEXT);"
+            "CREATE TABLE chunks (key INTEGER, number INTEGER, text TEXT, place INTEGER);"
             "CREATE TABLE effects (key INTEGER, label INTEGER, value REAL)"
         )
 
@@ -52,10 +55,14 @@ class RecurringChunks:
         self._copies[number] += 1
         if self._copies[number] > 1:
             return
-        keys = [key_of(chunk.text) for chunk in explanation.chunks]
-        texts = [encodable(chunk.text) for chunk in explanation.chunks]
+        texts, places = (
+            [encodable(chunk.text) for chunk in explanation.chunks],
+            places_of(explanation),
+        )
+        keys = [key_of(text, place.name) for text, place in zip(texts, places, strict=True)]
+        numbered = [self._places.setdefault(place, len(self._places)) for place in places]
         self._db.executemany(
-            "INSERT INTO chunks VALUES (?, ?, ?)", zip(keys, repeat(number), texts)
+            "INSERT INTO chunks VALUES (?, ?, ?, ?)", zip(keys, repeat(number), texts, numbered)
         )
         for outcome in explanation.outcomes:
             label = self._labels.setdefault(outcome.label, len(self._labels))
@@ -73,28 +80,34 @@ class RecurringChunks:
                 FROM effects GROUP BY key, label HAVING texts > 1)
             GROUP BY key HAVING abs(total) > 1e-9 ORDER BY abs(total) DESC, key LIMIT ?"""
         best = self._db.execute(query, [count]).fetchall()
-        query = f"""SELECT key, text, min(rowid) FROM chunks
+        query = f"""SELECT key, text, place, min(rowid) FROM chunks
             WHERE key IN ({", ".join("?" * len(best))}) GROUP BY key"""
-        texts = {key: text for key, text, _ in self._db.execute(query, [row[0] for row in best])}
-        keys_of, documents, labels = self._holders(texts), Counter[int](), list(self._labels)
+        firsts = self._db.execute(query, [row[0] for row in best]).fetchall()
+        texts = {key: text for key, text, _, _ in firsts}
+        place_of = {key: place for key, _, place, _ in firsts}
+        keys_of, documents = self._holders(texts, place_of), Counter[int]()
+        labels, places = list(self._labels), list(self._places)
         for number, keys in keys_of.items():
             documents.update(dict.fromkeys(keys, self._copies[number]))
         found = [
-            Recurring(key, texts[key], labels[at], documents[key], mean)
+            Recurring(
+                key, texts[key], labels[at], documents[key], mean, **places[place_of[key]]._asdict()
+            )
             for key, at, mean, _ in best
         ]
         return found, keys_of
 
-    def _holders(self, texts: dict[int, str]) -> dict[int, set[int]]:
+    def _holders(self, texts: dict[int, str], place_of: dict[int, int]) -> dict[int, set[int]]:
         """Return the keys in each text. A footer may end a chunk, if no full stop precedes it."""
         plain = {key: _plain(text) for key, text in texts.items()}
-        endings = {f"_{it}": key for key, it in plain.items() if it.count("_") + 1 >= _FEWEST_WORDS}
-        any_ending, found = tuple(endings), defaultdict(set)
-        for key, number, text in self._db.execute("SELECT * FROM chunks") if texts else ():
+        endings = {key: f"_{it}" for key, it in plain.items() if it.count("_") + 1 >= _FEWEST_WORDS}
+        any_ending, found = tuple(endings.values()), defaultdict(set)
+        for key, number, text, place in self._db.execute("SELECT * FROM chunks") if texts else ():
             if key in texts:
                 found[number].add(key)
             if endings and (own := _plain(text)).endswith(any_ending):
-                found[number].update(it for ending, it in endings.items() if own.endswith(ending))
+                ended = (it for it, ending in endings.items() if own.endswith(ending))
+                found[number].update(it for it in ended if place_of[it] == place)
         return found
 
     def close(self) -> None:
