@@ -7,6 +7,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from support import DEMO_MODEL, REVIEW, REVIEW_VALUES, ROOT, in_a_process
 
+import chunkwise as cw
+
 KEYWORDS = ("--model", "support:keywords")
 SAVED = "The café’s cast is superb.\n\nThe plot\nis dull."
 
@@ -158,3 +160,46 @@ def test_a_terminal_that_cannot_show_every_character():
     result = in_a_process(*arguments, PYTHONIOENCODING="ascii")
     assert result.returncode == 0
     assert "\\u9000" in result.stdout
+
+
+@pytest.fixture
+def of_fields(run, tmp_path, monkeypatch):
+    (tmp_path / "lengths.py").write_text("model = lambda inputs: [len(str(it)) for it in inputs]")
+    monkeypatch.chdir(tmp_path)
+    return partial(run, "--json", "--model", "lengths:model", "--outputs", "scores")
+
+
+def test_fields_and_chats_come_from_json_or_from_flags(of_fields, tmp_path):
+    asked = {"question": "Is 1=1?", "passages": ["It is. Truly.", "No."]}
+    chat = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hi."}]
+    (tmp_path / "asked.json").write_text(json.dumps(asked), encoding="utf-16")
+    flags = ["--field", "question=Is 1=1?", *(f"--field=passages={it}" for it in asked["passages"])]
+    for source in (["--input", "asked.json"], flags):
+        status, out, _ = of_fields(*source, "--hold", "question", "--by", "item")
+        e = cw.Explanation.from_json(out)
+        assert (status, e.input, [it.item for it in e.chunks]) == (0, asked, [0, 1])
+    _, out, _ = of_fields("--input", "-", "--hold", "user", stdin=json.dumps(chat).encode())
+    e = cw.Explanation.from_json(out)
+    assert (e.input, [it.role for it in e.chunks]) == (chat, ["system"])
+
+    _, out, err = of_fields("--file", "asked.json")
+    assert cw.Explanation.from_json(out).input == json.dumps(asked)
+    assert "use --input" in err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "stdin", "said"),
+    [
+        (["--input", "-"], '{"a": "Hi."}\n{"a": "Ho."}', "not JSON (Extra data: line 2"),
+        (["--input", "-"], '["Hi.", "Ho."]', "one list of messages"),
+        (["--input", "-"], '{"a": "Hi.", "a": "Ho."}', "'a' is given twice"),
+        (["--input", "-"], '{"a": "Hi.", "b": {"c": 1}}', "The field 'b'"),
+        (["--input", "absent.json"], "", "absent.json"),
+        (["--field", "Hello"], "", "NAME=TEXT"),
+        (["--field", "a=Hi.", "Hello."], "", "only one of"),
+        (["--field", "body=Hi.", "--hold", "bdy"], "", "Did you mean 'body'"),
+    ],
+)
+def test_bad_fields_are_refused_before_the_model_loads(run, arguments, stdin, said):
+    status, _, err = run(*arguments, "--model", "absent:model", stdin=stdin.encode())
+    assert (status, said in " ".join(err.split())) == (1, True), err

@@ -19,6 +19,7 @@ from chunkwise.models.load import load_for_tables, load_model
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.tabular.options import TableOptions
 from chunkwise.options import declared
+from chunkwise.progress import say
 from chunkwise.web.options import AddressOptions, AnswerOptions, WorkbenchLimits
 
 if TYPE_CHECKING:
@@ -27,6 +28,10 @@ if TYPE_CHECKING:
 
 # The other flags of `reasons` mean the same for texts, and come with those of `explain`.
 _ROW_FLAGS = [name for name in tables.ROW_FLAGS if name not in declared(Settings)]
+_MAY_READ_ROWS = (
+    "This model takes no plain text, so it is served as a model of fields. If it reads a table's "
+    "rows, give --background the rows to compare with."
+)
 _ExplainerAndUnits = tuple["RowExplainer", Mapping[str, str]]
 
 
@@ -56,9 +61,9 @@ def serve(
 ) -> None:
     """Serve a model's explanations to a browser and to programs.
 
-    For a model of texts, the options of explain become the defaults of POST /explain. With
-    --background or --explainer the model reads a table's rows, and POST /reasons answers as
-    reasons would.
+    For a model of texts, fields or chats, the options of explain become the defaults of POST
+    /explain. With --background or --explainer the model reads a table's rows, and POST /reasons
+    answers as reasons would.
 
     Requests need the token in the link that is printed. To choose your own, set CHUNKWISE_TOKEN.
     """
@@ -127,11 +132,14 @@ def _check_budget(explaining: Chosen, limits: WorkbenchLimits) -> None:
 def _texts(
     model: str | None, loading: Chosen, defaults: Chosen, run: Path | None, limits: WorkbenchLimits
 ) -> "Served":
-    from chunkwise.web.workbench.texts import check_reads_texts, served_texts
+    from chunkwise.web.workbench.offers import probed
+    from chunkwise.web.workbench.texts import served_texts
 
     loaded = load_or_demo(model, loading)
-    check_reads_texts(loaded)
-    return served_texts(loaded, defaults, run, limits)
+    offer = probed(loaded, defaults["hold"] or ())
+    if offer.may_read_rows:
+        say(_MAY_READ_ROWS)
+    return served_texts(loaded, defaults, run, limits, offer)
 
 
 def _rows(

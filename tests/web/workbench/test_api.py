@@ -147,7 +147,7 @@ def test_the_description_fits_the_answers(client):
         return resolved(part["content"]["application/json"]["schema"])
 
     asked = schema(paths["/explain"]["post"]["requestBody"])["properties"]
-    assert asked.keys() == {"text", "pair", "label", *declared(cw.Settings)}
+    assert asked.keys() == {"text", "pair", "fields", "messages", "label", *declared(cw.Settings)}
     defaults = {name: it["default"] for name, it in asked.items() if "default" in it}
     answer = client.post("explain", json={"text": "Late.", **defaults}).json()
     described = schema(paths["/explain"]["post"]["responses"]["200"])["properties"]

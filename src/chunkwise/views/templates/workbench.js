@@ -1,4 +1,4 @@
-// The workbench for texts. It follows workbench_frame.js.
+// The workbench for texts. It follows workbench_frame.js and workbench_fields.js.
 const session = Array.from(crypto.getRandomValues(new Uint8Array(16)), (byte) =>
   byte.toString(16).padStart(2, "0")).join("");
 let shown = {};  // the label and its rival, by index, where the reader has chosen them
@@ -60,7 +60,7 @@ async function follow(path, fields) {
     for await (last of linesOf(reply)) {
       if (mine !== questions) return;
       if (last.detail) throw new Error(last.detail);
-      if (last.sides && path === "take") fill(last);
+      if (last.by && path === "take") fill(last);
       if (last.calls) {
         [$("progress").value, $("progress").max] = last.calls;
         $("calls").textContent = `${last.calls[0]} of at most ${last.calls[1]} calls`;
@@ -88,15 +88,19 @@ function bringIntoView() {
   if (top < 0 || top > innerHeight / 2) $("result").scrollIntoView();
 }
 
-function fill({ sides, by, long }) {
-  [$("text").value, $("pair").value = ""] = sides;
+function fill(input) {
+  const { sides, by, long } = input;
   if (by) $("by").value = by === "chunk" ? "" : by;
   if (long) $("windows").checked = long === "windows";
+  if (!sides) return fillEntries(input);
+  showShape("text");
+  [$("text").value, $("pair").value = ""] = sides;
   if (sides.length > 1) $("more").open = true;
 }
 
 const settings = () => ({ by: $("by").value || undefined, long: $("windows").checked ? "windows" : "truncate" });
-const explain = () => follow("explain", { text: $("text").value, pair: $("pair").value.trim() ? $("pair").value : null, ...settings() });
+const texts = () => ({ text: $("text").value, pair: $("pair").value.trim() ? $("pair").value : null });
+const explain = () => follow("explain", { ...(shape() === "text" ? texts() : entries()), ...settings() });
 
 const changeInTurn = inTurn();
 function change(update) {
@@ -113,9 +117,9 @@ function change(update) {
 
 async function read(file) {
   if (!file) return;
-  const query = new URLSearchParams({ session, ending: /\.\w+$/.exec(file.name.toLowerCase())?.[0] ?? "" });
-  const { text, notice } = await (await send(`file?${query}`, file, "application/octet-stream")).json();
-  fill({ sides: [text] });
+  const query = new URLSearchParams({ session, shape: shape(), ending: /\.\w+$/.exec(file.name.toLowerCase())?.[0] ?? "" });
+  const { text, notice, ...input } = await (await send(`file?${query}`, file, "application/octet-stream")).json();
+  fill(text === undefined ? input : { sides: [text] });
   $("problem").textContent = notice ?? "";
   await explain();
 }

@@ -23,7 +23,7 @@ _REFUSALS = {
     401: "The token is missing or wrong.",
     403: "A page of another site sent the request.",
     408: "The body did not arrive in time.",
-    413: "The text is too long.",
+    413: "The input is too long.",
     415: "The Content-Type is not application/json.",
     421: "The server does not answer to that host name.",
     422: "A field cannot be used, or the question would take too many calls.",
@@ -39,13 +39,16 @@ class ChunkReply(BaseModel):
     text: str = Field(description="The chunk as written.")
     value: float = Field(description="How far it moves the score toward the label.")
     stderr: float = Field(description="The 95% interval is the value ± 1.96 of these.")
+    field: str | None = Field(None, description="The field that it is in; in a chat, the role.")
+    item: int | None = Field(None, description="The position of its item or message, from 0.")
+    role: str | None = Field(None, description="Of its message.")
 
 
 class ExplanationReply(BaseModel):
     """The main fields of an explanation. The stored format has more."""
 
     format_version: int = Field(description="The version of the stored format.")
-    text: str = Field(description="The text; of a pair, both with a blank line between.")
+    text: str = Field(description="The text; of several, all with blank lines between.")
     predicted: str = Field(description="The model's own label.")
     label: str = Field(description="The label that the numbers are about.")
     scale: str = Field(description="What the numbers are measured in.")
@@ -85,7 +88,7 @@ def api_routes(service: Service, queue: JobQueue) -> APIRouter:
     @router.post(
         "/explain",
         operation_id="explain",
-        summary="Explain a text",
+        summary="Explain a text, some fields or a chat",
         response_class=Response,
         responses=responses,
         openapi_extra={
@@ -94,12 +97,12 @@ def api_routes(service: Service, queue: JobQueue) -> APIRouter:
         },
     )
     async def explain(request: Request) -> Response:
-        """Share the model's score for a text among the text's chunks, as cw.explain does."""
+        """Share the model's score for an input among its chunks, as cw.explain does."""
         wants_page = request.headers.get("Accept", "").startswith("text/html")
         format = request.query_params.get("format", "html" if wants_page else "json")
         check_choice("format", format, _MEDIA_TYPES)
         options = dict(await read_json(request, body_model, max_characters))
-        document = document_of(options.pop("text"), options.pop("pair"))
+        document = document_of(*map(options.pop, ("text", "pair", "fields", "messages")))
         question = service.question(document, options)
 
         def work(job: QueuedJob) -> str:

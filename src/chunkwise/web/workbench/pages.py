@@ -11,8 +11,10 @@ from chunkwise.explainers.text.prepared import TextPrediction
 from chunkwise.explanation.parts import Chunk
 from chunkwise.explanation.record import Explanation
 from chunkwise.models.outputs import labels_that_apply
+from chunkwise.text.form import ROLES
 from chunkwise.text.outline import GRANULARITIES
 from chunkwise.text.printable import one_line
+from chunkwise.text.spans import Span
 from chunkwise.views.fields import fields
 from chunkwise.views.html import Axis, script_named, templates
 from chunkwise.views.numbers import significant
@@ -21,20 +23,24 @@ from chunkwise.views.reports.explanation import pairs_section
 from chunkwise.views.reports.run_overview import searchable
 from chunkwise.views.wording import Wording, quantity_of, word_verdict
 from chunkwise.web.workbench.browsing import SearchResults
-from chunkwise.web.workbench.questions import Findings, Service
+from chunkwise.web.workbench.offers import Offer
+from chunkwise.web.workbench.questions import Findings, Service, is_one_text
 
-_SCRIPT, SCRIPT_HASH = script_named("workbench_frame.js", "workbench.js")
+_SCRIPT, SCRIPT_HASH = script_named("workbench_frame.js", "workbench_fields.js", "workbench.js")
 _LABELS_SHOWN = 6
 # Contrasts and pairs take up to a second to fit, and hiding a sentence should not wait for that.
 _DRAWN: "WeakKeyDictionary[Findings, _Values]" = WeakKeyDictionary()
 
 
-def home(service: Service, run: Path | None) -> str:
+def home(service: Service, run: Path | None, offer: Offer) -> str:
     return _render(
         "workbench.html",
         script=_SCRIPT,
         model=service.model.info.name,
         defaults=service.defaults,
+        shape=offer.shape,
+        offer={"fields": list(offer.fields.items()), "hold": [*service.hold, *offer.categories]},
+        roles=ROLES,
         granularities=GRANULARITIES,
         run=run.resolve().name if run else None,
     )
@@ -133,6 +139,9 @@ class _Values:
 
     def index(self, chunk: Chunk) -> int:
         return self._places[chunk.start]
+
+    def can_edit(self, chunk: Chunk) -> bool:
+        return is_one_text(self.e.parts, Span(chunk.start, chunk.end))
 
     def direction(self, chunk: Chunk) -> str:
         return direction_of(chunk, self._largest)

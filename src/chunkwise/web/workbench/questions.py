@@ -4,10 +4,12 @@ A program asks only for an explanation. A page may also open a chunk or try an e
 session, which holds its text, its results and the model's answers.
 """
 
+from bisect import bisect_right
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from chunkwise.errors import InputError
@@ -22,8 +24,9 @@ from chunkwise.models.base import TextModel
 from chunkwise.notes import Note
 from chunkwise.runs.jobs.runner import differing, is_digest
 from chunkwise.runs.rechecks import same_scores, still_gives
-from chunkwise.text.document import Document
+from chunkwise.text.document import SIDES, Document
 from chunkwise.text.spans import Span, is_blank
+from chunkwise.text.structure import KINDS
 from chunkwise.web.guard import Refusal
 from chunkwise.web.options import WorkbenchLimits
 from chunkwise.web.workbench.browsing import StoredExplanation
@@ -43,6 +46,10 @@ class Question:
     settings: Settings  # the same, once checked
     notes: tuple[Note, ...]  # on where the text came from
 
+    def is_same(self, other: "Question") -> bool:
+        """To Python, a field of 1 equals one of 1.0 or True; to a model it need not."""
+        return self == other and repr(self.document.form) == repr(other.document.form)
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -59,7 +66,8 @@ class Service:
     def __init__(
         self, model: TextModel, defaults: Mapping[str, Any], limits: WorkbenchLimits
     ) -> None:
-        Explainer(model, **defaults)  # which refuses defaults that cannot work with this model
+        # The explainer refuses defaults that cannot work with this model.
+        self.hold = Explainer(model, **defaults).settings.hold or ()
         self.model, self.defaults, self.limits = model, defaults, limits
 
     @cached_property
@@ -75,6 +83,12 @@ class Service:
         options = {**self.defaults, **options}
         return Question(document, options, Explainer(self.model, **options).settings, notes)
 
+    def held_on_a_page(self, document: Document, ticked: Sequence[str]) -> list[str]:
+        """The page says which fields and roles are held, and the server's options the rest."""
+        names = document.form.holdable if document.form else []
+        others = [*KINDS, *(SIDES if document.form is None and len(document.parts) > 1 else ())]
+        return [*ticked, *(it for it in self.hold if it in others and it not in names)]
+
     def explain(self, question: Question, job: QueuedJob) -> Explanation:
         """Do as ``cw.explain`` does, but search for exceptions only if the limit leaves room."""
         prepared = Explainer(self.model, **question.options).prepare(question.document)
@@ -89,11 +103,18 @@ class Service:
 
     def check_size(self, document: Document) -> None:
         size, most = sum(end - start for start, end in document.parts), self.limits.max_characters
+        if form := document.form:  # a model may be sent these too
+            beside = [
+                it for place in form.places for it in (place.role or "", *chain(*place.extra))
+            ]
+            beside += [*form.names, *(value for _, value in form.constants)]
+            size += sum(len(str(it)) for it in beside)
         if size > most:
             raise Refusal(
                 413,
-                f"The text has {size:,} characters and this server takes {most:,}. Explain it in "
-                "parts, or start the server with a higher `max_characters=`.",
+                f"The {'input' if form else 'text'} has {size:,} characters and this server "
+                f"takes {most:,}. Explain it in parts, or start the server with a higher "
+                "`max_characters=`.",
             )
 
     def check_cost(self, calls: int) -> None:
@@ -165,7 +186,7 @@ class Inquiry:
     """One job's work for the page. It publishes its progress, and gives way after each batch."""
 
     def __init__(self, service: Service, question: Question, cache: Cache, job: QueuedJob) -> None:
-        self._service, self._question, self._job = service, question, job
+        self._service, self._question, self._job, self._cache = service, question, job, cache
         self._explainer = Explainer(service.model, cache=cache, **question.options)
 
     def explain(self, stored: StoredExplanation | None) -> Explanation:
@@ -210,11 +231,20 @@ class Inquiry:
         edits = {
             prepared.chunks[at]: wording for at, wording in changes.items() if wording is not None
         }
+        if not all(is_one_text(self._question.document.parts, span) for span in edits):
+            raise InputError("That chunk is a whole list. To edit an item, explain by item.")
         document = changed(self._question.document, edits, cut)
-        if any(is_blank(part.of(document.text)) for part in document.parts):
+        # A field or a message may be empty, but not a side of a pair.
+        blanks = [is_blank(part.of(document.text)) for part in document.parts]
+        if all(blanks) if document.form else any(blanks):
             raise InputError("That would leave no text for the model to read; keep some.")
         self._service.check_size(document)
-        return Trial(changes, document, self._predict(self._prepare(document)))
+        explainer = self._explainer
+        if not edits and len(changes) == len(prepared.chunks):  # only what is held may be left
+            options = {**self._question.options, "hold": None}
+            explainer = Explainer(self._service.model, cache=self._cache, **options)
+        prepared = explainer.prepare(document, shares_cache=True)
+        return Trial(changes, document, self._predict(prepared))
 
     def _prepare(self, document: Document) -> PreparedText:
         # Versions of a text share their answers, since hiding an edited chunk undoes the edit.
@@ -246,6 +276,11 @@ class Inquiry:
             return still_gives(model, [stored.probes])
 
 
+def is_one_text(parts: Sequence[Span], span: Span) -> bool:
+    """Say whether a chunk lies in one text, as all do but a whole list."""
+    return span.end <= parts[bisect_right(parts, span.start, key=lambda part: part.start) - 1].end
+
+
 def changed(document: Document, edits: Mapping[Span, str], cut: list[Span]) -> Document:
     """Reword some spans of a document, and cut others out. No two of them may overlap."""
     growth = {span.end: len(wording) - (span.end - span.start) for span, wording in edits.items()}
@@ -257,4 +292,5 @@ def changed(document: Document, edits: Mapping[Span, str], cut: list[Span]) -> D
     text = document.text
     for span in sorted(edits, reverse=True):
         text = text[: span.start] + edits[span] + text[span.end :]
-    return Document(text, tuple(map(moved, document.parts))).without(list(map(moved, cut)))
+    reworded = replace(document, text=text, parts=tuple(map(moved, document.parts)))
+    return reworded.without(list(map(moved, cut)))

@@ -17,6 +17,7 @@ from pydantic import (
 
 from chunkwise.errors import InputError, brief, check_choice, listed
 from chunkwise.explanation.settings import Settings
+from chunkwise.files.fields import each_key_once
 from chunkwise.options import declared
 from chunkwise.text.document import Document
 from chunkwise.text.outline import GRANULARITIES
@@ -44,6 +45,25 @@ Granularity = Annotated[
 ]
 _Span = Annotated[list[int], Field(json_schema_extra={"minItems": 2, "maxItems": 2})]
 
+# These are only described here. ``Document.of`` checks them, and names the field at fault.
+_MESSAGE = {
+    "type": "object",
+    "required": ["role", "content"],
+    "properties": {"role": {"type": "string", "minLength": 1}, "content": {"type": "string"}},
+    "additionalProperties": {"type": ["string", "number", "boolean", "null"]},
+}
+_FIELD = [
+    {"type": "string"},
+    {"type": "array", "items": {"type": "string"}},
+    {"type": "array", "items": _MESSAGE},
+    {"type": ["number", "boolean", "null"], "description": "Not text, and so left as given."},
+]
+_Fields = Annotated[
+    dict[Any, Any], WithJsonSchema({"type": "object", "additionalProperties": {"anyOf": _FIELD}})
+]
+_Messages = Annotated[list[Any], WithJsonSchema({"type": "array", "items": _MESSAGE})]
+_SHAPES = 'Send a text as "text", an object of fields as "fields", or a chat as "messages".'
+
 
 class Body(BaseModel):
     """A request's fields. Their names and types are checked here, and their values where used."""
@@ -58,13 +78,20 @@ def explain_body(defaults: Mapping[str, Any], max_characters: int) -> type[Body]
     """Return the model of a text with ``cw.explain``'s options, whose defaults are the server's."""
     # The length is only described: pydantic cannot measure a string with a lone surrogate.
     text = Field(
-        description="The text to explain.", json_schema_extra={"maxLength": max_characters}
+        None,
+        description="The text to explain. Give this, or fields, or messages.",
+        json_schema_extra={"maxLength": max_characters},
     )
+    in_all = f"In all, at most {max_characters:,} characters."
+    named = Field(None, description=f"The input's fields, by name. {in_all}")
+    chat = Field(None, description=f"A chat. {in_all}")
     pair = Field(None, description="The second text, for a model of pairs.")
     label = Field(None, description="By name or index; by default the predicted one.")
     fields: dict[str, Any] = {
-        "text": (str, text),
+        "text": (str | None, text),
         "pair": (str | None, pair),
+        "fields": (_Fields | None, named),
+        "messages": (_Messages | None, chat),
         "label": (str | int | None, label),
     }
     for name, declaration in declared(Settings).items():
@@ -81,9 +108,15 @@ def explain_body(defaults: Mapping[str, Any], max_characters: int) -> type[Body]
 
 async def read_json(request: Request, model: type[_Body], max_characters: int) -> _Body:
     remedy = f"This server takes texts of {max_characters:,} characters; see `max_characters=`."
-    given = await read_any_json(request, most_bytes(max_characters), remedy, '{"text": "…"}')
+    most = most_bytes(max_characters)
+    given = await read_any_json(
+        request, most, remedy, '{"text": "…"}', object_pairs_hook=each_key_once
+    )
     if not isinstance(given, dict):
-        raise InputError('Send one JSON object, such as {"text": "…"}.')
+        raise InputError(f"Send one JSON object. {_SHAPES}")
+    if "messages" in model.model_fields and not given.keys() & {"text", "fields", "messages"}:
+        has = f", and has {listed(given)}" if given else ""
+        raise InputError(f"The request lacks 'text'{has}. {_SHAPES}")
     check_fields(given, model.model_fields)
     try:
         return model.model_validate(given)
@@ -97,6 +130,8 @@ async def read_any_json(
     body = await read_bytes(request, "application/json", most, if_too_large)
     try:
         return json.loads(body, **hooks)  # pydantic's own parser refuses lone surrogates
+    except InputError:
+        raise
     except (ValueError, RecursionError) as error:
         cause = f" ({error})" if isinstance(error, json.JSONDecodeError) else ""  # with its line
         why = f"That is not JSON{cause}. Send an object, such as {example}."
@@ -122,8 +157,22 @@ async def read_bytes(request: Request, media_type: str, most: int, if_too_large:
     return await read_body(request, most, if_too_large, "Send it again.")
 
 
-def document_of(text: str, pair: str | None) -> Document:
-    return Document.of(text if pair is None else (text, pair))
+def document_of(
+    text: str | None,
+    pair: str | None,
+    fields: Mapping[str, Any] | None = None,
+    messages: list[Any] | None = None,
+) -> Document:
+    shapes = {"text": text, "fields": fields, "messages": messages}
+    given = {name: value for name, value in shapes.items() if value is not None}
+    if len(given) != 1:
+        raise InputError(f"The request has {listed(given) or 'no input'}; give one. {_SHAPES}")
+    if pair is not None and text is None:
+        raise InputError("'pair' is the second of two texts; give 'text' with it, or leave it out.")
+    if messages is not None and not any(isinstance(each, dict) for each in messages):
+        wanted = '{"role": "user", "content": "…"}'
+        raise InputError(f"The chat is {brief(messages)}; give messages such as {wanted}.")
+    return Document.of(next(iter(given.values())) if pair is None else (text, pair))
 
 
 def json_response(value: object, status: int = 200) -> Response:
@@ -140,12 +189,13 @@ def _first_problem(error: ValidationError, model: type[Body], given: dict[str, o
         return str(problems[0]["ctx"]["error"])
     name = str(problems[0]["loc"][0])
     wanted = _type_in_words(model.model_json_schema()["properties"][name])
-    return f"{name} must be of type {wanted}, not {brief(given[name])}."
+    hint = f" {_SHAPES}" if name in ("text", "fields", "messages") else ""
+    return f"{name} must be of type {wanted}, not {brief(given[name])}.{hint}"
 
 
 def _type_in_words(schema: Mapping[str, Any]) -> str:
     if "anyOf" in schema:
         return " or ".join(map(_type_in_words, schema["anyOf"]))
-    if members := schema.get("items", schema.get("additionalProperties")):
+    if members := schema.get("items"):
         return f"{schema['type']} of {_type_in_words(members)}"
-    return str(schema["type"])
+    return str(schema.get("type", "object"))  # one with no type refers to another model

@@ -18,11 +18,14 @@ from fastapi.responses import HTMLResponse, StreamingResponse
 from chunkwise.errors import InputError, check_whole
 from chunkwise.explanation.record import Explanation
 from chunkwise.files.documents.reading import extract_text
+from chunkwise.files.fields import input_in
 from chunkwise.options import for_reader
 from chunkwise.text.document import Document
 from chunkwise.web.guard import Refusal, for_client
 from chunkwise.web.workbench import browsing, pages
+from chunkwise.web.workbench.entries import EnteredField, EnteredText, chat_of, entered, fields_of
 from chunkwise.web.workbench.jobs import JobQueue, QueuedJob
+from chunkwise.web.workbench.offers import Offer
 from chunkwise.web.workbench.questions import Changes, Findings, Inquiry, Service, Session, Sessions
 from chunkwise.web.workbench.requests import (
     Body,
@@ -52,8 +55,16 @@ class _OptionsBody(_SessionBody):
 
 
 class _ExplainBody(_OptionsBody):
-    text: str
+    text: str | None = None
     pair: str | None = None
+    fields: list[EnteredField] | None = None
+    chat: list[EnteredText] | None = None
+    hold: list[str] | None = None
+
+    def document(self) -> Document:
+        fields = None if self.fields is None else fields_of(self.fields)
+        chat = None if self.chat is None else chat_of(self.chat)
+        return document_of(self.text, self.pair, fields, chat)
 
 
 class _TakeBody(_OptionsBody):
@@ -82,8 +93,8 @@ _Body = TypeVar("_Body", bound=Body)
 
 
 class PageRoutes:
-    def __init__(self, service: Service, queue: JobQueue, run: Path | None) -> None:
-        self._service, self._queue, self._run = service, queue, run
+    def __init__(self, service: Service, queue: JobQueue, run: Path | None, offer: Offer) -> None:
+        self._service, self._queue, self._run, self._offer = service, queue, run, offer
         self._sessions = Sessions()
         self._reading = _Slots(1, "reading a file")  # PDFium takes one thread at a time
         self._searching = _Slots(4, "reading the run")  # a search may read all of it
@@ -101,16 +112,17 @@ class PageRoutes:
         return router
 
     async def home(self, request: Request) -> Response:
-        return HTMLResponse(pages.home(self._service, self._run))
+        return HTMLResponse(pages.home(self._service, self._run, self._offer))
 
     async def explain(self, request: Request) -> Response:
         body = await self._read(request, _ExplainBody)
         session = self._sessions.named(body.session)
         notes = session.file.notes if session.file and session.file.text == body.text else ()
-        document = document_of(body.text, body.pair)
-        question = self._service.question(document, body.options(), notes)
+        document = body.document()
+        hold = self._service.held_on_a_page(document, body.hold or ())
+        question = self._service.question(document, {**body.options(), "hold": hold}, notes)
         earlier = session.findings
-        if earlier and earlier.is_finished and earlier.question == question:
+        if earlier and earlier.is_finished and earlier.question.is_same(question):
             earlier.trial = None
             return _stream_of(_already_known())
         return self._explain(request, session, Findings(question))
@@ -164,7 +176,7 @@ class PageRoutes:
             return json_response({})
         job = self._start(request, session, findings, lambda inquiry: inquiry.try_out(changes))
         findings.trial = trial = await job.result()
-        return json_response({"sides": _sides(trial.document)})
+        return json_response(entered(trial.document))
 
     async def view(self, request: Request) -> Response:
         body = await self._read(request, _ViewBody)
@@ -192,9 +204,14 @@ class PageRoutes:
             found, notice = await run_in_threadpool(
                 extract_text, BytesIO(data), "The file", None, suffix
             )
+        said = {"notice": for_client(notice) if notice else None}
+        if suffix == ".json" and request.query_params.get("shape", "text") != "text":
+            document = Document.of(input_in(found.text, "The file"))
+            self._service.check_size(document)
+            return json_response(entered(document) | said)
         self._service.check_size(Document.of(found.text))
         session.file = found
-        return json_response({"text": found.text, "notice": for_client(notice) if notice else None})
+        return json_response({"text": found.text} | said)
 
     async def search(self, request: Request) -> Response:
         body = await self._read(request, _SearchBody)
@@ -258,7 +275,8 @@ class PageRoutes:
         document, settings = findings.question.document, findings.question.settings
 
         async def lines() -> AsyncIterator[dict[str, object]]:
-            yield {"sides": _sides(document), "by": settings.by, "long": settings.long}
+            chosen = {"by": settings.by, "long": settings.long, "hold": settings.hold or ()}
+            yield entered(document) | chosen
             async for update in job.updates():
                 findings.prediction = update.get("prediction", findings.prediction)
                 explanation = update.get("result", update.get("estimate"))
@@ -308,8 +326,3 @@ def _changes(given: dict[str, str | None], chunks: int) -> Changes:
         indices[key]: wording if wording and wording.strip() else None
         for key, wording in given.items()
     }
-
-
-def _sides(document: Document) -> list[str]:
-    """Return the text, or both texts of a pair."""
-    return [part.of(document.text) for part in document.parts]
