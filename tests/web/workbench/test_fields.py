@@ -223,7 +223,7 @@ def test_a_dropped_chat_keeps_its_roles_and_names(served, visit, tmp_path):
     says(page, "#verdict", CHAT)
     assert page.locator("#chunks .cw-source").all_inner_texts() == ["system"] * 2
     act(page, "Hide", "Never offer")
-    says(page, "#trial", cut := [CHAT[0] | {"content": "Be brief."}, CHAT[1]])
+    says(page, "#trial", cut := [CHAT[0] | {"content": "Be brief.\n"}, CHAT[1]])
     assert json.dumps(cut) in asked
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
 

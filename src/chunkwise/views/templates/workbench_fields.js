@@ -95,11 +95,12 @@ function itemsBox(items, kind, nameOf, again = () => $("chat")) {
   return list;
 }
 
+// Without `hold`, what was held stays held.
 function fillEntries({ fields, chat, hold }) {
-  hold ??= [...offer.hold.filter((it) => !entered.fields.some(({ name }) => name === it)), ...entries().hold];
-  if (fields) entered.fields = structuredClone(fields).map((it) => ({ ...it, isHeld: hold.includes(it.name) }));
+  const wasHeld = (name) => entered.fields.find((it) => it.name === name)?.isHeld ?? offer.hold.includes(name);
+  if (fields) entered.fields = structuredClone(fields).map((it) => ({ ...it, isHeld: hold?.includes(it.name) ?? wasHeld(it.name) }));
   if (chat) entered.chat = structuredClone(chat);
-  heldRoles = new Set(hold);
+  if (hold) heldRoles = new Set(hold);
   showShape(fields ? "fields" : "chat");
   drawEntries();
 }
@@ -119,4 +120,5 @@ $("add-field").onclick = () => restructure(
 $("shapes").onchange = () => showShape(shape());
 showShape(shape());
 drawEntries();
+if (shape() !== "text") $(shape()).querySelector(".wb-entry").focus();
 
