@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import Field, dataclass
 from functools import partial, wraps
 from inspect import Parameter, signature
@@ -142,6 +143,7 @@ def _as_flag(declaration: Field[Any]) -> tuple[Parameter, Callable[[Any], Any]]:
 
     if items := [get_args(each)[0] for each in kinds if get_origin(each) is tuple]:
         split = _names if items[0] is str else partial(_numbers, flag_for(name), kind=items[0])
+        split = _labels if name == "labels" else split
         with_commas = ",".join(map(str, default)) if default else None
         listed = option(with_commas, about["meaning"], about["metavar"] or "A,B")
         with_list = parameter(str | None, listed)
@@ -153,6 +155,16 @@ def _as_flag(declaration: Field[Any]) -> tuple[Parameter, Callable[[Any], Any]]:
 
 def _names(listed: str) -> list[str]:
     return [name.strip() for name in listed.split(",") if name.strip()]
+
+
+def _labels(listed: str) -> list[str] | dict[str, float]:
+    """Read a list of names, or ratings such as poor=1,good=2."""
+    names = _names(listed)
+    with suppress(ValueError):
+        ratings = {name.strip(): float(it) for name, it in (each.rsplit("=", 1) for each in names)}
+        if len(ratings) == len(names):  # y=0,y=1 are names
+            return ratings
+    return names
 
 
 def _numbers(name: str, listed: str, kind: type[float]) -> tuple[float, ...]:

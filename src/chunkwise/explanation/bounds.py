@@ -58,6 +58,8 @@ class ScoreBounds:
         if scale == "probability":
             log_odds = outputs.on("log-odds")
             errors = error_in(log_odds) * sigmoid(log_odds) * sigmoid(-log_odds)
+        elif outputs.limits:  # a rating moves by at most a quarter of its scale a unit of log-odds
+            errors = np.full_like(outputs.values, self._rounding * outputs.span / 4)
         else:
             errors = error_in(outputs.on(scale))
         if contrast:

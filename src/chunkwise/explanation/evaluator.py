@@ -137,7 +137,7 @@ class Evaluator:
         labels may be sampled.
         """
         is_offline = bool(self.recall and self.recall.unreachable and key in self._known)
-        return is_offline and self._known[key][0].kind != "one-hot probabilities"
+        return is_offline and not self._known[key][0].is_choice
 
     def _in_parts(self, masked: Masked) -> Iterator[list[tuple[bytes, Any]]]:
         """Yield the inputs with their keys, as many at a time as probes are chosen among."""

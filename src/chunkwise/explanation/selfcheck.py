@@ -124,7 +124,7 @@ def noise_in_coalitions(
     most = min(instance.traits.most_repeats, max(calls - MOST_CHUNKS_CUT, (calls + 1) // 2))
     if result.scored and most > 0:
         masks, scores = _least_explained_first(result, result.scored)
-        is_label = _are_labels(game, scores)
+        is_label = _are_labels(game, scores) or instance.traits.samples_answers()
         if is_label or differing is None:
             count = max(len(masks), _FEWEST_REPEATS_OF_LABELS) if is_label else _REPEATS_OF_SCORES
             rows = np.arange(min(count, most)) % len(masks)
@@ -136,11 +136,16 @@ def noise_in_coalitions(
             if not (differs.any() or differing or instance.traits.samples_answers()):
                 return None
             instance.evaluator.distrust()
+            if is_label and (game.whole().limits or _is_graded(game.whole(), instance)):
+                return _noise_of_verdicts(scores, again - scores[rows], game.whole())
             if is_label:
                 return _noise_of_labels(scores, differs)
             found = np.mean((again - scores[rows]) ** 2, axis=0)
     if instance.traits.samples_answers() and found is None:
-        return _noise_of_labels(game.target.scores(game.whole()), np.ones(1, bool))
+        scores = game.target.scores(whole := game.whole())
+        if whole.limits or _is_graded(whole, instance):
+            return _noise_of_verdicts(scores, np.full_like(scores, np.inf), whole)
+        return _noise_of_labels(scores, np.ones(1, bool))
     if differing is None and found is None:
         return None
     seen = results[0].scored.seen() if results[0].scored else None
@@ -158,7 +163,12 @@ def _least_explained_first(result: Attributions, scored: CachedGame) -> tuple[Ma
 
 def _are_labels(game: ModelGame, scores: Floats) -> bool:
     """A function may write its labels as 0 and 1, or as any two numbers."""
-    return game.whole().kind == "one-hot probabilities" or len(np.unique(scores[:, 0])) <= 2
+    return game.whole().is_choice or len(np.unique(scores[:, 0])) <= 2
+
+
+def _is_graded(whole: Outputs, instance: Instance) -> bool:
+    """Say whether answers are drawn, but are more than labels: verdicts after some reasoning."""
+    return instance.traits.samples_answers() and not whole.is_only_label
 
 
 def _differ(first: Floats, second: Floats, scale: str, spread: Floats, precision: float) -> Masks:
@@ -174,4 +184,13 @@ def _noise_of_labels(scores: Floats, differs: Masks) -> Noise:
     share = min((differs.sum() + 1) / (len(differs) + 1), _MOST_VARIANCE_OF_A_LABEL)
     step = np.ptp(scores, axis=0).max() or np.ptp(scores) or 1.0
     variance = np.full(scores.shape[1], share * step**2)
+    return Noise(variance, variance)
+
+
+def _noise_of_verdicts(scores: Floats, changes: Floats, whole: Outputs) -> Noise:
+    """As for labels, but a rating or a verdict's probability may change by little or by much."""
+    widest = max(np.ptp(scores), whole.span)
+    unseen = max(np.ptp(scores), whole.span / 4) if whole.limits else widest
+    variance = (np.sum(changes**2, axis=0) + unseen**2) / (len(changes) + 1)
+    variance = np.minimum(variance, _MOST_VARIANCE_OF_A_LABEL * widest**2)
     return Noise(variance, variance)

@@ -203,7 +203,7 @@ _CLASSIFIER = (*_READING, "candidate_labels", "hypothesis_template")
 _PROMPTED = ("prompt", "labels", "device")
 _ENDPOINT = (
     *("protocol", "served_model", "revision", "request", "response", "headers"),
-    *("timeout", "concurrency", "prompt", "max_tokens", "tokenizer"),
+    *("timeout", "concurrency", "prompt", "parse", "max_tokens", "tokenizer"),
 )
 _TORCH = ("torch", "transformers")
 

@@ -1,6 +1,6 @@
 """The options of ``cw.load_model``, checked once for every kind of model."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -8,6 +8,8 @@ from chunkwise.errors import InputError, brief
 from chunkwise.models.cache_file import cache_path
 from chunkwise.models.outputs import Kind
 from chunkwise.models.prompt import prompt_text
+from chunkwise.models.ratings import Ratings
+from chunkwise.models.verdicts import parse_option
 from chunkwise.options import check_each, one_of, option, whole
 
 _OUTPUTS = ("probabilities", "logits", "scores", "similarity")
@@ -19,6 +21,13 @@ def label_names(name: str, given: object) -> tuple[str, ...]:
     if isinstance(given, str) or not names or len(set(names)) < len(names):
         raise InputError(f"`{name}=` must be a list of different names, not {brief(given)}.")
     return names
+
+
+def _labels(name: str, given: object) -> tuple[str, ...]:
+    names = label_names(name, given)
+    if isinstance(given, Mapping):
+        return Ratings.of(name, given)
+    return given if isinstance(given, Ratings) else names
 
 
 def _dtype(name: str, given: object) -> object:
@@ -47,7 +56,9 @@ class ModelOptions:
         one_of(_OUTPUTS),
     )
     labels: tuple[str, ...] | None = option(
-        None, "Names for the model's outputs, in order.", label_names
+        None,
+        "Names for the model's outputs, in order; or a judge's answers, each with its number.",
+        _labels,
     )
     multi_label: bool | None = option(None, "Several labels may apply to one text.")
     window: int | None = option(
@@ -71,8 +82,15 @@ class ModelOptions:
     hypothesis_template: str | None = option(None, "The zero-shot hypothesis, with {} for a label.")
     prompt: str | None = option(
         None,
-        "Ask a language model this, with {text} for the text; or a file that holds it.",
+        "Ask a language model this, with {text} for the text or a slot for each field; or a list "
+        "of messages; or a file of either.",
         prompt_text,
+        "TEXT",
+    )
+    parse: Any = option(
+        None,
+        "Where a served model's answer has its verdict: a JSON path, or a pattern with one group.",
+        parse_option,
         "TEXT",
     )
     protocol: str | None = option(
@@ -122,6 +140,11 @@ class ModelOptions:
                 raise InputError(
                     f"`{field.name}=` does not apply to {kind_of_model}; leave it out."
                 )
+        if isinstance(self.labels, Ratings) and "prompt" not in names:
+            raise InputError(
+                f"`labels=` with numbers is for a prompted language model, and not for "
+                f"{kind_of_model}; give only the names, in the order of the model's outputs."
+            )
 
     def kind(self, default: Kind) -> Kind:
         """Return what the model returns: what the user said, or else what is usual for it."""

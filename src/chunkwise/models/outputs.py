@@ -13,12 +13,15 @@ from chunkwise.notes import Note
 
 # "logits" compete through a softmax; "multi-label logits" each go through a sigmoid.
 # "one-hot probabilities" stand for hard labels: the model says which, and not how surely.
+# "reasoned probabilities" are those of a verdict after one line of reasoning. Their mean over such
+# lines is the verdict's probability, whereas the mean of their log-odds is not its log-odds.
 Kind = Literal[
     "logits",
     "multi-label logits",
     "probabilities",
     "multi-label probabilities",
     "one-hot probabilities",
+    "reasoned probabilities",
     "scores",
 ]
 SCALES = ("log-odds", "probability", "logit", "score")
@@ -27,6 +30,7 @@ PROBABILITY_FLOOR = 1e-9
 # Past this a float32 probability has too few digits left to compare.
 SUREST_LOG_ODDS = 8.0
 USUAL_PRECISION = 1e-3  # how far two calls on the same input may differ, in log-odds
+_SAME_CHOICE = 0.1  # how far two verdicts' probabilities may differ
 MOST_LABELS = 10_000
 NO_LABEL = "no label"
 HIT_FLOOR = Note(
@@ -46,6 +50,7 @@ _SCALES_OF: dict[Kind, tuple[str, ...]] = {
     "probabilities": ("log-odds", "probability"),
     "multi-label probabilities": ("log-odds", "probability"),
     "one-hot probabilities": ("probability", "log-odds"),
+    "reasoned probabilities": ("probability", "log-odds"),
     "scores": ("score",),
 }
 
@@ -55,7 +60,8 @@ class AnswerMetadata:
     """What is known of one answer besides its scores. Caches store these fields by name."""
 
     tokens: int | None = None  # how many it cost
-    # Where the scores are only bounded: the least and the most that each label's log-odds can be.
+    # Where the scores are only bounded: the least and the most that each label's log-odds can be,
+    # or for a rating, that itself.
     low: tuple[float, ...] = ()
     high: tuple[float, ...] = ()
     remarks: tuple[str, ...] = ()  # each completes "In 3 of 90 answers"
@@ -75,6 +81,9 @@ class Outputs:
     are_margins: bool = False  # scores of independent labels, each of which applies from 0 up
     are_targets: bool = False  # of a regression: separate quantities, which cannot be compared
     epsilon: float = 0.0  # of the answer's floating-point type, if that is coarser than float64
+    # Of a rating: the kind of the labels' scores that it was made from, and the ends of its scale.
+    rated_from: Kind | None = None
+    limits: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
         if len(self.labels) > MOST_LABELS:
@@ -99,6 +108,29 @@ class Outputs:
         if self.kind == "probabilities":
             return bool((abs(self.values.sum(axis=1) - 1) <= 0.01101).all())  # perhaps rounded
         return not self.kind.startswith("multi-label")
+
+    @property
+    def is_only_label(self) -> bool:
+        """Whether the model gave a label, or a rating, and not how sure it was."""
+        return (self.rated_from or self.kind) == "one-hot probabilities"
+
+    @property
+    def is_choice(self) -> bool:
+        """Whether an answer is a choice already made, which asking again may overturn whole."""
+        return self.is_only_label or (self.rated_from or self.kind) == "reasoned probabilities"
+
+    @property
+    def has_unknown_unit(self) -> bool:
+        return self.kind == "scores" and not self.limits
+
+    @property
+    def span(self) -> float:
+        """The length of a rating's scale, or else of a probability's."""
+        return self.limits[1] - self.limits[0] if self.limits else 1.0
+
+    def is_same_choice(self, other: "Outputs") -> bool:
+        allowed = 0.0 if self.is_only_label else _SAME_CHOICE * self.span
+        return bool((abs(self.values - other.values) <= allowed).all())
 
     @property
     def at_floor(self) -> Masks:
@@ -133,7 +165,7 @@ class Outputs:
         It is in log-odds. Plain scores have no known unit, so for them it is relative.
         """
         check_same_labels(self, other)
-        if self.kind == "scores":
+        if self.has_unknown_unit:
             size = max(abs(self.values).max(), abs(other.values).max(), 1e-3)
             return float(abs(self.values - other.values).max() / size)
         return float(abs(self.comparable_scores() - other.comparable_scores()).max())
@@ -144,6 +176,10 @@ class Outputs:
 
     def comparable_scores(self) -> Floats:
         """Return plain scores as they are, and any others as log-odds that still have digits."""
+        if self.limits:  # a rating's place on its scale moves no further than its labels' log-odds
+            place = (self.values - self.limits[0]) / self.span
+            place = np.clip(place, *sigmoid(np.array([-SUREST_LOG_ODDS, SUREST_LOG_ODDS])))
+            return np.log(place / (1 - place))
         if self.kind == "scores":
             return self.values
         return np.clip(self.on("log-odds"), -SUREST_LOG_ODDS, SUREST_LOG_ODDS)
@@ -153,7 +189,10 @@ class Outputs:
         found = np.zeros((len(self.values), 2, len(self.labels)))
         if bounded := [at for at, meta in enumerate(self.metadata) if meta.low]:
             ends = np.array([(self.metadata[at].low, self.metadata[at].high) for at in bounded])
-            if scale != "log-odds":  # such a model's logits are its log-probabilities
+            if scale not in (
+                "log-odds",
+                "score",
+            ):  # such a model's logits are its log-probabilities
                 ends = sigmoid(ends) if scale == "probability" else -np.logaddexp(0, -ends)
             found[bounded] = (ends - self.on(scale)[bounded, None]) * [[-1], [1]]
         return np.maximum(found, 0)
@@ -213,10 +252,15 @@ def check_same_labels(first: Outputs, other: Outputs) -> None:
             f"The model answered with the labels {brief(first.labels)} and then with "
             f"{brief(other.labels)}; it must score every label every time."
         )
-    if first.kind != other.kind and "one-hot probabilities" in (first.kind, other.kind):
+    if first.is_only_label != other.is_only_label:
         raise ModelError(
             "The model gave only a label for some inputs and scores for others; it must answer in "
             "one way. If it has changed since its cache was made, use another cache."
+        )
+    if first.is_choice != other.is_choice:
+        raise ModelError(
+            "The model reasoned before some verdicts and not before others, so their probabilities "
+            "cannot be compared. Ask for one form in the prompt; with a cache, use another."
         )
 
 

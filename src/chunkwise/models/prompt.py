@@ -9,6 +9,7 @@ from unicodedata import normalize
 
 from chunkwise.errors import InputError, ModelError, brief, listed
 from chunkwise.files.source import read_file
+from chunkwise.models.ratings import rating_details
 from chunkwise.models.template import (
     NAME_IN_BRACES,
     PLACE,
@@ -103,7 +104,7 @@ class Prompt:
     def details(self) -> tuple[tuple[str, str], ...]:
         """The prompt's part of a ``ModelInfo``, which results show and a resumed job checks."""
         wording, *rest = self.template.details
-        return wording, ("labels", ", ".join(self.labels)), *rest
+        return wording, ("labels", ", ".join(self.labels)), *rating_details(self.labels), *rest
 
     def check(self, document: Document) -> None:
         """Refuse an input unless each slot has a field and each field a slot."""
@@ -112,10 +113,6 @@ class Prompt:
     def messages(self, item: ModelInput, escape: Escape = str) -> list[dict[str, Any]]:
         """Return the messages to send. ``escape`` is applied to all that comes from the input."""
         return [turn.message for turn in self.template.turns(item, escape)]
-
-    def fill(self, item: ModelInput) -> str:
-        [message] = self.messages(item)
-        return str(message["content"])
 
     def label_of(self, answer: str) -> int | None:
         """Return the label that a whole answer is, such as " yes" or "**Yes.**", if it is one."""

@@ -43,7 +43,10 @@ def are_only_labels(answers: Sequence[Outputs]) -> bool:
     """Say whether most answers show which label applies, and nothing of how surely."""
     answers = answers[:: len(answers) // 32 + 1]  # a sample is enough
     bare = (
-        it.kind != "scores" and bool((abs(it.on("log-odds")) >= SUREST_LOG_ODDS).all())
+        it.is_choice
+        or (
+            not it.has_unknown_unit and bool((abs(it.comparable_scores()) >= SUREST_LOG_ODDS).all())
+        )
         for it in answers
     )
     return 2 * sum(bare) > len(answers)
@@ -164,12 +167,12 @@ class Probes:
     def agree(self, key: bytes, stored: Outputs) -> bool:
         """Say whether an earlier answer and the fresh ones so far could come from one model."""
         fresh = [it for it in self.fresh.get(key, ()) if _are_comparable(it, stored)]
-        if not fresh or stored.kind == "one-hot probabilities":
-            same = sum(np.array_equal(it.values, stored.values) for it in fresh)
+        if not fresh or stored.is_choice:
+            same = sum(map(stored.is_same_choice, fresh))
             return same > 0 and same >= self._least_share * len(fresh)
         # Rounding moves a large score further. Plain scores are of unknown size.
         largest = abs(stored.comparable_scores()).max()
-        size = max(largest, 1e-3) if stored.kind == "scores" else 1 + largest / 4
+        size = max(largest, 1e-3) if stored.has_unknown_unit else 1 + largest / 4
         allowed = max(self._tolerance * size, _DEVIATIONS * self._noise(key))
         mean = np.mean([it.comparable_scores() for it in fresh], axis=0)
         gap = abs(mean - stored.comparable_scores()).max()
@@ -198,7 +201,7 @@ class Probes:
         allowed_misses = max(1, (len(earlier) - 1) // (6 if least_share else 4))
         for at, key in enumerate(disagreeing):
             stored, fresh = earlier[key], self.fresh[key]
-            is_label = stored.kind == fresh[0].kind == "one-hot probabilities"
+            is_label = stored.is_choice and fresh[0].is_choice
             most_misses = contradicted + len(disagreeing) - at
             if is_label and self._has_varied() and most_misses <= allowed_misses:
                 break  # even if all the rest were contradicted, they would be few enough to pass
@@ -213,7 +216,7 @@ class Probes:
     def _agrees_on_repeating(self, key: bytes, stored: Outputs) -> bool:
         """Ask about an input again, until the answers agree with a stored one or we must stop."""
         while not self.agree(key, stored):
-            is_random = stored.kind == "one-hot probabilities" and self._has_varied()
+            is_random = stored.is_choice and self._has_varied()
             if not self._may_ask(key, _ASKS_IF_UNSTEADY if is_random else _ASKS):
                 return False
             self._ask_again(key)
@@ -258,7 +261,9 @@ class Probes:
 
 
 def _are_comparable(one: Outputs, other: Outputs) -> bool:
-    is_alike = (one.labels, one.kind) == (other.labels, other.kind)
+    is_alike = all(
+        getattr(one, name) == getattr(other, name) for name in ("labels", "kind", "rated_from")
+    )
     return is_alike and not any(meta.refusal for meta in (*one.metadata, *other.metadata))
 
 

@@ -3,7 +3,8 @@
 ``OpenAi`` follows openai-python's types and the errors that its users report; ``Vllm`` follows
 ``vllm/entrypoints``; ``LlamaCpp`` follows ``tools/server`` and the real server's replies;
 ``Ollama`` follows ``openai/openai.go`` and ``llm/llama_server.go``. ``DeepSeek`` and ``Gemini``
-follow the replies that their users report.
+follow the replies that their users report, as do ``Azure`` and ``Gpt5``. ``Anthropic`` follows its
+page on OpenAI's SDK, and the errors that its users report.
 """
 
 import re
@@ -40,12 +41,12 @@ class Chat(Server):
     answers = staticmethod(yes_or_no)
     most_listed, context, tokens_billed = 20, 4096, 0
     gives_logprobs = reads_special_tokens = True
-    fingerprint, version = None, ""
+    fingerprint, version, path = None, "", "/v1/chat/completions"
 
     def respond(self, route, request):
-        if route != ("POST", "/v1/chat/completions"):
+        if route != ("POST", self.path):
             return 404, {"detail": "Not Found"}
-        message = request["messages"][-1]["content"]
+        message = "\n".join(each["content"] for each in request["messages"])
         if refusal := self.refusal(request, read := self.count(message)):
             return refusal
         self.inputs.append(message)
@@ -223,3 +224,82 @@ class Ollama(Chat):
 
     def entry(self, token, p):
         return {name: it for name, it in super().entry(token, p).items() if it != []}
+
+
+class Gpt5(Reasoning):
+    """Its thoughts use up a small limit, and the reply is then a 200 with nothing in it."""
+
+    thoughts = 300
+
+    def refusal(self, request, read):
+        return super().refusal(request | {"max_completion_tokens": 300}, read)
+
+    def respond(self, route, request):
+        status, body = super().respond(route, request)
+        if status == 200:
+            thoughts = min(self.thoughts, request["max_completion_tokens"])
+            if thoughts < self.thoughts:
+                empty = {"role": "assistant", "content": "", "refusal": None}
+                body["choices"] = [{"index": 0, "message": empty, "finish_reason": "length"}]
+            body["usage"]["completion_tokens_details"] = {"reasoning_tokens": thoughts}
+            for count in ("completion_tokens", "total_tokens"):
+                body["usage"][count] += thoughts
+            with self.lock:
+                self.tokens_billed += thoughts
+        return status, body
+
+
+class Azure(OpenAi):
+    """Its filter blocks a prompt before the model sees it."""
+
+    path = "/openai/v1/chat/completions"
+
+    def blocks(self, message):
+        return False
+
+    def refusal(self, request, read):
+        if self.blocks(request["messages"][-1]["content"]):
+            words = "The response was filtered due to the prompt triggering Azure OpenAI's policy."
+            inner = {"code": "ResponsibleAIPolicyViolation"}
+            return error(400, words, param="prompt", code="content_filter", innererror=inner)
+        return super().refusal(request, read)
+
+
+class Anthropic(Chat):
+    """It ignores the fields that it lacks, log-probabilities among them."""
+
+    gives_logprobs = reads_special_tokens = False
+
+    def refusal(self, request, read):
+        if not all(each["content"].strip() for each in request["messages"]):
+            return error(400, "messages: text content blocks must contain non-whitespace text")
+        return None
+
+
+class ThinkingGemini(Chat):
+    """It refuses unknown fields, in a list of errors, and has no message until it has thought."""
+
+    path, can_stop_thinking = "/v1beta/openai/chat/completions", False
+    fields = ("model", "messages", "max_tokens", "temperature", "reasoning_effort")
+
+    def refusal(self, request, read):
+        unknown = [name for name in request if name not in self.fields]
+        words = "\n".join(
+            f'Invalid JSON payload received. Unknown name "{name}": Cannot find field.'
+            for name in unknown
+        )
+        if not words and request.get("reasoning_effort") == "none" and not self.can_stop_thinking:
+            words = "Budget 0 is invalid. This model only works in thinking mode."
+        return words and (400, [{"error": {"code": 400, "message": words}}])
+
+    def respond(self, route, request):
+        status, body = super().respond(route, request)
+        if status == 200 and request.get("reasoning_effort") != "none":
+            thoughts = min(300, request["max_tokens"])
+            if thoughts < 300:
+                empty = {"role": "assistant"}
+                body["choices"] = [{"index": 0, "message": empty, "finish_reason": "length"}]
+            body["usage"]["total_tokens"] += thoughts
+            with self.lock:
+                self.tokens_billed += thoughts
+        return status, body

@@ -169,6 +169,7 @@ def test_a_model_that_is_merely_very_sure_keeps_its_probabilities(serve):
     assert e.values == pytest.approx([3, -2])
 
 
+@pytest.mark.filterwarnings("ignore:The model is not deterministic")
 @pytest.mark.parametrize("thoughts", [lambda _: 400, lambda message: 37 * (len(message) % 41) + 90])
 @pytest.mark.parametrize("cap", [2000, 7000])
 def test_hidden_thoughts_are_counted_and_kept_within_the_cap(serve, thoughts, cap):
@@ -243,7 +244,9 @@ def test_logits_in_the_place_of_log_probabilities_are_refused(serve):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"prompt": None}, "needs a prompt"),
+        ({"parse": "Grade: .*"}, "with one group"),
+        ({"labels": {"No": 1, "Yes": 1}}, "two different numbers"),
+        ({"labels": {0: "No", 1: "Yes"}}, "plain names go in a list"),
         ({"served_model": None}, "Give `served_model=`"),
         ({"labels": None}, "two or more labels"),
         ({"protocol": "mlflow"}, "`prompt=` does not apply to the mlflow protocol"),

@@ -183,7 +183,8 @@ def reply(content, reason):
 )
 def test_failures_are_not_kept(serve, tmp_path, failure):
     server = serve(OpenAi, answers=answering(NEW), proxy=lambda *_: failure)
-    with pytest.raises(cw.ModelError, match="none of the labels"):
+    cause = "content filter" if "content_filter" in str(failure) else "none of the labels"
+    with pytest.raises(cw.ModelError, match=cause):
         explain(server, tmp_path, text_of(4), CHAT)
     server.proxy = lambda _, it: "alpha" not in it["messages"][0]["content"] and failure
     assert not explain(server, tmp_path, text_of(4), CHAT).exact

@@ -222,7 +222,7 @@ class _TextRecorder:
         remarks = Counter(remark for each in metadata for remark in each.remarks)
         for remark, count in sorted(remarks.items()):
             yield Note("unusual-answers", f"In {count:,} of {len(answers):,} answers {remark}.")
-        if answers and answers[0][0].kind == "one-hot probabilities":
+        if answers and answers[0][0].is_only_label:
             yield ONLY_LABELS
         if recall := evaluators[0].recall:
             yield from recall.notes()

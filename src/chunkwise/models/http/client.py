@@ -4,7 +4,7 @@ import json
 import re
 import time
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -26,6 +26,7 @@ _TIMEOUT = 60.0
 _ATTEMPTS, _ATTEMPTS_WITHOUT_ANSWER = 6, 3
 _FIRST_WAIT, _LAST_WAIT, _LONGEST_WAIT_ASKED = 0.5, 8.0, 60.0  # seconds
 _COLD_START = 600.0  # seconds
+_RATE_LIMITED = 180.0  # seconds; most limits are counted by the minute
 _LARGEST_ANSWER = 64 * 2**20  # bytes
 # Too large is 413, or 422 from some versions of TEI; and Hugging Face's schema has one text a
 # request, so a strict server answers any list with 400 or 422.
@@ -48,12 +49,16 @@ _REMEDIES = {
     401: _NO_TOKEN,
     402: "It wants payment; check the account's credit and billing.",
     403: _NO_TOKEN,
+    429: f"It has refused every request for {duration(_RATE_LIMITED)}; see the account's limits.",
     404: "Check the URL, and `served_model=` if there is one.",
     408: f"The request timed out there {_ATTEMPTS} times; lower `batch_size=`, or try later.",
     424: "The model behind it failed, or is no classifier; see the server's log.",
 }
+_RETRY_DELAY = re.compile(r'"retryDelay":\s*"(\d+(?:\.\d+)?)s"')  # Google's, in the body
 _SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 BYTES_A_TOKEN = 4  # in English
+# From the body of a 200 to the status of any error that it holds.
+StatusInside = Callable[[str], int | None]
 
 
 class Refusal(ModelError):
@@ -95,29 +100,34 @@ class Client:
         # Requests share one wait for a start, or every document of a run would wait in its turn.
         self._down_since = self._last_down = self._announced = -inf
         # A rate limit is the account's, so one request's wait is every request's.
-        self._not_before = self._last_answer = -inf
+        self._not_before = self._limited_since = self._last_limited = -inf
         self._in_flight: set[object] = set()
 
     def get(self, path: str, abandoned: Event) -> str:
         """Return the body of another page of the same server."""
         return self._ask(self.url.copy_with(path=path), None, abandoned)
 
-    def post(self, request: object, abandoned: Event) -> str:
+    def post(self, request: object, abandoned: Event, inside: StatusInside | None = None) -> str:
         """Return the body of the reply. Once ``abandoned`` is set, it is not tried again."""
-        return self._ask(self.url, json.dumps(request).encode(), abandoned)
+        return self._ask(self.url, json.dumps(request).encode(), abandoned, inside)
 
-    def _ask(self, url: httpx.URL, content: bytes | None, abandoned: Event) -> str:
+    def _ask(
+        self,
+        url: httpx.URL,
+        content: bytes | None,
+        abandoned: Event,
+        inside: StatusInside | None = None,
+    ) -> str:
         is_abandoned = stop_when_event_set(abandoned)
-        failed_at = [monotonic()]
         retrying = Retrying(
             retry=retry_if_exception(_is_worth_retrying),
             wait=_seconds_to_wait,
-            stop=lambda state: is_abandoned(state) or self._gives_up(state, failed_at),
+            stop=lambda state: is_abandoned(state) or self._gives_up(state),
             before_sleep=self._announce,
             reraise=True,
         )
         try:
-            return retrying(self._send, url, content, abandoned)
+            return retrying(self._send, url, content, abandoned, inside)
         except httpx.TimeoutException:
             raise ModelError(
                 f"{self.name} did not answer within {self._timeout:g} seconds; raise `timeout=` "
@@ -129,7 +139,9 @@ class Client:
                 "URL and that the server is running."
             ) from None
 
-    def _send(self, url: httpx.URL, content: bytes | None, abandoned: Event) -> str:
+    def _send(
+        self, url: httpx.URL, content: bytes | None, abandoned: Event, inside: StatusInside | None
+    ) -> str:
         # Hugging Face's proxy holds a request so long for a replica; the rest is for the model.
         headers = {"x-scale-up-timeout": str(ceil(self._timeout / 2))}
         headers |= {"content-type": "application/json"} if content else {}
@@ -145,6 +157,10 @@ class Client:
         finally:
             self._in_flight.remove(this)
         status, wait = response.status_code, _seconds_asked(response.headers)
+        if status == httpx.codes.OK and inside:
+            status = inside(text) or status
+        if status == httpx.codes.TOO_MANY_REQUESTS and (delay := _RETRY_DELAY.search(text)):
+            wait = wait or float(delay[1])
         if status in (httpx.codes.OK, httpx.codes.TOO_MANY_REQUESTS):
             pause = wait or _seconds_until_room(
                 response.headers, len(self._in_flight) + 1, len(content or b"")
@@ -152,9 +168,9 @@ class Client:
             if pause <= _LONGEST_WAIT_ASKED:
                 self._not_before = max(self._not_before, monotonic() + pause)
         if status == httpx.codes.OK:
-            self._last_down, self._last_answer = -inf, monotonic()
+            self._last_down = self._last_limited = -inf
             return text
-        raise self._refusal(response, text, wait)
+        raise self._refusal(response, status, text, wait)
 
     def _exchange(
         self, url: httpx.URL, content: bytes | None, headers: dict[str, str]
@@ -170,8 +186,8 @@ class Client:
                     raise ModelError(f"{self.name} sent over 64 MB, so not scores; check the URL.")
         return response, body.decode(errors="replace")
 
-    def _refusal(self, response: httpx.Response, text: str, wait: float) -> Refusal:
-        status, is_final = response.status_code, response.headers.get("x-should-retry") == "false"
+    def _refusal(self, response: httpx.Response, status: int, text: str, wait: float) -> Refusal:
+        is_final = response.headers.get("x-should-retry") == "false"
         remedy = _REMEDIES.get(status, "Check the URL; redirects are not followed.")
         if status == httpx.codes.TOO_MANY_REQUESTS and "insufficient_quota" in text:
             remedy, is_final = _REMEDIES[402], True
@@ -179,20 +195,23 @@ class Client:
             remedy = "It says that trying again will not help."
         elif status in _BUSY and wait > _LONGEST_WAIT_ASKED:
             remedy = f"It asks for a wait of {duration(wait)}; try again after that."
-        refusal = Refusal(f"{self.name} answered {status}: {self.secrets.quoted(text)}. {remedy}")
+        said = str(status) if status == response.status_code else "200 with an error"
+        refusal = Refusal(f"{self.name} answered {said}: {self.secrets.quoted(text)}. {remedy}")
         refusal.status, refusal.wait, refusal.text, refusal.is_final = status, wait, text, is_final
         return refusal
 
-    def _gives_up(self, state: RetryCallState, failed_at: list[float]) -> bool:
+    def _gives_up(self, state: RetryCallState) -> bool:
         failure, now = _failure(state), monotonic()
-        failed_at.append(now)
         if not isinstance(failure, Refusal):
             return state.attempt_number >= _ATTEMPTS_WITHOUT_ANSWER
         if failure.is_final or failure.wait > _LONGEST_WAIT_ASKED:
             return True
         if failure.status == httpx.codes.TOO_MANY_REQUESTS:
             # While other requests get through, this one has only lost its turn.
-            return len(failed_at) > _ATTEMPTS and self._last_answer <= failed_at[-_ATTEMPTS]
+            if now - self._last_limited > _LONGEST_WAIT_ASKED + 2 * self._timeout:
+                self._limited_since = now
+            self._last_limited = now
+            return now - self._limited_since >= _RATE_LIMITED
         if failure.status not in STARTING:
             return state.attempt_number >= _ATTEMPTS
         if now - self._last_down > _LONGEST_WAIT_ASKED + 2 * self._timeout:  # so a new outage

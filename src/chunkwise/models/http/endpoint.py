@@ -30,32 +30,43 @@ from chunkwise.text.document import Document, ModelInput
 _CONCURRENCY = 4
 _CHAT = "openai"
 _OF_ANY = ("labels", "protocol", "timeout", "request", "headers", "concurrency", "revision")
-_OF_A_CHAT = ("prompt", "served_model", "max_tokens")
+_OF_A_CHAT = ("prompt", "parse", "served_model", "max_tokens")
 _OF_A_CLASSIFIER = ("outputs", "multi_label", "response", "tokenizer")
 _REQUESTS_BEFORE_GROWING = 16
+_OTHER_APIS = {
+    "/messages": ("Anthropic's Messages API", "/v1"),
+    "/responses": ("OpenAI's Responses API", "/v1"),
+    "/completions": ("the API that completes plain text", "/v1"),
+    "/completion": ("llama.cpp's own API", "/v1"),
+    "/api/chat": ("Ollama's own API", "/v1"),
+    "/api/generate": ("Ollama's own API", "/v1"),
+    ":generateContent": ("Gemini's own API", "/v1beta/openai"),
+}
 
 
 class Service(Protocol):
     """What answers at a URL: a classifier, or a language model with its prompt."""
 
     largest_batch: int
-    is_settled: bool  # requests go one at a time until it is known how the server must be asked
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether it is known how the server must be asked. Until then, requests go one by one."""
+
+    def check_input(self, document: Document) -> None:
+        """Refuse an input that it cannot take, before any request."""
 
     def answer(self, batch: list[ModelInput], abandoned: Event) -> Outputs:
         """Ask about one batch. Once ``abandoned`` is set, no request is tried again."""
 
 
 def endpoint_model(url: str, _: str | None, options: ModelOptions) -> "EndpointModel":
-    protocol = options.protocol or (_CHAT if options.prompt is not None else None)
+    is_prompted = options.prompt is not None or options.served_model is not None
+    protocol = options.protocol or (_CHAT if is_prompted else None)
     if options.protocol is not None:
         check_choice("protocol", protocol, [*protocols.PROTOCOLS, _CHAT])
     if protocol == _CHAT:
         options.allow("a served language model", *_OF_ANY, *_OF_A_CHAT)
-        if options.prompt is None:
-            raise InputError(
-                'The openai protocol needs a prompt, such as `prompt="Is this a complaint? '
-                'Answer Yes or No. {text}"`, and its answers as `labels=`.'
-            )
     else:
         named = ["served_model"] if protocol in ("vllm", "kserve") else []
         kind = f"the {protocol} protocol" if protocol else "an endpoint with no protocol given"
@@ -90,8 +101,7 @@ def _routed(url: httpx.URL, protocol: str | None, served_model: str | None) -> h
     """Complete a server's bare address with the protocol's own path."""
     path = url.path.rstrip("/")
     if protocol == _CHAT:
-        root = path.removesuffix("/completions").removesuffix("/chat") if path else "/v1"
-        return url.copy_with(path=f"{root}/chat/completions")
+        return url.copy_with(path=_chat_path(path))
     if protocol == "kserve" and path.startswith("/v1/models/") and ":" not in path:
         return url.copy_with(path=f"{path}:predict")
     route = protocols.PROTOCOLS[protocol].route if protocol else ""
@@ -102,6 +112,19 @@ def _routed(url: httpx.URL, protocol: str | None, served_model: str | None) -> h
             f"Give `served_model=`, or the whole URL: it ends in {route.format('NAME')}."
         )
     return url.copy_with(path=route.format(served_model))
+
+
+def _chat_path(path: str) -> str:
+    """Take a chat's own path as it is, and complete a base URL's."""
+    if path.endswith(("/chat/completions", "/invocations")):
+        return path
+    for ending, (name, base) in _OTHER_APIS.items():
+        if path.endswith(ending):
+            raise InputError(
+                f"The URL ends in {ending}, which is {name}, and chunkwise speaks only OpenAI's "
+                f"chat completions. Give the server's base URL for those, usually ending in {base}."
+            )
+    return f"{path.removesuffix('/chat') if path else '/v1'}/chat/completions"
 
 
 class EndpointModel(OpaqueModel, Streaming):
@@ -119,10 +142,7 @@ class EndpointModel(OpaqueModel, Streaming):
         self.info = replace(self.info, revision=options.revision, details=details)
 
     def check_input(self, document: Document) -> None:
-        if isinstance(self._service, Classifier):
-            self._service.check_input(document)
-        else:
-            super().check_input(document)
+        self._service.check_input(document)
 
     def predict(self, inputs: Sequence[ModelInput], counter: BatchCounter) -> Outputs:
         batches: dict[int, Outputs] = {}
@@ -145,7 +165,7 @@ class ChatModel(EndpointModel, Billed, Sampling):
         # Its scores move with whatever else the server has in its batch.
         self.traits = replace(self.traits, is_smooth=True, drift=0.25)
         window = [each for each in self.info.details if each[0] == "window"]
-        details = (("endpoint", client.name), *chat.prompt.details, *window)
+        details = (("endpoint", client.name), *chat.details, *window)
         self.info = replace(self.info, name=str(options.served_model), details=details)
 
     @property

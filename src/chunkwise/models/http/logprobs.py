@@ -5,8 +5,10 @@ for a label that it spells or alone begins. Where it may still become several, t
 followed if it went that way; otherwise the token's probability is known only to be theirs together.
 """
 
+from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import accumulate
 from math import exp
 from typing import Any
 
@@ -23,11 +25,17 @@ from chunkwise.models.prompt import (
     answer_key,
     spellings,
 )
+from chunkwise.models.ratings import Ratings
 
 _MARKS = " *_`\"'“‘"  # that may come before a label
 _LEAST_LOGPROB = -600.0  # below it are only markers: -9999, or the least float
 _ROUNDING = 1e-5  # of a sum of float32 probabilities
 _NEGLIGIBLE = 0.01  # in log-odds
+_NEGLIGIBLE_RATING = 1e-4  # as a share of the scale
+_RATING_BOUNDED = (
+    "the server's list of likeliest tokens left out a rating, or did not tell apart two that begin "
+    "alike, such as 1 and 10. The intervals allow for any rating that fits the list"
+)
 _MISSING = (
     "a label was missing from the server's list of likeliest tokens, so its probability is only "
     "bounded. The values use the bound, and the intervals allow for anything below it; on the "
@@ -80,6 +88,35 @@ def are_all_certain(steps: list[Step]) -> bool:
     return all(step.likeliest == {step.chosen: 1.0} for step in steps)
 
 
+def steps_from(steps: list[Step], text: str, start: int) -> list[Step]:
+    """Return the steps from a place in the answer on, or none if its tokens do not spell it.
+
+    The tokens may also spell thoughts that came first, and some servers garble a split character.
+    So the place is found by all that precedes it, or else by all that follows.
+    """
+    spelt = b"".join(step.chosen for step in steps)
+    head, tail = (
+        it.encode(errors="replace") for it in (text[:start].lstrip(), text[start:].rstrip())
+    )
+    place = len(spelt) - len(spelt.lstrip()) + len(head)
+    if not (head and spelt.lstrip().startswith(head + tail[:1])):
+        place = spelt.rfind(head[-8:] + tail)
+        if place < 0:
+            return []
+        place += len(head[-8:])
+    ends = list(accumulate(len(step.chosen) for step in steps))
+    at = bisect_right(ends, place)
+    first = steps[at]
+    lead = first.chosen[: place - ends[at] + len(first.chosen)]  # such as :" in the token :"Yes
+    if not lead and at and steps[at - 1].chosen == b" ":
+        return steps[at - 1 :]  # a rival may have been one token with its space
+    likeliest: dict[bytes, float] = {}
+    for token, probability in first.likeliest.items():
+        bare = token.removeprefix(lead) or token
+        likeliest[bare] = likeliest.get(bare, 0) + probability
+    return [Step(first.chosen.removeprefix(lead), likeliest), *steps[at + 1 :]]
+
+
 def read_steps(
     prompt: Prompt, steps: list[Step], has_ended: bool, hidden: Callable[[str], str]
 ) -> Outputs:
@@ -89,14 +126,19 @@ def read_steps(
     for at, step in enumerate(steps):
         if not masses.add(step, said, mass, is_last=at == len(steps) - 1, has_ended=has_ended):
             break
-        said, mass = said + step.chosen, mass * step.likeliest[step.chosen]
+        said, mass = said + step.chosen, mass * step.likeliest.get(step.chosen, 0)
     estimate = masses.estimate()
     low, high = masses.bounds(estimate)
     is_bounded = (high - low).max() > _NEGLIGIBLE
+    is_rating = isinstance(prompt.labels, Ratings)
+    if isinstance(prompt.labels, Ratings):  # an unlikely label's log-odds hardly move a rating
+        width = np.ptp(prompt.labels.extremes(low, high)) / np.ptp(prompt.labels.limits)
+        is_bounded = width > _NEGLIGIBLE_RATING
     held = masses.known.sum() + sum(share for share, _ in masses.shared)
     found = {
-        _MISSING: is_bounded and masses.missing().any(),
-        _SHARED: is_bounded and masses.shared,
+        _MISSING: is_bounded and not is_rating and masses.missing().any(),
+        _SHARED: is_bounded and not is_rating and masses.shared,
+        _RATING_BOUNDED: is_bounded and is_rating,
         _BY_ITS_START: (masses.by_start > masses.known / 2).any(),
         LITTLE_MASS: held < AMPLE_MASS,
     }
@@ -173,8 +215,12 @@ class _Masses:
     def estimate(self) -> Floats:
         """Return each label's probability. A missing one gets its bound, so that no score jumps."""
         found = self.known.copy()
+        # A judge that leans to 9 means 10 by a first digit of 1, and one that leans to 2 means 1.
+        weights = np.ones(len(found))
+        if isinstance(self._labels, Ratings):
+            weights = self._labels.nearby(self.known) + PROBABILITY_FLOOR
         for share, labels in self.shared:
-            found[labels] += share / len(labels)
+            found[labels] += share * weights[labels] / weights[labels].sum()
         return np.maximum(np.where(found > 0, found, self._most_of_one), 1e-300)
 
     def bounds(self, estimate: Floats) -> tuple[Floats, Floats]:

@@ -33,6 +33,7 @@ from chunkwise.models.masker import (
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import AnswerMetadata, Outputs
 from chunkwise.models.prompt import AMPLE_MASS, LEAST_MASS, LITTLE_MASS, Prompt
+from chunkwise.models.ratings import expected_rating
 from chunkwise.models.template import Template, Turn
 from chunkwise.text.document import Document, ModelInput
 from chunkwise.text.spans import Span, encodable
@@ -116,15 +117,18 @@ class PromptedModel(TextModel):
 
     def predict(self, inputs: Sequence[ModelInput], counter: BatchCounter) -> Outputs:
         """Score whole texts, and refuse if the model would rather not answer with a label."""
-        outputs = self.score(inputs, counter)
+        outputs = self._of_labels(inputs, counter)
         for item, mass in zip(inputs, np.exp(outputs.values).sum(axis=1), strict=True):
             if mass < LEAST_MASS:
                 [logits] = self._plain.next_logits([self.chat.tokens(item)])
                 instead = [self._tokenizer.decode([it]) for it in logits.topk(3).indices.tolist()]
                 raise self._prompt.unanswered(mass, instead)
-        return outputs
+        return expected_rating(outputs, self._prompt.labels)
 
     def score(self, inputs: Sequence[ModelInput], counter: BatchCounter) -> Outputs:
+        return expected_rating(self._of_labels(inputs, counter), self._prompt.labels)
+
+    def _of_labels(self, inputs: Sequence[ModelInput], counter: BatchCounter) -> Outputs:
         """Read the labels' probabilities, however small: a scrap of a text may puzzle a model."""
         prompts = list(map(self.chat.tokens, inputs))
         values = np.empty((len(inputs), len(self._prompt.labels)))
