@@ -178,6 +178,14 @@ def test_a_chat_that_would_not_be_read_as_it_is_is_refused(template, chat, messa
     assert not given
 
 
+def test_a_template_that_takes_no_empty_message_asks_for_it_to_be_held(pair):
+    strict = "{{ messages[0].content }}{{ messages[1].content or raise_exception('Empty') }}"
+    model = prompted((pair[0], with_template(strict)), None)
+    with pytest.raises(cw.InputError, match=r"Empty.*keep that role in place with `hold=`"):
+        cw.explain(model, MESSAGES)
+    assert len(cw.explain(model, MESSAGES, hold=["user"]).chunks) == 3
+
+
 def test_a_model_with_no_template_reads_a_chat_only_as_a_transcript():
     pair = language_model("gpt2", GPT2)
     with pytest.raises(cw.InputError, match="no chat template"):

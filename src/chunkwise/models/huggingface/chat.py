@@ -147,10 +147,15 @@ class ChatTemplate:
             )
         except Exception as error:
             roles = brief([message["role"] for message in messages], 120)
+            remedy = (
+                "Give messages that it takes; or set the tokenizer's chat_template to None, and "
+                "write the template into the prompt."
+            )
+            if not all(message["content"] for message in messages):
+                remedy += " If it takes no empty message, keep that role in place with `hold=`."
             raise InputError(
                 f"This model's chat template does not take messages with the roles {roles} "
-                f"({describe(error)}). Give messages that it takes; or set the tokenizer's "
-                "chat_template to None, and write the template into the prompt."
+                f"({describe(error)}). {remedy}"
             ) from error
 
     def _is_control(self, token: int, source: str) -> bool:
