@@ -142,6 +142,7 @@ def _as_flag(declaration: Field[Any]) -> tuple[Parameter, Callable[[Any], Any]]:
         return repeated, lambda given: read(",".join(given)) if given else None
 
     if items := [get_args(each)[0] for each in kinds if get_origin(each) is tuple]:
+        split: Callable[[str], Any]
         split = _names if items[0] is str else partial(_numbers, flag_for(name), kind=items[0])
         split = _labels if name == "labels" else split
         with_commas = ",".join(map(str, default)) if default else None

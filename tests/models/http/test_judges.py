@@ -88,8 +88,9 @@ def test_a_ratings_bounds_hold_whatever_the_list_leaves_out():
             truth = np.average(list(numbers.values()), weights=p[:6])
             assert -below - 0.03 <= truth - outputs.values[0, 0] <= above + 0.03
             widths.append(below + above)
-            if top == 20 and steps[0][0] == b"1":  # nothing was left out, or left to tell apart
+            if top == 20 and [it for it, _ in steps] == [b"1", b"0"]:  # so all was listed
                 assert below + above == 0
+    assert 0 in widths[-60:]
     assert np.median(widths[-60:]) < np.median(widths[:60])  # a longer list says more
 
 
