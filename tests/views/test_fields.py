@@ -176,3 +176,35 @@ def test_a_frame_a_plot_and_shap_say_where_each_chunk_is_from():
     converted = e.to_shap()
     assert list(converted.display_data) == ["question", "passages, item 1", "passages, item 3"]
     assert converted.data[-1] == "[passages, item 3] Thanks, Bo. "
+
+
+def run_of(score):
+    orders = [f"Order {name}." for name in "abcdefghijkl"]
+    rows = [
+        {"subject": "I want a refund.", "body": f"{order} {'I want a refund.' * (at % 2)}"}
+        for at, order in enumerate(orders)
+    ]
+    model = cw.load_model(lambda its: list(map(score, its)), outputs="scores", labels=["rating"])
+    return cw.explain_corpus(model, rows, text_column="subject,body", progress=False)
+
+
+def test_the_reports_of_runs_tell_one_sentence_in_two_fields_apart(open_page, tmp_path):
+    old = run_of(lambda it: 2 * ("refund" in it["subject"]) - ("refund" in it["body"]))
+    old.export(tmp_path / "run.html")
+    page = open_page((tmp_path / "run.html").read_text(encoding="utf-8"))
+    page.wait_for_selector("#documents li")
+
+    def rows(section):
+        return [" ".join(it.split()) for it in page.locator(f"#{section} li").all_inner_texts()]
+
+    assert rows("recurring") == [
+        "12 texts subject I want a refund. 2 raises the rating",
+        "6 texts body I want a refund. 1 lowers the rating",
+    ]
+    assert [row.split()[:2] for row in rows("fields")] == [["subject", "2.00"], ["body", "0.50"]]
+    assert "subject: I want a refund." in page.inner_text("#documents li")
+
+    new = run_of(lambda it: 5 * ("refund" in it["subject"]) + ("refund" in it["body"]))
+    movers = flat(cw.compare(old, new)).partition("that changed most")[2]
+    assert "+3.00 subject: I want a refund." in movers.partition("What changed")[0]
+    assert "+2.00 body: I want a refund." in movers.partition("What changed")[0]

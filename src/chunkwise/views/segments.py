@@ -122,7 +122,7 @@ class Names:
         # One field's markup must not make another's "<name>" vanish.
         self._is_html = [self._is_tidied and is_html(part.of(e.text)) for part in e.parts]
         self._messages = Counter((it.field, it.role) for it in (e.form.places if e.form else ()))
-        self.noun = _noun_of(e)
+        self.noun = noun_of(e)
         self._kinds = Counter(chunk.kind for chunk in e.chunks)
         self._turns = Counter((chunk.speaker, chunk.turn) for chunk in e.chunks)
 
@@ -195,14 +195,14 @@ class Names:
         )
 
     def _counted(self, chunks: Sequence[Chunk]) -> str:
-        noun, kinds = _noun_of(self._e, chunks), {chunk.kind for chunk in chunks}
+        noun, kinds = noun_of(self._e, chunks), {chunk.kind for chunk in chunks}
         if noun in ("sentence", "turn") and not kinds <= {noun, None}:
             is_named = len(kinds) == 1 and chunks[0].kind in _NEVER_DIVIDED
             noun = KIND_NAMES[str(chunks[0].kind)] if is_named else "passage"
         return f"this {noun}" if len(chunks) == 1 else f"these {_NUMBERS[len(chunks) - 2]} {noun}s"
 
 
-def _noun_of(e: Explanation, chunks: Sequence[Chunk] = ()) -> str:
+def noun_of(e: Explanation, chunks: Sequence[Chunk] = ()) -> str:
     """Say what some chunks are, or all. A whole text may be a field, an item or a message."""
     if e.form is None or e.settings.by not in WHOLE_TEXTS:
         return one_line(e.settings.by)

@@ -1,6 +1,8 @@
 """Fields and chats through POST /explain, the start-up probe and the workbench in Chromium."""
 
 import json
+import socket
+from select import select
 
 import numpy as np
 import pandas as pd
@@ -250,3 +252,36 @@ def test_a_whole_list_can_be_hidden_but_not_reworded(served):
     assert (reply.status_code, "explain by item" in reply.text) == (422, True)
     reply = client.post("workbench/change", json=session | {"changes": {"0": None}})
     assert reply.json() == {"fields": [fields[0] | {"items": []}, fields[1]]}
+
+
+def test_a_runs_document_fills_the_form(visit, tmp_path):
+    model, given = loaded(of_any), TICKET | {"seats": 3.0}
+    options = {"text_column": "subject,body,tier", "other_columns": "seats", "hold": "tier"}
+    rows = [given | {"body": "Many thanks."}, given]
+    run = cw.explain_corpus(model, rows, tmp_path, progress=False, **options)
+    with serving(model, run.folder) as client:
+        page = visit(client)
+        page.fill("#words", "late")
+        page.keyboard.press("Enter")
+        page.wait_for_function("document.querySelectorAll('.wb-document').length === 1")
+        page.locator(".wb-document", has_text="Charged twice · It was late.").click()
+        page.locator("#view", has_text="These values are the run's own").wait_for()
+        assert page.get_by_label("seats", exact=True).input_value() == "3.0"
+        explained(page)
+        says(page, "#verdict", given)
+        assert "tier held in place" in page.inner_text("#view")
+
+
+@pytest.mark.parametrize(
+    ("prompt", "offer"),
+    [
+        ("Is {answer} right for {question}?", {"answer": "text", "question": "text"}),
+        ("Is {text} kind?", {}),
+    ],
+)
+def test_a_prompts_slots_are_offered_with_no_call(prompt, offer):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}/v1"
+        model = cw.load_model(url, served_model="m", prompt=prompt, labels=["yes", "no"])
+        assert probed(model, ()).fields == offer
+        assert not select([silent], [], [], 0)[0]

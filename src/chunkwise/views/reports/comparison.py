@@ -27,9 +27,11 @@ from chunkwise.views.blocks import (
     name,
     sentences,
     side_of,
+    sourced,
     strong,
 )
 from chunkwise.views.numbers import NumberFormat, decimals_for, percent
+from chunkwise.views.segments import source_of
 
 
 class _Room(NamedTuple):
@@ -80,6 +82,7 @@ class _Parts:
         self._c = c = comparison
         self._is_page, self._room = view.is_page, _ON_A_PAGE if view.is_page else _Room()
         self._by, self._trend_noun = one_line(c.by), "group" if c.groups else "theme"
+        self._a_chunk = f"{'an' if c.by == 'item' else 'a'} {self._by}"
         self._clear = [it for it in c.themes or c.groups if it.verdict != "unclear"]
         sizes = [abs(it.value) for each in c.changes[:20] for it in each.shifts]
         largest = max(sizes, default=0) or max(map(_moved, c.changes[:20]), default=0)
@@ -105,7 +108,7 @@ class _Parts:
             among = counted(c.compared - flipped, f"other {c.unit}" if flipped else c.unit)
             are_all = others > 1 and others == c.compared - flipped
             where = f"all {among}" if are_all else f"{others:,} of {among}"
-            found.append(f"{kept} score or a {self._by}'s value changed, in {where}.")
+            found.append(f"{kept} score or {self._a_chunk}'s value changed, in {where}.")
         for verdict in ("gained", "lost"):
             if best := next((it for it in self._clear if it.verdict == verdict), None):
                 found.append(f"The {self._trend_noun} that {verdict} most is {self._trend(best)}.")
@@ -119,9 +122,10 @@ class _Parts:
         before, after = self._ends(trend)
         if self._c.groups:
             return f"“{one_line(trend.name)}”: its mean effect went from {before} to {after}"
+        where = f" in {source_of(trend.field, trend.role)}" if trend.where is not None else ""
         return (
-            f"“{one_line(trend.name)}”: from {before} to {after} toward {one_line(trend.label)}, "
-            f"on average in {counted(trend.count, 'document')}"
+            f"“{one_line(trend.name)}”{where}: from {before} to {after} toward "
+            f"{one_line(trend.label)}, on average in {counted(trend.count, 'document')}"
         )
 
     def moves(self) -> Iterator[Block]:
@@ -176,7 +180,7 @@ class _Parts:
         every = [(shift, change) for change in self._c.changes for shift in change.shifts]
         for shift, change in sorted(every, key=lambda each: -abs(each[0].value)):
             where: Words = [" toward ", name(change.label or ""), ", in ", self._id(change)]
-            bars.setdefault(key_of(shift.text), self._shift_bar(shift, where))
+            bars.setdefault(key_of(shift.text, shift.where), self._shift_bar(shift, where))
             if len(bars) == self._room.movers:
                 break
         if bars:
@@ -188,7 +192,7 @@ class _Parts:
         c, room = self._c, self._room
         same = "The same decision, on other grounds" if c.decisions else "What changed"
         meaning = (
-            f"Each bar is the change in a {self._by}'s value: blue toward the label whose "
+            f"Each bar is the change in {self._a_chunk}'s value: blue toward the label whose "
             "probability or score is given, and orange away from it."
         )
         for title, start, count, most in (
@@ -253,7 +257,7 @@ class _Parts:
 
     def method(self) -> Paragraph:
         c = self._c
-        baseline = "every group typical" if c.groups else f"every {self._by} hidden"
+        baseline = "every group typical" if c.groups else f"every explained {self._by} hidden"
         method = (
             f"Values are on the {one_line(c.scale)} scale, toward the label named. The baseline is "
             f"the score with {baseline}. A difference is called a change only beyond both runs' "
@@ -268,7 +272,10 @@ class _Parts:
     def _bar(self, moved: Shift | Trend, title: Words, where: Words) -> Bar:
         low, high = moved.low, moved.high
         interval = None if low is None or high is None else (low, high)
-        bar = bar_of(title, moved.value, interval, self._number)
+        source = source_of(
+            moved.field, moved.role, moved.item if isinstance(moved, Shift) else None
+        )
+        bar = bar_of(sourced(source, title), moved.value, interval, self._number)
         if interval and low == high:
             bar.remark = "exact"
         bar.direction, bar.detail = side_of(moved.value), [" → ".join(self._ends(moved)), where]

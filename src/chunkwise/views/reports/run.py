@@ -29,10 +29,12 @@ from chunkwise.views.blocks import (
     sentences,
     settings_in_words,
     side_of,
+    sourced,
     strong,
 )
 from chunkwise.views.numbers import NumberFormat, decimals_for, percent, significant
 from chunkwise.views.reports.run_overview import BATCH_SIZE, RunOverview, without_markup
+from chunkwise.views.segments import source_of
 
 _LABELS_SHOWN = 12
 _FLAGS = ("not converged", "part unread", "failed", "skipped")
@@ -41,7 +43,7 @@ _FEW_FOR_A_THEME, _FEW_FOR_A_MEAN = 4, 3
 
 
 def report(run: RunOverview, view: View) -> Report:
-    noun = run.settings.get("by") or "chunk"
+    noun = run.noun
     quoted = (
         f"Each row quotes the {noun} that counts most for its prediction, or what you chose or "
         "searched for. "
@@ -53,6 +55,7 @@ def report(run: RunOverview, view: View) -> Report:
         Paragraph(Span("Go to the documents", "jump")),
         _themes(run, noun),
         *_mistakes(run),
+        *_fields(run),
         *_places(run, noun),
         _recurring(run, noun),
         _listing(run),
@@ -111,7 +114,7 @@ def _themes(run: RunOverview, noun: str) -> Section:
         if theme.measured_on > _FEW_FOR_A_THEME:
             reach += _sizes(theme)
     number = _format_for(reach)
-    bars = [_theme_bar(theme, run.group_of[theme], number) for theme in run.themes]
+    bars = [_theme_bar(run, theme, number) for theme in run.themes]
     unmeasured = ""
     if not all(theme.measured_on for theme in run.themes):
         unmeasured = (
@@ -127,10 +130,10 @@ def _themes(run: RunOverview, noun: str) -> Section:
     return Section(title, [Bars(bars, shown=8, reach=reach)], caption, "themes")
 
 
-def _theme_bar(theme: Theme, group: int, number: NumberFormat) -> Bar:
+def _theme_bar(run: RunOverview, theme: Theme, number: NumberFormat) -> Bar:
     low, high = _sizes(theme)
     interval = (low, high) if theme.measured_on else None
-    bar = bar_of(_choice_of(theme, f"theme-{group}"), abs(theme.effect), interval, number)
+    bar = bar_of(_choice_of(run, theme, "theme"), abs(theme.effect), interval, number)
     bar.place = [f"{len(theme.documents):,}", aside("texts")]
     bar.direction = side_of(theme.effect) if low > 0 else "unclear"
     if len(theme.examples) > 1:
@@ -145,9 +148,16 @@ def _sizes(theme: Theme) -> tuple[float, float]:
     return (low, high) if theme.effect > 0 else (-high, -low)
 
 
-def _choice_of(theme: Theme, key: str) -> Words:
-    button = Span(strong(name(theme.name)), "choice", key)
-    return [button, f" {side_of(theme.effect)} ", name(theme.label)]
+def _choice_of(run: RunOverview, theme: Theme, kind: str) -> Words:
+    button = Span(strong(name(theme.name)), "choice", f"{kind}-{run.group_of[theme]}")
+    words: Words = [button, " ", _push(run, theme.effect, theme.label)]
+    return sourced(source_of(theme.field, theme.role), words)
+
+
+def _push(run: RunOverview, effect: float, label: str) -> Words:
+    if run.quantity:
+        return f"{'raises' if effect > 0 else 'lowers'} the {run.quantity}"
+    return [f"{side_of(effect)} ", name(label)]
 
 
 def _mistakes(run: RunOverview) -> Iterator[Block]:
@@ -158,7 +168,7 @@ def _mistakes(run: RunOverview) -> Iterator[Block]:
         rate = theme.error_rate
         assert rate is not None
         low, high = rate.low or 0.0, rate.high or 0.0
-        choice = _choice_of(theme, f"mistakes-{run.group_of[theme]}")
+        choice = _choice_of(run, theme, "mistakes")
         bar = Bar(
             choice, rate.value, f"{rate.value:.0%} wrong", f"{low:.0%} to {high:.0%}", (low, high)
         )
@@ -176,6 +186,18 @@ def _mistakes(run: RunOverview) -> Iterator[Block]:
         f"{percent(run.themes.error_rate.value)}."
     )
     yield Section(title, [Bars(bars, shown=5, reach=[1.0])], caption, "mistakes")
+
+
+def _fields(run: RunOverview) -> Iterator[Block]:
+    if len(importance := run.themes.field_importance) < 2:
+        return
+    chart = _means(importance)
+    chart.shown = _LABELS_SHOWN
+    caption = (
+        f"How far each field as a whole moves a document's score ({run.scale}), up or down, on "
+        "average and with its 95% interval. What is held or is not text is left out."
+    )
+    yield Section("How much each field matters", [chart], caption, "fields")
 
 
 def _places(run: RunOverview, noun: str) -> Iterator[Block]:
@@ -215,10 +237,13 @@ def _recurring(run: RunOverview, noun: str) -> Section:
     title = f"Recurring {noun}s that push predictions most"
     bars = [
         Bar(
-            Span(name(without_markup(each.text), 220), "choice", f"recurring-{each.key}"),
+            sourced(
+                source_of(each.field, each.role),
+                Span(name(without_markup(each.text), 220), "choice", f"recurring-{each.key}"),
+            ),
             abs(each.mean),
             significant(abs(each.mean), 3),
-            [f"{side_of(each.mean)} ", name(each.label)],
+            _push(run, each.mean, each.label),
             direction=side_of(each.mean),
             place=[f"{each.documents:,}", aside("texts")],
         )

@@ -24,7 +24,8 @@ from chunkwise.text.printable import one_line, printable
 from chunkwise.views.html import fragment, packed
 from chunkwise.views.numbers import percent
 from chunkwise.views.reports.explanation import quick_report
-from chunkwise.views.segments import Names
+from chunkwise.views.segments import Names, noun_of
+from chunkwise.views.wording import Wording, quantity_of
 
 BATCH_SIZE = 50  # documents
 _USUAL_LIMIT, _MOST_LISTED = 20_000, 100_000
@@ -56,6 +57,8 @@ class RunOverview:
         self.predicted: Counter[str] = Counter()
         self.judged = self.mistakes = self.unconverged = 0
         self.scale, self.is_multi_label = "", False
+        self.quantity: str | None = None  # what the model's one score is, if it has a name
+        self._nouns: set[str] = set()
         self._behind: Counter[frozenset[int]] = Counter()  # mistakes, by the groups behind them
 
         measurer, documents = Measurer(store), 0
@@ -84,6 +87,13 @@ class RunOverview:
             self.new_notes.insert(0, Note("list-shortened", left_out))
         self.notes = [*notes, *self.new_notes, *store.notes()]
 
+    @property
+    def noun(self) -> str:
+        """Say what a chunk is. By item, it may be a message in one place and a field in another."""
+        if len(self._nouns) > 1:
+            return "part"
+        return next(iter(self._nouns), None) or self.settings.get("by") or "chunk"
+
     def pushed_by(self, groups: Iterable[int]) -> int:
         """Count the mistakes that any of some groups of chunks is behind."""
         chosen = set(groups)
@@ -92,7 +102,9 @@ class RunOverview:
     def _count(self, e: Explanation, truth: Set[str] | None, present: Sequence[Presence]) -> bool:
         """Count an explained document, and say whether the model got it wrong."""
         self._behind[frozenset(each.group for each in present if each.is_behind_mistake)] += 1
-        self.scale = str(e.settings.scale)
+        self.quantity = quantity_of(e.labels) if e.predicted_labels is None else None
+        self.scale = self.quantity or str(e.settings.scale)
+        self._nouns.add(noun_of(e))
         self.predicted.update(_counted_under(e))
         self.is_multi_label |= not e.exclusive and e.predicted_labels is not None
         self.unconverged += not e.converged
@@ -169,18 +181,21 @@ def _entry(
     if (e := result.explanation) is None:
         reason = one_line(for_reader(result.reason or ""))
         return entry | {"flags": [result.status], "quote": reason}
-    own, names = e.for_label(e.predicted) if e.predicted in e.labels else e, Names(e)
+    own, words = e.for_label(e.predicted) if e.predicted in e.labels else e, Wording(e)
+    names = words.names
     for group, chunk, push, is_behind in present:
         has[f"theme-{group}"] = _quoted(names, chunk), float(f"{push:.3g}")
         if is_behind:
             has[f"mistakes-{group}"] = has[f"theme-{group}"]
-    best = own.top(1, side="for")
+    # A rating or a similarity has no side, and fields run together would be hard to read.
+    best = own.top(1, side=None if words.quantity else "for")
+    best = best or ([own.chunks[0]] if e.form else [])
     flags = {"mistake": is_mistake, "not converged": not e.converged, "part unread": e.unread}
     return entry | {
         "flags": [flag for flag, applies in flags.items() if applies],
         "quote": _quoted(names, best[0]) if best else one_line(text, _LONGEST_QUOTE),
         "labels": _counted_under(e),
-        "sure": _sureness(e),
+        "sure": words.verdict().prediction if words.quantity else _sureness(e),
     }
 
 
