@@ -116,6 +116,16 @@ def test_no_text_or_name_can_pass_for_a_heading_in_a_terminal(gap):
         assert sum("│" not in line for line in inside) == 4  # three names and a role
 
 
+def test_what_was_not_read_in_the_middle_of_a_whole_list_is_marked():
+    given = {"passages": ["Ann won the race and Bo lost", "Thanks to you both all"]}
+    with pytest.warns(UserWarning, match="did not read"):
+        e = cw.explain(cw.load_model(urgent, window=8), given, by="field")
+    assert [" ".join(line.split()) for line in lines_of(e)[3:5]] == [
+        "1. │ Ann won the race [unread, 11 characters: and Bo lost]",
+        "2. │ Thanks to you both [unread, 3 characters: all]",
+    ]
+
+
 def test_one_fields_markup_leaves_anothers_alone():
     e = cw.explain(urgent, {"page": "<p>A refund.</p>", "rule": "Write <b> &amp; <i>."})
     assert lines_of(e)[3:6] == ["  │ A refund. [+2.00]", "rule", "  │ Write <b> &amp; <i>."]
@@ -130,6 +140,17 @@ def test_a_rating_or_a_similarity_is_called_one(quantity):
         assert f"raises the {quantity}" in view
         assert f"for {quantity}" not in view
         assert "first text" in view
+    assert "cosine" not in e.to_html()  # which only the loader of embeddings can vouch for
+
+
+def test_a_retrievers_page_says_that_its_score_is_a_cosine():
+    def embed(texts):
+        return [[1.0, "won" in text] for text in texts]
+
+    model = cw.load_model(embed, outputs="similarity")
+    page = cw.explain(model, ("Who won?", "Ann won. Thanks."), fixed="first").to_html()
+    assert "The model gives a similarity of 1.00" in page
+    assert "is the cosine" in page
 
 
 def test_a_page_keeps_names_outside_the_texts(open_page):

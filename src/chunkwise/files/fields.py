@@ -5,7 +5,6 @@ from collections import Counter
 from typing import Any
 
 from chunkwise.errors import InputError, brief, listed
-from chunkwise.text.form import Fields, Messages
 
 
 def each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -15,7 +14,7 @@ def each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(pairs)
 
 
-def input_in(written: str, name: str) -> Fields | Messages:
+def input_in(written: str, name: str) -> dict[str, Any] | list[Any]:
     """``name`` says in a message where the JSON came from."""
     wanted = 'one object of fields, such as {"body": "…"}, or one list of messages'
     try:
@@ -28,5 +27,5 @@ def input_in(written: str, name: str) -> Fields | Messages:
     is_chat = isinstance(given, list) and any(isinstance(each, dict) for each in given)
     if not (is_chat or isinstance(given, dict)):
         raise InputError(f"{name} holds {brief(given)}. It must hold {wanted}.")
-    found: Fields | Messages = given
+    found: dict[str, Any] | list[Any] = given
     return found

@@ -38,13 +38,14 @@ def fields(e: Explanation) -> list[Field]:
         return [Field(list(map(item, places, e.parts)))]
     runs = groupby(zip(places, e.parts, strict=True), key=lambda pair: pair[0].field)
     items = {name: [item(*pair) for pair in run] for name, run in runs}
+    number = Wording(e).number
     constants, found = dict(form.constants if form else ()), []
     for name in form.names if form else items:
         own = [it for it in items.get(name, ()) if it.segments or it.number]
         remarks = [_HELD if name in held else "", "" if own else "empty"]
         spread = (it.chunk for each in own for it in each.segments if not it.has_figure)
         if whole_list := next(spread, None):
-            remarks.append(f"{Wording(e).number(whole_list.value)} as a whole")
+            remarks.append(f"{number(whole_list.value)} as a whole")
         if name in constants:
             value = "no value" if constants[name] is None else printable(str(constants[name]))
             own, remarks = [Item([Segment(value, "fixed")])], ["not text, so left as given"]

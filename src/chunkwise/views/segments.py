@@ -1,9 +1,8 @@
 """An explanation's text as a reader knows it: in segments, without markup, its parts named."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Sequence
-from itertools import accumulate
 
 import regex
 
@@ -13,7 +12,7 @@ from chunkwise.text.languages import ROLES
 from chunkwise.text.markup import html_to_text, is_html
 from chunkwise.text.outline import WHOLE_TEXTS
 from chunkwise.text.printable import one_line, printable
-from chunkwise.text.spans import Span
+from chunkwise.text.spans import Span, clipped, outside, trimmed
 from chunkwise.text.structure import KIND_NAMES
 from chunkwise.views.blocks import Field, Item, Segment
 from chunkwise.views.ranking import direction_of, largest_effect
@@ -41,19 +40,21 @@ class Segmenter:
     def __init__(self, explanation: Explanation) -> None:
         e = explanation
         self._text, self._names, self._largest = e.text, Names(e), largest_effect(e)
-        marked: list[tuple[int, int, Chunk | None]] = [(c.start, c.end, c) for c in e.chunks]
-        marked += [(start, end, None) for start, end in e.unread]
-        self._marked = sorted(marked, key=lambda each: each[0])
-        self._reach = list(accumulate((end for _, end, _ in self._marked), max))
+        marked: list[tuple[Span, Chunk | None]] = []
+        for chunk in e.chunks:
+            pieces = [Span(chunk.start, chunk.end)]
+            if e.form and len(items := clipped(e.text, e.parts, pieces[0])) > 1:  # a whole list
+                pieces = outside(e.text, trimmed(e.text, items), e.unread)
+            marked += [(piece, chunk) for piece in pieces]
+        marked += [(Span(*span), None) for span in e.unread]
+        self._marked = sorted(marked, key=lambda each: each[0].start)
 
     def of(self, part: Span) -> list[Segment]:
         """Return all of one text, in order."""
         text, position = self._text, part.start
-        first = bisect_right(self._reach, part.start)
-        stop = bisect_right(self._marked, part.end - 1, key=lambda each: each[0])
+        first, stop = (bisect_left(self._marked, at, key=lambda it: it[0].start) for at in part)
         found: list[Segment] = []
-        for begins, ends, chunk in self._marked[first:stop] if part.end > part.start else ():
-            start, end = max(begins, part.start), min(ends, part.end)
+        for (start, end), chunk in self._marked[first:stop]:
             gap, kind = self._between(position, start), chunk.kind if chunk else None
             begins_line = _ELEMENT.match(text, start) or _ELEMENT_END.match(text, 0, start)
             if found and not gap and begins_line:
@@ -62,7 +63,7 @@ class Segmenter:
                 found.append(Segment(gap, "fixed"))
             shown = printable(self._names.shown(text[max(start, position) : end], kind, start))
             found.append(_of_chunk(shown, chunk, self._largest))
-            found[-1].has_figure = (start, end) == (begins, ends)
+            found[-1].has_figure = chunk is None or (start, end) == (chunk.start, chunk.end)
             position = max(position, end)
         if rest := self._between(position, part.end).rstrip():
             found.append(Segment(rest, "fixed"))

@@ -20,12 +20,12 @@ LOG_ODDS = "The numbers are log-odds: 0 is an even chance, +2 about 88% and −2
 _REMOVALS = {"unk": "unknown tokens", "mask": "mask tokens"}
 _RIGHT_TO_LEFT = regex.compile(r"[\p{Bidi_Class=R}\p{Bidi_Class=AL}]")
 _MOST_QUOTED = 5
-# The scores that a reader knows by name, and how to read their numbers.
-_QUANTITIES = {
-    "rating": "The numbers are points on the rating's scale. Where the model gives each rating a "
-    "probability, the rating shown is their mean, so it may lie between two.",
-    "similarity": "The similarity is the cosine of the two texts' embeddings, from −1 to 1.",
-}
+_QUANTITIES = ("rating", "similarity")  # the scores that a reader knows by name
+_COSINE = "The similarity is the cosine of the two texts' embeddings, from −1 to 1."
+_RATING = (
+    "The numbers are points on the rating's scale. Where the model gives each rating a "
+    "probability, the rating shown is their mean, so it may lie between two."
+)
 _WHEN_HIDDEN = {
     "item": "A hidden item leaves its list.",
     "field": "A hidden field is left empty.",
@@ -177,7 +177,11 @@ class Wording:
                 "The numbers are log-ratios: 0 means that the two labels are equally likely, +0.7 "
                 f"that {self.label} is twice as likely, and −0.7 that {self.rival} is."
             )
-        return LOG_ODDS if self._e.scale == "log-odds" else _QUANTITIES.get(str(self.quantity))
+        if ("outputs", "similarity") in self._e.model.details:
+            return _COSINE
+        if self.quantity == "rating":
+            return _RATING
+        return LOG_ODDS if self._e.scale == "log-odds" else None
 
     def verdict(self) -> Verdict:
         e, predicted = self._e, self.name(self._e.predicted)

@@ -101,7 +101,8 @@ def check_hold(model: TextModel, offer: Offer, hold: Collection[str]) -> None:
 
 def _may_take_fields(model: TextModel, hold: Collection[str]) -> bool:
     names = [name for name in hold if name not in (*KINDS, *SIDES)]
-    if not names or model.traits.is_remote:  # whose request may need fields that are not held
+    # An endpoint's own request may need other fields too, so a trial with these proves nothing.
+    if not names or (model.traits.is_remote and "prompt" not in dict(model.info.details)):
         return True
     for given in (dict.fromkeys(names, _TEXT), _chats()[0]):
         try:
