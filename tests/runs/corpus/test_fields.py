@@ -14,6 +14,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
+from tiny_prompted import language_model, prompted
 
 import chunkwise as cw
 from chunkwise.runs.corpus.payloads import packed_input, unpacked_input
@@ -185,6 +186,8 @@ def test_what_may_be_misread_gets_a_note(saved):
     path = saved('q,docs,n\nWho?,"[""A."", ""B.""]",3\n')
     codes = [note.code for note in explain(path, text_column="q,docs,n", max_calls=0).notes]
     assert codes == ["lists-as-text", "numbers-as-text"]
+    [note] = explain(saved("text,n\nHi.,3\nHo.,many\n"), other_columns="n", max_calls=0).notes
+    assert "'n:number'" in note
     [note] = explain([{"text": "A summary.", "log": CHATS[0]}], max_calls=0).notes
     assert "messages in 'log' are not read" in note
 
@@ -221,6 +224,13 @@ def test_so_is_a_model_that_takes_none_of_the_inputs(work, pipeline, tmp_path):
         assert not any(store.counts().values())
 
 
+@pytest.mark.torch
+def test_and_a_slot_with_no_field():
+    model = prompted(language_model(), "{subject}\n{bdy}\nGood? Answer Yes or No.")
+    with pytest.raises(cw.InputError, match=r"\{bdy\}.*nothing fills"):
+        explain(TICKETS, model=model, text_column="subject,body")
+
+
 def test_a_held_role_need_not_be_in_every_chat():
     chats = [chat("Hi.", "Ho.", roles=("human", "function")), chat("Hi.", roles=("human",))]
     run = explain(chats, hold="function")
@@ -249,19 +259,26 @@ def test_a_resumed_run_rechecks_the_model_on_the_same_values(has_probes, tmp_pat
     if not has_probes:  # as for a model that is known by its files
         monkeypatch.setattr("chunkwise.runs.rechecks.most_probes", lambda *_: 0)
     day, weight = datetime.date(2026, 1, 2), [1]
-    rows = [{"witnesses": f"Text {at}. More.", "day": day, "n": np.nan} for at in range(3)]
+    rows = [
+        {"title": "", "witnesses": f"Text {at}. More.", "day": day, "n": np.nan} for at in range(3)
+    ]
 
     def model(given):
         scores = [len(it["witnesses"]) + it["day"].day + isnan(it["n"]) for it in given]
         return np.array(scores) * weight[0]
 
-    options = {"text_column": "witnesses", "other_columns": "day,n", "outputs": "scores"}
+    options = {"text_column": "title,witnesses", "other_columns": "day,n", "outputs": "scores"}
     explain(rows, tmp_path, model, limit=2, **options)
     run = explain(rows, tmp_path, model, **options)
     assert run.counts["explained"] == 3
     run.export(tmp_path / "all.jsonl")
     exported = cw.Explanation.from_json((tmp_path / "all.jsonl").read_text().splitlines()[0])
-    assert exported.input == {"witnesses": "Text 0. More.", "day": "2026-01-02", "n": None}
+    assert exported.input == {
+        "title": "",
+        "witnesses": "Text 0. More.",
+        "day": "2026-01-02",
+        "n": None,
+    }
     weight[0] = 2
     with pytest.raises(cw.InputError, match="another model"):
         explain(rows, tmp_path, model, **options)

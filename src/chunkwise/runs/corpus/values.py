@@ -9,10 +9,10 @@ from chunkwise.errors import InputError, brief
 from chunkwise.files.cells import BOOLEAN_WORDS, ColumnType, is_missing_number
 from chunkwise.files.numbers import MarkEvidence, UnclearMark, decimal_mark, read_number
 from chunkwise.files.rows import Table, as_text, is_empty
+from chunkwise.notes import Note
 
 _ZERO_LED = re.compile(r"\s*0[0-9]+\s*")
 _WHOLE = re.compile(r"\s*[-+]?[0-9]{1,60}\s*")
-_NUMBERS_TO_A_WORD = 4  # with more, the words are faults in a column of numbers
 
 
 class Values(NamedTuple):
@@ -23,13 +23,13 @@ class Values(NamedTuple):
 
 
 def values_of(table: Table, column: str, stated: str | None) -> Values:
-    """A format that stores types keeps them. A CSV's are those that pandas would find."""
+    """A format that stores types keeps them. A CSV's are found from all of the column's cells."""
     if stated is None and table.delimiter is None:
         return Values(lambda cell: _as_stored(cell, table))
     if stated == "text":
         return Values(lambda cell: _as_code(cell, table), "text")
     survey = _Survey(table, column)
-    if stated or survey.numbers > _NUMBERS_TO_A_WORD * survey.words:
+    if stated or survey.numbers > survey.words:  # then each word is a fault of its own row
         if survey.zero_led and not stated:
             cell, number = survey.zero_led
             raise InputError(
@@ -41,6 +41,12 @@ def values_of(table: Table, column: str, stated: str | None) -> Values:
         return Values(lambda cell: _as_number(cell, numbers, table), "numbers")
     if survey.words and survey.words == survey.booleans and not survey.numbers:
         return Values(lambda cell: _read(cell, ColumnType(column, "boolean")), "true or false")
+    if survey.numbers:
+        table.notes[f"numbers {column}"] = Note(
+            "numbers-as-text",
+            f"The model gets even the numbers in {brief(column)} as text, since it holds as many "
+            f"words. For numbers, name it as {brief(f'{column}:number')}.",
+        )
     texts = ColumnType(column)
     return Values(lambda cell: _read(cell, texts), "text")
 
