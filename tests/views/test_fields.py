@@ -229,3 +229,10 @@ def test_the_reports_of_runs_tell_one_sentence_in_two_fields_apart(open_page, tm
     movers = flat(cw.compare(old, new)).partition("that changed most")[2]
     assert "+3.00 subject: I want a refund." in movers.partition("What changed")[0]
     assert "+2.00 body: I want a refund." in movers.partition("What changed")[0]
+
+
+def test_an_audit_says_what_was_held(tmp_path):
+    rows = [{"body": f"A refund. Thanks, {name}.", "tier": "gold"} for name in ("Ann", "Bo")]
+    options = {"text_column": "body,tier", "by": "sentence", "methods": "shap", "progress": False}
+    audit = cw.audit(urgent, rows, tmp_path, hold=["tier"], **options)
+    assert "Held in place, and so never highlighted: 'tier'." in flat(audit)

@@ -13,7 +13,7 @@ from chunkwise.auditing.record import (
     Audit,
     Findings,
 )
-from chunkwise.errors import counted
+from chunkwise.errors import counted, listed
 from chunkwise.text.printable import one_line
 from chunkwise.views.blocks import (
     Block,
@@ -194,7 +194,9 @@ def _subject(audit: Audit) -> Paragraph:
         for role, share in audit.agreement.items()
     )
     documents = counted(audit.documents, "document")
-    return Paragraph(name(f"{audit.model['model']} on {documents} of {audit.corpus}.{agree}"))
+    hold = audit.settings.get("hold")
+    held = f" Held in place, and so never highlighted: {listed(hold)}." if hold else ""
+    return Paragraph(name(f"{audit.model['model']} on {documents} of {audit.corpus}.{agree}{held}"))
 
 
 def _findings(audit: Audit) -> Box:
