@@ -3,7 +3,7 @@
     llama-server -m SmolLM2-135M-Instruct-f32.gguf --port 8080
     python benchmarks/llama_cpp.py --url http://127.0.0.1:8080/v1
 
-The plain calls share no code with chunkwise: they write their own messages, list 200 tokens, and
+The plain calls share no code with chunkwise: they write their own messages, list 1,000 tokens, and
 weigh every coalition by the definition.
 """
 
@@ -42,7 +42,7 @@ def joined(sentences):
 
 def steps(url, messages, most=1, **fields):
     request = {"messages": messages, "max_tokens": most, "temperature": 0, **fields}
-    request |= {"logprobs": True, "top_logprobs": 200}
+    request |= {"logprobs": True, "top_logprobs": 1000}
     reply = httpx.post(f"{url}/chat/completions", json=request, timeout=300)
     return reply.raise_for_status().json()["choices"][0]["logprobs"]["content"]
 
@@ -96,13 +96,14 @@ def cases(url):
         lambda it: log_odds(ask(it)[0]),
     )
     begun = {"role": "assistant", "content": "Rating:"}
+    whole = {"grammar": 'root ::= " " [1-5]'}  # or it would answer 4.5
     yield (
         "rating",
-        {"prompt": [user(ASK_FOR_A_RATING), begun], "labels": RATINGS},
+        {"prompt": [user(ASK_FOR_A_RATING), begun], "labels": RATINGS, "request": whole},
         lambda *sentences: joined(sentences),
         REVIEW,
         # Its tokenizer writes a space, and then the digit.
-        lambda it: rating(ask([user(ASK_FOR_A_RATING.format(text=it)), begun], 2)[1]),
+        lambda it: rating(ask([user(ASK_FOR_A_RATING.format(text=it)), begun], 2, **whole)[1]),
     )
     grammar = {"grammar": r'root ::= "{\"label\": \"" ("Yes" | "No") "\"}"'}
 
@@ -122,12 +123,9 @@ def cases(url):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--url", default="http://127.0.0.1:8080/v1")
-    parser.add_argument("--listed", type=int, default=20, help="tokens that chunkwise asks for")
-    arguments = parser.parse_args()
-    url = arguments.url
+    url = parser.parse_args().url
     print(f"{'Input':8}{'Largest value':>15}{'Largest error':>15}{'Widest interval':>17}")
     for name, options, build, sentences, score in cases(url):
-        options["request"] = options.get("request", {}) | {"top_logprobs": arguments.listed}
         model = cw.load_model(url, served_model="any", concurrency=1, timeout=300, **options)
         label = "Yes" if options["labels"] is YES_NO else None
         hold = ["user"] if build is chat else None

@@ -21,6 +21,7 @@ def find(text, labels=YES_NO, parse=None, is_cut=False):
     ("marked", "labels", "label", "is_reasoned"),
     [
         ("^Yes", YES_NO, "Yes", False),
+        (": ^Yes", YES_NO, "Yes", False),
         ("# ^Yes", YES_NO, "Yes", False),
         ("**^no**, because it is rude", YES_NO, "No", False),
         ("^Yes. The answer is yes.", YES_NO, "Yes", False),

@@ -30,7 +30,7 @@ _BEFORE_AN_ENDING = re.compile(
 _HEADING = re.compile(r"[^\n:.]{1,30}:")  # as in "Sentiment: positive"
 _AFTER_A_VERDICT = re.compile(r"[,;:!()\]}。]|\.(?!\d)| [-–—]|</")
 _ONLY_AN_END = re.compile(r"(?:\s*(?:/|out of)\s*\d+)?(?:[^\w?]|_|</\w+>)*")
-_OUT_OF = re.compile(r"(.+?)[*_]*\s*(?:/|out of)\s*(\d+)[*_]*\s*")
+_OUT_OF = re.compile(r"[ *_]*([-+\d.]+)[ *_]*(?:/|out of) *(\d+)[\s*_]*")
 _CUT_OUT_OF = re.compile(r"(?<=\d)\s*(?:/|out(?: of)?)\s*$")
 _HEDGE = re.compile(r"(?i)\b(?:not|never|cannot|if|whether|unless|doubt)\b|n[’']t\b")
 _NUMBER = re.compile(r"[-+]?\d+(?:\.\d+)?")
@@ -275,7 +275,9 @@ class VerdictFinder:
     def _verdict(self, text: str, said: str, position: int) -> Verdict | None:
         if (label := self._label(said)) is None:
             return None
-        return Verdict(label, _past_marks(text, position), _is_reasoning(text[:position]))
+        own = re.search(re.escape(self._prompt.labels[label].strip()), said, re.IGNORECASE)
+        start = position + own.start() if own else _past_marks(text, position)
+        return Verdict(label, start, _is_reasoning(text[:position]))
 
     def _label(self, said: str) -> int | None:
         if (label := self._prompt.label_of(said)) is not None or not self._by_number:

@@ -14,6 +14,7 @@ from models.http.chat_servers import (
     OpenAi,
     ThinkingGemini,
     Vllm,
+    chatty,
     error,
 )
 from models.http.test_chat import SHORT, covers, leaning, load, noted
@@ -62,6 +63,17 @@ def test_the_manuals_line_works(serve, monkeypatch, name, kind, values):
     assert e.exact == (kind not in (Gpt5, ThinkingGemini))
     if header:
         assert server.requests[-1][1][header.split(":")[0]].endswith("a-key-of-ours")
+
+
+def test_llama_cpp_is_asked_for_a_list_that_holds_the_rarer_labels(serve):
+    def timed(handler, request):
+        status, body = server.respond(("POST", server.path), request)
+        return status, body | {"timings": {"prompt_n": 1}}  # which only it sends
+
+    server = serve(LlamaCpp, answers=chatty, proxy=timed)
+    e = cw.explain(load(server), REVIEW)
+    assert (e.exact, e.values / 2) == (True, pytest.approx(REVIEW_VALUES))
+    assert (len(server.requests), e.tokens) == (e.calls + 1, server.tokens_billed)
 
 
 def test_a_gemini_that_can_stop_thinking_is_asked_to(serve):

@@ -145,6 +145,8 @@ class Chat:
                     raise
                 continue
             replies.append(reply)
+            if not self.is_settled and reply.is_from_llama_cpp and self._fields.list_more(room):
+                continue
             # The model's thoughts took the place of its answer, or of the answer's probabilities.
             is_silenced = reply.has_thought and (reply.steps or not reply.has_ended)
             if self.is_settled or not (is_silenced and self._fields.get_past_thinking(room > 0)):

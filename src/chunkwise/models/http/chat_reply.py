@@ -30,6 +30,7 @@ class Reply:
     billed_tokens: int | None = None  # in all, with any hidden thoughts
     model: str | None = None
     is_from_ollama: bool = False
+    is_from_llama_cpp: bool = False
 
     @classmethod
     def of(cls, body: str) -> "Reply":
@@ -63,6 +64,7 @@ class Reply:
             billed_tokens=max(in_parts, total) or None,
             model=str(reply["model"]) if reply.get("model") else None,
             is_from_ollama=reply.get("system_fingerprint") == "fp_ollama",
+            is_from_llama_cpp="timings" in reply,
         )
 
     @classmethod

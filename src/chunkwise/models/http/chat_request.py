@@ -12,6 +12,7 @@ TOKENS_TO_THINK = 4096
 OBJECTIONS = (400, 403, 422)  # the statuses with which servers refuse a field
 _TOP_LOGPROBS = 20  # the most that OpenAI, vLLM and Ollama list
 _FEWER_TOP_LOGPROBS = 5  # the most that TGI lists
+_MORE_TOP_LOGPROBS = 200  # llama.cpp has no limit
 _SHORTEST_ANSWER, _LONGEST_ANSWER = 5, 64  # tokens
 _OPTIONAL = (
     *("reasoning_effort", "chat_template_kwargs", "temperature"),
@@ -44,7 +45,7 @@ class RequestFields:
             self._first |= {"continue_final_message": True, "add_generation_prompt": False}
         self._fields = dict(self._first)
         self._length = "max_tokens"
-        self._has_asked_not_to_think = False
+        self._has_asked_not_to_think = self._lists_more = False
         if "max_completion_tokens" in self._own:
             self._rename_length()
 
@@ -101,9 +102,22 @@ class RequestFields:
             self._ask_not_to_think(reasoning_effort="none", chat_template_kwargs=unthinking)
         return self._all() != before
 
+    def list_more(self, room: int) -> bool:
+        """Ask for a longer list of likeliest tokens, and say whether anything changed.
+
+        A small model's rarer spellings of a label lie past the twentieth, and move its log-odds.
+        """
+        before, self._lists_more = self._all(room), True
+        return self._all(room) != before
+
     def _all(self, room: int = 0) -> dict[str, Any]:
         limit = {self._length: max(self._fields.get(self._length, 0), room)}
-        fields = self._fields | limit | self._own
+        fields = self._fields | limit
+        length = (fields | self._own).get(self._length) or TOKENS_TO_THINK
+        is_short = length <= _LONGEST_ANSWER  # or the reply would take megabytes
+        if self._lists_more and fields.get("top_logprobs") == _TOP_LOGPROBS and is_short:
+            fields["top_logprobs"] = _MORE_TOP_LOGPROBS
+        fields |= self._own
         return {name: it for name, it in fields.items() if it is not None}
 
     def _rename_length(self) -> None:
