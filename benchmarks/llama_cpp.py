@@ -20,6 +20,7 @@ YES_NO, RATINGS = ["No", "Yes"], {str(number): number for number in range(1, 6)}
 ASK_OF_A_TICKET = "Subject: {subject}\nBody: {body}\nIs this a complaint? Answer Yes or No."
 ASK_FOR_A_RATING = "Review: {text}\nRate the film from 1 to 5."
 ASK_FOR_JSON = 'Review: {text}\nDid the reviewer like it? Answer in JSON: {"label": "Yes" or "No"}'
+UNCACHED = {"cache_prompt": False}  # or each answer depends a little on the request before it
 REVIEW = ["The cast is superb.", "The plot is dull.", "I loved the music."]
 
 
@@ -42,7 +43,7 @@ def joined(sentences):
 
 def steps(url, messages, most=1, **fields):
     request = {"messages": messages, "max_tokens": most, "temperature": 0, **fields}
-    request |= {"logprobs": True, "top_logprobs": 1000}
+    request |= {"logprobs": True, "top_logprobs": 1000} | UNCACHED
     reply = httpx.post(f"{url}/chat/completions", json=request, timeout=300)
     return reply.raise_for_status().json()["choices"][0]["logprobs"]["content"]
 
@@ -126,6 +127,7 @@ def main():
     url = parser.parse_args().url
     print(f"{'Input':8}{'Largest value':>15}{'Largest error':>15}{'Widest interval':>17}")
     for name, options, build, sentences, score in cases(url):
+        options["request"] = options.get("request", {}) | UNCACHED
         model = cw.load_model(url, served_model="any", concurrency=1, timeout=300, **options)
         label = "Yes" if options["labels"] is YES_NO else None
         hold = ["user"] if build is chat else None
