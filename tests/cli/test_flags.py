@@ -1,5 +1,6 @@
 """Messages name Python's arguments, and the command line shows its own flags in their place."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -38,9 +39,9 @@ def test_messages_and_errors_show_only_the_flags_that_the_command_has(capsys):
 def test_a_run_shows_flags_in_the_reasons_for_its_failures(tmp_path, capsys):
     (tmp_path / "texts.csv").write_text("text\nGood. Bad.\n")
     command = ["run", str(tmp_path / "texts.csv"), "--out", str(tmp_path / "run")]
-    command += ["--model", "workbenches:tickets", "--fixed", "first"]
+    command += ["--model", "workbenches:tickets", "--text-column", "text,"]  # it fails on a dict
     assert app(command, standalone_mode=False) == 3
-    assert "Failed: 1 (--fixed holds one side" in capsys.readouterr().out
+    assert re.search(r"Failed: 1 \(.* in place with --hold\.\)", capsys.readouterr().out)
 
 
 @pytest.mark.parametrize("command", [["score"], ["reasons", "--background", "b.csv"]])
