@@ -55,7 +55,7 @@ class Holding:
                 "not-text",
                 f"Not text, and so left as given: {listed([name for name, _ in form.constants])}. "
                 "Their effect is part of the baseline. To explain them beside the text, use "
-                "cw.explain_row with `text=`.",
+                "cw.explain_row(…, text=[…]).",
             )
         present = {*(form.names if form else ()), *(it.field for it in places)}
         present |= {place.role for place in places if place.role}
