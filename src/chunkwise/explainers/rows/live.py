@@ -72,18 +72,17 @@ class LiveRows:
         self._changes = _Changes(context, weights) if context.reads_model else None
         self._on_numbers = None
         if context.closed:
+            context.closed.prepare()  # so that a row's last digits never depend on earlier rows
             self._on_numbers = context.model.on_numbers(context.background.drawn.head(_ROWS_TRIED))
         # A bare booster reads None as NaN, and only a column of floats holds either as it is.
         facts, dtypes = context.reader.facts, context.background.drawn.dtypes
         self._gaps = {it for it in facts if facts[it].has_missing and dtypes[it].kind == "f"}
 
     def warm_up(self) -> None:
-        """Do what the first rows would otherwise wait for: tables, compiled code and gaps."""
+        """Do what the first rows would otherwise wait for: compiled code, and checks of gaps."""
         context = self._context
         if not context.reads_model:
             return
-        if context.closed:
-            context.closed.prepare()
         for name, facts in context.reader.facts.items():
             if facts.has_missing:
                 self._is_none_harmless(name)
