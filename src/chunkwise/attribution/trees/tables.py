@@ -354,8 +354,13 @@ def _look_up_one(
     for at in range(len(depth)):
         pattern = on_path[np.uint64(depth[at] - 1)] | bit[at] * fails[np.uint64(side[at])]
         failed[at] = on_path[np.uint64(depth[at])] = pattern
+    # Reading each line's first cell in a loop of its own lets many reads from memory overlap.
+    starts, firsts = np.empty(len(ends), np.uint64), np.empty(len(ends))
+    for table in range(len(ends)):
+        starts[table] = ends[table, 2] + failed[np.uint64(ends[table, 0])] * ends[table, 1]
+        firsts[table] = cells[starts[table]]
     for table in range(len(ends)):
         width, first = np.uint64(ends[table, 1]), np.uint64(ends[table, 3])
-        start = np.uint64(ends[table, 2] + failed[np.uint64(ends[table, 0])] * ends[table, 1])
-        for column in range(width):
-            found[np.uint64(targets[first + column]), 0] += cells[start + column]
+        found[np.uint64(targets[first]), 0] += firsts[table]
+        for column in range(np.uint64(1), width):
+            found[np.uint64(targets[first + column]), 0] += cells[starts[table] + column]
