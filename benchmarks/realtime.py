@@ -30,7 +30,7 @@ from xgboost import XGBClassifier
 
 import chunkwise as cw
 
-BACKGROUND, ROWS, LIVE_ROWS = 1000, 5000, 300
+BACKGROUND, ROWS, LIVE_ROWS, TURN = 1000, 5000, 300, 30
 TABLES = {
     "HMEQ": ("hmeq.csv", "BAD", "hmeq"),
     "Taiwan": ("taiwan_credit_default.csv.gz", "default_payment_next_month", "taiwan-credit"),
@@ -121,16 +121,17 @@ def one_row(name):
         model, table, groups = loaded(name, kind)
         background = table.sample(BACKGROUND, random_state=0) if kind in PIPELINES else table
         started = time.process_time()
-        explainer = cw.RowExplainer(model, background, groups, adverse=1, cutoff=0.3)
-        explainer.reasons(table.iloc[0].to_dict())
+        explainer = cw.RowExplainer(model, background, groups, adverse=1, cutoff=0.3).warm_up()
         preparing = time.process_time() - started
         peer = shap_explainer(model, table.sample(100, random_state=0)) if kind == "plain" else None
         ours, own, theirs = [], [], []
-        for at in range(LIVE_ROWS // 10 if kind in PIPELINES else LIVE_ROWS):
-            row = table.iloc[[at]]
-            ours.append(seconds(explainer.reasons, row.to_dict("records")[0]))
-            own.append(seconds(model.predict_proba, row))
-            theirs.append(seconds(peer.shap_values, row) if peer else np.nan)
+        # They take turns, so that all meet the same noise, but each runs warm as in a service.
+        for start in range(0, TURN if kind in PIPELINES else LIVE_ROWS, TURN):
+            rows = [table.iloc[[at]] for at in range(start, start + TURN)]
+            records = [row.to_dict("records")[0] for row in rows]
+            ours += [seconds(explainer.reasons, record) for record in records]
+            own += [seconds(model.predict_proba, row) for row in rows]
+            theirs += [seconds(peer.shap_values, row) if peer else np.nan for row in rows]
         ours, own, theirs = (1e3 * median(each) for each in (ours, own, theirs))
         print(
             f"{name}, {kind}, against {len(background):,} rows: {ours:.2f} ms",
@@ -155,20 +156,26 @@ def batch(name):
     model, table, _ = loaded(name, "plain")
     peer = shap_explainer(model, table.sample(BACKGROUND, random_state=0))
     theirs = 1e3 * seconds(peer.shap_values, table.head(40)) / 40
-    plain, inside = (
-        median(batch_time(name, kind, ROWS) for _ in range(5))
-        for kind in ("plain", "a ratio inside a group")
-    )
+    kinds = "plain", "a ratio inside a group"
+    turns = [[batch_time(name, kind, ROWS) for kind in kinds] for _ in range(7)]
+    plain, inside = np.median(turns, axis=0)
     print(f"{name}: {plain:.3f} ms a row, shap's {theirs:.0f} over {theirs / plain:,.0f}")
+    whole = batch_time(name, "plain", len(table))
+    print(f"{name}: for all its rows {whole:.3f} ms a row, shap's over {theirs / whole:,.0f}")
     print(f"{name}: with a ratio inside a group, {inside / plain:.2f} times as long", flush=True)
 
 
 def pipelines(name, against):
     for kind in PIPELINES:
-        ours = batch_time(name, kind, 500, BACKGROUND)
+        ours = batch_time(name, kind, 60 if "hidden" in kind else 300, BACKGROUND)
         line = f"{name}, {kind}: {ours:.2f} ms a row"
         if against:
-            command = [sys.executable, __file__, "--time", json.dumps([name, kind, 12, BACKGROUND])]
+            command = [
+                sys.executable,
+                __file__,
+                "--time",
+                json.dumps([name, kind, 10 if name == "HMEQ" else 3, BACKGROUND]),
+            ]
             paths = os.environ | {"PYTHONPATH": against}
             theirs = float(subprocess.run(command, env=paths, capture_output=True).stdout)
             line += f", {theirs / ours:.0f} times less than the other checkout's {theirs:.0f}"
