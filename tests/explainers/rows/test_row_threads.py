@@ -56,6 +56,8 @@ def test_filters_that_a_library_swaps_on_two_threads_are_put_back():
                 warnings.simplefilter("error", BytesWarning)
                 (first_in if is_first else second_in).set()
                 assert (second_in if is_first else first_out).wait(30)
+                if not is_first:  # by now the first thread has put the host's own list back
+                    warnings.simplefilter("error", UnicodeWarning)
             first_out.set()
         return smooth(rows)
 
