@@ -167,7 +167,10 @@ def batch(name):
 
 def pipelines(name, against):
     for kind in PIPELINES:
-        ours = batch_time(name, kind, 60 if "hidden" in kind else 300, BACKGROUND)
+        # Enough rows to take several seconds, so that preparing counts for little.
+        is_quick = "across" in kind or "CatBoost" in kind
+        rows = 2000 if is_quick else 300 if name == "HMEQ" else 40
+        ours = batch_time(name, kind, rows, BACKGROUND)
         line = f"{name}, {kind}: {ours:.2f} ms a row"
         if against:
             command = [

@@ -14,7 +14,7 @@ ROWS = tabular.DATA[["x1", "x2", "x3", "x4", "x5", "cat"]]
 
 
 def but_for_calls(e):
-    return replace(e.opened(), calls=0)
+    return replace(e, calls=0)
 
 
 @pytest.mark.parametrize("options", [{}, {"long": "windows"}])
@@ -122,8 +122,8 @@ def certain(rows):
     ],
 )
 def test_a_rows_second_question(second):
-    first = {"row": ROWS.iloc[3], "background": ROWS, "groups": tabular.GROUPS}
-    cw.explain_row(certain, **first, cache=(cache := cw.Cache())).opened()
+    first = {"row": ROWS.iloc[3], "background": ROWS, "groups": tabular.GROUPS, "refine": 3}
+    cw.explain_row(certain, **first, cache=(cache := cw.Cache()))
     alone, cached = (cw.explain_row(certain, **first | second, cache=it) for it in (None, cache))
     assert but_for_calls(cached) == but_for_calls(alone)
     assert (cached.calls < alone.calls / 2) == (second.keys() <= {"label"})
