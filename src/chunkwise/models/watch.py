@@ -1,6 +1,6 @@
 """A check, cheap enough for every call, that a fitted model is still as it was."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from operator import is_
 from typing import Any
@@ -61,11 +61,22 @@ class ModelWatch:
             parts = [value.value, value.threshold]  # views of the tree's own memory
         elif is_model(value) or kind.__module__.startswith(("sklearn", "scipy")):
             attributes = getattr(value, "__dict__", {})
-            self._holders.append(attributes.values())
+            is_stack = hasattr(value, "stack_method_")
+            self._holders.append(_OfStack(attributes) if is_stack else attributes.values())
             self._readings += _native_readings(value)
             parts = list(attributes.values())
         for part in parts:
             self._follow(part)
+
+
+class _OfStack:
+    """A stack's attributes, without the one that each of its predictions replaces."""
+
+    def __init__(self, attributes: dict[str, object]) -> None:
+        self._attributes = attributes
+
+    def __iter__(self) -> Iterator[object]:
+        return (it for name, it in list(self._attributes.items()) if name != "_n_feature_outs")
 
 
 def _native_readings(model: Any) -> list[Callable[[], object]]:

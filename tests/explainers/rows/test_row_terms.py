@@ -30,6 +30,7 @@ from sklearn.svm import LinearSVC
 import chunkwise as cw
 from chunkwise.attribution.exact import all_coalitions
 from chunkwise.explainers.rows import mixtures
+from chunkwise.models.watch import ModelWatch
 
 COUNT = np.exp(AMOUNT).round()
 MEMBERS = [*GROUPS.values(), ["late"]]
@@ -188,6 +189,15 @@ def test_the_model_is_asked_about_few_rows_and_is_left_as_it_was(monkeypatch):
     assert sum(asked) < 1000  # of 20 × 6 × 400 mixtures
     assert vars(model)["estimators_"] is before["estimators_"]
     assert isinstance(model.estimators_[0], lgb.LGBMClassifier)
+
+
+def test_a_stacks_own_predictions_are_not_taken_for_an_edit():
+    model = en.StackingClassifier([("a", boosted())], cv=2).fit(FULL, YES)
+    watch = ModelWatch(model)
+    model.predict_proba(FULL)
+    assert watch.is_unchanged()
+    model.final_estimator_.coef_[0, 0] += 1
+    assert not watch.is_unchanged()
 
 
 def test_many_masks_and_a_sampled_background_get_what_the_model_itself_gives(monkeypatch):
