@@ -8,6 +8,7 @@ from chunkwise.attribution.estimators import ShapleyValues, shapley
 from chunkwise.errors import ChunkwiseError, ChunkwiseWarning, InputError, ModelError, Stopped
 from chunkwise.explainers.rows.reasons import Reasons
 from chunkwise.explainers.text.explainer import Explainer, explain
+from chunkwise.explanation.answer import AnswerExplanation, Enough, Necessary, Statement
 from chunkwise.explanation.cache import Cache
 from chunkwise.explanation.parts import (
     Chunk,
@@ -56,7 +57,7 @@ __all__ = [  # noqa: RUF022 (in the order of docs/api.md)
     "interaction_strength", "explainability", "metrics", "DomainSelector", "ConstructedFeatures",
     "Cache", "Note", "Progress", "TextModel", "ModelInfo", "Settings", "RowSettings",
     "Explanation", "Chunk", "Outcome", "Flip", "Decision", "RowFlip", "Reason", "Reasons", "Span",
-    "Pair", "Sufficient", "ShortcutUse",
+    "Pair", "Sufficient", "ShortcutUse", "AnswerExplanation", "Statement", "Necessary", "Enough",
     "Explainability", "ShapleyValues", "InteractionStrength", "Portfolio",
     "Run", "Result", "Audit", "Findings", "Interval",
     "compare", "Comparison", "Change", "Shift", "Trend",

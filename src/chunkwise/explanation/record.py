@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -54,6 +54,7 @@ _LONGEST_TICK = 80  # characters
 class Explanation:
     """Why a model gave a text or a row its label: each chunk's value, and how sure that is."""
 
+    _stored_mark: ClassVar[str | None] = None  # of a subclass: a key that only its records have
     text: str  # of a row: its groups, columns and cells, written out
     label: str  # the one that chunks, values, base and score are about
     predicted: str  # the model's own decision; of labels that stand alone, only the likeliest
@@ -290,11 +291,24 @@ class Explanation:
         return Reason(group, chunk.value, *cause, chunk.stderr, uncertain, wording)
 
     def to_json(self, indent: int | None = None) -> str:
-        return json.dumps(storage.to_dict(self.opened()), indent=indent, allow_nan=False)
+        return json.dumps(self.opened()._as_dict(), indent=indent, allow_nan=False)
 
     @classmethod
     def from_json(cls, source: str | bytes) -> "Explanation":
-        return cls(**storage.fields_in(source))
+        """Read what ``to_json`` wrote, of a text, a row or an answer."""
+
+        def build(record: dict[str, Any]) -> Explanation:
+            kinds = (kind for kind in Explanation.__subclasses__() if kind._stored_mark in record)
+            return next(kinds, Explanation)._from_dict(record)
+
+        return storage.read(source, build)
+
+    def _as_dict(self) -> dict[str, Any]:
+        return storage.to_dict(self)
+
+    @classmethod
+    def _from_dict(cls, record: dict[str, Any]) -> "Explanation":
+        return cls(**storage.fields_of(record))
 
     def to_html(self) -> str:
         """Return one self-contained page, which needs no network and no scripts."""

@@ -1,8 +1,9 @@
 """An Explanation as JSON, and back. docs/format.md describes the fields."""
 
 import json
+from collections.abc import Callable
 from dataclasses import MISSING, dataclass, fields
-from typing import Any
+from typing import Any, TypeVar
 
 from chunkwise.errors import ChunkwiseError, InputError, check_format, describe
 from chunkwise.explanation.coalitions import EvaluatedCoalitions
@@ -14,6 +15,8 @@ from chunkwise.models.masker import ShortcutUse
 from chunkwise.notes import code_of, restored_notes
 from chunkwise.text.form import Form
 from chunkwise.text.spans import Span
+
+_Built = TypeVar("_Built")
 
 FORMAT_VERSION = 1
 # A setting that a record lacks takes its default, unless it is listed here.
@@ -89,12 +92,12 @@ def to_dict(e: Any) -> dict[str, Any]:
     }
 
 
-def fields_in(source: str | bytes) -> dict[str, Any]:
-    """Read an Explanation's fields. Any that a later release has added are ignored."""
+def read(source: str | bytes, build: Callable[[dict[str, Any]], _Built]) -> _Built:
+    """Parse and check a record, and turn whatever is wrong with it into one clear error."""
     try:
         record = json.loads(source.lstrip("\ufeff") if isinstance(source, str) else source)
         check_format("This explanation", record["format_version"], FORMAT_VERSION)
-        return _fields(record)
+        return build(record)
     except ChunkwiseError:
         raise
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
@@ -112,7 +115,8 @@ def _outcome_as_dict(outcome: Outcome) -> dict[str, Any]:
     return {**dump(outcome), "explainability": score.to_dict() if score else None}
 
 
-def _fields(record: dict[str, Any]) -> dict[str, Any]:
+def fields_of(record: dict[str, Any]) -> dict[str, Any]:
+    """Read an Explanation's fields. Any that a later release has added are ignored."""
     plain = load(record, _PlainFields)
     first, *others = (_outcome(each, plain.text) for each in (record, *record["other_labels"]))
     outcomes = {each.label: each for each in (first, *others) if each.rival is None}

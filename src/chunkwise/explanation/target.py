@@ -8,9 +8,9 @@ import numpy as np
 
 from chunkwise.arrays import Floats
 from chunkwise.errors import InputError, brief, listed
-from chunkwise.models.outputs import PROBABILITY_FLOOR, Outputs, index_of_label
+from chunkwise.models.outputs import PLAIN_SCALES, PROBABILITY_FLOOR, Outputs, index_of_label
 
-LINEAR_SCALES = ("logit", "score")  # on which a contrast is the difference of two scores
+LINEAR_SCALES = ("logit", *PLAIN_SCALES)  # on which a contrast is the difference of two scores
 DO_NOT_COMPETE = (
     "This model's labels do not compete, so none is chosen instead of another; explain each by "
     "itself."

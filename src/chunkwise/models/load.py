@@ -43,6 +43,9 @@ def load_model(
     hypothesis_template: str | None = None,
     prompt: str | os.PathLike[str] | Sequence[Mapping[str, str] | str] | None = None,
     parse: object = None,
+    answer_tokens: int | None = None,
+    measure: str | None = None,
+    still_made: object = None,
     protocol: str | None = None,
     served_model: str | None = None,
     request: object = None,
@@ -56,7 +59,7 @@ def load_model(
     timeout: float | None = None,
     allow_pickle: bool = False,
 ) -> TextModel:
-    """Load a classifier once, to explain many texts or rows with it.
+    """Load a model once, to explain many texts, rows or answers with it.
 
     Args:
         model: A Hugging Face name, folder (an adapter's, SetFit's or ONNX too), pipeline or
@@ -64,7 +67,9 @@ def load_model(
             of texts or of a DataFrame; a fitted scikit-learn, LightGBM, XGBoost, CatBoost,
             statsmodels, optbinning or InterpretML model, or its file; a ``package.module:object``
             that names any of these; or an endpoint's URL. With ``outputs="similarity"``, a sentence
-            encoder or its name, or a function that embeds a list of texts.
+            encoder or its name, or a function that embeds a list of texts. A language model with a
+            ``prompt`` and no ``labels`` is for ``cw.explain_answer``, as is any model with
+            ``outputs="answers"``.
     """
     return load(model, gathered(ModelOptions, locals()))
 

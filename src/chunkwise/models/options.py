@@ -6,13 +6,15 @@ from typing import Any
 
 from chunkwise.errors import InputError, brief
 from chunkwise.models.cache_file import cache_path
+from chunkwise.models.generative import MOST_ANSWER_TOKENS
 from chunkwise.models.outputs import Kind
 from chunkwise.models.prompt import prompt_text
 from chunkwise.models.ratings import Ratings
 from chunkwise.models.verdicts import parse_option
 from chunkwise.options import check_each, one_of, option, whole
 
-_OUTPUTS = ("probabilities", "logits", "scores", "similarity")
+_OUTPUTS = ("probabilities", "logits", "scores", "similarity", "answers")
+_MEASURES = ("log-probability", "regeneration")
 _FOR_EVERY_MODEL = ("window", "batch_size", "allow_pickle", "name", "cache")
 
 
@@ -52,7 +54,8 @@ class ModelOptions:
 
     outputs: str | None = option(
         None,
-        "What the model returns: probabilities, logits or scores; or similarity, if it embeds.",
+        "What the model returns: probabilities, logits or scores; similarity, if it embeds; or "
+        "answers, if it writes them.",
         one_of(_OUTPUTS),
     )
     labels: tuple[str, ...] | None = option(
@@ -93,6 +96,23 @@ class ModelOptions:
         parse_option,
         "TEXT",
     )
+    answer_tokens: int | None = option(
+        None,
+        "The most tokens that a model with no labels may write; by default 256.",
+        whole(1, MOST_ANSWER_TOKENS),
+    )
+    measure: str | None = option(
+        None,
+        "How a served model's answer is scored: log-probability, the default where the server can "
+        "give it; or regeneration, which asks again and looks for each statement.",
+        one_of(_MEASURES),
+    )
+    still_made: Any = option(
+        None,
+        "For regeneration: a function of a statement and a new answer, which says whether that "
+        "still makes it; or its name, as package.module:function.",
+        metavar="FUNCTION",
+    )
     protocol: str | None = option(
         None, "An endpoint's protocol: huggingface, tei, openai, vllm, mlflow or kserve."
     )
@@ -131,6 +151,11 @@ class ModelOptions:
 
     def __post_init__(self) -> None:
         check_each(self)
+
+    @property
+    def writes_answers(self) -> bool:
+        """A language model that is given no labels to choose among writes its own answer."""
+        return self.outputs == "answers" or (self.prompt is not None and self.labels is None)
 
     def allow(self, kind_of_model: str, *names: str) -> None:
         """Refuse options that would do nothing for a kind of model."""

@@ -15,6 +15,8 @@ from chunkwise.notes import Note
 # "one-hot probabilities" stand for hard labels: the model says which, and not how surely.
 # "reasoned probabilities" are those of a verdict after one line of reasoning. Their mean over such
 # lines is the verdict's probability, whereas the mean of their log-odds is not its log-odds.
+# "log-likelihoods" are those of a given answer's parts, and "restatements" say whether a fresh
+# answer still makes each of its statements.
 Kind = Literal[
     "logits",
     "multi-label logits",
@@ -23,8 +25,12 @@ Kind = Literal[
     "one-hot probabilities",
     "reasoned probabilities",
     "scores",
+    "log-likelihoods",
+    "restatements",
 ]
 SCALES = ("log-odds", "probability", "logit", "score")
+ANSWER_SCALES = LOG_PROBABILITY, STATEMENTS_MADE = "log-probability", "statements made"
+PLAIN_SCALES = ("score", *ANSWER_SCALES)  # whose scores give no label a probability
 # Probabilities are kept this far from 0 and 1, whose log-odds are infinite.
 PROBABILITY_FLOOR = 1e-9
 # Past this a float32 probability has too few digits left to compare.
@@ -52,6 +58,8 @@ _SCALES_OF: dict[Kind, tuple[str, ...]] = {
     "one-hot probabilities": ("probability", "log-odds"),
     "reasoned probabilities": ("probability", "log-odds"),
     "scores": ("score",),
+    "log-likelihoods": (LOG_PROBABILITY,),
+    "restatements": (STATEMENTS_MADE,),
 }
 
 
@@ -144,8 +152,8 @@ class Outputs:
         offered = _SCALES_OF[self.kind]
         if scale is None:
             return offered[0]
-        check_choice("scale", scale, SCALES)
         if scale not in offered:
+            check_choice("scale", scale, SCALES)
             raise InputError(
                 f"This model gives {self.kind}, which have no {scale} scale; use "
                 f"{' or '.join(offered)}."
@@ -155,7 +163,7 @@ class Outputs:
     def on(self, scale: str) -> Floats:
         """Return the scores on a scale: (texts, labels)."""
         is_as_given = scale == "probability" and self.kind.endswith("probabilities")
-        if is_as_given or scale in ("logit", "score"):
+        if is_as_given or scale in ("logit", *PLAIN_SCALES):
             return self.values
         return sigmoid(self._log_odds()) if scale == "probability" else self._log_odds()
 
@@ -180,7 +188,7 @@ class Outputs:
             place = (self.values - self.limits[0]) / self.span
             place = np.clip(place, *sigmoid(np.array([-SUREST_LOG_ODDS, SUREST_LOG_ODDS])))
             return np.log(place / (1 - place))
-        if self.kind == "scores":
+        if self.resolve_scale(None) in PLAIN_SCALES:
             return self.values
         return np.clip(self.on("log-odds"), -SUREST_LOG_ODDS, SUREST_LOG_ODDS)
 
@@ -189,10 +197,7 @@ class Outputs:
         found = np.zeros((len(self.values), 2, len(self.labels)))
         if bounded := [at for at, meta in enumerate(self.metadata) if meta.low]:
             ends = np.array([(self.metadata[at].low, self.metadata[at].high) for at in bounded])
-            if scale not in (
-                "log-odds",
-                "score",
-            ):  # such a model's logits are its log-probabilities
+            if scale not in ("log-odds", *PLAIN_SCALES):  # its logits are its log-probabilities
                 ends = sigmoid(ends) if scale == "probability" else -np.logaddexp(0, -ends)
             found[bounded] = (ends - self.on(scale)[bounded, None]) * [[-1], [1]]
         return np.maximum(found, 0)
@@ -289,8 +294,8 @@ def matching_label(name: str, labels: tuple[str, ...]) -> str | None:
 
 def probabilities_of(scores: Floats, scale: str, exclusive: bool) -> Floats | None:
     """Turn one text's scores on a scale into probabilities. Plain scores have none."""
-    if scale in ("score", "probability"):
-        return None if scale == "score" else scores
+    if scale in (*PLAIN_SCALES, "probability"):
+        return scores if scale == "probability" else None
     return softmax(scores) if scale == "logit" and exclusive else sigmoid(scores)
 
 

@@ -1,0 +1,1 @@
+"""Explaining a generated answer, statement by statement."""
