@@ -128,13 +128,26 @@ def estimates(
     estimator, calls = choose(game, name, budget, tolerance)
     base, _ = game.ends()
     focus = check_whole("focus", focus, 0, len(base) - 1)
-    goal = Goal(calls, tolerance, focus, np.random.default_rng(seed), top_k, beyond_budget)
-    for estimate in estimator.rounds(game, goal):
+    history = game.history
+    if history.seed is None:
+        history.seed = seed
+    rng = np.random.default_rng(history.seed if estimator.has_fixed_draws else seed)
+    made, estimate = history.results.get(focus, (0, None))
+    if estimate and game.is_resumed and made == game.calls:
+        is_trusted = estimate.is_searched and not estimate.is_unreliable
+        if made >= calls or (is_trusted and estimate.relative_error(focus) <= tolerance):
+            yield estimate
+            return
+    for estimate in estimator.rounds(
+        game, Goal(calls, tolerance, focus, rng, top_k, beyond_budget)
+    ):
         if game.is_complete:
             yield replace(estimate, surrogate=game)
         else:
             estimate = allowing_for_exceptions(estimate, game, focus)
-            yield replace(estimate, is_searched=is_searched(game))
+            yield (estimate := replace(estimate, is_searched=is_searched(game)))
+    if estimate and not game.is_complete:
+        history.results[focus] = game.calls, estimate
 
 
 def is_within(error: float, tolerance: float) -> bool:

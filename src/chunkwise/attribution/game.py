@@ -7,14 +7,18 @@ to the tolerance. A *call* is the scoring of one coalition.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import monotonic
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from chunkwise.arrays import Floats, Indices, Masks
 from chunkwise.errors import ModelError, describe
+
+if TYPE_CHECKING:
+    from chunkwise.attribution.regression import PairSampler
 
 GameFunction = Callable[[Masks], ArrayLike]  # -> (coalitions,) or (coalitions, outputs)
 Scorer = Callable[[Masks], Floats]  # -> (coalitions, outputs)
@@ -172,16 +176,29 @@ def is_tied(scores: Floats) -> bool:
     return len(scores) - len(np.unique(scores)) >= max(_SHARE_TIED * len(scores), 3)
 
 
+@dataclass
+class History:
+    """What is known of one game. An estimate that is given it starts from there."""
+
+    scores: dict[bytes, Floats] = field(default_factory=dict)  # by coalition, in the order scored
+    extra: dict[bytes, Floats] = field(default_factory=dict)  # that no estimate rests on
+    tests: set[bytes] = field(default_factory=set)  # drawn at random, to test a fit
+    sampler: "PairSampler | None" = None  # of the random pairs, if a regression has needed some
+    seed: int | None = None  # of the first estimate
+    # For each focus, the last estimate that stopped of itself, and the calls made by then.
+    results: dict[int, tuple[int, Estimate]] = field(default_factory=dict)
+
+
 class CachedGame(Game):
     """A game that wraps a function, checks its answers, and never scores a coalition twice."""
 
-    def __init__(self, game: GameFunction, players: int) -> None:
-        self._game, self.players = game, players
+    def __init__(self, game: GameFunction, players: int, history: History | None = None) -> None:
+        self._game, self.players, self.history = game, players, history or History()
         if isinstance(game, Game):
             self.seconds, self.affordable = game.seconds, game.affordable
             self.is_smooth = game.is_smooth
-        self._scores: dict[bytes, Floats] = {}
-        self._extra: dict[bytes, Floats] = {}
+        self._scores, self._extra = self.history.scores, self.history.extra
+        self.is_resumed = bool(self._scores)
         self._seconds_taken = 0.0
         self.output_shape: tuple[int, ...] | None = None
 
@@ -210,6 +227,11 @@ class CachedGame(Game):
         """Return the coalitions scored so far, in the order in which they were scored."""
         packed = np.frombuffer(b"".join(self._scores), np.uint8).reshape(self.calls, -1)
         return np.unpackbits(packed, axis=1, count=self.players).view(bool)
+
+    def seen_from_ends(self) -> Masks:
+        """Return the empty and the full coalition, and then the others scored so far."""
+        ends = empty_and_full(self.players)
+        return np.concatenate([ends, unseen_among(self.seen(), ends)])
 
     def __call__(self, masks: Masks) -> Floats:
         keys = coalition_keys(masks)

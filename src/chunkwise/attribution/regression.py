@@ -137,6 +137,10 @@ class PairSampler:
         self._drawn = [np.empty((0, players), dtype=bool) for _ in self._sizes]
         self._favoured: Floats | None = None
 
+    @property
+    def pairs(self) -> int:
+        return sum(map(len, self._drawn))
+
     def favour(self, misfit: Floats) -> None:
         """Draw more of the sizes where residuals are large (Neyman allocation).
 
@@ -162,7 +166,7 @@ class PairSampler:
     def _allocate(self, pairs: int) -> Indices:
         """Return how many of the pairs each stratum should hold."""
         counts: Indices = np.array([len(drawn) for drawn in self._drawn])
-        if (favoured := self._favoured) is not None:
+        if (favoured := self._favoured) is not None and pairs > counts.sum():
 
             def at_level(level: int) -> Indices:
                 wanted = np.clip(level * favoured / favoured.sum(), counts, self._available)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from chunkwise.arrays import Floats, Masks
-from chunkwise.attribution.game import Game, Scorer
+from chunkwise.attribution.game import CachedGame, Game, History, Scorer
 from chunkwise.explanation.bounds import ScoreBounds
 from chunkwise.explanation.shortcuts import ClosedSolution, Shortcut
 from chunkwise.explanation.target import Target
@@ -31,6 +31,19 @@ class ModelGame(Game):
     chunk_of: list[int]  # the chunk that each player is, or is part of
     target: Target
     bounds: ScoreBounds | None = None  # if the model's scores may be rounded or only bounded
+    _history: tuple[Target, History] | None = None
+
+    def remembering(self) -> CachedGame:
+        """Return this game with its history: estimates start from whatever is scored through it.
+
+        The history lasts as long as the target, so each explanation begins afresh.
+        """
+        if self._history is None or self._history[0] is not self.target:
+            self._history = self.target, History()
+        return CachedGame(self, self.players, self._history[1])
+
+    def remember(self, history: History) -> None:
+        self._history = self.target, history
 
     @property
     def closed_form(self) -> ClosedSolution | None:

@@ -19,7 +19,7 @@ from chunkwise.attribution.estimators import (
     unsearched_advice,
 )
 from chunkwise.attribution.exception_search import exception_bound
-from chunkwise.attribution.game import TIE, CachedGame, Estimate, Scorer, TopK
+from chunkwise.attribution.game import TIE, CachedGame, Estimate, History, Scorer, TopK
 from chunkwise.errors import InputError, counted
 from chunkwise.explanation.drafts import DraftShortcut
 from chunkwise.explanation.game import CallRequest, DifferentiableGame, ModelGame
@@ -164,7 +164,10 @@ class Shapley(Method):
     def rounds(
         self, game: ModelGame, query: Query, settings: MethodSettings, calls: int, seed: int
     ) -> Iterator[Attributions]:
-        if query.first_look and (rough := self._first_look(game, query, settings, calls, seed)):
+        """Start from all that earlier runs scored of this game, which counts within ``calls``."""
+        remembering = game.remembering()
+        wants_look = query.first_look and not remembering.is_resumed
+        if wants_look and (rough := self._first_look(game, query, settings, calls, seed)):
             yield rough
 
         def estimate(
@@ -174,7 +177,7 @@ class Shapley(Method):
             return estimates(of, settings.estimator, *goal)
 
         task = Task(
-            game=CachedGame(game, game.players),
+            game=remembering,
             calls=calls,
             least_calls=self.request(game, settings).least,
             tolerance=settings.tolerance,
@@ -183,8 +186,11 @@ class Shapley(Method):
             rng=np.random.default_rng([seed, 1]),
             estimate=estimate,
         )
+        if not remembering.is_resumed:  # one round alone is a preview, which must change no result
+            game.remember(History())
         for found, tried in solve(task, _shortcuts_for(game, settings, calls)):
             yield self._attributions(found, tried)
+            game.remember(remembering.history)
 
     def _attributions(self, found: Round, tried: tuple[ShortcutUse, ...]) -> Attributions:
         estimate, game = found.estimate, found.game

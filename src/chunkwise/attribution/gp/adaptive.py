@@ -23,6 +23,7 @@ from chunkwise.attribution.game import (
     Estimate,
     Goal,
     Scorer,
+    coalition_keys,
     empty_and_full,
     is_tied,
     plain_sum,
@@ -54,10 +55,14 @@ _WIDER_FOR_A_BLACK_BOX = 1.25
 # Before stopping early, this share of further calls is drawn at random to test the process.
 _SHARE_CHECKED = 0.06
 _FOLDS = 3
+_FITS_FROM_THE_PRIOR, _UNTESTED = 2, 0.25
 
 
 def adaptive_estimates(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
     """Yield the process's estimates while the game looks smooth, and sampled ones after that."""
+    if game.history.sampler:  # an earlier estimate found that it jumps
+        yield from cross_fitted_estimates(game, goal)
+        return
     for estimate in _while_smooth(game, goal):
         if not estimate.is_unreliable:
             yield estimate
@@ -77,7 +82,8 @@ def _while_smooth(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
     The priors and weights were tuned on the games in tests/golden and on other reviews and
     abstracts. Smaller rounds would save 3% of the calls for twice the arithmetic.
     """
-    budget, tolerance, focus, rng = goal.budget, goal.tolerance, goal.focus, goal.rng
+    tolerance, focus, rng = goal.tolerance, goal.focus, goal.rng
+    budget = max(goal.budget, game.calls) if game.is_resumed else goal.budget
     players, effort = game.players, effort_for(game.seconds, game.players)
     search = _Search(game, goal, effort)
     limit = MOST_CALLS if budget >= MOST_CALLS + least_budget(players) else budget
@@ -87,6 +93,8 @@ def _while_smooth(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
     least_growth, most_growth = effort.growth
     if goal.top_k:  # any round may be the last, so they start sooner and stay small
         calls, least_growth, most_growth = 3 * players // 2 + 6, 1.15, _GROWTH_WHILE_SETTLING
+    if game.is_resumed:
+        calls, limit = max(calls, game.calls), max(limit, game.calls)
     calls, is_unreliable = min(calls, limit), False
     rough = search.extend_to(calls)
     while True:
@@ -149,8 +157,8 @@ class _Search:
         self._game, self._focus, self._rng, players = game, goal.focus, goal.rng, game.players
         self._top_k, self._effort = goal.top_k, effort
         self._emphasis: Floats | None = None
-        self._seen = empty_and_full(players)
-        base, full = game(self._seen)
+        self._seen = game.seen_from_ends() if game.is_resumed else empty_and_full(players)
+        base, full = game.ends()
         self._total = full - base
         self._posterior = Posterior(GaussianProcess.prior(players), self._seen)
         self._values: ValuePosterior | None = None
@@ -159,6 +167,8 @@ class _Search:
 
     def extend_to(self, calls: int) -> Estimate:
         """Choose and make a round of calls, up to ``calls`` in all. Return a rough estimate."""
+        if calls == len(self._seen):
+            return self._extend(self._seen[:0], None)
         with one_thread():
             new, tested_covariance = self._choose(calls - len(self._seen))
         return self._extend(new, tested_covariance)
@@ -172,22 +182,23 @@ class _Search:
             after = ValuePosterior(Posterior(self._posterior.process, seen), reference)
             return self._extend(new, after.covariance)
 
-    def _extend(self, new: Masks, tested_covariance: Floats) -> Estimate:
+    def _extend(self, new: Masks, tested_covariance: Floats | None) -> Estimate:
         """Make some calls, refit, and return a rough estimate.
 
         ``tested_covariance`` is the values' covariance after these calls, under the previous fit.
         """
         known, focus = len(self._seen), self._focus
         self._seen, calls = np.concatenate([self._seen, new]), known + len(new)
-        scores, half_range = scaled(self._game(self._seen))
+        scores, half_range = scaled(self._game(self._seen), self._focus)
         with one_thread():
-            surprise = self._posterior.surprise(scores[:known], new, scores[known:])
-            if not self._values and calls >= _CALLS_PER_PLAYER_BEFORE_STOPPING * new.shape[1]:
-                # How the bare prior did says little about a fit to this many calls.
-                surprise = np.zeros_like(surprise)
-            process = fitted(
-                self._posterior.process, self._seen, scores[:, focus], self._effort, self._rng
-            )
+            # How the bare prior did says little about a fit to many calls.
+            is_tested = self._values or calls < _CALLS_PER_PLAYER_BEFORE_STOPPING * new.shape[1]
+            surprise = np.zeros(scores.shape[1])
+            if is_tested and len(new):
+                surprise = self._posterior.surprise(scores[:known], new, scores[known:])
+            process = self._posterior.process
+            for _ in range(1 if len(new) else _FITS_FROM_THE_PRIOR):
+                process = fitted(process, self._seen, scores[:, focus], self._effort, self._rng)
             self._posterior = posterior = Posterior(process, self._seen)
             self._values = of_values = ValuePosterior(
                 posterior, reference_for(new.shape[1], calls, self._rng)
@@ -197,6 +208,8 @@ class _Search:
                 overfit *= _WIDER_FOR_A_BLACK_BOX**2
             own = _WEIGHT_OF_FITTED * overfit * posterior.misfit(scores) * half_range**2
             tested = _WEIGHT_OF_TESTED * overfit * surprise * half_range**2
+            if tested_covariance is None:  # no new calls, so the fit stands for the test as well
+                tested_covariance, tested = of_values.covariance, _UNTESTED * own
             variance = np.outer(np.diag(of_values.covariance), own)
             variance += np.outer(np.diag(tested_covariance), tested)
             variance = np.maximum(variance, 0)
@@ -213,18 +226,27 @@ class _Search:
 
     def is_surprised(self, budget: int) -> bool:
         """Say whether the process predicts a few random coalitions far worse than it should."""
-        calls, players = self._seen.shape
+        (calls, players), tests = self._seen.shape, self._game.history.tests
+        if 2 * len(tests) >= _SHARE_CHECKED * calls:  # an earlier estimate's will do
+            is_test = np.array([key in tests for key in coalition_keys(self._seen)])
+            with one_thread():
+                rest = Posterior(self._posterior.process, self._seen[~is_test])
+            return self._misses_badly(rest, self._seen[is_test])
         sizes = self._rng.integers(1, players, 8 * calls)
         unseen = unseen_among(random_coalitions(sizes, players, self._rng), self._seen)
-        new = unseen[: min(round(_SHARE_CHECKED * calls), budget - calls)]
+        new = unseen[: min(round(_SHARE_CHECKED * calls), max(budget - calls, 0))]
+        tests.update(coalition_keys(new))
+        return self._misses_badly(self._posterior, new)
+
+    def _misses_badly(self, posterior: Posterior, new: Masks) -> bool:
         if not len(new):
             return False
-        raw = self._game(self._seen)[:, [self._focus]]
+        raw, calls = self._game(posterior.seen)[:, [self._focus]], len(posterior.seen)
         scores, half_range = scaled(raw)
         new_scores = (self._game(new)[:, [self._focus]] - raw[0]) / half_range + scores[0]
         with one_thread():
-            expected = self._posterior.misfit(scores) * (1 + _OVERFITTED_CALLS / calls)
-            surprise = self._posterior.surprise(scores, new, new_scores)
+            expected = posterior.misfit(scores) * (1 + _OVERFITTED_CALLS / calls)
+            surprise = posterior.surprise(scores, new, new_scores)
         # A false alarm quadruples the calls, and the mean of a few squares has a long tail.
         return bool(surprise[0] > (4 + 30 / len(new)) * expected[0] + ROUNDING)
 
@@ -249,7 +271,7 @@ class _Search:
 
     def additive_fit(self) -> Floats | None:
         """Return each player's weight if every score seen is a plain sum, as in a linear model."""
-        scores, half_range = scaled(self._game(self._seen))
+        scores, half_range = scaled(self._game(self._seen), self._focus)
         calls, players = self._seen.shape
         if calls < 2 * players + 8:
             return None
@@ -263,7 +285,7 @@ class _Search:
 
     def solved(self, error: float) -> tuple[Estimate, Scorer, Floats]:
         """Return the surrogate's values, the surrogate, and the values of what it misses."""
-        scores, half_range = scaled(self._game(self._seen))
+        scores, half_range = scaled(self._game(self._seen), self._focus)
         with one_thread():
             mean = self._posterior.surrogate(scores * half_range)
             smooth, surrogate = mean.solved(self._focus, error, self._rng)
@@ -274,7 +296,7 @@ class _Search:
 
     def _choose(self, count: int) -> tuple[Masks, Floats]:
         values, costs = self._values, self._game.costs
-        if values is None and costs(self._seen) is not None:
+        if values is None and (len(self._seen) > 2 or costs(self._seen) is not None):
             reference = reference_for(self._seen.shape[1], count, self._rng)
             values = ValuePosterior(self._posterior, reference)
         if values:

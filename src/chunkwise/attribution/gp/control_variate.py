@@ -43,6 +43,7 @@ from chunkwise.attribution.gp.surrogate import Surrogate
 from chunkwise.attribution.regression import (
     PairSampler,
     Sample,
+    least_budget,
     regress_pairs,
     rising_budgets,
     unseen_jump,
@@ -78,7 +79,8 @@ def cross_fitted_estimates(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
     calls = _CALLS_PER_PLAYER_BEFORE_STOPPING * players if goal.tolerance else goal.budget
     found: _Fit | None = None
     while True:
-        calls = min(max(calls, game.calls + 2 * players + 6), goal.budget_for(game))
+        least = 0 if draws.has_sample and not found else 2 * players + 6
+        calls = min(max(calls, game.calls + least), goal.budget_for(game))
         sample = draws.grow_to(calls)
         found = _cross_fitted(game, sample, goal, found)
         is_enough = found.estimate.relative_error(focus) <= goal.tolerance
@@ -91,12 +93,20 @@ def cross_fitted_estimates(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
         calls = calls * 3 // 2
 
 
+def _sampler_of(game: CachedGame, goal: Goal) -> PairSampler:
+    """Return the one sampler of a game, so that every focus shares its pairs."""
+    game.history.sampler = game.history.sampler or PairSampler(game.players, goal.rng)
+    return game.history.sampler
+
+
 class _Draws:
     """Draws and scores random pairs, together with any probes that a black box needs."""
 
     def __init__(self, game: CachedGame, goal: Goal) -> None:
         self._game, self._rng = game, goal.rng
-        self._sampler, self._pairs = PairSampler(game.players, goal.rng), 0
+        self._sampler = sampler = _sampler_of(game, goal)
+        self._pairs, self.has_sample = sampler.pairs, sampler.pairs > 0
+        self._sample = sampler.grow_to(self._pairs)
 
     def grow_to(self, calls: int) -> Sample:
         game = self._game
@@ -157,7 +167,7 @@ def _with_process(
     expected error, which says how accurately to solve the surrogate.
     """
     seen = np.concatenate([masks, unseen_among(game.seen(), masks)])[:MOST_CALLS]
-    scores, half_range = scaled(game(seen))
+    scores, half_range = scaled(game(seen), goal.focus)
     with one_thread():
         prior, effort = GaussianProcess.prior(game.players), effort_for(game.seconds, game.players)
         rows = rows_for_step_game(len(seen), goal.rng)
@@ -178,10 +188,15 @@ def _with_process(
 def controlled_estimates(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
     """Yield estimates of a game of many players, for rising budgets."""
     players, focus = game.players, goal.focus
-    sampler, control = PairSampler(players, goal.rng), _PoolingControl(players)
+    sampler, control = _sampler_of(game, goal), _PoolingControl(players)
     controlled: Estimate | None = None
     # Early rounds show which sizes the model fits worst, so they are made even with no tolerance.
-    for budget in rising_budgets(players, goal.budget, tolerance=1):
+    drawn = 2 * sampler.pairs + 2
+    most = goal.budget - (game.calls - drawn if game.is_resumed else 0)
+    budgets = rising_budgets(players, max(most, least_budget(players)), tolerance=1)
+    if sampler.pairs:
+        budgets = [drawn, *(budget for budget in budgets if budget > drawn + 1)]
+    for budget in budgets:
         sample = sampler.grow_to(budget // 2 - 1)
         masks = sample.with_complements()
         scores = game(masks)
@@ -196,7 +211,7 @@ def controlled_estimates(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
             estimate = controlled
         estimate = allowing_for_exceptions(estimate, game, focus)
         may_stop = jump is None or game.calls >= _CALLS_PER_PLAYER_IF_TIED * players
-        is_settled = may_stop and budget < goal.budget and goal.is_settled_by(estimate)
+        is_settled = may_stop and budget < budgets[-1] and goal.is_settled_by(estimate)
         yield replace(estimate, is_settled=is_settled)
         is_enough = goal.tolerance > 0 and estimate.relative_error(focus) <= goal.tolerance
         if is_settled or (may_stop and is_enough):
@@ -219,7 +234,7 @@ class _PoolingControl:
         plain: Estimate,
         goal: Goal,
     ) -> Estimate:
-        (scores, half_range), sizes, focus = scaled(raw), masks.sum(axis=1), goal.focus
+        (scores, half_range), sizes, focus = scaled(raw, goal.focus), masks.sum(axis=1), goal.focus
         misfit = self.misfit[sizes]
         kept = masks.astype(np.float64)
         if jump is None:

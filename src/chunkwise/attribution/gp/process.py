@@ -231,11 +231,15 @@ def _prior_precision(players: int) -> Floats:
     return precision
 
 
-def scaled(scores: Floats) -> tuple[Floats, Floats]:
-    """Scale each output's scores to [-1, 1], as the priors assume. Also return its half range."""
-    low, high = scores.min(axis=0), scores.max(axis=0)
-    half_range = np.where(high > low, (high - low) / 2, 1.0)
-    return (scores - (low + high) / 2) / half_range, half_range
+def scaled(scores: Floats, focus: int = 0) -> tuple[Floats, Floats]:
+    """Scale the focus's scores to [-1, 1], as the priors assume. Also return each half range.
+
+    Every output is centred on the same two coalitions, so that outputs which add up to another
+    have values that add up to its values.
+    """
+    spread, own = np.ptp(scores, axis=0), scores[:, focus]
+    half_range = np.where(spread > 0, spread / 2, 1.0)
+    return (scores - (scores[own.argmin()] + scores[own.argmax()]) / 2) / half_range, half_range
 
 
 def fitted(

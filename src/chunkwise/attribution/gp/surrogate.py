@@ -121,7 +121,7 @@ class Surrogate:
         for after, before, of_sum in zip(
             toggled.by_sums, current.by_sums, self._of_sums, strict=True
         ):
-            values += (signed * (after - before)).T @ single(kept @ of_sum)
+            values += (signed * (after - before)).T @ kept @ of_sum
             values += (weights.T @ after).T * of_sum
         if not (kernel_terms := self._kernel_terms):
             return values
@@ -136,7 +136,7 @@ class Surrogate:
         after = spread_of(toggled.slope, sizes + joins, self.players, process.tilt)
         steep = (signed * (after * cosh - before)).T @ near + lean * ((weights * after).T @ near)
         smooth = (signed * (cosh - 1)).T @ near + lean * (weights.T @ near)
-        values += steep @ single(kernel_terms.steep) + smooth @ single(kernel_terms.smooth)
+        values += steep @ kernel_terms.steep + smooth @ kernel_terms.smooth
         return values
 
 
