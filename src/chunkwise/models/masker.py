@@ -66,12 +66,19 @@ class Masked:
 
 @dataclass(frozen=True)
 class Draft:
-    """A faster, approximate way to score coalitions of some spans."""
+    """A faster, approximate way to score coalitions of some spans.
+
+    The estimator learns how the model's scores follow from a draft's, and weighs the two by their
+    costs. Those are in units of a real pass with nothing hidden. They are reckoned and never
+    measured, so that a seed gives one result.
+    """
 
     name: str
     usual_error: float  # the error that it adds to the values, relative to their size
     hide: Callable[[Masks], Masked]
-    costs: Callable[[Masks], Floats | None]  # of each coalition, or None if all cost the same
+    costs: Callable[[Masks], Floats | None]  # of each coalition
+    # Marks the coalitions whose draft is the model's own score, up to float32's rounding.
+    is_exact: Callable[[Masks], Masks] | None = None
 
 
 @dataclass(frozen=True)
@@ -126,6 +133,13 @@ class Masker:
     def hide(self, spans: Sequence[Span], removal: str, masks: Masks) -> Masked:
         """Hide, for each coalition, the spans that it does not keep."""
         return self.cut(list(compress(spans, ~kept)) for kept in masks)
+
+    def costs(self, spans: Sequence[Span], removal: str, masks: Masks) -> Floats | None:
+        """Reckon what ``hide`` costs for each coalition, where hiding nothing costs 1.
+
+        None means that all cost the same, or that they are paid for by the call.
+        """
+        return None
 
     def cut(self, cuts: Iterable[Sequence[Span]]) -> Masked:
         """Cut each list of spans in turn from what the model read, whatever the removal rule."""
