@@ -244,6 +244,12 @@ NAMED_KINDS = (
     ),
 )
 OBJECT_KINDS = (
+    ModelKind(
+        "a function that answers",
+        lambda model, options: options.outputs == "answers" and _is_plain_function(model, options),
+        "regeneration:AnsweringFunction",
+        ("outputs", "measure", "still_made"),
+    ),
     ModelKind("a loaded SetFit model", _is_setfit, "encoders:from_setfit", _READING),
     ModelKind(
         "a sentence encoder and its head", _is_encoder_and_head, "encoders:from_pair", _READING

@@ -125,7 +125,8 @@ class Outputs:
     @property
     def is_choice(self) -> bool:
         """Whether an answer is a choice already made, which asking again may overturn whole."""
-        return self.is_only_label or (self.rated_from or self.kind) == "reasoned probabilities"
+        kind = self.rated_from or self.kind
+        return self.is_only_label or kind in ("reasoned probabilities", "restatements")
 
     @property
     def has_unknown_unit(self) -> bool:
@@ -162,7 +163,8 @@ class Outputs:
 
     def on(self, scale: str) -> Floats:
         """Return the scores on a scale: (texts, labels)."""
-        is_as_given = scale == "probability" and self.kind.endswith("probabilities")
+        are_shares = self.kind.endswith("probabilities") or self.kind == "restatements"
+        is_as_given = scale == "probability" and are_shares
         if is_as_given or scale in ("logit", *PLAIN_SCALES):
             return self.values
         return sigmoid(self._log_odds()) if scale == "probability" else self._log_odds()
