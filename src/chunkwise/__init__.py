@@ -1,4 +1,4 @@
-"""Explain a classifier's decisions in chunks that a person can hold in mind."""
+"""Explain a model's decisions in chunks that a person can hold in mind."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from chunkwise import metrics
 from chunkwise.attribution.estimators import ShapleyValues, shapley
 from chunkwise.errors import ChunkwiseError, ChunkwiseWarning, InputError, ModelError, Stopped
+from chunkwise.explainers.answers.explainer import AnswerExplainer, explain_answer
 from chunkwise.explainers.rows.reasons import Reasons
 from chunkwise.explainers.text.explainer import Explainer, explain
 from chunkwise.explanation.answer import AnswerExplanation, Enough, Necessary, Statement
@@ -52,7 +53,7 @@ if TYPE_CHECKING:
     from chunkwise.tables.scorecard import Scorecard
 
 __all__ = [  # noqa: RUF022 (in the order of docs/api.md)
-    "Explainer", "RowExplainer",
+    "Explainer", "RowExplainer", "AnswerExplainer", "explain_answer",
     "explain", "explain_row", "explain_rows", "explain_corpus", "audit", "load_model", "shapley",
     "interaction_strength", "explainability", "metrics", "DomainSelector", "ConstructedFeatures",
     "Cache", "Note", "Progress", "TextModel", "ModelInfo", "Settings", "RowSettings",

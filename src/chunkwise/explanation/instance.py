@@ -8,9 +8,11 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from chunkwise.arrays import Floats
+from chunkwise.explanation.answer import Checks
 from chunkwise.explanation.evaluator import Evaluator
 from chunkwise.explanation.game import ModelGame
 from chunkwise.explanation.methods import METHODS, Method
+from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import Settings
 from chunkwise.models.outputs import Outputs, check_same_labels
 from chunkwise.notes import Note
@@ -105,10 +107,13 @@ class Instance:
     predictor: Predictor
     recorder: Recorder
     sampling: SamplingError | None = None
+    own_method: Method | None = None  # in place of the one that the settings name
+    # Turns the record of all the outputs into what this kind of input gives its user.
+    finish: Callable[[Explanation, Mapping[int, Checks]], Explanation] | None = None
 
     @property
     def method(self) -> Method:
-        return METHODS[self.settings.method]
+        return self.own_method or METHODS[self.settings.method]
 
     @property
     def is_exclusive(self) -> bool:

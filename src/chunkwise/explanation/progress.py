@@ -62,9 +62,18 @@ class CallCounter:
             self.report()
         self._batch_began = monotonic()
 
+    @property
+    def asked(self) -> int:
+        """The calls that would have been made with no cache."""
+        return self.calls + self.recalled
+
+    def add_tokens(self, tokens: int | None) -> None:
+        if tokens is not None:
+            self.tokens = (self.tokens or 0) + tokens
+
     def has_time_for(self, calls: int) -> bool:
         """Say whether so many more calls would be cheap. Cached answers count as calls."""
-        every = self.calls + self.recalled + calls
+        every = self.asked + calls
         return self.calls > 0 and self._seconds / self.calls * every <= CHEAP_SECONDS
 
     def stop(self) -> None:

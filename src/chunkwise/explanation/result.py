@@ -1,7 +1,7 @@
 """What is known of an explanation so far, and how that becomes an Explanation."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from chunkwise.arrays import Floats, Masks
 from chunkwise.attribution.estimators import is_within
 from chunkwise.attribution.game import plain_sum, relative_error
+from chunkwise.explanation.answer import Checks
 from chunkwise.explanation.bounds import chunks_widened
 from chunkwise.explanation.coalitions import EvaluatedCoalitions
 from chunkwise.explanation.instance import Instance, ModelDecision
@@ -58,6 +59,7 @@ class PartialResult:
     kept: EvaluatedCoalitions | None = None
     flip: Flip | None = None
     sufficient: Sufficient | None = None
+    checks: Mapping[int, Checks] = field(default_factory=dict)  # of an answer, by statement
     notes: tuple[Note, ...] = ()  # that the steps have added
     unfinished: Note | None = VALUES_UNFINISHED
     opener: Opener | None = None  # if some chunks are opened only on demand
@@ -146,7 +148,7 @@ class PartialResult:
         fields = instance.recorder.fields(query.scale)
         tried = [*fields.pop("shortcuts", ()), *(use for it in results for use in it.shortcuts)]
         kind = partial(UnopenedExplanation, opener=self.opener) if self.opener else Explanation
-        return kind(
+        found = kind(
             text=instance.input.text,
             label=outcomes[query.focus].label,
             predicted=self.whole.labels[self.decision.predicted],
@@ -170,6 +172,7 @@ class PartialResult:
             noise=self.noise.size(query.focus) if self.noise else 0.0,
             **fields,
         )
+        return instance.finish(found, self.checks) if instance.finish else found
 
     def _other_error(self) -> str | None:
         """Name the source of error that more calls would not lower, if there is one."""

@@ -13,7 +13,7 @@ from chunkwise.errors import InputError
 from chunkwise.models.base import TextModel
 from chunkwise.models.identity import digest
 from chunkwise.models.masker import BatchCounter
-from chunkwise.models.outputs import AnswerMetadata, Kind, Outputs
+from chunkwise.models.outputs import LOG_PROBABILITY, STATEMENTS_MADE, AnswerMetadata, Kind, Outputs
 from chunkwise.text.document import Document, ModelInput
 from chunkwise.text.spans import Span, owners, trimmed
 
@@ -63,13 +63,14 @@ class GenerativeModel(TextModel):
     """
 
     answer_tokens = USUAL_ANSWER_TOKENS  # the most that it may write
+    calls_to_prepare = 0  # the most that ``scorer`` makes
 
     def predict(self, inputs: Sequence[ModelInput], counter: BatchCounter) -> NoReturn:
         raise InputError(PICKS_NO_LABEL)
 
     @abstractmethod
-    def generate(self, item: ModelInput, counter: BatchCounter) -> Generation:
-        """Answer once, greedily. It counts as one call."""
+    def generate(self, item: ModelInput, counter: BatchCounter, most_tokens: int) -> Generation:
+        """Answer once, greedily, in at most so many tokens. It counts as one call."""
 
     @abstractmethod
     def scorer(self, answer: Answer, document: Document, counter: BatchCounter) -> "AnswerScorer":
@@ -102,6 +103,10 @@ class AnswerScorer(TextModel):
         members = np.equal.outer(self.statement_of, range(len(self.answer.statements)))
         values = np.column_stack([of_pieces.sum(axis=1), of_pieces @ members, of_pieces])
         return Outputs(self.labels, self.kind, values, metadata=tuple(metadata), are_targets=True)
+
+    @property
+    def scale(self) -> str:
+        return LOG_PROBABILITY if self.kind == "log-likelihoods" else STATEMENTS_MADE
 
     @property
     def identity(self) -> bytes:

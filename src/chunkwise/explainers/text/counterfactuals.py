@@ -25,7 +25,7 @@ from chunkwise.explanation.settings import Settings
 
 _Check = TypeVar("_Check", Flip, Sufficient)
 
-_MOST_SETS_KEPT = 3  # that the model is asked about, in search of a sufficient set
+MOST_SETS_KEPT = 3  # that the model is asked about, in search of a sufficient set
 _MOST_CANDIDATES = 12  # chunks, among which a flip is sought
 _MOST_SETS = 256  # of one size, that are compared by an estimate
 _MOST_SETS_IF_TRUE = comb(16, 8)
@@ -46,7 +46,7 @@ class Counterfactuals:
         is_free = is_enumerated and self._cuts_are_coalitions
         # Under the user's own budget, the sufficient set makes do with what the flip leaves.
         if self.seeks_sufficient and not (is_free or self.settings.budget):
-            reserve += _MOST_SETS_KEPT
+            reserve += MOST_SETS_KEPT
         return StepCalls(reserve=reserve)
 
     def apply(self, result: PartialResult, shares: Sequence[int]) -> PartialResult:
@@ -68,11 +68,11 @@ class Counterfactuals:
             spans = self.layout.cut(sorted(set(range(len(values))).difference(kept)))
             return self.predictor.rest_alone(spans, predicted, exclusive, result.calls_left())
 
-        flip, sufficient = _find_flip(values, margin, without, now, result.whole.labels), None
+        flip, sufficient = find_flip(values, margin, without, now, result.whole.labels), None
         if self.seeks_sufficient:
             is_exact = all(each.exact for each in result.attributions)
             is_true = is_exact and self._cuts_are_coalitions and len(self.layout.games) == 1
-            sufficient = _find_sufficient(values, margin, with_only, now, is_true)
+            sufficient = find_sufficient(values, margin, with_only, now, is_true)
         return replace(
             result, flip=_unless_noisy(result, flip), sufficient=_unless_noisy(result, sufficient)
         )
@@ -103,12 +103,13 @@ def _strongest_first(values: Floats) -> Indices:
     return np.argsort(-np.round(values / (abs(values).max() or 1), 9), kind="stable")
 
 
-def _find_flip(
+def find_flip(
     values: Floats,
     margin: Callable[[Masks], Floats],
     ask: Callable[[Sequence[int]], Prediction | None],
     now: Prediction,
     labels: tuple[str, ...],
+    may_cut_all: bool = False,
 ) -> Flip | None:
     """Try the likeliest set of each size, the smallest first. None means that none was tried.
 
@@ -139,7 +140,7 @@ def _find_flip(
         )
 
     # Some text is left to ask about, except that both chunks of a text of two may go.
-    most_cut = 2 if len(values) == 2 else len(values) - 1
+    most_cut = len(values) if may_cut_all or len(values) == 2 else len(values) - 1
     largest = min(MOST_CHUNKS_CUT, supporters, most_cut)
     flip, runners_up = None, []
     for size in range(1, largest + 1):
@@ -157,7 +158,7 @@ def _find_flip(
     return flip
 
 
-def _find_sufficient(
+def find_sufficient(
     values: Floats,
     margin: Callable[[Masks], Floats],
     ask: Callable[[Sequence[int]], Prediction | None],
@@ -196,7 +197,7 @@ def _find_sufficient(
         return next((size for size in sizes if likeliest(size)[1]), otherwise)
 
     found, fails = _confirmed(tuple(range(chunks)), now, now), 0
-    for _ in range(_MOST_SETS_KEPT):
+    for _ in range(MOST_SETS_KEPT):
         if found is None or len(found.chunks) == fails + 1:
             break
         kept, _ = likeliest(expected(fails, len(found.chunks)) if fails else 1)

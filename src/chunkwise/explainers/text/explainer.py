@@ -1,19 +1,22 @@
 """``cw.Explainer``, and ``cw.explain`` on top of it."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
 
-from chunkwise.errors import check_choice
+from chunkwise.errors import InputError, check_choice
 from chunkwise.explainers.text.holding import Holding
 from chunkwise.explainers.text.layout import TextRequest
 from chunkwise.explainers.text.prepared import PreparedText
-from chunkwise.explanation.cache import Cache, kept_in
+from chunkwise.explanation.cache import Cache, CacheEntries, kept_in
 from chunkwise.explanation.methods import METHODS
 from chunkwise.explanation.progress import Listener
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import Settings, named_settings, own_settings
 from chunkwise.models.base import TextModel
+from chunkwise.models.generative import PICKS_NO_LABEL, GenerativeModel
 from chunkwise.models.load import load_model
 from chunkwise.options import declared, documenting
 from chunkwise.progress import quiet_if
@@ -22,30 +25,14 @@ from chunkwise.text.document import Document
 from chunkwise.text.spans import Span, is_blank
 
 Given = str | tuple[str, str] | Mapping[str, Any] | Sequence[Mapping[str, Any]]
+CacheOrPath = Cache | str | os.PathLike[str] | None
 _Chunking = CustomSplitter | list[Any] | None  # the user's own splitter or spans, if any
 
 
-class Explainer:
-    """An explainer of texts: a model that is loaded once, and options that are checked once.
+class PreparedModel(ABC):
+    """What the explainers of texts and of answers share: a model and options, checked once."""
 
-    Explaining one text never changes the result for another, so an explainer can be kept for as
-    long as the model is.
-
-    Args:
-        model: Anything that ``cw.load_model`` takes or returns.
-        label: The label to explain, by name or index; by default the predicted one.
-        cache: As for ``cw.explain``.
-        options: Any other options of ``cw.explain``, except ``progress``.
-    """
-
-    def __init__(
-        self,
-        model: object,
-        *,
-        label: str | int | None = None,
-        cache: Cache | str | os.PathLike[str] | None = None,
-        **options: Any,
-    ) -> None:
+    def __init__(self, model: object, cache: CacheOrPath, options: Mapping[str, Any]) -> None:
         known = declared(Settings)
         for name in options:
             check_choice("option", name, known)
@@ -59,27 +46,73 @@ class Explainer:
         path = cache if isinstance(cache, str | os.PathLike) else None
         self._cache = Cache.checked(cache) if path is None else None
         self._given_model = model  # by which a cache in memory knows it
-        self._set_up(load_model(model, cache=path), settings, chunking, label)
+        self._set_up(self._load(model, path), settings, chunking)
 
     @classmethod
     def from_settings(
         cls, model: TextModel, settings: Settings, splitter: CustomSplitter | None = None
-    ) -> "Explainer":
+    ) -> Self:
         """Make an explainer from options that a job or a server has already checked."""
         explainer = cls.__new__(cls)
         explainer._cache = None
-        explainer._set_up(model, settings, splitter, label=None)
+        explainer._set_up(model, settings, splitter)
         return explainer
 
-    def _set_up(
-        self, model: TextModel, settings: Settings, chunking: _Chunking, label: str | int | None
-    ) -> None:
-        # A method that cannot serve this model is refused here, and not once for each text.
-        METHODS[settings.method].removal(model, settings)
-        self.model, self.settings, self.label, self._chunking = model, settings, label, chunking
-
     def __repr__(self) -> str:
-        return f"<Explainer of {self.model.info.name!r}, by {self.settings.by}>"
+        return f"<{type(self).__name__} of {self.model.info.name!r}, by {self.settings.by}>"
+
+    def _load(self, model: object, cache: str | os.PathLike[str] | None) -> TextModel:
+        return load_model(model, cache=cache)
+
+    @abstractmethod
+    def _check(self) -> None:
+        """Refuse a model or settings that cannot serve, here and not once for each text."""
+
+    def _set_up(self, model: TextModel, settings: Settings, chunking: _Chunking) -> None:
+        self.model, self.settings, self._chunking = model, settings, chunking
+        self._check()
+
+    def _request(self, document: Document, spans: list[Span] | None = None) -> TextRequest:
+        if spans is None and isinstance(self._chunking, CustomSplitter):
+            spans = _own_chunks(document, self._chunking)
+        elif spans is None and self._chunking is not None:
+            spans = checked_spans(document.text, self._chunking)
+        return TextRequest(document, self.settings, spans, self._chunking is None)
+
+    def _entries(self, key: Hashable) -> CacheEntries | None:
+        return None if self._cache is None else kept_in(self._cache, self._given_model, key)
+
+
+class Explainer(PreparedModel):
+    """An explainer of texts: a model that is loaded once, and options that are checked once.
+
+    Explaining one text never changes the result for another, so an explainer can be kept for as
+    long as the model is.
+
+    Args:
+        model: Anything that ``cw.load_model`` takes or returns.
+        label: The label to explain, by name or index; by default the predicted one.
+        cache: As for ``cw.explain``.
+        options: Any other options of ``cw.explain``, except ``progress``.
+    """
+
+    label: str | int | None = None
+
+    def __init__(
+        self,
+        model: object,
+        *,
+        label: str | int | None = None,
+        cache: CacheOrPath = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(model, cache, options)
+        self.label = label
+
+    def _check(self) -> None:
+        if isinstance(self.model, GenerativeModel):
+            raise InputError(PICKS_NO_LABEL)
+        METHODS[self.settings.method].removal(self.model, self.settings)
 
     def explain(
         self,
@@ -119,32 +152,26 @@ class Explainer:
             shares_cache: Whether answers are shared with other texts, such as edits of this one.
         """
         document, settings = Document.of(text), self.settings
-        keeps_separators = self._chunking is None
-        if spans is None and isinstance(self._chunking, CustomSplitter):
-            spans = self._own_chunks(document, self._chunking)
-        elif spans is None and self._chunking is not None:
-            spans = checked_spans(document.text, self._chunking)
-        entries = None
-        if self._cache is not None:
-            # The self-check is of the first window, so what decides the windows is in the key.
-            key = document, settings.long, settings.fixed, settings.language
-            entries = kept_in(self._cache, self._given_model, None if shares_cache else key)
-        request = TextRequest(
-            document, settings, spans, keeps_separators, entries, seeks_sufficient
+        # The self-check is of the first window, so what decides the windows is in the key.
+        key = document, settings.long, settings.fixed, settings.language
+        request = replace(
+            self._request(document, spans),
+            cache=self._entries(None if shares_cache else key),
+            seeks_sufficient=seeks_sufficient,
         )
         return PreparedText(self.model, request, self.label, finds_labels)
 
-    @staticmethod
-    def _own_chunks(document: Document, splitter: CustomSplitter) -> list[Span]:
-        """A user's splitter is given each of the fields' texts alone, as they know it."""
-        if document.form is None:
-            return splitter(document.text)
-        return [
-            Span(part.start + start, part.start + end)
-            for part in document.parts
-            if not is_blank(text := part.of(document.text))
-            for start, end in splitter(text)
-        ]
+
+def _own_chunks(document: Document, splitter: CustomSplitter) -> list[Span]:
+    """A user's splitter is given each of the fields' texts alone, as they know it."""
+    if document.form is None:
+        return splitter(document.text)
+    return [
+        Span(part.start + start, part.start + end)
+        for part in document.parts
+        if not is_blank(text := part.of(document.text))
+        for start, end in splitter(text)
+    ]
 
 
 @documenting(Settings)
@@ -172,7 +199,7 @@ def explain(
     draft: bool = True,
     settle: int | None = None,
     progress: bool | Listener | None = None,
-    cache: Cache | str | os.PathLike[str] | None = None,
+    cache: CacheOrPath = None,
 ) -> Explanation:
     """Share a model's score for a text among the text's chunks.
 

@@ -56,23 +56,9 @@ class TextPlanner:
     """One text laid before one model, for one question. Making it calls no model."""
 
     def __init__(self, model: TextModel, request: TextRequest) -> None:
-        removal = METHODS[request.settings.method].removal(model, request.settings)
-        settings = replace(request.settings, removal=removal)
-        evaluator = Evaluator(CallCounter(), request.cache, model)
-        self.layout = layout = lay_out(model, replace(request, settings=settings), evaluator)
-        predictor = TextPredictor(model, layout, settings)
-        self.instance = instance = Instance(
-            input=request.document,
-            chunks=layout.chunks,
-            noun=settings.by,
-            games=layout.games,
-            evaluator=layout.games[0].evaluator,
-            settings=settings,
-            traits=_traits(model, layout),
-            predictor=predictor,
-            recorder=_TextRecorder(model, layout, settings, predictor),
-        )
-        self._refinement = Refinement(instance, _TextSubdivision(instance, layout), settings.refine)
+        self.layout, self.instance, predictor = laid_out(model, request, CallCounter())
+        instance, layout, settings = self.instance, self.layout, self.instance.settings
+        self._refinement = Refinement(instance, TextSubdivision(instance, layout), settings.refine)
         self._counterfactuals = Counterfactuals(
             layout, predictor, settings, request.seeks_sufficient
         )
@@ -90,6 +76,29 @@ class TextPlanner:
         rng = np.random.default_rng([instance.settings.seed])
         local_score = LocalScore(instance, words, rng, h_statistic.USUAL_CALLS)
         return Plan.of(instance, [local_score, self._refinement, self._counterfactuals])
+
+
+def laid_out(
+    model: TextModel, request: TextRequest, counter: CallCounter
+) -> tuple[Layout, Instance, TextPredictor]:
+    """Split a text, and make its games. No model is called."""
+    removal = METHODS[request.settings.method].removal(model, request.settings)
+    settings = replace(request.settings, removal=removal)
+    evaluator = Evaluator(counter, request.cache, model)
+    layout = lay_out(model, replace(request, settings=settings), evaluator)
+    predictor = TextPredictor(model, layout, settings)
+    instance = Instance(
+        input=request.document,
+        chunks=layout.chunks,
+        noun=settings.by,
+        games=layout.games,
+        evaluator=layout.games[0].evaluator,
+        settings=settings,
+        traits=_traits(model, layout),
+        predictor=predictor,
+        recorder=TextRecorder(model, layout, settings, predictor),
+    )
+    return layout, instance, predictor
 
 
 def _traits(model: TextModel, layout: Layout) -> CallTraits:
@@ -116,11 +125,12 @@ def _words_read(layout: Layout) -> int:
 
 
 @dataclass(frozen=True)
-class _TextSubdivision:
+class TextSubdivision:
     """Opens the top chunks into those of the next finer granularity."""
 
     instance: Instance
     layout: Layout
+    orders: int = _ORDERS
 
     def children(self, chunk: int) -> list[Span]:
         settings, layout, parent = self.instance.settings, self.layout, self.layout.chunks[chunk]
@@ -139,7 +149,7 @@ class _TextSubdivision:
         every = 2 ** (game.players - 1 + pieces)
         if self.instance.settings.estimator == "exact" and every <= _ENUMERATED_IF_EXACT:
             return CallRequest(every, every)
-        least, usual = FEWEST_ORDERS * (pieces + 1), _ORDERS * (pieces + 1)
+        least, usual = FEWEST_ORDERS * (pieces + 1), self.orders * (pieces + 1)
         return CallRequest(min(every, least), min(every, usual))
 
     def generator(self, game: int, chunk: int) -> np.random.Generator:
@@ -154,7 +164,7 @@ class _TextSubdivision:
 
 
 @dataclass(frozen=True)
-class _TextRecorder:
+class TextRecorder:
     model: TextModel
     layout: Layout
     settings: Settings

@@ -36,6 +36,7 @@ class TextRequest:
     keeps_separators: bool = True
     cache: CacheEntries | None = None
     seeks_sufficient: bool = True
+    joins_items: bool = False  # one of ``spans`` may hold several items of a list
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def lay_out(model: TextModel, request: TextRequest, evaluator: Evaluator) -> Lay
     maskers = [model.read(window) for window in windowed]
 
     regions = [document.parts[side] for side in free]
-    if settings.by == "field":
+    if settings.by == "field" or request.joins_items:
         whole = dict.fromkeys(owners(trimmed(document.text, regions), document.regions))
         regions = [document.regions[at] for at in whole]
     if request.spans is None:

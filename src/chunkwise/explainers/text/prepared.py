@@ -65,6 +65,14 @@ class Spent:
     recalled: int  # calls that a cache made unnecessary
     tokens: int
 
+    @classmethod
+    def by(cls, counters: Sequence[CallCounter]) -> "Spent":
+        return cls(
+            calls=sum(counter.calls for counter in counters),
+            recalled=sum(counter.recalled for counter in counters),
+            tokens=sum(counter.tokens or 0 for counter in counters),
+        )
+
 
 class PreparedText:
     """One text before one model. Each question starts afresh, except for what a cache holds."""
@@ -96,11 +104,7 @@ class PreparedText:
 
     @property
     def spent(self) -> Spent:
-        return Spent(
-            calls=sum(counter.calls for counter in self._counters),
-            recalled=sum(counter.recalled for counter in self._counters),
-            tokens=sum(counter.tokens or 0 for counter in self._counters),
-        )
+        return Spent.by(self._counters)
 
     def cut(self, chunks: Sequence[int]) -> list[Span]:
         """Return what goes from the text when these chunks are cut out, separators included."""
