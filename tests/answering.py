@@ -3,6 +3,7 @@
 import re
 from itertools import combinations
 from math import comb, log
+from zlib import crc32
 
 import numpy as np
 
@@ -36,10 +37,12 @@ def word_scores(item, answer):
     """A word is likelier the more often the passages have it, and the shorter they are."""
     passages = item["passages"] if isinstance(item, dict) else item
     read = words_of(passages if isinstance(passages, str) else " ".join(passages))
+    # Words differ in weight, since a network gives no two contexts quite the same score.
+    size = sum(crc32(word.encode()) / 2**31 for word in read)
     return [
-        -0.1 - 0.001 * len(read)
+        -0.1 - 0.001 * size
         if word in KNOWN
-        else log(0.01 + 0.9 * (1 - 0.1 ** read.count(word)) / (1 + 0.002 * len(read)))
+        else log(0.01 + 0.9 * (1 - 0.1 ** read.count(word)) / (1 + 0.002 * size))
         for word in words_of(answer)
     ]
 
@@ -88,7 +91,9 @@ class Copier(GenerativeModel):
         return Generation(" ".join(words[:most_tokens]), is_cut=len(words) > most_tokens)
 
     def scorer(self, answer, document, counter):
-        return _Scorer(self, answer, [Span(*it.span()) for it in re.finditer(r"\s*\S+", answer.text)])
+        return _Scorer(
+            self, answer, [Span(*it.span()) for it in re.finditer(r"\s*\S+", answer.text)]
+        )
 
 
 class _Scorer(AnswerScorer):

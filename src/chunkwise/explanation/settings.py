@@ -9,7 +9,7 @@ from chunkwise.attribution.estimators import ESTIMATORS, MOST_CALLS, check_toler
 from chunkwise.errors import InputError, brief, check_choice
 from chunkwise.explanation.methods import METHODS
 from chunkwise.models.base import REMOVALS
-from chunkwise.models.outputs import SCALES
+from chunkwise.models.outputs import ANSWER_SCALES, SCALES
 from chunkwise.options import check_each, gathered, one_of, option, whole
 from chunkwise.text.custom_chunks import CustomSplitter
 from chunkwise.text.document import SIDES
@@ -32,6 +32,11 @@ def _held(name: str, given: object) -> tuple[str, ...] | None:
         *(kind for kind in KINDS if kind in parts),
         *sorted(set(map(str, parts)) - set(KINDS)),
     ) or None
+
+
+def _scale(name: str, given: object) -> object:
+    """An answer's scale is never chosen, but its result records it here."""
+    return given if given in ANSWER_SCALES else one_of(SCALES)(name, given)
 
 
 def _label(name: str, given: object) -> str | int:
@@ -72,7 +77,7 @@ class Settings:
     scale: str | None = option(
         None,
         "The unit of the values: log-odds (the default), probability or logit.",
-        one_of(SCALES),
+        _scale,
     )
     tolerance: float = option(
         0.1, "Stop at this relative error; 0 spends the whole budget.", check_tolerance, "X"

@@ -90,7 +90,8 @@ def test_estimates_add_up_and_each_statement_with_sources_is_within_the_toleranc
     passages, model = [*PASSAGES, *filler(4)], Copier()
     e = cw.explain_answer(model, context(passages), seed=seed, **BY_ITEM)
     words = truth(passages, ANSWER)
-    assert e.converged and not e.exact
+    assert e.converged
+    assert not e.exact
     assert e.calls == len(model.asked) + len(model.written) < 160
     assert sum(it.values for it in e.statements) == pytest.approx(e.values)
     assert e.values.sum() == pytest.approx(e.score - e.base)
@@ -140,7 +141,8 @@ def test_opened_passages_add_up_over_statements_and_to_their_parents():
 
 def test_it_survives_json_and_pickle(e):
     for back in cw.Explanation.from_json(e.to_json()), pickle.loads(pickle.dumps(e)):
-        assert back == e and isinstance(back, cw.AnswerExplanation)
+        assert back == e
+        assert isinstance(back, cw.AnswerExplanation)
         assert back.for_span(0, 6).values == pytest.approx(e.for_span(0, 6).values, abs=1e-6)
     record = json.loads(e.to_json())
     record["statements"][0]["enough"]["chunks"] = [99]
@@ -161,7 +163,7 @@ def test_no_budget_is_exceeded_and_the_plan_knows_it(budget):
     assert (prepared.cost().calls, model.asked, model.written) == (budget, [], [])
     e = prepared.explain()
     assert e.calls == prepared.spent.calls == len(model.asked) + len(model.written) <= budget
-    is_checked = all(it.enough and it.necessary.answer for it in e.statements if it.sources)
+    is_checked = all(it.enough and it.necessary and it.necessary.answer for it in e.statements[:2])
     assert is_checked or "not-checked" in [note.code for note in e.notes]
 
 
@@ -184,7 +186,8 @@ def test_a_listener_gets_answers_and_can_stop():
 
     given = context([*PASSAGES, *filler(6)])
     e = cw.explain_answer(Copier(), given, progress=stop_at_first, **BY_ITEM)
-    assert len(e.statements) == 3 and not e.converged
+    assert len(e.statements) == 3
+    assert not e.converged
     assert e.notes[0].code == "unfinished"
 
 

@@ -53,7 +53,7 @@ class AnswerExplainer(PreparedModel):
         if not isinstance(model, GenerativeModel):
             raise InputError(
                 f"{brief(model.info.name)} picks a label, and writes no answer. Load a language "
-                'model with `prompt=` and without `labels=`, or a function with `outputs="answers"`.'
+                'model with `prompt=` and no `labels=`, or a function with `outputs="answers"`.'
             )
         for name, message in _ONLY_DEFAULTS.items():
             if getattr(self.settings, name) != getattr(Settings, name):

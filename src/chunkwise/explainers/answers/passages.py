@@ -12,7 +12,8 @@ from chunkwise.explainers.text.layout import Layout, TextRequest
 from chunkwise.explanation.parts import Outcome
 from chunkwise.explanation.settings import OWN_SPANS
 from chunkwise.notes import Note
-from chunkwise.text.spans import Span, owners
+from chunkwise.text.document import Document
+from chunkwise.text.spans import Span, owners, trimmed
 
 _MOST_SENTENCES = 100
 _MOST_PASSAGES = 60  # past this, short neighbours are joined
@@ -32,15 +33,9 @@ def by_passages(layout: Layout, request: TextRequest) -> tuple[TextRequest, Note
     if len(units) > _MOST_PASSAGES:
         units = _joined(units, size, layout)
     spans = [Span(unit[0].start, unit[-1].end) for unit in units]
-    places = owners(spans, document.parts)
-    are_items = all(
-        document.places[at].item is not None and span.of(document.text) == own.of(document.text).strip()
-        for span, at in zip(spans, places, strict=True)
-        for own in [document.parts[at]]
-    )
     settings = replace(
         settings,
-        by="item" if are_items else OWN_SPANS,
+        by="item" if {*spans} <= _items(document) else OWN_SPANS,
         refine=max(settings.refine, _MOST_OPENED),
         refine_by="sentence",
     )
@@ -50,6 +45,11 @@ def by_passages(layout: Layout, request: TextRequest) -> tuple[TextRequest, Note
         "passages, and the strongest of those were opened into their sentences.",
     )
     return replace(request, settings=settings, spans=spans, joins_items=True), note
+
+
+def _items(document: Document) -> set[Span]:
+    placed = zip(document.parts, document.places, strict=True)
+    return {*trimmed(document.text, (part for part, place in placed if place.item is not None))}
 
 
 def _natural_units(layout: Layout) -> list[list[Span]]:

@@ -90,7 +90,9 @@ class PreparedAnswer:
             if progress:
                 progress(Progress(0, 1, counter.stop, lambda: None))
             with model.borrowed():
-                written = model.generate(self._layout.document.input(), counter, model.answer_tokens)
+                written = model.generate(
+                    self._layout.document.input(), counter, model.answer_tokens
+                )
             counter.add_tokens(written.tokens)
             if is_blank(written.text):
                 raise ModelError(
@@ -151,7 +153,9 @@ class PreparedAnswer:
         refinement = Refinement(instance, subdivision, instance.settings.refine)
         checks = StatementChecks(layout, scorer, statements if self._was_given else None)
         plan = Plan.of(instance, [refinement, checks])
-        return plan.with_step(refinement, replace(refinement, also=sorted(opened))) if opened else plan
+        return (
+            plan.with_step(refinement, replace(refinement, also=sorted(opened))) if opened else plan
+        )
 
     def _split(self, text: str) -> Answer:
         if len(text) > _MOST_CHARACTERS:
