@@ -42,7 +42,7 @@ def word_scores(item, answer):
     return [
         -0.1 - 0.001 * size
         if word in KNOWN
-        else log(0.01 + 0.9 * (1 - 0.1 ** read.count(word)) / (1 + 0.002 * size))
+        else log((0.01 + 0.9 * (1 - 0.1 ** read.count(word))) / (1 + 0.002 * size))
         for word in words_of(answer)
     ]
 
