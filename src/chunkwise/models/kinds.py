@@ -132,7 +132,7 @@ def _is_onnx(name: str, options: ModelOptions) -> bool:
             return False
     if not (graphs := folders.onnx_graphs(name)):
         return False
-    if options.prompt is not None:
+    if options.prompt is not None or options.writes_answers:
         raise ModelError(f"{name} is in ONNX, which cannot be prompted here; give the original.")
     if len(graphs) > 1 and not any(graph.name == "model.onnx" for graph in graphs):
         names = listed(graph.name for graph in graphs)
@@ -201,6 +201,7 @@ def _refuse_lookalike(model: object, options: ModelOptions) -> None:
 _READING = ("outputs", "labels", "multi_label")
 _CLASSIFIER = (*_READING, "candidate_labels", "hypothesis_template")
 _PROMPTED = ("prompt", "labels", "device")
+_ANSWERING = ("prompt", "outputs", "answer_tokens", "device")
 _ENDPOINT = (
     *("protocol", "served_model", "revision", "request", "response", "headers"),
     *("timeout", "concurrency", "prompt", "parse", "max_tokens", "tokenizer"),
@@ -227,6 +228,13 @@ NAMED_KINDS = (
         "huggingface.onnx:onnx_model",
         _CLASSIFIER,
         ("onnxruntime", "transformers"),
+    ),
+    ModelKind(
+        "a language model that writes answers",
+        lambda name, options: options.writes_answers and _is_for_transformers(name, options),
+        "huggingface.answering:from_name",
+        (*_ANSWERING, "dtype", "revision"),
+        _TORCH,
     ),
     ModelKind(
         "a prompted model",
@@ -259,6 +267,13 @@ OBJECT_KINDS = (
         _is_encoder_pipeline,
         "encoders:from_pipeline",
         (*_READING, "tokenizer"),
+    ),
+    ModelKind(
+        "a loaded language model that writes answers",
+        lambda model, options: options.writes_answers and _is_from_transformers(model),
+        "huggingface.answering:from_objects",
+        _ANSWERING,
+        _TORCH,
     ),
     ModelKind(
         "a loaded language model",

@@ -73,7 +73,7 @@ def test_instructions_are_computed_once_and_order_changes_nothing():
     assert after.values.tolist() == alone.values.tolist()
     whole = plain_ids(pair[1], TEXT, EXAMPLES)
     # Only the check reads the instructions again.
-    assert [row for row in given if row[:20] == whole[:20]] == [whole]
+    assert [row[: len(whole)] for row in given if row[:20] == whole[:20]] == [whole]
     assert sum(map(len, given)) < after.calls * len(whole) / 4
 
 

@@ -127,7 +127,7 @@ class ChatTemplate:
             if forged.isdisjoint(range(before + 1, after)):
                 found += plain[before + 1 : after]
             else:
-                found += self._as_text(whole, Span(spans[before + 1].start, spans[after - 1].end))
+                found += self.as_text(whole, Span(spans[before + 1].start, spans[after - 1].end))
             found += plain[after : after + 1]
         return [token for token, _ in found], [span for _, span in found]
 
@@ -163,7 +163,7 @@ class ChatTemplate:
             return bool(source.strip() == self._tokenizer.unk_token)
         return token in self._controls
 
-    def _as_text(self, whole: str, stretch: Span) -> list[tuple[int, Span]]:
+    def as_text(self, whole: str, stretch: Span) -> list[tuple[int, Span]]:
         """Tokenize without control tokens. One that the tokenizer insists on is spelt out."""
         found = []
         encoded = self._encode(stretch.of(whole), split_special_tokens=True)

@@ -17,7 +17,8 @@ from transformers import DynamicCache
 
 from chunkwise.arrays import Floats, Masks
 from chunkwise.errors import describe
-from chunkwise.models.huggingface.label_tokens import PlainPass, Tables, TokenIds
+from chunkwise.models.huggingface.continuation import AnswerTokens, Continuation, Tables, TokenIds
+from chunkwise.models.huggingface.plain_pass import PlainPass
 from chunkwise.models.masker import Declined, ShortcutUse
 
 _ROOT = -1
@@ -75,7 +76,7 @@ class PrefixTree:
     def __init__(
         self, plain: PlainPass, instructions: TokenIds, row: int = _NODES_PER_ROW, gap: int = 0
     ) -> None:
-        self._plain, self._labels, self._instructions = plain, plain.labels, instructions
+        self._plain, self._instructions = plain, instructions
         self._row, self._gap = row, gap
         self._size = _NODES_PER_PASS.get(plain.module.device.type, _NODES_PER_PASS_ON_GPU)
         self._store = _NodeCache()
@@ -83,9 +84,9 @@ class PrefixTree:
         self._children: dict[tuple[int, int], int] = {}  # by parent and token
         # In passes of their own, so that their rounding is the same whichever document is first.
         self._grow(instructions)
-        self._compute(0, [])
+        self._compute(0, [], AnswerTokens((0,)))
 
-    def tables(self, prompts: Sequence[TokenIds]) -> Tables:
+    def tables(self, prompts: Sequence[TokenIds], after: Continuation) -> Tables:
         # In this order a prompt shares most with its neighbours. The next is at the end.
         waiting = sorted(range(len(prompts)), key=prompts.__getitem__, reverse=True)
         while waiting:
@@ -94,10 +95,10 @@ class PrefixTree:
             first, asked = len(self._nodes), dict[int, list[int]]()
             while waiting and len(self._nodes) - first < self._size:
                 at = waiting.pop()
-                asked[at] = self._ask(prompts[at])
+                asked[at] = self._ask(prompts[at], after)
                 if len(asked) == self._plain.most_rows:
                     break
-            rows = self._compute(first, [node for nodes in asked.values() for node in nodes])
+            rows = self._compute(first, [node for nodes in asked.values() for node in nodes], after)
             yield dict(zip(asked, np.split(rows, len(asked)), strict=True))
 
     def prune(self, prompt: TokenIds = ()) -> None:
@@ -130,20 +131,25 @@ class PrefixTree:
             node = self._children[node, token]
         return node
 
-    def _ask(self, prompt: TokenIds) -> list[int]:
+    def _ask(self, prompt: TokenIds, after: Continuation) -> list[int]:
         """Return a node for each stem. They are always new, since logits are not kept."""
-        nodes: dict[TokenIds, int] = {(): self._add(self._grow(prompt[:-1]), prompt[-1])}
-        for stem in self._labels.stems[1:]:
-            nodes[stem] = self._add(nodes[stem[:-1]], stem[-1])
-        return list(nodes.values())
+        nodes = [self._add(self._grow(prompt[:-1]), prompt[-1])]
+        for parent, token in after.steps:
+            nodes.append(self._add(nodes[parent], token))
+        return nodes
 
-    def _compute(self, first: int, asked: list[int]) -> Floats:
+    def _compute(self, first: int, asked: list[int], after: Continuation) -> Floats:
         """Run the nodes from ``first`` on, and return a table's row for each that is asked."""
-        rows = [np.empty((0, len(self._labels.tokens)))]
-        for start in range(first, len(self._nodes), 2 * self._size):
-            new = range(start, min(start + 2 * self._size, len(self._nodes)))
-            wanted = [node - start for node in asked if node in new]
-            rows.append(self._labels.rows(self._logits(new, wanted or [0]))[: len(wanted)])
+        rows, done = [np.empty((0, after.columns))], 0
+        while first < len(self._nodes):
+            next_asked = asked[done : done + self._plain.most_positions + 1]
+            ends = [first + 2 * self._size, len(self._nodes)]
+            new = range(first, min(*ends, *next_asked[self._plain.most_positions :]))
+            wanted = [node - first for node in next_asked if node in new]
+            logits = self._logits(new, wanted or [0])
+            if wanted:
+                rows.append(after.rows(logits, (done + np.arange(len(wanted))) % after.size))
+            first, done = new.stop, done + len(wanted)
         return np.concatenate(rows)
 
     def _logits(self, new: range, wanted: list[int]) -> torch.Tensor:
@@ -157,14 +163,14 @@ class PrefixTree:
             "input_ids": tokens[:, -width:].contiguous(),
             "position_ids": depths[:, -width:].contiguous(),
             "attention_mask": _masks(module, sees.to(module.device), depths),
-            "cache" if "cache" in self._plain.parameters else "past_key_values": store,
+            self._plain.cache_name: store,
         }
         # logits_to_keep would take the same places in every row.
         only_wanted = module.get_output_embeddings().register_forward_pre_hook(
             lambda _, given: given[0].flatten(0, 1)[None, wanted]
         )
-        with only_wanted, torch.no_grad():
-            logits: torch.Tensor = module(**inputs, use_cache=True, return_dict=True).logits[0]
+        with only_wanted:
+            logits: torch.Tensor = self._plain.call(**inputs, use_cache=True).logits[0]
         return logits
 
     def _laid_out(self, new: range) -> tuple[torch.Tensor, torch.Tensor]:
@@ -233,11 +239,11 @@ class SharedPrefixPass:
         reason = self._obstacle or self._failure
         return ShortcutUse("shared prefix", used=reason is None, reason=reason)
 
-    def tables(self, prompts: Sequence[TokenIds]) -> Tables:
+    def tables(self, prompts: Sequence[TokenIds], after: Continuation) -> Tables:
         left = dict(enumerate(prompts))
         if self.use.used:
             try:
-                for found in self._checked(prompts):
+                for found in self._checked(prompts, after):
                     left = {at: prompt for at, prompt in left.items() if at not in found}
                     yield found
             except Declined as declined:
@@ -248,7 +254,7 @@ class SharedPrefixPass:
                 self._tree = None  # it is half computed
                 raise
         rest = list(left)
-        for found in self._plain.tables(list(left.values())):
+        for found in self._plain.tables(list(left.values()), after):
             yield {rest[at]: table for at, table in found.items()}
 
     def next_document(self) -> None:
@@ -268,36 +274,41 @@ class SharedPrefixPass:
             return "the model is an encoder-decoder"
         if self._plain.is_quantized:
             return "the model is quantized, so prompts in one pass would move each other's scores"
-        vocabulary = self._plain.module.get_input_embeddings().weight.shape[0]
-        a, b, c, d = map(tuple, np.random.default_rng(0).integers(vocabulary, size=(4, 3)).tolist())
+        drawn = np.random.default_rng(0).integers(self._plain.vocabulary, size=(4, 3))
+        a, b, c, d = map(tuple, drawn.tolist())
+        after = AnswerTokens(b)
         prompts = [a + b + c, a + b + d, a + c + d, a + c + b]
         try:
             tree = PrefixTree(self._plain, a, _SHORT_ROW, _GAP)
-            batches = [_in_order(tree.tables(each)) for each in (prompts[:3], prompts[3:])]
+            batches = [_in_order(tree.tables(each, after)) for each in (prompts[:3], prompts[3:])]
         except Exception as error:  # the network has no place for a mask, positions or our cache
             return f"its trial failed ({describe(error)})"
-        if not self._agrees(prompts, [*batches[0], *batches[1]]):
+        if not self._agrees(prompts, [*batches[0], *batches[1]], after):
             return "in a trial it differed from the plain pass"
         return None
 
-    def _checked(self, prompts: Sequence[TokenIds]) -> Tables:
+    def _checked(self, prompts: Sequence[TokenIds], after: Continuation) -> Tables:
         """Yield the tree's tables, or raise ``Declined`` once one of them is wrong.
 
         Each prompt that is the document's longest so far, usually the first, is run both ways.
         That finds what only shows at length, and weights that changed after the instructions ran.
         """
         self._tree = self._tree or PrefixTree(self._plain, self._instructions)
-        for found in self._tree.tables(prompts):
+        for found in self._tree.tables(prompts, after):
             at = max(found, key=lambda each: len(prompts[each]))
             if len(prompts[at]) > self._longest:
-                if not self._agrees([prompts[at]], [found[at]]):
+                if not self._agrees([prompts[at]], [found[at]], after):
                     raise Declined("on this text it differed from the plain pass")
                 self._longest = len(prompts[at])
             yield found
 
-    def _agrees(self, prompts: list[TokenIds], tables: list[Floats]) -> bool:
-        plainly = self._plain.labels.rows(self._plain.next_logits(prompts))
-        return bool(abs(plainly - [table[0] for table in tables]).max() <= self._precision)
+    def _agrees(self, prompts: list[TokenIds], tables: list[Floats], after: Continuation) -> bool:
+        stem, rows = after.lines[0]
+        rows = rows[: self._plain.most_positions]
+        logits, _ = self._plain.logits(prompts, stem[: len(rows) - 1], len(rows), {})
+        plainly = after.rows(logits.flatten(0, 1), rows * len(prompts))
+        found = np.concatenate([table[rows] for table in tables])
+        return bool(abs(plainly - found).max() <= self._precision)
 
 
 def _in_order(batches: Tables) -> list[Floats]:

@@ -14,11 +14,13 @@ from chunkwise.errors import InputError, ModelError
 from chunkwise.models.base import STEPS_OF_ROUNDING, ModelInfo, TextModel, Traits
 from chunkwise.models.huggingface.anatomy import dtype_name, name_of, unwrapped
 from chunkwise.models.huggingface.chat import BEGUN_ANSWER, NEW_ANSWER, ChatTemplate
+from chunkwise.models.huggingface.continuation import TokenIds
 from chunkwise.models.huggingface.device import choose_device, moved
 from chunkwise.models.huggingface.heads import details_of
 from chunkwise.models.huggingface.hub import fetch
-from chunkwise.models.huggingface.label_tokens import LabelTokens, PlainPass, TokenIds
+from chunkwise.models.huggingface.label_tokens import LabelTokens
 from chunkwise.models.huggingface.network import module_and_tokenizer, network_for, window_of
+from chunkwise.models.huggingface.plain_pass import PlainPass
 from chunkwise.models.huggingface.prefix_tree import SharedPrefixPass
 from chunkwise.models.huggingface.source import ASK_IT, untrained_head
 from chunkwise.models.masker import (
@@ -46,24 +48,33 @@ _CHARACTERS_PER_TOKEN = 10  # generously
 
 def from_name(name: str, _: str | None, options: ModelOptions) -> TextModel:
     prompt = Prompt.of(options.prompt, options.labels)
+    module, tokenizer, options = fetched(name, options)
+    return PromptedModel(module, tokenizer, prompt, options)
+
+
+def fetched(name: str, options: ModelOptions) -> tuple[Any, Any, ModelOptions]:
+    """Return a language model on its device, its tokenizer, and the options that are left."""
     device = choose_device(options.device)
     # Most are saved in bfloat16, whose rounding is as large as a sentence's effect.
     loading = replace(options, dtype=options.dtype or "float32")
     module, tokenizer, commit = fetch(name, loading, generative=True)
-    options = replace(options, device=None, revision=commit)
-    return PromptedModel(moved(module, device), tokenizer, prompt, options)
+    return moved(module, device), tokenizer, replace(options, device=None, revision=commit)
 
 
 def from_objects(given: Any, _: str | None, options: ModelOptions) -> TextModel:
     """Take a pipeline, or a (model, tokenizer) pair."""
     prompt = Prompt.of(options.prompt, options.labels)
+    return PromptedModel(*pair_in(given), prompt, options)
+
+
+def pair_in(given: Any) -> tuple[Any, Any]:
     is_pipeline = hasattr(given, "_postprocess_params")
     pair = module_and_tokenizer((given.model, given.tokenizer) if is_pipeline else given)
     if pair is None:
         raise ModelError(
             "A language model needs its tokenizer: pass (model, tokenizer), a pipeline or a name."
         )
-    return PromptedModel(*pair, prompt, options)
+    return pair
 
 
 class PromptedModel(TextModel):
@@ -75,7 +86,7 @@ class PromptedModel(TextModel):
     traits = Traits(is_smooth=True)
 
     def __init__(self, module: Any, tokenizer: Any, prompt: Prompt, options: ModelOptions) -> None:
-        _check_kinds(module, tokenizer)
+        check_kinds(module, tokenizer)
         self._tokenizer, self._prompt = tokenizer, prompt
         self._network = network_for(module, options)
         template = prompt.template
@@ -83,10 +94,10 @@ class PromptedModel(TextModel):
             raise untrained_head(name_of(module), ASK_IT)
         if moves_space := _ends_inside_a_token(module, tokenizer, prompt):
             template = template.without_last_character()
-        labels = LabelTokens(tokenizer, prompt.labels, moves_space)
-        self._plain = plain = PlainPass(self._network, labels, options.batch_size)
+        self._labels = LabelTokens(tokenizer, prompt.labels, moves_space)
+        self._plain = plain = PlainPass(self._network, options.batch_size)
         window = window_of(module, tokenizer, options.window)
-        for_answer = max(map(len, labels.stems)) if plain.is_causal else 0
+        for_answer = self._labels.depth if plain.is_causal else 0
         self.chat = PromptTokenizer(tokenizer, template, window - for_answer if window else None)
         if dtype := self._network.half_precision:
             # The labels' logits are themselves rounded, and the more coarsely the larger they are.
@@ -134,8 +145,8 @@ class PromptedModel(TextModel):
         values = np.empty((len(inputs), len(self._prompt.labels)))
         left = len(inputs)
         counter.before_batch()
-        for found in self.passes.tables(prompts):
-            values[list(found)] = list(map(self._plain.labels.log_probabilities, found.values()))
+        for found in self.passes.tables(prompts, self._labels):
+            values[list(found)] = list(map(self._labels.log_probabilities, found.values()))
             counter.count(len(found))
             left -= len(found)
             if left:
@@ -152,16 +163,16 @@ class PromptedModel(TextModel):
     def read(self, document: Document) -> Masker:
         if not isinstance(item := document.input(), str):
             self.chat.tokens(item)  # which refuses one that is too long
-            return _PromptMasker(document, document, self)
+            return PromptMasker(document, document, self)
         start = document.parts[0].start
         seen = document.with_part(0, Span(start, start + self.chat.reach(item)))
-        return _PromptMasker(document, seen, self)
+        return PromptMasker(document, seen, self)
 
     def fits(self, document: Document) -> bool:
         return self.chat.fits(document.input())
 
 
-class _PromptMasker(Masker):
+class PromptMasker(Masker):
     """A masker that cuts chunks from the text, and puts what is left into the prompt."""
 
     knows_tokens = True
@@ -202,7 +213,7 @@ class _PromptMasker(Masker):
         return outputs
 
 
-def _check_kinds(module: Any, tokenizer: Any) -> None:
+def check_kinds(module: Any, tokenizer: Any) -> None:
     inner = unwrapped(module)
     if not (hasattr(inner, "can_generate") and inner.can_generate()):
         raise ModelError(
@@ -275,6 +286,13 @@ class PromptTokenizer:
             return len(head)
         ends = [0, *(span.end for span in self.token_spans(head)[: self._room])]
         return ends[bisect_left(ends, True, key=lambda end: not self.fits(head[:end])) - 1]
+
+    def whole(self, item: ModelInput) -> TokenIds:
+        """Return the tokens of an input in its prompt, however many they are."""
+        return self._uncut(item)
+
+    def as_text(self, text: str) -> list[tuple[int, Span]]:
+        return self._chat.as_text(encodable(text), Span(0, len(text)))
 
     def token_spans(self, text: str) -> list[Span]:
         return self._chat.token_spans(encodable(text))
