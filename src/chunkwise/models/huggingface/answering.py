@@ -96,7 +96,9 @@ class AnsweringModel(GenerativeModel):
             raise InputError(f"The answer is past the model's limit of {most:,} tokens.")
         return prompt
 
-    def generate(self, item: ModelInput, counter: BatchCounter) -> Generation:
+    def generate(
+        self, item: ModelInput, counter: BatchCounter, most_tokens: int | None = None
+    ) -> Generation:
         prompt, written = self.prompt_for(item, 1), list[int]()
         module = self.plain.module
         sources = module.generation_config, module.config, self.tokenizer
@@ -108,7 +110,7 @@ class AnsweringModel(GenerativeModel):
                 counter.before_batch()
                 if (token := int(next(steps).argmax())) in ends:
                     break
-                if not (is_cut := len(written) == self.answer_tokens):
+                if not (is_cut := len(written) == (most_tokens or self.answer_tokens)):
                     written.append(token)
         counter.count(1)
         text = self.tokenizer.decode(
