@@ -128,7 +128,7 @@ class _Search:
             return Enough((), self.statement.base)
         margin, ask = partial(self._margin, bar), partial(self._holds, bar, self._with_only)
         found = find_sufficient(self.statement.values, margin, ask, _STILL_LIKELY, self.is_exact)
-        return found and Enough(found.chunks, cast(float, self._with_only(found.chunks)))
+        return Enough(found.chunks, cast(float, self._with_only(found.chunks))) if found else None
 
     def _stand_ins(self, enough: tuple[int, ...]) -> tuple[tuple[int, ...], ...]:
         """Put another source in the place of one of those that are enough.

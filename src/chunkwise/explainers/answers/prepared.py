@@ -136,7 +136,8 @@ class PreparedAnswer:
     ) -> Plan:
         """Before there is a scorer, the plan serves only to count the calls, which are the same."""
         scorer = model if isinstance(model, AnswerScorer) else None
-        request = replace(self._request, cache=scorer and self._entries_for(scorer.identity))
+        entries = self._entries_for(scorer.identity) if scorer else None
+        request = replace(self._request, cache=entries)
         layout, instance, predictor = laid_out(model, request, counter)
         predictor.notes += self._notes
         if self._written and self._written.is_cut:
