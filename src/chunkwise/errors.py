@@ -10,6 +10,10 @@ from unicodedata import normalize
 
 from chunkwise.version import __version__
 
+# Any other error of CUDA or ROCm fails every later call in the process too.
+_DEVICE_ERRORS = ("CUDA error:", "HIP error:")
+_PASSING = ("out of memory", "ALLOC_FAILED", "invalid configuration", "invalid argument")
+
 
 class ChunkwiseError(Exception):
     """The user can put this right. The message names the cause and the remedy."""
@@ -25,6 +29,10 @@ class InputError(ChunkwiseError, ValueError):
 
 class ModelError(ChunkwiseError):
     """A model cannot be loaded, fails, or answers with something other than scores."""
+
+
+class DeviceError(ModelError):
+    """A GPU has failed for as long as the process lasts, so no other input is worth trying."""
 
 
 class Stopped(ChunkwiseError):
@@ -57,6 +65,32 @@ def needing(purpose: str, *packages: str) -> Iterator[None]:
             f"{purpose} needs {' and '.join(packages)} ({describe(error)}); run: pip install "
             + " ".join(packages)
         ) from error
+
+
+@contextmanager
+def blaming_the_device() -> Iterator[None]:
+    """Raise ``DeviceError`` in place of any error that a lasting failure of a GPU has caused."""
+    try:
+        yield
+    except DeviceError:
+        raise
+    except Exception as error:
+        cause: BaseException = error
+        while cause.__cause__ and not _is_lasting(cause):
+            cause = cause.__cause__
+        if not _is_lasting(cause):
+            raise
+        raise DeviceError(
+            f"The GPU failed ({_clip(str(cause).splitlines()[0], 160)}), and this process cannot "
+            "use it again. Start a new one; a run then resumes. If it fails at the same place, "
+            '`device="cpu"` shows whether an input is the cause.'
+        ) from cause
+
+
+def _is_lasting(error: BaseException) -> bool:
+    if not (isinstance(error, RuntimeError) and str(error).startswith(_DEVICE_ERRORS)):
+        return False
+    return not any(sign in str(error).splitlines()[0] for sign in _PASSING)
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:

@@ -32,6 +32,10 @@ def _labels(name: str, given: object) -> tuple[str, ...]:
     return given if isinstance(given, Ratings) else names
 
 
+def _device(_: str, given: object) -> str:
+    return "cpu" if str(given) == "-1" else str(given)  # as transformers' pipelines number it
+
+
 def _dtype(name: str, given: object) -> object:
     return one_of(("float32", "bfloat16", "float16"))(name, str(given).removeprefix("torch."))
 
@@ -71,7 +75,7 @@ class ModelOptions:
     )
     batch_size: int | None = option(None, "The most texts or rows in one call.", whole(1))
     device: str | None = option(
-        None, "Where the model runs: cpu, cuda, cuda:1 or mps.", lambda _, given: str(given)
+        None, "Where the model runs: cpu, cuda, cuda:1, mps, or a GPU's number.", _device
     )
     dtype: str | None = option(
         None, "The model's precision: float32, or the less exact bfloat16 or float16.", _dtype

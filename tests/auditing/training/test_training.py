@@ -12,6 +12,7 @@ from support import ROOT, shape_of
 from tiny import tiny
 
 import chunkwise as cw
+from chunkwise.auditing.training import frozen as frozen_module
 from chunkwise.auditing.training.checkpoints import Checkpoints
 from chunkwise.auditing.training.examples import split_examples
 from chunkwise.auditing.training.frozen import Frozen
@@ -102,6 +103,30 @@ def test_cached_layers_are_not_run_again_and_give_the_same(architecture, tmp_pat
             assert frozen.pooled(np.arange(6), tuned).numpy() == pytest.approx(
                 plain.numpy(), abs=0.02
             )
+
+
+def test_encoding_halves_its_passes_and_each_shortage_has_its_remedy(train, tmp_path, monkeypatch):
+    def pooled(encoder, inputs):
+        if inputs["input_ids"].numel() > most[torch.is_grad_enabled()]:
+            raise RuntimeError(failure)
+        return mean_pooled(encoder, inputs)
+
+    flags = ["--tuned-layers", "1", "--learning-rates", "1e-2", "--epochs", "1"]
+    assert train(*flags, out="roomy")[0] == 0
+    monkeypatch.setattr(frozen_module, "mean_pooled", pooled)
+    failure = "MPS backend out of memory (MPS allocated: 9.01 GB, other allocations: 1 MB"
+    most = [5, 5]  # tokens in a pass, without and with gradients
+    assert "to encode a single text; free some, or lower --window" in train(*flags)[2]
+    most = [400, 5]
+    assert "to fit; free some, or lower --batch-size" in train(*flags)[2]
+    most = [np.inf, np.inf]
+    assert train(*flags)[0] == 0  # from the states that were encoded in small passes
+    roomy, tight = (
+        load_file(tmp_path / it / "init-1/head.safetensors") for it in ("roomy", "models")
+    )
+    assert tight["2.weight"].numpy() == pytest.approx(roomy["2.weight"].numpy(), abs=1e-3)
+    most, failure = [5, 5], "CUDA error: unspecified launch failure"
+    assert "The GPU failed" in train(*flags, out="other")[2]
 
 
 def test_copies_stay_on_one_side_and_classes_keep_their_shares():

@@ -4,7 +4,9 @@ import gc
 import threading
 import weakref
 from dataclasses import replace
+from unittest.mock import Mock
 
+import accelerate
 import numpy as np
 import pytest
 import torch
@@ -277,3 +279,87 @@ def test_no_room_for_one_text_and_other_faults_are_told_apart():
     with pytest.raises(cw.ChunkwiseError, match="device-side assert"):
         cw.explain(pair, TEXT)
     assert len(failed) == 1
+
+
+@pytest.mark.parametrize("kind", ["lanes", "one at a time", "a function"])
+def test_a_lasting_cuda_error_stops_a_run_and_fails_no_document(kind, as_on_a_gpu, tmp_path):
+    class Dying(hf.BertForSequenceClassification):
+        device = torch.device("cpu", 1)
+
+        def to(self, device):
+            fail_if_dead()
+            self.device = device
+            return self
+
+    def fail_if_dead(ids=None):
+        if is_armed and (failures or (ids is not None and (ids == tokenizer.vocab["9"]).any())):
+            failures.append(ids)
+            raise torch.AcceleratorError("CUDA error: an illegal memory access was encountered\n…")
+
+    def function(texts):
+        with torch.no_grad():
+            return model(**tokenizer(texts, padding=True, return_tensors="pt")).logits.softmax(1)
+
+    (model, tokenizer), failures, is_armed = tiny(), [], True
+    watch(model.train(kind != "a function"), fail_if_dead)
+    as_on_a_gpu(lanes=8 if kind == "lanes" else 1)
+    given, options = function, {}
+    if kind != "a function":
+        model.__class__, given, options = Dying, (model, tokenizer), {"device": "cpu"}
+    documents = SHORT | {f"t{at}": f"Take {at} again. {TEXT}" for at in range(3)}
+    with pytest.raises(cw.ModelError, match=r"The GPU failed \(CUDA error: an illegal memory"):
+        results(given, documents, tmp_path, **options)
+    counts = cw.Run(tmp_path).counts
+    assert (counts["failed"], counts["explained"] > 0) == (0, True)
+    assert sum(ids is not None for ids in failures) == 1
+    assert model.training == (kind != "a function")
+    is_armed = False
+    assert all(results(given, documents, tmp_path, **options).values())
+
+
+def test_an_error_of_one_launch_fails_only_its_document(tmp_path):
+    def launch(ids):
+        if (ids == pair[1].vocab["1"]).any():
+            raise RuntimeError("CUDA error: invalid configuration argument")
+
+    watch((pair := tiny())[0], launch)
+    found = results(pair, {name: SHORT[name] for name in ("s0", "s1", "s2")}, tmp_path)
+    assert [name for name in found if not found[name]] == ["s1"]
+
+
+@pytest.mark.parametrize("asked", [{}, {"method": "ig", "steps": 4}], ids=["shap", "ig"])
+def test_a_model_whose_first_weights_are_offloaded_is_explained(asked, tmp_path):
+    model, _ = pair = tiny()
+    plain = cw.explain(pair, TEXT, **asked)
+    places = {"bert": "disk", "dropout": "cpu", "classifier": "cpu"}
+    accelerate.dispatch_model(model, places, main_device="cpu", offload_dir=tmp_path)
+    assert model.device.type == "meta"
+    for options in ({}, {"device": "cpu"}):
+        found = cw.explain(cw.load_model(pair, **options), TEXT, **asked)
+        assert found.values == pytest.approx(plain.values, abs=1e-5)
+    assert all(weight.requires_grad for weight in model.parameters())
+    with pytest.raises(cw.ModelError, match="accelerate runs this model on cpu"):
+        cw.load_model(pair, device="meta")
+
+
+def test_a_device_may_be_numbered_as_for_a_pipeline(monkeypatch):
+    assert ModelOptions(device=-1).device == "cpu"
+    monkeypatch.setattr(torch.mps, "is_available", lambda: False)
+    monkeypatch.setattr(torch, "empty", lambda _, device: Mock(device=torch.device(device)))
+    assert device.choose_device(ModelOptions(device=0).device) == torch.device("cuda:0")
+
+
+def test_tf32_keeps_the_fast_paths_and_is_in_the_intervals(as_on_a_gpu, monkeypatch):
+    def in_tf32(rows, weight, bias=None):
+        return linear(rows.half().float(), weight.half().float(), bias)  # which has its digits
+
+    pair, linear = tiny(), torch.nn.functional.linear
+    plain = cw.explain(pair, TEXT, removal="delete")
+    assert not plain.stderr.any()
+    as_on_a_gpu()
+    monkeypatch.setattr(torch.nn.functional, "linear", in_tf32)
+    found = cw.explain(pair, TEXT, removal="delete")
+    assert [it.used for it in found.shortcuts if it.name == "last layer"] == [True]
+    assert abs(found.values - plain.values).max() > 1e-5
+    assert (abs(found.values - plain.values) < 1.96 * found.stderr).all()
+    assert found.stderr.max() < 0.01

@@ -62,9 +62,12 @@ class Frozen:
                 count: stack.enter_context(it.open(mode)) for count, it in self._states.items()
             }
             while len(waiting):
-                size = self._network.rows_at_once(self.lengths[waiting[0]])
-                rows, waiting = np.split(waiting, [size])
-                self._encode_batch(rows, files)
+                longest = int(self.lengths[waiting[0]])
+                rows = waiting[: self._network.rows_at_once(longest)]
+                work = partial(self._encode_batch, rows, files)
+                if (features := self._network.within_memory(work, len(rows), longest)) is None:
+                    continue
+                self._features[rows], waiting = features, waiting[len(rows) :]
                 if checkpoints.is_due or not len(waiting):
                     for file in files.values():
                         file.flush()
@@ -108,7 +111,9 @@ class Frozen:
     def _offset(self, row: int) -> int:
         return int(2 * self._width * self._starts[row])
 
-    def _encode_batch(self, rows: Indices, files: dict[int, IO[bytes]]) -> None:
+    def _encode_batch(self, rows: Indices, files: dict[int, IO[bytes]]) -> torch.Tensor:
+        """Write the states that the tuned layers start from, and return the pooled features."""
+
         def keep(file: IO[bytes], _layer: object, _inputs: object, output: Any) -> None:
             if isinstance(output, tuple):
                 output, self._extra_outputs = output[0], len(output) - 1
@@ -120,7 +125,7 @@ class Frozen:
             for count, file in files.items():
                 layer = self._layers[-count - 1]
                 hooks.enter_context(layer.register_forward_hook(partial(keep, file)))
-            self._features[rows] = mean_pooled(self._encoder, self._inputs(rows)).cpu()
+            return mean_pooled(self._encoder, self._inputs(rows)).cpu()
 
     def _obstacle_to_resuming(self, tuned: int) -> str | None:
         """Check on two texts that the last layers give the same result from the stored states."""

@@ -1,6 +1,8 @@
 """From labelled documents and a pretrained encoder to a folder of three classifiers."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from hashlib import blake2b
 from itertools import product
@@ -17,8 +19,8 @@ from chunkwise.auditing.training.examples import Examples
 from chunkwise.auditing.training.fitting import Fit, Fitter
 from chunkwise.auditing.training.frozen import Frozen
 from chunkwise.auditing.training.recipe import FOLDERS, RECORD_FILE, TEST_FILE, Recipe, Training
-from chunkwise.errors import InputError, ModelError, counted, describe
-from chunkwise.models.huggingface.device import choose_device
+from chunkwise.errors import InputError, ModelError, blaming_the_device, counted, describe
+from chunkwise.models.huggingface.device import choose_device, is_out_of_memory
 from chunkwise.models.huggingface.hub import fetch
 from chunkwise.models.huggingface.network import Network, window_of
 from chunkwise.models.huggingface.pooled import PooledClassifier, new_head
@@ -49,7 +51,8 @@ def train_models(
     encoder, tokenizer, revision = fetch(name, options, encoder_only=True)
     if getattr(encoder.config, "is_encoder_decoder", False):
         raise ModelError(f"{name} is an encoder-decoder; give an encoder, such as BERT.")
-    encoder = encoder.to(device, torch.float32).eval().requires_grad_(False)
+    with _or_advising("to hold the encoder", 'use `device="cpu"`'):
+        encoder = encoder.to(device, torch.float32).eval().requires_grad_(False)
     encoder.config.id2label = dict(enumerate(examples.labels))
     encoder.config.label2id = {label: at for at, label in enumerate(examples.labels)}
     encoder.config.problem_type = "single_label_classification"
@@ -78,13 +81,19 @@ def train_models(
         return found
 
     try:
-        with checkpoints_in(out, plan) as checkpoints:
+        with (
+            checkpoints_in(out, plan) as checkpoints,
+            _or_advising("to fit", "lower `batch_size=`"),
+        ):
             fitter, scratch = Fitter(frozen, examples, recipe, checkpoints), checkpoints.folder
             size = f"{counted(len(texts), 'document')}, {frozen.lengths.sum():,} tokens"
             mention(
                 f"Resuming from {scratch}." if checkpoints.has_work() else f"Encoding {size}, once."
             )
-            with progress_bar("Encoding", shows_progress) as progress:
+            with (
+                _or_advising("to encode a single text", "lower `window=`"),
+                progress_bar("Encoding", shows_progress) as progress,
+            ):
                 notes += frozen.encode(checkpoints, progress)
             candidates, first = [], None  # only the best fit's weights are held
             for tuned, rate in product(recipe.tuned_layers, recipe.learning_rates):
@@ -128,9 +137,22 @@ def train_models(
         raise InputError(
             f"Could not write in {out} ({describe(error)}); make room, or choose another folder."
         ) from error
-    except torch.OutOfMemoryError as error:
-        raise ModelError("The device ran out of memory; lower `batch_size=`.") from error
     return record
+
+
+@contextmanager
+def _or_advising(purpose: str, remedy: str) -> Iterator[None]:
+    """Turn a device's failure, or its lack of memory, into an error with the right remedy."""
+    try:
+        with blaming_the_device():
+            yield
+    except (ModelError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        # With no cause, so that an outer block does not put its own remedy in this one's place.
+        raise ModelError(
+            f"The device has too little memory {purpose}; free some, or {remedy}."
+        ) from None
 
 
 def _tokenized(

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from threading import get_ident
 from typing import Any
 
+import torch
+
 
 def is_stock(module: Any) -> bool:
     """Say whether a network's class is transformers' own, and not a subclass or a wrapper."""
@@ -26,6 +28,24 @@ def dtype_name(dtype: object) -> str:
 
 def encoder_of(module: Any) -> Any:
     return getattr(unwrapped(module), "base_model", module)
+
+
+def is_dispatched(module: Any) -> bool:
+    """Say whether accelerate moves the network's weights or inputs between devices as it runs."""
+    return _execution_device(module) is not None
+
+
+def input_device(module: Any) -> torch.device:
+    """Return where inputs go. A network whose first weights are offloaded says "meta"."""
+    device: torch.device = module.device
+    return torch.device(_execution_device(module) or device) if device.type == "meta" else device
+
+
+def _execution_device(module: Any) -> str | None:
+    hooks = (vars(part).get("_hf_hook") for part in module.modules())
+    each = (it for hook in hooks for it in getattr(hook, "hooks", [hook]))
+    found = (getattr(hook, "execution_device", None) for hook in each)
+    return next((str(torch.device(it)) for it in found if it is not None), None)
 
 
 def first_position(module: Any) -> int:

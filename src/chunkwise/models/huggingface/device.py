@@ -55,8 +55,9 @@ def choose_device(name: str | None) -> torch.device:
         if torch.cuda.is_available():
             return torch.device("cuda")
         return torch.device("mps" if torch.mps.is_available() else "cpu")
+    kind = "mps" if torch.mps.is_available() else "cuda"
     try:
-        return torch.empty(0, device=name).device
+        return torch.empty(0, device=f"{kind}:{name}" if name.isdigit() else name).device
     except Exception as error:
         raise ModelError(
             f"The device {name!r} is not available here ({describe(error)}); use "
@@ -82,6 +83,19 @@ def is_out_of_memory(error: BaseException | None) -> bool:
     if isinstance(error, torch.OutOfMemoryError):
         return True
     return isinstance(error, RuntimeError) and any(sign in str(error) for sign in _OUT_OF_MEMORY)
+
+
+def float32_rounding(device: torch.device) -> torch.dtype | None:
+    """Return the type as coarse as this device's float32 products, if they are coarser.
+
+    TF32 has float16's digits. Several settings and variables turn it on, and only some devices
+    obey them, so this multiplies two numbers that each coarser type would round to 1.
+    """
+    rows = torch.ones(64, 256, dtype=torch.float32, device=device)
+    rows[0], rows[1] = 1 + 2**-9, 1 + 2**-12
+    found = functional.linear(rows, torch.eye(256, dtype=torch.float32, device=device))
+    coarse, fine = found[:2, 0].tolist()
+    return torch.bfloat16 if coarse == 1 else torch.float16 if fine == 1 else None
 
 
 def low_precision(device: torch.device) -> torch.dtype | None:

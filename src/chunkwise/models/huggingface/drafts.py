@@ -88,7 +88,7 @@ def check_packable(module: Any) -> None:
     if is_altered(module):
         raise Declined("the network has a hook or a patched forward")
     if type(module) is not PooledClassifier:
-        LastLayer.checked(module)
+        LastLayer.checked(module, is_rounded=torch.finfo(module.dtype).bits < 32)
     layers = attrgetter(layout.layers)(module.base_model)
     linear = [part for layer in layers for part in attrgetter(*layout.linear)(layer)]
     if any(type(part) is not torch.nn.Linear for part in linear):

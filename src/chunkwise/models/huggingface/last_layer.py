@@ -94,7 +94,7 @@ class LastLayer:
         self._heads = module.config.num_attention_heads
 
     @classmethod
-    def checked(cls, module: Any) -> "LastLayer":
+    def checked(cls, module: Any, is_rounded: bool = False) -> "LastLayer":
         """Raise ``Declined`` unless this is a stock model, whose own last layer gives the same."""
         if not is_stock(module) or type(module).__name__ != layout_of(module).classifier:
             raise Declined(f"{type(module).__name__} is not a stock BERT-like classifier")
@@ -103,7 +103,7 @@ class LastLayer:
             raise Declined("a layer of the network has a hook or a patched forward")
         try:
             last_layer = cls(module)
-            agrees = last_layer._agrees(module)
+            agrees = last_layer._agrees(module, is_rounded)
         except Exception as error:  # such as a release of transformers with another layout
             raise Declined(f"its trial failed ({describe(error)})") from error
         if not agrees:
@@ -130,11 +130,11 @@ class LastLayer:
         return self._after_attention((attended.flatten(1) + value.bias)[:, None], hidden[:, :1])
 
     @torch.no_grad()
-    def _agrees(self, module: Any) -> bool:
+    def _agrees(self, module: Any, is_rounded: bool) -> bool:
         if any(type(part) is not torch.nn.Linear for part in self._projections):
             return False
         shape, noise = (1, 5, module.config.hidden_size), torch.Generator().manual_seed(0)
         hidden = torch.randn(shape, generator=noise).to(module.device, module.dtype)
         plain, short = self._layer(hidden)[:, :1], self.first(hidden, hidden.new_ones(1, 5))
-        rounding = 1e-4 if torch.finfo(module.dtype).bits >= 32 else 3e-2
+        rounding = 3e-2 if is_rounded else 1e-4
         return bool((plain - short).norm() <= rounding * plain.norm())

@@ -14,11 +14,13 @@ import torch
 
 from chunkwise import scheduler
 from chunkwise.arrays import Floats
-from chunkwise.errors import ModelError, describe
+from chunkwise.errors import ModelError, blaming_the_device, describe
 from chunkwise.models.huggingface import device as devices
 from chunkwise.models.huggingface.anatomy import (
     encoder_of,
+    input_device,
     is_autocast,
+    is_dispatched,
     is_quantized,
     is_stock,
     positions_of,
@@ -53,6 +55,13 @@ class Network:
 
     def __init__(self, module: Any, device: torch.device | None, batch_size: int | None) -> None:
         self.module = module
+        if device is not None and is_dispatched(module):
+            if device.type != input_device(module).type:
+                raise ModelError(
+                    f"accelerate runs this model on {input_device(module)}, and it cannot be "
+                    "moved; leave `device=` out."
+                )
+            device = None
         self._device = device  # None: wherever the module is
         self._pad_id = getattr(module.config, "pad_token_id", None)
         self.is_quantized = is_quantized(module)
@@ -73,8 +82,13 @@ class Network:
         return Network(module, self._device, self._most_rows)
 
     @property
+    def device(self) -> torch.device:
+        """Where the network runs while it is borrowed."""
+        return self._device or input_device(self.module)
+
+    @property
     def policy(self) -> devices.Policy:
-        return devices.policy_for(self._device or self.module.device)
+        return devices.policy_for(self.device)
 
     @property
     def half_precision(self) -> torch.dtype | None:
@@ -82,6 +96,8 @@ class Network:
         if is_autocast(self.module):  # it may be float16 or bfloat16, so assume the coarser
             return torch.bfloat16
         dtype: torch.dtype = self.module.dtype
+        if dtype == torch.float32 and self.device.type != "meta":
+            return devices.float32_rounding(self.device)
         return dtype if torch.finfo(dtype).bits < 32 else None
 
     def held(self) -> AbstractContextManager[object]:
@@ -98,7 +114,8 @@ class Network:
         if _BORROWERS.get(self) == scheduler.owner_thread():
             yield
             return
-        with _LOCKS.setdefault(encoder_of(self.module), RLock()), self._made_ready():
+        lock = _LOCKS.setdefault(encoder_of(self.module), RLock())
+        with lock, blaming_the_device(), self._made_ready():
             try:
                 _BORROWERS[self] = scheduler.owner_thread()
                 yield
@@ -109,7 +126,8 @@ class Network:
     def _made_ready(self) -> Iterator[None]:
         module = self.module
         modes = [(part, part.training) for part in module.modules()]
-        trainable = [weight for weight in module.parameters() if weight.requires_grad]
+        # By name, since offloading replaces the weights after each pass.
+        trainable = {name for name, weight in module.named_parameters() if weight.requires_grad}
         home = module.device
         try:
             module.eval().requires_grad_(False)
@@ -119,18 +137,18 @@ class Network:
             yield
         finally:
             self._last_layer = self._in_flight = None
-            if module.device != home:
-                module.to(home)
-            for weight in trainable:
-                weight.requires_grad_(True)
+            for name, weight in module.named_parameters():
+                weight.requires_grad_(name in trainable)
             for part, training in modes:
                 part.training = training
+            if module.device != home:  # last, since it fails on a device that has failed
+                module.to(home)
 
     def _try_last_layer(self) -> None:
         try:
             if self.is_quantized or is_autocast(self.module):
                 raise Declined("it would round differently from a quantized or autocast network")
-            self._last_layer = LastLayer.checked(self.module)
+            self._last_layer = LastLayer.checked(self.module, bool(self.half_precision))
             self.shortcuts = (ShortcutUse("last layer", used=True),)
         except Declined as declined:
             self.shortcuts = (ShortcutUse("last layer", used=False, reason=str(declined)),)
@@ -236,7 +254,7 @@ class Network:
                 raise
             if rows == 1:
                 raise ModelError(
-                    f"The memory of {self.module.device} ran out on a single text. Free some, "
+                    f"The memory of {self.device} ran out on a single text. Free some, "
                     'lower `window=`, or use `dtype="bfloat16"` or `device="cpu"`.'
                 ) from error.__cause__ or error
         self._tokens_that_fit = min(self.tokens_at_once, rows * length // 2)
@@ -256,7 +274,7 @@ class Network:
             table = np.full((len(rows), width), filler)
             for line, row in zip(table, rows, strict=True):
                 line[: len(row)] = row
-            return torch.from_numpy(table).to(self.module.device)
+            return torch.from_numpy(table).to(input_device(self.module))
 
         inputs = {
             "input_ids": padded([tokens.ids for tokens in batch], self._pad_id or 0),
@@ -297,7 +315,7 @@ class Network:
         """
         embeddings = self.module.get_input_embeddings()
         embed = embeddings.forward
-        start = embed(torch.from_numpy(baseline).to(self.module.device))
+        start = embed(torch.from_numpy(baseline).to(input_device(self.module)))
         inputs = self.collate([tokens] * len(shares))
 
         def between(found: torch.Tensor) -> Any:

@@ -11,7 +11,12 @@ import torch
 
 from chunkwise.arrays import Floats
 from chunkwise.errors import ModelError
-from chunkwise.models.huggingface.anatomy import encoder_of, replacing_forward, unwrapped
+from chunkwise.models.huggingface.anatomy import (
+    encoder_of,
+    input_device,
+    replacing_forward,
+    unwrapped,
+)
 from chunkwise.models.huggingface.network import Network
 from chunkwise.models.huggingface.tokenization import Tokens
 from chunkwise.models.huggingface.transformer import TransformerModel
@@ -31,7 +36,7 @@ def untrained_copy(model: TransformerModel, seed: int) -> TransformerModel:
         torch.default_generator.manual_seed(seed)
         for layer in layers:  # on the CPU, whose random numbers are the same on every machine
             layer.cpu().reset_parameters()
-            layer.to(module.device)
+            layer.to(input_device(module))
     info = replace(model.info, name=f"{model.info.name}, untrained")
     network = model.network.for_module(fresh)
     untrained = TransformerModel(model.template, model.tokenizer, network, model.readout, info)

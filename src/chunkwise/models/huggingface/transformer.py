@@ -90,7 +90,7 @@ class TransformerModel(TokenModel[Network], Timed):
         layers = (part for part in module.modules() if not isinstance(part, torch.nn.Embedding))
         weights = sum(it.numel() for part in layers for it in part.parameters(recurse=False))
         tokens = sum(part.end - part.start for part in document.parts) / _CHARACTERS_A_TOKEN
-        speed = _OPERATIONS_A_SECOND.get(module.device.type, _OPERATIONS_A_SECOND_ON_GPU)
+        speed = _OPERATIONS_A_SECOND.get(self.network.device.type, _OPERATIONS_A_SECOND_ON_GPU)
         return float(_OVERHEAD_SECONDS + 2 * weights * tokens / speed)
 
     def read(self, document: Document) -> Masker:
@@ -104,7 +104,7 @@ class TransformerModel(TokenModel[Network], Timed):
                 inputs = self.network.collate([self.tokenizer.plain(filled)])
             else:
                 encoded = self.tokenizer.call(filled, return_tensors="pt")
-                inputs = dict(encoded.to(self.network.module.device))
+                inputs = dict(encoded.to(self.network.device))
             with torch.no_grad():
                 found = self.network.forward(inputs)
             logits.append(as_floats(found)[0])
@@ -197,7 +197,7 @@ class _NetworkMasker(TokenMasker, Drafting, Differentiable):
         @torch.enable_grad()
         def step(points: Floats, rows: list[int]) -> tuple[Floats, Floats]:
             # A share for each span and one for the fixed tokens: its gradient is the span's slope.
-            shares = torch.tensor(points[rows], dtype=torch.float32, device=network.module.device)
+            shares = torch.tensor(points[rows], dtype=torch.float32, device=network.device)
             shares = shares[:, None].repeat(1, len(spans) + 1).requires_grad_()
             with _or_use_shap():
                 by_sequence = [

@@ -6,7 +6,15 @@ from contextlib import AbstractContextManager, nullcontext
 from itertools import takewhile
 from typing import Any, ClassVar, NamedTuple
 
-from chunkwise.errors import ChunkwiseError, Restart, Stopped, counted, describe
+from chunkwise.errors import (
+    ChunkwiseError,
+    DeviceError,
+    Restart,
+    Stopped,
+    blaming_the_device,
+    counted,
+    describe,
+)
 from chunkwise.runs.jobs.tasks import Task, TaskResult
 from chunkwise.scheduler import interleaved
 from chunkwise.text.spans import encodable
@@ -128,8 +136,9 @@ def _one_by_one(job: Job, batch: Batch) -> list[TaskResult]:
             work = job.plan(task.payload)
             if calls_left is not None and work.most_calls > calls_left:
                 break
-            result = work.run()
-        except Restart:  # what one task found holds for them all, so the job's owner decides
+            with blaming_the_device():
+                result = work.run()
+        except (Restart, DeviceError):  # these hold for every task, so the job's owner decides
             raise
         except Stopped:  # the model has reached its own cap, so the task goes on waiting
             break

@@ -316,7 +316,7 @@ def reading(
         raise InputError(f"There is no run in {folder}; give the folder that chunkwise run wrote.")
     with (
         _with_clear_errors(folder, is_writing=False),
-        closing(sqlite3.connect(path, _PATIENCE)) as db,
+        closing(sqlite3.connect(path, timeout=_PATIENCE)) as db,
     ):
         _check_store(db, folder, job)
         yield Store(db, with_set_aside)
