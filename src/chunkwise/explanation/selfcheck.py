@@ -136,6 +136,8 @@ def noise_in_coalitions(
             if not (differs.any() or differing or instance.traits.samples_answers()):
                 return None
             instance.evaluator.distrust()
+            if game.whole().kind == "restatements":
+                return _noise_of_restatements(again - scores[rows])
             if is_label and (game.whole().limits or _is_graded(game.whole(), instance)):
                 return _noise_of_verdicts(scores, again - scores[rows], game.whole())
             if is_label:
@@ -143,6 +145,8 @@ def noise_in_coalitions(
             found = np.mean((again - scores[rows]) ** 2, axis=0)
     if instance.traits.samples_answers() and found is None:
         scores = game.target.scores(whole := game.whole())
+        if whole.kind == "restatements":
+            return _noise_of_restatements(np.full_like(scores, np.inf))
         if whole.limits or _is_graded(whole, instance):
             return _noise_of_verdicts(scores, np.full_like(scores, np.inf), whole)
         return _noise_of_labels(scores, np.ones(1, bool))
@@ -184,6 +188,15 @@ def _noise_of_labels(scores: Floats, differs: Masks) -> Noise:
     share = min((differs.sum() + 1) / (len(differs) + 1), _MOST_VARIANCE_OF_A_LABEL)
     step = np.ptp(scores, axis=0).max() or np.ptp(scores) or 1.0
     variance = np.full(scores.shape[1], share * step**2)
+    return Noise(variance, variance)
+
+
+def _noise_of_restatements(changes: Floats) -> Noise:
+    """Each statement is a label of its own. The first output counts them, and each comes twice."""
+    widest = np.ones(changes.shape[1])
+    widest[0] = (len(widest) - 1) // 2
+    variance = (np.sum(changes**2, axis=0) + 1) / (len(changes) + 1)
+    variance = np.minimum(variance, _MOST_VARIANCE_OF_A_LABEL * widest**2)
     return Noise(variance, variance)
 
 

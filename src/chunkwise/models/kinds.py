@@ -205,6 +205,7 @@ _ANSWERING = ("prompt", "outputs", "answer_tokens", "device")
 _ENDPOINT = (
     *("protocol", "served_model", "revision", "request", "response", "headers"),
     *("timeout", "concurrency", "prompt", "parse", "max_tokens", "tokenizer"),
+    *("answer_tokens", "measure", "still_made"),
 )
 _TORCH = ("torch", "transformers")
 

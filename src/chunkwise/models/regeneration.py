@@ -183,7 +183,7 @@ class AnsweringFunction(UnseenWindow):
     def check_input(self, document: Document) -> None:
         """A function takes whatever it is given."""
 
-    def generate(self, item: ModelInput, counter: BatchCounter) -> Generation:
+    def generate(self, item: ModelInput, counter: BatchCounter, most_tokens: int) -> Generation:
         return Generation(*self.answers([item], counter))
 
     def scorer(self, answer: Answer, document: Document, counter: BatchCounter) -> AnswerScorer:

@@ -248,7 +248,7 @@ def test_logits_in_the_place_of_log_probabilities_are_refused(serve):
         ({"labels": {"No": 1, "Yes": 1}}, "two different numbers"),
         ({"labels": {0: "No", 1: "Yes"}}, "plain names go in a list"),
         ({"served_model": None}, "Give `served_model=`"),
-        ({"labels": None}, "two or more labels"),
+        ({"labels": ["Yes"]}, "two or more labels"),
         ({"protocol": "mlflow"}, "`prompt=` does not apply to the mlflow protocol"),
         ({"outputs": "logits"}, "`outputs=` does not apply"),
         ({"request": "inputs.texts", "protocol": "opnai"}, "Did you mean 'openai'"),

@@ -5,7 +5,7 @@ from typing import Any
 
 from chunkwise.errors import InputError
 from chunkwise.models.http.client import Refusal
-from chunkwise.models.prompt import Prompt
+from chunkwise.models.template import Template
 
 Messages = list[dict[str, Any]]
 TOKENS_TO_THINK = 4096
@@ -14,6 +14,7 @@ _TOP_LOGPROBS = 20  # the most that OpenAI, vLLM and Ollama list
 _FEWER_TOP_LOGPROBS = 5  # the most that TGI lists
 _MORE_TOP_LOGPROBS = 200  # llama.cpp has no limit
 _SHORTEST_ANSWER, _LONGEST_ANSWER = 5, 64  # tokens
+_GLIMPSE = 14  # tokens of an answer, which show whether the model begins by thinking
 _OPTIONAL = (
     *("reasoning_effort", "chat_template_kwargs", "temperature"),
     *("continue_final_message", "add_generation_prompt"),
@@ -21,9 +22,13 @@ _OPTIONAL = (
 
 
 class RequestFields:
-    """``own`` are the user's fields, which never change. Their messages precede the prompt's."""
+    """``own`` are the user's fields, which never change. Their messages precede the prompt's.
 
-    def __init__(self, prompt: Prompt, own: Any) -> None:
+    A model with no ``labels`` writes its own answer. It is asked for no log-probabilities, and is
+    left to think as it does in production.
+    """
+
+    def __init__(self, template: Template, own: Any, labels: tuple[str, ...] = ()) -> None:
         self._own = dict(own) if isinstance(own, dict) else {}
         self._earlier = self._own.pop("messages", [])
         is_chat = isinstance(self._earlier, list) and all(
@@ -36,16 +41,16 @@ class RequestFields:
             )
         # Enough for any label, with Markdown around it. At temperature 0 the answer is the
         # likeliest, and the log-probabilities are not scaled. A penalty would change them.
-        longest = max(len(label.encode()) for label in prompt.labels)
+        longest = max(len(label.encode()) for label in labels) if labels else _GLIMPSE
         written = min(max(longest + 2, _SHORTEST_ANSWER), _LONGEST_ANSWER)
         self._first: dict[str, Any] = {"max_tokens": written, "temperature": 0}
-        if self._own.get("logprobs", True):
+        if labels and self._own.get("logprobs", True):
             self._first |= {"logprobs": True, "top_logprobs": _TOP_LOGPROBS}
-        if prompt.template.begins_answer:  # vLLM would otherwise begin another turn
+        if template.begins_answer:  # vLLM would otherwise begin another turn
             self._first |= {"continue_final_message": True, "add_generation_prompt": False}
         self._fields = dict(self._first)
         self._length = "max_tokens"
-        self._has_asked_not_to_think = self._lists_more = False
+        self._may_think, self._has_asked_not_to_think, self._lists_more = not labels, False, False
         if "max_completion_tokens" in self._own:
             self._rename_length()
 
@@ -57,6 +62,10 @@ class RequestFields:
     def may_sample(self) -> bool:
         """Whether the server may sample. Given no temperature, it uses its own, usually 1."""
         return bool(self._all().get("temperature") != 0)
+
+    @property
+    def own(self) -> dict[str, Any]:
+        return {name: it for name, it in self._own.items() if it is not None}
 
     def answer_limit(self, room: int = 0) -> int:
         """Return the most tokens that an answer may have, if it is to have ``room`` at least."""
@@ -93,7 +102,7 @@ class RequestFields:
     def get_past_thinking(self, keeps_logprobs: bool = False) -> bool:
         """Ask the model not to think, or else give it room to. Say whether anything changed."""
         before = self._all()
-        if self._has_asked_not_to_think:
+        if self._has_asked_not_to_think or self._may_think:
             self._fields[self._length] = TOKENS_TO_THINK
             if not keeps_logprobs:
                 self._do_without_logprobs()  # they would be of the thoughts, or of a mind made up
@@ -125,8 +134,9 @@ class RequestFields:
         self._fields[self._length] = self._fields.pop("max_tokens")
 
     def _ask_not_to_think(self, **fields: Any) -> None:
-        self._fields |= fields
-        self._has_asked_not_to_think = True
+        if not self._may_think:
+            self._fields |= fields
+            self._has_asked_not_to_think = True
 
     def _do_without_logprobs(self) -> None:
         self._fields |= {"logprobs": None, "top_logprobs": None}

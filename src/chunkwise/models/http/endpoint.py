@@ -1,38 +1,30 @@
-"""A model behind a URL: choosing the service that answers there, and sending it batches."""
+"""A model behind a URL: choosing the service that answers there."""
 
 import json
-from collections import deque
-from collections.abc import Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextvars import copy_context
 from dataclasses import replace
-from functools import partial
-from threading import Event
-from typing import Protocol
 
 import httpx
 
-from chunkwise.errors import InputError, ModelError, check_choice
-from chunkwise.models.base import Billed, Receive, Sampling, Streaming
+from chunkwise.errors import InputError, check_choice
+from chunkwise.models.base import Billed, Sampling, TextModel
 from chunkwise.models.function import BATCH_SIZE, OpaqueModel
 from chunkwise.models.http import protocols
 from chunkwise.models.http.chat import Chat
 from chunkwise.models.http.classifier import Classifier
-from chunkwise.models.http.client import PERHAPS_TOO_LARGE, Client, Refusal, parsed_url
+from chunkwise.models.http.client import Client, parsed_url
 from chunkwise.models.http.secrets import is_credential, read_headers
+from chunkwise.models.http.sender import CONCURRENCY, Sender, Served
+from chunkwise.models.http.writing import WritingModel
 from chunkwise.models.identity import code_of, digest
-from chunkwise.models.masker import BatchCounter
 from chunkwise.models.options import ModelOptions
-from chunkwise.models.outputs import Outputs, check_same_labels, joined
 from chunkwise.models.provenance import Provenance
-from chunkwise.text.document import Document, ModelInput
+from chunkwise.text.document import Document
 
-_CONCURRENCY = 4
 _CHAT = "openai"
 _OF_ANY = ("labels", "protocol", "timeout", "request", "headers", "concurrency", "revision")
 _OF_A_CHAT = ("prompt", "parse", "served_model", "max_tokens")
+_OF_A_WRITER = ("outputs", "answer_tokens", "measure", "still_made")
 _OF_A_CLASSIFIER = ("outputs", "multi_label", "response", "tokenizer")
-_REQUESTS_BEFORE_GROWING = 16
 _OTHER_APIS = {
     "/messages": ("Anthropic's Messages API", "/v1"),
     "/responses": ("OpenAI's Responses API", "/v1"),
@@ -44,28 +36,15 @@ _OTHER_APIS = {
 }
 
 
-class Service(Protocol):
-    """What answers at a URL: a classifier, or a language model with its prompt."""
-
-    largest_batch: int
-
-    @property
-    def is_settled(self) -> bool:
-        """Whether it is known how the server must be asked. Until then, requests go one by one."""
-
-    def check_input(self, document: Document) -> None:
-        """Refuse an input that it cannot take, before any request."""
-
-    def answer(self, batch: list[ModelInput], abandoned: Event) -> Outputs:
-        """Ask about one batch. Once ``abandoned`` is set, no request is tried again."""
-
-
-def endpoint_model(url: str, _: str | None, options: ModelOptions) -> "EndpointModel":
-    is_prompted = options.prompt is not None or options.served_model is not None
+def endpoint_model(url: str, _: str | None, options: ModelOptions) -> TextModel:
+    is_prompted = options.prompt is not None or options.served_model or options.writes_answers
     protocol = options.protocol or (_CHAT if is_prompted else None)
     if options.protocol is not None:
         check_choice("protocol", protocol, [*protocols.PROTOCOLS, _CHAT])
-    if protocol == _CHAT:
+    writes = options.outputs == "answers" or (protocol == _CHAT and options.labels is None)
+    if writes:
+        _check_it_may_write(protocol, options)
+    elif protocol == _CHAT:
         options.allow("a served language model", *_OF_ANY, *_OF_A_CHAT)
     else:
         named = ["served_model"] if protocol in ("vllm", "kserve") else []
@@ -78,8 +57,10 @@ def endpoint_model(url: str, _: str | None, options: ModelOptions) -> "EndpointM
     headers = {} if options.headers is None else read_headers(options.headers)
     routed = _routed(parsed_url(url), protocol, options.served_model)
     client = Client(routed, options.timeout, headers, keys)
-    if protocol == _CHAT:
-        model: EndpointModel = ChatModel(client, Chat(client, options, request), options)
+    if writes:
+        model: TextModel = WritingModel(client, options, request)
+    elif protocol == _CHAT:
+        model = ChatModel(client, Chat(client, options, request), options)
     else:
         model = EndpointModel(client, Classifier(client, options, request), options)
     # Only a digest is recorded, since a key may be anywhere in a request.
@@ -95,6 +76,21 @@ def endpoint_model(url: str, _: str | None, options: ModelOptions) -> "EndpointM
     origin = (info.name, info.revision, info.details, protocol, options.labels, sorted(choosing))
     model.provenance = Provenance(origin=origin)
     return model
+
+
+def _check_it_may_write(protocol: str | None, options: ModelOptions) -> None:
+    if protocol != _CHAT:
+        raise InputError(
+            f"The {protocol} protocol is a classifier's, and writes no answers; leave `protocol=` "
+            "out for a chat server, or wrap the endpoint in a function."
+        )
+    if options.outputs not in (None, "answers"):
+        raise InputError(
+            "A served language model with no `labels=` writes answers; leave `outputs=` out, or "
+            "give a classifier's `protocol=`."
+        )
+    taken = (it for it in (*_OF_ANY, *_OF_A_CHAT, *_OF_A_WRITER) if it not in ("labels", "parse"))
+    options.allow("a served model that writes its own answer", *taken)
 
 
 def _routed(url: httpx.URL, protocol: str | None, served_model: str | None) -> httpx.URL:
@@ -127,11 +123,11 @@ def _chat_path(path: str) -> str:
     return f"{path.removesuffix('/chat') if path else '/v1'}/chat/completions"
 
 
-class EndpointModel(OpaqueModel, Streaming):
+class EndpointModel(Served, OpaqueModel):
     """A model behind a URL."""
 
-    def __init__(self, client: Client, service: Service, options: ModelOptions) -> None:
-        concurrency = options.concurrency or _CONCURRENCY
+    def __init__(self, client: Client, service: Classifier | Chat, options: ModelOptions) -> None:
+        concurrency = options.concurrency or CONCURRENCY
         batch_size = options.batch_size or BATCH_SIZE
         kind = options.kind("probabilities")
         super().__init__(client.name, kind, options, batch_size * concurrency)
@@ -143,17 +139,6 @@ class EndpointModel(OpaqueModel, Streaming):
 
     def check_input(self, document: Document) -> None:
         self._service.check_input(document)
-
-    def predict(self, inputs: Sequence[ModelInput], counter: BatchCounter) -> Outputs:
-        batches: dict[int, Outputs] = {}
-        self.send(inputs, counter, batches.__setitem__)
-        for batch in batches.values():
-            check_same_labels(batches[0], batch)
-        in_order = (batch for _, batch in sorted(batches.items()))
-        return joined([(batch, at) for batch in in_order for at in range(len(batch.values))])
-
-    def send(self, inputs: Sequence[ModelInput], counter: BatchCounter, receive: Receive) -> None:
-        self._sender.send(inputs, counter, receive)
 
 
 class ChatModel(EndpointModel, Billed, Sampling):
@@ -178,63 +163,3 @@ class ChatModel(EndpointModel, Billed, Sampling):
     def check_cap(self, tokens: int) -> None:
         if not self.cache:  # with a cache, nothing that is paid for is lost
             self._chat.spending.check(tokens)
-
-
-class Sender:
-    """Many inputs through one service: in batches of a size that it takes, a few at once."""
-
-    def __init__(self, service: Service, concurrency: int, batch_size: int) -> None:
-        self._service, self._concurrency, self._batch_size = service, concurrency, batch_size
-        self._accepted = 0  # requests, since the batch size last changed
-
-    def send(self, inputs: Sequence[ModelInput], counter: BatchCounter, receive: Receive) -> None:
-        """Hand over each reply before the next request, so a kill loses only those in flight."""
-        waiting, abandoned, size = deque([range(len(inputs))]), Event(), self._batch_size
-        in_flight: dict[Future[Outputs], range] = {}
-
-        def deliver(future: Future[Outputs]) -> None:
-            places = in_flight.pop(future)
-            if self._is_too_large(future.exception(), len(places)):
-                waiting.appendleft(places)
-            else:
-                receive(places.start, future.result())
-                counter.count(len(places))
-
-        with ThreadPoolExecutor(self._concurrency) as pool:
-            try:
-                while waiting or in_flight:
-                    most = self._concurrency if self._service.is_settled else 1
-                    while waiting and len(in_flight) < most:
-                        counter.before_batch()
-                        places = self._next(waiting)
-                        batch = [inputs[at] for at in places]
-                        asking = partial(self._service.answer, batch, abandoned)
-                        in_flight[pool.submit(copy_context().run, asking)] = places
-                    for future in wait(in_flight, return_when=FIRST_COMPLETED).done:
-                        deliver(future)
-            except ModelError:
-                self._batch_size = size  # smaller batches did not help, so size was not the trouble
-                raise
-            finally:
-                abandoned.set()  # or Ctrl-C would have to sit out the others' retries
-                for future in list(in_flight):  # they are paid for, whatever has gone wrong
-                    if future.exception() is None:
-                        deliver(future)
-
-    def _next(self, waiting: deque[range]) -> range:
-        places, size = waiting.popleft(), min(self._batch_size, self._service.largest_batch)
-        if len(places) > size:
-            waiting.appendleft(places[size:])
-        return places[:size]
-
-    def _is_too_large(self, failure: BaseException | None, inputs: int) -> bool:
-        """Halve the batches after a refusal that their size may have caused, and let them grow."""
-        if isinstance(failure, Refusal) and failure.status in PERHAPS_TOO_LARGE and inputs > 1:
-            self._accepted, self._batch_size = 0, min(self._batch_size, inputs // 2)
-            return True
-        if failure is None:
-            self._accepted += 1
-        may_grow = self._batch_size < self._service.largest_batch
-        if may_grow and self._accepted >= _REQUESTS_BEFORE_GROWING:
-            self._accepted, self._batch_size = 0, 2 * self._batch_size
-        return False
