@@ -9,16 +9,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import monotonic
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from chunkwise.arrays import Floats, Indices, Masks
 from chunkwise.errors import ModelError, describe
-
-if TYPE_CHECKING:
-    from chunkwise.attribution.regression import PairSampler
 
 GameFunction = Callable[[Masks], ArrayLike]  # -> (coalitions,) or (coalitions, outputs)
 Scorer = Callable[[Masks], Floats]  # -> (coalitions, outputs)
@@ -183,7 +179,7 @@ class History:
     scores: dict[bytes, Floats] = field(default_factory=dict)  # by coalition, in the order scored
     extra: dict[bytes, Floats] = field(default_factory=dict)  # that no estimate rests on
     tests: set[bytes] = field(default_factory=set)  # drawn at random, to test a fit
-    sampler: "PairSampler | None" = None  # of the random pairs, if a regression has needed some
+    pairs: list[Masks] = field(default_factory=list)  # that a regression drew, by size
     seed: int | None = None  # of the first estimate
     # For each focus, the last estimate that stopped of itself, and the calls made by then.
     results: dict[int, tuple[int, Estimate]] = field(default_factory=dict)

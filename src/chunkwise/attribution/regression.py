@@ -124,17 +124,20 @@ class PairSampler:
     """Draws distinct complementary pairs, equally many of each size (leverage score sampling).
 
     A pair is represented by its smaller coalition, or of two equal ones, by the one with player 0.
-    Each size is a stratum.
+    Each size is a stratum. ``drawn`` holds each stratum's draws, and may be another sampler's.
     """
 
-    def __init__(self, players: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self, players: int, rng: np.random.Generator, drawn: list[Masks] | None = None
+    ) -> None:
         self._players = players
         self._rng = rng
         self._sizes = np.arange(1, players // 2 + 1)
         self._share = np.where(2 * self._sizes == players, 0.5, 1.0)
         counts = [min(comb(players, size), 2**53) for size in self._sizes.tolist()]
         self._available = np.array(counts) * self._share
-        self._drawn = [np.empty((0, players), dtype=bool) for _ in self._sizes]
+        self._drawn = [] if drawn is None else drawn
+        self._drawn += [np.empty((0, players), dtype=bool) for _ in self._sizes[len(self._drawn) :]]
         self._favoured: Floats | None = None
 
     @property

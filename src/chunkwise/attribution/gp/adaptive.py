@@ -60,7 +60,7 @@ _FITS_FROM_THE_PRIOR, _UNTESTED = 2, 0.25
 
 def adaptive_estimates(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
     """Yield the process's estimates while the game looks smooth, and sampled ones after that."""
-    if game.history.sampler:  # an earlier estimate found that it jumps
+    if game.history.pairs:  # an earlier estimate found that it jumps
         yield from cross_fitted_estimates(game, goal)
         return
     for estimate in _while_smooth(game, goal):

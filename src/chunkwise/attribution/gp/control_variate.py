@@ -93,18 +93,12 @@ def cross_fitted_estimates(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
         calls = calls * 3 // 2
 
 
-def _sampler_of(game: CachedGame, goal: Goal) -> PairSampler:
-    """Return the one sampler of a game, so that every focus shares its pairs."""
-    game.history.sampler = game.history.sampler or PairSampler(game.players, goal.rng)
-    return game.history.sampler
-
-
 class _Draws:
     """Draws and scores random pairs, together with any probes that a black box needs."""
 
     def __init__(self, game: CachedGame, goal: Goal) -> None:
         self._game, self._rng = game, goal.rng
-        self._sampler = sampler = _sampler_of(game, goal)
+        self._sampler = sampler = PairSampler(game.players, goal.rng, game.history.pairs)
         self._pairs, self.has_sample = sampler.pairs, sampler.pairs > 0
         self._sample = sampler.grow_to(self._pairs)
 
@@ -188,7 +182,10 @@ def _with_process(
 def controlled_estimates(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
     """Yield estimates of a game of many players, for rising budgets."""
     players, focus = game.players, goal.focus
-    sampler, control = _sampler_of(game, goal), _PoolingControl(players)
+    sampler, control = (
+        PairSampler(game.players, goal.rng, game.history.pairs),
+        _PoolingControl(players),
+    )
     controlled: Estimate | None = None
     # Early rounds show which sizes the model fits worst, so they are made even with no tolerance.
     drawn = 2 * sampler.pairs + 2

@@ -5,9 +5,10 @@ coalition x has mean k(x)ᵀ K⁻¹ y and variance k(x, x) − k(x)ᵀ K⁻¹ k(
 by L⁻¹, after which these are plain inner products.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property, partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cholesky
@@ -28,6 +29,20 @@ _SIMILARITY_ROWS = 128  # so that a block of similarities stays in the cache
 _FEWEST_CANDIDATES = 768
 _CANDIDATES_PER_CHOICE = 4
 _PLAYERS_PER_CHOICE = 8
+
+Costs = Callable[[Masks], Floats | None]
+
+
+class Offer(NamedTuple):
+    """A few coalitions that could be scored next."""
+
+    masks: Masks
+    loadings: Floats  # (players, coalitions): the values' covariance would fall by their square
+    cost: float
+
+    @property
+    def gain(self) -> float:
+        return float(np.vdot(self.loadings, self.loadings))
 
 
 @dataclass(frozen=True, eq=False)
@@ -199,13 +214,25 @@ class ValuePosterior:
         self,
         count: int,
         rng: np.random.Generator,
-        costs: Callable[[Masks], Floats | None] = lambda masks: None,
+        costs: Costs = lambda masks: None,
         emphasis: Floats | None = None,
     ) -> tuple[Masks, Floats]:
-        """Greedily choose the new coalitions that most reduce the values' variance for their cost.
+        """Take so many ``offers``. Also returns the values' covariance after those calls."""
+        return self.after(list(self.offers(count, rng, costs, emphasis)))
+
+    def after(self, taken: list[Offer]) -> tuple[Masks, Floats]:
+        """Return the coalitions of some offers, and the values' covariance once they are scored."""
+        masks = np.concatenate([self.posterior.seen[:0], *(each.masks for each in taken)])
+        loadings = np.hstack([self.covariance[:, :0], *(each.loadings for each in taken)])
+        return masks, self.covariance - loadings @ loadings.T
+
+    def offers(
+        self, count: int, rng: np.random.Generator, costs: Costs, emphasis: Floats | None = None
+    ) -> Iterator[Offer]:
+        """Greedily yield the new coalitions that most reduce the values' variance for their cost.
 
         Calling x reduces the total variance by Σ_i Cov(φ_i, f(x))² / Var f(x). ``emphasis`` weighs
-        the players in that sum. Also returns the values' covariance after those calls.
+        the players in that sum. Each offer assumes that those before it were taken.
         """
         posterior, process = self.posterior, self.posterior.process
         rows, known = self._candidates(count, rng), len(posterior.seen)
@@ -217,10 +244,10 @@ class ValuePosterior:
         variance = process.variance(candidates) + nugget - _column_squares(explained[:known])
         # Symmetric candidates tie; the seed decides between them, not rounding.
         preference = 1 + 0.02 * rng.random(len(rows))
-        if (cost := costs(self._reference.masks[rows])) is not None:
-            preference /= cost
+        cost = costs(masks := self._reference.masks[rows])
+        cost = np.ones(len(rows)) if cost is None else cost
+        preference /= cost
         chosen: list[int] = []
-        covariance = self.covariance.copy()
         # With many players the best few candidates are seldom redundant, so take several at once.
         at_once = max(len(cross) // _PLAYERS_PER_CHOICE, 1)
         while (left := count - len(chosen)) > 0:
@@ -236,10 +263,9 @@ class ValuePosterior:
             new, cross_whitened = whitener @ columns, cross[:, best] @ whitener.T
             explained[known : known + len(best)], known = new, known + len(best)
             chosen += best.tolist()
-            covariance -= cross_whitened @ cross_whitened.T
+            yield Offer(masks[best], cross_whitened, float(cost[best].sum()))
             cross -= cross_whitened @ new
             variance -= _column_squares(new)
-        return self._reference.masks[rows[chosen]], covariance
 
     def _candidates(self, count: int, rng: np.random.Generator) -> Indices:
         """Draw unseen rows of the reference in proportion to their weight in the values."""
