@@ -25,6 +25,7 @@ _VERSION = 1
 # more or less. It is unlikely after such a fall, and is kept after a fall of no more than ``KEPT``.
 MOVED = {LOG_PROBABILITY: log(10), STATEMENTS_MADE: 0.5}
 KEPT = {LOG_PROBABILITY: log(2), STATEMENTS_MADE: 0.25}
+_SURPRISE_BY_A_CHUNK, _SURPRISE_BY_THE_CONTEXT = 0.1, 0.25
 _SHARE_OF_A_SOURCE = 0.1  # of the strongest chunk's value
 
 
@@ -71,7 +72,9 @@ class Statement:
     score: float
     chunks: tuple[Chunk, ...] = field(repr=False)
     scale: str = LOG_PROBABILITY
-    # These are of sentences that have sources.
+    # These are of sentences that have sources. The first are numbers and names in it that the
+    # context neither holds nor makes much likelier, as spans of the answer.
+    unsourced: tuple[Span, ...] = ()
     necessary: Necessary | None = None
     enough: Enough | None = None
     stand_ins: tuple[tuple[int, ...], ...] = ()
@@ -94,7 +97,7 @@ class Statement:
         """Say what the statement rests on, which says nothing of whether it is true.
 
         context   the context makes it likely
-        model     the context does not move it, so it comes from the model itself
+        model     the context hardly moves it, so it comes from the model itself
         opposed   the context only makes it less likely
         unclear   the intervals are too wide to tell
         not made  asked again with the whole context, the model did not make it
@@ -116,18 +119,30 @@ class Statement:
         return [self.chunks[at] for at in outcome.ranking()[: check_whole("count", count, 0)]]
 
 
+def least_moves(base: float, scale: str) -> tuple[float, float]:
+    """Return how far one chunk, or the whole context, must move a statement for that to count.
+
+    Any context shifts every token a little, by its topic and style. So the bars rise with the
+    statement's surprise when it has none.
+    """
+    moved, surprise = MOVED[scale], -base if scale == LOG_PROBABILITY else 0.0
+    by_chunk = float(np.clip(_SURPRISE_BY_A_CHUNK * surprise, moved, 2 * moved))
+    return by_chunk, max(_SURPRISE_BY_THE_CONTEXT * surprise, moved)
+
+
 def origin_of(values: Floats, stderr: Floats, base: float, score: float, scale: str) -> str:
     """See ``Statement.origin``. Chunks may cancel out, so each counts as well as their sum."""
-    moved, low, high = MOVED[scale], values - Z_95 * stderr, values + Z_95 * stderr
-    if scale == STATEMENTS_MADE and score < moved:
+    by_chunk, by_context = least_moves(base, scale)
+    low, high = values - Z_95 * stderr, values + Z_95 * stderr
+    if scale == STATEMENTS_MADE and score < by_context:
         return "not made"
-    if score - base >= moved or (low >= moved).any():
+    if score - base >= by_context or (low >= by_chunk).any():
         return "context"
-    if (high >= moved).any():
+    if (high >= by_chunk).any():
         return "unclear"
-    if score - base <= -moved or (high <= -moved).any():
+    if score - base <= -by_context or (high <= -by_chunk).any():
         return "opposed"
-    return "unclear" if (low <= -moved).any() else "model"
+    return "unclear" if (low <= -by_chunk).any() else "model"
 
 
 def sources_of(values: Floats, stderr: Floats) -> tuple[int, ...]:

@@ -78,6 +78,30 @@ def test_a_statement_that_the_context_does_not_move_is_the_models_own(e):
     assert alone.leaning == 0 < 0.8 < e.leaning
 
 
+def test_a_number_or_name_from_nowhere_is_marked_in_a_statement_that_has_sources():
+    answer = "Harlow closes at 11:40, says Ottoline of Denton."
+    [found] = cw.explain_answer(Copier(), context(), answer=answer, **BY_ITEM).statements
+    assert found.origin == "context"
+    assert [span.of(answer) for span in found.unsourced] == ["11:40", "Ottoline"]
+
+
+@pytest.mark.parametrize(
+    ("base", "values", "stderr", "origin"),
+    [
+        (-32, [1.0, 0.7, 1.1, 0.2], 0, "model"),  # a shared topic lifts a long statement a little
+        (-30, [-0.8, -1.4, -0.3, -0.4], 0, "model"),
+        (-6, [1.0, 0.7, 1.1, 0.2], 0, "context"),
+        (-100, [5.0, 0, 0, 0], 0, "context"),  # one fact in a long statement
+        (-10, [4.0, -4.0, 0, 0], 0, "context"),
+        (-10, [0, -4.0, 0, 0], 0, "opposed"),
+        (-10, [1.5, 0, 0, 0], 1, "unclear"),
+    ],
+)
+def test_origins(base, values, stderr, origin):
+    chunks = tuple(cw.Chunk(0, 1, "x", value, stderr) for value in values)
+    assert cw.Statement(0, 1, "x", base, base + sum(values), chunks).origin == origin
+
+
 def test_a_given_answer_is_explained_and_an_unlikely_one_is_said_to_be():
     model = Copier()
     e = cw.explain_answer(model, context(), answer="Zebras juggle knives.", **BY_ITEM)

@@ -19,6 +19,7 @@ from chunkwise.explanation.answer import (
     Checks,
     Pieces,
     Statement,
+    least_moves,
     origin_of,
 )
 from chunkwise.explanation.coalitions import EvaluatedCoalitions
@@ -30,6 +31,8 @@ from chunkwise.explanation.settings import Settings
 from chunkwise.models.generative import AnswerScorer
 from chunkwise.models.outputs import LOG_PROBABILITY
 from chunkwise.notes import Note
+from chunkwise.text.outline import words
+from chunkwise.text.spans import Span
 
 _UNMOVED = ("model", "not made")  # origins whose small values are not held to the tolerance
 _LOOSE_TOLERANCES = (1.0, 0.5, 0.25)  # tried in turn, while a statement may prove to be unmoved
@@ -64,8 +67,9 @@ class ByStatement(Shapley):
         # One statement's calls serve the others too, so those are fitted again after it.
         while fitted_at[at := min(fitted_at, key=fitted_at.__getitem__)] < counter.asked:
             tolerance = settings.tolerance
-            may_be_unmoved = gains[at] < MOVED[self.scale] and settings.estimator == "auto"
+            may_be_unmoved = gains[at] < least_moves(base[1 + at], self.scale)[1]
             loose = [it for it in _LOOSE_TOLERANCES if may_be_unmoved and it > tolerance >= 0.01]
+            loose = loose if settings.estimator == "auto" else []
             for aim in (*loose, tolerance):
                 if aim != tolerance and at in fits and self._is_moved(fits[at], at):
                     continue
@@ -150,6 +154,11 @@ def as_answer(
         np.array([[chunk.value for chunk in piece.chunks] for piece in of_pieces]).T,
         np.array([[chunk.stderr for chunk in piece.chunks] for piece in of_pieces]).T,
     )
+    if scorer.scale == LOG_PROBABILITY:
+        read = {
+            span.of(found.text).casefold() for span in words(found.text, Span(0, len(found.text)))
+        }
+        statements = tuple(_with_unsourced(it, answer.text, pieces, read) for it in statements)
     parts = zip(*(statement.chunks for statement in statements), strict=True)
     chunks = tuple(map(_with_summed_children, whole.chunks, parts))
     plain = replace(
@@ -161,6 +170,25 @@ def as_answer(
     return AnswerExplanation(
         **vars(plain), answer=answer.text, statements=statements, was_given=was_given, pieces=pieces
     )
+
+
+def _with_unsourced(statement: Statement, answer: str, pieces: Pieces, read: set[str]) -> Statement:
+    """A statement may take its wording from a passage, and the fact that matters from nowhere."""
+    if statement.origin != "context":
+        return statement
+    (starts, ends), found = np.transpose(pieces.spans), []
+    every = [
+        it
+        for it in words(answer, Span(statement.start, statement.end))
+        if it.of(answer)[0].isalnum()
+    ]
+    for at, span in enumerate(every):
+        word, own = span.of(answer), (starts < span.end) & (ends > span.start)
+        is_name = at > 0 and len(word) > 1 and word[0].isupper()
+        is_new = word.casefold() not in read and (is_name or any(map(str.isdigit, word)))
+        if is_new and (pieces.score - pieces.base)[own].sum() < MOVED[LOG_PROBABILITY]:
+            found.append(span)
+    return replace(statement, unsourced=tuple(found))
 
 
 def _with_summed_children(chunk: Chunk, of_statements: Sequence[Chunk]) -> Chunk:
