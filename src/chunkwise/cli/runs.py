@@ -45,6 +45,12 @@ def run(
         None, "For a model of pairs: the column of second texts.", "NAME"
     ),
     other_columns: list[str] | None = OTHER_COLUMNS,
+    answer_column: str | None = option(
+        None,
+        "For a model that writes answers: a log's answers, or its chats that end with one. By "
+        "default the model is asked for its own.",
+        "NAME",
+    ),
     label: str | None = options.LABEL,
     *,
     of_corpus: options.OfCorpus,
@@ -52,7 +58,7 @@ def run(
     explaining: options.Explaining,
     loading: options.Loading,
 ) -> None:
-    """Explain every document of a corpus.
+    """Explain every document of a corpus, or every answer to a log of questions.
 
     If it is interrupted, the same command goes on from where it stopped.
     """
@@ -60,10 +66,9 @@ def run(
 
     chosen = of_corpus | running | explaining | loading
     chosen["other_columns"] = ",".join(other_columns) if other_columns else None
+    chosen |= {"pair_column": pair_column, "answer_column": answer_column, "label": label}
     with resumable(out), results_only():
-        done = explain_corpus(
-            model, corpus, out, pair_column=pair_column, progress=not quiet, label=label, **chosen
-        )
+        done = explain_corpus(model, corpus, out, progress=not quiet, **chosen)
     counts, tokens = done.counts, done.tokens
     caps = [flag_for(name) for name in _CAPS if chosen[name] is not None]
     if quiet:  # otherwise they were shown as they came
@@ -72,7 +77,11 @@ def run(
         spent = {"calls": done.calls, "tokens": tokens} if tokens else {"calls": done.calls}
         print(json.dumps(counts | spent))
     else:
-        print(*map(one_line, _summary(done, counts, tokens, caps)), sep="\n")
+        totals, *rest = map(one_line, _summary(done, counts, tokens, caps))
+        print(totals)
+        if done.holds_answers:
+            _show_answers(done)
+        print(*rest, sep="\n", end="\n" if rest else "")
     if counts["waiting"] and running["max_calls"] != 0:  # 0 asks only for the estimate
         raise typer.Exit(UNFINISHED)
     if counts["failed"] or counts["skipped"]:
@@ -102,8 +111,19 @@ def _summary(done: "Run", counts: dict[str, int], tokens: int | None, caps: list
     return lines
 
 
+def _show_answers(done: "Run") -> None:
+    from chunkwise.runs.jobs.store import reading
+    from chunkwise.views.reports.run_answers import AnswersOverview
+
+    with reading(done.folder) as store:
+        render.show(AnswersOverview(store, ["explained"], None, ()))
+
+
 def _field_importance(done: "Run") -> str:
-    sizes = [f"{one_line(name, 40)} {it.value:.3g}" for name, it in done.field_importance().items()]
+    fields = done.field_importance()
+    if done.holds_answers and len(fields) < 2:  # the answers' leaning has said as much
+        return ""
+    sizes = [f"{one_line(name, 40)} {it.value:.3g}" for name, it in fields.items()]
     return ", ".join(sizes[:_FIELDS_SHOWN] + ["…"] * (len(sizes) > _FIELDS_SHOWN))
 
 

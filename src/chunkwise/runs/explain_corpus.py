@@ -10,16 +10,19 @@ from functools import cached_property
 from itertools import starmap
 from typing import Any
 
+from chunkwise.errors import InputError, brief
 from chunkwise.explainers.text.explainer import Explainer
 from chunkwise.explainers.text.holding import Holding
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import Settings, named_settings
 from chunkwise.models.base import Billed
+from chunkwise.models.generative import GenerativeModel
 from chunkwise.models.load import files_of, inputs_of
 from chunkwise.models.options import ModelOptions
 from chunkwise.notes import has_code
 from chunkwise.options import declared, documenting, gathered
 from chunkwise.private import scratch_folder
+from chunkwise.runs.answer_job import AnswerJob, log_options
 from chunkwise.runs.corpus.documents import Corpus, with_notes
 from chunkwise.runs.corpus.options import CorpusOptions
 from chunkwise.runs.corpus.payloads import text_and_notes
@@ -65,6 +68,7 @@ def explain_corpus(
     id_column: str | None = None,
     label_column: str | None = None,
     pair_column: str | None = None,
+    answer_column: str | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
     limit: int | None = None,
@@ -82,12 +86,15 @@ def explain_corpus(
     """Explain every document, saving each as it is finished. The same call again resumes.
 
     Args:
-        model: Anything that ``cw.load_model`` takes or returns.
+        model: Anything that ``cw.load_model`` takes or returns. If it writes answers, each
+            document is a context, and what is explained is its answer.
         corpus: A table file, a folder of documents, a DataFrame, a dict or Series of texts by
             id, or an iterable of texts, of dicts or of chats.
         out: The folder for the results. Without one, they last only as long as the Run does.
         other_columns: Columns that the model reads beside the texts, and that are not explained.
         pair_column: The second text, for a model of pairs.
+        answer_column: A log's answers, or its chats that end with one. Without it, a model that
+            writes answers is asked for its own.
         progress: Whether to report on standard error.
         label: The label to explain; by default each document's predicted one.
         options: Those of ``cw.explain`` (``by`` cannot be spans), and of ``cw.load_model``.
@@ -97,11 +104,20 @@ def explain_corpus(
     settings, splitter = named_settings(options), CustomSplitter.of(options.get("by"))
     loading, reading = gathered(ModelOptions, options), gathered(CorpusOptions, arguments)
     running = job_options(arguments, loading)
+    of_log = log_options(model, loading, answer_column)
+    for name in ("label", "label_column") if of_log else ():
+        if arguments[name] is not None:
+            raise InputError(f"An answer has no labels, so leave out `{name}=`.")
     with ExitStack() as cleanup:
         if out is None:
             out = cleanup.enter_context(scratch_folder())
-        documents = Corpus.open(corpus, reading, pair_column, other_columns=other_columns)
-        job = ExplainJob(model, loading, settings_for(documents, settings), label, splitter)
+        documents = Corpus.open(corpus, reading, pair_column, None, other_columns, of_log)
+        settings = settings_for(documents, settings)
+        job: ModelJob = (
+            AnswerJob(model, loading, settings, answer_column is not None, splitter)
+            if of_log
+            else ExplainJob(model, loading, settings, label, splitter)
+        )
         files = [*inputs_of(model, options), *files_of(options.get("by"))]
         source = documents.job_input(with_notes(documents), files)
         run = Run(carry_out(job, source, out, running, progress))
@@ -121,6 +137,11 @@ class ExplainJob(ModelJob):
     @cached_property
     def _explainer(self) -> Explainer:
         model = load_for_job(self.model, self.loading)
+        if isinstance(model, GenerativeModel):  # which its name did not show
+            raise InputError(
+                f"{brief(self.model)} writes answers. To explain a log's, give `answer_column=`; "
+                'to explain its own, give `outputs="answers"`.'
+            )
         return Explainer.from_settings(model, self.settings, self.splitter)
 
     def recorded_settings(self) -> dict[str, Any]:

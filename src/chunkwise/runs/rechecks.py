@@ -24,6 +24,7 @@ from chunkwise.models.function import OpaqueModel
 from chunkwise.models.late_labels import finding_labels
 from chunkwise.models.masker import NOT_COUNTED
 from chunkwise.models.outputs import SUREST_LOG_ODDS, Outputs
+from chunkwise.models.regeneration import UnseenWindow
 from chunkwise.models.verification import MOST_RECORDED_PROBES, Probes, Verification
 from chunkwise.runs.corpus.payloads import as_recorded, packed_input, unpacked_input
 from chunkwise.text.document import Document, ModelInput
@@ -36,7 +37,8 @@ StoredProbes = list[list[Any]]  # each is [input, answer], as JSON reads it back
 
 def most_probes(model: TextModel, players: int = MOST_RECORDED_PROBES) -> int:
     """Return how many probes the result for a text of so many players may keep."""
-    needs_them = isinstance(model, OpaqueModel) and not model.provenance.is_fixed
+    is_opaque = isinstance(model, OpaqueModel | UnseenWindow) or model.traits.is_remote
+    needs_them = is_opaque and not model.provenance.is_fixed
     return min(MOST_RECORDED_PROBES, max(2**players - 1, 1)) if needs_them else 0
 
 

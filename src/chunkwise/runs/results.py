@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from chunkwise.errors import InputError, listed, warn_user
+from chunkwise.explanation.answer import AnswerExplanation
 from chunkwise.explanation.parts import Z_95
 from chunkwise.explanation.record import Explanation
 from chunkwise.files.output import OutputKind, Work, output_kind
 from chunkwise.metrics.intervals import Interval
 from chunkwise.models.outputs import written_labels
 from chunkwise.notes import Note
-from chunkwise.runs.corpus.payloads import text_and_notes
-from chunkwise.runs.jobs.store import FILE_NAME, STATUSES, StoredEntry, reading, writing
+from chunkwise.runs.corpus.payloads import answer_in, text_and_notes
+from chunkwise.runs.jobs.store import FILE_NAME, STATUSES, Store, StoredEntry, reading, writing
 from chunkwise.runs.themes.places import FieldImportance
 from chunkwise.runs.themes.record import Themes
 from chunkwise.text.document import ModelInput
@@ -74,6 +75,14 @@ COLUMNS: dict[str, type] = {
     **{"start": int, "end": int, "text": str, "value": float, "stderr": float, "notes": str},
     **{"kind": str, "speaker": str, "rival": str, "field": str, "item": int, "role": str},
 }
+# Those of a run of answers, where ``base``, ``score`` and ``value`` are the statement's.
+ANSWER_COLUMNS: dict[str, type] = {
+    **{"id": str, "document": int, "status": str, "answer": str, "leaning": float, "scale": str},
+    **{"converged": bool, "statement": int, "statement_text": str, "origin": str, "base": float},
+    **{"score": float, "chunk": int, "start": int, "end": int, "text": str, "value": float},
+    **{"stderr": float, "is_source": bool, "notes": str, "kind": str, "speaker": str},
+    **{"field": str, "item": int, "role": str},
+}
 _DTYPES = {int: "Int64", float: "float64", bool: "boolean", str: "string"}
 _ROWS_AT_ONCE = 20_000
 
@@ -88,12 +97,14 @@ class Result:
     reason: str | None  # why it failed or was skipped
     text: ModelInput | None  # the text, the pair, the dict of fields or the messages
     explanation: Explanation | None
+    answer: str | None = None  # in a run of answers: the log's, or else the one that was written
 
     @classmethod
     def of(cls, stored: StoredEntry) -> "Result":
         explanation = None if stored.json is None else Explanation.from_json(stored.json)
         text = None if stored.payload is None else text_and_notes(stored.payload)[0]
-        return cls(stored.id, stored.truth, stored.status, stored.reason, text, explanation)
+        answer = getattr(explanation, "answer", None) or answer_in(stored.payload)
+        return cls(stored.id, stored.truth, stored.status, stored.reason, text, explanation, answer)
 
 
 class Run:
@@ -107,6 +118,12 @@ class Run:
         self.folder = Path(os.path.expanduser(folder))
         with reading(self.folder):
             pass
+
+    @property
+    def holds_answers(self) -> bool:
+        """Whether it explains a model's answers, and not its labels."""
+        with reading(self.folder) as store:
+            return holds_answers(store)
 
     @property
     def counts(self) -> dict[str, int]:
@@ -150,6 +167,11 @@ class Run:
         """
         from chunkwise.runs.themes.measuring import themes_in
 
+        if self.holds_answers:
+            raise InputError(
+                "Themes are what pushes towards a label, and this run explains answers. For the "
+                "sources of each statement, see its to_frame() or its report."
+            )
         with reading(self.folder) as store:
             return themes_in(store)
 
@@ -167,15 +189,17 @@ class Run:
         return fields.summary()
 
     def to_frame(self) -> "pandas.DataFrame":
-        """Return a row for each chunk, and one for each document that has none."""
+        """Return a row for each chunk, or each statement and chunk; or one for a document."""
         import pandas
 
+        columns, rows = as_table(self, self.holds_answers)
+
         def frame_of(rows: list[list[Any]]) -> "pandas.DataFrame":
-            dtypes = {name: _DTYPES[kind] for name, kind in COLUMNS.items()}
-            return pandas.DataFrame(rows, columns=list(COLUMNS)).astype(dtypes)
+            dtypes = {name: _DTYPES[kind] for name, kind in columns.items()}
+            return pandas.DataFrame(rows, columns=list(columns)).astype(dtypes)
 
         # In batches, since a typed frame is far smaller than its rows as Python objects.
-        rows, parts = chunk_rows(self), []
+        parts = []
         while batch := list(islice(rows, _ROWS_AT_ONCE)):
             parts.append(frame_of(batch))
         frame = pandas.concat(parts or [frame_of([])], ignore_index=True)
@@ -219,19 +243,49 @@ class Run:
             yield from map(Result.of, store.entries(statuses))
 
 
-def chunk_rows(results: Iterable[Result]) -> Iterator[list[Any]]:
-    """Yield the cells of ``COLUMNS`` for each chunk, and for each document that has none."""
-    for number, result in enumerate(results, 1):
-        of_document: dict[str, Any] = {**vars(result), "document": number, "text": None}
-        of_chunks: list[dict[str, Any]] = [{"notes": result.reason}]
-        if (e := result.explanation) is not None:
-            names = ("label", "base", "score", "converged", "rival")
-            of_document |= {name: getattr(e, name) for name in names}
-            labels = e.predicted_labels
-            of_document["predicted"] = e.predicted if labels is None else written_labels(labels)
-            of_document["probability"] = e.own_probability
-            of_chunks = [{**vars(chunk), "chunk": at} for at, chunk in enumerate(e.chunks, 1)]
-            of_chunks[0]["notes"] = " ".join(e.notes) or None
-        for of_chunk in of_chunks:
-            cells = map((of_document | of_chunk).get, COLUMNS)
-            yield [encodable(cell) if isinstance(cell, str) else cell for cell in cells]
+def holds_answers(store: Store) -> bool:
+    return "answers" in (store.fact("settings") or {})
+
+
+def leaning_of(e: AnswerExplanation) -> float | None:
+    """Nothing is known of an answer none of whose statements the model made again."""
+    return None if all(it.origin == "not made" for it in e.statements) else e.leaning
+
+
+def as_table(
+    results: Iterable[Result], of_answers: bool
+) -> tuple[dict[str, type], Iterator[list[Any]]]:
+    """Return the columns, and the cells of each chunk and of each document that has none."""
+    columns = ANSWER_COLUMNS if of_answers else COLUMNS
+
+    def rows() -> Iterator[list[Any]]:
+        for number, result in enumerate(results, 1):
+            e, notes = result.explanation, result.reason
+            records: Iterable[dict[str, Any]] = [{}]
+            if e is not None:
+                notes = " ".join(e.notes) or None
+                records = _of_statements(e) if isinstance(e, AnswerExplanation) else _of_chunks(e)
+            of_document = {**vars(result), "document": number, "text": None}
+            for at, record in enumerate(records):
+                cells = map((of_document | record | {"notes": None if at else notes}).get, columns)
+                yield [encodable(cell) if isinstance(cell, str) else cell for cell in cells]
+
+    return columns, rows()
+
+
+def _of_chunks(e: Explanation) -> Iterator[dict[str, Any]]:
+    own = {name: getattr(e, name) for name in ("label", "base", "score", "converged", "rival")}
+    labels = e.predicted_labels
+    own["predicted"] = e.predicted if labels is None else written_labels(labels)
+    own["probability"] = e.own_probability
+    return ({**own, **vars(chunk), "chunk": at} for at, chunk in enumerate(e.chunks, 1))
+
+
+def _of_statements(e: AnswerExplanation) -> Iterator[dict[str, Any]]:
+    of_answer = {"leaning": leaning_of(e), "scale": e.scale, "converged": e.converged}
+    for number, it in enumerate(e.statements, 1):
+        own = of_answer | {"statement": number, "statement_text": it.text, "origin": it.origin}
+        own |= {"base": it.base, "score": it.score}
+        sources = it.sources
+        for at, chunk in enumerate(it.chunks):
+            yield {**own, **vars(chunk), "chunk": at + 1, "is_source": at in sources}

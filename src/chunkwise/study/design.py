@@ -114,6 +114,11 @@ def paired_results(runs: Sequence[Run], count: int, seed: int) -> list[tuple[Res
 
 def _granularity(run: Run) -> str:
     """Return what a run explains by. Words stand in for tokens."""
+    if run.holds_answers:
+        raise InputError(
+            f"A study asks people for labels, and the run in {run.folder} explains answers; give "
+            "runs of a classifier."
+        )
     for result in run:
         if result.explanation and result.explanation.form:
             raise InputError(

@@ -11,10 +11,10 @@ from chunkwise.explanation.storage import FORMAT_VERSION
 from chunkwise.files.output import OutputFile, Work
 from chunkwise.files.sheets import Sheet, write_sheets
 from chunkwise.notes import Note
-from chunkwise.runs.corpus.payloads import as_recorded, text_and_notes
+from chunkwise.runs.corpus.payloads import answer_in, as_recorded, text_and_notes
 from chunkwise.runs.jobs.store import FILE_NAME, Store, StoredEntry, reading
 from chunkwise.runs.rechecks import without_probes
-from chunkwise.runs.results import COLUMNS, Result, chunk_rows
+from chunkwise.runs.results import Result, as_table, holds_answers
 from chunkwise.views import render
 
 FORMATS = ("jsonl", "csv", "parquet", "xlsx", "html")
@@ -48,16 +48,19 @@ def _write(store: Store, to: IO[bytes], format: str, limit: int | None) -> tuple
         waiting = counted(counts["waiting"], "document")
         notes.append(Note("run-unfinished", f"Not yet explained, and left out: {waiting}."))
     if format == "html":
+        from chunkwise.views.reports.run_answers import AnswersOverview
         from chunkwise.views.reports.run_overview import RunOverview
 
-        overview = RunOverview(store, _FINISHED, limit, notes)
+        kind = AnswersOverview if holds_answers(store) else RunOverview
+        overview = kind(store, _FINISHED, limit, notes)
         render.write_html(overview, to)
         return (*notes, *overview.new_notes)
     documents = islice(store.entries(_FINISHED), limit)
     if format == "jsonl":
         to.writelines(map(_json_line, documents))
     else:
-        chunks = Sheet("Chunks", COLUMNS, chunk_rows(map(Result.of, documents)), {"text": 80})
+        columns, rows = as_table(map(Result.of, documents), holds_answers(store))
+        chunks = Sheet("Chunks", columns, rows, {"text": 80, "statement_text": 60, "answer": 40})
         notes += write_sheets([chunks], to, format)
     return tuple(notes)
 
@@ -79,4 +82,6 @@ def _json_line(stored: StoredEntry) -> bytes:
         return f"{json.dumps(record)[:-1]}, {without_probes(stored.json)[1:]}\n".encode()
     text = as_recorded(text_and_notes(stored.payload)[0]) if stored.payload else stored.payload
     rest = {"format_version": FORMAT_VERSION, "text": text, "reason": stored.reason}
+    if (answer := answer_in(stored.payload)) is not None:
+        rest["answer"] = answer
     return f"{json.dumps(record | rest)}\n".encode()

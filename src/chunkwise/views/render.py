@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 # The name of a result's class, and the module whose ``report(result, view)`` says what is shown.
 REPORTS = {
     "Analysis": "chunkwise.views.reports.study",
+    "AnswersOverview": "chunkwise.views.reports.run_answers",
     "Audit": "chunkwise.views.reports.audit",
     "Comparison": "chunkwise.views.reports.comparison",
     "Explanation": "chunkwise.views.reports.explanation",

@@ -27,6 +27,11 @@ def compare(a: Comparable, b: Comparable) -> Comparison:
         b: The later one, of the same kind.
     """
     first, second = _opened(a), _opened(b)
+    if any(isinstance(each, Run) and each.holds_answers for each in (first, second)):
+        raise refusal(
+            "a comparison is of decisions, and a run of answers has none. Join their exports on "
+            "id and statement_text instead."
+        )
     if isinstance(first, Run) and isinstance(second, Run):
         return compare_texts(first, second)
     if isinstance(first, Portfolio) and isinstance(second, Portfolio):

@@ -16,7 +16,7 @@ TEXT_NAMES = (
 )
 _LABEL_NAMES = ("label", "labels", "class", "target", "truth", "gold", "sentiment", "category")
 USUAL_NAMES = (*TEXT_NAMES, *_LABEL_NAMES, "id")
-_ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uid|uuid|guid)|idx|key)|.*[a-z](Id|ID)")
+ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uid|uuid|guid)|idx|key)|.*[a-z](Id|ID)")
 _SHORTEST_PROSE = 25  # characters in a cell, on average
 
 
@@ -30,11 +30,12 @@ class Columns:
     pair: str | None = None
     rationales: str | None = None
 
-    def described(self, texts: str | None = None) -> str:
+    def described(self, texts: str | None = None, answers: str | None = None) -> str:
         texts = texts or f"Text from {listed(filter(None, [self.text, self.pair]))}"
         ids = f"ids from {brief(self.id)}" if self.id else "documents numbered from 1"
         labels = f", true labels from {brief(self.label)}" if self.label else ""
-        return f"{texts}, {ids}{labels}."
+        logged = f", answers from {brief(answers)}" if answers else ""
+        return f"{texts}, {ids}{labels}{logged}."
 
 
 def find_columns(
@@ -63,7 +64,7 @@ def find_columns(
             )
         return names[0] if len(names) == 1 else None
 
-    ids = _named(free, ["id"]) or list(filter(_ID_NAME.fullmatch, free)) or _named(free, ["index"])
+    ids = _named(free, ["id"]) or list(filter(ID_NAME.fullmatch, free)) or _named(free, ["index"])
     identifier = identifier or only("id", ids)
     label = label or only("label", _named(free, _LABEL_NAMES))
     return Columns(text, identifier, label, pair, rationales)

@@ -19,6 +19,7 @@ from chunkwise.runs.corpus.fields import (
     names_in,
     no_text_named,
 )
+from chunkwise.runs.corpus.logs import Log, LogOptions
 from chunkwise.runs.corpus.options import CorpusOptions
 from chunkwise.runs.corpus.payloads import payload_of
 from chunkwise.runs.corpus.payloads import text_and_notes as text_and_notes
@@ -40,6 +41,7 @@ class Item(NamedTuple):
     problem: str | None
     rationales: object = None  # the cell as it is; only an audit reads it
     notes: tuple[str, ...] = ()  # on what was taken from its file
+    answer: str | None = None  # that a log has for it
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class Corpus:
     limit: int | None
     files: list[Path]
     has_an_end: bool  # which an iterator may not have
+    log: Log | None = None  # if its documents are contexts, whose answers are to be explained
 
     @classmethod
     def open(
@@ -63,21 +66,26 @@ class Corpus:
         pair_column: str | None = None,
         rationales_column: str | None = None,
         other_columns: object = None,
+        of_log: LogOptions | None = None,
     ) -> "Corpus":
         named, other_columns = _kept(options.text_column), _kept(other_columns)
         roles = options.id_column, options.label_column, pair_column, rationales_column
         stated = Columns(next(iter(names_in(named)), None), *roles)
         also = [*names_in(named), *names_in(other_columns)]
+        also += [*names_in(of_log.answer_column), *of_log.slots] if of_log else []
         table = corpus_table(given, stated, options.encoding, options.sheet, also)
         rows = table.rows()
         sample = list(islice(rows, 1 if table.unit == "file" else _ROWS_LOOKED_AT))
         if not sample:
             raise InputError(f"There are no documents in {table.name}.")
 
+        others = [] if other_columns is None else named_columns(table, other_columns, True)
+        if log := Log(table, sample, of_log, others) if of_log else None:
+            sample, rows = log.sample, map(log.with_lists, rows)
+            named = log.context_columns(options.id_column, pair_column) if named is None else named
         texts = [] if named is None else named_columns(table, named)
         if not texts and named is not None:
             raise no_text_named()
-        others = [] if other_columns is None else named_columns(table, other_columns, True)
         is_alone = not others and (not texts or is_one_name(named, texts))
         if pair_column is not None and not is_alone:
             raise InputError(
@@ -86,16 +94,21 @@ class Corpus:
             )
         stated = replace(stated, text=texts[0].column if texts else None)
         columns = find_columns(table, sample, stated, [it.column for it in (*texts, *others)])
+        if log:
+            log.set_context([it.column for it in texts] + ([columns.pair] if columns.pair else []))
+            columns = replace(columns, label=None)  # an answer has none
+            table.notes.pop("label", None)
         texts = texts or [Named(str(columns.text), str(columns.text))]
         fields = None if columns.pair else FieldReader.of(table, sample, texts, others, is_alone)
 
         files = [Path(given).expanduser()] if isinstance(given, str | os.PathLike) else []
         has_an_end = isinstance(given, Sized | os.PathLike)
         rows = chain(sample, rows)
-        return cls(table, columns, fields, sample, rows, options.limit, files, has_an_end)
+        return cls(table, columns, fields, sample, rows, options.limit, files, has_an_end, log)
 
     def described(self) -> str:
-        return self.columns.described(self.fields.described() if self.fields else None)
+        texts = self.fields.described() if self.fields else None
+        return self.columns.described(texts, self.log.column if self.log else None)
 
     def examples(self) -> list[ModelInput]:
         """Return inputs that have the shape of the corpus's, to check options and models with."""
@@ -120,7 +133,7 @@ class Corpus:
     def job_input(self, items: Iterable[Item], other_files: list[Path]) -> JobInput:
         """Make a job's input of these documents, whose texts have been packed as payloads."""
         # The usual columns leave nothing to tell.
-        is_plain = self.columns == Columns("text", "id", "label") and not self.fields
+        is_plain = self.columns == Columns("text", "id", "label") and not (self.fields or self.log)
         # The store may read past the limit, to find the documents that it has already explained.
         items = items if self.has_an_end else islice(items, self.limit)
         return JobInput(
@@ -149,21 +162,23 @@ class Corpus:
             try:
                 if row.problem:
                     raise InputError(f"{row.problem}.")
+                row, answer = self.log.split(row) if self.log else (row, None)
                 text = self.fields.input_of(row) if self.fields else _text_of(row, places)
                 marked = None if rationales_at is None else row.cells[rationales_at]
                 marked = None if _is_nan(marked) else marked
                 cell = row.cells[text_at or 0]
                 notes = cell.notes if isinstance(cell, ExtractedText) else ()
-                yield Item(identifier, truth, text, None, marked, notes)
+                yield Item(identifier, truth, text, None, marked, notes, answer)
             except InputError as error:
                 place = self.table.place(row.number)
                 yield Item(identifier, truth, None, encodable(f"{place}: {error}"))
 
 
 def with_notes(items: Iterable[Item]) -> Iterator[Item]:
-    """Pack each input with its notes, as a payload."""
+    """Pack each input with its notes and any logged answer, as a payload."""
     for item in items:
-        yield item if item.text is None else item._replace(text=payload_of(item.text, item.notes))
+        payload = None if item.text is None else payload_of(item.text, item.notes, item.answer)
+        yield item._replace(text=payload)
 
 
 def _kept(names: object) -> object:

@@ -68,7 +68,7 @@ def no_text_named() -> InputError:
 
 
 def holds_messages(table: Table, sample: Sequence[Row], column: str) -> bool:
-    return _kind_of(_cells(table, sample, column)) == _MESSAGES
+    return _kind_of(cells_of(table, sample, column)) == _MESSAGES
 
 
 class _Field(NamedTuple):
@@ -97,7 +97,7 @@ class FieldReader:
     ) -> "FieldReader | None":
         """Return None if the one column that ``is_alone`` holds plain texts."""
         _check_distinct([*texts, *others])
-        kinds = [_kind_of(_cells(table, sample, each.column)) for each in texts]
+        kinds = [_kind_of(cells_of(table, sample, each.column)) for each in texts]
         for each in texts:
             _note_written_lists(table, sample, each.column)
         if is_alone and kinds[0] in (_TEXT, _VALUES):
@@ -159,13 +159,13 @@ def _check_distinct(named: Sequence[Named]) -> None:
         )
 
 
-def _cells(table: Table, sample: Sequence[Row], column: str) -> list[Any]:
+def cells_of(table: Table, sample: Sequence[Row], column: str) -> list[Any]:
     at = table.columns.index(column)
     cells = (row.cells[at] for row in sample if not row.problem)
-    return [cell for cell in cells if not (is_empty(cell) or _is_gap(cell))]
+    return [cell for cell in cells if not (is_empty(cell) or is_gap(cell))]
 
 
-def _is_gap(cell: object) -> bool:
+def is_gap(cell: object) -> bool:
     is_nan = isinstance(cell, float) and cell != cell
     return cell is None or is_nan or type(cell).__name__ in ("NAType", "NaTType")
 
@@ -174,13 +174,13 @@ def _is_blank(value: str | list[Any]) -> bool:
     return is_empty(value) if isinstance(value, str) else not value
 
 
-def _is_list(cell: object) -> bool:
+def is_list(cell: object) -> bool:
     return isinstance(cell, list | tuple) or (isinstance(cell, np.ndarray) and cell.ndim == 1)
 
 
 def _kind_of(cells: Sequence[Any]) -> str:
     """Say what most of a column's cells are, so that an odd one is a fault of its own row."""
-    lists = list(filter(_is_list, cells))
+    lists = list(filter(is_list, cells))
     if 2 * len(lists) > len(cells):
         firsts = [isinstance(cell[0], Mapping) for cell in lists if len(cell)]
         return _MESSAGES if 2 * sum(firsts) > len(firsts) else _TEXTS
@@ -199,7 +199,7 @@ def _passed_on(table: Table, named: Named) -> _Field:
 def _of_text(table: Table, sample: Sequence[Row], named: Named, kind: str) -> _Field:
     from chunkwise.runs.corpus.values import are_numbers, holds_records
 
-    if kind == _TEXT and are_numbers(_cells(table, sample, named.column)):
+    if kind == _TEXT and are_numbers(cells_of(table, sample, named.column)):
         table.notes[f"numbers {named.field}"] = Note(
             "numbers-as-text",
             f"The model gets {brief(named.field)} as text. If it takes numbers there, name the "
@@ -215,7 +215,7 @@ def _text_in(cell: Any, table: Table, name: str) -> str:
     cell = cell.text if isinstance(cell, ExtractedText) else cell
     if isinstance(cell, Iterable) and not isinstance(cell, str):
         raise InputError(f"The field {brief(name)} must be a text, not {brief(cell, 40)}.")
-    if not _is_gap(cell):
+    if not is_gap(cell):
         return as_text(cell)
     table.notes[f"gaps {name}"] = Note(
         "missing-text", f"Where {brief(name)} is missing, the model gets an empty text."
@@ -224,9 +224,9 @@ def _text_in(cell: Any, table: Table, name: str) -> str:
 
 
 def _list_in(cell: Any, name: str, kind: str, has_nulls: bool) -> list[Any]:
-    if _is_gap(cell) or is_empty(cell):
+    if is_gap(cell) or is_empty(cell):
         return []
-    if not _is_list(cell) or (len(cell) and isinstance(cell[0], Mapping) != (kind == _MESSAGES)):
+    if not is_list(cell) or (len(cell) and isinstance(cell[0], Mapping) != (kind == _MESSAGES)):
         raise InputError(
             f"The field {brief(name)} must be a list of {kind}, as in other rows, not "
             f"{brief(cell, 40)}."
@@ -243,7 +243,7 @@ def _list_in(cell: Any, name: str, kind: str, has_nulls: bool) -> list[Any]:
 
 
 def _note_written_lists(table: Table, sample: Sequence[Row], column: str) -> None:
-    cells = _cells(table, sample, column)
+    cells = cells_of(table, sample, column)
     starts = ('["', "['", "[{")
     written = sum(isinstance(it, str) and it.startswith(starts) and it[-1] == "]" for it in cells)
     if 2 * written > len(cells):

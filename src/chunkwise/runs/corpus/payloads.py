@@ -51,8 +51,10 @@ def unpacked_input(packed: Any) -> ModelInput:
     return from_stored(_unpacked(packed))
 
 
-def payload_of(given: ModelInput, notes: tuple[str, ...]) -> Any:
-    """Pack an input with any notes on its file, without their code."""
+def payload_of(given: ModelInput, notes: tuple[str, ...], answer: str | None = None) -> Any:
+    """Pack an input with any notes on its file, without their code, and any logged answer."""
+    if answer is not None:
+        return {"text": packed_input(given), "notes": notes, "answer": answer}
     return {"text": packed_input(given), "notes": notes} if notes else packed_input(given)
 
 
@@ -62,6 +64,10 @@ def text_and_notes(payload: Any) -> tuple[ModelInput, tuple[Note, ...]]:
         notes = tuple(Note("extracted-text", note) for note in payload["notes"])
         return unpacked_input(payload["text"]), notes
     return unpacked_input(payload), ()
+
+
+def answer_in(payload: Any) -> str | None:
+    return payload.get("answer") if isinstance(payload, dict) else None
 
 
 def as_recorded(given: ModelInput) -> ModelInput:

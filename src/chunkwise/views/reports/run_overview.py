@@ -29,9 +29,9 @@ from chunkwise.views.wording import Wording, quantity_of
 
 BATCH_SIZE = 50  # documents
 _USUAL_LIMIT, _MOST_LISTED = 20_000, 100_000
-_MOST_CHARACTERS = 100_000_000  # of listed text; a browser's strings end at about five times that
+MOST_CHARACTERS = 100_000_000  # of listed text; a browser's strings end at about five times that
 _MOST_RECURRING = 50
-_LONGEST_QUOTE = 200
+LONGEST_QUOTE = 200
 _NO_LABEL = "No label"
 
 
@@ -48,8 +48,7 @@ class RunOverview:
     def __init__(
         self, store: Store, statuses: Sequence[str], limit: int | None, notes: Sequence[str]
     ) -> None:
-        if (limit := limit or _USUAL_LIMIT) > _MOST_LISTED:
-            raise InputError(f"A report lists at most {_MOST_LISTED:,} documents; lower `limit=`.")
+        limit = most_listed(limit)
         self.corpus: str = store.fact("corpus") or ""
         self.model: dict[str, Any] = store.fact("model") or {}
         self.settings: dict[str, Any] = store.fact("settings") or {}
@@ -129,7 +128,7 @@ class _List:
     def add(
         self, result: Result, number: int | None, is_mistake: bool, present: Sequence[Presence]
     ) -> None:
-        if len(self) >= self._limit or self._characters >= _MOST_CHARACTERS:
+        if len(self) >= self._limit or self._characters >= MOST_CHARACTERS:
             return
         text = searchable(result.text)
         self._characters += len(text)
@@ -152,6 +151,12 @@ class _List:
         return [*self._batches, packed(self._unpacked)]
 
 
+def most_listed(limit: int | None) -> int:
+    if limit and limit > _MOST_LISTED:
+        raise InputError(f"A report lists at most {_MOST_LISTED:,} documents; lower `limit=`.")
+    return limit or _USUAL_LIMIT
+
+
 def searchable(given: object) -> str:
     """Return all the texts of a run's input, even of one that could not be explained."""
     if isinstance(given, Mapping):
@@ -165,7 +170,7 @@ def searchable(given: object) -> str:
 def _quoted(names: Names, chunk: Chunk) -> str:
     source = names.source(chunk)
     return one_line(
-        f"{source}: {names.quote(chunk)}" if source else names.quote(chunk), _LONGEST_QUOTE
+        f"{source}: {names.quote(chunk)}" if source else names.quote(chunk), LONGEST_QUOTE
     )
 
 
@@ -193,7 +198,7 @@ def _entry(
     flags = {"mistake": is_mistake, "not converged": not e.converged, "part unread": e.unread}
     return entry | {
         "flags": [flag for flag, applies in flags.items() if applies],
-        "quote": _quoted(names, best[0]) if best else one_line(text, _LONGEST_QUOTE),
+        "quote": _quoted(names, best[0]) if best else one_line(text, LONGEST_QUOTE),
         "labels": _counted_under(e),
         "sure": words.verdict().prediction if words.quantity else _sureness(e),
     }
