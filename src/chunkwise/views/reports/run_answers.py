@@ -12,7 +12,7 @@ from chunkwise.explanation.answer import AnswerExplanation
 from chunkwise.models.outputs import LOG_PROBABILITY, STATEMENTS_MADE
 from chunkwise.notes import Note, has_code
 from chunkwise.options import for_reader
-from chunkwise.runs.jobs.store import Store
+from chunkwise.runs.jobs.store import STATUSES, Store
 from chunkwise.runs.results import Result, leaning_of
 from chunkwise.text.printable import one_line, printable
 from chunkwise.version import __version__
@@ -118,7 +118,9 @@ class AnswersOverview:
         ]
 
     def _results(self) -> Iterator[tuple[int, Result]]:
-        return enumerate(map(Result.of, self._store.entries(self._statuses)))
+        """Waiting documents have places too, so that those finished meanwhile move no other."""
+        every = enumerate(self._store.entries(STATUSES))
+        return ((at, Result.of(stored)) for at, stored in every if stored.status in self._statuses)
 
     def _summary(self, place: int, result: Result) -> _Summary:
         leaning = None
