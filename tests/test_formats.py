@@ -14,6 +14,7 @@ import httpx
 import pandas as pd
 import pytest
 import tabular
+from logs import LOG, explain_log, pipeline
 from samples import FORMATS, HALF_DONE, assert_holds, audit_in, run_in
 from studies import Simulated, field, serving
 
@@ -84,6 +85,30 @@ def test_the_columns_of_an_export(stored):
         "id,document,status,truth,predicted,label,probability,base,score,converged,chunk,start,"
         "end,text,value,stderr,notes"
     )
+
+
+def test_an_answers_explanation_opens_whole():
+    stored = (FORMATS / "answer-1.json").read_text()
+    e = cw.Explanation.from_json(stored)
+    assert_holds(json.loads(e.to_json()), json.loads(stored), rounding=0)
+    first, second, own = e.statements
+    assert ([it.of(e.answer) for it in first.unsourced], second.stand_ins) == (
+        ["Ottoline"],
+        ((2, 4),),
+    )
+    assert own.origin == "model"
+    halves = e.for_span(0, 13).values + e.for_span(14, first.end).values
+    assert halves == pytest.approx(first.values, abs=1e-5)
+
+
+def test_a_half_done_run_of_answers_resumes(tmp_path):
+    folder = shutil.copytree(FORMATS / "answers-run-1", tmp_path / "run")
+    before = list(cw.Run(folder))
+    assert [it.status for it in before] == ["explained", "explained", "waiting"]
+    assert [it.answer for it in before] == [row["answer"] for row in LOG]
+    assert before[1].explanation.statements[0].values.tolist() == [0, 0, 1]
+    run = explain_log(pipeline, out=folder, budget=20)
+    assert (list(run)[:2], run.counts["explained"]) == (before[:2], 3)
 
 
 def test_a_half_done_audit_resumes(stored):

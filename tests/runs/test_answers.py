@@ -5,6 +5,7 @@ import gzip
 import json
 import re
 import shutil
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -90,7 +91,9 @@ class Switched:
         if self.is_switched:
             return [" ".join([OWN_FACT, *LOG[0]["passages"]]) for _ in inputs]
         sentences = (it.split(". ") for it in pipeline(inputs))
-        return [". ".join(it for it in each if self.rng.random() >= self.flips) for each in sentences]
+        return [
+            ". ".join(it for it in each if self.rng.random() >= self.flips) for each in sentences
+        ]
 
 
 def test_a_function_that_now_ignores_its_context_is_noticed(tmp_path):
@@ -116,7 +119,7 @@ def test_a_function_that_samples_is_not_taken_for_another(tmp_path):
 
 def test_other_scores_rules_and_answers_are_refused(tmp_path, monkeypatch):
     explain_log(pipeline, out=tmp_path / "a", limit=1)
-    with pytest.raises(cw.InputError, match="another model .still_made was"):
+    with pytest.raises(cw.InputError, match="still_made was"):
         explain_log(pipeline, out=tmp_path / "a", still_made=lambda it, new: it in new)
     with pytest.raises(cw.InputError, match="answers was 'from the log', not 'by the model'"):
         explain_log(pipeline, out=tmp_path / "a", answer_column=None, outputs="answers")
@@ -130,10 +133,16 @@ def test_other_scores_rules_and_answers_are_refused(tmp_path, monkeypatch):
 def test_tables_have_a_row_for_each_statement_and_chunk(format, run, tmp_path):
     for _ in range(2):  # an earlier export is known as one
         run.export(path := tmp_path / f"a.{format}")
-    table = {"csv": pd.read_csv, "parquet": pd.read_parquet, "xlsx": pd.read_excel}[format](path)
+    table = {
+        "csv": pd.read_csv,
+        "parquet": pd.read_parquet,
+        "xlsx": partial(pd.read_excel, engine="openpyxl"),
+    }[format](path)
     assert not {"truth", "predicted", "label"} & set(table)
     own, e = table[table.id == "mixed"], list(run)[1].explanation
-    assert own[["statement", "chunk"]].values.tolist() == [[a, b] for a in (1, 2) for b in (1, 2, 3)]
+    assert own[["statement", "chunk"]].values.tolist() == [
+        [a, b] for a in (1, 2) for b in (1, 2, 3)
+    ]
     assert own.value.tolist() == pytest.approx([*e.statements[0].values, *e.statements[1].values])
     assert own.leaning.tolist() == pytest.approx([e.leaning] * 6)
     named = ["answer", "statement_text", "origin", "text"]
@@ -170,6 +179,14 @@ def test_an_answer_that_was_not_made_again_has_no_leaning(tmp_path):
     assert run.to_frame().leaning.isna().tolist() == [True] * 3 + [False] * 6
 
 
+def test_a_number_with_no_source_is_counted_and_exported(tmp_path):
+    run = explain_log(Copier(), [LOG[0] | {"answer": "Denton opens on Sundays at 11:40."}])
+    assert set(run.to_frame().unsourced) == {"11:40"}
+    run.export(page := tmp_path / "a.html")
+    assert entries_in(page)[0]["flags"] == ["number or name with no source"]
+    assert "1 has a number or a name" in page.read_text()
+
+
 def test_the_page_filters_and_opens_answers(run, tmp_path, open_page):
     run.export(tmp_path / "a.html")
     page = open_page((tmp_path / "a.html").read_text(), viewport={"width": 360, "height": 700})
@@ -194,8 +211,12 @@ def test_the_command(command, tmp_path):
     assert (status, "give --answer-column" in said) == (1, True)
     status, shown, said = command(*given, "--model", "logs:pipeline", "--answer-column", "answer")
     assert (status, "answers from 'answer'" in said) == (0, True)
-    assert "5 statements: 2 from the context, 2 from the model itself, 1 not made again." in shown
-    assert re.findall(r"(\w+) +(\d+)%", shown) == [("own", "0"), ("mixed", "50"), ("sourced", "100")]
+    assert "7 statements: 2 from the context, 2 from the model itself, 3 not made again." in shown
+    assert re.findall(r"(\w+) +(\d+)%", shown) == [
+        ("own", "0"),
+        ("mixed", "50"),
+        ("sourced", "100"),
+    ]
 
 
 def test_what_is_for_labels_refuses_before_any_call(run, command, tmp_path):

@@ -82,8 +82,8 @@ _HEADERS = {
     Work.RUN: "id\tdocument\tstatus\ttruth\tpredicted\tlabel\tprobability\tbase\tscore\tconverged\t"
     "chunk\tstart\tend\ttext\tvalue\tstderr\tnotes\t(kind\tspeaker\t(rival\t(field\titem\trole\t)?)?)?|"
     "id\tdocument\tstatus\tanswer\tleaning\tscale\tconverged\tstatement\tstatement_text\torigin\t"
-    "base\tscore\tchunk\tstart\tend\ttext\tvalue\tstderr\tis_source\tnotes\tkind\tspeaker\t"
-    "field\titem\trole\t",
+    "unsourced\tbase\tscore\tchunk\tstart\tend\ttext\tvalue\tstderr\tis_source\tnotes\tkind\t"
+    "speaker\tfield\titem\trole\t",
     Work.REASONS: r"([^\t]*\t){1,2}status\t"
     r"((decision|predicted|probability)\w*\t|reason_\d+\w*\t)+"
     r"label\tscale\tbase\tscore\t((value|stderr)_[^\t]*\t)+notes\t",

@@ -78,10 +78,10 @@ COLUMNS: dict[str, type] = {
 # Those of a run of answers, where ``base``, ``score`` and ``value`` are the statement's.
 ANSWER_COLUMNS: dict[str, type] = {
     **{"id": str, "document": int, "status": str, "answer": str, "leaning": float, "scale": str},
-    **{"converged": bool, "statement": int, "statement_text": str, "origin": str, "base": float},
-    **{"score": float, "chunk": int, "start": int, "end": int, "text": str, "value": float},
-    **{"stderr": float, "is_source": bool, "notes": str, "kind": str, "speaker": str},
-    **{"field": str, "item": int, "role": str},
+    **{"converged": bool, "statement": int, "statement_text": str, "origin": str, "unsourced": str},
+    **{"base": float, "score": float, "chunk": int, "start": int, "end": int, "text": str},
+    **{"value": float, "stderr": float, "is_source": bool, "notes": str, "kind": str},
+    **{"speaker": str, "field": str, "item": int, "role": str},
 }
 _DTYPES = {int: "Int64", float: "float64", bool: "boolean", str: "string"}
 _ROWS_AT_ONCE = 20_000
@@ -285,7 +285,8 @@ def _of_statements(e: AnswerExplanation) -> Iterator[dict[str, Any]]:
     of_answer = {"leaning": leaning_of(e), "scale": e.scale, "converged": e.converged}
     for number, it in enumerate(e.statements, 1):
         own = of_answer | {"statement": number, "statement_text": it.text, "origin": it.origin}
-        own |= {"base": it.base, "score": it.score}
+        unsourced = "; ".join(span.of(e.answer) for span in it.unsourced) or None
+        own |= {"unsourced": unsourced, "base": it.base, "score": it.score}
         sources = it.sources
         for at, chunk in enumerate(it.chunks):
             yield {**own, **vars(chunk), "chunk": at + 1, "is_source": at in sources}

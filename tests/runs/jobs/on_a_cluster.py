@@ -7,6 +7,7 @@ from pathlib import Path
 
 import ray
 from corpora import by_id
+from logs import explain_log
 from ray._raylet import AuthenticationMode, get_authentication_mode
 from support import keywords
 
@@ -82,5 +83,8 @@ with kept_to_this_machine():
     except cw.ModelError as error:
         found["change"] = str(error)
     found["kept after the change"] = cw.Run(folder / "changing").counts["explained"]
+    answers = explain_log("logs:pipeline", executor="ray", workers=1)
+    found["answers equal local"] = by_id(answers) == by_id(explain_log("logs:pipeline"))
+    found["answers explained"] = answers.counts["explained"]
     ray.shutdown()
 print(json.dumps(found))

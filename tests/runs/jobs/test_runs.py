@@ -110,6 +110,7 @@ def test_on_the_callers_ray_models_load_once_and_the_cap_holds(tmp_path):
     found = json.loads(ran.stdout.splitlines()[-1])
     assert 31 < found["capped calls"] <= 57  # of 66: 9 for the last check, and 26 planned a text
     assert found["equals local"]
+    assert (found["answers explained"], found["answers equal local"]) == (3, True)
     assert "max_restarts" not in ran.stderr + ran.stdout
     assert found["loads"] == found["processes"] <= 2
     assert found["gpus held"] == [0.5]

@@ -59,7 +59,8 @@ _LEANING = {
     "not without",
 }
 _UNLIKELY = "unlikely for this model"
-_FLAGS = ("not converged", "cut short", _UNLIKELY, "failed", "skipped")
+_UNSOURCED = "number or name with no source"
+_FLAGS = (_UNSOURCED, "not converged", "cut short", _UNLIKELY, "failed", "skipped")
 _QUOTED_IN_A_TERMINAL = 100  # characters
 
 
@@ -88,6 +89,7 @@ class AnswersOverview:
         self.facts = (store.fact("model") or {}) | (store.fact("settings") or {})
         self.counts = store.counts()
         self.origins, self.flags, self.scales = Counter[str](), Counter[str](), set[str]()
+        self.with_unsourced = 0  # statements
         every = sorted(self._summary(*each) for each in self._results())
         sizes = accumulate((each.size for each in every), initial=0)
         self.listed = [
@@ -126,6 +128,7 @@ class AnswersOverview:
         leaning = None
         if isinstance(e := result.explanation, AnswerExplanation):
             self.origins.update(statement.origin for statement in e.statements)
+            self.with_unsourced += sum(bool(it.unsourced) for it in e.statements)
             self.flags.update(_flags(e))
             self.scales.add(e.scale)
             leaning = leaning_of(e)
@@ -152,6 +155,7 @@ def report(run: AnswersOverview, view: View) -> Report:
 def _in_terminal(run: AnswersOverview, top: int) -> Iterator[Block]:
     if run.origins:
         yield Paragraph(f"{counted(run.origins.total(), 'statement')}: {_by_origin(run.origins)}.")
+        yield from _unsourced(run)
     if least := [each for each in run.listed[:top] if each.leaning < inf]:
         rows = [Row(it.id, [Cell(f"{it.leaning:.0%}"), Cell(it.quote)]) for it in least]
         yield Paragraph(f"These lean least on their context. {_meaning_of_leaning(run)}")
@@ -204,12 +208,21 @@ def _origins(run: AnswersOverview) -> Iterator[Block]:
     ]
     caption = (
         "A statement is a sentence of an answer. It is from the context if that makes it likely, "
-        "from the model itself if the context does not move it, and against the context if that "
+        "from the model itself if the context hardly moves it, and against the context if that "
         "only makes it less likely. What is held is never removed, and so counts with the model. "
         "An origin says why the model wrote a statement, and nothing of whether to believe it."
     )
     if bars:
-        yield Section("What the statements rest on", [Bars(bars, reach=[1.0])], caption, "origins")
+        blocks = [Bars(bars, reach=[1.0]), *_unsourced(run)]
+        yield Section("What the statements rest on", blocks, caption, "origins")
+
+
+def _unsourced(run: AnswersOverview) -> Iterator[Block]:
+    if count := run.with_unsourced:
+        yield Paragraph(
+            f"Of those from the context, {count:,} {'has' if count == 1 else 'have'} a number or "
+            "a name that the context neither holds nor makes likelier."
+        )
 
 
 def _meaning_of_leaning(run: AnswersOverview) -> str:
@@ -249,6 +262,7 @@ def _text_of(result: Result) -> str:
 
 def _flags(e: AnswerExplanation) -> list[str]:
     applying = {
+        _UNSOURCED: any(statement.unsourced for statement in e.statements),
         "not converged": not e.converged,
         "cut short": has_code(e.notes, "answer-cut"),
         _UNLIKELY: has_code(e.notes, "unlikely-answer"),
