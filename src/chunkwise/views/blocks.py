@@ -132,10 +132,10 @@ class Section(Struct):
 
 
 class Box(Struct):
-    """A shaded box: a report's findings, an explanation's flip, or its sufficient chunks."""
+    """A shaded box: a report's findings, a flip, the sufficient chunks, or a statement's checks."""
 
     blocks: Sequence["Block"]
-    role: Literal["lead", "flip", "enough"] = "lead"
+    role: Literal["lead", "flip", "enough", "checks"] = "lead"
 
 
 class Fold(Struct):
@@ -323,6 +323,55 @@ class Highlights(Struct):
         return any(each.role == "unread" for item in items for each in item.segments)
 
 
+class Texts(Struct):
+    """Some of an input, with no colours."""
+
+    fields: Sequence[Field]
+
+
+# An answer.
+
+
+class Effect(Struct):
+    """How a chunk of the context lights up for one statement."""
+
+    statement: int  # its index
+    direction: Direction
+    strength: float  # as a share of the statement's largest effect
+    figure: str
+    interval: str
+
+
+class Context(Struct):
+    """The context of an answer. A page holds it once, however many statements there are."""
+
+    fields: Sequence[Field]
+    effects: Mapping[tuple[int, int], Sequence[Effect]]  # by the span of a chunk, or of a child
+    # By a chunk's start: what it opens into, and each child's span and text.
+    parts: Mapping[int, tuple[str, Sequence[tuple[tuple[int, int], str]]]]
+    legend: tuple[str, str]
+    remark: str  # on how to read the figures
+    narrowing: str = ""  # the name of a box to tick, which hides the items that are not lit
+
+
+class Choice(Struct):
+    """A statement of an answer, with the blocks that are shown once it is chosen."""
+
+    text: str
+    origin: str  # as ``Statement.origin`` gives it
+    tag: str  # the same in a reader's words
+    blocks: Sequence["Block"] = ()
+
+
+class Statements(Struct):
+    """An answer whose statements are chosen in turn, without scripts. Paper shows them all."""
+
+    title: str
+    choices: Sequence[Choice]
+    chosen: int
+    context: Context  # which a terminal leaves out
+
+
 # Blocks that only a page has.
 
 
@@ -360,7 +409,7 @@ Block: TypeAlias = (
     Paragraph | Quote | Notes | Numbered
     | Section | Box | Fold | Multiples | Switch
     | Figures | Table | Bars | Waterfall | Histograms | Strips
-    | Highlights | Listing | Embedded
+    | Highlights | Texts | Statements | Listing | Embedded
 )  # fmt: skip
 
 

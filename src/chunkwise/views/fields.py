@@ -16,8 +16,11 @@ _HELD = "held in place"
 _LONGEST_EXTRA = 40  # characters
 
 
-def fields(e: Explanation) -> list[Field]:
-    """Return all of the input, in order. A lone text or a chat is one field, with no name."""
+def fields(e: Explanation, has_figures: bool = True) -> list[Field]:
+    """Return all of the input, in order. A lone text or a chat is one field, with no name.
+
+    A list that is one chunk has its figure beside its name, unless ``has_figures`` is off.
+    """
     segmenter = Segmenter(e)
     if e.row or (e.form is None and len(e.parts) < 2):
         return [Field([Item(segmenter.of(Span(0, len(e.text))))])]
@@ -45,12 +48,30 @@ def fields(e: Explanation) -> list[Field]:
         remarks = [_HELD if name in held else "", "" if own else "empty"]
         spread = (it.chunk for each in own for it in each.segments if not it.has_figure)
         if whole_list := next(spread, None):
-            remarks.append(f"{number(whole_list.value)} as a whole")
+            remarks.append(f"{number(whole_list.value) if has_figures else 'taken'} as a whole")
         if name in constants:
             value = "no value" if constants[name] is None else printable(str(constants[name]))
             own, remarks = [Item([Segment(value, "fixed")])], ["not text, so left as given"]
         found.append(Field(own, field_name(name if form else f"{name} text"), _joined(remarks)))
     return found
+
+
+def question_and_context(e: Explanation) -> tuple[list[Field], list[Field]]:
+    """Divide an answer's input. Its question is the held fields, and a chat's last user turn.
+
+    That turn stays in the context too, since the chat would make no sense without it.
+    """
+    question, context = list[Field](), list[Field]()
+    for field in fields(e, has_figures=False):
+        if turns := [item.segments for item in field.items if item.role == "user"]:
+            question.append(Field([Item(turns[-1])]))
+        if field.remark.startswith(_HELD) and not turns:
+            question.append(Field(field.items, field.name, field.remark[len(_HELD) + 2 :]))
+        else:
+            context.append(field)
+    if len(question) == 1 and question[0].items:  # which needs no name
+        question = [Field(question[0].items)]
+    return question, context
 
 
 def _extras(place: Place) -> Iterator[str]:

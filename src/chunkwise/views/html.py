@@ -35,7 +35,7 @@ from chunkwise.views.numbers import percent, significant
 
 # Compiling a template takes longer than drawing a page, so the later ones are compiled only for a
 # block that the earlier ones lack. The first has all that a text's explanation needs.
-_MACRO_FILES = ("blocks.html", "figures.html", "list.html")
+_MACRO_FILES = ("blocks.html", "figures.html", "answer.html", "list.html")
 _SPANS = {
     "name": "<bdi>{words}</bdi>",
     "strong": "<strong>{words}</strong>",

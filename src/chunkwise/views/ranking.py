@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from chunkwise.explanation.answer import Statement
 from chunkwise.explanation.parts import Z_95, Chunk, Pair
 from chunkwise.explanation.record import Explanation
 from chunkwise.views.blocks import Direction, side_of
@@ -15,6 +16,7 @@ from chunkwise.views.blocks import Direction, side_of
 # Effects closer than this share of the largest are a tie, even when they are exact.
 _INDISTINGUISHABLE = 0.01
 
+_MOST_UNCLEAR = 3  # estimates that are shown for a statement with no clear source
 _MOST_PAIRS = 3
 _LEAST_SHARE = 0.1  # of the largest effect
 # The pairs are the largest of many estimates, so a 95% interval would let chance through.
@@ -80,6 +82,25 @@ def rank(chunks: Sequence[Chunk], largest: float) -> list[Ranked]:
     ]
     unclear = [chunk for chunk in ordered if direction_of(chunk, largest) == "unclear"]
     return ranked + [Ranked(chunk, "unclear", 0, 0) for chunk in unclear]
+
+
+def effects_on(statement: Statement) -> list[Chunk]:
+    """Return a statement's sources, and then the chunks that clearly count against it.
+
+    If no source can be told, they are the largest estimates. What the context does not move has
+    none, since its small values would pass for sources.
+    """
+    if statement.origin in ("model", "not made"):
+        return []
+    sources, largest = statement.sources, float(abs(statement.values).max())
+    if not sources and statement.origin != "opposed":
+        return statement.top(_MOST_UNCLEAR)
+    against = (
+        chunk
+        for chunk in statement.top(len(statement.chunks))
+        if direction_of(chunk, largest) == "against" and -chunk.value >= _LEAST_SHARE * largest
+    )
+    return [*(statement.chunks[at] for at in sources), *against]
 
 
 class NamedPair(NamedTuple):

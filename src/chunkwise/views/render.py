@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 REPORTS = {
     "Analysis": "chunkwise.views.reports.study",
     "AnswersOverview": "chunkwise.views.reports.run_answers",
+    "AnswerExplanation": "chunkwise.views.reports.answer",
     "Audit": "chunkwise.views.reports.audit",
     "Comparison": "chunkwise.views.reports.comparison",
     "Explanation": "chunkwise.views.reports.explanation",

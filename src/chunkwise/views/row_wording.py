@@ -8,7 +8,7 @@ from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import RowSettings
 from chunkwise.text.printable import one_line
 from chunkwise.views.blocks import sentences
-from chunkwise.views.wording import Statement, Verdict, Wording
+from chunkwise.views.wording import Checked, Verdict, Wording
 
 _MEANS = {
     "log-odds": "log-odds",
@@ -85,18 +85,18 @@ class RowWording(Wording):
         base, score = self.number(e.base), self._level(e.score, e.probability)
         return f"{self._about()}: baseline {base} ({self.baseline()}); this row {score}."
 
-    def flip_statement(self) -> Statement | None:
+    def flip_statement(self) -> Checked | None:
         flip, it = self._e.flip, self._decision
         if it is None or it.declined is None:
             return None
         if not isinstance(flip, RowFlip):
-            return Statement(f"Not tested: which {self.noun}s would change the decision.")
+            return Checked(f"Not tested: which {self.noun}s would change the decision.")
         level = against(flip.level, it.cutoff, it.is_probability)
         if not flip.changed:
             found = "would change" if flip.is_certain else "was found that changes"
             typical = "made typical or cut" if self._e.passages else "were they typical"
             claim = f"No set of {self.noun}s, {typical}, {found} the decision."
-            return Statement(f"{claim} The nearest gives {level}.", check=self._check(flip))
+            return Checked(f"{claim} The nearest gives {level}.", check=self._check(flip))
         if it.cutoff is None:
             label = self.name(it.label)
             then = f"the label would {'no longer be' if it.declined else 'be'} {label} ({level})"
@@ -105,7 +105,7 @@ class RowWording(Wording):
         if flip.share < 0.5:  # a few extreme scores carry the mean
             then = f"on average {then}, though not with most background rows' values"
         chunks = [self._e.chunks[at] for at in flip.chunks]
-        return Statement(f"{self._were(chunks)}, {then}:", chunks, self._check(flip))
+        return Checked(f"{self._were(chunks)}, {then}:", chunks, self._check(flip))
 
     def _check(self, flip: RowFlip) -> str:
         said = []

@@ -38,9 +38,11 @@ from chunkwise.views.blocks import (
     Section,
     Segment,
     Span,
+    Statements,
     Strips,
     Switch,
     Table,
+    Texts,
     Waterfall,
     Words,
     aside,
@@ -231,15 +233,30 @@ def _highlights(block: Highlights) -> _Lines:
     yield from (None, _Highlighted(block), None)
 
 
+@_lines.register
+def _texts(block: Texts) -> _Lines:
+    yield _Highlighted(block)
+
+
+@_lines.register
+def _statements(block: Statements) -> _Lines:
+    answer = _Ruled(Text("\n".join(printable(it.text) for it in block.choices)), "")
+    yield from (None, _text(block.title, "bold"), answer)
+    for number, it in enumerate(block.choices, 1):
+        yield None
+        yield from _fold(Fold([strong(f"{number}. “{it.text}”"), aside(it.tag)], it.blocks))
+    yield None
+
+
 class _Highlighted:
     """A text in colour or, where the terminal has none, with a figure after each chunk."""
 
-    def __init__(self, block: Highlights) -> None:
+    def __init__(self, block: Highlights | Texts) -> None:
         self._block = block
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         has_colour = bool(console.color_system) and not console.no_color
-        if has_colour:
+        if has_colour and isinstance(self._block, Highlights):
             in_favour, against = (harmless(f" {words} ") for words in self._block.legend)
             yield Text.assemble((in_favour, _tint("for", 1)), " ", (against, _tint("against", 1)))
         for field in self._block.fields:
@@ -252,7 +269,8 @@ class _Highlighted:
         for item in field.items:
             text = Text.assemble(*(self._drawn(each, has_colour) for each in item.segments))
             if item.number is None:
-                yield text if field.name is None else _Ruled(text, indent)
+                is_alone = field.name is None and isinstance(self._block, Highlights)
+                yield text if is_alone else _Ruled(text, indent)
                 continue
             number = f"{indent}{item.number:>{len(str(len(field.items)))}}. "
             if item.role is not None or not item.segments:
@@ -266,7 +284,7 @@ class _Highlighted:
         if segment.role == "unread":
             start = one_line(text, _LONGEST_UNREAD)
             return Text(f" [unread, {len(text):,} characters: {start}] ", "dim italic")
-        if segment.chunk is None or segment.role == "unclear":
+        if segment.chunk is None or segment.role == "unclear" or isinstance(self._block, Texts):
             return Text(text)
         if has_colour:
             return Text(text, _tint(segment.role, segment.strength))

@@ -42,7 +42,7 @@ class Verdict(NamedTuple):
     sure: str
 
 
-class Statement(NamedTuple):
+class Checked(NamedTuple):
     """A claim that was checked with the model, such as that a cut changes the label."""
 
     claim: str
@@ -123,6 +123,14 @@ class Wording:
         """Return a chunk as a statement quotes it."""
         return self.names.quote(chunk, limit)
 
+    def source(self, chunk: Chunk) -> str | None:
+        """Say where a chunk is from, before it is quoted."""
+        return self.names.source(chunk)
+
+    def parts(self, chunk: Chunk) -> str:
+        """Say what a chunk opens into."""
+        return f"{len(chunk.children)} parts"
+
     def signs(self) -> str:
         if self.quantity:
             return f"+ raises the {self.quantity}, − lowers it"
@@ -202,12 +210,12 @@ class Wording:
         """Return the score of the whole text, even if a mean over windows was explained."""
         return self.level(dict(e.whole_text).get(e.label, e.score))
 
-    def flip_statement(self) -> Statement | None:
+    def flip_statement(self) -> Checked | None:
         """Say which cut changes the label. A model whose answer is not a label has none."""
         e, flip = self._e, self._e.flip
         if flip is None:
             untested = f"Not tested: whether the label changes without some {self.noun}s."
-            return Statement(untested) if e.predicted_labels else None
+            return Checked(untested) if e.predicted_labels else None
         # Unless a note says that a cut brings more text into view, the unread part was left off.
         is_partial = e.unread and not has_code(e.notes, "cut-brings-more")
         what = "the part that it read" if is_partial else f"the {self.whole}"
@@ -218,16 +226,16 @@ class Wording:
             then = f"{self.name(e.predicted)} no longer applies"
             if flip.label is not None:
                 then = f"becomes {self.name(flip.label)}"
-            return Statement(f"Without {these} the label {then}{sure}:", chunks, check)
+            return Checked(f"Without {these} the label {then}{sure}:", chunks, check)
         # The cut is the one likeliest to change the label, which need not be the strongest.
         values, cut = e.for_label(e.predicted).values, list(flip.chunks)
         rest = [value for at, value in enumerate(values) if at not in cut]
         if values[cut].min() >= max([0, *rest]) - 1e-9 * abs(values).max():
             these = f"its strongest evidence, {these}"
         claim = f"Even without {these}, the label is still {self.name(e.predicted)}{sure}:"
-        return Statement(claim, chunks, f"{check} Some other cut might change the label.")
+        return Checked(claim, chunks, f"{check} Some other cut might change the label.")
 
-    def sufficient_statement(self) -> Statement | None:
+    def sufficient_statement(self) -> Checked | None:
         """Say which chunks keep the label by themselves, unless it took them all."""
         e, found = self._e, self._e.sufficient
         if found is None or len(found.chunks) == len(e.chunks):
@@ -237,9 +245,9 @@ class Wording:
         check = f"Checked by cutting the other {self.noun}s and asking the model again."
         if 0 < len(found.chunks) <= _MOST_QUOTED:
             chunks = [e.chunks[at] for at in found.chunks]
-            return Statement(f"With only {self.names.these(chunks)} {then}:", chunks, check)
+            return Checked(f"With only {self.names.these(chunks)} {then}:", chunks, check)
         some = f"{len(found.chunks):,} of the {counted(len(e.chunks), self.noun)}"
-        return Statement(f"With only {some} {then}.", check=check)
+        return Checked(f"With only {some} {then}.", check=check)
 
     def lean(self) -> str | None:
         """Return why the colours may seem to contradict the label."""

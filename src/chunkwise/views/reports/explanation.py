@@ -2,15 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from math import log
-
-from msgspec.structs import replace
 
 from chunkwise.errors import InputError
-from chunkwise.explainers.rows.decisions import written_cutoff
-from chunkwise.explanation.parts import Chunk, Reason
+from chunkwise.explanation.answer import AnswerExplanation
+from chunkwise.explanation.parts import Chunk
 from chunkwise.explanation.record import Explanation
-from chunkwise.text.printable import one_line
 from chunkwise.views.blocks import (
     Bar,
     Bars,
@@ -20,7 +16,6 @@ from chunkwise.views.blocks import (
     Figures,
     Highlights,
     Notes,
-    Numbered,
     Panel,
     Paragraph,
     Quote,
@@ -29,13 +24,9 @@ from chunkwise.views.blocks import (
     Span,
     Switch,
     View,
-    Waterfall,
     Words,
     aside,
-    name,
     sentences,
-    settings_in_words,
-    sourced,
     strong,
 )
 from chunkwise.views.fields import fields
@@ -50,9 +41,12 @@ from chunkwise.views.ranking import (
     named_pairs,
     rank,
 )
+from chunkwise.views.reports import answer
+from chunkwise.views.reports.chunks import LONGEST_IN_A_TERMINAL, ChunkBars, provenance
+from chunkwise.views.reports.row import reasons, waterfall
 from chunkwise.views.row_wording import RowWording, wording_of
 from chunkwise.views.segments import passages
-from chunkwise.views.wording import Statement
+from chunkwise.views.wording import Checked
 
 # Every label repeats the text, so a page holds only so many labels, and so many characters.
 _MOST_PANELS = 30
@@ -61,7 +55,6 @@ _MOST_RIVALS = 4
 _MOST_OTHER_LABELS = 12
 _BARS_SHOWN = 12
 _REASONS_SHOWN = 4
-_LONGEST_ON_A_PAGE, _LONGEST_IN_A_TERMINAL = 220, 160  # characters of a quoted chunk
 
 
 def report(explanation: Explanation, view: View) -> Report:
@@ -72,6 +65,8 @@ def report(explanation: Explanation, view: View) -> Report:
 
 def quick_report(explanation: Explanation) -> Report:
     """Return a page as one of thousands, without what it would take a fit to work out."""
+    if isinstance(explanation, AnswerExplanation):
+        return answer.report(explanation, View(is_page=True))
     return _page(explanation, most_calls=0)
 
 
@@ -84,7 +79,7 @@ def form_report(e: Explanation, top: int) -> Report:
     """Return what is shown beside a row's form: one label, with its reasons and waterfall first."""
     label = _Label(e, View(is_page=True))
     blocks: list[Block] = [Notes(e.notes), *label.reasons(top), *label.of_row()]
-    blocks += [*label.statements(), *label.small_print(), _provenance(e)]
+    blocks += [*label.statements(), *label.small_print(), provenance(e)]
     return label.headed(blocks)
 
 
@@ -109,7 +104,7 @@ def _page(e: Explanation, most_calls: int) -> Report:
     blocks.append(
         Switch(panels, chosen, remark, f"Or for {own.words.label} against just one label")
     )
-    blocks.append(_provenance(e))
+    blocks.append(provenance(e))
     return own.headed(blocks)
 
 
@@ -121,16 +116,6 @@ def _contrasts(e: Explanation, count: int) -> list[Explanation]:
         with suppress(InputError):  # the labels do not compete, or have no degrees
             found |= {it.label: e.versus(it.label) for it in others[:count]}
     return list(found.values())
-
-
-def _provenance(e: Explanation) -> Paragraph:
-    revision = f", revision {one_line(e.model.revision)}" if e.model.revision else ""
-    chosen = {key: value for key, value in vars(e.settings).items() if value is not None}
-    settings = settings_in_words(dict(e.model.details) | chosen)
-    made = f" Made with chunkwise {one_line(e.version)}."
-    return Paragraph(
-        ["Model: ", name(e.model.name), revision, ". Settings: ", settings, made], "aside"
-    )
 
 
 def _in_terminal(e: Explanation, view: View) -> Iterator[Block]:
@@ -160,7 +145,7 @@ class _Label:
     def __init__(self, explanation: Explanation, view: View) -> None:
         self.e, self.words, self._view = explanation, wording_of(explanation), view
         self.largest = largest_effect(explanation)
-        self._longest = _LONGEST_ON_A_PAGE if view.is_page else _LONGEST_IN_A_TERMINAL
+        self._bars = ChunkBars(explanation, self.words, view)
 
     def headed(self, blocks: list[Block]) -> Report:
         """Return a page of these blocks, under the model's verdict."""
@@ -192,7 +177,7 @@ class _Label:
         assert isinstance(self.words, RowWording)
         if self.e.passages:
             yield Section("The text, sentence by sentence", [self.highlights(passages(self.e))])
-        yield self._waterfall(self.words)
+        yield waterfall(self.e, self.words, self._bars)
 
     def small_print(self) -> Iterator[Block]:
         words = self.words
@@ -226,8 +211,8 @@ class _Label:
         if statement := self.words.sufficient_statement():
             yield Box(self._stated(statement, is_whole=is_page), "enough")
 
-    def _stated(self, statement: Statement, is_whole: bool) -> list[Block]:
-        limit = None if is_whole else _LONGEST_IN_A_TERMINAL
+    def _stated(self, statement: Checked, is_whole: bool) -> list[Block]:
+        limit = None if is_whole else LONGEST_IN_A_TERMINAL
         blocks: list[Block] = [Paragraph(statement.claim, "answer")]
         blocks += [self._quote(chunk, limit) for chunk in statement.chunks]
         # How a text was checked goes without saying in a terminal; how a row was does not.
@@ -240,38 +225,9 @@ class _Label:
         return Quote(self.words.quoted(chunk, limit), is_verbatim=not self.e.row, source=source)
 
     def reasons(self, on_a_page: int = _REASONS_SHOWN) -> Iterator[Block]:
-        if not isinstance(words := self.words, RowWording):
-            return
-        try:
-            reasons = self.e.reasons(len(self.e.chunks))
-        except InputError:  # it was stopped before its groups were opened
-            return
-        shown = reasons[: on_a_page if self._view.is_page else self._view.top]
-        items = Numbered(list(map(self._reason, shown)))
-        blocks: list[Block] = [items if shown else Paragraph(words.no_reasons())]
-        if self._view.is_page and (rest := len(reasons) - len(shown)):
-            blocks.append(Paragraph(f"The chart has {rest} more, of smaller effect.", "aside"))
-        yield Section(words.reasons_heading(), blocks)
-
-    def _reason(self, reason: Reason) -> Words:
-        title, value = name(reason.wording or reason.group), self.words.number(reason.value)
-        group: Words = [name(reason.group), ", "] if reason.wording else ""
-        if not self._view.is_page:
-            cell = "" if reason.column is None else f": {reason.column} = {reason.cell}"
-            uncertain = ", uncertain" if reason.uncertain else ""
-            return [title, " (", group, f"{value}{uncertain})", one_line(cell, self._longest)]
-        words: list[Words] = [strong(title), " (", group, f"{value})"]
-        if reason.column in dict(self.e.passages):
-            words.append(", which says")
-        elif reason.column == reason.group:
-            words.append(", which is")
-        elif reason.column is not None:
-            words += [", most of all because ", name(reason.column), " is"]
-        if reason.cell is not None:
-            words += [" “", name(reason.cell, self._longest), "”"]
-        if reason.uncertain:
-            words.append(aside("Uncertain: its interval includes zero."))
-        return words
+        if isinstance(self.words, RowWording):
+            count = on_a_page if self._view.is_page else self._view.top
+            yield from reasons(self.e, self.words, self._view, count)
 
     def highlights(self, texts: list[Field], remark: str = "") -> Highlights:
         words = self.words
@@ -311,34 +267,14 @@ class _Label:
         return Bars(list(map(self._ranked_bar, listed)), headings)
 
     def _ranked_bar(self, row: Ranked) -> Bar:
-        chunk, names = row.chunk, self.words.names
-        bar = self._bar(chunk)
+        bar = self._bars.with_parts(row.chunk)
         if self._view.is_page:
             bar.place = [row.place, aside("tie")] if row.tied else row.place
         elif row.direction == "unclear":
             bar.place = "unclear"
         else:
             bar.place = f"{row.place} tie" if row.tied else row.place
-        bar.name = sourced(names.source(chunk), bar.name)
-        if tag := names.tag(chunk):
-            bar.name = [bar.name, Span(tag, "tag")]
-        # A group of one column would only repeat itself.
-        if len(chunk.children) > (1 if self.e.row else 0):
-            bar.parts = list(map(self._bar, chunk.children))
-            for part, child in zip(bar.parts, chunk.children, strict=True):
-                part.name = sourced(names.source_within(child, chunk), part.name)
-            bar.name = [bar.name, Span(f"{len(chunk.children)} parts", "opener")]
         return bar
-
-    def _bar(self, chunk: Chunk) -> Bar:
-        return Bar(
-            Span(self.words.names.quote(chunk, self._longest), "name"),
-            chunk.value,
-            self.words.number(chunk.value),
-            self.words.interval(chunk),
-            chunk.interval,
-            direction_of(chunk, self.largest),
-        )
 
     def pairs(self, most_calls: int) -> Iterator[Block]:
         words, bars, lines = self.words, [], list[Block]()
@@ -399,62 +335,3 @@ class _Label:
         number = self.words.number
         shown = number(sum(round(chunk.value, number.decimals) for chunk in self.e.chunks))
         return None if shown == self._gain() else "The bars add up exactly before they are rounded."
-
-    def _waterfall(self, words: RowWording) -> Section:
-        e, cells, details = self.e, dict(self.e.row), _details(self.e)
-
-        def level(title: str, detail: str, value: float, probability: float | None) -> Bar:
-            chance = "" if probability is None else percent(probability)
-            return Bar(strong(title), value, words.number(value), chance, detail=detail)
-
-        def bar(chunk: Chunk, title: Words) -> Bar:
-            interval = words.interval(chunk) if chunk.stderr else ""
-            return replace(self._bar(chunk), name=title, remark=interval)
-
-        steps = []
-        for row in rank(e.chunks, self.largest):
-            step = bar(
-                row.chunk, [name(row.chunk.text, self._longest), " (tie)" if row.tied else ""]
-            )
-            step.detail = name(details[row.chunk.start], 300)
-            if len(columns := sorted(row.chunk.children, key=lambda it: -abs(it.value))) > 1:
-                step.parts = [
-                    bar(it, [name(it.text), " = ", name(cells[it.text])]) for it in columns
-                ]
-                step.detail = Span(f"{len(columns)} columns", "opener")
-            steps.append(step)
-        # A mean of log-odds, shown as a percentage, would be read as the rate of the outcome.
-        base_probability = e.base_probability if e.scale == "probability" else None
-        base = level("Baseline", words.baseline(), e.base, base_probability)
-        total = level("Score", "this row", e.score, None if e.contrast else e.probability)
-        place, written = _cutoff(e) or (None, None)
-        caption = sentences(
-            "Each bar starts where the one above ends.",
-            words.directions(),
-            None if written is None else f"The dashed line is the cut-off of {written}.",
-            None if e.exact else "The thin line is the 95% interval.",
-        )
-        return Section("How it adds up", [Waterfall(base, steps, total, place)], caption)
-
-
-def _details(e: Explanation) -> dict[int, str]:
-    """Map each chunk's start to its text column, or to the cells on its line of ``e.text``."""
-    groups = [chunk for chunk in e.chunks if e.column_of(chunk) is None]
-    ends = [*(chunk.start for chunk in groups[1:]), e.parts[0].end]
-    cells = {
-        group.start: e.text[group.end + len(": ") : end].strip()
-        for group, end in zip(groups, ends, strict=False)
-    }
-    return {chunk.start: e.column_of(chunk) or "" for chunk in e.chunks} | cells
-
-
-def _cutoff(e: Explanation) -> tuple[float, str] | None:
-    """Return the cut-off on the explanation's scale, and as the user gave it.
-
-    One label's logit, or a contrast, has no place that matches a probability.
-    """
-    it = e.decision
-    if it is None or it.cutoff is None or it.label != e.label or e.scale == "logit" or e.contrast:
-        return None
-    place = log(it.cutoff / (1 - it.cutoff)) if e.scale == "log-odds" else it.cutoff
-    return place, written_cutoff(it.cutoff, it.is_probability)
