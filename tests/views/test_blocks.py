@@ -94,7 +94,12 @@ def test_every_block_has_both_renderers_and_keeps_text_as_text():
     segment = b.Segment(NASTY, "for", Chunk(0, 1, NASTY, 1.0, 0.0), 1)
     items = [b.Item([segment]), b.Item([segment], 1), b.Item([segment], 2, NASTY, NASTY)]
     field = b.Field(items, NASTY, NASTY)
+    effects = {(0, 1): [b.Effect(0, "for", 1, NASTY, NASTY)]}
+    parts = {0: (NASTY, [((0, 1), NASTY)])}
+    context = b.Context([field], effects, parts, (NASTY, NASTY), NASTY, NASTY)
     everywhere = [
+        b.Texts([field]),
+        b.Statements(NASTY, [b.Choice([NASTY] * 3, "model", NASTY, NASTY, inner)], 0, context),
         *inner,
         b.Quote(NASTY),
         b.Notes([NASTY]),

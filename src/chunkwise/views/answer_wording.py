@@ -22,6 +22,7 @@ from chunkwise.views.blocks import Block, Paragraph, Quote, Words, aside, name, 
 from chunkwise.views.numbers import NumberFormat, percent
 from chunkwise.views.wording import Wording
 
+HEADING = "Where did this answer come from?"
 TAGS = {
     "context": "from the context",
     "model": "from the model itself",
@@ -34,6 +35,7 @@ _ON_METHOD = ("held", "by-passages")
 _ON_ERROR = ("not-converged", "not-searched", "irreducible-error", "constant-score", "unfinished")
 _LARGE_NUMBERS = {"trillion": 1e12, "billion": 1e9, "million": 1e6}
 _MOST_NAMED = 5  # chunks in one sentence
+_MOST_IN_A_TAG = 2  # words with no source
 _LONGEST_QUOTE = 48  # characters of a chunk that is named by its first words
 
 
@@ -63,8 +65,8 @@ class AnswerWording(Wording):
 
     _e: AnswerExplanation
 
-    def __init__(self, explanation: AnswerExplanation) -> None:
-        super().__init__(explanation)
+    def __init__(self, explanation: AnswerExplanation, isolating: bool = True) -> None:
+        super().__init__(explanation, isolating=isolating)
         e = explanation
         self.is_regenerated = e.scale == STATEMENTS_MADE
         if self.noun in ("item", OWN_SPANS):
@@ -97,7 +99,12 @@ class AnswerWording(Wording):
     def _listed(self, indices: Sequence[int], joint: str = "and") -> Words:
         if len(indices) > _MOST_NAMED:
             return f"{len(indices):,} of the {counted(len(self._e.chunks), self.noun)}"
-        *others, last = (self.called(self._e.chunks[at]) for at in indices)
+        chunks = [self._e.chunks[at] for at in indices]
+        if len(chunks) > 1 and self._is_one_list and max(self._sources.values()) == 1:
+            *numbers, number = (str((it.item or 0) + 1) for it in chunks)
+            noun = "passage" if joint == "or" else "passages"
+            return f"{noun} {', '.join(numbers)} {joint} {number}"
+        *others, last = map(self.called, chunks)
         before = [[", " if at else "", each] for at, each in enumerate(others)]
         return [before, f" {joint} " if others else "", last]
 
@@ -122,6 +129,11 @@ class AnswerWording(Wording):
             return "+1 takes a statement from never being made to always."
         return f"Each +{MOVED[self._e.scale]:.1f} makes a statement ten times as likely."
 
+    def how_to_read(self) -> str:
+        size = f"The larger its number, the more the model relied on a {self.noun}."
+        interval = "A range is a 95% interval: where the exact number very likely lies."
+        return sentences(size, self.unit(), interval if self._e.stderr.any() else None)
+
     def scale(self) -> str:
         if self.is_regenerated:
             return (
@@ -141,12 +153,6 @@ class AnswerWording(Wording):
 
     def heading(self) -> str:
         return "The answer, as it was given" if self._e.was_given else "The model's answer"
-
-    def tally(self) -> str:
-        """Count the statements of each origin."""
-        counts = Counter(it.origin for it in self._e.statements)
-        each = ", ".join(f"{counts[key]:,} {tag}" for key, tag in TAGS.items() if counts[key])
-        return f"{counted(len(self._e.statements), 'statement')}: {each}."
 
     def leaning(self) -> str:
         share = percent(self._e.leaning)
@@ -187,26 +193,52 @@ class AnswerWording(Wording):
         if it.origin == "unclear":
             return "The intervals are too wide to tell whether it comes from the context."
         if it.origin == "model":
-            also = [] if self.is_regenerated or not it.start else ["the answer before it"]
-            also = [*(["the question"] if self._holds else []), *also]
-            rest = f", or from {' or '.join(also)}" if also else ""
-            return f"The context hardly moves it, so it comes from the model itself{rest}."
+            return f"The context hardly moves it, so it comes from {self._other_origins(it)}."
         change = it.score - it.base
         if it.origin == "opposed":
             return "The context only counts against it."
         if change < MOVED[it.scale]:
             overall = "Part of the context counts for it, and part against."
-        elif self.is_regenerated:
+        elif self.is_regenerated and _is_whole(it.base, it.score):
             overall = "The model makes it with the context, and not without."
-            overall = (
-                overall if _is_whole(it.base, it.score) else f"With the context, {_moves(it)}."
-            )
+        elif self.is_regenerated:
+            overall = f"The context takes its score from {it.base:.2f} to {it.score:.2f}."
         else:
             overall = f"The context makes it {times(change)} as likely."
         return sentences(overall, None if it.sources else f"No one {self.noun} stands out.")
 
+    def _other_origins(self, it: Statement) -> str:
+        """Whatever the model always reads could be a source too, and no value would show it."""
+        form, others = self._e.form, []
+        if self._holds:
+            has_roles = form is not None and any(place.role for place in form.places)
+            others.append("what is held in place" if has_roles else "the question")
+        if it is not self._e.statements[0] and not self.is_regenerated:
+            others.append("the answer before it")
+        return "the model itself" + (f", or from {' or '.join(others)}" if others else "")
+
+    def caveat(self, it: Statement) -> str:
+        """Name the numbers and names that a statement's sources do not account for."""
+        return f"but not {self._unsourced(it, _MOST_IN_A_TAG)}" if it.unsourced else ""
+
+    def on_unsourced(self, it: Statement) -> str | None:
+        if not it.unsourced:
+            return None
+        return (
+            f"The context neither has {self._unsourced(it, len(it.unsourced))} nor makes that much "
+            "likelier, so the sources account only for the rest of the statement."
+        )
+
+    def _unsourced(self, it: Statement, most: int) -> str:
+        each = list(
+            dict.fromkeys(f"“{self.name(span.of(self._e.answer))}”" for span in it.unsourced)
+        )
+        if len(each) > most:
+            each[most - 1 :] = [f"{len(each) - most + 1} more"]
+        return " or ".join(filter(None, [", ".join(each[:-1]), each[-1]]))
+
     def checks(self, it: Statement) -> Iterator[Block]:
-        """Yield what the model itself confirmed about a statement's sources, and what it did not."""
+        """Yield what was checked of a statement's sources, and what was not."""
         if it.origin != "context":
             return
         if it.necessary:
@@ -214,9 +246,9 @@ class AnswerWording(Wording):
         if it.enough and (enough := self._enough(it, it.enough)):
             yield Paragraph(enough)
         for own, *others in it.stand_ins:
-            stays = "is still made" if self.is_regenerated else "stays likely"
+            stays = "It is also made" if self.is_regenerated else "It also stays likely"
             first, then = self._listed([own]), self._listed(others, "or")
-            yield Paragraph(["It also ", stays, " with ", then, " in place of ", first, "."])
+            yield Paragraph([stays, " with ", then, " in place of ", first, "."])
         untested = [] if it.necessary else ["needed"]
         untested += [] if it.enough else ["enough"]
         if untested:
@@ -266,7 +298,3 @@ class AnswerWording(Wording):
 def _is_whole(*scores: float) -> bool:
     """The user's own rule may give a statement any score from 0 to 1."""
     return all(round(score, 6) in (0, 1) for score in scores)
-
-
-def _moves(it: Statement) -> str:
-    return f"its score goes from {it.base:.2f} to {it.score:.2f}"

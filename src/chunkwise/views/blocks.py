@@ -351,15 +351,23 @@ class Context(Struct):
     parts: Mapping[int, tuple[str, Sequence[tuple[tuple[int, int], str]]]]
     legend: tuple[str, str]
     remark: str  # on how to read the figures
-    narrowing: str = ""  # the name of a box to tick, which hides the items that are not lit
+    # In a long context the sources would be out of sight, so until the reader asks for all of it,
+    # only the items or the chunks that are lit are shown.
+    narrowed_to: Literal["items", "chunks"] | None = None
+
+    @property
+    def lit_statements(self) -> set[int]:
+        every = (it for own in self.effects.values() for it in own)
+        return {it.statement for it in every if it.direction != "unclear"}
 
 
 class Choice(Struct):
     """A statement of an answer, with the blocks that are shown once it is chosen."""
 
-    text: str
-    origin: str  # as ``Statement.origin`` gives it
-    tag: str  # the same in a reader's words
+    pieces: Sequence[str]  # of its text; every second one is marked as having no source
+    origin: str = ""  # as ``Statement.origin`` gives it, once that is known
+    tag: str = ""  # the same in a reader's words
+    caveat: str = ""  # on the marked pieces
     blocks: Sequence["Block"] = ()
 
 

@@ -240,11 +240,11 @@ def _texts(block: Texts) -> _Lines:
 
 @_lines.register
 def _statements(block: Statements) -> _Lines:
-    answer = _Ruled(Text("\n".join(printable(it.text) for it in block.choices)), "")
-    yield from (None, _text(block.title, "bold"), answer)
-    for number, it in enumerate(block.choices, 1):
-        yield None
-        yield from _fold(Fold([strong(f"{number}. “{it.text}”"), aside(it.tag)], it.blocks))
+    texts = ["".join(it.pieces) for it in block.choices]
+    yield from (None, _text(block.title, "bold"), _Ruled(Text(printable("\n".join(texts))), ""))
+    for number, (it, text) in enumerate(zip(block.choices, texts, strict=True), 1):
+        tags = aside(", ".join(filter(None, [it.tag, it.caveat])))
+        yield from (None, *_fold(Fold([strong(f"{number}. “{text}”"), tags], it.blocks)))
     yield None
 
 

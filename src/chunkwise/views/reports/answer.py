@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from chunkwise.explanation.answer import AnswerExplanation, Statement
 from chunkwise.explanation.parts import Chunk
 from chunkwise.text.printable import one_line
-from chunkwise.views.answer_wording import TAGS, AnswerWording, about, first_shown
+from chunkwise.views.answer_wording import HEADING, TAGS, AnswerWording, about, first_shown
 from chunkwise.views.blocks import (
     Bars,
     Block,
@@ -35,16 +36,13 @@ from chunkwise.views.reports.chunks import ChunkBars, provenance
 
 _BARS_ON_A_PAGE = 4  # for each statement
 _BARS_OF_THE_WHOLE = 8
-_MOST_ITEMS_IN_SIGHT = 8
+_A_LINE, _IN_SIGHT = 60, 1400  # characters of the context, roughly
 _LONGEST_TITLE, _LONGEST_IN_A_TABLE = 60, 90  # characters
 
 
 def report(e: AnswerExplanation, view: View) -> Report:
     words, (question, context) = AnswerWording(e), question_and_context(e)
-    choices = [
-        Choice(it.text, it.origin, TAGS[it.origin], list(_of_statement(e, it, words, view)))
-        for it in e.statements
-    ]
+    choices = [choice_of(it, words, list(_of_statement(e, it, words, view))) for it in e.statements]
     asked = [Section("The question", [Texts(question)])] if question else []
     answer = Statements(words.heading(), choices, first_shown(e), _lit(e, context, words))
     warnings, limits = Notes(words.warnings()), words.limits()
@@ -58,13 +56,21 @@ def report(e: AnswerExplanation, view: View) -> Report:
         closing = sentences(words.unit(), limits, *words.notes_on_method(), words.method())
         blocks = [*asked, answer, warnings, Paragraph(closing, "method")]
     title = f"Why the model said “{one_line(e.answer, _LONGEST_TITLE)}”"
-    return Report(title, "Where did this answer come from?", blocks)
+    return Report(title, HEADING, blocks)
+
+
+def choice_of(it: Statement, words: AnswerWording, blocks: Sequence[Block] = ()) -> Choice:
+    cuts = [0, *(edge - it.start for span in it.unsourced for edge in span), len(it.text)]
+    pieces = [it.text[start:end] for start, end in pairwise(cuts)]
+    return Choice(pieces, it.origin, TAGS[it.origin], words.caveat(it), blocks)
 
 
 def _of_statement(
     e: AnswerExplanation, it: Statement, words: AnswerWording, view: View
 ) -> Iterator[Block]:
     yield Paragraph(words.origin(it), "answer" if view.is_page else "plain")
+    if unsourced := words.on_unsourced(it):
+        yield Paragraph(unsourced)
     chunks, count = effects_on(it), _BARS_ON_A_PAGE if view.is_page else view.top
     if chunks:
         bars = list(map(ChunkBars(about(e, it), words, view).with_parts, chunks[:count]))
@@ -104,16 +110,12 @@ def _lit(e: AnswerExplanation, fields: Sequence[Field], words: AnswerWording) ->
         for chunk in e.chunks
         if chunk.children
     }
-    is_long = (
-        sum(it.number is not None for own in fields for it in own.items) > _MOST_ITEMS_IN_SIGHT
-    )
-    narrowing = "Show only what is lit" if is_long else ""
-    is_estimated = any(it.stderr for statement in e.statements for it in statement.chunks)
-    interval = "The range after it is its 95% interval." if is_estimated else None
-    remark = sentences(
-        "The larger a number, the more the model relied on it.", interval, words.unit()
-    )
-    return Context(fields, dict(effects), parts, words.legend(), remark, narrowing)
+    found = Context(fields, dict(effects), parts, words.legend(), words.how_to_read())
+    items = [item for field in fields for item in field.items]
+    characters = sum(len(it.text) for item in items for it in item.segments)
+    if characters + _A_LINE * len(items) > _IN_SIGHT:
+        found.narrowed_to = "items" if characters < _IN_SIGHT * len(items) else "chunks"
+    return found
 
 
 def _figures(e: AnswerExplanation, words: AnswerWording, view: View) -> Iterator[Block]:
