@@ -176,14 +176,17 @@ class AnswerExplanation(Explanation):
         return None
 
     @property
-    def leaning(self) -> float:
+    def leaning(self) -> float | None:
         """Return how much the answer leans on its context, from 0 to 1.
 
-        It is the share of the answer's surprise that the context removes, or the share of its
-        statements that are made with the context and not without.
+        It is the share of the answer's surprise that the context removes, counting only statements
+        that have sources. By regeneration it is a share of the statements that were made again, and
+        None if there are none.
         """
-        most = -self.base if self.scale == LOG_PROBABILITY else len(self.statements)
-        return float(np.clip((self.score - self.base) / (most or 1), 0, 1))
+        known = [it for it in self.statements if it.origin != "not made"]
+        gain = sum(max(it.score - it.base, 0) for it in known if it.origin == "context")
+        most = -self.base if self.scale == LOG_PROBABILITY else len(known)
+        return min(gain / (most or 1), 1.0) if known else None
 
     def for_span(self, start: int, end: int) -> Statement:
         """Return the values for ``answer[start:end]``, such as a date, with no further model calls.

@@ -15,6 +15,7 @@ from chunkwise.importing import IMPORT_PATH, imported
 from chunkwise.models.base import TextModel
 from chunkwise.models.cache_file import CacheFile, cache_path
 from chunkwise.models.function import FunctionModel
+from chunkwise.models.generative import GenerativeModel
 from chunkwise.models.kinds import is_url, kind_of
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.provenance import Provenance, file_stats
@@ -191,7 +192,9 @@ def _with_name_and_cache(model: TextModel, options: ModelOptions) -> TextModel:
 
 def _copied(model: TextModel, options: ModelOptions) -> TextModel:
     """Copy a loaded model, so that a new name or cache leaves the caller's own as it was."""
-    if replace(options, cache=None, name=None) != ModelOptions():
+    outputs = options.outputs if isinstance(model, GenerativeModel) else None
+    already = ModelOptions(outputs=outputs and "answers")
+    if replace(options, cache=None, name=None) != already:
         raise InputError("This model is already loaded; give its options where it is loaded.")
     return copy(model)
 

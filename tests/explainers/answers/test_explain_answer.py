@@ -1,5 +1,6 @@
 import json
 import pickle
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -76,6 +77,9 @@ def test_a_statement_that_the_context_does_not_move_is_the_models_own(e):
     assert not e.statements[0].from_model
     alone = cw.explain_answer(Copier(), context(), answer=own.text, **BY_ITEM)
     assert alone.leaning == 0 < 0.8 < e.leaning
+    # The context removes most of the little surprise that this one has, and is still no source.
+    likely = replace(alone.statements[0], base=-0.5, score=-0.1)
+    assert replace(alone, statements=(likely,)).leaning == 0
 
 
 def test_a_number_or_name_from_nowhere_is_marked_in_a_statement_that_has_sources():
@@ -242,6 +246,11 @@ def test_what_cannot_work_is_refused_before_any_call(options, message):
     with pytest.raises(cw.InputError, match=message):
         cw.explain_answer(model, context(), **BY_ITEM | options)
     assert model.asked == model.written == []
+
+
+def test_a_model_that_is_loaded_already_can_be_named(monkeypatch):
+    monkeypatch.setattr("answering.llm", Copier(), raising=False)
+    assert cw.explain_answer("answering:llm", context(), **BY_ITEM).answer == ANSWER
 
 
 def test_each_kind_of_model_is_sent_to_its_own_explainer():
