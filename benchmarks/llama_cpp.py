@@ -121,6 +121,26 @@ def cases(url):
     )
 
 
+def regenerated(url):
+    """Print an answer's values by regeneration, and by brute force on whether it comes verbatim."""
+    passages = [
+        "The Harlow library closes at 7 pm.",
+        "Denton has a market on Sundays.",
+        "It rained.",
+    ]
+    prompt = "Context:\n{passages}\n\nWhen does the Harlow library close? Answer in one sentence."
+    options = {"prompt": prompt, "answer_tokens": 30, "request": UNCACHED}
+    model = cw.load_model(url, served_model="any", concurrency=1, timeout=300, **options)
+    e = cw.explain_answer(model, {"passages": passages}, by="item", refine=0, progress=False)
+
+    def is_made(*kept):
+        asked = prompt.format(passages="\n\n".join(filter(None, kept)))
+        return e.statements[0].text in "".join(it["token"] for it in steps(url, [user(asked)], 30))
+
+    print(f"{e.answer!r}, in {e.scale}: {e.statements[0].values.round(3)}")
+    print(f"By brute force: {[round(it, 3) for it in brute_force(is_made, passages)]}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--url", default="http://127.0.0.1:8080/v1")
@@ -137,6 +157,7 @@ def main():
         print(f"{name:8}{max(map(abs, truth)):15.3f}{error:15.4f}{half:17.4f}", flush=True)
         for note in e.notes:
             print(f"    {note}")
+    regenerated(url)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from chunkwise.arrays import Floats
 from chunkwise.errors import ChunkwiseError, InputError, ModelError, brief, counted, describe
 from chunkwise.importing import IMPORT_PATH, imported
 from chunkwise.models import restating
@@ -15,7 +16,7 @@ from chunkwise.models.base import ModelInfo, Sampling, Traits
 from chunkwise.models.function import BATCH_SIZE, awaited
 from chunkwise.models.generative import Answer, AnswerScorer, Generation, GenerativeModel
 from chunkwise.models.identity import code_of, digest, weights_digest
-from chunkwise.models.masker import BatchCounter, Masker
+from chunkwise.models.masker import BatchCounter, Masker, Predict
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import AnswerMetadata, Outputs, joined
 from chunkwise.models.provenance import Provenance
@@ -126,7 +127,10 @@ class Restatements(AnswerScorer, Sampling):
             return self._bounded(np.zeros(len(statements)), meta)
         if self._written.setdefault(digest(item), written) != written:
             self._has_varied, meta = True, replace(meta, remarks=(*meta.remarks, _REWORDED))
-        made = np.array([self._rule.score(it.of(self.answer.text), new.text) for it in statements])
+        made = np.ones(len(statements))
+        # Our rule finds its own sentences, and may not find the answer's where those were cut.
+        if self._rule.name or new.text.strip() != self.answer.text.strip():
+            made[:] = [self._rule.score(it.of(self.answer.text), new.text) for it in statements]
         if not new.is_cut or (made == 1).all():
             return self.outputs(made[None], [meta])
         lacking = (it for it, score in zip(statements, made, strict=True) if score < 0.5)
@@ -138,7 +142,7 @@ class Restatements(AnswerScorer, Sampling):
             )
         return self._bounded(made, replace(meta, remarks=(*meta.remarks, _CUT_OFF)))
 
-    def _bounded(self, least: Any, meta: AnswerMetadata) -> Outputs:
+    def _bounded(self, least: Floats, meta: AnswerMetadata) -> Outputs:
         low, high = self.outputs(np.stack([least, np.ones_like(least)])).values.tolist()
         return self.outputs(least[None], [replace(meta, low=tuple(low), high=tuple(high))])
 
@@ -155,7 +159,7 @@ class UnseenWindow(GenerativeModel):
     def read(self, document: Document) -> Masker:
         return self.masker(document, self.predict)
 
-    def masker(self, document: Document, predict: Any) -> Masker:
+    def masker(self, document: Document, predict: Predict) -> Masker:
         if not self.fits(document):
             raise InputError(
                 f"The input has {_count_words(document):,} words, and `window=` is "

@@ -4,6 +4,7 @@ It compares words and not meanings. In doubt it says no, since a changed fact th
 old one would hide that fact's source. Its lists of words are English, but for the negations.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -39,15 +40,24 @@ _EMPTY = _words(
 _PRONOUNS = _words("it its he his she her they their this these that those there")
 _CLAUSE_ENDS = _words(", ; : ( ) — – but although though whereas while because so ， ；")
 _NEGATIONS = _words(
-    """not no never neither nor none nobody nothing nowhere without unable hardly whether unclear
-    unknown false untrue nicht kein keine keinen keinem keiner nie pas jamais aucun aucune non nunca
+    """not no never neither nor none nobody nothing nowhere without
+    nicht kein keine keinen keinem keiner nie pas jamais aucun aucune non nunca
     não niet geen inte ikke не нет ни 不 没 沒 未 无 無 ない ません なかっ 않 없"""
 )
-# Each of these changes the claim, so none may be missing.
-_QUALIFIERS = _words(
-    """before after until above below over under more less fewer most least all some only always
-    often sometimes rarely may might can could must should if unless except first last"""
+# These deny what follows them too, but differ from each other.
+_DOUBTS = _words(
+    """unable hardly whether unclear unknown unlikely false untrue incorrect myth doubt fail fails
+    failed deny denies denied refuse refuses refused stop stops stopped ceased"""
 )
+# These change a claim if they are put in it or left out; the qualifiers, only if left out.
+_HEDGES = _DOUBTS | _words(
+    """may might could perhaps possibly probably allegedly almost nearly partly rarely seldom
+    sometimes former formerly second third off half dozen hundred thousand million billion more less
+    fewer over under above below before after until except unless if"""
+)
+_QUALIFIERS = _HEDGES | _words("most least all some only always often can must should first last")
+_OPPOSITE_LINKS = [{"to", "from"}, {"to", "by"}, {"for", "from"}, {"and", "or"}]
+_ARTICLES, _IN_A_LIST = _words("a an the"), ("and", "or", ",")
 _UNITS = _words(
     """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen
     sixteen seventeen eighteen nineteen"""
@@ -62,6 +72,7 @@ _FORMS = """% percent; $ dollar dollars usd; € euro euros eur; £ pound pounds
     take took taken; give gave given; go went gone; run ran; lead led; hold held; pay paid;
     grow grew grown; rise rose risen; fall fell fallen; beat beaten; say said; send sent;
     speak spoke spoken; teach taught; leave left; meet met; eat ate eaten; see saw seen;
+    keep kept; find found; choose chose chosen; bring brought; spend spent; draw drew drawn;
     need needs needed require requires required; founded established; large big; tall high"""
 _SAME = {word: each.split()[0] for each in _FORMS.split(";") for word in each.split()}
 _ENDING = regex.compile(r"(?<=\w{3})(?:ies|ied|ing|es|ed|ly|e|y|(?<!s)s)$")
@@ -76,6 +87,7 @@ _TOKEN = regex.compile(
 _THOUSANDS = regex.compile(r"-?\d{1,3}(?:,\d{3})+(?:\.\d+)?")
 _LIST_MARKER = regex.compile(r"^\s*(?:[-*•]|\d{1,2}[.)])\s+")
 _SOURCE = r"(?:the )?(?:\w+ ){0,2}?(?:context|passage|text|document|information)s?"
+_MONTH = "january|february|march|april|may|june|july|august|september|october|november|december"
 _REWRITES = [
     (regex.compile(pattern, regex.IGNORECASE), replacement)
     for pattern, replacement in (
@@ -90,6 +102,7 @@ _REWRITES = [
         (r"(?<=\d) ?m\b", " meters"),
         (r"(\p{Sc}) ?(\d[\d.,]*(?<![.,]))", r"\2 \1"),  # so that a unit follows its number
         (r"−", "-"),
+        (rf"\b(\d\d?)(?:st|nd|rd|th)?(?: of)? ({_MONTH})\b", r"\2 \1"),
         (rf"\b({'|'.join(_TENS)})-({'|'.join(_UNITS)})\b", None),
     )
 ]
@@ -104,7 +117,7 @@ class _Term:
     kind: str  # "number", "name" or "word"
     is_denied: bool = False  # it follows a negation in its clause
     is_head: bool = False  # it is the first that does
-    link: str = ""  # the empty word that comes before it, if that is "and", "or" or "by"
+    link: tuple[str, ...] = ()  # the empty words and marks before it, but for articles
 
 
 def still_made(statement: str, answer: str) -> bool:
@@ -144,24 +157,28 @@ def _terms(sentence: str) -> tuple[_Term, ...]:
         text = pattern.sub(_sum_of_words if replacement is None else replacement, text)
     tokens = _TOKEN.findall(text)
     found: list[_Term] = []
-    denied, link = -1, ""  # how many terms have followed a negation, if this clause has one
+    link: list[str] = []
+    denied = -1  # how many terms have followed a negation, if this clause has one
     for at, (token, following) in enumerate(pairwise([*tokens, ";", ";"])):
         word = token.casefold()
         is_name = token[0].isupper() and (at > 0 or word not in _QUALIFIERS)
         is_reply = at == 0 and word in ("yes", "no") and following in _CLAUSE_ENDS
-        if word in _CLAUSE_ENDS:
+        if word in _CLAUSE_ENDS and not (word == "so" and denied == 0):
             if denied == 0 and found:  # as in "Er kommt nicht"
                 found[-1] = replace(found[-1], is_denied=True, is_head=True)
             denied = -1
+            link.append(word)
         elif word in _NEGATIONS and not is_reply:
             denied = 0
         elif word in _EMPTY and not _is_label(token, at):
-            link = word if word in ("and", "or", "by") else link
+            link += [] if word in _ARTICLES else [word]
         else:
             number = _number(word)
             kind = "number" if number else "name" if is_name and not is_reply else "word"
-            found.append(_Term(word, number or _stem(word), kind, denied >= 0, denied == 0, link))
-            denied, link = denied + (denied >= 0), ""
+            found.append(
+                _Term(word, number or _stem(word), kind, denied >= 0, denied == 0, tuple(link))
+            )
+            denied, link = 0 if word in _DOUBTS else denied + (denied >= 0), []
     return tuple(found)
 
 
@@ -198,7 +215,10 @@ def _makes(place: tuple[_Term, ...], claim: tuple[_Term, ...]) -> bool:
     needed = {it.key for it in claim if it.kind != "word" or it.word in _QUALIFIERS} | units
     if missing & needed or len(missing) > len({it.key for it in claim}) // _WORDS_FOR_ONE_MISSING:
         return False
-    return _denies_the_same(place, claim) and not _has_replaced(place, claim, missing)
+    if Counter(it.key for it in claim if it.kind != "word") - Counter(it.key for it in place):
+        return False  # a name or number that comes twice has changed in one place
+    is_changed = _has_replaced(place, claim, missing) or _has_added(place, claim)
+    return _denies_the_same(place, claim) and not (is_changed or _has_turned(place, claim))
 
 
 def _is_same(term: _Term, other: _Term) -> bool:
@@ -207,13 +227,16 @@ def _is_same(term: _Term, other: _Term) -> bool:
 
 
 def _denies_the_same(place: tuple[_Term, ...], claim: tuple[_Term, ...]) -> bool:
-    denied = {term.key for term in place if term.is_denied}
-    only_denied = denied - {term.key for term in place if not term.is_denied}
-    if not (heads := {term.key for term in claim if term.is_head}):
-        return not any(term.key in only_denied for term in claim)
-    newly_denied = {term.key for term in place if term.is_head} & only_denied
-    newly_denied -= {term.key for term in claim if term.is_denied}
-    return heads <= denied and not any(term.key in newly_denied for term in claim)
+    """Words are counted, since one that comes twice may be denied in only one place."""
+    both = claim, place
+    affirmed, affirmed_there = (Counter(it.key for it in each if not it.is_denied) for each in both)
+    heads, heads_there = (Counter(it.key for it in each if it.is_head) for each in both)
+    if (affirmed - affirmed_there) & (heads_there - heads):
+        return False
+    denied, own = {it.key for it in place if it.is_denied}, {it.key for it in claim}
+    if not heads:
+        return not own & (denied - affirmed_there.keys())
+    return heads.keys() <= denied and len(heads_there.keys() & own) <= len(heads)
 
 
 def _has_replaced(place: tuple[_Term, ...], claim: tuple[_Term, ...], missing: set[str]) -> bool:
@@ -233,6 +256,42 @@ def _has_replaced(place: tuple[_Term, ...], claim: tuple[_Term, ...], missing: s
     return False
 
 
+def _has_added(place: tuple[_Term, ...], claim: tuple[_Term, ...]) -> bool:
+    """Say whether a hedge has joined the claim's words, or a name has grown: West Virginia."""
+    own = {term.key: term.kind for term in claim}
+    for left, right in pairwise(place):
+        for new, old in ((left, right), (right, left)):
+            if new.key in own or old.key not in own or _CLAUSE_ENDS.keys() & right.link:
+                continue
+            if new.kind == "word" and new.word in _HEDGES:
+                return True
+            if new.kind == old.kind == own[old.key] == "name" and not right.link:
+                return True
+    return False
+
+
+def _has_turned(place: tuple[_Term, ...], claim: tuple[_Term, ...]) -> bool:
+    """Say whether "to" has become "from", the doer the done to, or two words have changed ends."""
+    for term in claim:
+        ways = [{*term.link[-1:], *it.link[-1:]} for it in place if it.key == term.key]
+        if ways and all(way in _OPPOSITE_LINKS for way in ways):
+            return True
+    links = {(left.key, right.key): right.link for left, right in pairwise(place)}
+    for left, right in pairwise(claim):
+        if right.kind != "number" and {right.link, links.get((left.key, right.key))} == {
+            (),
+            ("by",),
+        }:
+            return True
+    return any(
+        (links.get((last.key, middle.key)), links.get((middle.key, first.key)))
+        == (middle.link, last.link)
+        and (first.key, middle.key) not in links
+        and not set(_IN_A_LIST) & {*middle.link, *last.link}
+        for (first, middle), (_, last) in pairwise(pairwise(claim))
+    )
+
+
 def _neighbours(terms: tuple[_Term, ...]) -> Iterator[tuple[_Term, tuple[str, str]]]:
     """Yield each term with a side, and the key of a term on that side.
 
@@ -240,12 +299,13 @@ def _neighbours(terms: tuple[_Term, ...]) -> Iterator[tuple[_Term, tuple[str, st
     """
     groups: list[list[_Term]] = []
     for term in terms:
-        if groups and term.kind == groups[-1][-1].kind == "name" and term.link != "by":
+        is_joined = not term.link or (len(term.link) == 1 and term.link[0] in _IN_A_LIST)
+        if groups and term.kind == groups[-1][-1].kind == "name" and is_joined:
             groups[-1].append(term)
         else:
             groups.append([term])
     for at in range(2, len(groups)):
-        if groups[at][0].link == "by" and groups[at][0].kind == "name":
+        if "by" in groups[at][0].link and groups[at][0].kind == "name":
             groups[at - 2], groups[at] = groups[at], groups[at - 2]
     for left, right in pairwise(groups):
         yield from ((term, ("before", other.key)) for term in left for other in right)

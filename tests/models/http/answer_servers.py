@@ -2,8 +2,8 @@
 
 ``ScoringVllm`` follows vLLM's ``entrypoints/openai/completion``, ``entrypoints/serve/tokenize`` and
 ``v1/engine/logprobs.py``. ``Sglang`` follows ``serving_completions.py`` and
-``serving_tokenize.py``. ``llama_cpp_pages`` follows ``tools/server``, and ``tgi_pages`` the router's
-``server.rs``.
+``serving_tokenize.py``. ``llama_cpp_pages`` follows ``tools/server``, and ``tgi_pages`` the
+router's ``server.rs``.
 """
 
 import re

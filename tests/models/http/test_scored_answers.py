@@ -230,7 +230,7 @@ def test_a_failure_or_a_long_context_does_not_change_the_measure(serve, waits):
     server.proxy = lambda handler, _: handler.path == "/tokenize" and (500, "oops")
     with pytest.raises(cw.ModelError, match="answered 500"):
         explain(model)
-    server.proxy, server.context = lambda *_: None, 100
+    server.proxy, server.context = lambda *_: None, 60
     with pytest.raises(cw.ModelError, match="maximum context length"):
         explain(model)
     server.context = 512

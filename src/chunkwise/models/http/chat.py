@@ -6,7 +6,13 @@ from typing import Any
 
 from chunkwise.models.http.chat_reading import Reader
 from chunkwise.models.http.chat_reply import Reply
-from chunkwise.models.http.chat_request import OBJECTIONS, TOKENS_TO_THINK, Messages, RequestFields
+from chunkwise.models.http.chat_request import (
+    OBJECTIONS,
+    TOKENS_TO_THINK,
+    Messages,
+    RequestFields,
+    tokens_for,
+)
 from chunkwise.models.http.client import Client, Refusal
 from chunkwise.models.http.conversation import Conversation, Exchange
 from chunkwise.models.options import ModelOptions
@@ -24,7 +30,9 @@ class Chat(Conversation):
 
     def __init__(self, client: Client, options: ModelOptions, request: Any) -> None:
         self.prompt = prompt = Prompt.of(options.prompt, options.labels)
-        fields = RequestFields(prompt.template, request, prompt.labels)
+        fields = RequestFields(
+            prompt.template, request, tokens_for(prompt.labels), picks_a_label=True
+        )
         super().__init__(client, options, prompt.template, fields)
         finder = VerdictFinder(prompt, options.parse)
         self.details = (*prompt.details, *finder.details)

@@ -14,21 +14,26 @@ _TOP_LOGPROBS = 20  # the most that OpenAI, vLLM and Ollama list
 _FEWER_TOP_LOGPROBS = 5  # the most that TGI lists
 _MORE_TOP_LOGPROBS = 200  # llama.cpp has no limit
 _SHORTEST_ANSWER, _LONGEST_ANSWER = 5, 64  # tokens
-_GLIMPSE = 14  # tokens of an answer, which show whether the model begins by thinking
 _OPTIONAL = (
     *("reasoning_effort", "chat_template_kwargs", "temperature"),
     *("continue_final_message", "add_generation_prompt"),
 )
 
 
+def tokens_for(labels: tuple[str, ...]) -> int:
+    """Return enough tokens for any label, with Markdown around it."""
+    longest = max(len(label.encode()) for label in labels)
+    return min(max(longest + 2, _SHORTEST_ANSWER), _LONGEST_ANSWER)
+
+
 class RequestFields:
     """``own`` are the user's fields, which never change. Their messages precede the prompt's.
 
-    A model with no ``labels`` writes its own answer. It is asked for no log-probabilities, and is
-    left to think as it does in production.
+    ``written`` is the limit on an answer's tokens, unless a request asks for more room. A model
+    that picks no label is asked for no log-probabilities, and is left to think as it does in use.
     """
 
-    def __init__(self, template: Template, own: Any, labels: tuple[str, ...] = ()) -> None:
+    def __init__(self, template: Template, own: Any, written: int, picks_a_label: bool) -> None:
         self._own = dict(own) if isinstance(own, dict) else {}
         self._earlier = self._own.pop("messages", [])
         is_chat = isinstance(self._earlier, list) and all(
@@ -39,18 +44,17 @@ class RequestFields:
                 'With the openai protocol, `request=` holds further fields, such as {"seed": 1} '
                 'or {"messages": [{"role": "system", "content": "…"}]}.'
             )
-        # Enough for any label, with Markdown around it. At temperature 0 the answer is the
-        # likeliest, and the log-probabilities are not scaled. A penalty would change them.
-        longest = max(len(label.encode()) for label in labels) if labels else _GLIMPSE
-        written = min(max(longest + 2, _SHORTEST_ANSWER), _LONGEST_ANSWER)
+        # At temperature 0 the answer is the likeliest, and the log-probabilities are not scaled.
+        # A penalty would change them.
         self._first: dict[str, Any] = {"max_tokens": written, "temperature": 0}
-        if labels and self._own.get("logprobs", True):
+        if picks_a_label and self._own.get("logprobs", True):
             self._first |= {"logprobs": True, "top_logprobs": _TOP_LOGPROBS}
         if template.begins_answer:  # vLLM would otherwise begin another turn
             self._first |= {"continue_final_message": True, "add_generation_prompt": False}
         self._fields = dict(self._first)
         self._length = "max_tokens"
-        self._may_think, self._has_asked_not_to_think, self._lists_more = not labels, False, False
+        self._may_think = not picks_a_label
+        self._has_asked_not_to_think = self._lists_more = False
         if "max_completion_tokens" in self._own:
             self._rename_length()
 

@@ -21,6 +21,7 @@ from chunkwise.models.regeneration import Restatements, Rule, UnseenWindow
 from chunkwise.models.template import Template
 from chunkwise.text.document import Document, ModelInput
 
+_GLIMPSE = 16  # tokens of an answer, which show whether the model begins by thinking
 _LENGTHS = ("max_tokens", "max_completion_tokens")
 _DECLINED = (
     "the model or the server's filter declined to answer. The intervals allow for any answer"
@@ -36,7 +37,9 @@ class Writer(Conversation):
 
     def __init__(self, client: Client, options: ModelOptions, request: Any) -> None:
         template = Template.of(options.prompt)
-        super().__init__(client, options, template, RequestFields(template, request))
+        written = min(_GLIMPSE, options.answer_tokens or _GLIMPSE)
+        fields = RequestFields(template, request, written, picks_a_label=False)
+        super().__init__(client, options, template, fields)
         self.first: tuple[Messages, Reply] | None = None  # the first that were sent and answered
         self.source: str | None = None  # the model that the server last named
 
@@ -227,8 +230,9 @@ class _Regenerated(_ServedScorer, Restatements):
 
     @property
     def samples_answers(self) -> bool:
-        """Even at temperature 0, one near tie that the server's batch decides changes the rest."""
-        return True
+        """Hidden thoughts may differ unseen. Any other answer shows it when it is asked again."""
+        writer = self.model.writer
+        return writer.fields.may_sample or writer.has_thought or super().samples_answers
 
     def _scored(self, item: ModelInput, exchange: Exchange) -> Outputs:
         writer = self.model.writer

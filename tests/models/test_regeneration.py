@@ -1,0 +1,135 @@
+"""Answers of a user's own function, which are scored by asking it again."""
+
+import re
+
+import numpy as np
+import pytest
+from answering import brute_force
+
+import chunkwise as cw
+
+pytestmark = pytest.mark.filterwarnings("ignore::chunkwise.ChunkwiseWarning")
+GIVEN = {
+    "passages": ["Harlow shuts at 7.", "It rained.", "Fees are 3 euros.", "Fees are 3 euros."],
+    "question": "Well?",
+}
+
+
+def pipeline(inputs):
+    """Repeat the passages that have a number. With none on Harlow, guess."""
+    found = [
+        dict.fromkeys(it for it in each["passages"] if re.search(r"\d", it)) for each in inputs
+    ]
+    guesses = [[] if "Harlow shuts at 7." in each else ["Harlow shuts at 9."] for each in found]
+    return [" ".join([*a, *b, "Paris is in France."]) for a, b in zip(found, guesses, strict=True)]
+
+
+def explain(model=pipeline, given=GIVEN, **options):
+    return cw.explain_answer(model, given, by="item", hold=["question"], **options)
+
+
+def load(function=pipeline, **options):
+    return cw.load_model(function, outputs="answers", **options)
+
+
+def is_in(statement, answer):
+    return statement in answer
+
+
+def test_each_statement_goes_to_its_sources_and_the_result_names_the_measure():
+    with pytest.warns(cw.ChunkwiseWarning, match="another measure.*numbers, names and negations"):
+        e = explain()
+    assert (e.scale, e.base, e.score) == ("statements made", 1, 3)
+    expected = [[1, 0, 0, 0], [0, 0, 0.5, 0.5], [0, 0, 0, 0]]
+    assert np.array([it.values for it in e.statements]) == pytest.approx(np.array(expected))
+    assert [it.origin for it in e.statements] == ["context", "context", "model"]
+    assert not e.stderr.any()
+
+
+def test_a_statement_that_the_model_does_not_repeat_is_marked():
+    e = explain(answer="Harlow shuts at 7. Fees are 4 euros.")
+    assert [it.origin for it in e.statements] == ["context", "not made"]
+
+
+def test_the_same_answer_makes_all_its_statements_however_they_were_cut():
+    answer = "It does not " + "go on and " * 60 + "end."
+    e = explain(lambda inputs: [answer] * len(inputs))
+    assert len(e.statements) > 1
+    assert e.score == len(e.statements)
+
+
+def test_the_users_rule_may_be_graded_async_or_named():
+    async def halfway(statement, answer):
+        return 1 if statement in answer else 0.25 * (statement[:6] in answer)
+
+    assert explain(load(still_made=halfway)).statements[0].values[0] == pytest.approx(0.75)
+    e = explain(load(still_made=f"{__name__}:is_in"))
+    assert e.values == pytest.approx([1, 0, 0.5, 0.5])
+    assert any("your function is_in" in note for note in e.notes)
+
+
+def test_a_cache_serves_only_the_same_rule(tmp_path):
+    given = GIVEN | {"passages": [*GIVEN["passages"], "So.", "Be it."]}
+    first, again, other = (
+        explain(load(still_made=rule, cache=tmp_path / "cache.sqlite"), given)
+        for rule in (is_in, is_in, lambda said, new: said[:6] in new)
+    )
+    assert again.values == pytest.approx(first.values)
+    assert again.calls < first.calls / 2
+    assert other.statements[0].values[0] == pytest.approx(0)
+    assert load(still_made=is_in).info != load().info
+
+
+def test_intervals_cover_the_mean_of_a_pipeline_that_samples():
+    def chance(kept):
+        return np.array([0.1 + 0.8 * (0 in kept), 0.9 * (2 in kept or 3 in kept), 1, 1])
+
+    said = ["Harlow shuts at 7.", "Fees are 3 euros.", "Paris is in France.", "Water is wet."]
+    given = {"passages": list("ABCD"), "question": "Well?"}
+    truth, is_covered, errors = brute_force(chance, 4).T, [], []
+    for rng in map(np.random.default_rng, range(12)):
+
+        def sampling(inputs, rng=rng):
+            kept = [["ABCD".index(it) for it in each["passages"] if it] for each in inputs]
+            return [" ".join(np.compress(rng.random(4) < chance(it), said)) for it in kept]
+
+        e = explain(sampling, given, answer=" ".join(said))
+        values, stderr = np.swapaxes([(it.values, it.stderr) for it in e.statements], 0, 1)
+        is_covered.append(abs(values - truth)[:2] <= 1.96 * stderr[:2])
+        errors.append(stderr)
+    assert np.mean(is_covered) >= 0.9
+    # A steady statement's intervals do not grow with the number of the others.
+    assert np.median(errors, axis=0)[2:].max() < 0.2
+
+
+def test_rewording_shows_that_a_pipeline_samples_even_from_a_cache(tmp_path):
+    count = iter(range(10**6))
+
+    def rewording(inputs):
+        return [f"{it} Call {next(count)}." for it in pipeline(inputs)]
+
+    model = load(rewording, cache=tmp_path / "cache.sqlite")
+    first, again = (explain(model, answer="Harlow shuts at 7.") for _ in range(2))
+    assert first.stderr.all()
+    assert again.stderr == pytest.approx(first.stderr)
+
+
+@pytest.mark.parametrize(
+    ("function", "options", "message"),
+    [
+        (lambda inputs: "One answer.", {}, "a list with a string for each"),
+        (lambda inputs: [{"answer": "So."}] * len(inputs), {}, "a list with a string for each"),
+        (lambda inputs: ["So."], {}, "a list with a string for each"),
+        (lambda inputs: 1 / 0, {}, "The model failed .*ZeroDivisionError"),
+        (pipeline, {"still_made": lambda said, new: 2}, "returned 2; it must"),
+        (pipeline, {"still_made": lambda said, new: None}, "returned None; it must"),
+        (pipeline, {"still_made": lambda said: True}, "function failed .*TypeError"),
+        (pipeline, {"still_made": "exactly"}, "must be a function"),
+        (pipeline, {"measure": "log-probability"}, "no log-probabilities"),
+        (pipeline, {"labels": ["No", "Yes"]}, "`labels=` does not apply"),
+        (pipeline, {"window": 8}, "has 15 words, and `window=` is 8"),
+    ],
+)
+def test_what_cannot_work_is_a_clear_error(function, options, message):
+    with pytest.raises(cw.ChunkwiseError, match=message):
+        explain(load(function, **options))
