@@ -188,7 +188,7 @@ class AnsweringFunction(UnseenWindow):
         """A function takes whatever it is given."""
 
     def generate(self, item: ModelInput, counter: BatchCounter, most_tokens: int) -> Generation:
-        return Generation(*self.answers([item], counter))
+        return Generation(self.answers([item], counter)[0])
 
     def scorer(self, answer: Answer, document: Document, counter: BatchCounter) -> AnswerScorer:
         why = "A function gives only its answers."

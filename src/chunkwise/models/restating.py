@@ -198,11 +198,11 @@ def _number(word: str) -> str | None:
         return None
     digits = word.rstrip("stndrh")
     digits = digits.replace(",", "") if _THOUSANDS.fullmatch(digits) else digits
-    return regex.sub(r"[.:]00?$", "", digits)
+    return str(regex.sub(r"[.:]00?$", "", digits))
 
 
 def _stem(word: str) -> str:
-    return _DOUBLED.sub(r"\1", _ENDING.sub("", _SAME.get(word, word)))
+    return str(_DOUBLED.sub(r"\1", _ENDING.sub("", _SAME.get(word, word))))
 
 
 def _makes(place: tuple[_Term, ...], claim: tuple[_Term, ...]) -> bool:

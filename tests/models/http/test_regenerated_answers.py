@@ -112,7 +112,7 @@ def test_a_given_answer_that_is_too_long_to_be_written_again_is_refused(serve):
 
 
 def test_a_blocked_request_is_no_verdict_on_the_statements(serve):
-    server = serve(Azure, answers=retelling, blocks=lambda text: "rained" not in text)
+    server = serve(Azure, answers=retelling, blocks=lambda text: "7.\n\nFees" in text)
     e = explain(load(server))
     assert any("declined to answer" in note for note in e.notes)
     assert all(1 not in it.sources for it in e.statements)

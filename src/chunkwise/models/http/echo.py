@@ -167,7 +167,7 @@ class Echo:
 
     def _text(self, ids: list[int], exchange: Exchange) -> str:
         def read(reply: Any) -> str:
-            return "" + reply["prompt" if "prompt" in reply else "text"]  # vLLM's, or SGLang's
+            return str(reply["prompt" if "prompt" in reply else "text"])  # vLLM's, or SGLang's
 
         request = self._request(tokens=ids, skip_special_tokens=False)
         why = "its /detokenize gave no text"
