@@ -13,7 +13,7 @@ import pandas as pd
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = Path(os.environ.get("CHUNKWISE_SHARED", ROOT.parent / "shared"))
-WORK = ROOT / ".bench"  # trained models, stored scores and results
+WORK = Path(os.environ.get("CHUNKWISE_BENCH", ROOT / ".bench"))  # trained models, scores, results
 
 
 def data_file(name):
