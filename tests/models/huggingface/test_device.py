@@ -302,11 +302,11 @@ def test_a_lasting_cuda_error_stops_a_run_and_fails_no_document(kind, as_on_a_gp
 
     (model, tokenizer), failures, is_armed = tiny(), [], True
     watch(model.train(kind != "a function"), fail_if_dead)
-    as_on_a_gpu(lanes=8 if kind == "lanes" else 1)
+    as_on_a_gpu(lanes=2 if kind == "lanes" else 1)
     given, options = function, {}
     if kind != "a function":
         model.__class__, given, options = Dying, (model, tokenizer), {"device": "cpu"}
-    documents = SHORT | {f"t{at}": f"Take {at} again. {TEXT}" for at in range(3)}
+    documents = {name: SHORT[name] for name in ("s2", "s6", "s9", "s3")}
     with pytest.raises(cw.ModelError, match=r"The GPU failed \(CUDA error: an illegal memory"):
         results(given, documents, tmp_path, **options)
     counts = cw.Run(tmp_path).counts

@@ -10,7 +10,7 @@ from tiny import logits, tiny
 
 import chunkwise as cw
 from chunkwise.explainers.text import game as text_game
-from chunkwise.models.huggingface import device, drafts
+from chunkwise.models.huggingface import device, drafts, transformer
 from chunkwise.models.huggingface.drafts import PackedPass, check_packable, thinned, tokens_left
 from chunkwise.models.huggingface.pooled import PooledClassifier, new_head
 from chunkwise.models.huggingface.tokenization import Tokens
@@ -39,6 +39,7 @@ def pair(monkeypatch):
     """A model that is drafted though it is small, and that thinning changes little."""
     monkeypatch.setattr(text_game, "_SECONDS_WORTH_DRAFTS", 0)
     monkeypatch.setattr(drafts, "low_precision", lambda _: None)
+    monkeypatch.setattr(transformer, "low_precision", lambda _: None)
     model, tokenizer = tiny()
     model.bert.embeddings.position_embeddings.weight.data *= 0.01
     return model, tokenizer
@@ -141,7 +142,7 @@ def test_a_cache_keeps_drafts_apart_from_real_scores(pair, tmp_path, is_on_disk)
 
 
 def test_rounding_serves_deletion_too_unless_float32_is_asked_for(pair, monkeypatch, tmp_path):
-    monkeypatch.setattr(drafts, "low_precision", lambda _: torch.bfloat16)
+    monkeypatch.setattr(transformer, "low_precision", lambda _: torch.bfloat16)
     assert cw.explain(pair, TEXT, removal="delete", tolerance=0.3).draft.endswith("in bfloat16")
     for part in pair:
         part.save_pretrained(tmp_path)
@@ -166,6 +167,7 @@ def test_quick_products_give_the_plain_answers(monkeypatch):
     assert device.matmul_mode_for(model) is nullcontext
     inputs, own, made = tokenizer(TEXT), device._by_onednn, []
     monkeypatch.setattr(device, "_FEWEST_WEIGHTS", 1)
+    monkeypatch.setattr(device, "_FEWEST_MULTIPLICATIONS", 1)
     monkeypatch.setattr(device, "_is_amd_with_avx512", lambda: True)
     monkeypatch.setattr(device, "_by_onednn", lambda *given: made.append(1) or own(*given))
     with device.matmul_mode_for(model)():

@@ -23,7 +23,9 @@ _OUT_OF_MEMORY = (
 )
 # oneDNN compiles and keeps a kernel for each shape, so rows come in multiples of this.
 ROWS_A_STEP = 16
-_FEWEST_WEIGHTS = 100_000  # a smaller product does not pay for the call
+# A layer with fewer weights, or a product of fewer multiplications, does not pay for the call.
+_FEWEST_WEIGHTS, _FEWEST_MULTIPLICATIONS = 2**14, 2_000_000
+_USUAL_WIDTH = 512
 
 
 @dataclass(frozen=True)
@@ -36,14 +38,20 @@ class Policy:
     tries_padding: bool  # pad architectures not known to ignore padding, and check the result
     prompt_padding: int  # the most for one prompt; each token costs a vocabulary-long row of logits
     lanes: int  # how many documents, and how many windows of each, are worked on at once
+    most_tokens: int  # in a narrow classifier's pass
+
+    def tokens_for(self, width: int | None) -> int:
+        """A narrow network fits more tokens in the cache, and needs them to repay its Python."""
+        scaled = self.tokens * _USUAL_WIDTH // (width or _USUAL_WIDTH)
+        return max(self.tokens, min(scaled, self.most_tokens))
 
 
 # Larger batches fall out of the cache and run slower. These run near the cores' peak, so int8
 # weights (which move the logits) and a process for each core gain nothing. Nor do lanes, since the
 # passes and the arithmetic need the same cores.
-ON_CPU = Policy(1024, 1.1, inf, tries_padding=False, prompt_padding=16, lanes=1)
+ON_CPU = Policy(1024, 1.1, inf, tries_padding=False, prompt_padding=16, lanes=1, most_tokens=4096)
 # A pass has a fixed cost, which is worth some padding to save.
-ON_GPU = Policy(16384, inf, 2048, tries_padding=True, prompt_padding=64, lanes=8)
+ON_GPU = Policy(16384, inf, 2048, tries_padding=True, prompt_padding=64, lanes=8, most_tokens=16384)
 
 
 def policy_for(device: torch.device) -> Policy:
@@ -172,6 +180,7 @@ def _suits_onednn(rows: torch.Tensor, weight: torch.Tensor, _bias: object = None
         and weight.ndim == 2
         and weight.numel() >= _FEWEST_WEIGHTS
         and rows.shape[:-1].numel() >= ROWS_A_STEP
+        and rows.numel() * len(weight) >= _FEWEST_MULTIPLICATIONS
         and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
     )
 

@@ -31,8 +31,8 @@ from chunkwise.models.outputs import Outputs
 
 _AT_EACH_END = 2  # tokens of a hidden run, kept because words attend most to their neighbours
 _ONE_IN = 4  # 1 in 8 would save a further 7% of the tokens, for nearly twice the error
-# The relative error that each usually adds to DistilBERT's values.
-_ERROR_OF_THINNING, _ERROR_OF_ROUNDING = 0.025, 0.007
+_ERROR_OF_THINNING = 0.025  # that it usually adds to DistilBERT's values, relative to their size
+_COST_OF_ROUNDED = 0.55
 _FIXED_COST = 8  # of a sequence, in tokens
 # Thinning pays for its checks only if it leaves at most this share of a typical coalition's tokens.
 _MOST_LEFT = 0.85
@@ -238,39 +238,38 @@ class Drafter:
         return self._passes[dtype]
 
 
-def token_drafts(
+def thinned_draft(
     drafter: Drafter,
     readout: Readout,
     owned: list[tuple[Tokens, Indices]],
     hidden: Callable[[Tokens, Masks], Tokens],
     spans: int,
-    keeps_places: bool,
-) -> list[Draft]:
-    """Return one document's drafts, thinned or rounded or both, or raise ``Declined``.
+) -> Draft:
+    """Return one document's thinned draft, or raise ``Declined``.
 
     Args:
         owned: Each sequence, with the span that each of its tokens belongs to, or -1.
-        hidden: Hides those tokens of a sequence that do not stay.
+        hidden: Puts a filler in place of those tokens of a sequence that do not stay.
         spans: How many spans there are.
-        keeps_places: Hidden tokens are replaced and not deleted, so their runs can be thinned.
     """
     if drafter.obstacle:
         raise Declined(drafter.obstacle)
+    of_whole = _COST_OF_ROUNDED if drafter.rounding else 1.0
 
     def stays(masks: Masks, owner: Indices) -> Masks:
         return np.pad(masks, ((0, 0), (0, 1)), constant_values=True)[:, owner]
 
     def costs(masks: Masks) -> Floats:
-        count = tokens_left if keeps_places else partial(np.sum, axis=1)
-        each = [count(stays(masks, owner)) + _FIXED_COST for _, owner in owned]
-        return np.asarray(np.sum(each, axis=0), np.float64)
+        each = [tokens_left(stays(masks, owner)) + _FIXED_COST for _, owner in owned]
+        whole = sum(len(owner) + _FIXED_COST for _, owner in owned)
+        return np.asarray(of_whole * np.sum(each, axis=0) / whole, np.float64)
 
     def score(inputs: list[list[Thinned]], counter: BatchCounter) -> Outputs:
         return readout.outputs(logits_of_inputs(drafter.logits, inputs, counter))
 
-    def hide(thins: bool, masks: Masks) -> Masked:
+    def hide(masks: Masks) -> Masked:
         def sequence(tokens: Tokens, staying: Masks) -> Thinned:
-            return thinned(hidden(tokens, staying), ~staying if thins else None)
+            return thinned(hidden(tokens, staying), ~staying)
 
         def as_bytes(sequences: list[Thinned]) -> bytes:
             # The prefix keeps a draft apart from the model's own score, in every cache.
@@ -279,18 +278,9 @@ def token_drafts(
         inputs = ([sequence(it, stays(kept[None], at)[0]) for it, at in owned] for kept in masks)
         return Masked(inputs, as_bytes, score)
 
-    drafts = []
-    rounded = f" in {drafter.rounding}" if drafter.rounding else ""
     of_every_size = np.random.default_rng(0).random((33, spans)) < np.linspace(0, 1, 33)[:, None]
-    if keeps_places and (cost := costs(of_every_size)).mean() <= _MOST_LEFT * cost[-1]:
-        name = f"draft passes{rounded} with runs of hidden tokens thinned"
-        drafts.append(Draft(name, _ERROR_OF_THINNING, partial(hide, True), costs))
-    if rounded:
-        own = (lambda _: None) if keeps_places else costs
-        drafts.append(
-            Draft(f"draft passes{rounded}", _ERROR_OF_ROUNDING, partial(hide, False), own)
-        )
-    if not drafts:
-        why = "would save too little" if keeps_places else "does not apply to deleted tokens"
-        raise Declined(f"thinning {why}, and no faster precision is available or allowed")
-    return drafts
+    if costs(of_every_size).mean() > _MOST_LEFT * of_whole:
+        raise Declined("thinning would save too little")
+    rounded = f" in {drafter.rounding}" if drafter.rounding else ""
+    name = f"draft passes{rounded} with runs of hidden tokens thinned"
+    return Draft(name, _ERROR_OF_THINNING, hide, costs)

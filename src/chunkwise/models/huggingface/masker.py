@@ -36,6 +36,7 @@ from chunkwise.text.spans import Span, owners
 
 # The second is matched on reversed text, and takes the space that a first token may hold.
 _REST_OF_A_WORD, _START_OF_A_WORD = re.compile(r"\S{0,40}"), re.compile(r"\S{0,40}\s?")
+_FIXED_COST = 8  # of a sequence, in tokens
 
 
 class TokenScorer(Protocol):
@@ -107,6 +108,7 @@ class TokenMasker(Masker):
         seen = document.with_parts(widest.seen)
         super().__init__(document, seen, model.predict, MOST_INPUTS_AT_ONCE)
         self._placed = sorted(span for span in widest.spans if span.end > span.start)
+        self._sizes: dict[tuple[Span, ...], Floats] = {}  # each span's share of a call's cost
 
     def tokens(self, spans: Sequence[Span]) -> list[Span]:
         return whole_tokens(self.seen.text, self._placed, spans)
@@ -127,6 +129,16 @@ class TokenMasker(Masker):
             for kept in masks
         )
         return Masked(inputs, _as_bytes, self._model.score)
+
+    def costs(self, spans: Sequence[Span], removal: str, masks: Masks) -> Floats | None:
+        if removal != "delete":
+            return None
+        key = tuple(spans)
+        if key not in self._sizes:
+            owner = np.concatenate([each for _, each in self._owned(spans)])
+            sizes = np.bincount(owner + 1, minlength=len(spans) + 1)[1:]
+            self._sizes[key] = sizes / (len(owner) + _FIXED_COST * len(self._encodings))
+        return 1 - ~masks @ self._sizes[key]
 
     def plain(self, counter: BatchCounter) -> Outputs:
         return self._predict([self.document.input()], counter)

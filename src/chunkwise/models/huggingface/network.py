@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache, partial
 from inspect import signature
 from threading import RLock
@@ -64,6 +64,7 @@ class Network:
             device = None
         self._device = device  # None: wherever the module is
         self._pad_id = getattr(module.config, "pad_token_id", None)
+        self._width = getattr(module.config, "hidden_size", None)
         self.is_quantized = is_quantized(module)
         # Decoders without a padding token refuse batches altogether. Dynamic quantization takes
         # its scales from the whole batch, so that each text would move the others' scores.
@@ -163,7 +164,15 @@ class Network:
             return scheduler.batched(self._in_padded_passes, (sequences, counter))
         return self._in_padded_passes([(sequences, counter)])[0]
 
-    def _in_padded_passes(self, requests: list[Request]) -> list[Floats]:
+    def rounded_logits(
+        self, dtype: torch.dtype, sequences: Sequence[Tokens], counter: BatchCounter
+    ) -> Floats:
+        """Score some sequences with the products in a coarser type. The weights are only read."""
+        return self._in_padded_passes([(sequences, counter)], dtype)[0]
+
+    def _in_padded_passes(
+        self, requests: list[Request], rounding: torch.dtype | None = None
+    ) -> list[Floats]:
         """Score several requests in passes of similar lengths that fit in memory."""
         sequences = [tokens for each, _ in requests for tokens in each]
         counters = [counter for each, counter in requests for _ in each]
@@ -173,6 +182,7 @@ class Network:
         ends = [int((it.ids == end).sum()) if isinstance(end, int) else 0 for it in sequences]
         waiting = sorted(range(len(sequences)), key=lambda row: (ends[row], -lengths[row]))
         policy, found = self.policy, dict[int, Floats]()
+        run = partial(self._rounded_pass, rounding) if rounding else self._checked_pass
         may_pad = self._ignores_padding or policy.tries_padding
         while waiting:
             first = waiting[0]
@@ -184,7 +194,7 @@ class Network:
                 if ends[row] != ends[first] or lengths[row] < shortest or padding > policy.padding:
                     break
                 rows.append(row)
-            work = partial(self._checked_pass, [sequences[row] for row in rows])
+            work = partial(run, [sequences[row] for row in rows])
             try:
                 logits = self.within_memory(work, len(rows), longest)
             except _PaddingMatters:  # only for these requests, so no later result depends on them
@@ -196,6 +206,13 @@ class Network:
                     counter.count(count)
         cuts = np.cumsum([len(each) for each, _ in requests])[:-1]
         return np.split(np.array([found[row] for row in range(len(sequences))]), cuts)
+
+    def _rounded_pass(self, dtype: torch.dtype, batch: list[Tokens]) -> Floats:
+        """float16 can overflow, and a layer may refuse the type. The pass is then not rounded."""
+        with suppress(ModelError), torch.autocast(self.device.type, dtype):
+            if np.isfinite(logits := self._checked_pass(batch)).all():
+                return logits
+        return self._checked_pass(batch)
 
     def _checked_pass(self, batch: list[Tokens]) -> Floats:
         """Run one pass. Where padding may matter, check the most padded row by running it alone."""
@@ -265,7 +282,8 @@ class Network:
         return self._tokens_that_fit or self.policy.tokens
 
     def rows_at_once(self, length: int) -> int:
-        return max(1, min(self.tokens_at_once // length, self._most_rows))
+        tokens = self._tokens_that_fit or self.policy.tokens_for(self._width)
+        return max(1, min(tokens // length, self._most_rows))
 
     def collate(self, batch: Sequence[Tokens]) -> dict[str, torch.Tensor]:
         width = max(len(tokens.ids) for tokens in batch)

@@ -211,4 +211,6 @@ def _tokens(encoded: Any) -> Tokens:
 def _placed(text: str, part: Span, start: int, end: int) -> Span:
     """Return a token's span without its leading space. An empty one takes the next character."""
     span = Span(part.start + start, min(part.start + max(end, start + 1), part.end))
+    if text[span.start : span.end].isalnum():  # as most are
+        return span
     return (trimmed(text, [span]) or [span])[0]

@@ -1,7 +1,7 @@
 """A Hugging Face classifier in torch: its calls, their cost, and its gradients."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from chunkwise.arrays import Floats
+from chunkwise.arrays import Floats, Masks
 from chunkwise.errors import InputError, ModelError, describe
 from chunkwise.models.answers import read_answer
 from chunkwise.models.base import ModelInfo, Timed
-from chunkwise.models.huggingface.device import is_out_of_memory, matmul_mode_for
-from chunkwise.models.huggingface.drafts import Drafter, token_drafts
+from chunkwise.models.huggingface.anatomy import dtype_name, is_dispatched
+from chunkwise.models.huggingface.device import is_out_of_memory, low_precision, matmul_mode_for
+from chunkwise.models.huggingface.drafts import Drafter, thinned_draft
 from chunkwise.models.huggingface.heads import Readout, Template
-from chunkwise.models.huggingface.masker import TokenMasker, TokenModel
+from chunkwise.models.huggingface.masker import TokenMasker, TokenModel, logits_of_inputs
 from chunkwise.models.huggingface.network import Network, as_floats
 from chunkwise.models.huggingface.tokenization import Tokenizer, Tokens
 from chunkwise.models.masker import (
@@ -25,6 +26,7 @@ from chunkwise.models.masker import (
     Differentiable,
     Draft,
     Drafting,
+    Masked,
     Masker,
     Path,
     ShortcutUse,
@@ -37,6 +39,8 @@ _OPERATIONS_A_SECOND = {"cpu": 7e10, "mps": 1e12}
 _OPERATIONS_A_SECOND_ON_GPU = 1e13
 _CHARACTERS_A_TOKEN = 4.5
 _OVERHEAD_SECONDS = 1e-4  # for hiding chunks and making batches
+# For DistilBERT in bfloat16: a pass's share of float32's time, and the values' relative error.
+_COST_OF_ROUNDED, _ERROR_OF_ROUNDED = 0.6, 0.01
 
 
 class TransformerModel(TokenModel[Network], Timed):
@@ -81,6 +85,23 @@ class TransformerModel(TokenModel[Network], Timed):
     def score(self, inputs: list[list[Tokens]], counter: BatchCounter) -> Outputs:
         with self._matmul_mode():
             return super().score(inputs, counter)
+
+    def predict(self, inputs: Sequence[ModelInput], counter: BatchCounter) -> Outputs:
+        with self._matmul_mode():
+            return super().predict(inputs, counter)
+
+    def rounding(self) -> torch.dtype:
+        """Return the coarser type in which drafts multiply, or raise ``Declined``."""
+        network = self.network
+        if not self.may_round:
+            raise Declined("the model's precision was chosen")
+        if not (dtype := low_precision(network.device)):
+            raise Declined("this device has no quicker precision")
+        if network.is_quantized or network.half_precision or network.module.dtype != torch.float32:
+            raise Declined("the network does not compute in float32")
+        if is_dispatched(network.module):
+            raise Declined("the network is spread over several devices")
+        return dtype
 
     def seconds(self, document: Document) -> float | None:
         """Each token is multiplied by each weight once, except embeddings, which are looked up."""
@@ -167,16 +188,38 @@ class _NetworkMasker(TokenMasker, Drafting, Differentiable):
         return self._model.network.shortcuts
 
     def draft_passes(self, spans: Sequence[Span], removal: str) -> list[Draft]:
-        if not self._model.drafters:
-            raise Declined("the model is being used outside borrowed()")
-        return token_drafts(
-            self._model.drafters[0],
-            self._model.readout,
-            self._owned(spans),
-            partial(self._hidden, removal),
-            len(spans),
-            keeps_places=removal != "delete",
-        )
+        drafts, model = [], self._model
+        if model.drafters and removal != "delete":
+            with suppress(Declined):
+                owned, hidden = self._owned(spans), partial(self._hidden, removal)
+                drafts += [
+                    thinned_draft(model.drafters[0], model.readout, owned, hidden, len(spans))
+                ]
+        try:
+            drafts.append(self._rounded(spans, removal))
+        except Declined:
+            if not drafts:
+                raise
+        return drafts
+
+    def _rounded(self, spans: Sequence[Span], removal: str) -> Draft:
+        dtype, model = self._model.rounding(), self._model
+        name = f"draft passes in {dtype_name(dtype)}"
+
+        def score(inputs: list[list[Tokens]], counter: BatchCounter) -> Outputs:
+            logits = partial(model.network.rounded_logits, dtype)
+            return model.readout.outputs(logits_of_inputs(logits, inputs, counter))
+
+        def hide(masks: Masks) -> Masked:
+            real = self.hide(spans, removal, masks)
+            # The name keeps a draft apart from the model's own score, in every cache.
+            return Masked(real.inputs, lambda each: name.encode() + real.as_bytes(each), score)
+
+        def costs(masks: Masks) -> Floats:
+            real = self.costs(spans, removal, masks)
+            return _COST_OF_ROUNDED * (np.ones(len(masks)) if real is None else real)
+
+        return Draft(name, _ERROR_OF_ROUNDED, hide, costs)
 
     def path(
         self, spans: Sequence[Span], removal: str, scale: str, label: int, counter: BatchCounter
