@@ -55,7 +55,11 @@ class ScoreBounds:
         def error_in(scores: Floats) -> Floats:
             return self._rounding * (1 + abs(scores) / _SCORE_THAT_DOUBLES_ROUNDING)
 
-        if scale == "probability":
+        if outputs.kind == "log-likelihoods":
+            # Tokens' errors are independent, and a sure token has none. Each one's variance is
+            # about proportional to its score, so the same holds for any sum of tokens.
+            errors = self._rounding * np.sqrt(abs(outputs.values))
+        elif scale == "probability":
             log_odds = outputs.on("log-odds")
             errors = error_in(log_odds) * sigmoid(log_odds) * sigmoid(-log_odds)
         elif outputs.limits:  # a rating moves by at most a quarter of its scale a unit of log-odds

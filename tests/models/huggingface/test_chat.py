@@ -7,7 +7,7 @@ import pytest
 from tiny_prompted import CHAT, GPT2, PROMPT, T5, plain_ids, tokenizer_of
 
 from chunkwise import InputError
-from chunkwise.models.huggingface.prompted import PromptTokenizer
+from chunkwise.models.huggingface.prompt_tokens import PromptTokenizer
 from chunkwise.models.template import Template
 
 PIECES = ["Good", " film", ".", "\n", " ", "  ", "{text}", "{{ x }}", "😡", "é", "<", "|>", "我"]

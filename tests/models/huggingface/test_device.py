@@ -262,7 +262,7 @@ def test_a_prompted_model_survives_too(as_on_a_gpu):
     pair = language_model()
     passes = watch(pair[0])
     roomy = cw.explain(prompted(pair), FOR_A_PROMPT, label="Yes")
-    longest = len(prompted(pair).chat.tokens(FOR_A_PROMPT))
+    longest = len(prompted(pair).prompt_for(FOR_A_PROMPT))
     assert max(ids.numel() for ids in passes) > longest + 8
     as_on_a_gpu()
     failed = short_of_memory(pair[0], longest + 8)

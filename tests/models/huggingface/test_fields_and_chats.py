@@ -12,7 +12,7 @@ from tiny import tiny
 from tiny_prompted import CHAT, GPT2, T5, language_model, prompted, rows_given, tokenizer_of
 
 import chunkwise as cw
-from chunkwise.models.huggingface.prompted import PromptTokenizer
+from chunkwise.models.huggingface.prompt_tokens import PromptTokenizer
 from chunkwise.models.template import Template
 
 JUDGE = "Tier {tier}. {question}\n\n{passages}\n\nAnswered? Yes or No."

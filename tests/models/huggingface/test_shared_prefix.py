@@ -43,7 +43,7 @@ def scores(model):
         ("mpt", {}, False),  # ALiBi
         ("gpt_neo", {"attention_types": [[["global", "local"], 1]], "window_size": 60}, False),
         ("lfm2", {"layer_types": ["conv", "full_attention"]}, False),
-        # This passes the trial, and differs only past its first chunk.
+        # This passes the trial, and would differ only past its first chunk.
         ("llama4_text", {"attention_chunk_size": 32, "intermediate_size_mlp": 8}, False),
         ("t5", {"words": T5, "d_kv": 8, "d_ff": 16, "decoder_start_token_id": 0}, False),
     ],
@@ -64,7 +64,7 @@ def test_every_architecture_gives_the_plain_pass(kind, settings, shares):
     assert (use.name, use.used, use.reason is None) == ("shared prefix", shares, shares)
 
 
-def test_instructions_are_computed_once_and_order_changes_nothing():
+def test_instructions_are_read_once_and_order_changes_nothing():
     pair = language_model()
     model, alone = prompted(pair, EXAMPLES), cw.explain(prompted(pair, EXAMPLES), TEXT)
     cw.explain(model, "The plot drags. Another film.")
@@ -72,7 +72,6 @@ def test_instructions_are_computed_once_and_order_changes_nothing():
     after = cw.explain(model, TEXT)
     assert after.values.tolist() == alone.values.tolist()
     whole = plain_ids(pair[1], TEXT, EXAMPLES)
-    # Only the check reads the instructions again.
     assert [row[: len(whole)] for row in given if row[:20] == whole[:20]] == [whole]
     assert sum(map(len, given)) < after.calls * len(whole) / 4
 
@@ -87,7 +86,7 @@ def test_memory_is_bounded_and_a_prompt_may_take_several_passes(monkeypatch):
 
     def look(_, __, inputs):
         store = inputs.get("cache", inputs.get("past_key_values"))
-        held.append(0 if store is None else store.nbytes // per_token)
+        held.append(getattr(store, "nbytes", 0) // per_token)
 
     pair[0].register_forward_pre_hook(look, with_kwargs=True)
     assert cw.explain(model, TEXT).values == pytest.approx(expected, abs=1e-4)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from chunkwise.arrays import Floats
+from chunkwise.models.masker import BatchCounter
 
 TokenIds = tuple[int, ...]
 # Batches of tables (stems, columns), by the index of their prompts.
@@ -55,3 +56,15 @@ class AnswerTokens(Continuation):
         parts = zip(logits.split(ROWS_IN_CACHE), tokens.split(ROWS_IN_CACHE), strict=True)
         found = [part.float().log_softmax(-1).gather(1, it[:, None]) for part, it in parts]
         return torch.cat(found).clamp(min=LEAST_LOG).cpu().double().numpy()
+
+
+def counted(batches: Tables, size: int, counter: BatchCounter) -> Sequence[Floats]:
+    """Put so many prompts' tables in order, counting each batch and stopping between them."""
+    found: dict[int, Floats] = {}
+    counter.before_batch()
+    for batch in batches:
+        found |= batch
+        counter.count(len(batch))
+        if len(found) < size:
+            counter.before_batch()
+    return [found[at] for at in range(size)]

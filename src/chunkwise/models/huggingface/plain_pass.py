@@ -1,7 +1,7 @@
 """The ordinary way to ask a language model, which suits every architecture."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from inspect import signature
 from typing import Any
@@ -11,21 +11,23 @@ import torch
 
 from chunkwise.arrays import Floats
 from chunkwise.errors import ModelError, describe
-from chunkwise.models.huggingface.anatomy import replacing_forward, unwrapped
+from chunkwise.models.huggingface.anatomy import input_device, replacing_forward, unwrapped
 from chunkwise.models.huggingface.continuation import Continuation, Tables, TokenIds
-from chunkwise.models.huggingface.device import matmul_mode_for
 from chunkwise.models.huggingface.network import Network
+from chunkwise.models.huggingface.products import Products
 
 _MOST_ROWS = 32  # prompts in one pass
 MOST_LOGITS = 2**26  # from one pass; a longer continuation takes several
 
 
 class PlainPass:
-    """Passes over whole prompts, in padded batches."""
+    """Passes over whole prompts, in padded batches. A ``dtype`` rounds their products."""
 
-    def __init__(self, network: Network, batch_size: int | None) -> None:
+    def __init__(
+        self, network: Network, batch_size: int | None, dtype: torch.dtype | None = None
+    ) -> None:
         self.module = module = network.module
-        self._network, self._matmul_mode = network, matmul_mode_for(module)
+        self._network, self.products = network, Products(module, dtype)
         self.parameters = set(signature(unwrapped(module).forward).parameters)
         self.is_causal = not getattr(module.config, "is_encoder_decoder", False)
         self.answer_start = () if self.is_causal else _decoder_start(module)
@@ -85,7 +87,7 @@ class PlainPass:
         return torch.stack([logits[at, end - count : end] for at, end in enumerate(ends)]), {}
 
     def padded(self, rows: list[TokenIds]) -> dict[str, torch.Tensor]:
-        width, device = max(map(len, rows)), self.module.device
+        width, device = max(map(len, rows)), input_device(self.module)
         ids = [row + (0,) * (width - len(row)) for row in rows]
         mask = [[1] * len(row) + [0] * (width - len(row)) for row in rows]
         return {
@@ -97,15 +99,9 @@ class PlainPass:
         """Run the network. Its output has logits for at least the last so many positions."""
         wishes = {"use_cache": use_cache, "logits_to_keep": count}
         inputs |= {name: wish for name, wish in wishes.items() if name in self.parameters}
-        head = self.module.get_output_embeddings()
-        is_cut_here = "logits_to_keep" not in inputs and isinstance(head, torch.nn.Linear)
-        forward = head.forward if is_cut_here else None
-
-        def of_last(states: torch.Tensor) -> Any:
-            return forward(states[..., -count:, :])
-
+        is_asked = "logits_to_keep" in inputs
         try:
-            with replacing_forward(head, of_last) if is_cut_here else nullcontext():
+            with nullcontext() if is_asked else self.logits_of(lambda it: it[..., -count:, :]):
                 return self.call(**inputs)
         except Exception as error:
             raise ModelError(
@@ -114,8 +110,19 @@ class PlainPass:
                 '`dtype="bfloat16"`.'
             ) from error
 
+    def logits_of(
+        self, chosen: Callable[[torch.Tensor], torch.Tensor]
+    ) -> AbstractContextManager[object]:
+        """Inside the block, the head is given only some of the states (rows, tokens, size)."""
+        if (head := self.module.get_output_embeddings()) is None:
+            return nullcontext()
+        forward = head.forward
+        return replacing_forward(head, lambda states: forward(chosen(states)))
+
     def call(self, **inputs: Any) -> Any:
-        with torch.no_grad(), self._matmul_mode():
+        # For a single token, choosing each product's route would cost more than it saves.
+        is_step = inputs["input_ids"].numel() == 1 and not self.products.dtype
+        with torch.no_grad() if is_step else self.products.in_use():
             return self.module(**inputs, return_dict=True)
 
 

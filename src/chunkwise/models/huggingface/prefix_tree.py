@@ -7,7 +7,6 @@ laid out in short rows, and each row is shown only its own nodes' ancestors, fro
 """
 
 from collections.abc import Sequence
-from functools import cached_property
 from math import ceil
 from typing import Any
 
@@ -16,10 +15,9 @@ import torch
 from transformers import DynamicCache
 
 from chunkwise.arrays import Floats, Masks
-from chunkwise.errors import describe
+from chunkwise.models.huggingface.anatomy import input_device
 from chunkwise.models.huggingface.continuation import AnswerTokens, Continuation, Tables, TokenIds
 from chunkwise.models.huggingface.plain_pass import PlainPass
-from chunkwise.models.masker import Declined, ShortcutUse
 
 _ROOT = -1
 # A pass takes prompts until it has this many new nodes, and is cut in two at twice as many.
@@ -27,10 +25,25 @@ _NODES_PER_PASS = {"cpu": 768}
 _NODES_PER_PASS_ON_GPU = 2048
 _NODES_PER_ROW = 64  # or a quarter of the depth, since each row has its own copy of the ancestors
 MOST_BYTES = 512 * 2**20  # of keys and values; past it, all but the prompt in hand are dropped
-# In the trial, this many masked nodes lie between a prompt's beginning and its end. That exposes a
-# network which takes distances from the order of its keys, as ALiBi and local attention do.
-_GAP = 512
-_SHORT_ROW = 8
+# By layer: the keys and the values of some tokens, each (tokens, heads, size).
+States = dict[int, list[torch.Tensor]]
+
+
+class Memory(DynamicCache):  # type: ignore[misc]
+    """The usual cache of one prompt, which may begin with some states, and shows what it holds."""
+
+    def __init__(self, states: States) -> None:
+        super().__init__()
+        self.states: States = {}
+        for layer, (keys, values) in states.items():
+            self.update(keys.transpose(0, 1)[None], values.transpose(0, 1)[None], layer)
+
+    def update(
+        self, keys: torch.Tensor, values: torch.Tensor, layer: int, *more: Any, **named: Any
+    ) -> Any:
+        found = super().update(keys, values, layer, *more, **named)
+        self.states[layer] = [each[0].transpose(0, 1) for each in found]
+        return found
 
 
 class _NodeCache(DynamicCache):  # type: ignore[misc]
@@ -38,10 +51,10 @@ class _NodeCache(DynamicCache):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__()
-        self.states: dict[int, list[torch.Tensor]] = {}  # by layer; (nodes, heads, size)
+        self.states: States = {}  # with room for nodes to come
         self.shown = torch.empty(0, 0, dtype=torch.long)  # (rows, older + new) nodes
         self.older = 0  # how many earlier nodes each row is shown
-        self.new = 0  # how many nodes the whole pass computes
+        self.new = range(0)  # the nodes that the whole pass computes
 
     def get_seq_length(self, *_: Any, **__: Any) -> int:
         return self.older
@@ -50,48 +63,72 @@ class _NodeCache(DynamicCache):  # type: ignore[misc]
         self, keys: torch.Tensor, values: torch.Tensor, layer: int, *_: Any, **__: Any
     ) -> tuple[torch.Tensor, ...]:
         """Take and return (rows, heads, nodes, size)."""
-        states = [each.transpose(1, 2).flatten(0, 1)[: self.new] for each in (keys, values)]
-        if layer in self.states:
-            states = [torch.cat(pair) for pair in zip(self.states[layer], states, strict=True)]
-        self.states[layer] = states
-        return tuple(each[self.shown].transpose(1, 2) for each in states)
+        given = keys.to(values.dtype), values
+        self.store(layer, [each.transpose(1, 2).flatten(0, 1)[: len(self.new)] for each in given])
+        shown = self.shown.to(keys.device)
+        return tuple(
+            each.index_select(0, shown.ravel()).unflatten(0, shown.shape).transpose(1, 2)
+            for each in self.states[layer]
+        )
 
-    def keep(self, nodes: list[int]) -> None:
-        for states in self.states.values():
-            states[:] = [each[nodes] for each in states]
+    def store(self, layer: int, states: list[torch.Tensor]) -> None:
+        """Keep the new nodes' states."""
+        start, stop = self.new.start, self.new.stop
+        kept = self.states.setdefault(layer, [each[:0] for each in states])
+        for at, each in enumerate(states):
+            if len(kept[at]) < stop:
+                larger = each.new_empty((stop + stop // 2, *each.shape[1:]))
+                larger[:start] = kept[at][:start]
+                kept[at] = larger
+            kept[at][start:stop] = each
+
+    def of(self, nodes: list[int]) -> States:
+        return {layer: [each[nodes] for each in both] for layer, both in self.states.items()}
 
     @property
     def nbytes(self) -> int:
-        return sum(each.nbytes for states in self.states.values() for each in states)
+        return self.new.stop * sum(each[0].nbytes for both in self.states.values() for each in both)
 
 
 class PrefixTree:
     """A tree of the prompts' tokens, with the keys and values of each.
 
-    ``instructions`` begin every prompt, and are kept from one document to the next. ``row`` is the
-    least width of a row, and ``gap`` is how many masked nodes to put between a row's older and new
-    ones. Neither should change any answer, which the trial below checks.
+    ``row`` is the least width of a row, and ``gap`` is how many masked nodes to put between a row's
+    older and new ones. Neither should change any answer, which a trial checks.
     """
 
-    def __init__(
-        self, plain: PlainPass, instructions: TokenIds, row: int = _NODES_PER_ROW, gap: int = 0
-    ) -> None:
-        self._plain, self._instructions = plain, instructions
-        self._row, self._gap = row, gap
-        self._size = _NODES_PER_PASS.get(plain.module.device.type, _NODES_PER_PASS_ON_GPU)
+    def __init__(self, plain: PlainPass, row: int = _NODES_PER_ROW, gap: int = 0) -> None:
+        self._plain, self._row, self._gap = plain, row, gap
+        self._device = input_device(plain.module)
+        self._size = _NODES_PER_PASS.get(self._device.type, _NODES_PER_PASS_ON_GPU)
         self._store = _NodeCache()
         self._nodes: list[tuple[int, int, int]] = []  # parent, token and depth; parents first
         self._children: dict[tuple[int, int], int] = {}  # by parent and token
-        # In passes of their own, so that their rounding is the same whichever document is first.
-        self._grow(instructions)
-        self._compute(0, [], AnswerTokens((0,)))
+        self.trunk: TokenIds = ()  # the latest tokens to be planted, which are never dropped
+
+    def plant(self, tokens: TokenIds, states: States) -> None:
+        """Take the states of a beginning from a plain pass."""
+        first, known = len(self._nodes), len(self._path(tokens))
+        self._grow(tokens)
+        self.trunk = tokens
+        if known < len(tokens):
+            self._store.new = range(first, len(self._nodes))
+            for layer, both in states.items():
+                self._store.store(layer, [each[known : len(tokens)] for each in both])
+
+    def states(self, tokens: TokenIds) -> States:
+        """Return the states of a beginning, computing those that the tree lacks."""
+        first = len(self._nodes)
+        self._grow(tokens)
+        self._compute(first, [], AnswerTokens((0,)))
+        return self._store.of(self._path(tokens)) if tokens else {}
 
     def tables(self, prompts: Sequence[TokenIds], after: Continuation) -> Tables:
         # In this order a prompt shares most with its neighbours. The next is at the end.
         waiting = sorted(range(len(prompts)), key=prompts.__getitem__, reverse=True)
         while waiting:
             if self._store.nbytes > MOST_BYTES:
-                self.prune(prompts[waiting[-1]])
+                self._prune(prompts[waiting[-1]])
             first, asked = len(self._nodes), dict[int, list[int]]()
             while waiting and len(self._nodes) - first < self._size:
                 at = waiting.pop()
@@ -101,14 +138,14 @@ class PrefixTree:
             rows = self._compute(first, [node for nodes in asked.values() for node in nodes], after)
             yield dict(zip(asked, np.split(rows, len(asked)), strict=True))
 
-    def prune(self, prompt: TokenIds = ()) -> None:
-        """Drop every node but the instructions' and those that one prompt can use."""
-        kept = sorted({*self._path(self._instructions), *self._path(prompt)})
+    def _prune(self, prompt: TokenIds) -> None:
+        """Drop every node but the trunk's and those that one prompt can use."""
+        kept = sorted({*self._path(self.trunk), *self._path(prompt)})
         moved = {_ROOT: _ROOT} | {old: new for new, old in enumerate(kept)}
         nodes = [self._nodes[at] for at in kept]
         self._nodes = [(moved[parent], token, depth) for parent, token, depth in nodes]
         self._children = {(up, token): at for at, (up, token, _) in enumerate(self._nodes)}
-        self._store.keep(kept)
+        self._store.states, self._store.new = self._store.of(kept) if kept else {}, range(len(kept))
 
     def _path(self, tokens: TokenIds) -> list[int]:
         """Return the nodes of as many of the tokens as the tree has."""
@@ -156,20 +193,17 @@ class PrefixTree:
         module, store = self._plain.module, self._store
         shown, sees = self._laid_out(new)
         width = sees.shape[1]
-        _, tokens, depths = torch.tensor(self._nodes)[shown].to(module.device).unbind(-1)
-        store.shown, store.new = shown.to(module.device), len(new)
+        _, tokens, depths = torch.tensor(self._nodes)[shown].to(self._device).unbind(-1)
+        store.shown, store.new = shown, new
         store.older = shown.shape[1] - width
         inputs = {
             "input_ids": tokens[:, -width:].contiguous(),
             "position_ids": depths[:, -width:].contiguous(),
-            "attention_mask": _masks(module, sees.to(module.device), depths),
+            "attention_mask": _masks(module, sees.to(self._device), depths),
             self._plain.cache_name: store,
         }
         # logits_to_keep would take the same places in every row.
-        only_wanted = module.get_output_embeddings().register_forward_pre_hook(
-            lambda _, given: given[0].flatten(0, 1)[None, wanted]
-        )
-        with only_wanted:
+        with self._plain.logits_of(lambda states: states.flatten(0, 1)[None, wanted]):
             logits: torch.Tensor = self._plain.call(**inputs, use_cache=True).logits[0]
         return logits
 
@@ -179,11 +213,13 @@ class PrefixTree:
         width = ceil(len(new) / rows)
         parts = [new[start : start + width] for start in range(0, len(new), width)]
         found = list(map(self._ancestry, parts))
-        older = max(len(old) for old, _ in found) + self._gap
+        most = max(len(old) for old, _ in found)
+        older = most + self._gap
         shown = np.zeros((len(parts), older + width), dtype=np.int64)  # padded with any node
         sees = np.zeros((len(parts), width, older + width), dtype=bool)
         for row, (part, (old, seen)) in enumerate(zip(parts, found, strict=True)):
-            columns = [*range(len(old)), *range(older, older + len(part))]
+            # Padding comes first, where attention can skip it.
+            columns = [*range(most - len(old), most), *range(older, older + len(part))]
             shown[row, columns] = [*old, *part]
             sees[row][: len(part), columns] = seen
             sees[row, len(part) :, -1] = True  # padding that saw nothing would give NaN
@@ -222,95 +258,3 @@ def _masks(module: Any, sees: torch.Tensor, depths: torch.Tensor) -> Any:
         return added(sees)
     near = added(sees & (depths[:, -sees.shape[1] :, None] - depths[:, None] < window))
     return near if len(kinds) == 1 else {"full_attention": added(sees), "sliding_attention": near}
-
-
-class SharedPrefixPass:
-    """A pass that uses a prefix tree for as long as that is seen to agree with the plain pass."""
-
-    def __init__(self, plain: PlainPass, instructions: TokenIds, precision: float) -> None:
-        self._plain, self._instructions, self._precision = plain, instructions, precision
-        self._tree: PrefixTree | None = None
-        # For the present document: the longest prompt that was checked, and why the tree gave way.
-        self._longest = 0
-        self._failure: str | None = None
-
-    @property
-    def use(self) -> ShortcutUse:
-        reason = self._obstacle or self._failure
-        return ShortcutUse("shared prefix", used=reason is None, reason=reason)
-
-    def tables(self, prompts: Sequence[TokenIds], after: Continuation) -> Tables:
-        left = dict(enumerate(prompts))
-        if self.use.used:
-            try:
-                for found in self._checked(prompts, after):
-                    left = {at: prompt for at, prompt in left.items() if at not in found}
-                    yield found
-            except Declined as declined:
-                self._tree, self._failure = None, str(declined)
-            except Exception as error:  # the plain pass will either manage, or say what is wrong
-                self._tree, self._failure = None, f"it failed on this text ({describe(error)})"
-            except KeyboardInterrupt:
-                self._tree = None  # it is half computed
-                raise
-        rest = list(left)
-        for found in self._plain.tables(list(left.values()), after):
-            yield {rest[at]: table for at, table in found.items()}
-
-    def next_document(self) -> None:
-        """Keep the instructions alone, so that no result depends on the documents before it."""
-        self._longest, self._failure = 0, None
-        if self._tree:
-            self._tree.prune()
-
-    @cached_property
-    def _obstacle(self) -> str | None:
-        """Why a tree does not suit the network, if it does not.
-
-        The trial is a small tree of arbitrary tokens, which forks within a row, across rows and
-        across passes.
-        """
-        if not self._plain.is_causal:
-            return "the model is an encoder-decoder"
-        if self._plain.is_quantized:
-            return "the model is quantized, so prompts in one pass would move each other's scores"
-        drawn = np.random.default_rng(0).integers(self._plain.vocabulary, size=(4, 3))
-        a, b, c, d = map(tuple, drawn.tolist())
-        after = AnswerTokens(b)
-        prompts = [a + b + c, a + b + d, a + c + d, a + c + b]
-        try:
-            tree = PrefixTree(self._plain, a, _SHORT_ROW, _GAP)
-            batches = [_in_order(tree.tables(each, after)) for each in (prompts[:3], prompts[3:])]
-        except Exception as error:  # the network has no place for a mask, positions or our cache
-            return f"its trial failed ({describe(error)})"
-        if not self._agrees(prompts, [*batches[0], *batches[1]], after):
-            return "in a trial it differed from the plain pass"
-        return None
-
-    def _checked(self, prompts: Sequence[TokenIds], after: Continuation) -> Tables:
-        """Yield the tree's tables, or raise ``Declined`` once one of them is wrong.
-
-        Each prompt that is the document's longest so far, usually the first, is run both ways.
-        That finds what only shows at length, and weights that changed after the instructions ran.
-        """
-        self._tree = self._tree or PrefixTree(self._plain, self._instructions)
-        for found in self._tree.tables(prompts, after):
-            at = max(found, key=lambda each: len(prompts[each]))
-            if len(prompts[at]) > self._longest:
-                if not self._agrees([prompts[at]], [found[at]], after):
-                    raise Declined("on this text it differed from the plain pass")
-                self._longest = len(prompts[at])
-            yield found
-
-    def _agrees(self, prompts: list[TokenIds], tables: list[Floats], after: Continuation) -> bool:
-        stem, rows = after.lines[0]
-        rows = rows[: self._plain.most_positions]
-        logits, _ = self._plain.logits(prompts, stem[: len(rows) - 1], len(rows), {})
-        plainly = after.rows(logits.flatten(0, 1), rows * len(prompts))
-        found = np.concatenate([table[rows] for table in tables])
-        return bool(abs(plainly - found).max() <= self._precision)
-
-
-def _in_order(batches: Tables) -> list[Floats]:
-    found = {at: table for batch in batches for at, table in batch.items()}
-    return [found[at] for at in sorted(found)]
