@@ -33,6 +33,7 @@ class Generation:
     text: str
     is_cut: bool = False  # it reached the limit on its length before the model ended it
     tokens: int | None = None  # that were read and written
+    refusal: str | None = None  # why there is no answer, as when a server's filter blocked it
 
 
 @dataclass(frozen=True)

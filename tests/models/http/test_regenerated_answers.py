@@ -12,6 +12,7 @@ from models.http.chat_servers import (
     OpenAi,
     ThinkingGemini,
     Vllm,
+    error,
 )
 
 import chunkwise as cw
@@ -106,13 +107,31 @@ def test_an_answer_that_is_cut_off_leaves_its_statements_in_doubt(serve):
     assert all(1 not in it.sources for it in e.statements)
 
 
+def test_no_check_rests_on_an_answer_that_was_cut_off(serve):
+    def rambling(text):
+        [tokens] = retelling(text)
+        return {(*tokens, *[" Hm."] * (0 if "Harlow" in text else 30)): 1.0}
+
+    first, second, _ = explain(load(serve(OpenAi, answers=rambling), answer_tokens=20)).statements
+    assert (first.origin, first.necessary) == ("context", None)
+    assert second.necessary.chunks == (2,)
+
+
+def test_a_filter_that_blocks_a_checks_answer_loses_only_that(serve):
+    blocked = error(400, "Filtered.", code="content_filter")
+    server = serve(Azure, answers=retelling)
+    server.proxy = lambda _, request: request.get("max_tokens", 256) < 256 and blocked
+    necessary = explain(load(server)).statements[0].necessary
+    assert (necessary.chunks, necessary.changed, necessary.answer) == ((0,), True, None)
+
+
 def test_a_given_answer_that_is_too_long_to_be_written_again_is_refused(serve):
     with pytest.raises(cw.ModelError, match="raise `answer_tokens=`"):
         explain(load(serve(OpenAi, answers=retelling), answer_tokens=4), answer=ANSWER)
 
 
 def test_a_blocked_request_is_no_verdict_on_the_statements(serve):
-    server = serve(Azure, answers=retelling, blocks=lambda text: "7.\n\nFees" in text)
+    server = serve(Azure, answers=retelling, blocks=lambda text: "rained" not in text)
     e = explain(load(server))
     assert any("declined to answer" in note for note in e.notes)
     assert all(1 not in it.sources for it in e.statements)

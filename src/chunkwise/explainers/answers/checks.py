@@ -75,12 +75,14 @@ class _Model:
         self.answer_without = cache(self._answer_without)
 
     def scores_without(self, cut: Collection[int]) -> Floats | None:
+        """A score that is only bounded, as when a new answer was cut off, is NaN."""
         [game] = self._layout.games
         masked = partial(game.masker.cut, [self._layout.cut(sorted(cut))])
         if not (game.evaluator.has(masked()) or self._may_call()):
             return None
-        [scores] = game.target.scores(game.evaluator.of(masked()))
-        return np.asarray(scores)
+        outputs = game.evaluator.of(masked())
+        is_bounded = game.target.bounds(outputs)[0].any(axis=0)
+        return np.where(is_bounded, np.nan, game.target.scores(outputs)[0])
 
     def _answer_without(self, cut: tuple[int, ...]) -> Generation | None:
         """Without its sources a model may ramble, so it gets about twice the answer's length."""
@@ -90,7 +92,7 @@ class _Model:
         room = min(model.answer_tokens, len(self._scorer.answer.text.encode()) // 2 + 16)
         written = model.generate(self._layout.document.input(self._layout.cut(cut)), counter, room)
         counter.add_tokens(written.tokens)
-        return written
+        return None if written.refusal else written
 
     def _may_call(self) -> bool:
         self.has_run_out |= self._result.calls_left() < 1
@@ -166,7 +168,9 @@ class _Search:
 
     def _without(self, cut: Collection[int]) -> float | None:
         scores = self.model.scores_without(cut)
-        return None if scores is None else float(scores[self.column])
+        if scores is None or np.isnan(scores[self.column]):
+            return None
+        return float(scores[self.column])
 
     def _with_only(self, kept: Collection[int]) -> float | None:
         return self._without(set(range(len(self.statement.chunks))).difference(kept))

@@ -94,6 +94,8 @@ class PreparedAnswer:
                     self._layout.document.input(), counter, model.answer_tokens
                 )
             counter.add_tokens(written.tokens)
+            if written.refusal:
+                raise ModelError(written.refusal)
             if is_blank(written.text):
                 raise ModelError(
                     "The model's answer is empty, so there is nothing to explain. Check the "

@@ -134,9 +134,7 @@ class WritingModel(UnseenWindow, Billed):
         counter.before_batch()
         reply = self.writer.write(item, exchange := Exchange(), most_tokens)
         counter.count(1)
-        if why := self.writer.declined(reply):
-            raise ModelError(why)
-        return Generation(reply.text, reply.is_cut, exchange.tokens)
+        return Generation(reply.text, reply.is_cut, exchange.tokens, self.writer.declined(reply))
 
     def scorer(self, answer: Answer, document: Document, counter: BatchCounter) -> AnswerScorer:
         echo = self._echo(document, exchange := Exchange(), counter)
