@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from chunkwise.cli.audit import audit, train
-from chunkwise.cli.explain import explain
+from chunkwise.cli.explain import ExplainCommand, explain
 from chunkwise.cli.options import command
 from chunkwise.cli.runs import compare, export, purge, run
 from chunkwise.cli.serve import serve as serve_model
@@ -30,7 +30,7 @@ study = typer.Typer(
 for each in (explain, run, export, purge, reasons, compare, train, audit, score, serve_model):
     # These two print the notes of a run, which name the options of the command that made it.
     of_a_run = (Settings, ModelOptions, CorpusOptions) if each in (export, compare) else ()
-    app.command()(command(each, *of_a_run))
+    app.command(cls=ExplainCommand if each is explain else None)(command(each, *of_a_run))
 for step in (create, serve, analyze):
     study.command()(command(step))
 app.add_typer(study, name="study")
@@ -41,7 +41,7 @@ def _root(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
-    """Explain a classifier's decisions in sentences or groups of columns, with error bars.
+    """Explain a model's decisions and answers in sentences or groups of columns, with error bars.
 
     To begin, try: chunkwise explain "I loved it. The seats were awful."
 
