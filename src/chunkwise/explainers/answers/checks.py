@@ -6,7 +6,7 @@ statement is scored by an ordinary call, never by a draft or a fit.
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -30,6 +30,7 @@ _CALLS_A_STATEMENT = MOST_CHUNKS_CUT + 1 + MOST_SETS_KEPT + 2 * _MOST_STAND_INS
 # many more.
 _STATEMENTS_PLANNED = 4
 _STILL_LIKELY = Prediction(0, None)
+Rewritten = dict[tuple[int, ...], Generation | None]  # by the chunks cut out; None if refused
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class StatementChecks:
     layout: Layout
     scorer: AnswerScorer | None  # None while only planning
     statements: int | None  # None if the plan is made before the answer is
+    rewritten: Rewritten  # which it adds to, so that a later explanation need not write them again
 
     def calls(self, is_enumerated: bool) -> StepCalls:
         planned = min(self.statements or _STATEMENTS_PLANNED, _STATEMENTS_PLANNED)
@@ -48,7 +50,7 @@ class StatementChecks:
         assert self.scorer
         outcomes, scale = result.summarised()[0], result.query.scale
         found = cast(StatementAttributions, result.attributions[0])
-        model, checks = _Model(self.layout, self.scorer, result), {}
+        model, checks = _Model(self.layout, self.scorer, result, self.rewritten), {}
         every = [statement_of(outcomes[1 + at], scale) for at in range(len(found.fits))]
         for at in sorted(range(len(every)), key=lambda at: every[at].base - every[at].score):
             if every[at].origin == "context":
@@ -69,10 +71,12 @@ _RAN_OUT = Note(
 class _Model:
     """Asks the model about a context with some chunks cut out, while calls are left."""
 
-    def __init__(self, layout: Layout, scorer: AnswerScorer, result: PartialResult) -> None:
+    def __init__(
+        self, layout: Layout, scorer: AnswerScorer, result: PartialResult, rewritten: Rewritten
+    ) -> None:
         self._layout, self._scorer, self._result = layout, scorer, result
         self.has_run_out = False
-        self.answer_without = cache(self._answer_without)
+        self._rewritten = rewritten
 
     def scores_without(self, cut: Collection[int]) -> Floats | None:
         """A score that is only bounded, as when a new answer was cut off, is NaN."""
@@ -84,15 +88,16 @@ class _Model:
         is_bounded = game.target.bounds(outputs)[0].any(axis=0)
         return np.where(is_bounded, np.nan, game.target.scores(outputs)[0])
 
-    def _answer_without(self, cut: tuple[int, ...]) -> Generation | None:
+    def answer_without(self, cut: tuple[int, ...]) -> Generation | None:
         """Without its sources a model may ramble, so it gets about twice the answer's length."""
-        if not self._may_call():
-            return None
+        if cut in self._rewritten or not self._may_call():
+            return self._rewritten.get(cut)
         model, counter = self._scorer.model, self._result.instance.evaluator.counter
         room = min(model.answer_tokens, len(self._scorer.answer.text.encode()) // 2 + 16)
         written = model.generate(self._layout.document.input(self._layout.cut(cut)), counter, room)
         counter.add_tokens(written.tokens)
-        return None if written.refusal else written
+        self._rewritten[cut] = None if written.refusal else written
+        return self._rewritten[cut]
 
     def _may_call(self) -> bool:
         self.has_run_out |= self._result.calls_left() < 1

@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 
 from chunkwise.arrays import Floats
 from chunkwise.errors import InputError, ModelError
-from chunkwise.explainers.answers.checks import StatementChecks
+from chunkwise.explainers.answers.checks import Rewritten, StatementChecks
 from chunkwise.explainers.answers.passages import SourceSubdivision, by_passages
 from chunkwise.explainers.answers.statements import ByStatement, as_answer
 from chunkwise.explainers.text.instance import laid_out
@@ -61,6 +61,7 @@ class PreparedAnswer:
         self._answer = None if answer is None else self._split(answer)
         self._counters = [CallCounter()]  # one for each explanation; the first has the writing too
         self._is_fresh = True
+        self._rewritten: Rewritten = {}
         self._layout = laid_out(model, request, CallCounter())[0]
         self._request, self._notes = request, list[Note]()
         if found := by_passages(self._layout, request):
@@ -83,9 +84,15 @@ class PreparedAnswer:
         """Return what goes from the context when these chunks are cut out, separators included."""
         return self._layout.cut(chunks)
 
-    def answer(self, progress: Listener | None = None) -> Answer:
-        """Return the answer and its statements, having the model write it if need be."""
-        if self._answer is None:
+    @property
+    def cautions(self) -> list[Note]:
+        """What is known to be amiss with the answer, before it is explained."""
+        is_cut = self._written is not None and self._written.is_cut
+        return [_was_cut(self._model.answer_tokens)] if is_cut else []
+
+    def written(self, progress: Listener | None = None) -> Generation:
+        """Return the answer's text, even an empty one, having the model write it if need be."""
+        if self._written is None:
             model, counter = self._model, self._counters[0]
             if progress:
                 progress(Progress(0, 1, counter.stop, lambda: None))
@@ -96,12 +103,18 @@ class PreparedAnswer:
             counter.add_tokens(written.tokens)
             if written.refusal:
                 raise ModelError(written.refusal)
-            if is_blank(written.text):
+            self._written = written
+        return self._written
+
+    def answer(self, progress: Listener | None = None) -> Answer:
+        """Return the answer and its statements, having the model write it if need be."""
+        if self._answer is None:
+            if is_blank(text := self.written(progress).text):
                 raise ModelError(
                     "The model's answer is empty, so there is nothing to explain. Check the "
                     "prompt, raise `answer_tokens=` if the model thinks first, or give `answer=`."
                 )
-            self._written, self._answer = written, self._split(written.text)
+            self._answer = self._split(text)
         return self._answer
 
     def explain(
@@ -142,8 +155,7 @@ class PreparedAnswer:
         request = replace(self._request, cache=entries)
         layout, instance, predictor = laid_out(model, request, counter)
         predictor.notes += self._notes
-        if self._written and self._written.is_cut:
-            predictor.cautions.append(_was_cut(self._model.answer_tokens))
+        predictor.cautions += self.cautions
         before = self._model.calls_to_prepare + (not self._was_given)
         instance = replace(instance, predictor=_NoDecision(before))
         if scorer:
@@ -154,7 +166,9 @@ class PreparedAnswer:
             instance, layout, statements=statements, only_sources=bool(self._notes)
         )
         refinement = Refinement(instance, subdivision, instance.settings.refine)
-        checks = StatementChecks(layout, scorer, statements if self._was_given else None)
+        checks = StatementChecks(
+            layout, scorer, statements if self._was_given else None, self._rewritten
+        )
         plan = Plan.of(instance, [refinement, checks])
         return (
             plan.with_step(refinement, replace(refinement, also=sorted(opened))) if opened else plan
