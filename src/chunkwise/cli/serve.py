@@ -62,7 +62,8 @@ def serve(
     """Serve a model's explanations to a browser and to programs.
 
     For a model of texts, fields or chats, the options of explain become the defaults of POST
-    /explain. With --background or --explainer the model reads a table's rows, and POST /reasons
+    /explain. A --prompt with no --labels, or --outputs answers, explains what the model writes.
+    With --background or --explainer the model reads a table's rows, and POST /reasons
     answers as reasons would.
 
     Requests need the token in the link that is printed. To choose your own, set CHUNKWISE_TOKEN.
@@ -136,7 +137,7 @@ def _texts(
     from chunkwise.web.workbench.texts import served_texts
 
     loaded = load_or_demo(model, loading)
-    offer = probed(loaded, defaults["hold"] or ())
+    offer = probed(loaded, defaults["hold"] or (), defaults["by"])
     if offer.may_read_rows:
         say(_MAY_READ_ROWS)
     return served_texts(loaded, defaults, run, limits, offer)

@@ -51,6 +51,10 @@ def first_shown(e: AnswerExplanation) -> int:
     return next((at for at, it in enumerate(e.statements) if it.sources), 0)
 
 
+def heading(was_given: bool) -> str:
+    return "The answer, as it was given" if was_given else "The model's answer"
+
+
 def times(change: float) -> str:
     """Write a change in log-probability as a rounded factor: "about 40 times"."""
     for word, size in _LARGE_NUMBERS.items():
@@ -146,13 +150,10 @@ class AnswerWording(Wording):
         )
 
     def limits(self) -> str:
-        how = "Each statement is scored given the answer before it."
+        how = "Each statement's exact words are scored, given the answer before it."
         if self.is_regenerated:
             how = "Each statement is looked for in what the model writes when it is asked again."
         return f"A source shows what the model relied on, not that the statement is right. {how}"
-
-    def heading(self) -> str:
-        return "The answer, as it was given" if self._e.was_given else "The model's answer"
 
     def leaning(self) -> str:
         share = percent(self._e.leaning)
@@ -254,7 +255,9 @@ class AnswerWording(Wording):
         if untested:
             yield Paragraph(f"Not checked: which {self.noun}s are {', and which '.join(untested)}.")
 
-    def how_checked(self) -> str:
+    def how_checked(self) -> str | None:
+        if not any(it.necessary or it.enough for it in self._e.statements):
+            return None
         return (
             f"Checked by cutting {self.noun}s and asking the model again. These are the fewest "
             "found; others might do as well."

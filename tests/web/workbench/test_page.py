@@ -201,12 +201,12 @@ def test_a_runs_values_serve_only_for_the_model_that_made_them(run):
 
 
 def test_a_runs_values_serve_only_for_the_chunks_that_are_found_today(run, monkeypatch):
-    stored, text, notes = browsing.document_at(run.folder, 25)
+    stored, *rest = browsing.document_at(run.folder, 25)
     record = json.loads(stored.explanation.to_json())
     # As if earlier rules had left out the first full stop.
     record["chunks"][0] |= {"end": 12, "text": "Good morning"}
     older = cw.Explanation.from_json(json.dumps(record))
-    found = replace(stored, explanation=older), text, notes
+    found = replace(stored, explanation=older), *rest
     monkeypatch.setattr(browsing, "document_at", lambda *_: found)
     with serving(loaded(Watched()), run.folder) as client:
         followed(client, "take", place=25)

@@ -7,7 +7,7 @@ from itertools import pairwise
 from chunkwise.explanation.answer import AnswerExplanation, Statement
 from chunkwise.explanation.parts import Chunk
 from chunkwise.text.printable import one_line
-from chunkwise.views.answer_wording import HEADING, TAGS, AnswerWording, about, first_shown
+from chunkwise.views.answer_wording import HEADING, TAGS, AnswerWording, about, first_shown, heading
 from chunkwise.views.blocks import (
     Bars,
     Block,
@@ -44,10 +44,8 @@ def report(e: AnswerExplanation, view: View) -> Report:
     words, (question, context) = AnswerWording(e), question_and_context(e)
     choices = [choice_of(it, words, list(_of_statement(e, it, words, view))) for it in e.statements]
     asked = [Section("The question", [Texts(question)])] if question else []
-    answer = Statements(words.heading(), choices, first_shown(e), _lit(e, context, words))
-    warnings, limits = Notes(words.warnings()), words.limits()
-    if any(it.necessary or it.enough for it in e.statements):
-        limits = sentences(limits, words.how_checked())
+    answer = Statements(heading(e.was_given), choices, first_shown(e), _lit(e, context, words))
+    warnings, limits = Notes(words.warnings()), sentences(words.limits(), words.how_checked())
     blocks: list[Block]
     if view.is_page:
         method = Fold("Method and figures", list(_figures(e, words, view)))

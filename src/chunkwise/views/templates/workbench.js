@@ -1,7 +1,7 @@
 // The workbench for texts. It follows workbench_frame.js and workbench_fields.js.
 const session = Array.from(crypto.getRandomValues(new Uint8Array(16)), (byte) =>
   byte.toString(16).padStart(2, "0")).join("");
-let shown = {};  // the label and its rival, by index, where the reader has chosen them
+let shown = {};  // the label and its rival, or the statement, by index, where the reader has chosen them
 let changes = {};  // by a chunk's index: its new wording, or null if it is hidden
 let version = null;  // the text with those changes
 let questions = 0;  // a reply to any but the latest is passed over
@@ -13,6 +13,8 @@ function inTurn() {
   return (action) => (last = last.catch(() => {}).then(action));
 }
 
+const chosenStatement = () => $("view").querySelector("[name=statement]:checked");
+
 const drawInTurn = inTurn();
 function draw() {
   const mine = questions;
@@ -20,8 +22,12 @@ function draw() {
     const html = await (await post("view", shown)).text();
     if (mine !== questions) return;
     const focused = $("view").contains(document.activeElement) && document.activeElement;
+    const statements = () => $("view").querySelector(".cw-statements");
+    const scrolled = statements()?.scrollTop;
     $("view").innerHTML = html;
-    if (focused) ($(focused.id) ?? $(`hide-${focused.dataset.at}`) ?? $("result")).focus({ preventScroll: true });
+    statements()?.scrollTo(0, scrolled);
+    const same = focused.name === "statement" ? chosenStatement() : $(focused.id);
+    if (focused) (same ?? $(`hide-${focused.dataset.at}`) ?? $("result")).focus({ preventScroll: true });
   });
 }
 
@@ -89,18 +95,23 @@ function bringIntoView() {
 }
 
 function fill(input) {
-  const { sides, by, long } = input;
+  const { sides, by, long, answer } = input;
   if (by) $("by").value = by === "chunk" ? "" : by;
-  if (long) $("windows").checked = long === "windows";
+  if (long && $("windows")) $("windows").checked = long === "windows";
+  if (answer !== undefined && $("answer")) $("answer").value = answer ?? "";
   if (!sides) return fillEntries(input);
   showShape("text");
-  [$("text").value, $("pair").value = ""] = sides;
+  $("text").value = sides[0];
+  if (!$("pair")) return;
+  $("pair").value = sides[1] ?? "";
   if (sides.length > 1) $("more").open = true;
 }
 
-const settings = () => ({ by: $("by").value || undefined, long: $("windows").checked ? "windows" : "truncate" });
-const texts = () => ({ text: $("text").value, pair: $("pair").value.trim() ? $("pair").value : null });
-const explain = () => follow("explain", { ...(shape() === "text" ? texts() : entries()), ...settings() });
+// A model that writes answers has a box for one, and none for long texts and pairs.
+const optional = (id) => ($(id)?.value.trim() ? $(id).value : null);
+const settings = () => ({ by: $("by").value || undefined, long: $("windows")?.checked ? "windows" : "truncate" });
+const texts = () => ({ text: $("text").value, pair: optional("pair") });
+const explain = () => follow("explain", { ...(shape() === "text" ? texts() : entries()), ...settings(), answer: optional("answer")?.trim() });
 
 const changeInTurn = inTurn();
 function change(update) {
@@ -180,7 +191,7 @@ on($("file"), "change", () => {
 });
 on($("view"), "change", () => {
   const index = (id) => ($(id)?.value ? Number($(id).value) : null);
-  shown = { label: index("label"), versus: index("versus") };
+  shown = { label: index("label"), versus: index("versus"), statement: Number(chosenStatement()?.value ?? 0) };
   return draw();
 });
 on($("editor"), "close", () => {

@@ -37,29 +37,50 @@ class ChunkReply(BaseModel):
     start: int = Field(description="Its first code point in the text.")
     end: int = Field(description="The code point after its last.")
     text: str = Field(description="The chunk as written.")
-    value: float = Field(description="How far it moves the score toward the label.")
+    value: float = Field(description="How far it moves the score toward the label or the answer.")
     stderr: float = Field(description="The 95% interval is the value ± 1.96 of these.")
     field: str | None = Field(None, description="The field that it is in; in a chat, the role.")
     item: int | None = Field(None, description="The position of its item or message, from 0.")
     role: str | None = Field(None, description="Of its message.")
 
 
-class ExplanationReply(BaseModel):
-    """The main fields of an explanation. The stored format has more."""
-
+class _Reply(BaseModel):
     format_version: int = Field(description="The version of the stored format.")
     text: str = Field(description="The text; of several, all with blank lines between.")
-    predicted: str = Field(description="The model's own label.")
-    label: str = Field(description="The label that the numbers are about.")
     scale: str = Field(description="What the numbers are measured in.")
     base: float = Field(description="The score with every chunk hidden.")
     score: float = Field(description="The score of the text: the base plus the chunks' values.")
-    probability: float | None = Field(description="Of the label, if the model gives one.")
     chunks: list[ChunkReply] = Field(description="In the text's order.")
     error: float = Field(description="The values' estimated relative error.")
     converged: bool = Field(description="Whether that is within the tolerance.")
     calls: int = Field(description="The model calls that were made.")
     notes: list[str] = Field(description="What to know before trusting the numbers.")
+
+
+class ExplanationReply(_Reply):
+    """The main fields of an explanation. The stored format has more."""
+
+    predicted: str = Field(description="The model's own label.")
+    label: str = Field(description="The label that the numbers are about.")
+    probability: float | None = Field(description="Of the label, if the model gives one.")
+
+
+class StatementReply(BaseModel):
+    start: int = Field(description="Its first code point in the answer.")
+    end: int = Field(description="The code point after its last.")
+    text: str = Field(description="The statement as written.")
+    origin: str = Field(description="context, model, opposed, unclear or not made.")
+    sources: list[int] = Field(description="The chunks that it relies on, the strongest first.")
+    values: list[float] = Field(description="How far each chunk moves its score.")
+    stderr: list[float] = Field(description="The 95% interval is a value ± 1.96 of these.")
+
+
+class AnswerReply(_Reply):
+    """The main fields of an answer's explanation. The stored format has more."""
+
+    answer: str = Field(description="The answer that was given, or that the model wrote.")
+    statements: list[StatementReply] = Field(description="Its sentences, in order.")
+    leaning: float = Field(description="How much it leans on its context, from 0 to 1.")
 
 
 class RefusalReply(BaseModel):
@@ -73,11 +94,11 @@ class HealthReply(BaseModel):
 
 def api_routes(service: Service, queue: JobQueue) -> APIRouter:
     router, max_characters = APIRouter(), service.limits.max_characters
-    body_model = explain_body(service.defaults, max_characters)
+    body_model = explain_body(service.defaults, max_characters, service.writes_answers)
     responses: dict[int | str, dict[str, Any]] = {
         200: {
             "description": "What Explanation.to_json() or to_html() returns.",
-            "model": ExplanationReply,
+            "model": AnswerReply if service.writes_answers else ExplanationReply,
             "content": {"text/html": {"schema": {"type": "string"}}},
         },
         **described_refusals({}),
@@ -97,13 +118,17 @@ def api_routes(service: Service, queue: JobQueue) -> APIRouter:
         },
     )
     async def explain(request: Request) -> Response:
-        """Share the model's score for an input among its chunks, as cw.explain does."""
+        """Share the model's score for an input among its chunks, as cw.explain does.
+
+        A model that writes answers does as cw.explain_answer does.
+        """
         wants_page = request.headers.get("Accept", "").startswith("text/html")
         format = request.query_params.get("format", "html" if wants_page else "json")
         check_choice("format", format, _MEDIA_TYPES)
         options = dict(await read_json(request, body_model, max_characters))
         document = document_of(*map(options.pop, ("text", "pair", "fields", "messages")))
-        question = service.question(document, options)
+        answer = options.pop("answer", None)
+        question = service.question(document, options, answer=answer)
 
         def work(job: QueuedJob) -> str:
             explanation = service.explain(question, job)

@@ -10,9 +10,11 @@ from chunkwise.errors import InputError
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import OWN_SPANS, Settings
 from chunkwise.models.base import ModelInfo
+from chunkwise.models.outputs import ANSWER_SCALES
 from chunkwise.notes import Note
 from chunkwise.options import declared
 from chunkwise.runs.corpus.documents import text_and_notes
+from chunkwise.runs.corpus.payloads import answer_in
 from chunkwise.runs.corpus.truths import Truths
 from chunkwise.runs.jobs.store import STATUSES, StoredEntry, reading
 from chunkwise.runs.rechecks import PROBES_KEY, StoredProbes
@@ -46,7 +48,9 @@ class StoredExplanation:
         if not isinstance(settings, Settings) or stored.model != model or settings.by == OWN_SPANS:
             return None
         label = None if stored.label == stored.predicted else stored.label
-        return {name: getattr(settings, name) for name in declared(Settings)} | {"label": label}
+        options = {name: getattr(settings, name) for name in declared(Settings)}
+        # An answer's scale is only recorded, and cannot be asked for.
+        return options | ({"scale": None} if settings.scale in ANSWER_SCALES else {"label": label})
 
 
 def search(folder: Path, words: str, start: int) -> SearchResults:
@@ -55,7 +59,7 @@ def search(folder: Path, words: str, start: int) -> SearchResults:
 
     def matches(stored: StoredEntry) -> bool:
         text = text_and_notes(stored.payload)[0] if stored.payload else ""
-        searched = _folded(f"{stored.id}\n{searchable(text)}")
+        searched = _folded(f"{stored.id}\n{searchable(text)}\n{answer_in(stored.payload) or ''}")
         return all(word in searched for word in wanted)
 
     with reading(folder) as store:
@@ -74,18 +78,18 @@ def search(folder: Path, words: str, start: int) -> SearchResults:
 
 def document_at(
     folder: Path, place: int
-) -> tuple[StoredExplanation | None, ModelInput, tuple[Note, ...]]:
-    """Return a document's explanation if it has one, its text, and the notes on reading it."""
+) -> tuple[StoredExplanation | None, ModelInput, tuple[Note, ...], str | None]:
+    """Return a document's explanation if any, its text, the notes on reading it, and any answer."""
     with reading(folder) as store:
         stored = next(islice(store.entries(STATUSES), place, None), None)
         model = store.fact("model") or {}
     if stored is None or stored.payload is None:
         raise InputError("The run has no text there; search it again.")
-    explained = None
-    if stored.json is not None:
+    explained, result = None, Result.of(stored)
+    if stored.json is not None and result.explanation:
         probes = json.loads(stored.json).get(PROBES_KEY, [])
-        explained = StoredExplanation(Explanation.from_json(stored.json), model, probes)
-    return explained, *text_and_notes(stored.payload)
+        explained = StoredExplanation(result.explanation, model, probes)
+    return explained, *text_and_notes(stored.payload), result.answer
 
 
 def _folded(text: str) -> str:

@@ -4,12 +4,13 @@ An offer is only how the form begins: the model itself checks every input.
 """
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from chunkwise.errors import ChunkwiseError, InputError, check_choice
 from chunkwise.models.base import TextModel
 from chunkwise.models.function import FunctionModel
+from chunkwise.models.generative import GenerativeModel
 from chunkwise.text.document import SIDES, Document
 from chunkwise.text.form import ROLES
 from chunkwise.text.structure import KINDS
@@ -45,12 +46,14 @@ def recorded(model: TextModel) -> Offer:
     return Offer() if columns is None else _of_columns(estimator, list(map(str, columns)))
 
 
-def probed(model: TextModel, hold: Collection[str]) -> Offer:
+def probed(model: TextModel, hold: Collection[str], by: str = "sentence") -> Offer:
     """Find what a model takes, and refuse one that reads only a table's rows.
 
     Nothing but a call can tell, since a function does not say what it takes.
     """
     offer = recorded(model)
+    if isinstance(model, GenerativeModel):
+        return _for_answers(model, offer, hold, by)
     if not isinstance(model, FunctionModel):
         return offer
     if "text" in offer.fields.values() and not offer.may_read_rows:
@@ -84,6 +87,20 @@ def probed(model: TextModel, hold: Collection[str]) -> Offer:
         "This model takes no text, fields or chat. If it reads a table's rows, give `background=` "
         f"the rows to compare with, such as the training rows. {failures[0]}"
     )
+
+
+def _for_answers(model: TextModel, offer: Offer, hold: Collection[str], by: str) -> Offer:
+    """A trial answer would be slow or paid for, so this goes by the prompt and the options."""
+    names = [name for name in hold if name not in (*KINDS, *ROLES, *SIDES)]
+    has_prompt = "prompt" in dict(model.info.details)
+    if not has_prompt and names:
+        offer = Offer("fields", dict.fromkeys(["", *names], "text"))
+    elif not has_prompt and any(name in ROLES for name in hold):
+        offer = Offer("chat")
+    if by != "item":
+        return offer
+    lists = [name for name, kind in offer.fields.items() if kind == "text" and name not in hold]
+    return replace(offer, fields=offer.fields | dict.fromkeys(lists, "list"))
 
 
 def check_hold(model: TextModel, offer: Offer, hold: Collection[str]) -> None:

@@ -6,30 +6,29 @@ session, which holds its text, its results and the model's answers.
 
 from bisect import bisect_right
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
 from chunkwise.errors import InputError
+from chunkwise.explainers.answers.explainer import AnswerExplainer
+from chunkwise.explainers.answers.prepared import PreparedAnswer
 from chunkwise.explainers.text.explainer import Explainer
 from chunkwise.explainers.text.prepared import PreparedText, TextPrediction
 from chunkwise.explanation.cache import Cache
-from chunkwise.explanation.progress import Progress
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import Settings
 from chunkwise.files.documents.extracted import ExtractedText
 from chunkwise.models.base import TextModel
+from chunkwise.models.generative import Generation, GenerativeModel
 from chunkwise.notes import Note
-from chunkwise.runs.jobs.runner import differing, is_digest
-from chunkwise.runs.rechecks import same_scores, still_gives
 from chunkwise.text.document import SIDES, Document
-from chunkwise.text.spans import Span, is_blank
+from chunkwise.text.spans import Span
 from chunkwise.text.structure import KINDS
 from chunkwise.web.guard import Refusal
 from chunkwise.web.options import WorkbenchLimits
-from chunkwise.web.workbench.browsing import StoredExplanation
 from chunkwise.web.workbench.jobs import QueuedJob
 
 Changes = Mapping[int, str | None]  # by a chunk's index: its new wording, or None to cut it out
@@ -45,6 +44,7 @@ class Question:
     options: Mapping[str, Any]  # as an explainer takes them
     settings: Settings  # the same, once checked
     notes: tuple[Note, ...]  # on where the text came from
+    answer: str | None = None  # to explain, in place of the one that the model would write
 
     def is_same(self, other: "Question") -> bool:
         """To Python, a field of 1 equals one of 1.0 or True; to a model it need not."""
@@ -57,7 +57,7 @@ class Trial:
 
     changes: Changes
     document: Document
-    prediction: TextPrediction
+    prediction: TextPrediction | Generation
 
 
 class Service:
@@ -66,9 +66,14 @@ class Service:
     def __init__(
         self, model: TextModel, defaults: Mapping[str, Any], limits: WorkbenchLimits
     ) -> None:
-        # The explainer refuses defaults that cannot work with this model.
-        self.hold = Explainer(model, **defaults).settings.hold or ()
         self.model, self.defaults, self.limits = model, defaults, limits
+        self.writes_answers = isinstance(model, GenerativeModel)
+        # The explainer refuses defaults that cannot work with this model.
+        self.hold = self._settings(defaults).hold or ()
+
+    def _settings(self, options: Mapping[str, Any]) -> Settings:
+        kind = AnswerExplainer if self.writes_answers else Explainer
+        return kind(self.model, **options).settings
 
     @cached_property
     def digests(self) -> dict[str, str | None]:
@@ -76,12 +81,18 @@ class Service:
         return self.model.provenance.digests()
 
     def question(
-        self, document: Document, options: Mapping[str, Any], notes: tuple[Note, ...] = ()
+        self,
+        document: Document,
+        options: Mapping[str, Any],
+        notes: tuple[Note, ...] = (),
+        answer: str | None = None,
     ) -> Question:
         """Check a text's size and its options, to which the server's defaults are added."""
-        self.check_size(document)
+        if answer is not None and not self.writes_answers:
+            raise InputError("This model picks a label, and has no answer to explain.")
+        self.check_size(document, answer)
         options = {**self.defaults, **options}
-        return Question(document, options, Explainer(self.model, **options).settings, notes)
+        return Question(document, options, self._settings(options), notes, answer)
 
     def held_on_a_page(self, document: Document, ticked: Sequence[str]) -> list[str]:
         """The page says which fields and roles are held, and the server's options the rest."""
@@ -91,18 +102,25 @@ class Service:
 
     def explain(self, question: Question, job: QueuedJob) -> Explanation:
         """Do as ``cw.explain`` does, but search for exceptions only if the limit leaves room."""
-        prepared = Explainer(self.model, **question.options).prepare(question.document)
+        prepared: PreparedText | PreparedAnswer
+        if self.writes_answers:
+            explainer = AnswerExplainer(self.model, **question.options)
+            prepared = explainer.prepare(question.document, question.answer)
+            explain: Callable[..., Explanation] = prepared.explain
+        else:
+            prepared = Explainer(self.model, **question.options).prepare(question.document)
+            explain = partial(prepared.explain, None, label_must_occur=True)
         cost = prepared.cost()
         self.check_cost(cost.calls)
-        return prepared.explain(
-            progress=lambda progress: job.give_way(progress.stop),
+        return explain(
+            lambda progress: job.give_way(progress.stop),
             warn=True,
             may_exceed_plan=cost.most_calls <= self.limits.max_calls,
-            label_must_occur=True,
         )
 
-    def check_size(self, document: Document) -> None:
+    def check_size(self, document: Document, answer: str | None = None) -> None:
         size, most = sum(end - start for start, end in document.parts), self.limits.max_characters
+        size += len(answer or "")
         if form := document.form:  # a model may be sent these too
             beside = [
                 it for place in form.places for it in (place.role or "", *chain(*place.extra))
@@ -112,8 +130,8 @@ class Service:
         if size > most:
             raise Refusal(
                 413,
-                f"The {'input' if form else 'text'} has {size:,} characters and this server "
-                f"takes {most:,}. Explain it in parts, or start the server with a higher "
+                f"The {'input' if form or answer else 'text'} has {size:,} characters and this "
+                f"server takes {most:,}. Explain it in parts, or start the server with a higher "
                 "`max_characters=`.",
             )
 
@@ -131,7 +149,8 @@ class Findings:
     """All that is known so far about one question."""
 
     question: Question
-    prediction: TextPrediction | None = None
+    # An answer is kept with what wrote it, so that no later job has it written again.
+    prediction: TextPrediction | PreparedAnswer | None = None
     explanation: Explanation | None = None
     is_finished: bool = False
     origin: str | None = None  # for a run's document: says whether its stored values are shown
@@ -180,100 +199,6 @@ class Sessions:
         if session is None or session.findings is None:
             raise Refusal(410, "The server no longer holds this text. Press Explain to go on.")
         return session, session.findings
-
-
-class Inquiry:
-    """One job's work for the page. It publishes its progress, and gives way after each batch."""
-
-    def __init__(self, service: Service, question: Question, cache: Cache, job: QueuedJob) -> None:
-        self._service, self._question, self._job, self._cache = service, question, job, cache
-        self._explainer = Explainer(service.model, cache=cache, **question.options)
-
-    def explain(self, stored: StoredExplanation | None) -> Explanation:
-        """Publish the prediction and then each estimate, unless a run's ``stored`` values serve."""
-        prepared = self._prepare(self._question.document)
-        self._service.check_cost(prepared.cost().calls)
-        prediction = self._predict(prepared)
-        self._job.publish(prediction=prediction)
-        if stored and self._is_current(stored, prepared, prediction):
-            return stored.explanation
-        return self.open(frozenset())
-
-    def open(self, chunks: frozenset[int]) -> Explanation:
-        """Explain the text with these chunks opened. Cached answers cost no call."""
-        prepared = self._prepare(self._question.document)
-        self._service.check_cost(prepared.cost(chunks).calls)
-        latest = None
-
-        def completed(explanation: Explanation) -> Explanation:
-            # The page counts the calls that the values rest on, whichever question paid for them.
-            calls = explanation.calls + prepared.spent.recalled
-            notes = (*explanation.notes, *self._question.notes)
-            return replace(explanation, calls=calls, notes=notes)
-
-        def report(progress: Progress) -> None:
-            nonlocal latest
-            self._job.publish(calls=(progress.calls + prepared.spent.recalled, progress.most_calls))
-            # While a chunk is being opened, the finished values stay on the page.
-            estimate = None if chunks else progress.estimate
-            if estimate is not None and estimate is not latest:
-                latest = estimate
-                self._job.publish(estimate=completed(estimate))
-            self._job.give_way(progress.stop)
-
-        return completed(
-            prepared.explain(progress=report, warn=True, opened=chunks, first_look=not chunks)
-        )
-
-    def try_out(self, changes: Changes) -> Trial:
-        prepared = self._prepare(self._question.document)
-        cut = prepared.cut([at for at, wording in changes.items() if wording is None])
-        edits = {
-            prepared.chunks[at]: wording for at, wording in changes.items() if wording is not None
-        }
-        if not all(is_one_text(self._question.document.parts, span) for span in edits):
-            raise InputError("That chunk is a whole list. To edit an item, explain by item.")
-        document = changed(self._question.document, edits, cut)
-        # A field or a message may be empty, but not a side of a pair.
-        blanks = [is_blank(part.of(document.text)) for part in document.parts]
-        if all(blanks) if document.form else any(blanks):
-            raise InputError("That would leave no text for the model to read; keep some.")
-        self._service.check_size(document)
-        explainer = self._explainer
-        if not edits and len(changes) == len(prepared.chunks):  # only what is held may be left
-            options = {**self._question.options, "hold": None}
-            explainer = Explainer(self._service.model, cache=self._cache, **options)
-        prepared = explainer.prepare(document, shares_cache=True)
-        return Trial(changes, document, self._predict(prepared))
-
-    def _prepare(self, document: Document) -> PreparedText:
-        # Versions of a text share their answers, since hiding an edited chunk undoes the edit.
-        return self._explainer.prepare(document, shares_cache=True)
-
-    def _predict(self, prepared: PreparedText) -> TextPrediction:
-        return prepared.predict(lambda progress: self._job.give_way(progress.stop))
-
-    def _is_current(
-        self, stored: StoredExplanation, prepared: PreparedText, now: TextPrediction
-    ) -> bool:
-        """Say whether a run's explanation is of today's chunks, and by the served model.
-
-        The model is recognised as a run does on resuming: by its name, its files' digests and
-        its answers to the stored probes.
-        """
-        model, explanation = self._service.model, stored.explanation
-        if [Span(chunk.start, chunk.end) for chunk in explanation.chunks] != prepared.chunks:
-            return False
-        if (explanation.model, explanation.labels) != (model.info, now.labels):
-            return False
-        digests = {name: value for name, value in stored.model.items() if is_digest(name)}
-        if differing(digests, self._service.digests):
-            return False
-        scores_then = [outcome.score for outcome in explanation.outcomes]
-        if not same_scores(now.scores, scores_then, now.scale, model):
-            return False
-        with model.borrowed():
-            return still_gives(model, [stored.probes])
 
 
 def is_one_text(parts: Sequence[Span], span: Span) -> bool:

@@ -25,6 +25,7 @@ from chunkwise.web.guard import Refusal, read_body
 
 _BYTES_PER_CHARACTER = 12  # at most, as JSON escapes it
 _BYTES_OF_OPTIONS = 65_536
+_NOT_OF_ANSWERS = ("label", "versus", "method", "steps", "scale", "long")
 # Where an option's type in Python has no counterpart in JSON. One of any type is a label.
 _JSON_TYPES: dict[object, object] = {
     Any: str | int | None,
@@ -74,7 +75,7 @@ class Body(BaseModel):
 _Body = TypeVar("_Body", bound=Body)
 
 
-def explain_body(defaults: Mapping[str, Any], max_characters: int) -> type[Body]:
+def explain_body(defaults: Mapping[str, Any], max_characters: int, of_answers: bool) -> type[Body]:
     """Return the model of a text with ``cw.explain``'s options, whose defaults are the server's."""
     # The length is only described: pydantic cannot measure a string with a lone surrogate.
     text = Field(
@@ -103,6 +104,10 @@ def explain_body(defaults: Mapping[str, Any], max_characters: int) -> type[Body]
         description="A granularity, or a list of [start, end] in code points.",
     )
     fields["by"] = Granularity | list[_Span], by
+    if of_answers:
+        answer = Field(None, description="The answer to explain; by default the model writes one.")
+        fields = {name: it for name, it in fields.items() if name not in _NOT_OF_ANSWERS}
+        fields["answer"] = str | None, answer
     return create_model("Question", __base__=Body, **fields)
 
 

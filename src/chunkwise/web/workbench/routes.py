@@ -24,9 +24,10 @@ from chunkwise.text.document import Document
 from chunkwise.web.guard import Refusal, for_client
 from chunkwise.web.workbench import browsing, pages
 from chunkwise.web.workbench.entries import EnteredField, EnteredText, chat_of, entered, fields_of
+from chunkwise.web.workbench.inquiries import AnswerInquiry, LabelInquiry
 from chunkwise.web.workbench.jobs import JobQueue, QueuedJob
 from chunkwise.web.workbench.offers import Offer
-from chunkwise.web.workbench.questions import Changes, Findings, Inquiry, Service, Session, Sessions
+from chunkwise.web.workbench.questions import Changes, Findings, Service, Session, Sessions
 from chunkwise.web.workbench.requests import (
     Body,
     Granularity,
@@ -40,6 +41,8 @@ _LARGEST_FILE = 20_000_000  # bytes
 _LAST_PLACE = 10**9  # in a run
 _STORED = "These values are the run's own: the model gives this text the same scores as it did."
 _AFRESH = "This was explained afresh, since the run's values are by another model or other rules."
+
+_OF_THE_RUN = "The answer is the run's, and its values were found afresh."
 
 
 class _SessionBody(Body):
@@ -60,6 +63,7 @@ class _ExplainBody(_OptionsBody):
     fields: list[EnteredField] | None = None
     chat: list[EnteredText] | None = None
     hold: list[str] | None = None
+    answer: str | None = None
 
     def document(self) -> Document:
         fields = None if self.fields is None else fields_of(self.fields)
@@ -82,6 +86,7 @@ class _ChangeBody(_SessionBody):
 class _ViewBody(_SessionBody):
     label: int | None = None
     versus: int | None = None
+    statement: int = 0
 
 
 class _SearchBody(_SessionBody):
@@ -120,7 +125,8 @@ class PageRoutes:
         notes = session.file.notes if session.file and session.file.text == body.text else ()
         document = body.document()
         hold = self._service.held_on_a_page(document, body.hold or ())
-        question = self._service.question(document, {**body.options(), "hold": hold}, notes)
+        options = {**body.options(), "hold": hold}
+        question = self._service.question(document, options, notes, body.answer)
         earlier = session.findings
         if earlier and earlier.is_finished and earlier.question.is_same(question):
             earlier.trial = None
@@ -132,12 +138,17 @@ class PageRoutes:
         body = await self._read(request, _TakeBody)
         place = check_whole("place", body.place, 0, _LAST_PLACE)
         with self._searching:
-            stored, text, notes = await run_in_threadpool(browsing.document_at, self._folder, place)
+            found = await run_in_threadpool(browsing.document_at, self._folder, place)
+        stored, text, notes, answer = found
         origin = _AFRESH if stored else None
+        if not self._service.writes_answers:
+            answer = None
+        elif answer is not None:
+            origin = _OF_THE_RUN
         options = stored.options_for(self._service.model.info) if stored else None
         if options is None:
             options, stored = body.options(), None
-        question = self._service.question(Document.of(text), options, notes)
+        question = self._service.question(Document.of(text), options, notes, answer)
         findings = Findings(question, origin=origin)
         return self._explain(request, self._sessions.named(body.session), findings, stored)
 
@@ -182,7 +193,9 @@ class PageRoutes:
         body = await self._read(request, _ViewBody)
         _, findings = self._sessions.with_findings(body.session)
         with self._drawing:
-            html = await run_in_threadpool(pages.view, findings, body.label, body.versus)
+            html = await run_in_threadpool(
+                pages.view, findings, body.label, body.versus, body.statement
+            )
         return HTMLResponse(html)
 
     async def page(self, request: Request) -> Response:
@@ -233,11 +246,12 @@ class PageRoutes:
         request: Request,
         session: Session,
         findings: Findings,
-        ask: Callable[[Inquiry], object],
+        ask: Callable[[AnswerInquiry | LabelInquiry], object],
     ) -> QueuedJob:
         def work(job: QueuedJob) -> object:
             cache = session.cache(most_answers=2 * self._service.limits.max_calls)
-            return ask(Inquiry(self._service, findings.question, cache, job))
+            kind = AnswerInquiry if self._service.writes_answers else LabelInquiry
+            return ask(kind(self._service, findings, cache, job))
 
         job = self._queue.add(work)
         job.abandon_after(request)
@@ -276,7 +290,7 @@ class PageRoutes:
 
         async def lines() -> AsyncIterator[dict[str, object]]:
             chosen = {"by": settings.by, "long": settings.long, "hold": settings.hold or ()}
-            yield entered(document) | chosen
+            yield entered(document) | chosen | {"answer": findings.question.answer}
             async for update in job.updates():
                 findings.prediction = update.get("prediction", findings.prediction)
                 explanation = update.get("result", update.get("estimate"))

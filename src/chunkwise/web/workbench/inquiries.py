@@ -1,0 +1,177 @@
+"""One job's work for the page: explaining a question, opening a chunk, or trying a change."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Generic, TypeVar
+
+from chunkwise.errors import InputError
+from chunkwise.explainers.answers.explainer import AnswerExplainer
+from chunkwise.explainers.answers.prepared import PreparedAnswer
+from chunkwise.explainers.text.explainer import Explainer
+from chunkwise.explainers.text.prepared import PreparedText, TextPrediction
+from chunkwise.explanation.cache import Cache
+from chunkwise.explanation.progress import Progress
+from chunkwise.explanation.record import Explanation
+from chunkwise.models.generative import Generation
+from chunkwise.runs.jobs.runner import differing, is_digest
+from chunkwise.runs.rechecks import same_scores, still_gives
+from chunkwise.text.document import Document
+from chunkwise.text.spans import Span, is_blank
+from chunkwise.web.workbench.browsing import StoredExplanation
+from chunkwise.web.workbench.jobs import QueuedJob
+from chunkwise.web.workbench.questions import (
+    Changes,
+    Findings,
+    Service,
+    Trial,
+    changed,
+    is_one_text,
+)
+
+_Prepared = TypeVar("_Prepared", PreparedText, PreparedAnswer)
+
+
+class Inquiry(ABC, Generic[_Prepared]):
+    """It publishes its progress, and gives way after each batch.
+
+    Versions of a text share one cache, since hiding an edited chunk undoes the edit.
+    """
+
+    def __init__(self, service: Service, findings: Findings, cache: Cache, job: QueuedJob) -> None:
+        self._service, self._findings, self._job, self._cache = service, findings, job, cache
+        self._question = findings.question
+
+    @abstractmethod
+    def explain(self, stored: StoredExplanation | None) -> Explanation:
+        """Publish the prediction and then each estimate, unless a run's ``stored`` values serve."""
+
+    @abstractmethod
+    def _prepared(self) -> _Prepared:
+        """Return the question, split and planned."""
+
+    @abstractmethod
+    def _ask(self, document: Document, options: Mapping[str, Any]) -> TextPrediction | Generation:
+        """Return what the model says of another version of the text."""
+
+    def open(self, chunks: frozenset[int]) -> Explanation:
+        """Explain the text with these chunks opened. Cached answers cost no call."""
+        return self._explained(self._prepared(), chunks)
+
+    def _explained(self, prepared: _Prepared, chunks: frozenset[int]) -> Explanation:
+        self._service.check_cost(prepared.cost(chunks).calls)
+        latest, before = None, prepared.spent.recalled
+
+        def with_recalled(calls: int) -> int:
+            # The page counts the calls that the values rest on, whichever question paid for them.
+            return calls + prepared.spent.recalled - before
+
+        def completed(explanation: Explanation) -> Explanation:
+            notes = (*explanation.notes, *self._question.notes)
+            return replace(explanation, calls=with_recalled(explanation.calls), notes=notes)
+
+        def report(progress: Progress) -> None:
+            nonlocal latest
+            self._job.publish(calls=(with_recalled(progress.calls), progress.most_calls))
+            # While a chunk is being opened, the finished values stay on the page.
+            estimate = None if chunks else progress.estimate
+            if estimate is not None and estimate is not latest:
+                latest = estimate
+                self._job.publish(estimate=completed(estimate))
+            self._give_way(progress)
+
+        return completed(
+            prepared.explain(progress=report, warn=True, opened=chunks, first_look=not chunks)
+        )
+
+    def try_out(self, changes: Changes) -> Trial:
+        prepared = self._prepared()
+        cut = prepared.cut([at for at, wording in changes.items() if wording is None])
+        edits = {
+            prepared.chunks[at]: wording for at, wording in changes.items() if wording is not None
+        }
+        if not all(is_one_text(self._question.document.parts, span) for span in edits):
+            raise InputError("That chunk is a whole list. To edit an item, explain by item.")
+        document = changed(self._question.document, edits, cut)
+        # A field or a message may be empty, but not a side of a pair.
+        blanks = [is_blank(part.of(document.text)) for part in document.parts]
+        if all(blanks) if document.form else any(blanks):
+            raise InputError("That would leave no text for the model to read; keep some.")
+        self._service.check_size(document)
+        options = self._question.options
+        if not edits and len(changes) == len(prepared.chunks):  # only what is held may be left
+            options = {**options, "hold": None}
+        return Trial(changes, document, self._ask(document, options))
+
+    def _give_way(self, progress: Progress) -> None:
+        self._job.give_way(progress.stop)
+
+
+class LabelInquiry(Inquiry[PreparedText]):
+    """About a model that picks a label, or gives a score."""
+
+    def explain(self, stored: StoredExplanation | None) -> Explanation:
+        prepared = self._prepared()
+        self._service.check_cost(prepared.cost().calls)
+        prediction = prepared.predict(self._give_way)
+        self._job.publish(prediction=prediction)
+        if stored and self._is_current(stored, prepared, prediction):
+            return stored.explanation
+        return self.open(frozenset())
+
+    def _prepared(self) -> PreparedText:
+        return self._prepare(self._question.document, self._question.options)
+
+    def _ask(self, document: Document, options: Mapping[str, Any]) -> TextPrediction:
+        return self._prepare(document, options).predict(self._give_way)
+
+    def _prepare(self, document: Document, options: Mapping[str, Any]) -> PreparedText:
+        explainer = Explainer(self._service.model, cache=self._cache, **options)
+        return explainer.prepare(document, shares_cache=True)
+
+    def _is_current(
+        self, stored: StoredExplanation, prepared: PreparedText, now: TextPrediction
+    ) -> bool:
+        """Say whether a run's explanation is of today's chunks, and by the served model.
+
+        The model is recognised as a run does on resuming: by its name, its files' digests and
+        its answers to the stored probes.
+        """
+        model, explanation = self._service.model, stored.explanation
+        if [Span(chunk.start, chunk.end) for chunk in explanation.chunks] != prepared.chunks:
+            return False
+        if (explanation.model, explanation.labels) != (model.info, now.labels):
+            return False
+        digests = {name: value for name, value in stored.model.items() if is_digest(name)}
+        if differing(digests, self._service.digests):
+            return False
+        scores_then = [outcome.score for outcome in explanation.outcomes]
+        if not same_scores(now.scores, scores_then, now.scale, model):
+            return False
+        with model.borrowed():
+            return still_gives(model, [stored.probes])
+
+
+class AnswerInquiry(Inquiry[PreparedAnswer]):
+    """About a model that writes answers. A run's answer is always explained afresh."""
+
+    def explain(self, stored: StoredExplanation | None) -> Explanation:
+        prepared = self._prepared()
+        self._service.check_cost(prepared.cost().calls)
+        prepared.answer(self._give_way)
+        self._job.publish(prediction=prepared)
+        return self._explained(prepared, frozenset())
+
+    def _prepared(self) -> PreparedAnswer:
+        if isinstance(answered := self._findings.prediction, PreparedAnswer):
+            return answered
+        question = self._question
+        return self._explainer(question.options).prepare(
+            question.document, question.answer, shares_cache=True
+        )
+
+    def _ask(self, document: Document, options: Mapping[str, Any]) -> Generation:
+        return self._explainer(options).prepare(document).written(self._give_way)
+
+    def _explainer(self, options: Mapping[str, Any]) -> AnswerExplainer:
+        return AnswerExplainer(self._service.model, cache=self._cache, **options)

@@ -1,0 +1,120 @@
+"""The workbench and the API before a model that writes answers."""
+
+import json
+import re
+
+import pytest
+from answering import ANSWER, PASSAGES, QUESTION, Copier, context
+from workbenches import TICKET, loaded, serving
+
+import chunkwise as cw
+from chunkwise.text.document import Document
+from chunkwise.web.workbench.entries import entered
+from chunkwise.web.workbench.offers import probed
+
+BY_ITEM = {"by": "item", "hold": ("question",)}
+ASKED = entered(Document.of(context())) | {"hold": ["question"]}
+
+
+def ask(client, route, **fields):
+    return client.post(f"workbench/{route}", json={"session": "s" * 32, **fields})
+
+
+def followed(client, route, **fields):
+    lines = list(map(json.loads, ask(client, route, **fields).text.splitlines()))
+    assert lines[-1].get("finished"), lines[-1]
+    return lines
+
+
+def numbers_in(view):
+    return re.findall(r'class="cw-value">([^<]*?) ?<', view.text)
+
+
+def test_the_api_gives_what_python_does_and_has_no_labels():
+    with serving(Copier(), **BY_ITEM) as client:
+        for answer in (None, ANSWER):
+            reply = client.post("explain", json={"fields": context(), "answer": answer})
+            e = cw.explain_answer(Copier(), context(), answer=answer, **BY_ITEM)
+            assert cw.Explanation.from_json(reply.text) == e
+        described = client.get("openapi.json").json()
+        schemas = described["components"]["schemas"]
+        assert set(schemas["AnswerReply"]["required"]) <= set(reply.json())
+        assert set(schemas["StatementReply"]["required"]) <= set(reply.json()["statements"][0])
+        for more, status in [
+            ({"label": 0}, 422),
+            ({"answer": " "}, 422),
+            ({"answer": "a" * 5000}, 413),
+        ]:
+            assert client.post("explain", json={"fields": context(), **more}).status_code == status
+    with serving(loaded()) as client:
+        assert client.post("explain", json={"text": TICKET, "answer": ANSWER}).status_code == 422
+        assert ask(client, "explain", text=TICKET, answer=ANSWER).status_code == 422
+
+
+@pytest.mark.filterwarnings("ignore:The model had not finished")
+def test_opening_a_passage_keeps_the_answer_and_writes_nothing_again():
+    model = Copier()
+    model.answer_tokens = 6
+    with serving(model, **BY_ITEM) as client:
+        followed(client, "explain", **ASKED)
+        before, written = ask(client, "view"), len(model.written)
+        followed(client, "open", chunk=0)
+        after = ask(client, "view")
+        assert len(model.written) == written
+        assert len(numbers_in(after)) == len(numbers_in(before)) + 2
+        assert set(numbers_in(before)) < set(numbers_in(after))
+        for view in (after, ask(client, "page")):
+            assert "had not finished its answer" in view.text
+            assert "as it was given" not in view.text
+        assert ask(client, "view", statement=9).status_code == 422
+        ask(client, "change", changes=dict.fromkeys("012345")).raise_for_status()
+        assert model.written[-1] == context([])
+
+
+def test_a_run_s_answer_is_the_one_explained(tmp_path):
+    log = tmp_path / "log.jsonl"
+    log.write_text(json.dumps(context() | {"said": "Rain fell all week."}) + "\n")
+    options = {"text_column": "passages,question", "answer_column": "said", "progress": False}
+    run = cw.explain_corpus(Copier(), log, tmp_path / "run", **options, **BY_ITEM)
+    with serving(Copier(), run=run.folder) as client:
+        assert "answered <bdi>Rain fell" in ask(client, "search", words="", start=0).text
+        first = followed(client, "take", place=0)[0]
+        assert (first["answer"], first["by"]) == ("Rain fell all week.", "item")
+        assert "Without <bdi>passage 6</bdi>" in ask(client, "view").text
+
+
+def test_the_form_begins_with_what_the_options_name():
+    function = cw.load_model(lambda inputs: 1 / 0, outputs="answers")
+    assert probed(function, ["question"], "item").fields == {"": "list", "question": "text"}
+    assert probed(function, ["user"]).shape == "chat"
+
+
+def test_an_answer_is_explored_in_a_browser(visit, tmp_path):
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=30_000)
+    (tmp_path / "asked.json").write_text(json.dumps(context()))
+    with serving(Copier(), **BY_ITEM) as client:
+        page = visit(client)
+        assert page.locator("#more, #label").count() == 0
+        page.get_by_role("radio", name="Fields").check()
+        page.locator("#file").set_input_files(tmp_path / "asked.json")
+        expect(page.locator("#status")).to_have_text("Done")
+        lit = page.locator(".cw-text .cw-for")
+        assert lit.all_inner_texts() == PASSAGES[:1]
+        assert QUESTION in page.locator(".wb-columns").inner_text()
+
+        page.locator("[name=statement]").first.press("ArrowDown")
+        expect(lit).to_have_text([PASSAGES[2], PASSAGES[4]])
+        page.keyboard.press("ArrowDown")  # the focus has outlived the drawing
+        expect(page.locator(".cw-checks")).to_contain_text("from the model itself")
+        assert lit.count() == 0
+
+        page.locator("#hide-0").click()
+        then = "Membership takes two forms. Paris is in France."
+        expect(page.locator("#trial blockquote")).to_have_text(then)
+
+        page.locator("#answer").fill("Rain fell all week.\n")
+        page.keyboard.press("Control+Enter")
+        expect(lit).to_have_text(PASSAGES[5:])
+        assert page.locator("h1").inner_text() == "The answer, as it was given"
