@@ -116,6 +116,12 @@ def test_a_statement_with_no_clear_source_names_none():
     assert f"{SIGNED(against[0].value)} exact passage 1" in view
 
 
+def test_a_long_answer_counts_its_origins_since_some_are_out_of_sight():
+    e = replace(explained(), statements=explained().statements * 2)
+    tally = "8 statements: 6 from the context, 2 from the model itself; 2 with a number or a name"
+    assert tally in unfolded(e)
+
+
 def test_a_factor_is_rounded_and_never_overflows():
     changes = [log(12.3), -log(4567), log(999_999), log(2e6), 5000]
     assert [times(it).removesuffix(" times") for it in changes] == [

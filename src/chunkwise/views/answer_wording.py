@@ -46,11 +46,6 @@ def about(e: AnswerExplanation, statement: Statement) -> AnswerExplanation:
     return replace(e, outcomes=(outcome,), kept=None)
 
 
-def first_shown(e: AnswerExplanation) -> int:
-    """Return the statement that a page begins with: the first that has sources, if any has."""
-    return next((at for at, it in enumerate(e.statements) if it.sources), 0)
-
-
 def heading(was_given: bool) -> str:
     return "The answer, as it was given" if was_given else "The model's answer"
 
@@ -123,7 +118,7 @@ class AnswerWording(Wording):
         return "chance of being made again" if self.is_regenerated else self._e.scale
 
     def signs(self) -> str:
-        return "+ {}, − {}".format(*self.legend())
+        return "+ raises it, − lowers it"
 
     def sides(self) -> str:
         return f"The longer a bar to the right, the more the model relied on that {self.noun}."
@@ -154,6 +149,15 @@ class AnswerWording(Wording):
         if self.is_regenerated:
             how = "Each statement is looked for in what the model writes when it is asked again."
         return f"A source shows what the model relied on, not that the statement is right. {how}"
+
+    def tally(self) -> str:
+        """Count the statements of each origin, and those with words that have no source."""
+        statements = self._e.statements
+        counts = Counter(it.origin for it in statements)
+        each = ", ".join(f"{counts[key]:,} {tag}" for key, tag in TAGS.items() if counts[key])
+        if marked := sum(bool(it.unsourced) for it in statements):
+            each += f"; {marked:,} with a number or a name that the context lacks"
+        return f"{counted(len(statements), 'statement')}: {each}."
 
     def leaning(self) -> str:
         share = percent(self._e.leaning)

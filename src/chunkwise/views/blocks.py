@@ -378,6 +378,7 @@ class Statements(Struct):
     choices: Sequence[Choice]
     chosen: int
     context: Context  # which a terminal leaves out
+    remark: str = ""  # on all of them
 
 
 # Blocks that only a page has.

@@ -80,8 +80,12 @@ def _of_answer(e: AnswerExplanation, count: int) -> Figure:
     """Draw each statement's strongest source, then each one's second, up to ``count`` bars."""
     words = AnswerWording(e, isolating=False)
     effects = list(map(effects_on, e.statements[: max(count, _STATEMENTS_DRAWN)]))
-    turns = sorted((place, at) for at, own in enumerate(effects) for place in range(len(own)))
-    shares, lines = Counter(at for _, at in turns[:count]), []
+    turns = sorted(
+        (place, -abs(chunk.value), at)
+        for at, own in enumerate(effects)
+        for place, chunk in enumerate(own)
+    )
+    shares, lines = Counter(at for *_, at in turns[:count]), []
     for at, (it, own) in enumerate(zip(e.statements, effects, strict=False)):
         tags = one_line(", ".join(filter(None, [TAGS[it.origin], words.caveat(it)])), _LINE)
         lines.append(_Line(f"{at + 1}. “{one_line(it.text, _LONGEST_QUOTE - len(tags))}” ({tags})"))

@@ -242,6 +242,8 @@ def _texts(block: Texts) -> _Lines:
 def _statements(block: Statements) -> _Lines:
     texts = ["".join(it.pieces) for it in block.choices]
     yield from (None, _text(block.title, "bold"), _Ruled(Text(printable("\n".join(texts))), ""))
+    if block.remark:
+        yield _text(block.remark, "dim")
     for number, (it, text) in enumerate(zip(block.choices, texts, strict=True), 1):
         tags = aside(", ".join(filter(None, [it.tag, it.caveat])))
         yield from (None, *_fold(Fold([strong(f"{number}. “{text}”"), tags], it.blocks)))

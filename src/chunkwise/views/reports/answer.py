@@ -7,7 +7,7 @@ from itertools import pairwise
 from chunkwise.explanation.answer import AnswerExplanation, Statement
 from chunkwise.explanation.parts import Chunk
 from chunkwise.text.printable import one_line
-from chunkwise.views.answer_wording import HEADING, TAGS, AnswerWording, about, first_shown, heading
+from chunkwise.views.answer_wording import HEADING, TAGS, AnswerWording, about, heading
 from chunkwise.views.blocks import (
     Bars,
     Block,
@@ -36,6 +36,7 @@ from chunkwise.views.reports.chunks import ChunkBars, provenance
 
 _BARS_ON_A_PAGE = 4  # for each statement
 _BARS_OF_THE_WHOLE = 8
+_STATEMENTS_IN_SIGHT = 4  # a page scrolls the rest
 _A_LINE, _IN_SIGHT = 60, 1400  # characters of the context, roughly
 _LONGEST_TITLE, _LONGEST_IN_A_TABLE = 60, 90  # characters
 
@@ -44,7 +45,10 @@ def report(e: AnswerExplanation, view: View) -> Report:
     words, (question, context) = AnswerWording(e), question_and_context(e)
     choices = [choice_of(it, words, list(_of_statement(e, it, words, view))) for it in e.statements]
     asked = [Section("The question", [Texts(question)])] if question else []
-    answer = Statements(heading(e.was_given), choices, first_shown(e), _lit(e, context, words))
+    in_sight = e.statements[:_STATEMENTS_IN_SIGHT]
+    first = next((at for at, it in enumerate(in_sight) if it.sources), 0)
+    tally = words.tally() if len(e.statements) > len(in_sight) else ""
+    answer = Statements(heading(e.was_given), choices, first, _lit(e, context, words), tally)
     warnings, limits = Notes(words.warnings()), sentences(words.limits(), words.how_checked())
     blocks: list[Block]
     if view.is_page:
