@@ -99,7 +99,9 @@ def test_every_block_has_both_renderers_and_keeps_text_as_text():
     context = b.Context([field], effects, parts, (NASTY, NASTY), NASTY, NASTY)
     everywhere = [
         b.Texts([field]),
-        b.Statements(NASTY, [b.Choice([NASTY] * 3, "model", NASTY, NASTY, inner)], 0, context, NASTY),
+        b.Statements(
+            NASTY, [b.Choice([NASTY] * 3, "model", NASTY, NASTY, inner)], 0, context, NASTY
+        ),
         *inner,
         b.Quote(NASTY),
         b.Notes([NASTY]),

@@ -148,6 +148,19 @@ def test_regeneration_is_worded_as_another_measure():
         assert not re.search("likel|given the answer before it", view)
 
 
+def test_an_answer_that_is_never_made_again_has_every_view():
+    with pytest.warns(cw.ChunkwiseWarning):
+        e = cw.explain_answer(lambda texts: ["No."] * len(texts), "We shut.", answer="Cats purr.")
+    assert "what it rests on is not known" in unfolded(e)
+    assert not e.plot().axes[0].patches
+
+
+def test_a_list_that_is_one_chunk_does_not_show_the_whole_answer_s_figure():
+    e = cw.explain_answer(Copier(), context(), answer=ANSWER, by="field", hold=["question"])
+    assert "passages taken as a whole" in unfolded(e)
+    assert SIGNED(e.values[0]) not in unfolded(e)
+
+
 def test_a_chat_s_question_is_its_last_user_turn():
     chat = [("system", "Be brief."), ("user", "Hi."), ("assistant", "Hello."), ("user", "When?")]
     messages = [{"role": role, "content": text} for role, text in chat]

@@ -159,7 +159,9 @@ class AnswerWording(Wording):
             each += f"; {marked:,} with a number or a name that the context lacks"
         return f"{counted(len(statements), 'statement')}: {each}."
 
-    def leaning(self) -> str:
+    def leaning(self) -> str | None:
+        if self._e.leaning is None:
+            return None
         share = percent(self._e.leaning)
         if self.is_regenerated:
             return f"The context accounts for {share} of the statements being made."

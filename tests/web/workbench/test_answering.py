@@ -2,6 +2,7 @@
 
 import json
 import re
+from threading import Event
 
 import pytest
 from answering import ANSWER, PASSAGES, QUESTION, Copier, context
@@ -13,11 +14,12 @@ from chunkwise.web.workbench.entries import entered
 from chunkwise.web.workbench.offers import probed
 
 BY_ITEM = {"by": "item", "hold": ("question",)}
+SESSION = {"session": "s" * 32}
 ASKED = entered(Document.of(context())) | {"hold": ["question"]}
 
 
 def ask(client, route, **fields):
-    return client.post(f"workbench/{route}", json={"session": "s" * 32, **fields})
+    return client.post(f"workbench/{route}", json=SESSION | fields)
 
 
 def followed(client, route, **fields):
@@ -69,6 +71,24 @@ def test_opening_a_passage_keeps_the_answer_and_writes_nothing_again():
         assert ask(client, "view", statement=9).status_code == 422
         ask(client, "change", changes=dict.fromkeys("012345")).raise_for_status()
         assert model.written[-1] == context([])
+
+
+def test_the_answer_shows_first_and_outlives_a_stop():
+    model = Copier()
+    scorer, may_score = model.scorer, Event()
+    model.scorer = lambda *given: may_score.wait(60) and scorer(*given)
+    with serving(model, **BY_ITEM) as client:
+        with client.stream("POST", "workbench/explain", json=SESSION | ASKED) as reply:
+            lines = map(json.loads, reply.iter_lines())
+            next(line for line in lines if line.get("fresh"))
+            early = ask(client, "view")
+            ask(client, "stop")
+            may_score.set()
+            assert list(lines)[-1] == {"done": True, "finished": False}
+        assert ("Paris is in France." in early.text, numbers_in(early)) == (True, [])
+        followed(client, "resume")
+        assert len(numbers_in(ask(client, "view"))) == len(PASSAGES)
+    assert model.written.count(context()) == 1
 
 
 def test_a_run_s_answer_is_the_one_explained(tmp_path):

@@ -80,7 +80,7 @@ class AnswerReply(_Reply):
 
     answer: str = Field(description="The answer that was given, or that the model wrote.")
     statements: list[StatementReply] = Field(description="Its sentences, in order.")
-    leaning: float = Field(description="How much it leans on its context, from 0 to 1.")
+    leaning: float | None = Field(description="On its context, from 0 to 1, if that is known.")
 
 
 class RefusalReply(BaseModel):
