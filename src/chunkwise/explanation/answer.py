@@ -200,6 +200,11 @@ class AnswerExplanation(Explanation):
         inside = (starts < end) & (ends > start)
         if not (inside.any() and trimmed(self.answer, [(start, end)])):
             raise InputError(f"The answer has no words from {start} to {end}; give a wider span.")
+        # Tokens overlap where a character takes several, and each character must be whole.
+        while (wider := (starts < ends[inside].max()) & (ends > starts[inside].min()))[
+            ~inside
+        ].any():
+            inside = wider
         span = Span(int(starts[inside].min()), int(ends[inside].max()))
         if self.scale == STATEMENTS_MADE and trimmed(self.answer, [(start, end)]) != [span]:
             raise InputError(

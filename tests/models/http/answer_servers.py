@@ -1,9 +1,9 @@
 """Servers that write answers: one around a real network, and the chat servers around a toy.
 
-``ScoringVllm`` follows vLLM's ``entrypoints/openai/completion``, ``entrypoints/serve/tokenize`` and
-``v1/engine/logprobs.py``. ``Sglang`` follows ``serving_completions.py`` and
-``serving_tokenize.py``. ``llama_cpp_pages`` follows ``tools/server``, and ``tgi_pages`` the
-router's ``server.rs``.
+``ScoringVllm`` follows vLLM's ``entrypoints/openai/completion`` and ``chat_completion``,
+``entrypoints/serve/tokenize`` and ``v1/engine/logprobs.py``. ``Sglang`` follows
+``serving_completions.py`` and ``serving_tokenize.py``. ``llama_cpp_pages`` follows
+``tools/server``, and ``tgi_pages`` the router's ``server.rs``.
 """
 
 import re
@@ -20,6 +20,7 @@ class ScoringVllm(Server):
 
     pair, context, tokens_billed, version = None, 512, 0, ""
     says = "It is so."
+    blocked = ()  # pages that a gateway does not pass
 
     def respond(self, route, request):
         pages = {
@@ -28,7 +29,7 @@ class ScoringVllm(Server):
             "/v1/completions": self.complete,
             "/v1/chat/completions": self.chat,
         }
-        if route[1] not in pages:
+        if route[1] not in pages or route[1] in self.blocked:
             return 404, {"detail": "Not Found"}
         with self.lock:
             return pages[route[1]](request)
@@ -66,15 +67,28 @@ class ScoringVllm(Server):
             "message": {"role": "assistant", "content": self.pair[1].decode(said)},
             "finish_reason": "stop" if said == ids else "length",
         }
-        return self.reply(request, choice, len(self.templated(request)), len(said))
+        status, body = self.reply(request, choice, len(read := self.templated(request)), len(said))
+        return status, body | {"prompt_logprobs": self.prompt_logprobs(request, read)}
 
-    def complete(self, request):
-        ids = request["prompt"][-request.get("truncate_prompt_tokens", 0) :]
+    def prompt_logprobs(self, request, ids):
+        if request.get("prompt_logprobs") is None:
+            return None
+        assert request["prompt_logprobs"] == 0  # or the likeliest tokens would follow each one
+        rows = zip(ids, self.scored(ids)[1], self.names(ids), strict=False)
+        listed = [{str(at): {"logprob": p, "rank": 1, "decoded_token": it}} for at, p, it in rows]
+        return [None, *listed[1:]]
+
+    def scored(self, ids):
+        """Return the ids and one more that is written, and the score of each."""
         with torch.no_grad():
             logits = self.pair[0](torch.tensor([ids]), use_cache=False).logits[0]
         every = [*ids, int(logits[-1].argmax())]
         given = logits[range(len(ids)), every[1:]] - logits.logsumexp(-1)
-        scores = [None, *given.clamp(min=-9999.0).tolist()]
+        return every, [None, *given.clamp(min=-9999.0).tolist()]
+
+    def complete(self, request):
+        ids = request["prompt"][-request.get("truncate_prompt_tokens", 0) :]
+        every, scores = self.scored(ids)
         start = 0 if self.echoes(request) else len(ids)
         listed = {"tokens": self.names(every)[start:], "token_logprobs": scores[start:]}
         choice = {"logprobs": None if request.get("logprobs") is None else listed}
@@ -94,16 +108,23 @@ class ScoringVllm(Server):
         return found
 
 
-class Sglang(ScoringVllm):
+class OlderVllm(ScoringVllm):
+    """It decodes each token alone."""
+
+    def names(self, ids):
+        return [self.pair[1].decode([token]) for token in ids]
+
+
+class Sglang(OlderVllm):
+    def prompt_logprobs(self, request, ids):
+        return None
+
     def detokenize(self, request):
         skips = request.get("skip_special_tokens", True)
         return 200, {"text": self.pair[1].decode(request["tokens"], skip_special_tokens=skips)}
 
     def echoes(self, request):
         return request.get("echo") and request.get("logprobs")
-
-    def names(self, ids):
-        return [self.pair[1].decode([token]) for token in ids]
 
 
 class EarlyVllm(ScoringVllm):

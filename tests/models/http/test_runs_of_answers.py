@@ -38,9 +38,9 @@ def test_a_served_run_keeps_to_its_caps_and_equals_a_local_one(serve, tmp_path, 
     run_on(server.url, tmp_path / "a", max_calls=0)
     assert re.search(r"up to about \d+ model calls and [\d,]+ tokens", capsys.readouterr().err)
     assert not server.tokens_billed
-    assert 0 < run_on(server.url, tmp_path / "a", max_calls=50).counts["explained"] < 3
+    assert 0 < run_on(server.url, tmp_path / "a", max_calls=60).counts["explained"] < 3
     server.tokens_billed = 0
-    capped = run_on(server.url, tmp_path / "b", max_tokens=1200, budget=12)
+    capped = run_on(server.url, tmp_path / "b", max_tokens=1200, budget=15)
     assert 0 < capped.counts["explained"] < 3
     assert 0 < capped.tokens <= server.tokens_billed <= 1200
     served, local = run_on(server.url, tmp_path / "a"), run_on(pair_of(), tmp_path / "c")

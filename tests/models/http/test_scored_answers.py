@@ -8,9 +8,12 @@ import tokenizers
 import torch
 import transformers as hf
 from answering import brute_force
-from models.http.answer_servers import EarlyVllm, ScoringVllm, Sglang
+from models.http.answer_servers import EarlyVllm, OlderVllm, ScoringVllm, Sglang
 
 import chunkwise as cw
+from chunkwise.models.generative import Answer
+from chunkwise.models.http.scoring import placed_by_names
+from chunkwise.text.spans import Span
 
 PROMPT = "{passages}\nQ: {question}"
 ANSWER = "It costs 5€ 😀😀. 東京 is far!\n\nIt is so."
@@ -22,6 +25,8 @@ TEMPLATE = (
     "{% if it.role == 'assistant' %}<think></think>{% endif %}{{ it.content | trim }}</s>"
     "{% endfor %}{% if add_generation_prompt %}<s>assistant\n{{ opening }}{% endif %}"
 )
+PLAIN = TEMPLATE.replace("<think></think>", "")
+ONLY_CHAT = ("/tokenize", "/detokenize", "/v1/completions")
 WORDS = ["It is so. It is far! It costs tea. Tea is hot. Why? user assistant"] * 3
 
 
@@ -46,9 +51,9 @@ def with_byte_fallback():
 
 
 @cache
-def pair_of(make=byte_level):
+def pair_of(make=byte_level, template=TEMPLATE):
     tokenizer = hf.PreTrainedTokenizerFast(
-        tokenizer_object=make(), bos_token="<s>", eos_token="</s>", chat_template=TEMPLATE
+        tokenizer_object=make(), bos_token="<s>", eos_token="</s>", chat_template=template
     )
     shape = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
     config = hf.LlamaConfig(
@@ -115,6 +120,89 @@ def test_values_equal_brute_force_for_the_answer_its_statements_and_its_characte
         assert found.text == ANSWER[at]
         assert found.values == pytest.approx(values[:, own].sum(axis=1), abs=1e-3)
     assert e.tokens == server.tokens_billed
+
+
+@pytest.mark.parametrize(
+    ("kind", "make", "template", "blocked"),
+    [
+        (ScoringVllm, byte_level, PLAIN, ONLY_CHAT),
+        (OlderVllm, with_byte_fallback, PLAIN, ONLY_CHAT),
+        (ScoringVllm, with_byte_fallback, TEMPLATE, ["/detokenize"]),
+        (Sglang, byte_level, TEMPLATE, ["/detokenize"]),
+    ],
+)
+def test_behind_a_gateway_values_still_equal_brute_force(serve, kind, make, template, blocked):
+    server = serve(kind, pair=pair_of(make, template), blocked=blocked)
+    prepared = cw.AnswerExplainer(load(server), by="item", hold=["question"]).prepare(GIVEN, ANSWER)
+    e, (offsets, values) = prepared.explain(), truth(server.pair)
+    assert e.values == pytest.approx(values.sum(axis=1), abs=1e-3)
+    spans = [e.statements[1], e.for_span(10, 11), e.for_span(13, 14), e.for_span(17, 18)]
+    assert all(part in it.text for it, part in zip(spans, ["far", "€", "😀", "京"], strict=True))
+    for it in spans[1:3]:
+        own = (offsets[:, 1] > it.start) & (offsets[:, 0] < it.end)
+        assert it.values == pytest.approx(values[:, own].sum(axis=1), abs=1e-3)
+    own = (offsets[:, 1] > e.statements[0].end) & (offsets[:, 1] <= spans[0].end)
+    assert spans[0].values == pytest.approx(values[:, own].sum(axis=1), abs=1e-3)
+    assert e.tokens == server.tokens_billed
+    assert e.calls == sum(route[1].endswith("completions") for route, _, _ in server.requests)
+    assert e.calls <= prepared.cost().calls
+
+
+def test_by_the_chat_route_an_answer_is_trimmed_or_follows_the_words_that_begin_it(serve):
+    server = serve(ScoringVllm, pair=pair_of(template=PLAIN), blocked=ONLY_CHAT)
+    e = explain(load(server), "\n It is far! ")
+    assert e.values == pytest.approx(truth(server.pair, "It is far!")[1].sum(axis=1), abs=1e-3)
+    assert e.for_span(8, 11).text == "far"
+    prompt = [{"role": "user", "content": PROMPT}, {"role": "assistant", "content": "So:"}]
+    expected = truth(server.pair, " It is far!", begun="So:")[1].sum(axis=1)
+    assert explain(load(server, prompt), " It is far!").values == pytest.approx(expected, abs=1e-3)
+
+
+class DropsFields(ScoringVllm):
+    def templated(self, request):
+        return super().templated({"messages": request["messages"]})
+
+
+@pytest.mark.parametrize(
+    ("kind", "template", "reason"),
+    [
+        (ScoringVllm, TEMPLATE, "do not spell"),
+        (DropsFields, PLAIN, "do not spell"),
+        (EarlyVllm, PLAIN, "do not spell"),
+        (ScoringVllm, PLAIN.replace("{{ opening }}", "Well:"), "writes another prompt"),
+        (ScoringVllm, PLAIN.replace("{{ opening }}", "<think>\n"), "thinks"),
+        (Sglang, PLAIN, "answered 404.*, and its chat gave no `prompt_logprobs`"),
+    ],
+)
+def test_a_chat_route_that_would_score_something_else_is_not_used(serve, kind, template, reason):
+    server = serve(kind, pair=pair_of(template=template), blocked=ONLY_CHAT)
+    with pytest.raises(cw.ModelError, match=f"cannot score a given answer.*{reason}"):
+        explain(load(server, measure="log-probability"))
+
+
+def test_an_answer_whose_tokens_depend_on_the_context_is_an_error(serve):
+    class Respelling(ScoringVllm):
+        def templated(self, request):
+            ids = super().templated(request)
+            return ids if "Tea" in request["messages"][0]["content"] else [*ids, ids[-1]]
+
+    with pytest.raises(cw.ModelError, match="other tokens than the answer's"):
+        explain(load(serve(Respelling, pair=pair_of(template=PLAIN), blocked=ONLY_CHAT)))
+
+
+@pytest.mark.parametrize(
+    ("names", "spans"),
+    [
+        (["東", "", "京", "京。", "次"], [(0, 1), (1, 2), (1, 2), (2, 4), (4, 5)]),
+        (["??", "?", "京。", "次"], [(0, 2), (0, 2), (2, 4), (4, 5)]),
+        (["??", "?", "京", "??", "?", "次"], None),  # either 京 may be the one that is named
+        (["東京京", "?", "?", "?", "?"], None),  # these are of two statements
+        (["東京", "。", "次"], None),
+    ],
+)
+def test_tokens_are_placed_by_name_only_where_that_is_certain(names, spans):
+    answer = Answer("東京京。次", (Span(0, 4), Span(4, 5)))
+    assert placed_by_names(answer, [it.replace("?", "\ufffd") for it in names]) == spans
 
 
 def test_the_server_writes_the_answer_and_is_tried_once(serve):
@@ -206,7 +294,7 @@ class OtherTemplate(ScoringVllm):
     ],
 )
 def test_a_server_that_only_seems_to_score_is_found_out(serve, kind, options, reason):
-    server = serve(kind, pair=pair_of(), context=5000)
+    server = serve(kind, pair=pair_of(), context=5000)  # whose template rules out its chat route
     with pytest.warns(cw.ChunkwiseWarning, match=f"{reason}.*another measure"):
         e = explain(load(server, **options), "It is so.")
     assert e.scale == "statements made"

@@ -9,6 +9,7 @@ from chunkwise.models.template import Template
 
 Messages = list[dict[str, Any]]
 TOKENS_TO_THINK = 4096
+LENGTHS = ("max_tokens", "max_completion_tokens")
 OBJECTIONS = (400, 403, 422)  # the statuses with which servers refuse a field
 _TOP_LOGPROBS = 20  # the most that OpenAI, vLLM and Ollama list
 _FEWER_TOP_LOGPROBS = 5  # the most that TGI lists

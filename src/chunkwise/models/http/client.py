@@ -111,9 +111,10 @@ class Client:
         """Return the body of the reply. Once ``abandoned`` is set, it is not tried again."""
         return self._ask(self.url, json.dumps(request).encode(), abandoned, inside)
 
-    def post_to(self, path: str, request: object, abandoned: Event) -> str:
-        """Return the body of the reply from another page of the same server."""
-        return self._ask(self.url.copy_with(path=path), json.dumps(request).encode(), abandoned)
+    def post_to(self, path: str, request: object, abandoned: Event, inside: StatusInside) -> str:
+        """Return the body of the reply from any page of the same server."""
+        url = self.url if path == self.url.path else self.url.copy_with(path=path)
+        return self._ask(url, json.dumps(request).encode(), abandoned, inside)
 
     def _ask(
         self,

@@ -95,6 +95,10 @@ class Conversation(ABC):
     def estimated_tokens(self, item: ModelInput, room: int) -> int:
         return self._estimated_tokens([turn.message for turn in self.template.turns(item)], room)
 
+    def most_read(self, sent: Messages) -> int:
+        """No token is shorter than a byte."""
+        return _size(sent) + self._template_tokens + _TOKENS_A_TURN * (len(sent) - 1)
+
     def _alone_until_settled(self) -> AbstractContextManager[object]:
         return nullcontext() if self.is_settled else self._settling
 
@@ -136,10 +140,9 @@ class Conversation(ABC):
 
     def _post(self, messages: Messages, room: int, abandoned: Event) -> Reply:
         request = self.fields.request(self.model, messages, room)
-        size = _size(request["messages"])
-        most_read = size + self._template_tokens + _TOKENS_A_TURN * (len(request["messages"]) - 1)
-        # No token is shorter than a byte. Thoughts that the limit does not bound may be of any
-        # length, so they get the room of a model that is allowed to think, or more.
+        size, most_read = _size(request["messages"]), self.most_read(request["messages"])
+        # Thoughts that the limit does not bound may be of any length, so they get the room of a
+        # model that is allowed to think, or more.
         limit = self.fields.answer_limit(room)
         hidden_tokens = 0
         if self._most_hidden_tokens:

@@ -5,68 +5,41 @@ The answer's own token ids are appended, and /completions is given the ids. So t
 searched for, and no chat template can trim it or put anything before it.
 """
 
-import json
-import re
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any
 
 import numpy as np
 
-from chunkwise.arrays import Floats
-from chunkwise.errors import InputError, ModelError, brief
+from chunkwise.errors import InputError, brief
+from chunkwise.models.generative import Answer
 from chunkwise.models.http.chat_reply import Reply
 from chunkwise.models.http.chat_request import Messages
 from chunkwise.models.http.client import Refusal
 from chunkwise.models.http.conversation import Conversation, Exchange
+from chunkwise.models.http.scoring import (
+    INSTEAD,
+    LACKING,
+    TRIAL,
+    AnswerTokens,
+    CannotScore,
+    Scored,
+    ScoringRoute,
+    placed,
+    shared,
+    visible,
+)
 from chunkwise.models.masker import BatchCounter
-from chunkwise.models.template import Turn
-from chunkwise.text.document import ModelInput
-from chunkwise.text.spans import Span, encodable
 
-_Read = TypeVar("_Read")
-_LACKING = (400, 401, 403, 404, 405, 415, 422, 501)  # how servers refuse a page or a field
 _ENDING_TOKENS = 16  # of a prompt, after which the answer is tokenized
-_NO_PROBABILITY = -9999.0  # vLLM's stand-in for minus infinity
-_VISIBLE = re.compile(r"[^\s\u200b]")  # decoding may add or drop spaces; escaping adds the other
-_BROKEN = "\ufffd"  # what part of a character decodes as
-_OPEN_THOUGHTS = re.compile(r"<think>\s*$")
-_INSTEAD = 'For regeneration instead, give `measure="regeneration"`.'
 
 
-class CannotScore(Exception):
-    """The server cannot score a given answer. The message is the reason, as a clause."""
-
-
-class _Unexpected(ModelError):
-    """A reply is not what a server that can score would send."""
-
-    reason = ""
-
-
-@dataclass(frozen=True)
-class AnswerTokens:
-    ids: list[int]
-    spans: list[Span]
-    names: list[str]  # as the server echoes them
-    remarks: list[str]
-
-
-class _Echoed(NamedTuple):
-    """The last tokens of a prompt."""
-
-    names: list[str]
-    scores: Floats
-    model: str | None
-
-
-class Echo:
+class Echo(ScoringRoute):
     """The pages of a chat server that tokenize and score."""
 
     def __init__(self, chat: Conversation) -> None:
-        self._chat, self._client = chat, chat.client
+        super().__init__(chat)
         self._base = chat.client.url.path.removesuffix("/chat/completions")
         self._root = self._base.removesuffix("/v1")
+        self._decodes = True  # or it has no /detokenize, and the echoed names must do
 
     @classmethod
     def tried(
@@ -77,74 +50,59 @@ class Echo:
         exchange: Exchange,
         counter: BatchCounter,
     ) -> "Echo":
-        """Try the server on messages that it has answered. Many ignore the fields that they lack.
-
-        A failure that may pass, such as a time-out, is an error and decides nothing.
-        """
+        """Try the server on messages that it has answered. Many ignore fields that they lack."""
         echo = cls(chat)
         if echo._base == chat.client.url.path:
             raise CannotScore("it has no page for plain completions")
-        try:
+        with echo._on_trial("to tokenize or echo a prompt"):
             prompt = echo._prompt(messages, exchange)
             if len(prompt) != reply.prompt_tokens:
                 raise CannotScore("its /tokenize does not write a prompt as its chat does")
-            ending = prompt[-_ENDING_TOKENS:]
-            if _OPEN_THOUGHTS.search(echo._text(ending, exchange)):
-                chat.has_thought = True
-                raise CannotScore("its template begins the model's thoughts")
+            ending, ids = prompt[-_ENDING_TOKENS:], echo._ids(TRIAL.text, exchange)
             counter.count(1)
-            echo._echoed(ending, len(ending) - 1, exchange)
-        except Refusal as refusal:
-            if refusal.status not in _LACKING:
-                raise
-            raise CannotScore(
-                f"it answered {refusal.status} when asked to tokenize or echo a prompt"
-            ) from None
-        except _Unexpected as unexpected:
-            raise CannotScore(unexpected.reason) from None
+            names = echo._echoed(ending + ids, len(ending + ids) - 1, exchange).names
+            try:
+                before = echo._text(ending, exchange)
+            except Refusal as refusal:
+                if refusal.status not in LACKING:
+                    raise
+                echo._decodes, before = False, "".join(names[: -len(ids)])
+                echo._spelt(TRIAL, names[-len(ids) :])
+            echo._refuse_open_thoughts(before)
         return echo
 
-    def tokens_of(self, answer: str, item: ModelInput, exchange: Exchange) -> AnswerTokens:
-        """Tokenize an answer as it would follow an input's prompt, and place its tokens."""
-        ending = self._prompt(self._chat.messages(item, exchange), exchange)[-_ENDING_TOKENS:]
-        before, answer = self._text(ending, exchange), encodable(answer)
-        own = Exchange(exchange.abandoned, exchange.billed)
-        turn = Turn("assistant", answer, ()).wholly_filled()
-        sent = self._chat.escaped([turn], own)[0]["content"]
+    def tokens_of(
+        self, answer: Answer, messages: Messages, exchange: Exchange, counter: BatchCounter
+    ) -> AnswerTokens:
+        ending = self._prompt(messages, exchange)[-_ENDING_TOKENS:]
+        if self._decodes:
+            before = self._text(ending, exchange)
+        else:
+            counter.count(1)
+            before = "".join(self._echoed(ending, len(ending) - 1, exchange).names)
+        sent, remarks = self._escaped(answer.text, exchange)
         # Alone, a text may be given a leading space that the model would not write here.
         prompt, joint = (self._ids(before + it, exchange) for it in ("", sent))
         ids = joint[len(prompt) :] if joint[: len(prompt)] == prompt else self._ids(sent, exchange)
 
         def decoded(count: int) -> str:
-            text = _visible(self._text(ending + ids[:count], exchange))
-            return text.removeprefix(_visible(before))
+            return visible(self._text(ending + ids[:count], exchange)).removeprefix(visible(before))
 
-        if (back := decoded(len(ids))) != _visible(answer):
-            at = _shared(back, _visible(answer))
+        if self._decodes and (back := decoded(len(ids))) != (own := visible(answer.text)):
+            at = shared(back, own)
             raise InputError(
                 f"The tokenizer of {self._client.name} changes the answer at "
-                f"{brief(_visible(answer)[at : at + 20])}, so its tokens cannot be placed. Give "
-                f"the answer as the model would write it. {_INSTEAD}"
+                f"{brief(own[at : at + 20])}, so its tokens cannot be placed. Give the answer as "
+                f"the model would write it. {INSTEAD}"
             )
+        counter.count(1)
         names = self._echoed(ending + ids, len(ids), exchange).names
-        return AnswerTokens(ids, _placed(answer, names, decoded), names, own.remarks)
+        spans = placed(answer.text, names, decoded) if self._decodes else self._spelt(answer, names)
+        return AnswerTokens(sent, ids, spans, names, remarks)
 
-    def scores(
-        self, item: ModelInput, answer: AnswerTokens, exchange: Exchange
-    ) -> tuple[Floats, str | None]:
-        """Return the log-probability of each of the answer's tokens, and the model that says so."""
-        prompt = self._prompt(self._chat.messages(item, exchange), exchange)
-        exchange.remarks += [it for it in answer.remarks if it not in exchange.remarks]
-        echoed = self._echoed(prompt + answer.ids, len(answer.ids), exchange)
-        if echoed.names != answer.names:
-            raise self._unexpected("it echoed other tokens than the answer's")
-        if (echoed.scores <= _NO_PROBABILITY).any():
-            name = answer.names[int(echoed.scores.argmin())]
-            raise ModelError(
-                f"{self._client.name} gives the answer's token {brief(name)} no probability at "
-                f"all, so the answer has no finite score. {_INSTEAD}"
-            )
-        return echoed.scores, echoed.model
+    def _scored(self, messages: Messages, answer: AnswerTokens, exchange: Exchange) -> Scored:
+        ids = self._prompt(messages, exchange) + answer.ids
+        return self._echoed(ids, len(answer.ids), exchange)
 
     def _prompt(self, messages: Messages, exchange: Exchange) -> list[int]:
         request = self._chat.fields.request(self._chat.model, messages, 0)
@@ -173,16 +131,14 @@ class Echo:
         why = "its /detokenize gave no text"
         return self._post(f"{self._root}/detokenize", request, read, why, exchange)
 
-    def _echoed(self, ids: list[int], last: int, exchange: Exchange) -> _Echoed:
+    def _echoed(self, ids: list[int], last: int, exchange: Exchange) -> Scored:
         """Score the ``last`` of some tokens. One more is written, since not all servers take 0."""
 
-        def read(reply: Any) -> _Echoed:
-            usage, listed = reply["usage"], reply["choices"][0]["logprobs"]
-            count, written = usage["prompt_tokens"], usage["completion_tokens"]
-            self._chat.spending.add(count + written)
-            exchange.billed.append(count + written)
+        def read(reply: Any) -> Scored:
+            count, written = self._bill(reply["usage"], exchange)
             if count != len(ids):
                 raise self._unexpected(f"it read {count:,} tokens of a prompt of {len(ids):,}")
+            listed = reply["choices"][0]["logprobs"]
             names, scores = listed["tokens"], listed["token_logprobs"]
             if not len(names) == len(scores) == count + written:
                 raise ValueError
@@ -191,7 +147,7 @@ class Echo:
             if not ((found[-last:] <= 1e-4).all() and found.any()):
                 raise ValueError
             model = str(reply["model"]) if reply.get("model") else None
-            return _Echoed(list(map(str, names[count - last : count])), found[-last:], model)
+            return Scored(list(map(str, names[count - last : count])), found[-last:], model)
 
         # SGLang scores no prompt if `logprobs` is 0.
         request = self._request(prompt=ids, echo=True, logprobs=1, max_tokens=1, temperature=0)
@@ -203,52 +159,3 @@ class Echo:
     def _request(self, **fields: Any) -> dict[str, Any]:
         """The user's own fields go too, since they may hold a key or choose an adapter."""
         return {"model": self._chat.model, **self._chat.fields.own, **fields}
-
-    def _post(
-        self, path: str, request: Any, read: Callable[[Any], _Read], why: str, exchange: Exchange
-    ) -> _Read:
-        body = self._client.post_to(path, request, exchange.abandoned)
-        try:
-            return read(json.loads(body))
-        except (ValueError, TypeError, LookupError, RecursionError):
-            raise self._unexpected(why) from None
-
-    def _unexpected(self, reason: str) -> _Unexpected:
-        error = _Unexpected(f"{self._client.name} did not score the answer: {reason}. {_INSTEAD}")
-        error.reason = reason
-        return error
-
-
-def _visible(text: str) -> str:
-    return "".join(_VISIBLE.findall(text))
-
-
-def _shared(one: str, other: str) -> int:
-    """Return the length of two texts' common beginning."""
-    differing = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
-    return next(differing, min(len(one), len(other)))
-
-
-def _placed(answer: str, names: list[str], decoded: Callable[[int], str]) -> list[Span]:
-    """Find each token's span, by counting visible characters.
-
-    A token's name is enough where it spells what comes next. For any other, such as part of a
-    character, ``decoded`` gives the visible text of so many tokens.
-    """
-    places = [found.start() for found in _VISIBLE.finditer(answer)]
-    text, done, spans = _visible(answer), 0, []
-    for at, name in enumerate(names):
-        own = _visible(name)
-        if name and _BROKEN not in name and text.startswith(own, done):
-            end = touched = done + len(own)
-        else:
-            so_far = decoded(at + 1)
-            end = max(done, _shared(so_far, text))
-            touched = min(end + (len(so_far) > end), len(text))
-        if touched > done:
-            spans.append(Span(places[done], places[touched - 1] + 1))
-        else:  # it is only space
-            start = places[done - 1] + 1 if done else 0
-            spans.append(Span(start, start + 1))
-        done = end
-    return spans

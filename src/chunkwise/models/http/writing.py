@@ -9,10 +9,18 @@ from chunkwise.errors import InputError, ModelError, listed
 from chunkwise.models.base import Billed, ModelInfo, Traits
 from chunkwise.models.generative import USUAL_ANSWER_TOKENS, Answer, AnswerScorer, Generation
 from chunkwise.models.http.chat_reply import Reply
-from chunkwise.models.http.chat_request import OBJECTIONS, TOKENS_TO_THINK, Messages, RequestFields
+from chunkwise.models.http.chat_request import (
+    LENGTHS,
+    OBJECTIONS,
+    TOKENS_TO_THINK,
+    Messages,
+    RequestFields,
+)
 from chunkwise.models.http.client import Client, Refusal
 from chunkwise.models.http.conversation import Conversation, Exchange
-from chunkwise.models.http.echo import AnswerTokens, CannotScore, Echo
+from chunkwise.models.http.echo import Echo
+from chunkwise.models.http.prefill import Prefill
+from chunkwise.models.http.scoring import AnswerTokens, CannotScore, ScoringRoute
 from chunkwise.models.http.sender import CONCURRENCY, OneByOne, Sender, Served
 from chunkwise.models.masker import BatchCounter, Masker
 from chunkwise.models.options import ModelOptions
@@ -22,7 +30,6 @@ from chunkwise.models.template import Template
 from chunkwise.text.document import Document, ModelInput
 
 _GLIMPSE = 16  # tokens of an answer, which show whether the model begins by thinking
-_LENGTHS = ("max_tokens", "max_completion_tokens")
 _DECLINED = (
     "the model or the server's filter declined to answer. The intervals allow for any answer"
 )
@@ -91,7 +98,7 @@ class Writer(Conversation):
 class WritingModel(UnseenWindow, Billed):
     """A generative model behind a URL."""
 
-    calls_to_prepare = 3  # a glimpse of its answer, a trial of its scoring, and placing the tokens
+    calls_to_prepare = 6  # a glimpse of its answer, three in trials, and two to place the tokens
 
     def __init__(self, client: Client, options: ModelOptions, request: Any) -> None:
         self.writer = writer = Writer(client, options, request)
@@ -101,7 +108,7 @@ class WritingModel(UnseenWindow, Billed):
                 raise InputError("`still_made=` is for regeneration; leave it or `measure=` out.")
             self._measure = "regeneration"
         self.answer_tokens = options.answer_tokens or USUAL_ANSWER_TOKENS
-        if stated := [name for name in _LENGTHS if name in writer.fields.own]:
+        if stated := [name for name in LENGTHS if name in writer.fields.own]:
             if options.answer_tokens:
                 raise InputError(f"Give `answer_tokens=` or {stated[0]} in `request=`, not both.")
             self.answer_tokens = writer.fields.answer_limit()
@@ -137,15 +144,17 @@ class WritingModel(UnseenWindow, Billed):
         return Generation(reply.text, reply.is_cut, exchange.tokens, self.writer.declined(reply))
 
     def scorer(self, answer: Answer, document: Document, counter: BatchCounter) -> AnswerScorer:
-        echo = self._echo(document, exchange := Exchange(), counter)
-        if isinstance(echo, str):
-            return _Regenerated(self, answer, document, echo, exchange)
+        route = self._route(document, exchange := Exchange(), counter)
+        if isinstance(route, str):
+            return _Regenerated(self, answer, document, route, exchange)
         counter.before_batch()
-        tokens = echo.tokens_of(answer.text, document.input(), exchange)
-        counter.count(1)
-        return _Likelihoods(self, answer, tokens, echo, exchange)
+        messages = self.writer.messages(document.input(), exchange)
+        tokens = route.tokens_of(answer, messages, exchange, counter)
+        return _Likelihoods(self, answer, tokens, route, exchange)
 
-    def _echo(self, document: Document, exchange: Exchange, counter: BatchCounter) -> Echo | str:
+    def _route(
+        self, document: Document, exchange: Exchange, counter: BatchCounter
+    ) -> ScoringRoute | str:
         """Return the way to score a given answer, or what a result says of why there is none."""
         writer, trial = self.writer, self._trial
         with trial.lock:
@@ -162,12 +171,9 @@ class WritingModel(UnseenWindow, Billed):
                 )
             if trial.found is None and not writer.has_thought:
                 counter.before_batch()
-                try:
-                    trial.found = Echo.tried(writer, *writer.first, exchange, counter)
-                except CannotScore as reason:
-                    trial.found = str(reason)
+                trial.found = _tried(writer, *writer.first, exchange, counter)
         found = _THINKS if writer.has_thought else trial.found
-        if isinstance(found, Echo):
+        if isinstance(found, ScoringRoute):
             return found
         why = f"{writer.client.name} cannot score a given answer: {found}."
         if self._measure is None:
@@ -176,12 +182,29 @@ class WritingModel(UnseenWindow, Billed):
         raise ModelError(f"{why} {remedy}; or leave `measure=` out.")
 
 
+def _tried(
+    writer: Writer, messages: Messages, reply: Reply, exchange: Exchange, counter: BatchCounter
+) -> ScoringRoute | str:
+    """Token ids go first, since no chat template can then change the answer."""
+    try:
+        return Echo.tried(writer, messages, reply, exchange, counter)
+    except CannotScore as no_echo:
+        try:
+            return (
+                _THINKS
+                if writer.has_thought
+                else Prefill.tried(writer, messages, exchange, counter)
+            )
+        except CannotScore as no_prefill:
+            return f"{no_echo}, and {no_prefill}"
+
+
 @dataclass
 class _Trial:
     """What a server was found able to do."""
 
     lock: Lock
-    found: Echo | str | None = None
+    found: ScoringRoute | str | None = None
 
 
 class _ServedScorer(Served, AnswerScorer, Billed):
@@ -247,17 +270,17 @@ class _Likelihoods(_ServedScorer):
         model: WritingModel,
         answer: Answer,
         tokens: AnswerTokens,
-        echo: Echo,
+        route: ScoringRoute,
         exchange: Exchange,
     ) -> None:
         super().__init__(model, answer, tokens.spans)
-        self._echo, self._tokens = echo, tokens
+        self._route, self._tokens = route, tokens
         self._connect(exchange)
 
     def billed_tokens(self, document: Document) -> int:
         return self.model.writer.estimated_tokens(document.input(), len(self._tokens.ids) + 1)
 
     def _scored(self, item: ModelInput, exchange: Exchange) -> Outputs:
-        scores, source = self._echo.scores(item, self._tokens, exchange)
+        _, scores, source = self._route.scores(item, self._tokens, exchange)
         meta = self.model.writer.metadata(exchange, source, AnswerMetadata())
         return self.outputs(scores[None], [meta])
