@@ -2,23 +2,36 @@
 
 Only the first run pays for the truth and the peers' calls: the scores of public models are kept
 in benchmarks/recorded, and those of the models that are trained here in .bench.
-Name some cases to run only those. The table and the plot cover every case run so far.
+The tables and the plot cover every case run so far.
 """
 
+import argparse
 import json
-import sys
 
 from common import WORK, machine
 from peers.cases import CASES
 from peers.methods import PEERS
-from peers.race import OUR_DEFAULTS, OURS, race
+from peers.race import race
+from peers.release import source_of
 from peers.report import plot, tables
 
-if unknown := set(sys.argv[1:]) - set(CASES):
-    raise SystemExit(f"There is no case {', '.join(unknown)}; choose from {', '.join(CASES)}.")
-for name in sys.argv[1:] or CASES:
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)}; by default all")
+parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS, help="race only these")
+parser.add_argument(
+    "--release",
+    type=source_of,
+    help="a checkout or a git revision, whose defaults are timed in turn with ours on DistilBERT",
+)
+asked = parser.parse_args()
+if unknown := set(asked.cases) - set(CASES):
+    parser.error(f"there is no case {', '.join(unknown)}; choose from {', '.join(CASES)}")
+
+WORK.mkdir(parents=True, exist_ok=True)
+for name in asked.cases or CASES:
     print(f"\n== {name}", flush=True)
-    result = race(CASES[name], [OURS, OUR_DEFAULTS, *(CASES[name].peers or PEERS)])
+    peers = [peer for peer in CASES[name].peers or PEERS if peer in asked.peers]
+    result = race(CASES[name], peers, asked.release)
     (WORK / f"{name}.json").write_text(json.dumps(result, indent=1))
 
 paths = [WORK / f"{name}.json" for name in CASES]

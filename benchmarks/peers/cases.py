@@ -61,11 +61,10 @@ CASES = {
         MODEL,
         ("train/neg/3971_1", "test/neg/10271_1", "train/pos/7534_10", "test/pos/974_10",
          "test/neg/5435_1"),
-        (192, 400, 720),
-        (72, 120, 200, 330),
+        (),  # no race, since its truth is too rough to rank methods near an error of 0.1
+        (),
         seeds=1,
         truth_calls=900,
-        peers=("shapiq OddSHAP", "shapiq LeverageSHAP", "shapiq RegressionMSR"),
     ),
     "tiny-25": Case(
         "23 to 27 sentences, two-layer BERT",

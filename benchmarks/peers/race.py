@@ -2,24 +2,28 @@
 
 import time
 import warnings
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from functools import cache, partial
 from itertools import pairwise
 
 import numpy as np
-from common import geometric_mean
+from common import MODEL, geometric_mean
 
 import chunkwise as cw
 from peers.cases import model_named, texts_of
 from peers.games import Game
 from peers.methods import PEERS, TooSlowError
 from peers.plain import PlainLoop
+from peers.release import explainer_of
 
 OURS, OUR_DEFAULTS = "chunkwise", "chunkwise, defaults"
+UNDRAFTED, RELEASE = "draft=False", "the other release"
 ENOUGH = 0.1
 _OVERTAKEN = 2  # a peer stops once it has taken so many times as long as the best before it
 # One seed is all that is needed of the first, and all that the second leaves time for.
 _ONE_SEED = ("shap Partition", "shapiq ShaplEIG")
+_TO_WARM_UP = "Fine. Dull. Good. Slow. Long. Odd. Fun. I left early, and I did not look back."
 
 
 @dataclass(frozen=True)
@@ -35,20 +39,19 @@ def games_of(case):
     return [Game(case, model, text) for text in texts_of(case).values()]
 
 
-def race(case, methods):
-    """Ours must come first: the plain loop is timed between its runs, to price a peer's call."""
+def race(case, peers, release=None):
+    """Ours come first: the plain loop is timed between their runs, to price a peer's call."""
     games = games_of(case)
     loops = {game: PlainLoop(game) for game in games}
     players = max(game.players for game in games)
-    curves, most_seconds = {}, np.inf
-    for method in methods:
-        if method in PEERS:
+    curves, most_seconds = _defaults(case, games, loops, release), np.inf
+    for method in [OURS, *peers] if case.budgets else []:
+        if method == OURS:
+            once, budgets, seeds = partial(of_ours, loops), case.our_budgets, case.seeds
+        else:
             once = partial(of_peer, PEERS[method], loops)
             budgets = [budget for budget in case.budgets if budget > players + 2]
             seeds = 1 if method in _ONE_SEED else case.seeds
-        else:
-            once, seeds = partial(of_ours, loops), case.seeds
-            budgets = case.our_budgets if method == OURS else [None]
         curves[method] = curve = list(_curve(method, once, games, budgets, seeds, most_seconds))
         if method in PEERS and (seconds := reached(curve, ENOUGH)):
             most_seconds = min(most_seconds, _OVERTAKEN * seconds)
@@ -61,6 +64,35 @@ def race(case, methods):
         "seconds_a_call": [loop.seconds_a_call for loop in loops.values()],
         "curves": curves,
     }
+
+
+def _defaults(case, games, loops, release):
+    """The rivals take turns on each document, so that a drift in the machine's speed cancels."""
+    rivals = {OUR_DEFAULTS: partial(of_ours, loops, budget=None)}
+    cw.explain(games[0].model, _TO_WARM_UP, budget=30, progress=False)
+    with ExitStack() as stack:
+        if case.model == MODEL:
+            rivals[UNDRAFTED] = partial(rivals[OUR_DEFAULTS], draft=False)
+            if release:
+                explain = stack.enter_context(explainer_of(release, case.model))
+                explain(_TO_WARM_UP, 0)
+                rivals[RELEASE] = partial(_of_release, explain)
+        runs = np.array(
+            [
+                [[once(game, seed=seed) for once in rivals.values()] for seed in range(case.seeds)]
+                for game in games
+            ]
+        )  # (games, seeds, rivals)
+    curves = {}
+    for at, name in enumerate(rivals):
+        each = list(map(pooled, runs[:, :, at]))
+        print(f"{name:28} {pooled(each)}", flush=True)
+        curves[name] = [_point(each)]
+    return curves
+
+
+def _point(each):
+    return asdict(pooled(each)) | {"documents": list(map(asdict, each))}
 
 
 def pooled(runs):
@@ -99,20 +131,27 @@ def _curve(method, once, games, budgets, seeds, most_seconds):
         if last and point.calls == last.calls:  # it has no use for more
             return
         print(f"{method:28} {(last := point)}", flush=True)
-        yield asdict(point) | {"documents": list(map(asdict, each))}
+        yield _point(each)
         if point.error <= ENOUGH or point.seconds > most_seconds:
             return
 
 
-def of_ours(loops, game, budget, seed):
+def of_ours(loops, game, budget, seed, **options):
     """A whole call of cw.explain on the real model, with its checks: nothing comes from disk."""
-    options = {"budget": budget, "tolerance": 0} if budget else {}
+    options |= {"budget": budget, "tolerance": 0} if budget else {}
     started = time.perf_counter()
     found = cw.explain(game.model, game.text, seed=seed, progress=False, **game.options, **options)
     seconds = time.perf_counter() - started
     loops[game].run_for(seconds / 8)
     covered = game.share_covered(found.values, found.stderr)
     return Run(seconds, found.calls, game.error_of(found.values), covered)
+
+
+def _of_release(explain, game, seed):
+    seconds, calls, values, stderr = explain(game.text, seed)
+    assert len(values) == game.players, "that release finds other sentences"
+    covered = game.share_covered(np.array(values), np.array(stderr))
+    return Run(seconds, calls, game.error_of(values), covered)
 
 
 def of_peer(method, loops, game, budget, seed):

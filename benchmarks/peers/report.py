@@ -2,11 +2,11 @@
 
 import matplotlib.pyplot as plt
 import numpy as np
-from common import markdown
+from common import markdown, ratio_of_sums
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from peers.methods import PEERS
-from peers.race import ENOUGH, OUR_DEFAULTS, OURS, Run, pooled, reached
+from peers.race import ENOUGH, OUR_DEFAULTS, OURS, RELEASE, UNDRAFTED, Run, pooled, reached
 
 _COLOURS = ["#0072b2", "#56b4e9", "#009e73", "#8fbc5a", "#d55e00", "#e69f00", "#cc79a7", "#7a4fb0"]
 _MARKERS = "sDv^PX<>"
@@ -14,10 +14,12 @@ _RESAMPLES = 2000
 
 
 def tables(results):
-    times = [["Seconds (calls) to an error of 0.1", *(result["title"] for result in results)]]
-    times += [[name, *(_cell(it["curves"].get(name)) for it in results)] for name in [OURS, *PEERS]]
-    times += [["Best peer's time over ours (95% interval)", *map(_lead, results)]]
+    raced = [result for result in results if OURS in result["curves"]]
+    times = [["Seconds (calls) to an error of 0.1", *(result["title"] for result in raced)]]
+    times += [[name, *(_cell(it["curves"].get(name)) for it in raced)] for name in [OURS, *PEERS]]
+    times += [["Best peer's time over ours (95% interval)", *map(_lead, raced)]]
     header = "Case|Players|Truth's error|Plain loop, ms a call|Seconds|Calls|Error|Intervals cover"
+    header += f"|{UNDRAFTED}, over ours|{RELEASE.capitalize()}, over ours"
     defaults = [header.split("|")]
     for result in results:
         [found] = result["curves"][OUR_DEFAULTS]
@@ -31,6 +33,7 @@ def tables(results):
                 f"{found['calls']:,.0f}",
                 f"{found['error']:.3f}",
                 f"{found['covered']:.1%}",
+                *(_beside(result["curves"].get(it), found) for it in (UNDRAFTED, RELEASE)),
             ]
         )
     return f"\n{markdown(times)}\n\nchunkwise at its defaults:\n\n{markdown(defaults)}\n"
@@ -45,9 +48,19 @@ def _cell(curve):
     return f"{bound}{_short(seconds)} ({reached(curve, ENOUGH, 'calls'):,.0f})"
 
 
+def _beside(curve, ours):
+    if not curve:
+        return ""
+    [theirs] = curve
+    seconds = (np.array([it["seconds"] for it in each["documents"]]) for each in (theirs, ours))
+    return f"{ratio_of_sums(*seconds)}; {theirs['calls']:.0f} calls, error {theirs['error']:.3f}"
+
+
 def _lead(result):
     """The interval comes from resampling the documents, with the best peer chosen anew."""
-    curves = {name: it for name, it in result["curves"].items() if it and name != OUR_DEFAULTS}
+    curves = {name: it for name, it in result["curves"].items() if it and name in (OURS, *PEERS)}
+    if len(curves) < 2:
+        return "no peer was run"
     # A peer that never got there counts only if none did, and then its curve is carried on.
     arrived = [name for name in curves if name != OURS and reached(curves[name], ENOUGH)]
     peers = arrived or [name for name in curves if name != OURS]
@@ -85,7 +98,7 @@ def plot(results, path):
     figure, axes = plt.subplots(rows, 2, figsize=(9, 2.7 * rows + 0.8), layout="constrained")
     for axis, result in zip(axes.flat, results, strict=False):
         curves = dict(result["curves"])
-        _line(axis, curves.pop(OURS), OURS, color="black", marker="o", linewidth=2.5, zorder=3)
+        _line(axis, curves.get(OURS, []), OURS, color="black", marker="o", linewidth=2.5, zorder=3)
         _line(axis, curves.pop(OUR_DEFAULTS), OUR_DEFAULTS, color="black", marker="*", ms=11, ls="")
         for name, colour, marker in zip(PEERS, _COLOURS, _MARKERS, strict=True):
             _line(axis, curves.get(name, []), name, color=colour, marker=marker, linewidth=1.2)
