@@ -137,4 +137,5 @@ def test_an_answer_is_explored_in_a_browser(visit, tmp_path):
         page.locator("#answer").fill("Rain fell all week.\n")
         page.keyboard.press("Control+Enter")
         expect(lit).to_have_text(PASSAGES[5:])
+        expect(page.locator("#status")).to_have_text("Done")
         assert page.locator("h1").inner_text() == "The answer, as it was given"
