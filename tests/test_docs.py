@@ -26,7 +26,7 @@ FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]+")
 def pages_with_examples():
     for page, text in PAGES.items():
         code = "".join(code for code, _ in EXAMPLE.findall(text))
-        needs_the_hub = re.search("distilbert/|MiniLM|t5", code)
+        needs_the_hub = re.search("distilbert/|MiniLM|t5|SmolLM", code)
         marks = [pytest.mark.torch, pytest.mark.network] if needs_the_hub else []
         if code:
             yield pytest.param(page, marks=marks)
