@@ -13,7 +13,7 @@ from answers.contexts import LONG, SHORT, contexts
 from answers.recordings import chats, sampled_game
 from common import error, geometric_mean, machine, markdown
 
-PAIRS = {SHORT: 181, LONG: 101}  # of coalitions, for the truth
+PAIRS = {SHORT: 101, LONG: 81}  # of coalitions that the truth has, at least
 TIMED_PASSES = {SHORT: 3, LONG: 2}  # of a peer
 ENOUGH = 0.1
 

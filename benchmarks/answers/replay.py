@@ -39,10 +39,11 @@ class Replayed(GenerativeModel):
 class _Scorer(AnswerScorer, Timed):
     def predict(self, inputs, counter):
         game = self.model.game
-        masks = np.array(
-            [[it in item["passages"] for it in game.asked.passages] for item in inputs]
-        )
-        assert masks.sum(axis=1).tolist() == [len(item["passages"]) for item in inputs]
+        masks = np.zeros((len(inputs), len(game.asked.passages)), bool)
+        for mask, item in zip(masks, inputs, strict=True):
+            at = -1
+            for passage in item["passages"]:  # two may be the same
+                mask[at := game.asked.passages.index(passage, at + 1)] = True
         counter.count(len(inputs))
         return self.outputs(game(masks))
 
