@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 SHAPIQ := .bench/shapiq
 BENCHMARKS := estimator calibration forward integrated_gradients against_peers against_captum workbench settle
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 NO_TORCH := --ignore tests/models/huggingface --ignore tests/auditing/training
 
 # Many tests start a process, and without cached bytecode each would compile all that it imports.

@@ -1,13 +1,17 @@
 import csv
+import gc
 import gzip
 import io
 import os
 import shutil
 import signal
 import sys
+from collections import Counter
+from functools import cache
 from importlib.util import find_spec
 
 import pytest
+import typer.main
 from support import DEMO_MODEL, ROOT, SHARED
 
 import chunkwise as cw
@@ -29,13 +33,36 @@ def pytest_configure():
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the garbage collector from visiting all that the libraries hold, again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)
+        gc.enable()
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     for item in items:
         marks = ["torch", "network"] if item.path.parent in OF_TORCH else []
         marks += [mark for name in item.fixturenames for mark in MARKS_OF_FIXTURES.get(name, ())]
         for mark in marks:
             item.add_marker(mark)
+    if hasattr(config, "workerinput"):
+        longest_files_first(items)
+
+
+def longest_files_first(items):
+    """Parallel workers take whole files in this order, and should all end on short ones."""
+    lengths = Counter()
+    for item in items:
+        is_long = item.get_closest_marker("slow") or "demo_model" in item.fixturenames
+        lengths[item.path] += 50 if is_long else 10 if item.get_closest_marker("browser") else 1
+    items.sort(key=lambda item: -lengths[item.path])
 
 
 def pytest_make_parametrize_id(val, argname):
@@ -48,9 +75,13 @@ def require(present, reason):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
+parser_for = cache(typer.main.get_command)  # which Typer would build again for every call
+
+
 @pytest.fixture
 def command(capsys, monkeypatch):
     """Runs the command line here, and gives its exit status, output and messages."""
+    monkeypatch.setattr(typer.main, "get_command", parser_for)
 
     def ran(*arguments, stdin=b""):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
@@ -82,7 +113,8 @@ def demo_model():
 def browser():
     from playwright.sync_api import sync_playwright
 
-    names = ("chromium", "chromium-browser", "google-chrome")
+    # The whole browser draws its own toolbars for each context, which takes three times as long.
+    names = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
     path = next(filter(None, map(shutil.which, names)), None)
     require(path, "Chromium is not on the PATH")
     offline = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]

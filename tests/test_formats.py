@@ -99,6 +99,7 @@ def test_an_answers_explanation_opens_whole():
     assert own.origin == "model"
     halves = e.for_span(0, 13).values + e.for_span(14, first.end).values
     assert halves == pytest.approx(first.values, abs=1e-5)
+    assert "Ottoline" in e.to_html()
 
 
 def test_a_half_done_run_of_answers_resumes(tmp_path):

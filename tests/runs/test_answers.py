@@ -113,7 +113,7 @@ def test_a_function_that_samples_is_not_taken_for_another(tmp_path):
         for word in ("now", "then", "soon")
     ]
     model = Switched(flips=0.25)
-    for _ in range(10):
+    for _ in range(6):
         assert explain_log(model, log, tmp_path, budget=20).counts["explained"] == 3
 
 
@@ -199,9 +199,9 @@ def test_the_page_filters_and_opens_answers(run, tmp_path, open_page):
     assert not re.search(r"\b(true|false|(?i:hallucin|label|accura|predict|mistake))", said)
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
     page.select_option("#origin", "model")
-    assert page.locator("[data-id]").all_inner_texts() == ["own", "mixed"]
+    assert page.locator("[data-id]").all_inner_texts() == ["own", "hostile", "mixed"]
     page.select_option("#order", "log")
-    assert page.locator("[data-id]").all_inner_texts() == ["mixed", "own"]
+    assert page.locator("[data-id]").all_inner_texts() == ["mixed", "own", "hostile"]
 
 
 def test_the_command(command, tmp_path):

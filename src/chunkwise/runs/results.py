@@ -247,11 +247,6 @@ def holds_answers(store: Store) -> bool:
     return "answers" in (store.fact("settings") or {})
 
 
-def leaning_of(e: AnswerExplanation) -> float | None:
-    """Nothing is known of an answer none of whose statements the model made again."""
-    return None if all(it.origin == "not made" for it in e.statements) else e.leaning
-
-
 def as_table(
     results: Iterable[Result], of_answers: bool
 ) -> tuple[dict[str, type], Iterator[list[Any]]]:
@@ -282,7 +277,7 @@ def _of_chunks(e: Explanation) -> Iterator[dict[str, Any]]:
 
 
 def _of_statements(e: AnswerExplanation) -> Iterator[dict[str, Any]]:
-    of_answer = {"leaning": leaning_of(e), "scale": e.scale, "converged": e.converged}
+    of_answer = {"leaning": e.leaning, "scale": e.scale, "converged": e.converged}
     for number, it in enumerate(e.statements, 1):
         own = of_answer | {"statement": number, "statement_text": it.text, "origin": it.origin}
         unsourced = "; ".join(span.of(e.answer) for span in it.unsourced) or None

@@ -74,10 +74,14 @@ def reasons(command, tmp_path, monkeypatch):
     return ran
 
 
-def assert_as_clean(lines, model, rows=ROWS):
-    clean = cw.explain_rows(model, rows, X, **RULE)
-    np.testing.assert_allclose(lines.probability, chance(model, rows))
-    np.testing.assert_allclose(lines.filter(regex="^value_"), clean.values, atol=1e-9)
+CLEAN = {}  # the values of the first so many rows, by each of the models above
+
+
+def assert_as_clean(lines, model, count=12):
+    if (key := (id(model), count)) not in CLEAN:
+        CLEAN[key] = cw.explain_rows(model, ROWS[:count], X, **RULE).values
+    np.testing.assert_allclose(lines.probability, chance(model, ROWS[:count]))
+    np.testing.assert_allclose(lines.filter(regex="^value_"), CLEAN[key], atol=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +97,7 @@ def assert_as_clean(lines, model, rows=ROWS):
     ids=["rows", "one row", "background", "commas", "commas for both", "three places"],
 )
 def test_a_mark_is_read_as_the_other_table_shows(rows, background, sep, reasons):
-    assert_as_clean(reasons(PIPELINE, rows, background, sep=sep), PIPELINE, ROWS[: len(rows)])
+    assert_as_clean(reasons(PIPELINE, rows, background, sep=sep), PIPELINE, len(rows))
 
 
 def test_a_mark_that_nothing_settles_is_asked_about(reasons, command):

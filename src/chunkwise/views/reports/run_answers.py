@@ -13,9 +13,10 @@ from chunkwise.models.outputs import LOG_PROBABILITY, STATEMENTS_MADE
 from chunkwise.notes import Note, has_code
 from chunkwise.options import for_reader
 from chunkwise.runs.jobs.store import STATUSES, Store
-from chunkwise.runs.results import Result, leaning_of
+from chunkwise.runs.results import Result
 from chunkwise.text.printable import one_line, printable
 from chunkwise.version import __version__
+from chunkwise.views.answer_wording import TAGS
 from chunkwise.views.blocks import (
     Bar,
     Bars,
@@ -46,17 +47,9 @@ from chunkwise.views.reports.run_overview import (
     without_markup,
 )
 
-_ORIGINS = {
-    "context": "from the context",
-    "model": "from the model itself",
-    "opposed": "against the context",
-    "unclear": "of unclear origin",
-    "not made": "not made again",
-}
 _LEANING = {
     LOG_PROBABILITY: "the share of its surprise that the context removes",
-    STATEMENTS_MADE: "the share of its statements that the model makes again with the context and "
-    "not without",
+    STATEMENTS_MADE: "the share of its statements that are made only with the context",
 }
 _UNLIKELY = "unlikely for this model"
 _UNSOURCED = "number or name with no source"
@@ -73,6 +66,7 @@ class _Summary(NamedTuple):
     size: int  # of its text on a page
     id: str
     quote: str
+    remarks: str
 
 
 class AnswersOverview:
@@ -125,16 +119,16 @@ class AnswersOverview:
         return ((at, Result.of(stored)) for at, stored in every if stored.status in self._statuses)
 
     def _summary(self, place: int, result: Result) -> _Summary:
-        leaning = None
+        leaning, remarks = None, ""
         if isinstance(e := result.explanation, AnswerExplanation):
-            self.origins.update(statement.origin for statement in e.statements)
+            self.origins += _origins_in(e)
             self.with_unsourced += sum(bool(it.unsourced) for it in e.statements)
             self.flags.update(_flags(e))
             self.scales.add(e.scale)
-            leaning = leaning_of(e)
+            leaning, remarks = e.leaning, "; ".join([_by_origin(_origins_in(e)), *_flags(e)])
         quote, size = one_line(result.answer or "", _QUOTED_IN_A_TERMINAL), len(_text_of(result))
         leaning = inf if leaning is None else leaning
-        return _Summary(leaning, e is None, place, size, one_line(result.id, 40), quote)
+        return _Summary(leaning, e is None, place, size, one_line(result.id, 40), quote, remarks)
 
 
 def report(run: AnswersOverview, view: View) -> Report:
@@ -157,7 +151,7 @@ def _in_terminal(run: AnswersOverview, top: int) -> Iterator[Block]:
         yield Paragraph(f"{counted(run.origins.total(), 'statement')}: {_by_origin(run.origins)}.")
         yield from _unsourced(run)
     if least := [each for each in run.listed[:top] if each.leaning < inf]:
-        rows = [Row(it.id, [Cell(f"{it.leaning:.0%}"), Cell(it.quote)]) for it in least]
+        rows = [Row(it.id, [Cell(f"{it.leaning:.0%}"), Cell(it.quote, it.remarks)]) for it in least]
         yield Paragraph(f"These lean least on their context. {_meaning_of_leaning(run)}")
         yield Table(["Id", "Leaning", "Answer"], rows, text_columns=3)
     yield Notes(list(_cautions(run)))
@@ -203,7 +197,7 @@ def _origins(run: AnswersOverview) -> Iterator[Block]:
     total = run.origins.total()
     bars = [
         Bar(words.capitalize(), count / total, f"{count:,}", f"{count / total:.0%}")
-        for origin, words in _ORIGINS.items()
+        for origin, words in TAGS.items()
         if (count := run.origins[origin])
     ]
     caption = (
@@ -231,7 +225,7 @@ def _meaning_of_leaning(run: AnswersOverview) -> str:
 
 
 def _listing(run: AnswersOverview) -> Listing:
-    origins = {origin: words for origin, words in _ORIGINS.items() if run.origins[origin]}
+    origins = {origin: words for origin, words in TAGS.items() if run.origins[origin]}
     orders = {"": "least leaning first", "log": "as in the log"}
     filters = [
         Filter("origin", "origin", "With a statement", "origins", {"": "of any origin"} | origins),
@@ -246,7 +240,7 @@ def _entry(result: Result) -> dict[str, Any]:
     if not isinstance(e := result.explanation, AnswerExplanation):
         reason = one_line(for_reader(result.reason or ""))
         return entry | {"flags": [result.status], "quote": reason}
-    origins, leaning = Counter(it.origin for it in e.statements), leaning_of(e)
+    origins, leaning = _origins_in(e), e.leaning
     return entry | {
         "flags": _flags(e),
         "quote": one_line(e.answer, LONGEST_QUOTE),
@@ -270,5 +264,9 @@ def _flags(e: AnswerExplanation) -> list[str]:
     return [flag for flag, applies in applying.items() if applies]
 
 
+def _origins_in(e: AnswerExplanation) -> Counter[str]:
+    return Counter(statement.origin for statement in e.statements)
+
+
 def _by_origin(origins: Counter[str]) -> str:
-    return ", ".join(f"{origins[it]:,} {words}" for it, words in _ORIGINS.items() if origins[it])
+    return ", ".join(f"{origins[it]:,} {words}" for it, words in TAGS.items() if origins[it])
