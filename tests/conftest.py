@@ -1,3 +1,4 @@
+import atexit
 import csv
 import gc
 import gzip
@@ -41,6 +42,7 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
+        atexit.register(gc.unfreeze)  # so that objects are finalised before their modules are
         gc.set_threshold(20_000)
         gc.enable()
 
