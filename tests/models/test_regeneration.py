@@ -102,6 +102,56 @@ def test_intervals_cover_the_mean_of_a_pipeline_that_samples():
     assert np.median(errors, axis=0)[2:].max() < 0.2
 
 
+def test_a_statement_made_by_chance_is_not_put_down_to_the_context():
+    origins = set()
+    for rng in map(np.random.default_rng, range(12)):
+
+        def tossing(inputs, rng=rng):
+            return [it + " Water is wet." * int(rng.random() < 0.5) for it in pipeline(inputs)]
+
+        e = explain(tossing, answer="Harlow shuts at 7. Water is wet.")
+        steady, tossed = e.statements
+        assert (steady.sources, steady.necessary.chunks, tossed.necessary) == ((0,), (0,), None)
+        origins.add((tossed.score - tossed.base, tossed.origin))
+    assert {origin for gain, origin in origins if gain == 1} == {"unclear"}
+
+
+def test_no_check_is_reported_that_chance_could_undo():
+    rng, asked = np.random.default_rng(0), []
+
+    def fickle(inputs):
+        """It is steady until its values have been found."""
+        asked.extend(inputs)
+        return (
+            pipeline(inputs)
+            if len(asked) <= 65
+            else rng.choice(pipeline([GIVEN, {"passages": []}]), len(inputs))
+        )
+
+    e = explain(
+        fickle,
+        GIVEN | {"passages": [*GIVEN["passages"], "So.", "Be it."]},
+        answer="Harlow shuts at 7.",
+    )
+    [it] = e.statements
+    assert (it.origin, it.necessary, it.enough) == ("context", None, None)
+    assert "too-noisy-to-check" in [note.code for note in e.notes]
+
+
+def test_noise_is_held_to_the_tolerance_in_each_statement_and_not_in_their_sum():
+    count = iter(range(10**6))
+
+    def rewording(inputs):
+        return [" ".join([*it["passages"], f"Call {next(count)}."]) for it in inputs]
+
+    passages = [" ".join(f"Gate {at}{own} is shut." for at in range(1, 9)) for own in "12"]
+    given = GIVEN | {"passages": passages}
+    e = explain(load(rewording, still_made=is_in), given, answer=" ".join(passages))
+    assert e.error < 0.1 < min(it.error for it in e.statements)
+    assert not e.converged
+    assert "irreducible-error" in [note.code for note in e.notes]
+
+
 def test_rewording_shows_that_a_pipeline_samples_even_from_a_cache(tmp_path):
     count = iter(range(10**6))
 

@@ -56,6 +56,7 @@ class Checks:
     enough: Enough | None = None
     # Each group is one chunk of ``enough``, and then those that kept the statement in its place.
     stand_ins: tuple[tuple[int, ...], ...] = ()
+    margin: float = 0.0  # see ``Statement``
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,8 @@ class Statement:
     necessary: Necessary | None = None
     enough: Enough | None = None
     stand_ins: tuple[tuple[int, ...], ...] = ()
+    # How far ``score - base`` may be off, if the model is noisy or either was only bounded.
+    margin: float = 0.0
 
     @property
     def values(self) -> Floats:
@@ -102,7 +105,7 @@ class Statement:
         unclear   the intervals are too wide to tell
         not made  asked again with the whole context, the model did not make it
         """
-        return origin_of(self.values, self.stderr, self.base, self.score, self.scale)
+        return origin_of(self.values, self.stderr, self.base, self.score, self.scale, self.margin)
 
     @property
     def from_model(self) -> bool:
@@ -130,19 +133,26 @@ def least_moves(base: float, scale: str) -> tuple[float, float]:
     return by_chunk, max(_SURPRISE_BY_THE_CONTEXT * surprise, moved)
 
 
-def origin_of(values: Floats, stderr: Floats, base: float, score: float, scale: str) -> str:
+def origin_of(
+    values: Floats, stderr: Floats, base: float, score: float, scale: str, margin: float = 0.0
+) -> str:
     """See ``Statement.origin``. Chunks may cancel out, so each counts as well as their sum."""
     by_chunk, by_context = least_moves(base, scale)
     low, high = values - Z_95 * stderr, values + Z_95 * stderr
     if scale == STATEMENTS_MADE and score < by_context:
         return "not made"
-    if score - base >= by_context or (low >= by_chunk).any():
-        return "context"
-    if (high >= by_chunk).any():
-        return "unclear"
-    if score - base <= -by_context or (high <= -by_chunk).any():
-        return "opposed"
-    return "unclear" if (low <= -by_chunk).any() else "model"
+    # The gain rests on two calls. Where those are in doubt, the values may still bear it out.
+    gain = score - base
+    for origin, change, least, most in (
+        ("context", gain, low, high),
+        ("opposed", -gain, -high, -low),
+    ):
+        sure = min(change, max(change - margin, least.clip(0).sum()))
+        if sure >= by_context or (least >= by_chunk).any():
+            return origin
+        if change >= by_context or (most >= by_chunk).any():
+            return "unclear"
+    return "model"
 
 
 def sources_of(values: Floats, stderr: Floats) -> tuple[int, ...]:
@@ -211,11 +221,12 @@ class AnswerExplanation(Explanation):
                 "This answer was scored by regeneration, which knows only whole statements; give "
                 "the span of one or more."
             )
-        stderr = np.zeros(len(self.chunks))
+        stderr, margin = np.zeros(len(self.chunks)), 0.0
         for statement in self.statements:
             own = (starts >= statement.start) & (starts < statement.end)
             if (own == inside).all():
                 return statement
+            margin += statement.margin if (own & inside).any() else 0.0
             # The error of a sum is at most the sum of the errors, however they are related.
             directly = pieces.stderr[:, own & inside].sum(axis=1)
             stderr += np.minimum(
@@ -224,7 +235,9 @@ class AnswerExplanation(Explanation):
         values = pieces.values[:, inside].sum(axis=1)
         chunks = self.chunks if inside.all() else _restated(self.chunks, values, stderr)
         base, score = float(pieces.base[inside].sum()), float(pieces.score[inside].sum())
-        return Statement(*span, span.of(self.answer), base, score, chunks, self.scale)
+        return Statement(
+            *span, span.of(self.answer), base, score, chunks, self.scale, margin=margin
+        )
 
     def versus(self, label: str | int) -> NoReturn:
         raise InputError("An answer has no rival label; explain the other answer with `answer=`.")

@@ -89,6 +89,23 @@ def test_a_number_or_name_from_nowhere_is_marked_in_a_statement_that_has_sources
     assert [span.of(answer) for span in found.unsourced] == ["11:40", "Ottoline"]
 
 
+def test_a_lists_numbers_citations_and_other_capitals_are_not_marked():
+    answer = (
+        "1. Note: Now Harlow closes at seven [2].\n2. Membership takes Denton's forms, I'm told."
+    )
+    e = cw.explain_answer(Copier(), context(), answer=answer, **BY_ITEM)
+    assert [(it.origin, it.unsourced) for it in e.statements] == [("context", ())] * 2
+
+
+def test_text_that_the_users_chunks_leave_out_is_said_to_be():
+    def notes(spans):
+        e = cw.explain_answer(Copier(), PASSAGES[0], answer=ANSWER, by=spans, budget=5)
+        return [note for note in e.notes if note.code == "not-in-chunks"]
+
+    assert "leave out 4 words" in notes([(24, 52)])[0]
+    assert not notes([(0, 22), (24, 52)])
+
+
 @pytest.mark.parametrize(
     ("base", "values", "stderr", "origin"),
     [
@@ -160,6 +177,24 @@ def test_passages_are_made_where_the_context_has_none_of_a_useful_size(join):
     assert max(e.chunks[source].children, key=lambda it: it.value).text == sentences[100]
 
 
+def test_a_budget_decides_how_many_passages_are_opened():
+    given = context([" ".join([*filler(150), PASSAGES[0]])])
+    for budget, opened in (50, 0), (150, 1):
+        e = cw.explain_answer(Copier(), given, hold=["question"], budget=budget)
+        assert sum(bool(it.children) for it in e.chunks) == opened
+        assert ("too small to open" in " ".join(e.notes)) == (not opened)
+        assert e.statements[0].sources == (len(e.chunks) - 1,)
+
+
+def test_messages_of_one_sentence_are_not_called_passages():
+    chat = [{"role": "user", "content": it} for it in filler(101)]
+    explainer = cw.AnswerExplainer(Copier(), refine=1, refine_by="word")
+    assert (
+        explainer.prepare(chat, ANSWER).cost().calls
+        > explainer.prepare(chat[:100], ANSWER).cost().calls
+    )
+
+
 def test_opened_passages_add_up_over_statements_and_to_their_parents():
     e = cw.explain_answer(Copier(), context([*PASSAGES, *filler(3)]), refine=3, **BY_ITEM)
     values = np.array([[it.value for it in each.chunks[0].children] for each in (e, *e.statements)])
@@ -217,6 +252,13 @@ def test_a_listener_gets_answers_and_can_stop():
     assert len(e.statements) == 3
     assert not e.converged
     assert e.notes[0].code == "unfinished"
+
+
+def test_it_can_be_asked_again_after_a_stop_before_the_answer():
+    prepared = cw.AnswerExplainer(Copier(), **BY_ITEM).prepare(context())
+    with pytest.raises(cw.Stopped):
+        prepared.explain(lambda progress: progress.stop())
+    assert prepared.explain().answer == ANSWER
 
 
 def test_an_answer_that_is_cut_off_warns():

@@ -110,11 +110,24 @@ def test_an_answer_that_is_cut_off_leaves_its_statements_in_doubt(serve):
 def test_no_check_rests_on_an_answer_that_was_cut_off(serve):
     def rambling(text):
         [tokens] = retelling(text)
-        return {(*tokens, *[" Hm."] * (0 if "Harlow" in text else 30)): 1.0}
+        return {(*tokens, *[" Hm."] * (30 if ": It rained.\n\nFees" in text else 0)): 1.0}
 
     first, second, _ = explain(load(serve(OpenAi, answers=rambling), answer_tokens=20)).statements
     assert (first.origin, first.necessary) == ("context", None)
     assert second.necessary.chunks == (2,)
+
+
+@pytest.mark.parametrize("passages", [1, 3])
+def test_a_blocked_answer_to_no_context_does_not_make_the_context_a_source(serve, passages):
+    server = serve(Azure, answers=retelling, blocks=lambda text: "Context: \n" in text)
+    e = explain(load(server), GIVEN | {"passages": GIVEN["passages"][:passages]})
+    first, *_, own = e.statements
+    assert (own.text, own.score - own.base, own.margin) == ("Paris is in France.", 1, 1)
+    assert (own.origin, own.sources, own.enough) == ("unclear", (), None)
+    assert e.for_span(0, len(e.answer)).margin == len(e.statements)
+    assert first.origin == ("context" if passages > 1 else "unclear")
+    assert not e.converged
+    assert cw.Explanation.from_json(e.to_json()).statements == e.statements
 
 
 def test_a_filter_that_blocks_a_checks_answer_loses_only_that(serve):

@@ -13,12 +13,13 @@ import numpy as np
 
 from chunkwise.arrays import Floats, Masks
 from chunkwise.attribution.game import plain_sum
-from chunkwise.explainers.answers.statements import StatementAttributions, statement_of
+from chunkwise.explainers.answers.recording import margins_of, statement_of
+from chunkwise.explainers.answers.statements import StatementAttributions
 from chunkwise.explainers.text.counterfactuals import MOST_SETS_KEPT, find_flip, find_sufficient
 from chunkwise.explainers.text.layout import Layout
 from chunkwise.explainers.text.predictor import Prediction
 from chunkwise.explanation.answer import KEPT, MOVED, Checks, Enough, Necessary, Statement
-from chunkwise.explanation.parts import MOST_CHUNKS_CUT
+from chunkwise.explanation.parts import MOST_CHUNKS_CUT, Z_95
 from chunkwise.explanation.plan import StepCalls
 from chunkwise.explanation.result import PartialResult
 from chunkwise.models.generative import AnswerScorer, Generation
@@ -51,16 +52,30 @@ class StatementChecks:
         outcomes, scale = result.summarised()[0], result.query.scale
         found = cast(StatementAttributions, result.attributions[0])
         model, checks = _Model(self.layout, self.scorer, result, self.rewritten), {}
-        every = [statement_of(outcomes[1 + at], scale) for at in range(len(found.fits))]
+        noise = np.array([result.noise.size(at) if result.noise else 0.0 for at in outcomes])
+        margins, notes = margins_of(self.layout, noise).tolist(), []
+        every = [
+            statement_of(outcomes[at], scale, margins[at]) for at in range(1, 1 + len(found.fits))
+        ]
         for at in sorted(range(len(every)), key=lambda at: every[at].base - every[at].score):
-            if every[at].origin == "context":
-                surrogate = found.fits[at].surrogate or partial(plain_sum, found.values)
-                search = _Search(every[at], 1 + at, model, surrogate, found.exact)
-                checks[at] = search.checks()
-        notes = (*result.notes, _RAN_OUT) if model.has_run_out else result.notes
-        return replace(result, checks=checks, notes=notes)
+            checks[at] = Checks(margin=every[at].margin)
+            if every[at].origin != "context":
+                continue
+            # A check is one call, whose error is that between two calls over √2.
+            if Z_95 * noise[1 + at] / np.sqrt(2) > MOVED[scale]:
+                notes = [_TOO_NOISY]
+                continue
+            surrogate = found.fits[at].surrogate or partial(plain_sum, found.values)
+            checks[at] = _Search(every[at], 1 + at, model, surrogate, found.exact).checks()
+        notes += [_RAN_OUT] if model.has_run_out else []
+        return replace(result, checks=checks, notes=(*result.notes, *notes))
 
 
+_TOO_NOISY = Note(
+    "too-noisy-to-check",
+    "Some statements' sources were not checked, since the model's noise could undo what one call "
+    "shows.",
+)
 _RAN_OUT = Note(
     "not-checked",
     "The budget ran out before every statement's sources had been checked. To check them all, "
@@ -116,7 +131,8 @@ class _Search:
 
     def checks(self) -> Checks:
         necessary, enough = self._necessary(), self._enough()
-        return Checks(necessary, enough, self._stand_ins(enough.chunks) if enough else ())
+        stand_ins = self._stand_ins(enough.chunks) if enough else ()
+        return Checks(necessary, enough, stand_ins, self.statement.margin)
 
     def _necessary(self) -> Necessary | None:
         bar = self.statement.score - MOVED[self.statement.scale]
@@ -135,7 +151,10 @@ class _Search:
             return Enough((), self.statement.base)
         margin, ask = partial(self._margin, bar), partial(self._holds, bar, self._with_only)
         found = find_sufficient(self.statement.values, margin, ask, _STILL_LIKELY, self.is_exact)
-        return Enough(found.chunks, cast(float, self._with_only(found.chunks))) if found else None
+        if found is None:
+            return None
+        score = self._with_only(found.chunks)  # which for all the chunks may be only bounded
+        return Enough(found.chunks, self.statement.score if score is None else score)
 
     def _stand_ins(self, enough: tuple[int, ...]) -> tuple[tuple[int, ...], ...]:
         """Put another source in the place of one of those that are enough.

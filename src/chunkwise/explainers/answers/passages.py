@@ -6,11 +6,12 @@ from math import ceil, sqrt
 
 import numpy as np
 
-from chunkwise.explainers.answers.statements import statement_of
+from chunkwise.attribution.owen import FEWEST_ORDERS
+from chunkwise.explainers.answers.recording import statement_of
 from chunkwise.explainers.text.instance import TextSubdivision
 from chunkwise.explainers.text.layout import Layout, TextRequest
 from chunkwise.explanation.parts import Outcome
-from chunkwise.explanation.settings import OWN_SPANS
+from chunkwise.explanation.settings import OWN_SPANS, Settings
 from chunkwise.notes import Note
 from chunkwise.text.document import Document
 from chunkwise.text.spans import Span, owners, trimmed
@@ -23,7 +24,7 @@ _MOST_OPENED = 6
 _SENTENCES_OVER_SIZE_SQUARED = 6
 
 
-def by_passages(layout: Layout, request: TextRequest) -> tuple[TextRequest, Note] | None:
+def by_passages(layout: Layout, request: TextRequest) -> TextRequest | None:
     """Return the request for passages in place of sentences, if there are too many of those."""
     settings, sentences, document = request.settings, layout.chunks, layout.document
     if settings.by != "sentence" or len(sentences) <= _MOST_SENTENCES:
@@ -32,19 +33,35 @@ def by_passages(layout: Layout, request: TextRequest) -> tuple[TextRequest, Note
     units = [part for unit in _natural_units(layout) for part in _divided(unit, size)]
     if len(units) > _MOST_PASSAGES:
         units = _joined(units, size, layout)
-    spans = [Span(unit[0].start, unit[-1].end) for unit in units]
+    if len(units) == len(sentences):  # each is a message or a field, which are never joined
+        return None
+    spans, opened = [Span(unit[0].start, unit[-1].end) for unit in units], _MOST_OPENED
+    if settings.budget:  # of which the passages' own values get half at least
+        least = FEWEST_ORDERS * (max(map(len, units)) + 1)
+        opened = min(
+            opened, max(settings.budget - max(settings.budget // 2, 2 * len(units)), 0) // least
+        )
+    opened = max(settings.refine, opened)
     settings = replace(
         settings,
         by="item" if {*spans} <= _items(document) else OWN_SPANS,
-        refine=max(settings.refine, _MOST_OPENED),
-        refine_by="sentence",
+        refine=opened,
+        refine_by="sentence" if opened else None,
     )
-    note = Note(
+    return replace(request, settings=settings, spans=spans, joins_items=True)
+
+
+def on_passages(sentences: int, passages: int, settings: Settings, asked: Settings) -> Note:
+    then = f"Up to {settings.refine:,} of the strongest sources were opened into their sentences"
+    if not settings.refine:
+        then = "The budget was too small to open any into its sentences"
+    elif asked.refine_by:
+        then += ", in place of `refine_by=`"
+    return Note(
         "by-passages",
-        f"The context has {len(sentences):,} sentences, so it was explained by {len(spans):,} "
-        "passages, and the strongest of those were opened into their sentences.",
+        f"The context has {sentences:,} sentences, so it was explained by {passages:,} passages. "
+        f"{then}.",
     )
-    return replace(request, settings=settings, spans=spans, joins_items=True), note
 
 
 def _items(document: Document) -> set[Span]:

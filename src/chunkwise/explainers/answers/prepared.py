@@ -6,12 +6,13 @@ from functools import partial
 from typing import NamedTuple, cast
 
 from chunkwise.arrays import Floats
-from chunkwise.errors import InputError, ModelError
+from chunkwise.errors import InputError, ModelError, counted
 from chunkwise.explainers.answers.checks import Rewritten, StatementChecks
-from chunkwise.explainers.answers.passages import SourceSubdivision, by_passages
-from chunkwise.explainers.answers.statements import ByStatement, as_answer
+from chunkwise.explainers.answers.passages import SourceSubdivision, by_passages, on_passages
+from chunkwise.explainers.answers.recording import as_answer
+from chunkwise.explainers.answers.statements import ByStatement
 from chunkwise.explainers.text.instance import laid_out
-from chunkwise.explainers.text.layout import TextRequest
+from chunkwise.explainers.text.layout import Layout, TextRequest
 from chunkwise.explainers.text.prepared import Cost, Spent
 from chunkwise.explanation.answer import AnswerExplanation
 from chunkwise.explanation.cache import CacheEntries
@@ -29,8 +30,8 @@ from chunkwise.models.generative import (
 )
 from chunkwise.notes import Note
 from chunkwise.text.languages import language_code
-from chunkwise.text.outline import Outline
-from chunkwise.text.spans import Span, is_blank, trimmed
+from chunkwise.text.outline import COUNTED_WORD, Outline
+from chunkwise.text.spans import Span, is_blank, outside, trimmed
 
 MOST_STATEMENTS = 200
 _MOST_CHARACTERS = 40_000  # of an answer, which is well past its limit in tokens
@@ -63,10 +64,12 @@ class PreparedAnswer:
         self._is_fresh = True
         self._rewritten: Rewritten = {}
         self._layout = laid_out(model, request, CallCounter())[0]
-        self._request, self._notes = request, list[Note]()
+        self._request, self._notes = request, _on_gaps(self._layout) if request.spans else []
         if found := by_passages(self._layout, request):
-            self._request, self._notes = found[0], [found[1]]
-            self._layout = laid_out(model, self._request, CallCounter())[0]
+            sentences, self._request = len(self._layout.chunks), found
+            self._layout = laid_out(model, found, CallCounter())[0]
+            passages = len(self._layout.chunks)
+            self._notes.append(on_passages(sentences, passages, found.settings, request.settings))
         self.chunks: list[Span] = self._layout.chunks
 
     def cost(self, opened: Collection[int] = ()) -> Cost:
@@ -94,6 +97,7 @@ class PreparedAnswer:
         """Return the answer's text, even an empty one, having the model write it if need be."""
         if self._written is None:
             model, counter = self._model, self._counters[0]
+            counter.is_stopped = False  # by the listener of an earlier try
             if progress:
                 progress(Progress(0, 1, counter.stop, lambda: None))
             with model.borrowed():
@@ -159,11 +163,11 @@ class PreparedAnswer:
         before = self._model.calls_to_prepare + (not self._was_given)
         instance = replace(instance, predictor=_NoDecision(before))
         if scorer:
-            finish = partial(as_answer, scorer, self._was_given)
+            finish = partial(as_answer, scorer, layout, self._was_given)
             instance = replace(instance, own_method=ByStatement.of(scorer), finish=finish)
         statements = len(self._answer.statements) if self._answer else 0
         subdivision = SourceSubdivision(
-            instance, layout, statements=statements, only_sources=bool(self._notes)
+            instance, layout, statements=statements, only_sources=request.joins_items
         )
         refinement = Refinement(instance, subdivision, instance.settings.refine)
         checks = StatementChecks(
@@ -190,6 +194,23 @@ class PreparedAnswer:
         # Markup between sentences has a probability too, so it goes with the one that follows.
         ends = [span.end for span in found[:-1]]
         return Answer(text, tuple(trimmed(text, zip([0, *ends], [*ends, len(text)], strict=True))))
+
+
+def _on_gaps(layout: Layout) -> list[Note]:
+    """The user's own chunks may leave out text, which the model then always reads."""
+    text, parts = layout.document.text, layout.document.parts
+    known = sorted([*layout.chunks, *(block.span for block in layout.held)])
+    gaps = outside(text, [parts[at] for at in layout.holding.free], known)
+    found = (word for gap in gaps for word in COUNTED_WORD.findall(gap.of(text)))
+    if not (count := sum(any(map(str.isalnum, word)) for word in found)):
+        return []
+    return [
+        Note(
+            "not-in-chunks",
+            f"The chunks leave out {counted(count, 'word')} of the context, which the model always "
+            "reads. A statement that rests on those is marked as coming from the model itself.",
+        )
+    ]
 
 
 def _was_cut(tokens: int) -> Note:
