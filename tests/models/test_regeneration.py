@@ -122,17 +122,10 @@ def test_no_check_is_reported_that_chance_could_undo():
     def fickle(inputs):
         """It is steady until its values have been found."""
         asked.extend(inputs)
-        return (
-            pipeline(inputs)
-            if len(asked) <= 65
-            else rng.choice(pipeline([GIVEN, {"passages": []}]), len(inputs))
-        )
+        makes = ["A" in it["passages"] if len(asked) <= 65 else rng.random() < 0.5 for it in inputs]
+        return ["It is so." if it else "No." for it in makes]
 
-    e = explain(
-        fickle,
-        GIVEN | {"passages": [*GIVEN["passages"], "So.", "Be it."]},
-        answer="Harlow shuts at 7.",
-    )
+    e = explain(fickle, GIVEN | {"passages": list("ABCDEF")}, answer="It is so.")
     [it] = e.statements
     assert (it.origin, it.necessary, it.enough) == ("context", None, None)
     assert "too-noisy-to-check" in [note.code for note in e.notes]

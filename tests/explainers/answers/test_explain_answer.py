@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from answering import ANSWER, PASSAGES, Copier, brute_force, context, word_scores
+from answering import ANSWER, PASSAGES, Copier, brute_force, context, word_scores, words_of
 
 import chunkwise as cw
 
@@ -69,6 +69,17 @@ def test_checks_find_sources_that_stand_in_for_each_other(e):
     assert forms.enough.chunks == (2,)
     assert forms.stand_ins == ((2, 4),)
     assert e.pairs(1)[0].chunks == (2, 4)
+
+
+def test_a_new_answer_that_runs_past_the_window_loses_only_that():
+    class Cramped(Copier):
+        def generate(self, item, counter, most_tokens):
+            raise cw.InputError("Shorten the input.")
+
+    found = (
+        cw.explain_answer(Cramped(), context(), answer=ANSWER, **BY_ITEM).statements[0].necessary
+    )
+    assert (found.chunks, found.changed, found.answer) == ((0,), True, None)
 
 
 def test_a_statement_that_the_context_does_not_move_is_the_models_own(e):
@@ -149,6 +160,28 @@ def test_estimates_add_up_and_each_statement_with_sources_is_within_the_toleranc
     assert (abs(first.values - words[:, 0]) <= 3 * first.stderr).all()
     assert e.statements[1].stand_ins in [((2, 4),), ((4, 2),)]
     assert e.statements[2].from_model
+
+
+def test_the_whole_answers_intervals_cover_when_its_statements_err_together(monkeypatch):
+    passages, is_covered = list("abcdefgh"), []
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        shared = cache(lambda kept, rng=rng: rng.normal(scale=0.3))
+
+        def scores(item, words, shared=shared):
+            kept = tuple(filter(None, item["passages"]))
+            return [shared(kept) - 2 - 9 * (it not in kept) for it in words_of(words)]
+
+        monkeypatch.setattr("answering.word_scores", scores)
+        e = cw.explain_answer(
+            Copier(), context(passages), answer="A! B! C! D! E!", seed=seed, **BY_ITEM
+        )
+        true = brute_force(
+            lambda kept, e=e: sum(scores(context(passages[at] for at in kept), e.answer)), 8
+        )
+        assert (len(e.statements), e.exact) == (5, False)
+        is_covered.append(abs(e.values - true) <= 1.96 * e.stderr)
+    assert np.mean(is_covered) >= 0.9
 
 
 def test_hundreds_of_sentences_go_by_passages_and_only_sources_are_opened():

@@ -13,6 +13,7 @@ import numpy as np
 
 from chunkwise.arrays import Floats, Masks
 from chunkwise.attribution.game import plain_sum
+from chunkwise.errors import InputError
 from chunkwise.explainers.answers.recording import margins_of, statement_of
 from chunkwise.explainers.answers.statements import StatementAttributions
 from chunkwise.explainers.text.counterfactuals import MOST_SETS_KEPT, find_flip, find_sufficient
@@ -109,7 +110,12 @@ class _Model:
             return self._rewritten.get(cut)
         model, counter = self._scorer.model, self._result.instance.evaluator.counter
         room = min(model.answer_tokens, len(self._scorer.answer.text.encode()) // 2 + 16)
-        written = model.generate(self._layout.document.input(self._layout.cut(cut)), counter, room)
+        rest = self._layout.document.input(self._layout.cut(cut))
+        try:
+            written = model.generate(rest, counter, room)
+        except InputError:  # the explained answer fits the window, and this longer one does not
+            counter.count(1)
+            written = Generation("", refusal="It ran past the window.")
         counter.add_tokens(written.tokens)
         self._rewritten[cut] = None if written.refusal else written
         return self._rewritten[cut]

@@ -105,12 +105,10 @@ class ByStatement(Shapley):
             values[:, own], stderr[:, own] = fit.values[:, own], fit.stderr[:, own]
         statements = slice(1, 1 + self.count)
         values[:, 0] = values[:, statements].sum(axis=1)
-        # The statements' errors may be related. Any one fit shows how much, since it has the
-        # variance of their sum too.
-        of_sums = sum((fit.stderr[:, 0] ** 2).sum() for fit in fits.values())
-        of_parts = sum((fit.stderr[:, statements] ** 2).sum() for fit in fits.values())
-        related = np.clip(of_sums / (of_parts or 1), 1, self.count)
-        stderr[:, 0] = np.sqrt(related * (stderr[:, statements] ** 2).sum(axis=1))
+        # One fit knows how its statements' errors are related, and several do not. They rest on the
+        # same calls, so are far from independent; but a sum's error is at most the errors' sum.
+        if any(fit is not latest for fit in each):
+            stderr[:, 0] = stderr[:, statements].sum(axis=1)
         own_fields = {it.name: getattr(latest, it.name) for it in fields(Attributions)}
         return replace(
             StatementAttributions(**own_fields, fits=tuple(each)),
