@@ -31,7 +31,7 @@ def lora(**settings):
     ("kind", "config"),
     [
         ("bert", lora()),
-        ("distilbert", lora()),
+        ("distilbert", lora(exclude_modules=["pre_classifier"])),  # as PEFT 0.22 does unasked
         ("roberta", lora()),
         ("llama", lora()),
         ("bert", peft.PromptTuningConfig(task_type="SEQ_CLS", num_virtual_tokens=2)),
