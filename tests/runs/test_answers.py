@@ -63,6 +63,11 @@ def test_a_capped_run_resumes_to_the_same_results(column, tmp_path):
     assert list(explain_log(spy, out=tmp_path, **options)) == list(explain_log(spy, **options))
 
 
+def test_lanes_change_nothing(run, monkeypatch):
+    monkeypatch.setattr(Copier, "lanes", 3)
+    assert list(explain_log(Copier())) == list(run)[:3]
+
+
 def test_an_edited_answer_is_explained_again(tmp_path):
     model = Copier()
     explain_log(model, out=tmp_path)

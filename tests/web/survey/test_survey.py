@@ -1,19 +1,22 @@
 """Creating a study, and taking it from a real server on loopback."""
 
+import io
 import json
 import random
 import shutil
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stderr
 
 import httpx
 import pandas as pd
 import pytest
 from studies import DOCUMENTS, MODEL, SECRET, STEPS, Simulated, field, in_process, rows, serving
-from support import ROOT, in_a_process
+from support import ROOT
 
 import chunkwise as cw
+from chunkwise.cli import main
 from chunkwise.study.design import highlights
 from chunkwise.study.store import opened
 from chunkwise.study.wording import read_wording
@@ -24,10 +27,11 @@ def created(tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
     pd.DataFrame(DOCUMENTS).to_csv(folder / "films.csv", index=False)
     arguments = ["study", "create", folder / "films.csv", *MODEL, "--questions", "6"]
-    ran = in_a_process("-m", "chunkwise", *arguments, "--top", "0.2", "--out", folder / "study")
-    assert ran.returncode == 0, ran.stderr
-    assert "wrong on 2 of the 6" in ran.stderr
-    assert "In 6 texts, 20% of the words is less than a whole sentence" in ran.stderr
+    with redirect_stderr(io.StringIO()) as said, pytest.raises(SystemExit) as ended:
+        main(list(map(str, [*arguments, "--top", "0.2", "--out", folder / "study"])))
+    assert ended.value.code == 0, said.getvalue()
+    assert "wrong on 2 of the 6" in said.getvalue()
+    assert "In 6 texts, 20% of the words is less than a whole sentence" in said.getvalue()
     return folder / "study"
 
 

@@ -95,11 +95,11 @@ class Log:
         if lists := [name for name in read if name in self._of_lists]:
             table.add_note("lists-read", f"The cells of {listed(lists)} are read as lists.")
         unread = (it for it in table.columns if it not in (*read, *self._others))
-        if self.column is None and (name := next(filter(_is_named_as_answers, unread), None)):
+        if self.column is None and (likely := list(filter(_is_named_as_answers, unread))):
             table.add_note(
                 "answers-passed-over",
-                f"The model writes its own answers. To explain those in {brief(name)}, name that "
-                "column in `answer_column=`.",
+                f"The model writes its own answers. To explain those in {brief(likely[0])}, name "
+                "that column in `answer_column=`.",
             )
 
     def split(self, row: Row) -> tuple[Row, str | None]:

@@ -139,8 +139,9 @@ def report(run: AnswersOverview, view: View) -> Report:
         _counts(run),
         Notes([*_cautions(run), *run.notes]),
         *_origins(run),
+        Paragraph(f"The answers that lean least come first. {_meaning_of_leaning(run)}"),
         _listing(run),
-        Paragraph([f"{_meaning_of_leaning(run)} ", facts], "method"),
+        Paragraph(facts, "method"),
     ]
     title = f"Explanations of the answers in {one_line(run.corpus)}"
     return Report(title, ["Explanations of the answers in ", strong(name(run.corpus))], blocks)
@@ -165,8 +166,8 @@ def _counts(run: AnswersOverview) -> Figures:
     ]
     troubles = [
         ("Not converged", run.flags["not converged"], "wider intervals"),
-        ("Failed", counts["failed"], "answers"),
-        ("Skipped", counts["skipped"], "answers"),
+        ("Failed", counts["failed"], "listed last"),
+        ("Skipped", counts["skipped"], "listed last"),
     ]
     tiles += [tile for tile in troubles if tile[1]]
     return Figures([(title, f"{count:,}", remark) for title, count, remark in tiles])
@@ -226,7 +227,7 @@ def _meaning_of_leaning(run: AnswersOverview) -> str:
 
 def _listing(run: AnswersOverview) -> Listing:
     origins = {origin: words for origin, words in TAGS.items() if run.origins[origin]}
-    orders = {"": "least leaning first", "log": "as in the log"}
+    orders = {"": "by leaning", "log": "as in the log"}
     filters = [
         Filter("origin", "origin", "With a statement", "origins", {"": "of any origin"} | origins),
         Filter("flag", "show", "Show", "flags", {"": "all"} | {flag: flag for flag in _FLAGS}),
@@ -245,7 +246,7 @@ def _entry(result: Result) -> dict[str, Any]:
         "flags": _flags(e),
         "quote": one_line(e.answer, LONGEST_QUOTE),
         "labels": ["Leaning unknown" if leaning is None else f"Leans {leaning:.0%}"],
-        "sure": _by_origin(origins),
+        "sure": f"({_by_origin(origins)})",
         "origins": list(origins),
     }
 
