@@ -16,10 +16,8 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 
 from chunkwise.errors import InputError
 from chunkwise.files.sheets import write_csv
-from chunkwise.study.results import analyze_study
 from chunkwise.study.store import ANSWER_COLUMNS, CONDITIONS, PEOPLE_COLUMNS, Study, opened
 from chunkwise.study.wording import StudyTexts
-from chunkwise.views.reports.study import owners_page
 from chunkwise.web.guard import Refusal, Secret
 from chunkwise.web.survey.pages import Pages, read_form, whole_number
 
@@ -45,6 +43,10 @@ def owners_routes(folder: Path, study: Study, wording: StudyTexts, secret: str) 
     routes = APIRouter(dependencies=[Depends(check_password)])
 
     def results_page(status: int = 200, problem: str = "", done: str = "") -> Response:
+        # These import SciPy, which would delay every start of the server.
+        from chunkwise.study.results import analyze_study
+        from chunkwise.views.reports.study import owners_page
+
         with opened(folder) as own:
             people = own.people()
         analysis = analyze_study(folder)
