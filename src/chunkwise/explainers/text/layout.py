@@ -6,6 +6,7 @@ the chunks, or for methods that sum over tokens the chunks' tokens, as far as th
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, groupby
 
 from chunkwise.errors import InputError
@@ -53,8 +54,12 @@ class Layout:
 
     def cut(self, chosen: Sequence[int]) -> list[Span]:
         """Return what goes from the text itself when these chunks are cut out."""
+        return self._separators.cut(chosen, len(self.chunks))
+
+    @cached_property
+    def _separators(self) -> Separators:
         outline = self.outline if self.keeps_separators else None
-        return Separators(outline, self.chunks, line_ends=True).cut(chosen, len(self.chunks))
+        return Separators(outline, self.chunks, line_ends=True)
 
 
 def lay_out(model: TextModel, request: TextRequest, evaluator: Evaluator) -> Layout:
