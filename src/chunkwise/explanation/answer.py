@@ -81,6 +81,7 @@ class Statement:
     stand_ins: tuple[tuple[int, ...], ...] = ()
     # How far ``score - base`` may be off, if the model is noisy or either was only bounded.
     margin: float = 0.0
+    repeats: bool = False  # the context hardly moves it, but moves an earlier one that says it
 
     @property
     def values(self) -> Floats:
@@ -101,10 +102,13 @@ class Statement:
 
         context   the context makes it likely
         model     the context hardly moves it, so it comes from the model itself
+        repeated  it says again what the answer has said, which hides where that came from
         opposed   the context only makes it less likely
         unclear   the intervals are too wide to tell
         not made  asked again with the whole context, the model did not make it
         """
+        if self.repeats:
+            return "repeated"
         return origin_of(self.values, self.stderr, self.base, self.score, self.scale, self.margin)
 
     @property
@@ -138,11 +142,11 @@ def origin_of(
 ) -> str:
     """See ``Statement.origin``. Chunks may cancel out, so each counts as well as their sum."""
     by_chunk, by_context = least_moves(base, scale)
-    low, high = values - Z_95 * stderr, values + Z_95 * stderr
+    low, high = np.round([values - Z_95 * stderr, values + Z_95 * stderr], 9)
     if scale == STATEMENTS_MADE and score < by_context:
         return "not made"
     # The gain rests on two calls. Where those are in doubt, the values may still bear it out.
-    gain = score - base
+    gain = round(score - base, 9)
     for origin, change, least, most in (
         ("context", gain, low, high),
         ("opposed", -gain, -high, -low),

@@ -86,6 +86,7 @@ class Announcer:
     def __init__(self, job: str, budget: int, show: bool | None, stack: ExitStack) -> None:
         self._job, self._stack, self._wants_bar = job, stack, show
         self._budget = budget  # calls beyond it are made only within the first second
+        self._earlier: int | None = None  # calls before it began to listen, as to write an answer
         self._first_call: tuple[float, int] | None = None
         self._announced = show is False
         self._advance: Advance | None = None
@@ -98,8 +99,9 @@ class Announcer:
             self._announced = self._wants_bar = True  # before anything is paid for
             cost = f"at most {most:,} model calls, of up to about {roughly(tokens)} tokens"
             say(f"Explaining {self._job}: {cost}.")
+        self._earlier = calls if self._earlier is None else self._earlier
         if self._first_call is None:  # it pays for warming up, so the clock starts after it
-            self._first_call = (monotonic(), calls) if calls else None
+            self._first_call = (monotonic(), calls) if calls > self._earlier else None
         elif not self._announced and calls > self._first_call[1]:
             elapsed = monotonic() - self._first_call[0]
             seconds = elapsed / (calls - self._first_call[1]) * most

@@ -18,6 +18,7 @@ from chunkwise.text.document import Document, ModelInput
 from chunkwise.text.spans import Span, owners, trimmed
 
 WHOLE_ANSWER = "answer"  # the label of the first output
+MODELS_ROLES = ("assistant", "model", "ai", "gpt", "bot")  # as chats and logs name its turns
 USUAL_ANSWER_TOKENS = 256
 MOST_ANSWER_TOKENS = 4096
 PICKS_NO_LABEL = (

@@ -26,6 +26,7 @@ HEADING = "Where did this answer come from?"
 TAGS = {
     "context": "from the context",
     "model": "from the model itself",
+    "repeated": "said before",
     "opposed": "against the context",
     "unclear": "unclear",
     "not made": "not made again",
@@ -197,6 +198,8 @@ class AnswerWording(Wording):
                 "Asked again with the whole context, the model did not make this statement, so "
                 "what it rests on is not known."
             )
+        if it.origin == "repeated":
+            return "The answer has said this already, so see where it came from there."
         if it.origin == "unclear":
             return "The intervals are too wide to tell whether it comes from the context."
         if it.origin == "model":
@@ -206,6 +209,8 @@ class AnswerWording(Wording):
             return "The context only counts against it."
         if change < MOVED[it.scale]:
             overall = "Part of the context counts for it, and part against."
+        elif change - it.margin < MOVED[it.scale]:
+            overall = "The context counts for it, though by how much is uncertain."
         elif self.is_regenerated and _is_whole(it.base, it.score):
             overall = "The model makes it with the context, and not without."
         elif self.is_regenerated:

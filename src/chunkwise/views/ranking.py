@@ -90,7 +90,7 @@ def effects_on(statement: Statement) -> list[Chunk]:
     If no source can be told, they are the largest estimates. What the context does not move has
     none, since its small values would pass for sources.
     """
-    if statement.origin in ("model", "not made"):
+    if statement.origin in ("model", "repeated", "not made"):
         return []
     sources, largest = statement.sources, float(abs(statement.values).max())
     if not sources and statement.origin != "opposed":

@@ -8,6 +8,7 @@ import pytest
 from answering import ANSWER, PASSAGES, Copier, brute_force, context, word_scores, words_of
 
 import chunkwise as cw
+from chunkwise.models.generative import AnswerScorer
 
 BY_ITEM = {"by": "item", "hold": ["question"]}
 
@@ -91,6 +92,37 @@ def test_a_statement_that_the_context_does_not_move_is_the_models_own(e):
     # The context removes most of the little surprise that this one has, and is still no source.
     likely = replace(alone.statements[0], base=-0.5, score=-0.1)
     assert replace(alone, statements=(likely,)).leaning == 0
+
+
+def test_a_statement_that_is_said_again_is_not_called_the_models_own(monkeypatch):
+    again = "So, Harlow closes at seven."
+    answer = f"Harlow closes at seven. Paris is in France. {again} Paris is in France."
+    outputs = AnswerScorer.outputs
+    # From its ninth word on, the answer follows from itself.
+    monkeypatch.setattr(
+        AnswerScorer, "outputs", lambda self, of: outputs(self, of * (np.arange(17) < 8))
+    )
+    e = cw.explain_answer(Copier(), context(), answer=answer, **BY_ITEM)
+    assert [it.origin for it in e.statements] == ["context", "model", "repeated", "model"]
+    assert cw.Explanation.from_json(e.to_json()) == e
+    assert "said before" in e.to_html()
+
+
+def test_a_chat_that_ends_with_the_answer_is_refused():
+    chat = [{"role": "user", "content": PASSAGES[0]}, {"role": "assistant", "content": "At seven."}]
+    explainer = cw.AnswerExplainer(Copier())
+    for answer in None, "At seven.\n":
+        with pytest.raises(cw.InputError, match="give it as `answer=`"):
+            explainer.prepare(chat, answer)
+    assert len(explainer.prepare({"messages": chat}).chunks) == 3
+
+
+def test_the_time_announced_leaves_out_the_first_score_after_the_answer(monkeypatch):
+    model, said = Copier(), []
+    monkeypatch.setattr("chunkwise.explanation.progress.say", said.append)
+    monkeypatch.setattr("chunkwise.explanation.progress.monotonic", lambda: 60 * bool(model.asked))
+    assert cw.explain_answer(model, context(), **BY_ITEM).calls > 60
+    assert not said
 
 
 def test_a_number_or_name_from_nowhere_is_marked_in_a_statement_that_has_sources():

@@ -11,7 +11,7 @@ from chunkwise.explanation.answer import AnswerExplanation
 from chunkwise.explanation.progress import Listener
 from chunkwise.explanation.settings import Settings
 from chunkwise.models.base import TextModel
-from chunkwise.models.generative import GenerativeModel
+from chunkwise.models.generative import MODELS_ROLES, GenerativeModel
 from chunkwise.models.load import load_model
 from chunkwise.progress import quiet_if
 from chunkwise.text.document import Document
@@ -83,8 +83,7 @@ class AnswerExplainer(PreparedModel):
             answer: The answer to explain; by default the model writes one.
             shares_cache: Whether scores are shared with other contexts, such as edits of this one.
         """
-        _check_answer(answer)
-        document = Document.of(text)
+        _check_answer(answer, document := Document.of(text))
         key = None if shares_cache else document
         return PreparedAnswer(
             self.model, self._request(document), answer, lambda it: self._entries((key, it))
@@ -113,15 +112,25 @@ def explain_answer(
         options: Those of ``cw.explain``, such as ``by="item"`` and ``hold=["question"]``.
     """
     # What cannot be explained is refused before a model loads.
-    _check_answer(answer)
+    _check_answer(answer, document := Document.of(text))
     settings = Settings(fixed=options.get("fixed"), hold=options.get("hold"))
-    Holding(Document.of(text), settings)
+    Holding(document, settings)
     options["hold"] = settings.hold  # which may have been an iterator
     return AnswerExplainer(model, cache=cache, **options).explain(text, answer, progress=progress)
 
 
-def _check_answer(answer: object) -> None:
+def _check_answer(answer: object, document: Document) -> None:
     if answer is not None and not isinstance(answer, str):
         raise InputError(f"`answer=` must be the answer's text, not {brief(answer)}.")
     if answer is not None and is_blank(answer):
         raise InputError("The answer is empty; give its text, or leave `answer=` out.")
+    chat = document.input()
+    if not isinstance(chat, list) or str(chat[-1]["role"]).lower() not in MODELS_ROLES:
+        return
+    # Left in the context, an answer would be its own source.
+    if answer is None or answer.split() == str(chat[-1]["content"]).split():
+        raise InputError(
+            "The chat ends with a reply, so it has nothing left to answer. To explain that reply, "
+            "take it out of the chat and give it as `answer=`. If the model writes about whole "
+            'chats, give the chat as a field, as in {"messages": chat}.'
+        )

@@ -17,6 +17,7 @@ from chunkwise.explanation.parts import Z_95, Chunk, Outcome
 from chunkwise.explanation.record import Explanation
 from chunkwise.models.generative import AnswerScorer
 from chunkwise.models.outputs import LOG_PROBABILITY
+from chunkwise.models.restating import still_made
 from chunkwise.notes import Note, code_of
 from chunkwise.text.outline import words
 from chunkwise.text.spans import Span
@@ -74,7 +75,7 @@ def as_answer(
     )
     if scorer.scale == LOG_PROBABILITY:
         read = {_plain(it.of(found.text)) for it in words(found.text, Span(0, len(found.text)))}
-        statements = tuple(_with_unsourced(it, pieces, read) for it in statements)
+        statements = tuple(_with_unsourced(it, pieces, read) for it in _with_repeats(statements))
     parts = zip(*(statement.chunks for statement in statements), strict=True)
     chunks = tuple(map(_with_summed_children, whole.chunks, parts))
     found = _judged(found, statements)
@@ -104,6 +105,15 @@ def _judged(found: Explanation, statements: Sequence[Statement]) -> Explanation:
         "budget would not lower it.",
     )
     return replace(found, converged=False, notes=(*notes, note))
+
+
+def _with_repeats(statements: Sequence[Statement]) -> Iterator[Statement]:
+    """Once a thing has been said, it is likely to be said again whatever the context."""
+    said = ""
+    for it in statements:
+        if not it.from_model:
+            said += f"{it.text}\n"
+        yield replace(it, repeats=bool(said) and it.from_model and still_made(it.text, said))
 
 
 def _with_unsourced(statement: Statement, pieces: Pieces, read: set[str]) -> Statement:

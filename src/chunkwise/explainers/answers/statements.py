@@ -21,7 +21,7 @@ from chunkwise.explanation.settings import Settings
 from chunkwise.models.generative import AnswerScorer
 from chunkwise.notes import Note
 
-UNMOVED = ("model", "not made")  # origins whose small values are not held to the tolerance
+UNMOVED = ("model", "repeated", "not made")  # whose small values are not held to the tolerance
 _LOOSE_TOLERANCES = (1.0, 0.5, 0.25)  # tried in turn, while a statement may prove to be unmoved
 
 

@@ -69,7 +69,7 @@ class StatementReply(BaseModel):
     start: int = Field(description="Its first code point in the answer.")
     end: int = Field(description="The code point after its last.")
     text: str = Field(description="The statement as written.")
-    origin: str = Field(description="context, model, opposed, unclear or not made.")
+    origin: str = Field(description="context, model, repeated, opposed, unclear or not made.")
     sources: list[int] = Field(description="The chunks that it relies on, the strongest first.")
     values: list[float] = Field(description="How far each chunk moves its score.")
     stderr: list[float] = Field(description="The 95% interval is a value ± 1.96 of these.")
