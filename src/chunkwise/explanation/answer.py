@@ -81,7 +81,7 @@ class Statement:
     stand_ins: tuple[tuple[int, ...], ...] = ()
     # How far ``score - base`` may be off, if the model is noisy or either was only bounded.
     margin: float = 0.0
-    repeats: bool = False  # the context hardly moves it, but moves an earlier one that says it
+    repeats: bool = False  # the answer has said it before, and the whole context hardly moves it
 
     @property
     def values(self) -> Floats:

@@ -8,7 +8,6 @@ import pytest
 from answering import ANSWER, PASSAGES, Copier, brute_force, context, word_scores, words_of
 
 import chunkwise as cw
-from chunkwise.models.generative import AnswerScorer
 
 BY_ITEM = {"by": "item", "hold": ["question"]}
 
@@ -94,16 +93,23 @@ def test_a_statement_that_the_context_does_not_move_is_the_models_own(e):
     assert replace(alone, statements=(likely,)).leaning == 0
 
 
-def test_a_statement_that_is_said_again_is_not_called_the_models_own(monkeypatch):
-    again = "So, Harlow closes at seven."
-    answer = f"Harlow closes at seven. Paris is in France. {again} Paris is in France."
-    outputs = AnswerScorer.outputs
-    # From its ninth word on, the answer follows from itself.
-    monkeypatch.setattr(
-        AnswerScorer, "outputs", lambda self, of: outputs(self, of * (np.arange(17) < 8))
-    )
+def test_a_statement_that_is_said_again_is_not_given_an_origin_of_its_own(monkeypatch):
+    answer = "Harlow closes at seven. Paris is in France. So, Harlow closes at seven."
+
+    def predict(self, inputs, counter):
+        """The last statement follows from the first, and two passages only decide its turn."""
+        found = np.array([word_scores(it, answer) for it in inputs])
+        sway = [
+            3 * (PASSAGES[1] in it["passages"]) - 3 * (PASSAGES[5] in it["passages"])
+            for it in inputs
+        ]
+        found[:, 8:] = np.array(sway)[:, None] / 5 - 1
+        return self.outputs(found)
+
+    monkeypatch.setattr("answering._Scorer.predict", predict)
     e = cw.explain_answer(Copier(), context(), answer=answer, **BY_ITEM)
-    assert [it.origin for it in e.statements] == ["context", "model", "repeated", "model"]
+    assert [it.origin for it in e.statements] == ["context", "model", "repeated"]
+    assert (e.statements[2].sources, e.statements[2].necessary) == ((), None)
     assert cw.Explanation.from_json(e.to_json()) == e
     assert "said before" in e.to_html()
 

@@ -14,7 +14,7 @@ import numpy as np
 from chunkwise.arrays import Floats, Masks
 from chunkwise.attribution.game import plain_sum
 from chunkwise.errors import InputError
-from chunkwise.explainers.answers.recording import margins_of, statement_of
+from chunkwise.explainers.answers.recording import margins_of, statements_of
 from chunkwise.explainers.answers.statements import StatementAttributions
 from chunkwise.explainers.text.counterfactuals import MOST_SETS_KEPT, find_flip, find_sufficient
 from chunkwise.explainers.text.layout import Layout
@@ -55,9 +55,7 @@ class StatementChecks:
         model, checks = _Model(self.layout, self.scorer, result, self.rewritten), {}
         noise = np.array([result.noise.size(at) if result.noise else 0.0 for at in outcomes])
         margins, notes = margins_of(self.layout, noise).tolist(), []
-        every = [
-            statement_of(outcomes[at], scale, margins[at]) for at in range(1, 1 + len(found.fits))
-        ]
+        every = statements_of(self.scorer.answer, [*outcomes.values()][1:], scale, margins[1:])
         for at in sorted(range(len(every)), key=lambda at: every[at].base - every[at].score):
             checks[at] = Checks(margin=every[at].margin)
             if every[at].origin != "context":

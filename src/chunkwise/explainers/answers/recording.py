@@ -11,11 +11,18 @@ from chunkwise.arrays import Floats
 from chunkwise.attribution.estimators import is_within
 from chunkwise.explainers.answers.statements import UNMOVED
 from chunkwise.explainers.text.layout import Layout
-from chunkwise.explanation.answer import MOVED, AnswerExplanation, Checks, Pieces, Statement
+from chunkwise.explanation.answer import (
+    MOVED,
+    AnswerExplanation,
+    Checks,
+    Pieces,
+    Statement,
+    least_moves,
+)
 from chunkwise.explanation.coalitions import EvaluatedCoalitions
 from chunkwise.explanation.parts import Z_95, Chunk, Outcome
 from chunkwise.explanation.record import Explanation
-from chunkwise.models.generative import AnswerScorer
+from chunkwise.models.generative import Answer, AnswerScorer
 from chunkwise.models.outputs import LOG_PROBABILITY
 from chunkwise.models.restating import still_made
 from chunkwise.notes import Note, code_of
@@ -30,9 +37,28 @@ _CONTRACTED = re.compile(r"['’](?:s|m|d|ll|ve)$")
 _IRREDUCIBLE = "irreducible-error"
 
 
-def statement_of(outcome: Outcome, scale: str, margin: float = 0.0) -> Statement:
+def statement_of(outcome: Outcome, scale: str) -> Statement:
     """Read an outcome as a statement that has no place in the answer yet."""
-    return Statement(0, 0, "", outcome.base, outcome.score, outcome.chunks, scale, margin=margin)
+    return Statement(0, 0, "", outcome.base, outcome.score, outcome.chunks, scale)
+
+
+def statements_of(
+    answer: Answer, outcomes: Sequence[Outcome], scale: str, margins: Sequence[float]
+) -> list[Statement]:
+    """Read each statement's outcome, and mark those that only say something again.
+
+    What has been said is likely to be said again whatever the context, so its true source gets no
+    value, and another chunk may get some for the order of the answer.
+    """
+    found = []
+    for span, outcome, margin in zip(answer.statements, outcomes, margins, strict=False):
+        it = replace(statement_of(outcome, scale), **span._asdict(), text=span.of(answer.text))
+        may_repeat = (
+            scale == LOG_PROBABILITY and it.score - it.base < least_moves(it.base, scale)[1]
+        )
+        repeats = may_repeat and still_made(it.text, answer.text[: span.start])
+        found.append(replace(it, margin=margin, repeats=repeats))
+    return found
 
 
 def margins_of(layout: Layout, noise: Floats) -> Floats:
@@ -57,13 +83,8 @@ def as_answer(
     # Until the checks, only the whole answer's noise is at hand, which stands for each statement's.
     margins = margins_of(layout, np.full(len(found.outcomes), found.noise))[1:].tolist()
     statements = tuple(
-        replace(
-            statement_of(others[at], scorer.scale),
-            **span._asdict(),
-            text=span.of(answer.text),
-            **vars(checks.get(at, Checks(margin=margins[at]))),
-        )
-        for at, span in enumerate(answer.statements)
+        replace(it, **vars(checks[at])) if at in checks else it
+        for at, it in enumerate(statements_of(answer, others, scorer.scale, margins))
     )
     of_pieces = others[len(statements) :]
     pieces = Pieces(
@@ -75,7 +96,7 @@ def as_answer(
     )
     if scorer.scale == LOG_PROBABILITY:
         read = {_plain(it.of(found.text)) for it in words(found.text, Span(0, len(found.text)))}
-        statements = tuple(_with_unsourced(it, pieces, read) for it in _with_repeats(statements))
+        statements = tuple(_with_unsourced(it, pieces, read) for it in statements)
     parts = zip(*(statement.chunks for statement in statements), strict=True)
     chunks = tuple(map(_with_summed_children, whole.chunks, parts))
     found = _judged(found, statements)
@@ -105,15 +126,6 @@ def _judged(found: Explanation, statements: Sequence[Statement]) -> Explanation:
         "budget would not lower it.",
     )
     return replace(found, converged=False, notes=(*notes, note))
-
-
-def _with_repeats(statements: Sequence[Statement]) -> Iterator[Statement]:
-    """Once a thing has been said, it is likely to be said again whatever the context."""
-    said = ""
-    for it in statements:
-        if not it.from_model:
-            said += f"{it.text}\n"
-        yield replace(it, repeats=bool(said) and it.from_model and still_made(it.text, said))
 
 
 def _with_unsourced(statement: Statement, pieces: Pieces, read: set[str]) -> Statement:
