@@ -58,7 +58,7 @@ class ScoreBounds:
         if outputs.kind == "log-likelihoods":
             # Tokens' errors are independent, and a sure token has none. Each one's variance is
             # about proportional to its score, so the same holds for any sum of tokens.
-            errors = self._rounding * np.sqrt(abs(outputs.values))
+            errors = self._rounding * np.sqrt(abs(outputs.values)) / 2
         elif scale == "probability":
             log_odds = outputs.on("log-odds")
             errors = error_in(log_odds) * sigmoid(log_odds) * sigmoid(-log_odds)

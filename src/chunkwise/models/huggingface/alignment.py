@@ -32,16 +32,16 @@ class Alignment:
         self._chat, self._document, self._spans = chat, document, spans
         written, self.tokens, places = chat.placed(document.input())
         text, located = written.text, _located(written, document, spans)
-        if not located:
-            raise Declined("the prompt has no text to hide")
         edges = [0, *(edge for span in sorted(located) for edge in span), len(text)]
         self._segments = trimmed(text, pairwise(edges))
         self._texts = [segment.of(text) for segment in self._segments]
-        self.span_of = np.array([located.get(each, NOWHERE) for each in self._segments])
+        self.span_of = np.array([located.get(each, NOWHERE) for each in self._segments], np.intp)
         self._ends = _ends_of(places)
         starts = [segment.start for segment in self._segments]
         self.segment_of = np.maximum(np.searchsorted(starts, self._ends) - 1, 0)
         can_go = np.flatnonzero(self.span_of[self.segment_of] != NOWHERE)
+        if not len(can_go):
+            raise Declined("no whole token can be hidden")
         self.head, self.tail = int(can_go[0]), int(can_go[-1]) + 1
 
     def segments_kept(self, kept: Masks) -> Masks:

@@ -95,14 +95,13 @@ class CachedKeys:
         if whole in self._readings:
             return self._readings[whole]
         if not (states := self._passes.states(whole.tokens)):
-            raise Declined(str(self._passes.use.reason))
+            raise Declined(self._passes.use.reason or "the prompt is a single token")
         dtype = self._plain.products.dtype or self._plain.module.dtype
         readings = _Readings({at: [it.to(dtype) for it in both] for at, both in states.items()})
         alone = {at: [it.clone() for it in both] for at, both in readings.whole.items()}
-        head, context = (
-            np.arange(whole.head),
-            np.arange(whole.head, min(whole.tail, len(whole.tokens) - 1)),
-        )
+        head = np.arange(whole.head)
+        context = np.arange(whole.head, min(whole.tail, len(whole.tokens) - 1))
+        # The first segment was read alone already.
         segments = np.split(context, np.flatnonzero(np.diff(whole.segment_of[context])) + 1)[1:]
         rows = [
             _Row(
@@ -242,24 +241,36 @@ class CachedKeys:
         except Declined as declined:
             return str(declined)
         except Exception as error:
-            return f"their trial failed ({describe(error)})"
+            return f"their trial failed ({describe(error.__cause__ or error)})"
         if not abs(found - tables_by(plain, [prompt], after)).max() <= self._passes.precision:
             return "in a trial, moved keys differed from the plain pass"
         return None
 
 
-def shares_of(whole: Alignment, kept: Masks) -> Floats:
-    """Return, for each segment, how much of the context before it is kept."""
-    sizes = np.bincount(whole.segment_of[whole.head :], minlength=len(whole.span_of))
-    before = np.cumsum(sizes) - sizes
-    left = np.cumsum(mine := sizes * whole.segments_kept(kept)) - mine
-    return np.divide(left, before, out=np.ones(len(sizes)), where=before > 0)
-
-
 def _row_for(whole: Alignment, kept: Masks) -> _Row:
     tokens, sources = whole.of(kept)
     sources[sources >= min(whole.tail, len(whole.tokens) - 1)] = sources[-1] = NOWHERE
-    return _Row(tokens, sources, shares_of(whole, kept)[whole.segment_of[sources]])
+    sizes = np.bincount(whole.segment_of[whole.head :], minlength=len(whole.span_of))
+    before = np.cumsum(sizes) - sizes
+    left = np.cumsum(own := sizes * whole.segments_kept(kept)) - own
+    # The root, since the first text to come before a chunk changes it more than the last does.
+    shares = np.sqrt(np.divide(left, before, out=np.ones(len(sizes)), where=before > 0))
+    return _Row(tokens, sources, shares[whole.segment_of[sources]])
+
+
+def are_exact(whole: Alignment, masks: Masks) -> Masks:
+    """Mark the coalitions whose every cached token was read after just what it now follows."""
+    kept = whole.segments_kept(masks)[:, whole.span_of != NOWHERE]
+    found: Masks = (kept.sum(axis=1) == 1) | (kept[:, :-1] >= kept[:, 1:]).all(axis=1)
+    for at in np.flatnonzero(found):
+        row = _row_for(whole, masks[at])
+        cached, head = row.sources[: row.computed[0]], whole.head
+        own = cached[head:]
+        is_prefix = np.array_equal(cached, np.arange(len(cached)))
+        segment = np.flatnonzero(np.isin(whole.segment_of, whole.segment_of[own[:1]]))
+        is_alone = np.array_equal(cached, np.r_[:head, segment[: len(own)]])
+        found[at] = (is_prefix or is_alone) and len(cached) + len(row.computed) == len(row.tokens)
+    return found
 
 
 def _turned(keys: torch.Tensor, turn: torch.Tensor) -> torch.Tensor:

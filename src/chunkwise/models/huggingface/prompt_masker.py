@@ -12,6 +12,7 @@ import torch
 from chunkwise.arrays import Floats, Masks
 from chunkwise.models.base import Timed
 from chunkwise.models.huggingface.alignment import NOWHERE, Alignment
+from chunkwise.models.huggingface.cached_keys import are_exact
 from chunkwise.models.huggingface.continuation import Continuation, TokenIds, counted
 from chunkwise.models.huggingface.language import LanguageModel
 from chunkwise.models.identity import digest
@@ -31,11 +32,11 @@ from chunkwise.text.document import Document, ModelInput
 from chunkwise.text.spans import Span, owners
 
 CACHED_KEYS, ROUNDED = "cached keys", "bfloat16"
-_USUAL_ERROR = {CACHED_KEYS: 0.2, ROUNDED: 0.02}
+_USUAL_ERROR = {CACHED_KEYS: 0.1, ROUNDED: 0.02}
 _PRODUCTS_A_SECOND = {"cpu": 4e10, "mps": 5e11}
 _PRODUCTS_A_SECOND_ON_GPU = 5e12
 # Costs, in float32 products within a linear layer.
-_OF_ROUNDED = 0.5
+_OF_ROUNDED = 0.6
 _OF_ATTENTION = 2.5
 _OF_MOVING_A_KEY = 20  # tokens that attend to it
 _OF_A_CALL = 4e7  # for its template and its tokens
@@ -219,4 +220,6 @@ class PromptMasker(Masker, Drafting):
             found: Floats = model.products(tail, cached, is_rounded)
             return found / self._unit
 
-        return Draft(CACHED_KEYS, _USUAL_ERROR[CACHED_KEYS], hide, costs)
+        is_coarse = is_rounded or language.network.half_precision
+        is_exact = None if is_coarse else partial(are_exact, whole)
+        return Draft(CACHED_KEYS, _USUAL_ERROR[CACHED_KEYS], hide, costs, is_exact)

@@ -94,7 +94,7 @@ class SharedPrefixPass:
         except Declined as declined:
             self._trees, self._failure = {}, str(declined)
         except Exception as error:  # the plain pass will either manage, or say what is wrong
-            self._trees, self._failure = {}, f"it failed on this text ({describe(error)})"
+            self._trees, self._failure = {}, f"it failed on this text ({describe(error.__cause__ or error)})"
         except KeyboardInterrupt:
             self._trees, self._longest = {}, 0  # one is half computed
             raise
@@ -156,7 +156,7 @@ class SharedPrefixPass:
                 it for each in (prompts[:3], prompts[3:]) for it in tables_by(tree, each, after)
             ]
         except Exception as error:  # the network has no place for a mask, positions or our cache
-            return f"its trial failed ({describe(error)})"
+            return f"its trial failed ({describe(error.__cause__ or error)})"
         if (
             not abs(np.subtract(found, tables_by(plain, [a, *prompts], after))).max()
             <= self.precision
