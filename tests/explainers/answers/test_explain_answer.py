@@ -361,6 +361,12 @@ def test_what_cannot_work_is_refused_before_any_call(options, message):
     assert model.asked == model.written == []
 
 
+@pytest.mark.parametrize("passages", [[], [" "]])
+def test_a_retrieval_that_found_nothing_is_named(passages):
+    with pytest.raises(cw.InputError, match="no text in 'passages'"):
+        cw.explain_answer(Copier(), context(passages), **BY_ITEM)
+
+
 def test_a_model_that_is_loaded_already_can_be_named(monkeypatch):
     monkeypatch.setattr("answering.llm", Copier(), raising=False)
     assert cw.explain_answer("answering:llm", context(), **BY_ITEM).answer == ANSWER

@@ -7,6 +7,7 @@ from chunkwise.errors import InputError, check_choice, counted, listed
 from chunkwise.explanation.settings import Settings
 from chunkwise.notes import Note
 from chunkwise.text.document import SIDES, Document
+from chunkwise.text.spans import is_blank
 from chunkwise.text.structure import KIND_NAMES, KINDS, Block
 
 _BOTH_SIDES = Note(
@@ -43,6 +44,19 @@ class Holding:
             raise self.nothing_left()
 
     def nothing_left(self) -> InputError:
+        form, fields = self._document.form, self._document.fields
+        others = {*self._names, *dict(form.constants)} if form else set()
+        names = [name for name in (form.names if form else ()) if name not in others]
+        if (
+            form
+            and not form.is_chat
+            and names
+            and all(is_blank(fields.get(name, "")) for name in names)
+        ):
+            return InputError(
+                f"There is no text in {listed(names)}, and the rest is held, so nothing is left to "
+                "explain; give some, or hold less."
+            )
         return InputError(_ALL_HELD)
 
     def notes(self, blocks: Sequence[Block]) -> Iterator[Note]:
