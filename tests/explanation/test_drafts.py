@@ -1,14 +1,16 @@
 """Intervals still cover when drafts stand in, and drafts that are too far off are dropped."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pytest
 from support import ROOT, error
 
 from chunkwise.attribution.estimators import estimates
-from chunkwise.attribution.exact import enumerate_values
+from chunkwise.attribution.exact import all_coalitions, enumerate_values, shapley_weights
 from chunkwise.attribution.game import CachedGame, TopK
+from chunkwise.attribution.gp.correction import Compared, Correction
 from chunkwise.explanation.drafts import DraftGame, draft_shortcuts
 from chunkwise.explanation.shortcuts import Task, solve
 
@@ -33,23 +35,27 @@ def model(masks):
 
 
 class Faulty(DraftGame):
-    players, usual_error, seconds = PLAYERS, 0.02, 0.001
+    players, seconds, is_smooth = PLAYERS, 0.1, True
 
-    def __init__(self, fault, size):
+    def __init__(self, fault, size, cost=0.5, usual_error=0.02, real=model):
         self.name, self.fault, self.size, self.asked = f"{fault} {size}", FAULTS[fault], size, set()
+        self.cost, self.usual_error, self.real = cost, usual_error, real
 
     def __call__(self, masks):
-        is_inner = masks.any(axis=1) & ~masks.all(axis=1)
-        self.asked |= set(index(masks[is_inner]))
-        return model(masks) + (self.size * self.fault(masks) * is_inner)[:, None]
+        self.asked |= set(index(masks))
+        return self.real(masks) + self.size * self.fault(masks)[:, None]
+
+    def costs(self, masks):
+        return np.full(len(masks), self.cost)
 
 
-def last(drafts, calls=160, tolerance=0.1, seed=0, leaders=None):
+def last(drafts, calls=160, tolerance=0.1, seed=0, leaders=None, real=None, focus=0):
     def estimate(game, budget, within, top):
-        return estimates(game, "auto", budget, within, seed, 0, top)
+        return estimates(game, "auto", budget, within, seed, focus, top)
 
-    real, rng = CachedGame(model, PLAYERS), np.random.default_rng([seed, 1])
-    task = Task(real, calls, 0, tolerance, 0, leaders, rng, estimate)
+    real, rng = real or CachedGame(model, PLAYERS), np.random.default_rng([seed, 1])
+    real.is_smooth = True
+    task = Task(real, calls, real.players + 2, tolerance, focus, leaders, rng, estimate)
     *_, (found, tried) = solve(task, draft_shortcuts(drafts))
     # Each draft that was tried is on record, with a reason if it gave way.
     assert [use.name for use in tried if use.used] == ([found.stand_in] if found.stand_in else [])
@@ -64,41 +70,126 @@ def covered(estimate):
 
 def test_a_close_draft_answers_all_but_the_ends_and_the_checks():
     found, real_calls = last([Faulty("noise", 0.05)])
-    assert (found.stand_in, real_calls, found.estimate.exact) == ("noise 0.05", 6, False)
+    assert (found.stand_in, real_calls, found.estimate.exact) == ("noise 0.05", 5, False)
     assert error(found.estimate.values[:, 0], TRUTH) < 0.15
     assert found.estimate.relative_error(0) <= 0.1
     assert found.estimate.values.sum() == pytest.approx(SCORES[-1] - SCORES[0])
 
 
-@pytest.mark.parametrize("fault", FAULTS)
-def test_the_bound_holds_for_noise_and_bias(fault):
-    draft = Faulty(fault, 1)
-    moved = enumerate_values(lambda it: draft(it) - model(it), PLAYERS).values
-    every = (np.arange(1, 1023)[:, None] >> np.arange(PLAYERS) & 1).astype(bool)
-    sizes = every.sum(axis=1)
-    weights = 1 / (np.bincount(sizes)[sizes] * sizes * (PLAYERS - sizes))
-    mean = np.average((draft(every) - model(every))[:, 0] ** 2, weights=weights)
-    assert (moved**2).sum() <= 2 * (1 / np.arange(1, PLAYERS)).sum() * mean + 1e-9
+def test_the_corrections_closed_forms_are_those_of_its_kernel():
+    every, rng = all_coalitions(PLAYERS), np.random.default_rng(0)
+    draft, rows = Faulty("noise", 1)(every), np.r_[0, -1, rng.choice(1022, 12, replace=False) + 1]
+    weights = shapley_weights(every)
+    compared = Compared(every[rows], draft[rows], model(every)[rows])
+    correction = Correction(compared, weights @ draft, 0.1, 0)
+    expected = correction.corrected(every, draft)
+    assert expected[rows] == pytest.approx(compared.real)
+    found = correction.slope * weights @ draft + correction.estimate.values
+    assert found == pytest.approx(weights @ expected, abs=1e-6)
+
+    kernel = correction.kernel(every, draft)
+    gain = kernel[:, rows] @ np.linalg.solve(kernel[np.ix_(rows, rows)], kernel[rows])
+    covariance, own = weights @ (kernel - gain) @ weights.T, correction.estimate.covariance
+    assert own / own.trace() == pytest.approx(covariance / covariance.trace(), abs=1e-6)
+
+
+@pytest.mark.parametrize("fault", ["shrunk", "first half overrated"])
+def test_a_cheap_drafts_bias_is_learnt_from_few_real_calls(fault):
+    draft = Faulty(fault, 2, cost=0.05, usual_error=0.06)
+    assert error(enumerate_values(draft, PLAYERS).values[:, 0], TRUTH) > 0.2
+    draft.asked.clear()
+    found, real_calls = last([draft])
+    assert found.stand_in
+    assert real_calls < 0.7 * last([])[1]
+    assert error(found.estimate.values[:, 0], TRUTH) < 0.1
+
+
+def test_a_finer_draft_corrects_a_rough_one():
+    rough = partial(Faulty, "first half overrated", 2, cost=0.05, usual_error=0.06)
+    found, real_calls = last([rough(), fine := Faulty("noise", 0.02, usual_error=0.01)])
+    assert (found.stand_in, real_calls) == (rough().name, 6)
+    assert len(fine.asked) > 4
+    assert error(found.estimate.values[:, 0], TRUTH) < 0.1
+    assert found.estimate.values.sum() == pytest.approx(SCORES[-1] - SCORES[0])
+    # One that is far from the model corrects nothing.
+    found, real_calls = last([rough(), Faulty("noise", 30, usual_error=0.01)])
+    assert real_calls > 6
+    assert error(found.estimate.values[:, 0], TRUTH) < 0.1
 
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_intervals_cover_where_the_drafts_error_is_most_of_the_error(fault):
-    class Trusted(Faulty):
-        usual_error = 0.0
-
-    # The first round takes over half of this budget, so a poor draft is kept.
-    found = [last([Trusted(fault, 2)], 50, 0.5, seed)[0] for seed in range(6)]
-    assert sum(each.stand_in is not None for each in found) >= 4
+    # The budget has no room to do without the draft, which claims to be far better than it is.
+    found = [last([Faulty(fault, 2)], 40, 0.5, seed)[0] for seed in range(15)]
+    assert sum(each.stand_in is not None for each in found) >= 10
     assert np.mean([covered(each.estimate) for each in found]) >= 0.9
 
 
-@pytest.mark.parametrize("size", [1.5, 30])
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_bad_draft_gives_way_to_the_next_or_to_the_model(fault, size):
-    found, _ = last([Faulty(fault, size)])
-    assert found.stand_in is None
+def test_a_bad_draft_gives_way_early_to_the_next_or_to_the_model(fault):
+    found, _ = last([draft := Faulty(fault, 30)])
+    assert (found.stand_in, len(draft.asked)) == (None, 4)
     assert error(found.estimate.values[:, 0], TRUTH) < 0.15
-    assert last([Faulty(fault, size), Faulty("noise", 0.01)])[0].stand_in == "noise 0.01"
+    assert last([Faulty(fault, 30), Faulty("noise", 0.01)])[0].stand_in == "noise 0.01"
+
+
+def test_a_noisy_draft_gives_way_after_a_round():
+    found, _ = last([draft := Faulty("noise", 1.5)])
+    assert found.stand_in is None
+    assert len(draft.asked) <= 2 * PLAYERS
+    assert error(found.estimate.values[:, 0], TRUTH) < 0.15
+
+
+def test_outputs_that_add_up_have_values_that_do_whichever_is_in_focus():
+    def parts(masks):
+        first = np.tanh(masks[:, :3].sum(axis=1, keepdims=True)) * 4
+        return np.hstack([model(masks), first, model(masks) - first])
+
+    class OfParts(Faulty):
+        def __call__(self, masks):
+            return super().__call__(masks) - self.size * self.fault(masks)[:, None] * [
+                0,
+                0.25,
+                0.75,
+            ]
+
+    real, draft = CachedGame(parts, PLAYERS), OfParts("shrunk", 1, 0.05, 0.06, parts)
+    truth, calls = enumerate_values(parts, PLAYERS).values, []
+    for focus in [0, 1, 2, 0, 1, 2, 0, 1, 2]:
+        values = last([draft], real=real, focus=focus)[0].estimate.values
+        assert values[:, 1] + values[:, 2] == pytest.approx(values[:, 0], abs=1e-7)
+        assert error(values[:, focus], truth[:, focus]) < 0.15
+        calls.append(real.calls + len(draft.asked))
+    assert calls[5] == calls[8]
+
+
+def test_a_spent_budget_keeps_to_the_draft():
+    def both(masks):  # beside the second output, the draft's noise is huge
+        return model(masks) * [1, 0.001]
+
+    real, draft = CachedGame(both, PLAYERS), Faulty("noise", 0.05, real=both)
+    last([draft], 50, 0.0, real=real)
+    found, _ = last([draft], 50, real=real, focus=1)
+    assert found.stand_in
+    assert found.estimate.relative_error(1) > 0.5
+
+
+def test_a_draft_serves_more_players_than_the_process_takes():
+    weights = np.random.default_rng(0).standard_normal(120)
+
+    class Scaled(DraftGame):
+        name, players, usual_error, is_smooth, asked = "scaled", 120, 0.02, True, ()
+
+        def __call__(self, masks):
+            return 0.97 * masks @ weights[:, None]
+
+        def costs(self, masks):
+            return np.full(len(masks), 0.1)
+
+    found, real_calls = last([Scaled()], 1920, real=CachedGame(lambda it: it @ weights, 120))
+    assert found.stand_in
+    assert real_calls <= 10
+    assert error(found.estimate.values[:, 0], weights) < 0.02
 
 
 def test_a_tight_tolerance_or_a_small_budget_tries_no_draft():

@@ -183,6 +183,13 @@ class History:
     seed: int | None = None  # of the first estimate
     # For each focus, the last estimate that stopped of itself, and the calls made by then.
     results: dict[int, tuple[int, Estimate]] = field(default_factory=dict)
+    drafts: dict[str, "History"] = field(default_factory=dict)  # of the game, by name
+    checks: Masks | None = None  # that the game and each draft score, the two ends first
+    declined: dict[tuple[str, int], str] = field(default_factory=dict)  # why, by draft and focus
+
+    @property
+    def draft_calls(self) -> int:
+        return sum(len(draft.scores) for draft in self.drafts.values())
 
 
 class CachedGame(Game):
@@ -223,6 +230,15 @@ class CachedGame(Game):
         """Return the coalitions scored so far, in the order in which they were scored."""
         packed = np.frombuffer(b"".join(self._scores), np.uint8).reshape(self.calls, -1)
         return np.unpackbits(packed, axis=1, count=self.players).view(bool)
+
+    def resumed(self) -> "CachedGame":
+        """Make the next estimate start from the calls so far, if there are any but the ends."""
+        self.is_resumed = self.calls > 2
+        return self
+
+    def has(self, masks: Masks) -> Masks:
+        """Mark the coalitions that have been scored."""
+        return np.array([key in self._scores for key in coalition_keys(masks)], dtype=bool)
 
     def seen_from_ends(self) -> Masks:
         """Return the empty and the full coalition, and then the others scored so far."""

@@ -95,6 +95,9 @@ def _solved(table: Floats, players: int, values: Floats | None = None) -> Floats
 
 def _sample(game: ModelGame, found: Attributions) -> tuple[Masks, Floats]:
     """Return the coalitions that were paid for, or else some of a game that costs nothing."""
+    if found.corrected:
+        masks = found.corrected.masks[:MOST_CALLS]
+        return masks, found.corrected.scores(masks)
     ends = empty_and_full(game.players)
     masks = found.scored.seen() if found.scored else _spread_out(game.players)
     score = found.scored or found.surrogate
@@ -122,6 +125,6 @@ def _added_variance(
         added += noise.in_values(game.players)
     if game.bounds and game.players:
         added += (game.bounds.of_values() / Z_95) ** 2 + game.bounds.rounding_variance(game.players)
-    if found.draft and found.scored:  # drafts add the same to every value, so no more than this
-        added += found.stderr.min(axis=0) ** 2
+    if found.corrected:
+        added += found.corrected.variance[:, :columns]
     return added

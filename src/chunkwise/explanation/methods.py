@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
@@ -10,7 +11,6 @@ import numpy as np
 from chunkwise.arrays import Floats
 from chunkwise.attribution import integrated_gradients
 from chunkwise.attribution.estimators import (
-    USUAL_TOLERANCE,
     budget_advice,
     choose,
     estimates,
@@ -20,12 +20,20 @@ from chunkwise.attribution.estimators import (
 )
 from chunkwise.attribution.exception_search import exception_bound
 from chunkwise.attribution.game import TIE, CachedGame, Estimate, History, Scorer, TopK
+from chunkwise.attribution.gp.effort import LIGHT, effort_for
 from chunkwise.errors import InputError, counted
 from chunkwise.explanation.drafts import DraftShortcut
 from chunkwise.explanation.game import CallRequest, DifferentiableGame, ModelGame
-from chunkwise.explanation.shortcuts import ClosedFormShortcut, Round, Shortcut, Task, solve
+from chunkwise.explanation.shortcuts import (
+    ClosedFormShortcut,
+    Corrected,
+    Round,
+    Shortcut,
+    Task,
+    solve,
+)
 from chunkwise.models.base import TextModel
-from chunkwise.models.masker import ShortcutUse
+from chunkwise.models.masker import Declined, ShortcutUse
 from chunkwise.models.outputs import Outputs
 from chunkwise.notes import Note
 
@@ -86,6 +94,7 @@ class Attributions:
     extra_calls: int = 0  # that the search made, and that the values do not rest on
     exception_bound: float | None = None
     draft: str | None = None  # what stood in for the model in most coalitions
+    corrected: Corrected | None = None  # its coalitions, where ``scored`` has only the model's
     shortcuts: tuple[ShortcutUse, ...] = ()  # those that were tried, in order
     # Of an integral: how far it is from adding up, and whether it converged.
     gap: float = 0.0
@@ -165,10 +174,7 @@ class Shapley(Method):
         self, game: ModelGame, query: Query, settings: MethodSettings, calls: int, seed: int
     ) -> Iterator[Attributions]:
         """Start from all that earlier runs scored of this game, which counts within ``calls``."""
-        remembering = game.remembering()
-        wants_look = query.first_look and not remembering.is_resumed
-        if wants_look and (rough := self._first_look(game, query, settings, calls, seed)):
-            yield rough
+        remembering, shortcuts = game.remembering(), _shortcuts_for(game, settings, calls)
 
         def estimate(
             of: CachedGame, budget: int, tolerance: float, top_k: TopK | None
@@ -176,19 +182,23 @@ class Shapley(Method):
             goal = budget, tolerance, seed, query.focus, top_k, query.beyond_budget
             return estimates(of, settings.estimator, *goal)
 
-        task = Task(
-            game=remembering,
-            calls=calls,
-            least_calls=self.request(game, settings).least,
-            tolerance=settings.tolerance,
-            focus=query.focus,
-            top_k=TopK(query.settle, tuple(game.chunk_of)) if query.settle else None,
-            rng=np.random.default_rng([seed, 1]),
-            estimate=estimate,
-        )
-        if not remembering.is_resumed:  # one round alone is a preview, which must change no result
-            game.remember(History())
-        for found, tried in solve(task, _shortcuts_for(game, settings, calls)):
+        def task(of: CachedGame) -> Task:
+            return Task(
+                game=of,
+                calls=calls,
+                least_calls=self.request(game, settings).least,
+                tolerance=settings.tolerance,
+                focus=query.focus,
+                top_k=TopK(query.settle, tuple(game.chunk_of)) if query.settle else None,
+                rng=np.random.default_rng([seed, 1]),
+                estimate=estimate,
+            )
+
+        if not remembering.is_resumed:
+            game.remember(History())  # one round alone is a preview, which must change no result
+            if query.first_look and not self.on_tokens and settings.estimator == "auto":
+                yield from _first_look(task(CachedGame(game, game.players)), shortcuts)
+        for found, tried in solve(task(remembering), shortcuts):
             yield self._attributions(found, tried)
             game.remember(remembering.history)
 
@@ -212,33 +222,9 @@ class Shapley(Method):
             extra_calls=game.extra_calls if game else 0,
             exception_bound=exception_bound(game) if game else None,
             draft=found.stand_in,
+            corrected=found.corrected,
             shortcuts=tried,
         )
-
-    def _first_look(
-        self, game: ModelGame, query: Query, settings: MethodSettings, calls: int, seed: int
-    ) -> Attributions | None:
-        """Return rough values after about one call a chunk, if the model is slow.
-
-        The estimator picks coalitions greedily, so those that it would pick on the least budget
-        are the ones that its first round begins with. Scoring them sooner costs nothing.
-        """
-        from chunkwise.attribution.gp.effort import LIGHT, effort_for
-
-        players, least = game.players, self.request(game, settings).least
-        if self.on_tokens or settings.estimator != "auto" or players not in _FIRST_LOOK_PLAYERS:
-            return None
-        if effort_for(game.seconds, players) is LIGHT or calls <= 3 * least:
-            return None
-        # The first round will score the first draft that is accurate enough, or else the game.
-        allowed = (settings.tolerance or USUAL_TOLERANCE) / 2
-        shortcuts = _shortcuts_for(game, settings, calls)
-        drafts = (each.draft for each in shortcuts if isinstance(each, DraftShortcut))
-        draft = next((each for each in drafts if each.usual_error <= allowed), None)
-        scored = CachedGame(draft or game, players)
-        found = next(estimates(scored, "auto", least, settings.tolerance, seed, query.focus))
-        used = (ShortcutUse(draft.name, used=True),) if draft else ()
-        return Attributions(found.values, np.sqrt(found.variance), scored.ends()[0], shortcuts=used)
 
     def verdict(
         self, error: float, results: Sequence[Attributions], settings: MethodSettings, budget: int
@@ -354,6 +340,25 @@ METHODS: dict[str, Method] = {
     "shap-indirect": Shapley("Shapley values of tokens, summed", on_tokens=True),
     "ig": IntegratedGradients("Integrated Gradients", on_tokens=True),
 }
+
+
+def _first_look(task: Task, shortcuts: Sequence[Shortcut]) -> Iterator[Attributions]:
+    """Yield rough values after about one call a chunk, if the model is slow.
+
+    The estimator picks coalitions greedily, so those that it would pick on the least budget are
+    the ones that its first round begins with. Scoring them sooner costs nothing.
+    """
+    scored, least, used = task.game, task.least_calls, tuple[ShortcutUse, ...]()
+    if scored.players not in _FIRST_LOOK_PLAYERS or task.calls <= 3 * least:
+        return
+    if effort_for(scored.seconds, scored.players) is LIGHT:
+        return
+    for draft in (each for each in shortcuts if isinstance(each, DraftShortcut)):
+        with suppress(Declined):
+            scored, used = draft.checked(task), (ShortcutUse(draft.name, used=True),)
+            break
+    found = next(task.estimate(scored.resumed(), least, task.tolerance, None))
+    yield Attributions(found.values, np.sqrt(found.variance), task.game.ends()[0], shortcuts=used)
 
 
 def _shortcuts_for(game: ModelGame, settings: MethodSettings, calls: int) -> Sequence[Shortcut]:

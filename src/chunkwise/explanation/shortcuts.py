@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from chunkwise.arrays import Floats
+from chunkwise.arrays import Floats, Masks
 from chunkwise.attribution.analytic import AnalyticGame, analytic_values
 from chunkwise.attribution.game import (
     CachedGame,
@@ -29,7 +29,7 @@ _ROUNDING = 1e-5  # of single precision, as a share of the scores' size
 
 @dataclass
 class Task:
-    """One game to solve. A shortcut that gives way takes the calls that it spent from ``calls``."""
+    """One game to solve. The calls of the model and of its drafts all count within ``calls``."""
 
     game: CachedGame  # the model's own
     calls: int
@@ -38,9 +38,18 @@ class Task:
     focus: int
     top_k: TopK | None
     rng: np.random.Generator
-    # The estimator, as estimate(game, calls, tolerance, top_k). Its first round is the same
-    # whatever the tolerance, so starting it again repeats no call.
+    # The estimator, as estimate(game, calls, tolerance, top_k).
     estimate: Callable[[CachedGame, int, float, TopK | None], Iterator[Estimate]]
+
+
+class Corrected(NamedTuple):
+    """The coalitions that a draft scored, and what the model is expected to say of them."""
+
+    masks: Masks  # the empty and the full one first
+    scores: Scorer  # of those, at no call
+    # What is not known of the draft's error, which further drafts would not lower.
+    variance: Floats  # (players, outputs)
+    covariance: Floats  # of the output in focus
 
 
 class Round(NamedTuple):
@@ -48,6 +57,7 @@ class Round(NamedTuple):
     base: Floats
     game: CachedGame | None = None  # whose scores the estimate was made from, if any
     stand_in: str | None = None  # what scored most coalitions, if not the model
+    corrected: Corrected | None = None  # if that was a draft
 
 
 class Shortcut(Protocol):
@@ -70,7 +80,8 @@ def solve(
             declined += (ShortcutUse(shortcut.name, False, str(reason)),)
         else:
             return
-    for estimate in task.estimate(task.game, task.calls, task.tolerance, task.top_k):
+    calls = max(task.calls - task.game.history.draft_calls, task.least_calls)
+    for estimate in task.estimate(task.game.resumed(), calls, task.tolerance, task.top_k):
         yield Round(estimate, task.game.ends()[0], task.game), declined
 
 
@@ -128,7 +139,6 @@ class AnalyticShortcut:
         for masks in empty_and_full(players), random_coalitions(sizes, players, task.rng):
             scores = real(masks)
             if abs(analytic(masks) - scores).max() > _ROUNDING * max(abs(scores).max(), 1):
-                task.calls -= real.calls - 2  # the empty and the full coalition are needed anyway
                 raise Declined("its scores differ from the model's")
         estimate = analytic_values(analytic, task.tolerance, task.focus, task.rng)
         yield Round(estimate, real.ends()[0], stand_in=self.name)

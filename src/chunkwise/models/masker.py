@@ -76,9 +76,7 @@ class Draft:
     name: str
     usual_error: float  # the error that it adds to the values, relative to their size
     hide: Callable[[Masks], Masked]
-    costs: Callable[[Masks], Floats | None]  # of each coalition
-    # Marks the coalitions whose draft is the model's own score, up to float32's rounding.
-    is_exact: Callable[[Masks], Masks] | None = None
+    costs: Callable[[Masks], Floats]  # of each coalition
 
 
 @dataclass(frozen=True)

@@ -155,7 +155,7 @@ def test_drafts_follow_a_model_that_is_trained_between_explanations(pair, monkey
     monkeypatch.setattr(drafts, "low_precision", lambda _: torch.bfloat16)
     model = cw.load_model(pair)
     cw.explain(model, TEXT, tolerance=0.3)
-    pair[0].bert.encoder.layer[0].output.dense.weight.data *= -1
+    pair[0].bert.encoder.layer[0].output.dense.weight.data *= 1.5
     later, fresh = (cw.explain(it, TEXT, tolerance=0.3) for it in (model, pair))
     assert later.draft
     assert later.values.tolist() == fresh.values.tolist()

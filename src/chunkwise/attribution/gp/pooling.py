@@ -96,6 +96,13 @@ class Pooling:
         derivatives *= _prior_sd(players)[:, None]
         return found.score, found.slope, derivatives.T
 
+    def effects(self, kept: Floats) -> Floats:
+        """Return how far each player's joining or leaving moves these coalitions, as an RMS."""
+        sums = (self.terms @ kept.T)[:, :, None]
+        toggled = self.response(*(sums + (1 - 2 * kept) * self.terms[:, None]))
+        result: Floats = np.sqrt(((toggled.score - self.response(*sums).score) ** 2).mean(axis=0))
+        return result
+
     def collapsed(self, coefficients: Floats) -> tuple[Floats, Floats, Floats]:
         """Return three arrays from which ``Jacobian @ coefficients`` is far cheaper to compute:
 

@@ -22,7 +22,7 @@ from chunkwise.attribution.gp.process import GaussianProcess
 from chunkwise.attribution.gp.surrogate import KernelTerms, Surrogate
 from chunkwise.attribution.regression import paired_weights
 
-_FEWEST_COALITIONS = 2048
+FEWEST_COALITIONS = 2048
 _COALITIONS_PER_CALL = 4
 _SIMILARITY_ROWS = 128  # so that a block of similarities stays in the cache
 
@@ -62,6 +62,16 @@ class Reference:
         """Return where each of some coalitions is in the reference, or -1."""
         return np.array([self._row_of.get(key, -1) for key in coalition_keys(masks)])
 
+    def serves(self, calls: int) -> bool:
+        """Say whether it is large enough for a posterior of so many calls."""
+        return len(self.masks) >= min(_COALITIONS_PER_CALL * calls, 1 << len(self.weights))
+
+    def random_pairs(self, count: int, rng: np.random.Generator) -> Masks:
+        """Draw so many coalitions, in complementary pairs, by their weight in the values."""
+        rows = np.flatnonzero(self.masks[:, 0] & ~self.masks.all(axis=1))
+        half = self.masks[rows[(rng.exponential(size=len(rows)) / self.importance[rows]).argsort()]]
+        return np.stack([half, ~half], axis=1).reshape(-1, half.shape[1])[:count]
+
     @cached_property
     def importance(self) -> Floats:
         result: Floats = abs(self.weights).sum(axis=0)
@@ -72,9 +82,11 @@ class Reference:
         return dict(zip(coalition_keys(self.masks), range(len(self.masks)), strict=True))
 
 
-def reference_for(players: int, calls: int, rng: np.random.Generator) -> Reference:
-    size = max(_FEWEST_COALITIONS, _COALITIONS_PER_CALL * calls)
-    if 2**players <= 2 * size:
+def reference_for(
+    players: int, calls: int, rng: np.random.Generator, least: int = FEWEST_COALITIONS
+) -> Reference:
+    size = max(least, _COALITIONS_PER_CALL * calls)
+    if 2**players <= 2 * max(size, FEWEST_COALITIONS):
         return _complete(players)
     masks, weights = paired_weights(players, size, rng)
     return Reference(masks, weights, partial(_similarity_of_pairs, masks[: len(masks) // 2]))

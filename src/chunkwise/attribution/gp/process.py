@@ -14,7 +14,7 @@ is larger in small coalitions, where one player counts for much.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
@@ -27,11 +27,18 @@ from chunkwise.attribution.gp.pooling import Pooling
 # Priors, for scores scaled to [-1, 1]. Variances are in the order of the list above.
 _VARIANCES = (3e-2, 1e-3, 1e-3, 5e-2, 1e-3)
 _LOG_VARIANCE_SD = (0.5, 2.0, 2.0, 1.5, 2.0)
+# A smooth game is like others of its kind, so its variances stay nearer to these. Its players
+# interact in step with their effects, so that a few strong ones can stand in for each other.
+_LOG_VARIANCE_SD_IF_SMOOTH = (0.25, 1.0, 1.0, 0.75, 1.0)
+_RATE_BY_EFFECT, _LEAST_EFFECT = 1.5, 0.5  # rate ∝ (effect / typical effect + least) ** 1.5
+# Up to so many calls a player, a longer search finds no better kernel for a smooth game.
+_FEW_CALLS_A_PLAYER, _FEW_STEPS = 5, 3
 _TOTAL_RATE = 2.5  # Σ_j −ln ρ_j
 _SHARED_LOG_RATE_SD = 0.4
 _OWN_LOG_RATE_SD = 0.5
 _TILT, _TILT_SD = 0.3, 0.4
 _SATURATED_SPREAD = 0.1  # against 1 where the tanh is steepest
+_ROWS_FOR_EFFECTS = 128
 _JITTER = 1e-9
 _SETTLED = 1e-5  # the fit stops when a step saves less than this share of the cost
 _INNER_PRODUCTS = 2  # the kernel's first two parts are inner products of features
@@ -141,7 +148,9 @@ class GaussianProcess:
         result: Floats = self.variances[-1] * points.spread**2 + _JITTER
         return result
 
-    def refit(self, masks: Masks, scores: Floats, effort: Effort = THOROUGH) -> "GaussianProcess":
+    def refit(
+        self, masks: Masks, scores: Floats, effort: Effort = THOROUGH, is_smooth: bool = False
+    ) -> "GaussianProcess":
         """Fit the pooling model, and then the kernel's parameters θ, by minimising
 
             ½ yᵀ K⁻¹ y + ½ log |K| − log prior(θ)
@@ -150,6 +159,15 @@ class GaussianProcess:
         """
         kept = masks.astype(np.float64)
         pooling = self.pooling.refit(kept, scores)
+        prior, start, steps = GaussianProcess.prior(kept.shape[1]), self, effort.steps
+        if is_smooth:
+            prior = replace(
+                prior, rates=_rates_by_effect(pooling.effects(kept[:_ROWS_FOR_EFFECTS]))
+            )
+            if len(kept) <= _FEW_CALLS_A_PLAYER * kept.shape[1]:
+                start, steps = replace(self, rates=prior.rates), min(steps, _FEW_STEPS)
+        if not steps:
+            return replace(start, pooling=pooling)
         kept, scores = kept[: effort.calls_fitted], scores[: effort.calls_fitted]
         calls, players = kept.shape
         basis = _Basis.of(pooling, kept)
@@ -158,8 +176,7 @@ class GaussianProcess:
         shapes[:_INNER_PRODUCTS] = [part @ part.T for part in basis.parts]
         smooth, steep, nugget = shapes[_INNER_PRODUCTS:]
         flat_shapes = shapes.reshape(len(shapes), -1)
-        prior_mean = GaussianProcess.prior(players)._log_parameters()
-        precision = _prior_precision(players)
+        prior_mean, precision = prior._log_parameters(), _prior_precision(players, is_smooth)
         removed, halves, smallness = 1 - kept, kept - 0.5, _smallness(basis.sizes, players)
 
         def cost(vector: Floats) -> tuple[float, Floats]:
@@ -188,9 +205,9 @@ class GaussianProcess:
             return misfit + prior_gradient @ (vector - prior_mean) / 2, gradient + prior_gradient
 
         bounds = [(-12, 2)] * players + [(-22, 3)] * len(_VARIANCES) + [(-2, 3)]
-        options = {"maxiter": effort.steps, "ftol": _SETTLED}
-        start = self._log_parameters()
-        best = minimize(cost, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
+        options = {"maxiter": steps, "ftol": _SETTLED}
+        first = start._log_parameters()
+        best = minimize(cost, first, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
         return GaussianProcess(pooling, np.exp(best[:players]), np.exp(best[players:-1]), best[-1])
 
     def _log_parameters(self) -> Floats:
@@ -218,7 +235,14 @@ def _smallness(sizes: Floats, players: int) -> Floats:
     return np.log((players / 2 + 1) / (sizes + 1))
 
 
-def _prior_precision(players: int) -> Floats:
+def _rates_by_effect(effects: Floats) -> Floats:
+    typical = float(np.sqrt(np.mean(effects**2))) or 1.0
+    shares = (effects / typical + _LEAST_EFFECT) ** _RATE_BY_EFFECT
+    rates: Floats = _TOTAL_RATE * shares / shares.sum()
+    return rates
+
+
+def _prior_precision(players: int, is_smooth: bool) -> Floats:
     """Return the prior's precision matrix over the log rates, the log variances and the tilt.
 
     The log rates are correlated, so that they shrink towards a common value.
@@ -226,7 +250,8 @@ def _prior_precision(players: int) -> Floats:
     shared = np.full((players, players), 1 / players)
     of_rates = (np.eye(players) - shared) / _OWN_LOG_RATE_SD**2
     of_rates += shared / (players * _SHARED_LOG_RATE_SD**2)
-    precision = np.diag(np.power([*np.ones(players), *_LOG_VARIANCE_SD, _TILT_SD], -2.0))
+    of_variances = _LOG_VARIANCE_SD_IF_SMOOTH if is_smooth else _LOG_VARIANCE_SD
+    precision = np.diag(np.power([*np.ones(players), *of_variances, _TILT_SD], -2.0))
     precision[:players, :players] = of_rates
     return precision
 
@@ -243,11 +268,16 @@ def scaled(scores: Floats, focus: int = 0) -> tuple[Floats, Floats]:
 
 
 def fitted(
-    start: GaussianProcess, seen: Masks, scores: Floats, effort: Effort, rng: np.random.Generator
+    start: GaussianProcess,
+    seen: Masks,
+    scores: Floats,
+    effort: Effort,
+    rng: np.random.Generator,
+    is_smooth: bool = False,
 ) -> GaussianProcess:
     """Refit a process on the calls in random order, since the kernel may use only the first."""
     rows = rng.permutation(len(scores))
-    return start.refit(seen[rows], scores[rows], effort)
+    return start.refit(seen[rows], scores[rows], effort, is_smooth)
 
 
 def rows_for_step_game(calls: int, rng: np.random.Generator) -> Indices:

@@ -54,6 +54,10 @@ class TextGame(ModelGame):
     def __call__(self, masks: Masks) -> Floats:
         return self._score(self._separators, masks)
 
+    def costs(self, masks: Masks) -> Floats | None:
+        separators = self._separators
+        return self.masker.costs(separators.pieces, self._removal, separators.kept(masks))
+
     @property
     def is_exclusive(self) -> bool:
         return self.evaluator.are_exclusive
@@ -165,14 +169,8 @@ class _TextDraft(DraftGame):
         self.name, self.usual_error = draft.name, draft.usual_error
 
     def __call__(self, masks: Masks) -> Floats:
-        real, is_end = self._real, masks.all(axis=1) | ~masks.any(axis=1)
-        scores = np.empty((len(masks), len(real.whole().labels) + bool(real.target.contrast)))
-        if is_end.any():
-            scores[is_end] = real(masks[is_end])
-        if not is_end.all():
-            hidden = self._draft.hide(self._separators.kept(masks[~is_end]))
-            scores[~is_end] = real.target.scores(self._evaluator.of(hidden))
-        return scores
+        hidden = self._draft.hide(self._separators.kept(masks))
+        return self._real.target.scores(self._evaluator.of(hidden, masks))
 
-    def costs(self, masks: Masks) -> Floats | None:
+    def costs(self, masks: Masks) -> Floats:
         return self._draft.costs(self._separators.kept(masks))
