@@ -115,7 +115,8 @@ class CachedKeys:
             counter.before_batch()
             places = np.concatenate([segments.pop(0) for _ in part])
             computed = self._pass(self._plain, part, _NOTHING_AFTER, readings, keeps=True)[1]
-            turn = self._turn(places - np.concatenate([row.computed for row in part]), dtype)
+            shifts = places - np.concatenate([row.computed for row in part])
+            turn = self._turn(shifts[:, None], dtype)
             for layer, (keys, values) in enumerate(computed):
                 alone[layer][0][places] = _turned(keys, turn).to(dtype)
                 alone[layer][1][places] = values.to(dtype)
@@ -148,7 +149,7 @@ class CachedKeys:
 
         The network is given the computed tokens of all rows as one sequence.
         """
-        device, dtype = input_device(plain.module), readings.whole[0][0].dtype
+        device, like = input_device(plain.module), readings.whole[0][0]
         descent = np.eye(after.size, dtype=bool)  # which stems each one begins with
         for stem, (parent, _) in enumerate(after.steps, 1):
             descent[stem] |= descent[parent]
@@ -162,11 +163,12 @@ class CachedKeys:
             positions += own
             wanted += range(len(tokens) - after.size, len(tokens))
         together = [[each] for each in laid_out] if device.type in _ROW_BY_ROW else [laid_out]
-        mode = _Attention([self._group(each, descent, dtype) for each in together], readings, keeps)
+        mode = _Attention([self._group(each, descent, like) for each in together], readings, keeps)
         given = torch.tensor([tokens, positions, [1] * len(tokens)], device=device)[:, None]
         inputs = dict(zip(("input_ids", "position_ids", "attention_mask"), given, strict=True))
         try:
-            with plain.logits_of(lambda states: states[:, wanted]), plain.products.in_use(), mode:
+            # Outermost, so that the many small steps of its own pass through no other mode.
+            with mode, plain.products.in_use(), plain.logits_of(lambda states: states[:, wanted]):
                 logits = plain.module(**inputs, use_cache=False, return_dict=True).logits[0]
         except Exception as error:  # a real pass will either manage, or say what is wrong
             raise Declined(f"a pass from cached keys failed ({describe(error)})") from error
@@ -176,53 +178,58 @@ class CachedKeys:
         return found.reshape(len(rows), after.size, -1), mode.computed
 
     def _group(
-        self, rows: list[tuple[_Row, int, Places]], descent: Masks, dtype: torch.dtype
+        self, rows: list[tuple[_Row, int, Places]], descent: Masks, like: torch.Tensor
     ) -> "_Group":
-        """Take each row with its start in the sequence, and its computed tokens' positions."""
+        """Take each row with its start in the sequence, and its computed tokens' positions.
+
+        ``like`` is any layer's cached keys.
+        """
         new = max(len(own) for _, _, own in rows)
         old = max(len(row.tokens) - len(row.computed) for row, _, _ in rows)
         old += -(old + new) % _KEYS_A_STEP
-        sources, shifts = np.zeros((2, len(rows), old), np.intp)
-        shares, computed = np.ones((len(rows), old)), np.zeros((len(rows), new), np.intp)
+        sources, shifts = np.zeros((2, len(rows), 1, old + new), np.intp)
+        shares, computed = np.ones(sources.shape), np.zeros((len(rows), new), np.intp)
         sees = np.zeros((len(rows), new, old + new), bool)
         sees[:, :, old] = True  # padding that saw nothing would give NaN
-        real = []
+        real = list[int]()
         for at, (row, start, own) in enumerate(rows):
             taken, count, stems = np.flatnonzero(row.sources != NOWHERE), len(own), len(descent)
-            sources[at, : len(taken)] = row.sources[taken]
-            shifts[at, : len(taken)] = taken - row.sources[taken]
-            shares[at, : len(taken)] = row.shares[taken]
+            sources[at, 0, : len(taken)] = row.sources[taken]
+            shifts[at, 0, : len(taken)] = taken - row.sources[taken]
+            shares[at, 0, : len(taken)] = row.shares[taken]
             computed[at, :count] = start + np.arange(count)
             real += range(at * new, at * new + count)
             sees[at, :count, : len(taken)] = own[:, None] > taken
             among = own[:, None] >= own
             among[-stems:, -stems:] = descent
             sees[at, :count, old : old + count] = among
-        device = input_device(self._plain.module)
+        device, dtype, heads = input_device(self._plain.module), like.dtype, like.shape[1]
         mask = torch.from_numpy(np.where(sees, np.float32(0), -np.inf)).to(device, dtype)
         return _Group(
-            *(torch.tensor(it, device=device) for it in (sources.ravel(), computed, real)),
-            torch.tensor(shares.reshape(-1, 1, 1), dtype=dtype, device=device),
-            self._turn(shifts.ravel(), dtype),
+            torch.tensor(heads * sources + np.arange(heads)[:, None], device=device),
+            torch.tensor(computed, device=device),
+            torch.tensor(real, device=device),
+            torch.tensor(shares[..., None], dtype=dtype, device=device),
+            self._turn(shifts, dtype),
             mask[:, None],
         )
 
     def _turn(self, shifts: Places, dtype: torch.dtype) -> torch.Tensor:
-        """Return the cosines and signed sines that move keys on: (2, tokens, 1, rotated size)."""
-        [frequencies] = self._frequencies()
-        angles = torch.from_numpy(shifts)[:, None, None] * frequencies.cpu().float()
+        """Return the cosines and signed sines that move keys on: (2, *shifts, rotated size)."""
+        angles = torch.from_numpy(shifts)[..., None] * self._frequencies[0]
         cos, sin = angles.cos(), angles.sin()
         turn = torch.stack([torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1)])
         return turn.to(input_device(self._plain.module), dtype)
 
+    @cached_property
     def _frequencies(self) -> list[torch.Tensor]:
         buffers = self._plain.module.named_buffers()
-        return [it for name, it in buffers if name.endswith(".inv_freq")]
+        return [it.cpu().float() for name, it in buffers if name.endswith(".inv_freq")]
 
     @cached_property
     def _obstacle(self) -> str | None:
         """The trial moves a prompt's keys back from later positions, and must give its scores."""
-        if len(self._frequencies()) != 1:
+        if len(self._frequencies) != 1:
             return "the model does not have one set of rotary positions"
         plain, shift = self._passes.plain, 5
         drawn = tuple(np.random.default_rng(0).integers(plain.vocabulary, size=8).tolist())
@@ -274,23 +281,23 @@ def are_exact(whole: Alignment, masks: Masks) -> Masks:
 
 
 def _turned(keys: torch.Tensor, turn: torch.Tensor) -> torch.Tensor:
-    """Rotate keys (tokens, heads, size). Each number is paired with one in the other half."""
+    """Rotate keys along their last axis, whose two halves are paired."""
     cos, sin = turn
     part, rest = keys.tensor_split([cos.shape[-1]], dim=-1)
-    part = torch.addcmul(part * cos, part.roll(part.shape[-1] // 2, -1), sin)
+    part = part.roll(part.shape[-1] // 2, -1).mul_(sin).addcmul_(part, cos)
     return torch.cat([part, rest], -1) if rest.numel() else part
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Group:
     """Rows that attend together, each padded to ``old`` cached tokens and ``new`` computed ones."""
 
-    sources: torch.Tensor  # (rows × old)
+    sources: torch.Tensor  # (rows, heads, old + new), among the readings' tokens × heads
     computed: torch.Tensor  # (rows, new), as places in the pass's sequence
     real: torch.Tensor  # which of the rows × new are not padding
     shares: torch.Tensor
     turn: torch.Tensor
-    mask: torch.Tensor  # (rows, 1, new, old + new)
+    mask: torch.Tensor  # (rows, 1, new, old + new), until the first layer repeats its queries
 
 
 class _Attention(TorchFunctionMode):
@@ -320,17 +327,22 @@ class _Attention(TorchFunctionMode):
     def _attend(
         self, group: _Group, queries: torch.Tensor, own: list[torch.Tensor], scale: float | None
     ) -> torch.Tensor:
-        cached = [it.index_select(0, group.sources) for it in self._readings.whole[self.layer]]
-        for at, alone in enumerate(self._readings.alone.get(self.layer, ())):
-            cached[at] = alone.index_select(0, group.sources).lerp_(cached[at], group.shares)
-        cached[0] = _turned(cached[0], group.turn)
         (rows, new), heads = group.computed.shape, own[0].shape[1]
-        keys, values = (
-            torch.cat([old.view(rows, -1, *old.shape[1:]), it[group.computed]], 1).transpose(1, 2)
-            for old, it in zip(cached, own, strict=True)
-        )
+
+        def taken(states: torch.Tensor) -> torch.Tensor:
+            found = states.flatten(0, 1).index_select(0, group.sources.ravel())
+            return found.view(*group.sources.shape, -1)
+
+        cached = list(map(taken, self._readings.whole[self.layer]))
+        for at, alone in enumerate(self._readings.alone.get(self.layer, ())):
+            cached[at] = taken(alone).lerp_(cached[at], group.shares)
+        keys, values = _turned(cached[0], group.turn), cached[1]
+        keys[:, :, -new:], values[:, :, -new:] = (it[group.computed].transpose(1, 2) for it in own)
         # Heads that share keys attend as one, with their queries end to end.
         asking = queries[group.computed].transpose(1, 2).reshape(rows, heads, -1, queries.shape[2])
-        mask = group.mask.repeat(1, 1, queries.shape[1] // heads, 1)
-        found = attention(asking, keys, values, mask, scale).reshape(rows, -1, new, values.shape[3])
-        return found.transpose(1, 2).flatten(0, 1)[group.real]
+        if not self.layer:
+            group.mask = group.mask.repeat(1, 1, queries.shape[1] // heads, 1)
+        found = attention(asking, keys, values, group.mask, scale)
+        return (
+            found.reshape(rows, -1, new, values.shape[3]).transpose(1, 2).flatten(0, 1)[group.real]
+        )

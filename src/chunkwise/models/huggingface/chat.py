@@ -53,6 +53,7 @@ class ChatTemplate:
         used = {at for at, it in added.items() if it.content.strip() and it.content in source}
         special = (at for at, token in added.items() if token.special)
         self._controls: set[int] = {*tokenizer.all_special_ids, *special, *used}
+        self._unknown = tokenizer.unk_token_id  # which is slow to look up for every token
         self._markers = [added[at].content for at in sorted(used)]
 
     def write(self, turns: Sequence[Turn]) -> Written:
@@ -159,7 +160,7 @@ class ChatTemplate:
             ) from error
 
     def _is_control(self, token: int, source: str) -> bool:
-        if token == self._tokenizer.unk_token_id:  # it also stands for any unknown character
+        if token == self._unknown:  # it also stands for any unknown character
             return bool(source.strip() == self._tokenizer.unk_token)
         return token in self._controls
 

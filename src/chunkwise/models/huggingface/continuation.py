@@ -53,7 +53,7 @@ class AnswerTokens(Continuation):
 
     def rows(self, logits: torch.Tensor, stems: Sequence[int]) -> Floats:
         tokens = torch.tensor([self.tokens[at] for at in stems], device=logits.device)
-        parts = zip(logits.split(ROWS_IN_CACHE), tokens.split(ROWS_IN_CACHE), strict=True)
+        parts = zip(*(torch.split(it, ROWS_IN_CACHE) for it in (logits, tokens)), strict=True)
         found = [part.float().log_softmax(-1).gather(1, it[:, None]) for part, it in parts]
         return torch.cat(found).clamp(min=LEAST_LOG).cpu().double().numpy()
 

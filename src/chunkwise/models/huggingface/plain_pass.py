@@ -86,7 +86,7 @@ class PlainPass:
         ends = [logits.shape[1] - each for each in padding]
         return torch.stack([logits[at, end - count : end] for at, end in enumerate(ends)]), {}
 
-    def padded(self, rows: list[TokenIds]) -> dict[str, torch.Tensor]:
+    def padded(self, rows: list[TokenIds]) -> dict[str, Any]:
         width, device = max(map(len, rows)), input_device(self.module)
         ids = [row + (0,) * (width - len(row)) for row in rows]
         mask = [[1] * len(row) + [0] * (width - len(row)) for row in rows]

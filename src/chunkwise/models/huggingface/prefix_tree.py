@@ -67,7 +67,7 @@ class _NodeCache(DynamicCache):  # type: ignore[misc]
         self.store(layer, [each.transpose(1, 2).flatten(0, 1)[: len(self.new)] for each in given])
         shown = self.shown.to(keys.device)
         return tuple(
-            each.index_select(0, shown.ravel()).unflatten(0, shown.shape).transpose(1, 2)
+            each.index_select(0, shown.ravel()).view(*shown.shape, *each.shape[1:]).transpose(1, 2)
             for each in self.states[layer]
         )
 
@@ -185,7 +185,8 @@ class PrefixTree:
             wanted = [node - first for node in next_asked if node in new]
             logits = self._logits(new, wanted or [0])
             if wanted:
-                rows.append(after.rows(logits, (done + np.arange(len(wanted))) % after.size))
+                stems = [(done + at) % after.size for at in range(len(wanted))]
+                rows.append(after.rows(logits, stems))
             first, done = new.stop, done + len(wanted)
         return np.concatenate(rows)
 

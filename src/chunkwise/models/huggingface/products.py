@@ -14,6 +14,8 @@ from chunkwise.models.huggingface.device import matmul_mode_for
 MOST_BYTES_COPIED = 2**31  # of rounded weights. The rest are rounded again in each pass
 _QUERIES_A_BLOCK = 128
 _KEYS_A_STEP = 32  # oneDNN compiles and keeps a kernel for each shape
+# Among a product's arguments. GPT-2's layers use the second.
+_PLACE_OF_WEIGHT: dict[object, int] = {functional.linear: 1, torch.addmm: 2}
 _Block = tuple[int, slice, slice]  # a row, some of its queries, and the keys that they see
 
 
@@ -69,14 +71,13 @@ class _Mode(TorchFunctionMode):
         if func is functional.scaled_dot_product_attention and _is_masked(args, kwargs):
             return self._attention(*args, mask=kwargs["attn_mask"], scale=kwargs.get("scale"))
         if self._products.dtype and not kwargs:
-            if func is functional.linear and args[1] is self._head:
+            at = _PLACE_OF_WEIGHT.get(func)
+            if at and args[at] is self._head:
                 # Logits reach 30 or so, where bfloat16 moves in steps of an eighth.
-                with torch.autocast(args[1].device.type, enabled=False):
-                    return func(args[0].to(args[1].dtype), *args[1:])
-            if func is functional.linear:
-                return func(args[0], self._products.rounded(args[1]), *args[2:])
-            if func is torch.addmm:  # GPT-2's linear layer
-                return func(*args[:2], self._products.rounded(args[2]))
+                with torch.autocast(args[0].device.type, enabled=False):
+                    return func(args[0].float(), *args[1:])
+            if at:
+                args = *args[:at], self._products.rounded(args[at]), *args[at + 1 :]
         return func(*args, **kwargs)
 
     def _attention(

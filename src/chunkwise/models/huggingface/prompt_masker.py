@@ -38,7 +38,8 @@ _PRODUCTS_A_SECOND_ON_GPU = 5e12
 # Costs, in float32 products within a linear layer.
 _OF_ROUNDED = 0.6
 _OF_ATTENTION = 2.5
-_OF_MOVING_A_KEY = 20  # tokens that attend to it
+_OF_MOVING_A_KEY = 40  # tokens that attend to it
+_OF_A_ROW = 4e7  # of cached keys, in each layer
 _OF_A_CALL = 4e7  # for its template and its tokens
 
 
@@ -142,7 +143,8 @@ class PromptMasker(Masker, Drafting):
         return self._costs(self._sizes_of(spans), False, masks)
 
     def _sizes_of(self, spans: Sequence[Span]) -> Floats:
-        return np.bincount(np.add(owners(self._placed, spans), 1), minlength=len(spans) + 1)[1:]
+        found = np.array(owners(self._placed, spans), np.intp)
+        return np.bincount(found[found >= 0], minlength=len(spans)).astype(np.float64)
 
     def _costs(self, sizes: Floats, is_rounded: bool, masks: Masks) -> Floats:
         whole, shared = len(self._whole), self._shared
@@ -201,6 +203,7 @@ class PromptMasker(Masker, Drafting):
         language.cached_keys.check(len(self._whole), model.after)
         whole, is_rounded = Alignment(language.chat, self.seen, spans), bool(language.rounded)
         tail = len(whole.tokens) - whole.tail + 1
+        overhead = _OF_A_ROW * language.plain.module.config.get_text_config().num_hidden_layers
         span_of = whole.span_of[whole.segment_of]
         sizes = np.bincount(span_of[span_of != NOWHERE], minlength=len(spans))
         # A draft depends on what it hides, and on how the text is divided, as a real pass does not.
@@ -217,7 +220,7 @@ class PromptMasker(Masker, Drafting):
             cached = (whole.tail - ~masks @ sizes) * (
                 1 + _OF_MOVING_A_KEY / (tail + model.after.size)
             )
-            found: Floats = model.products(tail, cached, is_rounded)
+            found: Floats = model.products(tail, cached, is_rounded) + overhead
             return found / self._unit
 
         is_coarse = is_rounded or language.network.half_precision

@@ -94,10 +94,8 @@ class SharedPrefixPass:
         except Declined as declined:
             self._trees, self._failure = {}, str(declined)
         except Exception as error:  # the plain pass will either manage, or say what is wrong
-            self._trees, self._failure = (
-                {},
-                f"it failed on this text ({describe(error.__cause__ or error)})",
-            )
+            cause = describe(error.__cause__ or error)
+            self._trees, self._failure = {}, f"it failed on this text ({cause})"
         except KeyboardInterrupt:
             self._trees, self._longest = {}, 0  # one is half computed
             raise
