@@ -92,26 +92,6 @@ def test_with_one_layer_no_key_is_stale_so_every_draft_is_exact(prompt, given, t
 
 
 @pytest.mark.usefixtures("in_float32")
-@pytest.mark.parametrize(
-    ("prompt", "given", "texts", "least"),
-    [
-        (PROMPT, FIELDS, SENTENCES, 7),
-        ("Text: {text} So?", TEXT, SENTENCES, 4),
-        ("{a} and {b}?", {"a": "A b. C d.", "b": "X.\n\nY. Z."}, ["A b.", "C d.", "X.", "Z."], 1),
-    ],
-    ids=["items", "sentences", "held text"],
-)
-def test_a_draft_is_called_exact_only_if_it_is(prompt, given, texts, least):
-    model = answering(prompt=prompt)
-    real, drafts = compared(model, given, texts)
-    with model.borrowed():
-        masker, spans = masker_for(model, given, texts)
-        are_exact = masker.draft_passes(spans, "delete")[0].is_exact(MASKS)
-    assert are_exact.sum() >= least
-    assert drafts["cached keys"][are_exact] == pytest.approx(real[are_exact], abs=1e-3)
-
-
-@pytest.mark.usefixtures("in_float32")
 def test_labels_of_several_tokens_and_rows_padded_as_on_a_gpu(monkeypatch):
     monkeypatch.setattr(cached_keys, "_ROW_BY_ROW", ())
     labels = ["Very bad", "Very good", "So so"]

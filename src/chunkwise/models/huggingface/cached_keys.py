@@ -265,21 +265,6 @@ def _row_for(whole: Alignment, kept: Masks) -> _Row:
     return _Row(tokens, sources, shares[whole.segment_of[sources]])
 
 
-def are_exact(whole: Alignment, masks: Masks) -> Masks:
-    """Mark the coalitions whose every cached token was read after just what it now follows."""
-    kept = whole.segments_kept(masks)[:, whole.span_of != NOWHERE]
-    found: Masks = (kept.sum(axis=1) == 1) | (kept[:, :-1] >= kept[:, 1:]).all(axis=1)
-    for at in np.flatnonzero(found):
-        row = _row_for(whole, masks[at])
-        cached, head = row.sources[: row.computed[0]], whole.head
-        own = cached[head:]
-        is_prefix = np.array_equal(cached, np.arange(len(cached)))
-        segment = np.flatnonzero(np.isin(whole.segment_of, whole.segment_of[own[:1]]))
-        is_alone = np.array_equal(cached, np.r_[:head, segment[: len(own)]])
-        found[at] = (is_prefix or is_alone) and len(cached) + len(row.computed) == len(row.tokens)
-    return found
-
-
 def _turned(keys: torch.Tensor, turn: torch.Tensor) -> torch.Tensor:
     """Rotate keys along their last axis, whose two halves are paired."""
     cos, sin = turn

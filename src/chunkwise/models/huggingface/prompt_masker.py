@@ -12,7 +12,6 @@ import torch
 from chunkwise.arrays import Floats, Masks
 from chunkwise.models.base import Timed
 from chunkwise.models.huggingface.alignment import NOWHERE, Alignment
-from chunkwise.models.huggingface.cached_keys import are_exact
 from chunkwise.models.huggingface.continuation import Continuation, TokenIds, counted
 from chunkwise.models.huggingface.language import LanguageModel
 from chunkwise.models.identity import digest
@@ -223,6 +222,4 @@ class PromptMasker(Masker, Drafting):
             found: Floats = model.products(tail, cached, is_rounded) + overhead
             return found / self._unit
 
-        is_coarse = is_rounded or language.network.half_precision
-        is_exact = None if is_coarse else partial(are_exact, whole)
-        return Draft(CACHED_KEYS, _USUAL_ERROR[CACHED_KEYS], hide, costs, is_exact)
+        return Draft(CACHED_KEYS, _USUAL_ERROR[CACHED_KEYS], hide, costs)
