@@ -280,6 +280,11 @@ def fitted(
     return start.refit(seen[rows], scores[rows], effort, is_smooth)
 
 
+def overconfidence(calls: int) -> float:
+    """Return the factor by which a fit's variances are too small, as measured on networks."""
+    return float(1.1 + (47 / calls) ** 1.8)
+
+
 def rows_for_step_game(calls: int, rng: np.random.Generator) -> Indices:
     """Choose a subset of the calls to fit the pooling model to, in a game that moves in steps.
 

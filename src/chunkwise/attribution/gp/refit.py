@@ -15,7 +15,13 @@ from chunkwise.arrays import Floats, Indices, Masks
 from chunkwise.attribution.game import coalition_keys, is_tied
 from chunkwise.attribution.gp.effort import LIGHT, one_thread
 from chunkwise.attribution.gp.posterior import Posterior, ValuePosterior, reference_for
-from chunkwise.attribution.gp.process import ROUNDING, GaussianProcess, fitted, scaled
+from chunkwise.attribution.gp.process import (
+    ROUNDING,
+    GaussianProcess,
+    fitted,
+    overconfidence,
+    scaled,
+)
 from chunkwise.attribution.pairs import SIGNS, corners, largest, pair_weights, stratified_coalitions
 
 # Factors on the variance. A process is overconfident about the data that it was fitted to, most of
@@ -65,7 +71,8 @@ class Refit:
             self._posterior = _posterior(seen, self._scores)
             self._mean = self._posterior.surrogate(self._scores * self._half_range)
             [misfit] = self._posterior.misfit(self._scores)
-        self._variance_scale = misfit * self._half_range**2
+        with_few_calls = max(overconfidence(len(seen)) / _OF_VALUES, 1)
+        self._variance_scale = with_few_calls * misfit * self._half_range**2
 
     def values(self) -> tuple[Floats, Floats]:
         """Return the Shapley values, which add up, and their variances."""

@@ -24,14 +24,20 @@ from chunkwise.attribution.gp.posterior import (
     ValuePosterior,
     reference_for,
 )
-from chunkwise.attribution.gp.process import ROUNDING, GaussianProcess, fitted, scaled
+from chunkwise.attribution.gp.process import (
+    ROUNDING,
+    GaussianProcess,
+    fitted,
+    overconfidence,
+    scaled,
+)
 
 # A process is overconfident about the data that it was fitted to, most of all with few calls. The
 # previous round's process can be tested on calls that it had not seen, but is out of date. These
 # weights mix the two variances, and were tuned so that 95% intervals cover about 95%.
 _WEIGHT_OF_FITTED, _WEIGHT_OF_TESTED = 0.9, 0.1
 _OVERFITTED_CALLS = 50
-_POWER_IF_SMOOTH, _WIDER_IF_SMOOTH, _WIDER_IF_QUICK = 1.8, 0.98, 1.07
+_WIDER_IF_QUICK = 1.04  # since a small reference makes the calls seem to tell more
 # The kernel was tuned on neural networks. A black box may have steps that are too small to stand
 # out, which the process smooths over.
 _WIDER_FOR_A_BLACK_BOX = 1.25
@@ -235,8 +241,7 @@ class Search:
     def _overfit(self, calls: int) -> float:
         """Return the factor by which the process's variance is too small."""
         if self._game.is_smooth:
-            wider = _WIDER_IF_QUICK if self._is_quick else _WIDER_IF_SMOOTH
-            return wider**2 * float(1 + (_OVERFITTED_CALLS / calls) ** _POWER_IF_SMOOTH)
+            return overconfidence(calls) * (_WIDER_IF_QUICK**2 if self._is_quick else 1)
         return (1 + _OVERFITTED_CALLS / calls) * _WIDER_FOR_A_BLACK_BOX**2
 
     def _reference(self, calls: int) -> Reference:
