@@ -49,6 +49,7 @@ _SHARE_CHECKED = 0.06
 _FOLDS = 3
 # For a quick network. A smaller reference or fit would cost more calls than it saves arithmetic.
 _QUICK_REFERENCE, _QUICK_CALLS_FITTED = 1024, 128
+_QUICK_UP_TO, _SLIGHT_ROUND = 5, 0.25  # calls a player; a share of the calls
 
 
 class Search:
@@ -85,13 +86,12 @@ class Search:
     def extend_by(self, share: float, least: int, most: int, may_be_last: bool) -> Estimate:
         """Make the fewest calls that should leave this share of the variance, within two limits.
 
-        A round that may be the last begins with the random test, whose calls then serve the fit.
+        A round that may be the last includes the random test, whose calls then serve the fit.
         """
         values, tests = self._values, self._seen[:0]
         assert values
         if may_be_last and not self._has_tests():
             tests = self._new_tests(min(round(_SHARE_CHECKED * most), most - self.calls - 1))
-            self._fails_tests = self._misses_badly(self._posterior, tests)
         left, calls, taken = values.covariance.trace(), self.calls + len(tests), []
         wanted = share * left * self._overfit(self.calls)
         # The variance falls as 1 / calls², and a random call does about half as much as that.
@@ -103,7 +103,10 @@ class Search:
                 if calls >= least and left * self._overfit(calls) <= wanted:
                     break
             new, tested_covariance = values.after(taken)
-        return self._extend(np.concatenate([tests, unseen_among(new, tests)]), tested_covariance)
+        self._game(new := np.concatenate([tests, unseen_among(new, tests)]))  # in one batch
+        if len(tests):
+            self._fails_tests = self._misses_badly(self._posterior, tests)
+        return self._extend(new, tested_covariance)
 
     def extend_with(self, new: Masks) -> Estimate:
         """Make a round of calls that the process did not choose."""
@@ -230,10 +233,12 @@ class Search:
 
     def _refitted(self, scores: Floats, new_calls: int) -> GaussianProcess:
         process, effort, own = self._posterior.process, self._effort, scores[:, self._focus]
-        if self._is_quick and self.calls <= _PRIOR_SAYS_LITTLE * self._game.players:
-            is_opening = self.calls < 2 * self._game.players
-            effort = replace(effort, calls_fitted=_QUICK_CALLS_FITTED)
-            effort = replace(effort, steps=0) if is_opening else effort
+        players = self._game.players
+        if self._is_quick and self.calls <= _QUICK_UP_TO * players:
+            # The trend alone serves for choosing the second round, and after a slight one.
+            keeps_kernel = self.calls < 2 * players or 0 < new_calls < _SLIGHT_ROUND * self.calls
+            steps = 0 if keeps_kernel else effort.steps
+            effort = replace(effort, calls_fitted=_QUICK_CALLS_FITTED, steps=steps)
         for _ in range(1 if new_calls else _FITS_FROM_THE_PRIOR):
             process = fitted(process, self._seen, own, effort, self._rng, self._game.is_smooth)
         return process
