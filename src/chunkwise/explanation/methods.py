@@ -197,7 +197,8 @@ class Shapley(Method):
         if not remembering.is_resumed:
             game.remember(History())  # one round alone is a preview, which must change no result
             if query.first_look and not self.on_tokens and settings.estimator == "auto":
-                yield from _first_look(task(CachedGame(game, game.players)), shortcuts)
+                with suppress(Declined):  # a draft's pass may fail, which the estimate will report
+                    yield from _first_look(task(CachedGame(game, game.players)), shortcuts)
         for found, tried in solve(task(remembering), shortcuts):
             yield self._attributions(found, tried)
             game.remember(remembering.history)
