@@ -9,7 +9,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import count, islice
 from math import inf, sqrt
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -37,22 +37,28 @@ if TYPE_CHECKING:
     from chunkwise.attribution.gp.correction import Correction
 
 _CALLS_A_PLAYER_AT_USUAL_TOLERANCE = 6
-_LEAST_A_PLAYER = 2  # calls that the checks must leave the estimator
-# A draft is tried if its usual error is under this share of the aim. A cheap one may be rougher,
-# if the budget has calls to spare for doing without it.
+
+# Before the first round. A draft is tried if its usual error is under a share of the aim. A cheap
+# one may be rougher, if the budget has calls to spare for doing without it.
 _SHARE_EXPECTED, _SHARE_IF_CHEAP = 0.5, 2.0
-_CHEAP, _AMPLE_A_PLAYER = 0.35, 10
+_CHEAP = 0.35  # of the model's cost
+_AMPLE_A_PLAYER = 10
+_LEAST_A_PLAYER = 2  # calls that the checks must leave the estimator
 _PLAYERS_A_CHECK, _MOST_CHECKS = 24, 8
+_CHECKS_OF_FINER = 4  # the ends among them
 _FAR, _FAR_IF_CHEAP = 2.5, 4.0  # times the aim, as a share of the scores' range
-_MOST_CANDIDATES = 256
-_WORTH_CORRECTING = 0.8  # of what it would cost to do without the draft
-_LEAST_CORRECTED, _GROWTH = 4, 0.6  # in a round, as a number and as a share of those so far
-_COMPARED_IF_CHEAP = 12  # coalitions, before the draft gives way
-_LEAST_SHARE_OF_OWN = 0.25  # of the variance, or drafts would use up the budget
-_CALLS_RESERVED = 1.5  # times those that doing without the draft should take
+_MOST_SHARE_AT_FIRST = 0.7  # of the aim, that is set aside for the draft's error
+
+# In planning.
 _MARGIN = 0.99
-_MOST_SHARE_AT_FIRST = 0.7  # of the tolerance, that is left for the correction
-_RANDOM_CANDIDATES = 96
+_LEAST_SHARE_OF_OWN = 0.25  # of the variance, or drafts would use up the budget
+_MOST_CANDIDATES, _RANDOM_CANDIDATES = 256, 96
+_LEAST_CORRECTED, _GROWTH = 4, 0.6  # in a round, as a number and as a share of those so far
+
+# In giving way.
+_WORTH_CORRECTING = 0.8  # of what it would cost to do without the draft
+_CALLS_RESERVED = 1.5  # times those that doing without it should take
+_COMPARED_IF_CHEAP = 12  # coalitions, before a cheap draft is given up
 
 
 class DraftGame(Game):
@@ -120,29 +126,34 @@ class _Levels:
             raise Declined("its scores are too far from the model's")
 
     def rounds(self) -> Iterator[Round]:
+        """Take turns at estimating the draft's own values and at correcting them."""
         task, focus = self._task, self._focus
         share = min(self._draft.usual_error / self._aim, _MOST_SHARE_AT_FIRST)
-        tolerance, top_k, spent = task.tolerance * sqrt(1 - share**2), task.top_k, -1
+        tolerance, top_k = task.tolerance * sqrt(1 - share**2), task.top_k
         # A rough draft must not take the whole budget before it has been corrected.
         kept_back = self._calls_left() // 2 if share > _SHARE_EXPECTED else 1
-        while spent < (spent := task.calls - self._calls_left()):  # until a turn makes no call
-            budget = max(self.rough.calls + self._calls_left() - kept_back, task.least_calls)
+        for turn in count():
+            left = self._calls_left()
+            budget = max(self.rough.calls + left - kept_back, task.least_calls)
             for own in task.estimate(self.rough, budget, tolerance, top_k):
                 self._check_least_explained(own)
                 yield (found := self._round(own))
-                plan = None if self._is_done(found) else self._plan(own, found)
-                if plan and plan.cost == inf and len(plan.corrected):
-                    break  # more drafts would be wasted, should the corrections not save it
+                plan = self._plan(own, found)
+                # More drafts would be wasted, unless corrections bring the aim within reach.
+                if is_cut_short := bool(plan and plan.cost == inf and len(plan.corrected)):
+                    break
             while plan and len(plan.corrected):
                 self._correct(plan.corrected)
                 yield (found := self._round(own))
-                plan = None if self._is_done(found) else self._plan(own, found)
-            if plan is None:
+                plan = self._plan(own, found)
+            kept_back = 0
+            if is_cut_short:
+                continue
+            if plan is None or (turn and left == self._calls_left()):
                 return
+            tolerance = sqrt(plan.variance) / (float(np.linalg.norm(own.values[:, focus])) or 1)
+            tolerance = min(tolerance, _MARGIN * own.relative_error(focus)) * (task.tolerance > 0)
             assert found.corrected
-            size, kept_back = float(np.linalg.norm(own.values[:, focus])), 0
-            tolerance = min(sqrt(plan.variance) / (size or 1), _MARGIN * own.relative_error(focus))
-            tolerance *= task.tolerance > 0
             added = found.corrected.covariance
             top_k = task.top_k and _TopKWithDraftError(**vars(task.top_k), added=added)
 
@@ -156,10 +167,6 @@ class _Levels:
         if self._real.calls == len(self._checks) and is_open.any() and self._calls_left() > 0:
             misses = (self.rough(masks) - masks @ own.values)[is_open, self._focus]
             self._real(masks[is_open][[abs(misses - np.median(misses)).round(9).argmax()]])
-
-    def _is_done(self, found: Round) -> bool:
-        is_within = found.estimate.relative_error(self._focus) <= self._task.tolerance
-        return is_within or found.estimate.is_settled or self._calls_left() <= 0
 
     def _round(self, own: Estimate) -> Round:
         """Correct the draft's own estimate."""
@@ -181,13 +188,17 @@ class _Levels:
         )
 
     def _correction(self, own: Estimate) -> "Correction":
+        return self._fitted(self.rough, self._draft.usual_error, *self._compared(), own)
+
+    def _fitted(
+        self, draft: Scorer, usual_error: float, masks: Masks, scores: Floats, own: Estimate
+    ) -> "Correction":
         # SciPy is slow to import, and enumeration does without it.
         from chunkwise.attribution.gp.correction import Compared, Correction
 
-        masks, scores = self._compared()
+        compared = Compared(masks, draft(masks), scores)
         with one_thread():
-            compared = Compared(masks, self.rough(masks), scores)
-            return Correction(compared, own.values, self._draft.usual_error, self._focus)
+            return Correction(compared, own.values, usual_error, self._focus)
 
     def _compared(self) -> tuple[Masks, Floats]:
         """Return the drafted coalitions that have a better score too, and those scores."""
@@ -201,15 +212,11 @@ class _Levels:
 
     def _error_of_finer(self, own: Estimate) -> Estimate:
         """Allow for the finer draft's whole error, if it has stood in for the model."""
-        from chunkwise.attribution.gp.correction import Compared, Correction
-
         if not (self._finer and (fine := self._fine())):
             return Estimate.certain(0 * own.values)
         masks = fine.seen_from_ends()
         masks = masks[self._real.has(masks)]
-        with one_thread():
-            compared = Compared(masks, fine(masks), self._real(masks))
-            correction = Correction(compared, own.values, self._finer.usual_error, self._focus)
+        correction = self._fitted(fine, self._finer.usual_error, masks, self._real(masks), own)
         error = correction.estimate
         moved = error.values + (correction.slope - 1) * own.values
         covariance = error.covariance + np.outer(moved[:, self._focus], moved[:, self._focus])
@@ -219,10 +226,16 @@ class _Levels:
         """Return the finer draft's game, if it has been checked and found close to the model."""
         if self._finer is None or not (fine := self._game_of(self._finer)).is_resumed:
             return None
-        return None if self._is_far(fine, self._checks[:4]) else fine
+        return None if self._is_far(fine, self._checks[:_CHECKS_OF_FINER]) else fine
 
-    def _plan(self, own: Estimate, found: Round) -> _Plan:
-        """Weigh further drafts against corrections, and give way if the two cost too much."""
+    def _plan(self, own: Estimate, found: Round) -> _Plan | None:
+        """Weigh further drafts against corrections, and give way if the two cost too much.
+
+        None means that no more calls are needed, or that none are left.
+        """
+        is_within = found.estimate.relative_error(self._focus) <= self._task.tolerance
+        if is_within or found.estimate.is_settled or self._calls_left() <= 0:
+            return None
         focus, correction, drafted = self._focus, self._correction(own), self.rough.seen()
         allowed = (_MARGIN * self._aim * np.linalg.norm(found.estimate.values[:, focus])) ** 2
         of_own = own.variance[:, focus].sum() * correction.slope**2
@@ -281,10 +294,8 @@ class _Levels:
 
     def _correct(self, masks: Masks) -> None:
         """Take up the finer draft if it saves more than its own checks cost."""
-        most, checks = (
-            max(_LEAST_CORRECTED, int(_GROWTH * len(self._compared()[0]))),
-            self._checks[:4],
-        )
+        most = max(_LEAST_CORRECTED, int(_GROWTH * len(self._compared()[0])))
+        checks = self._checks[:_CHECKS_OF_FINER]
         if self._finer and not (fine := self._game_of(self._finer)).is_resumed:
             saved = (_costs(self._real, masks) - _costs(fine, masks)).sum()
             if saved > _costs(fine, checks).sum() and self._calls_left() > len(checks) + 2 * most:
@@ -300,8 +311,8 @@ class _Levels:
         players, history, rng = self._players, self._real.history, self._task.rng
         if history.checks is None:
             is_rough = self._draft.usual_error > _SHARE_EXPECTED * USUAL_TOLERANCE
-            count = min(2 + is_rough + players // _PLAYERS_A_CHECK, _MOST_CHECKS)
-            shares = 0.2 + 0.6 * (rng.permutation(count) + rng.random(count)) / count
+            checks = min(2 + is_rough + players // _PLAYERS_A_CHECK, _MOST_CHECKS)
+            shares = 0.2 + 0.6 * (rng.permutation(checks) + rng.random(checks)) / checks
             inner = random_coalitions((players * shares).round().astype(np.intp), players, rng)
             ends = empty_and_full(players)
             history.checks = np.vstack([ends, unseen_among(inner, ends)])
