@@ -140,6 +140,12 @@ def test_a_noisy_draft_gives_way_after_a_round():
     assert error(found.estimate.values[:, 0], TRUTH) < 0.15
 
 
+def test_a_second_noisy_draft_is_judged_by_the_size_that_the_first_found():
+    first, second = Faulty("noise", 1.5), Faulty("noise", 1.0)
+    assert last([first, second])[0].stand_in is None
+    assert len(second.asked) == 4 < len(first.asked)
+
+
 def test_outputs_that_add_up_have_values_that_do_whichever_is_in_focus():
     def parts(masks):
         first = np.tanh(masks[:, :3].sum(axis=1, keepdims=True)) * 4

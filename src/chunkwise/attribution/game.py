@@ -183,6 +183,7 @@ class History:
     seed: int | None = None  # of the first estimate
     # For each focus, the last estimate that stopped of itself, and the calls made by then.
     results: dict[int, tuple[int, Estimate]] = field(default_factory=dict)
+    sizes: dict[int, float] = field(default_factory=dict)  # of a draft's values, by focus
     drafts: dict[str, "History"] = field(default_factory=dict)  # of the game, by name
     checks: Masks | None = None  # that the game and each draft score, the two ends first
     declined: dict[tuple[str, int], str] = field(default_factory=dict)  # why, by draft and focus

@@ -2,7 +2,7 @@
 
 The ordinary estimator finds the draft's values, and a ``Correction`` learns how the model's follow
 from them. Each has an error, and calls go to whichever lowers their sum most for its cost. A draft
-gives way once correcting it would cost nearly as much as doing without it.
+gives way once correcting it would cost as much as doing without it.
 """
 
 from abc import abstractmethod
@@ -47,6 +47,7 @@ _LEAST_A_PLAYER = 2  # calls that the checks must leave the estimator
 _PLAYERS_A_CHECK, _MOST_CHECKS = 24, 8
 _CHECKS_OF_FINER = 4  # the ends among them
 _FAR, _FAR_IF_CHEAP = 2.5, 4.0  # times the aim, as a share of the scores' range
+_FAR_FROM_VALUES = 0.5  # the same, as a share of the values' length
 _MOST_SHARE_AT_FIRST = 0.7  # of the aim, that is set aside for the draft's error
 
 # In planning.
@@ -56,8 +57,8 @@ _MOST_CANDIDATES, _RANDOM_CANDIDATES = 256, 96
 _LEAST_CORRECTED, _GROWTH = 4, 0.6  # in a round, as a number and as a share of those so far
 
 # In giving way.
-_WORTH_CORRECTING = 0.8  # of what it would cost to do without the draft
-_CALLS_RESERVED = 1.5  # times those that doing without it should take
+_FEWEST_A_PLAYER = 3  # calls that even an easy game takes
+_CALLS_RESERVED = 1.5  # times those that doing without the draft should take
 _COMPARED_IF_CHEAP = 12  # coalitions, before a cheap draft is given up
 
 
@@ -136,6 +137,7 @@ class _Levels:
             left = self._calls_left()
             budget = max(self.rough.calls + left - kept_back, task.least_calls)
             for own in task.estimate(self.rough, budget, tolerance, top_k):
+                self.rough.history.sizes[focus] = size = float(np.linalg.norm(own.values[:, focus]))
                 self._check_least_explained(own)
                 yield (found := self._round(own))
                 plan = self._plan(own, found)
@@ -151,7 +153,7 @@ class _Levels:
                 continue
             if plan is None or (turn and left == self._calls_left()):
                 return
-            tolerance = sqrt(plan.variance) / (float(np.linalg.norm(own.values[:, focus])) or 1)
+            tolerance = sqrt(plan.variance) / (size or 1)
             tolerance = min(tolerance, _MARGIN * own.relative_error(focus)) * (task.tolerance > 0)
             assert found.corrected
             added = found.corrected.covariance
@@ -253,8 +255,9 @@ class _Levels:
         # The model would take as many calls as the draft does, unless noise makes that harder.
         usual = _CALLS_A_PLAYER_AT_USUAL_TOLERANCE * self._players * USUAL_TOLERANCE / self._aim
         needed = min(len(drafted) * sqrt(of_own / (allowed or 1)), usual)
+        needed = max(needed, _FEWEST_A_PLAYER * self._players)
         each = _costs(self._fine() or self._real, drafted).mean()
-        worth = _WORTH_CORRECTING * each * max(needed - len(self._compared()[0]), 0)
+        worth = each * max(needed - len(self._compared()[0]), 0)
         is_to_blame = room - of_correction < (1 - _LEAST_SHARE_OF_OWN) * allowed
         may_give_way = is_to_blame and self._calls_left() >= max(needed, self._least_calls())
 
@@ -331,9 +334,16 @@ class _Levels:
             raise Declined("the budget has too few calls to check it against the model")
 
     def _is_far(self, draft: CachedGame, masks: Masks, is_cheap: bool = False) -> bool:
+        """Judge by the scores' range, and more strictly if a rougher draft has sized the values."""
         real = self._real(masks)[:, self._focus]
         miss = np.sqrt(np.mean((draft(masks)[:, self._focus] - real) ** 2))
-        return bool(miss > (_FAR_IF_CHEAP if is_cheap else _FAR) * self._aim * np.ptp(real))
+        limit = (_FAR_IF_CHEAP if is_cheap else _FAR) * np.ptp(real)
+        for history in self._real.history.drafts.values():
+            if history is draft.history:
+                break
+            if self._focus in history.sizes:
+                limit = _FAR_FROM_VALUES * history.sizes[self._focus]
+        return bool(miss > limit * self._aim)
 
     def _may_give_way(self) -> bool:
         """An earlier estimate may have spent the budget on this draft, so that it has to serve."""

@@ -43,7 +43,7 @@ _OFFSET = 0.1  # the variance of a shift of all scores but the ends', which move
 # The amplitude is log-normal about the draft's usual error, but with a longer tail above it.
 _LOG_AMPLITUDE_SD = 1.1
 _LOG_AMPLITUDES = np.linspace(-5, 6, 45)
-_WIDER = 1.7  # on the variance, tuned so that 95% intervals cover about 95%
+_WIDER = 1.4  # on the variance, tuned so that 95% intervals cover about 95%
 _NODES, _WEIGHTS = (it / 2 for it in np.polynomial.legendre.leggauss(8))
 _NODES += 0.5
 
