@@ -2,7 +2,7 @@
 
 calls   Calls to an error of 0.1, beside Captum and llmSHAP, on the games in tests/golden/prompted.
         It installs llmSHAP under .bench.
-time    An explanation at the defaults, beside the same calls made plainly: in the rounds in which
+time    An explanation with no drafts, beside the same calls made plainly: in the rounds in which
         the estimator asks for them, and all batched together as if they were known ahead.
 golden  Does the real model, enumerated, reproduce those games? Only if asked for.
 """
@@ -94,7 +94,9 @@ def timing(name, clock):
             # Our time includes the estimator, the checks and the first pass of the instructions.
             with patch.object(model, "score", score):
                 settings = {"by": game["spans"], "budget": budget, "progress": False}
-                timed("chunkwise", cw.explain, model, texts[game["review"]], **settings)
+                timed(
+                    "chunkwise", cw.explain, model, texts[game["review"]], draft=False, **settings
+                )
             for inputs, outputs in batches:
                 plain = timed("plainly, as asked", plainly, network, tokenizer, prompt, inputs)
                 count += len(inputs)
