@@ -76,6 +76,12 @@ def test_a_close_draft_answers_all_but_the_ends_and_the_checks():
     assert found.estimate.values.sum() == pytest.approx(SCORES[-1] - SCORES[0])
 
 
+def test_a_draft_that_only_rounds_takes_one_check_which_still_catches_a_bad_one():
+    found, real_calls = last([Faulty("noise", 0.02, usual_error=0.01)])
+    assert (found.stand_in, real_calls) == ("noise 0.02", 3)
+    assert last([Faulty("noise", 2, usual_error=0.01)])[0].stand_in is None
+
+
 def test_the_corrections_closed_forms_are_those_of_its_kernel():
     every, rng = all_coalitions(PLAYERS), np.random.default_rng(0)
     draft, rows = Faulty("noise", 1)(every), np.r_[0, -1, rng.choice(1022, 12, replace=False) + 1]

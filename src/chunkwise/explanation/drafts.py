@@ -45,6 +45,7 @@ _CHEAP = 0.35  # of the model's cost
 _AMPLE_A_PLAYER = 10
 _LEAST_A_PLAYER = 2  # calls that the checks must leave the estimator
 _PLAYERS_A_CHECK, _MOST_CHECKS = 24, 8
+_ERROR_OF_ROUNDING = 0.01  # so fine a draft errs alike everywhere, and takes fewer checks
 _CHECKS_OF_FINER = 4  # the ends among them
 _FAR, _FAR_IF_CHEAP = 2.5, 4.0  # times the aim, as a share of the scores' range
 _FAR_FROM_VALUES = 0.5  # the same, as a share of the values' length
@@ -115,6 +116,7 @@ class _Levels:
         # A tolerance of 0 asks for what the budget can give. The error falls as 1 / calls.
         usual_calls = _CALLS_A_PLAYER_AT_USUAL_TOLERANCE * self._players
         self._aim = task.tolerance or USUAL_TOLERANCE * usual_calls / task.calls
+        self._may_vary = draft.usual_error > _ERROR_OF_ROUNDING
         self._checks = self._coalitions_to_check()
         of_model = _costs(self._real, self._checks).sum()
         self._is_cheap = draft.costs(self._checks).sum() < _CHEAP * of_model
@@ -132,7 +134,7 @@ class _Levels:
         share = min(self._draft.usual_error / self._aim, _MOST_SHARE_AT_FIRST)
         tolerance, top_k = task.tolerance * sqrt(1 - share**2), task.top_k
         # A rough draft must not take the whole budget before it has been corrected.
-        kept_back = self._calls_left() // 2 if share > _SHARE_EXPECTED else 1
+        kept_back = self._calls_left() // 2 if share > _SHARE_EXPECTED else self._may_vary
         for turn in count():
             left = self._calls_left()
             budget = max(self.rough.calls + left - kept_back, task.least_calls)
@@ -164,9 +166,10 @@ class _Levels:
 
         An error that shows in only some coalitions is likeliest there, and random checks miss it.
         """
+        if not self._may_vary or self._real.calls > len(self._checks) or self._calls_left() <= 0:
+            return
         masks = self.rough.seen()
-        is_open = _is_middling(masks) & ~self._real.has(masks)
-        if self._real.calls == len(self._checks) and is_open.any() and self._calls_left() > 0:
+        if (is_open := _is_middling(masks) & ~self._real.has(masks)).any():
             misses = (self.rough(masks) - masks @ own.values)[is_open, self._focus]
             self._real(masks[is_open][[abs(misses - np.median(misses)).round(9).argmax()]])
 
@@ -314,7 +317,7 @@ class _Levels:
         players, history, rng = self._players, self._real.history, self._task.rng
         if history.checks is None:
             is_rough = self._draft.usual_error > _SHARE_EXPECTED * USUAL_TOLERANCE
-            checks = min(2 + is_rough + players // _PLAYERS_A_CHECK, _MOST_CHECKS)
+            checks = min(1 + self._may_vary + is_rough + players // _PLAYERS_A_CHECK, _MOST_CHECKS)
             shares = 0.2 + 0.6 * (rng.permutation(checks) + rng.random(checks)) / checks
             inner = random_coalitions((players * shares).round().astype(np.intp), players, rng)
             ends = empty_and_full(players)

@@ -37,7 +37,7 @@ from chunkwise.attribution.gp.process import (
 # weights mix the two variances, and were tuned so that 95% intervals cover about 95%.
 _WEIGHT_OF_FITTED, _WEIGHT_OF_TESTED = 0.9, 0.1
 _OVERFITTED_CALLS = 50
-_WIDER_IF_QUICK = 1.04  # since a small reference makes the calls seem to tell more
+_WIDER_IF_QUICK = 1.04
 # The kernel was tuned on neural networks. A black box may have steps that are too small to stand
 # out, which the process smooths over.
 _WIDER_FOR_A_BLACK_BOX = 1.25
@@ -250,9 +250,12 @@ class Search:
         return (1 + _OVERFITTED_CALLS / calls) * _WIDER_FOR_A_BLACK_BOX**2
 
     def _reference(self, calls: int) -> Reference:
-        """A smooth game keeps one while it is large enough. A black box gets new candidates."""
+        """Draw a new one, since calls chosen from a reference seem to tell more of it than they do.
+
+        A quick network saves that arithmetic, and has wider errors instead.
+        """
         kept = self._kept_reference
-        if not (kept and self._game.is_smooth and kept.serves(calls)):
+        if not (kept and self._is_quick and kept.serves(calls)):
             least = _QUICK_REFERENCE if self._is_quick else FEWEST_COALITIONS
             self._kept_reference = kept = reference_for(self._game.players, calls, self._rng, least)
         return kept
