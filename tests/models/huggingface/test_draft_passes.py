@@ -10,23 +10,18 @@ from tiny import logits, tiny
 
 import chunkwise as cw
 from chunkwise.explainers.text import game as text_game
-from chunkwise.models.huggingface import device, drafts, transformer
-from chunkwise.models.huggingface.drafts import PackedPass, check_packable, thinned, tokens_left
+from chunkwise.models.huggingface import device, transformer
+from chunkwise.models.huggingface.network import Network
 from chunkwise.models.huggingface.pooled import PooledClassifier, new_head
-from chunkwise.models.huggingface.tokenization import Tokens
-from chunkwise.models.masker import Declined
+from chunkwise.models.masker import NOT_COUNTED, Declined
+from chunkwise.text.document import Document
+from chunkwise.text.outline import words
 
 WORDS = ["good", "dull", "plot", "music", "long", "awful", "actors", "liked", "never", "again"]
 TEXT = " ".join(
     " ".join(np.random.default_rng(at).choice(WORDS, 4 + 3 * at)).capitalize() + "."
     for at in range(8)
 )
-
-
-def tokens_of(tokenizer, *texts):
-    encoded = tokenizer(*texts)
-    types = encoded.get("token_type_ids")
-    return Tokens(np.array(encoded["input_ids"]), types and np.array(types)), encoded
 
 
 def pooled():
@@ -36,68 +31,58 @@ def pooled():
 
 @pytest.fixture
 def pair(monkeypatch):
-    """A model that is drafted though it is small, and that thinning changes little."""
+    """A model that is drafted though it is small, on any processor."""
     monkeypatch.setattr(text_game, "_SECONDS_WORTH_DRAFTS", 0)
-    monkeypatch.setattr(drafts, "low_precision", lambda _: None)
-    monkeypatch.setattr(transformer, "low_precision", lambda _: None)
-    model, tokenizer = tiny()
-    model.bert.embeddings.position_embeddings.weight.data *= 0.01
-    return model, tokenizer
+    monkeypatch.setattr(transformer, "low_precision", lambda _: torch.bfloat16)
+    return tiny()
 
 
-@pytest.mark.parametrize("name", ["bert", "distilbert", "roberta", "electra", None])
-def test_with_nothing_thinned_or_rounded_it_is_the_plain_model(name):
-    model, tokenizer = tiny(name) if name else pooled()
-    for key, weight in model.named_parameters():
-        if key.endswith("bias"):
-            torch.nn.init.normal_(weight, std=0.3)
-    batch = [tokens_of(tokenizer, *it) for it in [[TEXT], ["So good."], ["Dull.", "So long."]]]
-    with torch.no_grad():
-        inputs = [{key: torch.tensor([row]) for key, row in it.items()} for _, it in batch]
-        plain = torch.cat([model(**each)["logits"] for each in inputs])
-    check_packable(model)
-    for dtype, within in [(torch.float32, 1e-4), (torch.bfloat16, 0.1)]:
-        for pads in (False, True):
-            packed = PackedPass(model, dtype)
-            packed.pads_attention = pads
-            found = packed.logits([thinned(tokens) for tokens, _ in batch])
-            assert error(found.numpy(), plain.numpy()) < within
+def both_ways(pair, removal="delete"):
+    """With random words hidden: real and drafted scores, costs over the whole's, and masks."""
+    model, spans = cw.load_model(pair), words(TEXT, Document.of(TEXT).parts[0])
+    masks, masker = (
+        np.random.default_rng(0).random((6, len(spans))) < 0.6,
+        model.read(Document.of(TEXT)),
+    )
+    with model.borrowed():
+        [draft] = masker.draft_passes(spans, removal)
+        ways = masker.hide(spans, removal, masks), draft.hide(masks)
+        real, drafted = (it.score(list(it.inputs), NOT_COUNTED).values for it in ways)
+    return real, drafted, draft.costs(masks) / draft.costs(np.ones_like(masks)), masks
 
 
-@pytest.mark.parametrize("make", [tiny, pooled])
-def test_thinning_is_exact_where_a_runs_tokens_are_alike(make):
-    model, tokenizer = make()
-    model.base_model.embeddings.position_embeddings.weight.data.zero_()
-    ids = tokens_of(tokenizer, TEXT)[0].ids
-    hidden = np.isin(np.arange(len(ids)), np.r_[3:40, 50:55, 60:67])
-    tokens, packed = Tokens(np.where(hidden, 100, ids), None), PackedPass(model, torch.float32)
-    assert len(thinned(tokens, hidden).places) == len(ids) - 24 - 2
-    thin, whole = packed.logits([thinned(tokens, hidden), thinned(tokens)])
-    assert thin.numpy() == pytest.approx(whole.numpy(), abs=1e-4)
+@pytest.mark.filterwarnings("ignore:The last layer")
+@pytest.mark.parametrize("name", ["bert", "distilbert", "modernbert", "gpt2", "t5", None])
+def test_any_architecture_is_drafted_closely(name, pair):
+    for removal in ("delete", "unk") if name in ("bert", None) else ("delete",):
+        real, drafted, *_ = both_ways(tiny(name) if name else pooled(), removal)
+        assert 1e-5 < error(drafted, real) < 0.06
 
 
-def test_costs_count_the_tokens_that_are_computed():
-    stays = np.repeat(np.random.default_rng(0).random((50, 40)) < 0.3, np.arange(40) % 5, axis=1)
-    found = [thinned(Tokens(np.zeros(len(row), int), None), ~row) for row in stays]
-    assert tokens_left(stays).tolist() == [len(each.places) for each in found]
-    assert {each.counts.sum() for each in found} == {stays.shape[1]}
+def test_deleted_tokens_cost_nothing(pair):
+    *_, costs, masks = both_ways(pair)
+    assert costs == pytest.approx((masks.sum(axis=1) + 10) / (masks.shape[1] + 10), abs=0.04)
+    assert (both_ways(pair, "unk")[2] == 1).all()
 
 
-def test_other_and_altered_models_have_no_drafts():
-    with pytest.raises(Declined, match="architecture modernbert"):
-        check_packable(tiny("modernbert")[0])
-    with pytest.raises(Declined, match="not GELU"):
-        check_packable(tiny(hidden_act="relu")[0])
-    model, _ = tiny()
-    model.register_forward_hook(lambda *_: None)
-    with pytest.raises(Declined, match="a hook"):
-        check_packable(model)
+@pytest.mark.parametrize("fault", [lambda out: out * torch.inf, lambda out: out.numpy()])
+def test_a_pass_that_fails_when_rounded_is_made_in_full(pair, fault):
+    pair[0].classifier.register_forward_hook(
+        lambda _, __, out: out if out.dtype == torch.float32 else fault(out)
+    )
+    real, drafted, *_ = both_ways(pair)
+    assert drafted == pytest.approx(real, abs=1e-5)
+
+
+def test_a_network_in_half_precision_has_no_draft(pair):
+    with pytest.raises(Declined, match="does not compute in float32"):
+        both_ways((pair[0].bfloat16(), pair[1]))
 
 
 def test_the_score_baseline_and_flip_are_real_and_the_intervals_cover(pair):
     before = {name: weight.clone() for name, weight in pair[0].state_dict().items()}
     drafted, exact = cw.explain(pair, TEXT), cw.explain(pair, TEXT, estimator="exact")
-    assert "thinned" in drafted.draft
+    assert drafted.draft == "draft passes in bfloat16"
     assert (exact.draft, exact.exact, drafted.exact) == (None, True, False)
     assert (drafted.base, drafted.score) == pytest.approx((exact.base, exact.score), abs=1e-5)
     assert drafted.values.sum() == pytest.approx(drafted.score - drafted.base)
@@ -112,13 +97,13 @@ def test_the_score_baseline_and_flip_are_real_and_the_intervals_cover(pair):
     [{"draft": False}, {"estimator": "kernel", "budget": 64}, {"tolerance": 0.01, "budget": 60}],
 )
 def test_some_settings_make_no_draft_pass(pair, monkeypatch, options):
-    monkeypatch.delattr(PackedPass, "logits")
+    monkeypatch.delattr(Network, "rounded_logits")
     assert cw.explain(pair, TEXT, **options).draft is None
 
 
 def test_a_broken_draft_pass_is_dropped(pair, monkeypatch):
-    own = PackedPass.logits
-    monkeypatch.setattr(PackedPass, "logits", lambda *given: own(*given).flip(1))
+    own = Network.rounded_logits
+    monkeypatch.setattr(Network, "rounded_logits", lambda *given: own(*given)[:, ::-1])
     found, exact = cw.explain(pair, TEXT), cw.explain(pair, TEXT, estimator="exact")
     assert found.draft is None
     assert error(found.values, exact.values) < 0.2
@@ -141,18 +126,15 @@ def test_a_cache_keeps_drafts_apart_from_real_scores(pair, tmp_path, is_on_disk)
     assert after.values == pytest.approx(fresh.values, abs=1e-5)
 
 
-def test_rounding_serves_deletion_too_unless_float32_is_asked_for(pair, monkeypatch, tmp_path):
-    monkeypatch.setattr(transformer, "low_precision", lambda _: torch.bfloat16)
+def test_rounding_serves_deletion_too_unless_float32_is_asked_for(pair, tmp_path):
     assert cw.explain(pair, TEXT, removal="delete", tolerance=0.3).draft.endswith("in bfloat16")
     for part in pair:
         part.save_pretrained(tmp_path)
     model = cw.load_model(str(tmp_path), dtype="float32")
     assert cw.explain(model, TEXT, removal="delete", tolerance=0.3).draft is None
-    assert cw.explain(model, TEXT).draft == "draft passes with runs of hidden tokens thinned"
 
 
-def test_drafts_follow_a_model_that_is_trained_between_explanations(pair, monkeypatch):
-    monkeypatch.setattr(drafts, "low_precision", lambda _: torch.bfloat16)
+def test_drafts_follow_a_model_that_is_trained_between_explanations(pair):
     model = cw.load_model(pair)
     cw.explain(model, TEXT, tolerance=0.3)
     pair[0].bert.encoder.layer[0].output.dense.weight.data *= 1.5
@@ -165,11 +147,11 @@ def test_drafts_follow_a_model_that_is_trained_between_explanations(pair, monkey
 def test_quick_products_give_the_plain_answers(monkeypatch):
     model, tokenizer = tiny()
     assert device.matmul_mode_for(model) is nullcontext
-    inputs, own, made = tokenizer(TEXT), device._by_onednn, []
+    inputs, own, made = tokenizer(TEXT), device.onednn_linear, []
     monkeypatch.setattr(device, "_FEWEST_WEIGHTS", 1)
-    monkeypatch.setattr(device, "_FEWEST_MULTIPLICATIONS", 1)
+    monkeypatch.setattr(device, "_FEWEST_IF_NARROW", 1)
     monkeypatch.setattr(device, "_is_amd_with_avx512", lambda: True)
-    monkeypatch.setattr(device, "_by_onednn", lambda *given: made.append(1) or own(*given))
+    monkeypatch.setattr(device, "onednn_linear", lambda *given: made.append(1) or own(*given))
     with device.matmul_mode_for(model)():
         found = logits(model, **inputs)
     assert found == pytest.approx(logits(model, **inputs), abs=1e-5)

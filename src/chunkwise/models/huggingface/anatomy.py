@@ -82,14 +82,6 @@ def is_autocast(module: Any) -> bool:
     return any("_original_forward" in vars(part) for part in (module, unwrapped(module)))
 
 
-def is_altered(module: Any) -> bool:
-    """Say whether any part has a hook, or a ``forward`` other than its class's."""
-    return any(
-        "forward" in vars(part) or part._forward_hooks or part._forward_pre_hooks
-        for part in module.modules()
-    )
-
-
 @contextmanager
 def replacing_forward(part: Any, forward: Callable[..., Any]) -> Iterator[None]:
     """Inside the block, a part of a network runs another function instead of its own.

@@ -23,8 +23,8 @@ _OUT_OF_MEMORY = (
 )
 # oneDNN compiles and keeps a kernel for each shape, so rows come in multiples of this.
 ROWS_A_STEP = 16
-# A layer with fewer weights, or a product of fewer multiplications, does not pay for the call.
-_FEWEST_WEIGHTS, _FEWEST_MULTIPLICATIONS = 2**14, 2_000_000
+# A layer of this many weights pays for the call. A narrow one does so only in a long pass.
+_FEWEST_WEIGHTS, _FEWEST_IF_NARROW, _FEWEST_MULTIPLICATIONS = 100_000, 2**14, 2**24
 _USUAL_WIDTH = 512
 
 
@@ -117,7 +117,7 @@ def low_precision(device: torch.device) -> torch.dtype | None:
 def matmul_mode_for(module: torch.nn.Module) -> Callable[[], AbstractContextManager[object]]:
     """Return a context manager in which a network gives its usual answers, perhaps sooner."""
     layers = (part for part in module.modules() if type(part) is torch.nn.Linear)
-    is_large = any(layer.in_features * layer.out_features >= _FEWEST_WEIGHTS for layer in layers)
+    is_large = any(layer.in_features * layer.out_features >= _FEWEST_IF_NARROW for layer in layers)
     return OneDnnMatmuls if is_large and _is_amd_with_avx512() else nullcontext
 
 
@@ -138,24 +138,6 @@ def _is_amd_with_avx512() -> bool:
     return is_amd and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
-class FastLinear:
-    """A linear layer in a chosen precision. It copies the weights only if it rounds them."""
-
-    def __init__(self, layer: torch.nn.Linear, dtype: torch.dtype, then_gelu: bool = False) -> None:
-        self._weight, self._bias = layer.weight.detach().to(dtype), layer.bias.detach().to(dtype)
-        self.dtype = dtype
-        self._is_onednn, self._then_gelu = _prefers_onednn(layer.weight.device, dtype), then_gelu
-        if self._is_onednn and dtype != layer.weight.dtype:
-            self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, 1024)
-
-    def __call__(self, rows: torch.Tensor) -> torch.Tensor:
-        rows = rows.to(self.dtype)
-        if self._is_onednn:
-            return _by_onednn(rows, self._weight, self._bias, self._then_gelu)
-        found = functional.linear(rows, self._weight, self._bias)
-        return functional.gelu(found) if self._then_gelu else found
-
-
 class OneDnnMatmuls(TorchFunctionMode):
     """A context in which this thread's large float32 linear layers are run by oneDNN."""
 
@@ -163,11 +145,7 @@ class OneDnnMatmuls(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         if func is functional.linear and not kwargs and _suits_onednn(*args):
-            rows, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
-            flat = rows.flatten(0, -2)
-            count, spare = len(flat), -len(flat) % ROWS_A_STEP
-            flat = functional.pad(flat, (0, 0, 0, spare)) if spare else flat
-            return _by_onednn(flat, weight, bias)[:count].reshape(*rows.shape[:-1], -1)
+            return onednn_linear(*args)
         return func(*args, **(kwargs or {}))
 
 
@@ -178,17 +156,31 @@ def _suits_onednn(rows: torch.Tensor, weight: torch.Tensor, _bias: object = None
         and rows.dtype == weight.dtype == torch.float32
         and _prefers_onednn(weight.device, weight.dtype)
         and weight.ndim == 2
-        and weight.numel() >= _FEWEST_WEIGHTS
+        and weight.numel() >= _FEWEST_IF_NARROW
         and rows.shape[:-1].numel() >= ROWS_A_STEP
-        and rows.numel() * len(weight) >= _FEWEST_MULTIPLICATIONS
+        and (
+            weight.numel() >= _FEWEST_WEIGHTS
+            or rows.numel() * len(weight) >= _FEWEST_MULTIPLICATIONS
+        )
         and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
     )
 
 
-def _by_onednn(
-    rows: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, then_gelu: bool = False
+def rounded_copy(weight: torch.Tensor, dtype: torch.dtype, is_linear: bool) -> torch.Tensor:
+    """Round a weight. A linear layer's may be in oneDNN's own order, for ``onednn_linear``."""
+    copy = weight.detach().to(dtype)
+    if is_linear and copy.ndim == 2 and _prefers_onednn(weight.device, dtype):
+        copy = torch.ops.mkldnn._reorder_linear_weight(copy.contiguous(), ON_CPU.tokens)
+    return copy
+
+
+def onednn_linear(
+    rows: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None
 ) -> torch.Tensor:
-    # torch has no public way to send one float32 layer to oneDNN, or to fuse GELU into it.
-    then: tuple[str, list[float], str] = ("gelu", [], "none") if then_gelu else ("none", [], "")
-    found: torch.Tensor = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, *then)
-    return found
+    flat = rows.reshape(-1, rows.shape[-1]).to(weight.dtype)
+    count, spare = len(flat), -len(flat) % ROWS_A_STEP
+    flat = functional.pad(flat, (0, 0, 0, spare)) if spare else flat
+    bias = None if bias is None else bias.to(weight.dtype)
+    # torch has no public way to send one layer to oneDNN.
+    found: torch.Tensor = torch.ops.mkldnn._linear_pointwise(flat, weight, bias, "none", [], "")
+    return found[:count].reshape(*rows.shape[:-1], -1)

@@ -19,18 +19,13 @@ from chunkwise.models.masker import Declined
 
 
 class Layout(NamedTuple):
-    """Where a BERT-like architecture keeps the parts that the shortcuts compute with."""
+    """Where a BERT-like architecture keeps the parts that the shortcut computes with."""
 
     classifier: str  # the name of its class for sequence classification
     layers: str  # the path from the encoder to its list of layers
-    # Paths in a layer: query, key, value, attention's output, and the two feed-forward layers.
-    linear: tuple[str, ...]
-    norms: tuple[str, str]
-    activation: str  # the configuration's field that names it
+    projections: tuple[str, ...]  # the paths in a layer to its query, key and value
     # From a layer, its attention's result and its input, to its output.
     after_attention: Callable[[Any, Any, Any], Any]
-    # From the classifier and its last layer's first position, (rows, 1, width), to logits.
-    head: Callable[[Any, Any], Any] = lambda module, first: module.classifier(first)
 
 
 def _after_bert_attention(layer: Any, attended: Any, given: Any) -> Any:
@@ -45,30 +40,19 @@ def _after_distilbert_attention(layer: Any, attended: Any, given: Any) -> Any:
 _ROBERTA = Layout(
     "RobertaForSequenceClassification",
     "encoder.layer",
-    (
-        *(f"attention.self.{name}" for name in ("query", "key", "value")),
-        *(f"{name}.dense" for name in ("attention.output", "intermediate", "output")),
-    ),
-    ("attention.output.LayerNorm", "output.LayerNorm"),
-    "hidden_act",
+    tuple(f"attention.self.{name}" for name in ("query", "key", "value")),
     _after_bert_attention,
 )
 _LAYOUTS = {  # by the configuration's model_type
     "roberta": _ROBERTA,
     "xlm-roberta": _ROBERTA._replace(classifier="XLMRobertaForSequenceClassification"),
     "electra": _ROBERTA._replace(classifier="ElectraForSequenceClassification"),
-    "bert": _ROBERTA._replace(
-        classifier="BertForSequenceClassification",
-        head=lambda module, first: module.classifier(module.bert.pooler(first)),
-    ),
+    "bert": _ROBERTA._replace(classifier="BertForSequenceClassification"),
     "distilbert": Layout(
         "DistilBertForSequenceClassification",
         "transformer.layer",
-        (*(f"attention.{name}_lin" for name in ("q", "k", "v", "out")), "ffn.lin1", "ffn.lin2"),
-        ("sa_layer_norm", "output_layer_norm"),
-        "activation",
+        tuple(f"attention.{name}_lin" for name in "qkv"),
         _after_distilbert_attention,
-        lambda module, first: module.classifier(module.pre_classifier(first[:, 0]).relu()),
     ),
 }
 
@@ -89,7 +73,7 @@ class LastLayer:
     def __init__(self, module: Any) -> None:
         layout = layout_of(module)
         self._layer = attrgetter(layout.layers)(module.base_model)[-1]
-        self._projections = attrgetter(*layout.linear[:3])(self._layer)
+        self._projections = attrgetter(*layout.projections)(self._layer)
         self._after_attention = partial(layout.after_attention, self._layer)
         self._heads = module.config.num_attention_heads
 
@@ -114,10 +98,10 @@ class LastLayer:
         """Inside the block, the network runs this in place of its own last layer."""
         return replacing_forward(self._layer, lambda hidden, *_, **__: self.first(hidden, mask))
 
-    def first(self, hidden: torch.Tensor, counts: torch.Tensor) -> Any:
+    def first(self, hidden: torch.Tensor, mask: torch.Tensor) -> Any:
         """Return the first position's output: (rows, tokens, width) to (rows, 1, width).
 
-        ``counts`` (rows, tokens) says how many tokens each one stands for; padding has 0.
+        ``mask`` (rows, tokens) has 0 for padding, and otherwise 1.
         """
         query, key, value = self._projections
         rows, _, width = hidden.shape
@@ -125,7 +109,7 @@ class LastLayer:
         asked = query(hidden[:, 0]).view(rows, *by_head[:2]) * by_head[1] ** -0.5
         # The keys' bias adds the same to every score, which the softmax ignores.
         scores = torch.einsum("rhd,hdw->rhw", asked, key.weight.view(by_head)) @ hidden.mT
-        weights = (scores + counts[:, None].to(scores.dtype).log()).softmax(dim=-1)
+        weights = (scores + mask[:, None].to(scores.dtype).log()).softmax(dim=-1)
         attended = torch.einsum("rhw,hdw->rhd", weights @ hidden, value.weight.view(by_head))
         return self._after_attention((attended.flatten(1) + value.bias)[:, None], hidden[:, :1])
 

@@ -29,6 +29,7 @@ from chunkwise.models.huggingface.anatomy import (
 from chunkwise.models.huggingface.heads import window_within
 from chunkwise.models.huggingface.last_layer import LastLayer
 from chunkwise.models.huggingface.pooled import PooledClassifier
+from chunkwise.models.huggingface.products import Products
 from chunkwise.models.huggingface.tokenization import Ids, Tokens
 from chunkwise.models.masker import BatchCounter, Declined, ShortcutUse
 from chunkwise.models.options import ModelOptions
@@ -149,7 +150,7 @@ class Network:
         try:
             if self.is_quantized or is_autocast(self.module):
                 raise Declined("it would round differently from a quantized or autocast network")
-            self._last_layer = LastLayer.checked(self.module, bool(self.half_precision))
+            self._last_layer = LastLayer.checked(self.module, is_rounded=bool(self.half_precision))
             self.shortcuts = (ShortcutUse("last layer", used=True),)
         except Declined as declined:
             self.shortcuts = (ShortcutUse("last layer", used=False, reason=str(declined)),)
@@ -165,13 +166,13 @@ class Network:
         return self._in_padded_passes([(sequences, counter)])[0]
 
     def rounded_logits(
-        self, dtype: torch.dtype, sequences: Sequence[Tokens], counter: BatchCounter
+        self, rounding: Products, sequences: Sequence[Tokens], counter: BatchCounter
     ) -> Floats:
         """Score some sequences with the products in a coarser type. The weights are only read."""
-        return self._in_padded_passes([(sequences, counter)], dtype)[0]
+        return self._in_padded_passes([(sequences, counter)], rounding)[0]
 
     def _in_padded_passes(
-        self, requests: list[Request], rounding: torch.dtype | None = None
+        self, requests: list[Request], rounding: Products | None = None
     ) -> list[Floats]:
         """Score several requests in passes of similar lengths that fit in memory."""
         sequences = [tokens for each, _ in requests for tokens in each]
@@ -207,9 +208,9 @@ class Network:
         cuts = np.cumsum([len(each) for each, _ in requests])[:-1]
         return np.split(np.array([found[row] for row in range(len(sequences))]), cuts)
 
-    def _rounded_pass(self, dtype: torch.dtype, batch: list[Tokens]) -> Floats:
+    def _rounded_pass(self, rounding: Products, batch: list[Tokens]) -> Floats:
         """float16 can overflow, and a layer may refuse the type. The pass is then not rounded."""
-        with suppress(ModelError), torch.autocast(self.device.type, dtype):
+        with suppress(ModelError), rounding.in_use():
             if np.isfinite(logits := self._checked_pass(batch)).all():
                 return logits
         return self._checked_pass(batch)

@@ -1,4 +1,4 @@
-"""A language model's matrix products, sooner: rounded if allowed, and without masked ones."""
+"""A network's matrix products, sooner: rounded if allowed, and without masked ones."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -9,10 +9,11 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from chunkwise.models.huggingface.anatomy import input_device, is_dispatched
-from chunkwise.models.huggingface.device import matmul_mode_for
+from chunkwise.models.huggingface.device import matmul_mode_for, onednn_linear, rounded_copy
 
 MOST_BYTES_COPIED = 2**31  # of rounded weights. The rest are rounded again in each pass
 _QUERIES_A_BLOCK = 128
+_MOST_KEYS_UNFUSED = 1024  # plain products hold every pair's weight in memory
 _KEYS_A_STEP = 32  # oneDNN compiles and keeps a kernel for each shape
 # Among a product's arguments. GPT-2's layers use the second.
 _PLACE_OF_WEIGHT: dict[object, int] = {functional.linear: 1, torch.addmm: 2}
@@ -22,37 +23,46 @@ _Block = tuple[int, slice, slice]  # a row, some of its queries, and the keys th
 class Products:
     """The arithmetic of a network's passes. Its own weights are never changed.
 
-    With a ``dtype``, products are rounded to that type. The residual stream and the logits are not.
+    With a ``dtype``, products are rounded to that type. The residual stream is not, nor are a
+    language model's logits. ``reorders`` keeps the rounded weights in oneDNN's own order, which
+    saves a fifth of DistilBERT's passes, and adds an eighth to a small language model's.
     """
 
-    def __init__(self, module: Any, dtype: torch.dtype | None = None) -> None:
-        self.dtype, self._module = dtype, module
+    def __init__(
+        self, module: Any, dtype: torch.dtype | None = None, reorders: bool = False
+    ) -> None:
+        self.dtype, self._module, self._reorders = dtype, module, reorders
         self._matmul_mode = matmul_mode_for(module)
         self._is_offloaded = is_dispatched(module)  # so its weights are made anew for each pass
-        # By the identity of a weight: that weight, its state when it was rounded, and the copy.
-        self._copies: dict[int, tuple[torch.Tensor, tuple[int, int], torch.Tensor]] = {}
+        # By a weight's identity and use: that weight, its state when it was rounded, and the copy.
+        self._copies: dict[object, tuple[torch.Tensor, tuple[int, int], torch.Tensor]] = {}
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        device, head = input_device(self._module).type, self._module.get_output_embeddings()
+        device = input_device(self._module).type
+        head = getattr(self._module, "get_output_embeddings", lambda: None)()
         rounding = torch.autocast(device, self.dtype) if self.dtype else nullcontext()
         is_needed = self.dtype or device == "cpu"
         mode = _Mode(self, getattr(head, "weight", None)) if is_needed else nullcontext()
         with torch.no_grad(), rounding, self._matmul_mode(), mode:
             yield
 
-    def rounded(self, weight: torch.Tensor) -> torch.Tensor:
+    def rounded(self, weight: torch.Tensor, is_linear: bool = False) -> torch.Tensor:
         """Return a kept copy of a weight, or the weight itself for autocast to round."""
         is_lasting = type(weight) is torch.nn.Parameter and not weight.is_inference()
         # A GPU rounds quickly, and has no memory to spare.
-        if self._is_offloaded or not (is_lasting and weight.is_cpu):
+        if not self.dtype or self._is_offloaded or not (is_lasting and weight.is_cpu):
             return weight
-        state, kept = (weight.data_ptr(), weight._version), self._copies.get(id(weight))
+        is_linear &= self._reorders
+        state, kept = (
+            (weight.data_ptr(), weight._version),
+            self._copies.get(key := (id(weight), is_linear)),
+        )
         if kept is None or kept[1] != state:
-            held = sum(copy.nbytes for _, _, copy in self._copies.values())
+            held = sum(each.nbytes // 2 for each, _, _ in self._copies.values())
             if kept is None and held + weight.nbytes // 2 > MOST_BYTES_COPIED:
                 return weight
-            kept = self._copies[id(weight)] = weight, state, weight.to(self.dtype)
+            kept = self._copies[key] = weight, state, rounded_copy(weight, self.dtype, is_linear)
         return kept[2]
 
 
@@ -70,6 +80,8 @@ class _Mode(TorchFunctionMode):
         kwargs = kwargs or {}
         if func is functional.scaled_dot_product_attention and _is_masked(args, kwargs):
             return self._attention(*args, mask=kwargs["attn_mask"], scale=kwargs.get("scale"))
+        if func is functional.scaled_dot_product_attention and _sees_all(args, kwargs):
+            return attention(args[0], args[1], args[2], None, kwargs.get("scale"))
         if self._products.dtype and not kwargs:
             at = _PLACE_OF_WEIGHT.get(func)
             if at and args[at] is self._head:
@@ -77,7 +89,9 @@ class _Mode(TorchFunctionMode):
                 with torch.autocast(args[0].device.type, enabled=False):
                     return func(args[0].float(), *args[1:])
             if at:
-                args = *args[:at], self._products.rounded(args[at]), *args[at + 1 :]
+                weight = self._products.rounded(args[at], is_linear=func is functional.linear)
+                args = *args[:at], weight, *args[at + 1 :]
+                func = onednn_linear if weight.is_mkldnn else func
         return func(*args, **kwargs)
 
     def _attention(
@@ -104,15 +118,24 @@ def attention(
     queries: torch.Tensor,
     keys: torch.Tensor,
     values: torch.Tensor,
-    mask: torch.Tensor,
+    mask: torch.Tensor | None,
     scale: float | None,
 ) -> torch.Tensor:
     """Attend. Each of the first three is (rows, heads, tokens, size), and the mask is additive."""
     if queries.is_cpu and torch.is_autocast_enabled("cpu"):
         # The fused kernel is no quicker in bfloat16, and plain products are twice as quick.
         weights = (queries * (scale or queries.shape[-1] ** -0.5)) @ keys.mT
-        return weights.add_(mask.to(weights.dtype)).softmax(-1) @ values
+        weights = weights if mask is None else weights.add_(mask.to(weights.dtype))
+        return weights.softmax(-1) @ values
     return functional.scaled_dot_product_attention(queries, keys, values, mask, scale=scale)
+
+
+def _sees_all(args: Any, kwargs: dict[str, Any]) -> bool:
+    """Say whether this is an encoder's attention, with no padding, over a short text."""
+    has_more = any(value for name, value in kwargs.items() if name not in ("attn_mask", "scale"))
+    if kwargs.get("attn_mask") is not None or has_more or len(args) != 3:
+        return False
+    return bool(args[0].shape == args[1].shape and args[0].shape[-2] <= _MOST_KEYS_UNFUSED)
 
 
 def _is_masked(args: Any, kwargs: dict[str, Any]) -> bool:

@@ -1,7 +1,7 @@
 """A Hugging Face classifier in torch: its calls, their cost, and its gradients."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,10 +15,10 @@ from chunkwise.models.answers import read_answer
 from chunkwise.models.base import ModelInfo, Timed
 from chunkwise.models.huggingface.anatomy import dtype_name, is_dispatched
 from chunkwise.models.huggingface.device import is_out_of_memory, low_precision, matmul_mode_for
-from chunkwise.models.huggingface.drafts import Drafter, thinned_draft
 from chunkwise.models.huggingface.heads import Readout, Template
 from chunkwise.models.huggingface.masker import TokenMasker, TokenModel, logits_of_inputs
 from chunkwise.models.huggingface.network import Network, as_floats
+from chunkwise.models.huggingface.products import Products
 from chunkwise.models.huggingface.tokenization import Tokenizer, Tokens
 from chunkwise.models.masker import (
     BatchCounter,
@@ -40,7 +40,7 @@ _OPERATIONS_A_SECOND_ON_GPU = 1e13
 _CHARACTERS_A_TOKEN = 4.5
 _OVERHEAD_SECONDS = 1e-4  # for hiding chunks and making batches
 # For DistilBERT in bfloat16: a pass's share of float32's time, and the values' relative error.
-_COST_OF_ROUNDED, _ERROR_OF_ROUNDED = 0.6, 0.01
+_COST_OF_ROUNDED, _ERROR_OF_ROUNDED = 0.5, 0.01
 
 
 class TransformerModel(TokenModel[Network], Timed):
@@ -58,8 +58,7 @@ class TransformerModel(TokenModel[Network], Timed):
     ) -> None:
         super().__init__(template, tokenizer, network, readout, info)
         self._matmul_mode = matmul_mode_for(network.module)
-        # One for each open ``borrowed`` block. Copies of the model share the list.
-        self.drafters: list[Drafter] = []
+        self._rounded: Products | None = None
         # An encoder-decoder embeds the text twice, so it has no one path to integrate along.
         embeds_twice = getattr(network.module.config, "is_encoder_decoder", False)
         self.traits = replace(self.traits, has_gradients=not (embeds_twice or network.is_quantized))
@@ -69,11 +68,10 @@ class TransformerModel(TokenModel[Network], Timed):
     @contextmanager
     def borrowed(self) -> Iterator[None]:
         with self.network.borrowed():
-            self.drafters.append(Drafter(self.network, self.may_round))
             try:
                 yield
             finally:
-                self.drafters.pop()
+                self._rounded = None  # its owner may train it before the next time
 
     @property
     def lanes(self) -> int:
@@ -90,8 +88,8 @@ class TransformerModel(TokenModel[Network], Timed):
         with self._matmul_mode():
             return super().predict(inputs, counter)
 
-    def rounding(self) -> torch.dtype:
-        """Return the coarser type in which drafts multiply, or raise ``Declined``."""
+    def rounded(self) -> Products:
+        """Return the coarser arithmetic of drafts, or raise ``Declined``."""
         network = self.network
         if not self.may_round:
             raise Declined("the model's precision was chosen")
@@ -101,7 +99,8 @@ class TransformerModel(TokenModel[Network], Timed):
             raise Declined("the network does not compute in float32")
         if is_dispatched(network.module):
             raise Declined("the network is spread over several devices")
-        return dtype
+        self._rounded = self._rounded or Products(network.module, dtype, reorders=True)
+        return self._rounded
 
     def seconds(self, document: Document) -> float | None:
         """Each token is multiplied by each weight once, except embeddings, which are looked up."""
@@ -188,26 +187,11 @@ class _NetworkMasker(TokenMasker, Drafting, Differentiable):
         return self._model.network.shortcuts
 
     def draft_passes(self, spans: Sequence[Span], removal: str) -> list[Draft]:
-        drafts, model = [], self._model
-        if model.drafters and removal != "delete":
-            with suppress(Declined):
-                owned, hidden = self._owned(spans), partial(self._hidden, removal)
-                drafts += [
-                    thinned_draft(model.drafters[0], model.readout, owned, hidden, len(spans))
-                ]
-        try:
-            drafts.append(self._rounded(spans, removal))
-        except Declined:
-            if not drafts:
-                raise
-        return drafts
-
-    def _rounded(self, spans: Sequence[Span], removal: str) -> Draft:
-        dtype, model = self._model.rounding(), self._model
-        name = f"draft passes in {dtype_name(dtype)}"
+        model = self._model
+        name = f"draft passes in {dtype_name(model.rounded().dtype)}"
 
         def score(inputs: list[list[Tokens]], counter: BatchCounter) -> Outputs:
-            logits = partial(model.network.rounded_logits, dtype)
+            logits = partial(model.network.rounded_logits, model.rounded())
             return model.readout.outputs(logits_of_inputs(logits, inputs, counter))
 
         def hide(masks: Masks) -> Masked:
@@ -219,7 +203,7 @@ class _NetworkMasker(TokenMasker, Drafting, Differentiable):
             real = self.costs(spans, removal, masks)
             return _COST_OF_ROUNDED * (np.ones(len(masks)) if real is None else real)
 
-        return Draft(name, _ERROR_OF_ROUNDED, hide, costs)
+        return [Draft(name, _ERROR_OF_ROUNDED, hide, costs)]
 
     def path(
         self, spans: Sequence[Span], removal: str, scale: str, label: int, counter: BatchCounter
