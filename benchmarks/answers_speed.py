@@ -10,6 +10,7 @@ import time
 import numpy as np
 from answers import ours, plain, rivals, truth
 from answers.contexts import LONG, SHORT, contexts
+from answers.questions import QUESTIONS
 from answers.recordings import chats, sampled_game
 from common import error, geometric_mean, machine, markdown
 
@@ -35,6 +36,7 @@ def of_ours(game, **options):
 
 
 def of_peers(game, size):
+    rivals.seconds_of_context_cite(QUESTIONS[0], 1)  # so that no start-up is scaled with the passes
     found = {"ContextCite": rivals.seconds_of_context_cite(game.asked, TIMED_PASSES[size])}
     if size == SHORT:
         calls, tokens = rivals.calls_of_kernel_shap(game, ENOUGH)
@@ -94,10 +96,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=7, help="start nothing after so long")
     parser.add_argument("--rounding", action="store_true", help="measure what bfloat16 costs")
+    parser.add_argument("--tokens", type=int, choices=PAIRS, help="only contexts of this size")
     options = parser.parse_args()
+    sizes = [options.tokens] if options.tokens else list(PAIRS)
     games = {
         (name, size): sampled_game(asked, PAIRS[size])
-        for size in PAIRS
+        for size in sizes
         for name, asked in contexts(size).items()
     }
     if options.rounding:
@@ -112,9 +116,9 @@ def main():
     for (name, _), game in games.items():
         if time.monotonic() < end:
             results.once(f"{name}: no draft", of_ours, game, draft=False)
-    print(*(table(results, size) for size in PAIRS), machine(), sep="\n\n")
-    if left := 3 * len(games) - len(results):
-        print(f"{left} measurements are left; run this again for them.")
+    print(*(table(results, size) for size in sizes), machine(), sep="\n\n")
+    if left := sum(f"{name}: no draft" not in results for name, _ in games):
+        print(f"{left} contexts are unfinished; run this again for them.")
 
 
 if __name__ == "__main__":
