@@ -23,6 +23,7 @@ parser.add_argument(
     type=source_of,
     help="a checkout or a git revision, whose defaults are timed in turn with ours on DistilBERT",
 )
+parser.add_argument("--undrafted", action="store_true", help="likewise time draft=False")
 asked = parser.parse_args()
 if unknown := set(asked.cases) - set(CASES):
     parser.error(f"there is no case {', '.join(unknown)}; choose from {', '.join(CASES)}")
@@ -31,7 +32,7 @@ WORK.mkdir(parents=True, exist_ok=True)
 for name in asked.cases or CASES:
     print(f"\n== {name}", flush=True)
     peers = [peer for peer in CASES[name].peers or PEERS if peer in asked.peers]
-    result = race(CASES[name], peers, asked.release)
+    result = race(CASES[name], peers, asked.release, asked.undrafted)
     (WORK / f"{name}.json").write_text(json.dumps(result, indent=1))
 
 paths = [WORK / f"{name}.json" for name in CASES]

@@ -39,12 +39,12 @@ def games_of(case):
     return [Game(case, model, text) for text in texts_of(case).values()]
 
 
-def race(case, peers, release=None):
+def race(case, peers, release=None, undrafted=False):
     """Ours come first: the plain loop is timed between their runs, to price a peer's call."""
     games = games_of(case)
     loops = {game: PlainLoop(game) for game in games}
     players = max(game.players for game in games)
-    curves, most_seconds = _defaults(case, games, loops, release), np.inf
+    curves, most_seconds = _defaults(case, games, loops, release, undrafted), np.inf
     for method in [OURS, *peers] if case.budgets else []:
         if method == OURS:
             once, budgets, seeds = partial(of_ours, loops), case.our_budgets, case.seeds
@@ -66,17 +66,17 @@ def race(case, peers, release=None):
     }
 
 
-def _defaults(case, games, loops, release):
+def _defaults(case, games, loops, release, undrafted):
     """The rivals take turns on each document, so that a drift in the machine's speed cancels."""
     rivals = {OUR_DEFAULTS: partial(of_ours, loops, budget=None)}
     cw.explain(games[0].model, _TO_WARM_UP, budget=30, progress=False)
     with ExitStack() as stack:
-        if case.model == MODEL:
+        if undrafted and case.model == MODEL:
             rivals[UNDRAFTED] = partial(rivals[OUR_DEFAULTS], draft=False)
-            if release:
-                explain = stack.enter_context(explainer_of(release, case.model))
-                explain(_TO_WARM_UP, 0)
-                rivals[RELEASE] = partial(_of_release, explain)
+        if release and case.model == MODEL:
+            explain = stack.enter_context(explainer_of(release, case.model))
+            explain(_TO_WARM_UP, 0)
+            rivals[RELEASE] = partial(_of_release, explain)
         runs = np.array(
             [
                 [[once(game, seed=seed) for once in rivals.values()] for seed in range(case.seeds)]
