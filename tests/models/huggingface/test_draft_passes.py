@@ -57,6 +57,8 @@ def test_any_architecture_is_drafted_closely(name, pair):
     for removal in ("delete", "unk") if name in ("bert", None) else ("delete",):
         real, drafted, *_ = both_ways(tiny(name) if name else pooled(), removal)
         assert 1e-5 < error(drafted, real) < 0.06
+        logits = torch.tensor(drafted)  # if they were rounded too, scores would tie
+        assert (logits.bfloat16() != logits).any()
 
 
 def test_deleted_tokens_cost_nothing(pair):
@@ -67,7 +69,7 @@ def test_deleted_tokens_cost_nothing(pair):
 
 @pytest.mark.parametrize("fault", [lambda out: out * torch.inf, lambda out: out.numpy()])
 def test_a_pass_that_fails_when_rounded_is_made_in_full(pair, fault):
-    pair[0].classifier.register_forward_hook(
+    pair[0].bert.pooler.register_forward_hook(
         lambda _, __, out: out if out.dtype == torch.float32 else fault(out)
     )
     real, drafted, *_ = both_ways(pair)

@@ -23,9 +23,9 @@ _Block = tuple[int, slice, slice]  # a row, some of its queries, and the keys th
 class Products:
     """The arithmetic of a network's passes. Its own weights are never changed.
 
-    With a ``dtype``, products are rounded to that type. The residual stream is not, nor are a
-    language model's logits. ``reorders`` keeps the rounded weights in oneDNN's own order, which
-    saves a fifth of DistilBERT's passes, and adds an eighth to a small language model's.
+    With a ``dtype``, products are rounded to that type. The residual stream and the logits are not.
+    ``reorders`` keeps the rounded weights in oneDNN's own order, which saves a fifth of
+    DistilBERT's passes, and adds an eighth to a small language model's.
     """
 
     def __init__(
@@ -40,10 +40,9 @@ class Products:
     @contextmanager
     def in_use(self) -> Iterator[None]:
         device = input_device(self._module).type
-        head = getattr(self._module, "get_output_embeddings", lambda: None)()
         rounding = torch.autocast(device, self.dtype) if self.dtype else nullcontext()
         is_needed = self.dtype or device == "cpu"
-        mode = _Mode(self, getattr(head, "weight", None)) if is_needed else nullcontext()
+        mode = _Mode(self, _head_of(self._module)) if is_needed else nullcontext()
         with torch.no_grad(), rounding, self._matmul_mode(), mode:
             yield
 
@@ -66,6 +65,16 @@ class Products:
         return kept[2]
 
 
+def _head_of(module: Any) -> torch.Tensor | None:
+    """Return the weight that gives a language model's logits, or a classifier's."""
+    head = getattr(module, "get_output_embeddings", lambda: None)()
+    if head is None:
+        labels = module.config.num_labels
+        layers = [part for part in module.modules() if isinstance(part, torch.nn.Linear)]
+        head = next((it for it in reversed(layers) if it.out_features == labels), None)
+    return getattr(head, "weight", None)
+
+
 class _Mode(TorchFunctionMode):
     """One pass, on this thread alone."""
 
@@ -85,7 +94,8 @@ class _Mode(TorchFunctionMode):
         if self._products.dtype and not kwargs:
             at = _PLACE_OF_WEIGHT.get(func)
             if at and args[at] is self._head:
-                # Logits reach 30 or so, where bfloat16 moves in steps of an eighth.
+                # At 30, bfloat16 moves in steps of an eighth. Even at 4 scores would tie, and the
+                # estimator would take the game for one that moves in steps.
                 with torch.autocast(args[0].device.type, enabled=False):
                     return func(args[0].float(), *args[1:])
             if at:
