@@ -31,9 +31,12 @@ def pooled():
 
 @pytest.fixture
 def pair(monkeypatch):
-    """A model that is drafted though it is small, on any processor."""
+    """A model that is drafted though it is small, on any processor.
+
+    So narrow a network's scores move by a seventh of their spread in bfloat16, hence float16.
+    """
     monkeypatch.setattr(text_game, "_SECONDS_WORTH_DRAFTS", 0)
-    monkeypatch.setattr(transformer, "low_precision", lambda _: torch.bfloat16)
+    monkeypatch.setattr(transformer, "low_precision", lambda _: torch.float16)
     return tiny()
 
 
@@ -53,7 +56,8 @@ def both_ways(pair, removal="delete"):
 
 @pytest.mark.filterwarnings("ignore:The last layer")
 @pytest.mark.parametrize("name", ["bert", "distilbert", "modernbert", "gpt2", "t5", None])
-def test_any_architecture_is_drafted_closely(name, pair):
+def test_any_architecture_is_drafted_closely(name, monkeypatch):
+    monkeypatch.setattr(transformer, "low_precision", lambda _: torch.bfloat16)
     for removal in ("delete", "unk") if name in ("bert", None) else ("delete",):
         real, drafted, *_ = both_ways(tiny(name) if name else pooled(), removal)
         assert 1e-5 < error(drafted, real) < 0.06
@@ -84,7 +88,7 @@ def test_a_network_in_half_precision_has_no_draft(pair):
 def test_the_score_baseline_and_flip_are_real_and_the_intervals_cover(pair):
     before = {name: weight.clone() for name, weight in pair[0].state_dict().items()}
     drafted, exact = cw.explain(pair, TEXT), cw.explain(pair, TEXT, estimator="exact")
-    assert drafted.draft == "draft passes in bfloat16"
+    assert drafted.draft == "draft passes in float16"
     assert (exact.draft, exact.exact, drafted.exact) == (None, True, False)
     assert (drafted.base, drafted.score) == pytest.approx((exact.base, exact.score), abs=1e-5)
     assert drafted.values.sum() == pytest.approx(drafted.score - drafted.base)
@@ -129,7 +133,7 @@ def test_a_cache_keeps_drafts_apart_from_real_scores(pair, tmp_path, is_on_disk)
 
 
 def test_rounding_serves_deletion_too_unless_float32_is_asked_for(pair, tmp_path):
-    assert cw.explain(pair, TEXT, removal="delete", tolerance=0.3).draft.endswith("in bfloat16")
+    assert cw.explain(pair, TEXT, removal="delete", tolerance=0.3).draft.endswith("in float16")
     for part in pair:
         part.save_pretrained(tmp_path)
     model = cw.load_model(str(tmp_path), dtype="float32")
