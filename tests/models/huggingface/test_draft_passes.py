@@ -125,7 +125,9 @@ def test_checks_stay_within_the_budget(pair):
 def test_a_cache_keeps_drafts_apart_from_real_scores(pair, tmp_path, is_on_disk):
     cache = tmp_path / "cache" if is_on_disk else cw.Cache()
     first, second = (cw.explain(pair, TEXT, cache=cache) for _ in range(2))
-    assert second.calls <= 6  # the self-check, and probes of a network that may have been trained
+    # A network that may have been trained is probed until three partial coalitions agree: that is
+    # the self-check, the ends and one check both ways, and one more.
+    assert second.calls <= 8 < first.calls / 3
     assert (second.draft, second.values.tolist()) == (first.draft, first.values.tolist())
     after, fresh = (cw.explain(pair, TEXT, estimator="exact", cache=it) for it in (cache, None))
     assert after.calls >= fresh.calls - 6 - 5  # the ends and checks, and the flip
