@@ -8,6 +8,7 @@ from support import brute_force
 from tiny import ARCHITECTURES, log_odds, logits, plain_logits, record_ids, tiny
 
 import chunkwise as cw
+from chunkwise.models.huggingface import device
 
 SENTENCES = ["The cast is superb.", "The plot drags on for far too long.", "I left.", "Why not?"]
 TEXT = " ".join(SENTENCES)
@@ -273,7 +274,8 @@ def test_batches_are_bounded_by_tokens_and_shrink_when_memory_runs_out():
     model.register_forward_pre_hook(watch, with_kwargs=True)
     limit = np.inf
     roomy = cw.explain(pair, text, estimator="exact")
-    assert 512 < max(sizes) <= 1024
+    assert 2048 < max(sizes) <= 4096  # for so narrow a network
+    assert [device.ON_CPU.tokens_for(width) for width in (256, 768, None)] == [2048, 1024, 1024]
     limit = 200
     assert cw.explain(pair, text, estimator="exact").values == pytest.approx(roomy.values, abs=1e-5)
 
