@@ -282,7 +282,7 @@ def fitted(
 
 def overconfidence(calls: int) -> float:
     """Return the factor by which a fit's variances are too small, as measured on networks."""
-    return float(1.1 + (47 / calls) ** 1.8)
+    return float(1.1 + (52 / calls) ** 1.8)
 
 
 def rows_for_step_game(calls: int, rng: np.random.Generator) -> Indices:
