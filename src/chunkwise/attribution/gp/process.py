@@ -33,6 +33,7 @@ _LOG_VARIANCE_SD_IF_SMOOTH = (0.25, 1.0, 1.0, 0.75, 1.0)
 _RATE_BY_EFFECT, _LEAST_EFFECT = 1.5, 0.5  # rate ∝ (effect / typical effect + least) ** 1.5
 # Up to so many calls a player, a longer search finds no better kernel for a smooth game.
 _FEW_CALLS_A_PLAYER, _FEW_STEPS = 5, 3
+_MANY_CALLS_A_PLAYER = 8  # past this the calls know better than those priors
 _TOTAL_RATE = 2.5  # Σ_j −ln ρ_j
 _SHARED_LOG_RATE_SD = 0.4
 _OWN_LOG_RATE_SD = 0.5
@@ -160,7 +161,7 @@ class GaussianProcess:
         kept = masks.astype(np.float64)
         pooling = self.pooling.refit(kept, scores)
         prior, start, steps = GaussianProcess.prior(kept.shape[1]), self, effort.steps
-        if is_smooth:
+        if is_smooth := is_smooth and len(kept) <= _MANY_CALLS_A_PLAYER * kept.shape[1]:
             prior = replace(
                 prior, rates=_rates_by_effect(pooling.effects(kept[:_ROWS_FOR_EFFECTS]))
             )
