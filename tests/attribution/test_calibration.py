@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 from families import FAMILIES, covered, explained, label_only, smooth_with_a_jump, true_values
-from support import GOLDEN, Spy, brute_force, error, table_game
+from support import GOLDEN, brute_force, error, table_game
 
 import chunkwise as cw
+from chunkwise.attribution.estimators import estimates
+from chunkwise.attribution.game import CachedGame, coalition_keys
 
 
 def assert_honest(results):
@@ -74,14 +76,15 @@ def test_a_budget_too_small_for_a_game_that_jumps_is_a_stated_doubt():
 
 def test_a_game_that_is_smooth_only_where_the_process_looked_is_found_out():
     weights = np.random.default_rng(0).normal(size=20)
-    first = Spy(lambda z: z @ weights)
-    cw.shapley(first, 20, tolerance=0.1, smooth=True)
-    chosen = set(first.seen[:80])
+    first = CachedGame(lambda z: z @ weights, 20)
+    first.is_smooth = True
+    list(estimates(first, "auto", None, 0.1, 0, 0))
+    chosen = first.history.scores.keys() - first.history.tests
 
     def treacherous(masks):
-        return masks @ weights + [3.0 * (each.tobytes() not in chosen) for each in masks]
+        return masks @ weights + [3.0 * (key not in chosen) for key in coalition_keys(masks)]
 
-    assert 80 < len(first.seen) <= 88
+    assert len(chosen) < first.calls <= 1.1 * len(chosen) <= 88
     assert cw.shapley(treacherous, 20, tolerance=0.1, smooth=True).calls > 300
 
 

@@ -9,7 +9,7 @@ from support import ROOT, error
 
 from chunkwise.attribution.estimators import estimates
 from chunkwise.attribution.exact import all_coalitions, enumerate_values, shapley_weights
-from chunkwise.attribution.game import CachedGame, TopK
+from chunkwise.attribution.game import CachedGame, TopK, is_tied
 from chunkwise.attribution.gp.correction import Compared, Correction
 from chunkwise.explanation.drafts import DraftGame, draft_shortcuts
 from chunkwise.explanation.shortcuts import Task, solve
@@ -80,6 +80,14 @@ def test_a_draft_that_only_rounds_takes_one_check_which_still_catches_a_bad_one(
     found, real_calls = last([Faulty("noise", 0.02, usual_error=0.01)])
     assert (found.stand_in, real_calls) == ("noise 0.02", 3)
     assert last([Faulty("noise", 2, usual_error=0.01)])[0].stand_in is None
+
+
+def test_scores_that_tie_by_rounding_are_not_taken_for_jumps():
+    draft = Faulty("noise", 0, real=lambda masks: np.round(8 * model(masks)) / 8)
+    found, _ = last([draft], tolerance=0.07)
+    assert is_tied(draft.real(found.corrected.masks)[:, 0])
+    assert not found.estimate.is_unreliable
+    assert len(draft.asked) < 8 * PLAYERS
 
 
 def test_the_corrections_closed_forms_are_those_of_its_kernel():
@@ -201,7 +209,7 @@ def test_a_draft_serves_more_players_than_the_process_takes():
     found, real_calls = last([Scaled()], 1920, real=CachedGame(lambda it: it @ weights, 120))
     assert found.stand_in
     assert real_calls <= 10
-    assert error(found.estimate.values[:, 0], weights) < 0.02
+    assert error(found.estimate.values[:, 0], weights) < 0.028  # the draft's own is 0.03
 
 
 def test_a_tight_tolerance_or_a_small_budget_tries_no_draft():

@@ -37,6 +37,7 @@ class Game(ABC):
     seconds: float | None = None
     affordable = 0  # a game with at most this many coalitions is enumerated by default
     is_smooth = False  # it has no hand-written rules, so it need not be searched for exceptions
+    is_rounded = False  # its scores may tie though it does not move in steps
 
     @abstractmethod
     def __call__(self, masks: Masks) -> Floats:
@@ -200,7 +201,7 @@ class CachedGame(Game):
         self._game, self.players, self.history = game, players, history or History()
         if isinstance(game, Game):
             self.seconds, self.affordable = game.seconds, game.affordable
-            self.is_smooth = game.is_smooth
+            self.is_smooth, self.is_rounded = game.is_smooth, game.is_rounded
         self._scores, self._extra = self.history.scores, self.history.extra
         self.is_resumed = bool(self._scores)
         self._seconds_taken = 0.0

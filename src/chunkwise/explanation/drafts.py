@@ -66,6 +66,7 @@ _COMPARED_IF_CHEAP = 12  # coalitions, before a cheap draft is given up
 class DraftGame(Game):
     """A quicker approximation of a model's game. Its costs are in the same unit as the model's."""
 
+    is_rounded = True
     name: str
     usual_error: float  # that it adds to the values, relative to their size
 
@@ -246,25 +247,29 @@ class _Levels:
         of_own = own.variance[:, focus].sum() * correction.slope**2
         of_correction = correction.estimate.variance[:, focus].sum()
         room = allowed - (found.estimate.variance[:, focus].sum() - of_own - of_correction)
-        so_far = _costs(self.rough, drafted).sum()
+        # The calls that the model alone would take. A variance falls about as 1 / calls², though
+        # that overstates them after the first round, or if the draft is noisy.
+        usual = _CALLS_A_PLAYER_AT_USUAL_TOLERANCE * self._players * USUAL_TOLERANCE / self._aim
+        alone = min(len(drafted) * sqrt(of_own / (allowed or 1)), max(usual, len(drafted)))
+        needed = max(min(alone, usual), _FEWEST_A_PLAYER * self._players)
+        of_a_draft = _costs(self.rough, drafted).mean()
+
+        def more_drafts(variance: float) -> float:
+            return max(alone * sqrt(allowed / (variance or 1)) - len(drafted), 0)
 
         def plan(cost: float, corrected: Masks, left: float) -> _Plan:
             if left >= room - _LEAST_SHARE_OF_OWN * allowed:
                 return _Plan(inf, corrected, of_own)
-            # A draft's own variance falls about as 1 / calls².
-            drafting = so_far * max(sqrt(of_own / (room - left)) - 1, 0)
-            return _Plan(cost + drafting, corrected, (room - left) / correction.slope**2)
+            cost += of_a_draft * more_drafts(room - left)
+            return _Plan(cost, corrected, (room - left) / correction.slope**2)
 
-        # The model would take as many calls as the draft does, unless noise makes that harder.
-        usual = _CALLS_A_PLAYER_AT_USUAL_TOLERANCE * self._players * USUAL_TOLERANCE / self._aim
-        needed = min(len(drafted) * sqrt(of_own / (allowed or 1)), usual)
-        needed = max(needed, _FEWEST_A_PLAYER * self._players)
         each = _costs(self._fine() or self._real, drafted).mean()
         worth = each * max(needed - len(self._compared()[0]), 0)
         is_to_blame = room - of_correction < (1 - _LEAST_SHARE_OF_OWN) * allowed
         may_give_way = is_to_blame and self._calls_left() >= max(needed, self._least_calls())
 
-        best, cost, taken = plan(0, drafted[:0], of_correction), 0.0, drafted[:0]
+        best = uncorrected = plan(0, drafted[:0], of_correction)
+        cost, taken = 0.0, drafted[:0]
         with one_thread():
             offers = correction.offers(*self._candidates(own))
             for offer, left in islice(offers, self._calls_left() // 2):
@@ -273,9 +278,11 @@ class _Levels:
                     break
                 best = min(best, plan(cost, taken, left), key=lambda it: it.cost)
         # Correcting must leave calls enough to do without the draft after all.
-        drafting = len(drafted) * max(sqrt(of_own / (best.variance or 1)) - 1, 0)
+        drafting = more_drafts(best.variance)
         spare = self._calls_left() - _CALLS_RESERVED * needed + len(self._compared()[0])
         is_risky = len(best.corrected) > 0 and 2 * len(best.corrected) + drafting > spare
+        if is_risky and more_drafts(uncorrected.variance) <= self._calls_left():
+            best, is_risky = uncorrected, False
         if may_give_way and (best.cost > worth or is_risky):
             # A few more calls may show a cheap draft's error to be simple, and serve without it.
             is_early = len(self._compared()[0]) < _COMPARED_IF_CHEAP and spare > _COMPARED_IF_CHEAP

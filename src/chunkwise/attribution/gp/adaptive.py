@@ -87,7 +87,7 @@ def _while_smooth(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
     calls, is_unreliable = min(calls, limit), False
     rough = search.extend_to(calls)
     while True:
-        is_unreliable = is_unreliable or is_tied(game(game.seen())[:, focus])
+        is_unreliable |= not game.is_rounded and is_tied(game(game.seen())[:, focus])
         rough = replace(allowing_for_exceptions(rough, game, focus), is_unreliable=is_unreliable)
         error, may_stop = rough.relative_error(focus), calls >= earliest_stop and tolerance > 0
         is_accurate = may_stop and error <= tolerance

@@ -197,7 +197,7 @@ def controlled_estimates(game: CachedGame, goal: Goal) -> Iterator[Estimate]:
         sample = sampler.grow_to(budget // 2 - 1)
         masks = sample.with_complements()
         scores = game(masks)
-        jump = unseen_jump(scores) if is_tied(scores[:, focus]) else None
+        jump = unseen_jump(scores) if is_tied(scores[:, focus]) and not game.is_rounded else None
         estimate = regress_pairs(sample, scores, focus, jump)
         if masks.size <= _MOST_CELLS and estimate.relative_error(focus) > ROUNDING:
             with one_thread():

@@ -208,12 +208,13 @@ def _is_inner(masks: Masks) -> Masks:
 def _log_evidence(kernel: Floats, misses: Floats, usual: Floats) -> Floats:
     """Return the log chance of each amplitude and of the misses: (amplitudes, outputs).
 
-    Many drafts are exact at the two ends, so those can show a large amplitude but not a small one.
+    Many drafts are exact at the two ends, so those count only as far as they miss like the rest.
     """
-    whitener = whitener_of(kernel)
-    squares = ((whitener @ misses) ** 2).sum(axis=0) / usual**2
-    logs = _LOG_AMPLITUDES[:, None]
-    result: Floats = np.log(whitener.diagonal()[2:]).sum() - (len(kernel) - 2) * logs
+    whitener, logs = whitener_of(kernel), _LOG_AMPLITUDES[:, None]
+    each = (whitener @ misses) ** 2 / usual**2
+    squares, typical = each.sum(axis=0), each[2:].mean(axis=0) + 1e-12
+    counted = len(kernel) - 2 + np.minimum(each[:2] / typical, 1).sum(axis=0)
+    result: Floats = np.log(whitener.diagonal()[2:]).sum() - counted * logs
     away = logs / _LOG_AMPLITUDE_SD
     prior = np.where(away > 0, 1 - np.hypot(1, away), -(away**2) / 2)
     return result - squares * np.exp(-2 * logs) / 2 + prior
