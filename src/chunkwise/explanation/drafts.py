@@ -347,7 +347,7 @@ class _Levels:
         """Judge by the scores' range, and more strictly if a rougher draft has sized the values."""
         real = self._real(masks)[:, self._focus]
         miss = np.sqrt(np.mean((draft(masks)[:, self._focus] - real) ** 2))
-        limit = (_FAR_IF_CHEAP if is_cheap else _FAR) * np.ptp(real)
+        limit = (_FAR_IF_CHEAP if is_cheap else _FAR) * float(np.ptp(real))
         for history in self._real.history.drafts.values():
             if history is draft.history:
                 break

@@ -217,4 +217,5 @@ def _log_evidence(kernel: Floats, misses: Floats, usual: Floats) -> Floats:
     result: Floats = np.log(whitener.diagonal()[2:]).sum() - counted * logs
     away = logs / _LOG_AMPLITUDE_SD
     prior = np.where(away > 0, 1 - np.hypot(1, away), -(away**2) / 2)
-    return result - squares * np.exp(-2 * logs) / 2 + prior
+    result += prior - squares * np.exp(-2 * logs) / 2
+    return result
