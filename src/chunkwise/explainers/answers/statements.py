@@ -19,6 +19,7 @@ from chunkwise.explanation.game import ModelGame
 from chunkwise.explanation.methods import Attributions, MethodSettings, Query, Shapley
 from chunkwise.explanation.settings import Settings
 from chunkwise.models.generative import AnswerScorer
+from chunkwise.models.masker import ShortcutUse
 from chunkwise.notes import Note
 
 UNMOVED = ("model", "repeated", "not made")  # whose small values are not held to the tolerance
@@ -117,5 +118,14 @@ class ByStatement(Shapley):
             is_unreliable=any(fit.is_unreliable for fit in each),
             knows_top=any(fit.knows_top for fit in each),
             draft=next((fit.draft for fit in each if fit.draft), None),
-            shortcuts=tuple(dict.fromkeys(use for fit in each for use in fit.shortcuts)),
+            shortcuts=_once_each([use for fit in each for use in fit.shortcuts]),
         )
+
+
+def _once_each(uses: list[ShortcutUse]) -> tuple[ShortcutUse, ...]:
+    """A shortcut counts as used if it served any statement."""
+    found: dict[str, ShortcutUse] = {}
+    for use in uses:
+        if use.used or use.name not in found:
+            found[use.name] = use
+    return tuple(found.values())
