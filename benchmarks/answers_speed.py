@@ -52,7 +52,10 @@ def table(results, size):
     ]
 
     def run(it):
-        return "{seconds:.1f} s, {calls} calls, error {error:.3f}".format(**it) if it else ""
+        if it is None:
+            return ""
+        judged = f", error {it['error']:.3f}" if it["of truth"] < ENOUGH else ""
+        return f"{it['seconds']:.1f} s, {it['calls']} calls{judged}"
 
     rows = [
         [
@@ -76,11 +79,12 @@ def table(results, size):
         if each:
             ratio = sum(seconds for seconds, _ in each) / sum(own["seconds"] for _, own in each)
             lines.append(f"{name} over the defaults: {ratio:.2f}×, on {len(each)} contexts.")
-    if every:
-        typical = geometric_mean([own["error"] for own, _, _ in every])
-        covered = np.mean([own["covered"] for own, _, _ in every])
+    # A truth that is itself further off than the target cannot say whether that was met.
+    if judged := [own for own, _, _ in every if own["of truth"] < ENOUGH]:
+        typical = geometric_mean([own["error"] for own in judged])
         lines.append(
-            f"The defaults' typical error is {typical:.3f}; intervals cover {covered:.0%}."
+            f"On the {len(judged)} with a close enough truth, the defaults' typical error is "
+            f"{typical:.3f}, and intervals cover {np.mean([it['covered'] for it in judged]):.0%}."
         )
     return "\n".join(lines)
 
