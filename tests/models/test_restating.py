@@ -90,6 +90,10 @@ def test_a_changed_fact_is_another_statement(statement, answer):
     assert not still_made(statement, answer)
 
 
+def test_a_word_that_only_joins_sentences_is_no_name():
+    assert still_made("Therefore, the museum is closed.", "The museum is closed.")
+
+
 def test_any_text_makes_itself():
     for text in {text for pair in SAME + CHANGED for text in pair}:
         assert still_made(text, text), text

@@ -35,7 +35,8 @@ _EMPTY = _words(
     have had having will would shall of in on at to for from by with as into onto upon per and or
     but so then also too both each s t d ll re ve m than when where while since because however
     very really just still currently actually indeed itself about around approximately roughly
-    located situated based stands stand stood lies called named known total overall up"""
+    located situated based stands stand stood lies called named known total overall up
+    therefore thus hence consequently additionally furthermore moreover"""
 )
 _PRONOUNS = _words("it its he his she her they their this these that those there")
 _CLAUSE_ENDS = _words(", ; : ( ) — – but although though whereas while because so ， ；")
