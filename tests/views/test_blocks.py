@@ -111,6 +111,7 @@ def test_every_block_has_both_renderers_and_keeps_text_as_text():
         b.Fold(NASTY, inner),
         b.Multiples({NASTY: inner[0]}),
         b.Switch([b.Panel(NASTY, inner), b.Panel(NASTY, inner, NASTY)], 0, NASTY, NASTY),
+        b.Legend((NASTY, NASTY), has_unclear=True),
         b.Figures([(NASTY, NASTY, NASTY)]),
         b.Table([NASTY, NASTY], [b.Row(NASTY, [b.Cell(NASTY, NASTY)])], caption=NASTY),
         b.Bars([bar], [NASTY] * 4),

@@ -7,7 +7,7 @@ tenth of the time of a process's first page.
 """
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
@@ -17,7 +17,8 @@ from chunkwise.metrics.intervals import Interval
 from chunkwise.text.printable import one_line, printable
 from chunkwise.views.numbers import NumberFormat
 
-Direction = Literal["for", "against", "unclear"]
+# Which colour of palette.py a thing has. A count or a size, which has no side, is "neutral".
+Direction = Literal["for", "against", "unclear", "neutral"]
 # A label between the marks that keep right-to-left text from reordering the words around it.
 _ISOLATED = re.compile("\u2068([^\u2066-\u2069]*)\u2069")
 
@@ -27,6 +28,9 @@ class View(Struct):
 
     is_page: bool
     top: int = 5  # the chunks of an explanation that a terminal lists
+    # Whether a terminal prints what ``details`` holds; None if its reader has no way to ask.
+    details: bool | None = False
+    in_notebook: bool = False  # a page that runs no script, and so shows no ``Listing``
 
 
 class Report(Struct):
@@ -132,10 +136,13 @@ class Section(Struct):
 
 
 class Box(Struct):
-    """A shaded box: a report's findings, a flip, the sufficient chunks, or a statement's checks."""
+    """A shaded box: a report's findings, a flip, the sufficient chunks, or a statement's checks.
+
+    A plain one only keeps its blocks together.
+    """
 
     blocks: Sequence["Block"]
-    role: Literal["lead", "flip", "enough", "checks"] = "lead"
+    role: Literal["lead", "flip", "enough", "checks", "plain"] = "lead"
 
 
 class Fold(Struct):
@@ -144,6 +151,23 @@ class Fold(Struct):
     summary: Words
     blocks: Sequence["Block"]
     is_open: bool = False
+    is_details: bool = False  # it was made by ``details``
+
+
+def details(view: View, blocks: Iterable["Block"], summary: str = "Method and figures") -> "Block":
+    """Put what only a specialist needs under a fold on a page, and behind --details in a terminal.
+
+    ``blocks`` may be a generator, which is not run unless they are shown.
+    """
+    if not (view.is_page or view.details):
+        offer = Message(f"{summary}: add `details=True`.")
+        return Section("", [] if view.details is None else [Paragraph(offer, "aside")])
+    inside = list(blocks)
+    if any(isinstance(block, Notes) for block in inside):
+        raise ValueError("Notes bear on trust, so they are never folded away.")
+    if view.is_page and inside:
+        return Fold(summary, inside, is_details=True)
+    return Box(inside, "plain")
 
 
 class Multiples(Struct):
@@ -170,6 +194,13 @@ class Switch(Struct):
 # Blocks of numbers.
 
 
+class Legend(Struct):
+    """What the colours of the charts below mean. It goes above the first of them."""
+
+    sides: tuple[str, str]  # blue and orange, from ``palette.toward`` or ``palette.raising``
+    has_unclear: bool = False  # some bar is grey
+
+
 class Figures(Struct):
     """A few headline numbers, as tiles."""
 
@@ -179,7 +210,7 @@ class Figures(Struct):
 class Cell(Struct):
     text: str
     aside: str = ""  # shown beneath; usually an interval
-    verdict: str = ""  # a page colours "held" and "failed"
+    verdict: str = ""  # a page marks "held" and "failed"
     wraps: bool = False  # it holds words, which may run over several lines
 
 
@@ -417,7 +448,7 @@ class Embedded(Struct):
 Block: TypeAlias = (
     Paragraph | Quote | Notes | Numbered
     | Section | Box | Fold | Multiples | Switch
-    | Figures | Table | Bars | Waterfall | Histograms | Strips
+    | Legend | Figures | Table | Bars | Waterfall | Histograms | Strips
     | Highlights | Texts | Statements | Listing | Embedded
 )  # fmt: skip
 

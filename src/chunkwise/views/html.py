@@ -14,7 +14,9 @@ from itertools import accumulate
 from typing import Any
 
 import jinja2
+import regex
 from markupsafe import Markup, escape
+from msgspec.structs import replace
 
 from chunkwise.options import for_reader, split_arguments
 from chunkwise.text.printable import one_line, printable
@@ -24,6 +26,7 @@ from chunkwise.views.blocks import (
     Cell,
     Listing,
     Message,
+    Paragraph,
     Report,
     Span,
     Strips,
@@ -37,7 +40,7 @@ from chunkwise.views.numbers import percent, significant
 # block that the earlier ones lack. The first has all that a text's explanation needs.
 _MACRO_FILES = ("blocks.html", "figures.html", "answer.html", "list.html")
 _SPANS = {
-    "name": "<bdi>{words}</bdi>",
+    "name": "<bdi{direction}>{words}</bdi>",
     "strong": "<strong>{words}</strong>",
     "aside": " <small>{words}</small>",
     "tag": ' <bdi class="cw-kind">{words}</bdi>',
@@ -46,6 +49,8 @@ _SPANS = {
     "choice": '<button type="button" class="cw-link" data-key="{key}">{words}</button>',
     "jump": '<button type="button" class="cw-link" id="jump">{words}</button>',
 }
+_RIGHT_TO_LEFT = regex.compile(r"[\p{L}&&[\p{Bidi_Class=R}\p{Bidi_Class=AL}]]+", regex.VERSION1)
+_LEFT_TO_RIGHT = regex.compile(r"[\p{L}&&\p{Bidi_Class=L}]+", regex.VERSION1)
 
 
 def page(report: Report) -> Iterator[str]:
@@ -58,7 +63,21 @@ def page(report: Report) -> Iterator[str]:
 
 def fragment(report: Report, styled: bool = True) -> str:
     """Return a report for a notebook or, if it is not ``styled``, for inside one of our pages."""
+    if styled:  # a notebook runs none of our scripts
+        blocks = [_in_place_of(it) if isinstance(it, Listing) else it for it in report.blocks]
+        report = replace(report, blocks=blocks)
     return str(_macro("Report")(report, styled))
+
+
+def _in_place_of(listing: Listing) -> Paragraph:
+    return Paragraph(f"The saved page also lists the {listing.noun}, with a search.", "aside")
+
+
+def writing_direction(text: str) -> str:
+    """Return the ``dir`` of a text, by most of its letters. A browser goes by the first alone."""
+    if text.isascii() or not (leftward := sum(map(len, _RIGHT_TO_LEFT.findall(text)))):
+        return "auto"
+    return "rtl" if leftward >= sum(map(len, _LEFT_TO_RIGHT.findall(text))) else "ltr"
 
 
 def packed(items: Iterable[object], level: int = 6) -> str:
@@ -93,6 +112,8 @@ def templates() -> jinja2.Environment:
         blocks=_blocks,
         words=_words,
         message=lambda text: _words(Message(text)),
+        dir=writing_direction,
+        isolated=lambda text: _words(Span(text, "name")),
         one_line=one_line,
         printable=printable,
         percent=percent,
@@ -141,7 +162,9 @@ def _escaped(words: Words) -> str:
         return escape(harmless(words))
     if isinstance(words, Span):
         key = escape(words.key) if words.key else ""
-        return _SPANS[words.style].format(words=_escaped(words.words), key=key)
+        way = writing_direction(words.words) if isinstance(words.words, str) else "auto"
+        direction = "" if way == "auto" else f' dir="{way}"'
+        return _SPANS[words.style].format(words=_escaped(words.words), key=key, direction=direction)
     if isinstance(words, Message):
         pieces = list(map(_escaped, split_arguments(one_line(for_reader(words.text)))))
         pieces[1::2] = [f"<code>{argument}</code>" for argument in pieces[1::2]]

@@ -5,6 +5,7 @@ Every string goes in as ``Text``, which Rich never reads as markup.
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import singledispatch
+from io import StringIO
 
 from rich import table as rich
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
@@ -27,6 +28,7 @@ from chunkwise.views.blocks import (
     Fold,
     Highlights,
     Histograms,
+    Legend,
     Listing,
     Message,
     Multiples,
@@ -50,17 +52,11 @@ from chunkwise.views.blocks import (
     sourced,
     strong,
 )
+from chunkwise.views.palette import TERMINAL_INKS, TERMINAL_TINTS
 
 _WIDEST = 100
 _COLUMN_GAP = 2
 _LONGEST_UNREAD = 200
-# Blue and orange stay apart under every common colour blindness. Black on these tints reads on
-# dark and light terminals alike.
-_TINTS = {
-    "for": ("#d7e8f7", "#a5cdf0", "#62aceb"),
-    "against": ("#fbe3c8", "#f7c389", "#f29e42"),
-}
-_INKS = {"for": "#3d94d9", "against": "#d9821f", "unclear": "dim"}
 _PARAGRAPHS = {"plain": "", "answer": "bold", "aside": "dim", "method": "dim"}
 
 # What a block prints. None asks for a blank line, and several in a row give only one.
@@ -80,6 +76,14 @@ def print_report(report: Report, console: Console | None = None) -> None:
             console.print()
         console.print(part)
         has_printed, wants_gap = True, False
+
+
+def as_text(report: Report) -> str:
+    """Return what a terminal without colour would show."""
+    written = StringIO()
+    console = Console(file=written, width=_WIDEST, color_system=None, force_jupyter=False)
+    print_report(report, console)
+    return "\n".join(line.rstrip() for line in written.getvalue().splitlines())
 
 
 def _all(blocks: Iterable[Block]) -> _Lines:
@@ -151,7 +155,12 @@ def _section(block: Section) -> _Lines:
 
 @_lines.register
 def _box(block: Box) -> _Lines:
-    yield from _section(Section("", block.blocks)) if block.role == "lead" else _all(block.blocks)
+    if block.role == "lead":
+        yield from _section(Section("", block.blocks))
+    elif block.role == "plain":
+        yield from (None, *_all(block.blocks))
+    else:
+        yield from _all(block.blocks)
 
 
 @_lines.register
@@ -170,6 +179,13 @@ def _multiples(block: Multiples) -> _Lines:
 @_lines.register
 def _switch(block: Switch) -> _Lines:
     yield from _all(block.panels[block.chosen].blocks)
+
+
+@_lines.register
+def _legend(block: Legend) -> _Lines:
+    toward, away = block.sides
+    blue, orange = TERMINAL_INKS["for"], TERMINAL_INKS["against"]
+    yield Text.assemble(_text(f"+ {toward}", blue), ", ", _text(f"− {away}", orange))
 
 
 @_lines.register
@@ -204,7 +220,7 @@ def _bars(block: Bars) -> _Lines:
 
     def add(bar: Bar, indent: str = "") -> None:
         name = [indent, bar.name, aside(bar.detail)]
-        figure = _text(bar.figure, _INKS[bar.direction])
+        figure = _text(bar.figure, TERMINAL_INKS[bar.direction])
         cells = _text(bar.place), figure, _text(bar.remark), _text(name)
         table.add_row(*(cells[at] for at in columns))
 
@@ -316,7 +332,7 @@ class _Ruled:
 
 
 def _tint(direction: str, strength: float) -> str:
-    pale, medium, deep = _TINTS[direction]
+    pale, medium, deep = TERMINAL_TINTS[direction]
     colour = deep if strength > 0.55 else medium if strength > 0.2 else pale
     return f"#000000 on {colour}"
 

@@ -1,6 +1,6 @@
 """The sentences about an explanation that every view shows, so that they all say the same."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import regex
@@ -10,15 +10,17 @@ from chunkwise.explanation.methods import METHODS
 from chunkwise.explanation.parts import Chunk, Pair
 from chunkwise.explanation.record import Explanation
 from chunkwise.metrics.score import SHARE_TO_HOLD
-from chunkwise.notes import has_code
+from chunkwise.notes import Note, has_code
 from chunkwise.text.printable import one_line
 from chunkwise.views.blocks import sentences
 from chunkwise.views.numbers import NumberFormat, decimals_for, percent
+from chunkwise.views.palette import raising, toward
 from chunkwise.views.segments import Names
 
 LOG_ODDS = "The numbers are log-odds: 0 is an even chance, +2 about 88% and −2 about 12%."
 _REMOVALS = {"unk": "unknown tokens", "mask": "mask tokens"}
 _RIGHT_TO_LEFT = regex.compile(r"[\p{Bidi_Class=R}\p{Bidi_Class=AL}]")
+_UNNAMED = regex.compile(r"LABEL_\d+")
 _MOST_QUOTED = 5
 _QUANTITIES = ("rating", "similarity")  # the scores that a reader knows by name
 _COSINE = "The similarity is the cosine of the two texts' embeddings, from −1 to 1."
@@ -53,6 +55,18 @@ class Checked(NamedTuple):
 def quantity_of(labels: Sequence[str]) -> str | None:
     """Return what a model's one plain score is, if it is a rating or a similarity."""
     return labels[0] if len(labels) == 1 and labels[0] in _QUANTITIES else None
+
+
+def on_unnamed(labels: Iterable[str]) -> list[Note]:
+    """Return a note on how to name the labels, if they are a model's placeholders."""
+    unnamed = next(filter(_UNNAMED.fullmatch, labels), None)
+    if unnamed is None:
+        return []
+    advice = (
+        f"The model does not say what {unnamed} means. Look that up where the model is described, "
+        "and give the labels' names with `labels=`, in order from LABEL_0."
+    )
+    return [Note("unnamed-labels", advice)]
 
 
 def word_verdict(
@@ -156,9 +170,7 @@ class Wording:
 
     def legend(self) -> tuple[str, str]:
         """Say what the two colours of a highlighted text mean."""
-        if self.quantity:
-            return f"raises the {self.quantity}", "lowers it"
-        return f"for {self.label}", f"for {self.rival}" if self.rival else "against it"
+        return raising(self.quantity) if self.quantity else toward(self.label, self.rival)
 
     def read(self) -> str:
         """Say what the score is of."""
