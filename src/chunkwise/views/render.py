@@ -31,11 +31,18 @@ REPORTS = {
 }
 
 
+class Drawn:
+    """The base of a result that draws itself in a notebook, as its row of ``REPORTS`` says."""
+
+    def _repr_html_(self) -> str:
+        return to_html(self, whole_page=False)
+
+
 def to_html(result: object, whole_page: bool = True) -> str:
     """Return a self-contained page, or a fragment of one for a notebook."""
     from chunkwise.views.html import fragment, page
 
-    report = _report(result, is_page=True)
+    report = _report(result, is_page=True, in_notebook=not whole_page)
     return "".join(page(report)) if whole_page else fragment(report)
 
 
@@ -46,11 +53,20 @@ def write_html(result: object, to: IO[bytes]) -> None:
     to.writelines(piece.encode() for piece in page(_report(result, is_page=True)))
 
 
-def show(result: object, top: int = 5, console: "Console | None" = None) -> None:
+def show(
+    result: object, top: int = 5, console: "Console | None" = None, details: bool = False
+) -> None:
     """Print a result in the terminal. ``top`` is how many of an explanation's chunks are listed."""
     from chunkwise.views import terminal
 
-    terminal.print_report(_report(result, is_page=False, top=top), console)
+    terminal.print_report(_report(result, is_page=False, top=top, details=details), console)
+
+
+def to_text(result: object) -> str:
+    """Return what a terminal shows of a result, without colours or details."""
+    from chunkwise.views import terminal
+
+    return terminal.as_text(_report(result, is_page=False, details=None))
 
 
 def summary(result: object) -> Any:
