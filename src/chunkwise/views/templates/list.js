@@ -3,21 +3,21 @@
 // An entry has an `id`, a `quote`, and perhaps: `labels` and how `sure` the model is, `flags`, a
 // `truth`, a `segment`, the `text` to search in place of the quote, a `rank` to sort by, and `has`,
 // which maps each choice that applies (a theme, say) to a quotation and its strength.
-"use strict";
 
 const PAGE_SIZE = 25;
 const QUOTED = 200; // characters of a text shown around a match
-const Z_95 = 1.959964;
 const CHOSEN = { theme: "Only those with the theme", mistakes: "Only mistakes pushed by", recurring: "Only those with" };
 const $ = (selector) => document.querySelector(selector);
 const copyOf = (template) => $(template).content.firstElementChild.cloneNode(true);
 const list = $(".cw-entries");
 const fields = [...document.querySelectorAll(".cw-filters [name]")];
+const unfiltered = Object.fromEntries(fields.map((field) => [field.name, ""]));
 const choices = new Map([...document.querySelectorAll("[data-key]")].map((it) => [it.dataset.key, it]));
 const batches = document.querySelectorAll("script[data-batch]");
 const batchSize = Number($("#entries").dataset.batchSize);
 const unpackedBatches = new Map();
-const shared = JSON.parse($("#shared").textContent);
+const linked = ["doc", "page", "with", ...fields.map((it) => it.name).filter((it) => it !== "q")];
+const place = keepPlace(linked, () => ((isTyping = false), show()));
 let entries = [];
 let page = 0;
 let isTyping = false; // one search is one step back, however many keys it took
@@ -32,22 +32,27 @@ async function unpack(element) {
 
 // Searching
 
+// Accents, and the vowel marks of Arabic and Hebrew. Other scripts' marks make another word.
+const OPTIONAL = /[\u0300-\u036f\u00ad\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0640\u064b-\u065f\u0670\u200c\u200d]/g;
+const IN_A_WORD = "[\\p{L}\\p{M}\\p{N}]";
+
 const plain = (text) =>
   text
     .normalize("NFKD")
     .toLowerCase()
-    .replace(/[\u0300-\u036f\u00ad]/g, "")
+    .replace(OPTIONAL, "")
     .replace(/[‘’ʼ`]/g, "'")
     .replace(/[“”„«»]/g, '"')
     .replace(/[‐-―−]/g, "-")
     .replace(/ς/g, "σ");
 
 // A pattern for each word or quoted phrase. A number is not found inside a longer one.
-function patternsOf(query) {
+function patternsOf(query, isWhole) {
   const terms = [...plain(query).matchAll(/"([^"]*)"?|[^\s"]+/g)].map((it) => (it[1] ?? it[0]).trim());
   return terms.filter(Boolean).map((term) => {
     const source = term.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&").replace(/\s+/g, "\\s+");
-    return new RegExp(/^\d+$/.test(term) ? `(?<!\\d)${source}(?!\\d)` : source, "g");
+    const edge = isWhole ? IN_A_WORD : /^\d+$/.test(term) ? "\\d" : "";
+    return new RegExp(edge ? `(?<!${edge})${source}(?!${edge})` : source, "gu");
   });
 }
 
@@ -57,7 +62,7 @@ function matchesIn(text, patterns) {
   const starts = [];
   const ends = [];
   let folded = "";
-  for (const { 0: letter, index } of text.matchAll(/.[\u0300-\u036f]*/gsu)) {
+  for (const { 0: letter, index } of text.matchAll(/.\p{M}*/gsu)) {
     folded += /^[ -_a-~]$/.test(letter) ? letter.toLowerCase() : plain(letter);
     while (starts.length < folded.length) starts.push(index), ends.push(index + letter.length);
   }
@@ -103,21 +108,10 @@ function quoteOf(entry, choice, patterns) {
   return `${start ? "…" : ""}${cut}${end < entry.text.length ? "…" : ""}`;
 }
 
-// The address holds all that the reader has chosen, and the page is drawn from it.
-
-const address = () => new URLSearchParams(location.hash.slice(1));
-
-function remember(state, isNewStep = true) {
-  history[isNewStep ? "pushState" : "replaceState"](null, "", new URL(`#${state}`, location.href));
-}
+// The page is drawn from the reader's place. One entry is open at a time, so an address means one.
 
 function change(values, isKey = false) {
-  const state = address();
-  for (const [name, value] of Object.entries({ page: "", doc: "", ...values })) {
-    if (value) state.set(name, value);
-    else state.delete(name);
-  }
-  remember(state, !(isKey && isTyping));
+  place[isKey && isTyping ? "amend" : "go"]({ page: "", doc: "", ...values });
   isTyping = isKey;
   draw();
 }
@@ -137,33 +131,52 @@ function matching(choice, patterns) {
 }
 
 function draw() {
-  const state = address();
+  const state = place.now;
   for (const field of fields) {
-    const value = state.get(field.name) ?? "";
-    if (field.value !== value) field.value = value;
+    const value = state[field.name] ?? "";
+    if (field.type === "checkbox") field.checked = Boolean(value);
+    else if (field.value !== value) field.value = value;
     if (field.selectedIndex < 0) field.selectedIndex = 0;
   }
-  const choice = choices.has(state.get("with")) ? state.get("with") : "";
+  const choice = choices.has(state.with) ? state.with : "";
   $("#having").hidden = !choice;
   $("#having span").textContent = CHOSEN[choice.split("-")[0]] ?? "";
   $("#having bdi").textContent = choices.get(choice)?.textContent ?? "";
 
-  const patterns = patternsOf($("#search").value);
+  const patterns = patternsOf($("#search").value, $("#whole").checked);
   const matches = matching(choice, patterns);
-  const opened = state.getAll("doc");
-  const place = opened.length ? matches.findIndex((each) => each.name === opened.at(-1)) : -1;
-  const wanted = place < 0 ? (parseInt(state.get("page")) || 1) - 1 : Math.floor(place / PAGE_SIZE);
+  const opened = matches.findIndex((each) => each.name === state.doc);
+  if (opened < 0 && entries.some((each) => each.name === state.doc)) {
+    place.amend({ with: "", ...unfiltered }); // a filter must not hide what a link names
+    return draw();
+  }
+  $("#unknown").hidden = !state.doc || opened >= 0;
+  $("#unknown bdi").textContent = state.doc ?? "";
+  const wanted = opened < 0 ? (parseInt(state.page) || 1) - 1 : Math.floor(opened / PAGE_SIZE);
   page = Math.max(Math.min(wanted, Math.ceil(matches.length / PAGE_SIZE) - 1), 0);
   const first = page * PAGE_SIZE;
   const shown = matches.slice(first, first + PAGE_SIZE);
   const count = (value) => value.toLocaleString("en");
-  list.replaceChildren(...shown.map((it) => listed(it, choice, patterns, opened.includes(it.name))));
+  list.replaceChildren(...shown.map((it) => listed(it, choice, patterns, it.name === state.doc)));
   $("#found").textContent = shown.length
     ? `${count(first + 1)}–${count(first + shown.length)} of ${count(matches.length)}`
     : `No listed ${list.id} match.`;
   $("#previous").disabled = page === 0;
   $("#next").disabled = first + PAGE_SIZE >= matches.length;
-  return list.children[place - first];
+  return opened < 0 ? null : list.children[opened - first];
+}
+
+// Draw the page, and bring into view what its address names. Any other anchor is left to the browser.
+function show() {
+  const opened = draw();
+  if (Object.keys(place.now).length) (opened ?? $("#list")).scrollIntoView();
+}
+
+// A browser goes by a text's first letter, which may belong to a foreign name.
+function directionOf(text) {
+  const count = (letters) => text.match(letters)?.length ?? 0;
+  const leftward = count(/(?=\p{L})[\u0590-\u08ff\ufb1d-\ufefc]/gu);
+  return leftward ? (2 * leftward >= count(/\p{L}/gu) ? "rtl" : "ltr") : "auto";
 }
 
 function listed(entry, choice, patterns, isOpen) {
@@ -173,7 +186,10 @@ function listed(entry, choice, patterns, isOpen) {
   fill("segment", entry.segment);
   fill("label", entry.labels?.join(", "));
   fill("sure", entry.sure);
-  fill("quote", quoteOf(entry, choice, patterns));
+  const quote = fill("quote", quoteOf(entry, choice, patterns));
+  item.querySelector("[data-quote]").dir = directionOf(quote);
+  item.querySelector(".cw-tools a").href = place.link({ doc: entry.name });
+  item.querySelector(".cw-tools button").addEventListener("click", () => print());
   fill("truth", entry.truth && `true label: ${entry.truth}`);
   fill("flags", entry.flags?.join(", "));
   for (const each of item.querySelectorAll("[data-id], [data-quote]")) mark(each, patterns);
@@ -181,11 +197,11 @@ function listed(entry, choice, patterns, isOpen) {
   details.addEventListener("toggle", () => open(entry, details.lastElementChild, patterns), { once: true });
   // A click, which a key makes too, comes at once; "toggle" would come late, and for our own changes.
   details.firstElementChild.addEventListener("click", () => {
-    const state = address();
-    if (details.open) state.delete("doc", entry.name);
-    else state.append("doc", entry.name);
-    if (page) state.set("page", page + 1);
-    remember(state);
+    const before = details.getBoundingClientRect().top;
+    for (const other of list.querySelectorAll(":scope > li > [open]")) other.open = other === details;
+    scrollBy(0, details.getBoundingClientRect().top - before); // the one that closed may be above
+    place.go({ doc: details.open ? "" : entry.name, page: page ? page + 1 : "" });
+    $("#unknown").hidden = true;
     isTyping = false;
   });
   details.open = isOpen;
@@ -194,12 +210,12 @@ function listed(entry, choice, patterns, isOpen) {
 
 // Opening an entry
 
-async function open(entry, place, patterns) {
-  if (entry.values) return place.append(drawnRow(entry));
+async function open(entry, panel, patterns) {
+  if (entry.values) return panel.append(drawnRow(entry));
   const html = batchSize ? await renderedInAdvance(entry) : "";
-  if (html) place.innerHTML = html;
-  else place.textContent = entry.text || "No text.";
-  for (const each of html ? place.querySelectorAll(".cw-text") : [place]) mark(each, patterns);
+  if (html) panel.innerHTML = html;
+  else Object.assign(panel, { textContent: entry.text || "No text.", dir: directionOf(entry.text ?? "") });
+  for (const each of html ? panel.querySelectorAll(".cw-text") : [panel]) mark(each, patterns);
 }
 
 // A document's explanation was rendered, and escaped, by the same macros as a page of its own.
@@ -207,79 +223,6 @@ async function renderedInAdvance(entry) {
   const batch = Math.floor(entry.at / batchSize);
   if (!unpackedBatches.has(batch)) unpackedBatches.set(batch, unpack(batches[batch]));
   return (await unpackedBatches.get(batch))[entry.at % batchSize];
-}
-
-// Rows are too many to render in advance, so a row's numbers are put into a copy of the specimen.
-
-const signed = new Intl.NumberFormat("en", {
-  minimumFractionDigits: shared.decimals,
-  maximumFractionDigits: shared.decimals,
-  signDisplay: "exceptZero",
-});
-const number = (value) => signed.format(value).replace("-", "−");
-
-function drawnRow(row) {
-  const panel = copyOf("#specimen");
-  const [note, reasons] = [panel.querySelector(".cw-note"), panel.querySelector("ol")];
-  panel.querySelector("h2").textContent = row.verdict;
-  note.append(row.note ?? "");
-  note.hidden = !row.note;
-  reasons.previousElementSibling.hidden = !row.reasons.length;
-  const specimen = reasons.firstElementChild;
-  reasons.replaceChildren(...row.reasons.map((reason) => drawnReason(specimen.cloneNode(true), reason)));
-  fillWaterfall(panel.querySelector(".cw-fall"), row);
-  return panel;
-}
-
-function drawnReason(item, [name, value, cause]) {
-  const [ofName, ofCause] = item.querySelectorAll("bdi");
-  ofName.textContent = name;
-  ofCause.textContent = cause ?? "";
-  ofCause.before(` (${number(value)})${cause === undefined ? "" : ": "}`);
-  return item;
-}
-
-function fillWaterfall(chart, row) {
-  const [first, specimen, last] = chart.children;
-  const [base, score] = row.ends;
-  let level = base;
-  const steps = shared.groups
-    .map(([name, columns], at) => ({ name, columns, value: row.values[at], margin: Z_95 * (row.stderr?.[at] ?? 0) }))
-    .sort((a, b) => Math.abs(b.value) - Math.abs(a.value))
-    .map((step) => ({ ...step, start: level, end: (level += step.value) }));
-  const ends = [base, ...steps.flatMap(({ end, margin }) => [end - margin, end + margin])];
-  const [low, high] = [Math.min(...ends), Math.max(...ends)];
-  const place = (value) => (100 * (value - low)) / (high - low || 1);
-
-  // `marks` maps a mark's class to the value where it stands, or to the two that it lies between.
-  function fill(line, figure, start, marks) {
-    line.querySelector(".cw-value").firstChild.data = number(figure);
-    line.querySelector(".cw-plot").style.setProperty("--zero", `${place(start)}%`);
-    for (const [kind, [from, to]] of Object.entries(marks)) {
-      const { style } = line.querySelector(`.cw-${kind}`);
-      style.left = `${place(Math.min(from, to ?? from))}%`;
-      if (to !== undefined) style.width = `${Math.abs(place(to) - place(from))}%`;
-    }
-  }
-
-  function drawnStep({ name, columns, value, margin, start, end }) {
-    const line = specimen.cloneNode(true);
-    fill(line, value, start, { onward: [end], bar: [start, end], whisker: [end - margin, end + margin] });
-    const cell = ([column, at]) => `${column === name ? "" : `${column} = `}${row.cells[at] || "missing"}`;
-    const [ofName, ofCells] = line.querySelectorAll("bdi");
-    ofName.textContent = name;
-    ofCells.textContent = columns.map(cell).join(", ");
-    const isClear = Math.abs(value) > Math.max(margin, Math.abs(steps[0].value) / 1000); // as in ranking.py
-    const direction = isClear ? (value > 0 ? "for" : "against") : "unclear";
-    line.querySelector(".cw-bar").className = `cw-bar cw-bar-${direction}`;
-    line.querySelector(".cw-value small").textContent = `${number(value - margin)} to ${number(value + margin)}`;
-    if (!margin) for (const each of line.querySelectorAll(".cw-whisker, .cw-value small")) each.remove();
-    return line;
-  }
-
-  fill(first, base, base, { onward: [base], level: [base] });
-  fill(last, score, score, { level: [score] });
-  specimen.replaceWith(...steps.map(drawnStep));
 }
 
 // Starting
@@ -296,10 +239,10 @@ unpack($("#entries")).then((unpacked) => {
     return { ...entry, at, name: copies.get(entry.id) > 1 ? `${entry.id}\t${copies.get(entry.id)}` : entry.id };
   });
   for (const field of fields) {
-    field.addEventListener("input", () => change({ [field.name]: field.value }, field.name === "q"));
+    const value = () => (field.type === "checkbox" && !field.checked ? "" : field.value);
+    field.addEventListener("input", () => change({ [field.name]: value() }, field.name === "q"));
   }
   // The count beside a theme is of all its documents, so choosing it lets go of other filters.
-  const unfiltered = Object.fromEntries(fields.map((field) => [field.name, ""]));
   for (const [choice, button] of choices) {
     button.addEventListener("click", () => toList({ with: choice, ...unfiltered }));
   }
@@ -307,10 +250,5 @@ unpack($("#entries")).then((unpacked) => {
   $("#previous").addEventListener("click", () => toList({ page: page > 1 ? page : "" }));
   $("#next").addEventListener("click", () => toList({ page: page + 2 }));
   $("#jump")?.addEventListener("click", () => ($("#list").scrollIntoView(), $("#search").focus()));
-  addEventListener("popstate", () => {
-    isTyping = false;
-    draw()?.scrollIntoView();
-  });
-  const opened = draw();
-  if (address().size) (opened ?? $("#list")).scrollIntoView();
+  show();
 });
