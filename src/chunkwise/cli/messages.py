@@ -19,7 +19,9 @@ UNFINISHED = 5  # the exit status when a job stopped at a cap, and the same comm
 Files = Mapping[OutputFile | None, Callable[[Any], str | bytes]]
 
 
-def write_and_show(result: Any, as_json: bool, files: Files, top: int = 5) -> None:
+def write_and_show(
+    result: Any, as_json: bool, files: Files, top: int = 5, details: bool = False
+) -> None:
     """Write each file that is wanted, and then print the result as JSON or for a person.
 
     The files come first because printing ends the command if its reader, such as head, has gone.
@@ -31,19 +33,19 @@ def write_and_show(result: Any, as_json: bool, files: Files, top: int = 5) -> No
             file.write(content_of(result))
     except InputError:  # a full disk should not cost the result too
         with suppress(OSError, SystemExit):  # rich exits if the reader has gone
-            _print(result, as_json, top)
+            _print(result, as_json, top, details)
         raise
-    _print(result, as_json, top)
+    _print(result, as_json, top, details)
     if wanted:
         say(f"Wrote {' and '.join(str(file.path) for file in wanted)}")
 
 
-def _print(result: Any, as_json: bool, top: int) -> None:
+def _print(result: Any, as_json: bool, top: int, details: bool) -> None:
     if as_json:
         print(result.to_json(indent=2))
         say_notes(result.notes)
     else:
-        render.show(result, top)
+        render.show(result, top, details=details)
 
 
 def say_notes(notes: Iterable[str]) -> None:
