@@ -28,6 +28,14 @@ def refusal(reason: str) -> InputError:
     return InputError(f"These runs cannot be compared: {reason}")
 
 
+def use_drift(nouns: str) -> str:
+    """Return the last sentence of a refusal to compare runs of different rows or texts."""
+    return (
+        f"For different {nouns} under one model, such as two months', use cw.drift (chunkwise "
+        "drift)."
+    )
+
+
 def check_alike(first: Mapping[str, object], second: Mapping[str, object]) -> None:
     """Refuse two runs whose values mean different things, given the options that decide that."""
     if names := [name for name in first if first[name] != second[name]]:

@@ -22,6 +22,7 @@ from chunkwise.runs.compare.differences import (
     ranked,
     refusal,
     trend_of,
+    use_drift,
     within_noise_note,
 )
 from chunkwise.runs.compare.record import Change, Comparison
@@ -183,12 +184,12 @@ def _paired(runs: _Runs, columns: list[str]) -> tuple[Indices, list[Note]]:
         raise refusal(
             f"{counted(len(altered), 'row')} of the same id, such as {brief(altered.iloc[0])}, "
             "hold other cells in the second. Explain the same rows in both, with the same ids "
-            "(the column of ids, or the index)."
+            f"(the column of ids, or the index). {use_drift('rows')}"
         )
     if pairs.empty:
         raise refusal(
             "no row of the same id is explained in both. Explain the same rows in both, with the "
-            "same ids (the column of ids, or the index)."
+            f"same ids (the column of ids, or the index). {use_drift('rows')}"
         )
     notes = []
     for name, run in zip(("first", "second"), runs, strict=True):

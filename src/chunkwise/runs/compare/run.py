@@ -26,7 +26,7 @@ def compare(a: Comparable, b: Comparable) -> Comparison:
             folder of ``chunkwise run`` or of ``chunkwise reasons --work``.
         b: The later one, of the same kind.
     """
-    first, second = _opened(a), _opened(b)
+    first, second = opened(a), opened(b)
     if any(isinstance(each, Run) and each.holds_answers for each in (first, second)):
         raise refusal(
             "a comparison is of decisions, and a run of answers has none. Join their exports on "
@@ -44,12 +44,12 @@ def inputs_of(folder: Path) -> list[Path]:
     return list(map(Path, _fact(folder, "files") or ()))
 
 
-def _opened(given: object) -> Run | Portfolio:
+def opened(given: object, verb: str = "compare") -> Run | Portfolio:
     if isinstance(given, Run | Portfolio):
         return given
     if not isinstance(given, str | os.PathLike):
         raise InputError(
-            "compare takes what explain_corpus or explain_rows returned, or a run's folder, not "
+            f"{verb} takes what explain_corpus or explain_rows returned, or a run's folder, not "
             f"{brief(given)}."
         )
     folder = Path(os.path.expanduser(given))

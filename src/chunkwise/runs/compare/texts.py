@@ -15,6 +15,7 @@ from chunkwise.runs.compare.differences import (
     by_importance,
     check_alike,
     refusal,
+    use_drift,
     within_noise_note,
 )
 from chunkwise.runs.compare.pair import (
@@ -31,7 +32,7 @@ from chunkwise.runs.results import Run
 from chunkwise.runs.themes.measuring import HeldParts
 
 # The options that decide what a value means. The others decide only how well it is known.
-_MEANING = ("by", "method", "removal", "scale", "long", "fixed", "hold")
+MEANING = ("by", "method", "removal", "scale", "long", "fixed", "hold")
 # By code, the notes on documents that cannot be compared in full.
 _PARTLY_COMPARED = {
     "split-differently": "Split into other chunks by each run, so that only their decisions and "
@@ -78,7 +79,7 @@ class _RunReader:
             if (e := result.explanation) is None:
                 continue
             self.model, self.language = e.model.name, str(e.settings.language)
-            self.meaning = {name: getattr(e.settings, name) for name in _MEANING} | {"hold": hold}
+            self.meaning = {name: getattr(e.settings, name) for name in MEANING} | {"hold": hold}
             self.has_fields = e.form is not None
             summary = ExplanationSummary.of(e, self._spelling)
             self.labels |= dict.fromkeys([*summary.labels, *(summary.applying or ())])
@@ -154,7 +155,10 @@ def _as_decision(truth: Labels | None, known: tuple[str, ...]) -> str | None:
 def _check_comparable(old: _RunReader, new: _RunReader, counts: Counter[str]) -> None:
     if not counts["compared"]:
         columns = ", with the same columns" if old.has_fields or new.has_fields else ""
-        raise refusal(f"no text is explained in both. Run both models on the same corpus{columns}.")
+        raise refusal(
+            f"no text is explained in both. Run both models on the same corpus{columns}. "
+            + use_drift("texts")
+        )
     if not old.labels.keys() & new.labels.keys():
         raise refusal(
             f"the first model's labels are {listed(old.labels)}, and the second's are "
