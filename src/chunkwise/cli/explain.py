@@ -88,6 +88,7 @@ def explain(
     ),
     model: str | None = MODEL_OR_DEMO,
     as_json: bool = options.JSON,
+    details: bool = options.DETAILS,
     html: Path | None = options.HTML,
     png: Path | None = option(None, "Also draw the top chunks as a PNG picture.", "FILE"),
     svg: Path | None = option(None, "Also draw the top chunks as an SVG picture.", "FILE"),
@@ -152,7 +153,8 @@ def explain(
             explanation = explain_answer(loaded, given, answer=logged, **chosen)
         else:
             explanation = explain_text(loaded, given, **chosen)
-    explanation = replace(explanation, notes=(*explanation.notes, *notes))
+    title = next((path.name for path in (file, input) if path and str(path) != "-"), None)
+    explanation = replace(explanation, notes=(*explanation.notes, *notes), title=title)
 
     picture_notes = []
 
@@ -167,7 +169,7 @@ def explain(
         bitmap: partial(picture, format="png"),
         drawing: partial(picture, format="svg"),
     }
-    write_and_show(explanation, as_json, files, top)
+    write_and_show(explanation, as_json, files, top, details)
     say_notes(picture_notes)
 
 

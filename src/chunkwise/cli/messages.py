@@ -14,6 +14,7 @@ from chunkwise.progress import say
 from chunkwise.views import render
 
 SOME_NOT_DONE = 3  # the exit status when some documents failed or were skipped
+NOT_PASSED = 4  # the exit status when a result does not pass the gate that was asked for
 UNFINISHED = 5  # the exit status when a job stopped at a cap, and the same command would go on
 # Each file, or None if it is not wanted, with the function from the result to its content.
 Files = Mapping[OutputFile | None, Callable[[Any], str | bytes]]

@@ -108,12 +108,26 @@ class UnopenedExplanation(Explanation):
     def __hash__(self) -> int:
         return hash(self.opened())
 
+    def __str__(self) -> str:
+        """A log must not call the model, so chunks that are not yet open stay closed."""
+        outcomes = tuple(map(_as_it_stands, self.outcomes))
+        contrast = self.contrast and _as_it_stands(self.contrast)
+        return Explanation.__str__(replace(self, outcomes=outcomes, contrast=contrast))
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Explanation, tuple(vars(self.opened()).values())
 
 
 def _opened(outcome: Outcome) -> Outcome:
     chunks = (it.opened() if isinstance(it, UnopenedChunk) else it for it in outcome.chunks)
+    return replace(outcome, chunks=tuple(chunks))
+
+
+def _as_it_stands(outcome: Outcome) -> Outcome:
+    chunks = (
+        Chunk(**_all_but_children(it), children=vars(it).get("children", ()))
+        for it in outcome.chunks
+    )
     return replace(outcome, chunks=tuple(chunks))
 
 

@@ -94,6 +94,9 @@ class Explanation:
     # The fast routes that were tried, and why any of them gave way.
     shortcuts: tuple[ShortcutUse, ...] = ()
     form: Form | None = None  # of fields or a chat: what each of ``parts`` is
+    # What was explained, as its reader knows it: a file's name, or a document's or a row's id.
+    title: str | None = field(default=None, compare=False)
+    checked_label: str | None = None  # that ``flip`` and ``sufficient`` test, if not ``predicted``
 
     @property
     def input(self) -> ModelInput:
@@ -374,6 +377,10 @@ class Explanation:
 
     def _repr_html_(self) -> str:
         return render.to_html(self.opened(), whole_page=False)
+
+    def __str__(self) -> str:
+        """Return what the command prints: the decision, what decided it, and the chunks."""
+        return render.to_text(self)
 
     def __repr__(self) -> str:
         about = repr(self.label) + ("" if self.rival is None else f" against {self.rival!r}")

@@ -59,6 +59,7 @@ class PartialResult:
     kept: EvaluatedCoalitions | None = None
     flip: Flip | None = None
     sufficient: Sufficient | None = None
+    checked_label: str | None = None  # that those two test, if not the predicted one
     checks: Mapping[int, Checks] = field(default_factory=dict)  # of an answer, by statement
     notes: tuple[Note, ...] = ()  # that the steps have added
     unfinished: Note | None = VALUES_UNFINISHED
@@ -167,6 +168,7 @@ class PartialResult:
             whole_text=self._whole_text(),
             flip=self.flip,
             sufficient=self.sufficient,
+            checked_label=self.checked_label,
             kept=self.kept,
             notes=tuple(note for note in notes if note),
             noise=self.noise.size(query.focus) if self.noise else 0.0,

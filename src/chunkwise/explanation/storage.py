@@ -47,6 +47,8 @@ class _PlainFields:
     sufficient: Sufficient | None = None
     decision: Decision | None = None
     form: Form | None = None
+    title: str | None = None
+    checked_label: str | None = None
 
 
 def to_dict(e: Any) -> dict[str, Any]:
@@ -54,6 +56,7 @@ def to_dict(e: Any) -> dict[str, Any]:
     outcomes = {outcome.label: _outcome_as_dict(outcome) for outcome in e.outcomes}
     return {
         "format_version": FORMAT_VERSION,
+        **({} if e.title is None else {"title": e.title}),
         "text": e.text,
         # Beside a contrast, the label's own outcome is among the others.
         **(_outcome_as_dict(e.contrast) if e.contrast else outcomes.pop(e.label)),
@@ -74,6 +77,7 @@ def to_dict(e: Any) -> dict[str, Any]:
         "whole_text": dict(e.whole_text) or None,
         "flip": dump(e.flip),
         "sufficient": dump(e.sufficient),
+        **({} if e.checked_label is None else {"checked_label": e.checked_label}),
         "parts": e.parts,
         "form": dump(e.form),
         "unread": e.unread,

@@ -55,6 +55,7 @@ class Span(Struct):
         "source",  # the field or the message that a chunk is from, which comes before it
         "opener",  # says that a bar has parts to open
         "choice",  # a button that narrows the page's list to the entries that have ``key``
+        "entry",  # a link that opens the entry of the page's list whose id is ``key``
         "jump",  # a button that leads to the page's list
     ]
     key: str = ""
@@ -250,6 +251,7 @@ class Bar(Struct):
     parts: Sequence["Bar"] = ()  # which a page shows when the bar is clicked
     below: Sequence["Block"] = ()  # such as examples; only a page has room for them
     is_key: bool = False
+    earlier: float | None = None  # what the value was before, which a page draws as a thin bar
 
 
 def bar_of(

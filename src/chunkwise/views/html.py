@@ -12,6 +12,7 @@ from hashlib import sha256
 from importlib.resources import files
 from itertools import accumulate
 from typing import Any
+from urllib.parse import quote
 
 import jinja2
 import regex
@@ -21,6 +22,7 @@ from msgspec.structs import replace
 from chunkwise.options import for_reader, split_arguments
 from chunkwise.text.printable import one_line, printable
 from chunkwise.views.blocks import (
+    Bar,
     Bars,
     Block,
     Cell,
@@ -39,6 +41,8 @@ from chunkwise.views.numbers import percent, significant
 # Compiling a template takes longer than drawing a page, so the later ones are compiled only for a
 # block that the earlier ones lack. The first has all that a text's explanation needs.
 _MACRO_FILES = ("blocks.html", "figures.html", "answer.html", "list.html")
+_WIDEST_DIGIT, _ALWAYS_FITS = 0.7, 6  # ems, in bold; characters
+_LIST_SCRIPTS = ("address.js", "list.js", "list_row.js")
 _SPANS = {
     "name": "<bdi{direction}>{words}</bdi>",
     "strong": "<strong>{words}</strong>",
@@ -47,6 +51,7 @@ _SPANS = {
     "source": '<bdi class="cw-source">{words}</bdi> ',
     "opener": ' <span class="cw-open">{words}</span>',
     "choice": '<button type="button" class="cw-link" data-key="{key}">{words}</button>',
+    "entry": '<a class="cw-link" href="#doc={key}">{words}</a>',
     "jump": '<button type="button" class="cw-link" id="jump">{words}</button>',
 }
 _RIGHT_TO_LEFT = regex.compile(r"[\p{L}&&[\p{Bidi_Class=R}\p{Bidi_Class=AL}]]+", regex.VERSION1)
@@ -56,7 +61,7 @@ _LEFT_TO_RIGHT = regex.compile(r"[\p{L}&&\p{Bidi_Class=L}]+", regex.VERSION1)
 def page(report: Report) -> Iterator[str]:
     """Yield a whole page in pieces, since one with a list may be very large."""
     listing = next((block for block in report.blocks if isinstance(block, Listing)), None)
-    script, script_hash = script_named("list.js") if listing else ("", "")
+    script, script_hash = script_named(*_LIST_SCRIPTS) if listing else ("", "")
     template = templates().get_template("page.html")
     return template.generate(report=report, listing=listing, script=script, script_hash=script_hash)
 
@@ -119,6 +124,7 @@ def templates() -> jinja2.Environment:
         percent=percent,
         significant=significant,
         as_cell=lambda heading: Cell(heading) if isinstance(heading, str) else heading,
+        room_for_figures=_room_for_figures,
         axis=_axis_of,
         levels=_levels,
     )
@@ -161,7 +167,8 @@ def _escaped(words: Words) -> str:
     if isinstance(words, str):
         return escape(harmless(words))
     if isinstance(words, Span):
-        key = escape(words.key) if words.key else ""
+        is_link = words.style == "entry"
+        key = quote(words.key, "", errors="replace") if is_link else escape(words.key)
         way = writing_direction(words.words) if isinstance(words.words, str) else "auto"
         direction = "" if way == "auto" else f' dir="{way}"'
         return _SPANS[words.style].format(words=_escaped(words.words), key=key, direction=direction)
@@ -170,6 +177,14 @@ def _escaped(words: Words) -> str:
         pieces[1::2] = [f"<code>{argument}</code>" for argument in pieces[1::2]]
         return "".join(pieces)
     return "".join(map(_escaped, words))
+
+
+def _room_for_figures(bars: Iterable[Bar]) -> Markup:
+    """Return the style that widens a chart's last column, if its longest number needs that."""
+    every = (each for whole in bars for each in (whole, *whole.parts))
+    longest = max((len(word) for bar in every for word in bar.figure.split()), default=0)
+    style = f' style="--figure: {longest * _WIDEST_DIGIT:.1f}em"'
+    return Markup(style if longest > _ALWAYS_FITS else "")
 
 
 def _levels(waterfall: Waterfall) -> list[float]:
@@ -193,5 +208,5 @@ def _axis_of(chart: Bars | Waterfall | Strips) -> Axis:
     else:
         ends.append(0.0)
         for bar in (each for whole in chart.bars for each in (whole, *whole.parts)):
-            ends += [bar.value, *(bar.interval or ())]
+            ends += [bar.value, bar.earlier or 0.0, *(bar.interval or ())]
     return Axis(ends)

@@ -50,23 +50,23 @@ class Counterfactuals:
         return StepCalls(reserve=reserve)
 
     def apply(self, result: PartialResult, shares: Sequence[int]) -> PartialResult:
-        predicted, exclusive = result.decision.predicted, result.instance.is_exclusive
-        outcome = result.summarised()[0].get(predicted)
+        checked, exclusive = self._label_to_check(result), result.instance.is_exclusive
+        outcome = result.summarised()[0].get(checked)
         if outcome is None:  # Integrated Gradients explained only another label
             return result
-        now = self.predictor.now(predicted, exclusive)
-        if now.label != predicted:  # a plain score, or no label applies to begin with
+        now = self.predictor.now(checked, exclusive)
+        if now.label != checked:  # a plain score, or no label applies to begin with
             return result
         values = np.array([chunk.value for chunk in outcome.chunks])
-        margin = partial(_margin, result)
+        margin = partial(_margin, result, checked)
 
         def without(cut: Sequence[int]) -> Prediction | None:
             spans = self.layout.cut(cut)
-            return self.predictor.without(spans, predicted, exclusive, result.calls_left())
+            return self.predictor.without(spans, checked, exclusive, result.calls_left())
 
         def with_only(kept: Sequence[int]) -> Prediction | None:
             spans = self.layout.cut(sorted(set(range(len(values))).difference(kept)))
-            return self.predictor.rest_alone(spans, predicted, exclusive, result.calls_left())
+            return self.predictor.rest_alone(spans, checked, exclusive, result.calls_left())
 
         flip, sufficient = find_flip(values, margin, without, now, result.whole.labels), None
         if self.seeks_sufficient:
@@ -74,26 +74,35 @@ class Counterfactuals:
             is_true = is_exact and self._cuts_are_coalitions and len(self.layout.games) == 1
             sufficient = find_sufficient(values, margin, with_only, now, is_true)
         return replace(
-            result, flip=_unless_noisy(result, flip), sufficient=_unless_noisy(result, sufficient)
+            result,
+            flip=_unless_noisy(result, checked, flip),
+            sufficient=_unless_noisy(result, checked, sufficient),
+            checked_label=None if checked == result.decision.predicted else outcome.label,
         )
+
+    def _label_to_check(self, result: PartialResult) -> int:
+        """Return the label asked about if it stands alone and applies, or else the predicted."""
+        predicted, asked = result.decision.predicted, result.query.focus
+        if result.instance.is_exclusive or asked == predicted or asked >= len(result.whole.labels):
+            return predicted
+        return asked if self.predictor.now(asked, exclusive=False).label == asked else predicted
 
     @property
     def _cuts_are_coalitions(self) -> bool:
         return self.settings.removal == "delete"
 
 
-def _margin(result: PartialResult, kept: Masks) -> Floats:
-    """Guess how far the predicted label leads its rivals, or an even chance if it has none."""
-    scores, own = result.guess(kept), result.query.explained.index(result.decision.predicted)
+def _margin(result: PartialResult, label: int, kept: Masks) -> Floats:
+    """Guess how far a label leads its rivals, or an even chance if it has none."""
+    scores, own = result.guess(kept), result.query.explained.index(label)
     if result.instance.is_exclusive and scores.shape[1] > 1:
         return np.asarray(scores[:, own] - np.delete(scores, own, axis=1).max(axis=1))
     return scores[:, own] - (0.5 if result.query.scale == "probability" else 0.0)
 
 
-def _unless_noisy(result: PartialResult, check: _Check | None) -> _Check | None:
+def _unless_noisy(result: PartialResult, label: int, check: _Check | None) -> _Check | None:
     """Drop a finding that the model's noise could undo if the reader asked again."""
-    noise, predicted = result.noise, result.decision.predicted
-    if check and noise and noise.could_undo(check, predicted, result.query.scale):
+    if check and result.noise and result.noise.could_undo(check, label, result.query.scale):
         return None
     return check
 

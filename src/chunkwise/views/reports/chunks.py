@@ -1,9 +1,22 @@
-"""What the reports on a text, a row and an answer share: chunks as bars, and the last lines."""
+"""What the reports on a text, a row and an answer share: chunks as bars, and the first and last lines."""
+
+from collections.abc import Sequence
 
 from chunkwise.explanation.parts import Chunk
 from chunkwise.explanation.record import Explanation
 from chunkwise.text.printable import one_line
-from chunkwise.views.blocks import Bar, Paragraph, Span, View, name, settings_in_words, sourced
+from chunkwise.views.blocks import (
+    Bar,
+    Block,
+    Paragraph,
+    Report,
+    Span,
+    View,
+    Words,
+    name,
+    settings_in_words,
+    sourced,
+)
 from chunkwise.views.ranking import direction_of, largest_effect
 from chunkwise.views.wording import Wording
 
@@ -45,6 +58,15 @@ class ChunkBars:
                 part.name = sourced(names.source_within(child, chunk), part.name)
             bar.name = [bar.name, Span(words.parts(chunk), "opener")]
         return bar
+
+
+def titled(e: Explanation, title: str, heading: Words, blocks: Sequence[Block]) -> Report:
+    """Return a page that names its document and its model, above its heading and in its tab."""
+    subject: Words = ["Model: ", name(e.model.name)]
+    if e.title:
+        subject = [name(e.title, _LONGEST_ON_A_PAGE), " · ", subject]
+        title = f"{title} · {one_line(e.title, _LONGEST_ON_A_PAGE)}"
+    return Report(title, heading, blocks, [Paragraph(subject, "aside")])
 
 
 def provenance(e: Explanation) -> Paragraph:
