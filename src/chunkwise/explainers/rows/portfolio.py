@@ -53,6 +53,7 @@ class Origin:
     by: str | None = None  # the column of segments
     top: int = USUAL_REASONS  # the most reasons that a report gives for a row
     notes: tuple[str, ...] = ()
+    background: str | None = None  # the name of its file
 
 
 @dataclass(frozen=True)
