@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from chunkwise.attribution.estimators import USUAL_TOLERANCE
 from chunkwise.errors import counted
 from chunkwise.explainers.rows.decisions import Rule
+from chunkwise.explainers.rows.recipe import Recipe
 from chunkwise.explanation.parts import Z_95, Reason
 from chunkwise.notes import Note, has_code
 
@@ -45,6 +46,7 @@ class PortfolioInfo:
     tolerance: float
     notes: tuple[str, ...]
     is_by_terms: bool = False  # mixed rows were scored from the model's trees or terms
+    recipe: Recipe = field(default_factory=Recipe, compare=False)
 
     @property
     def sign(self) -> int:

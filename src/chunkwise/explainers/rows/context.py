@@ -76,7 +76,7 @@ class RowContext:
         self.given_model, self.options, self.settings = model, options, options.as_settings()
         loaded = load_for_tables(model, options.scale, options.adverse)
         bound = BoundModel.of(loaded, background, groups, "background")
-        self.model = bound.model
+        self.model, self.provenance = bound.model, loaded.provenance
         self.given_columns: pd.Index = as_frame(background, "background").columns
         self.text_columns = text_columns(options.text, bound.table)
         self._groups_with_text = bound.chunks

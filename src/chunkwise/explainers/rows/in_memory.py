@@ -24,6 +24,7 @@ class RowsInMemory:
     ) -> None:
         self._prepared, self._table, self._rows, self._results = prepared, table, rows, results
         self.info = prepared.info
+        self.prepared: PreparedRows | None = prepared
         id_column = None if table.index.name is None else str(table.index.name)
         self.origin = Origin("the rows", list(map(str, rows)), id_column=id_column)
 

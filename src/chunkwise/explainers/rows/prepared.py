@@ -18,6 +18,7 @@ from chunkwise.explainers.rows.context import RowContext
 from chunkwise.explainers.rows.decisions import outcome_word
 from chunkwise.explainers.rows.instance import explain_alone, plan_row
 from chunkwise.explainers.rows.reason_lines import ReasonLines, reasons_of_batch
+from chunkwise.explainers.rows.recipe import Recipe
 from chunkwise.explainers.rows.rounding import ROUNDED, clipping
 from chunkwise.explanation.cache import Cache
 from chunkwise.explanation.instance import OWN_RULE
@@ -246,6 +247,7 @@ class PreparedRows:
             tolerance=context.options.tolerance,
             notes=(*notes, *context.notes_on_method(usual)),
             is_by_terms=context.terms is not None,
+            recipe=Recipe.of(context.provenance, vars(context.options), usual, self.label_index),
         )
 
     def _predict(self, rows: pd.DataFrame) -> Outputs:

@@ -184,6 +184,7 @@ class FileReasons:
         )
         # As the options spell them, so that the output's header does not vary with the file's.
         self._id_and_segment = id_column or None, by or None
+        self._background_name = background.name
         types, digest = self._file.types(loaded, usual), self._file.digest
         self._job = ReasonsJob(
             model, loading, usual, options, top, columns, types, digest, loaded=loaded
@@ -234,14 +235,15 @@ class FileReasons:
         stored.store_description(folder, job.prepared.info, self._origin(job), job.background)
         with reading(folder, job.verb) as store:
             counts = store.counts()
-        return Portfolio(stored.StoredRows(folder)), counts
+        return Portfolio(stored.StoredRows(folder, job.prepared)), counts
 
     def _origin(self, job: ReasonsJob) -> Origin:
         file, columns = self._file, [each.name for each in job.types]
         notes: list[str] = [*file.notes(), *job.background.notes]
         if not (job.prepared.finds_columns_cheaply or job.columns):
             notes.insert(0, _NO_MAIN_COLUMNS)
-        return Origin(file.name, columns, file.unit, *self._id_and_segment, job.top, tuple(notes))
+        origin = Origin(file.name, columns, file.unit, *self._id_and_segment, job.top, tuple(notes))
+        return replace(origin, background=self._background_name)
 
 
 def remove_run(folder: Path) -> None:

@@ -15,6 +15,7 @@ from chunkwise import formats
 from chunkwise.errors import InputError, check_format, counted
 from chunkwise.explainers.rows.block import PortfolioInfo, RowBlock
 from chunkwise.explainers.rows.portfolio import Origin, Portfolio, PortfolioBlock, column_hashes
+from chunkwise.explainers.rows.prepared import PreparedRows
 from chunkwise.explainers.rows.reason_lines import ReasonLines
 from chunkwise.explanation.record import Explanation
 from chunkwise.files.cells import ColumnType
@@ -82,7 +83,8 @@ def read_portfolio(folder: Path) -> Portfolio:
 class StoredRows:
     """A portfolio's source that streams its blocks from a run's folder."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, prepared: PreparedRows | None = None) -> None:
+        self.prepared = prepared
         with reading(folder, VERB) as store:
             described, settings = store.fact("described"), store.fact("settings")
         check_format(f"The run in {folder}", settings["format"], FORMAT_VERSION)
