@@ -64,6 +64,17 @@ def outside(text: str, spans: Sequence[Span], others: Sequence[Span]) -> list[Sp
     return [piece for gap in gaps if gap.start < gap.end for piece in clipped(text, spans, gap)]
 
 
+def merged(spans: Iterable[Span]) -> list[Span]:
+    """Return the spans in order, with those that overlap or touch made into one."""
+    found: list[Span] = []
+    for span in sorted(spans):
+        if found and span.start <= found[-1].end:
+            found[-1] = Span(found[-1].start, max(found[-1].end, span.end))
+        else:
+            found.append(span)
+    return found
+
+
 def owners(pieces: Iterable[Span], spans: Sequence[Span]) -> list[int]:
     """Give each piece the index of the first span (in order) that it overlaps, or -1."""
     ends = [span.end for span in spans]
