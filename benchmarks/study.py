@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from chunkwise.study.analysis import analyse
-from chunkwise.study.design import size_for
+from chunkwise.study.recruitment import for_study, size_for
 from chunkwise.study.store import CONDITIONS
 from chunkwise.study.verdict import MEASURES, Group, judge, measures_of
 
@@ -40,7 +40,7 @@ PLANTED = {
 }
 
 
-def verdict_on(answers):
+def groups_of(answers):
     """The paper's statistics are left out, since they would take most of the time."""
     groups = {}
     for name in CONDITIONS:
@@ -48,7 +48,34 @@ def verdict_on(answers):
         measured = list(map(measures_of, people))
         values = {it: [each[it] for each in measured] for it in MEASURES}
         groups[name] = Group(values, sum(map(len, people)))
-    return judge(groups, "control", 0.05)
+    return groups
+
+
+def verdict_on(answers):
+    return judge(groups_of(answers), "control", 0.05)
+
+
+def watched(rng, sentence_accuracy):
+    """Yield the verdicts of a plan that is too weak, after every 25 people in each condition.
+
+    Each is of a running study, and then as if it were the only look.
+    """
+    plan, crowd = size_for((0.8, 0.85), 0.03, 20, 0.05, 0.2), Crowd(400, 0.51, 0.07)
+    crowds = dict.fromkeys(CONDITIONS, crowd)
+    crowds["sentence"] = replace(crowd, accuracy=sentence_accuracy)
+    everyone = groups_of(simulate(rng, crowds, 20, 5))
+    for people in range(25, 401, 25):
+        groups = {
+            name: Group({it: each[:people] for it, each in group.values.items()}, 20 * people)
+            for name, group in everyone.items()
+        }
+        needed = for_study({it: each.values["accuracy"] for it, each in groups.items()}, plan, 0.05)
+        looks = dict.fromkeys(MEASURES, plan.participants) | {"accuracy": needed.needed}
+        yield judge(groups, "control", 0.05, looks), judge(groups, "control", 0.05)
+
+
+def has_alarm(verdict):
+    return any(effect.outcome != "unclear" for effect in verdict.effects.values())
 
 
 def main(studies=1000, seed=2026):
@@ -57,8 +84,7 @@ def main(studies=1000, seed=2026):
     for name, (crowd, sizes, *design) in NO_EFFECT.items():
         crowds = {it: replace(crowd, people=n) for it, n in zip(CONDITIONS, sizes, strict=True)}
         verdicts = [verdict_on(simulate(rng, crowds, *design)) for _ in range(studies)]
-        alarms = [any(it.outcome != "unclear" for it in v.effects.values()) for v in verdicts]
-        print(f"  {name}: {np.mean(alarms):.1%}", flush=True)
+        print(f"  {name}: {np.mean(list(map(has_alarm, verdicts))):.1%}", flush=True)
 
     print(f"With an effect of sentences, of {studies // 2:,} studies:")
     planned = size_for((0.8, 0.85), USUAL.correlation, 50, 0.05, 0.2).participants
@@ -88,5 +114,21 @@ def main(studies=1000, seed=2026):
     )
 
 
+def looks(studies=1000, seed=2026):
+    rng = np.random.default_rng(seed)
+    alarms = [[list(map(has_alarm, both)) for both in watched(rng, 0.51)] for _ in range(studies // 2)]
+    running, as_one = np.any(alarms, axis=1).mean(axis=0)
+    print(
+        f"Of {len(alarms):,} studies with no effect that are looked at 16 times, {running:.1%} ever "
+        f"report one, and {as_one:.1%} would if each look were taken for the only one."
+    )
+    found = [
+        any(it.effects["sentence"].findings["accuracy"] == "better" for it, _ in watched(rng, 0.56))
+        for _ in range(studies // 5)
+    ]
+    print(f"Of {len(found):,} with a gain of 5 points, {np.mean(found):.1%} find it.")
+
+
 if __name__ == "__main__":
     main(*map(int, sys.argv[1:]))
+    looks(*map(int, sys.argv[1:]))

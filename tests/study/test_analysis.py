@@ -10,13 +10,13 @@ from sklearn.metrics import mutual_info_score
 from support import ROOT, SCROLLING, shape_of
 
 import chunkwise as cw
-from chunkwise.study.design import independent_answers, size_for
 from chunkwise.study.inference import (
     clustered,
     compare,
     difference_of_means,
     within_person_correlation,
 )
+from chunkwise.study.recruitment import size_for
 
 PAPER = {"control": (654, 750), "token": (519, 650), "sentence": (633, 750)}
 
@@ -140,9 +140,6 @@ def test_false_alarms_come_about_one_time_in_twenty(correlation):
 
 
 def test_a_planted_effect_is_found_as_often_as_the_power_calculation_says():
-    assert independent_answers(0.5, np.sin(np.pi / 4 + 0.1) ** 2, 0.05, 0.2) == pytest.approx(
-        392.4, abs=0.1
-    )
     rng, people = np.random.default_rng(0), size_for((0.8, 0.85), 0.03, 50, 0.05, 0.2).participants
     studies = [
         {str(it): simulated(rng, it, people, 0.03) for it in (0.8, 0.85)} for _ in range(500)

@@ -48,12 +48,12 @@ def test_equal_accuracy_in_40_per_cent_of_the_time(command, tmp_path):
     [
         (group(), "Not shown: token highlights and sentence highlights made no clear difference."),
         (group(0.9), "Yes: sentence highlights helped on accuracy; token highlights made no"),
-        (group(time=9), "Not shown: sentence highlights did harm on time; token highlights made"),
+        (group(time=9), "Some did harm: sentence highlights did harm on time; token highlights"),
         (
             group(0.7, 3, 0.1),
-            "In part: sentence highlights helped on time and information rate but",
+            "In part: sentence highlights did harm on accuracy but helped on time and information",
         ),
-        (group(0.5, 2, 0), "Not shown: sentence highlights did harm on accuracy and information"),
+        (group(0.5, 2, 0), "Some did harm: sentence highlights did harm on accuracy and infor"),
         (group(time=3, spread=0.2), "In part: sentence highlights helped on time, but a loss of"),
         (group(time=1, people=2), "Not shown: token highlights made no clear difference; sentence"),
     ],

@@ -108,8 +108,51 @@ def test_an_address_names_one_of_two_alike_ids_and_nonsense_in_it_is_passed_over
     sent, start = page.url, page.url.partition("#")[0]
     page.goto(f"{start}#with=constructor&page=99&label=none&doc=none")
     assert page.inner_text("#found") == "51–73 of 73"
+    assert "has the id “none”" in page.inner_text("#unknown")
     page.goto(sent)
     assert page.inner_text(".cw-first .cw-text") == RECORDS[17]["text"]
+    assert page.is_hidden("#unknown")
+
+
+def test_the_address_shows_the_hit_that_was_opened_last_and_holds_no_search(html, open_page):
+    page = ready(open_page(html))
+    page.fill("#search", "ticket")
+    page.locator(".cw-entry").first.click()
+    page.wait_for_selector(".cw-opened .cw-text")
+    page.locator(".cw-entry").nth(1).click()
+    meant, link = ids(page)[1], page.locator("[open] > .cw-tools a").get_attribute("href")
+    start, _, sent = page.url.partition("#")
+    assert (f"#{sent}", state(page)[-1]) == (link, [meant])
+    assert "ticket" not in sent
+
+    other = "disliked" if "disliked" not in page.inner_text("[open] [data-label]") else "liked"
+    for address in (sent, f"{sent}&label={other}"):  # a filter does not hide it
+        page.goto("about:blank")
+        page.goto(f"{start}#{address}")
+        page.wait_for_selector(".cw-opened .cw-text")
+        assert state(page)[-1] == [meant]
+        assert 0 <= round(page.locator("#documents > li > [open]").bounding_box()["y"]) < 720
+
+    page.emulate_media(media="print")
+    assert page.locator("[data-id]:visible").all_inner_texts() == [meant]
+    assert page.is_hidden("#themes")
+
+
+def test_search_ignores_vowel_marks_and_takes_whole_words_on_request(open_page, tmp_path):
+    texts = ["WiFi الخدمة ممتازة جدًا", "Modern art.", "A party, for a start.", "ガス", "カス"]
+    page = ready(open_page(exported(cw.explain_corpus(keywords, texts), tmp_path)))
+    assert page.locator("[data-quote]").first.get_attribute("dir") == "rtl"
+
+    def marked(query):
+        page.fill("#search", query)
+        return page.locator("mark").all_inner_texts()
+
+    assert marked("جدا") == ["جدًا"]
+    assert marked("ガス") == ["ガス"]
+    assert marked("art") == ["art"] * 3
+    page.check("#whole")
+    page.reload()
+    assert ready(page).locator("[data-quote]").all_inner_texts() == ["Modern art."]
 
 
 def test_a_footer_is_counted_after_unpunctuated_text_and_in_copies(open_page, tmp_path):

@@ -17,8 +17,10 @@ from chunkwise.metrics.intervals import Interval
 from chunkwise.notes import Note
 from chunkwise.study.answers import Answer, Answers, Person
 from chunkwise.study.inference import Fractions, Test, clustered, compare, within_person_correlation
+from chunkwise.study.options import StudyOptions
+from chunkwise.study.recruitment import Recruitment, for_study, for_table
 from chunkwise.study.store import CONDITIONS
-from chunkwise.study.verdict import MEASURES, Group, Verdict, judge, measures_of
+from chunkwise.study.verdict import AS_ACCURATE, MEASURES, Group, Verdict, judge, measures_of
 from chunkwise.version import __version__
 
 FORMAT_VERSION = 1
@@ -52,6 +54,7 @@ class Analysis:
     source: str
     simulated: bool
     planned: int | None  # participants in each condition
+    recruitment: Recruitment | None  # None for a table too small to show its spread
     conditions: dict[str, Condition]
     overall: Test | None
     pairwise: list[Test]
@@ -66,7 +69,9 @@ class Analysis:
 
 
 def analyse(answers: Answers, alpha: float | None = None, control: str | None = None) -> Analysis:
-    alpha = answers.alpha if alpha is None else alpha
+    plan = answers.plan
+    if alpha is None:
+        alpha = plan.alpha if plan else StudyOptions.alpha
     if not (isinstance(alpha, Real) and 1e-12 < alpha < 1):
         raise InputError(f"alpha must be between 0 and 1, not {brief(alpha)}.")
     present = {person.condition for person in answers.people}
@@ -81,32 +86,35 @@ def analyse(answers: Answers, alpha: float | None = None, control: str | None = 
     pairs = list(combinations(correct, 2))
 
     groups: dict[str, Group] = {}
-    if answers.planned:  # a study has all its conditions before anyone has joined them
-        groups = dict.fromkeys(CONDITIONS, Group({"time": []}, 0))
+    if plan:  # a study has all its conditions before anyone has joined them
+        groups = dict.fromkeys(CONDITIONS, Group(dict.fromkeys(MEASURES, ()), 0))
     groups |= {name: Group(each.by_person, each.answers) for name, each in conditions.items()}
     if control is None:
         control = next((name for name in _CONTROLS if name in groups), None)
     else:
         control = find_name("control condition", control, names)
-    verdict = judge(groups, control, alpha)
-
-    notes = [*answers.notes, *_notes_on_dropout(verdict, conditions)]
-    if answers.planned and min(len(correct.get(name, ())) for name in CONDITIONS) < answers.planned:
-        text = (
-            f"The plan is {answers.planned:,} people in each condition. Until then the tests may "
-            "miss an effect, and stopping at the first significant result inflates false alarms."
-        )
-        notes.append(Note("below-plan", text))
+    accuracies = {name: group.values["accuracy"] for name, group in groups.items()}
+    recruitment = None
+    if plan:
+        recruitment = for_study(accuracies, plan, alpha)
+        main_looks = dict.fromkeys(MEASURES, plan.participants) | {"accuracy": recruitment.needed}
+        verdict = judge(groups, control, alpha, main_looks)
+    else:
+        verdict = judge(groups, control, alpha)
+        if verdict.tests:
+            level = alpha / verdict.tests
+            recruitment = for_table(accuracies, AS_ACCURATE, level, StudyOptions.beta)
     return Analysis(
         verdict=verdict,
         source=answers.source,
         simulated=any(person.name.lower().startswith(_SIMULATED) for person in answers.people),
-        planned=answers.planned,
+        planned=plan.participants if plan else None,
+        recruitment=recruitment,
         conditions=conditions,
         overall=compare(correct, alpha) if pairs else None,
         pairwise=[compare({it: correct[it] for it in pair}, alpha / len(pairs)) for pair in pairs],
         correlation=within_person_correlation(list(correct.values())),
-        notes=notes,
+        notes=[*answers.notes, *_notes_on_dropout(verdict, conditions)],
     )
 
 

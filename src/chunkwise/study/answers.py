@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from chunkwise.errors import InputError, brief, counted, find_name, folded, listed
 from chunkwise.models.outputs import label_key
 from chunkwise.notes import Note
+from chunkwise.study.recruitment import SampleSize
 from chunkwise.study.store import opened
 
 _NEEDED = ("participant", "condition", "truth", "answer", "seconds")
@@ -38,21 +39,20 @@ class Person:
 class Answers:
     source: str
     people: list[Person]
-    planned: int | None  # participants in each condition
+    plan: SampleSize | None  # a table has none
     notes: list[str]
     rows: list[dict[str, Any]] | None = None  # a study's own table of answers
-    alpha: float = 0.05  # that the study was planned with
 
 
 def from_study(folder: Path) -> Answers:
     with opened(folder) as study:
-        rows, plan = study.answers(), study.facts["size"]
+        rows, plan = study.answers(), SampleSize(**study.facts["size"])
         withdrawn = sum(each["status"] == "withdrawn" for each in study.people())
     notes: list[str] = []
     if withdrawn:
         text = f"Withdrawn, and left out: {counted(withdrawn, 'participant')}."
         notes.append(Note("withdrawn", text))
-    return Answers(str(folder), _by_person(rows), plan["participants"], notes, rows, plan["alpha"])
+    return Answers(str(folder), _by_person(rows), plan, notes, rows)
 
 
 def from_table(

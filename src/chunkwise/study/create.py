@@ -25,6 +25,7 @@ from chunkwise.runs.explain_corpus import explain_corpus
 from chunkwise.runs.results import Result, Run
 from chunkwise.study import design, store, wording
 from chunkwise.study.options import USUAL_CORRELATION, USUAL_EFFECT, StudyOptions
+from chunkwise.study.recruitment import SampleSize, size_for
 from chunkwise.study.store import StudyQuestion
 from chunkwise.text.spans import Span, encodable
 from chunkwise.version import __version__
@@ -41,7 +42,7 @@ def create_study(
     loading: Mapping[str, Any],
     explaining: Mapping[str, Any],
     progress: bool,
-) -> tuple[design.SampleSize, list[Note]]:
+) -> tuple[SampleSize, list[Note]]:
     """Write a study's folder. Return how many people it needs, and notes on it.
 
     Args:
@@ -92,28 +93,36 @@ def _refuse_unused_options(given: Mapping[str, Any]) -> None:
         )
 
 
-def _sample_size(options: StudyOptions) -> design.SampleSize:
+def _sample_size(options: StudyOptions) -> SampleSize:
     accuracies, correlation = options.effect or USUAL_EFFECT, USUAL_CORRELATION
     if options.pilot is not None:
         accuracies, correlation = _effect_in(options.pilot)
     if options.correlation is not None:
         correlation = options.correlation
-    return design.size_for(accuracies, correlation, options.questions, options.alpha, options.beta)
+    return size_for(accuracies, correlation, options.questions, options.alpha, options.beta)
 
 
 def _effect_in(pilot: Path) -> tuple[tuple[float, ...], float]:
-    """Return a pilot's two accuracies with highlights, and how one person's answers correlate."""
+    """Return a pilot's two accuracies, and how one person's answers correlate.
+
+    The verdict compares highlights with none, so these are the control's and the one furthest off.
+    """
     from chunkwise.study.results import analyze_study  # which imports SciPy's statistics
 
-    found, accuracies = analyze_study(pilot), []
-    for name in ("token", "sentence"):
-        condition = found.conditions.get(name)
-        if condition is None or condition.participants < 2:
-            raise InputError(
-                "A pilot needs two people in each of token and sentence; or use `effect=`."
-            )
-        accuracies.append(condition.correct / condition.answers)
-    return tuple(accuracies), found.correlation
+    found = analyze_study(pilot)
+    accuracies = {
+        name: each.correct / each.answers
+        for name, each in found.conditions.items()
+        if each.participants >= 2
+    }
+    without = accuracies.pop(found.verdict.control or "", None)
+    if without is None or not accuracies:
+        raise InputError(
+            "A pilot needs two people in a condition called control, and two with one kind of "
+            "highlight; or use `effect=`."
+        )
+    furthest = max(accuracies.values(), key=lambda each: abs(each - without))
+    return (without, furthest), found.correlation
 
 
 def _explain(
@@ -142,7 +151,7 @@ def _write_study(
     pairs: Sequence[tuple[Result, Result]],
     labels: tuple[str, ...],
     share: float,
-    size: design.SampleSize,
+    size: SampleSize,
 ) -> list[Note]:
     """Write the study, and return notes on it. ``labels`` are the model's, if it is at hand."""
     by_token = [_for_predicted_label(result) for result, _ in pairs]

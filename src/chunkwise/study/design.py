@@ -1,66 +1,27 @@
-"""A study's design: how many people it needs, which texts they see, and what is highlighted."""
+"""A study's design: which texts people see, and what is highlighted."""
 
 from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from hashlib import blake2b
 from itertools import zip_longest
-from math import asin, ceil, floor, sqrt
-from statistics import NormalDist
+from math import floor
 from typing import TypeVar
 
 import numpy as np
 
-from chunkwise.errors import InputError, brief, listed
+from chunkwise.errors import InputError, listed
 from chunkwise.explanation.record import Explanation
 from chunkwise.metrics.agreement import ranked
 from chunkwise.models.outputs import label_key, matching_label
 from chunkwise.runs.corpus.documents import Item
 from chunkwise.runs.results import Result, Run
+from chunkwise.text.markup import BLOCK_TAG, blanked, is_html
 from chunkwise.text.outline import words
 from chunkwise.text.spans import Span, owners
 
-_TESTS = 6  # among which the verdict shares alpha: two kinds of highlight, on three measures
 _MOST_LABELS = 30
 _Document = TypeVar("_Document", Item, Result)
-
-
-@dataclass(frozen=True)
-class SampleSize:
-    """How many people a study needs, with the assumptions behind that number."""
-
-    accuracies: tuple[float, ...]
-    correlation: float  # between two answers of one person
-    alpha: float
-    beta: float
-    participants: int  # in each condition
-
-
-def size_for(
-    accuracies: tuple[float, ...], correlation: float, questions: int, alpha: float, beta: float
-) -> SampleSize:
-    """Return how many people it takes to tell two accuracies apart, with a power of 1 - beta."""
-    in_range = len(accuracies) == 2 and all(0 <= each <= 1 for each in accuracies)
-    if not in_range or abs(accuracies[0] - accuracies[1]) < 1e-4:
-        raise InputError(
-            f"The effect must be two different accuracies, not {brief(accuracies)}; give "
-            "`effect=0.80,0.85`, say."
-        )
-    if not (1e-9 < alpha < 0.5 and 1e-9 < beta < 0.5 and 0 <= correlation <= 1):
-        raise InputError("alpha and beta must be between 0 and 0.5, and correlation from 0 to 1.")
-    answers = independent_answers(accuracies[0], accuracies[1], alpha / _TESTS, beta)
-    design_effect = 1 + (questions - 1) * correlation
-    people = answers * design_effect / questions
-    # Guenther's correction: the spread between people has to be estimated from these few.
-    people += NormalDist().inv_cdf(1 - alpha / _TESTS / 2) ** 2 / 4
-    return SampleSize(accuracies, correlation, alpha, beta, max(ceil(people), 2))
-
-
-def independent_answers(first: float, second: float, alpha: float, beta: float) -> float:
-    """Count the answers that a group needs in a two-sided test of proportions, by Cohen's h."""
-    h, z = 2 * asin(sqrt(first)) - 2 * asin(sqrt(second)), NormalDist().inv_cdf
-    return 2 * ((z(1 - alpha / 2) + z(1 - beta)) / h) ** 2
 
 
 def sample_documents(documents: Iterable[_Document], count: int, seed: int) -> list[_Document]:
@@ -152,7 +113,9 @@ def highlights(tokens: Explanation, sentences: Explanation, share: float) -> dic
     """
     text = sentences.text
     whole = [Span(chunk.start, chunk.end) for chunk in sentences.chunks]
-    every_word = [word for span in whole for word in words(text, span)]
+    # Participants do not see HTML tags, so those are no words to highlight.
+    seen = BLOCK_TAG.sub(lambda tag: " " * len(tag[0]), blanked(text)) if is_html(text) else text
+    every_word = [word for span in whole for word in words(seen, span)]
     read = [word for word in every_word if any(map(str.isalnum, word.of(text)))]
     if not read:  # a text of emoji, say
         read = whole

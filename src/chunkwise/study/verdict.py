@@ -16,18 +16,19 @@ from chunkwise.metrics.information import information_transfer_rate
 from chunkwise.metrics.intervals import Interval
 from chunkwise.study.answers import Answer
 from chunkwise.study.inference import difference_of_means
+from chunkwise.study.recruitment import MAIN_SHARE, level_at_any_time
 
 MEASURES = ("accuracy", "time", "rate")
 AS_ACCURATE = 0.05  # the most by which two accuracies may differ and be called the same
 _FEWEST = 3  # people in a condition; two say next to nothing of how people differ
 _LARGEST_LOG_RATIO = 50  # with a few people far apart, an interval's end could overflow
 _MEASURE_NAMES = {"accuracy": "accuracy", "time": "time", "rate": "information rate"}
-# Each outcome in words, in the order in which the answer lists them.
+# Each outcome in words, in the order in which the answer lists them: harm first.
 _CLAUSES = {
+    "harms": "did harm on {worse}",
+    "mixed": "did harm on {worse} but helped on {better}",
     "helps": "helped on {better}",
     "partly": "helped on {better}, but a loss of accuracy is not ruled out",
-    "mixed": "helped on {better} but did harm on {worse}",
-    "harms": "did harm on {worse}",
     "unclear": "made no clear difference",
     "too few": "had too few people to judge",
 }
@@ -40,7 +41,7 @@ _NO_CONTROL = (
 class Group:
     """The people who count in one condition."""
 
-    values: Mapping[str, Sequence[float]]  # of each person, by measure
+    values: Mapping[str, Sequence[float]]  # by measure: each person's, in the order they started
     answers: int
 
 
@@ -109,7 +110,17 @@ def _expected_term(row: int, column: int, total: int) -> float:
     return sum(chance(n) * n / total * log2(n * total / (row * column)) for n in counts)
 
 
-def judge(groups: Mapping[str, Group], control: str | None, alpha: float) -> Verdict:
+def judge(
+    groups: Mapping[str, Group],
+    control: str | None,
+    alpha: float,
+    main_looks: Mapping[str, int] | None = None,
+) -> Verdict:
+    """Give the verdict, with the effects in the order of its answer.
+
+    For a study that may be looked at again and again, ``main_looks`` says by measure at how many
+    people its main look comes. Without them, this is taken to be the only look.
+    """
     if control is None:
         return Verdict(_NO_CONTROL if groups else _answer({}), None, {}, 0, alpha)
     enough = {name for name, group in groups.items() if len(group.values["time"]) >= _FEWEST}
@@ -118,21 +129,22 @@ def judge(groups: Mapping[str, Group], control: str | None, alpha: float) -> Ver
     effects = {}
     for name, group in groups.items():
         if name in tested:
-            effects[name] = _effect(name, groups[control], group, alpha / tests)
+            effects[name] = _effect(name, groups[control], group, alpha / tests, main_looks)
         elif name != control:
             needed = f"{_FEWEST} people must finish with them and {_FEWEST} without"
             effects[name] = Effect("too few", f"To judge {_kind_of(name)}, {needed}.", {}, {})
+    effects = dict(sorted(effects.items(), key=lambda it: list(_CLAUSES).index(it[1].outcome)))
     return Verdict(_answer(effects), control, effects, tests, alpha)
 
 
-def _effect(name: str, control: Group, group: Group, alpha: float) -> Effect:
-    def both(measure: str) -> list[Floats]:
-        return [np.array(each.values[measure]) for each in (control, group)]
-
+def _effect(
+    name: str, control: Group, group: Group, alpha: float, main_looks: Mapping[str, int] | None
+) -> Effect:
     differences = {
-        "accuracy": _in_accuracy(both("accuracy"), (control.answers, group.answers), alpha),
-        "time": _in_time(both("time"), alpha),
-        "rate": difference_of_means(both("rate"), alpha),
+        measure: _at_any_time(measure, (control, group), alpha, main_looks[measure])
+        if main_looks
+        else _difference(measure, (control, group), alpha)
+        for measure in MEASURES
     }
     findings = {measure: _finding(measure, each) for measure, each in differences.items()}
     may_cost_accuracy = (differences["accuracy"].low or 0) < -AS_ACCURATE
@@ -140,7 +152,32 @@ def _effect(name: str, control: Group, group: Group, alpha: float) -> Effect:
     return Effect(_outcome(findings, may_cost_accuracy), sentence, findings, differences)
 
 
-def _in_accuracy(both: list[Floats], answers: tuple[int, int], alpha: float) -> Interval:
+def _at_any_time(measure: str, pair: Sequence[Group], alpha: float, main_look: int) -> Interval:
+    """Return an interval that holds however often the study has been looked at."""
+    people, main_look = min(len(each.values[measure]) for each in pair), max(main_look, _FEWEST)
+    level = level_at_any_time((1 - MAIN_SHARE) * alpha, people / main_look)
+    now = _difference(measure, pair, level)
+    if people < main_look:
+        return now
+    main = _difference(measure, pair, MAIN_SHARE * alpha, first=main_look)
+    # Both hold, so their overlap does. It is stretched to the estimate if later people moved that.
+    low, high = max(now.low or 0, main.low or 0), min(now.high or 0, main.high or 0)
+    return Interval(now.value, min(low, now.value), max(high, now.value), now.count)
+
+
+def _difference(
+    measure: str, pair: Sequence[Group], alpha: float, first: int | None = None
+) -> Interval:
+    """Compare two conditions, or only the ``first`` so many people of each."""
+    both = [np.array(each.values[measure][:first]) for each in pair]
+    if measure == "accuracy":
+        asked = [each.answers / len(each.values[measure]) for each in pair]
+        answers = [count * len(each) for count, each in zip(asked, both, strict=True)]
+        return _in_accuracy(both, answers, alpha)
+    return _in_time(both, alpha) if measure == "time" else difference_of_means(both, alpha)
+
+
+def _in_accuracy(both: list[Floats], answers: Sequence[float], alpha: float) -> Interval:
     # People who all score alike do not prove that everyone would: allow for two answers more.
     least_variance = sum(2 / each**2 for each in answers)
     found = difference_of_means(both, alpha, least_variance, within=1)
@@ -190,11 +227,13 @@ def _answer(effects: Mapping[str, Effect]) -> str:
         opening = "Yes"
     elif outcomes & {"helps", "partly", "mixed"}:
         opening = "In part"
+    elif "harms" in outcomes:
+        opening = "No" if outcomes == {"harms"} else "Some did harm"
     else:
-        opening = "No" if outcomes == {"harms"} else "Not shown"
+        opening = "Not shown"
     kinds_by_clause: dict[str, list[str]] = {}
-    for name in sorted(effects, key=lambda name: list(_CLAUSES).index(effects[name].outcome)):
-        kinds_by_clause.setdefault(_clause(effects[name]), []).append(_kind_of(name))
+    for name, effect in effects.items():
+        kinds_by_clause.setdefault(_clause(effect), []).append(_kind_of(name))
     clauses = "; ".join(f"{_joined(kinds)} {clause}" for clause, kinds in kinds_by_clause.items())
     return f"{opening}: {clauses}."
 

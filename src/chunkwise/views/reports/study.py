@@ -7,6 +7,7 @@ from typing import Any
 from chunkwise.errors import counted
 from chunkwise.study.analysis import Analysis
 from chunkwise.study.inference import Test
+from chunkwise.study.recruitment import Recruitment
 from chunkwise.study.store import CONDITIONS
 from chunkwise.study.verdict import AS_ACCURATE, Effect
 from chunkwise.text.printable import one_line
@@ -86,6 +87,7 @@ def report(analysis: Analysis, view: View) -> Report:
     for sentence, figures in _effects(analysis):
         behind = [Paragraph(figures, "aside")] if figures else []
         blocks.append(Section("", [Paragraph(sentence), *behind]))
+    blocks += _recruitment(analysis)
     if method := _method(analysis):
         blocks.append(Paragraph(method, "method"))
     blocks.append(Notes(analysis.notes))
@@ -99,6 +101,8 @@ def report(analysis: Analysis, view: View) -> Report:
 def summary(analysis: Analysis) -> str:
     lines = [_subject(analysis), _answer(analysis)]
     lines += [line for both in _effects(analysis) for line in both if line]
+    if analysis.recruitment:
+        lines.append(one_line(analysis.recruitment.sentence))
     return "\n".join([*lines, *(one_line(f"Note: {it}") for it in analysis.notes)])
 
 
@@ -115,7 +119,7 @@ def owners_page(
         done: What that request did.
     """
     desk: Any = templates().get_template("study_desk.html").module
-    progress: list[Block] = [_progress(people, analysis.planned), Embedded(desk.links())]
+    progress: list[Block] = [_progress(people, analysis.recruitment), Embedded(desk.links())]
     listed = Section("Participants", [Paragraph("Nobody has started yet.")], anchor="people")
     if people:
         latest = sorted(people, key=lambda each: each["last_seen"])[::-1][:_MOST_PEOPLE_LISTED]
@@ -132,7 +136,7 @@ def _page(
 ) -> Report:
     effects = [Paragraph([sentence, aside(figures)]) for sentence, figures in _effects(analysis)]
     blocks: list[Block] = [
-        Box([Paragraph(Message(analysis.verdict.answer), "answer"), *effects]),
+        Box([Paragraph(Message(analysis.verdict.answer), "answer"), *effects, *_recruitment(analysis)]),
         Paragraph([name(_subject(analysis)), " ", _method(analysis)], "aside"),
         Notes(analysis.notes),
         *before_figures,
@@ -178,14 +182,19 @@ def _effects(analysis: Analysis) -> list[tuple[str, str]]:
     return [(one_line(it.sentence), figures(it)) for it in analysis.verdict.effects.values()]
 
 
+def _recruitment(analysis: Analysis) -> list[Block]:
+    return [Paragraph(analysis.recruitment.sentence)] if analysis.recruitment else []
+
+
 def _method(analysis: Analysis) -> str:
     verdict = analysis.verdict
     if not verdict.tests:
         return ""
     method = (
         f"The intervals are over people, and widened so that all {verdict.tests} hold together "
-        f"with a chance of {100 * (1 - verdict.alpha):g}%. A difference is clear if its interval "
-        "leaves out 0; one that is not may still be real."
+        f"with a chance of {100 * (1 - verdict.alpha):g}%"
+        f"{', however often you look' if analysis.planned else ''}. A difference is clear if its "
+        "interval leaves out 0; one that is not may still be real."
     )
     if any(each.findings.get("accuracy") == "same" for each in verdict.effects.values()):
         method += f" “As accurate” means within {100 * AS_ACCURATE:g} points."
@@ -258,14 +267,16 @@ def _test(title: str, test: Test, view: View) -> Row:
     return Row(title, [points, *map(Cell, texts)])
 
 
-def _progress(people: list[dict[str, Any]], planned: int | None) -> Section:
+def _progress(people: list[dict[str, Any]], recruitment: Recruitment | None) -> Section:
     counts = Counter((each["condition"], each["status"]) for each in people)
     rows = [
         Row(status.title(), [Cell(f"{counts[condition, status]:,}") for condition in CONDITIONS])
         for status in _STATUSES
     ]
-    plan = f"The plan is {planned or 0:,} finished in each condition. Reload for the latest."
-    return Section("Progress", [Table(["", *CONDITIONS], rows)], plan)
+    if recruitment:
+        more = [Cell(f"{recruitment.more[condition]:,}") for condition in CONDITIONS]
+        rows.append(Row("Still needed", more, "key"))
+    return Section("Progress", [Table(["", *CONDITIONS], rows)], "Reload for the latest.")
 
 
 def _participants(latest: list[dict[str, Any]], count: int) -> Section:

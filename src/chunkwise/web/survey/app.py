@@ -13,7 +13,7 @@ import secrets
 import sqlite3
 from collections.abc import Collection
 from pathlib import Path
-from urllib.parse import urlencode
+from urllib.parse import parse_qsl, urlencode
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import RedirectResponse
@@ -127,23 +127,27 @@ def survey(
             raise Refusal(400, "Your link has no valid participant id. Use the one you were sent.")
         return given
 
-    def next_page(who: Participant, key: str) -> Response:
-        _refuse_if_gone(who)
+    def next_page(who: Participant, key: str, offers_start: bool) -> Response:
+        if gone := _why_gone(who):
+            return pages.message(409, gone, offers_start and who.withdrawn)
         if who.finished:
-            return pages.thanks(str(who.code))
+            return pages.thanks(str(who.code), offers_start)
         return pages.question(who.questions, who.answered, who.condition, _proof(key))
 
     @app.get("/")
     async def home(request: Request) -> Response:
-        query = {name.lower(): value.strip() for name, value in request.query_params.items()}
+        # Platforms put an address such as jo+tag@x.org in a link as it is, and no id has a space.
+        pairs = parse_qsl(request.url.query.replace("+", "%2B"), keep_blank_values=True)
+        query = {name.lower(): value.strip() for name, value in pairs}
         given = next((query[name] for name in _ID_NAMES if name in query), None)
-        keys = keys_of(request)
+        keys, is_new = keys_of(request), "new" in query  # the next person at a shared device
         known = {key: who for key, who in keys.items() if who}
         for key, who in known.items():
             may_come_back = who.has_moved and given and not study.obstacle_to(who.platform_id)
-            if (not given or given == who.platform_id) and not may_come_back:
-                return next_page(who, key)
-        if not all(who.finished or who.withdrawn or who.has_moved for who in known.values()):
+            is_theirs = given == who.platform_id if given else not (is_new and _is_done(who))
+            if is_theirs and not may_come_back:
+                return next_page(who, key, offers_start=not given and not require_id)
+        if not all(map(_is_done, known.values())):
             raise Refusal(409, _REFUSALS["busy"])
         platform_id = checked_id(given)
         if obstacle := study.obstacle_to(platform_id):
@@ -170,7 +174,8 @@ def survey(
         key, form = await own_form(request)
         if (who := study.participant(key)) is None:
             raise Refusal(403, "You have not started yet. Open your link again.")
-        _refuse_if_gone(who)
+        if gone := _why_gone(who):
+            raise Refusal(409, gone)
         position, choice = whole_number(form, "position"), whole_number(form, "choice")
         milliseconds = whole_number(form, "time")
         is_asked = position is not None and position <= min(who.answered, len(who.questions) - 1)
@@ -183,9 +188,15 @@ def survey(
     return app
 
 
-def _refuse_if_gone(who: Participant) -> None:
+def _is_done(who: Participant) -> bool:
+    """Say whether this browser takes no more answers from someone."""
+    return who.finished or who.withdrawn or who.has_moved
+
+
+def _why_gone(who: Participant) -> str | None:
     if who.withdrawn or who.has_moved:
-        raise Refusal(409, _REFUSALS["withdrawn" if who.withdrawn else "moved"])
+        return _REFUSALS["withdrawn" if who.withdrawn else "moved"]
+    return None
 
 
 def _redirect_home(platform_id: str | None) -> Response:

@@ -4,8 +4,9 @@ A template is handed only what may reach a browser.
 """
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Mapping
-from itertools import pairwise
+from itertools import chain, pairwise
 from urllib.parse import parse_qsl, quote
 
 from fastapi import Request
@@ -13,6 +14,7 @@ from fastapi.responses import HTMLResponse
 
 from chunkwise.study.store import CONDITIONS, Study
 from chunkwise.study.wording import StudyTexts
+from chunkwise.text.markup import BLOCK_TAG, INLINE_TAG, html_to_text, is_html
 from chunkwise.text.spans import Span
 from chunkwise.views.html import script_named, templates
 from chunkwise.web.guard import read_body
@@ -52,12 +54,13 @@ class Pages:
             proof=proof,
         )
 
-    def thanks(self, code: str) -> HTMLResponse:
+    def thanks(self, code: str, offers_start: bool = False) -> HTMLResponse:
         link = self._wording.completion_url.replace("{code}", quote(code, safe=""))
-        return self._page("thanks", thanks=_paragraphs(self._wording.thanks), code=code, link=link)
+        thanks = _paragraphs(self._wording.thanks)
+        return self._page("thanks", thanks=thanks, code=code, link=link, offers_start=offers_start)
 
-    def message(self, status: int, message: str) -> HTMLResponse:
-        return self._page("message", status, message=message)
+    def message(self, status: int, message: str, offers_start: bool = False) -> HTMLResponse:
+        return self._page("message", status, message=message, offers_start=offers_start)
 
     def _page(self, kind: str, status: int = 200, **shown: object) -> HTMLResponse:
         shown |= {"title": self._wording.title, "contact": self._wording.contact}
@@ -83,6 +86,12 @@ def _paragraphs(text: str) -> list[str]:
 
 
 def _pieces(text: str, marked: list[Span]) -> list[str]:
-    """Return the text cut so that every second piece is a highlight."""
+    """Return the text cut so that every second piece is a highlight. HTML becomes plain text."""
     edges = [0, *(edge for span in marked for edge in span), len(text)]
-    return [text[start:end] for start, end in pairwise(edges)]
+    if not is_html(text):
+        return [text[start:end] for start, end in pairwise(edges)]
+    # A highlight of a tag's letters must not leave half of the tag on show.
+    for tag in chain(BLOCK_TAG.finditer(text), INLINE_TAG.finditer(text)):
+        inside = slice(bisect_right(edges, tag.start()), bisect_left(edges, tag.end()))
+        edges[inside] = [tag.start()] * len(edges[inside])
+    return [html_to_text(text[start:end]) for start, end in pairwise(edges)]
