@@ -95,6 +95,8 @@ def test_the_report_in_a_browser(found, open_page):
     assert "Sentence SHAP passed every check made." in lead
     assert f"{HOSTILE} failed. It fails “" in lead
     assert "It fails “Depend on training”: its highlights owe little to what the model" in lead
+    assert "Jaccard" not in page.inner_text("body")
+    page.click(".cw-details > summary")
     headings = page.locator("h2").all_inner_texts()
     names = page.locator("[data-verdict]").evaluate_all("all => all.map(it => it.dataset.heading)")
     assert set(names) <= set(headings)  # a check and its figures go by one name

@@ -70,10 +70,9 @@ def test_flags_reach_the_explanation(run):
 )
 def test_a_file_gives_the_same_result_however_it_was_saved(run, tmp_path, data):
     (tmp_path / "text.txt").write_bytes(data)
-    assert (
-        run("--file", tmp_path / "text.txt", *KEYWORDS, "--json")[:2]
-        == run(SAVED, *KEYWORDS, "--json")[:2]
-    )
+    status, out, _ = run("--file", tmp_path / "text.txt", *KEYWORDS, "--json")
+    typed = json.loads(run(SAVED, *KEYWORDS, "--json")[1])
+    assert (status, json.loads(out)) == (0, typed | {"title": "text.txt"})
 
 
 def test_an_encoding_that_cannot_be_told_must_be_named(run):

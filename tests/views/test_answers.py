@@ -31,17 +31,18 @@ DESK = cw.load_model(desk, labels=LABELS)
 
 def printed(e):
     console = Console(file=StringIO(), width=200)
-    render.show(e, 5, console)
+    render.show(e, 5, console, details=True)
     return console.file.getvalue()
 
 
 def test_the_page_contrasts_labels_without_scripts_and_prints_them_all(open_page):
     page = open_page(cw.explain(DESK, TICKET).to_html(), java_script_enabled=False)
-    assert page.locator(".cw-enough blockquote").count() == 2
+    assert page.locator(".cw-lead blockquote").first.inner_text() == "I was charged $40."
+    assert "With only these two sentences the label is still" in page.inner_text(".cw-enough")
     page.get_by_role("radio", name="billing against bug").check()
     values = page.locator(".cw-chart .cw-value:visible").all_inner_texts()
     assert [it.split()[0] for it in values] == ["+1.50", "+1.50", "−1.00", "−1.00", "0.00"]
-    assert page.locator(".cw-legend .cw-against:visible").inner_text() == "for bug"
+    assert page.locator(".cw-legend .cw-against:visible").first.inner_text() == "for bug"
     page.emulate_media(media="print")
     chances = [f"{it} {p:.1%}" for it, p in zip(LABELS, desk([TICKET])[0], strict=True)]
     assert [it.strip() for it in page.locator("label:visible").all_inner_texts()] == chances
@@ -59,15 +60,24 @@ def test_both_needed_is_told_from_either_suffices():
 
 
 @pytest.mark.parametrize(
-    ("second", "together", "name"),
-    [(2, 2, "Stronger together"), (2, -1, "They overlap"), (-2, 1, "They interact")],
+    ("second", "together", "is_named"),
+    [
+        (2, 2, False),  # each counts for it alone, and more with the other
+        (2, -1, False),
+        (-2, 1, False),
+        (1, -1, False),  # the weaker only repeats the stronger
+        (0, -2, True),  # the second does nothing but undo the first
+        (0, 3, True),
+        (1, -4, True),  # each changes sides
+    ],
 )
-def test_a_partial_dependence_is_not_called_a_whole_one(second, together, name):
+def test_a_pair_is_named_only_where_it_changes_the_story(second, together, is_named):
     def score(texts):
         a, b = np.array([["One" in it, "Two" in it] for it in texts]).T
         return 1 / (1 + np.exp(-(0.5 + 2 * a + second * b + together * (a & b))))
 
-    assert [it.name for it in named_pairs(cw.explain(score, "One. Two."))] == [name]
+    names = [it.name for it in named_pairs(cw.explain(score, "One. Two."))]
+    assert names == ["One depends on the other"] * is_named
 
 
 def test_noise_is_not_named_as_a_pair():

@@ -38,8 +38,14 @@ def urgent(inputs):
 
 def lines_of(explanation, width=100):
     console = Console(file=io.StringIO(), width=width, color_system=None)
-    show(explanation, 5, console)
+    show(explanation, 5, console, details=True)
     return [line.rstrip() for line in console.file.getvalue().splitlines()]
+
+
+def input_in(lines):
+    """Return the lines that show the input, which is the last stretch to have a rule."""
+    stretches = "\n".join(lines).split("\n\n")
+    return [each for each in stretches if "│" in each][-1].split("\n")
 
 
 def flat(explanation):
@@ -48,7 +54,7 @@ def flat(explanation):
 
 def test_a_terminal_shows_each_field_under_its_name():
     e = cw.explain(urgent, TICKET, hold="tier")
-    assert lines_of(e)[2:13] == [
+    assert input_in(lines_of(e)) == [
         "subject",
         "  │ Twice charged [+1.00]",
         "body",
@@ -59,7 +65,6 @@ def test_a_terminal_shows_each_field_under_its_name():
         "  │ 40",
         "notes (empty)",
         "tags (empty)",
-        "",
     ]
     said = flat(e)
     assert "exact body: I want a refund. 2 +1.00 exact subject: Twice charged" in said
@@ -70,7 +75,7 @@ def test_a_terminal_shows_each_field_under_its_name():
 
 def test_a_chat_is_shown_as_a_chat():
     e = cw.explain(urgent, CHAT, by="line", hold="system")
-    assert lines_of(e)[2:9] == [
+    assert input_in(lines_of(e)) == [
         "1. system (held in place)",
         "   │ Be brief.",
         "   │ Never swear.",
@@ -112,7 +117,7 @@ def test_no_text_or_name_can_pass_for_a_heading_in_a_terminal(gap):
         assert not [
             line for line in lines if "FORGED" in line[:10] and line[:6].strip() == "FORGED"
         ]
-        inside = lines[2 : lines.index("", 2)]
+        inside = input_in(lines)
         assert sum("│" not in line for line in inside) == 4  # three names and a role
 
 
@@ -120,7 +125,7 @@ def test_what_was_not_read_in_the_middle_of_a_whole_list_is_marked():
     given = {"passages": ["Ann won the race and Bo lost", "Thanks to you both all"]}
     with pytest.warns(UserWarning, match="did not read"):
         e = cw.explain(cw.load_model(urgent, window=8), given, by="field")
-    assert [" ".join(line.split()) for line in lines_of(e)[3:5]] == [
+    assert [" ".join(line.split()) for line in input_in(lines_of(e))[1:]] == [
         "1. │ Ann won the race [unread, 11 characters: and Bo lost]",
         "2. │ Thanks to you both [unread, 3 characters: all]",
     ]
@@ -128,7 +133,11 @@ def test_what_was_not_read_in_the_middle_of_a_whole_list_is_marked():
 
 def test_one_fields_markup_leaves_anothers_alone():
     e = cw.explain(urgent, {"page": "<p>A refund.</p>", "rule": "Write <b> &amp; <i>."})
-    assert lines_of(e)[3:6] == ["  │ A refund. [+2.00]", "rule", "  │ Write <b> &amp; <i>."]
+    assert input_in(lines_of(e))[1:] == [
+        "  │ A refund. [+2.00]",
+        "rule",
+        "  │ Write <b> &amp; <i>.",
+    ]
 
 
 @pytest.mark.parametrize("quantity", ["rating", "similarity"])

@@ -44,7 +44,7 @@ def regenerated():
 
 def printed(e):
     console = Console(file=StringIO(), width=400)
-    render.show(e, console=console)
+    render.show(e, console=console, details=True)
     return " ".join(console.file.getvalue().split())
 
 
@@ -54,7 +54,7 @@ def text_of(html):
 
 
 def unfolded(e):
-    return text_of(e.to_html().partition('<details class="cw-fold"')[0])
+    return text_of(e.to_html().partition('<details class="cw-fold')[0])
 
 
 def with_first(e, **changes):
@@ -78,6 +78,8 @@ def test_the_checks_say_what_the_model_did():
         assert QUESTION in view
         assert f"Without passage 1, it becomes about {factor} times less likely, and the" in view
         assert "Membership takes two forms. Paris is in France." in view  # what it then wrote
+        assert "Its strongest source is passage 1." in view
+        assert "Its strongest source is a tie between passages 3 and 5." in view
         assert "Without passages 3 and 5, it becomes" in view
         assert "It also stays likely with passage 5 in place of passage 3." in view
         assert "hardly moves it, so it comes from the model itself" in view
@@ -108,7 +110,7 @@ def test_a_statement_with_no_clear_source_names_none():
     chunks = e.statements[0].chunks
     wide = [replace(it, value=it.value / 10, stderr=2.0, children=()) for it in chunks]
     view = printed(with_first(e, chunks=tuple(wide), base=e.statements[0].score - 1))
-    assert "seven.” (unclear) The intervals are too wide to tell" in view
+    assert "seven.” (unclear) The margin of error is too wide to tell" in view
     assert "Without passage 1" not in view
     against = [replace(it, value=-it.value, children=()) for it in chunks]
     view = printed(with_first(e, chunks=tuple(against), base=-1.0, score=-14.0))
@@ -137,7 +139,7 @@ def test_no_warning_is_under_the_fold():
     codes = ["answer-cut", "unlikely-answer", "not-checked", "a-later-one"]
     notes = [Note(code, f"Beware of {code}.") for code in codes]
     view = unfolded(replace(explained(), notes=tuple(notes), converged=False))
-    assert all(note in view for note in [*notes, "did not converge"])
+    assert all(note in view for note in [*notes, "rougher than was asked for"])
 
 
 def test_regeneration_is_worded_as_another_measure():

@@ -28,8 +28,9 @@ def test_it_shows_the_verdict_the_text_the_chart_and_the_sum(open_page):
     page = open_page(cw.explain(MODEL, REVIEW).to_html())
     assert page.locator("h1").inner_text() == "The model says fine probability 81.8%"
     assert "Without this sentence the label becomes bad" in page.locator(".cw-flip").inner_text()
-    assert page.locator(".cw-flip blockquote").all_inner_texts() == ["The cast is superb."]
+    assert page.locator(".cw-lead blockquote").all_inner_texts() == ["The cast is superb."]
     assert visible(page, ".cw-text").inner_text() == REVIEW
+    visible(page, ".cw-details > summary").click()
     sums = visible(page, ".cw-figures dd").all_inner_texts()
     assert [each.split()[0] for each in sums] == ["0.00", "+1.50", "+1.50"]
     superb, awful = (visible(page, ".cw-bar").nth(at).bounding_box() for at in (0, 1))
@@ -110,8 +111,6 @@ def test_notebook_outputs_keep_to_themselves(open_page):
     page = open_page(f"<!doctype html><meta charset=utf-8><h1>Mine</h1>{fragment}{fragment}")
     assert style(page.locator("h1"), "font") == style(bare.locator("h1"), "font")
     page.get_by_role("radio", name="bad").first.check()
-    assert [each.split()[1] for each in visible(page, ".cw-legend").all_inner_texts()] == [
-        "bad",
-        "fine",
-    ]
+    legends = visible(page, ".cw-legend").all_inner_texts()
+    assert [each.split()[1] for each in legends] == ["bad", "bad", "fine", "fine"]
     assert page.locator(".mathjax_ignore.tex2jax_ignore .cw-text").count() == 4

@@ -13,7 +13,7 @@ from chunkwise.views.render import show
 
 def shown(explanation, **options):
     console = Console(file=io.StringIO(), width=100, **{"color_system": None, **options})
-    show(explanation, 5, console)
+    show(explanation, 5, console, details=True)
     return console.file.getvalue()
 
 
@@ -28,7 +28,7 @@ def test_it_tells_the_whole_story():
         "The cast is superb. [+3.00] The plot is dull. [−0.50] It is long. The end",
         "1 +3.00 exact The cast is superb. 2 −2.00 exact The end is awful.",
         "fine: baseline 0.00 (50.0%) with every sentence hidden; score +1.50 (81.8%)",
-        "Without this sentence the label becomes bad (81.8%): “The cast is superb.”",
+        "“The cast is superb.” Without this sentence the label becomes bad (81.8%).",
     ):
         assert part in output
 

@@ -20,6 +20,7 @@ from chunkwise.models.outputs import STATEMENTS_MADE
 from chunkwise.notes import code_of, has_code
 from chunkwise.views.blocks import Block, Paragraph, Quote, Words, aside, name, sentences
 from chunkwise.views.numbers import NumberFormat, percent
+from chunkwise.views.ranking import strongest_sources
 from chunkwise.views.wording import Wording
 
 HEADING = "Where did this answer come from?"
@@ -36,6 +37,7 @@ _ON_METHOD = ("held", "by-passages")
 _ON_ERROR = ("not-converged", "not-searched", "irreducible-error", "constant-score", "unfinished")
 _LARGE_NUMBERS = {"trillion": 1e12, "billion": 1e9, "million": 1e6}
 _MOST_NAMED = 5  # chunks in one sentence
+_MOST_TIED = 3  # sources that are named as the strongest
 _MOST_IN_A_TAG = 2  # words with no source
 _LONGEST_QUOTE = 48  # characters of a chunk that is named by its first words
 
@@ -130,9 +132,9 @@ class AnswerWording(Wording):
         return f"Each +{MOVED[self._e.scale]:.1f} makes a statement ten times as likely."
 
     def how_to_read(self) -> str:
-        size = f"The larger its number, the more the model relied on a {self.noun}."
-        interval = "A range is a 95% interval: where the exact number very likely lies."
-        return sentences(size, self.unit(), interval if self._e.stderr.any() else None)
+        size = f"The larger the number, the more the model relied on that {self.noun}."
+        interval = "A range is the margin of error (a 95% interval)."
+        return sentences(size, interval if self._e.stderr.any() else None)
 
     def scale(self) -> str:
         if self.is_regenerated:
@@ -141,12 +143,12 @@ class AnswerWording(Wording):
                 "whole answer's is their sum."
             )
         return (
-            "A statement's score is the natural logarithm of the probability of its exact words. "
-            "The whole answer's is their sum."
+            "A statement's score is the natural logarithm of the probability of its exact words, "
+            "given the answer before it. The whole answer's is their sum."
         )
 
     def limits(self) -> str:
-        how = "Each statement's exact words are scored, given the answer before it."
+        how = "A source may account for its wording alone."
         if self.is_regenerated:
             how = "Each statement is looked for in what the model writes when it is asked again."
         return f"A source shows what the model relied on, not that the statement is right. {how}"
@@ -183,13 +185,21 @@ class AnswerWording(Wording):
         e = self._e
         found: list[str] = [note for note in e.notes if code_of(note) not in _ON_METHOD]
         if not (e.converged or has_code(e.notes, *_ON_ERROR)):
-            found.append("The values did not converge, so go by their intervals.")
+            found.append("The estimates are rougher than was asked for, so go by their ranges.")
         return found
 
     def notes_on_method(self) -> list[str]:
         return [note for note in self._e.notes if code_of(note) in _ON_METHOD]
 
     # One statement
+
+    def rests_on(self, it: Statement) -> Words:
+        """Name a statement's strongest source, or those that are too close to tell apart."""
+        chunks = strongest_sources(it) if it.origin == "context" and it.sources else []
+        if not 0 < len(chunks) <= _MOST_TIED:
+            return ""
+        named = self._listed([it.chunks.index(chunk) for chunk in chunks])
+        return ["Its strongest source is ", "a tie between " if chunks[1:] else "", named, "."]
 
     def origin(self, it: Statement) -> str:
         """Say what a statement rests on."""
@@ -201,7 +211,7 @@ class AnswerWording(Wording):
         if it.origin == "repeated":
             return "The answer has said this already, so see where it came from there."
         if it.origin == "unclear":
-            return "The intervals are too wide to tell whether it comes from the context."
+            return "The margin of error is too wide to tell whether it comes from the context."
         if it.origin == "model":
             return f"The context hardly moves it, so it comes from {self._other_origins(it)}."
         change = it.score - it.base

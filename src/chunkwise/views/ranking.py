@@ -18,21 +18,18 @@ _INDISTINGUISHABLE = 0.01
 
 _MOST_UNCLEAR = 3  # estimates that are shown for a statement with no clear source
 _MOST_PAIRS = 3
-_LEAST_SHARE = 0.1  # of the largest effect
+_LEAST_SHARE, _LEAST_PAIR = 0.1, 0.5  # of the largest effect
 # The pairs are the largest of many estimates, so a 95% interval would let chance through.
 _ERRORS_CLEARED = 3
 _LITTLE = 0.25  # of the pair's index
 # Pairs and contrasts fit a model to the sampled coalitions, which past so many would delay a page.
 MOST_CALLS_REFITTED = 500
 
-BOTH, STRONGER = "Both needed", "Stronger together"
-EITHER, OVERLAP, OTHER = "Either suffices", "They overlap", "They interact"
+BOTH, EITHER, OTHER = "Both needed", "Either suffices", "One depends on the other"
 MEANINGS = {
     BOTH: "each does little without the other",
-    STRONGER: "each does more beside the other",
     EITHER: "each adds little once the other is there",
-    OVERLAP: "each adds less once the other is there",
-    OTHER: "what each does depends on the other",
+    OTHER: "it counts only with the other or only without it, or it changes sides",
 }
 
 
@@ -84,6 +81,34 @@ def rank(chunks: Sequence[Chunk], largest: float) -> list[Ranked]:
     return ranked + [Ranked(chunk, "unclear", 0, 0) for chunk in unclear]
 
 
+def strongest(e: Explanation, side: Direction) -> list[Chunk]:
+    """Return every chunk that could be the strongest on a side; none if none is clearly on it.
+
+    A chunk of unclear effect is among them if its interval reaches far enough.
+    """
+    return _could_be_strongest(e.chunks, side, largest_effect(e))
+
+
+def strongest_sources(statement: Statement) -> list[Chunk]:
+    """Return every chunk that could be a statement's strongest source."""
+    return _could_be_strongest(statement.chunks, "for", float(abs(statement.values).max()))
+
+
+def _could_be_strongest(chunks: Sequence[Chunk], side: Direction, largest: float) -> list[Chunk]:
+    sign = 1 if side == "for" else -1
+
+    def margin(chunk: Chunk) -> float:
+        return max(Z_95 * chunk.stderr, largest * _INDISTINGUISHABLE / 2)
+
+    clear = [chunk for chunk in chunks if direction_of(chunk, largest) == side]
+    if not clear:
+        return []
+    bar = max(sign * chunk.value - margin(chunk) for chunk in clear)
+    # An effect that is known to be nil is no rival, however small the strongest is.
+    rivals = (it for it in chunks if sign * it.value + Z_95 * it.stderr > largest / 1000)
+    return [chunk for chunk in rivals if sign * chunk.value + margin(chunk) >= bar]
+
+
 def effects_on(statement: Statement) -> list[Chunk]:
     """Return a statement's sources, and then the chunks that clearly count against it.
 
@@ -118,25 +143,27 @@ def can_answer(e: Explanation, most_calls: int) -> bool:
 
 
 def named_pairs(e: Explanation, most_calls: int = MOST_CALLS_REFITTED) -> list[NamedPair]:
+    """Return the pairs that change the story, since a bar of theirs would mislead by itself."""
     if not (can_answer(e, most_calls) and (largest := largest_effect(e))):
         return []
     return [
-        NamedPair(pair, _kind_of(e, pair, largest))
+        NamedPair(pair, kind)
         for pair in e.pairs(_MOST_PAIRS)
-        if abs(pair.value) > max(_ERRORS_CLEARED * pair.stderr, _LEAST_SHARE * largest)
+        if abs(pair.value) > max(_ERRORS_CLEARED * pair.stderr, _LEAST_PAIR * largest)
+        and (kind := _kind_of(e, pair, largest))
     ]
 
 
-def _kind_of(e: Explanation, pair: Pair, largest: float) -> str:
-    """Say how two chunks interact.
+def _kind_of(e: Explanation, pair: Pair, largest: float) -> str | None:
+    """Say how two chunks interact, or None if each counts its own way with or without the other.
 
     Without its partner a chunk adds its value less half the pair's index; with it, plus half.
     """
-    chunks = [e.chunks[at] for at in pair.chunks]
-    if {direction_of(chunk, largest) for chunk in chunks} not in ({"for"}, {"against"}):
-        return OTHER
-    size = abs(pair.value)
-    is_little = all(abs(abs(chunk.value) - size / 2) <= _LITTLE * size for chunk in chunks)
-    if pair.value * chunks[0].value > 0:
-        return BOTH if is_little else STRONGER
-    return EITHER if is_little else OVERLAP
+    chunks, size = [e.chunks[at] for at in pair.chunks], abs(pair.value)
+    least = [abs(chunk.value) - size / 2 for chunk in chunks]  # negative if it changes sides
+    are_allies = {direction_of(chunk, largest) for chunk in chunks} in ({"for"}, {"against"})
+    if are_allies and max(map(abs, least)) <= _LITTLE * size:
+        return BOTH if pair.value * chunks[0].value > 0 else EITHER
+    # A weak chunk beside a strong one that says the same only overlaps with it.
+    is_overlap = are_allies and pair.value * chunks[0].value < 0 and min(least) >= -_LITTLE * size
+    return OTHER if min(least) <= _LITTLE * size and not is_overlap else None

@@ -12,9 +12,10 @@ from chunkwise.explanation.record import Explanation
 from chunkwise.metrics.score import SHARE_TO_HOLD
 from chunkwise.notes import Note, has_code
 from chunkwise.text.printable import one_line
-from chunkwise.views.blocks import sentences
+from chunkwise.views.blocks import Direction, sentences
 from chunkwise.views.numbers import NumberFormat, decimals_for, percent
 from chunkwise.views.palette import raising, toward
+from chunkwise.views.ranking import largest_effect, strongest
 from chunkwise.views.segments import Names
 
 LOG_ODDS = "The numbers are log-odds: 0 is an even chance, +2 about 88% and −2 about 12%."
@@ -22,6 +23,7 @@ _REMOVALS = {"unk": "unknown tokens", "mask": "mask tokens"}
 _RIGHT_TO_LEFT = regex.compile(r"[\p{Bidi_Class=R}\p{Bidi_Class=AL}]")
 _UNNAMED = regex.compile(r"LABEL_\d+")
 _MOST_QUOTED = 5
+_MOST_TIED = 3  # chunks that are named as the strongest
 _QUANTITIES = ("rating", "similarity")  # the scores that a reader knows by name
 _COSINE = "The similarity is the cosine of the two texts' embeddings, from −1 to 1."
 _RATING = (
@@ -45,7 +47,7 @@ class Verdict(NamedTuple):
 
 
 class Checked(NamedTuple):
-    """A claim that was checked with the model, such as that a cut changes the label."""
+    """A claim about some chunks, such as that the model changed its label when they were cut."""
 
     claim: str
     chunks: Sequence[Chunk] = ()  # which it goes on to quote
@@ -111,6 +113,7 @@ class Wording:
         self._longest_name, self._isolating = longest_name, isolating
         self.label = self.name(e.label)
         self.rival = None if e.rival is None else self.name(e.rival)
+        self._checked = e.checked_label or e.predicted
         self.names = Names(e)
         self.noun = self.names.noun
         self.whole = "pair" if len(e.parts) > 1 and not e.row else "text"
@@ -209,18 +212,60 @@ class Wording:
             target = f"for the target {self.label}" if len(e.labels) > 1 else ""
             said = word_verdict(predicted, None, score=self._own_score(e), quantity=self.quantity)
             return said._replace(sure=target)
+        # A decision explains its adverse label, which nobody has asked about by name.
+        about = e.predicted if e.decision else e.label
         probability, score = None, ""
-        if e.predicted in e.labels:
-            own = e.for_label(e.predicted)
+        if about in e.labels:
+            own = e.for_label(about)
             probability = own.own_probability
             score = self._own_score(own) if own.scale == "score" else ""
-        applying = list(map(self.name, e.predicted_labels))
+        applying, label = list(map(self.name, e.predicted_labels)), self.name(about)
         windows = 0 if e.whole_text else len(e.windows)
-        return word_verdict(predicted, applying, probability, score, windows)
+        if about == e.predicted or about in e.predicted_labels:
+            return word_verdict(label, applying, probability, score, windows)
+        sure = word_verdict(label, [label], probability, score, windows).sure
+        instead = f"it says {', '.join(applying)}" if applying else "it gives no label"
+        return Verdict("The model does not say", label, f"{sure}; {instead}".removeprefix("; "))
 
     def _own_score(self, e: Explanation) -> str:
         """Return the score of the whole text, even if a mean over windows was explained."""
         return self.level(dict(e.whole_text).get(e.label, e.score))
+
+    def decided(self) -> list[Checked]:
+        """Say which chunks count most for a label that was given, or else on each side."""
+        e = self._e
+        if not largest_effect(e):
+            seen = "changes" if e.exact else "was seen to change"
+            return [Checked(f"No {self.noun} {seen} the model's score.")]
+        sides: list[Direction] = ["against", "for"] if e.predicted_labels else ["for", "against"]
+        if e.label in (e.predicted_labels or ()):
+            sides = ["for"]
+        clear = [side for side in sides if strongest(e, side)]
+        # That nothing counts for a label is an answer too, to someone who asked about it.
+        return [self._strongest(side) for side in sides if side in clear or side == "for"]
+
+    def _strongest(self, side: Direction) -> Checked:
+        chunks = strongest(self._e, side)
+        way = f"{side} {'the label ' if self.label.isdigit() else ''}{self.label}"
+        if self.rival:
+            ours, theirs = (self.label, self.rival)[:: 1 if side == "for" else -1]
+            way = f"for {ours} rather than {theirs}"
+        clearly, most = f"counts {way}", f"counts most {way}"
+        if self._e.predicted_labels is None:
+            clearly = f"{'raises' if side == 'for' else 'lowers'} the {self.quantity or 'score'}"
+            most = f"{clearly} most"
+        if not chunks:
+            return Checked(f"No {self.noun} clearly {clearly}.")
+        if len(chunks) > _MOST_TIED:
+            return Checked(f"Too many {self.noun}s are close to tell which {most}.")
+        these = self.names.these(chunks)
+        if len(chunks) == 1:
+            return Checked(f"What {most} is {these}:", chunks)
+        return Checked(f"What {most} is a tie between {these}:", chunks)
+
+    def is_checked(self) -> bool:
+        """Say whether the flip and the sufficient set are about the label that is explained."""
+        return self._checked == self._e.label
 
     def flip_statement(self) -> Checked | None:
         """Say which cut changes the label. A model whose answer is not a label has none."""
@@ -235,16 +280,16 @@ class Wording:
         chunks = [e.chunks[at] for at in flip.chunks]
         these, sure = self.names.these(chunks), _in_brackets(flip.probability)
         if flip.changed:
-            then = f"{self.name(e.predicted)} no longer applies"
+            then = f"{self.name(self._checked)} no longer applies"
             if flip.label is not None:
                 then = f"becomes {self.name(flip.label)}"
             return Checked(f"Without {these} the label {then}{sure}:", chunks, check)
         # The cut is the one likeliest to change the label, which need not be the strongest.
-        values, cut = e.for_label(e.predicted).values, list(flip.chunks)
+        values, cut = e.for_label(self._checked).values, list(flip.chunks)
         rest = [value for at, value in enumerate(values) if at not in cut]
         if values[cut].min() >= max([0, *rest]) - 1e-9 * abs(values).max():
             these = f"its strongest evidence, {these}"
-        claim = f"Even without {these}, the label is still {self.name(e.predicted)}{sure}:"
+        claim = f"Even without {these}, the label is still {self.name(self._checked)}{sure}:"
         return Checked(claim, chunks, f"{check} Some other cut might change the label.")
 
     def sufficient_statement(self) -> Checked | None:
@@ -252,7 +297,7 @@ class Wording:
         e, found = self._e, self._e.sufficient
         if found is None or len(found.chunks) == len(e.chunks):
             return None
-        then = f"the label is still {self.name(e.predicted)}{_in_brackets(found.probability)}"
+        then = f"the label is still {self.name(self._checked)}{_in_brackets(found.probability)}"
         then = f"and what is held, {then}" if self._holds else then
         check = f"Checked by cutting the other {self.noun}s and asking the model again."
         if 0 < len(found.chunks) <= _MOST_QUOTED:

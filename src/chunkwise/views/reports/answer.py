@@ -17,7 +17,6 @@ from chunkwise.views.blocks import (
     Context,
     Effect,
     Field,
-    Fold,
     Notes,
     Paragraph,
     Report,
@@ -28,11 +27,12 @@ from chunkwise.views.blocks import (
     Texts,
     View,
     Words,
+    details,
     sentences,
 )
 from chunkwise.views.fields import question_and_context
 from chunkwise.views.ranking import direction_of, effects_on, largest_effect, rank
-from chunkwise.views.reports.chunks import ChunkBars, provenance
+from chunkwise.views.reports.chunks import ChunkBars, provenance, titled
 
 _BARS_ON_A_PAGE = 4  # for each statement
 _BARS_OF_THE_WHOLE = 8
@@ -47,18 +47,14 @@ def report(e: AnswerExplanation, view: View) -> Report:
     asked = [Section("The question", [Texts(question)])] if question else []
     in_sight = e.statements[:_STATEMENTS_IN_SIGHT]
     first = next((at for at, it in enumerate(in_sight) if it.sources), 0)
-    tally = words.tally() if len(e.statements) > len(in_sight) else ""
+    tally = words.tally() if len(e.statements) > 1 else ""
     answer = Statements(heading(e.was_given), choices, first, _lit(e, context, words), tally)
-    warnings, limits = Notes(words.warnings()), sentences(words.limits(), words.how_checked())
-    blocks: list[Block]
-    if view.is_page:
-        method = Fold("Method and figures", list(_figures(e, words, view)))
-        blocks = [*asked, warnings, answer, Paragraph(limits, "method"), method]
-    else:
-        closing = sentences(words.unit(), limits, *words.notes_on_method(), words.method())
-        blocks = [*asked, answer, warnings, Paragraph(closing, "method")]
+    limits = Paragraph(sentences(words.limits(), words.how_checked()), "method")
+    method = sentences(words.unit(), words.scale(), *words.notes_on_method(), words.method())
+    figures = _figures(e, words, view) if view.is_page else [Paragraph(method, "method")]
+    blocks = [*asked, Notes(words.warnings()), answer, limits, details(view, figures)]
     title = f"Why the model said “{one_line(e.answer, _LONGEST_TITLE)}”"
-    return Report(title, HEADING, blocks)
+    return titled(e, title, HEADING, blocks)
 
 
 def choice_of(it: Statement, words: AnswerWording, blocks: Sequence[Block] = ()) -> Choice:
@@ -70,17 +66,19 @@ def choice_of(it: Statement, words: AnswerWording, blocks: Sequence[Block] = ())
 def _of_statement(
     e: AnswerExplanation, it: Statement, words: AnswerWording, view: View
 ) -> Iterator[Block]:
-    yield Paragraph(words.origin(it), "answer" if view.is_page else "plain")
+    strongest = words.rests_on(it)
+    said: Words = [strongest, " " if strongest else "", words.origin(it)]
+    yield Paragraph(said, "answer" if view.is_page else "plain")
     if unsourced := words.on_unsourced(it):
         yield Paragraph(unsourced)
+    if checks := list(words.checks(it)):
+        yield Box(checks, "checks")
     chunks, count = effects_on(it), _BARS_ON_A_PAGE if view.is_page else view.top
     if chunks:
         bars = list(map(ChunkBars(about(e, it), words, view).with_parts, chunks[:count]))
         yield Bars(bars, ("Effect", "95% interval", words.noun.capitalize()))
         if rest := chunks[count:]:
             yield Paragraph(_in_short(rest, words, view), "aside")
-    if checks := list(words.checks(it)):
-        yield Box(checks, "checks")
 
 
 def _in_short(chunks: Sequence[Chunk], words: AnswerWording, view: View) -> Words:
@@ -131,7 +129,7 @@ def _figures(e: AnswerExplanation, words: AnswerWording, view: View) -> Iterator
     ]
     rows.append(Row("The whole answer", row("", "", e.base, e.score).cells, "key"))
     headings = ["Statement", "Origin", "Score without the context", "Score with it", "Change"]
-    yield Paragraph(sentences(words.scale(), words.leaning()))
+    yield Paragraph(sentences(words.scale(), words.unit(), words.leaning()))
     yield Table(headings, rows, text_columns=2)
     if largest := largest_effect(e):
         ranked = [it.chunk for it in rank(e.chunks, largest)[:_BARS_OF_THE_WHOLE]]

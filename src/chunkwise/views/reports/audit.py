@@ -1,5 +1,6 @@
 """The report on an audit, in words for someone who must sign it off."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from chunkwise.auditing.record import (
@@ -27,9 +28,11 @@ from chunkwise.views.blocks import (
     Section,
     Table,
     View,
-    Words,
+    aside,
     cell_of,
+    details,
     name,
+    sentences,
     settings_in_words,
     strong,
 )
@@ -51,15 +54,28 @@ _FINDINGS = {
         "the same",
     ),
     "twin": (
-        "a twin of the model gets much the same highlights",
-        "a twin of the model gets other highlights",
+        "a second model trained alike (its twin) gets much the same highlights",
+        "a second model trained alike (its twin) gets other highlights",
     ),
     "stability": (
         "a second run gives much the same highlights",
         "a second run gives other highlights",
     ),
 }
-_OVERALL = {HELD: "passed every check made", FAILED: "failed", UNCLEAR: "is not settled"}
+_OVERALL = {HELD: "passed every check made", FAILED: "failed", UNCLEAR: "could not be judged"}
+_ANSWERS = {
+    HELD: "The highlights passed every check that was made.",
+    FAILED: "The highlights failed a check, so do not rely on them.",
+    UNCLEAR: "This audit cannot tell whether the highlights deserve trust.",
+}
+_WAYS = {
+    "sentence SHAP": "It hides sentences, and watches the model's answer",
+    "indirect SHAP": "It hides words, and adds up their effects for each sentence",
+    "token SHAP": "It hides words and pieces of words, and watches the model's answer",
+    "sentence IG": "It looks inside the model, and highlights sentences",
+    "token IG": "It looks inside the model, and highlights words and pieces of words",
+}
+_LIMIT = "Passing shows that the highlights reflect the model, not that the model is right."
 _OTHER_MODELS = {"twin": "twin", "untrained": "untrained copy"}
 _ON_THE_FIGURES = (
     "Means over documents, in per cent, with 95% bootstrap intervals beneath. Jaccard is the "
@@ -146,25 +162,89 @@ _MAIN_MEANS = {
 
 
 def report(audit: Audit, view: View) -> Report:
-    blocks = _page(audit) if view.is_page else _in_terminal(audit)
-    title = f"Audit of {one_line(str(audit.model['model']))}"
-    return Report(title, "Can these highlights be trusted?", [_subject(audit), *blocks])
+    blocks: list[Block] = [_subject(audit)]
+    if audit.explainers:
+        blocks.append(Box([_answer(audit), *map(_in_words, audit.explainers.items())]))
+    blocks.append(Notes([*_caveats(audit), *audit.notes]))
+    if audit.explainers:
+        blocks += [_checks(audit, view), Paragraph(_LIMIT, "aside")]
+        blocks.append(details(view, _figures(audit, view)))
+    title = f"Audit of {one_line(str(audit.model['model']))} on {one_line(audit.corpus)}"
+    return Report(title, "Can these highlights be trusted?", blocks)
 
 
-def _page(audit: Audit) -> Iterator[Block]:
-    yield _findings(audit)
-    rows = [
-        Row(explainer, [Cell(verdict, verdict=verdict) for verdict in findings.checks.values()])
-        for explainer, findings in audit.explainers.items()
-    ]
-    yield Section("The checks", [Table(["Highlights", *NAMES.values()], rows)])
-    yield Paragraph(
-        f"Highlights are the top {audit.settings['top']:.0%} of a text's chunks. A check holds or "
-        f"fails only if its whole 95% interval says so, on {FEWEST_DOCUMENTS} documents or more. "
-        "Passing shows that the highlights reflect the model, not that the model is right.",
-        "aside",
+def _subject(audit: Audit) -> Paragraph:
+    hold = audit.settings.get("hold")
+    held = f" Held in place, and so never highlighted: {listed(hold)}." if hold else ""
+    tested = f"{audit.model['model']} on {counted(audit.documents, 'document')} of {audit.corpus}."
+    meaning = (
+        f" Highlights are the {audit.settings['top']:.0%} of a text that an explanation says "
+        "counted most."
     )
-    yield Notes([*_caveats(audit), *audit.notes])
+    return Paragraph([name(tested), meaning, held])
+
+
+def _answer(audit: Audit) -> Paragraph:
+    """Answer the page's question, for every way to highlight at once."""
+    verdicts = Counter(findings.verdict for findings in audit.explainers.values())
+    if len(verdicts) == 1:
+        return Paragraph(_ANSWERS[next(iter(verdicts))], "answer")
+    each = [f"{verdicts[it]} {words}" for it, words in _OVERALL.items() if verdicts[it]]
+    tally = f"{', '.join(each[:-1])} and {each[-1]}"
+    return Paragraph(f"Of {verdicts.total()} ways to choose highlights, {tally}.", "answer")
+
+
+def _in_words(found: tuple[str, Findings]) -> Paragraph:
+    """Say what failed or is in doubt. The table of checks has the rest."""
+    explainer, findings = found
+
+    def checks(verdict: str) -> list[str]:
+        return [check for check, each in findings.checks.items() if each == verdict]
+
+    told = [f"It fails “{NAMES[check]}”: {_FINDINGS[check][1]}." for check in checks(FAILED)]
+    if findings.verdict == HELD:
+        told.append(f"What held: {'; '.join(_FINDINGS[check][0] for check in checks(HELD))}.")
+    if unclear := [_FINDINGS[check][0] for check in checks(UNCLEAR)]:
+        which = f" whether {', or whether '.join(unclear)}" if told or checks(HELD) else ""
+        told.append(f"The sample is too small to tell{which}.")
+    if untested := [f"“{NAMES[check]}”" for check in checks(NOT_TESTED)]:
+        told.append(f"Not tested: {', '.join(untested)}.")
+    overall = f"{explainer[:1].upper()}{explainer[1:]} {_OVERALL[findings.verdict]}."
+    way = aside(_WAYS.get(explainer, ""))
+    return Paragraph([strong(name(overall)), " ", " ".join(told), way])
+
+
+def _checks(audit: Audit, view: View) -> Section:
+    """A terminal is too narrow for a column for each check, so it has one for each explainer."""
+    every = audit.explainers
+    if view.is_page:
+        rows = [
+            Row(explainer, [Cell(it, verdict=it) for it in findings.checks.values()])
+            for explainer, findings in every.items()
+        ]
+        return Section("The checks", [Table(["Highlights", *NAMES.values()], rows)])
+    rows = [
+        Row(title, [Cell(it.checks[check]) for it in every.values()])
+        for check, title in NAMES.items()
+    ]
+    return Section("The checks", [Table(["", *every], rows)])
+
+
+def _figures(audit: Audit, view: View) -> Iterator[Block]:
+    rule = (
+        f"Highlights are the top {audit.settings['top']:.0%} of a text's chunks. A check holds or "
+        f"fails only if its whole 95% interval says so, on {FEWEST_DOCUMENTS} documents or more."
+    )
+    agree = (
+        f"The model's {_OTHER_MODELS[role]} gives the same label to {share:.0%} of documents."
+        for role, share in audit.agreement.items()
+    )
+    yield Paragraph(sentences(rule, *agree))
+    if not view.is_page:
+        title = f"Means in per cent: infidelity, then Jaccard@{audit.settings['top']:.0%}"
+        yield from _table(audit, title, "", _MAIN_MEANS, intervals=False)
+        yield from _differences(audit)
+        return
     yield from _histograms(audit)
     yield Section("The figures", [], _ON_THE_FIGURES)
     for title, (caption, columns) in _TABLES.items():
@@ -173,63 +253,17 @@ def _page(audit: Audit) -> Iterator[Block]:
     yield _method(audit)
 
 
-def _in_terminal(audit: Audit) -> Iterator[Block]:
-    """Yield the checks with an explainer to a column, which fits a terminal, and the main means."""
-    if audit.explainers:
-        every = audit.explainers.values()
-        rows = [
-            Row(title, [Cell(it.checks[check]) for it in every]) for check, title in NAMES.items()
-        ]
-        yield Section("The checks", [Table(["", *audit.explainers], rows)])
-        yield _findings(audit)
-        title = f"Means in per cent: infidelity, then Jaccard@{audit.settings['top']:.0%}"
-        yield from _table(audit, title, "", _MAIN_MEANS, intervals=False)
-        yield from _differences(audit)
-    yield Notes([*_caveats(audit), *audit.notes])
-
-
-def _subject(audit: Audit) -> Paragraph:
-    agree = "".join(
-        f" Its {_OTHER_MODELS[role]} gives the same label to {share:.0%}."
-        for role, share in audit.agreement.items()
-    )
-    documents = counted(audit.documents, "document")
-    hold = audit.settings.get("hold")
-    held = f" Held in place, and so never highlighted: {listed(hold)}." if hold else ""
-    return Paragraph(name(f"{audit.model['model']} on {documents} of {audit.corpus}.{agree}{held}"))
-
-
-def _findings(audit: Audit) -> Box:
-    return Box([Paragraph(_in_words(*each)) for each in audit.explainers.items()])
-
-
-def _in_words(explainer: str, findings: Findings) -> Words:
-    def checks(verdict: str) -> list[str]:
-        return [check for check, found in findings.checks.items() if found == verdict]
-
-    told = [f"It fails “{NAMES[check]}”: {_FINDINGS[check][1]}." for check in checks(FAILED)]
-    if held := [_FINDINGS[check][0] for check in checks(HELD)]:
-        told.append(f"What held: {'; '.join(held)}.")
-    if unclear := [_FINDINGS[check][0] for check in checks(UNCLEAR)]:
-        which = f" whether {', or whether '.join(unclear)}" if told else ""
-        told.append(f"The sample is too small to tell{which}.")
-    if untested := [f"“{NAMES[check]}”" for check in checks(NOT_TESTED)]:
-        told.append(f"Not tested: {', '.join(untested)}.")
-    overall = f"{explainer[:1].upper()}{explainer[1:]} {_OVERALL[findings.verdict]}."
-    return [strong(name(overall)), " ", " ".join(told)]
-
-
 def _caveats(audit: Audit) -> list[str]:
     found = [pair for each in audit.explainers.values() for pair in each.checks.items()]
     caveats = {
         ("twin", NOT_TESTED): f"“{NAMES['twin']}” needs a second trained model that gives the "
-        "same labels (`twin=`), and its attributions.",
+        "same labels (`twin=`), and its highlights.",
         ("untrained", NOT_TESTED): f"“{NAMES['untrained']}” needs an untrained model "
-        "(`untrained=`), and its attributions.",
+        "(`untrained=`), and its highlights.",
         ("stability", NOT_TESTED): f"“{NAMES['stability']}” needs at least two runs.",
         ("infidelity", NOT_TESTED): "No order of removal changed any document's label.",
-        ("stability", BY_CONSTRUCTION): "An exact or deterministic method repeats itself by "
-        "construction, which is no evidence that it is right.",
+        ("stability", BY_CONSTRUCTION): "A method that leaves nothing to chance repeats itself "
+        "“by construction”, which is no evidence that it is right.",
     }
     return [caveat for case, caveat in caveats.items() if case in found]
 

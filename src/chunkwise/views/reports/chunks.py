@@ -1,4 +1,4 @@
-"""What the reports on a text, a row and an answer share: chunks as bars, and the first and last lines."""
+"""What the reports on a text, a row and an answer share: bars, and the first and last lines."""
 
 from collections.abc import Sequence
 

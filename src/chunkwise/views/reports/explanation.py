@@ -1,7 +1,10 @@
 """The report on one explanation, of a text or of a row."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from typing import Literal
+
+from msgspec.structs import replace
 
 from chunkwise.errors import InputError
 from chunkwise.explanation.answer import AnswerExplanation
@@ -15,6 +18,7 @@ from chunkwise.views.blocks import (
     Field,
     Figures,
     Highlights,
+    Legend,
     Notes,
     Panel,
     Paragraph,
@@ -26,6 +30,7 @@ from chunkwise.views.blocks import (
     View,
     Words,
     aside,
+    details,
     sentences,
     strong,
 )
@@ -42,11 +47,11 @@ from chunkwise.views.ranking import (
     rank,
 )
 from chunkwise.views.reports import answer
-from chunkwise.views.reports.chunks import LONGEST_IN_A_TERMINAL, ChunkBars, provenance
+from chunkwise.views.reports.chunks import ChunkBars, provenance, titled
 from chunkwise.views.reports.row import reasons, waterfall
 from chunkwise.views.row_wording import RowWording, wording_of
 from chunkwise.views.segments import passages
-from chunkwise.views.wording import Checked
+from chunkwise.views.wording import Checked, on_unnamed
 
 # Every label repeats the text, so a page holds only so many labels, and so many characters.
 _MOST_PANELS = 30
@@ -55,23 +60,37 @@ _MOST_RIVALS = 4
 _MOST_OTHER_LABELS = 12
 _BARS_SHOWN = 12
 _REASONS_SHOWN = 4
+_MOST_IN_A_TERMINAL = 1_500  # characters of a text that is printed unasked
+_LIMIT = "This describes what the model responds to, not whether it is right."
+_Role = Literal["flip", "enough"]
 
 
 def report(explanation: Explanation, view: View) -> Report:
     if view.is_page:
         return _page(explanation, MOST_CALLS_REFITTED)
+    if explanation.row:
+        view = replace(view, details=True)
     return Report("", "", list(_in_terminal(explanation, view)))
 
 
 def quick_report(explanation: Explanation) -> Report:
-    """Return a page as one of thousands, without what it would take a fit to work out."""
+    """Return a page as one of thousands, without what it would take a fit to work out.
+
+    The list that holds it names its document and its model.
+    """
     if isinstance(explanation, AnswerExplanation):
-        return answer.report(explanation, View(is_page=True))
-    return _page(explanation, most_calls=0)
+        return replace(answer.report(explanation, View(is_page=True)), banner=())
+    return replace(_page(explanation, most_calls=0), banner=())
+
+
+def findings_section(explanation: Explanation) -> list[Block]:
+    """Return what stands under a page's heading: what decided it, the checks and the notes."""
+    label = _Label(explanation, View(is_page=True))
+    return [*label.findings(), label.notes()]
 
 
 def pairs_section(explanation: Explanation) -> list[Block]:
-    """Return a page's section on the chunks that depend on each other, if any do."""
+    """Return a page's fold on the chunks that depend on each other, if any do."""
     return list(_Label(explanation, View(is_page=True)).pairs(MOST_CALLS_REFITTED))
 
 
@@ -79,7 +98,7 @@ def form_report(e: Explanation, top: int) -> Report:
     """Return what is shown beside a row's form: one label, with its reasons and waterfall first."""
     label = _Label(e, View(is_page=True))
     blocks: list[Block] = [Notes(e.notes), *label.reasons(top), *label.of_row()]
-    blocks += [*label.statements(), *label.small_print(), provenance(e)]
+    blocks += [*label.findings(), *label.small_print(), provenance(e)]
     return label.headed(blocks)
 
 
@@ -94,7 +113,7 @@ def _page(e: Explanation, most_calls: int) -> Report:
     chosen = [(it.label, it.rival) for it in each].index((e.label, e.rival))
     own = _Label(e, view)
 
-    blocks: list[Block] = [*own.statements(), Notes(e.notes)]
+    blocks: list[Block] = [*own.findings(), own.notes()]
     if e.decision:  # the adverse reasons are the same whichever label is shown
         adverse = (it for it in labels if it.e.label == e.decision.label)
         blocks += next(adverse, labels[0]).reasons()
@@ -104,7 +123,6 @@ def _page(e: Explanation, most_calls: int) -> Report:
     blocks.append(
         Switch(panels, chosen, remark, f"Or for {own.words.label} against just one label")
     )
-    blocks.append(provenance(e))
     return own.headed(blocks)
 
 
@@ -128,15 +146,26 @@ def _in_terminal(e: Explanation, view: View) -> Iterator[Block]:
         yield from (Paragraph(prediction, "answer"), Paragraph(sure, "aside"))
     yield from label.other_labels()
     yield from label.reasons()
-    yield label.highlights(fields(e))
-    yield label.chart() if label.largest else Section("", [label.no_effect()])
-    yield from label.pairs(MOST_CALLS_REFITTED)
-    yield Paragraph(words.balance())
+    yield from label.findings()
+    yield label.notes()
     if lean := words.lean():
         yield Paragraph(lean)
-    yield from label.statements()
-    yield Notes(e.notes)
-    yield Paragraph(sentences(words.method(), words.explainability()), "method")
+    if label.largest:
+        yield label.chart()
+    # A long text would push the answer off the screen.
+    text, is_short = label.highlights(fields(e)), len(e.text) <= _MOST_IN_A_TERMINAL
+    if is_short:
+        yield text
+
+    def figures() -> Iterator[Block]:
+        yield from [] if is_short else [text]
+        yield from label.pairs(MOST_CALLS_REFITTED)
+        yield from label.other_checks()
+        yield Paragraph(words.balance())
+        yield Paragraph(sentences(words.scale(), words.method(), words.explainability()), "method")
+
+    summary = "Method and figures" if is_short else f"The whole {words.whole}, method and figures"
+    yield details(view, figures(), summary)
 
 
 class _Label:
@@ -151,22 +180,25 @@ class _Label:
         """Return a page of these blocks, under the model's verdict."""
         opening, prediction, sure = self.words.verdict()
         heading: Words = [f"{opening} ", strong(Span(prediction, "name")), aside(sure)]
-        return Report(sentences(opening, prediction), heading, blocks)
+        return titled(self.e, sentences(opening, prediction), heading, blocks)
 
     def panel(self, most_calls: int | None) -> Panel:
-        """Return what a page shows of this label; without ``most_calls``, all but its pairs."""
+        """Return what a page shows of this label; only the one asked about has ``most_calls``."""
         e, words = self.e, self.words
         pairs = [] if most_calls is None else self.pairs(most_calls)
-        blocks: list[Block] = []
+        blocks: list[Block] = [Paragraph(lean)] if (lean := words.lean()) else []
+        figures = [*self.small_print(), provenance(e)]
         if isinstance(words, RowWording):
             blocks += [] if e.decision else self.reasons()
-            blocks += [*self.of_row(), *pairs]
+            blocks += self.of_row()
         else:
             remark = "Deeper colour means a stronger effect; no colour, no clear effect."
             text = self.highlights(fields(e), remark)
+            blocks += [self._what_mattered()] if self.largest else []
             blocks.append(Section(f"The {words.whole}, {words.noun} by {words.noun}", [text]))
-            blocks += [self._what_mattered(), *pairs, self._sum()]
-        blocks += self.small_print()
+            checks = [] if most_calls is None else self.other_checks()
+            figures = [*checks, self._sum(), *figures]
+        blocks += [Paragraph(_LIMIT, "method"), *pairs, details(self._view, figures)]
         if words.rival:
             return Panel(Span(words.rival, "name"), blocks, f"{words.label} against {words.rival}")
         chance = "" if e.own_probability is None else percent(e.own_probability)
@@ -181,12 +213,9 @@ class _Label:
 
     def small_print(self) -> Iterator[Block]:
         words = self.words
-        if lean := words.lean():
-            yield Paragraph(lean)
         if on_numbers := sentences(words.scale(), self._rounding()):
             yield Paragraph(on_numbers, "aside")
-        limit = "This describes what the model responds to, not whether it is right."
-        yield Paragraph(sentences(words.method(), limit), "method")
+        yield Paragraph(words.method(), "aside")
         if explainability := words.explainability():
             yield Paragraph(explainability, "aside")
 
@@ -195,30 +224,58 @@ class _Label:
         named = [
             f"{self.words.name(it.label)} {percent(own.get(it.label, it.probability))}"
             for it in sorted(e.outcomes, key=lambda it: -own.get(it.label, it.score))
-            if it.label != e.predicted and it.probability is not None
+            if it.label != e.label and it.probability is not None
         ]
         if len(named) > _MOST_OTHER_LABELS:
             named[_MOST_OTHER_LABELS - 1 :] = [f"and {len(named) - _MOST_OTHER_LABELS + 1:,} lower"]
         if len(named) > 1:
             yield Paragraph(f"Other labels: {', '.join(named)}", "aside")
 
-    def statements(self) -> Iterator[Block]:
-        """Yield what was checked with the model: the flip, and the chunks that suffice."""
-        is_page, flip = self._view.is_page, self.e.flip
-        if statement := self.words.flip_statement():
-            is_whole = is_page and flip is not None and flip.changed
-            yield Box(self._stated(statement, is_whole), "flip")
-        if statement := self.words.sufficient_statement():
-            yield Box(self._stated(statement, is_whole=is_page), "enough")
+    def notes(self) -> Notes:
+        return Notes([*self.e.notes, *on_unnamed([self.e.label, self.e.predicted])])
 
-    def _stated(self, statement: Checked, is_whole: bool) -> list[Block]:
-        limit = None if is_whole else LONGEST_IN_A_TERMINAL
-        blocks: list[Block] = [Paragraph(statement.claim, "answer")]
-        blocks += [self._quote(chunk, limit) for chunk in statement.chunks]
-        # How a text was checked goes without saying in a terminal; how a row was does not.
-        if statement.check and (self._view.is_page or self.e.row):
-            blocks.append(Paragraph(statement.check, "aside"))
-        return blocks
+    def findings(self) -> Iterator[Block]:
+        """Yield what decided the label, and then what was checked with the model."""
+        e, words = self.e, self.words
+        decided = [] if e.row else words.decided()
+        checks = self._checks() if e.row or words.is_checked() else {}
+        if not checks and e.flip and e.flip.changed and e.flip.label == e.label:
+            checks = {"flip": self._checks()["flip"]}  # it takes that cut to get this label
+        # The checks are about the first side, so they follow it.
+        blocks = self._stated(decided[0]) if decided else []
+        blocks += self._boxes(checks, decided[0].chunks if decided else ())
+        blocks += (block for each in decided[1:] for block in self._stated(each))
+        if blocks:
+            yield Box(blocks)
+
+    def other_checks(self) -> Iterator[Block]:
+        """Yield what was checked of the model's own label, if that is not the one explained."""
+        if not (self.e.row or self.words.is_checked()):
+            yield from self._boxes(self._checks(), ())
+
+    def _checks(self) -> dict[_Role, Checked]:
+        found: dict[_Role, Checked | None]
+        found = {"flip": self.words.flip_statement(), "enough": self.words.sufficient_statement()}
+        return {role: statement for role, statement in found.items() if statement}
+
+    def _boxes(self, checks: dict[_Role, Checked], quoted: Sequence[Chunk]) -> Iterator[Block]:
+        """A statement about the chunks that were just ``quoted`` does not quote them again."""
+
+        def is_quoted(statement: Checked) -> bool:
+            starts = [[chunk.start for chunk in each] for each in (statement.chunks, quoted)]
+            return bool(quoted) and starts[0] == starts[1]
+
+        for role, statement in sorted(checks.items(), key=lambda it: not is_quoted(it[1])):
+            if is_quoted(statement):
+                statement = Checked(statement.claim.removesuffix(":") + ".")
+            quoted = statement.chunks or quoted
+            yield Box(self._stated(statement), role)
+        if how := next((it.check for it in checks.values() if it.check), None):
+            yield Paragraph(how, "aside")
+
+    def _stated(self, statement: Checked) -> list[Block]:
+        quotes = (self._quote(chunk, self._bars.longest) for chunk in statement.chunks)
+        return [Paragraph(statement.claim, "answer"), *quotes]
 
     def _quote(self, chunk: Chunk, limit: int | None) -> Quote:
         source = self.words.names.source(chunk)
@@ -236,27 +293,17 @@ class _Label:
             texts, words.number, words.interval, words.legend(), remark, shows_figures
         )
 
-    def no_effect(self) -> Paragraph:
-        seen = "changes" if self.e.exact else "was seen to change"
-        return Paragraph(f"No {self.words.noun} {seen} the model's score.")
-
     def _what_mattered(self) -> Section:
-        words, title = self.words, "What mattered most"
-        if not self.largest:
-            return Section(title, [self.no_effect()])
-        ranked = rank(self.e.chunks, self.largest)
-        caption = [words.sides()]
+        words, ranked = self.words, rank(self.e.chunks, self.largest)
+        caption = [f"The longer the bar, the more that {words.noun} counts."]
         if not self.e.exact:
-            caption.append(
-                "The thin line is the 95% interval: where the exact number very likely lies."
-            )
+            caption.append("The thin line is the margin of error (a 95% interval).")
         if any(row.tied for row in ranked):
-            caption.append(f"A tie means that {words.noun}s are too close to put in order.")
-        if ranked[-1].direction == "unclear":
-            caption.append("A dash marks no clear effect.")
+            caption.append("A tie is too close to put in order.")
+        legend = Legend(words.legend(), has_unclear=ranked[-1].direction == "unclear")
         bars = list(map(self._ranked_bar, ranked))
         chart = Bars(bars, shown=_BARS_SHOWN, more="more, of smaller or unclear effect")
-        return Section(title, [chart], " ".join(caption))
+        return Section("What mattered most", [legend, chart], " ".join(caption))
 
     def chart(self) -> Bars:
         """Return a terminal's chart: a text's strongest chunks, or all of a row's groups."""
@@ -300,10 +347,10 @@ class _Label:
         if lines:
             yield Section("", lines)
         if bars:
-            yield Section(
-                f"{words.noun.capitalize()}s that depend on each other",
-                [Bars(bars, is_drawn=False)],
-                "The number is what the two add together, beyond what each adds alone.",
+            meaning = "The number is what the two add together, beyond what each adds alone."
+            chart = [Paragraph(meaning, "aside"), Bars(bars, is_drawn=False)]
+            yield details(
+                self._view, chart, f"{words.noun.capitalize()}s that depend on each other"
             )
 
     def _sum(self) -> Section:
