@@ -180,12 +180,12 @@ def _difference(
 def _in_accuracy(both: list[Floats], answers: Sequence[float], alpha: float) -> Interval:
     # People who all score alike do not prove that everyone would: allow for two answers more.
     least_variance = sum(2 / each**2 for each in answers)
-    found = difference_of_means(both, alpha, least_variance, within=1)
+    found = difference_of_means(both, alpha, least_variance, within=1.0)
     if _finding("accuracy", found) in ("better", "worse"):
         # A difference must also exceed the binomial noise that the paper's test allows for.
         share = np.concatenate(both).mean()
         binomial = sum(share * (1 - share) / each for each in answers)
-        return difference_of_means(both, alpha, max(least_variance, binomial), within=1)
+        return difference_of_means(both, alpha, max(least_variance, binomial), within=1.0)
     return found
 
 

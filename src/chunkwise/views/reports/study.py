@@ -61,6 +61,7 @@ _COUNTS = {
 }
 _STATUSES = ("finished", "unfinished", "inattentive", "withdrawn")
 _MOST_PEOPLE_LISTED = 500
+_MOST_SLOWING = 1000  # times; with a few people, an interval may end in a number of twenty digits
 _BY_CONDITION = (
     "Means over people, with 95% intervals beneath. Time discounts each person's pauses, and the "
     "rate what they would score by guessing."
@@ -176,7 +177,8 @@ def _effects(analysis: Analysis) -> list[tuple[str, str]]:
         for measure, difference in effect.differences.items():
             words, number = _DIFFERENCES[measure]
             cell = cell_of(difference, number)
-            parts.append(f"{words.format(cell.text)} ({cell.aside})")
+            is_vast = measure == "time" and (difference.high or 0) > _MOST_SLOWING
+            parts.append(f"{words.format(cell.text)} ({'too few to say' if is_vast else cell.aside})")
         return "; ".join(parts) + "." if parts else ""
 
     return [(one_line(it.sentence), figures(it)) for it in analysis.verdict.effects.values()]

@@ -10,7 +10,7 @@ const CHOSEN = { theme: "Only those with the theme", mistakes: "Only mistakes pu
 const $ = (selector) => document.querySelector(selector);
 const copyOf = (template) => $(template).content.firstElementChild.cloneNode(true);
 const list = $(".cw-entries");
-const fields = [...document.querySelectorAll(".cw-filters [name]")];
+const fields = [...document.querySelectorAll(".cw-filters [name], #whole")];
 const unfiltered = Object.fromEntries(fields.map((field) => [field.name, ""]));
 const choices = new Map([...document.querySelectorAll("[data-key]")].map((it) => [it.dataset.key, it]));
 const batches = document.querySelectorAll("script[data-batch]");
