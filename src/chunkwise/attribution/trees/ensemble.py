@@ -61,10 +61,10 @@ class Ensemble:
         self.value = _leaf_values(trees, starts, len(intercept))  # (nodes, outputs)
         is_root = np.arange(len(left)) == shift  # what was pruned away has no parent either
         self.intercept: Floats = intercept + is_root @ self.value  # and trees that are one leaf
-        self._roots = np.flatnonzero(is_root & (left >= 0))
-        self.trees = len(self._roots)
+        self.roots = np.flatnonzero(is_root & (left >= 0))
+        self.trees = len(self.roots)
         self.leaf_values = self.values_of(np.arange(len(left)))
-        self.preorder, self.depth = _preorder(self._roots, self.children)
+        self.preorder, self.depth = _preorder(self.roots, self.children)
         depths = self.depth[self.preorder]
         self.leaves = self.preorder[np.diff(self.value.indptr)[self.preorder] > 0]
         by_depth = self.preorder[np.argsort(depths, kind="stable")]
@@ -181,7 +181,7 @@ class Ensemble:
     def outputs(self, bins: Bins) -> Floats:
         """Send each row down each tree: (rows, outputs)."""
         found = np.tile(self.intercept, (bins.shape[1], 1))
-        nodes, tests = (self._roots, self.children, self.test), (self.view, self.cut, self.members)
+        nodes, tests = (self.roots, self.children, self.test), (self.view, self.cut, self.members)
         for run in batches(len(found), len(bins)):
             _add_outputs(*nodes, *tests, self.leaf_values, bins[:, run].copy(), found[run])
         return found

@@ -30,7 +30,7 @@ class ClosedForm:
 
     def __init__(self, parts: Decomposition, group_of: Indices, scale: str, link: Link) -> None:
         self.scale, self.labels, self.group_of = scale, parts.answers.labels, group_of
-        self._parts, self._link, [self._sum] = parts, link, parts.sums
+        self.parts, self._link, [self._sum] = parts, link, parts.sums
         self._played = SumGame(self._sum, self._sum.table, group_of)
         self.base: Floats = link.before(self._played.game.base)  # the mean score for each label
         self._widths = np.bincount(group_of)
@@ -99,7 +99,7 @@ class ClosedForm:
 
     def agrees(self, rows: pd.DataFrame, outputs: Outputs) -> Masks:
         """Say for each row whether the form may stand in for the model, which gave ``outputs``."""
-        return self._parts.agrees(rows, outputs)
+        return self.parts.agrees(rows, outputs)
 
 
 class Solution:
@@ -123,12 +123,12 @@ class Solution:
     @property
     def rounding(self) -> Floats:
         """How far the model's own rounding may move any of the values: (rows, labels)."""
-        return self._form._parts.fits[0].rounding(self.values.sum(axis=1))
+        return self._form.parts.fits[0].rounding(self.values.sum(axis=1))
 
     def agrees(self, answers: Outputs) -> Masks:
         """Say for each row whether the values add up to the model's own answer."""
         form, outputs = self._form, self._game.base + self._of_outputs.sum(axis=1)
-        adds_up = form._parts.fits[0].agrees(outputs, answers.values)
+        adds_up = form.parts.fits[0].agrees(outputs, answers.values)
         if form._sum.may_look_across_rows:
             adds_up &= form.agrees(self._frame, answers)
         return adds_up

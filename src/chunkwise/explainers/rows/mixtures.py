@@ -25,7 +25,7 @@ class MixturesFromTerms:
     """Stands in for a model on the mixtures of any rows with one background."""
 
     def __init__(self, parts: Decomposition, background: pd.DataFrame, group_of: Indices) -> None:
-        self._parts, self._size = parts, len(background)
+        self.parts, self._size = parts, len(background)
         self._played = [SumGame(each, background, group_of) for each in parts.sums]
         self._width = sum(len(each.terms.intercept) for each in parts.sums)
         pairs = zip(parts.sums, self._played, strict=True)
@@ -36,10 +36,10 @@ class MixturesFromTerms:
         return max(_MOST_CELLS // (self._size * self._width), 1)
 
     def agrees(self, rows: pd.DataFrame, outputs: Outputs) -> Masks:
-        return self._parts.agrees(rows, outputs)
+        return self.parts.agrees(rows, outputs)
 
     def predict(self, rows: pd.DataFrame) -> Outputs:
-        return self._answers([each.outputs(each.features(rows)) for each in self._parts.sums])
+        return self._answers([each.outputs(each.features(rows)) for each in self.parts.sums])
 
     def predict_mixed(self, rows: pd.DataFrame, kept: Masks) -> Iterator[tuple[Indices, Outputs]]:
         """Yield answers with their mixtures' numbers: by row, then mask, then background row.
@@ -63,6 +63,6 @@ class MixturesFromTerms:
 
     def _answers(self, outputs: list[Floats]) -> Outputs:
         """These have all their digits, even if the model's own are in single precision."""
-        answers = self._parts.answers_from(outputs)
+        answers = self.parts.answers_from(outputs)
         # Sums across a few labels are much quicker with each label's numbers together.
         return replace(answers, values=np.asfortranarray(answers.values), epsilon=0.0)

@@ -1,8 +1,9 @@
-"""What the background shows of one column, which is all that reading a cell needs of its rows."""
+"""What the background shows of one column: all that reading or changing a cell needs of it."""
 
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
+from math import floor, lcm, log10
 from numbers import Real
 from typing import Any
 
@@ -16,6 +17,38 @@ from chunkwise.files.numbers import sizes_of
 _FAR = 20  # a number is far if it is beyond the background's range by this factor
 _FEWEST_FOR_RANGE = 20  # cells of the background
 _SMALLEST_SIZES_KEPT = 3  # fewer would settle no mark
+_STEPS_IN_A_SPREAD = 50  # at least, unless the column's own numbers are coarser
+_MOST_DECIMALS = 6  # that a column's own unit is looked for in
+
+
+@dataclass(frozen=True)
+class NumberScale:
+    """Where a column's numbers lie, and the step between readable ones."""
+
+    low: float
+    high: float
+    middle: float  # the median
+    spread: float  # the interquartile range, or else the standard deviation, or else 1
+    step: float
+    is_whole: bool
+
+    @classmethod
+    def of(cls, numbers: Floats, is_single: bool) -> "NumberScale":
+        """``numbers`` are finite. If they were in single precision, 0.1 is 0.10000000149."""
+        numbers = np.sort(numbers)  # so that the order of the rows changes no last digit
+        places = np.array([0, 0.25, 0.5, 0.75, 1]) * (len(numbers) - 1)
+        marks = np.interp(places, np.arange(len(numbers)), numbers)
+        if is_single:
+            marks = marks.astype(np.float32).astype(str).astype(np.float64)
+        low, lower, middle, upper, high = marks.tolist()
+        spread = 1.0 if low == high else upper - lower or float(numbers.std()) or 1.0
+        power = Decimal(10) ** floor(log10(spread) - log10(_STEPS_IN_A_SPREAD) + 1e-9)
+        unit = _unit_of(numbers, 2e-7 if is_single else 1e-14)
+        step = unit or power
+        if unit and unit < power:
+            both = (int(each.scaleb(_MOST_DECIMALS)) for each in (unit, power))
+            step = Decimal(lcm(*both)).scaleb(-_MOST_DECIMALS)
+        return cls(low, high, middle, spread, float(step), bool(unit and unit % 1 == 0))
 
 
 @dataclass(frozen=True)
@@ -25,13 +58,16 @@ class ColumnFacts:
     has_missing: bool
     span: tuple[float, float] | None = None  # of its numbers, if it has enough of them
     sizes: tuple[float, ...] = ()  # by which "1,234" is read as a thousand or as one
+    scale: NumberScale | None = None  # earlier releases saved none
 
     @classmethod
     def of(cls, column: pd.Series, holds_numbers: bool) -> "ColumnFacts":
         numbers = as_floats(column) if holds_numbers else np.empty(0)
         known = numbers[np.isfinite(numbers)]
         span = (float(known.min()), float(known.max())) if len(known) >= _FEWEST_FOR_RANGE else None
-        return cls(bool(column.hasnans), span, _telling_sizes(sizes_of(known)))
+        is_single = getattr(column.dtype, "numpy_dtype", column.dtype) == np.float32
+        scale = NumberScale.of(known, is_single) if len(known) else None
+        return cls(bool(column.hasnans), span, _telling_sizes(sizes_of(known)), scale)
 
     def is_far(self, numbers: Any) -> Any:
         """Say of a number, or of each in an array, whether it looks to be in the wrong unit."""
@@ -41,6 +77,23 @@ class ColumnFacts:
         largest = max(-least, most)
         is_too_large = (sizes / _FAR > largest) & (largest > 0)
         return is_too_large | ((sizes > 0) & (sizes < least / _FAR))
+
+
+def _unit_of(numbers: Floats, rounding: float) -> Decimal | None:
+    """Return what the numbers are all multiples of, such as 12, 1 or 0.25, if there is anything.
+
+    A few numbers may share a factor by chance, so only their decimals count.
+    """
+    for decimals in range(_MOST_DECIMALS + 1):
+        if max(-numbers[0], numbers[-1]) >= 2**62 / 10**decimals:
+            break
+        scaled = numbers * 10**decimals
+        whole = scaled.round()
+        if (abs(scaled - whole) <= rounding * abs(whole)).all():
+            are_enough = len(numbers) >= _FEWEST_FOR_RANGE
+            factor = int(np.gcd.reduce(whole.astype(np.int64))) if are_enough else 1
+            return Decimal(factor or 1).scaleb(-decimals)
+    return None
 
 
 def _telling_sizes(sizes: Floats) -> tuple[float, ...]:

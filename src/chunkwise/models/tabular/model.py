@@ -163,6 +163,11 @@ class TableModel:
                 return predict
         return None
 
+    @property
+    def may_have_own_rule(self) -> bool:
+        """Whether its label could be another than that of the top score, as with a threshold."""
+        return self._function.rule is not None and not _picks_top_score(self.estimator)
+
     def picks_top_score(self, answers: Outputs) -> bool:
         """Say whether the model's own labels for these answers must be those of the top score."""
         if self._function.rule is None:
