@@ -116,10 +116,12 @@ def main(studies=1000, seed=2026):
 
 def looks(studies=1000, seed=2026):
     rng = np.random.default_rng(seed)
-    alarms = [[list(map(has_alarm, both)) for both in watched(rng, 0.51)] for _ in range(studies // 2)]
+    alarms = [
+        [list(map(has_alarm, both)) for both in watched(rng, 0.51)] for _ in range(studies // 2)
+    ]
     running, as_one = np.any(alarms, axis=1).mean(axis=0)
     print(
-        f"Of {len(alarms):,} studies with no effect that are looked at 16 times, {running:.1%} ever "
+        f"Of {len(alarms):,} studies with no effect and 16 looks each, {running:.1%} ever "
         f"report one, and {as_one:.1%} would if each look were taken for the only one."
     )
     found = [

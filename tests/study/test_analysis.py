@@ -68,7 +68,7 @@ def test_the_papers_chi_squares(table, analyze):
     assert spreads == [0.33, 0.4, 0.36]  # Table 3a
     sample = json.loads((ROOT / "tests" / "formats" / "study-1" / "analysis.json").read_text())
     assert shape_of(sample | {"planned": None}) <= shape_of(found | {"notes": ["."]})
-    out = analyze(table)[1]
+    out = analyze(table, "--details")[1]
     assert "43 simulated participants" in " ".join(out.split())
     assert "4.65" in next(
         line for line in out.splitlines() if "sentence − token" in line and "not sig" in line
@@ -163,6 +163,7 @@ def test_the_report_in_a_browser(table, analyze, tmp_path, open_page):
         (tmp_path / "report.html").read_text("utf-8"), viewport={"width": 390, "height": 800}
     )
     assert page.locator(".cw-strip i").count() == 3 * 43
+    page.get_by_text("Method and figures").click()
     assert all(it in page.inner_text("main") for it in ("<b>[bold]x", "A simulation", "14.15"))
     assert page.locator(".cw-scroll").evaluate_all(SCROLLING) == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= 390

@@ -42,7 +42,9 @@ def test_a_plan_that_is_met_but_too_weak_says_how_many_more_in_every_view():
     assert needed == pytest.approx(290, rel=0.15)
 
     more = found.recruitment.needed - PLAN.participants
-    said = f"needs {3 * more} more participants ({more} in each condition). Finding a difference of 5"
+    said = (
+        f"needs {3 * more} more participants ({more} in each condition). Finding a difference of 5"
+    )
     for view in (summary(found), render.to_text(found), render.to_html(found), found.to_json()):
         assert said in " ".join(view.split())
     assert "Still needed" in owners_page(found, [], "proof")
@@ -103,5 +105,7 @@ def test_a_pilot_is_sized_on_highlights_against_none(tmp_path):
 
 def test_harm_comes_first():
     found = analyse(study(Crowd(30), sentence=Crowd(30, accuracy=0.5)))
-    assert found.verdict.answer.startswith("Some did harm: sentence highlights did harm on accuracy")
+    assert found.verdict.answer.startswith(
+        "Some did harm: sentence highlights did harm on accuracy"
+    )
     assert "With sentence highlights" in summary(found).splitlines()[2]

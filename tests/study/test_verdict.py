@@ -35,7 +35,9 @@ def test_equal_accuracy_in_40_per_cent_of_the_time(command, tmp_path):
     usual["seconds"] *= 299 / usual.groupby("participant").seconds.sum().mean()
     quick = usual.assign(condition="sentence", seconds=usual.seconds * 119 / 299)
     pd.concat([usual, usual.assign(condition="token"), quick]).to_csv(tmp_path / "a.csv")
-    out = command("study", "analyze", tmp_path / "a.csv", "--html", tmp_path / "a.html")[1]
+    out = command(
+        "study", "analyze", tmp_path / "a.csv", "--details", "--html", tmp_path / "a.html"
+    )[1]
     for view in (" ".join(out.split()), (tmp_path / "a.html").read_text("utf-8")):
         assert "Yes: sentence highlights helped on time and information rate; token" in view
         assert "people were as accurate, and 60% faster; their information rate was higher" in view

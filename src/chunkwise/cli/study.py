@@ -77,6 +77,7 @@ def serve(
 def analyze(
     source: Path = argument(..., "A study's folder, or a table of answers.", "SOURCE"),
     as_json: bool = options.JSON,
+    details: bool = options.DETAILS,
     html: Path | None = options.HTML,
     csv: Path | None = option(None, "Also write a study's answers and completion codes.", "FILE"),
     overwrite: bool = options.OVERWRITE,
@@ -93,4 +94,5 @@ def analyze(
         Work.STUDY, (html, "html"), (csv, "csv"), inputs=[source], overwrite=overwrite
     )
     analysis = analyze_study(source, **analysing, **of_table)
-    write_and_show(analysis, as_json, {page: render.to_html, answers: answers_as_csv})
+    files = {page: render.to_html, answers: answers_as_csv}
+    write_and_show(analysis, as_json, files, details=details)

@@ -101,8 +101,8 @@ def for_study(
     opening = _takes(difference, needed, plan.beta)
     if any(more.values()):
         sentence = (
-            f"The study needs {_in_all(more)}. {opening}{why} Until then only a large effect can "
-            "show, and looking does no harm."
+            f"The study needs {_in_all(more)}. {opening}{why} Until they have finished, only a "
+            "large effect can show. Looking early does not add to the chance of a false alarm."
         )
     else:
         sentence = (

@@ -52,7 +52,7 @@ class Forwarding(BaseHTTPRequestHandler):
 @contextmanager
 def https_proxy(folder):
     pem = folder / "proxy.pem"
-    certificate = "req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=localhost".split()
+    certificate = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost"]
     subprocess.run(["openssl", *certificate, "-keyout", pem, "-out", pem], check=True)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(pem)
@@ -66,7 +66,9 @@ def https_proxy(folder):
 
 
 def test_from_a_platforms_link_through_an_https_proxy_and_back(folder, browser, tmp_path):
-    rows(folder, "UPDATE questions SET text = text || '<br /><br />So.' WHERE prediction IS NOT NULL")
+    rows(
+        folder, "UPDATE questions SET text = text || '<br /><br />So.' WHERE prediction IS NOT NULL"
+    )
     with https_proxy(tmp_path) as proxy:
         public = f"https://localhost:{proxy.server_port}/lab/"
         with (
@@ -88,7 +90,9 @@ def test_from_a_platforms_link_through_an_https_proxy_and_back(folder, browser, 
                 for number in range(first, last + 1):
                     page.get_by_text(f"Text {number} of {STEPS}").wait_for()
                     read.append(page.inner_text(".cw-reading"))
-                    page.evaluate("form.requestSubmit(Object.assign(buttons[0], {disabled: false}))")
+                    page.evaluate(
+                        "form.requestSubmit(Object.assign(buttons[0], {disabled: false}))"
+                    )
                 page.get_by_text("Text 3 of" if first == 1 else "Your completion code").wait_for()
             assert page.url.startswith(public)
             assert [(it["secure"], it["httpOnly"]) for it in context.cookies()] == [(True, True)]

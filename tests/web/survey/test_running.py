@@ -384,7 +384,10 @@ def test_each_format_version_opens(tmp_path, version):
     sample, found = json.loads((folder / "analysis.json").read_text()), analyze_study(folder)
     assert shape_of(sample) <= shape_of(json.loads(found.to_json()))
     # The sample's last note is about the plan, which `recruitment` speaks of.
-    assert (found.verdict.answer, found.notes) == (sample["verdict"]["answer"], sample["notes"][:-1])
+    assert (found.verdict.answer, found.notes) == (
+        sample["verdict"]["answer"],
+        sample["notes"][:-1],
+    )
     assert (found.planned, found.recruitment.more["control"]) == (269, 266)
     with in_process(folder) as client:
         people = download(client, "participants.csv")

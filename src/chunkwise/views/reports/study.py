@@ -27,6 +27,7 @@ from chunkwise.views.blocks import (
     View,
     aside,
     cell_of,
+    details,
     name,
     sentences,
 )
@@ -62,6 +63,10 @@ _COUNTS = {
 _STATUSES = ("finished", "unfinished", "inattentive", "withdrawn")
 _MOST_PEOPLE_LISTED = 500
 _MOST_SLOWING = 1000  # times; with a few people, an interval may end in a number of twenty digits
+_TERMS = (
+    "The information rate joins speed and accuracy: it is how much a person's answers tell of the "
+    "true labels each second. The true difference is likely to lie in the range in brackets."
+)
 _BY_CONDITION = (
     "Means over people, with 95% intervals beneath. Time discounts each person's pauses, and the "
     "rate what they would score by guessing."
@@ -89,14 +94,19 @@ def report(analysis: Analysis, view: View) -> Report:
         behind = [Paragraph(figures, "aside")] if figures else []
         blocks.append(Section("", [Paragraph(sentence), *behind]))
     blocks += _recruitment(analysis)
-    if method := _method(analysis):
-        blocks.append(Paragraph(method, "method"))
-    blocks.append(Notes(analysis.notes))
-    # These captions are about the statistics and not about a chart, so a terminal shows them too.
-    for section in _tables(analysis, view):
-        caption = [Paragraph(section.caption, "aside")] if section.caption else []
-        blocks.append(Section(section.title, [*section.blocks, *caption]))
+    blocks += [Notes(analysis.notes), details(view, _figures(analysis, view))]
     return Report("", "", blocks)
+
+
+def _figures(analysis: Analysis, view: View) -> Iterator[Block]:
+    if method := _method(analysis):
+        yield Paragraph(method, "aside")
+    for section in _tables(analysis, view):
+        # These captions are about the statistics and not about a chart, so a terminal has them too.
+        if section.caption and not view.is_page:
+            yield Section(section.title, [*section.blocks, Paragraph(section.caption, "aside")])
+        else:
+            yield section
 
 
 def summary(analysis: Analysis) -> str:
@@ -136,18 +146,17 @@ def _page(
     analysis: Analysis, before_figures: Sequence[Block] = (), after_figures: Sequence[Block] = ()
 ) -> Report:
     effects = [Paragraph([sentence, aside(figures)]) for sentence, figures in _effects(analysis)]
+    answer, view = Paragraph(Message(analysis.verdict.answer), "answer"), View(is_page=True)
     blocks: list[Block] = [
-        Box([Paragraph(Message(analysis.verdict.answer), "answer"), *effects, *_recruitment(analysis)]),
-        Paragraph([name(_subject(analysis)), " ", _method(analysis)], "aside"),
+        Box([answer, *effects, *_recruitment(analysis)]),
+        Paragraph([name(_subject(analysis)), " ", _TERMS], "aside"),
         Notes(analysis.notes),
         *before_figures,
         *_dot_plots(analysis),
-        *_tables(analysis, View(is_page=True)),
+        details(view, _figures(analysis, view)),
         *after_figures,
         Paragraph(
-            "The information rate is what a person's answers say of the true labels, over their "
-            "time for an answer. The findings hold for the texts asked about. Made with chunkwise "
-            f"{analysis.version}.",
+            f"The findings hold for the texts asked about. Made with chunkwise {analysis.version}.",
             "method",
         ),
     ]
@@ -178,7 +187,9 @@ def _effects(analysis: Analysis) -> list[tuple[str, str]]:
             words, number = _DIFFERENCES[measure]
             cell = cell_of(difference, number)
             is_vast = measure == "time" and (difference.high or 0) > _MOST_SLOWING
-            parts.append(f"{words.format(cell.text)} ({'too few to say' if is_vast else cell.aside})")
+            parts.append(
+                f"{words.format(cell.text)} ({'too few to say' if is_vast else cell.aside})"
+            )
         return "; ".join(parts) + "." if parts else ""
 
     return [(one_line(it.sentence), figures(it)) for it in analysis.verdict.effects.values()]
