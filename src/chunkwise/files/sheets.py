@@ -1,5 +1,6 @@
 """Streams rows into CSV, Parquet or a workbook. Users' text stays text in each."""
 
+import codecs
 import csv
 import io
 import re
@@ -7,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain, islice
+from shutil import copyfileobj
 from typing import IO, Any, NamedTuple
 
 from chunkwise.errors import counted
@@ -60,12 +62,18 @@ def _blocks(rows: Iterable[Sequence[Any]]) -> Iterator[Sequence[Sequence[Any]]]:
 
 
 def _write_csv_rows(header: Sequence[str], rows: Iterable[Sequence[Any]], to: IO[bytes]) -> None:
-    text = io.TextIOWrapper(to, "utf-8", newline="")
-    writer = csv.writer(text)
-    writer.writerow(_kept_as_text(header))
-    for columns in _blocks(rows):
-        writer.writerows(zip(*map(_kept_as_text, columns), strict=True))
-    text.detach()
+    """Excel garbles UTF-8 that has no byte-order mark. Plain ASCII needs none, and gets none."""
+    with scratch_folder() as scratch, (scratch / "draft").open("w+b") as draft:
+        text = io.TextIOWrapper(draft, "utf-8", newline="")
+        writer = csv.writer(text)
+        writer.writerow(_kept_as_text(header))
+        for columns in _blocks(rows):
+            writer.writerows(zip(*map(_kept_as_text, columns), strict=True))
+        text.detach().seek(0)
+        if not all(map(bytes.isascii, iter(lambda: draft.read(2**20), b""))):
+            to.write(codecs.BOM_UTF8)
+        draft.seek(0)
+        copyfileobj(draft, to)
 
 
 def _kept_as_text(cells: Sequence[Any]) -> Sequence[Any]:

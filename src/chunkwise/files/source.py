@@ -15,6 +15,8 @@ from math import inf
 from pathlib import Path
 from typing import IO, Any, BinaryIO
 
+import webencodings
+
 from chunkwise.errors import ChunkwiseError, InputError, describe, listed
 from chunkwise.notes import Note
 
@@ -22,12 +24,12 @@ LONGEST_LINE = 2**26  # characters
 _BLOCK = 2**20
 _ZIP = b"PK\x03\x04"
 _CUT_CHARACTER = re.compile(rb"[\x80-\xff]\Z|[\xd8-\xdb]")  # of UTF-8, or half a UTF-16 pair
-_WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
+_WORKBOOK_PARTS = {"[content_types].xml", "xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 
 _MOST_BYTES = 4_000_004  # a million characters in any encoding, and a byte-order mark
 
-# Programs often declare an encoding and write its superset, so browsers read the superset too.
-_SUPERSETS = {"iso8859-1": "cp1252", "gb2312": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949"}
+# Windows writes characters under these names that Python has only in another codec.
+_WIDER = {"gbk": "gb18030", "big5hkscs": "cp950", "iso2022_jp": "iso2022_jp_ext"}
 _NOT_PLAIN_TEXT = {
     b"%PDF-": "a PDF",
     _ZIP: "a Word, Excel or zip file",
@@ -122,7 +124,7 @@ class Source:
     def _unzipped(self, stream: IO[bytes]) -> IO[bytes]:
         """Open an archive's one file. A workbook is a zip too, and stays as it is."""
         archive = zipfile.ZipFile(stream)
-        if _WORKBOOK_PARTS & set(archive.namelist()):
+        if _WORKBOOK_PARTS & {name.lower().lstrip("/") for name in archive.namelist()}:
             stream.seek(0)
             return stream
         names = [name for name in archive.namelist() if not name.startswith("__MACOSX/")]
@@ -166,10 +168,9 @@ def decode(
 ) -> tuple[str, Note | None]:
     """Return the text, and a note if its encoding had to be guessed.
 
-    Every kind of line end becomes a line feed, as in Python's own text files. ``declared`` is the
-    encoding that a web page or an e-mail gives for itself.
+    Every kind of line end becomes a line feed, as in Python's own text files.
     """
-    encoding, note = choose_encoding(data, name, encoding or _declared_encoding(data, declared))
+    encoding, note = choose_encoding(data, name, encoding, declared)
     try:
         text = data.decode(encoding)
     except UnicodeError as error:
@@ -201,9 +202,12 @@ def check_encoding(name: str) -> None:
         raise InputError(f"Unknown encoding {name!r}; try utf-8, utf-16 or cp1252.") from None
 
 
-def choose_encoding(data: bytes, name: str, stated: str | None) -> tuple[str, Note | None]:
+def choose_encoding(
+    data: bytes, name: str, stated: str | None, declared: str | None = None
+) -> tuple[str, Note | None]:
     """Return the encoding to read some bytes with, and a note if it was guessed.
 
+    The user's is ``stated``, and ``declared`` is the label that a page or an e-mail gives itself.
     Bytes that fit no encoding get UTF-8, so that decoding them fails and says where.
     """
     if stated is not None:
@@ -213,7 +217,12 @@ def choose_encoding(data: bytes, name: str, stated: str | None) -> tuple[str, No
         if data.startswith(marks):
             return encoding, None
     is_utf_8 = _decodes(data, "utf-8")
-    if _SHIFT_TO_JAPANESE in data and _decodes(data, "iso2022_jp"):
+    # A file that was saved again as UTF-8 often still declares its old encoding.
+    if declared and (data.isascii() or not is_utf_8):
+        for encoding in _encodings_labelled(declared):
+            if _decodes(data, encoding) and (0 in data or "utf-16" not in encoding):
+                return encoding, None
+    if _SHIFT_TO_JAPANESE in data and data.isascii():
         encoding = "iso2022_jp"
     elif is_utf_8 and 0 not in data:
         return "utf-8", None
@@ -225,19 +234,20 @@ def choose_encoding(data: bytes, name: str, stated: str | None) -> tuple[str, No
     )
 
 
-def _declared_encoding(data: bytes, declared: str | None) -> str | None:
-    """Return the encoding to use for a file that declares one, or None if it does not fit.
-
-    A file that was saved again as Unicode often still declares its old encoding.
-    """
-    if declared is None or data.startswith(UTF_16_MARKS):
-        return None
+def _encodings_labelled(label: str) -> Iterator[str]:
+    """Yield what a label means to browsers (WHATWG), and then to Python, which has IANA's names."""
+    label = label.partition("*")[0].strip(" \"'").lower()  # a language may follow a star
+    label = re.sub(r"^(?:x-)?(?:cp|ms|dos|ibm|win|windows)[-_ ]?(?=\d{3,4}$)", "cp", label)
+    if "ascii" in label:  # programs write it when they do not know, so it is no evidence
+        return
+    if (known := webencodings.lookup(label)) and known.name not in (
+        "replacement",
+        "x-user-defined",
+    ):
+        yield (name := known.codec_info.name)
+        yield _WIDER.get(name, name)
     with suppress(LookupError, ValueError):
-        name = codecs.lookup(declared).name
-        meant = _SUPERSETS.get(name, name)
-        candidates = [meant] if data.isascii() else ["utf-8", meant]
-        return next((each for each in candidates if _decodes(data, each)), None)
-    return None
+        yield codecs.lookup(label).name
 
 
 def _guessed(data: bytes, usual: str) -> str:
@@ -259,7 +269,7 @@ def _guessed(data: bytes, usual: str) -> str:
 def _decodes(data: bytes, encoding: str) -> bool:
     try:
         data.decode(encoding)
-    except UnicodeError:
+    except (UnicodeError, LookupError):  # the latter for a codec that is not of text, as "hex"
         return False
     return True
 

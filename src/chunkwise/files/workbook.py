@@ -1,19 +1,22 @@
 """Reads one sheet of an Excel or OpenDocument workbook as a table."""
 
 import io
-import posixpath
+import re
 from collections.abc import Collection, Iterator
 from functools import cache
 from itertools import islice
 from math import prod
+from shutil import copyfileobj
 from typing import Any
-from xml.etree import ElementTree
 from xml.parsers import expat
-from zipfile import ZipFile, is_zipfile
+from zipfile import ZIP_DEFLATED, ZipFile, is_zipfile
+
+from lxml import etree
 
 from chunkwise.errors import InputError, brief, find_name, listed
 from chunkwise.files.binary import reading
 from chunkwise.files.grid import table_in
+from chunkwise.files.package import Package
 from chunkwise.files.rows import Row, Table
 from chunkwise.files.source import Source
 
@@ -21,6 +24,9 @@ _BLOCK = 2**20
 _LARGEST_WORKBOOK = 2**31  # bytes once unpacked, since a sheet is held whole
 # A sheet is held as a full rectangle, so it may span this many cells, or so many for each value.
 _SMALL_SPAN, _SPAN_PER_VALUE = 4_000_000, 20
+_LINKS = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+# A cell with a formula and no result, unless that is an empty text.
+_NOT_CALCULATED = re.compile(rb'<c (?![^<>]*"str")[^<>]*><f[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 
 
 def is_workbook(source: Source) -> bool:
@@ -39,11 +45,16 @@ def workbook_table(source: Source, sheet: str | None, expected: Collection[str])
         if archive and "content.xml" in archive.namelist():  # whose sheets all load at once
             for name, extent in _open_document_extents(archive).items():
                 extent.check(name, source.name)
+        parts: dict[str, str] = {}  # of each sheet that is in XML
+        main = (package := Package(archive)).main_part() if archive else None
+        if main and not main.endswith(".bin"):
+            data, parts = _repacked(package, main, source.name)
+            archive = ZipFile(io.BytesIO(data))
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         hidden = [it.name for it in book.sheets_metadata if it.visible != SheetVisibleEnum.Visible]
         visible = [name for name in book.sheet_names if name not in hidden]
         names = visible if sheet is None else [find_name("sheet", sheet, book.sheet_names)]
-        extents = _excel_extents(archive, names) if archive else {}
+        extents = {it: _excel_extent(archive, parts[it]) for it in names if archive and it in parts}
         sizes = {
             name: extents[name].values if name in extents else _size(book.get_sheet_by_name(name))
             for name in names
@@ -73,7 +84,48 @@ def workbook_table(source: Source, sheet: str | None, expected: Collection[str])
             "hidden-sheets",
             f"Hidden sheets of {source.name} are passed over; for {listed(hidden)}, give `sheet=`.",
         )
+    if archive and name in parts and _NOT_CALCULATED.search(archive.open(parts[name]).read(_BLOCK)):
+        table.add_note(
+            "formulas-not-calculated",
+            f"{source.name} has formulas that were never calculated, and they count as empty; "
+            "open it in a spreadsheet program and save it.",
+        )
     return table
+
+
+def _repacked(package: Package, main: str, name: str) -> tuple[bytes, dict[str, str]]:
+    """Return a workbook with only its worksheets, and each one's part by its name.
+
+    Excel follows links to the parts. calamine looks for them under their usual names, and then
+    reads dates as numbers, or refuses the file, as it does for a macro among the sheets.
+    """
+    workbook, links = package.xml(main), package.links(main)
+    if (sheets := workbook.find("{*}sheets")) is None:
+        raise InputError(f"{name} is a document, not a workbook; give a table, or its folder.")
+    moved = {
+        to: f"{kind}.xml" for kind, to in links.values() if kind in ("sharedStrings", "styles")
+    }
+    parts, listing = {}, ""
+    for sheet in list(sheets):
+        key = next((key for key in sheet.attrib if key.endswith("}id")), "id")
+        if (link := links.get(sheet.attrib.pop(key, None))) and link.kind == "worksheet":
+            target = moved.setdefault(link.part, f"worksheets/sheet{len(moved)}.xml")
+            parts[sheet.get("name")] = f"xl/{target}"
+            sheet.set(f"{{{_LINKS}}}id", f"r{len(parts)}")
+            listing += (
+                f'<Relationship Id="r{len(parts)}" Type="{_LINKS}/worksheet" Target="{target}"/>'
+            )
+        else:
+            sheets.remove(sheet)
+    first = f'<Relationship Id="r" Type="{_LINKS}/officeDocument" Target="xl/workbook.xml"/>'
+    with ZipFile(stream := io.BytesIO(), "w", ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr("_rels/.rels", f"<Relationships>{first}</Relationships>")
+        archive.writestr("xl/_rels/workbook.xml.rels", f"<Relationships>{listing}</Relationships>")
+        archive.writestr("xl/workbook.xml", etree.tostring(workbook))
+        for part, target in moved.items():
+            with archive.open(f"xl/{target}", "w", force_zip64=True) as copy:
+                copyfileobj(package.archive.open(package.parts[part]), copy)
+    return stream.getvalue(), parts
 
 
 def _rows(sheet: Any) -> Iterator[list[Any]]:
@@ -111,21 +163,6 @@ class _Extent:
                 f"Sheet {brief(sheet)} of {name} is nearly empty, yet reaches as far as {corner}; "
                 "delete the stray cells, or save the table as CSV."
             )
-
-
-def _excel_extents(archive: ZipFile, names: Collection[str]) -> dict[str, _Extent]:
-    if "xl/workbook.xml" not in archive.namelist():
-        return {}
-    links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
-    targets = {link.get("Id"): posixpath.join("/xl", link.get("Target", "")) for link in links}
-    parts = {f"/{part}".lower().replace("\\", "/"): part for part in archive.namelist()}
-    extents = {}
-    for sheet in ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet"):
-        link = next((value for key, value in sheet.items() if key.endswith("}id")), None)
-        part = parts.get(targets.get(link, "").lower())
-        if part and (name := sheet.get("name", "")) in names:
-            extents[name] = _excel_extent(archive, part)
-    return extents
 
 
 def _excel_extent(archive: ZipFile, part: str) -> _Extent:

@@ -50,11 +50,15 @@ _LONG_LINE = 45  # characters; after a longer one, a single line feed could pass
 
 
 def read(data: bytes, encoding: str | None) -> tuple[ExtractedText, Note | None]:
-    declared = _CHARSET.search(data, 0, 4096)
-    markup, note = decode(data, "The page", encoding, declared and declared[1].decode())
+    markup, note = decode(data, "The page", encoding, declared_charset(data))
     text, left_out = shown_text(markup)
     source = "the text that the page shows, without its markup"
     return ExtractedText(text, "web page", source, tuple(left_out)), note
+
+
+def declared_charset(data: bytes) -> str | None:
+    declared = _CHARSET.search(data, 0, 4096)
+    return declared[1].decode() if declared else None
 
 
 def shown_text(markup: str) -> tuple[str, list[str]]:

@@ -3,7 +3,9 @@
 import codecs
 import re
 from collections import Counter
+from contextlib import suppress
 from email import errors, message_from_bytes
+from email.header import decode_header
 from email.policy import EmailPolicy
 from typing import Any
 
@@ -16,8 +18,8 @@ from chunkwise.files.documents.extracted import (
     in_words,
     over_the_limit,
 )
-from chunkwise.files.documents.html import shown_text
-from chunkwise.files.source import UTF_16_MARKS, decode
+from chunkwise.files.documents.html import declared_charset, shown_text
+from chunkwise.files.source import UTF_16_MARKS, choose_encoding, decode
 from chunkwise.notes import Note
 
 _MOST_PARTS, _MOST_DEPTH, _LONGEST_HEADER = 1_000, 20, 10_000
@@ -31,45 +33,53 @@ _LOSING_TEXT = (
     errors.InvalidBase64LengthDefect,
 )
 _ENDING_EARLY = (errors.CloseBoundaryNotFoundDefect, errors.InvalidBase64PaddingDefect)
+_ENCODED_WORDS = re.compile(r"(?:=\?[\w*.:-]+\?[bq]\?[ ->@-~]*\?=(?:\s+(?==\?))?)+", re.I)
 _STUB = 4  # a plain version with under a quarter of the HTML one's words only points to it
 _AS_TEXT = "save it as plain text"
 
 
-class _Bounded(EmailPolicy):  # type: ignore[type-arg,unused-ignore]
-    """An e-mail policy that limits headers, whose parsing time grows faster than their length."""
+class _Policy(EmailPolicy):  # type: ignore[type-arg,unused-ignore]
+    """Reads headers as mail programs do, and limits them: their parsing time is not linear."""
 
     def header_fetch_parse(self, name: str, value: str) -> Any:
         if len(value) > _LONGEST_HEADER:
             raise over_the_limit(f"{_LONGEST_HEADER:,} characters in its header {name}", _AS_TEXT)
-        return super().header_fetch_parse(name, value)
+        if name.lower() == "subject":
+            return value  # which may need the body's charset
+        if name.lower() == "content-transfer-encoding":
+            # Python undoes an encoding only if nothing, not even a space, is added to its name.
+            letters = re.sub(r"[\W_]", "", value.lower())
+            known = {"base64": "base64", "quoted": "quoted-printable"}
+            value = next((known[it] for it in known if letters.startswith(it)), value.strip())
+        return super().header_fetch_parse(name, _without_encoded_words(value))
 
 
 def read(data: bytes, encoding: str | None) -> tuple[ExtractedText, Note | None]:
     if data.startswith(UTF_16_MARKS):  # as Windows saves what was pasted
         data, encoding = decode(data, "The e-mail", None)[0].encode(), None
     message = _parsed(data.removeprefix(codecs.BOM_UTF8).lstrip())
-    body = _Body(encoding)
+    body = Body(encoding)
     body.take(message, 0)
-    subject = " ".join(str(message["subject"] or "").split())
-    text = "\n\n".join(filter(None, [subject and f"Subject: {subject}", *body.passages]))
-    names = listed(dict.fromkeys(body.attached), 5)
-    attached = [f"{counted(len(body.attached), 'attachment')} ({names})"] if body.attached else []
-    if not body.passages and not subject:
-        only = f", only {attached[0]}; save that and explain it" if attached else "; check the file"
-        raise Unreadable(f"has no subject and no text{only}.")
-    parts = ["subject"] if subject else []
-    parts += [f"{in_words(dict.fromkeys(body.kinds))} body"] if body.passages else []
-    left_out = [
-        *attached,
-        *counted_each(body.counts),
-        *dict.fromkeys(body.left_out),
-        "the other headers, such as sender and date",
-    ]
-    source = f"the e-mail's {in_words(parts)}"
-    if not body.passages:
-        body.warnings.append("The e-mail has no body, so only its subject is explained.")
-    warnings = tuple(dict.fromkeys(body.warnings))
-    return ExtractedText(text, "e-mail", source, tuple(left_out), warnings), body.note
+    subject = (message["subject"] or "").encode("ascii", "surrogateescape")
+    charset = next(filter(None, message.get_charsets()), None)
+    charset, note = choose_encoding(subject, "The subject", encoding, charset)
+    body.note = body.note or note
+    return body.under(_without_encoded_words(subject.decode(charset, "replace")))
+
+
+def _without_encoded_words(header: str) -> str:
+    """Decode words such as "=?gb2312?B?…?=", whose charsets are labelled as loosely as bodies'."""
+
+    def decoded(words: re.Match[str]) -> str:
+        with suppress(errors.HeaderParseError):
+            pieces = decode_header(words[0])  # it joins the halves of a character in two words
+            return "".join(
+                data.decode(choose_encoding(data, "", None, label)[0], "replace")
+                for data, label in pieces
+            )
+        return "\ufffd"
+
+    return _ENCODED_WORDS.sub(decoded, header)
 
 
 def _parsed(data: bytes) -> Any:
@@ -78,7 +88,7 @@ def _parsed(data: bytes) -> Any:
     if data.count(b"\n") > _MOST_LINES:
         raise over_the_limit(f"{_MOST_LINES:,} lines", _AS_TEXT)
     try:
-        message = message_from_bytes(data, policy=_Bounded())
+        message = message_from_bytes(data, policy=_Policy())
     except RecursionError:
         raise _too_deep() from None
     if not any(name in message for name in _USUAL_HEADERS):
@@ -92,7 +102,7 @@ def _too_deep() -> Unreadable:
     return over_the_limit(f"{_MOST_DEPTH} levels of parts inside parts", _AS_TEXT)
 
 
-class _Body:
+class Body:
     """An e-mail's body. It may come in several parts, as when a picture stands between two."""
 
     def __init__(self, encoding: str | None) -> None:
@@ -105,12 +115,51 @@ class _Body:
         self.warnings: list[str] = []
         self.note: Note | None = None
 
+    def under(self, subject: str) -> tuple[ExtractedText, Note | None]:
+        """Return the whole e-mail's text, and a note if an encoding had to be guessed."""
+        subject = " ".join(subject.split())
+        text = "\n\n".join(filter(None, [subject and f"Subject: {subject}", *self.passages]))
+        count, names = len(self.attached), listed(dict.fromkeys(self.attached), 5)
+        attached = [f"{counted(count, 'attachment')} ({names})"] if count else []
+        if not text:
+            advice = f", only {attached[0]}; save that and explain it" if count else "; check it"
+            raise Unreadable(f"has no subject and no text{advice}.")
+        parts = ["subject"] if subject else []
+        parts += [f"{in_words(dict.fromkeys(self.kinds))} body"] if self.passages else []
+        left_out = (
+            *attached,
+            *counted_each(self.counts),
+            *dict.fromkeys(self.left_out),
+            "the other headers, such as sender and date",
+        )
+        if not self.passages:
+            self.warnings.append("The e-mail has no body, so only its subject is explained.")
+        if "\ufffd" in subject:
+            self.warnings.append("Some of the subject could not be decoded, and stands as \ufffd.")
+        source, warnings = f"the e-mail's {in_words(parts)}", tuple(dict.fromkeys(self.warnings))
+        return ExtractedText(text, "e-mail", source, left_out, warnings), self.note
+
+    def decoded(self, data: bytes, charset: str | None) -> str:
+        text, note = decode(data, "The e-mail", self._encoding, charset)
+        self.note = note or self.note
+        return text
+
+    def add(self, text: str, content_type: str) -> None:
+        if content_type == "text/html":
+            text, left_out = shown_text(text)
+            self.left_out += left_out
+        if text.lstrip().startswith("-----BEGIN PGP MESSAGE-----"):
+            raise encrypted()
+        if text.strip():
+            self.passages.append(text.replace("\r\n", "\n").strip("\n").rstrip())
+            self.kinds.append(_BODIES[content_type])
+
     def take(self, part: Any, depth: int) -> None:
         kind = part.get_content_type()
         if depth > _MOST_DEPTH:
             raise _too_deep()
         if kind in _ENCRYPTED and not self.passages:
-            raise _encrypted()
+            raise encrypted()
         self._check_whole(part)
         if kind == "multipart/alternative":
             self._choose(list(part.iter_parts()), depth + 1)
@@ -127,7 +176,7 @@ class _Body:
 
     def _choose(self, parts: list[Any], depth: int) -> None:
         """Take one of a body's versions: the first, which is the plainest, unless it is a stub."""
-        versions = [_Body(self._encoding) for _ in parts]
+        versions = [Body(self._encoding) for _ in parts]
         for version, part in zip(versions, parts, strict=True):
             version.take(part, depth)
         words = [sum(len(text.split()) for text in each.passages) for each in versions]
@@ -155,25 +204,24 @@ class _Body:
     def _read(self, part: Any) -> None:
         data = part.get_payload(decode=True)
         self._check_whole(part)  # base64's faults are found in decoding it
-        text, note = decode(data, "The body", self._encoding, part.get_content_charset())
-        self.note = note or self.note
-        if part.get_content_type() == "text/html":
-            text, left_out = shown_text(text)
-            self.left_out += left_out
-        elif str(part.get_param("format")).lower() == "flowed":
+        kind, charset = part.get_content_type(), part.get_content_charset()
+        text = self.decoded(data, charset or declared_charset(data) if "html" in kind else charset)
+        # A broken line among the headers ends them, and the rest would pass for the body.
+        is_broken = any(
+            isinstance(it, errors.MissingHeaderBodySeparatorDefect) for it in part.defects
+        )
+        if is_broken and re.search(r"(?im)^content-t", text.partition("\n\n")[0]):
+            raise damaged("an e-mail", "a line among its headers is broken")
+        if kind == "text/plain" and str(part.get_param("format")).lower() == "flowed":
             text = _unflowed(text, str(part.get_param("delsp")).lower() == "yes")
-        if text.lstrip().startswith("-----BEGIN PGP MESSAGE-----"):
-            raise _encrypted()
-        if text.strip():
-            self.passages.append(text.strip("\n").rstrip())
-            self.kinds.append(_BODIES[part.get_content_type()])
+        self.add(text, kind)
 
 
 def _is_attached(part: Any) -> bool:
     return bool(part.is_attachment() or (part.get_filename() and not part["content-disposition"]))
 
 
-def _encrypted() -> Unreadable:
+def encrypted() -> Unreadable:
     return Unreadable(
         "is encrypted, or sealed with S/MIME; open it in a mail program, and save it decrypted."
     )

@@ -21,7 +21,8 @@ MOST_BYTES = 100_000_000
 # By a name's ending: the module whose ``read`` takes such a file, and what messages call one.
 _READERS = {
     ".eml": ("mail", "an e-mail"),
-    ".docx": ("word", "a Word file"),
+    ".msg": ("outlook", "an Outlook message"),
+    **dict.fromkeys([".docx", ".docm"], ("word", "a Word file")),
     ".pdf": ("pdf", "a PDF"),
     **dict.fromkeys([".html", ".htm"], ("html", "a web page")),
 }
@@ -30,11 +31,7 @@ _SUFFIXES = (".txt", *_MARKDOWN, *_READERS)
 _OUR_TITLE = " · chunkwise</title>".encode()
 _BY_CONTENT = {b"%PDF-": ".pdf", b"PK\x03\x04": ".docx"}
 _OFFICE_CONTAINER = b"\xd0\xcf\x11\xe0"
-_IN_A_CONTAINER = {
-    "EncryptedPackage": "is encrypted; save a copy without its password.",
-    "__substg1.0_": "is an Outlook message; save it as .eml.",
-    "": "is an old Word or Excel file; save it as .docx or as plain text.",
-}
+_OUTLOOK, _ENCRYPTED = (it.encode("utf-16-le") for it in ("__substg1.0_", "EncryptedPackage"))
 
 
 def is_document(path: Path) -> bool:
@@ -44,7 +41,7 @@ def is_document(path: Path) -> bool:
     if path.suffix.lower() == ".html":
         with suppress(OSError), path.open("rb") as page:
             return _OUR_TITLE not in page.read(4096)
-    return not (path.name.startswith("~$") and path.suffix.lower() == ".docx")
+    return not (path.name.startswith("~$") and path.suffix.lower() in (".docx", ".docm"))
 
 
 def read_document(path: Path, encoding: str | None) -> tuple[ExtractedText, Note | None]:
@@ -56,15 +53,19 @@ def read_document(path: Path, encoding: str | None) -> tuple[ExtractedText, Note
 def extract_text(
     stream: BinaryIO, name: str, encoding: str | None, suffix: str = ""
 ) -> tuple[ExtractedText, Note | None]:
-    """Extract a stream's text. PDF and Word are known by content, and the rest by ``suffix``."""
+    """Extract a stream's text. PDF, Word and .msg are known by content, others by ``suffix``."""
     if encoding is not None:
         check_encoding(encoding)
     data = stream.read(MOST_BYTES + 1)
     suffix = next((it for start, it in _BY_CONTENT.items() if data.startswith(start)), suffix)
     try:
         if data.startswith(_OFFICE_CONTAINER):
-            holds = (it for it in _IN_A_CONTAINER if it.encode("utf-16-le") in data)
-            raise Unreadable(_IN_A_CONTAINER[next(holds)])
+            if _OUTLOOK in data or suffix == ".msg":
+                suffix = ".msg"
+            elif _ENCRYPTED in data:
+                raise Unreadable("is encrypted; save a copy without its password.")
+            else:
+                raise Unreadable("is an old Word or Excel file; save it as .docx or as plain text.")
         if suffix in _READERS:
             extracted, note = _extracted(data, suffix, encoding)
             return extracted, Note(note.code, f"{name}: {note}") if note else None

@@ -1,21 +1,18 @@
-"""A Word file's text, with its tracked changes accepted and its lists and clauses numbered."""
+"""A Word file's text, with tracked changes accepted, clauses numbered and forms as answered."""
 
 import re
-import zipfile
 from collections import Counter
 from collections.abc import Iterator
 from io import BytesIO
 from itertools import islice
+from string import ascii_letters
 from typing import Any
-
-import docx
-from docx.oxml.parser import parse_xml
+from zipfile import ZipFile
 
 from chunkwise.errors import counted
 from chunkwise.files.documents.extracted import (
     LINE,
     MOST_DEPTH,
-    MOST_UNPACKED,
     PARAGRAPH,
     ExtractedText,
     Flow,
@@ -29,6 +26,7 @@ from chunkwise.files.documents.extracted import (
     raised,
     too_deep,
 )
+from chunkwise.files.package import Package
 
 _W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 _LEVELS = 9  # of a list
@@ -42,7 +40,8 @@ _NUMERALS = {
     "upperRoman": "I",
 }
 
-_MOST_XML, _MOST_FILES, _MOST_PARAGRAPHS = 30_000_000, 10_000, 100_000
+_MOST_XML, _MOST_PARAGRAPHS = 30_000_000, 100_000
+_PARTS_READ = ("styles", "numbering", "footnotes", "endnotes", "header", "footer")
 _MATH = "{http://schemas.openxmlformats.org/officeDocument/2006/math}oMath"
 _FALLBACK = "{http://schemas.openxmlformats.org/markup-compatibility/2006}Fallback"  # a copy
 _SETTINGS = {_W + name for name in ("pPr", "rPr", "tblPr", "trPr", "tcPr", "sdtPr", "sectPr")}
@@ -50,7 +49,6 @@ _CHARACTERS = {_W + "tab": " ", _W + "ptab": " ", _W + "noBreakHyphen": "-"}
 _PICTURES = (_W + "drawing", _W + "pict", _W + "object")
 _NOT_TEXT = {
     _W + "del": "tracked deletion",
-    _W + "sym": "symbol",
     _W + "rt": "reading aid",
     _W + "altChunk": "embedded file",
     _W + "commentReference": "comment",
@@ -58,21 +56,36 @@ _NOT_TEXT = {
 }
 _REFERENCES = {_W + "footnoteReference": "footnote", _W + "endnoteReference": "endnote"}
 _ON = ("on", "1", "true")
+_IN_A_RUN = (*(_W + it for it in ("t", "br", "cr", "sym", "ffData")), *_CHARACTERS, *_PICTURES)
+
+# These fonts draw ticks, signs and Greek in the places of other characters.
+_SYMBOL_FONTS = {
+    "Wingdings": str.maketrans("¨opqrxýþûüJLàèß ", "☐☐☐☐☐☒☒☑✗✓☺☹→→← "),
+    "Wingdings 2": str.maketrans("£*OPQRST ", "☐☐✗✓☒☑☒☒ "),
+    "Wingdings 3": {},
+    "Webdings": str.maketrans("acr ", "✓☐✗ "),
+    "Symbol": str.maketrans(
+        ascii_letters + "£³¹»´¸®¬·-" + (_same := " !#%&()+,./0123456789:;<=>?[]_{|}°±"),
+        "αβχδεφγηιϕκλμνοπθρστυϖωξψζΑΒΧΔΕΦΓΗΙϑΚΛΜΝΟΠΘΡΣΤΥςΩΞΨΖ≤≥≠≈×÷→←•−" + _same,
+    ),
+}
+_BOXES = ("☐", "☑", "☒")
 
 
 def read(data: bytes, encoding: str | None) -> tuple[ExtractedText, None]:
-    _check_archive(zipfile.ZipFile(BytesIO(data)))
-    document = docx.Document(BytesIO(data))
-    if next(islice(document.element.iter(_W + "p"), _MOST_PARAGRAPHS, None), None) is not None:
+    package = _Bounded(ZipFile(BytesIO(data)))
+    main = package.main_part()
+    if main is None or (document := package.xml(main)).tag != _W + "document":
+        raise Unreadable("is a workbook or another zip file; save it as .docx or as plain text.")
+    if next(islice(document.iter(_W + "p"), _MOST_PARAGRAPHS, None), None) is not None:
         raise over_the_limit(f"{_MOST_PARAGRAPHS:,} paragraphs")
     related: dict[str, list[Any]] = {}
-    for link in document.part.rels.values():
-        kind = link.reltype.rpartition("/")[2]
-        if kind in ("numbering", "footnotes", "endnotes", "header", "footer"):
-            related.setdefault(kind, []).append(parse_xml(link.target_part.blob))
-    body = _Body(_Styles(document.styles.element), related.get("numbering", [None])[0])
+    for kind, part in package.links(main).values():
+        if kind in _PARTS_READ:
+            related.setdefault(kind, []).append(package.xml(part))
+    body = _Body(_Styles(related.get("styles", [None])[0]), related.get("numbering", [None])[0])
     flow = Flow()
-    body.blocks(document.element.body, flow, 0)
+    body.blocks(document, flow, 0)
     for kind in _REFERENCES.values():
         for note in (note for part in related.get(f"{kind}s", []) for note in part):
             if (kind, note.get(_W + "id")) in body.cited:
@@ -87,38 +100,55 @@ def read(data: bytes, encoding: str | None) -> tuple[ExtractedText, None]:
     return ExtractedText(flow.text(), "Word file", body.source(), left_out, body.warnings()), None
 
 
-def _check_archive(archive: zipfile.ZipFile) -> None:
-    files = archive.infolist()
-    if len(files) > _MOST_FILES:
-        raise over_the_limit(f"{_MOST_FILES:,} files inside it")
-    if sum(file.file_size for file in files) > MOST_UNPACKED:
-        raise over_the_limit(f"{MOST_UNPACKED // 10**6} MB unpacked")
-    if sum(it.file_size for it in files if it.filename.endswith((".xml", ".rels"))) > _MOST_XML:
-        raise over_the_limit(f"{_MOST_XML // 10**6} MB of unpacked text and markup")
-    if not any(file.filename.startswith("word/") for file in files):
-        raise Unreadable("is a workbook or another zip file; save it as .docx or as plain text.")
-    if b"purl.oclc.org" in archive.read("_rels/.rels"):
-        raise Unreadable("is in Strict Open XML; save it as an ordinary Word Document (.docx).")
+class _Bounded(Package):
+    """A package that limits how much is unpacked. Pictures never are, so they do not count."""
+
+    _unpacked = 0
+
+    def read(self, part: str) -> bytes:
+        self._unpacked += self.parts[part].file_size
+        if self._unpacked > _MOST_XML:
+            raise over_the_limit(f"{_MOST_XML // 10**6} MB of unpacked text and markup")
+        return super().read(part)
 
 
-def _value(element: Any, *path: str) -> str | None:
-    """Return the ``w:val`` of the descendant at a path."""
+def _value(element: Any, *path: str, attribute: str = "val") -> str | None:
+    """Return an attribute of the descendant at a path. A bare element is a switch that is on."""
     for name in path:  # several times as fast as find()
         if element is None or (element := next(element.iterchildren(_W + name), None)) is None:
             return None
-    return str(element.get(_W + "val", "on"))
+    return str(element.get(_W + attribute, "on"))
+
+
+def _as_drawn(text: str, font: str | None) -> list[str]:
+    """Return the characters that a font draws for a text, with "" for each that is unknown."""
+    if (drawn := _SYMBOL_FONTS.get(font or "")) is None:
+        return ["" if "\uf000" <= it <= "\uf0ff" else it for it in text]
+    # Word stores a symbol either at its place in the font, or at U+F000 plus that.
+    places = (ord(it) - 0xF000 if "\uf000" <= it <= "\uf0ff" else ord(it) for it in text)
+    return [chr(drawn.get(at, at)) if at in drawn or at > 0xFF else "" for at in places]
+
+
+def _answer(field: Any) -> str:
+    """Return the tick or the choice of a form field. Word stores neither of them as text."""
+    if _value(field, "checkBox"):
+        state = _value(field, "checkBox", "checked") or _value(field, "checkBox", "default")
+        return " ☒ " if state in _ON else " ☐ "
+    chosen = int(_value(field, "ddList", "result") or _value(field, "ddList", "default") or 0)
+    entries = field.findall(f"{_W}ddList/{_W}listEntry")
+    return str(_value(entries[chosen])) if 0 <= chosen < len(entries) else ""
 
 
 class _Styles:
     """A document's styles, each of which may inherit from another."""
 
     def __init__(self, styles: Any) -> None:
-        self._by_id = {it.get(_W + "styleId"): it for it in styles.iterfind(_W + "style")}
+        self._by_id = _by(styles, "style", "styleId")
         self._known: dict[tuple[str | None, ...], str | None] = {}
 
     def lineage(self, name: str | None) -> Iterator[Any]:
         for _ in range(_MOST_ANCESTORS):
-            if (style := self._by_id.get(name)) is None:
+            if name is None or (style := self._by_id.get(name)) is None:
                 return
             yield style
             name = _value(style, "basedOn")
@@ -191,7 +221,9 @@ class _Numbering:
 
     def _written(self, levels: dict[int, Any], depth: int, counts: dict[int, int]) -> str:
         if _value(levels[depth], "numFmt") == "bullet":
-            return "-"
+            font = _value(levels[depth], "rPr", "rFonts", attribute="ascii")
+            bullet = "".join(_as_drawn(_value(levels[depth], "lvlText") or "", font))
+            return bullet if bullet in _BOXES else "-"
 
         def number(place: re.Match[str]) -> str:
             at = int(place[1]) - 1
@@ -253,6 +285,8 @@ class _Body:
             self._inline(block, words, boxes, level)
             if any(_value(block, "pPr", "rPr", gone) for gone in ("del", "moveFrom")):
                 continue  # its end is deleted, so it runs into the next
+            if _value(block, "pPr", "framePr", attribute="dropCap") in ("drop", "margin"):
+                continue  # it is the large first letter of the next
             mark = self._numbering.mark(block)
             if text := words.text():
                 is_item = bool(mark and mark[1]) and not self._rank(block)
@@ -277,6 +311,10 @@ class _Body:
             elif child.tag not in _SETTINGS and child.tag not in (_FALLBACK, _W + "moveFrom"):
                 if child.tag == _W + "ins":
                     self.extracted["tracked insertion"] += 1
+                elif child.tag == _W + "sdt" and _value(child, "sdtPr", "showingPlcHdr") in _ON:
+                    self.left_out["unanswered form field"] += 1
+                    for prompt in child.iter(_W + "t"):  # such as "Click or tap here"
+                        prompt.text = None
                 yield from self._within(child, depth + 1, *tags)
 
     def _table(self, table: Any, flow: Flow, depth: int) -> None:
@@ -293,20 +331,29 @@ class _Body:
                 self.left_out["hidden passage"] += bool(run.findtext(_W + "t"))
                 continue
             self._has_strokes |= any(_value(run, "rPr", it) in _ON for it in ("strike", "dstrike"))
-            wanted = (_W + "t", _W + "br", _W + "cr", *_CHARACTERS, *_PICTURES, *_REFERENCES)
-            for piece, below in self._within(run, level, *wanted):
+            for piece, below in self._within(run, level, *_IN_A_RUN, *_REFERENCES):
                 if piece.tag in _PICTURES:
                     found = [box for box, _ in self._within(piece, below, _W + "txbxContent")]
                     boxes += found
-                    self.left_out["picture"] += not found
+                    noun = "ActiveX control" if _value(piece, "control") else "picture"
+                    self.left_out[noun] += not found
                 elif piece.tag in _REFERENCES:
                     self.cited.add((_REFERENCES[piece.tag], piece.get(_W + "id")))
                 elif piece.tag in (_W + "br", _W + "cr"):
                     words.end_line()
-                elif piece.text and _value(run, "rPr", "vertAlign") == "superscript":
-                    words.write(raised(piece.text))
+                elif piece.tag == _W + "ffData":
+                    words.write(_answer(piece))
                 else:
-                    words.write(_CHARACTERS.get(piece.tag, piece.text))
+                    words.write(_CHARACTERS.get(piece.tag) or self._characters(piece, run))
+
+    def _characters(self, piece: Any, run: Any) -> str:
+        text, font = piece.text or "", _value(run, "rPr", "rFonts", attribute="ascii")
+        if piece.tag == _W + "sym":
+            text, font = chr(int(piece.get(_W + "char", "F000"), 16)), piece.get(_W + "font")
+        if font in _SYMBOL_FONTS or not text.isascii():
+            text = "".join(drawn := _as_drawn(text, font))
+            self.left_out["symbol"] += drawn.count("")
+        return raised(text) if _value(run, "rPr", "vertAlign") == "superscript" else text
 
     def _rank(self, paragraph: Any) -> int:
         """Return a heading's level, from 1, and 0 for any other paragraph."""
