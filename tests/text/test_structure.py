@@ -43,7 +43,7 @@ WRAPPED = (
     [
         [(None, "No luck."), ("quoted", OUTLOOK)],
         [(None, "No luck."), ("quoted", "-----Original Message-----\nIt is fine. Really.")],
-        [(None, "No."), ("quoted", "On 3 May, A <a@example.com>\nwrote:\n\n> Yes.\n>\n> > Why?")],
+        [(None, "No."), ("quoted", "On 3 May, A <a@example.com>\nwrote:\n\n> Yes.\n>\n> Why?")],
         [("quoted", "> Is it on?"), (None, "It is."), ("quoted", "> Sure?"), (None, "Yes.")],
         [(None, "Glucose was\n>200 twice")],
         [(None, "Call me."), ("signature", "--\nA. Buyer\nHead of Sales"), (None, "P.S. Hurry.")],

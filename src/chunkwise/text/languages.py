@@ -119,13 +119,32 @@ ROLES = _word_set(
     cliente agente conseiller 客户 客服 用户 顧客"""
 )
 
-MAIL_HEADERS = _word_set(
-    "from to cc bcc sent date subject reply-to von an gesendet betreff de à objet"
+
+def _labels(labels: str) -> frozenset[str]:
+    return frozenset(label.replace("_", " ") for label in labels.split())
+
+
+# The headers that mail programs write above an earlier message.
+FROM_LABELS = _labels(
+    """from von de da van fra från lähettäjä od feladó kimden от від από de_la מאת من 发件人 寄件者
+    差出人 보낸_사람"""
 )
+SENT_LABELS = _labels(
+    """sent gesendet envoyé enviado enviado_el enviada enviada_em inviato verzonden sendt skickat
+    lähetetty wysłano wysłane odesláno elküldve küldve gönderildi gönderilme отправлено надіслано
+    στάλθηκε trimis נשלח تم_الإرسال 发送时间 寄件日期 送信日時 보낸_날짜"""
+)
+SUBJECT_LABELS = _labels(
+    """subject betreff objet sujet asunto assunto oggetto onderwerp emne ämne aihe temat předmět
+    tárgy konu тема θέμα subiect נושא الموضوع 主题 主旨 件名 제목"""
+)
+MAIL_HEADERS = FROM_LABELS | SENT_LABELS | SUBJECT_LABELS | _labels("to cc bcc date reply-to an à")
 # Labels that recur in records and reports without being anyone's name.
 FIELD_LABELS = MAIL_HEADERS | _word_set(
-    """actual address age allergies amount answer assessment bp comment comments cons description
-    diagnosis dose email error example expected exam history id info item location medication name
-    note notes objective phone plan price priority pros qty quantity question rating reason result
-    status step subjective summary tel time title total type update warning"""
+    """action actual address age allergies amount answer assessment bp cause claim comment comments
+    cons decision description diagnosis dose email error exam example expected fact finding history
+    id impact info issue item location medication mitigation myth name note notes objective owner
+    phone plan price priority problem pros qty quantity question rating reason recommendation
+    response result risk solution source status step subjective summary tel time tip title total
+    type update warn warning"""
 )

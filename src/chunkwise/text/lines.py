@@ -6,13 +6,12 @@ each one begins. ``structure`` joins both into blocks.
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
 
 import regex
 
-from chunkwise.text.languages import FIELD_LABELS, MAIL_HEADERS, ROLES
 from chunkwise.text.markup import BLOCK_TAG, blanked, tag
 from chunkwise.text.spans import Span, is_blank, trimmed
 
@@ -179,7 +178,7 @@ _NUMBERED = [
     (regex.compile(rf" *+(?:{pattern})"), kind, style, must_recur)
     for pattern, kind, style, must_recur in (
         (r"#{1,6}(?=\s)(?:\s\d[\d.]{0,9}(?=\s))?", "heading", "#", False),
-        (r"[-*+–—](?: \[[ xX]\])?(?=\s)|[•◦▪‣·●○■□☐☑✓✔・①-⑳]", "item", "-", False),
+        (r"[-*+–—](?: \[[ xX]\])?(?=\s)|[•◦▪‣·●○■□☐☑☒✓✔・①-⑳]", "item", "-", False),
         (r"[-*+–](?=[\p{L}\p{N}])", "item", "-", True),
         (r"\d{1,3}(?:\.\d{1,3}){1,5}\.?(?=\s++[^\p{Ll}\d%]|$)", "clause", "1", False),
         (r"\d{1,3}[.)](?!\S)|\d{1,3}[、．]|\d{1,2}[.)](?=\p{Lu})", "item", "1", False),
@@ -236,11 +235,7 @@ def markers(lines: Sequence[Line]) -> list[Marker | None]:
         is_header = (marker.label or "").lower() in ("subject", "betreff", "objet")
         return not marker.must_recur or styles[marker.style] > 1 or is_header
 
-    found = [each if each and is_confirmed(at, each) else None for at, each in enumerate(found)]
-    speakers = _speakers([each for each in found if each and each.label])
-    return [
-        replace(each, kind="turn") if each and each.label in speakers else each for each in found
-    ]
+    return [each if each and is_confirmed(at, each) else None for at, each in enumerate(found)]
 
 
 def passage_starts(text: str) -> list[int]:
@@ -281,19 +276,3 @@ def _marker(line: Line) -> Marker | None:
     if match := _NAMED_PASSAGE.match(text):
         return Marker("item", match.end(), PASSAGE_STYLE, must_recur=True)
     return Marker("row", 0, "|") if _ROW.search(text) else None
-
-
-def _speakers(labelled: list[Marker]) -> set[str]:
-    """Return the labels that name speakers: those that recur, are roles, or come with a time."""
-    counts = Counter(str(each.label) for each in labelled)
-    if timed := {str(each.label) for each in labelled if each.has_time}:
-        return {name for name in timed if name.lower() not in MAIL_HEADERS}
-    people = {name for name in counts if name.lower() not in FIELD_LABELS}
-    roles = {name for name in people if name.lower().rstrip(" #0123456789") in ROLES}
-    recurring = {name for name in people if counts[name] > 1}
-    # A form has many labels, of which one or two may be "Patient" or come twice.
-    spoken = sum(counts[name] for name in roles | recurring)
-    total = sum(count for name, count in counts.items() if name.lower() not in MAIL_HEADERS)
-    if spoken < 2 or 2 * spoken <= total:
-        return set()
-    return people if len(people) <= 3 else roles | recurring

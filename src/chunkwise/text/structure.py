@@ -13,8 +13,9 @@ from statistics import median
 import regex
 
 from chunkwise.text import mail
+from chunkwise.text.chat import markers_with_turns
 from chunkwise.text.languages import CONNECTIVES, LEADING_ABBREVIATIONS, SENTENCE_OPENERS
-from chunkwise.text.lines import PASSAGE_STYLE, Line, Marker, lines, markers, passage_starts
+from chunkwise.text.lines import PASSAGE_STYLE, Line, Marker, lines, passage_starts
 from chunkwise.text.markup import blanked
 from chunkwise.text.spans import Span, trimmed
 
@@ -59,7 +60,7 @@ class Block:
     span: Span
     kind: str | None = None  # None is prose
     marker: Span | None = None  # its bullet, number or label; for the rest of a turn, the turn's
-    speaker: str | None = None
+    speaker: str | None = None  # of a turn, or the sender of a quoted message
     turn: int | None = None  # which of that speaker's turns it is, from 1
     opens_paragraph: bool = True
     is_one_line: bool = False  # it is a line of a text that has a sentence on each line
@@ -69,16 +70,20 @@ class Block:
 def blocks(text: str, region: Span) -> list[Block]:
     """Return the blocks of a region, in order."""
     every = lines(text, region)
-    with_colons = markers([line for line in every if ":" in line.text])
+    with_colons = markers_with_turns([line for line in every if ":" in line.text])
     is_chat = any(each and each.kind == "turn" and each.has_time for each in with_colons)
-    own, position = [], 0
-    for rows, kind in mail.quotes_and_signatures(every, is_chat):
-        span = Span(every[rows.start].span.start, every[rows.stop - 1].span.end)
-        own += [*every[position : rows.start], Line(span, "", every[rows.start].gap, kind)]
-        position = rows.stop
+    own, position, senders = list[Line](), 0, {}
+    for part in mail.quotes_and_signatures(every, is_chat):
+        own += every[position : part.start]
+        span = Span(every[part.start].span.start, every[part.stop - 1].span.end)
+        is_in_thread = bool(own) and own[-1].kind == part.kind == "quoted"
+        gap = "paragraph" if is_in_thread else every[part.start].gap
+        own.append(Line(span, "", gap, part.kind))
+        position, senders[span] = part.stop, part.sender
     own += every[position:]
     own = [piece for line in own for piece in _cut_at_passages(text, line)]
-    return _in_turns(_in_passages(_BlockBuilder(own).blocks()))
+    found = _in_turns(_in_passages(_BlockBuilder(own).blocks()))
+    return [replace(it, speaker=senders[it.span]) if it.span in senders else it for it in found]
 
 
 def _cut_at_passages(text: str, line: Line) -> Iterator[Line]:
@@ -95,7 +100,7 @@ class _BlockBuilder:
     """Groups lines into blocks, by deciding at each line whether a new block begins there."""
 
     def __init__(self, own: list[Line]) -> None:
-        self._lines, self._markers = own, markers(own)
+        self._lines, self._markers = own, markers_with_turns(own)
         self._texts = texts = [blanked(line.text).strip() for line in own]
         self._ends_in_stop = [bool(_ENDS_IN_STOP.match(text)) for text in texts]
         self._first_words = [_FIRST_WORD.match(text)[1] for text in texts]

@@ -167,6 +167,8 @@ class Names:
         """Say in a word or two what part of the document a chunk is in. Prose needs none."""
         if chunk.speaker and chunk.turn:
             return f"{one_line(chunk.speaker)}, turn {chunk.turn}"
+        if chunk.speaker and chunk.kind == "quoted":
+            return f"quoted from {one_line(chunk.speaker, 40)}"
         return KIND_NAMES.get(str(chunk.kind))
 
     def these(self, chunks: Sequence[Chunk]) -> str:

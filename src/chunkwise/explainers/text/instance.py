@@ -194,7 +194,7 @@ class TextRecorder:
         if block is None or block.kind is None:
             own = "paragraph" if self.settings.by == "turn" else self.settings.by
             return {"kind": None if parent else own}
-        speaker = block.speaker if block.turn else None
+        speaker = block.speaker if block.turn or block.kind == "quoted" else None
         return {"kind": block.kind, "speaker": speaker, "turn": block.turn}
 
     def cautions(self) -> list[Note]:
