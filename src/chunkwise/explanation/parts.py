@@ -15,20 +15,29 @@ MOST_CHUNKS_CUT = 5  # by a flip, at one call for each size
 NOT_OPENED = "columns-not-opened"  # the code of a note on groups that could not be opened
 
 
+def rounding_floor(values: Floats, base: Floats | float, scores: Floats) -> Floats:
+    """Return the size up to which each row's values are mere rounding: (rows, 1)."""
+    size = np.maximum(np.maximum(np.abs(base), abs(scores)), abs(values).max(axis=1))
+    return ROUNDING * np.where(size > 0, size, 1)[:, None]
+
+
 def ranked_reasons(
-    values: Floats, stderr: Floats, base: Floats | float, scores: Floats, sign: int = 1
+    values: Floats,
+    stderr: Floats,
+    base: Floats | float,
+    scores: Floats,
+    sign: int = 1,
+    least: float | None = None,
 ) -> tuple[Indices, Masks]:
-    """Order each row's chunks whose values have this sign, the strongest first.
+    """Order each row's chunks whose values have this sign and ``least`` size, the strongest first.
 
     Values and errors are (rows, chunks), and so are both results: the chunk in each place, or -1
     past the last reason; and whether that chunk is uncertain, since its interval includes zero.
     """
-    size = np.maximum(np.maximum(np.abs(base), abs(scores)), abs(values).max(axis=1))
-    floor = ROUNDING * np.where(size > 0, size, 1)[:, None]
-    strength = sign * values
+    floor, strength = rounding_floor(values, base, scores), sign * values
     # Equal effects keep the chunks' order, however this machine happens to round them.
     order = np.argsort(-np.round(strength / floor), axis=1, kind="stable")
-    counts = np.take_along_axis(strength > floor, order, axis=1)
+    counts = np.take_along_axis(strength > np.maximum(floor, (least or 0) - floor), order, axis=1)
     is_uncertain = np.take_along_axis(strength <= Z_95 * stderr, order, axis=1)
     return np.where(counts, order, -1), is_uncertain & counts
 
@@ -99,11 +108,12 @@ class Outcome:
         # Rounding the sizes keeps equal effects in the text's order on every machine.
         return sorted(counted, key=lambda at: -round(sizes[at] / floor))
 
-    def reasons(self, sign: int = 1) -> dict[int, bool]:
+    def reasons(self, sign: int = 1, least: float | None = None) -> dict[int, bool]:
         """Map the chunks of this sign, the strongest first, to whether each is uncertain."""
         values = np.array([[chunk.value for chunk in self.chunks]])
         stderr = np.array([[chunk.stderr for chunk in self.chunks]])
-        [order], [unsure] = ranked_reasons(values, stderr, self.base, np.array([self.score]), sign)
+        scores = np.array([self.score])
+        [order], [unsure] = ranked_reasons(values, stderr, self.base, scores, sign, least)
         return dict(zip(order[order >= 0].tolist(), unsure.tolist(), strict=False))
 
 
@@ -168,4 +178,7 @@ class Reason:
     column_value: float | None
     stderr: float = 0.0
     uncertain: bool = False  # its 95% interval includes zero
-    wording: str | None = None  # the user's own, from the groups
+    wording: str | None = None  # the user's that fits the row, or else that the cell is missing
+    code: str | None = None  # the user's own, from the groups
+    condition: str | None = None  # that chose the wording: missing, high, low or a category
+    protected: bool = False  # a protected column of this group counts against the row

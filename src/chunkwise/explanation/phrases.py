@@ -19,7 +19,7 @@ class CellPhrase:
     """A phrase whose condition one of a row's cells meets.
 
     For "high" and "low", ``raises`` and ``lowers`` are the labels whose scores the cell raises and
-    lowers, beside the same row with the background's median. Other conditions have None.
+    lowers, beside the same row with a lower or a higher number. Other conditions have None.
     """
 
     column: str
@@ -46,7 +46,7 @@ class RowPhrases:
 
 def is_missing(cell: str) -> bool:
     """Say whether a cell, as it is shown, is a gap or a blank text."""
-    return cell == MISSING or not cell.strip()
+    return cell.strip().lower() in ("", MISSING)
 
 
 def chosen_phrase(

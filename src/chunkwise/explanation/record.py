@@ -27,7 +27,9 @@ from chunkwise.explanation.parts import (
     Reason,
     Sufficient,
     main_column,
+    rounding_floor,
 )
+from chunkwise.explanation.phrases import Phrase, RowPhrases, chosen_phrase
 from chunkwise.explanation.settings import RowSettings, Settings
 from chunkwise.explanation.target import DO_NOT_COMPETE, NO_DEGREES, check_rivals
 from chunkwise.metrics.score import Explainability
@@ -97,6 +99,8 @@ class Explanation:
     # What was explained, as its reader knows it: a file's name, or a document's or a row's id.
     title: str | None = field(default=None, compare=False)
     checked_label: str | None = None  # that ``flip`` and ``sufficient`` test, if not ``predicted``
+    # Of a row: its groups' codes, the wording that fits its cells, and its protected columns.
+    phrases: RowPhrases = field(default_factory=RowPhrases)
 
     @property
     def input(self) -> ModelInput:
@@ -262,11 +266,50 @@ class Explanation:
             raise InputError("Reasons name a table's columns; for a text, use top().")
         if self._stopped_before_opening():
             raise InputError("This explanation stopped before its groups were opened; use top().")
-        outcome, sign = self._outcome, 1
+        outcome, sign = self._of_reasons()
+        found = list(outcome.reasons(sign, self._min_value).items())
+        found, marked = found[: check_whole("count", count, 0)], self.protected
+        groups = {group for column, group in self.phrases.protected if column in marked}
+        return [self._reason(outcome.chunks[at], uncertain, groups) for at, uncertain in found]
+
+    @property
+    def trifles(self) -> int:
+        """Return how many of a row's reasons are left out for being smaller than ``min_value``."""
+        outcome, sign = self._of_reasons()
+        return len(outcome.reasons(sign)) - len(outcome.reasons(sign, self._min_value))
+
+    @property
+    def protected(self) -> dict[str, float]:
+        """Return the own effect of each protected column that counts against a row.
+
+        It is NaN, and so still listed, if the column's group could not be opened.
+        """
+        sign, effects = self._of_reasons()[1], self.protected_effects()
+        return {column: value for column, value in effects.items() if not sign * value <= 0}
+
+    def protected_effects(self) -> dict[str, float]:
+        """Return every protected column's own effect on the label of the reasons, either way."""
+        outcome, effects = self._of_reasons()[0], {}
+        values = np.array([[chunk.value for chunk in outcome.chunks]])
+        floor = rounding_floor(values, outcome.base, np.array([outcome.score])).item()
+        for column, group in self.phrases.protected:
+            own = [it for it in outcome.chunks if (self.column_of(it) or it.text) == group]
+            if own and self.column_of(own[0]) is None:  # a text's effect is its sentences' sum
+                value = next((it.value for it in own[0].children if it.text == column), np.nan)
+            else:
+                value = sum(sentence.value for sentence in own)
+            effects[column] = 0.0 if abs(value) <= floor else value
+        return effects
+
+    @property
+    def _min_value(self) -> float | None:
+        return self.settings.min_value if isinstance(self.settings, RowSettings) else None
+
+    def _of_reasons(self) -> tuple[Outcome, int]:
+        """Return the outcome whose values are the reasons, and the sign of one that counts."""
         if self.decision:
-            outcome, sign = self.for_label(self.decision.label)._outcome, self.decision.sign
-        found = list(outcome.reasons(sign).items())[: check_whole("count", count, 0)]
-        return [self._reason(outcome.chunks[at], sign, uncertain) for at, uncertain in found]
+            return self.outcomes[self.labels.index(self.decision.label)], self.decision.sign
+        return self._outcome, 1
 
     def opened(self) -> "Explanation":
         """Return it with every group opened that would be on demand, and no hold on the model."""
@@ -282,16 +325,21 @@ class Explanation:
         holding = (name for name, span in self.passages if span.start <= chunk.start < span.end)
         return next(holding, None)
 
-    def _reason(self, chunk: Chunk, sign: int, uncertain: bool) -> Reason:
-        group = chunk.text
+    def _reason(self, chunk: Chunk, uncertain: bool, marked: set[str]) -> Reason:
+        """``marked`` are the groups in which a protected column counts against the row."""
+        group, phrases, (outcome, sign) = chunk.text, self.phrases, self._of_reasons()
         cause: tuple[str | None, str | None, float | None] = None, None, None
         if (column := self.column_of(chunk)) is not None:
             group, cause = column, (column, chunk.text, chunk.value)
         elif chunk.children:
             main = chunk.children[main_column([child.value for child in chunk.children], sign)]
             cause = main.text, dict(self.row)[main.text], main.value
-        wording = dict(self.wording).get(group)
-        return Reason(group, chunk.value, *cause, chunk.stderr, uncertain, wording)
+        general = Phrase(dict(self.wording).get(group), dict(phrases.codes).get(group))
+        held = (it for it in phrases.cells if it.holds(outcome.label, sign, outcome.rival))
+        fitting = next((it.phrase for it in held if it.column == cause[0]), None)
+        said = chosen_phrase(general, *cause[:2], fitting, group in phrases.incomplete)
+        words = said.wording, said.code, said.condition
+        return Reason(group, chunk.value, *cause, chunk.stderr, uncertain, *words, group in marked)
 
     def to_json(self, indent: int | None = None) -> str:
         return json.dumps(self.opened()._as_dict(), indent=indent, allow_nan=False)

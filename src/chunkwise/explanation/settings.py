@@ -165,3 +165,6 @@ class RowSettings:
     refine: int | None = None  # None opens every group
     language: str | None = None  # of any text columns
     versus: str | int | None = None
+    reference: str | None = None  # "approved" or "near-cutoff"; None is the whole background
+    min_value: float | None = None
+    protected: tuple[str, ...] | None = None

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import MISSING, dataclass, field, fields
 from typing import Any, TypeVar
 
 from chunkwise.errors import ChunkwiseError, InputError, check_format, describe
 from chunkwise.explanation.coalitions import EvaluatedCoalitions
 from chunkwise.explanation.parts import Chunk, Decision, Flip, Outcome, RowFlip, Sufficient
+from chunkwise.explanation.phrases import RowPhrases
 from chunkwise.explanation.settings import RowSettings, Settings
 from chunkwise.formats import dump, load
 from chunkwise.models.base import ModelInfo
@@ -49,6 +50,7 @@ class _PlainFields:
     form: Form | None = None
     title: str | None = None
     checked_label: str | None = None
+    phrases: RowPhrases = field(default_factory=RowPhrases)
 
 
 def to_dict(e: Any) -> dict[str, Any]:
@@ -111,7 +113,12 @@ def read(source: str | bytes, build: Callable[[dict[str, Any]], _Built]) -> _Bui
 
 
 def _of_row(e: Any) -> dict[str, Any]:
-    return {"decision": dump(e.decision), "wording": dict(e.wording), "passages": dict(e.passages)}
+    return {
+        "decision": dump(e.decision),
+        "wording": dict(e.wording),
+        "phrases": dump(e.phrases),
+        "passages": dict(e.passages),
+    }
 
 
 def _outcome_as_dict(outcome: Outcome) -> dict[str, Any]:

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Hashable, Iterable, Mapping
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from chunkwise.errors import InputError, brief, find_name, listed
+from chunkwise.errors import InputError, brief, check_choice, find_name, folded, listed
 from chunkwise.files.source import read_toml
 
 Groups = dict[str, list[Hashable]]
@@ -14,23 +15,33 @@ GivenGroups = Mapping[str, Iterable[Hashable]] | str | os.PathLike[str] | None
 _SHIPPED = {path.stem: path for path in sorted((Path(__file__).parent / "mappings").glob("*.toml"))}
 _EXAMPLE = 'capacity = ["income", "debt"]'
 _FEATURE = 'LTV = ["LOAN", "VALUE"]'
-_WORDED = 'capacity = {columns = ["income", "debt"], wording = "Too much debt"}'
+_WORDED = 'capacity = {columns = ["income", "debt"], wording = "Too much debt", code = "C1"}'
+_WHEN = 'when = {debt = {missing = "Debt was not stated", high = "Debt is high"}}'
+_BY_COLUMN = ("when", "vary")  # the keys of a group whose values are tables by column
 
 
 def read_groups(given: GivenGroups) -> Groups:
     """Return the groups as the user spelt them."""
-    groups = {}
-    for name, (columns, _) in _entries(given).items():
-        members = _members(columns)
-        if not members or not all(isinstance(member, Hashable) for member in members):
-            raise InputError(f"The group {brief(name)} must list its columns, as in {_EXAMPLE}.")
-        groups[name] = members
-    return groups
+    return {name: entry["columns"] for name, entry in _entries(given).items()}
 
 
-def read_wording(given: GivenGroups) -> dict[str, str]:
-    """Return what the user calls each group when it is a reason, for those that have wording."""
-    return {name: wording for name, (_, wording) in _entries(given).items() if wording}
+def read_entries(given: GivenGroups, groups: Groups) -> dict[str, dict[str, Any]]:
+    """Return these groups, each as a table of its ``columns`` and all that is given for it.
+
+    That may be a ``wording``, a ``code``, and ``when`` and ``vary`` by column. Columns are spelt as
+    in ``groups``, and what is given for any other column is left out.
+    """
+    stated, entries = _entries(given), {}
+    for name, members in groups.items():
+        entry = entries[name] = stated.get(name, {}) | {"columns": members}
+        own = list(map(str, members))
+        for key in entry.keys() & _BY_COLUMN:
+            entry[key] = {
+                find_name("column", column, own): value
+                for column, value in entry[key].items()
+                if folded(column) in map(folded, own)
+            }
+    return entries
 
 
 def read_sources(given: object) -> dict[str, tuple[str, ...]]:
@@ -95,8 +106,8 @@ def _members(columns: Any) -> list[Hashable]:
     return list(columns) if is_list else [columns]
 
 
-def _entries(given: GivenGroups) -> dict[str, tuple[Any, str | None]]:
-    """Return each group's columns and wording. A group is a list, or a table of the two."""
+def _entries(given: GivenGroups) -> dict[str, dict[str, Any]]:
+    """Return each group as a table, without the keys that say nothing. It may come as a list."""
     if given is None:
         return {}
     stated = _from_file(os.fspath(given)) if isinstance(given, str | os.PathLike) else given
@@ -108,14 +119,64 @@ def _entries(given: GivenGroups) -> dict[str, tuple[Any, str | None]]:
     entries = {}
     for name, entry in stated.items():
         parts = entry if isinstance(entry, Mapping) else {"columns": entry}
-        wording = parts.get("wording")
-        if set(parts) - {"wording"} != {"columns"} or not isinstance(wording, str | None):
-            raise InputError(
-                f"The group {brief(name)} must list its columns, and may have a text as its "
-                f"wording, as in {_WORDED}; it has {brief(entry)}."
-            )
-        entries[str(name)] = parts["columns"], wording and wording.strip()
+        members = _members(parts.get("columns", ()))
+        if not members or not all(isinstance(member, Hashable) for member in members):
+            example = _WORDED if parts is entry else _EXAMPLE
+            raise InputError(f"The group {brief(name)} must list its columns, as in {example}.")
+        try:
+            entries[str(name)] = _entry(parts, members)
+        except InputError as error:
+            raise InputError(f"In the group {brief(name)}: {error}") from None
     return entries
+
+
+def _entry(parts: Mapping[str, Any], members: list[Hashable]) -> dict[str, Any]:
+    entry = {"columns": members, **_phrase(parts, ("columns", *_BY_COLUMN), _WORDED)}
+    own = list(map(str, members))
+    for key in _BY_COLUMN:
+        stated = parts.get(key, {})
+        if not isinstance(stated, Mapping):
+            raise InputError(f"Its {key} must be a table by column, not {brief(stated)}.")
+        by_column = {find_name(f"column in {key}", it, own): stated[it] for it in stated}
+        if len(by_column) < len(stated):
+            raise InputError(f"Its {key} names a column twice, among {listed(stated)}.")
+        if key == "when":
+            by_column = {column: _conditions(column, it) for column, it in by_column.items()}
+        if by_column:
+            entry[key] = by_column
+    return entry
+
+
+def _conditions(column: str, stated: object) -> dict[str, dict[str, str]]:
+    """Return a column's phrases by condition. Only its type can tell whether one is misspelt."""
+    if not isinstance(stated, Mapping):
+        raise InputError(f"Give {brief(column)} a wording for each condition, as in {_WHEN}.")
+    phrases = {}
+    for condition, said in stated.items():
+        phrase = _phrase(said if isinstance(said, Mapping) else {"wording": said}, (), _WHEN)
+        if "wording" not in phrase:
+            raise InputError(f"{brief(column)} has no wording for {brief(condition)}; give one.")
+        phrases[str(condition)] = phrase
+    return phrases
+
+
+def _phrase(parts: Mapping[str, Any], other_keys: tuple[str, ...], example: str) -> dict[str, str]:
+    """Return the wording and the code among a table's keys, where it has them."""
+    try:
+        for key in parts:
+            check_choice("key", key, ("wording", "code", *other_keys))
+    except InputError as error:
+        raise InputError(f"{error} An example: {example}.") from None
+    phrase = {}
+    for key in ("wording", "code"):
+        text = parts.get(key)
+        if key == "code" and isinstance(text, Integral) and not isinstance(text, bool):
+            text = str(text)
+        if not isinstance(text, str | None):
+            raise InputError(f"A {key} must be a text, as in {example}, not {brief(text)}.")
+        if text and text.strip():
+            phrase[key] = text.strip()
+    return phrase
 
 
 def _from_file(name: str) -> Mapping[str, Iterable[Hashable]]:

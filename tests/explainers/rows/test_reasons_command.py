@@ -131,7 +131,7 @@ def test_the_tables_columns_and_types_are_the_same_whatever_fills_them(reasons, 
 
 def test_a_run_that_was_begun_in_smaller_blocks_goes_on_in_them(reasons, monkeypatch, tmp_path):
     reasons("--out", "whole.csv")
-    assert reasons("--out", "out.csv", "--max-calls", 4)[0] == 5
+    assert reasons("--out", "out.csv", "--max-calls", 5)[0] == 5
     monkeypatch.setattr("chunkwise.explainers.rows.prepared._USUAL_ROWS", 16)
     monkeypatch.setattr("chunkwise.explainers.rows.prepared._MOST_ROWS", 64)
     assert "Resuming after 1. 1 block of up to 16 rows" in reasons("--out", "out.csv")[2]
@@ -141,7 +141,7 @@ def test_a_run_that_was_begun_in_smaller_blocks_goes_on_in_them(reasons, monkeyp
 
 def test_a_stopped_run_resumes_and_refuses_any_change(reasons, tmp_path):
     reasons("--out", "whole.csv")
-    status, _, err = reasons("--out", "out.csv", "--max-calls", 4)
+    status, _, err = reasons("--out", "out.csv", "--max-calls", 5)
     assert (status, "Stopped" in err) == (5, True)
     assert not (tmp_path / "out.csv").exists()
     assert "top was 4, not 3" in reasons("--out", "out.csv", "--top", 3)[2]
@@ -165,6 +165,7 @@ def test_a_model_that_changes_behind_its_name_is_refused(reasons, monkeypatch):
         return lambda rows: 1 / (1 + np.exp(1 - slope * rows.debt_ratio))
 
     flags = "--out", "out.csv", "--drop", "outcome,branch,page_views,applied_online"
+    flags += "--groups", WORDED.with_name("loans.toml")
     monkeypatch.setattr(joblib, "lent", model(1), raising=False)
     assert "Stopped" in reasons(*flags, "--max-calls", 700, model="joblib:lent")[2]
     monkeypatch.setattr(joblib, "lent", model(2))

@@ -3,7 +3,7 @@ import pytest
 
 import chunkwise as cw
 from chunkwise.explainers.rows.decisions import Rule, against, written
-from chunkwise.files.groups import read_groups, read_wording
+from chunkwise.files.groups import read_entries, read_groups
 from chunkwise.models.outputs import Outputs
 
 RISK = Outputs(("bad", "good"), "probabilities", np.array([[0.1, 0.9], [0.2, 0.8], [0.6, 0.4]]))
@@ -70,7 +70,8 @@ def test_wording_in_a_groups_file(tmp_path):
         '[capacity]\ncolumns = ["c", "d"]\nwording = "Too much debt"\n'
     )
     assert read_groups(path) == {"plain": ["a"], "inline": ["b"], "capacity": ["c", "d"]}
-    assert read_wording(path) == {"inline": "Few savings", "capacity": "Too much debt"}
+    entries = read_entries(path, read_groups(path)).values()
+    assert [it.get("wording") for it in entries] == [None, "Few savings", "Too much debt"]
 
 
 @pytest.mark.parametrize(

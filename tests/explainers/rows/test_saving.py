@@ -257,7 +257,7 @@ def test_a_file_that_cannot_be_used_says_why(path):
         ("damaged or cut short", whole[:-40]),
         ("damaged or cut short", whole[:200] + bytes([whole[200] ^ 1]) + whole[201:]),
         ("damaged or cut short", zipped(data | {"columns": 3})),
-        ("format version 2.*upgrade", zipped(data | {"format_version": 2})),
+        ("format version 3.*upgrade", zipped(data | {"format_version": 3})),
         ("not a saved explainer", b"a,b\n1,2\n"),
         ("not a saved explainer", b""),
     ]

@@ -106,6 +106,12 @@ class RowBatch:
         values, base = solution.values, np.tile(closed.base, (len(self.rows), 1))
         return RowValues(values, np.zeros_like(values), base, solution.rounding)
 
+    def values_within(self, group: int, label: int, some: Indices | None = None) -> Floats:
+        """Return the values of a group's columns from the closed form: (rows, columns)."""
+        # A solution has the columns in the model's order, and a batch in the group's.
+        places = self.places[self.player_of == group].argsort().argsort()
+        return self.solution.values_within(group, some)[:, places, label]
+
     def by_column(self, kept: Masks) -> Masks:
         """Put masks of the groups' columns in the order of the model's."""
         return kept[:, np.argsort(self.places)]

@@ -10,9 +10,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from chunkwise.attribution.estimators import USUAL_TOLERANCE
-from chunkwise.errors import counted
-from chunkwise.explainers.rows.decisions import Rule
+from chunkwise.errors import brief, counted
+from chunkwise.explainers.rows.decisions import Rule, outcome_word
+from chunkwise.explainers.rows.marks import ProtectedEffect, two_figures
 from chunkwise.explainers.rows.recipe import Recipe
+from chunkwise.explainers.rows.wording import ColumnWording
 from chunkwise.explanation.parts import Z_95, Reason
 from chunkwise.notes import Note, has_code
 
@@ -26,6 +28,9 @@ FACTS = {
     "is_closed": object,
     "problem": object,
     "notes": object,
+    "protected": object,  # the protected columns that count against the row, with their effects
+    "protected_value": float,  # the sum of those effects
+    "trifles": object,  # how many of its reasons are left out as too small
 }
 
 
@@ -37,7 +42,7 @@ class PortfolioInfo:
     label: str
     scale: str
     groups: dict[str, list[str]]  # with their columns; each text column is a group of its own
-    wording: dict[str, str]
+    wording: dict[str, str]  # of the groups in general; a reason has the one that fits its row
     rule: Rule | None
     has_text: bool
     background: int  # the number of rows used
@@ -47,6 +52,11 @@ class PortfolioInfo:
     notes: tuple[str, ...]
     is_by_terms: bool = False  # mixed rows were scored from the model's trees or terms
     recipe: Recipe = field(default_factory=Recipe, compare=False)
+    codes: dict[str, str] = field(default_factory=dict)  # by group
+    when: dict[str, ColumnWording] = field(default_factory=dict)  # by column
+    reference: str | None = None
+    min_value: float | None = None
+    protected: tuple[str, ...] = ()  # those that the model reads
 
     @property
     def sign(self) -> int:
@@ -69,6 +79,8 @@ class RowBlock:
     # Only rows with text have these: a reason may be a sentence, which has no column in `values`.
     reasons: Mapping[int, list[Reason]] = field(default_factory=dict)
     reading_notes: Mapping[str, str] = field(default_factory=dict)  # on a file's cells, by kind
+    # Each protected column's own effect, whichever way it goes.
+    protected: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @classmethod
     def of(
@@ -76,6 +88,7 @@ class RowBlock:
     ) -> "RowBlock":
         """Build a block. Each of ``facts`` is one value for all rows, or one for each."""
         index, names = pd.Index(rows, dtype=np.int64), list(groups)
+        facts = dict.fromkeys(("protected", "trifles"), [None] * len(index)) | facts
         columns = {name: pd.Series(facts.get(name), index, kind) for name, kind in FACTS.items()}
         return cls(
             pd.DataFrame(columns),
@@ -91,12 +104,14 @@ class RowBlock:
     def joined(cls, blocks: Sequence["RowBlock"]) -> "RowBlock":
         if len(blocks) == 1 and blocks[0].facts.index.is_monotonic_increasing:
             return blocks[0]
+        facts = pd.concat([block.facts for block in blocks]).sort_index()
         return cls(
-            facts=pd.concat([block.facts for block in blocks]).sort_index(),
+            facts=facts,
             values=pd.concat([block.values for block in blocks]).sort_index(),
             stderr=pd.concat([block.stderr for block in blocks]).sort_index(),
             notes=tuple(dict.fromkeys(note for block in blocks for note in block.notes)),
             reasons={row: own for block in blocks for row, own in block.reasons.items()},
+            protected=pd.concat([block.protected for block in blocks]).reindex(facts.index),
         )
 
     @property
@@ -106,14 +121,16 @@ class RowBlock:
     def at(self, rows: pd.Index) -> "RowBlock":
         """Return the numbers and facts of some rows."""
         if rows.equals(self.facts.index):
-            return RowBlock(self.facts, self.values, self.stderr)
-        return RowBlock(self.facts.loc[rows], self.values.loc[rows], self.stderr.loc[rows])
+            return RowBlock(self.facts, self.values, self.stderr, protected=self.protected)
+        numbers = self.facts.loc[rows], self.values.loc[rows], self.stderr.loc[rows]
+        return RowBlock(*numbers, protected=self.protected.reindex(rows))
 
-    def with_cell_notes(self, notes: Mapping[int, Note]) -> "RowBlock":
-        index, cells = self.facts.index, np.full(len(self.facts), None, object)
-        cells[index.get_indexer(list(notes))] = np.fromiter(notes.values(), object)
-        column = pd.Series(cells, index, object)
-        return replace(self, facts=self.facts.assign(notes=column))
+    def with_notes(self, notes: Mapping[int, Note]) -> "RowBlock":
+        """Put these before the rows' own notes. A row has one note, with its first part's code."""
+        index, cells = self.facts.index, with_none(self.facts["notes"].to_numpy())
+        for at, note in zip(index.get_indexer(list(notes)).tolist(), notes.values(), strict=True):
+            cells[at] = Note(note.code, f"{note} {cells[at]}") if cells[at] else note
+        return replace(self, facts=self.facts.assign(notes=pd.Series(cells, index, object)))
 
     def facts_as_lists(self) -> dict[str, list[Any]]:
         """Return each fact for every row, with None where it is missing."""
@@ -139,6 +156,10 @@ class PortfolioSummary:
         self.has_errors = False  # whether any standard error is above zero
         self.importance = Importance()
         self.reading_notes: dict[str, str] = {}  # the first of each kind
+        self.trifles = 0  # reasons that are left out, in all
+        self.marked = self.marked_declined = 0  # rows that any protected column counts against
+        self.protected = dict.fromkeys(info.protected, ProtectedEffect())
+        self._info = info
         self._tolerance = info.tolerance or USUAL_TOLERANCE
         self._notes = dict.fromkeys(info.notes)
         self._rows_over_tolerance = self._rows_with_notes = 0
@@ -158,6 +179,16 @@ class PortfolioSummary:
         for kind, note in block.reading_notes.items():
             self.reading_notes.setdefault(kind, note)
 
+        self.trifles += int(facts["trifles"].dropna().sum())
+        is_marked = facts["protected"].notna().to_numpy()
+        is_declined = (facts["decision"] == outcome_word(True)).to_numpy()
+        self.marked += int(is_marked.sum())
+        self.marked_declined += int((is_marked & is_declined).sum())
+        for column, effects in block.protected.items():
+            sizes = self._info.sign * effects.to_numpy()
+            declined = int(is_declined[sizes > 0].sum())
+            self.protected[column] = self.protected[column].with_rows(sizes[sizes > 0], declined)
+
         row_notes = facts["notes"].dropna()
         self._rows_with_notes += len(row_notes)
         if self._first_row_note is None and len(row_notes):
@@ -168,7 +199,10 @@ class PortfolioSummary:
         self._rows_over_tolerance += int((errors > self._tolerance * sizes).sum())
 
     def notes(self) -> list[str]:
-        notes = list(self._notes)
+        notes = [*(self._note_on(column) for column in self.protected), *self._notes]
+        if least := self._info.min_value:
+            text = f"Left out for being smaller than {least:g}: {counted(self.trifles, 'reason')}."
+            notes.append(Note("trifles", text))
         if self._rows_over_tolerance:
             text = (
                 f"The estimated error is over {self._tolerance:.0%} in "
@@ -181,6 +215,16 @@ class PortfolioSummary:
             text = f"{rows} with a note, such as: {self._first_row_note}"
             notes.append(Note("rows-with-notes", text))
         return notes
+
+    def _note_on(self, column: str) -> Note:
+        effect, rows = self.protected[column], counted(self.explained, "row")
+        text = f"The protected column {brief(column)} counts against {effect.rows:,} of {rows}"
+        if effect.rows and self.decisions:
+            text += f" ({effect.declined:,} declined)"
+        if effect.rows:
+            sizes = f"{two_figures(effect.mean)} on average and {two_figures(effect.largest)}"
+            text += f", by {sizes} at most on the {self._info.scale} scale"
+        return Note("protected", f"{text}.")
 
 
 class Importance:

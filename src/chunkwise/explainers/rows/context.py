@@ -1,21 +1,24 @@
 """What all rows that are explained against one background share, prepared once."""
 
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Iterable
 from copy import copy
 from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 
-from chunkwise.errors import check_whole, listed
+from chunkwise.errors import InputError, ModelError, brief, check_whole, find_name, listed
 from chunkwise.explainers.rows.background import PARTS_OF_SAMPLE, BackgroundSample
 from chunkwise.explainers.rows.closed_form import FEW_PASSES, ClosedForm, closed_form
 from chunkwise.explainers.rows.decisions import DIRECTIONS, Rule
 from chunkwise.explainers.rows.layout import text_columns
 from chunkwise.explainers.rows.mixtures import MixturesFromTerms
 from chunkwise.explainers.rows.options import RowOptions
+from chunkwise.explainers.rows.reference import reference_rows
 from chunkwise.explainers.rows.rounding import MOST_CLIPPING
+from chunkwise.explainers.rows.wording import ColumnWording
 from chunkwise.explanation.shortcuts import CLOSED_FORM
-from chunkwise.files.groups import GivenGroups, read_wording, restricted
+from chunkwise.files.groups import GivenGroups, read_entries, restricted
 from chunkwise.models.load import load_for_tables
 from chunkwise.models.masker import ShortcutUse
 from chunkwise.models.outputs import Outputs
@@ -45,6 +48,10 @@ _READ_AS_PROBABILITY = Note(
 )
 
 
+def _by_column(entries: dict[str, dict[str, Any]], key: str) -> dict[str, Any]:
+    return {name: it for entry in entries.values() for name, it in entry.get(key, {}).items()}
+
+
 def _note_on_unknown(steps: list[str]) -> Note:
     text = (
         f"A step of the pipeline could not be followed ({'; '.join(dict.fromkeys(steps))}), so it "
@@ -53,13 +60,34 @@ def _note_on_unknown(steps: list[str]) -> Note:
     return Note("step-not-followed", text)
 
 
+def protected_among(
+    names: Collection[str], given: Iterable[Hashable], read: Iterable[Hashable]
+) -> tuple[tuple[str, ...], list[Note]]:
+    """Return the protected columns that the model reads, and a note on any that it does not."""
+    columns, known = list(map(str, given)), set(map(str, read))
+    found = dict.fromkeys(find_name("protected column", name, columns) for name in names)
+    if not (unread := [name for name in found if name not in known]):
+        return tuple(found), []
+    text = (
+        f"Protected, but not read by the model, and so with no effect to mark: {listed(unread)}. "
+        "Other columns may stand in for such a column, which is not measured."
+    )
+    return tuple(name for name in found if name in known), [Note("protected-not-read", text)]
+
+
 class RowContext:
     """A model bound to its background, groups and options. Explaining a row never changes it.
 
-    Making one calls the model only to check a closed form, or to learn CatBoost's categories.
+    Making one calls the model only to check a closed form, to learn CatBoost's categories, or to
+    choose the rows of a ``reference``.
 
     Attributes:
         groups: Each group's columns, without the text columns.
+        wording: Each group's general wording, if it has one; and ``codes`` likewise.
+        when: The wording by condition of each column that has any.
+        protected: The group of each protected column that the model reads.
+        reader: What reads rows, as the whole background shows their columns to be.
+        background: The rows to compare with, which are only those of any ``reference``.
         settings: The engine's settings. Its scale is None until something settles it.
         closed: The model's closed form, if it is in use.
         terms: What answers for mixed rows in place of the model, if there is no closed form.
@@ -81,19 +109,29 @@ class RowContext:
         self.text_columns = text_columns(options.text, bound.table)
         self._groups_with_text = bound.chunks
         self.groups = restricted(bound.chunks, set(bound.table) - set(self.text_columns))
-        named = {*self.groups, *map(str, self.text_columns)}
-        self.wording = {name: it for name, it in read_wording(groups).items() if name in named}
+        players = self.groups | {str(column): [column] for column in self.text_columns}
+        entries = read_entries(groups, players)
+        self.wording = {name: it["wording"] for name, it in entries.items() if "wording" in it}
+        self.codes = {name: it["code"] for name, it in entries.items() if "code" in it}
+        self.vary = _by_column(entries, "vary")
+        protected, unread = protected_among(
+            options.protected or (), self.given_columns, bound.table
+        )
+        group_of = {str(column): name for name, members in players.items() for column in members}
+        self.protected = {column: group_of[column] for column in protected}
 
         # The copy keeps later changes to the caller's table out of the results.
         self.reader = RowReader(self.model, bound.table.copy(), as_typed, self.text_columns)
-        self.notes = (*self._notes_on_background(bound), *self._notes_on_grouped_text())
+        self.notes = (*self._notes_on_background(bound), *self._notes_on_grouped_text(), *unread)
 
         is_a_score = str(options.adverse) in DIRECTIONS and self.model.assumes_probabilities
         if options.scale == "score" or (options.scale is None and is_a_score):
             self.model.take_as_scores()
 
+        self.given_rows = self.reader.background
+        full = self._compared_with()
+        self.when = self._worded_columns(read_entries(groups, bound.chunks), full)
         # Hidden text is cut and not replaced, so with no other column one row is all it takes.
-        full = self.reader.background
         available = len(full) if self.groups else 1
         most = _USUAL_SAMPLE if options.sample is None else options.sample
         most = check_whole("sample", most, min(available, 2 * PARTS_OF_SAMPLE))
@@ -133,6 +171,37 @@ class RowContext:
             later.notes += (_ON_PROBABILITY_SCALE,)
         return later
 
+    @property
+    def rests_on_weights(self) -> bool:
+        """Whether it would be out of date if the model were refitted."""
+        return self.reads_model or self.options.reference is not None
+
+    def check_refit(self) -> None:
+        """Refuse a changed model, if the earlier one chose the rows to compare with."""
+        if self.options.reference:
+            raise ModelError(
+                "The model has changed since its decisions chose the rows of `reference=`; make a "
+                "new explainer."
+            )
+
+    def wording_needs_column(self, group: str, has_gap: Any) -> Any:
+        """Say whether a group's wording depends on its main column, for one row or for many."""
+        if any(str(column) in self.when for column in self.groups.get(group, ())):
+            return True
+        return group in self.wording and has_gap
+
+    def groups_around_protected(self) -> list[int]:
+        """Return the groups that must be opened to find a protected column's own effect."""
+        holding, groups = set(self.protected.values()), enumerate(self.groups.items())
+        return [at for at, (name, members) in groups if name in holding and len(members) > 1]
+
+    def opening(self, refine: int | None) -> "RowContext":
+        """Return a copy that opens so many groups at once."""
+        later = copy(self)
+        later.options = replace(self.options, refine=refine)
+        later.settings = replace(self.settings, refine=refine or 0)
+        return later
+
     def on_scale(self, scale: str) -> "RowContext":
         """Return a copy that keeps to this scale, whatever the model answers."""
         later = copy(self)
@@ -167,6 +236,27 @@ class RowContext:
             )
             notes.append(Note("sampled-background", text))
         return notes
+
+    def _compared_with(self) -> pd.DataFrame:
+        if self.options.reference is None:
+            return self.given_rows
+        rows, note = reference_rows(self.model, self.given_rows, self.options)
+        self.notes = (note, *self.notes)
+        return rows
+
+    def _worded_columns(
+        self, entries: dict[str, dict[str, Any]], rows: pd.DataFrame
+    ) -> dict[str, ColumnWording]:
+        stated, when = _by_column(entries, "when"), {}
+        for column in (it for it in rows if str(it) in stated):
+            if column in self.text_columns:
+                raise InputError(
+                    f"{brief(column)} is explained by its sentences, so it cannot have wording by "
+                    "condition; take it out of its group's when."
+                )
+            type, cells = self.reader.types[column], self.given_rows[column]
+            when[str(column)] = ColumnWording.of(stated[str(column)], type, cells, rows[column])
+        return when
 
     def _notes_on_background(self, bound: BoundModel) -> tuple[Note, ...]:
         if not self.reader.notes:

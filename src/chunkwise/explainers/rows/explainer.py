@@ -78,7 +78,8 @@ class RowExplainer:
             check_choice("option", name, declared(RowOptions))
         with warning_filters_kept:
             context = RowContext(model, background, groups, RowOptions(**options), as_typed)
-        if context.background.is_sampled:  # the rest are not saved, so no reading may rest on them
+        if context.background.is_sampled or context.options.reference:
+            # The other rows are not saved, so no reading may rest on them.
             context.reader.background = context.background.rows
         self._start(context, cache)
 
@@ -86,7 +87,7 @@ class RowExplainer:
         if not isinstance(cache, Cache | None):
             raise InputError(f"For a table, `cache=` must be a cw.Cache(), not {brief(cache)}.")
         self._context, self._options, self._cache = context, context.options, cache
-        self._weights = state_digest(context.given_model) if context.reads_model else None
+        self._weights = state_digest(context.given_model) if context.rests_on_weights else None
         self._live: LiveRows | None = None
         self._lock = Lock()
 
@@ -208,9 +209,10 @@ class RowExplainer:
         Comparing answers is not enough, since an edit may show in only a few background rows.
         """
         context = self._context
-        if context.reads_model and state_digest(context.given_model) != self._weights:
+        if context.rests_on_weights and state_digest(context.given_model) != self._weights:
             if self._live:
                 self._live.suspect_model()
+            context.check_refit()
             return context.after("failed check")
         return context
 
@@ -224,6 +226,9 @@ def explain_row(
     *,
     cutoff: float | None = None,
     adverse: str | int | None = None,
+    reference: str | None = None,
+    min_value: float | None = None,
+    protected: Iterable[Hashable] | str | None = None,
     text: Iterable[Hashable] | str | None = None,
     language: str = "en",
     refine: int | None = None,
@@ -252,7 +257,8 @@ def explain_row(
             and the scores are averaged.
         groups: ``{name: [columns]}``, a TOML file of the same, or a shipped mapping's name. A
             group is one player, and any other column is a player of its own. A group may also be
-            ``{"columns": [...], "wording": "what to call it as a reason"}``.
+            ``{"columns": [...], "wording": "what to call it as a reason", "code": "C1"}``, with
+            wording by condition in ``"when": {column: {"missing": ..., "high": ..., "low": ...}}``.
         label: The label to explain, by name or index; by default the adverse one, or else the
             predicted one. A regression of several targets needs it.
         progress: As for ``cw.explain``.
@@ -272,6 +278,9 @@ def explain_rows(
     *,
     cutoff: float | None = None,
     adverse: str | int | None = None,
+    reference: str | None = None,
+    min_value: float | None = None,
+    protected: Iterable[Hashable] | str | None = None,
     text: Iterable[Hashable] | str | None = None,
     language: str = "en",
     refine: int | None = None,

@@ -25,6 +25,7 @@ class RowsInMemory:
         self._prepared, self._table, self._rows, self._results = prepared, table, rows, results
         self.info = prepared.info
         self.prepared: PreparedRows | None = prepared
+        self._costly_reasons: dict[tuple[int, int, bool], ReasonLines] = {}  # by block and request
         id_column = None if table.index.name is None else str(table.index.name)
         self.origin = Origin("the rows", list(map(str, rows)), id_column=id_column)
 
@@ -42,7 +43,7 @@ class RowsInMemory:
             return self._prepared.explain_row(self._rows.iloc[[position]])
 
     def background_hashes(self) -> dict[str, int]:
-        return column_hashes(self._prepared.context.background.full)
+        return column_hashes(self._prepared.context.given_rows)
 
     def _block(self, places: slice) -> PortfolioBlock:
         rows, whole = self._rows.iloc[places], self._results
@@ -60,5 +61,9 @@ class RowsInMemory:
     def _reasons(
         self, rows: pd.DataFrame, results: RowBlock, count: int, columns: bool
     ) -> ReasonLines:
-        with warning_filters_kept:
-            return self._prepared.reasons(rows, results, count, columns)
+        if (found := self._costly_reasons.get(key := (rows.index[0], count, columns))) is None:
+            with warning_filters_kept:
+                found = self._prepared.reasons(rows, results, count, columns)
+            if not self._prepared.finds_columns_cheaply:
+                self._costly_reasons[key] = found
+        return found

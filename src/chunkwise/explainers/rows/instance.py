@@ -4,6 +4,7 @@ import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from hashlib import blake2b
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -17,18 +18,21 @@ from chunkwise.explainers.rows.decisions import Rule
 from chunkwise.explainers.rows.flip import RuleOnMeans, find_row_flip
 from chunkwise.explainers.rows.game import ClosedGame, RowGame
 from chunkwise.explainers.rows.layout import Passage, RowLayout
+from chunkwise.explainers.rows.marks import why_no_reason
 from chunkwise.explainers.rows.opening import (
     OpeningOnDemand,
     groups_to_open_later,
     without_unused_rows,
 )
 from chunkwise.explainers.rows.rounding import ROUNDED
+from chunkwise.explainers.rows.wording import Trial, directions
 from chunkwise.explanation.cache import Cache, kept_in
 from chunkwise.explanation.evaluator import Evaluator
 from chunkwise.explanation.game import CallRequest, ModelGame
 from chunkwise.explanation.instance import OWN_RULE, CallTraits, Instance, ModelDecision
 from chunkwise.explanation.local_score import LocalScore
 from chunkwise.explanation.parts import MOST_CHUNKS_CUT, Decision, Outcome
+from chunkwise.explanation.phrases import CellPhrase, RowPhrases, is_missing
 from chunkwise.explanation.pipeline import run
 from chunkwise.explanation.plan import Plan, Step, StepCalls
 from chunkwise.explanation.progress import CallCounter, Listener
@@ -62,9 +66,18 @@ def explain_alone(
         # A closed form's time is not in its few calls, so they would foretell a wrong wait.
         shown = False if context.closed and progress is None else progress
         try:
-            return run(plan, label, shown, warn=warn)
+            return _with_note_on_reasons(run(plan, label, shown, warn=warn))
         except Fallback as fallback:
             context, spent = context.after(fallback.finding), plan.instance.evaluator.counter.calls
+
+
+def _with_note_on_reasons(e: Explanation) -> Explanation:
+    if not (e.decision and e.decision.declined):
+        return e
+    outcome = e.outcomes[e.labels.index(e.decision.label)]
+    if len(outcome.reasons(e.decision.sign)) > e.trifles:
+        return e
+    return replace(e, notes=(why_no_reason(e.trifles), *e.notes))
 
 
 def plan_row(context: RowContext, row: object, cache: Cache | None = None, spent: int = 0) -> Plan:
@@ -104,7 +117,8 @@ def plan_row(context: RowContext, row: object, cache: Cache | None = None, spent
         sampling=with_sampling_error if background.is_sampled else None,
     )
     rng, refine = background.generator(), context.options.refine  # the steps draw from it in turn
-    refinement = Refinement(instance, _Columns(layout, predictor, refine, rng), refine)
+    watched = context.groups_around_protected()
+    refinement = Refinement(instance, _Columns(layout, predictor, refine, rng), refine, watched)
     steps: list[Step] = [
         LocalScore(instance, len(layout.input.fields), rng),
         OpeningOnDemand(refinement, game, later, rng) if later else refinement,
@@ -118,7 +132,13 @@ class _RowPredictor:
 
     def __init__(self, game: RowGame, read: ReadRows, spent: int) -> None:
         self._context, self._game, self._read = game.batch.context, game, read
-        self.extra_calls = int(read.differs) + spent
+        row = game.batch.rows
+        worded = (it for it in row if str(it) in self._context.when)
+        met = {it: self._context.when[str(it)].met_by(row[it].array[0]) for it in worded}
+        self._met = {column: phrase for column, (phrase, _) in met.items() if phrase}
+        self._trials = [Trial(0, it, usual) for it, (_, usual) in met.items() if usual is not None]
+        self.cell_phrases: tuple[CellPhrase, ...] = ()
+        self.extra_calls = int(read.differs) + bool(self._trials) + spent
         self.has_own_rule = False
         self.rule: Rule | None = None
         self.decision: Decision | None = None
@@ -136,6 +156,7 @@ class _RowPredictor:
         for note in cell_notes(self._context, self._read).values():
             (self.cautions if note.code == CHANGED_ANSWER else self.notes).append(note)
         whole = self._game.whole()
+        self.cell_phrases = self._cell_phrases(whole.labels)
         self.rule = rule = self._context.rule(whole)
         if rule is None:
             return ModelDecision(predicted)
@@ -146,6 +167,17 @@ class _RowPredictor:
         }
         self.decision = gathered(Decision, vars(rule) | found)
         return ModelDecision(predicted, default_label=rule.index)
+
+    def _cell_phrases(self, labels: Sequence[str]) -> tuple[CellPhrase, ...]:
+        """Check high and low now, since reasons may be asked for when the model is gone."""
+        phrases = {column: CellPhrase(str(column), it) for column, it in self._met.items()}
+        if self._trials:
+            found = directions(self._context.model, self._game.batch.rows, self._trials)
+            self._game.counter.count(1)
+            for (_, column, _), signs in zip(self._trials, found, strict=True):
+                raises, lowers = (tuple(compress(labels, signs == sign)) for sign in (1, -1))
+                phrases[column] = replace(phrases[column], raises=raises, lowers=lowers)
+        return tuple(phrases.values())
 
 
 @dataclass(frozen=True)
@@ -237,7 +269,15 @@ class _RowRecorder:
             "language": context.options.language if layout.passages else None,
             "cutoff": decision.cutoff if decision else None,
             "adverse": decision.adverse if decision else None,
+            "protected": tuple(context.protected) or None,
         }
+        gaps = {column for column, cell in layout.input.fields.items() if is_missing(cell)}
+        phrases = RowPhrases(
+            codes=tuple(context.codes.items()),
+            cells=self.predictor.cell_phrases,
+            incomplete=tuple(name for name, it in context.groups.items() if gaps & {*map(str, it)}),
+            protected=tuple(context.protected.items()),
+        )
         return {
             "model": context.model.info,
             "settings": gathered(RowSettings, vars(context.options) | in_effect),
@@ -247,6 +287,7 @@ class _RowRecorder:
             "row": tuple(layout.input.fields.items()),
             "passages": tuple(layout.passages),
             "wording": tuple(context.wording.items()),
+            "phrases": phrases,
             "decision": decision,
             "shortcuts": context.shortcuts,
         }

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
+from functools import cache, partial
+from itertools import compress
 from threading import Lock
 from typing import NamedTuple
 
@@ -12,12 +14,16 @@ from chunkwise.arrays import Floats
 from chunkwise.errors import ChunkwiseError, InputError, ModelError, brief, folded, listed
 from chunkwise.explainers.rows.batch import RowBatch
 from chunkwise.explainers.rows.cell_notes import CHANGED_ANSWER, cell_notes
+from chunkwise.explainers.rows.closed_form import Solution
 from chunkwise.explainers.rows.context import RowContext
+from chunkwise.explainers.rows.marks import against, reasons_and_trifles, why_no_reason
 from chunkwise.explainers.rows.prepared import PreparedRows
 from chunkwise.explainers.rows.reasons import Reasons
 from chunkwise.explainers.rows.rounding import ROUNDED
+from chunkwise.explainers.rows.wording import Trial, directions, directions_on_numbers, has_gap
 from chunkwise.explanation.instance import OWN_RULE
-from chunkwise.explanation.parts import Z_95, Reason, main_column, ranked_reasons
+from chunkwise.explanation.parts import Z_95, Reason, main_column, ranked_reasons, rounding_floor
+from chunkwise.explanation.phrases import Phrase, chosen_phrase
 from chunkwise.models.identity import state_digest
 from chunkwise.models.outputs import HIT_FLOOR, Outputs
 from chunkwise.models.tabular.findings import Fallback, Finding
@@ -46,6 +52,8 @@ class _Found(NamedTuple):
     score: float
     on_cells: Sequence[str]  # notes
     on_method: Sequence[str]
+    protected: dict[str, float]
+    trifles: int
 
 
 class LiveRows:
@@ -68,8 +76,19 @@ class LiveRows:
         # A closed form gives a group's columns in the model's order.
         self._places = [np.argsort([places[it] for it in own]).argsort() for own in self._members]
         self._solved_groups = [prepared.solved_groups(columns) for columns in (False, True)]
+        self._general = [
+            Phrase(context.wording.get(it), context.codes.get(it)) for it in self._names
+        ]
+        # Each protected column's group, and its place in that.
+        self._protected = {
+            column: (self._names.index(name), self._info.groups[name].index(column))
+            for column, name in context.protected.items()
+        }
+        self._is_exact = (context.closed or prepared.shares_calls) and not (
+            prepared.protected_takes_calls
+        )
         self._takes_none_as_nan: dict[Hashable, bool] = {}
-        self._changes = _Changes(context, weights) if context.reads_model else None
+        self._changes = _Changes(context, weights) if context.rests_on_weights else None
         self._on_numbers = None
         if context.closed:
             context.closed.prepare()  # so that a row's last digits never depend on earlier rows
@@ -93,6 +112,7 @@ class LiveRows:
         """What a row reveals about the model holds for that row only."""
         try:
             if self._changes and self._changes.are_seen():
+                self._context.check_refit()
                 raise Fallback("failed check")
             return self._reasons(row, count, columns)
         except Fallback as fallback:
@@ -109,15 +129,14 @@ class LiveRows:
             self._changes.is_suspected = True
 
     def _reasons(self, row: object, count: int, columns: bool) -> Reasons:
-        context, info, prepared = self._context, self._info, self._prepared
+        info, prepared = self._info, self._prepared
         asked = self._ask_about_numbers(row) or self._ask(row)
         answers, solved = asked.answers, self._solved_groups[bool(columns)]
         decided = asked.decided or [int(answers.values.argmax())]
-        is_exact = context.closed or prepared.shares_calls
-        if is_exact and (not columns or len(solved) == len(self._names)):
-            found = self._at_once(asked, count, solved)
-        else:
-            found = self._as_a_block(row, count, columns)
+        decision, found = info.rule.decision(answers, decided) if info.rule else None, None
+        if self._is_exact and (not columns or len(solved) == len(self._names)):
+            found = self._at_once(asked, count, solved, bool(decision and decision.declined))
+        found = found or self._as_a_block(row, count, columns)
         notes = [*found.on_cells, *self._notes_on_keys(row), *info.notes, *found.on_method]
         if decided != [answers.values.argmax()] and OWN_RULE not in notes:
             notes.append(OWN_RULE)
@@ -126,7 +145,7 @@ class LiveRows:
             probability = float(answers.on("probability")[0, prepared.label_index])
         return Reasons(
             tuple(found.reasons),
-            decision=info.rule.decision(answers, decided) if info.rule else None,
+            decision=decision,
             values=dict(zip(self._names, found.values, strict=True)),
             stderr=dict(zip(self._names, found.stderr, strict=True)),
             notes=tuple(notes),
@@ -136,6 +155,9 @@ class LiveRows:
             score=found.score,
             probability=probability,
             predicted=prepared.predicted_labels(answers, decided)[0],
+            protected=found.protected,
+            trifles=found.trifles,
+            reference=info.reference,
         )
 
     def _ask(self, row: object) -> _Asked:
@@ -167,10 +189,18 @@ class LiveRows:
             raise ModelError(facts["problem"])
         numbers = block.values.iloc[0].tolist(), block.stderr.iloc[0].tolist()
         on_cells = [facts["notes"]] if facts["notes"] else []
-        return _Found(reasons, *numbers, facts["base"], facts["score"], on_cells, block.notes)
+        effects = {column: float(own.iloc[0]) for column, own in block.protected.items()}
+        marks = against(effects, self._info.sign), facts["trifles"]
+        ends = facts["base"], facts["score"]
+        return _Found(reasons, *numbers, *ends, on_cells, block.notes, *marks)
 
-    def _at_once(self, asked: _Asked, count: int, solved: list[int]) -> _Found:
-        """``solved`` are the groups whose main column is to be found."""
+    def _at_once(
+        self, asked: _Asked, count: int, solved: list[int], is_declined: bool
+    ) -> _Found | None:
+        """``solved`` are the groups whose main column is to be found.
+
+        None means that some wording depends on a column that takes model calls to find.
+        """
         context, info, label = self._context, self._info, self._prepared.label_index
         read, answers, solution, hit_floor = asked.read, asked.answers, None, False
         frame = read.frames[0] if isinstance(read, ReadRows) else read
@@ -192,32 +222,97 @@ class LiveRows:
             base, stderr = found.base[0, 0], np.sqrt(found.variance[0, :, 0])
             score = answers.on(info.scale)[0, label]
         values, stderr = values + 0.0, stderr + rounding / Z_95  # adding zero turns −0 into 0
+        scores = np.array([score])
         [order], [is_uncertain] = ranked_reasons(
-            values[None], stderr[None], base, np.array([score]), info.sign
+            values[None], stderr[None], base, scores, info.sign, info.min_value
         )
-        reasons = []
-        for group, uncertain in zip(order[:count].tolist(), is_uncertain.tolist(), strict=False):
-            if group < 0:
-                break
-            name, value, members = self._names[group], float(values[group]), self._members[group]
-            column = cell = column_value = None
-            if group in solved:
-                within = np.array([value])
-                if solution and len(members) > 1:
-                    within = solution.values_within(group)[0, self._places[group], label]
-                main = main_column(within, info.sign)
-                column, column_value = str(members[main]), float(within[main])
-                cell = shown(asked.cell(members[main]))
-            error, wording = float(stderr[group]), info.wording.get(name)
-            reasons.append(
-                Reason(name, value, column, cell, column_value, error, uncertain, wording)
+        within = cache(partial(self._within, solution, values))
+        marks = {}
+        if self._protected:
+            floor = rounding_floor(values[None], base, scores).item()
+            effects = {
+                name: float(within(group)[at]) for name, (group, at) in self._protected.items()
+            }
+            marks = against(
+                {name: it for name, it in effects.items() if abs(it) > floor}, info.sign
             )
+        marked = {self._protected[column][0] for column in marks}
+
+        groups, mains = [it for it in order[:count].tolist() if it >= 0], {}
+        for group in groups:
+            is_worded = group not in solved and context.wording_needs_column(
+                self._names[group], self._has_gap(asked, group)
+            )
+            if group in solved or (is_worded and group in self._solved_groups[True]):
+                mains[group] = main_column(within(group), info.sign)
+            elif is_worded and context.options.refine != 0:
+                return None
+        fitting = self._fitting(asked, [self._members[it][main] for it, main in mains.items()])
+        reasons = []
+        for group, uncertain in zip(groups, is_uncertain.tolist(), strict=False):
+            column = cell = column_value = None
+            if (main := mains.get(group)) is not None:
+                column, column_value = str(self._members[group][main]), float(within(group)[main])
+                cell = shown(asked.cell(self._members[group][main]))
+            is_incomplete = main is None and self._has_gap(asked, group)
+            said = chosen_phrase(
+                self._general[group], column, cell, fitting.get(column), is_incomplete
+            )
+            sizes = (
+                float(values[group]),
+                column,
+                cell,
+                column_value,
+                float(stderr[group]),
+                uncertain,
+            )
+            words = said.wording, said.code, said.condition
+            reasons.append(Reason(self._names[group], *sizes, *words, group in marked))
+
         on_method = [
             note for note, applies in [(HIT_FLOOR, hit_floor), (ROUNDED, rounding)] if applies
         ]
         numbers = values.tolist(), stderr.tolist(), float(base), float(score)
-        on_cells = self._notes_on_cells(read) if isinstance(read, ReadRows) else []
-        return _Found(reasons, *numbers, on_cells, on_method)
+        on_cells, trifles = self._notes_on_cells(read) if isinstance(read, ReadRows) else [], 0
+        if info.min_value:
+            _, [trifles] = reasons_and_trifles(
+                values[None], base, scores, info.sign, info.min_value
+            )
+        if is_declined and order[0] < 0:
+            on_cells.append(why_no_reason(trifles))
+        return _Found(reasons, *numbers, on_cells, on_method, marks, int(trifles))
+
+    def _within(self, solution: Solution | None, values: Floats, group: int) -> Floats:
+        """Return the values of a group's columns, if it has just one or they have a closed form."""
+        if solution is None or len(self._members[group]) == 1:
+            return values[group : group + 1]
+        return solution.values_within(group)[0, self._places[group], self._prepared.label_index]
+
+    def _has_gap(self, asked: _Asked, group: int) -> bool:
+        return any(has_gap(asked.cell(column)) for column in self._members[group])
+
+    def _fitting(self, asked: _Asked, columns: list[Hashable]) -> dict[str | None, Phrase]:
+        """Return the phrases that are true of these main columns' cells."""
+        context, fitting, trials = self._context, dict[str | None, Phrase](), []
+        for column in columns:
+            if wording := context.when.get(str(column)):
+                phrase, usual = wording.met_by(asked.cell(column))
+                if phrase:
+                    fitting[str(column)] = phrase
+                if usual is not None:
+                    trials.append(Trial(0, column, usual))
+        if not trials:
+            return fitting
+        if isinstance(asked.read, ReadRows):
+            signs = directions(context.model, asked.read.frames[0], trials)
+        else:
+            assert self._on_numbers is not None
+            signs = directions_on_numbers(
+                self._on_numbers, context.model.columns, asked.read, trials
+            )
+        for trial in compress(trials, signs[:, self._prepared.label_index] != self._info.sign):
+            del fitting[str(trial.column)]
+        return fitting
 
     def _answers(self, row: pd.DataFrame) -> Outputs:
         """Ask the model about the row. If it fails, find the cell that is to blame."""

@@ -56,7 +56,7 @@ def without_unused_rows(context: RowContext) -> RowContext:
     """Return a copy for a row that has been read, so that its result holds only the sample."""
     lean = copy(context)
     lean.background = replace(context.background, full=context.background.rows)
-    del lean.reader
+    del lean.reader, lean.given_rows
     return lean
 
 

@@ -2,13 +2,18 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from math import inf
+from numbers import Real
 from typing import Any
 
+from chunkwise.errors import InputError, brief, check_choice
 from chunkwise.explainers.rows.decisions import check_rule
 from chunkwise.explanation.settings import Settings
 from chunkwise.files.groups import read_sources
 from chunkwise.options import check_each, declared, gathered, option, whole
 from chunkwise.text.languages import language_code
+
+APPROVED, NEAR_CUTOFF = "approved", "near-cutoff"
 
 
 def _as_for_texts(name: str, meaning: str | None = None) -> Any:
@@ -22,6 +27,20 @@ def _column_names(name: str, given: object) -> tuple[str, ...]:
     if isinstance(given, Iterable) and not isinstance(given, str):
         return tuple(map(str, given))
     return (str(given),)
+
+
+def _reference(name: str, given: object) -> object:
+    check_choice(name, given, ("all", APPROVED, NEAR_CUTOFF))
+    return None if given == "all" else given
+
+
+def _size(name: str, given: Any) -> float | None:
+    if isinstance(given, bool) or not isinstance(given, Real) or not 0 <= float(given) < inf:
+        raise InputError(
+            f"`{name}=` is a size on the scale of the values, so it must be a number of at least "
+            f"0, such as 0.1, not {brief(given)}."
+        )
+    return float(given) or None
 
 
 @dataclass(frozen=True)
@@ -39,6 +58,26 @@ class RowOptions:
         "The label of the bad outcome, or low or high for a score. Reasons are then the adverse "
         "ones.",
         metavar="LABEL",
+    )
+    reference: str | None = option(
+        None,
+        "Whom a row is compared with: all of the background (the default); approved, the rows of "
+        "it that the model approves; or near-cutoff, the tenth of those nearest the cut-off.",
+        _reference,
+        "WHOM",
+    )
+    min_value: float | None = option(
+        None,
+        "Leave out, and count, the reasons that are smaller than this, on the scale of the values.",
+        _size,
+        "X",
+    )
+    protected: tuple[str, ...] | None = option(
+        None,
+        "Columns to watch: each row is marked in which one of them counts against it. No value or "
+        "reason changes.",
+        lambda name, given: _column_names(name, given) or None,
+        repeats=True,
     )
     text: tuple[str, ...] | None = option(
         None, "Columns of text, whose sentences are explained beside the groups.", _column_names
@@ -88,6 +127,12 @@ class RowOptions:
         language_code(self.language)
         check_each(self)
         check_rule(self.cutoff, self.adverse)
+        if self.adverse is None and (self.reference or self.protected):
+            raise InputError(
+                f"`{'reference' if self.reference else 'protected'}=` needs `adverse=`, to say "
+                'what counts against a row: the bad outcome\'s label, or "low" or "high" for a '
+                "score."
+            )
 
     def as_settings(self) -> Settings:
         """Return the options that the engine reads, which it shares with texts."""

@@ -32,13 +32,16 @@ EXPORT_FORMATS = ("xlsx", "csv", "parquet", "html")
 USUAL_REASONS = 4
 _REASON_COLUMNS = {
     "group": object,
+    "code": object,
     "wording": object,
+    "condition": object,
     "value": float,
     "stderr": float,
     "uncertain": bool,
     "column": object,
     "cell": object,
     "column_value": float,
+    "protected": bool,
 }
 
 
@@ -108,6 +111,9 @@ class RowRecord(NamedTuple):
     is_closed: bool | None
     problem: str | None
     notes: str | None
+    protected: str | None
+    protected_value: float | None
+    trifles: int | None
 
 
 class Portfolio:

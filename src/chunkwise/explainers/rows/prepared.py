@@ -10,19 +10,26 @@ import numpy as np
 import pandas as pd
 
 from chunkwise.attribution.estimators import ESTIMATORS, choose
-from chunkwise.errors import ChunkwiseError, InputError, ModelError, brief
+from chunkwise.errors import ChunkwiseError, InputError, ModelError, brief, listed
 from chunkwise.explainers.rows.batch import RowBatch
 from chunkwise.explainers.rows.block import PortfolioInfo, RowBlock
 from chunkwise.explainers.rows.cell_notes import cell_notes
 from chunkwise.explainers.rows.context import RowContext
 from chunkwise.explainers.rows.decisions import outcome_word
 from chunkwise.explainers.rows.instance import explain_alone, plan_row
+from chunkwise.explainers.rows.marks import (
+    against,
+    reasons_and_trifles,
+    why_no_reason,
+    written_marks,
+)
 from chunkwise.explainers.rows.reason_lines import ReasonLines, reasons_of_batch
 from chunkwise.explainers.rows.recipe import Recipe
 from chunkwise.explainers.rows.rounding import ROUNDED, clipping
+from chunkwise.explainers.rows.wording import gaps_in
 from chunkwise.explanation.cache import Cache
 from chunkwise.explanation.instance import OWN_RULE
-from chunkwise.explanation.parts import Z_95, Reason
+from chunkwise.explanation.parts import NOT_OPENED, Z_95, Chunk, Reason, rounding_floor
 from chunkwise.explanation.pipeline import run
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.target import which_target
@@ -37,7 +44,7 @@ from chunkwise.models.outputs import (
 from chunkwise.models.sklearn import is_outlier_detector
 from chunkwise.models.tabular.findings import Fallback, Finding
 from chunkwise.models.tabular.imputation import predict_rows
-from chunkwise.notes import Note
+from chunkwise.notes import Note, code_of
 
 _Result = TypeVar("_Result")
 _Batches = list[tuple[pd.Index, RowBatch]]  # each with the positions of its rows
@@ -94,6 +101,12 @@ class PreparedRows:
         """Whether every reason's main column comes with no model call, for many rows at once."""
         return len(self.solved_groups(columns=False)) == len(self.info.groups)
 
+    @property
+    def protected_takes_calls(self) -> bool:
+        """Whether some protected column's own effect is found only by explaining each row alone."""
+        around = self.context.groups_around_protected()
+        return not set(around) <= set(self.solved_groups(columns=True))
+
     def solved_groups(self, columns: bool) -> list[int]:
         """Return the groups whose main column is found with no model call.
 
@@ -105,14 +118,18 @@ class PreparedRows:
 
     def most_calls(self, rows: pd.DataFrame, columns: bool) -> int:
         """Return the most calls that some rows take. A call scores the whole background."""
-        calls = self._calls_a_row * len(rows)
-        if self.context.closed:
-            calls = 2  # for their scores and their labels
-            columns = columns and len(self.solved_groups(columns)) < len(self.info.groups)
-        if columns or self.info.has_text:
-            for at in range(len(rows)):
-                with suppress(InputError):  # the row will be recorded as a problem, at no cost
-                    calls += plan_row(self.context, rows.iloc[[at]]).calls
+        context, solved = self.context, self.solved_groups(columns=True)
+        # A closed form's two are for the rows' scores and labels, and one more tries high and low.
+        calls = (2 if context.closed else self._calls_a_row * len(rows)) + bool(context.when)
+        is_opened = np.full(len(rows), columns and len(solved) < len(self.info.groups))
+        for at, (name, members) in enumerate(context.groups.items()):
+            if at not in solved:
+                has_gap = np.any([gaps_in(rows[column]) for column in members], axis=0)
+                is_opened |= context.wording_needs_column(name, has_gap)
+        times_alone = (is_opened | self.info.has_text).astype(int) + self.protected_takes_calls
+        for at in np.flatnonzero(times_alone).tolist():
+            with suppress(InputError):  # the row will be recorded as a problem, at no cost
+                calls += int(times_alone[at]) * plan_row(context, rows.iloc[[at]]).calls
         return calls
 
     def probe(self, rows: pd.DataFrame, of_background: int) -> list[list[float]]:
@@ -141,7 +158,8 @@ class PreparedRows:
     ) -> ReasonLines:
         """Return each row's strongest reasons. A row that failed has none.
 
-        Where main columns take model calls, they are found only if ``columns`` is set.
+        Where main columns take model calls, they are found only if ``columns`` is set, or for a
+        row whose wording depends on them.
         """
         results = replace(results.at(rows.index), reasons=results.reasons)
         frames = self.context.reader.read(_without(rows, results.failed_rows)).frames
@@ -159,7 +177,7 @@ class PreparedRows:
         ]
         if problems or not blocks:
             blocks.append(RowBlock.failed(problems, self.info.groups))
-        block = RowBlock.joined(blocks).with_cell_notes(cell_notes(self.context, read, problems))
+        block = RowBlock.joined(blocks).with_notes(cell_notes(self.context, read, problems))
         return block, [_without(frame, problems) for frame in read.frames], solved
 
     def _batches(self, frames: list[pd.DataFrame]) -> _Batches:
@@ -178,19 +196,61 @@ class PreparedRows:
             for index, batch in batches
         ]
         lines = ReasonLines.placed(parts, len(rows))
-        if not (info.has_text or (columns and len(solved) < len(info.groups))):
+        is_all_solved = len(self.solved_groups(columns=True)) == len(info.groups)
+        if not info.has_text and (is_all_solved or not (columns or info.wording or info.when)):
             return lines
 
         found = dict(zip(rows.index, lines, strict=True))
         found |= {row: results.reasons[row][:count] for row in found if row in results.reasons}
-        # Mixtures of columns must not move a row to another scale than the rest.
-        context = self.context.on_scale(info.scale)
         for row, reasons in found.items():
-            if columns and any(reason.column is None for reason in reasons):
+            if any(it.column is None and (columns or self.awaits_column(it)) for it in reasons):
                 with suppress(ModelError):  # on some mixture of columns; the groups' reasons stand
-                    whole = explain_alone(context, rows.loc[[row]], info.label, self._cache)
-                    found[row] = whole.reasons(count)
+                    found[row] = self._whole(self.context, rows.loc[[row]]).reasons(count)
         return ReasonLines.of(list(found.values()))
+
+    def awaits_column(self, reason: Reason) -> bool:
+        """Say whether a reason that has no main column would be worded otherwise with one."""
+        has_gap = reason.wording is None  # which is why any general wording was withheld
+        needs = self.context.wording_needs_column(reason.group, has_gap)
+        return bool(needs) and self.context.options.refine != 0
+
+    def _whole(self, context: RowContext, row: pd.DataFrame) -> Explanation:
+        """Mixtures of columns must not move a row to another scale than the rest."""
+        return explain_alone(context.on_scale(self.info.scale), row, self.info.label, self._cache)
+
+    def _with_marks(self, block: RowBlock, batch: RowBatch) -> RowBlock:
+        """Add the protected columns' own effects, whatever their groups' sums and ranks."""
+        info, values, facts = self.info, block.values.to_numpy(), block.facts
+        if not info.protected:
+            return block
+        effects = pd.DataFrame(np.nan, facts.index, list(info.protected))
+        solved, names = self.solved_groups(columns=True), list(info.groups)
+        for name in dict.fromkeys(self.context.protected.values()):
+            if (group := names.index(name)) in solved:
+                members, within = info.groups[name], values[:, [group]]
+                if len(members) > 1:
+                    within = batch.values_within(group, self.label_index)
+                effects.update(pd.DataFrame(within, facts.index, members))
+        if len(dear := effects.columns[effects.isna().any()]):
+            rows = (batch.rows.iloc[[at]] for at in range(len(effects)))
+            effects[dear] = [self._own_effects(row, dear.tolist()) for row in rows]
+        floor = rounding_floor(values, facts["base"].to_numpy(), facts["score"].to_numpy())
+        effects = effects.where(abs(effects.to_numpy()) > floor, 0.0)
+        marks = [against(own, info.sign) for own in effects.to_dict("records")]
+        facts = facts.assign(
+            protected=pd.Series(list(map(written_marks, marks)), facts.index, object),
+            protected_value=[sum(own.values()) if own else np.nan for own in marks],
+        )
+        return replace(block, facts=facts, protected=effects)
+
+    def _own_effects(self, row: pd.DataFrame, columns: list[str]) -> list[float]:
+        """Open just the groups of these columns. A row must not pass as unmarked if that fails."""
+        whole = self._whole(self.context.opening(None), row)
+        effects = whole.protected_effects()
+        if unknown := [column for column in columns if np.isnan(effects[column])]:
+            why = " ".join(note for note in whole.notes if code_of(note) == NOT_OPENED)
+            raise ModelError(f"The effect of the protected {listed(unknown)} is not known. {why}")
+        return [effects[column] for column in columns]
 
     def _choose_label(self, usual: Outputs) -> tuple[int, Note | None]:
         """Return the one label that all values are about, and a note if the user left it open."""
@@ -248,6 +308,11 @@ class PreparedRows:
             notes=(*notes, *context.notes_on_method(usual)),
             is_by_terms=context.terms is not None,
             recipe=Recipe.of(context.provenance, vars(context.options), usual, self.label_index),
+            codes=context.codes,
+            when=context.when,
+            reference=context.options.reference,
+            min_value=context.options.min_value,
+            protected=tuple(context.protected),
         )
 
     def _predict(self, rows: pd.DataFrame) -> Outputs:
@@ -274,6 +339,7 @@ class PreparedRows:
             own = answers.values[rows.index.get_indexer(some.index)]
             batch = RowBatch(self.context, some)
             block = self._explain_together(some.index, batch, replace(answers, values=own))
+            block = self._with_marks(block, batch)
             if self.context.closed:
                 solved.append((some.index, batch))
             return block
@@ -314,6 +380,9 @@ class PreparedRows:
         highest = answers.values.argmax(axis=1).tolist()
         decided = self.context.model.decide(batch.rows, answers) or highest
         declined = self._rule.declined(answers, decided) if self._rule else None
+        reasons, trifles = reasons_and_trifles(
+            found.values[..., at], found.base[:, at], score, self.info.sign, self.info.min_value
+        )
         block = RowBlock.of(
             rows,
             self.info.groups,
@@ -326,7 +395,11 @@ class PreparedRows:
             score=score,
             base=found.base[:, at],
             is_closed=self.info.is_closed,
+            trifles=trifles.tolist(),
         )
+        if declined is not None:
+            bare = np.flatnonzero(declined & (reasons == 0))
+            block = block.with_notes({rows[at]: why_no_reason(trifles[at]) for at in bare})
         notes = {HIT_FLOOR: found.hit_floor, ROUNDED: rounding.any(), OWN_RULE: decided != highest}
         return replace(block, notes=tuple(note for note, applies in notes.items() if applies))
 
@@ -360,9 +433,14 @@ class PreparedRows:
             score=found.score,
             base=found.base,
             is_closed=False,
+            trifles=found.trifles,
         )
+        block = self._with_marks(block, RowBatch(self.context, row))
+        reasons = _reasons_of_unopened(self.info, found, block.protected)
+        if declined and not reasons:
+            block = block.with_notes({row.index[0]: why_no_reason(found.trifles)})
         if self.info.has_text:
-            block = replace(block, reasons={row.index[0]: _reasons_of_unopened(self.info, found)})
+            block = replace(block, reasons={row.index[0]: reasons})
         notes = (note for note in (HIT_FLOOR, OWN_RULE, ROUNDED) if note in found.notes)
         return replace(block, notes=tuple(notes))
 
@@ -397,13 +475,17 @@ def _without(rows: pd.DataFrame, left_out: Collection[int]) -> pd.DataFrame:
     return rows[~rows.index.isin(list(left_out))] if left_out else rows
 
 
-def _reasons_of_unopened(info: PortfolioInfo, explanation: Explanation) -> list[Reason]:
-    """Return all the reasons of a row of which only the values were worked out."""
-    unopened = replace(explanation, settings=replace(explanation.settings, refine=0))
-    reasons, cells = unopened.reasons(len(unopened.chunks)), dict(unopened.row)
-    for at, reason in enumerate(reasons):
-        column, *others = info.groups[reason.group]
-        if reason.column is None and not others:  # a group of one column is its own main column
-            cell = cells[column]
-            reasons[at] = replace(reason, column=column, cell=cell, column_value=reason.value)
-    return reasons
+def _reasons_of_unopened(
+    info: PortfolioInfo, e: Explanation, effects: pd.DataFrame
+) -> list[Reason]:
+    """Return all the reasons of a row of which only the values and these effects were found."""
+
+    def with_only_column(chunk: Chunk) -> Chunk:
+        if e.column_of(chunk) is not None or len(members := info.groups[chunk.text]) > 1:
+            return chunk
+        return replace(chunk, children=(replace(chunk, text=members[0]),))
+
+    outcomes = (replace(it, chunks=tuple(map(with_only_column, it.chunks))) for it in e.outcomes)
+    e = replace(e, outcomes=tuple(outcomes), settings=replace(e.settings, refine=0))
+    marked = {name for it, name in e.phrases.protected if info.sign * effects[it].item() > 0}
+    return [replace(it, protected=it.group in marked) for it in e.reasons(len(e.chunks))]

@@ -20,6 +20,9 @@ class Reasons(Sequence[Reason]):
         scale: The scale of the values, ``base`` and ``score``.
         probability: The model's probability of ``label``, or None for a plain score.
         predicted: The label that the model itself predicts.
+        protected: The own effect of each protected column that counts against the row.
+        trifles: How many reasons are left out for being smaller than ``min_value``.
+        reference: Whom the row is compared with, or None for the whole background.
     """
 
     _reasons: tuple[Reason, ...]
@@ -33,6 +36,9 @@ class Reasons(Sequence[Reason]):
     score: float
     probability: float | None
     predicted: str
+    protected: dict[str, float]
+    trifles: int
+    reference: str | None
 
     @overload
     def __getitem__(self, at: int) -> Reason: ...

@@ -12,7 +12,7 @@ import zipfile
 import zlib
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,7 @@ from chunkwise.explainers.rows.masking import masked_background
 from chunkwise.explainers.rows.options import RowOptions
 from chunkwise.explainers.rows.prepared import PreparedRows
 from chunkwise.explainers.rows.stored_table import dump_cell, dump_column, load_cell, load_column
+from chunkwise.explainers.rows.wording import ColumnWording
 from chunkwise.files.output import SAVED_EXPLAINER, OutputFile, Work
 from chunkwise.models.identity import code_of, digest, is_model, state_digest
 from chunkwise.models.load import load_for_tables
@@ -39,7 +40,7 @@ from chunkwise.notes import Note
 from chunkwise.private import create_private_file, restrict_to_owner
 from chunkwise.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the first had no codes, conditions or reference
 _MOST_ANSWERS = 10_000  # numbers that the model gave, which it must give again
 _ROWS_COMPARED = 16  # whose values a masked table must leave as they are
 _PYTHON = "{}.{}".format(*sys.version_info)
@@ -88,6 +89,9 @@ class _Saved:
     generator: dict[str, Any]  # the state of the random numbers once it was drawn
     is_masked: bool
     columns: list[_Column]
+    codes: dict[str, str] = field(default_factory=dict)
+    when: dict[str, ColumnWording] = field(default_factory=dict)  # with the real rows' quartiles
+    vary: dict[str, Any] = field(default_factory=dict)
 
 
 class LoadedContext(RowContext):
@@ -107,6 +111,7 @@ class LoadedContext(RowContext):
             known = None if column.categories is None else list(map(load_cell, column.categories))
             self.reader.restore(name, column.kind, known, column.facts)
         self.wording, self._why_not_closed = saved.wording, saved.why_not_closed
+        self.codes, self.when, self.vary = saved.codes, saved.when, saved.vary
         self.given_columns = pd.Index(list(map(load_cell, saved.given_columns)))
         self.notes = tuple(Note(code, text) for code, text in saved.notes)
         self.settings = replace(self.settings, scale=saved.scale)
@@ -114,6 +119,10 @@ class LoadedContext(RowContext):
             rows, rng = self.reader.background, np.random.Generator(np.random.PCG64())
             rng.bit_generator.state = saved.generator
             self.background = BackgroundSample(rows, saved.available, rows, rows, rng)
+
+    def _compared_with(self) -> pd.DataFrame:
+        """The rows that were saved are already those of any reference."""
+        return self.given_rows
 
     def _reason_not_to_try_closed_form(self) -> str | None:
         """The rows that were saved may allow one where the whole background did not."""
@@ -170,7 +179,8 @@ def _read(path: Path) -> tuple[_Saved, pd.DataFrame]:
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             data = json.loads(archive.read(SAVED_EXPLAINER))
-        check_format(f"The explainer {path}", data["format_version"], FORMAT_VERSION)
+        if data["format_version"] != 1:
+            check_format(f"The explainer {path}", data["format_version"], FORMAT_VERSION)
         saved = formats.load(data, _Saved)
         return saved, _table_of(saved)
     except InputError:
@@ -240,7 +250,9 @@ def _record(context: RowContext, table: pd.DataFrame, is_masked: bool) -> _Saved
         format_version=FORMAT_VERSION,
         version=__version__,
         model=_signature(context, table),
-        options=formats.dump(vars(context.options)),
+        options=formats.dump(
+            vars(context.options) | {"protected": list(context.protected) or None}
+        ),
         groups={name: list(map(str, it)) for name, it in context._groups_with_text.items()},
         wording=context.wording,
         notes=[(note.code, str(note)) for note in context.notes],
@@ -253,6 +265,9 @@ def _record(context: RowContext, table: pd.DataFrame, is_masked: bool) -> _Saved
         generator=dict(background.generator().bit_generator.state),
         is_masked=is_masked,
         columns=columns,
+        codes=context.codes,
+        when=context.when,
+        vary=context.vary,
     )
 
 

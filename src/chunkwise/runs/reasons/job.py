@@ -80,7 +80,8 @@ class ReasonsJob(Job):
     def block_size(self) -> int:
         """Larger blocks are only for quick rows, and not for a run that was begun without them."""
         prepared, usual = self.prepared, self.prepared.usual_block_size
-        is_slow = self.columns and not prepared.finds_columns_cheaply
+        opens_groups = self.columns or prepared.info.when or prepared.info.protected
+        is_slow = opens_groups and not prepared.finds_columns_cheaply
         return usual if is_slow or self.begun_with == usual else prepared.block_size
 
     def explainer(self, refine: int | None) -> RowExplainer:
@@ -182,6 +183,8 @@ class FileReasons:
         self._file, usual = read_both(
             file, background, loaded, groups, table_options, id_column, by
         )
+        options, on_protected = usual.watching(options)
+        usual = replace(usual, notes=(*on_protected, *usual.notes))
         # As the options spell them, so that the output's header does not vary with the file's.
         self._id_and_segment = id_column or None, by or None
         self._background_name = background.name

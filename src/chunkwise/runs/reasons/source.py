@@ -16,8 +16,10 @@ import pandas as pd
 
 from chunkwise.errors import ChunkwiseError, InputError, brief, counted, find_name, folded, listed
 from chunkwise.explainers.rows.block import MISSING_SEGMENT
+from chunkwise.explainers.rows.context import protected_among
+from chunkwise.explainers.rows.options import RowOptions
 from chunkwise.files.cells import ColumnType, column_note
-from chunkwise.files.groups import Groups, read_groups, read_wording
+from chunkwise.files.groups import Groups, read_entries, read_groups
 from chunkwise.files.numbers import MarkEvidence, UnclearMark, decimal_mark, sizes_of
 from chunkwise.files.rows import as_text
 from chunkwise.files.table import open_table
@@ -46,6 +48,13 @@ class BackgroundFile:
     notes: tuple[Note, ...]
     units: Mapping[str, str]  # that its numbers were written with
     as_typed: tuple[str, ...]  # the columns that the user does not want respelt
+    unread: tuple[str, ...] = ()  # the file's other columns
+
+    def watching(self, options: RowOptions) -> tuple[RowOptions, list[Note]]:
+        """Take out of ``protected`` the columns that are in the file but not in the table."""
+        read = list(self.table)
+        protected, notes = protected_among(options.protected or (), [*read, *self.unread], read)
+        return replace(options, protected=protected), notes
 
     def digest(self) -> str:
         digest = blake2b(digest_size=8)
@@ -225,18 +234,16 @@ def _background(
     with _in_background():
         reading = replace(options, drop=tuple(others))
         dataset = read_dataset(path, None, stated, reading, model=model, sizes=sizes)
-    wording = read_wording(groups)
-    worded = {
-        name: {"columns": members, "wording": wording[name]} if name in wording else members
-        for name, members in dataset.groups.items()
-    }
+    entries = read_entries(groups, dataset.groups).items()
+    worded = {name: entry if len(entry) > 1 else entry["columns"] for name, entry in entries}
     notes = [Note(code_of(note), f"The background: {note}") for note in dataset.notes]
     named = {folded(str(column)) for members in stated.values() for column in members}
     named -= set(map(folded, options.drop))
     if unread := [name for name in others if folded(name) in named]:
         text = f"In a group, but not read by the model: {listed(unread)}."
         notes.append(Note("unread-columns", text))
-    return BackgroundFile(dataset.features, worded, tuple(notes), dataset.units, dataset.as_typed)
+    table, units = dataset.features, dataset.units
+    return BackgroundFile(table, worded, tuple(notes), units, dataset.as_typed, tuple(others))
 
 
 @contextmanager

@@ -17,15 +17,19 @@ from chunkwise.explainers.rows.block import PortfolioInfo, RowBlock
 from chunkwise.explainers.rows.portfolio import Origin, Portfolio, PortfolioBlock, column_hashes
 from chunkwise.explainers.rows.prepared import PreparedRows
 from chunkwise.explainers.rows.reason_lines import ReasonLines
+from chunkwise.explainers.rows.wording import gaps_in
+from chunkwise.explanation.parts import Reason
+from chunkwise.explanation.phrases import Phrase, chosen_phrase
 from chunkwise.explanation.record import Explanation
 from chunkwise.files.cells import ColumnType
 from chunkwise.notes import code_of, restored_notes
 from chunkwise.runs.jobs.store import STATUSES, StoredEntry, reading, writing
 from chunkwise.runs.jobs.tasks import decoded
-from chunkwise.runs.reasons.source import BackgroundFile, typed
+from chunkwise.runs.reasons.source import BackgroundFile, Payload, typed
 
 FORMAT_VERSION = 1
 VERB = "reasons"
+_FIRST_FIELDS = 8  # of a Reason, which are all that older blocks have; the rest are stored apart
 
 
 def stored_form(
@@ -36,7 +40,9 @@ def stored_form(
         "facts": block.facts_as_lists(),
         "values": block.values.to_numpy().tolist(),
         "stderr": block.stderr.to_numpy().tolist(),
-        "reasons": reasons.as_lists(),
+        "reasons": ReasonLines(reasons.counts, reasons.lines[:, :_FIRST_FIELDS]).as_lists(),
+        "more_of_reasons": reasons.lines[:, _FIRST_FIELDS:].tolist(),
+        "protected": block.protected.reindex(block.facts.index).to_dict("list"),
         "notes": block.notes,
         "note_codes": list(map(code_of, block.notes)),
         "reading": reading_notes,
@@ -129,19 +135,22 @@ class StoredRows:
 
     def _block(self, stored: StoredEntry, rows: range) -> PortfolioBlock:
         payload, groups = stored.payload, self.info.groups
-        reasons: list[list[list[Any]]]
+        found: dict[str, Any]
         if stored.json is None:  # the whole block failed, so each row is given the block's reason
             results = RowBlock.failed(dict.fromkeys(rows, str(stored.reason)), groups)
-            reasons = [[] for _ in rows]
+            found = {"reasons": [[] for _ in rows], "more_of_reasons": []}
         else:
             found = decoded(stored.json)
             values, stderr = (np.array(found[it], np.float64) for it in ("values", "stderr"))
-            results = RowBlock.of(rows, groups, values, stderr, **found["facts"])
+            # An older block left no reason out.
+            facts = {"trifles": [None if it else 0 for it in found["facts"]["problem"]]}
+            results = RowBlock.of(rows, groups, values, stderr, **facts | found["facts"])
             notes = restored_notes(found["notes"], found.get("note_codes"))
-            reasons, texts = found["reasons"], found["reading"]
+            texts = found["reading"]
             coded = restored_notes(list(texts.values()), found.get("reading_codes"))
             by_kind = dict(zip(texts, coded, strict=True))
-            results = replace(results, notes=notes, reading_notes=by_kind)
+            protected = pd.DataFrame(found.get("protected", {}), rows, dtype=np.float64)
+            results = replace(results, notes=notes, reading_notes=by_kind, protected=protected)
         return PortfolioBlock(
             results=results,
             ids=payload["ids"],
@@ -149,14 +158,35 @@ class StoredRows:
             segments=payload["segments"] or None,
             cells=payload["cells"],
             typed_cells=lambda: typed(payload, self._types).rows,
-            reasons=partial(self._reasons, reasons),
+            reasons=partial(self._reasons, found, payload),
         )
 
-    def _reasons(self, stored: list[list[list[Any]]], count: int, columns: bool) -> ReasonLines:
+    def _reasons(
+        self, found: dict[str, Any], payload: Payload, count: int, columns: bool
+    ) -> ReasonLines:
         if count > self.origin.top or columns:
             raise InputError(
                 f"The run in {self._folder} holds only {counted(self.origin.top, 'reason')} for "
                 "each row, with the columns that were found then; run chunkwise reasons again for "
                 "more."
             )
-        return ReasonLines.of_lists(stored).strongest(count)
+        if "more_of_reasons" not in found:
+            return self._reworded(found["reasons"], payload).strongest(count)
+        more = iter(found["more_of_reasons"])
+        whole = [[reason + next(more) for reason in own] for own in found["reasons"]]
+        return ReasonLines.of_lists(whole).strongest(count)
+
+    def _reworded(self, stored: list[list[list[Any]]], payload: Payload) -> ReasonLines:
+        """Read an older block, which gave a group's general wording even to a missing cell."""
+        cells = typed(payload, self._types).rows
+        has_gap = {
+            group: np.any([gaps_in(cells[column]) for column in members], axis=0)
+            for group, members in self.info.groups.items()
+        }
+
+        def reworded(row: int, reason: Reason) -> Reason:
+            cause = reason.column, reason.cell, None, has_gap[reason.group][row]
+            return replace(reason, **vars(chosen_phrase(Phrase(reason.wording), *cause)))
+
+        rows = enumerate(stored)
+        return ReasonLines.of([[reworded(at, Reason(*it)) for it in own] for at, own in rows])
