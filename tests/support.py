@@ -10,6 +10,7 @@ from math import factorial
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = Path(os.environ.get("CHUNKWISE_SHARED", ROOT.parent / "shared"))
@@ -114,3 +115,9 @@ class Spy:
         self.seen += [row.tobytes() if isinstance(row, np.ndarray) else row for row in batch]
         self.batches.append(len(batch))
         return self.function(batch)
+
+
+def require(present, reason):
+    """Skip a test that lacks something, except in CI, where it must fail."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)

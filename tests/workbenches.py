@@ -1,6 +1,7 @@
 """A real workbench on loopback, in this process, before models that a test can watch and hold."""
 
 import json
+import re
 import socket
 import threading
 import time
@@ -13,6 +14,7 @@ import uvicorn
 
 import chunkwise as cw
 from chunkwise.options import declared
+from chunkwise.views.numbers import percent
 from chunkwise.web.options import WorkbenchLimits
 from chunkwise.web.workbench.app import Token, workbench
 from chunkwise.web.workbench.texts import served_texts
@@ -77,20 +79,20 @@ def until(condition):
 
 
 @contextmanager
-def serving(model, run=None, token=None, most_jobs=32, most_calls=2000, **defaults):
+def serving(model, run=None, token=None, most_jobs=32, most_calls=2000, port=0, **defaults):
     """Yield a client of a new server, with its jobs as ``queue``."""
     defaults = {name: it.default for name, it in declared(cw.Settings).items()} | defaults
     limits = WorkbenchLimits(5000, most_calls, max_jobs=most_jobs)
-    with client_of(served_texts(model, defaults, run, limits), token) as client:
+    with client_of(served_texts(model, defaults, run, limits), token, port) as client:
         yield client
 
 
 @contextmanager
-def client_of(served, token=None):
+def client_of(served, token=None, port=0):
     queue = served.queue
     app = workbench(served, {"127.0.0.1", "localhost"}, None, token and Token(token))
     server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=1))
-    with socket.create_server(("127.0.0.1", 0), backlog=200) as listener, queue.running():
+    with socket.create_server(("127.0.0.1", port), backlog=200) as listener, queue.running():
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         (thread := threading.Thread(target=server.run, args=([listener],), daemon=True)).start()
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
@@ -112,3 +114,66 @@ def begun(client, text, token="", **options):
     head += f"Authorization: Bearer {token}\r\n"
     connection.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
     return connection
+
+
+class Tab:
+    """Asks a server as its page does. Chunks go by their index in the text."""
+
+    def __init__(self, client, session="s" * 32):
+        self.client, self.session, self.asked, self.key = client, session, {}, ""
+
+    def post(self, route, **fields):
+        own = {} if route == "explain" else {"key": self.key}
+        return self.client.post(f"workbench/{route}", json={"session": self.session} | own | fields)
+
+    def lines(self, **asked):
+        lines = list(map(json.loads, self.post("explain", **asked).text.splitlines()))
+        self.asked, self.key = asked, lines[0].get("key")
+        return lines
+
+    def explain(self, **asked):
+        lines = self.lines(**asked)
+        assert lines[-1].get("is_done"), lines[-1]
+        return lines
+
+    def names(self):
+        found = re.findall(r'data-at="(\d+)" data-chunk="(.*?)"', self.view())
+        return {int(at): name for at, name in found}
+
+    def open(self, *chunks, **shown):
+        self.explain(**self.asked | shown | {"opened": list(map(self.names().get, chunks))})
+
+    def named(self, changes):
+        names = self.names()
+        return {names.get(at, "none"): wording for at, wording in changes.items()}
+
+    def change(self, changes):
+        return self.post("change", changes=self.named(changes))
+
+    def view(self, **shown):
+        return self.post("view", **shown).raise_for_status().text
+
+    def page(self, **shown):
+        return self.post("page", **shown).raise_for_status().text
+
+
+def numbers_in(html):
+    """The values of a view's or a page's bars."""
+    return re.findall(r'class="cw-value">([^<]*?) ?<', html)
+
+
+def answer_to(text):
+    """The verdict that a page should show for ``tickets``."""
+    [chances] = tickets([text])
+    return f"says {LABELS[chances.argmax()]} probability {percent(chances.max())}"
+
+
+def shows(page, selector, words=""):
+    """Wait until something that can be seen has these words."""
+    is_shown = """([selector, words]) => [...document.querySelectorAll(selector)].some((it) =>
+        it.checkVisibility() && it.textContent.replace(/\\s+/g, " ").includes(words))"""
+    page.wait_for_function(is_shown, arg=[selector, words])
+
+
+def reaches(page, state):
+    shows(page, f'#result[data-state="{state}"]')

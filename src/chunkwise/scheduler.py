@@ -6,9 +6,11 @@ result depends on timing. The gain is on a GPU, which computes one lane's pass w
 prepares its own.
 """
 
+import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import copy_context
 from functools import partial
+from queue import SimpleQueue
 from threading import Semaphore, Thread, get_ident, local
 from typing import Any, Generic, Self, TypeVar
 
@@ -23,6 +25,10 @@ class _Abandoned(BaseException):
     """Raised in a lane to unwind it, past every ``except Exception``."""
 
 
+class _Interrupted(KeyboardInterrupt):
+    """Raised at any line of a lane. Code that cleans up after Ctrl-C cleans up after this."""
+
+
 class _Lane:
     """One piece of work, on a thread that runs only between ``resume`` and ``park``."""
 
@@ -33,17 +39,19 @@ class _Lane:
         self.value: Any = None
         self.error: BaseException | None = None
         self.is_done = self._is_abandoned = False
-        self._go, self._parked = Semaphore(0), Semaphore(0)
+        self._go: SimpleQueue[None] = SimpleQueue()  # which an interruption cannot leave locked
+        self._parked = Semaphore(0)
         self._thread = Thread(target=copy_context().run, args=(self._main, work), daemon=True)
 
     def resume(self) -> None:
         if self._thread.ident is None:
             self._thread.start()
-        self._go.release()
-        self._parked.acquire()
+        self._go.put(None)
+        self._await_yield()
 
     def park(self) -> None:
-        self._parked.release()
+        if not self._is_abandoned:
+            self._yield()
         self._wait()
 
     def outcome(self) -> Any:
@@ -55,13 +63,19 @@ class _Lane:
     def abandon(self) -> None:
         """Wait for the lane to unwind, which it does when it next yields."""
         self._is_abandoned = True
-        self._go.release()
+        self._go.put(None)
         if self._thread.is_alive():
             self._thread.join()
 
+    def _yield(self) -> None:
+        self._parked.release()
+
+    def _await_yield(self) -> None:
+        self._parked.acquire()
+
     def _wait(self) -> None:
         if not self._is_abandoned:
-            self._go.acquire()
+            self._go.get()
         if self._is_abandoned:
             raise _Abandoned
 
@@ -73,7 +87,39 @@ class _Lane:
         except BaseException as error:
             self.error = error
         self.is_done = True
-        self._parked.release()
+        self._yield()
+
+
+class DetachedLane(_Lane):
+    """A lane whose owner never waits for it, and so can give it up.
+
+    ``on_yield`` is called on the lane's thread each time that it pauses, and when it ends.
+    """
+
+    def __init__(self, work: Callable[[], object], on_yield: Callable[[], object]) -> None:
+        super().__init__(work, of_one_text=False)
+        self._on_yield = on_yield
+
+    def abandon(self) -> None:
+        """Have the lane unwind, which it does at once if it has paused."""
+        self._is_abandoned = True
+        self._go.put(None)
+
+    def interrupt(self, seconds: float) -> None:
+        """Have the lane unwind at its next line of Python, and wait so long for it to end."""
+        self._is_abandoned = True
+        if not self.is_done:
+            thread, error = ctypes.c_ulong(self._thread.ident or 0), ctypes.py_object(_Interrupted)
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, error)
+        self._go.put(None)
+        self._thread.join(seconds)
+
+    def _yield(self) -> None:
+        self.error = None  # whose traceback would hold the work's memory
+        self._on_yield()
+
+    def _await_yield(self) -> None:
+        pass
 
 
 class Scheduler(Generic[T]):

@@ -140,7 +140,7 @@ def _texts(
     offer = probed(loaded, defaults["hold"] or (), defaults["by"])
     if offer.may_read_rows:
         say(_MAY_READ_ROWS)
-    return served_texts(loaded, defaults, run, limits, offer)
+    return served_texts(loaded, defaults, run, limits, offer, loading["timeout"] or 0.0)
 
 
 def _rows(

@@ -33,7 +33,7 @@ def flags_of(*groups: type) -> dict[str, str]:
 # No request can set these options, so a reply names their flags. It leaves any other argument as
 # it is, since that is also the name of the request's field.
 _SERVER_FLAGS = flags_of(AddressOptions, WorkbenchLimits, ModelOptions) | {
-    "encoding": "--encoding to chunkwise explain"  # the workbench itself has no such option
+    "encoding": "its encoding below"  # where the page offers a list
 }
 
 

@@ -42,6 +42,13 @@ class WorkbenchLimits:
         "The most requests a second from one address; by default 30, or 1,000 for rows.",
         whole(1),
     )
+    deadline: int | None = option(
+        None,
+        "Give up a request if a batch of its calls takes more seconds; by default 20 to 120, "
+        "and more for a model that is seen to be slow.",
+        whole(1, 86_400),
+        metavar="SECONDS",
+    )
 
     def __post_init__(self) -> None:
         check_each(self)

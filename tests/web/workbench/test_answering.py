@@ -1,12 +1,11 @@
 """The workbench and the API before a model that writes answers."""
 
 import json
-import re
 from threading import Event
 
 import pytest
 from answering import ANSWER, PASSAGES, QUESTION, Copier, context
-from workbenches import TICKET, loaded, serving
+from workbenches import TICKET, Tab, loaded, numbers_in, serving, until
 
 import chunkwise as cw
 from chunkwise.text.document import Document
@@ -14,22 +13,7 @@ from chunkwise.web.workbench.entries import entered
 from chunkwise.web.workbench.offers import probed
 
 BY_ITEM = {"by": "item", "hold": ("question",)}
-SESSION = {"session": "s" * 32}
 ASKED = entered(Document.of(context())) | {"hold": ["question"]}
-
-
-def ask(client, route, **fields):
-    return client.post(f"workbench/{route}", json=SESSION | fields)
-
-
-def followed(client, route, **fields):
-    lines = list(map(json.loads, ask(client, route, **fields).text.splitlines()))
-    assert lines[-1].get("finished"), lines[-1]
-    return lines
-
-
-def numbers_in(view):
-    return re.findall(r'class="cw-value">([^<]*?) ?<', view.text)
 
 
 def test_the_api_gives_what_python_does_and_has_no_labels():
@@ -50,7 +34,7 @@ def test_the_api_gives_what_python_does_and_has_no_labels():
             assert client.post("explain", json={"fields": context(), **more}).status_code == status
     with serving(loaded()) as client:
         assert client.post("explain", json={"text": TICKET, "answer": ANSWER}).status_code == 422
-        assert ask(client, "explain", text=TICKET, answer=ANSWER).status_code == 422
+        assert Tab(client).post("explain", text=TICKET, answer=ANSWER).status_code == 422
 
 
 @pytest.mark.filterwarnings("ignore:The model had not finished")
@@ -58,18 +42,18 @@ def test_opening_a_passage_keeps_the_answer_and_writes_nothing_again():
     model = Copier()
     model.answer_tokens = 6
     with serving(model, **BY_ITEM) as client:
-        followed(client, "explain", **ASKED)
-        before, written = ask(client, "view"), len(model.written)
-        followed(client, "open", chunk=0)
-        after = ask(client, "view")
+        (tab := Tab(client)).explain(**ASKED)
+        before, written = tab.view(), len(model.written)
+        tab.open(0)
+        after = tab.view()
         assert len(model.written) == written
         assert len(numbers_in(after)) == len(numbers_in(before)) + 2
         assert set(numbers_in(before)) < set(numbers_in(after))
-        for view in (after, ask(client, "page")):
-            assert "had not finished its answer" in view.text
-            assert "as it was given" not in view.text
-        assert ask(client, "view", statement=9).status_code == 422
-        ask(client, "change", changes=dict.fromkeys("012345")).raise_for_status()
+        for view in (after, tab.page()):
+            assert "had not finished its answer" in view
+            assert "as it was given" not in view
+        assert tab.post("view", statement=9).status_code == 422
+        tab.change(dict.fromkeys(range(6))).raise_for_status()
         assert model.written[-1] == context([])
 
 
@@ -78,16 +62,17 @@ def test_the_answer_shows_first_and_outlives_a_stop():
     scorer, may_score = model.scorer, Event()
     model.scorer = lambda *given: may_score.wait(60) and scorer(*given)
     with serving(model, **BY_ITEM) as client:
-        with client.stream("POST", "workbench/explain", json=SESSION | ASKED) as reply:
+        asked = {"session": (tab := Tab(client)).session} | ASKED
+        with client.stream("POST", "workbench/explain", json=asked) as reply:
             lines = map(json.loads, reply.iter_lines())
-            next(line for line in lines if line.get("fresh"))
-            early = ask(client, "view")
-            ask(client, "stop")
-            may_score.set()
-            assert list(lines)[-1] == {"done": True, "finished": False}
-        assert ("Paris is in France." in early.text, numbers_in(early)) == (True, [])
-        followed(client, "resume")
-        assert len(numbers_in(ask(client, "view"))) == len(PASSAGES)
+            tab.key = next(lines)["key"]
+            next(line for line in lines if line.get("is_fresh"))
+            early = tab.view()
+        until(lambda: client.queue._jobs[0].is_abandoned)
+        may_score.set()
+        assert ("Paris is in France." in early, numbers_in(early)) == (True, [])
+        tab.explain(**ASKED)
+        assert len(numbers_in(tab.view())) == len(PASSAGES)
     assert model.written.count(context()) == 1
 
 
@@ -97,10 +82,13 @@ def test_a_run_s_answer_is_the_one_explained(tmp_path):
     options = {"text_column": "passages,question", "answer_column": "said", "progress": False}
     run = cw.explain_corpus(Copier(), log, tmp_path / "run", **options, **BY_ITEM)
     with serving(Copier(), run=run.folder) as client:
-        assert "answered <bdi>Rain fell" in ask(client, "search", words="", start=0).text
-        first = followed(client, "take", place=0)[0]
+        assert (
+            "answered <bdi>Rain fell"
+            in client.post("workbench/search", json={"words": "", "start": 0}).text
+        )
+        first = (tab := Tab(client)).explain(place=0)[0]["input"]
         assert (first["answer"], first["by"]) == ("Rain fell all week.", "item")
-        assert "Without <bdi>passage 6</bdi>" in ask(client, "view").text
+        assert "Without <bdi>passage 6</bdi>" in tab.view()
 
 
 def test_the_form_begins_with_what_the_options_name():
@@ -138,4 +126,4 @@ def test_an_answer_is_explored_in_a_browser(visit, tmp_path):
         page.keyboard.press("Control+Enter")
         expect(lit).to_have_text(PASSAGES[5:])
         expect(page.locator("#status")).to_have_text("Done")
-        assert page.locator("h1").inner_text() == "The answer, as it was given"
+        assert page.inner_text("#verdict") == "The answer, as it was given"

@@ -159,7 +159,7 @@ def test_the_description_fits_the_answers(client):
 
 def test_a_token_guards_all_but_health_and_guesses_are_slow():
     with serving(loaded(), token=TOKEN) as client:
-        assert client.get("health").json() == {"status": "ok", "jobs": 0}
+        assert client.get("health").json() == {"status": "ok", "jobs": 0, "stuck": 0}
         for path in ("", "openapi.json", "explain", "workbench/view"):
             assert client.post(path, json={}).headers["WWW-Authenticate"].startswith("Basic")
         assert client.get("", auth=("anyone", TOKEN)).status_code == 200

@@ -12,7 +12,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
-from workbenches import LABELS, loaded, serving, tickets
+from workbenches import LABELS, Tab, loaded, serving, tickets
 
 import chunkwise as cw
 from chunkwise.views.numbers import percent
@@ -243,14 +243,13 @@ def test_a_pipelines_columns_are_offered(visit):
 
 
 def test_a_whole_list_can_be_hidden_but_not_reworded(served):
-    client, session = served[0], {"session": "s" * 32}
-    items = [{"text": text} for text in ASKED["passages"]]
+    items, tab = [{"text": text} for text in ASKED["passages"]], Tab(served[0])
     fields = [{"name": name, "kind": "list", "items": items} for name in "ab"]
-    client.post("workbench/explain", json=session | {"fields": fields, "by": "field"})
-    assert "edit-0" not in client.post("workbench/view", json=session).text
-    reply = client.post("workbench/change", json=session | {"changes": {"0": "No."}})
+    tab.explain(fields=fields, by="field")
+    assert "edit-0" not in tab.view()
+    reply = tab.change({0: "No."})
     assert (reply.status_code, "explain by item" in reply.text) == (422, True)
-    reply = client.post("workbench/change", json=session | {"changes": {"0": None}})
+    reply = tab.change({0: None})
     assert reply.json() == {"fields": [fields[0] | {"items": []}, fields[1]]}
 
 

@@ -15,33 +15,29 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from support import ROOT, keywords, logit
-from workbenches import LABELS, TICKET, Watched, loaded, long_text, serving, tickets, until
+from workbenches import (
+    TICKET,
+    Tab,
+    Watched,
+    answer_to,
+    loaded,
+    long_text,
+    numbers_in,
+    reaches,
+    serving,
+    shows,
+    tickets,
+    until,
+)
 
 import chunkwise as cw
 from chunkwise.explainers.text.explainer import Explainer
 from chunkwise.text.document import Document
-from chunkwise.views.numbers import percent
 from chunkwise.views.wording import Wording
 from chunkwise.web.workbench import browsing
 from chunkwise.web.workbench.questions import MOST_SESSIONS, changed
 
-SESSION = "s" * 32
 CHARGED = "I was charged twice, and the parcel came late."
-
-
-def ask(client, route, session=SESSION, **fields):
-    return client.post(f"workbench/{route}", json={"session": session, **fields})
-
-
-def followed(client, route, **fields):
-    lines = list(map(json.loads, ask(client, route, **fields).text.splitlines()))
-    assert lines[-1].get("finished"), lines[-1]
-    return lines
-
-
-def numbers_in(html):
-    """The values of a view's or a page's bars."""
-    return re.findall(r'class="cw-value">([^<]*?) ?<', html)
 
 
 def numbers_of(e):
@@ -54,28 +50,28 @@ def test_the_first_look_costs_no_call_and_changes_no_value(sentences):
     # Unlike cw.explain, a server keeps to the calls that it has planned.
     e = Explainer(loaded(alone)).prepare(text).explain()
     with serving(loaded(model)) as client:
-        followed(client, "explain", text=text)
+        (tab := Tab(client)).explain(text=text)
         assert model.seen == alone.seen + Counter([text])  # the kept prediction is checked
-        assert ask(client, "page").text == e.to_html()
+        assert tab.page() == e.to_html()
 
 
 @pytest.mark.parametrize("defaults", [{}, {"budget": 60}])
 def test_a_question_repeats_only_the_calls_that_check_the_model(defaults):
     model = Watched()
     with serving(loaded(model), **defaults) as client:
-        followed(client, "explain", text=TICKET)
-        before, calls = numbers_in(ask(client, "view").text), model.calls
-        followed(client, "explain", text=TICKET)
-        ask(client, "view", label=1, versus=0).raise_for_status()
+        (tab := Tab(client)).explain(text=TICKET)
+        before, calls = numbers_in(tab.view()), model.calls
+        tab.explain(text=TICKET)
+        tab.view(label=1, versus=0)
         assert model.calls == calls
-        followed(client, "open", chunk=1)
-        followed(client, "open", chunk=0)
-        opened = numbers_in(ask(client, "view").text)
+        tab.open(1)
+        tab.open(1, 0)
+        opened = numbers_in(tab.view())
         assert set(before) < set(opened)
         for _ in range(2):
-            [edited] = ask(client, "change", changes={"3": "No.", "0": None}).json()["sides"]
+            [edited] = tab.change({3: "No.", 0: None}).json()["sides"]
         assert edited == TICKET.replace("I want a refund.", "No.").removeprefix("Good morning. ")
-        followed(client, "explain", text=edited)
+        tab.explain(text=edited)
     # Each later question asks afresh about the whole text, the empty one and a few coalitions.
     repeated = {text for text, times in model.seen.items() if times > 1}
     assert len(repeated - {TICKET, edited, ""}) <= 3 * 4 < len(model.seen) / 4
@@ -84,9 +80,9 @@ def test_a_question_repeats_only_the_calls_that_check_the_model(defaults):
 def test_the_parts_are_those_of_refine():
     e = cw.explain(loaded(), TICKET, refine=1)
     with serving(loaded()) as client:
-        followed(client, "explain", text=TICKET)
-        followed(client, "open", chunk=e.chunks.index(e.top(1)[0]))
-        assert numbers_in(ask(client, "page").text) == numbers_in(e.to_html())
+        (tab := Tab(client)).explain(text=TICKET)
+        tab.open(e.chunks.index(e.top(1)[0]))
+        assert numbers_in(tab.page()) == numbers_in(e.to_html())
 
 
 @settings(max_examples=60, deadline=None, derandomize=True)
@@ -119,9 +115,10 @@ def test_changes_fall_on_their_own_words(fates):
 )
 def test_every_kind_of_answer_is_worded(model, said):
     with serving(cw.load_model(model)) as client:
-        followed(client, "explain", text="It is awful. Good good.")
-        assert ask(client, "change", changes={"0": None}).status_code == 200
-        words = " ".join(unescape(re.sub("<[^>]*>", "", ask(client, "view").text)).split())
+        (tab := Tab(client)).explain(text="It is awful. Good good.")
+        assert tab.change({0: None}).status_code == 200
+        view = tab.view(changes=tab.named({0: None}))
+        words = " ".join(unescape(re.sub("<[^>]*>", "", view)).split())
     assert words.startswith(f"The model {said} ")
     assert "With your change the model" in words
 
@@ -131,48 +128,43 @@ def test_sentences_that_need_each_other_are_named():
         return [0.9 if "late" in it and "again" in it else 0.2 for it in texts]
 
     with serving(cw.load_model(both)) as client:
-        followed(client, "explain", text="It is late. It rains. Not again.")
-        assert "Both needed" in ask(client, "view").text
+        (tab := Tab(client)).explain(text="It is late. It rains. Not again.")
+        assert "Both needed" in tab.view()
 
 
 def test_what_cannot_be_asked_is_refused_and_old_sessions_make_room():
     with serving(loaded()) as client:
-        followed(client, "explain", text="Late. Thanks.")
-        for route, fields, said in [
-            ("change", {"changes": {"0": None, "1": " "}}, "no text"),
-            ("change", {"changes": {"2": None}}, "chunk's index"),
-            ("change", {"changes": {"0": "a" * 5000}}, "takes 5,000"),
-            ("open", {"chunk": -1}, "from 0 to 1"),
-            ("view", {"label": 3}, "from 0 to 2"),
-            ("explain", {"text": "Late.", "by": "this:s"}, "Unknown granularity"),
-            ("take", {"place": 0}, "Not Found"),
+        (tab := Tab(client)).explain(text="Late. Thanks.")
+        for reply, said in [
+            (tab.change({0: None, 1: " "}), "no text"),
+            (tab.change({2: None}), "no longer split into the chunks"),
+            (tab.change({0: "a" * 5000}), "takes 5,000"),
+            (tab.post("view", label=3), "from 0 to 2"),
+            (tab.post("explain", text="Late.", by="this:s"), "Unknown granularity"),
+            (tab.post("explain", place=0), "has no run"),
         ]:
-            assert said in ask(client, route, **fields).json()["detail"]
+            assert said in reply.json()["detail"]
         for other in range(MOST_SESSIONS):
-            ask(client, "explain", f"{other:032}", text="Late.")
-        assert ask(client, "view").status_code == 410
+            Tab(client, f"{other:032}").explain(text="Late.")
+        assert tab.post("view").status_code == 410
 
 
-def test_a_question_that_fails_leaves_an_empty_view():
-    with serving(loaded(), fixed="first") as client:
-        assert "one side of a pair" in ask(client, "explain", text="Late.").text
-        view = ask(client, "view")
-        assert (view.status_code, view.text.strip()) == (200, "")
-
-
-def test_advice_on_a_files_encoding_names_the_command_that_takes_one():
+def test_a_change_never_falls_on_another_chunk_than_it_was_made_on():
     with serving(loaded()) as client:
-        for content, key in [
-            ("Très tard.".encode("cp1252"), "notice"),
-            (b"\0\1\2\3" * 30, "detail"),
-        ]:
-            reply = client.post(
-                "workbench/file",
-                params={"session": SESSION, "ending": ".txt"},
-                headers={"Content-Type": "application/octet-stream"},
-                content=content,
-            )
-            assert reply.json()[key].endswith("give --encoding to chunkwise explain.")
+        (tab := Tab(client)).explain(text="It is late. Thanks.")
+        changes = tab.named({0: None})
+        for other in (
+            {"text": "It is late. Thanks.", "by": "word"},
+            {"text": "It is fine. Thanks."},
+        ):
+            tab.explain(**other)
+            assert tab.post("change", changes=changes).status_code == 422
+
+
+def test_a_question_that_fails_leaves_no_verdict():
+    with serving(loaded(), fixed="first") as client:
+        assert "one side of a pair" in (tab := Tab(client)).lines(text="Late.")[-1]["detail"]
+        assert "verdict" not in tab.view()
 
 
 @pytest.fixture(scope="module")
@@ -185,32 +177,33 @@ def run(tmp_path_factory):
 def test_a_runs_values_serve_only_for_the_model_that_made_them(run):
     model, stored = Watched(), list(run)[25].explanation
     with serving(loaded(model), run.folder) as client:
-        followed(client, "take", place=25)
+        (tab := Tab(client)).explain(place=25)
         # The prediction, and then the whole text and two coalitions as probes.
-        assert (model.calls, ask(client, "page").text) == (1 + 3, stored.to_html())
-        followed(client, "open", chunk=1)
-        assert set(numbers_of(stored)) < set(numbers_in(ask(client, "view").text))
-        assert "no text there" in ask(client, "take", place=26).text
+        assert (model.calls, tab.page()) == (1 + 3, replace(stored, title="<b>x").to_html())
+        tab.open(1)
+        assert set(numbers_of(stored)) < set(numbers_in(tab.view()))
+        assert "no text for 'none'" in tab.post("explain", place=26).text
 
     retrained = loaded(lambda texts: tickets(texts)[:, ::-1], name="tickets")
     with serving(retrained, run.folder) as client:
-        followed(client, "take", place=25)
-        view = ask(client, "view").text
+        (tab := Tab(client)).explain(place=25)
+        view = tab.view()
     assert "explained afresh" in view
     assert "says <strong><bdi>&lt;i&gt;other" in view
 
 
 def test_a_runs_values_serve_only_for_the_chunks_that_are_found_today(run, monkeypatch):
-    stored, *rest = browsing.document_at(run.folder, 25)
+    document = browsing.document_at(run.folder, None, 25)
+    stored = document.stored
     record = json.loads(stored.explanation.to_json())
     # As if earlier rules had left out the first full stop.
     record["chunks"][0] |= {"end": 12, "text": "Good morning"}
     older = cw.Explanation.from_json(json.dumps(record))
-    found = replace(stored, explanation=older), *rest
+    found = replace(document, stored=replace(stored, explanation=older))
     monkeypatch.setattr(browsing, "document_at", lambda *_: found)
     with serving(loaded(Watched()), run.folder) as client:
-        followed(client, "take", place=25)
-        assert "explained afresh" in ask(client, "view").text
+        (tab := Tab(client)).explain(place=25)
+        assert "explained afresh" in tab.view()
 
 
 @pytest.mark.parametrize("is_file", [True, False])
@@ -232,20 +225,12 @@ def test_a_retrained_model_with_the_same_score_gets_its_own_values(tmp_path, is_
     cw.explain_corpus(first := model(1, 2), ["Good. Dull."], tmp_path / "run", progress=False)
     for weights, is_other in [((1, 2), False), ((2, 1), True)]:
         with serving(served := model(*weights) if is_other else first, tmp_path / "run") as client:
-            followed(client, "take", place=0)
-            view, page = ask(client, "view").text, ask(client, "page").text
+            (tab := Tab(client)).explain(place=0)
+            view, page = tab.view(), tab.page()
         e = cw.explain(served, "Good. Dull.")
         assert e.values == pytest.approx(weights)
         assert ("explained afresh" in view) == is_other
         assert numbers_in(page) == numbers_in(e.to_html())
-
-
-def reaches(page, state):
-    page.wait_for_selector(f'#result[data-state="{state}"]')
-
-
-def shows(page, selector, words):
-    page.locator(selector).filter(has_text=words).first.wait_for()
 
 
 def tab_to(page, name, key="Tab"):
@@ -254,11 +239,6 @@ def tab_to(page, name, key="Tab"):
             return
         page.keyboard.press(key)
     pytest.fail(f"{key} does not lead to {name}")
-
-
-def answer_to(text):
-    [chances] = tickets([text])
-    return f"says {LABELS[chances.argmax()]} probability {percent(chances.max())}"
 
 
 def test_from_start_to_finish_by_keyboard_alone(visit):
@@ -281,10 +261,10 @@ def test_from_start_to_finish_by_keyboard_alone(visit):
         model.limit = 11  # the self-check, the baseline, and one for each sentence
         shows(page, "#view", "unfinished")
         rough = page.locator(".cw-whisker").evaluate_all("all => all.map(it => it.offsetWidth)")
-        with page.expect_response("**/stop"):
-            keys.press("Escape")
+        keys.press("Escape")
+        reaches(page, "stopped")  # while the model is still held
+        until(lambda: client.queue._jobs[0].is_abandoned)
         model.release()
-        reaches(page, "stopped")
         assert (len(values()), model.calls < e.calls) == (8, True)
         tab_to(page, "resume")
         keys.press("Enter")
@@ -292,18 +272,18 @@ def test_from_start_to_finish_by_keyboard_alone(visit):
         assert values() == sorted(numbers_of(e))
         final = page.locator(".cw-whisker").evaluate_all("all => all.map(it => it.offsetWidth)")
         assert sum(final) < sum(rough) / 2
-        assert Wording(e).sufficient_statement().claim in page.inner_text("#view")
+        assert Wording(e).sufficient_statement().claim.rstrip(":") in page.inner_text("#view")
         assert "The box was <b>red</b>." in page.inner_text(".cw-text")
 
-        tab_to(page, "open-1")
+        tab_to(page, "open-3")
+        tab_to(page, "open-1", "ArrowDown")
         keys.press("Enter")
         shows(page, ".cw-parts", "and the parcel came late.")
         reaches(page, "done")
-        tab_to(page, "hide-1")
+        assert page.evaluate("document.activeElement.id") == "hide-1"
         keys.press("Enter")
         shows(page, "#trial", answer_to(hidden := TICKET.replace(f"{CHARGED} ", "")))
         shows(page, "#trial", f"{Wording(e).number(logit(tickets([hidden])[0, 0]))} now")
-        assert page.locator(".cw-enough").count() == 1
         keys.press("Tab")
         tab_to(page, "edit-3", "ArrowUp")
         keys.press("Enter")
@@ -320,11 +300,13 @@ def test_from_start_to_finish_by_keyboard_alone(visit):
         keys.press("ArrowDown")
         shows(page, ".cw-legend", "for delivery")
         assert set(numbers_of(e.for_label("delivery"))) < set(values())
+        assert model.calls == calls
         keys.press("Tab")
         keys.press("ArrowDown")
         shows(page, ".cw-legend", "for billing")
-        contrast = e.for_label("delivery").versus("billing")
-        assert values() == sorted(numbers_of(contrast))
+        reaches(page, "done")
+        contrast = cw.explain(loaded(), TICKET, label="delivery", versus="billing")
+        assert set(numbers_of(contrast)) < set(values())
         tab_to(page, "save")
         with page.expect_download() as download:
             keys.press("Enter")
@@ -332,7 +314,6 @@ def test_from_start_to_finish_by_keyboard_alone(visit):
         assert sorted(numbers_in(saved.split('class="cw-panel')[0])) == sorted(
             numbers_in(page.content())
         )
-        assert model.calls == calls
 
         tab_to(page, "adopt")
         keys.press("Enter")

@@ -257,16 +257,16 @@ def test_single_rows_pass_a_long_list_in_the_order_that_they_came():
     assert order[order.index(7) :] == [7, 50, 51, 52, *range(10, 30)]
 
 
-def test_a_model_that_hangs_is_reported_until_it_answers_again(monkeypatch):
+def test_a_row_that_hangs_the_model_fails_alone(monkeypatch):
     model = Held()
     with serving_rows(explainer_of(model)) as client:
-        monkeypatch.setattr(client.queue, "_patience", 0.2)
+        monkeypatch.setattr(client.queue, "_deadline", 0.2)
         reply = post(client, ROW | {"late": 7})
-        assert (reply.status_code, "has not answered for" in reply.text) == (503, True)
-        assert client.get("health").status_code == 503
+        assert (reply.status_code, "gave no answer for" in reply.text) == (504, True)
         monkeypatch.undo()
+        assert post(client, ROW).status_code == 200
         model.go.set()
-        assert [post(client, ROW).status_code, client.get("health").status_code] == [200, 200]
+        until(lambda: client.get("health").json()["status"] == "ok")
 
 
 @pytest.fixture(scope="module")

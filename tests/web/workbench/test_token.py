@@ -14,7 +14,7 @@ from workbenches import LABELS, TICKET, loaded, serving
 import chunkwise as cw
 
 PRIVATE = "Ann Lee was charged twice."
-SEARCH = {"session": "s" * 32, "words": "", "start": 0}
+SEARCH = {"words": "", "start": 0}
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +57,7 @@ def test_nothing_of_a_run_is_read_without_the_token(link):
             client.get("openapi.json"),
             client.post("explain", json={"text": "Late."}),
             client.post("workbench/search", json=SEARCH),
-            client.post("workbench/take", json={"session": "s" * 32, "place": 0}),
+            client.post("workbench/explain", json={"session": "s" * 32, "place": 0}),
         ):
             assert (reply.status_code, reply.headers["WWW-Authenticate"]) == (401, "Bearer")
             assert "link that chunkwise serve printed" in reply.text

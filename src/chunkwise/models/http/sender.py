@@ -18,6 +18,7 @@ from chunkwise.text.document import ModelInput
 
 CONCURRENCY = 4
 _REQUESTS_BEFORE_GROWING = 16
+_SECONDS_ASLEEP = 0.5  # at a time, since a server can interrupt a thread only while it is awake
 
 
 class Service(Protocol):
@@ -75,7 +76,7 @@ class Sender:
                         batch = [inputs[at] for at in places]
                         asking = partial(self._service.answer, batch, abandoned)
                         in_flight[pool.submit(copy_context().run, asking)] = places
-                    for future in wait(in_flight, return_when=FIRST_COMPLETED).done:
+                    for future in wait(in_flight, _SECONDS_ASLEEP, FIRST_COMPLETED).done:
                         deliver(future)
             except ModelError:
                 self._batch_size = size  # smaller batches did not help, so size was not the trouble

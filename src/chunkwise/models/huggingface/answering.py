@@ -21,6 +21,7 @@ from chunkwise.models.masker import BatchCounter, Masker
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import MOST_LABELS, AnswerMetadata, Outputs
 from chunkwise.models.template import Template
+from chunkwise.scheduler import pause
 from chunkwise.text.document import Document, ModelInput
 from chunkwise.text.spans import Span
 
@@ -99,6 +100,7 @@ class AnsweringModel(GenerativeModel):
                 break
             written.append(token)
             self.check_room(prompt, len(written) + 1)
+            pause()  # a server's other jobs, or its Stop, need not wait for the whole answer
             counter.before_batch()
         counter.count(1)
         text = self.tokenizer.decode(

@@ -1,205 +1,410 @@
-// The workbench for texts. It follows workbench_frame.js and workbench_fields.js.
-const session = Array.from(crypto.getRandomValues(new Uint8Array(16)), (byte) =>
-  byte.toString(16).padStart(2, "0")).join("");
-let shown = {};  // the label and its rival, or the statement, by index, where the reader has chosen them
-let changes = {};  // by a chunk's index: its new wording, or null if it is hidden
-let version = null;  // the text with those changes
-let questions = 0;  // a reply to any but the latest is passed over
+// The workbench for texts: asking the server about the version that is shown, and moving among them.
+// It comes last of the scripts that web/workbench/pages.py lists.
+const SLOW = 5000;  // milliseconds
+const WRONG_TOKEN = 401, FORGOTTEN = 410, REFUSALS = [413, 422];  // statuses
+const tasks = new Map();  // by kind: the one request of that kind that is wanted
+let start = $("result").dataset.start;  // of the server that answered last
+let hasFailed = false;  // the reader's latest action has
+let isAdopting = false;  // the changes are to become a version, once the model has answered them
+let lastFile = null;
+let slowTimer = null;
 
-const post = (path, fields) => send(path, JSON.stringify({ session, ...fields }), "application/json");
+// Tasks, and what the page says of them
 
-function inTurn() {
-  let last = Promise.resolve();
-  return (action) => (last = last.catch(() => {}).then(action));
+// Return whether the action was done. A task with no `words` is too brief to be mentioned.
+async function task(kind, words, action) {
+  tasks.get(kind)?.abort();
+  const mine = Object.assign(new AbortController(), { words });
+  tasks.set(kind, mine);
+  if (words) hasFailed = false;
+  showState();
+  try {
+    await action(mine.signal, mine);
+    return !mine.signal.aborted;
+  } catch (error) {
+    if (mine.signal.aborted) return false;
+    [hasFailed, isAdopting] = [true, false];
+    // The work goes on by itself after a reload, which breaks the connection, or with a new link.
+    if (version && error.cause && error.cause.status !== WRONG_TOKEN) version.isStopped = true;
+    report(error);
+    return false;
+  } finally {
+    if (tasks.get(kind) === mine) tasks.delete(kind);
+    showState();
+    storeAll();
+  }
 }
 
-const chosenStatement = () => $("view").querySelector("[name=statement]:checked");
+// Hanging up is what stops a job, so this never waits for the model.
+function halt() {
+  for (const each of tasks.values()) each.abort();
+  tasks.clear();
+  isAdopting = false;
+}
 
-const drawInTurn = inTurn();
-function draw() {
-  const mine = questions;
-  return drawInTurn(async () => {
-    const html = await (await post("view", shown)).text();
-    if (mine !== questions) return;
-    const focused = $("view").contains(document.activeElement) && document.activeElement;
-    const statements = () => $("view").querySelector(".cw-statements");
-    const scrolled = statements()?.scrollTop;
-    $("view").innerHTML = html;
-    statements()?.scrollTo(0, scrolled);
-    const same = focused.name === "statement" ? chosenStatement() : $(focused.id);
-    if (focused) (same ?? $(`hide-${focused.dataset.at}`) ?? $("result")).focus({ preventScroll: true });
-  });
+// Return the state, the status, why the result is out of date, and the button that would mend it.
+function stateNow() {
+  const isEdited = version?.asked && !isSame(version.form.question, question());
+  const isOld = version?.asked && version.start !== start;
+  const doing = (tasks.get("file") ?? tasks.get("change") ?? tasks.get("values"))?.words;
+  const byOld = isOld && `Out of date: these values are from before the server restarted, by the model ${version.model}.`;
+  const ofEdited = isEdited && "Out of date: the form has changed since this result. Press Explain.";
+  if (doing) return ["working", isAdopting ? "Waiting for the model; your changes will then be explained" : doing, byOld];
+  if (tasks.size) return ["working", $("status").textContent, ofEdited || byOld];
+  if (hasFailed) return ["failed", "No answer", "Out of date: this is the last result that came.", !version?.isComplete && "Try again"];
+  if (!version?.asked) return ["idle", ""];
+  if (!version.isComplete) return ["stopped", "Stopped before the end", ofEdited || byOld, "Go on"];
+  if (isEdited || isOld) return ["outdated", "", ofEdited || byOld, isOld && "Ask again"];
+  return ["done", "Done"];
+}
+
+function showState() {
+  const [state, words, outdated, remedy] = stateNow(), focused = document.activeElement;
+  const isAsking = [...tasks.values()].some((it) => it.words);
+  $("result").dataset.state = state;
+  if ($("status").textContent !== words) $("status").textContent = words;
+  $("outdated").textContent = ($("verdict") && outdated) || "";
+  $("progress").hidden = $("stop").hidden = !isAsking;
+  $("resume").hidden = !(remedy && version?.asked);
+  $("resume").textContent = remedy || "";
+  showCalls(tasks.get("values")?.calls);
+  listVersions();
+  if (focused?.hidden) [$("stop"), $("resume"), $("result")].find((it) => !it.hidden).focus({ preventScroll: true });
+}
+
+function showCalls(calls) {
+  $("calls").textContent = calls ? `${calls[0]} of at most ${calls[1]} calls` : "";
+  if (calls) [$("progress").max, $("progress").value] = [calls[1], calls[0]];
+  else $("progress").removeAttribute("value");
+  clearTimeout(slowTimer);
+  const sayIsSlow = () => ($("calls").textContent = "It is slow, or busy with another question.");
+  if (!$("stop").hidden) slowTimer = setTimeout(sayIsSlow, SLOW);
+}
+
+// Asking
+
+const post = (path, fields, signal) => send(path, JSON.stringify({ session, ...fields }), "application/json", signal);
+
+// Ask about the version that is shown, and send it again if the server has forgotten it.
+async function askAbout(path, signal) {
+  const ask = () => post(path, { key: version.key, ...version.shown, opened: version.opened, changes: version.changes }, signal);
+  try {
+    return await ask();
+  } catch (error) {
+    if (error.cause?.status !== FORGOTTEN) throw error;
+    if (!(await follow(version))) tasks.forEach((it) => it.signal === signal && it.abort());
+    return ask();
+  }
 }
 
 async function* linesOf(reply) {
   const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = "", part; !(part = await reader.read()).done;) {
+  const next = () => reader.read().catch(() => ({ done: true }));
+  for (let rest = "", part; !(part = await next()).done;) {
     const lines = (rest + part.value).split("\n");
     rest = lines.pop();
     yield* lines.map((line) => JSON.parse(line));
   }
 }
 
-function showState(state, words) {
-  const focused = document.activeElement;
-  $("result").dataset.state = state;
-  $("status").textContent = words;
-  $("calls").textContent = "";
-  $("progress").removeAttribute("value");
-  $("progress").hidden = $("stop").hidden = state !== "working";
-  $("resume").hidden = state !== "stopped";
-  if (focused.hidden) [$("stop"), $("resume"), $("result")].find((it) => !it.hidden).focus({ preventScroll: true });
-}
+const draw = () => task("view", null, async (signal) => {
+  const reply = await askAbout("view", signal).catch((error) => {
+    if (error.cause?.status !== 422) throw error;
+    version.shown = {};  // another model may have fewer labels or statements
+    return askAbout("view", signal);
+  });
+  const html = await reply.text().catch(() => Promise.reject(new Error(NO_SERVER)));
+  const { summary, finished, complete } = partsOf(html).firstElementChild.dataset;
+  // While the server works them out again, final values are better than its rough ones.
+  if (signal.aborted || (version.isFinished && !finished)) return;
+  Object.assign(version, { html, summary, isFinished: Boolean(finished), isComplete: Boolean(complete), start, model: $("model").textContent });
+  paint(html);
+});
 
-// Ask a question, and show its answers as they come.
-async function follow(path, fields) {
-  const reply = await post(path, fields);
-  const mine = ++questions;
-  const isNew = path === "explain" || path === "take";
-  if (isNew) {
-    [shown, changes] = [{}, {}];
-    $("view").replaceChildren();
-  }
-  showState("working", path === "open" ? "Opening it" : "Asking the model");
-  let [last, isUnseen] = [{}, isNew];
-  try {
+// Ask for a version's values and opened chunks, and show them as they come. A new version is shown
+// only once the server has taken it. `move` is how the address then follows.
+function follow(wanted, move = place.go) {
+  let isUnseen = wanted !== version;
+  if (isUnseen) halt();
+  wanted.isStopped = false;
+  return task("values", "Asking the model", async (signal, mine) => {
+    const { opened } = wanted, reply = await post("explain", { ...wanted.asked, ...wanted.shown, opened }, signal);
+    let last = {};
     for await (last of linesOf(reply)) {
-      if (mine !== questions) return;
-      if (last.detail) throw new Error(last.detail);
-      if (last.by && path === "take") fill(last);
-      if (last.calls) {
-        [$("progress").value, $("progress").max] = last.calls;
-        $("calls").textContent = `${last.calls[0]} of at most ${last.calls[1]} calls`;
-      }
-      if (!last.fresh) continue;
+      signal.throwIfAborted();
+      if (last.key && !begin(wanted, last, move)) return;
+      if (last.is_opening) [mine.words, mine.calls] = ["Finding its parts", null];
+      if (last.calls) showCalls((mine.calls = last.calls));
+      if (last.is_opening) showState();
+      if (!(last.is_fresh || last.is_done || last.detail)) continue;
+      if (last.is_done) wanted.accepted.opened = opened;
+      if (REFUSALS.includes(last.status)) wanted.opened = wanted.accepted.opened;
       await draw();
-      if (isUnseen) bringIntoView();
+      if (isUnseen && !signal.aborted) bringIntoView();
       isUnseen = false;
     }
-    if (!last.done) throw new Error("The answer broke off. Check that the server is still running.");
-  } catch (error) {
-    if (mine !== questions) return;
-    showState("failed", "");
-    if (path !== "open") $("view").replaceChildren();  // the self-check may have disowned the prediction
-    throw error;
-  }
-  if (mine !== questions) return;
-  if (last.finished || path === "open") showState("done", last.finished ? "Done" : "Stopped");
-  else showState("stopped", "Stopped before the values were final");
-  $("heard").textContent = $("verdict")?.textContent ?? "";
-}
-
-function bringIntoView() {
-  const { top } = $("result").getBoundingClientRect();
-  if (top < 0 || top > innerHeight / 2) $("result").scrollIntoView();
-}
-
-function fill(input) {
-  const { sides, by, long, answer } = input;
-  if (by) $("by").value = by === "chunk" ? "" : by;
-  if (long && $("windows")) $("windows").checked = long === "windows";
-  if (answer !== undefined && $("answer")) $("answer").value = answer ?? "";
-  if (!sides) return fillEntries(input);
-  showShape("text");
-  $("text").value = sides[0];
-  if (!$("pair")) return;
-  $("pair").value = sides[1] ?? "";
-  if (sides.length > 1) $("more").open = true;
-}
-
-// A model that writes answers has a box for one, and none for long texts and pairs.
-const optional = (id) => ($(id)?.value.trim() ? $(id).value : null);
-const settings = () => ({ by: $("by").value || undefined, long: $("windows")?.checked ? "windows" : "truncate" });
-const texts = () => ({ text: $("text").value, pair: optional("pair") });
-const explain = () => follow("explain", { ...(shape() === "text" ? texts() : entries()), ...settings(), answer: optional("answer")?.trim() });
-
-const changeInTurn = inTurn();
-function change(update) {
-  const mine = questions;
-  return changeInTurn(async () => {
-    if (mine !== questions) return;
-    const wanted = update({ ...changes });
-    version = await (await post("change", { changes: wanted })).json();
-    changes = wanted;
-    await draw();
-    $("heard").textContent = ($("trial-verdict") ?? $("verdict")).textContent;
+    if (!last.is_done) throw last.detail ? new Error(last.detail, { cause: last }) : new Error(NO_SERVER);
+    $("heard").textContent = $("verdict")?.textContent ?? "";
   });
 }
 
-async function read(file) {
+// Take in an answer's first line. Return whether the rest of it is wanted.
+function begin(wanted, first, move) {
+  [start, $("model").textContent] = [first.start, first.model];
+  if (first.input) Object.assign(wanted.asked, { document: first.document, place: first.place });
+  if (wanted !== version) {
+    if (first.input) {
+      leaveForm(move === place.go);
+      fill(first.input, { title: first.document });
+      wanted.form = formNow();
+      Object.assign(wanted.asked, settings());
+    }
+    const known = versions.find((it) => isSame([it.asked, it.form.question], [wanted.asked, wanted.form.question]));
+    if (known && move !== place.go) known.shown = wanted.shown;  // as its link says
+    show(known ?? addVersion(wanted), move);
+    if (known) {
+      bringIntoView();
+      follow(known);
+      return false;
+    }
+  }
+  wanted.key = first.key;
+  if (Object.keys(wanted.changes).length && (!tasks.has("change") || tasks.get("change").key !== first.key)) tryChanges();
+  storeAll();
+  return true;
+}
+
+const tryChanges = () => task("change", "Asking the model about your changes", async (signal, mine) => {
+  const { changes, accepted, key } = version;
+  let edited;
+  mine.key = key;
+  try {
+    edited = await (await askAbout("change", signal)).json();
+  } catch (error) {
+    if (signal.aborted || !REFUSALS.includes(error.cause?.status) || changes === accepted.changes) throw error;
+    [version.changes, isAdopting] = [accepted.changes, false];
+    report(error);
+    return draw();
+  }
+  accepted.changes = changes;
+  if (changes[rewording?.chunk] === rewording?.wording) rewording = null;
+  await draw();
+  if (signal.aborted) return;
+  $("heard").textContent = $("trial-verdict")?.textContent ?? "";
+  if (isAdopting) adopt(edited);
+});
+
+function want(wishes) {
+  Object.assign(version, wishes, { isComplete: false, isStopped: false });
+  hasFailed = false;
+  storeAll();
+}
+
+function change(changes) {
+  want({ changes });
+  tasks.get("change")?.abort();
+  tasks.delete("change");
+  if (Object.keys(changes).length) tryChanges();
+  else [version.accepted.changes, isAdopting] = [changes, false];
+  return draw();
+}
+
+function adopt(edited) {
+  const { number, changes, form } = version, count = Object.keys(changes).length;
+  const title = form.source?.title;
+  leaveForm(true);
+  restoreForm(form);
+  fill(edited, title ? { title: `${title.replace(/, changed$/, "")}, changed` } : null);
+  $("result").focus();
+  explain(`Version ${number} with ${count} ${count === 1 ? "change" : "changes"}`);
+}
+
+function explain(name) {
+  const form = formNow();
+  revealPair();
+  // After a failure the form is sent as it is, since a run's document may be what the server lacks.
+  if (version?.asked && !hasFailed && isSame(version.form.question, form.question)) return follow(version);
+  return follow(newVersion(form, { ...form.question, ...source }, name));
+}
+
+function read(file, encoding = "") {
   if (!file) return;
-  const query = new URLSearchParams({ session, shape: shape(), ending: /\.\w+$/.exec(file.name.toLowerCase())?.[0] ?? "" });
-  const { text, notice, ...input } = await (await send(`file?${query}`, file, "application/octet-stream")).json();
-  fill(text === undefined ? input : { sides: [text] });
-  $("problem").textContent = notice ?? "";
-  await explain();
+  [lastFile, $("encoding").value] = [file, encoding];
+  $("recode").hidden = !encoding;
+  return task("file", "Reading the file", async (signal) => {
+    const query = new URLSearchParams({ shape: shape(), ending: /\.\w+$/.exec(file.name.toLowerCase())?.[0] ?? "", encoding });
+    const offerEncodings = (said) => ($("recode").hidden &&= !said?.asks_encoding);
+    const reply = await send(`file?${query}`, file, "application/octet-stream", signal).catch((error) => {
+      offerEncodings(error.cause);
+      throw error;
+    });
+    const said = await reply.json();
+    offerEncodings(said);
+    leaveForm(true);
+    fill(said.input, { title: file.name, notes: said.notes });
+    $("problem").textContent = said.detail ?? "";
+    follow(newVersion(formNow(), { ...question(), ...source }));
+  });
 }
 
-let searched = "";
-async function list(start) {
-  const html = await (await post("search", { words: searched, start })).text();
-  const more = $("documents").querySelector("[data-act=more]");
-  const before = start ? more.previousElementSibling : null;
-  if (start) more.remove();
-  else $("documents").replaceChildren();
-  $("documents").insertAdjacentHTML("beforeend", html);
-  before?.nextElementSibling?.focus();
+// Moving among versions
+
+// Only a run's document has an address that means something to someone else.
+const place = keepPlace(["doc", "at", "label", "versus", "statement"], (now) => attempt(() => arrive(now)));
+
+function placeOf(each) {
+  const { document: doc, place: at } = each?.asked ?? {};
+  const { label, versus, statement } = doc === undefined ? {} : each.shown;
+  return { version: each?.id, doc, at, label, versus, statement: statement || null };
 }
 
+function leaveForm(isStep) {
+  const draft = keepDraft();
+  if (draft && isStep) place.go(placeOf(draft));
+}
+
+function show(each, move) {
+  [version, hasFailed] = [each, false];
+  (place.now.version === each?.id ? place.amend : move)(placeOf(each));
+  paint(each?.html ?? "");
+  document.title = [each?.asked?.document, "Workbench · chunkwise"].filter(Boolean).join(" · ");
+  markDocument();
+  showState();
+}
+
+function goTo(each, move) {
+  if (each !== version) {
+    halt();
+    if (each) leaveForm(move === place.go), restoreForm(each.form);
+    $("recode").hidden = true;
+  }
+  show(each, move);
+  storeAll();
+  if (each?.asked && !(each.isComplete || each.isStopped || tasks.size)) follow(each);
+}
+
+function arrive(now) {
+  const known = versions.find((it) => it.id === now.version);
+  const index = (value) => (/^\d{1,9}$/.test(value) ? Number(value) : undefined);
+  if (known || now.doc === undefined) goTo(known, place.amend);
+  else {
+    const linked = newVersion(null, { document: now.doc, place: index(now.at), ...settings() });
+    linked.shown = { label: index(now.label), versus: index(now.versus), statement: index(now.statement) };
+    version = undefined;
+    paint("");
+    follow(linked, place.amend);
+  }
+  if ($("run")) return listDocuments(now.words ?? "", now.pages ?? 1);
+}
+
+// What the reader does
+
+const chunkOf = (button) => button.closest("li").dataset.chunk;
 const actions = {
   find: (at) => $(`hide-${at}`).focus(),
-  open: (at) => follow("open", { chunk: at }),
-  hide: (at) => change(({ [at]: now, ...others }) => (now === undefined ? { ...others, [at]: null } : others)),
-  undo: () => change(() => ({})),
+  open(at, button) {
+    want({ opened: [...new Set([...version.opened, chunkOf(button)])] });
+    follow(version);
+    return draw();
+  },
+  hide(at, button) {
+    change({ ...version.changes, [chunkOf(button)]: null });
+  },
+  restore(at, button) {
+    const { [chunkOf(button)]: undone, ...others } = version.changes;
+    change(others);
+  },
+  undo: () => change({}),
   edit(at, button) {
-    $("wording").value = button.closest("li").dataset.wording;
-    $("editor").dataset.at = at;
-    $("editor").returnValue = "";
-    $("editor").showModal();
+    const chunk = chunkOf(button);
+    if (rewording?.chunk !== chunk) rewording = { chunk, wording: version.changes[chunk] ?? button.closest("li").dataset.wording };
+    openEditor();
   },
   adopt() {
-    fill(version);
-    $("result").focus();
-    return explain();
+    if (!Object.keys(version.changes).length) return;
+    isAdopting = true;
+    return tasks.has("change") ? showState() : tryChanges();
   },
-  async save() {
-    const page = await (await post("page", shown)).blob();
-    const link = Object.assign(document.createElement("a"), { href: URL.createObjectURL(page), download: "explanation.html" });
+  save: () => task("page", null, async (signal) => {
+    const page = await (await askAbout("page", signal)).blob();
+    const download = `${version.form.source?.title ?? "explanation"}.html`;
+    const link = Object.assign(document.createElement("a"), { href: URL.createObjectURL(page), download });
     link.click();
     setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+  }),
+  take: (at) => follow(newVersion(null, { document: null, place: at, ...settings() })),
+  more() {
+    place.amend({ pages: listed.pages + 1 });
+    return listDocuments(listed.words, listed.pages + 1);
   },
-  take(at, button) {
-    $("documents").querySelector("[aria-current]")?.removeAttribute("aria-current");
-    button.setAttribute("aria-current", "true");
-    return follow("take", { place: at, ...settings() });
-  },
-  more: list,
 };
 
-document.addEventListener("click", ({ target }) => {
+function openEditor() {
+  $("wording").value = rewording.wording;
+  $("editor").showModal();
+}
+
+function stop() {
+  halt();
+  showState();
+  if (!version?.asked) return;
+  version.isStopped = true;
+  return version.isFinished ? storeAll() : draw();
+}
+
+function keepTyping({ type, target }) {
+  if (type === "input" && target.matches("#text, #pair, .wb-entry")) [source, $("recode").hidden] = [null, true];
+  if (!storeDraft()) storeAll();
+  showState();
+}
+
+document.addEventListener("click", ({ target, detail: clicks }) => {
   const button = target.closest("[data-act]");
-  if (button) attempt(() => actions[button.dataset.act](Number(button.dataset.at), button));
+  // The second click of a double click may land on whatever the first one brought.
+  if (button && clicks < 2) attempt(() => actions[button.dataset.act](Number(button.dataset.at), button));
 });
+for (const name of ["input", "change", "click"]) $("ask").addEventListener(name, keepTyping);
 on($("ask"), "submit", (event) => (event.preventDefault(), explain()));
-on($("stop"), "click", () => post("stop"));
-on($("resume"), "click", () => follow("resume"));
+on($("stop"), "click", stop);
+on($("resume"), "click", () => follow(version));
+on($("versions"), "change", () => goTo(versions[$("versions").selectedIndex], place.go));
+on($("forget"), "click", () => {
+  if (!confirm("Forget every text, change and result in this tab?")) return;
+  [versions.length, rewording] = [0, null];
+  restoreForm(blankForm);
+  goTo(undefined, place.go);
+});
 on($("choose"), "click", () => $("file").click());
 on($("file"), "change", () => {
   const [file] = $("file").files;
   $("file").value = "";  // so that the same file can be chosen again
   return read(file);
 });
+on($("encoding"), "change", () => read(lastFile, $("encoding").value));
 on($("view"), "change", () => {
   const index = (id) => ($(id)?.value ? Number($(id).value) : null);
-  shown = { label: index("label"), versus: index("versus"), statement: Number(chosenStatement()?.value ?? 0) };
+  want({ shown: { label: index("label"), versus: index("versus"), statement: Number(chosenStatement()?.value ?? 0) } });
+  place.amend(placeOf(version));
+  if (version.opened.length && $("versus")) follow(version);  // a rival's parts are its own
   return draw();
 });
-on($("editor"), "close", () => {
-  const { at } = $("editor").dataset;
-  const wording = $("wording").value;
-  $(`edit-${at}`)?.focus();
-  if ($("editor").returnValue === "try") return change((now) => ({ ...now, [at]: wording }));
+$("wording").addEventListener("input", () => ((rewording.wording = $("wording").value), storeDraft()));
+on($("edit"), "submit", ({ submitter }) => {
+  if (submitter.value === "try") return change({ ...version.changes, [rewording.chunk]: rewording.wording });
+  rewording = null;
 });
+$("editor").addEventListener("close", () => {
+  $("view").querySelector(`[data-chunk="${currentChunk}"] [data-act=edit]`)?.focus();
+  storeDraft();
+});
+if ($("run")) {
+  on($("search"), "submit", (event) => {
+    event.preventDefault();
+    place.go({ words: $("words").value, pages: null });
+    listed.words = null;  // the run may have grown
+    return listDocuments($("words").value, 1);
+  });
+}
 
 for (const name of ["dragover", "dragleave", "drop"]) {
   document.addEventListener(name, (event) => {
@@ -216,27 +421,21 @@ for (const name of ["dragover", "dragleave", "drop"]) {
 }
 
 document.addEventListener("keydown", (event) => {
-  const { key, target } = event;
-  const row = target.closest("#chunks > li, #documents > button");
-  if (key === "Enter" && (event.ctrlKey || event.metaKey)) {
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) {
     event.preventDefault();
-    $($("editor").open ? "try" : "explain").click();
-  } else if (key === "Escape" && !$("editor").open && !$("stop").hidden) {
+    const isOnChanges = $("result").contains(event.target) && $("adopt");
+    $($("editor").open ? "try" : isOnChanges ? "adopt" : "explain").click();
+  } else if (event.key === "Escape" && !$("editor").open && !$("stop").hidden) {
     $("stop").click();
-  } else if (row && (key === "ArrowDown" || key === "ArrowUp")) {
-    event.preventDefault();
-    const step = (it) => (key === "ArrowDown" ? it.nextElementSibling : it.previousElementSibling);
-    let next = step(row);
-    while (next?.disabled) next = step(next);
-    if (next) ($(`${target.dataset.act}-${next.dataset.at}`) ?? next.querySelector("button") ?? next).focus();
   }
 });
 
-if ($("run")) {
-  on($("search"), "submit", (event) => {
-    event.preventDefault();
-    searched = $("words").value;
-    return list(0);
-  });
-  attempt(() => list(0));
-}
+// Starting. A restarted server's new link names no place, so the tab goes on where it was.
+attempt(() => {
+  const draft = tabStorage.get(DRAFT), { now } = place;
+  if (draft && wordsIn(draft.form).length) restoreForm(draft.form);
+  const arriving = arrive(now.version || now.doc ? now : { ...now, version: version?.id });
+  if (draft?.rewording && version?.id === stored.current) rewording = draft.rewording;
+  if (rewording && draft.isRewording) openEditor();
+  return arriving;
+});

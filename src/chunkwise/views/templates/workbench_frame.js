@@ -1,8 +1,10 @@
 "use strict";
-// The server draws every result, with users' text escaped. This script only asks and places.
+// The server draws every result, with users' text escaped. The scripts only ask and place.
 const $ = (id) => document.getElementById(id);
 // The token stays in the address, so a reload keeps it and each server's tab has its own.
 const token = new URLSearchParams(location.search).get("token");
+const NO_SERVER = "The server did not answer. Check that it is still running; nothing here is lost.";
+const NEW_LINK = "The server has been restarted, and has printed a new link. Paste that into this tab's address bar; nothing here is lost.";
 
 async function send(path, body, type, signal) {
   const options = { method: "POST", headers: { "Content-Type": type }, body, signal };
@@ -10,12 +12,18 @@ async function send(path, body, type, signal) {
   // location.href may hold a password, and fetch refuses such an address.
   const address = new URL(`workbench/${path}`, location.origin + location.pathname);
   const reply = await fetch(address, options).catch(() => {
-    throw new Error("The server did not answer. Check that it is still running.");
+    throw new Error(NO_SERVER);
   });
   if (reply.ok) return reply;
   const said = await reply.json().catch(() => ({}));
-  const message = said.detail ?? `The server answered ${reply.status}. Try again soon.`;
-  throw new Error(message, { cause: said });
+  const message = reply.status === 401 && token ? NEW_LINK : said.detail;
+  const cause = { ...said, status: reply.status };
+  throw new Error(message ?? `The server answered ${reply.status}. Try again soon.`, { cause });
+}
+
+function report(error) {
+  $("problem").textContent = error.message;
+  $("problem").scrollIntoView({ block: "nearest" });
 }
 
 // Every action runs through this, so that no failure is silent.
@@ -24,8 +32,7 @@ async function attempt(action) {
   try {
     await action();
   } catch (error) {
-    $("problem").textContent = error.message;
-    $("problem").scrollIntoView({ block: "nearest" });
+    report(error);
   }
 }
 

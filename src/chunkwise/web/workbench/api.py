@@ -29,7 +29,8 @@ _REFUSALS = {
     422: "A field cannot be used, or the question would take too many calls.",
     429: "Too many requests came from this address; see Retry-After.",
     502: "The model failed.",
-    503: "The queue is full; see Retry-After.",
+    503: "The queue is full, or the model is stuck in earlier calls; see Retry-After.",
+    504: "The model did not answer about this input in time.",
 }
 
 
@@ -88,8 +89,12 @@ class RefusalReply(BaseModel):
 
 
 class HealthReply(BaseModel):
-    status: str = Field(description="Always ok.")
+    status: str = Field(
+        description="ok; slow, if a call in hand has taken 5 seconds; or degraded, if a call is "
+        "stuck or no question has been answered since one timed out."
+    )
     jobs: int = Field(description="The questions in hand.")
+    stuck: int = Field(description="The calls that were given up, and have still not returned.")
 
 
 def api_routes(service: Service, queue: JobQueue) -> APIRouter:
@@ -134,7 +139,8 @@ def api_routes(service: Service, queue: JobQueue) -> APIRouter:
             explanation = service.explain(question, job)
             return explanation.to_html() if format == "html" else explanation.to_json()
 
-        return Response(await queue.answer(request, work), media_type=_MEDIA_TYPES[format])
+        written = await queue.answer(request, work, question.document)
+        return Response(written, media_type=_MEDIA_TYPES[format])
 
     return router
 
@@ -151,13 +157,13 @@ def health_route(queue: JobQueue) -> APIRouter:
     @router.get(
         "/health",
         operation_id="health",
-        summary="Say that the server is up",
-        response_description="The model is loaded.",
+        summary="Say whether the model is answering",
+        response_description="The server takes questions.",
+        responses={503: {"description": "The model is stuck.", "model": RefusalReply}},
         openapi_extra={"security": []},
     )
     async def health() -> HealthReply:
-        """Report the number of jobs in hand. It needs no token, and makes no model call."""
-        queue.check_model()
-        return HealthReply(status="ok", jobs=len(queue))
+        """Report how the latest calls have gone. It needs no token, and makes no model call."""
+        return HealthReply(status=queue.health(), jobs=len(queue), stuck=len(queue.stuck()))
 
     return router

@@ -27,7 +27,8 @@ _SPARE_CONNECTIONS = 200  # beyond those of the jobs, so that refusals get throu
 _SECONDS_IN_A_BURST = 10  # an address may send so many seconds' worth of requests at once
 _OPEN_THE_LINK = (
     "This server needs its token. Open the whole link that chunkwise serve printed, which changes "
-    "each time it starts. A program sends the token as Authorization: Bearer TOKEN."
+    "each time it starts. Paste it into the same tab to keep your work. A program sends the "
+    "token as Authorization: Bearer TOKEN."
 )
 _GIVE_THE_PASSWORD = (
     f"This server needs its token, the value of {_TOKEN_VARIABLE}. Reload the page and give it as "

@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from chunkwise.errors import InputError
+from chunkwise.errors import InputError, brief
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import OWN_SPANS, Settings
 from chunkwise.models.base import ModelInfo
@@ -53,6 +53,16 @@ class StoredExplanation:
         return options | ({"scale": None} if settings.scale in ANSWER_SCALES else {"label": label})
 
 
+@dataclass(frozen=True)
+class RunDocument:
+    id: str
+    place: int | None  # in the run, if an earlier document has the same id
+    text: ModelInput
+    notes: tuple[Note, ...]  # on reading it
+    answer: str | None
+    stored: StoredExplanation | None
+
+
 def search(folder: Path, words: str, start: int) -> SearchResults:
     """Find the documents whose id or text holds every word, in any order and case."""
     wanted = _folded(words).split()
@@ -76,20 +86,30 @@ def search(folder: Path, words: str, start: int) -> SearchResults:
     return SearchResults(shown, found[_PAGE_SIZE][0] if len(found) > _PAGE_SIZE else None)
 
 
-def document_at(
-    folder: Path, place: int
-) -> tuple[StoredExplanation | None, ModelInput, tuple[Note, ...], str | None]:
-    """Return a document's explanation if any, its text, the notes on reading it, and any answer."""
+def document_at(folder: Path, id: str | None, place: int | None) -> RunDocument:
+    """Find a document by its id. Its place in the run decides only among those with that id."""
     with reading(folder) as store:
-        stored = next(islice(store.entries(STATUSES), place, None), None)
-        model = store.fact("model") or {}
-    if stored is None or stored.payload is None:
-        raise InputError("The run has no text there; search it again.")
+        model, first_places, chosen = store.fact("model") or {}, dict[str, int](), None
+        for at, each in enumerate(store.entries(STATUSES)):
+            first_places.setdefault(each.id, at)
+            is_at_its_place = at == place and id in (None, each.id)
+            if is_at_its_place or (each.id == id and chosen is None):
+                chosen = at, each
+            if chosen and at >= (place or 0):
+                break
+    if chosen is None:
+        wanted = "there" if id is None else f"with the id {brief(id)}"
+        raise InputError(f"The run has no document {wanted}; search for it.")
+    at, stored = chosen
+    if stored.payload is None:
+        raise InputError(f"The run has no text for {brief(stored.id)}; search for another.")
     explained, result = None, Result.of(stored)
     if stored.json is not None and result.explanation:
         probes = json.loads(stored.json).get(PROBES_KEY, [])
         explained = StoredExplanation(result.explanation, model, probes)
-    return explained, *text_and_notes(stored.payload), result.answer
+    text, notes = text_and_notes(stored.payload)
+    repeated_at = None if first_places[stored.id] == at else at
+    return RunDocument(stored.id, repeated_at, text, notes, result.answer, explained)
 
 
 def _folded(text: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
-from chunkwise.errors import InputError
+from chunkwise.errors import InputError, ModelError
 from chunkwise.explainers.answers.explainer import AnswerExplainer
 from chunkwise.explainers.answers.prepared import PreparedAnswer
 from chunkwise.explainers.text.explainer import Explainer
@@ -22,18 +22,26 @@ from chunkwise.web.workbench.browsing import StoredExplanation
 from chunkwise.web.workbench.jobs import QueuedJob
 from chunkwise.web.workbench.questions import (
     Changes,
+    Contrast,
     Findings,
+    Opening,
     Service,
     Trial,
     changed,
+    chunk_name,
     is_one_text,
 )
 
 _Prepared = TypeVar("_Prepared", PreparedText, PreparedAnswer)
+_STORED = "These values are the run's own: the model gives this text the same scores as it did."
+_OF_A_PAIR = (
+    "The model was given two texts. If it reads one at a time, empty the box “A second text”, and "
+    "press Explain."
+)
 
 
 class Inquiry(ABC, Generic[_Prepared]):
-    """It publishes its progress, and gives way after each batch.
+    """It adds to the findings, says when it has, and gives way after each batch.
 
     Versions of a text share one cache, since hiding an edited chunk undoes the edit.
     """
@@ -43,20 +51,36 @@ class Inquiry(ABC, Generic[_Prepared]):
         self._question = findings.question
 
     @abstractmethod
-    def explain(self, stored: StoredExplanation | None) -> Explanation:
-        """Publish the prediction and then each estimate, unless a run's ``stored`` values serve."""
+    def _explain(self, stored: StoredExplanation | None) -> Explanation:
+        """Find the prediction and then each estimate, unless a run's ``stored`` values serve."""
 
     @abstractmethod
-    def _prepared(self) -> _Prepared:
+    def _prepared(self, contrast: Contrast = None) -> _Prepared:
         """Return the question, split and planned."""
 
     @abstractmethod
     def _ask(self, document: Document, options: Mapping[str, Any]) -> TextPrediction | Generation:
         """Return what the model says of another version of the text."""
 
-    def open(self, chunks: frozenset[int]) -> Explanation:
+    def explain(self, stored: StoredExplanation | None) -> None:
+        if not self._findings.is_finished:
+            self._findings.explanation, self._findings.is_finished = self._explain(stored), True
+            self._job.publish(is_fresh=True)
+
+    def open(self, chunks: frozenset[str], contrast: Contrast) -> None:
         """Explain the text with these chunks opened. Cached answers cost no call."""
-        return self._explained(self._prepared(), chunks)
+        earlier = self._findings.openings.get(contrast)
+        if chunks <= (earlier.chunks if earlier else frozenset()):
+            return
+        self._job.publish(is_opening=True)
+        prepared = self._prepared(contrast)
+        indices = frozenset(at for name, at in self._indices(prepared).items() if name in chunks)
+        if indices:
+            self._findings.openings[contrast] = Opening(chunks, self._explained(prepared, indices))
+
+    def _indices(self, prepared: _Prepared) -> dict[str, int]:
+        text = self._question.document.text
+        return {chunk_name(text, *span): at for at, span in enumerate(prepared.chunks)}
 
     def _explained(self, prepared: _Prepared, chunks: frozenset[int]) -> Explanation:
         self._service.check_cost(prepared.cost(chunks).calls)
@@ -75,10 +99,11 @@ class Inquiry(ABC, Generic[_Prepared]):
             self._job.publish(calls=(with_recalled(progress.calls), progress.most_calls))
             # While a chunk is being opened, the finished values stay on the page.
             estimate = None if chunks else progress.estimate
-            if estimate is not None and estimate is not latest:
-                latest = estimate
-                self._job.publish(estimate=completed(estimate))
-            self._give_way(progress)
+            # A copy of the tab may have asked the same, and finished first.
+            if estimate is not None and estimate is not latest and not self._findings.is_finished:
+                latest, self._findings.explanation = estimate, completed(estimate)
+                self._job.publish(is_fresh=True)
+            self._job.give_way(progress)
 
         return completed(
             prepared.explain(progress=report, warn=True, opened=chunks, first_look=not chunks)
@@ -86,10 +111,14 @@ class Inquiry(ABC, Generic[_Prepared]):
 
     def try_out(self, changes: Changes) -> Trial:
         prepared = self._prepared()
-        cut = prepared.cut([at for at, wording in changes.items() if wording is None])
-        edits = {
-            prepared.chunks[at]: wording for at, wording in changes.items() if wording is not None
-        }
+        indices = self._indices(prepared)
+        if not changes.keys() <= indices.keys():
+            raise InputError(
+                "The text is no longer split into the chunks that you changed. Press Undo all, and "
+                "make the changes again."
+            )
+        cut = prepared.cut([indices[name] for name, wording in changes.items() if not wording])
+        edits = {prepared.chunks[indices[name]]: it for name, it in changes.items() if it}
         if not all(is_one_text(self._question.document.parts, span) for span in edits):
             raise InputError("That chunk is a whole list. To edit an item, explain by item.")
         document = changed(self._question.document, edits, cut)
@@ -101,29 +130,42 @@ class Inquiry(ABC, Generic[_Prepared]):
         options = self._question.options
         if not edits and len(changes) == len(prepared.chunks):  # only what is held may be left
             options = {**options, "hold": None}
-        return Trial(changes, document, self._ask(document, options))
-
-    def _give_way(self, progress: Progress) -> None:
-        self._job.give_way(progress.stop)
+        return self._findings.keep(Trial(changes, document, self._ask(document, options)))
 
 
 class LabelInquiry(Inquiry[PreparedText]):
     """About a model that picks a label, or gives a score."""
 
-    def explain(self, stored: StoredExplanation | None) -> Explanation:
-        prepared = self._prepared()
+    def _explain(self, stored: StoredExplanation | None) -> Explanation:
+        findings, prepared = self._findings, self._prepared()
         self._service.check_cost(prepared.cost().calls)
-        prediction = prepared.predict(self._give_way)
-        self._job.publish(prediction=prediction)
+        findings.prediction = prediction = self._predict(prepared)
+        self._job.publish(is_fresh=True)
         if stored and self._is_current(stored, prepared, prediction):
+            findings.origin = _STORED
             return stored.explanation
-        return self.open(frozenset())
+        try:
+            return self._explained(self._prepared(), frozenset())
+        except ModelError:
+            if findings.explanation is None:  # the self-check may have disowned the prediction
+                findings.prediction = None
+            raise
 
-    def _prepared(self) -> PreparedText:
-        return self._prepare(self._question.document, self._question.options)
+    def _predict(self, prepared: PreparedText) -> TextPrediction:
+        document = self._question.document
+        try:
+            return prepared.predict(self._job.give_way)
+        except ModelError as error:
+            if document.form or len(document.parts) == 1:
+                raise
+            raise ModelError(f"{_OF_A_PAIR} {error}") from error
+
+    def _prepared(self, contrast: Contrast = None) -> PreparedText:
+        chosen = {"label": contrast[0], "versus": contrast[1]} if contrast else {}
+        return self._prepare(self._question.document, {**self._question.options, **chosen})
 
     def _ask(self, document: Document, options: Mapping[str, Any]) -> TextPrediction:
-        return self._prepare(document, options).predict(self._give_way)
+        return self._prepare(document, options).predict(self._job.give_way)
 
     def _prepare(self, document: Document, options: Mapping[str, Any]) -> PreparedText:
         explainer = Explainer(self._service.model, cache=self._cache, **options)
@@ -155,14 +197,16 @@ class LabelInquiry(Inquiry[PreparedText]):
 class AnswerInquiry(Inquiry[PreparedAnswer]):
     """About a model that writes answers. A run's answer is always explained afresh."""
 
-    def explain(self, stored: StoredExplanation | None) -> Explanation:
+    def _explain(self, stored: StoredExplanation | None) -> Explanation:
         prepared = self._prepared()
         self._service.check_cost(prepared.cost().calls)
-        prepared.answer(self._give_way)
-        self._job.publish(prediction=prepared)
-        return self._explained(prepared, frozenset())
+        prepared.answer(self._job.give_way)
+        # The first answer to come is the one explained, even if its job has been stopped.
+        self._findings.prediction = self._findings.prediction or prepared
+        self._job.publish(is_fresh=True)
+        return self._explained(self._prepared(), frozenset())
 
-    def _prepared(self) -> PreparedAnswer:
+    def _prepared(self, contrast: Contrast = None) -> PreparedAnswer:
         if isinstance(answered := self._findings.prediction, PreparedAnswer):
             return answered
         question = self._question
@@ -171,7 +215,7 @@ class AnswerInquiry(Inquiry[PreparedAnswer]):
         )
 
     def _ask(self, document: Document, options: Mapping[str, Any]) -> Generation:
-        return self._explainer(options).prepare(document).written(self._give_way)
+        return self._explainer(options).prepare(document).written(self._job.give_way)
 
     def _explainer(self, options: Mapping[str, Any]) -> AnswerExplainer:
         return AnswerExplainer(self._service.model, cache=self._cache, **options)

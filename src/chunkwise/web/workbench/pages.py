@@ -1,8 +1,9 @@
 """The workbench's page, and the parts of it that are drawn again as answers come."""
 
-from dataclasses import replace
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -13,6 +14,7 @@ from chunkwise.explainers.text.prepared import TextPrediction
 from chunkwise.explanation.answer import MOVED, AnswerExplanation, Statement
 from chunkwise.explanation.parts import Chunk
 from chunkwise.explanation.record import Explanation
+from chunkwise.explanation.target import levels_of
 from chunkwise.models.outputs import labels_that_apply
 from chunkwise.text.form import ROLES
 from chunkwise.text.outline import GRANULARITIES
@@ -25,29 +27,80 @@ from chunkwise.views.html import Axis, script_named, templates
 from chunkwise.views.numbers import significant
 from chunkwise.views.ranking import Ranked, direction_of, effects_on, largest_effect, rank
 from chunkwise.views.reports.answer import choice_of
-from chunkwise.views.reports.explanation import pairs_section
+from chunkwise.views.reports.explanation import findings_section, pairs_section
 from chunkwise.views.reports.run_overview import searchable
 from chunkwise.views.wording import Wording, quantity_of, word_verdict
 from chunkwise.web.workbench.browsing import SearchResults
 from chunkwise.web.workbench.offers import Offer
-from chunkwise.web.workbench.questions import Findings, Service, is_one_text
+from chunkwise.web.workbench.questions import (
+    Changes,
+    Contrast,
+    Findings,
+    Service,
+    chunk_name,
+    is_one_text,
+)
 
-_SCRIPT, SCRIPT_HASH = script_named("workbench_frame.js", "workbench_fields.js", "workbench.js")
+_SCRIPT, SCRIPT_HASH = script_named(
+    "address.js",
+    "workbench_frame.js",
+    "workbench_fields.js",
+    "workbench_versions.js",
+    "workbench_run.js",
+    "workbench_view.js",
+    "workbench.js",
+)
 _LABELS_SHOWN = 6
+_ENCODINGS = {
+    "utf-8": "Unicode",
+    "utf-16": "Unicode",
+    "cp1252": "Western European",
+    "mac-roman": "Western European, Mac",
+    "cp850": "Western European, DOS",
+    "cp1250": "Central European",
+    "iso-8859-2": "Central European",
+    "cp1257": "Baltic",
+    "cp1254": "Turkish",
+    "cp1253": "Greek",
+    "cp1251": "Cyrillic",
+    "koi8-r": "Cyrillic",
+    "cp1255": "Hebrew",
+    "cp1256": "Arabic",
+    "cp874": "Thai",
+    "cp1258": "Vietnamese",
+    "gb18030": "Simplified Chinese",
+    "big5": "Traditional Chinese",
+    "cp932": "Japanese",
+    "euc-jp": "Japanese",
+    "cp949": "Korean",
+}
 # Contrasts and pairs take up to a second to fit, and hiding a sentence should not wait for that.
 _DRAWN: "WeakKeyDictionary[Findings, _Values]" = WeakKeyDictionary()
 
 
-def home(service: Service, run: Path | None, offer: Offer) -> str:
+@dataclass(frozen=True)
+class Shown:
+    """What a page wants to see. Labels go by index, since a page may be unable to spell them."""
+
+    label: int | None
+    versus: int | None
+    statement: int
+    opened: Collection[str]
+    changes: Changes
+
+
+def home(service: Service, run: Path | None, offer: Offer, start: str) -> str:
     return _render(
         "workbench.html",
         script=_SCRIPT,
         model=service.model.info.name,
+        start=start,
         defaults=service.defaults,
         writes_answers=service.writes_answers,
         shape=offer.shape,
         offer={"fields": list(offer.fields.items()), "hold": [*service.hold, *offer.categories]},
         roles=ROLES,
+        encodings=_ENCODINGS,
         granularities=GRANULARITIES,
         run=run.resolve().name if run else None,
     )
@@ -57,56 +110,78 @@ def documents(found: SearchResults) -> str:
     return _render("workbench_documents.html", found=found, text_of=searchable)
 
 
-def view(findings: Findings, label: int | None, versus: int | None, statement: int) -> str:
-    """Draw what is known so far. Labels go by index, since a page may be unable to spell them."""
-    now = replace(findings)  # a copy, since the event loop may add to the original meanwhile
+def view(findings: Findings, shown: Shown) -> str:
+    """Draw what is known so far."""
+    now = replace(findings)  # a copy, since a job may add to the original meanwhile
+    e, opened = _latest(now, shown)
+    trial = now.trial_of(shown.changes)
+    common = {"findings": now, "shown": shown, "opened": opened}
     if isinstance(now.prediction, PreparedAnswer):
-        return _view_of_answer(now, now.prediction, statement)
-    values, trial = _DRAWN.get(findings), now.trial
-    if now.explanation and not (values and values.is_of(now.explanation, label, versus)):
-        values = _DRAWN[findings] = _Values(now.explanation, label, versus)
+        after = trial.prediction if trial else None
+        return _view_of_answer(now.prediction, e, shown.statement, after=after, **common)
+    values = _DRAWN.get(findings)
+    if e and not (values and values.is_of(e, shown)):
+        values = _DRAWN[findings] = _Values(e, shown)
     return _render(
         "workbench_view.html",
-        findings=now,
         verdict=_Verdict(now.prediction) if now.prediction else None,
         values=values,
-        changes=trial.changes if trial else {},
         after=_Verdict(cast(TextPrediction, trial.prediction)) if trial else None,
+        **common,
     )
 
 
-def _view_of_answer(now: Findings, answered: PreparedAnswer, statement: int) -> str:
+def _view_of_answer(
+    answered: PreparedAnswer, e: Explanation | None, statement: int, **common: Any
+) -> str:
     answer, values = answered.answer(), None
     check_whole("statement", statement, 0, len(answer.statements) - 1)
     choices = [Choice([span.of(answer.text)]) for span in answer.statements]
-    if isinstance(e := now.explanation, AnswerExplanation):
+    if isinstance(e, AnswerExplanation):
         values = _OfStatement(e, e.statements[statement])
         choices = [choice_of(it, values.words) for it in e.statements]
     return _render(
         "workbench_answer.html",
-        findings=now,
-        heading=heading(was_given=now.question.answer is not None),
+        heading=heading(was_given=common["findings"].question.answer is not None),
+        answer=answer.text,
         statements=choices,
-        chosen=statement,
         notes=values.words.warnings() if values else answered.cautions,
         values=values,
-        changes=now.trial.changes if now.trial else {},
-        after=now.trial.prediction if now.trial else None,
+        **common,
     )
 
 
-def saved(explanation: Explanation, label: int | None, versus: int | None) -> str:
-    return _as_chosen(explanation, label, versus).to_html()
+def saved(findings: Findings, shown: Shown) -> str:
+    e = _latest(findings, shown)[0] or findings.explained()
+    return replace(
+        _as_chosen(e, shown.label, shown.versus), title=findings.question.title
+    ).to_html()
+
+
+def contrast_of(explanation: Explanation, label: int | None, versus: int | None) -> Contrast:
+    own = explanation.label if label is None else _label_at(explanation, label)
+    rival = own if versus is None else _label_at(explanation, versus)
+    return None if rival == own else (own, rival)
+
+
+def _latest(findings: Findings, shown: Shown) -> tuple[Explanation | None, Collection[str]]:
+    """Return the explanation to show, and the names of the chunks that it has opened."""
+    if (e := findings.explanation) is None:
+        return None, ()
+    opening = findings.openings.get(contrast_of(e, shown.label, shown.versus))
+    return (opening.explanation, opening.chunks) if opening else (e, ())
+
+
+def _label_at(explanation: Explanation, index: int) -> str:
+    return explanation.labels[check_whole("label", index, 0, len(explanation.labels) - 1)]
 
 
 def _as_chosen(explanation: Explanation, label: int | None, versus: int | None) -> Explanation:
-    def named(index: int) -> str:
-        return explanation.labels[check_whole("label", index, 0, len(explanation.labels) - 1)]
-
-    chosen = explanation if label is None else explanation.for_label(named(label))
-    if versus is None or named(versus) == chosen.label:
-        return chosen
-    return chosen.versus(named(versus))
+    contrast = contrast_of(explanation, label, versus)
+    if contrast == (explanation.label, explanation.rival):  # so it keeps its opened chunks
+        return explanation
+    chosen = explanation if label is None else explanation.for_label(_label_at(explanation, label))
+    return chosen.versus(contrast[1]) if contrast else chosen
 
 
 def _render(template: str, **shown: object) -> str:
@@ -132,7 +207,7 @@ class _Verdict:
             prediction.windows,
             quantity_of(labels),
         )
-        self.has_degrees = probabilities is not None or prediction.scale == "score"
+        self._has_degrees = probabilities is not None or prediction.scale == "score"
 
         # The likeliest labels are listed, unless the verdict's probability already tells them all.
         self.chances: list[tuple[str, float]] = []
@@ -141,10 +216,18 @@ class _Verdict:
             self.chances = [(labels[at], float(probabilities[at])) for at in order]
         self.labels_left_out = len(labels) - len(self.chances) if self.chances else 0
 
-    def score_of(self, label: str) -> float | None:
-        """A function's labels may be known only from its answers, so this one may be missing."""
-        labels = self._prediction.labels
-        return float(self._prediction.scores[labels.index(label)]) if label in labels else None
+    def score_as(self, e: Explanation) -> float | None:
+        """Return the score on the scale of an explanation's bars, if the prediction tells it."""
+        labels, scores = self._prediction.labels, self._prediction.scores
+        # A function's labels may be known only from its answers, so these may be missing.
+        if not (self._has_degrees and {e.label, e.rival or e.label} <= {*labels}):
+            return None
+        if e.rival is None:
+            return float(scores[labels.index(e.label)])
+        if self._prediction.windows > 1:  # a mean of contrasts is not the contrast of the means
+            return None
+        levels = levels_of(scores, self._prediction.scale)
+        return float(levels[labels.index(e.label)] - levels[labels.index(e.rival)])
 
 
 class _Chunks:
@@ -160,6 +243,9 @@ class _Chunks:
     def index(self, chunk: Chunk) -> int:
         return self._places[chunk.start]
 
+    def name(self, chunk: Chunk) -> str:
+        return chunk_name(self.e.text, chunk.start, chunk.end)
+
     def can_edit(self, chunk: Chunk) -> bool:
         return is_one_text(self.e.parts, Span(chunk.start, chunk.end))
 
@@ -170,7 +256,8 @@ class _Chunks:
 class _Values(_Chunks):
     """What is shown of an explanation, for the chosen label and rival."""
 
-    def __init__(self, whole: Explanation, label: int | None, versus: int | None) -> None:
+    def __init__(self, whole: Explanation, shown: Shown) -> None:
+        label, versus = shown.label, shown.versus
         self.whole, self._label, self.versus, self.problem = whole, label, versus, None
         try:
             e = _as_chosen(whole, label, versus)
@@ -178,10 +265,10 @@ class _Values(_Chunks):
             e = _as_chosen(whole, label, None)
             self.problem = str(error)
         super().__init__(e)
-        self.words, self.pairs = Wording(e), pairs_section(e)
+        self.words, self.findings, self.pairs = Wording(e), findings_section(e), pairs_section(e)
 
-    def is_of(self, whole: Explanation, label: int | None, versus: int | None) -> bool:
-        return whole is self.whole and (label, versus) == (self._label, self.versus)
+    def is_of(self, whole: Explanation, shown: Shown) -> bool:
+        return whole is self.whole and (shown.label, shown.versus) == (self._label, self.versus)
 
 
 class _OfStatement(_Chunks):

@@ -1,9 +1,11 @@
 """What clients ask of the served model, and what each open page has found out so far.
 
 A program asks only for an explanation. A page may also open a chunk or try an edit, so it has a
-session, which holds its text, its results and the model's answers.
+session, which holds its latest results and the model's answers. That is only a cache: the page
+owns its texts and changes, and sends them again if the server has forgotten them.
 """
 
+import secrets
 from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
@@ -11,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import chain
 from typing import Any
+from zlib import crc32
 
 from chunkwise.errors import InputError
 from chunkwise.explainers.answers.explainer import AnswerExplainer
@@ -20,7 +23,6 @@ from chunkwise.explainers.text.prepared import PreparedText, TextPrediction
 from chunkwise.explanation.cache import Cache
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import Settings
-from chunkwise.files.documents.extracted import ExtractedText
 from chunkwise.models.base import TextModel
 from chunkwise.models.generative import Generation, GenerativeModel
 from chunkwise.notes import Note
@@ -31,8 +33,10 @@ from chunkwise.web.guard import Refusal
 from chunkwise.web.options import WorkbenchLimits
 from chunkwise.web.workbench.jobs import QueuedJob
 
-Changes = Mapping[int, str | None]  # by a chunk's index: its new wording, or None to cut it out
+Changes = Mapping[str, str | None]  # by a chunk's name: its new wording, or None to cut it out
+Contrast = tuple[str, str] | None  # a label and its rival, if one is chosen
 MOST_SESSIONS = 32
+_MOST_QUESTIONS, _MOST_TRIALS = 4, 8  # of a session; of a question
 _NAME_LENGTHS = range(32, 65)  # long enough that nobody can guess another's
 
 
@@ -45,6 +49,7 @@ class Question:
     settings: Settings  # the same, once checked
     notes: tuple[Note, ...]  # on where the text came from
     answer: str | None = None  # to explain, in place of the one that the model would write
+    title: str | None = None  # the name of its file, or its id in the run
 
     def is_same(self, other: "Question") -> bool:
         """To Python, a field of 1 equals one of 1.0 or True; to a model it need not."""
@@ -58,6 +63,14 @@ class Trial:
     changes: Changes
     document: Document
     prediction: TextPrediction | Generation
+
+
+@dataclass(frozen=True)
+class Opening:
+    """An explanation in which some chunks have been opened."""
+
+    chunks: frozenset[str]  # by name
+    explanation: Explanation
 
 
 class Service:
@@ -86,13 +99,14 @@ class Service:
         options: Mapping[str, Any],
         notes: tuple[Note, ...] = (),
         answer: str | None = None,
+        title: str | None = None,
     ) -> Question:
         """Check a text's size and its options, to which the server's defaults are added."""
         if answer is not None and not self.writes_answers:
             raise InputError("This model picks a label, and has no answer to explain.")
         self.check_size(document, answer)
         options = {**self.defaults, **options}
-        return Question(document, options, self._settings(options), notes, answer)
+        return Question(document, options, self._settings(options), notes, answer, title)
 
     def held_on_a_page(self, document: Document, ticked: Sequence[str]) -> list[str]:
         """The page says which fields and roles are held, and the server's options the rest."""
@@ -112,11 +126,8 @@ class Service:
             explain = partial(prepared.explain, None, label_must_occur=True)
         cost = prepared.cost()
         self.check_cost(cost.calls)
-        return explain(
-            lambda progress: job.give_way(progress.stop),
-            warn=True,
-            may_exceed_plan=cost.most_calls <= self.limits.max_calls,
-        )
+        may_exceed_plan = cost.most_calls <= self.limits.max_calls
+        return explain(job.give_way, warn=True, may_exceed_plan=may_exceed_plan)
 
     def check_size(self, document: Document, answer: str | None = None) -> None:
         size, most = sum(end - start for start, end in document.parts), self.limits.max_characters
@@ -154,21 +165,39 @@ class Findings:
     explanation: Explanation | None = None
     is_finished: bool = False
     origin: str | None = None  # for a run's document: says whether its stored values are shown
-    opened: frozenset[int] = frozenset()
-    trial: Trial | None = None
+    # A contrast's parts cannot be worked out from its labels', so each has its own opening.
+    openings: dict[Contrast, Opening] = field(default_factory=dict)
+    trials: tuple[Trial, ...] = ()  # the latest first
+    key: str = field(default_factory=lambda: secrets.token_hex(8))  # by which its page asks for it
 
     def explained(self) -> Explanation:
         if self.explanation is None:
             raise Refusal(409, "There are no values yet. Press Explain, and wait for some.")
         return self.explanation
 
+    def trial_of(self, changes: Changes) -> Trial | None:
+        return next((trial for trial in self.trials if trial.changes == changes), None)
+
+    def keep(self, trial: Trial) -> Trial:
+        self.trials = (trial, *self.trials)[:_MOST_TRIALS]
+        return trial
+
 
 @dataclass
 class Session:
-    findings: Findings | None = None
-    job: QueuedJob | None = None  # the latest that explains, or opens a chunk
-    file: ExtractedText | None = None  # the latest that was dropped on the page
+    _findings: list[Findings] = field(default_factory=list)  # the latest first
     _cache: Cache = field(default_factory=Cache)
+
+    def findings_on(self, question: Question) -> Findings:
+        """Return what is known about a question, which is nothing yet if it is new."""
+        same = (it for it in self._findings if it.question.is_same(question))
+        findings = next(same, None) or Findings(question)
+        others = (it for it in self._findings if it is not findings)
+        self._findings = [findings, *others][:_MOST_QUESTIONS]
+        return findings
+
+    def with_key(self, key: str) -> Findings | None:
+        return next((it for it in self._findings if it.key == key), None)
 
     def cache(self, most_answers: int) -> Cache:
         """Return the cache of the model's answers, emptied first if it has grown too large."""
@@ -193,12 +222,17 @@ class Sessions:
             self._by_name.popitem(last=False)
         return session
 
-    def with_findings(self, name: str) -> tuple[Session, Findings]:
-        """Return a session that has asked a question, and what has been found."""
-        session = self.named(name) if name in self._by_name else None
-        if session is None or session.findings is None:
+    def findings(self, name: str, key: str) -> Findings:
+        """Return a session's findings, or refuse with the status that has a page ask again."""
+        findings = self.named(name).with_key(key) if name in self._by_name else None
+        if findings is None:
             raise Refusal(410, "The server no longer holds this text. Press Explain to go on.")
-        return session, session.findings
+        return findings
+
+
+def chunk_name(text: str, start: int, end: int) -> str:
+    """Name a chunk by its place and its words, since another server may number them otherwise."""
+    return f"{start}-{crc32(text[start:end].encode(errors='replace')):x}"
 
 
 def is_one_text(parts: Sequence[Span], span: Span) -> bool:

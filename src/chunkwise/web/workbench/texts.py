@@ -24,12 +24,16 @@ def served_texts(
     run: Path | None,
     limits: WorkbenchLimits,
     offer: Offer | None = None,
+    patience: float = 0.0,
 ) -> Served:
-    """``offer`` is how the page's form begins; by default, as the model records."""
+    """``offer`` is how the page's form begins; by default, as the model records.
+
+    ``patience`` is the seconds that the user has allowed an endpoint for one request.
+    """
     service, offer = Service(model, defaults, limits), offer or recorded(model)
     check_hold(model, offer, service.hold)
     import_module("chunkwise.attribution.gp.adaptive")  # or the first question waits for SciPy
-    queue = JobQueue(model, limits.max_jobs or _USUAL_JOBS)
+    queue = JobQueue(model, limits.max_jobs or _USUAL_JOBS, patience, limits.deadline)
     routers = (
         api_routes(service, queue),
         health_route(queue),
