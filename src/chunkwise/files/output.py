@@ -35,6 +35,7 @@ class Work(Enum):
     REASONS = "a table's reasons"
     AUDIT = "an audit"
     COMPARISON = "a comparison"
+    RELIANCE = "a check of reliance"
     SCORECARD = "a scorecard"
     STUDY = "a study's results"
     EXPLAINER = "a saved explainer"
@@ -69,6 +70,7 @@ _TITLES: dict[Work, str | tuple[str, ...]] = {
     Work.REASONS: "Reasons for ",
     Work.AUDIT: "Audit of ",
     Work.COMPARISON: ("From ", "Two runs of "),
+    Work.RELIANCE: "Reliance of ",
     Work.SCORECARD: "Explainability of ",
     Work.STUDY: ("Study results", "Simulated study results"),
 }  # An explanation's title is the model's verdict, which may begin in many ways.

@@ -26,8 +26,11 @@ REPORTS = {
     "Comparison": "chunkwise.views.reports.comparison",
     "Explanation": "chunkwise.views.reports.explanation",
     "Portfolio": "chunkwise.views.reports.portfolio",
+    "Reliance": "chunkwise.views.reports.reliance",
+    "Run": "chunkwise.views.reports.run",
     "RunOverview": "chunkwise.views.reports.run",
     "Scorecard": "chunkwise.views.reports.scorecard",
+    "Themes": "chunkwise.views.reports.themes",
 }
 
 

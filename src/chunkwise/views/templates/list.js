@@ -6,7 +6,7 @@
 
 const PAGE_SIZE = 25;
 const QUOTED = 200; // characters of a text shown around a match
-const CHOSEN = { theme: "Only those with the theme", mistakes: "Only mistakes pushed by", recurring: "Only those with" };
+const CHOSEN = { theme: "Only those with the theme", mistakes: "Only mistakes pushed by", recurring: "Only those with", changed: "Only decisions that change without" };
 const $ = (selector) => document.querySelector(selector);
 const copyOf = (template) => $(template).content.firstElementChild.cloneNode(true);
 const list = $(".cw-entries");
