@@ -3,7 +3,6 @@ import csv
 import gc
 import gzip
 import io
-import os
 import shutil
 import signal
 import sys
@@ -13,7 +12,7 @@ from importlib.util import find_spec
 
 import pytest
 import typer.main
-from support import DEMO_MODEL, ROOT, SHARED
+from support import DEMO_MODEL, ROOT, SHARED, require
 
 import chunkwise as cw
 from chunkwise.cli import main
@@ -70,11 +69,6 @@ def longest_files_first(items):
 def pytest_make_parametrize_id(val, argname):
     # Archives hold the time they were made, and parallel workers must agree on tests' names.
     return argname if isinstance(val, bytes) else None
-
-
-def require(present, reason):
-    if not present:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 parser_for = cache(typer.main.get_command)  # which Typer would build again for every call
