@@ -23,6 +23,7 @@ from chunkwise.explanation.parts import (
 )
 from chunkwise.explanation.progress import Progress
 from chunkwise.explanation.record import Explanation
+from chunkwise.explanation.recourse import Recourse
 from chunkwise.explanation.settings import RowSettings, Settings
 from chunkwise.metrics import explainability
 from chunkwise.metrics.intervals import Interval
@@ -58,6 +59,7 @@ __all__ = [  # noqa: RUF022 (in the order of docs/api.md)
     "interaction_strength", "explainability", "metrics", "DomainSelector", "ConstructedFeatures",
     "Cache", "Note", "Progress", "TextModel", "ModelInfo", "Settings", "RowSettings",
     "Explanation", "Chunk", "Outcome", "Flip", "Decision", "RowFlip", "Reason", "Reasons", "Span",
+    "Recourse",
     "Pair", "Sufficient", "ShortcutUse", "AnswerExplanation", "Statement", "Necessary", "Enough",
     "Explainability", "ShapleyValues", "InteractionStrength", "Portfolio",
     "Run", "Result", "Audit", "Findings", "Interval",

@@ -41,11 +41,11 @@ class Drawn:
         return to_html(self, whole_page=False)
 
 
-def to_html(result: object, whole_page: bool = True) -> str:
-    """Return a self-contained page, or a fragment of one for a notebook."""
+def to_html(result: object, whole_page: bool = True, top: int = 4) -> str:
+    """Return a self-contained page, or a fragment of one for a notebook, with ``top`` reasons."""
     from chunkwise.views.html import fragment, page
 
-    report = _report(result, is_page=True, in_notebook=not whole_page)
+    report = _report(result, is_page=True, top=top, in_notebook=not whole_page)
     return "".join(page(report)) if whole_page else fragment(report)
 
 
