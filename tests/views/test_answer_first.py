@@ -134,9 +134,17 @@ def test_a_label_that_is_not_given_is_said_not_to_be():
     )
 
 
+def test_a_label_that_the_text_argues_against_is_put_down_to_the_model():
+    leaning = cw.load_model(lambda texts: 6 + keyword_logits(texts), outputs="logits")
+    assert flat(cw.explain(leaning, "It is awful. It is good.")).startswith(
+        "The model says 1 (probability 99.3%) The model leans toward 1 even with every sentence "
+        "hidden. The text as a whole counts against that label, but not enough to change it."
+    )
+
+
 def test_placeholder_labels_come_with_how_to_name_them(command):
     asked = "explain", REVIEW, "--model", "support:keywords", "--labels"
-    assert "give the labels' names with --labels" in flat(command(*asked, "LABEL_0,LABEL_1")[1])
+    assert "the labels' names in --labels" in flat(command(*asked, "LABEL_0,LABEL_1")[1])
     assert "Note" not in command(*asked, "bad,fine")[1]
 
 

@@ -148,7 +148,7 @@ class AnswerWording(Wording):
         )
 
     def limits(self) -> str:
-        how = "A source may account for its wording alone."
+        how = "It may be a source of the wording alone."
         if self.is_regenerated:
             how = "Each statement is looked for in what the model writes when it is asked again."
         return f"A source shows what the model relied on, not that the statement is right. {how}"

@@ -126,7 +126,7 @@ def _paragraph(block: Paragraph) -> _Lines:
 def _quote(block: Quote) -> _Lines:
     quoted = f"“{block.text}”" if block.is_verbatim else block.text
     if block.source is None:
-        yield _text(f"  {quoted}")
+        yield Padding(_text(quoted), (0, 0, 0, 2), expand=False)
     else:  # in a column of its own, so that its later lines cannot pass for another field's
         table = rich.Table.grid(rich.Column(no_wrap=True), rich.Column(overflow="fold"))
         table.add_row(_text(["  ", sourced(block.source, "")]), _text(quoted))

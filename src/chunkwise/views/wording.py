@@ -66,7 +66,7 @@ def on_unnamed(labels: Iterable[str]) -> list[Note]:
         return []
     advice = (
         f"The model does not say what {unnamed} means. Look that up where the model is described, "
-        "and give the labels' names with `labels=`, in order from LABEL_0."
+        "and load it with the labels' names in `labels=`, in order from LABEL_0."
     )
     return [Note("unnamed-labels", advice)]
 
@@ -122,6 +122,8 @@ class Wording:
         self._holds = has_code(e.notes, "held") or bool(getattr(e.settings, "fixed", None))
         is_plain_score = e.predicted_labels is None and not e.row
         self.quantity = quantity_of(e.labels) if is_plain_score else None
+        # What the effects raise and lower, where there is no label for them to count for.
+        self._raised = (self.quantity or "score") if is_plain_score else None
         largest = max(abs(chunk.value) for chunk in e.chunks) or abs(e.score) or 1.0
         self.number = NumberFormat(decimals_for(largest, digits=2), signed=True)
         # A rating of "+4.2" would be read as a change.
@@ -149,8 +151,8 @@ class Wording:
         return f"{len(chunk.children)} parts"
 
     def signs(self) -> str:
-        if self.quantity:
-            return f"+ raises the {self.quantity}, − lowers it"
+        if self._raised:
+            return f"+ raises the {self._raised}, − lowers it"
         return f"+ for {self.label}, − {self.opposite()}"
 
     def opposite(self) -> str:
@@ -159,8 +161,8 @@ class Wording:
 
     def sides(self) -> str:
         """Say how to read a chart's bars."""
-        if self.quantity:
-            return f"Bars to the right raise the {self.quantity}, bars to the left lower it."
+        if self._raised:
+            return f"Bars to the right raise the {self._raised}, bars to the left lower it."
         return f"Bars to the right count for {self.label}, bars to the left {self.opposite()}."
 
     def measure(self) -> str:
@@ -173,7 +175,7 @@ class Wording:
 
     def legend(self) -> tuple[str, str]:
         """Say what the two colours of a highlighted text mean."""
-        return raising(self.quantity) if self.quantity else toward(self.label, self.rival)
+        return raising(self._raised) if self._raised else toward(self.label, self.rival)
 
     def read(self) -> str:
         """Say what the score is of."""
@@ -237,7 +239,9 @@ class Wording:
         if not largest_effect(e):
             seen = "changes" if e.exact else "was seen to change"
             return [Checked(f"No {self.noun} {seen} the model's score.")]
-        sides: list[Direction] = ["against", "for"] if e.predicted_labels else ["for", "against"]
+        sides: list[Direction] = ["for", "against"]
+        if e.predicted_labels or e.top(1)[0].value < 0:
+            sides.reverse()
         if e.label in (e.predicted_labels or ()):
             sides = ["for"]
         clear = [side for side in sides if strongest(e, side)]
@@ -314,8 +318,8 @@ class Wording:
             return None
         whole = "rest" if self._holds else "row" if e.row else self.whole
         return (
-            f"The model leans toward {self.label} even {self.hidden()}, so the {whole} as a whole "
-            "can count against that label and the label still stand."
+            f"The model leans toward {self.label} even {self.hidden()}. The {whole} as a whole "
+            "counts against that label, but not enough to change it."
         )
 
     def explainability(self) -> str | None:

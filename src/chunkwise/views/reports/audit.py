@@ -69,11 +69,11 @@ _ANSWERS = {
     UNCLEAR: "This audit cannot tell whether the highlights deserve trust.",
 }
 _WAYS = {
-    "sentence SHAP": "It hides sentences, and watches the model's answer",
-    "indirect SHAP": "It hides words, and adds up their effects for each sentence",
-    "token SHAP": "It hides words and pieces of words, and watches the model's answer",
-    "sentence IG": "It looks inside the model, and highlights sentences",
-    "token IG": "It looks inside the model, and highlights words and pieces of words",
+    "sentence SHAP": "hides sentences, and watches the model's answer",
+    "indirect SHAP": "hides words, and adds up their effects for each sentence",
+    "token SHAP": "hides words and pieces of words, and watches the model's answer",
+    "sentence IG": "looks inside the model, and highlights sentences",
+    "token IG": "looks inside the model, and highlights words and pieces of words",
 }
 _LIMIT = "Passing shows that the highlights reflect the model, not that the model is right."
 _OTHER_MODELS = {"twin": "twin", "untrained": "untrained copy"}
@@ -209,8 +209,9 @@ def _in_words(found: tuple[str, Findings]) -> Paragraph:
         told.append(f"The sample is too small to tell{which}.")
     if untested := [f"“{NAMES[check]}”" for check in checks(NOT_TESTED)]:
         told.append(f"Not tested: {', '.join(untested)}.")
-    overall = f"{explainer[:1].upper()}{explainer[1:]} {_OVERALL[findings.verdict]}."
-    way = aside(_WAYS.get(explainer, ""))
+    title = explainer[:1].upper() + explainer[1:]
+    overall = f"{title} {_OVERALL[findings.verdict]}."
+    way = aside(f"{title} {_WAYS[explainer]}." if explainer in _WAYS else "")
     return Paragraph([strong(name(overall)), " ", " ".join(told), way])
 
 

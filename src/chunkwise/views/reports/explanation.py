@@ -61,6 +61,8 @@ _MOST_OTHER_LABELS = 12
 _BARS_SHOWN = 12
 _REASONS_SHOWN = 4
 _MOST_IN_A_TERMINAL = 1_500  # characters of a text that is printed unasked
+_LONGEST_OF_SEVERAL = 90  # characters of each quotation, so that the chart stays in sight
+_MORE = "more, of smaller or unclear effect"
 _LIMIT = "This describes what the model responds to, not whether it is right."
 _Role = Literal["flip", "enough"]
 
@@ -148,8 +150,6 @@ def _in_terminal(e: Explanation, view: View) -> Iterator[Block]:
     yield from label.reasons()
     yield from label.findings()
     yield label.notes()
-    if lean := words.lean():
-        yield Paragraph(lean)
     if label.largest:
         yield label.chart()
     # A long text would push the answer off the screen.
@@ -186,7 +186,8 @@ class _Label:
         """Return what a page shows of this label; only the one asked about has ``most_calls``."""
         e, words = self.e, self.words
         pairs = [] if most_calls is None else self.pairs(most_calls)
-        blocks: list[Block] = [Paragraph(lean)] if (lean := words.lean()) else []
+        lean = words.lean() if most_calls is None else None  # or else the findings say so
+        blocks: list[Block] = [Paragraph(lean)] if lean else []
         figures = [*self.small_print(), provenance(e)]
         if isinstance(words, RowWording):
             blocks += [] if e.decision else self.reasons()
@@ -242,7 +243,8 @@ class _Label:
         if not checks and e.flip and e.flip.changed and e.flip.label == e.label:
             checks = {"flip": self._checks()["flip"]}  # it takes that cut to get this label
         # The checks are about the first side, so they follow it.
-        blocks = self._stated(decided[0]) if decided else []
+        blocks: list[Block] = [Paragraph(lean, "answer")] if (lean := words.lean()) else []
+        blocks += self._stated(decided[0]) if decided else []
         blocks += self._boxes(checks, decided[0].chunks if decided else ())
         blocks += (block for each in decided[1:] for block in self._stated(each))
         if blocks:
@@ -274,7 +276,8 @@ class _Label:
             yield Paragraph(how, "aside")
 
     def _stated(self, statement: Checked) -> list[Block]:
-        quotes = (self._quote(chunk, self._bars.longest) for chunk in statement.chunks)
+        longest = self._bars.longest if len(statement.chunks) <= 2 else _LONGEST_OF_SEVERAL
+        quotes = (self._quote(chunk, longest) for chunk in statement.chunks)
         return [Paragraph(statement.claim, "answer"), *quotes]
 
     def _quote(self, chunk: Chunk, limit: int | None) -> Quote:
@@ -302,7 +305,7 @@ class _Label:
             caption.append("A tie is too close to put in order.")
         legend = Legend(words.legend(), has_unclear=ranked[-1].direction == "unclear")
         bars = list(map(self._ranked_bar, ranked))
-        chart = Bars(bars, shown=_BARS_SHOWN, more="more, of smaller or unclear effect")
+        chart = Bars(bars, shown=_BARS_SHOWN, more=_MORE)
         return Section("What mattered most", [legend, chart], " ".join(caption))
 
     def chart(self) -> Bars:
@@ -311,7 +314,8 @@ class _Label:
         top = len(ranked) if self.e.row else self._view.top
         listed = [row for at, row in enumerate(ranked) if at < top or row.chunk.children]
         headings = "Rank", "Effect", "95% interval", f"{words.noun.capitalize()} ({words.signs()})"
-        return Bars(list(map(self._ranked_bar, listed)), headings)
+        rest = [row for row in ranked[top:] if not row.chunk.children]
+        return Bars(list(map(self._ranked_bar, listed + rest)), headings, len(listed), _MORE)
 
     def _ranked_bar(self, row: Ranked) -> Bar:
         bar = self._bars.with_parts(row.chunk)
