@@ -228,9 +228,9 @@ def test_numerals():
 def test_a_pdf_in_columns_with_a_scanned_page():
     found = taken(sample("discharge.pdf"), ".pdf")
     assert found.text.startswith("Discharge note\n\nThe patient was admitted")
-    assert "were 150 × 10⁹/L.\nShe recovered well" in found.text
+    assert "were 150 × 10⁹/L. She recovered well" in found.text
     assert "Amoxicillin | 500 mg\n\n1. Rest at home.\n2. Drink water." in found.text
-    assert found.text.endswith("Пациентка здорова. 𝐀 is bold.\nשלום עולם, מה שלומך היום?")
+    assert found.text.endswith("Пациентка здорова. 𝐀 is bold.\n\nשלום עולם, מה שלומך היום?")
     assert "(2 of 3 pages)" in found.notes[0]
     assert "Left out: page 2, with no text (blank or scanned); 1 picture." in found.notes[0]
     assert "right-to-left" in found.notes[1]

@@ -19,6 +19,8 @@ LINE_END = regex.compile(r"\r\n|[\n\r\u2028]")  # not U+0085, which is mostly a 
 BREAK = regex.compile(rf"{BLOCK_TAG.pattern}|{LINE_END.pattern}|[\f\u2029]")
 _FENCE = r"(?<![^\n\r])[ \t]{0,12}(?P<fence>`{3,}+|~{3,}+)(?P<rest>[^`\n\r]*+)(?![^\n\r])"
 _ENCLOSING = regex.compile(rf"{_FENCE}|{tag('blockquote|pre|script|style')}")
+# How a PDF's header or footer is written: a line with a form feed at each end.
+_FURNITURE = regex.compile(r"(?<![^\n\r])\f[^\f\n\r]++\f(?![^\n\r])")
 _ELEMENTS = {"li": "item", "dt": "item", "dd": "item", "tr": "row", "title": "heading"}
 _ELEMENTS |= {f"h{level}": "heading" for level in range(1, 7)}
 
@@ -67,7 +69,9 @@ def _lines(text: str, region: Span, wrapping: dict[int, tuple[bool, int]]) -> It
             if is_new_block or break_tags > 1 or line_ends > 1:
                 gap = "paragraph"
             is_full, width = wrapping.get(span.end, (False, 0))
-            yield Line(span, content, gap, element, is_full, width, span.start - position)
+            is_furniture = position and _FURNITURE.match(text, position - 1)
+            kind = "furniture" if is_furniture else element
+            yield Line(span, content, gap, kind, is_full, width, span.start - position)
             line_ends, break_tags, is_new_block = 0, 0, False
         if match is None:
             return

@@ -30,9 +30,10 @@ KIND_NAMES = {
     "field": "form line",
     "row": "table row",
     "code": "code block",
+    "furniture": "margin line",
 }
 KINDS = tuple(KIND_NAMES)
-UNDIVIDED = ("quoted", "signature", "heading", "row", "code")  # one chunk, however long
+UNDIVIDED = ("quoted", "signature", "heading", "row", "code", "furniture")  # one chunk each
 
 _STOP = r"""[\p{Sentence_Terminal}…][\s\p{Pe}\p{Pf}"'*_]{0,6}"""
 _ENDS_IN_STOP = regex.compile(_STOP, regex.REVERSE)

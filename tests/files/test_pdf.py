@@ -1,0 +1,203 @@
+"""A PDF gives the words and sentences that were set in it, however its pages were laid out."""
+
+import io
+import random
+import textwrap
+
+import pytest
+from support import ROOT, keywords
+
+import chunkwise as cw
+from chunkwise.files.documents.reading import extract_text
+from chunkwise.text.outline import Outline
+from chunkwise.text.spans import Span
+
+SAMPLES = ROOT / "tests" / "files" / "samples"
+# What draws a page of 600 by 800 points in each direction, and the size of its sheet.
+TURNS = {
+    0: ("1 0 0 1 0 0", "600 800"),
+    90: ("0 1 -1 0 800 0", "800 600"),
+    180: ("-1 0 0 -1 600 800", "600 800"),
+    270: ("0 -1 1 0 0 600", "800 600"),
+}
+
+
+def at(x, y, *lines, size=10, step=12, font="Courier"):
+    """Set lines beneath each other. Courier's letters are 0.6 of its size wide."""
+    shown = (it if it.startswith("[") else f"[({it})]" for it in lines)
+    return f"BT /{font} {size} Tf {step} TL {x} {y} Td {' TJ T* '.join(shown)} TJ ET "
+
+
+def pdf(*pages, turn=0, about=""):
+    matrix, sheet = TURNS[turn]
+    fonts = "".join(
+        f"/{name}<</Type/Font/Subtype/Type1/BaseFont/{name}/Encoding/WinAnsiEncoding>>"
+        for name in ("Courier", "Helvetica")
+    )
+    kids = "".join(f"{3 + 2 * number} 0 R " for number in range(len(pages)))
+    bodies = ["<</Type/Catalog/Pages 2 0 R>>", f"<</Type/Pages/Kids[{kids}]/Count {len(pages)}>>"]
+    for page in pages:
+        content = f"{matrix} cm {page}"
+        bodies += [
+            f"<</Type/Page/Parent 2 0 R/MediaBox[0 0 {sheet}]{about}"
+            f"/Resources<</Font<<{fonts}>>>>/Contents {len(bodies) + 2} 0 R>>",
+            f"<</Length {len(content)}>>stream\n{content}\nendstream",
+        ]
+    objects = "".join(f"{number} 0 obj\n{it}\nendobj\n" for number, it in enumerate(bodies, 1))
+    return f"%PDF-1.4\n{objects}trailer<</Root 1 0 R>>\n%%EOF".encode("cp1252")
+
+
+def taken(*pages, **how):
+    return extract_text(io.BytesIO(pdf(*pages, **how)), "it", None)[0]
+
+
+def chunks(text, kind=None):
+    whole = Span(0, len(text))
+    outline = Outline(text, [whole], "en")
+    found = outline.split(whole, "sentence")
+    return [span.of(text) for span in found if outline.block_of(span).kind == kind]
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_sentences_survive_columns_pages_turns_and_furniture(seed):
+    draw = random.Random(seed)
+    words = "the tenant Morgan paid 250 pounds before leaving London and nobody answered".split()
+
+    def sentence():
+        return f"Then {' '.join(draw.choices(words, k=draw.randint(5, 25)))} again."
+
+    paragraphs = [[sentence() for _ in range(draw.randint(2, 5))] for _ in range(12)]
+    columns, step = draw.choice([1, 2, 3]), draw.choice([12, 15, 22])
+    wrapped = (textwrap.wrap(" ".join(it), 84 // columns - 3) for it in paragraphs)
+    lines = [line for each in wrapped for line in [*each, ""]]
+    stacks = [lines[start : start + 14] for start in range(0, len(lines), 14)]
+    pages, furniture = [], []
+    for number, start in enumerate(range(0, len(stacks), columns), 7):
+        own = enumerate(stacks[start : start + columns])
+        body = "".join(at(50 + 504 // columns * n, 700, *it, step=step) for n, it in own)
+        parts = [body, at(50, 760, "Tenancy file"), at(290, 40, str(number))]
+        pages.append("".join(draw.sample(parts, 3)))
+        furniture += ["Tenancy file", str(number)]
+    found = taken(*pages, turn=draw.choice([*TURNS]), about=f"/Rotate {draw.choice([*TURNS])}")
+    assert chunks(found.text) == [it for paragraph in paragraphs for it in paragraph]
+    assert chunks(found.text, "furniture") == furniture
+    assert not found.warnings
+
+
+OPENING = "We have read your letter with care.", "Having checked the whole file we can"
+
+
+def test_furniture_follows_the_paragraph_that_it_interrupts_and_can_be_held():
+    pages = at(50, 90, *OPENING) + at(290, 40, "1"), at(50, 750, "not pay.") + at(290, 40, "2")
+    text = taken(*pages).text
+    assert text == f"{' '.join(OPENING)} not pay.\n\n\f1\f\n\n\f2\f"
+    assert [it.kind for it in cw.explain(keywords, text).chunks][2:] == ["furniture"] * 2
+    held = cw.explain(keywords, text, hold=["furniture"])
+    assert [it.text for it in held.chunks] == [OPENING[0], f"{OPENING[1]} not pay."]
+    assert "2 margin lines" in " ".join(held.notes)
+
+
+def test_furniture_needs_evidence():
+    pages = [
+        at(50, 760, title) + at(50, 400, "It is due now.") + at(50, 60, total)
+        for title, total in [("Invoice 17", "250"), ("Invoice 52", "980")]
+    ]
+    assert "\f" not in taken(*pages).text
+    heads = at(50, 760, "Item", "Tea") + at(200, 760, "Price", "3")
+    more = at(50, 760, "Item", "Jam") + at(200, 760, "Price", "5")
+    assert "\f" not in taken(heads, more).text
+    assert not chunks("One page.\n\n\fAnother page.\n\n\f", "furniture")  # as pdftotext writes
+
+
+def test_footnotes_tables_and_captions_wait_for_the_end_of_the_paragraph():
+    note = at(50, 64, "2", size=5) + at(53, 61, "The file is lost.", size=8)
+    mark = at(260, 103, "2", size=6)
+    table = "".join(at(x, y, "0") for y in (760, 748) for x in (50, 70))
+    second = table + at(50, 725, "Table 1: Sums paid.") + at(50, 690, "Only apologise.")
+    assert taken(at(50, 100, OPENING[0]) + mark + at(50, 88, OPENING[1]) + note, second).text == (
+        f"{OPENING[0]}² {OPENING[1]} Only apologise.\n\n² The file is lost.\n\n"
+        "0 | 0\n0 | 0\n\nTable 1: Sums paid."
+    )
+
+
+@pytest.mark.parametrize("turn", TURNS)
+def test_cells_stay_apart_and_a_wrapped_cell_stays_in_its_row(turn):
+    first = at(50, 500, "Deep", "freezer") + at(120, 500, "0") + at(140, 500, "0")
+    second = at(50, 470, "Signs") + at(120, 470, "7") + at(140, 470, "Not yet", "known")
+    found = taken(first + second, turn=turn)
+    assert chunks(found.text, "row") == ["Deep freezer | 0 | 0", "Signs | 7 | Not yet known"]
+
+
+def test_a_cell_in_smaller_type_is_no_superscript():
+    row = at(50, 500, "Flooring", size=12) + at(150, 503, "12,400", size=9)
+    assert taken(row).text == "Flooring | 12,400"
+
+
+def test_columns_that_were_set_across_the_page_are_read_down_it():
+    text = "the parcel came late. Then the box was wet so we sent it back to the shop " * 3
+    lines = textwrap.wrap(f"Sadly {text}at once, and paid for the stamps ourselves.", 30)
+    half = len(lines) // 2
+    rows = (at(50 + 250 * (n // half), 600 - 12 * (n % half), it) for n, it in enumerate(lines))
+    across = [it for _, it in sorted(enumerate(rows), key=lambda it: it[0] % half)]
+    assert len(lines) == 2 * half
+    assert taken("".join(across)).text == " ".join(lines)
+
+
+def test_short_lines_and_items_keep_their_line_ends():
+    address = at(50, 700, "Ann Lee", "12 High Street", "Leeds")
+    items = at(50, 600, "1. Send the form to our office in", "   Leeds by post", "2. Wait a week")
+    assert taken(address + items).text == (
+        "Ann Lee\n12 High Street\nLeeds\n\n"
+        "1. Send the form to our office in Leeds by post\n2. Wait a week"
+    )
+
+
+@pytest.mark.parametrize(
+    ("lines", "text", "guessed"),
+    [
+        (["A thermostat is a ther-", "mostat."], "A thermostat is a thermostat.", None),
+        (["A set-off is a set-", "off."], "A set-off is a set-off.", None),
+        (["It is Anglo-", "Saxon."], "It is Anglo-Saxon.", None),
+        (["It was a write-", "off."], "It was a write-off.", "write-off"),
+        (["Await the termina-", "tion."], "Await the termination.", "termination"),
+        (["Both pre-", "and post-war."], "Both pre- and post-war.", "pre- and"),
+        (["Rent is rent, a re-", "nt un-", "paid."], "Rent is rent, a rent unpaid.", "unpaid"),
+    ],
+)
+def test_a_split_word_is_spelt_by_evidence_or_named_as_a_guess(lines, text, guessed):
+    found = taken(at(50, 500, *lines))
+    assert found.text == text
+    assert [it.split(": ")[-1] for it in found.warnings] == ([f"'{guessed}'."] if guessed else [])
+
+
+def test_text_off_the_page_is_left_out_with_a_note():
+    page = at(50, 500, "Accepted.") + at(700, 500, "Old draft.") + at(50, 20, "Cropped.")
+    found = taken(page, about="/CropBox[0 100 600 800]")
+    assert found.text == "Accepted."
+    assert found.left_out == ("17 characters beyond the edge of the page",)
+
+
+def test_sideways_text_stays_out_of_the_sentence_beside_it():
+    stamp = f"q 0 1 -1 0 30 300 cm {at(0, 0, 'Received 4 May', 'Desk 12')} Q "
+    slanted = f"q .7 .7 -.7 .7 200 300 cm {at(0, 0, 'DRAFT COPY', size=40)} Q "
+    page = at(50, 500, OPENING[1]) + stamp + slanted + at(50, 488, "not pay.")
+    assert taken(page).text == f"{OPENING[1]} not pay.\n\nReceived 4 May\nDesk 12\n\nDRAFT COPY"
+
+
+def test_an_accent_joins_the_letter_under_it_and_no_other():
+    line = "[(The caf) -111 (´) 444 (e is ) -111 (`) 444 (a la mode, isn´t `it`?)]"
+    capital = at(52, 402.5, "´", font="Helvetica") + at(50, 400, "Emile left.", font="Helvetica")
+    found = taken(at(50, 500, line, font="Helvetica") + capital)
+    assert found.text == "The café is à la mode, isn´t `it`?\n\nÉmile left."
+
+
+@pytest.mark.parametrize(
+    ("cap", "rest", "start"),
+    [("N", "ever buy", "Never buy"), ("A", "fter buy", "After buy"), ("A", "box of", "A box of")],
+)
+@pytest.mark.parametrize("is_set_first", [True, False])
+def test_a_drop_cap_begins_its_paragraph(cap, rest, start, is_set_first):
+    ending = "from this shop, where the", "box was wet."
+    parts = [at(50, 488, cap, size=30), at(70, 500, f"{rest} {ending[0]}", ending[1])]
+    found = taken("".join(parts if is_set_first else parts[::-1]))
+    assert found.text == f"{start} {' '.join(ending)}"
