@@ -22,7 +22,7 @@ from time import process_time
 import pypdfium2
 import regex
 from common import SHARED, WORK
-from made_documents import HEADER, TABLE, cells, made, run
+from made_documents import HEADER, TABLE, cells, latex, made, run
 
 from chunkwise.errors import InputError
 from chunkwise.files.documents.reading import extract_text, read_document
@@ -143,15 +143,15 @@ def real_files(folder=SHARED / "data" / "pdf"):
 
 
 def timing():
-    """Pages hold about 900 characters, so that 1,000 of them are within the limit on text."""
-    source = next(path for _, path in made(WORK / "documents", "seen") if "latex-2" in path.name)
-    full = pypdfium2.PdfDocument(source)
-    short = pypdfium2.PdfDocument(source)
-    short[0].set_cropbox(0, 540, 612, 792)
-    for name, original, counts in (("short", short, (10, 100, 1000, 1001)), ("full", full, [1000])):
+    """Short pages hold so little that 1,000 of them are within the limit on text."""
+    source, full = next(it for it in made(WORK / "documents", "seen") if "latex-2" in it[1].name)
+    small = r"\usepackage[papersize={10cm,9.5cm},margin=1cm]{geometry}"
+    latex(source, short := full.with_name("short.pdf"), "10pt", small)
+    for name, path, counts in (("short", short, (10, 100, 1000, 1001)), ("full", full, [1000])):
+        original = pypdfium2.PdfDocument(path)
         for count in counts:
             document = pypdfium2.PdfDocument.new()
-            document.import_pages(original, [0] * count)
+            document.import_pages(original, [at % len(original) for at in range(count)])
             document.save(stream := io.BytesIO())
             started = process_time()
             try:

@@ -26,7 +26,7 @@ def test_json_round_trips_whole():
 
 def test_json_holds_what_is_needed_to_repeat_it():
     record = json.loads(cw.explain("support:saturating", REVIEW * 2, seed=5, budget=40).to_json())
-    assert record["settings"].pop("split_version") == 2  # a recorded fact, and not an option
+    assert record["settings"].pop("split_version") == 3  # a recorded fact, and not an option
     again = cw.explain(record["model"], record["text"], **record["settings"])
     assert [chunk["value"] for chunk in record["chunks"]] == again.values.tolist()
     assert (record["format_version"], record["version"]) == (1, cw.__version__)

@@ -94,7 +94,7 @@ def test_furniture_follows_the_paragraph_that_it_interrupts_and_can_be_held():
     assert [it.kind for it in cw.explain(keywords, text).chunks][2:] == ["furniture"] * 2
     held = cw.explain(keywords, text, hold=["furniture"])
     assert [it.text for it in held.chunks] == [OPENING[0], f"{OPENING[1]} not pay."]
-    assert "2 margin lines" in " ".join(held.notes)
+    assert "2 header/footers" in " ".join(held.notes)
 
 
 def test_furniture_needs_evidence():

@@ -13,7 +13,7 @@ from chunkwise.text.sentences import cut_to_length, sentences
 from chunkwise.text.spans import Span, between, clipped, is_blank, owners, trimmed
 from chunkwise.text.structure import UNDIVIDED, Block, blocks
 
-RULES = 2  # the version of the splitting rules, which records store as ``split_version``
+RULES = 3  # the version of the splitting rules, which records store as ``split_version``
 WHOLE_TEXTS = ("field", "item")  # these split an input only between its texts
 GRANULARITIES = (*WHOLE_TEXTS, "turn", "paragraph", "line", "sentence", "phrase", "word", "token")
 

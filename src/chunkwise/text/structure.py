@@ -30,7 +30,7 @@ KIND_NAMES = {
     "field": "form line",
     "row": "table row",
     "code": "code block",
-    "furniture": "margin line",
+    "furniture": "header/footer",
 }
 KINDS = tuple(KIND_NAMES)
 UNDIVIDED = ("quoted", "signature", "heading", "row", "code", "furniture")  # one chunk each

@@ -164,5 +164,5 @@ def test_a_stored_explanation_without_a_version_was_split_by_the_first():
     e = cw.Explanation.from_json((ROOT / "tests/formats/explanation-1.json").read_bytes())
     assert (e.settings.split_version, e.chunks[0].kind) == (1, None)
     text = "BP was <90 today. She is good. Pulse stayed >120."
-    assert cw.explain(keywords, text).settings.split_version == 2
+    assert cw.explain(keywords, text).settings.split_version == 3
     assert np.count_nonzero(cw.explain(keywords, text).values == 0) == 2

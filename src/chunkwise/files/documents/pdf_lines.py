@@ -36,7 +36,7 @@ _ACCENTS = dict(zip("`´ˆ˜¯˘˙¨˚˝ˇ¸˛", _COMBINING, strict=True))
 _LONGEST_LINE = 200  # characters, within which an accent's letter is looked for
 _CAPITAL = regex.compile(r"\W?\p{Lu}")
 _MOST_DROP_CAPS = 20  # on a page
-_WORD_GAP, _WIDEST_TRACKING, _CELL_GAP, _WIDEST_SPACE = 0.1, 0.6, 0.9, 3
+_WORD_GAP, _WIDEST_TRACKING, _CELL_GAP, _WIDEST_SPACE = 0.2, 0.6, 0.9, 3
 
 
 class Piece(NamedTuple):

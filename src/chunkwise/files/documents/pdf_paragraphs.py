@@ -27,7 +27,9 @@ _ENDS_IN_HYPHEN = regex.compile(r"\p{L}[-‐\xad]", regex.REVERSE)
 _MAY_BE_ABBREVIATED = regex.compile(r"\b(?:\p{Lu}\p{Ll}{0,3}|\p{Ll}|al|vs|cf)\.|;", regex.REVERSE)
 _ENDS_MID_WORD = regex.compile(r"\S[-‐–—/@]|\bwww\.", regex.REVERSE)
 _SMALL_WORD = regex.compile(r"""[\p{Ps}\p{Pi}"']?\p{Ll}[\p{L}'’-]*+(?![@/\w)]|[.:][\p{L}/])""")
-_ITEM = regex.compile(r"(?:[-–*●○■□☐☑✓·]|\(?(?:\d{1,2}|[a-zA-Z]|[ivx]{1,4})[.)]|\d+(?:\.\d+)+\.?) ")
+_ITEM = regex.compile(
+    r"(?:[-–*●○■□☐☑✓·\ufffd]|\(?(?:\d{1,2}|[a-zA-Z]|[ivx]{1,4})[.)]|\d+(?:\.\d+)+\.?) "
+)
 _FOOTNOTE = regex.compile(r"[¹²³⁰⁴-⁹†‡]")
 _CAPTION = regex.compile(r"(?i:tab(?:le|elle|leau|la)?|fig(?:ure|ura)?|abb(?:ildung)?)\.? \d+[.:]")
 _NUMBER = regex.compile(r"[0-9]{1,9}")
