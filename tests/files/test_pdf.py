@@ -2,13 +2,14 @@
 
 import io
 import random
+import re
 import textwrap
 
 import pytest
 from support import ROOT, keywords
 
 import chunkwise as cw
-from chunkwise.files.documents.reading import extract_text
+from chunkwise.files.documents.reading import extract_text, read_document
 from chunkwise.text.outline import Outline
 from chunkwise.text.spans import Span
 
@@ -61,7 +62,7 @@ def chunks(text, kind=None):
 @pytest.mark.parametrize("seed", range(24))
 def test_sentences_survive_columns_pages_turns_and_furniture(seed):
     draw = random.Random(seed)
-    words = "the tenant Morgan paid 250 pounds before leaving London and nobody answered".split()
+    words = re.findall(r"\w+", "the tenant Morgan paid 250 pounds before leaving London, unhappily")
 
     def sentence():
         return f"Then {' '.join(draw.choices(words, k=draw.randint(5, 25)))} again."
@@ -143,6 +144,12 @@ def test_columns_that_were_set_across_the_page_are_read_down_it():
     assert taken("".join(across)).text == " ".join(lines)
 
 
+def test_a_table_of_phrases_is_not_taken_for_columns():
+    rows = [(f"rent is {n} weeks late", f"we charge {n} pounds more") for n in range(2, 7)]
+    page = (at(50, 500 - 12 * n, a) + at(250, 500 - 12 * n, b) for n, (a, b) in enumerate(rows))
+    assert taken("".join(page)).text == "\n".join(map(" | ".join, rows))
+
+
 def test_short_lines_and_items_keep_their_line_ends():
     address = at(50, 700, "Ann Lee", "12 High Street", "Leeds")
     items = at(50, 600, "1. Send the form to our office in", "   Leeds by post", "2. Wait a week")
@@ -201,3 +208,15 @@ def test_a_drop_cap_begins_its_paragraph(cap, rest, start, is_set_first):
     parts = [at(50, 488, cap, size=30), at(70, 500, f"{rest} {ending[0]}", ending[1])]
     found = taken("".join(parts if is_set_first else parts[::-1]))
     assert found.text == f"{start} {' '.join(ending)}"
+
+
+def test_every_sentence_that_tex_set_in_two_columns_is_one_chunk():
+    text = read_document(SAMPLES / "claim.pdf", None)[0].text
+    source = (ROOT / "benchmarks" / "texts" / "seen-claim.md").read_text("utf-8")
+    source = re.sub(r"\[\^(\d)\]:?", lambda mark: "⁰¹²³⁴"[int(mark[1])], source)
+    written = {line for line in source.splitlines() if line and line[0] not in "#|-123"}
+    found = set(chunks(re.sub("[“”]", '"', text).replace("’", "'")))
+    assert len(written) == 48
+    assert written - found == {"Three exclusions deserve attention:"}  # which is a heading
+    assert chunks(text, "row")[-2:] == ["Stock | 870 | 0 | 870", "Signs | 0 | 0 | 0"]
+    assert chunks(text, "furniture") == ["1", "2"]

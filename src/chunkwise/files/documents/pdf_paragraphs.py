@@ -138,7 +138,8 @@ def _in_columns(lines: list[Piece]) -> list[Piece]:
         at
         for at, (one, other) in enumerate(pairwise(lines))
         if one.right < other.left and abs(one.baseline - other.baseline) < one.size
-        if all(_is_wide(it) and _SMALL_WORD.match(it.text) for it in (one, other))
+        if _is_wide(one) and _is_wide(other)
+        if _SMALL_WORD.match(one.text) or _SMALL_WORD.match(other.text)
     ]
     # A table's cells may begin with small letters too, but sentences do not end in their middle.
     if len(across) < 3 or not any(
