@@ -26,7 +26,7 @@ from chunkwise.files.cells import BOOLEAN_WORDS, ColumnType
 from chunkwise.files.rows import as_text
 from chunkwise.models.outputs import Outputs
 from chunkwise.models.tabular.columns import as_floats
-from chunkwise.models.tabular.imputation import gathered_rows, predict_rows
+from chunkwise.models.tabular.imputation import predict_rows
 from chunkwise.models.tabular.model import TableModel
 from chunkwise.models.tabular.reader import shown
 
@@ -121,11 +121,12 @@ def directions(model: TableModel, rows: pd.DataFrame, trials: Sequence[Trial]) -
     That is beside its trial's number. It is 0 for no difference, or if the model refuses the trial.
     """
     own, place = np.unique([trial.row for trial in trials], return_inverse=True)
-    sources = np.r_[own, own[place]]
-    table = gathered_rows(rows, dict.fromkeys(rows, sources))
+    table = rows.take(np.r_[own, own[place]]).reset_index(drop=True)
     for column in {trial.column for trial in trials}:
         chosen = {len(own) + at: it.number for at, it in enumerate(trials) if it.column == column}
-        table[column].array[list(chosen)] = list(chosen.values())
+        cells = table[column].array.copy()
+        cells[list(chosen)] = list(chosen.values())
+        table[column] = pd.Series(cells, dtype=rows[column].dtype)
     try:
         return _signs(predict_rows(model, table), place, len(own))
     except ModelError:
