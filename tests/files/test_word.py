@@ -117,6 +117,20 @@ def test_a_drop_cap_begins_its_paragraph(kind, rest, text):
     assert taken(parts(cap + paragraph(run(rest)))).text == text
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "text", "left_out"),
+    [
+        ("a.html", "<p>It <b>broke</b>.<img>", "It broke.\n\n", "1 picture"),
+        ("a.mht", "Content-Type: text/html\n\n<p>It broke.<img>", "It broke.\n\n", "1 picture"),
+        ("a.rtf", "{\\rtf1 It broke.}", "", "1 embedded file"),
+    ],
+)
+def test_a_page_that_a_program_inserted(name, content, text, left_out):
+    files = parts(f'<w:altChunk xmlns:r="{LINKS}" r:id="aFChunk"/>{ITEM}', aFChunk=name)
+    found = taken(files | {f"word/{name}": content})
+    assert (found.text, found.left_out) == (f"{text}1. It failed.", (left_out,))
+
+
 def changed(in_names=("", ""), in_content=("", ""), **targets):
     files = parts(ITEM, **targets)
     return {name.replace(*in_names): it.replace(*in_content) for name, it in files.items()}

@@ -25,6 +25,7 @@ def found(text, *kinds):
         "At 9:10 on 4 May 2026 this came from help@example.org:",
         "Am 4. Mai 2026 um 10:30 schrieb mir Ihr Fahrer Folgendes:",
         "From: Ann Lee\nTo: The board\nDate: 4 May 2026 10:30\nSubject: Prices",
+        "From: London\nSent: 4 May 2026 09:10\nTo: Paris",
         "From: London\nTo: Paris\nDate: 4 May 2026 09:10",
         "From: Ann <ann@example.org>\nDate: 4 May 2026 09:10\nMessage: It broke.",
         "--- Original review ---",
@@ -61,6 +62,7 @@ def test_own_words_are_no_quote_signature_or_chat(passage):
 def test_a_mails_own_headers_under_a_title_begin_no_quote():
     text = "Pat Doe\n\nFrom: Al\nSent: 4 May 2026 09:10\nTo: Pat Doe\nSubject: Lamp\n\nIt broke."
     assert found(text, "quoted") == []
+    assert [sender for sender, _ in found(f"Subject: RE: Lamp\n\n{text}", "quoted")] == ["Al"]
 
 
 def test_a_sentence_that_introduces_a_quote_is_no_part_of_it():
@@ -91,6 +93,7 @@ def test_a_sentence_that_introduces_a_quote_is_no_part_of_it():
         f"De\xa0: {AL}\nEnvoyé\xa0: lundi 4 mai 2026 09:10\nÀ\xa0: Pat\nObjet\xa0: Lampe",
         "Van: Al Wu\nVerzonden: maandag 4 mei 2026 09:10\nAan: Pat\nOnderwerp: Lamp",
         "-----Oprindelig meddelelse-----\nFra: Al Wu\nSendt: 4. maj 2026 09:10\nEmne: Lampe",
+        f"---- Forwarded Message ----\nDate: | 4 May\nFrom: | {AL}",
         f"发件人：{AL}\n发送时间：2026年5月4日 9:10\n主题：灯",
         '-------- Forwarded Message --------\nSubject: Lamp\nDate: 4 May\nFrom: "Al Wu" <a@b.org>',
     ],
@@ -98,6 +101,20 @@ def test_a_sentence_that_introduces_a_quote_is_no_part_of_it():
 def test_an_earlier_message_and_its_sender_as_mail_programs_write_them(opening, mark):
     earlier = f"{opening}\n\n{mark}Try a bulb.\n{mark}\n{mark}It will work."
     assert found(f"It did not.\n\n{earlier}", "quoted") == [("Al Wu", earlier)]
+
+
+@pytest.mark.parametrize(
+    "opening",
+    [
+        "On 04/05/2026 09:10, Al Wu wrote:",
+        "On Monday, Al Wu wrote:",
+        "Al Wu schrieb am 04.05.2026 um 09:10:",
+        f"Quoting {AL}:",
+    ],
+)
+def test_an_attribution_with_fewer_signs_needs_marked_lines(opening):
+    assert found(f"No.\n\n{opening}\n> Try it.", "quoted") == [("Al Wu", f"{opening}\n> Try it.")]
+    assert found(f"No.\n\n{opening}\nTry it.", "quoted") == []
 
 
 def outlook(name, earlier):
@@ -128,11 +145,12 @@ def test_each_message_of_a_thread_is_a_chunk(first, second):
 
 def test_replies_between_quotes_keep_their_senders():
     text = "Ann wrote:\n> Bob wrote:\n> > It is\n> on.\n> Is it?\nYes.\n> Sure?\nQuite."
-    assert found(text, "quoted") == [
+    assert found(f"{text}\nThe manual says:\n> Wait.", "quoted") == [
         ("Ann", "Ann wrote:"),
         ("Bob", "> Bob wrote:\n> > It is\n> on."),
         ("Ann", "> Is it?"),
         ("Ann", "> Sure?"),
+        (None, "> Wait."),
     ]
 
 

@@ -280,6 +280,5 @@ def _not_readable(path: Path, error: OSError) -> InputError:
 
 def _not_valid(name: str, encoding: str, where: str) -> InputError:
     return InputError(
-        f"{name} is not valid {encoding} ({where}); save it as UTF-8, or name its encoding with "
-        "`encoding=`."
+        f"{name} is not valid {encoding} ({where}); save it as UTF-8, or give `encoding=`."
     )

@@ -4,7 +4,7 @@
 doubt, a line is prose.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import NamedTuple
@@ -32,15 +32,16 @@ _YEAR = regex.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)|\d[./-]\d\d?[./-]\d\d")
 _WROTE = regex.compile(
     r"\b(?:wrote|writes|schrieb|a écrit|escribió|ha scritto|schreef|heeft|het volgende geschreven"
     r"|escreveu|skrev|kirjoitti|napisał|napsal|pisze|написал|пишет)(?:\(\w\))?(?!\w)"
-    r"|写道|寫道|書きました"
+    r"|写道|寫道|書きました|^Quoting |^Zitat von "
 )
 # All of an attribution up to the end of its time, or else of its date.
 _DATE = regex.compile(
-    r"^ ?(?:[^\d ]++ ){0,3}[^\d ]?(?=\d)(?:.{0,50}\d[:.h]\d\d(?i: ?[ap]\.?m\b\.?| uhr)?"
+    r"^On \w+day,(?=\D*$)|^ ?(?:[^\d ]++ ){0,3}[^\d ]?(?=\d)"
+    r"(?:.{0,50}\d[:.h]\d\d(?i: ?[ap]\.?m\b\.?| uhr)?"
     r"(?: (?:[A-Z]{1,3}T|UTC)\b)?(?: ?[+-]\d[\d:]*)?|.{0,30}\d(?: \p{L}+,|\))?)(?!\w)"
 )
 _PERSONAL = regex.compile(r"\b(?:[Ii]|my|me|we|our|you|your|he|she|they|ich|wir|je|nous)(?= |$)")
-_HEADER = regex.compile(r"\*{0,2}(\p{L}[\p{L} -]{0,19}?)\s?[:：]\*{0,2}\s*(.*)")
+_HEADER = regex.compile(r"\*{0,2}(\p{L}[\p{L} -]{0,19}?)\s?[:：][* |]*(.*)")
 _RULE = regex.compile(r"[-_=]{5,}$|[-_]{2,}+[^-_].{0,80}[-_]{2}$")  # bare, or around a title
 _FORWARDED = regex.compile(
     r"(?i)[-_]{2,}+\s*+(?:(?:original|forwarded) (?:message|e?-?mail|by)|(?:ursprüngliche"
@@ -67,7 +68,8 @@ _SENT_FROM = regex.compile(
     r"(?i:(?:sent (?:from|via|with)|get(?= outlook for)|von meinem|envoyé de(?:puis)?|enviado d\w+"
     r"|inviato da|ver(?:stuurd|zonden) vanaf|sendt fra|skickat från) (?:m(?:y|[io]n|i|ijn|eu) )?)"
     r"(?:[\p{Lu}\d]\S* ){0,3}(?i:\w{0,6}phone|ipad|android|galaxy|blackberry|mobile|tablet|outlook"
-    r"|g?mail|huawei|samsung)(?: (?:for|on|i\p{Lu}\w+|\w*phone|device|gesendet|[\p{Lu}\d]\S*))*\.?$"
+    r"|g?mail|huawei|samsung)(?: (?:for|on|i\p{Lu}\w+|\w*phone|device|gesendet|[\p{Lu}\d]\S*)){0,5}"
+    r"\.?$"
 )
 _CONTACT = regex.compile(r"@|www\.|https?://|\d[\d ().-]{6,}\d")
 _POSTSCRIPT = regex.compile(r"(?i:p\.? ?p?\.?s\b)")
@@ -144,6 +146,8 @@ def _earlier_messages(lines: Sequence[Line], texts: list[str]) -> list[MailPart]
         elif goes_on or is_quoted:
             depth = depths[at]
             found.append(MailPart("quoted", at, at + 1, senders.get(depth)))
+        elif texts[at].endswith(":"):  # it may introduce someone else's words
+            senders.clear()
         at += 1
     return found
 
@@ -163,12 +167,12 @@ def _opening(texts: list[str], at: int, is_quoted: bool) -> _Opening | None:
     is_forwarded = bool(_FORWARDED.match(texts[at]))
     has_rule = is_forwarded or bool(_RULE.match(texts[at]))
     if has_rule or _header(texts[at])[0] in FROM_LABELS:
-        first = at + has_rule + (texts[at + 1 : at + 2] == [""])
+        first = at + has_rule + (has_rule and texts[at + 1 : at + 2] == [""])
         rows = list(map(_header, texts[first : first + _MOST_HEADERS]))
         together = list(takewhile(lambda row: row[0], rows))  # until one of them is wrapped
         sender = next((value for label, value in together if label in FROM_LABELS), None)
         is_mail = sender is not None and _are_a_mails(rows, sender)
-        if is_forwarded or (is_mail and (is_quoted or not _is_top(texts, at))):
+        if is_forwarded or (is_mail and (is_quoted or not _is_top(texts, at, dict(together)))):
             return _Opening(first - at + len(together), sender and _sender(sender), True)
     if found := _attribution(texts[at], 1, is_quoted):
         return found
@@ -190,17 +194,19 @@ def _are_a_mails(rows: list[tuple[str, str]], sender: str) -> bool:
     has_subject = not SUBJECT_LABELS.isdisjoint(headers)
     values = " ".join(value for label, value in rows if label)
     if not SENT_LABELS.isdisjoint(headers):
-        return has_subject or "@" in sender or bool(_TIME.search(values))
+        return has_subject or "@" in sender
     return has_subject and "@" in sender and (bool(_TIME.search(values)) or values.count("@") > 1)
 
 
-def _is_top(texts: list[str], at: int) -> bool:
-    """Say whether only headers and titles stand above a line, as above a mail's own headers."""
+def _is_top(texts: list[str], at: int, headers: Container[str]) -> bool:
+    """Say whether some headers are the mail's own: only titles and other headers are above them."""
 
-    def is_title(text: str) -> bool:
-        return text.startswith("#") or (text.istitle() and " " in text and text[-1].isalnum())
+    def may_stand_above(text: str) -> bool:
+        label, value = _header(text)
+        is_title = text.startswith("#") or (text.istitle() and " " in text and text[-1].isalnum())
+        return label not in headers if label and value else is_title
 
-    return at <= _MOST_HEADERS and all(all(_header(it)) or is_title(it) for it in texts[:at])
+    return at <= _MOST_HEADERS and all(map(may_stand_above, texts[:at]))
 
 
 def _sender(value: str) -> str | None:

@@ -35,6 +35,7 @@ _LOSING_TEXT = (
 _ENDING_EARLY = (errors.CloseBoundaryNotFoundDefect, errors.InvalidBase64PaddingDefect)
 _ENCODED_WORDS = re.compile(r"(?:=\?[\w*.:-]+\?[bq]\?[ ->@-~]*\?=(?:\s+(?==\?))?)+", re.I)
 _STUB = 4  # a plain version with under a quarter of the HTML one's words only points to it
+OTHER_HEADERS = "the other headers, such as sender and date"
 _AS_TEXT = "save it as plain text"
 
 
@@ -130,7 +131,7 @@ class Body:
             *attached,
             *counted_each(self.counts),
             *dict.fromkeys(self.left_out),
-            "the other headers, such as sender and date",
+            OTHER_HEADERS,
         )
         if not self.passages:
             self.warnings.append("The e-mail has no body, so only its subject is explained.")

@@ -10,6 +10,7 @@ from typing import Any
 from zipfile import ZipFile
 
 from chunkwise.errors import counted
+from chunkwise.files.documents import html, mail
 from chunkwise.files.documents.extracted import (
     LINE,
     MOST_DEPTH,
@@ -50,7 +51,6 @@ _PICTURES = (_W + "drawing", _W + "pict", _W + "object")
 _NOT_TEXT = {
     _W + "del": "tracked deletion",
     _W + "rt": "reading aid",
-    _W + "altChunk": "embedded file",
     _W + "commentReference": "comment",
     _MATH: "formula",
 }
@@ -80,10 +80,14 @@ def read(data: bytes, encoding: str | None) -> tuple[ExtractedText, None]:
     if next(islice(document.iter(_W + "p"), _MOST_PARAGRAPHS, None), None) is not None:
         raise over_the_limit(f"{_MOST_PARAGRAPHS:,} paragraphs")
     related: dict[str, list[Any]] = {}
-    for kind, part in package.links(main).values():
+    pages: dict[str, ExtractedText] = {}  # which programs insert, for Word to convert on opening
+    for key, (kind, part) in package.links(main).items():
         if kind in _PARTS_READ:
             related.setdefault(kind, []).append(package.xml(part))
-    body = _Body(_Styles(related.get("styles", [None])[0]), related.get("numbering", [None])[0])
+        elif kind == "aFChunk" and "ht" in (ending := part.rpartition(".")[2]):
+            pages[key], _ = (mail if "mht" in ending else html).read(package.read(part), None)
+    styles, numbering = (related.get(kind, [None])[0] for kind in ("styles", "numbering"))
+    body = _Body(_Styles(styles), numbering, pages)
     flow = Flow()
     body.blocks(document, flow, 0)
     for kind in _REFERENCES.values():
@@ -96,7 +100,8 @@ def read(data: bytes, encoding: str | None) -> tuple[ExtractedText, None]:
         for kind in ("header", "footer")
         if any(it.text for part in related.get(kind, []) for it in part.iter(_W + "t"))
     ]
-    left_out = (*margins, *counted_each(body.left_out))
+    of_pages = (it for page in pages.values() for it in page.left_out if it != mail.OTHER_HEADERS)
+    left_out = (*margins, *counted_each(body.left_out), *of_pages)
     return ExtractedText(flow.text(), "Word file", body.source(), left_out, body.warnings()), None
 
 
@@ -245,8 +250,8 @@ def _by(parent: Any, tag: str, attribute: str) -> dict[str | None, Any]:
 class _Body:
     """Lays out a document's paragraphs and tables as text, and counts what it finds."""
 
-    def __init__(self, styles: _Styles, numbering: Any) -> None:
-        self._styles, self._numbering = styles, _Numbering(numbering, styles)
+    def __init__(self, styles: _Styles, numbering: Any, pages: dict[str, ExtractedText]) -> None:
+        self._styles, self._numbering, self._pages = styles, _Numbering(numbering, styles), pages
         self.extracted: Counter[str] = Counter()
         self.left_out: Counter[str] = Counter()
         self.cited: set[tuple[str, str]] = set()
@@ -276,10 +281,15 @@ class _Body:
     def blocks(self, holder: Any, flow: Flow, depth: int) -> None:
         """Lay out the paragraphs and tables of the body, a cell, a note or a text box."""
         was_item, words, boxes = False, Flow(), list[Any]()
-        for block, level in self._within(holder, depth, _W + "p", _W + "tbl"):
-            if block.tag == _W + "tbl":
+        for block, level in self._within(holder, depth, _W + "p", _W + "tbl", _W + "altChunk"):
+            if block.tag != _W + "p":
                 flow.block(words.text(), PARAGRAPH)
-                self._table(block, flow, level)
+                if block.tag == _W + "tbl":
+                    self._table(block, flow, level)
+                elif page := next(filter(None, map(self._pages.get, block.values())), None):
+                    flow.block(page.text, PARAGRAPH)
+                else:
+                    self.left_out["embedded file"] += 1
                 was_item, words = False, Flow()
                 continue
             self._inline(block, words, boxes, level)
