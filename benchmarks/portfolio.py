@@ -47,7 +47,7 @@ def measure(folder, rows, file, outputs):
     arguments += ["--groups", "hmeq", "--id-column", "ID", "--adverse", "1", "--cutoff", "0.2"]
     for flag, name in zip(("--out", "--html"), outputs, strict=False):
         arguments += [flag, name]
-    command = [sys.executable, "-c", MEASURED, *arguments, "--quiet"]
+    command = [sys.executable, "-c", MEASURED, *arguments, "--quiet", "--details"]
     said = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, text=True, check=True).stdout
     assert said.startswith(f"{rows:,} rows"), said
     assert "in closed form" in " ".join(said.split()), said  # however its lines were wrapped

@@ -84,7 +84,7 @@ class Breakdown:
 
 
 @dataclass(frozen=True, repr=False)
-class Scorecard:
+class Scorecard(render.Drawn):
     """The explainability and the performance of a table's models, as ``cw.score`` finds them."""
 
     data: str

@@ -35,10 +35,10 @@ _OF_ANSWERS = {
     "answer-cut": "The answer was cut off.",
     "unlikely-answer": "This model would hardly write this answer.",
 }
-_AS_WRITTEN: dict[Any, Any] = {"text.parse_math": False, "text.usetex": False}
+AS_WRITTEN: dict[Any, Any] = {"text.parse_math": False, "text.usetex": False}
 
 
-class _Figure(Figure):
+class NotebookFigure(Figure):
     """A figure that a notebook can draw without pyplot."""
 
     def _repr_png_(self) -> bytes:
@@ -125,8 +125,8 @@ def _on_intervals(lines: list[_Line]) -> str | None:
 def _drawn(title: str, lines: list[_Line], words: Wording, footnote: str) -> Figure:
     """files/output.py knows our pictures by their size, and by the name of their axis."""
     bars = {at: line.chunk for at, line in enumerate(lines) if line.chunk}
-    with rc_context({**_AS_WRITTEN, "font.size": 13, "text.color": _INK}):
-        figure = _Figure(
+    with rc_context({**AS_WRITTEN, "font.size": 13, "text.color": _INK}):
+        figure = NotebookFigure(
             figsize=(12, 2.3 + 0.56 * len(lines)),
             dpi=100,
             layout=ConstrainedLayoutEngine(w_pad=0.15, h_pad=0.1),
@@ -172,7 +172,7 @@ def picture(figure: Figure, kind: str, dpi: int = 160) -> tuple[bytes, bool]:
     """
     stream = BytesIO()
     with (
-        rc_context({**_AS_WRITTEN, "svg.fonttype": "none"}),
+        rc_context({**AS_WRITTEN, "svg.fonttype": "none"}),
         warnings.catch_warnings(record=True) as raised,
     ):
         warnings.simplefilter("always")

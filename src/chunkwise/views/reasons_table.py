@@ -1,51 +1,150 @@
 """A portfolio as a table with a line for each row: CSV, Parquet or a workbook."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 import numpy as np
 
 from chunkwise.explainers.rows.block import PortfolioInfo, with_none
+from chunkwise.explainers.rows.checked import CheckedRow, checked_rows
+from chunkwise.explainers.rows.decisions import against
 from chunkwise.explainers.rows.portfolio import Origin, Portfolio, PortfolioBlock
 from chunkwise.explainers.rows.reason_lines import ReasonLines
+from chunkwise.explainers.rows.warning_filters import warning_filters_kept
 from chunkwise.files.sheets import ByColumn, Sheet, write_sheets
+from chunkwise.notes import Note
 from chunkwise.options import for_reader
 from chunkwise.text.spans import encodable
-from chunkwise.version import __version__
-from chunkwise.views.reports.portfolio import headline, importance_records, method
+from chunkwise.views.blocks import sentences
+from chunkwise.views.portfolio_wording import LIMITS, group_records, headline, method, rule_of
+from chunkwise.views.reports.portfolio import difference_records, importance_records, rate_records
 
 _OF_REASON = {"group": str, "value": float, "uncertain": bool, "column": str, "cell": str}
-_OF_IMPORTANCE = {
-    **dict.fromkeys(("segment", "group"), str),
-    **dict.fromkeys(("importance", "low", "high", "mean"), float),
-    "rows": int,
-}
+_OF_REASON |= {"code": str, "protected": bool}
+_OF_CHECKED = {"statement": str, "groups": str, "changed": bool, "level": float, "certain": bool}
+_OF_GROUP = {"group": 24, "columns": 60, "code": 10, "wording": 60, "when": 80}  # with their widths
+MOST_CHECKED_ALONE = 500
+_ON_CHECKED = (
+    "A typical group takes the values of each background row in turn, and the scores are averaged. "
+    "In closed form the average is exact, and the model confirms 8 of the mixed rows behind it; "
+    "otherwise the model is asked about them all. It describes the model, and is not advice."
+)
+_NOT_CHECKED = Note(
+    "no-statements",
+    "The workbook has no checked statements, since they take calls of the model, which was not at "
+    "hand or was capped by `max_calls=`.",
+)
 
 
 def write_table(portfolio: Portfolio, to: IO[bytes], format: str) -> list[str]:
     """Write the rows, and return notes on anything cut.
 
-    A workbook also has a sheet of the importance, and one that says how it was all made.
+    A workbook also has sheets of checked statements, of figures, and of how it was all made.
     """
     layout = _Layout(portfolio.source.info, portfolio.origin)
     lines = ByColumn(map(layout.cells, portfolio.blocks()))
     # The later sheets are worked out only in their turn, from the same pass over the rows.
-    importance = ([each[it] for it in _OF_IMPORTANCE] for each in importance_records(portfolio))
+    checked, names = _Checked(portfolio), {"segment": 20, "group": 24}
+
+    def figures(title: str, kinds: dict[str, type], records: Iterable[dict[str, Any]]) -> Sheet:
+        kinds = {"segment": str, "group": str, **kinds, "rows": int}
+        return Sheet(title, kinds, (_clean([each[it] for it in kinds]) for each in records), names)
+
+    id_column, groups = next(iter(layout.columns)), group_records(portfolio.source.info)
+    id_column += " (given)" if id_column in _OF_CHECKED else ""
     sheets = [
         Sheet("Reasons", layout.columns, lines, layout.widths()),
-        Sheet("Importance", _OF_IMPORTANCE, importance, {"segment": 20, "group": 24}),
-        Sheet("About", {"topic": str, "text": str}, _about(portfolio), {"topic": 12, "text": 160}),
+        Sheet("Checked", {id_column: str} | _OF_CHECKED, checked, {"statement": 110, "groups": 30}),
+        figures("Rates", _floats("rate", "low", "high", "first"), rate_records(portfolio)),
+        figures(
+            "Importance",
+            _floats("importance", "low", "high", "mean"),
+            importance_records(portfolio),
+        ),
+        figures(
+            "Segments",
+            _floats("difference", "low", "high") | {"clear": bool},
+            difference_records(portfolio),
+        ),
+        Sheet("Groups", dict.fromkeys(_OF_GROUP, str), map(_clean, groups), _OF_GROUP),
+        Sheet(
+            "About",
+            {"topic": str, "text": str},
+            _about(portfolio, checked),
+            {"topic": 16, "text": 160},
+        ),
     ]
-    return write_sheets(sheets, to, format)
+    return [*write_sheets(sheets, to, format), *checked.notes]
 
 
-def _about(portfolio: Portfolio) -> Iterator[tuple[str, str]]:
+def _floats(*names: str) -> dict[str, type]:
+    return dict.fromkeys(names, float)
+
+
+def _clean(cells: Iterable[Any]) -> list[Any]:
+    return [encodable(cell) if isinstance(cell, str) else cell for cell in cells]
+
+
+class _Checked:
+    """The lines of the sheet of checked statements, one for each declined row."""
+
+    def __init__(self, portfolio: Portfolio) -> None:
+        self._portfolio = portfolio
+        self.notes: list[str] = []  # on rows that have none, once the lines have been read
+        self.count = 0
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        portfolio, prepared = self._portfolio, self._portfolio.source.prepared
+        if not (declines := portfolio.summary.decisions["Declined"]):
+            return
+        if prepared is None:
+            self.notes.append(_NOT_CHECKED)
+            return
+        room = declines if prepared.context.closed else MOST_CHECKED_ALONE
+        for block in portfolio.blocks():
+            facts, ids = block.results.facts.reset_index(drop=True), list(block.ids)
+            places = np.flatnonzero(facts["decision"] == "Declined")[: room - self.count]
+            if len(places):
+                rows = block.typed_cells().reset_index(drop=True).take(places)
+                with warning_filters_kept:
+                    found = checked_rows(prepared, rows, facts["score"])
+                self.count += len(places)
+                yield from (_clean([str(ids[at]), *self._cells(it)]) for at, it in found.items())
+        if room < declines:
+            text = (
+                f"With no closed form, each checked statement takes as many model calls as its "
+                f"row did, so the workbook has those of the first {room:,} of {declines:,} "
+                "declines. Any row has its own when it is explained alone."
+            )
+            self.notes.append(Note("statements-shortened", text))
+
+    def _cells(self, it: CheckedRow | None) -> list[Any]:
+        rule = self._portfolio.info.rule
+        if it is None or rule is None:
+            return ["Not tested."]
+        level = against(it.level, rule.cutoff, rule.is_probability)
+        names = " and ".join(filter(None, [", ".join(it.groups[:-1]), it.groups[-1]]))
+        typical = "typical or cut" if self._portfolio.info.has_text else "typical"
+        if it.changed:
+            fewer = "No fewer would do." if it.is_certain else "Fewer might do."
+            said = f"Were {names} {typical}, it would on average be approved, at {level}."
+            said = sentences(said, fewer if len(it.groups) > 1 else None)
+        else:
+            found = "would change" if it.is_certain else "was found that changes"
+            said = f"No set of groups, were they {typical}, {found} the decision."
+            said += f" The nearest gives {level}."
+        return [said, "; ".join(it.groups), it.changed, it.level, it.is_certain]
+
+
+def _about(portfolio: Portfolio, checked: _Checked) -> Iterator[tuple[str, str]]:
+    info = portfolio.info
     topics = [
-        ("Rows", headline(portfolio)),
+        ("Rows", sentences(headline(portfolio), rule_of(info))),
         ("Values", method(portfolio.info)),
-        ("Model", portfolio.info.model),
-        ("Made with", f"chunkwise {__version__}"),
-        *(("Note", for_reader(note)) for note in portfolio.notes),
+        *([("Checked", _ON_CHECKED)] if checked.count else []),
+        *portfolio.made_with().items(),
+        ("Limits", LIMITS),
+        *(("Note", for_reader(note)) for note in (*portfolio.notes, *checked.notes)),
     ]
     for topic, text in topics:
         yield topic, encodable(text)
@@ -68,6 +167,7 @@ class _Layout:
             columns |= {f"reason_{rank}_{name}": kind for name, kind in _OF_REASON.items()}
         columns |= {"label": str, "scale": str, "base": float, "score": float}
         columns |= {f"{it}_{group}": float for it in ("value", "stderr") for group in info.groups}
+        columns |= {"reference": str, "protected": str, "protected_value": float, "trifles": int}
         columns["notes"] = str
 
         # The user's own columns come first, and must not take the name of one of ours.
@@ -104,6 +204,10 @@ class _Layout:
             facts["base"],
             facts["score"],
             *with_none(numbers.T).tolist(),
+            by_status(info.reference or "all"),
+            facts["protected"],
+            facts["protected_value"],
+            facts["trifles"],
             [for_reader(note) if note else None for note in notes],
         ]
         kinds = zip(columns, self.columns.values(), strict=True)

@@ -212,7 +212,7 @@ def test_a_number_that_could_be_a_thousand_is_not_guessed(reasons):
 def test_the_report_draws_any_listed_row_and_says_what_it_leaves_out(
     reasons, open_page, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("chunkwise.views.reports.portfolio.MOST_LISTED", 20)
+    monkeypatch.setattr("chunkwise.views.reports.portfolio_rows.MOST_LISTED", 20)
     hostile = "</script><img src=x onerror=alert(1)>"
     ALL.head(30).replace({"L0001": hostile}).to_csv("rows.csv", index=False)
     _, out, _ = reasons(*RULE, "--out", "out.csv", "--html", "out.html", "--json")

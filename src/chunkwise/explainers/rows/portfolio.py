@@ -5,15 +5,18 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from hashlib import blake2b
 from itertools import islice, repeat
+from operator import add
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
 
-from chunkwise.errors import InputError, brief, check_whole, counted, find_name, folded
+from chunkwise.arrays import Masks
+from chunkwise.errors import InputError, brief, check_whole, counted, find_name, folded, needing
 from chunkwise.explainers.rows.block import (
     MISSING_SEGMENT,
     Importance,
@@ -21,15 +24,24 @@ from chunkwise.explainers.rows.block import (
     PortfolioSummary,
     RowBlock,
 )
+from chunkwise.explainers.rows.dependence import Dependence
 from chunkwise.explainers.rows.reason_lines import ReasonLines
-from chunkwise.explanation.parts import Reason
+from chunkwise.explainers.rows.segment_order import in_order
+from chunkwise.explainers.rows.tally import Cases, Tally, differences
+from chunkwise.explanation.parts import Reason, ranked_reasons
 from chunkwise.explanation.record import Explanation
 from chunkwise.files.cells import spelling_key
 from chunkwise.files.output import OutputFile, Work
+from chunkwise.text.printable import one_line
+from chunkwise.version import __version__
 from chunkwise.views import render
+
+if TYPE_CHECKING:
+    from chunkwise.explainers.rows.prepared import PreparedRows
 
 EXPORT_FORMATS = ("xlsx", "csv", "parquet", "html")
 USUAL_REASONS = 4
+MOST_SEGMENTS = 200  # in a report
 _REASON_COLUMNS = {
     "group": object,
     "code": object,
@@ -58,6 +70,11 @@ class Origin:
     notes: tuple[str, ...] = ()
     background: str | None = None  # the name of its file
 
+    @property
+    def file(self) -> str | None:
+        """The name of the rows' file, or None if they were given in Python."""
+        return None if self.unit == "position" else self.name
+
 
 @dataclass(frozen=True)
 class PortfolioBlock:
@@ -72,12 +89,47 @@ class PortfolioBlock:
     # Given the most reasons, and whether main columns are worth model calls: the rows' reasons.
     reasons: Callable[[int, bool], ReasonLines]
 
+    def cases(self, info: PortfolioInfo, top: int) -> Cases:
+        """Return the explained rows as a tally takes them, with ``top`` reasons for each."""
+        facts, values = self.results.facts, self.results.values.to_numpy()
+        score, decision = facts["score"].to_numpy(), facts["decision"].to_numpy()
+        if info.has_text:  # a column is a reason if one of its sentences is
+            lines = self.reasons(top, False)
+            rows, ranks = lines.rows, lines.ranks
+            groups = pd.Index(list(info.groups)).get_indexer(lines.field("group"))
+        else:  # from the values, since finding the reasons' columns would cost far more
+            stderr, base = self.results.stderr.to_numpy(), facts["base"].to_numpy()
+            order, _ = ranked_reasons(values, stderr, base, score, info.sign, info.min_value)
+            rows, ranks = np.nonzero(order[:, :top] >= 0)
+            groups = order[rows, ranks]
+        is_reason, is_first = np.zeros((2, *values.shape), bool)
+        is_reason[rows, groups] = is_first[rows[ranks == 0], groups[ranks == 0]] = True
+
+        is_undecided, flag = pd.isna(decision), np.full(len(score), np.nan)
+        if info.scale != "score":  # a multi-label model's labels share one cell
+            labels = ";" + facts["predicted"].fillna("").astype(str) + ";"
+            flag = labels.str.contains(f";{info.label};", regex=False).to_numpy(float)
+        is_declined = decision == "Declined"
+        flag, probability = (
+            np.where(is_undecided, flag, is_declined),
+            facts["probability"].to_numpy(),
+        )
+        every = Cases(
+            values, score, probability, flag, is_declined | is_undecided, is_reason, is_first
+        )
+        return every.at(self.is_explained)
+
+    @property
+    def is_explained(self) -> Masks:
+        return np.asarray(self.results.facts["problem"].isna())
+
 
 class PortfolioSource(Protocol):
     """The place where a portfolio's rows are kept: memory, or a run's folder."""
 
     info: PortfolioInfo
     origin: Origin
+    prepared: "PreparedRows | None"  # if the model is at hand
 
     def blocks(self) -> Iterator[PortfolioBlock]:
         """Yield every row once, in order."""
@@ -116,7 +168,7 @@ class RowRecord(NamedTuple):
     trifles: int | None
 
 
-class Portfolio:
+class Portfolio(render.Drawn):
     """The values, decisions and reasons of many rows.
 
     Every frame keeps the index of the rows that were given. ``portfolio[i]`` goes by position.
@@ -130,6 +182,8 @@ class Portfolio:
         self.source, self.origin, self._cautions = source, source.origin, tuple(cautions)
         self.label, self.scale = source.info.label, source.info.scale
         self._summary: PortfolioSummary | None = None
+        self._tallies: dict[Any, Tally] = {}  # by segment; made with the summary
+        self._by: list[str] | None = None  # each row's segment, in place of the source's own
 
     @cached_property
     def values(self) -> pd.DataFrame:
@@ -140,6 +194,11 @@ class Portfolio:
     def stderr(self) -> pd.DataFrame:
         """The values' standard errors."""
         return self._results.stderr.set_axis(self._table.index)
+
+    @cached_property
+    def protected(self) -> pd.DataFrame:
+        """Rows by protected columns: each one's own effect, whichever way it goes."""
+        return self._results.protected.set_axis(self._table.index)
 
     @cached_property
     def scores(self) -> pd.DataFrame:
@@ -203,23 +262,92 @@ class Portfolio:
         """
         if by is None:
             return self.summary.importance.overall()
-        importance = Importance()
-        importance.add(self._results, self._segments(by))
-        return importance.by_segment()
+        importance, segments = Importance(), self._segments(by)
+        importance.add(self._results, segments)
+        return _reordered(importance.by_segment(), _order_of(segments))
 
-    def to_html(self, k: int = USUAL_REASONS) -> str:
-        """Return one offline page, with importance, and each row's waterfall and ``k`` reasons."""
-        return render.to_html(self._listing(k))
+    def reason_rates(self, by: Any = None, k: int = USUAL_REASONS) -> pd.DataFrame:
+        """Return how often each group is among a declined row's ``k`` reasons, the commonest first.
+
+        ``rate`` has a 95% interval, ``first`` is how often it is the strongest reason, and ``rows``
+        counts the declined rows. With no rule that declines, all explained rows count. ``by`` is as
+        for ``importance``.
+        """
+        groups, tallies = list(self.source.info.groups), self._tallied(by, check_whole("k", k, 1))
+        tables = {segment: tally.rates(groups) for segment, tally in tallies.items()}
+        return tables[None] if by is None else pd.concat(tables, names=["segment"])
+
+    def differences(self, by: Any, against: Any = None) -> pd.DataFrame:
+        """Split the gap in mean score between segments among the groups, with 95% intervals.
+
+        Each segment's first line is the whole gap, and its groups' lines add up to that.
+
+        Args:
+            by: As for ``importance``.
+            against: The segment to compare the others with. By default each is compared with all
+                the other rows.
+        """
+        tallies = self._tallied(by, self.origin.top)
+        if len(tallies) < 2:
+            raise InputError(
+                "`by=` gives the explained rows only one segment; a difference needs two."
+            )
+        if against is not None and against not in tallies:
+            names = {str(segment): segment for segment in tallies}
+            against = names[find_name("segment", against, names)]
+        return differences(tallies, list(self.source.info.groups), against)
+
+    def dependence(self, group: str) -> Dependence:
+        """Return how a group's value goes with its columns' cells. Its ``plot()`` draws that."""
+        groups = self.source.info.groups
+        name = find_name("group", group, groups)
+        is_explained = self.values[name].notna().to_numpy()
+        cells = self._typed_cells(groups[name])[is_explained]
+        return Dependence.of(self.label, self.scale, cells, self.values[name][is_explained])
+
+    def to_shap(self) -> Any:
+        """Return a ``shap.Explanation`` of the explained rows, with a feature for each group.
+
+        Its ``data``, by which shap colours dots, is the number in a group's only column. A group
+        of several columns, or of categories, has no one number, and is NaN there.
+        """
+        with needing("to_shap()", "shap"):
+            import shap
+        groups, cells = self.source.info.groups, self._typed_cells(self.origin.columns)
+        is_explained = self.scores["score"].notna().to_numpy()
+        data, shown = np.full(self.values.shape, np.nan), np.empty(self.values.shape, object)
+        for at, columns in enumerate(groups.values()):
+            own = cells[columns].astype(object).where(cells[columns].notna(), "missing")
+            joined = ("; ".join(map(str, row)) for row in own.itertuples(index=False))
+            shown[:, at] = list(map(_for_matplotlib, joined))
+            if len(columns) == 1 and pd.api.types.is_numeric_dtype(cells[columns[0]]):
+                data[:, at] = cells[columns[0]].to_numpy(float, na_value=np.nan)
+        return shap.Explanation(
+            values=self.values.to_numpy()[is_explained],
+            base_values=self.scores["base"].to_numpy()[is_explained],
+            data=data[is_explained],
+            display_data=shown[is_explained],
+            feature_names=list(map(_for_matplotlib, groups)),
+        )
+
+    def to_html(self, k: int = USUAL_REASONS, *, by: Any = None) -> str:
+        """Return one offline page, with each row's ``k`` reasons, and any segments of ``by``."""
+        return render.to_html(self._listing(k, by))
 
     def export(
-        self, to: str | os.PathLike[str], k: int = USUAL_REASONS, *, overwrite: bool = False
+        self,
+        to: str | os.PathLike[str],
+        k: int = USUAL_REASONS,
+        *,
+        by: Any = None,
+        overwrite: bool = False,
     ) -> tuple[str, ...]:
         """Write a line for each row, with ``k`` reasons, or the page. Return notes on anything cut.
 
         The name ends in .xlsx, .csv, .parquet or .html. A file that is not an earlier output of
         the same kind is replaced only with ``overwrite``.
         """
-        path, listing = Path(os.path.expanduser(to)), self._listing(k)
+        path, listing = Path(os.path.expanduser(to)), self._listing(k, by)
         format = export_format(path)
         with OutputFile(path, Work.REASONS, format, overwrite=overwrite).open() as stream:
             return tuple(render.export_reasons(listing, stream, format))
@@ -236,13 +364,46 @@ class Portfolio:
     def blocks(self) -> Iterator[PortfolioBlock]:
         """Yield the source's blocks. The first whole pass also makes the summary."""
         if self._summary is not None:
-            yield from self.source.blocks()
+            yield from self._blocks()
             return
-        summary = PortfolioSummary(self.source.info)
-        for block in self.source.blocks():
+        info = self.source.info
+        summary, tallies = PortfolioSummary(info), dict[Any, Tally]()
+        for block in self._blocks():
             summary.add(block.results, block.segments)
+            _add(tallies, block, block.cases(info, self.origin.top), block.segments)
             yield block
-        self._summary = summary
+        self._summary, self._tallies = summary, {it: tallies[it] for it in in_order(tallies)}
+
+    @property
+    def tally(self) -> Tally:
+        """The totals of all explained rows."""
+        return reduce(add, self.tallies.values())
+
+    @property
+    def tallies(self) -> dict[Any, Tally]:
+        """The totals of each segment that the rows came with, in order; or one, under None."""
+        _ = self.summary
+        return self._tallies
+
+    def made_with(self) -> dict[str, str]:
+        """Say what it takes to repeat these values, by topic."""
+        info, recipe = self.source.info, self.source.info.recipe
+        digests = ", ".join(f"{kind} {digest}" for kind, digest in recipe.digests.items())
+        hashes = ascii(sorted(self.source.background_hashes().items())).encode()
+        digest = blake2b(hashes, digest_size=8).hexdigest()
+        rows = f"{counted(info.background, 'row')} used, digest {digest}"
+        by = recipe.version or "an earlier release"
+        earlier = "" if by == __version__ else f", from values by {by}"
+        options = {"label": repr(info.label), "scale": repr(info.scale)}
+        return {
+            "Model": info.model,
+            "Model's digest": digests or "none was found",
+            "Background": ": ".join(filter(None, [self.origin.background, rows])),
+            "Settings": ", ".join(
+                f"{name}={it}" for name, it in (recipe.options | options).items()
+            ),
+            "Made with": f"chunkwise {__version__}{earlier}",
+        }
 
     @cached_property
     def info(self) -> PortfolioInfo:
@@ -254,10 +415,10 @@ class Portfolio:
         """Return importance within the segments that the rows came with, if they have any."""
         if self.origin.by is None or not self.summary.explained:
             return None
-        return self.summary.importance.by_segment()
+        return _reordered(self.summary.importance.by_segment(), list(self.tallies))
 
     def records(self) -> Iterator[RowRecord]:
-        for block in self.source.blocks():
+        for block in self._blocks():
             results = block.results
             yield from map(
                 RowRecord,
@@ -283,15 +444,55 @@ class Portfolio:
     def _results(self) -> RowBlock:
         return RowBlock.joined([block.results for block in self.source.blocks()])
 
-    def _listing(self, k: int) -> "Portfolio":
-        """Return a copy whose reports give ``k`` reasons for a row."""
+    def _blocks(self) -> Iterator[PortfolioBlock]:
+        start = 0
+        for block in self.source.blocks():
+            stop = start + len(block.numbers)
+            yield block if self._by is None else replace(block, segments=self._by[start:stop])
+            start = stop
+
+    def _typed_cells(self, columns: list[str]) -> pd.DataFrame:
+        """Return some of the model's columns, with numbers as numbers even if a file gave them."""
+        frames = (block.typed_cells().rename(columns=str)[columns] for block in self._blocks())
+        cells = pd.concat(frames).set_axis(self._table.index)
+        for name, column in cells.items():
+            kind = pd.api.types.infer_dtype(column[self.scores["score"].notna().to_numpy()])
+            if kind in ("integer", "floating", "mixed-integer-float", "decimal"):
+                cells[name] = pd.to_numeric(column, errors="coerce")
+        return cells
+
+    def _listing(self, k: int, by: Any = None) -> "Portfolio":
+        """Return a copy whose reports give ``k`` reasons for a row, and these segments."""
         listing = copy(self)
         listing.origin = replace(self.origin, top=check_whole("k", k, 1))
+        if by is not None:
+            listing._by = list(map(str, self._segments(by)))
+            if len(set(listing._by)) > MOST_SEGMENTS:
+                raise InputError(
+                    f"`by=` gives over {MOST_SEGMENTS} segments, too many for a report; give bands."
+                )
+            name = by if np.ndim(by) == 0 else getattr(by, "name", None)
+            listing.origin = replace(listing.origin, by="segment" if name is None else str(name))
+        if by is not None or k != self.origin.top:
+            listing._summary = None
         return listing
 
+    def _tallied(self, by: Any, k: int) -> dict[Any, Tally]:
+        """Return the totals of each segment that has an explained row; or one, under None."""
+        segments, tallies, start = None if by is None else self._segments(by), dict[Any, Tally](), 0
+        for block in self.source.blocks():
+            own = None if segments is None else segments.iloc[start : start + len(block.numbers)]
+            _add(tallies, block, block.cases(self.source.info, k), own)
+            start += len(block.numbers)
+        if segments is None:
+            return tallies
+        return {it: tallies[it] for it in _order_of(segments) if it in tallies}
+
     def _segments(self, by: Any) -> pd.Series:
-        table = self._table
-        if np.ndim(by) == 0:
+        table, own = self._table, self.source.origin.by
+        if isinstance(by, str) and own and folded(by) == folded(own):  # a file's column of segments
+            by = [it for block in self.source.blocks() for it in block.segments or ()]
+        elif np.ndim(by) == 0:
             names = {str(column): column for column in table}
             by = table[names[find_name("column", by, names)]]
         elif isinstance(by, pd.Series) and not by.index.equals(table.index):
@@ -308,6 +509,37 @@ class Portfolio:
             )
         segments = pd.Series(by).reset_index(drop=True)
         return segments.astype(object).fillna(MISSING_SEGMENT) if segments.hasnans else segments
+
+
+def _add(tallies: dict[Any, Tally], block: PortfolioBlock, cases: Cases, segments: Any) -> None:
+    """Add a block's explained rows to the totals of their segments."""
+    parts: dict[Any, Cases] = {None: cases}
+    if segments is not None and len(cases.score):
+        keys = pd.Series(segments)[block.is_explained]
+        places = keys.groupby(keys.array, observed=True, sort=False).indices
+        parts = {segment: cases.at(own) for segment, own in places.items()}
+    for segment, part in parts.items():
+        new = Tally.of(part)
+        tallies[segment] = tallies[segment] + new if segment in tallies else new
+    if len(tallies) > 1:  # None stood in for segments only while no row was explained
+        tallies.pop(None, None)
+
+
+def _order_of(segments: pd.Series) -> list[Any]:
+    distinct = segments.drop_duplicates()
+    is_text = not isinstance(distinct.dtype, pd.CategoricalDtype) and distinct.dtype.kind == "O"
+    return in_order(distinct) if is_text else list(distinct.sort_values())
+
+
+def _reordered(table: pd.DataFrame, segments: list[Any]) -> pd.DataFrame:
+    place = {segment: at for at, segment in enumerate(segments)}
+    places = [place[segment] for segment in table.index.get_level_values(0)]
+    return table.iloc[np.argsort(places, kind="stable")]
+
+
+def _for_matplotlib(text: str) -> str:
+    """Two dollar signs would otherwise make a formula."""
+    return one_line(text, 80).replace("$", r"\$")
 
 
 def export_format(path: Path) -> str:

@@ -238,7 +238,9 @@ class FileReasons:
         stored.store_description(folder, job.prepared.info, self._origin(job), job.background)
         with reading(folder, job.verb) as store:
             counts = store.counts()
-        return Portfolio(stored.StoredRows(folder, job.prepared)), counts
+        # A workbook's checked statements must not call a model past the user's cap.
+        may_ask = job.prepared.context.closed or not options.max_calls
+        return Portfolio(stored.StoredRows(folder, job.prepared if may_ask else None)), counts
 
     def _origin(self, job: ReasonsJob) -> Origin:
         file, columns = self._file, [each.name for each in job.types]

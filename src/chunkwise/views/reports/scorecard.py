@@ -22,6 +22,7 @@ from chunkwise.views.blocks import (
     Block,
     Box,
     Cell,
+    Legend,
     Message,
     Multiples,
     Notes,
@@ -34,12 +35,15 @@ from chunkwise.views.blocks import (
     Waterfall,
     Words,
     bar_of,
+    details,
     name,
     sentences,
     side_of,
     strong,
 )
 from chunkwise.views.numbers import NumberFormat, decimals_for
+from chunkwise.views.palette import raising, toward
+from chunkwise.views.titles import data_name, model_name
 
 _MEANINGS = {
     "original": "every column",
@@ -54,27 +58,59 @@ _ERRORS = ("RMSE", "MAE")  # in the target's units, and better when lower
 _AT_A_CUTOFF = (DECLINED, APPROVED_BAD)
 _MOST_CELLS = 6  # quoted for one chunk
 _ON_E = (
-    "E runs from 0 to 1. It is higher when fewer columns go in, when the explanation has fewer "
-    "chunks, and when each chunk's effect depends less on the others."
+    "The explainability score E runs from 0 to 1. It is higher when fewer columns go in, when an "
+    "explanation has fewer parts, and when each part's effect depends less on the others."
 )
+_ON_TERMS = (
+    "E adds three terms: one for the columns that go in (N_i), one for the parts of an explanation "
+    "(N_o), and one for interaction (I). A part's H is how much its effect depends on the others."
+)
+_ON_GROUPING = (
+    "Both are the same model, with the same predictions. Grouping alone raises E, by leaving fewer "
+    "parts to count, and that makes the model neither simpler nor better."
+)
+_ON_MEASURES = {
+    "ROC-AUC": "ROC-AUC says how well a model ranks the rows: 0.5 is a guess, and 1 is perfect.",
+    "R²": "R² says how much of the variation a model predicts: 0 is none, and 1 is all.",
+}
 
 
 def report(card: Scorecard, view: View) -> Report:
-    blocks = [
-        Paragraph(name(_subject(card))),
-        *(_page(card) if view.is_page else _in_terminal(card)),
+    data = data_name(card.data, card.rows, "row")
+    models = "five kinds of model" if card.model is None else model_name(card.model)
+    answer, *rest = map(one_line, _findings(card))
+    blocks: list[Block] = [
+        Box([Paragraph(answer, "answer"), *map(Paragraph, rest)]),
+        Paragraph(name(_subject(card)), "aside"),
+        Notes(card.notes),
+        _in_brief(card),
+        *_breakdown(card, view),
+        details(view, _on_a_page(card) if view.is_page else _in_terminal(card)),
     ]
-    title = f"Explainability of {one_line(card.data)}"
-    return Report(title, "How explainable, and at what cost", blocks)
+    heading: Words = ["Explainability of ", strong(name(models)), " on ", name(data)]
+    return Report(f"Explainability of {models} on {data}", heading, blocks)
 
 
-def _page(card: Scorecard) -> Iterator[Block]:
-    yield Box([Paragraph(one_line(finding)) for finding in _findings(card)])
-    yield Notes(card.notes)
+def _in_brief(card: Scorecard) -> Section:
+    """Return each setting's E beside the one measure by which settings are compared."""
+    entries = _distinct(card)
+    measures = [headline(entries[0].by_fold)] if entries[0].by_fold else []
+    rows = []
+    for it in entries:
+        figures = [f"{it.score.inputs:,}", f"{it.score.outputs:,}", f"{it.score.value:.3f}"]
+        figures += [_format(card, each)(it.performance[each]) for each in measures]
+        rows.append(Row(_MEANINGS[it.setting].capitalize(), list(map(Cell, figures))))
+    table = Table(["", "columns", "parts", "E", *measures], rows, shrinks=True)
+    meaning = [_ON_MEASURES[each.removeprefix("macro ")] for each in measures]
+    means = "Figures are means over the five kinds of model." if card.model is None else None
+    return Section("Side by side", [table], sentences(*meaning, means))
+
+
+def _on_a_page(card: Scorecard) -> Iterator[Block]:
     headings = [Cell(entry.setting, _MEANINGS[entry.setting]) for entry in card.summary]
     overview = Table(["Setting", *headings], _overview(card), shrinks=True)
-    yield Section("Explainability beside performance", [overview], _ON_E)
-    yield from _breakdown(card, " Each bar starts where the one above ends.")
+    interaction = Paragraph(one_line(_source_of_interaction(card)))
+    yield Section("Explainability beside performance", [overview, interaction], _ON_TERMS)
     learners = _learners(card)
     for setting in list(learners)[1:]:
         yield _what_changes(card, setting)
@@ -89,13 +125,11 @@ def _page(card: Scorecard) -> Iterator[Block]:
 
 
 def _in_terminal(card: Scorecard) -> Iterator[Block]:
-    """Yield the tables first, so that the findings are still on the screen at the end."""
+    yield Paragraph(_ON_TERMS)
     yield Table(["", *(entry.setting for entry in card.summary)], _overview(card))
     for setting, entries in _learners(card).items():
         yield _learners_down(card, setting, entries)
-    yield from _breakdown(card)
-    yield from (Paragraph(one_line(finding)) for finding in _findings(card))
-    yield Notes(card.notes)
+    yield Paragraph(one_line(_source_of_interaction(card)))
     yield Paragraph(_method(card), "method")
 
 
@@ -190,11 +224,12 @@ def _what_changes(card: Scorecard, setting: str) -> Section:
         reach = max(max(-it.low, it.high) for it in card.differences if it.measure in alike) or 1
         bars = _changes(card, setting, measure).values()
         charts[measure] = Bars(list(bars), reach=[-reach, reach])
-    caption = (
-        f"The {setting} setting less the original, with 95% intervals. Blue is better, orange is "
-        "worse, and grey is no clear change."
+    caption = sentences(
+        f"The {setting} setting less the original, with 95% intervals.",
+        "RMSE and MAE are errors, so there lower is better." if set(drawn) & set(_ERRORS) else None,
     )
-    return Section(f"What changes with {_MEANINGS[setting]}", [Multiples(charts)], caption)
+    blocks: list[Block] = [Legend(raising("measure"), has_unclear=True), Multiples(charts)]
+    return Section(f"What changes with {_MEANINGS[setting]}", blocks, caption)
 
 
 def _changes(card: Scorecard, setting: str, measure: str) -> dict[str, Bar]:
@@ -203,14 +238,12 @@ def _changes(card: Scorecard, setting: str, measure: str) -> dict[str, Bar]:
     for loss in card.differences:
         if (loss.setting, loss.measure) == (setting, measure):
             bar = bar_of(loss.learner, -loss.value, (-loss.high, -loss.low), number)
-            if measure in _ERRORS and bar.direction != "unclear":  # a lower error is better
-                bar.direction = side_of(loss.value)
             bar.is_key = loss.learner == MEAN
             bars[loss.learner] = bar
     return bars
 
 
-def _breakdown(card: Scorecard, on_the_chart: str = "") -> Iterator[Block]:
+def _breakdown(card: Scorecard, view: View) -> Iterator[Block]:
     """Yield one row's steps from the baseline to the prediction, if the card has them."""
     if (found := card.breakdown) is None:
         return
@@ -224,17 +257,19 @@ def _breakdown(card: Scorecard, on_the_chart: str = "") -> Iterator[Block]:
     background = counted(found.background, "training row" if card.model is None else "row")
     waterfall = Waterfall(
         level("Baseline", f"the mean {found.scale} of {background}", found.base),
-        [_step(each, found.sign, number) for each in _with_weakest_summed(found.contributions)],
+        [_step(each, number) for each in _with_weakest_summed(found.contributions)],
         level("Prediction", "for this row", found.score),
         headings=["Chunk", "Cells", "Effect", ""],
     )
     title = f"Row {found.row:,}" + (f". {found.decision}" if found.decision else "")
+    on_the_chart = " Each bar starts where the one above ends." if view.is_page else ""
     caption = Paragraph([_caption(card, found), on_the_chart], "aside")
+    sides = raising("prediction") if found.label == "score" else toward(one_line(found.label))
     notes = Notes([note for note in found.notes if note not in card.notes])
-    yield Section(title, [caption, waterfall, notes])
+    yield Section(title, [caption, Legend(sides), waterfall, notes])
 
 
-def _step(of: Contribution, adverse_sign: int, number: NumberFormat) -> Bar:
+def _step(of: Contribution, number: NumberFormat) -> Bar:
     cells = [cell if key == of.chunk else f"{key} = {cell}" for key, cell in of.cells.items()]
     if len(cells) > _MOST_CELLS:
         cells[_MOST_CELLS - 1 :] = [f"{len(cells) - _MOST_CELLS + 1:,} more"]
@@ -243,7 +278,7 @@ def _step(of: Contribution, adverse_sign: int, number: NumberFormat) -> Bar:
     bar = Bar(name(of.chunk), of.value, figure, margin, (of.low, of.high))
     bar.detail = name("; ".join(cells))
     if of.low > 0 or of.high < 0:
-        bar.direction = "against" if adverse_sign * of.value > 0 else "for"
+        bar.direction = side_of(of.value)
     return bar
 
 
@@ -273,7 +308,8 @@ def _caption(card: Scorecard, found: Breakdown) -> Words:
 
 
 def _findings(card: Scorecard) -> list[str]:
-    found = []
+    """Return the answer, and then what E is and how it changes, each before it is needed."""
+    found = [*(_on_own_model(card) if card.model is not None else _winners(card)), _ON_E]
     for entry in _distinct(card):
         if (gain := card.gain(entry)) is None:
             continue
@@ -288,10 +324,45 @@ def _findings(card: Scorecard) -> list[str]:
                 f"{change.remark}{unclear})"
             )
         found.append(f"{finding[0].upper()}{finding[1:]}.")
-    found.append(_source_of_interaction(card))
-    if many := [each.setting for each in card.summary if each.score.outputs > MOST_CHUNKS_IN_MIND]:
-        found.append(
-            f"More than the 7 ± 2 chunks that a person can keep in mind: {', '.join(many)}."
+    if card.model is not None and len(card.summary) > 1:
+        is_lower = card.summary[1].score.value < card.summary[0].score.value
+        why = "Here that is outweighed, since the groups depend more on each other than columns do."
+        found.append(sentences(_ON_GROUPING, why if is_lower else None))
+    if many := [it for it in _distinct(card) if it.score.outputs > MOST_CHUNKS_IN_MIND]:
+        where = "; ".join(_MEANINGS[it.setting] for it in many)
+        found.append(f"More than the 7 ± 2 parts that a person can keep in mind: {where}.")
+    return found
+
+
+def _on_own_model(card: Scorecard) -> list[str]:
+    by_column, *by_group = (counted(it.score.outputs, "part") for it in card.summary)
+    if not by_group:
+        return [f"An explanation of this model has {by_column}, one for each column."]
+    return [f"An explanation of this model has {by_group[0]} by group, and {by_column} by column."]
+
+
+def _winners(card: Scorecard) -> list[str]:
+    """Name the setting with the highest E, what it costs, and the learner that predicts best."""
+    measure = headline(card.summary[0].by_fold)
+    best = max(card.entries, key=lambda it: it.performance[measure])
+    figure = _format(card, measure)(best.performance[measure])
+    found = [
+        f"The best predictions here came from {best.learner} with {_MEANINGS[best.setting]} "
+        f"({measure} {figure})."
+    ]
+    if len(settings := _distinct(card)) > 1:
+        easiest = max(settings, key=lambda it: it.score.value)
+        cost = ""
+        if easiest is not settings[0]:
+            cost = {
+                "for": ", and predict better than with every column",
+                "against": ", but predict worse than with every column",
+            }.get(
+                _changes(card, easiest.setting, measure)[MEAN].direction,
+                ", and show no clear loss in their predictions",
+            )
+        found.insert(
+            0, f"Models with {_MEANINGS[easiest.setting]} score as the easiest to explain{cost}."
         )
     return found
 

@@ -9,6 +9,8 @@ const signed = new Intl.NumberFormat("en", {
   signDisplay: "exceptZero",
 });
 const number = (value) => signed.format(value).replace("-", "−");
+const lastDigits = (value) => Number(signed.format(value).replace(/[,.]/g, "")); // 1.25 gives 125
+const least = number(10 ** -shared.decimals).slice(1);
 
 function drawnRow(row) {
   const panel = copyOf("#specimen");
@@ -16,18 +18,25 @@ function drawnRow(row) {
   panel.querySelector("h2").textContent = row.verdict;
   note.append(row.note ?? "");
   note.hidden = !row.note;
-  reasons.previousElementSibling.hidden = !row.reasons.length;
+  const [lead, ifNone] = [reasons.previousElementSibling, reasons.nextElementSibling];
+  (row.reasons.length ? ifNone : lead).remove();
   const specimen = reasons.firstElementChild;
   reasons.replaceChildren(...row.reasons.map((reason) => drawnReason(specimen.cloneNode(true), reason)));
-  fillWaterfall(panel.querySelector(".cw-fall"), row);
+  const chart = panel.querySelector(".cw-fall");
+  fillWaterfall(chart, row);
+  const [base, score] = row.ends;
+  const sum = [base, ...row.values].reduce((total, value) => total + lastDigits(value), 0);
+  if (sum === lastDigits(score)) chart.nextElementSibling.remove(); // the words on rounding
   return panel;
 }
 
-function drawnReason(item, [name, value, cause]) {
+function drawnReason(item, [name, value, tags, cause]) {
   const [ofName, ofCause] = item.querySelectorAll("bdi");
   ofName.textContent = name;
   ofCause.textContent = cause ?? "";
-  ofCause.before(` (${number(value)})${cause === undefined ? "" : ": "}`);
+  const isolated = (text) => Object.assign(document.createElement("bdi"), { textContent: text });
+  const size = lastDigits(value) ? number(value) : `under ${least}`;
+  ofCause.before(" (", ...tags.flatMap((tag) => [isolated(tag), ", "]), `${size})${cause === undefined ? "" : ": "}`);
   return item;
 }
 
@@ -40,6 +49,7 @@ function fillWaterfall(chart, row) {
     .sort((a, b) => Math.abs(b.value) - Math.abs(a.value))
     .map((step) => ({ ...step, start: level, end: (level += step.value) }));
   const ends = [base, ...steps.flatMap(({ end, margin }) => [end - margin, end + margin])];
+  if (shared.cutoff !== null) ends.push(shared.cutoff);
   const [low, high] = [Math.min(...ends), Math.max(...ends)];
   const place = (value) => (100 * (value - low)) / (high - low || 1);
 
@@ -47,6 +57,7 @@ function fillWaterfall(chart, row) {
   function fill(line, figure, start, marks) {
     line.querySelector(".cw-value").firstChild.data = number(figure);
     line.querySelector(".cw-plot").style.setProperty("--zero", `${place(start)}%`);
+    if (shared.cutoff !== null) marks.cutoff = [shared.cutoff];
     for (const [kind, [from, to]] of Object.entries(marks)) {
       const { style } = line.querySelector(`.cw-${kind}`);
       style.left = `${place(Math.min(from, to ?? from))}%`;
@@ -71,5 +82,6 @@ function fillWaterfall(chart, row) {
 
   fill(first, base, base, { onward: [base], level: [base] });
   fill(last, score, score, { level: [score] });
+  last.querySelector(".cw-value small").textContent = row.chance ?? "";
   specimen.replaceWith(...steps.map(drawnStep));
 }

@@ -1,0 +1,69 @@
+"""The sentences about many rows that the report, the workbook and the page on drift share."""
+
+import json
+from collections.abc import Iterator
+
+from chunkwise.errors import counted
+from chunkwise.explainers.rows.block import PortfolioInfo
+from chunkwise.explainers.rows.decisions import written_cutoff
+from chunkwise.explainers.rows.portfolio import Portfolio
+from chunkwise.formats import dump
+from chunkwise.text.printable import one_line
+from chunkwise.views.blocks import sentences
+
+DECISIONS = ("Declined", "Approved")
+LIMITS = (
+    "Reasons say what the model responds to, not whether it is right or fair, nor whether they "
+    "meet a legal duty."
+)
+
+
+def quantity(label: str, scale: str) -> str:
+    """Say exactly what the values move, as in "the log-odds of “default”"."""
+    return "the score" if label == scale == "score" else f"the {scale} of “{one_line(label)}”"
+
+
+def plain_quantity(label: str) -> str:
+    """Say the same without its scale, and without an article."""
+    return "score" if label == "score" else f"score for “{one_line(label)}”"
+
+
+def headline(portfolio: Portfolio) -> str:
+    totals = portfolio.summary
+    counts = {"explained": totals.explained}
+    if totals.decisions:
+        counts = {word.lower(): totals.decisions[word] for word in DECISIONS}
+    counts["failed"] = totals.failed
+    told = ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
+    return f"{counted(totals.rows, 'row')}: {told}."
+
+
+def rule_of(info: PortfolioInfo) -> str | None:
+    if (rule := info.rule) is None or rule.cutoff is None:
+        return None
+    cutoff = written_cutoff(rule.cutoff, rule.is_probability)
+    level = f"probability of “{one_line(rule.label)}”" if rule.is_probability else "score"
+    side = f"{cutoff} or more" if rule.sign > 0 else f"under {cutoff}"
+    return f"A row is declined if its {level} is {side}."
+
+
+def method(info: PortfolioInfo) -> str:
+    how = "Exact Shapley values" if info.is_exact else "Estimated Shapley values"
+    route = ", in closed form" if info.is_closed else ""
+    if info.is_by_terms:
+        route = ", worked out from the model's trees or terms"
+    background = counted(info.background, "background row")
+    return sentences(
+        f"{how} of {quantity(info.label, info.scale)}, against {background}{route}.",
+        f"A row's reasons are the groups that {'raise' if info.sign > 0 else 'lower'} it most.",
+    )
+
+
+def group_records(
+    info: PortfolioInfo,
+) -> Iterator[tuple[str, str, str | None, str | None, str | None]]:
+    """Yield each group's name, columns, code, wording and, as JSON, its wording by cell."""
+    for group, columns in info.groups.items():
+        by_cell = {column: dump(info.when[column]) for column in columns if column in info.when}
+        when = json.dumps(by_cell, ensure_ascii=False) if by_cell else None
+        yield group, ", ".join(columns), info.codes.get(group), info.wording.get(group), when
