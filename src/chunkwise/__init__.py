@@ -40,10 +40,13 @@ if TYPE_CHECKING:
     from chunkwise.auditing.run import audit
     from chunkwise.auditing.training.recipe import Training
     from chunkwise.auditing.training.run import train
+    from chunkwise.explainers.rows.dependence import Dependence
     from chunkwise.explainers.rows.explainer import RowExplainer, explain_row, explain_rows
     from chunkwise.explainers.rows.portfolio import Portfolio
     from chunkwise.runs.compare.record import Change, Comparison, Shift, Trend
     from chunkwise.runs.compare.run import compare
+    from chunkwise.runs.drift.record import Drift, MeanChange
+    from chunkwise.runs.drift.run import drift
     from chunkwise.runs.explain_corpus import explain_corpus
     from chunkwise.runs.results import Result, Run
     from chunkwise.runs.themes.record import Theme, Themes
@@ -64,6 +67,7 @@ __all__ = [  # noqa: RUF022 (in the order of docs/api.md)
     "Explainability", "ShapleyValues", "InteractionStrength", "Portfolio",
     "Run", "Result", "Audit", "Findings", "Interval",
     "compare", "Comparison", "Change", "Shift", "Trend",
+    "drift", "Drift", "MeanChange", "Dependence",
     "Themes", "Theme", "train", "Training", "score", "Scorecard", "analyze_study", "StudyAnalysis",
     "ChunkwiseError", "InputError", "ModelError", "Stopped", "ChunkwiseWarning", "__version__",
 ]  # fmt: skip
@@ -74,6 +78,9 @@ _LOADED_ON_USE = {
     "auditing.run": ("audit",),
     "runs.compare.record": ("Comparison", "Change", "Shift", "Trend"),
     "runs.compare.run": ("compare",),
+    "runs.drift.record": ("Drift", "MeanChange"),
+    "runs.drift.run": ("drift",),
+    "explainers.rows.dependence": ("Dependence",),
     "runs.explain_corpus": ("explain_corpus",),
     "runs.results": ("Run", "Result"),
     "runs.themes.record": ("Themes", "Theme"),

@@ -11,6 +11,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from chunkwise.cli.audit import audit, train
+from chunkwise.cli.drift import drift
 from chunkwise.cli.explain import ExplainCommand, explain
 from chunkwise.cli.options import command
 from chunkwise.cli.runs import compare, export, purge, run
@@ -27,9 +28,21 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_mar
 study = typer.Typer(
     help="Test whether highlights help people to label texts.", rich_markup_mode=None
 )
-for each in (explain, run, export, purge, reasons, compare, train, audit, score, serve_model):
-    # These two print the notes of a run, which name the options of the command that made it.
-    of_a_run = (Settings, ModelOptions, CorpusOptions) if each in (export, compare) else ()
+for each in (
+    explain,
+    run,
+    export,
+    purge,
+    reasons,
+    compare,
+    drift,
+    train,
+    audit,
+    score,
+    serve_model,
+):
+    # These print the notes of a run, which name the options of the command that made it.
+    of_a_run = (Settings, ModelOptions, CorpusOptions) if each in (export, compare, drift) else ()
     app.command(cls=ExplainCommand if each is explain else None)(command(each, *of_a_run))
 for step in (create, serve, analyze):
     study.command()(command(step))

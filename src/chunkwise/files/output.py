@@ -36,6 +36,7 @@ class Work(Enum):
     AUDIT = "an audit"
     COMPARISON = "a comparison"
     RELIANCE = "a check of reliance"
+    DRIFT = "a report on drift"
     SCORECARD = "a scorecard"
     STUDY = "a study's results"
     EXPLAINER = "a saved explainer"
@@ -71,6 +72,7 @@ _TITLES: dict[Work, str | tuple[str, ...]] = {
     Work.AUDIT: "Audit of ",
     Work.COMPARISON: ("From ", "Two runs of "),
     Work.RELIANCE: "Reliance of ",
+    Work.DRIFT: "Drift from ",
     Work.SCORECARD: "Explainability of ",
     Work.STUDY: ("Study results", "Simulated study results"),
 }  # An explanation's title is the model's verdict, which may begin in many ways.
@@ -88,11 +90,12 @@ _HEADERS = {
     "speaker\tfield\titem\trole\t",
     Work.REASONS: r"([^\t]*\t){1,2}status\t"
     r"((decision|predicted|probability)\w*\t|reason_\d+\w*\t)+"
-    r"label\tscale\tbase\tscore\t((value|stderr)_[^\t]*\t)+notes\t",
+    r"label\tscale\tbase\tscore\t((value|stderr)_[^\t]*\t)+"
+    r"((reference|protected\w*|trifles|recourse\w*)\t)*notes\t",
     Work.STUDY: "participant\tcondition\tquestion\ttruth\tprediction\tanswer\tseconds\t"
     "attention_check\tfinished\tcode\t",
 }
-_SHEET_NAMES = re.compile(r"(Chunks|Reasons|Importance|About)( \d+)?")
+_SHEET_NAMES = re.compile(r"(Chunks|Reasons|Checked|Rates|Importance|Segments|Groups|About)( \d+)?")
 
 
 class OutputFile:

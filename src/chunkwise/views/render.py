@@ -24,6 +24,7 @@ REPORTS = {
     "AnswerExplanation": "chunkwise.views.reports.answer",
     "Audit": "chunkwise.views.reports.audit",
     "Comparison": "chunkwise.views.reports.comparison",
+    "Drift": "chunkwise.views.reports.drift",
     "Explanation": "chunkwise.views.reports.explanation",
     "Portfolio": "chunkwise.views.reports.portfolio",
     "Reliance": "chunkwise.views.reports.reliance",
@@ -83,6 +84,12 @@ def plot(explanation: Any, count: int) -> "Figure":
     return plot(explanation, count)
 
 
+def plot_dependence(dependence: Any) -> "Figure":
+    from chunkwise.views.dependence_plot import plot
+
+    return plot(dependence)
+
+
 def sources(explanation: Any) -> list[str | None]:
     """Say which field, item or message each chunk is from, as a page does."""
     from chunkwise.views.segments import Names
@@ -128,7 +135,7 @@ def export_run(
 def export_reasons(portfolio: Any, to: IO[bytes], format: str) -> list[str]:
     """Write a table's reasons as a page or a table, and return notes on anything left out."""
     from chunkwise.views.reasons_table import write_table
-    from chunkwise.views.reports.portfolio import left_out
+    from chunkwise.views.reports.portfolio_rows import left_out
 
     if format != "html":
         return write_table(portfolio, to, format)
