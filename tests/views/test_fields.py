@@ -236,8 +236,8 @@ def test_the_reports_of_runs_tell_one_sentence_in_two_fields_apart(open_page, tm
 
     new = run_of(lambda it: 5 * ("refund" in it["subject"]) + ("refund" in it["body"]))
     movers = flat(cw.compare(old, new)).partition("that changed most")[2]
-    assert "+3.00 subject: I want a refund." in movers.partition("What changed")[0]
-    assert "+2.00 body: I want a refund." in movers.partition("What changed")[0]
+    assert "+2.00 → +5.00 subject: I want a refund." in movers
+    assert "−1.00 → +1.00 body: I want a refund." in movers
 
 
 def test_an_audit_says_what_was_held(tmp_path):

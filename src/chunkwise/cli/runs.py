@@ -10,6 +10,7 @@ import typer
 
 from chunkwise.cli import options
 from chunkwise.cli.messages import (
+    NOT_PASSED,
     SOME_NOT_DONE,
     UNFINISHED,
     results_only,
@@ -22,6 +23,8 @@ from chunkwise.errors import counted, listed
 from chunkwise.files.output import Work, output_files
 from chunkwise.options import for_reader
 from chunkwise.progress import say
+from chunkwise.runs.corpus.options import THEMES_CHECKED
+from chunkwise.runs.gate import check_share
 from chunkwise.text.printable import one_line
 from chunkwise.views import render
 
@@ -30,6 +33,7 @@ if TYPE_CHECKING:
 
 _PROBLEMS_SHOWN, _FIELDS_SHOWN = 5, 8
 _CAPS = ("max_calls", "max_tokens")
+PAIR_COLUMN = option(None, "For a model of pairs: the column of second texts.", "NAME")
 OTHER_COLUMNS = option(
     None, "Columns that the model reads beside the texts, such as a tier; not explained.", "A,B"
 )
@@ -41,9 +45,7 @@ def run(
     out: Path = options.OUT,
     as_json: bool = options.JSON,
     quiet: bool = options.QUIET,
-    pair_column: str | None = option(
-        None, "For a model of pairs: the column of second texts.", "NAME"
-    ),
+    pair_column: str | None = PAIR_COLUMN,
     other_columns: list[str] | None = OTHER_COLUMNS,
     answer_column: str | None = option(
         None,
@@ -52,6 +54,9 @@ def run(
         "NAME",
     ),
     label: str | None = options.LABEL,
+    check_themes: int = option(
+        THEMES_CHECKED, "Count the decisions that change without each of the top N themes.", "N"
+    ),
     *,
     of_corpus: options.OfCorpus,
     running: options.Running,
@@ -67,9 +72,11 @@ def run(
     chosen = of_corpus | running | explaining | loading
     chosen["other_columns"] = ",".join(other_columns) if other_columns else None
     chosen |= {"pair_column": pair_column, "answer_column": answer_column, "label": label}
+    chosen["check_themes"] = check_themes
     with resumable(out), results_only():
         done = explain_corpus(model, corpus, out, progress=not quiet, **chosen)
     counts, tokens = done.counts, done.tokens
+    is_unfinished = bool(counts["waiting"] or done.checks_waiting)
     caps = [flag_for(name) for name in _CAPS if chosen[name] is not None]
     if quiet:  # otherwise they were shown as they came
         say_notes(done.notes)
@@ -81,8 +88,11 @@ def run(
         print(totals)
         if done.holds_answers:
             _show_answers(done)
+        elif check_themes and not is_unfinished and (themes := done.themes()):
+            render.show(themes)
+            print()
         print(*rest, sep="\n", end="\n" if rest else "")
-    if counts["waiting"] and running["max_calls"] != 0:  # 0 asks only for the estimate
+    if is_unfinished and running["max_calls"] != 0:  # 0 asks only for the estimate
         raise typer.Exit(UNFINISHED)
     if counts["failed"] or counts["skipped"]:
         raise typer.Exit(SOME_NOT_DONE)
@@ -102,8 +112,9 @@ def _summary(done: "Run", counts: dict[str, int], tokens: int | None, caps: list
         lines.append(f"Any export has the reasons for these and {more:,} more.")
     if counts["failed"]:
         lines.append("To try the failed ones again, add --retry-failed.")
-    if counts["waiting"]:
-        lines.append(f"Stopped at {' or '.join(caps)}. To go on, run again.")
+    if counts["waiting"] or done.checks_waiting:
+        left = "" if counts["waiting"] else ", with the top themes still to check"
+        lines.append(f"Stopped at {' or '.join(caps)}{left}. To go on, run again.")
         if not counts["explained"] and "--max-tokens" in caps:
             lines.append("The cap may be too low for one document: raise it, or add --cache.")
     if counts["explained"]:
@@ -165,14 +176,30 @@ def compare(
     as_json: bool = options.JSON,
     html: Path | None = options.HTML,
     overwrite: bool = options.OVERWRITE,
+    details: bool = options.DETAILS,
+    fail_above: float | None = option(
+        None, "Exit with 4 if more than this share of the decisions changed, such as 0.01.", "SHARE"
+    ),
 ) -> None:
     """Say which decisions changed between two runs, and why."""
     from chunkwise.runs.compare.run import compare as compare_runs
     from chunkwise.runs.compare.run import inputs_of
 
+    if fail_above is not None:
+        check_share(fail_above)
     inputs = [*inputs_of(a), *inputs_of(b)] if html else []
     [page] = output_files(Work.COMPARISON, (html, "html"), inputs=inputs, overwrite=overwrite)
-    write_and_show(compare_runs(a, b), as_json, {page: render.to_html})
+    found = compare_runs(a, b)
+    write_and_show(found, as_json, {page: render.to_html}, details=details)
+    if fail_above is not None:
+        apply_gate(fail_above, found.objections(fail_above))
+
+
+def apply_gate(fail_above: float, objections: list[str]) -> None:
+    if objections:
+        say(f"Did not pass --fail-above {fail_above:g}: {'; '.join(objections)}.")
+        raise typer.Exit(NOT_PASSED)
+    say(f"Passed --fail-above {fail_above:g}.")
 
 
 def purge(folder: Path = argument(..., "The folder of a run or an audit.", "DIR")) -> None:

@@ -18,7 +18,7 @@ from chunkwise.text.document import ModelInput
 
 T = TypeVar("T")
 MOST_LABELS = 20
-_ANY_OTHER = "(any other)"  # beside a lone label, which would be taken for a plain score
+ANY_OTHER = "(any other)"  # beside a lone label, which would be taken for a plain score
 
 
 def finding_labels(
@@ -66,7 +66,7 @@ def _distinct(names: list[str]) -> tuple[str, ...]:
                 "It must return labels and not free text; if it has so many, name them with "
                 "`labels=`."
             )
-    return tuple(sorted(labels)) if len(labels) > 1 else (*labels, _ANY_OTHER)
+    return tuple(sorted(labels)) if len(labels) > 1 else (*labels, ANY_OTHER)
 
 
 class _AnswerLog:

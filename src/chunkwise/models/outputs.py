@@ -319,6 +319,11 @@ def written_labels(labels: Iterable[str], separator: str = ";") -> str:
     return separator.join(labels) or NO_LABEL
 
 
+def written_decision(labels: Iterable[str]) -> str:
+    """Write those labels so that two decisions are the same only if their words are."""
+    return written_labels(sorted(labels), ", ")
+
+
 def sigmoid(values: Floats) -> Floats:
     return np.exp(-np.logaddexp(0, -values))
 

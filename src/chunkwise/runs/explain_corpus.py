@@ -3,14 +3,14 @@
 import json
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import starmap
 from typing import Any
 
-from chunkwise.errors import InputError, brief
+from chunkwise.errors import InputError, brief, check_whole
 from chunkwise.explainers.text.explainer import Explainer
 from chunkwise.explainers.text.holding import Holding
 from chunkwise.explanation.record import Explanation
@@ -24,11 +24,12 @@ from chunkwise.options import declared, documenting, gathered
 from chunkwise.private import scratch_folder
 from chunkwise.runs.answer_job import AnswerJob, log_options
 from chunkwise.runs.corpus.documents import Corpus, with_notes
-from chunkwise.runs.corpus.options import CorpusOptions
+from chunkwise.runs.corpus.options import THEMES_CHECKED, CorpusOptions
 from chunkwise.runs.corpus.payloads import text_and_notes
 from chunkwise.runs.jobs.job import Work
 from chunkwise.runs.jobs.options import JobOptions
 from chunkwise.runs.jobs.runner import carry_out
+from chunkwise.runs.jobs.store import Store
 from chunkwise.runs.model_job import (
     ModelJob,
     changed_splitter,
@@ -52,6 +53,7 @@ from chunkwise.runs.rechecks import (
     with_probes,
 )
 from chunkwise.runs.results import Run
+from chunkwise.runs.themes.checks import plan_check
 from chunkwise.text.custom_chunks import CustomSplitter
 from chunkwise.text.document import Document
 from chunkwise.text.spans import Span
@@ -81,6 +83,7 @@ def explain_corpus(
     gpus_per_worker: float | None = None,
     progress: bool = True,
     label: str | int | None = None,
+    check_themes: int = THEMES_CHECKED,
     **options: Any,
 ) -> Run:
     """Explain every document, saving each as it is finished. The same call again resumes.
@@ -97,10 +100,13 @@ def explain_corpus(
             writes answers is asked for its own.
         progress: Whether to report on standard error.
         label: The label to explain; by default each document's predicted one.
+        check_themes: How many of the top themes to cut from their documents at the end, to count
+            the decisions that change. Each takes one call for a document that has it.
         options: Those of ``cw.explain`` (``by`` cannot be spans), and of ``cw.load_model``.
     """
     arguments = dict(locals())
     check_option_names(options, declared(Settings))
+    check_themes = check_whole("check_themes", check_themes, 0)
     settings, splitter = named_settings(options), CustomSplitter.of(options.get("by"))
     loading, reading = gathered(ModelOptions, options), gathered(CorpusOptions, arguments)
     running = job_options(arguments, loading)
@@ -116,7 +122,7 @@ def explain_corpus(
         job: ModelJob = (
             AnswerJob(model, loading, settings, answer_column is not None, splitter)
             if of_log
-            else ExplainJob(model, loading, settings, label, splitter)
+            else ExplainJob(model, loading, settings, label, splitter, check_themes)
         )
         files = [*inputs_of(model, options), *files_of(options.get("by"))]
         source = documents.job_input(with_notes(documents), files)
@@ -130,9 +136,11 @@ class ExplainJob(ModelJob):
     """The job of a corpus run. A payload is an input, and its result is an explanation."""
 
     verb = "explain"
+    following_up = "to see which decisions rest on the top themes"
     settings: Settings
     label: str | int | None
     splitter: CustomSplitter | None
+    check_themes: int
 
     @cached_property
     def _explainer(self) -> Explainer:
@@ -184,7 +192,19 @@ class ExplainJob(ModelJob):
             calls_made=lambda: prepared.spent.calls,
             calls_to_recheck=most_probes(model, len(windows[0])) or len(windows),
             most_tokens=cost.tokens or 0,
+            calls_to_follow_up=min(self.check_themes, len(prepared.chunks)) * len(windows),
         )
+
+    def follow_ups(self, store: Store) -> Iterable[tuple[int, list[int]]]:
+        if not self.check_themes or store.counts()["explained"] < 2:
+            return ()
+        from chunkwise.runs.themes.measuring import questions_on_themes  # which loads SciPy
+
+        return questions_on_themes(store, self.check_themes)
+
+    def plan_follow_up(self, result: str, question: list[int]) -> Work:
+        e, model = Explanation.from_json(result), for_a_document(self._explainer.model)
+        return plan_check(model, e, document_of(e, json.loads(result)), question)
 
     def agrees_with(self, results: Sequence[str]) -> bool:
         model, probes, without_probes = self._explainer.model, [], []

@@ -1,5 +1,6 @@
 """``cw.Run``: what a corpus run has stored so far, and erasing what has left its corpus."""
 
+import json
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -107,7 +108,7 @@ class Result:
         return cls(stored.id, stored.truth, stored.status, stored.reason, text, explanation, answer)
 
 
-class Run:
+class Run(render.Drawn):
     """The folder of a corpus run, finished or not. Iterating streams its documents in order.
 
     The documents are those of the corpus as it was last given. Others that were explained earlier
@@ -132,19 +133,28 @@ class Run:
             return store.counts()
 
     @property
+    def checks_waiting(self) -> int:
+        """Return how many checks of its top themes a cap or an interruption has left undone."""
+        with reading(self.folder) as store:
+            return store.follow_ups.work_left()[0]
+
+    @property
     def calls(self) -> int:
         with reading(self.folder) as store:
             return store.calls()
 
     @property
     def tokens(self) -> int | None:
-        """Return the tokens that a language model read and wrote for the explanations."""
+        """Return the tokens that a language model read and wrote for the results."""
         counts = []
         for e in filter(None, (result.explanation for result in self._results("explained"))):
             if "prompt" not in dict(e.model.details):
                 break  # no other model counts tokens, so the rest need not be read
             if e.tokens is not None:
                 counts.append(e.tokens)
+        with reading(self.folder) as store:
+            checks = (it.json for it in store.follow_ups.answers() if it.json) if counts else ()
+            counts += [json.loads(answer)["tokens"] or 0 for answer in checks]
         return sum(counts) if counts else None
 
     @property

@@ -15,7 +15,9 @@ def title_of(model: str, data: str | None, count: int, noun: str = "document") -
 
 
 def model_name(model: str) -> str:
-    return "an unnamed function" if model == "<lambda>" else one_line(model)
+    if model == "<lambda>":
+        return "an unnamed function"
+    return one_line(PurePath(model).name if PurePath(model).is_absolute() else model)
 
 
 def data_name(data: str | None, count: int, noun: str = "document") -> str:

@@ -47,12 +47,12 @@ def test_changes_equal_the_closed_form():
     post, *others = c.groups
     assert (post.name, post.verdict, post.after) == (
         "post",
-        "gained",
+        "stronger",
         pytest.approx(abs(truth).mean()),
     )
     assert [it.verdict for it in others] == ["unclear"] * 2
     assert c.notes == ("Only the second model reads 'd'.",)
-    assert cw.compare(rows_of(new), first).groups[0].verdict == "lost"
+    assert cw.compare(rows_of(new), first).groups[0].verdict == "gone"
 
 
 def test_another_sample_of_the_background_is_no_change():
@@ -73,7 +73,7 @@ def test_a_score_has_no_decisions():
     options = {"adverse": None, "cutoff": None, "scale": "score"}
     c = cw.compare(*(rows_of(lambda it, k=k: 600 + k * it.c, **options) for k in (10, 20)))
     assert (c.decisions, c.changes[0].decisions, c.changes[0].shifts[0].text) == ({}, None, "age")
-    assert "decision" not in c.to_html().split("</style>")[-1]
+    assert "decision" not in c.to_html().split("</style>")[-1].split("<script")[0]
     assert json.loads(c.to_json())["changes"][0]["probabilities"] is None
 
 
@@ -130,4 +130,19 @@ def test_stored_runs_give_what_those_in_memory_do(command, tmp_path, monkeypatch
     pd.testing.assert_frame_equal(stored.to_frame(), held.to_frame())
     assert len(cw.compare("new", rows_of(new)).changes) == 0
     status, out, _ = command("compare", "old", "new", "--html", "changes.html")
-    assert (status, "The group that gained most is “post”" in out) == (0, True)
+    assert (status, "The group “post” is stronger" in out) == (0, True)
+
+
+def test_a_reference_that_each_model_chose_is_noted_and_must_be_the_same():
+    first, second = (rows_of(model, reference="approved") for model in (old, new))
+    assert "reference-differs" in [note.code for note in cw.compare(first, second).notes]
+    with pytest.raises(cw.InputError, match="Make both with the same reference"):
+        cw.compare(rows_of(old), second)
+
+
+def test_other_rows_are_pointed_to_drift_and_missing_ones_count_against_the_gate():
+    with pytest.raises(cw.InputError, match=r"use cw\.drift"):
+        cw.compare(rows_of(old), rows_of(old, X[40:80]))
+    assert (
+        "30 more are missing" in cw.compare(rows_of(old), rows_of(old, X[:10])).objections(0.5)[0]
+    )

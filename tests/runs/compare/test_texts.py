@@ -63,13 +63,13 @@ def test_a_moved_baseline_is_blamed_on_no_chunk(run):
     c = cw.compare(run(adding(OLD)), run(adding(OLD, bias=-2.75)))
     assert [(it.flipped, it.shifts) for it in c.changes] == [(True, ()), (False, ()), (False, ())]
     assert c.changes[0].bases == pytest.approx((0, 2.75))
-    assert "No one sentence changed beyond its error bars" in c.to_html()
+    assert "No one sentence clearly changed" in str(c)
 
 
 def test_rounding_is_no_change(run):
     c = cw.compare(run(adding(OLD)), run(lambda texts: adding(OLD)(texts).astype(np.float32)))
     assert not c.changes
-    assert "Nothing changed beyond the error bars" in c.to_html()
+    assert "Nothing clearly changed" in c.to_html()
 
 
 def test_estimates_differ_only_where_the_models_do(run):
@@ -179,7 +179,7 @@ def test_the_command(run, command, tmp_path):
     status, out, _ = command("compare", first, second, "--html", tmp_path / "c.html")
     assert (status, "\x1b[2J" in out) == (0, False)
     assert "1 of 3 decisions changed (33.3%)." in out
-    assert "+3.50  It is <b>[bold]dull[/] ␛[2J." in out
+    assert "−0.50 → −4.00  It is <b>[bold]dull[/] ␛[2J." in out
     assert (tmp_path / "c.html").read_text() == cw.compare(first, second).to_html()
     sample = json.loads((ROOT / "tests" / "formats" / "comparison-1.json").read_text())
     found = json.loads(command("compare", first, second, "--json")[1])
@@ -203,11 +203,10 @@ def test_a_released_run_can_be_compared(tmp_path):
 def test_the_page_in_a_browser(run, open_page):
     c = cw.compare(run(adding(OLD)), run(adding(NEW)))
     page = open_page(c.to_html(), viewport={"width": 360, "height": 800})
-    flips, stands = page.locator("section > .cw-fold").all()
-    assert "yes → no, now right; probability of “no” 7.6% → 73.1%" in flips.inner_text()
-    assert "It is <b>[bold]dull[/]" in flips.inner_text()
-    assert "In all" not in stands.inner_text()
-    stands.locator("summary").click()
-    assert "In all +3.50: +3.50 from this." in stands.inner_text()
+    page.locator(".cw-entry").first.click()
+    flips = page.inner_text("[open] .cw-opened:has(h1)")
+    assert "yes → no, now right; probability of “yes” 92.4% → 26.9%" in flips
+    assert "It is <b>[bold]dull[/]" in flips
+    assert "The score moved by −3.50: −3.50 from this." in flips
     assert page.locator("table, li").evaluate_all(SCROLLING) == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= 360

@@ -1,4 +1,4 @@
-"""Themes that gained or lost: a planted shortcut is found, and chance is not."""
+"""Themes that changed: a planted shortcut is found, and chance is not."""
 
 from itertools import product
 
@@ -49,13 +49,13 @@ def test_a_shortcut_in_twenty_wordings(tmp_path):
     )
     c = cw.compare(clean, tainted)
     [theme] = c.themes  # "broken" matters more, but to both alike
-    assert (theme.verdict, theme.label, theme.count) == ("gained", "complaint", 30)
+    assert (theme.verdict, theme.label, theme.count) == ("stronger", "complaint", 30)
     assert (theme.before, theme.after) == pytest.approx((0, 1.5))
     assert len(set(theme.examples) & set(WORDINGS)) == 4
     assert {it.shifts[0].text for it in c.changes} == set(WORDINGS)
-    assert f"The theme that gained most is “{theme.name}”" in c.to_html()
+    assert f"The theme “{theme.name}” is stronger" in c.to_html()
     assert [(it.verdict, it.label) for it in cw.compare(tainted, clean).themes] == [
-        ("lost", "complaint")
+        ("gone", "complaint")
     ]
     assert [it.verdict for it in cw.compare(tainted, contrary).themes] == ["reversed"]
 
@@ -66,5 +66,5 @@ def test_trends_hold_together_and_errors_do_not_average_out():
     found = [[trend_of("", "", it, exact, 8).verdict != "unclear" for it in c] for c in corpora]
     assert 0.01 <= np.any(found, axis=1).mean() <= 0.09
     leaning = np.array([[1.0], [1.1]]).repeat(10_000, axis=1)
-    assert trend_of("", "", leaning, 0 * leaning, 1).verdict == "gained"
+    assert trend_of("", "", leaning, 0 * leaning, 1).verdict == "stronger"
     assert trend_of("", "", leaning, 0 * leaning + 0.1, 1).verdict == "unclear"

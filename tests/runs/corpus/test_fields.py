@@ -389,7 +389,7 @@ def test_a_comparison_pairs_whole_inputs_and_chunks_within_their_fields():
     assert found.compared == 11
     shifts = [(it.field, it.text, round(it.value, 9)) for c in found.changes for it in c.shifts]
     assert shifts == [("subject", "Refund me please.", 3)] * 4
-    assert [(it.where, it.verdict) for it in found.themes] == [("subject", "gained")]
+    assert [(it.where, it.verdict) for it in found.themes] == [("subject", "stronger")]
     assert json.loads(found.to_json())["changes"][0]["shifts"][0]["field"] == "subject"
 
 

@@ -74,7 +74,7 @@ class PreparedModel(ABC):
 
     def _request(self, document: Document, spans: list[Span] | None = None) -> TextRequest:
         if spans is None and isinstance(self._chunking, CustomSplitter):
-            spans = _own_chunks(document, self._chunking)
+            spans = own_chunks(document, self._chunking)
         elif spans is None and self._chunking is not None:
             spans = checked_spans(document.text, self._chunking)
         return TextRequest(document, self.settings, spans, self._chunking is None)
@@ -162,7 +162,7 @@ class Explainer(PreparedModel):
         return PreparedText(self.model, request, self.label, finds_labels)
 
 
-def _own_chunks(document: Document, splitter: CustomSplitter) -> list[Span]:
+def own_chunks(document: Document, splitter: CustomSplitter) -> list[Span]:
     """A user's splitter is given each of the fields' texts alone, as they know it."""
     if document.form is None:
         return splitter(document.text)

@@ -16,7 +16,7 @@ from chunkwise.models.function import FunctionModel
 from chunkwise.models.outputs import Outputs, labels_that_apply, probabilities_of
 from chunkwise.notes import Note
 from chunkwise.text.document import Document
-from chunkwise.text.spans import Span, is_blank
+from chunkwise.text.spans import Span, is_blank, merged
 
 CUT_BRINGS_MORE = Note(
     "cut-brings-more",
@@ -87,7 +87,7 @@ class TextPredictor:
         self, cut: Sequence[Span], predicted: int, exclusive: bool, calls: int
     ) -> Prediction | None:
         """Ask the same, with any unread text cut too. An answer that is known needs no call."""
-        left = self._layout.document.without(_merged([*cut, *self._layout.unread]))
+        left = self._layout.document.without(merged([*cut, *self._layout.unread]))
         is_known = not calls and self._evaluator.has(self._model.read(left).cut([[]]))
         return self._ask(left, predicted, exclusive, calls + is_known)
 
@@ -136,13 +136,3 @@ class TextPredictor:
         applies = applies and not wholes[0].are_targets
         is_even = probabilities is not None and bool(probabilities[predicted] == 0.5)
         return Prediction(predicted if applies else None, probabilities, is_even)
-
-
-def _merged(spans: Sequence[Span]) -> list[Span]:
-    merged: list[Span] = []
-    for span in sorted(spans):
-        if merged and span.start <= merged[-1].end:
-            merged[-1] = Span(merged[-1].start, max(merged[-1].end, span.end))
-        else:
-            merged.append(span)
-    return merged

@@ -21,7 +21,8 @@ _DEGREES_OF_FREEDOM = 10
 _INVISIBLE = 0.01  # of the largest value; closer values are a tie on every page
 _PRECISION = 1e-5  # relative, of single-precision scores
 _LEAST_SCORE = 1e-3  # to which that precision is applied
-_REVERSED = 0.25  # of the larger mean, which the smaller must reach on the other side of zero
+_GONE = 0.1  # of its earlier size, which is the most that is left of what is gone
+_SLIGHT = 0.25  # of its later size; what was less than that on the other side has not reversed
 
 
 def refusal(reason: str) -> InputError:
@@ -168,10 +169,11 @@ def trend_of(name: str, label: str, values: Floats, stderr: Floats, comparisons:
 
 def verdict_on(before: float, after: float) -> str:
     """Name a change that is known to be real."""
-    smaller, larger = sorted([abs(before), abs(after)])
-    if before * after < 0 and smaller > _REVERSED * larger:
+    if abs(after) <= _GONE * abs(before):
+        return "gone"
+    if before * after < 0 and abs(before) > _SLIGHT * abs(after):
         return "reversed"
-    return "gained" if abs(after) > abs(before) else "lost"
+    return "stronger" if abs(after) > abs(before) else "weaker"
 
 
 def ranked(trends: Iterable[Trend]) -> tuple[Trend, ...]:

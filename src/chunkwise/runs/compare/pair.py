@@ -10,15 +10,11 @@ import numpy as np
 from chunkwise.arrays import Floats
 from chunkwise.explanation.parts import Z_95
 from chunkwise.explanation.record import Explanation
-from chunkwise.models.outputs import label_key, written_labels
+from chunkwise.models.outputs import label_key, written_decision
 from chunkwise.runs.compare.differences import Differences
 from chunkwise.runs.compare.record import Change
 from chunkwise.runs.corpus.truths import knows_one_label
 from chunkwise.runs.themes.places import Where, places_of
-
-
-def written_decision(labels: Iterable[str]) -> str:
-    return written_labels(sorted(labels), ", ")
 
 
 class _Chunk(NamedTuple):
@@ -59,15 +55,23 @@ class ExplanationSummary:
     read: int  # how many characters the model read
     labels: tuple[str, ...]
     applying: tuple[str, ...] | None  # the decision; None for a bare score
+    is_exclusive: bool  # exactly one label applies
+    even: float  # the score of an even chance
     knows_one_label: bool  # of the several that may apply
     is_mirrored: bool  # it has two rival labels, whose values say the same
     noise: float
     outcomes: Floats  # (3, labels): the score, the base, and the probability or NaN
     values: Floats  # (labels, chunks)
     stderr: Floats
+    cuts: dict[frozenset[_Chunk], bool]  # that its run checked: whether each changes the decision
 
     @classmethod
-    def of(cls, e: Explanation, spelling: dict[object, str]) -> "ExplanationSummary":
+    def of(
+        cls,
+        e: Explanation,
+        spelling: dict[object, str],
+        cuts: Iterable[tuple[tuple[int, ...], bool]] = (),
+    ) -> "ExplanationSummary":
         """Labels are spelt as ``spelling`` first saw them, so POSITIVE is positive."""
 
         def spelt(label: str) -> str:
@@ -75,23 +79,26 @@ class ExplanationSummary:
 
         keys = {label: label_key(label) for label in (*e.labels, *(e.predicted_labels or ()))}
         keys_collide = len(set(keys.values())) < len(keys)  # then only spelling tells them apart
-        applying = e.predicted_labels
+        applying, chunks = e.predicted_labels, _chunks_of(e)
         # Beside a decision stands the model's own probability, and not the mean over windows.
         own = {} if e.probability is None else dict(e.whole_text or ())
         outcomes = [(it.score, it.base, own.get(it.label, it.probability)) for it in e.outcomes]
         return cls(
             text=e.text,
             spans=tuple((chunk.start, chunk.end) for chunk in e.chunks),
-            chunks=_chunks_of(e),
+            chunks=chunks,
             read=len(e.text) - sum(span.end - span.start for span in e.unread),
             labels=tuple(map(spelt, e.labels)),
             applying=None if applying is None else tuple(sorted(map(spelt, applying))),
+            is_exclusive=e.exclusive,
+            even=0.5 if e.settings.scale == "probability" else 0.0,
             knows_one_label=knows_one_label(e),
             is_mirrored=e.exclusive and len(e.labels) == 2 and e.settings.scale != "logit",
             noise=e.noise,
             outcomes=np.array(outcomes, float).T,
             values=np.array([[chunk.value for chunk in it.chunks] for it in e.outcomes]),
             stderr=np.array([[chunk.stderr for chunk in it.chunks] for it in e.outcomes]),
+            cuts={frozenset(chunks[at] for at in cut): changes for cut, changes in cuts},
         )
 
 
@@ -138,6 +145,24 @@ class DocumentPair:
         if not (self._decisions_differ and self.labels):
             return False
         return bool(self._differences().is_within_noise.all())
+
+    def checked(self, chunks: list[int]) -> tuple[bool | None, bool | None]:
+        """Say, for each run that asked, whether cutting these chunks changes the decision."""
+        cut = frozenset(self._chunks[at] for at in chunks)
+        return self.old.cuts.get(cut), self.new.cuts.get(cut)
+
+    def may_decide(self, chunks: list[int]) -> bool:
+        """Say whether these chunks decide for the later model: as checked, or else by the values.
+
+        The values are only a rough guide to that, so no count of such guesses is ever shown.
+        """
+        if (known := self.checked(chunks)[1]) is not None:
+            return known
+        scores = self.scores[1]
+        without = scores - self.values[1][:, chunks].sum(axis=1)
+        if self.new.is_exclusive and len(self.labels) > 1:
+            return bool(scores.argmax() != without.argmax())
+        return bool(((scores >= self.new.even) != (without >= self.new.even)).any())
 
     def change(self, name: str, truth: str | None) -> Change | None:
         """Return what changed for the document of this id, if anything did."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from chunkwise.formats import dump
+from chunkwise.runs.gate import above, check_share
 from chunkwise.runs.themes.places import InField
 from chunkwise.version import __version__
 from chunkwise.views import render
@@ -13,7 +14,7 @@ from chunkwise.views import render
 if TYPE_CHECKING:
     import pandas
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -71,9 +72,12 @@ class Trend(InField):
     after: float
     low: float | None  # the interval of ``value``, which allows for how many were compared
     high: float | None  # None for a sample of one, or a theme too rare to measure apart
-    verdict: str  # "gained", "lost", "reversed" or "unclear"
+    verdict: str  # "stronger", "weaker", "gone", "reversed" or "unclear"
     count: int  # the different documents that hold the theme, or the rows
     examples: tuple[str, ...] = ()  # of a theme: the chunks that moved most
+    # Of a theme that a run checked: the decisions that changed without it, and out of how many.
+    decided_before: tuple[int, int] | None = None
+    decided_after: tuple[int, int] | None = None
 
     @property
     def value(self) -> float:
@@ -81,7 +85,7 @@ class Trend(InField):
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison:
+class Comparison(render.Drawn):
     """The result of ``cw.compare``: what changed from one run to another."""
 
     unit: str  # "document" or "row"
@@ -97,11 +101,26 @@ class Comparison:
     broken: int | None  # and those that no longer are
     notes: tuple[str, ...]
     version: str = field(default=__version__)
+    data: str | None = None  # the name of the later run's corpus
+    rivals: tuple[str, str] | None = None  # if there are two labels, whose values mirror each other
+    missing: int = 0  # explained in the first run, and not in the second
+    within_noise: int = 0  # decided otherwise, but by no more than the model's noise
 
     @property
     def flipped(self) -> int:
         """The number of decisions that changed. They come first in ``changes``."""
         return sum(count for (old, new), count in self.decisions.items() if old != new)
+
+    def objections(self, fail_above: float) -> list[str]:
+        """Return why this does not pass a gate on the share of changed decisions, if it does not.
+
+        What the second run lacks, and what noise may have changed, count against it.
+        """
+        check_share(fail_above)
+        if not (self.decisions or self.within_noise):
+            return ["the models give scores, and no decisions to count"]
+        changed, why = self.flipped + self.within_noise, "are missing from the second run"
+        return list(above(fail_above, changed, self.compared, self.missing, why))
 
     def to_json(self, indent: int | None = None) -> str:
         decisions = self.decisions.items()
@@ -133,8 +152,11 @@ class Comparison:
         return pandas.DataFrame(lines, columns=columns)
 
     def to_html(self) -> str:
-        """Return one self-contained page, which needs no network and no scripts."""
+        """Return one self-contained page, which needs no network."""
         return render.to_html(self)
+
+    def __str__(self) -> str:
+        return render.to_text(self)
 
     def __repr__(self) -> str:
         return (

@@ -97,6 +97,8 @@ def compare_rows(before: Portfolio, after: Portfolio) -> Comparison:
         corrected=None,
         broken=None,
         notes=(*notes, *_notes_on_differences(runs)),
+        missing=int(first.results.facts["problem"].isna().sum()) - len(ids),
+        within_noise=int(by_chance.sum()),
     )
 
 
@@ -140,7 +142,12 @@ class _Changes(Sequence[Change]):
 
 def _question(info: PortfolioInfo) -> dict[str, object]:
     adverse = info.rule and info.rule.adverse
-    return {"label": info.label, "scale": info.scale, "adverse": adverse}
+    return {
+        "label": info.label,
+        "scale": info.scale,
+        "adverse": adverse,
+        "reference": info.reference,
+    }
 
 
 def _shared_columns(runs: _Runs) -> list[str]:
@@ -224,6 +231,12 @@ def _notes_on_differences(runs: _Runs) -> Iterator[Note]:
         read = (column for columns in own.groups.values() for column in columns)
         if only := [column for column in read if column_key(column) not in other.cells]:
             yield Note("columns-differ", f"Only the {name} model reads {listed(only)}.")
+    if old.reference:
+        yield Note(
+            "reference-differs",
+            f"Each model's own decisions chose its {old.reference} rows of the background, so a "
+            "group's value may change only because it is measured against other rows.",
+        )
     if old.rule and new.rule and old.rule.cutoff != new.rule.cutoff:
         was, now = (
             "the model's own" if it.cutoff is None else written_cutoff(it.cutoff, it.is_probability)

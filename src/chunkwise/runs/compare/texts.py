@@ -9,7 +9,7 @@ import numpy as np
 from chunkwise.errors import counted, listed
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import Settings
-from chunkwise.models.outputs import matching_label
+from chunkwise.models.outputs import matching_label, written_decision
 from chunkwise.notes import Note
 from chunkwise.runs.compare.differences import (
     by_importance,
@@ -22,13 +22,13 @@ from chunkwise.runs.compare.pair import (
     DocumentPair,
     ExplanationSummary,
     input_key,
-    written_decision,
 )
 from chunkwise.runs.compare.record import Change, Comparison
 from chunkwise.runs.compare.themes import changed_themes
 from chunkwise.runs.corpus.truths import Labels, Truths, one_label_note
-from chunkwise.runs.jobs.store import reading
+from chunkwise.runs.jobs.store import STATUSES, Store, reading
 from chunkwise.runs.results import Run
+from chunkwise.runs.themes.checks import checked_cuts
 from chunkwise.runs.themes.measuring import HeldParts
 
 # The options that decide what a value means. The others decide only how well it is known.
@@ -61,6 +61,7 @@ class _RunReader:
     def __init__(self, run: Run, spelling: dict[object, str]) -> None:
         self._run, self._spelling = run, spelling
         self.model = ""
+        self.corpus: str | None = None
         self.language = Settings.language
         self.meaning: dict[str, object] = {}
         self.labels: dict[str, None] = {}  # an ordered set
@@ -70,21 +71,25 @@ class _RunReader:
 
     def __iter__(self) -> Iterator[tuple[Explanation, _Document]]:
         with reading(self._run.folder) as store:
-            truths = Truths(store)
-            # The run's own, since a document records only the held roles that it has.
-            hold = tuple((store.fact("settings") or {}).get("hold") or ()) or None
-        blanks = 0
-        for result in self._run:
+            yield from self._documents_in(store)
+
+    def _documents_in(self, store: Store) -> Iterator[tuple[Explanation, _Document]]:
+        truths, blanks, self.corpus = Truths(store), 0, store.fact("corpus")
+        # The run's own, since a document records only the held roles that it has.
+        hold = tuple((store.fact("settings") or {}).get("hold") or ()) or None
+        for stored in store.entries(STATUSES):
             self.documents += 1
-            if (e := result.explanation) is None:
+            if stored.json is None:
                 continue
+            e = Explanation.from_json(stored.json)
             self.model, self.language = e.model.name, str(e.settings.language)
             self.meaning = {name: getattr(e.settings, name) for name in MEANING} | {"hold": hold}
             self.has_fields = e.form is not None
-            summary = ExplanationSummary.of(e, self._spelling)
+            cuts = checked_cuts(e, store.follow_ups.about(stored.number))
+            summary = ExplanationSummary.of(e, self._spelling, cuts.items())
             self.labels |= dict.fromkeys([*summary.labels, *(summary.applying or ())])
-            blanks += result.truth is None
-            yield e, _Document(result.id, truths.labels_of(result.truth, e), e.converged, summary)
+            blanks += stored.truth is None
+            yield e, _Document(stored.id, truths.labels_of(stored.truth, e), e.converged, summary)
         self.notes_on_truths = truths.notes(blanks)
         if not self.meaning:
             raise refusal(f"{self._run.folder} has no explained document. Resume that run first.")
@@ -129,10 +134,12 @@ def compare_texts(first: Run, second: Run) -> Comparison:
     _check_comparable(old, new, counts)
 
     flips = [(it.truth, *it.decisions) for it in changes if it.flipped and it.decisions]
+    every, scale = tuple(old.labels | new.labels), str(old.meaning["scale"])
+    is_mirrored = scale != "score" and all(it.is_mirrored for it in distinct.values())
     return Comparison(
         unit="document",
         by=str(old.meaning["by"]),
-        scale=str(old.meaning["scale"]),
+        scale=scale,
         models=(old.model, new.model),
         compared=counts["compared"],
         decisions=dict(decisions.most_common()),
@@ -142,6 +149,10 @@ def compare_texts(first: Run, second: Run) -> Comparison:
         corrected=sum(truth == now for truth, _, now in flips) if counts["judged"] else None,
         broken=sum(truth == was for truth, was, _ in flips) if counts["judged"] else None,
         notes=(*held.notes(), *_notes(old, new, counts)),
+        data=new.corpus,
+        rivals=(every[0], every[1]) if is_mirrored and len(every) == 2 else None,
+        missing=sum(map(len, unpaired.values())),
+        within_noise=counts["flip-within-noise"],
     )
 
 

@@ -1,4 +1,4 @@
-"""The themes that gained or lost between two runs of texts."""
+"""The themes that grew, faded or reversed between two runs of texts."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -18,6 +18,8 @@ from chunkwise.runs.themes.places import Where
 from chunkwise.runs.themes.recurring import key_of
 
 _EXAMPLES = 4
+_STILL_DECIDING = 0.02  # of its documents; a theme that decides more than these is not gone
+_CHECKED = 0.8  # of its documents, which a run must have checked for its count to be given
 _Member = tuple[DocumentPair, Members]  # a document, and its chunks that are in a theme
 
 
@@ -47,7 +49,10 @@ def changed_themes(pairs: Sequence[DocumentPair], language: str) -> tuple[Trend,
         _trend(grouping.groups[number].name, grouping.places[number], own, comparisons): own
         for number, own in sorted(members.items())
     }
-    measured = [_held_out(trend, found[trend], comparisons) for trend in ranked(found)]
+    measured = [
+        _with_decisions(_held_out(trend, found[trend], comparisons), found[trend])
+        for trend in ranked(found)
+    ]
     return tuple(sorted(measured, key=lambda trend: trend.verdict == "unclear"))
 
 
@@ -86,6 +91,24 @@ def _held_out(whole: Trend, members: list[_Member], comparisons: int) -> Trend:
     return replace(
         own, count=whole.count, examples=whole.examples, field=whole.field, role=whole.role
     )
+
+
+def _with_decisions(trend: Trend, members: list[_Member]) -> Trend:
+    """Add what the runs' checks found. A tenth of a huge effect may still decide many documents."""
+    holding = [(it, own.chunks) for it, own in members if it.decisions and trend.label in it.labels]
+    if not holding:
+        return trend
+    deciding = sum(pair.may_decide(chunks) for pair, chunks in holding)
+    if trend.verdict == "gone" and deciding > _STILL_DECIDING * len(holding):
+        trend = replace(trend, verdict="weaker" if trend.before * trend.after > 0 else "reversed")
+    before, after = zip(*(pair.checked(chunks) for pair, chunks in holding), strict=True)
+    return replace(trend, decided_before=_counts(before), decided_after=_counts(after))
+
+
+def _counts(checks: Sequence[bool | None]) -> tuple[int, int] | None:
+    """A run's own theme may differ a little from this one, so most documents are enough."""
+    known = [changes for changes in checks if changes is not None]
+    return (sum(known), len(known)) if len(known) >= _CHECKED * len(checks) else None
 
 
 def _sums(holding: list[tuple[DocumentPair, list[int]]], label: str) -> tuple[Floats, Floats]:

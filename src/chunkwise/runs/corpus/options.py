@@ -6,6 +6,8 @@ from typing import Any
 
 from chunkwise.options import check_each, option, whole
 
+THEMES_CHECKED = 8  # by a run, unless it is told otherwise
+
 
 @dataclass(frozen=True)
 class CorpusOptions:

@@ -17,7 +17,7 @@ from chunkwise.files.table import open_table
 from chunkwise.notes import Note
 from chunkwise.runs.corpus.columns import TEXT_NAMES, USUAL_NAMES, Columns
 
-_DOCUMENT_KINDS = ".txt, .eml, .docx, .pdf, .md or .html"
+_DOCUMENT_KINDS = ".txt, .eml, .msg, .docx, .pdf, .md or .html"
 _NAMES_SHOWN = 3
 _BARE_LIST = object()  # marks a list that may be a pair, a row or several texts
 _RECORDS_LOOKED_AT = 200
@@ -37,7 +37,7 @@ def corpus_table(
         expected = [*filter(None, vars(stated).values()), *also, *USUAL_NAMES]
         if path.suffix.lower() == ".txt" and not stated.text:
             return _table_or_lines(path, expected, encoding)
-        if path.suffix.lower() in (".eml", ".docx", ".pdf") and os.path.isfile(path):
+        if path.suffix.lower() in (".eml", ".msg", ".docx", ".pdf") and os.path.isfile(path):
             raise InputError(
                 f"{path} is one document; give its folder, or use chunkwise explain --file."
             )

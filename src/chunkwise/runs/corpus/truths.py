@@ -1,10 +1,11 @@
 """A corpus's true labels, matched to the model's own."""
 
 import re
-from collections.abc import Iterator
-from itertools import compress
+from collections.abc import Iterable, Iterator
+from itertools import compress, islice
 
 from chunkwise.errors import counted, folded, listed
+from chunkwise.explainers.text.decisions import TextDecision
 from chunkwise.explanation.record import Explanation
 from chunkwise.models.outputs import label_key, matching_label, written_labels
 from chunkwise.notes import Note
@@ -24,19 +25,22 @@ class Truths:
     A true label is read as a set: of one label, or for a multi-label model, of any number.
     """
 
-    def __init__(self, store: Store) -> None:
-        self._cells = store.truths(_MOST_TRUTHS)
+    def __init__(self, source: Store | Iterable[str]) -> None:
+        """``source`` is a job's store, or the distinct cells."""
+        cells = source.truths(_MOST_TRUTHS) if isinstance(source, Store) else source
+        self._cells = list(islice(cells, _MOST_TRUTHS))
         self._labels: tuple[str, ...] = ()  # the model's, as far as they have been seen
         self._is_multi_label = False
         self._written_as = "names"  # or "places" among the labels, or "flags" of 0 and 1
         self._read: dict[str, Labels | None] = {}
         self._blank_is_none = False
 
-    def learn(self, e: Explanation) -> None:
+    def learn(self, e: Explanation | TextDecision) -> None:
         """Note the model's labels, of which an explanation by gradients records only some."""
         if e.predicted_labels is None:
             return
-        labels = tuple(dict.fromkeys([*self._labels, *e.labels, e.predicted, *e.predicted_labels]))
+        likeliest = [e.predicted] if isinstance(e, Explanation) else []
+        labels = tuple(dict.fromkeys([*self._labels, *e.labels, *likeliest, *e.predicted_labels]))
         if labels == self._labels and (e.exclusive or self._is_multi_label):
             return
         self._labels, self._is_multi_label = labels, self._is_multi_label or not e.exclusive
@@ -46,7 +50,7 @@ class Truths:
         read = self._read.values()
         self._blank_is_none = self._is_multi_label and any(read) and Labels() not in read
 
-    def labels_of(self, cell: str | None, e: Explanation) -> Labels | None:
+    def labels_of(self, cell: str | None, e: Explanation | TextDecision) -> Labels | None:
         """Return the true labels as the model spells them, or None if they are not known."""
         if e.predicted_labels is None:
             return None

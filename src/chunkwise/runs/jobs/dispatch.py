@@ -114,6 +114,11 @@ class Dispatcher:
             self._unreserved = max(max_calls - self._calls_per_check, 0)
         self._is_near_cap = self._is_at_cap = False
 
+    @property
+    def calls_left(self) -> int | None:
+        """What the cap leaves for other work, once this has ended."""
+        return None if self._unreserved is None else max(self._unreserved, 0)
+
     def run(self) -> Iterator[list[Task]]:
         """Yield tasks once they are stored, until none waits or the next might pass the cap."""
         while self._hand_out() or self._in_flight:
@@ -170,7 +175,8 @@ class Dispatcher:
             return
         for result in results:
             self._failures_in_a_row = self._failures_in_a_row + 1 if result.reason else 0
-            if result.json and len(self._earliest) < RESULTS_RECHECKED:
+            is_standard = self._queue.holds_results and len(self._earliest) < RESULTS_RECHECKED
+            if result.json and is_standard:
                 self._earliest.append(result.json)
         self._finished += len(results)
         self._unchecked += len(results)

@@ -1,7 +1,7 @@
 """The protocol of a job, and what a worker does with one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import takewhile
 from typing import Any, ClassVar, NamedTuple
@@ -15,6 +15,7 @@ from chunkwise.errors import (
     counted,
     describe,
 )
+from chunkwise.runs.jobs.store import Store
 from chunkwise.runs.jobs.tasks import Task, TaskResult
 from chunkwise.scheduler import interleaved
 from chunkwise.text.spans import encodable
@@ -28,6 +29,7 @@ class Work(NamedTuple):
     calls_made: Callable[[], int]  # also after ``run`` has raised
     calls_to_recheck: int = 1  # that ``Job.agrees_with`` will make for its result
     most_tokens: int = 0  # roughly, where calls are paid for by the token
+    calls_to_follow_up: int = 0  # at most, for the follow-ups on its result
 
 
 class Batch(NamedTuple):
@@ -48,6 +50,7 @@ class Job(ABC):
     to_start_again: ClassVar[str] = "choose another folder"  # if a run cannot be resumed
     # How many results from all through the run are rechecked on resuming, besides the first few.
     rechecks_on_resuming: ClassVar[int] = 0
+    following_up: ClassVar[str] = "to follow them up"  # what its follow-ups are for
     tasks_for_estimate: ClassVar[int] = 100  # held in memory together
 
     @abstractmethod
@@ -73,6 +76,17 @@ class Job(ABC):
         """Describe the work that is left, for the estimate of its cost."""
         return f"{counted(tasks, self.noun)} to {self.verb}"
 
+    def follow_ups(self, store: Store) -> Iterable[tuple[int, Any]]:
+        """Return further questions about a finished job, each with its payload's number.
+
+        A question is any JSON but null. This loads no model.
+        """
+        return ()
+
+    def plan_follow_up(self, result: str, question: Any) -> Work:
+        """Prepare the answer to one of those questions, given the result that it follows."""
+        raise NotImplementedError
+
     def cautions(self) -> Sequence[str]:
         """Return what the run's notes must say about the model."""
         return ()
@@ -89,13 +103,14 @@ class Job(ABC):
         return nullcontext()
 
 
-def estimated_cost(job: Job, tasks: Sequence[Task]) -> tuple[int, int]:
-    """Return the most calls and tokens that these tasks will take."""
-    calls = tokens = 0
+def estimated_cost(job: Job, tasks: Sequence[Task]) -> tuple[int, int, int]:
+    """Return the most calls and tokens that these tasks will take, and the calls that follow."""
+    calls = tokens = later = 0
     for work in _plans(job, tasks):
         calls += work.most_calls
         tokens += work.most_tokens
-    return calls, tokens
+        later += work.calls_to_follow_up
+    return calls, tokens, later
 
 
 def cost_of_recheck(job: Job, tasks: Sequence[Task]) -> int:
@@ -105,10 +120,16 @@ def cost_of_recheck(job: Job, tasks: Sequence[Task]) -> int:
     return sum(costs) + failing
 
 
+def _plan(job: Job, task: Task) -> Work:
+    if task.question is None:
+        return job.plan(task.payload)
+    return job.plan_follow_up(task.payload, task.question)
+
+
 def _plans(job: Job, tasks: Sequence[Task]) -> Iterator[Work]:
     for task in tasks:
         try:
-            work = job.plan(task.payload)
+            work = _plan(job, task)
         except Exception:  # it is raised again, and stored as the task's reason, in its turn
             continue
         yield work
@@ -133,7 +154,7 @@ def _one_by_one(job: Job, batch: Batch) -> list[TaskResult]:
     for task in batch.tasks:
         work = result = reason = None
         try:
-            work = job.plan(task.payload)
+            work = _plan(job, task)
             if calls_left is not None and work.most_calls > calls_left:
                 break
             with blaming_the_device():

@@ -30,6 +30,7 @@ from chunkwise.runs.jobs.job import Job, estimated_cost
 from chunkwise.runs.jobs.options import JobOptions
 from chunkwise.runs.jobs.ray import ray_executor
 from chunkwise.runs.jobs.store import Entry, Store, writing
+from chunkwise.runs.jobs.tasks import TaskQueue
 
 Fingerprint = dict[str, Any]
 
@@ -128,13 +129,14 @@ def carry_out(
                 tell(f"Note: The model changed before the run was cut off; redoing {what}.")
             if options.retry_failed or earlier.has_changed:
                 store.tasks.forget_failures()
+                store.follow_ups.forget_failures()
             store.set_facts(job=job.verb, settings=settings, model=fingerprint)
             if source.description:
                 tell(source.description)
             cautions = executor.call(lambda own: own.cautions())
             for note in _store_entries(store, source, job.noun, [*earlier.notes, *cautions]):
                 tell(f"Note: {note}")
-            _do_waiting_tasks(store, executor, job, options.max_calls, progress)
+            _do_what_waits(store, executor, job, options.max_calls, progress)
     return folder
 
 
@@ -225,35 +227,52 @@ def _store_entries(store: Store, source: JobInput, noun: str, notes: Sequence[st
     return [*notes, *store.notes_on_set_aside(noun)]
 
 
-def _do_waiting_tasks(
+def _do_what_waits(
     store: Store, executor: Executor, job: Job, max_calls: int | None, progress: bool
 ) -> None:
-    tasks, size = store.tasks.work_left()
-    progress = progress and tasks > 0
-    if progress:
-        say(_estimate(store, executor, job, tasks))
+    """Do the job's tasks, and once they are all done, its follow-ups."""
+    if tasks := store.tasks.work_left()[0]:
+        if progress:
+            earlier = store.counts()["explained"]
+            resuming = f"Resuming after {earlier:,}. " if earlier else ""
+            say(f"{resuming}{job.to_do(tasks)}, {_estimate(store.tasks, executor, job)}")
+        max_calls = _do_tasks(store.tasks, executor, job.noun, max_calls, progress)
+    store.follow_ups.ask(() if store.tasks.work_left()[0] else job.follow_ups(store))
+    if checks := store.follow_ups.work_left()[0]:
+        if progress:
+            cost = _estimate(store.follow_ups, executor, job)
+            say(f"{counted(checks, 'check')} {job.following_up}, {cost}")
+        _do_tasks(store.follow_ups, executor, "check", max_calls, progress)
+
+
+def _do_tasks(
+    queue: TaskQueue, executor: Executor, noun: str, max_calls: int | None, progress: bool
+) -> int | None:
+    """Return the calls that the cap leaves."""
+    (tasks, size), dispatcher = queue.work_left(), Dispatcher(queue, executor, noun, max_calls)
     started, done, size_done = monotonic(), 0, 0
     prints_lines, next_line = progress and not shows_bars(), started + _FIRST_LINE
     with progress_bar("", progress) as advance:
-        for finished in Dispatcher(store.tasks, executor, job.noun, max_calls).run():
+        for finished in dispatcher.run():
             done += len(finished)
             size_done += sum(task.size for task in finished)  # a task's time goes by its size
             now = monotonic()
             left = duration((now - started) * (size - size_done) / max(size_done, 1))
-            line = f"{done:,} of {tasks:,} {job.noun}s; about {left} left"
+            line = f"{done:,} of {tasks:,} {noun}s; about {left} left"
             advance(size_done, size, line)
             if prints_lines and now >= next_line and done < tasks:
                 say(f"{line}.")
                 next_line = now + _BETWEEN_LINES
+    return dispatcher.calls_left
 
 
-def _estimate(store: Store, executor: Executor, job: Job, tasks: int) -> str:
+def _estimate(queue: TaskQueue, executor: Executor, job: Job) -> str:
     """Say what the waiting tasks will cost, from the plans of some that are spread among them."""
-    spread = store.tasks.waiting(every=ceil(tasks / job.tasks_for_estimate))
+    tasks = queue.work_left()[0]
+    spread = queue.waiting(every=ceil(tasks / job.tasks_for_estimate))
     sample = list(islice(spread, job.tasks_for_estimate))
     of_sample = executor.call(partial(estimated_cost, tasks=sample))
-    calls, tokens = (cost / max(len(sample), 1) * tasks for cost in of_sample)
-    earlier = store.counts()["explained"]
-    resuming = f"Resuming after {earlier:,}. " if earlier else ""
+    calls, tokens, later = (cost / max(len(sample), 1) * tasks for cost in of_sample)
     billed = f" and {roughly(tokens)} tokens" if tokens else ""
-    return f"{resuming}{job.to_do(tasks)}, at up to about {roughly(calls)} model calls{billed}."
+    then = f" Then up to {roughly(later)} more calls {job.following_up}." if later else ""
+    return f"at up to about {roughly(calls)} model calls{billed}.{then}"

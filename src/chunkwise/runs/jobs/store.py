@@ -27,11 +27,13 @@ from chunkwise.private import (
     create_private_folder,
     restrict_to_owner,
 )
+from chunkwise.runs.jobs.follow_ups import FOLLOW_UPS, FollowUps
 from chunkwise.runs.jobs.tasks import TaskQueue, decoded, encoded
 
 _FORMAT = DatabaseFormat("run", application_id=0x43484B57, version=1)  # the id spells "CHKW"
 FILE_NAME = "run.sqlite"
 STATUSES = ("explained", "failed", "skipped", "waiting")
+FINISHED = STATUSES[:-1]
 _ROWS_AT_ONCE = 256
 _DOCUMENTS = """(
     position INTEGER PRIMARY KEY, id TEXT NOT NULL, truth TEXT, text INTEGER, problem TEXT,
@@ -89,6 +91,7 @@ class Store:
     def __init__(self, connection: sqlite3.Connection, with_set_aside: bool = False) -> None:
         self._db, self._with_set_aside = connection, with_set_aside
         self.tasks = TaskQueue(connection, self._shown_texts)
+        self.follow_ups = FollowUps(connection, self._shown_texts)
 
     def fact(self, name: str) -> Any:
         """Return a value that describes the whole job, such as its settings, or None."""
@@ -147,6 +150,12 @@ class Store:
         )
         return [Note("set-aside", text)]
 
+    def notes_on_waiting(self) -> list[Note]:
+        if not (count := self.counts()["waiting"]):
+            return []
+        text = f"Not yet explained, and left out: {counted(count, 'document')}."
+        return [Note("run-unfinished", text)]
+
     def purge(self) -> int:
         """Erase what is set aside from every byte of the store, and return how many it was."""
         db, is_set_aside = self._db, self._is_set_aside()
@@ -173,7 +182,8 @@ class Store:
 
     def calls(self) -> int:
         query = f"SELECT total(calls) FROM results WHERE text IN ({self._shown_texts()})"
-        return int(self._db.execute(query).fetchone()[0])
+        later = sum(answer.calls for answer in self.follow_ups.answers())
+        return int(self._db.execute(query).fetchone()[0]) + later
 
     def repeated_ids(self) -> int:
         query = f"SELECT count(*) - count(DISTINCT id) FROM documents WHERE {self._is_shown()}"
@@ -257,6 +267,10 @@ class Store:
         in_use = "SELECT text FROM documents WHERE text IS NOT NULL"
         self._db.execute(f"DELETE FROM results WHERE text NOT IN ({in_use})")
         self._db.execute(f"DELETE FROM texts WHERE number NOT IN ({in_use})")
+        self._db.execute(
+            """DELETE FROM follow_ups WHERE digest NOT IN (
+                SELECT digest FROM texts JOIN results ON results.text = number)"""
+        )
 
     def _incoming(self, entry: Entry) -> tuple[object, ...]:
         if entry.payload is None:
@@ -296,6 +310,7 @@ def writing(folder: Path, job: str | None) -> Iterator[Store]:
         restrict_to_owner(folder / FILE_NAME)
         clear_abandoned_drafts(folder)
         db.execute(_UNCHECKED)
+        db.execute(FOLLOW_UPS)
         # With a log, a commit survives a killed process without waiting for the disk, and an
         # export can read meanwhile. At rest the store is one file again, which can be copied.
         db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")

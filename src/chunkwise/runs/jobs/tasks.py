@@ -23,6 +23,7 @@ class Task(NamedTuple):
     number: int  # of the payload in the store
     size: int
     payload: Any
+    question: Any = None  # of a follow-up
 
 
 class TaskResult(NamedTuple):
@@ -36,6 +37,8 @@ class TaskResult(NamedTuple):
 
 class TaskQueue:
     """The tasks of an open store. ``shown_texts`` gives the query for those not set aside."""
+
+    holds_results = True  # of the kind that the model is rechecked against
 
     def __init__(self, connection: sqlite3.Connection, shown_texts: Callable[[], str]) -> None:
         self._db, self._shown_texts = connection, shown_texts

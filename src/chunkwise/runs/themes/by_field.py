@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,8 +17,29 @@ from chunkwise.runs.themes.grouping import (
     fit_grouping,
 )
 from chunkwise.runs.themes.places import Where
+from chunkwise.text.form import Place
 
 Placed = tuple[Sequence[str], Floats, Sequence[Where]]  # as ``Valued``, with each chunk's place
+
+
+@dataclass(frozen=True)
+class ThemeRule:
+    """How one theme's chunks are known by their text, in any corpus."""
+
+    by: str  # what its run's chunks were
+    _place: Where
+    _grouping: Grouping
+    _group: int
+
+    @property
+    def language(self) -> str:
+        return self._grouping.language
+
+    def claims(self, text: str, place: Place | None) -> bool:
+        """A field counts only if both the theme's run and this chunk's input have fields."""
+        if place and self._place.field and Where(place.field, place.role) != self._place:
+            return False
+        return self._grouping.assign([text]) == [self._group]
 
 
 @dataclass(frozen=True)
@@ -41,6 +62,12 @@ class FieldGroupings:
                 if (number := self._numbers.get((place, own))) is not None:
                     found[number] = Members(*([rows[at] for at in each] for each in members))
         return found
+
+    def rule(self, number: int, by: str) -> ThemeRule:
+        place, own = next(key for key, known_as in self._numbers.items() if known_as == number)
+        # Without the texts that it was fitted on, which a theme should not keep in memory.
+        grouping = replace(self._groupings[place], halves={}, rule_of_text={})
+        return ThemeRule(by, place, grouping, own)
 
 
 def fit_by_field(documents: Iterable[Placed], language: str) -> FieldGroupings:

@@ -1,12 +1,12 @@
 """A run's themes, found in some of its documents and measured in the others."""
 
+import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import binomtest
 
 from chunkwise.arrays import Floats
 from chunkwise.errors import counted, listed
@@ -14,11 +14,12 @@ from chunkwise.explainers.text.holding import Holding
 from chunkwise.explanation.parts import Chunk
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import OWN_SPANS, Settings
-from chunkwise.metrics.intervals import Interval
+from chunkwise.metrics.intervals import Interval, wilson
 from chunkwise.notes import Note
 from chunkwise.runs.corpus.truths import Labels, Truths, knows_one_label, one_label_note
 from chunkwise.runs.jobs.store import Store, StoredEntry
 from chunkwise.runs.themes.by_field import FieldGroupings, Placed, fit_by_field
+from chunkwise.runs.themes.checks import ThemeCheck
 from chunkwise.runs.themes.grouping import Group, sampled, strength
 from chunkwise.runs.themes.means import Effect, Mean
 from chunkwise.runs.themes.places import FieldImportance, Where, places_of
@@ -41,11 +42,22 @@ _MIXED_RULES = (
 
 
 def themes_in(store: Store) -> Themes:
+    return _measured(store).themes()[0]
+
+
+def questions_on_themes(store: Store, count: int) -> list[tuple[int, list[int]]]:
+    """Return each text's number with the chunks to cut, for each of the top themes in turn."""
+    measurer = _measured(store)
+    top = measurer.themes()[1][:count]
+    return [question for group in top for question in measurer.questions(group)]
+
+
+def _measured(store: Store) -> "Measurer":
     measurer = Measurer(store)
     for stored in store.entries(["explained"]):
         if stored.json is not None:
             measurer.add(stored, Explanation.from_json(stored.json))
-    return measurer.themes()[0]
+    return measurer
 
 
 class Presence(NamedTuple):
@@ -55,6 +67,7 @@ class Presence(NamedTuple):
     strongest: Chunk
     push: float  # the sum of its chunks' values, in its own direction
     is_behind_mistake: bool
+    decides: bool  # asked without it, the model decided otherwise
 
 
 @dataclass
@@ -70,6 +83,7 @@ class _GroupTotals:
     effects: list[float] = field(default_factory=list)  # in each of those
     mistakes: list[str] = field(default_factory=list)
     is_wrong: Counter[bool] = field(default_factory=Counter)  # of its labelled documents
+    check: ThemeCheck = field(default_factory=ThemeCheck)
 
     def offer_example(self, chunk: Chunk) -> None:
         size, kept = self.group.sign * chunk.value, self.examples
@@ -105,13 +119,15 @@ class Measurer:
     """
 
     def __init__(self, store: Store) -> None:
-        self.truths = Truths(store)
+        self.truths, self._store = Truths(store), store
         self._grouping, labels = _fitted(store, self.truths)
         self._groups = [
             _GroupTotals(each, place, labels[each.column], Effect(each.sign))
             for each, place in zip(self._grouping.groups, self._grouping.places, strict=True)
         ]
         self._texts: set[int | None] = set()
+        self._explained, self._labels = 0, tuple(labels)
+        self._latest: Explanation | None = None
         self._held = HeldParts()
         self._split_versions: Counter[int] = Counter()
         self._blanks = self._partly_known = 0
@@ -123,6 +139,7 @@ class Measurer:
     def add(self, stored: StoredEntry, e: Explanation) -> list[Presence]:
         is_new, truth = stored.number not in self._texts, self.truths.labels_of(stored.truth, e)
         self._texts.add(stored.number)
+        self._explained, self._latest = self._explained + 1, e
         self._held.add(e)
         if isinstance(e.settings, Settings):
             self._split_versions[e.settings.split_version] += 1
@@ -136,6 +153,7 @@ class Measurer:
             self._add_positions_and_kinds(e, values)
             self._fields.add(e)
         found, texts = [], [chunk.text for chunk in e.chunks]
+        replies = self._store.follow_ups.about(stored.number) if self._groups else {}
         for number, members in self._grouping.members(texts, places_of(e)).items():
             totals = self._groups[number]
             if totals.label not in values:
@@ -153,8 +171,13 @@ class Measurer:
                 totals.is_wrong[is_wrong] += 1
             if is_behind := truth is not None and _pushed_wrongly(e, truth, label, sign, sums):
                 totals.mistakes.append(stored.id)
-            found.append(Presence(number, best, sign * sums[label], is_behind))
+            reply = replies.get(json.dumps(members.chunks))
+            decides = totals.check.add(stored, e, members.chunks, truth, reply)
+            found.append(Presence(number, best, sign * sums[label], is_behind, decides))
         return found
+
+    def questions(self, group: int) -> Iterable[tuple[int, list[int]]]:
+        return self._groups[group].check.questions.items()
 
     def themes(self) -> tuple[Themes, list[int]]:
         """Return the themes that are borne out, and the group that each is."""
@@ -164,13 +187,32 @@ class Measurer:
             if each.effect.is_borne_out
         }
         order = sorted(means, key=lambda at: -strength(means[at].value, means[at].size))
+        e, corpus = self._latest, self._store.fact("corpus")
+        model = e.model.name if e else str((self._store.fact("model") or {}).get("model", ""))
+        by = str(e.settings.by) if e else Themes.by
+        found = []
+        for at in order:
+            theme = self._groups[at].theme()
+            facts = {"model": model, "corpus": corpus, "searched": self._explained}
+            facts |= {"subject": theme.subject, "documents": theme.documents}
+            reliance = self._groups[at].check.reliance(theme.label, **facts)
+            found.append(replace(theme, reliance=reliance, rule=self._grouping.rule(at, by)))
+        of_checks = (note for it in found if it.reliance for note in it.reliance.notes)
         themes = Themes(
-            tuple(self._groups[at].theme() for at in order),
+            tuple(found),
             {name: mean.summary() for name, mean in self._positions.items() if mean.count},
             {name: mean.summary() for name, mean in sorted(self._kinds.items())},
             _error_rate(self._is_wrong),
-            tuple(self._notes()),
+            (*self._notes(), *dict.fromkeys(of_checks)),
             self._fields.summary(),
+            model=model,
+            corpus=corpus,
+            explained=self._explained,
+            by=by,
+            scale=str(e.settings.scale) if e else "",
+            labels=self._labels,
+            decides=bool(e and e.predicted_labels is not None),
+            exclusive=bool(e and e.exclusive),
         )
         return themes, order
 
@@ -179,6 +221,9 @@ class Measurer:
         if len(self._split_versions) > 1:
             older = self._split_versions.total() - self._split_versions[max(self._split_versions)]
             found.append(Note("earlier-rules", _MIXED_RULES.format(counted(older, "document"))))
+        if waiting := self._store.follow_ups.work_left()[0]:
+            text = f"Not yet made: {counted(waiting, 'check')} of the top themes. Resume the run."
+            found.append(Note("checks-unfinished", text))
         if self._partly_known:
             found.append(one_label_note(self._partly_known))
         if self._grouping.documents < len(self._texts):
@@ -273,8 +318,7 @@ def _pushed_wrongly(
 def _error_rate(is_wrong: Counter[bool]) -> Interval | None:
     if not (count := is_wrong.total()):
         return None
-    low, high = binomtest(is_wrong[True], count).proportion_ci(method="wilson")
-    return Interval(is_wrong[True] / count, float(low), float(high), count)
+    return Interval(is_wrong[True] / count, *wilson(is_wrong[True] / count, count), count)
 
 
 def _fitted(store: Store, truths: Truths) -> tuple[FieldGroupings, list[str]]:

@@ -6,11 +6,15 @@ from typing import TYPE_CHECKING, overload
 
 from chunkwise.errors import counted
 from chunkwise.metrics.intervals import Interval
+from chunkwise.runs.reliance.record import Reliance
 from chunkwise.runs.themes.places import InField
 from chunkwise.text.printable import one_line
+from chunkwise.views import render
 
 if TYPE_CHECKING:
     import pandas
+
+    from chunkwise.runs.themes.by_field import ThemeRule
 
 _SHOWN = 10
 
@@ -32,19 +36,29 @@ class Theme(InField):
     # The texts that ``effect`` and ``interval`` come from, whose values had no part in finding it.
     # With 0 it is too rare for that, and ``effect`` is of the texts that it was found in.
     measured_on: int
+    # What the model decided without it, if it is among the top themes that its run checked.
+    reliance: Reliance | None = field(default=None, compare=False)
+    rule: "ThemeRule | None" = field(default=None, compare=False)  # for ``cw.reliance``
+
+    @property
+    def subject(self) -> str:
+        """Its name and its field, as a reliance on it is titled."""
+        return f"the theme “{self.name}”" + (f" in {one_line(self.where)}" if self.where else "")
 
     def __repr__(self) -> str:
         low, high = self.interval
         interval = f"{low:+.3g} to {high:+.3g}" if self.measured_on else "too rare for an interval"
+        checked = self.reliance and self.reliance.share and self.reliance
+        changed = f", deciding {len(checked.changed):,}" if checked else ""
         where = f" in {one_line(self.where)!r}" if self.where else ""
         return (
             f"<Theme {self.name!r}{where}: {self.effect:+.3g} ({interval}) on "
-            f"{one_line(self.label)!r}, in {counted(len(self.documents), 'document')}>"
+            f"{one_line(self.label)!r}, in {counted(len(self.documents), 'document')}{changed}>"
         )
 
 
 @dataclass(frozen=True, repr=False)
-class Themes(Sequence[Theme]):
+class Themes(Sequence[Theme], render.Drawn):
     """A run's themes as a sequence, the strongest first, with figures on the whole run."""
 
     _themes: tuple[Theme, ...]
@@ -55,6 +69,14 @@ class Themes(Sequence[Theme]):
     notes: tuple[str, ...]
     # The mean size of each explained field's total value, the largest first.
     field_importance: dict[str, Interval] = field(default_factory=dict)
+    model: str = ""
+    corpus: str | None = None
+    explained: int = 0  # documents
+    by: str = "chunk"  # what a chunk is
+    scale: str = ""  # of the effects
+    labels: tuple[str, ...] = ()
+    decides: bool = False  # the model gives labels, and not only scores
+    exclusive: bool = False  # exactly one label applies
 
     @property
     def behind_mistakes(self) -> tuple[Theme, ...]:
@@ -62,17 +84,18 @@ class Themes(Sequence[Theme]):
         return tuple(sorted((it for it in self if it.mistakes), key=lambda it: -len(it.mistakes)))
 
     def to_frame(self) -> "pandas.DataFrame":
-        """Return a row for each theme, with counts of its documents and mistakes."""
+        """Return a row for each theme, with counts of its documents, mistakes and changes."""
         import pandas
 
         columns = ["name", "label", "effect", "low", "high", "chunks", "documents", "mistakes"]
         rows = [
             (it.name, it.label, it.effect, *it.interval, it.chunks, len(it.documents),
              len(it.mistakes), it.error_rate and it.error_rate.value, it.examples[0],
-             it.measured_on, it.field, it.role)
+             it.measured_on, it.field, it.role,
+             len(it.reliance.changed) if it.reliance and it.reliance.share else None)
             for it in self
         ]  # fmt: skip
-        columns += ["error_rate", "example", "measured_on", "field", "role"]
+        columns += ["error_rate", "example", "measured_on", "field", "role", "changed"]
         return pandas.DataFrame(rows, columns=columns)
 
     @overload

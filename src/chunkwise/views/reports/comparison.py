@@ -1,37 +1,60 @@
-"""The report on a comparison of two runs."""
+"""The report on a comparison of two runs.
 
-from collections.abc import Iterator
-from typing import NamedTuple
+Every bar is a value now, with the earlier one above it. So a colour always says which way a thing
+pushes, and its word (stronger, weaker, gone or reversed) can be read off the two bars.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
 
 from chunkwise.errors import counted
+from chunkwise.runs.compare.differences import verdict_on
 from chunkwise.runs.compare.record import Change, Comparison, Shift, Trend
 from chunkwise.runs.themes.recurring import key_of
 from chunkwise.text.printable import one_line
+from chunkwise.views import palette
 from chunkwise.views.blocks import (
     Bar,
     Bars,
     Block,
     Box,
     Cell,
+    Filter,
     Fold,
+    Legend,
+    Listing,
     Notes,
     Paragraph,
     Quote,
     Report,
     Row,
     Section,
+    Span,
     Table,
     View,
     Words,
-    bar_of,
+    details,
     name,
     sentences,
     side_of,
     sourced,
     strong,
 )
+from chunkwise.views.html import fragment, packed
 from chunkwise.views.numbers import NumberFormat, decimals_for, percent
+from chunkwise.views.reports.run_overview import (
+    BATCH_SIZE,
+    LONGEST_QUOTE,
+    entry_keys,
+    without_markup,
+)
 from chunkwise.views.segments import source_of
+from chunkwise.views.titles import data_name, model_name
+from chunkwise.views.wording import LOG_ODDS, on_unnamed
+
+_Moved = TypeVar("_Moved", Shift, Trend)
 
 
 class _Room(NamedTuple):
@@ -41,38 +64,42 @@ class _Room(NamedTuple):
     trends: int = 5
     movers: int = 4
     flipped: int = 4
-    others: int = 2
     shifts: int = 2
     characters: int = 110  # of a chunk
     id_characters: int = 60
 
 
-_ON_A_PAGE = _Room(
-    moves=30,
-    trends=60,
-    movers=12,
-    flipped=1000,
-    others=100,
-    shifts=5,
-    characters=600,
-    id_characters=200,
-)
-_OPEN_AT_FIRST = 5
+_ON_A_PAGE = _Room(30, 60, 12, flipped=5, shifts=5, characters=600, id_characters=200)
+_FLIPPED_LISTED, _OTHERS_LISTED = 5_000, 500
+_TRENDS_IN_WORDS = 3
+_IN_WORDS = {
+    "stronger": "is stronger",
+    "weaker": "is weaker, but not gone",
+    "gone": "is gone",
+    "reversed": "has reversed",
+}
 
 
 def report(comparison: Comparison, view: View) -> Report:
-    old, new = map(one_line, comparison.models)
+    old, new = map(model_name, comparison.models)
+    if old == new and len(set(comparison.models)) > 1:  # two files of one name
+        old, new = map(one_line, comparison.models)
     models = f"Two runs of {old}" if old == new else f"From {old} to {new}"
-    title = f"{models}, on {counted(comparison.compared, comparison.unit)}"
+    title = f"{models}, on {data_name(comparison.data, comparison.compared, comparison.unit)}"
     parts = _Parts(comparison, view)
-    headline, *findings = parts.findings()
-    lead = Box([Paragraph(strong(headline)), *map(Paragraph, findings)])
-    details = [*parts.moves(), *parts.trends(), *parts.movers(), *parts.changes()]
-    # What is read first is the top of a page, but the bottom of a terminal.
-    notes = Notes(comparison.notes)
-    body = [notes, *details] if view.is_page else [*details, notes]
-    blocks = [Paragraph(name(f"{title}.")), lead, *body, parts.method()]
-    return Report(title, "What changed between the models?", blocks)
+    answer, *findings = parts.findings()
+    labels = (label for both in comparison.decisions for label in both)
+    blocks = [
+        *([] if view.is_page else [Paragraph(name(f"{title}."))]),
+        Box([Paragraph(answer, "answer"), *map(Paragraph, findings)]),
+        Notes([*comparison.notes, *on_unnamed(labels)]),
+        *parts.moves(),
+        *parts.trends(),
+        *parts.movers(),
+        *(parts.listing() if view.is_page and not view.in_notebook else parts.first_flipped()),
+        details(view, parts.method()),
+    ]
+    return Report(title, name(title), blocks)
 
 
 class _Parts:
@@ -81,52 +108,58 @@ class _Parts:
     def __init__(self, comparison: Comparison, view: View) -> None:
         self._c = c = comparison
         self._is_page, self._room = view.is_page, _ON_A_PAGE if view.is_page else _Room()
+        self._has_room = view.is_page or bool(view.details)
         self._by, self._trend_noun = one_line(c.by), "group" if c.groups else "theme"
         self._a_chunk = f"{'an' if c.by == 'item' else 'a'} {self._by}"
         self._clear = [it for it in c.themes or c.groups if it.verdict != "unclear"]
         sizes = [abs(it.value) for each in c.changes[:20] for it in each.shifts]
         largest = max(sizes, default=0) or max(map(_moved, c.changes[:20]), default=0)
         self._number = NumberFormat(decimals_for(largest, digits=3, most=8), signed=True)
+        self._movers = self._largest_shifts()
 
-    def findings(self) -> list[str]:
+    def findings(self) -> Iterator[str]:
         c, flipped = self._c, self._c.flipped
         if not c.changes:
-            return [f"Nothing changed beyond the error bars, in any of the {c.unit}s."]
-        others, found = len(c.changes) - flipped, []
+            yield f"Nothing clearly changed, in any of the {counted(c.compared, c.unit)}."
+            return
         if flipped:
             share = percent(flipped / c.compared)
-            found.append(f"{flipped:,} of {counted(c.compared, 'decision')} changed ({share}).")
+            yield f"{flipped:,} of {counted(c.compared, 'decision')} changed ({share})."
         elif c.decisions:
-            found.append("No decision changed.")
+            yield f"None of the {counted(c.compared, 'decision')} changed."
         if flipped and c.corrected is not None:
-            found.append(
+            yield (
                 f"By the corpus's own labels, {c.corrected:,} went from wrong to right, and "
                 f"{c.broken:,} from right to wrong."
             )
-        if others:
-            kept = "The decision stands, but the" if c.decisions else "The"
-            among = counted(c.compared - flipped, f"other {c.unit}" if flipped else c.unit)
-            are_all = others > 1 and others == c.compared - flipped
-            where = f"all {among}" if are_all else f"{others:,} of {among}"
-            found.append(f"{kept} score or {self._a_chunk}'s value changed, in {where}.")
-        for verdict in ("gained", "lost"):
-            if best := next((it for it in self._clear if it.verdict == verdict), None):
-                found.append(f"The {self._trend_noun} that {verdict} most is {self._trend(best)}.")
-        if best := next((it for it in self._clear if it.verdict == "reversed"), None):
-            found.append(f"A theme that now counts the other way is {self._trend(best)}.")
+        if not c.decisions:
+            yield f"The score or its grounds changed in {len(c.changes):,} of {c.compared:,}."
+        yield from map(self._in_words, self._clear[:_TRENDS_IN_WORDS])
+        if self._clear and (examples := self._clear[0].examples)[1:]:
+            example = one_line(without_markup(examples[0]), _Room().characters)
+            which = "The first" if self._clear[1:] else "This one"
+            yield f"A theme is a group of similar {self._by}s. {which} includes: “{example}”"
         if not self._clear:
-            found.append(f"No {self._trend_noun} was found to have clearly gained or lost.")
-        return found
+            yield f"No {self._trend_noun} is clearly stronger or weaker than it was."
 
-    def _trend(self, trend: Trend) -> str:
-        before, after = self._ends(trend)
-        if self._c.groups:
-            return f"“{one_line(trend.name)}”: its mean effect went from {before} to {after}"
+    def _in_words(self, trend: Trend) -> str:
         where = f" in {source_of(trend.field, trend.role)}" if trend.where is not None else ""
-        return (
-            f"“{one_line(trend.name)}”{where}: from {before} to {after} toward "
-            f"{one_line(trend.label)}, on average in {counted(trend.count, 'document')}"
-        )
+        said = f"The {self._trend_noun} “{one_line(trend.name)}”{where} {_IN_WORDS[trend.verdict]}."
+        if self._c.groups:
+            return said
+        was, now = (self._way(value, trend.label) for value in (trend.before, trend.after))
+        pushes = {"gone": f"It counted {was}", "reversed": f"It counted {was}, and now {now},"}
+        documents = counted(trend.count, "document")
+        push = pushes.get(trend.verdict, f"It counts {now}")
+        return sentences(said, f"{push} in {documents}.", _checks(trend))
+
+    def _way(self, value: float, label: str) -> str:
+        rivals = self._c.rivals
+        if not self._c.decisions:
+            return f"for a {'higher' if value > 0 else 'lower'} {one_line(label)}"
+        if value < 0 and rivals:
+            return f"for “{one_line(rivals[1 - rivals.index(label)])}”"
+        return f"{side_of(value)} “{one_line(label)}”"
 
     def moves(self) -> Iterator[Block]:
         """Yield a table of how many went from each decision to another."""
@@ -144,92 +177,171 @@ class _Parts:
         c, noun = self._c, self._trend_noun
         # A table has few groups, and that one held still is worth seeing.
         trends = c.groups if c.changes and c.groups else self._clear
-        bars = [self._trend_bar(it, not at) for at, it in enumerate(trends[: self._room.trends])]
-        if not bars:
+        if not (shown := trends[: self._room.trends]):
             return
-        blocks: list[Block] = [Bars(bars, ["Change", "95% interval", noun.title()])]
-        if rest := len(trends) - len(bars):
-            blocks.append(Paragraph(f"And {counted(rest, f'more {noun}')}.", "aside"))
-        meaning = "The change in each group's importance, the mean of its absolute values."
-        if not c.groups:
-            meaning = (
-                f"A theme is {self._by}s that say much the same. Each bar is the change in its "
-                "mean value toward a label, measured on documents that it was not found in; one "
-                "with no interval had too few of those, and is often overstated."
+        if c.groups:
+            blocks: list[Block] = [Bars([self._group_bar(it) for it in shown])]
+            meaning = "Each bar is how far a group moves a row's score, up or down, on average."
+        else:
+            bars = [self._theme_bar(it, not at) for at, it in enumerate(shown)]
+            blocks = list(self._by_label(bars))
+            rare = "One marked rare is in too few texts to measure well, and is often overstated."
+            meaning = sentences(
+                "Common themes that changed much come first.",
+                rare if any(it.low is None for it in shown) else None,
+                "Each bar is how hard a theme now pushes in one document.",
             )
-        caption = f"{meaning} The intervals are 95% for all {noun}s at once."
-        yield Section(f"{noun.title()}s that gained or lost", blocks, caption, "trends")
+        if rest := len(trends) - len(shown):
+            blocks.append(Paragraph(f"And {counted(rest, f'more {noun}')}.", "aside"))
+        caption = f"{meaning} The thin bar above it is the earlier model's."
+        yield Section(f"{noun.title()}s, before and now", blocks, caption, "trends")
 
-    def _trend_bar(self, trend: Trend, is_first: bool) -> Bar:
-        is_clear = trend.verdict != "unclear"
-        verdict = trend.verdict if is_clear else "no clear change"
-        title: Words = [strong(name(trend.name)), f": {verdict}"]
-        where: Words = [" toward ", name(trend.label), f", in {counted(trend.count, 'document')}"]
-        bar = self._bar(trend, title, where if self._c.themes else "")
-        if not is_clear:
-            bar.direction = "unclear"
-        if quotes := [Quote(one_line(text, self._room.characters)) for text in trend.examples]:
-            bar.below = [Fold("Examples", quotes, is_open=is_first)]
+    def _group_bar(self, trend: Trend) -> Bar:
+        verdict = "no clear change" if trend.verdict == "unclear" else trend.verdict
+        bar = self._bar(trend, [strong(name(trend.name)), f": {verdict}"], signed=False)
+        bar.direction = "unclear" if trend.verdict == "unclear" else "neutral"
         return bar
 
-    def movers(self) -> Iterator[Block]:
-        """Yield the chunks that changed most, each wording once: a rare one is in no theme."""
+    def _theme_bar(self, trend: Trend, is_first: bool) -> tuple[str, Bar]:
+        label, trend = self._turned(trend.label, trend)
+        bar = self._bar(trend, [strong(name(trend.name)), f": {trend.verdict}"])
+        bar.detail = f"in {counted(trend.count, 'document')}" + ", rare" * (trend.low is None)
+        texts = (one_line(without_markup(it), self._room.characters) for it in trend.examples)
+        if quotes := list(map(Quote, texts)):
+            bar.below = [Fold("Examples", quotes, is_open=is_first)]
+        return label, bar
+
+    def _by_label(self, bars: Iterable[tuple[str, Bar]]) -> Iterator[Block]:
+        """Yield a chart for each label in turn, all on one axis."""
+        charts = defaultdict[str, list[Bar]](list)
+        for label, bar in bars:
+            charts[label].append(bar)
+        reach = [
+            end for own in charts.values() for it in own for end in (it.value, it.earlier or 0)
+        ]
+        for label, own in charts.items():
+            yield from (self._legend(label), Bars(own, reach=reach))
+
+    def _legend(self, label: str) -> Legend:
+        if not self._c.decisions:
+            return Legend(palette.raising(one_line(label)))
+        rivals = self._c.rivals
+        return Legend(palette.toward(one_line(label), one_line(rivals[0]) if rivals else None))
+
+    def _turned(self, label: str, moved: _Moved) -> tuple[str, _Moved]:
+        """Of two labels, make all about the second, so that one thing has one sign and colour."""
+        if not (rivals := self._c.rivals) or label == rivals[1]:
+            return label, moved
+        ends: dict[str, Any] = {"before": -moved.before, "after": -moved.after}
+        if moved.low is not None and moved.high is not None:
+            ends |= {"low": -moved.high, "high": -moved.low}
+        return rivals[1], replace(moved, **ends)
+
+    def _largest_shifts(self) -> list[tuple[int, Shift]]:
+        """Return the chunks that changed most, each wording once, with their changes' places."""
         if self._c.groups or len(self._c.changes) < 2:
-            return
-        bars: dict[int, Bar] = {}
-        every = [(shift, change) for change in self._c.changes for shift in change.shifts]
-        for shift, change in sorted(every, key=lambda each: -abs(each[0].value)):
-            where: Words = [" toward ", name(change.label or ""), ", in ", self._id(change)]
-            bars.setdefault(key_of(shift.text, shift.where), self._shift_bar(shift, where))
-            if len(bars) == self._room.movers:
+            return []
+        found: dict[int, tuple[int, Shift]] = {}
+        every = [(at, shift) for at, it in enumerate(self._c.changes) for shift in it.shifts]
+        for at, shift in sorted(every, key=lambda each: -abs(each[1].value)):
+            found.setdefault(key_of(shift.text, shift.where), (at, shift))
+            if len(found) == self._room.movers:
                 break
+        return list(found.values())
+
+    def _listed(self) -> dict[int, str]:
+        """Return the places of the changes that a page lists, each with its key in an address."""
+        c = self._c
+        others = range(c.flipped, min(c.flipped + _OTHERS_LISTED, len(c.changes)))
+        named = (at for at, _ in self._movers)
+        places = sorted({*range(min(c.flipped, _FLIPPED_LISTED)), *others, *named})
+        return dict(zip(places, entry_keys(c.changes[at].id for at in places), strict=True))
+
+    def movers(self) -> Iterator[Block]:
+        """Yield the chunks that changed most: a rare one is in no theme."""
+        keys, bars = self._listed() if self._movers else {}, []
+        for at, shift in self._movers:
+            change = self._c.changes[at]
+            label, bar = self._shift_bar(change, shift)
+            bar.detail = [bar.detail, ", in ", Span(self._id(change), "entry", keys[at])]
+            bars.append((label, bar))
         if bars:
             title = f"The {self._by}s that changed most"
-            yield Section(title, [Bars(list(bars.values()))], anchor="movers")
+            yield Section(title, list(self._by_label(bars)), anchor="movers")
 
-    def changes(self) -> Iterator[Block]:
-        """Yield the documents or rows whose decision changed, and then the other changed ones."""
-        c, room = self._c, self._room
-        same = "The same decision, on other grounds" if c.decisions else "What changed"
-        meaning = (
-            f"Each bar is the change in {self._a_chunk}'s value: blue toward the label whose "
-            "probability or score is given, and orange away from it."
+    def first_flipped(self) -> Iterator[Block]:
+        """Yield the first changed decisions, for a view that has no list."""
+        c = self._c
+        shown = c.changes[: min(c.flipped, self._room.flipped)]
+        blocks: list[Block] = [
+            Fold([strong(self._id(it)), "  ", "; ".join(self._outcome(it))], self._grounds(it))
+            for it in shown
+        ]
+        if c.flipped > len(shown):
+            more = f"These are {len(shown):,} of {c.flipped:,}. The saved page lists more."
+            blocks.append(Paragraph(more, "aside"))
+        if shown:
+            yield Section("Decisions that changed", blocks)
+
+    def listing(self) -> Iterator[Block]:
+        c, entries, pages = self._c, [], []
+        for change in map(c.changes.__getitem__, self._listed()):
+            *decision, level = self._outcome(change) or [""]
+            texts = [one_line(without_markup(shift.text)) for shift in change.shifts]
+            entry = {"id": one_line(change.id), "labels": decision, "sure": level}
+            entry |= {
+                "text": "\n".join(texts),
+                "quote": one_line("".join(texts[:1]), LONGEST_QUOTE),
+            }
+            entries.append(entry | {"flags": _flags(change)})
+            heading = [self._id(change), ": ", "; ".join(self._outcome(change))]
+            pages.append(fragment(Report("", heading, self._grounds(change)), styled=False))
+        if not entries:
+            return
+        flags = {flag: flag for entry in entries for flag in entry["flags"]}
+        show = Filter("flag", "show", "Show", "flags", {"": "all"} | flags)
+        batches = [packed(pages[at : at + BATCH_SIZE]) for at in range(0, len(pages), BATCH_SIZE)]
+        hint = f"an id, or words of a changed {self._by}"
+        yield Listing(
+            f"{c.unit}s", hint, [show] if flags else [], packed(entries), batches, BATCH_SIZE
         )
-        for title, start, count, most in (
-            ("Decisions that changed", 0, c.flipped, room.flipped),
-            (same, c.flipped, len(c.changes) - c.flipped, room.others),
-        ):
-            if not count:
-                continue
-            shown = c.changes[start : start + min(count, most)]
-            opened = 0 if start else _OPEN_AT_FIRST
-            blocks: list[Block] = [self._fold(it, at < opened) for at, it in enumerate(shown)]
-            more = f"These are the {most:,} of {count:,} whose values moved most."
-            if count > most and not self._is_page:
-                blocks.append(Paragraph(f"{more} The page and the JSON have more.", "aside"))
-            yield Section(title, blocks, sentences(meaning, more if count > most else None))
-
-    def _fold(self, change: Change, is_open: bool) -> Fold:
-        bars = [self._shift_bar(shift) for shift in change.shifts[: self._room.shifts]]
-        chart = [Bars(bars)] if bars else []
-        summary: Words = [strong(self._id(change)), "  ", self._outcome(change)]
-        return Fold(summary, [*chart, Paragraph(self._account(change), "aside")], is_open)
+        left_out = f"It has {len(entries):,} of {len(c.changes):,}, and the JSON has them all."
+        yield Paragraph(
+            sentences(
+                f"The list is of the {c.unit}s in which anything clearly changed.",
+                left_out if len(entries) < len(c.changes) else None,
+            ),
+            "aside",
+        )
 
     def _id(self, change: Change) -> Words:
         return name(change.id, self._room.id_characters)
 
-    def _outcome(self, change: Change) -> str:
+    def _label_of(self, change: Change) -> str:
+        return self._c.rivals[1] if self._c.rivals else change.label or ""
+
+    def _outcome(self, change: Change) -> list[str]:
+        """Write the decision, if there is one, and then the probability or the score."""
         old, new = map(one_line, change.decisions or ("", ""))
-        said = [f"{old} → {new}" if change.flipped else new] if change.decisions else []
-        if change.flipped and change.truth is not None and change.decisions:
-            was, now = (it == change.truth for it in change.decisions)
-            said[0] += ", now right" if now else ", now wrong" if was else ", wrong both times"
+        said = [f"{old} → {new}" if change.flipped else f"stays {new}"] if change.decisions else []
+        if change.flipped and change.truth is not None:
+            said[0] += f", {_flags(change)[-1]}"
+        label = self._label_of(change)
         if change.probabilities:
-            before, after = map(percent, change.probabilities)
-            said.append(f"probability of “{one_line(change.label or '')}” {before} → {after}")
-        elif change.scores:
+            chances = (it if label == change.label else 1 - it for it in change.probabilities)
+            before, after = map(percent, chances)
+            said.append(f"probability of “{one_line(label)}” {before} → {after}")
+        elif change.scores and not change.decisions:
             said.append("score {} → {}".format(*map(self._number, change.scores)))
-        return "; ".join(said)
+        return said
+
+    def _grounds(self, change: Change) -> list[Block]:
+        bars = [self._shift_bar(change, shift) for shift in change.shifts[: self._room.shifts]]
+        chart = (
+            self._by_label(bars) if self._is_page else [Bars([it for _, it in bars])] * bool(bars)
+        )
+        account = [Paragraph(self._account(change), "aside")]
+        return [*chart, *account] if self._has_room or not bars else [*chart]
 
     def _account(self, change: Change) -> str:
         """Say how the score's change adds up, given the shifts that are shown."""
@@ -245,47 +357,90 @@ class _Parts:
         terms = {
             "these" if len(shown) > 1 else "this": these,
             rest: total - base - these,  # from the rounded figures, so that the sentence adds up
-            "the baseline": base,
+            "the model's starting point": base,
         }
+        sign = 1 if self._label_of(change) == change.label else -1
         parts = [
-            f"{self._number(value)} from {source}"
+            f"{self._number(sign * value)} from {source}"
             for source, value in terms.items()
             if round(value, decimals)
         ]
-        alone = "" if shown else f"No one {self._by} changed beyond its error bars. "
-        return f"{alone}In all {self._number(total)}{': ' if parts else ''}{', '.join(parts)}."
+        alone = "" if shown else f"No one {self._by} clearly changed. "
+        moves = f"The score moved by {self._number(sign * total)}"
+        return f"{alone}{moves}{': ' if parts else ''}{', '.join(parts)}."
 
-    def method(self) -> Paragraph:
-        c = self._c
+    def method(self) -> Iterator[Block]:
+        c, rows = self._c, []
+        for trend in self._clear[: self._room.trends]:
+            label, trend = self._turned(trend.label, trend)
+            low, high = trend.low, trend.high
+            ends = (
+                "no interval" if low is None or high is None else self._number.interval(low, high)
+            )
+            change = Cell(self._number(trend.value), ends)
+            rows.append(Row(one_line(trend.name), [Cell(one_line(label)), change]))
+        if rows:
+            yield Table([self._trend_noun.title(), "Label", "Change"], rows, text_columns=2)
         baseline = "every group typical" if c.groups else f"every explained {self._by} hidden"
-        method = (
-            f"Values are on the {one_line(c.scale)} scale, toward the label named. The baseline is "
-            f"the score with {baseline}. A difference is called a change only beyond both runs' "
-            f"error bars, allowing for how many {self._by}s a {c.unit} has."
+        of_themes = (
+            "A theme is measured on documents that it was not found in. Decisions are counted only "
+            "for a theme that a run checked; chunkwise reliance checks any other."
         )
-        made = f"Made with chunkwise {c.version}." if self._is_page else None
-        return Paragraph(sentences(method, made), "method")
+        others = len(c.changes) - c.flipped
+        yield Paragraph(
+            sentences(
+                f"Values are on the {one_line(c.scale)} scale.",
+                LOG_ODDS if c.scale == "log-odds" else None,
+                f"The starting point, or baseline, is the score with {baseline}. A difference is "
+                f"called a change only beyond both runs' error bars, allowing for how many "
+                f"{self._by}s a {c.unit} has.",
+                f"The decision stands, but the score or {self._a_chunk}'s value changed, in "
+                f"{counted(others, c.unit)}." if others and c.decisions else None,
+                f"The intervals are 95% for all {self._trend_noun}s at once." if rows else None,
+                of_themes if rows and c.themes else None,
+                f"Made with chunkwise {c.version}.",
+            ),
+            "method",
+        )  # fmt: skip
 
-    def _shift_bar(self, shift: Shift, where: Words = "") -> Bar:
-        return self._bar(shift, name(shift.text, self._room.characters), where)
+    def _shift_bar(self, change: Change, shift: Shift) -> tuple[str, Bar]:
+        label, shift = self._turned(change.label or "", shift)
+        bar = self._bar(shift, name(without_markup(shift.text), self._room.characters))
+        bar.detail = verdict_on(shift.before, shift.after)
+        return label, bar
 
-    def _bar(self, moved: Shift | Trend, title: Words, where: Words) -> Bar:
-        low, high = moved.low, moved.high
-        interval = None if low is None or high is None else (low, high)
-        source = source_of(
-            moved.field, moved.role, moved.item if isinstance(moved, Shift) else None
+    def _bar(self, moved: Shift | Trend, title: Words, signed: bool = True) -> Bar:
+        item = moved.item if isinstance(moved, Shift) else None
+        number = NumberFormat(self._number.decimals, signed)
+        return Bar(
+            sourced(source_of(moved.field, moved.role, item), title),
+            moved.after,
+            f"{number(moved.before)} → {number(moved.after)}",
+            direction=side_of(moved.after) if round(moved.after, number.decimals) else "unclear",
+            earlier=moved.before,
         )
-        bar = bar_of(sourced(source, title), moved.value, interval, self._number)
-        if interval and low == high:
-            bar.remark = "exact"
-        bar.direction, bar.detail = side_of(moved.value), [" → ".join(self._ends(moved)), where]
-        return bar
 
-    def _ends(self, moved: Shift | Trend) -> list[str]:
-        """Write the value before and after. A group's importance is a size, and has no sign."""
-        is_size = isinstance(moved, Trend) and bool(self._c.groups)
-        number = NumberFormat(self._number.decimals, signed=not is_size)
-        return [number(moved.before), number(moved.after)]
+
+def _checks(trend: Trend) -> str | None:
+    """Say how many decisions change without a theme, as far as the runs asked their models."""
+    before, after = (
+        counts and "{:,} of {:,}".format(*counts)
+        for counts in (trend.decided_before, trend.decided_after)
+    )
+    if before and after:
+        return f"Cutting it changed {before} decisions, and now changes {after}."
+    if after:
+        return f"Cutting it now changes {after} decisions."
+    return f"Cutting it changed {before} decisions of the earlier model." if before else None
+
+
+def _flags(change: Change) -> list[str]:
+    if not (change.flipped and change.decisions):
+        return []
+    if change.truth is None:
+        return ["decision changed"]
+    was, now = (it == change.truth for it in change.decisions)
+    return ["decision changed", "now right" if now else "now wrong" if was else "wrong both times"]
 
 
 def _moved(change: Change) -> float:

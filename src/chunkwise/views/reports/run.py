@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 
 from chunkwise.metrics.intervals import Interval
-from chunkwise.runs.themes.record import Theme
+from chunkwise.runs.jobs.store import FINISHED, reading
+from chunkwise.runs.results import Run, holds_answers
 from chunkwise.text.printable import one_line
 from chunkwise.text.structure import KIND_NAMES
 from chunkwise.version import __version__
@@ -13,7 +14,6 @@ from chunkwise.views.blocks import (
     Block,
     Figures,
     Filter,
-    Fold,
     Listing,
     Multiples,
     Notes,
@@ -22,47 +22,58 @@ from chunkwise.views.blocks import (
     Section,
     Span,
     View,
-    Words,
     aside,
     bar_of,
+    details,
     name,
     sentences,
     settings_in_words,
-    side_of,
     sourced,
-    strong,
 )
-from chunkwise.views.numbers import NumberFormat, decimals_for, percent, significant
+from chunkwise.views.numbers import percent, significant
+from chunkwise.views.reports import run_answers
 from chunkwise.views.reports.run_overview import BATCH_SIZE, RunOverview, without_markup
+from chunkwise.views.reports.themes import ThemeBlocks, format_for
 from chunkwise.views.segments import source_of
+from chunkwise.views.titles import title_of
+from chunkwise.views.wording import on_unnamed
 
 _LABELS_SHOWN = 12
 _FLAGS = ("not converged", "part unread", "failed", "skipped")
-# The interval of so few texts is so wide that it would flatten every other bar.
-_FEW_FOR_A_THEME, _FEW_FOR_A_MEAN = 4, 3
+_FEW_FOR_A_MEAN = 3  # the interval of so few texts is so wide that it would flatten every other bar
 
 
-def report(run: RunOverview, view: View) -> Report:
+def report(run: RunOverview | Run, view: View) -> Report:
+    if isinstance(run, Run):  # in a notebook, which shows no list
+        with reading(run.folder) as store:
+            unfinished = store.notes_on_waiting()
+            if holds_answers(store):
+                answers = run_answers.AnswersOverview(store, FINISHED, None, unfinished)
+                return run_answers.report(answers, view)
+            run = RunOverview(store, FINISHED, None, unfinished, has_list=False)
     noun = run.noun
+    themes = ThemeBlocks(run.themes, noun, None if view.in_notebook else run.group_of.__getitem__)
     quoted = (
-        f"Each row quotes the {noun} that counts most for its prediction, or what you chose or "
-        "searched for. "
+        f"Each row of the list quotes the {noun} that counts most for its prediction, or what you "
+        "chose or searched for. "
     )
     facts = [settings_in_words(run.model | run.settings), f" Made with chunkwise {__version__}."]
     blocks = [
+        themes.lead(),
+        Notes([*run.notes, *on_unnamed(run.predicted)]),
+        *themes.decisions(),
         *_counts(run),
-        Notes(run.notes),
-        Paragraph(Span("Go to the documents", "jump")),
-        _themes(run, noun),
-        *_mistakes(run),
+        *([] if view.in_notebook else [Paragraph(Span("Go to the documents", "jump"))]),
+        *themes.effects(),
+        *_mistakes(run, themes),
         *_fields(run),
         *_places(run, noun),
-        _recurring(run, noun),
+        _recurring(run, noun, themes),
         _listing(run),
-        Paragraph([quoted, facts], "method"),
+        details(view, [themes.method(), Paragraph([quoted, facts], "method")]),
     ]
-    title = f"Explanations of {one_line(run.corpus)}"
-    return Report(title, ["Explanations of ", strong(name(run.corpus))], blocks)
+    about = title_of(run.themes.model, run.corpus, sum(run.counts.values()))
+    return Report(f"Explanations of {about}", ["Explanations of ", name(about)], blocks)
 
 
 def _counts(run: RunOverview) -> Iterator[Block]:
@@ -100,67 +111,7 @@ def _counts(run: RunOverview) -> Iterator[Block]:
         )
 
 
-def _themes(run: RunOverview, noun: str) -> Section:
-    title = "What the model relies on"
-    if not run.themes:
-        nothing = (
-            "No theme stands out from chance. It takes a word or a phrase with a steady effect in "
-            "several texts."
-        )
-        return Section(title, [Paragraph(nothing)], anchor="themes")
-    reach: list[float] = []
-    for theme in run.themes:
-        reach.append(abs(theme.effect))
-        if theme.measured_on > _FEW_FOR_A_THEME:
-            reach += _sizes(theme)
-    number = _format_for(reach)
-    bars = [_theme_bar(run, theme, number) for theme in run.themes]
-    unmeasured = ""
-    if not all(theme.measured_on for theme in run.themes):
-        unmeasured = (
-            "; one with no interval had too few such texts, and is often weaker in new ones"
-        )
-    caption = (
-        f"A theme groups {noun}s that say similar things and push the same way; those both strong "
-        f"and common come first. The bar is the mean effect of one such {noun} ({run.scale}), and "
-        "the thin line its 95% interval, both measured on texts that the theme was not found in. "
-        f"The size of a grey bar is still uncertain{unmeasured}. A theme that should have no "
-        "bearing on the label is a shortcut. Choose one to see its documents."
-    )
-    return Section(title, [Bars(bars, shown=8, reach=reach)], caption, "themes")
-
-
-def _theme_bar(run: RunOverview, theme: Theme, number: NumberFormat) -> Bar:
-    low, high = _sizes(theme)
-    interval = (low, high) if theme.measured_on else None
-    bar = bar_of(_choice_of(run, theme, "theme"), abs(theme.effect), interval, number)
-    bar.place = [f"{len(theme.documents):,}", aside("texts")]
-    bar.direction = side_of(theme.effect) if low > 0 else "unclear"
-    if len(theme.examples) > 1:
-        quotes: list[Words] = [["“", name(without_markup(it), 260), "”"] for it in theme.examples]
-        bar.below = [Fold(quotes[0], [Paragraph(quote) for quote in quotes[1:]])]
-    return bar
-
-
-def _sizes(theme: Theme) -> tuple[float, float]:
-    """Return the ends of a theme's interval, as sizes in the theme's own direction."""
-    low, high = theme.interval
-    return (low, high) if theme.effect > 0 else (-high, -low)
-
-
-def _choice_of(run: RunOverview, theme: Theme, kind: str) -> Words:
-    button = Span(strong(name(theme.name)), "choice", f"{kind}-{run.group_of[theme]}")
-    words: Words = [button, " ", _push(run, theme.effect, theme.label)]
-    return sourced(source_of(theme.field, theme.role), words)
-
-
-def _push(run: RunOverview, effect: float, label: str) -> Words:
-    if run.quantity:
-        return f"{'raises' if effect > 0 else 'lowers'} the {run.quantity}"
-    return [f"{side_of(effect)} ", name(label)]
-
-
-def _mistakes(run: RunOverview) -> Iterator[Block]:
+def _mistakes(run: RunOverview, themes: ThemeBlocks) -> Iterator[Block]:
     if not run.mistakes:
         return
     title, bars = "Themes behind the mistakes", []
@@ -168,11 +119,11 @@ def _mistakes(run: RunOverview) -> Iterator[Block]:
         rate = theme.error_rate
         assert rate is not None
         low, high = rate.low or 0.0, rate.high or 0.0
-        choice = _choice_of(run, theme, "mistakes")
+        choice = themes.choice(theme, "mistakes")
         bar = Bar(
             choice, rate.value, f"{rate.value:.0%} wrong", f"{low:.0%} to {high:.0%}", (low, high)
         )
-        bar.place = [f"{len(theme.mistakes):,}", aside("pushed")]
+        bar.place, bar.direction = [f"{len(theme.mistakes):,}", aside("pushed")], "neutral"
         bars.append(bar)
     if not bars:
         nothing = Paragraph("No theme pushed any of them toward the wrong label.")
@@ -193,8 +144,10 @@ def _fields(run: RunOverview) -> Iterator[Block]:
         return
     chart = _means(importance)
     chart.shown = _LABELS_SHOWN
+    for bar in chart.bars:  # a size has no side
+        bar.direction = "neutral"
     caption = (
-        f"How far each field as a whole moves a document's score ({run.scale}), up or down, on "
+        "How far each field as a whole moves a document's score, up or down, on "
         "average and with its 95% interval. What is held or is not text is left out."
     )
     yield Section("How much each field matters", [chart], caption, "fields")
@@ -208,7 +161,7 @@ def _places(run: RunOverview, noun: str) -> Iterator[Block]:
     if len(kinds) > 1:
         charts["By kind"] = _means(kinds)
     caption = sentences(
-        f"How far the average {noun} pushes toward its document's prediction ({run.scale}), with "
+        f"How far the average {noun} pushes toward its document's prediction, with "
         "its 95% interval.",
         "Documents with no label are left out." if run.is_multi_label else None,
         f"Positions count only in texts of three or more {noun}s." if by_position else None,
@@ -224,7 +177,7 @@ def _means(means: Mapping[str, Interval]) -> Bars:
         if mean.count > _FEW_FOR_A_MEAN and mean.low is not None and mean.high is not None
     }
     ends = [end for interval in intervals.values() for end in interval]
-    number, bars = _format_for([*(mean.value for mean in means.values()), *ends]), []
+    number, bars = format_for([*(mean.value for mean in means.values()), *ends]), []
     for title, mean in means.items():
         bar = bar_of(one_line(title), mean.value, intervals.get(title), number)
         if bar.interval is None:
@@ -233,7 +186,7 @@ def _means(means: Mapping[str, Interval]) -> Bars:
     return Bars(bars)
 
 
-def _recurring(run: RunOverview, noun: str) -> Section:
+def _recurring(run: RunOverview, noun: str, themes: ThemeBlocks) -> Section:
     title = f"Recurring {noun}s that push predictions most"
     bars = [
         Bar(
@@ -243,8 +196,8 @@ def _recurring(run: RunOverview, noun: str) -> Section:
             ),
             abs(each.mean),
             significant(abs(each.mean), 3),
-            _push(run, each.mean, each.label),
-            direction=side_of(each.mean),
+            themes.push(each.mean, each.label),
+            direction=themes.colour(each.mean, each.label),
             place=[f"{each.documents:,}", aside("texts")],
         )
         for each in run.recurring
@@ -252,10 +205,7 @@ def _recurring(run: RunOverview, noun: str) -> Section:
     if not bars:
         nothing = Paragraph(f"No {noun} with any effect is in more than one text.")
         return Section(title, [nothing], anchor="recurring")
-    caption = (
-        "Word for word, in order of their total effect; the bar is the mean effect in one text "
-        f"({run.scale})."
-    )
+    caption = "Word for word, in order of their total effect. The bar is the effect in one text."
     return Section(title, [Bars(bars, shown=4)], caption, "recurring")
 
 
@@ -268,7 +218,3 @@ def _listing(run: RunOverview) -> Listing:
     ]
     hint = "words, a “phrase” or an id"
     return Listing("documents", hint, filters, run.entries, run.batches, BATCH_SIZE)
-
-
-def _format_for(values: list[float]) -> NumberFormat:
-    return NumberFormat(decimals_for(max(map(abs, values)), digits=2))

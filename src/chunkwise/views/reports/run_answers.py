@@ -21,6 +21,7 @@ from chunkwise.views.blocks import (
     Bar,
     Bars,
     Block,
+    Box,
     Cell,
     Figures,
     Filter,
@@ -32,9 +33,9 @@ from chunkwise.views.blocks import (
     Section,
     Table,
     View,
+    details,
     name,
     settings_in_words,
-    strong,
 )
 from chunkwise.views.html import fragment, packed
 from chunkwise.views.reports.explanation import quick_report
@@ -46,6 +47,7 @@ from chunkwise.views.reports.run_overview import (
     searchable,
     without_markup,
 )
+from chunkwise.views.titles import title_of
 
 _LEANING = {
     LOG_PROBABILITY: "the share of its surprise that the context removes",
@@ -134,28 +136,46 @@ class AnswersOverview:
 def report(run: AnswersOverview, view: View) -> Report:
     if not view.is_page:
         return Report("", "", list(_in_terminal(run, view.top)))
+    about = title_of(
+        str(run.facts.get("model", "")), run.corpus, sum(run.counts.values()), "answer"
+    )
     facts = [settings_in_words(run.facts), f" Made with chunkwise {__version__}."]
     blocks = [
-        _counts(run),
+        *_lead(run),
         Notes([*_cautions(run), *run.notes]),
+        _counts(run),
         *_origins(run),
-        Paragraph(f"The answers that lean least come first. {_meaning_of_leaning(run)}"),
-        _listing(run),
-        Paragraph(facts, "method"),
+        *(_least_leaning(run, view.top) if view.in_notebook else _listed(run)),
+        details(view, [Paragraph(facts, "method")]),
     ]
-    title = f"Explanations of the answers in {one_line(run.corpus)}"
-    return Report(title, ["Explanations of the answers in ", strong(name(run.corpus))], blocks)
+    return Report(f"Explanations of {about}", ["Explanations of ", name(about)], blocks)
+
+
+def _lead(run: AnswersOverview) -> Iterator[Block]:
+    if total := run.origins.total():
+        answers = counted(run.counts["explained"], "answer")
+        said = f"Of the {counted(total, 'statement')} in {answers}: {_by_origin(run.origins)}."
+        yield Box([Paragraph(said, "answer"), *_unsourced(run)])
+
+
+def _listed(run: AnswersOverview) -> Iterator[Block]:
+    yield Paragraph(f"The answers that lean least come first. {_meaning_of_leaning(run)}")
+    yield _listing(run)
 
 
 def _in_terminal(run: AnswersOverview, top: int) -> Iterator[Block]:
     if run.origins:
         yield Paragraph(f"{counted(run.origins.total(), 'statement')}: {_by_origin(run.origins)}.")
         yield from _unsourced(run)
+    yield from _least_leaning(run, top)
+    yield Notes(list(_cautions(run)))
+
+
+def _least_leaning(run: AnswersOverview, top: int) -> Iterator[Block]:
     if least := [each for each in run.listed[:top] if each.leaning < inf]:
         rows = [Row(it.id, [Cell(f"{it.leaning:.0%}"), Cell(it.quote, it.remarks)]) for it in least]
         yield Paragraph(f"These lean least on their context. {_meaning_of_leaning(run)}")
         yield Table(["Id", "Leaning", "Answer"], rows, text_columns=3)
-    yield Notes(list(_cautions(run)))
 
 
 def _counts(run: AnswersOverview) -> Figures:
@@ -197,7 +217,13 @@ def _cautions(run: AnswersOverview) -> Iterator[str]:
 def _origins(run: AnswersOverview) -> Iterator[Block]:
     total = run.origins.total()
     bars = [
-        Bar(words.capitalize(), count / total, f"{count:,}", f"{count / total:.0%}")
+        Bar(
+            words.capitalize(),
+            count / total,
+            f"{count:,}",
+            f"{count / total:.0%}",
+            direction="neutral",
+        )
         for origin, words in TAGS.items()
         if (count := run.origins[origin])
     ]
@@ -208,8 +234,7 @@ def _origins(run: AnswersOverview) -> Iterator[Block]:
         "An origin says why the model wrote a statement, and nothing of whether to believe it."
     )
     if bars:
-        blocks = [Bars(bars, reach=[1.0]), *_unsourced(run)]
-        yield Section("What the statements rest on", blocks, caption, "origins")
+        yield Section("What the statements rest on", [Bars(bars, reach=[1.0])], caption, "origins")
 
 
 def _unsourced(run: AnswersOverview) -> Iterator[Block]:

@@ -5,7 +5,7 @@ browser unpacks on demand. That keeps ten thousand of them small, and out of the
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import closing
 from typing import Any
 
@@ -25,7 +25,7 @@ from chunkwise.views.html import fragment, packed
 from chunkwise.views.numbers import percent
 from chunkwise.views.reports.explanation import quick_report
 from chunkwise.views.segments import Names, noun_of
-from chunkwise.views.wording import Wording, quantity_of
+from chunkwise.views.wording import Wording
 
 BATCH_SIZE = 50  # documents
 _USUAL_LIMIT, _MOST_LISTED = 20_000, 100_000
@@ -43,20 +43,25 @@ class RunOverview:
         statuses: Of the documents that are taken.
         limit: How many of them are listed.
         notes: On the export, which the page shows before any others.
+        has_list: Whether any are listed at all.
     """
 
     def __init__(
-        self, store: Store, statuses: Sequence[str], limit: int | None, notes: Sequence[str]
+        self,
+        store: Store,
+        statuses: Sequence[str],
+        limit: int | None,
+        notes: Sequence[str],
+        has_list: bool = True,
     ) -> None:
-        limit = most_listed(limit)
+        limit = most_listed(limit) if has_list else 0
         self.corpus: str = store.fact("corpus") or ""
         self.model: dict[str, Any] = store.fact("model") or {}
         self.settings: dict[str, Any] = store.fact("settings") or {}
         self.counts = store.counts()
         self.predicted: Counter[str] = Counter()
         self.judged = self.mistakes = self.unconverged = 0
-        self.scale, self.is_multi_label = "", False
-        self.quantity: str | None = None  # what the model's one score is, if it has a name
+        self.is_multi_label = False
         self._nouns: set[str] = set()
         self._behind: Counter[frozenset[int]] = Counter()  # mistakes, by the groups behind them
 
@@ -78,7 +83,7 @@ class RunOverview:
         self.entries, self.batches = listed.entries(keys_of), listed.batches()
 
         self.new_notes: list[str] = list(self.themes.notes)  # that the run itself does not have
-        if len(listed) < documents:
+        if has_list and len(listed) < documents:
             left_out = (
                 f"The list has the first {len(listed):,} of {documents:,} documents (see "
                 "`limit=`). The counts, themes and recurring chunks cover them all."
@@ -101,8 +106,6 @@ class RunOverview:
     def _count(self, e: Explanation, truth: Set[str] | None, present: Sequence[Presence]) -> bool:
         """Count an explained document, and say whether the model got it wrong."""
         self._behind[frozenset(each.group for each in present if each.is_behind_mistake)] += 1
-        self.quantity = quantity_of(e.labels) if e.predicted_labels is None else None
-        self.scale = self.quantity or str(e.settings.scale)
         self._nouns.add(noun_of(e))
         self.predicted.update(_counted_under(e))
         self.is_multi_label |= not e.exclusive and e.predicted_labels is not None
@@ -157,6 +160,14 @@ def most_listed(limit: int | None) -> int:
     return limit or _USUAL_LIMIT
 
 
+def entry_keys(ids: Iterable[str]) -> Iterator[str]:
+    """Return what an address calls a list's first entries, as list.js does where ids repeat."""
+    seen = Counter[str]()
+    for name in map(one_line, ids):
+        seen[name] += 1
+        yield name if seen[name] == 1 else f"{name}\t{seen[name]}"
+
+
 def searchable(given: object) -> str:
     """Return all the texts of a run's input, even of one that could not be explained."""
     if isinstance(given, Mapping):
@@ -188,10 +199,12 @@ def _entry(
         return entry | {"flags": [result.status], "quote": reason}
     own, words = e.for_label(e.predicted) if e.predicted in e.labels else e, Wording(e)
     names = words.names
-    for group, chunk, push, is_behind in present:
+    for group, chunk, push, is_behind, decides in present:
         has[f"theme-{group}"] = _quoted(names, chunk), float(f"{push:.3g}")
         if is_behind:
             has[f"mistakes-{group}"] = has[f"theme-{group}"]
+        if decides:
+            has[f"changed-{group}"] = has[f"theme-{group}"]
     # A rating or a similarity has no side, and fields run together would be hard to read.
     best = own.top(1, side=None if words.quantity else "for")
     best = best or ([own.chunks[0]] if e.form else [])
