@@ -45,9 +45,14 @@ if TYPE_CHECKING:
     from chunkwise.explainers.rows.portfolio import Portfolio
     from chunkwise.runs.compare.record import Change, Comparison, Shift, Trend
     from chunkwise.runs.compare.run import compare
+<<<<<<< Updated upstream
     from chunkwise.runs.drift.record import Drift, MeanChange
     from chunkwise.runs.drift.run import drift
+=======
+    from chunkwise.runs.corpus_reliance import reliance
+>>>>>>> Stashed changes
     from chunkwise.runs.explain_corpus import explain_corpus
+    from chunkwise.runs.reliance.record import Reliance, Trial
     from chunkwise.runs.results import Result, Run
     from chunkwise.runs.themes.record import Theme, Themes
     from chunkwise.study.results import StudyAnalysis, analyze_study
@@ -66,8 +71,12 @@ __all__ = [  # noqa: RUF022 (in the order of docs/api.md)
     "Pair", "Sufficient", "ShortcutUse", "AnswerExplanation", "Statement", "Necessary", "Enough",
     "Explainability", "ShapleyValues", "InteractionStrength", "Portfolio",
     "Run", "Result", "Audit", "Findings", "Interval",
+<<<<<<< Updated upstream
     "compare", "Comparison", "Change", "Shift", "Trend",
     "drift", "Drift", "MeanChange", "Dependence",
+=======
+    "compare", "Comparison", "Change", "Shift", "Trend", "reliance", "Reliance", "Trial",
+>>>>>>> Stashed changes
     "Themes", "Theme", "train", "Training", "score", "Scorecard", "analyze_study", "StudyAnalysis",
     "ChunkwiseError", "InputError", "ModelError", "Stopped", "ChunkwiseWarning", "__version__",
 ]  # fmt: skip
@@ -82,6 +91,8 @@ _LOADED_ON_USE = {
     "runs.drift.run": ("drift",),
     "explainers.rows.dependence": ("Dependence",),
     "runs.explain_corpus": ("explain_corpus",),
+    "runs.corpus_reliance": ("reliance",),
+    "runs.reliance.record": ("Reliance", "Trial"),
     "runs.results": ("Run", "Result"),
     "runs.themes.record": ("Themes", "Theme"),
     "explainers.rows.explainer": ("RowExplainer", "explain_row", "explain_rows"),

@@ -14,6 +14,7 @@ from chunkwise.cli.audit import audit, train
 from chunkwise.cli.drift import drift
 from chunkwise.cli.explain import ExplainCommand, explain
 from chunkwise.cli.options import command
+from chunkwise.cli.reliance import reliance
 from chunkwise.cli.runs import compare, export, purge, run
 from chunkwise.cli.serve import serve as serve_model
 from chunkwise.cli.study import analyze, create, serve
@@ -35,14 +36,23 @@ for each in (
     purge,
     reasons,
     compare,
+<<<<<<< Updated upstream
     drift,
+=======
+    reliance,
+>>>>>>> Stashed changes
     train,
     audit,
     score,
     serve_model,
 ):
+<<<<<<< Updated upstream
     # These print the notes of a run, which name the options of the command that made it.
     of_a_run = (Settings, ModelOptions, CorpusOptions) if each in (export, compare, drift) else ()
+=======
+    # These two print the notes of a run, which name the options of the command that made it.
+    of_a_run = (Settings, ModelOptions, CorpusOptions) if each in (export, compare) else ()
+>>>>>>> Stashed changes
     app.command(cls=ExplainCommand if each is explain else None)(command(each, *of_a_run))
 for step in (create, serve, analyze):
     study.command()(command(step))
