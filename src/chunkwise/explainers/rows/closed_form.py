@@ -71,6 +71,11 @@ class ClosedForm:
         return isinstance(self._sum.terms, Linear) and self._reads_columns_apart
 
     @property
+    def is_row_by_row(self) -> bool:
+        """Whether a row's answer is known not to depend on the rest of its batch."""
+        return not self._sum.may_look_across_rows
+
+    @property
     def _reads_columns_apart(self) -> bool:
         return not self._sum.may_look_across_rows and (self._sum.sources.sum(axis=1) <= 1).all()
 

@@ -25,7 +25,7 @@ from chunkwise.explainers.rows.opening import (
     without_unused_rows,
 )
 from chunkwise.explainers.rows.rounding import ROUNDED
-from chunkwise.explainers.rows.wording import Trial, directions
+from chunkwise.explainers.rows.wording import directions, trials_of
 from chunkwise.explanation.cache import Cache, kept_in
 from chunkwise.explanation.evaluator import Evaluator
 from chunkwise.explanation.game import CallRequest, ModelGame
@@ -136,7 +136,7 @@ class _RowPredictor:
         worded = (it for it in row if str(it) in self._context.when)
         met = {it: self._context.when[str(it)].met_by(row[it].array[0]) for it in worded}
         self._met = {column: phrase for column, (phrase, _) in met.items() if phrase}
-        self._trials = [Trial(0, it, usual) for it, (_, usual) in met.items() if usual is not None]
+        self._trials = trials_of(self._context.when, row)
         self.cell_phrases: tuple[CellPhrase, ...] = ()
         self.extra_calls = int(read.differs) + bool(self._trials) + spent
         self.has_own_rule = False

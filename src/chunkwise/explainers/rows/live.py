@@ -20,7 +20,14 @@ from chunkwise.explainers.rows.marks import against, reasons_and_trifles, why_no
 from chunkwise.explainers.rows.prepared import PreparedRows
 from chunkwise.explainers.rows.reasons import Reasons
 from chunkwise.explainers.rows.rounding import ROUNDED
-from chunkwise.explainers.rows.wording import Trial, directions, directions_on_numbers, has_gap
+from chunkwise.explainers.rows.wording import (
+    Trial,
+    asked_with_trials,
+    directions,
+    directions_on_numbers,
+    has_gap,
+    trials_of,
+)
 from chunkwise.explanation.instance import OWN_RULE
 from chunkwise.explanation.parts import Z_95, Reason, main_column, ranked_reasons, rounding_floor
 from chunkwise.explanation.phrases import Phrase, chosen_phrase
@@ -42,6 +49,7 @@ class _Asked(NamedTuple):
     answers: Outputs
     decided: list[int] | None  # unless it is the label of the top score
     cell: Callable[[Hashable], object]
+    directions: Mapping[Hashable, Floats] | None = None  # of its trials, if they were asked too
 
 
 class _Found(NamedTuple):
@@ -164,9 +172,17 @@ class LiveRows:
         context = self._context
         read = context.reader.one(row, context.given_columns)
         [frame] = read.frames
-        answers = self._answers(frame)
+        answers, by_column = None, None
+        # Trials share the row's own call where that is safe, since a second would take as long.
+        may_share = context.when and context.closed and context.closed.is_row_by_row
+        if may_share and (trials := trials_of(context.when, frame)):
+            with suppress(ModelError):  # asking apart shows whether the row or a trial is to blame
+                every, signs = asked_with_trials(context.model, frame, trials)
+                answers = every.row(0)
+                by_column = {trial.column: own for trial, own in zip(trials, signs, strict=True)}
+        answers = answers or self._answers(frame)
         decided = context.model.decide(frame, answers)
-        return _Asked(read, answers, decided, lambda column: frame[column].array[0])
+        return _Asked(read, answers, decided, lambda column: frame[column].array[0], by_column)
 
     def _ask_about_numbers(self, row: object) -> _Asked | None:
         """Spare a bare booster's row any DataFrame, if it is a dict with nothing unusual in it."""
@@ -303,7 +319,9 @@ class LiveRows:
                     trials.append(Trial(0, column, usual))
         if not trials:
             return fitting
-        if isinstance(asked.read, ReadRows):
+        if asked.directions:
+            signs = np.array([asked.directions[trial.column] for trial in trials])
+        elif isinstance(asked.read, ReadRows):
             signs = directions(context.model, asked.read.frames[0], trials)
         else:
             assert self._on_numbers is not None

@@ -120,27 +120,46 @@ def directions(model: TableModel, rows: pd.DataFrame, trials: Sequence[Trial]) -
 
     That is beside its trial's number. It is 0 for no difference, or if the model refuses the trial.
     """
-    own, place = np.unique([trial.row for trial in trials], return_inverse=True)
-    table = rows.take(np.r_[own, own[place]]).reset_index(drop=True)
-    for column in {trial.column for trial in trials}:
-        chosen = {len(own) + at: it.number for at, it in enumerate(trials) if it.column == column}
-        cells = table[column].array.copy()
-        cells[list(chosen)] = list(chosen.values())
-        table[column] = pd.Series(cells, dtype=rows[column].dtype)
     try:
-        return _signs(predict_rows(model, table), place, len(own))
+        return asked_with_trials(model, rows, trials)[1]
     except ModelError:
-        labels = len(predict_rows(model, table.head(1)).labels)  # if this fails, no trial did
+        # If it fails on the row itself too, no trial is to blame.
+        labels = len(predict_rows(model, rows.iloc[[trials[0].row]]).labels)
     if len(trials) == 1:
         return np.zeros((1, labels))
     half = len(trials) // 2
     return np.vstack([directions(model, rows, part) for part in (trials[:half], trials[half:])])
 
 
+def asked_with_trials(
+    model: TableModel, rows: pd.DataFrame, trials: Sequence[Trial]
+) -> tuple[Outputs, Floats]:
+    """Return the answers for the trials' own rows and then the trials, and the ``directions``."""
+    own, place = np.unique([trial.row for trial in trials], return_inverse=True)
+    changes: dict[Hashable, dict[int, float]] = {}
+    for at, trial in enumerate(trials, len(own)):
+        changes.setdefault(trial.column, {})[at] = trial.number
+    sources, columns = np.r_[own, own[place]], {}
+    for name, column in rows.items():
+        cells = column.array.take(sources)
+        if name in changes:
+            cells[list(changes[name])] = list(changes[name].values())
+        # A frame is quicker to make of arrays, but pandas would infer a dtype for one of objects.
+        columns[name] = pd.Series(cells, dtype=column.dtype) if column.dtype == object else cells
+    answers = predict_rows(model, pd.DataFrame(columns, copy=False))
+    return answers, _signs(answers, place, len(own))
+
+
+def trials_of(when: Mapping[str, ColumnWording], row: pd.DataFrame) -> list[Trial]:
+    """Return a trial for each of one row's cells that has a phrase for being high or low."""
+    met = ((name, when[str(name)].met_by(row[name].array[0])) for name in row if str(name) in when)
+    return [Trial(0, name, number) for name, (_, number) in met if number is not None]
+
+
 def directions_on_numbers(
     predict: Callable[[Floats], Outputs], columns: list[Hashable], row: Floats, trials: list[Trial]
 ) -> Floats:
-    """Return the same for a bare booster's one row, with no DataFrame."""
+    """Return the ``directions`` of a bare booster's one row, with no DataFrame."""
     table = row.repeat(1 + len(trials), axis=0)
     for at, trial in enumerate(trials, 1):
         table[at, columns.index(trial.column)] = trial.number
