@@ -45,12 +45,9 @@ if TYPE_CHECKING:
     from chunkwise.explainers.rows.portfolio import Portfolio
     from chunkwise.runs.compare.record import Change, Comparison, Shift, Trend
     from chunkwise.runs.compare.run import compare
-<<<<<<< Updated upstream
+    from chunkwise.runs.corpus_reliance import reliance
     from chunkwise.runs.drift.record import Drift, MeanChange
     from chunkwise.runs.drift.run import drift
-=======
-    from chunkwise.runs.corpus_reliance import reliance
->>>>>>> Stashed changes
     from chunkwise.runs.explain_corpus import explain_corpus
     from chunkwise.runs.reliance.record import Reliance, Trial
     from chunkwise.runs.results import Result, Run
@@ -71,12 +68,9 @@ __all__ = [  # noqa: RUF022 (in the order of docs/api.md)
     "Pair", "Sufficient", "ShortcutUse", "AnswerExplanation", "Statement", "Necessary", "Enough",
     "Explainability", "ShapleyValues", "InteractionStrength", "Portfolio",
     "Run", "Result", "Audit", "Findings", "Interval",
-<<<<<<< Updated upstream
     "compare", "Comparison", "Change", "Shift", "Trend",
     "drift", "Drift", "MeanChange", "Dependence",
-=======
-    "compare", "Comparison", "Change", "Shift", "Trend", "reliance", "Reliance", "Trial",
->>>>>>> Stashed changes
+    "reliance", "Reliance", "Trial",
     "Themes", "Theme", "train", "Training", "score", "Scorecard", "analyze_study", "StudyAnalysis",
     "ChunkwiseError", "InputError", "ModelError", "Stopped", "ChunkwiseWarning", "__version__",
 ]  # fmt: skip

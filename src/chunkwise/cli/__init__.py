@@ -36,23 +36,15 @@ for each in (
     purge,
     reasons,
     compare,
-<<<<<<< Updated upstream
-    drift,
-=======
     reliance,
->>>>>>> Stashed changes
+    drift,
     train,
     audit,
     score,
     serve_model,
 ):
-<<<<<<< Updated upstream
     # These print the notes of a run, which name the options of the command that made it.
     of_a_run = (Settings, ModelOptions, CorpusOptions) if each in (export, compare, drift) else ()
-=======
-    # These two print the notes of a run, which name the options of the command that made it.
-    of_a_run = (Settings, ModelOptions, CorpusOptions) if each in (export, compare) else ()
->>>>>>> Stashed changes
     app.command(cls=ExplainCommand if each is explain else None)(command(each, *of_a_run))
 for step in (create, serve, analyze):
     study.command()(command(step))
