@@ -66,7 +66,9 @@ class ExplainCommand(TyperCommand):
 def explain(
     text: str | None = argument(None, "The text to explain, or - for standard input.", "TEXT"),
     file: Path | None = option(
-        None, "Read the text from a file: plain text, .eml, .docx, .pdf, .md or .html.", "FILE"
+        None,
+        "Read the text from a file: plain text, .eml, .msg, .docx, .pdf, .md or .html.",
+        "FILE",
     ),
     pair: str | None = option(None, "For a model of pairs: the second text.", "TEXT"),
     input: Path | None = option(

@@ -48,7 +48,9 @@ class Flags:
 MODEL_HELP = (
     "The model: a Hugging Face name or folder, a .skops file, package.module:object or a URL."
 )
-CORPUS_HELP = "The texts: a table, or a folder of .txt, .eml, .docx, .pdf, .md or .html files."
+CORPUS_HELP = (
+    "The texts: a table, or a folder of .txt, .eml, .msg, .docx, .pdf, .md or .html files."
+)
 CORPUS = argument(..., CORPUS_HELP, "CORPUS")
 OUT = option(..., "The folder for the results. Give the same one again to resume.", "DIR")
 LABEL = option(None, "The label to explain; by default the predicted one.", "NAME")

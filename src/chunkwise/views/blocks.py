@@ -313,7 +313,7 @@ class Segment(Struct):
     """A stretch of a text that is drawn in one way: a chunk, or what lies between two."""
 
     text: str
-    role: Literal["for", "against", "unclear", "fixed", "unread", "plain"]
+    role: Direction | Literal["fixed", "unread", "plain"]
     chunk: Chunk | None = None
     strength: float = 0.0  # as a share of the largest effect
     has_figure: bool = True  # a chunk that is a whole list has its figure beside the list's name

@@ -352,7 +352,7 @@ class _Label:
             yield Section("", lines)
         if bars:
             meaning = "The number is what the two add together, beyond what each adds alone."
-            chart = [Paragraph(meaning, "aside"), Bars(bars, is_drawn=False)]
+            chart: list[Block] = [Paragraph(meaning, "aside"), Bars(bars, is_drawn=False)]
             yield details(
                 self._view, chart, f"{words.noun.capitalize()}s that depend on each other"
             )
