@@ -196,13 +196,15 @@ def test_the_page_filters_and_opens_answers(run, tmp_path, open_page):
     run.export(tmp_path / "a.html")
     page = open_page((tmp_path / "a.html").read_text(), viewport={"width": 360, "height": 700})
     page.get_by_text("1–5 of 5").wait_for()
+    said = ""
     for summary in page.locator(".cw-entry").all():
         summary.click()
-    page.locator(".cw-opened").first.get_by_text("Membership takes two forms.").first.wait_for()
-    said = page.inner_text("body")
+        page.locator("[open] > .cw-opened:not(:empty)").wait_for()
+        said += page.inner_text("body")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    assert "Membership takes two forms." in page.locator(".cw-opened").first.text_content()
     assert "<script>alert(1)</script>" in said
     assert not re.search(r"\b(true|false|(?i:hallucin|label|accura|predict|mistake))", said)
-    assert page.evaluate("document.documentElement.scrollWidth") <= 360
     page.select_option("#origin", "model")
     assert page.locator("[data-id]").all_inner_texts() == ["own", "hostile", "mixed"]
     page.select_option("#order", "log")

@@ -120,11 +120,12 @@ def test_in_the_report_text_stays_text_and_label_switches_stay_apart(run, report
     for at in (0, 7):
         page.locator(".cw-entry").nth(at).click()
         page.locator("#documents > li").nth(at).locator("form").wait_for()
-    page.locator("form").first.get_by_label("bad").check()
-    assert page.locator(".cw-text:visible").all_inner_texts() == [
-        REVIEW,
-        NASTY.replace("\ud83d", "�"),
-    ]
+        if at == 0:
+            page.locator("form").get_by_label("bad").check()
+            assert page.locator(".cw-text:visible").all_inner_texts() == [REVIEW]
+    assert page.locator(".cw-text:visible").all_inner_texts() == [NASTY.replace("\ud83d", "�")]
+    assert page.locator("form").first.get_by_label("bad").is_checked()
+    assert not page.locator("form").last.get_by_label("bad").is_checked()
     assert page.locator("img, b, i").count() == 0
 
 
