@@ -180,6 +180,7 @@ def _from_background(
 
     reading = replace(reading, categorical=(*reading.categorical, *(chosen.text or ())))
     file = read_background(path, load_for_tables(model), groups, reading, id_column)
-    say_notes(file.notes)
+    chosen, on_protected = file.watching(chosen)
+    say_notes([*on_protected, *file.notes])
     explainer = RowExplainer(model, file.table, file.groups, as_typed=file.as_typed, **vars(chosen))
     return explainer, file.units

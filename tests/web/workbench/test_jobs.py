@@ -3,6 +3,7 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
+from types import SimpleNamespace
 
 import pytest
 from support import REVIEW
@@ -73,3 +74,22 @@ def test_a_network_is_shared_without_changing_its_answers(make):
     for text, found in zip(texts, answers, strict=True):
         assert found.values == pytest.approx(cw.explain(model, text).values, abs=1e-5)
     assert len(list(groupby(order))) > 2 * len(texts)
+
+
+@pytest.mark.torch
+@pytest.mark.network
+def test_a_local_model_gives_way_while_it_writes_and_writes_the_same():
+    from tiny_prompted import language_model
+
+    model = cw.load_model(language_model(), prompt="{text}", answer_tokens=8)
+    texts, order = [REVIEW, "So dull. Never again!"], []
+
+    def work_on(text):
+        counter = SimpleNamespace(before_batch=lambda: order.append(text), count=lambda _: None)
+        return lambda _: model.generate(text, counter, 8)
+
+    with model.borrowed():
+        alone = [work_on(text)(None) for text in texts]
+    order.clear()
+    assert answers_to(model, list(map(work_on, texts))) == alone
+    assert len(list(groupby(order))) > len(texts)

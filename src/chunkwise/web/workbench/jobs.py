@@ -33,6 +33,7 @@ Update = dict[str, Any]  # what a job has published since its reader last looked
 _OF_A_FUNCTION, _OF_AN_ENDPOINT, _OF_A_LARGE_MODEL = 20.0, 60.0, 120.0
 _CALLS_IN_A_TURN = 100  # three times the usual batch, so that a slow model is not taken to hang
 _SECONDS_TO_WAIT_FOR_AN_ENDPOINT = 1.0  # before other jobs ask it too
+_MOST_TURNS_AT_ONCE = 4  # or a slow endpoint would be sent so much that every job timed out
 _SECONDS_TO_UNWIND, _SECONDS_TO_END, _SECONDS_OF_A_SLOW_TURN = 1.0, 5.0, 5.0
 _MOST_STUCK, _MOST_TIMEOUTS_IN_A_ROW = 16, 3
 _CLOSED = "The server is shutting down. Try again once it is back."
@@ -246,6 +247,8 @@ class JobQueue:
             running = [job for job in jobs if job.turn_began < inf]
             waiting = [job for job in jobs if job.turn_began == inf]
             free_at = max((job.turn_began + self._seconds_alone for job in running), default=now)
+            if len(running) >= _MOST_TURNS_AT_ONCE:
+                free_at = inf
             if not waiting or free_at > now:
                 break
             self._begin_turn(min(waiting, key=_priority))

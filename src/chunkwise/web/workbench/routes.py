@@ -201,7 +201,7 @@ class PageRoutes:
     @property
     def _folder(self) -> Path:
         if self._run is None:
-            raise InputError("This server has no run. Start it with --run to open its documents.")
+            raise InputError("This server has no run, so it has no documents. Paste the text.")
         return self._run
 
     def _question_of(self, body: _ExplainBody) -> Question:
