@@ -144,6 +144,11 @@ def test_columns_that_were_set_across_the_page_are_read_down_it():
     assert taken("".join(across)).text == " ".join(lines)
 
 
+def test_the_wide_space_after_a_justified_sentence_parts_no_cells():
+    line = at(50, 500, '[(He said "no more.") -1600 (Then)]', "he left.")
+    assert taken(line).text == 'He said "no more." Then he left.'
+
+
 def test_a_table_of_phrases_is_not_taken_for_columns():
     rows = [(f"rent is {n} weeks late", f"we charge {n} pounds more") for n in range(2, 7)]
     page = (at(50, 500 - 12 * n, a) + at(250, 500 - 12 * n, b) for n, (a, b) in enumerate(rows))
@@ -220,3 +225,23 @@ def test_every_sentence_that_tex_set_in_two_columns_is_one_chunk():
     assert written - found == {"Three exclusions deserve attention:"}  # which is a heading
     assert chunks(text, "row")[-2:] == ["Stock | 870 | 0 | 870", "Signs | 0 | 0 | 0"]
     assert chunks(text, "furniture") == ["1", "2"]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_no_layout_loses_or_repeats_a_word(seed):
+    draw = random.Random(seed)
+    starts, ends = ["w", "w", "W"], ["", "", "", ".", ","]
+    numbers = iter(range(1000, 9999))
+
+    def line():
+        count = draw.choice([1, 2, 5])
+        return " ".join(
+            f"{draw.choice(starts)}{next(numbers)}x{draw.choice(ends)}" for _ in range(count)
+        )
+
+    def stack(place):
+        x, y = 20 + 290 * (place % 2), 780 - 60 * (place // 2) - draw.choice([0, 0, 5])
+        return at(x, y, *(line() for _ in range(draw.randint(1, 4))), size=draw.choice([7, 10, 10]))
+
+    text = taken(*("".join(map(stack, draw.sample(range(26), 20))) for _ in range(3))).text
+    assert sorted(map(int, re.findall(r"\b[wW](\d+)x\b", text))) == [*range(1000, next(numbers))]

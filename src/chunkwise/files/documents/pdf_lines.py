@@ -26,6 +26,9 @@ RIGHT_TO_LEFT = regex.compile(f"[{_SCRIPTS}]")
 _RIGHT_TO_LEFT_RUN = regex.compile(rf"[{_SCRIPTS}]+(?:[ ,]+[{_SCRIPTS}]+)*")
 _LEFT_TO_RIGHT_RUN = regex.compile(rf"[^\W{_SCRIPTS}]+(?:[ .,:/@-][^\W{_SCRIPTS}]+)*")
 UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\u3000-\u30ff\uff00-\uff60]")
+ENDS_IN_STOP = regex.compile(
+    r"""[\p{Sentence_Terminal}:;][\p{Pe}\p{Pf}"' ¹²³⁰⁴-⁹]{0,6}""", regex.REVERSE
+)
 # Word draws its bullets in a font of symbols, whose codes mean nothing outside it.
 _BULLET = regex.compile("[\uf000-\uf0ff•◦▪]")
 _MARK = regex.compile(r"\W|\(?\w{1,4}[.)]|\d{1,2}(\.\d+)*\.?|[¹²³⁰⁴-⁹]+")
@@ -229,7 +232,7 @@ def _cut_at_gaps(words: list[Piece]) -> Iterator[Piece]:
     space = min((it for it in spaces if it < _WIDEST_SPACE), default=0)
     cuts = [0]
     for at, (gap, (before, word)) in enumerate(zip(gaps, pairwise(words), strict=True), 1):
-        widest = max(_CELL_GAP, space * (3.2 if before.text[-1] in ".:;?!" else 2.2))
+        widest = max(_CELL_GAP, space * (3.2 if ENDS_IN_STOP.match(before.text) else 2.2))
         if at == 1 and _MARK.fullmatch(first.text) and not word.text[0].isdigit():
             widest = max(widest, 4 if first.text.isdecimal() else 8)  # a tab after "1." or "•"
         if gap > widest:

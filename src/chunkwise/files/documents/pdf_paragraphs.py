@@ -14,14 +14,11 @@ from typing import Literal
 
 import regex
 
-from chunkwise.files.documents.pdf_lines import UNSPACED, Page, Piece, are_level
+from chunkwise.files.documents.pdf_lines import ENDS_IN_STOP, UNSPACED, Page, Piece, are_level
 from chunkwise.files.documents.pdf_spelling import AFTER_HYPHEN
 
 _Stack = list[Piece]  # lines of one size, set close beneath each other
 
-_ENDS_IN_STOP = regex.compile(
-    r"""[\p{Sentence_Terminal}:;][\p{Pe}\p{Pf}"' ¹²³⁰⁴-⁹]{0,6}""", regex.REVERSE
-)
 _INNER_STOP = regex.compile(r"\p{Ll}{3}[.!?] \p{Lu}")
 _ENDS_IN_HYPHEN = regex.compile(r"\p{L}[-‐\xad]", regex.REVERSE)
 _MAY_BE_ABBREVIATED = regex.compile(r"\b(?:\p{Lu}\p{Ll}{0,3}|\p{Ll}|al|vs|cf)\.|;", regex.REVERSE)
@@ -223,9 +220,9 @@ def _is_next_cell(row: list[_Stack], line: Piece) -> bool:
 def _paragraphs(stack: _Stack, margin: float, page: int) -> Iterator[_Block]:
     block = _Block("prose", stack[:1], page, margin=margin)
     # Short lines in small letters may be a list, but hardly if they end as a sentence does.
-    fewest_spaces = 1 if _ENDS_IN_STOP.match(stack[-1].text) else 3
+    fewest_spaces = 1 if ENDS_IN_STOP.match(stack[-1].text) else 3
     for above, line in pairwise(stack):
-        has_stopped, first = _ENDS_IN_STOP.match(above.text), block.lines[0]
+        has_stopped, first = ENDS_IN_STOP.match(above.text), block.lines[0]
         is_in_item = _ITEM.match(first.text)
         is_indented = line.left > above.left + line.size / 2 and not (is_in_item and above is first)
         is_next_item = _ITEM.match(line.text) and (
@@ -271,7 +268,7 @@ class _Flow:
             self._note = block
             return
         is_label = len(block.lines) == 1 and not (
-            _ENDS_IN_STOP.match(first.text) or _is_full(first, first, block.margin)
+            ENDS_IN_STOP.match(first.text) or _is_full(first, first, block.margin)
         )
         may_go_on = size not in self._passed and first.size < 1.1 * self._body_size and not is_label
         before, note = self._latest.get(size), self._note
@@ -313,7 +310,7 @@ def _continues(before: _Block, block: _Block, even_with_a_capital: bool) -> bool
 
 def _is_unfinished(block: _Block, following: Piece) -> bool:
     last = block.lines[-1]
-    is_open = _MAY_BE_ABBREVIATED.match(last.text) or not _ENDS_IN_STOP.match(last.text)
+    is_open = _MAY_BE_ABBREVIATED.match(last.text) or not ENDS_IN_STOP.match(last.text)
     return _is_full(last, following, block.margin) and bool(is_open)
 
 
@@ -325,7 +322,7 @@ def _is_full(line: Piece, following: Piece, margin: float) -> bool:
 
 def _goes_on(line: Piece, following: Piece) -> bool:
     """Say whether the words alone show that a sentence runs on from a line."""
-    return bool(_SMALL_WORD.match(following.text)) and not _ENDS_IN_STOP.match(line.text)
+    return bool(_SMALL_WORD.match(following.text)) and not ENDS_IN_STOP.match(line.text)
 
 
 def _is_wrapped(stack: _Stack) -> bool:
