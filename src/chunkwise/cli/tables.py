@@ -4,6 +4,7 @@ import gc
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -77,6 +78,7 @@ def reasons(
     ),
     work: Path | None = option(None, "Keep the run in this folder, even once finished.", "DIR"),
     as_json: bool = options.JSON,
+    details: bool = options.DETAILS,
     quiet: bool = options.QUIET,
     *,
     explaining: Annotated[Chosen, Flags(RowOptions, ROW_FLAGS)],
@@ -109,7 +111,8 @@ def reasons(
         )
         explanation = None if id is None else rows.explain_one(id)
     if explanation is not None:
-        return write_and_show(explanation, as_json, dict.fromkeys(outputs, render.to_html), top)
+        pages = dict.fromkeys(outputs, partial(render.to_html, top=top))
+        return write_and_show(explanation, as_json, pages, top, details)
 
     first = outputs[0].path
     folder = work or first.with_name(f"{first.name}.run")
@@ -128,7 +131,7 @@ def reasons(
         if as_json:
             print(json.dumps(render.summary(portfolio), indent=2))
         else:
-            render.show(portfolio)
+            render.show(portfolio, details=details)
     finally:  # the folder holds the rows' cells, so it goes even if nobody reads what is printed
         if work is None and not blocks["failed"]:
             remove_run(folder)
@@ -163,6 +166,7 @@ def score(
         None, "Score your fitted model: its file, or package.module:object.", "NAME"
     ),
     as_json: bool = options.JSON,
+    details: bool = options.DETAILS,
     html: Path | None = options.HTML,
     overwrite: bool = options.OVERWRITE,
     quiet: bool = options.QUIET,
@@ -184,7 +188,7 @@ def score(
     with results_only():
         fitted = None if model is None else load_model(model, **loading)
         card = run(data, target, groups, model=fitted, progress=not quiet, **scoring, **reading)
-    write_and_show(card, as_json, {page: render.to_html})
+    write_and_show(card, as_json, {page: render.to_html}, details=details)
 
 
 def check_model_name(model: str) -> None:

@@ -202,7 +202,7 @@ class FileReasons:
         explanation = job.explainer(refine=None).prepare().explain_row(row).opened()
         on_files = (*self._file.notes(), *reading_notes.values(), *job.background.notes)
         coded = (Note(code_of(note), note) for note in on_files)
-        return replace(explanation, notes=(*explanation.notes, *coded))
+        return replace(explanation, notes=(*explanation.notes, *coded), title=id.strip())
 
     def run(
         self, folder: Path, inputs: list[Path], options: JobOptions, progress: bool
