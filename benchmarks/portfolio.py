@@ -42,7 +42,7 @@ def applicants(X, rows):
     return drawn.assign(ID=[f"A{at:06}" for at in range(rows)])
 
 
-def measure(folder, rows, file, outputs):
+def measure(folder, rows, file, outputs, more=()):
     arguments = ["reasons", file, "--model", "model.txt", "--background", "background.csv"]
     arguments += ["--groups", "hmeq", "--id-column", "ID", "--adverse", "1", "--cutoff", "0.2"]
     for flag, name in zip(("--out", "--html"), outputs, strict=False):

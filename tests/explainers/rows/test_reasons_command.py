@@ -263,6 +263,17 @@ def test_a_stored_half_done_run_of_format_1_resumes(reasons, command, tmp_path):
     pd.testing.assert_frame_equal(written(), written("anew.csv"))
 
 
+def test_an_older_blocks_wording_of_a_missing_cell_is_put_right(reasons, command, tmp_path):
+    for name in ("reasons-1", "reasons-1-worded"):
+        shutil.copytree(ROOT / "tests" / "formats" / name, tmp_path, dirs_exist_ok=True)
+    given = ["rows.csv", "--model", "model.txt", "--background", "rows.csv", "--adverse", 0]
+    given += ["--id-column", "loan_id", "--groups", "groups.toml"]
+    assert "Resuming after" in command("reasons", *given, "--out", "out.csv", "--work", ".")[2]
+    command("reasons", *given, "--out", "anew.csv")
+    pd.testing.assert_frame_equal(written(), written("anew.csv"))
+    assert written().reason_2["L0008"] == "savings is missing"  # stored as "Savings are low"
+
+
 def test_a_stored_portfolio_reads_and_writes_as_one_in_memory_does(reasons, tmp_path):
     reasons(*RULE, "--top", 2, "--out", "out.csv", "--work", "kept")
     rows = X[:30].set_axis(ALL.loan_id[:30])

@@ -296,3 +296,13 @@ def test_a_stored_sample_opens():
     assert found.values == pytest.approx({"means": -18, "late": -40})
     assert [(it.wording, it.column) for it in found] == [(None, "late"), ("Means", "income")]
     assert (found.decision.level, found.decision.declined) == (542, True)
+
+
+def test_a_stored_sample_with_conditions_opens():
+    """Its background has 0 to 3 late, with an income of 10,000 and 5 years. 3 late is declined."""
+    explainer = cw.RowExplainer.load(FORMATS / "explainer-2.zip", sample_model())
+    found = explainer.reasons({"income": 10_000, "late": 3, "years": 4})
+    assert [(it.wording, it.code) for it in found] == [("Often late", "L1")]
+    assert found.values == pytest.approx({"means": -2, "history": -40})
+    assert found.protected == pytest.approx({"years": -2})
+    assert (found.trifles, found.reference) == (1, "approved")
