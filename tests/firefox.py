@@ -18,7 +18,8 @@ def launched(path, folder):
         port = free.getsockname()[1]
     # Spare processes, and those for each site, take most of the time that it needs to start.
     prefs = {"dom.ipc.processPrelaunch.enabled": False, "fission.autostart": False}
-    driver = Marionette(port=port, bin=path, headless=True, workspace=str(folder), prefs=prefs)
+    files = {"workspace": str(folder), "gecko_log": str(folder / "gecko.log")}
+    driver = Marionette(port=port, bin=path, headless=True, prefs=prefs, **files)
     driver.instance.profile.restore = False  # it would be tried too late, as Python exits
     try:
         driver.start_session({"strictFileInteractability": False})
