@@ -6,6 +6,7 @@ treebank in view, so those are left out of "unseen".
 
 import json
 import textwrap
+from collections import Counter
 from time import process_time
 
 import pandas as pd
@@ -15,6 +16,7 @@ from chunkwise.text.document import MOST_CHARACTERS
 from chunkwise.text.outline import Outline
 from chunkwise.text.separators import Separators
 from chunkwise.text.spans import Span
+from chunkwise.text.structure import blocks
 
 SEEN = 200
 ODD_SHAPES = {
@@ -96,6 +98,15 @@ for name in ("imdb", "medical", "hyperpartisan"):
         pairs = list(zip(plain, (pieces(wrapped(text, width)) for text in texts), strict=True))
         same = sum(before == after for before, after in pairs) / len(pairs)
         print(f"{name} at {width}: {share_found(pairs):.2%} of sentences, {same:.1%} of texts")
+
+# The signs of mail and chats were chosen with the even texts in view.
+texts, taken = 0, Counter()
+for name in ("imdb", "medical", "hyperpartisan", "review_polarity"):
+    for text in pd.read_csv(data_file(f"{name}.csv.gz")).text[1::2]:
+        texts += 1
+        taken.update({block.kind for block in blocks(text, Span(0, len(text)))})
+counts = (f"{kind} {taken[kind]}" for kind in ("quoted", "signature", "turn"))
+print(f"Of {texts} texts of prose, those with a block that is", ", ".join(counts))
 
 print("Seconds at a tenth of the size limit, and at the limit")
 for name, unit in ODD_SHAPES.items():

@@ -166,6 +166,7 @@ AWKWARD = [
     *"aB7.!?,:\"'()<>|#*-\n\n\r\t é好。…😡\x00\u200b\ufeff\x1c\x85\f\u0301\ud800\u2028\u2029",
     *["Dr. ", "word " * 12, ". The ", "\n- ", "\n1. ", "\n> ", "\n```\n", "\n---", "\n\n"],
     *["\nAgent: ", "\n[09:14] Al: ", "\nThanks,\n", "\nOn 3 May, A wrote:\n", "\nPlan:", "\n## "],
+    *["\nFrom: Al\nSent: May\nSubject: ", "\n---- Original Message ----\n", "\n> > ", "\n--\nAl\n"],
     *["<p>", "</p>", "<b>", "</b>", "<br>", "<li>", "<blockquote>", "</blockquote>"],
 ]
 LETTER = regex.compile(r"[\p{L}\p{N}]")

@@ -5,20 +5,18 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
-from chunkwise.errors import InputError, check_choice, check_whole, counted
+from chunkwise.errors import InputError, check_choice, check_whole
 from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.storage import FORMAT_VERSION
 from chunkwise.files.output import OutputFile, Work
 from chunkwise.files.sheets import Sheet, write_sheets
-from chunkwise.notes import Note
 from chunkwise.runs.corpus.payloads import answer_in, as_recorded, text_and_notes
-from chunkwise.runs.jobs.store import FILE_NAME, Store, StoredEntry, reading
+from chunkwise.runs.jobs.store import FILE_NAME, FINISHED, Store, StoredEntry, reading
 from chunkwise.runs.rechecks import without_probes
 from chunkwise.runs.results import Result, as_table, holds_answers
 from chunkwise.views import render
 
 FORMATS = ("jsonl", "csv", "parquet", "xlsx", "html")
-_FINISHED = ("explained", "failed", "skipped")
 
 
 def export(
@@ -43,19 +41,16 @@ def export(
 
 
 def _write(store: Store, to: IO[bytes], format: str, limit: int | None) -> tuple[str, ...]:
-    counts, notes = store.counts(), list[str]()
-    if counts["waiting"]:
-        waiting = counted(counts["waiting"], "document")
-        notes.append(Note("run-unfinished", f"Not yet explained, and left out: {waiting}."))
+    notes: list[str] = [*store.notes_on_waiting()]
     if format == "html":
         from chunkwise.views.reports.run_answers import AnswersOverview
         from chunkwise.views.reports.run_overview import RunOverview
 
         kind = AnswersOverview if holds_answers(store) else RunOverview
-        overview = kind(store, _FINISHED, limit, notes)
+        overview = kind(store, FINISHED, limit, notes)
         render.write_html(overview, to)
         return (*notes, *overview.new_notes)
-    documents = islice(store.entries(_FINISHED), limit)
+    documents = islice(store.entries(FINISHED), limit)
     if format == "jsonl":
         to.writelines(map(_json_line, documents))
     else:
