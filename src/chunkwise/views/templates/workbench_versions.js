@@ -98,12 +98,15 @@ function keepDraft() {
   return isKept ? null : addVersion(newVersion(form));
 }
 
+// An option can hold no <bdi>, and a name that runs from right to left would reorder what follows.
+const isolated = (text) => (/[\u0590-\u08ff]/.test(text) ? `\u2068${text}\u2069` : text);
+
 // The options are changed in place, so that the list stays open if it is.
 function listVersions() {
   const list = $("versions");
   list.length = versions.length;
   versions.forEach((each, at) => {
-    const title = `${each.number}. ${each.name}${each.asked ? "" : " (not explained)"}${each.summary ? ` → ${each.summary}` : ""}`;
+    const title = `${each.number}. ${isolated(each.name)}${each.asked ? "" : " (not explained)"}${each.summary ? ` → ${each.summary}` : ""}`;
     if (list.options[at].text !== title) list.options[at].text = title;
   });
   if (list.selectedIndex !== versions.indexOf(version)) list.selectedIndex = versions.indexOf(version);
