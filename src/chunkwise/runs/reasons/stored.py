@@ -14,6 +14,8 @@ import pandas as pd
 from chunkwise import formats
 from chunkwise.errors import InputError, check_format, counted
 from chunkwise.explainers.rows.block import PortfolioInfo, RowBlock
+from chunkwise.explainers.rows.decisions import outcome_word
+from chunkwise.explainers.rows.marks import NO_ADVERSE_GROUP
 from chunkwise.explainers.rows.portfolio import Origin, Portfolio, PortfolioBlock, column_hashes
 from chunkwise.explainers.rows.prepared import PreparedRows
 from chunkwise.explainers.rows.reason_lines import ReasonLines
@@ -142,9 +144,8 @@ class StoredRows:
         else:
             found = decoded(stored.json)
             values, stderr = (np.array(found[it], np.float64) for it in ("values", "stderr"))
-            # An older block left no reason out.
-            facts = {"trifles": [None if it else 0 for it in found["facts"]["problem"]]}
-            results = RowBlock.of(rows, groups, values, stderr, **facts | found["facts"])
+            facts = found["facts"] if "trifles" in found["facts"] else _older_facts(found)
+            results = RowBlock.of(rows, groups, values, stderr, **facts)
             notes = restored_notes(found["notes"], found.get("note_codes"))
             texts = found["reading"]
             coded = restored_notes(list(texts.values()), found.get("reading_codes"))
@@ -190,3 +191,14 @@ class StoredRows:
 
         rows = enumerate(stored)
         return ReasonLines.of([[reworded(at, Reason(*it)) for it in own] for at, own in rows])
+
+
+def _older_facts(found: dict[str, Any]) -> dict[str, Any]:
+    """Complete an older block, which left no reason out and did not say why a decline had none."""
+    facts, notes = found["facts"], []
+    for decision, note, reasons in zip(
+        facts["decision"], facts["notes"], found["reasons"], strict=True
+    ):
+        why = NO_ADVERSE_GROUP if decision == outcome_word(True) and not reasons else None
+        notes.append(" ".join(filter(None, [note, why])) or None)
+    return facts | {"notes": notes, "trifles": [None if it else 0 for it in facts["problem"]]}
