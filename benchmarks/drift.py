@@ -22,7 +22,7 @@ from portfolio import MEASURED, applicants
 import chunkwise as cw
 from chunkwise.explainers.rows.block import RowBlock
 
-TRIALS, PLANTED_TRIALS, MONTH, SHARE = 400, 20, 1000, 0.3
+TRIALS, PLANTED_TRIALS, MONTH, SHARE = 1000, 20, 1000, 0.3
 SIZES = [(1000, 1000), (200, 200), (5000, 100)]
 TABLES = {
     "hmeq": ("hmeq.csv", "BAD"),
@@ -36,11 +36,16 @@ SHIFTS = {
         "CLAGE": ("is halved", lambda it: it / 2),
         "LOAN": ("is halved", lambda it: it / 2),
         "NINQ": ("rises by 3", lambda it: it + 3),
+        "DEROG": ("rises by 1", lambda it: it + 1),
+        "VALUE": ("goes missing", lambda it: it * np.nan),
+        "YOJ": ("becomes 0", lambda it: it * 0),
     },
     "taiwan-credit": {
         "PAY_0": ("rises by 2", lambda it: it + 2),
         "LIMIT_BAL": ("is quartered", lambda it: it // 4),
         "PAY_AMT2": ("becomes 0", lambda it: it * 0),
+        "PAY_3": ("rises by 2", lambda it: it + 2),
+        "BILL_AMT1": ("is doubled", lambda it: it * 2),
     },
 }
 
@@ -97,7 +102,7 @@ def planted():
     print("table          shift                    true change  first  and clear  covered")
     for name, shifts in SHIFTS.items():
         explainer, rows = prepared(name)
-        rng, count = np.random.default_rng(1), len(rows)
+        rng, count = np.random.default_rng(2), len(rows)
         for column, (what, shifted) in shifts.items():
             both = pd.concat([rows, rows.assign(**{column: shifted(rows[column])})])
             month, values = drawing(explainer, both.reset_index(drop=True))

@@ -126,6 +126,7 @@ def test_the_report_in_a_browser(experiment, open_page):
     ]
     change, low, high = (f"{-loss[it]:+z.3f}".replace("-", "−") for it in ("value", "high", "low"))
     assert f"changes by {change} (95% interval {low} to {high}" in page.inner_text(".cw-lead")
+    page.get_by_text("Method and figures").click()
     assert f"{change}\n{low} to {high}" in page.inner_text(".cw-multiples >> nth=1")
     assert page.locator(".cw-scroll").evaluate_all(SCROLLING) == 0
     assert "<b>history</b>" in page.inner_text("main")

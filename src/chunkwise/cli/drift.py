@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from chunkwise.cli import options
-from chunkwise.cli.messages import NOT_PASSED, results_only, write_and_show
+from chunkwise.cli.messages import NOT_PASSED, SOME_NOT_DONE, results_only, write_and_show
 from chunkwise.cli.options import Chosen, Flags, argument, flag_for, option
 from chunkwise.cli.tables import GROUPS, MODEL_FLAGS, ROW_FLAGS, TABLE_FLAGS, check_model_name
 from chunkwise.errors import InputError, listed
@@ -17,6 +17,7 @@ from chunkwise.files.output import Work, output_files
 from chunkwise.models.load import files_of
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.tabular.options import TableOptions
+from chunkwise.notes import has_code
 from chunkwise.private import scratch_folder
 from chunkwise.progress import say
 from chunkwise.runs.jobs.options import JobOptions
@@ -63,7 +64,7 @@ def drift(
 ) -> None:
     """Say how a model's scores moved from one period to the next, and what moved them."""
     from chunkwise.runs.compare.run import inputs_of
-    from chunkwise.runs.drift.record import check_limit
+    from chunkwise.runs.drift.record import LEFT_OUT, check_limit
     from chunkwise.runs.drift.run import drift as between
 
     check_limit("fail_above", fail_above)
@@ -114,12 +115,10 @@ def drift(
                 folder = folders.enter_context(scratch_folder()) / "rows"
                 periods[file], _ = rows.run(folder, [], JobOptions(), progress=not quiet)
         found = between(periods[a], periods[b], label=None if len(files) == 2 else label)
-    try:
-        write_and_show(found, as_json, {page: render.to_html}, details=details)
-    except BrokenPipeError:  # the reader has gone, but the gate must still be heard
-        _gate(found, fail_above, fail_above_psi)
-        raise
+    write_and_show(found, as_json, {page: render.to_html}, details=details)
     _gate(found, fail_above, fail_above_psi)
+    if has_code(found.notes, LEFT_OUT):
+        raise typer.Exit(SOME_NOT_DONE)
 
 
 def _check_unused(given: dict[str, object], row_options: RowOptions) -> None:
@@ -135,19 +134,18 @@ def _check_unused(given: dict[str, object], row_options: RowOptions) -> None:
 
 
 def _gate(found: "Drift", change: float | None, psi: float | None) -> None:
-    if change is None and psi is None:
-        return
-    moved, unstable = found.above(change), found.above(psi=psi)
-    if moved:
-        say(f"Failed: clearly moved by more than {change:g}: {listed(moved)}.")
-    if unstable:
-        say(f"Failed: the stability index is above {psi:g} for {listed(unstable)}.")
-    if moved or unstable:
+    has_failed = False
+    for flag, limit, name in (("--fail-above", change, "change"), ("--fail-above-psi", psi, "psi")):
+        if limit is None:
+            continue
+        if clear := found.above(**{name: limit}, clear_only=True):
+            say(f"Did not pass {flag} {limit:g}: {listed(clear)} clearly went past it.")
+            has_failed = True
+        elif unsure := found.above(**{name: limit}, clear_only=False):
+            say(
+                f"Passed {flag} {limit:g}: {listed(unsure)} went past it, but that could be chance."
+            )
+        else:
+            say(f"Passed {flag} {limit:g}.")
+    if has_failed:
         raise typer.Exit(NOT_PASSED)
-    if unsure := found.above(change, psi=psi, clear_only=False):
-        say(
-            f"Passed, though {listed(unsure)} went past the limit: with so few "
-            f"{found.unit}s, that could be chance."
-        )
-    else:
-        say("Passed: nothing moved past the limit.")

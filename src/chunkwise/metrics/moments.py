@@ -50,13 +50,3 @@ def margin_between(first: Moments, second: Moments, comparisons: int = 1) -> Flo
         stdtrit(n + m - 2, level) * pooled**0.5,
     )
     return np.asarray(np.maximum(welch, student))
-
-
-def wilson(hits: Floats, count: int) -> tuple[Floats, Floats]:
-    """Return the ends of Wilson's 95% interval of each share. With no cases they are NaN."""
-    from scipy.special import ndtri
-
-    z, cases = ndtri(0.975), count or np.nan
-    centre, spread = hits + z**2 / 2, z * np.sqrt(hits * (1 - hits / cases) + z**2 / 4)
-    low, high = (centre - spread) / (cases + z**2), (centre + spread) / (cases + z**2)
-    return low.clip(0, 1), high.clip(0, 1)

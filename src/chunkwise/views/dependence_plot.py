@@ -12,7 +12,7 @@ from chunkwise.explainers.rows.dependence import Dependence, banded, holds_numbe
 from chunkwise.text.printable import one_line
 from chunkwise.views.blocks import sentences
 from chunkwise.views.palette import COLOURS, INK, SOFT
-from chunkwise.views.plot import AS_WRITTEN, Figure, NotebookFigure, rc_context
+from chunkwise.views.plot import NotebookFigure, drawing
 from chunkwise.views.portfolio_wording import quantity
 
 _MOST_PANELS, _PANELS_ACROSS = 12, 3
@@ -21,7 +21,7 @@ _FEWEST_ON_AN_AXIS = 11  # different numbers; fewer are drawn as categories are
 _LONGEST_NAME, _LONGEST_TICK = 40, 16
 
 
-def plot(it: Dependence) -> Figure:
+def plot(it: Dependence) -> NotebookFigure:
     # The columns whose bands differ most come first.
     between = (it.bands["rows"] * it.bands["mean"] ** 2).groupby(level=0, sort=False).sum()
     columns = list(between.sort_values(ascending=False, kind="stable").index[:_MOST_PANELS])
@@ -38,7 +38,7 @@ def plot(it: Dependence) -> Figure:
         if hidden
         else None,
     )
-    with rc_context({**AS_WRITTEN, "font.size": 11, "text.color": INK}):
+    with drawing(font_size=11):
         figure = NotebookFigure(figsize=(width, 1.3 + 3.3 * down), dpi=100, layout="constrained")
         panels = figure.subplots(down, across, sharey=True, squeeze=False).ravel()
         for axes, name in zip(panels, columns, strict=False):
@@ -75,7 +75,7 @@ def _panel(axes: Any, cells: pd.Series, values: Any, bands: pd.DataFrame, dots: 
     else:
         places, centres = banded(cells).codes + jitter, np.arange(len(bands))
         names = [one_line(band, _LONGEST_TICK) for band in bands.index]
-        slant = {"rotation": 40, "ha": "right"} if len("".join(names)) > 30 else {}
+        slant = {"rotation": 40, "ha": "right"} if len(names) * max(map(len, names)) > 40 else {}
         axes.set_xticks(centres, names, **slant)
     colours = np.where(values[dots] > 0, COLOURS["for"], COLOURS["against"])
     colours[values[dots] == 0] = COLOURS["unclear"]

@@ -2,6 +2,7 @@
 
 import warnings
 from collections import Counter
+from contextlib import AbstractContextManager
 from io import BytesIO
 from textwrap import fill
 from typing import Any, NamedTuple
@@ -35,7 +36,7 @@ _OF_ANSWERS = {
     "answer-cut": "The answer was cut off.",
     "unlikely-answer": "This model would hardly write this answer.",
 }
-AS_WRITTEN: dict[Any, Any] = {"text.parse_math": False, "text.usetex": False}
+_AS_WRITTEN: dict[Any, Any] = {"text.parse_math": False, "text.usetex": False}
 
 
 class NotebookFigure(Figure):
@@ -122,10 +123,14 @@ def _on_intervals(lines: list[_Line]) -> str | None:
     return "Lines are 95% intervals." if has_any else None
 
 
+def drawing(font_size: int) -> AbstractContextManager[None]:
+    return rc_context({**_AS_WRITTEN, "font.size": font_size, "text.color": _INK})
+
+
 def _drawn(title: str, lines: list[_Line], words: Wording, footnote: str) -> Figure:
     """files/output.py knows our pictures by their size, and by the name of their axis."""
     bars = {at: line.chunk for at, line in enumerate(lines) if line.chunk}
-    with rc_context({**AS_WRITTEN, "font.size": 13, "text.color": _INK}):
+    with drawing(font_size=13):
         figure = NotebookFigure(
             figsize=(12, 2.3 + 0.56 * len(lines)),
             dpi=100,
@@ -172,7 +177,7 @@ def picture(figure: Figure, kind: str, dpi: int = 160) -> tuple[bytes, bool]:
     """
     stream = BytesIO()
     with (
-        rc_context({**AS_WRITTEN, "svg.fonttype": "none"}),
+        rc_context({**_AS_WRITTEN, "svg.fonttype": "none"}),
         warnings.catch_warnings(record=True) as raised,
     ):
         warnings.simplefilter("always")

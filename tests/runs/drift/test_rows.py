@@ -193,7 +193,7 @@ def test_failed_rows_and_a_new_cutoff_are_noted(months):
         later = explained(FEBRUARY.assign(a=FEBRUARY.a.mask(FEBRUARY.index < 20)), cutoff=0.4)
     found = cw.drift(months[0], later)
     assert found.counts == (300, 180)
-    assert [it.code for it in found.notes][:2] == ["rows-failed", "cutoff-differs"]
+    assert [it.code for it in found.notes][:2] == ["left-out", "cutoff-differs"]
     with pytest.raises(cw.InputError, match="the second has under 2 explained rows"):
         cw.drift(months[0], explained(FEBRUARY[:1]))
 
@@ -235,6 +235,11 @@ def test_files_and_folders_give_what_python_does(drift, command, found, tmp_path
     assert drift("jan", "feb", "--fail-above", limit, "--html", "drift.html")[0] == 0
     assert drift("jan", "jan", "--fail-above", 0, "--fail-above-psi", 0)[0] == 0
     assert drift("jan", "feb", "--fail-above-psi", 0.25)[0] == 4
+    FEBRUARY[:12].astype(object).assign(a=["?!", *FEBRUARY.a[1:12]], c=0).to_csv(
+        "few.csv", index=False
+    )
+    status, _, err = drift("jan", "few.csv", *OF_FILES, "--fail-above", 0.01)
+    assert (status, "that could be chance" in err) == (3, True)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,8 @@ import pandas as pd
 
 from chunkwise.arrays import Floats, Masks
 from chunkwise.explanation.parts import ROUNDING
-from chunkwise.metrics.moments import Moments, margin_between, wilson
+from chunkwise.metrics.intervals import wilson
+from chunkwise.metrics.moments import Moments, margin_between
 
 ALL_GROUPS = "(all groups)"
 
@@ -63,8 +64,10 @@ class Tally:
 
     def rates(self, groups: list[str]) -> pd.DataFrame:
         """Return how often each group is a reason, with Wilson's interval; the commonest first."""
-        low, high = wilson(self.reasons, self.counted)
         rate, first = (counts / (self.counted or np.nan) for counts in (self.reasons, self.first))
+        low, high = np.transpose(
+            [wilson(it, self.counted) if self.counted else (it, it) for it in rate]
+        )
         columns = {"rate": rate, "low": low, "high": high, "first": first, "rows": self.counted}
         table = pd.DataFrame(columns, pd.Index(groups, name="group"))
         return table.sort_values(["rate", "first"], ascending=False, kind="stable")

@@ -27,7 +27,7 @@ class Measured(NamedTuple):
     probability: MeanChange | None
     decided: MeanChange | None
     counts: tuple[int, int]
-    notes: list[Note]
+    notes: tuple[Note, ...]
 
 
 def measure(before: Period, after: Period, groups: list[str], unit: str) -> Measured:
@@ -59,7 +59,9 @@ def measure(before: Period, after: Period, groups: list[str], unit: str) -> Meas
     table = pd.DataFrame(columns, pd.Index(groups, name="group"))
 
     margins = margin_between(old.outcomes, new.outcomes)
-    least = np.maximum(margin_between(old.outcomes, new.outcomes, tests), [rounding, _ROUNDING, 0])
+    # The score is among the figures that a gate watches. The other two stand alone.
+    of_score = max(margin_between(old.outcomes, new.outcomes, tests)[0], rounding)
+    least = [of_score, *np.maximum(margins[1:], _ROUNDING)]
 
     def outcome(at: int, psi: float | None = None, psi_clear: bool = False) -> MeanChange | None:
         was, now = float(old.outcomes.mean[at]), float(new.outcomes.mean[at])
@@ -73,13 +75,15 @@ def measure(before: Period, after: Period, groups: list[str], unit: str) -> Meas
     if (fewest := min(old.count, new.count)) < _FEW:
         text = f"One period has only {fewest} {unit}s, so the intervals are rough and wide."
         notes.append(Note("few-cases", text))
+    # An unclear change is mostly the noise of its group, so those go by how near to clear they are.
+    strength = abs(change) / np.where(is_clear, 1, np.maximum(margin, rounding))
     return Measured(
-        groups=table.iloc[np.lexsort((-abs(change), ~is_clear))],
+        groups=table.iloc[np.lexsort((-strength, ~is_clear))],
         score=score,
         probability=outcome(1),
         decided=outcome(2),
         counts=(old.count, new.count),
-        notes=notes,
+        notes=tuple(notes),
     )
 
 

@@ -16,6 +16,7 @@ from chunkwise.views import render
 FORMAT_VERSION = 1
 # With these two lines beside the themes, a document's values add up to its score.
 OTHER_TEXT, BASELINE = "(all other text)", "(the baseline)"
+LEFT_OUT = "left-out"  # the code of a note on rows or documents that were not explained
 SCORE = "(the score)"  # what a gate calls the whole score, beside the names of groups
 
 
@@ -41,7 +42,7 @@ class Drift(render.Drawn):
     """The result of ``cw.drift``. Each pair is (before, after).
 
     Attributes:
-        groups: A line for each group or theme, with clear changes first and then the largest. Their
+        groups: A line for each group or theme, with clear changes first, the largest first. Their
             ``change`` adds up to ``score.change``.
         score: The mean score for ``label``, on ``scale``.
         probability: The mean probability of ``label``, if the model gives one.

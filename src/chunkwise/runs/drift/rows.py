@@ -11,7 +11,7 @@ from chunkwise.explainers.rows.portfolio import Portfolio, column_key
 from chunkwise.explainers.rows.tally import Cases
 from chunkwise.notes import Note, code_of
 from chunkwise.runs.drift.measuring import measure
-from chunkwise.runs.drift.record import Drift, refusal
+from chunkwise.runs.drift.record import LEFT_OUT, Drift, refusal
 
 _PRECISION = 1e-5  # relative, of single-precision scores
 # These notes of a portfolio are about reasons' columns or each row's errors, which drift lacks.
@@ -58,7 +58,7 @@ def drift_of_rows(first: Portfolio, second: Portfolio, label: object) -> Drift:
         _check_baselines(found.score.change - found.groups["change"].sum(), first, second)
     was, now = first.origin.file, second.origin.file
     return Drift(
-        **found._asdict() | {"notes": (*found.notes, *_notes(first, second))},
+        **found._replace(notes=(*found.notes, *_notes(first, second)))._asdict(),
         unit="row",
         names=(None, None) if was == now else (was, now),
         model=info.model,
@@ -158,7 +158,7 @@ def _notes(first: Portfolio, second: Portfolio) -> Iterator[Note]:
         if failed := each.summary.failed:
             [row] = each.first_problems(1)
             yield Note(
-                "rows-failed",
+                LEFT_OUT,
                 f"Not explained, and so left out: {failed:,} of the {name} "
                 f"{counted(each.summary.rows, 'row')}. If they are unlike the rest, the drift is "
                 f"wrong by that much. The first, {brief(row.id)}: {row.problem}",
@@ -182,12 +182,9 @@ def _notes(first: Portfolio, second: Portfolio) -> Iterator[Note]:
             "background, mostly cancels in a change; the intervals do not show what is left of it."
         )
         yield Note("estimated-values", text)
-    own = [
+    earlier, later = (
         [it for it in each.notes if code_of(it) not in _NOT_OF_DRIFT] for each in (first, second)
-    ]
-    for name, notes, others in (("earlier", *own), ("later", *own[::-1])):
-        for note in notes:
-            if note not in others:
-                yield Note(code_of(note), f"The {name} rows: {note}")
-            elif name == "earlier":
-                yield Note(code_of(note), note)
+    )
+    yield from (Note(code_of(note), note) for note in earlier if note in later)
+    for name, own, others in (("earlier", earlier, later), ("later", later, earlier)):
+        yield from (Note(code_of(it), f"The {name} rows: {it}") for it in own if it not in others)

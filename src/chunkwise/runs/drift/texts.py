@@ -13,7 +13,7 @@ from chunkwise.models.outputs import matching_label
 from chunkwise.notes import Note
 from chunkwise.runs.compare.texts import MEANING
 from chunkwise.runs.drift.measuring import measure
-from chunkwise.runs.drift.record import BASELINE, OTHER_TEXT, Drift, refusal
+from chunkwise.runs.drift.record import BASELINE, LEFT_OUT, OTHER_TEXT, Drift, refusal
 from chunkwise.runs.jobs.runner import differing, is_digest
 from chunkwise.runs.jobs.store import reading
 from chunkwise.runs.results import Run
@@ -106,7 +106,7 @@ def drift_of_texts(first: Run, second: Run, label: object) -> Drift:
     digests = [f"{kind} {it}" for kind, it in old.model.items() if is_digest(kind) and it]
     notes = (*found.notes, *_notes(old, new), *held.notes())
     return Drift(
-        **found._asdict() | {"groups": table, "notes": notes},
+        **found._replace(groups=table, notes=notes)._asdict(),
         unit="document",
         names=(None, None) if old.corpus == new.corpus else (old.corpus, new.corpus),
         model=old.example.model.name,
@@ -177,7 +177,7 @@ def _notes(old: _Period, new: _Period) -> Iterator[Note]:
         if left := period.counts["failed"] + period.counts["skipped"]:
             documents = counted(sum(period.counts.values()), "document")
             yield Note(
-                "left-out",
+                LEFT_OUT,
                 f"Failed or skipped, and so left out: {left:,} of the {period.which} {documents}. "
                 "If they are unlike the rest, the drift is wrong by that much.",
             )

@@ -1,6 +1,6 @@
 """The report on drift: whether decisions and scores moved, and what moved them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pandas as pd
@@ -52,8 +52,9 @@ def report(drift: Drift, view: View) -> Report:
     )
     number = NumberFormat(decimals_for(largest, digits=2, least=0), signed=True)
     heading: Words = ["Drift from ", strong(name(before)), " to ", strong(name(after))]
+    sizes = f"From {counted(drift.counts[0], drift.unit)} to {drift.counts[1]:,}."
     blocks: list[Block] = [
-        Box([*_on_the_whole(drift), *_on_groups(drift, number)]),
+        Box([*_on_the_whole(drift), *_on_groups(drift), Paragraph(sizes, "aside")]),
         Notes([*drift.notes, *on_unnamed([drift.label])]),
         _chart(drift, number),
         *_rates(drift),
@@ -83,16 +84,16 @@ def _on_the_whole(drift: Drift) -> Iterator[Block]:
     yield from map(Paragraph, said[1:])
 
 
-def _moved(subject: str, it: MeanChange, written: Any) -> str:
+def _moved(subject: str, it: MeanChange, written: Callable[[float], str]) -> str:
     levels = f"from {written(it.before)} to {written(it.after)}"
-    if it.clear:
-        return f"{subject} {'rose' if it.change > 0 else 'fell'} {levels}."
     if written(it.before) == written(it.after):
         return f"{subject} stayed at {written(it.after)}."
+    if it.clear:
+        return f"{subject} {'rose' if it.change > 0 else 'fell'} {levels}."
     return f"{subject} went {levels}, which could be chance."
 
 
-def _on_groups(drift: Drift, number: NumberFormat) -> Iterator[Block]:
+def _on_groups(drift: Drift) -> Iterator[Block]:
     groups, score, noun = drift.groups, drift.score, _noun(drift)
     clear = groups[groups["clear"]]
     if clear.empty:
@@ -103,10 +104,10 @@ def _on_groups(drift: Drift, number: NumberFormat) -> Iterator[Block]:
         said: list[Words] = ["What moved most is ", _named(drift, first)]
         said.append(f": it pushed the average {plain_quantity(drift.label)} {way}")
         share = change / score.change if score.clear else 0
-        if 0 < share < 0.995:
-            said.append(f", and makes up {share:.0%} of its {'rise' if change > 0 else 'fall'}")
-        elif share > 0:
-            said.append(f", and makes up all of its {'rise' if change > 0 else 'fall'}")
+        whole = "rise" if change > 0 else "fall"
+        if share > 0:
+            part = f"{share:.0%} of its" if share < 1.005 else "more than its whole"
+            said.append(f", by {part} {whole}")
         said.append(".")
         for is_same, lead in ((True, f" Also {way}: "), (False, " The other way: ")):
             others = clear.index[1:][(clear["change"].iloc[1:] * change > 0) == is_same]
