@@ -77,6 +77,7 @@ def reasons(
         "--columns", "Find each reason's main column even if that takes many more model calls."
     ),
     work: Path | None = option(None, "Keep the run in this folder, even once finished.", "DIR"),
+    details: bool = options.DETAILS,
     as_json: bool = options.JSON,
     details: bool = options.DETAILS,
     quiet: bool = options.QUIET,

@@ -30,6 +30,7 @@ from chunkwise.explanation.parts import (
     rounding_floor,
 )
 from chunkwise.explanation.phrases import Phrase, RowPhrases, chosen_phrase
+from chunkwise.explanation.recourse import Recourse
 from chunkwise.explanation.settings import RowSettings, Settings
 from chunkwise.explanation.target import DO_NOT_COMPETE, NO_DEGREES, check_rivals
 from chunkwise.metrics.score import Explainability
@@ -101,6 +102,7 @@ class Explanation:
     checked_label: str | None = None  # that ``flip`` and ``sufficient`` test, if not ``predicted``
     # Of a row: its groups' codes, the wording that fits its cells, and its protected columns.
     phrases: RowPhrases = field(default_factory=RowPhrases)
+    recourse: Recourse | None = None  # of a declined row, if its groups say what may vary
 
     @property
     def input(self) -> ModelInput:

@@ -9,6 +9,7 @@ from chunkwise.errors import ChunkwiseError, InputError, check_format, describe
 from chunkwise.explanation.coalitions import EvaluatedCoalitions
 from chunkwise.explanation.parts import Chunk, Decision, Flip, Outcome, RowFlip, Sufficient
 from chunkwise.explanation.phrases import RowPhrases
+from chunkwise.explanation.recourse import Recourse
 from chunkwise.explanation.settings import RowSettings, Settings
 from chunkwise.formats import dump, load
 from chunkwise.models.base import ModelInfo
@@ -80,6 +81,7 @@ def to_dict(e: Any) -> dict[str, Any]:
         "flip": dump(e.flip),
         "sufficient": dump(e.sufficient),
         **({} if e.checked_label is None else {"checked_label": e.checked_label}),
+        **({} if e.recourse is None else {"recourse": e.recourse.to_dict()}),
         "parts": e.parts,
         "form": dump(e.form),
         "unread": e.unread,
@@ -141,6 +143,7 @@ def fields_of(record: dict[str, Any]) -> dict[str, Any]:
         applying=None if applying is None else tuple(applying),
         whole_text=tuple((record.get("whole_text") or {}).items()),
         flip=None if flip is None else load(flip, RowFlip if row else Flip),
+        recourse=Recourse.from_dict(record["recourse"]) if record.get("recourse") else None,
         kept=EvaluatedCoalitions.from_dict(record.get("kept"), len(first.chunks), len(outcomes)),
         notes=restored_notes(record["notes"], record.get("note_codes")),
         model=ModelInfo(record["model"], record["revision"], details),

@@ -1,5 +1,7 @@
 """What is said of a row and not of a text: its decision, its reasons and its checked statement."""
 
+from math import isnan
+
 from chunkwise.errors import counted
 from chunkwise.explainers.rows.decisions import against, outcome_word, written
 from chunkwise.explanation.game import MOST_SOLVED_PLAYERS
@@ -8,6 +10,7 @@ from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.settings import RowSettings
 from chunkwise.text.printable import one_line
 from chunkwise.views.blocks import sentences
+from chunkwise.views.palette import raising
 from chunkwise.views.wording import Checked, Verdict, Wording
 
 _MEANS = {
@@ -28,6 +31,7 @@ class RowWording(Wording):
         assert isinstance(explanation.settings, RowSettings)
         self._settings, self._decision = explanation.settings, explanation.decision
         self._background = counted(self._settings.background, "background row")
+        self._others = "the approved rows" if self._settings.reference else "the other rows"
         self._group = "group" if self.noun == "chunk" else self.noun
         self._has_groups = explanation.column_of(explanation.chunks[0]) is None
         self._is_one_score = explanation.predicted_labels is None
@@ -38,7 +42,7 @@ class RowWording(Wording):
         what = f"probability of the label {self.name(it.label)}" if it.is_probability else "score"
         side = "below" if it.sign < 0 else "at or above"
         level = against(it.level, it.cutoff, it.is_probability)
-        meaning = f"The model's {what}. The adverse side is {side} the cut-off."
+        meaning = f"That is the model's {what}. A row is declined {side} the cut-off."
         return Verdict("", f"{outcome_word(bool(it.declined))}: {level}", meaning)
 
     def reasons_heading(self) -> str:
@@ -51,15 +55,47 @@ class RowWording(Wording):
         return f"The strongest reasons for {self.name(it.label) if it else self._about()}"
 
     def no_reasons(self) -> str:
+        if trifles := self.trifles():
+            return trifles
         if self._decision and self._decision.cutoff is not None:
-            return f"No {self.noun} counts against this row, compared with the background."
+            return f"No {self.noun} counts against this row, compared with {self._others}."
         return f"No {self.noun} counts that way."
+
+    def trifles(self) -> str | None:
+        if not (count := self._e.trifles):
+            return None
+        least = self._settings.min_value
+        return f"Left out as too small to matter (under {least:g}): {counted(count, 'reason')}."
+
+    def effect(self, value: float) -> str:
+        """Write an effect that is not zero, so that it never looks like none."""
+        least = 10.0**-self.number.decimals
+        shown = self.number(value)
+        return (
+            shown
+            if round(value, self.number.decimals)
+            else f"under {least:.{self.number.decimals}f}"
+        )
+
+    def protected(self) -> list[str]:
+        """Say which protected columns count against the row, whether or not they are reasons."""
+        lines = []
+        for column, value in self._e.protected.items():
+            effect = "its own effect could not be worked out"
+            if not isnan(value):
+                effect = f"counts against this row ({self.effect(value)})"
+            lines.append(f"{self.name(column)} is a protected column, and {effect}.")
+        return lines
+
+    def start(self) -> str:
+        """Say what a chart starts from, for someone who has not met the word background."""
+        return self.baseline() if self._e.passages else f"the average of {self._others}"
 
     def baseline(self) -> str:
         """Say what the baseline is, so that nobody takes it for the rate of the outcome."""
         e = self._e
         if e.passages and self._has_groups:
-            return f"with no text, and every {self._group} typical"
+            return f"with no text, and every {self._group} as in {self._others}"
         if e.passages:
             return "with no text"
         if e.scale in ("log-odds", "logit"):
@@ -72,13 +108,11 @@ class RowWording(Wording):
         return "+ raises the score" if self._is_one_score else super().signs()
 
     def legend(self) -> tuple[str, str]:
-        return ("raises the score", "lowers it") if self._is_one_score else super().legend()
-
-    def directions(self) -> str:
-        """Say what the two directions of a chart mean."""
-        if self._is_one_score:
-            return "To the right raises the score, to the left lowers it."
-        return f"To the right counts for {self.label}, to the left {self.opposite()}."
+        e, it = self._e, self._decision
+        if it and it.declined is not None and it.label == e.label and not e.contrast:
+            toward = "toward declining", "toward approving"
+            return toward if it.sign > 0 else (toward[1], toward[0])
+        return raising("score") if self._is_one_score else super().legend()
 
     def balance(self) -> str:
         e = self._e
@@ -94,8 +128,8 @@ class RowWording(Wording):
         level = against(flip.level, it.cutoff, it.is_probability)
         if not flip.changed:
             found = "would change" if flip.is_certain else "was found that changes"
-            typical = "made typical or cut" if self._e.passages else "were they typical"
-            claim = f"No set of {self.noun}s, {typical}, {found} the decision."
+            were = f"were they as in {self._others}{' or cut' if self._e.passages else ''}"
+            claim = f"No set of {self.noun}s, {were}, {found} the decision."
             return Checked(f"{claim} The nearest gives {level}.", check=self._check(flip))
         if it.cutoff is None:
             label = self.name(it.label)
@@ -103,25 +137,31 @@ class RowWording(Wording):
         else:
             then = f"it would be {outcome_word(not it.declined).lower()}, at {level}"
         if flip.share < 0.5:  # a few extreme scores carry the mean
-            then = f"on average {then}, though not with most background rows' values"
+            then = f"on average {then}, though not with most single rows' values"
         chunks = [self._e.chunks[at] for at in flip.chunks]
         return Checked(f"{self._were(chunks)}, {then}:", chunks, self._check(flip))
 
     def _check(self, flip: RowFlip) -> str:
-        said = []
-        if flip.changed and len(flip.chunks) > 1:
-            said.append("No fewer would do." if flip.is_certain else "Fewer might do.")
-        if any(self._e.column_of(self._e.chunks[at]) is None for at in flip.chunks):
-            means = _MEANS.get(self._settings.scale, "scores")
-            said.append(
-                f"Checked with the model: a typical {self._group} takes the values of each of "
-                f"{self._background} in turn, and the {means} are "
-                f"averaged. Taken one at a time, {written(flip.share, None, True)} of those rows "
-                "change the decision."
+        fewer = "No fewer would do." if flip.is_certain else "Fewer might do."
+        check = "Checked by cutting the text and asking the model again."
+        if self._has_group(flip):
+            check = (
+                "Checked with the model. It shows what the model responds to, and is not advice."
             )
-        else:
-            said.append("Checked by cutting the text and asking the model again.")
-        return " ".join(said)
+        return sentences(fewer if flip.changed and len(flip.chunks) > 1 else None, check)
+
+    def how_flip_was_checked(self) -> str | None:
+        if not (isinstance(flip := self._e.flip, RowFlip) and self._has_group(flip)):
+            return None
+        means = _MEANS.get(self._settings.scale, "scores")
+        return (
+            f"To be as in {self._others}, a {self._group} takes the values of each of "
+            f"{self._background} in turn, and the {means} are averaged. Taken one at a time, "
+            f"{written(flip.share, None, True)} of those rows change the decision."
+        )
+
+    def _has_group(self, flip: RowFlip) -> bool:
+        return any(self._e.column_of(self._e.chunks[at]) is None for at in flip.chunks)
 
     def quoted(self, chunk: Chunk, limit: int | None = None) -> str:
         """Return a group's name, or a sentence with its column. Neither is ever shortened."""
@@ -149,7 +189,7 @@ class RowWording(Wording):
         return not self._e.exact or (is_solved and len(self._e.chunks) > MOST_SOLVED_PLAYERS)
 
     def _were(self, chunks: list[Chunk]) -> str:
-        """Return the opening of a flip's statement, such as "Were this group typical"."""
+        """Return the opening of a flip's statement, such as "Were this sentence cut"."""
 
         def these(count: int, noun: str) -> str:
             return f"this {noun}" if count == 1 else f"these {counted(count, noun)}"
@@ -157,7 +197,7 @@ class RowWording(Wording):
         cut = sum(self._e.column_of(chunk) is not None for chunk in chunks)
         changes = []
         if groups := len(chunks) - cut:
-            changes.append(f"{these(groups, self._group)} typical")
+            changes.append(f"{these(groups, self._group)} as in {self._others}")
         if cut:
             changes.append(f"{these(cut, 'sentence')} cut")
         return "Were " + " and ".join(changes)

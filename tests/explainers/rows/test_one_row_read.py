@@ -9,6 +9,7 @@ from borrowers import TABLE, fitted
 from tabular import AWKWARD
 
 import chunkwise as cw
+from chunkwise.files.cells import ColumnType
 from chunkwise.files.numbers import MarkEvidence, UnclearMark, decimal_mark, read_number, sizes_of
 from chunkwise.models.tabular.columns import ColumnFacts
 
@@ -83,6 +84,6 @@ def test_a_few_sizes_settle_a_decimal_mark_as_all_do():
         column = pd.Series(numbers.round(rng.integers(2)))
         text = f"{int(10 ** rng.uniform(0, 3))}{rng.choice([',', '.'])}{rng.integers(1000):03}"
         outcome = settled(text, sizes_of(column))
-        assert settled(text, ColumnFacts.of(column, True).sizes) == outcome
+        assert settled(text, ColumnFacts.of(column, ColumnType("x", "number")).sizes) == outcome
         outcomes.add(outcome and outcome[0])
     assert outcomes == {None, ",", "."}

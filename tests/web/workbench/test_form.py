@@ -1,5 +1,7 @@
 """An applicant as a form beside the waterfall, in Chromium."""
 
+import re
+
 import pandas as pd
 import pytest
 from applicants import MODEL, ROW, TABLE, Held, explainer_of, serving_rows
@@ -54,7 +56,7 @@ def test_by_keyboard_a_changed_cell_gives_the_models_decision_and_the_saved_page
     page.get_by_label("late").press("Enter")
     enter(page, "late", "0")
     assert page.locator("#view details[open]").count() == 1
-    assert page.url == str(client.base_url)  # with no cell in it
+    assert re.fullmatch(rf"{client.base_url}#version=\d+", page.url)  # with no cell in it
 
 
 def test_a_bad_cell_is_marked_and_the_old_result_is_out_of_date(client, visit):
@@ -117,6 +119,34 @@ def test_versions_come_back_and_outlive_a_reload(client, visit):
     page.click("#again")
     reaches(page, "done")
     assert (page.inner_text("h1 strong"), page.locator("#versions option").count()) == (first, 1)
+
+
+def test_a_change_can_be_tried_and_back_and_reload_keep_the_place(visit):
+    vary = {"late": "down", "job": "any"}
+    groups = {"all": {"columns": list(ROW), "vary": vary}}
+    with serving_rows(explainer_of(groups=groups)) as client:
+        page = visit(client)
+        reaches(page, "done")
+        for column in ("income", "debt", "late"):
+            enter(page, column, str(ROW[column]))
+        row = ROW | {"job": "nurse"}
+        changes = explainer_of().recourse(row, vary).changes
+        assert changes
+        assert page.locator("#recourse tbody th").all_inner_texts() == list(changes)
+        page.get_by_text("Method and figures").click()
+        page.get_by_role("button", name="Try these values").click()
+        page.wait_for_selector("h1:has-text('Approved')")
+        assert page.inner_text("h1 strong") == verdict_on(row | changes)
+        assert not page.is_visible("#try")
+        page.go_back()
+        page.wait_for_selector("h1:has-text('Declined')")
+        page.reload()
+        reaches(page, "done")
+        assert page.inner_text("h1 strong") == verdict_on(row)
+        assert page.locator("details[open] > summary").all_inner_texts() == ["Method and figures"]
+        page.goto(f"{client.base_url}#version=99")
+        page.wait_for_selector("#lost")
+        assert page.locator("#versions").evaluate("it => it.selectedIndex") == 0
 
 
 def test_a_slow_model_can_be_stopped_and_a_lost_server_is_named(browser):

@@ -71,7 +71,7 @@ def nearest_point(
     found = np.empty((_MOST_DOUBTFUL + 1, len(sizes)), np.intp)  # the first is the sure point
 
     def look(below: int, stops_at_first: bool) -> tuple[int, int]:
-        """Return the size of the point that was found, or else ``below``, and the doubtful's number."""
+        """Return the size that was found, or else ``below``, and how many points are doubtful."""
         nonlocal best
         targets = least - base, enough - base
         size, doubts = _search(

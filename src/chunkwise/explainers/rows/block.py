@@ -31,6 +31,11 @@ FACTS = {
     "protected": object,  # the protected columns that count against the row, with their effects
     "protected_value": float,  # the sum of those effects
     "trifles": object,  # how many of its reasons are left out as too small
+    # Of a declined row, if the groups say what may vary.
+    "recourse": object,  # the changes in words, or that none was found
+    "recourse_changes": object,  # as JSON
+    "recourse_level": float,  # the model's probability or score with them
+    "recourse_certain": object,
 }
 
 

@@ -1,7 +1,7 @@
 """``cw.RowExplainer``, and ``cw.explain_row`` and ``cw.explain_rows`` on top of it."""
 
 import os
-from collections.abc import Collection, Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from threading import Event, Lock
 from typing import Any
@@ -35,10 +35,13 @@ from chunkwise.explainers.rows.portfolio import (
 )
 from chunkwise.explainers.rows.prepared import NOISY, PreparedRows
 from chunkwise.explainers.rows.reasons import Reasons
+from chunkwise.explainers.rows.recourse.allowed import read_vary
+from chunkwise.explainers.rows.recourse.search import USUAL_BUDGET, RecourseSearch, with_recourse
 from chunkwise.explainers.rows.warning_filters import warning_filters_kept
 from chunkwise.explanation.cache import Cache
 from chunkwise.explanation.progress import Listener, Progress
 from chunkwise.explanation.record import Explanation
+from chunkwise.explanation.recourse import Recourse
 from chunkwise.files.groups import GivenGroups
 from chunkwise.models.identity import state_digest
 from chunkwise.models.tabular.findings import Fallback
@@ -86,14 +89,17 @@ class RowExplainer:
     def _start(self, context: RowContext, cache: Cache | None) -> None:
         if not isinstance(cache, Cache | None):
             raise InputError(f"For a table, `cache=` must be a cw.Cache(), not {brief(cache)}.")
+        if context.vary:  # so that a wrong rule is refused now, and not at the first decline
+            read_vary(context.vary, context.reader, context.protected)
         self._context, self._options, self._cache = context, context.options, cache
         self._weights = state_digest(context.given_model) if context.rests_on_weights else None
         self._live: LiveRows | None = None
+        self._search: RecourseSearch | None = None
         self._lock = Lock()
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, such as joblib sends to a worker, warms up for itself."""
-        return vars(self) | {"_live": None, "_lock": None}
+        return vars(self) | {"_live": None, "_search": None, "_lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=Lock())
@@ -119,7 +125,9 @@ class RowExplainer:
         """
         label = self._options.label if label is None else label
         with warning_filters_kept:
-            return explain_alone(self._current(), row, label, self._cache, progress, warn=True)
+            context = self._current()
+            found = explain_alone(context, row, label, self._cache, progress, warn=True)
+            return with_recourse(found, context, row)
 
     def reasons(self, row: object, k: int = USUAL_REASONS, *, columns: bool = False) -> Reasons:
         """Return one row's ``k`` strongest reasons with its decision, quickly enough for a service.
@@ -134,6 +142,24 @@ class RowExplainer:
         count = check_whole("k", k, 0)
         with warning_filters_kept:
             return self._ready().reasons(row, count, columns)
+
+    def recourse(
+        self, row: object, vary: Mapping[Any, Any] | None = None, *, budget: int = USUAL_BUDGET
+    ) -> Recourse:
+        """Find the smallest allowed change that gets a declined row approved, and confirm it.
+
+        Args:
+            row: Anything that ``explain`` takes.
+            vary: How each column may change: "down", "up", "any", a range such as ``(20, 45)``, a
+                list of categories, or a dict of ``direction``, ``min``, ``max``, ``step``,
+                ``values`` and ``fill``. By default it is what the groups say.
+            budget: The most changed rows to ask the model about.
+        """
+        with warning_filters_kept:
+            search = self._search  # preparing one takes as long as a row does
+            if search is None or not search.serves(vary):
+                search = self._search = RecourseSearch(self._current(), vary)
+            return search.of_given(row, budget)
 
     def warm_up(self) -> "RowExplainer":
         """Do now what the first call of ``reasons`` would have to, and return the explainer."""

@@ -199,7 +199,9 @@ class LiveRows:
 
     def _as_a_block(self, row: object, count: int, columns: bool) -> _Found:
         given = self._context.reader.as_table(row, self._context.given_columns)
-        block, [reasons] = self._prepared.explain_with_reasons(given, count, columns)
+        block, [reasons] = self._prepared.explain_with_reasons(
+            given, count, columns, recourse=False
+        )
         facts = {name: fact for name, [fact] in block.facts_as_lists().items()}
         if facts["problem"]:
             raise ModelError(facts["problem"])

@@ -166,6 +166,10 @@ class RowRecord(NamedTuple):
     protected: str | None
     protected_value: float | None
     trifles: int | None
+    recourse: str | None
+    recourse_changes: str | None
+    recourse_level: float | None
+    recourse_certain: bool | None
 
 
 class Portfolio(render.Drawn):

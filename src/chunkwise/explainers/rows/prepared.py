@@ -25,6 +25,11 @@ from chunkwise.explainers.rows.marks import (
 )
 from chunkwise.explainers.rows.reason_lines import ReasonLines, reasons_of_batch
 from chunkwise.explainers.rows.recipe import Recipe
+from chunkwise.explainers.rows.recourse.search import (
+    USUAL_BUDGET,
+    block_with_recourse,
+    with_recourse,
+)
 from chunkwise.explainers.rows.rounding import ROUNDED, clipping
 from chunkwise.explainers.rows.wording import gaps_in
 from chunkwise.explanation.cache import Cache
@@ -121,6 +126,8 @@ class PreparedRows:
         context, solved = self.context, self.solved_groups(columns=True)
         # A closed form's two are for the rows' scores and labels, and one more tries high and low.
         calls = (2 if context.closed else self._calls_a_row * len(rows)) + bool(context.when)
+        if context.vary and not context.closed:
+            calls += len(rows) * -(-USUAL_BUDGET // self.info.background)
         is_opened = np.full(len(rows), columns and len(solved) < len(self.info.groups))
         for at, (name, members) in enumerate(context.groups.items()):
             if at not in solved:
@@ -140,18 +147,26 @@ class PreparedRows:
 
     def explain_block(self, rows: pd.DataFrame, problems: dict[int, str] | None = None) -> RowBlock:
         """Return the rows' values. Those already in ``problems`` are recorded as failed."""
-        return self._read_and_explain(rows, problems)[0]
+        block, frames, _ = self._read_and_explain(rows, problems)
+        return block_with_recourse(block, self.context, frames)
 
     def explain_with_reasons(
-        self, rows: pd.DataFrame, count: int, columns: bool, problems: dict[int, str] | None = None
+        self,
+        rows: pd.DataFrame,
+        count: int,
+        columns: bool,
+        problems: dict[int, str] | None = None,
+        recourse: bool = True,
     ) -> tuple[RowBlock, ReasonLines]:
         """Return both ``explain_block`` and ``reasons``, from one reading of the rows."""
         block, frames, solved = self._read_and_explain(rows, problems)
+        block = block_with_recourse(block, self.context, frames) if recourse else block
         return block, self._reasons(rows, solved or self._batches(frames), block, count, columns)
 
     def explain_row(self, row: pd.DataFrame) -> Explanation:
         """Explain one row in full, as ``cw.explain_row`` would for this label."""
-        return explain_alone(self.context, row, self.info.label, self._cache)
+        found = explain_alone(self.context, row, self.info.label, self._cache)
+        return with_recourse(found, self.context, row)
 
     def reasons(
         self, rows: pd.DataFrame, results: RowBlock, count: int, columns: bool

@@ -12,6 +12,7 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 
 from chunkwise.arrays import Floats
+from chunkwise.files.cells import ColumnType
 from chunkwise.files.numbers import sizes_of
 
 _FAR = 20  # a number is far if it is beyond the background's range by this factor
@@ -58,16 +59,19 @@ class ColumnFacts:
     has_missing: bool
     span: tuple[float, float] | None = None  # of its numbers, if it has enough of them
     sizes: tuple[float, ...] = ()  # by which "1,234" is read as a thousand or as one
-    scale: NumberScale | None = None  # earlier releases saved none
+    # What a cell may be changed to. Earlier releases saved neither.
+    scale: NumberScale | None = None
+    categories: tuple[str | bool | int | float, ...] = ()  # that both it and the model have
 
     @classmethod
-    def of(cls, column: pd.Series, holds_numbers: bool) -> "ColumnFacts":
-        numbers = as_floats(column) if holds_numbers else np.empty(0)
+    def of(cls, column: pd.Series, type: ColumnType) -> "ColumnFacts":
+        numbers = as_floats(column) if type.kind == "number" else np.empty(0)
         known = numbers[np.isfinite(numbers)]
         span = (float(known.min()), float(known.max())) if len(known) >= _FEWEST_FOR_RANGE else None
         is_single = getattr(column.dtype, "numpy_dtype", column.dtype) == np.float32
         scale = NumberScale.of(known, is_single) if len(known) else None
-        return cls(bool(column.hasnans), span, _telling_sizes(sizes_of(known)), scale)
+        sizes = _telling_sizes(sizes_of(known))
+        return cls(bool(column.hasnans), span, sizes, scale, _categories_in(column, type))
 
     def is_far(self, numbers: Any) -> Any:
         """Say of a number, or of each in an array, whether it looks to be in the wrong unit."""
@@ -77,6 +81,14 @@ class ColumnFacts:
         largest = max(-least, most)
         is_too_large = (sizes / _FAR > largest) & (largest > 0)
         return is_too_large | ((sizes > 0) & (sizes < least / _FAR))
+
+
+def _categories_in(column: pd.Series, type: ColumnType) -> tuple[Any, ...]:
+    if not (len(type.categories) or type.kind == "boolean"):
+        return ()
+    cells = (it.item() if isinstance(it, np.generic) else it for it in column.dropna().unique())
+    plain = (cell for cell in cells if isinstance(cell, str | int | float))
+    return tuple(sorted((it for it in plain if type.kind == "boolean" or type.has(it)), key=str))
 
 
 def _unit_of(numbers: Floats, rounding: float) -> Decimal | None:

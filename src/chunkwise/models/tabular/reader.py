@@ -92,7 +92,7 @@ class RowReader:
             if categories.model_keeps:
                 self._respell_background(name)
         self.facts = {
-            name: ColumnFacts.of(column, self.types[name].kind == "number")
+            name: ColumnFacts.of(column, self.types[name])
             for name, column in self.background.items()
         }
         self._dtypes = dict(self.background.dtypes)

@@ -48,7 +48,7 @@ from chunkwise.views.ranking import (
 )
 from chunkwise.views.reports import answer
 from chunkwise.views.reports.chunks import ChunkBars, provenance, titled
-from chunkwise.views.reports.row import reasons, waterfall
+from chunkwise.views.reports.row import reasons, small_print, waterfall, what_would_change_it
 from chunkwise.views.row_wording import RowWording, wording_of
 from chunkwise.views.segments import passages
 from chunkwise.views.wording import Checked, on_unnamed
@@ -59,7 +59,6 @@ _MOST_CHARACTERS = 2_000_000
 _MOST_RIVALS = 4
 _MOST_OTHER_LABELS = 12
 _BARS_SHOWN = 12
-_REASONS_SHOWN = 4
 _MOST_IN_A_TERMINAL = 1_500  # characters of a text that is printed unasked
 _LONGEST_OF_SEVERAL = 90  # characters of each quotation, so that the chart stays in sight
 _MORE = "more, of smaller or unclear effect"
@@ -69,9 +68,7 @@ _Role = Literal["flip", "enough"]
 
 def report(explanation: Explanation, view: View) -> Report:
     if view.is_page:
-        return _page(explanation, MOST_CALLS_REFITTED)
-    if explanation.row:
-        view = replace(view, details=True)
+        return _page(explanation, MOST_CALLS_REFITTED, view.top)
     return Report("", "", list(_in_terminal(explanation, view)))
 
 
@@ -98,27 +95,26 @@ def pairs_section(explanation: Explanation) -> list[Block]:
 
 def form_report(e: Explanation, top: int) -> Report:
     """Return what is shown beside a row's form: one label, with its reasons and waterfall first."""
-    label = _Label(e, View(is_page=True))
-    blocks: list[Block] = [Notes(e.notes), *label.reasons(top), *label.of_row()]
-    blocks += [*label.findings(), *label.small_print(), provenance(e)]
-    return label.headed(blocks)
+    label = _Label(e, View(is_page=True, top=top))
+    blocks = [*label.opening(), *label.panel(most_calls=None).blocks]
+    opening, prediction, _ = label.words.verdict()
+    return replace(label.headed(blocks), title=sentences(opening, prediction), banner=())
 
 
-def _page(e: Explanation, most_calls: int) -> Report:
+def _page(e: Explanation, most_calls: int, top: int = 4) -> Report:
     """Contrasts and pairs are fitted anew to samples of up to ``most_calls`` coalitions."""
-    view, copies = View(is_page=True), _MOST_CHARACTERS // len(e.text)
+    view, copies = View(is_page=True, top=top), _MOST_CHARACTERS // len(e.text)
+    # The second of a decision's two labels would only mirror the first.
+    most = 1 if e.decision and e.exclusive and len(e.labels) == 2 else _MOST_PANELS
     by_score = sorted(e.outcomes, key=lambda outcome: (outcome.label != e.label, -outcome.score))
-    shown = sorted(by_score[: min(_MOST_PANELS, max(2, copies))], key=lambda it: -it.score)
+    shown = sorted(by_score[: min(most, max(2, copies))], key=lambda it: -it.score)
     rivals = min(_MOST_RIVALS, copies - len(shown)) if most_calls else 0
     each = [*(e.for_label(outcome.label) for outcome in shown), *_contrasts(e, rivals)]
     labels = [_Label(explanation, view) for explanation in each]
     chosen = [(it.label, it.rival) for it in each].index((e.label, e.rival))
     own = _Label(e, view)
 
-    blocks: list[Block] = [*own.findings(), own.notes()]
-    if e.decision:  # the adverse reasons are the same whichever label is shown
-        adverse = (it for it in labels if it.e.label == e.decision.label)
-        blocks += next(adverse, labels[0]).reasons()
+    blocks = list(own.opening())
     panels = [it.panel(most_calls if at == chosen else None) for at, it in enumerate(labels)]
     left_out = f"{len(shown)} of {len(e.labels)} labels, the highest scoring"
     remark = left_out if len(shown) < len(e.labels) else ""
@@ -147,9 +143,8 @@ def _in_terminal(e: Explanation, view: View) -> Iterator[Block]:
     else:  # a decision, which is a line by itself
         yield from (Paragraph(prediction, "answer"), Paragraph(sure, "aside"))
     yield from label.other_labels()
-    yield from label.reasons()
-    yield from label.findings()
-    yield label.notes()
+    yield from () if e.decision else label.reasons()
+    yield from label.opening()
     if label.largest:
         yield label.chart()
     # A long text would push the answer off the screen.
@@ -162,6 +157,7 @@ def _in_terminal(e: Explanation, view: View) -> Iterator[Block]:
         yield from label.pairs(MOST_CALLS_REFITTED)
         yield from label.other_checks()
         yield Paragraph(words.balance())
+        yield from small_print(e, words) if isinstance(words, RowWording) else ()
         yield Paragraph(sentences(words.scale(), words.method(), words.explainability()), "method")
 
     summary = "Method and figures" if is_short else f"The whole {words.whole}, method and figures"
@@ -192,6 +188,8 @@ class _Label:
         if isinstance(words, RowWording):
             blocks += [] if e.decision else self.reasons()
             blocks += self.of_row()
+            figures = [*self.other_checks(), *small_print(e, words), *figures]
+            figures.insert(-1, Paragraph(words.balance(), "aside"))
         else:
             remark = "Deeper colour means a stronger effect; no colour, no clear effect."
             text = self.highlights(fields(e), remark)
@@ -232,6 +230,21 @@ class _Label:
         if len(named) > 1:
             yield Paragraph(f"Other labels: {', '.join(named)}", "aside")
 
+    def opening(self) -> Iterator[Block]:
+        """Yield what follows the verdict, whichever label is shown below it."""
+        e = self.e
+        if e.decision is None:
+            yield from (*self.findings(), self.notes())
+            return
+        adverse = (
+            self
+            if e.label == e.decision.label
+            else _Label(e.for_label(e.decision.label), self._view)
+        )
+        yield Box(list(adverse.reasons()))
+        yield self.notes()
+        yield from what_would_change_it(e) if e.recourse else self.findings()
+
     def notes(self) -> Notes:
         return Notes([*self.e.notes, *on_unnamed([self.e.label, self.e.predicted])])
 
@@ -251,8 +264,11 @@ class _Label:
             yield Box(blocks)
 
     def other_checks(self) -> Iterator[Block]:
-        """Yield what was checked of the model's own label, if that is not the one explained."""
-        if not (self.e.row or self.words.is_checked()):
+        """Yield what was checked of the model's own label, if that is not the one explained.
+
+        A row's recourse also takes its flip's place, since the two would seem to disagree.
+        """
+        if self.e.recourse or not (self.e.row or self.words.is_checked()):
             yield from self._boxes(self._checks(), ())
 
     def _checks(self) -> dict[_Role, Checked]:
@@ -284,10 +300,9 @@ class _Label:
         source = self.words.names.source(chunk)
         return Quote(self.words.quoted(chunk, limit), is_verbatim=not self.e.row, source=source)
 
-    def reasons(self, on_a_page: int = _REASONS_SHOWN) -> Iterator[Block]:
+    def reasons(self) -> Iterator[Block]:
         if isinstance(self.words, RowWording):
-            count = on_a_page if self._view.is_page else self._view.top
-            yield from reasons(self.e, self.words, self._view, count)
+            yield from reasons(self.e, self.words, self._view)
 
     def highlights(self, texts: list[Field], remark: str = "") -> Highlights:
         words = self.words

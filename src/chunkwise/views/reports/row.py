@@ -1,4 +1,4 @@
-"""The sections that only a row's explanation has: its reasons and its waterfall."""
+"""The sections that only a row's explanation has: its reasons, its recourse and its waterfall."""
 
 from collections.abc import Iterator
 from math import log
@@ -6,17 +6,22 @@ from math import log
 from msgspec.structs import replace
 
 from chunkwise.errors import InputError
-from chunkwise.explainers.rows.decisions import written_cutoff
+from chunkwise.explainers.rows.decisions import against, written_cutoff
 from chunkwise.explanation.parts import Chunk, Reason
 from chunkwise.explanation.record import Explanation
 from chunkwise.text.printable import one_line
 from chunkwise.views.blocks import (
     Bar,
     Block,
+    Cell,
+    Legend,
+    Notes,
     Numbered,
     Paragraph,
+    Row,
     Section,
     Span,
+    Table,
     View,
     Waterfall,
     Words,
@@ -30,39 +35,97 @@ from chunkwise.views.ranking import rank
 from chunkwise.views.reports.chunks import ChunkBars, longest_quote
 from chunkwise.views.row_wording import RowWording
 
+_SIZE = (
+    "A change's size is 0.1 for each column, plus its move in the background's interquartile "
+    "ranges; another category, or a value for a missing cell, counts 1."
+)
 
-def reasons(e: Explanation, words: RowWording, view: View, count: int) -> Iterator[Block]:
+
+def reasons(e: Explanation, words: RowWording, view: View) -> Iterator[Block]:
+    """Yield the reasons, with what a reader must not miss beside them."""
     try:
         every = e.reasons(len(e.chunks))
     except InputError:  # it was stopped before its groups were opened
         return
-    shown = every[:count]
+    shown = every[: view.top]
     items = Numbered([_reason(e, reason, words, view) for reason in shown])
     blocks: list[Block] = [items if shown else Paragraph(words.no_reasons())]
-    if view.is_page and (rest := len(every) - len(shown)):
-        blocks.append(Paragraph(f"The chart has {rest} more, of smaller effect.", "aside"))
+    rest = len(every) - len(shown)
+    more = f"The chart has {rest} more, of smaller effect." if rest and view.is_page else None
+    if left_out := sentences(more, words.trifles() if shown else None):
+        blocks.append(Paragraph(left_out, "aside"))
+    blocks += [Paragraph(line, "answer") for line in words.protected()]
     yield Section(words.reasons_heading(), blocks)
 
 
 def _reason(e: Explanation, reason: Reason, words: RowWording, view: View) -> Words:
-    title, value = name(reason.wording or reason.group), words.number(reason.value)
-    group: Words = [name(reason.group), ", "] if reason.wording else ""
+    """A page leaves the numbers to its chart."""
+    title: list[Words] = [name(reason.code), ": "] if reason.code else []
+    title.append(name(reason.wording or reason.group))
+    marks = [name(reason.group)] if reason.wording else []
+    marks += [] if view.is_page else [name(words.effect(reason.value))]
+    marks += [name("protected")] if reason.protected else []
+    marks += [name("uncertain")] if reason.uncertain and not view.is_page else []
+    between = [word for mark in marks for word in (", ", mark)][1:]
+    brackets: Words = [" (", between, ")"] if marks else ""
+    # Wording for a missing cell has said so already.
+    has_cell = reason.column is not None and reason.condition != "missing"
     if not view.is_page:
-        cell = "" if reason.column is None else f": {reason.column} = {reason.cell}"
-        uncertain = ", uncertain" if reason.uncertain else ""
-        return [title, " (", group, f"{value}{uncertain})", one_line(cell, longest_quote(view))]
-    said: list[Words] = [strong(title), " (", group, f"{value})"]
-    if reason.column in dict(e.passages):
-        said.append(", which says")
-    elif reason.column == reason.group:
-        said.append(", which is")
-    elif reason.column is not None:
-        said += [", most of all because ", name(reason.column), " is"]
-    if reason.cell is not None:
-        said += [" “", name(reason.cell, longest_quote(view)), "”"]
+        cell = f": {reason.column} = {reason.cell}" if has_cell else ""
+        return [title, brackets, one_line(cell, longest_quote(view))]
+    said: list[Words] = [strong(title), brackets]
+    if has_cell:
+        cell_name = name(str(reason.cell), longest_quote(view))
+        if reason.column in dict(e.passages):
+            said += [", which says “", cell_name, "”"]
+        elif reason.column == reason.group:
+            said += [", which is ", cell_name]
+        else:
+            said += [", most of all because ", name(str(reason.column)), " is ", cell_name]
     if reason.uncertain:
-        said.append(aside("Uncertain: its interval includes zero."))
+        said.append(aside("Uncertain: it may have no effect."))
     return said
+
+
+def what_would_change_it(e: Explanation) -> Iterator[Block]:
+    if (found := e.recourse) is None:
+        return
+    reached = against(found.decision.level, found.decision.cutoff, found.decision.is_probability)
+    columns = ", ".join(map(str, found.allowed))
+    blocks: list[Block]
+    if found.found:
+        these = "this change" if len(found.changes) == 1 else "these changes together"
+        rows = [Row(column, [Cell(old), Cell(new)]) for column, old, new in found.moves()]
+        least = "No smaller change" if found.is_certain else "A smaller change"
+        would = "would do" if found.is_certain else "might do too"
+        blocks = [
+            Paragraph(f"With {these} it would be approved, at {reached}:", "answer"),
+            Table(["Column", "Now", "Changed to"], rows),
+            Paragraph(
+                [
+                    "The model confirmed exactly these values; going further may not help. ",
+                    [f"{least} to what may vary (", name(columns, 300), f") {would}."],
+                ],
+                "aside",
+            ),
+        ]
+    else:
+        claim = "No allowed change would get it approved."
+        if not found.is_certain:
+            claim = "No change was found that gets it approved, though there may be one."
+        tried: Words = ["What may vary: ", name(columns, 300), "."]
+        blocks = [Paragraph(claim, "answer"), Paragraph(tried, "aside")]
+    yield Section("What would change it", [*blocks, Notes(found.notes)], anchor="recourse")
+
+
+def small_print(e: Explanation, words: RowWording) -> Iterator[Block]:
+    """Yield how the checked statement and any change were arrived at."""
+    if how := words.how_flip_was_checked():
+        yield Paragraph(how, "aside")
+    if e.recourse is not None:
+        rules = [["; ", name(str(it)), " ", name(to, 300)] for it, to in e.recourse.allowed.items()]
+        rules[0] = rules[0][1:]
+        yield Paragraph(["What may vary: ", rules, ". ", _SIZE], "aside")
 
 
 def waterfall(e: Explanation, words: RowWording, bars: ChunkBars) -> Section:
@@ -86,16 +149,16 @@ def waterfall(e: Explanation, words: RowWording, bars: ChunkBars) -> Section:
         steps.append(step)
     # A mean of log-odds, shown as a percentage, would be read as the rate of the outcome.
     base_probability = e.base_probability if e.scale == "probability" else None
-    base = level("Baseline", words.baseline(), e.base, base_probability)
+    base = level("Baseline", words.start(), e.base, base_probability)
     total = level("Score", "this row", e.score, None if e.contrast else e.probability)
     place, written = _cutoff(e) or (None, None)
     caption = sentences(
-        "Each bar starts where the one above ends.",
-        words.directions(),
+        "The longer the bar, the more it counts. Each starts where the one above ends.",
         None if written is None else f"The dashed line is the cut-off of {written}.",
-        None if e.exact else "The thin line is the 95% interval.",
+        None if e.exact else "The thin line is the margin of error (a 95% interval).",
     )
-    return Section("How it adds up", [Waterfall(base, steps, total, place)], caption)
+    legend = Legend(words.legend(), has_unclear=any(it.direction == "unclear" for it in steps))
+    return Section("How it adds up", [legend, Waterfall(base, steps, total, place)], caption)
 
 
 def _details(e: Explanation) -> dict[int, str]:

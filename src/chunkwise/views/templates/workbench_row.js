@@ -1,5 +1,5 @@
-// The workbench for a table's rows. It follows workbench_frame.js. Each question carries all the
-// cells, so the server keeps nothing and a restart loses nothing.
+// The workbench for a table's rows. It follows address.js and workbench_frame.js. Each question
+// carries all the cells, so the server keeps nothing and a restart loses nothing.
 const TYPING = 250, SLOW = 1000;  // milliseconds
 const MOST_VERSIONS = 50;
 const form = $("applicant"), fields = [...form.querySelectorAll("[data-column]")];
@@ -9,10 +9,27 @@ const fill = (values) => fields.forEach((field, at) => (field.value = values[at]
 const typical = typed();
 const fresh = () => [{ number: 1, name: "The start", values: typical }];
 let versions = fresh();  // the cells that were explained, each with its verdict
+let made = 1;  // numbers are never used again, so that Back cannot lead to other cells
 let current = 0;  // the version that the cells come from
 let editing = null;  // the field whose edits still belong to the current version
 let question = new AbortController();  // a reply to any but the latest is passed over
 let timer = null;
+let changes = {};  // that would get the cells on show approved
+const tryButton = $("try");
+// The address has only a version's number. The cells are this tab's own.
+const place = keepPlace(["version"], () => {
+  const at = versionInAddress();
+  if (at !== current || !isAsKept()) restore(at);
+});
+const isAsKept = () => typed().every((value, at) => value === versions[current].values[at]);
+const markVersion = (move) => move({ version: current ? versions[current].number : null });
+
+function versionInAddress() {
+  const wanted = place.now.version ?? "1", at = versions.findIndex((it) => String(it.number) === wanted);
+  $("lost").hidden = at >= 0;
+  if (at < 0) place.amend({ version: null });
+  return Math.max(at, 0);
+}
 
 function cellOf(field) {
   const text = field.value.trim();
@@ -25,24 +42,14 @@ function cellOf(field) {
 
 const shownIn = (field) => field.selectedOptions?.[0].text ?? (field.value.trim() || "(missing)");
 
-// A reload keeps the cells. They are this tab's own, and are never put in the address.
-function remember() {
-  try {
-    sessionStorage.setItem(form.dataset.digest, JSON.stringify({ versions, current, values: typed() }));
-  } catch {
-    // The browser allows no storage, so a reload starts again.
-  }
-}
+const remember = () => tabStorage.set(form.dataset.digest, { versions, made, current, values: typed() });
 
+// A reload keeps the cells, even those that the model has not answered for yet.
 function recall() {
-  try {
-    const kept = JSON.parse(sessionStorage.getItem(form.dataset.digest));
-    if (!kept) return;
-    ({ versions, current } = kept);
-    fill(kept.values);
-  } catch {
-    // As above.
-  }
+  const kept = tabStorage.get(form.dataset.digest);
+  if (kept?.made) ({ versions, made } = kept);
+  current = versionInAddress();
+  fill(kept?.made && kept.current === current ? kept.values : versions[current].values);
 }
 
 function showState(state, words) {
@@ -88,9 +95,11 @@ function keepVersion({ verdict, start }) {
     const version = { name, values };
     if (goesOn) Object.assign(versions[current], version);
     else {
-      versions.push({ ...version, number: versions.at(-1).number + 1, from: versions[current].number });
+      versions.push({ ...version, number: ++made, from: versions[current].number });
       if (versions.length > MOST_VERSIONS) versions.splice(1, 1);
       current = versions.length - 1;
+      markVersion(place.go);
+      $("lost").hidden = true;
     }
     editing = changed.length === 1 && changed[0] === document.activeElement ? changed[0] : null;
   }
@@ -99,12 +108,29 @@ function keepVersion({ verdict, start }) {
   remember();
 }
 
-function draw(html) {
-  const groups = () => [...$("view").querySelectorAll("details")];
-  const nameOf = (group) => group.querySelector("bdi").textContent;
-  const opened = new Set(groups().filter((it) => it.open).map(nameOf));
-  $("view").innerHTML = html;
-  for (const group of groups()) group.open = opened.has(nameOf(group));
+const folds = () => [...$("view").querySelectorAll("details")];
+const nameOf = (fold) => (fold.querySelector("summary bdi") ?? fold.firstElementChild).textContent;
+
+function draw(reply) {
+  const hadFocus = document.activeElement === tryButton;
+  $("view").innerHTML = reply.html;
+  for (const fold of folds()) fold.open = place.now.opened?.includes(nameOf(fold));
+  changes = reply.changes;
+  tryButton.hidden = !Object.keys(changes).length;
+  ($("recourse") ?? $("result")).append(tryButton);
+  if (hadFocus) $("result").focus({ preventScroll: true });
+  if (hadFocus) $("view").scrollIntoView();
+}
+
+function tryChanges() {
+  if ($("result").dataset.state !== "done") return;  // they were for other cells
+  for (const field of fields.filter((it) => Object.hasOwn(changes, columnOf(it)))) {
+    const value = changes[columnOf(field)];
+    // The server spells an option's JSON in its own way.
+    field.value = field.options ? [...field.options].find((it) => JSON.parse(it.value) === value).value : value;
+  }
+  editing = null;
+  changed();
 }
 
 // From the moment that a cell changes, the result is out of date and no earlier reply is wanted.
@@ -135,7 +161,7 @@ async function ask(signal) {
     showState("failed", "No answer for these cells");
     throw reply;
   }
-  draw(reply.html);
+  draw(reply);
   $("model").textContent = reply.model;
   showState("done", reply.verdict);
   keepVersion(reply);
@@ -154,14 +180,19 @@ function stop() {
 }
 
 on(form, "input", ({ target }) => {
-  if (target === $("versions")) restore(target.selectedIndex);
-  else changed(target.tagName === "SELECT" ? 0 : TYPING);
+  if (target !== $("versions")) return changed(target.tagName === "SELECT" ? 0 : TYPING);
+  restore(target.selectedIndex);
+  markVersion(place.go);
 });
+on(tryButton, "click", tryChanges);
+// The event does not bubble.
+$("view").addEventListener("toggle", () => place.amend({ opened: folds().filter((it) => it.open).map(nameOf) }), true);
 form.addEventListener("focusin", ({ target }) => target === editing || (editing = null));
 form.addEventListener("submit", (event) => event.preventDefault());
 on($("again"), "click", () => {
   versions = fresh();
   restore(0);
+  markVersion(place.go);
 });
 on($("stop"), "click", stop);
 on($("retry"), "click", () => changed());

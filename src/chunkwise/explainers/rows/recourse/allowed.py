@@ -1,6 +1,6 @@
 """What ``vary`` allows each column: a list of readable values, and what a move to each counts."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from math import ceil, floor, inf, isnan
@@ -66,7 +66,7 @@ class Allowed:
         return sizes
 
 
-def read_vary(vary: object, reader: RowReader, background: pd.DataFrame) -> list[Allowed]:
+def read_vary(vary: object, reader: RowReader, protected: Collection[str]) -> list[Allowed]:
     """Return what is allowed, in the model's order of columns."""
     if not isinstance(vary, Mapping) or not vary:
         raise InputError(
@@ -78,23 +78,30 @@ def read_vary(vary: object, reader: RowReader, background: pd.DataFrame) -> list
             column = names[find_name("column", name, names)]
         except InputError as error:
             raise InputError(f"Only a column that the model reads can vary. {error}") from None
+        if str(column) in protected:
+            raise InputError(
+                f"{brief(column)} is protected, so it cannot vary; take it out of vary."
+            )
         if column in rules:
             raise InputError(f"{brief(column)} is given two ways to vary; give it one.")
         rules[column] = rule
     found = []
     for column in filter(rules.__contains__, reader.types):
         try:
-            found.append(_allowed(column, rules[column], reader, background[column]))
+            found.append(_allowed(column, rules[column], reader))
         except InputError as error:
             raise InputError(f"{brief(column)} cannot vary as it is told to. {error}") from None
     return found
 
 
-def _allowed(column: Hashable, rule: object, reader: RowReader, cells: pd.Series) -> Allowed:
-    kind, scale = reader.types[column], reader.facts[column].scale
-    is_category = bool(len(kind.categories)) or kind.kind == "boolean"
-    if not is_category and (kind.kind != "number" or cells.isna().all()):
-        raise InputError("The background has neither numbers nor categories there; leave it out.")
+def _allowed(column: Hashable, rule: object, reader: RowReader) -> Allowed:
+    scale, seen = reader.facts[column].scale, list(reader.facts[column].categories)
+    is_category = bool(seen)
+    if not (seen or scale):
+        raise InputError(
+            "The background has neither numbers nor categories there, so leave it out; or an "
+            "earlier chunkwise saved this explainer, so make it again."
+        )
     table = _as_table(rule, is_category)
     direction = table.get("direction", "any")
     check_choice("direction", direction, _SIGNS)
@@ -104,9 +111,6 @@ def _allowed(column: Hashable, rule: object, reader: RowReader, cells: pd.Series
     if "values" in table and not (_is_list(table["values"]) and len(table["values"])):
         raise InputError(f"Its values must be a list of some, not {brief(table['values'])}.")
     if is_category:
-        seen = [
-            it for it in cells.dropna().unique().tolist() if kind.has(it) or not kind.categories
-        ]
         is_ordered = direction != "any" or bool(table.keys() & {"min", "max", "step"})
         if not is_ordered:
             return _categories(column, table, seen, fills)
@@ -116,10 +120,7 @@ def _allowed(column: Hashable, rule: object, reader: RowReader, cells: pd.Series
                 f"{listed(sorted(seen, key=as_text))}."
             )
         table = {"values": seen, **table}  # numbers that the model takes as categories
-    if scale is None:
-        raise InputError(
-            "An earlier chunkwise saved this explainer without its columns' ranges; make it again."
-        )
+    assert scale is not None
     values, words = _numbers(table, scale)
     words = words if direction == "any" else f"{direction}, {words}"
     return Allowed(column, values, words, fills, scale, _SIGNS[direction])

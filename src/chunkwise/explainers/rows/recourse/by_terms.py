@@ -42,7 +42,7 @@ class Terms:
     """
 
     def __init__(self, parts: Decomposition, rule: Rule, places: list[int], is_cut: bool) -> None:
-        """``places`` are those columns among the model's. ``is_cut`` rules out a rule of its own."""
+        """``places`` are among the model's columns. ``is_cut`` rules out a threshold of its own."""
         self._parts = parts
         self._sources = [each.sources[:, places] for each in parts.sums]  # (features, columns)
         self._sets = _sharing_features(np.vstack(self._sources))

@@ -1,5 +1,6 @@
 """One row's recourse: by the model's terms where they can be read, and else by asking it."""
 
+import json
 import pickle
 from contextlib import suppress
 from dataclasses import replace
@@ -9,16 +10,19 @@ import numpy as np
 import pandas as pd
 
 from chunkwise.errors import InputError, check_whole, listed
+from chunkwise.explainers.rows.block import FACTS, RowBlock
 from chunkwise.explainers.rows.cell_notes import cell_notes
 from chunkwise.explainers.rows.context import RowContext
+from chunkwise.explainers.rows.decisions import outcome_word
 from chunkwise.explainers.rows.recourse.allowed import read_vary
 from chunkwise.explainers.rows.recourse.by_model import Trials, search_by_model
 from chunkwise.explainers.rows.recourse.by_terms import Terms, TermsMisread
 from chunkwise.explainers.rows.recourse.space import KEPT, ChangedRows
+from chunkwise.explanation.record import Explanation
 from chunkwise.explanation.recourse import Recourse
 from chunkwise.models.tabular.reader import shown
 from chunkwise.models.watch import ModelWatch
-from chunkwise.notes import Note
+from chunkwise.notes import Note, code_of
 
 USUAL_BUDGET = 50_000  # changed rows that the model may be asked about, for one row
 _LEAST_BUDGET = 100
@@ -31,10 +35,12 @@ _NO_RULE = (
 class RecourseSearch:
     """A model with what may vary, checked once for any number of rows."""
 
-    def __init__(self, context: RowContext, vary: object) -> None:
+    def __init__(self, context: RowContext, vary: object = None) -> None:
+        """Without ``vary``, the groups say what may."""
         self._context, model = context, context.model
         self._key, self._watch = _key_of(vary), ModelWatch(context.given_model)
-        self._allowed = read_vary(vary, context.reader, context.background.full)
+        vary = context.vary if vary is None and context.vary else vary
+        self._allowed = read_vary(vary, context.reader, context.protected)
         if context.options.adverse is None:
             raise InputError(_NO_RULE)
         read = context.closed or context.terms
@@ -96,6 +102,43 @@ class RecourseSearch:
         held = [it.column for it in self._allowed if not it.fills and pd.isna(cells[it.column])]
         text = f"Missing in this row, and so left as it is: {listed(held)}."
         return [Note("missing-not-varied", text)] if held else []
+
+
+def with_recourse(e: Explanation, context: RowContext, row: object) -> Explanation:
+    """Add a declined row's recourse to its explanation, if the groups say what may vary."""
+    if not (context.vary and e.decision and e.decision.declined):
+        return e
+    [frame] = context.reader.one(row, context.given_columns).frames
+    return replace(e, recourse=RecourseSearch(context).of(frame))
+
+
+def block_with_recourse(
+    block: RowBlock, context: RowContext, frames: list[pd.DataFrame]
+) -> RowBlock:
+    """Do the same for a block's rows, which ``frames`` hold as the model takes them."""
+    facts = block.facts
+    declined = facts.index[facts["decision"] == outcome_word(True)]
+    if not context.vary or declined.empty:
+        return block
+    search, found = RecourseSearch(context), dict[int, Recourse]()
+    for frame in frames:
+        for row in frame.index.intersection(declined):
+            found[row] = search.of(frame.loc[[row]].reset_index(drop=True))
+    helped = {row: it for row, it in found.items() if it.found}
+    added = {
+        "recourse": {row: str(it) for row, it in found.items()},
+        "recourse_changes": {row: json.dumps(it.changes) for row, it in helped.items()},
+        "recourse_level": {row: it.decision.level for row, it in helped.items()},
+        "recourse_certain": {row: it.is_certain for row, it in found.items()},
+    }
+    columns = {
+        name: pd.Series(list(map(own.get, facts.index)), facts.index, FACTS[name])
+        for name, own in added.items()
+    }
+    notes = {
+        row: Note(code_of(it.notes[0]), " ".join(it.notes)) for row, it in found.items() if it.notes
+    }
+    return replace(block, facts=facts.assign(**columns)).with_notes(notes)
 
 
 def _key_of(vary: object) -> bytes | None:

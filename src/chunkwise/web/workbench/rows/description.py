@@ -26,6 +26,11 @@ class ReasonsReply(BaseModel):
     score: float = Field(description="The row's score.")
     probability: float | None = Field(description="Of the label, if the model gives one.")
     predicted: str = Field(description="The model's own label, whatever the cut-off.")
+    protected: dict[str, float] = Field(
+        description="The own effect of each protected column that counts against the row."
+    )
+    trifles: int = Field(description="How many reasons are left out for being too small.")
+    reference: str | None = Field(description="Whom the row is compared with; null for everyone.")
     notes: list[str] = Field(description="What to know before trusting the numbers.")
     note_codes: list[str] = Field(description="For each note, a code that outlives its wording.")
 

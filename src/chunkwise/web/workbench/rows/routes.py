@@ -35,7 +35,7 @@ from chunkwise.web.workbench.rows.service import JSON_HOOKS, RowService
 _USUAL_JOBS, _USUAL_RATE = 128, 1000
 _LEAST_PATIENCE, _TIMES_THE_FIRST = 30, 10  # seconds; and as a multiple of the first row's time
 _BYTES_OF_A_CELL = 64  # besides its name
-_SCRIPT, _SCRIPT_HASH = script_named("workbench_frame.js", "workbench_row.js")
+_SCRIPT, _SCRIPT_HASH = script_named("address.js", "workbench_frame.js", "workbench_row.js")
 _FLAGS = flags_of(RowOptions)  # no request can set these
 _WRAPPERS = {"row": dict, "rows": list}
 _Answer = dict[str, Any]
@@ -94,7 +94,14 @@ class _Routes:
             report = form_report(explanation, self._service.chosen.top)
             html = fragment(report, styled=False)
         model = one_line(self._service.info.model)
-        return {"html": html, "verdict": report.title, "model": model, "start": self._start}
+        found = explanation.recourse
+        return {
+            "html": html,
+            "verdict": report.title,
+            "changes": {str(it): new for it, new in found.changes.items()} if found else {},
+            "model": model,
+            "start": self._start,
+        }
 
     async def _read(self, request: Request) -> object:
         remedy = "Send fewer rows at once, or see `max_rows=` and `max_characters=`."
@@ -152,7 +159,9 @@ class _Routes:
         return {
             "decision": found.decision and vars(found.decision),
             "reasons": list(map(vars, found)),
-            **{name: getattr(found, name) for name in facts},
+            **{
+                name: getattr(found, name) for name in (*facts, "protected", "trifles", "reference")
+            },
             "notes": notes,
             "note_codes": list(map(code_of, found.notes)),
         }
