@@ -33,7 +33,7 @@ from chunkwise.web.workbench.rows.service import JSON_HOOKS, RowService
 
 # A row takes milliseconds, and one program may send a whole lender's, so these exceed a text's.
 _USUAL_JOBS, _USUAL_RATE = 128, 1000
-_LEAST_PATIENCE, _TIMES_THE_FIRST = 30, 10  # seconds; and as a multiple of the first row's time
+_TIMES_THE_FIRST = 10  # a turn may take at least so many times as long as the first row did
 _BYTES_OF_A_CELL = 64  # besides its name
 _SCRIPT, _SCRIPT_HASH = script_named("address.js", "workbench_frame.js", "workbench_row.js")
 _FLAGS = flags_of(RowOptions)  # no request can set these
@@ -49,7 +49,7 @@ def served_rows(service: RowService) -> Served:
     except ChunkwiseError as error:  # real rows work, as preparing has shown
         say(f"Note: The workbench cannot explain the row that it starts from. {error}")
     limits, patience = service.limits, _TIMES_THE_FIRST * (monotonic() - began)
-    queue = JobQueue(None, limits.max_jobs or _USUAL_JOBS, max(patience, _LEAST_PATIENCE))
+    queue = JobQueue(None, limits.max_jobs or _USUAL_JOBS, patience, limits.deadline)
     routers = routes.router(queue), health_route(queue)
     return Served(queue, routers, _SCRIPT_HASH, "/reasons", limits.max_rate or _USUAL_RATE)
 
@@ -69,11 +69,11 @@ class _Routes:
             """Answer as RowExplainer.reasons does. In a list, a bad row fails alone."""
             given, count = self._unwrapped(await self._read(request))
             if not isinstance(given, list):
-                answer = await queue.answer(request, lambda _: self._one(given, count), True)
+                answer = await queue.answer(request, lambda _: self._one(given, count), given)
                 return json_response(answer, answer.get("status", 200))
             if len(given) > service.most_rows:
                 raise Refusal(413, self._too_many(len(given)))
-            answers = await queue.answer(request, lambda _: self._many(given, count))
+            answers = await queue.answer(request, lambda _: self._many(given, count), given)
             return Response(answers, media_type="application/json")
 
         @router.get("/", include_in_schema=False)
@@ -83,7 +83,7 @@ class _Routes:
         @router.post("/workbench/row", include_in_schema=False)
         async def row(request: Request) -> Response:
             cells = await self._read(request)
-            answer = await queue.answer(request, lambda _: _or_refusal(self.drawn, cells))
+            answer = await queue.answer(request, lambda _: _or_refusal(self.drawn, cells), cells)
             return json_response(answer, answer.get("status", 200))
 
         return router
