@@ -118,7 +118,8 @@ def test_recourse_equals_an_exhaustive_search(kind):
         columns = rng.choice(table.columns, rng.choice([1, 2, 4, 4]), replace=False).tolist()
         found = explainer.recourse(row, {it: RULES[it][0] for it in columns}, budget=budget)
         least = smallest_by_brute_force(table, is_declined, row, columns)
-        assert found.is_certain and found.found == (least < np.inf)
+        assert found.is_certain
+        assert found.found == (least < np.inf)
         assert is_declined(changed(row, found.changes))[0] == found.decision.declined != found.found
         if found.found:
             sizes = (size_of(table, it, row[it].iloc[0], new) for it, new in found.changes.items())
@@ -145,10 +146,12 @@ def test_a_black_box_comes_near_the_proved_answer_within_its_budget_and_claims_n
         proved = read.recourse(row, EVERYTHING)
         asked.clear()
         found = called.recourse(row, EVERYTHING, budget=5000)
-        assert proved.is_certain and not is_declined(changed(row, found.changes))[0]
+        assert proved.is_certain
+        assert not is_declined(changed(row, found.changes))[0]
         assert proved.size - 1e-9 <= found.size <= 1.25 * proved.size
         assert not found.is_certain or found.size == pytest.approx(proved.size)
-        assert sum(asked) <= 5100 and len(asked) < 60
+        assert sum(asked) <= 5100
+        assert len(asked) < 60
 
 
 def test_a_narrow_window_that_was_missed_is_not_said_not_to_exist():
@@ -166,7 +169,9 @@ def test_trees_that_outlast_the_search_still_give_a_confirmed_change_but_no_proo
     monkeypatch.setattr(nearest, "_MOST_WORK", 1)
     vary = dict.fromkeys(table, "any")
     found = cw.RowExplainer(model, table, **rule).recourse(row, vary, budget=200)
-    assert found.found and not found.is_certain and not is_declined(changed(row, found.changes))[0]
+    assert found.found
+    assert not found.is_certain
+    assert not is_declined(changed(row, found.changes))[0]
 
 
 @pytest.mark.parametrize(("adverse", "late"), [("low", 2), ("high", 1)])
@@ -177,7 +182,8 @@ def test_a_scorecard_on_its_cutoff_is_decided_as_the_lender_decides(adverse, lat
     card[-1].coef_, card[-1].intercept_ = sign * 20.0 * np.unique(NUMBERS.late), 600.0
     explainer = cw.RowExplainer(card, NUMBERS[["late"]], adverse=adverse, cutoff=600 + sign * 40)
     found = explainer.recourse({"late": 4}, {"late": "down"})
-    assert found.changes == {"late": late} and found.is_certain
+    assert found.changes == {"late": late}
+    assert found.is_certain
 
 
 def test_values_are_readable_and_of_the_columns_own_kind():
@@ -234,7 +240,8 @@ def test_a_model_that_refuses_some_changes_or_looks_at_the_batch_proves_nothing(
     for model, late, code in [(refusing, 1, "changes-refused"), (relative, 0, "not-deterministic")]:
         explainer = cw.RowExplainer(model, NUMBERS[["late"]], **RULE)
         found = explainer.recourse({"late": 4}, {"late": "down"})
-        assert not found.is_certain and list(map(code_of, found.notes)) == [code]
+        assert not found.is_certain
+        assert list(map(code_of, found.notes)) == [code]
         assert found.changes == {"late": late}
 
 
@@ -341,7 +348,7 @@ def test_the_applicants_page_has_its_id_every_reason_and_the_change(tmp_path):
         files = "rows.csv --background background.csv --groups groups.toml --html page.html"
         main(f"reasons {files} {flags} --protected job --id A<7>".split())
     page = (tmp_path / "page.html").read_text()
-    shown = " ".join(re.sub("<[^>]*>", "", page.partition("<details class=\"cw-fold")[0]).split())
+    shown = " ".join(re.sub("<[^>]*>", "", page.partition('<details class="cw-fold')[0]).split())
     assert "id A&lt;7&gt;" in shown
     assert page.partition("</ol>")[0].count("<li>") == 5
     assert "C7: pay, most of all because late is 4" in shown
