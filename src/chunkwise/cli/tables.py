@@ -79,7 +79,6 @@ def reasons(
     work: Path | None = option(None, "Keep the run in this folder, even once finished.", "DIR"),
     details: bool = options.DETAILS,
     as_json: bool = options.JSON,
-    details: bool = options.DETAILS,
     quiet: bool = options.QUIET,
     *,
     explaining: Annotated[Chosen, Flags(RowOptions, ROW_FLAGS)],

@@ -40,10 +40,11 @@ class RowWording(Wording):
         if (it := self._decision) is None or it.cutoff is None:
             return super().verdict()
         what = f"probability of the label {self.name(it.label)}" if it.is_probability else "score"
-        side = "below" if it.sign < 0 else "at or above"
+        side = "below" if (it.sign < 0) == it.declined else "at or above"
+        outcome = outcome_word(bool(it.declined))
         level = against(it.level, it.cutoff, it.is_probability)
-        meaning = f"That is the model's {what}. A row is declined {side} the cut-off."
-        return Verdict("", f"{outcome_word(bool(it.declined))}: {level}", meaning)
+        meaning = f"That is the model's {what}. A row is {outcome.lower()} {side} the cut-off."
+        return Verdict("", f"{outcome}: {level}", meaning)
 
     def reasons_heading(self) -> str:
         if (it := self._decision) is not None and it.cutoff is not None:
@@ -110,8 +111,8 @@ class RowWording(Wording):
     def legend(self) -> tuple[str, str]:
         e, it = self._e, self._decision
         if it and it.declined is not None and it.label == e.label and not e.contrast:
-            toward = "toward declining", "toward approving"
-            return toward if it.sign > 0 else (toward[1], toward[0])
+            adverse = "for declining" if it.declined else "against approving"
+            return (adverse, "for approving") if it.sign > 0 else ("for approving", adverse)
         return raising("score") if self._is_one_score else super().legend()
 
     def balance(self) -> str:

@@ -349,7 +349,7 @@ def test_the_applicants_page_has_its_id_every_reason_and_the_change(tmp_path):
         main(f"reasons {files} {flags} --protected job --id A<7>".split())
     page = (tmp_path / "page.html").read_text()
     shown = " ".join(re.sub("<[^>]*>", "", page.partition('<details class="cw-fold')[0]).split())
-    assert "id A&lt;7&gt;" in shown
+    assert "A&lt;7&gt; · Model" in shown
     assert page.partition("</ol>")[0].count("<li>") == 5
     assert "C7: pay, most of all because late is 4" in shown
     assert "job is a protected column, and counts against this row" in shown

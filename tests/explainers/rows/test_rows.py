@@ -156,6 +156,6 @@ def test_the_waterfall_leads_from_baseline_to_score(open_page):
     for box, chunk in zip(boxes, e.top(5), strict=True):
         assert box["x"] == pytest.approx(min(at, at := at + chunk.value * pixels), abs=2)
         assert box["width"] == pytest.approx(abs(chunk.value) * pixels, abs=2.5)
-    panel.locator("summary").click()
+    panel.locator(".cw-parts summary").click()
     assert f"{hostile} = <img src=x>" in panel.inner_text()
     assert page.locator("b, img").count() == 0

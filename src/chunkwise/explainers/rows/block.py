@@ -93,7 +93,9 @@ class RowBlock:
     ) -> "RowBlock":
         """Build a block. Each of ``facts`` is one value for all rows, or one for each."""
         index, names = pd.Index(rows, dtype=np.int64), list(groups)
-        facts = dict.fromkeys(("protected", "trifles"), [None] * len(index)) | facts
+        # Stored blocks hold None for these, where pandas would fill in NaN.
+        optional = "protected", "trifles", "recourse", "recourse_changes", "recourse_certain"
+        facts = dict.fromkeys(optional, [None] * len(index)) | facts
         columns = {name: pd.Series(facts.get(name), index, kind) for name, kind in FACTS.items()}
         return cls(
             pd.DataFrame(columns),

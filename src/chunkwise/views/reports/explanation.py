@@ -96,7 +96,7 @@ def pairs_section(explanation: Explanation) -> list[Block]:
 def form_report(e: Explanation, top: int) -> Report:
     """Return what is shown beside a row's form: one label, with its reasons and waterfall first."""
     label = _Label(e, View(is_page=True, top=top))
-    blocks = [*label.opening(), *label.panel(most_calls=None).blocks]
+    blocks = [*label.opening(), *label.panel(most_calls=0).blocks]
     opening, prediction, _ = label.words.verdict()
     return replace(label.headed(blocks), title=sentences(opening, prediction), banner=())
 

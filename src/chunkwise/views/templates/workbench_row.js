@@ -170,6 +170,7 @@ async function ask(signal) {
 function restore(at) {
   [current, editing] = [at, null];
   fill(versions[at].values);
+  $("versions").selectedIndex = at;
   changed();
 }
 
