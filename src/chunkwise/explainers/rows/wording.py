@@ -103,8 +103,12 @@ def has_gap(cell: object) -> bool:
 
 def gaps_in(column: pd.Series) -> Any:
     """Say which of a column's cells are missing."""
-    is_numeric = column.dtype.kind in "biufmM"
-    return column.isna().to_numpy() if is_numeric else np.fromiter(map(has_gap, column), bool)
+    gaps = column.isna().to_numpy()
+    if column.dtype.kind in "biufmM":
+        return gaps
+    texts = {cell for cell in column.tolist() if isinstance(cell, str)}
+    blanks = list(filter(is_missing, texts))
+    return gaps | column.isin(blanks).to_numpy() if blanks else gaps
 
 
 class Trial(NamedTuple):
