@@ -98,6 +98,14 @@ def test_furniture_follows_the_paragraph_that_it_interrupts_and_can_be_held():
     assert "2 header/footers" in " ".join(held.notes)
 
 
+@pytest.mark.parametrize("footer", ["Page {} of 2", "- {} -", "Claim 77/{}", "Lease, p. {}"])
+def test_a_sentence_runs_past_any_footer_even_to_a_capital(footer):
+    first = at(50, 90, *OPENING) + at(290, 40, footer.format(1))
+    text = taken(first, at(50, 750, "NOT pay.") + at(290, 40, footer.format(2))).text
+    assert chunks(text) == [OPENING[0], f"{OPENING[1]} NOT pay."]
+    assert chunks(text, "furniture") == [footer.format(1), footer.format(2)]
+
+
 def test_furniture_needs_evidence():
     pages = [
         at(50, 760, title) + at(50, 400, "It is due now.") + at(50, 60, total)
