@@ -126,6 +126,11 @@ def test_the_report_in_a_browser(experiment, open_page):
     ]
     change, low, high = (f"{-loss[it]:+z.3f}".replace("-", "−") for it in ("value", "high", "low"))
     assert f"changes by {change} (95% interval {low} to {high}" in page.inner_text(".cw-lead")
+    lead, card = page.inner_text(".cw-lead"), experiment[0]
+    best = max(card["entries"], key=lambda it: it["performance"]["ROC-AUC"])
+    assert "score as the easiest to explain" in lead.splitlines()[0]
+    assert f"The best predictions here came from {best['learner']}" in lead
+    assert lead.index("E runs from 0 to 1") < lead.index(" E is ")
     page.get_by_text("Method and figures").click()
     assert f"{change}\n{low} to {high}" in page.inner_text(".cw-multiples >> nth=1")
     assert page.locator(".cw-scroll").evaluate_all(SCROLLING) == 0
@@ -152,7 +157,11 @@ def test_a_fitted_model_is_scored_as_it_is(command, tmp_path):
     assert [by_group["performance"][m] for m in ("recall", "ROC-AUC")] == pytest.approx(
         [recall, area]
     )
-    assert f"{area:.3f}" in command(*arguments)[1]
+    said = " ".join(command(*arguments)[1].split())
+    assert f"{area:.3f}" in said
+    assert "Grouping alone raises E for the same model" in said
+    assert "Interaction (I)" not in said
+    assert "Interaction (I)" in command(*arguments, "--details")[1]
 
 
 def test_a_class_may_be_named_without_its_zero(tmp_path):

@@ -1,6 +1,7 @@
 """``chunkwise score`` with a cut-off, on other scales, and for amounts and several classes."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -67,6 +68,10 @@ def test_gini_ks_and_the_cut_off(score):
     assert {name: found[name] for name in expected} == pytest.approx(expected)
     word = "Declined" if risk[2] >= 0.2 else "Approved"
     assert f"Row 3. {word}: {risk[2]:.0%} against a cut-off of 20%" in page
+    # As on an applicant's page, what raises the adverse label's probability is blue.
+    steps = re.findall(r'class="cw-bar cw-bar-(for|against)"', page)
+    values = [it["value"] for it in card["breakdown"]["contributions"]]
+    assert steps == ["for" if value > 0 else "against" for value in values]
 
 
 def test_a_points_scorecard_declines_below_its_pass_mark(score):

@@ -95,6 +95,21 @@ def test_search_finds_columns_codes_and_rows_with_no_reason(page, portfolio):
         assert page.locator("[data-id]").all_inner_texts() == list(map(str, TABLE.index[rows]))
 
 
+def test_a_declined_row_says_what_would_change_it(open_page, tmp_path):
+    groups = {"capacity": GROUPS["capacity"] | {"vary": {"DEBTINC": "down"}}}
+    found = cw.explain_rows(risk, TABLE[2:6], BACKGROUND, groups, adverse=1, cutoff=0.3)
+    declined = found.scores.decision.eq("Declined").to_numpy()
+    change = found.scores.recourse.iloc[declined.argmax()]
+    page = open_page(found.to_html())
+    assert (
+        f"What would change it: {change}. It would then be approved"
+        in opened(page, declined.argmax()).inner_text()
+    )
+    assert "would change" not in opened(page, declined.argmin()).inner_text()
+    found.export(tmp_path / "out.parquet")
+    assert pd.read_parquet(tmp_path / "out.parquet").recourse[declined.argmax()] == change
+
+
 def test_a_notebook_gets_the_findings_without_the_list(portfolio):
     cell = portfolio._repr_html_()
     assert "Why rows are declined" in cell

@@ -108,6 +108,7 @@ def drift(
                     by=None,
                     top=top,
                     columns=False,
+                    recourse=False,
                 )
                 for file in files
             }

@@ -15,6 +15,7 @@ from chunkwise.notes import has_code
 from chunkwise.text.printable import one_line
 from chunkwise.views.answer_wording import HEADING, TAGS, AnswerWording
 from chunkwise.views.blocks import Direction, sentences
+from chunkwise.views.palette import COLOURS, INK, SOFT
 from chunkwise.views.ranking import direction_of, effects_on, largest_effect, rank
 from chunkwise.views.row_wording import wording_of
 from chunkwise.views.wording import Wording
@@ -26,8 +27,6 @@ with needing("A plot", "matplotlib"):
     from matplotlib.transforms import blended_transform_factory
 
 MOST_BARS = 40
-_COLOURS = {"for": "#1a7cd4", "against": "#e27a0a", "unclear": "#969da6"}
-_INK, _SOFT = "#1b1f24", "#59616b"
 _STATEMENTS_DRAWN = 8  # or as many as there may be bars, if that is more
 _LINE, _LONGEST_QUOTE, _LONGEST_NAME = 56, 96, 40  # characters
 # By the code of a note, what a slide keeps of it.
@@ -124,7 +123,7 @@ def _on_intervals(lines: list[_Line]) -> str | None:
 
 
 def drawing(font_size: int) -> AbstractContextManager[None]:
-    return rc_context({**_AS_WRITTEN, "font.size": font_size, "text.color": _INK})
+    return rc_context({**_AS_WRITTEN, "font.size": font_size, "text.color": INK})
 
 
 def _drawn(title: str, lines: list[_Line], words: Wording, footnote: str) -> Figure:
@@ -137,7 +136,7 @@ def _drawn(title: str, lines: list[_Line], words: Wording, footnote: str) -> Fig
             layout=ConstrainedLayoutEngine(w_pad=0.15, h_pad=0.1),
         )
         axes = figure.subplots()
-        colours = [_COLOURS[lines[at].direction] for at in bars]
+        colours = [COLOURS[lines[at].direction] for at in bars]
         axes.barh(list(bars), [chunk.value for chunk in bars.values()], 0.6, color=colours)
         across = blended_transform_factory(figure.transFigure, axes.transData)
         for at, (label, chunk, _) in enumerate(lines):
@@ -146,7 +145,7 @@ def _drawn(title: str, lines: list[_Line], words: Wording, footnote: str) -> Fig
                 heading.set(in_layout=False, size=12, backgroundcolor="white")
                 continue
             if margin := Z_95 * chunk.stderr:
-                axes.errorbar(chunk.value, at, xerr=margin, color=_INK, capsize=3, linewidth=1.2)
+                axes.errorbar(chunk.value, at, xerr=margin, color=INK, capsize=3, linewidth=1.2)
             side = -1 if chunk.value < 0 else 1
             axes.annotate(
                 words.number(chunk.value),
@@ -157,16 +156,16 @@ def _drawn(title: str, lines: list[_Line], words: Wording, footnote: str) -> Fig
                 va="center",
             )
         axes.set_yticks(list(bars), [fill(lines[at].label, _LINE) for at in bars], fontsize=12)
-        axes.axvline(0, color=_SOFT, linewidth=1, visible=bool(bars))
+        axes.axvline(0, color=SOFT, linewidth=1, visible=bool(bars))
         axes.use_sticky_edges = False
         axes.margins(x=0.16)
         axes.set_ylim(len(lines) - 0.4, -0.6)
         axes.set_xticks([])
         axes.tick_params(left=False)
         axes.spines[:].set_visible(False)
-        axes.set_xlabel(fill(f"Effect on the {words.measure()}: {words.signs()}", 60), color=_SOFT)
+        axes.set_xlabel(fill(f"Effect on the {words.measure()}: {words.signs()}", 60), color=SOFT)
         figure.suptitle(fill(title, 75), x=0.013, ha="left", fontsize=19)
-        figure.supxlabel(fill(footnote, 135), x=0.013, ha="left", color=_SOFT, size=11)
+        figure.supxlabel(fill(footnote, 135), x=0.013, ha="left", color=SOFT, size=11)
     return figure
 
 

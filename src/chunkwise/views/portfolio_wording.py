@@ -28,6 +28,12 @@ def plain_quantity(label: str) -> str:
     return "score" if label == "score" else f"score for “{one_line(label)}”"
 
 
+def for_a_lender(adverse_sign: int) -> tuple[str, str]:
+    """Say what blue and orange mean where rows are declined or approved."""
+    adverse, favourable = "against approving", "for approving"
+    return (adverse, favourable) if adverse_sign > 0 else (favourable, adverse)
+
+
 def headline(portfolio: Portfolio) -> str:
     totals = portfolio.summary
     counts = {"explained": totals.explained}

@@ -21,6 +21,8 @@ from chunkwise.views.reports.portfolio import difference_records, importance_rec
 
 _OF_REASON = {"group": str, "value": float, "uncertain": bool, "column": str, "cell": str}
 _OF_REASON |= {"code": str, "protected": bool}
+_OF_ROW = {"protected": str, "protected_value": float, "trifles": int, "recourse": str}
+_OF_ROW |= {"recourse_changes": str, "recourse_level": float, "recourse_certain": bool}
 _OF_CHECKED = {"statement": str, "groups": str, "changed": bool, "level": float, "certain": bool}
 _OF_GROUP = {"group": 24, "columns": 60, "code": 10, "wording": 60, "when": 80}  # with their widths
 MOST_CHECKED_ALONE = 500
@@ -167,7 +169,7 @@ class _Layout:
             columns |= {f"reason_{rank}_{name}": kind for name, kind in _OF_REASON.items()}
         columns |= {"label": str, "scale": str, "base": float, "score": float}
         columns |= {f"{it}_{group}": float for it in ("value", "stderr") for group in info.groups}
-        columns |= {"reference": str, "protected": str, "protected_value": float, "trifles": int}
+        columns |= {"reference": str, **_OF_ROW}
         columns["notes"] = str
 
         # The user's own columns come first, and must not take the name of one of ours.
@@ -178,7 +180,10 @@ class _Layout:
 
     def widths(self) -> dict[str, int]:
         longest = max(map(len, [*self._info.groups, *self._info.wording.values()]))
-        widths = {name: max(len(name) + 2, 11) for name in self.columns} | {"notes": 80}
+        widths = {name: max(len(name) + 2, 11) for name in self.columns} | {
+            "notes": 80,
+            "recourse": 50,
+        }
         return widths | {f"reason_{at + 1}": min(max(longest, 11), 50) for at in range(self._top)}
 
     def cells(self, block: PortfolioBlock) -> list[list[Any]]:
@@ -205,9 +210,7 @@ class _Layout:
             facts["score"],
             *with_none(numbers.T).tolist(),
             by_status(info.reference or "all"),
-            facts["protected"],
-            facts["protected_value"],
-            facts["trifles"],
+            *(facts[name] for name in _OF_ROW),
             [for_reader(note) if note else None for note in notes],
         ]
         kinds = zip(columns, self.columns.values(), strict=True)

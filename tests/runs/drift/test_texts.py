@@ -23,7 +23,10 @@ TEXTS = month(0, 40, 2), month(1, 50, 30)
 
 @pytest.fixture(scope="module")
 def runs():
-    return [cw.explain_corpus(keywords, it, labels=["disliked", "liked"]) for it in TEXTS]
+    return [
+        cw.explain_corpus(keywords, it, labels=["disliked", "liked"], check_themes=0)
+        for it in TEXTS
+    ]
 
 
 def test_a_footer_that_spreads_is_named_first_with_its_exact_part(runs, command):

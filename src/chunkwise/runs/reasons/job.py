@@ -175,6 +175,7 @@ class FileReasons:
         by: str | None,
         top: int,
         columns: bool,
+        recourse: bool = True,
     ) -> None:
         top = check_whole("top", top, 1, _MOST_REASONS)
         as_typed = (*table_options.categorical, *(options.text or ()))
@@ -185,6 +186,12 @@ class FileReasons:
         )
         options, on_protected = usual.watching(options)
         usual = replace(usual, notes=(*on_protected, *usual.notes))
+        if not recourse:
+            kept = {
+                name: {key: it[key] for key in it if key != "vary"} if isinstance(it, dict) else it
+                for name, it in usual.groups.items()
+            }
+            usual = replace(usual, groups=kept)
         # As the options spell them, so that the output's header does not vary with the file's.
         self._id_and_segment = id_column or None, by or None
         self._background_name = background.name

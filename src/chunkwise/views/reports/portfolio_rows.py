@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from chunkwise.explainers.rows.block import PortfolioInfo
-from chunkwise.explainers.rows.decisions import written, written_cutoff
+from chunkwise.explainers.rows.decisions import Rule, against, written, written_cutoff
 from chunkwise.explainers.rows.portfolio import Portfolio, RowRecord
 from chunkwise.explanation.parts import Reason
 from chunkwise.files.rows import as_text
@@ -37,7 +37,7 @@ from chunkwise.views.blocks import (
 from chunkwise.views.html import packed
 from chunkwise.views.numbers import NumberFormat, percent
 from chunkwise.views.palette import raising
-from chunkwise.views.portfolio_wording import plain_quantity, quantity
+from chunkwise.views.portfolio_wording import for_a_lender, plain_quantity, quantity
 
 MOST_LISTED = 20_000
 _MOST_CELLS = 600_000  # of the listed rows
@@ -88,7 +88,8 @@ def listing(portfolio: Portfolio, number: NumberFormat) -> Listing:
     hint = f"an id, {'a segment, ' if portfolio.origin.by else ''}a reason or a column"
     cutoff = _cutoff(info)
     shared = {"groups": groups, "decimals": number.decimals, "cutoff": cutoff}
-    return Listing("rows", hint, filters, rows, specimen=_specimen(info, cutoff), shared=shared)
+    specimen = _specimen(info, cutoff, bool(portfolio.summary.decisions))
+    return Listing("rows", hint, filters, rows, specimen=specimen, shared=shared)
 
 
 def _cutoff(info: PortfolioInfo) -> float | None:
@@ -98,7 +99,7 @@ def _cutoff(info: PortfolioInfo) -> float | None:
     return log(cutoff / (1 - cutoff)) if info.scale == "log-odds" else cutoff
 
 
-def _specimen(info: PortfolioInfo, cutoff: float | None) -> list[Block]:
+def _specimen(info: PortfolioInfo, cutoff: float | None, has_decisions: bool) -> list[Block]:
     """Return an opened row with one reason and one step, for the script to copy and fill."""
     score, blank, rule = plain_quantity(info.label), name(""), info.rule
     lead = "counts most against this row" if rule else f"raises the {score} most"
@@ -119,13 +120,15 @@ def _specimen(info: PortfolioInfo, cutoff: float | None) -> list[Block]:
         Bar(strong("Score"), 1, "1", "50%", detail="this row"),
         cutoff,
     )
+    sides = for_a_lender(info.sign) if has_decisions else raising(score)
     enough = " by enough to be a reason" if info.min_value else ""
     blocks: list[Block] = [
         Notes([""]),
         Paragraph(f"What {lead}:", "aside"),
         Numbered([[strong(blank), blank]]),
         Paragraph(f"No group {none}{enough}, compared with the background."),
-        Legend(raising(score)),
+        Paragraph([strong("What would change it: "), blank]),
+        Legend(sides),
         Paragraph(caption, "aside"),
         waterfall,
         Paragraph("The figures are rounded, so their last digits do not add up.", "aside"),
@@ -178,6 +181,8 @@ def _entry(row: RowRecord, info: PortfolioInfo) -> dict[str, Any]:
         notes.insert(0, f"Protected, and counting against this row: {row.protected}.")
     if notes:
         entry["note"] = one_line(" ".join(notes))
+    if row.recourse and rule:
+        entry["recourse"] = one_line(_recourse(row, rule))
     if any(row.stderr):
         entry["stderr"] = list(map(_rounded, row.stderr))
     if row.probability is not None and info.scale != "probability":
@@ -196,6 +201,14 @@ def _entry(row: RowRecord, info: PortfolioInfo) -> dict[str, Any]:
         "values": list(map(_rounded, row.values)),
         "cells": list(map(_cell, row.cells)),
     }
+
+
+def _recourse(row: RowRecord, rule: Rule) -> str:
+    if row.recourse_level is None:
+        return f"{row.recourse} within what may vary."
+    level = against(row.recourse_level, rule.cutoff, rule.is_probability)
+    smaller = None if row.recourse_certain else "A smaller change might do too."
+    return sentences(f"{row.recourse}. It would then be approved, at {level}.", smaller)
 
 
 def _cell(cell: object) -> str:

@@ -43,6 +43,7 @@ from chunkwise.views.blocks import (
 )
 from chunkwise.views.numbers import NumberFormat, decimals_for
 from chunkwise.views.palette import raising, toward
+from chunkwise.views.portfolio_wording import for_a_lender
 from chunkwise.views.titles import data_name, model_name
 
 _MEANINGS = {
@@ -65,9 +66,10 @@ _ON_TERMS = (
     "E adds three terms: one for the columns that go in (N_i), one for the parts of an explanation "
     "(N_o), and one for interaction (I). A part's H is how much its effect depends on the others."
 )
+_SAME_MODEL = "Both are the same model, with the same predictions."
 _ON_GROUPING = (
-    "Both are the same model, with the same predictions. Grouping alone raises E, by leaving fewer "
-    "parts to count, and that makes the model neither simpler nor better."
+    "Grouping alone raises E for the same model, by leaving fewer parts to count, and that makes "
+    "the model neither simpler nor better."
 )
 _ON_MEASURES = {
     "ROC-AUC": "ROC-AUC says how well a model ranks the rows: 0.5 is a guess, and 1 is perfect.",
@@ -101,9 +103,10 @@ def _in_brief(card: Scorecard) -> Section:
         figures += [_format(card, each)(it.performance[each]) for each in measures]
         rows.append(Row(_MEANINGS[it.setting].capitalize(), list(map(Cell, figures))))
     table = Table(["", "columns", "parts", "E", *measures], rows, shrinks=True)
-    meaning = [_ON_MEASURES[each.removeprefix("macro ")] for each in measures]
-    means = "Figures are means over the five kinds of model." if card.model is None else None
-    return Section("Side by side", [table], sentences(*meaning, means))
+    caption = sentences(*(_ON_MEASURES[each.removeprefix("macro ")] for each in measures))
+    if card.model is None:  # whose findings have already said what the measure is
+        caption = "Figures are means over the five kinds of model."
+    return Section("Side by side", [table], caption)
 
 
 def _on_a_page(card: Scorecard) -> Iterator[Block]:
@@ -264,7 +267,11 @@ def _breakdown(card: Scorecard, view: View) -> Iterator[Block]:
     title = f"Row {found.row:,}" + (f". {found.decision}" if found.decision else "")
     on_the_chart = " Each bar starts where the one above ends." if view.is_page else ""
     caption = Paragraph([_caption(card, found), on_the_chart], "aside")
-    sides = raising("prediction") if found.label == "score" else toward(one_line(found.label))
+    sides = (
+        raising("prediction") if found.label == "score" else toward(f"“{one_line(found.label)}”")
+    )
+    if found.decision:
+        sides = for_a_lender(found.sign)
     notes = Notes([note for note in found.notes if note not in card.notes])
     yield Section(title, [caption, Legend(sides), waterfall, notes])
 
@@ -327,10 +334,12 @@ def _findings(card: Scorecard) -> list[str]:
     if card.model is not None and len(card.summary) > 1:
         is_lower = card.summary[1].score.value < card.summary[0].score.value
         why = "Here that is outweighed, since the groups depend more on each other than columns do."
-        found.append(sentences(_ON_GROUPING, why if is_lower else None))
+        found.append(sentences(_SAME_MODEL, _ON_GROUPING, why if is_lower else None))
+    elif any(it.setting == "constructed" for it in card.summary):
+        found.append(_ON_GROUPING)
     if many := [it for it in _distinct(card) if it.score.outputs > MOST_CHUNKS_IN_MIND]:
-        where = "; ".join(_MEANINGS[it.setting] for it in many)
-        found.append(f"More than the 7 ± 2 parts that a person can keep in mind: {where}.")
+        sizes = " and ".join(f"{it.score.outputs:,} parts ({_MEANINGS[it.setting]})" for it in many)
+        found.append(f"{sizes} are more than the 7 ± 2 that a person can keep in mind.")
     return found
 
 
@@ -348,7 +357,7 @@ def _winners(card: Scorecard) -> list[str]:
     figure = _format(card, measure)(best.performance[measure])
     found = [
         f"The best predictions here came from {best.learner} with {_MEANINGS[best.setting]} "
-        f"({measure} {figure})."
+        f"({measure} {figure}). {_ON_MEASURES[measure.removeprefix('macro ')]}"
     ]
     if len(settings := _distinct(card)) > 1:
         easiest = max(settings, key=lambda it: it.score.value)
@@ -359,7 +368,7 @@ def _winners(card: Scorecard) -> list[str]:
                 "against": ", but predict worse than with every column",
             }.get(
                 _changes(card, easiest.setting, measure)[MEAN].direction,
-                ", and show no clear loss in their predictions",
+                ", and do not predict clearly better or worse",
             )
         found.insert(
             0, f"Models with {_MEANINGS[easiest.setting]} score as the easiest to explain{cost}."

@@ -19,7 +19,10 @@ function drawnRow(row) {
   note.append(row.note ?? "");
   note.hidden = !row.note;
   const [lead, ifNone] = [reasons.previousElementSibling, reasons.nextElementSibling];
+  const change = ifNone.nextElementSibling;
   (row.reasons.length ? ifNone : lead).remove();
+  if (row.recourse) change.querySelector("bdi").textContent = row.recourse;
+  else change.remove();
   const specimen = reasons.firstElementChild;
   reasons.replaceChildren(...row.reasons.map((reason) => drawnReason(specimen.cloneNode(true), reason)));
   const chart = panel.querySelector(".cw-fall");
