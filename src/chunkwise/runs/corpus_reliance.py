@@ -366,7 +366,7 @@ class _Check:
             yield Note(
                 "unread",
                 f"In {counted(len(found.unread), 'document')} it lies past the model's window, "
-                f"where it can change nothing. They are left out of the figures; see {other}.",
+                f"where it can change nothing. The figures leave those out; see {other}.",
             )
         if found.failed:
             reason = next(self._reasons[key] for _, key in self._items if key in self._reasons)
