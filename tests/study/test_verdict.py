@@ -39,7 +39,7 @@ def test_equal_accuracy_in_40_per_cent_of_the_time(command, tmp_path):
         "study", "analyze", tmp_path / "a.csv", "--details", "--html", tmp_path / "a.html"
     )[1]
     for view in (" ".join(out.split()), (tmp_path / "a.html").read_text("utf-8")):
-        assert "Yes: sentence highlights helped on time and information rate; token" in view
+        assert "Yes: sentence highlights helped on speed and information rate; token" in view
         assert "people were as accurate, and 60% faster; their information rate was higher" in view
         assert view.index("60% faster") < view.index("χ²")
         assert "±" not in view
@@ -50,13 +50,13 @@ def test_equal_accuracy_in_40_per_cent_of_the_time(command, tmp_path):
     [
         (group(), "Not shown: token highlights and sentence highlights made no clear difference."),
         (group(0.9), "Yes: sentence highlights helped on accuracy; token highlights made no"),
-        (group(time=9), "Some did harm: sentence highlights did harm on time; token highlights"),
+        (group(time=9), "Some did harm: sentence highlights did harm on speed; token highlights"),
         (
             group(0.7, 3, 0.1),
-            "In part: sentence highlights did harm on accuracy but helped on time and information",
+            "In part: sentence highlights did harm on accuracy but helped on speed and information",
         ),
         (group(0.5, 2, 0), "Some did harm: sentence highlights did harm on accuracy and infor"),
-        (group(time=3, spread=0.2), "In part: sentence highlights helped on time, but a loss of"),
+        (group(time=3, spread=0.2), "In part: sentence highlights helped on speed, but a loss of"),
         (group(time=1, people=2), "Not shown: token highlights made no clear difference; sentence"),
     ],
 )

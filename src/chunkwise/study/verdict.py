@@ -22,7 +22,7 @@ MEASURES = ("accuracy", "time", "rate")
 AS_ACCURATE = 0.05  # the most by which two accuracies may differ and be called the same
 _FEWEST = 3  # people in a condition; two say next to nothing of how people differ
 _LARGEST_LOG_RATIO = 50  # with a few people far apart, an interval's end could overflow
-_MEASURE_NAMES = {"accuracy": "accuracy", "time": "time", "rate": "information rate"}
+_MEASURE_NAMES = {"accuracy": "accuracy", "time": "speed", "rate": "information rate"}
 # Each outcome in words, in the order in which the answer lists them: harm first.
 _CLAUSES = {
     "harms": "did harm on {worse}",

@@ -65,7 +65,8 @@ _MOST_PEOPLE_LISTED = 500
 _MOST_SLOWING = 1000  # times; with a few people, an interval may end in a number of twenty digits
 _TERMS = (
     "The information rate joins speed and accuracy: it is how much a person's answers tell of the "
-    "true labels each second. The true difference is likely to lie in the range in brackets."
+    "true labels each second. “Control” means no highlights. The true difference is likely to lie "
+    "in the range in brackets."
 )
 _BY_CONDITION = (
     "Means over people, with 95% intervals beneath. Time discounts each person's pauses, and the "
