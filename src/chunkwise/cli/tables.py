@@ -14,6 +14,7 @@ from chunkwise.cli import options
 from chunkwise.cli.messages import (
     SOME_NOT_DONE,
     UNFINISHED,
+    Files,
     results_only,
     resumable,
     say_notes,
@@ -111,7 +112,7 @@ def reasons(
         )
         explanation = None if id is None else rows.explain_one(id)
     if explanation is not None:
-        pages = dict.fromkeys(outputs, partial(render.to_html, top=top))
+        pages: Files = dict.fromkeys(outputs, partial(render.to_html, top=top))
         return write_and_show(explanation, as_json, pages, top, details)
 
     first = outputs[0].path

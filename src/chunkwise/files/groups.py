@@ -31,9 +31,9 @@ def read_entries(given: GivenGroups, groups: Groups) -> dict[str, dict[str, Any]
     That may be a ``wording``, a ``code``, and ``when`` and ``vary`` by column. Columns are spelt as
     in ``groups``, and what is given for any other column is left out.
     """
-    stated, entries = _entries(given), {}
+    stated, entries = _entries(given), dict[str, dict[str, Any]]()
     for name, members in groups.items():
-        entry = entries[name] = stated.get(name, {}) | {"columns": members}
+        entry = entries[name] = {**stated.get(name, {}), "columns": members}
         own = list(map(str, members))
         for key in entry.keys() & _BY_COLUMN:
             entry[key] = {
@@ -131,7 +131,10 @@ def _entries(given: GivenGroups) -> dict[str, dict[str, Any]]:
 
 
 def _entry(parts: Mapping[str, Any], members: list[Hashable]) -> dict[str, Any]:
-    entry = {"columns": members, **_phrase(parts, ("columns", *_BY_COLUMN), _WORDED)}
+    entry: dict[str, Any] = {
+        "columns": members,
+        **_phrase(parts, ("columns", *_BY_COLUMN), _WORDED),
+    }
     own = list(map(str, members))
     for key in _BY_COLUMN:
         stated = parts.get(key, {})

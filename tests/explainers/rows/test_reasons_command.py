@@ -181,6 +181,23 @@ def test_one_applicant(reasons):
     assert found.flip.chunks == alone.flip.chunks
 
 
+def test_an_applicants_page_has_their_id_and_as_many_reasons_as_were_asked_for(
+    reasons, monkeypatch, tmp_path
+):
+    def points(rows):
+        numbers = rows.select_dtypes("number").fillna(0)
+        return (numbers == X.iloc[3][numbers.columns].to_numpy()).sum(axis=1) + 0.0
+
+    monkeypatch.setattr(joblib, "lent", points, raising=False)
+    (tmp_path / "none.toml").write_text('months = ["months"]')
+    flags = ["--drop", "outcome,branch,page_views,applied_online,employment,security"]
+    flags += ["--groups", "none.toml", "--adverse", "high", "--cutoff", 3, "--id", "L0004"]
+    assert reasons(*flags, "--top", 6, "--html", "one.html", model="joblib:lent")[0] == 0
+    page = (tmp_path / "one.html").read_text(encoding="utf-8")
+    assert "L0004" in re.search("<title>(.*?)</title>", page)[1]
+    assert re.search("<ol.*?</ol>", page, re.DOTALL)[0].count("<li") == 6
+
+
 @pytest.mark.parametrize(
     ("flags", "said"),
     [

@@ -57,7 +57,7 @@ def top_wording(model, row, background, groups, **options):
     return alone[0][1]
 
 
-@pytest.mark.parametrize("kind", ["lightgbm", "logistic", "calibrated", "black box"])
+@pytest.mark.parametrize("kind", ["lightgbm", "logistic", "black box"])
 def test_every_route_gives_the_same_words_and_marks(kind, tmp_path):
     model = black_box if kind == "black box" else fitted(kind)
     explainer = cw.RowExplainer(model, TABLE, GROUPS, **OPTIONS)

@@ -304,7 +304,8 @@ class LiveRows:
         """Return the values of a group's columns, if it has just one or they have a closed form."""
         if solution is None or len(self._members[group]) == 1:
             return values[group : group + 1]
-        return solution.values_within(group)[0, self._places[group], self._prepared.label_index]
+        within = solution.values_within(group)
+        return np.asarray(within[0, self._places[group], self._prepared.label_index])
 
     def _has_gap(self, asked: _Asked, group: int) -> bool:
         return any(has_gap(asked.cell(column)) for column in self._members[group])

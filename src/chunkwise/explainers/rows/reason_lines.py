@@ -96,7 +96,7 @@ def reasons_of_batch(
     has_gap = np.zeros(len(rows), bool)  # the main cell, or any cell of a group that stays whole
     for group, name in enumerate(context.groups):  # not a text's, whose reasons are its sentences
         own, pieces = np.flatnonzero(groups == group), np.flatnonzero(batch.player_of == group)
-        has_gap[own] = gaps[pieces].any(axis=0)[rows[own]]
+        has_gap[own] = gaps[np.ix_(pieces, rows[own])].any(axis=0)
         if group not in solved:
             own = own[np.broadcast_to(context.wording_needs_column(name, has_gap[own]), len(own))]
             if not (len(own) and context.closed and context.closed.opens(group)):

@@ -201,4 +201,4 @@ def _older_facts(found: dict[str, Any]) -> dict[str, Any]:
     ):
         why = NO_ADVERSE_GROUP if decision == outcome_word(True) and not reasons else None
         notes.append(" ".join(filter(None, [note, why])) or None)
-    return facts | {"notes": notes, "trifles": [None if it else 0 for it in facts["problem"]]}
+    return {**facts, "notes": notes, "trifles": [None if it else 0 for it in facts["problem"]]}
