@@ -59,6 +59,10 @@ def test_own_words_are_no_quote_signature_or_chat(passage):
     assert found(text, "quoted", "signature", "turn") == []
 
 
+def test_records_that_are_the_whole_text_are_no_chat():
+    assert found("Hazard: Fire.\nControl: Alarms.\nHazard: Flood.\nControl: Pumps.", "turn") == []
+
+
 def test_a_mails_own_headers_under_a_title_begin_no_quote():
     text = "Pat Doe\n\nFrom: Al\nSent: 4 May 2026 09:10\nTo: Pat Doe\nSubject: Lamp\n\nIt broke."
     assert found(text, "quoted") == []
@@ -190,6 +194,7 @@ def test_a_signature_above_or_below_a_quote(signature, form):
     [
         "Customer: lamp broke\nAgent: refund sent\nCustomer: good",
         "User: Why?\nAssistant: One.\n\nTwo.\n\nThree.\n\nFour.\nUser: Go on.",
+        "Ann: late\nBob: sent on Monday\nAnn: good",
         "Q: Where was it?\n\nA: At home.",
         "Ann: It broke.\nBob: Since when?\nAnn: Monday.",
         "[09:14] Ann: broke\n[09:15] Bob: noted\n[09:16] Ann: good",

@@ -252,3 +252,9 @@ def test_a_citation_is_no_marker_and_goes_with_its_sentence(cited):
     text = f"{cited} Rent is due. [2] We refund fees."
     assert {kind for kind, _ in parts(text)} == {None}
     assert left(text, 0) == "Rent is due. [2] We refund fees."
+
+
+def test_a_page_number_is_no_part_of_the_signature_above_it():
+    text = "We will pay.\n\nYours sincerely,\nJo Bloggs\n\n\fPage 1\f"
+    found = Outline(text, [Span(0, len(text))], "en").blocks
+    assert [block.kind for block in found] == [None, "signature", "furniture"]

@@ -59,9 +59,11 @@ def _is_conversation(lines: Sequence[Line], turns: dict[int, Marker]) -> bool:
     ]
     order = [name for name, _ in groupby(str(marker.label) for marker in turns.values())]
     roles = set(filter(_is_role, order))
+    record = list(dict.fromkeys(order))  # a form repeats all of its labels, in one order
     signs = [
         any(marker.has_time for marker in turns.values()),
-        len(order) > len(set(order)),  # someone speaks again after another
+        len(order) > len(record),  # someone speaks again after another
+        len(turns) == len(lines) and order != record * (len(order) // len(record)),
         sum(bool(_TALK.search(it)) for it in said) >= _SHARE_THAT_TALK * len(said),
         bool(roles),
         len(roles) > 1 and any(it.endswith((".", "。")) for it in said),  # unlike "Agent: Al Wu"

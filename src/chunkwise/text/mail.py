@@ -110,7 +110,7 @@ def quotes_and_signatures(lines: Sequence[Line], is_chat: bool) -> Iterator[Mail
 
 def _plain(line: Line) -> str:
     """Return a line without tags or unusual spaces. A blockquote stands for one quoted line."""
-    if line.kind in ("code", "quoted"):
+    if line.kind in ("code", "quoted", "furniture"):
         return "> …" if line.kind == "quoted" else ""
     return " ".join(html_to_text(line.text).split())
 
