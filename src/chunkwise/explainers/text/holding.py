@@ -68,7 +68,7 @@ class Holding:
             yield Note(
                 "not-text",
                 f"Not text, and so left as given: {listed([name for name, _ in form.constants])}. "
-                "Their effect is part of the baseline. To explain them beside the text, use "
+                "Their effect is not shown. To explain them beside the text, use "
                 "cw.explain_row(…, text=[…]).",
             )
         present = {*(form.names if form else ()), *(it.field for it in places)}
@@ -83,7 +83,7 @@ class Holding:
             yield Note(
                 "held",
                 f"Held in place, and so not explained: {', '.join(found)}. The model reads what is "
-                "held every time, so its effect is part of the baseline.",
+                "held every time, but its effect is not shown.",
             )
         elif self._names or self.kinds:
             nouns = [*(f"{role} message" for role in self._names), *map(KIND_NAMES.get, self.kinds)]
