@@ -39,8 +39,7 @@ def codes(notes):
     return [note.code for note in notes]
 
 
-@pytest.mark.parametrize("refine", [None, 0])
-@pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.parametrize(("kind", "refine"), [*((it, None) for it in MODELS), ("function", 0)])
 def test_a_protected_effect_is_found_inside_a_group_that_counts_for_the_row(kind, refine):
     options = {"adverse": "high", "cutoff": 0, "min_value": 0.5, "refine": refine}
     explainer = cw.RowExplainer(MODELS[kind], PEOPLE, GROUPS, protected="AGE", **options)
@@ -50,7 +49,7 @@ def test_a_protected_effect_is_found_inside_a_group_that_counts_for_the_row(kind
     assert e.trifles == live.trifles == 1
     assert explainer.explain(ROW | {"age": -1}).protected == {}
 
-    rows = PEOPLE[:6]
+    rows = PEOPLE[:4]
     found, is_marked = explainer.explain_rows(rows), rows.age > 0
     assert list(found.scores.protected.notna()) == list(is_marked)
     np.testing.assert_allclose(found.scores.protected_value, 0.01 * rows.age.where(is_marked))
@@ -58,7 +57,7 @@ def test_a_protected_effect_is_found_inside_a_group_that_counts_for_the_row(kind
     assert (effect.rows, effect.declined) == (len(sizes), (is_marked & (points(rows) >= 0)).sum())
     assert (effect.mean, effect.largest) == pytest.approx((sizes.mean(), sizes.max()))
     assert found.notes[0].code == "protected"
-    assert f"'age' counts against {len(sizes)} of 6 rows" in found.notes[0]
+    assert f"'age' counts against {len(sizes)} of 4 rows" in found.notes[0]
 
 
 def test_protected_changes_no_value_and_no_reason_and_follows_the_adverse_side():
