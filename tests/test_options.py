@@ -54,6 +54,7 @@ def test_no_argument_goes_unread():
     of_rows = {name: it.default for name, it in signature(cw.explain_row).parameters.items()}
     own = {"model", "row", "background", "groups", "sample", *NOT_STORED}
     own |= {"cutoff", "adverse", "text", "refine", "sources"}
+    own |= {"reference", "min_value", "protected"}
     assert {(name, of_rows[name]) for name in of_rows.keys() - own} <= defaults(cw.Settings).items()
 
 
