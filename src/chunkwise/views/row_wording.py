@@ -84,7 +84,7 @@ class RowWording(Wording):
         for column, value in self._e.protected.items():
             effect = "its own effect could not be worked out"
             if not isnan(value):
-                effect = f"counts against this row ({self.effect(value)})"
+                effect = f"counts against this row ({self.effect(value)} on the chart's scale)"
             lines.append(f"{self.name(column)} is a protected column, and {effect}.")
         return lines
 

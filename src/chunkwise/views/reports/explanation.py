@@ -241,7 +241,7 @@ class _Label:
             if e.label == e.decision.label
             else _Label(e.for_label(e.decision.label), self._view)
         )
-        yield Box(list(adverse.reasons()))
+        yield from adverse.reasons()
         yield self.notes()
         yield from what_would_change_it(e) if e.recourse else self.findings()
 

@@ -13,6 +13,7 @@ from chunkwise.text.printable import one_line
 from chunkwise.views.blocks import (
     Bar,
     Block,
+    Box,
     Cell,
     Legend,
     Notes,
@@ -54,8 +55,11 @@ def reasons(e: Explanation, words: RowWording, view: View) -> Iterator[Block]:
     more = f"The chart has {rest} more, of smaller effect." if rest and view.is_page else None
     if left_out := sentences(more, words.trifles() if shown else None):
         blocks.append(Paragraph(left_out, "aside"))
-    blocks += [Paragraph(line, "answer") for line in words.protected()]
-    yield Section(words.reasons_heading(), blocks)
+    blocks += [Paragraph(strong(line)) for line in words.protected()]
+    if e.decision:  # they are then the page's answer
+        yield Box([Paragraph(words.reasons_heading(), "answer"), *blocks])
+    else:
+        yield Section(words.reasons_heading(), blocks)
 
 
 def _reason(e: Explanation, reason: Reason, words: RowWording, view: View) -> Words:
