@@ -86,9 +86,9 @@ def differing(then: Fingerprint, now: Fingerprint, may_edit_code: bool = False) 
 _ADDED_SETTINGS = {"split_version": 1, "draft": True, "chunks": "sentence"}
 _EARLIER_RULES = Note(
     "earlier-rules",
-    "This folder was begun by an earlier release, whose rules for finding chunks knew only prose. "
-    "What that release finished stays as it is, and the rest is split by today's rules, which also "
-    "follow e-mails, chats and lists. To split every document the same way, start a new folder.",
+    "This folder was begun by an earlier release, which had other rules for finding chunks. What "
+    "that release finished stays as it is, unless a file's text is now read differently, and the "
+    "rest is split by today's rules. To split every document the same way, start a new folder.",
 )
 # A digest that is new to a run will vouch for all of its results, so many are rechecked first.
 _RECHECKS_FOR_A_NEW_DIGEST = 200

@@ -36,8 +36,8 @@ _HELD_IS_UNSEEN = (
     "shortcut in it would not show here."
 )
 _MIXED_RULES = (
-    "Split by an earlier release's rules: {}. Those rules took signatures, quoted replies and list "
-    "items for ordinary sentences, and the figures by kind and by position count them so."
+    "Split by an earlier release's rules: {}. Those rules told signatures, quoted replies and "
+    "other parts from sentences differently, and the figures by kind and by position follow them."
 )
 
 
