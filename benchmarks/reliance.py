@@ -44,11 +44,11 @@ def trial(reviews, seed):
         found = cw.reliance(model, test, "Sent from my", name=name, progress=False)
         seconds = time.process_time() - started
         by_hand = set(own.id[model.predict(own.text) != model.predict(own.bare)])
+        passed = [gate for gate in GATES if not found.objections(gate)]
         print(
             f"seed {seed}, {name}: {len(found.changed)} of {len(found.trials)} changed "
             f"({found.share.value:.1%}); the same ids as by hand: {set(found.changed) == by_hand}; "
-            f"passes {[gate for gate in GATES if not found.objections(gate)]}; {found.calls} calls, "
-            f"{seconds:.1f} s"
+            f"passes {passed}; {found.calls} calls, {seconds:.1f} s"
         )
         (WORK / f"reliance {name}.html").write_text(found.to_html(), encoding="utf-8")
 

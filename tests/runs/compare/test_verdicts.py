@@ -29,7 +29,8 @@ def runs():
         (2, 1, "weaker"),
         (-2, -0.3, "weaker"),
         (2, -0.1, "gone"),
-        (2, -0.4, "reversed"),
+        (2, -0.4, "gone"),
+        (2, -0.6, "reversed"),
         (-1, 2, "reversed"),
     ],
 )

@@ -324,3 +324,5 @@ def test_the_page_in_a_browser(open_page):
     assert page.locator("table, li").evaluate_all(SCROLLING) == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= 320
     assert "changes 11 decisions" in found._repr_html_()
+    about_the_other = open_page(check(half_cured, label="fine").to_html())
+    assert about_the_other.locator("#examples .cw-bar-for").count() == 5  # still for complaint

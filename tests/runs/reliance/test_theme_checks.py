@@ -54,7 +54,7 @@ def test_the_cost_is_stated_first_and_the_command_leads_with_decisions(tmp_path,
     status, out, _ = command(*run, "--max-calls", "15")
     assert (status, "with the top themes still to check" in out) == (5, True)
     status, out, _ = command(*run)
-    said = f"Cutting the theme “{FOOTER}” changes 8 decisions in the 12 documents that have it"
+    said = f"Cutting “{FOOTER}” changes 8 decisions in the 12 documents that have it"
     assert (status, said in " ".join(out.split())) == (0, True)
     gate = ["--theme", FOOTER.lower(), "--run", tmp_path / "run", "--fail-above", "0.01"]
     assert command("reliance", corpus, "--model", "footers:half_cured", *gate)[0] == 4

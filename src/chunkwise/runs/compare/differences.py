@@ -22,7 +22,7 @@ _INVISIBLE = 0.01  # of the largest value; closer values are a tie on every page
 _PRECISION = 1e-5  # relative, of single-precision scores
 _LEAST_SCORE = 1e-3  # to which that precision is applied
 _GONE = 0.1  # of its earlier size, which is the most that is left of what is gone
-_SLIGHT = 0.25  # of its later size; what was less than that on the other side has not reversed
+_SLIGHT = 0.25  # of the larger value; less than that on the other side of zero is no reversal
 
 
 def refusal(reason: str) -> InputError:
@@ -169,11 +169,13 @@ def trend_of(name: str, label: str, values: Floats, stderr: Floats, comparisons:
 
 def verdict_on(before: float, after: float) -> str:
     """Name a change that is known to be real."""
-    if abs(after) <= _GONE * abs(before):
-        return "gone"
-    if before * after < 0 and abs(before) > _SLIGHT * abs(after):
+    smaller, larger = sorted([abs(before), abs(after)])
+    has_crossed = before * after < 0
+    if has_crossed and smaller > _SLIGHT * larger:
         return "reversed"
-    return "stronger" if abs(after) > abs(before) else "weaker"
+    if abs(after) > abs(before):
+        return "stronger"
+    return "gone" if has_crossed or smaller <= _GONE * larger else "weaker"
 
 
 def ranked(trends: Iterable[Trend]) -> tuple[Trend, ...]:

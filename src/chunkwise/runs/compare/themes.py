@@ -18,7 +18,9 @@ from chunkwise.runs.themes.places import Where
 from chunkwise.runs.themes.recurring import key_of
 
 _EXAMPLES = 4
-_STILL_DECIDING = 0.02  # of its documents; a theme that decides more than these is not gone
+# A theme is not gone if it decides more than this share of its documents, the same way as before or
+# the other way. Any words tip a few borderline documents, which should not be called a reversal.
+_MOST_DECIDED = {"weaker": 0.02, "reversed": 0.1}
 _CHECKED = 0.8  # of its documents, which a run must have checked for its count to be given
 _Member = tuple[DocumentPair, Members]  # a document, and its chunks that are in a theme
 
@@ -99,8 +101,9 @@ def _with_decisions(trend: Trend, members: list[_Member]) -> Trend:
     if not holding:
         return trend
     deciding = sum(pair.may_decide(chunks) for pair, chunks in holding)
-    if trend.verdict == "gone" and deciding > _STILL_DECIDING * len(holding):
-        trend = replace(trend, verdict="weaker" if trend.before * trend.after > 0 else "reversed")
+    otherwise = "weaker" if trend.before * trend.after > 0 else "reversed"
+    if trend.verdict == "gone" and deciding > _MOST_DECIDED[otherwise] * len(holding):
+        trend = replace(trend, verdict=otherwise)
     before, after = zip(*(pair.checked(chunks) for pair, chunks in holding), strict=True)
     return replace(trend, decided_before=_counts(before), decided_after=_counts(after))
 

@@ -58,6 +58,7 @@ class Reliance(render.Drawn):
     # The figures are of the trials, and are None if there are none.
     share: Interval | None  # whose decision changed
     label: str | None  # that ``effect`` and the trials' scores are about
+    rivals: tuple[str, ...] = ()  # the model's labels, if there are two and exactly one applies
     scale: str  # "probability" or "score"
     effect: Interval | None  # the mean score with it, less that without
     accuracy_with: Interval | None  # among those that have a true label

@@ -33,10 +33,12 @@ def tallied(answers: Sequence[Answered], label: str | None, **facts: Any) -> Rel
     keyed = [(it.key, trial) for it, trial in zip(answers, trials, strict=True)]
     decided = [(key, it.decisions, it.truth) for key, it in keyed if it.decisions]
     judged = [each for each in decided if each[2] is not None]
+    labels = tuple({name: None for it in answers for name in it.with_it.labels})
     return Reliance(
         trials=tuple(sorted(trials, key=lambda it: (not it.changed, -abs(it.effect)))),
         share=share_of([(key, was != now) for key, (was, now), _ in decided]),
         label=label,
+        rivals=labels if len(labels) == 2 and answers[0].with_it.exclusive else (),
         scale=answers[0].with_it.scale if answers else "probability",
         effect=_mean_of([(key, it.effect) for key, it in keyed]),
         accuracy_with=share_of([(key, both[0] == truth) for key, both, truth in judged]),

@@ -192,11 +192,11 @@ class Measurer:
         by = str(e.settings.by) if e else Themes.by
         found = []
         for at in order:
-            theme = self._groups[at].theme()
+            theme = replace(self._groups[at].theme(), rule=self._grouping.rule(at, by))
             facts = {"model": model, "corpus": corpus, "searched": self._explained}
             facts |= {"subject": theme.subject, "documents": theme.documents}
             reliance = self._groups[at].check.reliance(theme.label, **facts)
-            found.append(replace(theme, reliance=reliance, rule=self._grouping.rule(at, by)))
+            found.append(replace(theme, reliance=reliance))
         of_checks = (note for it in found if it.reliance for note in it.reliance.notes)
         themes = Themes(
             tuple(found),

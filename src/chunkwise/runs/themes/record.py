@@ -42,8 +42,11 @@ class Theme(InField):
 
     @property
     def subject(self) -> str:
-        """Its name and its field, as a reliance on it is titled."""
-        return f"the theme “{self.name}”" + (f" in {one_line(self.where)}" if self.where else "")
+        """What a reliance on it is of, in words that need no definition of a theme."""
+        words = f"“{self.name}”"
+        if set(self.name.split(", ")) <= set(self.words):
+            words = f"the {self.rule.by if self.rule else 'chunk'}s on {words}"
+        return words + (f" in {one_line(self.where)}" if self.where else "")
 
     def __repr__(self) -> str:
         low, high = self.interval

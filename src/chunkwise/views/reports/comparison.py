@@ -135,10 +135,11 @@ class _Parts:
         if not c.decisions:
             yield f"The score or its grounds changed in {len(c.changes):,} of {c.compared:,}."
         yield from map(self._in_words, self._clear[:_TRENDS_IN_WORDS])
-        if self._clear and (examples := self._clear[0].examples)[1:]:
+        if self._clear and (examples := self._clear[0].examples):
             example = one_line(without_markup(examples[0]), _Room().characters)
             which = "The first" if self._clear[1:] else "This one"
-            yield f"A theme is a group of similar {self._by}s. {which} includes: “{example}”"
+            includes = f"{which} includes: “{example}”" if examples[1:] else None
+            yield sentences(f"A theme is a group of similar {self._by}s.", includes)
         if not self._clear:
             yield f"No {self._trend_noun} is clearly stronger or weaker than it was."
 
@@ -204,7 +205,7 @@ class _Parts:
 
     def _theme_bar(self, trend: Trend, is_first: bool) -> tuple[str, Bar]:
         label, trend = self._turned(trend.label, trend)
-        bar = self._bar(trend, [strong(name(trend.name)), f": {trend.verdict}"])
+        bar = self._bar(trend, ["“", strong(name(trend.name)), f"”: {trend.verdict}"])
         bar.detail = f"in {counted(trend.count, 'document')}" + ", rare" * (trend.low is None)
         texts = (one_line(without_markup(it), self._room.characters) for it in trend.examples)
         if quotes := list(map(Quote, texts)):
@@ -263,7 +264,7 @@ class _Parts:
         for at, shift in self._movers:
             change = self._c.changes[at]
             label, bar = self._shift_bar(change, shift)
-            bar.detail = [bar.detail, ", in ", Span(self._id(change), "entry", keys[at])]
+            bar.detail = [bar.detail, ", in document ", Span(self._id(change), "entry", keys[at])]
             bars.append((label, bar))
         if bars:
             title = f"The {self._by}s that changed most"
@@ -431,7 +432,8 @@ def _checks(trend: Trend) -> str | None:
         return f"Cutting it changed {before} decisions, and now changes {after}."
     if after:
         return f"Cutting it now changes {after} decisions."
-    return f"Cutting it changed {before} decisions of the earlier model." if before else None
+    unchecked = "The later run did not check it; chunkwise reliance does."
+    return f"Cutting it changed {before} decisions. {unchecked}" if before else None
 
 
 def _flags(change: Change) -> list[str]:

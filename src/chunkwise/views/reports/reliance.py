@@ -184,19 +184,26 @@ def _effect_format(found: Reliance) -> NumberFormat:
 def _examples(found: Reliance, view: View) -> Iterator[Block]:
     number, bars = _effect_format(found), []
     shown = [it for it in found.examples if it.changed or it.effect]
+    # Of two labels the second is blue, as in the reports on runs and comparisons.
+    sign = -1 if found.label in found.rivals[:1] else 1
     for trial, key in zip(shown, entry_keys(it.id for it in shown), strict=True):
-        decision, scores = _outcome(found, trial)
-        words: Words = [Span(name(trial.id, 60), "entry", key), ": ", name(decision or scores)]
+        decision, _ = _outcome(found, trial)
+        words: Words = [
+            Span(name(trial.id, 60), "entry", key),
+            ": " * bool(decision),
+            name(decision),
+        ]
         text = name(without_markup(trial.text), LONGEST_QUOTE if view.is_page else 80)
-        detail: Words = "" if found.inserted else ["“", text, "”"]
         figure = number(trial.effect) + " points" * (found.scale == "probability")
-        side = side_of(trial.effect)
-        bars.append(Bar(words, trial.effect, figure, scores, direction=side, detail=detail))
+        levels = "{} with, {} without".format(*(_level(found, it) for it in trial.scores))
+        bar = Bar(words, trial.effect, figure, direction=side_of(sign * trial.effect))
+        bar.detail = levels if found.inserted else ["“", text, f"”: {levels}"]
+        bars.append(bar)
     if bars:
-        label = one_line(found.label or "")
-        sides = palette.toward(label) if found.share else palette.raising("score")
-        caption = f"Each bar is what it adds to {_measure(found)} in one document."
-        yield Section("Where it matters most", [Legend(sides), Bars(bars)], caption, "examples")
+        labels = map(one_line, found.rivals[::-1] or [found.label or ""])
+        legend = Legend(palette.toward(*labels) if found.share else palette.raising("score"))
+        title = f"Where it moves {_measure(found)} most"
+        yield Section(title, [legend, Bars(bars)] if view.is_page else [Bars(bars)], "", "examples")
 
 
 def _wordings(found: Reliance, view: View) -> Iterator[Block]:

@@ -91,7 +91,11 @@ def _counts(run: RunOverview) -> Iterator[Block]:
             tiles.append((title, total, "predicted; each is under Documents"))
     if run.judged:
         tiles.append(
-            ("Mistakes", run.mistakes, f"{percent(run.mistakes / run.judged)} of labelled")
+            (
+                "Mistakes",
+                run.mistakes,
+                f"{percent(run.mistakes / run.judged)} of those with a true label",
+            )
         )
     troubles = [
         ("Not converged", run.unconverged, "wider intervals"),

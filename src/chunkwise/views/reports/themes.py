@@ -77,7 +77,7 @@ class ThemeBlocks:
         top = self._checked[0][0] if self._checked and self._checked[0][1].changed else themes[0]
         example = without_markup(top.examples[0])
         meaning: Words = [
-            f"A theme is a group of {noun}s that say much the same. One that should have no "
+            f"Such {noun}s, which say much the same, make a theme. A theme that should have no "
             "bearing on the result is a shortcut.",
             [" This one includes: “", name(example, 160), "”"] if top.examples[1:] else "",
         ]
@@ -89,8 +89,7 @@ class ThemeBlocks:
         first = self._themes[0]
         count = counted(len(first.documents), "document")
         push = self.push(first.effect, first.label)
-        verb = "" if self._quantity else "counts "
-        return [f"The model leans most on {first.subject}, which {verb}", push, f" in {count}."]
+        return [f"The model leans most on {first.subject}, in {count} (", push, ")."]
 
     def _more(self) -> Iterator[Paragraph]:
         if self._checked and not self._checked[0][1].changed:
