@@ -22,7 +22,7 @@ from portfolio import MEASURED, applicants
 import chunkwise as cw
 from chunkwise.explainers.rows.block import RowBlock
 
-TRIALS, PLANTED_TRIALS, MONTH, SHARE = 1000, 20, 1000, 0.3
+TRIALS, PLANTED_TRIALS, MONTHS, SHARE = 1000, 20, (1000, 5000), 0.3
 SIZES = [(1000, 1000), (200, 200), (5000, 100)]
 TABLES = {
     "hmeq": ("hmeq.csv", "BAD"),
@@ -99,29 +99,26 @@ def coverage():
 
 
 def planted():
-    print("table          shift                    true change  first  and clear  covered")
+    """Count the trials in which the shifted group is first; and another is first, and clear."""
+    print("table          shift                   true change   rows  first  and clear  another")
     for name, shifts in SHIFTS.items():
         explainer, rows = prepared(name)
         rng, count = np.random.default_rng(2), len(rows)
         for column, (what, shifted) in shifts.items():
             both = pd.concat([rows, rows.assign(**{column: shifted(rows[column])})])
             month, values = drawing(explainer, both.reset_index(drop=True))
-            truth = SHARE * (values[count:].mean() - values[:count].mean())
             [group] = [it for it, own in month([0]).source.info.groups.items() if column in own]
-            first = clear = covered = 0
-            for _ in range(PLANTED_TRIALS):
-                before, after = rng.integers(count, size=(2, MONTH))
-                table = cw.drift(
-                    month(before), month(after + count * (rng.random(MONTH) < SHARE))
-                ).groups
-                first += table.index[0] == group
-                clear += table.index[0] == group and table.clear.iloc[0]
-                covered += table.low[group] <= truth[group] <= table.high[group]
-            print(
-                f"{name:14} {f'{column} {what}':24} {truth[group]:+11.3f}",
-                f"{first:6} {clear:10} {covered:8}",
-                flush=True,
-            )
+            truth = SHARE * (values[group][count:].mean() - values[group][:count].mean())
+            for size in MONTHS:
+                counts = np.zeros(3, int)
+                for _ in range(PLANTED_TRIALS):
+                    before, after = rng.integers(count, size=(2, size))
+                    after += count * (rng.random(size) < SHARE)
+                    first = cw.drift(month(before), month(after)).groups.iloc[0]
+                    is_right = first.name == group
+                    counts += [is_right, is_right and first.clear, first.clear and not is_right]
+                shift = f"{name:14} {f'{column} {what}':24} {truth:+10.3f} {size:6}"
+                print(shift, "{:6} {:10} {:8}".format(*counts), flush=True)
 
 
 def memory():

@@ -334,6 +334,7 @@ def test_the_function_gives_the_commands_result_from_a_data_frame(tmp_path, comm
     truth = roc_auc_score(table.outcome, model.predict_proba(table[NUMBERS])[:, 1])
     assert card.summary[0].performance["ROC-AUC"] == pytest.approx(truth)
     assert "ROC-AUC" in card.to_html()
+    assert "the DataFrame" not in card._repr_html_()
     with pytest.raises(cw.InputError, match="DataFrame or a file"):
         cw.score([1, 2], "outcome")
     with pytest.raises(cw.InputError, match="Give `target=`"):

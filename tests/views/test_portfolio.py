@@ -51,11 +51,15 @@ def test_it_leads_with_protected_columns_and_then_the_declines(page, portfolio):
     assert size.endswith(f"at most by {float(f'{largest:.2g}'):g}%.")
     assert second == f"24 rows: {declined} declined, {24 - declined} approved."
     assert third.startswith("The commonest main reason for a decline is capacity")
-    assert page.title().startswith("Reasons for 24 rows under risk")
+    assert page.title().startswith("Reasons for 24 rows from risk")
     months = page.locator("section", has_text="By month").locator("tbody th").all_inner_texts()
     assert months[:12] == list(map(str, range(1, 13)))
     assert page.evaluate("document.documentElement.scrollWidth") <= 320
     assert page.locator(".cw-scroll:visible").evaluate_all(SCROLLING) == 0
+    approved = (
+        page.locator(".cw-entry", has_text="Approved").locator("[data-quote]").all_inner_texts()
+    )
+    assert {text.partition(":")[0] for text in approved} - {"No reason"} == {"Counts most against"}
     page.select_option("#flag", index=1)
     assert page.locator("[data-id]").all_inner_texts() == list(map(str, TABLE.index[against]))
 

@@ -46,15 +46,14 @@ def report(drift: Drift, view: View) -> Report:
         data_name(file, count, f"{when} {drift.unit}")
         for file, count, when in zip(drift.names, drift.counts, ("earlier", "later"), strict=True)
     )
-    model, largest = (
-        model_name(drift.model),
-        max(abs(drift.score.change), *abs(drift.groups["change"])),
-    )
+    model, ends = model_name(drift.model), drift.groups[["low", "high"]]
+    largest = abs(ends.to_numpy()).max()
     number = NumberFormat(decimals_for(largest, digits=2, least=0), signed=True)
     heading: Words = ["Drift from ", strong(name(before)), " to ", strong(name(after))]
-    sizes = f"From {counted(drift.counts[0], drift.unit)} to {drift.counts[1]:,}."
+    sizes = f"{counted(drift.counts[0], drift.unit)} before, and {drift.counts[1]:,} after."
+    on_sizes = [Paragraph(sizes, "aside")] if any(drift.names) else []  # or the title has them
     blocks: list[Block] = [
-        Box([*_on_the_whole(drift), *_on_groups(drift), Paragraph(sizes, "aside")]),
+        Box([*_on_the_whole(drift), *_on_groups(drift), *on_sizes]),
         Notes([*drift.notes, *on_unnamed([drift.label])]),
         _chart(drift, number),
         *_rates(drift),
@@ -96,20 +95,27 @@ def _moved(subject: str, it: MeanChange, written: Callable[[float], str]) -> str
 def _on_groups(drift: Drift) -> Iterator[Block]:
     groups, score, noun = drift.groups, drift.score, _noun(drift)
     clear = groups[groups["clear"]]
-    if clear.empty:
+    if clear.empty and score.clear:
+        yield Paragraph(f"No single {noun} clearly accounts for the change in the model's score.")
+    elif clear.empty:
         yield Paragraph(f"No {noun} moved the average score by more than chance could.")
     else:
         first, change = clear.index[0], clear["change"].iloc[0]
         way = "up" if change > 0 else "down"
         said: list[Words] = ["What moved most is ", _named(drift, first)]
-        said.append(f": it pushed the average {plain_quantity(drift.label)} {way}")
-        share = change / score.change if score.clear else 0
-        whole = "rise" if change > 0 else "fall"
+        share, of_score = change / score.change if score.clear else 0, plain_quantity(drift.label)
         if share > 0:
-            part = f"{share:.0%} of its" if share < 1.005 else "more than its whole"
-            said.append(f", by {part} {whole}")
-        said.append(".")
-        for is_same, lead in ((True, f" Also {way}: "), (False, " The other way: ")):
+            part, whole = (
+                f"{share:.0%}" if share < 0.995 else "all",
+                "rise" if change > 0 else "fall",
+            )
+            said.append(f". It accounts for {part} of the {whole} in the model's {of_score}.")
+        else:
+            said.append(f". It pushed the model's {of_score} {way}.")
+        for is_same, lead in (
+            (True, " Pushing the same way: "),
+            (False, " Pulling the other way: "),
+        ):
             others = clear.index[1:][(clear["change"].iloc[1:] * change > 0) == is_same]
             said += [lead, _listed(drift, others), "."] if len(others) else []
         yield Paragraph(said)
@@ -155,7 +161,8 @@ def _chart(drift: Drift, number: NumberFormat) -> Section:
     noun, has_unclear = _noun(drift), any(each.direction == "unclear" for each in bars)
     caption = (
         f"Each {noun}'s part in the change of the average {plain_quantity(drift.label)}. The parts "
-        "add up to the whole, apart from rounding. The thin line is the 95% interval."
+        "add up to the whole, apart from rounding. The thin line is the margin of error (a 95% "
+        "interval)."
     )
     if any(
         it.direction == "unclear" and it.interval and it.interval[0] * it.interval[1] > 0

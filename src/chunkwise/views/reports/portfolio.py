@@ -56,8 +56,8 @@ _PROBLEMS_SHOWN = 5
 def report(portfolio: Portfolio, view: View) -> Report:
     data = data_name(portfolio.origin.file, portfolio.summary.rows, "row")
     model = model_name(portfolio.info.model)
-    heading: Words = ["Reasons for ", strong(name(data)), " under ", name(model)]
-    return Report(f"Reasons for {data} under {model}", heading, list(_blocks(portfolio, view)))
+    heading: Words = ["Reasons for ", strong(name(data)), " from ", name(model)]
+    return Report(f"Reasons for {data} from {model}", heading, list(_blocks(portfolio, view)))
 
 
 def summary(portfolio: Portfolio) -> dict[str, Any]:
@@ -205,7 +205,7 @@ def _rates(portfolio: Portfolio) -> Section:
         bars.append(bar)
     caption = (
         f"How often each group is the main reason, among the {counted(tally.counted, 'decline')}. "
-        f"Beneath, how often it is among a decline's {counted(portfolio.origin.top, 'reason')}."
+        f"The small figure is how often it is given at all, among up to {portfolio.origin.top}."
     )
     chart = Bars(bars, ["Main reason", "", "Group"], _GROUPS_SHOWN)
     return Section("Why rows are declined", [chart], caption)

@@ -175,6 +175,9 @@ def _entry(row: RowRecord, info: PortfolioInfo) -> dict[str, Any]:
         verdict = f"{state}: {sure}"
     reasons = [_reason(reason) for reason in row.reasons]
     searched = [_searched(*both, info) for both in zip(reasons, row.reasons, strict=True)]
+    quote = "; ".join(reason[0] for reason in reasons)
+    if quote and state == "Approved":  # lest they be read as the reasons for approving it
+        quote = f"Counts most against: {quote}"
     notes = [for_reader(row.notes)] if row.notes else []
     if row.protected:
         entry["flags"] = [_PROTECTED]
@@ -191,7 +194,7 @@ def _entry(row: RowRecord, info: PortfolioInfo) -> dict[str, Any]:
         "labels": [state],
         "sure": sure,
         "verdict": verdict,
-        "quote": "; ".join(reason[0] for reason in reasons) or _NO_REASON,
+        "quote": quote or _NO_REASON,
         "text": "; ".join(
             filter(None, [*(searched or [_NO_REASON]), one_line(row.protected or "")])
         ),

@@ -137,7 +137,9 @@ def _in_terminal(card: Scorecard) -> Iterator[Block]:
 
 
 def _subject(card: Scorecard) -> str:
-    subject = f"{card.data}: {counted(card.rows, 'row')}"
+    subject = counted(card.rows, "row")
+    if (data := data_name(card.data, card.rows, "row")) != subject:
+        subject = f"{data}: {subject}"
     if card.positive is not None:
         subject += f", of which {card.positive_rows:,} have {card.target} = {card.positive}"
     elif card.classes:
@@ -262,7 +264,7 @@ def _breakdown(card: Scorecard, view: View) -> Iterator[Block]:
         level("Baseline", f"the mean {found.scale} of {background}", found.base),
         [_step(each, number) for each in _with_weakest_summed(found.contributions)],
         level("Prediction", "for this row", found.score),
-        headings=["Chunk", "Cells", "Effect", ""],
+        headings=["Part", "Cells", "Effect", ""],
     )
     title = f"Row {found.row:,}" + (f". {found.decision}" if found.decision else "")
     on_the_chart = " Each bar starts where the one above ends." if view.is_page else ""
@@ -303,7 +305,7 @@ def _caption(card: Scorecard, found: Breakdown) -> Words:
     if found.label != "score" and card.target is not None:
         what = f"the {found.scale} that {card.target} is {found.label}"
     unit = ", in percentage points" if found.scale == "probability" else ""
-    caption = f"Each chunk's effect on {what}{unit}"
+    caption = f"Each part's effect on {what}{unit}"
     if card.model is None:
         caption += f", by the best learner of the {found.setting} setting ({found.learner}), "
         caption += "which was not trained on this row"
@@ -311,7 +313,7 @@ def _caption(card: Scorecard, found: Breakdown) -> Words:
     truth = "" if found.truth is None else f"; its {card.target} is {found.truth}"
     is_sampled = any(each.high > each.low for each in found.contributions)
     margins = " Margins are 95% intervals, since the effects are estimated." if is_sampled else ""
-    return [f"{caption}. It is {found.place} of the file", chosen, f"{truth}.{margins}"]
+    return [f"{caption}. It is {found.place} of the data", chosen, f"{truth}.{margins}"]
 
 
 def _findings(card: Scorecard) -> list[str]:
@@ -344,10 +346,16 @@ def _findings(card: Scorecard) -> list[str]:
 
 
 def _on_own_model(card: Scorecard) -> list[str]:
-    by_column, *by_group = (counted(it.score.outputs, "part") for it in card.summary)
-    if not by_group:
-        return [f"An explanation of this model has {by_column}, one for each column."]
-    return [f"An explanation of this model has {by_group[0]} by group, and {by_column} by column."]
+    by_column, *others = card.summary
+    columns = counted(by_column.score.outputs, "part")
+    if not others:
+        return [f"An explanation of this model has {columns}, one for each column."]
+    [by_group] = others
+    verdict = "scores" if by_group.score.value > by_column.score.value else "does not score"
+    return [
+        f"This model {verdict} as easier to explain by groups of columns than by single columns.",
+        f"An explanation has {columns} by column, and {by_group.score.outputs:,} by group.",
+    ]
 
 
 def _winners(card: Scorecard) -> list[str]:
