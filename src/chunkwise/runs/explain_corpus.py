@@ -140,7 +140,7 @@ class ExplainJob(ModelJob):
     settings: Settings
     label: str | int | None
     splitter: CustomSplitter | None
-    check_themes: int
+    check_themes: int = THEMES_CHECKED
 
     @cached_property
     def _explainer(self) -> Explainer:

@@ -25,3 +25,16 @@ def test_a_runs_tokens_include_its_checks(serve):
     run = cw.explain_corpus(judge(serve(Vllm)), TEXTS, progress=False)
     assert len(run.themes()[0].reliance.changed) == 4
     assert run.tokens > sum(result.explanation.tokens for result in run)
+
+
+def test_checks_that_the_cap_on_tokens_stopped_are_not_paid_for_again(serve, tmp_path):
+    def run(check_themes=8, **more):
+        model, billed = judge(server, **more), server.tokens_billed
+        done = cw.explain_corpus(model, TEXTS, tmp_path, progress=False, check_themes=check_themes)
+        return done.checks_waiting, server.tokens_billed - billed
+
+    server = serve(Vllm)
+    run(0)
+    cap = run(0)[1] + 120  # resuming, and then a few checks
+    first, second = run(max_tokens=cap)[0], run(max_tokens=cap)[0]
+    assert second < first < 8

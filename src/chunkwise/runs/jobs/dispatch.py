@@ -129,6 +129,9 @@ class Dispatcher:
                 self._check_if_due(results)
         if self._unchecked and self._earliest and (obstacle := self._check()):
             # The model's cap on tokens has stopped the job, and resuming begins with a check.
+            if isinstance(obstacle, Stopped) and not self._queue.holds_results:
+                self._queue.keep_unchecked()  # or each resume would pay for the same follow-ups
+                return
             if isinstance(obstacle, Stopped) and self._is_at_cap:
                 return
             raise ModelError(
