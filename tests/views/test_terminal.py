@@ -105,4 +105,4 @@ def test_a_row_has_its_decision_its_reasons_and_every_group():
     assert "declining 1. [red]Too much debt (debt, +2.10): b = 2 2. c (+0.10): c = 0.1" in output
     assert "baseline −2.00 (the background's mean log-odds, which is not its" in output
     assert ("exact h" in output, "└ b" in output, "└ c" in output) == (True, True, False)
-    assert "Were this group as in the other rows, it would be approved, at 20% against" in output
+    assert "With typical values for debt, it would be approved, at 20% against" in output

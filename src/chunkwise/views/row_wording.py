@@ -39,7 +39,7 @@ class RowWording(Wording):
     def verdict(self) -> Verdict:
         if (it := self._decision) is None or it.cutoff is None:
             return super().verdict()
-        what = f"probability of the label {self.name(it.label)}" if it.is_probability else "score"
+        what = f"probability of “{self.name(it.label)}”" if it.is_probability else "score"
         side = "below" if (it.sign < 0) == it.declined else "at or above"
         outcome = outcome_word(bool(it.declined))
         level = against(it.level, it.cutoff, it.is_probability)
@@ -96,7 +96,7 @@ class RowWording(Wording):
         """Say what the baseline is, so that nobody takes it for the rate of the outcome."""
         e = self._e
         if e.passages and self._has_groups:
-            return f"with no text, and every {self._group} as in {self._others}"
+            return f"with no text, and every {self._group} typical"
         if e.passages:
             return "with no text"
         if e.scale in ("log-odds", "logit"):
@@ -129,7 +129,7 @@ class RowWording(Wording):
         level = against(flip.level, it.cutoff, it.is_probability)
         if not flip.changed:
             found = "would change" if flip.is_certain else "was found that changes"
-            were = f"were they as in {self._others}{' or cut' if self._e.passages else ''}"
+            were = "made typical or cut" if self._e.passages else "were they typical"
             claim = f"No set of {self.noun}s, {were}, {found} the decision."
             return Checked(f"{claim} The nearest gives {level}.", check=self._check(flip))
         if it.cutoff is None:
@@ -140,7 +140,13 @@ class RowWording(Wording):
         if flip.share < 0.5:  # a few extreme scores carry the mean
             then = f"on average {then}, though not with most single rows' values"
         chunks = [self._e.chunks[at] for at in flip.chunks]
-        return Checked(f"{self._were(chunks)}, {then}:", chunks, self._check(flip))
+        groups = [self.name(it.text) for it in chunks if self._e.column_of(it) is None]
+        cut = [it for it in chunks if self._e.column_of(it) is not None]
+        given = [f"with typical values for {_and(groups)}"] if groups else []
+        if cut:
+            given.append(f"without {'this sentence' if len(cut) == 1 else f'these {len(cut)} sentences'}")
+        claim = f"{' and '.join(given)}, {then}{':' if cut else '.'}"
+        return Checked(claim[0].upper() + claim[1:], cut, self._check(flip))
 
     def _check(self, flip: RowFlip) -> str:
         fewer = "No fewer would do." if flip.is_certain else "Fewer might do."
@@ -156,7 +162,7 @@ class RowWording(Wording):
             return None
         means = _MEANS.get(self._settings.scale, "scores")
         return (
-            f"To be as in {self._others}, a {self._group} takes the values of each of "
+            f"A typical {self._group} takes the values of each of "
             f"{self._background} in turn, and the {means} are averaged. Taken one at a time, "
             f"{written(flip.share, None, True)} of those rows change the decision."
         )
@@ -189,19 +195,9 @@ class RowWording(Wording):
         is_solved = self._settings.route == "closed form"
         return not self._e.exact or (is_solved and len(self._e.chunks) > MOST_SOLVED_PLAYERS)
 
-    def _were(self, chunks: list[Chunk]) -> str:
-        """Return the opening of a flip's statement, such as "Were this sentence cut"."""
 
-        def these(count: int, noun: str) -> str:
-            return f"this {noun}" if count == 1 else f"these {counted(count, noun)}"
-
-        cut = sum(self._e.column_of(chunk) is not None for chunk in chunks)
-        changes = []
-        if groups := len(chunks) - cut:
-            changes.append(f"{these(groups, self._group)} as in {self._others}")
-        if cut:
-            changes.append(f"{these(cut, 'sentence')} cut")
-        return "Were " + " and ".join(changes)
+def _and(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def wording_of(e: Explanation, longest_name: int | None = None, isolating: bool = True) -> Wording:

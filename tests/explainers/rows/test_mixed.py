@@ -58,7 +58,7 @@ def test_the_statement_cuts_sentences_and_a_reason_quotes_one():
     assert all(urgency(mixtures(set(range(6)) - {at})).mean() >= 0.5 for at in range(6))
     assert (e.reasons()[0].group, e.reasons()[0].cell) == ("body", e.top(1)[0].text)
     page = e.to_html()
-    assert "Were these 2 sentences cut, it would be approved" in page
+    assert "Without these 2 sentences, it would be approved" in page
     assert "Refund &lt;now&gt;." in page
     assert "<now>" not in page
 

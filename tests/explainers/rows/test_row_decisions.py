@@ -117,7 +117,7 @@ def test_rounding_does_not_move_a_row_that_is_on_the_cut_off(cutoff, scale):
 
     e = cw.explain_row(model, ROW, TABLE, GROUPS, cutoff=cutoff, adverse=1, scale=scale, refine=0)
     assert (e.decision.declined, e.flip.changed, e.flip.is_certain) == (True, False, True)
-    assert "No set of groups, were they as in the other rows, would change the decision" in visible(e)
+    assert "No set of groups, were they typical, would change the decision" in visible(e)
 
 
 def test_a_mean_that_few_rows_carry_is_called_so():

@@ -158,6 +158,7 @@ def waterfall(e: Explanation, words: RowWording, bars: ChunkBars) -> Section:
     place, written = _cutoff(e) or (None, None)
     caption = sentences(
         "The longer the bar, the more it counts. Each starts where the one above ends.",
+        None if e.scale == "probability" else "The numbers are on the model's own scale.",
         None if written is None else f"The dashed line is the cut-off of {written}.",
         None if e.exact else "The thin line is the margin of error (a 95% interval).",
     )
