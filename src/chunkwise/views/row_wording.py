@@ -144,7 +144,9 @@ class RowWording(Wording):
         cut = [it for it in chunks if self._e.column_of(it) is not None]
         given = [f"with typical values for {_and(groups)}"] if groups else []
         if cut:
-            given.append(f"without {'this sentence' if len(cut) == 1 else f'these {len(cut)} sentences'}")
+            given.append(
+                f"without {'this sentence' if len(cut) == 1 else f'these {len(cut)} sentences'}"
+            )
         claim = f"{' and '.join(given)}, {then}{':' if cut else '.'}"
         return Checked(claim[0].upper() + claim[1:], cut, self._check(flip))
 

@@ -355,3 +355,17 @@ def test_the_applicants_page_has_its_id_every_reason_and_the_change(tmp_path):
     assert "job is a protected column, and counts against this row" in shown
     assert "With this change it would be approved, at 52% against a cut-off of 60%" in shown
     assert "log-odds" not in shown
+
+
+def test_too_many_columns_are_refused():
+    table = pd.DataFrame(np.eye(51)).add_prefix("x")
+    explainer = cw.RowExplainer(lambda rows: rows.x0, table, adverse="high", cutoff=0.5)
+    with pytest.raises(cw.InputError, match="At most 50 columns"):
+        explainer.recourse(table.iloc[0], dict.fromkeys(table, "any"))
+
+
+def test_a_huge_code_in_the_background_is_no_value_to_move_to():
+    table = pd.DataFrame({"late": [0.0] * 30 + [1, 2, 3, 1e308]})
+    explainer = cw.RowExplainer(lambda rows: rows.late.clip(0, 9), table, adverse="high", cutoff=2)
+    found = explainer.recourse({"late": 3}, {"late": "any"})
+    assert (found.changes, found.allowed["late"]) == ({"late": 1}, "between 0 and 3 in steps of 1")

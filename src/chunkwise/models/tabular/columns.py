@@ -19,6 +19,7 @@ _FAR = 20  # a number is far if it is beyond the background's range by this fact
 _FEWEST_FOR_RANGE = 20  # cells of the background
 _SMALLEST_SIZES_KEPT = 3  # fewer would settle no mark
 _STEPS_IN_A_SPREAD = 50  # at least, unless the column's own numbers are coarser
+_LARGEST_SCALED = 1e100  # larger numbers are codes, whose squares may overflow
 _MOST_DECIMALS = 6  # that a column's own unit is looked for in
 
 
@@ -38,7 +39,8 @@ class NumberScale:
         """``numbers`` are finite. If they were in single precision, 0.1 is 0.10000000149."""
         numbers = np.sort(numbers)  # so that the order of the rows changes no last digit
         places = np.array([0, 0.25, 0.5, 0.75, 1]) * (len(numbers) - 1)
-        marks = np.interp(places, np.arange(len(numbers)), numbers)
+        before, after = numbers[places.astype(int)], numbers[np.ceil(places).astype(int)]
+        marks = before + (after - before) * (places % 1)
         if is_single:
             marks = marks.astype(np.float32).astype(str).astype(np.float64)
         low, lower, middle, upper, high = marks.tolist()
@@ -69,7 +71,8 @@ class ColumnFacts:
         known = numbers[np.isfinite(numbers)]
         span = (float(known.min()), float(known.max())) if len(known) >= _FEWEST_FOR_RANGE else None
         is_single = getattr(column.dtype, "numpy_dtype", column.dtype) == np.float32
-        scale = NumberScale.of(known, is_single) if len(known) else None
+        usual = known[abs(known) < _LARGEST_SCALED]
+        scale = NumberScale.of(usual, is_single) if len(usual) else None
         sizes = _telling_sizes(sizes_of(known))
         return cls(bool(column.hasnans), span, sizes, scale, _categories_in(column, type))
 
@@ -92,19 +95,25 @@ def _categories_in(column: pd.Series, type: ColumnType) -> tuple[Any, ...]:
 
 
 def _unit_of(numbers: Floats, rounding: float) -> Decimal | None:
-    """Return what the numbers are all multiples of, such as 12, 1 or 0.25, if there is anything.
+    """Return what the sorted numbers are all multiples of, such as 12, 1 or 0.25, if anything.
 
     A few numbers may share a factor by chance, so only their decimals count.
     """
+
+    def are_whole(scaled: Floats) -> bool:
+        return bool((abs(scaled - scaled.round()) <= rounding * abs(scaled)).all())
+
+    distinct = numbers[np.append(True, numbers[1:] != numbers[:-1])]
     for decimals in range(_MOST_DECIMALS + 1):
         if max(-numbers[0], numbers[-1]) >= 2**62 / 10**decimals:
             break
-        scaled = numbers * 10**decimals
-        whole = scaled.round()
-        if (abs(scaled - whole) <= rounding * abs(whole)).all():
-            are_enough = len(numbers) >= _FEWEST_FOR_RANGE
-            factor = int(np.gcd.reduce(whole.astype(np.int64))) if are_enough else 1
-            return Decimal(factor or 1).scaleb(-decimals)
+        # A few of a million numbers usually show at once that they have more decimals.
+        if are_whole(distinct[::256] * 10**decimals) and are_whole(distinct * 10**decimals):
+            whole = (distinct * 10**decimals).round().astype(np.int64)
+            factor = 1
+            if len(numbers) >= _FEWEST_FOR_RANGE and np.gcd.reduce(whole[:256]) != 1:
+                factor = int(np.gcd.reduce(whole)) or 1
+            return Decimal(factor).scaleb(-decimals)
     return None
 
 

@@ -127,8 +127,10 @@ def small_print(e: Explanation, words: RowWording) -> Iterator[Block]:
     if how := words.how_flip_was_checked():
         yield Paragraph(how, "aside")
     if e.recourse is not None:
-        rules = [["; ", name(str(it)), " ", name(to, 300)] for it, to in e.recourse.allowed.items()]
-        rules[0] = rules[0][1:]
+        rules: list[Words] = [
+            ["; " if at else "", name(str(column)), " ", name(rule, 300)]
+            for at, (column, rule) in enumerate(e.recourse.allowed.items())
+        ]
         yield Paragraph(["What may vary: ", rules, ". ", _SIZE], "aside")
 
 

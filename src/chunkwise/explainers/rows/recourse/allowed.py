@@ -23,6 +23,7 @@ _FOR_A_COLUMN = 0.1
 _FOR_ANOTHER_KIND = 1.0  # a new category, or a value for a missing cell
 _STEPS_FROM_MIDDLE = 5000  # further out, steps are ten times as long, and so on
 _MOST_VALUES = 100_000  # of a column whose step is given
+_MOST_COLUMNS, _MOST_IN_ALL = 50, 500_000
 _SIGNS = {"down": -1, "up": 1, "any": 0}
 _KEYS = ("direction", "min", "max", "step", "values", "fill")
 _EXAMPLE = '{"amount": "down", "debt": (20, 45), "security": ["car", "house"]}'
@@ -50,18 +51,16 @@ class Allowed:
         if self.scale is None:
             is_own = [not pd.isna(own) and value == own for value in self.values]
             return np.where(is_own, inf, _FOR_A_COLUMN + _FOR_ANOTHER_KIND)
-        sizes: Floats
         if pd.isna(own):
             distances = abs(self.values - self.scale.middle) / self.scale.spread
-            sizes = _FOR_A_COLUMN + _FOR_ANOTHER_KIND + distances
-            return sizes
+            return np.asarray(_FOR_A_COLUMN + _FOR_ANOTHER_KIND + distances)
         if not isinstance(
             own, Real | Decimal | np.bool_
         ):  # a word among the numbers, such as "n/a"
             return np.full(len(self.values), inf)
         # In single precision, the 0.1 that was meant is held as 0.10000000149.
         moves = self.values - float(str(own) if isinstance(own, np.float32) else own)
-        sizes = _FOR_A_COLUMN + abs(moves) / self.scale.spread
+        sizes: Floats = _FOR_A_COLUMN + abs(moves) / self.scale.spread
         sizes[(moves == 0) | (self.sign * moves < 0)] = inf
         return sizes
 
@@ -91,6 +90,11 @@ def read_vary(vary: object, reader: RowReader, protected: Collection[str]) -> li
             found.append(_allowed(column, rules[column], reader))
         except InputError as error:
             raise InputError(f"{brief(column)} cannot vary as it is told to. {error}") from None
+    if len(found) > _MOST_COLUMNS or sum(len(each.values) for each in found) > _MOST_IN_ALL:
+        raise InputError(
+            f"At most {_MOST_COLUMNS} columns can vary, with {_MOST_IN_ALL:,} values in all; name "
+            "fewer, or give them larger steps."
+        )
     return found
 
 

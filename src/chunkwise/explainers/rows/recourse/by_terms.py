@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from math import inf, prod
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from chunkwise.arrays import Floats, Indices, Masks
 from chunkwise.attribution.trees.bits import batches
@@ -53,21 +55,23 @@ class Terms:
 
         Also return the axes, without options that the terms cannot tell from a smaller one.
         """
-        axes, too_many = [], []
+        axes, too_many, room = [], [], _MOST_JOINED
         for columns in self._sets:
             members = [rows.axes[at] for at in columns]
-            if len(members) > 1 and prod(map(len, members)) > _MOST_JOINED:
+            joined = prod(map(len, members)) if len(members) > 1 else 0
+            if joined > room:
                 too_many += members
             else:
+                room -= joined
                 axes.append(reduce(Axis.joined, members))
         if not axes:
             return too_many, False
         axes, read, outputs = self._distinct(rows, axes)
         if self._parts.is_one_sum:
-            agrees = self._parts.fits[0].agrees(outputs[0], own.values).all()
+            agrees = self._parts.fits[0].agrees(outputs[0], own.values)
         else:
             agrees = self._parts.agrees(rows.frame(rows.values_at(axes, _origin(axes)[None])), own)
-        if not agrees:
+        if not agrees.all():
             raise TermsMisread
         if too_many or self._cut is None:
             return axes + too_many, False
@@ -147,7 +151,7 @@ def _in_linear_terms(
     raise TermsMisread
 
 
-def _reading(each: Sum, frame: pd.DataFrame) -> Floats:
+def _reading(each: Sum, frame: pd.DataFrame) -> NDArray[Any]:
     """Return all that a sum takes from some rows: its trees' bins, or its outputs. (…, rows)"""
     features = each.features(frame)
     if isinstance(each.terms, Ensemble):

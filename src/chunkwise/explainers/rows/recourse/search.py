@@ -125,7 +125,7 @@ def block_with_recourse(
         for row in frame.index.intersection(declined):
             found[row] = search.of(frame.loc[[row]].reset_index(drop=True))
     helped = {row: it for row, it in found.items() if it.found}
-    added = {
+    added: dict[str, dict[int, Any]] = {
         "recourse": {row: str(it) for row, it in found.items()},
         "recourse_changes": {row: json.dumps(it.changes) for row, it in helped.items()},
         "recourse_level": {row: it.decision.level for row, it in helped.items()},

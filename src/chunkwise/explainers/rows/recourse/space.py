@@ -81,7 +81,8 @@ class ChangedRows:
 
 
 def sizes_at(axes: Sequence[Axis], points: Indices) -> Floats:
-    return np.sum([axis.sizes[own] for axis, own in zip(axes, points.T, strict=True)], axis=0)
+    each = [axis.sizes[own] for axis, own in zip(axes, points.T, strict=True)]
+    return np.asarray(np.sum(each, axis=0))
 
 
 def along_each(centre: Indices, options: Sequence[Indices]) -> Indices:
