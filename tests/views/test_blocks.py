@@ -42,12 +42,12 @@ def report(result, view):
         Section("Effects", [Bars(bars)], "Bars to the right raise the score."),
         Notes(result.notes),
     ]
-    return Report("Reliance", "Does it rely on this?", blocks)
+    return Report("Phrases", "Does it rely on this?", blocks)
 """
 
 
 @dataclass
-class Reliance:
+class Phrases:
     effects: dict
     notes: list
 
@@ -63,12 +63,12 @@ def as_html(blocks):
 
 
 def test_a_new_report_is_one_file_and_one_row(tmp_path, monkeypatch, capsys, open_page):
-    (tmp_path / "reliance_report.py").write_text(NEW_REPORT)
+    (tmp_path / "phrases_report.py").write_text(NEW_REPORT)
     monkeypatch.syspath_prepend(tmp_path)
-    result = Reliance({"<b>Sent</b> from": 3.0, "Regards": -1.5}, ["It is a small sample."])
-    with pytest.raises(TypeError, match="no report on a Reliance"):
+    result = Phrases({"<b>Sent</b> from": 3.0, "Regards": -1.5}, ["It is a small sample."])
+    with pytest.raises(TypeError, match="no report on a Phrases"):
         render.to_html(result)
-    monkeypatch.setitem(render.REPORTS, "Reliance", "reliance_report")
+    monkeypatch.setitem(render.REPORTS, "Phrases", "phrases_report")
 
     render.show(result)
     assert [line.rstrip() for line in capsys.readouterr().out.splitlines()] == [
@@ -81,7 +81,7 @@ def test_a_new_report_is_one_file_and_one_row(tmp_path, monkeypatch, capsys, ope
         "Note: It is a small sample.",
     ]
     page = open_page(render.to_html(result))
-    assert page.title() == "Reliance · chunkwise"
+    assert page.title() == "Phrases · chunkwise"
     assert page.locator(".cw-quote").all_inner_texts() == list(result.effects)
     up, down = (bar.bounding_box() for bar in page.locator(".cw-bar").all())
     assert up["width"] / down["width"] == pytest.approx(2, rel=0.02)
