@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from chunkwise.cli import options
-from chunkwise.cli.messages import results_only, resumable, say_notes, write_and_show
+from chunkwise.cli.messages import Files, results_only, resumable, say_notes, write_and_show
 from chunkwise.cli.options import Chosen, Flags, argument, flag, option
 from chunkwise.errors import InputError, counted, needing
 from chunkwise.explanation.settings import Settings
@@ -94,5 +94,5 @@ def analyze(
         Work.STUDY, (html, "html"), (csv, "csv"), inputs=[source], overwrite=overwrite
     )
     analysis = analyze_study(source, **analysing, **of_table)
-    files = {page: render.to_html, answers: answers_as_csv}
+    files: Files = {page: render.to_html, answers: answers_as_csv}
     write_and_show(analysis, as_json, files, details=details)
