@@ -13,9 +13,11 @@ import numpy as np
 import uvicorn
 
 import chunkwise as cw
+from chunkwise import scheduler
 from chunkwise.options import declared
 from chunkwise.views.numbers import percent
 from chunkwise.web.options import WorkbenchLimits
+from chunkwise.web.workbench import jobs
 from chunkwise.web.workbench.app import Token, workbench
 from chunkwise.web.workbench.texts import served_texts
 
@@ -76,6 +78,29 @@ def until(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.002)
+
+
+class Clock:
+    """The clock of the deadlines. It moves only when told to, however slow the machine is."""
+
+    def __init__(self, monkeypatch):
+        self.now, self._looked_at, end_overdue = 0.0, {}, jobs.JobQueue._end_overdue
+
+        def look(queue):
+            now = self.now
+            end_overdue(queue)
+            self._looked_at[queue] = now
+
+        monkeypatch.setattr(jobs.JobQueue, "_end_overdue", look)
+        monkeypatch.setattr(jobs, "_SECONDS_TO_UNWIND", 0.01)
+        for module in (jobs, scheduler):
+            monkeypatch.setattr(module, "monotonic", lambda: self.now)
+
+    def advance(self, queue, seconds):
+        """Let time pass, and wait until the queue has ended whatever is then overdue."""
+        self.now = now = self.now + seconds
+        queue._news.put(None)
+        until(lambda: self._looked_at.get(queue, -1) >= now)
 
 
 @contextmanager

@@ -8,17 +8,22 @@ prepares its own.
 
 import ctypes
 from collections.abc import Callable, Iterator, Sequence
-from contextvars import copy_context
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
 from functools import partial
 from queue import SimpleQueue
-from threading import Semaphore, Thread, get_ident, local
+from threading import Lock, Semaphore, Thread, get_ident, local
+from time import monotonic
 from typing import Any, Generic, Self, TypeVar
 
 T = TypeVar("T")
 Request = TypeVar("Request")
 Serve = Callable[[list[Request]], Sequence[T]]
 
+_SECONDS_AT_A_LOCK = 0.05
 _here = local()
+# Unlike ``_here``, this passes to the lanes and the pools of threads that the work starts.
+_pulse: "ContextVar[Pulse | None]" = ContextVar("pulse", default=None)
 
 
 class _Abandoned(BaseException):
@@ -100,6 +105,11 @@ class DetachedLane(_Lane):
         super().__init__(work, of_one_text=False)
         self._on_yield = on_yield
 
+    @property
+    def is_alive(self) -> bool:
+        """This asks the thread, since an interruption may keep ``is_done`` from being set."""
+        return self._thread.is_alive()
+
     def abandon(self) -> None:
         """Have the lane unwind, which it does at once if it has paused."""
         self._is_abandoned = True
@@ -120,6 +130,27 @@ class DetachedLane(_Lane):
 
     def _await_yield(self) -> None:
         pass
+
+
+class Pulse:
+    """The signs of life of some work, by which its owner tells slow from hung."""
+
+    def __init__(self) -> None:
+        self.last = monotonic()  # or the end of a wait that is still going on
+        self.longest_silence = 0.0
+
+    def listen(self) -> None:
+        """Take every ``beat`` of the work that this thread does from now on."""
+        _pulse.set(self)
+
+    def restart(self) -> None:
+        """Leave out the time since the last beat, in which the work had paused."""
+        self.last = max(self.last, monotonic())
+
+    def beat(self, wait: float = 0.0) -> None:
+        now = monotonic()
+        self.longest_silence = max(self.longest_silence, now - self.last)
+        self.last = max(self.last, now + wait)
 
 
 class Scheduler(Generic[T]):
@@ -181,6 +212,23 @@ def pause() -> None:
     """Let the other lanes have a turn. Outside a lane it does nothing."""
     if lane := _current_lane():
         lane.park()
+
+
+@contextmanager
+def taking_turns(lock: Lock) -> Iterator[None]:
+    """Hold a lock under which lanes may pause. Its holder needs turns, so those who wait pause."""
+    while not lock.acquire(timeout=_SECONDS_AT_A_LOCK):
+        pause()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def beat(wait: float = 0.0) -> None:
+    """Say that the model has answered, or has asked us to ``wait`` so many seconds."""
+    if pulse := _pulse.get():
+        pulse.beat(wait)
 
 
 def batched(serve: Serve[Request, T], request: Request) -> T:

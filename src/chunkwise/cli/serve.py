@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from time import monotonic
 from typing import TYPE_CHECKING, Annotated
 
 from chunkwise.cli import options, tables
@@ -32,6 +33,7 @@ _MAY_READ_ROWS = (
     "This model takes no plain text, so it is served as a model of fields. If it reads a table's "
     "rows, give --background the rows to compare with."
 )
+_TIMES_THE_TRIAL = 3  # a call may take at least so many times as long as those at the start did
 _ExplainerAndUnits = tuple["RowExplainer", Mapping[str, str]]
 
 
@@ -136,11 +138,12 @@ def _texts(
     from chunkwise.web.workbench.offers import probed
     from chunkwise.web.workbench.texts import served_texts
 
-    loaded = load_or_demo(model, loading)
+    loaded, began = load_or_demo(model, loading), monotonic()
     offer = probed(loaded, defaults["hold"] or (), defaults["by"])
+    patience = max(_TIMES_THE_TRIAL * (monotonic() - began), loading["timeout"] or 0.0)
     if offer.may_read_rows:
         say(_MAY_READ_ROWS)
-    return served_texts(loaded, defaults, run, limits, offer, loading["timeout"] or 0.0)
+    return served_texts(loaded, defaults, run, limits, offer, patience)
 
 
 def _rows(

@@ -27,6 +27,7 @@ from chunkwise.models.base import ModelInfo, TextModel, Traits
 from chunkwise.models.masker import BatchCounter, Masker
 from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import Kind, Outputs, check_same_labels
+from chunkwise.scheduler import beat
 from chunkwise.text.document import Document, ModelInput
 from chunkwise.text.outline import COUNTED_WORD
 from chunkwise.text.spans import Span
@@ -74,6 +75,7 @@ class Function:
             raise ModelError(
                 f"The model failed ({describe(error)}). It is given {given}."
             ) from error
+        beat()
         if self.kind == "probabilities" and (names := names_in(answer, self.labels)):
             if len(names) != count or isinstance(answer, str):
                 raise ModelError(

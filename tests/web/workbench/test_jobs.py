@@ -3,6 +3,7 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
+from threading import Lock
 from types import SimpleNamespace
 
 import pytest
@@ -10,7 +11,7 @@ from support import REVIEW
 from workbenches import loaded, tickets
 
 import chunkwise as cw
-from chunkwise.scheduler import pause
+from chunkwise.scheduler import pause, taking_turns
 from chunkwise.web.workbench.jobs import JobQueue
 
 
@@ -42,6 +43,17 @@ def test_jobs_that_give_way_during_their_first_calls_do_not_block_each_other():
 
     alone = [cw.explain(model, text).to_json() for text in texts]
     assert answers_to(model, list(map(work_on, texts))) == alone
+
+
+def test_jobs_that_wait_for_a_lock_leave_turns_for_its_holder():
+    def work(_):
+        with taking_turns(lock):  # as while a server of answers is first tried
+            inside.append(1)
+            pause()
+            return inside.pop() + len(inside)
+
+    lock, inside = Lock(), []
+    assert answers_to(None, [work] * 3) == [1] * 3
 
 
 def classifier():

@@ -32,6 +32,7 @@ from workbenches import (
 
 import chunkwise as cw
 from chunkwise.explainers.text.explainer import Explainer
+from chunkwise.models.outputs import sigmoid
 from chunkwise.text.document import Document
 from chunkwise.views.wording import Wording
 from chunkwise.web.workbench import browsing
@@ -61,9 +62,11 @@ def test_a_question_repeats_only_the_calls_that_check_the_model(defaults):
     with serving(loaded(model), **defaults) as client:
         (tab := Tab(client)).explain(text=TICKET)
         before, calls = numbers_in(tab.view()), model.calls
-        tab.explain(text=TICKET)
         tab.view(label=1, versus=0)
         assert model.calls == calls
+        whole = model.seen[TICKET]
+        tab.explain(text=TICKET)
+        assert (model.calls, model.seen[TICKET]) == (calls + 1, whole + 1)
         tab.open(1)
         tab.open(1, 0)
         opened = numbers_in(tab.view())
@@ -75,6 +78,23 @@ def test_a_question_repeats_only_the_calls_that_check_the_model(defaults):
     # Each later question asks afresh about the whole text, the empty one and a few coalitions.
     repeated = {text for text, times in model.seen.items() if times > 1}
     assert len(repeated - {TICKET, edited, ""}) <= 3 * 4 < len(model.seen) / 4
+
+
+@pytest.mark.filterwarnings("ignore:The model is not deterministic")
+@pytest.mark.parametrize("as_labels", [False, True])
+def test_findings_are_dropped_when_the_model_changes_but_not_for_its_noise(as_labels):
+    def noisy(texts):
+        logits = np.array([sign * (4 * ("late" in it) - 1) + rng.normal(0, 0.2) for it in texts])
+        return [str(it > 0) for it in logits] if as_labels else sigmoid(logits)
+
+    sign, rng = 1, np.random.default_rng(0)
+    with serving(cw.load_model(noisy)) as client:
+        [first, *_] = (tab := Tab(client)).explain(text="It is late. Thanks.")
+        for at in range(20):
+            tab.change({1: f"Try {at}."}).raise_for_status()
+        sign = -1
+        assert tab.change({1: None}).status_code == 410
+        assert tab.explain(**tab.asked)[0]["start"] != first["start"]
 
 
 def test_the_parts_are_those_of_refine():

@@ -102,6 +102,10 @@ def hide_and_edit(page):
     reaches(page, "done")
 
 
+def retrained(texts):
+    return tickets(texts)[:, [1, 0, 2]]
+
+
 def back(page):
     page.evaluate("history.back()")
 
@@ -264,7 +268,7 @@ def test_an_edit_that_the_model_has_not_answered_is_shown_and_included(browser, 
         client.model.hold_after(0)
         page.click("#edit-2")
         page.fill("#wording", "It is late.")
-        page.click("#try")
+        page.evaluate("() => { for (const id of ['try', 'stop']) $(id).click(); }")
         shows(page, "#trial", "The model has not yet answered your changes")
         shows(page, "#chunks ins", "It is late.")
         page.click("#adopt")
@@ -291,9 +295,6 @@ def test_changes_are_sent_again_after_other_tabs_have_taken_their_room(browser, 
 
 @pytest.mark.browser
 def test_a_restart_loses_nothing_and_the_model_that_answered_is_named(either):
-    def retrained(texts):
-        return tickets(texts)[:, [1, 0, 2]]
-
     with tab(either, "about:blank") as page:
         with serving(loaded(), token="the first token") as first:
             page.goto(f"{first.base_url}?token=the first token")
@@ -334,9 +335,43 @@ def test_values_from_before_a_restart_name_their_model_and_a_broken_answer_keeps
             reaches(page, "done")
             assert page.inner_text("#model") == "second"
             back(page)
-            shows(page, "#outdated", "from before the server restarted, by the model tickets")
+            shows(page, "#outdated", "by the model tickets, from before the server restarted")
+            assert ["(out of date)" in it for it in versions(page)] == [True, False]
             page.click("#resume")
             reaches(page, "done")
+
+
+def test_a_model_or_a_document_that_has_changed_is_never_mixed_with_the_old(browser, tmp_path):
+    def write_run(text):
+        cw.explain_corpus(loaded(), [{"id": "a", "text": text}], tmp_path, progress=False)
+
+    write_run(TEXT)
+    in_use = [tickets]
+    with (
+        serving(loaded(lambda texts: in_use[-1](texts)), tmp_path) as client,
+        tab(browser, f"{client.base_url}#doc=a") as page,
+    ):
+        reaches(page, "done")
+        in_use.append(retrained)
+        page.click("#hide-1")
+        shows(page, "#trial", "With your change")
+        reaches(page, "done")
+        assert values(page) == values_of(cw.explain(loaded(retrained), TEXT))
+        shows(page, "#verdict", "says delivery")
+
+        in_use.append(tickets)
+        page.click("#explain")
+        shows(page, "#verdict", answer_to(TEXT))
+        reaches(page, "done")
+
+        write_run(HIDDEN)
+        page.click("#explain")
+        shows(page, "#verdict", answer_to(HIDDEN))
+        assert (page.input_value("#text"), len(versions(page))) == (HIDDEN, 2)
+        page.click("#edit-0")
+        back(page)
+        has_text(page, TEXT)
+        assert page.locator("#editor").is_hidden()  # since its sentence is another version's
 
 
 def test_a_refused_file_marks_the_result_and_an_encoding_can_be_chosen(browser, client):

@@ -21,6 +21,7 @@ from tenacity import RetryCallState, Retrying, retry_if_exception, stop_when_eve
 from chunkwise.errors import ModelError
 from chunkwise.models.http.secrets import TOKEN_VARIABLE, Secrets, token_for
 from chunkwise.progress import duration, mention
+from chunkwise.scheduler import beat
 
 _TIMEOUT = 60.0
 _ATTEMPTS, _ATTEMPTS_WITHOUT_ANSWER = 6, 3
@@ -153,6 +154,7 @@ class Client:
         headers |= {"authorization": f"Bearer {token}"} if (token := token_for(url)) else {}
         while (left := self._not_before - monotonic()) > 1e-3:
             self._announce_wait(left)
+            beat(left)
             time.sleep(left)
         if abandoned.is_set():
             raise ModelError("This request was not sent, since another has failed.")
@@ -167,6 +169,7 @@ class Client:
         if status == httpx.codes.TOO_MANY_REQUESTS and (delay := _RETRY_DELAY.search(text)):
             wait = wait or float(delay[1])
         if status in (httpx.codes.OK, httpx.codes.TOO_MANY_REQUESTS):
+            beat()
             pause = wait or _seconds_until_room(
                 response.headers, len(self._in_flight) + 1, len(content or b"")
             )
@@ -225,7 +228,10 @@ class Client:
         return now - self._down_since >= _COLD_START
 
     def _announce(self, state: RetryCallState) -> None:
-        self._announce_wait(state.upcoming_sleep, getattr(_failure(state), "status", 0))
+        status = getattr(_failure(state), "status", 0)
+        if status == httpx.codes.TOO_MANY_REQUESTS:  # any other status may be this input's fault
+            beat(state.upcoming_sleep)
+        self._announce_wait(state.upcoming_sleep, status)
 
     def _announce_wait(self, seconds: float, status: int = 0) -> None:
         """Explain any wait that a person would notice, but not more than once a minute."""

@@ -27,6 +27,7 @@ from chunkwise.models.options import ModelOptions
 from chunkwise.models.outputs import AnswerMetadata, Outputs
 from chunkwise.models.regeneration import Restatements, Rule, UnseenWindow
 from chunkwise.models.template import Template
+from chunkwise.scheduler import taking_turns
 from chunkwise.text.document import Document, ModelInput
 
 _GLIMPSE = 16  # tokens of an answer, which show whether the model begins by thinking
@@ -157,7 +158,7 @@ class WritingModel(UnseenWindow, Billed):
     ) -> ScoringRoute | str:
         """Return the way to score a given answer, or what a result says of why there is none."""
         writer, trial = self.writer, self._trial
-        with trial.lock:
+        with taking_turns(trial.lock):
             if not writer.is_settled:
                 counter.before_batch()
                 writer.glimpse(document.input(), exchange)

@@ -47,11 +47,11 @@ function stateNow() {
   const isEdited = version?.asked && !isSame(version.form.question, question());
   const isOld = version?.asked && version.start !== start;
   const doing = (tasks.get("file") ?? tasks.get("change") ?? tasks.get("values"))?.words;
-  const byOld = isOld && `Out of date: these values are from before the server restarted, by the model ${version.model}.`;
+  const byOld = isOld && `Out of date: these values are by the model ${version.model}, from before the server restarted or the model changed.`;
   const ofEdited = isEdited && "Out of date: the form has changed since this result. Press Explain.";
   if (doing) return ["working", isAdopting ? "Waiting for the model; your changes will then be explained" : doing, byOld];
   if (tasks.size) return ["working", $("status").textContent, ofEdited || byOld];
-  if (hasFailed) return ["failed", "No answer", "Out of date: this is the last result that came.", !version?.isComplete && "Try again"];
+  if (hasFailed) return ["failed", "No answer", byOld || "Out of date: this is the last result that came.", !version?.isComplete && "Try again"];
   if (!version?.asked) return ["idle", ""];
   if (!version.isComplete) return ["stopped", "Stopped before the end", ofEdited || byOld, "Go on"];
   if (isEdited || isOld) return ["outdated", "", ofEdited || byOld, isOld && "Ask again"];
@@ -68,7 +68,7 @@ function showState() {
   $("resume").hidden = !(remedy && version?.asked);
   $("resume").textContent = remedy || "";
   showCalls(tasks.get("values")?.calls);
-  listVersions();
+  listVersions(start);
   if (focused?.hidden) [$("stop"), $("resume"), $("result")].find((it) => !it.hidden).focus({ preventScroll: true });
 }
 
@@ -133,6 +133,7 @@ function follow(wanted, move = place.go) {
     for await (last of linesOf(reply)) {
       signal.throwIfAborted();
       if (last.key && !begin(wanted, last, move)) return;
+      if (last.status === FORGOTTEN) return follow(wanted);  // the model has changed
       if (last.is_opening) [mine.words, mine.calls] = ["Finding its parts", null];
       if (last.calls) showCalls((mine.calls = last.calls));
       if (last.is_opening) showState();
@@ -151,7 +152,12 @@ function follow(wanted, move = place.go) {
 // Take in an answer's first line. Return whether the rest of it is wanted.
 function begin(wanted, first, move) {
   [start, $("model").textContent] = [first.start, first.model];
-  if (first.input) Object.assign(wanted.asked, { document: first.document, place: first.place });
+  if (first.input && wanted === version && !isSame(wanted.input ?? first.input, first.input)) {
+    wanted.isStopped = true;
+    follow(newVersion(null, { ...wanted.asked }));  // the run now has another text, or other options
+    return false;
+  }
+  if (first.input) [wanted.input, wanted.asked.document, wanted.asked.place] = [first.input, first.document, first.place];
   if (wanted !== version) {
     if (first.input) {
       leaveForm(move === place.go);
@@ -163,6 +169,7 @@ function begin(wanted, first, move) {
     if (known && move !== place.go) known.shown = wanted.shown;  // as its link says
     show(known ?? addVersion(wanted), move);
     if (known) {
+      known.input = wanted.input;
       bringIntoView();
       follow(known);
       return false;
@@ -264,6 +271,7 @@ function leaveForm(isStep) {
 }
 
 function show(each, move) {
+  if (each !== version) $("editor").close();  // its wording is kept, for when its sentence is edited again
   [version, hasFailed] = [each, false];
   (place.now.version === each?.id ? place.amend : move)(placeOf(each));
   paint(each?.html ?? "");
@@ -349,7 +357,7 @@ function stop() {
   showState();
   if (!version?.asked) return;
   version.isStopped = true;
-  return version.isFinished ? storeAll() : draw();
+  return version.isComplete ? storeAll() : draw();
 }
 
 function keepTyping({ type, target }) {

@@ -36,5 +36,8 @@ async function attempt(action) {
   }
 }
 
+// A page that Back brings out of the browser's memory would overwrite the versions made since.
+addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
+
 const on = (target, event, action) => target.addEventListener(event, (it) => attempt(() => action(it)));
 

@@ -4,6 +4,7 @@
 // A version has an `id`, a `number`, a `name` and the `form` that it was made from. Unless it is a
 // draft that was never explained, it also has:
 //   asked                       the question, as the server takes it
+//   input                       for a run's document, the text and options that the server sent
 //   shown, opened, changes      the label or statement, and the chunks opened and changed, by name
 //   accepted                    the latest `opened` and `changes` that the server did not refuse
 //   key, start, model           how to ask the server about it, and which server and model that was
@@ -102,11 +103,12 @@ function keepDraft() {
 const isolated = (text) => (/[\u0590-\u08ff]/.test(text) ? `\u2068${text}\u2069` : text);
 
 // The options are changed in place, so that the list stays open if it is.
-function listVersions() {
+function listVersions(start) {
   const list = $("versions");
   list.length = versions.length;
   versions.forEach((each, at) => {
-    const title = `${each.number}. ${isolated(each.name)}${each.asked ? "" : " (not explained)"}${each.summary ? ` → ${each.summary}` : ""}`;
+    const verdict = each.summary ? ` → ${each.summary}${each.start === start ? "" : " (out of date)"}` : "";
+    const title = `${each.number}. ${isolated(each.name)}${each.asked ? verdict : " (not explained)"}`;
     if (list.options[at].text !== title) list.options[at].text = title;
   });
   if (list.selectedIndex !== versions.indexOf(version)) list.selectedIndex = versions.indexOf(version);

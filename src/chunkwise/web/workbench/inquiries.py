@@ -12,10 +12,12 @@ from chunkwise.explainers.text.explainer import Explainer
 from chunkwise.explainers.text.prepared import PreparedText, TextPrediction
 from chunkwise.explanation.cache import Cache
 from chunkwise.explanation.progress import Progress
+from chunkwise.explanation.recall import probes_of
 from chunkwise.explanation.record import Explanation
 from chunkwise.models.generative import Generation
+from chunkwise.models.outputs import Outputs
 from chunkwise.runs.jobs.runner import differing, is_digest
-from chunkwise.runs.rechecks import same_scores, still_gives
+from chunkwise.runs.rechecks import same_scores, still_gives, without_cache
 from chunkwise.text.document import Document
 from chunkwise.text.spans import Span, is_blank
 from chunkwise.web.workbench.browsing import StoredExplanation
@@ -61,6 +63,10 @@ class Inquiry(ABC, Generic[_Prepared]):
     @abstractmethod
     def _ask(self, document: Document, options: Mapping[str, Any]) -> TextPrediction | Generation:
         """Return what the model says of another version of the text."""
+
+    def has_model_changed(self) -> bool:
+        """Say whether what was found earlier is by another model, and so must not be added to."""
+        return False
 
     def explain(self, stored: StoredExplanation | None) -> None:
         if not self._findings.is_finished:
@@ -135,6 +141,21 @@ class Inquiry(ABC, Generic[_Prepared]):
 
 class LabelInquiry(Inquiry[PreparedText]):
     """About a model that picks a label, or gives a score."""
+
+    def has_model_changed(self) -> bool:
+        """A function or an endpoint can change under its name, so the whole text is asked again."""
+        model, question = self._service.model, self._question
+        then, explanation = self._findings.prediction, self._findings.explanation
+        if model.provenance.is_fixed or explanation is None or not isinstance(then, TextPrediction):
+            return False
+
+        def ask(_: object) -> list[Outputs]:
+            explainer = Explainer(without_cache(model), **question.options)
+            return [self._predict(explainer.prepare(question.document)).outputs]
+
+        probes = probes_of(model)
+        probes.ask({b"whole": None}, ask)
+        return not probes.confirm({b"whole": then.outputs}, had_varied=bool(explanation.noise))
 
     def _explain(self, stored: StoredExplanation | None) -> Explanation:
         findings, prepared = self._findings, self._prepared()

@@ -3,9 +3,9 @@
 Each job runs in a lane of the scheduler, and gives way after every batch of calls. So only one
 thread at a time calls a local model, and a job whose client has left is dropped at its next batch.
 
-A turn that passes its deadline fails its own job, and is interrupted as by Ctrl-C. A call that is
-asleep or in compiled code takes no notice until it returns. It is then *stuck*: the other jobs go
-on without it, and its answer is never used.
+A turn with no sign of life until its deadline fails its own job, and is interrupted as by Ctrl-C. A
+call that is asleep or in compiled code takes no notice until it returns. It is then *stuck*: the
+other jobs go on without it, and its answer is never used.
 """
 
 import asyncio
@@ -22,16 +22,19 @@ from fastapi import Request
 from chunkwise.errors import describe
 from chunkwise.explanation.progress import Progress
 from chunkwise.models.base import TextModel, Traits
+from chunkwise.models.function import BATCH_SIZE, FunctionModel
 from chunkwise.models.generative import GenerativeModel
 from chunkwise.progress import quiet_if, say
-from chunkwise.scheduler import DetachedLane, pause
+from chunkwise.scheduler import DetachedLane, Pulse, pause
 from chunkwise.web.guard import Refusal
 
 Update = dict[str, Any]  # what a job has published since its reader last looked
 
 # The usual deadlines of a turn, in seconds. A network or a writer may be slow on any input.
 _OF_A_FUNCTION, _OF_AN_ENDPOINT, _OF_A_LARGE_MODEL = 20.0, 60.0, 120.0
-_CALLS_IN_A_TURN = 100  # three times the usual batch, so that a slow model is not taken to hang
+# These keep a slow model from being taken to hang; and our own sums on a long text or a busy
+# machine, which take longer with each round.
+_TIMES_A_BATCH, _TIMES_THE_LONGEST_SILENCE = 3, 10
 _SECONDS_TO_WAIT_FOR_AN_ENDPOINT = 1.0  # before other jobs ask it too
 _MOST_TURNS_AT_ONCE = 4  # or a slow endpoint would be sent so much that every job timed out
 _SECONDS_TO_UNWIND, _SECONDS_TO_END, _SECONDS_OF_A_SLOW_TURN = 1.0, 5.0, 5.0
@@ -57,6 +60,7 @@ class QueuedJob:
         self.refusal = Refusal(409, "Its client has left.")  # what it ends with if it is abandoned
         self.worker: _Worker | None = None
         self.turn_began = inf  # while it has no turn
+        self.pulse = Pulse()
         self._loop, self._has_update = asyncio.get_running_loop(), asyncio.Event()
         self._update: Update = {}
 
@@ -117,6 +121,7 @@ class _Worker:
     def _work(self) -> None:
         while True:
             assert self.job is not None
+            self.job.pulse.listen()
             self.last_update = _last_update(self.job)
             pause()
 
@@ -149,6 +154,8 @@ class JobQueue:
         if is_network or isinstance(model, GenerativeModel):
             usual = _OF_A_LARGE_MODEL
         self._patience = max(patience, usual)
+        stated = model.function.options.batch_size if isinstance(model, FunctionModel) else None
+        self._batch_size = max(stated or 0, BATCH_SIZE)
         self._seconds_alone = _SECONDS_TO_WAIT_FOR_AN_ENDPOINT if traits.is_remote else inf
         # Our own passes change a network while they run, so none may begin beside a stuck one.
         self._most_stuck = 1 if is_network else _MOST_STUCK
@@ -186,7 +193,7 @@ class JobQueue:
 
     def stuck(self) -> list[object]:
         """Return the input of each call that passed its deadline and has still not returned."""
-        return [about for lane, about in self._interrupted if not lane.is_done]
+        return [about for lane, about in self._interrupted if lane.is_alive]
 
     def health(self) -> str:
         """Return ok, slow or degraded; or refuse, if only a restart is likely to help."""
@@ -254,12 +261,14 @@ class JobQueue:
             self._begin_turn(min(waiting, key=_priority))
         if not running:
             return 0.0 if self._is_closed else None
-        due = min(job.turn_began + self._deadline_of(job) for job in running)
+        due = min(job.pulse.last + self._deadline_of(job) for job in running)
         return max(min(due, free_at if waiting else inf) - now, 0.0)
 
     def _deadline_of(self, job: QueuedJob) -> float:
         a_call = job.seconds / job.calls if job.calls else 0.0
-        return self._deadline or max(self._patience, _CALLS_IN_A_TURN * a_call)
+        of_batch = _TIMES_A_BATCH * self._batch_size * a_call
+        of_silence = _TIMES_THE_LONGEST_SILENCE * job.pulse.longest_silence
+        return self._deadline or max(self._patience, of_batch, of_silence)
 
     def _begin_turn(self, job: QueuedJob) -> None:
         if refusal := self._refusal(job.about):
@@ -270,6 +279,7 @@ class JobQueue:
             job.worker, self._spare = self._spare or _Worker(self._news.put), None
             job.worker.job, job.worker.last_update = job, None
         job.turn_began = monotonic()
+        job.pulse.restart()
         if job.is_abandoned:  # unwinding is a turn too, since it may wait for requests in flight
             job.worker.lane.abandon()
         else:
@@ -290,13 +300,14 @@ class JobQueue:
     def _end_overdue(self) -> None:
         now = monotonic()
         for job in self._jobs.copy():
-            if now - job.turn_began < (seconds := self._deadline_of(job)):
+            seconds = self._deadline_of(job)
+            if job.turn_began == inf or now - job.pulse.last < seconds:
                 continue
             assert job.worker is not None
             lane = job.worker.lane
             self._charge(job)
             lane.interrupt(_SECONDS_TO_UNWIND)
-            self._interrupted = [it for it in self._interrupted if not it[0].is_done]
+            self._interrupted = [it for it in self._interrupted if it[0].is_alive]
             self._interrupted.append((lane, job.about))
             self._timeouts_in_a_row += 1
             late = (
@@ -309,6 +320,7 @@ class JobQueue:
     def _charge(self, job: QueuedJob) -> None:
         seconds, job.turn_began = monotonic() - job.turn_began, inf
         job.seconds += seconds
+        job.pulse.beat()
         self._clock += seconds / len(self._jobs)
 
     def _end(self, job: QueuedJob, update: Update) -> None:

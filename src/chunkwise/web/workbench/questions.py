@@ -210,16 +210,22 @@ class Sessions:
     """The sessions, by the names that their pages made up. The least recently used is dropped."""
 
     def __init__(self) -> None:
+        self.start_again()
+
+    def start_again(self) -> None:
+        """Forget every answer, as a restart would. A job's thread may call this."""
         self._by_name: OrderedDict[str, Session] = OrderedDict()
+        self.start = secrets.token_hex(8)  # by which a page knows the values of an earlier model
 
     def named(self, name: str) -> Session:
         """Return a session, which is begun if it is new."""
         if len(name) not in _NAME_LENGTHS:
             raise Refusal(400, "That request names no session. Reload the page.")
-        session = self._by_name.setdefault(name, Session())
-        self._by_name.move_to_end(name)
-        if len(self._by_name) > MOST_SESSIONS:
-            self._by_name.popitem(last=False)
+        by_name = self._by_name  # which may be replaced meanwhile
+        session = by_name.setdefault(name, Session())
+        by_name.move_to_end(name)
+        if len(by_name) > MOST_SESSIONS:
+            by_name.popitem(last=False)
         return session
 
     def findings(self, name: str, key: str) -> Findings:

@@ -6,7 +6,6 @@ says all that the page wants, and the page stops one by hanging up.
 """
 
 import json
-import secrets
 from collections.abc import AsyncIterator, Callable
 from io import BytesIO
 from pathlib import Path
@@ -113,7 +112,6 @@ class PageRoutes:
     def __init__(self, service: Service, queue: JobQueue, run: Path | None, offer: Offer) -> None:
         self._service, self._queue, self._run, self._offer = service, queue, run, offer
         self._sessions = Sessions()
-        self._start = secrets.token_hex(8)  # by which a page knows the values of an earlier server
         self._reading = _Slots(1, "reading a file")  # PDFium takes one thread at a time
         self._searching = _Slots(4, "reading the run")  # a search may read all of it
         self._drawing = _Slots(16, "drawing results")
@@ -126,13 +124,14 @@ class PageRoutes:
         return router
 
     async def home(self, request: Request) -> Response:
-        return HTMLResponse(pages.home(self._service, self._run, self._offer, self._start))
+        return HTMLResponse(pages.home(self._service, self._run, self._offer, self._sessions.start))
 
     async def explain(self, request: Request) -> Response:
         """Find whatever is still unknown of a question's values, and of its opened chunks."""
         body = await self._read(request, _ExplainBody)
-        session, model = self._sessions.named(body.session), self._service.model
-        about: dict[str, object] = {"model": one_line(model.info.name), "start": self._start}
+        start, model = self._sessions.start, self._service.model
+        session = self._sessions.named(body.session)
+        about: dict[str, object] = {"model": one_line(model.info.name), "start": start}
         if body.document is None and body.place is None:
             findings, stored = session.findings_on(self._question_of(body)), None
         else:
@@ -140,6 +139,8 @@ class PageRoutes:
                 found = await run_in_threadpool(
                     browsing.document_at, self._folder, body.document, body.place
                 )
+                if found.stored:  # in a turn, reading a large model's files could pass the deadline
+                    await run_in_threadpool(lambda: self._service.digests)
             findings, stored = self._findings_on(found, session, body)
             about |= {"document": found.id, "place": found.place, "input": _input(findings)}
 
@@ -247,7 +248,11 @@ class PageRoutes:
         def work(job: QueuedJob) -> object:
             cache = session.cache(most_answers=2 * self._service.limits.max_calls)
             kind = AnswerInquiry if self._service.writes_answers else LabelInquiry
-            return ask(kind(self._service, findings, cache, job))
+            inquiry = kind(self._service, findings, cache, job)
+            if inquiry.has_model_changed():
+                self._sessions.start_again()
+                raise Refusal(410, "The model has changed. Press Explain to go on.")
+            return ask(inquiry)
 
         job = self._queue.add(work, about)
         job.abandon_after(request)

@@ -28,7 +28,7 @@ def served_texts(
 ) -> Served:
     """``offer`` is how the page's form begins; by default, as the model records.
 
-    ``patience`` is the seconds that the user has allowed an endpoint for one request.
+    ``patience`` is the seconds that one call is known to need, or that the user has allowed it.
     """
     service, offer = Service(model, defaults, limits), offer or recorded(model)
     check_hold(model, offer, service.hold)
