@@ -123,6 +123,9 @@ def reliance(
         with loaded.held():
             answers = check.ask(max_calls, progress)
 
+    if check.takes_more and (selection.phrases or selection.patterns):
+        # The other words may be what changes a decision, so the phrase is not blamed alone.
+        subject = f"the {'chunk' if splitter else settings.by}s with {subject}"
     found = tallied(
         answers,
         check.label,
@@ -132,7 +135,7 @@ def reliance(
         corpus=documents.table.name,
         **check.facts(),
     )
-    cautions = [*loaded.traits.cautions, *check.cautions(found)]
+    cautions = [*loaded.traits.cautions, *check.cautions(found, selection.phrases)]
     for caution in cautions:
         warn_user(caution)
     return replace(found, notes=(*cautions, *check.notes, *documents.table.notes.values()))
@@ -159,7 +162,7 @@ def _selection(
     if insert is not None and (not isinstance(insert, str) or is_blank(insert)):
         raise InputError(f"`insert=` takes the text to add, not {brief(insert)}.")
     names = [f"“{one_line(it)}”" for it in phrases]
-    names += [f"what matches “{one_line(it.pattern)}”" for it in patterns]
+    names += [f"matches for “{one_line(it.pattern)}”" for it in patterns]
     in_theme = None
     if theme is not None:
         if not (isinstance(theme, Theme) and theme.rule):
@@ -263,6 +266,10 @@ class _Check:
         except (InputError, ModelError) as error:
             self._reasons[key] = str(error)
 
+    @property
+    def takes_more(self) -> bool:
+        return any(it.edit.takes_more for it in self._questions.values())
+
     def ask(self, max_calls: int | None, progress: bool) -> list[Answered]:
         traits, questions = self._model.traits, list(self._questions.values())
         # A network that runs here gives the same answer every time.
@@ -351,7 +358,7 @@ class _Check:
             "tokens": self._decider.tokens,
         }
 
-    def cautions(self, found: Reliance) -> Iterator[Note]:
+    def cautions(self, found: Reliance, phrases: Sequence[Phrase]) -> Iterator[Note]:
         if not found.documents:
             searched = counted(found.searched, "document")
             text = (
@@ -361,6 +368,12 @@ class _Check:
             if found.inserted:
                 text = f"Nothing was tested, since none of the {searched} lacks it."
             yield Note("nothing-matched", text)
+        cuts = [it.text for it in found.trials if not found.inserted]
+        if cuts and (absent := [it.words for it in phrases if not any(map(it.find, cuts))]):
+            yield Note(
+                "phrase-untested",
+                f"In none of the documents that were measured, and so not tested: {listed(absent)}.",
+            )
         if found.unread:
             other = '`position="start"`' if found.inserted else '`long="windows"`'
             yield Note(

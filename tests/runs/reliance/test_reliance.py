@@ -84,6 +84,31 @@ def test_the_figures_are_the_models_own_answers():
     assert check(half_cured, label="fine").effect.value == pytest.approx(-effects.mean())
 
 
+def test_a_phrase_is_not_blamed_for_the_rest_of_its_sentence():
+    def said(**options):
+        return " ".join(str(check(clean, ["So, madam, It is broken."], "madam", **options)).split())
+
+    assert "Cutting the sentences with “madam” changes 1 decision" in said()
+    assert "Cutting “madam” changes no decision" in said(by="word")
+    assert check(clean, matching=FOOTER.rstrip(".")).subject == f"“{FOOTER.rstrip('.')}”"
+
+
+def test_a_phrase_that_no_document_has_is_not_cleared_with_the_others():
+    [note] = check(clean, matching=["sent from my", "Get Outlok"]).notes
+    assert (note.code, note.endswith("not tested: 'Get Outlok'.")) == ("phrase-untested", True)
+
+
+def test_a_model_that_fails_where_it_would_change_is_not_cleared():
+    def model(texts):
+        if any("late" in it and FOOTER not in it for it in texts):
+            raise ValueError("down")
+        return half_cured(texts)
+
+    said = " ".join(str(check(model)).split())
+    assert "that could be tested. The model failed on 10 more, which may change." in said
+    assert "might change" not in said
+
+
 def test_copies_all_count_but_cost_and_prove_no_more():
     once, thrice = check(half_cured), check(half_cured, TICKETS * 3)
     assert (len(thrice.changed), thrice.calls) == (30, once.calls)

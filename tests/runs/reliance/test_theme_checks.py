@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -111,6 +112,19 @@ def test_a_failed_check_is_said_and_can_be_tried_again(whole, tmp_path):
     assert (themes[0].reliance.failed, themes.notes[0].code) == (("t7",), "check-failed")
     broken.clear()
     assert checks(explain(model, tmp_path, retry_failed=True)) == checks(whole)
+
+
+def test_a_theme_is_not_cleared_by_the_check_of_another(whole):
+    def lead(*themes):
+        return replace(whole.themes(), _themes=themes)._repr_html_()
+
+    first, second, *_ = whole.themes()
+    same = tuple(replace(it, decisions=("fine", "fine")) for it in second.reliance.trials)
+    idle = replace(second, reliance=replace(second.reliance, trials=same))
+    waiting = replace(first, reliance=None)  # as when a corpus has grown, and a cap stops the run
+    assert "But cutting it changes no decision." in lead(idle, waiting)
+    assert "changes no decision" not in lead(waiting, idle)
+    assert "has not been checked" in lead(waiting, idle)
 
 
 def test_a_purge_erases_the_checks_of_what_has_left(tmp_path):

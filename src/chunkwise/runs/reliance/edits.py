@@ -28,6 +28,7 @@ class Edit(NamedTuple):
     without: Document
     found: list[Span]  # where it stands in the first
     text: str  # that was cut or inserted
+    takes_more: bool = False  # other words of its chunks were cut with it
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,12 @@ class Editor:
         chunks = self._chunks()
         chosen = [at for at, owner in enumerate(owners(chunks, found)) if owner >= 0]
         # A match may run over what no chunk holds, such as a speaker's name that stays.
-        text = cut_text(self._document.text, merged([*found, *(chunks[at] for at in chosen)]))
-        return Edit(self._document, self.without(chunks, chosen, found), found, text)
+        text, cut = self._document.text, merged([*found, *(chunks[at] for at in chosen)])
+        takes_more = any(
+            letter.isalnum() for it in outside(text, cut, found) for letter in it.of(text)
+        )
+        left = self.without(chunks, chosen, found)
+        return Edit(self._document, left, found, cut_text(text, cut), takes_more)
 
     def without(
         self, chunks: Sequence[Span], chosen: Sequence[int], also: Sequence[Span] = ()

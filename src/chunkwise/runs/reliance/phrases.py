@@ -32,7 +32,7 @@ class Phrase:
     """Whole words in order, so "art" is not found in "party". A last full stop is optional."""
 
     def __init__(self, words: str) -> None:
-        folded = words.translate(_FOLDING).strip()
+        self.words, folded = words, words.translate(_FOLDING).strip()
         if not (tokens := _TOKEN.findall(folded.rstrip(".。") or folded)):
             raise InputError(f"The phrase {brief(words)} is blank; give the words to look for.")
         is_word = [bool(_WORD.fullmatch(token)) for token in tokens]

@@ -80,7 +80,7 @@ def _findings(found: Reliance) -> Iterator[Words]:
             f"On the {right.count:,} with a true label, the model's accuracy is "
             f"{percent(right.value)} with it, and {percent(found.accuracy_without.value)} without."
         )
-    if found.share and not found.changed:
+    if found.share and not found.changed and not found.failed:
         yield f"In other documents like these, up to {percent(found.share.high or 0)} might change."
         if not found.inserted:
             yield Message(
@@ -100,8 +100,11 @@ def headline(found: Reliance) -> str:
         which = "that have it" if count > 1 else "that has it"
         documents = f"the {counted(count, 'document')} "
         documents += which if count == len(found.documents) else "that could be tested"
+    # A model may fail on just those documents whose decision would have changed.
+    unknown = f"The model failed on {len(found.failed):,} more, which may change."
+    failed = unknown if found.failed else None
     if not changed:
-        return f"{edit} changes no decision in {documents}."
+        return sentences(f"{edit} changes no decision in {documents}.", failed)
     share = percent(changed / count)
     is_noisy = has_code(found.notes, "not-deterministic")
     return sentences(
@@ -109,6 +112,7 @@ def headline(found: Reliance) -> str:
         "But the model does not repeat itself, so that may be chance."
         if is_noisy
         else _moves(found),
+        failed,
     )
 
 

@@ -92,10 +92,16 @@ class ThemeBlocks:
         return [f"The model leans most on {first.subject}, in {count} (", push, ")."]
 
     def _more(self) -> Iterator[Paragraph]:
-        if self._checked and not self._checked[0][1].changed:
-            which = "any one of the top themes" if self._checked[1:] else "it"
-            yield Paragraph(f"But cutting {which} changes no decision.")
-        elif self._themes.decides and not self._checked:
+        if not self._themes.decides or any(found.changed for _, found in self._checked):
+            return
+        first = self._themes[0].reliance
+        if first and first.failed:
+            yield Paragraph(headline(first) if first.share else "Its check failed.")
+        elif first:
+            others = sum(not found.failed for _, found in self._checked) - 1
+            nor = f"Nor does cutting any one of {others:,} other themes." if others > 1 else None
+            yield Paragraph(sentences("But cutting it changes no decision.", nor))
+        else:
             yield Paragraph(
                 "Whether it changes any decision has not been checked. By default a run does that "
                 "once all its documents are explained, and so does resuming it."
