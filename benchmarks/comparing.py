@@ -84,7 +84,7 @@ def shortcut(folder):
         tainted = run(fitted(learner, planted(train, label, rng)), test, f"{folder}/{name}")
         holding = {it.id for it in test.itertuples() if any(w in it.text for w in WORDINGS)}
         c, back = cw.compare(clean, tainted), cw.compare(tainted, clean)
-        print(f"{name}: {c}; {len(holding)} hold the shortcut")
+        print(f"{name}: {c!r}; {len(holding)} hold the shortcut")
         for it in (*c.themes[:3], *back.themes[:1]):
             hits = sum(any(w in text for w in WORDINGS) for text in it.examples)
             print(

@@ -2,8 +2,10 @@
 
 import json
 
+import numpy as np
 import pytest
 from footers import FOOTER, LABELS, tickets, weighing
+from scipy.special import softmax
 from support import ROOT, shape_of
 
 import chunkwise as cw
@@ -62,6 +64,12 @@ def test_what_may_still_decide_is_not_gone_and_no_guess_is_counted(runs):
     assert (theme.verdict, theme.decided_before, theme.decided_after) == ("weaker", (12, 18), None)
 
 
+def test_gone_is_not_said_without_saying_that_nothing_checked_it(runs):
+    unchecked = cw.explain_corpus(weighing(10), TICKETS, labels=LABELS, check_themes=0)
+    said = "in 18 documents. The later run did not check it"
+    assert said in " ".join(str(cw.compare(unchecked, runs[0])).split())
+
+
 def test_the_gate(runs, command):
     folders = runs[0].folder, runs[0.9].folder  # 6 of 36 change
     status, _, err = command("compare", *folders, "--fail-above", "0.16")
@@ -76,7 +84,15 @@ def test_what_the_second_run_lacks_counts_against_the_gate(runs):
     part = cw.explain_corpus(weighing(0.9), TICKETS[:2], labels=LABELS, progress=False)
     c = cw.compare(runs[0], part)
     assert (c.flipped, c.missing) == (0, 34)
-    assert "34 more are missing from the second run" in c.objections(0.5)[0]
+    assert "34 more are not explained in both runs" in c.objections(0.5)[0]
+    assert cw.compare(part, runs[0]).objections(0) == []  # the corpus has grown
+
+
+def test_an_unfinished_first_run_does_not_pass_on_the_little_that_it_has(runs):
+    begun = cw.explain_corpus(weighing(0), TICKETS, labels=LABELS, progress=False, max_calls=60)
+    c = cw.compare(begun, runs[0.9])
+    assert (c.flipped, c.missing) == (0, begun.counts["waiting"])
+    assert "not explained in both runs" in c.objections(0.1)[0]
 
 
 def test_one_shortcut_has_one_colour_and_every_name_opens(runs, open_page):
@@ -98,3 +114,27 @@ def test_one_shortcut_has_one_colour_and_every_name_opens(runs, open_page):
     assert page.inner_text("#found") == "1–6 of 6"
     page.fill("#search", "t5")
     assert page.locator("[data-id]").all_inner_texts() == ["t5"]
+
+
+def test_of_several_labels_each_has_its_own_chart_and_every_name_opens(open_page):
+    cues = {"billing": "I was charged twice.", "delivery": "The van never came.", "other": None}
+
+    def run(*weights):
+        def model(texts):
+            held = np.array([[str(cue) in text for cue in cues.values()] for text in texts])
+            return softmax(held * [*weights, 0] + [0, 0, 1], axis=1)
+
+        corpus = [f"Order {at} was a lamp. {[*cues.values()][at % 2]}" for at in range(16)]
+        return cw.explain_corpus(model, corpus, labels=list(cues), progress=False, check_themes=0)
+
+    page = open_page(cw.compare(run(6, 2), run(3, 7)).to_html())
+    page.wait_for_selector("#documents li")
+    legends = page.locator("#trends .cw-legend").all_inner_texts()
+    charts = page.locator("#trends .cw-bars").all_inner_texts()
+    assert [("delivery" in it, "billing" in it) for it in legends] == [(True, False), (False, True)]
+    assert [("stronger" in it, "weaker" in it) for it in charts] == [(True, False), (False, True)]
+    links = page.locator("#movers a").all()
+    assert len(links) == 2
+    for link in links:
+        link.click()
+        assert page.locator("[open] [data-id]").all_inner_texts() == [link.inner_text()]

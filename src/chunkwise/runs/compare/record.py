@@ -103,7 +103,7 @@ class Comparison(render.Drawn):
     version: str = field(default=__version__)
     data: str | None = None  # the name of the later run's corpus
     rivals: tuple[str, str] | None = None  # if there are two labels, whose values mirror each other
-    missing: int = 0  # explained in the first run, and not in the second
+    missing: int = 0  # given to the first run, but not explained in both
     within_noise: int = 0  # decided otherwise, but by no more than the model's noise
 
     @property
@@ -114,12 +114,12 @@ class Comparison(render.Drawn):
     def objections(self, fail_above: float) -> list[str]:
         """Return why this does not pass a gate on the share of changed decisions, if it does not.
 
-        What the second run lacks, and what noise may have changed, count against it.
+        What either run did not explain, and what noise may have changed, count against it.
         """
         check_share(fail_above)
         if not (self.decisions or self.within_noise):
             return ["the models give scores, and no decisions to count"]
-        changed, why = self.flipped + self.within_noise, "are missing from the second run"
+        changed, why = self.flipped + self.within_noise, "are not explained in both runs"
         return list(above(fail_above, changed, self.compared, self.missing, why))
 
     def to_json(self, indent: int | None = None) -> str:

@@ -67,6 +67,7 @@ class _RunReader:
         self.labels: dict[str, None] = {}  # an ordered set
         self.has_fields = False
         self.documents = 0  # of any status
+        self.skipped = 0
         self.notes_on_truths: list[Note] = []
 
     def __iter__(self) -> Iterator[tuple[Explanation, _Document]]:
@@ -79,6 +80,7 @@ class _RunReader:
         hold = tuple((store.fact("settings") or {}).get("hold") or ()) or None
         for stored in store.entries(STATUSES):
             self.documents += 1
+            self.skipped += stored.status == "skipped"
             if stored.json is None:
                 continue
             e = Explanation.from_json(stored.json)
@@ -151,7 +153,7 @@ def compare_texts(first: Run, second: Run) -> Comparison:
         notes=(*held.notes(), *_notes(old, new, counts)),
         data=new.corpus,
         rivals=(every[0], every[1]) if is_mirrored and len(every) == 2 else None,
-        missing=sum(map(len, unpaired.values())),
+        missing=old.documents - old.skipped - counts["compared"],
         within_noise=counts["flip-within-noise"],
     )
 

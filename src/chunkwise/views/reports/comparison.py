@@ -126,7 +126,8 @@ class _Parts:
             share = percent(flipped / c.compared)
             yield f"{flipped:,} of {counted(c.compared, 'decision')} changed ({share})."
         elif c.decisions:
-            yield f"None of the {counted(c.compared, 'decision')} changed."
+            clearly = "clearly " * bool(c.within_noise)
+            yield f"None of the {counted(c.compared, 'decision')} {clearly}changed."
         if flipped and c.corrected is not None:
             yield (
                 f"By the corpus's own labels, {c.corrected:,} went from wrong to right, and "
@@ -433,7 +434,9 @@ def _checks(trend: Trend) -> str | None:
     if after:
         return f"Cutting it now changes {after} decisions."
     unchecked = "The later run did not check it; chunkwise reliance does."
-    return f"Cutting it changed {before} decisions. {unchecked}" if before else None
+    if before:
+        return f"Cutting it changed {before} decisions. {unchecked}"
+    return unchecked if trend.verdict == "gone" else None
 
 
 def _flags(change: Change) -> list[str]:
