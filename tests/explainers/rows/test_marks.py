@@ -6,7 +6,7 @@ import pytest
 from borrowers import BAD, RULE, TABLE, fitted, unfitted
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import chunkwise as cw
 
@@ -182,3 +182,39 @@ def test_a_refitted_model_cannot_keep_the_rows_that_the_old_one_approved():
 def test_options_that_cannot_be_followed_are_refused(options, message):
     with pytest.raises(cw.InputError, match=message):
         cw.RowExplainer(MODELS["linear"], PEOPLE, **options)
+
+
+def test_a_least_size_never_passes_from_log_odds_to_probabilities():
+    def certain_if_late(rows):
+        return np.where(rows.late > 2.9, 1.0, 1 / (1 + np.exp(-0.2 * rows.debt)))
+
+    rule, row = {"adverse": 1, "cutoff": 0.5}, ROW | {"debt": 1.0}
+    assert cw.explain_row(certain_if_late, row, PEOPLE, **rule).scale == "probability"
+    explainer = cw.RowExplainer(certain_if_late, PEOPLE, min_value=0.1, **rule)
+    assert [it.group for it in explainer.reasons(row | {"late": 0.0})] == ["debt"]
+    for ask in (explainer.reasons, explainer.explain, explainer.explain_rows):
+        with pytest.raises(cw.InputError, match='Give `scale="probability"`'):
+            ask(pd.DataFrame([row]))
+    named = cw.RowExplainer(certain_if_late, PEOPLE, min_value=0.1, scale="probability", **rule)
+    assert [it.group for it in named.reasons(row)] == ["late"]
+
+
+def test_a_portfolio_says_nothing_of_its_rows_by_a_refitted_model():
+    bare, piped = LinearRegression(), make_pipeline(StandardScaler(), LinearRegression())
+    worded = {"person": {"columns": ["debt", "age"], "when": {"debt": {"high": "High debt"}}}}
+    plain, by_trials, by_steps = (
+        cw.explain_rows(model, PEOPLE, PEOPLE, groups, adverse="high", cutoff=0)
+        for model, groups in [
+            (bare.fit(PEOPLE, points(PEOPLE)), GROUPS),
+            (bare, worded),
+            (piped.fit(PEOPLE, points(PEOPLE)), GROUPS),
+        ]
+    )
+    before = plain.reasons()
+    assert "High debt" in set(by_trials.reasons().wording)
+    for model in (bare, piped):
+        model.fit(PEOPLE.assign(debt=PEOPLE.debt * 1000), -points(PEOPLE))
+    pd.testing.assert_frame_equal(plain.reasons(), before)
+    for ask in (by_trials.reasons, by_trials.to_html, by_steps.reasons, lambda: plain[0]):
+        with pytest.raises(cw.ModelError, match="has changed since these rows"):
+            ask()

@@ -369,3 +369,12 @@ def test_a_huge_code_in_the_background_is_no_value_to_move_to():
     explainer = cw.RowExplainer(lambda rows: rows.late.clip(0, 9), table, adverse="high", cutoff=2)
     found = explainer.recourse({"late": 3}, {"late": "any"})
     assert (found.changes, found.allowed["late"]) == ({"late": 1}, "between 0 and 3 in steps of 1")
+
+
+def test_what_is_allowed_says_where_the_steps_are_longer():
+    table = pd.DataFrame({"paid": [*range(100), 10**6]})
+    explainer = cw.RowExplainer(lambda rows: rows.paid, table, adverse="low", cutoff=20_001)
+    near, far = (explainer.recourse({"paid": 0}, {"paid": (0, it)}) for it in (99, None))
+    assert near.allowed["paid"] == "between 0 and 99 in steps of 1"
+    assert far.changes == {"paid": 20_010}
+    assert far.allowed["paid"].endswith("in steps of 1, or longer ones far from the median")

@@ -59,6 +59,7 @@ class PortfolioInfo:
     recipe: Recipe = field(default_factory=Recipe, compare=False)
     codes: dict[str, str] = field(default_factory=dict)  # by group
     when: dict[str, ColumnWording] = field(default_factory=dict)  # by column
+    vary: dict[str, str] = field(default_factory=dict)  # by column: its rule, as Python has it
     reference: str | None = None
     min_value: float | None = None
     protected: tuple[str, ...] = ()  # those that the model reads
@@ -208,7 +209,8 @@ class PortfolioSummary:
     def notes(self) -> list[str]:
         notes = [*(self._note_on(column) for column in self.protected), *self._notes]
         if least := self._info.min_value:
-            text = f"Left out for being smaller than {least:g}: {counted(self.trifles, 'reason')}."
+            size = f"{least:g} on the {self._info.scale} scale"
+            text = f"Left out for being smaller than {size}: {counted(self.trifles, 'reason')}."
             notes.append(Note("trifles", text))
         if self._rows_over_tolerance:
             text = (

@@ -11,6 +11,7 @@ from chunkwise.errors import InputError, ModelError, brief, check_whole, find_na
 from chunkwise.explainers.rows.background import PARTS_OF_SAMPLE, BackgroundSample
 from chunkwise.explainers.rows.closed_form import FEW_PASSES, ClosedForm, closed_form
 from chunkwise.explainers.rows.decisions import DIRECTIONS, Rule
+from chunkwise.explainers.rows.hashes import column_hashes
 from chunkwise.explainers.rows.layout import text_columns
 from chunkwise.explainers.rows.mixtures import MixturesFromTerms
 from chunkwise.explainers.rows.options import RowOptions
@@ -88,6 +89,7 @@ class RowContext:
         protected: The group of each protected column that the model reads.
         reader: What reads rows, as the whole background shows their columns to be.
         background: The rows to compare with, which are only those of any ``reference``.
+        levels_of_all: With a ``reference``, a summary of the model's answers on every given row.
         settings: The engine's settings. Its scale is None until something settles it.
         closed: The model's closed form, if it is in use.
         terms: What answers for mixed rows in place of the model, if there is no closed form.
@@ -129,6 +131,7 @@ class RowContext:
             self.model.take_as_scores()
 
         self.given_rows = self.reader.background
+        self.levels_of_all: tuple[float, ...] = ()
         full = self._compared_with()
         self.when = self._worded_columns(read_entries(groups, bound.chunks), full)
         # Hidden text is cut and not replaced, so with no other column one row is all it takes.
@@ -160,6 +163,10 @@ class RowContext:
     def shortcuts(self) -> tuple[ShortcutUse, ...]:
         return (self.shortcut, ShortcutUse(_TERMS, True)) if self.terms else (self.shortcut,)
 
+    def background_hashes(self) -> dict[str, int]:
+        """Return the ``column_hashes`` of the whole background, as it was given."""
+        return column_hashes(self.given_rows)
+
     def after(self, *findings: Finding) -> "RowContext":
         """Return a copy that explains every row as these findings about the model require."""
         later, new = copy(self), set(findings) - set(self.findings)
@@ -167,6 +174,12 @@ class RowContext:
         if self.reads_model and new & {"failed check", "noisy"}:
             later._call_the_model(FAILED_CHECK)
         if "certain" in new:
+            if self.options.min_value:  # which would otherwise mean log-odds for some rows only
+                raise InputError(
+                    "The model gives some probabilities of 0 or 1, which have no log-odds, so "
+                    f"`min_value=` of {self.options.min_value:g} has no one meaning. Give "
+                    '`scale="probability"`, and a size on that scale, such as 0.01.'
+                )
             later.settings = replace(later.settings, scale="probability")
             later.notes += (_ON_PROBABILITY_SCALE,)
         return later
@@ -240,7 +253,7 @@ class RowContext:
     def _compared_with(self) -> pd.DataFrame:
         if self.options.reference is None:
             return self.given_rows
-        rows, note = reference_rows(self.model, self.given_rows, self.options)
+        rows, note, self.levels_of_all = reference_rows(self.model, self.given_rows, self.options)
         self.notes = (note, *self.notes)
         return rows
 

@@ -4,16 +4,24 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pandas as pd
 
+from chunkwise.errors import ModelError
+from chunkwise.explainers.rows.batch import RowBatch
 from chunkwise.explainers.rows.block import RowBlock
-from chunkwise.explainers.rows.portfolio import Origin, PortfolioBlock, column_hashes
+from chunkwise.explainers.rows.portfolio import Origin, PortfolioBlock
 from chunkwise.explainers.rows.prepared import PreparedRows
 from chunkwise.explainers.rows.reason_lines import ReasonLines
 from chunkwise.explainers.rows.warning_filters import warning_filters_kept
 from chunkwise.explanation.record import Explanation
+from chunkwise.models.identity import weights_digest
 
 _CELLS_IN_A_BLOCK = 250_000
+_CHANGED = (
+    "The model has changed since these rows were explained, so it cannot say more about them. "
+    "Explain them again, or ask for this before you refit it."
+)
 
 
 class RowsInMemory:
@@ -39,11 +47,13 @@ class RowsInMemory:
         return self._table
 
     def explanation(self, position: int) -> Explanation:
+        if self._model_has_changed():
+            raise ModelError(_CHANGED)
         with warning_filters_kept:
             return self._prepared.explain_row(self._rows.iloc[[position]])
 
     def background_hashes(self) -> dict[str, int]:
-        return column_hashes(self._prepared.context.given_rows)
+        return self._prepared.context.background_hashes()
 
     def _block(self, places: slice) -> PortfolioBlock:
         rows, whole = self._rows.iloc[places], self._results
@@ -62,8 +72,32 @@ class RowsInMemory:
         self, rows: pd.DataFrame, results: RowBlock, count: int, columns: bool
     ) -> ReasonLines:
         if (found := self._costly_reasons.get(key := (rows.index[0], count, columns))) is None:
+            model = self._prepared.context.model
+            asked = model.rows_predicted
             with warning_filters_kept:
                 found = self._prepared.reasons(rows, results, count, columns)
+                # Reasons that came of the stored values and the old terms alone are still right.
+                if self._model_has_changed() and (
+                    model.rows_predicted != asked or not self._is_solved_alike(rows, results)
+                ):
+                    raise ModelError(_CHANGED)
             if not self._prepared.finds_columns_cheaply:
                 self._costly_reasons[key] = found
         return found
+
+    def _model_has_changed(self) -> bool:
+        """A function may have loaded a further model since, which is no change to the others."""
+        now = weights_digest(self._prepared.context.given_model) or ""
+        return not set(self.info.recipe.digests.get("weights", "").split()) <= set(now.split())
+
+    def _is_solved_alike(self, rows: pd.DataFrame, results: RowBlock) -> bool:
+        """A closed form keeps its own trees or terms, but runs the pipeline's steps as they are."""
+        context, label = self._prepared.context, self._prepared.label_index
+        if context.closed is None:
+            return True
+        return all(
+            np.allclose(
+                RowBatch(context, it).solved().values[..., label], results.values.loc[it.index]
+            )
+            for it in context.reader.read(rows.drop(results.failed_rows)).frames
+        )

@@ -20,10 +20,17 @@ class Recipe:
     # The deciles of the model's answers on the background, which tell apart models with no digest.
     answers: tuple[float, ...] = ()
     version: str | None = None
+    # With a reference, the answers above are for its rows alone. These sum up those for all rows.
+    levels_of_all: tuple[float, ...] = ()
 
     @classmethod
     def of(
-        cls, provenance: Provenance, options: dict[str, object], usual: Outputs, label: int
+        cls,
+        provenance: Provenance,
+        options: dict[str, object],
+        usual: Outputs,
+        label: int,
+        levels_of_all: tuple[float, ...],
     ) -> "Recipe":
         """``usual`` are the model's answers on the background."""
         digests = provenance.digests(whose="")
@@ -35,4 +42,5 @@ class Recipe:
             options={name: repr(value) for name, value in plain.items() if value is not None},
             answers=tuple(np.quantile(usual.values[:, label], _QUANTILES).tolist()),
             version=__version__,
+            levels_of_all=levels_of_all,
         )

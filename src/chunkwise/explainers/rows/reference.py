@@ -17,11 +17,14 @@ _NEAR_SHARE, _FEWEST_NEAR = 0.1, 50  # of the approved rows
 
 def reference_rows(
     model: TableModel, table: pd.DataFrame, options: RowOptions
-) -> tuple[pd.DataFrame, Note]:
+) -> tuple[pd.DataFrame, Note, tuple[float, ...]]:
     """Return the rows that ``options.reference`` asks for, and a note that says who they are.
 
     Rows near the cut-off are taken only from its approved side. Their mean score is then approved
     too, so some group counts against every decline.
+
+    Also return the mean and the deciles of all rows' levels. The chosen rows cannot show that a
+    model has changed only in how it scores declines.
     """
     answers = predict_rows(model, table)
     rule = Rule.of(options.cutoff, options.adverse, answers)
@@ -47,4 +50,5 @@ def reference_rows(
         rows = counted(int(is_chosen.sum()), "approved row")
         who = f"{rows} nearest the cut-off, at {least} to {most}"
     text = f"The comparison is with the {who}, out of the background's {len(table):,}."
-    return table[is_chosen].reset_index(drop=True), Note("reference", text)
+    summary = np.r_[levels.mean(dtype=float), np.quantile(levels, np.linspace(0, 1, 11))].tolist()
+    return table[is_chosen].reset_index(drop=True), Note("reference", text), tuple(summary)

@@ -92,6 +92,9 @@ class _Saved:
     codes: dict[str, str] = field(default_factory=dict)
     when: dict[str, ColumnWording] = field(default_factory=dict)  # with the real rows' quartiles
     vary: dict[str, Any] = field(default_factory=dict)
+    # Of the whole background, so that results can be set beside those from before it was saved.
+    hashes: dict[str, int] = field(default_factory=dict)
+    levels_of_all: tuple[float, ...] = ()
 
 
 class LoadedContext(RowContext):
@@ -112,6 +115,7 @@ class LoadedContext(RowContext):
             self.reader.restore(name, column.kind, known, column.facts)
         self.wording, self._why_not_closed = saved.wording, saved.why_not_closed
         self.codes, self.when, self.vary = saved.codes, saved.when, saved.vary
+        self._hashes, self.levels_of_all = saved.hashes, saved.levels_of_all
         self.given_columns = pd.Index(list(map(load_cell, saved.given_columns)))
         self.notes = tuple(Note(code, text) for code, text in saved.notes)
         self.settings = replace(self.settings, scale=saved.scale)
@@ -119,6 +123,9 @@ class LoadedContext(RowContext):
             rows, rng = self.reader.background, np.random.Generator(np.random.PCG64())
             rng.bit_generator.state = saved.generator
             self.background = BackgroundSample(rows, saved.available, rows, rows, rng)
+
+    def background_hashes(self) -> dict[str, int]:
+        return self._hashes or super().background_hashes()
 
     def _compared_with(self) -> pd.DataFrame:
         """The rows that were saved are already those of any reference."""
@@ -258,6 +265,8 @@ def _record(context: RowContext, table: pd.DataFrame, is_masked: bool) -> _Saved
         notes=[(note.code, str(note)) for note in context.notes],
         scale=context.settings.scale,
         route=context.route,
+        hashes=context.background_hashes(),
+        levels_of_all=context.levels_of_all,
         why_not_closed=context.shortcut.reason,
         given_columns=given_columns,
         form=context.model.given_form,

@@ -73,6 +73,13 @@ class ColumnWording:
         has_sides = HIGH in conditions or LOW in conditions
         return cls(conditions, values, _quartiles(compared_with) if has_sides else ())
 
+    def as_stated(self) -> dict[str, str | dict[str, str | None]]:
+        """Return the phrases as a group's ``when`` gives them for a column."""
+        return {
+            condition: {"wording": it.wording, "code": it.code} if it.code else str(it.wording)
+            for condition, it in (self.conditions | self.values).items()
+        }
+
     def met_by(self, cell: Any) -> tuple[Phrase | None, float | None]:
         """Return the phrase whose condition a cell meets.
 

@@ -185,6 +185,8 @@ def _numbers(table: Mapping[str, Any], scale: NumberScale) -> tuple[Floats, str]
         raise InputError(f"{known}, and its range allows none; widen it, or give a smaller step.")
     first, last = map(in_full, values[[0, -1]].tolist())
     words = f"between {first} and {last} in steps of {in_full(step or scale.step)}"
+    if step is None and np.diff(values).max(initial=0) > 2 * scale.step:
+        words += ", or longer ones far from the median"
     if "values" in table:
         words = " or ".join(map(in_full, values.tolist()))
     if scale.is_whole and (values % 1).any():

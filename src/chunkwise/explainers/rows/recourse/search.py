@@ -100,7 +100,7 @@ class RecourseSearch:
 
     def _notes_on_gaps(self, cells: dict[Any, Any]) -> list[Note]:
         held = [it.column for it in self._allowed if not it.fills and pd.isna(cells[it.column])]
-        text = f"Missing in this row, and so left as it is: {listed(held)}."
+        text = f"Missing in this row, and so not among the changes that were tried: {listed(held)}."
         return [Note("missing-not-varied", text)] if held else []
 
 
