@@ -372,7 +372,7 @@ class _Check:
         if cuts and (absent := [it.words for it in phrases if not any(map(it.find, cuts))]):
             yield Note(
                 "phrase-untested",
-                f"In none of the documents that were measured, and so not tested: {listed(absent)}.",
+                f"In no document that was measured, and so not tested: {listed(absent)}.",
             )
         if found.unread:
             other = '`position="start"`' if found.inserted else '`long="windows"`'
