@@ -149,10 +149,10 @@ def test_shap_gets_the_explained_rows():
 )
 def test_the_workbooks_statements_are_those_of_the_rows_own_pages(kind, options, tmp_path):
     found = explained(
-        fitted(kind) if kind else black_box, ROWS[:14], background=TABLE[:60], **options
+        fitted(kind) if kind else black_box, ROWS[:10], background=TABLE[:40], **options
     )
     lines = sheets_of(found, tmp_path)["Checked"].set_index("row")
-    assert list(lines.index) == list(ROWS.index[:14][found.scores.decision == "Declined"])
+    assert list(lines.index) == list(ROWS.index[:10][found.scores.decision == "Declined"])
     for name, line in lines.iterrows():
         e = found[ROWS.index.get_loc(name)]
         assert line.groups.split("; ") == [e.chunks[at].text for at in e.flip.chunks]

@@ -205,7 +205,7 @@ def _rates(portfolio: Portfolio) -> Section:
         bars.append(bar)
     caption = (
         f"How often each group is the main reason, among the {counted(tally.counted, 'decline')}. "
-        f"The small figure is how often it is given at all, among up to {portfolio.origin.top}."
+        f"The small figure is how often it is among the reasons given (up to {portfolio.origin.top})."
     )
     chart = Bars(bars, ["Main reason", "", "Group"], _GROUPS_SHOWN)
     return Section("Why rows are declined", [chart], caption)
