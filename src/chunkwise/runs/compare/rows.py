@@ -12,7 +12,8 @@ from chunkwise.arrays import Indices, Masks
 from chunkwise.errors import brief, counted, listed
 from chunkwise.explainers.rows.block import PortfolioInfo, RowBlock
 from chunkwise.explainers.rows.decisions import written_cutoff
-from chunkwise.explainers.rows.portfolio import Portfolio, cell_hashes, column_key
+from chunkwise.explainers.rows.hashes import cell_hashes, column_key
+from chunkwise.explainers.rows.portfolio import Portfolio
 from chunkwise.explanation.parts import Z_95
 from chunkwise.notes import Note
 from chunkwise.runs.compare.differences import (
