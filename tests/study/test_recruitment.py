@@ -91,7 +91,7 @@ def test_a_table_says_what_it_would_take(command, tmp_path):
     as_table(study(Crowd(12))).to_csv(tmp_path / "a.csv")
     found = json.loads(command("study", "analyze", tmp_path / "a.csv", "--json")[1])["recruitment"]
     assert found["more"] == dict.fromkeys(CONDITIONS, found["needed"] - 12)
-    assert "Recruit them all afresh" in found["sentence"]
+    assert "Recruit the whole number afresh" in found["sentence"]
 
 
 def test_a_pilot_is_sized_on_highlights_against_none(tmp_path):

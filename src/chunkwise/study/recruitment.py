@@ -81,7 +81,7 @@ def level_at_any_time(alpha: float, share_of_plan: float) -> float:
 def for_study(
     accuracies: Mapping[str, Sequence[float]], plan: SampleSize, alpha: float
 ) -> Recruitment:
-    """Size a study again by its spread. ``accuracies`` are people's, in the order they started.
+    """Size a study again by its spread. ``accuracies`` are people's, in the order they finished.
 
     Only the planned people count, so that the number stands still once they have come.
     """
@@ -102,7 +102,8 @@ def for_study(
     if any(more.values()):
         sentence = (
             f"The study needs {_in_all(more)}. {opening}{why} Until they have finished, only a "
-            "large effect can show. Looking early does not add to the chance of a false alarm."
+            "large effect on accuracy can show. Looking early does not add to the chance of a "
+            "false alarm."
         )
     else:
         sentence = (
@@ -123,8 +124,9 @@ def for_table(
     sentence = f"{opening} These answers have that many."
     if any(more.values()):
         sentence = (
-            f"{opening} That is {_in_all(more)} than these answers have. Recruit them all afresh: "
-            "adding people to a table that has been judged raises the chance of a false alarm."
+            f"{opening} That is {_in_all(more)} than these answers have. Recruit the whole number "
+            "afresh: adding people to a table that has been judged raises the chance of a false "
+            "alarm."
         )
     return Recruitment(difference, needed, more, sentence)
 

@@ -236,7 +236,11 @@ class Study:
                 db.execute(f"{query} WHERE number = ?", [self._common_code or None, who.number])
 
     def answers(self) -> list[dict[str, Any]]:
-        """Return a row for each answer, and an empty one for anyone who has given none."""
+        """Return a row for each answer, and an empty one for anyone who has given none.
+
+        People are in the order of their last answers. A main look is at the first so many who
+        finished, and would be taken afresh if a slower person could later join those.
+        """
         found = self._db.execute(
             f"""SELECT {_NAME}, condition, id, truth, prediction, answer, seconds,
                 answer IS NOT NULL AND prediction IS NULL,
@@ -245,7 +249,9 @@ class Study:
                 code_shown
             FROM participants LEFT JOIN answers ON answers.participant = participants.number
                 LEFT JOIN questions ON questions.number = answers.question
-            WHERE withdrawn IS NULL ORDER BY participants.number, position"""
+            WHERE withdrawn IS NULL
+            ORDER BY coalesce(max(received) OVER (PARTITION BY participants.number), started),
+                participants.number, position"""
         )
         return [dict(zip(ANSWER_COLUMNS, row, strict=True)) for row in found]
 

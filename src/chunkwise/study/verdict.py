@@ -41,7 +41,7 @@ _NO_CONTROL = (
 class Group:
     """The people who count in one condition."""
 
-    values: Mapping[str, Sequence[float]]  # by measure: each person's, in the order they started
+    values: Mapping[str, Sequence[float]]  # by measure: each person's, in the order they finished
     answers: int
 
 

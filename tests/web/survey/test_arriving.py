@@ -12,6 +12,7 @@ import pytest
 from studies import SECRET, STEPS, Simulated, field, in_process, rows, serving
 from support import ROOT
 
+from chunkwise.study.answers import from_study
 from chunkwise.text.spans import Span
 from chunkwise.web.survey.pages import _pieces
 
@@ -115,6 +116,32 @@ def test_the_next_person_at_a_shared_device_can_start(folder):
         last = device.finish()
     first, second = (code for [code] in rows(folder, "SELECT code_shown FROM participants"))
     assert (first in last, second in last) == (False, True)
+
+
+def test_the_last_page_at_a_shared_device_leads_to_a_fresh_start(folder, browser):
+    with serving(folder) as server, browser.new_context(java_script_enabled=False) as context:
+        page = context.new_page()
+        page.goto(server.url)
+        page.check("[name=consent]")
+        page.click("button")
+        for _ in range(STEPS):
+            page.locator("[name=choice]").first.click()
+        code = page.inner_text(".cw-code")
+        page.get_by_text("Start as a new participant").click()
+        assert code not in page.content()
+        page.check("[name=consent]")
+        page.click("button")
+        assert f"Text 1 of {STEPS}" in page.inner_text("body")
+    assert rows(folder, "SELECT code_shown FROM participants") == [(code,), (None,)]
+
+
+def test_a_slow_person_does_not_join_those_of_a_main_look_that_is_over(folder):
+    with in_process(folder) as client:
+        slow, quick = (Simulated("/", name, client) for name in ("slow", "quick"))
+        for step in (slow.start, quick.start, quick.finish, slow.finish):
+            client.cookies.clear()
+            step()
+    assert [person.name for person in from_study(folder).people] == ["quick", "slow"]
 
 
 def test_a_highlight_never_shows_half_of_a_tag():
