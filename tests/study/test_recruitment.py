@@ -109,3 +109,12 @@ def test_harm_comes_first():
         "Some did harm: sentence highlights did harm on accuracy"
     )
     assert "With sentence highlights" in summary(found).splitlines()[2]
+
+
+def test_the_main_look_at_accuracy_waits_until_the_number_needed_stands():
+    def width(in_token):
+        answers = study(Crowd(PLAN.participants, correlation=0.01), token=Crowd(in_token))
+        difference = analyse(answers).verdict.effects["sentence"].differences["accuracy"]
+        return difference.high - difference.low
+
+    assert width(PLAN.participants - 1) > 1.4 * width(PLAN.participants)

@@ -98,6 +98,9 @@ def analyse(answers: Answers, alpha: float | None = None, control: str | None = 
     if plan:
         recruitment = for_study(accuracies, plan, alpha)
         main_looks = dict.fromkeys(MEASURES, plan.participants) | {"accuracy": recruitment.needed}
+        sizes = list(map(len, accuracies.values()))
+        if min(sizes) < plan.participants:  # the number needed may still move, so that look waits
+            main_looks["accuracy"] = max(recruitment.needed, max(sizes) + 1)
         verdict = judge(groups, control, alpha, main_looks)
     else:
         verdict = judge(groups, control, alpha)

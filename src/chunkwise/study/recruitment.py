@@ -147,7 +147,7 @@ def _shortfall(accuracies: Mapping[str, Sequence[float]], needed: int) -> dict[s
 def _takes(difference: float, needed: int, beta: float) -> str:
     return (
         f"Finding a difference of {100 * difference:.3g} points in accuracy, with a chance of "
-        f"{1 - beta:.0%}, takes {needed:,} people in each condition."
+        f"about {1 - beta:.0%}, takes {needed:,} people in each condition."
     )
 
 
