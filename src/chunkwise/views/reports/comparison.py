@@ -173,7 +173,7 @@ class _Parts:
         if rows:
             yield Table(["Was", "Is now", f"{self._c.unit.title()}s"], rows, text_columns=2)
         if rest := sum(count for _, _, count in moves[len(rows) :]):
-            yield Paragraph(f"And {rest:,} between other labels.", "aside")
+            yield Paragraph(f"And {rest:,} in other ways.", "aside")
 
     def trends(self) -> Iterator[Block]:
         c, noun = self._c, self._trend_noun

@@ -126,7 +126,7 @@ def _moves(found: Reliance) -> str:
         return f"{'They go' if count > 1 else 'It goes'} from “{old}” to “{new}”."
     said = [f"{n:,} from “{old}” to “{new}”" for (old, new), n in every[:_MOVES_IN_WORDS]]
     if rest := sum(n for _, n in every[_MOVES_IN_WORDS:]):
-        said.append(f"{rest:,} between other labels")
+        said.append(f"{rest:,} in other ways")
     return f"They go {', '.join(said[:-1])}, and {said[-1]}."
 
 
@@ -206,7 +206,7 @@ def _examples(found: Reliance, view: View) -> Iterator[Block]:
     if bars:
         labels = map(one_line, found.rivals[::-1] or [found.label or ""])
         legend = Legend(palette.toward(*labels) if found.share else palette.raising("score"))
-        title = f"Where it moves {_measure(found)} most"
+        title = f"Examples of how it moves {_measure(found)}"
         yield Section(title, [legend, Bars(bars)] if view.is_page else [Bars(bars)], "", "examples")
 
 
