@@ -1,13 +1,12 @@
 """The sentences about many rows that the report, the workbook and the page on drift share."""
 
-import json
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from chunkwise.errors import counted
 from chunkwise.explainers.rows.block import PortfolioInfo
 from chunkwise.explainers.rows.decisions import written_cutoff
 from chunkwise.explainers.rows.portfolio import Portfolio
-from chunkwise.formats import dump
 from chunkwise.text.printable import one_line
 from chunkwise.views.blocks import sentences
 
@@ -65,11 +64,20 @@ def method(info: PortfolioInfo) -> str:
     )
 
 
-def group_records(
-    info: PortfolioInfo,
-) -> Iterator[tuple[str, str, str | None, str | None, str | None]]:
-    """Yield each group's name, columns, code, wording and, as JSON, its wording by cell."""
+class GroupRecord(NamedTuple):
+    """What was given for a group. Its ``when`` and ``vary`` are written as in Python."""
+
+    group: str
+    columns: str
+    code: str | None
+    wording: str | None
+    when: str | None
+    vary: str | None
+
+
+def group_records(info: PortfolioInfo) -> Iterator[GroupRecord]:
     for group, columns in info.groups.items():
-        by_cell = {column: dump(info.when[column]) for column in columns if column in info.when}
-        when = json.dumps(by_cell, ensure_ascii=False) if by_cell else None
-        yield group, ", ".join(columns), info.codes.get(group), info.wording.get(group), when
+        when = {it: info.when[it].as_stated() for it in columns if it in info.when}
+        vary = ", ".join(f"{it!r}: {info.vary[it]}" for it in columns if it in info.vary)
+        said = info.codes.get(group), info.wording.get(group), repr(when) if when else None
+        yield GroupRecord(group, ", ".join(columns), *said, f"{{{vary}}}" if vary else None)

@@ -16,7 +16,14 @@ from chunkwise.notes import Note
 from chunkwise.options import for_reader
 from chunkwise.text.spans import encodable
 from chunkwise.views.blocks import sentences
-from chunkwise.views.portfolio_wording import LIMITS, group_records, headline, method, rule_of
+from chunkwise.views.portfolio_wording import (
+    LIMITS,
+    GroupRecord,
+    group_records,
+    headline,
+    method,
+    rule_of,
+)
 from chunkwise.views.reports.portfolio import difference_records, importance_records, rate_records
 
 _OF_REASON = {"group": str, "value": float, "uncertain": bool, "column": str, "cell": str}
@@ -24,7 +31,7 @@ _OF_REASON |= {"code": str, "protected": bool}
 _OF_ROW = {"protected": str, "protected_value": float, "trifles": int, "recourse": str}
 _OF_ROW |= {"recourse_changes": str, "recourse_level": float, "recourse_certain": bool}
 _OF_CHECKED = {"statement": str, "groups": str, "changed": bool, "level": float, "certain": bool}
-_OF_GROUP = {"group": 24, "columns": 60, "code": 10, "wording": 60, "when": 80}  # with their widths
+_OF_GROUP = dict(zip(GroupRecord._fields, (24, 60, 10, 60, 80, 60), strict=True))  # their widths
 MOST_CHECKED_ALONE = 500
 _ON_CHECKED = (
     "A typical group takes the values of each background row in turn, and the scores are averaged. "

@@ -1,6 +1,8 @@
 """What a validator asks of a portfolio: rates, segments, dependence, statements and the record."""
 
+from ast import literal_eval
 from hashlib import blake2b
+from html import unescape
 
 import numpy as np
 import pandas as pd
@@ -205,3 +207,15 @@ def test_the_record_is_enough_to_repeat_the_values(tmp_path):
     other = explained(path, ROWS[:1], background=TABLE.assign(late=TABLE.late + 1), sample=50)
     assert other.made_with()["Background"] != about["Background"]
     assert all(about[topic] in found.to_html() for topic in ("Model's digest", "Background"))
+
+
+def test_the_record_is_enough_to_repeat_the_wording_and_the_recourse(tmp_path):
+    when = {"debt": {"high": "<Debt> is high", "missing": {"wording": "No debt", "code": "9"}}}
+    vary = {"debt": (0.1, 0.6), "late": {"direction": "down", "min": 1}}
+    given = {"all": {"columns": ["debt", "late"], "code": "A", "when": when, "vary": vary}}
+    found = cw.explain_rows(fitted("logistic"), TABLE[:8], TABLE, given, adverse=1, cutoff=0.3)
+    line = sheets_of(found, tmp_path)["Groups"].iloc[0]
+    assert (literal_eval(line["when"]), literal_eval(line["vary"])) == (when, vary)
+    page = found.to_html()
+    assert "<Debt>" not in page
+    assert all(line[key] in unescape(page) for key in ("when", "vary"))

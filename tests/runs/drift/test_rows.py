@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from scipy.stats import ttest_ind
 from sklearn.linear_model import LogisticRegression
+from sklearn.tree import DecisionTreeClassifier
 from support import ROOT, SCROLLING, shape_of
 
 import chunkwise as cw
@@ -186,6 +187,33 @@ def test_a_model_refitted_in_place_is_another_model():
     before = explained(JANUARY[:9], model)
     with pytest.raises(cw.InputError, match="models differ"):
         cw.drift(before, explained(FEBRUARY[:9], model.fit(USUAL[::2], MODEL.predict(USUAL[::2]))))
+
+
+def test_a_model_that_changed_only_for_declines_is_seen_past_a_reference():
+    def risk(rows):
+        return MODEL.predict_proba(rows)[:, 1]
+
+    def harsher(rows):
+        return np.where(risk(rows) > 0.5, risk(rows) ** 0.5, risk(rows))
+
+    before, same, other = (
+        explained(JANUARY[:9], it, reference="approved") for it in (risk, risk, harsher)
+    )
+    assert cw.drift(before, same).score.change == 0
+    with pytest.raises(cw.InputError, match="background is scored differently"):
+        cw.drift(before, other)
+
+
+@pytest.mark.parametrize("reference", ["all", "approved"])
+def test_saving_an_explainer_between_two_months_changes_nothing(reference, tmp_path):
+    model = DecisionTreeClassifier(max_depth=3, random_state=0).fit(USUAL, MODEL.predict(USUAL))
+    explainer = cw.RowExplainer(model, USUAL, GROUPS, reference=reference, **RULE)
+    explainer.save(tmp_path / "saved.zip")
+    loaded = cw.RowExplainer.load(tmp_path / "saved.zip", model)
+    before = explainer.explain_rows(JANUARY[:40])
+    kept, later = (it.explain_rows(FEBRUARY[:40]) for it in (explainer, loaded))
+    assert later.made_with()["Background"] == before.made_with()["Background"]
+    pd.testing.assert_frame_equal(cw.drift(before, later).groups, cw.drift(before, kept).groups)
 
 
 def test_failed_rows_and_a_new_cutoff_are_noted(months):

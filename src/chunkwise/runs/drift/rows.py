@@ -7,7 +7,8 @@ import numpy as np
 from chunkwise.errors import InputError, brief, counted, listed
 from chunkwise.explainers.rows.block import PortfolioInfo
 from chunkwise.explainers.rows.decisions import written_cutoff
-from chunkwise.explainers.rows.portfolio import Portfolio, column_key
+from chunkwise.explainers.rows.hashes import column_key
+from chunkwise.explainers.rows.portfolio import Portfolio
 from chunkwise.explainers.rows.tally import Cases
 from chunkwise.notes import Note, code_of
 from chunkwise.runs.drift.measuring import measure
@@ -141,9 +142,10 @@ def _check_baselines(gap: float, first: Portfolio, second: Portfolio) -> None:
         for each in (first, second)
     )
     has_digests = was.digests.keys() & now.digests.keys()
-    has_answers = was.answers and now.answers and not has_digests
-    if abs(gap) > _PRECISION * max(size, 1e-3) or (
-        has_answers and not np.allclose(was.answers, now.answers, _PRECISION, 1e-9)
+    answers = [(was.levels_of_all, now.levels_of_all)]
+    answers += [] if has_digests else [(was.answers, now.answers)]
+    if abs(gap) > _PRECISION * max(size, 1e-3) or any(
+        old and new and not np.allclose(old, new, _PRECISION, 1e-9) for old, new in answers
     ):
         raise refusal(
             "the background is scored differently in each. Either their models differ, or other "

@@ -205,7 +205,8 @@ def _rates(portfolio: Portfolio) -> Section:
         bars.append(bar)
     caption = (
         f"How often each group is the main reason, among the {counted(tally.counted, 'decline')}. "
-        f"The small figure is how often it is among the reasons given (up to {portfolio.origin.top})."
+        "The small figure is how often it is among the reasons given "
+        f"(up to {portfolio.origin.top})."
     )
     chart = Bars(bars, ["Main reason", "", "Group"], _GROUPS_SHOWN)
     return Section("Why rows are declined", [chart], caption)
@@ -281,10 +282,13 @@ def _importance_by_segment(
 
 def _record(portfolio: Portfolio) -> Iterator[Block]:
     yield record_of(portfolio.made_with())
-    rows = [
-        Row(one_line(group), [Cell(one_line(columns), one_line(": ".join(filter(None, said))))])
-        for group, columns, *said, _ in group_records(portfolio.info)
-    ]
+    rows = []
+    for it in group_records(portfolio.info):
+        said = one_line(": ".join(filter(None, [it.code, it.wording])))
+        rows.append(Row(one_line(it.group), [Cell(one_line(it.columns), said)]))
+        for key, stated in (("when", it.when), ("vary", it.vary)):
+            if stated:
+                rows.append(Row(key, [Cell(one_line(stated), wraps=True)], "minor"))
     yield Section("The groups", [Table([], rows, text_columns=2)])
 
 
