@@ -461,7 +461,9 @@ def settings_in_words(settings: Mapping[str, object]) -> Words:
     for key, value in settings.items():
         if value is not None:
             written = (
-                " and ".join(value) if key == "hold" and isinstance(value, list | tuple) else value
+                " and ".join(value)
+                if key in ("hold", "protected") and isinstance(value, list | tuple)
+                else value
             )
             words += [", " if words else "", one_line(key), " ", name(str(written))]
     return [*words, "."] if words else ""

@@ -144,5 +144,6 @@ def test_other_rows_are_pointed_to_drift_and_missing_ones_count_against_the_gate
     with pytest.raises(cw.InputError, match=r"use cw\.drift"):
         cw.compare(rows_of(old), rows_of(old, X[40:80]))
     assert (
-        "30 more are missing" in cw.compare(rows_of(old), rows_of(old, X[:10])).objections(0.5)[0]
+        "30 more are not explained"
+        in cw.compare(rows_of(old), rows_of(old, X[:10])).objections(0.5)[0]
     )
