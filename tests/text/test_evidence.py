@@ -49,6 +49,11 @@ def found(text, *kinds):
         "I am a: man\nLooking for: you?\nI am a: woman\nLooking for: you?",
         "Caution: Are you sure?\nCaution: Mind your head!",
         "Customer: Acme Ltd\nAgent: Al Wu",
+        "The Good: I love it.\nThe Bad: It dies.\nThe Good: My kids like it.",
+        "Monday: I called.\nTuesday: I called again.\nMonday: You hung up.",
+        "Thanks\nOrder 55512345 Arrived Broken",
+        f"Here is what I got:\n\nFrom: {AL}\nSent: 4 May 2026 09:10\nSubject: Lamp\n\nWe will.",
+        f"This was the answer:\nOn 4 May 2026 at 09:10, {AL} wrote:\nWe will not.",
         "User: Who are you?\n\nOne.\n\nTwo.\n\nThree.\n\nSystem: What you run.",
         "9:00 Welcome: coffee and badges\n10:00 Keynote: the year ahead",
         "09:14 Disk: full\n09:15 Disk: emptied",
@@ -61,10 +66,23 @@ def test_own_words_are_no_quote_signature_or_chat(passage):
 
 def test_records_that_are_the_whole_text_are_no_chat():
     assert found("Hazard: Fire.\nControl: Alarms.\nHazard: Flood.\nControl: Pumps.", "turn") == []
+    assert found("Buyer: Quill Bakery Ltd.\nSeller: Wu & Son Ltd.", "turn") == []
 
 
-def test_a_mails_own_headers_under_a_title_begin_no_quote():
-    text = "Pat Doe\n\nFrom: Al\nSent: 4 May 2026 09:10\nTo: Pat Doe\nSubject: Lamp\n\nIt broke."
+def test_an_unmarked_message_that_begins_a_text_does_not_take_the_rest_with_it():
+    assert found(f"On 4 May 2026 at 09:10, {AL} wrote:\nNo.\n\nI will sue.", "quoted") == []
+
+
+def test_particulars_below_a_name_are_no_part_of_the_signature():
+    text = "Please cancel.\n\nThank you\nAl Wu\nAmount owed: £420\nReason: Faulty"
+    assert found(text, "signature") == [(None, "Thank you\nAl Wu")]
+
+
+@pytest.mark.parametrize(
+    "title", ["Pat Doe", "EXHIBIT A", "\fPage 1 of 2\f", "4/5/26 | Mail - Lamp"]
+)
+def test_a_mails_own_headers_under_a_title_begin_no_quote(title):
+    text = f"{title}\n\nFrom: Al\nSent: 4 May 2026 09:10\nTo: Pat Doe\nSubject: Lamp\n\nIt broke."
     assert found(text, "quoted") == []
     assert [sender for sender, _ in found(f"Subject: RE: Lamp\n\n{text}", "quoted")] == ["Al"]
 

@@ -16,6 +16,7 @@ _TALK = regex.compile(
     r"[?？؟!！我你您]|\b(?i:i|my|me|you|your|hi|hello|hey|thanks|sorry|please|ok|okay|ich|du|danke"
     r"|hallo|je|vous|merci|bonjour|yo|usted|hola|gracias)\b"
 )
+_NAME = regex.compile(r"\s*+\p{Lu}\S*+(?: [\p{Lu}&]\S*+)++$")
 _SHARE_THAT_TALK = 0.25  # of the turns
 
 
@@ -66,7 +67,8 @@ def _is_conversation(lines: Sequence[Line], turns: dict[int, Marker]) -> bool:
         len(turns) == len(lines) and order != record * (len(order) // len(record)),
         sum(bool(_TALK.search(it)) for it in said) >= _SHARE_THAT_TALK * len(said),
         bool(roles),
-        len(roles) > 1 and any(it.endswith((".", "。")) for it in said),  # unlike "Agent: Al Wu"
+        # Roles that speak in sentences, unlike "Agent: Al Wu" and "Seller: Wu Ltd."
+        len(roles) > 1 and any(it.endswith((".", "。")) and not _NAME.match(it) for it in said),
     ]
     return sum(signs) >= 2
 
@@ -74,7 +76,8 @@ def _is_conversation(lines: Sequence[Line], turns: dict[int, Marker]) -> bool:
 def _is_name(label: str) -> bool:
     """Say whether a label may be a name. "ann" and "Support agent" may, but not "Best line"."""
     first, *others = label.split()
-    return not (others and others[-1].islower()) or any(map(_is_role, [first, *others]))
+    is_phrase = others and (others[-1].islower() or (label.istitle() and first == "The"))
+    return not is_phrase or any(map(_is_role, [first, *others]))
 
 
 def _is_role(name: str) -> bool:

@@ -146,5 +146,6 @@ FIELD_LABELS = MAIL_HEADERS | _word_set(
     id impact info issue item location medication mitigation myth name note notes objective owner
     phone plan price priority problem pros qty quantity question rating reason recommendation
     response result risk solution source status step subjective summary tel time tip title total
-    type update warn warning"""
+    type update warn warning good bad food drinks value quality delivery verdict monday tuesday
+    wednesday thursday friday saturday sunday morning afternoon evening today yesterday"""
 )

@@ -72,6 +72,11 @@ _SENT_FROM = regex.compile(
     r"\.?$"
 )
 _CONTACT = regex.compile(r"@|www\.|https?://|\d[\d ().-]{6,}\d")
+# What people add below their name, and that belongs to the message: a sum, an order, a reason.
+_PARTICULARS = regex.compile(
+    r"\p{Sc} ?\d|\d ?\p{Sc}|^(?i:order|invoice|claim|policy|account|booking|ref\w*)\b.{0,12}\d{3}"
+    r"|^(?i:reason|problem|issue|note|status|amount|comments?|priority)\b[\w ]{0,12}:"
+)
 _POSTSCRIPT = regex.compile(r"(?i:p\.? ?p?\.?s\b)")
 _MOST_SIGNATURE_LINES, _LONGEST_SIGNATURE_LINE = 15, 120
 
@@ -132,6 +137,9 @@ def _earlier_messages(lines: Sequence[Line], texts: list[str]) -> list[MailPart]
             deepest = max(depths[at : body + 1])
             # After words in quotation marks, the writer's own go on.
             is_cited = body < len(lines) and bare[body].startswith(_QUOTATION_MARKS)
+            # So they do after an attribution that begins the text, or that they led up to.
+            if bare[body - 1].endswith((":", "：")) and not _FORWARDED.match(bare[at]):
+                is_cited |= not at or _is_pasted(texts, at)
             if deepest > depths[at] or (opening.is_sure and (is_quoted or not is_cited)):
                 found.append(MailPart("quoted", at, body, opening.sender))
                 senders[deepest] = opening.sender
@@ -172,7 +180,8 @@ def _opening(texts: list[str], at: int, is_quoted: bool) -> _Opening | None:
         together = list(takewhile(lambda row: row[0], rows))  # until one of them is wrapped
         sender = next((value for label, value in together if label in FROM_LABELS), None)
         is_mail = sender is not None and _are_a_mails(rows, sender)
-        if is_forwarded or (is_mail and (is_quoted or not _is_top(texts, at, dict(together)))):
+        is_old = is_quoted or not (_is_top(texts, at, dict(together)) or _is_pasted(texts, at))
+        if is_forwarded or (is_mail and is_old):
             return _Opening(first - at + len(together), sender and _sender(sender), True)
     if found := _attribution(texts[at], 1, is_quoted):
         return found
@@ -203,10 +212,17 @@ def _is_top(texts: list[str], at: int, headers: Container[str]) -> bool:
 
     def may_stand_above(text: str) -> bool:
         label, value = _header(text)
-        is_title = text.startswith("#") or (text.istitle() and " " in text and text[-1].isalnum())
-        return label not in headers if label and value else is_title
+        if label and value:
+            return label not in headers
+        is_title = (text.istitle() or text.isupper()) and " " in text and text[-1].isalnum()
+        return is_title or not text or text.startswith("#") or " | " in text  # as when printed
 
     return at <= _MOST_HEADERS and all(map(may_stand_above, texts[:at]))
+
+
+def _is_pasted(texts: list[str], at: int) -> bool:
+    """Say whether a letter leads up to a line with a colon. Its writer's words may go on below."""
+    return at > 0 and texts[at - 1].endswith(":") and not _RULE.match(texts[at])
 
 
 def _sender(value: str) -> str | None:
@@ -282,6 +298,8 @@ def _is_signature_line(line: str) -> bool:
     if line.endswith(("?", "!", "。", "？", "！")) or (
         words[2:] and _PERSONAL.search(line.lower())
     ):
+        return False
+    if _PARTICULARS.search(line):
         return False
     lower_case = [word for word in words if word[0].islower() and not _CONTACT.search(word)]
     if (lower_case or line.isupper()) and words[0].lower() in SENTENCE_OPENERS["en"]:

@@ -199,7 +199,7 @@ class _BlockBuilder:
             return False
         if last.marker and first == at - 1:
             if last.marker.end == before.span.end:  # a number or a name on a line of its own
-                return True
+                return last.kind != "field" or self._is_wrapped_onto(at)
             if not (before.is_full or self._ends_mid_phrase(first) or self._is_indented(at)):
                 return False
         return self._is_wrapped_onto(at)
@@ -252,7 +252,7 @@ def _is_heading(rest: str, marker: Marker | None) -> bool:
     """Say whether a line that stands alone is a heading. ``rest`` is the line after its marker."""
     words = rest.split()
     if marker and marker.kind == "field":
-        return not words
+        return not (words or marker.has_time)
     if marker and (marker.style not in ("1", "a") or not words):
         return False
     if len(words) > _LONGEST_HEADING or _HAS_STOP.search(rest[:-1]) or rest.endswith((",", ";")):
