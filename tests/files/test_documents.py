@@ -111,6 +111,17 @@ def test_a_stub_gives_way_to_the_html_and_its_quotes_are_kept():
     assert "HTML body. Left out: the body's much shorter plain-text version" in found.notes[0]
 
 
+def test_html_as_mail_programs_write_it():
+    indent = '<blockquote style="margin:0 0 0 40px;border:none;padding:0px">It broke.</blockquote>'
+    bar = '<blockquote style="border:none;border-left:solid;margin:40px">Is it good?</blockquote>'
+    face = "<p>Pay <s>8</s> 4 <span style='font-family:Wingdings'>L</span>"
+    message = mail("")
+    message.set_content(indent + bar + face, subtype="html")
+    found = taken(message, ".eml")
+    assert found.text == "Subject: Refund\n\nIt broke.\n\n> Is it good?\n\nPay 8 4 ☹"
+    assert "struck through" in found.notes[1]
+
+
 def test_a_body_in_passages_around_a_picture():
     message = mail("Before.")
     message.add_attachment(b"x", "image", "png", disposition="inline")

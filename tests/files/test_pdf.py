@@ -9,6 +9,7 @@ import pytest
 from support import ROOT, keywords
 
 import chunkwise as cw
+from chunkwise.files.documents.pdf_lines import _reordered
 from chunkwise.files.documents.reading import extract_text, read_document
 from chunkwise.text.outline import Outline
 from chunkwise.text.spans import Span
@@ -29,7 +30,7 @@ def at(x, y, *lines, size=10, step=12, font="Courier"):
     return f"BT /{font} {size} Tf {step} TL {x} {y} Td {' TJ T* '.join(shown)} TJ ET "
 
 
-def pdf(*pages, turn=0, about=""):
+def pdf(*pages, turn=0, about="", fields=(), form=""):
     matrix, sheet = TURNS[turn]
     fonts = "".join(
         f"/{name}<</Type/Font/Subtype/Type1/BaseFont/{name}/Encoding/WinAnsiEncoding>>"
@@ -44,6 +45,11 @@ def pdf(*pages, turn=0, about=""):
             f"/Resources<</Font<<{fonts}>>>>/Contents {len(bodies) + 2} 0 R>>",
             f"<</Length {len(content)}>>stream\n{content}\nendstream",
         ]
+    if fields:  # all on the first page
+        listed = "".join(f"{len(bodies) + number} 0 R " for number in range(1, len(fields) + 1))
+        bodies[0] = f"{bodies[0][:-2]}/AcroForm<</Fields[{listed}]{form}>>/NeedsRendering true>>"
+        bodies[2] = f"{bodies[2][:-2]}/Annots[{listed}]>>"
+        bodies += [f"<</Subtype/Widget/T(f{n}){it}>>" for n, it in enumerate(fields)]
     objects = "".join(f"{number} 0 obj\n{it}\nendobj\n" for number, it in enumerate(bodies, 1))
     return f"%PDF-1.4\n{objects}trailer<</Root 1 0 R>>\n%%EOF".encode("cp1252")
 
@@ -116,6 +122,20 @@ def test_furniture_needs_evidence():
     more = at(50, 760, "Item", "Jam") + at(200, 760, "Price", "5")
     assert "\f" not in taken(heads, more).text
     assert not chunks("One page.\n\n\fAnother page.\n\n\f", "furniture")  # as pdftotext writes
+
+
+@pytest.mark.parametrize(
+    "repeated",
+    [
+        at(50, 760, "Your claim is refused.") + at(50, 700, "It came too late."),
+        at(50, 760, "Credit decision", "Decision: Refused", "Appeal: No", *"ABCDEFG", step=28),
+        at(50, 72, r"The rest is set out in the schedule \(see", r"page 39\)."),
+        at(50, 90, "Children") + at(200, 90, "1"),
+    ],
+)
+def test_a_body_that_repeats_or_ends_in_a_number_is_no_furniture(repeated):
+    pages = [repeated + at(50, 400, f"This is about {name} alone.") for name in ("Ada", "Tom")]
+    assert "\f" not in taken(*pages[: 1 if re.search("39|Children", repeated) else 2]).text
 
 
 def test_footnotes_tables_and_captions_wait_for_the_end_of_the_paragraph():
@@ -253,3 +273,92 @@ def test_no_layout_loses_or_repeats_a_word(seed):
 
     text = taken(*("".join(map(stack, draw.sample(range(26), 20))) for _ in range(3))).text
     assert sorted(map(int, re.findall(r"\b[wW](\d+)x\b", text))) == [*range(1000, next(numbers))]
+
+
+def box(x, y, state, name):
+    looks = f"/AP<</N<</{name} 4 0 R/Off 4 0 R>>>>"
+    return f"/FT/Btn/V/{state}/AS/{state}{looks}/Rect[{x} {y - 2} {x + 10} {y + 8}]"
+
+
+@pytest.mark.parametrize("name", ["Yes", "on"])
+def test_a_forms_answers_stand_beside_their_labels(name):
+    page = at(50, 700, "Name:", "Hurt?", step=30) + at(135, 670, "Yes") + at(215, 670, "No")
+    page += at(50, 640, "Cause:", "What happened?", step=30) + at(50, 500, "Signed below.")
+    fields = [
+        "/FT/Tx/V(It burst at night.\\rNobody saw it.)/Rect[50 540 400 600]",
+        "/FT/Tx/V(Zo\\353 Quill)/Rect[90 696 300 712]",
+        box(120, 670, "Off", name),
+        box(200, 670, "Yes", name),
+        "/FT/Ch/Ff 131072/Opt[[(1)(Fire)][(2)(Flood)]]/V(2)/Rect[90 636 300 652]",
+        "/FT/Tx/Ff 8192/V(password)/Rect[400 696 500 712]",
+        "/FT/Tx/F 2/V(hidden)/Rect[400 636 500 652]",
+    ]
+    found = taken(page, fields=fields)
+    assert " ".join(found.text.split()) == (
+        "Name: Zoë Quill Hurt? | ☐ Yes | ☒ No Cause: Flood What happened? It burst at night. "
+        "Nobody saw it. Signed below."
+    )
+    assert found.left_out == ("2 form fields",)
+    with pytest.raises(cw.InputError, match="XFA form"):
+        taken(at(50, 500, "Please wait..."), fields=fields, form="/XFA 4 0 R")
+
+
+def test_answers_that_were_set_after_all_the_labels_join_them():
+    labels = at(50, 500, "Name:", "Smoker: ____", "Income:", step=20)
+    text = taken(labels + at(150, 501, "Ada Quill", "No", "31,000", step=20)).text
+    assert chunks(text, "field") == ["Name: Ada Quill", "Smoker: ____ No", "Income: 31,000"]
+    left = at(50, 500, "We found two faults in the", "roof, which are these:", "damp and rot.")
+    right = at(300, 500, "Both can be mended before", "the winter if you agree", "this week.")
+    assert "these: damp" in " ".join(taken(left + right).text.split())
+
+
+def test_a_forms_short_lines_are_not_taken_for_wrapped_ones():
+    lines = ["Applicant: Ada Quill", "Decision: Refused it", "Reason: Missed payments"]
+    assert chunks(taken(at(50, 500, *lines)).text, "field") == lines
+
+
+def test_a_nested_item_begins_a_line_of_its_own():
+    items = at(50, 500, "b. remove any label") + at(70, 488, "i. or any number", "ii. or a seal")
+    text = taken(at(50, 600, "The Buyer of the Goods shall not at any time:") + items).text
+    assert text.endswith("b. remove any label\ni. or any number\nii. or a seal")
+
+
+def test_letters_of_another_font_that_were_set_last_fill_their_gaps():
+    line = "[(Told? ) -600 ( Yes ) -600 ( No, caf) -600 ( owner) 13200 (x) -3000 (o) -4800 (é)]"
+    assert taken(at(50, 500, line)).text == "Told? x Yes o No, café owner"
+
+
+def test_wide_tracking_parts_no_words():
+    letters = enumerate("FINALNOTICE")
+    line = "".join(at(50 + 8.4 * n + 5 * (n > 4), 500, it) for n, it in letters)
+    assert taken(line).text == "FINAL NOTICE"
+    assert taken(at(50, 500, "A B A C B A")).text == "A B A C B A"
+
+
+def test_line_numbers_stay_out_of_the_sentences():
+    sentence = f"It was {'so late and ' * 18}wrong."
+    lines = [f"{n}  {it}" for n, it in enumerate(textwrap.wrap(sentence, 50), 1)]
+    assert taken(at(50, 500, *lines)).text == f"{sentence}\n\n1 2 3 4 5"
+    goods = [f"{n}  apples from the farm" for n in range(1, 6)]
+    assert taken(at(50, 500, *goods)).text.startswith("1 apples")
+
+
+@pytest.mark.parametrize(
+    ("drawn", "warning"),
+    [
+        ("1 g", "White text on page 1"),
+        ("1 g 0 0 600 800 re f", "White text on page 1"),
+        ("40 490 200 30 re f 1 g", None),
+        ("50 503 30 .5 re f", "Words that seem struck through on page 1"),
+        ("50 498 30 .5 re f", None),  # underlined
+    ],
+)
+def test_text_that_is_white_or_struck_through_has_a_warning(drawn, warning):
+    found = taken(f"{drawn} {at(50, 500, 'Never pay it.')}")
+    assert found.text == "Never pay it."
+    assert [it[: len(warning or "")] for it in found.warnings] == ([warning] if warning else [])
+
+
+@pytest.mark.parametrize("drawn", ["בא (דג) וה", "בא )דג( וה"])
+def test_brackets_in_right_to_left_text_face_their_words(drawn):
+    assert _reordered(drawn) == "הו (גד) אב"

@@ -179,3 +179,10 @@ def test_a_form_that_libreoffice_wrote():
         "Towed: ☒\n\nWitness:\n\n☑ The dent is ≥ 5 cm wide."
     )
     assert found.left_out == ("1 unanswered form field", "1 ActiveX control")
+
+
+@pytest.mark.parametrize("shade", ["", '<w:shd w:fill="000080"/>'])
+def test_white_text_has_a_warning_unless_it_is_shaded(shade):
+    white = '<w:r><w:rPr><w:color w:val="FFFFFF"/></w:rPr><w:t>Hire me.</w:t></w:r>'
+    found = taken(parts(paragraph(white, setting=shade)))
+    assert (found.text, len(found.warnings)) == ("Hire me.", 0 if shade else 1)

@@ -199,6 +199,6 @@ def reading(name: str, kind: str) -> Iterator[None]:
         ) from error
     except Exception as error:  # each library raises many kinds of error
         raise InputError(
-            f"Could not read {name} as {kind} ({describe(error)}); save it again, without "
-            "a password."
+            f"Could not read {name} as {kind} ({describe(error)}); open it in its own "
+            "program and save it again, without a password if it has one."
         ) from error

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from string import ascii_lowercase
+from string import ascii_letters, ascii_lowercase
 
 from chunkwise.errors import InputError, counted
 from chunkwise.notes import Note
@@ -16,6 +16,18 @@ LINE, PARAGRAPH = 1, 2  # line feeds
 _ROMAN_DIGITS = ("", "i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix")
 _ROMAN_PLACES = [str.maketrans("ivx", letters) for letters in ("cdm", "xlc", "ivx")]
 _SUPERSCRIPTS = str.maketrans("0123456789+-−", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻")
+# These fonts draw ticks, signs and Greek in the places of other characters.
+SYMBOL_FONTS = {
+    "Wingdings": str.maketrans("¨opqrxýþûüJLàèß ", "☐☐☐☐☐☒☒☑✗✓☺☹→→← "),
+    "Wingdings 2": str.maketrans("£*OPQRST ", "☐☐✗✓☒☑☒☒ "),
+    "Wingdings 3": {},
+    "Webdings": str.maketrans("acr ", "✓☐✗ "),
+    "Symbol": str.maketrans(
+        ascii_letters + "£³¹»´¸®¬·-" + (_same := " !#%&()+,./0123456789:;<=>?[]_{|}°±"),
+        "αβχδεφγηιϕκλμνοπθρστυϖωξψζΑΒΧΔΕΦΓΗΙϑΚΛΜΝΟΠΘΡΣΤΥςΩΞΨΖ≤≥≠≈×÷→←•−" + _same,
+    ),
+}
+STRUCK = "Words that are struck through, and not tracked as deleted, were taken as any others."
 
 
 @dataclass(frozen=True)
@@ -133,6 +145,15 @@ def quoted(text: str) -> str:
 def raised(text: str) -> str:
     """Write a superscript number in superscript digits, so that 10² is not read as 102."""
     return text.translate(_SUPERSCRIPTS) if re.fullmatch(r"[-−+\d,]+", text) else text
+
+
+def as_drawn(text: str, font: str | None) -> list[str]:
+    """Return the characters that a font draws for a text, with "" for each that is unknown."""
+    if (drawn := SYMBOL_FONTS.get(font or "")) is None:
+        return ["" if "\uf000" <= it <= "\uf0ff" else it for it in text]
+    # Word stores a symbol either at its place in the font, or at U+F000 plus that.
+    places = (ord(it) - 0xF000 if "\uf000" <= it <= "\uf0ff" else ord(it) for it in text)
+    return [chr(drawn.get(at, at)) if at in drawn or at > 0xFF else "" for at in places]
 
 
 def numeral(number: int, style: str) -> str:

@@ -10,8 +10,11 @@ from chunkwise.files.documents.extracted import (
     LINE,
     MOST_DEPTH,
     PARAGRAPH,
+    STRUCK,
+    SYMBOL_FONTS,
     ExtractedText,
     Flow,
+    as_drawn,
     counted_each,
     heading,
     list_item,
@@ -30,6 +33,9 @@ _CHARSET = re.compile(rb"""<(?:meta|\?xml)[^<>]{0,200}?(?:charset|encoding)=["']
 _EARLY_END = re.compile(r"</(?:body|html)\s*>", re.I)
 _HIDING = re.compile(r"(?<![\w-])(?:display\s*:\s*none|visibility\s*:\s*hidden)", re.I)
 _KEEPING_LINES = re.compile(r"white-space\s*:\s*(?:pre|break-spaces)", re.I)
+_FONT = re.compile(r"""font-family\s*:\s*["']?([\w ]+)""", re.I)
+# Gmail and Apple Mail indent the writer's own words with a blockquote that has no bar.
+_INDENTING = re.compile(r"(?s)(?!.*border-left)(?=.*40px).*border: ?(?:none|medium)")
 _CODE = {"script", "style", "template"}
 _NOT_TEXT = {
     **dict.fromkeys(["img", "svg", "canvas"], "picture"),
@@ -51,9 +57,7 @@ _LONG_LINE = 45  # characters; after a longer one, a single line feed could pass
 
 def read(data: bytes, encoding: str | None) -> tuple[ExtractedText, Note | None]:
     markup, note = decode(data, "The page", encoding, declared_charset(data))
-    text, left_out = shown_text(markup)
-    source = "the text that the page shows, without its markup"
-    return ExtractedText(text, "web page", source, tuple(left_out)), note
+    return shown_text(markup), note
 
 
 def declared_charset(data: bytes) -> str | None:
@@ -61,19 +65,21 @@ def declared_charset(data: bytes) -> str | None:
     return declared[1].decode() if declared else None
 
 
-def shown_text(markup: str) -> tuple[str, list[str]]:
-    """Return the text, and what was left out of it. Nothing is fetched, and no script runs."""
+def shown_text(markup: str) -> ExtractedText:
+    """Return a page's text. Nothing is fetched, and no script runs."""
     if markup.count("<") > _MOST_TAGS:
         raise over_the_limit(f"{_MOST_TAGS:,} tags")
     parser = etree.HTMLParser(encoding="utf-8", huge_tree=True, remove_comments=True)
     root = etree.fromstring(_EARLY_END.sub("", markup).encode(errors="replace") or b" ", parser)
     if root is None:
-        return "", []
+        return ExtractedText("")
     page = _Page()
     text = page.text_of(root, 0, False)
     title = ["the title"] if (root.findtext("head/title") or "").strip() else []
     links = ["the links' addresses"] if root.find(".//a[@href]") is not None else []
-    return text, [*title, *counted_each(page.left_out), *links]
+    source = "the text that the page shows, without its markup"
+    left_out = (*title, *counted_each(page.left_out), *links)
+    return ExtractedText(text, "web page", source, left_out, (STRUCK,) * page.has_strokes)
 
 
 class _Page:
@@ -81,6 +87,7 @@ class _Page:
 
     def __init__(self) -> None:
         self.left_out: Counter[str] = Counter()
+        self.has_strokes = False
         self._numbers: dict[Any, int] = {}  # of each list's next item
 
     def text_of(self, element: Any, depth: int, keeps_lines: bool) -> str:
@@ -90,8 +97,14 @@ class _Page:
     def _inside(self, element: Any, flow: Flow, depth: int, keeps_lines: bool) -> None:
         if depth > MOST_DEPTH:
             raise too_deep()
-        keeps_lines |= element.tag == "pre" or bool(_KEEPING_LINES.search(element.get("style", "")))
-        _write(flow, element.text, keeps_lines)
+        text, style = element.text, element.get("style", "")
+        keeps_lines |= element.tag == "pre" or bool(_KEEPING_LINES.search(style))
+        self.has_strokes |= element.tag in ("s", "strike") or "line-through" in style
+        font = named[1] if (named := _FONT.search(style)) else element.get("face")
+        if text and font in SYMBOL_FONTS:  # Outlook writes a smiling face as "J"
+            text = "".join(drawn := as_drawn(" ".join(text.split()), font))
+            self.left_out["symbol"] += drawn.count("")
+        _write(flow, text, keeps_lines)
         for child in element:
             if self._is_shown(child):
                 self._lay_out(child, flow, depth + 1, keeps_lines)
@@ -117,7 +130,9 @@ class _Page:
             text = self.text_of(element, depth, keeps_lines)
             flow.block(heading(_HEADINGS[tag], text), PARAGRAPH)
         elif tag == "blockquote":
-            flow.block(quoted(self.text_of(element, depth, keeps_lines)), PARAGRAPH)
+            text = self.text_of(element, depth, keeps_lines)
+            is_indent = _INDENTING.match(element.get("style", "")) and element.get("type") != "cite"
+            flow.block(text if is_indent else quoted(text), PARAGRAPH)
         elif tag == "li":
             text = self.text_of(element, depth, keeps_lines)
             flow.block(list_item(self._mark(element), text), LINE)

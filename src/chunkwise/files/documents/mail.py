@@ -147,8 +147,9 @@ class Body:
 
     def add(self, text: str, content_type: str) -> None:
         if content_type == "text/html":
-            text, left_out = shown_text(text)
-            self.left_out += left_out
+            text = (page := shown_text(text)).text
+            self.left_out += page.left_out
+            self.warnings += page.warnings
         if text.lstrip().startswith("-----BEGIN PGP MESSAGE-----"):
             raise encrypted()
         if text.strip():

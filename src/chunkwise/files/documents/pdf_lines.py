@@ -25,6 +25,7 @@ _SCRIPTS = "\u0590-\u065f\u066a-\u06ef\u06fa-\u08ff\ufb1d-\ufdff\ufe70-\ufefc"  
 RIGHT_TO_LEFT = regex.compile(f"[{_SCRIPTS}]")
 _RIGHT_TO_LEFT_RUN = regex.compile(rf"[{_SCRIPTS}]+(?:[ ,]+[{_SCRIPTS}]+)*")
 _LEFT_TO_RIGHT_RUN = regex.compile(rf"[^\W{_SCRIPTS}]+(?:[ .,:/@-][^\W{_SCRIPTS}]+)*")
+_TURNED_BRACKET = regex.compile(rf"(?<!\S)[)\]](?=[{_SCRIPTS}])|(?<=[{_SCRIPTS}])[(\[](?!\w)")
 UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\u3000-\u30ff\uff00-\uff60]")
 ENDS_IN_STOP = regex.compile(
     r"""[\p{Sentence_Terminal}:;][\p{Pe}\p{Pf}"' ¹²³⁰⁴-⁹]{0,6}""", regex.REVERSE
@@ -36,7 +37,8 @@ _NOTE_NUMBER = regex.compile(r"^[¹²³⁰⁴-⁹]++(?=\p{Lu}\p{Ll}|\p{L}{3}|[AI
 # Each accent that TeX draws as a character of its own, and its combining form.
 _COMBINING = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327\u0328"
 _ACCENTS = dict(zip("`´ˆ˜¯˘˙¨˚˝ˇ¸˛", _COMBINING, strict=True))
-_LONGEST_LINE = 200  # characters, within which an accent's letter is looked for
+_LONGEST_LINE = 200  # characters, within which the place of an accent or a late letter is sought
+_LINE_NUMBER = regex.compile(r"([0-9]{1,4}) (.+)")
 _CAPITAL = regex.compile(r"\W?\p{Lu}")
 _MOST_DROP_CAPS = 20  # on a page
 _WORD_GAP, _WIDEST_TRACKING, _CELL_GAP, _WIDEST_SPACE = 0.2, 0.6, 0.9, 3
@@ -64,6 +66,7 @@ class Page(NamedTuple):
 
 # PDFium's own marks between letters. A space parts words; after a line end, only a gap does.
 _SPACE, _LINE_END = Piece(" ", 0, 0, 0, 0), Piece("\n", 0, 0, 0, 0)
+_GUESSED = Piece("\t", 0, 0, 0, 0)  # a space that is not in the file, where PDFium saw a gap
 _SLANTED, _OFF_THE_PAGE = 4, 5  # beside the quarter turns, 0 to 3
 
 
@@ -75,6 +78,9 @@ def read_page(page: Any) -> Page:
     upright, *turned = (
         _lines((_letters(page, turn) if turn else letters).get(turn, [])) for turn in turns
     )
+    upright, numbers = _without_line_numbers(upright)
+    if numbers:
+        turned.append([Piece(" ".join(numbers), 0, 0, 0, 1)])
     if slanted := "".join(it.text for it in letters.get(_SLANTED, [])).split():  # as a watermark
         turned.append([Piece(_decoded(" ".join(slanted)), 0, 0, 0, 1)])
     page.set_rotation(90 * turns[0])
@@ -87,10 +93,18 @@ def are_level(one: Piece, other: Piece) -> bool:
     return abs(one.baseline - other.baseline) <= leeway * min(larger, 1.5 * smaller)
 
 
+def placed(box: Any, x: float, y: float, sheet: Any, turn: int) -> tuple[float, float, float]:
+    """Return a box's left and right, and a point's height, after so many quarter turns."""
+    west, south, east, north = sheet
+    if turn % 2:
+        return (box.bottom, box.top, east - x) if turn == 1 else (-box.top, -box.bottom, x - west)
+    return (-box.right, -box.left, north - y) if turn else (box.left, box.right, y - south)
+
+
 def _letters(page: Any, turn: int) -> dict[int, list[Piece]]:
     """Return the letters of each direction, placed as on a page given so many quarter turns."""
     page.set_rotation(90 * turn)
-    west, south, east, north = page.get_bbox()
+    west, south, east, north = sheet = page.get_bbox()
     found: dict[int, list[Piece]] = {}
     own: list[Piece] = []
     box, matrix, x, y = raw.FS_RECTF(), raw.FS_MATRIX(), c_double(), c_double()
@@ -101,7 +115,11 @@ def _letters(page: Any, turn: int) -> dict[int, list[Piece]]:
             is_known = 3 < code < 0x110000 and raw.FPDFText_HasUnicodeMapError(handle, at) != 1
             text = "-" if code == 2 else chr(code) if is_known else UNMAPPED  # 2 ends a line
             if text.isspace():
-                own.append(_LINE_END if text in "\r\n" else _SPACE)
+                is_guess = raw.FPDFText_IsGenerated(handle, at)
+                own.append(_LINE_END if text in "\r\n" else _GUESSED if is_guess else _SPACE)
+                continue
+            if 0xDC00 <= code < 0xE000 and own and own[-1].size:  # a character's second half
+                own[-1] = own[-1]._replace(text=own[-1].text + text)
                 continue
             raw.FPDFText_GetLooseCharBox(handle, at, box)
             raw.FPDFText_GetMatrix(handle, at, matrix)
@@ -111,12 +129,7 @@ def _letters(page: Any, turn: int) -> dict[int, list[Piece]]:
             direction = round(quarters) % 4 if abs(quarters - round(quarters)) < 0.1 else _SLANTED
             if box.right < west or box.left > east or box.top < south or box.bottom > north:
                 direction = _OFF_THE_PAGE
-            place = (
-                (box.left, box.right, y.value - south),
-                (box.bottom, box.top, east - x.value),
-                (-box.right, -box.left, north - y.value),
-                (-box.top, -box.bottom, x.value - west),
-            )[turn]
+            place = placed(box, x.value, y.value, sheet, turn)
             own = found.setdefault(direction, [])
             own.append(Piece(text, *place, max(abs(size) * math.hypot(matrix.c, matrix.d), 1)))
     return found
@@ -145,7 +158,9 @@ def _is_right_to_left(text: str) -> bool:
 
 def _reordered(text: str) -> str:
     if _is_right_to_left(text):
-        return str(_LEFT_TO_RIGHT_RUN.sub(lambda run: run[0][::-1], text[::-1]))
+        text = _LEFT_TO_RIGHT_RUN.sub(lambda run: run[0][::-1], text[::-1])
+        # Programs differ on whether a bracket is stored as it is typed or as it is drawn.
+        return str(_TURNED_BRACKET.sub(lambda it: ")(]["["()[]".index(it[0])], text))
     return str(_RIGHT_TO_LEFT_RUN.sub(lambda run: run[0][::-1], text))
 
 
@@ -163,7 +178,7 @@ def _with_accents(letters: list[Piece]) -> list[Piece]:
                 letters[near] = letter._replace(text=unicodedata.normalize("NFC", text))
                 # A space beside the accent may be only PDFium's reading of the step back.
                 for beside in range(max(at - 1, 0), min(at + 2, len(letters))):
-                    if beside == at or letters[beside] is _SPACE:
+                    if beside == at or letters[beside] in (_SPACE, _GUESSED):
                         letters[beside] = _LINE_END
                 break
     return letters
@@ -177,6 +192,8 @@ def _rows(letters: list[Piece], in_any_order: bool = False) -> Iterator[list[Pie
         if letter.size and last and main:
             goes_on = in_any_order or letter.left > last.left - 2 * main.size
             is_level = are_level(main, letter) or are_level(last, letter)
+            if is_level and not in_any_order and _fills_a_gap(row, letter):
+                continue
             if letter.left - last.right > _CELL_GAP * main.size and len(row) > 3:
                 # A cell in smaller type is not to be taken for the superscript of another.
                 is_level = abs(letter.baseline - main.baseline) < main.size / 10
@@ -193,6 +210,24 @@ def _rows(letters: list[Piece], in_any_order: bool = False) -> Iterator[list[Pie
         yield row
 
 
+def _fills_a_gap(row: list[Piece], letter: Piece) -> bool:
+    """Put a letter in the room that its row left for it. LibreOffice sets another font's last."""
+    leeway, after = letter.size / 10, len(row)
+    for at in range(len(row) - 1, max(len(row) - 2 * _LONGEST_LINE, -1), -1):
+        if row[at].size and row[at].right < letter.left + leeway:
+            break
+        if row[at].size:
+            after = at
+    else:
+        at = -1
+    if after == len(row) or not letter.left + leeway < letter.right < row[after].left + leeway:
+        return False
+    if at < 0 and (len(row) >= 2 * _LONGEST_LINE or row[after].left - letter.right > letter.size):
+        return False
+    row[at + 1 : after] = [_LINE_END, letter, _LINE_END]
+    return True
+
+
 def _words(row: list[Piece]) -> list[Piece]:
     """Join a row's letters. All its words take the size and level of its main type."""
     letters = [it for it in row if it.size]
@@ -204,12 +239,22 @@ def _words(row: list[Piece]) -> list[Piece]:
     gap = -math.inf  # the least that parts words here
     for letter in row:
         if not letter.size:
-            gap = min(gap, -math.inf if letter is _SPACE else _WORD_GAP * size)
+            gap = min(gap, _WORD_GAP * size if letter is _LINE_END else -math.inf)
             continue
         if not words or letter.left - words[-1][-1].right > gap:
             words.append([])
         words[-1].append(letter)
         gap = _WIDEST_TRACKING * max(size, letter.size)
+    if (
+        len(words) == len(letters)
+        and min(row.count(_GUESSED), sum(it.text.isalpha() for it in row)) > 4
+    ):
+        # PDFium takes wide tracking, as in a heading, for spaces.
+        gaps = [(other.left - one.right) / size for one, other in pairwise(letters)]
+        widest = min(median_low(gaps) + _WORD_GAP / 2, _WIDEST_TRACKING)
+        starts = [0, *(at for at, it in enumerate(gaps, 1) if it > widest), len(letters)]
+        if max(gaps) < 2 * _WIDEST_TRACKING:  # or they are a table's cells
+            words = [letters[start:stop] for start, stop in pairwise(starts)]
 
     def spelt(word: list[Piece]) -> str:
         runs = groupby(word, lambda it: it.baseline > baseline + size / 5 and it.size < 0.95 * size)
@@ -266,3 +311,24 @@ def _with_drop_caps(lines: list[Piece]) -> list[Piece]:
             lines[top] = lines[top]._replace(text=cap.text + seam + lines[top].text, left=cap.left)
             moved.add(at)
     return [line for at, line in enumerate(lines) if at not in moved]
+
+
+def _without_line_numbers(lines: list[Piece]) -> tuple[list[Piece], list[str]]:
+    """Take out numbers in the margin. Unlike a list's or a table's, sentences run on past them."""
+    found = [(at, it) for at, line in enumerate(lines) if (it := _LINE_NUMBER.match(line.text))]
+    counting = [
+        (one, other)
+        for one, other in pairwise(found)
+        if int(other[1][1]) == int(one[1][1]) + 1 and other[0] == one[0] + 1
+    ]
+    run_on = sum(
+        one.string.count(" ") > 7 and one.string[-1].islower() and other[2][:1].islower()
+        for (_, one), (_, other) in counting
+    )
+    if run_on < max(3, len(counting) / 5):
+        return lines, []
+    numbered = dict(it for pair in counting for it in pair)
+    rest = (
+        it._replace(text=numbered[at][2]) if at in numbered else it for at, it in enumerate(lines)
+    )
+    return list(rest), [it[1] for it in numbered.values()]

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median_low
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import regex
 
@@ -20,6 +20,7 @@ from chunkwise.files.documents.pdf_spelling import AFTER_HYPHEN
 _Stack = list[Piece]  # lines of one size, set close beneath each other
 
 _INNER_STOP = regex.compile(r"\p{Ll}{3}[.!?] \p{Lu}")
+_SENTENCE = regex.compile(r"\b\p{Ll}++[.,!?]$|[。！？]$")
 _ENDS_IN_HYPHEN = regex.compile(r"\p{L}[-‐\xad]", regex.REVERSE)
 _MAY_BE_ABBREVIATED = regex.compile(r"\b(?:\p{Lu}\p{Ll}{0,3}|\p{Ll}|al|vs|cf)\.|;", regex.REVERSE)
 _ENDS_MID_WORD = regex.compile(r"\S[-‐–—/@]|\bwww\.", regex.REVERSE)
@@ -27,16 +28,24 @@ _SMALL_WORD = regex.compile(r"""[\p{Ps}\p{Pi}"']?\p{Ll}[\p{L}'’-]*+(?![@/\w)]|
 _ITEM = regex.compile(
     r"(?:[-–*●○■□☐☑✓·\ufffd]|\(?(?:\d{1,2}|[a-zA-Z]|[ivx]{1,4})[.)]|\d+(?:\.\d+)+\.?) "
 )
+_LABEL = regex.compile(r"\p{Lu}\p{L}*+(?: \p{L}++){0,2}:(?: |$)")  # a form's, or a speaker
 _FOOTNOTE = regex.compile(r"[¹²³⁰⁴-⁹†‡]")
 _CAPTION = regex.compile(r"(?i:tab(?:le|elle|leau|la)?|fig(?:ure|ura)?|abb(?:ildung)?)\.? \d+[.:]")
 _NUMBER = regex.compile(r"[0-9]{1,9}")
 _PAGE_NUMBER = regex.compile(
-    r"(?i)\W{0,3}(?:(?P<word>page|seite|página|pagina|p\.) ?)?(?P<number>[0-9]{1,6}|[ivx]{1,5})"
-    r"(?: ?(?:/|of|von|sur|de|di|van) ?[0-9]+)?\W{0,3}"
+    r"(?i)(\W{1,3})?(?:(?P<word>page|seite|página|pagina|p\.) ?)?(?P<number>[0-9]{1,6}|[ivx]{1,5})"
+    r"(?: ?(?:/|of|von|sur|de|di|van) ?[0-9]+)?(?(1)\W{1,3})"
 )
 _WIDEST_STEP = 3  # from one line of a paragraph to the next, at double spacing
 _COLUMN = 9  # text that is narrower is a cell or a label, and not a column of prose
 _LONGEST_CELL = 200  # characters
+
+
+class _Body(NamedTuple):
+    """The usual size of a document's type, and the usual step between its lines, in points."""
+
+    size: float
+    step: float
 
 
 @dataclass
@@ -57,9 +66,12 @@ class _Block:
 def laid_out(pages: Sequence[Page]) -> str:
     """Return the pages' text, with ``AFTER_HYPHEN`` where a line ended in a hyphen."""
     sizes = [line.size for page in pages for line in page.lines if _is_wide(line)]
-    flow, edges = _Flow(median_low(sizes or [0])), [_edges(page) for page in pages]
+    body_size = median_low(sizes or [line.size for page in pages for line in page.lines] or [0])
+    steps = [_step(*pair) for page in pages for pair in pairwise(page.lines)]
+    body = _Body(body_size, body_size * median_low([it for it in steps if it < math.inf] or [0]))
+    flow, edges = _Flow(body_size), [_edges(page) for page in pages]
     for number, page in enumerate(pages):
-        head, foot = (_furniture(edges, number, side) for side in (0, 1))
+        head, foot = (_furniture(edges, number, side, body) for side in (0, 1))
         apart = {*head, *foot}
         flow.add_furniture(head, number)
         for block in _blocks(_in_columns([it for it in page.lines if it not in apart]), number):
@@ -80,33 +92,42 @@ def _neighbours(number: int, count: int) -> list[int]:
 
 
 def _edges(page: Page) -> list[list[list[Piece]]]:
-    """Return the first rows from a page's top, and from its foot, in its outer quarters."""
+    """Return the first rows in a page's top quarter, and in its lowest, each with one more."""
     rows: list[list[Piece]] = []
     for line in sorted(page.lines, key=lambda it: -it.baseline):
         if not (rows and are_level(rows[-1][0], line)):
             rows.append([])
         rows[-1].append(line)
     rows = [sorted(row, key=lambda it: it.left) for row in rows]
-    return [
-        [row for row in rows[:5] if row[0].baseline > 0.75 * page.height],
-        [row for row in rows[:-6:-1] if row[0].baseline < 0.25 * page.height],
-    ]
+    top = sum(row[0].baseline > 0.75 * page.height for row in rows[:4])
+    foot = sum(row[0].baseline < 0.25 * page.height for row in rows[-4:])
+    far = [Piece("", 0, 0, math.inf, 1)]
+    return [[*rows, far][: top + 1], [*rows[::-1], far][: foot + 1]]
 
 
-def _furniture(edges: list[list[list[list[Piece]]]], number: int, side: int) -> list[Piece]:
+def _furniture(
+    edges: list[list[list[list[Piece]]]], number: int, side: int, body: _Body
+) -> list[Piece]:
     """Return a page's header or footer: its outer rows that recur or number it, and stand apart."""
     rows, count = edges[number][side], 0
     around = [(at - number, it) for at in _neighbours(number, len(edges)) for it in edges[at][side]]
-    for at, row in enumerate(rows[:4]):
+    for at, (row, inner) in enumerate(pairwise(rows)):
         level = [(step, other) for step, other in around if are_level(row[0], other[0])]
         own = _page_numbers(row)
-        is_numbered = not own.isdisjoint([number + 1, None]) or any(
+        # Beside other words, a bare number may be an answer or an amount: "Children | 1".
+        is_bare = len(row) > 1 and (row[0].text.isdigit() or row[-1].text.isdigit())
+        is_numbered = (None in own or (number + 1 in own and not is_bare)) or any(
             it and it - step in own for step, other in level for it in _page_numbers(other)
         )
         if not (is_numbered or any(_recurs(row, other, [step]) for step, other in level)):
             break
-        inner = rows[at + 1][0].baseline if rows[at + 1 :] else math.inf
-        if abs(inner - row[0].baseline) > 1.8 * row[0].size or (is_numbered and len(row) == 1):
+        least = 1.8 * row[0].size
+        if not is_numbered and row[0].size > 0.95 * body.size:
+            # Form letters and copies of a form repeat their body too, but at its own spacing.
+            if _SENTENCE.search(row[-1].text):
+                break
+            least = max(least, 1.2 * body.step)
+        if abs(inner[0].baseline - row[0].baseline) > least or (is_numbered and len(row) == 1):
             count = at + 1
     return [line for row in rows[:count][:: -1 if side else 1] for line in row]
 
@@ -183,7 +204,8 @@ def _rows(lines: list[Piece]) -> list[list[_Stack]]:
         row = rows[-1] if rows else []
         leeway = 0.6 if _FOOTNOTE.search(line.text, 1) else 0.25  # a raised mark needs room
         if row and _is_next_cell(row, line):
-            if len(row) == 1 and not (rows[1:2] and len(rows[-2]) > 1):  # it may begin above
+            is_in_table = rows[1:2] and len(rows[-2]) > 1 and _right(row[-1]) < line.left
+            if len(row) == 1 and not is_in_table:  # the stack may begin above the row
                 stack, top = row[0], len(row[0]) - 1
                 while top and (
                     stack[top - 1].baseline < line.baseline + line.size / 2
@@ -211,7 +233,8 @@ def _step(above: Piece, line: Piece) -> float:
 def _is_next_cell(row: list[_Stack], line: Piece) -> bool:
     last = row[-1][-1]
     rise = (line.baseline - last.baseline) / line.size
-    if line.left < last.right or not -0.6 < rise < 8 or _FOOTNOTE.match(line.text):
+    is_near = -0.6 < rise < 8 or (len(row) > 1 and are_level(row[0][0], line))
+    if line.left < last.right or not is_near or _FOOTNOTE.match(line.text):
         return False
     is_next_column = _is_wide(line) and any(map(_is_wide, row[-1][-2:])) and rise > 0.6
     return len(row) > 1 or not is_next_column
@@ -225,12 +248,13 @@ def _paragraphs(stack: _Stack, margin: float, page: int) -> Iterator[_Block]:
         has_stopped, first = ENDS_IN_STOP.match(above.text), block.lines[0]
         is_in_item = _ITEM.match(first.text)
         is_indented = line.left > above.left + line.size / 2 and not (is_in_item and above is first)
+        is_full = _is_full(above, line, margin)
+        is_outside = line.left < first.left + line.size / 2
         is_next_item = _ITEM.match(line.text) and (
-            has_stopped or (is_in_item and line.left < first.left + line.size / 2)
+            has_stopped or (is_in_item and (is_outside or not is_full))
         )
-        is_wrapped = _is_full(above, line, margin) or (
-            _goes_on(above, line) and above.text.count(" ") >= fewest_spaces
-        )
+        is_next_item = is_next_item or (_LABEL.match(line.text) and _LABEL.match(first.text))
+        is_wrapped = is_full or (_goes_on(above, line) and above.text.count(" ") >= fewest_spaces)
         if is_next_item or _FOOTNOTE.match(line.text) or (has_stopped and is_indented):
             is_wrapped = False
         if is_wrapped or (_ENDS_IN_HYPHEN.match(above.text) and not is_next_item):
@@ -302,6 +326,8 @@ def _continues(before: _Block, block: _Block, even_with_a_capital: bool) -> bool
     last, first = before.lines[-1], block.lines[0]
     if block.page > before.page + 2 or block.gap == "\n" or _ITEM.match(first.text):
         return False
+    if _LABEL.match(first.text) and _LABEL.match(before.lines[0].text):
+        return False
     has_moved = block.page > before.page or first.baseline > last.baseline + first.size
     if _goes_on(last, first):
         return _is_full(last, first, before.margin) or (has_moved and last.text.count(" ") >= 3)
@@ -330,6 +356,7 @@ def _is_wrapped(stack: _Stack) -> bool:
     return any(
         _is_full(one, other, right) and other.text[0].isalpha() and not other.text[0].isupper()
         for one, other in pairwise(stack)
+        if not _ITEM.match(other.text)
     )
 
 

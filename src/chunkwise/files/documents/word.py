@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 from io import BytesIO
 from itertools import islice
-from string import ascii_letters
 from typing import Any
 from zipfile import ZipFile
 
@@ -15,9 +14,12 @@ from chunkwise.files.documents.extracted import (
     LINE,
     MOST_DEPTH,
     PARAGRAPH,
+    STRUCK,
+    SYMBOL_FONTS,
     ExtractedText,
     Flow,
     Unreadable,
+    as_drawn,
     counted_each,
     heading,
     in_words,
@@ -58,17 +60,6 @@ _REFERENCES = {_W + "footnoteReference": "footnote", _W + "endnoteReference": "e
 _ON = ("on", "1", "true")
 _IN_A_RUN = (*(_W + it for it in ("t", "br", "cr", "sym", "ffData")), *_CHARACTERS, *_PICTURES)
 
-# These fonts draw ticks, signs and Greek in the places of other characters.
-_SYMBOL_FONTS = {
-    "Wingdings": str.maketrans("¨opqrxýþûüJLàèß ", "☐☐☐☐☐☒☒☑✗✓☺☹→→← "),
-    "Wingdings 2": str.maketrans("£*OPQRST ", "☐☐✗✓☒☑☒☒ "),
-    "Wingdings 3": {},
-    "Webdings": str.maketrans("acr ", "✓☐✗ "),
-    "Symbol": str.maketrans(
-        ascii_letters + "£³¹»´¸®¬·-" + (_same := " !#%&()+,./0123456789:;<=>?[]_{|}°±"),
-        "αβχδεφγηιϕκλμνοπθρστυϖωξψζΑΒΧΔΕΦΓΗΙϑΚΛΜΝΟΠΘΡΣΤΥςΩΞΨΖ≤≥≠≈×÷→←•−" + _same,
-    ),
-}
 _BOXES = ("☐", "☑", "☒")
 
 
@@ -123,15 +114,6 @@ def _value(element: Any, *path: str, attribute: str = "val") -> str | None:
         if element is None or (element := next(element.iterchildren(_W + name), None)) is None:
             return None
     return str(element.get(_W + attribute, "on"))
-
-
-def _as_drawn(text: str, font: str | None) -> list[str]:
-    """Return the characters that a font draws for a text, with "" for each that is unknown."""
-    if (drawn := _SYMBOL_FONTS.get(font or "")) is None:
-        return ["" if "\uf000" <= it <= "\uf0ff" else it for it in text]
-    # Word stores a symbol either at its place in the font, or at U+F000 plus that.
-    places = (ord(it) - 0xF000 if "\uf000" <= it <= "\uf0ff" else ord(it) for it in text)
-    return [chr(drawn.get(at, at)) if at in drawn or at > 0xFF else "" for at in places]
 
 
 def _answer(field: Any) -> str:
@@ -227,7 +209,7 @@ class _Numbering:
     def _written(self, levels: dict[int, Any], depth: int, counts: dict[int, int]) -> str:
         if _value(levels[depth], "numFmt") == "bullet":
             font = _value(levels[depth], "rPr", "rFonts", attribute="ascii")
-            bullet = "".join(_as_drawn(_value(levels[depth], "lvlText") or "", font))
+            bullet = "".join(as_drawn(_value(levels[depth], "lvlText") or "", font))
             return bullet if bullet in _BOXES else "-"
 
         def number(place: re.Match[str]) -> str:
@@ -255,7 +237,7 @@ class _Body:
         self.extracted: Counter[str] = Counter()
         self.left_out: Counter[str] = Counter()
         self.cited: set[tuple[str, str]] = set()
-        self._has_strokes = False
+        self._has_strokes = self._has_white = False
 
     def source(self) -> str:
         extras = [
@@ -266,8 +248,8 @@ class _Body:
 
     def warnings(self) -> tuple[str, ...]:
         possible = {
-            "Words that are struck through, and not tracked as deleted, were taken as any "
-            "others.": self._has_strokes,
+            STRUCK: self._has_strokes,
+            "White text, which a reader does not see, was taken as any other.": self._has_white,
             "List numbers in words or in other scripts are given in digits.": (
                 self._numbering.has_other_numerals
             ),
@@ -341,6 +323,7 @@ class _Body:
                 self.left_out["hidden passage"] += bool(run.findtext(_W + "t"))
                 continue
             self._has_strokes |= any(_value(run, "rPr", it) in _ON for it in ("strike", "dstrike"))
+            self._has_white |= self._is_white_on_white(run, paragraph)
             for piece, below in self._within(run, level, *_IN_A_RUN, *_REFERENCES):
                 if piece.tag in _PICTURES:
                     found = [box for box, _ in self._within(piece, below, _W + "txbxContent")]
@@ -356,12 +339,21 @@ class _Body:
                 else:
                     words.write(_CHARACTERS.get(piece.tag) or self._characters(piece, run))
 
+    def _is_white_on_white(self, run: Any, paragraph: Any) -> bool:
+        """Say whether a run is white and unshaded. A table or a frame may be shaded in any way."""
+        if _value(run, "rPr", "color") not in ("FFFFFF", "ffffff"):
+            return False
+        shades = _value(run, "rPr", "shd"), _value(run, "rPr", "highlight")
+        is_shaded = any(shades) or self._styles.setting(paragraph, "pPr", "shd")
+        is_in_body = paragraph.getparent().tag == _W + "body"
+        return is_in_body and not is_shaded and bool(run.findtext(_W + "t", "").strip())
+
     def _characters(self, piece: Any, run: Any) -> str:
         text, font = piece.text or "", _value(run, "rPr", "rFonts", attribute="ascii")
         if piece.tag == _W + "sym":
             text, font = chr(int(piece.get(_W + "char", "F000"), 16)), piece.get(_W + "font")
-        if font in _SYMBOL_FONTS or not text.isascii():
-            text = "".join(drawn := _as_drawn(text, font))
+        if font in SYMBOL_FONTS or not text.isascii():
+            text = "".join(drawn := as_drawn(text, font))
             self.left_out["symbol"] += drawn.count("")
         return raised(text) if _value(run, "rPr", "vertAlign") == "superscript" else text
 
