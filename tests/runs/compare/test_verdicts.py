@@ -130,7 +130,7 @@ def test_of_several_labels_each_has_its_own_chart_and_every_name_opens(open_page
     page = open_page(cw.compare(run(6, 2), run(3, 7)).to_html())
     page.wait_for_selector("#documents li")
     legends = page.locator("#trends .cw-legend").all_inner_texts()
-    charts = page.locator("#trends .cw-bars").all_inner_texts()
+    charts = page.locator("#trends .cw-legend + *").all_inner_texts()
     assert [("delivery" in it, "billing" in it) for it in legends] == [(True, False), (False, True)]
     assert [("stronger" in it, "weaker" in it) for it in charts] == [(True, False), (False, True)]
     links = page.locator("#movers a").all()
