@@ -124,7 +124,7 @@ def test_a_saved_machine_reads_a_csv(name, command, tmp_path, monkeypatch):
     table[table.columns[::-1]].head(60).to_csv("rows.csv", index=False)
     given = ["rows.csv", "--model", name, "--background", "rows.csv", "--adverse", "True"]
     trust = ["--allow-pickle"] if name == "m.joblib" else []
-    status, out, err = command("reasons", *given, *trust, "--out", "out.csv")
+    status, out, err = command("reasons", "--details", *given, *trust, "--out", "out.csv")
     assert (status, "not fitted on" in out + err) == (0, False), err
     assert "closed form" in out
     found = pd.read_csv("out.csv")
