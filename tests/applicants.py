@@ -1,6 +1,7 @@
 """A lender's small linear model with a closed form, and a real server of it on loopback."""
 
 import threading
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -67,7 +68,10 @@ def explainer_of(model=MODEL, table=TABLE, groups=GROUPS, **options):
     return cw.RowExplainer(model, table, groups, **rule | options)
 
 
+_usual_explainer = cache(explainer_of)
+
+
 def serving_rows(explainer=None, token=None, id_column=None, **limits):
     chosen = AnswerOptions(id_column=id_column)
-    service = RowService(explainer or explainer_of(), chosen, WorkbenchLimits(**limits), {})
+    service = RowService(explainer or _usual_explainer(), chosen, WorkbenchLimits(**limits), {})
     return client_of(served_rows(service), token)

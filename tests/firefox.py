@@ -3,13 +3,19 @@
 import socket
 from contextlib import contextmanager
 
-from marionette_driver import By, Wait, keys
+from marionette_driver import keys
 from marionette_driver.marionette import Marionette
 
 # Counts what goes wrong in a page, across reloads of its tab.
 _WATCH = """for (const name of ["error", "unhandledrejection"]) addEventListener(name, (event) => {
   window.name += `${event.message ?? event.reason}\\n`;
 });"""
+# Marionette would scroll an element only to the edge, where a bar of the page may cover it.
+_FIND = """return (async (selector, intoView) => {
+  while (!document.querySelector(selector)) await new Promise((wake) => setTimeout(wake, 25));
+  if (intoView) document.querySelector(selector).scrollIntoView({ block: "center" });
+  return document.querySelector(selector);
+})(...arguments);"""
 
 
 @contextmanager
@@ -18,11 +24,12 @@ def launched(path, folder):
         port = free.getsockname()[1]
     # Spare processes, and those for each site, take most of the time that it needs to start.
     prefs = {"dom.ipc.processPrelaunch.enabled": False, "fission.autostart": False}
+    prefs["layout.frame_rate"] = 10  # with no GPU, drawing is slow
     files = {"workspace": str(folder), "gecko_log": str(folder / "gecko.log")}
     driver = Marionette(port=port, bin=path, headless=True, prefs=prefs, **files)
     driver.instance.profile.restore = False  # it would be tried too late, as Python exits
     try:
-        driver.start_session({"strictFileInteractability": False})
+        driver.start_session({"strictFileInteractability": False, "timeouts": {"script": 90_000}})
         driver.set_window_rect(width=1280, height=900)
         yield Firefox(driver)
     finally:
@@ -35,16 +42,13 @@ class Firefox:
 
     @contextmanager
     def tab(self):
-        """Yield a new tab. At the end, no script may have failed."""
-        driver = self._driver
-        home = driver.current_window_handle
-        driver.switch_to_window(driver.open("tab", focus=True)["handle"])
+        """Yield the one tab, emptied. At the end, no script may have failed."""
         try:
             yield self
             assert not self.evaluate("window.name")
         finally:
-            driver.close()
-            driver.switch_to_window(home)
+            self._run("Storage.prototype.setItem = () => {}; sessionStorage.clear(); name = '';")
+            self._driver.navigate("about:blank")
 
     def goto(self, url):
         self._driver.navigate(url)
@@ -54,17 +58,13 @@ class Firefox:
         self._driver.refresh()
         self._run(_WATCH)
 
-    def evaluate(self, expression):
-        return self._run(f"return {expression};")
-
-    def wait_for_function(self, function, arg=None):
-        is_so = f"return ({function})(arguments[0]);"
-        Wait(self._driver, 30, 0.05).until(lambda _: self._run(is_so, arg), message=repr(arg))
+    def evaluate(self, expression, argument=None):
+        """A function is called with the argument, and a promise is awaited."""
+        script = f"const it = {expression}; return it instanceof Function ? it(arguments[0]) : it;"
+        return self._run(script, argument)
 
     def click(self, selector):
-        # Marionette would scroll it only to the edge, where a bar of the page may cover it.
-        self._run("arguments[0].scrollIntoView({ block: 'center' });", it := self._find(selector))
-        it.click()
+        self._find(selector, into_view=True).click()
 
     def fill(self, selector, text):
         (box := self._find(selector)).clear()
@@ -85,9 +85,8 @@ class Firefox:
     def inner_html(self, selector):
         return self._find(selector).get_property("innerHTML")
 
-    def _find(self, selector):
-        self.wait_for_function("it => document.querySelector(it) !== null", selector)
-        return self._driver.find_element(By.CSS_SELECTOR, selector)
+    def _find(self, selector, into_view=False):
+        return self._run(_FIND, selector, into_view)
 
     def _run(self, script, *arguments):
         return self._driver.execute_script(script, arguments, sandbox=None)

@@ -19,6 +19,7 @@ from chunkwise.views.numbers import percent
 from chunkwise.web.options import WorkbenchLimits
 from chunkwise.web.workbench import jobs
 from chunkwise.web.workbench.app import Token, workbench
+from chunkwise.web.workbench.questions import MOST_SESSIONS
 from chunkwise.web.workbench.texts import served_texts
 
 LABELS = ["billing", "delivery", "<i>other</i>"]
@@ -77,7 +78,7 @@ def until(condition):
     deadline = time.monotonic() + 60
     while not condition():
         assert time.monotonic() < deadline
-        time.sleep(0.002)
+        time.sleep(0.005)
 
 
 class Clock:
@@ -115,8 +116,10 @@ def serving(model, run=None, token=None, most_jobs=32, most_calls=2000, port=0, 
 @contextmanager
 def client_of(served, token=None, port=0):
     queue = served.queue
-    app = workbench(served, {"127.0.0.1", "localhost"}, None, token and Token(token))
-    server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=1))
+    token = Token(token) if isinstance(token, str) else token
+    app = workbench(served, {"127.0.0.1", "localhost"}, None, token)
+    config = uvicorn.Config(app, ws="none", log_level="error", timeout_graceful_shutdown=1)
+    server = uvicorn.Server(config)
     with socket.create_server(("127.0.0.1", port), backlog=200) as listener, queue.running():
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         (thread := threading.Thread(target=server.run, args=([listener],), daemon=True)).start()
@@ -182,6 +185,12 @@ class Tab:
         return self.post("page", **shown).raise_for_status().text
 
 
+def crowd_out(client):
+    """Open as many other tabs as the server has room for. Their texts are refused, at no call."""
+    for other in range(MOST_SESSIONS):
+        assert Tab(client, f"{other:032}").post("explain", text="a" * 5001).status_code == 413
+
+
 def numbers_in(html):
     """The values of a view's or a page's bars."""
     return re.findall(r'class="cw-value">([^<]*?) ?<', html)
@@ -193,11 +202,22 @@ def answer_to(text):
     return f"says {LABELS[chances.argmax()]} probability {percent(chances.max())}"
 
 
+def waits_for(page, condition, *arguments):
+    """Wait until a function of JavaScript is true. Playwright's own wait has every frame drawn."""
+    wait = f"""async (given) => {{
+        for (const end = Date.now() + 60_000; Date.now() < end;) {{
+            if (({condition})(...given)) return true;
+            await new Promise((wake) => setTimeout(wake, 25));
+        }}
+    }}"""
+    assert page.evaluate(wait, list(arguments)), arguments or condition
+
+
 def shows(page, selector, words=""):
     """Wait until something that can be seen has these words."""
-    is_shown = """([selector, words]) => [...document.querySelectorAll(selector)].some((it) =>
-        it.checkVisibility() && it.textContent.replace(/\\s+/g, " ").includes(words))"""
-    page.wait_for_function(is_shown, arg=[selector, words])
+    is_shown = """(selector, words) => [...document.querySelectorAll(selector)].some((it) =>
+        it.textContent.replace(/\\s+/g, " ").includes(words) && it.checkVisibility())"""
+    waits_for(page, is_shown, selector, words)
 
 
 def reaches(page, state):

@@ -5,7 +5,7 @@ from threading import Event
 
 import pytest
 from answering import ANSWER, PASSAGES, QUESTION, Copier, context
-from workbenches import TICKET, Tab, loaded, numbers_in, serving, until
+from workbenches import TICKET, Tab, loaded, numbers_in, serving, shows, until, waits_for
 
 import chunkwise as cw
 from chunkwise.text.document import Document
@@ -98,32 +98,34 @@ def test_the_form_begins_with_what_the_options_name():
 
 
 def test_an_answer_is_explored_in_a_browser(visit, tmp_path):
-    from playwright.sync_api import expect
+    def lights(passages):
+        lit = "[...document.querySelectorAll('.cw-text .cw-for')].map((it) => it.textContent)"
+        waits_for(page, f"(wanted) => JSON.stringify({lit}) === JSON.stringify(wanted)", passages)
 
-    expect.set_options(timeout=30_000)
     (tmp_path / "asked.json").write_text(json.dumps(context()))
     with serving(Copier(), **BY_ITEM) as client:
         page = visit(client)
         assert page.locator("#more, #label").count() == 0
         page.get_by_role("radio", name="Fields").check()
         page.locator("#file").set_input_files(tmp_path / "asked.json")
-        expect(page.locator("#status")).to_have_text("Done")
+        shows(page, "#status", "Done")
         lit = page.locator(".cw-text .cw-for")
         assert lit.all_inner_texts() == PASSAGES[:1]
         assert QUESTION in page.locator(".wb-columns").inner_text()
 
         page.locator("[name=statement]").first.press("ArrowDown")
-        expect(lit).to_have_text([PASSAGES[2], PASSAGES[4]])
+        lights([PASSAGES[2], PASSAGES[4]])
         page.keyboard.press("ArrowDown")  # the focus has outlived the drawing
-        expect(page.locator(".cw-checks")).to_contain_text("from the model itself")
+        shows(page, ".cw-checks", "from the model itself")
         assert lit.count() == 0
 
         page.locator("#hide-0").click()
         then = "Membership takes two forms. Paris is in France."
-        expect(page.locator("#trial blockquote")).to_have_text(then)
+        shows(page, "#trial blockquote")
+        assert page.inner_text("#trial blockquote") == then
 
         page.locator("#answer").fill("Rain fell all week.\n")
         page.keyboard.press("Control+Enter")
-        expect(lit).to_have_text(PASSAGES[5:])
-        expect(page.locator("#status")).to_have_text("Done")
+        lights(PASSAGES[5:])
+        shows(page, "#status", "Done")
         assert page.inner_text("#verdict") == "The answer, as it was given"

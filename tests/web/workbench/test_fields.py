@@ -12,7 +12,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
-from workbenches import LABELS, Tab, loaded, serving, tickets
+from workbenches import LABELS, Tab, loaded, serving, shows, tickets, waits_for
 
 import chunkwise as cw
 from chunkwise.views.numbers import percent
@@ -147,7 +147,7 @@ def test_the_servers_hold_is_checked_at_the_start_and_is_the_default():
 def explained(page):
     with page.expect_response("**/workbench/explain"):
         page.click("#explain")
-    page.wait_for_selector('#result[data-state="done"] #chunks')
+    shows(page, '#result[data-state="done"] #chunks')
 
 
 def act(page, action, words):
@@ -158,7 +158,7 @@ def act(page, action, words):
 def says(page, selector, given):
     [chances] = of_any([given])
     words = f"says {LABELS[chances.argmax()]} probability {percent(chances.max())}"
-    page.locator(selector).filter(has_text=words).wait_for()
+    shows(page, selector, words)
 
 
 def test_a_reviewer_enters_fields_and_changes_them(served, visit):
@@ -194,7 +194,7 @@ def test_a_reviewer_enters_fields_and_changes_them(served, visit):
     ]
     act(page, "Open", "No refund")
     page.locator(".cw-parts", has_text="No refund.").wait_for()
-    page.wait_for_selector('#result[data-state="done"]')
+    shows(page, '#result[data-state="done"]')
     act(page, "Hide", "No refund")
     says(page, "#trial", given | {"passages": ["Many thanks."]})
     act(page, "Hide", "Many thanks")
@@ -206,7 +206,7 @@ def test_a_reviewer_enters_fields_and_changes_them(served, visit):
     page.click("#adopt")
     says(page, "#verdict", edited)
     page.locator("#view .cw-name", has_text="question held in place").wait_for()
-    entries = page.locator("#fields .wb-entry").evaluate_all("all => all.map(it => it.value)")
+    entries = page.evaluate("[...$('fields').querySelectorAll('.wb-entry')].map(it => it.value)")
     assert entries == [ASKED["question"], *edited["passages"], "3.0"]
 
 
@@ -218,7 +218,7 @@ def test_a_dropped_chat_keeps_its_roles_and_names(served, visit, tmp_path):
     page.select_option("#by", "line")
     page.get_by_label("Hold this role").nth(1).check()
     page.set_input_files("#file", path)
-    page.wait_for_selector('#result[data-state="done"] #chunks')
+    shows(page, '#result[data-state="done"] #chunks')
     assert [it.is_checked() for it in page.get_by_label("Hold this role").all()] == [0, 1, 1]
     page.get_by_label("Remove message 3").click()
     explained(page)
@@ -262,7 +262,7 @@ def test_a_runs_document_fills_the_form(visit, tmp_path):
         page = visit(client)
         page.fill("#words", "late")
         page.keyboard.press("Enter")
-        page.wait_for_function("document.querySelectorAll('.wb-document').length === 1")
+        waits_for(page, "() => document.querySelectorAll('.wb-document').length === 1")
         page.locator(".wb-document", has_text="Charged twice · It was late.").click()
         page.locator("#view", has_text="These values are the run's own").wait_for()
         assert page.get_by_label("seats", exact=True).input_value() == "3.0"

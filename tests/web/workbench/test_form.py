@@ -5,7 +5,7 @@ import re
 import pandas as pd
 import pytest
 from applicants import MODEL, ROW, TABLE, Held, explainer_of, serving_rows
-from workbenches import until
+from workbenches import reaches, until, waits_for
 
 from chunkwise.explainers.rows.decisions import written
 
@@ -14,10 +14,6 @@ from chunkwise.explainers.rows.decisions import written
 def client():
     with serving_rows() as client:
         yield client
-
-
-def reaches(page, state):
-    page.wait_for_selector(f'#result[data-state="{state}"]')
 
 
 def enter(page, column, text, state="done"):
@@ -90,7 +86,7 @@ def test_a_late_reply_is_never_shown_beside_newer_cells(client, visit):
       };
     }""")
     enter(page, "late", "0", "working")
-    page.wait_for_function("() => window.release")
+    waits_for(page, "() => window.release")
     assert page.get_by_text("Out of date").is_visible()
     enter(page, "late", "3")
     shown = page.inner_text("#view")
@@ -149,11 +145,10 @@ def test_a_change_can_be_tried_and_back_and_reload_keep_the_place(visit):
         assert page.locator("#versions").evaluate("it => it.selectedIndex") == 0
 
 
-def test_a_slow_model_can_be_stopped_and_a_lost_server_is_named(browser):
+def test_a_slow_model_can_be_stopped_and_a_lost_server_is_named(chromium):
     model = Held()
-    with browser.new_context() as context:
+    with chromium.tab() as page:
         with serving_rows(explainer_of(model)) as client:
-            page = context.new_page()
             page.goto(str(client.base_url))
             reaches(page, "done")
             enter(page, "late", "7", "working")

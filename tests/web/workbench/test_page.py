@@ -5,12 +5,11 @@ import re
 from collections import Counter
 from dataclasses import replace
 from html import unescape
+from itertools import product
 
 import numpy as np
 import pytest
 import skops.io
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -20,6 +19,7 @@ from workbenches import (
     Tab,
     Watched,
     answer_to,
+    crowd_out,
     loaded,
     long_text,
     numbers_in,
@@ -36,7 +36,7 @@ from chunkwise.models.outputs import sigmoid
 from chunkwise.text.document import Document
 from chunkwise.views.wording import Wording
 from chunkwise.web.workbench import browsing
-from chunkwise.web.workbench.questions import MOST_SESSIONS, changed
+from chunkwise.web.workbench.questions import changed
 
 CHARGED = "I was charged twice, and the parcel came late."
 
@@ -105,18 +105,18 @@ def test_the_parts_are_those_of_refine():
         assert numbers_in(tab.page()) == numbers_in(e.to_html())
 
 
-@settings(max_examples=60, deadline=None, derandomize=True)
-@given(st.lists(st.sampled_from(["keep", "cut", "", "é😀 longer"]), min_size=4, max_size=4))
-def test_changes_fall_on_their_own_words(fates):
+def test_changes_fall_on_their_own_words():
     document, words = Document.of(("aa b", "ccc dd")), ["aa", "b", "ccc", "dd"]
     spans = [cw.Span(*found.span()) for found in re.finditer(r"\w+", document.text)]
-    edits = {
-        at: f"<{it}>" for at, it in zip(spans, fates, strict=True) if it not in ("keep", "cut")
-    }
-    cut = [at for at, fate in zip(spans, fates, strict=True) if fate == "cut"]
-    left = [{"keep": w, "cut": ""}.get(it, f"<{it}>") for w, it in zip(words, fates, strict=True)]
-    expected = " ".join(left[:2]).strip(), " ".join(left[2:]).strip()
-    assert changed(document, edits, cut).input() == expected
+    for fates in product(["keep", "cut", "", "é😀 longer"], repeat=4):
+        fate_of = dict(zip(spans, fates, strict=True))
+        edits = {at: f"<{it}>" for at, it in fate_of.items() if it not in ("keep", "cut")}
+        cut = [at for at, it in fate_of.items() if it == "cut"]
+        left = [
+            {"keep": w, "cut": ""}.get(it, f"<{it}>") for w, it in zip(words, fates, strict=True)
+        ]
+        expected = " ".join(left[:2]).strip(), " ".join(left[2:]).strip()
+        assert changed(document, edits, cut).input() == expected
 
 
 @pytest.mark.parametrize(
@@ -164,8 +164,7 @@ def test_what_cannot_be_asked_is_refused_and_old_sessions_make_room():
             (tab.post("explain", place=0), "has no run"),
         ]:
             assert said in reply.json()["detail"]
-        for other in range(MOST_SESSIONS):
-            Tab(client, f"{other:032}").explain(text="Late.")
+        crowd_out(client)
         assert tab.post("view").status_code == 410
 
 
@@ -261,15 +260,17 @@ def tab_to(page, name, key="Tab"):
     pytest.fail(f"{key} does not lead to {name}")
 
 
+def whiskers(page):
+    return page.evaluate("[...document.querySelectorAll('.cw-whisker')].map(it => it.offsetWidth)")
+
+
 def test_from_start_to_finish_by_keyboard_alone(visit):
     model, e = Watched(), cw.explain(loaded(), TICKET)
     with serving(loaded(model)) as client:
         page = visit(client)
         keys, values = (
             page.keyboard,
-            lambda: sorted(
-                numbers_in(page.inner_html("#chunks") if page.locator("#chunks").count() else "")
-            ),
+            lambda: sorted(numbers_in(page.evaluate("$('chunks')?.innerHTML ?? ''"))),
         )
         model.hold_after(1)
         page.wait_for_selector("#text:focus")  # autofocus can come after the page has loaded
@@ -280,7 +281,7 @@ def test_from_start_to_finish_by_keyboard_alone(visit):
 
         model.limit = 11  # the self-check, the baseline, and one for each sentence
         shows(page, "#view", "unfinished")
-        rough = page.locator(".cw-whisker").evaluate_all("all => all.map(it => it.offsetWidth)")
+        rough = whiskers(page)
         keys.press("Escape")
         reaches(page, "stopped")  # while the model is still held
         until(lambda: client.queue._jobs[0].is_abandoned)
@@ -290,7 +291,7 @@ def test_from_start_to_finish_by_keyboard_alone(visit):
         keys.press("Enter")
         reaches(page, "done")
         assert values() == sorted(numbers_of(e))
-        final = page.locator(".cw-whisker").evaluate_all("all => all.map(it => it.offsetWidth)")
+        final = whiskers(page)
         assert sum(final) < sum(rough) / 2
         assert Wording(e).sufficient_statement().claim.rstrip(":") in page.inner_text("#view")
         assert "The box was <b>red</b>." in page.inner_text(".cw-text")

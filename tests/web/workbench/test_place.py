@@ -12,9 +12,9 @@ from sklearn.pipeline import make_pipeline
 from support import require
 from workbenches import (
     TICKET,
-    Tab,
     Watched,
     answer_to,
+    crowd_out,
     loaded,
     long_text,
     numbers_in,
@@ -23,11 +23,11 @@ from workbenches import (
     shows,
     tickets,
     until,
+    waits_for,
 )
 
 import chunkwise as cw
 from chunkwise.views.wording import Wording
-from chunkwise.web.workbench.questions import MOST_SESSIONS
 
 TEXT = "I was charged, and it is late. I want a refund, and thanks. It rains."
 HIDDEN = "I want a refund, and thanks. It rains."
@@ -62,25 +62,14 @@ def firefox(tmp_path_factory):
         yield launched
 
 
-@pytest.fixture(params=["browser", "firefox"])
+@pytest.fixture(params=["chromium", "firefox"])
 def either(request):
     return request.getfixturevalue(request.param)
 
 
 @contextmanager
-def chromium_tab(browser, **options):
-    """Yield a page. At the end, no script may have failed."""
-    errors = []
-    with browser.new_context(**options) as context:
-        page = context.new_page()
-        page.on("pageerror", lambda error: errors.append(error))
-        yield page
-    assert not errors
-
-
-@contextmanager
 def tab(browser, url, **options):
-    with browser.tab() if hasattr(browser, "tab") else chromium_tab(browser, **options) as page:
+    with browser.tab(**options) as page:
         page.goto(str(url))
         yield page
 
@@ -128,7 +117,7 @@ def documents(page):
 
 
 def has_text(page, text):
-    page.wait_for_function("text => document.getElementById('text').value === text", arg=text)
+    waits_for(page, "text => document.getElementById('text').value === text", text)
 
 
 @pytest.mark.browser
@@ -167,7 +156,7 @@ def test_a_search_and_a_document_outlive_reload_and_back_and_a_link_shows_the_sa
     with tab(either, client.base_url) as page:
         page.fill("#words", "refund")
         page.press("#words", "Enter")
-        page.wait_for_function("() => document.querySelectorAll('.wb-document').length === 1")
+        waits_for(page, "() => document.querySelectorAll('.wb-document').length === 1")
         page.click(".wb-document")
         reaches(page, "done")
         page.select_option("#label", index=1)
@@ -188,8 +177,8 @@ def test_a_search_and_a_document_outlive_reload_and_back_and_a_link_shows_the_sa
         is_as_left(page)
 
 
-def test_a_link_names_one_document_or_says_that_there_is_none(browser, client):
-    with tab(browser, f"{client.base_url}#doc=t99") as page:
+def test_a_link_names_one_document_or_says_that_there_is_none(chromium, client):
+    with tab(chromium, f"{client.base_url}#doc=t99") as page:
         shows(page, "#problem", "The run has no document with the id 't99'")
         page.fill("#words", "same id")
         page.press("#words", "Enter")
@@ -230,8 +219,8 @@ def test_a_draft_outlives_a_reload_a_document_and_a_file(either, client, tmp_pat
         has_text(page, "Another thought")
 
 
-def test_fields_are_kept_too_until_the_reader_forgets_all(browser, client):
-    with tab(browser, client.base_url) as page:
+def test_fields_are_kept_too_until_the_reader_forgets_all(chromium, client):
+    with tab(chromium, client.base_url) as page:
         explain(page, "It is private and late.")
         page.get_by_label("Fields", exact=True).check()
         page.get_by_label("The field's name").fill("body")
@@ -239,16 +228,16 @@ def test_fields_are_kept_too_until_the_reader_forgets_all(browser, client):
         page.reload()
         assert page.get_by_label("body", exact=True).input_value() == "A private matter."
         shows(page, "#outdated", "the form has changed")
-        page.on("dialog", lambda dialog: dialog.accept())
+        page.once("dialog", lambda dialog: dialog.accept())
         page.click("#forget")
         page.reload()
         assert "private" not in page.evaluate("JSON.stringify(sessionStorage)") + page.content()
 
 
-def test_a_full_storage_gives_up_old_values_before_any_text(browser, client):
+def test_a_full_storage_gives_up_old_values_before_any_text(chromium, client):
     fill = """() => { for (let size = 1 << 23, at = 0; size >= 1; size /= 2)
         while (tabStorage.set(`filler ${at++}`, "x".repeat(size))); }"""
-    with tab(browser, client.base_url) as page:
+    with tab(chromium, client.base_url) as page:
         explain(page, TEXT)
         page.evaluate(fill)
         explain(page, "It is late.")
@@ -260,8 +249,8 @@ def test_a_full_storage_gives_up_old_values_before_any_text(browser, client):
         shows(page, "#unkept", "a reload would lose")
 
 
-def test_an_edit_that_the_model_has_not_answered_is_shown_and_included(browser, client):
-    with tab(browser, client.base_url) as page:
+def test_an_edit_that_the_model_has_not_answered_is_shown_and_included(chromium, client):
+    with tab(chromium, client.base_url) as page:
         explain(page, TEXT)
         page.click("#hide-0")
         shows(page, "#trial", answer_to(HIDDEN))
@@ -278,15 +267,14 @@ def test_an_edit_that_the_model_has_not_answered_is_shown_and_included(browser, 
         assert page.input_value("#text") == EDITED
 
 
-def test_changes_are_sent_again_after_other_tabs_have_taken_their_room(browser, client):
-    with tab(browser, client.base_url) as page:
+def test_changes_are_sent_again_after_other_tabs_have_taken_their_room(chromium, client):
+    with tab(chromium, client.base_url) as page:
         explain(page, TEXT)
         page.click("#open-1")
         shows(page, ".cw-parts", "and thanks.")
         hide_and_edit(page)
         before = values(page)
-        for other in range(MOST_SESSIONS):
-            Tab(client, f"{other:032}").explain(text="Late.")
+        crowd_out(client)
         page.click("#hide-1")
         shows(page, "#trial", answer_to("It is late."))
         reaches(page, "done")
@@ -317,9 +305,9 @@ def test_a_restart_loses_nothing_and_the_model_that_answered_is_named(either):
             assert page.inner_html("#chunks").count("wb-changed") == 3
 
 
-def test_values_from_before_a_restart_name_their_model_and_a_broken_answer_keeps_its_own(browser):
+def test_values_from_before_a_restart_name_their_model_and_a_broken_answer_keeps_its_own(chromium):
     model = Watched()
-    with tab(browser, "about:blank") as page:
+    with tab(chromium, "about:blank") as page:
         with serving(loaded(model)) as first:
             page.goto(str(first.base_url))
             explain(page, TEXT)
@@ -341,7 +329,7 @@ def test_values_from_before_a_restart_name_their_model_and_a_broken_answer_keeps
             reaches(page, "done")
 
 
-def test_a_model_or_a_document_that_has_changed_is_never_mixed_with_the_old(browser, tmp_path):
+def test_a_model_or_a_document_that_has_changed_is_never_mixed_with_the_old(chromium, tmp_path):
     def write_run(text):
         cw.explain_corpus(loaded(), [{"id": "a", "text": text}], tmp_path, progress=False)
 
@@ -349,7 +337,7 @@ def test_a_model_or_a_document_that_has_changed_is_never_mixed_with_the_old(brow
     in_use = [tickets]
     with (
         serving(loaded(lambda texts: in_use[-1](texts)), tmp_path) as client,
-        tab(browser, f"{client.base_url}#doc=a") as page,
+        tab(chromium, f"{client.base_url}#doc=a") as page,
     ):
         reaches(page, "done")
         in_use.append(retrained)
@@ -374,11 +362,11 @@ def test_a_model_or_a_document_that_has_changed_is_never_mixed_with_the_old(brow
         assert page.locator("#editor").is_hidden()  # since its sentence is another version's
 
 
-def test_a_refused_file_marks_the_result_and_an_encoding_can_be_chosen(browser, client):
+def test_a_refused_file_marks_the_result_and_an_encoding_can_be_chosen(chromium, client):
     def drop(page, content, name="note.txt"):
         page.set_input_files("#file", {"name": name, "mimeType": "", "buffer": content})
 
-    with tab(browser, client.base_url) as page:
+    with tab(chromium, client.base_url) as page:
         explain(page, TEXT)
         drop(page, b"%PDF-1.4 and no more", "broken.pdf")
         reaches(page, "failed")
@@ -394,11 +382,11 @@ def test_a_refused_file_marks_the_result_and_an_encoding_can_be_chosen(browser, 
         has_text(page, "Trčs late.")
 
 
-def test_a_second_text_is_never_out_of_sight_and_its_failure_says_what_to_do(browser):
+def test_a_second_text_is_never_out_of_sight_and_its_failure_says_what_to_do(chromium):
     words = make_pipeline(CountVectorizer(), LogisticRegression()).fit(["good", "dull"], [1, 0])
     with (
         serving(cw.load_model(words.predict_proba)) as client,
-        tab(browser, client.base_url) as page,
+        tab(chromium, client.base_url) as page,
     ):
         page.click("#more summary")
         page.fill("#pair", "Left behind.")
@@ -411,9 +399,9 @@ def test_a_second_text_is_never_out_of_sight_and_its_failure_says_what_to_do(bro
         reaches(page, "done")
 
 
-def test_a_rival_label_has_its_own_phrases_and_the_change_is_on_its_scale(browser, client):
+def test_a_rival_label_has_its_own_phrases_and_the_change_is_on_its_scale(chromium, client):
     e = cw.explain(loaded(), TEXT, label="billing", versus="delivery", refine=3)
-    with tab(browser, client.base_url) as page:
+    with tab(chromium, client.base_url) as page:
         explain(page, TEXT)
         page.click("#open-0")
         shows(page, ".cw-parts", "and it is late.")
@@ -429,15 +417,15 @@ def test_a_rival_label_has_its_own_phrases_and_the_change_is_on_its_scale(browse
         shows(page, "#trial", f"{before} before, {after} now")
 
 
-def test_quick_clicks_do_what_was_meant(browser, client):
-    with tab(browser, client.base_url) as page:
+def test_quick_clicks_do_what_was_meant(chromium, client):
+    with tab(chromium, client.base_url) as page:
         page.dblclick("[data-act=more]")
-        page.wait_for_function("() => document.querySelectorAll('.wb-document').length >= 40")
+        waits_for(page, "() => document.querySelectorAll('.wb-document').length >= 40")
         page.evaluate("() => { for (const _ of 'ab') documents.lastElementChild.click(); }")
         page.wait_for_selector("[data-act=more]", state="detached")
         assert (documents(page), versions(page)) == (47, [])
         page.reload()
-        page.wait_for_function("() => document.querySelectorAll('.wb-document').length === 47")
+        waits_for(page, "() => document.querySelectorAll('.wb-document').length === 47")
 
         explain(page, TEXT)
         client.model.hold_after(0)
@@ -449,21 +437,21 @@ def test_quick_clicks_do_what_was_meant(browser, client):
         assert page.locator(".cw-parts .cw-line").count() == 4
 
 
-def test_new_values_leave_an_open_list_alone(browser, client):
-    with tab(browser, client.base_url) as page:
+def test_new_values_leave_an_open_list_alone(chromium, client):
+    with tab(chromium, client.base_url) as page:
         client.model.hold_after(11)
         page.fill("#text", TICKET)
         page.click("#explain")
         shows(page, "#view", "unfinished")
         page.click("#label")
-        page.wait_for_selector("#label:open")
+        shows(page, "#label:open")
         client.model.release()
         reaches(page, "done")
         assert page.locator("#label:open").count() == 1
 
 
-def test_a_small_phone_and_a_keyboard_reach_the_changes(browser, client):
-    with tab(browser, client.base_url, viewport={"width": 320, "height": 568}) as page:
+def test_a_small_phone_and_a_keyboard_reach_the_changes(chromium, client):
+    with tab(chromium, client.base_url, viewport={"width": 320, "height": 568}) as page:
         explain(page, long_text(6))
         page.locator("#chunks button").first.click()
         shows(page, "#trial", "With your change")

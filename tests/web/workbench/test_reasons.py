@@ -16,7 +16,9 @@ import skops.io
 from applicants import JOBS, MODEL, ROW, TABLE, Held, explainer_of, risk, serving_rows
 from fastapi.testclient import TestClient
 from support import ROOT
-from workbenches import until
+from workbenches import Clock, until
+
+import chunkwise as cw
 
 TOKEN = "sixteen letters!"
 AS_JSON = {"Content-Type": "application/json"}
@@ -258,15 +260,39 @@ def test_single_rows_pass_a_long_list_in_the_order_that_they_came():
 
 
 def test_a_row_that_hangs_the_model_fails_alone(monkeypatch):
-    model = Held()
-    with serving_rows(explainer_of(model)) as client:
-        monkeypatch.setattr(client.queue, "_deadline", 0.2)
-        reply = post(client, ROW | {"late": 7})
-        assert (reply.status_code, "gave no answer for" in reply.text) == (504, True)
-        monkeypatch.undo()
+    model, clock = Held(), Clock(monkeypatch)
+    with serving_rows(explainer_of(model)) as client, ThreadPoolExecutor() as pool:
+        hung = pool.submit(post, client, ROW | {"late": 7})
+        until(lambda: model.is_waiting)
+        clock.advance(client.queue, 3600)
+        assert (hung.result().status_code, "gave no answer for" in hung.result().text) == (
+            504,
+            True,
+        )
         assert post(client, ROW).status_code == 200
         model.go.set()
         until(lambda: client.get("health").json()["status"] == "ok")
+
+
+@pytest.mark.parametrize("note", ["One. Two. Three.", None])
+def test_a_row_of_many_slow_calls_is_not_taken_to_hang(monkeypatch, note):
+    def slow(rows):
+        if rows.late.isin([7, 8]).any():
+            order.append(rows.late.max())
+        if rows.late.eq(7).any():
+            until(lambda: len(client.queue) == 2 or 8 in order)
+            clock.advance(client.queue, 15)
+        return risk(rows)
+
+    order, clock, table = [], Clock(monkeypatch), TABLE[:3].assign(note="Fine.")
+    model = cw.load_model(slow, batch_size=6)
+    explainer = explainer_of(model, table, text=["note"] if note else None)
+    with serving_rows(explainer, deadline=20) as client, ThreadPoolExecutor() as pool:
+        first = pool.submit(post, client, ROW | {"late": 7, "note": note or "Fine."})
+        until(lambda: order)
+        second = post(client, ROW | {"late": 8, "note": "Fine."})
+        assert (first.result().status_code, second.status_code) == (200, 200)
+    assert order.count(7) > 2
 
 
 @pytest.fixture(scope="module")

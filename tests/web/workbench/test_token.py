@@ -1,17 +1,13 @@
-"""The token that ``chunkwise serve`` generates, on the real command and in Chromium."""
+"""The token that ``chunkwise serve`` generates, through the command and in Chromium."""
 
-import os
 import re
-import subprocess
-import sys
-from contextlib import contextmanager
 
-import httpx
 import pytest
-from support import ROOT
+from fastapi.testclient import TestClient
 from workbenches import LABELS, TICKET, loaded, serving
 
 import chunkwise as cw
+from chunkwise.web.workbench.app import Token
 
 PRIVATE = "Ann Lee was charged twice."
 SEARCH = {"words": "", "start": 0}
@@ -24,30 +20,14 @@ def run(tmp_path_factory):
     return folder
 
 
-@contextmanager
-def started(*flags):
-    """Yield the link that the command prints."""
-    command = [sys.executable, "-m", "chunkwise", "serve", "--port", "0", *flags]
-    command += ["--model", "workbenches:tickets", "--labels", ",".join(LABELS)]
-    environment = os.environ | {"CHUNKWISE_TOKEN": ""}
-    with subprocess.Popen(
-        command, stderr=subprocess.PIPE, text=True, cwd=ROOT / "tests", env=environment
-    ) as server:
-        try:
-            yield re.match(r"Serving at (\S+)", server.stderr.readline())[1]
-        finally:
-            server.kill()
+def test_nothing_of_a_run_is_read_without_the_token(run, command, capsys, monkeypatch):
+    def serve(site, app, *_):
+        link = re.match(r"Serving at (\S+)", capsys.readouterr().err)[1]
+        with TestClient(app, link.partition("?")[0]) as client:
+            check(client, link, link.partition("?token=")[2])
+        checked.append(link)
 
-
-@pytest.fixture(scope="module")
-def link(run):
-    with started("--run", run) as link:
-        yield link
-
-
-def test_nothing_of_a_run_is_read_without_the_token(link):
-    url, token = link.split("?token=")
-    with httpx.Client(base_url=url, trust_env=False) as client:
+    def check(client, link, token):
         opened = client.get(link)
         assert ("complaints" in opened.text, "set-cookie" in opened.headers) == (True, False)
         for reply in (
@@ -69,10 +49,20 @@ def test_nothing_of_a_run_is_read_without_the_token(link):
             answer = client.post("explain", json={"text": PRIVATE}, **given).json()
             assert answer["predicted"] == "billing"
 
+    checked, model = [], ("--model", "workbenches:tickets", "--labels", ",".join(LABELS))
+    monkeypatch.setattr("chunkwise.web.listening.Site.serve", serve)
+    monkeypatch.setenv("CHUNKWISE_TOKEN", "")
+    assert (command("serve", "--port", 0, "--run", run, *model)[0], len(checked)) == (0, 1)
 
-def test_two_links_work_in_one_browser_and_after_reloads(link, run, browser):
+
+def test_two_links_work_in_one_browser_and_after_reloads(run, browser):
     other_token = "another server's token"
-    with serving(loaded(), run, other_token) as other, browser.new_context() as context:
+    with (
+        serving(loaded(), run, Token("generated", is_in_link=True)) as own,
+        serving(loaded(), run, other_token) as other,
+        browser.new_context() as context,
+    ):
+        link = f"{own.base_url}?token=generated"
         first, second = context.new_page(), context.new_page()
         first.goto(link)
         second.goto(str(other.base_url.copy_set_param("token", other_token)))
@@ -88,7 +78,6 @@ def test_two_links_work_in_one_browser_and_after_reloads(link, run, browser):
 @pytest.fixture
 def start_here(command, monkeypatch):
     """Run the command up to serving. Give what it said, and a client of its app."""
-    from fastapi.testclient import TestClient
 
     def start(*flags, token=""):
         apps = []

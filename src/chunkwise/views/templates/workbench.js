@@ -389,12 +389,14 @@ on($("file"), "change", () => {
   return read(file);
 });
 on($("encoding"), "change", () => read(lastFile, $("encoding").value));
-on($("view"), "change", () => {
+on($("view"), "change", async () => {
   const index = (id) => ($(id)?.value ? Number($(id).value) : null);
   want({ shown: { label: index("label"), versus: index("versus"), statement: Number(chosenStatement()?.value ?? 0) } });
   place.amend(placeOf(version));
-  if (version.opened.length && $("versus")) follow(version);  // a rival's parts are its own
-  return draw();
+  const chosen = version;
+  await draw();
+  const lacksParts = chosen.opened.length && $("versus") && !(chosen.isComplete || chosen.isStopped);
+  if (chosen === version && lacksParts) follow(chosen);  // a rival's parts are its own
 });
 $("wording").addEventListener("input", () => ((rewording.wording = $("wording").value), storeDraft()));
 on($("edit"), "submit", ({ submitter }) => {
