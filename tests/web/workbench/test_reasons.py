@@ -293,6 +293,7 @@ def test_a_row_of_many_slow_calls_is_not_taken_to_hang(monkeypatch, note):
         second = post(client, ROW | {"late": 8, "note": "Fine."})
         assert (first.result().status_code, second.status_code) == (200, 200)
     assert order.count(7) > 2
+    assert order[-1] == (7 if note else 8)  # a text gives way to the other client
 
 
 @pytest.fixture(scope="module")

@@ -16,6 +16,7 @@ from chunkwise.explanation.target import LabelTarget
 from chunkwise.models.masker import BatchCounter, Masked
 from chunkwise.models.outputs import PROBABILITY_FLOOR, Outputs
 from chunkwise.models.tabular.imputation import beneath, predict_rows
+from chunkwise.scheduler import pause
 from chunkwise.text.spans import Span
 
 _MOST_SCORED_TOGETHER = 8  # players, all of whose coalitions a closed form scores in one walk
@@ -117,6 +118,8 @@ class RowGame(ModelGame):
         def average(masks: list[Masks], counter: BatchCounter) -> Outputs:
             packed = self._packed_averages(np.array(masks), own)
             counter.count(len(masks))
+            if self._context.text_columns:
+                pause()  # a text may be long, and a server's other clients need not wait for it
             return Outputs(whole.labels, "scores", packed)
 
         at_once = max(self._context.model.batch_size // len(background.rows), 1)
