@@ -138,23 +138,3 @@ def open_page(browser, tmp_path):
     for context in contexts:
         context.close()
     assert not trouble
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a server's page. At the end, no script may have failed or reached another address."""
-    contexts, trouble = [], []
-
-    def visited(client, **options):
-        contexts.append(browser.new_context(**options))
-        page, url = contexts[-1].new_page(), str(client.base_url)
-        page.on("request", lambda it: url in it.url or trouble.append(it.url))
-        page.on("console", lambda it: "status of 4" in it.text or trouble.append(it.text))
-        page.on("pageerror", trouble.append)
-        page.goto(url)
-        return page
-
-    yield visited
-    for context in contexts:
-        context.close()
-    assert not trouble
