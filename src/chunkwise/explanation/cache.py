@@ -34,7 +34,8 @@ class Cache:
     @property
     def size(self) -> int:
         """The number of answers held."""
-        return sum(len(entries) for _, entries in self._inputs.values())
+        # A copy, since another of a server's threads may be adding an input.
+        return sum(len(entries) for _, entries in list(self._inputs.values()))
 
     def __repr__(self) -> str:
         return f"<Cache of {self.size:,} scores>"
