@@ -127,7 +127,7 @@ def _moves(found: Reliance) -> str:
     said = [f"{n:,} from “{old}” to “{new}”" for (old, new), n in every[:_MOVES_IN_WORDS]]
     if rest := sum(n for _, n in every[_MOVES_IN_WORDS:]):
         said.append(f"{rest:,} in other ways")
-    return f"They go {', '.join(said[:-1])}, and {said[-1]}."
+    return f"The changes are {', '.join(said[:-1])}, and {said[-1]}."
 
 
 def _in_order(found: Reliance, both: tuple[str, str]) -> tuple[str, str]:
