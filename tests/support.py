@@ -10,7 +10,6 @@ from math import factorial
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = Path(os.environ.get("CHUNKWISE_SHARED", ROOT.parent / "shared"))
@@ -119,5 +118,7 @@ class Spy:
 
 def require(present, reason):
     """Skip a test that lacks something, except in CI, where it must fail."""
+    import pytest  # not at the top: the wheels' smoke test uses this module's models without it
+
     if not present:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)

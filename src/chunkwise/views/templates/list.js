@@ -194,9 +194,11 @@ function listed(entry, choice, patterns, isOpen) {
   fill("flags", entry.flags?.join(", "));
   for (const each of item.querySelectorAll("[data-id], [data-quote]")) mark(each, patterns);
   const details = item.querySelector("details");
-  details.addEventListener("toggle", () => open(entry, details.lastElementChild, patterns), { once: true });
+  let filling;
+  const fillOnce = () => (filling ??= open(entry, details.lastElementChild, patterns));
   // A click, which a key makes too, comes at once; "toggle" would come late, and for our own changes.
   details.firstElementChild.addEventListener("click", () => {
+    fillOnce();
     const before = details.getBoundingClientRect().top;
     for (const other of list.querySelectorAll(":scope > li > [open]")) other.open = other === details;
     scrollBy(0, details.getBoundingClientRect().top - before); // the one that closed may be above
@@ -205,6 +207,7 @@ function listed(entry, choice, patterns, isOpen) {
     isTyping = false;
   });
   details.open = isOpen;
+  if (isOpen) fillOnce();
   return item;
 }
 
