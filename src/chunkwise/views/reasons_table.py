@@ -8,7 +8,8 @@ import numpy as np
 from chunkwise.explainers.rows.block import PortfolioInfo, with_none
 from chunkwise.explainers.rows.checked import CheckedRow, checked_rows
 from chunkwise.explainers.rows.decisions import against
-from chunkwise.explainers.rows.portfolio import Origin, Portfolio, PortfolioBlock
+from chunkwise.explainers.rows.portfolio import Portfolio
+from chunkwise.explainers.rows.portfolio_source import Origin, PortfolioBlock
 from chunkwise.explainers.rows.reason_lines import ReasonLines
 from chunkwise.explainers.rows.warning_filters import warning_filters_kept
 from chunkwise.files.sheets import ByColumn, Sheet, write_sheets

@@ -29,10 +29,8 @@ from chunkwise.explainers.rows.in_memory import RowsInMemory
 from chunkwise.explainers.rows.instance import explain_alone
 from chunkwise.explainers.rows.live import LiveRows
 from chunkwise.explainers.rows.options import RowOptions
-from chunkwise.explainers.rows.portfolio import (
-    USUAL_REASONS,
-    Portfolio,
-)
+from chunkwise.explainers.rows.portfolio import Portfolio
+from chunkwise.explainers.rows.portfolio_source import USUAL_REASONS
 from chunkwise.explainers.rows.prepared import NOISY, PreparedRows
 from chunkwise.explainers.rows.reasons import Reasons
 from chunkwise.explainers.rows.recourse.allowed import read_vary

@@ -10,7 +10,7 @@ import pandas as pd
 from chunkwise.errors import ModelError
 from chunkwise.explainers.rows.batch import RowBatch
 from chunkwise.explainers.rows.block import RowBlock
-from chunkwise.explainers.rows.portfolio import Origin, PortfolioBlock
+from chunkwise.explainers.rows.portfolio_source import Origin, PortfolioBlock
 from chunkwise.explainers.rows.prepared import PreparedRows
 from chunkwise.explainers.rows.reason_lines import ReasonLines
 from chunkwise.explainers.rows.warning_filters import warning_filters_kept

@@ -13,7 +13,8 @@ import numpy as np
 from chunkwise.errors import InputError, check_whole, counted
 from chunkwise.explainers.rows.explainer import RowExplainer
 from chunkwise.explainers.rows.options import RowOptions
-from chunkwise.explainers.rows.portfolio import Origin, Portfolio
+from chunkwise.explainers.rows.portfolio import Portfolio
+from chunkwise.explainers.rows.portfolio_source import Origin
 from chunkwise.explainers.rows.prepared import PreparedRows
 from chunkwise.explanation.record import Explanation
 from chunkwise.files.cells import ColumnType

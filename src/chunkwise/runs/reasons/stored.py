@@ -17,7 +17,8 @@ from chunkwise.explainers.rows.block import PortfolioInfo, RowBlock
 from chunkwise.explainers.rows.decisions import outcome_word
 from chunkwise.explainers.rows.hashes import column_hashes
 from chunkwise.explainers.rows.marks import NO_ADVERSE_GROUP
-from chunkwise.explainers.rows.portfolio import Origin, Portfolio, PortfolioBlock
+from chunkwise.explainers.rows.portfolio import Portfolio
+from chunkwise.explainers.rows.portfolio_source import Origin, PortfolioBlock
 from chunkwise.explainers.rows.prepared import PreparedRows
 from chunkwise.explainers.rows.reason_lines import ReasonLines
 from chunkwise.explainers.rows.wording import gaps_in
